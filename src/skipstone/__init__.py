@@ -1,0 +1,47 @@
+"""Skipstone: a SQL data warehouse on Parquet in which the data is the index."""
+
+from skipstone.client.connection import Connection, connect
+from skipstone.client.cursor import Cursor
+from skipstone.client.dbapi import (
+    Binary,
+    Date,
+    DateFromTicks,
+    Time,
+    TimeFromTicks,
+    Timestamp,
+    TimestampFromTicks,
+    apilevel,
+    paramstyle,
+    threadsafety,
+)
+from skipstone.client.result import Result
+from skipstone.engine.type_codes import BINARY, DATETIME, NUMBER, ROWID, STRING
+from skipstone.errors import (
+    AccessError,
+    ConflictError,
+    CorruptionError,
+    DatabaseError,
+    DataError,
+    Error,
+    IntegrityError,
+    InterfaceError,
+    InternalError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    Warning,
+)
+from skipstone.index.handler import CopyHandler, IndexSpec
+from skipstone.index.registry import register_index
+from skipstone.read.scans import Scan
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BINARY", "DATETIME", "NUMBER", "ROWID", "STRING", "AccessError", "Binary", "ConflictError",
+    "Connection", "CopyHandler", "CorruptionError", "Cursor", "DataError", "DatabaseError", "Date",
+    "DateFromTicks", "Error", "IndexSpec", "IntegrityError", "InterfaceError", "InternalError",
+    "NotSupportedError", "OperationalError", "ProgrammingError", "Result", "Scan", "Time",
+    "TimeFromTicks", "Timestamp", "TimestampFromTicks", "Warning", "apilevel", "connect",
+    "paramstyle", "register_index", "threadsafety",
+]  # fmt: skip

@@ -1,0 +1,3 @@
+from skipstone.cli.main import main
+
+main()

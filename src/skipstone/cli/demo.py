@@ -1,0 +1,116 @@
+"""The main job in one command: make a table, index it, and time each query before and after."""
+
+from __future__ import annotations
+
+import shlex
+import statistics
+import time
+from dataclasses import dataclass
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from skipstone.cli.output import note
+from skipstone.cli.progress import progress_bar
+from skipstone.cli.script import duration_text
+from skipstone.client.connection import Connection
+from skipstone.client.result import Result
+from skipstone.errors import InternalError, ProgrammingError
+from skipstone.read.explain import size_text
+
+_RUNS = 7
+_TRIPS = """
+    CREATE TABLE trips AS SELECT
+        i AS trip_id,
+        TIMESTAMP '2025-01-01' + to_seconds(i * 31536000 // $rows) AS started,
+        CAST(hash(i, 'rider') % 400000 AS INTEGER) AS rider_id,
+        'BK-' || lpad(CAST(hash(i, 'bike') % 20000 AS VARCHAR), 5, '0') AS bike,
+        round(52.3 + hash(i, 'lat') % 40000 / 100000, 5) AS lat,
+        round(13.1 + hash(i, 'lon') % 60000 / 100000, 5) AS lon,
+        CAST(1 + hash(i, 'fare') % 2500 / 100 AS DECIMAL(6, 2)) AS fare
+    FROM range($rows) AS numbers(i)
+"""
+
+
+@dataclass(frozen=True)
+class Question:
+    title: str
+    query: str
+    index: str | None
+
+
+_QUESTIONS = (
+    Question(
+        "one rider's trips",
+        "SELECT * FROM trips WHERE rider_id = 271828 ORDER BY trip_id",
+        "CREATE INDEX by_rider ON trips (rider_id)",
+    ),
+    Question(
+        "one bike's takings",
+        "SELECT count(*), sum(fare) FROM trips WHERE bike = 'BK-04242'",
+        "CREATE INDEX by_bike ON trips (bike) INCLUDE (fare)",
+    ),
+    Question(
+        "trips from one area",
+        "SELECT count(*), sum(fare) FROM trips "
+        "WHERE lat BETWEEN 52.51 AND 52.52 AND lon BETWEEN 13.42 AND 13.43",
+        "CREATE INDEX by_place ON trips USING kdtree (lat, lon) INCLUDE (fare)",
+    ),
+    Question(
+        "one day's takings",
+        "SELECT sum(fare) FROM trips WHERE started >= '2025-07-14' AND started < '2025-07-15'",
+        None,
+    ),
+)
+
+
+def run_demo(db: Connection, folder: str | None, rows: int) -> None:
+    if ("trips",) in db.sql("SHOW TABLES").fetchall():
+        raise ProgrammingError(
+            f'The lake "{folder}" already has a table "trips". Name a new folder.'
+        )
+    note(f"Making a table of {rows:,} invented bike trips, stored in order of time.")
+    with progress_bar(db, "trips"):
+        db.sql(_TRIPS, {"rows": rows})
+    size = sum(row[-1] for row in db.sql("SHOW FILES FROM trips"))
+    note(f"It takes {size_text(size)}. Each index is a copy of its rows in another order.\n")
+
+    before = [_measure(db, question.query) for question in _QUESTIONS]
+    for index in (question.index for question in _QUESTIONS if question.index):
+        started = time.perf_counter()
+        with progress_bar(db, index):
+            added = db.sql(index).fetchall()[0][-1]
+        note(
+            f"{index};\n    adds {size_text(added)} in {duration_text(time.perf_counter() - started)}"
+        )
+    after = [_measure(db, question.query) for question in _QUESTIONS]
+
+    console = Console(highlight=False, markup=False)
+    table = Table("query", "source", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    for heading in ("files\nbefore", "files\nafter", "time\nbefore", "time\nafter", "gain"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    console.print()
+    for question, (old, old_time), (new, new_time) in zip(_QUESTIONS, before, after, strict=True):
+        if old.fetchall() != new.fetchall():
+            raise InternalError(f"An index changed the answer to: {question.query}")
+        console.print(f"-- {question.title}\n{question.query};", soft_wrap=True)
+        files = (f"{each.scans[0].files_read}/{each.scans[0].files_total}" for each in (old, new))
+        times = map(duration_text, (old_time, new_time))
+        gain = f"{old_time / new_time:.1f}x"
+        table.add_row(question.title, new.scans[0].source, *files, *times, gain)
+    console.print(table)
+    note(
+        f"No query names an index, and every answer stayed the same. Times are medians of {_RUNS}."
+    )
+    if folder:
+        note(f"To explore the lake: skipstone sql {shlex.quote(folder)}")
+
+
+def _measure(db: Connection, query: str) -> tuple[Result, float]:
+    times = []
+    for _ in range(_RUNS):
+        started = time.perf_counter()
+        result = db.sql(query)
+        times.append(time.perf_counter() - started)
+    return result, statistics.median(times)

@@ -1,0 +1,128 @@
+"""The `skipstone` command. Exit status: 0, 1 for a failure, 2 for wrong usage."""
+
+from __future__ import annotations
+
+import logging
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from skipstone.cli.output import FORMATS, note, printable, rows_text
+from skipstone.cli.progress import progress_bar, track_progress
+from skipstone.cli.script import run_script
+from skipstone.client.connection import Connection, connect
+from skipstone.errors import Error
+from skipstone.interop.files import FileSource
+from skipstone.interop.options import ENCODINGS, FileOptions
+from skipstone.interop.options import FORMATS as FILE_FORMATS
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Error as error:
+            raise click.ClickException(printable(str(error))) from None
+
+
+def _lake_options(command: Command) -> Command:
+    options = (
+        click.option("--memory-limit", metavar="SIZE", help="Such as 2GB. Larger sorts spill."),
+        click.option("--threads", type=click.IntRange(min=1), help="Default: one for each core."),
+        click.option("--catalog", envvar="SKIPSTONE_CATALOG", hidden=True),
+        click.option("--key", envvar="SKIPSTONE_KEY", hidden=True),
+    )
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _connect(lake: str, **options: Any) -> Connection:
+    db = connect(lake, **options)
+    track_progress(db)
+    return db
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="skipstone", message="skipstone %(version)s")
+def main() -> None:
+    """A SQL data warehouse on Parquet in which the data is the index."""
+    logging.basicConfig(format="%(message)s")
+
+
+@main.command()
+@click.argument("lake")
+@click.argument("text", metavar="[SQL]", required=False)
+@click.option("-f", "--file", metavar="FILE", help="Run the SQL in this file.")
+@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="table")
+@click.option("--read-only", is_flag=True, help="Refuse every write, and never create the lake.")
+@_lake_options
+def sql(lake: str, text: str | None, file: str | None, form: str, **options: Any) -> None:
+    """Run SQL from the argument, a file or standard input. At a terminal, open a shell."""
+    if text is not None and file is not None:
+        raise click.UsageError("Give SQL or --file, not both.")
+    if text is None and (file is not None or not sys.stdin.isatty()):
+        text = _read_script(file or "-")
+    with _connect(lake, **options) as db:
+        if text is not None:
+            run_script(db, text, form)
+        else:
+            from skipstone.cli.shell import run_shell
+
+            run_shell(db, form)
+
+
+def _read_script(file: str) -> str:
+    name = "standard input" if file == "-" else f'"{file}"'
+    try:
+        return (sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()).decode(
+            "utf-8-sig"
+        )
+    except OSError as error:
+        raise click.ClickException(f"Cannot read {name}: {error.strerror}.") from None
+    except UnicodeError:
+        raise click.ClickException(f"The SQL in {name} is not UTF-8. Save it as UTF-8.") from None
+
+
+@main.command()
+@click.argument("lake")
+@click.argument("table")
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@click.option("--format", type=click.Choice(FILE_FORMATS), help="Default: by the file's ending.")
+@click.option("--delimiter", help="Default: a comma, tab, semicolon or bar, as the header shows.")
+@click.option("--header/--no-header", default=None, help="Whether the first line has names.")
+@click.option("--skip", type=click.IntRange(min=0), help="Lines to leave out at the top.")
+@click.option("--null", metavar="TEXT", help="The text that means NULL in any column.")
+@click.option("--encoding", type=click.Choice(ENCODINGS), help="Default: utf-8.")
+@click.option("--date-format", metavar="PATTERN", help="Such as %d/%m/%Y.")
+@click.option("--timestamp-format", metavar="PATTERN", help="Such as '%d/%m/%Y %H:%M'.")
+@_lake_options
+def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
+    """Create a table from CSV, TSV, JSON, JSON Lines or Parquet files, or append to one."""
+    given = {name: options.pop(name, None) for name in FileOptions.__dataclass_fields__}
+    given = {name: value for name, value in given.items() if value is not None}
+    FileSource.find(files, FileOptions.of(given))  # a missing file must not leave a new lake
+    with _connect(lake, **options) as db:
+        with progress_bar(db, f"Loading {table}"):
+            rows = db.load(table, *files, **given).rowcount
+        note(f"Loaded {rows_text(rows)} into {table}.")
+
+
+@main.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@click.option("--rows", type=click.IntRange(min=1), default=5_000_000, show_default=True)
+@_lake_options
+def demo(folder: str | None, rows: int, **options: Any) -> None:
+    """Make a table, index it, and time each query before and after. DIR keeps the lake."""
+    from skipstone.cli.demo import run_demo
+
+    with ExitStack() as stack:
+        lake = folder or stack.enter_context(tempfile.TemporaryDirectory())
+        run_demo(stack.enter_context(_connect(lake, **options)), folder, rows)

@@ -1,0 +1,30 @@
+"""Runs SQL for a person: statement by statement, with progress, printing each result."""
+
+import time
+
+from skipstone.cli.output import note, print_result
+from skipstone.cli.progress import progress_bar
+from skipstone.client.connection import Connection
+from skipstone.client.result import Result
+from skipstone.sql.parser import split_script
+
+
+def run_script(db: Connection, text: str, form: str, timed: bool = False) -> None:
+    for statement in split_script(text):
+        started = time.perf_counter()
+        with progress_bar(db, statement):
+            result = db.sql(statement)
+        elapsed = time.perf_counter() - started
+        print_result(result, form)
+        if timed:
+            note("; ".join([duration_text(elapsed), *_reads(result)]))
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
+
+
+def _reads(result: Result) -> list[str]:
+    return [
+        f"{scan.source}: {scan.files_read:,} of {scan.files_total:,} files" for scan in result.scans
+    ]

@@ -1,0 +1,119 @@
+"""The interactive shell."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
+
+from skipstone.cli.output import note
+from skipstone.cli.script import run_script
+from skipstone.client.connection import Connection
+from skipstone.errors import Error
+from skipstone.sql.parser import ends_statement
+from skipstone.sql.quoting import identifier
+
+_HISTORY_FILE = ".skipstone_history"
+_OWN_KEYWORDS = ("CLUSTER", "FILES", "OPTIMIZE", "REBUILD", "kdtree", "use_indexes", "zorder")
+_QUITS = ("quit", "exit", ".quit", ".exit", "\\q")
+_HELPS = ("help", ".help", "\\?")
+_HELP = """End each statement with a semicolon. Tab completes, Ctrl-C cancels, Ctrl-D leaves.
+  SHOW TABLES;  DESCRIBE t;  SHOW INDEX ON t;  SHOW FILES FROM t;
+  CREATE TABLE t AS FROM 'file.csv';
+  CREATE INDEX i ON t [USING sorted | zorder | kdtree] (column, ...);
+  EXPLAIN ANALYZE SELECT ...;"""
+_NAMES = """
+    SELECT table_name FROM duckdb_tables()
+    UNION SELECT view_name FROM duckdb_views() WHERE NOT internal
+    UNION SELECT column_name FROM duckdb_columns() WHERE NOT internal
+    UNION SELECT schema_name FROM duckdb_schemas() WHERE NOT internal
+"""
+
+
+def run_shell(db: Connection, form: str) -> None:
+    completer = SqlCompleter(db)
+    prompt: PromptSession[str] = PromptSession(
+        "skipstone> ",
+        history=_history(),
+        completer=completer,
+        complete_while_typing=False,
+        multiline=True,
+        prompt_continuation="       ... ",
+        key_bindings=_key_bindings(),
+    )
+    note('End each statement with a semicolon. Type "help" for examples, and Ctrl-D to leave.')
+    while True:
+        try:
+            text = prompt.prompt()
+            if _command(text) in _QUITS:
+                return
+            if _command(text) in _HELPS:
+                note(_HELP)
+            else:
+                completer.forget_names()
+                run_script(db, text, form, timed=True)
+        except EOFError:
+            return
+        except KeyboardInterrupt:
+            note("Cancelled.")
+        except Error as error:
+            note(f"Error: {error}")
+
+
+class SqlCompleter(Completer):
+    """Offers the lake's names first, then keywords."""
+
+    def __init__(self, db: Connection) -> None:
+        self._db = db
+        self._words: list[str] | None = None
+
+    def forget_names(self) -> None:
+        self._words = None
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        typed = re.split(r'[^\w"]', document.text_before_cursor)[-1]
+        start = typed.lstrip('"').lower()
+        for word in self._known_words():
+            if word.lstrip('"').lower().startswith(start):
+                yield Completion(word, -len(typed))
+
+    def _known_words(self) -> list[str]:
+        if self._words is None:
+            names = [name for name, *_ in (*self._db.sql(_NAMES), *self._db.sql("SHOW INDEXES"))]
+            quoted = [name if name.isidentifier() else identifier(name) for name in names if name]
+            keywords = self._db.sql("SELECT upper(keyword_name) FROM duckdb_keywords()")
+            self._words = [*sorted(quoted), *sorted({*_OWN_KEYWORDS, *(w for (w,) in keywords)})]
+        return self._words
+
+
+def _command(text: str) -> str:
+    return text.strip().removesuffix(";").lower()
+
+
+def _key_bindings() -> KeyBindings:
+    bindings = KeyBindings()
+
+    @bindings.add("enter")
+    def run_or_continue(event: KeyPressEvent) -> None:
+        buffer = event.current_buffer
+        if _command(buffer.text) in ("", *_QUITS, *_HELPS) or ends_statement(buffer.text):
+            buffer.validate_and_handle()
+        else:
+            buffer.insert_text("\n")
+
+    return bindings
+
+
+def _history() -> History:
+    path = Path.home() / _HISTORY_FILE
+    try:
+        path.touch(mode=0o600)  # statements hold data
+    except OSError:
+        return InMemoryHistory()
+    return FileHistory(path)

@@ -1,0 +1,1 @@
+"""Connections, results and DB-API cursors."""

@@ -1,0 +1,82 @@
+"""DB-API 2.0 cursors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Self
+
+from skipstone.client.result import Result
+from skipstone.engine.rows import Row
+from skipstone.errors import InterfaceError
+
+if TYPE_CHECKING:
+    from skipstone.client.connection import Connection, Parameters
+
+
+class Cursor:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.arraysize = 1
+        self.rowcount = -1
+        self.description: list[tuple[Any, ...]] | None = None
+        self._result: Result | None = None
+        self._is_drained = False
+        self._is_closed = False
+
+    def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
+        self._reset()
+        result = self._result = self.connection.sql(operation, parameters)
+        self.description, self.rowcount = result.description, result.rowcount
+        return self
+
+    def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
+        """An INSERT stores the rows of all its runs in one commit, or none."""
+        self._reset()
+        self.rowcount = self.connection._run_many(operation, seq_of_parameters)
+        return self
+
+    def fetchone(self) -> Row | None:
+        rows = self.fetchmany(1)
+        return rows[0] if rows else None
+
+    def fetchmany(self, size: int | None = None) -> list[Row]:
+        result = self._current()
+        return (
+            [] if self._is_drained else result.fetchmany(self.arraysize if size is None else size)
+        )
+
+    def fetchall(self) -> list[Row]:
+        result = self._current()
+        rows = [] if self._is_drained else result.fetchall()
+        self._is_drained = True
+        return rows
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.fetchone, None)
+
+    def setinputsizes(self, sizes: object) -> None:
+        """Required by DB-API 2.0, which allows it to do nothing."""
+
+    def setoutputsize(self, size: int, column: int | None = None) -> None:
+        """Required by DB-API 2.0, which allows it to do nothing."""
+
+    def close(self) -> None:
+        self._result, self._is_closed = None, True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _reset(self) -> None:
+        if self._is_closed:
+            raise InterfaceError("The cursor is closed.")
+        self._result, self.description, self.rowcount, self._is_drained = None, None, -1, False
+
+    def _current(self) -> Result:
+        if self._result is None:
+            raise InterfaceError(
+                "The cursor is closed." if self._is_closed else "Execute a query first."
+            )
+        return self._result

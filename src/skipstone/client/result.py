@@ -1,0 +1,147 @@
+"""The result of a statement."""
+
+from __future__ import annotations
+
+import html
+import shutil
+from collections.abc import Iterator
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from skipstone.engine.rows import Row
+from skipstone.errors import InterfaceError
+from skipstone.model.names import distinct
+from skipstone.read.scans import Scan
+from skipstone.statements.session import Outcome
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+_BUFFERED_ROWS = 8192
+_SHOWN_ROWS = 40
+
+
+class Result:
+    """The statement has run. Its rows can be read in any form, as often as needed.
+
+    `fetchone`, `fetchmany` and iteration move through the rows, and `fetchall` gives those that
+    they have not taken. Every other form has all the rows.
+    """
+
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+        self._rows = outcome.rows
+        self._position = 0
+        self._buffer: list[Row] = []  # the next rows, last first
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self._rows.names) if self._rows else []
+
+    @property
+    def types(self) -> list[str]:
+        """DuckDB's names for the types of the columns."""
+        return [str(type_) for type_ in self._rows.duckdb_types] if self._rows else []
+
+    @property
+    def description(self) -> list[tuple[Any, ...]] | None:
+        """As in DB-API 2.0."""
+        if self._rows is None:
+            return None
+        columns = zip(self._rows.names, self._rows.duckdb_types, strict=True)
+        return [(name, type_, None, None, None, None, None) for name, type_ in columns]
+
+    @property
+    def rowcount(self) -> int:
+        """The number of rows that the statement wrote, or -1."""
+        return self._outcome.rowcount
+
+    @cached_property
+    def scans(self) -> list[Scan]:
+        """What each table reference read, in the order of the text."""
+        return [Scan.of(route) for route in self._outcome.routes]
+
+    def fetchone(self) -> Row | None:
+        rows = self.fetchmany(1)
+        return rows[0] if rows else None
+
+    def fetchmany(self, size: int = 1) -> list[Row]:
+        rows = self._buffer[: -size - 1 : -1] if size > 0 else []
+        del self._buffer[len(self._buffer) - len(rows) :]
+        if len(rows) < size and self._rows:
+            wanted = size - len(rows)
+            more = self._rows.tuples(self._position + len(rows), max(wanted, _BUFFERED_ROWS))
+            rows += more[:wanted]
+            self._buffer = more[wanted:][::-1]
+        self._position += len(rows)
+        return rows
+
+    def fetchall(self) -> list[Row]:
+        return self._rows.tuples(self._position) if self._rows else []
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.fetchone, None)
+
+    def to_arrow_table(self) -> pa.Table:
+        return self._rows.arrow_table() if self._rows else pa.table({})
+
+    def to_arrow_reader(self) -> pa.RecordBatchReader:
+        """Streams a large result in bounded memory, after which that result is used up."""
+        return self._rows.arrow_reader() if self._rows else pa.table({}).to_reader()
+
+    def __arrow_c_stream__(self, requested_schema: object | None = None) -> Any:
+        # Consumers such as DuckDB ask once for the schema, and again for the rows.
+        return self.to_arrow_table().__arrow_c_stream__(requested_schema)
+
+    def df(self) -> pandas.DataFrame:
+        pandas = _library("pandas")
+        return self._rows.data_frame() if self._rows else pandas.DataFrame()
+
+    def pl(self) -> polars.DataFrame:
+        polars = _library("polars")
+        table = self.to_arrow_table()
+        return polars.from_arrow(table.rename_columns(distinct(table.column_names)), rechunk=False)
+
+    def show(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> None:
+        print(self._text(max_rows, max_width))
+
+    def __repr__(self) -> str:
+        return self._text(_SHOWN_ROWS, None) or "<Result with no rows>"
+
+    def _repr_html_(self) -> str | None:
+        if self._rows is None:
+            return None
+        if self._outcome.is_text:
+            return f"<pre>{html.escape(repr(self))}</pre>"
+        head = "".join(
+            f"<th>{html.escape(name)}<br><small>{html.escape(type_)}</small></th>"
+            for name, type_ in zip(self.columns, self.types, strict=True)
+        )
+        rows = self._rows.tuples(0, _SHOWN_ROWS + 1)
+        body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in rows[:_SHOWN_ROWS])
+        more = f"<small>The first {_SHOWN_ROWS} rows</small>" if len(rows) > _SHOWN_ROWS else ""
+        return f'<table class="dataframe"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{more}'
+
+    def _text(self, max_rows: int, max_width: int | None) -> str:
+        if self._rows is None:
+            return ""
+        if self._outcome.is_text:
+            return "\n\n".join(row[-1].rstrip() for row in self._rows.tuples())
+        return self._rows.box(
+            max_rows, max_width or shutil.get_terminal_size((120, 0)).columns
+        ).rstrip()
+
+
+def _html_cell(value: object) -> str:
+    return "<td><i>NULL</i></td>" if value is None else f"<td>{html.escape(str(value))}</td>"
+
+
+def _library(name: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise InterfaceError(f"This needs {name}: pip install {name}") from None

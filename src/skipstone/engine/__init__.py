@@ -1,0 +1,1 @@
+"""Execution. The only user of DuckDB."""

@@ -1,0 +1,103 @@
+"""A connection's DuckDB instance, and its cursors.
+
+Most statements borrow a cursor from a pool, so threads run side by side. Temporary objects live
+on one cursor, the home, which is used under a lock. Settings hold on all of them.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from duckdb import sqltypes
+
+from skipstone.engine import native
+from skipstone.engine.failures import translated
+from skipstone.engine.link import Link
+from skipstone.engine.rows import ArrowRows, Rows
+from skipstone.model.names import CATALOG
+from skipstone.model.types import BIGINT, DOUBLE, VARCHAR, SqlType
+
+_CONFIG: dict[str, Any] = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_ARROW_TYPES = {VARCHAR: pa.string(), BIGINT: pa.int64(), DOUBLE: pa.float64()}
+_DUCKDB_TYPES = {VARCHAR: sqltypes.VARCHAR, BIGINT: sqltypes.BIGINT, DOUBLE: sqltypes.DOUBLE}
+
+
+class Engine:
+    def __init__(self, spill_folder: str, memory_limit: str | None, threads: int | None) -> None:
+        limits = {"memory_limit": memory_limit, "threads": threads}
+        config = _CONFIG | {name: value for name, value in limits.items() if value is not None}
+        with translated:
+            self._root = duckdb.connect(config=config | {"temp_directory": spill_folder})
+            self._root.execute(f"ATTACH ':memory:' AS {CATALOG}; USE {CATALOG}; DETACH memory")
+            self._root.execute("SET GLOBAL parquet_metadata_cache = true")
+            # Bounds are Gregorian, whatever the machine's locale.
+            self._root.execute("SET GLOBAL Calendar = 'gregorian'")
+        self._settings: dict[str, str] = {}
+        self._idle: list[Link] = []
+        self._busy: set[Link] = set()
+        self._home = Link(self._open_cursor)
+        self._home_lock = threading.RLock()
+
+    @contextmanager
+    def link(self) -> Iterator[Link]:
+        idle = self._idle
+        try:
+            link = idle.pop()
+        except IndexError:
+            link = Link(self._open_cursor)
+        self._busy.add(link)
+        try:
+            yield link
+        finally:
+            self._busy.discard(link)
+            if not link.is_streaming:
+                idle.append(link)
+
+    @contextmanager
+    def home(self) -> Iterator[Link]:
+        with self._home_lock:
+            yield self._home
+
+    def apply_setting(self, name: str, statement: str) -> None:
+        with self.home() as home:
+            home.run_as_written(statement)
+            # The latest statement goes last, since some settings have two names.
+            kept = {each: sql for each, sql in self._settings.items() if each != name}
+            self._settings = kept | {name: statement}
+            self._idle = []
+
+    def register(self, name: str, data: object) -> None:
+        with self.home() as home, translated:
+            home.cursor.register(name, data)
+
+    def progress(self) -> float | None:
+        """The share that is done of a running statement, if DuckDB is tracking one."""
+        percent = max(link.cursor.query_progress() for link in (self._home, *self._busy.copy()))
+        return percent / 100 if percent >= 0 else None
+
+    def constant_rows(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Rows:
+        """Rows that Skipstone itself reports, of VARCHAR, BIGINT and DOUBLE columns."""
+        table = pa.table(
+            {
+                name: pa.array([row[i] for row in rows], _ARROW_TYPES[type_])
+                for i, (name, type_) in enumerate(columns.items())
+            }
+        )
+        description = [(name, _DUCKDB_TYPES[type_]) for name, type_ in columns.items()]
+        return ArrowRows(description, self._open_cursor, table.to_reader())
+
+    def _open_cursor(self) -> native.Cursor:
+        cursor = self._root.cursor()
+        for statement in self._settings.values():
+            with suppress(duckdb.CatalogException):  # the schema of a USE has been dropped
+                cursor.execute(statement)
+        return cursor

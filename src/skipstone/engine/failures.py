@@ -1,0 +1,61 @@
+"""DuckDB's exceptions as Skipstone's."""
+
+import re
+from types import TracebackType
+
+import duckdb
+
+from skipstone import errors
+
+_CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
+    (duckdb.DataError, errors.DataError),
+    (duckdb.InvalidInputException, errors.DataError),
+    (duckdb.IntegrityError, errors.IntegrityError),
+    (duckdb.NotSupportedError, errors.NotSupportedError),
+    (duckdb.ProgrammingError, errors.ProgrammingError),
+    (duckdb.DependencyException, errors.ProgrammingError),
+    (duckdb.PermissionException, errors.AccessError),
+    (duckdb.InternalError, errors.InternalError),
+    (duckdb.FatalException, errors.InternalError),
+)
+# An error in the middle of an Arrow stream arrives as OSError, with only its text.
+_DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
+_CONTEXT = re.compile(r"\n\n(LINE \d+:|Stack Trace:).*", re.DOTALL)
+
+
+class Translated:
+    """A context in which DuckDB runs. It may quote the SQL only where that is the user's own."""
+
+    def __init__(self, users_sql: bool) -> None:
+        self._users_sql = users_sql
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None:
+            return
+        message = str(error)
+        if isinstance(error, RuntimeError) and message == "Query interrupted":
+            raise KeyboardInterrupt from None
+        if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
+            shown = message if self._users_sql else _CONTEXT.sub("", message)
+            raise _class_of(error, message)(shown.strip()) from None
+
+
+def _class_of(error: Exception, message: str) -> type[errors.Error]:
+    if "parameter" in message.lower() and isinstance(error, duckdb.InvalidInputException):
+        return errors.ProgrammingError
+    if message.startswith(_DATA_ERRORS) or isinstance(error, OverflowError | UnicodeError):
+        return errors.DataError
+    mapped = (ours for theirs, ours in _CLASSES if isinstance(error, theirs))
+    return next(mapped, errors.OperationalError)
+
+
+translated = Translated(users_sql=False)
+translated_with_context = Translated(users_sql=True)

@@ -1,0 +1,130 @@
+"""One DuckDB cursor, used by one thread at a time."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+from duckdb.func import FunctionNullHandling, PythonUDFType
+
+from skipstone.engine import native
+from skipstone.engine.failures import translated, translated_with_context
+from skipstone.engine.native import Params
+from skipstone.engine.rows import ArrowRows, HeldRows, Row, Rows, survives_arrow
+from skipstone.model.names import TEMP, new_id
+from skipstone.model.types import SqlType
+from skipstone.sql.quoting import identifier
+
+Columns = list[tuple[str, SqlType]]
+
+_PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
+_ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
+
+
+class Link:
+    def __init__(self, open_cursor: Callable[[], native.Cursor]) -> None:
+        self._open_cursor = open_cursor
+        self.cursor = open_cursor()
+        self.is_streaming = False
+
+    def run(self, sql: str, params: Params = None) -> list[Row]:
+        with translated:
+            return list(native.submit(self.cursor, sql, params, "rows").fetchall())
+
+    def run_as_written(self, sql: str, params: Params = None) -> list[Row]:
+        """For the user's own text, which errors may quote."""
+        with translated_with_context:
+            return list(native.submit(self.cursor, sql, params, "rows").fetchall())
+
+    def arrow(self, sql: str) -> pa.Table:
+        with translated:
+            return native.submit(self.cursor, sql, None, "arrow").arrow_table()
+
+    def hold(self, sql: str, params: Params = None) -> Rows:
+        """Run the statement to its end."""
+        with translated:
+            return HeldRows(native.submit(self.cursor, sql, params, "rows"), self._open_cursor)
+
+    def stream(self, sql: str, params: Params) -> ArrowRows | None:
+        """Run a query as far as its first rows. None if Arrow would change their values."""
+        with translated:
+            result = native.submit(self.cursor, sql, params, "stream")
+            description = result.description
+            if not all(_survives_arrow(column[1]) for column in description):
+                result.close()
+                return None
+            self.is_streaming = True
+            rows = ArrowRows(description, self._open_cursor, result.arrow_reader())
+        self.is_streaming = rows.is_streaming
+        return rows
+
+    def columns(self, sql: str, params: Params = None, as_written: bool = False) -> Columns | None:
+        """What the statement would return, or None if that depends on the data."""
+        with translated_with_context if as_written else translated:
+            columns = native.bind(self.cursor, sql, params)
+        return None if columns is None else [(name, native.sql_type(t)) for name, t in columns]
+
+    def parse(self, query: str) -> dict[str, Any] | None:
+        """DuckDB's syntax tree, or None if it offers none for this text."""
+        tree = json.loads(self.run(_PARSE, [query])[0][0])
+        return None if tree["error"] else dict(tree["statements"][0]["node"])
+
+    def evaluate(self, expressions: Sequence[str], params: Params) -> list[tuple[str, str | None]]:
+        """The type and the text of each constant expression."""
+        pairs = ", ".join(f"[typeof({each}), CAST({each} AS VARCHAR)]" for each in expressions)
+        return [(type_, text) for type_, text in self.run(f"SELECT [{pairs}]", params)[0][0]]
+
+    @contextmanager
+    def transaction(self, keep: bool = True) -> Iterator[None]:
+        self.run("BEGIN")
+        try:
+            yield
+        except BaseException:
+            with suppress(duckdb.Error):
+                self.cursor.rollback()
+            raise
+        if not self.is_streaming:
+            self.run("COMMIT" if keep else "ROLLBACK")
+
+    @contextmanager
+    def reading(self, data: object) -> Iterator[str]:
+        """A name by which SQL reads a data frame or an Arrow stream."""
+        with translated:
+            handle = native.keep_object(self.cursor, data)
+        yield identifier(handle.name)
+
+    @contextmanager
+    def scratch_table(self) -> Iterator[str]:
+        """A name for a temporary table, which is dropped afterwards if it was created."""
+        name = identifier(TEMP, f"scratch_{new_id()}")
+        try:
+            yield name
+        finally:
+            # This fails in a failed transaction, whose rollback removes the table anyway.
+            with suppress(duckdb.Error):
+                self.cursor.execute(f"DROP TABLE IF EXISTS {name}")
+
+    @contextmanager
+    def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:
+        """A name by which SQL calls `body` on batches of these types, for a UBIGINT a row."""
+        name = f"function_{new_id()}"
+        self.cursor.create_function(
+            name,
+            body,
+            [self.cursor.sqltype(type_) for type_ in types],
+            self.cursor.sqltype("UBIGINT"),
+            type=PythonUDFType.ARROW,
+            null_handling=FunctionNullHandling.SPECIAL,
+        )
+        try:
+            yield name
+        finally:
+            self.cursor.remove_function(name)
+
+
+def _survives_arrow(type_: Any) -> bool:
+    return type_.id in _ALWAYS_SURVIVE or survives_arrow(native.sql_type(type_))

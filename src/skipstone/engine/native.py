@@ -1,0 +1,48 @@
+"""The few entry points of DuckDB's client that are not public.
+
+The public ones bind a query twice or copy its rows, which is a quarter of a lookup's time, and
+they hide collations.
+"""
+
+from typing import Any, Literal
+
+import _duckdb
+from duckdb import DuckDBPyConnection
+from duckdb.sqltypes import DuckDBPyType
+
+from skipstone.model.types import SqlType
+
+Cursor = DuckDBPyConnection
+Params = list[Any] | dict[str, Any] | None
+
+
+def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow", "stream"]) -> Any:
+    """Run one statement. Only a "stream" returns before its last row."""
+    return cursor._submit(sql, params, form)
+
+
+def bind(cursor: Any, sql: str, params: Params) -> list[tuple[str, DuckDBPyType]] | None:
+    """A statement's columns, or None if they depend on the data, as those of PIVOT do."""
+    names, types, _, _, deferred = cursor._bind(sql, values=params)
+    return None if deferred else list(zip(names, types, strict=True))
+
+
+def keep_result(cursor: Any, result: Any) -> Any:
+    """A handle whose `name` reads the result's rows on this cursor while the handle lives."""
+    return cursor._register_collection(result)
+
+
+def keep_object(cursor: Any, data: object) -> Any:
+    """The same for a data frame or an Arrow stream."""
+    return cursor._register_source(data)
+
+
+def sql_type(type_: DuckDBPyType) -> SqlType:
+    children: list[tuple[str, Any]] = []
+    if type_.id in ("list", "array", "map", "struct", "tuple", "union"):
+        children = [child for child in type_.children if isinstance(child[1], DuckDBPyType)]
+    if type_.id == "union":
+        del children[0]  # the tag
+    collation = getattr(_duckdb, "_collation")(type_) if type_.id == "varchar" else ""  # noqa: B009
+    nested = tuple((name, sql_type(child)) for name, child in children)
+    return SqlType(type_.id, str(type_), nested, collation)

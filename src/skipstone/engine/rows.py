@@ -1,0 +1,224 @@
+"""The rows of a query that has run, readable many times and in any form.
+
+Rows are held as Arrow, which costs no conversion for the forms that large results take. Where
+Arrow would change a value, DuckDB holds them instead. Either way DuckDB makes the Python values.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import chain
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from skipstone.engine import native
+from skipstone.engine.failures import translated
+from skipstone.errors import Error, InterfaceError
+from skipstone.model.types import SqlType
+from skipstone.sql.quoting import identifier, literal
+
+Row = tuple[Any, ...]
+
+_CHANGED_BY_ARROW = frozenset({
+    "uhugeint", "time with time zone", "bit", "bignum", "interval", "variant", "geometry", "union",
+    "null",
+})  # fmt: skip
+_SAME_IN_PYTHON = frozenset({
+    "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
+    "ubigint", "hugeint", "float", "double", "decimal", "varchar", "date",
+})  # fmt: skip
+_FEW_VALUES = 1_000
+_READ_AHEAD_BYTES = 64 << 20
+
+
+def survives_arrow(type_: SqlType) -> bool:
+    return not any(part.id in _CHANGED_BY_ARROW for part in type_.walk())
+
+
+def _raise(error: Error) -> NoReturn:
+    raise error
+
+
+class Rows(ABC):
+    def __init__(
+        self, description: Sequence[Any], open_cursor: Callable[[], native.Cursor]
+    ) -> None:
+        self.names: list[str] = [column[0] for column in description]
+        self.duckdb_types = [column[1] for column in description]
+        self._open_cursor = open_cursor
+
+    @abstractmethod
+    def arrow_table(self) -> pa.Table: ...
+
+    @abstractmethod
+    def arrow_reader(self) -> pa.RecordBatchReader: ...
+
+    @abstractmethod
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]: ...
+
+    @abstractmethod
+    @contextmanager
+    def _query(self, streaming: bool = False) -> Iterator[str]:
+        """SQL that gives all the rows on `_cursor`, under their own names and types."""
+
+    def data_frame(self) -> Any:
+        with self._query() as sql, translated:
+            return native.submit(self._cursor, sql, None, "rows").df()
+
+    def box(self, max_rows: int, max_width: int) -> str:
+        with self._query() as sql, translated:
+            result = native.submit(self._cursor, sql, None, "rows")
+            return str(result.to_box(max_width=max_width, max_rows=max_rows))
+
+    def export(self, path: str, options: str) -> None:
+        """Write the rows to a file, with the options of COPY. Uses up a large result."""
+        with self._query(streaming=True) as sql, translated:
+            native.submit(
+                self._cursor, f"COPY ({sql}) TO {literal(path)} ({options})", None, "rows"
+            )
+
+    @cached_property
+    def _cursor(self) -> native.Cursor:
+        return self._open_cursor()
+
+
+class HeldRows(Rows):
+    """Rows that stay in DuckDB's own form."""
+
+    def __init__(self, result: Any, open_cursor: Callable[[], native.Cursor]) -> None:
+        super().__init__(result.description, open_cursor)
+        self._handle = native.keep_result(self._cursor, result)
+
+    def arrow_table(self) -> pa.Table:
+        with self._query() as sql, translated:
+            return native.submit(self._cursor, sql, None, "arrow").arrow_table()
+
+    def arrow_reader(self) -> pa.RecordBatchReader:
+        return self.arrow_table().to_reader()
+
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        window = f" LIMIT {'ALL' if count is None else count} OFFSET {start}"
+        with self._query() as sql, translated:
+            return list(native.submit(self._cursor, sql + window, None, "rows").fetchall())
+
+    @contextmanager
+    def _query(self, streaming: bool = False) -> Iterator[str]:
+        columns = (f"#{i} AS {identifier(name)}" for i, name in enumerate(self.names, 1))
+        yield f"SELECT {', '.join(columns)} FROM {identifier(self._handle.name)}"
+
+
+class ArrowRows(Rows):
+    """The start of the rows is read at once, and the rest of a large result when asked for."""
+
+    def __init__(
+        self,
+        description: Sequence[Any],
+        open_cursor: Callable[[], native.Cursor],
+        reader: pa.RecordBatchReader,
+    ) -> None:
+        super().__init__(description, open_cursor)
+        self.explain_failure: Callable[[Error], NoReturn] = _raise
+        self._schema = reader.schema
+        self._unread: pa.RecordBatchReader | None = reader
+        self._batches: list[pa.RecordBatch] = []
+        self._rows = 0
+        self._failure: Error | None = None
+        size = 0
+        while size < _READ_AHEAD_BYTES and self._read_batch():
+            size += self._batches[-1].get_total_buffer_size() + self._batches[-1].num_rows
+
+    @property
+    def is_streaming(self) -> bool:
+        return self._unread is not None
+
+    def arrow_table(self) -> pa.Table:
+        return self._first(None)
+
+    def arrow_reader(self) -> pa.RecordBatchReader:
+        self._check()
+        if self._unread is None:
+            return self.arrow_table().to_reader()
+        batches = chain(self._batches, self._stream(self._unread))
+        self._batches, self._unread = [], None
+        self._failure = InterfaceError(
+            "This result was too large to keep, and has been streamed. Run the query again."
+        )
+        return pa.RecordBatchReader.from_batches(self._schema, batches)
+
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        table = self._first(None if count is None else start + count).slice(start, count)
+        if (rows := self._few_tuples(table)) is not None:
+            return rows
+        with self._over(table) as sql, translated:
+            return list(native.submit(self._cursor, sql, None, "rows").fetchall())
+
+    def _few_tuples(self, table: pa.Table) -> list[Row] | None:
+        """Spares a small, simple result a second statement."""
+        ids = [type_.id for type_ in self.duckdb_types]
+        if table.num_rows * len(ids) > _FEW_VALUES or not _SAME_IN_PYTHON.issuperset(ids):
+            return None
+        try:
+            columns = [column.to_pylist() for column in table.columns]
+        except (OverflowError, ValueError):  # a date beyond Python's years
+            return None
+        for i, id_ in enumerate(ids):
+            if id_ == "hugeint":
+                columns[i] = [None if value is None else int(value) for value in columns[i]]
+        return list(zip(*columns, strict=True))
+
+    @contextmanager
+    def _query(self, streaming: bool = False) -> Iterator[str]:
+        with self._over(self.arrow_reader() if streaming else self.arrow_table()) as sql:
+            yield sql
+
+    @contextmanager
+    def _over(self, data: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
+        handle = native.keep_object(self._cursor, data)
+        columns = (
+            f"CAST(#{i} AS {type_}) AS {identifier(name)}"
+            for i, (name, type_) in enumerate(zip(self.names, self.duckdb_types, strict=True), 1)
+        )
+        yield f"SELECT {', '.join(columns)} FROM {identifier(handle.name)}"
+
+    def _first(self, rows: int | None) -> pa.Table:
+        self._check()
+        while (rows is None or self._rows < rows) and self._read_batch():
+            pass
+        return pa.Table.from_batches(self._batches, self._schema)
+
+    def _read_batch(self) -> bool:
+        if self._unread is None:
+            return False
+        # A stream that broke off reads as ended, which must never pass for the whole answer.
+        self._failure = InterfaceError("Reading this result was interrupted. Run the query again.")
+        try:
+            batch = self._next(self._unread)
+        except Error as error:
+            self._failure = error
+            raise
+        if batch is None:
+            self._unread = None
+        else:
+            self._batches.append(batch)
+            self._rows += batch.num_rows
+        self._failure = None
+        return batch is not None
+
+    def _stream(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        while (batch := self._next(reader)) is not None:
+            yield batch
+
+    def _next(self, reader: pa.RecordBatchReader) -> pa.RecordBatch | None:
+        try:
+            with translated:
+                return next(reader, None)
+        except Error as error:
+            self.explain_failure(error)
+
+    def _check(self) -> None:
+        if self._failure is not None:
+            raise self._failure

@@ -1,0 +1,1 @@
+"""Index kinds, one to a file, and the interface that they share with plug-ins. No I/O."""

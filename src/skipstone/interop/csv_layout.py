@@ -1,0 +1,132 @@
+"""How a CSV file is laid out: its delimiter, its header, and any title above that.
+
+DuckDB's own sniffer drops the lines that do not fit its guess, so the first lines are read here,
+and DuckDB is then told to guess nothing.
+"""
+
+from __future__ import annotations
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import pyarrow as pa
+
+from skipstone.errors import DataError, OperationalError
+from skipstone.interop.options import FileOptions
+from skipstone.model.names import distinct, fold
+
+_log = logging.getLogger("skipstone")
+
+_DELIMITERS = (",", "\t", ";", "|")
+_HEAD_LINES = 200
+_HEAD_CHARACTERS = 4 << 20
+_TITLE_LINES = 10
+_DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
+
+Line = tuple[int, list[str]]
+"""A record, and the number of lines before it."""
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    """`skip` counts the lines before the header, or before the first row if there is none."""
+
+    delimiter: str
+    skip: int
+    names: list[str]
+    has_header: bool
+
+
+def read_layout(path: str, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
+    """`expected` are the names of the columns that the rows are for, if there is a table."""
+    head = _head(path, options)
+    candidates = [options.delimiter] if options.delimiter else _DELIMITERS
+    readings = {each: _records(head, each, options) for each in candidates}
+    starts = {each: _start(records) for each, records in readings.items()}
+
+    def fit(delimiter: str) -> tuple[bool, bool, int, int]:
+        records = [fields for _, fields in readings[delimiter][starts[delimiter] :]]
+        width = len(records[0]) if records else 0
+        is_even = all(len(fields) == width for fields in records[:-1])
+        return width > 1, is_even, -starts[delimiter], width
+
+    delimiter = max(candidates, key=fit)
+    records = readings[delimiter][starts[delimiter] :]
+    if not records:
+        raise DataError(f'The file "{path}" is empty.')
+    if starts[delimiter]:
+        _log.warning('Skipped the title above line %d of "%s".', records[0][0] + 1, path)
+    (before, first), rest = records[0], [fields for _, fields in records[1:]]
+    has_header = _is_header(first, rest, expected) if options.header is None else options.header
+    names = [(has_header and name.strip()) or f"column{i}" for i, name in enumerate(first)]
+    return CsvLayout(delimiter, options.skip + before, distinct(names), has_header)
+
+
+def _head(path: str, options: FileOptions) -> list[str]:
+    encoding = "utf-8-sig" if options.encoding == "utf-8" else options.encoding
+    try:
+        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
+            head = text.read(_HEAD_CHARACTERS)
+    except UnicodeError:
+        raise DataError(
+            f'The file "{path}" is not {options.encoding} text. Save it as UTF-8, or name its '
+            "encoding: --encoding latin-1, or (ENCODING 'latin-1') in COPY."
+        ) from None
+    except OSError as error:
+        raise OperationalError(f'Cannot read "{path}": {error}') from None
+    return list(islice(io.StringIO(head, newline=""), options.skip, options.skip + _HEAD_LINES))
+
+
+def _records(head: list[str], delimiter: str, options: FileOptions) -> list[Line]:
+    """Those that are not blank."""
+    escape = None if options.escape in (options.quote, "") else options.escape
+    reader = csv.reader(
+        (line.replace(delimiter, "\x1f") for line in head),
+        delimiter="\x1f",
+        quotechar=options.quote or None,
+        quoting=csv.QUOTE_MINIMAL if options.quote else csv.QUOTE_NONE,
+        escapechar=escape,
+    )
+    records, before = [], 0
+    try:
+        for fields in reader:
+            if any(field.strip() for field in fields):
+                records.append((before, [field.replace("\x1f", delimiter) for field in fields]))
+            before = reader.line_num
+    except csv.Error:
+        pass  # a huge field: what came before it is enough, and DuckDB reads the rest
+    return records
+
+
+def _start(records: list[Line]) -> int:
+    """Lines of one field are a title only if a wider header and a row like it follow."""
+    for i, (_, fields) in enumerate(records[:_TITLE_LINES]):
+        if len(fields) > 1:
+            rest = records[i + 1 :]
+            is_table = bool(rest) and all(len(row) == len(fields) for _, row in rest[:-1] or rest)
+            return i if is_table and all(name.strip() for name in fields[1:]) else 0
+    return 0
+
+
+def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
+    """It is, unless it has numbers or dates wherever the rows below it have."""
+    if {fold(name.strip()) for name in first} & set(map(fold, expected)):
+        return True
+    columns = [
+        (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip()])
+        for i, cell in enumerate(map(str.strip, first))
+    ]
+    typed = [cell for cell, below in columns if below and all(map(_DATUM.fullmatch, below))]
+    if not rest:
+        typed = [cell for cell, _ in columns if _DATUM.fullmatch(cell)]
+    if expected and not any(typed):
+        raise DataError(
+            f"The first line ({', '.join(first[:4])}) names none of the table's columns. Say "
+            "whether it is a header: --header or --no-header, or (HEADER true | false) in COPY."
+        )
+    return not any(typed) or not all(_DATUM.fullmatch(cell) for cell in typed if cell)

@@ -1,0 +1,1 @@
+"""Keeps copies up to date and cubes few. Changes no answer."""

@@ -1,0 +1,101 @@
+"""Cubes, and the manifests that list their files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skipstone.model.zones import Bounds, Extent, Zones
+
+BLOCKS_PER_RUN = 256
+_CACHED_WEIGHTS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Cube:
+    """The rows with ids in first_row..end_row (exclusive), in one layout's order.
+
+    Unless it `stores_ids`, a row's id is first_row plus its position in the cube.
+    """
+
+    id: str
+    layout_id: str
+    first_row: int
+    end_row: int
+    built_at: int
+    stores_ids: bool
+    rows: int
+    bytes: int
+    files: int
+    blocks: int
+    extents: Mapping[int, Extent]
+
+
+class CubeSet:
+    """A layout's cubes at one version, in id order. Together they cover the ids below `end_row`."""
+
+    def __init__(self, cubes: Iterable[Cube] = ()) -> None:
+        self.cubes = tuple(sorted(cubes, key=lambda cube: cube.first_row))
+        self.end_row = self.cubes[-1].end_row if self.cubes else 0
+        self.rows = sum(cube.rows for cube in self.cubes)
+        self.bytes = sum(cube.bytes for cube in self.cubes)
+        self.files = sum(cube.files for cube in self.cubes)
+        self.blocks = sum(cube.blocks for cube in self.cubes)
+        self._tails: dict[int, CubeSet] = {}
+
+    @cached_property
+    def zones(self) -> Zones:
+        return Zones(len(self.cubes), self._bounds)
+
+    def tail(self, watermark: int) -> CubeSet:
+        """The cubes that hold an id at or above the watermark."""
+        if watermark not in self._tails:
+            self._tails[watermark] = CubeSet(c for c in self.cubes if c.end_row > watermark)
+        return self._tails[watermark]
+
+    def _bounds(self, column_id: int) -> Bounds:
+        unknown = Extent(None, None, has_nulls=True, has_values=True)
+        return Bounds.of([cube.extents.get(column_id, unknown) for cube in self.cubes])
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """`path` is relative to the lake. `offset` counts the rows of the cube before this file."""
+
+    path: str
+    rows: int
+    bytes: int
+    offset: int
+
+
+@dataclass(eq=False)
+class Manifest:
+    """A cube's files, and the bounds and sizes of their blocks (Parquet row groups) in order."""
+
+    files: Sequence[DataFile]
+    blocks: Zones
+    block_file: NDArray[np.int64]
+    block_rows: NDArray[np.int64]
+    column_bytes: Callable[[int], NDArray[np.int64]]
+
+    def __post_init__(self) -> None:
+        self._weights: dict[tuple[int, ...], NDArray[np.int64]] = {}
+
+    @cached_property
+    def runs(self) -> Zones:
+        """A coarse level above the blocks, so that a lookup need not test them all."""
+        return self.blocks.grouped(BLOCKS_PER_RUN)
+
+    def block_bytes(self, column_ids: tuple[int, ...]) -> NDArray[np.int64]:
+        """For each block, the stored size of these columns."""
+        weights = self._weights.get(column_ids)
+        if weights is None:
+            weights = sum(map(self.column_bytes, column_ids), np.zeros_like(self.block_rows))
+            if len(self._weights) >= _CACHED_WEIGHTS:
+                self._weights.clear()
+            self._weights[column_ids] = weights
+        return weights

@@ -1,0 +1,83 @@
+"""What a name means to one connection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from skipstone.errors import ProgrammingError, did_you_mean
+from skipstone.model.definitions import Relation, Table, View
+from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, TEMP, Name, fold
+from skipstone.model.snapshot import Definitions
+
+
+@dataclass(frozen=True)
+class Private:
+    """A connection's own objects, by folded name. They live in DuckDB, and end with it."""
+
+    relations: frozenset[str] = frozenset()
+    views: Mapping[str, View] = field(default_factory=dict)
+    macros: frozenset[str] = frozenset()
+    has_variables: bool = False
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.relations | self.macros
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.has_variables)
+
+
+@dataclass(frozen=True, eq=False)
+class Namespace:
+    """Looks names up as DuckDB does: temporary objects, then the search path, then `main`."""
+
+    definitions: Definitions
+    search_path: tuple[str, ...] = ()
+    private: Private = field(default_factory=Private)
+
+    def is_private(self, name: Name) -> bool:
+        *qualifiers, last = map(fold, name)
+        return last in self.private.relations and qualifiers in (
+            [],
+            [TEMP],
+            [DEFAULT_SCHEMA],
+            [TEMP, DEFAULT_SCHEMA],
+        )
+
+    def find(self, name: Name) -> Relation | None:
+        """The lake's table or view of this name, whether or not a temporary one hides it."""
+        for schema in self._schemas(name):
+            if relation := self.definitions.relations.get((schema, fold(name[-1]))):
+                return relation
+        return None
+
+    def table(self, name: Name) -> Table:
+        """The lake's table of this name, or an error that says what the name is instead."""
+        shown = ".".join(name)
+        if self.is_private(name):
+            raise ProgrammingError(f'"{shown}" is temporary; this needs a table of the lake.')
+        relation = self.find(name)
+        if isinstance(relation, View):
+            raise ProgrammingError(f'"{shown}" is a view; this needs a table.')
+        if relation is None:
+            hint = did_you_mean(name[-1], (table.name for table in self.definitions.tables))
+            raise ProgrammingError(f'Table "{shown}" does not exist.{hint}')
+        return relation
+
+    def schema_for_new(self, name: Name) -> str:
+        """The schema in which an object of this name is created."""
+        schemas = self.definitions.schemas
+        if (candidates := self._schemas(name)) and candidates[0] in schemas:
+            return schemas[candidates[0]].name
+        shown = ".".join(name[:-1]) or candidates[0]
+        hint = did_you_mean(shown, (schema.name for schema in schemas.values()))
+        raise ProgrammingError(f'Schema "{shown}" does not exist.{hint}')
+
+    def _schemas(self, name: Name) -> tuple[str, ...]:
+        qualifiers = tuple(map(fold, name[:-1]))
+        if qualifiers[:1] == (CATALOG,):
+            qualifiers = qualifiers[1:]
+        if not qualifiers:
+            return (*self.search_path, DEFAULT_SCHEMA)
+        return qualifiers if len(qualifiers) == 1 else ()

@@ -1,0 +1,27 @@
+"""A DuckDB type as a plain value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class SqlType:
+    """`id` is DuckDB's family name, such as "decimal"; `text` is the type in SQL."""
+
+    id: str
+    text: str
+    children: tuple[tuple[str, SqlType], ...] = ()
+    collation: str = ""
+
+    def walk(self) -> Iterator[SqlType]:
+        """This type and every type inside it."""
+        yield self
+        for _, child in self.children:
+            yield from child.walk()
+
+
+BIGINT = SqlType("bigint", "BIGINT")
+DOUBLE = SqlType("double", "DOUBLE")
+VARCHAR = SqlType("varchar", "VARCHAR")

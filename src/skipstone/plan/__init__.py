@@ -1,0 +1,1 @@
+"""What a query needs, and which files can hold it. No I/O."""

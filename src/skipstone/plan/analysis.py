@@ -1,0 +1,344 @@
+"""Finds each table that a query reads, with the columns and predicates that apply to it.
+
+The result is the user's own text with holes in it: for the tables, and for the literals that may
+vary. Views are analysed in their turn, and their text takes the place of their name.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from skipstone.errors import NotSupportedError
+from skipstone.model.definitions import Table, View
+from skipstone.model.names import CATALOG, TEMP, Name, fold
+from skipstone.model.namespace import Namespace
+from skipstone.plan import scopes, tree
+from skipstone.plan.literals import Node, SourceText
+from skipstone.plan.operands import CLOCK_WORDS, Operand, read_operand
+from skipstone.plan.predicates import project, read_predicate
+from skipstone.plan.scopes import Item, Origin, Output, Outputs, Reference, Scope
+from skipstone.plan.template import FileName, Piece, Template, UnclearError
+from skipstone.sql.quoting import identifier, identifiers
+
+Parse = Callable[[str], Node | None]
+
+_MAX_VIEW_DEPTH = 64
+_NAMED_AFTER_A_COLUMN = ("POSITIONAL_REFERENCE", "STRUCT_EXTRACT", "COLLATE")
+_FILTERED_BY_ON = {
+    "INNER": (True, True),
+    "SEMI": (True, True),
+    "LEFT": (False, True),
+    "ANTI": (False, True),
+    "RIGHT": (True, False),
+    "FULL": (False, False),
+    "OUTER": (False, False),
+}
+
+
+@dataclass(frozen=True)
+class _Context:
+    """`ctes` maps each visible name to its columns. `pending` names may or may not be visible."""
+
+    ctes: Mapping[str, Outputs]
+    pending: frozenset[str] = frozenset()
+    names_matter: bool = False
+
+
+@dataclass
+class Findings:
+    """What holds for the whole statement, its views included."""
+
+    namespace: Namespace
+    parse: Parse
+    is_file: Callable[[str], bool]
+    changes_names: bool = False
+    reads_only_lake: bool = True
+    clock_words_are_free: bool = True
+
+
+class Analysis:
+    def __init__(
+        self, source: SourceText, findings: Findings, views: tuple[View, ...] = ()
+    ) -> None:
+        self._source = source
+        self._findings = findings
+        self._views = views
+        self._template = Template(source)
+        self._namespace = findings.namespace
+        if views and views[-1].schema != TEMP:
+            search_path = (fold(views[-1].schema), *self._namespace.search_path)
+            self._namespace = replace(self._namespace, search_path=search_path)
+        root = findings.parse(source.text)
+        if root is None:
+            raise UnclearError("DuckDB gives no syntax tree for it")
+        self._root = root
+        self._mentions: Counter[str] = Counter()
+        self._aliases: Counter[str] = Counter()
+        self._unvisited: set[int] = set()
+        self._qualified_columns: list[Node] = []
+        self._qualifiers: dict[str, list[Name]] = {}
+        self._survey()
+
+    def run(self) -> tuple[list[Piece], Outputs]:
+        outputs = self._query(self._root, _Context({}, names_matter=bool(self._views)))
+        if self._unvisited:
+            raise UnclearError("a table stands in an unusual place")
+        return self._template.pieces(), outputs
+
+    def _survey(self) -> None:
+        for node in tree.walk(self._root):
+            kind = node.get("type")
+            if kind == "BASE_TABLE":
+                self._unvisited.add(id(node))
+                self._mentions[fold(node["table_name"])] += 1
+                self._aliases[tree.alias_of(node)] += 1
+            elif kind == "COLUMN_REF" and len(node["column_names"]) > 1:
+                self._qualified_columns.append(node)
+            elif kind == "VALUE_CONSTANT" and "literal" in node:
+                self._source.free(node)
+            elif kind == "OPERATOR_CAST" and "literal" in node["child"]:
+                if "query_location" not in node["child"]:
+                    self._source.free(node["child"], typed_literal=node)
+            elif kind in ("SUBQUERY", "TABLE_FUNCTION", "PIVOT") and "alias" in node:
+                self._aliases[fold(node["alias"])] += 1
+
+    def _query(self, node: Node, context: _Context) -> Outputs:
+        context = self._with(node, context)
+        if node["type"] == "SELECT_NODE":
+            return self._select(node, context)
+        self._subqueries(node.get("modifiers"), context)
+        if node["type"] == "RECURSIVE_CTE_NODE":
+            name = fold(node["cte_name"])
+            self._query(node["left"], replace(context, pending=context.pending | {name}))
+            self._query(node["right"], replace(context, ctes={**context.ctes, name: None}))
+            return None
+        if node["type"] != "SET_OPERATION_NODE":
+            raise UnclearError("it holds a statement that is not a query")
+        if node["setop_type"] == "UNION_BY_NAME":
+            context = replace(context, names_matter=True)
+        branches = [self._query(child, context) for child in node["children"]]
+        if node["setop_type"] == "UNION" and tree.rows_are_independent(node):
+            return scopes.united(branches)
+        return (
+            None if node["setop_type"] == "UNION_BY_NAME" else scopes.without_origins(branches[0])
+        )
+
+    def _with(self, node: Node, context: _Context) -> _Context:
+        entries = node.get("cte_map", {}).get("map", [])
+        for i, entry in enumerate(entries):
+            name, cte = fold(entry["key"]), entry["value"]
+            later = {fold(each["key"]) for each in entries[i + 1 :]}
+            inner = replace(context, pending=context.pending | later, names_matter=True)
+            outputs = scopes.renamed(self._query(cte["query_node"], inner), cte.get("aliases", ()))
+            if self._mentions[name] > 1:
+                outputs = scopes.without_origins(outputs)
+            context = replace(context, ctes={**context.ctes, name: outputs})
+        return context
+
+    def _select(self, node: Node, context: _Context) -> Outputs:
+        self._note_names(fold(item.get("alias", "")) for item in node["select_list"])
+        scope = self._from(node["from_table"], context, tree.Mentions(node))
+        if "sample" in node:  # it is drawn before the filter
+            scope = self._in_table_order(scope)
+        self._filter(scope, node.get("where_clause"))
+        rest = {k: v for k, v in node.items() if k not in ("cte_map", "from_table", "select_list")}
+        self._subqueries(rest, context)
+
+        outputs: Outputs = []
+        for item in node["select_list"]:
+            edits = self._template.edit_count
+            self._subqueries(item, context)
+            if self._template.edit_count > edits and "alias" not in item:
+                self._name_changes(context)
+            columns = self._select_item(item, scope, context)
+            outputs = None if outputs is None or columns is None else outputs + columns
+        return outputs if tree.rows_are_independent(node) else scopes.without_origins(outputs)
+
+    def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
+        alias = fold(item["alias"]) if "alias" in item else None
+        if item["class"] == "COLUMN_REF":
+            name = tuple(map(fold, item["column_names"]))
+            return [Output(alias or name[-1], scope.origins(self._unqualified(name)))]
+        if alias is None and any(self._is_qualified(node) for node in tree.walk(item)):
+            self._name_changes(context)
+        if item["class"] == "STAR":
+            return scope.star(item) if alias is None else None
+        if tree.expands(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
+            return None
+        return [Output(alias)]
+
+    def _name_changes(self, context: _Context) -> None:
+        """DuckDB names a column after its expression's text, and that text is being edited."""
+        if context.names_matter:
+            raise UnclearError("a subquery has a column that is named after a table in it")
+        self._findings.changes_names = True
+
+    def _subqueries(self, expressions: object, context: _Context) -> None:
+        for node in tree.walk(expressions, into_subqueries=False):
+            if node.get("class") == "SUBQUERY":
+                self._query(node["subquery"]["node"], replace(context, names_matter=False))
+
+    def _filter(self, scope: Scope, condition: Node | None) -> None:
+        if condition is None:
+            return
+        predicate = read_predicate(condition, self._operand)
+        if predicate := predicate and project(predicate, lambda t: self._unqualified(t.subject)):
+            scope.filter(predicate)
+
+    def _operand(self, node: Node) -> Operand | None:
+        operand = read_operand(node, self._source)
+        may_be_column = operand and operand.reads_clock and not self._findings.clock_words_are_free
+        return None if may_be_column and CLOCK_WORDS & tree.column_names(node) else operand
+
+    def _note_names(self, names: Iterable[str | None] | None) -> None:
+        """`current_date` is the clock only where no column or alias may have that name."""
+        if names is None or not CLOCK_WORDS.isdisjoint(names):
+            self._findings.clock_words_are_free = False
+
+    def _from(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Scope:
+        """`mentions` is None where every column is needed."""
+        kind, outputs = node["type"], None
+        aliases = node.get("column_name_alias", ())
+        if kind == "EMPTY":
+            return Scope()
+        if kind == "JOIN":
+            scope = self._join(node, context, mentions)
+        else:
+            if kind == "BASE_TABLE":
+                outputs = self._named(node, context, None if aliases else mentions)
+            elif kind == "SUBQUERY":
+                outputs = self._query(node["subquery"]["node"], replace(context, names_matter=True))
+            elif kind == "SHOW_REF":
+                self._describe(node)
+            elif kind == "PIVOT":
+                self._from(node["source"], context, None)
+            elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
+                self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
+                self._subqueries(node, replace(context, names_matter=True))
+            else:
+                raise UnclearError("its FROM clause is of an unusual kind")
+            alias = tree.alias_of(node)
+            outputs = scopes.renamed(outputs, aliases)
+            self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
+            scope = Scope((Item(alias, outputs),))
+        return self._in_table_order(scope) if "sample" in node else scope
+
+    def _describe(self, node: Node) -> None:
+        """The mirror's empty tables describe themselves rightly, and only SUMMARIZE reads rows."""
+        if node.get("show_type") == "SUMMARY":
+            raise UnclearError("it is a SUMMARIZE")
+        self._findings.reads_only_lake = False
+        self._unvisited -= {id(each) for each in tree.walk(node)}
+
+    def _join(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Scope:
+        left = self._from(node["left"], context, mentions)
+        right = self._from(node["right"], context, mentions)
+        self._subqueries(node.get("condition"), context)
+        kind, method = node["join_type"], node.get("ref_type", "REGULAR")
+        if method not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or kind not in _FILTERED_BY_ON:
+            both = self._in_table_order(scopes.side_by_side(left, right))
+            return replace(both, is_natural=True)
+        if method == "ASOF":  # which row is nearest depends on all the others
+            right = right.mapped(blocked=True)
+        else:
+            on_left, on_right = _FILTERED_BY_ON[kind]
+            sides = left.mapped(blocked=not on_left), right.mapped(blocked=not on_right)
+            self._filter(scopes.side_by_side(*sides), node.get("condition"))
+        if kind in ("SEMI", "ANTI"):
+            return left
+        keeps_left = kind in ("INNER", "LEFT")
+        left = left.mapped(padded=not keeps_left)
+        scope = scopes.side_by_side(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
+        using = map(fold, node.get("using_columns", ()))
+        merged = {name: left.origins((name,)) if keeps_left else () for name in using}
+        is_natural = scope.is_natural or method == "NATURAL"
+        return replace(scope, merged=scope.merged | merged, is_natural=is_natural)
+
+    def _in_table_order(self, scope: Scope) -> Scope:
+        """For what depends on the order or number of rows: any table so far may feed it."""
+        for reference in self._template.references():
+            reference.keeps_order = True
+        return scope.mapped(blocked=True)
+
+    def _named(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Outputs:
+        """The columns of a CTE, table, view or file."""
+        self._unvisited.discard(id(node))
+        name = tree.name_of(node)
+        last = fold(name[-1])
+        namespace = self._namespace
+        is_known = last in namespace.definitions.relation_names | namespace.private.relations
+        if len(name) == 1 and last in context.pending and is_known:
+            raise UnclearError(f'"{name[-1]}" names both a table and a CTE')
+        if len(name) == 1 and last in context.ctes:
+            return context.ctes[last]
+
+        is_private = namespace.is_private(name)
+        relation = namespace.private.views.get(last) if is_private else namespace.find(name)
+        if "at_clause" in node and relation:
+            raise NotSupportedError("Reading an earlier version with AT is not supported.")
+        if is_private and (relation is None or (self._views and self._views[-1].schema != TEMP)):
+            self._findings.reads_only_lake = False
+            if self._views:
+                raise UnclearError("a view reads a temporary table")
+        elif isinstance(relation, Table):
+            return self._table(node, relation, mentions)
+        elif isinstance(relation, View):
+            return self._view(node, relation)
+        elif is_known:
+            if fold(name[0]) not in ("information_schema", "pg_catalog"):
+                raise UnclearError(f'it is unclear what "{name[-1]}" names')
+            self._findings.reads_only_lake = False
+        elif len(name) == 1 and self._findings.is_file(name[0]):
+            self._template.replace_table(node, [FileName(name[0])], FileName(name[0]).alias)
+        else:
+            self._findings.reads_only_lake = False
+        return None
+
+    def _table(self, node: Node, table: Table, mentions: tree.Mentions | None) -> Outputs:
+        alias = tree.alias_of(node)
+        reference = Reference(table, mentions.columns(table, alias) if mentions else table.columns)
+        self._replace(node, table, [reference])
+        return [Output(fold(each.name), (Origin(reference, each),)) for each in table.columns]
+
+    def _view(self, node: Node, view: View) -> Outputs:
+        if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
+            raise UnclearError("its views nest too deeply")
+        pieces, outputs = Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
+        pieces = ["(", *pieces, "\n)"]
+        if view.aliases:
+            pieces = [
+                "(FROM ",
+                *pieces,
+                f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
+            ]
+        self._replace(node, view, pieces)
+        return scopes.renamed(outputs, view.aliases)
+
+    def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
+        """A subquery has no schema, so `main.t.c` must become `t.c`."""
+        self._template.replace_table(node, pieces, node["table_name"])
+        name, schema = fold(relation.name), fold(relation.schema)
+        if "alias" in node:
+            return
+        prefixes: list[Name] = [(CATALOG, schema, name), (schema, name), (CATALOG, name)]
+        self._qualifiers[name] = prefixes
+        for column in self._qualified_columns:
+            parts = tuple(map(fold, column["column_names"]))
+            if (extra := len(parts) - len(self._unqualified(parts))) and parts[extra] == name:
+                if self._aliases[name] > 1 or self._aliases[parts[0]] or extra + 1 == len(parts):
+                    raise UnclearError(f'"{relation.name}" is named in several ways')
+                self._template.drop_qualifiers(column, extra)
+
+    def _unqualified(self, name: Name) -> Name:
+        """The name without the catalog and schema of a table that has been replaced."""
+        for table in name[1:3]:
+            for prefix in self._qualifiers.get(table, ()):
+                if name[: len(prefix)] == prefix:
+                    return name[len(prefix) - 1 :]
+        return name
+
+    def _is_qualified(self, node: Node) -> bool:
+        name = tuple(map(fold, node.get("column_names", ())))
+        return self._unqualified(name) != name

@@ -1,0 +1,96 @@
+"""Questions about DuckDB's syntax tree."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from skipstone.model.definitions import Column, Table
+from skipstone.model.names import fold
+from skipstone.plan.literals import Node
+
+
+def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
+    """Every node at or below the value, parents first."""
+    stack = [value]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, list):
+            stack += reversed(value)
+        elif isinstance(value, dict):
+            yield value
+            stack += (
+                child
+                for key, child in reversed(value.items())
+                if isinstance(child, dict | list) and (into_subqueries or key != "subquery")
+            )
+
+
+def name_of(table: Node) -> tuple[str, ...]:
+    return tuple(table["qualified_name"]["path"])
+
+
+def alias_of(table: Node) -> str:
+    """The folded name by which a query refers to an item of FROM."""
+    return fold(table["alias"] if "alias" in table else table.get("table_name", ""))
+
+
+def column_names(expression: Node) -> set[str]:
+    return {fold(name) for node in walk(expression) for name in node.get("column_names", ())}
+
+
+def expands(expression: Node) -> bool:
+    """Whether an item of the select list may become several columns."""
+    return any(
+        node.get("class") == "STAR" or fold(node.get("function_name", "")) in ("unnest", "unlist")
+        for node in walk(expression, into_subqueries=False)
+    )
+
+
+def rows_are_independent(select: Node) -> bool:
+    """Whether dropping input rows by a selected column only drops output rows with that value."""
+    for modifier in select.get("modifiers", ()):
+        if modifier["type"] not in ("ORDER_MODIFIER", "DISTINCT_MODIFIER"):
+            return False
+        if modifier.get("distinct_on_targets"):
+            return False
+    if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
+        return False
+    expressions = [select.get("select_list"), select.get("having"), select.get("modifiers")]
+    return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
+
+
+class Mentions:
+    """The names that a SELECT and its subqueries mention: more than it reads, never fewer."""
+
+    def __init__(self, select: Node) -> None:
+        self._names: set[str] = set()
+        self._whole_rows: set[str] = set()
+        for node in walk(select):
+            if node.get("class") == "COLUMN_REF":
+                names = [fold(name) for name in node["column_names"]]
+                self._names.update(names)
+                self._whole_rows.add(names[-1])
+            elif node.get("class") == "STAR":
+                self._whole_rows.add(fold(node.get("relation_name", "")))
+            elif node.get("class") in ("FUNCTION", "WINDOW"):
+                qualifiers = [fold(name) for name in node["qualified_name"]["path"][:-1]]
+                self._names.update(qualifiers)  # x.lower()
+                self._whole_rows.update(qualifiers[-1:])
+            self._names.update(map(fold, node.get("using_columns", ())))
+        self._whole_rows.discard("")
+        own = {key: value for key, value in select.items() if key != "cte_map"}
+        self._everything = any(
+            node.get("class") == "POSITIONAL_REFERENCE"
+            or node.get("ref_type") == "NATURAL"
+            or (node.get("class") == "STAR" and not self._names_a_table(node))
+            for node in walk(own, into_subqueries=False)
+        )
+
+    def _names_a_table(self, star: Node) -> bool:
+        if name := fold(star.get("relation_name", "")):
+            self._names.add(name)  # it may be a struct's
+        return bool(name)
+
+    def columns(self, table: Table, alias: str) -> tuple[Column, ...]:
+        if self._everything or alias in self._whole_rows:
+            return table.columns
+        return tuple(column for column in table.columns if fold(column.name) in self._names)

@@ -1,0 +1,1 @@
+"""Plans a query and runs it."""

@@ -1,0 +1,69 @@
+"""The text of EXPLAIN: which source won, why, and what was skipped."""
+
+from collections.abc import Sequence
+
+from skipstone.model.layout import Layout
+from skipstone.plan.predicates import tests_in
+from skipstone.plan.routing import Candidate, Route
+from skipstone.read.scans import Scan
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.{0 if unit == 'B' or size >= 10 else 1}f} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"
+
+
+def describe(routes: Sequence[Route], unclear: str) -> str:
+    sections = [_route(route) for route in routes] or ["Reads no table of the lake."]
+    if unclear and routes:
+        sections.insert(0, f"This query reads whole tables, since {unclear}.")
+    return "\n\n".join(sections)
+
+
+def _route(route: Route) -> str:
+    scan, use = Scan.of(route), route.use
+    tested = dict.fromkeys(test.subject.name for test in tests_in(use.predicate))
+    facts = [
+        ("why", route.reason + _cost(route.chosen)),
+        ("filters on", ", ".join(tested) or "no column that bounds can test"),
+        ("cubes", _share(scan.cubes_read, scan.cubes_total)),
+        ("files", _share(scan.files_read, scan.files_total)),
+        ("blocks", _share(scan.blocks_read, scan.blocks_total)),
+        ("rows", _share(scan.rows_read, scan.rows_total)),
+        ("bytes", f"at most {size_text(scan.bytes_read)}, in {len(use.columns)} of "
+                  f"{len(use.table.columns)} columns"),
+    ]  # fmt: skip
+    if route.chosen.tail.cubes:
+        newer = scan.rows_total - route.chosen.cubes.rows
+        files = f"{scan.tail_files_read:,} of {route.chosen.tail.files:,} files"
+        facts.append(("tail", f"{newer:,} newer rows are still only in the table; {files} read"))
+    for i, loser in enumerate(route.losers):
+        facts.append(("" if i else "passed over", f"{_title(loser.layout)}: {_verdict(loser)}"))
+    lines = [f"  {label:<12} {text}" for label, text in facts]
+    return "\n".join([f"{use.table.name}: reads {_title(route.chosen.layout)}", *lines])
+
+
+def _title(layout: Layout) -> str:
+    order = f"{layout.kind} on {layout.key_text}" if layout.kind else "in the order written"
+    return f"index {layout.name} ({order})" if layout.is_copy else f"the table ({order})"
+
+
+def _share(read: int, total: int) -> str:
+    skipped = f", {total - read:,} skipped ({(total - read) / total:.1%})" if read < total else ""
+    return f"{read:,} of {total:,}{skipped}"
+
+
+def _cost(candidate: Candidate) -> str:
+    return f" (cost {size_text(candidate.cost)})" if candidate.cost else ""
+
+
+def _verdict(loser: Candidate) -> str:
+    if not loser.is_costed:
+        return loser.verdict or "not considered"
+    files = round(sum(len(each.file_numbers()) * each.scale for each in loser.selections))
+    total = loser.cubes.files + loser.tail.files
+    verdict = f"{loser.verdict}; " if loser.verdict else ""
+    return f"{verdict}{files:,} of {total:,} files{_cost(loser)}"

@@ -1,0 +1,177 @@
+"""Runs a query: pin a version, route each table reference, splice in the scans, execute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import NoReturn
+
+from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
+from skipstone.engine.native import Params
+from skipstone.engine.rows import Rows, survives_arrow
+from skipstone.errors import DatabaseError, Error, ProgrammingError
+from skipstone.model.snapshot import Snapshot
+from skipstone.plan.binding import bind
+from skipstone.plan.conditions import Condition
+from skipstone.plan.literals import Slot, SplitQuery
+from skipstone.plan.operands import Values
+from skipstone.plan.routing import Route, UseIndexes, route
+from skipstone.plan.shape import Shape, Shapes
+from skipstone.plan.template import FileName
+from skipstone.read.outlook import Outlook
+from skipstone.sql.quoting import identifier, subquery
+from skipstone.table.lake import Lake
+from skipstone.table.scan import empty_scan, scan, select_list
+
+ReadFile = Callable[[Link, str], str]
+"""Gives the query that reads a user's file."""
+
+
+@dataclass
+class Prepared:
+    """`sql` means what the user's text means, and must run on `link`."""
+
+    link: Link
+    sql: str
+    shape: Shape
+    routes: list[Route]
+
+
+class Reader:
+    def __init__(self, lake: Lake, engine: Engine, outlook: Outlook, read_file: ReadFile) -> None:
+        self._lake = lake
+        self._engine = engine
+        self._outlook = outlook
+        self._read_file = read_file
+
+    def query(self, text: str, params: Params) -> tuple[Rows, list[Route]]:
+        with self.prepare(text, params) as prepared:
+            link, sql, shape = prepared.link, prepared.sql, prepared.shape
+            if shape.fits_arrow is None and not shape.is_private:
+                columns = link.columns(sql, params)
+                shape.fits_arrow = bool(columns) and all(
+                    survives_arrow(t) for _, t in columns or ()
+                )
+            if shape.fits_arrow and (rows := link.stream(sql, params)):
+                routes = prepared.routes
+                rows.explain_failure = lambda error: self._fail(error, routes)
+                return rows, routes
+            return link.hold(sql, params), prepared.routes
+
+    @contextmanager
+    def prepare(
+        self,
+        text: str,
+        params: Params,
+        statement: str | None = None,
+        private: bool = False,
+        as_written: bool = False,
+    ) -> Iterator[Prepared]:
+        """Plan a query, which may be part of a larger `statement`.
+
+        `private` asks for the cursor that has the temporary objects. `as_written` is for a
+        statement that is no query: it is left as it is, and sees whole tables.
+        """
+        query = SplitQuery(text)
+        snapshot, shapes = self._outlook.pin()
+        shape = self._shape(query, shapes, as_written)
+        routes: list[Route] = []
+        checked = statement or text
+        try:
+            with ExitStack() as stack:
+                at_home = private or shape.is_private
+                link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
+                if shape.unclear:
+                    # With the home in hand, the mirror can no longer move on to another version.
+                    snapshot, shapes = self._outlook.pin()
+                    shape = shapes.unclear(text, shape.unclear)
+                routes += self._route(stack, link, shape, query, params, snapshot)
+                scans = [self._scan(each) for each in routes]
+                if shape.unclear:
+                    by_table = {r.use.table.id: sql for r, sql in zip(routes, scans, strict=True)}
+                    stack.enter_context(self._outlook.mirror.exposed(link, by_table))
+                sql = self._splice(link, shape, query, scans)
+                if shape.changes_names:
+                    sql = _with_own_names(link, text, sql, params)
+                yield Prepared(link, sql, shape, routes)
+        except DatabaseError as error:
+            reads_files = any(isinstance(piece, FileName) for piece in shape.pieces)
+            if isinstance(error, ProgrammingError) and not reads_files:
+                self._reword(checked, params)
+            self._fail(error, routes)
+
+    def _shape(self, query: SplitQuery, shapes: Shapes, as_written: bool) -> Shape:
+        if as_written:
+            return shapes.unclear(query.text, "it is not a query")
+        if shape := shapes.find(query):
+            return shape
+        with self._engine.link() as link:
+            return shapes.analyse(query, link.parse)
+
+    def _route(
+        self,
+        stack: ExitStack,
+        link: Link,
+        shape: Shape,
+        query: SplitQuery,
+        params: Params,
+        snapshot: Snapshot,
+    ) -> list[Route]:
+        outlook = self._outlook
+        mode = outlook.use_indexes
+        conditions: Sequence[Condition | None] = [None] * len(shape.uses)
+        if mode is not UseIndexes.NEVER:
+            values = Values(query.literals, params, link.evaluate)
+            try:
+                with ExitStack() as clock:
+                    if shape.reads_clock:
+                        # now() stands still in a transaction, so the query sees the same time.
+                        clock.enter_context(link.transaction())
+                    conditions = [
+                        bind(use.predicate, values, outlook.binary_text) if use.predicate else None
+                        for use in shape.uses
+                    ]
+                    stack.push(clock.pop_all())
+            except DatabaseError:
+                pass  # A constant cannot be evaluated. If that matters, the query will say so.
+        return [
+            route(use, condition, snapshot, self._lake.manifest, mode)
+            for use, condition in zip(shape.uses, conditions, strict=True)
+        ]
+
+    def _scan(self, route: Route) -> str:
+        # A query needs a column to count rows by, though it reads none.
+        columns = route.use.columns or route.chosen.layout.columns[:1]
+        if not route.chosen.selections:
+            return empty_scan(columns)
+        return scan(self._lake.store, route.chosen.selections, select_list(columns))
+
+    def _splice(self, link: Link, shape: Shape, query: SplitQuery, scans: list[str]) -> str:
+        next_scan = iter(scans).__next__
+        parts = []
+        for piece in shape.pieces:
+            if isinstance(piece, str):
+                parts.append(piece)
+            elif isinstance(piece, Slot):
+                parts.append(query.literals[piece.number])
+            elif isinstance(piece, FileName):
+                parts.append(f"({self._read_file(link, piece.path)})")
+            else:
+                parts.append(f"({next_scan()})")
+        return "".join(parts)
+
+    def _reword(self, statement: str, params: Params) -> None:
+        """Raise the error that the user's own text gives against the mirror, if it gives one."""
+        with self._engine.home() as home:
+            home.columns(statement, params, as_written=True)
+
+    def _fail(self, error: Error, routes: Sequence[Route]) -> NoReturn:
+        self._lake.blame(error, [each for route in routes for each in route.chosen.selections])
+
+
+def _with_own_names(link: Link, text: str, sql: str, params: Params) -> str:
+    columns = link.columns(text, params, as_written=True) or []
+    names = (f"#{i} AS {identifier(name)}" for i, (name, _) in enumerate(columns, 1))
+    return f"SELECT {', '.join(names)} FROM {subquery(sql)}"

@@ -1,0 +1,1 @@
+"""SQL text: statements in, quoted names and values out. No I/O."""

@@ -1,0 +1,37 @@
+"""Definitions as DuckDB's DDL."""
+
+from collections.abc import Iterable
+
+from skipstone.model.definitions import Column, Relation, View
+from skipstone.model.names import CATALOG
+from skipstone.sql.quoting import identifier, identifiers
+
+
+def full_name(relation: Relation) -> str:
+    return identifier(CATALOG, relation.schema, relation.name)
+
+
+def column_definitions(columns: Iterable[Column]) -> str:
+    return ", ".join(map(_column_definition, columns))
+
+
+def _column_definition(column: Column) -> str:
+    return (
+        f"{identifier(column.name)} {column.type.text}"
+        + (
+            f" COLLATE {identifier(*column.type.collation.split('.'))}"
+            if column.type.collation
+            else ""
+        )
+        + (" NOT NULL" if column.not_null else "")
+        + (f" DEFAULT ({column.default})" if column.default is not None else "")
+    )
+
+
+def create_relation(relation: Relation, checked: bool = False) -> str:
+    if not isinstance(relation, View):
+        return f"CREATE TABLE {full_name(relation)} ({column_definitions(relation.columns)})"
+    aliases = f"({identifiers(relation.aliases)})" if relation.aliases else ""
+    # A view outlives the tables and files that it reads, so it must not need them to exist.
+    options = "" if checked else "WITH (defer_binding)"
+    return f"CREATE VIEW {full_name(relation)} {aliases} {options} AS {relation.sql}"

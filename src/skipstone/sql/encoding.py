@@ -1,0 +1,128 @@
+"""Each type's one lossless form in Parquet, as SQL that converts to it and back.
+
+Left to itself, DuckDB would store HUGEINT as DOUBLE, cut INTERVAL to milliseconds and drop the
+offset of TIMETZ. docs/format.md lists the forms.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from skipstone.errors import NotSupportedError
+from skipstone.model.types import SqlType
+from skipstone.sql.quoting import identifier, literal
+
+_NATIVE = frozenset({
+    "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
+    "ubigint", "float", "double", "decimal", "date", "time", "time_ns", "timestamp",
+    "timestamp_ns", "timestamp with time zone", "timestamptz_ns", "uuid", "varchar", "blob",
+    "variant",
+})  # fmt: skip
+_NESTED = frozenset({"list", "array", "map", "struct", "tuple", "union"})
+_HALF = f"CAST('{2**127}' AS UHUGEINT)"
+_LEAST = f"CAST('{-(2**127)}' AS HUGEINT)"
+_AS_TEXT = ("CAST({0} AS VARCHAR)", "{0}")
+_AS_TIMESTAMP = ("CAST({0} AS TIMESTAMP)", "{0}")
+
+# For each type: how to store it, and how to read it up to the final cast to the type.
+_CONVERSIONS = {
+    "enum": _AS_TEXT,
+    "bit": _AS_TEXT,
+    "bignum": _AS_TEXT,
+    "time with time zone": _AS_TEXT,
+    "timestamp_s": _AS_TIMESTAMP,
+    "timestamp_ms": _AS_TIMESTAMP,
+    "null": ("CAST({0} AS BOOLEAN)", "NULL"),
+    "geometry": ("st_aswkb({0})", "st_geomfromwkb({0})"),
+    # As a UUID, 128 bits are 16 big-endian bytes, which keep their order and so have bounds.
+    "uhugeint": ("CAST({0} AS UUID)", "{0}"),
+    "hugeint": (
+        f"CAST(CASE WHEN {{0}} < 0 THEN CAST(xor({{0}}, {_LEAST}) AS UHUGEINT)"
+        f" ELSE CAST({{0}} AS UHUGEINT) + {_HALF} END AS UUID)",
+        f"CASE WHEN CAST({{0}} AS UHUGEINT) < {_HALF}"
+        f" THEN xor(CAST(CAST({{0}} AS UHUGEINT) AS HUGEINT), {_LEAST})"
+        f" ELSE CAST(CAST({{0}} AS UHUGEINT) - {_HALF} AS HUGEINT) END",
+    ),
+    "interval": (
+        "CASE WHEN {0} IS NOT NULL THEN struct_pack("
+        "months := CAST(year({0}) * 12 + month({0}) AS INTEGER), days := CAST(day({0}) AS INTEGER),"
+        " microseconds := hour({0}) * 3600000000 + minute({0}) * 60000000 + microsecond({0})) END",
+        "to_months({0}['months']) + to_days({0}['days']) + to_microseconds({0}['microseconds'])",
+    ),
+}
+
+
+def check_storable(column: str, type_: SqlType) -> None:
+    for part in type_.walk():
+        problem = None
+        if part.id not in _NATIVE and part.id not in _NESTED and part.id not in _CONVERSIONS:
+            problem = f"Parquet has no exact form for {part.text}"
+        elif part is not type_ and part.id == "variant":
+            problem = "a VARIANT must be a whole column, not a part of one"
+        elif part is not type_ and part.collation:
+            problem = "a collation must be on a whole column, not on a part of one"
+        if problem:
+            raise NotSupportedError(f'Column "{column}" cannot be stored: {problem}.')
+
+
+@lru_cache(maxsize=1024)
+def is_native(type_: SqlType) -> bool:
+    """Whether values go to Parquet and come back with no conversion."""
+    if type_.id in ("list", "map", "struct"):
+        return bool(type_.children) and all(is_native(child) for _, child in type_.children)
+    return type_.id in _NATIVE
+
+
+def encode(value: str, type_: SqlType) -> str:
+    """`value` may be evaluated several times, so it should be a column."""
+    if is_native(type_):
+        return value
+    if type_.id in _CONVERSIONS:
+        return _CONVERSIONS[type_.id][0].format(value)
+    if type_.id == "union":
+        members = (
+            f"{identifier(f'_{i}')} := {encode(f'union_extract({value}, {literal(name)})', member)}"
+            for i, (name, member) in enumerate(type_.children)
+        )
+        fields = f"tag := CAST(enum_code(union_tag({value})) AS INTEGER), {', '.join(members)}"
+        return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({fields}) END"
+    if not type_.children:
+        return f"CASE WHEN {value} IS NOT NULL THEN true END"
+    return _map_children(value, type_, encode)
+
+
+def decode(stored: str, type_: SqlType) -> str:
+    if type_.collation:
+        return f"{stored} COLLATE {identifier(*type_.collation.split('.'))}"
+    if is_native(type_):
+        return stored
+    if type_.id in _CONVERSIONS:
+        value = _CONVERSIONS[type_.id][1].format(stored)
+    elif type_.id == "union":
+        cases = (
+            f"WHEN {i} THEN CAST(union_value({identifier(name)} := "
+            f"{decode(f'struct_extract_at({stored}, {i + 2})', member)}) AS {type_.text})"
+            for i, (name, member) in enumerate(type_.children)
+        )
+        value = f"CASE {stored}['tag'] {' '.join(cases)} END"
+    elif not type_.children:
+        value = f"CASE WHEN {stored} THEN {'row()' if type_.id == 'tuple' else '{}'} END"
+    else:
+        value = _map_children(stored, type_, decode)
+    return f"CAST({value} AS {type_.text})"
+
+
+def _map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], str]) -> str:
+    """A list, map or struct with `convert` applied to everything in it."""
+    # Nested lambdas need different parameters, and each level has fewer types inside it.
+    item = f"_item_{sum(1 for _ in type_.walk())}"
+    if type_.id in ("list", "array"):
+        return f"list_transform({value}, lambda {item}: {convert(item, type_.children[0][1])})"
+    if type_.id == "map":
+        entry = SqlType("struct", "", type_.children)
+        converted = _map_children(item, entry, convert)
+        return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: {converted}))"
+    fields = (
+        f"{identifier(name or f'_{i}')} := {convert(f'struct_extract_at({value}, {i + 1})', child)}"
+        for i, (name, child) in enumerate(type_.children)
+    )
+    return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"

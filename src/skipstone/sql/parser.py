@@ -1,0 +1,298 @@
+"""Turns a script into statements. What Skipstone cannot keep is refused here."""
+
+import re
+from collections.abc import Callable
+from itertools import pairwise
+
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.model.definitions import Option
+from skipstone.model.names import Name, fold
+from skipstone.sql import clauses
+from skipstone.sql import statements as st
+from skipstone.sql.create import parse_create
+from skipstone.sql.quoting import identifier, identifiers, subquery
+from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
+
+_ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
+_NAME_PART = r'(?:[^\W\d]\w*|"(?:[^"]|"")+")'
+_DOTTED_NAME = re.compile(rf"{_NAME_PART}(?:\.{_NAME_PART})*")
+_WRITES = ("INSERT INTO", "INSERT OR", "UPDATE", "DELETE FROM", "MERGE INTO")
+_DESCRIBING_PRAGMAS = frozenset({
+    "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
+    "version", "platform", "collations", "functions",
+})  # fmt: skip
+_TRANSACTIONS = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
+_REFUSED = (
+    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "IMPORT",
+    "INSTALL", "LOAD", "PREPARE", "VACUUM",
+)  # fmt: skip
+
+
+def parse_script(text: str) -> list[st.Statement]:
+    """All statements are parsed before any runs."""
+    if "\0" in text:
+        raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
+    if query := _ONE_QUERY.fullmatch(text):
+        return [st.Query(query[1])]
+    return [_statement(TokenReader(statement)) for statement in _split(text)]
+
+
+def parse_name(text: str) -> Name:
+    """A table's name as given to the API: as in SQL where it can be, and else as it stands."""
+    if not text or "\0" in text:
+        raise ProgrammingError(f"{text!r} cannot name a table.")
+    if not _DOTTED_NAME.fullmatch(text):
+        return (text,)
+    return tuple(token.value for token in list(tokenize(text))[::2])
+
+
+def split_script(text: str) -> list[str]:
+    return [statement.text for statement in parse_script(text)]
+
+
+def ends_statement(text: str) -> bool:
+    """Whether the text ends in a semicolon that is outside any quotes or comment."""
+    try:
+        keywords = [token.keyword for token in tokenize(text)]
+    except ProgrammingError:
+        return False
+    return keywords[-1:] == [";"] and not {"'", '"'} & set(keywords)
+
+
+def _split(text: str) -> list[str]:
+    statements = []
+    start, end = None, 0
+    for token in tokenize(text):
+        if token.text in ("'", '"', "`"):
+            raise syntax_error("this quote is never closed", text, token.start)
+        if token.text != ";":
+            start, end = token.start if start is None else start, token.end
+        elif start is not None:
+            statements.append(text[start:end])
+            start = None
+    return statements if start is None else [*statements, text[start:end]]
+
+
+def _statement(reader: TokenReader) -> st.Statement:
+    verb = reader.peek().keyword
+    if verb in _PARSERS:
+        return _PARSERS[verb](reader)
+    if verb in clauses.QUERY_STARTS:
+        return st.Query(reader.text)
+    if verb in _TRANSACTIONS:
+        raise NotSupportedError(f"{verb} is not supported: each statement commits by itself.")
+    if verb in _REFUSED:
+        raise NotSupportedError(f"{verb} is not supported.")
+    hint = did_you_mean(verb, [*_PARSERS, *clauses.QUERY_STARTS]).removesuffix("?")
+    cause = f"no statement starts with {reader.peek().text[:40]}"
+    raise syntax_error(cause + (f" ({hint.strip()}?)" if hint else ""), reader.text, 0)
+
+
+def _with(reader: TokenReader) -> st.Statement:
+    ctes = reader.until("SELECT", "FROM", *_WRITES)
+    if reader.sees("INSERT"):
+        return _insert(reader, ctes)
+    return _modify(reader) if any(map(reader.sees, _WRITES)) else st.Query(reader.text)
+
+
+def _insert(reader: TokenReader, ctes: str = "") -> st.Insert:
+    reader.expect("INSERT")
+    on_conflict = reader.accept("OR REPLACE") or reader.accept("OR IGNORE")
+    reader.expect("INTO")
+    table = reader.name()
+    alias = reader.identifier() if reader.accept("AS") else table[-1]
+    start = reader.peek().start
+    by_name = _by_name(reader)
+    columns = clauses.column_names(reader)
+    by_name = _by_name(reader) or by_name
+    modifiers = reader.text[start : reader.peek().start]
+
+    depth = 0
+    while reader.peek(depth).keyword == "(":
+        depth += 1
+    first = reader.peek(depth).keyword
+    query = None
+    if not reader.accept("DEFAULT VALUES"):
+        if first not in clauses.QUERY_STARTS:
+            reader.fail("VALUES or a query")
+        query = reader.until("ON CONFLICT", "RETURNING")
+        if ctes:
+            nested = depth or first == "WITH"
+            query = f"{ctes}\n" + (f"SELECT * FROM {subquery(query)}" if nested else query)
+    on_conflict = bool(reader.until("RETURNING")) or on_conflict
+    return st.Insert(
+        reader.text, table, alias, modifiers, columns, by_name, query,
+        has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict,
+        returning=reader.until(),
+    )  # fmt: skip
+
+
+def _by_name(reader: TokenReader) -> bool:
+    reader.accept("BY POSITION")
+    return reader.accept("BY NAME")
+
+
+def _modify(reader: TokenReader) -> st.Modify:
+    verb = reader.next().keyword
+    if verb == "ALTER":
+        verb = "ALTER TABLE"
+    for filler in ("FROM", "INTO", "TABLE", "IF EXISTS"):
+        reader.accept(filler)
+    return st.Modify(reader.text, verb, reader.name())
+
+
+def _alter(reader: TokenReader) -> st.Statement:
+    if reader.sees("ALTER TABLE"):
+        return _modify(reader)
+    if not reader.accept("ALTER INDEX"):
+        raise NotSupportedError(f"ALTER {reader.peek(1).keyword} is not supported.")
+    name = reader.name()
+    table = reader.name() if reader.accept("ON") else None
+    reader.expect("REBUILD")
+    reader.finish()
+    return st.RebuildIndex(reader.text, name, table)
+
+
+def _drop(reader: TokenReader) -> st.Drop:
+    reader.expect("DROP")
+    kind = reader.peek().keyword
+    if kind not in ("TABLE", "VIEW", "SCHEMA", "INDEX", "MACRO", "FUNCTION"):
+        reader.fail("TABLE, VIEW, INDEX, SCHEMA or MACRO")
+    reader.next()
+    if kind == "MACRO":
+        reader.accept("TABLE")
+    if_exists = reader.accept("IF EXISTS")
+    name = reader.name()
+    table = reader.name() if kind == "INDEX" and reader.accept("ON") else None
+    cascade = reader.accept("CASCADE")
+    reader.accept("RESTRICT")
+    reader.finish()
+    return st.Drop(reader.text, kind, name, if_exists, cascade, table)
+
+
+def _copy(reader: TokenReader) -> st.Statement:
+    reader.expect("COPY")
+    if reader.sees("FROM DATABASE"):
+        raise NotSupportedError("COPY FROM DATABASE is not supported.")
+    if reader.accept("("):
+        query = reader.until(")")
+        reader.expect(") TO")
+        return st.CopyTo(reader.text, query, reader.until())
+    table = reader.name()
+    columns = clauses.column_names(reader)
+    if reader.accept("TO"):
+        query = f"SELECT {identifiers(columns) if columns else '*'} FROM {identifier(*table)}"
+        return st.CopyTo(reader.text, query, reader.until())
+    if not reader.accept("FROM"):
+        reader.fail("FROM or TO")
+    if reader.peek().kind not in ("string", "quoted"):
+        reader.fail("a path in quotes")
+    path = reader.next().value
+    reader.accept("WITH")
+    options: dict[str, Option] = clauses.options(reader) if reader.sees("(") else {}
+    reader.finish()
+    return st.CopyFrom(reader.text, table, columns, path, options)
+
+
+def _explain(reader: TokenReader) -> st.Explain:
+    reader.expect("EXPLAIN")
+    analyze = any(map(reader.accept, ("ANALYZE", "ANALYSE", "( ANALYZE )")))
+    query = reader.rest()
+    has_options = reader.sees("(") and reader.peek(1).keyword not in clauses.QUERY_STARTS
+    if has_options or not isinstance(_statement(TokenReader(query)), st.Query):
+        raise NotSupportedError("EXPLAIN takes a query, and no option but ANALYZE.")
+    return st.Explain(reader.text, query, analyze)
+
+
+def _show(reader: TokenReader) -> st.Statement:
+    statement: st.Statement
+    if reader.accept("SHOW FILES"):
+        if not any(map(reader.accept, ("FROM", "IN", "ON"))):
+            reader.fail("FROM and a table")
+        statement = st.ShowFiles(reader.text, reader.name())
+    elif any(
+        reader.accept(f"SHOW {formatted} {noun}")
+        for formatted in ("", "FORMATTED")
+        for noun in ("INDEX", "INDEXES")
+    ):
+        named = any(map(reader.accept, ("ON", "FROM", "IN")))
+        statement = st.ShowIndexes(reader.text, reader.name() if named else None)
+    else:
+        return st.Query(reader.text)
+    reader.finish()
+    return statement
+
+
+def _set(reader: TokenReader) -> st.Statement:
+    verb = reader.next().keyword
+    if verb == "USE":
+        return st.Set(reader.text, "search_path", reader.until())
+    if reader.accept("VARIABLE"):
+        return st.SetVariable(reader.text)
+    for scope in ("GLOBAL", "SESSION", "LOCAL"):
+        reader.accept(scope)
+    name = "timezone" if reader.accept("TIME ZONE") else fold(".".join(reader.name()))
+    if verb == "RESET":
+        reader.finish()
+        return st.Set(reader.text, name, None)
+    if not reader.accept("="):
+        reader.accept("TO")
+    if reader.at_end:
+        reader.fail("a value")
+    tokens = list(tokenize(reader.rest()))
+    if any(a.keyword == "(" and b.keyword in clauses.QUERY_STARTS for a, b in pairwise(tokens)):
+        raise NotSupportedError("The value of a setting cannot hold a query.")
+    return st.Set(reader.text, name, tokens[0].value if len(tokens) == 1 else reader.rest())
+
+
+def _pragma(reader: TokenReader) -> st.Statement:
+    reader.expect("PRAGMA")
+    if reader.peek(1).keyword == "=":
+        return _set(TokenReader("SET " + reader.rest()))
+    if (name := fold(reader.identifier())) not in _DESCRIBING_PRAGMAS:
+        raise NotSupportedError(f"PRAGMA {name} is not supported.")
+    return st.Query(reader.text)
+
+
+def _call(reader: TokenReader) -> st.Query:
+    reader.expect("CALL")
+    return st.Query("FROM " + reader.rest())
+
+
+def _checkpoint(reader: TokenReader) -> st.Checkpoint:
+    reader.accept("FORCE")
+    reader.expect("CHECKPOINT")
+    reader.finish()
+    return st.Checkpoint(reader.text)
+
+
+def _optimize(reader: TokenReader) -> st.Optimize:
+    reader.expect("OPTIMIZE")
+    reader.accept("TABLE")
+    table = None if reader.at_end else reader.name()
+    reader.finish()
+    return st.Optimize(reader.text, table)
+
+
+_PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
+    "ALTER": _alter,
+    "CALL": _call,
+    "CHECKPOINT": _checkpoint,
+    "COPY": _copy,
+    "CREATE": parse_create,
+    "DELETE": _modify,
+    "DROP": _drop,
+    "EXPLAIN": _explain,
+    "FORCE": _checkpoint,
+    "INSERT": _insert,
+    "MERGE": _modify,
+    "OPTIMIZE": _optimize,
+    "PRAGMA": _pragma,
+    "RESET": _set,
+    "SET": _set,
+    "SHOW": _show,
+    "TRUNCATE": _modify,
+    "UPDATE": _modify,
+    "USE": _set,
+    "WITH": _with,
+}

@@ -1,0 +1,171 @@
+"""Statements as values. Queries, column definitions and expressions stay text, for DuckDB."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from skipstone.model.definitions import Option
+from skipstone.model.names import Name
+
+Options = Mapping[str, Option]
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+
+
+@dataclass(frozen=True)
+class Query(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Explain(Statement):
+    query: str
+    analyze: bool
+
+
+@dataclass(frozen=True)
+class Create(Statement):
+    name: Name
+    or_replace: bool
+    if_not_exists: bool
+
+
+@dataclass(frozen=True)
+class KeyName:
+    column: str
+    descending: bool
+
+
+@dataclass(frozen=True)
+class CreateTable(Create):
+    """Has `columns` (their definitions) or `query` (whose columns `aliases` may rename)."""
+
+    columns: str | None
+    query: str | None
+    aliases: tuple[str, ...]
+    with_data: bool
+    cluster_by: tuple[KeyName, ...]
+    properties: Options
+
+
+@dataclass(frozen=True)
+class CreateView(Create):
+    aliases: tuple[str, ...]
+    query: str
+    temporary: bool
+
+
+@dataclass(frozen=True)
+class CreateSchema(Create):
+    pass
+
+
+@dataclass(frozen=True)
+class CreateIndex(Create):
+    table: Name
+    kind: str
+    keys: tuple[KeyName, ...]
+    include: tuple[str, ...] | None
+    options: Options
+
+
+@dataclass(frozen=True)
+class CreatePrivate(Statement):
+    """A temporary table, or the `macro` of that name. With AS, `text` is `head` followed by `query`."""
+
+    head: str
+    query: str | None = None
+    macro: str | None = None
+
+
+@dataclass(frozen=True)
+class Drop(Statement):
+    """`kind` is TABLE, VIEW, SCHEMA, INDEX, MACRO or FUNCTION."""
+
+    kind: str
+    name: Name
+    if_exists: bool
+    cascade: bool
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class RebuildIndex(Statement):
+    name: Name
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class Insert(Statement):
+    """`modifiers` is the text between the table's name and the query: columns, BY NAME."""
+
+    table: Name
+    alias: str
+    modifiers: str
+    columns: tuple[str, ...] | None
+    by_name: bool
+    query: str | None
+    has_values: bool
+    on_conflict: bool
+    returning: str
+
+
+@dataclass(frozen=True)
+class Modify(Statement):
+    """UPDATE, DELETE, MERGE, TRUNCATE or ALTER TABLE."""
+
+    verb: str
+    table: Name
+
+
+@dataclass(frozen=True)
+class CopyFrom(Statement):
+    table: Name
+    columns: tuple[str, ...] | None
+    path: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class CopyTo(Statement):
+    """`destination` is all the text after TO."""
+
+    query: str
+    destination: str
+
+
+@dataclass(frozen=True)
+class Set(Statement):
+    """SET, RESET (`value` is None) or USE."""
+
+    name: str
+    value: str | None
+
+
+@dataclass(frozen=True)
+class SetVariable(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class ShowFiles(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class ShowIndexes(Statement):
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class Checkpoint(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Optimize(Statement):
+    table: Name | None

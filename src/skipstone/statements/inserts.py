@@ -1,0 +1,84 @@
+"""INSERT."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from skipstone.engine.native import Params
+from skipstone.engine.rows import Rows
+from skipstone.errors import IntegrityError, NotSupportedError
+from skipstone.model.definitions import Table
+from skipstone.read.reader import Prepared
+from skipstone.sql.ddl import column_definitions
+from skipstone.sql.quoting import identifier
+from skipstone.sql.statements import Insert
+from skipstone.statements.private import run_privately
+from skipstone.statements.session import Outcome, Session
+from skipstone.statements.tables import with_known_columns
+from skipstone.write.append import Append
+from skipstone.write.conform import NOT_NULL_FAILED, columns_named, conform
+from skipstone.write.drafts import Drafts
+
+
+def insert(session: Session, statement: Insert, params: Params) -> Outcome:
+    return insert_many(session, statement, [params])
+
+
+def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> Outcome:
+    """One commit, for the statement run once with each set of parameters."""
+    namespace = session.outlook.namespace()
+    if namespace.is_private(statement.table):
+        outcomes = [run_privately(session, statement.text, params) for params in runs]
+        return replace(outcomes[-1], rowcount=sum(outcome.rowcount for outcome in outcomes))
+    table = namespace.table(statement.table)
+    if statement.on_conflict:
+        raise NotSupportedError(f'Table "{table.name}" has no key, so its rows cannot conflict.')
+    query = statement.query or "SELECT 1"
+    # Routes depend on parameters, so several runs of one plan need whole tables.
+    as_written = len(runs) > 1
+    returned = None
+    with Drafts(session.lake) as drafts:
+        append = Append(session.lake, session.engine, drafts, table)
+        plan = session.reader.prepare(query, runs[0], statement.text, as_written=as_written)
+        with plan as prepared, ExitStack() as stack:
+            link, params = prepared.link, runs[0]
+            if statement.has_values or statement.returning or len(runs) > 1:
+                scratch = stack.enter_context(link.scratch_table())
+                returned = _stage(prepared, statement, table, scratch, runs)
+                given = [(column.name, column.type) for column in table.columns]
+                append.write(link, conform(table, f"FROM {scratch}", given, table.columns))
+            else:
+                source, given, params = with_known_columns(stack, link, prepared.sql, params)
+                names = [name for name, _ in given] if statement.by_name else statement.columns
+                targets = table.columns if names is None else columns_named(table, names)
+                append.write(link, conform(table, source, given, targets), params)
+        rows = append.commit("INSERT") or 0
+    session.upkeep.after_write(table, rows)
+    return (
+        Outcome(returned, prepared.routes, rows)
+        if returned
+        else session.count(rows, prepared.routes)
+    )
+
+
+def _stage(
+    prepared: Prepared, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
+) -> Rows | None:
+    """DuckDB inserts into a table like the real one, so VALUES and DEFAULT mean what they do there."""
+    link = prepared.link
+    link.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
+    source = prepared.sql if statement.query else "DEFAULT VALUES"
+    target = f"{scratch} AS {identifier(statement.alias)} {statement.modifiers}"
+    sql = f"INSERT INTO {target} {source}\n{statement.returning}"
+    try:
+        for params in runs[:-1]:
+            link.run(sql, params)
+        rows = link.hold(sql, runs[-1])
+    except IntegrityError as error:
+        column = str(error).partition(".")[2]
+        raise IntegrityError(
+            f"Constraint Error: {NOT_NULL_FAILED}: {table.name}.{column}"
+        ) from None
+    return rows if statement.returning else None

@@ -1,0 +1,40 @@
+"""SELECT, EXPLAIN and COPY TO."""
+
+import time
+
+from skipstone.engine.native import Params
+from skipstone.model.types import VARCHAR
+from skipstone.read.explain import describe
+from skipstone.sql.quoting import subquery
+from skipstone.sql.statements import CopyTo, Explain, Query
+from skipstone.statements.session import Outcome, Session
+
+
+def query(session: Session, statement: Query, params: Params) -> Outcome:
+    return Outcome(*session.reader.query(statement.text, params))
+
+
+def explain(session: Session, statement: Explain, params: Params) -> Outcome:
+    """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
+    started = time.perf_counter()
+    with session.reader.prepare(statement.query, params) as prepared:
+        planned = time.perf_counter()
+        verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
+        plans = prepared.link.run(f"{verb} {prepared.sql}", params)
+        finished = time.perf_counter()
+    text = describe(prepared.routes, prepared.shape.unclear)
+    if statement.analyze:
+        planning, running = (planned - started) * 1000, (finished - planned) * 1000
+        text += f"\n\nPlanned in {planning:.1f} ms; ran, with profiling, in {running:.1f} ms."
+    columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
+    rows = session.engine.constant_rows(columns, [("scans", text), *plans])
+    return Outcome(rows, prepared.routes, is_text=True)
+
+
+def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
+    with session.reader.prepare(statement.query, params, statement.text) as prepared:
+        copy = f"COPY {subquery(prepared.sql)} TO {statement.destination}"
+        rows = prepared.link.hold(copy, params)
+    if rows.names == ["Count"]:
+        return session.count(rows.tuples()[0][0], prepared.routes)
+    return Outcome(rows, prepared.routes)

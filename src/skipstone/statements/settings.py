@@ -1,0 +1,41 @@
+"""SET, RESET and USE. They hold for one connection."""
+
+from skipstone.engine.native import Params
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.plan.routing import UseIndexes
+from skipstone.sql.statements import Set
+from skipstone.statements.session import Outcome, Session
+
+# Skipstone relies on these: to read its files rightly, to parse, or to stay off the network.
+_FIXED = frozenset({
+    "active_grammar_extensions", "allow_parser_override_extension", "arrow_lossless_conversion",
+    "autoinstall_known_extensions", "autoload_known_extensions", "binary_as_string", "calendar",
+    "current_dialect", "dialect_compatibility_mode", "disabled_filesystems",
+    "enable_external_access", "errors_as_json", "lock_configuration", "preserve_identifier_case",
+    "python_enable_replacements", "python_scan_all_frames",
+})  # fmt: skip
+
+
+def set_option(session: Session, statement: Set, params: Params) -> Outcome:
+    name = statement.name
+    if name == "use_indexes":
+        session.outlook.use_indexes = _use_indexes(statement.value)
+    elif name in _FIXED:
+        raise NotSupportedError(f'The setting "{name}" cannot be changed.')
+    else:
+        session.outlook.pin()  # USE needs to see a schema that was just made
+        try:
+            session.engine.apply_setting(name, statement.text)
+        except ProgrammingError as error:
+            if hint := did_you_mean(name, ["use_indexes"]):
+                raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
+            raise
+        session.outlook.reread_settings()
+    return Outcome()
+
+
+def _use_indexes(value: str | None) -> UseIndexes:
+    try:
+        return UseIndexes.BY_COST if value is None else UseIndexes(value.lower())
+    except ValueError:
+        raise ProgrammingError(f"use_indexes is true, false or 'always', not {value}.") from None

@@ -1,0 +1,139 @@
+"""A lake's folder on a local disk. Paths in and out of the store are relative to it."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from skipstone.errors import AccessError, CorruptionError, OperationalError
+from skipstone.model.cube import DataFile
+from skipstone.model.names import new_id
+
+MARKER = "skipstone.json"
+CATALOG_FILE = "skipstone.db"
+DATA = "data"
+_HARMLESS = ("skipstone.db", "skipstone.json", ".DS_Store", "lost+found", ".gitkeep")
+
+
+class Identity(NamedTuple):
+    """Written both in the folder and in the catalog, which ties them together."""
+
+    uuid: str
+    format_version: int
+
+
+@contextmanager
+def _explained(action: str, path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        denied = error.errno in (errno.EACCES, errno.EPERM, errno.EROFS)
+        kind = AccessError if denied else OperationalError
+        raise kind(f'Cannot {action} "{path}": {error.strerror}.') from error
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+class LocalStore:
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        self._prefix = self.root.as_posix() + "/"
+
+    def locate(self, path: str) -> str:
+        """The path by which DuckDB and other programs open the file."""
+        return self._prefix + path
+
+    def identity(self) -> Identity | None:
+        """None if the folder is absent or empty, and so may become a lake."""
+        with _explained("open the lake", self.root):
+            names = os.listdir(self.root) if self.root.exists() else []
+            if MARKER in names:
+                try:
+                    marker = json.loads((self.root / MARKER).read_bytes())
+                    return Identity(marker.get("uuid"), int(marker["format_version"]))
+                except (ValueError, KeyError, TypeError, AttributeError):
+                    raise CorruptionError(f'"{self.root / MARKER}" is damaged.') from None
+        if strangers := sorted(name for name in names if not name.startswith(_HARMLESS)):
+            raise OperationalError(
+                f'"{self.root}" is not a Skipstone lake: it has no {MARKER}, and holds other '
+                f'files, such as "{strangers[0]}". Name a new or empty folder.'
+            )
+        return None
+
+    def create_root(self) -> None:
+        with _explained("create the lake", self.root):
+            missing = [folder for folder in (self.root, *self.root.parents) if not folder.exists()]
+            self.root.mkdir(parents=True, exist_ok=True)
+            for folder in missing:
+                _sync(folder.parent)
+
+    def write_identity(self, identity: Identity) -> None:
+        draft = f"{MARKER}.{new_id()}"
+        self.write(draft, json.dumps(identity._asdict()).encode() + b"\n")
+        with _explained("create the lake", self.root):
+            _sync(self.root / draft)
+            (self.root / draft).replace(self.root / MARKER)
+            _sync(self.root)
+
+    def create_folder(self, folder: str) -> None:
+        with _explained("create", self.root / folder):
+            try:
+                (self.root / folder).mkdir()
+            except FileNotFoundError:
+                (self.root / folder).parent.mkdir(exist_ok=True)
+                _sync(self.root)
+                (self.root / folder).mkdir()
+
+    def write(self, path: str, data: bytes) -> None:
+        with _explained("write", self.root / path):
+            (self.root / path).write_bytes(data)
+
+    def read(self, path: str) -> bytes:
+        with _explained("read", self.root / path):
+            try:
+                return (self.root / path).read_bytes()
+            except FileNotFoundError:
+                raise CorruptionError(f'The file "{self.root / path}" is missing.') from None
+
+    def rename(self, path: str, new_path: str) -> None:
+        with _explained("rename", self.root / path):
+            (self.root / path).rename(self.root / new_path)
+
+    def make_durable(self, folder: str) -> None:
+        """Afterwards, the folder and the files in it survive a loss of power."""
+        path = self.root / folder
+        with _explained("write", path):
+            for each in (*path.iterdir(), path, path.parent):
+                _sync(each)
+
+    def discard(self, path: str) -> None:
+        """Remove a file or folder that no commit names, as far as that is possible."""
+        if (self.root / path).is_dir():
+            shutil.rmtree(self.root / path, ignore_errors=True)
+        else:
+            (self.root / path).unlink(missing_ok=True)
+
+    def verify(self, files: Iterable[DataFile]) -> None:
+        """Raise CorruptionError for the first file that is missing or has the wrong size."""
+        for file in files:
+            path = self.root / file.path
+            with _explained("read", path):
+                if not path.exists():
+                    raise CorruptionError(f'The data file "{path}" is missing.')
+                if (size := path.stat().st_size) != file.bytes:
+                    raise CorruptionError(
+                        f'The data file "{path}" is damaged: it has {size:,} bytes, '
+                        f"and was written with {file.bytes:,}."
+                    )

@@ -1,0 +1,1 @@
+"""Cubes: their manifests, the SQL that reads them, and their writer."""

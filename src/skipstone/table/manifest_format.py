@@ -1,0 +1,135 @@
+"""A manifest as bytes: an Arrow IPC stream of one row. docs/format.md describes it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.model.cube import DataFile, Manifest
+from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES
+from skipstone.model.zones import Bounds, Extent, Zones
+
+_STATISTICS = pa.struct(
+    [
+        ("low_int", pa.int64()),
+        ("high_int", pa.int64()),
+        ("low_bytes", pa.binary()),
+        ("high_bytes", pa.binary()),
+        ("has_nulls", pa.bool_()),
+        ("has_values", pa.bool_()),
+        ("bytes", pa.int64()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A Parquet row group. The mappings are keyed by column id."""
+
+    file: int
+    rows: int
+    extents: Mapping[int, Extent]
+    column_bytes: Mapping[int, int]
+
+
+def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
+    def statistics(column_id: int) -> list[tuple[object, ...]]:
+        found = []
+        for block in blocks:
+            low, high, *flags = block.extents[column_id]
+            ends = (None, None, low, high) if isinstance(low, bytes) else (low, high, None, None)
+            found.append((*ends, *flags, block.column_bytes[column_id]))
+        return found
+
+    column_ids = list(blocks[0].extents)
+    row = {
+        "file_paths": pa.array([[file.path for file in files]], pa.list_(pa.string())),
+        "file_rows": _integers([file.rows for file in files]),
+        "file_bytes": _integers([file.bytes for file in files]),
+        "block_files": _integers([block.file for block in blocks]),
+        "block_rows": _integers([block.rows for block in blocks]),
+        "column_ids": _integers(column_ids),
+        "statistics": pa.array(
+            [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
+        ),
+    }
+    batch = pa.record_batch(row)
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as stream:
+        stream.write_batch(batch)
+    return bytes(sink.getvalue().to_pybytes())
+
+
+def _integers(values: list[int]) -> pa.Array:
+    return pa.array([values], pa.list_(pa.int64()))
+
+
+def read_manifest(data: bytes) -> Manifest:
+    batch = pa.ipc.open_stream(data).read_next_batch()
+    batch.validate(full=True)
+    row = {name: batch[name].values for name in batch.schema.names}
+    position = {column_id: i for i, column_id in enumerate(row["column_ids"].to_pylist())}
+    block_rows = row["block_rows"].to_numpy()
+
+    def bounds(column_id: int) -> Bounds | None:
+        return (
+            _bounds(row["statistics"][position[column_id]].values)
+            if column_id in position
+            else None
+        )
+
+    def column_bytes(column_id: int) -> NDArray[np.int64]:
+        if column_id not in position:
+            return np.zeros(len(block_rows), dtype=np.int64)
+        return np.asarray(row["statistics"][position[column_id]].values.field("bytes"))
+
+    files = _Files(row["file_paths"], row["file_rows"].to_numpy(), row["file_bytes"].to_numpy())
+    zones = Zones(len(block_rows), bounds)
+    return Manifest(files, zones, row["block_files"].to_numpy(), block_rows, column_bytes)
+
+
+def _bounds(statistics: pa.StructArray) -> Bounds:
+    def array(name: str, unknown: object) -> NDArray[Any]:
+        values = statistics.field(name)
+        values = values.fill_null(unknown) if values.null_count else values
+        return np.asarray(values.to_numpy(zero_copy_only=False))
+
+    has_nulls, has_values = array("has_nulls", True), array("has_values", True)
+    if statistics.field("low_bytes").null_count < len(statistics):
+        low, high = array("low_bytes", b""), array("high_bytes", TOP_BYTES)
+    elif statistics.field("low_int").null_count < len(statistics):
+        low, high = array("low_int", INT64_MIN), array("high_int", INT64_MAX)
+    else:
+        return Bounds(None, None, has_nulls, has_values)
+    return Bounds.with_ends(low, high, has_nulls, has_values)
+
+
+class _Files(Sequence[DataFile]):
+    """Makes a file's record when it is asked for: a lookup needs one of thousands."""
+
+    def __init__(self, paths: pa.Array, rows: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
+        self._paths, self._rows, self._sizes = paths, rows, sizes
+        self._offsets = np.cumsum(rows) - rows
+        self._made: dict[int, DataFile] = {}
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, at: int) -> DataFile: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[DataFile]: ...
+
+    def __getitem__(self, at: int | slice) -> DataFile | Sequence[DataFile]:
+        if isinstance(at, slice):
+            return [self[each] for each in range(len(self))[at]]
+        if at not in self._made:
+            sizes = int(self._rows[at]), int(self._sizes[at]), int(self._offsets[at])
+            self._made[at] = DataFile(self._paths[at].as_py(), *sizes)
+        return self._made[at]

@@ -1,0 +1,78 @@
+"""Asks a layout's handler for its order, and gives that to DuckDB."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from skipstone.engine.link import Link
+from skipstone.index.handler import Keys
+from skipstone.index.registry import handler_of, spec_of
+from skipstone.model.definitions import Column
+from skipstone.model.layout import Layout
+from skipstone.sql.quoting import identifier
+
+_SAMPLE_ROWS = 131_072
+_NUMBERS = frozenset({
+    "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint",
+    "float", "double", "decimal",
+})  # fmt: skip
+_TIMES = frozenset({"date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"})
+
+
+def by_keys(layout: Layout) -> list[str]:
+    return [
+        f"{identifier(column.stored_name)} {'DESC' if key.descending else 'ASC'} NULLS LAST"
+        for key, column in zip(layout.keys, layout.key_columns, strict=True)
+    ]
+
+
+@contextmanager
+def order_of(link: Link, layout: Layout, source: str) -> Iterator[list[str]]:
+    """The terms of an ORDER BY over `source`, a query of stored columns that may run twice."""
+    if layout.kind is None:
+        yield []
+        return
+    inputs = [_comparable(column) for column in layout.key_columns]
+    arguments = ", ".join(sql for sql, _ in inputs)
+
+    def sample() -> Keys:
+        drawn = f"USING SAMPLE reservoir({_SAMPLE_ROWS} ROWS) REPEATABLE (1)"
+        table = link.arrow(f"SELECT * FROM (SELECT {arguments} FROM ({source})) {drawn}")
+        return [_array(column) for column in table.columns]
+
+    curve = handler_of(layout.kind).curve(spec_of(layout), sample)
+    if curve is None:
+        yield by_keys(layout)
+        return
+
+    def places(*keys: pa.Array) -> pa.Array:
+        return pa.array(curve([_array(key) for key in keys]), pa.uint64())
+
+    # DuckDB counts a function's parameters.
+    kind = inspect.Parameter.POSITIONAL_ONLY
+    parameters = [inspect.Parameter(f"key_{i}", kind) for i in range(len(inputs))]
+    places.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with link.function(places, [type_ for _, type_ in inputs]) as name:
+        yield [f"{name}({arguments}) ASC"]
+
+
+def _array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+
+
+def _comparable(column: Column) -> tuple[str, str]:
+    """The column as handlers get it, and that form's type."""
+    name = identifier(column.stored_name)
+    if column.type.id in _NUMBERS:
+        value = f"CAST({name} AS DOUBLE)"
+        return f"CASE WHEN isnan({value}) THEN CAST('inf' AS DOUBLE) ELSE {value} END", "DOUBLE"
+    if column.type.id in _TIMES:
+        return f"epoch({name})", "DOUBLE"
+    if column.type.id == "timestamp with time zone":
+        return f"CAST(epoch_us({name}) AS DOUBLE)", "DOUBLE"
+    key = f"create_sort_key({name}, 'ASC NULLS LAST')"
+    return f"CASE WHEN {name} IS NOT NULL THEN {key} END", "BLOB"

@@ -1,0 +1,78 @@
+"""Makes incoming rows fit a table: casts, defaults and constraints, then the stored form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from skipstone.engine.link import Columns
+from skipstone.errors import ProgrammingError
+from skipstone.model.definitions import Column, Table
+from skipstone.model.keys import Family, key_space
+from skipstone.model.types import SqlType
+from skipstone.sql.encoding import encode
+from skipstone.sql.quoting import identifier, literal, subquery
+
+NOT_NULL_FAILED = "NOT NULL constraint failed"
+
+
+def columns_named(table: Table, names: Sequence[str]) -> list[Column]:
+    columns = [table.column(name) for name in names]
+    if len({column.id for column in columns}) < len(columns):
+        twice = next(column for column in columns if columns.count(column) > 1)
+        raise ProgrammingError(f'Column "{twice.name}" is given twice.')
+    return columns
+
+
+def conform(
+    table: Table, source: str, given: Columns, targets: Sequence[Column], lossless: bool = False
+) -> str:
+    """A query of the table's stored columns. `source` has the columns `given`, for `targets`.
+
+    SQL's casts round; with `lossless`, a value that a cast would change is an error.
+    """
+    if len(given) != len(targets):
+        raise ProgrammingError(
+            f'{len(targets)} columns of table "{table.name}" are to be filled, '
+            f"but the rows have {len(given)}."
+        )
+    values = {}
+    for i, (column, (_, type_)) in enumerate(zip(targets, given, strict=True)):
+        checked = lossless and type_ != column.type
+        values[column.id] = _unchanged(f"c{i}", type_, column) if checked else f"c{i}"
+    typed = ", ".join(
+        f"CAST({values.get(column.id) or column.default or 'NULL'} AS {column.type.text})"
+        f" AS {identifier(column.name)}"
+        for column in table.columns
+    )
+    names = ", ".join(f"c{i}" for i in range(len(given)))
+    rows = f"SELECT * FROM {subquery(source)} AS incoming({names})"
+    stored = ", ".join(_stored(table, column) for column in table.columns)
+    return f"SELECT {stored} FROM (SELECT {typed} FROM ({rows}))"
+
+
+def _stored(table: Table, column: Column) -> str:
+    name = identifier(column.name)
+    value = encode(name, column.type)
+    if column.not_null:
+        failure = literal(f"{NOT_NULL_FAILED}: {table.name}.{column.name}")
+        value = f"CASE WHEN {name} IS NULL THEN error({failure}) ELSE {value} END"
+    return f"{value} AS {identifier(column.stored_name)}"
+
+
+def _unchanged(value: str, type_: SqlType, column: Column) -> str:
+    """The value, or an error that names it and its column."""
+    target = column.type.text
+    cast = f"TRY_CAST({value} AS {target})"
+    changed = f"{cast} IS NULL"
+    space, source_space = key_space(column.type), key_space(type_)
+    if space is None or source_space is None:
+        return value
+    if space.family is Family.NUMBER and source_space.family is not Family.BOOLEAN:
+        # Through text, since that is how a DOUBLE shows the decimal that it stands for.
+        exact = value if type_.id != "float" else f"CAST({value} AS VARCHAR)"
+        changed += f" OR TRY_CAST({exact} AS DOUBLE) <> CAST(CAST({cast} AS VARCHAR) AS DOUBLE)"
+    elif column.type.id in ("date", "timestamp_s", "timestamp_ms"):
+        changed += f" OR TRY_CAST({value} AS TIMESTAMP) <> {cast}"
+    message = literal(f'Column "{column.name}" is {target}, which cannot hold the value ')
+    failure = f"error({message} || chr(39) || CAST({value} AS VARCHAR) || chr(39) || '.')"
+    return f"CASE WHEN {value} IS NOT NULL AND ({changed}) THEN {failure} ELSE {value} END"

@@ -1,0 +1,98 @@
+"""Random tables, indexes, appends and conditions give plain DuckDB's answers.
+
+SKIPSTONE_SEEDS=100-400 runs other seeds, or more.
+"""
+
+import os
+import random
+from collections import Counter
+
+import duckdb
+import pytest
+from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
+
+from skipstone.model.zones import Bounds
+from skipstone.plan import binding, scopes
+
+FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-11").split("-"))
+TYPES = [*VALUES, *NESTED]
+QUERIES_PER_ROUND = 40
+
+
+def explore(twins, seed):
+    rng = random.Random(seed)
+    twins.run(f"SET TimeZone = '{rng.choice(ZONES)}'")
+    # Any seven seeds in a row cover every type.
+    types = [TYPES[(seed * 6 + i) % len(TYPES)] for i in range(6)]
+    t = RandomTable(rng, "t", [*types, *rng.sample(list(VALUES), 3)])
+    u = RandomTable(rng, "u", rng.sample(list(VALUES), 3))
+    for table in (t, u):
+        twins.duck.execute(f"CREATE TABLE {table.name} ({table.columns()})")
+        twins.db.sql(f"CREATE TABLE {table.name} ({table.columns()}) {table.options()}")
+
+    seen = Counter()
+    for round_ in range(3):
+        for table in (t, t, u):
+            twins.run(table.insert())
+            twins.db.sql(table.index(f"i{round_}_{table.rows}"))
+        twins.run(t.insert())
+        if rng.random() < 0.25:
+            twins.db.sql("OPTIMIZE")
+        twins.check("SELECT CAST(COLUMNS(*) AS VARCHAR), typeof(COLUMNS(*)) FROM t")
+        for _ in range(QUERIES_PER_ROUND):
+            query = RandomQuery(rng, t, u)
+            try:
+                # A cast that fails on some row fails or not as the plan happens to meet that row.
+                twins.duck.execute("PRAGMA disable_optimizer")
+                twins.duck.execute(query.sql, query.params).fetchall()
+                twins.duck.execute("PRAGMA enable_optimizer")
+                twins.duck.execute(query.sql, query.params).fetchall()
+            except duckdb.Error:
+                twins.duck.execute("PRAGMA enable_optimizer")
+                continue
+            by_cost, never, always = twins.check(query.sql, query.params)
+            assert all(scan.files_read == scan.files_total for scan in never.scans)
+            assert all(scan.source == scan.table for scan in never.scans)
+            seen["queries"] += 1
+            seen["chose a copy"] += any(scan.source != scan.table for scan in by_cost.scans)
+            seen["skipped in a copy"] += any(
+                scan.source != scan.table and scan.files_read < scan.files_total
+                for scan in always.scans
+            )
+            seen["read a tail"] += any(scan.tail_files_read for scan in always.scans)
+    return seen
+
+
+@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+def test_answers_are_duckdbs(twins, seed):
+    seen = explore(twins, seed)
+    assert seen["queries"] >= 2 * QUERIES_PER_ROUND
+    assert seen["chose a copy"] >= 0.1 * seen["queries"]
+    assert seen["skipped in a copy"] >= 0.3 * seen["queries"]
+
+
+def _exclude_the_upper_end(monkeypatch):
+    ranges = binding._ranges
+    monkeypatch.setattr(binding, "_ranges", lambda op, found: ranges(op.replace("<=", "<"), found))
+
+
+def _forget_nulls(monkeypatch):
+    with_ends = Bounds.with_ends
+    monkeypatch.setattr(
+        Bounds,
+        "with_ends",
+        lambda low, high, nulls, values: with_ends(low, high, nulls & ~values, values),
+    )
+
+
+def _forget_outer_joins(monkeypatch):
+    monkeypatch.setattr(scopes, "may_accept_null", lambda test: False)
+
+
+@pytest.mark.parametrize("sabotage", [_exclude_the_upper_end, _forget_nulls, _forget_outer_joins])
+def test_a_broken_bound_check_is_noticed(twins, monkeypatch, sabotage):
+    sabotage(monkeypatch)
+    with pytest.raises(AssertionError, match="with use_indexes"):
+        for seed in range(12):
+            explore(twins, seed)
+            twins.run("DROP TABLE t; DROP TABLE u")
