@@ -183,11 +183,15 @@ class RandomQuery:
             return f"({maybe_not}{column})"
         form = rng.random()
         if form < 0.15:
-            return f"{column} {maybe_not}BETWEEN {self._constant(type_)} AND {self._constant(type_)}"
+            return (
+                f"{column} {maybe_not}BETWEEN {self._constant(type_)} AND {self._constant(type_)}"
+            )
         if form < 0.3:
             items = ", ".join(self._constant(type_) for _ in range(rng.randint(1, 4)))
             return f"{column} {maybe_not}IN ({items})"
-        operator = rng.choice(["=", "=", "<>", "<", "<=", ">", ">=", f"IS {maybe_not}DISTINCT FROM"])
+        operator = rng.choice(
+            ["=", "=", "<>", "<", "<=", ">", ">=", f"IS {maybe_not}DISTINCT FROM"]
+        )
         sides = [column, self._constant(type_)]
         return f" {operator} ".join(sides[:: rng.choice([1, 1, -1])])
 

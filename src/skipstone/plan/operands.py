@@ -161,8 +161,9 @@ class Values:
                 return f"${name}"
             return self._literals[piece.number] if isinstance(piece, Slot) else piece
 
-        before, _, after = conversion.partition("{}")
-        expressions = [before + "".join(map(sql, each.pieces)) + after for each in operands]
+        expressions = [
+            conversion.replace("{}", "".join(map(sql, each.pieces))) for each in operands
+        ]
         return [Constant(*pair) for pair in self._evaluate(expressions, used or None)]
 
     def _plain(self, operand: Operand) -> Constant | None:

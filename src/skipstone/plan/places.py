@@ -27,6 +27,11 @@ _MOMENTS = frozenset({"DATE", "TIMESTAMP", "TIMESTAMP_S", "TIMESTAMP_MS", "TIMES
 _CLOCK = r"([0-9]{2}):([0-9]{2}):([0-9]{2})(?:\.([0-9]{1,9}))?"
 _MOMENT = re.compile(rf"([0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}})(?: {_CLOCK}(?:[+-][0-9:]+)?)?")
 _TIME = re.compile(_CLOCK)
+# epoch_us gives NULL for infinity, which must not pass for a NULL constant.
+_AS_UTC = (
+    "CASE WHEN {} IS NOT NULL THEN"
+    " coalesce(make_timestamp(epoch_us(CAST({} AS TIMESTAMPTZ))), TIMESTAMP 'infinity') END"
+)
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 _FLOAT_ERROR, _DOUBLE_ERROR = 1e-6, 1e-14
 _EXACT_IN_FLOAT = 2**24
@@ -54,7 +59,7 @@ def places(
     if space.family is Family.INSTANT:
         if not types <= {UNTYPED, *_MOMENTS} - {"TIMESTAMP_NS"}:
             return None
-        utc = values.converted(operands, "make_timestamp(epoch_us(CAST({} AS TIMESTAMPTZ)))")
+        utc = values.converted(operands, _AS_UTC)
         return _in_order(utc, _moments("TIMESTAMP", space, _known(utc)))
     if UNTYPED in types and space.family not in (Family.TEXT, Family.ENUM):
         if not types <= {UNTYPED, type_.text}:

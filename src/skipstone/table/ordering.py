@@ -74,5 +74,6 @@ def _comparable(column: Column) -> tuple[str, str]:
         return f"epoch({name})", "DOUBLE"
     if column.type.id == "timestamp with time zone":
         return f"CAST(epoch_us({name}) AS DOUBLE)", "DOUBLE"
-    key = f"create_sort_key({name}, 'ASC NULLS LAST')"
+    # The empty text makes the key a BLOB; for a short type alone it would be an integer.
+    key = f"create_sort_key({name}, 'ASC NULLS LAST', '', 'ASC NULLS LAST')"
     return f"CASE WHEN {name} IS NOT NULL THEN {key} END", "BLOB"

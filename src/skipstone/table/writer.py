@@ -50,7 +50,7 @@ def sizes_for(file_rows: int, ordered_rows: int | None, is_sorted: bool) -> Size
             file_rows = min(file_rows, _BLOCKS_PER_FILE * (wanted + overfill))
     blocks = max(1, round(file_rows / (wanted + overfill)))
     block_rows = min(wanted, file_rows // blocks - overfill) // _VECTOR * _VECTOR
-    return Sizes(block_rows, blocks) if block_rows else Sizes(_VECTOR, 1)
+    return Sizes(block_rows, blocks) if block_rows > 0 else Sizes(_VECTOR, 1)
 
 
 @dataclass(frozen=True)

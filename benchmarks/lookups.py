@@ -1,0 +1,42 @@
+"""Times the query classes on each system, in turns, and checks that the answers agree."""
+
+import statistics
+import time
+
+import pyarrow as pa
+from workload import CLASSES, queries
+
+_TURNS = 5
+_WARM_UP = 4
+
+
+def time_classes(systems: list, scale: int, runs: int) -> dict[str, dict[str, float]]:
+    """For each system, the median milliseconds of each class, and their geometric mean."""
+    times = {system.name: {name: [] for name in CLASSES} for system in systems}
+    for name in CLASSES:
+        drawn = queries(name, scale, runs + _WARM_UP * _TURNS)
+        # Systems take turns, so that a slow spell of the machine falls on all of them.
+        for turn in range(_TURNS):
+            answers = []
+            for system in systems:
+                timed = [timed_run(system.prepare(query)) for query in drawn[turn::_TURNS]]
+                times[system.name][name] += [ms for ms, _ in timed[_WARM_UP:]]
+                answers.append([rows_of(table) for _, table in timed])
+            for system, answer in zip(systems, answers, strict=True):
+                if answer != answers[0]:
+                    raise SystemExit(f"{system.name} and {systems[0].name} differ on class {name}.")
+    medians = {
+        system: {name: statistics.median(each) for name, each in classes.items()}
+        for system, classes in times.items()
+    }
+    return {s: m | {"mean": statistics.geometric_mean(m.values())} for s, m in medians.items()}
+
+
+def timed_run(run) -> tuple[float, object]:
+    started = time.perf_counter()
+    result = run()
+    return (time.perf_counter() - started) * 1000, result
+
+
+def rows_of(table: pa.Table) -> list[tuple]:
+    return sorted(zip(*(column.to_pylist() for column in table.columns), strict=True))

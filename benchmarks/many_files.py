@@ -1,0 +1,89 @@
+"""Times a lookup in a table of 100,000 files against one in a table of 100.
+
+Each table has 100 real files. The large one has, besides, the manifests of 99,900 files that do
+not exist, whose keys no lookup asks for. Both have two copies, so routing is part of the time.
+"""
+
+import random
+import statistics
+from dataclasses import replace
+from pathlib import Path
+
+from lookups import timed_run
+
+import skipstone
+from skipstone.model.cube import DataFile
+from skipstone.model.names import new_id
+from skipstone.model.snapshot import Change
+from skipstone.model.zones import Extent
+from skipstone.table.footers import merge_extents, read_blocks
+from skipstone.table.lake import Lake, cube_folder, manifest_path
+from skipstone.table.manifest_format import Block, write_manifest
+
+_REAL_FILES = 100
+_FILE_ROWS = 4096
+_ROWS = _REAL_FILES * _FILE_ROWS
+_BLOCKS_PER_FILE = 4
+_RUNS = 300
+
+
+def time_lookups(folder: Path, files: int = 100_000) -> dict[int, float]:
+    """Median milliseconds, by the number of files."""
+    lakes = {count: _make(folder / str(count), count) for count in (_REAL_FILES, files)}
+    times = {count: [] for count in lakes}
+    for key in random.Random(0).sample(range(_ROWS), _RUNS):
+        for count, db in lakes.items():
+            ms, result = timed_run(lambda: db.sql(f"SELECT * FROM t WHERE a = {key}"))  # noqa: B023
+            [scan], [row] = result.scans, result.fetchall()
+            if (scan.source, scan.files_read, scan.files_total, row[1]) != ("by_a", 1, count, key):
+                raise SystemExit(f"The lookup of {key} went wrong: {scan}")
+            times[count].append(ms)
+    return {count: statistics.median(each) for count, each in times.items()}
+
+
+def _make(folder: Path, files: int) -> skipstone.Connection:
+    db = skipstone.connect(folder)
+    db.sql(f"""
+        CREATE TABLE t CLUSTER BY (id) WITH (file_rows = {_FILE_ROWS}) AS
+        SELECT i AS id, i * 7919 % {_ROWS} AS a, i * 104729 % {_ROWS} AS b FROM range({_ROWS}) r(i);
+        CREATE INDEX by_a ON t (a);
+        CREATE INDEX by_b ON t (b);
+    """)
+    if files > _REAL_FILES:
+        lake = Lake(folder, read_only=False)
+        definitions = lake.catalog.snapshot().definitions
+        for layout in definitions.layouts(definitions.tables[0]):
+            _pad(lake, layout, files - _REAL_FILES)
+    return db
+
+
+def _pad(lake: Lake, layout, extra: int) -> None:
+    """Replace the layout's cube by one with more files, sorted on its key and on nothing else."""
+    [cube] = lake.catalog.snapshot().cubes(layout.id).cubes
+    files = list(lake.manifest(cube).files)
+    blocks = [
+        block
+        for number, file in enumerate(files)
+        for block in read_blocks(lake.store.locate(file.path), number, layout.columns)
+    ]
+    rows = _ROWS + extra * _FILE_ROWS
+    block_rows = _FILE_ROWS // _BLOCKS_PER_FILE
+    anywhere = {column.id: Extent(0, rows, False, True) for column in layout.columns}
+    sizes = dict.fromkeys(anywhere, block_rows * 2)
+    files += [DataFile(f"data/absent/{n}.parquet", _FILE_ROWS, 1, 0) for n in range(extra)]
+    for low in range(_ROWS, rows, block_rows):
+        own = {layout.keys[0].column_id: Extent(low, low + block_rows - 1, False, True)}
+        blocks.append(Block(low // _FILE_ROWS, block_rows, anywhere | own, sizes))
+    extents = {id_: merge_extents(block.extents[id_] for block in blocks) for id_ in anywhere}
+    padded = replace(
+        cube,
+        id=new_id(),
+        end_row=rows,
+        rows=rows,
+        files=len(files),
+        blocks=len(blocks),
+        extents=extents,
+    )
+    lake.store.create_folder(cube_folder(padded.id))
+    lake.store.write(manifest_path(padded.id), write_manifest(files, blocks))
+    lake.catalog.commit(lambda _: Change("PAD", add_cubes=[padded], remove_cubes=[cube]))

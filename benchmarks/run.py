@@ -1,0 +1,97 @@
+"""Runs the systems side by side, and prints the tables of docs/benchmarks.md."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import builds
+import data
+import many_files
+from lookups import time_classes
+from systems import DeltaZOrder, DuckParquet, DuckTable, HandPicked, Skipstone
+from workload import CLASSES
+
+_RUNS = {1: 100, 10: 40}
+
+
+def sf1(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.lineitem(arguments.data, 1)
+    lake = Skipstone(source, work / "lake")
+    peers = [
+        DuckTable(source, work / "duck"),
+        DuckParquet(source),
+        DeltaZOrder(source, work / "delta"),
+    ]
+    times, ratios = _compare(lake, peers, 1)
+    if arguments.chart:
+        from chart import draw
+
+        draw(
+            {name: each for name, each in times.items() if name != HandPicked.name}, arguments.chart
+        )
+    return ratios
+
+
+def sf10(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.lineitem(arguments.data, 10)
+    _, ratios = _compare(Skipstone(source, work / "lake"), [DuckParquet(source)], 10)
+    peak, seconds = builds.peak_memory_of_build(work / "lake", "2GB")
+    build = f"{peak / 1e9:.2f} GB resident at most, in {seconds:.0f} s"
+    return [*ratios, ("SF10, index build with `memory_limit='2GB'`", build)]
+
+
+def build(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    seconds = builds.time_builds(data.lineitem(arguments.data, 1), work / "builds")
+    return [
+        (
+            f"SF1, {ours} against DuckDB's {theirs}",
+            f"{seconds[ours] / seconds[theirs]:.2f}x its time "
+            f"({seconds[ours]:.2f} s and {seconds[theirs]:.2f} s)",
+        )
+        for ours, theirs in (("load", "plain COPY"), ("index", "sorted COPY"))
+    ]
+
+
+def files(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    few, many = many_files.time_lookups(work).values()
+    figure = f"{many / few:.2f}x its time ({many:.2f} ms and {few:.2f} ms)"
+    return [("a lookup among 100,000 files, against one among 100", figure)]
+
+
+def _compare(lake: Skipstone, peers: list, scale: int) -> tuple[dict, list[tuple[str, str]]]:
+    systems = [lake, HandPicked(lake), *peers]
+    times = time_classes(systems, scale, _RUNS[scale])
+    rows = [
+        (each.name, *(f"{ms:.2f}" for ms in times[each.name].values()), f"{each.bytes / 1e6:,.0f}")
+        for each in systems
+    ]
+    _print_table((f"SF{scale}, ms", *CLASSES, "mean", "MB"), rows)
+    speed = {name: each["mean"] / times[lake.name]["mean"] for name, each in times.items()}
+    ratios = [(f"SF{scale}, against {p.name}", f"{speed[p.name]:.1f}x faster") for p in peers]
+    floor = f"SF{scale}, against {HandPicked.name}", f"{1 / speed[HandPicked.name]:.2f}x its time"
+    return times, [*ratios, floor]
+
+
+def _print_table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
+    for row in (head, ("---",) * len(head), *rows):
+        print(f"| {' | '.join(row)} |")
+    print(flush=True)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (sf1, build, files, sf10)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--data", type=Path, default=Path(__file__).with_name("data"))
+    parser.add_argument("--chart", type=Path, help="draw the SF1 times to this file")
+    arguments = parser.parse_args()
+    arguments.data.mkdir(parents=True, exist_ok=True)
+    figures = []
+    for name in arguments.only:
+        with tempfile.TemporaryDirectory(dir=arguments.data) as work:
+            figures += parts[name](arguments, Path(work))
+    _print_table(("measure", "Skipstone"), figures)
+
+
+if __name__ == "__main__":
+    main()
