@@ -78,7 +78,9 @@ def cast(text, type_):
 
 
 class RandomTable:
-    def __init__(self, rng, name, types):
+    def __init__(self, rng, name, types, copies=1):
+        """Each drawn row is inserted `copies` times, under ids of its own."""
+        self.copies = copies
         self.rng, self.name = rng, name
         self.types = {f"c{i}": type_ for i, type_ in enumerate(types)}
         self.keys = [column for column, type_ in self.types.items() if type_ in VALUES]
@@ -91,7 +93,7 @@ class RandomTable:
     def options(self):
         keys = self.rng.sample(self.keys, self.rng.choice([0, 0, 1, 2]))
         cluster = f"CLUSTER BY ({', '.join(keys)})" if keys else ""
-        return f"{cluster} WITH (file_rows = {self.rng.choice([4, 7, 12])})"
+        return f"{cluster} WITH (file_rows = {self.rng.choice([4, 7, 12]) * self.copies})"
 
     def insert(self):
         """Each batch draws on a few values, so that files differ in their bounds."""
@@ -105,7 +107,11 @@ class RandomTable:
         for _ in range(rng.randint(1, 24)):
             self.rows += 1
             rows.append(f"({self.rows}, {', '.join(map(rng.choice, pools))})")
-        return f"INSERT INTO {self.name} VALUES {', '.join(rows)}"
+        if self.copies == 1:
+            return f"INSERT INTO {self.name} VALUES {', '.join(rows)}"
+        drawn = f"(VALUES {', '.join(rows)}) v(id), range({self.copies}) r(n)"
+        columns = f"v.* REPLACE (id * {self.copies} + n AS id)"
+        return f"INSERT INTO {self.name} SELECT {columns} FROM {drawn} ORDER BY id"
 
     def index(self, name):
         rng = self.rng
@@ -123,6 +129,8 @@ class RandomQuery:
     def __init__(self, rng, t, u):
         self.rng, self.params = rng, {}
         self.sql = self._query(t, u)
+        if t.copies > 1:
+            self.sql = f"SELECT count(*), sum(hash(q)) FROM ({self.sql}) q"
 
     def _query(self, t, u):
         rng = self.rng

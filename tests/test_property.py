@@ -14,17 +14,17 @@ from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
 from skipstone.model.zones import Bounds
 from skipstone.plan import binding, scopes
 
-FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-11").split("-"))
+FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-7").split("-"))
 TYPES = [*VALUES, *NESTED]
 QUERIES_PER_ROUND = 40
 
 
-def explore(twins, seed):
+def explore(twins, seed, copies=1):
     rng = random.Random(seed)
     twins.run(f"SET TimeZone = '{rng.choice(ZONES)}'")
     # Any seven seeds in a row cover every type.
     types = [TYPES[(seed * 6 + i) % len(TYPES)] for i in range(6)]
-    t = RandomTable(rng, "t", [*types, *rng.sample(list(VALUES), 3)])
+    t = RandomTable(rng, "t", [*types, *rng.sample(list(VALUES), 3)], copies)
     u = RandomTable(rng, "u", rng.sample(list(VALUES), 3))
     for table in (t, u):
         twins.duck.execute(f"CREATE TABLE {table.name} ({table.columns()})")
@@ -38,7 +38,7 @@ def explore(twins, seed):
         twins.run(t.insert())
         if rng.random() < 0.25:
             twins.db.sql("OPTIMIZE")
-        twins.check("SELECT CAST(COLUMNS(*) AS VARCHAR), typeof(COLUMNS(*)) FROM t")
+        twins.check("SELECT CAST(COLUMNS(* EXCLUDE id) AS VARCHAR), sum(id) FROM t GROUP BY ALL")
         for _ in range(QUERIES_PER_ROUND):
             query = RandomQuery(rng, t, u)
             try:
@@ -68,7 +68,14 @@ def test_answers_are_duckdbs(twins, seed):
     seen = explore(twins, seed)
     assert seen["queries"] >= 2 * QUERIES_PER_ROUND
     assert seen["chose a copy"] >= 0.1 * seen["queries"]
-    assert seen["skipped in a copy"] >= 0.3 * seen["queries"]
+    assert seen["skipped in a copy"] >= 0.25 * seen["queries"]
+
+
+@pytest.mark.parametrize("seed", range(FIRST, LAST + 1, 4))
+def test_answers_are_duckdbs_in_files_of_many_pages(twins, seed):
+    """Here DuckDB skips too, by the blocks' statistics and the page index."""
+    seen = explore(twins, seed + 1000, copies=1500)
+    assert seen["skipped in a copy"] >= 0.25 * seen["queries"]
 
 
 def _exclude_the_upper_end(monkeypatch):

@@ -5,8 +5,9 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
+from skipstone.cli.interrupts import interruptible
 from skipstone.cli.output import printable
 from skipstone.client.connection import Connection
 
@@ -23,9 +24,13 @@ def track_progress(db: Connection) -> None:
 
 @contextmanager
 def progress_bar(db: Connection, label: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
+    """For any work that may be long. Ctrl-C stops it."""
+    with interruptible(db), _painted(db, label) if sys.stderr.isatty() else nullcontext():
         yield
-        return
+
+
+@contextmanager
+def _painted(db: Connection, label: str) -> Iterator[None]:
     done = threading.Event()
     painter = threading.Thread(target=_paint, args=(db, label, done), daemon=True)
     painter.start()

@@ -99,6 +99,10 @@ class Connection:
     def cursor(self) -> Cursor:
         return Cursor(self)
 
+    def interrupt(self) -> None:
+        """From another thread: make the running statements fail, with nothing of them stored."""
+        self._session.engine.interrupt()
+
     def commit(self) -> None:
         """For DB-API 2.0. Every statement has already committed."""
 

@@ -19,8 +19,10 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated
 from skipstone.engine.link import Link
 from skipstone.engine.rows import ArrowRows, Rows
+from skipstone.errors import ProgrammingError
 from skipstone.model.names import CATALOG
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR, SqlType
+from skipstone.sql.quoting import literal
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -33,14 +35,19 @@ _DUCKDB_TYPES = {VARCHAR: sqltypes.VARCHAR, BIGINT: sqltypes.BIGINT, DOUBLE: sql
 
 class Engine:
     def __init__(self, spill_folder: str, memory_limit: str | None, threads: int | None) -> None:
-        limits = {"memory_limit": memory_limit, "threads": threads}
-        config = _CONFIG | {name: value for name, value in limits.items() if value is not None}
         with translated:
-            self._root = duckdb.connect(config=config | {"temp_directory": spill_folder})
+            self._root = duckdb.connect(config=_CONFIG | {"temp_directory": spill_folder})
             self._root.execute(f"ATTACH ':memory:' AS {CATALOG}; USE {CATALOG}; DETACH memory")
             self._root.execute("SET GLOBAL parquet_metadata_cache = true")
             # Bounds are Gregorian, whatever the machine's locale.
             self._root.execute("SET GLOBAL Calendar = 'gregorian'")
+        for name, value in {"memory_limit": memory_limit, "threads": threads}.items():
+            try:
+                if value is not None:
+                    self._root.execute(f"SET {name} = {literal(value)}")
+            except duckdb.Error as error:
+                cause = str(error).partition("\n")[0]
+                raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
         self._settings: dict[str, str] = {}
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
@@ -81,8 +88,12 @@ class Engine:
 
     def progress(self) -> float | None:
         """The share that is done of a running statement, if DuckDB is tracking one."""
-        percent = max(link.cursor.query_progress() for link in (self._home, *self._busy.copy()))
+        percent = max(link.cursor.query_progress() for link in self._links_in_use())
         return percent / 100 if percent >= 0 else None
+
+    def interrupt(self) -> None:
+        for link in self._links_in_use():
+            link.cursor.interrupt()
 
     def constant_rows(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Rows:
         """Rows that Skipstone itself reports, of VARCHAR, BIGINT and DOUBLE columns."""
@@ -94,6 +105,9 @@ class Engine:
         )
         description = [(name, _DUCKDB_TYPES[type_]) for name, type_ in columns.items()]
         return ArrowRows(description, self._open_cursor, table.to_reader())
+
+    def _links_in_use(self) -> list[Link]:
+        return [self._home, *self._busy.copy()]
 
     def _open_cursor(self) -> native.Cursor:
         cursor = self._root.cursor()

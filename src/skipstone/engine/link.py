@@ -15,6 +15,7 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated, translated_with_context
 from skipstone.engine.native import Params
 from skipstone.engine.rows import ArrowRows, HeldRows, Row, Rows, survives_arrow
+from skipstone.errors import Error
 from skipstone.model.names import TEMP, new_id
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import identifier
@@ -62,11 +63,19 @@ class Link:
         self.is_streaming = rows.is_streaming
         return rows
 
-    def columns(self, sql: str, params: Params = None, as_written: bool = False) -> Columns | None:
+    def columns(self, sql: str, params: Params = None) -> Columns | None:
         """What the statement would return, or None if that depends on the data."""
-        with translated_with_context if as_written else translated:
+        with translated:
             columns = native.bind(self.cursor, sql, params)
         return None if columns is None else [(name, native.sql_type(t)) for name, t in columns]
+
+    def check(self, sql: str, params: Params) -> None:
+        """Raise what is wrong with the user's own text, with a caret under the place."""
+        try:
+            self.columns(sql, params)
+        except Error:
+            # Only a run points at the place. It cannot get further than the binding did.
+            self.run_as_written(sql, params)
 
     def parse(self, query: str) -> dict[str, Any] | None:
         """DuckDB's syntax tree, or None if it offers none for this text."""

@@ -6,7 +6,7 @@ text: so do numbers with leading zeros, and those with more digits than their ty
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntFlag, auto
 
 from skipstone.engine.link import Link
@@ -22,6 +22,7 @@ _WHOLE = "[+-]?(0|[1-9][0-9]*)"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?"
 _DOUBLE_DIGITS = 17
+_FRACTIONS = ("float", "double", "decimal")
 
 
 class Looks(IntFlag):
@@ -58,16 +59,34 @@ def typed(link: Link, source: str, names: Sequence[str]) -> str:
     return f"SELECT {', '.join(columns)} FROM ({source})"
 
 
-def for_type(name: str, type_: SqlType | None, options: FileOptions) -> str:
-    """The column as text that is ready for a cast to the type of an existing table's column."""
-    if type_ is None or type_.id in ("varchar", "enum", "blob"):
-        return identifier(name)
-    value = _value(name)
-    is_moment = type_.id.startswith("timestamp")
-    pattern = options.date_format if type_.id == "date" else options.timestamp_format
-    if pattern and (is_moment or type_.id == "date"):
-        return f"strptime({value}, {literal(pattern)})"
-    return value
+def for_types(
+    link: Link,
+    source: str,
+    types: Mapping[str, SqlType],
+    options: FileOptions,
+    may_have_commas: bool,
+) -> str:
+    """The columns of `source`, ready for a cast to the types of an existing table."""
+    fractions = [name for name, type_ in types.items() if type_.id in _FRACTIONS]
+    looks = _survey(link, source, fractions) if may_have_commas else {}
+
+    def prepared(name: str, type_: SqlType) -> str:
+        if type_.id in ("varchar", "enum", "blob"):
+            return identifier(name)
+        if _has_decimal_commas(looks.get(name, Looks.TEXT)):
+            return f"replace({_value(name)}, ',', '.')"
+        pattern = options.date_format if type_.id == "date" else options.timestamp_format
+        if pattern and type_.id.startswith(("date", "timestamp")):
+            return f"strptime({_value(name)}, {literal(pattern)})"
+        return _value(name)
+
+    columns = (f"{prepared(name, type_)} AS {identifier(name)}" for name, type_ in types.items())
+    return f"SELECT {', '.join(columns)} FROM ({source})"
+
+
+def _has_decimal_commas(looks: Looks) -> bool:
+    """1,234 alone may be a thousand or a fraction; 1,5 beside it settles that."""
+    return Looks.COMMA_FRACTION in looks and looks in _WITH_COMMAS
 
 
 def _value(name: str) -> str:
@@ -80,8 +99,7 @@ def _converted(name: str, looks: Looks) -> str:
     for type_, allowed in _TYPES:
         if looks and looks in allowed:
             return f"CAST({value} AS {type_})"
-    # 1,234 alone may be a thousand or a fraction; 1,5 beside it settles that.
-    if Looks.COMMA_FRACTION in looks and looks in _WITH_COMMAS:
+    if _has_decimal_commas(looks):
         return f"CAST(replace({value}, ',', '.') AS DOUBLE)"
     return identifier(name)
 

@@ -15,7 +15,8 @@ from skipstone.interop.csv_layout import CsvLayout, read_layout
 from skipstone.interop.options import FileOptions
 from skipstone.model.definitions import Column, Option
 from skipstone.model.names import fold
-from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
+from skipstone.model.types import VARCHAR
+from skipstone.sql.quoting import exact_path, literal, literal_list
 
 _ENDING = re.compile(r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet)(\.gz|\.zst)?$", re.IGNORECASE)
 _FORMATS = {"tsv": "csv", "txt": "csv", "jsonl": "json", "ndjson": "json"}
@@ -79,11 +80,9 @@ class FileSource:
                 f'The file "{self.paths[0]}" has {len(names)} columns, '
                 f"and {len(columns)} are to be filled."
             )
-        values = (
-            f"{csv_types.for_type(name, target.type if target else None, self.options)} AS {identifier(name)}"
-            for name, target in zip(names, targets, strict=True)
-        )
-        return f"SELECT {', '.join(values)} FROM ({source})", named
+        types = {n: t.type if t else VARCHAR for n, t in zip(names, targets, strict=True)}
+        may_have_commas = any(layout.delimiter != "," for layout in layouts)
+        return csv_types.for_types(link, source, types, self.options, may_have_commas), named
 
     def _self_describing(self) -> str:
         paths = literal_list(map(exact_path, self.paths))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Column, Table, View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
@@ -14,13 +15,13 @@ from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.predicates import Predicate, group, tests_in
 from skipstone.plan.scopes import Reference
 from skipstone.plan.template import Piece, UnclearError
+from skipstone.sql.encoding import select_list
 from skipstone.sql.tokens import names_in
 
-TAKES_TABLE_NAMES = frozenset({
-    "query", "query_table", "json_execute_serialized_sql", "histogram", "histogram_values",
-})  # fmt: skip
+TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
 """DuckDB's functions that read a table which the syntax tree does not show."""
 
+_USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
 _MAX_SKELETONS = 512
 _MAX_VARIANTS = 16
 _MAX_CACHED_LENGTH = 64 << 10
@@ -38,6 +39,10 @@ class Use:
     @cached_property
     def column_ids(self) -> tuple[int, ...]:
         return tuple(column.id for column in self.columns)
+
+    @cached_property
+    def select_list(self) -> str:
+        return select_list(self.columns)
 
 
 @dataclass
@@ -135,6 +140,8 @@ class Shapes:
         while named := [view for view in views if fold(view.name) in names]:
             views = [view for view in views if fold(view.name) not in names]
             names.update(*(names_in(view.sql) for view in named))
+        if _USES_ANOTHER_CURSOR in names:
+            raise NotSupportedError(f"{_USES_ANOTHER_CURSOR} cannot read the lake. Use query().")
         return names
 
 

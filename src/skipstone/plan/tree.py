@@ -1,6 +1,7 @@
 """Questions about DuckDB's syntax tree."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from skipstone.model.definitions import Column, Table
@@ -59,38 +60,35 @@ def rows_are_independent(select: Node) -> bool:
 
 
 class Mentions:
-    """The names that a SELECT and its subqueries mention: more than it reads, never fewer."""
+    """The columns that a SELECT and its subqueries mention: more than it reads, never fewer."""
 
     def __init__(self, select: Node) -> None:
-        self._names: set[str] = set()
-        self._whole_rows: set[str] = set()
+        self._paths: set[tuple[str, ...]] = set()
         for node in walk(select):
             if node.get("class") == "COLUMN_REF":
-                names = [fold(name) for name in node["column_names"]]
-                self._names.update(names)
-                self._whole_rows.add(names[-1])
-            elif node.get("class") == "STAR":
-                self._whole_rows.add(fold(node.get("relation_name", "")))
+                self._add(node["column_names"])
+            elif node.get("class") == "STAR" and "relation_name" in node:
+                self._add([node["relation_name"]])
             elif node.get("class") in ("FUNCTION", "WINDOW"):
-                qualifiers = [fold(name) for name in node["qualified_name"]["path"][:-1]]
-                self._names.update(qualifiers)  # x.lower()
-                self._whole_rows.update(qualifiers[-1:])
-            self._names.update(map(fold, node.get("using_columns", ())))
-        self._whole_rows.discard("")
+                self._add(node["qualified_name"]["path"][:-1])  # x.lower()
+            for name in node.get("using_columns", ()):
+                self._add([name])
         own = {key: value for key, value in select.items() if key != "cte_map"}
         self._everything = any(
             node.get("class") == "POSITIONAL_REFERENCE"
             or node.get("ref_type") == "NATURAL"
-            or (node.get("class") == "STAR" and not self._names_a_table(node))
+            or (node.get("class") == "STAR" and "relation_name" not in node)
             for node in walk(own, into_subqueries=False)
         )
 
-    def _names_a_table(self, star: Node) -> bool:
-        if name := fold(star.get("relation_name", "")):
-            self._names.add(name)  # it may be a struct's
-        return bool(name)
+    def _add(self, path: list[str]) -> None:
+        if path:
+            self._paths.add(tuple(map(fold, path)))
 
     def columns(self, table: Table, alias: str) -> tuple[Column, ...]:
-        if self._everything or alias in self._whole_rows:
+        """A path starts with a column, or has one after the alias, or ends in the whole row."""
+        if self._everything or any(path[-1] == alias for path in self._paths):
             return table.columns
-        return tuple(column for column in table.columns if fold(column.name) in self._names)
+        names = {path[0] for path in self._paths}
+        names.update(b for path in self._paths for a, b in pairwise(path) if a == alias)
+        return tuple(column for column in table.columns if fold(column.name) in names)

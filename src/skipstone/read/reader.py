@@ -21,9 +21,10 @@ from skipstone.plan.routing import Route, UseIndexes, route
 from skipstone.plan.shape import Shape, Shapes
 from skipstone.plan.template import FileName
 from skipstone.read.outlook import Outlook
+from skipstone.sql.encoding import select_list
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.lake import Lake
-from skipstone.table.scan import empty_scan, scan, select_list
+from skipstone.table.scan import empty_scan, scan
 
 ReadFile = Callable[[Link, str], str]
 """Gives the query that reads a user's file."""
@@ -146,7 +147,8 @@ class Reader:
         columns = route.use.columns or route.chosen.layout.columns[:1]
         if not route.chosen.selections:
             return empty_scan(columns)
-        return scan(self._lake.store, route.chosen.selections, select_list(columns))
+        select = route.use.select_list or select_list(columns)
+        return scan(self._lake.store, route.chosen.selections, select)
 
     def _splice(self, link: Link, shape: Shape, query: SplitQuery, scans: list[str]) -> str:
         next_scan = iter(scans).__next__
@@ -165,13 +167,13 @@ class Reader:
     def _reword(self, statement: str, params: Params) -> None:
         """Raise the error that the user's own text gives against the mirror, if it gives one."""
         with self._engine.home() as home:
-            home.columns(statement, params, as_written=True)
+            home.check(statement, params)
 
     def _fail(self, error: Error, routes: Sequence[Route]) -> NoReturn:
         self._lake.blame(error, [each for route in routes for each in route.chosen.selections])
 
 
 def _with_own_names(link: Link, text: str, sql: str, params: Params) -> str:
-    columns = link.columns(text, params, as_written=True) or []
+    columns = link.columns(text, params) or []
     names = (f"#{i} AS {identifier(name)}" for i, (name, _) in enumerate(columns, 1))
     return f"SELECT {', '.join(names)} FROM {subquery(sql)}"

@@ -4,10 +4,11 @@ Left to itself, DuckDB would store HUGEINT as DOUBLE, cut INTERVAL to millisecon
 offset of TIMETZ. docs/format.md lists the forms.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 from skipstone.errors import NotSupportedError
+from skipstone.model.definitions import Column
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import identifier, literal
 
@@ -109,6 +110,16 @@ def decode(stored: str, type_: SqlType) -> str:
     else:
         value = _map_children(stored, type_, decode)
     return f"CAST({value} AS {type_.text})"
+
+
+def select_list(columns: Iterable[Column]) -> str:
+    """Turns stored columns into the user's."""
+
+    def item(column: Column) -> str:
+        value, name = decode(identifier(column.stored_name), column.type), identifier(column.name)
+        return name if value == name else f"{value} AS {name}"
+
+    return ", ".join(map(item, columns))
 
 
 def _map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], str]) -> str:

@@ -120,10 +120,11 @@ def _insert(reader: TokenReader, ctes: str = "") -> st.Insert:
             nested = depth or first == "WITH"
             query = f"{ctes}\n" + (f"SELECT * FROM {subquery(query)}" if nested else query)
     on_conflict = bool(reader.until("RETURNING")) or on_conflict
+    returning = _without_query(reader.until(), "RETURNING") if reader.accept("RETURNING") else None
     return st.Insert(
         reader.text, table, alias, modifiers, columns, by_name, query,
         has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict,
-        returning=reader.until(),
+        returning=returning,
     )  # fmt: skip
 
 
@@ -177,12 +178,12 @@ def _copy(reader: TokenReader) -> st.Statement:
     if reader.accept("("):
         query = reader.until(")")
         reader.expect(") TO")
-        return st.CopyTo(reader.text, query, reader.until())
+        return st.CopyTo(reader.text, query, _without_query(reader.until(), "A destination"))
     table = reader.name()
     columns = clauses.column_names(reader)
     if reader.accept("TO"):
         query = f"SELECT {identifiers(columns) if columns else '*'} FROM {identifier(*table)}"
-        return st.CopyTo(reader.text, query, reader.until())
+        return st.CopyTo(reader.text, query, _without_query(reader.until(), "A destination"))
     if not reader.accept("FROM"):
         reader.fail("FROM or TO")
     if reader.peek().kind not in ("string", "quoted"):
@@ -239,10 +240,16 @@ def _set(reader: TokenReader) -> st.Statement:
         reader.accept("TO")
     if reader.at_end:
         reader.fail("a value")
-    tokens = list(tokenize(reader.rest()))
-    if any(a.keyword == "(" and b.keyword in clauses.QUERY_STARTS for a, b in pairwise(tokens)):
-        raise NotSupportedError("The value of a setting cannot hold a query.")
+    tokens = list(tokenize(_without_query(reader.rest(), "The value of a setting")))
     return st.Set(reader.text, name, tokens[0].value if len(tokens) == 1 else reader.rest())
+
+
+def _without_query(text: str, place: str) -> str:
+    """For text that goes to DuckDB unplanned, where a query would see no rows."""
+    keywords = [token.keyword for token in tokenize(text)]
+    if any(a == "(" != b and b in clauses.QUERY_STARTS for a, b in pairwise(keywords)):
+        raise NotSupportedError(f"{place} cannot hold a query.")
+    return text
 
 
 def _pragma(reader: TokenReader) -> st.Statement:

@@ -111,7 +111,7 @@ class Insert(Statement):
     query: str | None
     has_values: bool
     on_conflict: bool
-    returning: str
+    returning: str | None
 
 
 @dataclass(frozen=True)

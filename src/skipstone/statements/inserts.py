@@ -14,6 +14,7 @@ from skipstone.read.reader import Prepared
 from skipstone.sql.ddl import column_definitions
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert
+from skipstone.sql.tokens import names_in
 from skipstone.statements.private import run_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import with_known_columns
@@ -35,6 +36,8 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
     table = namespace.table(statement.table)
     if statement.on_conflict:
         raise NotSupportedError(f'Table "{table.name}" has no key, so its rows cannot conflict.')
+    if names_in(statement.returning or "") & namespace.private.macros:
+        raise NotSupportedError("RETURNING cannot call a macro.")
     query = statement.query or "SELECT 1"
     # Routes depend on parameters, so several runs of one plan need whole tables.
     as_written = len(runs) > 1
@@ -44,7 +47,7 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
         plan = session.reader.prepare(query, runs[0], statement.text, as_written=as_written)
         with plan as prepared, ExitStack() as stack:
             link, params = prepared.link, runs[0]
-            if statement.has_values or statement.returning or len(runs) > 1:
+            if statement.has_values or statement.returning is not None or len(runs) > 1:
                 scratch = stack.enter_context(link.scratch_table())
                 returned = _stage(prepared, statement, table, scratch, runs)
                 given = [(column.name, column.type) for column in table.columns]
@@ -70,15 +73,17 @@ def _stage(
     link = prepared.link
     link.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
     source = prepared.sql if statement.query else "DEFAULT VALUES"
-    target = f"{scratch} AS {identifier(statement.alias)} {statement.modifiers}"
-    sql = f"INSERT INTO {target} {source}\n{statement.returning}"
+    target = f"{scratch} {statement.modifiers}"
     try:
-        for params in runs[:-1]:
-            link.run(sql, params)
-        rows = link.hold(sql, runs[-1])
+        for params in runs:
+            link.run(f"INSERT INTO {target} {source}", params)
     except IntegrityError as error:
         column = str(error).partition(".")[2]
         raise IntegrityError(
             f"Constraint Error: {NOT_NULL_FAILED}: {table.name}.{column}"
         ) from None
-    return rows if statement.returning else None
+    if statement.returning is None:
+        return None
+    return link.hold(
+        f"SELECT {statement.returning}\nFROM {scratch} AS {identifier(statement.alias)}"
+    )

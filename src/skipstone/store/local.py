@@ -50,6 +50,8 @@ class LocalStore:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         self._prefix = self.root.as_posix() + "/"
+        if "\\" in self._prefix:  # DuckDB's writer takes it for a separator
+            raise OperationalError(f'The path of a lake cannot hold a backslash: "{self.root}".')
 
     def locate(self, path: str) -> str:
         """The path by which DuckDB and other programs open the file."""

@@ -25,7 +25,7 @@ _TIMES = frozenset({"date", "timestamp", "timestamp_s", "timestamp_ms", "timesta
 
 def by_keys(layout: Layout) -> list[str]:
     return [
-        f"{identifier(column.stored_name)} {'DESC' if key.descending else 'ASC'} NULLS LAST"
+        f"{_in_byte_order(column)} {'DESC' if key.descending else 'ASC'} NULLS LAST"
         for key, column in zip(layout.keys, layout.key_columns, strict=True)
     ]
 
@@ -60,6 +60,12 @@ def order_of(link: Link, layout: Layout, source: str) -> Iterator[list[str]]:
         yield [f"{name}({arguments}) ASC"]
 
 
+def _in_byte_order(column: Column) -> str:
+    """Bounds compare bytes, so the order must, whatever default_collation says."""
+    is_text = column.type.text == "VARCHAR" or column.type.id == "enum"
+    return identifier(column.stored_name) + (' COLLATE "binary"' if is_text else "")
+
+
 def _array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
     return values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
 
@@ -75,5 +81,5 @@ def _comparable(column: Column) -> tuple[str, str]:
     if column.type.id == "timestamp with time zone":
         return f"CAST(epoch_us({name}) AS DOUBLE)", "DOUBLE"
     # The empty text makes the key a BLOB; for a short type alone it would be an integer.
-    key = f"create_sort_key({name}, 'ASC NULLS LAST', '', 'ASC NULLS LAST')"
+    key = f"create_sort_key({_in_byte_order(column)}, 'ASC NULLS LAST', '', 'ASC NULLS LAST')"
     return f"CASE WHEN {name} IS NOT NULL THEN {key} END", "BLOB"

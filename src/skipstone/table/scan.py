@@ -11,16 +11,6 @@ from skipstone.sql.quoting import exact_path, identifier, identifiers, literal_l
 from skipstone.store.local import LocalStore
 
 
-def select_list(columns: Iterable[Column]) -> str:
-    """Turns stored columns into the user's."""
-
-    def item(column: Column) -> str:
-        value, name = decode(identifier(column.stored_name), column.type), identifier(column.name)
-        return name if value == name else f"{value} AS {name}"
-
-    return ", ".join(map(item, columns))
-
-
 def scan(store: LocalStore, selections: Sequence[Selection], select: str) -> str:
     """The selected files' rows, in order. `select` is a list of expressions over stored columns."""
     parts = []

@@ -26,7 +26,7 @@ _VECTOR = 2048  # DuckDB rounds a row group up to a multiple of this
 _MAX_BLOCK_ROWS = 122_880
 _MIN_BLOCK_ROWS = 2 * _VECTOR
 _BLOCKS_PER_FILE = 4
-_WANTED_BLOCKS = 64
+_WANTED_BLOCKS = 48
 _INLINE_MANIFEST_BYTES = 64 << 10
 _PARQUET = (
     "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "

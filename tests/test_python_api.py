@@ -1,0 +1,163 @@
+"""Results, data frames and DB-API."""
+
+import datetime as dt
+
+import duckdb
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import skipstone
+
+ROWS = [{"id": 1, "name": "a"}, {"id": 2, "name": None}]
+TUPLES = [(1, "a"), (2, None)]
+LARGE = "SELECT i, repeat('x', 100) AS filler FROM range(1500000) r(i)"
+
+
+class OnlyAStream:
+    def __init__(self):
+        self.reader = pa.Table.from_pylist(ROWS).to_reader()
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self.reader.__arrow_c_stream__(requested_schema)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: ROWS,
+        lambda: [{"id": 1, "name": "a"}, {"id": 2}],
+        lambda: pa.Table.from_pylist(ROWS),
+        lambda: pa.RecordBatch.from_pylist(ROWS),
+        lambda: pa.Table.from_pylist(ROWS).to_reader(),
+        lambda: pd.DataFrame(ROWS),
+        lambda: pl.DataFrame(ROWS),
+        lambda: pl.LazyFrame(ROWS),
+        OnlyAStream,
+    ],
+)
+def test_write_and_register(db, make):
+    assert db.write("t", make()).rowcount == 2
+    db.write("t", make())
+    assert db.sql("FROM t").fetchall() == TUPLES * 2
+    db.register("frame", make())
+    assert db.sql("SELECT count(*) FROM frame JOIN t USING (id)").fetchall() == [(4,)]
+
+
+def test_write_goes_by_name_and_loses_nothing(db):
+    db.sql("CREATE SCHEMA s; CREATE TABLE s.t (a INT, b VARCHAR DEFAULT 'none', d DECIMAL(5, 2))")
+    db.write("s.t", [{"D": 0.1}, {"D": 19.99, "a": 2.0}])
+    assert db.sql("SELECT a, b, d::VARCHAR FROM s.t").fetchall() == [
+        (None, "none", "0.10"),
+        (2, "none", "19.99"),
+    ]
+    with pytest.raises(skipstone.DataError, match=r"\"a\" is INTEGER.*'6\.75'"):
+        db.write("s.t", [{"a": 6.75}])
+    with pytest.raises(skipstone.ProgrammingError, match='no column "z"'):
+        db.write("s.t", [{"a": 1}, {"z": 1}])
+    with pytest.raises(skipstone.DataError, match="do not form a table"):
+        db.write("s.t", [{"a": 1}, {"a": "x"}])
+    with pytest.raises(skipstone.InterfaceError, match="Cannot read a str"):
+        db.write("s.t", "rows")
+    assert db.sql("SELECT count(*) FROM s.t").fetchall() == [(2,)]
+
+
+def test_a_stream_that_fails_writes_nothing(db):
+    def batches():
+        yield pa.RecordBatch.from_pylist(ROWS)
+        raise ValueError("the source broke")
+
+    with pytest.raises(skipstone.Error, match="the source broke"):
+        db.write(
+            "t", pa.RecordBatchReader.from_batches(pa.Table.from_pylist(ROWS).schema, batches())
+        )
+    assert db.version == 0
+
+
+@pytest.mark.parametrize("extra", ["1 AS x", "INTERVAL 1 DAY AS x"])
+def test_a_result_is_read_in_every_form_after_the_connection_closes(db, extra, capsys):
+    db.write("t", ROWS)
+    result = db.sql(f"SELECT *, {extra} FROM t")
+    db.close()
+    assert result.columns == ["id", "name", "x"]
+    assert result.fetchone()[:2] == (1, "a")
+    assert [row[:2] for row in result.fetchall()] == TUPLES[1:]
+    assert result.to_arrow_table()["id"].to_pylist() == [1, 2]
+    assert result.to_arrow_reader().read_all().num_rows == 2
+    assert pa.table(result).num_rows == 2
+    assert result.df()["id"].tolist() == [1, 2]
+    result.show()
+    assert "NULL" in capsys.readouterr().out
+    with pytest.raises(skipstone.InterfaceError, match="closed"):
+        db.sql("SELECT 1")
+
+
+def test_results_go_to_other_libraries(db):
+    result = db.sql("SELECT 1 AS a, 2 AS a, '<b>' AS \"<i>\"")
+    assert result.pl().rows(named=True) == [{"a": 1, "a_1": 2, "<i>": "<b>"}]
+    assert duckdb.connect().from_arrow(db.sql("SELECT 5")).fetchall() == [(5,)]
+    assert "&lt;b&gt;" in result._repr_html_() and "<i>" not in result._repr_html_()
+
+
+def test_a_query_runs_when_it_is_called(db):
+    db.sql("CREATE TABLE t AS SELECT 1 AS a")
+    result = db.sql("SELECT a, random() FROM t")
+    db.sql("DROP TABLE t")
+    assert result.fetchall() == result.fetchall() == [(1, result.df().iloc[0, 1])]
+
+
+def test_a_large_result_streams_beside_other_statements(db):
+    result, other = db.sql(LARGE), db.sql(LARGE)
+    assert db.sql("CREATE TABLE t AS SELECT 1").rowcount == 1
+    assert sum(batch.num_rows for batch in result.to_arrow_reader()) == 1500000
+    with pytest.raises(skipstone.InterfaceError, match="streamed"):
+        result.fetchall()
+    assert [row[0] for row in other.fetchmany(9000)] == list(range(9000))
+    assert other.fetchone()[0] == 9000
+    assert db.write("big", other).rowcount == 1500000
+
+
+def test_a_late_error_never_passes_for_the_end(db):
+    result = db.sql(LARGE + " WHERE i < 1499999 OR error('late')")
+    for _ in range(2):
+        with pytest.raises(skipstone.DataError, match="late"):
+            result.to_arrow_table()
+
+
+def test_dbapi(db):
+    assert (skipstone.apilevel, skipstone.paramstyle) == ("2.0", "qmark")
+    cursor = db.cursor()
+    assert cursor.execute("CREATE TABLE t (id INT NOT NULL, day DATE)").description is None
+    version = db.version
+    cursor.executemany(
+        "INSERT INTO t VALUES (?, ?)", [(i, skipstone.Date(2024, 1, 1)) for i in range(5)]
+    )
+    assert (cursor.rowcount, db.version) == (5, version + 1)
+    with pytest.raises(skipstone.IntegrityError):
+        cursor.executemany("INSERT INTO t (id) VALUES (?)", [(9,), (None,)])
+    cursor.executemany("INSERT INTO t FROM t WHERE id = ?", [(0,), (4,)])
+
+    cursor.execute("SELECT id, day FROM t WHERE id > $low ORDER BY id", {"low": 0})
+    assert [column[:2] for column in cursor.description] == [
+        ("id", skipstone.NUMBER),
+        ("day", skipstone.DATETIME),
+    ]
+    assert cursor.fetchone() == (1, dt.date(2024, 1, 1))
+    assert [row[0] for row in cursor.fetchmany(2)] == [2, 3]
+    assert [row[0] for row in cursor.fetchall()] == [4, 4]
+    assert (cursor.fetchone(), cursor.fetchall()) == (None, [])
+    cursor.close()
+    with pytest.raises(skipstone.InterfaceError):
+        cursor.execute("SELECT 1")
+
+
+def test_connect_options(lake):
+    with skipstone.connect(lake, memory_limit="200MB", threads=1) as db:
+        assert db.sql("SELECT current_setting('threads')").fetchall() == [(1,)]
+    with pytest.raises(skipstone.Error, match="lots"):
+        skipstone.connect(lake, memory_limit="lots")
+    with pytest.raises(skipstone.NotSupportedError, match="key"):
+        skipstone.connect(lake, key="file:key")
+    with pytest.raises(skipstone.NotSupportedError, match="local disk"):
+        skipstone.connect("s3://bucket/prefix")
