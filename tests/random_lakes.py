@@ -169,7 +169,8 @@ class RandomQuery:
         form = rng.random()
         if depth and form < 0.3:
             word = rng.choice(["AND", "OR"])
-            return f"({self._condition(tables, depth - 1)} {word} {self._condition(tables, depth - 1)})"
+            left, right = (self._condition(tables, depth - 1) for _ in range(2))
+            return f"({left} {word} {right})"
         if depth and form < 0.42:
             return f"NOT ({self._condition(tables, depth - 1)})"
         prefix, table = rng.choice(tables)

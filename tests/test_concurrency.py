@@ -73,9 +73,8 @@ def test_threads_share_a_connection(db):
     def work(writer):
         for batch in range(8):
             db.write("t", [{"writer": writer, "batch": batch, "n": n} for n in range(10)])
-            db.sql(
-                f"CREATE INDEX IF NOT EXISTS by_n ON t (n); CREATE OR REPLACE VIEW v{writer} AS FROM t"
-            )
+            db.sql("CREATE INDEX IF NOT EXISTS by_n ON t (n)")
+            db.sql(f"CREATE OR REPLACE VIEW v{writer} AS FROM t")
             for source in ("t", f"v{writer}", "t, one", "query_table('t')"):
                 count = db.sql(f"SELECT count(*) FROM {source} WHERE writer = ?", [writer])
                 assert count.fetchall() == [(10 * (batch + 1),)]

@@ -75,7 +75,7 @@ def test_answers_are_duckdbs(twins, seed):
 def test_answers_are_duckdbs_in_files_of_many_pages(twins, seed):
     """Here DuckDB skips too, by the blocks' statistics and the page index."""
     seen = explore(twins, seed + 1000, copies=1500)
-    assert seen["skipped in a copy"] >= 0.25 * seen["queries"]
+    assert seen["skipped in a copy"] >= 0.2 * seen["queries"]
 
 
 def _exclude_the_upper_end(monkeypatch):

@@ -160,8 +160,10 @@ def test_parameters(shared):
 
 def test_every_function_that_takes_a_tables_name_is_known():
     """One that is not would read the mirror's empty table."""
-    macros = "SELECT function_name FROM duckdb_functions() WHERE macro_definition SIMILAR TO '.*[^_]query(_table)?[(].*'"
-    assert {name for (name,) in plain_duckdb().sql(macros).fetchall()} <= TAKES_TABLE_NAMES
+    macros = """SELECT function_name FROM duckdb_functions()
+                WHERE regexp_matches(macro_definition, '[^_]query(_table)?[(]')"""
+    found = {name for (name,) in plain_duckdb().sql(macros).fetchall()}
+    assert found | {"query", "query_table"} == TAKES_TABLE_NAMES
 
 
 def test_a_write_hidden_in_a_query_is_refused(shared):

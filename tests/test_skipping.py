@@ -6,7 +6,8 @@ from oracle import Twins
 import skipstone
 
 ROWS = """
-    SELECT i AS id, i * 7919 % 200000 AS a, 'k' || lpad((i * 104729 % 200000)::VARCHAR, 6, '0') AS s,
+    SELECT i AS id, i * 7919 % 200000 AS a,
+        'k' || lpad((i * 104729 % 200000)::VARCHAR, 6, '0') AS s,
         (hash(i, 1) % 1000)::INT AS x, (hash(i, 2) % 1000)::DOUBLE AS y,
         TIMESTAMPTZ '2000-01-01 00:00:00+00' + to_minutes(i) AS moment,
         CASE WHEN i < 1000 THEN i END AS early, CASE WHEN i >= 1000 THEN i END AS late,
@@ -148,7 +149,8 @@ def test_cluster_by_orders_the_table_itself(db):
 
 def test_a_cube_of_thousands_of_blocks(twins):
     """Such a cube is pruned in two levels, and costed on a sample."""
-    rows = "SELECT i AS id, i * 7 % 1100 AS a, nullif(i % 1000, 999)::VARCHAR AS s FROM range(1100) r(i)"
+    rows = """SELECT i AS id, i * 7 % 1100 AS a, nullif(i % 1000, 999)::VARCHAR AS s
+              FROM range(1100) r(i)"""
     twins.duck.execute(f"CREATE TABLE t AS {rows}")
     twins.db.sql(f"CREATE TABLE t WITH (file_rows = 1) AS {rows}; CREATE INDEX by_a ON t (a)")
     for condition, files in [("a = 1099", 1), ("a IN (3, 300, 600, 900)", 4), ("s IS NULL", 1)]:

@@ -180,9 +180,8 @@ def test_columns_named_like_the_scans_own(twins):
 @pytest.mark.parametrize("file_rows", [3, 2048, 5000, 20000])
 def test_no_file_exceeds_file_rows(db, file_rows):
     count = file_rows * 7 + 1
-    db.sql(
-        f"CREATE TABLE t WITH (file_rows = {file_rows}) AS FROM range({count * 2}) r(i) WHERE hash(i) % 2 = 0"
-    )
+    uneven = f"FROM range({count * 2}) r(i) WHERE hash(i) % 2 = 0"
+    db.sql(f"CREATE TABLE t WITH (file_rows = {file_rows}) AS {uneven}")
     db.sql("CREATE INDEX by_i ON t (i DESC)")
     shown = db.sql("SHOW FILES FROM t")
     assert shown.columns == ["layout", "cube", "partition", "path", "rows", "bytes"]

@@ -36,11 +36,11 @@ def _read(result, form):
         return "this form cannot hold the value"
     if form == "to_arrow_table":
         return value.schema, str(value.column(0))
-    return (
-        repr(value)
-        if form == "fetchall"
-        else (list(value.dtypes), repr(value.iloc[:, 0].to_numpy()))
-    )
+    if form == "fetchall":
+        return repr(value)
+    column = value.iloc[:, 0]
+    # pandas cannot print the extreme timestamps.
+    return column.dtype, repr((column.array.asi8 if column.dtype.kind == "M" else column).tolist())
 
 
 @pytest.mark.parametrize(

@@ -81,9 +81,8 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
         started = time.perf_counter()
         with progress_bar(db, index):
             added = db.sql(index).fetchall()[0][-1]
-        note(
-            f"{index};\n    adds {size_text(added)} in {duration_text(time.perf_counter() - started)}"
-        )
+        took = duration_text(time.perf_counter() - started)
+        note(f"{index};\n    adds {size_text(added)} in {took}")
     after = [_measure(db, question.query) for question in _QUESTIONS]
 
     console = Console(highlight=False, markup=False)

@@ -44,7 +44,7 @@ def connect(
     }
     if given := [name for name, value in remote.items() if value is not None]:
         raise NotSupportedError(
-            f"{given[0]} is not supported: a lake is a local, unencrypted folder with its own catalog."
+            f"{given[0]} is not supported: a lake is a local, unencrypted folder."
         )
     path = os.fspath(location)
     if "://" in path or path in ("", ":memory:") or "\0" in path:

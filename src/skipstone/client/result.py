@@ -124,7 +124,8 @@ class Result:
         rows = self._rows.tuples(0, _SHOWN_ROWS + 1)
         body = "".join(f"<tr>{''.join(map(_html_cell, row))}</tr>" for row in rows[:_SHOWN_ROWS])
         more = f"<small>The first {_SHOWN_ROWS} rows</small>" if len(rows) > _SHOWN_ROWS else ""
-        return f'<table class="dataframe"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>{more}'
+        table = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
+        return f'<table class="dataframe">{table}</table>{more}'
 
     def _text(self, max_rows: int, max_width: int | None) -> str:
         if self._rows is None:

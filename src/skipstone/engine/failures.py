@@ -21,6 +21,12 @@ _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
 # An error in the middle of an Arrow stream arrives as OSError, with only its text.
 _DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
 _CONTEXT = re.compile(r"\n\n(LINE \d+:|Stack Trace:).*", re.DOTALL)
+# DuckDB's advice is about options that the loader does not have, or that would lose rows.
+_CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
+_CSV_BREAKDOWN = (
+    "The CSV Parser state machine reached an invalid state.",
+    "The file mixes kinds of line end, or has a stray quote.",
+)
 
 
 class Translated:
@@ -45,6 +51,7 @@ class Translated:
             raise KeyboardInterrupt from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
             shown = message if self._users_sql else _CONTEXT.sub("", message)
+            shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)
             raise _class_of(error, message)(shown.strip()) from None
 
 

@@ -11,7 +11,7 @@ import io
 import logging
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 import pyarrow as pa
@@ -26,6 +26,7 @@ _DELIMITERS = (",", "\t", ";", "|")
 _HEAD_LINES = 200
 _HEAD_CHARACTERS = 4 << 20
 _TITLE_LINES = 10
+_DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")  # a line that Excel reads
 _DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 
 Line = tuple[int, list[str]]
@@ -45,6 +46,10 @@ class CsvLayout:
 def read_layout(path: str, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
     """`expected` are the names of the columns that the rows are for, if there is a table."""
     head = _head(path, options)
+    if head and (declared := _DECLARED_DELIMITER.fullmatch(head[0])):
+        delimiter = options.delimiter or declared[1]
+        options = replace(options, delimiter=delimiter, skip=options.skip + 1)
+        return read_layout(path, options, expected)
     candidates = [options.delimiter] if options.delimiter else _DELIMITERS
     readings = {each: _records(head, each, options) for each in candidates}
     starts = {each: _start(records) for each, records in readings.items()}
@@ -106,10 +111,14 @@ def _records(head: list[str], delimiter: str, options: FileOptions) -> list[Line
 def _start(records: list[Line]) -> int:
     """Lines of one field are a title only if a wider header and a row like it follow."""
     for i, (_, fields) in enumerate(records[:_TITLE_LINES]):
-        if len(fields) > 1:
+        # A spreadsheet pads a title with empty cells.
+        if any(map(str.strip, fields[1:])) or len(fields) == 2:
             rest = records[i + 1 :]
             is_table = bool(rest) and all(len(row) == len(fields) for _, row in rest[:-1] or rest)
-            return i if is_table and all(name.strip() for name in fields[1:]) else 0
+            are_names = all(name.strip() for name in fields[1:])
+            is_padded = any(len(title) > 1 for _, title in records[:i])
+            are_data = is_padded and any(map(_DATUM.fullmatch, fields))
+            return i if is_table and are_names and not are_data else 0
     return 0
 
 

@@ -75,7 +75,7 @@ class CreateIndex(Create):
 
 @dataclass(frozen=True)
 class CreatePrivate(Statement):
-    """A temporary table, or the `macro` of that name. With AS, `text` is `head` followed by `query`."""
+    """A temporary table, or the `macro` of that name. With AS, `text` is `head`, then `query`."""
 
     head: str
     query: str | None = None

@@ -69,7 +69,7 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
 def _stage(
     prepared: Prepared, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
 ) -> Rows | None:
-    """DuckDB inserts into a table like the real one, so VALUES and DEFAULT mean what they do there."""
+    """DuckDB inserts into a table like the real one, so VALUES and DEFAULT keep their meaning."""
     link = prepared.link
     link.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
     source = prepared.sql if statement.query else "DEFAULT VALUES"

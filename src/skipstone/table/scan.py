@@ -23,7 +23,8 @@ def scan(store: LocalStore, selections: Sequence[Selection], select: str) -> str
 def empty_scan(columns: Iterable[Column]) -> str:
     def item(column: Column) -> str:
         null = f"CAST(NULL AS {column.type.text})"
-        return f"{decode(null, column.type) if column.type.collation else null} AS {identifier(column.name)}"
+        collated = decode(null, column.type) if column.type.collation else null
+        return f"{collated} AS {identifier(column.name)}"
 
     return f"SELECT {', '.join(map(item, columns))} LIMIT 0"
 
