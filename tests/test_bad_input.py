@@ -94,6 +94,8 @@ def unchanged(db, lake):
         ("EXPLAIN ANALYZE INSERT INTO trips (id) VALUES (1)", NotSupportedError, "takes a query"),
         ("FROM json_execute_serialized_sql('{}')", NotSupportedError, "Use query"),
         ("INSERT INTO trips (id) VALUES (1) RETURNING (FROM v)", NotSupportedError, "a query"),
+        ("SHOW HISTORY", NotSupportedError, "SHOW HISTORY"),
+        ("CREATE TABLE t (a INT" + "[]" * 60 + ")", NotSupportedError, "nests"),
         ("INSTALL httpfs", NotSupportedError, "INSTALL"),
         ("SET autoinstall_known_extensions = true", NotSupportedError, "cannot be changed"),
         ("SET use_index = false", ProgrammingError, 'Did you mean "use_indexes"'),

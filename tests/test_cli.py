@@ -35,6 +35,15 @@ def test_load_index_and_query(lake, tmp_path):
     assert json.loads(run("sql", lake, "FROM t WHERE id = 9", "--format", "json").stdout) == []
 
 
+def test_a_pipe_is_read_whole_or_refused(lake):
+    numbers = "".join(f"{n}\n" for n in range(100000))
+    for sql in ("CREATE TABLE t AS FROM {0}; SELECT count(*) FROM t", "SELECT count(*) FROM {0}"):
+        piped = run("sql", lake, sql.format("read_csv('/dev/stdin')"), stdin=numbers)
+        assert "100000" in piped.stdout
+    refused = run("load", lake, "t", "/dev/stdin", stdin=numbers)
+    assert (refused.returncode, "is a pipe" in refused.stderr) == (1, True)
+
+
 def test_a_table_is_printed_whole_and_harmless(lake):
     shown = run("sql", lake, "SELECT i, repeat('x', 300) || chr(27) || '[2J' FROM range(100) r(i)")
     assert shown.stdout.count("x" * 300) == 100

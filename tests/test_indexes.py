@@ -121,6 +121,17 @@ def test_a_registered_kind_orders_a_copy(indexed):
     assert (scan.source, scan.files_read) == ("near", 1)
 
 
+def test_ctrl_c_in_a_handler_is_no_data_error(indexed, monkeypatch):
+    def interrupted(keys):
+        raise KeyboardInterrupt
+
+    skipstone.register_index(ByDistance())
+    monkeypatch.setattr(ByDistance, "curve", lambda *_: interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        indexed.db.sql("CREATE INDEX near ON t USING by_distance (a) WITH (origin = 0)")
+    assert list(coverage(indexed.db)) == ["by_a"]
+
+
 def test_a_table_merged_across_a_copys_watermark(indexed, monkeypatch):
     """A process that lacks a copy's kind cannot extend it, and merges the table all the same."""
     from skipstone.index import registry

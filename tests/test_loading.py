@@ -87,6 +87,7 @@ def test_types_are_decided_on_the_whole_file(db, save, values, type_, last):
         ("id,day\n1,2024-01-01 10:00:00\n", '"day" is DATE'),
         ("id,qty\n1,6\n#2\n3,6\n", r"Line: 3(.|\n)*rows.csv\".$"),
         ("id,qty\r\n1,6\r\n2,6\n3,6\n", "mixes kinds of line end"),
+        ("id,day\n1,01/02/24\n", "starts with its year"),
         ("id,extra\n1,6\n", 'no column "extra"'),
         ("id,qty\n1,caf\xe9\n".encode("latin-1"), "--encoding"),
         ("", "is empty"),
@@ -104,9 +105,53 @@ def test_copy_matches_by_name_or_else_by_position(db, save):
     db.sql(f"COPY t FROM '{save('B,a' + chr(10) + 'x,1')}'")
     db.sql(f"COPY t FROM '{save('2|y|0')}' (DELIMITER '|')")
     db.sql(f"COPY t (b, a) FROM '{save('p,q' + chr(10) + '-,3')}' WITH (HEADER, NULL '-')")
-    assert db.sql("FROM t").fetchall() == [(1, "x", 9), (2, "y", 0), (3, None, 9)]
+    db.sql("COPY t FROM ? WITH CSV HEADER DELIMITER ';'", [save("a;b\n4;z")])
+    assert db.sql("FROM t").fetchall() == [(1, "x", 9), (2, "y", 0), (3, None, 9), (4, "z", 9)]
     with pytest.raises(skipstone.DataError, match="whether it is a header"):
         db.sql(f"COPY t (b) FROM '{save('red' + chr(10) + 'green')}'")
+
+
+@pytest.mark.parametrize(
+    ("type_", "kept", "changed"),
+    [
+        ("DECIMAL(18, 2)", ["1.50000", "1e2", "-.5"], "1234567890123456.785"),
+        ("BIGINT", ["7.0", "1e3", " 5 "], "9007199254740993.5"),
+        ("DOUBLE", ["0.1", "9007199254740992", "nan"], "9007199254740993"),
+        ("TIMESTAMP", ["2020-01-01", "2020-01-01T10:00:00Z"], "2020-01-01 10:00:00+05"),
+        ("TIMESTAMP", ["2020-01-01 10:00:00.123456000"], "2020-01-01 10:00:00.1234567"),
+        ("TIMESTAMPTZ", ["2020-01-01 10:00:00+05"], "01/02/24"),
+        ("TIME", ["9:30", "10:00:00.5"], "2020-01-01 10:00:00"),
+    ],
+)
+def test_a_value_that_its_column_would_change(db, save, type_, kept, changed):
+    db.sql(f"CREATE TABLE t (v {type_})")
+    assert db.load("t", save("\n".join(["v", *kept]))).rowcount == len(kept)
+    with pytest.raises(skipstone.DataError, match="cannot hold"):
+        db.load("t", save(f"v\n{changed}"))
+
+
+def test_a_row_is_not_taken_for_a_title(db, save):
+    db.sql("CREATE TABLE t (a VARCHAR, b VARCHAR, c VARCHAR); CREATE TABLE one (tags VARCHAR)")
+    assert db.load("t", save("x,,\ny,p,q\nz,r,s\n"), header=False).rowcount == 3
+    assert db.load("t", save(",,\n1,2,3\n4,5,6\n")).rowcount == 3
+    assert db.load("one", save("tags\na;b\nc;d\n")).rowcount == 2
+    assert db.load("new", save("id,,\nx,y,z\nu,v,w\n")).rowcount == 2
+
+
+def test_a_file_means_the_same_in_every_statement(db, save):
+    file = f"'{save('zip,n' + chr(10) + '01234,NA' + chr(10) + '02345,5')}'"
+    db.sql("CREATE TEMP MACRO one() AS 1; CREATE TEMP TABLE copied (n INT)")
+    db.sql(f"CREATE VIEW v AS SELECT sum(n) FROM {file}; INSERT INTO copied SELECT n FROM {file}")
+    for query in (
+        "FROM v",
+        "SELECT sum(n) FROM copied",
+        f"SELECT sum(n) * one() FROM range(1), {file}",
+        f"SELECT (SELECT sum(n) FROM {file})",
+        f"SELECT max::INT FROM (SUMMARIZE {file}) WHERE column_name = 'n'",
+    ):
+        assert db.sql(query).fetchall() == [(5,)], query
+    assert [row[1] for row in db.sql(f"DESCRIBE {file}")] == ["VARCHAR", "BIGINT"]
+    assert db.sql("SHOW TABLES").fetchall() == [("copied",), ("v",)]
 
 
 def test_options(db, save):

@@ -1,6 +1,7 @@
 """Results, data frames and DB-API."""
 
 import datetime as dt
+import uuid
 
 import duckdb
 import pandas as pd
@@ -43,6 +44,7 @@ def test_write_and_register(db, make):
     assert db.sql("FROM t").fetchall() == TUPLES * 2
     db.register("frame", make())
     assert db.sql("SELECT count(*) FROM frame JOIN t USING (id)").fetchall() == [(4,)]
+    assert db.sql("FROM frame").fetchall() == TUPLES
 
 
 def test_write_goes_by_name_and_loses_nothing(db):
@@ -56,11 +58,61 @@ def test_write_goes_by_name_and_loses_nothing(db):
         db.write("s.t", [{"a": 6.75}])
     with pytest.raises(skipstone.ProgrammingError, match='no column "z"'):
         db.write("s.t", [{"a": 1}, {"z": 1}])
-    with pytest.raises(skipstone.DataError, match="do not form a table"):
+    with pytest.raises(skipstone.DataError, match="do not form a column"):
         db.write("s.t", [{"a": 1}, {"a": "x"}])
     with pytest.raises(skipstone.InterfaceError, match="Cannot read a str"):
         db.write("s.t", "rows")
     assert db.sql("SELECT count(*) FROM s.t").fetchall() == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("type_", "values", "texts"),
+    [
+        ("TIMESTAMP", [dt.date(2020, 1, 1), dt.datetime(2020, 1, 1, 10, 30)], ["00:00", "10:30"]),
+        ("MAP(VARCHAR, INT)", [{"x": 1}, {"y": 2}, {}], ["{x=1}", "{y=2}", "{}"]),
+        ("JSON", [{"x": 1}, [{"y": None}]], ['{"x": 1}', '[{"y": null}]']),
+        ("VARIANT", [{"x": 1}, "a"], ["{'x': 1}", "a"]),
+        ("STRUCT(x INT, y INT[])", [{"x": 1}, {"y": [2]}], ["1, 'y': NULL", "NULL, 'y': [2]"]),
+        ("UUID", [uuid.UUID(int=5)], ["-000000000005"]),
+        ("UBIGINT", [2**63, 1], ["9223372036854775808", "1"]),
+        ("FLOAT[]", [[0.1], []], ["[0.1]", "[]"]),
+    ],
+)
+def test_dicts_keep_their_values(db, type_, values, texts):
+    db.sql(f"CREATE TABLE t (v {type_})")
+    db.write("t", [{"v": value} for value in (*values, None)])
+    *stored, null = (text for (text,) in db.sql("SELECT v::VARCHAR FROM t"))
+    assert all(text in each for text, each in zip(texts, stored, strict=True)) and null is None
+
+
+@pytest.mark.parametrize(
+    ("type_", "data"),
+    [
+        ("DOUBLE", [{"v": 9007199254740993}]),
+        ("STRUCT(x INT)", [{"v": {"x": 1, "y": 2}}]),
+        ("INT[]", [{"v": [1.5]}]),
+        ("BOOLEAN", [{"v": 7}]),
+        ("INT DEFAULT 1", [{"v": 1.5}, {}]),
+        ("TIMESTAMP", pd.DataFrame({"v": [pd.Timestamp("2020-01-01 00:00:00.000000001")]})),
+    ],
+)
+def test_write_refuses_to_change_a_value(db, type_, data):
+    db.sql(f"CREATE TABLE t (v {type_})")
+    with pytest.raises(skipstone.DataError, match="cannot hold"):
+        db.write("t", data)
+
+
+def test_a_missing_key_takes_the_default(db):
+    db.sql("CREATE TABLE t (a INT, b INT DEFAULT 5)")
+    db.write("t", [{"a": 1}, {"a": 2, "b": None}, {"a": 3, "b": 9}])
+    assert db.sql("FROM t").fetchall() == [(1, 5), (2, None), (3, 9)]
+    with pytest.raises(skipstone.DataError, match="no value to tell its type by"):
+        db.write("new", [{"a": None}])
+
+
+def test_a_named_index_is_data(db):
+    db.write("t", pd.DataFrame({"k": ["a", "a"], "v": [1, 2]}).groupby("k").sum())
+    assert db.sql("SELECT k, v FROM t").fetchall() == [("a", 3)]
 
 
 def test_a_stream_that_fails_writes_nothing(db):
@@ -123,6 +175,15 @@ def test_a_late_error_never_passes_for_the_end(db):
     for _ in range(2):
         with pytest.raises(skipstone.DataError, match="late"):
             result.to_arrow_table()
+    with pytest.raises(skipstone.DataError, match="late"):
+        db.sql(LARGE + " WHERE i < 1499999 OR error('late'); CREATE TABLE later (a INT)")
+    assert db.version == 0
+
+
+def test_each_run_of_executemany_sees_the_earlier_ones(db):
+    db.sql("CREATE TABLE t (id INT)")
+    new_only = "INSERT INTO t SELECT $1 WHERE NOT EXISTS (FROM t WHERE id = $1)"
+    assert db.cursor().executemany(new_only, [[1], [1], [2]]).rowcount == 2
 
 
 def test_dbapi(db):

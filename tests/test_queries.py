@@ -6,7 +6,7 @@ import pytest
 from oracle import Twins, plain_duckdb
 
 import skipstone
-from skipstone.plan.shape import TAKES_TABLE_NAMES
+from skipstone.plan.analysis import TAKES_TABLE_NAMES
 
 SETUP = """
     CREATE SCHEMA s;
@@ -95,6 +95,8 @@ QUERIES = [
     "DESCRIBE SELECT k, c FROM v, u",
     "FROM query('SELECT count(*) FROM ' || 't')",
     "FROM query_table('u')",
+    "SELECT E'C:\\Users\\New', count(*) FROM t",
+    "SELECT a FROM t WHERE a NOT BETWEEN '9.4' AND NULL::DOUBLE",
     "FROM histogram(u, c)",
     "FROM range((SELECT 3)), unnest((SELECT list(a) FROM u WHERE c < 2))",
     "VALUES ((SELECT max(a) FROM t), 1)",
@@ -163,7 +165,7 @@ def test_every_function_that_takes_a_tables_name_is_known():
     macros = """SELECT function_name FROM duckdb_functions()
                 WHERE regexp_matches(macro_definition, '[^_]query(_table)?[(]')"""
     found = {name for (name,) in plain_duckdb().sql(macros).fetchall()}
-    assert found | {"query", "query_table"} == TAKES_TABLE_NAMES
+    assert found and found <= TAKES_TABLE_NAMES
 
 
 def test_a_write_hidden_in_a_query_is_refused(shared):

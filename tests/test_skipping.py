@@ -99,6 +99,7 @@ def test_each_reference_has_its_own_route(big):
         "FROM (SELECT a FROM t UNION ALL SELECT a FROM t) WHERE a = 5",
         "SELECT t.id FROM range(9) r(n) LEFT JOIN t ON t.a = n WHERE t.a = 5",
         "SELECT (SELECT id FROM t WHERE a = 5)",
+        "SELECT histogram(x) AS query FROM t WHERE a = 5 AND s <> 'query'",
         "SELECT main.t.id FROM main.t WHERE main.t.a = 5",
     ],
 )

@@ -20,6 +20,8 @@ import skipstone
         "INSERT INTO t (id) SELECT x FROM (VALUES (1), (NULL)) v(x) WHERE x IS NOT NULL",
         "WITH q AS (SELECT max(id) + 5 AS n FROM t) INSERT INTO t (id) SELECT n FROM q",
         "WITH q AS (SELECT 5 AS n) INSERT INTO t (id) WITH r AS (FROM q) FROM r",
+        "WITH q AS (SELECT 5) INSERT INTO t (id, s) VALUES ((FROM q), 1.5), (DEFAULT, 2)",
+        "INSERT INTO t (id, s) SELECT 1 AS returning, 2",
         "INSERT INTO t (id) VALUES ((SELECT count(*) FROM t))",
         "INSERT INTO t (id, s) PIVOT t ON s USING max(d) GROUP BY id RETURNING id",
         "INSERT INTO t (id) FROM range(2) RETURNING t.id * 2, s -- done",
@@ -130,6 +132,9 @@ def test_temporary_objects_belong_to_one_connection(twins, lake):
         assert other.sql("SELECT count(*), (SELECT count(*) FROM u) FROM t").fetchall() == [(5, 5)]
     with pytest.raises(skipstone.ProgrammingError, match="cannot use temporary objects"):
         twins.db.sql("CREATE VIEW v AS SELECT total()")
+    twins.run("CREATE TEMP VIEW w AS FROM u")
+    with pytest.raises(skipstone.NotSupportedError, match="on a view"):
+        twins.db.sql("ALTER TABLE w RENAME TO hidden")
     twins.run("DROP TABLE t")
     twins.check("FROM t")
 

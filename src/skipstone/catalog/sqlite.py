@@ -1,5 +1,6 @@
 """Opens a catalog in SQLite, and explains SQLite's errors."""
 
+import shutil
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import sqlalchemy as sa
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 
 LOCK_TIMEOUT_SECONDS = 60
+_LITTLE_SPACE = 64 << 10
 
 
 class UnknownOutcomeError(OperationalError):
@@ -54,6 +56,8 @@ def explained(path: Path, committing: bool = False) -> Iterator[None]:
         yield
     except (sa.exc.DBAPIError, sqlite3.Error) as error:
         code, cause = _code(error), getattr(error, "orig", error)
+        if code == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < _LITTLE_SPACE:
+            cause = "the disk is full"
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
             raise CorruptionError(f'The catalog "{path}" is damaged: {cause}.') from error
         if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):

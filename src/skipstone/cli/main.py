@@ -30,6 +30,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Error as error:
             raise click.ClickException(printable(str(error))) from None
+        except OSError as error:
+            if isinstance(error, BrokenPipeError):
+                raise  # Click ends quietly
+            sys.stdout = sys.stderr  # so that the exit does not flush it again
+            raise click.ClickException(f"Cannot write the result: {error.strerror}.") from None
 
 
 def _lake_options(command: Command) -> Command:
@@ -61,7 +66,7 @@ def main() -> None:
 @click.argument("lake")
 @click.argument("text", metavar="[SQL]", required=False)
 @click.option("-f", "--file", metavar="FILE", help="Run the SQL in this file.")
-@click.option("--format", "form", type=click.Choice(list(FORMATS)), default="table")
+@click.option("--format", "form", type=click.Choice(FORMATS), default="table")
 @click.option("--read-only", is_flag=True, help="Refuse every write, and never create the lake.")
 @_lake_options
 def sql(lake: str, text: str | None, file: str | None, form: str, **options: Any) -> None:

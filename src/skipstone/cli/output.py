@@ -12,12 +12,7 @@ import click
 
 from skipstone.client.result import Result
 
-FORMATS = {
-    "table": "",
-    "csv": "FORMAT csv, HEADER",
-    "json": "FORMAT json, ARRAY true",
-    "jsonl": "FORMAT json",
-}
+FORMATS = ("table", "csv", "json", "jsonl")
 
 _UNLIMITED = 2**31 - 1
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -37,21 +32,20 @@ def rows_text(count: int) -> str:
 
 
 def print_result(result: Result, form: str) -> None:
-    outcome = result._outcome
-    if outcome.rows is None:
+    if not result.columns:
         return
-    if outcome.is_receipt and result.rowcount >= 0:
+    if result.is_receipt and result.rowcount >= 0:
         note(f"Wrote {rows_text(result.rowcount)}.")
-    elif outcome.is_receipt and form != "table":
+    elif result.is_receipt and form != "table":
         note(repr(result))
     elif form == "table":
         # Only a terminal gets a shortened table.
-        whole = None if sys.stdout.isatty() else result._text(_UNLIMITED, _UNLIMITED)
+        whole = None if sys.stdout.isatty() else result.to_text(_UNLIMITED, _UNLIMITED)
         click.echo(printable(whole or repr(result)))
     else:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "result")
-            outcome.rows.export(str(path), FORMATS[form])
+            result.to_file(path, form)
             _copy_out(path)
 
 

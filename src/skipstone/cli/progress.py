@@ -53,5 +53,5 @@ def _paint(db: Connection, label: str, done: threading.Event) -> None:
     ) as bar:
         task = bar.add_task(printable(" ".join(label[:200].split()))[:_LABEL_WIDTH], total=None)
         while not done.wait(_REFRESH_SECONDS):
-            if (share := db._progress()) is not None:
+            if (share := db.progress()) is not None:
                 bar.update(task, total=1.0, completed=min(share, 0.99))

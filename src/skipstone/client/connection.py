@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from skipstone.client.cursor import Cursor
 from skipstone.client.result import Result
@@ -93,7 +93,7 @@ class Connection:
     def register(self, name: str, data: object) -> None:
         """Let this connection's SQL read a data frame under a name, until DROP VIEW."""
         session = self._session
-        session.engine.register(name, readable(data))
+        session.engine.register(name, readable(data, repeatedly=True))
         session.outlook.reread_private(forget=name)
 
     def cursor(self) -> Cursor:
@@ -102,6 +102,16 @@ class Connection:
     def interrupt(self) -> None:
         """From another thread: make the running statements fail, with nothing of them stored."""
         self._session.engine.interrupt()
+
+    def progress(self) -> float | None:
+        """From another thread: the share that is done of a running statement, if it is known.
+
+        DuckDB counts it after SET enable_progress_bar = true.
+        """
+        return self._session.engine.progress()
+
+    def transaction(self) -> NoReturn:
+        raise NotSupportedError("Transactions are not supported: each statement commits by itself.")
 
     def commit(self) -> None:
         """For DB-API 2.0. Every statement has already committed."""
@@ -123,9 +133,6 @@ class Connection:
 
     def _run_many(self, text: str, runs: Iterable[Parameters]) -> int:
         return dispatch.run_many(self._session, _checked(text), [_params(each) for each in runs])
-
-    def _progress(self) -> float | None:
-        return self._session.engine.progress()
 
     @property
     def _session(self) -> Session:

@@ -30,7 +30,7 @@ class Cursor:
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
-        """An INSERT stores the rows of all its runs in one commit, or none."""
+        """An INSERT that reads no table stores the rows of all its runs in one commit, or none."""
         self._reset()
         self.rowcount = self.connection._run_many(operation, seq_of_parameters)
         return self

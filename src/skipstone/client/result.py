@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import html
+import os
 import shutil
 from collections.abc import Iterator
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from skipstone.engine.rows import Row
-from skipstone.errors import InterfaceError
+from skipstone.errors import InterfaceError, NotSupportedError
 from skipstone.model.names import distinct
 from skipstone.read.scans import Scan
 from skipstone.statements.session import Outcome
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 _BUFFERED_ROWS = 8192
 _SHOWN_ROWS = 40
+_FILE_FORMATS = {"csv": "FORMAT csv, HEADER", "json": "FORMAT json, ARRAY", "jsonl": "FORMAT json"}
 
 
 class Result:
@@ -59,6 +61,11 @@ class Result:
     def rowcount(self) -> int:
         """The number of rows that the statement wrote, or -1."""
         return self._outcome.rowcount
+
+    @property
+    def is_receipt(self) -> bool:
+        """Whether the rows only report what a statement did, as those of INSERT do."""
+        return self._outcome.is_receipt
 
     @cached_property
     def scans(self) -> list[Scan]:
@@ -104,13 +111,26 @@ class Result:
     def pl(self) -> polars.DataFrame:
         polars = _library("polars")
         table = self.to_arrow_table()
-        return polars.from_arrow(table.rename_columns(distinct(table.column_names)), rechunk=False)
+        try:
+            return polars.from_arrow(
+                table.rename_columns(distinct(table.column_names)), rechunk=False
+            )
+        except (polars.exceptions.PolarsError, polars.exceptions.PanicException) as error:
+            raise NotSupportedError(f"Polars cannot hold this result: {error}") from None
+
+    def to_file(self, path: str | os.PathLike[str], format: str = "csv") -> None:
+        """Write "csv", "json" or "jsonl". Like `to_arrow_reader`, it uses up a large result."""
+        if format not in _FILE_FORMATS:
+            raise InterfaceError(f"The format must be one of {', '.join(_FILE_FORMATS)}.")
+        if self._rows is None:
+            raise InterfaceError("This statement has no rows to write.")
+        self._rows.export(os.fspath(path), _FILE_FORMATS[format])
 
     def show(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> None:
-        print(self._text(max_rows, max_width))
+        print(self.to_text(max_rows, max_width))
 
     def __repr__(self) -> str:
-        return self._text(_SHOWN_ROWS, None) or "<Result with no rows>"
+        return self.to_text() or "<Result with no rows>"
 
     def _repr_html_(self) -> str | None:
         if self._rows is None:
@@ -127,7 +147,8 @@ class Result:
         table = f"<thead><tr>{head}</tr></thead><tbody>{body}</tbody>"
         return f'<table class="dataframe">{table}</table>{more}'
 
-    def _text(self, max_rows: int, max_width: int | None) -> str:
+    def to_text(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> str:
+        """What `show` prints."""
         if self._rows is None:
             return ""
         if self._outcome.is_text:

@@ -1,5 +1,6 @@
 """DuckDB's exceptions as Skipstone's."""
 
+import json
 import re
 from types import TracebackType
 
@@ -20,6 +21,8 @@ _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
 )
 # An error in the middle of an Arrow stream arrives as OSError, with only its text.
 _DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
+_INTERRUPTED_CALLBACK = re.compile("(executing the UDF|Python exception): KeyboardInterrupt")
+_WRAPPED_IO_ERROR = re.compile(r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")')
 _CONTEXT = re.compile(r"\n\n(LINE \d+:|Stack Trace:).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
 _CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
@@ -47,11 +50,14 @@ class Translated:
         if error is None:
             return
         message = str(error)
-        if isinstance(error, RuntimeError) and message == "Query interrupted":
+        in_callback = isinstance(error, duckdb.Error) and _INTERRUPTED_CALLBACK.search(message)
+        if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
             shown = message if self._users_sql else _CONTEXT.sub("", message)
             shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)
+            if wrapped := _WRAPPED_IO_ERROR.search(shown):
+                shown = f"IO Error: {json.loads(wrapped[1])}"
             raise _class_of(error, message)(shown.strip()) from None
 
 

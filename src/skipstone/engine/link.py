@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -22,6 +23,7 @@ from skipstone.sql.quoting import identifier
 
 Columns = list[tuple[str, SqlType]]
 
+_LINE = re.compile(r"^LINE ([0-9]+):", re.MULTILINE)
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
 _ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
 
@@ -73,9 +75,13 @@ class Link:
         """Raise what is wrong with the user's own text, with a caret under the place."""
         try:
             self.columns(sql, params)
-        except Error:
-            # Only a run points at the place. It cannot get further than the binding did.
-            self.run_as_written(sql, params)
+        except Error as plain:
+            try:
+                # Binding alone gives no caret. EXPLAIN does, and counts its own line.
+                self.run_as_written(f"EXPLAIN\n{sql}", params)
+            except Error as pointed:
+                raise type(plain)(_LINE.sub(_one_line_up, str(pointed))) from None
+            raise
 
     def parse(self, query: str) -> dict[str, Any] | None:
         """DuckDB's syntax tree, or None if it offers none for this text."""
@@ -133,6 +139,10 @@ class Link:
             yield name
         finally:
             self.cursor.remove_function(name)
+
+
+def _one_line_up(match: re.Match[str]) -> str:
+    return f"LINE {int(match[1]) - 1:>{len(match[1])}}:"
 
 
 def _survives_arrow(type_: Any) -> bool:

@@ -51,6 +51,11 @@ class Rows(ABC):
         self.duckdb_types = [column[1] for column in description]
         self._open_cursor = open_cursor
 
+    @property
+    def is_streaming(self) -> bool:
+        """Whether the query has rows yet to come."""
+        return False
+
     @abstractmethod
     def arrow_table(self) -> pa.Table: ...
 

@@ -52,7 +52,10 @@ def read_layout(path: str, options: FileOptions, expected: Sequence[str] = ()) -
         return read_layout(path, options, expected)
     candidates = [options.delimiter] if options.delimiter else _DELIMITERS
     readings = {each: _records(head, each, options) for each in candidates}
-    starts = {each: _start(records) for each, records in readings.items()}
+    starts = {
+        each: _start(records, expected) if options.header is None else 0
+        for each, records in readings.items()
+    }
 
     def fit(delimiter: str) -> tuple[bool, bool, int, int]:
         records = [fields for _, fields in readings[delimiter][starts[delimiter] :]]
@@ -69,7 +72,9 @@ def read_layout(path: str, options: FileOptions, expected: Sequence[str] = ()) -
     (before, first), rest = records[0], [fields for _, fields in records[1:]]
     has_header = _is_header(first, rest, expected) if options.header is None else options.header
     names = [(has_header and name.strip()) or f"column{i}" for i, name in enumerate(first)]
-    return CsvLayout(delimiter, options.skip + before, distinct(names), has_header)
+    return CsvLayout(
+        delimiter, options.skip + (before if has_header else 0), distinct(names), has_header
+    )
 
 
 def _head(path: str, options: FileOptions) -> list[str]:
@@ -108,31 +113,42 @@ def _records(head: list[str], delimiter: str, options: FileOptions) -> list[Line
     return records
 
 
-def _start(records: list[Line]) -> int:
+def _start(records: list[Line], expected: Sequence[str]) -> int:
     """Lines of one field are a title only if a wider header and a row like it follow."""
-    for i, (_, fields) in enumerate(records[:_TITLE_LINES]):
-        # A spreadsheet pads a title with empty cells.
-        if any(map(str.strip, fields[1:])) or len(fields) == 2:
-            rest = records[i + 1 :]
-            is_table = bool(rest) and all(len(row) == len(fields) for _, row in rest[:-1] or rest)
-            are_names = all(name.strip() for name in fields[1:])
+    for i, (before, fields) in enumerate(records[:_TITLE_LINES]):
+        if _names_any(fields, expected) and not any(map(str.strip, fields[1:])):
+            return 0
+        if any(map(str.strip, fields[1:])):
+            rest = [row for _, row in records[i + 1 :]]
+            is_table = rest and all(len(row) == len(fields) for row in rest[:-1] or rest)
+            is_header = all(name.strip() and not _DATUM.fullmatch(name) for name in fields[1:])
+            # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
             is_padded = any(len(title) > 1 for _, title in records[:i])
-            are_data = is_padded and any(map(_DATUM.fullmatch, fields))
-            return i if is_table and are_names and not are_data else 0
+            stands_out = before > i or any(_typed(fields, rest)) or _names_any(fields, expected)
+            return i if is_table and is_header and (stands_out or not is_padded) else 0
     return 0
 
 
-def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
-    """It is, unless it has numbers or dates wherever the rows below it have."""
-    if {fold(name.strip()) for name in first} & set(map(fold, expected)):
-        return True
+def _names_any(fields: list[str], expected: Sequence[str]) -> bool:
+    return not {fold(name.strip()) for name in fields}.isdisjoint(map(fold, expected))
+
+
+def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
+    """The first line's cells in those columns that hold only numbers or dates below it."""
+    if not rest:
+        return [cell for cell in map(str.strip, first) if _DATUM.fullmatch(cell)]
     columns = [
         (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip()])
         for i, cell in enumerate(map(str.strip, first))
     ]
-    typed = [cell for cell, below in columns if below and all(map(_DATUM.fullmatch, below))]
-    if not rest:
-        typed = [cell for cell, _ in columns if _DATUM.fullmatch(cell)]
+    return [cell for cell, below in columns if below and all(map(_DATUM.fullmatch, below))]
+
+
+def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
+    """It is, unless it has numbers or dates wherever the rows below it have."""
+    if _names_any(first, expected):
+        return True
+    typed = _typed(first, rest)
     if expected and not any(typed):
         raise DataError(
             f"The first line ({', '.join(first[:4])}) names none of the table's columns. Say "

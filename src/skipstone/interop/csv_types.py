@@ -12,7 +12,7 @@ from enum import IntFlag, auto
 from skipstone.engine.link import Link
 from skipstone.interop.options import FileOptions
 from skipstone.model.types import SqlType
-from skipstone.sql.quoting import identifier, literal
+from skipstone.sql.quoting import identifier, identifiers, literal
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
 """NULL among numbers and dates, and text among text."""
@@ -22,6 +22,7 @@ _WHOLE = "[+-]?(0|[1-9][0-9]*)"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?"
 _DOUBLE_DIGITS = 17
+_TEXTS = ("varchar", "enum", "blob")
 _FRACTIONS = ("float", "double", "decimal")
 
 
@@ -55,8 +56,8 @@ def typed(link: Link, source: str, names: Sequence[str]) -> str:
     """`source` is a query of text columns."""
     looks = _survey(link, f"{source} LIMIT {_FIRST_ROWS}", names)
     looks |= _survey(link, source, [name for name in names if Looks.TEXT not in looks[name]])
-    columns = (f"{_converted(name, looks[name])} AS {identifier(name)}" for name in names)
-    return f"SELECT {', '.join(columns)} FROM ({source})"
+    conversions = {name: sql for name in names if (sql := _conversion(name, looks[name]))}
+    return _converted(source, names, conversions)
 
 
 def for_types(
@@ -69,19 +70,30 @@ def for_types(
     """The columns of `source`, ready for a cast to the types of an existing table."""
     fractions = [name for name, type_ in types.items() if type_.id in _FRACTIONS]
     looks = _survey(link, source, fractions) if may_have_commas else {}
-
-    def prepared(name: str, type_: SqlType) -> str:
-        if type_.id in ("varchar", "enum", "blob"):
-            return identifier(name)
-        if _has_decimal_commas(looks.get(name, Looks.TEXT)):
-            return f"replace({_value(name)}, ',', '.')"
+    conversions = {}
+    for name, type_ in types.items():
         pattern = options.date_format if type_.id == "date" else options.timestamp_format
-        if pattern and type_.id.startswith(("date", "timestamp")):
-            return f"strptime({_value(name)}, {literal(pattern)})"
-        return _value(name)
+        if _has_decimal_commas(looks.get(name, Looks.TEXT)):
+            conversions[name] = f"replace({identifier(name)}, ',', '.')"
+        elif pattern and type_.id.startswith(("date", "timestamp")):
+            conversions[name] = f"strptime({identifier(name)}, {literal(pattern)})"
+        elif type_.id not in _TEXTS:
+            conversions[name] = identifier(name)
+    return _converted(source, list(types), conversions)
 
-    columns = (f"{prepared(name, type_)} AS {identifier(name)}" for name, type_ in types.items())
-    return f"SELECT {', '.join(columns)} FROM ({source})"
+
+def _converted(source: str, names: Sequence[str], conversions: Mapping[str, str]) -> str:
+    """A column that is converted first loses the spaces around it, and its missing values."""
+    columns = {name: identifier(name) for name in conversions}
+    steps = (
+        {name: _trimmed(each) for name, each in columns.items()},
+        {name: f"CASE WHEN {_is_present(each)} THEN {each} END" for name, each in columns.items()},
+        conversions,
+    )
+    for values in steps:
+        items = (f"{values.get(name, identifier(name))} AS {identifier(name)}" for name in names)
+        source = f"SELECT {', '.join(items)} FROM ({source})"
+    return source
 
 
 def _has_decimal_commas(looks: Looks) -> bool:
@@ -89,28 +101,36 @@ def _has_decimal_commas(looks: Looks) -> bool:
     return Looks.COMMA_FRACTION in looks and looks in _WITH_COMMAS
 
 
-def _value(name: str) -> str:
-    text = f"trim({identifier(name)})"
-    return f"CASE WHEN {text} NOT IN ({', '.join(map(literal, MISSING))}) THEN {text} END"
+def _trimmed(text: str) -> str:
+    """trim() is slow, and few values need it."""
+    return f"CASE WHEN contains({text}, ' ') THEN trim({text}) ELSE {text} END"
 
 
-def _converted(name: str, looks: Looks) -> str:
-    value = _value(name)
+def _is_present(text: str) -> str:
+    """Not NOT IN: DuckDB plans that as a join, and one for each column takes quadratic time."""
+    others = " AND ".join(f"{text} <> {literal(missing)}" for missing in MISSING)
+    return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
+
+
+def _conversion(name: str, looks: Looks) -> str | None:
+    """None for a column that stays text."""
     for type_, allowed in _TYPES:
         if looks and looks in allowed:
-            return f"CAST({value} AS {type_})"
+            return f"CAST({identifier(name)} AS {type_})"
     if _has_decimal_commas(looks):
-        return f"CAST(replace({value}, ',', '.') AS DOUBLE)"
-    return identifier(name)
+        return f"CAST(replace({identifier(name)}, ',', '.') AS DOUBLE)"
+    return None
 
 
 def _survey(link: Link, source: str, names: Sequence[str]) -> dict[str, Looks]:
     if not names:
         return {}
-    trimmed = ", ".join(f"trim({identifier(name)}) AS c{i}" for i, name in enumerate(names))
-    found = ", ".join(f"bit_or({_looks(f'c{i}')})" for i in range(len(names)))
-    [row] = link.run(f"SELECT {found} FROM (SELECT {trimmed} FROM ({source}))")
-    return {name: Looks(bits or 0) for name, bits in zip(names, row, strict=True)}
+    # As one column of all the cells, so that the test is planned once however wide the file is.
+    cells = f"unnest([{identifiers(names)}]) AS cell, unnest(range({len(names)})) AS position"
+    trimmed = f"SELECT {_trimmed('cell')} AS cell, position FROM (SELECT {cells} FROM ({source}))"
+    survey = f"SELECT position, bit_or({_looks('cell')}) FROM ({trimmed}) GROUP BY 1"
+    found = {row[0]: row[1] for row in link.run(survey)}
+    return {name: Looks(found.get(position, 0)) for position, name in enumerate(names)}
 
 
 def _looks(text: str) -> str:
@@ -120,10 +140,10 @@ def _looks(text: str) -> str:
 
     digits = f"length(trim(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'), '0'))"
     fits = f"(length({text}) <= {_DOUBLE_DIGITS} OR {digits} <= {_DOUBLE_DIGITS})"
-    fraction = f"({_WHOLE}([.][0-9]*)?|[+-]?[.][0-9]+)([eE][+-]?[0-9]{{1,3}})?"
+    fraction = f"({_WHOLE}([.][0-9]*)?|[+-]?[.][0-9]+)([eE][+-]?([0-2]?[0-9]?[0-9]|30[0-7]))?"
     is_integer = f"CAST(TRY_CAST({text} AS BIGINT) AS VARCHAR) = {text}"
     cases = (
-        (f"{text} IS NULL OR {text} IN ({', '.join(map(literal, MISSING))})", Looks(0)),
+        (f"{text} IS NULL OR NOT {_is_present(text)}", Looks(0)),
         (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
         (is_integer, Looks.LONG_INTEGER),
         (matches("[+-]?[0-9]+"), Looks.TEXT),
@@ -131,8 +151,8 @@ def _looks(text: str) -> str:
             f"{matches(fraction)} AND {fits} AND isfinite(TRY_CAST({text} AS DOUBLE))",
             Looks.FRACTION,
         ),
-        (f"lower({text}) IN ('nan', '-nan', 'inf', '-inf')", Looks.FRACTION),
-        (f"lower({text}) IN ('true', 'false')", Looks.BOOLEAN),
+        (matches("(?i)-?(nan|inf)"), Looks.FRACTION),
+        (matches("(?i)true|false"), Looks.BOOLEAN),
         (matches(_DATE, "DATE"), Looks.DATE),
         (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), Looks.TIMESTAMP),
         (matches(f"{_DATE}[ T]{_TIME}(Z|[+-][0-9:]{{2,5}})", "TIMESTAMPTZ"), Looks.ZONED),

@@ -17,6 +17,7 @@ from skipstone.model.definitions import Column, Option
 from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR
 from skipstone.sql.quoting import exact_path, literal, literal_list
+from skipstone.store.local import is_pipe
 
 _ENDING = re.compile(r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet)(\.gz|\.zst)?$", re.IGNORECASE)
 _FORMATS = {"tsv": "csv", "txt": "csv", "jsonl": "json", "ndjson": "json"}
@@ -28,8 +29,13 @@ def is_file(name: str) -> bool:
     return _ENDING.search(name) is not None and "://" not in name
 
 
-def read_file(link: Link, path: str) -> str:
-    return FileSource.find([path], FileOptions()).query(link)
+def read_file(link: Link, path: str, must_exist: bool) -> str:
+    """An item of FROM, or nothing if there is no such file and need not be."""
+    if not must_exist and not _matches(path):
+        return ""
+    source = FileSource.find([path], FileOptions())
+    # A bare call keeps DuckDB's hidden columns, such as `filename`.
+    return f"({source.query(link)})" if source.format == "csv" else source.call()
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class FileSource:
     def query(self, link: Link) -> str:
         """The files' rows, with the types that fit all of them."""
         if self.format != "csv":
-            return self._self_describing()
+            return f"FROM {self.call()}"
         layouts = [read_layout(path, self.options) for path in self.paths]
         source, names = self._text(layouts)
         return csv_types.typed(link, source, names)
@@ -67,7 +73,7 @@ class FileSource:
             return not names_may_differ or any(fold(name) in by_name for name in names)
 
         if self.format != "csv":
-            source = self._self_describing()
+            source = f"FROM {self.call()}"
             return source, self.format == "json" or is_named(
                 n for n, _ in link.columns(source) or ()
             )
@@ -84,18 +90,17 @@ class FileSource:
         may_have_commas = any(layout.delimiter != "," for layout in layouts)
         return csv_types.for_types(link, source, types, self.options, may_have_commas), named
 
-    def _self_describing(self) -> str:
+    def call(self) -> str:
+        """DuckDB's reader, for a format that has its own types."""
         paths = literal_list(map(exact_path, self.paths))
         # A key=value folder counts as a column only where a pattern ranges over folders.
         options = "union_by_name = true" + (
             "" if self.from_pattern else ", hive_partitioning = false"
         )
         if self.format == "json":
-            return (
-                f"FROM read_json({paths}, {options}, sample_size = -1, maximum_sample_files = -1)"
-            )
+            return f"read_json({paths}, {options}, sample_size = -1, maximum_sample_files = -1)"
         # Other writers leave NaN out of their bounds.
-        return f"FROM read_parquet({paths}, {options}, can_have_nan = true)"
+        return f"read_parquet({paths}, {options}, can_have_nan = true)"
 
     def _text(self, layouts: Sequence[CsvLayout]) -> tuple[str, list[str]]:
         """A query of every file's columns as text, matched by name."""
@@ -124,14 +129,19 @@ class FileSource:
         return f"read_csv({literal(exact_path(path))}, columns = {{{columns}}}, {listed})"
 
 
-def _expand(pattern: str) -> list[str]:
+def _matches(pattern: str) -> list[str]:
     path = os.path.expanduser(pattern)
-    if os.path.isdir(path):
-        raise OperationalError(f'"{pattern}" is a folder. Name its files, as in "{pattern}/*.csv".')
-    if os.path.exists(path):
-        return [path]
-    if matches := sorted(filter(os.path.isfile, glob.glob(path, recursive=True))):
+    paths = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
+    return list(filter(os.path.isfile, paths))
+
+
+def _expand(pattern: str) -> list[str]:
+    if matches := _matches(pattern):
         return matches
+    if os.path.isdir(os.path.expanduser(pattern)):
+        raise OperationalError(f'"{pattern}" is a folder. Name its files, as in "{pattern}/*.csv".')
+    if is_pipe(pattern):
+        raise OperationalError(f'"{pattern}" is a pipe, and a load reads twice. Save it to a file.')
     raise OperationalError(f'No file matches "{pattern}".')
 
 

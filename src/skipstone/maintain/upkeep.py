@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from skipstone.engine.engine import Engine
@@ -22,6 +23,14 @@ _ATTEMPTS = 5
 Step = Callable[[], bool]
 
 
+@contextmanager
+def _put_off_on_failure(table: Table) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        _log.warning('Maintenance of table "%s" was put off: %s', table.name, error)
+
+
 class Upkeep:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake = lake
@@ -31,15 +40,22 @@ class Upkeep:
         """The write is committed, so nothing that goes wrong here may fail it."""
         if table.properties.get("write_only"):
             return
-        max_rows = policy.budget(rows_written)
         try:
+            self._maintain(table, policy.budget(rows_written))
+        except KeyboardInterrupt:
+            _log.warning(
+                'The write to "%s" is stored; only its maintenance was stopped.', table.name
+            )
+            raise
+
+    def _maintain(self, table: Table, max_rows: int) -> None:
+        with _put_off_on_failure(table):
             if not any(self._due(table, max_rows)):
                 return
             with self._lake.catalog.lease(table.id) as granted:
                 for step in self._due(table, max_rows) if granted else ():
-                    self._try(step, table)
-        except Error as error:
-            _log.warning('Maintenance of table "%s" was put off: %s', table.name, error)
+                    with _put_off_on_failure(table):  # one damaged layout must not stop the rest
+                        step()
 
     def optimize(self, table: Table) -> None:
         """Leave each layout as one cube that holds every row."""
@@ -69,14 +85,6 @@ class Upkeep:
                 snapshot = catalog.snapshot()
             if run := policy.cubes_to_merge(layout, snapshot.cubes(layout.id), max_rows):
                 yield partial(self.rewriter.merge, snapshot, layout, run)
-
-    @staticmethod
-    def _try(step: Step, table: Table) -> None:
-        """One damaged layout must not hold up the others."""
-        try:
-            step()
-        except Error as error:
-            _log.warning('Maintenance of table "%s" was put off: %s', table.name, error)
 
     @staticmethod
     def _layouts(snapshot: Snapshot, table: Table) -> list[Layout]:

@@ -15,6 +15,10 @@ class SqlType:
     children: tuple[tuple[str, SqlType], ...] = ()
     collation: str = ""
 
+    @property
+    def depth(self) -> int:
+        return 1 + max((child.depth for _, child in self.children), default=0)
+
     def walk(self) -> Iterator[SqlType]:
         """This type and every type inside it."""
         yield self

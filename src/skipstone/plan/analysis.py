@@ -24,6 +24,9 @@ from skipstone.sql.quoting import identifier, identifiers
 
 Parse = Callable[[str], Node | None]
 
+TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
+"""DuckDB's table functions that read a table which the syntax tree does not show."""
+
 _MAX_VIEW_DEPTH = 64
 _NAMED_AFTER_A_COLUMN = ("POSITIONAL_REFERENCE", "STRUCT_EXTRACT", "COLLATE")
 _FILTERED_BY_ON = {
@@ -54,6 +57,7 @@ class Findings:
     parse: Parse
     is_file: Callable[[str], bool]
     changes_names: bool = False
+    describes: bool = False
     reads_only_lake: bool = True
     clock_words_are_free: bool = True
 
@@ -90,6 +94,8 @@ class Analysis:
     def _survey(self) -> None:
         for node in tree.walk(self._root):
             kind = node.get("type")
+            if kind == "TABLE_FUNCTION" and tree.function_name(node) in TAKES_TABLE_NAMES:
+                raise UnclearError(f"it calls {tree.function_name(node)}()")
             if kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
                 self._mentions[fold(node["table_name"])] += 1
@@ -229,7 +235,7 @@ class Analysis:
         """The mirror's empty tables describe themselves rightly, and only SUMMARIZE reads rows."""
         if node.get("show_type") == "SUMMARY":
             raise UnclearError("it is a SUMMARIZE")
-        self._findings.reads_only_lake = False
+        self._findings.describes, self._findings.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in tree.walk(node)}
 
     def _join(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Scope:

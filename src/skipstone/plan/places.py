@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from skipstone.model.keys import DAY, SECOND, Family, KeySpace, decimal_size, float_key
 from skipstone.model.types import SqlType
-from skipstone.plan.operands import UNTYPED, Constant, Operand, Values
+from skipstone.plan.operands import ISO_DATE, UNTYPED, Constant, Operand, Values
 
 _INTEGERS = frozenset({
     "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "UTINYINT", "USMALLINT", "UINTEGER",
@@ -32,6 +32,13 @@ _AS_UTC = (
     "CASE WHEN {} IS NOT NULL THEN"
     " coalesce(make_timestamp(epoch_us(CAST({} AS TIMESTAMPTZ))), TIMESTAMP 'infinity') END"
 )
+# Texts that a cast to the type takes just as they are.
+_PLAIN_TEXT = {
+    "INTEGER": re.compile("-?[0-9]{1,38}"),
+    "DATE": ISO_DATE,
+    "TIMESTAMP": re.compile(ISO_DATE.pattern + "( [0-9]{2}:[0-5][0-9]:[0-5][0-9])?"),
+    "UUID": re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"),
+}
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 _FLOAT_ERROR, _DOUBLE_ERROR = 1e-6, 1e-14
 _EXACT_IN_FLOAT = 2**24
@@ -55,6 +62,10 @@ def places(
 ) -> list[Place | None] | None:
     """The places of the constants of one comparison: None for a NULL, or for all if unknown."""
     constants = values.constants(operands)
+    # Even a NULL has a say in the common type.
+    nulls = {constant.type for constant in constants if constant.text is None}
+    if not nulls <= {UNTYPED, '"NULL"', type_.text}:
+        return None
     types = {constant.type for constant in constants if constant.text is not None}
     if space.family is Family.INSTANT:
         if not types <= {UNTYPED, *_MOMENTS} - {"TIMESTAMP_NS"}:
@@ -64,7 +75,8 @@ def places(
     if UNTYPED in types and space.family not in (Family.TEXT, Family.ENUM):
         if not types <= {UNTYPED, type_.text}:
             return None
-        if type_.text in ("DATE", "TIMESTAMP") and _are_plain(type_.text, _known(constants)):
+        plain = _PLAIN_TEXT.get("INTEGER" if type_.text in _INTEGERS else type_.text)
+        if plain and all(plain.fullmatch(text) for _, text in _known(constants)):
             constants = [Constant(type_.text, constant.text) for constant in constants]
         else:
             constants = values.converted(operands, f"CAST({{}} AS {type_.text})")
@@ -82,12 +94,6 @@ def _in_order(
         return None
     each = iter(found)
     return [None if constant.text is None else next(each) for constant in constants]
-
-
-def _are_plain(type_: str, constants: list[tuple[str, str]]) -> bool:
-    """Whether a cast to DATE or TIMESTAMP would keep every part of these texts."""
-    lengths = (10,) if type_ == "DATE" else (10, 19)
-    return all(len(text) in lengths and _MOMENT.fullmatch(text) for _, text in constants)
 
 
 def _places(column: str, space: KeySpace, constants: list[tuple[str, str]]) -> list[Place] | None:

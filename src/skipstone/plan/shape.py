@@ -10,16 +10,13 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Column, Table, View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
-from skipstone.plan.analysis import Analysis, Findings, Parse
+from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, Parse
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.predicates import Predicate, group, tests_in
 from skipstone.plan.scopes import Reference
 from skipstone.plan.template import Piece, UnclearError
 from skipstone.sql.encoding import select_list
-from skipstone.sql.tokens import names_in
-
-TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
-"""DuckDB's functions that read a table which the syntax tree does not show."""
+from skipstone.sql.words import Words, words_in
 
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
 _MAX_SKELETONS = 512
@@ -50,12 +47,15 @@ class Shape:
     """`uses` has an item for each Reference among the pieces, in order.
 
     If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
-    that it might read. `pinned` holds the literals that may not vary.
+    that it might read. `pinned` holds the literals that may not vary. `files` may stand in
+    FROM, for the loader, while `opens_paths` says that it calls one of DuckDB's own readers.
     """
 
     pieces: list[Piece]
     uses: list[Use] = field(default_factory=list)
     pinned: Mapping[int, str] = field(default_factory=dict)
+    files: list[str] = field(default_factory=list)
+    opens_paths: bool = False
     unclear: str = ""
     changes_names: bool = False
     is_private: bool = False
@@ -95,54 +95,69 @@ class Shapes:
 
     def unclear(self, text: str, why: str) -> Shape:
         """The shape of a statement that DuckDB runs as written."""
-        return self._unclear(text, self._names(text), why)
+        return self._unclear(text, self._words(text), why)
 
     def _analyse(self, query: SplitQuery, parse: Parse) -> Shape:
-        names = self._names(query.text)
-        private = self.namespace.private
-        if self._hides_tables(names):
-            return self._unclear(query.text, names, "it calls a macro or names a table in a string")
-        mentions_data = names & self.namespace.definitions.relation_names or names & {
-            *private.views
-        }
-        if not mentions_data and not any(map(self._is_file, names)):
-            return Shape([query.text], is_private=bool(private))
+        text, words, private = query.text, self._words(query.text), self.namespace.private
+        if words.calls & private.macros:
+            return self._unclear(text, words, "it calls a macro")
+        readable = self.namespace.definitions.relation_names | private.views.keys()
+        if not (words.names & readable or words.calls & TAKES_TABLE_NAMES or self._files(words)):
+            return Shape([text], is_private=bool(private), opens_paths=_opens_paths(words))
         findings = Findings(self.namespace, parse, self._is_file)
         try:
-            pieces, _ = Analysis(SourceText(query.text, query), findings).run()
+            pieces, _ = Analysis(SourceText(text, query), findings).run()
         except UnclearError as why:
-            return self._unclear(query.text, names, str(why))
+            return self._unclear(text, words, str(why))
         except RecursionError:
-            return self._unclear(query.text, names, "it nests too deeply")
+            return self._unclear(text, words, "it nests too deeply")
+        files = self._files(words)
+        if files and (findings.changes_names or findings.describes):
+            return self._unclear(text, words, "the names of its columns depend on a file")
+        reads_private = not findings.reads_only_lake or "getvariable" in words.calls
         return Shape(
             _joined(pieces),
             [_use(piece) for piece in pieces if isinstance(piece, Reference)],
+            files=files,
             changes_names=findings.changes_names,
-            is_private=bool(private) and (not findings.reads_only_lake or "getvariable" in names),
+            is_private=bool(private) and reads_private,
+            opens_paths=_opens_paths(words),
         )
 
-    def _unclear(self, text: str, names: set[str], why: str) -> Shape:
+    def _unclear(self, text: str, words: Words, why: str) -> Shape:
         tables = self.namespace.definitions.tables
-        if not self._hides_tables(names):
-            tables = [table for table in tables if fold(table.name) in names]
-        uses = [Use(table, table.columns, None, keeps_order=True) for table in tables]
-        return Shape([text], uses, unclear=why, is_private=True)
+        if not words.calls & (TAKES_TABLE_NAMES | self.namespace.private.macros):
+            tables = [table for table in tables if fold(table.name) in words.names]
+        return Shape(
+            [text],
+            [Use(table, table.columns, None, keeps_order=True) for table in tables],
+            files=self._files(words),
+            unclear=why,
+            is_private=True,
+            opens_paths=_opens_paths(words),
+        )
 
-    def _hides_tables(self, names: set[str]) -> bool:
-        return bool(names & TAKES_TABLE_NAMES or names & self.namespace.private.macros)
+    def _files(self, words: Words) -> list[str]:
+        known = self.namespace.definitions.relation_names | self.namespace.private.relations
+        return [each for each in words.sources if self._is_file(each) and fold(each) not in known]
 
-    def _names(self, text: str) -> set[str]:
-        """The names in the text, and in every view that it may read."""
-        names = names_in(text)
+    def _words(self, text: str) -> Words:
+        """Those of the text, and of every view that it may read."""
+        words = words_in(text)
         relations = self.namespace.definitions.relations.values()
         views = [each for each in relations if isinstance(each, View)]
         views += self.namespace.private.views.values()
-        while named := [view for view in views if fold(view.name) in names]:
-            views = [view for view in views if fold(view.name) not in names]
-            names.update(*(names_in(view.sql) for view in named))
-        if _USES_ANOTHER_CURSOR in names:
+        while named := [view for view in views if fold(view.name) in words.names]:
+            views = [view for view in views if fold(view.name) not in words.names]
+            for view in named:
+                words.add(view.sql)
+        if _USES_ANOTHER_CURSOR in words.calls:
             raise NotSupportedError(f"{_USES_ANOTHER_CURSOR} cannot read the lake. Use query().")
-        return names
+        return words
+
+
+def _opens_paths(words: Words) -> bool:
+    return any(call.startswith("read_") for call in words.calls)
 
 
 def _use(reference: Reference) -> Use:

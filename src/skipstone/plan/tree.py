@@ -29,6 +29,10 @@ def name_of(table: Node) -> tuple[str, ...]:
     return tuple(table["qualified_name"]["path"])
 
 
+def function_name(table: Node) -> str:
+    return fold(table["function"].get("function_name", ""))
+
+
 def alias_of(table: Node) -> str:
     """The folded name by which a query refers to an item of FROM."""
     return fold(table["alias"] if "alias" in table else table.get("table_name", ""))

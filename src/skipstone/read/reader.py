@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -12,10 +12,11 @@ from skipstone.engine.link import Link
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows, survives_arrow
 from skipstone.errors import DatabaseError, Error, ProgrammingError
+from skipstone.model.names import TEMP
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.binding import bind
 from skipstone.plan.conditions import Condition
-from skipstone.plan.literals import Slot, SplitQuery
+from skipstone.plan.literals import Slot, SplitQuery, unquote
 from skipstone.plan.operands import Values
 from skipstone.plan.routing import Route, UseIndexes, route
 from skipstone.plan.shape import Shape, Shapes
@@ -23,21 +24,26 @@ from skipstone.plan.template import FileName
 from skipstone.read.outlook import Outlook
 from skipstone.sql.encoding import select_list
 from skipstone.sql.quoting import identifier, subquery
+from skipstone.store.local import is_pipe
 from skipstone.table.lake import Lake
 from skipstone.table.scan import empty_scan, scan
 
-ReadFile = Callable[[Link, str], str]
-"""Gives the query that reads a user's file."""
+ReadFile = Callable[[Link, str, bool], str]
+"""Gives the item of FROM that reads a user's file; or, unless it must exist, perhaps nothing."""
 
 
 @dataclass
 class Prepared:
-    """`sql` means what the user's text means, and must run on `link`."""
+    """`sql` means what the user's text means, and must run on `link`.
+
+    If it `reads_pipe`, even asking for its columns uses up input, so it may only be run, once.
+    """
 
     link: Link
     sql: str
     shape: Shape
     routes: list[Route]
+    reads_pipe: bool
 
 
 class Reader:
@@ -50,6 +56,8 @@ class Reader:
     def query(self, text: str, params: Params) -> tuple[Rows, list[Route]]:
         with self.prepare(text, params) as prepared:
             link, sql, shape = prepared.link, prepared.sql, prepared.shape
+            if prepared.reads_pipe:
+                return link.hold(sql, params), prepared.routes
             if shape.fits_arrow is None and not shape.is_private:
                 columns = link.columns(sql, params)
                 shape.fits_arrow = bool(columns) and all(
@@ -79,7 +87,7 @@ class Reader:
         snapshot, shapes = self._outlook.pin()
         shape = self._shape(query, shapes, as_written)
         routes: list[Route] = []
-        checked = statement or text
+        reads_pipe = shape.opens_paths and _names_a_pipe(query, params)
         try:
             with ExitStack() as stack:
                 at_home = private or shape.is_private
@@ -92,16 +100,30 @@ class Reader:
                 scans = [self._scan(each) for each in routes]
                 if shape.unclear:
                     by_table = {r.use.table.id: sql for r, sql in zip(routes, scans, strict=True)}
+                    stack.enter_context(self._files_as_views(link, shape.files))
                     stack.enter_context(self._outlook.mirror.exposed(link, by_table))
                 sql = self._splice(link, shape, query, scans)
-                if shape.changes_names:
+                if shape.changes_names and not reads_pipe:
                     sql = _with_own_names(link, text, sql, params)
-                yield Prepared(link, sql, shape, routes)
+                yield Prepared(link, sql, shape, routes, reads_pipe)
         except DatabaseError as error:
-            reads_files = any(isinstance(piece, FileName) for piece in shape.pieces)
-            if isinstance(error, ProgrammingError) and not reads_files:
-                self._reword(checked, params)
+            if isinstance(error, ProgrammingError) and not (shape.files or reads_pipe):
+                self._reword(statement or text, params)
             self._fail(error, routes)
+
+    def files_of(self, link: Link, text: str) -> AbstractContextManager[None]:
+        """While this lasts, DuckDB takes the files in the text's FROM as the loader does."""
+        return self._files_as_views(link, self._outlook.pin()[1].unclear(text, "").files)
+
+    @contextmanager
+    def _files_as_views(self, link: Link, paths: Sequence[str]) -> Iterator[None]:
+        """DuckDB looks for a view of that name before it looks for a file."""
+        with ExitStack() as stack:
+            for path in paths:
+                if source := self._read_file(link, path, False):
+                    link.run(f"CREATE TEMP VIEW {identifier(path)} AS FROM {source}")
+                    stack.callback(link.run, f"DROP VIEW {identifier(TEMP, path)}")
+            yield
 
     def _shape(self, query: SplitQuery, shapes: Shapes, as_written: bool) -> Shape:
         if as_written:
@@ -159,7 +181,7 @@ class Reader:
             elif isinstance(piece, Slot):
                 parts.append(query.literals[piece.number])
             elif isinstance(piece, FileName):
-                parts.append(f"({self._read_file(link, piece.path)})")
+                parts.append(self._read_file(link, piece.path, True))
             else:
                 parts.append(f"({next_scan()})")
         return "".join(parts)
@@ -171,6 +193,12 @@ class Reader:
 
     def _fail(self, error: Error, routes: Sequence[Route]) -> NoReturn:
         self._lake.blame(error, [each for route in routes for each in route.chosen.selections])
+
+
+def _names_a_pipe(query: SplitQuery, params: Params) -> bool:
+    values = params.values() if isinstance(params, dict) else params or ()
+    texts = [unquote(literal) for literal in query.literals if literal[0] == "'"]
+    return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values))
 
 
 def _with_own_names(link: Link, text: str, sql: str, params: Params) -> str:

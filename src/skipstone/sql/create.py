@@ -37,7 +37,7 @@ def parse_create(reader: TokenReader) -> Statement:
         if not temporary:
             raise NotSupportedError("The lake does not keep macros. Use CREATE TEMP MACRO.")
         reader.accept("IF NOT EXISTS")
-        return CreatePrivate(reader.text, reader.text, macro=reader.name()[-1])
+        return CreatePrivate(reader.text, macro=reader.name()[-1])
     if reader.peek().kind != "word":
         reader.fail("TABLE, VIEW, INDEX or SCHEMA")
     kind = reader.next().keyword
@@ -65,10 +65,7 @@ def parse_create(reader: TokenReader) -> Statement:
 
 def _temporary_table(reader: TokenReader) -> CreatePrivate:
     reader.until("AS")
-    if not reader.accept("AS"):
-        return CreatePrivate(reader.text, reader.text)
-    query = reader.rest()
-    return CreatePrivate(reader.text, reader.text.removesuffix(query), query)
+    return CreatePrivate(reader.text, reader.rest() if reader.accept("AS") else None)
 
 
 def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool) -> CreateTable:
@@ -87,6 +84,8 @@ def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: boo
             cluster_by = _keys(reader) if listed else (clauses.sort_key(reader),)
         elif reader.accept("WITH") or reader.accept("TBLPROPERTIES"):
             properties |= clauses.options(reader)
+        elif reader.sees("CLONE") or reader.sees("ROW FORMAT"):
+            raise NotSupportedError(f"{reader.peek().keyword} is not supported in CREATE TABLE.")
         elif reader.sees("PARTITIONED BY"):
             raise NotSupportedError("PARTITIONED BY is not supported. Use CLUSTER BY.")
         else:
@@ -126,6 +125,8 @@ def _index(reader: TokenReader, or_replace: bool) -> CreateIndex:
         reader.fail("the index's name")
     name = (reader.identifier(),)
     reader.expect("ON")
+    if reader.sees("TABLE"):
+        raise NotSupportedError("Hive's form is not supported. Use CREATE INDEX i ON t (column).")
     table = reader.name()
     kind = fold(reader.identifier()) if reader.accept("USING") else "sorted"
     keys = _keys(reader)

@@ -19,6 +19,7 @@ _NATIVE = frozenset({
     "variant",
 })  # fmt: skip
 _NESTED = frozenset({"list", "array", "map", "struct", "tuple", "union"})
+_MAX_DEPTH = 32  # Arrow refuses a Parquet schema of 100 levels, and a list takes two
 _HALF = f"CAST('{2**127}' AS UHUGEINT)"
 _LEAST = f"CAST('{-(2**127)}' AS HUGEINT)"
 _AS_TEXT = ("CAST({0} AS VARCHAR)", "{0}")
@@ -53,6 +54,8 @@ _CONVERSIONS = {
 
 
 def check_storable(column: str, type_: SqlType) -> None:
+    if type_.depth > _MAX_DEPTH:
+        raise NotSupportedError(f'Column "{column}" nests more than {_MAX_DEPTH} types deep.')
     for part in type_.walk():
         problem = None
         if part.id not in _NATIVE and part.id not in _NESTED and part.id not in _CONVERSIONS:

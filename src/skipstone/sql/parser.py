@@ -23,8 +23,11 @@ _DESCRIBING_PRAGMAS = frozenset({
 })  # fmt: skip
 _TRANSACTIONS = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
 _REFUSED = (
-    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "IMPORT",
-    "INSTALL", "LOAD", "PREPARE", "VACUUM",
+    "ADVISE", "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
+    "IMPORT", "INSERT OVERWRITE", "INSTALL", "LOAD", "PREPARE", "PUBLISH", "REFRESH", "REKEY",
+    "RESTORE", "REVOKE", "ROTATE KEYS", "SHOW HISTORY", "SHOW KEYS", "SHOW MATERIALIZED VIEWS",
+    "SHOW PARTITIONS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES", "UNDROP", "UNPUBLISH",
+    "USE ACCOUNT", "USE WAREHOUSE", "VACUUM",
 )  # fmt: skip
 
 
@@ -75,17 +78,22 @@ def _split(text: str) -> list[str]:
 
 def _statement(reader: TokenReader) -> st.Statement:
     verb = reader.peek().keyword
+    for phrase in _REFUSED:
+        if phrase.startswith(verb) and reader.sees(phrase) and not _uses_a_schema(reader):
+            raise NotSupportedError(f"{phrase} is not supported.")
     if verb in _PARSERS:
         return _PARSERS[verb](reader)
     if verb in clauses.QUERY_STARTS:
         return st.Query(reader.text)
     if verb in _TRANSACTIONS:
         raise NotSupportedError(f"{verb} is not supported: each statement commits by itself.")
-    if verb in _REFUSED:
-        raise NotSupportedError(f"{verb} is not supported.")
     hint = did_you_mean(verb, [*_PARSERS, *clauses.QUERY_STARTS]).removesuffix("?")
     cause = f"no statement starts with {reader.peek().text[:40]}"
     raise syntax_error(cause + (f" ({hint.strip()}?)" if hint else ""), reader.text, 0)
+
+
+def _uses_a_schema(reader: TokenReader) -> bool:
+    return reader.sees("USE") and reader.peek(2).kind == "end"
 
 
 def _with(reader: TokenReader) -> st.Statement:
@@ -186,13 +194,30 @@ def _copy(reader: TokenReader) -> st.Statement:
         return st.CopyTo(reader.text, query, _without_query(reader.until(), "A destination"))
     if not reader.accept("FROM"):
         reader.fail("FROM or TO")
-    if reader.peek().kind not in ("string", "quoted"):
+    path = None
+    if reader.accept("$"):
+        reader.next()
+    elif reader.peek().kind in ("string", "quoted"):
+        path = reader.next().value
+    elif not reader.accept("?"):
         reader.fail("a path in quotes")
-    path = reader.next().value
     reader.accept("WITH")
-    options: dict[str, Option] = clauses.options(reader) if reader.sees("(") else {}
+    options = clauses.options(reader) if reader.sees("(") else _bare_options(reader)
     reader.finish()
     return st.CopyFrom(reader.text, table, columns, path, options)
+
+
+def _bare_options(reader: TokenReader) -> dict[str, Option]:
+    """PostgreSQL's older form: CSV HEADER DELIMITER ';'."""
+    options: dict[str, Option] = {}
+    while reader.peek().kind == "word":
+        name = fold(reader.next().text)
+        reader.accept("AS")
+        if name == "csv":
+            options["format"] = name
+        else:
+            options[name] = reader.next().value if reader.peek().kind == "string" else True
+    return options
 
 
 def _explain(reader: TokenReader) -> st.Explain:
@@ -277,6 +302,8 @@ def _optimize(reader: TokenReader) -> st.Optimize:
     reader.expect("OPTIMIZE")
     reader.accept("TABLE")
     table = None if reader.at_end else reader.name()
+    if reader.sees("PARTITION"):
+        raise NotSupportedError("Partitions are not supported.")
     reader.finish()
     return st.Optimize(reader.text, table)
 

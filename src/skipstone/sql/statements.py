@@ -75,9 +75,8 @@ class CreateIndex(Create):
 
 @dataclass(frozen=True)
 class CreatePrivate(Statement):
-    """A temporary table, or the `macro` of that name. With AS, `text` is `head`, then `query`."""
+    """A temporary table, perhaps of the `query` that ends the text; or the `macro` of that name."""
 
-    head: str
     query: str | None = None
     macro: str | None = None
 
@@ -126,7 +125,7 @@ class Modify(Statement):
 class CopyFrom(Statement):
     table: Name
     columns: tuple[str, ...] | None
-    path: str
+    path: str | None  # None where it is a parameter
     options: Options
 
 

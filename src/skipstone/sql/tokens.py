@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple, NoReturn, TypeVar
 
 from skipstone.errors import ProgrammingError
-from skipstone.model.names import Name, fold
+from skipstone.model.names import Name
 
 T = TypeVar("T")
 
@@ -27,6 +27,8 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
+_ESCAPE = re.compile(r"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
+_CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _CONTEXT = 60
 
 
@@ -56,9 +58,15 @@ class Token(NamedTuple):
             tag = self.text.index("$", 1) + 1
             return self.text[tag:-tag]
         if self.kind == "string":
-            escaped = self.text[2:-1].replace("''", "'").encode("latin-1", "backslashreplace")
-            return escaped.decode("unicode_escape")
+            return _ESCAPE.sub(_unescape, self.text[2:-1])
         return self.text
+
+
+def _unescape(match: re.Match[str]) -> str:
+    octal, byte, unicode, other = match.groups()
+    if digits := octal or byte or unicode:
+        return chr(int(digits, 8 if octal else 16))
+    return _CONTROLS.get(other, other or "'")
 
 
 def tokenize(text: str, at: int = 0) -> Iterator[Token]:
@@ -77,13 +85,6 @@ def _end_of_comment(text: str, at: int) -> int:
         if not depth:
             return edge.end()
     raise syntax_error("this comment is never closed", text, at - 2)
-
-
-def names_in(text: str) -> set[str]:
-    """Everything in the text that could name a table or a function, folded."""
-    return {
-        fold(token.value) for token in tokenize(text) if token.kind in ("word", "quoted", "string")
-    }
 
 
 def syntax_error(cause: str, text: str, at: int) -> ProgrammingError:
@@ -163,15 +164,15 @@ class TokenReader:
         start = end = self.peek().start
         firsts = {stop.split()[0] for stop in stops}
         depth = 0
-        after_dot = False
+        names_next = False
         while (token := self.peek()).kind != "end":
             keyword = token.keyword
-            if not depth and keyword in firsts and not after_dot and any(map(self.sees, stops)):
+            if not depth and keyword in firsts and not names_next and any(map(self.sees, stops)):
                 break
             depth += (keyword in ("(", "[", "{")) - (keyword in (")", "]", "}"))
             if depth < 0:
                 self.fail("an opening bracket before this")
-            after_dot = keyword == "."
+            names_next = keyword in (".", "AS")
             end = self.next().end
         return self.text[start:end]
 

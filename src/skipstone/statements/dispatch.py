@@ -44,8 +44,8 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.ShowIndexes: indexes.show_indexes,
 }
 _TAKE_PARAMETERS = (
-    st.CopyTo, st.CreatePrivate, st.CreateTable, st.Explain, st.Insert, st.Modify, st.Query,
-    st.SetVariable,
+    st.CopyFrom, st.CopyTo, st.CreatePrivate, st.CreateTable, st.Explain, st.Insert, st.Modify,
+    st.Query, st.SetVariable,
 )  # fmt: skip
 
 
@@ -56,14 +56,16 @@ def run_script(session: Session, text: str, params: Params) -> Outcome:
     if params and not isinstance(last, _TAKE_PARAMETERS):
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
-        _run(session, statement, None)
+        if rows := _run(session, statement, None).rows:
+            for _ in rows.arrow_reader() if rows.is_streaming else ():
+                pass  # an error in a late row must stop the script too
     return _run(session, last, params)
 
 
 def run_many(session: Session, text: str, runs: Sequence[Params]) -> int:
-    """The number of rows written. An INSERT commits once for all its sets of parameters."""
+    """Counts the rows written. An INSERT that reads no table commits once for all runs."""
     match parse_script(text):
-        case [st.Insert() as insert] if runs:
+        case [st.Insert() as insert] if runs and inserts.can_batch(session, insert):
             return inserts.insert_many(session, insert, runs).rowcount
     return sum(max(0, run_script(session, text, params).rowcount) for params in runs)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
@@ -14,8 +13,9 @@ from skipstone.read.reader import Prepared
 from skipstone.sql.ddl import column_definitions
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert
-from skipstone.sql.tokens import names_in
-from skipstone.statements.private import run_privately
+from skipstone.sql.tokens import TokenReader
+from skipstone.sql.words import words_in
+from skipstone.statements.private import insert_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import with_known_columns
 from skipstone.write.append import Append
@@ -24,27 +24,30 @@ from skipstone.write.drafts import Drafts
 
 
 def insert(session: Session, statement: Insert, params: Params) -> Outcome:
+    if session.outlook.namespace().is_private(statement.table):
+        return insert_privately(session, statement, params)
     return insert_many(session, statement, [params])
+
+
+def can_batch(session: Session, statement: Insert) -> bool:
+    """Whether no run of the statement can depend on the rows of an earlier one."""
+    shapes = session.outlook.pin()[1]
+    reads_tables = shapes.unclear(statement.query or "", "").uses
+    return not reads_tables and not shapes.namespace.is_private(statement.table)
 
 
 def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> Outcome:
     """One commit, for the statement run once with each set of parameters."""
     namespace = session.outlook.namespace()
-    if namespace.is_private(statement.table):
-        outcomes = [run_privately(session, statement.text, params) for params in runs]
-        return replace(outcomes[-1], rowcount=sum(outcome.rowcount for outcome in outcomes))
     table = namespace.table(statement.table)
     if statement.on_conflict:
         raise NotSupportedError(f'Table "{table.name}" has no key, so its rows cannot conflict.')
-    if names_in(statement.returning or "") & namespace.private.macros:
+    if words_in(statement.returning or "").calls & namespace.private.macros:
         raise NotSupportedError("RETURNING cannot call a macro.")
-    query = statement.query or "SELECT 1"
-    # Routes depend on parameters, so several runs of one plan need whole tables.
-    as_written = len(runs) > 1
     returned = None
     with Drafts(session.lake) as drafts:
         append = Append(session.lake, session.engine, drafts, table)
-        plan = session.reader.prepare(query, runs[0], statement.text, as_written=as_written)
+        plan = session.reader.prepare(statement.query or "SELECT 1", runs[0], statement.text)
         with plan as prepared, ExitStack() as stack:
             link, params = prepared.link, runs[0]
             if statement.has_values or statement.returning is not None or len(runs) > 1:
@@ -53,7 +56,7 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
                 given = [(column.name, column.type) for column in table.columns]
                 append.write(link, conform(table, f"FROM {scratch}", given, table.columns))
             else:
-                source, given, params = with_known_columns(stack, link, prepared.sql, params)
+                source, given, params = with_known_columns(stack, prepared, params)
                 names = [name for name, _ in given] if statement.by_name else statement.columns
                 targets = table.columns if names is None else columns_named(table, names)
                 append.write(link, conform(table, source, given, targets), params)
@@ -72,11 +75,13 @@ def _stage(
     """DuckDB inserts into a table like the real one, so VALUES and DEFAULT keep their meaning."""
     link = prepared.link
     link.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
-    source = prepared.sql if statement.query else "DEFAULT VALUES"
+    source = TokenReader(prepared.sql if statement.query else "DEFAULT VALUES")
+    # Each of the VALUES is cast by itself only where no WITH stands between it and the table.
+    ctes = source.until("VALUES") if statement.has_values and source.sees("WITH") else ""
     target = f"{scratch} {statement.modifiers}"
     try:
         for params in runs:
-            link.run(f"INSERT INTO {target} {source}", params)
+            link.run(f"{ctes}\nINSERT INTO {target} {source.rest()}", params)
     except IntegrityError as error:
         column = str(error).partition(".")[2]
         raise IntegrityError(

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 
-from skipstone.engine.link import Link
+from skipstone.engine.link import Columns, Link
 from skipstone.engine.native import Params
-from skipstone.errors import ConflictError, ProgrammingError
+from skipstone.errors import ConflictError, DataError, ProgrammingError
 from skipstone.interop.files import FileSource
-from skipstone.interop.frames import readable
+from skipstone.interop.frames import reading
 from skipstone.interop.options import FileOptions
 from skipstone.model.definitions import Column, Table
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Change, Snapshot
 from skipstone.sql.statements import CopyFrom
 from skipstone.statements.creation import creation
-from skipstone.statements.private import run_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import define_table, new_columns
 from skipstone.write.append import Append
@@ -32,12 +32,17 @@ Source = Callable[[Link, Sequence[Column] | None], AbstractContextManager[tuple[
 def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
     namespace = session.outlook.namespace()
     if namespace.is_private(statement.table):
-        return run_privately(session, statement.text, params)
+        with session.engine.home() as home:
+            return session.count(home.run_as_written(statement.text, params)[0][0])
+    paths = [*(params.values() if isinstance(params, dict) else params or ())]
+    paths += [] if statement.path is None else [statement.path]
+    if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
+        raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
     table = namespace.table(statement.table)
     columns = (
         table.columns if statement.columns is None else columns_named(table, statement.columns)
     )
-    source = _files([statement.path], FileOptions.of(statement.options), names_may_differ=True)
+    source = _files([os.fspath(paths[0])], FileOptions.of(statement.options), names_may_differ=True)
     return _append(session, "COPY", table, columns, source)
 
 
@@ -46,14 +51,22 @@ def load_files(session: Session, name: Name, paths: Sequence[str], options: File
 
 
 def write_data(session: Session, name: Name, data: object) -> Outcome:
-    frame = readable(data)
-
     @contextmanager
-    def source(link: Link, _: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
-        with link.reading(frame) as frame_name:
-            yield f"FROM {frame_name}", True
+    def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
+        with reading(link, data, columns or ()) as query:
+            if columns is None:
+                _check_typed(link.columns(query) or [])
+            yield query, True
 
     return _create_or_append(session, "WRITE", name, source)
+
+
+def _check_typed(columns: Columns) -> None:
+    for name, type_ in columns:
+        if any(part.id == "null" for part in type_.walk()):
+            raise DataError(
+                f'Column "{name}" has no value to tell its type by. Create the table first.'
+            )
 
 
 def _files(paths: Sequence[str], options: FileOptions, names_may_differ: bool) -> Source:

@@ -2,20 +2,31 @@
 
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError
-from skipstone.sql.statements import CreatePrivate, Modify, SetVariable
+from skipstone.model.names import fold
+from skipstone.sql.statements import CreatePrivate, Insert, Modify, SetVariable
 from skipstone.statements.session import Outcome, Session
 
 
-def run_privately(session: Session, text: str, params: Params) -> Outcome:
-    """Run a statement that changes only temporary objects. It may read the lake."""
-    with session.reader.prepare(text, params, as_written=True) as prepared:
-        rows = prepared.link.hold(text, params)
-    counts = rows.tuples() if rows.names == ["Count"] else None
-    if counts == [] or rows.names in ([], ["Success"]):
-        return Outcome()
-    return (
-        session.count(counts[0][0], prepared.routes) if counts else Outcome(rows, prepared.routes)
-    )
+def run_privately(session: Session, text: str, params: Params, query: str | None = None) -> Outcome:
+    """Run a statement that changes only temporary objects. It may read the lake.
+
+    If all that it reads is the `query` in which it ends, that is planned as any other.
+    """
+    head = text.removesuffix(query) if query else ""
+    plan = session.reader.prepare(query or text, params, text, private=True, as_written=not query)
+    with plan as prepared:
+        rows = prepared.link.hold(head + prepared.sql, params)
+    if rows.names != ["Count"]:
+        return Outcome() if rows.names in ([], ["Success"]) else Outcome(rows, prepared.routes)
+    counts = rows.tuples()
+    return session.count(counts[0][0], prepared.routes) if counts else Outcome()
+
+
+def insert_privately(session: Session, statement: Insert, params: Params) -> Outcome:
+    text, query = statement.text, statement.query
+    ends_in_query = not statement.on_conflict and statement.returning is None
+    is_plain = query is not None and ends_in_query and text.endswith(query)
+    return run_privately(session, text, params, query if is_plain else None)
 
 
 def create_private(session: Session, statement: CreatePrivate, params: Params) -> Outcome:
@@ -24,10 +35,9 @@ def create_private(session: Session, statement: CreatePrivate, params: Params) -
             home.run_as_written(statement.text, params)
         session.outlook.reread_private(macro=statement.macro)
         return Outcome()
-    with session.reader.prepare(statement.query, params, statement.text, private=True) as prepared:
-        counts = prepared.link.run(statement.head + prepared.sql, params)
+    outcome = run_privately(session, statement.text, params, statement.query)
     session.outlook.reread_private()
-    return session.count(counts[0][0], prepared.routes) if counts else Outcome()
+    return outcome
 
 
 def modify(session: Session, statement: Modify, params: Params) -> Outcome:
@@ -38,6 +48,8 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
             f"{statement.verb} is not supported on a table of the lake, which only takes new "
             "rows. CREATE OR REPLACE TABLE ... AS SELECT writes a changed table."
         )
+    if fold(statement.table[-1]) in namespace.private.views:
+        raise NotSupportedError(f"{statement.verb} is not supported on a view.")
     outcome = run_privately(session, statement.text, params)
     if statement.verb == "ALTER TABLE":
         session.outlook.reread_private()

@@ -7,6 +7,7 @@ from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CopyTo, Explain, Query
+from skipstone.sql.words import words_in
 from skipstone.statements.session import Outcome, Session
 
 
@@ -32,7 +33,8 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
 
 
 def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
-    with session.reader.prepare(statement.query, params, statement.text) as prepared:
+    uses_variable = "getvariable" in words_in(statement.destination).calls
+    with session.reader.prepare(statement.query, params, statement.text, uses_variable) as prepared:
         copy = f"COPY {subquery(prepared.sql)} TO {statement.destination}"
         rows = prepared.link.hold(copy, params)
     if rows.names == ["Count"]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from skipstone.engine.link import Columns, Link
+from skipstone.engine.link import Columns
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.index.registry import handler_of, spec_of
 from skipstone.model.definitions import ROW_ID, Column, Option, SortKey, Table
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold, new_id
+from skipstone.read.reader import Prepared
 from skipstone.sql.encoding import check_storable
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateTable, KeyName, Options
@@ -43,7 +44,7 @@ def create_table(session: Session, statement: CreateTable, params: Params) -> Ou
 
         with session.reader.prepare(statement.query, params) as prepared, ExitStack() as stack:
             link = prepared.link
-            source, given, params = with_known_columns(stack, link, prepared.sql, params)
+            source, given, params = with_known_columns(stack, prepared, params)
             if len(statement.aliases) > len(given):
                 raise ProgrammingError(
                     "The table has more column names than the query has columns."
@@ -59,14 +60,14 @@ def create_table(session: Session, statement: CreateTable, params: Params) -> Ou
 
 
 def with_known_columns(
-    stack: ExitStack, link: Link, query: str, params: Params
+    stack: ExitStack, prepared: Prepared, params: Params
 ) -> tuple[str, Columns, Params]:
-    """A query, its columns and its parameters. A PIVOT has to run before its columns are known."""
-    source = f"SELECT * FROM {subquery(query)}"
-    if (columns := link.columns(source, params)) is not None:
+    """A query, its columns and its parameters. A PIVOT, or a pipe, has to be read first."""
+    link, source = prepared.link, f"SELECT * FROM {subquery(prepared.sql)}"
+    if not prepared.reads_pipe and (columns := link.columns(source, params)) is not None:
         return source, columns, params
     scratch = stack.enter_context(link.scratch_table())
-    link.run(f"CREATE TEMP TABLE {scratch} AS {query}", params)
+    link.run(f"CREATE TEMP TABLE {scratch} AS {prepared.sql}", params)
     return f"FROM {scratch}", link.columns(f"FROM {scratch}") or [], None
 
 

@@ -8,7 +8,7 @@ from skipstone.model.definitions import View
 from skipstone.model.names import TEMP, fold, new_id
 from skipstone.sql.ddl import create_relation
 from skipstone.sql.statements import CreateView
-from skipstone.sql.tokens import names_in
+from skipstone.sql.words import words_in
 from skipstone.statements.creation import creation, is_needless
 from skipstone.statements.session import Outcome, Session
 
@@ -19,7 +19,7 @@ def create_view(session: Session, statement: CreateView, params: Params) -> Outc
     if statement.temporary:
         view = View(new_id(), TEMP, name, statement.query, statement.aliases)
         is_new = not (statement.if_not_exists and fold(name) in namespace.private.relations)
-        with session.engine.home() as home:
+        with session.engine.home() as home, session.reader.files_of(home, view.sql):
             home.run_as_written(statement.text)
         session.outlook.reread_private(view=view if is_new else None)
         return Outcome()
@@ -38,10 +38,10 @@ def _check(session: Session, view: View) -> None:
     """Try the view where no temporary object exists, since every connection must read it."""
     with session.engine.link() as link:
         try:
-            with link.transaction(keep=False):
+            with session.reader.files_of(link, view.sql), link.transaction(keep=False):
                 link.run(create_relation(replace(view, name=f"trial_{view.id}"), checked=True))
         except ProgrammingError as error:
-            if names_in(view.sql) & session.outlook.namespace().private.names:
+            if words_in(view.sql).names & session.outlook.namespace().private.names:
                 hint = "A view of the lake cannot use temporary objects; CREATE TEMP VIEW can."
                 raise ProgrammingError(f"{error}\n{hint}") from None
             raise

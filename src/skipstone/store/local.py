@@ -46,6 +46,11 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def is_pipe(path: str) -> bool:
+    """Whether the path is something that can be read only once, such as standard input."""
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
 class LocalStore:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()

@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from skipstone.engine.link import Columns
 from skipstone.errors import ProgrammingError
 from skipstone.model.definitions import Column, Table
-from skipstone.model.keys import Family, key_space
-from skipstone.model.types import SqlType
 from skipstone.sql.encoding import encode
 from skipstone.sql.quoting import identifier, literal, subquery
+from skipstone.write.lossless import cast_unchanged
 
 NOT_NULL_FAILED = "NOT NULL constraint failed"
 
@@ -37,8 +36,7 @@ def conform(
         )
     values = {}
     for i, (column, (_, type_)) in enumerate(zip(targets, given, strict=True)):
-        checked = lossless and type_ != column.type
-        values[column.id] = _unchanged(f"c{i}", type_, column) if checked else f"c{i}"
+        values[column.id] = cast_unchanged(f"c{i}", type_, column) if lossless else f"c{i}"
     typed = ", ".join(
         f"CAST({values.get(column.id) or column.default or 'NULL'} AS {column.type.text})"
         f" AS {identifier(column.name)}"
@@ -57,22 +55,3 @@ def _stored(table: Table, column: Column) -> str:
         failure = literal(f"{NOT_NULL_FAILED}: {table.name}.{column.name}")
         value = f"CASE WHEN {name} IS NULL THEN error({failure}) ELSE {value} END"
     return f"{value} AS {identifier(column.stored_name)}"
-
-
-def _unchanged(value: str, type_: SqlType, column: Column) -> str:
-    """The value, or an error that names it and its column."""
-    target = column.type.text
-    cast = f"TRY_CAST({value} AS {target})"
-    changed = f"{cast} IS NULL"
-    space, source_space = key_space(column.type), key_space(type_)
-    if space is None or source_space is None:
-        return value
-    if space.family is Family.NUMBER and source_space.family is not Family.BOOLEAN:
-        # Through text, since that is how a DOUBLE shows the decimal that it stands for.
-        exact = value if type_.id != "float" else f"CAST({value} AS VARCHAR)"
-        changed += f" OR TRY_CAST({exact} AS DOUBLE) <> CAST(CAST({cast} AS VARCHAR) AS DOUBLE)"
-    elif column.type.id in ("date", "timestamp_s", "timestamp_ms"):
-        changed += f" OR TRY_CAST({value} AS TIMESTAMP) <> {cast}"
-    message = literal(f'Column "{column.name}" is {target}, which cannot hold the value ')
-    failure = f"error({message} || chr(39) || CAST({value} AS VARCHAR) || chr(39) || '.')"
-    return f"CASE WHEN {value} IS NOT NULL AND ({changed}) THEN {failure} ELSE {value} END"

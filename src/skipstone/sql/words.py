@@ -1,0 +1,47 @@
+"""What a text may refer to, judged by its tokens alone: more than it does, never less."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from skipstone.model.names import fold
+from skipstone.sql.tokens import Token, tokenize
+
+_BEFORE_A_TABLE = frozenset({
+    "FROM", "JOIN", "USING", "TABLE", "PIVOT", "UNPIVOT", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
+})  # fmt: skip
+_CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
+
+
+@dataclass
+class Words:
+    """`names` and `calls` are folded. `sources` are the quoted texts that stand as a table may."""
+
+    names: set[str] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
+    sources: set[str] = field(default_factory=set)
+
+    def add(self, text: str) -> Words:
+        previous = Token("end", "", 0)
+        in_from = [False]  # for each open bracket
+        for token in tokenize(text):
+            if token.kind in ("word", "quoted", "string"):
+                self.names.add(fold(token.value))
+                follows = previous.keyword in _BEFORE_A_TABLE or (
+                    previous.text == "," and in_from[-1]
+                )
+                if token.kind != "word" and follows:
+                    self.sources.add(token.value)
+                elif token.keyword in _CLAUSES:
+                    in_from[-1] = token.keyword == "FROM"
+            elif token.text in "([{":
+                self.calls.add(fold(previous.value))
+                in_from.append(False)
+            elif token.text in ")]}" and len(in_from) > 1:
+                in_from.pop()
+            previous = token
+        return self
+
+
+def words_in(text: str) -> Words:
+    return Words().add(text)

@@ -1,0 +1,69 @@
+"""Tests that a cast to a column's type changes no value. SQL's own casts round and cut."""
+
+from skipstone.model.definitions import Column
+from skipstone.model.keys import Family, key_space
+from skipstone.model.types import SqlType
+from skipstone.sql.quoting import literal
+
+_FLOATS = {"float", "double"}
+# DuckDB reads 01/02/24 as a day of the year 1.
+_FROM_THE_YEAR = "(?i)[0-9]{4,}[-/ ].*|-?infinity"
+_WITH_AN_OFFSET = r".*:[0-9.]+ ?([+-][0:]*[1-9][0-9:]*|[A-Za-z]+/.*)"
+_CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,%d}0*)?)?"
+
+
+def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
+    """The value in the column's type, or an error that names both."""
+    target = column.type
+    if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
+        return value
+    cast = f"TRY_CAST({value} AS {target.text})"
+    same = (
+        _same_text(value, cast, target)
+        if type_.id == "varchar"
+        else _same(value, cast, type_, target)
+    )
+    if same is None:
+        return value
+    hint = " A date starts with its year, unless a format is given." * (
+        type_.id == "varchar" and target.id.startswith(("date", "timestamp"))
+    )
+    before = literal(f'Column "{column.name}" is {target.text}, which cannot hold the value \'')
+    failure = f"error({before} || CAST({value} AS VARCHAR) || {literal(chr(39) + '.' + hint)})"
+    return f"CASE WHEN {value} IS NULL OR {same} THEN {cast} ELSE {failure} END"
+
+
+def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str | None:
+    """The value survives the way back. A float column may round a fraction: that is its nature."""
+    if "json" in source.text.lower() or source.id == "variant":
+        return None
+    rounds = _FLOATS & {part.id for part in target.walk()}
+    if rounds and {"double", "decimal"} & {part.id for part in source.walk()}:
+        return f"{cast} IS NOT NULL"
+    return f"TRY_CAST({cast} AS {source.text}) IS NOT DISTINCT FROM {value}"
+
+
+def _same_text(text: str, cast: str, target: SqlType) -> str | None:
+    def matches(pattern: str) -> str:
+        return f"regexp_full_match({text}, {literal(pattern)})"
+
+    space = key_space(target)
+    if space is None:
+        return None
+    if space.family is Family.NUMBER:
+        plain = matches(f"[^.eE]*([.][0-9]{{0,{space.scale}}}0*)?")
+        same = f"{plain} OR ({matches('.*[eE].*')} AND TRY_CAST({text} AS DOUBLE) = {cast})"
+    elif space.family is Family.FLOAT:
+        whole = f"TRY_CAST({cast} AS HUGEINT) = TRY_CAST({text} AS HUGEINT)"
+        same = f"length({text}) < 8 OR NOT {matches('[+-]?[0-9]+')} OR {whole}"
+    elif space.family in (Family.MOMENT, Family.INSTANT):
+        same = matches(_FROM_THE_YEAR)
+        if space.family is Family.MOMENT:
+            finest = f"TRY_CAST({text} AS TIMESTAMP_NS)"
+            kept = f"coalesce({finest} = TRY_CAST({cast} AS TIMESTAMP_NS), true)"
+            same += f" AND (length({text}) <= 10 OR (NOT {matches(_WITH_AN_OFFSET)} AND {kept}))"
+    elif space.family is Family.TIME:
+        same = matches(_CLOCK % (6 if target.id == "time" else 9))
+    else:
+        same = "true"
+    return f"({cast} IS NOT NULL AND ({same}))"
