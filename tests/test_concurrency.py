@@ -12,6 +12,7 @@ import pytest
 
 import skipstone
 from skipstone.catalog.catalog import Catalog
+from skipstone.engine.link import Link
 
 WRITER = """
 import sys, skipstone
@@ -82,6 +83,18 @@ def test_threads_share_a_connection(db):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert len(db.sql(BATCHES).fetchall()) == 32
+
+
+def test_a_table_that_appears_during_a_query_is_not_read_as_empty(db, monkeypatch):
+    columns = Link.columns
+
+    def create_first(link, *arguments):
+        monkeypatch.setattr(Link, "columns", columns)
+        db.sql("CREATE TABLE t AS FROM range(5); SHOW TABLES")
+        return columns(link, *arguments)
+
+    monkeypatch.setattr(Link, "columns", create_first)
+    assert db.sql("SELECT count(*) FROM t").fetchall() == [(5,)]
 
 
 def before_next_commit(monkeypatch, action):

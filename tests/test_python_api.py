@@ -213,6 +213,14 @@ def test_dbapi(db):
         cursor.execute("SELECT 1")
 
 
+def test_a_build_spills_within_its_memory_limit_and_close_cleans_up(lake):
+    with skipstone.connect(lake, memory_limit="150MB", threads=1) as db:
+        db.sql("CREATE TABLE t AS SELECT hash(i) AS h, md5(i::VARCHAR) FROM range(2000000) r(i)")
+        db.sql("CREATE INDEX i ON t (h)")
+        assert list(lake.glob("spill-*"))
+    assert not list(lake.glob("spill-*"))
+
+
 def test_connect_options(lake):
     with skipstone.connect(lake, memory_limit="200MB", threads=1) as db:
         assert db.sql("SELECT current_setting('threads')").fetchall() == [(1,)]

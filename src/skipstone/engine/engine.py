@@ -33,25 +33,40 @@ _ARROW_TYPES = {VARCHAR: pa.string(), BIGINT: pa.int64(), DOUBLE: pa.float64()}
 _DUCKDB_TYPES = {VARCHAR: sqltypes.VARCHAR, BIGINT: sqltypes.BIGINT, DOUBLE: sqltypes.DOUBLE}
 
 
+class _Instance:
+    """Results keep this alive, and not the engine, so that a closed engine frees its memory."""
+
+    def __init__(self, root: native.Cursor) -> None:
+        self._root = root
+        self.settings: dict[str, str] = {}
+
+    def open_cursor(self) -> native.Cursor:
+        cursor = self._root.cursor()
+        for statement in self.settings.values():
+            with suppress(duckdb.CatalogException):  # the schema of a USE has been dropped
+                cursor.execute(statement)
+        return cursor
+
+
 class Engine:
     def __init__(self, spill_folder: str, memory_limit: str | None, threads: int | None) -> None:
         with translated:
-            self._root = duckdb.connect(config=_CONFIG | {"temp_directory": spill_folder})
-            self._root.execute(f"ATTACH ':memory:' AS {CATALOG}; USE {CATALOG}; DETACH memory")
-            self._root.execute("SET GLOBAL parquet_metadata_cache = true")
+            root = duckdb.connect(config=_CONFIG | {"temp_directory": spill_folder})
+            root.execute(f"ATTACH ':memory:' AS {CATALOG}; USE {CATALOG}; DETACH memory")
+            root.execute("SET GLOBAL parquet_metadata_cache = true")
             # Bounds are Gregorian, whatever the machine's locale.
-            self._root.execute("SET GLOBAL Calendar = 'gregorian'")
+            root.execute("SET GLOBAL Calendar = 'gregorian'")
         for name, value in {"memory_limit": memory_limit, "threads": threads}.items():
             try:
                 if value is not None:
-                    self._root.execute(f"SET {name} = {literal(value)}")
+                    root.execute(f"SET {name} = {literal(value)}")
             except duckdb.Error as error:
                 cause = str(error).partition("\n")[0]
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
-        self._settings: dict[str, str] = {}
+        self._instance = _Instance(root)
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
-        self._home = Link(self._open_cursor)
+        self._home = Link(self._instance.open_cursor)
         self._home_lock = threading.RLock()
 
     @contextmanager
@@ -60,7 +75,7 @@ class Engine:
         try:
             link = idle.pop()
         except IndexError:
-            link = Link(self._open_cursor)
+            link = Link(self._instance.open_cursor)
         self._busy.add(link)
         try:
             yield link
@@ -78,8 +93,8 @@ class Engine:
         with self.home() as home:
             home.run_as_written(statement)
             # The latest statement goes last, since some settings have two names.
-            kept = {each: sql for each, sql in self._settings.items() if each != name}
-            self._settings = kept | {name: statement}
+            kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
+            self._instance.settings = kept | {name: statement}
             self._idle = []
 
     def register(self, name: str, data: object) -> None:
@@ -104,14 +119,7 @@ class Engine:
             }
         )
         description = [(name, _DUCKDB_TYPES[type_]) for name, type_ in columns.items()]
-        return ArrowRows(description, self._open_cursor, table.to_reader())
+        return ArrowRows(description, self._instance.open_cursor, table.to_reader())
 
     def _links_in_use(self) -> list[Link]:
         return [self._home, *self._busy.copy()]
-
-    def _open_cursor(self) -> native.Cursor:
-        cursor = self._root.cursor()
-        for statement in self._settings.values():
-            with suppress(duckdb.CatalogException):  # the schema of a USE has been dropped
-                cursor.execute(statement)
-        return cursor

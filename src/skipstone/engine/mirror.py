@@ -20,6 +20,7 @@ class Mirror:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._shown = Snapshot()
+        self._latest = self._shown.definitions  # set before DuckDB shows them, `_shown` after
 
     def follow(self, snapshot: Snapshot) -> None:
         """Show this snapshot's definitions, unless a later one's are shown."""
@@ -31,12 +32,20 @@ class Mirror:
             old, new = self._shown.definitions.by_id, snapshot.definitions.by_id
             gone = [each for id_, each in old.items() if new.get(id_) is not each]
             come = [each for id_, each in new.items() if old.get(id_) is not each]
+            self._latest = snapshot.definitions
             with home.transaction():
                 for definition in sorted(gone, key=lambda each: isinstance(each, Schema)):
                     _drop(home, definition)
                 for definition in sorted(come, key=lambda each: not isinstance(each, Schema)):
                     _create(home, definition)
             self._shown = snapshot
+
+    def names_since(self, snapshot: Snapshot) -> frozenset[str]:
+        """Of the tables and views that may be shown, those that the snapshot does not know."""
+        latest = self._latest
+        if latest is snapshot.definitions:
+            return frozenset()
+        return latest.relation_names - snapshot.definitions.relation_names
 
     @contextmanager
     def exposed(self, home: Link, scans: Mapping[str, str]) -> Iterator[None]:

@@ -95,10 +95,10 @@ class Shapes:
 
     def unclear(self, text: str, why: str) -> Shape:
         """The shape of a statement that DuckDB runs as written."""
-        return self._unclear(text, self._words(text), why)
+        return self._unclear(text, self.words(text), why)
 
     def _analyse(self, query: SplitQuery, parse: Parse) -> Shape:
-        text, words, private = query.text, self._words(query.text), self.namespace.private
+        text, words, private = query.text, self.words(query.text), self.namespace.private
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
         readable = self.namespace.definitions.relation_names | private.views.keys()
@@ -141,7 +141,7 @@ class Shapes:
         known = self.namespace.definitions.relation_names | self.namespace.private.relations
         return [each for each in words.sources if self._is_file(each) and fold(each) not in known]
 
-    def _words(self, text: str) -> Words:
+    def words(self, text: str) -> Words:
         """Those of the text, and of every view that it may read."""
         words = words_in(text)
         relations = self.namespace.definitions.relations.values()

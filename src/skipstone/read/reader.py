@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NoReturn
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows, survives_arrow
-from skipstone.errors import DatabaseError, Error, ProgrammingError
+from skipstone.errors import ConflictError, DatabaseError, Error, ProgrammingError
 from skipstone.model.names import TEMP
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.binding import bind
@@ -54,20 +55,21 @@ class Reader:
         self._read_file = read_file
 
     def query(self, text: str, params: Params) -> tuple[Rows, list[Route]]:
-        with self.prepare(text, params) as prepared:
-            link, sql, shape = prepared.link, prepared.sql, prepared.shape
-            if prepared.reads_pipe:
-                return link.hold(sql, params), prepared.routes
-            if shape.fits_arrow is None and not shape.is_private:
-                columns = link.columns(sql, params)
-                shape.fits_arrow = bool(columns) and all(
-                    survives_arrow(t) for _, t in columns or ()
-                )
-            if shape.fits_arrow and (rows := link.stream(sql, params)):
-                routes = prepared.routes
-                rows.explain_failure = lambda error: self._fail(error, routes)
-                return rows, routes
-            return link.hold(sql, params), prepared.routes
+        while True:
+            with suppress(ConflictError), self.prepare(text, params) as prepared:
+                return self._rows(prepared, params), prepared.routes
+
+    def _rows(self, prepared: Prepared, params: Params) -> Rows:
+        link, sql, shape, routes = prepared.link, prepared.sql, prepared.shape, prepared.routes
+        if prepared.reads_pipe or shape.is_private:
+            return link.hold(sql, params)
+        if shape.fits_arrow is None:
+            columns = link.columns(sql, params)
+            shape.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
+        if shape.fits_arrow and (rows := link.stream(sql, params)):
+            rows.explain_failure = partial(_blame, self._lake, routes)
+            return rows
+        return link.hold(sql, params)
 
     @contextmanager
     def prepare(
@@ -105,11 +107,15 @@ class Reader:
                 sql = self._splice(link, shape, query, scans)
                 if shape.changes_names and not reads_pipe:
                     sql = _with_own_names(link, text, sql, params)
+                if at_home:
+                    self._check_no_new_names(text, shapes, snapshot)
                 yield Prepared(link, sql, shape, routes, reads_pipe)
+                if not reads_pipe:
+                    self._check_no_new_names(text, shapes, snapshot)
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and not (shape.files or reads_pipe):
                 self._reword(statement or text, params)
-            self._fail(error, routes)
+            _blame(self._lake, routes, error)
 
     def files_of(self, link: Link, text: str) -> AbstractContextManager[None]:
         """While this lasts, DuckDB takes the files in the text's FROM as the loader does."""
@@ -191,8 +197,15 @@ class Reader:
         with self._engine.home() as home:
             home.check(statement, params)
 
-    def _fail(self, error: Error, routes: Sequence[Route]) -> NoReturn:
-        self._lake.blame(error, [each for route in routes for each in route.chosen.selections])
+    def _check_no_new_names(self, text: str, shapes: Shapes, snapshot: Snapshot) -> None:
+        """A table that another thread has just mirrored would be read from there, as empty."""
+        new = self._outlook.mirror.names_since(snapshot)
+        if new and (named := new & shapes.words(text).names):
+            raise ConflictError(f'"{min(named)}" was created during this statement. Try again.')
+
+
+def _blame(lake: Lake, routes: Sequence[Route], error: Error) -> NoReturn:
+    lake.blame(error, [each for route in routes for each in route.chosen.selections])
 
 
 def _names_a_pipe(query: SplitQuery, params: Params) -> bool:
