@@ -9,7 +9,9 @@ def plain_duckdb():
     return duckdb.connect(config={"autoinstall_known_extensions": False})
 
 
-def comparable(rows, ordered):
+def comparable(rows, ordered, digits):
+    if digits:
+        rows = [[f"{v:.{digits}g}" if isinstance(v, float) else v for v in row] for row in rows]
     # As text, NaN equals itself and the two zeros differ.
     rows = [repr(row) for row in rows]
     return rows if ordered else sorted(rows)
@@ -18,6 +20,7 @@ def comparable(rows, ordered):
 class Twins:
     def __init__(self, db):
         self.db = db
+        self.float_digits = None
         self.duck = plain_duckdb()
 
     def run(self, sql, params=None):
@@ -29,13 +32,13 @@ class Twins:
         cursor = self.duck.execute(sql, params)
         names = [column[0] for column in cursor.description]
         types = [str(column[1]) for column in cursor.description]
-        expected = comparable(cursor.fetchall(), ordered)
+        expected = comparable(cursor.fetchall(), ordered, self.float_digits)
         results = []
         for mode in modes:
             self.db.sql(f"SET use_indexes = {mode}")
             result = self.db.sql(sql, params)
             where = f"with use_indexes = {mode}: {sql} {params or ''}"
-            assert comparable(result.fetchall(), ordered) == expected, where
+            assert comparable(result.fetchall(), ordered, self.float_digits) == expected, where
             assert (result.columns, result.types) == (names, types), where
             results.append(result)
         self.db.sql("RESET use_indexes")

@@ -30,6 +30,7 @@ pytestmark = pytest.mark.skipif(
 
 
 def test_tpch_with_and_without_indexes(twins, tmp_path):
+    twins.float_digits = 14  # the last bit of avg() differs between DuckDB's own plans
     generator = Path(sys.executable).with_name("tpchgen-cli")
     options = ["-s", TPCH_SCALE, "--output-dir", tmp_path / "tpch"]
     subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
