@@ -16,6 +16,10 @@ Cursor = DuckDBPyConnection
 Params = list[Any] | dict[str, Any] | None
 
 
+def values_of(params: Params) -> list[Any]:
+    return list(params.values() if isinstance(params, dict) else params or ())
+
+
 def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow", "stream"]) -> Any:
     """Run one statement. Only a "stream" returns before its last row."""
     return cursor._submit(sql, params, form)

@@ -53,27 +53,13 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
 
     if target and target.text in ("JSON", "VARIANT") and (kinds - {str} or target.id == "variant"):
         return converted(json.dumps, pa.string()).cast(pa.json_())
-    if kinds and kinds <= {dict, list, tuple}:
-        nulls = pa.array([value is None for value in values])
-        offsets = pa.array(
-            accumulate((len(value or ()) for value in values), initial=0), pa.int32()
+    if kinds and kinds <= {list, tuple}:
+        items = _array(_items(values), children[0] if children else None)
+        return pa.ListArray.from_arrays(_offsets(values), items, mask=_nulls(values))
+    if kinds == {dict}:
+        return (
+            _maps(values, *children) if target and target.id == "map" else _structs(values, target)
         )
-        items = [item for value in values for item in value or ()]
-        if dict not in kinds:
-            return pa.ListArray.from_arrays(
-                offsets, _array(items, next(iter(children), None)), mask=nulls
-            )
-        if kinds == {dict} and target and target.id == "map":
-            mapped = [item for value in values for item in (value or {}).values()]
-            entries = _array(items, children[0]), _array(mapped, children[1])
-            if not items:
-                entries = pa.array([], pa.string()), pa.array([], pa.null())
-            return pa.MapArray.from_arrays(offsets, *entries, mask=nulls)
-        if kinds == {dict}:
-            types = {fold(name): child for name, child in target.children} if target else {}
-            names = _keys(values)
-            fields = [_array([(v or {}).get(n) for v in values], types.get(fold(n))) for n in names]
-            return pa.StructArray.from_arrays(fields, names, mask=nulls)
     if kinds == {uuid.UUID}:
         return converted(lambda value: value.bytes, pa.uuid())
     if kinds == {int} and max(abs(value or 0) for value in values) >= 2**63:
@@ -83,6 +69,34 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
             raise ValueError("some have a time zone, and some have none")
         return converted(_as_datetime)
     return pa.array(values)
+
+
+def _maps(dicts: list[Any], key_type: SqlType, value_type: SqlType) -> pa.Array:
+    keys = _items(dicts)
+    values = _items([each and each.values() for each in dicts])
+    # Arrow allows no map whose keys have no type.
+    key_array = _array(keys, key_type) if keys else pa.array([], pa.string())
+    value_array = _array(values, value_type) if keys else pa.array([], pa.null())
+    return pa.MapArray.from_arrays(_offsets(dicts), key_array, value_array, mask=_nulls(dicts))
+
+
+def _structs(dicts: list[Any], target: SqlType | None) -> pa.Array:
+    types = {fold(name): child for name, child in target.children} if target else {}
+    names = _keys(dicts)
+    fields = [_array([(each or {}).get(n) for each in dicts], types.get(fold(n))) for n in names]
+    return pa.StructArray.from_arrays(fields, names, mask=_nulls(dicts))
+
+
+def _items(collections: list[Any]) -> list[Any]:
+    return [item for each in collections for item in each or ()]
+
+
+def _offsets(collections: list[Any]) -> pa.Array:
+    return pa.array(accumulate((len(each or ()) for each in collections), initial=0), pa.int32())
+
+
+def _nulls(values: list[Any]) -> pa.Array:
+    return pa.array([value is None for value in values])
 
 
 def _as_datetime(value: dt.date) -> dt.datetime:

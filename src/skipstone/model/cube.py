@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.model.zones import Bounds, Extent, Zones
+from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, Zones
 
 BLOCKS_PER_RUN = 256
 _CACHED_WEIGHTS = 16
@@ -58,8 +58,7 @@ class CubeSet:
         return self._tails[watermark]
 
     def _bounds(self, column_id: int) -> Bounds:
-        unknown = Extent(None, None, has_nulls=True, has_values=True)
-        return Bounds.of([cube.extents.get(column_id, unknown) for cube in self.cubes])
+        return Bounds.of([cube.extents.get(column_id, UNKNOWN_EXTENT) for cube in self.cubes])
 
 
 @dataclass(frozen=True)

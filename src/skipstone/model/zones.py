@@ -23,6 +23,9 @@ class Extent(NamedTuple):
     has_values: bool
 
 
+UNKNOWN_EXTENT = Extent(None, None, has_nulls=True, has_values=True)
+
+
 class Bounds(NamedTuple):
     """Every value of zone i that is not NULL lies in low[i]..high[i].
 

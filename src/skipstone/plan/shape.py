@@ -101,8 +101,9 @@ class Shapes:
         text, words, private = query.text, self.words(query.text), self.namespace.private
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
+        files = self.files(words)
         readable = self.namespace.definitions.relation_names | private.views.keys()
-        if not (words.names & readable or words.calls & TAKES_TABLE_NAMES or self._files(words)):
+        if not (words.names & readable or words.calls & TAKES_TABLE_NAMES or files):
             return Shape([text], is_private=bool(private), opens_paths=_opens_paths(words))
         findings = Findings(self.namespace, parse, self._is_file)
         try:
@@ -111,7 +112,6 @@ class Shapes:
             return self._unclear(text, words, str(why))
         except RecursionError:
             return self._unclear(text, words, "it nests too deeply")
-        files = self._files(words)
         if files and (findings.changes_names or findings.describes):
             return self._unclear(text, words, "the names of its columns depend on a file")
         reads_private = not findings.reads_only_lake or "getvariable" in words.calls
@@ -125,19 +125,24 @@ class Shapes:
         )
 
     def _unclear(self, text: str, words: Words, why: str) -> Shape:
-        tables = self.namespace.definitions.tables
-        if not words.calls & (TAKES_TABLE_NAMES | self.namespace.private.macros):
-            tables = [table for table in tables if fold(table.name) in words.names]
         return Shape(
             [text],
-            [Use(table, table.columns, None, keeps_order=True) for table in tables],
-            files=self._files(words),
+            [Use(table, table.columns, None, keeps_order=True) for table in self.tables(words)],
+            files=self.files(words),
             unclear=why,
             is_private=True,
             opens_paths=_opens_paths(words),
         )
 
-    def _files(self, words: Words) -> list[str]:
+    def tables(self, words: Words) -> list[Table]:
+        """Every table that a statement with these words might read."""
+        tables = self.namespace.definitions.tables
+        if words.calls & (TAKES_TABLE_NAMES | self.namespace.private.macros):
+            return tables
+        return [table for table in tables if fold(table.name) in words.names]
+
+    def files(self, words: Words) -> list[str]:
+        """Every file that it might read through the loader."""
         known = self.namespace.definitions.relation_names | self.namespace.private.relations
         return [each for each in words.sources if self._is_file(each) and fold(each) not in known]
 

@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
-from skipstone.engine.native import Params
+from skipstone.engine.native import Params, values_of
 from skipstone.engine.rows import Rows, survives_arrow
 from skipstone.errors import ConflictError, DatabaseError, Error, ProgrammingError
 from skipstone.model.names import TEMP
@@ -119,7 +119,8 @@ class Reader:
 
     def files_of(self, link: Link, text: str) -> AbstractContextManager[None]:
         """While this lasts, DuckDB takes the files in the text's FROM as the loader does."""
-        return self._files_as_views(link, self._outlook.pin()[1].unclear(text, "").files)
+        _, shapes = self._outlook.pin()
+        return self._files_as_views(link, shapes.files(shapes.words(text)))
 
     @contextmanager
     def _files_as_views(self, link: Link, paths: Sequence[str]) -> Iterator[None]:
@@ -209,9 +210,8 @@ def _blame(lake: Lake, routes: Sequence[Route], error: Error) -> NoReturn:
 
 
 def _names_a_pipe(query: SplitQuery, params: Params) -> bool:
-    values = params.values() if isinstance(params, dict) else params or ()
     texts = [unquote(literal) for literal in query.literals if literal[0] == "'"]
-    return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values))
+    return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values_of(params)))
 
 
 def _with_own_names(link: Link, text: str, sql: str, params: Params) -> str:

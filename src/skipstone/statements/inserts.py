@@ -31,8 +31,8 @@ def insert(session: Session, statement: Insert, params: Params) -> Outcome:
 
 def can_batch(session: Session, statement: Insert) -> bool:
     """Whether no run of the statement can depend on the rows of an earlier one."""
-    shapes = session.outlook.pin()[1]
-    reads_tables = shapes.unclear(statement.query or "", "").uses
+    _, shapes = session.outlook.pin()
+    reads_tables = shapes.tables(shapes.words(statement.query or ""))
     return not reads_tables and not shapes.namespace.is_private(statement.table)
 
 
@@ -78,10 +78,10 @@ def _stage(
     source = TokenReader(prepared.sql if statement.query else "DEFAULT VALUES")
     # Each of the VALUES is cast by itself only where no WITH stands between it and the table.
     ctes = source.until("VALUES") if statement.has_values and source.sees("WITH") else ""
-    target = f"{scratch} {statement.modifiers}"
+    sql = f"{ctes}\nINSERT INTO {scratch} {statement.modifiers} {source.rest()}"
     try:
         for params in runs:
-            link.run(f"{ctes}\nINSERT INTO {target} {source.rest()}", params)
+            link.run(sql, params)
     except IntegrityError as error:
         column = str(error).partition(".")[2]
         raise IntegrityError(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from skipstone.engine.link import Columns, Link
-from skipstone.engine.native import Params
+from skipstone.engine.native import Params, values_of
 from skipstone.errors import ConflictError, DataError, ProgrammingError
 from skipstone.interop.files import FileSource
 from skipstone.interop.frames import reading
@@ -34,8 +34,7 @@ def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
     if namespace.is_private(statement.table):
         with session.engine.home() as home:
             return session.count(home.run_as_written(statement.text, params)[0][0])
-    paths = [*(params.values() if isinstance(params, dict) else params or ())]
-    paths += [] if statement.path is None else [statement.path]
+    paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
     table = namespace.table(statement.table)

@@ -8,10 +8,8 @@ import pyarrow.parquet as pq
 
 from skipstone.model.definitions import Column
 from skipstone.model.keys import LONGEST_KEY, Family, Key, KeySpace, float_key, key_space
-from skipstone.model.zones import Extent
+from skipstone.model.zones import UNKNOWN_EXTENT, Extent
 from skipstone.table.manifest_format import Block
-
-_UNKNOWN = Extent(None, None, has_nulls=True, has_values=True)
 
 
 def read_blocks(path: str, file_number: int, columns: Sequence[Column]) -> list[Block]:
@@ -58,7 +56,7 @@ def _leaves_of(schema: pq.ParquetSchema, columns: Sequence[Column]) -> list[rang
 
 def _extent(statistics: Any, rows: int, space: KeySpace | None) -> Extent:
     if statistics is None or not statistics.has_null_count:
-        return _UNKNOWN
+        return UNKNOWN_EXTENT
     has_nulls, has_values = statistics.null_count > 0, statistics.null_count < rows
     # DuckDB writes no ends for a block with a NaN, or with very long text.
     if space is None or not has_values or not statistics.has_min_max:
