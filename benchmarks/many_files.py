@@ -12,11 +12,12 @@ from pathlib import Path
 from lookups import timed_run
 
 import skipstone
+from skipstone.model.change import Change, Commit
 from skipstone.model.cube import DataFile
 from skipstone.model.names import new_id
-from skipstone.model.snapshot import Change
 from skipstone.model.zones import Extent
-from skipstone.table.footers import merge_extents, read_blocks
+from skipstone.table.extents import merge_extents
+from skipstone.table.footers import read_blocks
 from skipstone.table.lake import Lake, cube_folder, manifest_path
 from skipstone.table.manifest_format import Block, write_manifest
 
@@ -59,7 +60,7 @@ def _make(folder: Path, files: int) -> skipstone.Connection:
 
 def _pad(lake: Lake, layout, extra: int) -> None:
     """Replace the layout's cube by one with more files, sorted on its key and on nothing else."""
-    [cube] = lake.catalog.snapshot().cubes(layout.id).cubes
+    [cube] = lake.catalog.snapshot().contents(layout.table).cubes(layout.id).cubes
     files = list(lake.manifest(cube).files)
     blocks = [
         block
@@ -83,7 +84,8 @@ def _pad(lake: Lake, layout, extra: int) -> None:
         files=len(files),
         blocks=len(blocks),
         extents=extents,
+        manifest=None,
     )
     lake.store.create_folder(cube_folder(padded.id))
     lake.store.write(manifest_path(padded.id), write_manifest(files, blocks))
-    lake.catalog.commit(lambda _: Change("PAD", add_cubes=[padded], remove_cubes=[cube]))
+    lake.catalog.commit(lambda _: Commit(Change("", [padded], [cube]), [], frozenset([padded.id])))

@@ -47,7 +47,7 @@ def unchanged(db, lake):
         ("SELECT 'open", ProgrammingError, "unterminated|never closed"),
         ("SELECT fair FROM trips", ProgrammingError, r"LINE 1: SELECT fair FROM trips\n +\^"),
         ("FROM trip", ProgrammingError, 'Did you mean "trips"'),
-        ("SELECT rowid FROM trips", ProgrammingError, "rowid"),
+        ("SELECT rowid, * FROM trips", NotSupportedError, "rowid cannot"),
         ("SELECT error('stop') FROM trips", DataError, "stop"),
         ("FROM trips WHERE id = 'x'", DataError, "'x'"),
         ("FROM 'absent.csv'", OperationalError, 'No file matches "absent.csv"'),
@@ -84,17 +84,64 @@ def unchanged(db, lake):
         ("CREATE UNIQUE INDEX i ON trips (id)", NotSupportedError, "uniqueness"),
         ("DROP INDEX by_far", ProgrammingError, 'Did you mean "by_fare"'),
         ("DROP TABLE v", ProgrammingError, "is a view"),
-        ("DELETE FROM trips", NotSupportedError, "DELETE"),
-        ("WITH q AS (SELECT 1) UPDATE trips SET id = 1", NotSupportedError, "UPDATE"),
-        ("ALTER TABLE trips ADD COLUMN c INT", NotSupportedError, "ALTER TABLE"),
-        ("BEGIN", NotSupportedError, "commits by itself"),
+        ("DELETE FROM v", ProgrammingError, "is a view"),
+        ("DELETE FROM trips WHERE fair = 1", ProgrammingError, r"DELETE FROM trips .*\n +\^"),
+        ("DELETE FROM trips LIMIT 1", ProgrammingError, "syntax error"),
+        ("DELETE FROM trips USING v LIMIT 1", ProgrammingError, "syntax error"),
+        ("DELETE FROM trips WHERE id = ?", ProgrammingError, "parameter"),
+        ("UPDATE trips SET fair = 1", ProgrammingError, "fair"),
+        ("UPDATE trips SET id = 1, ID = 2", ProgrammingError, "same column"),
+        ("UPDATE trips SET id = sum(id)", ProgrammingError, "(?i)aggregate"),
+        ("UPDATE trips SET id = unnest([1, 2])", ProgrammingError, "UNNEST"),
+        ("UPDATE trips SET id = rank() OVER ()", ProgrammingError, "(?i)window"),
+        ("UPDATE trips SET id = nullif(id, 99)", IntegrityError, r"NOT NULL.*: trips\.id$"),
+        ("UPDATE trips SET fare = id * 30000000", DataError, "(?i)overflow"),
+        (
+            "MERGE INTO trips USING v USING (id) WHEN MATCHED THEN ERROR 'no'",
+            IntegrityError,
+            ": no",
+        ),
+        ("MERGE INTO trips USING v ON true", ProgrammingError, "(?i)syntax error"),
+        ("TRUNCATE v", ProgrammingError, "is a view"),
+        ("ALTER TABLE trips ADD COLUMN Fare INT", ProgrammingError, "already has"),
+        ("ALTER TABLE trips ADD COLUMN c INT NOT NULL", IntegrityError, r"trips\.c$"),
+        ("ALTER TABLE trips ADD COLUMN c INT DEFAULT 'x'", DataError, "'x'"),
+        ("ALTER TABLE trips ADD COLUMN c INT UNIQUE", NotSupportedError, "UNIQUE"),
+        ("ALTER TABLE trips ADD PRIMARY KEY (id)", NotSupportedError, "PRIMARY KEY"),
+        ("ALTER TABLE trips ADD c INT, ADD d INT", NotSupportedError, "one change"),
+        ("ALTER TABLE trips DROP COLUMN fare", ProgrammingError, 'key of index "by_fare"'),
+        ("ALTER TABLE trips RENAME id TO fare", ProgrammingError, "already has"),
+        ("ALTER TABLE trips RENAME TO v", ProgrammingError, "already exists"),
+        ("ALTER TABLE trips ALTER tags SET NOT NULL", IntegrityError, r"trips\.tags$"),
+        ("ALTER TABLE trips ALTER id TYPE UUID", DataError, "UUID"),
+        ("ALTER TABLE trips ALTER fare TYPE INT[] USING [fare]", ProgrammingError, "be a key"),
+        ("ALTER TABLE trips ALTER id TYPE INT USING unnest([1, 2])", ProgrammingError, "one value"),
+        ("ALTER TABLE trips SET (retention = 'a while')", ProgrammingError, "no period"),
+        ("COMMIT", ProgrammingError, "No transaction"),
+        ("SAVEPOINT s", NotSupportedError, "SAVEPOINT"),
+        ("FROM trips AT (VERSION => 99)", ProgrammingError, "no version 99"),
+        ("FROM trips AT (VERSION => -1)", ProgrammingError, "whole number"),
+        ("FROM trips AT (VERSION => 0)", ProgrammingError, "did not exist"),
+        ("FROM trips AT (VERSION => NULL)", ProgrammingError, "NULL"),
+        ("FROM trips AT (TIMESTAMP => 'noon')", DataError, "noon"),
+        ("SELECT fair FROM trips AT (VERSION => 1)", ProgrammingError, "fair"),
+        ("FROM v AT (VERSION => 2)", ProgrammingError, "is a view"),
+        ("SUMMARIZE FROM trips AT (VERSION => 1)", NotSupportedError, "temporary table first"),
+        ("FROM changes('trips', 3, 1)", ProgrammingError, "earlier version first"),
+        ("FROM changes('trip', 1, 3)", ProgrammingError, 'Did you mean "trips"'),
+        ("FROM changes('trips')", ProgrammingError, "two versions"),
+        ("CREATE TABLE trips CLONE trips", ProgrammingError, "already exists"),
+        ("RESTORE TABLE trips TO 1", ProgrammingError, "VERSION or TIMESTAMP"),
+        ("UNDROP TABLE trips", ProgrammingError, "in use"),
+        ("UNDROP TABLE absent", ProgrammingError, "has been dropped"),
+        ("VACUUM trips RETAIN 1 EON", ProgrammingError, "no period"),
         ("CREATE SEQUENCE s", NotSupportedError, "SEQUENCE"),
         ("CREATE MACRO m() AS 1", NotSupportedError, "TEMP MACRO"),
         ("COMMENT ON TABLE trips IS 'x'", NotSupportedError, "COMMENT"),
         ("EXPLAIN ANALYZE INSERT INTO trips (id) VALUES (1)", NotSupportedError, "takes a query"),
         ("FROM json_execute_serialized_sql('{}')", NotSupportedError, "Use query"),
         ("INSERT INTO trips (id) VALUES (1) RETURNING (FROM v)", NotSupportedError, "a query"),
-        ("SHOW HISTORY", NotSupportedError, "SHOW HISTORY"),
+        ("SHOW HISTORY FOR trip", ProgrammingError, 'Did you mean "trips"'),
         ("CREATE TABLE t (a INT" + "[]" * 60 + ")", NotSupportedError, "nests"),
         ("INSTALL httpfs", NotSupportedError, "INSTALL"),
         ("SET autoinstall_known_extensions = true", NotSupportedError, "cannot be changed"),
@@ -129,7 +176,11 @@ def test_read_only(db, lake, tmp_path):
     assert not (tmp_path / "absent").exists()
     with unchanged(db, lake), skipstone.connect(lake, read_only=True) as reader:
         assert reader.sql("CREATE TEMP TABLE t AS FROM trips").rowcount == 100
-        for sql in ("INSERT INTO trips FROM t", "DROP VIEW v", "CREATE SCHEMA s", "OPTIMIZE"):
+        for sql in (
+            "INSERT INTO trips FROM t", "INSERT INTO trips VALUES (1, 1, NULL)", "DROP VIEW v",
+            "CREATE SCHEMA s", "OPTIMIZE", "DELETE FROM trips", "TRUNCATE trips", "VACUUM",
+            "ALTER TABLE trips RENAME TO u", "CREATE TABLE u CLONE trips",
+        ):  # fmt: skip
             with pytest.raises(skipstone.AccessError, match="read-only"):
                 reader.sql(sql)
 
@@ -223,8 +274,8 @@ def test_a_disk_that_fills_during_the_commit(db):
 
 
 def test_failed_maintenance_does_not_fail_the_write(db, caplog):
-    for _ in range(3):
-        db.sql("INSERT INTO trips (id) VALUES (1)")
+    for _ in range(4):
+        db.sql("INSERT INTO trips (id) VALUES (1); CHECKPOINT")
     Path(db.sql("SHOW FILES FROM trips").fetchall()[1][3]).unlink()
     assert db.sql("INSERT INTO trips (id) VALUES (1)").rowcount == 1
     assert "is missing" in caplog.text

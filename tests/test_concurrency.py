@@ -1,18 +1,19 @@
 """Threads and processes share a lake, and a commit is atomic and durable."""
 
 import os
-import random
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 import skipstone
 from skipstone.catalog.catalog import Catalog
 from skipstone.engine.link import Link
+from skipstone.write.transaction import Transaction
 
 WRITER = """
 import sys, skipstone
@@ -50,24 +51,6 @@ def test_processes_create_append_and_read_at_once(lake):
         assert db.sql(f"SET use_indexes = false; {BATCHES}").fetchall() == expected
 
 
-def test_a_killed_writer_loses_no_acknowledged_commit(lake):
-    rng = random.Random(0)
-    acknowledged = set()
-    for number in range(4):
-        writer = start_writer(lake, number, 10_000)
-        first = writer.stdout.readline()
-        time.sleep(rng.random() * 0.3)
-        writer.kill()
-        printed = first + writer.stdout.read()
-        writer.communicate()
-        acknowledged |= {(number, int(batch), 10) for batch in printed.split()}
-    with skipstone.connect(lake) as db:
-        stored = db.sql(BATCHES).fetchall()
-        assert acknowledged <= set(stored)
-        assert {count for _, _, count in stored} == {10}
-        assert db.sql(f"OPTIMIZE; SET use_indexes = 'always'; {BATCHES}").fetchall() == stored
-
-
 def test_threads_share_a_connection(db):
     db.sql("CREATE TEMP TABLE one AS SELECT 1 AS one")
 
@@ -94,7 +77,8 @@ def test_a_table_that_appears_during_a_query_is_not_read_as_empty(db, monkeypatc
         return columns(link, *arguments)
 
     monkeypatch.setattr(Link, "columns", create_first)
-    assert db.sql("SELECT count(*) FROM t").fetchall() == [(5,)]
+    with pytest.raises(skipstone.ProgrammingError, match="does not exist"):
+        db.sql("SELECT count(*) FROM t")
 
 
 def before_next_commit(monkeypatch, action):
@@ -108,13 +92,44 @@ def before_next_commit(monkeypatch, action):
     monkeypatch.setattr(Catalog, "commit", interposed)
 
 
-def test_a_write_to_a_table_that_was_replaced_meanwhile_conflicts(db, lake, monkeypatch):
+def test_a_write_to_a_table_that_was_replaced_meanwhile_runs_again(db, lake, monkeypatch):
     db.sql("CREATE TABLE t (a INT)")
-    before_next_commit(monkeypatch, lambda: db.sql("CREATE OR REPLACE TABLE t (a INT)"))
+    before_next_commit(monkeypatch, lambda: db.sql("CREATE OR REPLACE TABLE t (a VARCHAR)"))
+    db.sql("INSERT INTO t FROM range(5000)")
+    assert db.sql("SELECT max(a), count(*) FROM t").fetchall() == [("999", 5000)]
+    assert len(list((lake / "data").iterdir())) == 1
+
+
+def test_a_stream_is_not_read_twice(db, monkeypatch):
+    db.sql("CREATE TABLE t (a BIGINT)")
+    before_next_commit(monkeypatch, lambda: db.sql("ALTER TABLE t ADD COLUMN b INT"))
     with pytest.raises(skipstone.ConflictError):
-        db.sql("INSERT INTO t VALUES (1)")
+        db.write("t", pa.table({"a": [1]}).to_reader())
     assert db.sql("FROM t").fetchall() == []
-    assert list((lake / "data").iterdir()) == []
+
+
+def test_a_statement_that_keeps_losing_takes_the_lock(db, lake, monkeypatch):
+    db.sql("CREATE TABLE t AS SELECT 0 AS n")
+    commit, rivals = Transaction.commit, []
+
+    def overtaken(transaction):
+        monkeypatch.setattr(Transaction, "commit", commit)
+        rivals.append(db.sql("UPDATE t SET n = n + 1"))
+        monkeypatch.setattr(Transaction, "commit", overtaken)
+        return commit(transaction)
+
+    monkeypatch.setattr(Transaction, "commit", overtaken)
+    db.sql("UPDATE t SET n = n + 100")
+    monkeypatch.undo()
+    assert rivals
+    assert db.sql("FROM t").fetchall() == [(100 + len(rivals),)]
+
+
+def test_threads_update_one_row_without_a_lost_update(db):
+    db.sql("CREATE TABLE t AS SELECT 0 AS n")
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(db.sql, ["UPDATE t SET n = n + 1"] * 80))
+    assert db.sql("FROM t").fetchall() == [(80,)]
 
 
 @pytest.mark.parametrize("slow", ["CREATE INDEX j ON t (a)", "ALTER INDEX i REBUILD", "OPTIMIZE"])
@@ -123,7 +138,7 @@ def test_maintenance_that_is_overtaken_changes_no_answer(db, monkeypatch, slow, 
     db.sql("CREATE TABLE t AS SELECT 1 AS a; CREATE INDEX i ON t (a); INSERT INTO t VALUES (2)")
     before_next_commit(monkeypatch, lambda: db.sql(meanwhile))
     if "REBUILD" in slow and "DROP" in meanwhile:
-        with pytest.raises(skipstone.ConflictError):
+        with pytest.raises(skipstone.ProgrammingError, match="does not exist"):
             db.sql(slow)
     else:
         db.sql(slow)

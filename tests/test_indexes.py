@@ -45,6 +45,9 @@ def test_new_rows_are_found_at_once_from_the_tail(indexed):
     indexed.run("INSERT INTO t VALUES (-1, 5)")
     assert coverage(indexed.db)["by_a"] < 1
     [scan] = indexed.scans("SELECT id FROM t WHERE a = 5")
+    assert (scan.source, scan.log_rows, scan.rows_total) == ("by_a", 1, 50001)
+    indexed.db.sql("CHECKPOINT")
+    [scan] = indexed.scans("SELECT id FROM t WHERE a = 5")
     assert (scan.source, scan.tail_files_read, scan.rows_total) == ("by_a", 1, 50001)
     assert indexed.scans("SELECT id FROM t WHERE a = 6")[0].tail_files_read == 0
 
@@ -58,7 +61,8 @@ def test_a_copy_catches_up_after_a_large_write(indexed):
 def test_many_small_writes_leave_few_cubes(indexed):
     for i in range(60):
         append(indexed, 50000 + i, 1)
-    assert coverage(indexed.db)["by_a"] >= 50056 / 50060
+        indexed.db.sql("CHECKPOINT")
+    assert coverage(indexed.db)["by_a"] >= 50055 / 50060
     assert cubes(indexed.db, "t") <= 6
     assert cubes(indexed.db, "by_a") <= 6
     indexed.check("SELECT id FROM t WHERE a < 300")

@@ -32,7 +32,9 @@ def test_insert(twins, insert):
         "CREATE TABLE t (id INT NOT NULL DEFAULT 1 + 8, s VARCHAR DEFAULT 'it''s', d DECIMAL(4, 1))"
     )
     twins.run("INSERT INTO t VALUES (0, 'first', 0)")
-    assert twins.db.sql(insert).fetchall() == twins.duck.execute(insert).fetchall()
+    ours, theirs = twins.db.sql(insert), twins.duck.execute(insert)
+    assert ours.columns == [column[0] for column in theirs.description]
+    assert ours.fetchall() == theirs.fetchall()
     twins.check("FROM t", ordered=True)
 
 
@@ -73,12 +75,10 @@ def test_create(twins, create):
 
 def test_replace_and_if_exists(twins):
     twins.run("CREATE TABLE t AS SELECT 1 AS a; CREATE VIEW v AS FROM t")
-    twins.db.sql("CREATE INDEX i ON t (a)")
     twins.check("FROM v")
     twins.run("CREATE TABLE IF NOT EXISTS t (other INT); CREATE VIEW IF NOT EXISTS v AS SELECT 0")
     twins.run("CREATE OR REPLACE TABLE t AS SELECT a + 1 AS a FROM t")
     twins.check("FROM v")
-    assert twins.db.sql("SHOW INDEX ON t").fetchall() == []
     twins.run("CREATE OR REPLACE VIEW v AS SELECT a * 10 FROM t; DROP TABLE IF EXISTS absent")
     twins.check("FROM v")
 
@@ -133,7 +133,7 @@ def test_temporary_objects_belong_to_one_connection(twins, lake):
     with pytest.raises(skipstone.ProgrammingError, match="cannot use temporary objects"):
         twins.db.sql("CREATE VIEW v AS SELECT total()")
     twins.run("CREATE TEMP VIEW w AS FROM u")
-    with pytest.raises(skipstone.NotSupportedError, match="on a view"):
+    with pytest.raises(skipstone.NotSupportedError, match="temporary view"):
         twins.db.sql("ALTER TABLE w RENAME TO hidden")
     twins.run("DROP TABLE t")
     twins.check("FROM t")

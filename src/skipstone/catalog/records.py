@@ -1,57 +1,86 @@
-"""Definitions and cubes as catalog rows, and back."""
+"""Parts as catalog rows, and back."""
 
 import json
 from dataclasses import asdict, fields
-from typing import Any
 
-from sqlalchemy import Row
+import sqlalchemy as sa
 
+from skipstone.catalog import tables
+from skipstone.catalog.database import Record
+from skipstone.model.change import Part, owner_of
 from skipstone.model.cube import Cube
+from skipstone.model.deaths import Deaths
 from skipstone.model.definitions import Column, Definition, Index, Schema, SortKey, Table, View
 from skipstone.model.keys import Key
+from skipstone.model.log import Entry
 from skipstone.model.types import SqlType
 from skipstone.model.zones import Extent
 
-Record = dict[str, Any]
-
-_PLAIN_CUBE_FIELDS = [field.name for field in fields(Cube) if field.name != "extents"]
-
-
-def definition_record(definition: Definition) -> Record:
-    body = asdict(definition)
-    return {"id": body.pop("id"), "kind": type(definition).__name__.lower(), "body": _dump(body)}
+_TABLES: dict[type, sa.Table] = {Cube: tables.cubes, Entry: tables.log, Deaths: tables.deaths}
+_PLAIN_FIELDS = {
+    table: [f.name for f in fields(kind) if f.name in table.columns and f.name != "extents"]
+    for kind, table in _TABLES.items()
+}
 
 
-def read_definition(row: Row[Any]) -> Definition:
-    body: Record = {"id": row.id, **json.loads(row.body)}
-    if row.kind == "table":
+def table_of(part: Part) -> sa.Table:
+    return _TABLES.get(type(part), tables.definitions)
+
+
+def key_record(part: Part) -> Record:
+    key = part.first_row if isinstance(part, Entry) else part.id
+    return {"owner": owner_of(part), "key": key}
+
+
+def record_of(part: Part) -> Record:
+    record: Record = {"owner_id": owner_of(part), "removed": None}
+    if isinstance(part, Definition):
+        body = asdict(part)
+        kind = type(part).__name__.lower()
+        return record | {"id": body.pop("id"), "kind": kind, "body": _dump(body)}
+    if isinstance(part, Cube):
+        extents = {
+            column_id: [_write_key(extent.low), _write_key(extent.high), *extent[2:]]
+            for column_id, extent in part.extents.items()
+        }
+        record["extents"] = _dump(extents)
+    return record | {name: getattr(part, name) for name in _PLAIN_FIELDS[table_of(part)]}
+
+
+def read_part(table: sa.Table, row: Record) -> Part:
+    if table is tables.definitions:
+        return read_definition(row)
+    if table is tables.cubes:
+        return read_cube(row)
+    return (Entry if table is tables.log else Deaths)(**_plain(table, row))
+
+
+def read_cube(row: Record) -> Cube:
+    extents = {
+        int(column_id): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
+        for column_id, (low, high, has_nulls, has_values) in json.loads(row["extents"]).items()
+    }
+    return Cube(extents=extents, **_plain(tables.cubes, row))
+
+
+def _plain(table: sa.Table, row: Record) -> Record:
+    return {"table_id": row["owner_id"], **{name: row[name] for name in _PLAIN_FIELDS[table]}}
+
+
+def read_definition(row: Record) -> Definition:
+    body: Record = {"id": row["id"], **json.loads(row["body"])}
+    if row["kind"] == "table":
         body["columns"] = tuple(map(_read_column, body["columns"]))
         body["cluster_by"] = _read_keys(body["cluster_by"])
         return Table(**body)
-    if row.kind == "index":
+    if row["kind"] == "index":
         body["keys"] = _read_keys(body["keys"])
         body["include"] = None if body["include"] is None else tuple(body["include"])
         return Index(**body)
-    if row.kind == "view":
+    if row["kind"] == "view":
         body["aliases"] = tuple(body["aliases"])
         return View(**body)
     return Schema(**body)
-
-
-def cube_record(cube: Cube) -> Record:
-    extents = {
-        column_id: [_write_key(extent.low), _write_key(extent.high), *extent[2:]]
-        for column_id, extent in cube.extents.items()
-    }
-    return {name: getattr(cube, name) for name in _PLAIN_CUBE_FIELDS} | {"extents": _dump(extents)}
-
-
-def read_cube(row: Row[Any]) -> Cube:
-    extents = {
-        int(column_id): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
-        for column_id, (low, high, has_nulls, has_values) in json.loads(row.extents).items()
-    }
-    return Cube(**{name: getattr(row, name) for name in _PLAIN_CUBE_FIELDS}, extents=extents)
 
 
 def _dump(value: object) -> str:

@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 
 LOCK_TIMEOUT_SECONDS = 60
+_LONGEST_PAUSE = 0.004
 _LITTLE_SPACE = 64 << 10
 
 
@@ -19,35 +21,59 @@ class UnknownOutcomeError(OperationalError):
     """A commit failed in a way that may still have stored it, so its files must stay."""
 
 
-def open_database(path: Path, read_only: bool) -> sa.Engine:
+def open_engine(path: Path, read_only: bool) -> sa.Engine:
     def connect() -> sqlite3.Connection:
         connection = sqlite3.connect(
             f"{path.as_uri()}?mode={'ro' if read_only else 'rwc'}",
             uri=True,
             timeout=LOCK_TIMEOUT_SECONDS,
-            # SQLite ignores the timeout when a reading transaction turns into a writing one.
-            isolation_level="IMMEDIATE",
+            isolation_level=None,
             check_same_thread=False,
         )
         connection.execute("PRAGMA synchronous = FULL")
         return connection
 
-    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.QueuePool, max_overflow=-1)
+    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool, paramstyle="named")
 
 
-def begin_creation(connection: sa.Connection) -> None:
-    """Switch to the write-ahead log, in which readers never wait, and take the write lock."""
-    deadline = time.monotonic() + LOCK_TIMEOUT_SECONDS
+def prepare_new(cursor: Any) -> None:
+    """Let the file shrink, and switch to the write-ahead log, in which readers never wait."""
+    _when_free(cursor, "PRAGMA auto_vacuum = INCREMENTAL")
+    _when_free(cursor, "PRAGMA journal_mode = WAL")
+
+
+def begin_writing(cursor: Any) -> None:
+    """SQLite's own wait for the lock ignores Ctrl-C, and its long pauses starve a process."""
+    cursor.execute("PRAGMA busy_timeout = 0")
+    try:
+        _when_free(cursor, "BEGIN IMMEDIATE")
+    finally:
+        cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}")
+
+
+def _when_free(cursor: Any, statement: str) -> None:
+    deadline, pause = time.monotonic() + LOCK_TIMEOUT_SECONDS, _LONGEST_PAUSE / 16
     while True:
         try:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-            break
-        except sa.exc.OperationalError as error:
-            # This switch does not wait for other processes that are creating the same lake.
+            cursor.execute(statement).fetchall()
+            return
+        except sqlite3.OperationalError as error:
             if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                 raise
-            time.sleep(0.01)
-    connection.exec_driver_sql("BEGIN IMMEDIATE")
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def give_back_space(cursor: Any) -> None:
+    """Outside a transaction. The log stays as it is if a reader is using it just then."""
+    cursor.executescript(
+        "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE);"
+        f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}"
+    )
+
+
+def damage(cursor: Any) -> list[str]:
+    return [text for (text,) in cursor.execute("PRAGMA integrity_check") if text != "ok"]
 
 
 @contextmanager

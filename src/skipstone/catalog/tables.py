@@ -1,10 +1,13 @@
-"""The catalog's tables. A row is part of the versions from `added` up to, not with, `removed`."""
+"""The catalog's tables. A part is in the versions from `added` up to, not with, `removed`."""
+
+from typing import Any
 
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
     Double,
+    Index,
     Integer,
     LargeBinary,
     MetaData,
@@ -16,63 +19,92 @@ FORMAT_VERSION = 1
 
 metadata = MetaData()
 
+
+def _required(type_: Any, *names: str) -> list[Column[Any]]:
+    return [Column(name, type_, nullable=False) for name in names]
+
+
+def _parts(name: str, key: Column[Any], *columns: Column[Any]) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("added", BigInteger, primary_key=True),
+        Column("removed", BigInteger),
+        Column("owner_id", Text, primary_key=True),
+        key,
+        *columns,
+        Index(f"{name}_by_removal", "removed", "owner_id", key.name),
+        info={"key": key.name},
+    )
+
+
+# `time` is that of the latest commit. No part that VACUUM has deleted outlived version `purged`.
 lake = Table(
     "lake",
     metadata,
     Column("uuid", Text, primary_key=True),
-    Column("format_version", Integer, nullable=False),
-    Column("version", BigInteger, nullable=False),
+    *_required(Integer, "format_version"),
+    *_required(BigInteger, "version", "time", "purged"),
 )
 
-commits = Table(
-    "commits",
+history = Table(
+    "history",
     metadata,
-    Column("version", BigInteger, primary_key=True, autoincrement=False),
-    Column("time", Double, nullable=False),
-    Column("operation", Text, nullable=False),
-    Column("table_id", Text),
-    Column("rows_added", BigInteger, nullable=False),
+    Column("version", BigInteger, primary_key=True),
+    Column("line", Integer, primary_key=True),
+    *_required(Text, "operation", "owner_id", "name"),
+    *_required(BigInteger, "time", "rows_added", "rows_removed"),
+    sqlite_with_rowid=False,
 )
 
-definitions = Table(
-    "definitions",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("added", BigInteger, primary_key=True, index=True),
-    Column("removed", BigInteger, index=True),
-    Column("kind", Text, nullable=False),
-    Column("body", Text, nullable=False),
+definitions = _parts(
+    "definitions", Column("id", Text, primary_key=True), *_required(Text, "kind", "body")
 )
 
-cubes = Table(
+cubes = _parts(
     "cubes",
-    metadata,
     Column("id", Text, primary_key=True),
-    Column("added", BigInteger, nullable=False, index=True),
-    Column("removed", BigInteger, index=True),
-    Column("layout_id", Text, nullable=False),
-    Column("first_row", BigInteger, nullable=False),
-    Column("end_row", BigInteger, nullable=False),
-    Column("built_at", BigInteger, nullable=False),
-    Column("stores_ids", Boolean, nullable=False),
-    Column("rows", BigInteger, nullable=False),
-    Column("bytes", BigInteger, nullable=False),
-    Column("files", BigInteger, nullable=False),
-    Column("blocks", BigInteger, nullable=False),
-    Column("extents", Text, nullable=False),
+    *_required(Text, "layout_id", "extents"),
+    *_required(Boolean, "stores_ids"),
+    *_required(BigInteger, "first_row", "end_row", "built_at", "rows", "bytes", "files", "blocks"),
 )
 
-manifests = Table(
-    "manifests",
-    metadata,
-    Column("cube_id", Text, primary_key=True),
-    Column("body", LargeBinary, nullable=False),
+log = _parts(
+    "log",
+    Column("first_row", BigInteger, primary_key=True),
+    *_required(BigInteger, "end_row"),
+    *_required(LargeBinary, "body"),
 )
+
+deaths = _parts(
+    "deaths",
+    Column("id", Text, primary_key=True),
+    *_required(BigInteger, "died_at", "count"),
+    *_required(LargeBinary, "body"),
+)
+
+PARTS = (definitions, cubes, log, deaths)
+
+# A row for each cube whose files are kept. `body` is NULL where the manifest is a file too.
+manifests = Table(
+    "manifests", metadata, Column("cube_id", Text, primary_key=True), Column("body", LargeBinary)
+)
+
+# The versions of a table before this one can no longer be read.
+horizons = Table(
+    "horizons",
+    metadata,
+    Column("owner_id", Text, primary_key=True),
+    *_required(BigInteger, "version"),
+)
+
+# Cubes that VACUUM has given up, and whose files it has yet to delete.
+garbage = Table("garbage", metadata, Column("cube_id", Text, primary_key=True))
 
 leases = Table(
     "leases",
     metadata,
     Column("table_id", Text, primary_key=True),
-    Column("holder", Text, nullable=False),
-    Column("expires", Double, nullable=False),
+    *_required(Text, "holder"),
+    *_required(Double, "expires"),
 )

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import click
 
+from skipstone.cli.interrupts import interruptible
 from skipstone.cli.output import FORMATS, note, printable, rows_text
 from skipstone.cli.progress import progress_bar, track_progress
 from skipstone.cli.script import run_script
@@ -82,6 +83,8 @@ def sql(lake: str, text: str | None, file: str | None, form: str, **options: Any
             from skipstone.cli.shell import run_shell
 
             run_shell(db, form)
+        if db.in_transaction:
+            raise click.ClickException("The transaction had no COMMIT, so it was rolled back.")
 
 
 def _read_script(file: str) -> str:
@@ -118,6 +121,21 @@ def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
         with progress_bar(db, f"Loading {table}"):
             rows = db.load(table, *files, **given).rowcount
         note(f"Loaded {rows_text(rows)} into {table}.")
+
+
+@main.command()
+@click.argument("lake")
+@_lake_options
+def check(lake: str, **options: Any) -> None:
+    """Verify every file against the catalog, bounds against data, and indexes against tables."""
+    with _connect(lake, read_only=True, **options) as db, interruptible(db):
+        problems = db.check()
+        version = db.version
+    for problem in problems:
+        click.echo(printable(problem))
+    if problems:
+        raise click.ClickException(f"Found {len(problems):,} problem{'s' * (len(problems) > 1)}.")
+    note(f"The lake is sound, at version {version}.")
 
 
 @main.command()

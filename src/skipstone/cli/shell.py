@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from prompt_toolkit import PromptSession
@@ -20,11 +21,14 @@ from skipstone.sql.parser import ends_statement
 from skipstone.sql.quoting import identifier
 
 _HISTORY_FILE = ".skipstone_history"
-_OWN_KEYWORDS = ("CLUSTER", "FILES", "OPTIMIZE", "REBUILD", "kdtree", "use_indexes", "zorder")
+_OWN_KEYWORDS = (
+    "CLONE", "CLUSTER", "FILES", "HISTORY", "OPTIMIZE", "REBUILD", "RESTORE", "RETAIN", "UNDROP",
+    "kdtree", "use_indexes", "zorder",
+)  # fmt: skip
 _QUITS = ("quit", "exit", ".quit", ".exit", "\\q")
 _HELPS = ("help", ".help", "\\?")
 _HELP = """End each statement with a semicolon. Tab completes, Ctrl-C cancels, Ctrl-D leaves.
-  SHOW TABLES;  DESCRIBE t;  SHOW INDEX ON t;  SHOW FILES FROM t;
+  SHOW TABLES;  DESCRIBE t;  SHOW INDEX ON t;  SHOW FILES FROM t;  SHOW HISTORY;
   CREATE TABLE t AS FROM 'file.csv';
   CREATE INDEX i ON t [USING sorted | zorder | kdtree] (column, ...);
   EXPLAIN ANALYZE SELECT ...;"""
@@ -39,7 +43,7 @@ _NAMES = """
 def run_shell(db: Connection, form: str) -> None:
     completer = SqlCompleter(db)
     prompt: PromptSession[str] = PromptSession(
-        "skipstone> ",
+        lambda: "skipstone*> " if db.in_transaction else "skipstone> ",
         history=_history(),
         completer=completer,
         complete_while_typing=False,
@@ -79,9 +83,10 @@ class SqlCompleter(Completer):
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
         typed = re.split(r'[^\w"]', document.text_before_cursor)[-1]
         start = typed.lstrip('"').lower()
-        for word in self._known_words():
-            if word.lstrip('"').lower().startswith(start):
-                yield Completion(word, -len(typed))
+        with suppress(Error):  # as after a failure in a transaction
+            for word in self._known_words():
+                if word.lstrip('"').lower().startswith(start):
+                    yield Completion(word, -len(typed))
 
     def _known_words(self) -> list[str]:
         if self._words is None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 from skipstone.client.cursor import Cursor
 from skipstone.client.result import Result
@@ -13,10 +15,12 @@ from skipstone.engine.native import Params
 from skipstone.errors import InterfaceError, NotSupportedError, ProgrammingError
 from skipstone.interop.frames import readable
 from skipstone.interop.options import FileOptions
+from skipstone.maintain.check import problems
 from skipstone.model.definitions import Option
 from skipstone.sql.parser import parse_name
 from skipstone.statements import dispatch, loading
-from skipstone.statements.session import Session
+from skipstone.statements.session import Workspace
+from skipstone.statements.transactions import Context, Work
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 PathName = str | os.PathLike[str]
@@ -49,36 +53,44 @@ def connect(
     path = os.fspath(location)
     if "://" in path or path in ("", ":memory:") or "\0" in path:
         raise NotSupportedError(f"A lake is a folder on a local disk, which {path!r} is not.")
-    return Connection(Session(Path(path), read_only, memory_limit, threads))
+    return Connection(Workspace(Path(path), read_only, memory_limit, threads))
 
 
 class Connection:
-    """May be used from several threads. Each statement commits by itself."""
+    """May be used from several threads. Outside a transaction, each statement commits by itself."""
 
-    def __init__(self, session: Session) -> None:
-        self._open_session: Session | None = session
+    def __init__(self, workspace: Workspace) -> None:
+        self._open_workspace: Workspace | None = workspace
+        self._thread = threading.local()
+        self._open_contexts: set[Context] = set()
 
     @property
     def version(self) -> int:
         """The lake's latest version. Every commit adds one."""
-        return self._session.lake.catalog.snapshot().version
+        return self._workspace.lake.catalog.snapshot().version
+
+    @property
+    def in_transaction(self) -> bool:
+        """Whether this thread has a transaction open."""
+        return self._thread_context().is_open
 
     def sql(self, text: str, params: Parameters | None = None) -> Result:
         """Run the statements now, and return the result of the last, which gets the parameters."""
-        return Result(dispatch.run_script(self._session, _checked(text), _params(params)))
+        return self._run_script(self._thread_context(), text, params)
 
     def write(self, table: str, data: object, mode: str = "append") -> Result:
-        """Append a data frame, an Arrow table or stream, or a list of dicts, by column name.
+        """Store a data frame, an Arrow table or stream, or a list of dicts, by column name.
 
-        A missing table is created.
+        A missing table is created. "overwrite" replaces all the rows, and keeps the columns.
         """
-        if mode in ("upsert", "overwrite", "overwrite_partitions"):
-            raise NotSupportedError(
-                f'The mode "{mode}" is not supported; tables only take new rows.'
+        if mode in ("upsert", "overwrite_partitions"):
+            raise NotSupportedError(f'The mode "{mode}" is not supported. MERGE INTO can do that.')
+        if mode not in ("append", "overwrite"):
+            raise ProgrammingError(
+                f'Unknown mode "{mode}". The modes are "append" and "overwrite".'
             )
-        if mode != "append":
-            raise ProgrammingError(f'Unknown mode "{mode}". Did you mean "append"?')
-        return Result(loading.write_data(self._session, parse_name(table), data))
+        name, overwrite = parse_name(table), mode == "overwrite"
+        return self._run(lambda session: loading.write_data(session, name, data, overwrite))
 
     def load(self, table: str, *paths: PathName, **options: Option) -> Result:
         """Append CSV, TSV, JSON or Parquet files in one commit, with the options of COPY.
@@ -88,42 +100,60 @@ class Connection:
         if not paths:
             raise ProgrammingError("Name at least one file to load.")
         files, parsed = [os.fspath(path) for path in paths], FileOptions.of(options)
-        return Result(loading.load_files(self._session, parse_name(table), files, parsed))
+        name = parse_name(table)
+        return self._run(lambda session: loading.load_files(session, name, files, parsed))
 
     def register(self, name: str, data: object) -> None:
         """Let this connection's SQL read a data frame under a name, until DROP VIEW."""
-        session = self._session
-        session.engine.register(name, readable(data, repeatedly=True))
-        session.outlook.reread_private(forget=name)
+        workspace = self._workspace
+        workspace.engine.register(name, readable(data, repeatedly=True))
+        workspace.outlook.reread_private(forget=name)
 
     def cursor(self) -> Cursor:
         return Cursor(self)
 
     def interrupt(self) -> None:
         """From another thread: make the running statements fail, with nothing of them stored."""
-        self._session.engine.interrupt()
+        self._workspace.engine.interrupt()
 
     def progress(self) -> float | None:
         """From another thread: the share that is done of a running statement, if it is known.
 
         DuckDB counts it after SET enable_progress_bar = true.
         """
-        return self._session.engine.progress()
+        return self._workspace.engine.progress()
 
-    def transaction(self) -> NoReturn:
-        raise NotSupportedError("Transactions are not supported: each statement commits by itself.")
+    def check(self) -> list[str]:
+        """Read the whole lake, and describe whatever is damaged. A sound one gives no problem."""
+        return list(problems(self._workspace.lake, self._workspace.engine))
+
+    @contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """For this thread: it commits at the end of the block, and an exception rolls it back."""
+        context = self._thread_context()
+        context.begin(self._workspace)
+        try:
+            yield self
+        except BaseException:
+            context.end_if_open(commits=False)
+            raise
+        context.end(commits=True)
 
     def commit(self) -> None:
-        """For DB-API 2.0. Every statement has already committed."""
+        """Commit what is open of this thread's transaction and of those that its cursors began."""
+        self._end_all(commits=True)
 
     def rollback(self) -> None:
-        """For DB-API 2.0. No transaction is ever open, so there is nothing to undo."""
+        """Roll back what `commit` would commit."""
+        self._end_all(commits=False)
 
     def close(self) -> None:
-        """Results that were returned stay readable."""
-        session, self._open_session = self._open_session, None
-        if session is not None:
-            session.lake.catalog.close()
+        """Open transactions are rolled back. Results that were returned stay readable."""
+        workspace, self._open_workspace = self._open_workspace, None
+        if workspace is not None:
+            for context in list(self._open_contexts):
+                context.abandon()
+            workspace.lake.catalog.close()
 
     def __enter__(self) -> Self:
         return self
@@ -131,14 +161,39 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run_many(self, text: str, runs: Iterable[Parameters]) -> int:
-        return dispatch.run_many(self._session, _checked(text), [_params(each) for each in runs])
+    def _new_context(self, for_cursor: bool) -> Context:
+        return Context(self._open_contexts, self._thread_context if for_cursor else None)
+
+    def _thread_context(self) -> Context:
+        if not hasattr(self._thread, "context"):
+            self._thread.context = self._new_context(for_cursor=False)
+        context: Context = self._thread.context
+        return context
+
+    def _end_all(self, commits: bool) -> None:
+        if self._open_workspace is None:
+            raise InterfaceError("The connection is closed.")
+        for context in list(self._open_contexts):
+            if context.thread is threading.current_thread():
+                context.end_if_open(commits)
+
+    def _run(self, work: Work) -> Result:
+        return Result(self._thread_context().run(self._workspace, work))
+
+    def _run_script(self, context: Context, text: str, params: Parameters | None) -> Result:
+        return Result(
+            dispatch.run_script(self._workspace, context, _checked(text), _params(params))
+        )
+
+    def _run_many(self, context: Context, text: str, runs: Iterable[Parameters]) -> int:
+        params = [_params(each) for each in runs]
+        return dispatch.run_many(self._workspace, context, _checked(text), params)
 
     @property
-    def _session(self) -> Session:
-        if self._open_session is None:
+    def _workspace(self) -> Workspace:
+        if self._open_workspace is None:
             raise InterfaceError("The connection is closed.")
-        return self._open_session
+        return self._open_workspace
 
 
 def _checked(text: object) -> str:

@@ -14,8 +14,11 @@ if TYPE_CHECKING:
 
 
 class Cursor:
+    """BEGIN gives it a transaction of its own. Without one, it works in that of its thread."""
+
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
+        self._context = connection._new_context(for_cursor=True)
         self.arraysize = 1
         self.rowcount = -1
         self.description: list[tuple[Any, ...]] | None = None
@@ -25,14 +28,14 @@ class Cursor:
 
     def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
         self._reset()
-        result = self._result = self.connection.sql(operation, parameters)
+        result = self._result = self.connection._run_script(self._context, operation, parameters)
         self.description, self.rowcount = result.description, result.rowcount
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
-        """An INSERT that reads no table stores the rows of all its runs in one commit, or none."""
+        """All the runs of an INSERT, UPDATE, DELETE or MERGE are stored, or none."""
         self._reset()
-        self.rowcount = self.connection._run_many(operation, seq_of_parameters)
+        self.rowcount = self.connection._run_many(self._context, operation, seq_of_parameters)
         return self
 
     def fetchone(self) -> Row | None:
@@ -61,7 +64,9 @@ class Cursor:
         """Required by DB-API 2.0, which allows it to do nothing."""
 
     def close(self) -> None:
+        """A transaction of its own is rolled back."""
         self._result, self._is_closed = None, True
+        self._context.end_if_open(commits=False)
 
     def __enter__(self) -> Self:
         return self

@@ -21,7 +21,7 @@ from skipstone.engine.link import Link
 from skipstone.engine.rows import ArrowRows, Rows
 from skipstone.errors import ProgrammingError
 from skipstone.model.names import CATALOG
-from skipstone.model.types import BIGINT, DOUBLE, VARCHAR, SqlType
+from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
 from skipstone.sql.quoting import literal
 
 _CONFIG: dict[str, Any] = {
@@ -29,8 +29,12 @@ _CONFIG: dict[str, Any] = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
 }
-_ARROW_TYPES = {VARCHAR: pa.string(), BIGINT: pa.int64(), DOUBLE: pa.float64()}
-_DUCKDB_TYPES = {VARCHAR: sqltypes.VARCHAR, BIGINT: sqltypes.BIGINT, DOUBLE: sqltypes.DOUBLE}
+_REPORTED_TYPES = {
+    VARCHAR: (pa.string(), sqltypes.VARCHAR),
+    BIGINT: (pa.int64(), sqltypes.BIGINT),
+    DOUBLE: (pa.float64(), sqltypes.DOUBLE),
+    TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
+}
 
 
 class _Instance:
@@ -95,7 +99,11 @@ class Engine:
             # The latest statement goes last, since some settings have two names.
             kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
             self._instance.settings = kept | {name: statement}
-            self._idle = []
+            self.renew_links()
+
+    def renew_links(self) -> None:
+        """From now on, borrowed cursors are new ones, which take the settings afresh."""
+        self._idle = []
 
     def register(self, name: str, data: object) -> None:
         with self.home() as home, translated:
@@ -111,14 +119,14 @@ class Engine:
             link.cursor.interrupt()
 
     def constant_rows(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Rows:
-        """Rows that Skipstone itself reports, of VARCHAR, BIGINT and DOUBLE columns."""
+        """Rows that Skipstone itself reports. A time is given in microseconds."""
         table = pa.table(
             {
-                name: pa.array([row[i] for row in rows], _ARROW_TYPES[type_])
+                name: pa.array([row[i] for row in rows], _REPORTED_TYPES[type_][0])
                 for i, (name, type_) in enumerate(columns.items())
             }
         )
-        description = [(name, _DUCKDB_TYPES[type_]) for name, type_ in columns.items()]
+        description = [(name, _REPORTED_TYPES[type_][1]) for name, type_ in columns.items()]
         return ArrowRows(description, self._instance.open_cursor, table.to_reader())
 
     def _links_in_use(self) -> list[Link]:

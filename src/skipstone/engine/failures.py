@@ -23,6 +23,10 @@ _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
 _DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
 _INTERRUPTED_CALLBACK = re.compile("(executing the UDF|Python exception): KeyboardInterrupt")
 _WRAPPED_IO_ERROR = re.compile(r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")')
+_UNPLANNED_HISTORY = re.compile(
+    "Binder Error: Catalog type does not support time travel"
+    "|Catalog Error: Table Function with name changes does not exist"
+)
 _CONTEXT = re.compile(r"\n\n(LINE \d+:|Stack Trace:).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
 _CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
@@ -53,6 +57,12 @@ class Translated:
         in_callback = isinstance(error, duckdb.Error) and _INTERRUPTED_CALLBACK.search(message)
         if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
+        if isinstance(error, duckdb.Error) and _UNPLANNED_HISTORY.match(message):
+            raise errors.NotSupportedError(
+                "AT and changes() cannot stand in a view, or in a statement that DuckDB runs as "
+                "written, such as one with SUMMARIZE, PIVOT or a macro. Read the rows into a "
+                "temporary table first."
+            ) from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
             shown = message if self._users_sql else _CONTEXT.sub("", message)
             shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)

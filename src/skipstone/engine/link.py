@@ -28,11 +28,20 @@ _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, sk
 _ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
 
 
+class Loan:
+    """Rows that SQL on any cursor can read by `name`, for as long as this object lives."""
+
+    def __init__(self, link: Link, handle: Any) -> None:
+        self.name = identifier(handle.name)
+        self._kept = link, handle
+
+
 class Link:
     def __init__(self, open_cursor: Callable[[], native.Cursor]) -> None:
         self._open_cursor = open_cursor
         self.cursor = open_cursor()
         self.is_streaming = False
+        self._in_transaction = False
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
         with translated:
@@ -43,9 +52,13 @@ class Link:
         with translated_with_context:
             return list(native.submit(self.cursor, sql, params, "rows").fetchall())
 
-    def arrow(self, sql: str) -> pa.Table:
+    def arrow(self, sql: str, params: Params = None) -> pa.Table:
         with translated:
-            return native.submit(self.cursor, sql, None, "arrow").arrow_table()
+            return native.submit(self.cursor, sql, params, "arrow").arrow_table()
+
+    def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:
+        with translated:
+            yield from native.submit(self.cursor, sql, params, "stream").arrow_reader()
 
     def hold(self, sql: str, params: Params = None) -> Rows:
         """Run the statement to its end."""
@@ -94,23 +107,34 @@ class Link:
         return [(type_, text) for type_, text in self.run(f"SELECT [{pairs}]", params)[0][0]]
 
     @contextmanager
-    def transaction(self, keep: bool = True) -> Iterator[None]:
-        self.run("BEGIN")
-        try:
+    def transaction(self) -> Iterator[None]:
+        """One inside another is part of it."""
+        if self._in_transaction:
             yield
+            return
+        try:
+            self._in_transaction = True
+            self.run("BEGIN")
+            yield
+            if not self.is_streaming:
+                self.run("COMMIT")
         except BaseException:
             with suppress(duckdb.Error):
                 self.cursor.rollback()
             raise
-        if not self.is_streaming:
-            self.run("COMMIT" if keep else "ROLLBACK")
+        finally:
+            self._in_transaction = False
 
-    @contextmanager
-    def reading(self, data: object) -> Iterator[str]:
-        """A name by which SQL reads a data frame or an Arrow stream."""
+    def lend(self, data: object) -> Loan:
+        """Let SQL read a data frame, or an Arrow table or stream."""
         with translated:
-            handle = native.keep_object(self.cursor, data)
-        yield identifier(handle.name)
+            return Loan(self, native.keep_object(self.cursor, data))
+
+    def keep(self, sql: str, params: Params = None) -> Loan:
+        """Run a query, and let SQL read its rows from memory."""
+        with translated:
+            rows = native.submit(self.cursor, sql, params, "rows")
+            return Loan(self, native.keep_result(self.cursor, rows))
 
     @contextmanager
     def scratch_table(self) -> Iterator[str]:
@@ -119,9 +143,12 @@ class Link:
         try:
             yield name
         finally:
-            # This fails in a failed transaction, whose rollback removes the table anyway.
-            with suppress(duckdb.Error):
-                self.cursor.execute(f"DROP TABLE IF EXISTS {name}")
+            self.tidy(f"DROP TABLE IF EXISTS {name}")
+
+    def tidy(self, drop: str) -> None:
+        """A DROP fails in a failed transaction, whose rollback removes the object anyway."""
+        with suppress(duckdb.Error):
+            self.cursor.execute(drop)
 
     @contextmanager
     def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:

@@ -1,17 +1,17 @@
 """The lake's definitions, repeated in DuckDB's own catalog with every table empty.
 
 So DuckDB itself answers DESCRIBE and information_schema, and words the errors in users' SQL. No
-query may read these empty tables: each reference is either replaced in the text, or `exposed`.
+query may read these empty tables: each reference is either replaced in the text, or exposed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
-from skipstone.model.definitions import Definition, Index, Schema, Table
+from skipstone.model.definitions import Definition, Schema, Table, View
 from skipstone.model.names import CATALOG
-from skipstone.model.snapshot import Snapshot
+from skipstone.model.snapshot import Definitions, Snapshot
 from skipstone.sql.ddl import create_relation, full_name
 from skipstone.sql.quoting import identifier
 
@@ -22,57 +22,67 @@ class Mirror:
         self._shown = Snapshot()
         self._latest = self._shown.definitions  # set before DuckDB shows them, `_shown` after
 
-    def follow(self, snapshot: Snapshot) -> None:
-        """Show this snapshot's definitions, unless a later one's are shown."""
-        if snapshot.definitions is self._shown.definitions:
+    def follow(self, committed: Snapshot) -> None:
+        """Show this version's definitions to every cursor, unless a later one's are shown."""
+        if committed.definitions is self._shown.definitions:
             return
         with self._engine.home() as home:
-            if snapshot.version < self._shown.version:
+            if committed.version < self._shown.version:
                 return
-            old, new = self._shown.definitions.by_id, snapshot.definitions.by_id
-            gone = [each for id_, each in old.items() if new.get(id_) is not each]
-            come = [each for id_, each in new.items() if old.get(id_) is not each]
-            self._latest = snapshot.definitions
+            old, self._latest = self._shown.definitions, committed.definitions
             with home.transaction():
-                for definition in sorted(gone, key=lambda each: isinstance(each, Schema)):
-                    _drop(home, definition)
-                for definition in sorted(come, key=lambda each: not isinstance(each, Schema)):
-                    _create(home, definition)
-            self._shown = snapshot
+                _change(home, old, self._latest)
+            self._shown = Snapshot(committed.version, self._latest)
+            if old.schemas != self._latest.schemas:
+                self._engine.renew_links()  # a USE may name a schema that was not shown yet
 
-    def names_since(self, snapshot: Snapshot) -> frozenset[str]:
-        """Of the tables and views that may be shown, those that the snapshot does not know."""
+    def shows(self, definitions: Definitions) -> bool:
+        return self._latest is definitions
+
+    def names_beyond(self, definitions: Definitions) -> frozenset[str]:
+        """Of the tables and views that may be shown, those that the definitions lack."""
         latest = self._latest
-        if latest is snapshot.definitions:
+        if latest is definitions:
             return frozenset()
-        return latest.relation_names - snapshot.definitions.relation_names
+        return latest.relation_names - definitions.relation_names
 
     @contextmanager
-    def exposed(self, home: Link, scans: Mapping[str, str]) -> Iterator[None]:
-        """For this cursor alone, the tables with these ids are views of their real rows."""
-        shown = self._shown.definitions.by_id
-        tables = [table for id_ in scans if isinstance(table := shown[id_], Table)]
-        with home.transaction():
-            for table in tables:
-                home.run(f"DROP TABLE {full_name(table)}")
-                view = f"CREATE VIEW {full_name(table)} WITH (defer_binding)"
-                home.run(f"{view} AS {scans[table.id]}")
-            yield
-            for table in tables:
-                home.run(f"DROP VIEW {full_name(table)}")
-                home.run(create_relation(table))
+    def showing(
+        self, link: Link, definitions: Definitions, exposed: Sequence[View] = ()
+    ) -> Iterator[None]:
+        """This cursor alone sees these definitions, with `exposed` for the tables of their ids.
+
+        So a transaction sees its own. It keeps the other threads from the home meanwhile.
+        """
+        with self._engine.home():
+            shown = self._shown.definitions
+            if exposed:
+                definitions = Definitions([*definitions.by_id.values(), *exposed])
+            if definitions is shown:
+                yield
+                return
+            with link.transaction():
+                _change(link, shown, definitions)
+                yield
+                _change(link, definitions, shown)
 
 
-def _drop(link: Link, definition: Definition) -> None:
-    if isinstance(definition, Schema):
-        link.run(f"DROP SCHEMA {identifier(CATALOG, definition.name)}")
-    elif not isinstance(definition, Index):
-        kind = "TABLE" if isinstance(definition, Table) else "VIEW"
-        link.run(f"DROP {kind} {full_name(definition)}")
+def _same(one: Definition | None, other: Definition) -> bool:
+    return one is other or one == other
 
 
-def _create(link: Link, definition: Definition) -> None:
-    if isinstance(definition, Schema):
-        link.run(f"CREATE SCHEMA {identifier(CATALOG, definition.name)}")
-    elif not isinstance(definition, Index):
-        link.run(create_relation(definition))
+def _change(link: Link, old: Definitions, new: Definitions) -> None:
+    def only_in(one: Definitions, other: Definitions) -> list[Definition]:
+        found = (each for each in one.by_id.values() if not _same(other.by_id.get(each.id), each))
+        return sorted(found, key=lambda each: not isinstance(each, Schema))
+
+    for gone in reversed(only_in(old, new)):
+        if isinstance(gone, Schema):
+            link.run(f"DROP SCHEMA {identifier(CATALOG, gone.name)}")
+        elif isinstance(gone, Table | View):
+            link.run(f"DROP {'TABLE' if isinstance(gone, Table) else 'VIEW'} {full_name(gone)}")
+    for come in only_in(new, old):
+        if isinstance(come, Schema):
+            link.run(f"CREATE SCHEMA {identifier(CATALOG, come.name)}")
+        elif isinstance(come, Table | View):
+            link.run(create_relation(come))

@@ -27,19 +27,19 @@ def reading(link: Link, data: Any, columns: Sequence[Column]) -> Iterator[str]:
             if (column := defaults.get(fold(name))) and frame[name].null_count:
                 gaps[name] = (flag := f"lacks_{new_id()}", column)
                 frame = frame.append_column(flag, pa.array([name not in row for row in data]))
-    with link.reading(frame) as source:
-        query = f"FROM {source}"
-        if gaps:
-            types = dict(link.columns(query) or ())
-            filled = ", ".join(
-                f"CASE WHEN {flag} THEN CAST({column.default} AS {column.type.text}) ELSE "
-                f"CAST({cast_unchanged(identifier(name), types[name], column)}"
-                f" AS {column.type.text}) END AS {identifier(name)}"
-                for name, (flag, column) in gaps.items()
-            )
-            flags = ", ".join(flag for flag, _ in gaps.values())
-            query = f"SELECT * EXCLUDE ({flags}) REPLACE ({filled}) {query}"
-        yield query
+    loan = link.lend(frame)
+    query = f"FROM {loan.name}"
+    if gaps:
+        types = dict(link.columns(query) or ())
+        filled = ", ".join(
+            f"CASE WHEN {flag} THEN CAST({column.default} AS {column.type.text}) ELSE "
+            f"CAST({cast_unchanged(identifier(name), types[name], column)}"
+            f" AS {column.type.text}) END AS {identifier(name)}"
+            for name, (flag, column) in gaps.items()
+        )
+        flags = ", ".join(flag for flag, _ in gaps.values())
+        query = f"SELECT * EXCLUDE ({flags}) REPLACE ({filled}) {query}"
+    yield query
 
 
 def readable(data: Any, columns: Sequence[Column] = (), repeatedly: bool = False) -> Any:

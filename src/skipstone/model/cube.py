@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,10 +20,13 @@ _CACHED_WEIGHTS = 16
 class Cube:
     """The rows with ids in first_row..end_row (exclusive), in one layout's order.
 
-    Unless it `stores_ids`, a row's id is first_row plus its position in the cube.
+    It lacks those that were dead at version `built_at`, and has no files if all were. Unless it
+    `stores_ids`, a row's id is first_row plus its position in the cube. `extents` has an item for
+    each column that it holds. `manifest` is for the commit that stores it in the catalog.
     """
 
     id: str
+    table_id: str
     layout_id: str
     first_row: int
     end_row: int
@@ -33,10 +37,11 @@ class Cube:
     files: int
     blocks: int
     extents: Mapping[int, Extent]
+    manifest: builtins.bytes | None = None
 
 
 class CubeSet:
-    """A layout's cubes at one version, in id order. Together they cover the ids below `end_row`."""
+    """A layout's cubes at one version, in id order. With the log they cover all below `end_row`."""
 
     def __init__(self, cubes: Iterable[Cube] = ()) -> None:
         self.cubes = tuple(sorted(cubes, key=lambda cube: cube.first_row))
@@ -69,6 +74,7 @@ class DataFile:
     rows: int
     bytes: int
     offset: int
+    checksum: int = 0
 
 
 @dataclass(eq=False)
@@ -88,6 +94,11 @@ class Manifest:
     def runs(self) -> Zones:
         """A coarse level above the blocks, so that a lookup need not test them all."""
         return self.blocks.grouped(BLOCKS_PER_RUN)
+
+    @cached_property
+    def block_ends(self) -> NDArray[np.int64]:
+        """For each block, the rows of the cube up to its end."""
+        return np.cumsum(self.block_rows)
 
     def block_bytes(self, column_ids: tuple[int, ...]) -> NDArray[np.int64]:
         """For each block, the stored size of these columns."""

@@ -12,6 +12,7 @@ from skipstone.model.types import SqlType
 
 ROW_ID = "_row_id"
 DEFAULT_FILE_ROWS = 500_000
+DEFAULT_RETENTION = 7 * 86_400
 
 Option = str | int | float | bool
 
@@ -24,7 +25,10 @@ class Schema:
 
 @dataclass(frozen=True)
 class Column:
-    """`id` and `stored_name` identify the column in files, and never change."""
+    """`id` and `stored_name` identify the column in files, and never change.
+
+    `fill` is the value, as SQL, of the rows that were stored before the column was added.
+    """
 
     id: int
     name: str
@@ -32,6 +36,11 @@ class Column:
     type: SqlType
     not_null: bool = False
     default: str | None = None
+    fill: str | None = None
+
+    @property
+    def can_be_key(self) -> bool:
+        return not self.type.children and self.type.id not in ("variant", "geometry")
 
 
 @dataclass(frozen=True)
@@ -42,10 +51,14 @@ class SortKey:
 
 @dataclass(frozen=True)
 class Table:
+    """Row ids count from 0 in each `generation`. No column has had an id above `last_column_id`."""
+
     id: str
     schema: str
     name: str
     columns: tuple[Column, ...]
+    generation: str
+    last_column_id: int
     cluster_by: tuple[SortKey, ...] = ()
     properties: Mapping[str, Option] = field(default_factory=dict)
 
@@ -61,6 +74,11 @@ class Table:
     @property
     def file_rows(self) -> int:
         return int(self.properties.get("file_rows", DEFAULT_FILE_ROWS))
+
+    @property
+    def retention(self) -> float:
+        """In seconds."""
+        return float(self.properties.get("retention", DEFAULT_RETENTION))
 
     def column(self, name: str) -> Column:
         if column := self.columns_by_name.get(fold(name)):
@@ -80,7 +98,10 @@ class View:
 
 @dataclass(frozen=True)
 class Index:
-    """`include` is None where the copy holds every column."""
+    """`include` is None where the copy holds every column.
+
+    An `inherited` index has outlived CREATE OR REPLACE TABLE, and may be created again.
+    """
 
     id: str
     table_id: str
@@ -89,6 +110,7 @@ class Index:
     keys: tuple[SortKey, ...]
     include: tuple[int, ...] | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
+    inherited: bool = False
 
 
 Relation = Table | View

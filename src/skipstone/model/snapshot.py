@@ -1,31 +1,21 @@
-"""The lake at one version, and the change that leads to the next."""
+"""The lake at one version."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
 
+from skipstone.model.change import Change, Part, key_of
 from skipstone.model.cube import Cube, CubeSet
+from skipstone.model.deaths import DeadSet, Deaths
 from skipstone.model.definitions import Definition, Index, Relation, Schema, Table, View
 from skipstone.model.layout import Layout
+from skipstone.model.log import Entry, Log
 from skipstone.model.names import DEFAULT_SCHEMA, fold
 
 _NO_CUBES = CubeSet()
-
-
-@dataclass(frozen=True)
-class Change:
-    """What one commit does. `manifests` holds, by cube id, those small enough for the catalog."""
-
-    operation: str = ""
-    table_id: str | None = None
-    rows_added: int = 0
-    define: Sequence[Definition] = ()
-    undefine: Sequence[str] = ()
-    add_cubes: Sequence[Cube] = ()
-    remove_cubes: Sequence[Cube] = ()
-    manifests: Mapping[str, bytes] = field(default_factory=dict)
 
 
 class Definitions:
@@ -49,38 +39,110 @@ class Definitions:
                     self.tables.append(definition)
         self.relation_names = frozenset(name for _, name in self.relations)
 
+    def table(self, table_id: str) -> Table | None:
+        found = self.by_id.get(table_id)
+        return found if isinstance(found, Table) else None
+
     def indexes(self, table: Table) -> Sequence[Index]:
         return self._indexes.get(table.id, ())
 
     def layouts(self, table: Table) -> tuple[Layout, ...]:
         """The table's own layout, then its copies."""
         if table.id not in self._layouts:
+            table = self.table(table.id) or table
             copies = (Layout.of_index(table, index) for index in self.indexes(table))
             self._layouts[table.id] = (Layout.of_table(table), *copies)
         return self._layouts[table.id]
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """A table's rows: those of its own cubes and of its log, less the dead."""
+
+    table_id: str
+    log: Log = field(default_factory=Log)
+    dead: DeadSet = field(default_factory=DeadSet)
+    layouts: Mapping[str, CubeSet] = field(default_factory=dict)
+
+    def cubes(self, layout_id: str) -> CubeSet:
+        return self.layouts.get(layout_id, _NO_CUBES)
+
+    @property
+    def own(self) -> CubeSet:
+        return self.cubes(self.table_id)
+
+    @cached_property
+    def base(self) -> CubeSet:
+        """The table's own cubes up to the first row of the log, which leave no gap."""
+        if self.log and self.own.end_row > (first := self.log[0].first_row):
+            return CubeSet(cube for cube in self.own.cubes if cube.end_row <= first)
+        return self.own
+
+    def settled(self, layout_id: str) -> CubeSet:
+        """The layout's cubes that can be merged with their neighbours."""
+        return self.base if layout_id == self.table_id else self.cubes(layout_id)
+
+    @property
+    def next_row(self) -> int:
+        return max(self.own.end_row, self.log.end_row)
+
+    @property
+    def live_rows(self) -> int:
+        return self.next_row - self.dead.count
+
+    def parts(self) -> list[Cube | Entry | Deaths]:
+        cubes = (cube for each in self.layouts.values() for cube in each.cubes)
+        return [*cubes, *self.log.entries(), *self.dead.records]
+
+    def after(self, add: Sequence[Part], remove: Sequence[Part]) -> Contents:
+        gone = set(map(key_of, remove))
+        log, dead, layouts = self.log, self.dead, self.layouts
+        entries = [part for part in add if isinstance(part, Entry)]
+        if len(entries) > 1 or any(isinstance(part, Entry) for part in remove):
+            log = Log([*(each for each in log.entries() if key_of(each) not in gone), *entries])
+        elif entries:
+            log = log.plus(entries[0])
+        if any(isinstance(part, Deaths) for part in (*add, *remove)):
+            kept = (each for each in dead.records if key_of(each) not in gone)
+            dead = DeadSet([*kept, *(part for part in add if isinstance(part, Deaths))])
+        for id_ in {part.layout_id for part in (*add, *remove) if isinstance(part, Cube)}:
+            cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in gone]
+            cubes += (part for part in add if isinstance(part, Cube) and part.layout_id == id_)
+            layouts = {**layouts, id_: CubeSet(cubes)}
+        return Contents(self.table_id, log, dead, layouts)
 
 
 @dataclass(frozen=True)
 class Snapshot:
     version: int = 0
     definitions: Definitions = field(default_factory=Definitions)
-    _cubes: Mapping[str, CubeSet] = field(default_factory=dict)
+    _contents: Mapping[str, Contents] = field(default_factory=dict)
 
-    def cubes(self, layout_id: str) -> CubeSet:
-        return self._cubes.get(layout_id, _NO_CUBES)
+    def contents(self, table: Table) -> Contents:
+        return self._contents.get(table.id) or Contents(table.id)
+
+    def parts_of(self, table: Table) -> list[Part]:
+        return [table, *self.definitions.indexes(table), *self.contents(table).parts()]
 
     def after(self, change: Change, version: int) -> Snapshot:
-        definitions = self.definitions
-        if change.define or change.undefine:
-            gone = set(change.undefine)
-            kept = (each for each in definitions.by_id.values() if each.id not in gone)
-            definitions = Definitions([*kept, *change.define])
-        removed = {cube.id for cube in change.remove_cubes}
-        changed = {
-            layout_id: [cube for cube in self.cubes(layout_id).cubes if cube.id not in removed]
-            for layout_id in {cube.layout_id for cube in (*change.add_cubes, *change.remove_cubes)}
-        }
-        for cube in change.add_cubes:
-            changed[cube.layout_id].append(cube)
-        cubes = {**self._cubes, **{id_: CubeSet(each) for id_, each in changed.items()}}
-        return replace(self, version=version, definitions=definitions, _cubes=cubes)
+        by_table: dict[str | None, tuple[list[Part], list[Part]]] = defaultdict(lambda: ([], []))
+        for side, parts in enumerate((change.add, change.remove)):
+            for part in parts:
+                table_id = part.table_id if isinstance(part, Cube | Entry | Deaths) else None
+                by_table[table_id][side].append(part)
+        definitions, contents = self.definitions, dict(self._contents)
+        for table_id, (add, remove) in by_table.items():
+            if table_id is None:
+                definitions = _redefined(definitions, add, remove)
+            else:
+                contents[table_id] = (contents.get(table_id) or Contents(table_id)).after(
+                    add, remove
+                )
+        return Snapshot(version, definitions, contents)
+
+
+def _redefined(old: Definitions, add: Sequence[Part], remove: Sequence[Part]) -> Definitions:
+    """A definition that changes keeps its place in the order."""
+    gone = set(map(key_of, remove)) - set(map(key_of, add))
+    kept = (each for each in old.by_id.values() if each.id not in gone)
+    return Definitions([*kept, *(part for part in add if isinstance(part, Definition))])

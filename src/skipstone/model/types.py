@@ -28,4 +28,5 @@ class SqlType:
 
 BIGINT = SqlType("bigint", "BIGINT")
 DOUBLE = SqlType("double", "DOUBLE")
+TIMESTAMPTZ = SqlType("timestamp with time zone", "TIMESTAMP WITH TIME ZONE")
 VARCHAR = SqlType("varchar", "VARCHAR")

@@ -10,16 +10,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Table, View
 from skipstone.model.names import CATALOG, TEMP, Name, fold
 from skipstone.model.namespace import Namespace
 from skipstone.plan import scopes, tree
 from skipstone.plan.literals import Node, SourceText
-from skipstone.plan.operands import CLOCK_WORDS, Operand, read_operand
+from skipstone.plan.operands import CLOCK_WORDS, Operand, call_arguments, read_operand
+from skipstone.plan.past import CHANGES, Past, change_pieces
 from skipstone.plan.predicates import project, read_predicate
-from skipstone.plan.scopes import Item, Origin, Output, Outputs, Reference, Scope
-from skipstone.plan.template import FileName, Piece, Template, UnclearError
+from skipstone.plan.scopes import Item, Output, Outputs, Reference, Scope
+from skipstone.plan.template import FileName, Piece, Template
+from skipstone.plan.tree import UnclearError
 from skipstone.sql.quoting import identifier, identifiers
 
 Parse = Callable[[str], Node | None]
@@ -56,6 +57,8 @@ class Findings:
     namespace: Namespace
     parse: Parse
     is_file: Callable[[str], bool]
+    past: Past
+    reads_past: bool = False
     changes_names: bool = False
     describes: bool = False
     reads_only_lake: bool = True
@@ -217,9 +220,11 @@ class Analysis:
             elif kind == "SUBQUERY":
                 outputs = self._query(node["subquery"]["node"], replace(context, names_matter=True))
             elif kind == "SHOW_REF":
-                self._describe(node)
+                self._describe(node, context)
             elif kind == "PIVOT":
                 self._from(node["source"], context, None)
+            elif kind == "TABLE_FUNCTION" and tree.function_name(node) == CHANGES:
+                outputs = self._changes(node)
             elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
                 self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
                 self._subqueries(node, replace(context, names_matter=True))
@@ -231,10 +236,12 @@ class Analysis:
             scope = Scope((Item(alias, outputs),))
         return self._in_table_order(scope) if "sample" in node else scope
 
-    def _describe(self, node: Node) -> None:
+    def _describe(self, node: Node, context: _Context) -> None:
         """The mirror's empty tables describe themselves rightly, and only SUMMARIZE reads rows."""
         if node.get("show_type") == "SUMMARY":
             raise UnclearError("it is a SUMMARIZE")
+        if "query" in node and any(map(_is_past, tree.walk(node))):
+            self._query(node["query"], replace(context, names_matter=True))
         self._findings.describes, self._findings.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in tree.walk(node)}
 
@@ -282,8 +289,8 @@ class Analysis:
 
         is_private = namespace.is_private(name)
         relation = namespace.private.views.get(last) if is_private else namespace.find(name)
-        if "at_clause" in node and relation:
-            raise NotSupportedError("Reading an earlier version with AT is not supported.")
+        if "at_clause" in node:
+            return self._table(node, namespace.table(name), mentions)
         if is_private and (relation is None or (self._views and self._views[-1].schema != TEMP)):
             self._findings.reads_only_lake = False
             if self._views:
@@ -303,10 +310,26 @@ class Analysis:
         return None
 
     def _table(self, node: Node, table: Table, mentions: tree.Mentions | None) -> Outputs:
-        alias = tree.alias_of(node)
-        reference = Reference(table, mentions.columns(table, alias) if mentions else table.columns)
-        self._replace(node, table, [reference])
-        return [Output(fold(each.name), (Origin(reference, each),)) for each in table.columns]
+        alias, reference = tree.alias_of(node), Reference(table, table.columns)
+        if clause := node.get("at_clause"):
+            self._findings.reads_past = True
+            then, past = self._findings.past.at(
+                table, clause["unit"], self._operand(clause["expr"])
+            )
+            reference = Reference(then, then.columns, past=past)
+        if mentions:
+            reference.columns = mentions.columns(reference.table, alias)
+            reference.id_names = mentions.id_names(reference.table, alias)
+        pieces: list[Piece] = [reference]
+        self._replace(node, table, self._template.cut_at_clause(node, pieces) if clause else pieces)
+        return scopes.outputs_of(reference)
+
+    def _changes(self, node: Node) -> Outputs:
+        self._findings.reads_past = True
+        arguments = map(self._operand, call_arguments(node["function"]) or ())
+        pieces, outputs = change_pieces(*self._findings.past.changes(list(arguments)))
+        self._template.replace_function(node, pieces)
+        return outputs
 
     def _view(self, node: Node, view: View) -> Outputs:
         if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
@@ -348,3 +371,8 @@ class Analysis:
     def _is_qualified(self, node: Node) -> bool:
         name = tuple(map(fold, node.get("column_names", ())))
         return self._unqualified(name) != name
+
+
+def _is_past(node: Node) -> bool:
+    is_function = node.get("type") == "TABLE_FUNCTION"
+    return "at_clause" in node or (is_function and tree.function_name(node) == CHANGES)

@@ -83,6 +83,10 @@ class SourceText:
             self.freed[slot] = (start, end)
             self._slot_of[id(constant)] = (slot, "-" if self.text[span[0]] == "-" else "")
 
+    def fix_between(self, start: int, end: int) -> None:
+        """For text that is cut out, with its literals."""
+        self.freed = {slot: at for slot, at in self.freed.items() if not start <= at[0] < end}
+
     def slot(self, constant: Node) -> tuple[Slot, str] | None:
         """A freed constant's slot, and the sign before it."""
         return self._slot_of.get(id(constant))

@@ -37,6 +37,19 @@ class Selection(NamedTuple):
         files = self.manifest.files
         return [files[number] for number in self.file_numbers()]
 
+    def spans(self) -> list[tuple[DataFile, range]]:
+        """Each file, with its rows from the first selected block to the end of the last."""
+        manifest = self.manifest
+        numbers = manifest.block_file[self.blocks].tolist()
+        ends = manifest.block_ends[self.blocks]
+        starts = (ends - manifest.block_rows[self.blocks]).tolist()
+        firsts = dict(zip(reversed(numbers), reversed(starts), strict=True))
+        spans = []
+        for number, end in dict(zip(numbers, ends.tolist(), strict=True)).items():
+            file = manifest.files[number]
+            spans.append((file, range(firsts[number] - file.offset, end - file.offset)))
+        return spans
+
     def rows(self) -> int:
         return _total(self.manifest.block_rows[self.blocks])
 
@@ -62,7 +75,7 @@ def select(
         kept = condition.may_match(cubes.zones).tolist()
         survivors = tuple(cube for cube, keep in zip(survivors, kept, strict=True) if keep)
     selections = []
-    for cube in survivors:
+    for cube in (cube for cube in survivors if cube.files):
         manifest = load(cube)
         blocks, scale = _blocks(manifest, condition, sampled)
         if len(blocks) or scale > 1:

@@ -7,7 +7,7 @@ from enum import Enum
 
 from skipstone.model.cube import CubeSet
 from skipstone.model.layout import Layout
-from skipstone.model.snapshot import Snapshot
+from skipstone.model.snapshot import Contents, Snapshot
 from skipstone.plan.conditions import Condition
 from skipstone.plan.pruning import LoadManifest, Selection, select
 from skipstone.plan.shape import Use
@@ -50,6 +50,8 @@ class Route:
     """A loser has a `verdict` if something other than its cost ruled it out."""
 
     use: Use
+    contents: Contents
+    condition: Condition | None
     chosen: Candidate
     losers: list[Candidate]
     reason: str
@@ -61,11 +63,13 @@ _NO_TAIL = CubeSet()
 def route(
     use: Use, condition: Condition | None, snapshot: Snapshot, load: LoadManifest, mode: UseIndexes
 ) -> Route:
+    snapshot = use.past or snapshot
+    contents = snapshot.contents(use.table)
     own_layout, *copy_layouts = snapshot.definitions.layouts(use.table)
-    own = Candidate(own_layout, snapshot.cubes(own_layout.id), _NO_TAIL)
+    own = Candidate(own_layout, contents.own, _NO_TAIL)
     copies = []
     for layout in copy_layouts:
-        cubes = snapshot.cubes(layout.id)
+        cubes = contents.cubes(layout.id)
         copies.append(Candidate(layout, cubes, own.cubes.tail(cubes.end_row)))
 
     if reason := _why_no_copy(use, condition, mode):
@@ -83,7 +87,7 @@ def route(
     if any(selection.scale > 1 for selection in chosen.selections):
         _prune(chosen, condition, load, sampled=False)
     losers = [candidate for candidate in (own, *copies) if candidate is not chosen]
-    return Route(use, chosen, losers, reason or "no other layout can serve it")
+    return Route(use, contents, condition, chosen, losers, reason or "no other layout can serve it")
 
 
 def _why_no_copy(use: Use, condition: Condition | None, mode: UseIndexes) -> str:

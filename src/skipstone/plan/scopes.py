@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from skipstone.model.definitions import Column, Table
 from skipstone.model.names import Name, fold
+from skipstone.model.snapshot import Snapshot
 from skipstone.plan.literals import Node
 from skipstone.plan.predicates import Predicate, Test, may_accept_null, project, tests_in
 
@@ -22,10 +23,16 @@ _NUMBERED = re.compile(r"[_:][0-9]+$")
 
 @dataclass(eq=False)
 class Reference:
-    """One mention of a table. If `keeps_order`, its rows must come as the table has them."""
+    """One mention of a table. If `keeps_order`, its rows must come as the table has them.
+
+    `id_names` name more columns, of the rows' ids. `past` is read instead of the query's own
+    snapshot.
+    """
 
     table: Table
     columns: tuple[Column, ...]
+    id_names: tuple[str, ...] = ()
+    past: Snapshot | None = None
     keeps_order: bool = False
     predicates: list[Predicate[Column]] = field(default_factory=list)
 
@@ -129,6 +136,11 @@ class Scope:
 
             if own := project(predicate, column):
                 reference.predicates.append(own)
+
+
+def outputs_of(reference: Reference) -> list[Output]:
+    columns = reference.table.columns
+    return [Output(fold(column.name), (Origin(reference, column),)) for column in columns]
 
 
 def side_by_side(left: Scope, right: Scope) -> Scope:

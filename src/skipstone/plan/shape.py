@@ -10,15 +10,19 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Column, Table, View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
+from skipstone.model.snapshot import Snapshot
 from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, Parse
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
+from skipstone.plan.past import CHANGES, Past
 from skipstone.plan.predicates import Predicate, group, tests_in
 from skipstone.plan.scopes import Reference
-from skipstone.plan.template import Piece, UnclearError
-from skipstone.sql.encoding import select_list
+from skipstone.plan.template import Piece
+from skipstone.plan.tree import UnclearError
+from skipstone.sql.projection import Projection
 from skipstone.sql.words import Words, words_in
 
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
+_CATALOG_WORDS = ("information_schema", "pg_", "duckdb_", "sqlite_", "pragma", "show", "describe")
 _MAX_SKELETONS = 512
 _MAX_VARIANTS = 16
 _MAX_CACHED_LENGTH = 64 << 10
@@ -32,14 +36,16 @@ class Use:
     columns: tuple[Column, ...]
     predicate: Predicate[Column] | None
     keeps_order: bool
+    id_names: tuple[str, ...] = ()
+    past: Snapshot | None = None
 
     @cached_property
     def column_ids(self) -> tuple[int, ...]:
         return tuple(column.id for column in self.columns)
 
     @cached_property
-    def select_list(self) -> str:
-        return select_list(self.columns)
+    def projection(self) -> Projection:
+        return Projection(self.columns, self.id_names)
 
 
 @dataclass
@@ -49,6 +55,7 @@ class Shape:
     If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
     that it might read. `pinned` holds the literals that may not vary. `files` may stand in
     FROM, for the loader, while `opens_paths` says that it calls one of DuckDB's own readers.
+    `describes` says that it may ask DuckDB's catalog about the lake.
     """
 
     pieces: list[Piece]
@@ -59,6 +66,8 @@ class Shape:
     unclear: str = ""
     changes_names: bool = False
     is_private: bool = False
+    describes: bool = False
+    reads_past: bool = False
     fits_arrow: bool | None = None
 
     @cached_property
@@ -82,11 +91,11 @@ class Shapes:
                 return shape
         return None
 
-    def analyse(self, query: SplitQuery, parse: Parse) -> Shape:
-        shape = self._analyse(query, parse)
+    def analyse(self, query: SplitQuery, parse: Parse, past: Past) -> Shape:
+        shape = self._analyse(query, parse, past)
         varying = {piece.number for piece in shape.pieces if isinstance(piece, Slot)}
         shape.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
-        if len(query.text) <= _MAX_CACHED_LENGTH:
+        if len(query.text) <= _MAX_CACHED_LENGTH and not shape.reads_past:
             if len(self._cache) >= _MAX_SKELETONS:
                 self._cache = dict(list(self._cache.items())[_MAX_SKELETONS // 2 :])
             variants = self._cache.get(query.skeleton, [])
@@ -97,15 +106,17 @@ class Shapes:
         """The shape of a statement that DuckDB runs as written."""
         return self._unclear(text, self.words(text), why)
 
-    def _analyse(self, query: SplitQuery, parse: Parse) -> Shape:
+    def _analyse(self, query: SplitQuery, parse: Parse, past: Past) -> Shape:
         text, words, private = query.text, self.words(query.text), self.namespace.private
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
         files = self.files(words)
         readable = self.namespace.definitions.relation_names | private.views.keys()
-        if not (words.names & readable or words.calls & TAKES_TABLE_NAMES or files):
-            return Shape([text], is_private=bool(private), opens_paths=_opens_paths(words))
-        findings = Findings(self.namespace, parse, self._is_file)
+        describes = any(name.startswith(_CATALOG_WORDS) for name in words.names)
+        if not (words.names & readable or words.calls & {*TAKES_TABLE_NAMES, CHANGES} or files):
+            opens = opens_paths(words)
+            return Shape([text], is_private=bool(private), opens_paths=opens, describes=describes)
+        findings = Findings(self.namespace, parse, self._is_file, past)
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
         except UnclearError as why:
@@ -121,7 +132,9 @@ class Shapes:
             files=files,
             changes_names=findings.changes_names,
             is_private=bool(private) and reads_private,
-            opens_paths=_opens_paths(words),
+            describes=describes or findings.describes,
+            reads_past=findings.reads_past,
+            opens_paths=opens_paths(words),
         )
 
     def _unclear(self, text: str, words: Words, why: str) -> Shape:
@@ -131,7 +144,7 @@ class Shapes:
             files=self.files(words),
             unclear=why,
             is_private=True,
-            opens_paths=_opens_paths(words),
+            opens_paths=opens_paths(words),
         )
 
     def tables(self, words: Words) -> list[Table]:
@@ -161,13 +174,16 @@ class Shapes:
         return words
 
 
-def _opens_paths(words: Words) -> bool:
+def opens_paths(words: Words) -> bool:
     return any(call.startswith("read_") for call in words.calls)
 
 
 def _use(reference: Reference) -> Use:
     predicate = group(False, reference.predicates)
-    return Use(reference.table, reference.columns, predicate, reference.keeps_order)
+    return Use(
+        reference.table, reference.columns, predicate, reference.keeps_order, reference.id_names,
+        reference.past,
+    )  # fmt: skip
 
 
 def _joined(pieces: Iterable[Piece]) -> list[Piece]:

@@ -14,12 +14,9 @@ from skipstone.model.names import fold
 from skipstone.plan import tree
 from skipstone.plan.literals import Node, Slot, SourceText
 from skipstone.plan.scopes import Reference
+from skipstone.plan.tree import UnclearError
 from skipstone.sql.quoting import identifier
-from skipstone.sql.tokens import Token, tokenize
-
-
-class UnclearError(Exception):
-    """The query cannot be edited with certainty, so it must run as it is, over whole tables."""
+from skipstone.sql.tokens import Token, TokenReader, tokenize
 
 
 class FileName(NamedTuple):
@@ -57,6 +54,39 @@ class Template:
         alias = "" if "alias" in node else f" AS {identifier(default_alias)}"
         self._edits[tokens[0].start, tokens[2 * len(name) - 2].end] = [" ", *pieces, alias + " "]
 
+    def cut_at_clause(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+        """Gives the pieces that are to stand for the table."""
+        reader = self._reader(node)
+        reader.next()
+        reader.until("AT ( VERSION", "AT ( TIMESTAMP")
+        span, arguments = self._cut_call(reader, "AT")
+        self._edits[span] = [" "]
+        moment = TokenReader(arguments)
+        moment.until(">")
+        moment.next()
+        return _with_parameters(pieces, node["at_clause"], moment.until())
+
+    def replace_function(self, node: Node, pieces: list[Piece]) -> None:
+        name = tree.function_name(node)
+        alias = "" if "alias" in node else f" AS {identifier(name)}"
+        reader = self._reader(node)
+        reader.until(f"{name.upper()} (")
+        span, arguments = self._cut_call(reader, name.upper())
+        self._edits[span] = [" ", *_with_parameters(pieces, node, arguments), alias + " "]
+
+    def _cut_call(self, reader: TokenReader, word: str) -> tuple[tuple[int, int], str]:
+        start = reader.peek().start
+        if not reader.accept(f"{word} ("):
+            raise UnclearError(f"DuckDB does not say where {word} stands")
+        arguments = reader.until(")")
+        end = reader.next().end
+        self._source.fix_between(start, end)
+        return (start, end), arguments
+
+    def _reader(self, node: Node) -> TokenReader:
+        span = self._source.span(node)
+        return TokenReader(self._source.text, span[0] if span else len(self._source.text))
+
     def drop_qualifiers(self, column: Node, count: int) -> None:
         tokens = self._tokens(column, 2 * count + 1)
         _check(tokens, tuple(column["column_names"][: count + 1]))
@@ -78,6 +108,13 @@ class Template:
     def _tokens(self, node: Node, count: int) -> list[Token]:
         span = self._source.span(node)
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
+
+
+def _with_parameters(table: list[Piece], cut: Node, text: str) -> list[Piece]:
+    """The parameters of text that is cut out must stay in their place, though they do nothing."""
+    if not any(node.get("class") == "PARAMETER" for node in tree.walk(cut)):
+        return table
+    return ["(FROM ", *table, f" WHERE true OR row({text}\n) IS NULL)"]
 
 
 def _check(tokens: list[Token], name: tuple[str, ...]) -> None:

@@ -8,6 +8,15 @@ from skipstone.model.definitions import Column, Table
 from skipstone.model.names import fold
 from skipstone.plan.literals import Node
 
+OWN_ROW_ID = "skipstone row id"
+"""The name by which UPDATE, DELETE and MERGE ask for ids. A table may have a column `rowid`."""
+
+_ROW_ID_NAMES = ("rowid", OWN_ROW_ID)
+
+
+class UnclearError(Exception):
+    """The query cannot be edited with certainty, so it must run as it is, over whole tables."""
+
 
 def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
     """Every node at or below the value, parents first."""
@@ -68,11 +77,12 @@ class Mentions:
 
     def __init__(self, select: Node) -> None:
         self._paths: set[tuple[str, ...]] = set()
+        self._starred: set[str] = set()
         for node in walk(select):
             if node.get("class") == "COLUMN_REF":
                 self._add(node["column_names"])
             elif node.get("class") == "STAR" and "relation_name" in node:
-                self._add([node["relation_name"]])
+                self._starred.add(fold(node["relation_name"]))
             elif node.get("class") in ("FUNCTION", "WINDOW"):
                 self._add(node["qualified_name"]["path"][:-1])  # x.lower()
             for name in node.get("using_columns", ()):
@@ -89,10 +99,26 @@ class Mentions:
         if path:
             self._paths.add(tuple(map(fold, path)))
 
-    def columns(self, table: Table, alias: str) -> tuple[Column, ...]:
-        """A path starts with a column, or has one after the alias, or ends in the whole row."""
-        if self._everything or any(path[-1] == alias for path in self._paths):
-            return table.columns
+    def takes_whole_row(self, table: Table, alias: str) -> bool:
+        is_bare = alias not in table.columns_by_name and any(p[-1] == alias for p in self._paths)
+        return self._everything or alias in self._starred or is_bare
+
+    def names(self, alias: str) -> set[str]:
+        """A path starts with a column, or has one after the alias."""
         names = {path[0] for path in self._paths}
-        names.update(b for path in self._paths for a, b in pairwise(path) if a == alias)
+        return names | {b for path in self._paths for a, b in pairwise(path) if a == alias}
+
+    def columns(self, table: Table, alias: str) -> tuple[Column, ...]:
+        if self.takes_whole_row(table, alias):
+            return table.columns
+        names = self.names(alias)
         return tuple(column for column in table.columns if fold(column.name) in names)
+
+    def id_names(self, table: Table, alias: str) -> tuple[str, ...]:
+        """The names by which the rows' ids are asked for. A star must not take them in."""
+        asked = self.names(alias).intersection(_ROW_ID_NAMES).difference(table.columns_by_name)
+        if not self.takes_whole_row(table, alias):
+            return tuple(asked)
+        if OWN_ROW_ID in asked:
+            raise UnclearError("it needs both the rows' ids and the rows as a whole")
+        return ()

@@ -32,18 +32,23 @@ def _route(route: Route) -> str:
         ("cubes", _share(scan.cubes_read, scan.cubes_total)),
         ("files", _share(scan.files_read, scan.files_total)),
         ("blocks", _share(scan.blocks_read, scan.blocks_total)),
-        ("rows", _share(scan.rows_read, scan.rows_total)),
+        ("rows", _share(scan.rows_read, route.chosen.rows_total)),
         ("bytes", f"at most {size_text(scan.bytes_read)}, in {len(use.columns)} of "
                   f"{len(use.table.columns)} columns"),
     ]  # fmt: skip
     if route.chosen.tail.cubes:
-        newer = scan.rows_total - route.chosen.cubes.rows
+        newer = route.chosen.rows_total - route.chosen.cubes.rows
         files = f"{scan.tail_files_read:,} of {route.chosen.tail.files:,} files"
         facts.append(("tail", f"{newer:,} newer rows are still only in the table; {files} read"))
+    if scan.log_rows:
+        facts.append(("log", f"{scan.log_rows:,} newest rows are in no file yet"))
+    if dead := sum(route.contents.dead.count_in(each.cube) for each in route.chosen.selections):
+        facts.append(("dead", f"{dead:,} rows of these cubes are deleted, and are filtered out"))
     for i, loser in enumerate(route.losers):
         facts.append(("" if i else "passed over", f"{_title(loser.layout)}: {_verdict(loser)}"))
     lines = [f"  {label:<12} {text}" for label, text in facts]
-    return "\n".join([f"{use.table.name}: reads {_title(route.chosen.layout)}", *lines])
+    name = use.table.name + (f" at version {use.past.version}" if use.past else "")
+    return "\n".join([f"{name}: reads {_title(route.chosen.layout)}", *lines])
 
 
 def _title(layout: Layout) -> str:

@@ -7,15 +7,16 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
 from skipstone.engine.mirror import Mirror
 from skipstone.model.definitions import View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace, Private
-from skipstone.model.snapshot import Snapshot
+from skipstone.model.snapshot import Definitions
 from skipstone.plan.routing import UseIndexes
 from skipstone.plan.shape import Shapes
-from skipstone.table.lake import Lake
 
+_NAMESPACES = 4
 _PRIVATE_RELATIONS = """
     SELECT table_name, false FROM duckdb_tables() WHERE temporary
     UNION ALL SELECT view_name, true FROM duckdb_views() WHERE temporary AND NOT internal
@@ -23,43 +24,35 @@ _PRIVATE_RELATIONS = """
 
 
 class Outlook:
-    def __init__(self, lake: Lake, engine: Engine, is_file: Callable[[str], bool]) -> None:
+    def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
         self.mirror = Mirror(engine)
         self.use_indexes = UseIndexes.BY_COST
         self.binary_text = True
-        self._lake = lake
         self._engine = engine
         self._is_file = is_file
         self._search_path: tuple[str, ...] = ()
-        self._private = Private()
-        self._shapes: Shapes | None = None
+        self.private = Private()
+        self._shapes: dict[Definitions, Shapes] = {}
         self._lock = threading.Lock()
 
-    def pin(self) -> tuple[Snapshot, Shapes]:
-        """The latest version, and the shapes of the queries that have run in its namespace."""
-        snapshot = self._lake.catalog.snapshot()
-        self.mirror.follow(snapshot)
+    def shapes(self, definitions: Definitions) -> Shapes:
+        """Those of the queries that have run in this namespace. Transactions may each have one."""
         with self._lock:
-            shapes = self._shapes
-            if shapes is None or shapes.namespace.definitions is not snapshot.definitions:
-                namespace = Namespace(snapshot.definitions, self._search_path, self._private)
-                shapes = self._shapes = Shapes(namespace, self._is_file)
-            return snapshot, shapes
+            shapes = self._shapes.get(definitions)
+            if shapes is None:
+                namespace = Namespace(definitions, self._search_path, self.private)
+                shapes = Shapes(namespace, self._is_file)
+                self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
+            return shapes
 
-    def namespace(self, snapshot: Snapshot | None = None) -> Namespace:
-        if snapshot is None:
-            return self.pin()[1].namespace
-        return Namespace(snapshot.definitions, self._search_path, self._private)
-
-    def reread_settings(self) -> None:
-        with self._engine.home() as home:
-            [(schemas, collation)] = home.run(
-                "SELECT current_schemas(false), current_setting('default_collation')"
-            )
-            with self._lock:
-                self._search_path = tuple(map(fold, schemas))
-                self.binary_text = not collation
-                self._shapes = None
+    def reread_settings(self, home: Link) -> None:
+        [(schemas, collation)] = home.run(
+            "SELECT current_schemas(false), current_setting('default_collation')"
+        )
+        with self._lock:
+            self._search_path = tuple(map(fold, schemas))
+            self.binary_text = not collation
+            self._shapes = {}
 
     def reread_private(
         self,
@@ -75,14 +68,14 @@ class Outlook:
         with self._engine.home() as home:
             found = {fold(name): is_view for name, is_view in home.run(_PRIVATE_RELATIONS)}
             with self._lock:
-                old = self._private
+                old = self.private
                 views = {**old.views, **({fold(view.name): view} if view else {})}
                 views.pop(fold(forget), None)
-                self._private = replace(
+                self.private = replace(
                     old,
                     relations=frozenset(found),
                     views={name: each for name, each in views.items() if found.get(name)},
                     macros=old.macros | ({fold(macro)} if macro else set()),
                     has_variables=old.has_variables or variable,
                 )
-                self._shapes = None
+                self._shapes = {}

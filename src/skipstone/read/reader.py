@@ -1,7 +1,8 @@
-"""Runs a query: pin a version, route each table reference, splice in the scans, execute."""
+"""Runs a query on a snapshot: route each table reference, splice in the scans, execute."""
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -12,30 +13,43 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params, values_of
 from skipstone.engine.rows import Rows, survives_arrow
-from skipstone.errors import ConflictError, DatabaseError, Error, ProgrammingError
+from skipstone.errors import (
+    ConflictError,
+    DatabaseError,
+    Error,
+    NotSupportedError,
+    ProgrammingError,
+)
+from skipstone.model.definitions import View
 from skipstone.model.names import TEMP
 from skipstone.model.snapshot import Snapshot
-from skipstone.plan.binding import bind
 from skipstone.plan.conditions import Condition
 from skipstone.plan.literals import Slot, SplitQuery, unquote
 from skipstone.plan.operands import Values
 from skipstone.plan.routing import Route, UseIndexes, route
-from skipstone.plan.shape import Shape, Shapes
+from skipstone.plan.shape import Shape, opens_paths
 from skipstone.plan.template import FileName
+from skipstone.read.history import Versions
 from skipstone.read.outlook import Outlook
-from skipstone.sql.encoding import select_list
+from skipstone.read.routes import conditions_of, scan_of
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.store.local import is_pipe
 from skipstone.table.lake import Lake
-from skipstone.table.scan import empty_scan, scan
+from skipstone.table.scan import Scanner
+
+_LACKS_ROWID = re.compile('Binder Error: .*(column|named) "rowid"')
 
 ReadFile = Callable[[Link, str, bool], str]
 """Gives the item of FROM that reads a user's file; or, unless it must exist, perhaps nothing."""
 
 
+class OvertakenError(ConflictError):
+    """Another thread has just mirrored a table of that name, which would be read as empty."""
+
+
 @dataclass
 class Prepared:
-    """`sql` means what the user's text means, and must run on `link`.
+    """`sql` means what the user's text means, and must run on `link` while `scanner` lives.
 
     If it `reads_pipe`, even asking for its columns uses up input, so it may only be run, once.
     """
@@ -44,32 +58,21 @@ class Prepared:
     sql: str
     shape: Shape
     routes: list[Route]
+    scanner: Scanner
     reads_pipe: bool
+    may_stream: bool
 
 
 class Reader:
-    def __init__(self, lake: Lake, engine: Engine, outlook: Outlook, read_file: ReadFile) -> None:
+    def __init__(
+        self, lake: Lake, engine: Engine, outlook: Outlook, read_file: ReadFile, snapshot: Snapshot
+    ) -> None:
         self._lake = lake
         self._engine = engine
         self._outlook = outlook
         self._read_file = read_file
-
-    def query(self, text: str, params: Params) -> tuple[Rows, list[Route]]:
-        while True:
-            with suppress(ConflictError), self.prepare(text, params) as prepared:
-                return self._rows(prepared, params), prepared.routes
-
-    def _rows(self, prepared: Prepared, params: Params) -> Rows:
-        link, sql, shape, routes = prepared.link, prepared.sql, prepared.shape, prepared.routes
-        if prepared.reads_pipe or shape.is_private:
-            return link.hold(sql, params)
-        if shape.fits_arrow is None:
-            columns = link.columns(sql, params)
-            shape.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
-        if shape.fits_arrow and (rows := link.stream(sql, params)):
-            rows.explain_failure = partial(_blame, self._lake, routes)
-            return rows
-        return link.hold(sql, params)
+        self._snapshot = snapshot
+        self._shapes = outlook.shapes(snapshot.definitions)
 
     @contextmanager
     def prepare(
@@ -79,48 +82,110 @@ class Reader:
         statement: str | None = None,
         private: bool = False,
         as_written: bool = False,
+        is_shown: bool = False,
     ) -> Iterator[Prepared]:
-        """Plan a query, which may be part of a larger `statement`.
+        """Plan a query, which may be part of a larger `statement`; of an empty one, if it is ours.
 
         `private` asks for the cursor that has the temporary objects. `as_written` is for a
-        statement that is no query: it is left as it is, and sees whole tables.
+        statement that is no query: it is left as it is, and sees whole tables. `is_shown` says
+        that DuckDB's plan is to be printed.
         """
-        query = SplitQuery(text)
-        snapshot, shapes = self._outlook.pin()
-        shape = self._shape(query, shapes, as_written)
+        query, mirror, definitions = (
+            SplitQuery(text),
+            self._outlook.mirror,
+            self._snapshot.definitions,
+        )
+        shape = (
+            self._shapes.unclear(text, "it is not a query")
+            if as_written
+            else self.shape(query, params)
+        )
         routes: list[Route] = []
         reads_pipe = shape.opens_paths and _names_a_pipe(query, params)
+        needs_mirror = bool(shape.unclear) or (
+            not mirror.shows(definitions)
+            and (shape.describes or shape.changes_names or self._names_a_stranger(text))
+        )
+        at_home = private or shape.is_private or needs_mirror
         try:
             with ExitStack() as stack:
-                at_home = private or shape.is_private
                 link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
+                routes += self._route(
+                    shape, Values(query.literals, params, link.evaluate), link, stack
+                )
+                scanner = Scanner(self._lake, link, is_shown)
+                scans = [scan_of(self._lake, scanner, each) for each in routes]
                 if shape.unclear:
-                    # With the home in hand, the mirror can no longer move on to another version.
-                    snapshot, shapes = self._outlook.pin()
-                    shape = shapes.unclear(text, shape.unclear)
-                routes += self._route(stack, link, shape, query, params, snapshot)
-                scans = [self._scan(each) for each in routes]
-                if shape.unclear:
-                    by_table = {r.use.table.id: sql for r, sql in zip(routes, scans, strict=True)}
                     stack.enter_context(self._files_as_views(link, shape.files))
-                    stack.enter_context(self._outlook.mirror.exposed(link, by_table))
+                if needs_mirror:
+                    exposed = list(map(_as_view, routes, scans)) if shape.unclear else []
+                    stack.enter_context(mirror.showing(link, definitions, exposed))
                 sql = self._splice(link, shape, query, scans)
                 if shape.changes_names and not reads_pipe:
-                    sql = _with_own_names(link, text, sql, params)
-                if at_home:
-                    self._check_no_new_names(text, shapes, snapshot)
-                yield Prepared(link, sql, shape, routes, reads_pipe)
-                if not reads_pipe:
-                    self._check_no_new_names(text, shapes, snapshot)
+                    sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
+                if at_home and not needs_mirror:
+                    self._check_not_overtaken(text)
+                may_stream = not at_home and not reads_pipe
+                yield Prepared(link, sql, shape, routes, scanner, reads_pipe, may_stream)
+                if not at_home and not reads_pipe:
+                    self._check_not_overtaken(text)
         except DatabaseError as error:
-            if isinstance(error, ProgrammingError) and not (shape.files or reads_pipe):
-                self._reword(statement or text, params)
-            _blame(self._lake, routes, error)
+            if shape.uses and _LACKS_ROWID.search(str(error)):
+                error = NotSupportedError(
+                    "rowid cannot be read beside a star, or in a query that runs over whole tables."
+                )
+            is_rewordable = statement != "" and not (shape.files or reads_pipe)
+            if isinstance(error, ProgrammingError) and is_rewordable:
+                self.reword(statement or text, params)
+            _blame(self._lake, routes, None, error)
+
+    def rows(self, prepared: Prepared, params: Params) -> Rows:
+        link, sql, shape = prepared.link, prepared.sql, prepared.shape
+        if not prepared.may_stream:
+            return link.hold(sql, params)
+        if shape.fits_arrow is None:
+            columns = link.columns(sql, params)
+            shape.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
+        if shape.fits_arrow and (rows := link.stream(sql, params)):
+            rows.explain_failure = partial(_blame, self._lake, prepared.routes, prepared.scanner)
+            return rows
+        return link.hold(sql, params)
+
+    def shape(self, query: SplitQuery, params: Params) -> Shape:
+        if shape := self._shapes.find(query):
+            return shape
+        with self._engine.link() as link:
+            versions = self.versions(Values(query.literals, params, link.evaluate))
+            return self._shapes.analyse(query, link.parse, versions)
+
+    def versions(self, values: Values) -> Versions:
+        history = self._lake.catalog.history
+        return Versions(history, self._snapshot.version, self._shapes.namespace, values)
+
+    def reword(self, statement: str, params: Params) -> None:
+        """Raise the error that the user's own text gives against the mirror, if it gives one."""
+        with suppress(NotSupportedError), self.at_home() as home:
+            home.check(statement, params)
+
+    def name_columns(self, returned: Rows, statement: str, params: Params) -> None:
+        """RETURNING names an expression otherwise than SELECT does: without its qualifiers."""
+        words = self._shapes.words(statement)
+        if not self._shapes.files(words) and not opens_paths(words):
+            with suppress(NotSupportedError, ProgrammingError), self.at_home() as home:
+                returned.names = [
+                    name for name, _ in home.columns(statement, params) or ()
+                ] or returned.names
+
+    @contextmanager
+    def at_home(self) -> Iterator[Link]:
+        """The cursor with the temporary objects, on which the lake's tables are there but empty."""
+        mirror = self._outlook.mirror
+        with self._engine.home() as home, mirror.showing(home, self._snapshot.definitions):
+            yield home
 
     def files_of(self, link: Link, text: str) -> AbstractContextManager[None]:
         """While this lasts, DuckDB takes the files in the text's FROM as the loader does."""
-        _, shapes = self._outlook.pin()
-        return self._files_as_views(link, shapes.files(shapes.words(text)))
+        return self._files_as_views(link, self._shapes.files(self._shapes.words(text)))
 
     @contextmanager
     def _files_as_views(self, link: Link, paths: Sequence[str]) -> Iterator[None]:
@@ -129,55 +194,18 @@ class Reader:
             for path in paths:
                 if source := self._read_file(link, path, False):
                     link.run(f"CREATE TEMP VIEW {identifier(path)} AS FROM {source}")
-                    stack.callback(link.run, f"DROP VIEW {identifier(TEMP, path)}")
+                    stack.callback(link.tidy, f"DROP VIEW {identifier(TEMP, path)}")
             yield
 
-    def _shape(self, query: SplitQuery, shapes: Shapes, as_written: bool) -> Shape:
-        if as_written:
-            return shapes.unclear(query.text, "it is not a query")
-        if shape := shapes.find(query):
-            return shape
-        with self._engine.link() as link:
-            return shapes.analyse(query, link.parse)
-
-    def _route(
-        self,
-        stack: ExitStack,
-        link: Link,
-        shape: Shape,
-        query: SplitQuery,
-        params: Params,
-        snapshot: Snapshot,
-    ) -> list[Route]:
-        outlook = self._outlook
-        mode = outlook.use_indexes
+    def _route(self, shape: Shape, values: Values, link: Link, stack: ExitStack) -> list[Route]:
+        mode = self._outlook.use_indexes
         conditions: Sequence[Condition | None] = [None] * len(shape.uses)
         if mode is not UseIndexes.NEVER:
-            values = Values(query.literals, params, link.evaluate)
-            try:
-                with ExitStack() as clock:
-                    if shape.reads_clock:
-                        # now() stands still in a transaction, so the query sees the same time.
-                        clock.enter_context(link.transaction())
-                    conditions = [
-                        bind(use.predicate, values, outlook.binary_text) if use.predicate else None
-                        for use in shape.uses
-                    ]
-                    stack.push(clock.pop_all())
-            except DatabaseError:
-                pass  # A constant cannot be evaluated. If that matters, the query will say so.
+            conditions = conditions_of(shape, values, self._outlook.binary_text, link, stack)
         return [
-            route(use, condition, snapshot, self._lake.manifest, mode)
+            route(use, condition, self._snapshot, self._lake.manifest, mode)
             for use, condition in zip(shape.uses, conditions, strict=True)
         ]
-
-    def _scan(self, route: Route) -> str:
-        # A query needs a column to count rows by, though it reads none.
-        columns = route.use.columns or route.chosen.layout.columns[:1]
-        if not route.chosen.selections:
-            return empty_scan(columns)
-        select = route.use.select_list or select_list(columns)
-        return scan(self._lake.store, route.chosen.selections, select)
 
     def _splice(self, link: Link, shape: Shape, query: SplitQuery, scans: list[str]) -> str:
         next_scan = iter(scans).__next__
@@ -193,19 +221,23 @@ class Reader:
                 parts.append(f"({next_scan()})")
         return "".join(parts)
 
-    def _reword(self, statement: str, params: Params) -> None:
-        """Raise the error that the user's own text gives against the mirror, if it gives one."""
-        with self._engine.home() as home:
-            home.check(statement, params)
+    def _names_a_stranger(self, text: str) -> bool:
+        """Whether the text may name a table that the mirror has, and the snapshot lacks."""
+        strangers = self._outlook.mirror.names_beyond(self._snapshot.definitions)
+        return bool(strangers and strangers & self._shapes.words(text).names)
 
-    def _check_no_new_names(self, text: str, shapes: Shapes, snapshot: Snapshot) -> None:
-        """A table that another thread has just mirrored would be read from there, as empty."""
-        new = self._outlook.mirror.names_since(snapshot)
-        if new and (named := new & shapes.words(text).names):
-            raise ConflictError(f'"{min(named)}" was created during this statement. Try again.')
+    def _check_not_overtaken(self, text: str) -> None:
+        if self._names_a_stranger(text):
+            raise OvertakenError("A table was created during this statement. Try again.")
 
 
-def _blame(lake: Lake, routes: Sequence[Route], error: Error) -> NoReturn:
+def _as_view(route: Route, scan: str) -> View:
+    table = route.use.table
+    return View(table.id, table.schema, table.name, scan)
+
+
+def _blame(lake: Lake, routes: Sequence[Route], scanner: Scanner | None, error: Error) -> NoReturn:
+    """The `scanner` is here so that it lives as long as a result that may still fail."""
     lake.blame(error, [each for route in routes for each in route.chosen.selections])
 
 
@@ -214,7 +246,10 @@ def _names_a_pipe(query: SplitQuery, params: Params) -> bool:
     return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values_of(params)))
 
 
-def _with_own_names(link: Link, text: str, sql: str, params: Params) -> str:
-    columns = link.columns(text, params) or []
-    names = (f"#{i} AS {identifier(name)}" for i, (name, _) in enumerate(columns, 1))
-    return f"SELECT {', '.join(names)} FROM {subquery(sql)}"
+def _with_own_names(link: Link, model: str, sql: str, params: Params) -> str:
+    """With the names of the model's columns. If that is spliced too, those of subqueries go."""
+    names = [name for name, _ in link.columns(model, params) or []]
+    if model is sql:
+        names = [f"column{i}" if "(SELECT " in name else name for i, name in enumerate(names)]
+    items = (f"#{i} AS {identifier(name)}" for i, name in enumerate(names, 1))
+    return f"SELECT {', '.join(items)} FROM {subquery(sql)}"

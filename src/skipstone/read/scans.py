@@ -13,7 +13,8 @@ class Scan:
 
     A copy that is behind is read together with the table's newer cubes, its tail. The counts
     include those. `rows_read` and `bytes_read` are those of the blocks that bounds let through;
-    DuckDB skips further by page.
+    DuckDB skips further by page. `log_rows` are in no file yet, and count only in `rows_total`.
+    Deleted rows count until a merge drops them.
     """
 
     table: str
@@ -28,6 +29,7 @@ class Scan:
     rows_total: int
     bytes_read: int
     tail_files_read: int
+    log_rows: int
 
     @staticmethod
     def of(route: Route) -> Scan:
@@ -44,7 +46,8 @@ class Scan:
             blocks_read=sum(len(each.blocks) for each in selections),
             blocks_total=chosen.cubes.blocks + chosen.tail.blocks,
             rows_read=sum(each.rows() for each in selections),
-            rows_total=chosen.rows_total,
+            rows_total=chosen.rows_total + route.contents.log.rows,
             bytes_read=sum(each.bytes(route.use.column_ids) for each in selections),
             tail_files_read=sum(len(each.file_numbers()) for each in tail),
+            log_rows=route.contents.log.rows,
         )

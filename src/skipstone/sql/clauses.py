@@ -1,10 +1,12 @@
 """Clauses that several statements share."""
 
+from itertools import pairwise
+
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Option
 from skipstone.model.names import fold
 from skipstone.sql.statements import KeyName
-from skipstone.sql.tokens import TokenReader
+from skipstone.sql.tokens import TokenReader, tokenize
 
 QUERY_STARTS = frozenset({
     "(", "SELECT", "FROM", "WITH", "VALUES", "TABLE", "PIVOT", "PIVOT_WIDER", "UNPIVOT",
@@ -20,6 +22,23 @@ def column_names(reader: TokenReader) -> tuple[str, ...] | None:
         if not names_a_column:
             return None
     return reader.each(reader.identifier)
+
+
+def by_name(reader: TokenReader) -> bool:
+    reader.accept("BY POSITION")
+    return reader.accept("BY NAME")
+
+
+def returning(reader: TokenReader) -> str | None:
+    return without_query(reader.expression(), "RETURNING") if reader.accept("RETURNING") else None
+
+
+def without_query(text: str, place: str) -> str:
+    """For text that goes to DuckDB unplanned, where a query would see no rows."""
+    keywords = [token.keyword for token in tokenize(text)]
+    if any(a == "(" != b and b in QUERY_STARTS for a, b in pairwise(keywords)):
+        raise NotSupportedError(f"{place} cannot hold a query.")
+    return text
 
 
 def sort_key(reader: TokenReader) -> KeyName:

@@ -4,7 +4,9 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Option
 from skipstone.model.names import TEMP, Name, fold
 from skipstone.sql import clauses
+from skipstone.sql.history import at_clause
 from skipstone.sql.statements import (
+    CloneTable,
     CreateIndex,
     CreatePrivate,
     CreateSchema,
@@ -37,7 +39,7 @@ def parse_create(reader: TokenReader) -> Statement:
         if not temporary:
             raise NotSupportedError("The lake does not keep macros. Use CREATE TEMP MACRO.")
         reader.accept("IF NOT EXISTS")
-        return CreatePrivate(reader.text, macro=reader.name()[-1])
+        return CreatePrivate(reader.text, reader.name(), is_macro=True)
     if reader.peek().kind != "word":
         reader.fail("TABLE, VIEW, INDEX or SCHEMA")
     kind = reader.next().keyword
@@ -59,13 +61,19 @@ def parse_create(reader: TokenReader) -> Statement:
         query = reader.rest()
         return CreateView(reader.text, name, or_replace, if_not_exists, aliases, query, temporary)
     if temporary:
-        return _temporary_table(reader)
+        return _temporary_table(reader, name)
+    if reader.accept("CLONE"):
+        source, moment = reader.name(), at_clause(reader)
+        reader.finish()
+        return CloneTable(reader.text, name, or_replace, if_not_exists, source, moment)
     return _table(reader, name, or_replace, if_not_exists)
 
 
-def _temporary_table(reader: TokenReader) -> CreatePrivate:
+def _temporary_table(reader: TokenReader, name: Name) -> CreatePrivate:
+    if reader.sees("CLONE"):
+        raise NotSupportedError("A clone cannot be temporary.")
     reader.until("AS")
-    return CreatePrivate(reader.text, reader.rest() if reader.accept("AS") else None)
+    return CreatePrivate(reader.text, name, reader.rest() if reader.accept("AS") else None)
 
 
 def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool) -> CreateTable:
@@ -74,7 +82,7 @@ def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: boo
     if reader.sees("(") and reader.peek(2).keyword in (",", ")"):
         aliases = reader.each(reader.identifier)
     elif reader.sees("("):
-        columns = ",\n".join(reader.each(lambda: _column_definition(reader)))
+        columns = ",\n".join(reader.each(lambda: column_definition(reader)))
 
     cluster_by: tuple[KeyName, ...] = ()
     properties: dict[str, Option] = {}
@@ -84,8 +92,8 @@ def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: boo
             cluster_by = _keys(reader) if listed else (clauses.sort_key(reader),)
         elif reader.accept("WITH") or reader.accept("TBLPROPERTIES"):
             properties |= clauses.options(reader)
-        elif reader.sees("CLONE") or reader.sees("ROW FORMAT"):
-            raise NotSupportedError(f"{reader.peek().keyword} is not supported in CREATE TABLE.")
+        elif reader.sees("ROW FORMAT"):
+            raise NotSupportedError("ROW FORMAT is not supported in CREATE TABLE.")
         elif reader.sees("PARTITIONED BY"):
             raise NotSupportedError("PARTITIONED BY is not supported. Use CLUSTER BY.")
         else:
@@ -106,7 +114,7 @@ def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: boo
     )  # fmt: skip
 
 
-def _column_definition(reader: TokenReader) -> str:
+def column_definition(reader: TokenReader) -> str:
     definition = reader.until(",", ")", *_UNKEPT_CONSTRAINTS)
     if constraint := _UNKEPT_CONSTRAINTS.get(reader.peek().keyword):
         raise NotSupportedError(

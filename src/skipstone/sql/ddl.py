@@ -31,7 +31,11 @@ def _column_definition(column: Column) -> str:
 def create_relation(relation: Relation, checked: bool = False) -> str:
     if not isinstance(relation, View):
         return f"CREATE TABLE {full_name(relation)} ({column_definitions(relation.columns)})"
-    aliases = f"({identifiers(relation.aliases)})" if relation.aliases else ""
+    return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"
+
+
+def view_query(view: View, checked: bool = False) -> str:
+    """All that follows the name in CREATE VIEW."""
+    aliases = f"({identifiers(view.aliases)})" if view.aliases else ""
     # A view outlives the tables and files that it reads, so it must not need them to exist.
-    options = "" if checked else "WITH (defer_binding)"
-    return f"CREATE VIEW {full_name(relation)} {aliases} {options} AS {relation.sql}"
+    return f"{aliases} {'' if checked else 'WITH (defer_binding)'} AS {view.sql}"

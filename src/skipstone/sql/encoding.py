@@ -4,8 +4,9 @@ Left to itself, DuckDB would store HUGEINT as DOUBLE, cut INTERVAL to millisecon
 offset of TIMETZ. docs/format.md lists the forms.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
+from typing import NamedTuple
 
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Column
@@ -19,13 +20,22 @@ _NATIVE = frozenset({
     "variant",
 })  # fmt: skip
 _NESTED = frozenset({"list", "array", "map", "struct", "tuple", "union"})
+_SAME_IN_ARROW = frozenset({"BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DATE", "VARCHAR", "VARIANT"})
 _MAX_DEPTH = 32  # Arrow refuses a Parquet schema of 100 levels, and a list takes two
 _HALF = f"CAST('{2**127}' AS UHUGEINT)"
 _LEAST = f"CAST('{-(2**127)}' AS HUGEINT)"
-_AS_TEXT = ("CAST({0} AS VARCHAR)", "{0}")
-_AS_TIMESTAMP = ("CAST({0} AS TIMESTAMP)", "{0}")
 
-# For each type: how to store it, and how to read it up to the final cast to the type.
+
+class _Conversion(NamedTuple):
+    """The stored type, how to get it, and how to read it up to the final cast."""
+
+    type: str
+    store: str
+    read: str = "{0}"
+
+
+_AS_TEXT = _Conversion("VARCHAR", "CAST({0} AS VARCHAR)")
+_AS_TIMESTAMP = _Conversion("TIMESTAMP", "CAST({0} AS TIMESTAMP)")
 _CONVERSIONS = {
     "enum": _AS_TEXT,
     "bit": _AS_TEXT,
@@ -33,18 +43,20 @@ _CONVERSIONS = {
     "time with time zone": _AS_TEXT,
     "timestamp_s": _AS_TIMESTAMP,
     "timestamp_ms": _AS_TIMESTAMP,
-    "null": ("CAST({0} AS BOOLEAN)", "NULL"),
-    "geometry": ("st_aswkb({0})", "st_geomfromwkb({0})"),
+    "null": _Conversion("BOOLEAN", "CAST({0} AS BOOLEAN)", "NULL"),
+    "geometry": _Conversion("BLOB", "st_aswkb({0})", "st_geomfromwkb({0})"),
     # As a UUID, 128 bits are 16 big-endian bytes, which keep their order and so have bounds.
-    "uhugeint": ("CAST({0} AS UUID)", "{0}"),
-    "hugeint": (
+    "uhugeint": _Conversion("UUID", "CAST({0} AS UUID)"),
+    "hugeint": _Conversion(
+        "UUID",
         f"CAST(CASE WHEN {{0}} < 0 THEN CAST(xor({{0}}, {_LEAST}) AS UHUGEINT)"
         f" ELSE CAST({{0}} AS UHUGEINT) + {_HALF} END AS UUID)",
         f"CASE WHEN CAST({{0}} AS UHUGEINT) < {_HALF}"
         f" THEN xor(CAST(CAST({{0}} AS UHUGEINT) AS HUGEINT), {_LEAST})"
         f" ELSE CAST(CAST({{0}} AS UHUGEINT) - {_HALF} AS HUGEINT) END",
     ),
-    "interval": (
+    "interval": _Conversion(
+        "STRUCT(months INTEGER, days INTEGER, microseconds BIGINT)",
         "CASE WHEN {0} IS NOT NULL THEN struct_pack("
         "months := CAST(year({0}) * 12 + month({0}) AS INTEGER), days := CAST(day({0}) AS INTEGER),"
         " microseconds := hour({0}) * 3600000000 + minute({0}) * 60000000 + microsecond({0})) END",
@@ -81,7 +93,7 @@ def encode(value: str, type_: SqlType) -> str:
     if is_native(type_):
         return value
     if type_.id in _CONVERSIONS:
-        return _CONVERSIONS[type_.id][0].format(value)
+        return _CONVERSIONS[type_.id].store.format(value)
     if type_.id == "union":
         members = (
             f"{identifier(f'_{i}')} := {encode(f'union_extract({value}, {literal(name)})', member)}"
@@ -100,7 +112,7 @@ def decode(stored: str, type_: SqlType) -> str:
     if is_native(type_):
         return stored
     if type_.id in _CONVERSIONS:
-        value = _CONVERSIONS[type_.id][1].format(stored)
+        value = _CONVERSIONS[type_.id].read.format(stored)
     elif type_.id == "union":
         cases = (
             f"WHEN {i} THEN CAST(union_value({identifier(name)} := "
@@ -115,14 +127,34 @@ def decode(stored: str, type_: SqlType) -> str:
     return f"CAST({value} AS {type_.text})"
 
 
-def select_list(columns: Iterable[Column]) -> str:
-    """Turns stored columns into the user's."""
+@lru_cache(maxsize=1024)
+def stored_type(type_: SqlType) -> str:
+    """The type that `encode` gives."""
+    if is_native(type_):
+        return type_.text
+    if type_.id in _CONVERSIONS:
+        return _CONVERSIONS[type_.id].type
+    types = [stored_type(child) for _, child in type_.children]
+    if type_.id in ("list", "array", "map"):
+        return f"MAP({', '.join(types)})" if type_.id == "map" else f"{types[0]}[]"
+    is_union = type_.id == "union"
+    names = (
+        f"_{i}" if is_union or not name else name for i, (name, _) in enumerate(type_.children)
+    )
+    fields = [f"{identifier(name)} {each}" for name, each in zip(names, types, strict=True)]
+    return f"STRUCT({', '.join(['tag INTEGER'] * is_union + fields)})" if fields else "BOOLEAN"
 
-    def item(column: Column) -> str:
-        value, name = decode(identifier(column.stored_name), column.type), identifier(column.name)
-        return name if value == name else f"{value} AS {name}"
 
-    return ", ".join(map(item, columns))
+def from_arrow(value: str, type_: SqlType) -> str:
+    """A stored value that Arrow has carried, which makes a UUID text, in its stored type again."""
+    return value if type_.text in _SAME_IN_ARROW else f"CAST({value} AS {stored_type(type_)})"
+
+
+def filling(column: Column) -> str:
+    """The stored value of the rows that are older than the column."""
+    type_ = column.type
+    value = encode(f"CAST({column.fill} AS {type_.text})", type_) if column.fill else "NULL"
+    return f"CAST({value} AS {stored_type(type_)})"
 
 
 def _map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], str]) -> str:

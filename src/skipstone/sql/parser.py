@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from itertools import pairwise
+from functools import lru_cache
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.definitions import Option
@@ -10,24 +10,26 @@ from skipstone.model.names import Name, fold
 from skipstone.sql import clauses
 from skipstone.sql import statements as st
 from skipstone.sql.create import parse_create
+from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
+from skipstone.sql.modify import VERBS
 from skipstone.sql.quoting import identifier, identifiers, subquery
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
 
 _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
+_CACHED_LENGTH = 4096
 _NAME_PART = r'(?:[^\W\d]\w*|"(?:[^"]|"")+")'
 _DOTTED_NAME = re.compile(rf"{_NAME_PART}(?:\.{_NAME_PART})*")
-_WRITES = ("INSERT INTO", "INSERT OR", "UPDATE", "DELETE FROM", "MERGE INTO")
+_WRITES = ("INSERT INTO", "INSERT OR", *VERBS)
 _DESCRIBING_PRAGMAS = frozenset({
     "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
     "version", "platform", "collations", "functions",
 })  # fmt: skip
-_TRANSACTIONS = ("BEGIN", "START", "COMMIT", "END", "ROLLBACK", "ABORT")
 _REFUSED = (
     "ADVISE", "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
     "IMPORT", "INSERT OVERWRITE", "INSTALL", "LOAD", "PREPARE", "PUBLISH", "REFRESH", "REKEY",
-    "RESTORE", "REVOKE", "ROTATE KEYS", "SHOW HISTORY", "SHOW KEYS", "SHOW MATERIALIZED VIEWS",
-    "SHOW PARTITIONS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES", "UNDROP", "UNPUBLISH",
-    "USE ACCOUNT", "USE WAREHOUSE", "VACUUM",
+    "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
+    "SHOW MATERIALIZED VIEWS", "SHOW PARTITIONS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
+    "UNPUBLISH", "USE ACCOUNT", "USE WAREHOUSE",
 )  # fmt: skip
 
 
@@ -37,7 +39,14 @@ def parse_script(text: str) -> list[st.Statement]:
         raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
     if query := _ONE_QUERY.fullmatch(text):
         return [st.Query(query[1])]
-    return [_statement(TokenReader(statement)) for statement in _split(text)]
+    return list(_parse_cached(text) if len(text) <= _CACHED_LENGTH else _parse(text))
+
+
+def _parse(text: str) -> tuple[st.Statement, ...]:
+    return tuple(_statement(TokenReader(statement)) for statement in _split(text))
+
+
+_parse_cached = lru_cache(maxsize=256)(_parse)
 
 
 def parse_name(text: str) -> Name:
@@ -85,8 +94,6 @@ def _statement(reader: TokenReader) -> st.Statement:
         return _PARSERS[verb](reader)
     if verb in clauses.QUERY_STARTS:
         return st.Query(reader.text)
-    if verb in _TRANSACTIONS:
-        raise NotSupportedError(f"{verb} is not supported: each statement commits by itself.")
     hint = did_you_mean(verb, [*_PARSERS, *clauses.QUERY_STARTS]).removesuffix("?")
     cause = f"no statement starts with {reader.peek().text[:40]}"
     raise syntax_error(cause + (f" ({hint.strip()}?)" if hint else ""), reader.text, 0)
@@ -110,9 +117,9 @@ def _insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     table = reader.name()
     alias = reader.identifier() if reader.accept("AS") else table[-1]
     start = reader.peek().start
-    by_name = _by_name(reader)
+    by_name = clauses.by_name(reader)
     columns = clauses.column_names(reader)
-    by_name = _by_name(reader) or by_name
+    by_name = clauses.by_name(reader) or by_name
     modifiers = reader.text[start : reader.peek().start]
 
     depth = 0
@@ -128,31 +135,46 @@ def _insert(reader: TokenReader, ctes: str = "") -> st.Insert:
             nested = depth or first == "WITH"
             query = f"{ctes}\n" + (f"SELECT * FROM {subquery(query)}" if nested else query)
     on_conflict = bool(reader.until("RETURNING")) or on_conflict
-    returning = _without_query(reader.until(), "RETURNING") if reader.accept("RETURNING") else None
     return st.Insert(
         reader.text, table, alias, modifiers, columns, by_name, query,
         has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict,
-        returning=returning,
+        returning=clauses.returning(reader),
     )  # fmt: skip
 
 
-def _by_name(reader: TokenReader) -> bool:
-    reader.accept("BY POSITION")
-    return reader.accept("BY NAME")
-
-
 def _modify(reader: TokenReader) -> st.Modify:
+    reader.expect(next(verb for verb in VERBS if verb.startswith(reader.peek().keyword)))
+    return st.Modify(reader.text, reader.name())
+
+
+def _truncate(reader: TokenReader) -> st.Truncate:
+    reader.expect("TRUNCATE")
+    reader.accept("TABLE")
+    table = reader.name()
+    reader.finish()
+    return st.Truncate(reader.text, table)
+
+
+def _begin(reader: TokenReader) -> st.Begin:
+    reader.next()
+    any(map(reader.accept, ("TRANSACTION", "WORK")))
+    read_only = not reader.accept("READ WRITE") and reader.accept("READ ONLY")
+    reader.finish()
+    return st.Begin(reader.text, read_only)
+
+
+def _end(reader: TokenReader) -> st.End:
     verb = reader.next().keyword
-    if verb == "ALTER":
-        verb = "ALTER TABLE"
-    for filler in ("FROM", "INTO", "TABLE", "IF EXISTS"):
-        reader.accept(filler)
-    return st.Modify(reader.text, verb, reader.name())
+    any(map(reader.accept, ("TRANSACTION", "WORK")))
+    reader.finish()
+    return st.End(reader.text, commits=verb in ("COMMIT", "END"))
 
 
 def _alter(reader: TokenReader) -> st.Statement:
-    if reader.sees("ALTER TABLE"):
-        return _modify(reader)
+    kind = reader.peek(1).keyword
+    if kind in ("TABLE", "VIEW") and reader.accept(f"ALTER {kind}"):
+        if_exists = reader.accept("IF EXISTS")
+        return st.Alter(reader.text, kind, reader.name(), if_exists, reader.peek().start)
     if not reader.accept("ALTER INDEX"):
         raise NotSupportedError(f"ALTER {reader.peek(1).keyword} is not supported.")
     name = reader.name()
@@ -186,12 +208,12 @@ def _copy(reader: TokenReader) -> st.Statement:
     if reader.accept("("):
         query = reader.until(")")
         reader.expect(") TO")
-        return st.CopyTo(reader.text, query, _without_query(reader.until(), "A destination"))
+        return st.CopyTo(reader.text, query, clauses.without_query(reader.until(), "A destination"))
     table = reader.name()
     columns = clauses.column_names(reader)
     if reader.accept("TO"):
         query = f"SELECT {identifiers(columns) if columns else '*'} FROM {identifier(*table)}"
-        return st.CopyTo(reader.text, query, _without_query(reader.until(), "A destination"))
+        return st.CopyTo(reader.text, query, clauses.without_query(reader.until(), "A destination"))
     if not reader.accept("FROM"):
         reader.fail("FROM or TO")
     path = None
@@ -236,6 +258,9 @@ def _show(reader: TokenReader) -> st.Statement:
         if not any(map(reader.accept, ("FROM", "IN", "ON"))):
             reader.fail("FROM and a table")
         statement = st.ShowFiles(reader.text, reader.name())
+    elif reader.accept("SHOW HISTORY"):
+        named = any(map(reader.accept, ("FOR", "FROM", "ON")))
+        statement = st.ShowHistory(reader.text, reader.name() if named else None)
     elif any(
         reader.accept(f"SHOW {formatted} {noun}")
         for formatted in ("", "FORMATTED")
@@ -265,16 +290,8 @@ def _set(reader: TokenReader) -> st.Statement:
         reader.accept("TO")
     if reader.at_end:
         reader.fail("a value")
-    tokens = list(tokenize(_without_query(reader.rest(), "The value of a setting")))
+    tokens = list(tokenize(clauses.without_query(reader.rest(), "The value of a setting")))
     return st.Set(reader.text, name, tokens[0].value if len(tokens) == 1 else reader.rest())
-
-
-def _without_query(text: str, place: str) -> str:
-    """For text that goes to DuckDB unplanned, where a query would see no rows."""
-    keywords = [token.keyword for token in tokenize(text)]
-    if any(a == "(" != b and b in clauses.QUERY_STARTS for a, b in pairwise(keywords)):
-        raise NotSupportedError(f"{place} cannot hold a query.")
-    return text
 
 
 def _pragma(reader: TokenReader) -> st.Statement:
@@ -309,6 +326,8 @@ def _optimize(reader: TokenReader) -> st.Optimize:
 
 
 _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
+    **dict.fromkeys(("BEGIN", "START"), _begin),
+    **dict.fromkeys(("COMMIT", "END", "ROLLBACK", "ABORT"), _end),
     "ALTER": _alter,
     "CALL": _call,
     "CHECKPOINT": _checkpoint,
@@ -323,10 +342,13 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "OPTIMIZE": _optimize,
     "PRAGMA": _pragma,
     "RESET": _set,
+    "RESTORE": parse_restore,
     "SET": _set,
     "SHOW": _show,
-    "TRUNCATE": _modify,
+    "TRUNCATE": _truncate,
+    "UNDROP": parse_undrop,
     "UPDATE": _modify,
     "USE": _set,
+    "VACUUM": parse_vacuum,
     "WITH": _with,
 }

@@ -53,6 +53,20 @@ class CreateTable(Create):
 
 
 @dataclass(frozen=True)
+class Moment:
+    """`unit` is VERSION or TIMESTAMP, and `value` an expression."""
+
+    unit: str
+    value: str
+
+
+@dataclass(frozen=True)
+class CloneTable(Create):
+    source: Name
+    moment: Moment | None
+
+
+@dataclass(frozen=True)
 class CreateView(Create):
     aliases: tuple[str, ...]
     query: str
@@ -75,10 +89,11 @@ class CreateIndex(Create):
 
 @dataclass(frozen=True)
 class CreatePrivate(Statement):
-    """A temporary table, perhaps of the `query` that ends the text; or the `macro` of that name."""
+    """A macro, or a temporary table, perhaps of the `query` that ends the text."""
 
+    name: Name
     query: str | None = None
-    macro: str | None = None
+    is_macro: bool = False
 
 
 @dataclass(frozen=True)
@@ -115,10 +130,24 @@ class Insert(Statement):
 
 @dataclass(frozen=True)
 class Modify(Statement):
-    """UPDATE, DELETE, MERGE, TRUNCATE or ALTER TABLE."""
+    """UPDATE, DELETE or MERGE. The rest is parsed only for a table of the lake."""
 
-    verb: str
     table: Name
+
+
+@dataclass(frozen=True)
+class Truncate(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class Alter(Statement):
+    """`kind` is TABLE or VIEW. The text from `rest_at` is parsed only for one of the lake."""
+
+    kind: str
+    table: Name
+    if_exists: bool
+    rest_at: int
 
 
 @dataclass(frozen=True)
@@ -168,3 +197,40 @@ class Checkpoint(Statement):
 @dataclass(frozen=True)
 class Optimize(Statement):
     table: Name | None
+
+
+@dataclass(frozen=True)
+class Begin(Statement):
+    read_only: bool = False
+
+
+@dataclass(frozen=True)
+class End(Statement):
+    """COMMIT or ROLLBACK."""
+
+    commits: bool
+
+
+@dataclass(frozen=True)
+class ShowHistory(Statement):
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class Restore(Statement):
+    table: Name
+    moment: Moment
+
+
+@dataclass(frozen=True)
+class Undrop(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class Vacuum(Statement):
+    """`retention` is in seconds."""
+
+    table: Name | None
+    retention: float | None
+    dry_run: bool

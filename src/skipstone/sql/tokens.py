@@ -99,9 +99,9 @@ def syntax_error(cause: str, text: str, at: int) -> ProgrammingError:
 class TokenReader:
     """A position in one statement. Keywords are given in upper case, several to a string."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, at: int = 0) -> None:
         self.text = text
-        self._unread = tokenize(text)
+        self._unread = tokenize(text, at)
         self._ahead: list[Token] = []
 
     def peek(self, ahead: int = 0) -> Token:
@@ -160,21 +160,27 @@ class TokenReader:
         return tuple(items)
 
     def until(self, *stops: str) -> str:
-        """The text up to one of the stops outside any brackets, or to the end."""
+        """The text up to one of the stops outside any brackets or CASE, or to the end."""
         start = end = self.peek().start
         firsts = {stop.split()[0] for stop in stops}
-        depth = 0
+        depth = cases = 0
         names_next = False
         while (token := self.peek()).kind != "end":
             keyword = token.keyword
-            if not depth and keyword in firsts and not names_next and any(map(self.sees, stops)):
-                break
+            if not depth and not names_next:
+                if not cases and keyword in firsts and any(map(self.sees, stops)):
+                    break
+                cases += (keyword == "CASE") - (keyword == "END" and cases > 0)
             depth += (keyword in ("(", "[", "{")) - (keyword in (")", "]", "}"))
             if depth < 0:
                 self.fail("an opening bracket before this")
-            names_next = keyword in (".", "AS")
+            names_next = keyword in (".", "AS", "DISTINCT")
             end = self.next().end
         return self.text[start:end]
+
+    def expression(self, *stops: str) -> str:
+        """As `until`, but there must be some text."""
+        return self.until(*stops) or self.fail("an expression")
 
     def rest(self) -> str:
         """The remaining text, unread."""

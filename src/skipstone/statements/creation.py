@@ -1,47 +1,53 @@
-"""What creating a table and creating a view have in common."""
+"""What creating, dropping and naming tables and views have in common."""
 
 from __future__ import annotations
 
-from skipstone.errors import ProgrammingError
+from collections.abc import Sequence
+
+from skipstone.errors import ConflictError, ProgrammingError
+from skipstone.model.change import Change, Part
 from skipstone.model.definitions import Relation, Table
 from skipstone.model.names import fold
-from skipstone.model.snapshot import Change, Snapshot
+from skipstone.model.snapshot import Snapshot
+from skipstone.statements.session import Session
 
 
 def kind_of(relation: Relation) -> str:
     return "table" if isinstance(relation, Table) else "view"
 
 
-def removal(snapshot: Snapshot, relations: list[Relation]) -> Change:
-    """Takes the relations out of the lake, with their indexes and cubes."""
-    ids = [relation.id for relation in relations]
-    for relation in relations:
-        if isinstance(relation, Table):
-            ids += (index.id for index in snapshot.definitions.indexes(relation))
-    return Change(undefine=ids, remove_cubes=[c for id_ in ids for c in snapshot.cubes(id_).cubes])
-
-
-def is_needless(
-    snapshot: Snapshot, schema: str, name: str, kind: str, or_replace: bool, if_not_exists: bool
-) -> bool:
-    """Whether IF NOT EXISTS applies. Raises if the name cannot be had."""
+def occupant(
+    snapshot: Snapshot,
+    schema: str,
+    name: str,
+    kind: str,
+    or_replace: bool = False,
+    if_not_exists: bool = False,
+) -> Relation | None:
+    """What has the name now. Raises unless it may be replaced, or left as it is."""
     if fold(schema) not in snapshot.definitions.schemas:
         raise ProgrammingError(f'Schema "{schema}" does not exist.')
     existing = snapshot.definitions.relations.get((fold(schema), fold(name)))
-    if existing is None or if_not_exists:
-        return existing is not None
-    if not or_replace or kind_of(existing) != kind:
+    if existing and not if_not_exists and not (or_replace and kind_of(existing) == kind):
         raise ProgrammingError(f'A {kind_of(existing)} named "{existing.name}" already exists.')
-    return False
+    return existing
 
 
 def creation(
-    snapshot: Snapshot, new: Relation, or_replace: bool, if_not_exists: bool
-) -> Change | None:
-    kind = kind_of(new)
-    if is_needless(snapshot, new.schema, new.name, kind, or_replace, if_not_exists):
-        return None
-    existing = snapshot.definitions.relations.get((fold(new.schema), fold(new.name)))
-    gone = removal(snapshot, [existing] if existing else [])
-    operation = f"CREATE {kind.upper()}"
-    return Change(operation, new.id, 0, [new], gone.undefine, remove_cubes=gone.remove_cubes)
+    snapshot: Snapshot, operation: str, new: Relation, parts: Sequence[Part] = ()
+) -> Change:
+    occupant(snapshot, new.schema, new.name, kind_of(new))
+    return Change(operation, [new, *parts])
+
+
+def note_removal(session: Session, relation: Relation) -> None:
+    if isinstance(relation, Table):
+        session.discards_rows_of(relation)
+        session.dropped.append((relation, session.snapshot.parts_of(relation)[1:]))
+
+
+def parts_to_remove(snapshot: Snapshot, relation: Relation) -> list[Part]:
+    now = snapshot.definitions.relations.get((fold(relation.schema), fold(relation.name)))
+    if now is None or now.id != relation.id:
+        raise ConflictError(f'Another transaction has dropped or renamed "{relation.name}".')
+    return snapshot.parts_of(now) if isinstance(now, Table) else [now]

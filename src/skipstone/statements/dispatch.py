@@ -1,6 +1,7 @@
 """Hands each statement to its family's module."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from skipstone.engine.native import Params
@@ -8,10 +9,13 @@ from skipstone.errors import ProgrammingError
 from skipstone.sql import statements as st
 from skipstone.sql.parser import parse_script
 from skipstone.statements import (
+    alters,
     drops,
+    history,
     indexes,
     inserts,
     loading,
+    modifications,
     private,
     queries,
     schemas,
@@ -20,10 +24,13 @@ from skipstone.statements import (
     tables,
     views,
 )
-from skipstone.statements.session import Outcome, Session
+from skipstone.statements.session import Outcome, Session, Workspace
+from skipstone.statements.transactions import Context
 
 _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = {
+    st.Alter: alters.alter,
     st.Checkpoint: storage.checkpoint,
+    st.CloneTable: history.clone,
     st.CopyFrom: loading.copy_from,
     st.CopyTo: queries.copy_to,
     st.CreateIndex: indexes.create_index,
@@ -34,41 +41,72 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.Drop: drops.drop,
     st.Explain: queries.explain,
     st.Insert: inserts.insert,
-    st.Modify: private.modify,
+    st.Modify: modifications.modify,
     st.Optimize: storage.optimize,
     st.Query: queries.query,
     st.RebuildIndex: indexes.rebuild_index,
+    st.Restore: history.restore,
     st.Set: settings.set_option,
     st.SetVariable: private.set_variable,
     st.ShowFiles: storage.show_files,
+    st.ShowHistory: history.show_history,
     st.ShowIndexes: indexes.show_indexes,
+    st.Truncate: drops.truncate,
+    st.Undrop: history.undrop,
+    st.Vacuum: history.run_vacuum,
 }
 _TAKE_PARAMETERS = (
-    st.CopyFrom, st.CopyTo, st.CreatePrivate, st.CreateTable, st.Explain, st.Insert, st.Modify,
-    st.Query, st.SetVariable,
+    st.CloneTable, st.CopyFrom, st.CopyTo, st.CreatePrivate, st.CreateTable, st.Explain, st.Insert,
+    st.Modify, st.Query, st.Restore, st.SetVariable,
 )  # fmt: skip
 
 
-def run_script(session: Session, text: str, params: Params) -> Outcome:
+def run_script(workspace: Workspace, context: Context, text: str, params: Params) -> Outcome:
     """As in DuckDB, the parameters belong to the last statement."""
     statements = parse_script(text)
     last = statements.pop() if statements else None
     if params and not isinstance(last, _TAKE_PARAMETERS):
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
-        if rows := _run(session, statement, None).rows:
-            for _ in rows.arrow_reader() if rows.is_streaming else ():
-                pass  # an error in a late row must stop the script too
-    return _run(session, last, params)
+        _run(workspace, context, statement, None, drains=True)
+    return _run(workspace, context, last, params) if last else Outcome()
 
 
-def run_many(session: Session, text: str, runs: Sequence[Params]) -> int:
-    """Counts the rows written. An INSERT that reads no table commits once for all runs."""
+def run_many(workspace: Workspace, context: Context, text: str, runs: Sequence[Params]) -> int:
+    """Counts the rows written. The runs of one statement that writes rows commit together."""
     match parse_script(text):
-        case [st.Insert() as insert] if runs and inserts.can_batch(session, insert):
-            return inserts.insert_many(session, insert, runs).rowcount
-    return sum(max(0, run_script(session, text, params).rowcount) for params in runs)
+        case [st.Insert() | st.Modify() as statement] if runs:
+            return context.run(
+                workspace, partial(_run_all, statement=statement, runs=runs)
+            ).rowcount
+    return sum(max(0, run_script(workspace, context, text, params).rowcount) for params in runs)
 
 
-def _run(session: Session, statement: st.Statement | None, params: Params) -> Outcome:
-    return _RUNNERS[type(statement)](session, statement, params) if statement else Outcome()
+def _run(
+    workspace: Workspace,
+    context: Context,
+    statement: st.Statement,
+    params: Params,
+    drains: bool = False,
+) -> Outcome:
+    def work(session: Session) -> Outcome:
+        outcome = _RUNNERS[type(statement)](session, statement, params)
+        if drains and outcome.rows and outcome.rows.is_streaming:
+            for _ in outcome.rows.arrow_reader():
+                pass  # an error in a late row must stop the script too
+        return outcome
+
+    if isinstance(statement, st.Begin):
+        context.begin(workspace, statement.read_only)
+    elif isinstance(statement, st.End):
+        context.end(statement.commits)
+    else:
+        return context.run(workspace, work)
+    return Outcome()
+
+
+def _run_all(session: Session, statement: st.Statement, runs: Sequence[Params]) -> Outcome:
+    if isinstance(statement, st.Insert) and inserts.can_batch(session, statement):
+        return inserts.insert_many(session, statement, runs)
+    run = _RUNNERS[type(statement)]
+    return Outcome(rowcount=sum(max(0, run(session, statement, each).rowcount) for each in runs))

@@ -1,13 +1,13 @@
-"""DROP."""
-
-from dataclasses import replace
+"""DROP and TRUNCATE."""
 
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.model.snapshot import Change, Snapshot
-from skipstone.sql.statements import Drop
-from skipstone.statements.creation import kind_of, removal
+from skipstone.model.change import Change
+from skipstone.sql.statements import Drop, Truncate
+from skipstone.statements.creation import kind_of, note_removal, parts_to_remove
+from skipstone.statements.generations import renewed, start_generation
 from skipstone.statements.indexes import drop_index
+from skipstone.statements.private import define_privately, run_privately
 from skipstone.statements.schemas import drop_schema
 from skipstone.statements.session import Outcome, Session
 
@@ -17,26 +17,37 @@ def drop(session: Session, statement: Drop, params: Params) -> Outcome:
         drop_schema(session, statement)
     elif statement.kind == "INDEX":
         drop_index(session, statement)
-    elif statement.kind in ("MACRO", "FUNCTION") or session.outlook.namespace().is_private(
-        statement.name
-    ):
-        with session.engine.home() as home:
-            home.run_as_written(statement.text)
-        session.outlook.reread_private()
+    elif statement.kind in ("MACRO", "FUNCTION"):
+        define_privately(session, None, statement.text)
+    elif session.namespace.is_private(statement.name):
+        define_privately(session, statement.name, statement.text)
     else:
-        session.commit(lambda snapshot: _drop_relation(session, statement, snapshot))
+        _drop_relation(session, statement)
     return Outcome()
 
 
-def _drop_relation(session: Session, statement: Drop, snapshot: Snapshot) -> Change | None:
-    relation = session.outlook.namespace(snapshot).find(statement.name)
+def truncate(session: Session, statement: Truncate, params: Params) -> Outcome:
+    if session.namespace.is_private(statement.table):
+        return run_privately(session, statement.table, statement.text, None)
+    table = session.namespace.table(statement.table)
+    rows = session.snapshot.contents(table).live_rows
+    start_generation(session, "TRUNCATE", table, renewed(table))
+    return session.count(rows)
+
+
+def _drop_relation(session: Session, statement: Drop) -> None:
+    session.transaction.check_writable()
+    relation = session.namespace.find(statement.name)
     name, kind = ".".join(statement.name), statement.kind.lower()
     if relation is None:
         if statement.if_exists:
-            return None
-        hint = did_you_mean(name, (each.name for each in snapshot.definitions.relations.values()))
-        raise ProgrammingError(f'{kind.title()} "{name}" does not exist.{hint}')
+            return
+        names = (each.name for each in session.snapshot.definitions.relations.values())
+        raise ProgrammingError(
+            f'{kind.title()} "{name}" does not exist.{did_you_mean(name, names)}'
+        )
     if kind_of(relation) != kind:
         raise ProgrammingError(f'"{name}" is a {kind_of(relation)}, not a {kind}.')
-    change = removal(snapshot, [relation])
-    return replace(change, operation=f"DROP {statement.kind}", table_id=relation.id)
+    note_removal(session, relation)
+    operation = f"DROP {statement.kind}"
+    session.transaction.apply(lambda now: Change(operation, remove=parts_to_remove(now, relation)))

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from skipstone.engine.native import Params
 from skipstone.errors import ConflictError, NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.index.registry import handler_of, spec_of
+from skipstone.model.change import Change, Part
 from skipstone.model.definitions import Index, Table
 from skipstone.model.layout import Layout
 from skipstone.model.names import Name, fold, new_id
 from skipstone.model.namespace import Namespace
-from skipstone.model.snapshot import Change, Snapshot
+from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.sql.statements import CreateIndex, Drop, RebuildIndex, ShowIndexes
+from skipstone.statements.columns import sort_keys
 from skipstone.statements.session import Outcome, Session
-from skipstone.statements.tables import sort_keys
-from skipstone.write.append import check_unchanged
-from skipstone.write.drafts import Drafts
+from skipstone.write.transaction import check_unchanged
 
 _BUILT = {"index": VARCHAR, "kind": VARCHAR, "rows": BIGINT, "files": BIGINT, "bytes": BIGINT}
 _SHOWN = {
@@ -30,81 +32,108 @@ _SHOWN = {
 def create_index(session: Session, statement: CreateIndex, params: Params) -> Outcome:
     if statement.or_replace:
         raise NotSupportedError("An index cannot be replaced in one step. DROP INDEX first.")
-    snapshot, shapes = session.outlook.pin()
-    table = shapes.namespace.table(statement.table)
+    session.transaction.check_writable()
+    table, name = session.namespace.table(statement.table), statement.name[-1]
+    if fold(name) == fold(table.name):
+        raise ProgrammingError("An index cannot have the name of its table.")
+    if statement.if_not_exists and _namesake(session.snapshot, table, name):
+        return Outcome()
+    table = _flushed(session, statement.table)
     include = tuple(table.column(name).id for name in statement.include or ()) or None
     keys = sort_keys(table, statement.keys)
-    name = statement.name[-1]
     index = Index(new_id(), table.id, name, statement.kind, keys, include, statement.options)
-    layout = Layout.of_index(table, index)
-    handler_of(index.kind).check(spec_of(layout))
+    handler_of(index.kind).check(spec_of(Layout.of_index(table, index)))
+    old = _namesake(session.snapshot, table, name)
+    if old and old == replace(index, id=old.id, inherited=True):
+        index = replace(index, id=old.id)
+    is_built = old is not None and old.id == index.id
 
-    def is_needless(snapshot: Snapshot) -> bool:
-        if fold(name) == fold(table.name):
-            raise ProgrammingError("An index cannot have the name of its table.")
-        exists = any(fold(each.name) == fold(name) for each in snapshot.definitions.indexes(table))
-        if exists and not statement.if_not_exists:
+    def step(snapshot: Snapshot) -> Change:
+        check_unchanged(snapshot, table)
+        if _namesake(snapshot, table, name) != old or (old and not old.inherited):
             raise ProgrammingError(f'Table "{table.name}" already has an index named "{name}".')
-        return exists
+        gone = [] if old is None else [old] if is_built else _parts_of(snapshot, table, old)
+        return Change("CREATE INDEX", [index], gone)
 
-    def decide(latest: Snapshot) -> Change | None:
-        check_unchanged(latest, table)
-        if is_needless(latest):
-            return None
-        return Change("CREATE INDEX", table.id, define=[index], add_cubes=cubes)
-
-    with Drafts(session.lake) as drafts:
-        if is_needless(snapshot):
-            return Outcome()
-        inputs = snapshot.cubes(table.id).cubes
-        cubes = session.upkeep.rewriter.build(drafts, layout, inputs, 0, snapshot.version)
-        return _built(session, layout) if drafts.commit(decide) else Outcome()
+    session.transaction.apply(step)
+    if not is_built:
+        session.rewriter.rebuild(Layout.of_index(table, index), "CREATE INDEX")
+    return _built(session, Layout.of_index(table, index))
 
 
 def rebuild_index(session: Session, statement: RebuildIndex, params: Params) -> Outcome:
-    snapshot, shapes = session.outlook.pin()
-    layout = _find(shapes.namespace, statement.name, statement.table, must_exist=True)
-    if layout is None or not session.upkeep.rewriter.rebuild(snapshot, layout):
-        raise ConflictError(f'Index "{statement.name[-1]}" was dropped during its rebuild.')
+    session.transaction.check_writable()
+    table = _find(session.namespace, statement.name, statement.table, must_exist=True)[0].table
+    _flushed(session, (table.schema, table.name))
+    [layout] = _find(session.namespace, statement.name, statement.table, must_exist=True)
+
+    def check(snapshot: Snapshot) -> None:
+        check_unchanged(snapshot, layout.table)
+        if layout.id not in snapshot.definitions.by_id:
+            raise ConflictError(f'Index "{layout.name}" was dropped during its rebuild.')
+
+    session.transaction.require(check)
+    session.rewriter.rebuild(layout)
     return _built(session, layout)
 
 
 def drop_index(session: Session, statement: Drop) -> None:
-    def decide(snapshot: Snapshot) -> Change | None:
-        namespace = session.outlook.namespace(snapshot)
-        if statement.if_exists and statement.table and not namespace.find(statement.table):
-            return None
-        layout = _find(namespace, statement.name, statement.table, not statement.if_exists)
-        if layout is None:
-            return None
-        cubes = snapshot.cubes(layout.id).cubes
-        return Change("DROP INDEX", layout.table.id, undefine=[layout.id], remove_cubes=cubes)
+    session.transaction.check_writable()
+    namespace = session.namespace
+    if statement.if_exists and statement.table and not namespace.find(statement.table):
+        return
 
-    session.commit(decide)
+    def step(snapshot: Snapshot) -> Change:
+        index = snapshot.definitions.by_id.get(layout.id)
+        if not isinstance(index, Index):
+            raise ConflictError(f'Another transaction has dropped the index "{layout.name}".')
+        return Change("DROP INDEX", remove=_parts_of(snapshot, layout.table, index))
+
+    if found := _find(namespace, statement.name, statement.table, not statement.if_exists):
+        [layout] = found
+        session.transaction.apply(step)
 
 
 def show_indexes(session: Session, statement: ShowIndexes, params: Params) -> Outcome:
-    snapshot, shapes = session.outlook.pin()
-    definitions = snapshot.definitions
-    tables = [shapes.namespace.table(statement.table)] if statement.table else definitions.tables
+    definitions = session.snapshot.definitions
+    tables = [session.namespace.table(statement.table)] if statement.table else definitions.tables
     rows = []
     for table in tables:
-        total = snapshot.cubes(table.id).rows
+        contents = session.snapshot.contents(table)
         for copy in definitions.layouts(table)[1:]:
-            cubes = snapshot.cubes(copy.id)
+            cubes = contents.cubes(copy.id)
+            covered, total = contents.dead.live_between(0, cubes.end_row), contents.live_rows
             names = (copy.name, table.name, copy.key_text, None, copy.kind, None)
-            rows.append((*names, cubes.bytes, cubes.rows / total if total else 1.0))
+            rows.append((*names, cubes.bytes, covered / total if total else 1.0))
     return session.report(_SHOWN, rows)
 
 
+def _flushed(session: Session, name: Name) -> Table:
+    """A copy is built from cubes, so a lone statement first has the log turned into one."""
+    table, transaction = session.namespace.table(name), session.transaction
+    if session.is_lone and not transaction.holds_lock and session.snapshot.contents(table).log:
+        session.upkeep.flush(table)
+        transaction.restart(session.lake.catalog.snapshot())
+    return session.namespace.table(name)
+
+
+def _namesake(snapshot: Snapshot, table: Table, name: str) -> Index | None:
+    indexes = snapshot.definitions.indexes(table)
+    return next((index for index in indexes if fold(index.name) == fold(name)), None)
+
+
+def _parts_of(snapshot: Snapshot, table: Table, index: Index) -> list[Part]:
+    return [index, *snapshot.contents(table).cubes(index.id).cubes]
+
+
 def _built(session: Session, layout: Layout) -> Outcome:
-    cubes = session.lake.catalog.snapshot().cubes(layout.id)
+    cubes = session.snapshot.contents(layout.table).cubes(layout.id)
     row = (layout.name, layout.kind, cubes.rows, cubes.files, cubes.bytes)
     return Outcome(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
 
 
-def _find(namespace: Namespace, name: Name, on: Name | None, must_exist: bool) -> Layout | None:
-    """Indexes of different tables may share a name, and then need ON."""
+def _find(namespace: Namespace, name: Name, on: Name | None, must_exist: bool) -> list[Layout]:
+    """At most one. Indexes of different tables may share a name, and then need ON."""
     definitions = namespace.definitions
     tables: list[Table] = [namespace.table(on)] if on else definitions.tables
     tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
@@ -116,4 +145,4 @@ def _find(namespace: Namespace, name: Name, on: Name | None, must_exist: bool) -
     if must_exist and not found:
         hint = did_you_mean(name[-1], (copy.name for copy in copies))
         raise ProgrammingError(f'Index "{".".join(name)}" does not exist.{hint}')
-    return found[0] if found else None
+    return found

@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
-from functools import partial
+
+import pyarrow as pa
 
 from skipstone.engine.link import Columns, Link
 from skipstone.engine.native import Params, values_of
-from skipstone.errors import ConflictError, DataError, ProgrammingError
+from skipstone.errors import DataError, ProgrammingError
 from skipstone.interop.files import FileSource
 from skipstone.interop.frames import reading
 from skipstone.interop.options import FileOptions
+from skipstone.model.change import Change
 from skipstone.model.definitions import Column, Table
+from skipstone.model.log import Entry
 from skipstone.model.names import Name, fold
-from skipstone.model.snapshot import Change, Snapshot
+from skipstone.model.snapshot import Snapshot
 from skipstone.sql.statements import CopyFrom
+from skipstone.statements.columns import define_table, new_columns
 from skipstone.statements.creation import creation
+from skipstone.statements.generations import renewed, start_generation
+from skipstone.statements.private import copy_privately
 from skipstone.statements.session import Outcome, Session
-from skipstone.statements.tables import define_table, new_columns
-from skipstone.write.append import Append
 from skipstone.write.conform import columns_named, conform
-from skipstone.write.drafts import Drafts
+from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
+from skipstone.write.rows import ENTRY_ROWS, entry_of
+from skipstone.write.steps import placed, write
+
+_OVERWRITE = "OVERWRITE"
 
 Source = Callable[[Link, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]]
 """Given the columns to fill, if there is a table: a query, and whether it matches them by name."""
 
 
 def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
-    namespace = session.outlook.namespace()
+    namespace = session.namespace
     if namespace.is_private(statement.table):
-        with session.engine.home() as home:
-            return session.count(home.run_as_written(statement.text, params)[0][0])
+        return copy_privately(session, statement.table, statement.text, params)
     paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
@@ -42,14 +48,20 @@ def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
         table.columns if statement.columns is None else columns_named(table, statement.columns)
     )
     source = _files([os.fspath(paths[0])], FileOptions.of(statement.options), names_may_differ=True)
-    return _append(session, "COPY", table, columns, source)
+    return _add(session, "COPY", table, columns, source)
 
 
 def load_files(session: Session, name: Name, paths: Sequence[str], options: FileOptions) -> Outcome:
-    return _create_or_append(session, "LOAD", name, _files(paths, options, names_may_differ=False))
+    return _store(session, "LOAD", name, _files(paths, options, names_may_differ=False))
 
 
-def write_data(session: Session, name: Name, data: object) -> Outcome:
+def write_data(session: Session, name: Name, data: object, overwrite: bool) -> Outcome:
+    namespace = session.namespace
+    table = None if overwrite or namespace.is_private(name) else namespace.find(name)
+    if isinstance(table, Table) and (entry := _plain_entry(table, data)):
+        write(session.transaction, "WRITE", table, entry)
+        return session.count(entry.end_row)
+
     @contextmanager
     def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
         with reading(link, data, columns or ()) as query:
@@ -57,7 +69,9 @@ def write_data(session: Session, name: Name, data: object) -> Outcome:
                 _check_typed(link.columns(query) or [])
             yield query, True
 
-    return _create_or_append(session, "WRITE", name, source)
+    rows = len(data) if isinstance(data, Sized) else None
+    session.can_repeat &= rows is not None  # a stream can be read only once
+    return _store(session, _OVERWRITE if overwrite else "WRITE", name, source, rows)
 
 
 def _check_typed(columns: Columns) -> None:
@@ -82,43 +96,69 @@ def _files(paths: Sequence[str], options: FileOptions, names_may_differ: bool) -
     return source
 
 
-def _create_or_append(session: Session, operation: str, name: Name, source: Source) -> Outcome:
-    namespace = session.outlook.namespace()
+def _store(
+    session: Session, operation: str, name: Name, source: Source, rows: int | None = None
+) -> Outcome:
+    """Appends or overwrites, or creates the table."""
+    namespace = session.namespace
     if namespace.is_private(name) or namespace.find(name):
         table = namespace.table(name)
-        return _append(session, operation, table, table.columns, source)
-    with Drafts(session.lake) as drafts:
-        with session.engine.link() as link, source(link, None) as (query, _):
-            given = link.columns(f"SELECT * FROM ({query})") or []
-            table = define_table(namespace.schema_for_new(name), name[-1], new_columns(given))
-            append = Append(session.lake, session.engine, drafts, table)
-            append.write(link, conform(table, query, given, table.columns))
-        return session.count(append.commit(operation, partial(_creation, table=table)) or 0)
+        return _add(session, operation, table, table.columns, source, rows)
+    session.transaction.check_writable()
+    with session.engine.link() as link, source(link, None) as (query, _):
+        given = link.columns(f"SELECT * FROM ({query})") or []
+        table = define_table(namespace.schema_for_new(name), name[-1], new_columns(given))
+        new = session.new_rows(table, may_log=False)
+        new.write(link, conform(table, query, given, table.columns))
+    batch = new.finish()
+
+    def step(snapshot: Snapshot) -> Change:
+        """Several writers may find the same table missing. The later ones append to the first's."""
+        other = snapshot.definitions.relations.get((fold(table.schema), fold(table.name)))
+        if isinstance(other, Table) and other.columns == table.columns and may_join(other):
+            return Change(operation, placed(batch, other, snapshot))
+        return creation(snapshot, operation, table, placed(batch, table, snapshot))
+
+    def may_join(other: Table) -> bool:
+        is_plain = not other.cluster_by and not other.properties
+        return is_plain and session.is_lone and operation != _OVERWRITE
+
+    session.transaction.apply(step)
+    return session.count(batch.end_row if batch else 0)
 
 
-def _creation(snapshot: Snapshot, table: Table) -> Change | None:
-    """Several writers may find the same table missing. The later ones append to the first's."""
-    other = snapshot.definitions.relations.get((fold(table.schema), fold(table.name)))
-    if other is None:
-        return creation(snapshot, table, or_replace=False, if_not_exists=False)
-    if other != replace(table, id=other.id, name=other.name):
-        raise ConflictError(f'"{table.name}" was created meanwhile, with other columns or options.')
-    return Change(table_id=other.id)
-
-
-def _append(
-    session: Session, operation: str, table: Table, columns: Sequence[Column], source: Source
+def _add(
+    session: Session,
+    operation: str,
+    table: Table,
+    columns: Sequence[Column],
+    source: Source,
+    rows: int | None = None,
 ) -> Outcome:
-    with Drafts(session.lake) as drafts:
-        append = Append(session.lake, session.engine, drafts, table)
-        with session.engine.link() as link, source(link, columns) as (query, by_name):
-            given = link.columns(query) or []
-            targets = columns_named(table, [name for name, _ in given]) if by_name else columns
-            if stray := [target.name for target in targets if target not in columns]:
-                raise ProgrammingError(
-                    f'The file has the column "{stray[0]}", which is not listed.'
-                )
-            append.write(link, conform(table, query, given, targets, lossless=True))
-        rows = append.commit(operation) or 0
-    session.upkeep.after_write(table, rows)
-    return session.count(rows)
+    target = renewed(table) if operation == _OVERWRITE else table
+    new = session.new_rows(target, may_log=target is table)
+    with session.engine.link() as link, source(link, columns) as (query, by_name):
+        given = link.columns(query) or []
+        targets = columns_named(table, [name for name, _ in given]) if by_name else columns
+        listed = {column.id for column in columns}
+        if stray := [each.name for each in targets if each.id not in listed]:
+            raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
+        new.write(link, conform(table, query, given, targets, lossless=True), rows=rows)
+    batch = new.finish()
+    if target is table:
+        write(session.transaction, operation, table, batch)
+    else:
+        start_generation(session, operation, table, target, batch)
+    return session.count(batch.end_row if batch else 0)
+
+
+def _plain_entry(table: Table, data: object) -> Entry | None:
+    """For a few values that have their columns' types."""
+    stored = None
+    if isinstance(data, pa.Table) and 0 < data.num_rows <= ENTRY_ROWS:
+        stored = plain_frame(table, data)
+    elif isinstance(data, list) and 0 < len(data) * len(table.columns) <= MAX_VALUES:
+        ids = {column.name: column.id for column in table.columns}
+        if all(type(row) is dict and row and row.keys() <= ids.keys() for row in data):
+            stored = plain_rows(table, [{ids[name]: row[name] for name in row} for row in data])
+    return None if stored is None else entry_of(table, stored)

@@ -1,62 +1,80 @@
 """Temporary tables, macros and variables, which DuckDB keeps for one connection."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError
-from skipstone.model.names import fold
-from skipstone.sql.statements import CreatePrivate, Insert, Modify, SetVariable
+from skipstone.model.definitions import View
+from skipstone.model.names import Name, fold
+from skipstone.sql.statements import CreatePrivate, Insert, SetVariable
 from skipstone.statements.session import Outcome, Session
 
 
-def run_privately(session: Session, text: str, params: Params, query: str | None = None) -> Outcome:
-    """Run a statement that changes only temporary objects. It may read the lake.
+def run_privately(
+    session: Session, table: Name | None, text: str, params: Params, query: str | None = None
+) -> Outcome:
+    """Run a statement that changes only this temporary table, or a variable. It may read the lake.
 
     If all that it reads is the `query` in which it ends, that is planned as any other.
     """
     head = text.removesuffix(query) if query else ""
     plan = session.reader.prepare(query or text, params, text, private=True, as_written=not query)
-    with plan as prepared:
+    with _changing(session, table), plan as prepared:
         rows = prepared.link.hold(head + prepared.sql, params)
+        session.can_repeat = False
     if rows.names != ["Count"]:
         return Outcome() if rows.names in ([], ["Success"]) else Outcome(rows, prepared.routes)
     counts = rows.tuples()
     return session.count(counts[0][0], prepared.routes) if counts else Outcome()
 
 
+def define_privately(
+    session: Session, name: Name | None, text: str, params: Params = None, view: View | None = None
+) -> None:
+    """For a statement that reads no rows."""
+    reader = session.reader
+    query = view.sql if view else ""
+    with _changing(session, name), reader.at_home() as home, reader.files_of(home, query):
+        home.run_as_written(text, params)
+    session.outlook.reread_private(view=view)
+
+
+def change_privately(session: Session, table: Name, text: str, params: Params) -> Outcome:
+    if fold(table[-1]) in session.namespace.private.views:
+        raise NotSupportedError("A temporary view can be replaced or dropped, but not changed.")
+    return run_privately(session, table, text, params)
+
+
 def insert_privately(session: Session, statement: Insert, params: Params) -> Outcome:
     text, query = statement.text, statement.query
     ends_in_query = not statement.on_conflict and statement.returning is None
     is_plain = query is not None and ends_in_query and text.endswith(query)
-    return run_privately(session, text, params, query if is_plain else None)
+    return run_privately(session, statement.table, text, params, query if is_plain else None)
+
+
+def copy_privately(session: Session, table: Name, text: str, params: Params) -> Outcome:
+    with _changing(session, table), session.engine.home() as home:
+        return session.count(home.run_as_written(text, params)[0][0])
 
 
 def create_private(session: Session, statement: CreatePrivate, params: Params) -> Outcome:
-    if statement.query is None:
-        with session.engine.home() as home:
-            home.run_as_written(statement.text, params)
-        session.outlook.reread_private(macro=statement.macro)
-        return Outcome()
-    outcome = run_privately(session, statement.text, params, statement.query)
-    session.outlook.reread_private()
-    return outcome
-
-
-def modify(session: Session, statement: Modify, params: Params) -> Outcome:
-    namespace = session.outlook.namespace()
-    if not namespace.is_private(statement.table):
-        namespace.table(statement.table)
-        raise NotSupportedError(
-            f"{statement.verb} is not supported on a table of the lake, which only takes new "
-            "rows. CREATE OR REPLACE TABLE ... AS SELECT writes a changed table."
-        )
-    if fold(statement.table[-1]) in namespace.private.views:
-        raise NotSupportedError(f"{statement.verb} is not supported on a view.")
-    outcome = run_privately(session, statement.text, params)
-    if statement.verb == "ALTER TABLE":
+    if statement.query is not None:
+        outcome = run_privately(session, statement.name, statement.text, params, statement.query)
         session.outlook.reread_private()
-    return outcome
+        return outcome
+    define_privately(
+        session, None if statement.is_macro else statement.name, statement.text, params
+    )
+    if statement.is_macro:
+        session.outlook.reread_private(macro=statement.name[-1])
+    return Outcome()
 
 
 def set_variable(session: Session, statement: SetVariable, params: Params) -> Outcome:
-    run_privately(session, statement.text, params)
+    run_privately(session, None, statement.text, params)
     session.outlook.reread_private(variable=True)
     return Outcome()
+
+
+def _changing(session: Session, name: Name | None) -> AbstractContextManager[None]:
+    return session.undo.changing(name[-1]) if session.undo and name else nullcontext()

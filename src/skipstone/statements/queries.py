@@ -1,10 +1,12 @@
 """SELECT, EXPLAIN and COPY TO."""
 
 import time
+from contextlib import suppress
 
 from skipstone.engine.native import Params
 from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe
+from skipstone.read.reader import OvertakenError
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CopyTo, Explain, Query
 from skipstone.sql.words import words_in
@@ -12,13 +14,16 @@ from skipstone.statements.session import Outcome, Session
 
 
 def query(session: Session, statement: Query, params: Params) -> Outcome:
-    return Outcome(*session.reader.query(statement.text, params))
+    reader = session.reader
+    while True:
+        with suppress(OvertakenError), reader.prepare(statement.text, params) as prepared:
+            return Outcome(reader.rows(prepared, params), prepared.routes)
 
 
 def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
     started = time.perf_counter()
-    with session.reader.prepare(statement.query, params) as prepared:
+    with session.reader.prepare(statement.query, params, is_shown=True) as prepared:
         planned = time.perf_counter()
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
         plans = prepared.link.run(f"{verb} {prepared.sql}", params)
@@ -35,6 +40,7 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
 def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
     uses_variable = "getvariable" in words_in(statement.destination).calls
     with session.reader.prepare(statement.query, params, statement.text, uses_variable) as prepared:
+        session.can_repeat = False  # rows may have been written
         copy = f"COPY {subquery(prepared.sql)} TO {statement.destination}"
         rows = prepared.link.hold(copy, params)
     if rows.names == ["Count"]:

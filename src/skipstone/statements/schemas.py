@@ -1,14 +1,13 @@
 """CREATE SCHEMA and DROP SCHEMA."""
 
-from dataclasses import replace
-
 from skipstone.engine.native import Params
-from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.model.definitions import Schema
+from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
+from skipstone.model.change import Change
+from skipstone.model.definitions import Relation, Schema
 from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, TEMP, Name, fold, new_id
-from skipstone.model.snapshot import Change, Snapshot
+from skipstone.model.snapshot import Snapshot
 from skipstone.sql.statements import CreateSchema, Drop
-from skipstone.statements.creation import removal
+from skipstone.statements.creation import note_removal, parts_to_remove
 from skipstone.statements.session import Outcome, Session
 
 _RESERVED = (CATALOG, TEMP, "system", "information_schema", "pg_catalog")
@@ -19,40 +18,50 @@ def create_schema(session: Session, statement: CreateSchema, params: Params) -> 
     if fold(name) in _RESERVED:
         raise ProgrammingError(f'The schema name "{name}" is reserved.')
 
-    def decide(snapshot: Snapshot) -> Change | None:
+    def step(snapshot: Snapshot) -> Change | None:
         if fold(name) not in snapshot.definitions.schemas:
-            return Change("CREATE SCHEMA", define=[Schema(new_id(), name)])
+            return Change("CREATE SCHEMA", [schema])
         if statement.if_not_exists:
             return None
         raise ProgrammingError(f'A schema named "{name}" already exists.')
 
-    session.commit(decide)
+    schema = Schema(new_id(), name)
+    session.transaction.apply(step)
     return Outcome()
 
 
 def drop_schema(session: Session, statement: Drop) -> None:
-    name = _plain(statement.name)
+    session.transaction.check_writable()
+    name, schemas = _plain(statement.name), session.snapshot.definitions.schemas
     if fold(name) == DEFAULT_SCHEMA:
         raise ProgrammingError(f'The schema "{DEFAULT_SCHEMA}" cannot be dropped.')
+    if fold(name) not in schemas:
+        if statement.if_exists:
+            return
+        raise ProgrammingError(f'Schema "{name}" does not exist.{did_you_mean(name, schemas)}')
+    inside = _inside(session.snapshot, name)
+    if inside and not statement.cascade:
+        raise ProgrammingError(
+            f'Schema "{name}" still holds "{inside[0].name}". CASCADE drops all that it holds.'
+        )
 
-    def decide(snapshot: Snapshot) -> Change | None:
-        schemas, relations = snapshot.definitions.schemas, snapshot.definitions.relations
-        if fold(name) not in schemas:
-            if statement.if_exists:
-                return None
-            raise ProgrammingError(f'Schema "{name}" does not exist.{did_you_mean(name, schemas)}')
-        inside = [each for (schema, _), each in relations.items() if schema == fold(name)]
-        if inside and not statement.cascade:
-            raise ProgrammingError(
-                f'Schema "{name}" still holds "{inside[0].name}". CASCADE drops all that it holds.'
-            )
-        gone = removal(snapshot, inside)
-        undefine = [*gone.undefine, schemas[fold(name)].id]
-        return replace(gone, operation="DROP SCHEMA", undefine=undefine)
+    def step(snapshot: Snapshot) -> Change:
+        schema = snapshot.definitions.schemas.get(fold(name))
+        if schema is None or len(_inside(snapshot, name)) != len(inside):
+            raise ConflictError(f'Another transaction has changed the schema "{name}".')
+        parts = (part for relation in inside for part in parts_to_remove(snapshot, relation))
+        return Change("DROP SCHEMA", remove=[*parts, schema])
 
-    session.commit(decide)
-    session.outlook.pin()
-    session.outlook.reread_settings()
+    for relation in inside:
+        note_removal(session, relation)
+    session.transaction.apply(step)
+    with session.reader.at_home() as home:
+        session.outlook.reread_settings(home)
+
+
+def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:
+    relations = snapshot.definitions.relations
+    return [relation for (owner, _), relation in relations.items() if owner == fold(schema)]
 
 
 def _plain(name: Name) -> str:

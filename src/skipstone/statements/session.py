@@ -3,22 +3,34 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from skipstone.engine.engine import Engine
+from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
+from skipstone.errors import NotSupportedError
 from skipstone.interop import files
+from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.upkeep import Upkeep
+from skipstone.model.change import Part
+from skipstone.model.definitions import Table
 from skipstone.model.names import new_id
+from skipstone.model.namespace import Namespace
+from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import BIGINT, SqlType
 from skipstone.plan.routing import Route
+from skipstone.plan.shape import Shapes
 from skipstone.read.outlook import Outlook
-from skipstone.read.reader import Reader
+from skipstone.read.reader import Prepared, Reader
+from skipstone.statements.undo import Undo
+from skipstone.store.local import SPILL
 from skipstone.table.lake import Lake
-from skipstone.write.drafts import Decide
+from skipstone.write.rows import NewRows
+from skipstone.write.transaction import Transaction
 
 
 @dataclass(frozen=True)
@@ -35,22 +47,80 @@ class Outcome:
     is_receipt: bool = False
 
 
-class Session:
+class Workspace:
+    """What all the transactions of a connection share."""
+
     def __init__(
         self, root: Path, read_only: bool, memory_limit: str | None, threads: int | None
     ) -> None:
         # Spilling goes beside the data, since the system's temporary folder is often in memory.
         spill_root = Path(tempfile.gettempdir()) if read_only else root.expanduser().resolve()
-        self.engine = Engine(str(spill_root / f"spill-{new_id()}"), memory_limit, threads)
+        self.engine = Engine(str(spill_root / f"{SPILL}{new_id()}"), memory_limit, threads)
         self.lake = Lake(root, read_only)
-        self.outlook = Outlook(self.lake, self.engine, files.is_file)
-        self.reader = Reader(self.lake, self.engine, self.outlook, files.read_file)
+        self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
 
-    def commit(self, decide: Decide) -> None:
-        """For a change that adds no file."""
-        self.lake.check_writable()
-        self.lake.catalog.commit(decide)
+
+class Session:
+    """One transaction, as statements see it. It `is_lone` if it is a single statement's own."""
+
+    def __init__(self, workspace: Workspace, transaction: Transaction, is_lone: bool) -> None:
+        self.engine, self.lake = workspace.engine, workspace.lake
+        self.outlook, self.upkeep = workspace.outlook, workspace.upkeep
+        self.transaction = transaction
+        self.is_lone = is_lone
+        self.can_repeat = is_lone
+        self.undo = None if is_lone else Undo(self.engine, self.outlook)
+        self.dropped: list[tuple[Table, list[Part]]] = []
+        self._tables_read: set[str] = set()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.transaction.snapshot
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.outlook.shapes(self.snapshot.definitions)
+
+    @property
+    def namespace(self) -> Namespace:
+        return self.shapes.namespace
+
+    @property
+    def reader(self) -> Reader:
+        self.outlook.mirror.follow(self.transaction.base)
+        return Reader(self.lake, self.engine, self.outlook, files.read_file, self.snapshot)
+
+    @property
+    def rewriter(self) -> Rewriter:
+        return Rewriter(self.lake, self.engine, self.transaction)
+
+    @contextmanager
+    def prepare(
+        self, text: str, params: Params, statement: str | None = None, private: bool = False
+    ) -> Iterator[Prepared]:
+        """Plan a query whose rows are to be written."""
+        with self.reader.prepare(text, params, statement, private) as prepared:
+            self._tables_read.update(route.use.table.id for route in prepared.routes)
+            self.can_repeat &= not prepared.reads_pipe
+            yield prepared
+
+    def new_rows(self, table: Table, may_log: bool = True) -> NewRows:
+        return NewRows(self.lake.store, self.engine, self.transaction, table, may_log)
+
+    def has_read(self, table: Table) -> None:
+        self._tables_read.add(table.id)
+
+    def discards_rows_of(self, table: Table) -> None:
+        """Unseen rows of others may go only with a statement that takes no notice of any."""
+        if not self.is_lone or table.id in self._tables_read:
+            self.transaction.guard(table)
+
+    def check_lone(self, verb: str) -> None:
+        """For a statement that makes commits of its own."""
+        self.transaction.check_writable()
+        if not self.is_lone:
+            raise NotSupportedError(f"{verb} cannot run inside a transaction.")
 
     def report(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Outcome:
         return Outcome(self.engine.constant_rows(columns, rows))

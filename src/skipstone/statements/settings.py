@@ -23,14 +23,14 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
     elif name in _FIXED:
         raise NotSupportedError(f'The setting "{name}" cannot be changed.')
     else:
-        session.outlook.pin()  # USE needs to see a schema that was just made
-        try:
-            session.engine.apply_setting(name, statement.text)
-        except ProgrammingError as error:
-            if hint := did_you_mean(name, ["use_indexes"]):
-                raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
-            raise
-        session.outlook.reread_settings()
+        with session.reader.at_home() as home:  # USE needs to see the transaction's schemas
+            try:
+                session.engine.apply_setting(name, statement.text)
+            except ProgrammingError as error:
+                if hint := did_you_mean(name, ["use_indexes"]):
+                    raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
+                raise
+            session.outlook.reread_settings(home)
     return Outcome()
 
 

@@ -12,26 +12,26 @@ _FILES = {
 
 
 def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
-    snapshot, shapes = session.outlook.pin()
-    lake = session.lake
+    lake, snapshot, table = session.lake, session.snapshot, session.namespace.table(statement.table)
     rows = [
         (layout.name, cube.id, None, lake.store.locate(file.path), file.rows, file.bytes)
-        for layout in snapshot.definitions.layouts(shapes.namespace.table(statement.table))
-        for cube in snapshot.cubes(layout.id).cubes
-        for file in lake.manifest(cube).files
+        for layout in snapshot.definitions.layouts(table)
+        for cube in snapshot.contents(table).cubes(layout.id).cubes
+        for file in lake.files(cube)
     ]
     return session.report(_FILES, rows)
 
 
 def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outcome:
-    """Every write is already a cube when it commits, so nothing is left to flush."""
-    session.lake.check_writable()
+    session.check_lone("CHECKPOINT")
+    for table in session.snapshot.definitions.tables:
+        session.upkeep.flush(table)
     return Outcome()
 
 
 def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
-    session.lake.check_writable()
-    namespace = session.outlook.namespace()
+    session.check_lone("OPTIMIZE")
+    namespace = session.namespace
     tables = [namespace.table(statement.table)] if statement.table else namespace.definitions.tables
     for table in tables:
         session.upkeep.optimize(table)

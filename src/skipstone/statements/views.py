@@ -4,44 +4,56 @@ from dataclasses import replace
 
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
+from skipstone.model.change import Change
 from skipstone.model.definitions import View
 from skipstone.model.names import TEMP, fold, new_id
-from skipstone.sql.ddl import create_relation
+from skipstone.model.snapshot import Snapshot
+from skipstone.sql.ddl import create_relation, full_name
 from skipstone.sql.statements import CreateView
 from skipstone.sql.words import words_in
-from skipstone.statements.creation import creation, is_needless
+from skipstone.statements.creation import creation, occupant, parts_to_remove
+from skipstone.statements.private import define_privately
 from skipstone.statements.session import Outcome, Session
 
 
 def create_view(session: Session, statement: CreateView, params: Params) -> Outcome:
-    snapshot, shapes = session.outlook.pin()
-    namespace, name = shapes.namespace, statement.name[-1]
+    namespace, name = session.namespace, statement.name[-1]
     if statement.temporary:
-        view = View(new_id(), TEMP, name, statement.query, statement.aliases)
-        is_new = not (statement.if_not_exists and fold(name) in namespace.private.relations)
-        with session.engine.home() as home, session.reader.files_of(home, view.sql):
-            home.run_as_written(statement.text)
-        session.outlook.reread_private(view=view if is_new else None)
+        if not (statement.if_not_exists and fold(name) in namespace.private.relations):
+            view = View(new_id(), TEMP, name, statement.query, statement.aliases)
+            define_privately(session, statement.name, statement.text, view=view)
         return Outcome()
 
-    view = View(
-        new_id(), namespace.schema_for_new(statement.name), name, statement.query, statement.aliases
+    schema, flags = (
+        namespace.schema_for_new(statement.name),
+        (statement.or_replace, statement.if_not_exists),
     )
-    flags = statement.or_replace, statement.if_not_exists
-    if not is_needless(snapshot, view.schema, name, "view", *flags):
-        _check(session, view)
-        session.commit(lambda latest: creation(latest, view, *flags))
+    old = occupant(session.snapshot, schema, name, "view", *flags)
+    if old and statement.if_not_exists:
+        return Outcome()
+    view = View(old.id if old else new_id(), schema, name, statement.query, statement.aliases)
+    _check(session, view)
+
+    def step(snapshot: Snapshot) -> Change:
+        if old is None:
+            return creation(snapshot, "CREATE VIEW", view)
+        return Change("CREATE VIEW", [view], parts_to_remove(snapshot, old))
+
+    session.transaction.apply(step)
     return Outcome()
 
 
 def _check(session: Session, view: View) -> None:
     """Try the view where no temporary object exists, since every connection must read it."""
+    trial, reader = replace(view, name=f"trial_{new_id()}"), session.reader
     with session.engine.link() as link:
         try:
-            with session.reader.files_of(link, view.sql), link.transaction(keep=False):
-                link.run(create_relation(replace(view, name=f"trial_{view.id}"), checked=True))
+            shown = session.outlook.mirror.showing(link, session.snapshot.definitions)
+            with shown, reader.files_of(link, view.sql), link.transaction():
+                link.run(create_relation(trial, checked=True))
+                link.run(f"DROP VIEW {full_name(trial)}")
         except ProgrammingError as error:
-            if words_in(view.sql).names & session.outlook.namespace().private.names:
+            if words_in(view.sql).names & session.namespace.private.names:
                 hint = "A view of the lake cannot use temporary objects; CREATE TEMP VIEW can."
                 raise ProgrammingError(f"{error}\n{hint}") from None
             raise

@@ -6,8 +6,10 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,8 @@ from skipstone.model.names import new_id
 MARKER = "skipstone.json"
 CATALOG_FILE = "skipstone.db"
 DATA = "data"
+SPILL = "spill-"
+_CHUNK_BYTES = 1 << 20
 _HARMLESS = ("skipstone.db", "skipstone.json", ".DS_Store", "lost+found", ".gitkeep")
 
 
@@ -132,15 +136,57 @@ class LocalStore:
         else:
             (self.root / path).unlink(missing_ok=True)
 
-    def verify(self, files: Iterable[DataFile]) -> None:
-        """Raise CorruptionError for the first file that is missing or has the wrong size."""
-        for file in files:
-            path = self.root / file.path
-            with _explained("read", path):
-                if not path.exists():
-                    raise CorruptionError(f'The data file "{path}" is missing.')
-                if (size := path.stat().st_size) != file.bytes:
-                    raise CorruptionError(
-                        f'The data file "{path}" is damaged: it has {size:,} bytes, '
-                        f"and was written with {file.bytes:,}."
-                    )
+    def delete(self, folder: str) -> None:
+        """Unlike `discard`, this fails if something stays."""
+        self.discard(folder)
+        if (self.root / folder).exists():
+            with _explained("delete", self.root / folder):
+                shutil.rmtree(self.root / folder)
+
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Of the files in a folder, which another process may be deleting."""
+        return {f"{folder}/{name}": stat.st_size for name, stat in self._contents(folder).items()}
+
+    def own_folders(self) -> list[str]:
+        """Those of cubes and of spilled data, known by the form of their names."""
+        with _explained("list", self.root):
+            patterns = (f"{DATA}/{'[0-9a-f]' * 32}", f"{SPILL}{'[0-9a-f]' * 32}")
+            found = (path for pattern in patterns for path in self.root.glob(pattern))
+            return [path.relative_to(self.root).as_posix() for path in found]
+
+    def idle_seconds(self, folder: str) -> float:
+        """The time since the folder, or a file in it, was last written."""
+        times = [stat.st_mtime for stat in self._contents(folder).values()]
+        with suppress(FileNotFoundError):
+            times.append((self.root / folder).stat().st_mtime)
+        return time.time() - max(times) if times else 0
+
+    def _contents(self, folder: str) -> dict[str, os.stat_result]:
+        found = {}
+        with _explained("list", self.root / folder), suppress(FileNotFoundError):
+            for path in sorted((self.root / folder).iterdir()):
+                with suppress(FileNotFoundError):
+                    found[path.name] = path.stat()
+        return found
+
+    def checksum(self, path: str) -> int:
+        """CRC-32."""
+        checksum = 0
+        with _explained("read", self.root / path), (self.root / path).open("rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                checksum = zlib.crc32(chunk, checksum)
+        return checksum
+
+    def verify(self, file: DataFile, content: bool = True) -> None:
+        """Raise CorruptionError unless the file has the size, and `content`, that it was given."""
+        path = self.root / file.path
+        with _explained("read", path):
+            if not path.exists():
+                raise CorruptionError(f'The data file "{path}" is missing.')
+            if (size := path.stat().st_size) != file.bytes:
+                raise CorruptionError(
+                    f'The data file "{path}" is damaged: it has {size:,} bytes, '
+                    f"and was written with {file.bytes:,}."
+                )
+        if content and self.checksum(file.path) != file.checksum:
+            raise CorruptionError(f'The data file "{path}" is damaged: its checksum has changed.')

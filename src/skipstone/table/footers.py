@@ -1,14 +1,15 @@
 """Block bounds, read from the footer of a Parquet file that DuckDB has just written."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.model.definitions import Column
-from skipstone.model.keys import LONGEST_KEY, Family, Key, KeySpace, float_key, key_space
+from skipstone.model.keys import KeySpace, key_space
 from skipstone.model.zones import UNKNOWN_EXTENT, Extent
+from skipstone.table.extents import extent_between
 from skipstone.table.manifest_format import Block
 
 
@@ -28,17 +29,6 @@ def read_blocks(path: str, file_number: int, columns: Sequence[Column]) -> list[
             extents[column.id] = _extent(statistics, group.num_rows, key_space(column.type))
         blocks.append(Block(file_number, group.num_rows, extents, sizes))
     return blocks
-
-
-def merge_extents(extents: Iterable[Extent]) -> Extent:
-    extents = list(extents)
-    filled = [extent for extent in extents if extent.has_values]
-    has_nulls = any(extent.has_nulls for extent in extents)
-    lows: list[Any] = [extent.low for extent in filled]
-    highs: list[Any] = [extent.high for extent in filled]
-    if not filled or None in lows:
-        return Extent(None, None, has_nulls, bool(filled))
-    return Extent(min(lows), max(highs), has_nulls, has_values=True)
 
 
 def _leaves_of(schema: pq.ParquetSchema, columns: Sequence[Column]) -> list[range]:
@@ -61,16 +51,4 @@ def _extent(statistics: Any, rows: int, space: KeySpace | None) -> Extent:
     # DuckDB writes no ends for a block with a NaN, or with very long text.
     if space is None or not has_values or not statistics.has_min_max:
         return Extent(None, None, has_nulls, has_values)
-    low, high = _key(statistics.min_raw, space), _key(statistics.max_raw, space)
-    if isinstance(high, bytes) and len(high) > LONGEST_KEY:
-        return Extent(None, None, has_nulls, has_values)
-    return Extent(low, high, has_nulls, has_values)
-
-
-def _key(raw: Any, space: KeySpace) -> Key:
-    """`raw` is Parquet's physical value: signed integers, and big-endian bytes for wide ones."""
-    if space.family is Family.FLOAT:
-        return float_key(raw)
-    if isinstance(raw, bytes):
-        return space.key(int.from_bytes(raw, "big", signed=True)) if space.is_decimal else raw
-    return space.key(int(raw) % (space.highest + 1) if space.lowest == 0 else int(raw))
+    return extent_between(statistics.min_raw, statistics.max_raw, has_nulls, space)

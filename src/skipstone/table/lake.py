@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 from weakref import WeakKeyDictionary
@@ -13,15 +14,18 @@ from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.tables import FORMAT_VERSION
 from skipstone.errors import (
     AccessError,
+    ConflictError,
     CorruptionError,
     Error,
     NotSupportedError,
     OperationalError,
 )
-from skipstone.model.cube import Cube, Manifest
+from skipstone.model.cube import Cube, DataFile, Manifest
 from skipstone.plan.pruning import Selection
 from skipstone.store.local import CATALOG_FILE, DATA, Identity, LocalStore
 from skipstone.table.manifest_format import read_manifest
+from skipstone.table.memtable import Memtables
+from skipstone.table.sieve import Sieve
 
 
 def cube_folder(cube_id: str) -> str:
@@ -37,6 +41,8 @@ class Lake:
         self.store = LocalStore(root)
         self.read_only = read_only
         self.catalog = self._open_catalog()
+        self.memtables = Memtables()
+        self.sieve = Sieve(self.store)
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
 
@@ -50,21 +56,38 @@ class Lake:
             manifest = self._manifests[cube] = self._load_manifest(cube)
         return manifest
 
+    def files(self, cube: Cube) -> Sequence[DataFile]:
+        return self.manifest(cube).files if cube.files else ()
+
     def blame(self, error: Error, selections: Iterable[Selection]) -> NoReturn:
-        """Raise an error that came from reading these files or, if one is damaged, that."""
-        if not isinstance(error, CorruptionError):
-            files = [file for selection in selections for file in selection.files()]
-            self.store.verify(files)
-            for path in (self.store.locate(file.path) for file in files):
-                if path in str(error):
-                    raise CorruptionError(f'The data file "{path}" is damaged: {error}') from None
+        """Raise an error that came from reading these files or, if one is gone or damaged, that."""
+        if not isinstance(error, CorruptionError | ConflictError):
+            for selection in selections:
+                for file in selection.files():
+                    is_named = self.store.locate(file.path) in str(error)
+                    with self.reading(selection.cube):
+                        self.store.verify(file, content=is_named)
         raise error
 
+    @contextmanager
+    def reading(self, cube: Cube) -> Iterator[None]:
+        """A missing file is no damage if the catalog has given its cube up."""
+        try:
+            yield
+        except CorruptionError:
+            if not self.catalog.manifest(cube.id)[0]:
+                raise ConflictError(
+                    "The version that was being read is gone: VACUUM or ROLLBACK has removed "
+                    "its files. Try again."
+                ) from None
+            raise
+
     def _load_manifest(self, cube: Cube) -> Manifest:
-        inline = self.catalog.manifest(cube.id)
+        inline = cube.manifest or self.catalog.manifest(cube.id)[1]
         path = CATALOG_FILE if inline else manifest_path(cube.id)
         try:
-            return read_manifest(inline or self.store.read(path))
+            with self.reading(cube):
+                return read_manifest(inline or self.store.read(path))
         except (pa.ArrowException, OSError, StopIteration, KeyError) as error:
             raise CorruptionError(
                 f'The manifest of cube {cube.id} in "{self.store.locate(path)}" is damaged.'

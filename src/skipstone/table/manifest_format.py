@@ -51,6 +51,7 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
         "file_paths": pa.array([[file.path for file in files]], pa.list_(pa.string())),
         "file_rows": _integers([file.rows for file in files]),
         "file_bytes": _integers([file.bytes for file in files]),
+        "file_checksums": _integers([file.checksum for file in files]),
         "block_files": _integers([block.file for block in blocks]),
         "block_rows": _integers([block.rows for block in blocks]),
         "column_ids": _integers(column_ids),
@@ -88,7 +89,8 @@ def read_manifest(data: bytes) -> Manifest:
             return np.zeros(len(block_rows), dtype=np.int64)
         return np.asarray(row["statistics"][position[column_id]].values.field("bytes"))
 
-    files = _Files(row["file_paths"], row["file_rows"].to_numpy(), row["file_bytes"].to_numpy())
+    numbers = (row[f"file_{name}"].to_numpy() for name in ("rows", "bytes", "checksums"))
+    files = _Files(row["file_paths"], *numbers)
     zones = Zones(len(block_rows), bounds)
     return Manifest(files, zones, row["block_files"].to_numpy(), block_rows, column_bytes)
 
@@ -112,13 +114,14 @@ def _bounds(statistics: pa.StructArray) -> Bounds:
 class _Files(Sequence[DataFile]):
     """Makes a file's record when it is asked for: a lookup needs one of thousands."""
 
-    def __init__(self, paths: pa.Array, rows: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
-        self._paths, self._rows, self._sizes = paths, rows, sizes
-        self._offsets = np.cumsum(rows) - rows
+    def __init__(self, paths: pa.Array, *numbers: NDArray[np.int64]) -> None:
+        rows, sizes, checksums = numbers
+        self._paths = paths
+        self._numbers = rows, sizes, np.cumsum(rows) - rows, checksums
         self._made: dict[int, DataFile] = {}
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return len(self._paths)
 
     @overload
     def __getitem__(self, at: int) -> DataFile: ...
@@ -130,6 +133,6 @@ class _Files(Sequence[DataFile]):
         if isinstance(at, slice):
             return [self[each] for each in range(len(self))[at]]
         if at not in self._made:
-            sizes = int(self._rows[at]), int(self._sizes[at]), int(self._offsets[at])
-            self._made[at] = DataFile(self._paths[at].as_py(), *sizes)
+            numbers = (int(each[at]) for each in self._numbers)
+            self._made[at] = DataFile(self._paths[at].as_py(), *numbers)
         return self._made[at]

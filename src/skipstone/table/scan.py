@@ -1,51 +1,120 @@
-"""The SQL that reads chosen files."""
+"""The SQL that reads chosen files and rows of the log, without the dead ones."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
-from skipstone.model.cube import DataFile
-from skipstone.model.definitions import ROW_ID, Column
+import pyarrow as pa
+
+from skipstone.engine.link import Link, Loan
+from skipstone.model.cube import Cube, DataFile
+from skipstone.model.deaths import DeadSet
+from skipstone.model.definitions import ROW_ID
 from skipstone.plan.pruning import Selection
-from skipstone.sql.encoding import decode
-from skipstone.sql.quoting import exact_path, identifier, identifiers, literal_list
+from skipstone.sql.encoding import from_arrow
+from skipstone.sql.projection import Projection
+from skipstone.sql.quoting import exact_path, identifier, literal_list
 from skipstone.store.local import LocalStore
+from skipstone.table.lake import Lake
+from skipstone.table.liveness import ALL_DEAD, ALL_LIVE, inline_blob, live_in_file, live_in_files
+from skipstone.table.memtable import Segment
+
+# Clean files get a scan of their own once testing their rows would cost more than planning it.
+_ROWS_WORTH_A_SCAN = 500_000
 
 
-def scan(store: LocalStore, selections: Sequence[Selection], select: str) -> str:
-    """The selected files' rows, in order. `select` is a list of expressions over stored columns."""
-    parts = []
-    for first_row, neighbours in groupby(selections, _wanted_from):
-        files = [file for selection in neighbours for file in selection.files()]
-        parts.append(f"SELECT {select} FROM {read_files(store, files)}{_where(first_row)}")
-    return " UNION ALL ".join(parts)
+class _File(NamedTuple):
+    cube: Cube
+    file: DataFile
+    is_live: str
 
 
-def empty_scan(columns: Iterable[Column]) -> str:
-    def item(column: Column) -> str:
-        null = f"CAST(NULL AS {column.type.text})"
-        collated = decode(null, column.type) if column.type.collation else null
-        return f"{collated} AS {identifier(column.name)}"
+class Scanner:
+    """Its SQL can run for as long as it lives. With `is_shown`, DuckDB's plan is fit to print."""
 
-    return f"SELECT {', '.join(map(item, columns))} LIMIT 0"
+    def __init__(self, lake: Lake, link: Link, is_shown: bool = False) -> None:
+        self._lake = lake
+        self._link = link
+        self._blob = self._lent_blob if is_shown else inline_blob
+        self._loans: list[Loan] = []
 
+    def scan(
+        self,
+        projection: Projection,
+        dead: DeadSet,
+        selections: Sequence[Selection],
+        segments: Sequence[Segment] = (),
+    ) -> str:
+        """The rows in the order of their cubes' ids, with those of the log in their place."""
 
-def stored_scan(
-    store: LocalStore, selections: Sequence[Selection], columns: Iterable[Column]
-) -> str:
-    """The selected files' rows in their stored form, each with its id."""
-    names = identifiers(column.stored_name for column in columns)
-    parts = []
-    for (stores_ids, first_row), group in groupby(
-        selections, lambda selection: (selection.cube.stores_ids, _wanted_from(selection))
-    ):
-        files = [(file, each.cube.first_row) for each in group for file in each.files()]
-        row_id = ROW_ID
-        if not stores_ids:
-            firsts = literal_list(first + file.offset for file, first in files)
-            row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number AS {ROW_ID}"
-        source = read_files(store, [file for file, _ in files])
-        parts.append(f"SELECT {names}, {row_id} FROM {source}{_where(first_row)}")
-    return " UNION ALL ".join(parts)
+        def kind(source: Selection | Segment) -> object:
+            """Neighbours of one kind share a scan."""
+            if isinstance(source, Segment):
+                return source
+            cube = source.cube
+            lacking = projection.column_ids.difference(cube.extents)
+            return lacking, _wanted_from(source), bool(projection.id_names) and cube.stores_ids
+
+        sources: list[Selection | Segment] = [*selections, *segments]
+        if segments:
+            sources.sort(key=_first_row)
+        parts: list[str] = []
+        for key, group in groupby(sources, kind):
+            if isinstance(key, Segment):
+                parts.append(self._segment(projection, dead, key))
+            else:
+                alike = [each for each in group if isinstance(each, Selection)]
+                parts += self._selections(projection, dead, alike)
+        if parts:
+            return " UNION ALL ".join(parts)
+        return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
+
+    def _segment(self, projection: Projection, dead: DeadSet, segment: Segment) -> str:
+        held = (each for each in projection.columns if each.id in segment.column_ids)
+        values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in held}
+        items = projection.items(values | projection.fillings(values), ROW_ID)
+        return f"SELECT {items} FROM {self._lend(segment.live(dead, projection.columns))}"
+
+    def _selections(
+        self, projection: Projection, dead: DeadSet, selections: Sequence[Selection]
+    ) -> Iterator[str]:
+        cube, first_row = selections[0].cube, _wanted_from(selections[0])
+        fillings = projection.fillings(cube.extents)
+        for files in _divided([file for each in selections for file in self._files(each, dead)]):
+            row_id = ROW_ID
+            if projection.id_names and not cube.stores_ids:
+                firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
+                row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
+            tests = [live_in_files([each.is_live for each in files])]
+            tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
+            where = " AND ".join(test for test in tests if test != ALL_LIVE)
+            source = read_files(self._lake.store, [each.file for each in files])
+            items = projection.items(fillings, row_id)
+            yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
+
+    def _files(self, selection: Selection, dead: DeadSet) -> list[_File]:
+        cube = selection.cube
+        dead_rows = dead.count_in(cube)
+        if not dead_rows:
+            return [_File(cube, file, ALL_LIVE) for file in selection.files()]
+        files = []
+        with self._lake.reading(cube):
+            for file, wanted in selection.spans() if dead_rows < cube.rows else ():
+                bits = self._lake.sieve.dead_rows(cube, file, dead.since(cube))
+                test = (
+                    ALL_LIVE if bits is None else live_in_file(bits, file.rows, wanted, self._blob)
+                )
+                files.append(_File(cube, file, test))
+        return [file for file in files if file.is_live != ALL_DEAD]
+
+    def _lend(self, rows: pa.Table) -> str:
+        self._loans.append(self._link.lend(rows))
+        return self._loans[-1].name
+
+    def _lent_blob(self, data: bytes) -> str:
+        return f"(FROM {self._lend(pa.table({'dead_rows': [data]}))})"
 
 
 def read_files(store: LocalStore, files: Sequence[DataFile]) -> str:
@@ -55,10 +124,25 @@ def read_files(store: LocalStore, files: Sequence[DataFile]) -> str:
     return f"read_parquet({paths}, hive_partitioning = false{rows})"
 
 
+def _divided(files: list[_File]) -> list[list[_File]]:
+    """Into scans: each long run of clean files, and all that lies between two."""
+    scans: list[list[_File]] = []
+    goes_on = False
+    for is_clean, group in groupby(files, lambda each: each.is_live == ALL_LIVE):
+        run = list(group)
+        is_long = is_clean and sum(each.file.rows for each in run) > _ROWS_WORTH_A_SCAN
+        if goes_on and not is_long:
+            scans[-1] += run
+        else:
+            scans.append(run)
+        goes_on = not is_long
+    return scans
+
+
+def _first_row(source: Selection | Segment) -> int:
+    return source.cube.first_row if isinstance(source, Selection) else source.first_row
+
+
 def _wanted_from(selection: Selection) -> int:
     """Only a merged cube can lie across a copy's watermark, and a merged cube stores its ids."""
     return selection.first_row if selection.first_row > selection.cube.first_row else 0
-
-
-def _where(first_row: int) -> str:
-    return f" WHERE {ROW_ID} >= {first_row}" if first_row else ""

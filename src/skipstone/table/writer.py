@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.local import LocalStore
-from skipstone.table.footers import merge_extents, read_blocks
+from skipstone.table.extents import merge_extents
+from skipstone.table.footers import read_blocks
 from skipstone.table.lake import cube_folder, manifest_path
 from skipstone.table.manifest_format import Block, write_manifest
 from skipstone.table.scan import read_files
@@ -28,6 +30,7 @@ _MIN_BLOCK_ROWS = 2 * _VECTOR
 _BLOCKS_PER_FILE = 4
 _WANTED_BLOCKS = 48
 _INLINE_MANIFEST_BYTES = 64 << 10
+_CHECKSUM_THREADS = 4
 _PARQUET = (
     "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "
     "preserve_order true, return_stats"
@@ -53,28 +56,15 @@ def sizes_for(file_rows: int, ordered_rows: int | None, is_sorted: bool) -> Size
     return Sizes(block_rows, blocks) if block_rows > 0 else Sizes(_VECTOR, 1)
 
 
-@dataclass(frozen=True)
-class Draft:
-    """A durable cube that no commit names yet. `manifest` is None if that is a file."""
-
-    cube: Cube
-    manifest: bytes | None
-
-    def placed(self, layout_id: str, first_row: int, end_row: int, built_at: int) -> Cube:
-        return replace(
-            self.cube, layout_id=layout_id, first_row=first_row, end_row=end_row, built_at=built_at
-        )
-
-
 class CubeWriter:
-    """Its user calls `discard` unless the draft is committed, or may have been."""
+    """Its user calls `discard` unless the cube is committed, or may have been."""
 
     def __init__(self, store: LocalStore, layout: Layout, stores_ids: bool) -> None:
         self._store = store
         self._layout = layout
         self._stores_ids = stores_ids
-        self._id = new_id()
-        self._folder = cube_folder(self._id)
+        self.id = new_id()
+        self._folder = cube_folder(self.id)
         ids = {column.stored_name: column.id for column in layout.columns}
         ids |= {ROW_ID: ROW_ID_FIELD} if stores_ids else {}
         fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
@@ -111,31 +101,32 @@ class CubeWriter:
             self._split(link, file, limit)
             self._store.discard(file.path)
 
-    def finish(self) -> Draft:
-        """Needs at least one row."""
-        columns = self._layout.columns
-        blocks: list[Block] = []
-        for number, file in enumerate(self.files):
-            blocks += read_blocks(self._store.locate(file.path), number, columns)
-        manifest = write_manifest(self.files, blocks)
-        is_inline = len(manifest) <= _INLINE_MANIFEST_BYTES
-        if not is_inline:
-            self._store.write(manifest_path(self._id), manifest)
-        self._store.make_durable(self._folder)
+    def finish(self) -> Cube:
+        """A durable cube of the ids from 0, which its user has yet to move to their place."""
+        store, columns = self._store, self._layout.columns
         cube = Cube(
-            self._id,
-            self._layout.id,
-            first_row=0,
-            end_row=self.rows,
-            built_at=0,
-            stores_ids=self._stores_ids,
-            rows=self.rows,
-            bytes=sum(file.bytes for file in self.files),
-            files=len(self.files),
-            blocks=len(blocks),
-            extents={c.id: merge_extents(block.extents[c.id] for block in blocks) for c in columns},
-        )
-        return Draft(cube, manifest if is_inline else None)
+            self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
+            built_at=0, stores_ids=self._stores_ids, rows=self.rows,
+            bytes=sum(file.bytes for file in self.files), files=len(self.files), blocks=0,
+            extents={},
+        )  # fmt: skip
+        if not self.files:
+            self.discard()
+            return cube
+        blocks: list[Block] = []
+        with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
+            checksums = pool.map(store.checksum, [file.path for file in self.files])
+            for number, file in enumerate(self.files):
+                blocks += read_blocks(store.locate(file.path), number, columns)
+            store.make_durable(self._folder)
+            files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
+        manifest = write_manifest(files, blocks)
+        if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
+            store.write(manifest_path(self.id), manifest)
+            store.make_durable(self._folder)
+        extents = {c.id: merge_extents(block.extents[c.id] for block in blocks) for c in columns}
+        inline = manifest if is_inline else None
+        return replace(cube, blocks=len(blocks), extents=extents, manifest=inline)
 
     def discard(self) -> None:
         self._store.discard(self._folder)

@@ -1,1 +1,1 @@
-"""Appends and commits."""
+"""Transactions, and the rows that they add."""

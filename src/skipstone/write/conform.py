@@ -11,7 +11,7 @@ from skipstone.sql.encoding import encode
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.write.lossless import cast_unchanged
 
-NOT_NULL_FAILED = "NOT NULL constraint failed"
+NOT_NULL_FAILED = "Constraint Error: NOT NULL constraint failed"
 
 
 def columns_named(table: Table, names: Sequence[str]) -> list[Column]:
@@ -48,10 +48,14 @@ def conform(
     return f"SELECT {stored} FROM (SELECT {typed} FROM ({rows}))"
 
 
+def null_failure(table: Table, column: Column) -> str:
+    return f"{NOT_NULL_FAILED}: {table.name}.{column.name}"
+
+
 def _stored(table: Table, column: Column) -> str:
     name = identifier(column.name)
     value = encode(name, column.type)
     if column.not_null:
-        failure = literal(f"{NOT_NULL_FAILED}: {table.name}.{column.name}")
+        failure = literal(null_failure(table, column))
         value = f"CASE WHEN {name} IS NULL THEN error({failure}) ELSE {value} END"
     return f"{value} AS {identifier(column.stored_name)}"

@@ -2,67 +2,41 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
-from types import TracebackType
+import time
+from collections.abc import Container
 
-from skipstone.catalog.sqlite import UnknownOutcomeError
-from skipstone.errors import Error
+from skipstone.errors import OperationalError
 from skipstone.model.layout import Layout
-from skipstone.model.snapshot import Change, Snapshot
-from skipstone.table.lake import Lake
-from skipstone.table.writer import CubeWriter, Draft
+from skipstone.store.local import LocalStore
+from skipstone.table.writer import CubeWriter
 
-Decide = Callable[[Snapshot], Change | None]
+GRACE_SECONDS = 48 * 3600
+"""VACUUM leaves a file that no commit names for this long."""
 
 
 class Drafts:
-    """The cubes that one commit is to add."""
+    """The cubes that a transaction has written."""
 
-    def __init__(self, lake: Lake) -> None:
-        lake.check_writable()
-        self._lake = lake
+    def __init__(self, store: LocalStore) -> None:
+        self._store = store
         self._writers: list[CubeWriter] = []
-        self._manifests: dict[str, bytes] = {}
-        self._may_be_committed = False
-
-    def __enter__(self) -> Drafts:
-        return self
-
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        if not self._may_be_committed:
-            for writer in self._writers:
-                writer.discard()
+        self._first_written = 0.0
 
     def writer(self, layout: Layout, stores_ids: bool) -> CubeWriter:
-        self._writers.append(CubeWriter(self._lake.store, layout, stores_ids))
+        self._first_written = self._first_written or time.time()
+        self._writers.append(CubeWriter(self._store, layout, stores_ids))
         return self._writers[-1]
 
-    def finish(self, writer: CubeWriter) -> Draft | None:
-        """None if no row was written."""
-        if not writer.files:
-            writer.discard()
-            return None
-        draft = writer.finish()
-        if draft.manifest is not None:
-            self._manifests[draft.cube.id] = draft.manifest
-        return draft
+    def ids_for_commit(self) -> frozenset[str]:
+        if self._writers and time.time() - self._first_written > GRACE_SECONDS / 2:
+            raise OperationalError(
+                f"A transaction must commit within {GRACE_SECONDS // 7200} hours of writing its "
+                "first file, or VACUUM might take that for a leftover. Nothing was stored."
+            )
+        return frozenset(writer.id for writer in self._writers)
 
-    def commit(self, decide: Decide) -> bool:
-        def with_manifests(snapshot: Snapshot) -> Change | None:
-            change = decide(snapshot)
-            return change and replace(change, manifests=self._manifests)
-
-        # From here, Ctrl-C leaves the outcome unknown.
-        self._may_be_committed = True
-        try:
-            self._may_be_committed = self._lake.catalog.commit(with_manifests)
-        except Error as error:
-            self._may_be_committed = isinstance(error, UnknownOutcomeError)
-            raise
-        return self._may_be_committed
+    def discard(self, but: Container[str] = ()) -> None:
+        writers, self._writers = self._writers, []
+        for writer in writers:
+            if writer.id not in but:
+                writer.discard()

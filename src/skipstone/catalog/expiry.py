@@ -1,0 +1,104 @@
+"""The catalog's share of VACUUM: it gives up old versions, and lists the cubes that they free."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from skipstone.catalog import records, sqlite, tables
+from skipstone.catalog.database import Connection, Database, parameter
+from skipstone.model.definitions import DEFAULT_RETENTION, Table
+
+_history, _horizons, _garbage = tables.history, tables.horizons, tables.garbage
+_manifests, _definitions = tables.manifests, tables.definitions
+_version, _owner = parameter("version"), parameter("owner")
+
+_OWNERS = (
+    sa.select(_definitions)
+    .where(_definitions.c.id == _definitions.c.owner_id)
+    .order_by(_definitions.c.added)
+)
+_LAST_CHANGES = (
+    sa.select(_history.c.owner_id, sa.func.max(_history.c.version).label("version"))
+    .where(_history.c.time <= parameter("time"))
+    .group_by(_history.c.owner_id)
+)
+_PURGES = [
+    sa.delete(table).where(table.c.removed <= _version, table.c.owner_id == _owner)
+    for table in tables.PARTS
+]
+_CLEAR_HORIZON = sa.delete(_horizons).where(_horizons.c.owner_id == _owner)
+_SET_HORIZON = sa.insert(_horizons).values(owner_id=_owner, version=_version)
+_RAISE_PURGED = (
+    sa.update(tables.lake).where(tables.lake.c.purged < _version).values(purged=_version)
+)
+_own_horizon = sa.select(_horizons.c.version).where(_horizons.c.owner_id == _history.c.owner_id)
+_FORGET = [
+    sa.delete(_history).where(_history.c.version < _own_horizon.scalar_subquery()),
+    *(
+        sa.delete(table).where(table.c.owner_id.not_in(sa.select(_definitions.c.owner_id)))
+        for table in (_history, _horizons)
+    ),
+]
+_is_unused = _manifests.c.cube_id.not_in(sa.select(tables.cubes.c.id))
+_GIVE_UP = [
+    sa.insert(_garbage).from_select(["cube_id"], sa.select(_manifests.c.cube_id).where(_is_unused)),
+    sa.delete(_manifests).where(_is_unused),
+]
+_LAST_TIME = sa.select(tables.lake.c.time)
+_KEPT = sa.select(_manifests.c.cube_id)
+_GARBAGE = sa.select(_garbage)
+_DELETED = sa.delete(_garbage).where(_garbage.c.cube_id == parameter("id"))
+
+
+def expire(
+    database: Database, table_id: str | None, retention: float | None, dry_run: bool
+) -> tuple[set[str], set[str]]:
+    """The ids of the cubes whose files are to go, and of those that stay.
+
+    `retention`, in seconds, overrides each table's own.
+    """
+    with database.writing() as connection:
+        horizons = [
+            {"owner": owner_id, "version": version}
+            for owner_id, version in _horizons_for(connection, retention).items()
+            if table_id in (None, owner_id)
+        ]
+        for statement in (*_PURGES, _CLEAR_HORIZON, _SET_HORIZON, _RAISE_PURGED):
+            connection.run_for_each(statement, horizons)
+        for statement in (*_FORGET, *_GIVE_UP):
+            connection.run(statement)
+        garbage, kept = ({row["cube_id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
+        if dry_run:
+            connection.driver.rollback()
+    return garbage, kept
+
+
+def forget(database: Database, cube_ids: Iterable[str]) -> None:
+    """Once their files are deleted."""
+    with database.writing() as connection:
+        connection.run_for_each(_DELETED, [{"id": id_} for id_ in cube_ids])
+    with database.connect() as connection:
+        sqlite.give_back_space(connection.cursor)
+
+
+def _horizons_for(connection: Connection, retention: float | None) -> dict[str, int]:
+    """For each table, view and schema, its last change that is older than its retention."""
+    latest = {row["id"]: row for row in connection.run(_OWNERS)}
+    periods = {
+        id_: _retention_of(records.read_definition(row)) if retention is None else retention
+        for id_, row in latest.items()
+    }
+    now = max(time.time_ns() // 1000, connection.value(_LAST_TIME))  # the clock may be set back
+    return {
+        row["owner_id"]: row["version"]
+        for period in set(periods.values())
+        for row in connection.run(_LAST_CHANGES, time=max(0, now - int(period * 1e6)))
+        if periods.get(row["owner_id"]) == period
+    }
+
+
+def _retention_of(owner: object) -> float:
+    return owner.retention if isinstance(owner, Table) else DEFAULT_RETENTION

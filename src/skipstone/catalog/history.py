@@ -1,0 +1,87 @@
+"""Earlier versions. Times are in microseconds since 1970."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import lru_cache
+
+import sqlalchemy as sa
+
+from skipstone.catalog import parts, records, tables
+from skipstone.catalog.database import Database, Record, parameter
+from skipstone.model.cube import Cube
+from skipstone.model.definitions import Table
+from skipstone.model.snapshot import Snapshot
+
+_history, _definitions = tables.history, tables.definitions
+_version, _owner = parameter("version"), parameter("owner")
+
+_LINES = (
+    sa.select(_history)
+    .where(_history.c.version <= _version)
+    .order_by(_history.c.version.desc(), _history.c.line.desc())
+)
+_LINES_OF = _LINES.where(_history.c.owner_id == _owner)
+_LAST_CHANGE = sa.select(sa.func.max(_history.c.version)).where(_history.c.owner_id == _owner)
+_VERSION_AT = (
+    sa.select(_history.c.version)
+    .where(_history.c.time <= parameter("time"))
+    .order_by(_history.c.version.desc())
+    .limit(1)
+)
+_HORIZON = sa.select(tables.horizons.c.version).where(tables.horizons.c.owner_id == _owner)
+_FORMER_TABLES = (
+    sa.select(_definitions)
+    .where(_definitions.c.removed <= _version, _definitions.c.kind == "table")
+    .order_by(_definitions.c.removed.desc())
+)
+_FORMER_CUBES = sa.select(tables.cubes).where(tables.cubes.c.removed.is_not(None))
+
+
+class History:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._read = lru_cache(maxsize=8)(self._read_table)
+
+    def lines(self, up_to: int, owner_id: str | None) -> list[Record]:
+        """The newest first."""
+        with self._database.connect() as connection:
+            return connection.run(_LINES_OF if owner_id else _LINES, version=up_to, owner=owner_id)
+
+    def last_change(self, owner_id: str) -> int:
+        with self._database.connect() as connection:
+            return connection.value(_LAST_CHANGE, owner=owner_id) or 0
+
+    def version_at(self, time: int) -> int:
+        with self._database.connect() as connection:
+            return connection.value(_VERSION_AT, time=time) or 0
+
+    def horizon(self, table_id: str) -> int:
+        """The table's first version that VACUUM has left."""
+        with self._database.connect() as connection:
+            return connection.value(_HORIZON, owner=table_id) or 0
+
+    def table_at(self, table_id: str, version: int) -> Snapshot | None:
+        """A snapshot of this table alone, or None if the version is before its horizon."""
+        snapshot = self._read(table_id, version)
+        # Only afterwards, since a horizon moves on in the commit that deletes the parts.
+        return snapshot if version >= self.horizon(table_id) else None
+
+    def dropped_tables(self, latest: Snapshot) -> Iterator[tuple[Table, int]]:
+        """Each with its last version, the most recently dropped first."""
+        with self._database.connect() as connection:
+            rows = connection.run(_FORMER_TABLES, version=latest.version)
+        seen = set(latest.definitions.by_id)
+        for row in rows:
+            if row["id"] not in seen and isinstance(table := records.read_definition(row), Table):
+                seen.add(table.id)
+                yield table, row["removed"] - 1
+
+    def former_cubes(self) -> list[Cube]:
+        with self._database.connect() as connection:
+            rows = connection.run(_FORMER_CUBES)
+        return [records.read_cube(row) for row in rows]
+
+    def _read_table(self, table_id: str, version: int) -> Snapshot:
+        with self._database.reading() as connection:
+            return parts.read_past(connection, table_id, version)

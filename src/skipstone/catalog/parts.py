@@ -1,0 +1,92 @@
+"""Reads the parts of a version, and stores a change to them."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from skipstone.catalog import records, tables
+from skipstone.catalog.database import Connection, Record, parameter
+from skipstone.errors import ConflictError, CorruptionError
+from skipstone.model.change import Change, Commit, Part
+from skipstone.model.cube import Cube
+from skipstone.model.snapshot import Snapshot
+
+
+class _Statements(NamedTuple):
+    live: sa.Select[Any]
+    came: sa.Select[Any]
+    went: sa.Select[Any]
+    past: sa.Select[Any]
+    insert: sa.Insert
+    retire: sa.Update
+
+
+def _statements(table: sa.Table) -> _Statements:
+    version, owner, key = (parameter(name) for name in ("version", "owner", "key"))
+    added, removed, is_live = table.c.added, table.c.removed, table.c.removed.is_(None)
+    is_owned, rows = table.c.owner_id == owner, sa.select(table)
+    # Each has one column that an index serves; the sums keep the database off the other's index.
+    return _Statements(
+        live=rows.where(is_live),
+        came=rows.where(added > version, (removed + 0).is_(None)),
+        went=rows.where(removed > version, added + 0 <= version),
+        past=rows.where(is_owned, added <= version, is_live | (removed > version)),
+        insert=sa.insert(table),
+        retire=sa.update(table)
+        .where(is_live, is_owned, table.c[table.info["key"]] == key)
+        .values(removed=version),
+    )
+
+
+_STATEMENTS = {table: _statements(table) for table in tables.PARTS}
+_IS_KEPT = sa.select(sa.func.count()).where(tables.manifests.c.cube_id == parameter("id"))
+_KEEP = sa.insert(tables.manifests)
+
+
+def catch_up(connection: Connection, snapshot: Snapshot, version: int, purged: int) -> Snapshot:
+    """The latest version, which is `version`, from an earlier one."""
+    if version == snapshot.version:
+        return snapshot
+    # VACUUM may have deleted the record of a removal that the snapshot has yet to see.
+    if snapshot.version < max(purged, 1):
+        return Snapshot().after(Change("", _read(connection, "live")), version)
+    came, went = (_read(connection, name, version=snapshot.version) for name in ("came", "went"))
+    return snapshot.after(Change("", came, went), version)
+
+
+def read_past(connection: Connection, table_id: str, version: int) -> Snapshot:
+    """One table at an earlier version."""
+    parts = _read(connection, "past", owner=table_id, version=version)
+    return Snapshot().after(Change("", parts), version)
+
+
+def _read(connection: Connection, name: str, **values: object) -> list[Part]:
+    found = [
+        (row["added"], table, row)
+        for table, statements in _STATEMENTS.items()
+        for row in connection.run(getattr(statements, name), **values)
+    ]
+    found.sort(key=lambda each: each[0])
+    try:
+        return [records.read_part(table, row) for _, table, row in found]
+    except (ValueError, KeyError, TypeError) as error:
+        raise CorruptionError(f"A row of the catalog is damaged: {error!r}.") from None
+
+
+def store(connection: Connection, commit: Commit, version: int) -> None:
+    retired: dict[sa.Table, list[Record]] = defaultdict(list)
+    inserted: dict[sa.Table, list[Record]] = defaultdict(list)
+    for part in commit.change.remove:
+        retired[records.table_of(part)].append(records.key_record(part) | {"version": version})
+    for part in commit.change.add:
+        inserted[records.table_of(part)].append(records.record_of(part) | {"added": version})
+    for table, rows in retired.items():
+        connection.run_for_each(_STATEMENTS[table].retire, rows)
+    for table, rows in inserted.items():
+        connection.run_for_each(_STATEMENTS[table].insert, rows)
+    for cube in {p.id: p for p in commit.change.add if isinstance(p, Cube) and p.files}.values():
+        if cube.id in commit.new_cubes:
+            connection.run(_KEEP, cube_id=cube.id, body=cube.manifest)
+        elif not connection.value(_IS_KEPT, id=cube.id):
+            raise ConflictError("VACUUM has removed files that this statement was to use.")

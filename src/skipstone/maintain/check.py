@@ -1,0 +1,148 @@
+"""Verifies a lake: files against the catalog, bounds against data, and copies against tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from skipstone.engine.engine import Engine
+from skipstone.engine.rows import Row
+from skipstone.errors import ConflictError, CorruptionError, DatabaseError, DataError, InternalError
+from skipstone.model.cube import Cube, CubeSet, DataFile
+from skipstone.model.definitions import ROW_ID, Column, Table
+from skipstone.model.keys import key_space
+from skipstone.model.layout import Layout
+from skipstone.model.snapshot import Contents, Snapshot
+from skipstone.model.zones import Extent, Zones
+from skipstone.plan.pruning import select
+from skipstone.sql.encoding import stored_type
+from skipstone.sql.projection import Projection
+from skipstone.sql.quoting import identifier, identifiers
+from skipstone.table.extents import extent_of
+from skipstone.table.lake import Lake
+from skipstone.table.memtable import replay
+from skipstone.table.scan import Scanner, read_files
+
+
+def problems(lake: Lake, engine: Engine) -> Iterator[str]:
+    """Of the latest version; of older ones, only the files are checked."""
+    yield from (f"The catalog is damaged: {text}" for text in lake.catalog.damage())
+    snapshot, history = lake.catalog.snapshot(), lake.catalog.history
+    checker = _Checker(lake, engine, snapshot)
+    for table in snapshot.definitions.tables:
+        yield from checker.table(table)
+    for cube in history.former_cubes():
+        yield from (f"An earlier version: {problem}" for problem in checker.files(cube, ()))
+
+
+class _Checker:
+    def __init__(self, lake: Lake, engine: Engine, snapshot: Snapshot) -> None:
+        self._lake = lake
+        self._engine = engine
+        self._snapshot = snapshot
+        self._seen: dict[str, list[str]] = {}
+
+    def table(self, table: Table) -> Iterator[str]:
+        contents, own_is_sound = self._snapshot.contents(table), True
+        for layout in self._snapshot.definitions.layouts(table):
+            cubes = contents.cubes(layout.id).cubes
+            found = [problem for cube in cubes for problem in self.files(cube, layout.columns)]
+            if not found and own_is_sound:
+                found = _failure(partial(self._check_rows, layout, contents))
+            own_is_sound &= layout.is_copy or not found
+            title = f'Table "{table.schema}.{table.name}"'
+            if layout.is_copy:
+                title += f', index "{layout.name}" (ALTER INDEX ... REBUILD mends it)'
+            yield from (f"{title}: {problem}" for problem in found)
+
+    def files(self, cube: Cube, columns: tuple[Column, ...]) -> list[str]:
+        """A cube that clones or versions share is read once, and reported only for tables."""
+        if cube.id in self._seen:
+            return self._seen[cube.id] if columns else []
+        files: list[DataFile] = []
+        found = self._seen[cube.id] = _failure(lambda: files.extend(self._lake.files(cube)))
+        for number, file in enumerate(files):
+            found += _failure(partial(self._check_file, cube, number, file, columns))
+        return found
+
+    def _check_file(
+        self, cube: Cube, number: int, file: DataFile, columns: tuple[Column, ...]
+    ) -> None:
+        with self._lake.reading(cube):
+            self._lake.store.verify(file)
+        manifest, path = self._lake.manifest(cube), self._lake.store.locate(file.path)
+        blocks = (manifest.block_file == number).nonzero()[0].tolist()
+        bounded = [c for c in columns if c.id in cube.extents and key_space(c.type)]
+        items = ", ".join(map(_as_bytes_if_wide, bounded))
+        for block in blocks if bounded else ():
+            end = int(manifest.block_ends[block]) - file.offset
+            where = f"file_row_number BETWEEN {end - manifest.block_rows[block]} AND {end - 1}"
+            with self._engine.link() as link:
+                source = read_files(self._lake.store, [file])
+                rows = link.arrow(f"SELECT {items} FROM {source} WHERE {where}")
+            for column, values in zip(bounded, rows.columns, strict=True):
+                found = extent_of(values, column.type)
+                levels = (manifest.blocks, block), (CubeSet([cube]).zones, 0)
+                if not all(_covers(zones, at, column.id, found) for zones, at in levels):
+                    raise CorruptionError(
+                        f'"{path}" has values of "{column.name}" outside their recorded bounds.'
+                    )
+
+    def _check_rows(self, layout: Layout, contents: Contents) -> None:
+        """The layout has each live id once, and a copy has the table's values for it."""
+        cubes = contents.cubes(layout.id)
+        log = () if layout.is_copy else contents.log.entries()
+        spans = sorted((each.first_row, each.end_row) for each in (*cubes.cubes, *log))
+        end_row = spans[-1][1] if spans else 0
+        if [first for first, _ in spans] != [0, *(end for _, end in spans)][:-1]:
+            raise CorruptionError("Its cubes overlap, or leave a gap.")
+        found = self._digest(layout, cubes, contents, end_row)
+        live = contents.dead.live_between(0, end_row)
+        if found[:2] != (live, live):
+            raise CorruptionError(
+                f"It has {found[0]:,} rows with {found[1]:,} ids, and should have {live:,}."
+            )
+        if layout.is_copy and found != self._digest(layout, contents.own, contents, end_row):
+            raise CorruptionError("Its rows differ from the table's.")
+
+    def _digest(self, layout: Layout, cubes: CubeSet, contents: Contents, end_row: int) -> Row:
+        """Of the live rows below `end_row`: their number, that of their ids, and a hash."""
+        selections = select(cubes, None, self._lake.manifest)
+        log = [] if layout.is_copy else replay(contents.log.entries())
+        names = identifiers([ROW_ID, *(column.stored_name for column in layout.columns)])
+        with self._engine.link() as link:
+            scanner = Scanner(self._lake, link)
+            stored = Projection(layout.columns, (ROW_ID,), decoded=False)
+            rows = scanner.scan(stored, contents.dead, selections, log)
+            sums = f"count(*), count(DISTINCT {ROW_ID}), sum(hash({names}))"
+            try:
+                return link.run(f"SELECT {sums} FROM ({rows}) WHERE {ROW_ID} < {end_row}")[0]
+            except DatabaseError as error:
+                self._lake.blame(error, selections)
+
+
+def _as_bytes_if_wide(column: Column) -> str:
+    """Arrow would get a UUID as text."""
+    name = identifier(column.stored_name)
+    return f"CAST({name} AS BLOB)" if stored_type(column.type) == "UUID" else name
+
+
+def _failure(check: Callable[[], object]) -> list[str]:
+    try:
+        check()
+    except ConflictError:
+        pass  # VACUUM has removed it meanwhile.
+    except (CorruptionError, DataError, InternalError) as error:
+        return [str(error)]
+    return []
+
+
+def _covers(zones: Zones, at: int, column_id: int, found: Extent) -> bool:
+    bounds = zones.bounds(column_id)
+    if bounds is None:
+        return True
+    if found.has_nulls > bounds.has_nulls[at] or found.has_values > bounds.has_values[at]:
+        return False
+    if found.low is None or bounds.low is None or bounds.high is None:
+        return True
+    return bool(bounds.low[at] <= found.low and found.high <= bounds.high[at])

@@ -1,0 +1,63 @@
+"""A version of the lake is a set of parts. A change removes some, and then adds some."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from skipstone.model.cube import Cube
+from skipstone.model.deaths import Deaths
+from skipstone.model.definitions import Definition, Index
+from skipstone.model.log import Entry
+
+Part = Definition | Cube | Entry | Deaths
+
+
+def owner_of(part: Part) -> str:
+    """The id of the table, view or schema to whose history the part belongs."""
+    return part.table_id if isinstance(part, Index | Cube | Entry | Deaths) else part.id
+
+
+def key_of(part: Part) -> Hashable:
+    """No two parts of one version have the same key. Clones share the ids of cubes and deaths."""
+    if isinstance(part, Entry):
+        return part.table_id, part.first_row
+    if isinstance(part, Cube | Deaths):
+        return part.table_id, part.id
+    return part.id
+
+
+@dataclass(frozen=True)
+class Change:
+    operation: str
+    add: Sequence[Part] = ()
+    remove: Sequence[Part] = ()
+
+    @staticmethod
+    def net(changes: Iterable[Change]) -> Change:
+        """One change that does what these do in turn."""
+        added: dict[Hashable, Part] = {}
+        removed = []
+        for change in changes:
+            removed += [part for part in change.remove if added.pop(key_of(part), None) is None]
+            added.update((key_of(part), part) for part in change.add)
+        return Change("", list(added.values()), removed)
+
+
+class Event(NamedTuple):
+    """A line of the history: what one commit did to one table, view or schema."""
+
+    operation: str
+    owner_id: str
+    name: str
+    rows_added: int
+    rows_removed: int
+
+
+class Commit(NamedTuple):
+    """`new_cubes` holds the ids of the cubes whose files no earlier commit has named."""
+
+    change: Change
+    events: Sequence[Event]
+    new_cubes: frozenset[str] = frozenset()

@@ -1,0 +1,111 @@
+"""The ids of a table's deleted rows. They are recorded once, and serve every layout.
+
+Within a generation an id never comes back and is never forgotten. So a cube holds exactly the
+live ids of its interval, and perhaps some dead ones, whatever was merged when.
+"""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from skipstone.errors import CorruptionError
+from skipstone.model.cube import Cube
+from skipstone.model.names import new_id
+from skipstone.model.zones import Mask
+
+Ids = NDArray[np.int64]
+
+_FEW_IDS = 16
+_IDS_AT_ONCE = 1 << 22
+
+
+def id_set(ids: Ids) -> BitMap64:
+    return BitMap64(array.array("Q", np.sort(ids).tobytes()))
+
+
+def _as_array(ids: BitMap64) -> Ids:
+    return np.frombuffer(ids.to_array(), np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Deaths:
+    """`count` ids, of which the last died at version `died_at`, as a Roaring bitmap in `body`."""
+
+    id: str
+    table_id: str
+    died_at: int
+    count: int
+    body: bytes
+
+    @staticmethod
+    def of(table_id: str, ids: BitMap64, died_at: int) -> Deaths:
+        compact = BitMap64(ids, optimize=True)
+        return Deaths(new_id(), table_id, died_at, len(compact), compact.serialize())
+
+    @cached_property
+    def ids(self) -> BitMap64:
+        try:
+            return BitMap64.deserialize(self.body)
+        except ValueError:
+            raise CorruptionError("The catalog's record of deleted rows is damaged.") from None
+
+    def holds(self, ids: Ids) -> Mask:
+        if self.count <= _FEW_IDS:
+            return np.isin(ids, _as_array(self.ids))
+        before_first, bits = self._bits
+        places = (ids - before_first).clip(0, len(bits) * 8 - 1)
+        is_held: Mask = (bits[places >> 3] >> places.astype(np.uint8) % 8 & 1).view(bool)
+        return is_held
+
+    @cached_property
+    def _bits(self) -> tuple[int, NDArray[np.uint8]]:
+        """A bit for each id from the lowest to the highest, with an unset one at either end."""
+        before_first = self.ids.min() - 1
+        bits = np.zeros((self.ids.max() - before_first + 1) // 8 + 1, np.uint8)
+        for start in range(0, self.count, _IDS_AT_ONCE):
+            places = _as_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
+            np.bitwise_or.at(bits, places >> 3, (1 << places % 8).astype(np.uint8))
+        return before_first, bits
+
+
+class DeadSet:
+    """All of a table's deaths at one version, as a few records that share no id, largest first."""
+
+    def __init__(self, records: Iterable[Deaths] = ()) -> None:
+        self.records = tuple(sorted(records, key=lambda record: -record.count))
+        self.count = sum(record.count for record in self.records)
+
+    def ids(self, after_version: int = -1) -> BitMap64:
+        """All that died after the version, and perhaps older ones."""
+        newer = (record.ids for record in self.records if record.died_at > after_version)
+        return BitMap64().union(*newer)
+
+    def live_between(self, first_row: int, end_row: int) -> int:
+        dead = sum(record.ids.range_cardinality(first_row, end_row) for record in self.records)
+        return end_row - first_row - dead
+
+    def since(self, cube: Cube) -> list[Deaths]:
+        """The records whose ids can be in the cube."""
+        return [record for record in self.records if record.died_at > cube.built_at]
+
+    def count_in(self, cube: Cube) -> int:
+        if not self.since(cube):
+            return 0
+        return cube.rows - self.live_between(cube.first_row, cube.end_row)
+
+    def absorbed_by(self, count: int) -> list[Deaths]:
+        """The records that a new one takes in. Sizes then double, so there are never many."""
+        absorbed = []
+        for record in reversed(self.records):
+            if record.count >= 2 * count:
+                break
+            absorbed.append(record)
+            count += record.count
+        return absorbed

@@ -1,0 +1,48 @@
+"""From a query's shape and values to the scan of each table reference."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from skipstone.engine.link import Link
+from skipstone.errors import DatabaseError
+from skipstone.plan.binding import bind
+from skipstone.plan.conditions import Condition
+from skipstone.plan.operands import Values
+from skipstone.plan.routing import Route
+from skipstone.plan.shape import Shape
+from skipstone.sql.projection import Projection
+from skipstone.table.lake import Lake
+from skipstone.table.scan import Scanner
+
+
+def conditions_of(
+    shape: Shape, values: Values, binary_text: bool, link: Link, stack: ExitStack
+) -> Sequence[Condition | None]:
+    """The query must run on `link` before the `stack` is closed."""
+    try:
+        with ExitStack() as clock:
+            if shape.reads_clock:
+                # now() stands still in a transaction, so the query sees the same time.
+                clock.enter_context(link.transaction())
+            conditions = [
+                bind(use.predicate, values, binary_text) if use.predicate else None
+                for use in shape.uses
+            ]
+            stack.push(clock.pop_all())
+    except DatabaseError:
+        # A constant cannot be evaluated. If that matters, the query will say so.
+        return [None] * len(shape.uses)
+    return conditions
+
+
+def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
+    use, contents, condition = route.use, route.contents, route.condition
+    projection = use.projection
+    if not use.columns:  # a query needs a column to count rows by, though it reads none
+        projection = Projection(route.chosen.layout.columns[:1], use.id_names)
+    segments = [
+        segment
+        for segment in lake.memtables.segments(contents.log)
+        if condition is None or condition.may_match(segment.zones(use.table))[0]
+    ]
+    return scanner.scan(projection, contents.dead, route.chosen.selections, segments)

@@ -1,0 +1,145 @@
+"""Parses ALTER TABLE and ALTER VIEW."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from skipstone.errors import NotSupportedError
+from skipstone.model.names import fold
+from skipstone.sql import clauses
+from skipstone.sql.create import column_definition
+from skipstone.sql.statements import Options
+from skipstone.sql.tokens import TokenReader
+
+
+@dataclass(frozen=True)
+class Rename:
+    name: str
+
+
+@dataclass(frozen=True)
+class SetProperties:
+    properties: Options
+    reset: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AddColumn:
+    column: str
+    definition: str
+    if_not_exists: bool
+
+
+@dataclass(frozen=True)
+class DropColumn:
+    column: str
+    if_exists: bool
+
+
+@dataclass(frozen=True)
+class RenameColumn:
+    column: str
+    name: str
+
+
+@dataclass(frozen=True)
+class SetType:
+    column: str
+    type: str
+    using: str | None
+
+
+@dataclass(frozen=True)
+class SetDefault:
+    column: str
+    default: str | None
+
+
+@dataclass(frozen=True)
+class SetNotNull:
+    column: str
+    not_null: bool
+
+
+Alteration = (
+    Rename
+    | SetProperties
+    | AddColumn
+    | DropColumn
+    | RenameColumn
+    | SetType
+    | SetDefault
+    | SetNotNull
+)
+
+
+def parse_alteration(text: str, at: int) -> Alteration:
+    """`at` is the place after the table's name."""
+    reader = TokenReader(text, at)
+    alteration = _alteration(reader)
+    if reader.sees(","):
+        raise NotSupportedError("ALTER TABLE makes one change. Put several in a transaction.")
+    reader.finish()
+    return alteration
+
+
+def _alteration(reader: TokenReader) -> Alteration:
+    if reader.accept("RENAME TO"):
+        return Rename(reader.identifier())
+    if reader.accept("RENAME"):
+        column = _column(reader)
+        reader.expect("TO")
+        return RenameColumn(column, reader.identifier())
+    if reader.accept("ADD"):
+        return _add(reader)
+    if reader.accept("DROP"):
+        if reader.sees("PARTITION") or reader.sees("CONSTRAINT"):
+            raise NotSupportedError(f"DROP {reader.peek().keyword} is not supported.")
+        reader.accept("COLUMN")
+        if_exists = reader.accept("IF EXISTS")
+        column = _column(reader)
+        any(map(reader.accept, ("CASCADE", "RESTRICT")))
+        return DropColumn(column, if_exists)
+    if reader.accept("ALTER"):
+        return _alter_column(reader, _column(reader))
+    if reader.accept("SET"):
+        reader.accept("TBLPROPERTIES")
+        if not reader.sees("("):
+            raise NotSupportedError("Only properties can be set, as in SET (file_rows = 1000).")
+        return SetProperties(clauses.options(reader))
+    if not reader.accept("RESET"):
+        reader.fail("ADD, DROP, RENAME, ALTER, SET or RESET")
+    return SetProperties({}, tuple(map(fold, reader.each(reader.identifier))))
+
+
+def _add(reader: TokenReader) -> AddColumn:
+    if reader.sees("CONSTRAINT"):
+        raise NotSupportedError("ADD CONSTRAINT is not supported.")
+    reader.accept("COLUMN")
+    if_not_exists = reader.accept("IF NOT EXISTS")
+    column = _column(TokenReader(reader.text, reader.peek().start))
+    return AddColumn(column, column_definition(reader), if_not_exists)
+
+
+def _alter_column(reader: TokenReader, column: str) -> Alteration:
+    if reader.accept("SET DEFAULT"):
+        return SetDefault(column, reader.expression(","))
+    if reader.accept("DROP DEFAULT"):
+        return SetDefault(column, None)
+    if (not_null := reader.accept("SET NOT NULL")) or reader.accept("DROP NOT NULL"):
+        return SetNotNull(column, not_null)
+    if not any(map(reader.accept, ("TYPE", "SET TYPE", "SET DATA TYPE"))):
+        reader.fail("TYPE, SET DEFAULT, DROP DEFAULT, SET NOT NULL or DROP NOT NULL")
+    type_ = reader.until("USING", ",", "DEFAULT", "NOT", "PRIMARY", "UNIQUE", "CHECK", "REFERENCES")
+    using = reader.expression(",") if reader.accept("USING") else None
+    if not type_ and not using:
+        reader.fail("a type")
+    return SetType(column, type_, using)
+
+
+def _column(reader: TokenReader) -> str:
+    reader.accept("COLUMN")
+    name = reader.identifier()
+    if reader.sees("."):
+        raise NotSupportedError(f'To change the fields of "{name}", change its TYPE.')
+    return name

@@ -1,0 +1,46 @@
+"""For a statement that is run in pieces, each with only some of its parameters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import count, pairwise
+from typing import Any
+
+from skipstone.errors import ProgrammingError
+from skipstone.model.names import fold
+from skipstone.sql.tokens import tokenize
+
+Named = dict[str, Any]
+
+
+def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tuple[str, Named]:
+    """The same statement with `$p_name` for every `?`, `$1` and `$name`, and their values."""
+    given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
+    values = {f"p_{fold(str(name))}": value for name, value in given}
+    pieces, at, used = [], 0, set()
+    for start, end, name in _parameters(text):
+        used.add(f"p_{name}")
+        pieces += [text[at:start], f"$p_{name} "]
+        at = end
+    if lacking := sorted(used - values.keys()):
+        raise ProgrammingError(f"No value was given for the parameter ${lacking[0][2:]}.")
+    if excess := sorted(values.keys() - used):
+        raise ProgrammingError(f"The statement has no parameter ${excess[0][2:]}.")
+    return "".join([*pieces, text[at:]]), values
+
+
+def used_in(text: str, values: Named) -> Named | None:
+    return {name: values[name] for _, _, name in _parameters(text)} or None if values else None
+
+
+def _parameters(text: str) -> Iterator[tuple[int, int, str]]:
+    if "?" not in text and "$" not in text:
+        return
+    tokens = list(tokenize(text))
+    numbers = count(1)
+    for token, after in pairwise([*tokens, tokens[-1]._replace(kind="end")]):
+        is_labelled = after.start == token.end and after.kind in ("number", "word")
+        if token.text == "$" and is_labelled:
+            yield token.start, after.end, fold(after.text)
+        elif token.text == "?" and is_labelled and after.kind == "number":
+            yield token.start, after.end, after.text
+        elif token.text == "?":
+            yield token.start, token.end, str(next(numbers))

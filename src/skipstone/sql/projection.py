@@ -1,0 +1,45 @@
+"""The select list of a scan."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from skipstone.model.definitions import Column
+from skipstone.sql.encoding import decode, filling
+from skipstone.sql.quoting import identifier
+
+
+@dataclass(frozen=True)
+class Projection:
+    """Columns in the user's form, or in the stored one, and the ids under each of `id_names`."""
+
+    columns: tuple[Column, ...]
+    id_names: tuple[str, ...] = ()
+    decoded: bool = True
+
+    @cached_property
+    def column_ids(self) -> frozenset[int]:
+        return frozenset(column.id for column in self.columns)
+
+    def items(self, values: dict[int, str], row_id: str) -> str:
+        """`values` stand in for the stored columns with those ids."""
+        items = self._columns(values) if values else self._plain
+        return items + "".join(f", {row_id} AS {identifier(name)}" for name in self.id_names)
+
+    def fillings(self, held: Iterable[int]) -> dict[int, str]:
+        """Values for the columns that were added after the rows were stored."""
+        lacking = self.column_ids.difference(held)
+        return {each.id: filling(each) for each in self.columns if each.id in lacking}
+
+    @cached_property
+    def _plain(self) -> str:
+        return self._columns({})
+
+    def _columns(self, values: dict[int, str]) -> str:
+        def item(column: Column) -> str:
+            value = values.get(column.id) or identifier(column.stored_name)
+            name = identifier(column.name if self.decoded else column.stored_name)
+            value = decode(value, column.type) if self.decoded else value
+            return name if value == name else f"{value} AS {name}"
+
+        return ", ".join(map(item, self.columns))

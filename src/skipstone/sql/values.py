@@ -1,0 +1,31 @@
+"""Reads a short VALUES list that holds nothing but plain literals and `?`."""
+
+from __future__ import annotations
+
+import re
+from decimal import Decimal
+
+PARAMETER = object()
+
+_MAX_LENGTH = 16 << 10
+_NUMBER = r"-?[0-9]{1,18}(?:\.[0-9]{1,18})?"
+_VALUE = rf"'(?:[^']|'')*+'|{_NUMBER}|\?|null|true|false"
+_ROW = rf"\(\s*(?:{_VALUE})\s*(?:,\s*(?:{_VALUE})\s*)*+\)"
+_FLAGS = re.IGNORECASE | re.ASCII
+_LIST = re.compile(rf"values\s*{_ROW}\s*(?:,\s*{_ROW}\s*)*+", _FLAGS)
+_ROWS, _VALUES = re.compile(_ROW, _FLAGS), re.compile(_VALUE, _FLAGS)
+_WORDS = {"?": PARAMETER, "null": None, "true": True, "false": False}
+
+
+def plain_values(query: str) -> list[list[object]] | None:
+    if len(query) > _MAX_LENGTH or not _LIST.fullmatch(query):
+        return None
+    return [list(map(_value, _VALUES.findall(row))) for row in _ROWS.findall(query)]
+
+
+def _value(text: str) -> object:
+    if text[0] == "'":
+        return text[1:-1].replace("''", "'")
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    return Decimal(text) if "." in text else int(text)

@@ -1,0 +1,205 @@
+"""ALTER TABLE and ALTER VIEW. Files and the log know columns by id, so few changes touch rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from skipstone.engine.native import Params
+from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.model.change import Change
+from skipstone.model.definitions import Column, Relation, Table, View
+from skipstone.model.layout import Layout
+from skipstone.model.names import fold
+from skipstone.model.snapshot import Snapshot
+from skipstone.sql import alter as al
+from skipstone.sql.ddl import full_name
+from skipstone.sql.quoting import identifier, literal, subquery
+from skipstone.sql.statements import Alter
+from skipstone.sql.words import words_in
+from skipstone.statements.columns import (
+    check_key,
+    checked_properties,
+    declared_columns,
+    new_columns,
+    property_name,
+)
+from skipstone.statements.creation import kind_of, occupant, parts_to_remove
+from skipstone.statements.generations import check_same, renewed, start_generation
+from skipstone.statements.private import change_privately
+from skipstone.statements.session import Outcome, Session
+from skipstone.write.conform import conform, null_failure
+
+_OPERATION = "ALTER TABLE"
+_VOLATILE = "SELECT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'"
+
+
+def alter(session: Session, statement: Alter, params: Params) -> Outcome:
+    if session.namespace.is_private(statement.table):
+        change_privately(session, statement.table, statement.text, None)
+        session.outlook.reread_private()
+        return Outcome()
+    session.transaction.check_writable()
+    alteration = al.parse_alteration(statement.text, statement.rest_at)
+    relation = session.namespace.find(statement.table)
+    if relation is None and statement.if_exists:
+        return Outcome()
+    if statement.kind == "VIEW" and isinstance(relation, Table):
+        raise ProgrammingError(f'"{relation.name}" is a table, not a view.')
+    if isinstance(alteration, al.Rename):
+        _rename(session, relation or session.namespace.table(statement.table), alteration.name)
+    elif isinstance(relation, View) and statement.kind == "VIEW":
+        raise NotSupportedError("ALTER VIEW can only rename. Use CREATE OR REPLACE VIEW.")
+    else:
+        _alter_table(session, session.namespace.table(statement.table), alteration)
+    return Outcome()
+
+
+def _rename(session: Session, relation: Relation, name: str) -> None:
+    def step(snapshot: Snapshot) -> Change:
+        if fold(name) != fold(relation.name):
+            occupant(snapshot, relation.schema, name, kind_of(relation))
+        now = parts_to_remove(snapshot, relation)[0]
+        assert isinstance(now, Table | View)
+        return Change(f"ALTER {kind_of(now).upper()}", [replace(now, name=name)], [now])
+
+    session.transaction.apply(step)
+
+
+def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> None:
+    match alteration:
+        case al.SetProperties(properties, reset):
+            gone = set(map(property_name, reset))
+            kept = {name: value for name, value in table.properties.items() if name not in gone}
+            _define(
+                session, table, replace(table, properties=kept | checked_properties(properties))
+            )
+        case al.AddColumn(name, definition, if_not_exists):
+            if not (if_not_exists and fold(name) in table.columns_by_name):
+                _check_free(table, name)
+                _add(session, table, *declared_columns(session.engine, definition, table))
+        case al.DropColumn(name, if_exists):
+            if not if_exists or fold(name) in table.columns_by_name:
+                _drop(session, table, table.column(name))
+        case al.RenameColumn(name, new_name):
+            if fold(new_name) != fold(name):
+                _check_free(table, new_name)
+            _define(session, table, _with(table, replace(table.column(name), name=new_name)))
+        case al.SetDefault(name, default):
+            column = table.column(name)
+            if default is not None:
+                definition = f"{identifier(name)} {column.type.text} DEFAULT {subquery(default)}"
+                default = declared_columns(session.engine, definition)[0].default
+            _define(session, table, _with(table, replace(column, default=default)))
+        case al.SetNotNull(name, not_null):
+            if not_null:
+                _check_no_nulls(session, table, table.column(name))
+            _define(session, table, _with(table, replace(table.column(name), not_null=not_null)))
+        case al.SetType(name, type_, using):
+            _set_type(session, table, table.column(name), type_, using or identifier(name))
+
+
+def _define(session: Session, old: Table, new: Table) -> None:
+    def step(snapshot: Snapshot) -> Change:
+        check_same(snapshot, old)
+        for column in old.columns:
+            if column.id not in new.columns_by_id and (layout := _keyed_on(snapshot, old, column)):
+                raise ProgrammingError(
+                    f'Column "{column.name}" is a key of index "{layout.name}". Drop that first.'
+                    if layout.is_copy
+                    else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
+                )
+        return Change(_OPERATION, [new], [old])
+
+    session.transaction.apply(step)
+
+
+def _add(session: Session, table: Table, column: Column) -> None:
+    is_constant, fill = _frozen(session, column)
+    columns = (*table.columns, replace(column, fill=fill))
+    new = replace(table, columns=columns, last_column_id=column.id)
+    if not is_constant:
+        _rewrite(session, table, new, column, column.default or "NULL")
+        return
+    if column.not_null and fill is None:
+        session.transaction.guard(table)
+        if session.snapshot.contents(table).live_rows:
+            raise IntegrityError(null_failure(table, column))
+    _define(session, table, new)
+
+
+def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
+    """Whether one literal can stand for the default in all the older rows, and that literal."""
+    if column.default is None:
+        return True, None
+    type_, calls = column.type.text, words_in(column.default).calls
+    with session.engine.link() as link:
+        if calls - {"cast", ""} and calls & {name for (name,) in link.run(_VOLATILE)}:
+            return False, None
+        [(text, is_exact)] = link.run(
+            f"SELECT CAST(v AS VARCHAR), TRY_CAST(CAST(v AS VARCHAR) AS {type_}) IS NOT DISTINCT"
+            f" FROM v FROM (SELECT CAST({column.default} AS {type_}) AS v)"
+        )
+    if text is None or not is_exact or "\0" in text:
+        return text is None, None
+    return True, literal(text)
+
+
+def _drop(session: Session, table: Table, column: Column) -> None:
+    if len(table.columns) == 1:
+        raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
+    columns = tuple(each for each in table.columns if each is not column)
+    _define(session, table, replace(table, columns=columns))
+
+
+def _set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:
+    if type_:
+        new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type
+    else:
+        query = f"SELECT {subquery(using)} AS v FROM {full_name(table)}"
+        with session.prepare(query, None, "") as prepared:
+            found = (prepared.link.columns(prepared.sql) or [])[0][1]
+        new_type = new_columns([(column.name, found)])[0].type
+    column = replace(column, type=new_type)
+    if _keyed_on(session.snapshot, table, column):
+        check_key(column)
+    _rewrite(session, table, _with(table, column), column, using)
+
+
+def _rewrite(session: Session, old: Table, new: Table, column: Column, value: str) -> None:
+    """With `value`, an expression over the old row, in the column."""
+    new = renewed(new)
+    items = (
+        f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'
+        for each in new.columns
+    )
+    rows = session.new_rows(new, may_log=False)
+    with session.prepare(f"SELECT {', '.join(items)} FROM {full_name(old)}", None, "") as prepared:
+        given = prepared.link.columns(prepared.sql) or []
+        rows.write(prepared.link, conform(new, prepared.sql, given, new.columns))
+    batch = rows.finish()
+    if (batch.end_row if batch else 0) != session.snapshot.contents(old).live_rows:
+        raise ProgrammingError(f'The expression for "{column.name}" must give one value a row.')
+    start_generation(session, _OPERATION, old, new, batch)
+
+
+def _check_no_nulls(session: Session, table: Table, column: Column) -> None:
+    session.transaction.guard(table)
+    query = f"SELECT 1 FROM {full_name(table)} WHERE {identifier(column.name)} IS NULL LIMIT 1"
+    with session.prepare(query, None, "") as prepared:
+        if prepared.link.run(prepared.sql):
+            raise IntegrityError(null_failure(table, column))
+
+
+def _check_free(table: Table, name: str) -> None:
+    if fold(name) in table.columns_by_name:
+        raise ProgrammingError(f'Table "{table.name}" already has a column "{name}".')
+
+
+def _keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
+    layouts: Iterable[Layout] = snapshot.definitions.layouts(table)
+    return next((each for each in layouts if column.id in (k.column_id for k in each.keys)), None)
+
+
+def _with(table: Table, column: Column) -> Table:
+    return replace(table, columns=tuple(column if c.id == column.id else c for c in table.columns))

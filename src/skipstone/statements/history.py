@@ -1,0 +1,149 @@
+"""SHOW HISTORY, CLONE, RESTORE, UNDROP and VACUUM. None writes a row: files are shared."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from skipstone.engine.native import Params
+from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
+from skipstone.maintain.vacuum import vacuum
+from skipstone.model.change import Change, Part
+from skipstone.model.cube import Cube
+from skipstone.model.definitions import Table
+from skipstone.model.names import Name, fold, new_id
+from skipstone.model.snapshot import Snapshot
+from skipstone.model.types import BIGINT, TIMESTAMPTZ, VARCHAR
+from skipstone.plan.operands import Operand, Values
+from skipstone.plan.past import Then
+from skipstone.sql.clauses import without_query
+from skipstone.sql.parameters import by_name
+from skipstone.sql.quoting import subquery
+from skipstone.sql.statements import CloneTable, Moment, Restore, ShowHistory, Undrop, Vacuum
+from skipstone.statements.creation import creation, note_removal, occupant, parts_to_remove
+from skipstone.statements.generations import start_generation
+from skipstone.statements.session import Outcome, Session
+
+_HISTORY = {
+    "version": BIGINT,
+    "time": TIMESTAMPTZ,
+    "operation": VARCHAR,
+    "table": VARCHAR,
+    "rows_added": BIGINT,
+    "rows_removed": BIGINT,
+}
+
+
+def show_history(session: Session, statement: ShowHistory, params: Params) -> Outcome:
+    owner_id = _known_table(session, statement.table).id if statement.table else None
+    lines = session.lake.catalog.history.lines(session.snapshot.version, owner_id)
+    keys = ["name" if column == "table" else column for column in _HISTORY]
+    return session.report(_HISTORY, [[line[key] for key in keys] for line in lines])
+
+
+def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
+    """With the source's indexes. A table that it replaces is dropped, and UNDROP can find it."""
+    session.transaction.check_writable()
+    schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
+    flags = statement.or_replace, statement.if_not_exists
+    old = occupant(session.snapshot, schema, name, "table", *flags)
+    if old and statement.if_not_exists:
+        return Outcome()
+    source, snapshot = _at(session, statement.source, statement.moment, params)
+    session.has_read(source)
+    table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
+    parts = list(_cloned(snapshot, source, table))
+    if old:
+        note_removal(session, old)
+        session.transaction.apply(lambda now: Change("CLONE", remove=parts_to_remove(now, old)))
+    session.transaction.apply(lambda now: creation(now, "CLONE", table, parts))
+    return Outcome()
+
+
+def restore(session: Session, statement: Restore, params: Params) -> Outcome:
+    """Rows and columns go back. The name, the properties and the indexes stay as they are."""
+    session.transaction.check_writable()
+    table = session.namespace.table(statement.table)
+    then, snapshot = _at(session, statement.table, statement.moment, params)
+    new = replace(table, columns=then.columns, cluster_by=then.cluster_by, generation=new_id())
+    start_generation(session, "RESTORE", table, new, parts=snapshot.contents(then).parts())
+    return Outcome()
+
+
+def undrop(session: Session, statement: Undrop, params: Params) -> Outcome:
+    session.transaction.check_writable()
+    schema, name = session.namespace.schema_for_new(statement.table), statement.table[-1]
+    if other := occupant(session.snapshot, schema, name, "table", if_not_exists=True):
+        raise ProgrammingError(f'The name "{other.name}" is in use. Rename what has it first.')
+    table, parts = _dropped(session, statement.table)
+    history, began = session.lake.catalog.history, session.transaction.base.version
+    is_own = any(table is each for each, _ in session.dropped)
+
+    def step(snapshot: Snapshot) -> Change:
+        if snapshot.version > began and not is_own and history.last_change(table.id) > began:
+            raise ConflictError(f'Another transaction has brought "{table.name}" back meanwhile.')
+        return creation(snapshot, "UNDROP TABLE", table, parts)
+
+    session.transaction.apply(step)
+    return Outcome()
+
+
+def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
+    session.check_lone("VACUUM")
+    table_id = _known_table(session, statement.table).id if statement.table else None
+    sizes = vacuum(session.lake, table_id, statement.retention, statement.dry_run)
+    rows = [(session.lake.store.locate(path), size) for path, size in sizes.items()]
+    return session.report({"path": VARCHAR, "bytes": BIGINT}, rows)
+
+
+def _at(session: Session, name: Name, moment: Moment | None, params: Params) -> Then:
+    table = session.namespace.table(name)
+    text, values = by_name(without_query(moment.value, "A version") if moment else "", params)
+    if moment is None:
+        return Then(table, session.snapshot)
+    with session.engine.home() as home:
+        constants = Values((), None, lambda sql, _: home.evaluate(sql, values or None))
+        operand = Operand((subquery(text),))
+        return session.reader.versions(constants).at(table, moment.unit, operand)
+
+
+def _cloned(snapshot: Snapshot, source: Table, table: Table) -> Iterator[Part]:
+    layout_ids = {source.id: table.id}
+    for index in snapshot.definitions.indexes(source):
+        layout_ids[index.id] = new_id()
+        yield replace(index, id=layout_ids[index.id], table_id=table.id)
+    for part in snapshot.contents(source).parts():
+        if isinstance(part, Cube):
+            part = replace(part, layout_id=layout_ids[part.layout_id])
+        yield replace(part, table_id=table.id)
+
+
+def _known_table(session: Session, name: Name) -> Table:
+    """The table of that name or, if there is none, the last that was dropped."""
+    if session.namespace.find(name) is None:
+        with suppress(ProgrammingError):
+            return _dropped(session, name)[0]
+    return session.namespace.table(name)
+
+
+def _dropped(session: Session, name: Name) -> tuple[Table, Sequence[Part]]:
+    """The last table to be dropped under that name, with its parts."""
+    wanted = fold(session.namespace.schema_for_new(name)), fold(name[-1])
+
+    def is_wanted(table: Table) -> bool:
+        is_gone = table.id not in session.snapshot.definitions.by_id
+        return is_gone and (fold(table.schema), fold(table.name)) == wanted
+
+    for table, parts in reversed(session.dropped):
+        if is_wanted(table):
+            return table, parts
+    history = session.lake.catalog.history
+    dropped = list(history.dropped_tables(session.transaction.base))
+    for table, version in dropped:
+        if is_wanted(table) and (snapshot := history.table_at(table.id, version)):
+            return table, snapshot.parts_of(table)[1:]
+    hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
+    raise ProgrammingError(
+        f'No table "{".".join(name)}" has been dropped, or VACUUM has removed it since.{hint}'
+    )

@@ -1,0 +1,129 @@
+"""BEGIN, COMMIT and ROLLBACK, and the transaction that a statement gets where there is none."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+
+from skipstone.errors import ConflictError, ProgrammingError
+from skipstone.statements.session import Outcome, Session, Workspace
+from skipstone.write.transaction import Transaction
+
+Work = Callable[[Session], Outcome]
+
+_ATTEMPTS = 10
+_HOPEFUL_ATTEMPTS = 2
+_LONGEST_LOCK_SECONDS = 5
+
+
+class Context:
+    """A thread or a cursor, which may have a transaction open.
+
+    A cursor with none of its own works in that of its thread, which `outer` gives. While a
+    transaction is open, its context is among the connection's `open_contexts`.
+    """
+
+    def __init__(self, open_contexts: set[Context], outer: Callable[[], Context] | None) -> None:
+        self.thread: threading.Thread | None = None
+        self._open_contexts = open_contexts
+        self._outer = outer
+        self._session: Session | None = None
+        self._has_failed = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._session is not None
+
+    def begin(self, workspace: Workspace, read_only: bool = False) -> None:
+        if self._session is not None:
+            raise ProgrammingError("A transaction is already open. COMMIT or ROLLBACK it first.")
+        transaction = Transaction(workspace.lake, read_only=read_only)
+        self._session, self._has_failed = Session(workspace, transaction, is_lone=False), False
+        self.thread = threading.current_thread()
+        self._open_contexts.add(self)
+
+    def end(self, commits: bool) -> None:
+        if self._session is None and self._outer is not None:
+            return self._outer().end(commits)
+        session = self._take_session()
+        if session is None:
+            raise ProgrammingError("No transaction is open. BEGIN starts one.")
+        is_committed = False
+        try:
+            if commits and self._has_failed:
+                raise ProgrammingError(
+                    "A statement of the transaction failed, so it was rolled back."
+                )
+            if commits:
+                session.transaction.commit()
+                is_committed = True
+        finally:
+            session.transaction.close()
+            if session.undo and not is_committed:
+                session.undo.run()
+        if is_committed:
+            _maintain(session)
+        return None
+
+    def end_if_open(self, commits: bool) -> None:
+        if self.is_open:
+            self.end(commits)
+
+    def abandon(self) -> None:
+        """Roll back, on a connection whose temporary objects are going anyway."""
+        if session := self._take_session():
+            session.transaction.close()
+
+    def run(self, workspace: Workspace, work: Work) -> Outcome:
+        if self._session is None:
+            return self._outer().run(workspace, work) if self._outer else _alone(workspace, work)
+        if self._has_failed:
+            raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
+        self._has_failed = True
+        outcome = work(self._session)
+        self._has_failed = False
+        return outcome
+
+    def _take_session(self) -> Session | None:
+        session, self._session = self._session, None
+        self._open_contexts.discard(self)
+        return session
+
+
+def _alone(workspace: Workspace, work: Work) -> Outcome:
+    """After a conflict, it runs again. If it is short, it then takes the lock, and cannot lose."""
+    locks = False
+    for attempts_left in reversed(range(_ATTEMPTS)):
+        started = time.monotonic()
+        with Transaction(workspace.lake) as transaction:
+            session = Session(workspace, transaction, is_lone=True)
+            try:
+                outcome = _locked(session, work) if locks else work(session)
+                if not locks:
+                    transaction.commit()
+                break
+            except ConflictError:
+                if not (attempts_left and session.can_repeat):
+                    raise
+        is_short = time.monotonic() - started < _LONGEST_LOCK_SECONDS
+        has_hope = _ATTEMPTS - attempts_left < _HOPEFUL_ATTEMPTS
+        locks = is_short and not has_hope and bool(transaction.events)
+    _maintain(session)
+    return outcome
+
+
+def _locked(session: Session, work: Work) -> Outcome:
+    outcomes = []
+    session.transaction.commit_locked(lambda: outcomes.append(work(session)))
+    return outcomes[0]
+
+
+def _maintain(session: Session) -> None:
+    written: dict[str, int] = {}
+    for event in session.transaction.events:
+        rows = event.rows_added + event.rows_removed
+        written[event.owner_id] = written.get(event.owner_id, 0) + rows
+    for table_id, rows in written.items():
+        if rows and (table := session.snapshot.definitions.table(table_id)):
+            session.upkeep.after_write(table, rows)

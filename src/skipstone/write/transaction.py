@@ -1,0 +1,187 @@
+"""Snapshot isolation: a transaction works on a private copy of the version at which it began.
+
+    base ──step──step──> snapshot       what the transaction sees
+      └─other commits─> latest ──step──step──> the commit
+
+A step makes a change of a snapshot. To commit, the steps run again on the latest version, under
+the write lock, and each refuses if what it relies on is gone. Files are written only once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+
+from skipstone.catalog.sqlite import UnknownOutcomeError
+from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
+from skipstone.model.change import Change, Commit, Event, owner_of
+from skipstone.model.cube import Cube
+from skipstone.model.definitions import Table
+from skipstone.model.layout import Layout
+from skipstone.model.snapshot import Snapshot
+from skipstone.table.lake import Lake
+from skipstone.table.writer import CubeWriter
+from skipstone.write.drafts import Drafts
+
+Step = Callable[[Snapshot], Change | None]
+
+
+class _Progress:
+    """Where some steps lead from a snapshot."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.changes: list[Change] = []
+        self.events: dict[tuple[str, str], Event] = {}
+
+    def take(self, step: Step) -> bool:
+        before = self.snapshot
+        if (change := step(before)) is None:
+            return False
+        self.snapshot = before.after(change, before.version)
+        self.changes.append(change)
+        for event in _events(change, before, self.snapshot):
+            if earlier := self.events.get(key := (event.operation, event.owner_id)):
+                added, removed = earlier.rows_added, earlier.rows_removed
+                event = event._replace(
+                    rows_added=event.rows_added + added, rows_removed=event.rows_removed + removed
+                )
+            self.events[key] = event
+        return True
+
+
+class Transaction:
+    """It is rolled back at the end of a `with` block, unless it has been committed."""
+
+    def __init__(self, lake: Lake, base: Snapshot | None = None, read_only: bool = False) -> None:
+        self.base = base or lake.catalog.snapshot()
+        self.holds_lock = False
+        self._lake = lake
+        self._read_only = read_only
+        self._progress = _Progress(self.base)
+        self._steps: list[Step] = []
+        self._guarded: dict[str, Table] = {}
+        self._drafts = Drafts(lake.store)
+        self._maybe_committed: set[str] = set()
+
+    def __enter__(self) -> Transaction:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._progress.snapshot
+
+    @property
+    def events(self) -> Collection[Event]:
+        return self._progress.events.values()
+
+    def check_writable(self) -> None:
+        self._lake.check_writable()
+        if self._read_only:
+            raise AccessError("This transaction is read-only.")
+
+    def writer(self, layout: Layout, stores_ids: bool) -> CubeWriter:
+        self.check_writable()
+        return self._drafts.writer(layout, stores_ids)
+
+    def apply(self, step: Step) -> bool:
+        """False if the step finds nothing to do."""
+        self.check_writable()
+        if changed := self._progress.take(step):
+            self._steps.append(step)
+        return changed
+
+    def require(self, check: Callable[[Snapshot], None]) -> None:
+        """A step that changes nothing, but may raise ConflictError at the commit."""
+        self._steps.append(check)
+
+    def restart(self, base: Snapshot) -> None:
+        """Move on to a later version, before any step."""
+        self.base, self._progress = base, _Progress(base)
+
+    def guard(self, table: Table) -> None:
+        """Conflict with any other write to the table's rows, which this one would undo."""
+        if original := self.base.definitions.table(table.id):
+            self._guarded[table.id] = original
+
+    def settled_rows(self, table: Table) -> int:
+        """Ids from here on are provisional: they move up if another write commits first."""
+        original = self.base.definitions.table(table.id)
+        is_shared = original is not None and original.generation == table.generation
+        return (self.base if is_shared else self.snapshot).contents(table).next_row
+
+    def commit(self) -> bool:
+        """False if, by then, there is nothing to do."""
+        return bool(self._steps) and self._commit(self._decide)
+
+    def commit_locked(self, work: Callable[[], None]) -> None:
+        """Do all the work under the write lock, where nothing can conflict with it."""
+
+        def decide(latest: Snapshot) -> Commit | None:
+            self.restart(latest)
+            self.holds_lock = True
+            work()
+            return self._decide(latest)
+
+        self._commit(decide)
+
+    def close(self) -> None:
+        self._drafts.discard(but=self._maybe_committed)
+
+    def _commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
+        try:
+            return self._lake.catalog.commit(decide)
+        except Error as error:  # and not Ctrl-C, which leaves the outcome unknown
+            if not isinstance(error, UnknownOutcomeError):
+                self._maybe_committed = set()
+            raise
+
+    def _decide(self, latest: Snapshot) -> Commit | None:
+        progress = self._progress if latest.version == self.base.version else self._redo(latest)
+        if not progress.changes:
+            return None
+        change, new_cubes = Change.net(progress.changes), self._drafts.ids_for_commit()
+        self._maybe_committed = {part.id for part in change.add if isinstance(part, Cube)}
+        return Commit(change, list(progress.events.values()), new_cubes)
+
+    def _redo(self, latest: Snapshot) -> _Progress:
+        for table in self._guarded.values():
+            check_unchanged(latest, table)
+            then, now = self.base.contents(table), latest.contents(table)
+            if (then.next_row, then.dead.count) != (now.next_row, now.dead.count):
+                raise ConflictError(f'Another transaction has written to "{table.name}".')
+        progress = _Progress(latest)
+        try:
+            for step in self._steps:
+                progress.take(step)
+        except ProgrammingError as error:
+            raise ConflictError(f"Another transaction has come first. {error}") from None
+        return progress
+
+
+def is_unchanged(snapshot: Snapshot, table: Table) -> bool:
+    """Whether rows and ids for the table, as it was, still fit it."""
+    now = snapshot.definitions.table(table.id)
+    return now is not None and (now.generation, now.columns) == (table.generation, table.columns)
+
+
+def check_unchanged(snapshot: Snapshot, table: Table) -> None:
+    if not is_unchanged(snapshot, table):
+        raise ConflictError(f'Another transaction has dropped, replaced or altered "{table.name}".')
+
+
+def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Event]:
+    for id_ in dict.fromkeys(map(owner_of, (*change.remove, *change.add))):
+        old, new = before.definitions.table(id_), after.definitions.table(id_)
+        if old and new and old.generation == new.generation:
+            then, now = before.contents(old), after.contents(new)
+            counts = now.next_row - then.next_row, now.dead.count - then.dead.count
+        else:
+            counts = (
+                after.contents(new).live_rows if new else 0,
+                before.contents(old).live_rows if old else 0,
+            )
+        owner = after.definitions.by_id.get(id_) or before.definitions.by_id[id_]
+        yield Event(change.operation, id_, owner.name, *counts)

@@ -1,0 +1,177 @@
+"""Kills, Ctrl-C and losses of power lose no acknowledged commit, and show no part of another."""
+
+import os
+import random
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+import teller
+
+import skipstone
+
+BALANCES = """
+    SELECT count(*), count(*) FILTER (n <> {start} {sign} coalesce(moved, 0)) FROM {table}
+    LEFT JOIN (SELECT {side} AS id, sum(amount) AS moved FROM transfers GROUP BY 1) USING (id)
+"""
+
+
+class Tellers:
+    def __init__(self, process):
+        self.acknowledged = set()
+        self._process = process
+        self._started = 0
+        self.pids = []
+
+    def start(self):
+        self._started += 1
+        print(self._started, file=self._process.stdin, flush=True)
+        self.pids.append(self.read_until("pid"))
+
+    def kill(self, pid):
+        self.pids.remove(pid)
+        os.kill(pid, signal.SIGKILL)
+
+    def read_until(self, wanted):
+        for line in self._process.stdout:
+            kind, number = line.split()
+            if kind == "done":
+                self.acknowledged.add(int(number))
+            if kind == wanted:
+                return int(number)
+        return None
+
+
+@contextmanager
+def tellers_of(lake, **environment):
+    command = [sys.executable, "-W", "ignore", teller.__file__, str(lake)]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, text=True, env=os.environ | environment, **pipes) as process:
+        tellers = Tellers(process)
+        try:
+            yield tellers
+        finally:
+            for pid in list(tellers.pids):
+                with suppress(ProcessLookupError):
+                    tellers.kill(pid)
+            process.stdin.close()
+            tellers.read_until("the end")
+            assert process.stderr.read() == ""
+
+
+def audit(db, acknowledged=()):
+    """Every balance follows from the transfers, so the total is kept too."""
+    for table, sign, side in (("checking", "-", "source"), ("savings", "+", "target")):
+        query = BALANCES.format(start=teller.START, sign=sign, table=table, side=side)
+        assert db.sql(query).fetchall() == [(teller.ACCOUNTS, 0)]
+    assert set(acknowledged) <= {id_ for (id_,) in db.sql("SELECT id FROM transfers")}
+
+
+def test_four_tellers_and_200_kills(db, lake):
+    teller.open_bank(db)
+    rng = random.Random(0)
+    with tellers_of(lake) as tellers:
+        for _ in range(4):
+            tellers.start()
+        for kill in range(200):
+            tellers.read_until("done")
+            time.sleep(rng.random() * 0.1)
+            tellers.kill(rng.choice(tellers.pids))
+            tellers.start()
+            if kill % 10 == 0:
+                audit(db, tellers.acknowledged)
+    assert len(tellers.acknowledged) >= 200
+    audit(db, tellers.acknowledged)
+    db.sql("SET use_indexes = 'always'")
+    audit(db)
+    assert db.check() == []
+
+
+def rebuild(shadow, inode, path):
+    """What a disk would hold that had stored only what it had to."""
+    path.mkdir()
+    listing = shadow / f"folder-{inode}"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        kind, child, name = line.split(" ", 2)
+        if kind == "file":
+            synced = shadow / f"file-{child}"
+            (path / name).write_bytes(synced.read_bytes() if synced.exists() else b"")
+        elif name not in (".", ".."):
+            rebuild(shadow, child, path / name)
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+def test_losing_all_that_was_not_synced(tmp_path):
+    source, library = Path(__file__).with_name("power_loss.c"), tmp_path / "power_loss.so"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    rng = random.Random(0)
+    for round_ in range(5):
+        disk, shadow, after = (tmp_path / f"{name}{round_}" for name in ("disk", "shadow", "after"))
+        disk.mkdir()
+        shadow.mkdir()
+        environment = {"LD_PRELOAD": str(library), "SHADOW": str(shadow)}
+        opening = "import sys, skipstone, teller; teller.open_bank(skipstone.connect(sys.argv[1]))"
+        subprocess.run(
+            [sys.executable, "-c", opening, disk / "lake"],
+            env=os.environ | environment,
+            cwd=source.parent,
+            check=True,
+        )
+        with tellers_of(disk / "lake", **environment) as tellers:
+            tellers.start()
+            for _ in range(rng.randint(10, 60)):
+                tellers.read_until("done")
+            time.sleep(rng.random() * 0.02)
+        rebuild(shadow, disk.stat().st_ino, after)
+        with skipstone.connect(after / "lake") as db:
+            audit(db, tellers.acknowledged)
+            assert db.check() == []
+
+
+@contextmanager
+def interrupted_at(call):
+    """Ctrl-C comes as the nth function of Skipstone's is called."""
+    calls, package = 0, os.path.dirname(skipstone.__file__)
+
+    def count(frame, event, _):
+        nonlocal calls
+        # Python prints, and does not raise, what interrupts the closing of a generator.
+        is_generator = frame.f_code.co_flags & 0x20
+        if frame.f_code.co_filename.startswith(package) and not is_generator:
+            calls += 1
+            if calls == call:
+                raise KeyboardInterrupt
+
+    sys.settrace(count)
+    try:
+        with suppress(KeyboardInterrupt):
+            yield lambda: calls >= call
+    finally:
+        sys.settrace(None)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    ["INSERT INTO t VALUES (0, 1)", "UPDATE t SET n = n + 1", "INSERT INTO t FROM t LIMIT 3"],
+)
+def test_ctrl_c_at_any_point(db, lake, sql):
+    db.sql("CREATE TABLE t WITH (file_rows = 3) AS SELECT i, 1 AS n FROM range(3) r(i)")
+    db.sql("CREATE INDEX i ON t (i); CREATE TABLE model CLONE t")
+    totals = "SELECT count(*), sum(n) FROM "
+    before = db.sql(totals + "t").fetchall()
+    after = db.sql(f"{sql}; {totals} t").fetchall()
+    with skipstone.connect(lake) as other:
+        for call in range(1, 10_000, 3 if "VALUES" in sql else 23):
+            other.sql("CREATE OR REPLACE TABLE t CLONE model")
+            with interrupted_at(call) as has_come:
+                db.sql(sql)
+            if not has_come():
+                break
+            assert db.sql(totals + "t").fetchall() in (before, after)
+    assert call > 50
+    assert db.check() == []
