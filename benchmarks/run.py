@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import builds
+import changes
 import data
 import many_files
 from lookups import time_classes
@@ -58,6 +59,47 @@ def files(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     return [("a lookup among 100,000 files, against one among 100", figure)]
 
 
+def commits(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    ours, theirs = changes.inserts_a_second(work)
+    few, many = changes.connect_times(work, (100, 100_000))
+    return [
+        (
+            "durable one-row inserts, against deltalake",
+            f"{ours / theirs:.1f}x as many ({ours:,.0f} and {theirs:,.0f} a second)",
+        ),
+        (
+            "connect and a lookup after 100,000 commits, against after 100",
+            f"{many / few:.2f}x its time ({many:.1f} ms and {few:.1f} ms)",
+        ),
+    ]
+
+
+def updates(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.lineitem(arguments.data, 1)
+    lake = Skipstone(source, work / "lake")
+    updated = changes.Updated(work / "lake")
+    clean, dirty = time_classes([lake, updated], 1, _RUNS[1]).values()
+    ratios = ", ".join(f"{name} {dirty[name] / clean[name]:.2f}x" for name in clean)
+    figures = [
+        ("SF1, classes after 1% of the rows were updated, against before", ratios),
+        ("SF1, data files that `CLONE` writes", str(updated.files_of_clone)),
+    ]
+    conditions = changes.one_row_conditions(source, 2 * _RUNS[1])
+    small = changes.one_row_changes(lake, conditions)
+    delta = changes.delta_one_row_changes(source, work / "delta", conditions[:20])
+    source = data.lineitem(arguments.data, 10)
+    conditions = changes.one_row_conditions(source, 2 * _RUNS[1])
+    large = changes.one_row_changes(Skipstone(source, work / "large"), conditions)
+    for verb, (ms, size) in small.items():
+        against = f"{delta[verb] / ms:.0f}x faster ({ms:.1f} ms and {delta[verb]:,.0f} ms)"
+        scaled = f"{large[verb][0] / ms:.2f}x its time ({large[verb][0]:.1f} ms)"
+        figures += [
+            (f"SF1, one-row `{verb}` against deltalake", f"{against}; writes {size / 1000:.0f} kB"),
+            (f"SF10, one-row `{verb}` against SF1", scaled),
+        ]
+    return figures
+
+
 def _compare(lake: Skipstone, peers: list, scale: int) -> tuple[dict, list[tuple[str, str]]]:
     systems = [lake, HandPicked(lake), *peers]
     times = time_classes(systems, scale, _RUNS[scale])
@@ -79,7 +121,7 @@ def _print_table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sf1, build, files, sf10)}
+    parts = {part.__name__: part for part in (sf1, build, files, sf10, commits, updates)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--data", type=Path, default=Path(__file__).with_name("data"))

@@ -155,6 +155,21 @@ def test_bad_sql(db, lake, sql, kind, message):
     assert not any(own in str(caught.value) for own in ("read_parquet", "scratch_", "trial_"))
 
 
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: "SELECT " + "(" * 200_000 + "1" + ")" * 200_000, "nest at most 1,000"),
+        (lambda: "UPDATE trips SET id = " + "abs(" * 1001 + "1" + ")" * 1001, "nest at most"),
+        (lambda: "SELECT id" + " + 1" * 2000 + " FROM trips", "depth limit of 1000"),
+        (lambda: f"SELECT '{'x' * 64_000_000}'", "at most 64,000,000 characters"),
+        (lambda: f"CREATE TABLE t ({', '.join(f'c{i} INT' for i in range(10_001))})", "10,000 col"),
+    ],
+)
+def test_past_a_limit(db, lake, make, message):
+    with unchanged(db, lake), pytest.raises(skipstone.DatabaseError, match=message):
+        db.sql(make())
+
+
 def test_sql_cannot_read_pythons_variables(db):
     secret = db.sql("SELECT 1").to_arrow_table()  # noqa: F841
     with pytest.raises(ProgrammingError, match="secret does not exist"):

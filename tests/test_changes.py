@@ -268,3 +268,16 @@ def test_semi_structured_values(twins):
         )
         twins.check("SELECT id, unnest(s.tags), m['k'], b, v::JSON FROM t WHERE s.a < 2")
         twins.check("SELECT key, count(*) FROM t, json_each(j) GROUP BY 1")
+
+
+def test_large_statements(twins):
+    columns = [f"c{i}" for i in range(2000)]
+    twins.run(f"CREATE TABLE wide ({' INT, '.join(columns)} INT)")
+    twins.run(f"INSERT INTO wide VALUES ({', '.join(map(str, range(2000)))})")
+    twins.run("UPDATE wide SET c1999 = c7 WHERE c1 = 1")
+    twins.check("FROM wide", modes=["true"])
+    twins.run("CREATE TABLE t (a INT, s TEXT)")
+    twins.run("INSERT INTO t VALUES " + ", ".join(f"({i}, 's{i}')" for i in range(10_000)))
+    twins.run(f"DELETE FROM t WHERE a IN ({', '.join(map(str, range(-9, 60_000, 3)))})")
+    twins.check("FROM t", modes=["true"])
+    twins.check("SELECT " + "[" * 70 + "1" + "]" * 70, modes=["true"])

@@ -123,3 +123,9 @@ def test_shell(db, lake, tmp_path):
         os.close(terminal.fd)
     assert "FROM journeys;" in (tmp_path / ".skipstone_history").read_text()
     assert db.sql("SHOW TABLES").fetchall() == [("journeys",)]
+
+
+def test_a_script_that_ends_inside_a_transaction_fails(lake):
+    ended = run("sql", lake, "CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)")
+    assert (ended.returncode, "rolled back" in ended.stderr) == (1, True)
+    assert run("sql", lake, "--format", "csv", "SELECT count(*) AS n FROM t").stdout == "n\n0\n"

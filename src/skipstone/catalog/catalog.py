@@ -37,7 +37,7 @@ class Catalog:
     def __init__(self, path: Path, read_only: bool) -> None:
         self.database = Database(path, read_only)
         self.history = History(self.database)
-        self._snapshot = Snapshot()
+        self.last_seen = Snapshot()
         self._lock = threading.Lock()
 
     def close(self) -> None:
@@ -68,11 +68,11 @@ class Catalog:
     def snapshot(self) -> Snapshot:
         """The latest version."""
         with self.database.connect() as connection:
-            if connection.value(_VERSION) <= self._snapshot.version:
-                return self._snapshot
+            if connection.value(_VERSION) <= self.last_seen.version:
+                return self.last_seen
         with self._lock, self.database.reading() as connection:
-            self._snapshot = self._catch_up(connection)[0]
-            return self._snapshot
+            self.last_seen = self._catch_up(connection)[0]
+            return self.last_seen
 
     def commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
         """Store what `decide` makes of the latest snapshot. It runs under the write lock."""
@@ -86,8 +86,8 @@ class Catalog:
             for line, event in enumerate(commit.events):
                 connection.run(_RECORD, version=version, line=line, time=now, **event._asdict())
         with self._lock:
-            if version > self._snapshot.version:
-                self._snapshot = latest.after(commit.change, version)
+            if version > self.last_seen.version:
+                self.last_seen = latest.after(commit.change, version)
         return True
 
     def manifest(self, cube_id: str) -> tuple[bool, bytes | None]:
@@ -118,6 +118,6 @@ class Catalog:
 
     def _catch_up(self, connection: Connection) -> tuple[Snapshot, int]:
         """The latest version, and its time."""
-        known = self._snapshot  # before the first statement, which fixes what is latest
+        known = self.last_seen  # before the first statement, which fixes what is latest
         [lake] = connection.run(_LAKE)
         return parts.catch_up(connection, known, lake["version"], lake["purged"]), lake["time"]

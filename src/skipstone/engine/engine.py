@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from typing import Any
 
 import duckdb
@@ -35,6 +36,11 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
+
+
+@lru_cache(maxsize=16)
+def _count_table(count: int) -> pa.Table:
+    return pa.table({"Count": pa.array([count], pa.int64())})
 
 
 class _Instance:
@@ -128,6 +134,10 @@ class Engine:
         )
         description = [(name, _REPORTED_TYPES[type_][1]) for name, type_ in columns.items()]
         return ArrowRows(description, self._instance.open_cursor, table.to_reader())
+
+    def count_rows(self, count: int) -> Rows:
+        description = [("Count", sqltypes.BIGINT)]
+        return ArrowRows(description, self._instance.open_cursor, _count_table(count).to_reader())
 
     def _links_in_use(self) -> list[Link]:
         return [self._home, *self._busy.copy()]

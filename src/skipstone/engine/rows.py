@@ -31,12 +31,14 @@ _SAME_IN_PYTHON = frozenset({
     "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
     "ubigint", "hugeint", "float", "double", "decimal", "varchar", "date",
 })  # fmt: skip
+_ARROW_DEPTH = 30  # it imports 64 levels, and a map takes two
 _FEW_VALUES = 1_000
 _READ_AHEAD_BYTES = 64 << 20
 
 
 def survives_arrow(type_: SqlType) -> bool:
-    return not any(part.id in _CHANGED_BY_ARROW for part in type_.walk())
+    is_changed = any(part.id in _CHANGED_BY_ARROW for part in type_.walk())
+    return not is_changed and type_.depth <= _ARROW_DEPTH
 
 
 def _raise(error: Error) -> NoReturn:

@@ -62,7 +62,7 @@ class Upkeep:
             self._insist(table, layout.id, _unify)
 
     def _maintain(self, table: Table, max_rows: int) -> None:
-        snapshot = self._lake.catalog.snapshot()
+        snapshot = self._lake.catalog.last_seen
         if policy.is_flush_due(table, snapshot.contents(table)):
             self._do(table, table.id, _flush)
             snapshot = self._lake.catalog.snapshot()

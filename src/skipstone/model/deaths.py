@@ -9,7 +9,7 @@ from __future__ import annotations
 import array
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +22,7 @@ from skipstone.model.zones import Mask
 
 Ids = NDArray[np.int64]
 
-_FEW_IDS = 16
+_FEW_IDS = 8
 _IDS_AT_ONCE = 1 << 22
 
 
@@ -58,7 +58,7 @@ class Deaths:
 
     def holds(self, ids: Ids) -> Mask:
         if self.count <= _FEW_IDS:
-            return np.isin(ids, _as_array(self.ids))
+            return np.asarray(reduce(np.logical_or, (ids == each for each in self.ids)))
         before_first, bits = self._bits
         places = (ids - before_first).clip(0, len(bits) * 8 - 1)
         is_held: Mask = (bits[places >> 3] >> places.astype(np.uint8) % 8 & 1).view(bool)

@@ -18,6 +18,17 @@ _IN_A_RUN = np.arange(BLOCKS_PER_RUN)
 _FEW_BLOCKS = 32
 
 
+class Span(NamedTuple):
+    """A file's row groups from the first selected to the last, each with its rows' positions."""
+
+    file: DataFile
+    groups: dict[int, range]
+
+    @property
+    def rows(self) -> range:
+        return range(self.groups[min(self.groups)].start, self.groups[max(self.groups)].stop)
+
+
 class Selection(NamedTuple):
     """The blocks of one cube that may match, of which only ids from `first_row` on are wanted.
 
@@ -37,17 +48,17 @@ class Selection(NamedTuple):
         files = self.manifest.files
         return [files[number] for number in self.file_numbers()]
 
-    def spans(self) -> list[tuple[DataFile, range]]:
-        """Each file, with its rows from the first selected block to the end of the last."""
-        manifest = self.manifest
+    def spans(self) -> list[Span]:
+        manifest, blocks = self.manifest, self.blocks.tolist()
         numbers = manifest.block_file[self.blocks].tolist()
-        ends = manifest.block_ends[self.blocks]
-        starts = (ends - manifest.block_rows[self.blocks]).tolist()
-        firsts = dict(zip(reversed(numbers), reversed(starts), strict=True))
+        firsts = dict(zip(reversed(numbers), reversed(blocks), strict=True))
         spans = []
-        for number, end in dict(zip(numbers, ends.tolist(), strict=True)).items():
-            file = manifest.files[number]
-            spans.append((file, range(firsts[number] - file.offset, end - file.offset)))
+        for number, last in dict(zip(numbers, blocks, strict=True)).items():
+            file, chosen = manifest.files[number], slice(firsts[number], last + 1)
+            ends = (manifest.block_ends[chosen] - file.offset).tolist()
+            rows = map(range, [ends[0] - int(manifest.block_rows[chosen.start]), *ends], ends)
+            first_group = chosen.start - int(manifest.block_file.searchsorted(number))
+            spans.append(Span(file, dict(enumerate(rows, first_group))))
         return spans
 
     def rows(self) -> int:

@@ -27,6 +27,8 @@ def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
             stack += reversed(value)
         elif isinstance(value, dict):
             yield value
+            if "literal" in value:  # a long list is made of these
+                continue
             stack += (
                 child
                 for key, child in reversed(value.items())

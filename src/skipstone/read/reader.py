@@ -98,7 +98,7 @@ class Reader:
         shape = (
             self._shapes.unclear(text, "it is not a query")
             if as_written
-            else self.shape(query, params)
+            else self._shape(query, params)
         )
         routes: list[Route] = []
         reads_pipe = shape.opens_paths and _names_a_pipe(query, params)
@@ -134,8 +134,7 @@ class Reader:
                 error = NotSupportedError(
                     "rowid cannot be read beside a star, or in a query that runs over whole tables."
                 )
-            is_rewordable = statement != "" and not (shape.files or reads_pipe)
-            if isinstance(error, ProgrammingError) and is_rewordable:
+            if isinstance(error, ProgrammingError) and statement != "":
                 self.reword(statement or text, params)
             _blame(self._lake, routes, None, error)
 
@@ -151,7 +150,7 @@ class Reader:
             return rows
         return link.hold(sql, params)
 
-    def shape(self, query: SplitQuery, params: Params) -> Shape:
+    def _shape(self, query: SplitQuery, params: Params) -> Shape:
         if shape := self._shapes.find(query):
             return shape
         with self._engine.link() as link:
@@ -164,17 +163,16 @@ class Reader:
 
     def reword(self, statement: str, params: Params) -> None:
         """Raise the error that the user's own text gives against the mirror, if it gives one."""
-        with suppress(NotSupportedError), self.at_home() as home:
-            home.check(statement, params)
+        if self._can_bind(statement, params):
+            with suppress(NotSupportedError), self.at_home() as home:
+                home.check(statement, params)
 
     def name_columns(self, returned: Rows, statement: str, params: Params) -> None:
         """RETURNING names an expression otherwise than SELECT does: without its qualifiers."""
-        words = self._shapes.words(statement)
-        if not self._shapes.files(words) and not opens_paths(words):
+        if self._can_bind(statement, params):
             with suppress(NotSupportedError, ProgrammingError), self.at_home() as home:
-                returned.names = [
-                    name for name, _ in home.columns(statement, params) or ()
-                ] or returned.names
+                columns = home.columns(statement, params)
+                returned.names = [name for name, _ in columns] if columns else returned.names
 
     @contextmanager
     def at_home(self) -> Iterator[Link]:
@@ -220,6 +218,12 @@ class Reader:
             else:
                 parts.append(f"({next_scan()})")
         return "".join(parts)
+
+    def _can_bind(self, statement: str, params: Params) -> bool:
+        """Left to itself, DuckDB would read a file otherwise than the loader, and use up a pipe."""
+        words = self._shapes.words(statement)
+        reads_pipe = opens_paths(words) and _names_a_pipe(SplitQuery(statement), params)
+        return not reads_pipe and not self._shapes.files(words)
 
     def _names_a_stranger(self, text: str) -> bool:
         """Whether the text may name a table that the mirror has, and the snapshot lacks."""

@@ -5,6 +5,7 @@ from skipstone.model.definitions import Option
 from skipstone.model.names import TEMP, Name, fold
 from skipstone.sql import clauses
 from skipstone.sql.history import at_clause
+from skipstone.sql.limits import check_columns
 from skipstone.sql.statements import (
     CloneTable,
     CreateIndex,
@@ -82,7 +83,9 @@ def _table(reader: TokenReader, name: Name, or_replace: bool, if_not_exists: boo
     if reader.sees("(") and reader.peek(2).keyword in (",", ")"):
         aliases = reader.each(reader.identifier)
     elif reader.sees("("):
-        columns = ",\n".join(reader.each(lambda: column_definition(reader)))
+        definitions = reader.each(lambda: column_definition(reader))
+        check_columns(len(definitions))
+        columns = ",\n".join(definitions)
 
     cluster_by: tuple[KeyName, ...] = ()
     properties: dict[str, Option] = {}

@@ -11,6 +11,7 @@ from skipstone.sql import clauses
 from skipstone.sql import statements as st
 from skipstone.sql.create import parse_create
 from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
+from skipstone.sql.limits import check_length, check_nesting
 from skipstone.sql.modify import VERBS
 from skipstone.sql.quoting import identifier, identifiers, subquery
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
@@ -38,6 +39,7 @@ def parse_script(text: str) -> list[st.Statement]:
     if "\0" in text:
         raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
     if query := _ONE_QUERY.fullmatch(text):
+        check_length(len(text))
         return [st.Query(query[1])]
     return list(_parse_cached(text) if len(text) <= _CACHED_LENGTH else _parse(text))
 
@@ -73,15 +75,18 @@ def ends_statement(text: str) -> bool:
 
 def _split(text: str) -> list[str]:
     statements = []
-    start, end = None, 0
-    for token in tokenize(text):
+    start, end, depth = None, 0, 0
+    for token in tokenize(text, joins_numbers=True):
         if token.text in ("'", '"', "`"):
             raise syntax_error("this quote is never closed", text, token.start)
         if token.text != ";":
             start, end = token.start if start is None else start, token.end
+            if token.kind == "symbol":
+                check_nesting(depth := depth + (token.text in "([{") - (token.text in ")]}"))
+            check_length(end - start)
         elif start is not None:
             statements.append(text[start:end])
-            start = None
+            start, depth = None, 0
     return statements if start is None else [*statements, text[start:end]]
 
 

@@ -26,6 +26,7 @@ _TOKEN = re.compile(
     |(?P<symbol>.)""",
     re.VERBOSE | re.DOTALL,
 )
+_NUMBERS = re.compile(r"(?<=[(\[])(?:\s*-?[0-9]+\s*,){16,}+")
 _COMMENT_EDGE = re.compile(r"/\*|\*/")
 _ESCAPE = re.compile(r"''|\\(?:([0-7]{1,3})|x([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|(.))", re.DOTALL)
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
@@ -69,13 +70,17 @@ def _unescape(match: re.Match[str]) -> str:
     return _CONTROLS.get(other, other or "'")
 
 
-def tokenize(text: str, at: int = 0) -> Iterator[Token]:
+def tokenize(text: str, at: int = 0, joins_numbers: bool = False) -> Iterator[Token]:
+    """With `joins_numbers`, a list of whole numbers that follows a bracket is one token."""
     while match := _TOKEN.match(text, at):
         kind, at = match.lastgroup or "", match.end()
         if kind == "comment":
             at = _end_of_comment(text, at)
         elif kind != "space":
             yield Token(kind, match.group(), match.start())
+            if joins_numbers and kind == "symbol" and (numbers := _NUMBERS.match(text, at)):
+                at = numbers.end()
+                yield Token("number", numbers.group(), numbers.start())
 
 
 def _end_of_comment(text: str, at: int) -> int:

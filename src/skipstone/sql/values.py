@@ -1,9 +1,11 @@
-"""Reads a short VALUES list that holds nothing but plain literals and `?`."""
+"""Recognises the VALUES of a small INSERT, which need not be staged in DuckDB."""
 
 from __future__ import annotations
 
 import re
 from decimal import Decimal
+
+from skipstone.sql.tokens import TokenReader
 
 PARAMETER = object()
 
@@ -18,6 +20,7 @@ _WORDS = {"?": PARAMETER, "null": None, "true": True, "false": False}
 
 
 def plain_values(query: str) -> list[list[object]] | None:
+    """The rows, if they hold nothing but plain literals and `?`."""
     if len(query) > _MAX_LENGTH or not _LIST.fullmatch(query):
         return None
     return [list(map(_value, _VALUES.findall(row))) for row in _ROWS.findall(query)]
@@ -29,3 +32,12 @@ def _value(text: str) -> object:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     return Decimal(text) if "." in text else int(text)
+
+
+def is_one_row(query: str) -> bool:
+    """Whether it is VALUES with one row and no DEFAULT, which INSERT takes as any other query."""
+    reader = TokenReader(query)
+    if len(query) > _MAX_LENGTH or not reader.accept("VALUES ("):
+        return False
+    reader.until(")", "DEFAULT")
+    return reader.accept(")") and reader.at_end

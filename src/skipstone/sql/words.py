@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from skipstone.model.names import fold
+from skipstone.sql.limits import check_nesting
 from skipstone.sql.tokens import Token, tokenize
 
 _BEFORE_A_TABLE = frozenset({
@@ -24,7 +25,7 @@ class Words:
     def add(self, text: str) -> Words:
         previous = Token("end", "", 0)
         in_from = [False]  # for each open bracket
-        for token in tokenize(text):
+        for token in tokenize(text, joins_numbers=True):
             if token.kind in ("word", "quoted", "string"):
                 self.names.add(fold(token.value))
                 follows = previous.keyword in _BEFORE_A_TABLE or (
@@ -37,6 +38,7 @@ class Words:
             elif token.text in "([{":
                 self.calls.add(fold(previous.value))
                 in_from.append(False)
+                check_nesting(len(in_from) - 1)
             elif token.text in ")]}" and len(in_from) > 1:
                 in_from.pop()
             previous = token

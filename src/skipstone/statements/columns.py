@@ -7,17 +7,16 @@ from dataclasses import replace
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Columns
-from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.index.registry import handler_of, spec_of
 from skipstone.model.definitions import ROW_ID, Column, Option, SortKey, Table
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold, new_id
 from skipstone.sql.encoding import check_storable
 from skipstone.sql.history import seconds_in
+from skipstone.sql.limits import check_columns
 from skipstone.sql.statements import KeyName, Options
 from skipstone.write.conform import columns_named
-
-MAX_COLUMNS = 10_000
 
 _PROPERTIES = {
     "file_rows": "a whole number above 0",
@@ -31,8 +30,7 @@ _RESERVED = frozenset({ROW_ID, "file_index", "file_row_number", "filename"})
 def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
     """Those of a new table, or more for this one."""
     old = table.columns if table else ()
-    if len(old) + len(given) > MAX_COLUMNS:
-        raise NotSupportedError(f"A table can have at most {MAX_COLUMNS:,} columns.")
+    check_columns(len(old) + len(given))
     names = {fold(column.name) for column in old}
     for name, type_ in given:
         if fold(name) in names:

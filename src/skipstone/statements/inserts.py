@@ -15,12 +15,12 @@ from skipstone.sql.ddl import column_definitions
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert
 from skipstone.sql.tokens import TokenReader
-from skipstone.sql.values import PARAMETER, plain_values
+from skipstone.sql.values import PARAMETER, is_one_row, plain_values
 from skipstone.sql.words import words_in
 from skipstone.statements.private import insert_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import with_known_columns
-from skipstone.write.conform import NOT_NULL_FAILED, columns_named, conform
+from skipstone.write.conform import NOT_NULL_FAILED, columns_named, conform, stored_form
 from skipstone.write.plain import MAX_VALUES, plain_rows
 from skipstone.write.rows import entry_of
 from skipstone.write.steps import write
@@ -54,16 +54,17 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
     plan = session.prepare(statement.query or "SELECT 1", runs[0], statement.text)
     with plan as prepared, ExitStack() as stack:
         link, params = prepared.link, runs[0]
-        if statement.has_values or statement.returning is not None or len(runs) > 1:
+        known_rows = 1 if is_one_row(statement.query or "") else None
+        is_staged = statement.has_values and not known_rows
+        if is_staged or statement.returning is not None or len(runs) > 1:
             scratch = stack.enter_context(link.scratch_table())
             count, returned = _stage(prepared, statement, table, scratch, runs)
-            given = [(column.name, column.type) for column in table.columns]
-            rows.write(link, conform(table, f"FROM {scratch}", given, table.columns), rows=count)
+            rows.write(link, stored_form(table, scratch), rows=count)
         else:
             source, given, params = with_known_columns(stack, prepared, params)
             names = [name for name, _ in given] if statement.by_name else statement.columns
             targets = table.columns if names is None else columns_named(table, names)
-            rows.write(link, conform(table, source, given, targets), params)
+            rows.write(link, conform(table, source, given, targets), params, known_rows)
     batch = rows.finish()
     write(session.transaction, "INSERT", table, batch)
     if returned:

@@ -13,8 +13,8 @@ from skipstone.engine.rows import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.deaths import id_set
 from skipstone.model.definitions import Table
-from skipstone.plan.literals import SplitQuery
 from skipstone.plan.tree import OWN_ROW_ID
+from skipstone.read.reader import Prepared
 from skipstone.sql.ddl import full_name
 from skipstone.sql.modify import Modification, parse_modification, without_schemas
 from skipstone.sql.parameters import Named, by_name, used_in
@@ -24,13 +24,14 @@ from skipstone.sql.words import words_in
 from skipstone.statements.private import change_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.sources import SourceReader
-from skipstone.write.conform import conform
+from skipstone.write.conform import stored_form
 from skipstone.write.modification import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
 from skipstone.write.rows import NewRows
 from skipstone.write.steps import write
 
 # These mean more in a select list than DuckDB allows them in SET.
 _EXPANDING = frozenset({"unnest", "unlist", "columns", "over"})
+_HELD_ROWS = 300_000
 _OWN_ROW_ID = identifier(OWN_ROW_ID)
 
 
@@ -39,15 +40,13 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
         return change_privately(session, statement.table, statement.text, params)
     table = session.namespace.table(statement.table)
     session.transaction.check_writable()
-    words = words_in(statement.text)
     try:
         text, named = by_name(without_schemas(statement.text, session.snapshot.definitions), params)
-        if words.names & _EXPANDING and not words.sources:
+        if words_in(text).names & _EXPANDING:
             session.reader.reword(statement.text, params)
         outcome = _modify(session, parse_modification(text), table, named)
     except ProgrammingError:
-        if not session.shapes.files(words):
-            session.reader.reword(statement.text, params)
+        session.reader.reword(statement.text, params)
         raise
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
@@ -63,25 +62,32 @@ def _modify(session: Session, statement: Modification, table: Table, params: Nam
     source_reader = SourceReader(session, statement, table, params)
     source = source_reader.source()
     target = Target(table, full_name(table), f"{identifier(statement.alias)}.{_OWN_ROW_ID}")
-    query = changes_query(statement, target, source)
     rows = session.new_rows(table)
+    macros = words_in(statement.returning or "").calls & session.namespace.private.macros
     with ExitStack() as stack:
-        is_unclear = bool(session.reader.shape(SplitQuery(query), used_in(query, params)).unclear)
-        if is_unclear:
-            target = stack.enter_context(_copied(session, table, statement.alias))
+
+        def plan(target: Target, private: bool) -> tuple[Prepared, Params]:
             query = changes_query(statement, target, source)
-        used = used_in(query, params)
-        macros = words_in(statement.returning or "").calls & session.namespace.private.macros
-        prepared = stack.enter_context(
-            session.prepare(query, used, "", private=is_unclear or bool(macros))
-        )
+            used = used_in(query, params)
+            return stack.enter_context(session.prepare(query, used, "", private)), used
+
+        prepared, used = plan(target, private=bool(macros))
+        if prepared.shape.unclear:
+            stack.close()
+            copy = stack.enter_context(_copied(session, table, statement.alias))
+            prepared, used = plan(copy, private=True)
         link, returned = prepared.link, None
         if statement.verb == "DELETE" and statement.returning is None:
             dead = _ids(link, prepared.sql, used)[0]
             count = len(dead)
         else:
-            changes = stack.enter_context(link.scratch_table())
-            dead, count = _stage(link, prepared.sql, used, changes)
+            if source is None and _is_small(prepared):
+                held = link.keep(prepared.sql, used)
+                changes = held.name
+            else:
+                changes = stack.enter_context(link.scratch_table())
+                link.run(f"CREATE TEMP TABLE {changes} AS {prepared.sql}", used)
+            dead, count = _deduplicate(link, changes)
             _write(link, changes, rows, count)
             returned = _returned(link, changes, statement, table, params)
     write(session.transaction, statement.verb, table, rows.finish(), dead)
@@ -100,9 +106,8 @@ def _ids(link: Link, changes: str, params: Params = None) -> tuple[BitMap64, int
     return ids, mentions, inserts
 
 
-def _stage(link: Link, query: str, params: Params, changes: str) -> tuple[BitMap64, int]:
+def _deduplicate(link: Link, changes: str) -> tuple[BitMap64, int]:
     """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
-    link.run(f"CREATE TEMP TABLE {changes} AS {query}", params)
     dead, mentions, inserts = _ids(link, f"FROM {changes}")
     if mentions > len(dead):
         place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION}, rowid)"
@@ -111,13 +116,17 @@ def _stage(link: Link, query: str, params: Params, changes: str) -> tuple[BitMap
     return dead, len(dead) + inserts
 
 
+def _is_small(prepared: Prepared) -> bool:
+    """Then its changes can be held in memory, which is quicker than a table that can spill."""
+    selections = (each for route in prepared.routes for each in route.chosen.selections)
+    return sum(each.rows() for each in selections) <= _HELD_ROWS
+
+
 def _write(link: Link, changes: str, rows: NewRows, at_most: int) -> None:
-    table = rows.table
-    values = ", ".join(map(value_name, table.columns))
-    born = f"SELECT {values} FROM {changes} WHERE {ACTION} <> 'DELETE'"
-    given = [(column.name, column.type) for column in table.columns]
+    names = list(map(value_name, rows.table.columns))
+    born = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
     if at_most:
-        rows.write(link, conform(table, born, given, table.columns), rows=at_most)
+        rows.write(link, born, rows=at_most)
 
 
 def _returned(

@@ -21,7 +21,7 @@ from skipstone.model.definitions import Table
 from skipstone.model.names import new_id
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
-from skipstone.model.types import BIGINT, SqlType
+from skipstone.model.types import SqlType
 from skipstone.plan.routing import Route
 from skipstone.plan.shape import Shapes
 from skipstone.read.outlook import Outlook
@@ -126,5 +126,4 @@ class Session:
         return Outcome(self.engine.constant_rows(columns, rows))
 
     def count(self, rows: int, routes: Sequence[Route] = ()) -> Outcome:
-        receipt = self.engine.constant_rows({"Count": BIGINT}, [[rows]])
-        return Outcome(receipt, routes, rows, is_receipt=True)
+        return Outcome(self.engine.count_rows(rows), routes, rows, is_receipt=True)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from skipstone.table.sieve import Bits
+from skipstone.plan.pruning import Span
+from skipstone.table.sieve import Places
 
 ALL_LIVE, ALL_DEAD = "true", "false"
 
@@ -18,21 +19,21 @@ def inline_blob(data: bytes) -> str:
     return f"from_base64('{b64encode(data).decode()}')"
 
 
-def live_in_file(dead: Bits, rows: int, wanted: range, blob: Callable[[bytes], str]) -> str:
-    """Of the file's `rows`, only those at the `wanted` positions can match the query."""
-    start, stop = wanted.start // 8 * 8, wanted.stop
-    dead = dead[start // 8 : (stop + 7) // 8]
-    count = int(np.bitwise_count(dead).sum())
-    if count >= stop - start and np.unpackbits(dead, count=stop - start).all():
+def live_in_file(span: Span, dead: Places, blob: Callable[[bytes], str]) -> str:
+    rows = span.rows
+    if len(dead) == len(rows):
         return ALL_DEAD
-    # The other rows go too, lest a dead one make an expression of the user's fail.
-    tests = [] if stop - start == rows else [f"file_row_number BETWEEN {start} AND {stop - 1}"]
-    if count <= _FEW_ROWS:
-        places = (np.unpackbits(dead).nonzero()[0] + start).tolist()
-        return " AND ".join(tests + [f"file_row_number <> {at}" for at in places]) or ALL_LIVE
-    place = f"CAST(file_row_number - {start} AS INTEGER)"
-    is_live = f"get_bit(CAST({blob(dead.tobytes())} AS BIT), {place}) = 0"
-    return f"CASE WHEN {tests[0]} THEN {is_live} ELSE false END" if tests else is_live
+    # The other rows cannot match, but a dead one might make an expression of the user's fail.
+    within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
+    is_whole = len(rows) == span.file.rows
+    if len(dead) <= _FEW_ROWS:
+        tests = [within] * (not is_whole) + [f"file_row_number <> {at}" for at in dead.tolist()]
+        return " AND ".join(tests) or ALL_LIVE
+    is_dead = np.zeros(len(rows), bool)
+    is_dead[dead - rows.start] = True
+    bits = f"CAST({blob(np.packbits(is_dead).tobytes())} AS BIT)"
+    is_live = f"get_bit({bits}, CAST(file_row_number - {rows.start} AS INTEGER)) = 0"
+    return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
 
 
 def live_in_files(tests: Sequence[str], first: int = 0) -> str:

@@ -21,13 +21,17 @@ from skipstone.model.zones import Bounds, Zones
 from skipstone.table.extents import extent_of
 
 
+def entry_names(columns: Iterable[Column]) -> list[str]:
+    return [str(column.id) for column in columns]
+
+
 def entry_body(columns: Sequence[Column], rows: pa.Table) -> bytes:
     """`rows` has the stored form of these columns, in order."""
-    names = (str(column.id) for column in columns)
-    schema = pa.schema(map(pa.Field.with_name, rows.schema, names))
+    names = entry_names(columns)
+    rows = rows if rows.schema.names == names else rows.rename_columns(names)
     sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, schema) as stream:
-        stream.write_table(pa.Table.from_arrays(rows.columns, schema=schema))
+    with pa.ipc.new_stream(sink, rows.schema) as stream:
+        stream.write_table(rows)
     return bytes(sink.getvalue().to_pybytes())
 
 

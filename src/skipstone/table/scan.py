@@ -99,14 +99,11 @@ class Scanner:
         dead_rows = dead.count_in(cube)
         if not dead_rows:
             return [_File(cube, file, ALL_LIVE) for file in selection.files()]
-        files = []
+        files, records = [], dead.since(cube)
         with self._lake.reading(cube):
-            for file, wanted in selection.spans() if dead_rows < cube.rows else ():
-                bits = self._lake.sieve.dead_rows(cube, file, dead.since(cube))
-                test = (
-                    ALL_LIVE if bits is None else live_in_file(bits, file.rows, wanted, self._blob)
-                )
-                files.append(_File(cube, file, test))
+            for span in selection.spans() if dead_rows < cube.rows else ():
+                places = self._lake.sieve.dead_rows(cube, span, records)
+                files.append(_File(cube, span.file, live_in_file(span, places, self._blob)))
         return [file for file in files if file.is_live != ALL_DEAD]
 
     def _lend(self, rows: pa.Table) -> str:

@@ -1,7 +1,7 @@
 """Finds where in a file its dead rows are.
 
-A scan then tests positions against a bitmap of just the blocks that it reads. So it never reads
-ids, and pays nothing for the dead rows elsewhere, or for a file that has none.
+A scan then tests positions against a bitmap of just the blocks that it reads. So DuckDB reads no
+ids, and the dead rows elsewhere cost nothing.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,14 +21,15 @@ from skipstone.errors import CorruptionError
 from skipstone.model.cube import Cube, DataFile
 from skipstone.model.deaths import Deaths, Ids
 from skipstone.model.definitions import ROW_ID
+from skipstone.plan.pruning import Span
 from skipstone.store.local import LocalStore
 
-Bits = NDArray[np.uint8]
-"""A bit for each row, the first row's being the highest of the first byte."""
+Places = NDArray[np.uint32]
+"""Positions of rows in a file."""
 
 _CACHE_BYTES = 192 << 20
 _ITEM_BYTES = 256
-_NONE: Bits = np.zeros(0, np.uint8)
+_NONE: Places = np.zeros(0, np.uint32)
 
 
 class Sieve:
@@ -37,47 +39,47 @@ class Sieve:
         self._cached_bytes = 0
         self._lock = threading.Lock()
 
-    def dead_rows(self, cube: Cube, file: DataFile, records: Sequence[Deaths]) -> Bits | None:
-        """None if the records name no row of the file."""
-        found = None
-        for record in records:
-            key = file.path, cube.first_row, record.id
-            bits = self._cached(key, self._find, cube, file, record)
-            if len(bits):
-                found = bits if found is None else found | bits
-        return found
+    def dead_rows(self, cube: Cube, span: Span, records: Sequence[Deaths]) -> Places:
+        """The rows of the span that the records name, in no order."""
+        file = span.file
+        found = [
+            self._cached(
+                (file.path, group, cube.first_row, record.id),
+                partial(self._find, cube, file, group, rows, record),
+            )
+            for group, rows in span.groups.items()
+            for record in records
+        ]
+        return np.concatenate(found)
 
-    def _find(self, cube: Cube, file: DataFile, record: Deaths) -> Bits:
-        first = cube.first_row + (0 if cube.stores_ids else file.offset)
-        end = cube.end_row if cube.stores_ids else first + file.rows
+    def _find(self, cube: Cube, file: DataFile, group: int, rows: range, record: Deaths) -> Places:
+        first = cube.first_row + (0 if cube.stores_ids else file.offset + rows.start)
+        end = cube.end_row if cube.stores_ids else first + len(rows)
         if not record.ids.range_cardinality(first, end):
             return _NONE
         if cube.stores_ids:
-            ids = self._cached(file.path, self._read_ids, file)
+            ids = self._cached((file.path, group), partial(self._read_ids, file, group))
         else:
             ids = np.arange(first, end)
-        is_dead = record.holds(ids)
-        return np.packbits(is_dead) if is_dead.any() else _NONE
+        return (record.holds(ids).nonzero()[0] + rows.start).astype(np.uint32)
 
-    def _read_ids(self, file: DataFile) -> Ids:
+    def _read_ids(self, file: DataFile, group: int) -> Ids:
         path = self._store.locate(file.path)
         try:
             with pa.OSFile(path) as opened:
-                column = pq.ParquetFile(opened).read([ROW_ID], use_threads=False)[ROW_ID]
-            ids: Ids = column.to_numpy()
+                rows = pq.ParquetFile(opened).read_row_group(group, [ROW_ID], use_threads=False)
+            ids: Ids = rows[ROW_ID].to_numpy()
         except (pa.ArrowException, OSError, KeyError) as error:
             self._store.verify(file)
             raise CorruptionError(f'The data file "{path}" is damaged: {error}') from None
         return ids
 
-    def _cached(
-        self, key: Hashable, make: Callable[..., NDArray[Any]], *of: object
-    ) -> NDArray[Any]:
+    def _cached(self, key: Hashable, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
         with self._lock:
             if key in self._cache:
                 self._cache.move_to_end(key)
                 return self._cache[key]
-        made = make(*of)
+        made = make()
         with self._lock:
             if key not in self._cache:
                 self._cache[key] = made

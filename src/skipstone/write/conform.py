@@ -44,16 +44,21 @@ def conform(
     )
     names = ", ".join(f"c{i}" for i in range(len(given)))
     rows = f"SELECT * FROM {subquery(source)} AS incoming({names})"
-    stored = ", ".join(_stored(table, column) for column in table.columns)
-    return f"SELECT {stored} FROM (SELECT {typed} FROM ({rows}))"
+    return stored_form(table, f"(SELECT {typed} FROM ({rows}))")
+
+
+def stored_form(table: Table, source: str, names: Sequence[str] | None = None) -> str:
+    """For an item of FROM whose columns have the table's types, and its names or these."""
+    names = names or [identifier(column.name) for column in table.columns]
+    stored = (_stored(table, *each) for each in zip(table.columns, names, strict=True))
+    return f"SELECT {', '.join(stored)} FROM {source}"
 
 
 def null_failure(table: Table, column: Column) -> str:
     return f"{NOT_NULL_FAILED}: {table.name}.{column.name}"
 
 
-def _stored(table: Table, column: Column) -> str:
-    name = identifier(column.name)
+def _stored(table: Table, column: Column, name: str) -> str:
     value = encode(name, column.type)
     if column.not_null:
         failure = literal(null_failure(table, column))

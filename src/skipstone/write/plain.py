@@ -13,6 +13,7 @@ import pyarrow as pa
 from skipstone.model.definitions import Column, Table
 from skipstone.model.keys import decimal_size
 from skipstone.model.types import SqlType
+from skipstone.table.memtable import entry_names
 
 MAX_VALUES = 256
 """More than this many go through DuckDB, which is then no slower."""
@@ -57,7 +58,7 @@ def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table |
         if (array := _array(column, rows)) is None:
             return None
         arrays.append(array)
-    return pa.Table.from_arrays(arrays, [column.stored_name for column in table.columns])
+    return pa.Table.from_arrays(arrays, entry_names(table.columns))
 
 
 def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
@@ -75,7 +76,7 @@ def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
         frame.validate(full=True)
     except pa.ArrowException:
         return None
-    names = [column.stored_name for column in table.columns]
+    names = entry_names(table.columns)
     return pa.Table.from_arrays(arrays, names) if len(arrays) == frame.num_columns else None
 
 
