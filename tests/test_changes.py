@@ -7,6 +7,8 @@ import pyarrow as pa
 import pytest
 from oracle import comparable
 
+import skipstone
+
 ROWS = "SELECT i, i * 7 % 10, nullif('s' || i % 4, 's0'), {'x': i} FROM range(%d, %d) r(i)"
 
 
@@ -181,7 +183,7 @@ def test_replacing_the_rows_keeps_the_copies(large):
     large.run("CREATE OR REPLACE TABLE t AS SELECT a + 1 AS a, 'new' AS s FROM t")
     assert source() == "by_a"
     large.db.sql("CREATE INDEX by_a ON t (a)")  # as a script for DuckDB would
-    with pytest.raises(Exception, match="already has"):
+    with pytest.raises(skipstone.ProgrammingError, match="already has"):
         large.db.sql("CREATE INDEX by_a ON t (a)")
     rows = large.duck.sql("UPDATE t SET a = a - 2; SELECT s, a FROM t").to_arrow_table()
     assert large.db.write("t", rows, mode="overwrite").rowcount == 60000
@@ -249,6 +251,25 @@ def test_every_type_survives_changes_and_the_log(twins):
     twins.db.sql("CHECKPOINT")
     twins.check(as_text, modes=["true"])
     assert twins.db.check() == []
+
+
+def test_a_writers_arrow_settings_do_not_reach_readers(twins, lake):
+    rows = "SELECT {}, 'a text of over twelve bytes', [['x']], 1.5, 'b'::BLOB, MAP {{'k': [1]}}"
+    twins.run(
+        "CREATE TABLE t (id INT, s TEXT, l TEXT[][], d DECIMAL(4, 1), b BLOB, m MAP(TEXT, INT[]))"
+    )
+    with skipstone.connect(lake) as other:
+        other.sql("SET arrow_large_buffer_size = true")
+        with pytest.raises(skipstone.NotSupportedError):
+            other.sql("SET arrow_output_version = '1.5'")
+        for id_, db in enumerate([other, twins.db, other]):
+            db.sql("INSERT INTO t " + rows.format(id_))
+            twins.duck.execute("INSERT INTO t " + rows.format(id_))
+        twins.run("DELETE FROM t WHERE id = 0")
+        twins.check("FROM t WHERE s > 'a' AND d = 1.5 AND b = 'b'::BLOB")
+        other.sql("CHECKPOINT")
+        assert other.check() == []
+    twins.check("FROM t")
 
 
 def test_semi_structured_values(twins):

@@ -207,3 +207,13 @@ def test_files_older_than_vacuums_patience_are_not_committed(db, monkeypatch):
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(skipstone.OperationalError, match="24 hours"):
         db.sql("COMMIT")
+
+
+def test_the_search_path_outlives_schemas_that_come_and_go(db):
+    unplanned = "SELECT count(*) FROM query_table('t')"
+    db.sql("BEGIN; CREATE SCHEMA s; USE s; CREATE TABLE t (id INT)")
+    assert rows(db, unplanned) == [(0,)]
+    db.sql("COMMIT; BEGIN; DROP SCHEMA s CASCADE")
+    assert rows(db, unplanned) == [(4,)]
+    db.sql("ROLLBACK; INSERT INTO t VALUES (1)")
+    assert rows(db, unplanned) == rows(db, "SELECT count(*) FROM s.t") == [(1,)]

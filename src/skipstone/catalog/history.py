@@ -30,6 +30,7 @@ _VERSION_AT = (
     .limit(1)
 )
 _HORIZON = sa.select(tables.horizons.c.version).where(tables.horizons.c.owner_id == _owner)
+_IS_KNOWN = sa.select(sa.func.count()).where(_definitions.c.owner_id == _owner)
 _FORMER_TABLES = (
     sa.select(_definitions)
     .where(_definitions.c.removed <= _version, _definitions.c.kind == "table")
@@ -65,7 +66,12 @@ class History:
         """A snapshot of this table alone, or None if the version is before its horizon."""
         snapshot = self._read(table_id, version)
         # Only afterwards, since a horizon moves on in the commit that deletes the parts.
-        return snapshot if version >= self.horizon(table_id) else None
+        with self._database.reading() as connection:
+            if not connection.value(_IS_KNOWN, owner=table_id):
+                return Snapshot()
+            return (
+                snapshot if version >= (connection.value(_HORIZON, owner=table_id) or 0) else None
+            )
 
     def dropped_tables(self, latest: Snapshot) -> Iterator[tuple[Table, int]]:
         """Each with its last version, the most recently dropped first."""

@@ -137,7 +137,8 @@ class Connection:
         except BaseException:
             context.end_if_open(commits=False)
             raise
-        context.end(commits=True)
+        self._check_open()
+        context.end_if_open(commits=True)
 
     def commit(self) -> None:
         """Commit what is open of this thread's transaction and of those that its cursors began."""
@@ -171,8 +172,7 @@ class Connection:
         return context
 
     def _end_all(self, commits: bool) -> None:
-        if self._open_workspace is None:
-            raise InterfaceError("The connection is closed.")
+        self._check_open()
         for context in list(self._open_contexts):
             if context.thread is threading.current_thread():
                 context.end_if_open(commits)
@@ -191,6 +191,9 @@ class Connection:
 
     @property
     def _workspace(self) -> Workspace:
+        return self._check_open()
+
+    def _check_open(self) -> Workspace:
         if self._open_workspace is None:
             raise InterfaceError("The connection is closed.")
         return self._open_workspace

@@ -13,11 +13,12 @@ from skipstone.model.definitions import Definition, Schema, Table, View
 from skipstone.model.names import CATALOG
 from skipstone.model.snapshot import Definitions, Snapshot
 from skipstone.sql.ddl import create_relation, full_name
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, literal
 
 
 class Mirror:
     def __init__(self, engine: Engine) -> None:
+        self.search_path: tuple[str, ...] = ()
         self._engine = engine
         self._shown = Snapshot()
         self._latest = self._shown.definitions  # set before DuckDB shows them, `_shown` after
@@ -31,7 +32,7 @@ class Mirror:
                 return
             old, self._latest = self._shown.definitions, committed.definitions
             with home.transaction():
-                _change(home, old, self._latest)
+                self._change(home, old, self._latest)
             self._shown = Snapshot(committed.version, self._latest)
             if old.schemas != self._latest.schemas:
                 self._engine.renew_links()  # a USE may name a schema that was not shown yet
@@ -62,16 +63,22 @@ class Mirror:
                 yield
                 return
             with link.transaction():
-                _change(link, shown, definitions)
+                self._change(link, shown, definitions)
                 yield
-                _change(link, definitions, shown)
+                self._change(link, definitions, shown)
+
+    def _change(self, link: Link, old: Definitions, new: Definitions) -> None:
+        _apply(link, old, new)
+        if old.schemas != new.schemas:  # DuckDB takes a dropped schema off the path for good
+            path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
+            link.run(f"SET search_path = {literal(path)}")
 
 
 def _same(one: Definition | None, other: Definition) -> bool:
     return one is other or one == other
 
 
-def _change(link: Link, old: Definitions, new: Definitions) -> None:
+def _apply(link: Link, old: Definitions, new: Definitions) -> None:
     def only_in(one: Definitions, other: Definitions) -> list[Definition]:
         found = (each for each in one.by_id.values() if not _same(other.by_id.get(each.id), each))
         return sorted(found, key=lambda each: not isinstance(each, Schema))

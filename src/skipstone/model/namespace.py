@@ -68,9 +68,9 @@ class Namespace:
     def schema_for_new(self, name: Name) -> str:
         """The schema in which an object of this name is created."""
         schemas = self.definitions.schemas
-        if (candidates := self._schemas(name)) and candidates[0] in schemas:
-            return schemas[candidates[0]].name
-        shown = ".".join(name[:-1]) or candidates[0]
+        if found := [schemas[each] for each in self._schemas(name) if each in schemas]:
+            return found[0].name
+        shown = ".".join(name[:-1])
         hint = did_you_mean(shown, (schema.name for schema in schemas.values()))
         raise ProgrammingError(f'Schema "{shown}" does not exist.{hint}')
 

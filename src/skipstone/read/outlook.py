@@ -30,7 +30,6 @@ class Outlook:
         self.binary_text = True
         self._engine = engine
         self._is_file = is_file
-        self._search_path: tuple[str, ...] = ()
         self.private = Private()
         self._shapes: dict[Definitions, Shapes] = {}
         self._lock = threading.Lock()
@@ -40,17 +39,18 @@ class Outlook:
         with self._lock:
             shapes = self._shapes.get(definitions)
             if shapes is None:
-                namespace = Namespace(definitions, self._search_path, self.private)
+                namespace = Namespace(definitions, self.mirror.search_path, self.private)
                 shapes = Shapes(namespace, self._is_file)
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
             return shapes
 
-    def reread_settings(self, home: Link) -> None:
+    def reread_settings(self, home: Link, is_of_path: bool) -> None:
         [(schemas, collation)] = home.run(
             "SELECT current_schemas(false), current_setting('default_collation')"
         )
         with self._lock:
-            self._search_path = tuple(map(fold, schemas))
+            if is_of_path:
+                self.mirror.search_path = tuple(map(fold, schemas))
             self.binary_text = not collation
             self._shapes = {}
 

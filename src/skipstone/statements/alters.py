@@ -13,7 +13,7 @@ from skipstone.model.layout import Layout
 from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql import alter as al
-from skipstone.sql.ddl import full_name
+from skipstone.sql.ddl import column_definitions, full_name
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.sql.statements import Alter
 from skipstone.sql.words import words_in
@@ -161,6 +161,7 @@ def _set_type(session: Session, table: Table, column: Column, type_: str, using:
             found = (prepared.link.columns(prepared.sql) or [])[0][1]
         new_type = new_columns([(column.name, found)])[0].type
     column = replace(column, type=new_type)
+    declared_columns(session.engine, column_definitions([column]))  # the default must still fit
     if _keyed_on(session.snapshot, table, column):
         check_key(column)
     _rewrite(session, table, _with(table, column), column, using)

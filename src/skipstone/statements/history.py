@@ -78,7 +78,9 @@ def undrop(session: Session, statement: Undrop, params: Params) -> Outcome:
         raise ProgrammingError(f'The name "{other.name}" is in use. Rename what has it first.')
     table, parts = _dropped(session, statement.table)
     history, began = session.lake.catalog.history, session.transaction.base.version
-    is_own = any(table is each for each, _ in session.dropped)
+    if is_own := any(table is each for each, _ in session.dropped):
+        # Its parts may be older than those that others' maintenance is working from.
+        table = replace(table, generation=new_id())
 
     def step(snapshot: Snapshot) -> Change:
         if snapshot.version > began and not is_own and history.last_change(table.id) > began:
@@ -141,7 +143,8 @@ def _dropped(session: Session, name: Name) -> tuple[Table, Sequence[Part]]:
     history = session.lake.catalog.history
     dropped = list(history.dropped_tables(session.transaction.base))
     for table, version in dropped:
-        if is_wanted(table) and (snapshot := history.table_at(table.id, version)):
+        snapshot = history.table_at(table.id, version) if is_wanted(table) else None
+        if snapshot and snapshot.definitions.table(table.id):
             return table, snapshot.parts_of(table)[1:]
     hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
     raise ProgrammingError(

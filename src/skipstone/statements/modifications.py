@@ -110,7 +110,7 @@ def _deduplicate(link: Link, changes: str) -> tuple[BitMap64, int]:
     """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
     dead, mentions, inserts = _ids(link, f"FROM {changes}")
     if mentions > len(dead):
-        place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION}, rowid)"
+        place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
         later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {place} > 1"
         link.run(f"DELETE FROM {changes} WHERE rowid IN ({later})")
     return dead, len(dead) + inserts

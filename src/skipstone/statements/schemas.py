@@ -55,8 +55,6 @@ def drop_schema(session: Session, statement: Drop) -> None:
     for relation in inside:
         note_removal(session, relation)
     session.transaction.apply(step)
-    with session.reader.at_home() as home:
-        session.outlook.reread_settings(home)
 
 
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:

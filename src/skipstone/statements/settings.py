@@ -6,13 +6,14 @@ from skipstone.plan.routing import UseIndexes
 from skipstone.sql.statements import Set
 from skipstone.statements.session import Outcome, Session
 
-# Skipstone relies on these: to read its files rightly, to parse, or to stay off the network.
+# Skipstone relies on these: to read its files and its log, to parse, or to stay off the network.
 _FIXED = frozenset({
     "active_grammar_extensions", "allow_parser_override_extension", "arrow_lossless_conversion",
-    "autoinstall_known_extensions", "autoload_known_extensions", "binary_as_string", "calendar",
-    "current_dialect", "dialect_compatibility_mode", "disabled_filesystems",
-    "enable_external_access", "errors_as_json", "lock_configuration", "preserve_identifier_case",
-    "python_enable_replacements", "python_scan_all_frames",
+    "arrow_output_list_view", "arrow_output_version", "autoinstall_known_extensions",
+    "autoload_known_extensions", "binary_as_string", "calendar", "current_dialect",
+    "dialect_compatibility_mode", "disabled_filesystems", "enable_external_access",
+    "errors_as_json", "lock_configuration", "preserve_identifier_case",
+    "produce_arrow_string_view", "python_enable_replacements", "python_scan_all_frames",
 })  # fmt: skip
 
 
@@ -30,7 +31,7 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
                 if hint := did_you_mean(name, ["use_indexes"]):
                     raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
                 raise
-            session.outlook.reread_settings(home)
+            session.outlook.reread_settings(home, is_of_path=name in ("search_path", "schema"))
     return Outcome()
 
 
