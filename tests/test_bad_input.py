@@ -20,6 +20,9 @@ from skipstone import (
     ProgrammingError,
 )
 
+MERGE = "MERGE INTO trips USING v"
+BOTH_WAYS = "WHEN MATCHED THEN DELETE WHEN NOT MATCHED BY SOURCE THEN DELETE"
+
 
 @pytest.fixture
 def db(db):
@@ -48,6 +51,23 @@ def unchanged(db, lake):
         ("SELECT fair FROM trips", ProgrammingError, r"LINE 1: SELECT fair FROM trips\n +\^"),
         ("FROM trip", ProgrammingError, 'Did you mean "trips"'),
         ("SELECT rowid, * FROM trips", NotSupportedError, "rowid cannot"),
+        *(
+            (
+                f"DELETE FROM trips WHERE rowid IN (SELECT rowid FROM {rows})",
+                NotSupportedError,
+                "rowid",
+            )
+            for rows in ("(SELECT rowid, * FROM trips)", "trips t(a)", "query_table('trips')")
+        ),
+        ("WITH x AS (DELETE FROM trips RETURNING *) FROM x", NotSupportedError, "CTE cannot"),
+        (f"{MERGE} ON random() < 0.5 {BOTH_WAYS}", NotSupportedError, "random"),
+        (f"{MERGE} CROSS JOIN (SELECT uuid()) ON true {BOTH_WAYS}", NotSupportedError, "random"),
+        (
+            f"{MERGE} ON false WHEN NOT MATCHED THEN INSERT (id) VALUES (count(*))",
+            ProgrammingError,
+            "(?i)aggregate",
+        ),
+        ("UPDATE trips SET id = nope FROM trips t AT (VERSION => 3)", ProgrammingError, "nope"),
         ("SELECT error('stop') FROM trips", DataError, "stop"),
         ("FROM trips WHERE id = 'x'", DataError, "'x'"),
         ("FROM 'absent.csv'", OperationalError, 'No file matches "absent.csv"'),
@@ -152,7 +172,9 @@ def test_bad_sql(db, lake, sql, kind, message):
     with unchanged(db, lake), pytest.raises(kind, match=message) as caught:
         db.sql(sql)
     assert len(str(caught.value)) < 400
-    assert not any(own in str(caught.value) for own in ("read_parquet", "scratch_", "trial_"))
+    assert not any(
+        own in str(caught.value) for own in ("read_parquet", "scratch_", "trial_", "row id")
+    )
 
 
 @pytest.mark.parametrize(

@@ -18,6 +18,7 @@ def filled(twins):
     twins.run("""
         CREATE TABLE t (id INT NOT NULL, n INT DEFAULT 42, s VARCHAR, p STRUCT(x INT));
         CREATE TABLE u AS SELECT i * 5 AS id, -i AS n, 'u' AS s, {'x': 0} AS p FROM range(9) r(i);
+        CREATE SCHEMA staging; CREATE TABLE staging.t AS FROM u;
         CREATE VIEW v AS FROM t WHERE n > 4;
         CREATE TEMP TABLE mine AS SELECT 3 AS id;
         CREATE TEMP MACRO twice(x) AS 2 * x
@@ -56,6 +57,17 @@ MERGE = "MERGE INTO t USING u ON t.id = u.id"
         "DELETE FROM t WHERE NOT EXISTS (SELECT * FROM u WHERE u.id = t.id)",
         "DELETE FROM t WHERE rowid NOT IN (SELECT min(rowid) FROM t GROUP BY n)",
         "DELETE FROM t USING t o WHERE t.n = o.n AND t.rowid > o.rowid",
+        "DELETE FROM t WHERE EXISTS (SELECT 1 FROM staging.t WHERE staging.t.id = main.t.id)",
+        "DELETE FROM t WHERE EXISTS (SELECT 1 FROM u AS t WHERE t.id = main.t.id)",
+        "UPDATE t SET n = staging.t.n FROM staging.t WHERE main.t.id = staging.t.id",
+        "UPDATE t x SET n = staging.t.n FROM staging.t WHERE x.id = staging.t.id",
+        """MERGE INTO t USING staging.t USING (id)
+           WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT""",
+        """MERGE INTO staging.t USING t ON main.t.id = staging.t.id
+           WHEN MATCHED THEN UPDATE WHEN NOT MATCHED BY SOURCE THEN DELETE RETURNING *""",
+        "DELETE FROM t USING range(3) r WHERE id = r.range",
+        "UPDATE t SET n = (DEFAULT), (s) = ROW('one') WHERE id < 3",
+        "MERGE INTO t USING (SELECT now() AS ts) ON ts = now() WHEN MATCHED THEN DELETE",
         "TRUNCATE TABLE t",
         f"{MERGE} WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT",
         f"{MERGE} WHEN NOT MATCHED AND n < -6 THEN INSERT (id) VALUES (id + 100) RETURNING *",
@@ -96,6 +108,17 @@ def test_parameters(filled):
     filled.check("FROM t")
     returned = filled.db.sql("DELETE FROM t WHERE id = ? RETURNING id + ?", [2, 10])
     assert returned.fetchall() == [(12,)]
+
+
+def test_executemany(db):
+    db.sql("CREATE TABLE t AS SELECT 1 a; CREATE TABLE u AS SELECT 2 a; CREATE TABLE r (a INT)")
+    db.sql("CREATE TEMP TABLE mine (a INT NOT NULL)")
+    cursor = db.cursor()
+    cursor.executemany("INSERT INTO r SELECT a FROM changes(?, 0)", [["t"], ["u"]])
+    for sql in ("INSERT INTO mine VALUES (?)", "UPDATE r SET a = coalesce(?, error('no'))"):
+        with pytest.raises(skipstone.DatabaseError):
+            cursor.executemany(sql, [[7], [None]])
+    assert db.sql("FROM r UNION ALL FROM mine").fetchall() == [(1,), (2,)]
 
 
 def test_a_row_that_matches_twice_is_changed_once(filled):

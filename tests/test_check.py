@@ -59,7 +59,7 @@ def test_a_merge_does_not_hide_damage(db):
     ("damage", "message"),
     [
         ("""UPDATE cubes SET extents = replace(extents, '"2":[0,999', '"2":[0,998')""", "bounds"),
-        ("UPDATE log SET body = substr(body, 1, 500)", "log entry"),
+        ("UPDATE log SET body = other_value(body)", "log entry"),
         ("UPDATE log SET first_row = first_row + 1, end_row = end_row + 1", "gap"),
         ("UPDATE deaths SET body = x'00'", "deleted rows"),
         ("UPDATE manifests SET body = x'00'", "manifest"),
@@ -67,6 +67,7 @@ def test_a_merge_does_not_hide_damage(db):
 )
 def test_a_damaged_catalog(db, lake, damage, message):
     with closing(sqlite3.connect(lake / "skipstone.db")) as catalog, catalog:
+        catalog.create_function("other_value", 1, lambda body: body.replace(b"8\0\0", b"9\0\0"))
         catalog.execute(damage)
     with skipstone.connect(lake) as fresh:
         assert message in fresh.check()[0]

@@ -79,6 +79,14 @@ def test_changes(db):
     ]  # fmt: skip
 
 
+def test_changes_across_a_change_of_type_alter_no_value(db):
+    db.sql("ALTER TABLE t ALTER a TYPE INT")
+    assert len(rows(db, "FROM changes('t', 4) WHERE id = 1")) == 2
+    db.sql("ALTER TABLE t ALTER a TYPE DOUBLE")
+    with pytest.raises(skipstone.NotSupportedError, match="BIGINT to DOUBLE"):
+        db.sql("FROM changes('t', 4)")
+
+
 def test_a_clone_shares_files_and_nothing_else(db, lake):
     before = files(lake)
     db.sql("CREATE TABLE now CLONE t; CREATE TABLE first CLONE t AT (VERSION => ?)", [2])

@@ -73,6 +73,11 @@ def test_create(twins, create):
     twins.check("SHOW TABLES", ordered=True)
 
 
+def test_an_unnamed_subquery_of_a_temporary_view(twins):
+    twins.run("CREATE TABLE t AS FROM range(3); CREATE TEMP VIEW v AS FROM t")
+    twins.check("SELECT (SELECT count(*) FROM v) + 1")
+
+
 def test_replace_and_if_exists(twins):
     twins.run("CREATE TABLE t AS SELECT 1 AS a; CREATE VIEW v AS FROM t")
     twins.check("FROM v")

@@ -8,6 +8,7 @@ import pytest
 
 import skipstone
 from skipstone import ConflictError, ProgrammingError
+from skipstone.engine.link import Link
 from skipstone.write import drafts
 
 
@@ -146,9 +147,11 @@ def test_rollback_leaves_nothing(db, lake):
     assert rows(db, "SELECT a, count(*) FROM kept, seen GROUP BY a") == [(1, 4)]
 
 
-def test_after_a_failed_statement_nothing_commits(db):
-    with pytest.raises(skipstone.DataError):
-        db.sql("BEGIN; DELETE FROM t; INSERT INTO t VALUES ('x', 0); COMMIT")
+@pytest.mark.parametrize("failing", ["INSERT INTO t VALUES ('x', 0)", "SELEC 1", "SAVEPOINT s"])
+def test_after_a_failed_statement_nothing_commits(db, failing):
+    db.sql("BEGIN; DELETE FROM t")
+    with pytest.raises(skipstone.DatabaseError):
+        db.cursor().execute(f"{failing}; COMMIT")
     with pytest.raises(ProgrammingError, match="ROLLBACK"):
         db.sql("SELECT 1")
     with pytest.raises(ProgrammingError, match="rolled back"):
@@ -176,6 +179,11 @@ def test_the_connections_commit_ends_its_cursors_transactions(db, lake):
     [
         ("BEGIN; BEGIN", "already open"),
         ("BEGIN; OPTIMIZE", "inside a transaction"),
+        (
+            """CREATE TEMP TABLE p (i INT UNIQUE); CREATE TEMP TABLE c (i INT REFERENCES p (i));
+               BEGIN; INSERT INTO p VALUES (1)""",
+            "foreign key",
+        ),
         ("BEGIN; VACUUM", "inside a transaction"),
         ("BEGIN READ ONLY; DELETE FROM t", "read-only"),
     ],
@@ -213,7 +221,49 @@ def test_the_search_path_outlives_schemas_that_come_and_go(db):
     unplanned = "SELECT count(*) FROM query_table('t')"
     db.sql("BEGIN; CREATE SCHEMA s; USE s; CREATE TABLE t (id INT)")
     assert rows(db, unplanned) == [(0,)]
+    assert rows(db, "SELECT current_schema()") == [("s",)]
     db.sql("COMMIT; BEGIN; DROP SCHEMA s CASCADE")
     assert rows(db, unplanned) == [(4,)]
     db.sql("ROLLBACK; INSERT INTO t VALUES (1)")
     assert rows(db, unplanned) == rows(db, "SELECT count(*) FROM s.t") == [(1,)]
+
+
+def test_time_stands_still_in_a_transaction(db):
+    clock = "SELECT now(), current_timestamp, current_time, localtime, localtimestamp, ago('1 day')"
+    db.sql("SET TimeZone = 'Asia/Kolkata'; CREATE TABLE u (k INT, seen TIMESTAMPTZ DEFAULT now())")
+    outside = db.sql(f"{clock}, current_date")
+    with db.transaction():
+        inside = db.sql(f"{clock}, current_date")
+        db.sql("INSERT INTO u (k) VALUES (1); INSERT INTO u VALUES (2, '2020-01-01'), (3, now())")
+        db.write("u", [{"k": 4}])
+        db.sql("UPDATE u SET seen = DEFAULT WHERE k = 3; DELETE FROM u WHERE seen <> now()")
+        db.sql("ALTER TABLE u ADD added TIMESTAMPTZ DEFAULT current_timestamp")
+        assert rows(db, "SELECT count(*) FROM query_table('u') WHERE added = now()") == [(3,)]
+        assert rows(db, f"{clock}, current_date") == inside.fetchall()
+    assert (inside.columns, inside.types) == (outside.columns, outside.types)
+    assert inside.fetchall()[0][2].utcoffset() == outside.fetchall()[0][2].utcoffset()
+    assert rows(db, "SELECT count(*) FROM u WHERE seen < now()") == [(3,)]
+    assert rows(db, "UPDATE u SET seen = now() WHERE k = 1 RETURNING seen = now()") == [(True,)]
+
+
+def test_a_rollback_cannot_take_anothers_temporary_rows(db):
+    db.sql("CREATE TEMP TABLE x (a INT)")
+    with db.cursor() as cursor:
+        cursor.execute("BEGIN; INSERT INTO x VALUES (1)")
+        with pytest.raises(ConflictError):
+            db.sql("INSERT INTO x VALUES (2)")
+    db.sql("INSERT INTO x VALUES (2)")
+    assert rows(db, "FROM x") == [(2,)]
+
+
+def test_a_reader_does_not_wait_for_work_on_temporary_tables(db, monkeypatch):
+    inside, done, hold = threading.Event(), threading.Event(), Link.hold
+    monkeypatch.setattr(
+        Link, "hold", lambda *given: (inside.set(), done.wait(60), hold(*given))[-1]
+    )
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(db.sql, "CREATE TEMP TABLE slow AS FROM t")
+        inside.wait()
+        assert rows(db, "CREATE TABLE u AS FROM t; SELECT count(*) FROM u") == [(4,)]
+        assert not slow.done()
+        done.set()

@@ -72,14 +72,14 @@ cubes = _parts(
 log = _parts(
     "log",
     Column("first_row", BigInteger, primary_key=True),
-    *_required(BigInteger, "end_row"),
+    *_required(BigInteger, "end_row", "checksum"),
     *_required(LargeBinary, "body"),
 )
 
 deaths = _parts(
     "deaths",
     Column("id", Text, primary_key=True),
-    *_required(BigInteger, "died_at", "count"),
+    *_required(BigInteger, "died_at", "count", "checksum"),
     *_required(LargeBinary, "body"),
 )
 

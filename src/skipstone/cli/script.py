@@ -6,11 +6,16 @@ from skipstone.cli.output import note, print_result
 from skipstone.cli.progress import progress_bar
 from skipstone.client.connection import Connection
 from skipstone.client.result import Result
+from skipstone.errors import Error
 from skipstone.sql.parser import split_script
 
 
 def run_script(db: Connection, text: str, form: str, timed: bool = False) -> None:
-    for statement in split_script(text):
+    try:
+        statements = split_script(text)
+    except Error:
+        statements = [text]  # the connection must see the error, which fails its transaction
+    for statement in statements:
         started = time.perf_counter()
         with progress_bar(db, statement):
             result = db.sql(statement)

@@ -7,9 +7,9 @@ on one cursor, the home, which is used under a lock. Settings hold on all of the
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import duckdb
@@ -114,6 +114,16 @@ class Engine:
     def register(self, name: str, data: object) -> None:
         with self.home() as home, translated:
             home.cursor.register(name, data)
+
+    def are_volatile(self, functions: Set[str]) -> bool:
+        """Whether one of them may give another value at each call."""
+        return bool(functions) and not self._volatile.isdisjoint(functions)
+
+    @cached_property
+    def _volatile(self) -> frozenset[str]:
+        with self.link() as link:
+            listed = "SELECT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'"
+            return frozenset(name for (name,) in link.run(listed)) - {"error"}
 
     def progress(self) -> float | None:
         """The share that is done of a running statement, if DuckDB is tracking one."""

@@ -4,13 +4,13 @@ So DuckDB itself answers DESCRIBE and information_schema, and words the errors i
 query may read these empty tables: each reference is either replaced in the text, or exposed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.model.definitions import Definition, Schema, Table, View
-from skipstone.model.names import CATALOG
+from skipstone.model.names import CATALOG, fold
 from skipstone.model.snapshot import Definitions, Snapshot
 from skipstone.sql.ddl import create_relation, full_name
 from skipstone.sql.quoting import identifier, literal
@@ -30,15 +30,16 @@ class Mirror:
         with self._engine.home() as home:
             if committed.version < self._shown.version:
                 return
-            old, self._latest = self._shown.definitions, committed.definitions
+            old, new = self._shown.definitions, committed.definitions
+            self._latest = new
             with home.transaction():
-                self._change(home, old, self._latest)
-            self._shown = Snapshot(committed.version, self._latest)
-            if old.schemas != self._latest.schemas:
+                self._change(home, _only_in(old, new), _only_in(new, old), new)
+            self._shown = Snapshot(committed.version, new)
+            if old.schemas != new.schemas:
                 self._engine.renew_links()  # a USE may name a schema that was not shown yet
 
     def shows(self, definitions: Definitions) -> bool:
-        return self._latest is definitions
+        return self._latest is definitions is self._shown.definitions
 
     def names_beyond(self, definitions: Definitions) -> frozenset[str]:
         """Of the tables and views that may be shown, those that the definitions lack."""
@@ -49,11 +50,12 @@ class Mirror:
 
     @contextmanager
     def showing(
-        self, link: Link, definitions: Definitions, exposed: Sequence[View] = ()
+        self, link: Link, definitions: Definitions, names: Set[str] | None, exposed: Sequence[View]
     ) -> Iterator[None]:
         """This cursor alone sees these definitions, with `exposed` for the tables of their ids.
 
-        So a transaction sees its own. It keeps the other threads from the home meanwhile.
+        So a transaction sees its own. Given `names`, other tables and views are left as they are.
+        It keeps the other threads from the home meanwhile.
         """
         with self._engine.home():
             shown = self._shown.definitions
@@ -62,34 +64,41 @@ class Mirror:
             if definitions is shown:
                 yield
                 return
+            gone, come = _only_in(shown, definitions), _only_in(definitions, shown)
+            if names is not None and not any(isinstance(each, Schema) for each in gone):
+                gone, come = _named(gone, names), _named(come, names)
             with link.transaction():
-                self._change(link, shown, definitions)
+                self._change(link, gone, come, definitions)
                 yield
-                self._change(link, definitions, shown)
+                self._change(link, come, gone, shown)
 
-    def _change(self, link: Link, old: Definitions, new: Definitions) -> None:
-        _apply(link, old, new)
-        if old.schemas != new.schemas:  # DuckDB takes a dropped schema off the path for good
+    def _change(
+        self, link: Link, gone: Sequence[Definition], come: Sequence[Definition], new: Definitions
+    ) -> None:
+        _apply(link, gone, come)
+        # DuckDB takes a dropped schema off the path for good.
+        if any(isinstance(each, Schema) for each in (*gone, *come)):
             path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
             link.run(f"SET search_path = {literal(path)}")
 
 
-def _same(one: Definition | None, other: Definition) -> bool:
-    return one is other or one == other
+def _only_in(one: Definitions, other: Definitions) -> list[Definition]:
+    pairs = ((each, other.by_id.get(id_)) for id_, each in one.by_id.items())
+    return [each for each, twin in pairs if each is not twin and each != twin]
 
 
-def _apply(link: Link, old: Definitions, new: Definitions) -> None:
-    def only_in(one: Definitions, other: Definitions) -> list[Definition]:
-        found = (each for each in one.by_id.values() if not _same(other.by_id.get(each.id), each))
-        return sorted(found, key=lambda each: not isinstance(each, Schema))
+def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
+    return [each for each in definitions if isinstance(each, Schema) or fold(each.name) in names]
 
-    for gone in reversed(only_in(old, new)):
-        if isinstance(gone, Schema):
-            link.run(f"DROP SCHEMA {identifier(CATALOG, gone.name)}")
-        elif isinstance(gone, Table | View):
-            link.run(f"DROP {'TABLE' if isinstance(gone, Table) else 'VIEW'} {full_name(gone)}")
-    for come in only_in(new, old):
-        if isinstance(come, Schema):
-            link.run(f"CREATE SCHEMA {identifier(CATALOG, come.name)}")
-        elif isinstance(come, Table | View):
-            link.run(create_relation(come))
+
+def _apply(link: Link, gone: Sequence[Definition], come: Sequence[Definition]) -> None:
+    for each in sorted(gone, key=lambda each: isinstance(each, Schema)):
+        if isinstance(each, Schema):
+            link.run(f"DROP SCHEMA {identifier(CATALOG, each.name)}")
+        elif isinstance(each, Table | View):
+            link.run(f"DROP {'TABLE' if isinstance(each, Table) else 'VIEW'} {full_name(each)}")
+    for each in sorted(come, key=lambda each: not isinstance(each, Schema)):
+        if isinstance(each, Schema):
+            link.run(f"CREATE SCHEMA {identifier(CATALOG, each.name)}")
+        elif isinstance(each, Table | View):
+            link.run(create_relation(each))

@@ -7,6 +7,7 @@ live ids of its interval, and perhaps some dead ones, whatever was merged when.
 from __future__ import annotations
 
 import array
+import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -43,18 +44,19 @@ class Deaths:
     died_at: int
     count: int
     body: bytes
+    checksum: int
 
     @staticmethod
     def of(table_id: str, ids: BitMap64, died_at: int) -> Deaths:
         compact = BitMap64(ids, optimize=True)
-        return Deaths(new_id(), table_id, died_at, len(compact), compact.serialize())
+        body = compact.serialize()
+        return Deaths(new_id(), table_id, died_at, len(compact), body, zlib.crc32(body))
 
     @cached_property
     def ids(self) -> BitMap64:
-        try:
-            return BitMap64.deserialize(self.body)
-        except ValueError:
-            raise CorruptionError("The catalog's record of deleted rows is damaged.") from None
+        if zlib.crc32(self.body) != self.checksum:
+            raise CorruptionError("The catalog's record of deleted rows is damaged.")
+        return BitMap64.deserialize(self.body)
 
     def holds(self, ids: Ids) -> Mask:
         if self.count <= _FEW_IDS:

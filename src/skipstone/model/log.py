@@ -14,6 +14,7 @@ class Entry:
     first_row: int
     end_row: int
     body: bytes
+    checksum: int
 
 
 class Log:

@@ -319,7 +319,13 @@ class Analysis:
             reference = Reference(then, then.columns, past=past)
         if mentions:
             reference.columns = mentions.columns(reference.table, alias)
-            reference.id_names = mentions.id_names(reference.table, alias)
+        reference.id_names = (mentions or tree.Mentions(self._root)).id_names(
+            reference.table, alias
+        )
+        if reference.id_names and (
+            not mentions or mentions.takes_whole_row(reference.table, alias)
+        ):
+            raise UnclearError("it also takes the row as a whole, as a star does")
         pieces: list[Piece] = [reference]
         self._replace(node, table, self._template.cut_at_clause(node, pieces) if clause else pieces)
         return scopes.outputs_of(reference)

@@ -10,7 +10,8 @@ from pyroaring import BitMap64
 from skipstone.errors import NotSupportedError
 from skipstone.model.change import Change, Part
 from skipstone.model.deaths import Deaths
-from skipstone.model.definitions import Table
+from skipstone.model.definitions import Column, Table
+from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan import scopes
 from skipstone.plan.operands import Operand
@@ -19,6 +20,10 @@ from skipstone.plan.template import Piece
 
 CHANGES = "changes"
 _CHANGE = "_change"
+_INTEGERS = frozenset({
+    "tinyint", "smallint", "integer", "bigint", "hugeint", "utinyint", "usmallint", "uinteger",
+    "ubigint",
+})  # fmt: skip
 
 
 class Then(NamedTuple):
@@ -51,6 +56,9 @@ def change_pieces(before: Then | None, after: Then) -> tuple[list[Piece], Output
         before = _without(before, older_ids - deleted, after.table)
         after = _without(after, older_ids | new.dead.ids(), after.table)
 
+    for column in before.table.columns if before else ():
+        _check_comparable(column, after.table.columns_by_name.get(fold(column.name)))
+
     pieces: list[Piece] = []
     sides = []
     for change, side in (("insert", after), ("delete", before)):
@@ -62,6 +70,15 @@ def change_pieces(before: Then | None, after: Then) -> tuple[list[Piece], Output
     has_one_schema = before is None or before.table.columns == after.table.columns
     outputs = scopes.united(sides) if has_one_schema else None
     return [*pieces, ")"], outputs and [*outputs, scopes.Output(_CHANGE)]
+
+
+def _check_comparable(old: Column, new: Column | None) -> None:
+    """Both share a column of the result, whose type must not change the values of either."""
+    if new and old.type != new.type and not {old.type.id, new.type.id} <= _INTEGERS:
+        raise NotSupportedError(
+            f'Column "{new.name}" changed from {old.type.text} to {new.type.text} between these '
+            "versions. Read each of them with AT."
+        )
 
 
 def _without(then: Then, dead: BitMap64, table: Table) -> Then:

@@ -17,12 +17,21 @@ from skipstone.plan.past import CHANGES, Past
 from skipstone.plan.predicates import Predicate, group, tests_in
 from skipstone.plan.scopes import Reference
 from skipstone.plan.template import Piece
-from skipstone.plan.tree import UnclearError
+from skipstone.plan.tree import ROWID, UnclearError
+from skipstone.sql.clock import CLOCK_FUNCTIONS, clock_functions
 from skipstone.sql.projection import Projection
 from skipstone.sql.words import Words, words_in
 
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
-_CATALOG_WORDS = ("information_schema", "pg_", "duckdb_", "sqlite_", "pragma", "show", "describe")
+_CATALOG_WORDS = (
+    "information_schema",
+    "pg_",
+    "duckdb_",
+    "sqlite_",
+    "pragma",
+    "show",
+    "current_schema",
+)
 _MAX_SKELETONS = 512
 _MAX_VARIANTS = 16
 _MAX_CACHED_LENGTH = 64 << 10
@@ -53,21 +62,22 @@ class Shape:
     """`uses` has an item for each Reference among the pieces, in order.
 
     If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
-    that it might read. `pinned` holds the literals that may not vary. `files` may stand in
-    FROM, for the loader, while `opens_paths` says that it calls one of DuckDB's own readers.
-    `describes` says that it may ask DuckDB's catalog about the lake.
+    that it might read. `pinned` holds the literals that may not vary. `opens_paths`
+    says that it calls one of DuckDB's own readers.
+    `describes` says that it may ask DuckDB's catalog about the lake, and `clock` has the
+    functions by which it may ask the time.
     """
 
     pieces: list[Piece]
     uses: list[Use] = field(default_factory=list)
     pinned: Mapping[int, str] = field(default_factory=dict)
-    files: list[str] = field(default_factory=list)
     opens_paths: bool = False
     unclear: str = ""
     changes_names: bool = False
     is_private: bool = False
     describes: bool = False
     reads_past: bool = False
+    clock: frozenset[str] = frozenset()
     fits_arrow: bool | None = None
 
     @cached_property
@@ -92,7 +102,9 @@ class Shapes:
         return None
 
     def analyse(self, query: SplitQuery, parse: Parse, past: Past) -> Shape:
-        shape = self._analyse(query, parse, past)
+        words = self.words(query.text)
+        shape = self._analyse(query, words, parse, past)
+        shape.clock = self._clock(words)
         varying = {piece.number for piece in shape.pieces if isinstance(piece, Slot)}
         shape.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
         if len(query.text) <= _MAX_CACHED_LENGTH and not shape.reads_past:
@@ -106,13 +118,13 @@ class Shapes:
         """The shape of a statement that DuckDB runs as written."""
         return self._unclear(text, self.words(text), why)
 
-    def _analyse(self, query: SplitQuery, parse: Parse, past: Past) -> Shape:
-        text, words, private = query.text, self.words(query.text), self.namespace.private
+    def _analyse(self, query: SplitQuery, words: Words, parse: Parse, past: Past) -> Shape:
+        text, private = query.text, self.namespace.private
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
         files = self.files(words)
         readable = self.namespace.definitions.relation_names | private.views.keys()
-        describes = any(name.startswith(_CATALOG_WORDS) for name in words.names)
+        describes = _lists_catalog(words) or "describe" in words.names
         if not (words.names & readable or words.calls & {*TAKES_TABLE_NAMES, CHANGES} or files):
             opens = opens_paths(words)
             return Shape([text], is_private=bool(private), opens_paths=opens, describes=describes)
@@ -129,19 +141,21 @@ class Shapes:
         return Shape(
             _joined(pieces),
             [_use(piece) for piece in pieces if isinstance(piece, Reference)],
-            files=files,
             changes_names=findings.changes_names,
-            is_private=bool(private) and reads_private,
+            is_private=bool(private) and (reads_private or findings.changes_names),
             describes=describes or findings.describes,
             reads_past=findings.reads_past,
             opens_paths=opens_paths(words),
         )
 
     def _unclear(self, text: str, words: Words, why: str) -> Shape:
+        tables = self.tables(words)
+        if ROWID in words.names and any(ROWID not in each.columns_by_name for each in tables):
+            raise NotSupportedError(f"rowid cannot be read in this statement, since {why}.")
         return Shape(
             [text],
-            [Use(table, table.columns, None, keeps_order=True) for table in self.tables(words)],
-            files=self.files(words),
+            [Use(table, table.columns, None, keeps_order=True) for table in tables],
+            clock=self._clock(words),
             unclear=why,
             is_private=True,
             opens_paths=opens_paths(words),
@@ -150,9 +164,13 @@ class Shapes:
     def tables(self, words: Words) -> list[Table]:
         """Every table that a statement with these words might read."""
         tables = self.namespace.definitions.tables
-        if words.calls & (TAKES_TABLE_NAMES | self.namespace.private.macros):
+        if self._hides_names(words):
             return tables
         return [table for table in tables if fold(table.name) in words.names]
+
+    def relations(self, words: Words) -> set[str] | None:
+        """The names of the tables and views that it might read or describe, or None for all."""
+        return None if self._hides_names(words) or _lists_catalog(words) else words.names
 
     def files(self, words: Words) -> list[str]:
         """Every file that it might read through the loader."""
@@ -171,7 +189,22 @@ class Shapes:
                 words.add(view.sql)
         if _USES_ANOTHER_CURSOR in words.calls:
             raise NotSupportedError(f"{_USES_ANOTHER_CURSOR} cannot read the lake. Use query().")
+        if words.writes_in_cte:
+            raise NotSupportedError(
+                "A CTE cannot change rows. Use two statements in a transaction."
+            )
         return words
+
+    def _hides_names(self, words: Words) -> bool:
+        return bool(words.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.private.macros})
+
+    def _clock(self, words: Words) -> frozenset[str]:
+        calls_macro = words.calls & self.namespace.private.macros
+        return frozenset(CLOCK_FUNCTIONS) if calls_macro else clock_functions(words.names)
+
+
+def _lists_catalog(words: Words) -> bool:
+    return any(name.startswith(_CATALOG_WORDS) for name in words.names)
 
 
 def opens_paths(words: Words) -> bool:

@@ -11,7 +11,7 @@ from skipstone.plan.literals import Node
 OWN_ROW_ID = "skipstone row id"
 """The name by which UPDATE, DELETE and MERGE ask for ids. A table may have a column `rowid`."""
 
-_ROW_ID_NAMES = ("rowid", OWN_ROW_ID)
+ROWID = "rowid"
 
 
 class UnclearError(Exception):
@@ -117,10 +117,5 @@ class Mentions:
         return tuple(column for column in table.columns if fold(column.name) in names)
 
     def id_names(self, table: Table, alias: str) -> tuple[str, ...]:
-        """The names by which the rows' ids are asked for. A star must not take them in."""
-        asked = self.names(alias).intersection(_ROW_ID_NAMES).difference(table.columns_by_name)
-        if not self.takes_whole_row(table, alias):
-            return tuple(asked)
-        if OWN_ROW_ID in asked:
-            raise UnclearError("it needs both the rows' ids and the rows as a whole")
-        return ()
+        """The names by which the rows' ids may be asked for."""
+        return tuple(self.names(alias) & {ROWID, OWN_ROW_ID} - table.columns_by_name.keys())

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from skipstone.errors import NotSupportedError
-from skipstone.model.names import CATALOG, Name, fold
-from skipstone.model.snapshot import Definitions
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.model.names import Name
 from skipstone.sql import clauses
-from skipstone.sql.tokens import TokenReader, tokenize
+from skipstone.sql.tokens import TokenReader
+from skipstone.sql.words import words_in
 
 VERBS = ("UPDATE", "DELETE FROM", "MERGE INTO")
 _AFTER_A_TARGET = frozenset({"SET", "USING", "WHERE", "RETURNING"})
@@ -46,17 +46,26 @@ class Modification:
     ctes: str
     table: Name
     alias: str
+    has_alias: bool
     source: str | None
     condition: str
     using: tuple[str, ...]
     actions: tuple[Action, ...]
     returning: str | None
 
+    @property
+    def expressions(self) -> str:
+        """All the text in which the source's columns may be named."""
+        parts = (
+            each for action in self.actions for each in (action.condition, *(action.values or ()))
+        )
+        return "\n,".join([self.condition, *filter(None, parts)])
+
 
 def parse_modification(text: str) -> Modification:
     reader = TokenReader(text)
     ctes = reader.until(*VERBS)
-    verb = next(phrase for phrase in VERBS if reader.sees(phrase) or phrase is VERBS[-1])
+    verb = next(filter(reader.sees, VERBS), VERBS[0])
     reader.expect(verb)
     table = reader.name()
     has_alias = reader.accept("AS") or not (
@@ -82,7 +91,16 @@ def parse_modification(text: str) -> Modification:
     returning = clauses.returning(reader)
     reader.finish()
     return Modification(
-        verb.split()[0], ctes, table, alias, source, condition, using, tuple(actions), returning
+        verb.split()[0],
+        ctes,
+        table,
+        alias,
+        has_alias,
+        source,
+        condition,
+        using,
+        tuple(actions),
+        returning,
     )
 
 
@@ -139,10 +157,11 @@ def _assignments(
     columns: list[str] = []
     values: list[str | None] = []
     while not columns or reader.accept(","):
-        names = reader.each(reader.identifier) if reader.sees("(") else (reader.identifier(),)
+        is_list = reader.sees("(")
+        names = reader.each(reader.identifier) if is_list else (reader.identifier(),)
         reader.expect("=")
         columns += names
-        if len(names) == 1:
+        if len(names) == 1 and not (is_list and reader.sees("ROW (")):
             values.append(_value(reader, ",", *stops))
             continue
         reader.accept("ROW")
@@ -161,23 +180,7 @@ def _row(reader: TokenReader) -> tuple[str | None, ...]:
 
 def _value(reader: TokenReader, *stops: str) -> str | None:
     value = reader.expression(*stops)
-    return None if value.upper() == "DEFAULT" else value
-
-
-def without_schemas(text: str, definitions: Definitions) -> str:
-    """With `t.c` for `main.t.c`, since an alias will stand in for the table."""
-    if text.count(".") < 2:
-        return text
-    tokens = list(tokenize(text))
-    pieces, at = [], 0
-    for i, token in enumerate(tokens):
-        if token.start < at or (i and tokens[i - 1].text == "."):
-            continue
-        path = tokens[i : i + 7]
-        if fold(token.value) == CATALOG and len(path) == 7 and path[1].text == path[5].text == ".":
-            path = path[2:]
-        is_column = len(path) > 4 and path[1].text == path[3].text == "."
-        if is_column and (fold(path[0].value), fold(path[2].value)) in definitions.relations:
-            pieces.append(text[at : token.start])
-            at = path[2].start
-    return "".join([*pieces, text[at:]])
+    words = words_in(value)
+    if words.calls & {"unnest", "unlist"} and not words.names & {"select", "from"}:
+        raise ProgrammingError("UNNEST cannot give the value of a column.")
+    return None if value.strip("() \n").upper() == "DEFAULT" else value

@@ -5,15 +5,15 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
-from skipstone.model.definitions import Option
 from skipstone.model.names import Name, fold
 from skipstone.sql import clauses
 from skipstone.sql import statements as st
+from skipstone.sql.copy import parse_copy
 from skipstone.sql.create import parse_create
 from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
+from skipstone.sql.insert import parse_insert
 from skipstone.sql.limits import check_length, check_nesting
 from skipstone.sql.modify import VERBS
-from skipstone.sql.quoting import identifier, identifiers, subquery
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
 
 _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
@@ -111,40 +111,8 @@ def _uses_a_schema(reader: TokenReader) -> bool:
 def _with(reader: TokenReader) -> st.Statement:
     ctes = reader.until("SELECT", "FROM", *_WRITES)
     if reader.sees("INSERT"):
-        return _insert(reader, ctes)
+        return parse_insert(reader, ctes)
     return _modify(reader) if any(map(reader.sees, _WRITES)) else st.Query(reader.text)
-
-
-def _insert(reader: TokenReader, ctes: str = "") -> st.Insert:
-    reader.expect("INSERT")
-    on_conflict = reader.accept("OR REPLACE") or reader.accept("OR IGNORE")
-    reader.expect("INTO")
-    table = reader.name()
-    alias = reader.identifier() if reader.accept("AS") else table[-1]
-    start = reader.peek().start
-    by_name = clauses.by_name(reader)
-    columns = clauses.column_names(reader)
-    by_name = clauses.by_name(reader) or by_name
-    modifiers = reader.text[start : reader.peek().start]
-
-    depth = 0
-    while reader.peek(depth).keyword == "(":
-        depth += 1
-    first = reader.peek(depth).keyword
-    query = None
-    if not reader.accept("DEFAULT VALUES"):
-        if first not in clauses.QUERY_STARTS:
-            reader.fail("VALUES or a query")
-        query = reader.until("ON CONFLICT", "RETURNING")
-        if ctes:
-            nested = depth or first == "WITH"
-            query = f"{ctes}\n" + (f"SELECT * FROM {subquery(query)}" if nested else query)
-    on_conflict = bool(reader.until("RETURNING")) or on_conflict
-    return st.Insert(
-        reader.text, table, alias, modifiers, columns, by_name, query,
-        has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict,
-        returning=clauses.returning(reader),
-    )  # fmt: skip
 
 
 def _modify(reader: TokenReader) -> st.Modify:
@@ -204,47 +172,6 @@ def _drop(reader: TokenReader) -> st.Drop:
     reader.accept("RESTRICT")
     reader.finish()
     return st.Drop(reader.text, kind, name, if_exists, cascade, table)
-
-
-def _copy(reader: TokenReader) -> st.Statement:
-    reader.expect("COPY")
-    if reader.sees("FROM DATABASE"):
-        raise NotSupportedError("COPY FROM DATABASE is not supported.")
-    if reader.accept("("):
-        query = reader.until(")")
-        reader.expect(") TO")
-        return st.CopyTo(reader.text, query, clauses.without_query(reader.until(), "A destination"))
-    table = reader.name()
-    columns = clauses.column_names(reader)
-    if reader.accept("TO"):
-        query = f"SELECT {identifiers(columns) if columns else '*'} FROM {identifier(*table)}"
-        return st.CopyTo(reader.text, query, clauses.without_query(reader.until(), "A destination"))
-    if not reader.accept("FROM"):
-        reader.fail("FROM or TO")
-    path = None
-    if reader.accept("$"):
-        reader.next()
-    elif reader.peek().kind in ("string", "quoted"):
-        path = reader.next().value
-    elif not reader.accept("?"):
-        reader.fail("a path in quotes")
-    reader.accept("WITH")
-    options = clauses.options(reader) if reader.sees("(") else _bare_options(reader)
-    reader.finish()
-    return st.CopyFrom(reader.text, table, columns, path, options)
-
-
-def _bare_options(reader: TokenReader) -> dict[str, Option]:
-    """PostgreSQL's older form: CSV HEADER DELIMITER ';'."""
-    options: dict[str, Option] = {}
-    while reader.peek().kind == "word":
-        name = fold(reader.next().text)
-        reader.accept("AS")
-        if name == "csv":
-            options["format"] = name
-        else:
-            options[name] = reader.next().value if reader.peek().kind == "string" else True
-    return options
 
 
 def _explain(reader: TokenReader) -> st.Explain:
@@ -336,13 +263,13 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "ALTER": _alter,
     "CALL": _call,
     "CHECKPOINT": _checkpoint,
-    "COPY": _copy,
+    "COPY": parse_copy,
     "CREATE": parse_create,
     "DELETE": _modify,
     "DROP": _drop,
     "EXPLAIN": _explain,
     "FORCE": _checkpoint,
-    "INSERT": _insert,
+    "INSERT": parse_insert,
     "MERGE": _modify,
     "OPTIMIZE": _optimize,
     "PRAGMA": _pragma,

@@ -11,6 +11,7 @@ from skipstone.sql.tokens import Token, tokenize
 _BEFORE_A_TABLE = frozenset({
     "FROM", "JOIN", "USING", "TABLE", "PIVOT", "UNPIVOT", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
 })  # fmt: skip
+_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE"})
 _CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
 
 
@@ -21,13 +22,16 @@ class Words:
     names: set[str] = field(default_factory=set)
     calls: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
+    writes_in_cte: bool = False
 
     def add(self, text: str) -> Words:
-        previous = Token("end", "", 0)
+        previous = earlier = Token("end", "", 0)
         in_from = [False]  # for each open bracket
         for token in tokenize(text, joins_numbers=True):
             if token.kind in ("word", "quoted", "string"):
                 self.names.add(fold(token.value))
+                if previous.text == "(" and earlier.keyword in ("AS", "MATERIALIZED"):
+                    self.writes_in_cte |= token.keyword in _WRITES
                 follows = previous.keyword in _BEFORE_A_TABLE or (
                     previous.text == "," and in_from[-1]
                 )
@@ -36,12 +40,13 @@ class Words:
                 elif token.keyword in _CLAUSES:
                     in_from[-1] = token.keyword == "FROM"
             elif token.text in "([{":
-                self.calls.add(fold(previous.value))
+                if previous.kind in ("word", "quoted"):
+                    self.calls.add(fold(previous.value))
                 in_from.append(False)
                 check_nesting(len(in_from) - 1)
             elif token.text in ")]}" and len(in_from) > 1:
                 in_from.pop()
-            previous = token
+            earlier, previous = previous, token
         return self
 
 

@@ -13,6 +13,7 @@ from skipstone.model.layout import Layout
 from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql import alter as al
+from skipstone.sql.clock import clock_functions_of
 from skipstone.sql.ddl import column_definitions, full_name
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.sql.statements import Alter
@@ -26,18 +27,17 @@ from skipstone.statements.columns import (
 )
 from skipstone.statements.creation import kind_of, occupant, parts_to_remove
 from skipstone.statements.generations import check_same, renewed, start_generation
-from skipstone.statements.private import change_privately
+from skipstone.statements.private import check_not_a_view, define_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.write.conform import conform, null_failure
 
 _OPERATION = "ALTER TABLE"
-_VOLATILE = "SELECT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'"
 
 
 def alter(session: Session, statement: Alter, params: Params) -> Outcome:
     if session.namespace.is_private(statement.table):
-        change_privately(session, statement.table, statement.text, None)
-        session.outlook.reread_private()
+        check_not_a_view(session, statement.table)
+        define_privately(session, statement.table, statement.text)
         return Outcome()
     session.transaction.check_writable()
     alteration = al.parse_alteration(statement.text, statement.rest_at)
@@ -133,9 +133,10 @@ def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
     if column.default is None:
         return True, None
     type_, calls = column.type.text, words_in(column.default).calls
-    with session.engine.link() as link:
-        if calls - {"cast", ""} and calls & {name for (name,) in link.run(_VOLATILE)}:
-            return False, None
+    if session.engine.are_volatile(calls):
+        return False, None
+    clock = clock_functions_of([column])
+    with session.engine.link() as link, session.reader.clock_stopped(link, clock):
         [(text, is_exact)] = link.run(
             f"SELECT CAST(v AS VARCHAR), TRY_CAST(CAST(v AS VARCHAR) AS {type_}) IS NOT DISTINCT"
             f" FROM v FROM (SELECT CAST({column.default} AS {type_}) AS v)"

@@ -1,11 +1,12 @@
 """Hands each statement to its family's module."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 from skipstone.engine.native import Params
-from skipstone.errors import ProgrammingError
+from skipstone.errors import Error, ProgrammingError
 from skipstone.sql import statements as st
 from skipstone.sql.parser import parse_script
 from skipstone.statements import (
@@ -63,9 +64,10 @@ _TAKE_PARAMETERS = (
 
 def run_script(workspace: Workspace, context: Context, text: str, params: Params) -> Outcome:
     """As in DuckDB, the parameters belong to the last statement."""
-    statements = parse_script(text)
+    statements = _parse(context, text)
     last = statements.pop() if statements else None
     if params and not isinstance(last, _TAKE_PARAMETERS):
+        context.fail()
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
         _run(workspace, context, statement, None, drains=True)
@@ -74,12 +76,20 @@ def run_script(workspace: Workspace, context: Context, text: str, params: Params
 
 def run_many(workspace: Workspace, context: Context, text: str, runs: Sequence[Params]) -> int:
     """Counts the rows written. The runs of one statement that writes rows commit together."""
-    match parse_script(text):
+    match _parse(context, text):
         case [st.Insert() | st.Modify() as statement] if runs:
             return context.run(
                 workspace, partial(_run_all, statement=statement, runs=runs)
             ).rowcount
     return sum(max(0, run_script(workspace, context, text, params).rowcount) for params in runs)
+
+
+def _parse(context: Context, text: str) -> list[st.Statement]:
+    try:
+        return parse_script(text)
+    except Error:
+        context.fail()
+        raise
 
 
 def _run(
@@ -105,8 +115,11 @@ def _run(
     return Outcome()
 
 
-def _run_all(session: Session, statement: st.Statement, runs: Sequence[Params]) -> Outcome:
+def _run_all(session: Session, statement: st.Insert | st.Modify, runs: Sequence[Params]) -> Outcome:
     if isinstance(statement, st.Insert) and inserts.can_batch(session, statement):
         return inserts.insert_many(session, statement, runs)
     run = _RUNNERS[type(statement)]
-    return Outcome(rowcount=sum(max(0, run(session, statement, each).rowcount) for each in runs))
+    with ExitStack() as stack:
+        if session.namespace.is_private(statement.table):
+            stack.enter_context(stack.enter_context(session.mirrored.at_home("")).transaction())
+        return Outcome(rowcount=sum(max(0, run(session, statement, p).rowcount) for p in runs))

@@ -11,6 +11,7 @@ from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.definitions import Table
 from skipstone.model.log import Entry
 from skipstone.read.reader import Prepared
+from skipstone.sql.clock import clock_functions_in, clock_functions_of
 from skipstone.sql.ddl import column_definitions
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert
@@ -51,7 +52,10 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
     if words_in(statement.returning or "").calls & namespace.private.macros:
         raise NotSupportedError("RETURNING cannot call a macro.")
     returned, rows = None, session.new_rows(table)
-    plan = session.prepare(statement.query or "SELECT 1", runs[0], statement.text)
+    if statement.returning is not None:
+        session.stop_clock()
+    clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
+    plan = session.prepare(statement.query or "SELECT 1", runs[0], statement.text, clock=clock)
     with plan as prepared, ExitStack() as stack:
         link, params = prepared.link, runs[0]
         known_rows = 1 if is_one_row(statement.query or "") else None
@@ -68,7 +72,7 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
     batch = rows.finish()
     write(session.transaction, "INSERT", table, batch)
     if returned:
-        session.reader.name_columns(returned, statement.text, runs[0])
+        session.mirrored.name_columns(returned, statement.text, runs[0])
     count, routes = batch.end_row if batch else 0, prepared.routes
     return Outcome(returned, routes, count) if returned else session.count(count, routes)
 

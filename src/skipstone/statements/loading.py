@@ -19,6 +19,7 @@ from skipstone.model.definitions import Column, Table
 from skipstone.model.log import Entry
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Snapshot
+from skipstone.sql.clock import clock_functions_of
 from skipstone.sql.statements import CopyFrom
 from skipstone.statements.columns import define_table, new_columns
 from skipstone.statements.creation import creation
@@ -137,7 +138,11 @@ def _add(
 ) -> Outcome:
     target = renewed(table) if operation == _OVERWRITE else table
     new = session.new_rows(target, may_log=target is table)
-    with session.engine.link() as link, source(link, columns) as (query, by_name):
+    with (
+        session.engine.link() as link,
+        session.reader.clock_stopped(link, clock_functions_of(table.columns)),
+        source(link, columns) as (query, by_name),
+    ):
         given = link.columns(query) or []
         targets = columns_named(table, [name for name, _ in given]) if by_name else columns
         listed = {column.id for column in columns}

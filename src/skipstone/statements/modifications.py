@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 from pyroaring import BitMap64
 
@@ -13,85 +15,93 @@ from skipstone.engine.rows import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.deaths import id_set
 from skipstone.model.definitions import Table
-from skipstone.plan.tree import OWN_ROW_ID
+from skipstone.plan.tree import OWN_ROW_ID, ROWID
 from skipstone.read.reader import Prepared
+from skipstone.read.routes import scan_of
+from skipstone.sql.clock import clock_functions_in
 from skipstone.sql.ddl import full_name
-from skipstone.sql.modify import Modification, parse_modification, without_schemas
+from skipstone.sql.modify import Modification, parse_modification
 from skipstone.sql.parameters import Named, by_name, used_in
-from skipstone.sql.quoting import identifier, identifiers
+from skipstone.sql.qualifiers import without_schemas
+from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Modify
 from skipstone.sql.words import words_in
 from skipstone.statements.private import change_privately
 from skipstone.statements.session import Outcome, Session
-from skipstone.statements.sources import SourceReader
+from skipstone.statements.sources import Sides
 from skipstone.write.conform import stored_form
 from skipstone.write.modification import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
 from skipstone.write.rows import NewRows
 from skipstone.write.steps import write
 
-# These mean more in a select list than DuckDB allows them in SET.
-_EXPANDING = frozenset({"unnest", "unlist", "columns", "over"})
 _HELD_ROWS = 300_000
-_OWN_ROW_ID = identifier(OWN_ROW_ID)
+_OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 
 
 def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     if session.namespace.is_private(statement.table):
         return change_privately(session, statement.table, statement.text, params)
-    table = session.namespace.table(statement.table)
+    session.namespace.table(statement.table)
     session.transaction.check_writable()
+    session.stop_clock()
     try:
-        text, named = by_name(without_schemas(statement.text, session.snapshot.definitions), params)
-        if words_in(text).names & _EXPANDING:
-            session.reader.reword(statement.text, params)
-        outcome = _modify(session, parse_modification(text), table, named)
-    except ProgrammingError:
-        session.reader.reword(statement.text, params)
-        raise
+        text, names_schemas = without_schemas(statement.text, session.snapshot.definitions)
+        text, named = by_name(text, params)
+        modification = parse_modification(text)
+        if _may_mean_more_in_a_query(modification):
+            session.mirrored.check(statement.text, params, with_hints=False)
+        outcome = _modify(
+            session, modification, Sides(session, modification, named, names_schemas), named
+        )
+    except ProgrammingError as error:
+        session.mirrored.check(statement.text, params)
+        raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
         if failed:
             raise IntegrityError(f"Constraint Error: {failed}{message}") from None
         raise
     if outcome.rows and not outcome.is_receipt:
-        session.reader.name_columns(outcome.rows, statement.text, params)
+        session.mirrored.name_columns(outcome.rows, statement.text, params)
     return outcome
 
 
-def _modify(session: Session, statement: Modification, table: Table, params: Named) -> Outcome:
-    source_reader = SourceReader(session, statement, table, params)
-    source = source_reader.source()
-    target = Target(table, full_name(table), f"{identifier(statement.alias)}.{_OWN_ROW_ID}")
-    rows = session.new_rows(table)
-    macros = words_in(statement.returning or "").calls & session.namespace.private.macros
-    with ExitStack() as stack:
+def _may_mean_more_in_a_query(statement: Modification) -> bool:
+    """A select list takes windows, COLUMNS and, beside no row id, aggregates. DuckDB does not."""
+    for action in statement.actions:
+        for words in map(words_in, filter(None, action.values or ())):
+            if words.names & {"columns", "over"} or (action.verb == "INSERT" and words.calls):
+                return True
+    return False
 
-        def plan(target: Target, private: bool) -> tuple[Prepared, Params]:
-            query = changes_query(statement, target, source)
-            used = used_in(query, params)
-            return stack.enter_context(session.prepare(query, used, "", private)), used
 
-        prepared, used = plan(target, private=bool(macros))
+def _modify(session: Session, statement: Modification, sides: Sides, params: Named) -> Outcome:
+    target, source, returning = sides.target, sides.source, statement.returning or ""
+    table, rows = target.table, session.new_rows(target.table)
+    query = changes_query(statement, target, source)
+    used = used_in(query, params)
+    calls_macro = bool(words_in(returning).calls & session.namespace.private.macros)
+    plan = session.prepare(query, used, "", calls_macro, clock_functions_in(returning))
+    with plan as prepared, ExitStack() as stack:
+        link, query, returned = prepared.link, prepared.sql, None
         if prepared.shape.unclear:
-            stack.close()
-            copy = stack.enter_context(_copied(session, table, statement.alias))
-            prepared, used = plan(copy, private=True)
-        link, returned = prepared.link, None
-        if statement.verb == "DELETE" and statement.returning is None:
-            dead = _ids(link, prepared.sql, used)[0]
+            target = stack.enter_context(_copied(session, prepared, target))
+            query = changes_query(statement, target, source)
+        if statement.verb == "DELETE" and not returning:
+            dead = _ids(link, query, used)[0]
             count = len(dead)
         else:
             if source is None and _is_small(prepared):
-                held = link.keep(prepared.sql, used)
+                held = link.keep(query, used)
                 changes = held.name
             else:
                 changes = stack.enter_context(link.scratch_table())
-                link.run(f"CREATE TEMP TABLE {changes} AS {prepared.sql}", used)
+                link.run(f"CREATE TEMP TABLE {changes} AS {query}", used)
             dead, count = _deduplicate(link, changes)
             _write(link, changes, rows, count)
             returned = _returned(link, changes, statement, table, params)
     write(session.transaction, statement.verb, table, rows.finish(), dead)
-    routes = [*source_reader.routes, *prepared.routes]
+    routes = [*sides.routes, *prepared.routes]
     return Outcome(returned, routes, count) if returned else session.count(count, routes)
 
 
@@ -146,23 +156,25 @@ def _returned(
 
 
 @contextmanager
-def _copied(session: Session, table: Table, alias: str) -> Iterator[Target]:
-    """For a statement that cannot be planned: the whole table, in DuckDB's own hands."""
-    if "rowid" in table.columns_by_name:
+def _copied(session: Session, prepared: Prepared, target: Target) -> Iterator[Target]:
+    """For a statement that runs as written: in the place of the table's view, a real table.
+
+    Its own rowid then leads to the ids, and no star takes them in.
+    """
+    table, link = target.table, prepared.link
+    if ROWID in table.columns_by_name:
         raise NotSupportedError(
-            'A table with a column "rowid" cannot be changed by a statement that calls a macro or '
-            "uses the row as a whole."
+            f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
         )
-    names = identifiers(column.name for column in table.columns)
-    whole = f"SELECT {names}, {_OWN_ROW_ID} FROM {full_name(table)}"
-    with session.engine.home() as home, home.scratch_table() as rows, home.scratch_table() as ids:
-        with session.prepare(whole, None, "", private=True) as prepared:
-            home.run(f"CREATE TEMP TABLE {rows} AS {prepared.sql}")
-        home.run(
-            f"CREATE TEMP TABLE {ids} AS SELECT rowid AS place, {_OWN_ROW_ID} AS id FROM {rows}"
-        )
-        home.run(f"ALTER TABLE {rows} DROP COLUMN {_OWN_ROW_ID}")
-        place = f"{identifier(alias)}.rowid"
-        yield Target(
-            table, rows, f'(SELECT id FROM {ids} AS "the ids" WHERE "the ids".place = {place})'
-        )
+    route = next(each for each in prepared.routes if each.use.table.id == table.id)
+    with_ids = replace(route, use=replace(route.use, id_names=(OWN_ROW_ID,)))
+    name, row_id = full_name(table), identifier(OWN_ROW_ID)
+    with link.scratch_table() as ids:
+        link.run(f"DROP VIEW {name}")
+        link.run(f"CREATE TABLE {name} AS {scan_of(session.lake, prepared.scanner, with_ids)}")
+        link.run(f"CREATE TEMP TABLE {ids} AS SELECT rowid AS place, {row_id} AS id FROM {name}")
+        link.run(f"ALTER TABLE {name} DROP COLUMN {row_id}")
+        found = f'"the ids".place = {target.qualifier}.rowid'
+        yield replace(target, row_id=f'(SELECT id FROM {ids} AS "the ids" WHERE {found})')
+    link.run(f"DROP TABLE {name}")
+    link.run(f"CREATE VIEW {name} AS SELECT 1")  # for the mirror to drop

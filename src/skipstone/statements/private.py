@@ -7,7 +7,9 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import View
 from skipstone.model.names import Name, fold
 from skipstone.sql.statements import CreatePrivate, Insert, SetVariable
+from skipstone.sql.words import words_in
 from skipstone.statements.session import Outcome, Session
+from skipstone.statements.undo import FOREIGN_KEYS
 
 
 def run_privately(
@@ -32,17 +34,21 @@ def define_privately(
     session: Session, name: Name | None, text: str, params: Params = None, view: View | None = None
 ) -> None:
     """For a statement that reads no rows."""
-    reader = session.reader
+    mirrored = session.mirrored
     query = view.sql if view else ""
-    with _changing(session, name), reader.at_home() as home, reader.files_of(home, query):
+    with _changing(session, name), mirrored.at_home(text) as home, mirrored.files_of(home, query):
         home.run_as_written(text, params)
     session.outlook.reread_private(view=view)
 
 
 def change_privately(session: Session, table: Name, text: str, params: Params) -> Outcome:
+    check_not_a_view(session, table)
+    return run_privately(session, table, text, params)
+
+
+def check_not_a_view(session: Session, table: Name) -> None:
     if fold(table[-1]) in session.namespace.private.views:
         raise NotSupportedError("A temporary view can be replaced or dropped, but not changed.")
-    return run_privately(session, table, text, params)
 
 
 def insert_privately(session: Session, statement: Insert, params: Params) -> Outcome:
@@ -62,6 +68,8 @@ def create_private(session: Session, statement: CreatePrivate, params: Params) -
         outcome = run_privately(session, statement.name, statement.text, params, statement.query)
         session.outlook.reread_private()
         return outcome
+    if not session.is_lone and "references" in words_in(statement.text).names:
+        raise NotSupportedError(FOREIGN_KEYS)
     define_privately(
         session, None if statement.is_macro else statement.name, statement.text, params
     )
@@ -77,4 +85,8 @@ def set_variable(session: Session, statement: SetVariable, params: Params) -> Ou
 
 
 def _changing(session: Session, name: Name | None) -> AbstractContextManager[None]:
-    return session.undo.changing(name[-1]) if session.undo and name else nullcontext()
+    return (
+        session.undo.changing(name[-1], may_be_undone=not session.is_lone)
+        if name
+        else nullcontext()
+    )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import SqlType
 from skipstone.plan.routing import Route
 from skipstone.plan.shape import Shapes
+from skipstone.read.mirrored import Mirrored
 from skipstone.read.outlook import Outlook
 from skipstone.read.reader import Prepared, Reader
 from skipstone.statements.undo import Undo
@@ -59,6 +61,7 @@ class Workspace:
         self.lake = Lake(root, read_only)
         self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
+        self.temporaries_in_use: dict[str, Undo] = {}
 
 
 class Session:
@@ -70,7 +73,10 @@ class Session:
         self.transaction = transaction
         self.is_lone = is_lone
         self.can_repeat = is_lone
-        self.undo = None if is_lone else Undo(self.engine, self.outlook)
+        self.now: int | None = None
+        if not is_lone:
+            self.stop_clock()
+        self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
         self.dropped: list[tuple[Table, list[Part]]] = []
         self._tables_read: set[str] = set()
 
@@ -87,9 +93,13 @@ class Session:
         return self.shapes.namespace
 
     @property
+    def mirrored(self) -> Mirrored:
+        base = self.transaction.base
+        return Mirrored(self.engine, self.outlook.mirror, files.read_file, base, self.shapes)
+
+    @property
     def reader(self) -> Reader:
-        self.outlook.mirror.follow(self.transaction.base)
-        return Reader(self.lake, self.engine, self.outlook, files.read_file, self.snapshot)
+        return Reader(self.lake, self.engine, self.outlook, self.mirrored, self.snapshot, self.now)
 
     @property
     def rewriter(self) -> Rewriter:
@@ -97,13 +107,22 @@ class Session:
 
     @contextmanager
     def prepare(
-        self, text: str, params: Params, statement: str | None = None, private: bool = False
+        self,
+        text: str,
+        params: Params,
+        statement: str | None = None,
+        private: bool = False,
+        clock: frozenset[str] = frozenset(),
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
-        with self.reader.prepare(text, params, statement, private) as prepared:
+        with self.reader.prepare(text, params, statement, private, clock=clock) as prepared:
             self._tables_read.update(route.use.table.id for route in prepared.routes)
             self.can_repeat &= not prepared.reads_pipe
             yield prepared
+
+    def stop_clock(self) -> None:
+        """For work that takes DuckDB several statements, which must all see one time."""
+        self.now = self.now or time.time_ns() // 1000
 
     def new_rows(self, table: Table, may_log: bool = True) -> NewRows:
         return NewRows(self.lake.store, self.engine, self.transaction, table, may_log)

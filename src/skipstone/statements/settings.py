@@ -24,7 +24,7 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
     elif name in _FIXED:
         raise NotSupportedError(f'The setting "{name}" cannot be changed.')
     else:
-        with session.reader.at_home() as home:  # USE needs to see the transaction's schemas
+        with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
             try:
                 session.engine.apply_setting(name, statement.text)
             except ProgrammingError as error:

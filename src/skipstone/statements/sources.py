@@ -1,6 +1,6 @@
-"""The other side of MERGE, UPDATE ... FROM and DELETE ... USING.
+"""The table of an UPDATE, DELETE or MERGE, and the source that it is joined with.
 
-A small one is read first. Its keys then become a filter on the table, which chooses an index.
+A small source is read first. Its keys then become a filter on the table, which chooses an index.
 """
 
 from __future__ import annotations
@@ -9,8 +9,9 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from skipstone.engine.link import Link, Loan
-from skipstone.errors import DataError, ProgrammingError
-from skipstone.model.definitions import Column, Table
+from skipstone.engine.native import Params
+from skipstone.errors import DataError, NotSupportedError
+from skipstone.model.definitions import Column
 from skipstone.model.keys import Family, key_space
 from skipstone.model.names import fold
 from skipstone.model.types import SqlType
@@ -18,78 +19,51 @@ from skipstone.plan import tree
 from skipstone.plan.literals import Node
 from skipstone.plan.routing import Route
 from skipstone.plan.template import FileName
+from skipstone.read.reader import Prepared
+from skipstone.sql.ddl import full_name
 from skipstone.sql.modify import Modification
 from skipstone.sql.parameters import Named, used_in
 from skipstone.sql.quoting import identifier, subquery
-from skipstone.sql.words import Words
+from skipstone.sql.words import Words, words_in
 from skipstone.statements.session import Session
-from skipstone.write.modification import Source
+from skipstone.write.modification import Source, Target
 
 _SMALL_ROWS = 100_000
 _LISTED_KEYS = 100
+_HIDDEN_COLUMNS = (tree.ROWID, "filename", "file_index", "file_row_number")
 _CTE = '"the source"'
 
 
-class SourceReader:
-    """It adds the keys to `params`. Its source can be read for as long as it lives."""
+class Sides:
+    """It adds the keys to `params`. Its `source` can be read for as long as it lives.
+
+    `names_schemas` says that columns are named as in `main.t.c`, so no alias may be added.
+    """
 
     def __init__(
-        self, session: Session, statement: Modification, table: Table, params: Named
+        self, session: Session, statement: Modification, params: Named, names_schemas: bool
     ) -> None:
         self.routes: list[Route] = []
         self._session = session
         self._statement = statement
-        self._table = table
+        self._table = session.namespace.table(statement.table)
         self._params = params
         self._rows: Loan | None = None
         self._reads_pipe = False
+        node = self._parse()
+        alias = self._alias(node["from_table"]) if node else None
+        self._names_schemas = names_schemas or fold(alias or "") == fold(statement.alias)
+        self.target = self._target()
+        self.source = self._source(node, alias) if node and alias else self._joined_source()
 
-    def source(self) -> Source | None:
+    def _parse(self) -> Node | None:
+        """The source and the condition, unless there is no source or it is a join."""
         statement = self._statement
         if statement.source is None:
             return None
-        unread = Source(statement.source, statement.ctes)
         with self._session.engine.link() as link:
             node = link.parse(f"FROM {statement.source}\nWHERE {subquery(statement.condition)}")
-        if node is None or node["from_table"]["type"] == "JOIN":
-            return unread
-        alias = self._alias(node["from_table"])
-        if "rowid" in tree.column_names(node):  # which the rows would lose on being read
-            return replace(unread, alias=alias)
-        try:
-            return self._read(alias, node["where_clause"])
-        except (ProgrammingError, DataError):
-            if statement.verb == "MERGE" or self._reads_pipe:
-                raise
-            return unread  # It may be lateral, or fail only on rows that the statement leaves out.
-
-    def _read(self, alias: str, condition: Node) -> Source:
-        statement = self._statement
-        select = f"SELECT * FROM {statement.source}\n"
-        query = f"{statement.ctes}\n{select}"
-        params = used_in(query, self._params)
-        with self._session.prepare(query, params, "") as prepared:
-            self._reads_pipe = prepared.reads_pipe
-            link, limit = prepared.link, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
-            rows = link.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
-            types = dict(link.columns(f"FROM {rows.name}") or ())
-            source = Source(statement.source or "", statement.ctes, alias, tuple(types))
-            [(count,)] = link.run(f"SELECT count(*) FROM {rows.name}")
-            if count <= _SMALL_ROWS or prepared.reads_pipe:
-                self._rows, self.routes = rows, prepared.routes
-                filters = (
-                    self._filter(link, rows, column, name, types[name])
-                    for column, name in self._keys(condition, alias, list(types))
-                    if _compare_alike(column.type, types[name])
-                )
-                item = f"{rows.name} AS {identifier(alias)}"
-                return replace(source, item=item, key_filter=" AND ".join(filters) or "true")
-        if len({action.match for action in statement.actions}) == 1:
-            return source
-        # Each kind of match reads it, and all must see the same rows.
-        opening = f"{statement.ctes}\n," if statement.ctes else "WITH"
-        ctes = f"{opening} {_CTE} AS MATERIALIZED ({select})"
-        return replace(source, item=f"{_CTE} AS {identifier(alias)}", ctes=ctes)
+        return node if node and node["from_table"]["type"] != "JOIN" else None
 
     def _alias(self, item: Node) -> str:
         if "alias" in item:
@@ -99,6 +73,85 @@ class SourceReader:
         name: str = item["table_name"]
         is_file = name in self._session.shapes.files(Words(sources={name}))
         return FileName(name).alias if is_file else name
+
+    def _target(self) -> Target:
+        item = qualifier = full_name(self._table)
+        if self._statement.has_alias or not self._names_schemas:
+            qualifier = identifier(self._statement.alias)
+            item += f" AS {qualifier}"
+        return Target(self._table, item, qualifier, f"{qualifier}.{identifier(tree.OWN_ROW_ID)}")
+
+    def _joined_source(self) -> Source | None:
+        statement = self._statement
+        if statement.source is None:
+            return None
+        self._check_steady(f"{statement.ctes}\n{statement.source}\n{statement.condition}")
+        return Source(statement.source, statement.ctes)
+
+    def _source(self, node: Node, alias: str) -> Source:
+        statement, item = self._statement, node["from_table"]
+        self._check_steady(statement.condition)
+        unread = Source(statement.source or "", statement.ctes, identifier(alias))
+        # Once read, the rows would have no schema, and only the columns of a star.
+        hidden = {*_HIDDEN_COLUMNS, tree.function_name(item) if "function" in item else tree.ROWID}
+        hidden &= words_in(statement.expressions).names
+        keeps_name = self._names_schemas and item["type"] == "BASE_TABLE" and "alias" not in item
+        if keeps_name and (relation := self._session.namespace.find(tree.name_of(item))):
+            unread = replace(unread, qualifier=full_name(relation))
+        query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
+        params = used_in(query, self._params)
+        try:
+            with self._session.prepare(query, params, "") as prepared:
+                self._reads_pipe = prepared.reads_pipe
+                if (keeps_name or hidden) and not prepared.reads_pipe:
+                    names = [name for name, _ in prepared.link.columns(prepared.sql, params) or ()]
+                    if keeps_name or hidden - set(map(fold, names)):
+                        self._check_steady(query)
+                        return replace(unread, columns=tuple(names))
+                return self._read(prepared, params, unread, alias, node["where_clause"])
+        except DataError:
+            if statement.verb == "MERGE" or self._reads_pipe:
+                raise
+            return unread  # It may fail only on rows or columns that the statement leaves out.
+
+    def _read(
+        self, prepared: Prepared, params: Params, unread: Source, alias: str, condition: Node
+    ) -> Source:
+        link, limit = prepared.link, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
+        rows = link.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
+        types = dict(link.columns(f"FROM {rows.name}") or ())
+        source = replace(unread, columns=tuple(types))
+        [(count,)] = link.run(f"SELECT count(*) FROM {rows.name}")
+        if count <= _SMALL_ROWS or prepared.reads_pipe:
+            self._rows, self.routes = rows, prepared.routes
+            filters = (
+                self._filter(link, rows, column, name, types[name])
+                for column, name in self._keys(condition, alias, list(types))
+                if _compare_alike(column.type, types[name])
+            )
+            item = f"{rows.name} AS {source.qualifier}"
+            return replace(source, item=item, key_filter=" AND ".join(filters) or "true")
+        if not self._joins_twice:
+            return source
+        opening = f"{source.ctes}\n," if source.ctes else "WITH"
+        ctes = f"{opening} {_CTE} AS MATERIALIZED (FROM {source.item}\n)"
+        return replace(source, item=f"{_CTE} AS {source.qualifier}", ctes=ctes)
+
+    @property
+    def _joins_twice(self) -> bool:
+        """Each kind of match has its own join, and all must see the same rows."""
+        return len({action.match for action in self._statement.actions}) > 1
+
+    def _check_steady(self, text: str) -> None:
+        if self._joins_twice:
+            words = self._session.shapes.words(text)
+            if words.names & {"sample", "tablesample"} or self._session.engine.are_volatile(
+                words.calls
+            ):
+                raise NotSupportedError(
+                    "In MERGE, what is random must be in a source that is one subquery: not in ON, "
+                    "and not in a join."
+                )
 
     def _keys(self, condition: Node, alias: str, names: list[str]) -> Iterator[tuple[Column, str]]:
         """The columns of the table and of the source that must be equal for a match."""
@@ -126,7 +179,7 @@ class SourceReader:
         return ((ours[a], theirs[b]) for a, b in pairs if a and b and a in ours and b in theirs)
 
     def _filter(self, link: Link, rows: Loan, column: Column, name: str, type_: SqlType) -> str:
-        key, subject = identifier(name), identifier(self._statement.alias, column.name)
+        key, subject = identifier(name), f"{self.target.qualifier}.{identifier(column.name)}"
         distinct = f"SELECT DISTINCT {key} FROM {rows.name} WHERE {key} IS NOT NULL"
         texts = link.run(
             f"SELECT CAST({key} AS VARCHAR) FROM ({distinct} LIMIT {_LISTED_KEYS + 1})"

@@ -60,8 +60,7 @@ class Context:
                 is_committed = True
         finally:
             session.transaction.close()
-            if session.undo and not is_committed:
-                session.undo.run()
+            session.undo.finish(undoes=not is_committed)
         if is_committed:
             _maintain(session)
         return None
@@ -74,6 +73,13 @@ class Context:
         """Roll back, on a connection whose temporary objects are going anyway."""
         if session := self._take_session():
             session.transaction.close()
+
+    def fail(self) -> None:
+        """For a statement that fails before it can run."""
+        if self._session is not None:
+            self._has_failed = True
+        elif self._outer is not None:
+            self._outer().fail()
 
     def run(self, workspace: Workspace, work: Work) -> Outcome:
         if self._session is None:

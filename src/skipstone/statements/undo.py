@@ -8,12 +8,20 @@ from typing import NamedTuple
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link, Loan
+from skipstone.errors import ConflictError, NotSupportedError
 from skipstone.model.definitions import View
 from skipstone.model.names import TEMP, fold
 from skipstone.read.outlook import Outlook
 from skipstone.sql.ddl import view_query
 from skipstone.sql.quoting import identifier, identifiers
 
+FOREIGN_KEYS = "A temporary table with a foreign key cannot be changed inside a transaction."
+
+_FOREIGN_KEYS = """
+    SELECT 1 FROM duckdb_constraints()
+    WHERE constraint_type = 'FOREIGN KEY'
+        AND lower($1) IN (lower(table_name), lower(referenced_table))
+"""
 _RELATIONS = """
     SELECT table_name, 'TABLE', sql FROM duckdb_tables() WHERE temporary
     UNION ALL SELECT view_name, 'VIEW', sql FROM duckdb_views() WHERE temporary AND NOT internal
@@ -31,48 +39,63 @@ class _Relation(NamedTuple):
 
 
 class Undo:
-    def __init__(self, engine: Engine, outlook: Outlook) -> None:
+    """`in_use` has, for the whole connection, the relations that open transactions changed."""
+
+    def __init__(self, engine: Engine, outlook: Outlook, in_use: dict[str, Undo]) -> None:
         self._engine = engine
         self._outlook = outlook
-        self._touched: set[str] = set()
+        self._in_use = in_use
         self._tables: list[tuple[_Relation, Loan]] = []
         self._views: list[View] = []
 
     @contextmanager
-    def changing(self, name: str) -> Iterator[None]:
+    def changing(self, name: str, may_be_undone: bool) -> Iterator[None]:
         """Around a statement that creates, changes, renames or drops the relation."""
         with self._engine.home() as home:
+            if self._in_use.get(fold(name), self) is not self:
+                raise ConflictError(f'An open transaction has changed the temporary "{name}".')
+            if not may_be_undone:
+                yield
+                return
             before = _relations(home)
-            if fold(name) not in self._touched:
-                self._keep(home, before.get(fold(name)))
+            if fold(name) not in self._in_use and fold(name) in before:
+                self._keep(home, before[fold(name)])
             yield
-            self._touched |= _relations(home).keys() - before.keys()
+            self._in_use |= dict.fromkeys(_relations(home).keys() - before.keys(), self)
 
-    def run(self) -> None:
-        if not self._touched:
+    def finish(self, undoes: bool) -> None:
+        touched = [name for name, undo in list(self._in_use.items()) if undo is self]
+        if not touched:
             return
         with self._engine.home() as home:
+            for name in touched:
+                del self._in_use[name]
+            if undoes:
+                self._restore(home, touched)
+
+    def _restore(self, home: Link, touched: list[str]) -> None:
+        with home.transaction():
             for name, relation in _relations(home).items():
-                if name in self._touched:
+                if name in touched:
                     home.run(f"DROP {relation.kind} {identifier(TEMP, name)}")
             for relation, rows in self._tables:
                 home.run(relation.create)
                 home.run(f"INSERT INTO {identifier(TEMP, relation.name)} FROM {rows.name}")
-            self._outlook.reread_private()
             for view in self._views:
                 home.run(f"CREATE TEMP VIEW {identifier(view.name)} {view_query(view)}")
-                self._outlook.reread_private(view=view)
+        for each in (None, *self._views):
+            self._outlook.reread_private(view=each)
 
-    def _keep(self, home: Link, relation: _Relation | None) -> None:
-        if relation is None:
-            return
+    def _keep(self, home: Link, relation: _Relation) -> None:
         if relation.kind == "TABLE":
+            if home.run(_FOREIGN_KEYS, [relation.name]):
+                raise NotSupportedError(FOREIGN_KEYS)
             columns = identifiers(name for (name,) in home.run(_STORED_COLUMNS, [relation.name]))
             rows = home.keep(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
             self._tables.append((relation, rows))
         elif view := self._outlook.private.views.get(fold(relation.name)):
             self._views.append(view)
-        self._touched.add(fold(relation.name))
+        self._in_use[fold(relation.name)] = self
 
 
 def _relations(home: Link) -> dict[str, _Relation]:

@@ -45,11 +45,14 @@ def create_view(session: Session, statement: CreateView, params: Params) -> Outc
 
 def _check(session: Session, view: View) -> None:
     """Try the view where no temporary object exists, since every connection must read it."""
-    trial, reader = replace(view, name=f"trial_{new_id()}"), session.reader
+    trial, mirrored = replace(view, name=f"trial_{new_id()}"), session.mirrored
     with session.engine.link() as link:
         try:
-            shown = session.outlook.mirror.showing(link, session.snapshot.definitions)
-            with shown, reader.files_of(link, view.sql), link.transaction():
+            with (
+                mirrored.showing(link, view.sql),
+                mirrored.files_of(link, view.sql),
+                link.transaction(),
+            ):
                 link.run(create_relation(trial, checked=True))
                 link.run(f"DROP VIEW {full_name(trial)}")
         except ProgrammingError as error:

@@ -6,6 +6,7 @@ entry needs no rewriting when a column is added, dropped or renamed.
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -108,14 +109,9 @@ def replay(entries: Iterable[Entry], earlier: Sequence[Segment] = ()) -> list[Se
 
 
 def _read(entry: Entry) -> pa.Table:
-    try:
-        rows = pa.ipc.open_stream(entry.body).read_all()
-        rows.validate()
-        if rows.num_rows == entry.end_row - entry.first_row:
-            return rows
-    except (pa.ArrowException, OSError):
-        pass
-    raise CorruptionError(f"The catalog's log entry for row {entry.first_row} is damaged.")
+    if zlib.crc32(entry.body) != entry.checksum:
+        raise CorruptionError(f"The catalog's log entry for row {entry.first_row} is damaged.")
+    return pa.ipc.open_stream(entry.body).read_all()
 
 
 def _like(model: pa.Table, rows: pa.Table) -> pa.Table | None:

@@ -25,23 +25,24 @@ def value_name(column: Column) -> str:
 
 @dataclass(frozen=True)
 class Target:
-    """`item` stands in FROM, and `row_id` is an expression over it."""
+    """`item` stands in FROM, `qualifier` before its columns, and `row_id` is an expression."""
 
     table: Table
     item: str
+    qualifier: str
     row_id: str
 
 
 @dataclass(frozen=True)
 class Source:
-    """`item` stands in FROM, after `ctes`. Its `alias` and `columns` are known unless it is a join.
+    """`item` stands in FROM, after `ctes`. A join has no `qualifier`, and no known `columns`.
 
     `key_filter` holds for every row of the target that any of its rows can match.
     """
 
     item: str
     ctes: str
-    alias: str | None = None
+    qualifier: str | None = None
     columns: tuple[str, ...] | None = None
     key_filter: str = "true"
 
@@ -77,7 +78,7 @@ class _Builder:
 
     def _rows(self, match: Match) -> str:
         statement, source = self.statement, self.source
-        target = f"{self.target.item} AS {identifier(statement.alias)}"
+        target = self.target.item
         condition = subquery(statement.condition)
         if source is None:
             return f"{target} WHERE {condition}"
@@ -87,12 +88,11 @@ class _Builder:
         if match is Match.BOTH:
             return f"{source.item}\nJOIN {target} {on} WHERE {source.key_filter}"
         if match is Match.TARGET_ONLY:
-            return (
-                f"{target} ANTI JOIN {source.item if source.alias else subquery(source.item)}\n{on}"
-            )
-        if source.alias:
-            sides = statement.alias, source.alias
-            pairs = (" = ".join(identifier(s, name) for s in sides) for name in statement.using)
+            right = source.item if source.qualifier else subquery(source.item)
+            return f"{target} ANTI JOIN {right}\n{on}"
+        if source.qualifier:
+            ours, theirs = self.target.qualifier, source.qualifier
+            pairs = (f"{ours}.{key} = {theirs}.{key}" for key in map(identifier, statement.using))
             on = f"ON {' AND '.join([*pairs, condition, source.key_filter])}"
         return f"{source.item}\nANTI JOIN {target} {on}"
 
@@ -115,7 +115,7 @@ class _Builder:
         }
         for column in self.columns:
             if has_old and column.id not in given:
-                value = identifier(self.statement.alias, column.name)
+                value = f"{self.target.qualifier}.{identifier(column.name)}"
             else:
                 new = given.get(column.id) or column.default or "NULL"
                 value = f"CAST({subquery(new)} AS {column.type.text})"
@@ -126,12 +126,12 @@ class _Builder:
         table, names, values = self.target.table, action.columns, action.values
         if values is None:
             source = self.source
-            if source is None or source.alias is None or source.columns is None:
+            if source is None or source.qualifier is None or source.columns is None:
                 raise NotSupportedError(
                     f"To {action.verb} with all the columns of a join, make it a subquery."
                 )
             names = source.columns if action.by_name else None
-            values = tuple(identifier(source.alias, name) for name in source.columns)
+            values = tuple(f"{source.qualifier}.{identifier(name)}" for name in source.columns)
         columns = table.columns if names is None else columns_named(table, names)
         if len(columns) != len(values):
             raise ProgrammingError(

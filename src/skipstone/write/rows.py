@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import zlib
+
 import pyarrow as pa
 
 from skipstone.engine.engine import Engine
@@ -32,7 +34,8 @@ def entry_of(table: Table, rows: pa.Table) -> Entry | None:
     if not _are_few(table, rows.num_rows) or rows.get_total_buffer_size() > 4 * ENTRY_BYTES:
         return None
     body = entry_body(table.columns, rows)
-    return Entry(table.id, 0, rows.num_rows, body) if len(body) <= ENTRY_BYTES else None
+    entry = Entry(table.id, 0, rows.num_rows, body, zlib.crc32(body))
+    return entry if len(body) <= ENTRY_BYTES else None
 
 
 def _are_few(table: Table, rows: int) -> bool:

@@ -25,7 +25,7 @@ def placed(batch: Batch | None, table: Table, snapshot: Snapshot) -> list[Part]:
         return []
     first = snapshot.contents(table).next_row
     if isinstance(batch, Entry):
-        return [Entry(table.id, first, first + batch.end_row, batch.body)]
+        return [Entry(table.id, first, first + batch.end_row, batch.body, batch.checksum)]
     cube = replace(batch, table_id=table.id, layout_id=table.id, built_at=snapshot.version)
     return [replace(cube, first_row=first, end_row=first + batch.end_row)]
 

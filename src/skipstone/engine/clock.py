@@ -1,0 +1,21 @@
+"""Stops DuckDB's clock, so that now() is the same throughout a transaction of the lake."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+
+from skipstone.engine.link import Link
+from skipstone.model.names import TEMP
+from skipstone.sql.clock import CLOCK_FUNCTIONS
+from skipstone.sql.quoting import identifier
+
+
+@contextmanager
+def stopped(link: Link, functions: Collection[str], microseconds: int) -> Iterator[None]:
+    """Temporary macros hide the functions. No table that outlives them may get one as a default."""
+    with ExitStack() as stack:
+        for function in functions:
+            name = identifier(TEMP, function)
+            value = CLOCK_FUNCTIONS[function].format(f"make_timestamptz({microseconds})")
+            link.run(f"CREATE TEMP MACRO {name}() AS {value}")
+            stack.callback(link.tidy, f"DROP MACRO {name}")
+        yield

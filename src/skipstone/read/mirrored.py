@@ -1,0 +1,104 @@
+"""A snapshot's definitions as DuckDB sees them, for what DuckDB must make of a user's own text."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+
+from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
+from skipstone.engine.mirror import Mirror
+from skipstone.engine.native import Params, values_of
+from skipstone.engine.rows import Rows
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.model.definitions import View
+from skipstone.model.names import TEMP
+from skipstone.model.snapshot import Snapshot
+from skipstone.plan.literals import SplitQuery, unquote
+from skipstone.plan.shape import Shapes, opens_paths
+from skipstone.sql.quoting import identifier
+from skipstone.store.local import is_pipe
+
+ReadFile = Callable[[Link, str, bool], str]
+"""Gives the item of FROM that reads a user's file; or, unless it must exist, perhaps nothing."""
+
+
+class Mirrored:
+    """`base` is the committed version from which the definitions of `shapes` come.
+
+    The mirror is brought up to date only here, so a query that needs none of this never waits.
+    """
+
+    def __init__(
+        self, engine: Engine, mirror: Mirror, read_file: ReadFile, base: Snapshot, shapes: Shapes
+    ) -> None:
+        self.read_file = read_file
+        self._engine = engine
+        self._mirror = mirror
+        self._base = base
+        self._shapes = shapes
+        self._definitions = shapes.namespace.definitions
+
+    @property
+    def is_shown(self) -> bool:
+        """Whether every cursor sees these definitions just now."""
+        return self._mirror.shows(self._definitions)
+
+    def showing(
+        self, link: Link, text: str | None, exposed: Sequence[View] = ()
+    ) -> AbstractContextManager[None]:
+        """At least what the text may name is right, or without one, everything."""
+        self._mirror.follow(self._base)
+        names = None if text is None else self._shapes.relations(self._shapes.words(text))
+        return self._mirror.showing(link, self._definitions, names, exposed)
+
+    @contextmanager
+    def at_home(self, text: str | None) -> Iterator[Link]:
+        """The cursor with the temporary objects, on which the lake's tables are there but empty."""
+        with self._engine.home() as home, self.showing(home, text):
+            yield home
+
+    def names_a_stranger(self, text: str) -> bool:
+        """Whether the text may name a table that the mirror has, and the snapshot lacks."""
+        strangers = self._mirror.names_beyond(self._definitions)
+        return bool(strangers and strangers & self._shapes.words(text).names)
+
+    def check(self, statement: str, params: Params, with_hints: bool = True) -> None:
+        """Raise the error that the user's own text gives, if any. Hints may name any table."""
+        if self._can_bind(statement, params):
+            with (
+                suppress(NotSupportedError),
+                self.at_home(None if with_hints else statement) as home,
+            ):
+                home.check(statement, params)
+
+    def name_columns(self, returned: Rows, statement: str, params: Params) -> None:
+        """RETURNING names an expression otherwise than SELECT does: without its qualifiers."""
+        if self._can_bind(statement, params):
+            with suppress(NotSupportedError, ProgrammingError), self.at_home(statement) as home:
+                columns = home.columns(statement, params)
+                returned.names = [name for name, _ in columns] if columns else returned.names
+
+    @contextmanager
+    def files_of(self, link: Link, text: str) -> Iterator[None]:
+        """While this lasts, DuckDB takes the files in the text's FROM as the loader does.
+
+        It looks for a view of that name before it looks for a file.
+        """
+        with ExitStack() as stack:
+            for path in self._shapes.files(self._shapes.words(text)):
+                if source := self.read_file(link, path, False):
+                    link.run(f"CREATE TEMP VIEW {identifier(path)} AS FROM {source}")
+                    stack.callback(link.tidy, f"DROP VIEW {identifier(TEMP, path)}")
+            yield
+
+    def _can_bind(self, statement: str, params: Params) -> bool:
+        """Left to itself, DuckDB would read a file otherwise than the loader, and use up a pipe."""
+        words = self._shapes.words(statement)
+        reads_pipe = opens_paths(words) and names_a_pipe(SplitQuery(statement), params)
+        return not reads_pipe and not self._shapes.files(words)
+
+
+def names_a_pipe(query: SplitQuery, params: Params) -> bool:
+    texts = [unquote(literal) for literal in query.literals if literal[0] == "'"]
+    return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values_of(params)))
