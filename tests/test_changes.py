@@ -110,6 +110,23 @@ def test_parameters(filled):
     assert returned.fetchall() == [(12,)]
 
 
+def test_names_with_a_schema_mean_what_they_do_in_duckdb(filled, tmp_path):
+    (tmp_path / "t.csv").write_text("id\n1\n")
+    in_file = f"EXISTS (SELECT 1 FROM '{tmp_path}/t.csv' WHERE t.id = main.t.id)"
+    for start in ("SELECT id", "DELETE"):
+        with pytest.raises(skipstone.NotSupportedError, match="needs AS"):
+            filled.db.sql(f"{start} FROM t WHERE {in_file}")
+    filled.run(f"DELETE FROM t WHERE {in_file.replace(' WHERE', ' AS t WHERE')}")
+    with pytest.raises(skipstone.ProgrammingError, match="staging"):
+        filled.db.sql("DELETE FROM main.t WHERE main.t.id = staging.t.id")
+    filled.run("CREATE TABLE w AS SELECT 0 AS id, {t: {id: 5}} AS staging, {id: 6} AS t")
+    filled.run("UPDATE w SET id = staging.t.id")
+    merged = filled.run("""MERGE INTO main.t USING u ON main.t.n = -u.n
+                           WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT""")
+    assert len(merged.scans) == 3  # planned, with one for each kind of match and the source's
+    filled.check("FROM t, w")
+
+
 def test_executemany(db):
     db.sql("CREATE TABLE t AS SELECT 1 a; CREATE TABLE u AS SELECT 2 a; CREATE TABLE r (a INT)")
     db.sql("CREATE TEMP TABLE mine (a INT NOT NULL)")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,7 +13,6 @@ import pytest
 
 import skipstone
 from skipstone.catalog.catalog import Catalog
-from skipstone.engine.link import Link
 from skipstone.write.transaction import Transaction
 
 WRITER = """
@@ -68,17 +68,19 @@ def test_threads_share_a_connection(db):
     assert len(db.sql(BATCHES).fetchall()) == 32
 
 
-def test_a_table_that_appears_during_a_query_is_not_read_as_empty(db, monkeypatch):
-    columns = Link.columns
+def test_a_table_that_comes_and_goes_is_never_read_as_empty(db):
+    def churn():
+        for _ in range(60):
+            db.sql("CREATE TABLE t AS FROM range(5); SHOW TABLES; DROP TABLE t; SHOW TABLES")
 
-    def create_first(link, *arguments):
-        monkeypatch.setattr(Link, "columns", columns)
-        db.sql("CREATE TABLE t AS FROM range(5); SHOW TABLES")
-        return columns(link, *arguments)
-
-    monkeypatch.setattr(Link, "columns", create_first)
-    with pytest.raises(skipstone.ProgrammingError, match="does not exist"):
-        db.sql("SELECT count(*) FROM t")
+    counts = set()
+    with ThreadPoolExecutor(1) as pool:
+        churning = pool.submit(churn)
+        while not churning.done():
+            with suppress(skipstone.ProgrammingError):
+                counts.add(db.sql("SELECT count(*) FROM t").fetchone())
+        churning.result()
+    assert counts == {(5,)}
 
 
 def before_next_commit(monkeypatch, action):

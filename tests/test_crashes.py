@@ -1,5 +1,6 @@
 """Kills, Ctrl-C and losses of power lose no acknowledged commit, and show no part of another."""
 
+import itertools
 import os
 import random
 import shutil
@@ -14,6 +15,7 @@ import pytest
 import teller
 
 import skipstone
+from skipstone.engine import native
 
 BALANCES = """
     SELECT count(*), count(*) FILTER (n <> {start} {sign} coalesce(moved, 0)) FROM {table}
@@ -175,3 +177,39 @@ def test_ctrl_c_at_any_point(db, lake, sql):
             assert db.sql(totals + "t").fetchall() in (before, after)
     assert call > 50
     assert db.check() == []
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "BEGIN; INSERT INTO mine SELECT now(); SELECT now() FROM t; ROLLBACK",
+        "DROP TABLE IF EXISTS u; CREATE TABLE u CLONE t; SUMMARIZE u",
+    ],
+)
+def test_a_connection_is_whole_after_ctrl_c(db, monkeypatch, sql):
+    """It comes just before, or just after, each statement that DuckDB runs."""
+    db.sql("CREATE TABLE t AS SELECT 1 AS a; CREATE TEMP TABLE mine (seen TIMESTAMPTZ)")
+    submit, left = native.submit, 0
+
+    def interrupted(*arguments):
+        nonlocal left
+        if (left := left - 1) == 0:
+            raise KeyboardInterrupt
+        result = submit(*arguments)
+        if (left := left - 1) == 0:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(native, "submit", interrupted)
+    for point in itertools.count(1):
+        left = point
+        with suppress(KeyboardInterrupt):
+            db.sql(sql)
+        if left > 0:
+            break
+        db.rollback()
+        for clock in ("SELECT now()", "SELECT now(), count(*) FROM mine"):
+            assert db.sql(clock).fetchone()[0] < db.sql(clock).fetchone()[0]
+        assert db.sql("FROM mine").fetchall() == []
+        assert {name for (name,) in db.sql("SHOW TABLES")} - {"u"} == {"t", "mine"}
+    assert point > 10

@@ -147,11 +147,13 @@ def test_rollback_leaves_nothing(db, lake):
     assert rows(db, "SELECT a, count(*) FROM kept, seen GROUP BY a") == [(1, 4)]
 
 
-@pytest.mark.parametrize("failing", ["INSERT INTO t VALUES ('x', 0)", "SELEC 1", "SAVEPOINT s"])
+@pytest.mark.parametrize(
+    "failing", ["INSERT INTO t VALUES ('x', 0)", "SELEC 1", "BEGIN", "SAVEPOINT s"]
+)
 def test_after_a_failed_statement_nothing_commits(db, failing):
     db.sql("BEGIN; DELETE FROM t")
     with pytest.raises(skipstone.DatabaseError):
-        db.cursor().execute(f"{failing}; COMMIT")
+        db.sql(f"{failing}; COMMIT")
     with pytest.raises(ProgrammingError, match="ROLLBACK"):
         db.sql("SELECT 1")
     with pytest.raises(ProgrammingError, match="rolled back"):
@@ -236,6 +238,10 @@ def test_time_stands_still_in_a_transaction(db):
         inside = db.sql(f"{clock}, current_date")
         db.sql("INSERT INTO u (k) VALUES (1); INSERT INTO u VALUES (2, '2020-01-01'), (3, now())")
         db.write("u", [{"k": 4}])
+        db.sql("CREATE TEMP TABLE x (k INT, seen TIMESTAMPTZ DEFAULT now())")
+        db.sql("INSERT INTO x (k) VALUES (1); CREATE SCHEMA s")
+        db.cursor().executemany("UPDATE x SET seen = DEFAULT WHERE k = ?", [[1], [2]])
+        assert rows(db, "SELECT seen FROM x") == rows(db, "FROM query('SELECT now()')")
         db.sql("UPDATE u SET seen = DEFAULT WHERE k = 3; DELETE FROM u WHERE seen <> now()")
         db.sql("ALTER TABLE u ADD added TIMESTAMPTZ DEFAULT current_timestamp")
         assert rows(db, "SELECT count(*) FROM query_table('u') WHERE added = now()") == [(3,)]
@@ -252,6 +258,12 @@ def test_a_rollback_cannot_take_anothers_temporary_rows(db):
         cursor.execute("BEGIN; INSERT INTO x VALUES (1)")
         with pytest.raises(ConflictError):
             db.sql("INSERT INTO x VALUES (2)")
+        cursor.execute("DROP TABLE x")
+        with pytest.raises(ConflictError):
+            db.sql("CREATE TEMP TABLE y (a INT); ALTER TABLE y RENAME TO x")
+    thread = threading.Thread(target=db.sql, args=["BEGIN; INSERT INTO x VALUES (3)"])
+    thread.start()
+    thread.join()
     db.sql("INSERT INTO x VALUES (2)")
     assert rows(db, "FROM x") == [(2,)]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,6 +55,10 @@ def connect(
     if "://" in path or path in ("", ":memory:") or "\0" in path:
         raise NotSupportedError(f"A lake is a folder on a local disk, which {path!r} is not.")
     return Connection(Workspace(Path(path), read_only, memory_limit, threads))
+
+
+class _Lifeline:
+    """It goes when its thread ends, and that thread's transaction is then rolled back."""
 
 
 class Connection:
@@ -168,6 +173,8 @@ class Connection:
     def _thread_context(self) -> Context:
         if not hasattr(self._thread, "context"):
             self._thread.context = self._new_context(for_cursor=False)
+            self._thread.lifeline = lifeline = _Lifeline()
+            weakref.finalize(lifeline, self._thread.context.end_if_open, False).atexit = False
         context: Context = self._thread.context
         return context
 

@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
 from skipstone.engine.link import Link
-from skipstone.model.names import TEMP
 from skipstone.sql.clock import CLOCK_FUNCTIONS
-from skipstone.sql.quoting import identifier
 
 
 @contextmanager
@@ -14,8 +12,7 @@ def stopped(link: Link, functions: Collection[str], microseconds: int) -> Iterat
     """Temporary macros hide the functions. No table that outlives them may get one as a default."""
     with ExitStack() as stack:
         for function in functions:
-            name = identifier(TEMP, function)
+            name = stack.enter_context(link.temporary("MACRO", function))
             value = CLOCK_FUNCTIONS[function].format(f"make_timestamptz({microseconds})")
             link.run(f"CREATE TEMP MACRO {name}() AS {value}")
-            stack.callback(link.tidy, f"DROP MACRO {name}")
         yield

@@ -78,6 +78,7 @@ class Engine:
         self._busy: set[Link] = set()
         self._home = Link(self._instance.open_cursor)
         self._home_lock = threading.RLock()
+        self._home_users = 0
 
     @contextmanager
     def link(self) -> Iterator[Link]:
@@ -88,6 +89,7 @@ class Engine:
             link = Link(self._instance.open_cursor)
         self._busy.add(link)
         try:
+            link.repair()
             yield link
         finally:
             self._busy.discard(link)
@@ -97,7 +99,13 @@ class Engine:
     @contextmanager
     def home(self) -> Iterator[Link]:
         with self._home_lock:
-            yield self._home
+            self._home_users += 1
+            try:
+                if self._home_users == 1:
+                    self._home.repair()
+                yield self._home
+            finally:
+                self._home_users -= 1
 
     def apply_setting(self, name: str, statement: str) -> None:
         with self.home() as home:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import duckdb
@@ -39,9 +39,11 @@ class Loan:
 class Link:
     def __init__(self, open_cursor: Callable[[], native.Cursor]) -> None:
         self._open_cursor = open_cursor
-        self.cursor = open_cursor()
+        with translated:
+            self.cursor = open_cursor()
         self.is_streaming = False
         self._in_transaction = False
+        self._drops: list[str] = []
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
         with translated:
@@ -118,12 +120,39 @@ class Link:
             yield
             if not self.is_streaming:
                 self.run("COMMIT")
+                self._in_transaction = False
         except BaseException:
-            with suppress(duckdb.Error):
-                self.cursor.rollback()
+            with suppress(Error):
+                self._roll_back()
             raise
+
+    @contextmanager
+    def temporary(self, kind: str, name: str) -> Iterator[str]:
+        """The full name for a temporary object, which is dropped afterwards if it was created."""
+        drop = f"DROP {kind} IF EXISTS {identifier(TEMP, name)}"
+        self._drops.append(drop)
+        try:
+            yield identifier(TEMP, name)
         finally:
-            self._in_transaction = False
+            with suppress(Error):  # in a failed transaction, or after an interruption
+                self.run(drop)
+                self._drops.remove(drop)
+
+    def scratch_table(self) -> AbstractContextManager[str]:
+        return self.temporary("TABLE", f"scratch_{new_id()}")
+
+    def repair(self) -> None:
+        """Before each use: clear up whatever the last one could not."""
+        if self._in_transaction:
+            self._roll_back()
+        while self._drops:
+            self.run(self._drops[-1])
+            self._drops.pop()
+
+    def _roll_back(self) -> None:
+        with translated, suppress(duckdb.TransactionException):
+            self.cursor.rollback()
+        self._in_transaction = False
 
     def lend(self, data: object) -> Loan:
         """Let SQL read a data frame, or an Arrow table or stream."""
@@ -135,20 +164,6 @@ class Link:
         with translated:
             rows = native.submit(self.cursor, sql, params, "rows")
             return Loan(self, native.keep_result(self.cursor, rows))
-
-    @contextmanager
-    def scratch_table(self) -> Iterator[str]:
-        """A name for a temporary table, which is dropped afterwards if it was created."""
-        name = identifier(TEMP, f"scratch_{new_id()}")
-        try:
-            yield name
-        finally:
-            self.tidy(f"DROP TABLE IF EXISTS {name}")
-
-    def tidy(self, drop: str) -> None:
-        """A DROP fails in a failed transaction, whose rollback removes the object anyway."""
-        with suppress(duckdb.Error):
-            self.cursor.execute(drop)
 
     @contextmanager
     def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:

@@ -20,37 +20,38 @@ class Mirror:
     def __init__(self, engine: Engine) -> None:
         self.search_path: tuple[str, ...] = ()
         self._engine = engine
-        self._shown = Snapshot()
-        self._latest = self._shown.definitions  # set before DuckDB shows them, `_shown` after
+        self._shown: Snapshot | None = Snapshot()  # None after a change that was cut short
 
     def follow(self, committed: Snapshot) -> None:
         """Show this version's definitions to every cursor, unless a later one's are shown."""
-        if committed.definitions is self._shown.definitions:
+        if self.shows(committed.definitions):
             return
         with self._engine.home() as home:
-            if committed.version < self._shown.version:
+            shown = self._shown
+            if shown is not None and committed.version <= shown.version:
                 return
-            old, new = self._shown.definitions, committed.definitions
-            self._latest = new
+            old, new = (shown or Snapshot()).definitions, committed.definitions
+            self._shown = None
             with home.transaction():
+                if shown is None:
+                    _clear(home)
                 self._change(home, _only_in(old, new), _only_in(new, old), new)
-            self._shown = Snapshot(committed.version, new)
-            if old.schemas != new.schemas:
+            if shown is None or old.schemas != new.schemas:
                 self._engine.renew_links()  # a USE may name a schema that was not shown yet
+            self._shown = Snapshot(committed.version, new)
 
     def shows(self, definitions: Definitions) -> bool:
-        return self._latest is definitions is self._shown.definitions
-
-    def names_beyond(self, definitions: Definitions) -> frozenset[str]:
-        """Of the tables and views that may be shown, those that the definitions lack."""
-        latest = self._latest
-        if latest is definitions:
-            return frozenset()
-        return latest.relation_names - definitions.relation_names
+        shown = self._shown
+        return shown is not None and shown.definitions is definitions
 
     @contextmanager
     def showing(
-        self, link: Link, definitions: Definitions, names: Set[str] | None, exposed: Sequence[View]
+        self,
+        link: Link,
+        base: Snapshot,
+        definitions: Definitions,
+        names: Set[str] | None,
+        exposed: Sequence[View],
     ) -> Iterator[None]:
         """This cursor alone sees these definitions, with `exposed` for the tables of their ids.
 
@@ -58,7 +59,8 @@ class Mirror:
         It keeps the other threads from the home meanwhile.
         """
         with self._engine.home():
-            shown = self._shown.definitions
+            self.follow(base)
+            shown = (self._shown or base).definitions
             if exposed:
                 definitions = Definitions([*definitions.by_id.values(), *exposed])
             if definitions is shown:
@@ -80,6 +82,15 @@ class Mirror:
         if any(isinstance(each, Schema) for each in (*gone, *come)):
             path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
             link.run(f"SET search_path = {literal(path)}")
+
+
+def _clear(link: Link) -> None:
+    relations = "table_type, table_schema, table_name FROM information_schema.tables"
+    for kind, *name in link.run(f"SELECT {relations} WHERE table_catalog = ?", [CATALOG]):
+        link.run(f"DROP {kind.removeprefix('BASE ')} {identifier(CATALOG, *name)}")
+    schemas = "schema_name FROM duckdb_schemas() WHERE database_name = ? AND NOT internal"
+    for (name,) in link.run(f"SELECT {schemas} AND schema_name <> 'main'", [CATALOG]):
+        link.run(f"DROP SCHEMA {identifier(CATALOG, name)}")
 
 
 def _only_in(one: Definitions, other: Definitions) -> list[Definition]:

@@ -13,12 +13,16 @@ from skipstone.model.snapshot import Definitions
 
 @dataclass(frozen=True)
 class Private:
-    """A connection's own objects, by folded name. They live in DuckDB, and end with it."""
+    """A connection's own objects, by folded name. They live in DuckDB, and end with it.
+
+    `clock` has the functions by which the defaults of its tables may ask the time.
+    """
 
     relations: frozenset[str] = frozenset()
     views: Mapping[str, View] = field(default_factory=dict)
     macros: frozenset[str] = frozenset()
     has_variables: bool = False
+    clock: frozenset[str] = frozenset()
 
     @property
     def names(self) -> frozenset[str]:

@@ -6,7 +6,7 @@ vary. Views are analysed in their turn, and their text takes the place of their 
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
@@ -61,6 +61,7 @@ class Findings:
     reads_past: bool = False
     changes_names: bool = False
     describes: bool = False
+    has_unknown_table: bool = False
     reads_only_lake: bool = True
     clock_words_are_free: bool = True
 
@@ -82,7 +83,7 @@ class Analysis:
             raise UnclearError("DuckDB gives no syntax tree for it")
         self._root = root
         self._mentions: Counter[str] = Counter()
-        self._aliases: Counter[str] = Counter()
+        self._aliases: dict[str, set[object]] = defaultdict(set)
         self._unvisited: set[int] = set()
         self._qualified_columns: list[Node] = []
         self._qualifiers: dict[str, list[Name]] = {}
@@ -102,7 +103,7 @@ class Analysis:
             if kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
                 self._mentions[fold(node["table_name"])] += 1
-                self._aliases[tree.alias_of(node)] += 1
+                self._note_alias(node)
             elif kind == "COLUMN_REF" and len(node["column_names"]) > 1:
                 self._qualified_columns.append(node)
             elif kind == "VALUE_CONSTANT" and "literal" in node:
@@ -110,8 +111,18 @@ class Analysis:
             elif kind == "OPERATOR_CAST" and "literal" in node["child"]:
                 if "query_location" not in node["child"]:
                     self._source.free(node["child"], typed_literal=node)
-            elif kind in ("SUBQUERY", "TABLE_FUNCTION", "PIVOT") and "alias" in node:
-                self._aliases[fold(node["alias"])] += 1
+            elif kind in ("SUBQUERY", "TABLE_FUNCTION", "PIVOT", "JOIN") and "alias" in node:
+                self._aliases[fold(node["alias"])].add(id(node))
+            elif kind == "TABLE_FUNCTION":
+                self._aliases[tree.function_name(node)].add(id(node))
+
+    def _note_alias(self, table: Node) -> None:
+        """Mentions with one schema count as one thing, since no qualifier tells them apart."""
+        name = tuple(map(fold, tree.name_of(table)))
+        is_qualified = len(name) > 1 and "alias" not in table
+        self._aliases[tree.alias_of(table)].add(name if is_qualified else id(table))
+        if "alias" not in table and len(name) == 1:  # it may be a file
+            self._aliases[FileName(name[0]).alias].add(id(table))
 
     def _query(self, node: Node, context: _Context) -> Outputs:
         context = self._with(node, context)
@@ -302,11 +313,11 @@ class Analysis:
         elif is_known:
             if fold(name[0]) not in ("information_schema", "pg_catalog"):
                 raise UnclearError(f'it is unclear what "{name[-1]}" names')
-            self._findings.reads_only_lake = False
+            self._findings.has_unknown_table = True
         elif len(name) == 1 and self._findings.is_file(name[0]):
             self._template.replace_table(node, [FileName(name[0])], FileName(name[0]).alias)
         else:
-            self._findings.reads_only_lake = False
+            self._findings.has_unknown_table = True
         return None
 
     def _table(self, node: Node, table: Table, mentions: tree.Mentions | None) -> Outputs:
@@ -362,7 +373,11 @@ class Analysis:
         for column in self._qualified_columns:
             parts = tuple(map(fold, column["column_names"]))
             if (extra := len(parts) - len(self._unqualified(parts))) and parts[extra] == name:
-                if self._aliases[name] > 1 or self._aliases[parts[0]] or extra + 1 == len(parts):
+                if (
+                    len(self._aliases[name]) > 1
+                    or self._aliases[parts[0]]
+                    or extra + 1 == len(parts)
+                ):
                     raise UnclearError(f'"{relation.name}" is named in several ways')
                 self._template.drop_qualifiers(column, extra)
 

@@ -64,7 +64,7 @@ class Shape:
     If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
     that it might read. `pinned` holds the literals that may not vary. `opens_paths`
     says that it calls one of DuckDB's own readers.
-    `describes` says that it may ask DuckDB's catalog about the lake, and `clock` has the
+    `asks_catalog` says that it may ask DuckDB's catalog about the lake, and `clock` has the
     functions by which it may ask the time.
     """
 
@@ -75,7 +75,7 @@ class Shape:
     unclear: str = ""
     changes_names: bool = False
     is_private: bool = False
-    describes: bool = False
+    asks_catalog: bool = False
     reads_past: bool = False
     clock: frozenset[str] = frozenset()
     fits_arrow: bool | None = None
@@ -123,11 +123,11 @@ class Shapes:
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
         files = self.files(words)
-        readable = self.namespace.definitions.relation_names | private.views.keys()
-        describes = _lists_catalog(words) or "describe" in words.names
-        if not (words.names & readable or words.calls & {*TAKES_TABLE_NAMES, CHANGES} or files):
-            opens = opens_paths(words)
-            return Shape([text], is_private=bool(private), opens_paths=opens, describes=describes)
+        asks_catalog = (
+            "current_schema" in words.names or "pragma" in words.names or _are_catalogs(words.calls)
+        )
+        if not words.may_name_a_table:
+            return Shape([text], is_private=bool(private), asks_catalog=asks_catalog)
         findings = Findings(self.namespace, parse, self._is_file, past)
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
@@ -143,7 +143,7 @@ class Shapes:
             [_use(piece) for piece in pieces if isinstance(piece, Reference)],
             changes_names=findings.changes_names,
             is_private=bool(private) and (reads_private or findings.changes_names),
-            describes=describes or findings.describes,
+            asks_catalog=asks_catalog or findings.describes or findings.has_unknown_table,
             reads_past=findings.reads_past,
             opens_paths=opens_paths(words),
         )
@@ -170,7 +170,7 @@ class Shapes:
 
     def relations(self, words: Words) -> set[str] | None:
         """The names of the tables and views that it might read or describe, or None for all."""
-        return None if self._hides_names(words) or _lists_catalog(words) else words.names
+        return None if self._hides_names(words) or _are_catalogs(words.names) else words.names
 
     def files(self, words: Words) -> list[str]:
         """Every file that it might read through the loader."""
@@ -199,12 +199,12 @@ class Shapes:
         return bool(words.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.private.macros})
 
     def _clock(self, words: Words) -> frozenset[str]:
-        calls_macro = words.calls & self.namespace.private.macros
-        return frozenset(CLOCK_FUNCTIONS) if calls_macro else clock_functions(words.names)
+        hides_calls = words.calls & {"query", *self.namespace.private.macros}
+        return frozenset(CLOCK_FUNCTIONS) if hides_calls else clock_functions(words.names)
 
 
-def _lists_catalog(words: Words) -> bool:
-    return any(name.startswith(_CATALOG_WORDS) for name in words.names)
+def _are_catalogs(names: Iterable[str]) -> bool:
+    return any(name.startswith(_CATALOG_WORDS) for name in names)
 
 
 def opens_paths(words: Words) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from itertools import pairwise
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
@@ -12,11 +13,12 @@ from skipstone.engine.native import Params, values_of
 from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import View
-from skipstone.model.names import TEMP
+from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.literals import SplitQuery, unquote
 from skipstone.plan.shape import Shapes, opens_paths
-from skipstone.sql.quoting import identifier
+from skipstone.plan.template import FileName
+from skipstone.sql.tokens import tokenize
 from skipstone.store.local import is_pipe
 
 ReadFile = Callable[[Link, str, bool], str]
@@ -44,24 +46,21 @@ class Mirrored:
         """Whether every cursor sees these definitions just now."""
         return self._mirror.shows(self._definitions)
 
+    def follow(self) -> None:
+        self._mirror.follow(self._base)
+
     def showing(
         self, link: Link, text: str | None, exposed: Sequence[View] = ()
     ) -> AbstractContextManager[None]:
         """At least what the text may name is right, or without one, everything."""
-        self._mirror.follow(self._base)
         names = None if text is None else self._shapes.relations(self._shapes.words(text))
-        return self._mirror.showing(link, self._definitions, names, exposed)
+        return self._mirror.showing(link, self._base, self._definitions, names, exposed)
 
     @contextmanager
     def at_home(self, text: str | None) -> Iterator[Link]:
         """The cursor with the temporary objects, on which the lake's tables are there but empty."""
         with self._engine.home() as home, self.showing(home, text):
             yield home
-
-    def names_a_stranger(self, text: str) -> bool:
-        """Whether the text may name a table that the mirror has, and the snapshot lacks."""
-        strangers = self._mirror.names_beyond(self._definitions)
-        return bool(strangers and strangers & self._shapes.words(text).names)
 
     def check(self, statement: str, params: Params, with_hints: bool = True) -> None:
         """Raise the error that the user's own text gives, if any. Hints may name any table."""
@@ -88,8 +87,9 @@ class Mirrored:
         with ExitStack() as stack:
             for path in self._shapes.files(self._shapes.words(text)):
                 if source := self.read_file(link, path, False):
-                    link.run(f"CREATE TEMP VIEW {identifier(path)} AS FROM {source}")
-                    stack.callback(link.tidy, f"DROP VIEW {identifier(TEMP, path)}")
+                    _check_alias(text, path)
+                    name = stack.enter_context(link.temporary("VIEW", path))
+                    link.run(f"CREATE TEMP VIEW {name} AS FROM {source}")
             yield
 
     def _can_bind(self, statement: str, params: Params) -> bool:
@@ -97,6 +97,15 @@ class Mirrored:
         words = self._shapes.words(statement)
         reads_pipe = opens_paths(words) and names_a_pipe(SplitQuery(statement), params)
         return not reads_pipe and not self._shapes.files(words)
+
+
+def _check_alias(text: str, path: str) -> None:
+    """The view has the whole path for a name, so `stem.c` would mean another table's column."""
+    stem = fold(FileName(path).alias)
+    pairs = {(one.value, fold(other.value)) for one, other in pairwise(tokenize(text))}
+    is_bare = any(first == path and second not in ("as", stem) for first, second in pairs)
+    if is_bare and any((fold(first), second) == (stem, ".") for first, second in pairs):
+        raise NotSupportedError(f'In this statement, the file "{path}" needs AS and an alias.')
 
 
 def names_a_pipe(query: SplitQuery, params: Params) -> bool:

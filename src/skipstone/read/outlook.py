@@ -15,11 +15,12 @@ from skipstone.model.namespace import Namespace, Private
 from skipstone.model.snapshot import Definitions
 from skipstone.plan.routing import UseIndexes
 from skipstone.plan.shape import Shapes
+from skipstone.sql.clock import clock_functions_in
 
 _NAMESPACES = 4
 _PRIVATE_RELATIONS = """
-    SELECT table_name, false FROM duckdb_tables() WHERE temporary
-    UNION ALL SELECT view_name, true FROM duckdb_views() WHERE temporary AND NOT internal
+    SELECT table_name, false, sql FROM duckdb_tables() WHERE temporary
+    UNION ALL SELECT view_name, true, '' FROM duckdb_views() WHERE temporary AND NOT internal
 """
 
 
@@ -66,7 +67,8 @@ class Outlook:
         `forget` names a view that a data frame has replaced.
         """
         with self._engine.home() as home:
-            found = {fold(name): is_view for name, is_view in home.run(_PRIVATE_RELATIONS)}
+            relations = home.run(_PRIVATE_RELATIONS)
+            found = {fold(name): is_view for name, is_view, _ in relations}
             with self._lock:
                 old = self.private
                 views = {**old.views, **({fold(view.name): view} if view else {})}
@@ -77,5 +79,6 @@ class Outlook:
                     views={name: each for name, each in views.items() if found.get(name)},
                     macros=old.macros | ({fold(macro)} if macro else set()),
                     has_variables=old.has_variables or variable,
+                    clock=frozenset().union(*(clock_functions_in(sql) for *_, sql in relations)),
                 )
                 self._shapes = {}

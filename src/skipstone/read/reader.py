@@ -14,7 +14,6 @@ from skipstone.engine.link import Link
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows, survives_arrow
 from skipstone.errors import (
-    ConflictError,
     DatabaseError,
     Error,
     ProgrammingError,
@@ -34,10 +33,6 @@ from skipstone.read.routes import conditions_of, scan_of
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
-
-
-class OvertakenError(ConflictError):
-    """Another thread has just mirrored a table of that name, which would be read as empty."""
 
 
 @dataclass
@@ -100,10 +95,8 @@ class Reader:
             shape = self._shapes.find(query) or self._analyse(query, params)
         routes: list[Route] = []
         reads_pipe = shape.opens_paths and names_a_pipe(query, params)
-        needs_mirror = bool(shape.unclear) or (
-            not mirrored.is_shown
-            and (shape.describes or shape.changes_names or mirrored.names_a_stranger(text))
-        )
+        needs_mirror = bool(shape.unclear) or shape.asks_catalog
+        needs_mirror |= shape.changes_names and not mirrored.is_shown
         at_home = private or shape.is_private or needs_mirror
         clock = frozenset() if self._now is None else clock | shape.clock
         try:
@@ -118,8 +111,6 @@ class Reader:
                         _as_view(each, scan_of(self._lake, scanner, each)) for each in routes
                     ]
                     stack.enter_context(mirrored.showing(link, text, exposed))
-                elif at_home:
-                    self._check_not_overtaken(text)
                 if clock:
                     stack.enter_context(self.clock_stopped(link, clock))
                 sql = text
@@ -132,8 +123,6 @@ class Reader:
                     sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
                 may_stream = not (at_home or reads_pipe or clock)
                 yield Prepared(link, sql, shape, routes, scanner, reads_pipe, may_stream)
-                if not at_home and not reads_pipe:
-                    self._check_not_overtaken(text)
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and statement != "":
                 mirrored.check(statement or text, params)
@@ -191,10 +180,6 @@ class Reader:
             else:
                 parts.append(f"({next_scan()})")
         return "".join(parts)
-
-    def _check_not_overtaken(self, text: str) -> None:
-        if self._mirrored.names_a_stranger(text):
-            raise OvertakenError("A table was created during this statement. Try again.")
 
 
 def _as_view(route: Route, scan: str) -> View:

@@ -10,6 +10,7 @@ from skipstone.sql.tokens import Token, tokenize
 
 _BEFORE_A_TABLE = frozenset({
     "FROM", "JOIN", "USING", "TABLE", "PIVOT", "UNPIVOT", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
+    "PIVOT_WIDER", "PIVOT_LONGER",
 })  # fmt: skip
 _WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE"})
 _CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
@@ -23,6 +24,10 @@ class Words:
     calls: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
     writes_in_cte: bool = False
+
+    @property
+    def may_name_a_table(self) -> bool:
+        return any(keyword.lower() in self.names for keyword in _BEFORE_A_TABLE)
 
     def add(self, text: str) -> Words:
         previous = earlier = Token("end", "", 0)

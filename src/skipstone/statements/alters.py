@@ -37,6 +37,7 @@ _OPERATION = "ALTER TABLE"
 def alter(session: Session, statement: Alter, params: Params) -> Outcome:
     if session.namespace.is_private(statement.table):
         check_not_a_view(session, statement.table)
+        session.undo.check_free(words_in(statement.text).names)  # it may take a new name
         define_privately(session, statement.table, statement.text)
         return Outcome()
     session.transaction.check_writable()

@@ -121,5 +121,7 @@ def _run_all(session: Session, statement: st.Insert | st.Modify, runs: Sequence[
     run = _RUNNERS[type(statement)]
     with ExitStack() as stack:
         if session.namespace.is_private(statement.table):
-            stack.enter_context(stack.enter_context(session.mirrored.at_home("")).transaction())
+            home = stack.enter_context(session.engine.home())
+            session.mirrored.follow()  # first, since a failure must not undo that
+            stack.enter_context(home.transaction())
         return Outcome(rowcount=sum(max(0, run(session, statement, p).rowcount) for p in runs))

@@ -1,7 +1,7 @@
 """DROP and TRUNCATE."""
 
 from skipstone.engine.native import Params
-from skipstone.errors import ProgrammingError, did_you_mean
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.change import Change
 from skipstone.sql.statements import Drop, Truncate
 from skipstone.statements.creation import kind_of, note_removal, parts_to_remove
@@ -18,6 +18,8 @@ def drop(session: Session, statement: Drop, params: Params) -> Outcome:
     elif statement.kind == "INDEX":
         drop_index(session, statement)
     elif statement.kind in ("MACRO", "FUNCTION"):
+        if session.undo.holds_tables:  # ROLLBACK may need it for a default
+            raise NotSupportedError("Drop the macro after this transaction has ended.")
         define_privately(session, None, statement.text)
     elif session.namespace.is_private(statement.name):
         define_privately(session, statement.name, statement.text)

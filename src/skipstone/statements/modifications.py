@@ -22,7 +22,6 @@ from skipstone.sql.clock import clock_functions_in
 from skipstone.sql.ddl import full_name
 from skipstone.sql.modify import Modification, parse_modification
 from skipstone.sql.parameters import Named, by_name, used_in
-from skipstone.sql.qualifiers import without_schemas
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Modify
 from skipstone.sql.words import words_in
@@ -45,14 +44,11 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     session.transaction.check_writable()
     session.stop_clock()
     try:
-        text, names_schemas = without_schemas(statement.text, session.snapshot.definitions)
-        text, named = by_name(text, params)
+        text, named = by_name(statement.text, params)
         modification = parse_modification(text)
         if _may_mean_more_in_a_query(modification):
             session.mirrored.check(statement.text, params, with_hints=False)
-        outcome = _modify(
-            session, modification, Sides(session, modification, named, names_schemas), named
-        )
+        outcome = _modify(session, modification, Sides(session, modification, named), named)
     except ProgrammingError as error:
         session.mirrored.check(statement.text, params)
         raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None

@@ -20,7 +20,10 @@ def run_privately(
     If all that it reads is the `query` in which it ends, that is planned as any other.
     """
     head = text.removesuffix(query) if query else ""
-    plan = session.reader.prepare(query or text, params, text, private=True, as_written=not query)
+    clock = session.namespace.private.clock
+    plan = session.reader.prepare(
+        query or text, params, text, private=True, as_written=not query, clock=clock
+    )
     with _changing(session, table), plan as prepared:
         rows = prepared.link.hold(head + prepared.sql, params)
         session.can_repeat = False
@@ -59,7 +62,12 @@ def insert_privately(session: Session, statement: Insert, params: Params) -> Out
 
 
 def copy_privately(session: Session, table: Name, text: str, params: Params) -> Outcome:
-    with _changing(session, table), session.engine.home() as home:
+    clock = session.namespace.private.clock
+    with (
+        _changing(session, table),
+        session.engine.home() as home,
+        session.reader.clock_stopped(home, clock),
+    ):
         return session.count(home.run_as_written(text, params)[0][0])
 
 

@@ -1,12 +1,10 @@
 """SELECT, EXPLAIN and COPY TO."""
 
 import time
-from contextlib import suppress
 
 from skipstone.engine.native import Params
 from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe
-from skipstone.read.reader import OvertakenError
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CopyTo, Explain, Query
 from skipstone.sql.words import words_in
@@ -15,9 +13,8 @@ from skipstone.statements.session import Outcome, Session
 
 def query(session: Session, statement: Query, params: Params) -> Outcome:
     reader = session.reader
-    while True:
-        with suppress(OvertakenError), reader.prepare(statement.text, params) as prepared:
-            return Outcome(reader.rows(prepared, params), prepared.routes)
+    with reader.prepare(statement.text, params) as prepared:
+        return Outcome(reader.rows(prepared, params), prepared.routes)
 
 
 def explain(session: Session, statement: Explain, params: Params) -> Outcome:

@@ -14,6 +14,7 @@ from skipstone.errors import DataError, NotSupportedError
 from skipstone.model.definitions import Column
 from skipstone.model.keys import Family, key_space
 from skipstone.model.names import fold
+from skipstone.model.namespace import Namespace
 from skipstone.model.types import SqlType
 from skipstone.plan import tree
 from skipstone.plan.literals import Node
@@ -24,6 +25,7 @@ from skipstone.sql.ddl import full_name
 from skipstone.sql.modify import Modification
 from skipstone.sql.parameters import Named, used_in
 from skipstone.sql.quoting import identifier, subquery
+from skipstone.sql.tokens import tokenize
 from skipstone.sql.words import Words, words_in
 from skipstone.statements.session import Session
 from skipstone.write.modification import Source, Target
@@ -35,14 +37,9 @@ _CTE = '"the source"'
 
 
 class Sides:
-    """It adds the keys to `params`. Its `source` can be read for as long as it lives.
+    """It adds the keys to `params`. Its `source` can be read for as long as it lives."""
 
-    `names_schemas` says that columns are named as in `main.t.c`, so no alias may be added.
-    """
-
-    def __init__(
-        self, session: Session, statement: Modification, params: Named, names_schemas: bool
-    ) -> None:
+    def __init__(self, session: Session, statement: Modification, params: Named) -> None:
         self.routes: list[Route] = []
         self._session = session
         self._statement = statement
@@ -52,7 +49,10 @@ class Sides:
         self._reads_pipe = False
         node = self._parse()
         alias = self._alias(node["from_table"]) if node else None
-        self._names_schemas = names_schemas or fold(alias or "") == fold(statement.alias)
+        # An alias that is added would hide the table from a name such as main.t.c.
+        texts = f"{statement.source}\n,{statement.expressions}"
+        is_ambiguous = fold(alias or "") == fold(statement.alias)
+        self._names_schemas = is_ambiguous or _names_a_schema(texts, session.namespace)
         self.target = self._target()
         self.source = self._source(node, alias) if node and alias else self._joined_source()
 
@@ -194,6 +194,15 @@ class Sides:
         ends = ", ".join(f"CAST({end}({key}) AS VARCHAR)" for end in ("min", "max"))
         [(low, high)] = link.run(f"SELECT {ends} FROM {rows.name}")
         return f"{subject} BETWEEN {constant(low)} AND {constant(high)}"
+
+
+def _names_a_schema(text: str, namespace: Namespace) -> bool:
+    """Whether a column may be named with its table's schema."""
+    tokens = [fold(token.value) for token in tokenize(text)] if text.count(".") > 1 else []
+    return any(
+        tokens[i + 1] == tokens[i + 3] == "." and namespace.find((tokens[i], tokens[i + 2]))
+        for i in range(len(tokens) - 4)
+    )
 
 
 def _compare_alike(ours: SqlType, theirs: SqlType) -> bool:

@@ -37,33 +37,36 @@ class Context:
 
     def begin(self, workspace: Workspace, read_only: bool = False) -> None:
         if self._session is not None:
-            raise ProgrammingError("A transaction is already open. COMMIT or ROLLBACK it first.")
+            self.fail()
+            raise ProgrammingError("A transaction was already open, and has now failed.")
         transaction = Transaction(workspace.lake, read_only=read_only)
         self._session, self._has_failed = Session(workspace, transaction, is_lone=False), False
         self.thread = threading.current_thread()
         self._open_contexts.add(self)
 
     def end(self, commits: bool) -> None:
-        if self._session is None and self._outer is not None:
-            return self._outer().end(commits)
-        session = self._take_session()
+        """If clearing up is interrupted, the transaction stays open and failed, for ROLLBACK."""
+        session = self._session
         if session is None:
-            raise ProgrammingError("No transaction is open. BEGIN starts one.")
-        is_committed = False
+            if self._outer is None:
+                raise ProgrammingError("No transaction is open. BEGIN starts one.")
+            self._outer().end(commits)
+            return
+        had_failed, self._has_failed = self._has_failed, True
         try:
-            if commits and self._has_failed:
+            if commits and had_failed:
                 raise ProgrammingError(
                     "A statement of the transaction failed, so it was rolled back."
                 )
             if commits:
                 session.transaction.commit()
-                is_committed = True
+                session.undo.finish(undoes=False)
         finally:
             session.transaction.close()
-            session.undo.finish(undoes=not is_committed)
-        if is_committed:
+            session.undo.finish(undoes=True)
+            self._take_session()
+        if commits:
             _maintain(session)
-        return None
 
     def end_if_open(self, commits: bool) -> None:
         if self.is_open:

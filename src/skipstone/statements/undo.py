@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -47,13 +47,13 @@ class Undo:
         self._in_use = in_use
         self._tables: list[tuple[_Relation, Loan]] = []
         self._views: list[View] = []
+        self._is_finished = False
 
     @contextmanager
     def changing(self, name: str, may_be_undone: bool) -> Iterator[None]:
         """Around a statement that creates, changes, renames or drops the relation."""
         with self._engine.home() as home:
-            if self._in_use.get(fold(name), self) is not self:
-                raise ConflictError(f'An open transaction has changed the temporary "{name}".')
+            self.check_free([name])
             if not may_be_undone:
                 yield
                 return
@@ -63,15 +63,24 @@ class Undo:
             yield
             self._in_use |= dict.fromkeys(_relations(home).keys() - before.keys(), self)
 
+    @property
+    def holds_tables(self) -> bool:
+        return bool(self._tables)
+
+    def check_free(self, names: Iterable[str]) -> None:
+        for name in names:
+            if self._in_use.get(fold(name), self) is not self:
+                raise ConflictError(f'An open transaction has changed the temporary "{name}".')
+
     def finish(self, undoes: bool) -> None:
+        """It can be called again if it is interrupted."""
         touched = [name for name, undo in list(self._in_use.items()) if undo is self]
-        if not touched:
-            return
-        with self._engine.home() as home:
-            for name in touched:
-                del self._in_use[name]
-            if undoes:
+        if touched and undoes and not self._is_finished:
+            with self._engine.home() as home:
                 self._restore(home, touched)
+        self._is_finished = True
+        for name in touched:
+            del self._in_use[name]
 
     def _restore(self, home: Link, touched: list[str]) -> None:
         with home.transaction():
