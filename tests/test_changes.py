@@ -207,6 +207,14 @@ def test_copies_stay_in_use_after_many_changes(large, share):
     assert large.db.check() == []
 
 
+@pytest.mark.parametrize("every", [70_001, 101, 7])
+def test_only_the_dead_ids_are_left_out_of_many(twins, every):
+    twins.run("CREATE TABLE t AS SELECT i FROM range(300000) r(i)")
+    twins.db.sql("CREATE INDEX by_i ON t (i DESC)")
+    twins.run(f"DELETE FROM t WHERE i % {every} = 3 AND i BETWEEN 9 AND 250000")
+    twins.check("SELECT count(*), sum(i), bit_xor(hash(i)) FROM t")
+
+
 def test_dead_rows_give_their_space_back(large):
     large.run("DELETE FROM t WHERE id % 10 > 0")
     assert sum(row[4] for row in large.db.sql("SHOW FILES FROM t")) == 2 * 6000

@@ -21,9 +21,7 @@ _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
 )
 # An error in the middle of an Arrow stream arrives as OSError, with only its text.
 _DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
-_INTERRUPTED_CALLBACK = re.compile(
-    "(executing the UDF|Python exception|failed): KeyboardInterrupt"
-)
+_INTERRUPTED_CALLBACK = re.compile("(executing the UDF|Python exception|failed): KeyboardInterrupt")
 _WRAPPED_IO_ERROR = re.compile(r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")')
 _UNPLANNED_HISTORY = re.compile(
     "Binder Error: Catalog type does not support time travel"

@@ -10,7 +10,7 @@ import array
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,8 @@ from skipstone.model.zones import Mask
 
 Ids = NDArray[np.int64]
 
-_FEW_IDS = 8
+_FEW_IDS = 4096
+_ENDINGS = 1 << 16
 _IDS_AT_ONCE = 1 << 22
 
 
@@ -60,11 +61,22 @@ class Deaths:
 
     def holds(self, ids: Ids) -> Mask:
         if self.count <= _FEW_IDS:
-            return np.asarray(reduce(np.logical_or, (ids == each for each in self.ids)))
+            # Their endings rule out most rows, from a table that fits in the processor's cache.
+            is_held: Mask = self._endings.take(ids & (_ENDINGS - 1))
+            dead, candidates = _as_array(self.ids), ids[is_held]
+            is_held[is_held.nonzero()] = (
+                dead.take(dead.searchsorted(candidates), mode="clip") == candidates
+            )
+            return is_held
         before_first, bits = self._bits
         places = (ids - before_first).clip(0, len(bits) * 8 - 1)
-        is_held: Mask = (bits[places >> 3] >> places.astype(np.uint8) % 8 & 1).view(bool)
-        return is_held
+        return np.asarray(bits[places >> 3] >> places.astype(np.uint8) % 8 & 1, bool)
+
+    @cached_property
+    def _endings(self) -> Mask:
+        endings = np.zeros(_ENDINGS, bool)
+        endings[_as_array(self.ids) % _ENDINGS] = True
+        return endings
 
     @cached_property
     def _bits(self) -> tuple[int, NDArray[np.uint8]]:
