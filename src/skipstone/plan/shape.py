@@ -62,10 +62,9 @@ class Shape:
     """`uses` has an item for each Reference among the pieces, in order.
 
     If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
-    that it might read. `pinned` holds the literals that may not vary. `opens_paths`
-    says that it calls one of DuckDB's own readers.
-    `asks_catalog` says that it may ask DuckDB's catalog about the lake, and `clock` has the
-    functions by which it may ask the time.
+    that it might read. `pinned` holds the literals that may not vary. `opens_paths` says that it
+    calls one of DuckDB's own readers, and `asks_catalog` that it may describe the lake or name a
+    table that is unknown here. `clock` has the functions by which it may ask the time.
     """
 
     pieces: list[Piece]
