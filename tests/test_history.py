@@ -46,6 +46,15 @@ def test_show_history(db):
         assert at_time == rows(db, f"FROM t AT (VERSION => {version}) WHERE id < 9")
 
 
+def test_clone_and_restore_by_time(db):
+    [moment] = [at for version, at, *_ in db.sql("SHOW HISTORY FOR t") if version == 3]
+    db.sql(f"CREATE TABLE u CLONE t AT (TIMESTAMP => '{moment}')")
+    db.sql(f"RESTORE TABLE t TO TIMESTAMP '{moment}'")
+    for name in ("u", "t"):
+        found = rows(db, f"FROM {name} WHERE id IN (0, 1, 5)")
+        assert found == [(0, -1), (1, -1), (5, 39595)]
+
+
 def test_at(db):
     db.sql("ALTER TABLE t RENAME a TO b; ALTER TABLE t ADD a TEXT; OPTIMIZE")
     result = db.sql("SELECT x.id FROM main.t x AT (VERSION => 1 + 1) WHERE a = 7919")
