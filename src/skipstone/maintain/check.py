@@ -74,6 +74,7 @@ class _Checker:
         blocks = (manifest.block_file == number).nonzero()[0].tolist()
         bounded = [c for c in columns if c.id in cube.extents and key_space(c.type)]
         items = ", ".join(map(_as_bytes_if_wide, bounded))
+        cube_zones = CubeSet([cube]).zones
         for block in blocks if bounded else ():
             end = int(manifest.block_ends[block]) - file.offset
             where = f"file_row_number BETWEEN {end - manifest.block_rows[block]} AND {end - 1}"
@@ -82,7 +83,7 @@ class _Checker:
                 rows = link.arrow(f"SELECT {items} FROM {source} WHERE {where}")
             for column, values in zip(bounded, rows.columns, strict=True):
                 found = extent_of(values, column.type)
-                levels = (manifest.blocks, block), (CubeSet([cube]).zones, 0)
+                levels = (manifest.blocks, block), (cube_zones, 0)
                 if not all(_covers(zones, at, column.id, found) for zones, at in levels):
                     raise CorruptionError(
                         f'"{path}" has values of "{column.name}" outside their recorded bounds.'

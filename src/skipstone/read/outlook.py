@@ -9,6 +9,7 @@ from dataclasses import replace
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.engine.mirror import Mirror
+from skipstone.engine.temporary import temporaries
 from skipstone.model.definitions import View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace, Private
@@ -18,10 +19,6 @@ from skipstone.plan.shape import Shapes
 from skipstone.sql.clock import clock_functions_in
 
 _NAMESPACES = 4
-_PRIVATE_RELATIONS = """
-    SELECT table_name, false, sql FROM duckdb_tables() WHERE temporary
-    UNION ALL SELECT view_name, true, '' FROM duckdb_views() WHERE temporary AND NOT internal
-"""
 
 
 class Outlook:
@@ -67,8 +64,9 @@ class Outlook:
         `forget` names a view that a data frame has replaced.
         """
         with self._engine.home() as home:
-            relations = home.run(_PRIVATE_RELATIONS)
-            found = {fold(name): is_view for name, is_view, _ in relations}
+            found = temporaries(home)
+            tables = {name: each.create for name, each in found.items() if each.kind == "TABLE"}
+            view_names = found.keys() - tables.keys()
             with self._lock:
                 old = self.private
                 views = {**old.views, **({fold(view.name): view} if view else {})}
@@ -76,9 +74,9 @@ class Outlook:
                 self.private = replace(
                     old,
                     relations=frozenset(found),
-                    views={name: each for name, each in views.items() if found.get(name)},
+                    views={name: each for name, each in views.items() if name in view_names},
                     macros=old.macros | ({fold(macro)} if macro else set()),
                     has_variables=old.has_variables or variable,
-                    clock=frozenset().union(*(clock_functions_in(sql) for *_, sql in relations)),
+                    clock=frozenset().union(*map(clock_functions_in, tables.values())),
                 )
                 self._shapes = {}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.errors import ConflictError
 from skipstone.index.registry import is_known
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube
@@ -14,11 +13,12 @@ from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.statements.session import Session
 from skipstone.write.steps import Batch, write
+from skipstone.write.transaction import changed_meanwhile
 
 
 def check_same(snapshot: Snapshot, table: Table) -> None:
     if snapshot.definitions.table(table.id) != table:
-        raise ConflictError(f'Another transaction has dropped, replaced or altered "{table.name}".')
+        raise changed_meanwhile(table)
 
 
 def renewed(table: Table) -> Table:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link, Loan
+from skipstone.engine.temporary import Temporary, temporaries
 from skipstone.errors import ConflictError, NotSupportedError
 from skipstone.model.definitions import View
 from skipstone.model.names import TEMP, fold
@@ -22,20 +22,10 @@ _FOREIGN_KEYS = """
     WHERE constraint_type = 'FOREIGN KEY'
         AND lower($1) IN (lower(table_name), lower(referenced_table))
 """
-_RELATIONS = """
-    SELECT table_name, 'TABLE', sql FROM duckdb_tables() WHERE temporary
-    UNION ALL SELECT view_name, 'VIEW', sql FROM duckdb_views() WHERE temporary AND NOT internal
-"""
 _STORED_COLUMNS = """
     SELECT column_name FROM duckdb_columns()
     WHERE database_name = 'temp' AND table_name = ? AND NOT is_generated ORDER BY column_index
 """
-
-
-class _Relation(NamedTuple):
-    name: str
-    kind: str
-    create: str
 
 
 class Undo:
@@ -45,7 +35,7 @@ class Undo:
         self._engine = engine
         self._outlook = outlook
         self._in_use = in_use
-        self._tables: list[tuple[_Relation, Loan]] = []
+        self._tables: list[tuple[Temporary, Loan]] = []
         self._views: list[View] = []
         self._is_finished = False
 
@@ -57,11 +47,11 @@ class Undo:
             if not may_be_undone:
                 yield
                 return
-            before = _relations(home)
+            before = temporaries(home)
             if fold(name) not in self._in_use and fold(name) in before:
                 self._keep(home, before[fold(name)])
             yield
-            self._in_use |= dict.fromkeys(_relations(home).keys() - before.keys(), self)
+            self._in_use |= dict.fromkeys(temporaries(home).keys() - before.keys(), self)
 
     @property
     def holds_tables(self) -> bool:
@@ -84,7 +74,7 @@ class Undo:
 
     def _restore(self, home: Link, touched: list[str]) -> None:
         with home.transaction():
-            for name, relation in _relations(home).items():
+            for name, relation in temporaries(home).items():
                 if name in touched:
                     home.run(f"DROP {relation.kind} {identifier(TEMP, name)}")
             for relation, rows in self._tables:
@@ -95,7 +85,7 @@ class Undo:
         for each in (None, *self._views):
             self._outlook.reread_private(view=each)
 
-    def _keep(self, home: Link, relation: _Relation) -> None:
+    def _keep(self, home: Link, relation: Temporary) -> None:
         if relation.kind == "TABLE":
             if home.run(_FOREIGN_KEYS, [relation.name]):
                 raise NotSupportedError(FOREIGN_KEYS)
@@ -105,7 +95,3 @@ class Undo:
         elif view := self._outlook.private.views.get(fold(relation.name)):
             self._views.append(view)
         self._in_use[fold(relation.name)] = self
-
-
-def _relations(home: Link) -> dict[str, _Relation]:
-    return {fold(row[0]): _Relation(*row) for row in home.run(_RELATIONS)}

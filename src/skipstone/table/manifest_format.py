@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from skipstone.model.cube import DataFile, Manifest
 from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES
 from skipstone.model.zones import Bounds, Extent, Zones
+from skipstone.table.ipc import ipc_bytes
 
 _STATISTICS = pa.struct(
     [
@@ -59,11 +60,7 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
             [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
         ),
     }
-    batch = pa.record_batch(row)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as stream:
-        stream.write_batch(batch)
-    return bytes(sink.getvalue().to_pybytes())
+    return ipc_bytes(pa.record_batch(row))
 
 
 def _integers(values: list[int]) -> pa.Array:

@@ -20,6 +20,7 @@ from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.model.log import Entry, Log
 from skipstone.model.zones import Bounds, Zones
 from skipstone.table.extents import extent_of
+from skipstone.table.ipc import ipc_bytes
 
 
 def entry_names(columns: Iterable[Column]) -> list[str]:
@@ -29,11 +30,7 @@ def entry_names(columns: Iterable[Column]) -> list[str]:
 def entry_body(columns: Sequence[Column], rows: pa.Table) -> bytes:
     """`rows` has the stored form of these columns, in order."""
     names = entry_names(columns)
-    rows = rows if rows.schema.names == names else rows.rename_columns(names)
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as stream:
-        stream.write_table(rows)
-    return bytes(sink.getvalue().to_pybytes())
+    return ipc_bytes(rows if rows.schema.names == names else rows.rename_columns(names))
 
 
 @dataclass(frozen=True, eq=False)

@@ -52,8 +52,8 @@ class _Progress:
 class Transaction:
     """It is rolled back at the end of a `with` block, unless it has been committed."""
 
-    def __init__(self, lake: Lake, base: Snapshot | None = None, read_only: bool = False) -> None:
-        self.base = base or lake.catalog.snapshot()
+    def __init__(self, lake: Lake, read_only: bool = False) -> None:
+        self.base = lake.catalog.snapshot()
         self.holds_lock = False
         self._lake = lake
         self._read_only = read_only
@@ -86,12 +86,10 @@ class Transaction:
         self.check_writable()
         return self._drafts.writer(layout, stores_ids)
 
-    def apply(self, step: Step) -> bool:
-        """False if the step finds nothing to do."""
+    def apply(self, step: Step) -> None:
         self.check_writable()
-        if changed := self._progress.take(step):
+        if self._progress.take(step):
             self._steps.append(step)
-        return changed
 
     def require(self, check: Callable[[Snapshot], None]) -> None:
         """A step that changes nothing, but may raise ConflictError at the commit."""
@@ -161,15 +159,15 @@ class Transaction:
         return progress
 
 
-def is_unchanged(snapshot: Snapshot, table: Table) -> bool:
-    """Whether rows and ids for the table, as it was, still fit it."""
-    now = snapshot.definitions.table(table.id)
-    return now is not None and (now.generation, now.columns) == (table.generation, table.columns)
-
-
 def check_unchanged(snapshot: Snapshot, table: Table) -> None:
-    if not is_unchanged(snapshot, table):
-        raise ConflictError(f'Another transaction has dropped, replaced or altered "{table.name}".')
+    """Rows and ids for the table, as it was, must still fit it."""
+    now = snapshot.definitions.table(table.id)
+    if now is None or (now.generation, now.columns) != (table.generation, table.columns):
+        raise changed_meanwhile(table)
+
+
+def changed_meanwhile(table: Table) -> ConflictError:
+    return ConflictError(f'Another transaction has dropped, replaced or altered "{table.name}".')
 
 
 def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Event]:

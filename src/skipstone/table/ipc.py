@@ -1,0 +1,12 @@
+"""Arrow's stream format, in which the catalog keeps log entries and manifests."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+
+def ipc_bytes(rows: pa.Table | pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as stream:
+        stream.write(rows)
+    return bytes(sink.getvalue().to_pybytes())
