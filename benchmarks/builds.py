@@ -32,15 +32,15 @@ def time_builds(source: Path, folder: Path) -> dict[str, float]:
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def peak_memory_of_build(lake: Path, memory_limit: str) -> tuple[float, float]:
-    """The peak resident bytes and the seconds of a new process that builds one copy. Linux only."""
+def peak_memory(lake: Path, memory_limit: str, sql: str) -> tuple[float, float]:
+    """The peak resident bytes and the seconds of a new process that runs this. Linux only."""
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_build, (lake, memory_limit))
+        return pool.apply(_run, (lake, memory_limit, sql))
 
 
-def _build(lake: Path, memory_limit: str) -> tuple[float, float]:
+def _run(lake: Path, memory_limit: str, sql: str) -> tuple[float, float]:
     with skipstone.connect(lake, memory_limit=memory_limit) as db:
-        ms, _ = timed_run(lambda: db.sql("CREATE INDEX within_limit ON lineitem (l_partkey)"))
+        ms, _ = timed_run(lambda: db.sql(sql))
     # Unlike ru_maxrss, this does not inherit the parent's peak.
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(status["VmHWM"].split()[0]) * 1024, ms / 1000

@@ -6,9 +6,17 @@ from pathlib import Path
 
 
 def lineitem(folder: Path, scale: int) -> Path:
-    path = folder / f"sf{scale}" / "lineitem.parquet"
+    return _table(folder, scale, "lineitem")
+
+
+def orders(folder: Path, scale: int) -> Path:
+    return _table(folder, scale, "orders")
+
+
+def _table(folder: Path, scale: int, name: str) -> Path:
+    path = folder / f"sf{scale}" / f"{name}.parquet"
     if not path.exists():
         generator = Path(sys.executable).with_name("tpchgen-cli")
-        options = ["-s", str(scale), "--tables", "lineitem", "--output-dir", str(path.parent)]
+        options = ["-s", str(scale), "--tables", name, "--output-dir", str(path.parent)]
         subprocess.run([generator, "parquet", *options], check=True, capture_output=True)
     return path

@@ -18,7 +18,7 @@ from skipstone.model.names import new_id
 from skipstone.model.zones import Extent
 from skipstone.table.extents import merge_extents
 from skipstone.table.footers import read_blocks
-from skipstone.table.lake import Lake, cube_folder, manifest_path
+from skipstone.table.lake import Lake, data_folder, manifest_path
 from skipstone.table.manifest_format import Block, write_manifest
 
 _REAL_FILES = 100
@@ -86,6 +86,6 @@ def _pad(lake: Lake, layout, extra: int) -> None:
         extents=extents,
         manifest=None,
     )
-    lake.store.create_folder(cube_folder(padded.id))
+    lake.store.create_folder(data_folder(padded.id))
     lake.store.write(manifest_path(padded.id), write_manifest(files, blocks))
     lake.catalog.commit(lambda _: Commit(Change("", [padded], [cube]), [], frozenset([padded.id])))

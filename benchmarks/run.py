@@ -1,6 +1,7 @@
 """Runs the systems side by side, and prints the tables of docs/benchmarks.md."""
 
 import argparse
+import statistics
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import builds
 import changes
 import data
 import many_files
+import upserts as keyed
+from keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
 from lookups import time_classes
 from systems import DeltaZOrder, DuckParquet, DuckTable, HandPicked, Skipstone
 from workload import CLASSES
@@ -36,8 +39,8 @@ def sf1(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
 def sf10(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     source = data.lineitem(arguments.data, 10)
     _, ratios = _compare(Skipstone(source, work / "lake"), [DuckParquet(source)], 10)
-    peak, seconds = builds.peak_memory_of_build(work / "lake", "2GB")
-    build = f"{peak / 1e9:.2f} GB resident at most, in {seconds:.0f} s"
+    index = "CREATE INDEX within_limit ON lineitem (l_partkey)"
+    build = _memory_text(*builds.peak_memory(work / "lake", "2GB", index))
     return [*ratios, ("SF10, index build with `memory_limit='2GB'`", build)]
 
 
@@ -100,6 +103,70 @@ def updates(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     return figures
 
 
+def upserts(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.orders(arguments.data, 1)
+    kinds = SkipstoneOrders, DeltaOrders, DuckOrders, ChdbOrders
+    systems = [kind(source, work / kind.__name__) for kind in kinds]
+    workload = keyed.Workload(source)
+    writes, reads = keyed.upsert_times(systems, workload), keyed.read_times(systems, workload)
+    rows = [
+        (name, f"{writes[name]:.1f}", *(f"{ms:.2f}" for ms in reads[name].values()))
+        for name in writes
+    ]
+    _print_table(("SF1 orders, ms", "upsert", *keyed.READS, "mean of reads"), rows)
+    ours, *peers = writes
+    figures = [
+        (
+            f"SF1, upserts and the reads after them, against {peer}",
+            f"{_against(writes[ours], writes[peer])}; "
+            f"{_against(reads[ours]['mean'], reads[peer]['mean'])}",
+        )
+        for peer in peers
+    ]
+    source = data.orders(arguments.data, 10)
+    large = keyed.upsert_times([SkipstoneOrders(source, work / "large")], keyed.Workload(source))
+    scaled = f"{large[ours] / writes[ours]:.2f}x its time ({large[ours]:.1f} ms)"
+    return [*figures, ("SF10, upserts against SF1", scaled)]
+
+
+def stream(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.orders(arguments.data, 1)
+    lake = SkipstoneOrders(source, work / "lake")
+    times, runs, amplifications = keyed.long_run(lake, keyed.Workload(source))
+    windows = times.reshape(-1, keyed.WINDOW, 2).mean(axis=1)
+    starts = range(1, keyed.LONG_RUN, keyed.WINDOW)
+    rows = [
+        (name, *(f"{ms:.0f}" for ms in windows[:, i])) for i, name in enumerate(("upsert", "reads"))
+    ]
+    _print_table(("mean ms, from batch", *map(str, starts)), rows)
+    (write, reads), both = windows[-1] / windows[0], windows[-1].sum() / windows[0].sum()
+    errors, rate = keyed.contended(work / "lake", source)
+    return [
+        (
+            "500 upserts with reads between them, the last 50 against the first 50",
+            f"{both:.2f}x their time (upserts {write:.2f}x, reads {reads:.2f}x)",
+        ),
+        (
+            "the same: most runs of a layout; write amplification",
+            f"{runs}; {statistics.mean(amplifications):.1f} in each of the three layouts",
+        ),
+        ("4 processes that upsert the same keys", f"{errors} errors; {rate:.0f} batches a second"),
+    ]
+
+
+def keyload(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    figure = _memory_text(*keyed.keyed_load(data.lineitem(arguments.data, 10), work))
+    return [("a keyed load of 60 million unsorted rows with `memory_limit='2GB'`", figure)]
+
+
+def _memory_text(peak: float, seconds: float) -> str:
+    return f"{peak / 1e9:.2f} GB resident at most, in {seconds:.0f} s"
+
+
+def _against(ours: float, theirs: float) -> str:
+    return f"{theirs / ours:.1f}x faster" if ours <= theirs else f"{ours / theirs:.1f}x slower"
+
+
 def _compare(lake: Skipstone, peers: list, scale: int) -> tuple[dict, list[tuple[str, str]]]:
     systems = [lake, HandPicked(lake), *peers]
     times = time_classes(systems, scale, _RUNS[scale])
@@ -121,7 +188,10 @@ def _print_table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (sf1, build, files, sf10, commits, updates)}
+    parts = {
+        part.__name__: part
+        for part in (sf1, build, files, sf10, commits, updates, upserts, stream, keyload)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--data", type=Path, default=Path(__file__).with_name("data"))

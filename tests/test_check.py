@@ -62,7 +62,7 @@ def test_a_merge_does_not_hide_damage(db):
         ("UPDATE log SET body = other_value(body)", "log entry"),
         ("UPDATE log SET first_row = first_row + 1, end_row = end_row + 1", "gap"),
         ("UPDATE deaths SET body = x'00'", "deleted rows"),
-        ("UPDATE manifests SET body = x'00'", "manifest"),
+        ("UPDATE folders SET manifest = x'00'", "manifest"),
     ],
 )
 def test_a_damaged_catalog(db, lake, damage, message):

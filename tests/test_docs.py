@@ -72,7 +72,7 @@ def test_a_reader_written_from_the_format_page(db, lake):
 
         [(body,)] = live("body", "definitions", "id = :id")
         columns = json.loads(body)["columns"]
-        for (manifest,) in live("body", "cubes JOIN manifests ON id = cube_id", "layout_id = :id"):
+        for (manifest,) in live("manifest", "cubes JOIN folders USING (id)", "layout_id = :id"):
             for path in pa.ipc.open_stream(manifest).read_all()["file_paths"][0].as_py():
                 for row in pq.read_table(lake / path).to_pylist():
                     rows[row["_row_id"]] = [row[column["stored_name"]] for column in columns]

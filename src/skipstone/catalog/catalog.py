@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -13,24 +12,18 @@ import sqlalchemy as sa
 from skipstone.catalog import parts, sqlite, tables
 from skipstone.catalog.database import Connection, Database, parameter
 from skipstone.catalog.history import History
-from skipstone.errors import CorruptionError, OperationalError
+from skipstone.errors import CorruptionError
 from skipstone.model.change import Commit
 from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.store.local import Identity
 
-LEASE_SECONDS = 120
-
-_lake, _leases = tables.lake, tables.leases
+_lake = tables.lake
 _LAKE = sa.select(_lake)
 _VERSION = sa.select(_lake.c.version)
 _ADVANCE = sa.update(_lake).values(version=parameter("next"), time=parameter("now"))
 _RECORD = sa.insert(tables.history)
-_MANIFEST = sa.select(tables.manifests).where(tables.manifests.c.cube_id == parameter("id"))
-_EXPIRE = sa.delete(_leases).where(_leases.c.expires < parameter("now"))
-_HOLDER = sa.select(_leases.c.holder).where(_leases.c.table_id == parameter("id"))
-_GRANT = sa.insert(_leases)
-_RELEASE = sa.delete(_leases).where(_leases.c.holder == parameter("id"))
+_FOLDER = sa.select(tables.folders).where(tables.folders.c.id == parameter("id"))
 
 
 class Catalog:
@@ -90,31 +83,15 @@ class Catalog:
                 self.last_seen = latest.after(commit.change, version)
         return True
 
-    def manifest(self, cube_id: str) -> tuple[bool, bytes | None]:
-        """Whether the cube's files are kept, and its manifest unless that is a file."""
+    def folder(self, folder_id: str) -> tuple[bool, bytes | None]:
+        """Whether it is kept, and its cube's manifest unless that is a file."""
         with self.database.connect() as connection:
-            rows = connection.run(_MANIFEST, id=cube_id)
-        return bool(rows), rows[0]["body"] if rows else None
+            rows = connection.run(_FOLDER, id=folder_id)
+        return bool(rows), rows[0]["manifest"] if rows else None
 
     def damage(self) -> list[str]:
         with self.database.connect() as connection:
             return sqlite.damage(connection.cursor)
-
-    @contextmanager
-    def lease(self, table_id: str) -> Iterator[bool]:
-        """Whether the caller may maintain the table. It saves work; safety does not rest on it."""
-        holder, now = new_id(), time.time()
-        with self.database.writing() as connection:
-            connection.run(_EXPIRE, now=now)
-            if granted := connection.value(_HOLDER, id=table_id) is None:
-                expires = now + LEASE_SECONDS
-                connection.run(_GRANT, table_id=table_id, holder=holder, expires=expires)
-        try:
-            yield granted
-        finally:
-            if granted:
-                with suppress(OperationalError), self.database.writing() as connection:
-                    connection.run(_RELEASE, id=holder)
 
     def _catch_up(self, connection: Connection) -> tuple[Snapshot, int]:
         """The latest version, and its time."""

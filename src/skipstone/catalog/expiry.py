@@ -1,4 +1,4 @@
-"""The catalog's share of VACUUM: it gives up old versions, and lists the cubes that they free."""
+"""The catalog's share of VACUUM: it gives up old versions, and lists the folders that they free."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from skipstone.catalog.database import Connection, Database, parameter
 from skipstone.model.definitions import DEFAULT_RETENTION, Table
 
 _history, _horizons, _garbage = tables.history, tables.horizons, tables.garbage
-_manifests, _definitions = tables.manifests, tables.definitions
+_folders, _definitions = tables.folders, tables.definitions
 _version, _owner = parameter("version"), parameter("owner")
 
 _OWNERS = (
@@ -42,21 +42,22 @@ _FORGET = [
         for table in (_history, _horizons)
     ),
 ]
-_is_unused = _manifests.c.cube_id.not_in(sa.select(tables.cubes.c.id))
+_logged = sa.select(tables.log.c.folder_id).where(tables.log.c.folder_id.is_not(None))
+_is_unused = _folders.c.id.not_in(sa.select(tables.cubes.c.id)) & _folders.c.id.not_in(_logged)
 _GIVE_UP = [
-    sa.insert(_garbage).from_select(["cube_id"], sa.select(_manifests.c.cube_id).where(_is_unused)),
-    sa.delete(_manifests).where(_is_unused),
+    sa.insert(_garbage).from_select(["id"], sa.select(_folders.c.id).where(_is_unused)),
+    sa.delete(_folders).where(_is_unused),
 ]
 _LAST_TIME = sa.select(tables.lake.c.time)
-_KEPT = sa.select(_manifests.c.cube_id)
+_KEPT = sa.select(_folders.c.id)
 _GARBAGE = sa.select(_garbage)
-_DELETED = sa.delete(_garbage).where(_garbage.c.cube_id == parameter("id"))
+_DELETED = sa.delete(_garbage).where(_garbage.c.id == parameter("id"))
 
 
 def expire(
     database: Database, table_id: str | None, retention: float | None, dry_run: bool
 ) -> tuple[set[str], set[str]]:
-    """The ids of the cubes whose files are to go, and of those that stay.
+    """The ids of the folders that are to go, and of those that stay.
 
     `retention`, in seconds, overrides each table's own.
     """
@@ -70,16 +71,16 @@ def expire(
             connection.run_for_each(statement, horizons)
         for statement in (*_FORGET, *_GIVE_UP):
             connection.run(statement)
-        garbage, kept = ({row["cube_id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
+        garbage, kept = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
         if dry_run:
             connection.driver.rollback()
     return garbage, kept
 
 
-def forget(database: Database, cube_ids: Iterable[str]) -> None:
-    """Once their files are deleted."""
+def forget(database: Database, ids: Iterable[str]) -> None:
+    """Once they are deleted."""
     with database.writing() as connection:
-        connection.run_for_each(_DELETED, [{"id": id_} for id_ in cube_ids])
+        connection.run_for_each(_DELETED, [{"id": id_} for id_ in ids])
     with database.connect() as connection:
         sqlite.give_back_space(connection.cursor)
 

@@ -11,6 +11,7 @@ from skipstone.catalog import parts, records, tables
 from skipstone.catalog.database import Database, Record, parameter
 from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
+from skipstone.model.log import Entry
 from skipstone.model.snapshot import Snapshot
 
 _history, _definitions = tables.history, tables.definitions
@@ -37,6 +38,9 @@ _FORMER_TABLES = (
     .order_by(_definitions.c.removed.desc())
 )
 _FORMER_CUBES = sa.select(tables.cubes).where(tables.cubes.c.removed.is_not(None))
+_FORMER_ENTRIES = sa.select(tables.log).where(
+    tables.log.c.removed.is_not(None), tables.log.c.folder_id.is_not(None)
+)
 
 
 class History:
@@ -83,10 +87,10 @@ class History:
                 seen.add(table.id)
                 yield table, row["removed"] - 1
 
-    def former_cubes(self) -> list[Cube]:
+    def former_parts_with_files(self) -> list[Cube | Entry]:
         with self._database.connect() as connection:
-            rows = connection.run(_FORMER_CUBES)
-        return [records.read_cube(row) for row in rows]
+            cubes, entries = connection.run(_FORMER_CUBES), connection.run(_FORMER_ENTRIES)
+        return [*map(records.read_cube, cubes), *map(records.read_entry, entries)]
 
     def _read_table(self, table_id: str, version: int) -> Snapshot:
         with self._database.reading() as connection:

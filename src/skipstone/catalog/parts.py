@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from skipstone.catalog import records, tables
 from skipstone.catalog.database import Connection, Record, parameter
 from skipstone.errors import ConflictError, CorruptionError
-from skipstone.model.change import Change, Commit, Part
+from skipstone.model.change import Change, Commit, Part, folder_of
 from skipstone.model.cube import Cube
 from skipstone.model.snapshot import Snapshot
 
@@ -40,8 +40,8 @@ def _statements(table: sa.Table) -> _Statements:
 
 
 _STATEMENTS = {table: _statements(table) for table in tables.PARTS}
-_IS_KEPT = sa.select(sa.func.count()).where(tables.manifests.c.cube_id == parameter("id"))
-_KEEP = sa.insert(tables.manifests)
+_IS_KEPT = sa.select(sa.func.count()).where(tables.folders.c.id == parameter("id"))
+_KEEP = sa.insert(tables.folders)
 
 
 def catch_up(connection: Connection, snapshot: Snapshot, version: int, purged: int) -> Snapshot:
@@ -85,8 +85,9 @@ def store(connection: Connection, commit: Commit, version: int) -> None:
         connection.run_for_each(_STATEMENTS[table].retire, rows)
     for table, rows in inserted.items():
         connection.run_for_each(_STATEMENTS[table].insert, rows)
-    for cube in {p.id: p for p in commit.change.add if isinstance(p, Cube) and p.files}.values():
-        if cube.id in commit.new_cubes:
-            connection.run(_KEEP, cube_id=cube.id, body=cube.manifest)
-        elif not connection.value(_IS_KEPT, id=cube.id):
+    for id_, part in {folder_of(part): part for part in commit.change.add}.items():
+        if id_ in commit.new_folders:
+            manifest = part.manifest if isinstance(part, Cube) else None
+            connection.run(_KEEP, id=id_, manifest=manifest)
+        elif id_ and not connection.value(_IS_KEPT, id=id_):
             raise ConflictError("VACUUM has removed files that this statement was to use.")

@@ -4,21 +4,34 @@ import json
 from dataclasses import asdict, fields
 
 import sqlalchemy as sa
+from pyroaring import BitMap64
 
 from skipstone.catalog import tables
 from skipstone.catalog.database import Record
 from skipstone.model.change import Part, owner_of
 from skipstone.model.cube import Cube
 from skipstone.model.deaths import Deaths
-from skipstone.model.definitions import Column, Definition, Index, Schema, SortKey, Table, View
+from skipstone.model.definitions import (
+    Column,
+    Definition,
+    Index,
+    MergeEngine,
+    PartitionField,
+    PrimaryKey,
+    Schema,
+    SortKey,
+    Table,
+    View,
+)
 from skipstone.model.keys import Key
 from skipstone.model.log import Entry
 from skipstone.model.types import SqlType
 from skipstone.model.zones import Extent
 
 _TABLES: dict[type, sa.Table] = {Cube: tables.cubes, Entry: tables.log, Deaths: tables.deaths}
+_CONVERTED = ("extents", "partition", "only_ids")
 _PLAIN_FIELDS = {
-    table: [f.name for f in fields(kind) if f.name in table.columns and f.name != "extents"]
+    table: [f.name for f in fields(kind) if f.name in table.columns and f.name not in _CONVERTED]
     for kind, table in _TABLES.items()
 }
 
@@ -43,7 +56,8 @@ def record_of(part: Part) -> Record:
             column_id: [_write_key(extent.low), _write_key(extent.high), *extent[2:]]
             for column_id, extent in part.extents.items()
         }
-        record["extents"] = _dump(extents)
+        record["extents"], record["partition"] = _dump(extents), _dump(part.partition)
+        record["only_ids"] = part.only_ids and part.only_ids.serialize()
     return record | {name: getattr(part, name) for name in _PLAIN_FIELDS[table_of(part)]}
 
 
@@ -52,7 +66,11 @@ def read_part(table: sa.Table, row: Record) -> Part:
         return read_definition(row)
     if table is tables.cubes:
         return read_cube(row)
-    return (Entry if table is tables.log else Deaths)(**_plain(table, row))
+    return read_entry(row) if table is tables.log else Deaths(**_plain(table, row))
+
+
+def read_entry(row: Record) -> Entry:
+    return Entry(**_plain(tables.log, row))
 
 
 def read_cube(row: Record) -> Cube:
@@ -60,7 +78,12 @@ def read_cube(row: Record) -> Cube:
         int(column_id): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
         for column_id, (low, high, has_nulls, has_values) in json.loads(row["extents"]).items()
     }
-    return Cube(extents=extents, **_plain(tables.cubes, row))
+    return Cube(
+        extents=extents,
+        partition=tuple(json.loads(row["partition"])),
+        only_ids=BitMap64.deserialize(row["only_ids"]) if row["only_ids"] else None,
+        **_plain(tables.cubes, row),
+    )
 
 
 def _plain(table: sa.Table, row: Record) -> Record:
@@ -72,6 +95,8 @@ def read_definition(row: Record) -> Definition:
     if row["kind"] == "table":
         body["columns"] = tuple(map(_read_column, body["columns"]))
         body["cluster_by"] = _read_keys(body["cluster_by"])
+        body["key"] = body["key"] and _read_primary_key(body["key"])
+        body["partition_by"] = tuple(PartitionField(**each) for each in body["partition_by"])
         return Table(**body)
     if row["kind"] == "index":
         body["keys"] = _read_keys(body["keys"])
@@ -94,6 +119,15 @@ def _read_column(record: Record) -> Column:
 def _read_type(record: Record) -> SqlType:
     children = tuple((name, _read_type(child)) for name, child in record["children"])
     return SqlType(record["id"], record["text"], children, record["collation"])
+
+
+def _read_primary_key(record: Record) -> PrimaryKey:
+    return PrimaryKey(
+        tuple(record["column_ids"]),
+        record["engine"] and MergeEngine(record["engine"]),
+        record["sequence_id"],
+        {int(column_id): name for column_id, name in record["functions"].items()},
+    )
 
 
 def _read_keys(records: list[Record]) -> tuple[SortKey, ...]:

@@ -64,16 +64,19 @@ definitions = _parts(
 cubes = _parts(
     "cubes",
     Column("id", Text, primary_key=True),
-    *_required(Text, "layout_id", "extents"),
+    *_required(Text, "layout_id", "partition", "extents"),
     *_required(Boolean, "stores_ids"),
     *_required(BigInteger, "first_row", "end_row", "built_at", "rows", "bytes", "files", "blocks"),
+    *_required(BigInteger, "rows_written"),
+    Column("only_ids", LargeBinary),
 )
 
 log = _parts(
     "log",
     Column("first_row", BigInteger, primary_key=True),
-    *_required(BigInteger, "end_row", "checksum"),
-    *_required(LargeBinary, "body"),
+    *_required(BigInteger, "end_row", "size", "checksum"),
+    Column("folder_id", Text),
+    Column("body", LargeBinary),
 )
 
 deaths = _parts(
@@ -85,9 +88,9 @@ deaths = _parts(
 
 PARTS = (definitions, cubes, log, deaths)
 
-# A row for each cube whose files are kept. `body` is NULL where the manifest is a file too.
-manifests = Table(
-    "manifests", metadata, Column("cube_id", Text, primary_key=True), Column("body", LargeBinary)
+# Those of cubes and entries that are kept. A cube's `manifest` is NULL where it is a file too.
+folders = Table(
+    "folders", metadata, Column("id", Text, primary_key=True), Column("manifest", LargeBinary)
 )
 
 # The versions of a table before this one can no longer be read.
@@ -98,13 +101,13 @@ horizons = Table(
     *_required(BigInteger, "version"),
 )
 
-# Cubes that VACUUM has given up, and whose files it has yet to delete.
-garbage = Table("garbage", metadata, Column("cube_id", Text, primary_key=True))
+# Folders that VACUUM has given up, and has yet to delete.
+garbage = Table("garbage", metadata, Column("id", Text, primary_key=True))
 
 leases = Table(
     "leases",
     metadata,
-    Column("table_id", Text, primary_key=True),
+    Column("work", Text, primary_key=True),
     *_required(Text, "holder"),
     *_required(Double, "expires"),
 )

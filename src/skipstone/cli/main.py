@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import click
 
+from skipstone.cli.compact import partition_of, run_job
 from skipstone.cli.interrupts import interruptible
 from skipstone.cli.output import FORMATS, note, printable, rows_text
 from skipstone.cli.progress import progress_bar, track_progress
@@ -21,6 +22,7 @@ from skipstone.errors import Error
 from skipstone.interop.files import FileSource
 from skipstone.interop.options import ENCODINGS, FileOptions
 from skipstone.interop.options import FORMATS as FILE_FORMATS
+from skipstone.maintain.policy import STRATEGIES
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -121,6 +123,49 @@ def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
         with progress_bar(db, f"Loading {table}"):
             rows = db.load(table, *files, **given).rowcount
         note(f"Loaded {rows_text(rows)} into {table}.")
+
+
+@main.command()
+@click.argument("lake")
+@click.option("--database", metavar="SCHEMA", help="Only the tables of this schema.")
+@click.option("--table", metavar="TABLE", help="Only this table.")
+@click.option(
+    "--partition", metavar="K=V", multiple=True, help="Only such partitions of the table."
+)
+@click.option("--watch", is_flag=True, help="Keep going, until Ctrl-C or SIGTERM.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(min=0.01, max=86_400),
+    default=1.0,
+    help="Seconds between looks at the lake, with --watch. Default: 1.",
+)
+@click.option(
+    "--strategy",
+    type=click.Choice(list(STRATEGIES)),
+    help="minor: what is due (the default with --watch). eager: also what is cheap (the default "
+    "without). full: one run for each layout and partition.",
+)
+@_lake_options
+def compact(
+    lake: str,
+    database: str | None,
+    table: str | None,
+    partition: tuple[str, ...],
+    watch: bool,
+    interval: float,
+    strategy: str | None,
+    **options: Any,
+) -> None:
+    """Flush logs, extend indexes and merge runs, beside any writers. It logs what it does."""
+    if partition and table is None:
+        raise click.UsageError("--partition needs --table.")
+    values = partition_of(partition)
+    connect(lake, read_only=True, **options).close()  # a wrong path must not become a lake
+    with connect(lake, **options) as db:
+        run_job(
+            db, interval if watch else None, table=table, database=database, partition=values,
+            strategy=strategy or ("minor" if watch else "eager"),
+        )  # fmt: skip
 
 
 @main.command()

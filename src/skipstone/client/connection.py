@@ -19,7 +19,7 @@ from skipstone.interop.options import FileOptions
 from skipstone.maintain.check import problems
 from skipstone.model.definitions import Option
 from skipstone.sql.parser import parse_name
-from skipstone.statements import dispatch, loading
+from skipstone.statements import dispatch, loading, storage
 from skipstone.statements.session import Workspace
 from skipstone.statements.transactions import Context, Work
 
@@ -86,16 +86,14 @@ class Connection:
     def write(self, table: str, data: object, mode: str = "append") -> Result:
         """Store a data frame, an Arrow table or stream, or a list of dicts, by column name.
 
-        A missing table is created. "overwrite" replaces all the rows, and keeps the columns.
+        "append" creates a missing table. "upsert" replaces or merges the rows with the same keys.
+        "overwrite" replaces all rows, and "overwrite_partitions" those of the data's partitions.
         """
-        if mode in ("upsert", "overwrite_partitions"):
-            raise NotSupportedError(f'The mode "{mode}" is not supported. MERGE INTO can do that.')
-        if mode not in ("append", "overwrite"):
-            raise ProgrammingError(
-                f'Unknown mode "{mode}". The modes are "append" and "overwrite".'
-            )
-        name, overwrite = parse_name(table), mode == "overwrite"
-        return self._run(lambda session: loading.write_data(session, name, data, overwrite))
+        if not isinstance(mode, str) or mode not in loading.MODES:
+            modes = ", ".join(f'"{each}"' for each in loading.MODES)
+            raise ProgrammingError(f'Unknown mode "{mode}". The modes are {modes}.')
+        name = parse_name(table)
+        return self._run(lambda session: loading.write_data(session, name, data, mode))
 
     def load(self, table: str, *paths: PathName, **options: Option) -> Result:
         """Append CSV, TSV, JSON or Parquet files in one commit, with the options of COPY.
@@ -127,6 +125,24 @@ class Connection:
         DuckDB counts it after SET enable_progress_bar = true.
         """
         return self._workspace.engine.progress()
+
+    def compact(
+        self,
+        table: str | None = None,
+        *,
+        database: str | None = None,
+        partition: Mapping[str, object] | None = None,
+        strategy: str = "eager",
+    ) -> int:
+        """Do the maintenance of a table, a schema or the lake, and count the commits that it made.
+
+        "minor" is only what is due, "eager" also what is cheap, and "full" is OPTIMIZE. The logger
+        "skipstone.maintenance" says what was done, and why.
+        """
+        name = None if table is None else parse_name(table)
+        return self._run(
+            lambda session: storage.compact(session, database, name, partition or {}, strategy)
+        ).rowcount
 
     def check(self) -> list[str]:
         """Read the whole lake, and describe whatever is damaged. A sound one gives no problem."""

@@ -6,6 +6,7 @@ on one cursor, the home, which is used under a lock. Settings hold on all of the
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager, suppress
@@ -73,6 +74,7 @@ class Engine:
             except duckdb.Error as error:
                 cause = str(error).partition("\n")[0]
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
+        self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
         self._idle: list[Link] = []
         self._busy: set[Link] = set()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+
+from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.rows import Row
@@ -15,13 +17,16 @@ from skipstone.model.layout import Layout
 from skipstone.model.snapshot import Contents, Snapshot
 from skipstone.model.zones import Extent, Zones
 from skipstone.plan.pruning import select
-from skipstone.sql.encoding import stored_type
+from skipstone.sql.encoding import with_bounds
+from skipstone.sql.keys import key_values
+from skipstone.sql.partitions import partition_of
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import identifier, identifiers
+from skipstone.sql.quoting import identifiers
 from skipstone.table.extents import extent_of
+from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
-from skipstone.table.memtable import replay
-from skipstone.table.scan import Scanner, read_files
+from skipstone.table.memtable import Memtables
+from skipstone.table.scan import Scanner
 
 
 def problems(lake: Lake, engine: Engine) -> Iterator[str]:
@@ -31,8 +36,12 @@ def problems(lake: Lake, engine: Engine) -> Iterator[str]:
     checker = _Checker(lake, engine, snapshot)
     for table in snapshot.definitions.tables:
         yield from checker.table(table)
-    for cube in history.former_cubes():
-        yield from (f"An earlier version: {problem}" for problem in checker.files(cube, ()))
+    for part in history.former_parts_with_files():
+        if isinstance(part, Cube):
+            found = checker.files(part, ())
+        else:
+            found = _failure(partial(lake.read_entry, part))
+        yield from (f"An earlier version: {problem}" for problem in found)
 
 
 class _Checker:
@@ -49,6 +58,7 @@ class _Checker:
             found = [problem for cube in cubes for problem in self.files(cube, layout.columns)]
             if not found and own_is_sound:
                 found = _failure(partial(self._check_rows, layout, contents))
+                found = found or _failure(partial(self._check_partitions, layout, cubes))
             own_is_sound &= layout.is_copy or not found
             title = f'Table "{table.schema}.{table.name}"'
             if layout.is_copy:
@@ -68,12 +78,12 @@ class _Checker:
     def _check_file(
         self, cube: Cube, number: int, file: DataFile, columns: tuple[Column, ...]
     ) -> None:
-        with self._lake.reading(cube):
+        with self._lake.reading(cube.id):
             self._lake.store.verify(file)
         manifest, path = self._lake.manifest(cube), self._lake.store.locate(file.path)
         blocks = (manifest.block_file == number).nonzero()[0].tolist()
         bounded = [c for c in columns if c.id in cube.extents and key_space(c.type)]
-        items = ", ".join(map(_as_bytes_if_wide, bounded))
+        items = ", ".join(map(with_bounds, bounded))
         cube_zones = CubeSet([cube]).zones
         for block in blocks if bounded else ():
             end = int(manifest.block_ends[block]) - file.offset
@@ -93,9 +103,10 @@ class _Checker:
         """The layout has each live id once, and a copy has the table's values for it."""
         cubes = contents.cubes(layout.id)
         log = () if layout.is_copy else contents.log.entries()
-        spans = sorted((each.first_row, each.end_row) for each in (*cubes.cubes, *log))
-        end_row = spans[-1][1] if spans else 0
-        if [first for first, _ in spans] != [0, *(end for _, end in spans)][:-1]:
+        sets = [cube.ids for cube in cubes.cubes]
+        sets += (BitMap64(range(entry.first_row, entry.end_row)) for entry in log)
+        end_row = sum(map(len, sets))
+        if BitMap64().union(*sets) != BitMap64(range(end_row)):
             raise CorruptionError("Its cubes overlap, or leave a gap.")
         found = self._digest(layout, cubes, contents, end_row)
         live = contents.dead.live_between(0, end_row)
@@ -103,29 +114,38 @@ class _Checker:
             raise CorruptionError(
                 f"It has {found[0]:,} rows with {found[1]:,} ids, and should have {live:,}."
             )
+        if found[2] != live:
+            raise CorruptionError(f"It has {live:,} rows with {found[2]:,} primary keys.")
         if layout.is_copy and found != self._digest(layout, contents.own, contents, end_row):
             raise CorruptionError("Its rows differ from the table's.")
 
+    def _check_partitions(self, layout: Layout, cubes: Sequence[Cube]) -> None:
+        for cube in (cube for cube in cubes if cube.files and layout.is_partitioned):
+            files = self._lake.files(cube)
+            with self._engine.link() as link, self._lake.reading(cube.id):
+                source = read_files(self._lake.store, files)
+                found = link.run(f"SELECT DISTINCT {partition_of(layout.table)} FROM {source}")
+            if found != [(list(cube.partition),)]:
+                path = self._lake.store.locate(files[0].path)
+                raise CorruptionError(f'The cube of "{path}" has rows of another partition.')
+
     def _digest(self, layout: Layout, cubes: CubeSet, contents: Contents, end_row: int) -> Row:
-        """Of the live rows below `end_row`: their number, that of their ids, and a hash."""
+        """Of the live rows below `end_row`: their number, those of ids and keys, and a hash."""
         selections = select(cubes, None, self._lake.manifest)
-        log = [] if layout.is_copy else replay(contents.log.entries())
+        # Afresh, so that the entries are read again.
+        log = Memtables(self._lake.read_entry).slices(layout.table, contents.log)
+        keys = ", ".join(key_values(() if layout.is_copy else layout.table.key_columns)) or ROW_ID
         names = identifiers([ROW_ID, *(column.stored_name for column in layout.columns)])
         with self._engine.link() as link:
             scanner = Scanner(self._lake, link)
-            stored = Projection(layout.columns, (ROW_ID,), decoded=False)
-            rows = scanner.scan(stored, contents.dead, selections, log)
-            sums = f"count(*), count(DISTINCT {ROW_ID}), sum(hash({names}))"
+            stored = Projection.stored(layout.columns)
+            rows = scanner.scan(stored, contents.dead, selections, () if layout.is_copy else log)
+            sums = f"count(*), count(DISTINCT {ROW_ID}), count(DISTINCT ({keys}))"
+            sums += f", sum(hash({names}))"
             try:
                 return link.run(f"SELECT {sums} FROM ({rows}) WHERE {ROW_ID} < {end_row}")[0]
             except DatabaseError as error:
                 self._lake.blame(error, selections)
-
-
-def _as_bytes_if_wide(column: Column) -> str:
-    """Arrow would get a UUID as text."""
-    name = identifier(column.stored_name)
-    return f"CAST({name} AS BLOB)" if stored_type(column.type) == "UUID" else name
 
 
 def _failure(check: Callable[[], object]) -> list[str]:

@@ -1,78 +1,181 @@
 """When to flush, to extend a copy, and to merge. One size-tiered rule serves every layout."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
 
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.deaths import DeadSet
 from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
+from skipstone.model.partitions import Choice, is_chosen
 from skipstone.model.snapshot import Contents
 
 MERGE_AT = 5
+CROWDED_AT = 12
 
 # Every new process replays the log, and every query that it may match reads all of it.
 _LOG_ENTRIES = 256
 _LOG_ROWS = 8192
 _LOG_BYTES = 2 << 20
+_KEYED_LOG_SCALE = 8
 _TAIL_ROWS = 8192
 _TAIL_CUBES = 4
-_DEAD_SHARE = 0.25
+_SIMILAR = 1.05
 _DEAD_ROWS = 1000
+_DEAD_SHARE = 0.25
+_KEYED_DEAD_SHARE = 0.5  # upserts never stop killing rows, so a lower share would rewrite often
 _BUDGET_FLOOR = 1_000_000
 _BUDGET_PER_ROW = 8
 
 
-def budget(rows_written: int) -> int:
-    """The most rows that a writer rewrites in one step. More is left for OPTIMIZE."""
-    return max(_BUDGET_FLOOR, _BUDGET_PER_ROW * rows_written)
+@dataclass(frozen=True)
+class Effort:
+    """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more.
+
+    A cube of up to `cheap_rows` joins a merge whatever the size of the newer ones. If `is_eager`,
+    it is also rewritten for any dead row, and any log is flushed and any tail copied.
+    """
+
+    max_rows: float = math.inf
+    merge_at: int = MERGE_AT
+    cheap_rows: float = 64
+    is_eager: bool = False
 
 
-def is_flush_due(table: Table, contents: Contents) -> bool:
-    """Also when the log lies before a cube, which cannot be copied or merged until it is gone."""
-    log = contents.log
-    is_long = len(log) >= _LOG_ENTRIES or log.rows >= min(_LOG_ROWS, table.file_rows)
-    return is_long or log.bytes >= _LOG_BYTES or contents.base is not contents.own
+class Due(NamedTuple):
+    cubes: Sequence[Cube]
+    reason: str
 
 
-def cubes_to_copy(copy: Layout, contents: Contents, max_rows: int) -> Sequence[Cube]:
+FULL = Effort(merge_at=2, cheap_rows=math.inf, is_eager=True)
+STRATEGIES = {
+    "minor": Effort(),
+    "eager": Effort(merge_at=2, cheap_rows=_BUDGET_FLOOR, is_eager=True),
+    "full": FULL,
+}
+
+
+def writers_share(rows_written: int) -> Effort:
+    return Effort(max(_BUDGET_FLOOR, _BUDGET_PER_ROW * rows_written))
+
+
+def log_fill(table: Table, contents: Contents) -> float:
+    """From 1 on, a flush is due. A cube after the log cannot be copied or merged until then."""
+    log, scale = contents.log, _KEYED_LOG_SCALE if table.key else 1
+    return max(
+        len(log) / _LOG_ENTRIES,
+        log.rows / min(_LOG_ROWS * scale, table.file_rows),
+        log.bytes / (_LOG_BYTES * scale),
+        contents.base is not contents.own,
+    )
+
+
+def cubes_to_copy(copy: Layout, contents: Contents, effort: Effort) -> Due | None:
     """The start of the tail, once the tail is large or scattered enough to slow a lookup."""
     watermark = contents.cubes(copy.id).end_row
-    tail = contents.base.tail(watermark).cubes
-    is_long = contents.base.end_row - watermark >= min(_TAIL_ROWS, copy.table.file_rows)
-    if not is_long and len(tail) < _TAIL_CUBES:
-        return ()
-    return [cube for cube in tail if cube.end_row - watermark <= max_rows]
+    tail, rows = contents.base.tail(watermark).cubes, contents.base.end_row - watermark
+    is_long = rows >= min(_TAIL_ROWS, copy.table.file_rows) or len(tail) >= _TAIL_CUBES
+    if not (is_long or effort.is_eager):
+        return None
+    count = end_row = 0
+    for at, cube in enumerate(tail, 1):
+        end_row = max(end_row, cube.end_row)
+        if end_row - watermark > effort.max_rows:
+            break
+        if at == len(tail) or tail[at].first_row >= end_row:  # no partition's cube lies across
+            count = at
+    return Due(tail[:count], f"it lacked {rows:,} rows") if count else None
 
 
-def cubes_to_merge(layout: Layout, contents: Contents, max_rows: int) -> Sequence[Cube]:
+def cubes_to_merge(
+    layout: Layout, contents: Contents, effort: Effort, choice: Choice | None = None
+) -> list[Due]:
+    found, rows = list[Due](), 0
+    for partition, cubes in contents.settled(layout.id).partitions.items():
+        if not choice or is_chosen(partition, choice):
+            for due in _merges(layout, cubes, contents.dead, effort):
+                rows += sum(map(contents.dead.live_in, due.cubes))
+                if rows > effort.max_rows:
+                    return found
+                found.append(due)
+    return found
+
+
+def cubes_to_thin_out(layout: Layout, contents: Contents) -> list[Due]:
+    """Back-pressure: where a lookup meets too many runs, a writer merges whatever that costs."""
+    found = []
+    for cubes in _crowded(
+        contents.settled(layout.id), layout.keys[0].column_id if layout.keys else 0
+    ):
+        windows = (*_tiers(cubes, math.inf, Effort()), *_tiers(cubes, math.inf, Effort(merge_at=2)))
+        pairs = [cubes.cubes[at : at + 2] for at in range(len(cubes.cubes) - 1)]
+        window = windows[0] if windows else min(pairs, key=lambda two: two[0].rows + two[1].rows)
+        found.append(Due(window, f"{len(cubes.cubes)} runs had piled up"))
+    return found
+
+
+def is_far_behind(copy: Layout, contents: Contents) -> bool:
+    """Back-pressure for a copy: every lookup reads all the runs of its tail."""
+    tail = contents.base.tail(contents.cubes(copy.id).end_row)
+    return any(len(cubes.cubes) >= CROWDED_AT for cubes in tail.partitions.values())
+
+
+def _merges(layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort) -> Iterator[Due]:
     # With no order to improve, a cube that fills a file is as good as it will get.
-    largest = max_rows if layout.keys else layout.table.file_rows - 1
-    cubes = contents.settled(layout.id)
-    return _tier(cubes, largest, max_rows) or _deadest(cubes, contents.dead, max_rows)
+    largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
+    windows = _tiers(cubes, largest, effort) if len(cubes.cubes) >= effort.merge_at else ()
+    reason = (
+        "they were small, or of similar size" if effort.is_eager else "they were of similar size"
+    )
+    yield from (
+        Due(window, "the merge is full" if effort is FULL else reason) for window in windows
+    )
+    merged = {cube.id for window in windows for cube in window}
+    share = _KEYED_DEAD_SHARE if layout.table.key else _DEAD_SHARE
+    for cube in cubes.cubes if dead.count else ():
+        if cube.id not in merged and (count := dead.count_in(cube)):
+            is_cheap = count == cube.rows or (effort.is_eager and cube.rows <= effort.cheap_rows)
+            is_worth = is_cheap or count >= max(_DEAD_ROWS, cube.rows * share)
+            if is_worth and cube.rows - count <= effort.max_rows:
+                yield Due([cube], f"{count:,} of its rows were dead")
 
 
 @lru_cache(maxsize=64)  # every small write asks
-def _tier(cubes: CubeSet, largest: int, max_rows: int) -> Sequence[Cube]:
+def _tiers(cubes: CubeSet, largest: float, effort: Effort) -> Sequence[Sequence[Cube]]:
     """Neighbours of which each older one is no larger than the newer ones together."""
-    for end in range(len(cubes.cubes), MERGE_AT - 1, -1):
+    windows, end = [], len(cubes.cubes)
+    while end >= effort.merge_at:
         start, rows = end, 0
         while start > 0:
             older = cubes.cubes[start - 1].rows
-            if older > largest or rows + older > max_rows or (rows and older > max(rows, 64)):
+            outweighs = rows and older > max(rows * _SIMILAR, effort.cheap_rows)
+            if older > largest or rows + older > effort.max_rows or outweighs:
                 break
             start, rows = start - 1, rows + older
-        if end - start >= MERGE_AT:
-            return cubes.cubes[start:end]
-    return ()
+        if is_enough := end - start >= effort.merge_at:
+            windows.append(cubes.cubes[start:end])
+        end = start if is_enough else end - 1
+    return windows
 
 
-def _deadest(cubes: CubeSet, dead: DeadSet, max_rows: int) -> Sequence[Cube]:
-    """The cube with the most dead rows, of those that are worth rewriting for them alone."""
-    counts = ((dead.count_in(cube), cube) for cube in cubes.cubes if dead.count >= _DEAD_ROWS)
-    worth = [
-        (count, cube)
-        for count, cube in counts
-        if count >= max(_DEAD_ROWS, cube.rows * _DEAD_SHARE) and cube.rows - count <= max_rows
-    ]
-    return [max(worth, key=lambda each: each[0])[1]] if worth else ()
+@lru_cache(maxsize=64)
+def _crowded(cubes: CubeSet, column_id: int) -> Sequence[CubeSet]:
+    """The partitions in which one value of the column can be in too many cubes."""
+    partitions = cubes.partitions.values() if column_id else ()
+    many = (each for each in partitions if len(each.cubes) >= CROWDED_AT)
+    return [each for each in many if _depth(each, column_id) >= CROWDED_AT]
+
+
+def _depth(cubes: CubeSet, column_id: int) -> int:
+    bounds = CubeSet(cube for cube in cubes.cubes if cube.rows).zones.bounds(column_id)
+    if bounds is None or bounds.low is None or bounds.high is None:
+        return len(cubes.cubes)
+    lows, highs = np.sort(bounds.low), np.sort(bounds.high)
+    return int((lows.searchsorted(lows, "right") - highs.searchsorted(lows)).max())

@@ -9,19 +9,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from pyroaring import BitMap64
+
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, DatabaseError
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube, CubeSet
-from skipstone.model.definitions import ROW_ID, Table
+from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
+from skipstone.model.partitions import Partition
 from skipstone.model.snapshot import Contents, Snapshot
 from skipstone.plan.pruning import Selection, select
 from skipstone.sql.projection import Projection
 from skipstone.table.lake import Lake
-from skipstone.table.memtable import Segment, replay
-from skipstone.table.ordering import order_of
+from skipstone.table.memtable import Slice
+from skipstone.table.partitions import logged_ids
 from skipstone.table.scan import Scanner
+from skipstone.table.writer import CubeWriter
+from skipstone.write.cubes import Cubes, write_arranged
 from skipstone.write.transaction import Transaction
 
 
@@ -36,10 +41,14 @@ class Rewriter:
     def flush(self, table: Table) -> None:
         """The whole log. The transaction may have written none of it."""
         log, layout = self._contents(table).log, Layout.of_table(table)
-        cubes = [
-            self._build(layout, range(run[0].first_row, run[-1].end_row), [], replay(run))
-            for run in log.runs()
-        ]
+        slices, cubes = self._lake.memtables.slices(table, log), list[Cube]()
+        for run in log.runs():
+            ids = range(run[0].first_row, run[-1].end_row)
+            rows = [each for each in slices if each.segment.first_row in ids]
+            if layout.is_partitioned:
+                cubes += self._build_partitions(layout, rows)
+            else:
+                cubes.append(self._build(layout, BitMap64(ids), (), [], rows))
 
         def replaced(now: Contents) -> Sequence[Part] | None:
             return log.entries() if now.log and now.log[0].first_row == log[0].first_row else None
@@ -53,11 +62,12 @@ class Rewriter:
         def replaced(now: Contents) -> Sequence[Part] | None:
             return () if now.cubes(copy.id).end_row == watermark else None
 
-        self._replace("EXTEND INDEX", copy, [self._from_cubes(copy, tail, watermark)], replaced)
+        self._replace("EXTEND INDEX", copy, [self._copy(copy, tail, watermark)], replaced)
 
     def merge(self, layout: Layout, cubes: Sequence[Cube]) -> None:
-        for cube in cubes:  # a new checksum must not hide damage
-            with self._lake.reading(cube):
+        dead = self._contents(layout.table).dead
+        for cube in filter(dead.live_in, cubes):  # a new checksum must not hide damage
+            with self._lake.reading(cube.id):
                 for file in self._lake.files(cube):
                     self._lake.store.verify(file)
 
@@ -65,45 +75,70 @@ class Rewriter:
             standing = {cube.id for cube in now.cubes(layout.id).cubes}
             return cubes if all(cube.id in standing for cube in cubes) else None
 
-        merged = self._from_cubes(layout, cubes, cubes[0].first_row)
-        self._replace("MERGE CUBES", layout, [merged], replaced)
+        ids = BitMap64().union(*(cube.ids for cube in cubes))
+        selections = select(CubeSet(cubes), None, self._lake.manifest)
+        merged = self._build(layout, ids, cubes[0].partition, selections, [])
+        self._replace("MERGE CUBES", layout, [_succeeding(merged, cubes)], replaced)
 
     def rebuild(self, copy: Layout, operation: str = "REBUILD INDEX") -> None:
         """From the table, so that it also mends a damaged copy."""
-        settled = self._transaction.settled_rows(copy.table)
-        inputs = [cube for cube in self._contents(copy.table).base.cubes if cube.end_row <= settled]
-        cubes = [self._from_cubes(copy, inputs, 0)] if inputs else []
+        settled, contents = self._transaction.settled_rows(copy.table), self._contents(copy.table)
+        inputs = [cube for cube in contents.base.cubes if cube.end_row <= settled]
+        old = contents.cubes(copy.id).cubes
+        cubes = [_succeeding(self._copy(copy, inputs, 0), old)] if inputs else []
         self._replace(operation, copy, cubes, lambda now: now.cubes(copy.id).cubes)
 
     def _contents(self, table: Table) -> Contents:
         return self._transaction.snapshot.contents(table)
 
-    def _from_cubes(self, layout: Layout, inputs: Sequence[Cube], first_row: int) -> Cube:
-        selections = select(CubeSet(inputs), None, self._lake.manifest, first_row)
-        return self._build(layout, range(first_row, inputs[-1].end_row), selections, [])
+    def _copy(self, copy: Layout, inputs: Sequence[Cube], first_row: int) -> Cube:
+        cubes = CubeSet(inputs)
+        selections = select(cubes, None, self._lake.manifest, first_row)
+        return self._build(copy, BitMap64(range(first_row, cubes.end_row)), (), selections, [])
 
     def _build(
-        self, layout: Layout, ids: range, selections: Sequence[Selection], log: Sequence[Segment]
+        self,
+        layout: Layout,
+        ids: BitMap64,
+        partition: Partition,
+        selections: Sequence[Selection],
+        log: Sequence[Slice],
     ) -> Cube:
-        dead = self._contents(layout.table).dead
-        rows = dead.live_between(ids.start, ids.stop)
-        writer = self._transaction.writer(layout, stores_ids=True)
+        dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
+        writer, rows = drafts.writer(layout, True, partition), len(dead.living(ids))
         try:
             with self._engine.link() as link:
                 scanner = Scanner(self._lake, link)
-                stored = Projection(layout.columns, (ROW_ID,), decoded=False)
-                source = scanner.scan(stored, dead, selections, log)
-                with order_of(link, layout, source) as order:
-                    # Equal keys stay in the order of writing, which also keeps their ids small.
-                    ties = [f"{ROW_ID} ASC"] if order else []
-                    writer.write(link, source, order=order + ties, rows=rows)
+                source = scanner.scan(Projection.stored(layout.columns), dead, selections, log)
+                if rows:
+                    write_arranged(link, layout, writer, source, rows)
         except DatabaseError as error:
             self._lake.blame(error, selections)
         if writer.rows != rows:
             paths = ", ".join(self._lake.store.locate(each.files()[0].path) for each in selections)
             raise CorruptionError(f"The cubes of {paths} do not hold the rows that they should.")
-        built_at = self._transaction.snapshot.version
-        return replace(writer.finish(), first_row=ids.start, end_row=ids.stop, built_at=built_at)
+        return self._finish(writer, ids)
+
+    def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
+        lake, drafts = self._lake, self._transaction.drafts
+        cubes = Cubes(lake.store, drafts, layout, stores_ids=True)
+        with self._engine.link() as link:
+            scanner = Scanner(lake, link)
+            cubes.write(
+                link,
+                scanner.scan(
+                    Projection.stored(layout.columns), self._contents(layout.table).dead, [], log
+                ),
+            )
+            writers = {writer.partition: writer for writer in cubes.arranged(link)}
+            ids = logged_ids(lake, link, layout.table, log)
+        return [
+            self._finish(writers.get(each) or drafts.writer(layout, True, each), ids[each])
+            for each in ids
+        ]
+
+    def _finish(self, writer: CubeWriter, ids: BitMap64) -> Cube:
+        return replace(writer.finish().covering(ids), built_at=self._transaction.snapshot.version)
 
     def _replace(
         self,
@@ -124,3 +159,7 @@ class Rewriter:
             return Change(operation, cubes, gone)
 
         self._transaction.apply(step)
+
+
+def _succeeding(cube: Cube, old: Sequence[Cube]) -> Cube:
+    return replace(cube, rows_written=cube.rows + sum(each.rows_written for each in old))

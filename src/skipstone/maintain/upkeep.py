@@ -1,29 +1,36 @@
-"""Maintenance: a little after each write, and all of it on OPTIMIZE. Each piece is a commit."""
+"""Maintenance: a little after each write, and more when it is asked for. Each piece is a commit."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import math
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
+from skipstone.catalog.leases import lease
 from skipstone.engine.engine import Engine
 from skipstone.errors import ConflictError, Error
 from skipstone.index.registry import is_known
-from skipstone.maintain import policy
+from skipstone.maintain import jobs, policy
+from skipstone.maintain.jobs import Plan
+from skipstone.maintain.policy import FULL, Effort
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
+from skipstone.model.partitions import Choice
 from skipstone.model.snapshot import Snapshot
 from skipstone.table.lake import Lake
 from skipstone.write.transaction import Transaction
 
-_log = logging.getLogger("skipstone")
+_log = logging.getLogger("skipstone.maintenance")
 _ATTEMPTS = 5
-
-Work = Callable[[Rewriter], None]
-Plan = Callable[[Snapshot, Layout], Work | None]
-"""The work that a layout needs at a version, if any."""
+_OVERFULL = 2
+_LONGEST_WAIT_SECONDS = 60
+# DuckDB does little of a small sort in parallel, so several layouts take their turns at once.
+_SIDE_BY_SIDE_ROWS = range(4096, 2_000_000)
 
 
 @contextmanager
@@ -44,56 +51,126 @@ class Upkeep:
         """The write is committed, so nothing that goes wrong here may fail it."""
         try:
             with _put_off_on_failure(table):
-                self._maintain(table, policy.budget(rows_written))
+                self._flush_if_due(table)
+                if not table.properties.get("write_only"):
+                    self._take_a_turn(table, policy.writers_share(rows_written))
+                    self._relieve(table)
         except KeyboardInterrupt:
             _log.warning(
                 'The write to "%s" is stored; only its maintenance was stopped.', table.name
             )
             raise
 
-    def flush(self, table: Table) -> None:
-        """Afterwards, every row that was in the log is in a cube."""
-        self._insist(table, table.id, _flush)
+    def flush(self, table: Table) -> int:
+        """Afterwards, every row that was in the log is in a cube. It counts its commits."""
+        return self._insist(table, table.id, jobs.flush)
 
-    def optimize(self, table: Table) -> None:
-        """Leave each layout as one cube that holds every row, and no dead one."""
-        self.flush(table)
+    def optimize(self, table: Table, choice: Choice) -> int:
+        """Leave each layout, or each chosen partition, as one cube with no dead row.
+
+        Copies span the partitions, so for some of those they only catch up.
+        """
+        commits = self.flush(table)
         for layout in _layouts(self._lake.catalog.snapshot(), table):
-            self._insist(table, layout.id, _unify)
+            plan: Plan = partial(jobs.merge, effort=FULL, choice=choice)
+            if layout.is_copy:
+                plan = partial(jobs.extend, effort=FULL) if choice else jobs.rebuild
+            commits += self._insist(table, layout.id, plan)
+        return commits
 
-    def _maintain(self, table: Table, max_rows: int) -> None:
-        snapshot = self._lake.catalog.last_seen
-        if policy.is_flush_due(table, snapshot.contents(table)):
-            self._do(table, table.id, _flush)
-            snapshot = self._lake.catalog.snapshot()
-        if table.properties.get("write_only"):
-            return
-        plans = [partial(plan, max_rows=max_rows) for plan in (_extend, _merge)]
-        layouts = _layouts(snapshot, table)
-        if not any(plan(snapshot, layout) for layout in layouts for plan in plans):
-            return
-        with self._lake.catalog.lease(table.id) as granted:
-            for layout in layouts if granted else ():
-                for plan in plans:
-                    with _put_off_on_failure(table):  # one damaged layout must not stop the rest
-                        self._do(table, layout.id, plan)
+    def compact(self, table: Table, choice: Choice, effort: Effort) -> int:
+        """The dedicated job's turn at a table, for which it waits. It counts its commits."""
+        flush = partial(jobs.flush, due_at=0 if effort.is_eager else 1)
+        plans = [
+            partial(jobs.extend, effort=effort),
+            partial(jobs.merge, effort=effort, choice=choice),
+        ]
+        plans += [] if choice else [partial(jobs.relieve)]
+        snapshot = self._lake.catalog.snapshot()
+        if effort is not FULL and not self._needing(snapshot, table, [flush, *plans]):
+            return 0
+        with self._lease(table.id, math.inf):
+            if effort is FULL:
+                return self.optimize(table, choice)
+            commits = self._insist(table, table.id, flush)
+            for layout in _layouts(self._lake.catalog.snapshot(), table):
+                commits += sum(self._insist(table, layout.id, plan) for plan in plans)
+        return commits
 
-    def _insist(self, table: Table, layout_id: str, plan: Plan) -> None:
+    def _flush_if_due(self, table: Table) -> None:
+        fill = policy.log_fill(table, self._lake.catalog.last_seen.contents(table))
+        if fill >= 1:
+            patience = _LONGEST_WAIT_SECONDS if fill >= _OVERFULL else 0
+            with self._lease(f"{table.id}/log", patience) as granted:
+                if granted or patience:
+                    self._do(table, table.id, partial(jobs.flush, due_at=1))
+
+    def _take_a_turn(self, table: Table, effort: Effort) -> None:
+        plans = [partial(plan, effort=effort) for plan in (jobs.extend, jobs.merge)]
+        if not (needs := self._needing(self._lake.catalog.last_seen, table, plans)):
+            return
+
+        def serve(layout_id: str) -> None:
+            for plan in plans:
+                with _put_off_on_failure(table):  # one damaged layout must not stop the rest
+                    self._do(table, layout_id, plan)
+
+        with self._lease(table.id) as granted:
+            threads = min(len(needs), self._engine.threads) if granted else 0
+            if threads > 1 and max(needs.values()) in _SIDE_BY_SIDE_ROWS:
+                with ThreadPoolExecutor(len(needs)) as pool:
+                    list(pool.map(serve, needs))
+            elif granted:
+                for layout_id in needs:
+                    serve(layout_id)
+
+    def _relieve(self, table: Table) -> None:
+        """Back-pressure. The writer waits for whoever is merging, and then does what is left."""
+        if needs := self._needing(self._lake.catalog.last_seen, table, [jobs.relieve]):
+            with self._lease(table.id, _LONGEST_WAIT_SECONDS):
+                for layout_id in needs:
+                    while self._do(table, layout_id, jobs.relieve):
+                        pass
+
+    def _lease(self, work: str, patience: float = 0) -> AbstractContextManager[bool]:
+        return lease(self._lake.catalog.database, work, patience)
+
+    def _needing(self, snapshot: Snapshot, table: Table, plans: Sequence[Plan]) -> dict[str, int]:
+        """The ids of the layouts that have work, with the rows that it writes."""
+        contents, needs = snapshot.contents(table), {}
+        for layout in _layouts(snapshot, table):
+            if due := [job for plan in plans for job in plan(layout, contents)]:
+                needs[layout.id] = sum(job.rows for job in due)
+        return needs
+
+    def _insist(self, table: Table, layout_id: str, plan: Plan) -> int:
         for _ in range(_ATTEMPTS):
             with suppress(ConflictError):
-                if self._do(table, layout_id, plan):
-                    return
+                if (committed := self._do(table, layout_id, plan)) is not False:
+                    return int(bool(committed))
         raise ConflictError(f'Other writers kept rewriting the cubes of "{table.name}".')
 
-    def _do(self, table: Table, layout_id: str, plan: Plan) -> bool:
-        """False if another commit has made the work useless."""
+    def _do(self, table: Table, layout_id: str, plan: Plan) -> bool | None:
+        """None if there is nothing to do, and False if another commit has made the work useless."""
+        started = time.monotonic()
         with Transaction(self._lake) as transaction:
-            layouts = _layouts(transaction.snapshot, table)
-            layout = next((each for each in layouts if each.id == layout_id), None)
-            if layout is None or (work := plan(transaction.snapshot, layout)) is None:
-                return True
-            work(Rewriter(self._lake, self._engine, transaction))
-            return transaction.commit()
+            snapshot = transaction.snapshot
+            layout = next(
+                (each for each in _layouts(snapshot, table) if each.id == layout_id), None
+            )
+            if layout is None or not (due := plan(layout, snapshot.contents(table))):
+                return None
+            for job in due:
+                job.run(Rewriter(self._lake, self._engine, transaction))
+            if not transaction.commit():
+                return False
+        name = (
+            f"{layout.table.schema}.{layout.table.name}" + f", index {layout.name}" * layout.is_copy
+        )
+        for job in due:
+            took = f" ({time.monotonic() - started:.2f} s)" if job is due[-1] else ""
+            _log.info("%s: %s%s", name, job.report, took)
+        return True
 
 
 def _layouts(snapshot: Snapshot, table: Table) -> list[Layout]:
@@ -102,31 +179,3 @@ def _layouts(snapshot: Snapshot, table: Table) -> list[Layout]:
         return []
     own, *copies = snapshot.definitions.layouts(table)
     return [*(copy for copy in copies if is_known(copy.kind or "")), own]
-
-
-def _flush(snapshot: Snapshot, layout: Layout) -> Work | None:
-    return (
-        partial(Rewriter.flush, table=layout.table) if snapshot.contents(layout.table).log else None
-    )
-
-
-def _extend(snapshot: Snapshot, layout: Layout, max_rows: int) -> Work | None:
-    contents = snapshot.contents(layout.table)
-    tail = layout.is_copy and policy.cubes_to_copy(layout, contents, max_rows)
-    return partial(Rewriter.extend, copy=layout, tail=tail) if tail else None
-
-
-def _merge(snapshot: Snapshot, layout: Layout, max_rows: int) -> Work | None:
-    cubes = policy.cubes_to_merge(layout, snapshot.contents(layout.table), max_rows)
-    return partial(Rewriter.merge, layout=layout, cubes=cubes) if cubes else None
-
-
-def _unify(snapshot: Snapshot, layout: Layout) -> Work | None:
-    contents = snapshot.contents(layout.table)
-    cubes = contents.settled(layout.id)
-    is_whole = len(cubes.cubes) <= 1 and cubes.end_row == contents.base.end_row
-    if is_whole and not any(map(contents.dead.count_in, cubes.cubes)):
-        return None
-    if layout.is_copy:
-        return partial(Rewriter.rebuild, copy=layout)
-    return partial(Rewriter.merge, layout=layout, cubes=cubes.cubes)

@@ -1,7 +1,7 @@
 """Deletes the files that no retained version needs, and those that killed writers left."""
 
 from skipstone.catalog import expiry
-from skipstone.table.lake import Lake, cube_folder
+from skipstone.table.lake import Lake, data_folder
 from skipstone.write.drafts import GRACE_SECONDS
 
 
@@ -11,9 +11,9 @@ def vacuum(
     """The paths and sizes of the files. The catalog gives them up before any is deleted."""
     store = lake.store
     garbage, kept = expiry.expire(lake.catalog.database, table_id, retention, dry_run)
-    folders = sorted(map(cube_folder, garbage))
+    folders = sorted(map(data_folder, garbage))
     if table_id is None:
-        known = {*folders, *map(cube_folder, kept)}
+        known = {*folders, *map(data_folder, kept)}
         unknown = (folder for folder in store.own_folders() if folder not in known)
         folders += (folder for folder in unknown if store.idle_seconds(folder) > GRACE_SECONDS)
     sizes = {path: size for folder in folders for path, size in store.sizes(folder).items()}

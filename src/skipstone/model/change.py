@@ -28,6 +28,13 @@ def key_of(part: Part) -> Hashable:
     return part.id
 
 
+def folder_of(part: Part) -> str | None:
+    """The id of the folder that holds its files, if it has any."""
+    if isinstance(part, Cube):
+        return part.id if part.files else None
+    return part.folder_id if isinstance(part, Entry) else None
+
+
 @dataclass(frozen=True)
 class Change:
     operation: str
@@ -56,8 +63,8 @@ class Event(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """`new_cubes` holds the ids of the cubes whose files no earlier commit has named."""
+    """`new_folders` holds the ids of the folders that no earlier commit has named."""
 
     change: Change
     events: Sequence[Event]
-    new_cubes: frozenset[str] = frozenset()
+    new_folders: frozenset[str] = frozenset()

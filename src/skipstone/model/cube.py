@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from pyroaring import BitMap64
 
+from skipstone.model.partitions import Partition
 from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, Zones
 
 BLOCKS_PER_RUN = 256
@@ -23,6 +25,9 @@ class Cube:
     It lacks those that were dead at version `built_at`, and has no files if all were. Unless it
     `stores_ids`, a row's id is first_row plus its position in the cube. `extents` has an item for
     each column that it holds. `manifest` is for the commit that stores it in the catalog.
+
+    Where other partitions have rows in the same interval, `only_ids` says which are this cube's.
+    `rows_written` counts its rows and those of all the cubes that were merged to make it.
     """
 
     id: str
@@ -37,7 +42,25 @@ class Cube:
     files: int
     blocks: int
     extents: Mapping[int, Extent]
+    rows_written: int
+    partition: Partition = ()
+    only_ids: BitMap64 | None = None
     manifest: builtins.bytes | None = None
+
+    @property
+    def ids(self) -> BitMap64:
+        """Those that it stands for, dead or alive."""
+        return self.only_ids or BitMap64(range(self.first_row, self.end_row))
+
+    def covering(self, ids: BitMap64) -> Cube:
+        first_row, end_row = ids.min(), ids.max() + 1
+        only_ids = BitMap64(ids, optimize=True) if len(ids) < end_row - first_row else None
+        return replace(self, first_row=first_row, end_row=end_row, only_ids=only_ids)
+
+    def ids_below(self, row: int) -> int:
+        if self.only_ids:
+            return self.only_ids.range_cardinality(0, row)
+        return max(0, min(row, self.end_row) - self.first_row)
 
 
 class CubeSet:
@@ -45,7 +68,7 @@ class CubeSet:
 
     def __init__(self, cubes: Iterable[Cube] = ()) -> None:
         self.cubes = tuple(sorted(cubes, key=lambda cube: cube.first_row))
-        self.end_row = self.cubes[-1].end_row if self.cubes else 0
+        self.end_row = max((cube.end_row for cube in self.cubes), default=0)
         self.rows = sum(cube.rows for cube in self.cubes)
         self.bytes = sum(cube.bytes for cube in self.cubes)
         self.files = sum(cube.files for cube in self.cubes)
@@ -55,6 +78,14 @@ class CubeSet:
     @cached_property
     def zones(self) -> Zones:
         return Zones(len(self.cubes), self._bounds)
+
+    @cached_property
+    def partitions(self) -> Mapping[Partition, CubeSet]:
+        """Within one, no two cubes' intervals of ids overlap."""
+        groups: dict[Partition, list[Cube]] = {}
+        for cube in self.cubes:
+            groups.setdefault(cube.partition, []).append(cube)
+        return {partition: CubeSet(cubes) for partition, cubes in groups.items()}
 
     def tail(self, watermark: int) -> CubeSet:
         """The cubes that hold an id at or above the watermark."""

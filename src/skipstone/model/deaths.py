@@ -1,7 +1,7 @@
 """The ids of a table's deleted rows. They are recorded once, and serve every layout.
 
 Within a generation an id never comes back and is never forgotten. So a cube holds exactly the
-live ids of its interval, and perhaps some dead ones, whatever was merged when.
+live ones of its ids, and perhaps some dead ones, whatever was merged when.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def id_set(ids: Ids) -> BitMap64:
     return BitMap64(array.array("Q", np.sort(ids).tobytes()))
 
 
-def _as_array(ids: BitMap64) -> Ids:
+def id_array(ids: BitMap64) -> Ids:
     return np.frombuffer(ids.to_array(), np.int64)
 
 
@@ -63,7 +63,7 @@ class Deaths:
         if self.count <= _FEW_IDS:
             # Their endings rule out most rows, from a table that fits in the processor's cache.
             is_held: Mask = self._endings.take(ids & (_ENDINGS - 1))
-            dead, candidates = _as_array(self.ids), ids[is_held]
+            dead, candidates = id_array(self.ids), ids[is_held]
             is_held[is_held.nonzero()] = (
                 dead.take(dead.searchsorted(candidates), mode="clip") == candidates
             )
@@ -75,7 +75,7 @@ class Deaths:
     @cached_property
     def _endings(self) -> Mask:
         endings = np.zeros(_ENDINGS, bool)
-        endings[_as_array(self.ids) % _ENDINGS] = True
+        endings[id_array(self.ids) % _ENDINGS] = True
         return endings
 
     @cached_property
@@ -84,7 +84,7 @@ class Deaths:
         before_first = self.ids.min() - 1
         bits = np.zeros((self.ids.max() - before_first + 1) // 8 + 1, np.uint8)
         for start in range(0, self.count, _IDS_AT_ONCE):
-            places = _as_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
+            places = id_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
             np.bitwise_or.at(bits, places >> 3, (1 << places % 8).astype(np.uint8))
         return before_first, bits
 
@@ -112,7 +112,17 @@ class DeadSet:
     def count_in(self, cube: Cube) -> int:
         if not self.since(cube):
             return 0
-        return cube.rows - self.live_between(cube.first_row, cube.end_row)
+        return cube.rows - self.live_in(cube)
+
+    def live_in(self, cube: Cube) -> int:
+        if (ids := cube.only_ids) is None:
+            return self.live_between(cube.first_row, cube.end_row)
+        return len(ids) - sum(record.ids.intersection_cardinality(ids) for record in self.records)
+
+    def living(self, ids: BitMap64) -> BitMap64:
+        for record in self.records:
+            ids = ids - record.ids
+        return ids
 
     def absorbed_by(self, count: int) -> list[Deaths]:
         """The records that a new one takes in. Sizes then double, so there are never many."""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.names import fold
-from skipstone.model.types import SqlType
+from skipstone.model.types import INTEGER, SqlType
 
 ROW_ID = "_row_id"
+SEQUENCES = "_sequences"
+SEQUENCES_ID = 1_000_000_000
 DEFAULT_FILE_ROWS = 500_000
 DEFAULT_RETENTION = 7 * 86_400
 
@@ -49,6 +52,35 @@ class SortKey:
     descending: bool = False
 
 
+class MergeEngine(StrEnum):
+    DEDUPLICATE = "deduplicate"
+    PARTIAL_UPDATE = "partial-update"
+    AGGREGATION = "aggregation"
+    FIRST_ROW = "first-row"
+
+    @property
+    def merges_columns(self) -> bool:
+        return self in (MergeEngine.PARTIAL_UPDATE, MergeEngine.AGGREGATION)
+
+
+@dataclass(frozen=True)
+class PrimaryKey:
+    """`functions` has the aggregate functions that the user chose, by column id."""
+
+    column_ids: tuple[int, ...]
+    engine: MergeEngine | None = None
+    sequence_id: int | None = None
+    functions: Mapping[int, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class PartitionField:
+    """`period` is year, month, day or hour; or None for the column's own value."""
+
+    column_id: int
+    period: str | None = None
+
+
 @dataclass(frozen=True)
 class Table:
     """Row ids count from 0 in each `generation`. No column has had an id above `last_column_id`."""
@@ -61,6 +93,31 @@ class Table:
     last_column_id: int
     cluster_by: tuple[SortKey, ...] = ()
     properties: Mapping[str, Option] = field(default_factory=dict)
+    key: PrimaryKey | None = None
+    partition_by: tuple[PartitionField, ...] = ()
+
+    @cached_property
+    def key_columns(self) -> tuple[Column, ...]:
+        return tuple(self.columns_by_id[id_] for id_ in self.key.column_ids) if self.key else ()
+
+    @property
+    def sequence_column(self) -> Column | None:
+        return self.columns_by_id[id_] if self.key and (id_ := self.key.sequence_id) else None
+
+    @cached_property
+    def hidden_column(self) -> Column | None:
+        """Where a merged row's values differ in age: the sequence value of each, by column id."""
+        sequence, engine = self.sequence_column, self.key and self.key.engine
+        if sequence is None or not (engine and engine.merges_columns):
+            return None
+        parts = ("key", INTEGER), ("value", sequence.type)
+        type_ = SqlType("map", f"MAP(INTEGER, {sequence.type.text})", parts)
+        return Column(SEQUENCES_ID, SEQUENCES, SEQUENCES, type_)
+
+    @cached_property
+    def stored_columns(self) -> tuple[Column, ...]:
+        """Those of the log and of the table's own files."""
+        return (*self.columns, self.hidden_column) if self.hidden_column else self.columns
 
     @cached_property
     def columns_by_id(self) -> dict[int, Column]:

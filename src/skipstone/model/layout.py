@@ -25,7 +25,9 @@ class Layout:
     def of_table(table: Table) -> Layout:
         keys = table.cluster_by
         kind = None if not keys else "sorted" if len(keys) == 1 else "kdtree"
-        return Layout(table.id, table.name, table, kind, keys, table.columns)
+        if table.key:
+            kind, keys = "sorted", tuple(map(SortKey, table.key.column_ids))
+        return Layout(table.id, table.name, table, kind, keys, table.stored_columns)
 
     @staticmethod
     def of_index(table: Table, index: Index) -> Layout:
@@ -38,6 +40,11 @@ class Layout:
     @property
     def is_copy(self) -> bool:
         return self.id != self.table.id
+
+    @property
+    def is_partitioned(self) -> bool:
+        """A copy spans the partitions, so that a lookup opens one file and not one for each."""
+        return bool(self.table.partition_by) and not self.is_copy
 
     @property
     def key_columns(self) -> list[Column]:

@@ -1,4 +1,4 @@
-"""The write-ahead log: a table's rows that are in the catalog, and in no cube yet."""
+"""The write-ahead log: a table's rows that are in no cube yet."""
 
 from __future__ import annotations
 
@@ -8,13 +8,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, eq=False)
 class Entry:
-    """The rows with ids in first_row..end_row (exclusive), in order, as an Arrow IPC stream."""
+    """The rows with ids in first_row..end_row (exclusive), in order, as an Arrow IPC stream.
+
+    That has `size` bytes. It is the `body` or, if large, a file in the folder `folder_id`.
+    """
 
     table_id: str
     first_row: int
     end_row: int
-    body: bytes
+    size: int
     checksum: int
+    body: bytes | None = None
+    folder_id: str | None = None
 
 
 class Log:
@@ -24,7 +29,7 @@ class Log:
         self._shared = sorted(entries, key=lambda entry: entry.first_row)
         self._count = len(self._shared)
         self.rows = sum(entry.end_row - entry.first_row for entry in self._shared)
-        self.bytes = sum(len(entry.body) for entry in self._shared)
+        self.bytes = sum(entry.size for entry in self._shared)
 
     def __len__(self) -> int:
         return self._count
@@ -48,7 +53,7 @@ class Log:
         longer = Log()
         longer._shared, longer._count = self._shared, self._count + 1
         longer.rows = self.rows + entry.end_row - entry.first_row
-        longer.bytes = self.bytes + len(entry.body)
+        longer.bytes = self.bytes + entry.size
         return longer
 
     def runs(self) -> list[list[Entry]]:

@@ -26,6 +26,7 @@ class SqlType:
             yield from child.walk()
 
 
+INTEGER = SqlType("integer", "INTEGER")
 BIGINT = SqlType("bigint", "BIGINT")
 DOUBLE = SqlType("double", "DOUBLE")
 TIMESTAMPTZ = SqlType("timestamp with time zone", "TIMESTAMP WITH TIME ZONE")

@@ -16,9 +16,10 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from skipstone.model.keys import INT64_MAX, INT64_MIN, LONGEST_KEY, TOP_BYTES, Key
-from skipstone.model.zones import Mask, Zones
+from skipstone.model.zones import Extent, Mask, Zones
 
 _BEYOND_BYTES = TOP_BYTES + b"\xff"
 
@@ -45,6 +46,20 @@ class Within:
         self._ends_so_far = np.array([end for _, end in ends], dtype=dtype)
         if len(ends) > 1:
             self._ends_so_far = np.maximum.accumulate(self._ends_so_far)
+
+    @staticmethod
+    def points(column_id: int, keys: NDArray[np.int64]) -> Within:
+        within = Within(column_id, ())
+        within._starts = within._ends_so_far = np.sort(keys)
+        return within
+
+    @staticmethod
+    def extent(column_id: int, extent: Extent) -> Within | None:
+        if extent.high is None:
+            return None
+        high = extent.high
+        stop = high + b"\0" if isinstance(high, bytes) else high + 1
+        return Within(column_id, [Range(extent.low, stop)])
 
     def _ends(self, keys: Range) -> tuple[Key, Key]:
         """The first key, and the last (integers) or the one after the last (bytes)."""

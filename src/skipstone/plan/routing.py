@@ -41,7 +41,7 @@ class Candidate:
     @property
     def rows_total(self) -> int:
         watermark = self.cubes.end_row
-        covered = sum(max(0, watermark - cube.first_row) for cube in self.tail.cubes)
+        covered = sum(cube.ids_below(watermark) for cube in self.tail.cubes)
         return self.cubes.rows + self.tail.rows - covered
 
 

@@ -50,9 +50,16 @@ class Prepared:
     reads_pipe: bool
     may_stream: bool
 
+    @property
+    def reads_files(self) -> bool:
+        return self.shape.opens_paths or any(isinstance(p, FileName) for p in self.shape.pieces)
+
 
 class Reader:
-    """`now` is the time, in microseconds, that its statements see; or None for each one's own."""
+    """`now` is the time, in microseconds, that its statements see; or None for each one's own.
+
+    It adds the ids of the tables that it reads to `tables_read`.
+    """
 
     def __init__(
         self,
@@ -62,7 +69,9 @@ class Reader:
         mirrored: Mirrored,
         snapshot: Snapshot,
         now: int | None,
+        tables_read: set[str],
     ) -> None:
+        self._tables_read = tables_read
         self._lake = lake
         self._engine = engine
         self._outlook = outlook
@@ -162,6 +171,7 @@ class Reader:
         return conditions_of(shape, values, self._outlook.binary_text, link, stack)
 
     def _route(self, shape: Shape, conditions: Sequence[Condition | None]) -> list[Route]:
+        self._tables_read.update(use.table.id for use in shape.uses)
         return [
             route(use, condition, self._snapshot, self._lake.manifest, self._outlook.use_indexes)
             for use, condition in zip(shape.uses, conditions, strict=True)

@@ -40,9 +40,5 @@ def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
     projection = use.projection
     if not use.columns:  # a query needs a column to count rows by, though it reads none
         projection = Projection(route.chosen.layout.columns[:1], use.id_names)
-    segments = [
-        segment
-        for segment in lake.memtables.segments(contents.log)
-        if condition is None or condition.may_match(segment.zones(use.table))[0]
-    ]
-    return scanner.scan(projection, contents.dead, route.chosen.selections, segments)
+    log = lake.memtables.slices(use.table, contents.log, condition)
+    return scanner.scan(projection, contents.dead, route.chosen.selections, log)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from skipstone.errors import NotSupportedError
 from skipstone.model.names import fold
 from skipstone.sql import clauses
-from skipstone.sql.create import column_definition
+from skipstone.sql.create_table import column_definition
 from skipstone.sql.statements import Options
 from skipstone.sql.tokens import TokenReader
 
@@ -118,7 +118,13 @@ def _add(reader: TokenReader) -> AddColumn:
     reader.accept("COLUMN")
     if_not_exists = reader.accept("IF NOT EXISTS")
     column = _column(TokenReader(reader.text, reader.peek().start))
-    return AddColumn(column, column_definition(reader), if_not_exists)
+    definition = column_definition(reader)
+    if reader.sees("PRIMARY"):
+        raise NotSupportedError(
+            "A PRIMARY KEY is fixed when its table is created. Use "
+            "CREATE OR REPLACE TABLE t (PRIMARY KEY (...)) AS FROM t."
+        )
+    return AddColumn(column, definition, if_not_exists)
 
 
 def _alter_column(reader: TokenReader, column: str) -> Alteration:

@@ -5,7 +5,8 @@ from itertools import pairwise
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Option
 from skipstone.model.names import fold
-from skipstone.sql.statements import KeyName
+from skipstone.model.partitions import PERIODS
+from skipstone.sql.statements import FieldName, KeyName, PartitionValues
 from skipstone.sql.tokens import TokenReader, tokenize
 
 QUERY_STARTS = frozenset({
@@ -51,11 +52,48 @@ def sort_key(reader: TokenReader) -> KeyName:
     return KeyName(column, descending)
 
 
+def sort_keys(reader: TokenReader) -> tuple[KeyName, ...]:
+    return reader.each(lambda: sort_key(reader))
+
+
+def partition_field(reader: TokenReader) -> FieldName:
+    name = reader.identifier()
+    if not reader.accept("("):
+        return FieldName(name)
+    if (period := fold(name).removesuffix("s")) not in PERIODS:
+        raise NotSupportedError(
+            f"A partition is by a column, or by {'(), '.join(PERIODS)}() of one; not by {name}()."
+        )
+    column = reader.identifier()
+    reader.expect(")")
+    return FieldName(column, period)
+
+
+def partition_values(reader: TokenReader) -> PartitionValues:
+    """`(field = literal, ...)`."""
+
+    def value() -> tuple[FieldName, str | None]:
+        field = partition_field(reader)
+        reader.expect("=")
+        if reader.accept("NULL"):
+            return field, None
+        if reader.peek().kind == "word" and reader.peek(1).kind == "string":
+            reader.next()  # a type's name, as in DATE '2012-08-10'
+        sign = "-" * reader.accept("-")
+        if reader.peek().kind not in ("string", "number") and not (
+            reader.sees("TRUE") or reader.sees("FALSE")
+        ):
+            reader.fail("a literal")
+        return field, sign + reader.next().value
+
+    return reader.each(value)
+
+
 def options(reader: TokenReader) -> dict[str, Option]:
     """`(name = value, ...)`. The sign is optional, and a name alone means true."""
 
     def option() -> tuple[str, Option]:
-        name = fold(reader.identifier())
+        name = fold(".".join(reader.name()))
         if reader.sees(",") or reader.sees(")"):
             return name, True
         reader.accept("=")

@@ -30,7 +30,10 @@ def _column_definition(column: Column) -> str:
 
 def create_relation(relation: Relation, checked: bool = False) -> str:
     if not isinstance(relation, View):
-        return f"CREATE TABLE {full_name(relation)} ({column_definitions(relation.columns)})"
+        definitions, key = column_definitions(relation.columns), relation.key_columns
+        if key and all(column.type.id != "interval" for column in key):  # DuckDB takes none
+            definitions += f", PRIMARY KEY ({identifiers(column.name for column in key)})"
+        return f"CREATE TABLE {full_name(relation)} ({definitions})"
     return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"
 
 

@@ -150,6 +150,12 @@ def from_arrow(value: str, type_: SqlType) -> str:
     return value if type_.text in _SAME_IN_ARROW else f"CAST({value} AS {stored_type(type_)})"
 
 
+def with_bounds(column: Column) -> str:
+    """A stored column, in a form whose bounds Arrow can find. It would get a UUID as text."""
+    name = identifier(column.stored_name)
+    return f"CAST({name} AS BLOB)" if stored_type(column.type) == "UUID" else name
+
+
 def filling(column: Column) -> str:
     """The stored value of the rows that are older than the column."""
     type_ = column.type

@@ -8,7 +8,7 @@ from skipstone.sql.tokens import TokenReader
 
 def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     reader.expect("INSERT")
-    on_conflict = reader.accept("OR REPLACE") or reader.accept("OR IGNORE")
+    verb = next((each for each in ("REPLACE", "IGNORE") if reader.accept(f"OR {each}")), None)
     reader.expect("INTO")
     table = reader.name()
     alias = reader.identifier() if reader.accept("AS") else table[-1]
@@ -30,9 +30,21 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
         if ctes:
             nested = depth or first == "WITH"
             query = f"{ctes}\n" + (f"SELECT * FROM {subquery(query)}" if nested else query)
-    on_conflict = bool(reader.until("RETURNING")) or on_conflict
+    on_conflict = st.OnConflict(verb) if verb else _on_conflict(reader)
+    returning = clauses.returning(reader)
+    reader.finish()
     return st.Insert(
         reader.text, table, alias, modifiers, columns, by_name, query,
-        has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict,
-        returning=clauses.returning(reader),
+        has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict, returning=returning,
     )  # fmt: skip
+
+
+def _on_conflict(reader: TokenReader) -> st.OnConflict | None:
+    if not reader.accept("ON CONFLICT"):
+        return None
+    key = reader.each(reader.identifier) if reader.sees("(") else None
+    if reader.accept("DO NOTHING"):
+        return st.OnConflict("IGNORE", key)
+    if not reader.accept("DO UPDATE"):
+        reader.fail("DO NOTHING or DO UPDATE")
+    return st.OnConflict("UPDATE", key, reader.expression("RETURNING"))

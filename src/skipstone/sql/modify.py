@@ -40,7 +40,10 @@ class Action:
 
 @dataclass(frozen=True)
 class Modification:
-    """The target meets the `source`, if any, on `condition` or on the columns in `using`."""
+    """The target meets the `source`, if any, on `condition` or on the columns in `using`.
+
+    `operation` is its name in the history, where that is not the verb.
+    """
 
     verb: str
     ctes: str
@@ -52,6 +55,7 @@ class Modification:
     using: tuple[str, ...]
     actions: tuple[Action, ...]
     returning: str | None
+    operation: str = ""
 
     @property
     def expressions(self) -> str:
@@ -102,6 +106,16 @@ def parse_modification(text: str) -> Modification:
         tuple(actions),
         returning,
     )
+
+
+def parse_do_update(text: str) -> Action:
+    """The text after ON CONFLICT DO UPDATE."""
+    reader = TokenReader(text)
+    reader.expect("SET")
+    assignments = _assignments(reader, "WHERE")
+    condition = reader.expression() if reader.accept("WHERE") else None
+    reader.finish()
+    return Action(Match.BOTH, "UPDATE", condition, *assignments)
 
 
 def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:

@@ -29,7 +29,7 @@ _REFUSED = (
     "ADVISE", "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
     "IMPORT", "INSERT OVERWRITE", "INSTALL", "LOAD", "PREPARE", "PUBLISH", "REFRESH", "REKEY",
     "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
-    "SHOW MATERIALIZED VIEWS", "SHOW PARTITIONS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
+    "SHOW MATERIALIZED VIEWS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
     "UNPUBLISH", "USE ACCOUNT", "USE WAREHOUSE",
 )  # fmt: skip
 
@@ -190,6 +190,12 @@ def _show(reader: TokenReader) -> st.Statement:
         if not any(map(reader.accept, ("FROM", "IN", "ON"))):
             reader.fail("FROM and a table")
         statement = st.ShowFiles(reader.text, reader.name())
+    elif reader.accept("SHOW PARTITIONS"):
+        any(map(reader.accept, ("FROM", "IN", "ON")))
+        statement = st.ShowPartitions(reader.text, reader.name())
+    elif reader.accept("SHOW LAYOUTS"):
+        named = any(map(reader.accept, ("FROM", "IN", "ON")))
+        statement = st.ShowLayouts(reader.text, reader.name() if named else None)
     elif reader.accept("SHOW HISTORY"):
         named = any(map(reader.accept, ("FOR", "FROM", "ON")))
         statement = st.ShowHistory(reader.text, reader.name() if named else None)
@@ -251,10 +257,9 @@ def _optimize(reader: TokenReader) -> st.Optimize:
     reader.expect("OPTIMIZE")
     reader.accept("TABLE")
     table = None if reader.at_end else reader.name()
-    if reader.sees("PARTITION"):
-        raise NotSupportedError("Partitions are not supported.")
+    partition = clauses.partition_values(reader) if reader.accept("PARTITION") else ()
     reader.finish()
-    return st.Optimize(reader.text, table)
+    return st.Optimize(reader.text, table, partition)
 
 
 _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {

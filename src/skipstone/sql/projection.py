@@ -1,10 +1,12 @@
 """The select list of a scan."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from skipstone.model.definitions import Column
+from skipstone.model.definitions import ROW_ID, Column
 from skipstone.sql.encoding import decode, filling
 from skipstone.sql.quoting import identifier
 
@@ -16,6 +18,11 @@ class Projection:
     columns: tuple[Column, ...]
     id_names: tuple[str, ...] = ()
     decoded: bool = True
+
+    @staticmethod
+    def stored(columns: Iterable[Column]) -> Projection:
+        """With the ids, as a merged file has them."""
+        return Projection(tuple(columns), (ROW_ID,), decoded=False)
 
     @cached_property
     def column_ids(self) -> frozenset[int]:

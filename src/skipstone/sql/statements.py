@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from skipstone.model.definitions import Option
 from skipstone.model.names import Name
@@ -41,6 +41,29 @@ class KeyName:
 
 
 @dataclass(frozen=True)
+class FieldName:
+    """A partition field: a column, or with `period` a function of one."""
+
+    column: str
+    period: str | None = None
+
+
+PartitionValues = tuple[tuple[FieldName, str | None], ...]
+"""What PARTITION (k = v, ...) says. Each value is text, or None for NULL."""
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How a table keeps its rows. A key that is not `enforced` merges them."""
+
+    key: tuple[str, ...] = ()
+    enforced: bool = True
+    partition_by: tuple[FieldName, ...] = ()
+    cluster_by: tuple[KeyName, ...] = ()
+    properties: Options = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class CreateTable(Create):
     """Has `columns` (their definitions) or `query` (whose columns `aliases` may rename)."""
 
@@ -48,8 +71,7 @@ class CreateTable(Create):
     query: str | None
     aliases: tuple[str, ...]
     with_data: bool
-    cluster_by: tuple[KeyName, ...]
-    properties: Options
+    arrangement: Arrangement
 
 
 @dataclass(frozen=True)
@@ -114,6 +136,15 @@ class RebuildIndex(Statement):
 
 
 @dataclass(frozen=True)
+class OnConflict:
+    """`verb` is REPLACE, IGNORE or UPDATE. For that, `update` is the text from SET on."""
+
+    verb: str
+    key: tuple[str, ...] | None = None
+    update: str = ""
+
+
+@dataclass(frozen=True)
 class Insert(Statement):
     """`modifiers` is the text between the table's name and the query: columns, BY NAME."""
 
@@ -124,7 +155,7 @@ class Insert(Statement):
     by_name: bool
     query: str | None
     has_values: bool
-    on_conflict: bool
+    on_conflict: OnConflict | None
     returning: str | None
 
 
@@ -185,6 +216,16 @@ class ShowFiles(Statement):
 
 
 @dataclass(frozen=True)
+class ShowPartitions(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class ShowLayouts(Statement):
+    table: Name | None
+
+
+@dataclass(frozen=True)
 class ShowIndexes(Statement):
     table: Name | None
 
@@ -197,6 +238,7 @@ class Checkpoint(Statement):
 @dataclass(frozen=True)
 class Optimize(Statement):
     table: Name | None
+    partition: PartitionValues = ()
 
 
 @dataclass(frozen=True)

@@ -18,17 +18,18 @@ from skipstone.sql.ddl import column_definitions, full_name
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.sql.statements import Alter
 from skipstone.sql.words import words_in
+from skipstone.statements.arrangements import check_function, fixed_role
 from skipstone.statements.columns import (
     check_key,
-    checked_properties,
     declared_columns,
     new_columns,
-    property_name,
 )
 from skipstone.statements.creation import kind_of, occupant, parts_to_remove
 from skipstone.statements.generations import check_same, renewed, start_generation
 from skipstone.statements.private import check_not_a_view, define_privately
+from skipstone.statements.properties import changeable_name, check_properties
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.contest import with_hidden_column
 from skipstone.write.conform import conform, null_failure
 
 _OPERATION = "ALTER TABLE"
@@ -70,10 +71,10 @@ def _rename(session: Session, relation: Relation, name: str) -> None:
 def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> None:
     match alteration:
         case al.SetProperties(properties, reset):
-            gone = set(map(property_name, reset))
+            gone = set(map(changeable_name, (*reset, *properties)))
             kept = {name: value for name, value in table.properties.items() if name not in gone}
             _define(
-                session, table, replace(table, properties=kept | checked_properties(properties))
+                session, table, replace(table, properties=kept | check_properties(properties)[0])
             )
         case al.AddColumn(name, definition, if_not_exists):
             if not (if_not_exists and fold(name) in table.columns_by_name):
@@ -93,6 +94,8 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
                 default = declared_columns(session.engine, definition)[0].default
             _define(session, table, _with(table, replace(column, default=default)))
         case al.SetNotNull(name, not_null):
+            if not not_null and table.column(name) in table.key_columns:
+                _check_may_change(table, table.column(name))
             if not_null:
                 _check_no_nulls(session, table, table.column(name))
             _define(session, table, _with(table, replace(table.column(name), not_null=not_null)))
@@ -150,11 +153,15 @@ def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
 def _drop(session: Session, table: Table, column: Column) -> None:
     if len(table.columns) == 1:
         raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
-    columns = tuple(each for each in table.columns if each is not column)
-    _define(session, table, replace(table, columns=columns))
+    _check_may_change(table, column)
+    columns, key = tuple(each for each in table.columns if each is not column), table.key
+    if key:
+        key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
+    _define(session, table, replace(table, columns=columns, key=key))
 
 
 def _set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:
+    _check_may_change(table, column)
     if type_:
         new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type
     else:
@@ -166,6 +173,8 @@ def _set_type(session: Session, table: Table, column: Column, type_: str, using:
     declared_columns(session.engine, column_definitions([column]))  # the default must still fit
     if _keyed_on(session.snapshot, table, column):
         check_key(column)
+    if table.key and column.id in table.key.functions:
+        check_function(table.key.functions[column.id], column)
     _rewrite(session, table, _with(table, column), column, using)
 
 
@@ -176,14 +185,15 @@ def _rewrite(session: Session, old: Table, new: Table, column: Column, value: st
         f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'
         for each in new.columns
     )
-    rows = session.new_rows(new, may_log=False)
+    rows, contents = session.new_rows(new, None, may_log=False), session.snapshot.contents(old)
     with session.prepare(f"SELECT {', '.join(items)} FROM {full_name(old)}", None, "") as prepared:
         given = prepared.link.columns(prepared.sql) or []
-        rows.write(prepared.link, conform(new, prepared.sql, given, new.columns))
-    batch = rows.finish()
-    if (batch.end_row if batch else 0) != session.snapshot.contents(old).live_rows:
+        source = conform(new, prepared.sql, given, new.columns)
+        if old.hidden_column:
+            source = with_hidden_column(session.lake, prepared.scanner, old, contents, source)
+        rows.write(prepared.link, source)
+    if start_generation(session, _OPERATION, old, new, rows) != contents.live_rows:
         raise ProgrammingError(f'The expression for "{column.name}" must give one value a row.')
-    start_generation(session, _OPERATION, old, new, batch)
 
 
 def _check_no_nulls(session: Session, table: Table, column: Column) -> None:
@@ -192,6 +202,11 @@ def _check_no_nulls(session: Session, table: Table, column: Column) -> None:
     with session.prepare(query, None, "") as prepared:
         if prepared.link.run(prepared.sql):
             raise IntegrityError(null_failure(table, column))
+
+
+def _check_may_change(table: Table, column: Column) -> None:
+    if role := fixed_role(table, column):
+        raise ProgrammingError(f'Column "{column.name}" is {role}, and must stay as it is.')
 
 
 def _check_free(table: Table, name: str) -> None:

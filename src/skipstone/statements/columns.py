@@ -1,4 +1,4 @@
-"""New columns, keys and properties of a table, checked."""
+"""New columns and sort keys of a table, checked."""
 
 from __future__ import annotations
 
@@ -7,24 +7,17 @@ from dataclasses import replace
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Columns
-from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.index.registry import handler_of, spec_of
-from skipstone.model.definitions import ROW_ID, Column, Option, SortKey, Table
-from skipstone.model.layout import Layout
-from skipstone.model.names import fold, new_id
+from skipstone.errors import ProgrammingError
+from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, SortKey, Table
+from skipstone.model.names import fold
 from skipstone.sql.encoding import check_storable
-from skipstone.sql.history import seconds_in
 from skipstone.sql.limits import check_columns
-from skipstone.sql.statements import KeyName, Options
+from skipstone.sql.statements import KeyName
+from skipstone.table.writer import PARTITION
 from skipstone.write.conform import columns_named
 
-_PROPERTIES = {
-    "file_rows": "a whole number above 0",
-    "write_only": "true or false",
-    "retention": "a period, such as '7 days'",
-}
 # Names that mean something else in a scan of Parquet files.
-_RESERVED = frozenset({ROW_ID, "file_index", "file_row_number", "filename"})
+_RESERVED = frozenset({ROW_ID, SEQUENCES, PARTITION, "file_index", "file_row_number", "filename"})
 
 
 def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
@@ -60,32 +53,6 @@ def declared_columns(engine: Engine, definitions: str, table: Table | None = Non
     ]
 
 
-def define_table(
-    schema: str,
-    name: str,
-    columns: Sequence[Column],
-    cluster_by: Sequence[KeyName] = (),
-    properties: Options | None = None,
-    replaces: Table | None = None,
-) -> Table:
-    """A table that `replaces` another keeps its id, and those of its namesake columns."""
-    table_id, last = new_id(), len(columns)
-    if replaces:
-        table_id, last, known = replaces.id, replaces.last_column_id, replaces.columns_by_name
-        columns = [
-            replace(c, id=known[fold(c.name)].id if fold(c.name) in known else (last := last + 1))
-            for c in columns
-        ]
-    table = Table(
-        table_id, schema, name, tuple(columns), new_id(), last, properties=properties or {}
-    )
-    table = replace(table, cluster_by=sort_keys(table, cluster_by))
-    layout = Layout.of_table(table)
-    if layout.kind:
-        handler_of(layout.kind).check(spec_of(layout))
-    return table
-
-
 def sort_keys(table: Table, keys: Sequence[KeyName]) -> tuple[SortKey, ...]:
     columns = columns_named(table, [key.column for key in keys])
     for column in columns:
@@ -98,28 +65,3 @@ def check_key(column: Column) -> None:
         raise ProgrammingError(
             f'Column "{column.name}" cannot be a key: {column.type.text} has no bounds.'
         )
-
-
-def property_name(spelling: str) -> str:
-    name = spelling.replace("-", "_")
-    if name not in _PROPERTIES:
-        raise ProgrammingError(
-            f'Unknown table property "{spelling}".{did_you_mean(name, _PROPERTIES)} '
-            f"The properties are {', '.join(_PROPERTIES)}."
-        )
-    return name
-
-
-def checked_properties(given: Options) -> dict[str, Option]:
-    properties: dict[str, Option] = {}
-    for spelling, value in given.items():
-        name, text = property_name(spelling), str(value).lower()
-        if name == "file_rows" and text.isdecimal() and 0 < int(text) < 2**31:
-            properties[name] = int(text)
-        elif name == "write_only" and text in ("true", "false"):
-            properties[name] = text == "true"
-        elif name == "retention" and isinstance(value, str):
-            properties[name] = seconds_in(value)
-        else:
-            raise ProgrammingError(f"{name} must be {_PROPERTIES[name]}, not {value!r}.")
-    return properties

@@ -12,8 +12,9 @@ from skipstone.model.definitions import Index, Table
 from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.statements.session import Session
-from skipstone.write.steps import Batch, write
+from skipstone.write.rows import NewRows
 from skipstone.write.transaction import changed_meanwhile
+from skipstone.write.upsert import add_rows
 
 
 def check_same(snapshot: Snapshot, table: Table) -> None:
@@ -32,11 +33,11 @@ def start_generation(
     operation: str,
     old: Table,
     new: Table,
-    batch: Batch | None = None,
+    rows: NewRows | None = None,
     parts: Sequence[Part] = (),
     inherits: bool = False,
-) -> None:
-    """`new` takes the place of `old`, with the rows of `parts` or of `batch`.
+) -> int:
+    """`new` takes the place of `old`, with `rows`, which it counts, or with those of `parts`.
 
     An index goes only if a key column does. With `inherits`, each may be created again.
     """
@@ -51,10 +52,11 @@ def start_generation(
 
     session.discards_rows_of(old)
     session.transaction.apply(step)
-    write(session.transaction, operation, new, batch)
+    count = add_rows(operation, rows).given if rows else 0
     for copy in session.snapshot.definitions.layouts(new)[1:]:
         if is_known(copy.kind or "") and not session.snapshot.contents(new).cubes(copy.id).cubes:
             session.rewriter.rebuild(copy, operation)
+    return count
 
 
 def _fits(index: Index, table: Table) -> bool:

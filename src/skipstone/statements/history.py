@@ -62,11 +62,12 @@ def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
 
 
 def restore(session: Session, statement: Restore, params: Params) -> Outcome:
-    """Rows and columns go back. The name, the properties and the indexes stay as they are."""
+    """Rows, columns and their arrangement go back. The name, properties and indexes stay."""
     session.transaction.check_writable()
     table = session.namespace.table(statement.table)
     then, snapshot = _at(session, statement.table, statement.moment, params)
-    new = replace(table, columns=then.columns, cluster_by=then.cluster_by, generation=new_id())
+    kept = ("schema", "name", "properties", "last_column_id")
+    new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
     start_generation(session, "RESTORE", table, new, parts=snapshot.contents(then).parts())
     return Outcome()
 

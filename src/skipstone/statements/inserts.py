@@ -4,27 +4,35 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+
+import pyarrow as pa
 
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
-from skipstone.model.definitions import Table
-from skipstone.model.log import Entry
+from skipstone.model.definitions import Column, Table
+from skipstone.plan.routing import Route
 from skipstone.read.reader import Prepared
 from skipstone.sql.clock import clock_functions_in, clock_functions_of
 from skipstone.sql.ddl import column_definitions
+from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert
 from skipstone.sql.tokens import TokenReader
 from skipstone.sql.values import PARAMETER, is_one_row, plain_values
 from skipstone.sql.words import words_in
+from skipstone.statements.conflicts import conflict_verb, insert_or_update
 from skipstone.statements.private import insert_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import with_known_columns
+from skipstone.table.merging import rule_for
+from skipstone.table.scan import Scanner
 from skipstone.write.conform import NOT_NULL_FAILED, columns_named, conform, stored_form
 from skipstone.write.plain import MAX_VALUES, plain_rows
-from skipstone.write.rows import entry_of
-from skipstone.write.steps import write
+from skipstone.write.rows import NewRows
+from skipstone.write.steps import Batch
+from skipstone.write.upsert import add_rows
 
 
 def insert(session: Session, statement: Insert, params: Params) -> Outcome:
@@ -35,49 +43,89 @@ def insert(session: Session, statement: Insert, params: Params) -> Outcome:
 
 def can_batch(session: Session, statement: Insert) -> bool:
     """Whether no run of the statement can depend on the rows of an earlier one."""
-    shapes = session.shapes
+    shapes, clause = session.shapes, statement.on_conflict
     reads_tables = shapes.tables(shapes.words(statement.query or ""))
-    return not reads_tables and not shapes.namespace.is_private(statement.table)
+    updates = clause is not None and clause.verb == "UPDATE"
+    return not (reads_tables or updates or shapes.namespace.is_private(statement.table))
 
 
 def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> Outcome:
     """One write, for the statement run once with each set of parameters."""
-    namespace = session.namespace
-    table = namespace.table(statement.table)
-    if statement.on_conflict:
-        raise NotSupportedError(f'Table "{table.name}" has no key, so its rows cannot conflict.')
-    if entry := _plain_entry(table, statement, runs):
-        write(session.transaction, "INSERT", table, entry)
-        return session.count(entry.end_row)
-    if words_in(statement.returning or "").calls & namespace.private.macros:
+    table = session.namespace.table(statement.table)
+    verb = conflict_verb(table, statement.on_conflict)
+    if (
+        statement.returning
+        and words_in(statement.returning).calls & session.namespace.private.macros
+    ):
         raise NotSupportedError("RETURNING cannot call a macro.")
-    returned, rows = None, session.new_rows(table)
-    if statement.returning is not None:
+    if verb == "UPDATE" or statement.returning is not None:
         session.stop_clock()
-    clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
-    plan = session.prepare(statement.query or "SELECT 1", runs[0], statement.text, clock=clock)
-    with plan as prepared, ExitStack() as stack:
-        link, params = prepared.link, runs[0]
-        known_rows = 1 if is_one_row(statement.query or "") else None
-        is_staged = statement.has_values and not known_rows
-        if is_staged or statement.returning is not None or len(runs) > 1:
-            scratch = stack.enter_context(link.scratch_table())
-            count, returned = _stage(prepared, statement, table, scratch, runs)
-            rows.write(link, stored_form(table, scratch), rows=count)
-        else:
-            source, given, params = with_known_columns(stack, prepared, params)
-            names = [name for name, _ in given] if statement.by_name else statement.columns
-            targets = table.columns if names is None else columns_named(table, names)
-            rows.write(link, conform(table, source, given, targets), params, known_rows)
-    batch = rows.finish()
-    write(session.transaction, "INSERT", table, batch)
+    if verb == "UPDATE":
+        return insert_or_update(session, statement, runs[0], partial(_rows, session, table))
+    rows, routes, returned = _rows(session, table, statement, runs, verb)
+    added = add_rows("INSERT", rows)
+    if rows.rule and not rows.rule.refuses and (verb == "IGNORE" or statement.returning):
+        session.has_read(table)  # The answer tells of it, and must not change at the commit.
+        returned = _returned(session, statement, table, added.batch)
     if returned:
         session.mirrored.name_columns(returned, statement.text, runs[0])
-    count, routes = batch.end_row if batch else 0, prepared.routes
+    count = added.batch.rows if verb else added.given
     return Outcome(returned, routes, count) if returned else session.count(count, routes)
 
 
-def _plain_entry(table: Table, statement: Insert, runs: Sequence[Params]) -> Entry | None:
+def _rows(
+    session: Session, table: Table, statement: Insert, runs: Sequence[Params], verb: str | None
+) -> tuple[NewRows, Sequence[Route], Rows | None]:
+    """With what they were read from, and what RETURNING makes of them as they come."""
+
+    def new_rows(names: Sequence[str] | None) -> tuple[NewRows, Sequence[Column]]:
+        targets = table.columns if names is None else columns_named(table, names)
+        return session.new_rows(table, rule_for(table, verb, targets)), targets
+
+    session.transaction.check_writable()
+    if (plain := _plain_rows(table, statement, runs)) is not None:
+        rows, _ = new_rows(statement.columns)
+        rows.hold(plain)
+        return rows, (), None
+    clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
+    plan = session.prepare(statement.query or "SELECT 1", runs[0], statement.text, clock=clock)
+    with plan as prepared, ExitStack() as stack:
+        link, params, returned = prepared.link, runs[0], None
+        known_rows = 1 if is_one_row(statement.query or "") else None
+        is_staged = statement.has_values and not known_rows
+        if is_staged or statement.returning is not None or len(runs) > 1:
+            names = statement.columns
+            if statement.by_name and table.key:
+                names = tuple(name for name, _ in link.columns(prepared.sql, params) or ()) or None
+            scratch = stack.enter_context(link.scratch_table())
+            count, returned = _stage(prepared, statement, table, scratch, runs)
+            rows, _ = new_rows(names)
+            rows.write(link, stored_form(table, scratch), rows=count)
+        else:
+            # Most upserts of a data frame fit in the log, and counting them first spares a file.
+            counts = bool(table.key) and not (known_rows or prepared.routes or prepared.reads_files)
+            source = with_known_columns(stack, prepared, params, staged=counts)
+            names = tuple(name for name, _ in source.columns) if statement.by_name else None
+            rows, targets = new_rows(names or statement.columns)
+            query = conform(table, source.query, source.columns, targets)
+            rows.write(link, query, source.params, known_rows or source.rows)
+    return rows, prepared.routes, returned
+
+
+def _returned(session: Session, statement: Insert, table: Table, batch: Batch) -> Rows | None:
+    """RETURNING, of the rows as they are stored."""
+    if statement.returning is None:
+        return None
+    clock = clock_functions_in(statement.returning)
+    with session.engine.link() as link, session.reader.clock_stopped(link, clock):
+        scanner = Scanner(session.lake, link)
+        rows = scanner.whole(Projection(table.columns), batch.parts)
+        return link.hold(
+            f"SELECT {statement.returning}\nFROM ({rows}) AS {identifier(statement.alias)}"
+        )
+
+
+def _plain_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.Table | None:
     """For a few literals and parameters that have their columns' types."""
     is_plain = statement.has_values and statement.returning is None and not statement.by_name
     listed = plain_values(statement.query or "") if is_plain else None
@@ -95,8 +143,7 @@ def _plain_entry(table: Table, statement: Insert, runs: Sequence[Params]) -> Ent
         given = iter(params or ())
         filled = ([next(given) if value is PARAMETER else value for value in row] for row in listed)
         rows += [dict(zip(ids, row, strict=True)) for row in filled]
-    stored = plain_rows(table, rows)
-    return None if stored is None else entry_of(table, stored)
+    return plain_rows(table, rows)
 
 
 def _stage(

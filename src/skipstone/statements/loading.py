@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
 
 import pyarrow as pa
@@ -16,22 +16,30 @@ from skipstone.interop.frames import reading
 from skipstone.interop.options import FileOptions
 from skipstone.model.change import Change
 from skipstone.model.definitions import Column, Table
-from skipstone.model.log import Entry
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql.clock import clock_functions_of
 from skipstone.sql.statements import CopyFrom
-from skipstone.statements.columns import define_table, new_columns
+from skipstone.statements.arrangements import define_table
+from skipstone.statements.columns import new_columns
 from skipstone.statements.creation import creation
 from skipstone.statements.generations import renewed, start_generation
+from skipstone.statements.partitions import overwrite_partitions
 from skipstone.statements.private import copy_privately
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.merging import KEPT, Rule, rule_for
 from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
-from skipstone.write.rows import ENTRY_ROWS, entry_of
-from skipstone.write.steps import placed, write
+from skipstone.write.rows import NewRows, few_rows
+from skipstone.write.upsert import add_rows
 
-_OVERWRITE = "OVERWRITE"
+_UPSERT, _OVERWRITE, _OVERWRITE_PARTITIONS = "UPSERT", "OVERWRITE", "OVERWRITE PARTITIONS"
+MODES = {
+    "append": "WRITE",
+    "upsert": _UPSERT,
+    "overwrite": _OVERWRITE,
+    "overwrite_partitions": _OVERWRITE_PARTITIONS,
+}
 
 Source = Callable[[Link, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]]
 """Given the columns to fill, if there is a table: a query, and whether it matches them by name."""
@@ -56,12 +64,18 @@ def load_files(session: Session, name: Name, paths: Sequence[str], options: File
     return _store(session, "LOAD", name, _files(paths, options, names_may_differ=False))
 
 
-def write_data(session: Session, name: Name, data: object, overwrite: bool) -> Outcome:
-    namespace = session.namespace
-    table = None if overwrite or namespace.is_private(name) else namespace.find(name)
-    if isinstance(table, Table) and (entry := _plain_entry(table, data)):
-        write(session.transaction, "WRITE", table, entry)
-        return session.count(entry.end_row)
+def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome:
+    operation, namespace = MODES[mode], session.namespace
+    table = None if namespace.is_private(name) else namespace.find(name)
+    if operation in (_UPSERT, _OVERWRITE_PARTITIONS):
+        _check_mode(mode, name, table if table is None else namespace.table(name))
+    if isinstance(table, Table) and operation != _OVERWRITE:
+        names = _named_by_all(table, operation, data)
+        if (plain := _plain_rows(table, data)) is not None:
+            given = None if names is None else columns_named(table, names)
+            held = session.new_rows(table, _rule(table, operation, given))
+            held.hold(plain)
+            return _finish(session, operation, table, held)
 
     @contextmanager
     def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
@@ -72,7 +86,38 @@ def write_data(session: Session, name: Name, data: object, overwrite: bool) -> O
 
     rows = len(data) if isinstance(data, Sized) else None
     session.can_repeat &= rows is not None  # a stream can be read only once
-    return _store(session, _OVERWRITE if overwrite else "WRITE", name, source, rows)
+    return _store(session, operation, name, source, rows)
+
+
+def _check_mode(mode: str, name: Name, table: Table | None) -> None:
+    need = "a PRIMARY KEY" if mode == "upsert" else "PARTITIONED BY"
+    if table is None or not (table.key if mode == "upsert" else table.partition_by):
+        raise ProgrammingError(
+            f'The mode "{mode}" needs a table that was created with {need}, which '
+            f'"{".".join(name)}" is not.'
+        )
+
+
+def _rule(table: Table, operation: str, given: Sequence[Column] | None) -> Rule | None:
+    replaces = operation == _UPSERT and table.key is not None and table.key.engine is None
+    return rule_for(table, "REPLACE" if replaces else None, given)
+
+
+def _named_by_all(table: Table, operation: str, data: object) -> list[str] | None:
+    """The keys of a list of dicts. Where a column that is left out stays, all must agree on it."""
+    if not (table.key and isinstance(data, list | tuple)):
+        return None
+    shapes = {frozenset(row) for row in data if isinstance(row, Mapping)}
+    names = {name for shape in shapes for name in shape if isinstance(name, str)}
+    for name in sorted(name for name in names if not all(name in shape for shape in shapes)):
+        column = table.column(name)
+        rule = _rule(table, operation, [each for each in table.columns if each is not column])
+        if rule and (rule.functions or {}).get(column.id) == KEPT:
+            raise DataError(
+                f'Only some of the rows have "{name}". A write either sets a column or leaves it '
+                "as it is, so write the rows with it and those without it separately."
+            )
+    return sorted(names)
 
 
 def _check_typed(columns: Columns) -> None:
@@ -109,7 +154,7 @@ def _store(
     with session.engine.link() as link, source(link, None) as (query, _):
         given = link.columns(f"SELECT * FROM ({query})") or []
         table = define_table(namespace.schema_for_new(name), name[-1], new_columns(given))
-        new = session.new_rows(table, may_log=False)
+        new = session.new_rows(table, None, may_log=False)
         new.write(link, conform(table, query, given, table.columns))
     batch = new.finish()
 
@@ -117,15 +162,15 @@ def _store(
         """Several writers may find the same table missing. The later ones append to the first's."""
         other = snapshot.definitions.relations.get((fold(table.schema), fold(table.name)))
         if isinstance(other, Table) and other.columns == table.columns and may_join(other):
-            return Change(operation, placed(batch, other, snapshot))
-        return creation(snapshot, operation, table, placed(batch, table, snapshot))
+            return Change(operation, batch.placed(other, snapshot))
+        return creation(snapshot, operation, table, batch.placed(table, snapshot))
 
     def may_join(other: Table) -> bool:
-        is_plain = not other.cluster_by and not other.properties
+        is_plain = not (other.cluster_by or other.properties or other.key or other.partition_by)
         return is_plain and session.is_lone and operation != _OVERWRITE
 
     session.transaction.apply(step)
-    return session.count(batch.end_row if batch else 0)
+    return session.count(batch.rows)
 
 
 def _add(
@@ -137,7 +182,7 @@ def _add(
     rows: int | None = None,
 ) -> Outcome:
     target = renewed(table) if operation == _OVERWRITE else table
-    new = session.new_rows(target, may_log=target is table)
+    session.transaction.check_writable()
     with (
         session.engine.link() as link,
         session.reader.clock_stopped(link, clock_functions_of(table.columns)),
@@ -148,22 +193,25 @@ def _add(
         listed = {column.id for column in columns}
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
+        new = session.new_rows(target, _rule(table, operation, targets), may_log=target is table)
         new.write(link, conform(table, query, given, targets, lossless=True), rows=rows)
-    batch = new.finish()
-    if target is table:
-        write(session.transaction, operation, table, batch)
-    else:
-        start_generation(session, operation, table, target, batch)
-    return session.count(batch.end_row if batch else 0)
+    return _finish(session, operation, table, new)
 
 
-def _plain_entry(table: Table, data: object) -> Entry | None:
+def _finish(session: Session, operation: str, table: Table, rows: NewRows) -> Outcome:
+    if operation == _OVERWRITE:
+        return session.count(start_generation(session, operation, table, rows.table, rows))
+    if operation == _OVERWRITE_PARTITIONS:
+        overwrite_partitions(session, operation, rows)
+    return session.count(add_rows(operation, rows).given)
+
+
+def _plain_rows(table: Table, data: object) -> pa.Table | None:
     """For a few values that have their columns' types."""
-    stored = None
-    if isinstance(data, pa.Table) and 0 < data.num_rows <= ENTRY_ROWS:
-        stored = plain_frame(table, data)
-    elif isinstance(data, list) and 0 < len(data) * len(table.columns) <= MAX_VALUES:
+    if isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table):
+        return plain_frame(table, data)
+    if isinstance(data, list) and 0 < len(data) * len(table.columns) <= MAX_VALUES:
         ids = {column.name: column.id for column in table.columns}
         if all(type(row) is dict and row and row.keys() <= ids.keys() for row in data):
-            stored = plain_rows(table, [{ids[name]: row[name] for name in row} for row in data])
-    return None if stored is None else entry_of(table, stored)
+            return plain_rows(table, [{ids[name]: row[name] for name in row} for row in data])
+    return None

@@ -15,6 +15,7 @@ from skipstone.engine.rows import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.deaths import id_set
 from skipstone.model.definitions import Table
+from skipstone.model.names import fold
 from skipstone.plan.tree import OWN_ROW_ID, ROWID
 from skipstone.read.reader import Prepared
 from skipstone.read.routes import scan_of
@@ -28,10 +29,11 @@ from skipstone.sql.words import words_in
 from skipstone.statements.private import change_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.sources import Sides
+from skipstone.table.merging import UNIQUE
 from skipstone.write.conform import stored_form
 from skipstone.write.modification import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
 from skipstone.write.rows import NewRows
-from skipstone.write.steps import write
+from skipstone.write.upsert import add_rows
 
 _HELD_ROWS = 300_000
 _OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
@@ -43,23 +45,37 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     session.namespace.table(statement.table)
     session.transaction.check_writable()
     session.stop_clock()
-    try:
+    with _explained(session, statement.text, params):
         text, named = by_name(statement.text, params)
         modification = parse_modification(text)
+    return run_modification(session, modification, named, statement.text, params)
+
+
+def run_modification(
+    session: Session, modification: Modification, named: Named, text: str, params: Params
+) -> Outcome:
+    """`text` and `params` are the user's own, from which it was made."""
+    with _explained(session, text, params):
         if _may_mean_more_in_a_query(modification):
-            session.mirrored.check(statement.text, params, with_hints=False)
+            session.mirrored.check(text, params, with_hints=False)
         outcome = _modify(session, modification, Sides(session, modification, named), named)
+    if outcome.rows and not outcome.is_receipt:
+        session.mirrored.name_columns(outcome.rows, text, params)
+    return outcome
+
+
+@contextmanager
+def _explained(session: Session, text: str, params: Params) -> Iterator[None]:
+    try:
+        yield
     except ProgrammingError as error:
-        session.mirrored.check(statement.text, params)
+        session.mirrored.check(text, params)
         raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
         if failed:
             raise IntegrityError(f"Constraint Error: {failed}{message}") from None
         raise
-    if outcome.rows and not outcome.is_receipt:
-        session.mirrored.name_columns(outcome.rows, statement.text, params)
-    return outcome
 
 
 def _may_mean_more_in_a_query(statement: Modification) -> bool:
@@ -73,7 +89,8 @@ def _may_mean_more_in_a_query(statement: Modification) -> bool:
 
 def _modify(session: Session, statement: Modification, sides: Sides, params: Named) -> Outcome:
     target, source, returning = sides.target, sides.source, statement.returning or ""
-    table, rows = target.table, session.new_rows(target.table)
+    table = target.table
+    rows = session.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
     query = changes_query(statement, target, source)
     used = used_in(query, params)
     calls_macro = bool(words_in(returning).calls & session.namespace.private.macros)
@@ -96,9 +113,18 @@ def _modify(session: Session, statement: Modification, sides: Sides, params: Nam
             dead, count = _deduplicate(link, changes)
             _write(link, changes, rows, count)
             returned = _returned(link, changes, statement, table, params)
-    write(session.transaction, statement.verb, table, rows.finish(), dead)
+    add_rows(statement.operation or statement.verb, rows, dead)
     routes = [*sides.routes, *prepared.routes]
     return Outcome(returned, routes, count) if returned else session.count(count, routes)
+
+
+def _may_make_keys(statement: Modification, table: Table) -> bool:
+    """Its rows are finished, and pass no merge engine: a key that exists is an error."""
+    keys = {fold(column.name) for column in table.key_columns}
+    return bool(keys) and any(
+        each.verb == "INSERT" or each.columns is None or keys & set(map(fold, each.columns))
+        for each in statement.actions
+    )
 
 
 def _ids(link: Link, changes: str, params: Params = None) -> tuple[BitMap64, int, int]:

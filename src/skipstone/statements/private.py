@@ -56,7 +56,7 @@ def check_not_a_view(session: Session, table: Name) -> None:
 
 def insert_privately(session: Session, statement: Insert, params: Params) -> Outcome:
     text, query = statement.text, statement.query
-    ends_in_query = not statement.on_conflict and statement.returning is None
+    ends_in_query = statement.on_conflict is None and statement.returning is None
     is_plain = query is not None and ends_in_query and text.endswith(query)
     return run_privately(session, statement.table, text, params, query if is_plain else None)
 

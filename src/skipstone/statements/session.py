@@ -31,6 +31,7 @@ from skipstone.read.reader import Prepared, Reader
 from skipstone.statements.undo import Undo
 from skipstone.store.local import SPILL
 from skipstone.table.lake import Lake
+from skipstone.table.merging import Rule
 from skipstone.write.rows import NewRows
 from skipstone.write.transaction import Transaction
 
@@ -78,7 +79,6 @@ class Session:
             self.stop_clock()
         self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
         self.dropped: list[tuple[Table, list[Part]]] = []
-        self._tables_read: set[str] = set()
 
     @property
     def snapshot(self) -> Snapshot:
@@ -99,7 +99,10 @@ class Session:
 
     @property
     def reader(self) -> Reader:
-        return Reader(self.lake, self.engine, self.outlook, self.mirrored, self.snapshot, self.now)
+        read = self.transaction.tables_read
+        return Reader(
+            self.lake, self.engine, self.outlook, self.mirrored, self.snapshot, self.now, read
+        )
 
     @property
     def rewriter(self) -> Rewriter:
@@ -116,7 +119,6 @@ class Session:
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
         with self.reader.prepare(text, params, statement, private, clock=clock) as prepared:
-            self._tables_read.update(route.use.table.id for route in prepared.routes)
             self.can_repeat &= not prepared.reads_pipe
             yield prepared
 
@@ -124,15 +126,15 @@ class Session:
         """For work that takes DuckDB several statements, which must all see one time."""
         self.now = self.now or time.time_ns() // 1000
 
-    def new_rows(self, table: Table, may_log: bool = True) -> NewRows:
-        return NewRows(self.lake.store, self.engine, self.transaction, table, may_log)
+    def new_rows(self, table: Table, rule: Rule | None, may_log: bool = True) -> NewRows:
+        return NewRows(self.lake, self.engine, self.transaction, table, may_log, rule)
 
     def has_read(self, table: Table) -> None:
-        self._tables_read.add(table.id)
+        self.transaction.tables_read.add(table.id)
 
     def discards_rows_of(self, table: Table) -> None:
         """Unseen rows of others may go only with a statement that takes no notice of any."""
-        if not self.is_lone or table.id in self._tables_read:
+        if not self.is_lone or table.id in self.transaction.tables_read:
             self.transaction.guard(table)
 
     def check_lone(self, verb: str) -> None:

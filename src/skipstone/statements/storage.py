@@ -1,25 +1,55 @@
-"""SHOW FILES, CHECKPOINT and OPTIMIZE."""
+"""SHOW FILES and SHOW LAYOUTS; CHECKPOINT, OPTIMIZE and the compaction job."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
 
 from skipstone.engine.native import Params
-from skipstone.model.types import BIGINT, VARCHAR
-from skipstone.sql.statements import Checkpoint, Optimize, ShowFiles
+from skipstone.errors import Error, ProgrammingError, did_you_mean
+from skipstone.maintain.policy import STRATEGIES
+from skipstone.model.definitions import Table
+from skipstone.model.layout import Layout
+from skipstone.model.names import Name, fold
+from skipstone.model.partitions import NULL_NAME, partition_name
+from skipstone.model.snapshot import Contents
+from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
+from skipstone.sql.statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
+from skipstone.statements.partitions import chosen
 from skipstone.statements.session import Outcome, Session
 
 _FILES = {
     **dict.fromkeys(("layout", "cube", "partition", "path"), VARCHAR),
     **dict.fromkeys(("rows", "bytes"), BIGINT),
 }
+_LAYOUTS = {
+    **dict.fromkeys(("table", "layout", "order"), VARCHAR),
+    **dict.fromkeys(("runs", "cubes", "files", "rows", "dead_rows", "pending_rows"), BIGINT),
+    "bytes": BIGINT,
+    "run_rows": VARCHAR,
+    "write_amplification": DOUBLE,
+}
 
 
 def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
     lake, snapshot, table = session.lake, session.snapshot, session.namespace.table(statement.table)
     rows = [
-        (layout.name, cube.id, None, lake.store.locate(file.path), file.rows, file.bytes)
+        (layout.name, cube.id, partition, lake.store.locate(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
         for cube in snapshot.contents(table).cubes(layout.id).cubes
+        for partition in [partition_name(table, cube.partition) or None]
         for file in lake.files(cube)
     ]
     return session.report(_FILES, rows)
+
+
+def show_layouts(session: Session, statement: ShowLayouts, params: Params) -> Outcome:
+    snapshot = session.snapshot
+    rows = [
+        _summary(layout, snapshot.contents(table))
+        for table in _tables(session, statement.table)
+        for layout in snapshot.definitions.layouts(table)
+    ]
+    return session.report(_LAYOUTS, rows)
 
 
 def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outcome:
@@ -31,8 +61,66 @@ def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outco
 
 def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
     session.check_lone("OPTIMIZE")
-    namespace = session.namespace
-    tables = [namespace.table(statement.table)] if statement.table else namespace.definitions.tables
-    for table in tables:
-        session.upkeep.optimize(table)
+    for table in _tables(session, statement.table):
+        session.upkeep.optimize(table, chosen(session, table, statement.partition))
     return Outcome()
+
+
+def compact(
+    session: Session,
+    database: str | None,
+    name: Name | None,
+    partition: Mapping[str, object],
+    strategy: str,
+) -> Outcome:
+    """A table that fails does not keep the others from their turn."""
+    session.check_lone("Compaction")
+    if strategy not in STRATEGIES:
+        raise ProgrammingError(
+            f'Unknown strategy "{strategy}". Choose from {", ".join(STRATEGIES)}.'
+        )
+    if partition and name is None:
+        raise ProgrammingError("A partition belongs to a table. Name the table too.")
+    tables = _tables(session, name, database)
+    values = tuple(
+        (FieldName(field), None if value in (None, NULL_NAME) else str(value))
+        for field, value in partition.items()
+    )
+    commits, failures = 0, []
+    for table in tables:
+        choice = chosen(session, table, values)
+        try:
+            commits += session.upkeep.compact(table, choice, STRATEGIES[strategy])
+        except Error as error:
+            failures.append(error)
+    if failures:
+        raise failures[0]
+    return Outcome(rowcount=commits)
+
+
+def _tables(session: Session, name: Name | None, schema: str | None = None) -> list[Table]:
+    definitions = session.snapshot.definitions
+    if schema is None:
+        return [session.namespace.table(name)] if name else definitions.tables
+    if fold(schema) == "default" and "default" not in definitions.schemas:
+        schema = "main"
+    if fold(schema) not in definitions.schemas:
+        hint = did_you_mean(schema, (each.name for each in definitions.schemas.values()))
+        raise ProgrammingError(f'Schema "{schema}" does not exist.{hint}')
+    if name:
+        return [session.namespace.table((schema, *name))]
+    return [table for table in definitions.tables if fold(table.schema) == fold(schema)]
+
+
+def _summary(layout: Layout, contents: Contents) -> tuple[object, ...]:
+    cubes = contents.cubes(layout.id)
+    partitions = ([c for c in each.cubes if c.rows] for each in cubes.partitions.values())
+    runs = max(partitions, key=len, default=[])
+    covered = sum(cube.ids_below(cube.end_row) for cube in cubes.cubes)
+    written = sum(cube.rows_written for cube in cubes.cubes)
+    return (
+        layout.table.name, layout.name, layout.kind and f"{layout.kind} on {layout.key_text}",
+        len(runs), sum(cube.rows > 0 for cube in cubes.cubes), cubes.files, cubes.rows,
+        sum(map(contents.dead.count_in, cubes.cubes)), contents.next_row - covered, cubes.bytes,
+        ", ".join(str(cube.rows) for cube in runs), written / covered if covered else None,
+    )  # fmt: skip

@@ -8,13 +8,12 @@ from collections.abc import Callable
 
 from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.statements.session import Outcome, Session, Workspace
-from skipstone.write.transaction import Transaction
+from skipstone.write.transaction import LONGEST_LOCK_SECONDS, Transaction
 
 Work = Callable[[Session], Outcome]
 
 _ATTEMPTS = 10
 _HOPEFUL_ATTEMPTS = 2
-_LONGEST_LOCK_SECONDS = 5
 
 
 class Context:
@@ -115,7 +114,7 @@ def _alone(workspace: Workspace, work: Work) -> Outcome:
             except ConflictError:
                 if not (attempts_left and session.can_repeat):
                     raise
-        is_short = time.monotonic() - started < _LONGEST_LOCK_SECONDS
+        is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
         has_hope = _ATTEMPTS - attempts_left < _HOPEFUL_ATTEMPTS
         locks = is_short and not has_hope and bool(transaction.events)
     _maintain(session)

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from skipstone.model.keys import LONGEST_KEY, Family, Key, KeySpace, float_key, key_space
 from skipstone.model.types import SqlType
@@ -35,6 +37,20 @@ def extent_of(values: pa.ChunkedArray, type_: SqlType) -> Extent:
     if space.family is Family.FLOAT and pc.any(pc.is_nan(values)).as_py():
         high = math.nan
     return extent_between(low, high, has_nulls, space)
+
+
+def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] | None:
+    """The key of each value, where that is the number which Arrow holds. NULL gives any."""
+    array, space = values.combine_chunks(), key_space(type_)
+    if space is None or space.is_wide or array.type == pa.uint64():
+        return None
+    if pa.types.is_decimal128(array.type):
+        return np.frombuffer(array.buffers()[1], np.int64)[2 * array.offset :: 2][: len(array)]
+    if pa.types.is_temporal(array.type):
+        array = array.view(_physical_type(array.type, space))
+    if not pa.types.is_integer(array.type):
+        return None
+    return np.asarray(array.fill_null(0) if array.null_count else array, np.int64)
 
 
 def merge_extents(extents: Iterable[Extent]) -> Extent:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,19 +22,25 @@ from skipstone.errors import (
     OperationalError,
 )
 from skipstone.model.cube import Cube, DataFile, Manifest
+from skipstone.model.log import Entry
 from skipstone.plan.pruning import Selection
 from skipstone.store.local import CATALOG_FILE, DATA, Identity, LocalStore
+from skipstone.table.key_index import KeyIndex
 from skipstone.table.manifest_format import read_manifest
 from skipstone.table.memtable import Memtables
 from skipstone.table.sieve import Sieve
 
 
-def cube_folder(cube_id: str) -> str:
-    return f"{DATA}/{cube_id}"
+def data_folder(folder_id: str) -> str:
+    return f"{DATA}/{folder_id}"
+
+
+def entry_path(folder_id: str) -> str:
+    return f"{data_folder(folder_id)}/log.arrows"
 
 
 def manifest_path(cube_id: str) -> str:
-    return f"{cube_folder(cube_id)}/manifest.arrows"
+    return f"{data_folder(cube_id)}/manifest.arrows"
 
 
 class Lake:
@@ -41,8 +48,9 @@ class Lake:
         self.store = LocalStore(root)
         self.read_only = read_only
         self.catalog = self._open_catalog()
-        self.memtables = Memtables()
+        self.memtables = Memtables(self.read_entry)
         self.sieve = Sieve(self.store)
+        self.key_index = KeyIndex(self.store)
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
 
@@ -59,23 +67,33 @@ class Lake:
     def files(self, cube: Cube) -> Sequence[DataFile]:
         return self.manifest(cube).files if cube.files else ()
 
+    def read_entry(self, entry: Entry) -> pa.Table:
+        body, place = entry.body or b"", "The catalog's log entry"
+        if entry.folder_id:
+            with self.reading(entry.folder_id):
+                body = self.store.read(path := entry_path(entry.folder_id))
+            place = f'The log entry "{self.store.locate(path)}"'
+        if zlib.crc32(body) != entry.checksum:
+            raise CorruptionError(f"{place} for row {entry.first_row} is damaged.")
+        return pa.ipc.open_stream(body).read_all().combine_chunks()
+
     def blame(self, error: Error, selections: Iterable[Selection]) -> NoReturn:
         """Raise an error that came from reading these files or, if one is gone or damaged, that."""
         if not isinstance(error, CorruptionError | ConflictError):
             for selection in selections:
                 for file in selection.files():
                     is_named = self.store.locate(file.path) in str(error)
-                    with self.reading(selection.cube):
+                    with self.reading(selection.cube.id):
                         self.store.verify(file, content=is_named)
         raise error
 
     @contextmanager
-    def reading(self, cube: Cube) -> Iterator[None]:
-        """A missing file is no damage if the catalog has given its cube up."""
+    def reading(self, folder_id: str) -> Iterator[None]:
+        """A missing file is no damage if the catalog has given its folder up."""
         try:
             yield
         except CorruptionError:
-            if not self.catalog.manifest(cube.id)[0]:
+            if not self.catalog.folder(folder_id)[0]:
                 raise ConflictError(
                     "The version that was being read is gone: VACUUM or ROLLBACK has removed "
                     "its files. Try again."
@@ -83,10 +101,10 @@ class Lake:
             raise
 
     def _load_manifest(self, cube: Cube) -> Manifest:
-        inline = cube.manifest or self.catalog.manifest(cube.id)[1]
+        inline = cube.manifest or self.catalog.folder(cube.id)[1]
         path = CATALOG_FILE if inline else manifest_path(cube.id)
         try:
-            with self.reading(cube):
+            with self.reading(cube.id):
                 return read_manifest(inline or self.store.read(path))
         except (pa.ArrowException, OSError, StopIteration, KeyError) as error:
             raise CorruptionError(

@@ -6,31 +6,28 @@ entry needs no rewriting when a column is added, dropped or renamed.
 
 from __future__ import annotations
 
-import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
-from skipstone.errors import CorruptionError
-from skipstone.model.deaths import DeadSet
+from skipstone.model.deaths import DeadSet, Ids
 from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.model.log import Entry, Log
 from skipstone.model.zones import Bounds, Zones
-from skipstone.table.extents import extent_of
-from skipstone.table.ipc import ipc_bytes
+from skipstone.plan.conditions import Condition
+from skipstone.table.extents import extent_of, integer_keys
+
+ReadEntry = Callable[[Entry], pa.Table]
+
+# A segment takes in entries, and is copied for each, until it has this many rows.
+_SEGMENT_ROWS = 2048
 
 
 def entry_names(columns: Iterable[Column]) -> list[str]:
     return [str(column.id) for column in columns]
-
-
-def entry_body(columns: Sequence[Column], rows: pa.Table) -> bytes:
-    """`rows` has the stored form of these columns, in order."""
-    names = entry_names(columns)
-    return ipc_bytes(rows if rows.schema.names == names else rows.rename_columns(names))
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,33 +46,75 @@ class Segment:
         """With the position of each."""
         return {int(name): at for at, name in enumerate(self.rows.column_names)}
 
+    def matching(self, table: Table, condition: Condition | None) -> Slice:
+        """DuckDB is slow to filter Arrow, so the rows of a large segment are zones too."""
+        count = self.rows.num_rows
+        if condition is not None and count >= _SEGMENT_ROWS:
+            rows = self._zones(table, count, _row_bounds)
+            if all(map(rows.bounds, condition.column_ids)):
+                return Slice(self, condition.may_match(rows).nonzero()[0] + self.first_row)
+        if condition is None or condition.may_match(self._zones(table, 1, _bounds))[0]:
+            return self.whole
+        return Slice(self, np.arange(0))
+
+    @property
+    def whole(self) -> Slice:
+        return Slice(self, np.arange(self.first_row, self.end_row))
+
     @cached_property
-    def _bounds(self) -> dict[int, Bounds]:
+    def _known_bounds(self) -> dict[tuple[int, int], Bounds | None]:
         return {}
 
-    def zones(self, table: Table) -> Zones:
+    def _zones(
+        self, table: Table, count: int, find: Callable[[pa.ChunkedArray, Column], Bounds | None]
+    ) -> Zones:
         def load(column_id: int) -> Bounds | None:
-            if column_id in self.column_ids and column_id not in self._bounds:
-                extent = extent_of(self.rows[str(column_id)], table.columns_by_id[column_id].type)
-                self._bounds[column_id] = Bounds.of([extent])
-            return self._bounds.get(column_id)
+            known, key = self._known_bounds, (count, column_id)
+            if column_id in self.column_ids and key not in known:
+                known[key] = find(self.rows[str(column_id)], table.columns_by_id[column_id])
+            return known.get(key)
 
-        return Zones(1, load)
+        return Zones(count, load)
+
+
+def _bounds(values: pa.ChunkedArray, column: Column) -> Bounds:
+    return Bounds.of([extent_of(values, column.type)])
+
+
+def _row_bounds(values: pa.ChunkedArray, column: Column) -> Bounds | None:
+    if (keys := integer_keys(values, column.type)) is None:
+        return None
+    is_null = np.asarray(values.is_null()) if values.null_count else np.zeros(len(keys), bool)
+    return Bounds.with_ends(keys, keys, is_null, ~is_null)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows of a segment that have these ids."""
+
+    segment: Segment
+    ids: Ids
 
     def live(self, dead: DeadSet, columns: Iterable[Column]) -> pa.Table:
-        """The rows that are not dead, with their ids and those of the columns that they have."""
-        ids = np.arange(self.first_row, self.end_row)
-        held = [self.column_ids[each.id] for each in columns if each.id in self.column_ids]
-        rows = self.rows.select(held).append_column(ROW_ID, pa.array(ids))
-        if dead.live_between(self.first_row, self.end_row) == len(ids):
-            return rows
-        return rows.filter(~np.logical_or.reduce([each.holds(ids) for each in dead.records]))
+        """Those that are not dead, with their ids and those of the columns that they have."""
+        segment, ids = self.segment, self.ids
+        for record in dead.records:
+            if record.ids.range_cardinality(segment.first_row, segment.end_row):
+                ids = ids[~record.holds(ids)]
+        held = [segment.column_ids[each.id] for each in columns if each.id in segment.column_ids]
+        rows = segment.rows.select(held)
+        if not held:
+            return pa.table({ROW_ID: ids})
+        if len(ids) < rows.num_rows:
+            rows = rows.take(ids - segment.first_row)
+        return rows.append_column(ROW_ID, pa.array(ids))
 
 
 class Memtables:
     """Keeps each table's latest replay, so that the next one reads only the new entries."""
 
-    def __init__(self) -> None:
+    def __init__(self, read: ReadEntry) -> None:
+        self._read = read
         self._latest: dict[str, tuple[Log, list[Segment]]] = {}
 
     def segments(self, log: Log) -> list[Segment]:
@@ -85,34 +124,41 @@ class Memtables:
         known, segments = self._latest.get(table_id, (Log(), []))
         if known is not log:
             entries = log.entries()
-            goes_on = entries[: len(known)] == known.entries()
-            segments = replay(entries[len(known) :], segments) if goes_on else replay(entries)
+            if entries[: len(known)] != known.entries():
+                known, segments = Log(), []
+            segments = [*segments[:-1], *self._replay(entries[len(known) :], segments[-1:])]
             self._latest[table_id] = log, segments
         return segments
 
+    def slices(self, table: Table, log: Log, condition: Condition | None = None) -> list[Slice]:
+        found = (segment.matching(table, condition) for segment in self.segments(log))
+        return [each for each in found if len(each.ids)]
 
-def replay(entries: Iterable[Entry], earlier: Sequence[Segment] = ()) -> list[Segment]:
-    runs = [(segment.first_row, [segment.rows]) for segment in earlier[-1:]]
-    end_row = earlier[-1].end_row if earlier else None
-    for entry in entries:
-        rows = _read(entry)
-        if entry.first_row == end_row and (alike := _like(runs[-1][1][0], rows)) is not None:
-            runs[-1][1].append(alike)
-        else:
-            runs.append((entry.first_row, [rows]))
-        end_row = entry.end_row
-    later = (Segment(first, pa.concat_tables(parts).combine_chunks()) for first, parts in runs)
-    return [*earlier[:-1], *later]
-
-
-def _read(entry: Entry) -> pa.Table:
-    if zlib.crc32(entry.body) != entry.checksum:
-        raise CorruptionError(f"The catalog's log entry for row {entry.first_row} is damaged.")
-    return pa.ipc.open_stream(entry.body).read_all()
+    def _replay(self, entries: Sequence[Entry], last: Sequence[Segment]) -> Iterator[Segment]:
+        run = list(last)
+        for entry in entries:
+            segment = Segment(entry.first_row, self._read(entry))
+            if run and not _goes_on(run, segment):
+                yield _joined(run)
+                run = []
+            run.append(segment)
+        if run:
+            yield _joined(run)
 
 
-def _like(model: pa.Table, rows: pa.Table) -> pa.Table | None:
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     """A writer's settings, such as its time zone, show in the Arrow types but not in the values."""
-    if rows.schema == model.schema:
-        return rows
-    return rows.cast(model.schema) if rows.column_names == model.column_names else None
+    schema = tables[0].schema
+    return pa.concat_tables(each if each.schema == schema else each.cast(schema) for each in tables)
+
+
+def _goes_on(run: Sequence[Segment], next_: Segment) -> bool:
+    is_small = max(run[-1].end_row - run[0].first_row, next_.rows.num_rows) < _SEGMENT_ROWS
+    is_alike = run[0].rows.schema.names == next_.rows.schema.names
+    return is_small and is_alike and run[-1].end_row == next_.first_row
+
+
+def _joined(run: Sequence[Segment]) -> Segment:
+    if len(run) == 1:
+        return run[0]
+    return Segment(run[0].first_row, concatenated([each.rows for each in run]).combine_chunks())

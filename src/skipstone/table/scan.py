@@ -9,17 +9,18 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from skipstone.engine.link import Link, Loan
-from skipstone.model.cube import Cube, DataFile
+from skipstone.model.cube import Cube, CubeSet, DataFile
 from skipstone.model.deaths import DeadSet
 from skipstone.model.definitions import ROW_ID
-from skipstone.plan.pruning import Selection
+from skipstone.model.log import Entry
+from skipstone.plan.pruning import Selection, select
 from skipstone.sql.encoding import from_arrow
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import exact_path, identifier, literal_list
-from skipstone.store.local import LocalStore
+from skipstone.sql.quoting import identifier, literal_list
+from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.liveness import ALL_DEAD, ALL_LIVE, inline_blob, live_in_file, live_in_files
-from skipstone.table.memtable import Segment
+from skipstone.table.memtable import Segment, Slice, concatenated
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000
@@ -45,37 +46,49 @@ class Scanner:
         projection: Projection,
         dead: DeadSet,
         selections: Sequence[Selection],
-        segments: Sequence[Segment] = (),
+        log: Sequence[Slice] = (),
     ) -> str:
         """The rows in the order of their cubes' ids, with those of the log in their place."""
 
-        def kind(source: Selection | Segment) -> object:
+        def kind(source: Selection | Slice) -> object:
             """Neighbours of one kind share a scan."""
-            if isinstance(source, Segment):
-                return source
+            if isinstance(source, Slice):
+                return projection.column_ids.difference(source.segment.column_ids)
             cube = source.cube
             lacking = projection.column_ids.difference(cube.extents)
             return lacking, _wanted_from(source), bool(projection.id_names) and cube.stores_ids
 
-        sources: list[Selection | Segment] = [*selections, *segments]
-        if segments:
+        sources: list[Selection | Slice] = [*selections, *log]
+        if log:
             sources.sort(key=_first_row)
         parts: list[str] = []
-        for key, group in groupby(sources, kind):
-            if isinstance(key, Segment):
-                parts.append(self._segment(projection, dead, key))
+        for _, group in groupby(sources, kind):
+            alike = list(group)
+            if slices := [each for each in alike if isinstance(each, Slice)]:
+                parts.append(self._slices(projection, dead, slices))
             else:
-                alike = [each for each in group if isinstance(each, Selection)]
-                parts += self._selections(projection, dead, alike)
+                cubes = [each for each in alike if isinstance(each, Selection)]
+                parts += self._selections(projection, dead, cubes)
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
 
-    def _segment(self, projection: Projection, dead: DeadSet, segment: Segment) -> str:
-        held = (each for each in projection.columns if each.id in segment.column_ids)
+    def whole(self, projection: Projection, parts: Sequence[Cube | Entry | Segment]) -> str:
+        """Of new rows, which are in no snapshot yet."""
+        lake, cubes = self._lake, CubeSet(each for each in parts if isinstance(each, Cube))
+        log = [
+            (Segment(0, lake.read_entry(each)) if isinstance(each, Entry) else each).whole
+            for each in parts
+            if not isinstance(each, Cube)
+        ]
+        return self.scan(projection, DeadSet(), select(cubes, None, lake.manifest), log)
+
+    def _slices(self, projection: Projection, dead: DeadSet, slices: Sequence[Slice]) -> str:
+        held = (each for each in projection.columns if each.id in slices[0].segment.column_ids)
         values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in held}
         items = projection.items(values | projection.fillings(values), ROW_ID)
-        return f"SELECT {items} FROM {self._lend(segment.live(dead, projection.columns))}"
+        rows = concatenated([each.live(dead, projection.columns) for each in slices])
+        return f"SELECT {items} FROM {self._lend(rows)}"
 
     def _selections(
         self, projection: Projection, dead: DeadSet, selections: Sequence[Selection]
@@ -100,7 +113,7 @@ class Scanner:
         if not dead_rows:
             return [_File(cube, file, ALL_LIVE) for file in selection.files()]
         files, records = [], dead.since(cube)
-        with self._lake.reading(cube):
+        with self._lake.reading(cube.id):
             for span in selection.spans() if dead_rows < cube.rows else ():
                 places = self._lake.sieve.dead_rows(cube, span, records)
                 files.append(_File(cube, span.file, live_in_file(span, places, self._blob)))
@@ -112,13 +125,6 @@ class Scanner:
 
     def _lent_blob(self, data: bytes) -> str:
         return f"(FROM {self._lend(pa.table({'dead_rows': [data]}))})"
-
-
-def read_files(store: LocalStore, files: Sequence[DataFile]) -> str:
-    paths = literal_list(exact_path(store.locate(file.path)) for file in files)
-    # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
-    rows = f", explicit_cardinality = {sum(file.rows for file in files)}" if len(files) > 1 else ""
-    return f"read_parquet({paths}, hive_partitioning = false{rows})"
 
 
 def _divided(files: list[_File]) -> list[list[_File]]:
@@ -136,8 +142,8 @@ def _divided(files: list[_File]) -> list[list[_File]]:
     return scans
 
 
-def _first_row(source: Selection | Segment) -> int:
-    return source.cube.first_row if isinstance(source, Selection) else source.first_row
+def _first_row(source: Selection | Slice) -> int:
+    return source.cube.first_row if isinstance(source, Selection) else source.segment.first_row
 
 
 def _wanted_from(selection: Selection) -> int:

@@ -6,9 +6,7 @@ ids, and the dead rows elsewhere cost nothing.
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -23,27 +21,25 @@ from skipstone.model.deaths import Deaths, Ids
 from skipstone.model.definitions import ROW_ID
 from skipstone.plan.pruning import Span
 from skipstone.store.local import LocalStore
+from skipstone.table.cache import Cache
 
 Places = NDArray[np.uint32]
 """Positions of rows in a file."""
 
 _CACHE_BYTES = 192 << 20
-_ITEM_BYTES = 256
 _NONE: Places = np.zeros(0, np.uint32)
 
 
 class Sieve:
     def __init__(self, store: LocalStore) -> None:
         self._store = store
-        self._cache: OrderedDict[Hashable, NDArray[Any]] = OrderedDict()
-        self._cached_bytes = 0
-        self._lock = threading.Lock()
+        self._cache = Cache[NDArray[Any]](_CACHE_BYTES)
 
     def dead_rows(self, cube: Cube, span: Span, records: Sequence[Deaths]) -> Places:
         """The rows of the span that the records name, in no order."""
         file = span.file
         found = [
-            self._cached(
+            self._cache.get(
                 (file.path, group, cube.first_row, record.id),
                 partial(self._find, cube, file, group, rows, record),
             )
@@ -58,7 +54,7 @@ class Sieve:
         if not record.ids.range_cardinality(first, end):
             return _NONE
         if cube.stores_ids:
-            ids = self._cached((file.path, group), partial(self._read_ids, file, group))
+            ids = self._cache.get((file.path, group), partial(self._read_ids, file, group))
         else:
             ids = np.arange(first, end)
         return (record.holds(ids).nonzero()[0] + rows.start).astype(np.uint32)
@@ -73,17 +69,3 @@ class Sieve:
             self._store.verify(file)
             raise CorruptionError(f'The data file "{path}" is damaged: {error}') from None
         return ids
-
-    def _cached(self, key: Hashable, make: Callable[[], NDArray[Any]]) -> NDArray[Any]:
-        with self._lock:
-            if key in self._cache:
-                self._cache.move_to_end(key)
-                return self._cache[key]
-        made = make()
-        with self._lock:
-            if key not in self._cache:
-                self._cache[key] = made
-                self._cached_bytes += made.nbytes + _ITEM_BYTES
-            while self._cached_bytes > _CACHE_BYTES and self._cache:
-                self._cached_bytes -= self._cache.popitem(last=False)[1].nbytes + _ITEM_BYTES
-        return made

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import PurePath
@@ -14,14 +14,17 @@ from skipstone.model.cube import Cube, DataFile
 from skipstone.model.definitions import ROW_ID
 from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
-from skipstone.sql.quoting import identifier, literal
+from skipstone.model.partitions import Partition
+from skipstone.sql.partitions import partition_code, partition_of
+from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.store.local import LocalStore
 from skipstone.table.extents import merge_extents
+from skipstone.table.files import read_files
 from skipstone.table.footers import read_blocks
-from skipstone.table.lake import cube_folder, manifest_path
+from skipstone.table.lake import data_folder, manifest_path
 from skipstone.table.manifest_format import Block, write_manifest
-from skipstone.table.scan import read_files
 
+PARTITION = "_partition"
 ROW_ID_FIELD = 2_147_483_540  # the id that Iceberg reserves for it
 
 _VECTOR = 2048  # DuckDB rounds a row group up to a multiple of this
@@ -33,7 +36,7 @@ _INLINE_MANIFEST_BYTES = 64 << 10
 _CHECKSUM_THREADS = 4
 _PARQUET = (
     "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "
-    "preserve_order true, return_stats"
+    "return_stats"
 )
 
 
@@ -59,16 +62,20 @@ def sizes_for(file_rows: int, ordered_rows: int | None, is_sorted: bool) -> Size
 class CubeWriter:
     """Its user calls `discard` unless the cube is committed, or may have been."""
 
-    def __init__(self, store: LocalStore, layout: Layout, stores_ids: bool) -> None:
+    def __init__(
+        self, store: LocalStore, layout: Layout, stores_ids: bool, partition: Partition = ()
+    ) -> None:
         self._store = store
         self._layout = layout
-        self._stores_ids = stores_ids
+        self.stores_ids = stores_ids
+        self.partition = partition
         self.id = new_id()
-        self._folder = cube_folder(self.id)
+        self._folder = data_folder(self.id)
         ids = {column.stored_name: column.id for column in layout.columns}
         ids |= {ROW_ID: ROW_ID_FIELD} if stores_ids else {}
         fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
         self._options = f"{_PARQUET}, field_ids {{{fields}}}"
+        self._names = identifiers(ids)
         self.files: list[DataFile] = []
 
     @property
@@ -84,31 +91,54 @@ class CubeWriter:
         rows: int | None = None,
     ) -> None:
         """`source` is a query of the layout's stored columns, and `rows` their number, if known."""
-        limit = self._layout.table.file_rows
-        sizes = sizes_for(limit, rows if order else None, is_sorted=bool(order))
+        options = self._prepare(rows if order else None, is_sorted=bool(order))
         if order:
-            source = f"SELECT * FROM ({source}) ORDER BY {', '.join(order)}"
-        self._store.create_folder(self._folder)
-        options = (
-            f"{self._options}, row_group_size {sizes.block_rows}, "
-            f"row_groups_per_file {sizes.blocks_per_file}, filename_pattern '{{i}}'"
-        )
-        written = self._copy(link, source, params, self._folder, options)
-        for file in sorted(written, key=lambda file: int(PurePath(file.path).stem)):
-            if 0 < file.rows <= limit:
-                self._add(file)
-                continue
-            self._split(link, file, limit)
-            self._store.discard(file.path)
+            # Outside, so that the order can use what the files leave out.
+            source = f"SELECT {self._names} FROM (FROM ({source}) ORDER BY {', '.join(order)})"
+        options += ", preserve_order true"
+        self._take(link, self._copy(link, source, params, self._folder, options))
+
+    def divide(
+        self,
+        link: Link,
+        source: str,
+        params: Params,
+        order: Sequence[str],
+        writer_for: Callable[[Partition], CubeWriter],
+    ) -> list[CubeWriter]:
+        """Write each partition's rows for a writer of its own, in place of this one.
+
+        DuckDB sorts some 500,000 rows at a time, so a partition's files may overlap.
+        """
+        table, store = self._layout.table, self._store
+        options = f"{self._prepare(None, is_sorted=False)}, partition_by ({PARTITION})"
+        options += f", order_by ({', '.join(order)})" if order else ""
+        source = f"SELECT {self._names}, {partition_code(table)} AS {PARTITION} FROM ({source})"
+        groups: dict[PurePath, list[DataFile]] = {}
+        for file in self._copy(link, source, params, self._folder, options):
+            if file.rows:
+                groups.setdefault(PurePath(file.path).parent, []).append(file)
+        writers = []
+        if groups:
+            firsts = read_files(store, [files[0] for files in groups.values()])
+            found = f"SELECT file_index, {partition_of(table)} FROM {firsts}"
+            values = link.run(f"{found} WHERE file_row_number = 0 ORDER BY 1 ASC")
+            writers = [writer_for(tuple(partition)) for _, partition in values]
+        for writer, files in zip(writers, groups.values(), strict=True):
+            store.rename(str(PurePath(files[0].path).parent), writer._folder)
+            paths = (f"{writer._folder}/{PurePath(file.path).name}" for file in files)
+            writer._take(link, [replace(f, path=p) for f, p in zip(files, paths, strict=True)])
+        self.discard()
+        return writers
 
     def finish(self) -> Cube:
         """A durable cube of the ids from 0, which its user has yet to move to their place."""
         store, columns = self._store, self._layout.columns
         cube = Cube(
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
-            built_at=0, stores_ids=self._stores_ids, rows=self.rows,
+            built_at=0, stores_ids=self.stores_ids, rows=self.rows,
             bytes=sum(file.bytes for file in self.files), files=len(self.files), blocks=0,
-            extents={},
+            extents={}, rows_written=self.rows, partition=self.partition,
         )  # fmt: skip
         if not self.files:
             self.discard()
@@ -131,20 +161,39 @@ class CubeWriter:
     def discard(self) -> None:
         self._store.discard(self._folder)
 
+    def _prepare(self, ordered_rows: int | None, is_sorted: bool) -> str:
+        """Make the folder, and give the options of COPY."""
+        sizes = sizes_for(self._layout.table.file_rows, ordered_rows, is_sorted)
+        self._store.create_folder(self._folder)
+        return (
+            f"{self._options}, row_group_size {sizes.block_rows}, "
+            f"row_groups_per_file {sizes.blocks_per_file}, filename_pattern '{{i}}'"
+        )
+
+    def _take(self, link: Link, written: Iterable[DataFile]) -> None:
+        limit = self._layout.table.file_rows
+        for file in sorted(written, key=lambda file: int(PurePath(file.path).stem)):
+            if 0 < file.rows <= limit:
+                self._add(file)
+                continue
+            self._split(link, file, limit)
+            self._store.discard(file.path)
+
     def _split(self, link: Link, file: DataFile, limit: int) -> None:
         """DuckDB cannot write files smaller than a vector, so those are cut out afterwards."""
         for start in range(0, file.rows, limit):
             rows = f"file_row_number >= {start} AND file_row_number < {start + limit}"
             source = f"SELECT * FROM {read_files(self._store, [file])} WHERE {rows}"
             path = f"{file.path.removesuffix('.parquet')}-{start // limit}.parquet"
-            self._add(*self._copy(link, source, None, path, f"{self._options}, use_tmp_file false"))
+            options = f"{self._options}, preserve_order true, use_tmp_file false"
+            self._add(*self._copy(link, source, None, path, options))
 
     def _copy(
         self, link: Link, source: str, params: Params, to: str, options: str
     ) -> list[DataFile]:
         statement = f"COPY ({source}) TO {literal(self._store.locate(to))} ({options})"
         return [
-            DataFile(f"{self._folder}/{PurePath(path).name}", rows, size, offset=0)
+            DataFile(path[path.rindex(self._folder) :], rows, size, offset=0)
             for path, rows, size, *_ in link.run(statement, params)
         ]
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from skipstone.engine.link import Columns
 from skipstone.errors import ProgrammingError
 from skipstone.model.definitions import Column, Table
-from skipstone.sql.encoding import encode
+from skipstone.sql.encoding import encode, filling
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.write.lossless import cast_unchanged
 
@@ -51,7 +51,10 @@ def stored_form(table: Table, source: str, names: Sequence[str] | None = None) -
     """For an item of FROM whose columns have the table's types, and its names or these."""
     names = names or [identifier(column.name) for column in table.columns]
     stored = (_stored(table, *each) for each in zip(table.columns, names, strict=True))
-    return f"SELECT {', '.join(stored)} FROM {source}"
+    items = ", ".join(stored)
+    if hidden := table.hidden_column:
+        items += f", {filling(hidden)} AS {identifier(hidden.stored_name)}"
+    return f"SELECT {items} FROM {source}"
 
 
 def null_failure(table: Table, column: Column) -> str:

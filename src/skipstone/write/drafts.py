@@ -7,7 +7,10 @@ from collections.abc import Container
 
 from skipstone.errors import OperationalError
 from skipstone.model.layout import Layout
+from skipstone.model.names import new_id
+from skipstone.model.partitions import Partition
 from skipstone.store.local import LocalStore
+from skipstone.table.lake import data_folder, entry_path
 from skipstone.table.writer import CubeWriter
 
 GRACE_SECONDS = 48 * 3600
@@ -15,28 +18,40 @@ GRACE_SECONDS = 48 * 3600
 
 
 class Drafts:
-    """The cubes that a transaction has written."""
+    """The folders that a transaction has written."""
 
     def __init__(self, store: LocalStore) -> None:
         self._store = store
-        self._writers: list[CubeWriter] = []
+        self._ids: list[str] = []
         self._first_written = 0.0
 
-    def writer(self, layout: Layout, stores_ids: bool) -> CubeWriter:
-        self._first_written = self._first_written or time.time()
-        self._writers.append(CubeWriter(self._store, layout, stores_ids))
-        return self._writers[-1]
+    def writer(self, layout: Layout, stores_ids: bool, partition: Partition = ()) -> CubeWriter:
+        writer = CubeWriter(self._store, layout, stores_ids, partition)
+        self._note(writer.id)
+        return writer
+
+    def write_entry(self, body: bytes) -> str:
+        """Gives the id of its folder."""
+        self._note(folder_id := new_id())
+        self._store.create_folder(data_folder(folder_id))
+        self._store.write(entry_path(folder_id), body)
+        self._store.make_durable(data_folder(folder_id))
+        return folder_id
 
     def ids_for_commit(self) -> frozenset[str]:
-        if self._writers and time.time() - self._first_written > GRACE_SECONDS / 2:
+        if self._ids and time.time() - self._first_written > GRACE_SECONDS / 2:
             raise OperationalError(
                 f"A transaction must commit within {GRACE_SECONDS // 7200} hours of writing its "
                 "first file, or VACUUM might take that for a leftover. Nothing was stored."
             )
-        return frozenset(writer.id for writer in self._writers)
+        return frozenset(self._ids)
 
-    def discard(self, but: Container[str] = ()) -> None:
-        writers, self._writers = self._writers, []
-        for writer in writers:
-            if writer.id not in but:
-                writer.discard()
+    def discard(self, but: Container[str | None] = ()) -> None:
+        ids, self._ids = self._ids, []
+        for folder_id in ids:
+            if folder_id not in but:
+                self._store.discard(data_folder(folder_id))
+
+    def _note(self, folder_id: str) -> None:
+        self._first_written = self._first_written or time.time()
+        self._ids.append(folder_id)

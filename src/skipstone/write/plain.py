@@ -54,7 +54,7 @@ _PLAIN: dict[str, tuple[pa.DataType, _Fits]] = {
 def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table | None:
     """Each row has values by column id. None where a cast, a default or an error is called for."""
     arrays = []
-    for column in table.columns:
+    for column in table.stored_columns:
         if (array := _array(column, rows)) is None:
             return None
         arrays.append(array)
@@ -64,7 +64,7 @@ def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table |
 def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
     """The same for Arrow data, whose columns go by name."""
     arrays = []
-    for column in table.columns:
+    for column in table.stored_columns:
         form = _form(column.type)
         at = frame.schema.get_field_index(column.name)
         if form is None or at < 0 or frame.schema.field(at).type != form[0]:

@@ -1,8 +1,9 @@
-"""A statement's new rows: an entry of the log if they are few, and else a cube."""
+"""A statement's new rows: an entry of the log if they are few, and else cubes."""
 
 from __future__ import annotations
 
 import zlib
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -10,104 +11,171 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params
 from skipstone.errors import DataError, IntegrityError
-from skipstone.model.definitions import Table
+from skipstone.model.cube import Cube
+from skipstone.model.definitions import ROW_ID, Table
 from skipstone.model.layout import Layout
 from skipstone.model.log import Entry
-from skipstone.sql.encoding import from_arrow
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import identifier
-from skipstone.store.local import LocalStore
-from skipstone.table.memtable import entry_body
-from skipstone.table.ordering import by_keys, order_of
-from skipstone.table.scan import read_files
+from skipstone.table.files import read_files
+from skipstone.table.ipc import ipc_bytes
+from skipstone.table.lake import Lake
+from skipstone.table.memtable import Segment, entry_names
+from skipstone.table.merging import Rule
+from skipstone.table.ordering import by_keys
+from skipstone.table.scan import Scanner
 from skipstone.table.writer import CubeWriter
 from skipstone.write.conform import NOT_NULL_FAILED
+from skipstone.write.cubes import Cubes
 from skipstone.write.steps import Batch
 from skipstone.write.transaction import Transaction
 
 ENTRY_ROWS = 2048
 ENTRY_BYTES = 256 << 10
+"""A larger entry is a file."""
+
+KEYED_SCALE = 16
+"""A keyed table logs this many times more, since each of its cubes overlaps all the others."""
 
 
-def entry_of(table: Table, rows: pa.Table) -> Entry | None:
-    """Of rows in their stored form, or None if they are too many or too large for the log."""
-    if not _are_few(table, rows.num_rows) or rows.get_total_buffer_size() > 4 * ENTRY_BYTES:
-        return None
-    body = entry_body(table.columns, rows)
-    entry = Entry(table.id, 0, rows.num_rows, body, zlib.crc32(body))
-    return entry if len(body) <= ENTRY_BYTES else None
+def few_rows(table: Table) -> int:
+    """The most that an entry has."""
+    return min(ENTRY_ROWS * (KEYED_SCALE if table.key else 1), table.file_rows - 1)
 
 
-def _are_few(table: Table, rows: int) -> bool:
-    return rows <= min(ENTRY_ROWS, table.file_rows - 1)
+def _few_bytes(table: Table) -> int:
+    return ENTRY_BYTES * (2 * KEYED_SCALE if table.key else 1)
 
 
 class NewRows:
-    """First `write`, on the cursor that can read the rows; then, with that given back, `finish`."""
+    """First `write`, on the cursor that can read the rows, or `hold`; then `finish`.
+
+    Rows with a `rule` have yet to meet the table's keys, and end in `staged` instead.
+    """
 
     def __init__(
         self,
-        store: LocalStore,
+        lake: Lake,
         engine: Engine,
         transaction: Transaction,
         table: Table,
         may_log: bool = True,
+        rule: Rule | None = None,
     ) -> None:
         transaction.check_writable()
-        self.table = table
-        self._store = store
-        self._engine = engine
-        self._transaction = transaction
-        self._may_log = may_log
-        self._layout = Layout.of_table(table)
-        self._entry: Entry | None = None
-        self._writer: CubeWriter | None = None
+        self.lake, self.engine, self.transaction, self.table = lake, engine, transaction, table
+        self.rule = rule
+        self.may_log = may_log
+        self._held: pa.Table | None = None
+        self._cubes: Cubes | None = None
+
+    def finished(self) -> NewRows:
+        """For what the rule makes of these."""
+        return NewRows(self.lake, self.engine, self.transaction, self.table, self.may_log)
+
+    def hold(self, rows: pa.Table) -> None:
+        """`rows` has the stored columns."""
+        names = entry_names(self.table.stored_columns)
+        self._held = rows if rows.schema.names == names else rows.rename_columns(names)
 
     def write(
-        self, link: Link, source: str, params: Params = None, rows: int | None = None
+        self,
+        link: Link,
+        source: str,
+        params: Params = None,
+        rows: int | None = None,
+        in_order: bool = False,
     ) -> None:
-        """`source` is a query of the stored columns, with `rows` rows if known. It runs once."""
+        """`source` is a query of the stored columns, with `rows` rows if known. It runs once.
+
+        Rows that are `in_order` of the key need no sort.
+        """
         try:
-            if not (self._may_log and rows is not None and _are_few(self.table, rows)):
-                self._write_files(link, source, params)
-            elif (few := link.arrow(source, params)).num_rows:
-                self._entry = entry_of(self.table, few)
-                if self._entry is None:
-                    self._write_back(link, few)
+            if self.may_log and rows is not None and rows <= few_rows(self.table):
+                self.hold(link.arrow(source, params))
+            else:
+                self._write_files(link, source, params, rows, in_order)
         except DataError as error:
             _, failed, column = str(error).partition(NOT_NULL_FAILED)
             if failed:
                 raise IntegrityError(failed + column) from None
             raise
 
-    def finish(self) -> Batch | None:
-        """None if there was no row."""
-        writer = self._writer
-        if writer is None or not writer.files:
-            return self._entry
-        source = f"FROM {read_files(self._store, writer.files)}"
-        is_small = _are_few(self.table, writer.rows) and writer.files[0].bytes <= ENTRY_BYTES
-        with self._engine.link() as link:
-            if self._may_log and is_small and (entry := entry_of(self.table, link.arrow(source))):
+    def staged(self) -> Segment | Cube | None:
+        """A cube spans partitions. It is sorted by key, and then in the order of writing."""
+        self._read_back()
+        if self._held is not None:
+            return Segment(0, self._held.combine_chunks()) if self._held.num_rows else None
+        return self._writers[0].finish() if self._writers else None
+
+    def query(self, scanner: Scanner) -> str | None:
+        """Of the stored columns of the rows so far, if there are any."""
+        if self._held is not None:
+            stored = Projection(self.table.stored_columns, decoded=False)
+            return scanner.whole(stored, [Segment(0, self._held)])
+        files = [file for writer in self._writers for file in writer.files]
+        return f"FROM {read_files(self.lake.store, files)}" if files else None
+
+    def finish(self) -> Batch:
+        self._read_back()
+        if self._held is not None and self._held.num_rows:
+            if entry := self._entry(self._held):
+                return Batch([entry])
+            self._write_back(self._held.num_rows)
+        cubes: list[Cube] = []
+        if self._cubes:
+            with self.engine.link() as link:
+                writers = self._cubes.arranged(link)
+            for writer in writers:
+                first = cubes[-1].end_row if cubes else 0
+                cubes.append(replace(writer.finish(), first_row=first, end_row=first + writer.rows))
+        return Batch(cubes)
+
+    @property
+    def _writers(self) -> list[CubeWriter]:
+        return self._cubes.writers if self._cubes else []
+
+    def _entry(self, rows: pa.Table) -> Entry | None:
+        table = self.table
+        if rows.num_rows > few_rows(table) or rows.get_total_buffer_size() > 4 * _few_bytes(table):
+            return None
+        if table.partition_by and rows.num_rows > 1:
+            # Then a partition's ids are a few runs, which take little room in its cube's record.
+            rows = rows.sort_by([(str(each.column_id), "ascending") for each in table.partition_by])
+        body = ipc_bytes(rows)
+        if len(body) > _few_bytes(table):
+            return None
+        entry = Entry(table.id, 0, rows.num_rows, len(body), zlib.crc32(body), body)
+        if len(body) <= ENTRY_BYTES:
+            return entry
+        return replace(entry, body=None, folder_id=self.transaction.drafts.write_entry(body))
+
+    def _write_files(
+        self, link: Link, source: str, params: Params, rows: int | None, in_order: bool = False
+    ) -> None:
+        layout, order = Layout.of_table(self.table), None
+        if self.rule:
+            layout = Layout.of_table(replace(self.table, partition_by=()))
+            if not self.rule.refuses:  # numbering the rows takes one thread
+                source = f"SELECT *, row_number() OVER () AS {ROW_ID} FROM ({source})"
+                order = [*by_keys(layout), f"{ROW_ID} ASC"]
+        elif in_order and not layout.is_partitioned:
+            order = []
+        self._cubes = Cubes(self.lake.store, self.transaction.drafts, layout, stores_ids=False)
+        self._cubes.write(link, source, params, rows, order)
+
+    def _read_back(self) -> None:
+        """Rows that turn out to be few."""
+        writers = self._writers if self.may_log else []
+        files = [file for writer in writers for file in writer.files]
+        is_few = sum(file.rows for file in files) <= few_rows(self.table)
+        if files and is_few and sum(file.bytes for file in files) <= _few_bytes(self.table):
+            with self.engine.link() as link:
+                self.hold(link.arrow(f"FROM {read_files(self.lake.store, files)}"))
+            for writer in writers:
                 writer.discard()
-                return entry
-            if self._layout.kind in (None, "sorted"):
-                return writer.finish()
-            # A curve needs a sample, and the rows could be read only once: so they are read back.
-            arranged = self._transaction.writer(self._layout, stores_ids=False)
-            with order_of(link, self._layout, source) as order:
-                arranged.write(link, source, order=order, rows=writer.rows)
-        writer.discard()
-        return arranged.finish()
+            self._cubes = None
 
-    def _write_files(self, link: Link, source: str, params: Params = None) -> None:
-        order = by_keys(self._layout) if self._layout.kind == "sorted" else []
-        self._writer = self._transaction.writer(self._layout, stores_ids=False)
-        self._writer.write(link, source, params, order)
-
-    def _write_back(self, link: Link, rows: pa.Table) -> None:
-        columns, loan = self.table.columns, link.lend(rows)
-        values = {c.id: from_arrow(identifier(c.stored_name), c.type) for c in columns}
-        items = Projection(columns, decoded=False).items(values, row_id="")
-        self._may_log = False
-        self._write_files(link, f"SELECT {items} FROM {loan.name}")
+    def _write_back(self, rows: int) -> None:
+        with self.engine.link() as link:
+            scanner = Scanner(self.lake, link)
+            self._write_files(link, self.query(scanner) or "", None, rows)

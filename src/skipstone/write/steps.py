@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from pyroaring import BitMap64
 
@@ -15,48 +16,66 @@ from skipstone.model.log import Entry
 from skipstone.model.snapshot import Snapshot
 from skipstone.write.transaction import Transaction, check_unchanged
 
-Batch = Cube | Entry
-"""New rows, with ids from 0 until they are placed."""
+
+@dataclass(frozen=True)
+class Batch:
+    """New rows, with ids from 0 until they are placed: an entry, or a cube for each partition."""
+
+    parts: Sequence[Cube | Entry] = ()
+
+    @property
+    def rows(self) -> int:
+        return self.parts[-1].end_row if self.parts else 0
+
+    def placed(self, table: Table, snapshot: Snapshot) -> list[Part]:
+        """After the table's last row."""
+        first, parts = snapshot.contents(table).next_row, list[Part]()
+        for part in self.parts:
+            if isinstance(part, Cube):
+                part = replace(part, layout_id=table.id, built_at=snapshot.version)
+            first_row, end_row = first + part.first_row, first + part.end_row
+            parts.append(replace(part, table_id=table.id, first_row=first_row, end_row=end_row))
+        return parts
 
 
-def placed(batch: Batch | None, table: Table, snapshot: Snapshot) -> list[Part]:
-    """After the table's last row."""
-    if batch is None:
-        return []
-    first = snapshot.contents(table).next_row
-    if isinstance(batch, Entry):
-        return [Entry(table.id, first, first + batch.end_row, batch.body, batch.checksum)]
-    cube = replace(batch, table_id=table.id, layout_id=table.id, built_at=snapshot.version)
-    return [replace(cube, first_row=first, end_row=first + batch.end_row)]
+def moved(ids: BitMap64, settled: int, shift: int) -> BitMap64:
+    """Where provisional ids, which start at `settled`, are after others have added rows."""
+    if not (shift and ids):
+        return ids
+    own = ids & BitMap64(range(settled, ids.max() + 1))
+    return ids - own | own.shift(shift)
+
+
+def change_of(
+    operation: str, table: Table, snapshot: Snapshot, batch: Batch, dead: BitMap64 | None
+) -> Change | None:
+    add = batch.placed(table, snapshot)
+    if not dead:
+        return Change(operation, add) if add else None
+    absorbed = snapshot.contents(table).dead.absorbed_by(len(dead))
+    ids = dead.union(*(each.ids for each in absorbed))
+    return Change(operation, [*add, Deaths.of(table.id, ids, snapshot.version + 1)], absorbed)
 
 
 def write(
     transaction: Transaction,
     operation: str,
     table: Table,
-    batch: Batch | None,
+    batch: Batch,
     dead: BitMap64 | None = None,
 ) -> None:
     """`dead` are ids of live rows, as the transaction sees them."""
-    began = transaction.base.version
     next_row = transaction.snapshot.contents(table).next_row
     settled = transaction.settled_rows(table)
 
     def step(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
-        add = placed(batch, table, snapshot)
-        if not dead:
-            return Change(operation, add) if add else None
         contents = snapshot.contents(table)
-        own = dead & BitMap64(range(settled, next_row))
-        ids = dead - own | own.shift(contents.next_row - next_row)
-        newer = (each for each in contents.dead.records if each.died_at > began)
-        if snapshot.version > began and any(ids.intersect(each.ids) for each in newer):
+        ids = dead and moved(dead, settled, contents.next_row - next_row)
+        if ids and any(ids.intersect(each.ids) for each in contents.dead.records):
             raise ConflictError(
                 f'Another transaction has updated or deleted the same rows of "{table.name}".'
             )
-        absorbed = contents.dead.absorbed_by(len(ids))
-        ids = ids.union(*(each.ids for each in absorbed))
-        return Change(operation, [*add, Deaths.of(table.id, ids, snapshot.version + 1)], absorbed)
+        return change_of(operation, table, snapshot, batch, ids)
 
     transaction.apply(step)

@@ -10,19 +10,24 @@ the write lock, and each refuses if what it relies on is gone. Files are written
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from skipstone.catalog.sqlite import UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
-from skipstone.model.change import Change, Commit, Event, owner_of
-from skipstone.model.cube import Cube
+from skipstone.model.change import Change, Commit, Event, folder_of, owner_of
 from skipstone.model.definitions import Table
-from skipstone.model.layout import Layout
 from skipstone.model.snapshot import Snapshot
 from skipstone.table.lake import Lake
-from skipstone.table.writer import CubeWriter
 from skipstone.write.drafts import Drafts
 
 Step = Callable[[Snapshot], Change | None]
+
+LONGEST_LOCK_SECONDS = 5
+_CATCH_UPS = 9
+
+
+class TooSlowError(ConflictError):
+    """A step has to do its work again, and that would hold the write lock for too long."""
 
 
 class _Progress:
@@ -55,13 +60,16 @@ class Transaction:
     def __init__(self, lake: Lake, read_only: bool = False) -> None:
         self.base = lake.catalog.snapshot()
         self.holds_lock = False
+        self.tables_read: set[str] = set()
+        self.last_upserts: dict[str, Any] = {}
+        self._onto = self.base
         self._lake = lake
         self._read_only = read_only
         self._progress = _Progress(self.base)
         self._steps: list[Step] = []
         self._guarded: dict[str, Table] = {}
         self._drafts = Drafts(lake.store)
-        self._maybe_committed: set[str] = set()
+        self._maybe_committed: set[str | None] = set()
 
     def __enter__(self) -> Transaction:
         return self
@@ -82,13 +90,15 @@ class Transaction:
         if self._read_only:
             raise AccessError("This transaction is read-only.")
 
-    def writer(self, layout: Layout, stores_ids: bool) -> CubeWriter:
+    @property
+    def drafts(self) -> Drafts:
         self.check_writable()
-        return self._drafts.writer(layout, stores_ids)
+        return self._drafts
 
-    def apply(self, step: Step) -> None:
+    def apply(self, step: Step, always: bool = False) -> None:
+        """A step that changes nothing now is dropped, unless it is `always` to run."""
         self.check_writable()
-        if self._progress.take(step):
+        if self._progress.take(step) or always:
             self._steps.append(step)
 
     def require(self, check: Callable[[Snapshot], None]) -> None:
@@ -97,7 +107,7 @@ class Transaction:
 
     def restart(self, base: Snapshot) -> None:
         """Move on to a later version, before any step."""
-        self.base, self._progress = base, _Progress(base)
+        self.base, self._onto, self._progress = base, base, _Progress(base)
 
     def guard(self, table: Table) -> None:
         """Conflict with any other write to the table's rows, which this one would undo."""
@@ -106,20 +116,26 @@ class Transaction:
 
     def settled_rows(self, table: Table) -> int:
         """Ids from here on are provisional: they move up if another write commits first."""
-        original = self.base.definitions.table(table.id)
+        original = self._onto.definitions.table(table.id)
         is_shared = original is not None and original.generation == table.generation
-        return (self.base if is_shared else self.snapshot).contents(table).next_row
+        return (self._onto if is_shared else self.snapshot).contents(table).next_row
 
     def commit(self) -> bool:
         """False if, by then, there is nothing to do."""
-        return bool(self._steps) and self._commit(self._decide)
+        if not self._steps:
+            return False
+        for _ in range(_CATCH_UPS):
+            try:
+                return self._commit(self._decide)
+            except TooSlowError:
+                self._redo(self._lake.catalog.snapshot())
+        return self._commit(self._decide)
 
     def commit_locked(self, work: Callable[[], None]) -> None:
         """Do all the work under the write lock, where nothing can conflict with it."""
 
         def decide(latest: Snapshot) -> Commit | None:
             self.restart(latest)
-            self.holds_lock = True
             work()
             return self._decide(latest)
 
@@ -130,19 +146,22 @@ class Transaction:
 
     def _commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
         try:
+            self.holds_lock = True
             return self._lake.catalog.commit(decide)
         except Error as error:  # and not Ctrl-C, which leaves the outcome unknown
             if not isinstance(error, UnknownOutcomeError):
                 self._maybe_committed = set()
             raise
+        finally:
+            self.holds_lock = False
 
     def _decide(self, latest: Snapshot) -> Commit | None:
         progress = self._progress if latest.version == self.base.version else self._redo(latest)
         if not progress.changes:
             return None
-        change, new_cubes = Change.net(progress.changes), self._drafts.ids_for_commit()
-        self._maybe_committed = {part.id for part in change.add if isinstance(part, Cube)}
-        return Commit(change, list(progress.events.values()), new_cubes)
+        change, new_folders = Change.net(progress.changes), self._drafts.ids_for_commit()
+        self._maybe_committed = set(map(folder_of, change.add))
+        return Commit(change, list(progress.events.values()), new_folders)
 
     def _redo(self, latest: Snapshot) -> _Progress:
         for table in self._guarded.values():
@@ -150,7 +169,7 @@ class Transaction:
             then, now = self.base.contents(table), latest.contents(table)
             if (then.next_row, then.dead.count) != (now.next_row, now.dead.count):
                 raise ConflictError(f'Another transaction has written to "{table.name}".')
-        progress = _Progress(latest)
+        self._onto, progress = latest, _Progress(latest)
         try:
             for step in self._steps:
                 progress.take(step)

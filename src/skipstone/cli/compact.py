@@ -1,0 +1,69 @@
+"""The dedicated maintenance job."""
+
+from __future__ import annotations
+
+import logging
+import signal
+import time
+from typing import Any
+from urllib.parse import unquote
+
+import click
+
+from skipstone.cli.interrupts import interruptible
+from skipstone.cli.output import note
+from skipstone.client.connection import Connection
+from skipstone.errors import OperationalError, ProgrammingError
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {record.getMessage()}")
+
+
+def partition_of(texts: tuple[str, ...]) -> dict[str, str]:
+    """Each is `k=v`, or several joined with slashes, as SHOW PARTITIONS gives them."""
+    values: dict[str, str] = {}
+    for text in texts:
+        for name, sign, value in (part.partition("=") for part in text.split("/")):
+            if not (name and sign):
+                raise click.UsageError(f"--partition takes k=v, or k=v/k=v; not {text!r}.")
+            if values.setdefault(unquote(name), unquote(value)) != unquote(value):
+                raise click.UsageError(f"--partition gives {name} twice. Run a job for each.")
+    return values
+
+
+def run_job(db: Connection, interval: float | None, **scope: Any) -> None:
+    """With an `interval`, until Ctrl-C or SIGTERM; and a later failure is only reported."""
+    log = logging.getLogger("skipstone.maintenance")
+    log.setLevel(logging.INFO)
+    log.handlers, log.propagate = [_Notes()], False
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with interruptible(db):
+        if interval is None:
+            if not db.compact(**scope):
+                note("There was nothing to do.")
+            return
+        try:
+            _watch(db, interval, scope)
+        except KeyboardInterrupt:
+            note("Stopped.")
+
+
+def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
+    log = logging.getLogger("skipstone.maintenance")
+    passing: tuple[type[Exception], ...] = (OperationalError,)
+    last_failure, done_at = "", None
+    while True:
+        commits = 0
+        try:
+            if (version := db.version) != done_at:
+                commits = db.compact(**scope)
+                done_at = None if commits else version
+            last_failure = ""
+        except passing as error:
+            if str(error) != last_failure:
+                log.warning("Put off: %s", last_failure := str(error))
+        passing = (OperationalError, ProgrammingError)  # the table may be dropped, and come back
+        if not commits:
+            time.sleep(interval)

@@ -1,0 +1,129 @@
+"""SHOW PARTITIONS, the choice of some partitions, and overwriting them."""
+
+from __future__ import annotations
+
+from pyroaring import BitMap64
+
+from skipstone.engine.native import Params
+from skipstone.errors import ConflictError, DataError, ProgrammingError, did_you_mean
+from skipstone.model.change import Change
+from skipstone.model.definitions import PartitionField, Table
+from skipstone.model.keys import Family, key_space
+from skipstone.model.names import fold
+from skipstone.model.partitions import PERIODS, Choice, Partition, field_name, partition_name
+from skipstone.model.snapshot import Snapshot
+from skipstone.model.types import VARCHAR
+from skipstone.sql.partitions import field_text, partition_of
+from skipstone.sql.quoting import literal
+from skipstone.sql.statements import FieldName, PartitionValues, ShowPartitions
+from skipstone.statements.session import Outcome, Session
+from skipstone.table.partitions import live_ids
+from skipstone.table.scan import Scanner
+from skipstone.write.lossless import cast_unchanged
+from skipstone.write.rows import NewRows
+from skipstone.write.steps import Batch, change_of, moved
+from skipstone.write.transaction import check_unchanged
+
+
+def show_partitions(session: Session, statement: ShowPartitions, params: Params) -> Outcome:
+    table = session.namespace.table(statement.table)
+    _check_partitioned(table)
+    session.has_read(table)
+    with session.engine.link() as link:
+        partitions = live_ids(session.lake, link, table, session.snapshot.contents(table))
+    ordered = sorted(partitions, key=lambda each: _place(table, each))
+    return session.report({"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered])
+
+
+def chosen(session: Session, table: Table, values: PartitionValues) -> Choice:
+    if values:
+        _check_partitioned(table)
+    choice: dict[int, str | None] = {}
+    for name, value in values:
+        for at in _fields_named(table, name):
+            text = value and _text(session, table, table.partition_by[at], value)
+            if choice.setdefault(at, text) != text:
+                raise ProgrammingError(f'The partition field "{name.column}" is given twice.')
+    return choice
+
+
+def overwrite_partitions(session: Session, operation: str, rows: NewRows) -> None:
+    """Delete all rows of the partitions that these are for."""
+    lake, table, transaction = session.lake, rows.table, session.transaction
+    with session.engine.link() as link:
+        scanner = Scanner(lake, link)
+        source = rows.query(scanner)
+        found = link.run(f"SELECT DISTINCT {partition_of(table)} FROM ({source})") if source else []
+    partitions = [tuple(partition) for (partition,) in found]
+
+    def doomed(snapshot: Snapshot) -> BitMap64:
+        with session.engine.link() as link:
+            ids = live_ids(lake, link, table, snapshot.contents(table))
+        return BitMap64().union(*(ids[each] for each in partitions if each in ids))
+
+    seen, settled = doomed(session.snapshot), transaction.settled_rows(table)
+    next_row = session.snapshot.contents(table).next_row
+
+    def step(snapshot: Snapshot) -> Change | None:
+        """Unseen rows of others may go only with a statement that takes no notice of any."""
+        check_unchanged(snapshot, table)
+        ids = seen if snapshot is transaction.snapshot else doomed(snapshot)
+        shift = snapshot.contents(table).next_row - next_row
+        if not session.is_lone and ids != moved(seen, settled, shift):
+            raise ConflictError(
+                f'Another transaction has written to the same partitions of "{table.name}".'
+            )
+        return change_of(operation, table, snapshot, Batch(), ids)
+
+    session.transaction.apply(step, always=True)
+
+
+def _check_partitioned(table: Table) -> None:
+    if not table.partition_by:
+        raise ProgrammingError(f'Table "{table.name}" is not partitioned.')
+
+
+def _place(table: Table, partition: Partition) -> list[tuple[bool, float, str]]:
+    """Numbers go by their value, and NULL last."""
+    places = []
+    for field, text in zip(table.partition_by, partition, strict=True):
+        space = key_space(table.columns_by_id[field.column_id].type)
+        is_number = space is not None and space.family in (Family.NUMBER, Family.FLOAT)
+        places.append((text is None, float(text) if text and is_number else 0, text or ""))
+    return places
+
+
+def _fields_named(table: Table, name: FieldName) -> list[int]:
+    """By their own name, as in `ts_day`, or by their column's."""
+    fields, wanted = list(enumerate(table.partition_by)), fold(name.column)
+    names = [field_name(table, field) for _, field in fields]
+    found = [at for at, _ in fields if fold(names[at]) == wanted and not name.period] or [
+        at
+        for at, field in fields
+        if fold(table.columns_by_id[field.column_id].name) == wanted
+        and name.period in (None, field.period)
+    ]
+    if not found:
+        raise ProgrammingError(
+            f'Table "{table.name}" is partitioned by {", ".join(names)}; not by "{name.column}".'
+            + did_you_mean(name.column, names)
+        )
+    return found
+
+
+def _text(session: Session, table: Table, field: PartitionField, value: str) -> str:
+    """A period is given as it is shown, or by a time within it."""
+    column = table.columns_by_id[field.column_id]
+    text = field_text(
+        field, column, f"CAST({cast_unchanged('v', VARCHAR, column)} AS {column.type.text})"
+    )
+    if field.period:
+        form = literal(PERIODS[field.period])
+        text = f"coalesce(strftime(try_strptime(v, {form}), {form}), {text})"
+    try:
+        with session.engine.link() as link:
+            return str(link.run(f"SELECT {text} FROM (SELECT ? AS v)", [value])[0][0])
+    except DataError:
+        raise ProgrammingError(
+            f'"{value}" is no value of the partition field "{field_name(table, field)}".'
+        ) from None

@@ -1,0 +1,131 @@
+"""The query that folds the rows of each key into one, with an aggregate function a column.
+
+A row that was folded before stands for several writes. With a sequence field, its values may be
+of different ages, which the table's hidden column records. So a late write lands the same
+whatever was folded when.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, Table
+from skipstone.model.keys import Family, decimal_size, key_space
+from skipstone.sql.encoding import decode, encode, stored_type
+from skipstone.sql.keys import comparable, key_text, key_values, sort_code
+from skipstone.sql.quoting import identifier, literal
+from skipstone.table.merging import KEPT
+
+# For each: whether it takes the last, and whether it passes over NULL.
+_PICKS = {
+    "first_value": (False, False),
+    "last_value": (True, False),
+    "first_non_null_value": (False, True),
+    "last_non_null_value": (True, True),
+    KEPT: (False, False),
+}
+FUNCTIONS = (
+    "sum", "product", "min", "max", *(name for name in _PICKS if name != KEPT), "bool_and",
+    "bool_or", "listagg",
+)  # fmt: skip
+
+
+def needs(function: str, column: Column) -> str | None:
+    """What kind of column the function takes, if this is not one."""
+    space = key_space(column.type)
+    if function in ("sum", "product"):
+        if space is None or space.family not in (Family.NUMBER, Family.FLOAT):
+            return "a number"
+        return "a scale of at most 18" if function == "product" and space.scale > 18 else None
+    if function in ("bool_and", "bool_or"):
+        return None if column.type.id == "boolean" else "a BOOLEAN"
+    if function == "listagg":
+        return None if column.type.text == "VARCHAR" else "a VARCHAR"
+    return None if function in _PICKS or column.can_be_key else "a type with an order"
+
+
+def folded(table: Table, functions: Mapping[int, str], rows: str) -> str:
+    """`rows` has the stored columns and the ids. This has those columns, and the highest id."""
+    totals, items, ages = [f"max({ROW_ID}) AS {ROW_ID}"], [], []
+    for column in table.columns:
+        name, function = identifier(column.stored_name), functions.get(column.id, KEPT)
+        if function not in _PICKS:
+            totals.append(f"{_total(function, column)} AS {name}")
+            items.append(f"{_checked(table, function, column)} AS {name}")
+            continue
+        totals.append(f"{_pick(table, function, column, name)} AS {name}")
+        items.append(name)
+        if table.hidden_column and column.id in functions:
+            age = _pick(table, function, column, _age(table, column), is_flat=True)
+            ages.append(f"{{'key': {column.id}, 'value': {age}}}")
+    if hidden := table.hidden_column:
+        totals.append(f"[{', '.join(ages)}] AS {SEQUENCES}")
+        differs = f'lambda "an age": "an age".value IS DISTINCT FROM {_sequence(table)}'
+        entries = f"map_from_entries(list_filter({SEQUENCES}, {differs}))"
+        items.append(f"CAST({entries} AS {stored_type(hidden.type)}) AS {SEQUENCES}")
+    keys = ", ".join(key_values(table.key_columns))
+    groups = f"SELECT {', '.join(totals)} FROM ({rows}) GROUP BY {keys}"
+    return f"SELECT {', '.join(items)}, {ROW_ID} FROM ({groups})"
+
+
+def _sequence(table: Table) -> str:
+    assert table.sequence_column
+    return identifier(table.sequence_column.stored_name)
+
+
+def _age(table: Table, column: Column) -> str:
+    """The stored sequence value of the write that gave the column its value."""
+    is_older = f"map_contains({SEQUENCES}, {column.id})"
+    return f"CASE WHEN {is_older} THEN {SEQUENCES}[{column.id}] ELSE {_sequence(table)} END"
+
+
+def _pick(table: Table, function: str, column: Column, value: str, is_flat: bool = False) -> str:
+    """The value from the row that the function chooses for the column."""
+    takes_last, skips_nulls = _PICKS[function]
+    order, sequence = ROW_ID, table.sequence_column
+    if sequence and function != KEPT:
+        has_own_age = table.hidden_column and function != "last_value"
+        age = _age(table, column) if has_own_age else _sequence(table)
+        order = sort_code([comparable(f"({age})", sequence.type), ROW_ID])
+    end = "max" if takes_last else "min"
+    only = f" FILTER ({identifier(column.stored_name)} IS NOT NULL)" * skips_nulls
+    if is_flat or column.can_be_key:
+        return f"arg_{end}_null({value}, {order}){only}"
+    # arg_max keeps a nested value as a sort key, which makes -0.0 and 0.0 one.
+    return f"list({value})[list_position(list({order}), {end}({order}){only})]"
+
+
+def _total(function: str, column: Column) -> str:
+    type_ = column.type
+    value = decode(identifier(column.stored_name), type_)
+    if function == "listagg":
+        return f"string_agg({value}, ',' ORDER BY {ROW_ID} ASC)"
+    if function == "product":  # DuckDB's own is a DOUBLE
+        return f"list({value} ORDER BY {ROW_ID} ASC) FILTER ({value} IS NOT NULL)"
+    if function == "sum" and type_.id in ("float", "double"):
+        return f"sum({value} ORDER BY {ROW_ID} ASC)"
+    if function == "sum" and type_.id in ("hugeint", "uhugeint"):
+        return f"CAST(sum(CAST({value} AS BIGNUM)) AS VARCHAR)"
+    if function in ("min", "max") and type_.id == "varchar" and not type_.collation:
+        return f"arg_{function}({value}, {comparable(value, type_)})"
+    return f"{function}({value})"
+
+
+def _checked(table: Table, function: str, column: Column) -> str:
+    """The column's total in its stored form, or an error that names it and the key."""
+    name, type_ = identifier(column.stored_name), column.type
+    if function not in ("sum", "product"):
+        return encode(name, type_)
+    value = f"TRY_CAST({name} AS {type_.text})"
+    if function == "product":
+        factor = '"so far"'
+        if type_.id == "decimal":
+            factor = f"CAST({factor} AS DECIMAL(38, {decimal_size(type_.text)[1]}))"
+        step = f'CAST({factor} * "the next" AS {type_.text})'
+        value = f'TRY(list_reduce({name}, lambda "so far", "the next": {step}))'
+    failure = literal(f'The {function} of column "{column.name}" does not fit {type_.text}, for ')
+    failure = f"error({failure} || 'the key \"' || {key_text(table)} || '\".')"
+    return (
+        f"CASE WHEN {name} IS NOT NULL AND {value} IS NULL THEN {failure} "
+        f"ELSE {encode(value, type_)} END"
+    )

@@ -1,0 +1,43 @@
+"""Which ids belong to which partition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap64
+
+from skipstone.engine.link import Link
+from skipstone.model.deaths import DeadSet, id_set
+from skipstone.model.definitions import ROW_ID, Table
+from skipstone.model.partitions import Partition
+from skipstone.model.snapshot import Contents
+from skipstone.sql.partitions import partition_of
+from skipstone.sql.projection import Projection
+from skipstone.table.lake import Lake
+from skipstone.table.memtable import Slice
+from skipstone.table.scan import Scanner
+
+
+def logged_ids(
+    lake: Lake, link: Link, table: Table, log: Sequence[Slice]
+) -> dict[Partition, BitMap64]:
+    """Dead ones too."""
+    columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
+    scanner = Scanner(lake, link)
+    rows = scanner.scan(Projection.stored(columns), DeadSet(), [], log)
+    groups = link.arrow(f"SELECT {partition_of(table)}, list({ROW_ID}) FROM ({rows}) GROUP BY 1")
+    return {
+        tuple(partition.as_py()): id_set(ids.values.to_numpy())
+        for partition, ids in zip(*groups.columns, strict=True)
+    }
+
+
+def live_ids(lake: Lake, link: Link, table: Table, contents: Contents) -> dict[Partition, BitMap64]:
+    """Of the partitions that have a row."""
+    found = logged_ids(lake, link, table, lake.memtables.slices(table, contents.log))
+    for partition, cubes in contents.own.partitions.items():
+        found[partition] = BitMap64().union(
+            found.get(partition, BitMap64()), *(c.ids for c in cubes.cubes)
+        )
+    living = {partition: contents.dead.living(ids) for partition, ids in found.items()}
+    return {partition: ids for partition, ids in living.items() if ids}

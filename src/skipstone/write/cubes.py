@@ -1,0 +1,71 @@
+"""Writes rows in a layout's order, as a cube for each partition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from skipstone.engine.link import Link
+from skipstone.engine.native import Params
+from skipstone.model.definitions import ROW_ID
+from skipstone.model.layout import Layout
+from skipstone.store.local import LocalStore
+from skipstone.table.files import read_files
+from skipstone.table.ordering import by_keys, order_of
+from skipstone.table.writer import CubeWriter
+from skipstone.write.drafts import Drafts
+
+
+def write_arranged(link: Link, layout: Layout, writer: CubeWriter, source: str, rows: int) -> None:
+    """Of one partition's rows, from a `source` that may run twice."""
+    with order_of(link, layout, source) as order:
+        writer.write(link, source, order=order and order + _ties(writer), rows=rows)
+
+
+def _ties(writer: CubeWriter) -> list[str]:
+    """Equal keys stay in the order of writing, which also keeps their ids small."""
+    return [f"{ROW_ID} ASC"] if writer.stores_ids else []
+
+
+class Cubes:
+    """First `write`, on the cursor that can read the rows; then, on any, `arranged`."""
+
+    def __init__(self, store: LocalStore, drafts: Drafts, layout: Layout, stores_ids: bool) -> None:
+        self.writers: list[CubeWriter] = []
+        self._store = store
+        self._layout = layout
+        self._new_writer = partial(drafts.writer, layout, stores_ids)
+
+    def write(
+        self,
+        link: Link,
+        source: str,
+        params: Params = None,
+        rows: int | None = None,
+        order: Sequence[str] | None = None,
+    ) -> None:
+        """`source` runs once. `order` takes the place of a sorted layout's."""
+        layout, writer = self._layout, self._new_writer()
+        if order is None:
+            order = by_keys(layout) + _ties(writer) if layout.kind == "sorted" else []
+        if layout.is_partitioned:
+            self.writers = writer.divide(link, source, params, order, self._new_writer)
+        else:
+            writer.write(link, source, params, order, rows)
+            self.writers = [writer] if writer.files else []
+
+    def arranged(self, link: Link) -> list[CubeWriter]:
+        """A curve needs a sample, and a large partition another sort: so those are read back."""
+        return [each if self._is_done(each) else self._again(link, each) for each in self.writers]
+
+    def _is_done(self, writer: CubeWriter) -> bool:
+        if self._layout.kind == "sorted":
+            return not self._layout.is_partitioned or len(writer.files) == 1
+        return self._layout.kind is None
+
+    def _again(self, link: Link, draft: CubeWriter) -> CubeWriter:
+        writer = self._new_writer(draft.partition)
+        source = f"FROM {read_files(self._store, draft.files)}"
+        write_arranged(link, self._layout, writer, source, draft.rows)
+        draft.discard()
+        return writer

@@ -1,0 +1,175 @@
+"""Adds rows to a keyed table. Their keys are resolved now, so all that is stored is finished.
+
+    raw rows ── contest ──> dead ids + rows that stay, or folded rows ──> an ordinary write
+
+If others commit first, the step looks at what they did to the same keys, and resolves again.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from pyroaring import BitMap64
+
+from skipstone.engine.link import Link
+from skipstone.errors import ConflictError, DataError, IntegrityError
+from skipstone.model.change import Change
+from skipstone.model.cube import Cube
+from skipstone.model.deaths import id_array
+from skipstone.model.definitions import ROW_ID
+from skipstone.model.snapshot import Contents, Snapshot
+from skipstone.table.contest import Contest, Rivals
+from skipstone.table.memtable import Segment
+from skipstone.table.merging import Rule
+from skipstone.write.rows import NewRows
+from skipstone.write.steps import Batch, change_of, moved, write
+from skipstone.write.transaction import LONGEST_LOCK_SECONDS, TooSlowError, check_unchanged
+
+_NONE = Rivals(BitMap64(), BitMap64(), BitMap64())
+
+
+class Added(NamedTuple):
+    """`given` counts the rows that came, before any lost or were folded."""
+
+    batch: Batch
+    given: int
+
+
+def add_rows(operation: str, rows: NewRows, dead: BitMap64 | None = None) -> Added:
+    """To any table. The rows take the place of the `dead` ones, whose keys are then free."""
+    transaction, table = rows.transaction, rows.table
+    if rows.rule is None:
+        write(transaction, operation, table, batch := rows.finish(), dead)
+        return Added(batch, batch.rows)
+    write(transaction, operation, table, Batch(), dead)
+    if (new := rows.staged()) is None:
+        return Added(Batch(), 0)
+    transaction.apply(upsert := _Upsert(operation, rows, new, rows.rule), always=True)
+    return Added(upsert.batch, new.end_row)
+
+
+@dataclass(frozen=True)
+class _Resolution:
+    """For a table with `next_row` ids, of which `settled` were committed.
+
+    `token` is replaced whenever this batch, or an earlier one of the transaction, is. `after` is
+    the token of the previous upsert, whose rows were among the rest.
+    """
+
+    rivals: Rivals
+    batch: Batch
+    settled: int
+    next_row: int
+    token: object
+    after: object
+
+
+class _Upsert:
+    """A step of a transaction."""
+
+    def __init__(self, operation: str, rows: NewRows, new: Segment | Cube, rule: Rule) -> None:
+        self._operation = operation
+        self._rows = rows
+        self._new = new
+        self._rule = rule
+        self._table, self._transaction = rows.table, rows.transaction
+        self._previous: _Upsert | None = self._transaction.last_upserts.get(rows.table.id)
+        self._transaction.last_upserts[rows.table.id] = self
+        self._known: _Resolution | None = None
+        self._seconds = 0.0
+
+    @property
+    def batch(self) -> Batch:
+        assert self._known
+        return self._known.batch
+
+    def __call__(self, snapshot: Snapshot) -> Change | None:
+        check_unchanged(snapshot, self._table)
+        contents, started = snapshot.contents(self._table), time.monotonic()
+        with self._rows.engine.link() as link:
+            contest = Contest(self._rows.lake, link, self._table, contents, self._new)
+            self._known = known = self._resolve(link, contest, contents)
+        self._seconds = self._seconds or time.monotonic() - started
+        dead = known.rivals.beaten if self._rule.functions is None else known.rivals.matched
+        return change_of(self._operation, self._table, snapshot, known.batch, dead)
+
+    def _resolve(self, link: Link, contest: Contest, contents: Contents) -> _Resolution:
+        known, earlier = self._known, self._previous and self._previous._known
+        after = earlier and earlier.token
+        caught_up = self._caught_up(contest, contents) if known and known.after is after else None
+        if caught_up is None:
+            self._check_time()
+        rivals, is_same = caught_up or (contest.rivals(self._rule, range(contents.next_row)), False)
+        if self._rule.refuses and rivals.lost:
+            raise IntegrityError(
+                f'Constraint Error: Duplicate key "{contest.key_at(rivals.lost.min())}" violates '
+                f'the primary key of "{self._table.name}".'
+            )
+        if known and (is_same or (not self._rule.functions and rivals.lost == known.rivals.lost)):
+            batch = known.batch
+        else:
+            self._check_time()
+            batch = self._batch(link, contest, rivals)
+        settled = self._transaction.settled_rows(self._table)
+        token = known.token if known and known.batch is batch and known.after is after else object()
+        return _Resolution(rivals, batch, settled, contents.next_row, token, after)
+
+    def _caught_up(self, contest: Contest, contents: Contents) -> tuple[Rivals, bool] | None:
+        """From what others have done since, and whether that was nothing to these keys."""
+        known = self._known
+        assert known
+        shift = contents.next_row - known.next_row
+        matched, beaten = (moved(ids, known.settled, shift) for ids in known.rivals[:2])
+        gone = matched - contents.dead.living(matched)
+        theirs = range(known.settled, known.settled + shift)
+        newer = contest.rivals(self._rule, theirs) if theirs else _NONE
+        is_same = not (gone or newer.matched)
+        if not is_same and self._table.id in self._transaction.tables_read:
+            raise ConflictError(
+                f'Another transaction has written the same keys of "{self._table.name}".'
+            )
+        if gone - beaten:
+            return None  # A row that had lost may now win.
+        lost = known.rivals.lost | newer.lost
+        return Rivals(matched - gone | newer.matched, beaten - gone | newer.beaten, lost), is_same
+
+    def _check_time(self) -> None:
+        if self._transaction.holds_lock and self._seconds > LONGEST_LOCK_SECONDS:
+            raise TooSlowError(f'Other writers kept writing the same keys of "{self._table.name}".')
+
+    def _batch(self, link: Link, contest: Contest, rivals: Rivals) -> Batch:
+        new, rows = self._new, self._rows.finished()
+        count = new.end_row - len(rivals.lost)
+        if self._rule.functions and (rivals.matched or rivals.lost):
+            self._fold(link, contest, rivals, rows)
+        elif isinstance(new, Segment):
+            stays = np.ones(new.end_row, bool)
+            stays[id_array(rivals.lost)] = False
+            rows.hold(new.rows.filter(stays) if rivals.lost else new.rows)
+        elif not (rivals.lost or self._table.partition_by):
+            return Batch([new])
+        elif count:
+            rows.write(link, contest.survivors(rivals.lost), rows=count, in_order=True)
+        return rows.finish()
+
+    def _fold(self, link: Link, contest: Contest, rivals: Rivals, rows: NewRows) -> None:
+        keys = self._new.end_row - len(rivals.lost) + len(rivals.matched - rivals.beaten)
+        source = (
+            f"SELECT * EXCLUDE ({ROW_ID}) FROM ({contest.folded(self._rule, bool(rivals.matched))})"
+        )
+        if isinstance(self._new, Segment):
+            source += f" ORDER BY {ROW_ID} ASC"
+        try:
+            with contest.blaming():
+                rows.write(link, source, rows=keys)
+        except DataError as error:
+            if "verflow" not in str(error) or "does not fit" in str(error):
+                raise
+            # A total of over 38 digits fails inside DuckDB's sum, which knows of no key.
+            functions = self._rule.functions or {}
+            summed = [each.name for each in self._table.columns if functions.get(each.id) == "sum"]
+            names = " or ".join(f'"{name}"' for name in summed)
+            raise DataError(f"The sum of column {names} overflows.") from None
