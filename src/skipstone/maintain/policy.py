@@ -17,7 +17,8 @@ from skipstone.model.layout import Layout
 from skipstone.model.partitions import Choice, is_chosen
 from skipstone.model.snapshot import Contents
 
-MERGE_AT = 5
+_MERGE_AT = 5
+_KEYED_MERGE_AT = 3  # every run costs each upsert and each lookup, and soon has dead rows
 CROWDED_AT = 12
 
 # Every new process replays the log, and every query that it may match reads all of it.
@@ -37,14 +38,14 @@ _BUDGET_PER_ROW = 8
 
 @dataclass(frozen=True)
 class Effort:
-    """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more.
+    """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more, if set.
 
     A cube of up to `cheap_rows` joins a merge whatever the size of the newer ones. If `is_eager`,
     it is also rewritten for any dead row, and any log is flushed and any tail copied.
     """
 
     max_rows: float = math.inf
-    merge_at: int = MERGE_AT
+    merge_at: int | None = None
     cheap_rows: float = 64
     is_eager: bool = False
 
@@ -114,7 +115,9 @@ def cubes_to_thin_out(layout: Layout, contents: Contents) -> list[Due]:
     for cubes in _crowded(
         contents.settled(layout.id), layout.keys[0].column_id if layout.keys else 0
     ):
-        windows = (*_tiers(cubes, math.inf, Effort()), *_tiers(cubes, math.inf, Effort(merge_at=2)))
+        windows = [
+            each for least in (_MERGE_AT, 2) for each in _tiers(cubes, least, math.inf, Effort())
+        ]
         pairs = [cubes.cubes[at : at + 2] for at in range(len(cubes.cubes) - 1)]
         window = windows[0] if windows else min(pairs, key=lambda two: two[0].rows + two[1].rows)
         found.append(Due(window, f"{len(cubes.cubes)} runs had piled up"))
@@ -130,7 +133,8 @@ def is_far_behind(copy: Layout, contents: Contents) -> bool:
 def _merges(layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort) -> Iterator[Due]:
     # With no order to improve, a cube that fills a file is as good as it will get.
     largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
-    windows = _tiers(cubes, largest, effort) if len(cubes.cubes) >= effort.merge_at else ()
+    least = effort.merge_at or (_KEYED_MERGE_AT if layout.table.key else _MERGE_AT)
+    windows = _tiers(cubes, least, largest, effort) if len(cubes.cubes) >= least else ()
     reason = (
         "they were small, or of similar size" if effort.is_eager else "they were of similar size"
     )
@@ -148,10 +152,10 @@ def _merges(layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort) -> It
 
 
 @lru_cache(maxsize=64)  # every small write asks
-def _tiers(cubes: CubeSet, largest: float, effort: Effort) -> Sequence[Sequence[Cube]]:
+def _tiers(cubes: CubeSet, least: int, largest: float, effort: Effort) -> Sequence[Sequence[Cube]]:
     """Neighbours of which each older one is no larger than the newer ones together."""
     windows, end = [], len(cubes.cubes)
-    while end >= effort.merge_at:
+    while end >= least:
         start, rows = end, 0
         while start > 0:
             older = cubes.cubes[start - 1].rows
@@ -159,7 +163,7 @@ def _tiers(cubes: CubeSet, largest: float, effort: Effort) -> Sequence[Sequence[
             if older > largest or rows + older > effort.max_rows or outweighs:
                 break
             start, rows = start - 1, rows + older
-        if is_enough := end - start >= effort.merge_at:
+        if is_enough := end - start >= least:
             windows.append(cubes.cubes[start:end])
         end = start if is_enough else end - 1
     return windows

@@ -106,12 +106,13 @@ class Rewriter:
     ) -> Cube:
         dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
         writer, rows = drafts.writer(layout, True, partition), len(dead.living(ids))
+        is_minor = 2 * rows < self._contents(layout.table).live_rows
         try:
             with self._engine.link() as link:
                 scanner = Scanner(self._lake, link)
                 source = scanner.scan(Projection.stored(layout.columns), dead, selections, log)
                 if rows:
-                    write_arranged(link, layout, writer, source, rows)
+                    write_arranged(link, layout, writer, source, rows, is_minor)
         except DatabaseError as error:
             self._lake.blame(error, selections)
         if writer.rows != rows:

@@ -23,6 +23,7 @@ from skipstone.model.zones import Mask
 
 Ids = NDArray[np.int64]
 
+_HANDFUL = 64
 _FEW_IDS = 4096
 _ENDINGS = 1 << 16
 _IDS_AT_ONCE = 1 << 22
@@ -69,8 +70,9 @@ class Deaths:
             )
             return is_held
         before_first, bits = self._bits
-        places = (ids - before_first).clip(0, len(bits) * 8 - 1)
-        return np.asarray(bits[places >> 3] >> places.astype(np.uint8) % 8 & 1, bool)
+        places = ids - before_first
+        found = bits.take(places >> 3, mode="clip") >> (places.astype(np.uint8) & 7)
+        return (found & 1).view(bool)
 
     @cached_property
     def _endings(self) -> Mask:
@@ -80,9 +82,9 @@ class Deaths:
 
     @cached_property
     def _bits(self) -> tuple[int, NDArray[np.uint8]]:
-        """A bit for each id from the lowest to the highest, with an unset one at either end."""
-        before_first = self.ids.min() - 1
-        bits = np.zeros((self.ids.max() - before_first + 1) // 8 + 1, np.uint8)
+        """A bit for each id from the lowest to the highest, with an empty byte at either end."""
+        before_first = self.ids.min() - 8
+        bits = np.zeros((self.ids.max() - before_first) // 8 + 2, np.uint8)
         for start in range(0, self.count, _IDS_AT_ONCE):
             places = id_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
             np.bitwise_or.at(bits, places >> 3, (1 << places % 8).astype(np.uint8))
@@ -118,6 +120,17 @@ class DeadSet:
         if (ids := cube.only_ids) is None:
             return self.live_between(cube.first_row, cube.end_row)
         return len(ids) - sum(record.ids.intersection_cardinality(ids) for record in self.records)
+
+    def among(self, ids: Ids, first_row: int, end_row: int) -> Mask:
+        """Which of these ids, which all lie in that interval, are dead."""
+        if len(ids) <= _HANDFUL:
+            living = id_array(self.living(id_set(ids)))
+            return np.asarray((ids[:, None] != living).all(axis=1))
+        is_dead = np.zeros(len(ids), bool)
+        for record in self.records:
+            if record.ids.range_cardinality(first_row, end_row):
+                is_dead |= record.holds(ids)
+        return is_dead
 
     def living(self, ids: BitMap64) -> BitMap64:
         for record in self.records:

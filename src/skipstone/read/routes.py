@@ -13,6 +13,7 @@ from skipstone.plan.shape import Shape
 from skipstone.sql.projection import Projection
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
+from skipstone.table.sieve import Lookup
 
 
 def conditions_of(
@@ -41,4 +42,7 @@ def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
     if not use.columns:  # a query needs a column to count rows by, though it reads none
         projection = Projection(route.chosen.layout.columns[:1], use.id_names)
     log = lake.memtables.slices(use.table, contents.log, condition)
-    return scanner.scan(projection, contents.dead, route.chosen.selections, log)
+    layout, lookup = route.chosen.layout, None
+    if contents.dead.count and layout.kind == "sorted":
+        lookup = Lookup.of(condition, layout.key_columns[0])
+    return scanner.scan(projection, contents.dead, route.chosen.selections, log, lookup)

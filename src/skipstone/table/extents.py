@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from skipstone.model.keys import LONGEST_KEY, Family, Key, KeySpace, float_key, key_space
 from skipstone.model.types import SqlType
-from skipstone.model.zones import UNKNOWN_EXTENT, Extent
+from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent
 
 
 def extent_between(low: Any, high: Any, has_nulls: bool, space: KeySpace) -> Extent:
@@ -51,6 +51,14 @@ def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] |
     if not pa.types.is_integer(array.type):
         return None
     return np.asarray(array.fill_null(0) if array.null_count else array, np.int64)
+
+
+def row_bounds(values: pa.ChunkedArray, type_: SqlType) -> Bounds | None:
+    """With a zone for each row, where the keys are integers."""
+    if (keys := integer_keys(values, type_)) is None:
+        return None
+    is_null = np.asarray(values.is_null()) if values.null_count else np.zeros(len(keys), bool)
+    return Bounds.with_ends(keys, keys, is_null, ~is_null)
 
 
 def merge_extents(extents: Iterable[Extent]) -> Extent:

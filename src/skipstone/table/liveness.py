@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from skipstone.plan.pruning import Span
-from skipstone.table.sieve import Places
+from skipstone.model.cube import DataFile
+from skipstone.table.sieve import Sifted
 
 ALL_LIVE, ALL_DEAD = "true", "false"
 
@@ -19,20 +19,21 @@ def inline_blob(data: bytes) -> str:
     return f"from_base64('{b64encode(data).decode()}')"
 
 
-def live_in_file(span: Span, dead: Places, blob: Callable[[bytes], str]) -> str:
-    rows = span.rows
+def live_in_file(file: DataFile, sifted: Sifted, blob: Callable[[bytes], str]) -> str:
+    rows, dead = sifted
     if len(dead) == len(rows):
         return ALL_DEAD
     # The other rows cannot match, but a dead one might make an expression of the user's fail.
     within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
-    is_whole = len(rows) == span.file.rows
+    is_whole = len(rows) == file.rows
     if len(dead) <= _FEW_ROWS:
         tests = [within] * (not is_whole) + [f"file_row_number <> {at}" for at in dead.tolist()]
         return " AND ".join(tests) or ALL_LIVE
     is_dead = np.zeros(len(rows), bool)
     is_dead[dead - rows.start] = True
-    bits = f"CAST({blob(np.packbits(is_dead).tobytes())} AS BIT)"
-    is_live = f"get_bit({bits}, CAST(file_row_number - {rows.start} AS INTEGER)) = 0"
+    bits = f"{blob(np.packbits(is_dead).tobytes())}::BIT"
+    place = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
+    is_live = f"get_bit({bits}, {place}::INTEGER) = 0"
     return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
 
 

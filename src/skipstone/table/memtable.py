@@ -6,7 +6,7 @@ entry needs no rewriting when a column is added, dropped or renamed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,9 +16,10 @@ import pyarrow as pa
 from skipstone.model.deaths import DeadSet, Ids
 from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.model.log import Entry, Log
+from skipstone.model.types import SqlType
 from skipstone.model.zones import Bounds, Zones
 from skipstone.plan.conditions import Condition
-from skipstone.table.extents import extent_of, integer_keys
+from skipstone.table.extents import extent_of, row_bounds
 
 ReadEntry = Callable[[Entry], pa.Table]
 
@@ -42,15 +43,14 @@ class Segment:
         return self.first_row + int(self.rows.num_rows)
 
     @cached_property
-    def column_ids(self) -> Mapping[int, int]:
-        """With the position of each."""
-        return {int(name): at for at, name in enumerate(self.rows.column_names)}
+    def column_ids(self) -> frozenset[int]:
+        return frozenset(map(int, self.rows.column_names))
 
     def matching(self, table: Table, condition: Condition | None) -> Slice:
         """DuckDB is slow to filter Arrow, so the rows of a large segment are zones too."""
         count = self.rows.num_rows
         if condition is not None and count >= _SEGMENT_ROWS:
-            rows = self._zones(table, count, _row_bounds)
+            rows = self._zones(table, count, row_bounds)
             if all(map(rows.bounds, condition.column_ids)):
                 return Slice(self, condition.may_match(rows).nonzero()[0] + self.first_row)
         if condition is None or condition.may_match(self._zones(table, 1, _bounds))[0]:
@@ -66,26 +66,19 @@ class Segment:
         return {}
 
     def _zones(
-        self, table: Table, count: int, find: Callable[[pa.ChunkedArray, Column], Bounds | None]
+        self, table: Table, count: int, find: Callable[[pa.ChunkedArray, SqlType], Bounds | None]
     ) -> Zones:
         def load(column_id: int) -> Bounds | None:
             known, key = self._known_bounds, (count, column_id)
             if column_id in self.column_ids and key not in known:
-                known[key] = find(self.rows[str(column_id)], table.columns_by_id[column_id])
+                known[key] = find(self.rows[str(column_id)], table.columns_by_id[column_id].type)
             return known.get(key)
 
         return Zones(count, load)
 
 
-def _bounds(values: pa.ChunkedArray, column: Column) -> Bounds:
-    return Bounds.of([extent_of(values, column.type)])
-
-
-def _row_bounds(values: pa.ChunkedArray, column: Column) -> Bounds | None:
-    if (keys := integer_keys(values, column.type)) is None:
-        return None
-    is_null = np.asarray(values.is_null()) if values.null_count else np.zeros(len(keys), bool)
-    return Bounds.with_ends(keys, keys, is_null, ~is_null)
+def _bounds(values: pa.ChunkedArray, type_: SqlType) -> Bounds:
+    return Bounds.of([extent_of(values, type_)])
 
 
 @dataclass(frozen=True)
@@ -95,19 +88,31 @@ class Slice:
     segment: Segment
     ids: Ids
 
-    def live(self, dead: DeadSet, columns: Iterable[Column]) -> pa.Table:
-        """Those that are not dead, with their ids and those of the columns that they have."""
-        segment, ids = self.segment, self.ids
-        for record in dead.records:
-            if record.ids.range_cardinality(segment.first_row, segment.end_row):
-                ids = ids[~record.holds(ids)]
-        held = [segment.column_ids[each.id] for each in columns if each.id in segment.column_ids]
-        rows = segment.rows.select(held)
-        if not held:
-            return pa.table({ROW_ID: ids})
-        if len(ids) < rows.num_rows:
-            rows = rows.take(ids - segment.first_row)
-        return rows.append_column(ROW_ID, pa.array(ids))
+
+def live_rows(slices: Sequence[Slice], dead: DeadSet, columns: Iterable[Column]) -> pa.Table:
+    """The rows that are not dead, with their ids and these columns, which all the slices have."""
+    first_row, end_row = slices[0].segment.first_row, slices[-1].segment.end_row
+    ids = np.concatenate([each.ids for each in slices])
+    if dead.live_between(first_row, end_row) < end_row - first_row:
+        ids = ids[~dead.among(ids, first_row, end_row)]
+    if not (names := entry_names(columns)):
+        return pa.table({ROW_ID: ids})
+    tables, start = [], np.intp(0)
+    for segment in (each.segment for each in slices):
+        own, rows = ids[start : (start := ids.searchsorted(segment.end_row))], segment.rows
+        rows = rows.select(names)
+        tables.append(_taken(rows, own - segment.first_row))
+    # DuckDB takes its time over each chunk.
+    return _concatenated(tables).combine_chunks().append_column(ROW_ID, pa.array(ids))
+
+
+def _taken(rows: pa.Table, positions: Ids) -> pa.Table:
+    """Of many, a filter copies whole stretches at once."""
+    if 2 * len(positions) < rows.num_rows:
+        return rows.take(positions)
+    is_taken = np.zeros(rows.num_rows, bool)
+    is_taken[positions] = True
+    return rows if len(positions) == rows.num_rows else rows.filter(is_taken)
 
 
 class Memtables:
@@ -146,7 +151,7 @@ class Memtables:
             yield _joined(run)
 
 
-def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     """A writer's settings, such as its time zone, show in the Arrow types but not in the values."""
     schema = tables[0].schema
     return pa.concat_tables(each if each.schema == schema else each.cast(schema) for each in tables)
@@ -161,4 +166,4 @@ def _goes_on(run: Sequence[Segment], next_: Segment) -> bool:
 def _joined(run: Sequence[Segment]) -> Segment:
     if len(run) == 1:
         return run[0]
-    return Segment(run[0].first_row, concatenated([each.rows for each in run]).combine_chunks())
+    return Segment(run[0].first_row, _concatenated([each.rows for each in run]).combine_chunks())

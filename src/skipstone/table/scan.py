@@ -20,7 +20,8 @@ from skipstone.sql.quoting import identifier, literal_list
 from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.liveness import ALL_DEAD, ALL_LIVE, inline_blob, live_in_file, live_in_files
-from skipstone.table.memtable import Segment, Slice, concatenated
+from skipstone.table.memtable import Segment, Slice, live_rows
+from skipstone.table.sieve import Lookup
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000
@@ -47,6 +48,7 @@ class Scanner:
         dead: DeadSet,
         selections: Sequence[Selection],
         log: Sequence[Slice] = (),
+        lookup: Lookup | None = None,
     ) -> str:
         """The rows in the order of their cubes' ids, with those of the log in their place."""
 
@@ -68,7 +70,7 @@ class Scanner:
                 parts.append(self._slices(projection, dead, slices))
             else:
                 cubes = [each for each in alike if isinstance(each, Selection)]
-                parts += self._selections(projection, dead, cubes)
+                parts += self._selections(projection, dead, cubes, lookup)
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
@@ -84,18 +86,22 @@ class Scanner:
         return self.scan(projection, DeadSet(), select(cubes, None, lake.manifest), log)
 
     def _slices(self, projection: Projection, dead: DeadSet, slices: Sequence[Slice]) -> str:
-        held = (each for each in projection.columns if each.id in slices[0].segment.column_ids)
+        held = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
         values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in held}
         items = projection.items(values | projection.fillings(values), ROW_ID)
-        rows = concatenated([each.live(dead, projection.columns) for each in slices])
-        return f"SELECT {items} FROM {self._lend(rows)}"
+        return f"SELECT {items} FROM {self._lend(live_rows(slices, dead, held))}"
 
     def _selections(
-        self, projection: Projection, dead: DeadSet, selections: Sequence[Selection]
+        self,
+        projection: Projection,
+        dead: DeadSet,
+        selections: Sequence[Selection],
+        lookup: Lookup | None,
     ) -> Iterator[str]:
         cube, first_row = selections[0].cube, _wanted_from(selections[0])
         fillings = projection.fillings(cube.extents)
-        for files in _divided([file for each in selections for file in self._files(each, dead)]):
+        chosen = [file for each in selections for file in self._files(each, dead, lookup)]
+        for files in _divided(chosen):
             row_id = ROW_ID
             if projection.id_names and not cube.stores_ids:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
@@ -107,16 +113,16 @@ class Scanner:
             items = projection.items(fillings, row_id)
             yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
 
-    def _files(self, selection: Selection, dead: DeadSet) -> list[_File]:
+    def _files(self, selection: Selection, dead: DeadSet, lookup: Lookup | None) -> list[_File]:
         cube = selection.cube
         dead_rows = dead.count_in(cube)
         if not dead_rows:
             return [_File(cube, file, ALL_LIVE) for file in selection.files()]
-        files, records = [], dead.since(cube)
+        files = []
         with self._lake.reading(cube.id):
             for span in selection.spans() if dead_rows < cube.rows else ():
-                places = self._lake.sieve.dead_rows(cube, span, records)
-                files.append(_File(cube, span.file, live_in_file(span, places, self._blob)))
+                sifted = self._lake.sieve.sift(cube, span, dead, lookup)
+                files.append(_File(cube, span.file, live_in_file(span.file, sifted, self._blob)))
         return [file for file in files if file.is_live != ALL_DEAD]
 
     def _lend(self, rows: pa.Table) -> str:

@@ -32,6 +32,8 @@ _MAX_BLOCK_ROWS = 122_880
 _MIN_BLOCK_ROWS = 2 * _VECTOR
 _BLOCKS_PER_FILE = 4
 _WANTED_BLOCKS = 48
+_MINOR_BLOCK_ROWS = 16_384
+_MINOR_BLOCKS = 8
 _INLINE_MANIFEST_BYTES = 64 << 10
 _CHECKSUM_THREADS = 4
 _PARQUET = (
@@ -45,13 +47,18 @@ class Sizes(NamedTuple):
     blocks_per_file: int
 
 
-def sizes_for(file_rows: int, ordered_rows: int | None, is_sorted: bool) -> Sizes:
-    """A small ordered cube gets small blocks, so that it still has many to skip."""
+def sizes_for(file_rows: int, rows: int | None, is_sorted: bool, is_minor: bool) -> Sizes:
+    """A small ordered cube gets small blocks and files, so that it still has many to skip.
+
+    A minor one, among larger cubes of its layout, is not what a lookup spends its time on.
+    """
     # Without a sort before it, DuckDB may overfill a row group by up to a vector.
     overfill = 0 if is_sorted else _VECTOR
     wanted = _MAX_BLOCK_ROWS
-    if ordered_rows is not None:
-        wanted = max(_MIN_BLOCK_ROWS, min(wanted, ordered_rows // _WANTED_BLOCKS))
+    if rows is not None and is_sorted and is_minor:
+        wanted = max(_MINOR_BLOCK_ROWS, min(wanted, rows // _MINOR_BLOCKS))
+    elif rows is not None and is_sorted:
+        wanted = max(_MIN_BLOCK_ROWS, min(wanted, rows // _WANTED_BLOCKS))
         if wanted < _MAX_BLOCK_ROWS:
             file_rows = min(file_rows, _BLOCKS_PER_FILE * (wanted + overfill))
     blocks = max(1, round(file_rows / (wanted + overfill)))
@@ -89,9 +96,10 @@ class CubeWriter:
         params: Params = None,
         order: Sequence[str] = (),
         rows: int | None = None,
+        is_minor: bool = False,
     ) -> None:
         """`source` is a query of the layout's stored columns, and `rows` their number, if known."""
-        options = self._prepare(rows if order else None, is_sorted=bool(order))
+        options = self._prepare(rows, bool(order), is_minor)
         if order:
             # Outside, so that the order can use what the files leave out.
             source = f"SELECT {self._names} FROM (FROM ({source}) ORDER BY {', '.join(order)})"
@@ -111,7 +119,9 @@ class CubeWriter:
         DuckDB sorts some 500,000 rows at a time, so a partition's files may overlap.
         """
         table, store = self._layout.table, self._store
-        options = f"{self._prepare(None, is_sorted=False)}, partition_by ({PARTITION})"
+        options = (
+            f"{self._prepare(None, is_sorted=False, is_minor=True)}, partition_by ({PARTITION})"
+        )
         options += f", order_by ({', '.join(order)})" if order else ""
         source = f"SELECT {self._names}, {partition_code(table)} AS {PARTITION} FROM ({source})"
         groups: dict[PurePath, list[DataFile]] = {}
@@ -161,9 +171,9 @@ class CubeWriter:
     def discard(self) -> None:
         self._store.discard(self._folder)
 
-    def _prepare(self, ordered_rows: int | None, is_sorted: bool) -> str:
+    def _prepare(self, rows: int | None, is_sorted: bool, is_minor: bool) -> str:
         """Make the folder, and give the options of COPY."""
-        sizes = sizes_for(self._layout.table.file_rows, ordered_rows, is_sorted)
+        sizes = sizes_for(self._layout.table.file_rows, rows, is_sorted, is_minor)
         self._store.create_folder(self._folder)
         return (
             f"{self._options}, row_group_size {sizes.block_rows}, "

@@ -16,10 +16,14 @@ from skipstone.table.writer import CubeWriter
 from skipstone.write.drafts import Drafts
 
 
-def write_arranged(link: Link, layout: Layout, writer: CubeWriter, source: str, rows: int) -> None:
+def write_arranged(
+    link: Link, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
+) -> None:
     """Of one partition's rows, from a `source` that may run twice."""
     with order_of(link, layout, source) as order:
-        writer.write(link, source, order=order and order + _ties(writer), rows=rows)
+        writer.write(
+            link, source, order=order and order + _ties(writer), rows=rows, is_minor=is_minor
+        )
 
 
 def _ties(writer: CubeWriter) -> list[str]:
@@ -41,7 +45,6 @@ class Cubes:
         link: Link,
         source: str,
         params: Params = None,
-        rows: int | None = None,
         order: Sequence[str] | None = None,
     ) -> None:
         """`source` runs once. `order` takes the place of a sorted layout's."""
@@ -51,7 +54,7 @@ class Cubes:
         if layout.is_partitioned:
             self.writers = writer.divide(link, source, params, order, self._new_writer)
         else:
-            writer.write(link, source, params, order, rows)
+            writer.write(link, source, params, order)
             self.writers = [writer] if writer.files else []
 
     def arranged(self, link: Link) -> list[CubeWriter]:
@@ -66,6 +69,6 @@ class Cubes:
     def _again(self, link: Link, draft: CubeWriter) -> CubeWriter:
         writer = self._new_writer(draft.partition)
         source = f"FROM {read_files(self._store, draft.files)}"
-        write_arranged(link, self._layout, writer, source, draft.rows)
+        write_arranged(link, self._layout, writer, source, draft.rows, self._layout.is_partitioned)
         draft.discard()
         return writer

@@ -93,7 +93,7 @@ class NewRows:
             if self.may_log and rows is not None and rows <= few_rows(self.table):
                 self.hold(link.arrow(source, params))
             else:
-                self._write_files(link, source, params, rows, in_order)
+                self._write_files(link, source, params, in_order)
         except DataError as error:
             _, failed, column = str(error).partition(NOT_NULL_FAILED)
             if failed:
@@ -120,7 +120,7 @@ class NewRows:
         if self._held is not None and self._held.num_rows:
             if entry := self._entry(self._held):
                 return Batch([entry])
-            self._write_back(self._held.num_rows)
+            self._write_back()
         cubes: list[Cube] = []
         if self._cubes:
             with self.engine.link() as link:
@@ -149,9 +149,7 @@ class NewRows:
             return entry
         return replace(entry, body=None, folder_id=self.transaction.drafts.write_entry(body))
 
-    def _write_files(
-        self, link: Link, source: str, params: Params, rows: int | None, in_order: bool = False
-    ) -> None:
+    def _write_files(self, link: Link, source: str, params: Params, in_order: bool = False) -> None:
         layout, order = Layout.of_table(self.table), None
         if self.rule:
             layout = Layout.of_table(replace(self.table, partition_by=()))
@@ -161,7 +159,7 @@ class NewRows:
         elif in_order and not layout.is_partitioned:
             order = []
         self._cubes = Cubes(self.lake.store, self.transaction.drafts, layout, stores_ids=False)
-        self._cubes.write(link, source, params, rows, order)
+        self._cubes.write(link, source, params, order)
 
     def _read_back(self) -> None:
         """Rows that turn out to be few."""
@@ -175,7 +173,7 @@ class NewRows:
                 writer.discard()
             self._cubes = None
 
-    def _write_back(self, rows: int) -> None:
+    def _write_back(self) -> None:
         with self.engine.link() as link:
             scanner = Scanner(self.lake, link)
-            self._write_files(link, self.query(scanner) or "", None, rows)
+            self._write_files(link, self.query(scanner) or "", None)
