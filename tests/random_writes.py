@@ -21,6 +21,7 @@ def some_rows(rng):
 
 def create(rng, model, state):
     clustered = rng.choice(["", "CLUSTER BY (k)", "CLUSTER BY (k, n)"])
+    clustered += rng.choice(["", "", " PARTITIONED BY (s)"])
     size, rows = rng.choice([30, 100_000, 100_000]), some_rows(rng)
     sql = f"CREATE OR REPLACE TABLE @ {clustered} WITH (file_rows = {size}) AS {rows}"
     return sql, model.created(rows, replaces=state)

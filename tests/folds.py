@@ -1,0 +1,36 @@
+"""The merge engines as a plain fold of the raw writes of a key, which are dicts in commit order."""
+
+import math
+
+
+def _skipping_nulls(function):
+    return lambda values: (
+        function(present) if (present := [v for v in values if v is not None]) else None
+    )
+
+
+FUNCTIONS = {
+    "sum": _skipping_nulls(sum),
+    "product": _skipping_nulls(math.prod),
+    "min": _skipping_nulls(min),
+    "max": _skipping_nulls(max),
+    "first_value": lambda values: values[0],
+    "last_value": lambda values: values[-1],
+    "first_non_null_value": _skipping_nulls(lambda values: values[0]),
+    "last_non_null_value": _skipping_nulls(lambda values: values[-1]),
+    "bool_and": _skipping_nulls(all),
+    "bool_or": _skipping_nulls(any),
+    "listagg": _skipping_nulls(",".join),
+}
+
+
+def fold(writes, engine, sequence=None, functions=None):
+    if sequence:
+        writes = sorted(writes, key=lambda row: (row[sequence] is not None, row[sequence] or 0))
+    if engine in ("deduplicate", "first-row"):
+        return writes[-1 if engine == "deduplicate" else 0]
+    chosen = {sequence: "last_value", **(functions or {})}
+    return {
+        name: FUNCTIONS[chosen.get(name, "last_non_null_value")]([row[name] for row in writes])
+        for name in writes[0]
+    }
