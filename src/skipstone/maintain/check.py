@@ -19,7 +19,7 @@ from skipstone.model.zones import Extent, Zones
 from skipstone.plan.pruning import select
 from skipstone.sql.encoding import with_bounds
 from skipstone.sql.keys import key_values
-from skipstone.sql.partitions import partition_of
+from skipstone.sql.partitions import by_partition
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifiers
 from skipstone.table.extents import extent_of
@@ -124,7 +124,7 @@ class _Checker:
             files = self._lake.files(cube)
             with self._engine.link() as link, self._lake.reading(cube.id):
                 source = read_files(self._lake.store, files)
-                found = link.run(f"SELECT DISTINCT {partition_of(layout.table)} FROM {source}")
+                found = link.run(by_partition(layout.table, f"FROM {source}"))
             if found != [(list(cube.partition),)]:
                 path = self._lake.store.locate(files[0].path)
                 raise CorruptionError(f'The cube of "{path}" has rows of another partition.')

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
-from skipstone.errors import CorruptionError, DatabaseError
+from skipstone.errors import CorruptionError, DatabaseError, InternalError
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.definitions import Table
@@ -133,6 +133,10 @@ class Rewriter:
             )
             writers = {writer.partition: writer for writer in cubes.arranged(link)}
             ids = logged_ids(lake, link, layout.table, log)
+        dead = self._contents(layout.table).dead
+        live = {each: rows for each in ids if (rows := len(dead.living(ids[each])))}
+        if live != {each: writer.rows for each, writer in writers.items()}:
+            raise InternalError(f'The log of "{layout.name}" did not divide into its partitions.')
         return [
             self._finish(writers.get(each) or drafts.writer(layout, True, each), ids[each])
             for each in ids

@@ -2,19 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from skipstone.model.definitions import Column, PartitionField, Table
 from skipstone.model.partitions import PERIODS
 from skipstone.sql.encoding import decode
 from skipstone.sql.quoting import identifier, literal
 
+_LONGEST_CODE = 128
+
 
 def partition_of(table: Table) -> str:
     """A list of texts, from the stored columns."""
-    texts = []
-    for field in table.partition_by:
-        column = table.columns_by_id[field.column_id]
-        texts.append(field_text(field, column, decode(identifier(column.stored_name), column.type)))
-    return f"[{', '.join(texts)}]"
+    return f"[{', '.join(_texts(table))}]"
+
+
+def by_partition(table: Table, rows: str, *totals: str) -> str:
+    """A query of each partition that the rows have, and of these aggregates."""
+    items = ", ".join([f"any_value({partition_of(table)})", *totals])
+    return (
+        f"SELECT {items} FROM ({rows}) GROUP BY {', '.join(f'encode({t})' for t in _texts(table))}"
+    )
+
+
+def partition_code(table: Table) -> str:
+    """A text that is safe in a path, and differs between partitions."""
+    code = " || ".join(f"coalesce(hex({text}), 'N') || '-'" for text in _texts(table))
+    return f"CASE WHEN strlen({code}) <= {_LONGEST_CODE} THEN {code} ELSE sha256({code}) END"
 
 
 def field_text(field: PartitionField, column: Column, value: str) -> str:
@@ -29,6 +43,7 @@ def field_text(field: PartitionField, column: Column, value: str) -> str:
     return f"CAST({value} AS VARCHAR){suffix}"
 
 
-def partition_code(table: Table) -> str:
-    """A short text that is safe in a path, and differs between partitions."""
-    return f"sha256(CAST(to_json({partition_of(table)}) AS VARCHAR))"
+def _texts(table: Table) -> Iterator[str]:
+    for field in table.partition_by:
+        column = table.columns_by_id[field.column_id]
+        yield field_text(field, column, decode(identifier(column.stored_name), column.type))

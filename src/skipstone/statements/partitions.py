@@ -13,7 +13,7 @@ from skipstone.model.names import fold
 from skipstone.model.partitions import PERIODS, Choice, Partition, field_name, partition_name
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import VARCHAR
-from skipstone.sql.partitions import field_text, partition_of
+from skipstone.sql.partitions import by_partition, field_text
 from skipstone.sql.quoting import literal
 from skipstone.sql.statements import FieldName, PartitionValues, ShowPartitions
 from skipstone.statements.session import Outcome, Session
@@ -53,7 +53,7 @@ def overwrite_partitions(session: Session, operation: str, rows: NewRows) -> Non
     with session.engine.link() as link:
         scanner = Scanner(lake, link)
         source = rows.query(scanner)
-        found = link.run(f"SELECT DISTINCT {partition_of(table)} FROM ({source})") if source else []
+        found = link.run(by_partition(table, source)) if source else []
     partitions = [tuple(partition) for (partition,) in found]
 
     def doomed(snapshot: Snapshot) -> BitMap64:

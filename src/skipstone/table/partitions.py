@@ -11,7 +11,7 @@ from skipstone.model.deaths import DeadSet, id_set
 from skipstone.model.definitions import ROW_ID, Table
 from skipstone.model.partitions import Partition
 from skipstone.model.snapshot import Contents
-from skipstone.sql.partitions import partition_of
+from skipstone.sql.partitions import by_partition
 from skipstone.sql.projection import Projection
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Slice
@@ -25,7 +25,7 @@ def logged_ids(
     columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
     scanner = Scanner(lake, link)
     rows = scanner.scan(Projection.stored(columns), DeadSet(), [], log)
-    groups = link.arrow(f"SELECT {partition_of(table)}, list({ROW_ID}) FROM ({rows}) GROUP BY 1")
+    groups = link.arrow(by_partition(table, rows, f"list({ROW_ID})"))
     return {
         tuple(partition.as_py()): id_set(ids.values.to_numpy())
         for partition, ids in zip(*groups.columns, strict=True)
