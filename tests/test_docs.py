@@ -52,6 +52,18 @@ def test_examples_of_changes(db):
     assert db.sql("FROM goods ORDER BY ALL").fetchall() == [("jam", 5), ("rye", 9), ("tea", 4)]
 
 
+def test_examples_of_keys_and_compaction(db):
+    for page in ("keys.md", "compaction.md"):
+        for example in examples(ROOT / "docs" / page, "sql"):
+            db.sql(example)
+    assert db.sql("FROM stock WHERE shop = 1 ORDER BY item").fetchall() == [
+        (1, "jam", 5, None),
+        (1, "tea", 7, "green"),
+    ]
+    assert db.sql("SELECT day(seen), hits, first_by FROM visits").fetchall() == [(2, 7, "app")]
+    assert db.sql("SHOW PARTITIONS trips").fetchone() == ("city=Lima/started_month=2024-06",)
+
+
 def test_links():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):

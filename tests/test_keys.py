@@ -358,7 +358,7 @@ def test_a_lookup_after_upserts_reads_its_copy(twins):
         "a = 17",
         "a IN (3, 4999, NULL)",
         "a BETWEEN 20 AND 90",
-        "a = -1 OR a IS NULL",
+        "a = 9999 OR a IS NULL OR a < 2",
     ):
         assert twins.scans(f"FROM t WHERE {condition}")[0].source == "by_a"
     for key in (19, 20, 38 + 8, 199_999, 200_000):

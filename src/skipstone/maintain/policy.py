@@ -32,6 +32,7 @@ _SIMILAR = 1.05
 _DEAD_ROWS = 1000
 _DEAD_SHARE = 0.25
 _KEYED_DEAD_SHARE = 0.5  # upserts never stop killing rows, so a lower share would rewrite often
+_CUBES_PER_DEATH = 16
 _BUDGET_FLOOR = 1_000_000
 _BUDGET_PER_ROW = 8
 
@@ -41,13 +42,15 @@ class Effort:
     """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more, if set.
 
     A cube of up to `cheap_rows` joins a merge whatever the size of the newer ones. If `is_eager`,
-    it is also rewritten for any dead row, and any log is flushed and any tail copied.
+    it is also rewritten for any dead row, and any log is flushed and any tail copied. Unless it
+    `counts_dead`, no cube is rewritten for its dead rows alone.
     """
 
     max_rows: float = math.inf
     merge_at: int | None = None
     cheap_rows: float = 64
     is_eager: bool = False
+    counts_dead: bool = True
 
 
 class Due(NamedTuple):
@@ -63,8 +66,11 @@ STRATEGIES = {
 }
 
 
-def writers_share(rows_written: int) -> Effort:
-    return Effort(max(_BUDGET_FLOOR, _BUDGET_PER_ROW * rows_written))
+def writers_share(contents: Contents, added: int, removed: int) -> Effort:
+    """Among many cubes, counting the dead rows of each is worth it only every so many deaths."""
+    period, dead = len(contents.own.cubes) // _CUBES_PER_DEATH + 1, contents.dead.count
+    max_rows = max(_BUDGET_FLOOR, _BUDGET_PER_ROW * (added + removed))
+    return Effort(max_rows, counts_dead=dead // period != (dead - removed) // period)
 
 
 def log_fill(table: Table, contents: Contents) -> float:
@@ -99,9 +105,11 @@ def cubes_to_merge(
     layout: Layout, contents: Contents, effort: Effort, choice: Choice | None = None
 ) -> list[Due]:
     found, rows = list[Due](), 0
+    least = effort.merge_at or (_KEYED_MERGE_AT if layout.table.key else _MERGE_AT)
     for partition, cubes in contents.settled(layout.id).partitions.items():
-        if not choice or is_chosen(partition, choice):
-            for due in _merges(layout, cubes, contents.dead, effort):
+        may_be_due = len(cubes.cubes) >= least or effort.counts_dead
+        if may_be_due and (not choice or is_chosen(partition, choice)):
+            for due in _merges(layout, cubes, contents.dead, effort, least):
                 rows += sum(map(contents.dead.live_in, due.cubes))
                 if rows > effort.max_rows:
                     return found
@@ -130,10 +138,11 @@ def is_far_behind(copy: Layout, contents: Contents) -> bool:
     return any(len(cubes.cubes) >= CROWDED_AT for cubes in tail.partitions.values())
 
 
-def _merges(layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort) -> Iterator[Due]:
+def _merges(
+    layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort, least: int
+) -> Iterator[Due]:
     # With no order to improve, a cube that fills a file is as good as it will get.
     largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
-    least = effort.merge_at or (_KEYED_MERGE_AT if layout.table.key else _MERGE_AT)
     windows = _tiers(cubes, least, largest, effort) if len(cubes.cubes) >= least else ()
     reason = (
         "they were small, or of similar size" if effort.is_eager else "they were of similar size"
@@ -143,7 +152,7 @@ def _merges(layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort) -> It
     )
     merged = {cube.id for window in windows for cube in window}
     share = _KEYED_DEAD_SHARE if layout.table.key else _DEAD_SHARE
-    for cube in cubes.cubes if dead.count else ():
+    for cube in cubes.cubes if dead.count and effort.counts_dead else ():
         if cube.id not in merged and (count := dead.count_in(cube)):
             is_cheap = count == cube.rows or (effort.is_eager and cube.rows <= effort.cheap_rows)
             is_worth = is_cheap or count >= max(_DEAD_ROWS, cube.rows * share)

@@ -47,13 +47,14 @@ class Upkeep:
         self._lake = lake
         self._engine = engine
 
-    def after_write(self, table: Table, rows_written: int) -> None:
+    def after_write(self, table: Table, added: int, removed: int) -> None:
         """The write is committed, so nothing that goes wrong here may fail it."""
         try:
             with _put_off_on_failure(table):
                 self._flush_if_due(table)
                 if not table.properties.get("write_only"):
-                    self._take_a_turn(table, policy.writers_share(rows_written))
+                    contents = self._lake.catalog.last_seen.contents(table)
+                    self._take_a_turn(table, policy.writers_share(contents, added, removed))
                     self._relieve(table)
         except KeyboardInterrupt:
             _log.warning(

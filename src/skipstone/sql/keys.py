@@ -10,12 +10,15 @@ from skipstone.sql.encoding import decode
 from skipstone.sql.quoting import identifier, literal
 
 
-def comparable(stored: str, type_: SqlType) -> str:
+def comparable_value(value: str, type_: SqlType) -> str:
     """Equal values get one form, and text compares by its bytes."""
     if type_.id == "varchar":
-        return f"encode({stored})"
-    value = decode(stored, type_)
+        return f"encode({value})"
     return f"normalized_interval({value})" if type_.id == "interval" else value
+
+
+def comparable(stored: str, type_: SqlType) -> str:
+    return comparable_value(decode(stored, type_), type_)
 
 
 def key_values(columns: Iterable[Column]) -> list[str]:

@@ -40,10 +40,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Modification:
-    """The target meets the `source`, if any, on `condition` or on the columns in `using`.
-
-    `operation` is its name in the history, where that is not the verb.
-    """
+    """The target meets the `source`, if any, on `condition` or on the columns in `using`."""
 
     verb: str
     ctes: str
@@ -55,7 +52,6 @@ class Modification:
     using: tuple[str, ...]
     actions: tuple[Action, ...]
     returning: str | None
-    operation: str = ""
 
     @property
     def expressions(self) -> str:

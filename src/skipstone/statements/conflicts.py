@@ -1,33 +1,47 @@
-"""ON CONFLICT. With DO UPDATE, the new rows are staged, and are then the source of a MERGE."""
+"""ON CONFLICT. DO UPDATE is a MERGE of the staged rows into those that may have their keys."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
+from skipstone.engine.link import Link
 from skipstone.engine.native import Params
-from skipstone.errors import IntegrityError, ProgrammingError
+from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
 from skipstone.model.snapshot import Contents
 from skipstone.plan.routing import Route
+from skipstone.plan.tree import OWN_ROW_ID
 from skipstone.sql.clauses import without_query
+from skipstone.sql.clock import clock_functions_in, clock_functions_of
+from skipstone.sql.keys import comparable_value
 from skipstone.sql.modify import Action, Match, Modification, parse_do_update
 from skipstone.sql.parameters import by_name, used_in
 from skipstone.sql.parser import parse_script
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert, OnConflict
-from skipstone.statements.modifications import run_modification
+from skipstone.sql.words import words_in
+from skipstone.statements.modifications import (
+    in_users_words,
+    may_mean_more_in_a_query,
+    take_changes,
+)
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.contest import Contest
+from skipstone.table.memtable import Segment
 from skipstone.table.merging import UNIQUE
 from skipstone.table.scan import Scanner
 from skipstone.write.conform import columns_named
+from skipstone.write.modification import Source, Target, changes_query
 from skipstone.write.rows import NewRows
+from skipstone.write.upsert import add_rows
 
-ReadRows = Callable[[Insert, Sequence[Params], str], tuple[NewRows, Sequence[Route], object]]
+ReadRows = Callable[[Insert, Sequence[Params], str | None], tuple[NewRows, Sequence[Route], object]]
 
-_SOURCE = '"the new rows"'
+_NEW = '"the new rows"'
 
 
 def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
@@ -44,44 +58,76 @@ def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
 def insert_or_update(
     session: Session, statement: Insert, params: Params, read: ReadRows
 ) -> Outcome:
-    text, named = by_name(statement.text, params)
-    [insert] = parse_script(text)
-    assert isinstance(insert, Insert) and insert.on_conflict
-    update = parse_do_update(without_query(insert.on_conflict.update, "DO UPDATE"))
-    query = replace(insert, returning=None, text="")
-    try:
-        rows, routes, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
-    except ProgrammingError:
-        session.mirrored.check(statement.text, params)
-        raise
-    table, new = rows.table, rows.staged()
-    with session.engine.link() as link:
-        if new is not None:
-            alone = Contest(session.lake, link, table, Contents(table.id), new)
-            if repeated := alone.rivals(UNIQUE, range(0)).lost:
-                raise IntegrityError(
-                    f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in '
-                    "one INSERT, and ON CONFLICT DO UPDATE changes a row once."
-                )
-        scanner = Scanner(session.lake, link)
-        scan = scanner.whole(Projection(table.columns), [new] if new else [])
-    merge = _as_merge(insert, table, update, scan)
-    outcome = run_modification(session, merge, named, statement.text, params)
-    return replace(outcome, routes=[*routes, *outcome.routes])
+    with in_users_words(session, statement.text, params):
+        text, named = by_name(statement.text, params)
+        [insert] = parse_script(text)
+        assert isinstance(insert, Insert) and insert.on_conflict
+        update = without_query(insert.on_conflict.update, "DO UPDATE")
+        if words_in(update).calls & session.namespace.private.macros:
+            raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
+        query = replace(insert, returning=None, text="")
+        raw, routes, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
+        table, new = raw.table, raw.staged()
+        merge = _as_merge(insert, table, parse_do_update(update))
+        if may_mean_more_in_a_query(merge) or new is None:
+            session.mirrored.check(statement.text, params, with_hints=False)
+        session.has_read(table)
+        rows, expressions = session.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
+        clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
+        is_private = "getvariable" in words_in(expressions).calls
+        plan = session.prepare("SELECT 1", None, "", is_private, clock)
+        with plan as prepared, ExitStack() as stack:
+            link, old = prepared.link, Projection(table.columns, (OWN_ROW_ID,))
+            target = prepared.scanner.whole(old, [])
+            if new:
+                _check_once_each(session, link, table, new)
+                contest = Contest(session.lake, link, table, session.snapshot.contents(table), new)
+                stack.enter_context(contest.blaming())
+                target = contest.candidates(old)
+            source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
+            changes = changes_query(merge, _target(insert, table, target), source)
+            dead, count, returned = take_changes(link, changes, merge, rows, named, is_small)
+    add_rows("INSERT", rows, dead)
+    if returned is None:
+        return session.count(count, routes)
+    session.mirrored.name_columns(returned, statement.text, params)
+    return Outcome(returned, routes, count)
 
 
-def _as_merge(insert: Insert, table: Table, update: Action, scan: str) -> Modification:
+def _check_once_each(session: Session, link: Link, table: Table, new: Segment | Cube) -> None:
+    alone = Contest(session.lake, link, table, Contents(table.id), new)
+    if new.end_row > 1 and (repeated := alone.rivals(UNIQUE, range(0)).lost):
+        raise IntegrityError(
+            f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '
+            "INSERT, and ON CONFLICT DO UPDATE changes a row once."
+        )
+
+
+def _target(insert: Insert, table: Table, rows: str) -> Target:
+    alias = identifier(insert.alias)
+    return Target(table, f"({rows}) AS {alias}", alias, f"{alias}.{identifier(OWN_ROW_ID)}")
+
+
+def _source(scanner: Scanner, table: Table, new: Segment | Cube | None) -> Source:
     """`excluded` is a struct, so that a name alone means the table's column, as it must."""
-    names = [identifier(column.name) for column in table.columns]
-    keys = {f'"the key {c.id}"': identifier(c.name) for c in table.key_columns}
-    items = [f"struct_pack({', '.join(f'{name} := {name}' for name in names)}) AS excluded"]
-    items += (f"{name} AS {key}" for key, name in keys.items())
-    same = (f"{identifier(insert.alias)}.{name} = {_SOURCE}.{key}" for key, name in keys.items())
-    values = tuple(f"{_SOURCE}.excluded.{name}" for name in names)
+    fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
+    rows = scanner.whole(Projection(table.columns), [new] if new else [])
+    item = f'(SELECT struct_pack({fields}) AS "the row" FROM ({rows})) AS {_NEW}(excluded)'
+    return Source(item, "", _NEW)
+
+
+def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
+    same = (
+        " = ".join(
+            comparable_value(f"{side}.{identifier(column.name)}", column.type)
+            for side in (identifier(insert.alias), f"{_NEW}.excluded")
+        )
+        for column in table.key_columns
+    )
+    values = tuple(f"{_NEW}.excluded.{identifier(column.name)}" for column in table.columns)
     return Modification(
-        "MERGE", "", insert.table, insert.alias, has_alias=True,
-        source=f"(SELECT {', '.join(items)} FROM ({scan})) AS {_SOURCE}",
+        "MERGE", "", insert.table, insert.alias, has_alias=True, source=_NEW,
         condition=" AND ".join(same), using=(),
         actions=(update, Action(Match.SOURCE_ONLY, "INSERT", None, None, values)),
-        returning=insert.returning, operation="INSERT",
+        returning=insert.returning,
     )  # fmt: skip

@@ -45,27 +45,20 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     session.namespace.table(statement.table)
     session.transaction.check_writable()
     session.stop_clock()
-    with _explained(session, statement.text, params):
+    with in_users_words(session, statement.text, params):
         text, named = by_name(statement.text, params)
         modification = parse_modification(text)
-    return run_modification(session, modification, named, statement.text, params)
-
-
-def run_modification(
-    session: Session, modification: Modification, named: Named, text: str, params: Params
-) -> Outcome:
-    """`text` and `params` are the user's own, from which it was made."""
-    with _explained(session, text, params):
-        if _may_mean_more_in_a_query(modification):
-            session.mirrored.check(text, params, with_hints=False)
+        if may_mean_more_in_a_query(modification):
+            session.mirrored.check(statement.text, params, with_hints=False)
         outcome = _modify(session, modification, Sides(session, modification, named), named)
     if outcome.rows and not outcome.is_receipt:
-        session.mirrored.name_columns(outcome.rows, text, params)
+        session.mirrored.name_columns(outcome.rows, statement.text, params)
     return outcome
 
 
 @contextmanager
-def _explained(session: Session, text: str, params: Params) -> Iterator[None]:
+def in_users_words(session: Session, text: str, params: Params) -> Iterator[None]:
+    """Errors are to speak of the statement, and not of the query that was made of it."""
     try:
         yield
     except ProgrammingError as error:
@@ -78,7 +71,7 @@ def _explained(session: Session, text: str, params: Params) -> Iterator[None]:
         raise
 
 
-def _may_mean_more_in_a_query(statement: Modification) -> bool:
+def may_mean_more_in_a_query(statement: Modification) -> bool:
     """A select list takes windows, COLUMNS and, beside no row id, aggregates. DuckDB does not."""
     for action in statement.actions:
         for words in map(words_in, filter(None, action.values or ())):
@@ -104,18 +97,27 @@ def _modify(session: Session, statement: Modification, sides: Sides, params: Nam
             dead = _ids(link, query, used)[0]
             count = len(dead)
         else:
-            if source is None and _is_small(prepared):
-                held = link.keep(query, used)
-                changes = held.name
-            else:
-                changes = stack.enter_context(link.scratch_table())
-                link.run(f"CREATE TEMP TABLE {changes} AS {query}", used)
-            dead, count = _deduplicate(link, changes)
-            _write(link, changes, rows, count)
-            returned = _returned(link, changes, statement, table, params)
-    add_rows(statement.operation or statement.verb, rows, dead)
+            is_small = source is None and _is_small(prepared)
+            dead, count, returned = take_changes(link, query, statement, rows, params, is_small)
+    add_rows(statement.verb, rows, dead)
     routes = [*sides.routes, *prepared.routes]
     return Outcome(returned, routes, count) if returned else session.count(count, routes)
+
+
+def take_changes(
+    link: Link, query: str, statement: Modification, rows: NewRows, params: Named, is_small: bool
+) -> tuple[BitMap64, int, Rows | None]:
+    """Run a query of changes, and write its new rows. Gives the dead ids, a count and RETURNING."""
+    with ExitStack() as stack:
+        if is_small:
+            held = link.keep(query, used_in(query, params))
+            changes = held.name
+        else:
+            changes = stack.enter_context(link.scratch_table())
+            link.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
+        dead, count = _deduplicate(link, changes)
+        _write(link, changes, rows, count)
+        return dead, count, _returned(link, changes, statement, rows.table, params)
 
 
 def _may_make_keys(statement: Modification, table: Table) -> bool:

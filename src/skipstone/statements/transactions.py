@@ -128,10 +128,10 @@ def _locked(session: Session, work: Work) -> Outcome:
 
 
 def _maintain(session: Session) -> None:
-    written: dict[str, int] = {}
+    written: dict[str, tuple[int, int]] = {}
     for event in session.transaction.events:
-        rows = event.rows_added + event.rows_removed
-        written[event.owner_id] = written.get(event.owner_id, 0) + rows
+        added, removed = written.get(event.owner_id, (0, 0))
+        written[event.owner_id] = added + event.rows_added, removed + event.rows_removed
     for table_id, rows in written.items():
-        if rows and (table := session.snapshot.definitions.table(table_id)):
-            session.upkeep.after_write(table, rows)
+        if any(rows) and (table := session.snapshot.definitions.table(table_id)):
+            session.upkeep.after_write(table, *rows)

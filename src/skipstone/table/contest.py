@@ -34,6 +34,7 @@ from skipstone.table.lake import Lake
 from skipstone.table.memtable import Segment
 from skipstone.table.merging import Rule
 from skipstone.table.scan import Scanner
+from skipstone.table.sieve import Lookup
 
 
 class Rivals(NamedTuple):
@@ -63,8 +64,7 @@ class Contest:
 
     def rivals(self, rule: Rule, among: range) -> Rivals:
         """Of the table's rows, only those with ids `among` these count."""
-        cubes = self._contents.own.tail(among.start) if among.start else self._contents.own
-        self._read = selections = select(cubes, self._condition, self._lake.manifest)
+        selections = self._select(among.start)
         with self.blaming():
             if isinstance(self._new, Segment):
                 index = self._lake.key_index
@@ -83,9 +83,12 @@ class Contest:
         assert rule.functions is not None
         rows = self._new_rows(self._all_columns)
         if with_old_rows:
-            self._read = select(self._contents.own, self._condition, self._lake.manifest)
-            rows = f"{self._old_rows(self._all_columns, self._read)} UNION ALL {rows}"
+            rows = f"{self._old_rows(self._all_columns, self._select())} UNION ALL {rows}"
         return folded(self._table, rule.functions, rows)
+
+    def candidates(self, projection: Projection) -> str:
+        """A query of the live rows that have a new key, and of others near them."""
+        return self._scan(projection, self._select())
 
     def key_at(self, position: int) -> str:
         rows, row_id = self._new_rows(self._table.key_columns), self._contents.next_row + position
@@ -110,6 +113,17 @@ class Contest:
         if isinstance(new, Cube):
             return all_of(Within.extent(column.id, new.extents[column.id]) for column in columns)
         return all_of(self._within(column, new.rows[str(column.id)]) for column in columns)
+
+    def _select(self, first_row: int = 0) -> list[Selection]:
+        cubes = self._contents.own.tail(first_row) if first_row else self._contents.own
+        self._read = select(cubes, self._condition, self._lake.manifest)
+        return self._read
+
+    def _scan(self, projection: Projection, selections: Sequence[Selection]) -> str:
+        table, contents = self._table, self._contents
+        log = self._lake.memtables.slices(table, contents.log, self._condition)
+        lookup = Lookup.of(self._condition, table.key_columns[0])
+        return self._scanner.scan(projection, contents.dead, selections, log, lookup)
 
     def _within(self, column: Column, values: pa.ChunkedArray) -> Condition | None:
         if (keys := integer_keys(values, column.type)) is not None:
@@ -174,9 +188,7 @@ class Contest:
 
     def _old_rows(self, columns: Sequence[Column], selections: Sequence[Selection]) -> str:
         """The live rows that have a new key."""
-        table, contents = self._table, self._contents
-        log = self._lake.memtables.slices(table, contents.log, self._condition)
-        rows = self._scanner.scan(Projection.stored(columns), contents.dead, selections, log)
+        table, rows = self._table, self._scan(Projection.stored(columns), selections)
         return (
             f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, self._new_rows(table.key_columns))}"
         )
