@@ -11,16 +11,21 @@ import sys
 from contextlib import suppress
 
 import pyarrow as pa
+import pyarrow.compute
 
 import skipstone
 from skipstone.maintain import policy
+from skipstone.write import rows as new_rows
 
 ACCOUNTS, START = 20, 1000
+SUMMED = """PRIMARY KEY (id) PARTITIONED BY (branch)
+            WITH (merge_engine = 'aggregation', 'fields.n.aggregate-function' = 'sum')"""
 
 
 def open_bank(db):
-    for table in ("checking", "savings"):
-        db.sql(f"CREATE TABLE {table} AS SELECT i AS id, {START} AS n FROM range({ACCOUNTS}) r(i)")
+    rows = f"SELECT i AS id, {START} AS n, i % 2 AS branch, '' AS memo FROM range({ACCOUNTS}) r(i)"
+    for table, arrangement in {"checking": "", "savings": SUMMED}.items():
+        db.sql(f"CREATE TABLE {table} {arrangement} AS {rows}")
         db.sql(f"CREATE INDEX by_n ON {table} (n)")
     db.sql("CREATE TABLE transfers (id BIGINT, source INT, target INT, amount INT)")
 
@@ -34,7 +39,8 @@ def work(lake, number):
         with suppress(skipstone.ConflictError):
             with db.transaction():
                 db.sql("UPDATE checking SET n = n - ? WHERE id = ?", [amount, source])
-                db.sql("UPDATE savings SET n = n + ? WHERE id = ?", [amount, target])
+                memo = "x" * rng.choice([0, new_rows.ENTRY_BYTES])  # a large entry is a file
+                db.sql("INSERT INTO savings VALUES (?, ?, NULL, ?)", [target, amount, memo])
                 db.sql("INSERT INTO transfers VALUES (?, ?, ?, ?)", [id_, source, target, amount])
             os.write(1, b"done %d\n" % id_)
         if rng.random() < 0.03:
@@ -43,7 +49,7 @@ def work(lake, number):
 
 
 if __name__ == "__main__":
-    pa.array([0])  # its first call imports more
+    pyarrow.compute.sum(pa.array([0]))  # its first call imports more
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     for line in sys.stdin:
         if pid := os.fork():

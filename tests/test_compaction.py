@@ -26,6 +26,7 @@ with skipstone.connect(sys.argv[1], threads=1) as db:
     for _ in range(8):
         db.sql({COUNT.format(3000)!r})
         db.write("u", [{{"k": k, "who": sys.argv[2]}} for k in range(50)], mode="upsert")
+        db.sql("INSERT OR IGNORE INTO u VALUES (0, 'nobody')")
         db.sql("INSERT INTO u VALUES (-1, '') ON CONFLICT DO UPDATE SET who = who || 'x'")
 """
 

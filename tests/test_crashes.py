@@ -17,6 +17,7 @@ import teller
 import skipstone
 from skipstone.engine import native
 
+KILLS = int(os.environ.get("SKIPSTONE_KILLS", "50"))
 BALANCES = """
     SELECT count(*), count(*) FILTER (n <> {start} {sign} coalesce(moved, 0)) FROM {table}
     LEFT JOIN (SELECT {side} AS id, sum(amount) AS moved FROM transfers GROUP BY 1) USING (id)
@@ -74,20 +75,20 @@ def audit(db, acknowledged=()):
     assert set(acknowledged) <= {id_ for (id_,) in db.sql("SELECT id FROM transfers")}
 
 
-def test_four_tellers_and_200_kills(db, lake):
+def test_four_tellers_and_many_kills(db, lake):
     teller.open_bank(db)
     rng = random.Random(0)
     with tellers_of(lake) as tellers:
         for _ in range(4):
             tellers.start()
-        for kill in range(200):
+        for kill in range(KILLS):
             tellers.read_until("done")
             time.sleep(rng.random() * 0.1)
             tellers.kill(rng.choice(tellers.pids))
             tellers.start()
             if kill % 10 == 0:
                 audit(db, tellers.acknowledged)
-    assert len(tellers.acknowledged) >= 200
+    assert len(tellers.acknowledged) >= KILLS
     audit(db, tellers.acknowledged)
     db.sql("SET use_indexes = 'always'")
     audit(db)

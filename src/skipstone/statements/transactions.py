@@ -116,7 +116,7 @@ def _alone(workspace: Workspace, work: Work) -> Outcome:
                     raise
         is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
         has_hope = _ATTEMPTS - attempts_left < _HOPEFUL_ATTEMPTS
-        locks = is_short and not has_hope and bool(transaction.events)
+        locks = is_short and not has_hope and transaction.has_steps
     _maintain(session)
     return outcome
 

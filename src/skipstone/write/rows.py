@@ -136,13 +136,17 @@ class NewRows:
 
     def _entry(self, rows: pa.Table) -> Entry | None:
         table = self.table
-        if rows.num_rows > few_rows(table) or rows.get_total_buffer_size() > 4 * _few_bytes(table):
+        limit = _few_bytes(table)
+        # The first size is quicker to find, but counts all of what the rows are a slice of.
+        if rows.num_rows > few_rows(table) or (
+            rows.get_total_buffer_size() > limit and rows.nbytes > limit
+        ):
             return None
         if table.partition_by and rows.num_rows > 1:
             # Then a partition's ids are a few runs, which take little room in its cube's record.
             rows = rows.sort_by([(str(each.column_id), "ascending") for each in table.partition_by])
         body = ipc_bytes(rows)
-        if len(body) > _few_bytes(table):
+        if len(body) > limit:
             return None
         entry = Entry(table.id, 0, rows.num_rows, len(body), zlib.crc32(body), body)
         if len(body) <= ENTRY_BYTES:

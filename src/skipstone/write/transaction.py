@@ -82,6 +82,10 @@ class Transaction:
         return self._progress.snapshot
 
     @property
+    def has_steps(self) -> bool:
+        return bool(self._steps)
+
+    @property
     def events(self) -> Collection[Event]:
         return self._progress.events.values()
 
