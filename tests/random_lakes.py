@@ -64,6 +64,7 @@ NESTED = {
     "STRUCT(a INTERVAL, b VARCHAR)": ["{a: 1 day, b: x}", "{a: NULL, b: NULL}"],
     "MAP(VARCHAR, UHUGEINT)": ["{}", "{a=1}", "{a=2, b=NULL}"],
 }
+UNBOUNDED = ["TIMETZ", "INTERVAL", "VARCHAR COLLATE NOCASE", "BIT", "BIGNUM", "JSON"]
 NUMBERS = [*INTEGERS, "FLOAT", "DOUBLE", *(name for name in VALUES if "DECIMAL" in name)]
 TIMES = ["DATE", *(name for name in VALUES if name.startswith("TIMESTAMP"))]
 ZONES = ["UTC", "America/New_York", "Pacific/Kiritimati", "Europe/Amsterdam"]
@@ -90,9 +91,14 @@ class RandomTable:
     def columns(self):
         return ", ".join(["id INTEGER", *(f"{name} {type_}" for name, type_ in self.types.items())])
 
-    def options(self):
+    def options(self, seed):
         keys = self.rng.sample(self.keys, self.rng.choice([0, 0, 1, 2]))
         cluster = f"CLUSTER BY ({', '.join(keys)})" if keys else ""
+        if seed % 4 == 1:
+            cluster = "PRIMARY KEY (id)"
+        bounded = [key for key in self.keys if self.types[key] not in UNBOUNDED]
+        if seed % 3 == 1 and bounded:
+            cluster += f" PARTITIONED BY ({bounded[seed % len(bounded)]})"
         return f"{cluster} WITH (file_rows = {self.rng.choice([4, 7, 12]) * self.copies})"
 
     def insert(self):

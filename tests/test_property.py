@@ -1,4 +1,4 @@
-"""Random tables, indexes, appends and conditions give plain DuckDB's answers.
+"""Random tables, indexes, appends, deletes and conditions give plain DuckDB's answers.
 
 SKIPSTONE_SEEDS=100-400 compares the answers for other seeds.
 """
@@ -14,6 +14,7 @@ from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
 import skipstone
 from skipstone.model.zones import Bounds
 from skipstone.plan import binding, scopes
+from skipstone.table import memtable
 
 FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-7").split("-"))
 USUAL_SEEDS = "SKIPSTONE_SEEDS" not in os.environ  # an odd seed may draw poor indexes
@@ -30,7 +31,7 @@ def explore(twins, seed, copies=1):
     u = RandomTable(rng, "u", rng.sample(list(VALUES), 3))
     for table in (t, u):
         twins.duck.execute(f"CREATE TABLE {table.name} ({table.columns()})")
-        twins.db.sql(f"CREATE TABLE {table.name} ({table.columns()}) {table.options()}")
+        twins.db.sql(f"CREATE TABLE {table.name} ({table.columns()}) {table.options(seed)}")
 
     seen = Counter()
     for round_ in range(3):
@@ -40,6 +41,8 @@ def explore(twins, seed, copies=1):
         twins.run(t.insert())
         if rng.random() < 0.25:
             twins.db.sql("OPTIMIZE")
+        if seed % 2:
+            twins.run(f"DELETE FROM t WHERE id % 9 = {round_}")
         twins.check("SELECT CAST(COLUMNS(* EXCLUDE id) AS VARCHAR), sum(id) FROM t GROUP BY ALL")
         for _ in range(QUERIES_PER_ROUND):
             query = RandomQuery(rng, t, u)
@@ -72,7 +75,8 @@ def explore(twins, seed, copies=1):
 
 
 @pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
-def test_answers_are_duckdbs(twins, seed):
+def test_answers_are_duckdbs(twins, monkeypatch, seed):
+    monkeypatch.setattr(memtable, "_SEGMENT_ROWS", 3)
     seen = explore(twins, seed)
     assert seen["queries"] >= 2 * QUERIES_PER_ROUND
     if USUAL_SEEDS:
