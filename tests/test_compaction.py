@@ -39,6 +39,7 @@ def layouts(db):
 
 def job(lake, *options):
     command = [sys.executable, "-m", "skipstone", "compact", lake, *options]
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]  # as after & in a script
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 

@@ -113,6 +113,57 @@ def test_an_upsert_leaves_the_columns_that_it_lacks(db):
         db.write("t", [{"k": 1, "a": 0}, {"k": 2}], mode="upsert")
 
 
+def test_the_order_of_a_write_is_always_kept(db):
+    db.sql(f"{TABLE}; SET preserve_insertion_order = false")
+    rows = pa.table({"k": [i % 10 for i in range(4000)], "a": range(4000)})
+    for _ in range(5):
+        db.write("t", pa.Table.from_batches(rows.to_batches(100)), mode="upsert")
+        assert db.sql("SELECT min(a) FROM t").fetchall() == [(3990,)]
+
+
+@pytest.mark.parametrize("file_rows", [1, 1000])
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "INSERT OR REPLACE INTO t (k, b) VALUES ({}, 2)",
+        "INSERT OR IGNORE INTO t SELECT {}, NULL, 2",
+        "INSERT INTO t VALUES ({}, NULL, 2), (5, 5, 5) ON CONFLICT DO UPDATE SET b = excluded.b",
+    ],
+)
+def test_not_null_applies_to_the_row_that_is_stored(twins, sql, file_rows):
+    twins.run("CREATE TABLE t (k INT PRIMARY KEY, a INT NOT NULL, b INT)")
+    twins.db.sql(f"ALTER TABLE t SET (file_rows = {file_rows})")
+    twins.run(f"INSERT INTO t VALUES (1, 1, 1); {sql.format(1)}")
+    with pytest.raises(IntegrityError, match=r"t\.a"):
+        twins.db.sql(sql.format(2))
+    twins.check("FROM t")
+
+
+def test_names_that_skipstone_might_use_itself(db):
+    db.sql("""
+        CREATE TABLE "the keys" (_row_id INT PRIMARY KEY, _sequences INT, excluded INT, value REAL)
+        WITH (merge_engine = 'aggregation', sequence_field = '_sequences',
+              'fields.value.aggregate-function' = 'product');
+        INSERT INTO "the keys" VALUES (1, 5, 1, 2), (1, 4, 9, 3);
+        INSERT INTO "the keys" VALUES (1, 0, 10, 0)
+            ON CONFLICT DO UPDATE SET excluded = excluded + excluded.excluded
+    """)
+    assert db.sql('FROM "the keys"').fetchall() == [(1, 5, 11, 6.0)]
+
+
+@pytest.mark.parametrize("engine", ["partial-update", "aggregation"])
+def test_a_late_value_replaces_a_default(db, engine):
+    db.sql(f"""
+        {TABLE} WITH (merge_engine = '{engine}', sequence_field = 'a');
+        INSERT INTO t (k, a) VALUES (1, 10); INSERT INTO t VALUES (1, 5, 'set'), (2, 5, 'set');
+        INSERT INTO t (k, a) VALUES (2, 10)
+    """)
+    assert db.sql("SELECT a, b FROM t").fetchall() == [(10, "set")] * 2
+    replaced = db.sql("INSERT OR REPLACE INTO t (k, a) VALUES (1, 9), (2, 11) RETURNING k")
+    assert replaced.fetchall() == [(2,)]
+    assert db.sql("FROM t ORDER BY k").fetchall() == [(1, 10, "set"), (2, 11, "set")]
+
+
 def test_a_default_does_not_undo_a_partial_update(db):
     db.sql(f"{TABLE} WITH (merge_engine = 'partial-update'); {ROWS}")
     db.sql("INSERT INTO t (k, a) VALUES (1, 0), (9, 0)")
@@ -201,6 +252,9 @@ def test_a_fold_changes_no_value_that_it_passes_on(twins):
         ),
         ("UHUGEINT", "sum", [2**127, 2**126 + 1], 2**127 + 2**126 + 1),
         ("ENUM('z', 'a')", "max", ["a", "z"], "a"),
+        ("FLOAT", "sum", ["inf", 1], "inf"),
+        ("DOUBLE", "sum", [1e308, 1e308], None),
+        ("FLOAT", "product", [2.0**100, 2.0**100], None),
         ("TINYINT", "sum", [100, 100], None),
         ("UINTEGER", "product", [2**16, 2**16], None),
         ("HUGEINT", "sum", [2**126, 2**126], None),

@@ -108,6 +108,14 @@ def test_overwriting_partitions(db, lake):
     assert db.sql("SELECT list(k ORDER BY k) FROM t").fetchall() == [([2, 4, 6, 7, 9],)]
 
 
+def test_an_overwritten_partition_has_only_the_new_rows(db):
+    db.sql("""CREATE TABLE t (k INT PRIMARY KEY, p INT, n INT) PARTITIONED BY (p)
+              WITH (merge_engine = 'aggregation', 'fields.n.aggregate-function' = 'sum');
+              INSERT INTO t VALUES (1, 1, 1), (2, 2, 2), (3, 1, 3)""")
+    db.write("t", [{"k": 1, "p": 2, "n": 10}] * 2, mode="overwrite_partitions")
+    assert db.sql("FROM t ORDER BY k").fetchall() == [(1, 2, 20), (3, 1, 3)]
+
+
 @pytest.mark.parametrize(
     ("sql", "kind", "message"),
     [
@@ -121,6 +129,8 @@ def test_overwriting_partitions(db, lake):
         ("ALTER TABLE t ALTER p TYPE VARCHAR", ProgrammingError, "PARTITIONED BY"),
         ("OPTIMIZE t PARTITION (q = 1)", ProgrammingError, 'partitioned by p; not by "q"'),
         ("OPTIMIZE t PARTITION (p = 1.5)", ProgrammingError, '"1.5" is no value'),
+        ("OPTIMIZE t PARTITION (p = '')", ProgrammingError, '"" is no value'),
+        ("CREATE TABLE u (a INT) PARTITIONED BY ()", ProgrammingError, "expected a name"),
         ("SHOW PARTITIONS plain", ProgrammingError, "not partitioned"),
     ],
 )

@@ -14,6 +14,7 @@ from skipstone.cli.interrupts import interruptible
 from skipstone.cli.output import note
 from skipstone.client.connection import Connection
 from skipstone.errors import OperationalError, ProgrammingError
+from skipstone.model.partitions import NULL_NAME
 
 
 class _Notes(logging.Handler):
@@ -21,14 +22,15 @@ class _Notes(logging.Handler):
         note(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {record.getMessage()}")
 
 
-def partition_of(texts: tuple[str, ...]) -> dict[str, str]:
+def partition_of(texts: tuple[str, ...]) -> dict[str, str | None]:
     """Each is `k=v`, or several joined with slashes, as SHOW PARTITIONS gives them."""
-    values: dict[str, str] = {}
+    values: dict[str, str | None] = {}
     for text in texts:
         for name, sign, value in (part.partition("=") for part in text.split("/")):
             if not (name and sign):
                 raise click.UsageError(f"--partition takes k=v, or k=v/k=v; not {text!r}.")
-            if values.setdefault(unquote(name), unquote(value)) != unquote(value):
+            plain = None if value == NULL_NAME else unquote(value)
+            if values.setdefault(unquote(name), plain) != plain:
                 raise click.UsageError(f"--partition gives {name} twice. Run a job for each.")
     return values
 
@@ -38,7 +40,7 @@ def run_job(db: Connection, interval: float | None, **scope: Any) -> None:
     log = logging.getLogger("skipstone.maintenance")
     log.setLevel(logging.INFO)
     log.handlers, log.propagate = [_Notes()], False
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with interruptible(db):
         if interval is None:
             if not db.compact(**scope):

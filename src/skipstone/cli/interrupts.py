@@ -20,7 +20,7 @@ def interruptible(db: Connection) -> Iterator[None]:
 
     def listen() -> None:
         while signals := listener.recv(64):
-            if signal.SIGINT in signals:
+            if signal.SIGINT in signals or signal.SIGTERM in signals:
                 db.interrupt()
 
     thread = threading.Thread(target=listen, daemon=True)

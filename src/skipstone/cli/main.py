@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import sys
 import tempfile
 from collections.abc import Callable
@@ -159,6 +160,8 @@ def compact(
     """Flush logs, extend indexes and merge runs, beside any writers. It logs what it does."""
     if partition and table is None:
         raise click.UsageError("--partition needs --table.")
+    if math.isnan(interval):
+        raise click.UsageError("--interval must be a number.")
     values = partition_of(partition)
     connect(lake, read_only=True, **options).close()  # a wrong path must not become a lake
     with connect(lake, **options) as db:

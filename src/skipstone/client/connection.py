@@ -139,6 +139,10 @@ class Connection:
         "minor" is only what is due, "eager" also what is cheap, and "full" is OPTIMIZE. The logger
         "skipstone.maintenance" says what was done, and why.
         """
+        if not all(isinstance(each, str | None) for each in (table, database, strategy)):
+            raise InterfaceError("table, database and strategy must be texts.")
+        if not isinstance(partition, Mapping | None):
+            raise InterfaceError('partition must be a dict, such as {"dt": "2012-08-10"}.')
         name = None if table is None else parse_name(table)
         return self._run(
             lambda session: storage.compact(session, database, name, partition or {}, strategy)

@@ -108,7 +108,7 @@ class _Parts:
     def _partition_field(self) -> FieldName:
         """As in Hive, one with a type is a new column."""
         reader = self._reader
-        if reader.peek(1).keyword in ("(", ",", ")"):
+        if reader.sees(")") or reader.peek(1).keyword in ("(", ",", ")"):
             return clauses.partition_field(reader)
         if not self.definitions:
             reader.next()

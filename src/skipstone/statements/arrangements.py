@@ -11,6 +11,7 @@ from skipstone.model.definitions import Column, MergeEngine, PartitionField, Pri
 from skipstone.model.keys import Family, key_space
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold, new_id
+from skipstone.model.partitions import field_name
 from skipstone.sql.statements import Arrangement, FieldName
 from skipstone.statements.columns import sort_keys
 from skipstone.statements.properties import Merging, check_properties
@@ -140,7 +141,8 @@ def _partition_fields(table: Table, names: Sequence[FieldName]) -> tuple[Partiti
             raise ProgrammingError(
                 f'{name.period}() cannot be taken of "{column.name}", a {type_}.'
             )
-        if (field := PartitionField(column.id, name.period)) in fields:
-            raise ProgrammingError(f'PARTITIONED BY has "{column.name}" twice.')
+        shown = field_name(table, field := PartitionField(column.id, name.period))
+        if any(fold(field_name(table, each)) == fold(shown) for each in fields):
+            raise ProgrammingError(f'PARTITIONED BY has "{shown}" twice.')
         fields.append(field)
     return tuple(fields)

@@ -11,6 +11,7 @@ from skipstone.engine.native import Params
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
+from skipstone.model.names import fold, new_id
 from skipstone.model.snapshot import Contents
 from skipstone.plan.routing import Route
 from skipstone.plan.tree import OWN_ROW_ID
@@ -23,6 +24,7 @@ from skipstone.sql.parser import parse_script
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Insert, OnConflict
+from skipstone.sql.tokens import tokenize
 from skipstone.sql.words import words_in
 from skipstone.statements.modifications import (
     in_users_words,
@@ -41,7 +43,7 @@ from skipstone.write.upsert import add_rows
 
 ReadRows = Callable[[Insert, Sequence[Params], str | None], tuple[NewRows, Sequence[Route], object]]
 
-_NEW = '"the new rows"'
+_NEW, _ROW = (identifier(f"{name} {new_id()}") for name in ("new", "excluded"))
 
 
 def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
@@ -68,7 +70,7 @@ def insert_or_update(
         query = replace(insert, returning=None, text="")
         raw, routes, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
         table, new = raw.table, raw.staged()
-        merge = _as_merge(insert, table, parse_do_update(update))
+        merge = _as_merge(insert, table, parse_do_update(_without_excluded(update)))
         if may_mean_more_in_a_query(merge) or new is None:
             session.mirrored.check(statement.text, params, with_hints=False)
         session.has_read(table)
@@ -103,16 +105,26 @@ def _check_once_each(session: Session, link: Link, table: Table, new: Segment | 
         )
 
 
+def _without_excluded(text: str) -> str:
+    tokens, pieces, at = list(tokenize(text)), [], 0
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        is_name = token.kind != "string" and fold(token.value) == "excluded"
+        if is_name and after.text == "." != before.text:
+            pieces += [text[at : token.start], _ROW]
+            at = token.end
+    return "".join([*pieces, text[at:]])
+
+
 def _target(insert: Insert, table: Table, rows: str) -> Target:
     alias = identifier(insert.alias)
     return Target(table, f"({rows}) AS {alias}", alias, f"{alias}.{identifier(OWN_ROW_ID)}")
 
 
 def _source(scanner: Scanner, table: Table, new: Segment | Cube | None) -> Source:
-    """`excluded` is a struct, so that a name alone means the table's column, as it must."""
+    """Each row is one struct, so that a name alone means the table's column, as it must."""
     fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
     rows = scanner.whole(Projection(table.columns), [new] if new else [])
-    item = f'(SELECT struct_pack({fields}) AS "the row" FROM ({rows})) AS {_NEW}(excluded)'
+    item = f"(SELECT struct_pack({fields}) AS {_ROW} FROM ({rows})) AS {_NEW}"
     return Source(item, "", _NEW)
 
 
@@ -120,11 +132,11 @@ def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
     same = (
         " = ".join(
             comparable_value(f"{side}.{identifier(column.name)}", column.type)
-            for side in (identifier(insert.alias), f"{_NEW}.excluded")
+            for side in (identifier(insert.alias), _ROW)
         )
         for column in table.key_columns
     )
-    values = tuple(f"{_NEW}.excluded.{identifier(column.name)}" for column in table.columns)
+    values = tuple(f"{_ROW}.{identifier(column.name)}" for column in table.columns)
     return Modification(
         "MERGE", "", insert.table, insert.alias, has_alias=True, source=_NEW,
         condition=" AND ".join(same), using=(),

@@ -98,16 +98,16 @@ def _rows(
             if statement.by_name and table.key:
                 names = tuple(name for name, _ in link.columns(prepared.sql, params) or ()) or None
             scratch = stack.enter_context(link.scratch_table())
-            count, returned = _stage(prepared, statement, table, scratch, runs)
             rows, _ = new_rows(names)
-            rows.write(link, stored_form(table, scratch), rows=count)
+            count, returned = _stage(prepared, statement, rows.intake, scratch, runs)
+            rows.write(link, stored_form(rows.intake, scratch), rows=count)
         else:
             # Most upserts of a data frame fit in the log, and counting them first spares a file.
             counts = bool(table.key) and not (known_rows or prepared.routes or prepared.reads_files)
             source = with_known_columns(stack, prepared, params, staged=counts)
             names = tuple(name for name, _ in source.columns) if statement.by_name else None
             rows, targets = new_rows(names or statement.columns)
-            query = conform(table, source.query, source.columns, targets)
+            query = conform(rows.intake, source.query, source.columns, targets)
             rows.write(link, query, source.params, known_rows or source.rows)
     return rows, prepared.routes, returned
 

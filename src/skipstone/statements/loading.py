@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
@@ -27,7 +28,7 @@ from skipstone.statements.generations import renewed, start_generation
 from skipstone.statements.partitions import overwrite_partitions
 from skipstone.statements.private import copy_privately
 from skipstone.statements.session import Outcome, Session
-from skipstone.table.merging import KEPT, Rule, rule_for
+from skipstone.table.merging import Rule, rule_for
 from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
 from skipstone.write.rows import NewRows, few_rows
@@ -100,21 +101,23 @@ def _check_mode(mode: str, name: Name, table: Table | None) -> None:
 
 def _rule(table: Table, operation: str, given: Sequence[Column] | None) -> Rule | None:
     replaces = operation == _UPSERT and table.key is not None and table.key.engine is None
-    return rule_for(table, "REPLACE" if replaces else None, given)
+    rule = rule_for(table, "REPLACE" if replaces else None, given)
+    return replace(rule, evicts=True) if rule and operation == _OVERWRITE_PARTITIONS else rule
 
 
 def _named_by_all(table: Table, operation: str, data: object) -> list[str] | None:
     """The keys of a list of dicts. Where a column that is left out stays, all must agree on it."""
     if not (table.key and isinstance(data, list | tuple)):
         return None
-    shapes = {frozenset(row) for row in data if isinstance(row, Mapping)}
-    names = {name for shape in shapes for name in shape if isinstance(name, str)}
+    spellings = {frozenset(row) for row in data if isinstance(row, Mapping)}
+    shapes = [{fold(name) for name in each if isinstance(name, str)} for each in spellings]
+    names = {name for shape in shapes for name in shape}
     for name in sorted(name for name in names if not all(name in shape for shape in shapes)):
         column = table.column(name)
         rule = _rule(table, operation, [each for each in table.columns if each is not column])
-        if rule and (rule.functions or {}).get(column.id) == KEPT:
+        if rule and column.id in rule.kept_ids:
             raise DataError(
-                f'Only some of the rows have "{name}". A write either sets a column or leaves it '
+                f'Only some of the rows have "{column.name}". A write either sets a column or leaves it '
                 "as it is, so write the rows with it and those without it separately."
             )
     return sorted(names)
@@ -194,7 +197,7 @@ def _add(
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
         new = session.new_rows(target, _rule(table, operation, targets), may_log=target is table)
-        new.write(link, conform(table, query, given, targets, lossless=True), rows=rows)
+        new.write(link, conform(new.intake, query, given, targets, lossless=True), rows=rows)
     return _finish(session, operation, table, new)
 
 

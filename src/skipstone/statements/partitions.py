@@ -41,7 +41,7 @@ def chosen(session: Session, table: Table, values: PartitionValues) -> Choice:
     choice: dict[int, str | None] = {}
     for name, value in values:
         for at in _fields_named(table, name):
-            text = value and _text(session, table, table.partition_by[at], value)
+            text = None if value is None else _text(session, table, table.partition_by[at], value)
             if choice.setdefault(at, text) != text:
                 raise ProgrammingError(f'The partition field "{name.column}" is given twice.')
     return choice

@@ -23,7 +23,7 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
         session.outlook.use_indexes = _use_indexes(statement.value)
     elif name in _FIXED:
         raise NotSupportedError(f'The setting "{name}" cannot be changed.')
-    else:
+    elif name != "preserve_insertion_order":  # the position of a row decides an upsert
         with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
             try:
                 session.engine.apply_setting(name, statement.text)

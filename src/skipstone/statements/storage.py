@@ -10,7 +10,7 @@ from skipstone.maintain.policy import STRATEGIES
 from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
 from skipstone.model.names import Name, fold
-from skipstone.model.partitions import NULL_NAME, partition_name
+from skipstone.model.partitions import partition_name
 from skipstone.model.snapshot import Contents
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.sql.statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
@@ -83,7 +83,7 @@ def compact(
         raise ProgrammingError("A partition belongs to a table. Name the table too.")
     tables = _tables(session, name, database)
     values = tuple(
-        (FieldName(field), None if value in (None, NULL_NAME) else str(value))
+        (FieldName(str(field)), None if value is None else str(value))
         for field, value in partition.items()
     )
     commits, failures = 0, []
@@ -108,7 +108,8 @@ def _tables(session: Session, name: Name | None, schema: str | None = None) -> l
         hint = did_you_mean(schema, (each.name for each in definitions.schemas.values()))
         raise ProgrammingError(f'Schema "{schema}" does not exist.{hint}')
     if name:
-        return [session.namespace.table((schema, *name))]
+        is_qualified = len(name) > 1 and fold(name[-2]) == fold(schema)
+        return [session.namespace.table(name if is_qualified else (schema, *name))]
     return [table for table in definitions.tables if fold(table.schema) == fold(schema)]
 
 

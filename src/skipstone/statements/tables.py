@@ -50,7 +50,7 @@ def create_table(session: Session, statement: CreateTable, params: Params) -> Ou
         table = define(new_columns([(n, t) for n, (_, t) in zip(names, given, strict=True)]))
         rows = session.new_rows(table, rule_for(table), may_log=False)
         if statement.with_data:
-            rows.write(prepared.link, conform(table, source, given, table.columns), params)
+            rows.write(prepared.link, conform(rows.intake, source, given, table.columns), params)
     return session.count(_create(session, old, table, rows), prepared.routes)
 
 

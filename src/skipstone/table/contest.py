@@ -21,6 +21,7 @@ from skipstone.errors import DatabaseError
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.deaths import DeadSet, Deaths, id_array, id_set
 from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, Table
+from skipstone.model.names import new_id
 from skipstone.model.snapshot import Contents
 from skipstone.plan.conditions import Condition, Within, all_of
 from skipstone.plan.pruning import Selection, select
@@ -35,6 +36,8 @@ from skipstone.table.memtable import Segment
 from skipstone.table.merging import Rule
 from skipstone.table.scan import Scanner
 from skipstone.table.sieve import Lookup
+
+_OWN_NAME = new_id()  # which no column has
 
 
 class Rivals(NamedTuple):
@@ -84,7 +87,9 @@ class Contest:
         rows = self._new_rows(self._all_columns)
         if with_old_rows:
             rows = f"{self._old_rows(self._all_columns, self._select())} UNION ALL {rows}"
-        return folded(self._table, rule.functions, rows)
+        return folded(
+            self._table, rule.functions, rows, 0 if rule.blends else self._contents.next_row
+        )
 
     def candidates(self, projection: Projection) -> str:
         """A query of the live rows that have a new key, and of others near them."""
@@ -220,7 +225,7 @@ def with_hidden_column(
 
 
 def _join_on_key(table: Table, rows: str, *columns: str) -> str:
-    keys = {f'"_row_id {i}"': key for i, key in enumerate(key_values(table.key_columns))}
+    keys = {f'"{_OWN_NAME} {i}"': key for i, key in enumerate(key_values(table.key_columns))}
     items = ", ".join([*(f"{key} AS {name}" for name, key in keys.items()), *columns])
     same = " AND ".join(f'{key} = "the keys".{name}' for name, key in keys.items())
     return f'JOIN (SELECT {items} FROM ({rows})) AS "the keys" ON {same}'

@@ -7,7 +7,7 @@ whatever was folded when.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, Table
 from skipstone.model.keys import Family, decimal_size, key_space
@@ -24,6 +24,7 @@ _PICKS = {
     "last_non_null_value": (True, True),
     KEPT: (False, False),
 }
+_FLOATS = ("float", "double")
 FUNCTIONS = (
     "sum", "product", "min", "max", *(name for name in _PICKS if name != KEPT), "bool_and",
     "bool_or", "listagg",
@@ -36,7 +37,11 @@ def needs(function: str, column: Column) -> str | None:
     if function in ("sum", "product"):
         if space is None or space.family not in (Family.NUMBER, Family.FLOAT):
             return "a number"
-        return "a scale of at most 18" if function == "product" and space.scale > 18 else None
+        if function == "product" and space.is_decimal:
+            # DuckDB multiplies in 38 digits, at twice the scale.
+            precision, scale = decimal_size(column.type.text)
+            return None if scale <= 10 or precision + scale <= 38 else "a smaller scale"
+        return None
     if function in ("bool_and", "bool_or"):
         return None if column.type.id == "boolean" else "a BOOLEAN"
     if function == "listagg":
@@ -44,8 +49,11 @@ def needs(function: str, column: Column) -> str | None:
     return None if function in _PICKS or column.can_be_key else "a type with an order"
 
 
-def folded(table: Table, functions: Mapping[int, str], rows: str) -> str:
-    """`rows` has the stored columns and the ids. This has those columns, and the highest id."""
+def folded(table: Table, functions: Mapping[int, str], rows: str, winners_from: int) -> str:
+    """`rows` has the stored columns and the ids. This has those columns, and the highest id.
+
+    A key is left out if its last row has an id below `winners_from`.
+    """
     totals, items, ages = [f"max({ROW_ID}) AS {ROW_ID}"], [], []
     for column in table.columns:
         name, function = identifier(column.stored_name), functions.get(column.id, KEPT)
@@ -60,12 +68,23 @@ def folded(table: Table, functions: Mapping[int, str], rows: str) -> str:
             ages.append(f"{{'key': {column.id}, 'value': {age}}}")
     if hidden := table.hidden_column:
         totals.append(f"[{', '.join(ages)}] AS {SEQUENCES}")
-        differs = f'lambda "an age": "an age".value IS DISTINCT FROM {_sequence(table)}'
+        differs = f"lambda {ROW_ID}: {ROW_ID}['value'] IS DISTINCT FROM {_sequence(table)}"
         entries = f"map_from_entries(list_filter({SEQUENCES}, {differs}))"
         items.append(f"CAST({entries} AS {stored_type(hidden.type)}) AS {SEQUENCES}")
     keys = ", ".join(key_values(table.key_columns))
     groups = f"SELECT {', '.join(totals)} FROM ({rows}) GROUP BY {keys}"
+    if winners_from and (sequence := table.sequence_column):
+        last = _pick(table, "last_value", sequence, ROW_ID)
+        groups += f" HAVING {last} >= {winners_from}"
     return f"SELECT {', '.join(items)}, {ROW_ID} FROM ({groups})"
+
+
+def with_oldest(table: Table, column_ids: Iterable[int], rows: str) -> str:
+    """Raw rows in which these columns, which have only their defaults, give way to any value."""
+    assert table.hidden_column
+    ages = ", ".join(f"{id_}: NULL" for id_ in column_ids)
+    hidden = f"CAST(MAP {{{ages}}} AS {stored_type(table.hidden_column.type)})"
+    return f"SELECT * REPLACE ({hidden} AS {SEQUENCES}) FROM ({rows})"
 
 
 def _sequence(table: Table) -> str:
@@ -95,15 +114,18 @@ def _pick(table: Table, function: str, column: Column, value: str, is_flat: bool
     return f"list({value})[list_position(list({order}), {end}({order}){only})]"
 
 
+def _goes_by_steps(function: str, column: Column) -> bool:
+    """Each is then rounded to the column's type, as between two writes."""
+    return function == "product" or (function == "sum" and column.type.id in _FLOATS)
+
+
 def _total(function: str, column: Column) -> str:
     type_ = column.type
     value = decode(identifier(column.stored_name), type_)
     if function == "listagg":
         return f"string_agg({value}, ',' ORDER BY {ROW_ID} ASC)"
-    if function == "product":  # DuckDB's own is a DOUBLE
+    if _goes_by_steps(function, column):
         return f"list({value} ORDER BY {ROW_ID} ASC) FILTER ({value} IS NOT NULL)"
-    if function == "sum" and type_.id in ("float", "double"):
-        return f"sum({value} ORDER BY {ROW_ID} ASC)"
     if function == "sum" and type_.id in ("hugeint", "uhugeint"):
         return f"CAST(sum(CAST({value} AS BIGNUM)) AS VARCHAR)"
     if function in ("min", "max") and type_.id == "varchar" and not type_.collation:
@@ -117,15 +139,19 @@ def _checked(table: Table, function: str, column: Column) -> str:
     if function not in ("sum", "product"):
         return encode(name, type_)
     value = f"TRY_CAST({name} AS {type_.text})"
-    if function == "product":
-        factor = '"so far"'
+    if _goes_by_steps(function, column):
+        # No column has these names.
+        so_far, next_ = ROW_ID, SEQUENCES
+        step = f"{so_far} {'+' if function == 'sum' else '*'} {next_}"
         if type_.id == "decimal":
-            factor = f"CAST({factor} AS DECIMAL(38, {decimal_size(type_.text)[1]}))"
-        step = f'CAST({factor} * "the next" AS {type_.text})'
-        value = f'TRY(list_reduce({name}, lambda "so far", "the next": {step}))'
+            step = f"CAST({so_far} AS DECIMAL(38, {decimal_size(type_.text)[1]})) * {next_}"
+        value = f"TRY(list_reduce({name}, lambda {so_far}, {next_}: CAST({step} AS {type_.text})))"
+    fails = f"{value} IS NULL"
+    if type_.id in _FLOATS:
+        all_finite = f"list_bool_and(list_transform({name}, lambda {ROW_ID}: isfinite({ROW_ID})))"
+        fails = f"NOT isfinite({value}) AND {all_finite}"
     failure = literal(f'The {function} of column "{column.name}" does not fit {type_.text}, for ')
     failure = f"error({failure} || 'the key \"' || {key_text(table)} || '\".')"
     return (
-        f"CASE WHEN {name} IS NOT NULL AND {value} IS NULL THEN {failure} "
-        f"ELSE {encode(value, type_)} END"
+        f"CASE WHEN {name} IS NOT NULL AND {fails} THEN {failure} ELSE {encode(value, type_)} END"
     )

@@ -17,6 +17,7 @@ from skipstone.model.layout import Layout
 from skipstone.model.log import Entry
 from skipstone.sql.projection import Projection
 from skipstone.table.files import read_files
+from skipstone.table.folding import with_oldest
 from skipstone.table.ipc import ipc_bytes
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Segment, entry_names
@@ -68,6 +69,15 @@ class NewRows:
         self._held: pa.Table | None = None
         self._cubes: Cubes | None = None
 
+    @property
+    def intake(self) -> Table:
+        """The table as raw rows must fit it. Some constraints wait for the finished ones."""
+        table = self.table
+        if not (self.rule and self.rule.takes_nulls):
+            return table
+        columns = (replace(each, not_null=each in table.key_columns) for each in table.columns)
+        return replace(table, columns=tuple(columns))
+
     def finished(self) -> NewRows:
         """For what the rule makes of these."""
         return NewRows(self.lake, self.engine, self.transaction, self.table, self.may_log)
@@ -89,6 +99,8 @@ class NewRows:
 
         Rows that are `in_order` of the key need no sort.
         """
+        if self.rule and self.rule.kept_ids and self.table.hidden_column:
+            source = with_oldest(self.table, self.rule.kept_ids, source)
         try:
             if self.may_log and rows is not None and rows <= few_rows(self.table):
                 self.hold(link.arrow(source, params))

@@ -21,9 +21,12 @@ from skipstone.model.cube import Cube
 from skipstone.model.deaths import id_array
 from skipstone.model.definitions import ROW_ID
 from skipstone.model.snapshot import Contents, Snapshot
+from skipstone.sql.projection import Projection
 from skipstone.table.contest import Contest, Rivals
 from skipstone.table.memtable import Segment
 from skipstone.table.merging import Rule
+from skipstone.table.scan import Scanner
+from skipstone.write.conform import null_failure
 from skipstone.write.rows import NewRows
 from skipstone.write.steps import Batch, change_of, moved, write
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, TooSlowError, check_unchanged
@@ -93,7 +96,7 @@ class _Upsert:
             contest = Contest(self._rows.lake, link, self._table, contents, self._new)
             self._known = known = self._resolve(link, contest, contents)
         self._seconds = self._seconds or time.monotonic() - started
-        dead = known.rivals.beaten if self._rule.functions is None else known.rivals.matched
+        dead = known.rivals.matched if self._rule.blends else known.rivals.beaten
         return change_of(self._operation, self._table, snapshot, known.batch, dead)
 
     def _resolve(self, link: Link, contest: Contest, contents: Contents) -> _Resolution:
@@ -102,7 +105,7 @@ class _Upsert:
         caught_up = self._caught_up(contest, contents) if known and known.after is after else None
         if caught_up is None:
             self._check_time()
-        rivals, is_same = caught_up or (contest.rivals(self._rule, range(contents.next_row)), False)
+        rivals, is_same = caught_up or (self._rivals(contest, range(contents.next_row)), False)
         if self._rule.refuses and rivals.lost:
             raise IntegrityError(
                 f'Constraint Error: Duplicate key "{contest.key_at(rivals.lost.min())}" violates '
@@ -113,9 +116,16 @@ class _Upsert:
         else:
             self._check_time()
             batch = self._batch(link, contest, rivals)
+            self._check_nulls(link, batch)
         settled = self._transaction.settled_rows(self._table)
         token = known.token if known and known.batch is batch and known.after is after else object()
         return _Resolution(rivals, batch, settled, contents.next_row, token, after)
+
+    def _rivals(self, contest: Contest, among: range) -> Rivals:
+        rivals = contest.rivals(self._rule, among)
+        if self._rule.evicts and rivals.matched and not self._rule.refuses:
+            return Rivals(rivals.matched, rivals.matched, contest.rivals(self._rule, range(0)).lost)
+        return rivals
 
     def _caught_up(self, contest: Contest, contents: Contents) -> tuple[Rivals, bool] | None:
         """From what others have done since, and whether that was nothing to these keys."""
@@ -125,7 +135,7 @@ class _Upsert:
         matched, beaten = (moved(ids, known.settled, shift) for ids in known.rivals[:2])
         gone = matched - contents.dead.living(matched)
         theirs = range(known.settled, known.settled + shift)
-        newer = contest.rivals(self._rule, theirs) if theirs else _NONE
+        newer = self._rivals(contest, theirs) if theirs else _NONE
         is_same = not (gone or newer.matched)
         if not is_same and self._table.id in self._transaction.tables_read:
             raise ConflictError(
@@ -139,6 +149,19 @@ class _Upsert:
     def _check_time(self) -> None:
         if self._transaction.holds_lock and self._seconds > LONGEST_LOCK_SECONDS:
             raise TooSlowError(f'Other writers kept writing the same keys of "{self._table.name}".')
+
+    def _check_nulls(self, link: Link, batch: Batch) -> None:
+        table = self._table
+        columns = tuple(
+            each for each in table.columns if each.not_null and each not in table.key_columns
+        )
+        if columns and self._rule.takes_nulls:
+            scanner = Scanner(self._rows.lake, link)
+            rows = scanner.whole(Projection(columns, decoded=False), batch.parts)
+            [counts] = link.run(f"SELECT count(COLUMNS(*)) FROM ({rows})")
+            for column, count in zip(columns, counts, strict=True):
+                if count < batch.rows:
+                    raise IntegrityError(null_failure(table, column))
 
     def _batch(self, link: Link, contest: Contest, rivals: Rivals) -> Batch:
         new, rows = self._new, self._rows.finished()
@@ -156,10 +179,10 @@ class _Upsert:
         return rows.finish()
 
     def _fold(self, link: Link, contest: Contest, rivals: Rivals, rows: NewRows) -> None:
-        keys = self._new.end_row - len(rivals.lost) + len(rivals.matched - rivals.beaten)
-        source = (
-            f"SELECT * EXCLUDE ({ROW_ID}) FROM ({contest.folded(self._rule, bool(rivals.matched))})"
-        )
+        rule, keys = self._rule, self._new.end_row - len(rivals.lost)
+        keys += len(rivals.matched - rivals.beaten) if rule.blends else 0
+        folded = contest.folded(rule, with_old_rows=bool(rivals.matched) and not rule.evicts)
+        source = f"SELECT * EXCLUDE ({ROW_ID}) FROM ({folded})"
         if isinstance(self._new, Segment):
             source += f" ORDER BY {ROW_ID} ASC"
         try:
@@ -169,7 +192,7 @@ class _Upsert:
             if "verflow" not in str(error) or "does not fit" in str(error):
                 raise
             # A total of over 38 digits fails inside DuckDB's sum, which knows of no key.
-            functions = self._rule.functions or {}
+            functions = rule.functions or {}
             summed = [each.name for each in self._table.columns if functions.get(each.id) == "sum"]
             names = " or ".join(f'"{name}"' for name in summed)
             raise DataError(f"The sum of column {names} overflows.") from None
