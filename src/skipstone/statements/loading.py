@@ -117,7 +117,7 @@ def _named_by_all(table: Table, operation: str, data: object) -> list[str] | Non
         rule = _rule(table, operation, [each for each in table.columns if each is not column])
         if rule and column.id in rule.kept_ids:
             raise DataError(
-                f'Only some of the rows have "{column.name}". A write either sets a column or leaves it '
+                f'Only some of the rows have "{column.name}". A write sets a column or leaves it '
                 "as it is, so write the rows with it and those without it separately."
             )
     return sorted(names)

@@ -1,4 +1,8 @@
-"""The SQL condition under which a row of a scan of several files is not dead."""
+"""The SQL condition under which a row of a scan of several files is not dead.
+
+Rows outside the sifted ones cannot match. They are left out too, since a dead one might make an
+expression of the user's fail.
+"""
 
 from __future__ import annotations
 
@@ -8,22 +12,51 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from skipstone.model.cube import DataFile
-from skipstone.table.sieve import Sifted
+from skipstone.model.zones import Mask
+from skipstone.sql.quoting import literal_list
+from skipstone.table.sieve import NARROW_ROWS, Sifted
 
-ALL_LIVE, ALL_DEAD = "true", "false"
+Blob = Callable[[bytes], str]
+
+ALL_LIVE = "true"
 
 _FEW_ROWS = 3
+_FEW_FILES = 32
 
 
 def inline_blob(data: bytes) -> str:
     return f"from_base64('{b64encode(data).decode()}')"
 
 
-def live_in_file(file: DataFile, sifted: Sifted, blob: Callable[[bytes], str]) -> str:
+def is_clean(file: DataFile, sifted: Sifted) -> bool:
+    return len(sifted.rows) == file.rows and not len(sifted.dead)
+
+
+def live_in_files(files: Sequence[tuple[DataFile, Sifted]], blob: Blob) -> str:
+    if all(is_clean(*each) for each in files):
+        return ALL_LIVE
+    if 1 < len(files) <= _FEW_FILES and all(len(each.rows) <= NARROW_ROWS for _, each in files):
+        return _in_one_bitmap([each for _, each in files], blob)
+    return _by_bisection([_live_in_file(*each, blob) for each in files])
+
+
+def _in_one_bitmap(files: Sequence[Sifted], blob: Blob) -> str:
+    """For a lookup, planning a test for each file would take longer than reading it.
+
+    Each file has a stretch of the bitmap, whose last bit stands for all the rows outside.
+    """
+    stretch = max(len(each.rows) for each in files) + 1
+    is_dead = np.ones((len(files), stretch), bool)
+    for bits, (rows, dead) in zip(is_dead, files, strict=True):
+        bits[: len(rows)] = False
+        bits[dead - rows.start] = True
+    start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
+    place = f"least((file_row_number - {start}) & {2**31 - 1}, {stretch - 1})"
+    return _is_unset(is_dead, f"(file_index::INTEGER * {stretch} + {place})", blob)
+
+
+def _live_in_file(file: DataFile, sifted: Sifted, blob: Blob) -> str:
     rows, dead = sifted
-    if len(dead) == len(rows):
-        return ALL_DEAD
-    # The other rows cannot match, but a dead one might make an expression of the user's fail.
     within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
     is_whole = len(rows) == file.rows
     if len(dead) <= _FEW_ROWS:
@@ -31,16 +64,18 @@ def live_in_file(file: DataFile, sifted: Sifted, blob: Callable[[bytes], str]) -
         return " AND ".join(tests) or ALL_LIVE
     is_dead = np.zeros(len(rows), bool)
     is_dead[dead - rows.start] = True
-    bits = f"{blob(np.packbits(is_dead).tobytes())}::BIT"
     place = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
-    is_live = f"get_bit({bits}, {place}::INTEGER) = 0"
+    is_live = _is_unset(is_dead, place, blob)
     return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
 
 
-def live_in_files(tests: Sequence[str], first: int = 0) -> str:
-    """Picks each file's own test by bisection."""
+def _is_unset(bits: Mask, place: str, blob: Blob) -> str:
+    return f"get_bit({blob(np.packbits(bits).tobytes())}::BIT, {place}::INTEGER) = 0"
+
+
+def _by_bisection(tests: Sequence[str], first: int = 0) -> str:
     if len(tests) == 1 or all(test == ALL_LIVE for test in tests):
         return tests[0]
     half = len(tests) // 2
-    below, above = live_in_files(tests[:half], first), live_in_files(tests[half:], first + half)
+    below, above = _by_bisection(tests[:half], first), _by_bisection(tests[half:], first + half)
     return f"CASE WHEN file_index < {first + half} THEN {below} ELSE {above} END"

@@ -19,9 +19,9 @@ from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier, literal_list
 from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
-from skipstone.table.liveness import ALL_DEAD, ALL_LIVE, inline_blob, live_in_file, live_in_files
+from skipstone.table.liveness import ALL_LIVE, inline_blob, is_clean, live_in_files
 from skipstone.table.memtable import Segment, Slice, live_rows
-from skipstone.table.sieve import Lookup
+from skipstone.table.sieve import Lookup, Sifted
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000
@@ -30,7 +30,7 @@ _ROWS_WORTH_A_SCAN = 500_000
 class _File(NamedTuple):
     cube: Cube
     file: DataFile
-    is_live: str
+    sifted: Sifted
 
 
 class Scanner:
@@ -106,7 +106,7 @@ class Scanner:
             if projection.id_names and not cube.stores_ids:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
                 row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
-            tests = [live_in_files([each.is_live for each in files])]
+            tests = [live_in_files([(each.file, each.sifted) for each in files], self._blob)]
             tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
             source = read_files(self._lake.store, [each.file for each in files])
@@ -117,13 +117,11 @@ class Scanner:
         cube = selection.cube
         dead_rows = dead.count_in(cube)
         if not dead_rows:
-            return [_File(cube, file, ALL_LIVE) for file in selection.files()]
-        files = []
+            return [_File(cube, file, Sifted.whole(file)) for file in selection.files()]
+        spans, sieve = selection.spans() if dead_rows < cube.rows else (), self._lake.sieve
         with self._lake.reading(cube.id):
-            for span in selection.spans() if dead_rows < cube.rows else ():
-                sifted = self._lake.sieve.sift(cube, span, dead, lookup)
-                files.append(_File(cube, span.file, live_in_file(span.file, sifted, self._blob)))
-        return [file for file in files if file.is_live != ALL_DEAD]
+            files = [_File(cube, span.file, sieve.sift(cube, span, dead, lookup)) for span in spans]
+        return [each for each in files if len(each.sifted.dead) < len(each.sifted.rows)]
 
     def _lend(self, rows: pa.Table) -> str:
         self._loans.append(self._link.lend(rows))
@@ -137,9 +135,9 @@ def _divided(files: list[_File]) -> list[list[_File]]:
     """Into scans: each long run of clean files, and all that lies between two."""
     scans: list[list[_File]] = []
     goes_on = False
-    for is_clean, group in groupby(files, lambda each: each.is_live == ALL_LIVE):
+    for are_clean, group in groupby(files, lambda each: is_clean(each.file, each.sifted)):
         run = list(group)
-        is_long = is_clean and sum(each.file.rows for each in run) > _ROWS_WORTH_A_SCAN
+        is_long = are_clean and sum(each.file.rows for each in run) > _ROWS_WORTH_A_SCAN
         if goes_on and not is_long:
             scans[-1] += run
         else:

@@ -35,7 +35,7 @@ Places = NDArray[np.uint32]
 _CACHE_BYTES = 192 << 20
 _SMALL_FILE_ROWS = 131_072
 _STRIDE = 128
-_NARROW_ROWS = 16_384
+NARROW_ROWS = 16_384
 _NUMBERED = (Family.NUMBER, Family.MOMENT, Family.INSTANT, Family.TIME)
 
 
@@ -59,6 +59,10 @@ class Sifted(NamedTuple):
 
     rows: range
     dead: Places
+
+    @staticmethod
+    def whole(file: DataFile) -> Sifted:
+        return Sifted(range(file.rows), _NOTHING.dead)
 
 
 _NOTHING = Sifted(range(0), np.zeros(0, np.uint32))
@@ -122,7 +126,7 @@ class Sieve:
         if not strides:
             return _NOTHING
         start, stop = strides[0] * _STRIDE, min((strides[-1] + 1) * _STRIDE, len(stretch.rows))
-        if stop - start > _NARROW_ROWS or keys.rows.bounds(lookup.column.id) is None:
+        if stop - start > NARROW_ROWS or keys.rows.bounds(lookup.column.id) is None:
             return None
         places = lookup.condition.may_match(keys.rows.take(np.arange(start, stop))).nonzero()[0]
         if not len(places):
