@@ -1,17 +1,14 @@
 """Writers keep the runs few, and so does the dedicated job, whoever else is at work."""
 
 import re
-import signal
 import subprocess
 import sys
 import threading
 import time
 
 import pytest
-from click.testing import CliRunner
 
 from skipstone.catalog import leases
-from skipstone.cli.main import main
 from skipstone.maintain import policy
 
 COUNTERS = """
@@ -127,16 +124,17 @@ def test_the_job_does_what_it_is_given_and_says_why(db, lake):
         (["--partition", "p=1"], 2, "needs --table"),
     ],
 )
-def test_wrong_options(db, lake, monkeypatch, options, status, message):
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+def test_wrong_options(db, lake, options, status, message):
     db.sql("CREATE TABLE t (p INT)")
-    result = CliRunner().invoke(main, ["compact", str(lake), *options])
-    assert result.exit_code == status and message in result.output
+    with job(lake, *options) as process:
+        assert message in process.stderr.read()
+    assert process.returncode == status
 
 
 def test_the_job_creates_no_lake(lake):
-    result = CliRunner().invoke(main, ["compact", str(lake)])
-    assert result.exit_code == 1 and "no lake" in result.output and not lake.exists()
+    with job(lake) as process:
+        assert "no lake" in process.stderr.read()
+    assert process.returncode == 1 and not lake.exists()
 
 
 def test_four_writers_of_the_same_keys_beside_two_jobs_of_which_one_is_killed(db, lake):

@@ -30,6 +30,7 @@ _UNPLANNED_HISTORY = re.compile(
 _CONTEXT = re.compile(r"\n\n(LINE \d+:|Stack Trace:).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
 _CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
+_ORDER_ADVICE = re.compile(r"\n\* Disabling insertion-order preservation.*")
 _CSV_BREAKDOWN = (
     "The CSV Parser state machine reached an invalid state.",
     "The file mixes kinds of line end, or has a stray quote.",
@@ -66,6 +67,7 @@ class Translated:
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
             shown = message if self._users_sql else _CONTEXT.sub("", message)
             shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)
+            shown = _ORDER_ADVICE.sub("", shown)
             if wrapped := _WRAPPED_IO_ERROR.search(shown):
                 shown = f"IO Error: {json.loads(wrapped[1])}"
             raise _class_of(error, message)(shown.strip()) from None

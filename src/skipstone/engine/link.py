@@ -16,7 +16,7 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated, translated_with_context
 from skipstone.engine.native import Params
 from skipstone.engine.rows import ArrowRows, HeldRows, Row, Rows, survives_arrow
-from skipstone.errors import Error
+from skipstone.errors import DataError, Error
 from skipstone.model.names import TEMP, new_id
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import identifier
@@ -57,6 +57,15 @@ class Link:
     def arrow(self, sql: str, params: Params = None) -> pa.Table:
         with translated:
             return native.submit(self.cursor, sql, params, "arrow").arrow_table()
+
+    def arrow_if_small(self, sql: str, params: Params = None) -> pa.Table | None:
+        """None if a column has over 2 GB, which one Arrow array cannot hold."""
+        try:
+            return self.arrow(sql, params)
+        except DataError as error:
+            if "Arrow Appender: The maximum" not in str(error):
+                raise
+            return None
 
     def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:
         with translated:

@@ -95,15 +95,16 @@ class NewRows:
         rows: int | None = None,
         in_order: bool = False,
     ) -> None:
-        """`source` is a query of the stored columns, with `rows` rows if known. It runs once.
+        """`source` is a query of the stored columns, with `rows` rows if known.
 
-        Rows that are `in_order` of the key need no sort.
+        Only then may it run twice. Rows that are `in_order` of the key need no sort.
         """
         if self.rule and self.rule.kept_ids and self.table.hidden_column:
             source = with_oldest(self.table, self.rule.kept_ids, source)
         try:
-            if self.may_log and rows is not None and rows <= few_rows(self.table):
-                self.hold(link.arrow(source, params))
+            is_few = self.may_log and rows is not None and rows <= few_rows(self.table)
+            if is_few and (held := link.arrow_if_small(source, params)) is not None:
+                self.hold(held)
             else:
                 self._write_files(link, source, params, in_order)
         except DataError as error:
@@ -184,7 +185,10 @@ class NewRows:
         is_few = sum(file.rows for file in files) <= few_rows(self.table)
         if files and is_few and sum(file.bytes for file in files) <= _few_bytes(self.table):
             with self.engine.link() as link:
-                self.hold(link.arrow(f"FROM {read_files(self.lake.store, files)}"))
+                held = link.arrow_if_small(f"FROM {read_files(self.lake.store, files)}")
+            if held is None:
+                return
+            self.hold(held)
             for writer in writers:
                 writer.discard()
             self._cubes = None
