@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
@@ -46,6 +46,7 @@ class Upkeep:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake = lake
         self._engine = engine
+        self._in_order: tuple[object, ...] = ()
 
     def after_write(self, table: Table, added: int, removed: int) -> None:
         """The write is committed, so nothing that goes wrong here may fail it."""
@@ -53,9 +54,7 @@ class Upkeep:
             with _put_off_on_failure(table):
                 self._flush_if_due(table)
                 if not table.properties.get("write_only"):
-                    contents = self._lake.catalog.last_seen.contents(table)
-                    self._take_a_turn(table, policy.writers_share(contents, added, removed))
-                    self._relieve(table)
+                    self._merge_if_due(table, added, removed)
         except KeyboardInterrupt:
             _log.warning(
                 'The write to "%s" is stored; only its maintenance was stopped.', table.name
@@ -106,11 +105,20 @@ class Upkeep:
                 if granted or patience:
                     self._do(table, table.id, partial(jobs.flush, due_at=1))
 
-    def _take_a_turn(self, table: Table, effort: Effort) -> None:
-        plans = [partial(plan, effort=effort) for plan in (jobs.extend, jobs.merge)]
-        if not (needs := self._needing(self._lake.catalog.last_seen, table, plans)):
+    def _merge_if_due(self, table: Table, added: int, removed: int) -> None:
+        """Most small writes leave the cubes as they were when nothing was last found due."""
+        snapshot = self._lake.catalog.last_seen
+        contents = snapshot.contents(table)
+        if not removed and self._in_order == (snapshot.definitions, table.id, contents.layouts):
             return
+        effort = policy.writers_share(contents, added, removed)
+        plans = [partial(plan, effort=effort) for plan in (jobs.extend, jobs.merge)]
+        if needs := self._needing(snapshot, table, plans):
+            self._take_a_turn(table, plans, needs)
+        if not (self._relieve(table) or needs):
+            self._in_order = snapshot.definitions, table.id, contents.layouts
 
+    def _take_a_turn(self, table: Table, plans: Sequence[Plan], needs: Mapping[str, int]) -> None:
         def serve(layout_id: str) -> None:
             for plan in plans:
                 with _put_off_on_failure(table):  # one damaged layout must not stop the rest
@@ -125,13 +133,14 @@ class Upkeep:
                 for layout_id in needs:
                     serve(layout_id)
 
-    def _relieve(self, table: Table) -> None:
+    def _relieve(self, table: Table) -> bool:
         """Back-pressure. The writer waits for whoever is merging, and then does what is left."""
         if needs := self._needing(self._lake.catalog.last_seen, table, [jobs.relieve]):
             with self._lease(table.id, _LONGEST_WAIT_SECONDS):
                 for layout_id in needs:
                     while self._do(table, layout_id, jobs.relieve):
                         pass
+        return bool(needs)
 
     def _lease(self, work: str, patience: float = 0) -> AbstractContextManager[bool]:
         return lease(self._lake.catalog.database, work, patience)

@@ -44,5 +44,5 @@ def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
     log = lake.memtables.slices(use.table, contents.log, condition)
     layout, lookup = route.chosen.layout, None
     if contents.dead.count and layout.kind == "sorted":
-        lookup = Lookup.of(condition, layout.key_columns[0])
+        lookup = Lookup.of(condition, use.table, layout.key_columns[0])
     return scanner.scan(projection, contents.dead, route.chosen.selections, log, lookup)

@@ -27,6 +27,9 @@ class Cache(Generic[Item]):
         self._bytes = 0
         self._lock = threading.Lock()
 
+    def peek(self, key: Hashable) -> Item | None:
+        return self._items.get(key)
+
     def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
         with self._lock:
             if key in self._items:

@@ -41,7 +41,8 @@ def extent_of(values: pa.ChunkedArray, type_: SqlType) -> Extent:
 
 def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] | None:
     """The key of each value, where that is the number which Arrow holds. NULL gives any."""
-    array, space = values.combine_chunks(), key_space(type_)
+    array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    space = key_space(type_)
     if space is None or space.is_wide or array.type == pa.uint64():
         return None
     if pa.types.is_decimal128(array.type):

@@ -49,8 +49,8 @@ class Lake:
         self.read_only = read_only
         self.catalog = self._open_catalog()
         self.memtables = Memtables(self.read_entry)
-        self.sieve = Sieve(self.store)
         self.key_index = KeyIndex(self.store)
+        self.sieve = Sieve(self.store, self.key_index)
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
 

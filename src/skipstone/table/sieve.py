@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 from skipstone.errors import CorruptionError
 from skipstone.model.cube import Cube, DataFile
 from skipstone.model.deaths import DeadSet, Deaths, Ids
-from skipstone.model.definitions import ROW_ID, Column
+from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.model.keys import Family, key_space
 from skipstone.model.zones import Mask, Zones
 from skipstone.plan.conditions import Condition
@@ -28,6 +28,7 @@ from skipstone.plan.pruning import Span
 from skipstone.store.local import LocalStore
 from skipstone.table.cache import Cache
 from skipstone.table.extents import row_bounds
+from skipstone.table.key_index import KEY, KeyIndex
 
 Places = NDArray[np.uint32]
 """Positions of rows in a file."""
@@ -43,15 +44,16 @@ class Lookup(NamedTuple):
     """A condition on the column by which a layout is sorted."""
 
     condition: Condition
+    table: Table
     column: Column
 
     @staticmethod
-    def of(condition: Condition | None, column: Column | None) -> Lookup | None:
-        if condition is None or column is None or column.id not in condition.column_ids:
+    def of(condition: Condition | None, table: Table, column: Column) -> Lookup | None:
+        if condition is None or column.id not in condition.column_ids:
             return None
         space = key_space(column.type)
         is_numbered = space is not None and space.family in _NUMBERED and not space.is_wide
-        return Lookup(condition, column) if is_numbered else None
+        return Lookup(condition, table, column) if is_numbered else None
 
 
 class Sifted(NamedTuple):
@@ -90,7 +92,8 @@ class _Keys:
 
 
 class Sieve:
-    def __init__(self, store: LocalStore) -> None:
+    def __init__(self, store: LocalStore, key_index: KeyIndex) -> None:
+        self._key_index = key_index
         self._store = store
         self._arrays = Cache[NDArray[Any]](_CACHE_BYTES)
         self._keys = Cache[_Keys](_CACHE_BYTES // 2)
@@ -120,7 +123,7 @@ class Sieve:
         self, cube: Cube, stretch: _Stretch, dead: DeadSet, lookup: Lookup
     ) -> Sifted | None:
         """From the first row that may match to the last, unless those are many."""
-        read = partial(self._read_keys, cube, stretch, lookup.column)
+        read = partial(self._read_keys, cube, stretch, lookup)
         keys = self._keys.get((stretch.file.path, stretch.group, lookup.column.id), read)
         strides = lookup.condition.may_match(keys.strides).nonzero()[0].tolist()
         if not strides:
@@ -148,13 +151,20 @@ class Sieve:
             ids = _ids_by_place(cube, file, rows)
         return _places(record.holds(ids), rows)
 
-    def _read_keys(self, cube: Cube, stretch: _Stretch, column: Column) -> _Keys:
-        ids = bounds = None
-        # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
-        with suppress(pa.ArrowException, OSError, KeyError):
-            read = self._read(stretch, [column.stored_name, *[ROW_ID] * cube.stores_ids])
-            ids = read[ROW_ID].to_numpy() if cube.stores_ids else None
-            bounds = row_bounds(read[column.stored_name], column.type)
+    def _read_keys(self, cube: Cube, stretch: _Stretch, lookup: Lookup) -> _Keys:
+        column, ids, bounds = lookup.column, None, None
+        if known := self._key_index.known(lookup.table, stretch.file, column):
+            within = slice(stretch.rows.start, stretch.rows.stop)
+            ids = (
+                known.offsets[within].astype(np.int64) + cube.first_row if cube.stores_ids else None
+            )
+            bounds = row_bounds(pa.chunked_array([known.codes[KEY][within]]), column.type)
+        else:
+            # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
+            with suppress(pa.ArrowException, OSError, KeyError):
+                read = self._read(stretch, [column.stored_name, *[ROW_ID] * cube.stores_ids])
+                ids = read[ROW_ID].to_numpy() if cube.stores_ids else None
+                bounds = row_bounds(read[column.stored_name], column.type)
         rows = Zones(len(stretch.rows), {column.id: bounds}.get)
         return _Keys(ids, rows, rows.grouped(_STRIDE))
 
