@@ -415,6 +415,7 @@ def test_a_lookup_after_upserts_reads_its_copy(twins):
         "a = 9999 OR a IS NULL OR a < 2",
     ):
         assert twins.scans(f"FROM t WHERE {condition}")[0].source == "by_a"
+    twins.check("SELECT count(*), sum(x.a - y.a) FROM t x JOIN t y ON x.k + 1 = y.k")
     for key in (19, 20, 38 + 8, 199_999, 200_000):
         assert twins.scans("FROM t WHERE k = ?", [key])[0].files_read <= 2
 

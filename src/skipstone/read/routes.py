@@ -41,8 +41,12 @@ def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
     projection = use.projection
     if not use.columns:  # a query needs a column to count rows by, though it reads none
         projection = Projection(route.chosen.layout.columns[:1], use.id_names)
-    log = lake.memtables.slices(use.table, contents.log, condition)
     layout, lookup = route.chosen.layout, None
     if contents.dead.count and layout.kind == "sorted":
         lookup = Lookup.of(condition, use.table, layout.key_columns[0])
-    return scanner.scan(projection, contents.dead, route.chosen.selections, log, lookup)
+
+    def scan(by: Scanner) -> str:
+        log = lake.memtables.slices(use.table, contents.log, condition)
+        return by.scan(projection, contents.dead, route.chosen.selections, log, lookup)
+
+    return scan(scanner) if condition else scanner.all_rows(projection, contents, layout.id, scan)

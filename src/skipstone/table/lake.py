@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.tables import FORMAT_VERSION
+from skipstone.engine.link import Loan
 from skipstone.errors import (
     AccessError,
     ConflictError,
@@ -23,6 +24,7 @@ from skipstone.errors import (
 )
 from skipstone.model.cube import Cube, DataFile, Manifest
 from skipstone.model.log import Entry
+from skipstone.model.snapshot import Contents
 from skipstone.plan.pruning import Selection
 from skipstone.store.local import CATALOG_FILE, DATA, Identity, LocalStore
 from skipstone.table.key_index import KeyIndex
@@ -51,6 +53,8 @@ class Lake:
         self.memtables = Memtables(self.read_entry)
         self.key_index = KeyIndex(self.store)
         self.sieve = Sieve(self.store, self.key_index)
+        self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
+        self.full_scans = WeakKeyDictionary()
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from skipstone.model.cube import Cube, CubeSet, DataFile
 from skipstone.model.deaths import DeadSet
 from skipstone.model.definitions import ROW_ID
 from skipstone.model.log import Entry
+from skipstone.model.snapshot import Contents
 from skipstone.plan.pruning import Selection, select
 from skipstone.sql.encoding import from_arrow
 from skipstone.sql.projection import Projection
@@ -25,6 +26,7 @@ from skipstone.table.sieve import Lookup, Sifted
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000
+_KEPT_SCANS = 4
 
 
 class _File(NamedTuple):
@@ -74,6 +76,25 @@ class Scanner:
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
+
+    def all_rows(
+        self,
+        projection: Projection,
+        contents: Contents,
+        layout_id: str,
+        make: Callable[[Scanner], str],
+    ) -> str:
+        """What `make` gives, kept until the next write: sifting a whole table takes a while."""
+        if self._blob is not inline_blob or not contents.dead.count:
+            return make(self)
+        known, key = self._lake.full_scans.setdefault(contents, {}), (layout_id, projection)
+        if (found := known.get(key)) is None:
+            own = Scanner(self._lake, self._link)
+            found = make(own), own._loans
+            if len(known) < _KEPT_SCANS:
+                known[key] = found
+        self._loans += found[1]
+        return found[0]
 
     def whole(self, projection: Projection, parts: Sequence[Cube | Entry | Segment]) -> str:
         """Of new rows, which are in no snapshot yet."""
