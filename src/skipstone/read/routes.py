@@ -42,7 +42,7 @@ def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
     if not use.columns:  # a query needs a column to count rows by, though it reads none
         projection = Projection(route.chosen.layout.columns[:1], use.id_names)
     layout, lookup = route.chosen.layout, None
-    if contents.dead.count and layout.kind == "sorted":
+    if contents.dead.count and layout.kind == "sorted" and _has_rival_runs(route):
         lookup = Lookup.of(condition, use.table, layout.key_columns[0])
 
     def scan(by: Scanner) -> str:
@@ -50,3 +50,9 @@ def scan_of(lake: Lake, scanner: Scanner, route: Route) -> str:
         return by.scan(projection, contents.dead, route.chosen.selections, log, lookup)
 
     return scan(scanner) if condition else scanner.all_rows(projection, contents, layout.id, scan)
+
+
+def _has_rival_runs(route: Route) -> bool:
+    """Reading a block's keys pays where it may rule out a file, or spare a test for each."""
+    dead, selections = route.contents.dead, route.chosen.selections
+    return bool(route.use.table.key) or sum(dead.count_in(each.cube) > 0 for each in selections) > 1
