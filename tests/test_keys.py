@@ -39,6 +39,7 @@ def aggregating(db, type_, function):
         "INSERT OR REPLACE INTO t SELECT k + 3, a, b FROM t",
         "INSERT OR IGNORE INTO t VALUES (1, 0, 'x'), (8, 1, 'first'), (8, 2, 'second') RETURNING b",
         f"INSERT OR IGNORE INTO t (k, a) {MANY}",
+        "INSERT OR IGNORE INTO t VALUES (1, 0, 'x'), (8, 1, '5') RETURNING CAST(b AS INT)",
         "INSERT INTO t VALUES (1, 0, 'x') ON CONFLICT (k) DO NOTHING",
         "INSERT INTO t (k) VALUES (1), (8) ON CONFLICT DO UPDATE SET a = a + 1, b = excluded.b",
         "INSERT INTO t AS o VALUES (1, 5, ''), (2, 50, '') ON CONFLICT (K) DO UPDATE "

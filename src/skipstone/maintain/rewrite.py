@@ -122,18 +122,13 @@ class Rewriter:
 
     def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
         lake, drafts = self._lake, self._transaction.drafts
+        dead = self._contents(layout.table).dead
         cubes = Cubes(lake.store, drafts, layout, stores_ids=True)
         with self._engine.link() as link:
             scanner = Scanner(lake, link)
-            cubes.write(
-                link,
-                scanner.scan(
-                    Projection.stored(layout.columns), self._contents(layout.table).dead, [], log
-                ),
-            )
+            cubes.write(link, scanner.scan(Projection.stored(layout.columns), dead, [], log))
             writers = {writer.partition: writer for writer in cubes.arranged(link)}
             ids = logged_ids(lake, link, layout.table, log)
-        dead = self._contents(layout.table).dead
         live = {each: rows for each in ids if (rows := len(dead.living(ids[each])))}
         if live != {each: writer.rows for each, writer in writers.items()}:
             raise InternalError(f'The log of "{layout.name}" did not divide into its partitions.')

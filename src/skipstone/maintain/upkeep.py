@@ -81,11 +81,12 @@ class Upkeep:
     def compact(self, table: Table, choice: Choice, effort: Effort) -> int:
         """The dedicated job's turn at a table, for which it waits. It counts its commits."""
         flush = partial(jobs.flush, due_at=0 if effort.is_eager else 1)
-        plans = [
+        plans: list[Plan] = [
             partial(jobs.extend, effort=effort),
             partial(jobs.merge, effort=effort, choice=choice),
         ]
-        plans += [] if choice else [partial(jobs.relieve)]
+        if not choice:
+            plans.append(jobs.relieve)
         snapshot = self._lake.catalog.snapshot()
         if effort is not FULL and not self._needing(snapshot, table, [flush, *plans]):
             return 0
@@ -125,11 +126,13 @@ class Upkeep:
                     self._do(table, layout_id, plan)
 
         with self._lease(table.id) as granted:
-            threads = min(len(needs), self._engine.threads) if granted else 0
-            if threads > 1 and max(needs.values()) in _SIDE_BY_SIDE_ROWS:
+            if not granted:
+                return
+            has_threads = min(len(needs), self._engine.threads) > 1
+            if has_threads and max(needs.values()) in _SIDE_BY_SIDE_ROWS:
                 with ThreadPoolExecutor(len(needs)) as pool:
                     list(pool.map(serve, needs))
-            elif granted:
+            else:
                 for layout_id in needs:
                     serve(layout_id)
 

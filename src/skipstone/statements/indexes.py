@@ -72,7 +72,7 @@ def rebuild_index(session: Session, statement: RebuildIndex, params: Params) -> 
         if layout.id not in snapshot.definitions.by_id:
             raise ConflictError(f'Index "{layout.name}" was dropped during its rebuild.')
 
-    session.transaction.require(check)
+    session.transaction.apply(check, always=True)
     session.rewriter.rebuild(layout)
     return _built(session, layout)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import pyarrow as pa
@@ -23,10 +24,11 @@ from skipstone.sql.tokens import TokenReader
 from skipstone.sql.values import PARAMETER, is_one_row, plain_values
 from skipstone.sql.words import words_in
 from skipstone.statements.conflicts import conflict_verb, insert_or_update
+from skipstone.statements.modifications import in_users_words
 from skipstone.statements.private import insert_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import with_known_columns
-from skipstone.table.merging import rule_for
+from skipstone.table.merging import UNIQUE, rule_for
 from skipstone.table.scan import Scanner
 from skipstone.write.conform import NOT_NULL_FAILED, columns_named, conform, stored_form
 from skipstone.write.plain import MAX_VALUES, plain_rows
@@ -62,11 +64,15 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
         session.stop_clock()
     if verb == "UPDATE":
         return insert_or_update(session, statement, runs[0], partial(_rows, session, table))
-    rows, routes, returned = _rows(session, table, statement, runs, verb)
+    # Where rows may lose or be merged, RETURNING is of those that are stored, not of the raw ones.
+    resolves = rule_for(table, verb) not in (None, UNIQUE)
+    raw = replace(statement, returning=None) if resolves and statement.returning else statement
+    rows, routes, returned = _rows(session, table, raw, runs, verb)
     added = add_rows("INSERT", rows)
-    if rows.rule and not rows.rule.refuses and (verb == "IGNORE" or statement.returning):
+    if resolves and (verb == "IGNORE" or statement.returning):
         session.has_read(table)  # The answer tells of it, and must not change at the commit.
-        returned = _returned(session, statement, table, added.batch)
+        with in_users_words(session, statement.text, runs[0]):
+            returned = _returned(session, statement, table, added.batch)
     if returned:
         session.mirrored.name_columns(returned, statement.text, runs[0])
     count = added.batch.rows if verb else added.given

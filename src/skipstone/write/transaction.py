@@ -105,10 +105,6 @@ class Transaction:
         if self._progress.take(step) or always:
             self._steps.append(step)
 
-    def require(self, check: Callable[[Snapshot], None]) -> None:
-        """A step that changes nothing, but may raise ConflictError at the commit."""
-        self._steps.append(check)
-
     def restart(self, base: Snapshot) -> None:
         """Move on to a later version, before any step."""
         self.base, self._onto, self._progress = base, base, _Progress(base)

@@ -47,7 +47,8 @@ def add_rows(operation: str, rows: NewRows, dead: BitMap64 | None = None) -> Add
     if rows.rule is None:
         write(transaction, operation, table, batch := rows.finish(), dead)
         return Added(batch, batch.rows)
-    write(transaction, operation, table, Batch(), dead)
+    if dead:
+        write(transaction, operation, table, Batch(), dead)
     if (new := rows.staged()) is None:
         return Added(Batch(), 0)
     transaction.apply(upsert := _Upsert(operation, rows, new, rows.rule), always=True)
