@@ -1,4 +1,5 @@
 import pytest
+from hundred import ROWS
 from oracle import Twins
 
 import skipstone
@@ -18,3 +19,13 @@ def db(lake):
 @pytest.fixture
 def twins(db):
     return Twins(db)
+
+
+@pytest.fixture(scope="module")
+def hundred(tmp_path_factory):
+    with skipstone.connect(tmp_path_factory.mktemp("hundred") / "lake") as db:
+        twins = Twins(db)
+        twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
+        db.sql(f"CREATE TABLE t WITH (file_rows = 1000) AS {ROWS}")
+        assert 100 <= len(db.sql("SHOW FILES FROM t").fetchall()) <= 150
+        yield twins

@@ -6,7 +6,9 @@ MODES = ("true", "false", "'always'")
 
 
 def plain_duckdb():
-    return duckdb.connect(config={"autoinstall_known_extensions": False})
+    duck = duckdb.connect(config={"autoinstall_known_extensions": False})
+    # On its own tables, this one gives a wrong top row where a bound's row has been deleted.
+    return duck.execute("SET disabled_optimizers = 'row_group_pruner'")
 
 
 def comparable(rows, ordered, digits):

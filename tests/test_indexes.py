@@ -142,7 +142,7 @@ def test_a_table_merged_across_a_copys_watermark(indexed, monkeypatch):
 
     append(indexed, 50000, 3000)
     with monkeypatch.context() as patch:
-        patch.delitem(registry._HANDLERS, "sorted")
+        patch.delitem(registry._COPIES, "sorted")
         indexed.db.sql("OPTIMIZE")
     assert cubes(indexed.db, "t") == 1
     always = indexed.check("SELECT id FROM t WHERE a = 5")[2].scans[0]

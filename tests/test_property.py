@@ -13,7 +13,7 @@ from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
 
 import skipstone
 from skipstone.model.zones import Bounds
-from skipstone.plan import binding, scopes
+from skipstone.plan import comparisons, scopes
 from skipstone.table import memtable
 
 FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-7").split("-"))
@@ -92,8 +92,10 @@ def test_answers_are_duckdbs_in_files_of_many_pages(twins, seed):
 
 
 def _exclude_the_upper_end(monkeypatch):
-    ranges = binding._ranges
-    monkeypatch.setattr(binding, "_ranges", lambda op, found: ranges(op.replace("<=", "<"), found))
+    ranges = comparisons._ranges
+    monkeypatch.setattr(
+        comparisons, "_ranges", lambda op, found: ranges(op.replace("<=", "<"), found)
+    )
 
 
 def _forget_nulls(monkeypatch):

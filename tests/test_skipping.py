@@ -68,7 +68,7 @@ def test_a_selective_condition_reads_few_files(big, condition, source):
 
 @pytest.mark.parametrize("condition", ["a = 5 OR id % 2 = 0", "a % 10 = 1", "a <> 5", "true"])
 def test_the_table_is_read_when_no_copy_helps(big, condition):
-    [scan] = big.scans(f"SELECT count(*) FROM t WHERE {condition}")
+    [scan] = big.scans(f"SELECT sum(id) FROM t WHERE {condition}")
     assert (scan.source, scan.files_read) == ("t", scan.files_total)
 
 

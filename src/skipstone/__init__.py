@@ -31,17 +31,25 @@ from skipstone.errors import (
     ProgrammingError,
     Warning,
 )
-from skipstone.index.handler import CopyHandler, IndexSpec
+from skipstone.index.handler import (
+    Between,
+    Contains,
+    CopyHandler,
+    Equals,
+    IndexSpec,
+    SummaryHandler,
+)
 from skipstone.index.registry import register_index
 from skipstone.read.scans import Scan
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "BINARY", "DATETIME", "NUMBER", "ROWID", "STRING", "AccessError", "Binary", "ConflictError",
-    "Connection", "CopyHandler", "CorruptionError", "Cursor", "DataError", "DatabaseError", "Date",
-    "DateFromTicks", "Error", "IndexSpec", "IntegrityError", "InterfaceError", "InternalError",
-    "NotSupportedError", "OperationalError", "ProgrammingError", "Result", "Scan", "Time",
-    "TimeFromTicks", "Timestamp", "TimestampFromTicks", "Warning", "apilevel", "connect",
-    "paramstyle", "register_index", "threadsafety",
+    "BINARY", "DATETIME", "NUMBER", "ROWID", "STRING", "AccessError", "Between", "Binary",
+    "ConflictError", "Connection", "Contains", "CopyHandler", "CorruptionError", "Cursor",
+    "DataError", "DatabaseError", "Date", "DateFromTicks", "Equals", "Error", "IndexSpec",
+    "IntegrityError", "InterfaceError", "InternalError", "NotSupportedError", "OperationalError",
+    "ProgrammingError", "Result", "Scan", "SummaryHandler", "Time", "TimeFromTicks", "Timestamp",
+    "TimestampFromTicks", "Warning", "apilevel", "connect", "paramstyle", "register_index",
+    "threadsafety",
 ]  # fmt: skip

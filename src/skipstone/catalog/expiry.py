@@ -12,7 +12,7 @@ from skipstone.catalog.database import Connection, Database, parameter
 from skipstone.model.definitions import DEFAULT_RETENTION, Table
 
 _history, _horizons, _garbage = tables.history, tables.horizons, tables.garbage
-_folders, _definitions = tables.folders, tables.definitions
+_folders, _definitions, _summaries = tables.folders, tables.definitions, tables.summaries
 _version, _owner = parameter("version"), parameter("owner")
 
 _OWNERS = (
@@ -43,7 +43,20 @@ _FORGET = [
     ),
 ]
 _logged = sa.select(tables.log.c.folder_id).where(tables.log.c.folder_id.is_not(None))
-_is_unused = _folders.c.id.not_in(sa.select(tables.cubes.c.id)) & _folders.c.id.not_in(_logged)
+_is_unused = sa.and_(
+    *(_folders.c.id.not_in(sa.select(each.c.id)) for each in (tables.cubes, _summaries)),
+    _folders.c.id.not_in(_logged),
+)
+# No version needs a summary, so those of a dropped index are not retained.
+_is_orphan = _summaries.c.index_id.not_in(
+    sa.select(_definitions.c.id).where(_definitions.c.removed.is_(None))
+)
+_ORPHANS = (
+    sa.select(_summaries.c.owner_id, sa.func.max(_summaries.c.removed).label("version"))
+    .where(_is_orphan)
+    .group_by(_summaries.c.owner_id)
+)
+_PURGE_ORPHANS = sa.delete(_summaries).where(_is_orphan, _summaries.c.owner_id == _owner)
 _GIVE_UP = [
     sa.insert(_garbage).from_select(["id"], sa.select(_folders.c.id).where(_is_unused)),
     sa.delete(_folders).where(_is_unused),
@@ -69,6 +82,13 @@ def expire(
         ]
         for statement in (*_PURGES, _CLEAR_HORIZON, _SET_HORIZON, _RAISE_PURGED):
             connection.run_for_each(statement, horizons)
+        orphans = [
+            {"owner": row["owner_id"], "version": row["version"]}
+            for row in connection.run(_ORPHANS)
+            if table_id in (None, row["owner_id"])
+        ]
+        for statement in (_PURGE_ORPHANS, _RAISE_PURGED):
+            connection.run_for_each(statement, orphans)
         for statement in (*_FORGET, *_GIVE_UP):
             connection.run(statement)
         garbage, kept = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, fields
+from typing import Any
 
 import sqlalchemy as sa
 from pyroaring import BitMap64
@@ -13,7 +14,9 @@ from skipstone.model.cube import Cube
 from skipstone.model.deaths import Deaths
 from skipstone.model.definitions import (
     Column,
+    Computed,
     Definition,
+    HiveClauses,
     Index,
     MergeEngine,
     PartitionField,
@@ -23,12 +26,19 @@ from skipstone.model.definitions import (
     Table,
     View,
 )
+from skipstone.model.fields import read_field_id
 from skipstone.model.keys import Key
 from skipstone.model.log import Entry
+from skipstone.model.summary import Summary
 from skipstone.model.types import SqlType
 from skipstone.model.zones import Extent
 
-_TABLES: dict[type, sa.Table] = {Cube: tables.cubes, Entry: tables.log, Deaths: tables.deaths}
+_TABLES: dict[type, sa.Table] = {
+    Cube: tables.cubes,
+    Entry: tables.log,
+    Deaths: tables.deaths,
+    Summary: tables.summaries,
+}
 _CONVERTED = ("extents", "partition", "only_ids")
 _PLAIN_FIELDS = {
     table: [f.name for f in fields(kind) if f.name in table.columns and f.name not in _CONVERTED]
@@ -66,6 +76,8 @@ def read_part(table: sa.Table, row: Record) -> Part:
         return read_definition(row)
     if table is tables.cubes:
         return read_cube(row)
+    if table is tables.summaries:
+        return Summary(**_plain(table, row))
     return read_entry(row) if table is tables.log else Deaths(**_plain(table, row))
 
 
@@ -75,8 +87,8 @@ def read_entry(row: Record) -> Entry:
 
 def read_cube(row: Record) -> Cube:
     extents = {
-        int(column_id): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
-        for column_id, (low, high, has_nulls, has_values) in json.loads(row["extents"]).items()
+        read_field_id(id_): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
+        for id_, (low, high, has_nulls, has_values) in json.loads(row["extents"]).items()
     }
     return Cube(
         extents=extents,
@@ -99,13 +111,27 @@ def read_definition(row: Record) -> Definition:
         body["partition_by"] = tuple(PartitionField(**each) for each in body["partition_by"])
         return Table(**body)
     if row["kind"] == "index":
-        body["keys"] = _read_keys(body["keys"])
-        body["include"] = None if body["include"] is None else tuple(body["include"])
-        return Index(**body)
+        return _read_index(body)
     if row["kind"] == "view":
         body["aliases"] = tuple(body["aliases"])
         return View(**body)
     return Schema(**body)
+
+
+def _read_index(body: Record) -> Index:
+    body["keys"] = _read_keys(body["keys"])
+    body["include"], body["only_for"] = _tuples(body["include"]), _tuples(body["only_for"])
+    body["computed"] = tuple(
+        Computed(_read_column(each["column"]), each["sql"], _tuples(each["inputs"]))
+        for each in body["computed"]
+    )
+    if hive := body["hive"]:
+        body["hive"] = HiveClauses(**hive | {"partition_ids": _tuples(hive["partition_ids"])})
+    return Index(**body)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
 def _dump(value: object) -> str:

@@ -86,9 +86,16 @@ deaths = _parts(
     *_required(LargeBinary, "body"),
 )
 
-PARTS = (definitions, cubes, log, deaths)
+summaries = _parts(
+    "summaries",
+    Column("id", Text, primary_key=True),
+    *_required(Text, "index_id", "cube_id"),
+    *_required(BigInteger, "size"),
+)
 
-# Those of cubes and entries that are kept. A cube's `manifest` is NULL where it is a file too.
+PARTS = (definitions, cubes, log, deaths, summaries)
+
+# Those that are kept. A cube's `manifest` is NULL where it is a file too.
 folders = Table(
     "folders", metadata, Column("id", Text, primary_key=True), Column("manifest", LargeBinary)
 )

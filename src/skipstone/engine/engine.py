@@ -19,10 +19,12 @@ from duckdb import sqltypes
 
 from skipstone.engine import native
 from skipstone.engine.failures import translated
+from skipstone.engine.functions import pure_functions
 from skipstone.engine.link import Link
 from skipstone.engine.rows import ArrowRows, Rows
 from skipstone.errors import ProgrammingError
 from skipstone.model.names import CATALOG
+from skipstone.model.semantics import Semantics
 from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
 from skipstone.sql.quoting import literal
 
@@ -37,6 +39,7 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
+_PURE_FUNCTIONS: set[str] = set()
 
 
 @lru_cache(maxsize=16)
@@ -76,6 +79,7 @@ class Engine:
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
         self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
+        self.semantics = Semantics()
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
         self._home = Link(self._instance.open_cursor)
@@ -116,6 +120,11 @@ class Engine:
             kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
             self._instance.settings = kept | {name: statement}
             self.renew_links()
+            settings = (f"CAST(current_setting('{each}') AS VARCHAR)" for each in Semantics._fields)
+            semantics = Semantics(*home.run(f"SELECT {', '.join(settings)}")[0])
+            self.semantics = semantics._replace(
+                default_order=semantics.default_order.removesuffix("ENDING")
+            )
 
     def renew_links(self) -> None:
         """From now on, borrowed cursors are new ones, which take the settings afresh."""
@@ -128,6 +137,12 @@ class Engine:
     def are_volatile(self, functions: Set[str]) -> bool:
         """Whether one of them may give another value at each call."""
         return bool(functions) and not self._volatile.isdisjoint(functions)
+
+    def is_pure(self, function: str) -> bool:
+        if not _PURE_FUNCTIONS:
+            with self.link() as link:
+                _PURE_FUNCTIONS.update(pure_functions(link))
+        return function in _PURE_FUNCTIONS
 
     @cached_property
     def _volatile(self) -> frozenset[str]:

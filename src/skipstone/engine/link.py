@@ -42,7 +42,7 @@ class Link:
         with translated:
             self.cursor = open_cursor()
         self.is_streaming = False
-        self._in_transaction = False
+        self.in_transaction = False
         self._drops: list[str] = []
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
@@ -120,16 +120,16 @@ class Link:
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """One inside another is part of it."""
-        if self._in_transaction:
+        if self.in_transaction:
             yield
             return
         try:
-            self._in_transaction = True
+            self.in_transaction = True
             self.run("BEGIN")
             yield
             if not self.is_streaming:
                 self.run("COMMIT")
-                self._in_transaction = False
+                self.in_transaction = False
         except BaseException:
             with suppress(Error):
                 self._roll_back()
@@ -152,7 +152,7 @@ class Link:
 
     def repair(self) -> None:
         """Before each use: clear up whatever the last one could not."""
-        if self._in_transaction:
+        if self.in_transaction:
             self._roll_back()
         while self._drops:
             self.run(self._drops[-1])
@@ -161,7 +161,7 @@ class Link:
     def _roll_back(self) -> None:
         with translated, suppress(duckdb.TransactionException):
             self.cursor.rollback()
-        self._in_transaction = False
+        self.in_transaction = False
 
     def lend(self, data: object) -> Loan:
         """Let SQL read a data frame, or an Arrow table or stream."""

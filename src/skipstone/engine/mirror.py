@@ -12,7 +12,7 @@ from skipstone.engine.link import Link
 from skipstone.model.definitions import Definition, Schema, Table, View
 from skipstone.model.names import CATALOG, fold
 from skipstone.model.snapshot import Definitions, Snapshot
-from skipstone.sql.ddl import create_relation, full_name
+from skipstone.sql.ddl import comments_on, create_relation, full_name
 from skipstone.sql.quoting import identifier, literal
 
 
@@ -94,8 +94,13 @@ def _clear(link: Link) -> None:
 
 
 def _only_in(one: Definitions, other: Definitions) -> list[Definition]:
-    pairs = ((each, other.by_id.get(id_)) for id_, each in one.by_id.items())
+    others = _mirrored(other)
+    pairs = ((each, others.get(id_)) for id_, each in _mirrored(one).items())
     return [each for each, twin in pairs if each is not twin and each != twin]
+
+
+def _mirrored(definitions: Definitions) -> dict[str, Definition]:
+    return {**{table.id: table for table in definitions.index_tables}, **definitions.by_id}
 
 
 def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
@@ -113,3 +118,5 @@ def _apply(link: Link, gone: Sequence[Definition], come: Sequence[Definition]) -
             link.run(f"CREATE SCHEMA {identifier(CATALOG, each.name)}")
         elif isinstance(each, Table | View):
             link.run(create_relation(each))
+            for statement in comments_on(each) if isinstance(each, Table) else ():
+                link.run(statement)

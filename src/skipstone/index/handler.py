@@ -1,6 +1,6 @@
-"""What an index kind must provide."""
+"""What an index kind must provide. Handlers get batches and bytes, and do no I/O."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.errors import ProgrammingError
-from skipstone.model.definitions import Option
-
 Keys = Sequence[pa.Array]
 """A batch of rows, as one array for each key column, which keeps that column's order.
 
-Numbers, dates and timestamps come as float64, and all else as binary. NULL stays NULL.
+NULL stays NULL. A copy gets numbers, dates and timestamps as float64, and all else as binary. A
+summary gets int64 or large_binary, in which only equal values are equal; text is its UTF-8.
 """
 
 Curve = Callable[[Keys], NDArray[np.uint64]]
@@ -23,10 +21,11 @@ Curve = Callable[[Keys], NDArray[np.uint64]]
 
 @dataclass(frozen=True)
 class IndexSpec:
-    """What the user asked for. `descending` has an item for each key column."""
+    """What the user asked for. `descending` and `types` have an item for each key column."""
 
     descending: tuple[bool, ...]
-    options: Mapping[str, Option]
+    options: Mapping[str, str | int | float | bool]
+    types: tuple[str, ...] = ()
 
 
 @runtime_checkable
@@ -46,6 +45,55 @@ class CopyHandler(Protocol):
         """The order of one cube, from a sample of its rows. None sorts by the keys themselves."""
 
 
-def refuse_options(kind: str, spec: IndexSpec) -> None:
-    if spec.options:
-        raise ProgrammingError(f'A {kind} index has no option "{next(iter(spec.options))}".')
+@dataclass(frozen=True)
+class Equals:
+    """The rows whose keys are all those of one of these rows, which have no NULL."""
+
+    keys: Keys
+
+
+@dataclass(frozen=True)
+class Between:
+    """The rows whose key number `key` is in some lows[i]..highs[i]; with `nulls`, or is NULL."""
+
+    key: int
+    lows: pa.Array
+    highs: pa.Array
+    nulls: bool
+
+
+@dataclass(frozen=True)
+class Contains:
+    """The rows whose key number `key` has each of the texts in it, in any letter case."""
+
+    key: int
+    texts: Sequence[str]
+
+
+Question = Equals | Between | Contains
+
+Probe = Callable[[memoryview], bool | Iterable[int]]
+"""From a summary: whether any of its rows may be wanted, or the positions of all that may be."""
+
+
+@runtime_checkable
+class SummaryHandler(Protocol):
+    """Sums up a file's keys, so that a query can tell that it need not be read.
+
+    A probe may say yes wrongly, which costs time. It must never say no wrongly.
+    """
+
+    kind: str
+
+    def check(self, spec: IndexSpec) -> None:
+        """Raise ProgrammingError if this kind cannot build what was asked for."""
+
+    def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
+        """Of a file's rows in their order, or of a cube's distinct ones."""
+
+    def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
+        """None if this kind cannot answer. It is made once, and called for each summary."""
+
+
+Handler = CopyHandler | SummaryHandler
+"""One with an attribute `options` gets only the options that it names."""

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.index.handler import Curve, IndexSpec, Keys, refuse_options
+from skipstone.index.handler import Curve, IndexSpec, Keys
 from skipstone.index.ranks import Ranks, check_key_count
 
 _RANK_BITS = 12
@@ -20,9 +20,9 @@ _SAMPLES_PER_CELL = 8
 
 class KdTree:
     kind = "kdtree"
+    options = ()
 
     def check(self, spec: IndexSpec) -> None:
-        refuse_options(self.kind, spec)
         check_key_count(self.kind, spec)
 
     def curve(self, spec: IndexSpec, sample: Callable[[], Keys]) -> Curve:

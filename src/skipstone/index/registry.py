@@ -1,36 +1,116 @@
-"""The index kinds that this process knows."""
+"""The index kinds that this process knows: its own, those registered, and those installed."""
 
-from skipstone.errors import InterfaceError, ProgrammingError, did_you_mean
-from skipstone.index.handler import CopyHandler, IndexSpec
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+
+from skipstone.errors import Error, InterfaceError, ProgrammingError, did_you_mean
+from skipstone.index.bitmap import Bitmap
+from skipstone.index.bloom import Bloom
+from skipstone.index.compact import Compact
+from skipstone.index.handler import CopyHandler, Handler, IndexSpec, SummaryHandler
 from skipstone.index.kdtree import KdTree
+from skipstone.index.ngram import Ngram
 from skipstone.index.sorted import Sorted
 from skipstone.index.zorder import ZOrder
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold
 
-_HANDLERS: dict[str, CopyHandler] = {each.kind: each for each in (Sorted(), ZOrder(), KdTree())}
+ENTRY_POINTS = "skipstone.indexes"
+
+_COPIES: dict[str, CopyHandler] = {}
+_SUMMARIES: dict[str, SummaryHandler] = {}
 
 
-def register_index(handler: CopyHandler) -> None:
+def register_index(handler: Handler) -> None:
     """Make `CREATE INDEX ... USING handler.kind` available in this process."""
-    if not isinstance(handler, CopyHandler):
-        raise InterfaceError("An index handler needs `kind`, `check` and `curve`.")
-    if type(_HANDLERS.setdefault(fold(handler.kind), handler)) is not type(handler):
-        raise InterfaceError(f'The index kind "{handler.kind}" is already registered.')
-
-
-def is_known(kind: str) -> bool:
-    return kind in _HANDLERS
-
-
-def handler_of(kind: str) -> CopyHandler:
-    if kind not in _HANDLERS:
-        raise ProgrammingError(
-            f'Unknown index kind "{kind}".{did_you_mean(kind, _HANDLERS)} '
-            f"The kinds are {', '.join(_HANDLERS)}."
+    if isinstance(handler, type) or not isinstance(handler, CopyHandler | SummaryHandler):
+        raise InterfaceError(
+            "An index handler is an object with `kind` and `check`, and either `curve`, or "
+            "`summarize` and `probe`."
         )
-    return _HANDLERS[kind]
+    kind = fold(handler.kind)
+    if (known := _COPIES.get(kind) or _SUMMARIES.get(kind)) is not None:
+        if type(known) is not type(handler):
+            raise InterfaceError(f'The index kind "{handler.kind}" is already registered.')
+    elif isinstance(handler, SummaryHandler):
+        _SUMMARIES[kind] = handler
+    else:
+        _COPIES[kind] = handler
+
+
+def handler_of(kind: str) -> Handler:
+    if kind not in _COPIES and kind not in _SUMMARIES:
+        _install(kind)
+    if (handler := _COPIES.get(kind) or _SUMMARIES.get(kind)) is None:
+        kinds = [*_COPIES, *_SUMMARIES]
+        raise ProgrammingError(
+            f'Unknown index kind "{kind}".{did_you_mean(kind, kinds)} '
+            f"The kinds are {', '.join(kinds)}."
+        )
+    return handler
+
+
+def is_known(layout: Layout) -> bool:
+    """An index whose kind this process lacks falls behind."""
+    kind, handlers = layout.kind or "", _SUMMARIES if layout.is_summary else _COPIES
+    if kind not in handlers:
+        _try_to_install(kind)
+    return kind in handlers
+
+
+def copy_handler(layout: Layout) -> CopyHandler:
+    return _COPIES[_kind_of(layout)]
+
+
+def summary_handler(layout: Layout) -> SummaryHandler:
+    return _SUMMARIES[_kind_of(layout)]
+
+
+def options_of(handler: Handler) -> Collection[str] | None:
+    return getattr(handler, "options", None)
+
+
+def check_index(layout: Layout) -> None:
+    handler = handler_of(layout.kind or "")
+    known = options_of(handler)
+    for name in layout.options:
+        if known is not None and name not in known:
+            raise ProgrammingError(
+                f'A {layout.kind} index has no option "{name}".{did_you_mean(name, known)}'
+            )
+    handler.check(spec_of(layout))
 
 
 def spec_of(layout: Layout) -> IndexSpec:
-    return IndexSpec(tuple(key.descending for key in layout.keys), layout.options)
+    types = tuple(column.type.text for column in layout.key_columns)
+    return IndexSpec(tuple(key.descending for key in layout.keys), layout.options, types)
+
+
+def _kind_of(layout: Layout) -> str:
+    handler_of(kind := layout.kind or "")
+    if not is_known(layout):
+        raise ProgrammingError(f'Index "{layout.name}" was made by another kind named "{kind}".')
+    return kind
+
+
+@cache
+def _try_to_install(kind: str) -> None:
+    with suppress(Error):
+        _install(kind)
+
+
+def _install(kind: str) -> None:
+    """An entry point has the name of its kind, so no other package's code runs."""
+    from importlib.metadata import entry_points  # slow to import, and seldom needed
+
+    for entry in (each for each in entry_points(group=ENTRY_POINTS) if fold(each.name) == kind):
+        try:
+            found = entry.load()
+            register_index(found() if isinstance(found, type) else found)
+        except Exception as error:
+            raise InterfaceError(f'The index plug-in "{entry.value}" failed: {error}') from error
+
+
+for _built_in in (Sorted(), ZOrder(), KdTree(), Bloom(), Ngram(), Compact(), Bitmap()):
+    register_index(_built_in)

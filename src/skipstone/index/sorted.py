@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 
-from skipstone.index.handler import IndexSpec, Keys, refuse_options
+from skipstone.index.handler import IndexSpec, Keys
 
 
 class Sorted:
     kind = "sorted"
+    options = ()
 
     def check(self, spec: IndexSpec) -> None:
-        refuse_options(self.kind, spec)
+        pass
 
     def curve(self, spec: IndexSpec, sample: Callable[[], Keys]) -> None:
         return None

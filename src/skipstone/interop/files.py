@@ -21,7 +21,7 @@ from skipstone.store.local import is_pipe
 
 _ENDING = re.compile(r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet)(\.gz|\.zst)?$", re.IGNORECASE)
 _FORMATS = {"tsv": "csv", "txt": "csv", "jsonl": "json", "ndjson": "json"}
-_MAX_LINE_BYTES = 16 << 20
+MAX_LINE_BYTES = 16 << 20
 
 
 def is_file(name: str) -> bool:
@@ -122,7 +122,7 @@ class FileSource:
             "encoding": options.encoding,
             "allow_quoted_nulls": False,
             "hive_partitioning": False,
-            "max_line_size": _MAX_LINE_BYTES,
+            "max_line_size": MAX_LINE_BYTES,
         }
         columns = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in layout.names)
         listed = ", ".join(f"{name} = {literal(value)}" for name, value in arguments.items())

@@ -10,11 +10,13 @@ from pyroaring import BitMap64
 from skipstone.engine.engine import Engine
 from skipstone.engine.rows import Row
 from skipstone.errors import ConflictError, CorruptionError, DatabaseError, DataError, InternalError
+from skipstone.maintain.summarize import can_build, denies, keys_by_file
 from skipstone.model.cube import Cube, CubeSet, DataFile
 from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.model.keys import key_space
 from skipstone.model.layout import Layout
 from skipstone.model.snapshot import Contents, Snapshot
+from skipstone.model.summary import Summary
 from skipstone.model.zones import Extent, Zones
 from skipstone.plan.pruning import select
 from skipstone.sql.encoding import with_bounds
@@ -27,6 +29,7 @@ from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Memtables
 from skipstone.table.scan import Scanner
+from skipstone.table.summaries import summary_path
 
 
 def problems(lake: Lake, engine: Engine) -> Iterator[str]:
@@ -55,7 +58,9 @@ class _Checker:
         contents, own_is_sound = self._snapshot.contents(table), True
         for layout in self._snapshot.definitions.layouts(table):
             cubes = contents.cubes(layout.id).cubes
-            found = [problem for cube in cubes for problem in self.files(cube, layout.columns)]
+            found = [
+                problem for cube in cubes for problem in self.files(cube, layout.written_columns)
+            ]
             if not found and own_is_sound:
                 found = _failure(partial(self._check_rows, layout, contents))
                 found = found or _failure(partial(self._check_partitions, layout, cubes))
@@ -64,6 +69,27 @@ class _Checker:
             if layout.is_copy:
                 title += f', index "{layout.name}" (ALTER INDEX ... REBUILD mends it)'
             yield from (f"{title}: {problem}" for problem in found)
+        for index in self._snapshot.definitions.summaries(table):
+            title = f'Table "{table.schema}.{table.name}", index "{index.name}"'
+            for cube in contents.own.cubes:
+                if summary := contents.summaries.get(index.id, {}).get(cube.id):
+                    check = partial(self._check_summary, index, cube, summary, own_is_sound)
+                    for problem in _failure(check):
+                        yield f"{title} (ALTER INDEX ... REBUILD mends it): {problem}"
+
+    def _check_summary(self, index: Layout, cube: Cube, summary: Summary, compares: bool) -> None:
+        """Asked for some of the values that a file has, it must not deny one."""
+        with self._lake.reading(summary.id):
+            pieces = self._lake.summaries.read_all(summary)
+            if compares and can_build(self._engine, index):
+                files = zip(
+                    keys_by_file(self._lake, self._engine, index, cube), pieces, strict=False
+                )
+                if any(denies(index, keys, piece) for keys, piece in files):
+                    path = self._lake.store.locate(summary_path(summary.id))
+                    raise CorruptionError(f'"{path}" denies values that the table has.')
+            for _ in pieces:
+                pass
 
     def files(self, cube: Cube, columns: tuple[Column, ...]) -> list[str]:
         """A cube that clones or versions share is read once, and reported only for tables."""

@@ -35,6 +35,11 @@ def flush(layout: Layout, contents: Contents, due_at: float = 0) -> list[Job]:
 
 
 def extend(layout: Layout, contents: Contents, effort: Effort) -> list[Job]:
+    if layout.is_summary:
+        cubes = policy.cubes_to_summarize(layout, contents, effort)
+        rows = sum(cube.rows for cube in cubes)
+        run = partial(Rewriter.summarize, index=layout, cubes=cubes)
+        return [Job(run, rows, f"summed up {rows:,} rows, since they were new")] if cubes else []
     due = policy.cubes_to_copy(layout, contents, effort) if layout.is_copy else None
     if due is None:
         return []

@@ -35,6 +35,7 @@ _KEYED_DEAD_SHARE = 0.5  # upserts never stop killing rows, so a lower share wou
 _CUBES_PER_DEATH = 16
 _BUDGET_FLOOR = 1_000_000
 _BUDGET_PER_ROW = 8
+_SUMMARY_SCALE = 4  # a summary takes less work than a merge, whose inputs may be partly dead
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,17 @@ def cubes_to_copy(copy: Layout, contents: Contents, effort: Effort) -> Due | Non
         if at == len(tail) or tail[at].first_row >= end_row:  # no partition's cube lies across
             count = at
     return Due(tail[:count], f"it lacked {rows:,} rows") if count else None
+
+
+def cubes_to_summarize(index: Layout, contents: Contents, effort: Effort) -> list[Cube]:
+    """The newest first, since a writer's share is measured by those."""
+    known, found, rows = contents.summaries.get(index.id, {}), [], 0
+    for cube in reversed(contents.own.cubes):
+        is_due = cube.files and cube.id not in known and index.is_kept_up(cube.partition)
+        if is_due and rows + cube.rows <= effort.max_rows * _SUMMARY_SCALE:
+            found.append(cube)
+            rows += cube.rows
+    return found
 
 
 def cubes_to_merge(

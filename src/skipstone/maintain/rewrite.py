@@ -13,13 +13,17 @@ from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, DatabaseError, InternalError
+from skipstone.maintain import policy
+from skipstone.maintain.summarize import check_semantics, pieces_of
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
 from skipstone.model.partitions import Partition
 from skipstone.model.snapshot import Contents, Snapshot
+from skipstone.model.summary import Summary
 from skipstone.plan.pruning import Selection, select
+from skipstone.sql.computed import with_computed
 from skipstone.sql.projection import Projection
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Slice
@@ -73,7 +77,8 @@ class Rewriter:
 
         def replaced(now: Contents) -> Sequence[Part] | None:
             standing = {cube.id for cube in now.cubes(layout.id).cubes}
-            return cubes if all(cube.id in standing for cube in cubes) else None
+            are_there = all(cube.id in standing for cube in cubes)
+            return [*cubes, *now.summaries_of(cubes)] if are_there else None
 
         ids = BitMap64().union(*(cube.ids for cube in cubes))
         selections = select(CubeSet(cubes), None, self._lake.manifest)
@@ -87,6 +92,39 @@ class Rewriter:
         old = contents.cubes(copy.id).cubes
         cubes = [_succeeding(self._copy(copy, inputs, 0), old)] if inputs else []
         self._replace(operation, copy, cubes, lambda now: now.cubes(copy.id).cubes)
+
+    def summarize(self, index: Layout, cubes: Sequence[Cube], operation: str = "SUMMARIZE") -> None:
+        """In the place of any summaries that they have. One that is merged meanwhile gets none."""
+        assert index.index is not None
+        table, location = index.table, index.index.hive and index.index.hive.location
+        made = []
+        for cube in (cube for cube in cubes if cube.files):
+            pieces = pieces_of(self._lake, self._engine, index, cube)
+            id_, size = self._transaction.drafts.write_summary(pieces, location or None)
+            made.append(Summary(id_, table.id, index.id, cube.id, size))
+
+        def step(snapshot: Snapshot) -> Change | None:
+            now = snapshot.definitions.table(table.id)
+            if now is None or now.generation != table.generation:
+                return None
+            contents = snapshot.contents(now)
+            standing, old = {c.id for c in contents.own.cubes}, contents.summaries.get(index.id, {})
+            new = [each for each in made if each.cube_id in standing]
+            gone = [old[each.cube_id] for each in new if each.cube_id in old]
+            is_wanted = new and index.id in snapshot.definitions.by_id
+            return Change(operation, new, gone) if is_wanted else None
+
+        self._transaction.apply(step)
+
+    def build(self, index: Layout, operation: str) -> None:
+        """A copy that has no cubes yet, or the summaries that are lacking."""
+        contents = self._contents(index.table)
+        if index.is_summary:
+            self.summarize(
+                index, policy.cubes_to_summarize(index, contents, policy.FULL), operation
+            )
+        elif index.is_kept_up() and not contents.cubes(index.id).cubes:
+            self.rebuild(index, operation)
 
     def _contents(self, table: Table) -> Contents:
         return self._transaction.snapshot.contents(table)
@@ -106,13 +144,16 @@ class Rewriter:
     ) -> Cube:
         dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
         writer, rows = drafts.writer(layout, True, partition), len(dead.living(ids))
+        check_semantics(self._engine, layout)
         is_minor = 2 * rows < self._contents(layout.table).live_rows
         try:
             with self._engine.link() as link:
                 scanner = Scanner(self._lake, link)
                 source = scanner.scan(Projection.stored(layout.columns), dead, selections, log)
                 if rows:
+                    source = with_computed(layout, source)
                     write_arranged(link, layout, writer, source, rows, is_minor)
+            check_semantics(self._engine, layout)
         except DatabaseError as error:
             self._lake.blame(error, selections)
         if writer.rows != rows:

@@ -13,11 +13,11 @@ from functools import partial
 from skipstone.catalog.leases import lease
 from skipstone.engine.engine import Engine
 from skipstone.errors import ConflictError, Error
-from skipstone.index.registry import is_known
 from skipstone.maintain import jobs, policy
 from skipstone.maintain.jobs import Plan
 from skipstone.maintain.policy import FULL, Effort
 from skipstone.maintain.rewrite import Rewriter
+from skipstone.maintain.summarize import can_build
 from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
 from skipstone.model.partitions import Choice
@@ -71,10 +71,14 @@ class Upkeep:
         Copies span the partitions, so for some of those they only catch up.
         """
         commits = self.flush(table)
-        for layout in _layouts(self._lake.catalog.snapshot(), table):
+        for layout in self._layouts(self._lake.catalog.snapshot(), table):
             plan: Plan = partial(jobs.merge, effort=FULL, choice=choice)
-            if layout.is_copy:
-                plan = partial(jobs.extend, effort=FULL) if choice else jobs.rebuild
+            if layout.index:
+                plan = (
+                    jobs.rebuild
+                    if layout.is_copy and not choice
+                    else partial(jobs.extend, effort=FULL)
+                )
             commits += self._insist(table, layout.id, plan)
         return commits
 
@@ -94,7 +98,7 @@ class Upkeep:
             if effort is FULL:
                 return self.optimize(table, choice)
             commits = self._insist(table, table.id, flush)
-            for layout in _layouts(self._lake.catalog.snapshot(), table):
+            for layout in self._layouts(self._lake.catalog.snapshot(), table):
                 commits += sum(self._insist(table, layout.id, plan) for plan in plans)
         return commits
 
@@ -128,13 +132,18 @@ class Upkeep:
         with self._lease(table.id) as granted:
             if not granted:
                 return
-            has_threads = min(len(needs), self._engine.threads) > 1
+            summaries = self._summary_ids(table)
+            ids = [id_ for id_ in needs if id_ not in summaries]
+            has_threads = min(len(ids), self._engine.threads) > 1
             if has_threads and max(needs.values()) in _SIDE_BY_SIDE_ROWS:
-                with ThreadPoolExecutor(len(needs)) as pool:
-                    list(pool.map(serve, needs))
-            else:
-                for layout_id in needs:
-                    serve(layout_id)
+                with ThreadPoolExecutor(len(ids)) as pool:
+                    list(pool.map(serve, ids))
+                ids = []
+            for layout_id in (*ids, *summaries):
+                serve(layout_id)
+
+    def _summary_ids(self, table: Table) -> list[str]:
+        return [each.id for each in self._lake.catalog.last_seen.definitions.summaries(table)]
 
     def _relieve(self, table: Table) -> bool:
         """Back-pressure. The writer waits for whoever is merging, and then does what is left."""
@@ -143,6 +152,8 @@ class Upkeep:
                 for layout_id in needs:
                     while self._do(table, layout_id, jobs.relieve):
                         pass
+                for layout_id in self._summary_ids(table):
+                    self._do(table, layout_id, partial(jobs.extend, effort=Effort()))
         return bool(needs)
 
     def _lease(self, work: str, patience: float = 0) -> AbstractContextManager[bool]:
@@ -151,7 +162,7 @@ class Upkeep:
     def _needing(self, snapshot: Snapshot, table: Table, plans: Sequence[Plan]) -> dict[str, int]:
         """The ids of the layouts that have work, with the rows that it writes."""
         contents, needs = snapshot.contents(table), {}
-        for layout in _layouts(snapshot, table):
+        for layout in self._layouts(snapshot, table):
             if due := [job for plan in plans for job in plan(layout, contents)]:
                 needs[layout.id] = sum(job.rows for job in due)
         return needs
@@ -169,7 +180,7 @@ class Upkeep:
         with Transaction(self._lake) as transaction:
             snapshot = transaction.snapshot
             layout = next(
-                (each for each in _layouts(snapshot, table) if each.id == layout_id), None
+                (each for each in self._layouts(snapshot, table) if each.id == layout_id), None
             )
             if layout is None or not (due := plan(layout, snapshot.contents(table))):
                 return None
@@ -177,18 +188,23 @@ class Upkeep:
                 job.run(Rewriter(self._lake, self._engine, transaction))
             if not transaction.commit():
                 return False
-        name = (
-            f"{layout.table.schema}.{layout.table.name}" + f", index {layout.name}" * layout.is_copy
+        name = f"{layout.table.schema}.{layout.table.name}" + f", index {layout.name}" * bool(
+            layout.index
         )
         for job in due:
             took = f" ({time.monotonic() - started:.2f} s)" if job is due[-1] else ""
             _log.info("%s: %s%s", name, job.report, took)
         return True
 
-
-def _layouts(snapshot: Snapshot, table: Table) -> list[Layout]:
-    """Copies first, since they read the tail. One whose kind this process lacks falls behind."""
-    if snapshot.definitions.table(table.id) is None:
-        return []
-    own, *copies = snapshot.definitions.layouts(table)
-    return [*(copy for copy in copies if is_known(copy.kind or "")), own]
+    def _layouts(self, snapshot: Snapshot, table: Table) -> list[Layout]:
+        """Copies first, since they read the tail; summaries last, since a merge ends them."""
+        definitions = snapshot.definitions
+        if definitions.table(table.id) is None:
+            return []
+        own, *copies = definitions.layouts(table)
+        copies = [copy for copy in copies if copy.is_kept_up() and can_build(self._engine, copy)]
+        return [
+            *copies,
+            own,
+            *(s for s in definitions.summaries(table) if can_build(self._engine, s)),
+        ]

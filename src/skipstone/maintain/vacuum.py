@@ -1,7 +1,8 @@
 """Deletes the files that no retained version needs, and those that killed writers left."""
 
 from skipstone.catalog import expiry
-from skipstone.table.lake import Lake, data_folder
+from skipstone.store.local import data_folder
+from skipstone.table.lake import Lake
 from skipstone.write.drafts import GRACE_SECONDS
 
 

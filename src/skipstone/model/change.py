@@ -10,20 +10,22 @@ from skipstone.model.cube import Cube
 from skipstone.model.deaths import Deaths
 from skipstone.model.definitions import Definition, Index
 from skipstone.model.log import Entry
+from skipstone.model.summary import Summary
 
-Part = Definition | Cube | Entry | Deaths
+Content = Cube | Entry | Deaths | Summary
+Part = Definition | Content
 
 
 def owner_of(part: Part) -> str:
     """The id of the table, view or schema to whose history the part belongs."""
-    return part.table_id if isinstance(part, Index | Cube | Entry | Deaths) else part.id
+    return part.table_id if isinstance(part, Index | Content) else part.id
 
 
 def key_of(part: Part) -> Hashable:
     """No two parts of one version have the same key. Clones share the ids of cubes and deaths."""
     if isinstance(part, Entry):
         return part.table_id, part.first_row
-    if isinstance(part, Cube | Deaths):
+    if isinstance(part, Cube | Deaths | Summary):
         return part.table_id, part.id
     return part.id
 
@@ -32,6 +34,8 @@ def folder_of(part: Part) -> str | None:
     """The id of the folder that holds its files, if it has any."""
     if isinstance(part, Cube):
         return part.id if part.files else None
+    if isinstance(part, Summary):
+        return part.id
     return part.folder_id if isinstance(part, Entry) else None
 
 

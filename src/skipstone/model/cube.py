@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from skipstone.model.partitions import Partition
-from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, Zones
+from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
 
 BLOCKS_PER_RUN = 256
 _CACHED_WEIGHTS = 16
@@ -41,7 +41,7 @@ class Cube:
     bytes: int
     files: int
     blocks: int
-    extents: Mapping[int, Extent]
+    extents: Mapping[FieldId, Extent]
     rows_written: int
     partition: Partition = ()
     only_ids: BitMap64 | None = None
@@ -77,7 +77,12 @@ class CubeSet:
 
     @cached_property
     def zones(self) -> Zones:
-        return Zones(len(self.cubes), self._bounds)
+        return Zones.lasting(len(self.cubes), self._bounds)
+
+    @cached_property
+    def field_ids(self) -> frozenset[str]:
+        """Those of the parts of nested columns."""
+        return frozenset(id_ for c in self.cubes for id_ in c.extents if isinstance(id_, str))
 
     @cached_property
     def partitions(self) -> Mapping[Partition, CubeSet]:
@@ -93,7 +98,7 @@ class CubeSet:
             self._tails[watermark] = CubeSet(c for c in self.cubes if c.end_row > watermark)
         return self._tails[watermark]
 
-    def _bounds(self, column_id: int) -> Bounds:
+    def _bounds(self, column_id: FieldId) -> Bounds:
         return Bounds.of([cube.extents.get(column_id, UNKNOWN_EXTENT) for cube in self.cubes])
 
 

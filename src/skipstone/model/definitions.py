@@ -40,10 +40,23 @@ class Column:
     not_null: bool = False
     default: str | None = None
     fill: str | None = None
+    comment: str | None = None
 
     @property
     def can_be_key(self) -> bool:
         return not self.type.children and self.type.id not in ("variant", "geometry")
+
+
+@dataclass(frozen=True)
+class Computed:
+    """An index's key that is an expression. `column` is named by the user's text for it.
+
+    `sql` calls each column that it reads by its id. `inputs` has those ids, with the types.
+    """
+
+    column: Column
+    sql: str
+    inputs: tuple[tuple[int, str], ...]
 
 
 @dataclass(frozen=True)
@@ -83,7 +96,10 @@ class PartitionField:
 
 @dataclass(frozen=True)
 class Table:
-    """Row ids count from 0 in each `generation`. No column has had an id above `last_column_id`."""
+    """Row ids count from 0 in each `generation`. No column has had an id above `last_column_id`.
+
+    `text_format` has what Hive's ROW FORMAT and STORED AS said, for LOAD DATA.
+    """
 
     id: str
     schema: str
@@ -95,6 +111,8 @@ class Table:
     properties: Mapping[str, Option] = field(default_factory=dict)
     key: PrimaryKey | None = None
     partition_by: tuple[PartitionField, ...] = ()
+    text_format: Mapping[str, str] = field(default_factory=dict)
+    comment: str | None = None
 
     @cached_property
     def key_columns(self) -> tuple[Column, ...]:
@@ -154,10 +172,24 @@ class View:
 
 
 @dataclass(frozen=True)
-class Index:
-    """`include` is None where the copy holds every column.
+class HiveClauses:
+    """What Hive's form says of an index. `partition_ids` are columns of its index table."""
 
-    An `inherited` index has outlived CREATE OR REPLACE TABLE, and may be created again.
+    table_name: str
+    partition_ids: tuple[int, ...]
+    properties: Mapping[str, Option]
+    storage: Mapping[str, Option]
+    comment: str | None = None
+    location: str | None = None
+
+
+@dataclass(frozen=True)
+class Index:
+    """A copy, or a summary. `include` is None where a copy holds every column.
+
+    An `inherited` index has outlived CREATE OR REPLACE TABLE, and may be created again. A deferred
+    one is kept up `only_for` the partitions that were rebuilt: each choice has pairs of a field's
+    position and its value.
     """
 
     id: str
@@ -168,6 +200,38 @@ class Index:
     include: tuple[int, ...] | None = None
     options: Mapping[str, Option] = field(default_factory=dict)
     inherited: bool = False
+    is_summary: bool = False
+    computed: tuple[Computed, ...] = ()
+    only_for: tuple[tuple[tuple[int, str | None], ...], ...] | None = None
+    hive: HiveClauses | None = None
+
+    @property
+    def input_ids(self) -> set[int]:
+        """Those of the table's columns that its keys are made of."""
+        keys = {key.column_id for key in self.keys} - {each.column.id for each in self.computed}
+        return keys | {id_ for each in self.computed for id_, _ in each.inputs}
+
+    def key_columns(self, table: Table) -> list[Column]:
+        columns = table.columns_by_id | {each.column.id: each.column for each in self.computed}
+        return [columns[key.column_id] for key in self.keys]
+
+    def suits(self, table: Table) -> bool:
+        """Whether the table has the columns of its keys, and each expression its types."""
+        columns = table.columns_by_id
+        if not columns.keys() >= self.input_ids:
+            return False
+        inputs = [pair for each in self.computed for pair in each.inputs]
+        return all(column.can_be_key for column in self.key_columns(table)) and all(
+            (columns[id_].type.text, columns[id_].type.collation) == (text, "")
+            for id_, text in inputs
+        )
+
+
+@dataclass(frozen=True)
+class IndexTable(Table):
+    """Hive's view of a summary: where each value of its keys is. It has no rows of its own."""
+
+    index_id: str = ""
 
 
 Relation = Table | View

@@ -60,6 +60,11 @@ class KeySpace:
     def is_wide(self) -> bool:
         return self.highest - self.lowest >= 2**64
 
+    @property
+    def has_numbers(self) -> bool:
+        """Whether its keys are integers, and not bytes."""
+        return not self.is_wide and self.family not in (Family.TEXT, Family.ENUM, Family.BLOB)
+
     def key(self, steps: int) -> Key:
         """The key of a value between `lowest` and `highest`."""
         if self.is_wide:

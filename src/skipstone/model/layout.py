@@ -1,12 +1,13 @@
-"""One arrangement of a table's rows: its own, or a copy's."""
+"""One arrangement of a table's rows: its own, or a copy's. A summary's keys are told alike."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
-from skipstone.model.definitions import Column, Index, Option, SortKey, Table
+from skipstone.model.definitions import Column, Computed, Index, Option, SortKey, Table
+from skipstone.model.partitions import Partition, is_chosen
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Layout:
     kind: str | None
     keys: tuple[SortKey, ...]
     columns: tuple[Column, ...]
-    options: Mapping[str, Option] = field(default_factory=dict)
+    index: Index | None = None
 
     @staticmethod
     def of_table(table: Table) -> Layout:
@@ -33,21 +34,44 @@ class Layout:
     def of_index(table: Table, index: Index) -> Layout:
         columns = table.columns
         if index.include is not None:
-            held = {*index.include, *(key.column_id for key in index.keys)}
+            held = {*index.include, *index.input_ids}
             columns = tuple(column for column in columns if column.id in held)
-        return Layout(index.id, index.name, table, index.kind, index.keys, columns, index.options)
+        return Layout(index.id, index.name, table, index.kind, index.keys, columns, index)
 
     @property
     def is_copy(self) -> bool:
-        return self.id != self.table.id
+        return self.index is not None and not self.index.is_summary
+
+    @property
+    def is_summary(self) -> bool:
+        return self.index is not None and self.index.is_summary
+
+    @property
+    def options(self) -> Mapping[str, Option]:
+        return self.index.options if self.index else {}
+
+    @property
+    def computed(self) -> tuple[Computed, ...]:
+        return self.index.computed if self.index else ()
+
+    @property
+    def written_columns(self) -> tuple[Column, ...]:
+        """A copy stores its expressions' values, which so get bounds."""
+        return (*self.columns, *(each.column for each in self.computed))
+
+    def is_kept_up(self, partition: Partition = ()) -> bool:
+        only_for = self.index.only_for if self.index else None
+        return only_for is None or any(is_chosen(partition, dict(each)) for each in only_for)
 
     @property
     def is_partitioned(self) -> bool:
         """A copy spans the partitions, so that a lookup opens one file and not one for each."""
         return bool(self.table.partition_by) and not self.is_copy
 
-    @property
+    @cached_property
     def key_columns(self) -> list[Column]:
+        if self.index:
+            return self.index.key_columns(self.table)
         return [self.table.columns_by_id[key.column_id] for key in self.keys]
 
     @cached_property

@@ -6,7 +6,12 @@ from collections.abc import Iterable
 
 CATALOG = "skipstone"
 DEFAULT_SCHEMA = "main"
+HIVE_DEFAULT = "default"
+"""Hive's name for the default schema."""
+
 TEMP = "temp"
+LOAN_PREFIX = "__duckdb_"
+"""That of the names by which DuckDB reads rows that are held in memory."""
 
 Name = tuple[str, ...]
 """A name as the user wrote it: the last part, after an optional catalog and schema."""

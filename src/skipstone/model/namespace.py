@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.model.definitions import Relation, Table, View
-from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, TEMP, Name, fold
+from skipstone.model.definitions import IndexTable, Relation, Table, View
+from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, TEMP, Name, fold
 from skipstone.model.snapshot import Definitions
 
 
@@ -64,6 +64,7 @@ class Namespace:
         relation = self.find(name)
         if isinstance(relation, View):
             raise ProgrammingError(f'"{shown}" is a view; this needs a table.')
+        check_own(relation)
         if relation is None:
             hint = did_you_mean(name[-1], (table.name for table in self.definitions.tables))
             raise ProgrammingError(f'Table "{shown}" does not exist.{hint}')
@@ -84,4 +85,14 @@ class Namespace:
             qualifiers = qualifiers[1:]
         if not qualifiers:
             return (*self.search_path, DEFAULT_SCHEMA)
+        if qualifiers == (HIVE_DEFAULT,):
+            return (DEFAULT_SCHEMA,)
         return qualifiers if len(qualifiers) == 1 else ()
+
+
+def check_own(relation: Relation | None) -> None:
+    if isinstance(relation, IndexTable):
+        raise ProgrammingError(
+            f'"{relation.name}" is the table of an index. It can only be queried, and goes with '
+            "DROP INDEX."
+        )

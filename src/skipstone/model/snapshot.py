@@ -7,13 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from skipstone.model.change import Change, Part, key_of
+from skipstone.model.change import Change, Content, Part, key_of
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.deaths import DeadSet, Deaths
-from skipstone.model.definitions import Definition, Index, Relation, Schema, Table, View
+from skipstone.model.definitions import Definition, Index, IndexTable, Relation, Schema, Table, View
+from skipstone.model.index_tables import index_table
 from skipstone.model.layout import Layout
 from skipstone.model.log import Entry, Log
 from skipstone.model.names import DEFAULT_SCHEMA, fold
+from skipstone.model.summary import Summary
 
 _NO_CUBES = CubeSet()
 
@@ -28,6 +30,7 @@ class Definitions:
         self.tables: list[Table] = []
         self._indexes: dict[str, list[Index]] = defaultdict(list)
         self._layouts: dict[str, tuple[Layout, ...]] = {}
+        self._summaries: dict[str, tuple[Layout, ...]] = {}
         for definition in self.by_id.values():
             if isinstance(definition, Schema):
                 self.schemas[fold(definition.name)] = definition
@@ -37,6 +40,14 @@ class Definitions:
                 self.relations[fold(definition.schema), fold(definition.name)] = definition
                 if not isinstance(definition, View):
                     self.tables.append(definition)
+        self.index_tables: list[IndexTable] = []
+        for table in self.tables:
+            for shown in filter(None, (index_table(table, each) for each in self.indexes(table))):
+                if (
+                    self.relations.setdefault((fold(shown.schema), fold(shown.name)), shown)
+                    is shown
+                ):
+                    self.index_tables.append(shown)
         self.relation_names = frozenset(name for _, name in self.relations)
 
     def table(self, table_id: str) -> Table | None:
@@ -50,19 +61,34 @@ class Definitions:
         """The table's own layout, then its copies."""
         if table.id not in self._layouts:
             table = self.table(table.id) or table
-            copies = (Layout.of_index(table, index) for index in self.indexes(table))
+            copies = (each for each in self.index_layouts(table) if each.is_copy)
             self._layouts[table.id] = (Layout.of_table(table), *copies)
         return self._layouts[table.id]
+
+    def summaries(self, table: Table) -> tuple[Layout, ...]:
+        if table.id not in self._summaries:
+            found = (each for each in self.index_layouts(table) if each.is_summary)
+            self._summaries[table.id] = tuple(found)
+        return self._summaries[table.id]
+
+    def index_layouts(self, table: Table) -> list[Layout]:
+        """Copies and summaries, in the order of their creation."""
+        table = self.table(table.id) or table
+        return [Layout.of_index(table, index) for index in self.indexes(table)]
 
 
 @dataclass(frozen=True, eq=False)
 class Contents:
-    """A table's rows: those of its own cubes and of its log, less the dead."""
+    """A table's rows: those of its own cubes and of its log, less the dead.
+
+    `summaries` are by the id of their index, and then by that of their cube.
+    """
 
     table_id: str
     log: Log = field(default_factory=Log)
     dead: DeadSet = field(default_factory=DeadSet)
     layouts: Mapping[str, CubeSet] = field(default_factory=dict)
+    summaries: Mapping[str, Mapping[str, Summary]] = field(default_factory=dict)
 
     def cubes(self, layout_id: str) -> CubeSet:
         return self.layouts.get(layout_id, _NO_CUBES)
@@ -90,9 +116,16 @@ class Contents:
     def live_rows(self) -> int:
         return self.next_row - self.dead.count
 
-    def parts(self) -> list[Cube | Entry | Deaths]:
+    def parts(self) -> list[Content]:
         cubes = (cube for each in self.layouts.values() for cube in each.cubes)
-        return [*cubes, *self.log.entries(), *self.dead.records]
+        summaries = (summary for each in self.summaries.values() for summary in each.values())
+        return [*cubes, *self.log.entries(), *self.dead.records, *summaries]
+
+    def parts_of_index(self, index_id: str) -> list[Cube | Summary]:
+        return [*self.cubes(index_id).cubes, *self.summaries.get(index_id, {}).values()]
+
+    def summaries_of(self, cubes: Iterable[Cube]) -> list[Summary]:
+        return [each[c.id] for c in cubes for each in self.summaries.values() if c.id in each]
 
     def after(self, add: Sequence[Part], remove: Sequence[Part]) -> Contents:
         gone = set(map(key_of, remove))
@@ -109,7 +142,12 @@ class Contents:
             cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in gone]
             cubes += (part for part in add if isinstance(part, Cube) and part.layout_id == id_)
             layouts = {**layouts, id_: CubeSet(cubes)}
-        return Contents(self.table_id, log, dead, layouts)
+        summaries = self.summaries
+        for id_ in {part.index_id for part in (*add, *remove) if isinstance(part, Summary)}:
+            found = [each for each in summaries.get(id_, {}).values() if key_of(each) not in gone]
+            found += (part for part in add if isinstance(part, Summary) and part.index_id == id_)
+            summaries = {**summaries, id_: {each.cube_id: each for each in found}}
+        return Contents(self.table_id, log, dead, layouts, summaries)
 
 
 @dataclass(frozen=True)
@@ -128,7 +166,7 @@ class Snapshot:
         by_table: dict[str | None, tuple[list[Part], list[Part]]] = defaultdict(lambda: ([], []))
         for side, parts in enumerate((change.add, change.remove)):
             for part in parts:
-                table_id = part.table_id if isinstance(part, Cube | Entry | Deaths) else None
+                table_id = part.table_id if isinstance(part, Content) else None
                 by_table[table_id][side].append(part)
         definitions, contents = self.definitions, dict(self._contents)
         for table_id, (add, remove) in by_table.items():

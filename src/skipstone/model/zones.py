@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +12,11 @@ from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES, Key
 
 Positions = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+FieldId = int | str
+"""A column's id, or the name that model/fields.py gives to a part of one."""
+
+_KEPT_BOUNDS = 256
 
 
 class Extent(NamedTuple):
@@ -51,6 +56,14 @@ class Bounds(NamedTuple):
         high = np.array([top if e.high is None else e.high for e in extents], dtype=dtype)
         return Bounds.with_ends(low, high, has_nulls, has_values)
 
+    @property
+    def are_known(self) -> Mask:
+        """Which zones have values, and ends for them."""
+        if self.low is None or self.high is None:
+            return np.zeros(len(self.has_values), bool)
+        bottom, top = (np.array([end], self.low.dtype) for end in _limits(self.low.dtype))
+        return np.asarray(self.has_values & ((self.low != bottom) | (self.high != top)))
+
     @staticmethod
     def with_ends(
         low: NDArray[Any], high: NDArray[Any], has_nulls: Mask, has_values: Mask
@@ -65,22 +78,47 @@ def _limits(dtype: np.dtype[Any]) -> tuple[Key, Key]:
     return (b"", TOP_BYTES) if dtype.hasobject else (INT64_MIN, INT64_MAX)
 
 
-class Zones:
-    """A column's bounds are decoded when a query first asks for them. None means unknown."""
+class Derived:
+    """An expression of one field, whose bounds follow from the field's. `key` tells it apart."""
 
-    def __init__(self, count: int, load: Callable[[int], Bounds | None]) -> None:
+    def __init__(self, source: FieldId, key: Hashable, derive: Callable[[Bounds], Bounds]) -> None:
+        self.source, self.key, self.derive = source, key, derive
+
+
+Subject = FieldId | Derived
+
+
+class Zones:
+    """A subject's bounds are worked out when a query first asks for them. None means unknown."""
+
+    def __init__(self, count: int, load: Callable[[Any], Bounds | None]) -> None:
         self.count = count
         self._load = load
-        self._loaded: dict[int, Bounds | None] = {}
+        self._loaded: dict[Hashable, Bounds | None] = {}
 
-    def bounds(self, column_id: int) -> Bounds | None:
-        if column_id not in self._loaded:
-            self._loaded[column_id] = self._load(column_id)
-        return self._loaded[column_id]
+    @staticmethod
+    def lasting(count: int, load: Callable[[FieldId], Bounds | None]) -> Zones:
+        """Only zones that serve many queries are worth deriving bounds for."""
+
+        def load_any(subject: Subject) -> Bounds | None:
+            if not isinstance(subject, Derived):
+                return load(subject)
+            source = load(subject.source)
+            return None if source is None or source.low is None else subject.derive(source)
+
+        return Zones(count, load_any)
+
+    def bounds(self, subject: Subject) -> Bounds | None:
+        key, loaded = subject.key if isinstance(subject, Derived) else subject, self._loaded
+        if key not in loaded:
+            if len(loaded) >= _KEPT_BOUNDS:
+                loaded = self._loaded = {}
+            loaded[key] = self._load(subject)
+        return loaded[key]
 
     def take(self, positions: Positions) -> Zones:
-        def load(column_id: int) -> Bounds | None:
-            bounds = self.bounds(column_id)
+        def load(subject: Subject) -> Bounds | None:
+            bounds = self.bounds(subject)
             if bounds is None:
                 return None
             low, high = (None if ends is None else ends[positions] for ends in bounds[:2])
@@ -92,8 +130,8 @@ class Zones:
         """One zone for each `size` neighbours."""
         starts = np.arange(0, self.count, size)
 
-        def load(column_id: int) -> Bounds | None:
-            bounds = self.bounds(column_id)
+        def load(subject: Subject) -> Bounds | None:
+            bounds = self.bounds(subject)
             return bounds and Bounds(
                 None if bounds.low is None else np.minimum.reduceat(bounds.low, starts),
                 None if bounds.high is None else np.maximum.reduceat(bounds.high, starts),

@@ -7,19 +7,23 @@ vary. Views are analysed in their turn, and their text takes the place of their 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from skipstone.model.definitions import Table, View
-from skipstone.model.names import CATALOG, TEMP, Name, fold
+from skipstone.model.definitions import IndexTable, Table, View
+from skipstone.model.names import CATALOG, LOAN_PREFIX, TEMP, Name, fold
 from skipstone.model.namespace import Namespace
-from skipstone.plan import scopes, tree
+from skipstone.plan import goals, scopes, tree
+from skipstone.plan.filters import Filters, Subquery
 from skipstone.plan.literals import Node, SourceText
 from skipstone.plan.operands import CLOCK_WORDS, Operand, call_arguments, read_operand
 from skipstone.plan.past import CHANGES, Past, change_pieces
-from skipstone.plan.predicates import project, read_predicate
-from skipstone.plan.scopes import Item, Output, Outputs, Reference, Scope
+from skipstone.plan.references import Foreign, Join, Origin, Reference
+from skipstone.plan.scopes import Item, Output, Outputs, Scope
 from skipstone.plan.template import FileName, Piece, Template
+from skipstone.plan.terms import TermReader
 from skipstone.plan.tree import UnclearError
 from skipstone.sql.quoting import identifier, identifiers
 
@@ -43,11 +47,15 @@ _FILTERED_BY_ON = {
 
 @dataclass(frozen=True)
 class _Context:
-    """`ctes` maps each visible name to its columns. `pending` names may or may not be visible."""
+    """`ctes` has each visible name. `pending` names may or may not be visible.
 
-    ctes: Mapping[str, Outputs]
+    `outer` is the scope of the query in whose WHERE this one stands.
+    """
+
+    ctes: Mapping[str, Item]
     pending: frozenset[str] = frozenset()
     names_matter: bool = False
+    outer: Scope | None = None
 
 
 @dataclass
@@ -57,7 +65,9 @@ class Findings:
     namespace: Namespace
     parse: Parse
     is_file: Callable[[str], bool]
+    is_pure: Callable[[str], bool]
     past: Past
+    joins: list[Join] = field(default_factory=list)
     reads_past: bool = False
     changes_names: bool = False
     describes: bool = False
@@ -87,13 +97,15 @@ class Analysis:
         self._unvisited: set[int] = set()
         self._qualified_columns: list[Node] = []
         self._qualifiers: dict[str, list[Name]] = {}
+        self._terms = TermReader(self._operand, findings.is_pure)
+        self._filters = Filters(self._terms, self._unqualified, findings.joins)
         self._survey()
 
-    def run(self) -> tuple[list[Piece], Outputs]:
-        outputs = self._query(self._root, _Context({}, names_matter=bool(self._views)))
+    def run(self) -> tuple[list[Piece], Item]:
+        item = self._query(self._root, _Context({}, names_matter=bool(self._views)))
         if self._unvisited:
             raise UnclearError("a table stands in an unusual place")
-        return self._template.pieces(), outputs
+        return self._template.pieces(), item
 
     def _survey(self) -> None:
         for node in tree.walk(self._root):
@@ -124,47 +136,53 @@ class Analysis:
         if "alias" not in table and len(name) == 1:  # it may be a file
             self._aliases[FileName(name[0]).alias].add(id(table))
 
-    def _query(self, node: Node, context: _Context) -> Outputs:
+    def _query(self, node: Node, context: _Context) -> Item:
         context = self._with(node, context)
         if node["type"] == "SELECT_NODE":
             return self._select(node, context)
+        context = replace(context, outer=None)
         self._subqueries(node.get("modifiers"), context)
         if node["type"] == "RECURSIVE_CTE_NODE":
             name = fold(node["cte_name"])
             self._query(node["left"], replace(context, pending=context.pending | {name}))
-            self._query(node["right"], replace(context, ctes={**context.ctes, name: None}))
-            return None
+            self._query(node["right"], replace(context, ctes={**context.ctes, name: Item()}))
+            return Item()
         if node["type"] != "SET_OPERATION_NODE":
             raise UnclearError("it holds a statement that is not a query")
-        if node["setop_type"] == "UNION_BY_NAME":
+        if by_name := node["setop_type"] == "UNION_BY_NAME":
             context = replace(context, names_matter=True)
-        branches = [self._query(child, context) for child in node["children"]]
+        branches = [self._query(child, context).outputs for child in node["children"]]
         if node["setop_type"] == "UNION" and tree.rows_are_independent(node):
-            return scopes.united(branches)
-        return (
-            None if node["setop_type"] == "UNION_BY_NAME" else scopes.without_origins(branches[0])
-        )
+            return Item(outputs=scopes.united(branches))
+        return Item(outputs=None if by_name else scopes.without_origins(branches[0]))
 
     def _with(self, node: Node, context: _Context) -> _Context:
         entries = node.get("cte_map", {}).get("map", [])
         for i, entry in enumerate(entries):
             name, cte = fold(entry["key"]), entry["value"]
             later = {fold(each["key"]) for each in entries[i + 1 :]}
-            inner = replace(context, pending=context.pending | later, names_matter=True)
-            outputs = scopes.renamed(self._query(cte["query_node"], inner), cte.get("aliases", ()))
+            inner = _Context(context.ctes, context.pending | later, names_matter=True)
+            item = self._query(cte["query_node"], inner)
+            item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
             if self._mentions[name] > 1:
-                outputs = scopes.without_origins(outputs)
-            context = replace(context, ctes={**context.ctes, name: outputs})
+                item = Item(outputs=scopes.without_origins(item.outputs))
+            context = replace(context, ctes={**context.ctes, name: item})
         return context
 
-    def _select(self, node: Node, context: _Context) -> Outputs:
+    def _select(self, node: Node, context: _Context) -> Item:
         self._note_names(fold(item.get("alias", "")) for item in node["select_list"])
+        outer, context = context.outer, replace(context, outer=None)
         scope = self._from(node["from_table"], context, tree.Mentions(node))
         if "sample" in node:  # it is drawn before the filter
             scope = self._in_table_order(scope)
-        self._filter(scope, node.get("where_clause"))
-        rest = {k: v for k, v in node.items() if k not in ("cte_map", "from_table", "select_list")}
-        self._subqueries(rest, context)
+        sole = scope.sole
+        if where := node.get("where_clause"):
+            subqueries = self._subqueries(where, replace(context, outer=scope))
+            sole = sole if self._filters.apply(where, scope, scope, subqueries) else None
+            if outer:
+                self._filters.correlate(node, scope, outer)
+        apart = ("cte_map", "from_table", "select_list", "where_clause")
+        self._subqueries({key: value for key, value in node.items() if key not in apart}, context)
 
         outputs: Outputs = []
         for item in node["select_list"]:
@@ -174,20 +192,37 @@ class Analysis:
                 self._name_changes(context)
             columns = self._select_item(item, scope, context)
             outputs = None if outputs is None or columns is None else outputs + columns
-        return outputs if tree.rows_are_independent(node) else scopes.without_origins(outputs)
+        if not tree.rows_are_independent(node):
+            outputs = scopes.without_origins(outputs)
+        return Item(outputs=outputs, sole=sole and self._pursue(node, scope, sole))
+
+    def _pursue(self, node: Node, scope: Scope, sole: Reference) -> Reference | None:
+        """Note the goal of a SELECT over one table; or, if its rows go on as they are, give it."""
+        trace = partial(self._filters.term_of, scope, sole)
+        if not goals.passes_rows(node, self._terms):
+            goals.note_totals(node, sole, self._terms, trace, self._template)
+            return None
+        sole.goal = goals.top_of(node, self._terms, trace, self._source)
+        return None if "modifiers" in node else sole
 
     def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
         alias = fold(item["alias"]) if "alias" in item else None
         if item["class"] == "COLUMN_REF":
-            name = tuple(map(fold, item["column_names"]))
-            return [Output(alias or name[-1], scope.origins(self._unqualified(name)))]
+            name = alias or fold(item["column_names"][-1])
+            return [Output(name, self._filters.origins(scope, item))]
         if alias is None and any(self._is_qualified(node) for node in tree.walk(item)):
             self._name_changes(context)
         if item["class"] == "STAR":
             return scope.star(item) if alias is None else None
         if tree.expands(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
             return None
-        return [Output(alias)]
+        is_outermost = any(item is each for each in self._root.get("select_list", ()))
+        return [
+            Output(
+                alias,
+                () if is_outermost and not self._views else self._filters.origins(scope, item),
+            )
+        ]
 
     def _name_changes(self, context: _Context) -> None:
         """DuckDB names a column after its expression's text, and that text is being edited."""
@@ -195,20 +230,42 @@ class Analysis:
             raise UnclearError("a subquery has a column that is named after a table in it")
         self._findings.changes_names = True
 
-    def _subqueries(self, expressions: object, context: _Context) -> None:
+    def _subqueries(self, expressions: object, context: _Context) -> dict[int, Subquery]:
+        """By the `id` of their nodes."""
+        found = {}
         for node in tree.walk(expressions, into_subqueries=False):
             if node.get("class") == "SUBQUERY":
-                self._query(node["subquery"]["node"], replace(context, names_matter=False))
+                item = self._query(node["subquery"]["node"], replace(context, names_matter=False))
+                found[id(node)] = Subquery(item, partial(self._foreign, node, context))
+        return found
 
-    def _filter(self, scope: Scope, condition: Node | None) -> None:
-        if condition is None:
-            return
-        predicate = read_predicate(condition, self._operand)
-        if predicate := predicate and project(predicate, lambda t: self._unqualified(t.subject)):
-            scope.filter(predicate)
+    def _foreign(self, node: Node, context: _Context, aliases: Sequence[str]) -> Origin:
+        return Origin(Foreign(partial(self._excerpt, node, context, aliases)), None)
+
+    def _excerpt(
+        self, node: Node, context: _Context, aliases: Sequence[str]
+    ) -> list[object] | None:
+        """For an item of FROM, or a subquery, that can be run beforehand with the same result."""
+
+        def is_steady(table: Node) -> bool:
+            name, namespace = tree.name_of(table), self._namespace
+            if "at_clause" in table or fold(name[-1]) in {*context.ctes, *context.pending}:
+                return False
+            if namespace.is_private(name):
+                return fold(name[-1]) not in namespace.private.views
+            return isinstance(namespace.find(name), Table) or name[-1].startswith(LOAN_PREFIX)
+
+        if not tree.is_steady(node.get("subquery", node), is_steady, self._terms.knows):
+            return None
+        is_named = node["type"] == "BASE_TABLE"
+        pieces = [identifier(*tree.name_of(node))] if is_named else self._template.excerpt(node)
+        alias = f" AS keys({identifiers(aliases)})" if aliases else ""
+        return [*pieces, alias] if pieces else None
 
     def _operand(self, node: Node) -> Operand | None:
-        operand = read_operand(node, self._source)
+        operand = None
+        with suppress(RecursionError):
+            operand = read_operand(node, self._source)
         may_be_column = operand and operand.reads_clock and not self._findings.clock_words_are_free
         return None if may_be_column and CLOCK_WORDS & tree.column_names(node) else operand
 
@@ -219,7 +276,7 @@ class Analysis:
 
     def _from(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Scope:
         """`mentions` is None where every column is needed."""
-        kind, outputs = node["type"], None
+        kind, item = node["type"], Item()
         aliases = node.get("column_name_alias", ())
         if kind == "EMPTY":
             return Scope()
@@ -227,24 +284,28 @@ class Analysis:
             scope = self._join(node, context, mentions)
         else:
             if kind == "BASE_TABLE":
-                outputs = self._named(node, context, None if aliases else mentions)
+                item = self._named(node, context, None if aliases else mentions)
             elif kind == "SUBQUERY":
-                outputs = self._query(node["subquery"]["node"], replace(context, names_matter=True))
+                item = self._query(node["subquery"]["node"], replace(context, names_matter=True))
             elif kind == "SHOW_REF":
                 self._describe(node, context)
             elif kind == "PIVOT":
                 self._from(node["source"], context, None)
             elif kind == "TABLE_FUNCTION" and tree.function_name(node) == CHANGES:
-                outputs = self._changes(node)
+                item = Item(outputs=self._changes(node))
             elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
                 self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
                 self._subqueries(node, replace(context, names_matter=True))
             else:
                 raise UnclearError("its FROM clause is of an unusual kind")
             alias = tree.alias_of(node)
-            outputs = scopes.renamed(outputs, aliases)
+            outputs = scopes.renamed(item.outputs, aliases)
             self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
-            scope = Scope((Item(alias, outputs),))
+            is_foreign = kind in ("SUBQUERY", "TABLE_FUNCTION") or (
+                kind == "BASE_TABLE" and not outputs
+            )
+            foreign = self._foreign(node, context, aliases) if is_foreign else None
+            scope = Scope((Item(alias, outputs, item.sole, foreign),))
         return self._in_table_order(scope) if "sample" in node else scope
 
     def _describe(self, node: Node, context: _Context) -> None:
@@ -259,7 +320,7 @@ class Analysis:
     def _join(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Scope:
         left = self._from(node["left"], context, mentions)
         right = self._from(node["right"], context, mentions)
-        self._subqueries(node.get("condition"), context)
+        subqueries = self._subqueries(node.get("condition"), context)
         kind, method = node["join_type"], node.get("ref_type", "REGULAR")
         if method not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or kind not in _FILTERED_BY_ON:
             both = self._in_table_order(scopes.side_by_side(left, right))
@@ -269,9 +330,15 @@ class Analysis:
         else:
             on_left, on_right = _FILTERED_BY_ON[kind]
             sides = left.mapped(blocked=not on_left), right.mapped(blocked=not on_right)
-            self._filter(scopes.side_by_side(*sides), node.get("condition"))
+            if condition := node.get("condition"):
+                open_, both = scopes.side_by_side(*sides), scopes.side_by_side(left, right)
+                self._filters.apply(condition, open_, both, subqueries)
+            self._filters.apply_using(node, sides[0], right)
+            self._filters.apply_using(node, sides[1], left)
+            if kind in ("LEFT", "RIGHT"):
+                self._filters.apply_outer(node, *(left, right)[:: 1 if kind == "LEFT" else -1])
         if kind in ("SEMI", "ANTI"):
-            return left
+            return left.mapped()
         keeps_left = kind in ("INNER", "LEFT")
         left = left.mapped(padded=not keeps_left)
         scope = scopes.side_by_side(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
@@ -286,7 +353,7 @@ class Analysis:
             reference.keeps_order = True
         return scope.mapped(blocked=True)
 
-    def _named(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Outputs:
+    def _named(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Item:
         """The columns of a CTE, table, view or file."""
         self._unvisited.discard(id(node))
         name = tree.name_of(node)
@@ -318,9 +385,9 @@ class Analysis:
             self._template.replace_table(node, [FileName(name[0])], FileName(name[0]).alias)
         else:
             self._findings.has_unknown_table = True
-        return None
+        return Item()
 
-    def _table(self, node: Node, table: Table, mentions: tree.Mentions | None) -> Outputs:
+    def _table(self, node: Node, table: Table, mentions: tree.Mentions | None) -> Item:
         alias, reference = tree.alias_of(node), Reference(table, table.columns)
         if clause := node.get("at_clause"):
             self._findings.reads_past = True
@@ -339,7 +406,10 @@ class Analysis:
             raise UnclearError("it also takes the row as a whole, as a star does")
         pieces: list[Piece] = [reference]
         self._replace(node, table, self._template.cut_at_clause(node, pieces) if clause else pieces)
-        return scopes.outputs_of(reference)
+        if isinstance(table, IndexTable):  # its rows are made from those of its table
+            reference.columns = table.columns
+            return Item(outputs=scopes.without_origins(scopes.outputs_of(reference)))
+        return Item(outputs=scopes.outputs_of(reference), sole=reference)
 
     def _changes(self, node: Node) -> Outputs:
         self._findings.reads_past = True
@@ -348,10 +418,10 @@ class Analysis:
         self._template.replace_function(node, pieces)
         return outputs
 
-    def _view(self, node: Node, view: View) -> Outputs:
+    def _view(self, node: Node, view: View) -> Item:
         if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
             raise UnclearError("its views nest too deeply")
-        pieces, outputs = Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
+        pieces, item = Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
         pieces = ["(", *pieces, "\n)"]
         if view.aliases:
             pieces = [
@@ -360,7 +430,7 @@ class Analysis:
                 f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
             ]
         self._replace(node, view, pieces)
-        return scopes.renamed(outputs, view.aliases)
+        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases))
 
     def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
         """A subquery has no schema, so `main.t.c` must become `t.c`."""
@@ -383,9 +453,9 @@ class Analysis:
 
     def _unqualified(self, name: Name) -> Name:
         """The name without the catalog and schema of a table that has been replaced."""
-        for table in name[1:3]:
+        for table in map(fold, name[1:3]):
             for prefix in self._qualifiers.get(table, ()):
-                if name[: len(prefix)] == prefix:
+                if tuple(map(fold, name[: len(prefix)])) == prefix:
                     return name[len(prefix) - 1 :]
         return name
 

@@ -2,103 +2,125 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from skipstone.model.definitions import Column
-from skipstone.model.keys import Family, KeySpace, key_space
-from skipstone.plan.conditions import Condition, Range, Within, all_of, any_of
-from skipstone.plan.operands import UNTYPED, Values
-from skipstone.plan.places import Place, places
-from skipstone.plan.predicates import Group, Predicate, Test
+from skipstone.model.cube import CubeSet
+from skipstone.model.definitions import Column, Index
+from skipstone.model.keys import key_space
+from skipstone.plan.comparisons import TEXT_TESTS, Field, compare, compare_unordered, mentions
+from skipstone.plan.conditions import NOTHING, Condition, all_of, any_of
+from skipstone.plan.fields import Evaluator, Fields
+from skipstone.plan.operands import Values
+from skipstone.plan.predicates import NEVER_NULL, Group, Predicate, Test, predicate_of, term_of
+from skipstone.plan.terms import (
+    CASE,
+    COALESCE,
+    Call,
+    Term,
+    call,
+    cast,
+    leaves,
+    parts_of,
+    reads_clock,
+    replaced,
+)
 
-_EVERYTHING = Range(None, None)
-_EQUALITIES = ("=", "<>", "IN", "NOT IN", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
-_WILDCARD = re.compile("[%_]")
-
-
-def bind(predicate: Predicate[Column], values: Values, binary_text: bool) -> Condition | None:
-    """`binary_text` says that no default collation is set, so that text compares by bytes."""
-    if isinstance(predicate, Group):
-        parts = [bind(part, values, binary_text) for part in predicate.parts]
-        return any_of(parts) if predicate.is_or else all_of(parts)
-    column, operator = predicate.subject, predicate.operator
-    space = key_space(column.type)
-    if operator == "IS NULL":
-        return Within(column.id, [], nulls=True)
-    if operator == "IS NOT NULL":
-        return Within(column.id, [_EVERYTHING])
-    if space is None or (space.family in (Family.TEXT, Family.ENUM) and not binary_text):
-        return None
-    if space.family is Family.ENUM and operator not in _EQUALITIES:
-        return None  # its bounds are in the order of the labels, not of the type
-    if operator.endswith(("LIKE", "STARTS WITH")):
-        return _bind_pattern(predicate, values) if space.family is Family.TEXT else None
-
-    found = places(column.type, space, predicate.operands, values)
-    if found is None:
-        return None
-    nulls = False
-    if operator.endswith("DISTINCT FROM"):
-        is_distinct = operator == "IS DISTINCT FROM"
-        if found[0] is None:
-            return Within(column.id, [_EVERYTHING] if is_distinct else [], nulls=not is_distinct)
-        operator, nulls = ("<>", True) if is_distinct else ("=", False)
-    ranges = [keys for steps in _ranges(operator, found) if (keys := _as_keys(steps, space))]
-    return Within(column.id, ranges, nulls)
+_MAX_BRANCHES = 64
 
 
-def _ranges(operator: str, found: Sequence[Place | None]) -> list[Range]:
-    """The values for which the comparison may be true. With NULL, it never is."""
-    known = [place for place in found if place is not None]
-    if operator in ("=", "IN"):
-        return [Range(place.first, place.past) for place in known]
-    if operator == "NOT BETWEEN":
-        return _ranges("<", found[:1]) + _ranges(">", found[1:])
-    if len(known) < len(found):
-        return []
-    if operator in ("<>", "NOT IN"):
-        holes = sorted(place for place in known if place.exact and place.first != place.past)
-        starts = [None, *(place.past for place in holes)]
-        return list(map(Range, starts, [*(place.first for place in holes), None]))
-    first, past, exact = known[0]
-    return [
-        {
-            "<": Range(None, first if exact else past),
-            "<=": Range(None, past),
-            ">": Range(past if exact else first, None),
-            ">=": Range(first, None),
-            "BETWEEN": Range(first, known[-1].past),
-        }[operator]
-    ]
+class Binder:
+    """For one table, whose own cubes and indexes these are."""
+
+    def __init__(
+        self, cubes: CubeSet, indexes: Sequence[Index], values: Values, evaluator: Evaluator
+    ) -> None:
+        computed = [each for index in indexes for each in index.computed]
+        self.fields = Fields(cubes, computed, values, evaluator)
+        self._indexes = indexes
+        self._values = values
+        self._evaluator = evaluator
+        self._branches_left = _MAX_BRANCHES
+
+    def bind(self, predicate: Predicate | None) -> Condition | None:
+        """It holds for every row on which the predicate is true."""
+        if isinstance(predicate, Group):
+            parts = [self.bind(part) for part in predicate.parts]
+            return any_of(parts) if predicate.is_or else all_of(parts)
+        if predicate is None:
+            return None
+        subject = predicate.subject
+        if isinstance(subject, Column):
+            return self._compare(Field(subject.id, subject.type), predicate)
+        if not leaves(subject):
+            return self._constant(predicate)
+        known = [self._compare(field, predicate) for field in self.fields.of(subject)]
+        return all_of([*known, self._in_any_case(predicate), self._by_branch(predicate)])
+
+    def bind_failure(self, predicate: Predicate | None) -> Condition | None:
+        """It holds for every row on which the predicate is false, or NULL."""
+        if isinstance(predicate, Group):
+            parts = [self.bind_failure(part) for part in predicate.parts]
+            return all_of(parts) if predicate.is_or else any_of(parts)
+        if predicate is None:
+            return None
+        if predicate.operator in NEVER_NULL:
+            return self.bind(predicate.negated)
+        if any(each.text is None for each in self._values.constants(predicate.operands)):
+            return None
+        return any_of([self.bind(predicate.negated), self.bind(Test(predicate.subject, "IS NULL"))])
+
+    def _compare(self, field: Field, test: Test) -> Condition | None:
+        binary_text = self._evaluator.semantics.binary_text
+        found = compare(field, test, self._values, binary_text)
+        if found is None and binary_text and key_space(field.type) is None:
+            keys = (key for index in self._indexes if index.is_summary for key in index.keys)
+            if any(key.column_id == field.id for key in keys):
+                return compare_unordered(field, test, self._values)
+        return found
+
+    def _constant(self, test: Test) -> Condition | None:
+        term = term_of(test)
+        if reads_clock(term):
+            return None
+        sql = self.fields.sql(term)
+        return None if self._evaluator.may_hold(sql, self._values.params_of(sql)) else NOTHING
+
+    def _in_any_case(self, test: Test) -> Condition | None:
+        """What lower(x) mentions, x mentions in some letter case."""
+        subject = test.subject
+        if not (isinstance(subject, Call) and subject.name == "lower" and subject.arguments):
+            return None
+        if test.operator not in TEXT_TESTS or not self._evaluator.semantics.binary_text:
+            return None
+        fields = (each for each in self.fields.of(subject.arguments[0]) if key_space(each.type))
+        return all_of(mentions(field.id, test, self._values) for field in fields)
+
+    def _by_branch(self, test: Test) -> Condition | None:
+        """A test of a CASE holds where a branch is taken, and the test holds of its value."""
+        calls = (part for part in parts_of(test.subject) if isinstance(part, Call))
+        choice = next((each for each in calls if each.name in (CASE, COALESCE)), None)
+        if choice is None or self._branches_left <= 0 or reads_clock(choice):
+            return None
+        type_ = self.fields.type_of(choice)
+        if type_ is None or type_.collation or key_space(type_) is None:
+            return None
+        branches: list[Condition | None] = []
+        earlier: list[Condition | None] = []
+        for when, value in _branches(choice):
+            self._branches_left -= 1
+            subject = replaced(test.subject, choice, cast(value, type_.text))
+            own = self.bind(replace(test, subject=subject))
+            branches.append(all_of([*earlier, self.bind(predicate_of(when)), own]))
+            earlier.append(self.bind_failure(predicate_of(when)))
+        return any_of(branches)
 
 
-def _as_keys(steps: Range, space: KeySpace) -> Range | None:
-    """The part of the range that the type can hold, or None if that is empty."""
-    start, stop = steps
-    if isinstance(start, bytes) and isinstance(stop, bytes):
-        return steps if start < stop else None
-    if isinstance(start, bytes) or isinstance(stop, bytes):
-        return steps
-    start = space.lowest if start is None else max(start, space.lowest)
-    stop = space.highest + 1 if stop is None else min(stop, space.highest + 1)
-    if start >= stop:
-        return None
-    return Range(space.key(start), None if stop > space.highest else space.key(stop))
-
-
-def _bind_pattern(test: Test[Column], values: Values) -> Condition | None:
-    [(type_, pattern)] = values.constants(test.operands)
-    if pattern is None:
-        return Within(test.subject.id, [])
-    if type_ not in (UNTYPED, "VARCHAR"):
-        return None
-    prefix = _WILDCARD.split(pattern)[0] if test.operator.endswith("LIKE") else pattern
-    rest = pattern[len(prefix) :] if test.operator.endswith("LIKE") else "%"
-    first = prefix.encode(errors="surrogatepass")
-    past = first + (b"\xff" if rest else b"\0")  # no UTF-8 text holds the byte FF
-    if not test.operator.startswith("NOT"):
-        return Within(test.subject.id, [Range(first, past)])
-    if rest.strip("%"):
-        return None
-    return Within(test.subject.id, [Range(None, first), Range(past, None)])
+def _branches(choice: Call) -> Iterator[tuple[Term, Term]]:
+    """Each one's condition, which is None for the last, and its value."""
+    *arguments, last = choice.arguments
+    if choice.name == CASE:
+        yield from zip(arguments[::2], arguments[1::2], strict=True)
+    else:
+        yield from ((call("IS NOT NULL", [each]), each) for each in arguments)
+    yield None, last

@@ -6,21 +6,26 @@ the comparisons by then, so NULL needs no third truth value here:
     condition         a zone may match if
     Within(ranges)    low..high meets one of the ranges
     Within(nulls)     it has a NULL
+    Mentions, OneOf   always: only a summary can tell
     And, Or           all, or any, of the parts may match
     None              always: nothing is known
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.model.keys import INT64_MAX, INT64_MIN, LONGEST_KEY, TOP_BYTES, Key
-from skipstone.model.zones import Extent, Mask, Zones
+from skipstone.model.zones import Derived, Extent, FieldId, Mask, Subject, Zones
 
+_LISTED_WIDTH = 256
 _BEYOND_BYTES = TOP_BYTES + b"\xff"
 
 
@@ -32,26 +37,56 @@ class Range(NamedTuple):
 
 
 class Within:
-    """The column lies in one of the ranges, or is NULL where `nulls` allows that."""
+    """The subject lies in one of the ranges, or is NULL where `nulls` allows that."""
 
-    def __init__(self, column_id: int, ranges: Sequence[Range], nulls: bool = False) -> None:
-        self.column_ids = frozenset({column_id})
-        self._column_id = column_id
-        self._nulls = nulls
-        self._any_value = Range(None, None) in ranges
+    def __init__(self, subject: Subject, ranges: Sequence[Range], nulls: bool = False) -> None:
+        self.subject, self.nulls = subject, nulls
+        self.column_ids = _source_of(subject)
+        self.any_value = Range(None, None) in ranges
+        self._ranges = ranges
         self._byte_keys = any(isinstance(key, bytes) for each in ranges[:1] for key in each)
-        ends = [] if self._any_value else sorted(map(self._ends, ranges))
+        self._reaches = np.less if self._byte_keys else np.less_equal
+        ends = [] if self.any_value else sorted(map(self._ends, ranges))
         dtype = object if self._byte_keys else np.int64
-        self._starts = np.array([start for start, _ in ends], dtype=dtype)
-        self._ends_so_far = np.array([end for _, end in ends], dtype=dtype)
+        self._starts: NDArray[Any] = np.array([start for start, _ in ends], dtype=dtype)
+        self._ends_so_far: NDArray[Any] = np.array([end for _, end in ends], dtype=dtype)
         if len(ends) > 1:
             self._ends_so_far = np.maximum.accumulate(self._ends_so_far)
 
     @staticmethod
-    def points(column_id: int, keys: NDArray[np.int64]) -> Within:
-        within = Within(column_id, ())
-        within._starts = within._ends_so_far = np.sort(keys)
+    def points(subject: Subject, keys: pa.Array) -> Within:
+        """`keys` are int64 or large_binary, with no NULL."""
+        within = Within(subject, ())
+        within.listed = keys
+        if pa.types.is_integer(keys.type):
+            within._starts = within._ends_so_far = np.sort(keys.to_numpy())
+        else:
+            import pyarrow.compute as pc  # slow to import, and most programs do not need it
+
+            within._byte_keys, keys = True, keys.sort()
+            within._starts = pc.binary_slice(keys, 0, LONGEST_KEY).to_numpy(zero_copy_only=False)
+            within._ends_so_far = keys.to_numpy(zero_copy_only=False)
         return within
+
+    @cached_property
+    def listed(self) -> pa.Array | None:
+        """The keys of all the ranges, if each has only a few."""
+        keys: list[Key] = []
+        for start, stop in self._ranges:
+            if isinstance(start, bytes) and stop == start + b"\0":
+                keys.append(start)
+            elif isinstance(start, int) and isinstance(stop, int) and stop - start <= _LISTED_WIDTH:
+                keys += range(start, stop)
+            else:
+                return None
+        return self._array(keys)
+
+    def ends(self) -> tuple[pa.Array, pa.Array]:
+        """A first and a last key around each range."""
+        return self._array(self._starts), self._array(self._ends_so_far)
+
+    def _array(self, keys: Sequence[Key] | NDArray[Any]) -> pa.Array:
+        return pa.array(keys, pa.large_binary() if self._byte_keys else pa.int64())
 
     @staticmethod
     def extent(column_id: int, extent: Extent) -> Within | None:
@@ -71,14 +106,13 @@ class Within:
         return first, _BEYOND_BYTES if stop is None else stop
 
     def may_match(self, zones: Zones) -> Mask:
-        bounds = zones.bounds(self._column_id)
+        bounds = zones.bounds(self.subject)
         if bounds is None:
             return np.ones(zones.count, dtype=bool)
         low, high, has_nulls, has_values = bounds
-        starts, ends = self._starts, self._ends_so_far
-        reaches = np.less if self._byte_keys else np.less_equal
+        starts, ends, reaches = self._starts, self._ends_so_far, self._reaches
         match: Mask
-        if self._any_value:
+        if self.any_value:
             match = has_values
         elif not len(starts):
             match = np.zeros(zones.count, dtype=bool)
@@ -89,30 +123,59 @@ class Within:
         else:
             last = starts.searchsorted(high, side="right") - 1
             match = (last >= 0) & reaches(low, ends[last])
-        return match | has_nulls if self._nulls else match
+        return match | has_nulls if self.nulls else match
+
+
+class Mentions:
+    """The subject is text that has each of these texts in it, in some letter case."""
+
+    column_ids: frozenset[FieldId] = frozenset()
+
+    def __init__(self, subject: Subject, texts: Sequence[str]) -> None:
+        self.subject, self.texts = subject, texts
+
+    def may_match(self, zones: Zones) -> Mask:
+        return np.ones(zones.count, dtype=bool)
+
+
+class OneOf:
+    """The columns with these ids are all equal to those of one of these rows of keys."""
+
+    column_ids: frozenset[FieldId] = frozenset()
+
+    def __init__(self, keys: Mapping[int, pa.Array]) -> None:
+        self.keys = keys
+
+    def may_match(self, zones: Zones) -> Mask:
+        return np.ones(zones.count, dtype=bool)
 
 
 class Junction:
-    def __init__(self, combine: np.ufunc, parts: Sequence[Condition]) -> None:
-        self.column_ids: frozenset[int] = frozenset().union(*(part.column_ids for part in parts))
-        self._combine = combine
-        self._parts = parts
+    def __init__(self, is_or: bool, parts: Sequence[Condition]) -> None:
+        self.column_ids: frozenset[FieldId] = frozenset().union(*(p.column_ids for p in parts))
+        self.is_or, self.parts = is_or, parts
 
     def may_match(self, zones: Zones) -> Mask:
-        match = self._parts[0].may_match(zones)
-        for part in self._parts[1:]:
-            match = self._combine(match, part.may_match(zones))
-        return match
+        matches = [part.may_match(zones) for part in self.parts] or [np.zeros(zones.count, bool)]
+        return reduce(operator.or_ if self.is_or else operator.and_, matches)
 
 
-Condition = Within | Junction
+Condition = Within | Mentions | OneOf | Junction
+
+NOTHING = Junction(is_or=True, parts=())
 
 
 def all_of(parts: Iterable[Condition | None]) -> Condition | None:
     known = [part for part in parts if part is not None]
-    return Junction(np.logical_and, known) if len(known) > 1 else known[0] if known else None
+    return Junction(False, known) if len(known) > 1 else known[0] if known else None
 
 
 def any_of(parts: Sequence[Condition | None]) -> Condition | None:
     known = [part for part in parts if part is not None]
-    return Junction(np.logical_or, known) if len(known) == len(parts) else None
+    if len(known) < len(parts):
+        return None
+    return known[0] if len(known) == 1 else Junction(True, known)
+
+
+def _source_of(subject: Subject) -> frozenset[FieldId]:
+    return frozenset({subject.source if isinstance(subject, Derived) else subject})

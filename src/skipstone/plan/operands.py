@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import datetime as dt
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from skipstone.errors import ProgrammingError
 from skipstone.model.names import fold
 from skipstone.plan.literals import Node, Slot, SourceText, unquote
+from skipstone.sql.parameters import used_in
 from skipstone.sql.quoting import identifier, literal
 
 UNTYPED = ""
 """The type of a string literal, which takes the type of what it is compared with."""
 
 # Functions whose value depends only on their arguments and the settings.
-_OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "||"})
-_FUNCTIONS = frozenset({
+OPERATORS = frozenset({"+", "-", "*", "/", "//", "%", "||"})
+CONSTANT_FUNCTIONS = frozenset({
     "abs", "ceil", "concat", "date_add", "date_trunc", "datetrunc", "epoch", "epoch_ms", "floor",
     "from_hex", "last_day", "lower", "make_date", "make_time", "make_timestamp", "md5", "pow",
     "power", "round", "strftime", "strptime", "time_bucket", "timezone", "to_days", "to_hours",
@@ -29,8 +31,10 @@ _FUNCTIONS = frozenset({
 _CLOCK_FUNCTIONS = frozenset({"now", "today", "get_current_timestamp", "transaction_timestamp"})
 CLOCK_WORDS = frozenset({"current_date", "current_timestamp", "localtimestamp"})
 
+_PLAIN_TYPES = (str, bytes, int, float, Decimal, dt.date, dt.timedelta, type(None))
+
 ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
-_TYPE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ ]*")
+TYPE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ ]*")
 _PLAIN_NUMBER = re.compile(r"-?[0-9]{1,38}(\.[0-9]{1,38})?")
 
 
@@ -89,18 +93,18 @@ def read_operand(node: Node, source: SourceText) -> Operand | None:
             name, sizes = node["type_expr"]["type_name"], node["type_expr"].get("children", [])
             child = read_operand(node["child"], source)
             type_ = joined(f"{name}(", sizes, ", ", ")") if sizes else Operand((name,))
-            if child and type_ and _TYPE_NAME.fullmatch(name):
+            if child and type_ and TYPE_NAME.fullmatch(name):
                 is_date = fold(name) == "date" and not child.is_date
                 pieces = ("CAST(", *child.pieces, " AS ", *type_.pieces, ")")
                 plain = child.plain if is_date else None
                 return Operand(pieces, plain, child.sign, is_date, child.reads_clock)
         case "FUNCTION" if (arguments := call_arguments(node)) is not None:
             name = fold(node["function_name"])
-            if name in _OPERATORS and len(arguments) in (1, 2):
+            if name in OPERATORS and len(arguments) in (1, 2):
                 return joined(
                     "(" if len(arguments) == 2 else f"({name} ", arguments, f" {name} ", ")"
                 )
-            if name in _FUNCTIONS:
+            if name in CONSTANT_FUNCTIONS:
                 return joined(f"{identifier(name)}(", arguments, ", ", ")")
             if name in _CLOCK_FUNCTIONS and not arguments:
                 return Operand((f"{name}()",), reads_clock=True)
@@ -115,13 +119,17 @@ def call_arguments(function: Node) -> list[Node] | None:
     return [argument["expression"] for argument in arguments]
 
 
+def text_operand(text: str) -> Operand:
+    return Operand((f"({literal(text)})",), plain=literal(text))
+
+
 def _literal(node: Node, source: SourceText) -> Operand | None:
     if freed := source.slot(node):
         slot, sign = freed
         return Operand((f"({sign}", slot, ")"), plain=slot, sign=sign)
     kind, text = node.get("literal", {}).get("kind"), node.get("literal", {}).get("text", "")
     if kind == "STRING" and "\0" not in text:
-        return Operand((literal(text),), plain=literal(text))
+        return text_operand(text)
     if kind in ("INTEGER", "NUMERIC", "BOOLEAN"):
         return Operand((f"({text})",), plain=text)
     return Operand(("NULL",), plain="NULL") if kind and kind.startswith("NULL") else None
@@ -142,7 +150,7 @@ class Values:
         self._literals = literals
         self._evaluate = evaluate
         named = params.items() if isinstance(params, dict) else enumerate(params or (), 1)
-        self._params = {fold(str(name)): value for name, value in named}
+        self._params = {_own_name(str(name)): value for name, value in named}
 
     def constants(self, operands: Sequence[Operand]) -> list[Constant]:
         plain = [self._plain(operand) for operand in operands]
@@ -152,26 +160,33 @@ class Values:
 
     def converted(self, operands: Sequence[Operand], conversion: str) -> list[Constant]:
         """Each operand's value after a conversion, which is SQL with {} for the operand."""
-        used: dict[str, Any] = {}
+        expressions = [conversion.replace("{}", self.sql(each.pieces)) for each in operands]
+        params = self.params_of(",".join(expressions))
+        return [Constant(*pair) for pair in self._evaluate(expressions, params)]
 
-        def sql(piece: Piece) -> str:
-            if isinstance(piece, Parameter):
-                name = f"p{len(used)}"
-                used[name] = self._params.get(fold(piece.name))
-                return f"${name}"
-            return self._literals[piece.number] if isinstance(piece, Slot) else piece
+    def sql(self, pieces: Iterable[Piece]) -> str:
+        """With this run's literals. `params_of` gives the parameters that it needs."""
+        return "".join(
+            piece
+            if isinstance(piece, str)
+            else self._literals[piece.number]
+            if isinstance(piece, Slot)
+            else f"${_own_name(piece.name)} "
+            for piece in pieces
+        )
 
-        expressions = [
-            conversion.replace("{}", "".join(map(sql, each.pieces))) for each in operands
-        ]
-        return [Constant(*pair) for pair in self._evaluate(expressions, used or None)]
+    def params_of(self, sql: str) -> dict[str, Any] | None:
+        try:
+            return used_in(sql, self._params)
+        except KeyError as lacking:
+            raise ProgrammingError(f"No value was given for the parameter {lacking}.") from None
 
     def _plain(self, operand: Operand) -> Constant | None:
         plain = operand.plain
         if plain is None:
             return None
         if isinstance(plain, Parameter):
-            constant = _of_python(self._params.get(fold(plain.name)))
+            constant = _of_python(self._params.get(_own_name(plain.name)))
         else:
             text = self._literals[plain.number] if isinstance(plain, Slot) else plain
             constant = _of_literal(operand.sign + text)
@@ -179,6 +194,16 @@ class Values:
             is_iso = constant.type == UNTYPED and ISO_DATE.fullmatch(constant.text or "")
             return Constant("DATE", constant.text) if is_iso else None
         return constant
+
+
+def fingerprint(params: dict[str, Any] | None) -> object:
+    """A key for a cache. Values whose text may be cut short equal no others."""
+    is_plain = all(isinstance(value, _PLAIN_TYPES) for value in (params or {}).values())
+    return repr(params) if is_plain else object()
+
+
+def _own_name(parameter: str) -> str:
+    return f"p_{fold(parameter)}"
 
 
 def _of_literal(text: str) -> Constant | None:

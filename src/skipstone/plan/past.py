@@ -15,7 +15,8 @@ from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan import scopes
 from skipstone.plan.operands import Operand
-from skipstone.plan.scopes import Outputs, Reference
+from skipstone.plan.references import Reference
+from skipstone.plan.scopes import Outputs
 from skipstone.plan.template import Piece
 
 CHANGES = "changes"
@@ -88,9 +89,5 @@ def _without(then: Then, dead: BitMap64, table: Table) -> Then:
     remove: list[Part] = [then.table, *snapshot.contents(table).dead.records]
     add: list[Part] = [table, deaths] if dead else [table]
     # An index may have been on a column that is gone.
-    remove += (
-        index
-        for index in snapshot.definitions.indexes(table)
-        if any(key.column_id not in table.columns_by_id for key in index.keys)
-    )
+    remove += (index for index in snapshot.definitions.indexes(table) if not index.suits(table))
     return Then(table, snapshot.after(Change("", add, remove), snapshot.version))

@@ -1,85 +1,72 @@
 """Predicates: what a filter demands of a table's columns, before its constants are known.
 
-`read_predicate` finds them in a syntax tree, once for each shape of query. Whatever it does not
-understand becomes None, which every row satisfies.
+`predicate_of` finds them in a term, once for each shape of query. Whatever it does not understand
+becomes None, which every row satisfies.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
 
-from skipstone.model.names import Name, fold
-from skipstone.plan.literals import Node
-from skipstone.plan.operands import Operand, call_arguments
+from skipstone.plan.operands import Operand
+from skipstone.plan.terms import Call, Term, call, cast, is_whole, keeps_null, leaves
 
-Subject = TypeVar("Subject")
-Other = TypeVar("Other")
+HOLDS = "HOLDS"
+"""The operator of a test that is just its subject."""
 
-_COMPARISONS = {
-    "COMPARE_EQUAL": "=",
-    "COMPARE_NOTEQUAL": "<>",
-    "COMPARE_LESSTHAN": "<",
-    "COMPARE_LESSTHANOREQUALTO": "<=",
-    "COMPARE_GREATERTHAN": ">",
-    "COMPARE_GREATERTHANOREQUALTO": ">=",
-    "COMPARE_DISTINCT_FROM": "IS DISTINCT FROM",
-    "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM",
-}
-_OPERATORS = {
-    "COMPARE_IN": "IN",
-    "COMPARE_NOT_IN": "NOT IN",
-    "OPERATOR_IS_NULL": "IS NULL",
-    "OPERATOR_IS_NOT_NULL": "IS NOT NULL",
-}
 _FUNCTIONS = {
-    "~~": "LIKE",
-    "!~~": "NOT LIKE",
-    **dict.fromkeys(("^@", "starts_with", "prefix"), "STARTS WITH"),
-}
-_SWAPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+    "~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE",
+    "starts_with": "STARTS WITH", "ends_with": "ENDS WITH", "contains": "CONTAINS",
+}  # fmt: skip
 _OPPOSITES = {
     "=": "<>",
     "<": ">=",
     ">": "<=",
     "IS DISTINCT FROM": "IS NOT DISTINCT FROM",
     "IS NULL": "IS NOT NULL",
-    **{each: f"NOT {each}" for each in ("IN", "BETWEEN", "LIKE", "STARTS WITH")},
+    **{each: f"NOT {each}" for each in ("IN", "BETWEEN", HOLDS)},
+    **{each: f"NOT {each}" for each in _FUNCTIONS.values() if not each.startswith("NOT")},
 }
 _NEGATED = _OPPOSITES | {negated: plain for plain, negated in _OPPOSITES.items()}
-_TRUE_OF_NULL = ("IS NULL", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
-_TRUE = Operand(("true",), plain="true")
+_FUNCTION_OF = {operator: name for name, operator in _FUNCTIONS.items()}
+_SYMMETRIC = ("=", "<>", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+SWAPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="} | {each: each for each in _SYMMETRIC}
+NEVER_NULL = ("IS NULL", "IS NOT NULL", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
 
 
 @dataclass(frozen=True)
-class Test(Generic[Subject]):
-    """`subject operator operands`, where the subject is a column's name, or the column."""
+class Test:
+    """`subject operator operands`. The subject is a whole term."""
 
-    subject: Subject
+    subject: Term
     operator: str
-    operands: tuple[Operand, ...]
+    operands: tuple[Operand, ...] = ()
+
+    @property
+    def negated(self) -> Test:
+        return replace(self, operator=_NEGATED[self.operator])
 
 
 @dataclass(frozen=True)
-class Group(Generic[Subject]):
+class Group:
     """All of the parts hold or, if `is_or`, at least one."""
 
     is_or: bool
-    parts: tuple[Test[Subject] | Group[Subject], ...]
+    parts: tuple[Test | Group, ...]
 
 
-Predicate = Test[Subject] | Group[Subject]
+Predicate = Test | Group
 
 
-def group(is_or: bool, parts: Sequence[Predicate[Subject] | None]) -> Predicate[Subject] | None:
+def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
     known = tuple(part for part in parts if part is not None)
     if not known or (is_or and len(known) < len(parts)):
         return None
     return known[0] if len(known) == 1 else Group(is_or, known)
 
 
-def tests_in(predicate: Predicate[Subject] | None) -> Iterator[Test[Subject]]:
+def tests_in(predicate: Predicate | None) -> Iterator[Test]:
     if isinstance(predicate, Group):
         for part in predicate.parts:
             yield from tests_in(part)
@@ -87,52 +74,61 @@ def tests_in(predicate: Predicate[Subject] | None) -> Iterator[Test[Subject]]:
         yield predicate
 
 
-def project(
-    predicate: Predicate[Subject], subject: Callable[[Test[Subject]], Other | None]
-) -> Predicate[Other] | None:
+def conjuncts(predicate: Predicate | None) -> Iterator[Predicate]:
+    if isinstance(predicate, Group) and not predicate.is_or:
+        for part in predicate.parts:
+            yield from conjuncts(part)
+    elif predicate is not None:
+        yield predicate
+
+
+def project(predicate: Predicate, subject: Callable[[Test], Term]) -> Predicate | None:
     """What the predicate implies for the tests to which `subject` gives a new subject."""
     if isinstance(predicate, Group):
         return group(predicate.is_or, [project(part, subject) for part in predicate.parts])
     new = subject(predicate)
-    return None if new is None else Test(new, predicate.operator, predicate.operands)
+    return replace(predicate, subject=new) if is_whole(new) else None
 
 
-def may_accept_null(test: Test[Subject]) -> bool:
-    return test.operator in _TRUE_OF_NULL
+def may_accept_null(test: Test) -> bool:
+    """Whether it may hold where all its columns are NULL."""
+    accepts = test.operator in NEVER_NULL and test.operator != "IS NOT NULL"
+    return accepts or not keeps_null(test.subject)
 
 
-def read_predicate(
-    node: Node, operand: Callable[[Node], Operand | None], negated: bool = False
-) -> Predicate[Name] | None:
-    """What must hold of a row for the expression to be true or, if `negated`, false."""
+def predicate_of(term: Term, negated: bool = False) -> Predicate | None:
+    """What must hold of a row for the term to be true or, if `negated`, false.
 
-    def test(column: Node, operator: str, others: Sequence[Node]) -> Test[Name] | None:
-        if column["class"] != "COLUMN_REF":
-            return None
-        operands = tuple(found for other in others if (found := operand(other)))
-        if len(operands) < len(others):
-            return None
-        name = tuple(map(fold, column["column_names"]))
-        return Test(name, _NEGATED[operator] if negated else operator, operands)
+    For a whole term, that is also enough.
+    """
+    if isinstance(term, Call) and term.name == "NOT":
+        return predicate_of(term.arguments[0], not negated)
+    if isinstance(term, Call) and term.name in ("AND", "OR"):
+        parts = [predicate_of(argument, negated) for argument in term.arguments]
+        return group((term.name == "OR") != negated, parts)
+    if not is_whole(term):
+        return None
+    test = (_comparison(term) if isinstance(term, Call) else None) or Test(term, HOLDS)
+    return test.negated if negated else test
 
-    kind = node["type"]
-    if kind == "OPERATOR_NOT":
-        return read_predicate(node["children"][0], operand, not negated)
-    if node["class"] == "CONJUNCTION":
-        parts = [read_predicate(child, operand, negated) for child in node["children"]]
-        return group((kind == "CONJUNCTION_OR") != negated, parts)
-    if node["class"] == "COMPARISON" and kind in _COMPARISONS:
-        left, operator, right = node["left"], _COMPARISONS[kind], node["right"]
-        return test(left, operator, [right]) or test(
-            right, _SWAPPED.get(operator, operator), [left]
-        )
-    if node["class"] == "OPERATOR" and kind in _OPERATORS:
-        return test(node["children"][0], _OPERATORS[kind], node["children"][1:])
-    if kind == "COMPARE_BETWEEN":
-        return test(node["input"], "BETWEEN", [node["lower"], node["upper"]])
-    if kind == "COLUMN_REF":
-        return Test(tuple(map(fold, node["column_names"])), "<>" if negated else "=", (_TRUE,))
-    if kind == "FUNCTION" and (name := fold(node["function_name"])) in _FUNCTIONS:
-        arguments = call_arguments(node) or []
-        return test(arguments[0], _FUNCTIONS[name], arguments[1:]) if len(arguments) == 2 else None
-    return None
+
+def _comparison(term: Call) -> Test | None:
+    operator, arguments = _FUNCTIONS.get(term.name, term.name), term.arguments
+    if operator not in _NEGATED or (term.name in _FUNCTIONS and len(arguments) != 2):
+        return None
+    if operator in SWAPPED and isinstance(arguments[0], Operand):
+        operator, arguments = SWAPPED[operator], arguments[::-1]
+    operands = tuple(each for each in arguments[1:] if isinstance(each, Operand))
+    is_test = len(operands) == len(arguments) - 1 and leaves(arguments[0])
+    return Test(arguments[0], operator, operands) if is_test else None
+
+
+def term_of(predicate: Predicate) -> Call:
+    if isinstance(predicate, Group):
+        return call("OR" if predicate.is_or else "AND", list(map(term_of, predicate.parts)))
+    operator = predicate.operator
+    if operator == HOLDS:
+        return cast(predicate.subject, "BOOLEAN")
+    if operator.startswith("NOT "):
+        return call("NOT", [term_of(predicate.negated)])
+    return call(_FUNCTION_OF.get(operator, operator), [predicate.subject, *predicate.operands])

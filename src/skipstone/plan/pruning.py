@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Selection(NamedTuple):
     """The blocks of one cube that may match, of which only ids from `first_row` on are wanted.
 
     With a `scale` above 1, the blocks are a sample that stands for that many times as many.
+    `stretches` has, for some files by number, the only positions that need be read.
     """
 
     cube: Cube
@@ -40,6 +42,7 @@ class Selection(NamedTuple):
     blocks: Positions
     first_row: int = 0
     scale: float = 1.0
+    stretches: Mapping[int, Sequence[range]] = MappingProxyType({})
 
     def file_numbers(self) -> list[int]:
         return list(dict.fromkeys(self.manifest.block_file[self.blocks].tolist()))
@@ -60,6 +63,27 @@ class Selection(NamedTuple):
             first_group = chosen.start - int(manifest.block_file.searchsorted(number))
             spans.append(Span(file, dict(enumerate(rows, first_group))))
         return spans
+
+    def by_file(self) -> dict[int, Positions]:
+        numbers, firsts = np.unique(self.manifest.block_file[self.blocks], return_index=True)
+        return dict(zip(numbers.tolist(), np.split(self.blocks, firsts[1:]), strict=False))
+
+    def positions(self, number: int, blocks: Positions) -> list[range]:
+        """Those of a file's blocks, in the file."""
+        ends = self.manifest.block_ends[blocks] - self.manifest.files[number].offset
+        return list(map(range, (ends - self.manifest.block_rows[blocks]).tolist(), ends.tolist()))
+
+    def narrowed(self) -> Selection:
+        """For blocks that DuckDB would not rule out by itself."""
+        if len(self.blocks) == self.manifest.blocks.count:
+            return self
+        counts = np.bincount(self.manifest.block_file)
+        stretches = {
+            number: self.positions(number, blocks)
+            for number, blocks in self.by_file().items()
+            if len(blocks) < counts[number]
+        }
+        return self._replace(stretches={**stretches, **self.stretches})
 
     def rows(self) -> int:
         return _total(self.manifest.block_rows[self.blocks])
@@ -98,7 +122,7 @@ def _blocks(
     manifest: Manifest, condition: Condition | None, sampled: bool
 ) -> tuple[Positions, float]:
     count = manifest.blocks.count
-    if condition is None:
+    if condition is None or count == 1:  # a lone block has its cube's bounds
         return np.arange(count), 1.0
     if count <= 4 * BLOCKS_PER_RUN:
         return condition.may_match(manifest.blocks).nonzero()[0], 1.0

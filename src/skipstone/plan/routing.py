@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -11,6 +12,7 @@ from skipstone.model.snapshot import Contents, Snapshot
 from skipstone.plan.conditions import Condition
 from skipstone.plan.pruning import LoadManifest, Selection, select
 from skipstone.plan.shape import Use
+from skipstone.plan.sifting import Removed, Sifter, SummarySource
 
 FILE_COST = 32 << 10
 """Opening a file takes about as long as reading this many bytes."""
@@ -47,7 +49,10 @@ class Candidate:
 
 @dataclass
 class Route:
-    """A loser has a `verdict` if something other than its cost ruled it out."""
+    """A loser has a `verdict` if something other than its cost ruled it out.
+
+    `notes` are for EXPLAIN, each with a label.
+    """
 
     use: Use
     contents: Contents
@@ -55,13 +60,32 @@ class Route:
     chosen: Candidate
     losers: list[Candidate]
     reason: str
+    removed: Removed | None = None
+    notes: list[tuple[str, str]] = field(default_factory=list)
+
+    @property
+    def cost(self) -> float:
+        return (
+            self.chosen.cost
+            if self.chosen.is_costed
+            else _cost(self.chosen, self.use, self.condition)
+        )
+
+    @property
+    def files(self) -> int:
+        return sum(len(each.file_numbers()) for each in self.chosen.selections)
 
 
 _NO_TAIL = CubeSet()
 
 
 def route(
-    use: Use, condition: Condition | None, snapshot: Snapshot, load: LoadManifest, mode: UseIndexes
+    use: Use,
+    condition: Condition | None,
+    snapshot: Snapshot,
+    load: LoadManifest,
+    mode: UseIndexes,
+    summaries: SummarySource | None = None,
 ) -> Route:
     snapshot = use.past or snapshot
     contents = snapshot.contents(use.table)
@@ -81,13 +105,38 @@ def route(
         if eligible:
             candidate.cost, candidate.is_costed = _cost(candidate, use, condition), True
 
+    removed = None
+    if condition and summaries and (indexes := snapshot.definitions.summaries(use.table)):
+        sifter = Sifter(condition, indexes, contents.summaries, summaries)
+        if sifter.has_questions:
+            _sift(sifter, own, eligible, use, condition, load, mode)
+            removed = sifter.removed
+
     chosen = own
     if eligible:
         chosen, reason = _choose(own, eligible, condition, mode)
     if any(selection.scale > 1 for selection in chosen.selections):
         _prune(chosen, condition, load, sampled=False)
     losers = [candidate for candidate in (own, *copies) if candidate is not chosen]
-    return Route(use, contents, condition, chosen, losers, reason or "no other layout can serve it")
+    reason = reason or "no other layout can serve it"
+    return Route(use, contents, condition, chosen, losers, reason, removed)
+
+
+def _sift(
+    sifter: Sifter,
+    own: Candidate,
+    copies: list[Candidate],
+    use: Use,
+    condition: Condition,
+    load: LoadManifest,
+    mode: UseIndexes,
+) -> None:
+    """Summaries are of the table's own cubes. They can save at most what the best layout costs."""
+    if any(selection.scale > 1 for selection in own.selections):
+        _prune(own, condition, load, sampled=False)
+    best = min([_cost(own, use, condition), *(copy.cost for copy in copies)])
+    own.selections = sifter.sift(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
+    own.cost = _cost(own, use, condition) if copies else 0
 
 
 def _why_no_copy(use: Use, condition: Condition | None, mode: UseIndexes) -> str:
@@ -119,13 +168,17 @@ def _prune(
 
 
 def _cost(candidate: Candidate, use: Use, condition: Condition | None) -> float:
+    is_ordered = _is_ordered_for(candidate.layout, condition)
+    return cost_of(candidate.selections, use, candidate.layout.id if is_ordered else "")
+
+
+def cost_of(selections: Sequence[Selection], use: Use, ordered_id: str = "") -> float:
+    """In bytes. The layout with `ordered_id` has its rows in an order that suits the condition."""
     cost = 0.0
-    is_filtered = _is_ordered_for(candidate.layout, condition)
-    for selection in candidate.selections:
+    for selection in selections:
         rows, blocks = selection.rows(), len(selection.blocks)
         size = selection.bytes(use.column_ids) + rows * _ROW_COST
-        in_order = is_filtered and selection.cube.layout_id == candidate.layout.id
-        if in_order and rows > blocks * _PAGE_ROWS:
+        if selection.cube.layout_id == ordered_id and rows > blocks * _PAGE_ROWS:
             # The page index skips about half of the first block and half of the last.
             size -= size / blocks * min(blocks, 2) / 2
         files = len(selection.file_numbers())

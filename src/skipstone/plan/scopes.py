@@ -12,37 +12,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from skipstone.model.definitions import Column, Table
+from skipstone.model.definitions import Column
 from skipstone.model.names import Name, fold
-from skipstone.model.snapshot import Snapshot
+from skipstone.model.types import SqlType
 from skipstone.plan.literals import Node
 from skipstone.plan.predicates import Predicate, Test, may_accept_null, project, tests_in
+from skipstone.plan.references import Foreign, Origin, Reference
+from skipstone.plan.terms import Term, is_whole, keeps_null, leaves, substituted, with_fields
 
 _NUMBERED = re.compile(r"[_:][0-9]+$")
-
-
-@dataclass(eq=False)
-class Reference:
-    """One mention of a table. If `keeps_order`, its rows must come as the table has them.
-
-    `id_names` name more columns, of the rows' ids. `past` is read instead of the query's own
-    snapshot.
-    """
-
-    table: Table
-    columns: tuple[Column, ...]
-    id_names: tuple[str, ...] = ()
-    past: Snapshot | None = None
-    keeps_order: bool = False
-    predicates: list[Predicate[Column]] = field(default_factory=list)
-
-
-class Origin(NamedTuple):
-    """`padded` says that an outer join may have put NULL in the place of the table's row."""
-
-    reference: Reference
-    column: Column
-    padded: bool = False
+_UNKNOWN_TYPE = SqlType("", "")
+_LARGEST_TERM = 64
 
 
 class Output(NamedTuple):
@@ -58,10 +38,25 @@ Outputs = list[Output] | None
 
 @dataclass(frozen=True)
 class Item:
-    """One table, subquery or function of a FROM clause."""
+    """One table, subquery or function of a FROM clause.
 
-    alias: str
-    outputs: Outputs
+    It has one row for each row of `sole` that passes that reference's predicates. `foreign` stands
+    for its columns that have no other origin.
+    """
+
+    alias: str = ""
+    outputs: Outputs = None
+    sole: Reference | None = None
+    foreign: Origin | None = None
+
+    def origins(self, column: str) -> tuple[Origin, ...]:
+        found = [each.origins for each in self.outputs or () if each.name == fold(column)]
+        if any(found) or self.foreign is None:
+            return found[0] if len(found) == 1 else ()
+        return (self.foreign._replace(term=Column(0, column, column, _UNKNOWN_TYPE)),)
+
+    def has(self, column: str) -> bool:
+        return any(output.name == fold(column) for output in self.outputs or ())
 
 
 @dataclass(frozen=True)
@@ -73,26 +68,49 @@ class Scope:
     is_natural: bool = False
 
     def origins(self, name: Name) -> tuple[Origin, ...]:
-        """Nothing for a name that is not surely one column of this scope."""
-        *qualifiers, column = name
-        if not qualifiers and column in self.merged:
-            return self.merged[column]
-        if len(qualifiers) > 1 or (self.is_natural and not qualifiers):
+        """Nothing for a name that is not surely one column of this scope, or a field of one."""
+        aliases, first = [item.alias for item in self.items], fold(name[0])
+        if len(name) > 1 and first in aliases:
+            item, column, fields = self.items[aliases.index(first)], name[1], name[2:]
+            is_sure = aliases.count(first) == 1 and (item.outputs is None or item.has(column))
+            found = item.origins(column) if is_sure else ()
+        elif any(fold(part) in aliases for part in name[1:-1]):  # after a schema
             return ()
-        found = [
-            output
-            for item in self.items
-            if not qualifiers or item.alias == qualifiers[0]
-            for output in item.outputs or ()
-            if output.name == column
-        ]
-        return found[0].origins if len(found) == 1 else ()
+        else:
+            found, fields = self._unqualified(name[0], may_guess=len(name) == 1), name[1:]
+        return tuple(each._replace(term=with_fields(each.term, fields)) for each in found)
+
+    def _unqualified(self, column: str, may_guess: bool) -> tuple[Origin, ...]:
+        """A wrong guess is harmless: a foreign item then fails to give the column."""
+        if fold(column) in self.merged or self.is_natural:
+            return self.merged.get(fold(column), ())
+        items = [item for item in self.items if item.has(column)]
+        items = items or [item for item in self.items if item.outputs is None and may_guess]
+        return items[0].origins(column) if len(items) == 1 else ()
+
+    def trace(self, term: Term) -> tuple[Origin, ...]:
+        """The term for each source that gives all its columns."""
+        if isinstance(term, tuple):
+            return self.origins(term)
+        found = {name: self.origins(name) for name in leaves(term)}
+        traced = []
+        for source in dict.fromkeys(o.source for origins in found.values() for o in origins):
+            own = {n: o for n, origins in found.items() for o in origins if o.source is source}
+            new = substituted(term, {name: origin.term for name, origin in own.items()}.get)
+            padded = any(origin.padded for origin in own.values())
+            if not is_whole(new) or len(leaves(new)) > _LARGEST_TERM:
+                return ()
+            traced.append(Origin(source, new, padded))
+        # A skipped row would come back as NULLs, of which the term must then make NULL.
+        return () if any(o.padded for o in traced) and not keeps_null(term) else tuple(traced)
 
     def may_have(self, column: str) -> bool:
-        return any(
-            item.outputs is None or any(output.name == column for output in item.outputs)
-            for item in self.items
-        )
+        return any(item.outputs is None or item.has(column) for item in self.items)
+
+    def lacks(self, name: Name) -> bool:
+        """Whether the name surely belongs to an outer query."""
+        aliases = {item.alias for item in self.items}
+        return aliases.isdisjoint(map(fold, name[:-1] or name)) and not self.may_have(name[0])
 
     def star(self, node: Node) -> Outputs:
         """What a star in the select list stands for."""
@@ -114,28 +132,43 @@ class Scope:
             return () if blocked else tuple(o._replace(padded=o.padded or padded) for o in old)
 
         items = tuple(
-            Item(item.alias, item.outputs and [Output(n, origins(o)) for n, o in item.outputs])
+            Item(
+                item.alias,
+                item.outputs and [Output(name, origins(old)) for name, old in item.outputs],
+                foreign=next(iter(origins((item.foreign,) if item.foreign else ())), None),
+            )
             for item in self.items
         )
         merged = {name: origins(old) for name, old in self.merged.items()}
         return replace(self, items=items, merged=merged)
 
-    def filter(self, predicate: Predicate[Name]) -> None:
-        """Record, on each table, what the predicate demands of its rows."""
-        found = {test.subject: self.origins(test.subject) for test in tests_in(predicate)}
-        for reference in {origin.reference for origins in found.values() for origin in origins}:
+    @property
+    def sole(self) -> Reference | None:
+        return self.items[0].sole if len(self.items) == 1 else None
 
-            def column(test: Test[Name], reference: Reference = reference) -> Column | None:
-                for origin in found[test.subject]:
+    def filter(self, predicate: Predicate) -> tuple[list[Reference | Foreign], bool]:
+        """Record, on each source, what the predicate demands of its rows.
+
+        It gives those sources, and whether the sole one now has all of the predicate.
+        """
+        filtered = []
+        found = {id(test): self.trace(test.subject) for test in tests_in(predicate)}
+        sources: dict[Reference | Foreign, None] = {
+            origin.source: None for origins in found.values() for origin in origins
+        }
+        for source in sources:
+
+            def subject(test: Test, source: Reference | Foreign = source) -> Term:
+                for origin in found[id(test)]:
                     # A skipped row would come back as NULLs, and those must fail the test too.
-                    if origin.reference is reference and not (
-                        origin.padded and may_accept_null(test)
-                    ):
-                        return origin.column
+                    if origin.source is source and not (origin.padded and may_accept_null(test)):
+                        return origin.term
                 return None
 
-            if own := project(predicate, column):
-                reference.predicates.append(own)
+            if own := project(predicate, subject):
+                source.predicates.append(own)
+                filtered.append(source)
+        return filtered, list(sources) == [self.sole] and all(found.values())
 
 
 def outputs_of(reference: Reference) -> list[Output]:
@@ -185,8 +218,9 @@ def united(branches: Sequence[Outputs]) -> Outputs:
     outputs = []
     for column in zip(*known, strict=True):
         origins = tuple(origin for output in column for origin in output.origins)
-        same = all(output.origins for output in column)
-        same = same and len({origin.column.type for origin in origins}) == 1
+        types = {o.term.type if isinstance(o.term, Column) else _UNKNOWN_TYPE for o in origins}
+        same = all(output.origins for output in column) and len(types - {_UNKNOWN_TYPE}) == 1
+        same = same and _UNKNOWN_TYPE not in types
         outputs.append(Output(column[0].name, origins if same else ()))
     return outputs
 

@@ -12,11 +12,13 @@ from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, Parse
+from skipstone.plan.joins import carry_over
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.past import CHANGES, Past
 from skipstone.plan.predicates import Predicate, group, tests_in
-from skipstone.plan.scopes import Reference
+from skipstone.plan.references import Foreign, Join, Reference, Top, Totals
 from skipstone.plan.template import Piece
+from skipstone.plan.terms import reads_clock
 from skipstone.plan.tree import ROWID, UnclearError
 from skipstone.sql.clock import CLOCK_FUNCTIONS, clock_functions
 from skipstone.sql.projection import Projection
@@ -43,14 +45,20 @@ class Use:
 
     table: Table
     columns: tuple[Column, ...]
-    predicate: Predicate[Column] | None
+    predicate: Predicate | None
     keeps_order: bool
     id_names: tuple[str, ...] = ()
     past: Snapshot | None = None
+    goal: Top | Totals | None = None
 
     @cached_property
     def column_ids(self) -> tuple[int, ...]:
         return tuple(column.id for column in self.columns)
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether DuckDB surely skips the same blocks for the predicate."""
+        return all(isinstance(test.subject, Column) for test in tests_in(self.predicate))
 
     @cached_property
     def projection(self) -> Projection:
@@ -78,18 +86,31 @@ class Shape:
     reads_past: bool = False
     clock: frozenset[str] = frozenset()
     fits_arrow: bool | None = None
+    joins: list[Join] = field(default_factory=list)
+
+    @cached_property
+    def numbers(self) -> dict[object, int]:
+        """The position of each Reference among the uses."""
+        references = (piece for piece in self.pieces if isinstance(piece, Reference))
+        return {reference: number for number, reference in enumerate(references)}
 
     @cached_property
     def reads_clock(self) -> bool:
-        tests = (test for use in self.uses for test in tests_in(use.predicate))
-        return any(operand.reads_clock for test in tests for operand in test.operands)
+        predicates = [use.predicate for use in self.uses]
+        predicates += (each for join in self.joins for each in join.keys.source.predicates)
+        tests = [test for predicate in predicates for test in tests_in(predicate)]
+        terms = [term for test in tests for term in (test.subject, *test.operands)]
+        return any(map(reads_clock, terms + [join.keys.term for join in self.joins]))
 
 
 class Shapes:
     """The shapes of recent queries, which hold for as long as the namespace does."""
 
-    def __init__(self, namespace: Namespace, is_file: Callable[[str], bool]) -> None:
+    def __init__(
+        self, namespace: Namespace, is_file: Callable[[str], bool], is_pure: Callable[[str], bool]
+    ) -> None:
         self.namespace = namespace
+        self._is_pure = is_pure
         self._is_file = is_file
         self._cache: dict[tuple[object, ...], list[Shape]] = {}
 
@@ -127,9 +148,10 @@ class Shapes:
         )
         if not words.may_name_a_table:
             return Shape([text], is_private=bool(private), asks_catalog=asks_catalog)
-        findings = Findings(self.namespace, parse, self._is_file, past)
+        findings = Findings(self.namespace, parse, self._is_file, self._is_pure, past)
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
+            joins = [join for join in findings.joins if _is_readable(join.keys.source)]
         except UnclearError as why:
             return self._unclear(text, words, str(why))
         except RecursionError:
@@ -137,6 +159,7 @@ class Shapes:
         if files and (findings.changes_names or findings.describes):
             return self._unclear(text, words, "the names of its columns depend on a file")
         reads_private = not findings.reads_only_lake or "getvariable" in words.calls
+        carry_over(findings.joins)
         return Shape(
             _joined(pieces),
             [_use(piece) for piece in pieces if isinstance(piece, Reference)],
@@ -144,6 +167,7 @@ class Shapes:
             is_private=bool(private) and (reads_private or findings.changes_names),
             asks_catalog=asks_catalog or findings.describes or findings.has_unknown_table,
             reads_past=findings.reads_past,
+            joins=joins,
             opens_paths=opens_paths(words),
         )
 
@@ -162,7 +186,8 @@ class Shapes:
 
     def tables(self, words: Words) -> list[Table]:
         """Every table that a statement with these words might read."""
-        tables = self.namespace.definitions.tables
+        definitions = self.namespace.definitions
+        tables = [*definitions.tables, *definitions.index_tables]
         if self._hides_names(words):
             return tables
         return [table for table in tables if fold(table.name) in words.names]
@@ -210,11 +235,15 @@ def opens_paths(words: Words) -> bool:
     return any(call.startswith("read_") for call in words.calls)
 
 
+def _is_readable(source: Reference | Foreign) -> bool:
+    return isinstance(source, Reference) or source.settle()
+
+
 def _use(reference: Reference) -> Use:
     predicate = group(False, reference.predicates)
     return Use(
         reference.table, reference.columns, predicate, reference.keeps_order, reference.id_names,
-        reference.past,
+        reference.past, reference.goal,
     )  # fmt: skip
 
 

@@ -5,16 +5,19 @@ Splicing into the text, and not printing a changed tree, keeps everything else e
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import PurePath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from skipstone.model.names import fold
 from skipstone.plan import tree
 from skipstone.plan.literals import Node, Slot, SourceText
-from skipstone.plan.scopes import Reference
+from skipstone.plan.operands import Parameter
+from skipstone.plan.references import Count, Reference
 from skipstone.plan.tree import UnclearError
+from skipstone.sql.clauses import QUERY_STARTS
 from skipstone.sql.quoting import identifier
 from skipstone.sql.tokens import Token, TokenReader, tokenize
 
@@ -29,7 +32,9 @@ class FileName(NamedTuple):
         return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
 
 
-Piece = str | Slot | Reference | FileName
+Piece = str | Slot | Reference | Count | FileName
+
+_COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
 
 
 class Template:
@@ -92,18 +97,51 @@ class Template:
         _check(tokens, tuple(column["column_names"][: count + 1]))
         self._edits[tokens[0].start, tokens[-1].start] = [" "]
 
+    def count_at(self, node: Node, is_named: bool) -> tuple[int, int] | None:
+        """Where a plain count(*) is. One that has yet to get a name must not be in brackets."""
+        span = self._source.span(node)
+        end = span[1] if span and is_named else len(self._source.text)
+        match = span and _COUNT.match(self._source.text, span[0], end)
+        return span if match and match.span() == span else None
+
+    def replace_count(self, span: tuple[int, int], reference: Reference, is_named: bool) -> None:
+        text = self._source.text[slice(*span)]
+        name = identifier("count(1)" if "1" in text else "count_star()")
+        self._source.fix_between(*span)
+        self._edits[span] = [Count(reference, text), "" if is_named else f" AS {name} "]
+
+    def excerpt(self, node: Node) -> list[Piece | Parameter] | None:
+        """A subquery with its brackets, or a call of a table function, to be run by itself."""
+        span = self._source.span(node) or (0, 0)
+        reader = TokenReader(self._source.text[: span[1]], span[0])
+        if "function" not in node:
+            reader.until(*(f"( {word}" for word in QUERY_STARTS))
+        start = reader.peek().start
+        is_call = "function" in node and fold(reader.next().text) == tree.function_name(node)
+        if is_call != ("function" in node) or not reader.accept("("):
+            return None
+        reader.until(")")
+        end = reader.next().end
+        parameters = {}
+        for each in tree.walk(node.get("subquery") or node["function"]):
+            if each.get("class") == "PARAMETER":
+                parameters[self._source.span(each) or (0, 0)] = [Parameter(each["identifier"])]
+        is_sure = (is_call or span[1] == end) and (0, 0) not in parameters
+        return self._between(start, end, parameters) if is_sure else None
+
     def pieces(self) -> list[Piece]:
-        slots: dict[tuple[int, int], list[Piece]] = {
-            span: [slot] for slot, span in self._source.freed.items()
-        }
-        pieces: list[Piece] = []
-        at = 0
-        for (start, end), edit in sorted((self._edits | slots).items(), key=lambda item: item[0]):
+        return self._between(0, len(self._source.text), {})
+
+    def _between(self, at: int, stop: int, more: Mapping[tuple[int, int], list[Any]]) -> list[Any]:
+        slots = {span: [slot] for slot, span in self._source.freed.items()}
+        edits: dict[tuple[int, int], list[Any]] = {**self._edits, **slots, **more}
+        pieces: list[Any] = []
+        for start, end in sorted(span for span in edits if at <= span[0] < stop):
             if start < at:
                 raise UnclearError("two of its parts overlap")
-            pieces += [self._source.text[at:start], *edit]
+            pieces += [self._source.text[at:start], *edits[start, end]]
             at = end
-        return [*pieces, self._source.text[at:]]
+        return [*pieces, self._source.text[at:stop]]
 
     def _tokens(self, node: Node, count: int) -> list[Token]:
         span = self._source.span(node)

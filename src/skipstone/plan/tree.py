@@ -1,6 +1,6 @@
 """Questions about DuckDB's syntax tree."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
@@ -12,6 +12,10 @@ OWN_ROW_ID = "skipstone row id"
 """The name by which UPDATE, DELETE and MERGE ask for ids. A table may have a column `rowid`."""
 
 ROWID = "rowid"
+
+
+_STEADY_FUNCTIONS = {"min", "max", "count", "count_star", "unnest", "range", "generate_series"}
+_UNSTEADY_PARTS = {"sample", "distinct_on_targets", "limit", "offset", "cte_name"}
 
 
 class UnclearError(Exception):
@@ -72,6 +76,28 @@ def rows_are_independent(select: Node) -> bool:
         return False
     expressions = [select.get("select_list"), select.get("having"), select.get("modifiers")]
     return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
+
+
+def is_steady(
+    value: Node, is_table: Callable[[Node], bool], is_pure: Callable[[str], bool]
+) -> bool:
+    """Whether it surely gives the same values each time, if `is_table` holds for its tables."""
+
+    def is_known(node: Node) -> bool:
+        if node.get("type") == "BASE_TABLE" and not is_table(node):
+            return False
+        name = fold(node.get("function_name", "min"))
+        return (
+            node.keys().isdisjoint(_UNSTEADY_PARTS)
+            and not node.get("cte_map", {}).get("map")
+            and node.get("class") != "WINDOW"
+            and node.get("type") not in ("PIVOT", "SHOW_REF")
+            and node.get("ref_type", "CROSS") in ("REGULAR", "NATURAL", "CROSS")
+            and not fold(node.get("column_names", [""])[0]).startswith(("current_", "localtime"))
+            and (name in _STEADY_FUNCTIONS or is_pure(name))
+        )
+
+    return all(map(is_known, walk(value)))
 
 
 class Mentions:

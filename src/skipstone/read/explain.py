@@ -1,10 +1,12 @@
 """The text of EXPLAIN: which source won, why, and what was skipped."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from skipstone.model.layout import Layout
 from skipstone.plan.predicates import tests_in
 from skipstone.plan.routing import Candidate, Route
+from skipstone.plan.sifting import Removed
+from skipstone.plan.terms import leaves
 from skipstone.read.scans import Scan
 
 
@@ -25,10 +27,12 @@ def describe(routes: Sequence[Route], unclear: str) -> str:
 
 def _route(route: Route) -> str:
     scan, use = Scan.of(route), route.use
-    tested = dict.fromkeys(test.subject.name for test in tests_in(use.predicate))
+    tested = dict.fromkeys(c.name for test in tests_in(use.predicate) for c in leaves(test.subject))
     facts = [
         ("why", route.reason + _cost(route.chosen)),
-        ("filters on", ", ".join(tested) or "no column that bounds can test"),
+        ("filters on", ", ".join(tested) or "no column"),
+        *route.notes,
+        *_summaries(route.removed or Removed()),
         ("cubes", _share(scan.cubes_read, scan.cubes_total)),
         ("files", _share(scan.files_read, scan.files_total)),
         ("blocks", _share(scan.blocks_read, scan.blocks_total)),
@@ -49,6 +53,12 @@ def _route(route: Route) -> str:
     lines = [f"  {label:<12} {text}" for label, text in facts]
     name = use.table.name + (f" at version {use.past.version}" if use.past else "")
     return "\n".join([f"{name}: reads {_title(route.chosen.layout)}", *lines])
+
+
+def _summaries(removed: Removed) -> Iterator[tuple[str, str]]:
+    for name, remark in removed.remarks.items():
+        counts = f"removed {removed.files[name]:,} files and {removed.blocks[name]:,} blocks"
+        yield "summary", f"{name}: {remark or counts}"
 
 
 def _title(layout: Layout) -> str:

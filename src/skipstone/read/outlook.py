@@ -16,6 +16,7 @@ from skipstone.model.namespace import Namespace, Private
 from skipstone.model.snapshot import Definitions
 from skipstone.plan.routing import UseIndexes
 from skipstone.plan.shape import Shapes
+from skipstone.read.evaluation import Evaluation
 from skipstone.sql.clock import clock_functions_in
 
 _NAMESPACES = 4
@@ -25,7 +26,7 @@ class Outlook:
     def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
         self.mirror = Mirror(engine)
         self.use_indexes = UseIndexes.BY_COST
-        self.binary_text = True
+        self.evaluator = Evaluation(engine)
         self._engine = engine
         self._is_file = is_file
         self.private = Private()
@@ -38,18 +39,15 @@ class Outlook:
             shapes = self._shapes.get(definitions)
             if shapes is None:
                 namespace = Namespace(definitions, self.mirror.search_path, self.private)
-                shapes = Shapes(namespace, self._is_file)
+                shapes = Shapes(namespace, self._is_file, self._engine.is_pure)
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
             return shapes
 
     def reread_settings(self, home: Link, is_of_path: bool) -> None:
-        [(schemas, collation)] = home.run(
-            "SELECT current_schemas(false), current_setting('default_collation')"
-        )
+        [(schemas,)] = home.run("SELECT current_schemas(false)")
         with self._lock:
             if is_of_path:
                 self.mirror.search_path = tuple(map(fold, schemas))
-            self.binary_text = not collation
             self._shapes = {}
 
     def reread_private(

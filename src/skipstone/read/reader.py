@@ -18,18 +18,18 @@ from skipstone.errors import (
     Error,
     ProgrammingError,
 )
-from skipstone.model.definitions import View
+from skipstone.model.definitions import Index, IndexTable, Table, View
 from skipstone.model.snapshot import Snapshot
-from skipstone.plan.conditions import Condition
-from skipstone.plan.literals import Slot, SplitQuery
+from skipstone.plan.literals import SplitQuery
 from skipstone.plan.operands import Values
-from skipstone.plan.routing import Route, UseIndexes, route
+from skipstone.plan.routing import Route
 from skipstone.plan.shape import Shape
 from skipstone.plan.template import FileName
+from skipstone.read.access import Access, Run
 from skipstone.read.history import Versions
 from skipstone.read.mirrored import Mirrored, names_a_pipe
 from skipstone.read.outlook import Outlook
-from skipstone.read.routes import conditions_of, scan_of
+from skipstone.read.planner import Planner
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
@@ -102,7 +102,7 @@ class Reader:
             shape = self._shapes.unclear(text, "it is not a query")
         else:
             shape = self._shapes.find(query) or self._analyse(query, params)
-        routes: list[Route] = []
+        planner: Planner | None = None
         reads_pipe = shape.opens_paths and names_a_pipe(query, params)
         needs_mirror = bool(shape.unclear) or shape.asks_catalog
         needs_mirror |= shape.changes_names and not mirrored.is_shown
@@ -112,30 +112,33 @@ class Reader:
             with ExitStack() as stack:
                 link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
                 scanner = Scanner(self._lake, link, is_shown)
+                values, outlook = Values(query.literals, params, link.evaluate), self._outlook
+                run = Run(
+                    self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator, values,
+                    link, scanner,
+                )  # fmt: skip
+                planner = Planner(run, shape, lambda path: mirrored.read_file(link, path, True))
+                self._tables_read.update(self._owner_of(use.table) for use in shape.uses)
                 if shape.unclear:
-                    routes += self._route(shape, [None] * len(shape.uses))
+                    planner.plan(stack)
                     stack.enter_context(mirrored.files_of(link, text))
                 if needs_mirror:
-                    exposed = [
-                        _as_view(each, scan_of(self._lake, scanner, each)) for each in routes
-                    ]
+                    exposed = list(map(_as_view, planner.accesses))
                     stack.enter_context(mirrored.showing(link, text, exposed))
                 if clock:
                     stack.enter_context(self.clock_stopped(link, clock))
                 sql = text
                 if not shape.unclear:
-                    values = Values(query.literals, params, link.evaluate)
-                    routes += self._route(shape, self._conditions(shape, values, link, stack))
-                    scans = [scan_of(self._lake, scanner, each) for each in routes]
-                    sql = self._splice(link, shape, query, scans)
+                    planner.plan(stack)
+                    sql = planner.splice(shape.pieces)
                 if shape.changes_names and not reads_pipe:
                     sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
                 may_stream = not (at_home or reads_pipe or clock)
-                yield Prepared(link, sql, shape, routes, scanner, reads_pipe, may_stream)
+                yield Prepared(link, sql, shape, _routes(planner), scanner, reads_pipe, may_stream)
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and statement != "":
                 mirrored.check(statement or text, params)
-            _blame(self._lake, routes, None, error)
+            _blame(self._lake, _routes(planner), None, error)
 
     def rows(self, prepared: Prepared, params: Params) -> Rows:
         link, sql, shape = prepared.link, prepared.sql, prepared.shape
@@ -163,38 +166,18 @@ class Reader:
             versions = self.versions(Values(query.literals, params, link.evaluate))
             return self._shapes.analyse(query, link.parse, versions)
 
-    def _conditions(
-        self, shape: Shape, values: Values, link: Link, stack: ExitStack
-    ) -> Sequence[Condition | None]:
-        if self._outlook.use_indexes is UseIndexes.NEVER:
-            return [None] * len(shape.uses)
-        return conditions_of(shape, values, self._outlook.binary_text, link, stack)
-
-    def _route(self, shape: Shape, conditions: Sequence[Condition | None]) -> list[Route]:
-        self._tables_read.update(use.table.id for use in shape.uses)
-        return [
-            route(use, condition, self._snapshot, self._lake.manifest, self._outlook.use_indexes)
-            for use, condition in zip(shape.uses, conditions, strict=True)
-        ]
-
-    def _splice(self, link: Link, shape: Shape, query: SplitQuery, scans: list[str]) -> str:
-        next_scan = iter(scans).__next__
-        parts = []
-        for piece in shape.pieces:
-            if isinstance(piece, str):
-                parts.append(piece)
-            elif isinstance(piece, Slot):
-                parts.append(query.literals[piece.number])
-            elif isinstance(piece, FileName):
-                parts.append(self._mirrored.read_file(link, piece.path, True))
-            else:
-                parts.append(f"({next_scan()})")
-        return "".join(parts)
+    def _owner_of(self, table: Table) -> str:
+        index = isinstance(table, IndexTable) and self._snapshot.definitions.by_id[table.index_id]
+        return index.table_id if isinstance(index, Index) else table.id
 
 
-def _as_view(route: Route, scan: str) -> View:
-    table = route.use.table
-    return View(table.id, table.schema, table.name, scan)
+def _routes(planner: Planner | None) -> list[Route]:
+    return [access.route for access in planner.accesses] if planner else []
+
+
+def _as_view(access: Access) -> View:
+    table = access.use.table
+    return View(table.id, table.schema, table.name, access.sql())
 
 
 def _blame(lake: Lake, routes: Sequence[Route], scanner: Scanner | None, error: Error) -> NoReturn:

@@ -8,7 +8,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.names import fold
 from skipstone.sql import clauses
 from skipstone.sql.create_table import column_definition
-from skipstone.sql.statements import Options
+from skipstone.sql.statements import Options, PartitionValues
 from skipstone.sql.tokens import TokenReader
 
 
@@ -61,8 +61,14 @@ class SetNotNull:
     not_null: bool
 
 
+@dataclass(frozen=True)
+class DropPartitions:
+    partitions: tuple[PartitionValues, ...]
+
+
 Alteration = (
-    Rename
+    DropPartitions
+    | Rename
     | SetProperties
     | AddColumn
     | DropColumn
@@ -93,8 +99,10 @@ def _alteration(reader: TokenReader) -> Alteration:
     if reader.accept("ADD"):
         return _add(reader)
     if reader.accept("DROP"):
-        if reader.sees("PARTITION") or reader.sees("CONSTRAINT"):
-            raise NotSupportedError(f"DROP {reader.peek().keyword} is not supported.")
+        if reader.accept("PARTITION") or reader.accept("IF EXISTS PARTITION"):
+            return _drop_partitions(reader)
+        if reader.sees("CONSTRAINT"):
+            raise NotSupportedError("DROP CONSTRAINT is not supported.")
         reader.accept("COLUMN")
         if_exists = reader.accept("IF EXISTS")
         column = _column(reader)
@@ -112,7 +120,17 @@ def _alteration(reader: TokenReader) -> Alteration:
     return SetProperties({}, tuple(map(fold, reader.each(reader.identifier))))
 
 
+def _drop_partitions(reader: TokenReader) -> DropPartitions:
+    partitions = [clauses.partition_values(reader)]
+    while reader.accept(", PARTITION"):
+        partitions.append(clauses.partition_values(reader))
+    reader.accept("PURGE")
+    return DropPartitions(tuple(partitions))
+
+
 def _add(reader: TokenReader) -> AddColumn:
+    if reader.sees("PARTITION (") or reader.sees("IF NOT EXISTS PARTITION ("):
+        raise NotSupportedError("A partition need not be added: it exists while it has rows.")
     if reader.sees("CONSTRAINT"):
         raise NotSupportedError("ADD CONSTRAINT is not supported.")
     reader.accept("COLUMN")

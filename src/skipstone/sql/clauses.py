@@ -7,7 +7,7 @@ from skipstone.model.definitions import Option
 from skipstone.model.names import fold
 from skipstone.model.partitions import PERIODS
 from skipstone.sql.statements import FieldName, KeyName, PartitionValues
-from skipstone.sql.tokens import TokenReader, tokenize
+from skipstone.sql.tokens import Token, TokenReader, tokenize
 
 QUERY_STARTS = frozenset({
     "(", "SELECT", "FROM", "WITH", "VALUES", "TABLE", "PIVOT", "PIVOT_WIDER", "UNPIVOT",
@@ -44,12 +44,19 @@ def without_query(text: str, place: str) -> str:
 
 def sort_key(reader: TokenReader) -> KeyName:
     if reader.sees("(") or reader.peek(1).keyword in ("(", ".", "+", "-", "*", "/", "|", ":"):
-        raise NotSupportedError("A key must be a column, not an expression.")
-    column = reader.identifier()
-    descending = reader.accept("DESC")
-    if not descending:
-        reader.accept("ASC")
-    return KeyName(column, descending)
+        raise NotSupportedError("CLUSTER BY takes columns. An index can be on an expression.")
+    return KeyName(reader.identifier(), _descends(reader))
+
+
+def index_key(reader: TokenReader) -> KeyName:
+    if reader.peek(1).keyword in (",", ")", "ASC", "DESC") or reader.sees(")"):
+        return KeyName(reader.identifier(), _descends(reader))
+    expression = without_query(reader.expression(",", ")", "ASC", "DESC"), "A key")
+    return KeyName(expression, _descends(reader), is_expression=True)
+
+
+def _descends(reader: TokenReader) -> bool:
+    return not reader.accept("ASC") and reader.accept("DESC")
 
 
 def sort_keys(reader: TokenReader) -> tuple[KeyName, ...]:
@@ -72,21 +79,24 @@ def partition_field(reader: TokenReader) -> FieldName:
 def partition_values(reader: TokenReader) -> PartitionValues:
     """`(field = literal, ...)`."""
 
-    def value() -> tuple[FieldName, str | None]:
-        field = partition_field(reader)
-        reader.expect("=")
-        if reader.accept("NULL"):
-            return field, None
-        if reader.peek().kind == "word" and reader.peek(1).kind == "string":
-            reader.next()  # a type's name, as in DATE '2012-08-10'
-        sign = "-" * reader.accept("-")
-        if reader.peek().kind not in ("string", "number") and not (
-            reader.sees("TRUE") or reader.sees("FALSE")
-        ):
-            reader.fail("a literal")
-        return field, sign + reader.next().value
+    return reader.each(lambda: (partition_field(reader), partition_value(reader)))
 
-    return reader.each(value)
+
+def partition_value(reader: TokenReader) -> str | None:
+    reader.expect("=")
+    if reader.accept("NULL"):
+        return None
+    if reader.peek().kind == "word" and reader.peek(1).kind == "string":
+        reader.next()  # a type's name, as in DATE '2012-08-10'
+    sign, token = "-" * reader.accept("-"), reader.peek()
+    if not (is_text(token) or token.kind == "number" or token.keyword in ("TRUE", "FALSE")):
+        reader.fail("a literal")
+    return sign + reader.next().value
+
+
+def is_text(token: Token) -> bool:
+    """Where no name can stand, double quotes make a string too, as in Hive."""
+    return token.kind == "string" or token.text.startswith('"')
 
 
 def options(reader: TokenReader) -> dict[str, Option]:

@@ -5,9 +5,9 @@ from skipstone.model.names import TEMP, Name, fold
 from skipstone.sql import clauses
 from skipstone.sql.create_table import parse_table
 from skipstone.sql.history import at_clause
+from skipstone.sql.indexes import parse_create_index
 from skipstone.sql.statements import (
     CloneTable,
-    CreateIndex,
     CreatePrivate,
     CreateSchema,
     CreateView,
@@ -21,7 +21,7 @@ def parse_create(reader: TokenReader) -> Statement:
     or_replace = reader.accept("OR REPLACE")
     temporary = any(map(reader.accept, ("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY")))
     if reader.accept("INDEX"):
-        return _index(reader, or_replace)
+        return parse_create_index(reader, or_replace)
     if reader.sees("UNIQUE INDEX"):
         raise NotSupportedError("An index cannot enforce uniqueness. Leave out UNIQUE.")
     if reader.accept("MACRO") or reader.accept("FUNCTION"):
@@ -31,7 +31,7 @@ def parse_create(reader: TokenReader) -> Statement:
         return CreatePrivate(reader.text, reader.name(), is_macro=True)
     if reader.peek().kind != "word":
         reader.fail("TABLE, VIEW, INDEX or SCHEMA")
-    kind = reader.next().keyword
+    kind = reader.next().keyword.replace("DATABASE", "SCHEMA")
     if kind not in ("TABLE", "VIEW", "SCHEMA"):
         raise NotSupportedError(
             f"CREATE {kind} is not supported. A lake holds tables, views, indexes and schemas."
@@ -63,22 +63,3 @@ def _temporary_table(reader: TokenReader, name: Name) -> CreatePrivate:
         raise NotSupportedError("A clone cannot be temporary.")
     reader.until("AS")
     return CreatePrivate(reader.text, name, reader.rest() if reader.accept("AS") else None)
-
-
-def _index(reader: TokenReader, or_replace: bool) -> CreateIndex:
-    if_not_exists = reader.accept("IF NOT EXISTS")
-    if reader.sees("ON"):
-        reader.fail("the index's name")
-    name = (reader.identifier(),)
-    reader.expect("ON")
-    if reader.sees("TABLE"):
-        raise NotSupportedError("Hive's form is not supported. Use CREATE INDEX i ON t (column).")
-    table = reader.name()
-    kind = fold(reader.identifier()) if reader.accept("USING") else "sorted"
-    keys = clauses.sort_keys(reader)
-    include = reader.each(reader.identifier) if reader.accept("INCLUDE") else None
-    options = clauses.options(reader) if reader.accept("WITH") else {}
-    reader.finish()
-    return CreateIndex(
-        reader.text, name, or_replace, if_not_exists, table, kind, keys, include, options
-    )

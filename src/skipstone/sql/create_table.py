@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.names import Name
-from skipstone.sql import clauses
+from skipstone.sql import clauses, hive
 from skipstone.sql.limits import check_columns
 from skipstone.sql.statements import Arrangement, CreateTable, FieldName
-from skipstone.sql.tokens import TokenReader
+from skipstone.sql.tokens import TokenReader, tokenize, unescaped
 
 _UNKEPT_CONSTRAINTS = {
     "UNIQUE": "UNIQUE",
@@ -17,6 +17,11 @@ _UNKEPT_CONSTRAINTS = {
     "FOREIGN": "FOREIGN KEY",
     "REFERENCES": "FOREIGN KEY",
     "AS": "A generated column",
+}
+_UNKEPT_CLAUSES = {
+    "CLUSTERED BY": "A table has no buckets. CLUSTER BY (column) orders its rows.",
+    "SKEWED BY": "Leave the clause out.",
+    "LOCATION": "A table's files are in its lake. LOAD DATA copies rows there.",
 }
 
 
@@ -77,7 +82,17 @@ class _Parts:
             self._read_key((name,) if definition else reader.each(reader.identifier))
             definition += " " + column_definition(reader) if definition else ""
         if definition:
-            self.definitions.append(definition)
+            self._define(name, definition)
+
+    def _define(self, name: str, definition: str) -> None:
+        """Hive's COMMENT comes last."""
+        tokens = list(tokenize(definition))
+        if len(tokens) > 3 and tokens[-2].keyword == "COMMENT":
+            comment = hive.string(TokenReader(definition, tokens[-1].start))
+            comments = {**self.arrangement.column_comments, name: comment}
+            self.arrangement = replace(self.arrangement, column_comments=comments)
+            definition = definition[: tokens[-2].start]
+        self.definitions.append(definition)
 
     def read_clause(self) -> bool:
         reader, known = self._reader, self.arrangement
@@ -86,13 +101,23 @@ class _Parts:
             self.arrangement = replace(known, cluster_by=keys)
         elif reader.accept("WITH") or reader.accept("TBLPROPERTIES"):
             properties = {**known.properties, **clauses.options(reader)}
-            self.arrangement = replace(known, properties=properties)
+            names = {hive.NULL_TEXT, hive.HEADER_LINES} & properties.keys()
+            text_format = {
+                **known.text_format,
+                **{n: unescaped(str(properties.pop(n))) for n in names},
+            }
+            self.arrangement = replace(known, properties=properties, text_format=text_format)
         elif not known.partition_by and reader.accept("PARTITIONED BY"):
-            self.arrangement = replace(known, partition_by=reader.each(self._partition_field))
+            fields = reader.each(self._partition_field)
+            self.arrangement = replace(self.arrangement, partition_by=fields)
         elif reader.accept("PRIMARY KEY"):
             self._read_key(reader.each(reader.identifier))
-        elif reader.sees("ROW FORMAT"):
-            raise NotSupportedError("ROW FORMAT is not supported in CREATE TABLE.")
+        elif known.comment is None and reader.accept("COMMENT"):
+            self.arrangement = replace(known, comment=hive.string(reader))
+        elif (storage := hive.storage_clause(reader)) is not None:
+            self.arrangement = replace(known, text_format={**known.text_format, **storage})
+        elif phrase := next(filter(reader.sees, _UNKEPT_CLAUSES), None):
+            raise NotSupportedError(f"{phrase} is not supported. {_UNKEPT_CLAUSES[phrase]}")
         else:
             return False
         return True
@@ -114,5 +139,5 @@ class _Parts:
             reader.next()
             reader.fail("a comma or a closing bracket")
         name = reader.peek().value
-        self.definitions.append(column_definition(reader))
+        self._define(name, column_definition(reader))
         return FieldName(name)

@@ -1,10 +1,10 @@
 """Definitions as DuckDB's DDL."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from skipstone.model.definitions import Column, Relation, View
+from skipstone.model.definitions import Column, Relation, Table, View
 from skipstone.model.names import CATALOG
-from skipstone.sql.quoting import identifier, identifiers
+from skipstone.sql.quoting import identifier, identifiers, literal
 
 
 def full_name(relation: Relation) -> str:
@@ -35,6 +35,15 @@ def create_relation(relation: Relation, checked: bool = False) -> str:
             definitions += f", PRIMARY KEY ({identifiers(column.name for column in key)})"
         return f"CREATE TABLE {full_name(relation)} ({definitions})"
     return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"
+
+
+def comments_on(table: Table) -> Iterator[str]:
+    if table.comment is not None:
+        yield f"COMMENT ON TABLE {full_name(table)} IS {literal(table.comment)}"
+    for column in table.columns:
+        if column.comment is not None:
+            name = f"{full_name(table)}.{identifier(column.name)}"
+            yield f"COMMENT ON COLUMN {name} IS {literal(column.comment)}"
 
 
 def view_query(view: View, checked: bool = False) -> str:

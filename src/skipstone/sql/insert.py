@@ -1,6 +1,7 @@
 """Parses INSERT."""
 
-from skipstone.sql import clauses
+from skipstone.errors import NotSupportedError
+from skipstone.sql import clauses, hive
 from skipstone.sql import statements as st
 from skipstone.sql.quoting import subquery
 from skipstone.sql.tokens import TokenReader
@@ -9,8 +10,15 @@ from skipstone.sql.tokens import TokenReader
 def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     reader.expect("INSERT")
     verb = next((each for each in ("REPLACE", "IGNORE") if reader.accept(f"OR {each}")), None)
-    reader.expect("INTO")
+    overwrites = verb is None and reader.accept("OVERWRITE")
+    if overwrites and (reader.sees("DIRECTORY") or reader.sees("LOCAL DIRECTORY")):
+        raise NotSupportedError("INSERT OVERWRITE DIRECTORY is not supported. Use COPY ... TO.")
+    if not reader.accept("INTO") and not overwrites:
+        reader.fail("INTO")
+    reader.accept("TABLE")
     table = reader.name()
+    is_hives = overwrites or reader.sees("PARTITION (")
+    destination = hive.destination(reader, overwrites) if is_hives else None
     alias = reader.identifier() if reader.accept("AS") else table[-1]
     start = reader.peek().start
     by_name = clauses.by_name(reader)
@@ -33,9 +41,15 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     on_conflict = st.OnConflict(verb) if verb else _on_conflict(reader)
     returning = clauses.returning(reader)
     reader.finish()
+    if destination and (by_name or query is None or returning or (overwrites and on_conflict)):
+        raise NotSupportedError(
+            "INSERT with OVERWRITE or PARTITION takes VALUES or a query, by position, and no "
+            "RETURNING. OVERWRITE takes no ON CONFLICT."
+        )
     return st.Insert(
         reader.text, table, alias, modifiers, columns, by_name, query,
         has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict, returning=returning,
+        destination=destination,
     )  # fmt: skip
 
 

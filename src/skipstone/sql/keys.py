@@ -25,6 +25,15 @@ def key_values(columns: Iterable[Column]) -> list[str]:
     return [comparable(identifier(column.stored_name), column.type) for column in columns]
 
 
+def canonical_text(value: str, type_: SqlType) -> str | None:
+    """For a type with no bounds: a text that equal values, and no others, have in common."""
+    if type_.collation:
+        return f"lower({value})" if type_.collation.lower() == "nocase" else None
+    if type_.id == "interval":
+        return f"CAST(normalized_interval({value}) AS VARCHAR)"
+    return f"CAST({value} AS VARCHAR)" if type_.id in ("bit", "bignum", "varchar") else None
+
+
 def sort_code(values: Iterable[str]) -> str:
     """One BIGINT or BLOB that orders as the values do, with NULL first."""
     arguments = (f"{value}, 'ASC NULLS FIRST'" for value in values)

@@ -5,12 +5,13 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
-from skipstone.model.names import Name, fold
-from skipstone.sql import clauses
+from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
+from skipstone.sql import clauses, hive
 from skipstone.sql import statements as st
 from skipstone.sql.copy import parse_copy
 from skipstone.sql.create import parse_create
 from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
+from skipstone.sql.indexes import parse_alter_index
 from skipstone.sql.insert import parse_insert
 from skipstone.sql.limits import check_length, check_nesting
 from skipstone.sql.modify import VERBS
@@ -20,14 +21,14 @@ _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
 _CACHED_LENGTH = 4096
 _NAME_PART = r'(?:[^\W\d]\w*|"(?:[^"]|"")+")'
 _DOTTED_NAME = re.compile(rf"{_NAME_PART}(?:\.{_NAME_PART})*")
-_WRITES = ("INSERT INTO", "INSERT OR", *VERBS)
+_WRITES = ("INSERT INTO", "INSERT OR", "INSERT OVERWRITE", *VERBS)
 _DESCRIBING_PRAGMAS = frozenset({
     "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
     "version", "platform", "collations", "functions",
 })  # fmt: skip
 _REFUSED = (
     "ADVISE", "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
-    "IMPORT", "INSERT OVERWRITE", "INSTALL", "LOAD", "PREPARE", "PUBLISH", "REFRESH", "REKEY",
+    "IMPORT", "INSTALL", "PREPARE", "PUBLISH", "REFRESH", "REKEY",
     "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
     "SHOW MATERIALIZED VIEWS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
     "UNPUBLISH", "USE ACCOUNT", "USE WAREHOUSE",
@@ -38,6 +39,7 @@ def parse_script(text: str) -> list[st.Statement]:
     """All statements are parsed before any runs."""
     if "\0" in text:
         raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
+    text = hive.with_default_schema(text)
     if query := _ONE_QUERY.fullmatch(text):
         check_length(len(text))
         return [st.Query(query[1])]
@@ -150,16 +152,12 @@ def _alter(reader: TokenReader) -> st.Statement:
         return st.Alter(reader.text, kind, reader.name(), if_exists, reader.peek().start)
     if not reader.accept("ALTER INDEX"):
         raise NotSupportedError(f"ALTER {reader.peek(1).keyword} is not supported.")
-    name = reader.name()
-    table = reader.name() if reader.accept("ON") else None
-    reader.expect("REBUILD")
-    reader.finish()
-    return st.RebuildIndex(reader.text, name, table)
+    return parse_alter_index(reader)
 
 
 def _drop(reader: TokenReader) -> st.Drop:
     reader.expect("DROP")
-    kind = reader.peek().keyword
+    kind = reader.peek().keyword.replace("DATABASE", "SCHEMA")
     if kind not in ("TABLE", "VIEW", "SCHEMA", "INDEX", "MACRO", "FUNCTION"):
         reader.fail("TABLE, VIEW, INDEX, SCHEMA or MACRO")
     reader.next()
@@ -169,17 +167,20 @@ def _drop(reader: TokenReader) -> st.Drop:
     name = reader.name()
     table = reader.name() if kind == "INDEX" and reader.accept("ON") else None
     cascade = reader.accept("CASCADE")
-    reader.accept("RESTRICT")
+    any(map(reader.accept, ("RESTRICT", "PURGE")))
     reader.finish()
     return st.Drop(reader.text, kind, name, if_exists, cascade, table)
 
 
-def _explain(reader: TokenReader) -> st.Explain:
+def _explain(reader: TokenReader) -> st.Statement:
     reader.expect("EXPLAIN")
     analyze = any(map(reader.accept, ("ANALYZE", "ANALYSE", "( ANALYZE )")))
     query = reader.rest()
     has_options = reader.sees("(") and reader.peek(1).keyword not in clauses.QUERY_STARTS
-    if has_options or not isinstance(_statement(TokenReader(query)), st.Query):
+    statement = None if has_options else _statement(TokenReader(query))
+    if isinstance(statement, st.CreateIndex | st.RebuildIndex | st.ShowIndexes) and not analyze:
+        return st.ExplainIndex(reader.text, statement)
+    if not isinstance(statement, st.Query):
         raise NotSupportedError("EXPLAIN takes a query, and no option but ANALYZE.")
     return st.Explain(reader.text, query, analyze)
 
@@ -205,7 +206,15 @@ def _show(reader: TokenReader) -> st.Statement:
         for noun in ("INDEX", "INDEXES")
     ):
         named = any(map(reader.accept, ("ON", "FROM", "IN")))
-        statement = st.ShowIndexes(reader.text, reader.name() if named else None)
+        table = reader.name() if named else None
+        if table and any(map(reader.accept, ("FROM", "IN"))):
+            table = (reader.identifier(), *table)
+        statement = st.ShowIndexes(reader.text, table)
+    elif reader.accept("SHOW IDXPROPERTIES"):
+        name = reader.name()
+        statement = st.ShowIndexProperties(
+            reader.text, name, reader.name() if reader.accept("ON") else None
+        )
     else:
         return st.Query(reader.text)
     reader.finish()
@@ -215,12 +224,17 @@ def _show(reader: TokenReader) -> st.Statement:
 def _set(reader: TokenReader) -> st.Statement:
     verb = reader.next().keyword
     if verb == "USE":
-        return st.Set(reader.text, "search_path", reader.until())
+        is_default = fold(reader.peek().value) == HIVE_DEFAULT and reader.peek(1).kind == "end"
+        return st.Set(
+            f"USE {DEFAULT_SCHEMA}" if is_default else reader.text, "search_path", reader.until()
+        )
     if reader.accept("VARIABLE"):
         return st.SetVariable(reader.text)
     for scope in ("GLOBAL", "SESSION", "LOCAL"):
         reader.accept(scope)
     name = "timezone" if reader.accept("TIME ZONE") else fold(".".join(reader.name()))
+    if name.startswith(hive.SETTINGS):
+        return st.Set(reader.text, name, None)
     if verb == "RESET":
         reader.finish()
         return st.Set(reader.text, name, None)
@@ -275,6 +289,7 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "EXPLAIN": _explain,
     "FORCE": _checkpoint,
     "INSERT": parse_insert,
+    "LOAD": hive.parse_load,
     "MERGE": _modify,
     "OPTIMIZE": _optimize,
     "PRAGMA": _pragma,

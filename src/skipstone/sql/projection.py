@@ -13,11 +13,15 @@ from skipstone.sql.quoting import identifier
 
 @dataclass(frozen=True)
 class Projection:
-    """Columns in the user's form, or in the stored one, and the ids under each of `id_names`."""
+    """Columns in the user's form, or in the stored one, and the ids under each of `id_names`.
+
+    The two `place_names`, in a scan of files alone, are for each row's file and its position there.
+    """
 
     columns: tuple[Column, ...]
     id_names: tuple[str, ...] = ()
     decoded: bool = True
+    place_names: tuple[str, ...] = ()
 
     @staticmethod
     def stored(columns: Iterable[Column]) -> Projection:
@@ -31,9 +35,11 @@ class Projection:
     def items(self, values: dict[int, str], row_id: str) -> str:
         """`values` stand in for the stored columns with those ids."""
         items = self._columns(values) if values else self._plain
-        return items + "".join(f", {row_id} AS {identifier(name)}" for name in self.id_names)
+        extras = [(row_id, name) for name in self.id_names]
+        extras += zip(("filename", "file_row_number"), self.place_names, strict=False)
+        return items + "".join(f", {value} AS {identifier(name)}" for value, name in extras)
 
-    def fillings(self, held: Iterable[int]) -> dict[int, str]:
+    def fillings(self, held: Iterable[object]) -> dict[int, str]:
         """Values for the columns that were added after the rows were stored."""
         lacking = self.column_ids.difference(held)
         return {each.id: filling(each) for each in self.columns if each.id in lacking}

@@ -36,8 +36,11 @@ class Create(Statement):
 
 @dataclass(frozen=True)
 class KeyName:
+    """`column` is a name, or the text of an expression."""
+
     column: str
     descending: bool
+    is_expression: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,9 @@ class Arrangement:
     partition_by: tuple[FieldName, ...] = ()
     cluster_by: tuple[KeyName, ...] = ()
     properties: Options = field(default_factory=dict)
+    text_format: Mapping[str, str] = field(default_factory=dict)
+    comment: str | None = None
+    column_comments: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -101,12 +107,26 @@ class CreateSchema(Create):
 
 
 @dataclass(frozen=True)
+class HiveIndex:
+    """The clauses of Hive's form. `storage` has ROW FORMAT, STORED AS and TBLPROPERTIES."""
+
+    is_deferred: bool = False
+    properties: Options = field(default_factory=dict)
+    table: Name | None = None
+    partition_by: tuple[str, ...] | None = None
+    storage: Options = field(default_factory=dict)
+    location: str | None = None
+    comment: str | None = None
+
+
+@dataclass(frozen=True)
 class CreateIndex(Create):
     table: Name
     kind: str
     keys: tuple[KeyName, ...]
     include: tuple[str, ...] | None
     options: Options
+    hive: HiveIndex | None = None
 
 
 @dataclass(frozen=True)
@@ -133,6 +153,42 @@ class Drop(Statement):
 class RebuildIndex(Statement):
     name: Name
     table: Name | None
+    partition: PartitionValues = ()
+
+
+@dataclass(frozen=True)
+class SetIndexProperties(Statement):
+    name: Name
+    table: Name | None
+    properties: Options
+
+
+@dataclass(frozen=True)
+class ShowIndexProperties(Statement):
+    name: Name
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class ExplainIndex(Statement):
+    statement: Statement
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Hive's PARTITION (...): columns that get a `fixed` value, and those that the rows `give`."""
+
+    fixed: PartitionValues = ()
+    given: tuple[str, ...] = ()
+    overwrites: bool = False
+    if_not_exists: bool = False
+
+
+@dataclass(frozen=True)
+class LoadData(Statement):
+    table: Name
+    path: str
+    destination: Destination
 
 
 @dataclass(frozen=True)
@@ -157,6 +213,7 @@ class Insert(Statement):
     has_values: bool
     on_conflict: OnConflict | None
     returning: str | None
+    destination: Destination | None = None
 
 
 @dataclass(frozen=True)

@@ -59,8 +59,12 @@ class Token(NamedTuple):
             tag = self.text.index("$", 1) + 1
             return self.text[tag:-tag]
         if self.kind == "string":
-            return _ESCAPE.sub(_unescape, self.text[2:-1])
+            return unescaped(self.text[2:-1])
         return self.text
+
+
+def unescaped(text: str) -> str:
+    return _ESCAPE.sub(_unescape, text)
 
 
 def _unescape(match: re.Match[str]) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from skipstone.engine.native import Params
@@ -11,6 +10,7 @@ from skipstone.model.change import Change
 from skipstone.model.definitions import Column, Relation, Table, View
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold
+from skipstone.model.namespace import check_own
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql import alter as al
 from skipstone.sql.clock import clock_functions_of
@@ -25,7 +25,8 @@ from skipstone.statements.columns import (
     new_columns,
 )
 from skipstone.statements.creation import kind_of, occupant, parts_to_remove
-from skipstone.statements.generations import check_same, renewed, start_generation
+from skipstone.statements.generations import check_same, fits, renewed, start_generation
+from skipstone.statements.partitions import drop_partitions
 from skipstone.statements.private import check_not_a_view, define_privately
 from skipstone.statements.properties import changeable_name, check_properties
 from skipstone.statements.session import Outcome, Session
@@ -43,13 +44,17 @@ def alter(session: Session, statement: Alter, params: Params) -> Outcome:
         return Outcome()
     session.transaction.check_writable()
     alteration = al.parse_alteration(statement.text, statement.rest_at)
-    relation = session.namespace.find(statement.table)
+    check_own(relation := session.namespace.find(statement.table))
     if relation is None and statement.if_exists:
         return Outcome()
     if statement.kind == "VIEW" and isinstance(relation, Table):
         raise ProgrammingError(f'"{relation.name}" is a table, not a view.')
     if isinstance(alteration, al.Rename):
         _rename(session, relation or session.namespace.table(statement.table), alteration.name)
+    elif isinstance(alteration, al.DropPartitions):
+        return drop_partitions(
+            session, session.namespace.table(statement.table), alteration.partitions
+        )
     elif isinstance(relation, View) and statement.kind == "VIEW":
         raise NotSupportedError("ALTER VIEW can only rename. Use CREATE OR REPLACE VIEW.")
     else:
@@ -110,7 +115,7 @@ def _define(session: Session, old: Table, new: Table) -> None:
             if column.id not in new.columns_by_id and (layout := _keyed_on(snapshot, old, column)):
                 raise ProgrammingError(
                     f'Column "{column.name}" is a key of index "{layout.name}". Drop that first.'
-                    if layout.is_copy
+                    if layout.index
                     else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
                 )
         return Change(_OPERATION, [new], [old])
@@ -171,8 +176,14 @@ def _set_type(session: Session, table: Table, column: Column, type_: str, using:
         new_type = new_columns([(column.name, found)])[0].type
     column = replace(column, type=new_type)
     declared_columns(session.engine, column_definitions([column]))  # the default must still fit
-    if _keyed_on(session.snapshot, table, column):
+    layouts = session.snapshot.definitions.layouts(table)
+    if any(key.column_id == column.id for layout in layouts for key in layout.keys):
         check_key(column)
+    for index in session.snapshot.definitions.indexes(table):
+        if not fits(index, _with(table, column)):
+            raise ProgrammingError(
+                f'Index "{index.name}" needs column "{column.name}" as it is. Drop that first.'
+            )
     if table.key and column.id in table.key.functions:
         check_function(table.key.functions[column.id], column)
     _rewrite(session, table, _with(table, column), column, using)
@@ -215,8 +226,11 @@ def _check_free(table: Table, name: str) -> None:
 
 
 def _keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
-    layouts: Iterable[Layout] = snapshot.definitions.layouts(table)
-    return next((each for each in layouts if column.id in (k.column_id for k in each.keys)), None)
+    for layout in (Layout.of_table(table), *snapshot.definitions.index_layouts(table)):
+        keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
+        if column.id in keys:
+            return layout
+    return None
 
 
 def _with(table: Table, column: Column) -> Table:

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.index.registry import handler_of, spec_of
+from skipstone.index.registry import check_index
 from skipstone.model.definitions import Column, MergeEngine, PartitionField, PrimaryKey, Table
 from skipstone.model.keys import Family, key_space
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold, new_id
 from skipstone.model.partitions import field_name
+from skipstone.sql.hive import STORED_AS
 from skipstone.sql.statements import Arrangement, FieldName
 from skipstone.statements.columns import sort_keys
 from skipstone.statements.properties import Merging, check_properties
 from skipstone.table.folding import needs
 from skipstone.write.conform import columns_named
 
+_log = logging.getLogger("skipstone")
 _PLAIN = Arrangement()
 
 
@@ -39,16 +42,26 @@ def define_table(
     properties, merging = check_properties(arrangement.properties)
     in_key = set(map(fold, arrangement.key))
     columns = [replace(c, not_null=True) if fold(c.name) in in_key else c for c in columns]
+    comments = {fold(name): text for name, text in arrangement.column_comments.items()}
+    columns = [replace(c, comment=comments.get(fold(c.name))) for c in columns]
     table = Table(table_id, schema, name, tuple(columns), new_id(), last, properties=properties)
     table = replace(
         table,
         cluster_by=sort_keys(table, arrangement.cluster_by),
         key=_primary_key(table, arrangement, merging),
         partition_by=_partition_fields(table, arrangement.partition_by),
+        text_format=arrangement.text_format,
+        comment=arrangement.comment,
     )
+    if (stored_as := table.text_format.get(STORED_AS, "PARQUET")) != "PARQUET":
+        _log.warning(
+            'Table "%s" is stored as Parquet. STORED AS %s only tells LOAD DATA what to read.',
+            name,
+            stored_as,
+        )
     layout = Layout.of_table(table)
     if layout.kind:
-        handler_of(layout.kind).check(spec_of(layout))
+        check_index(layout)
     return table
 
 

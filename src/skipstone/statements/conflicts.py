@@ -12,7 +12,7 @@ from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
 from skipstone.model.names import fold, new_id
-from skipstone.model.snapshot import Contents
+from skipstone.model.snapshot import Snapshot
 from skipstone.plan.routing import Route
 from skipstone.plan.tree import OWN_ROW_ID
 from skipstone.sql.clauses import without_query
@@ -83,7 +83,7 @@ def insert_or_update(
             target = prepared.scanner.whole(old, [])
             if new:
                 _check_once_each(session, link, table, new)
-                contest = Contest(session.lake, link, table, session.snapshot.contents(table), new)
+                contest = Contest(session.lake, link, table, session.snapshot, new)
                 stack.enter_context(contest.blaming())
                 target = contest.candidates(old)
             source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
@@ -97,7 +97,7 @@ def insert_or_update(
 
 
 def _check_once_each(session: Session, link: Link, table: Table, new: Segment | Cube) -> None:
-    alone = Contest(session.lake, link, table, Contents(table.id), new)
+    alone = Contest(session.lake, link, table, Snapshot(), new)
     if new.end_row > 1 and (repeated := alone.rivals(UNIQUE, range(0)).lost):
         raise IntegrityError(
             f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '

@@ -8,6 +8,7 @@ from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.model.change import Change, Part
 from skipstone.model.definitions import Relation, Table
 from skipstone.model.names import fold
+from skipstone.model.namespace import check_own
 from skipstone.model.snapshot import Snapshot
 from skipstone.statements.session import Session
 
@@ -28,6 +29,8 @@ def occupant(
     if fold(schema) not in snapshot.definitions.schemas:
         raise ProgrammingError(f'Schema "{schema}" does not exist.')
     existing = snapshot.definitions.relations.get((fold(schema), fold(name)))
+    if not if_not_exists:
+        check_own(existing)
     if existing and not if_not_exists and not (or_replace and kind_of(existing) == kind):
         raise ProgrammingError(f'A {kind_of(existing)} named "{existing.name}" already exists.')
     return existing
@@ -41,6 +44,7 @@ def creation(
 
 
 def note_removal(session: Session, relation: Relation) -> None:
+    check_own(relation)
     if isinstance(relation, Table):
         session.discards_rows_of(relation)
         session.dropped.append((relation, session.snapshot.parts_of(relation)[1:]))

@@ -5,13 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.index.registry import is_known
+from skipstone.errors import ProgrammingError
+from skipstone.index.registry import check_index, is_known
+from skipstone.maintain.summarize import can_build
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube
 from skipstone.model.definitions import Index, Table
+from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
+from skipstone.model.summary import Summary
 from skipstone.statements.session import Session
+from skipstone.table.key_arrays import can_be_summarized
 from skipstone.write.rows import NewRows
 from skipstone.write.transaction import changed_meanwhile
 from skipstone.write.upsert import add_rows
@@ -39,26 +44,41 @@ def start_generation(
 ) -> int:
     """`new` takes the place of `old`, with `rows`, which it counts, or with those of `parts`.
 
-    An index goes only if a key column does. With `inherits`, each may be created again.
+    An index goes only if its keys no longer fit. With `inherits`, each may be created again.
     """
 
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
-        indexes = [each for each in snapshot.definitions.indexes(old) if _fits(each, new)]
+        indexes = [each for each in snapshot.definitions.indexes(old) if fits(each, new)]
         indexes = [replace(each, inherited=each.inherited or inherits) for each in indexes]
         layouts = {new.id, *(index.id for index in indexes)}
-        kept = (part for part in parts if not isinstance(part, Cube) or part.layout_id in layouts)
+        kept = (part for part in parts if _layout_of(part) in (None, *layouts))
         return Change(operation, [new, *indexes, *kept], snapshot.parts_of(old))
 
     session.discards_rows_of(old)
     session.transaction.apply(step)
     count = add_rows(operation, rows).given if rows else 0
-    for copy in session.snapshot.definitions.layouts(new)[1:]:
-        if is_known(copy.kind or "") and not session.snapshot.contents(new).cubes(copy.id).cubes:
-            session.rewriter.rebuild(copy, operation)
+    for index in session.snapshot.definitions.index_layouts(new):
+        if can_build(session.engine, index):
+            session.rewriter.build(index, operation)
     return count
 
 
-def _fits(index: Index, table: Table) -> bool:
-    columns = (table.columns_by_id.get(key.column_id) for key in index.keys)
-    return all(column is not None and column.can_be_key for column in columns)
+def fits(index: Index, table: Table) -> bool:
+    if not index.suits(table):
+        return False
+    layout = Layout.of_index(table, index)
+    if index.is_summary and not all(can_be_summarized(c.type) for c in layout.key_columns):
+        return False
+    try:
+        if is_known(layout):
+            check_index(layout)
+    except ProgrammingError:
+        return False
+    return True
+
+
+def _layout_of(part: Part) -> str | None:
+    if isinstance(part, Summary):
+        return part.index_id
+    return part.layout_id if isinstance(part, Cube) else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -12,8 +12,10 @@ from skipstone.maintain.vacuum import vacuum
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
+from skipstone.model.index_tables import default_name
 from skipstone.model.names import Name, fold, new_id
 from skipstone.model.snapshot import Snapshot
+from skipstone.model.summary import Summary
 from skipstone.model.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.plan.operands import Operand, Values
 from skipstone.plan.past import Then
@@ -53,7 +55,7 @@ def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
     source, snapshot = _at(session, statement.source, statement.moment, params)
     session.has_read(source)
     table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
-    parts = list(_cloned(snapshot, source, table))
+    parts = _still_kept(session, _cloned(snapshot, source, table))
     if old:
         note_removal(session, old)
         session.transaction.apply(lambda now: Change("CLONE", remove=parts_to_remove(now, old)))
@@ -68,7 +70,9 @@ def restore(session: Session, statement: Restore, params: Params) -> Outcome:
     then, snapshot = _at(session, statement.table, statement.moment, params)
     kept = ("schema", "name", "properties", "last_column_id")
     new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
-    start_generation(session, "RESTORE", table, new, parts=snapshot.contents(then).parts())
+    start_generation(
+        session, "RESTORE", table, new, parts=_still_kept(session, snapshot.contents(then).parts())
+    )
     return Outcome()
 
 
@@ -115,11 +119,20 @@ def _cloned(snapshot: Snapshot, source: Table, table: Table) -> Iterator[Part]:
     layout_ids = {source.id: table.id}
     for index in snapshot.definitions.indexes(source):
         layout_ids[index.id] = new_id()
-        yield replace(index, id=layout_ids[index.id], table_id=table.id)
+        hive = index.hive and replace(index.hive, table_name=default_name(table, index.name))
+        yield replace(index, id=layout_ids[index.id], table_id=table.id, hive=hive)
     for part in snapshot.contents(source).parts():
         if isinstance(part, Cube):
             part = replace(part, layout_id=layout_ids[part.layout_id])
+        elif isinstance(part, Summary):
+            part = replace(part, index_id=layout_ids[part.index_id])
         yield replace(part, table_id=table.id)
+
+
+def _still_kept(session: Session, parts: Iterable[Part]) -> list[Part]:
+    """VACUUM does not retain the summaries of a dropped index. Maintenance makes them again."""
+    is_kept = session.lake.catalog.folder
+    return [part for part in parts if not isinstance(part, Summary) or is_kept(part.id)[0]]
 
 
 def _known_table(session: Session, name: Name) -> Table:
@@ -146,7 +159,7 @@ def _dropped(session: Session, name: Name) -> tuple[Table, Sequence[Part]]:
     for table, version in dropped:
         snapshot = history.table_at(table.id, version) if is_wanted(table) else None
         if snapshot and snapshot.definitions.table(table.id):
-            return table, snapshot.parts_of(table)[1:]
+            return table, _still_kept(session, snapshot.parts_of(table)[1:])
     hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
     raise ProgrammingError(
         f'No table "{".".join(name)}" has been dropped, or VACUUM has removed it since.{hint}'

@@ -16,14 +16,15 @@ from skipstone.model.definitions import Column, Table
 from skipstone.plan.routing import Route
 from skipstone.read.reader import Prepared
 from skipstone.sql.clock import clock_functions_in, clock_functions_of
-from skipstone.sql.ddl import column_definitions
+from skipstone.sql.ddl import column_definitions, full_name
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import identifier
-from skipstone.sql.statements import Insert
+from skipstone.sql.quoting import identifier, identifiers, subquery
+from skipstone.sql.statements import Destination, Insert
 from skipstone.sql.tokens import TokenReader
 from skipstone.sql.values import PARAMETER, is_one_row, plain_values
 from skipstone.sql.words import words_in
 from skipstone.statements.conflicts import conflict_verb, insert_or_update
+from skipstone.statements.destinations import Intake, Placement
 from skipstone.statements.modifications import in_users_words
 from skipstone.statements.private import insert_privately
 from skipstone.statements.session import Outcome, Session
@@ -39,8 +40,33 @@ from skipstone.write.upsert import add_rows
 
 def insert(session: Session, statement: Insert, params: Params) -> Outcome:
     if session.namespace.is_private(statement.table):
+        if statement.destination:
+            session.namespace.table(statement.table)  # which refuses it
         return insert_privately(session, statement, params)
+    if statement.destination:
+        return _insert_at(session, statement, statement.destination, params)
     return insert_many(session, statement, [params])
+
+
+def _insert_at(
+    session: Session, statement: Insert, destination: Destination, params: Params
+) -> Outcome:
+    """Hive's forms, as an INSERT with a list of columns."""
+    table = session.namespace.table(statement.table)
+    placement = Placement.of(session, "INSERT", table, destination, statement.columns)
+    if placement is None:
+        return session.count(0)
+    names = tuple(column.name for column in (*placement.given, *placement.fixed))
+    plain = replace(statement, destination=None, columns=names, modifiers=f"({identifiers(names)})")
+    if placement.constants:
+        query = f"SELECT *{placement.constants} FROM {subquery(statement.query or '')}"
+        plain = replace(plain, query=query, has_values=False)
+    # Errors are to quote what DuckDB can parse.
+    plain = replace(plain, text=f"INSERT INTO {full_name(table)} {plain.modifiers}\n{plain.query}")
+    if not destination.overwrites:
+        return insert_many(session, plain, [params])
+    rows, routes, _ = _rows(session, table, plain, [params], None, placement.intake)
+    return session.count(placement.intake.finish(rows), routes)
 
 
 def can_batch(session: Session, statement: Insert) -> bool:
@@ -48,7 +74,12 @@ def can_batch(session: Session, statement: Insert) -> bool:
     shapes, clause = session.shapes, statement.on_conflict
     reads_tables = shapes.tables(shapes.words(statement.query or ""))
     updates = clause is not None and clause.verb == "UPDATE"
-    return not (reads_tables or updates or shapes.namespace.is_private(statement.table))
+    return not (
+        reads_tables
+        or updates
+        or statement.destination
+        or shapes.namespace.is_private(statement.table)
+    )
 
 
 def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> Outcome:
@@ -80,12 +111,19 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
 
 
 def _rows(
-    session: Session, table: Table, statement: Insert, runs: Sequence[Params], verb: str | None
+    session: Session,
+    table: Table,
+    statement: Insert,
+    runs: Sequence[Params],
+    verb: str | None,
+    intake: Intake | None = None,
 ) -> tuple[NewRows, Sequence[Route], Rows | None]:
     """With what they were read from, and what RETURNING makes of them as they come."""
 
     def new_rows(names: Sequence[str] | None) -> tuple[NewRows, Sequence[Column]]:
         targets = table.columns if names is None else columns_named(table, names)
+        if intake:
+            return intake.start(targets), targets
         return session.new_rows(table, rule_for(table, verb, targets)), targets
 
     session.transaction.check_writable()

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 
 import pyarrow as pa
 
@@ -14,32 +13,35 @@ from skipstone.engine.native import Params, values_of
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.interop.files import FileSource
 from skipstone.interop.frames import reading
+from skipstone.interop.hive_text import hive_rows
 from skipstone.interop.options import FileOptions
 from skipstone.model.change import Change
 from skipstone.model.definitions import Column, Table
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql.clock import clock_functions_of
-from skipstone.sql.statements import CopyFrom
+from skipstone.sql.statements import CopyFrom, LoadData
 from skipstone.statements.arrangements import define_table
 from skipstone.statements.columns import new_columns
 from skipstone.statements.creation import creation
-from skipstone.statements.generations import renewed, start_generation
-from skipstone.statements.partitions import overwrite_partitions
+from skipstone.statements.destinations import (
+    OVERWRITE,
+    OVERWRITE_PARTITIONS,
+    UPSERT,
+    Intake,
+    Placement,
+)
 from skipstone.statements.private import copy_privately
 from skipstone.statements.session import Outcome, Session
-from skipstone.table.merging import Rule, rule_for
 from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
-from skipstone.write.rows import NewRows, few_rows
-from skipstone.write.upsert import add_rows
+from skipstone.write.rows import few_rows
 
-_UPSERT, _OVERWRITE, _OVERWRITE_PARTITIONS = "UPSERT", "OVERWRITE", "OVERWRITE PARTITIONS"
 MODES = {
     "append": "WRITE",
-    "upsert": _UPSERT,
-    "overwrite": _OVERWRITE,
-    "overwrite_partitions": _OVERWRITE_PARTITIONS,
+    "upsert": UPSERT,
+    "overwrite": OVERWRITE,
+    "overwrite_partitions": OVERWRITE_PARTITIONS,
 }
 
 Source = Callable[[Link, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]]
@@ -58,7 +60,21 @@ def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
         table.columns if statement.columns is None else columns_named(table, statement.columns)
     )
     source = _files([os.fspath(paths[0])], FileOptions.of(statement.options), names_may_differ=True)
-    return _add(session, "COPY", table, columns, source)
+    return _add(Intake(session, "COPY", table), columns, source)
+
+
+def load_data(session: Session, statement: LoadData, params: Params) -> Outcome:
+    table = session.namespace.table(statement.table)
+    placement = Placement.of(session, "LOAD", table, statement.destination)
+    if placement is None:
+        return session.count(0)
+
+    @contextmanager
+    def source(link: Link, _: object) -> Iterator[tuple[str, bool]]:
+        query, by_name = hive_rows(link, statement.path, table.text_format, placement.given)
+        yield f"SELECT *{placement.constants} FROM ({query})", by_name
+
+    return _add(placement.intake, [*placement.given, *placement.fixed], source)
 
 
 def load_files(session: Session, name: Name, paths: Sequence[str], options: FileOptions) -> Outcome:
@@ -68,15 +84,15 @@ def load_files(session: Session, name: Name, paths: Sequence[str], options: File
 def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome:
     operation, namespace = MODES[mode], session.namespace
     table = None if namespace.is_private(name) else namespace.find(name)
-    if operation in (_UPSERT, _OVERWRITE_PARTITIONS):
+    if operation in (UPSERT, OVERWRITE_PARTITIONS):
         _check_mode(mode, name, table if table is None else namespace.table(name))
-    if isinstance(table, Table) and operation != _OVERWRITE:
-        names = _named_by_all(table, operation, data)
+    if type(table) is Table and operation != OVERWRITE:
+        intake = Intake(session, operation, table)
+        names = _named_by_all(intake, data)
         if (plain := _plain_rows(table, data)) is not None:
-            given = None if names is None else columns_named(table, names)
-            held = session.new_rows(table, _rule(table, operation, given))
+            held = intake.start(None if names is None else columns_named(table, names))
             held.hold(plain)
-            return _finish(session, operation, table, held)
+            return intake.report(held)
 
     @contextmanager
     def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
@@ -99,14 +115,9 @@ def _check_mode(mode: str, name: Name, table: Table | None) -> None:
         )
 
 
-def _rule(table: Table, operation: str, given: Sequence[Column] | None) -> Rule | None:
-    replaces = operation == _UPSERT and table.key is not None and table.key.engine is None
-    rule = rule_for(table, "REPLACE" if replaces else None, given)
-    return replace(rule, evicts=True) if rule and operation == _OVERWRITE_PARTITIONS else rule
-
-
-def _named_by_all(table: Table, operation: str, data: object) -> list[str] | None:
+def _named_by_all(intake: Intake, data: object) -> list[str] | None:
     """The keys of a list of dicts. Where a column that is left out stays, all must agree on it."""
+    table = intake.table
     if not (table.key and isinstance(data, list | tuple)):
         return None
     spellings = {frozenset(row) for row in data if isinstance(row, Mapping)}
@@ -114,7 +125,7 @@ def _named_by_all(table: Table, operation: str, data: object) -> list[str] | Non
     names = {name for shape in shapes for name in shape}
     for name in sorted(name for name in names if not all(name in shape for shape in shapes)):
         column = table.column(name)
-        rule = _rule(table, operation, [each for each in table.columns if each is not column])
+        rule = intake.rule([each for each in table.columns if each is not column])
         if rule and column.id in rule.kept_ids:
             raise DataError(
                 f'Only some of the rows have "{column.name}". A write sets a column or leaves it '
@@ -152,7 +163,7 @@ def _store(
     namespace = session.namespace
     if namespace.is_private(name) or namespace.find(name):
         table = namespace.table(name)
-        return _add(session, operation, table, table.columns, source, rows)
+        return _add(Intake(session, operation, table), table.columns, source, rows)
     session.transaction.check_writable()
     with session.engine.link() as link, source(link, None) as (query, _):
         given = link.columns(f"SELECT * FROM ({query})") or []
@@ -170,21 +181,16 @@ def _store(
 
     def may_join(other: Table) -> bool:
         is_plain = not (other.cluster_by or other.properties or other.key or other.partition_by)
-        return is_plain and session.is_lone and operation != _OVERWRITE
+        return is_plain and session.is_lone and operation != OVERWRITE
 
     session.transaction.apply(step)
     return session.count(batch.rows)
 
 
 def _add(
-    session: Session,
-    operation: str,
-    table: Table,
-    columns: Sequence[Column],
-    source: Source,
-    rows: int | None = None,
+    intake: Intake, columns: Sequence[Column], source: Source, rows: int | None = None
 ) -> Outcome:
-    target = renewed(table) if operation == _OVERWRITE else table
+    session, table = intake.session, intake.table
     session.transaction.check_writable()
     with (
         session.engine.link() as link,
@@ -196,17 +202,9 @@ def _add(
         listed = {column.id for column in columns}
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
-        new = session.new_rows(target, _rule(table, operation, targets), may_log=target is table)
+        new = intake.start(targets)
         new.write(link, conform(new.intake, query, given, targets, lossless=True), rows=rows)
-    return _finish(session, operation, table, new)
-
-
-def _finish(session: Session, operation: str, table: Table, rows: NewRows) -> Outcome:
-    if operation == _OVERWRITE:
-        return session.count(start_generation(session, operation, table, rows.table, rows))
-    if operation == _OVERWRITE_PARTITIONS:
-        overwrite_partitions(session, operation, rows)
-    return session.count(add_rows(operation, rows).given)
+    return intake.report(new)
 
 
 def _plain_rows(table: Table, data: object) -> pa.Table | None:

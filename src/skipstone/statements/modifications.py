@@ -16,13 +16,14 @@ from skipstone.errors import DataError, IntegrityError, NotSupportedError, Progr
 from skipstone.model.deaths import id_set
 from skipstone.model.definitions import Table
 from skipstone.model.names import fold
+from skipstone.plan.pruning import select
 from skipstone.plan.tree import OWN_ROW_ID, ROWID
 from skipstone.read.reader import Prepared
-from skipstone.read.routes import scan_of
 from skipstone.sql.clock import clock_functions_in
 from skipstone.sql.ddl import full_name
 from skipstone.sql.modify import Modification, parse_modification
 from skipstone.sql.parameters import Named, by_name, used_in
+from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Modify
 from skipstone.sql.words import words_in
@@ -190,12 +191,18 @@ def _copied(session: Session, prepared: Prepared, target: Target) -> Iterator[Ta
         raise NotSupportedError(
             f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
         )
-    route = next(each for each in prepared.routes if each.use.table.id == table.id)
-    with_ids = replace(route, use=replace(route.use, id_names=(OWN_ROW_ID,)))
+    lake, contents = session.lake, session.snapshot.contents(table)
+    files, log = (
+        select(contents.own, None, lake.manifest),
+        lake.memtables.slices(table, contents.log),
+    )
+    rows = prepared.scanner.scan(
+        Projection(table.columns, (OWN_ROW_ID,)), contents.dead, files, log
+    )
     name, row_id = full_name(table), identifier(OWN_ROW_ID)
     with link.scratch_table() as ids:
         link.run(f"DROP VIEW {name}")
-        link.run(f"CREATE TABLE {name} AS {scan_of(session.lake, prepared.scanner, with_ids)}")
+        link.run(f"CREATE TABLE {name} AS {rows}")
         link.run(f"CREATE TEMP TABLE {ids} AS SELECT rowid AS place, {row_id} AS id FROM {name}")
         link.run(f"ALTER TABLE {name} DROP COLUMN {row_id}")
         found = f'"the ids".place = {target.qualifier}.rowid'

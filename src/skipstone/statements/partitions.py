@@ -1,6 +1,8 @@
-"""SHOW PARTITIONS, the choice of some partitions, and overwriting them."""
+"""SHOW PARTITIONS, the choice of some partitions, and dropping or overwriting them."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Sequence
 
 from pyroaring import BitMap64
 
@@ -10,7 +12,14 @@ from skipstone.model.change import Change
 from skipstone.model.definitions import PartitionField, Table
 from skipstone.model.keys import Family, key_space
 from skipstone.model.names import fold
-from skipstone.model.partitions import PERIODS, Choice, Partition, field_name, partition_name
+from skipstone.model.partitions import (
+    PERIODS,
+    Choice,
+    Partition,
+    field_name,
+    is_chosen,
+    partition_name,
+)
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import VARCHAR
 from skipstone.sql.partitions import by_partition, field_text
@@ -47,19 +56,44 @@ def chosen(session: Session, table: Table, values: PartitionValues) -> Choice:
     return choice
 
 
-def overwrite_partitions(session: Session, operation: str, rows: NewRows) -> None:
-    """Delete all rows of the partitions that these are for."""
-    lake, table, transaction = session.lake, rows.table, session.transaction
+def drop_partitions(session: Session, table: Table, named: Sequence[PartitionValues]) -> Outcome:
+    """As in Hive, one that has no rows is passed over."""
+    choices, before = [chosen(session, table, each) for each in named], session.snapshot
+    _empty(session, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
+    return session.count(
+        before.contents(table).live_rows - session.snapshot.contents(table).live_rows
+    )
+
+
+def has_rows(session: Session, table: Table, choice: Choice) -> bool:
+    session.has_read(table)
     with session.engine.link() as link:
-        scanner = Scanner(lake, link)
+        partitions = live_ids(session.lake, link, table, session.snapshot.contents(table))
+    return any(is_chosen(partition, choice) for partition in partitions)
+
+
+def overwrite_partitions(session: Session, operation: str, rows: NewRows, fixed: Choice) -> None:
+    """Delete all rows of the partitions that these are for, or of the one that is `fixed`."""
+    table = rows.table
+    if len(fixed) == len(table.partition_by):
+        _empty(session, operation, table, lambda partition: is_chosen(partition, fixed))
+        return
+    with session.engine.link() as link:
+        scanner = Scanner(session.lake, link)
         source = rows.query(scanner)
         found = link.run(by_partition(table, source)) if source else []
-    partitions = [tuple(partition) for (partition,) in found]
+    _empty(session, operation, table, {tuple(partition) for (partition,) in found}.__contains__)
+
+
+def _empty(
+    session: Session, operation: str, table: Table, is_doomed: Callable[[Partition], bool]
+) -> None:
+    transaction = session.transaction
 
     def doomed(snapshot: Snapshot) -> BitMap64:
         with session.engine.link() as link:
-            ids = live_ids(lake, link, table, snapshot.contents(table))
-        return BitMap64().union(*(ids[each] for each in partitions if each in ids))
+            ids = live_ids(session.lake, link, table, snapshot.contents(table))
+        return BitMap64().union(*(ids[each] for each in ids if is_doomed(each)))
 
     seen, settled = doomed(session.snapshot), transaction.settled_rows(table)
     next_row = session.snapshot.contents(table).next_row
@@ -69,7 +103,8 @@ def overwrite_partitions(session: Session, operation: str, rows: NewRows) -> Non
         check_unchanged(snapshot, table)
         ids = seen if snapshot is transaction.snapshot else doomed(snapshot)
         shift = snapshot.contents(table).next_row - next_row
-        if not session.is_lone and ids != moved(seen, settled, shift):
+        takes_notice = not session.is_lone or table.id in transaction.tables_read
+        if takes_notice and ids != moved(seen, settled, shift):
             raise ConflictError(
                 f'Another transaction has written to the same partitions of "{table.name}".'
             )

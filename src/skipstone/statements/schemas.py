@@ -3,8 +3,8 @@
 from skipstone.engine.native import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.model.change import Change
-from skipstone.model.definitions import Relation, Schema
-from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, TEMP, Name, fold, new_id
+from skipstone.model.definitions import IndexTable, Relation, Schema
+from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, TEMP, Name, fold, new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql.statements import CreateSchema, Drop
 from skipstone.statements.creation import note_removal, parts_to_remove
@@ -59,10 +59,11 @@ def drop_schema(session: Session, statement: Drop) -> None:
 
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:
     relations = snapshot.definitions.relations
-    return [relation for (owner, _), relation in relations.items() if owner == fold(schema)]
+    inside = (relation for (owner, _), relation in relations.items() if owner == fold(schema))
+    return [relation for relation in inside if not isinstance(relation, IndexTable)]
 
 
 def _plain(name: Name) -> str:
     if tuple(map(fold, name[:-1])) not in ((), (CATALOG,)):
         raise ProgrammingError(f'A schema cannot be inside "{".".join(name[:-1])}".')
-    return name[-1]
+    return DEFAULT_SCHEMA if fold(name[-1]) == HIVE_DEFAULT else name[-1]

@@ -3,6 +3,7 @@
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.plan.routing import UseIndexes
+from skipstone.sql import hive
 from skipstone.sql.statements import Set
 from skipstone.statements.session import Outcome, Session
 
@@ -23,6 +24,8 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
         session.outlook.use_indexes = _use_indexes(statement.value)
     elif name in _FIXED:
         raise NotSupportedError(f'The setting "{name}" cannot be changed.')
+    elif name.startswith(hive.SETTINGS):
+        pass
     elif name != "preserve_insertion_order":  # the position of a row decides an upsert
         with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
             try:

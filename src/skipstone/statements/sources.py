@@ -1,21 +1,17 @@
 """The table of an UPDATE, DELETE or MERGE, and the source that it is joined with.
 
-A small source is read first. Its keys then become a filter on the table, which chooses an index.
+A small source is read first and once, so that its keys can prune the table whatever its query is.
 """
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from skipstone.engine.link import Link, Loan
+from skipstone.engine.link import Loan
 from skipstone.engine.native import Params
 from skipstone.errors import DataError, NotSupportedError
-from skipstone.model.definitions import Column
-from skipstone.model.keys import Family, key_space
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
-from skipstone.model.types import SqlType
 from skipstone.plan import tree
 from skipstone.plan.literals import Node
 from skipstone.plan.routing import Route
@@ -31,13 +27,12 @@ from skipstone.statements.session import Session
 from skipstone.write.modification import Source, Target
 
 _SMALL_ROWS = 100_000
-_LISTED_KEYS = 100
 _HIDDEN_COLUMNS = (tree.ROWID, "filename", "file_index", "file_row_number")
 _CTE = '"the source"'
 
 
 class Sides:
-    """It adds the keys to `params`. Its `source` can be read for as long as it lives."""
+    """Its `source` can be read for as long as it lives."""
 
     def __init__(self, session: Session, statement: Modification, params: Named) -> None:
         self.routes: list[Route] = []
@@ -108,29 +103,20 @@ class Sides:
                     if keeps_name or hidden - set(map(fold, names)):
                         self._check_steady(query)
                         return replace(unread, columns=tuple(names))
-                return self._read(prepared, params, unread, alias, node["where_clause"])
+                return self._read(prepared, params, unread)
         except DataError:
             if statement.verb == "MERGE" or self._reads_pipe:
                 raise
             return unread  # It may fail only on rows or columns that the statement leaves out.
 
-    def _read(
-        self, prepared: Prepared, params: Params, unread: Source, alias: str, condition: Node
-    ) -> Source:
+    def _read(self, prepared: Prepared, params: Params, unread: Source) -> Source:
         link, limit = prepared.link, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
         rows = link.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
-        types = dict(link.columns(f"FROM {rows.name}") or ())
-        source = replace(unread, columns=tuple(types))
+        source = replace(unread, columns=tuple(dict(link.columns(f"FROM {rows.name}") or ())))
         [(count,)] = link.run(f"SELECT count(*) FROM {rows.name}")
         if count <= _SMALL_ROWS or prepared.reads_pipe:
             self._rows, self.routes = rows, prepared.routes
-            filters = (
-                self._filter(link, rows, column, name, types[name])
-                for column, name in self._keys(condition, alias, list(types))
-                if _compare_alike(column.type, types[name])
-            )
-            item = f"{rows.name} AS {source.qualifier}"
-            return replace(source, item=item, key_filter=" AND ".join(filters) or "true")
+            return replace(source, item=f"{rows.name} AS {source.qualifier}")
         if not self._joins_twice:
             return source
         opening = f"{source.ctes}\n," if source.ctes else "WITH"
@@ -153,48 +139,6 @@ class Sides:
                     "and not in a join."
                 )
 
-    def _keys(self, condition: Node, alias: str, names: list[str]) -> Iterator[tuple[Column, str]]:
-        """The columns of the table and of the source that must be equal for a match."""
-        ours, theirs = self._table.columns_by_name, {fold(name): name for name in names}
-
-        def named(node: Node, own_alias: str, other_names: Container[str]) -> str | None:
-            *qualifiers, name = map(fold, node.get("column_names", ["", "", ""]))
-            is_own = qualifiers == [fold(own_alias)] or not (qualifiers or name in other_names)
-            return name if is_own else None
-
-        pairs: list[tuple[str | None, str | None]] = [
-            (n, n) for n in map(fold, self._statement.using)
-        ]
-        for part in (
-            condition["children"] if condition["type"] == "CONJUNCTION_AND" else [condition]
-        ):
-            if part["type"] == "COMPARE_EQUAL":
-                pairs += (
-                    (
-                        named(part[one], self._statement.alias, theirs),
-                        named(part[other], alias, ours),
-                    )
-                    for one, other in (("left", "right"), ("right", "left"))
-                )
-        return ((ours[a], theirs[b]) for a, b in pairs if a and b and a in ours and b in theirs)
-
-    def _filter(self, link: Link, rows: Loan, column: Column, name: str, type_: SqlType) -> str:
-        key, subject = identifier(name), f"{self.target.qualifier}.{identifier(column.name)}"
-        distinct = f"SELECT DISTINCT {key} FROM {rows.name} WHERE {key} IS NOT NULL"
-        texts = link.run(
-            f"SELECT CAST({key} AS VARCHAR) FROM ({distinct} LIMIT {_LISTED_KEYS + 1})"
-        )
-
-        def constant(text: str) -> str:
-            self._params[parameter := f"key_{len(self._params)}"] = text
-            return f"CAST(${parameter} AS {type_.text})"
-
-        if len(texts) <= _LISTED_KEYS:
-            return f"{subject} IN ({', '.join(constant(text) for (text,) in texts) or 'NULL'})"
-        ends = ", ".join(f"CAST({end}({key}) AS VARCHAR)" for end in ("min", "max"))
-        [(low, high)] = link.run(f"SELECT {ends} FROM {rows.name}")
-        return f"{subject} BETWEEN {constant(low)} AND {constant(high)}"
-
 
 def _names_a_schema(text: str, namespace: Namespace) -> bool:
     """Whether a column may be named with its table's schema."""
@@ -203,11 +147,3 @@ def _names_a_schema(text: str, namespace: Namespace) -> bool:
         tokens[i + 1] == tokens[i + 3] == "." and namespace.find((tokens[i], tokens[i + 2]))
         for i in range(len(tokens) - 4)
     )
-
-
-def _compare_alike(ours: SqlType, theirs: SqlType) -> bool:
-    """Whether their values order alike, and the source's come back from text unchanged."""
-    spaces = [key_space(ours), key_space(theirs)]
-    if None in spaces or ours.id == "enum":
-        return False
-    return ours == theirs or all(each and each.family is Family.NUMBER for each in spaces)

@@ -9,13 +9,14 @@ from skipstone.errors import Error, ProgrammingError, did_you_mean
 from skipstone.maintain.policy import STRATEGIES
 from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
-from skipstone.model.names import Name, fold
+from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
 from skipstone.model.partitions import partition_name
 from skipstone.model.snapshot import Contents
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.sql.statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
 from skipstone.statements.partitions import chosen
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.summaries import summary_path
 
 _FILES = {
     **dict.fromkeys(("layout", "cube", "partition", "path"), VARCHAR),
@@ -39,6 +40,21 @@ def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcom
         for partition in [partition_name(table, cube.partition) or None]
         for file in lake.files(cube)
     ]
+    contents = snapshot.contents(table)
+    rows += (
+        (
+            index.name,
+            cube.id,
+            partition,
+            lake.store.locate(summary_path(summary.id)),
+            cube.rows,
+            summary.size,
+        )
+        for index in snapshot.definitions.summaries(table)
+        for cube in contents.own.cubes
+        for partition in [partition_name(table, cube.partition) or None]
+        if (summary := contents.summaries.get(index.id, {}).get(cube.id))
+    )
     return session.report(_FILES, rows)
 
 
@@ -102,8 +118,8 @@ def _tables(session: Session, name: Name | None, schema: str | None = None) -> l
     definitions = session.snapshot.definitions
     if schema is None:
         return [session.namespace.table(name)] if name else definitions.tables
-    if fold(schema) == "default" and "default" not in definitions.schemas:
-        schema = "main"
+    if fold(schema) == HIVE_DEFAULT:
+        schema = DEFAULT_SCHEMA
     if fold(schema) not in definitions.schemas:
         hint = did_you_mean(schema, (each.name for each in definitions.schemas.values()))
         raise ProgrammingError(f'Schema "{schema}" does not exist.{hint}')

@@ -8,10 +8,10 @@ import os
 import shutil
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 from skipstone.model.cube import DataFile
@@ -50,6 +50,11 @@ def _sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def data_folder(folder_id: str) -> str:
+    """The id of a folder outside the lake is its absolute path."""
+    return folder_id if os.path.isabs(folder_id) else f"{DATA}/{folder_id}"
+
+
 def is_pipe(path: str) -> bool:
     """Whether the path is something that can be read only once, such as standard input."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
@@ -64,7 +69,7 @@ class LocalStore:
 
     def locate(self, path: str) -> str:
         """The path by which DuckDB and other programs open the file."""
-        return self._prefix + path
+        return path if os.path.isabs(path) else self._prefix + path
 
     def identity(self) -> Identity | None:
         """None if the folder is absent or empty, and so may become a lake."""
@@ -103,18 +108,36 @@ class LocalStore:
             try:
                 (self.root / folder).mkdir()
             except FileNotFoundError:
-                (self.root / folder).parent.mkdir(exist_ok=True)
-                _sync(self.root)
+                (self.root / folder).parent.mkdir(parents=os.path.isabs(folder), exist_ok=True)
+                _sync((self.root / folder).parent.parent)
                 (self.root / folder).mkdir()
 
     def write(self, path: str, data: bytes) -> None:
         with _explained("write", self.root / path):
             (self.root / path).write_bytes(data)
 
+    def write_pieces(self, path: str, pieces: Iterable[bytes]) -> int:
+        """Gives the file's size."""
+        with _explained("write", self.root / path), (self.root / path).open("wb") as file:
+            return sum(map(file.write, pieces))
+
     def read(self, path: str) -> bytes:
+        with self._opened(path) as file:
+            return file.read()
+
+    def read_range(self, path: str, start: int, size: int) -> bytes:
+        with self._opened(path) as file:
+            file.seek(start)
+            if len(data := file.read(size)) < size:
+                raise CorruptionError(f'The file "{self.root / path}" is damaged: it is cut short.')
+        return data
+
+    @contextmanager
+    def _opened(self, path: str) -> Iterator[BinaryIO]:
         with _explained("read", self.root / path):
             try:
-                return (self.root / path).read_bytes()
+                with open(self.locate(path), "rb") as file:
+                    yield file
             except FileNotFoundError:
                 raise CorruptionError(f'The file "{self.root / path}" is missing.') from None
 

@@ -22,14 +22,17 @@ from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.deaths import DeadSet, Deaths, id_array, id_set
 from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, Table
 from skipstone.model.names import new_id
-from skipstone.model.snapshot import Contents
-from skipstone.plan.conditions import Condition, Within, all_of
+from skipstone.model.snapshot import Contents, Snapshot
+from skipstone.plan.conditions import Condition, Junction, OneOf, Within, all_of
 from skipstone.plan.pruning import Selection, select
+from skipstone.plan.routing import FILE_COST
+from skipstone.plan.sifting import Sifter
 from skipstone.sql.encoding import stored_type, with_bounds
 from skipstone.sql.keys import key_text, key_values
 from skipstone.sql.projection import Projection
 from skipstone.table.extents import extent_of, integer_keys
 from skipstone.table.folding import folded
+from skipstone.table.key_arrays import can_be_summarized, read_keys
 from skipstone.table.key_index import KEY, SEQUENCE, Keys
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Segment
@@ -37,6 +40,7 @@ from skipstone.table.merging import Rule
 from skipstone.table.scan import Scanner
 from skipstone.table.sieve import Lookup
 
+_KEY_BYTES = 8
 _OWN_NAME = new_id()  # which no column has
 
 
@@ -55,12 +59,13 @@ class Contest:
     """The `new` rows have ids from 0. Its SQL can run on `link` for as long as it lives."""
 
     def __init__(
-        self, lake: Lake, link: Link, table: Table, contents: Contents, new: Segment | Cube
+        self, lake: Lake, link: Link, table: Table, snapshot: Snapshot, new: Segment | Cube
     ) -> None:
         self._lake = lake
         self._link = link
         self._table = table
-        self._contents = contents
+        self._contents = snapshot.contents(table)
+        self._summaries = snapshot.definitions.summaries(table)
         self._new = new
         self._scanner = Scanner(lake, link)
         self._read: list[Selection] = []
@@ -122,7 +127,27 @@ class Contest:
     def _select(self, first_row: int = 0) -> list[Selection]:
         cubes = self._contents.own.tail(first_row) if first_row else self._contents.own
         self._read = select(cubes, self._condition, self._lake.manifest)
+        if self._read and (sifter := self._sifter):
+            index, files = self._lake.key_index, (f for each in self._read for f in each.files())
+            unread = sum(
+                file.rows * _KEY_BYTES + FILE_COST for file in files if not index.has(file)
+            )
+            self._read = sifter.sift(self._read, budget=unread)
         return self._read
+
+    @cached_property
+    def _sifter(self) -> Sifter | None:
+        """Summaries spare reading the keys of files that have none of the new ones."""
+        columns = [each for each in self._table.key_columns if can_be_summarized(each.type)]
+        ids = {column.id for column in columns}
+        indexes = [each for each in self._summaries if {k.column_id for k in each.keys} <= ids]
+        if not indexes or isinstance(self._new, Cube):
+            return None
+        keys = read_keys(self._link, columns, self._new_rows(columns))
+        rows = {column.id: each for column, each in zip(columns, keys, strict=True)}
+        condition = Junction(False, [OneOf(rows), *map(Within.points, rows, keys)])
+        sifter = Sifter(condition, indexes, self._contents.summaries, self._lake.summaries)
+        return sifter if sifter.has_questions else None
 
     def _scan(self, projection: Projection, selections: Sequence[Selection]) -> str:
         table, contents = self._table, self._contents
@@ -132,7 +157,7 @@ class Contest:
 
     def _within(self, column: Column, values: pa.ChunkedArray) -> Condition | None:
         if (keys := integer_keys(values, column.type)) is not None:
-            return Within.points(column.id, keys)
+            return Within.points(column.id, pa.array(keys))
         if stored_type(column.type) == "UUID":
             query = f"SELECT {with_bounds(column)} FROM ({self._new_rows([column])})"
             values = self._link.arrow(query).column(0)

@@ -95,6 +95,9 @@ class KeyIndex:
     def has_room(self, rows: int, like: Keys) -> bool:
         return rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= 0.9 * self._files.capacity
 
+    def has(self, file: DataFile) -> bool:
+        return self._files.peek(file.path) is not None
+
     def of_file(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
         """Its offsets count from the cube's first row."""
         return self._files.get(file.path, partial(self._read, link, table, cube, file))

@@ -26,15 +26,12 @@ from skipstone.model.cube import Cube, DataFile, Manifest
 from skipstone.model.log import Entry
 from skipstone.model.snapshot import Contents
 from skipstone.plan.pruning import Selection
-from skipstone.store.local import CATALOG_FILE, DATA, Identity, LocalStore
+from skipstone.store.local import CATALOG_FILE, Identity, LocalStore, data_folder
 from skipstone.table.key_index import KeyIndex
 from skipstone.table.manifest_format import read_manifest
 from skipstone.table.memtable import Memtables
 from skipstone.table.sieve import Sieve
-
-
-def data_folder(folder_id: str) -> str:
-    return f"{DATA}/{folder_id}"
+from skipstone.table.summaries import Summaries
 
 
 def entry_path(folder_id: str) -> str:
@@ -53,6 +50,7 @@ class Lake:
         self.memtables = Memtables(self.read_entry)
         self.key_index = KeyIndex(self.store)
         self.sieve = Sieve(self.store, self.key_index)
+        self.summaries = Summaries(self.store)
         self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
         self.full_scans = WeakKeyDictionary()
         # A manifest stays for as long as some snapshot holds its cube.

@@ -22,6 +22,7 @@ ALL_LIVE = "true"
 
 _FEW_ROWS = 3
 _FEW_FILES = 32
+_MOST_STRETCHES = 16
 
 
 def inline_blob(data: bytes) -> str:
@@ -38,6 +39,17 @@ def live_in_files(files: Sequence[tuple[DataFile, Sifted]], blob: Blob) -> str:
     if 1 < len(files) <= _FEW_FILES and all(len(each.rows) <= NARROW_ROWS for _, each in files):
         return _in_one_bitmap([each for _, each in files], blob)
     return _by_bisection([_live_in_file(*each, blob) for each in files])
+
+
+def in_stretches(stretches: Sequence[range]) -> str:
+    """For one file. The shortest gaps between many stretches are read too."""
+    if not stretches:
+        return ALL_LIVE
+    firsts, lasts = np.array([(each[0], each[-1]) for each in stretches]).T
+    gaps = firsts[1:] - lasts[:-1] - 1
+    cuts = np.sort(np.argsort(-gaps, kind="stable")[: min(_MOST_STRETCHES, np.count_nonzero(gaps))])
+    ends = zip(firsts[np.append(0, cuts + 1)], lasts[np.append(cuts, -1)], strict=True)
+    return f"({' OR '.join(f'file_row_number BETWEEN {first} AND {last}' for first, last in ends)})"
 
 
 def _in_one_bitmap(files: Sequence[Sifted], blob: Blob) -> str:

@@ -11,8 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.model.cube import DataFile, Manifest
+from skipstone.model.fields import read_field_id
 from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES
-from skipstone.model.zones import Bounds, Extent, Zones
+from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
 from skipstone.table.ipc import ipc_bytes
 
 _STATISTICS = pa.struct(
@@ -30,24 +31,29 @@ _STATISTICS = pa.struct(
 
 @dataclass(frozen=True)
 class Block:
-    """A Parquet row group. The mappings are keyed by column id."""
+    """A Parquet row group."""
 
     file: int
     rows: int
-    extents: Mapping[int, Extent]
-    column_bytes: Mapping[int, int]
+    extents: Mapping[FieldId, Extent]
+    column_bytes: Mapping[FieldId, int]
+
+
+def field_ids(blocks: Sequence[Block]) -> list[FieldId]:
+    """Files differ in the paths that they have of a VARIANT."""
+    return list({id_: None for block in blocks for id_ in block.extents})
 
 
 def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
-    def statistics(column_id: int) -> list[tuple[object, ...]]:
+    def statistics(column_id: FieldId) -> list[tuple[object, ...]]:
         found = []
         for block in blocks:
-            low, high, *flags = block.extents[column_id]
+            low, high, *flags = block.extents.get(column_id, UNKNOWN_EXTENT)
             ends = (None, None, low, high) if isinstance(low, bytes) else (low, high, None, None)
-            found.append((*ends, *flags, block.column_bytes[column_id]))
+            found.append((*ends, *flags, block.column_bytes.get(column_id, 0)))
         return found
 
-    column_ids = list(blocks[0].extents)
+    column_ids = field_ids(blocks)
     row = {
         "file_paths": pa.array([[file.path for file in files]], pa.list_(pa.string())),
         "file_rows": _integers([file.rows for file in files]),
@@ -55,7 +61,7 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
         "file_checksums": _integers([file.checksum for file in files]),
         "block_files": _integers([block.file for block in blocks]),
         "block_rows": _integers([block.rows for block in blocks]),
-        "column_ids": _integers(column_ids),
+        "column_ids": pa.array([list(map(str, column_ids))], pa.list_(pa.string())),
         "statistics": pa.array(
             [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
         ),
@@ -71,10 +77,10 @@ def read_manifest(data: bytes) -> Manifest:
     batch = pa.ipc.open_stream(data).read_next_batch()
     batch.validate(full=True)
     row = {name: batch[name].values for name in batch.schema.names}
-    position = {column_id: i for i, column_id in enumerate(row["column_ids"].to_pylist())}
+    position = {read_field_id(id_): i for i, id_ in enumerate(row["column_ids"].to_pylist())}
     block_rows = row["block_rows"].to_numpy()
 
-    def bounds(column_id: int) -> Bounds | None:
+    def bounds(column_id: FieldId) -> Bounds | None:
         return (
             _bounds(row["statistics"][position[column_id]].values)
             if column_id in position
@@ -88,7 +94,7 @@ def read_manifest(data: bytes) -> Manifest:
 
     numbers = (row[f"file_{name}"].to_numpy() for name in ("rows", "bytes", "checksums"))
     files = _Files(row["file_paths"], *numbers)
-    zones = Zones(len(block_rows), bounds)
+    zones = Zones.lasting(len(block_rows), bounds)
     return Manifest(files, zones, row["block_files"].to_numpy(), block_rows, column_bytes)
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from skipstone.engine.link import Link
 from skipstone.index.handler import Keys
-from skipstone.index.registry import handler_of, spec_of
+from skipstone.index.registry import copy_handler, spec_of
 from skipstone.model.definitions import Column
 from skipstone.model.layout import Layout
 from skipstone.sql.quoting import identifier
@@ -44,7 +44,7 @@ def order_of(link: Link, layout: Layout, source: str) -> Iterator[list[str]]:
         table = link.arrow(f"SELECT * FROM (SELECT {arguments} FROM ({source})) {drawn}")
         return [_array(column) for column in table.columns]
 
-    curve = handler_of(layout.kind).curve(spec_of(layout), sample)
+    curve = copy_handler(layout).curve(spec_of(layout), sample)
     if curve is None:
         yield by_keys(layout)
         return

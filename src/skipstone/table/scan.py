@@ -20,19 +20,28 @@ from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier, literal_list
 from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
-from skipstone.table.liveness import ALL_LIVE, inline_blob, is_clean, live_in_files
+from skipstone.table.liveness import ALL_LIVE, in_stretches, inline_blob, is_clean, live_in_files
 from skipstone.table.memtable import Segment, Slice, live_rows
 from skipstone.table.sieve import Lookup, Sifted
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000
 _KEPT_SCANS = 4
+# DuckDB skips by position only where the test is the same for all the files of a scan.
+_FEW_FILES = 8
+_SPARED_ROWS_WORTH_A_SCAN = 30_000
+_MOST_SCANS = 256
 
 
 class _File(NamedTuple):
     cube: Cube
     file: DataFile
     sifted: Sifted
+    stretches: Sequence[range] = ()
+
+    @property
+    def spared_rows(self) -> int:
+        return self.file.rows - sum(map(len, self.stretches)) if self.stretches else 0
 
 
 class Scanner:
@@ -51,8 +60,12 @@ class Scanner:
         selections: Sequence[Selection],
         log: Sequence[Slice] = (),
         lookup: Lookup | None = None,
+        is_pruned: bool = False,
     ) -> str:
-        """The rows in the order of their cubes' ids, with those of the log in their place."""
+        """The rows in the order of their cubes' ids, with those of the log in their place.
+
+        `is_pruned` says that the query's filter has already had its effect on the choice of files.
+        """
 
         def kind(source: Selection | Slice) -> object:
             """Neighbours of one kind share a scan."""
@@ -72,7 +85,7 @@ class Scanner:
                 parts.append(self._slices(projection, dead, slices))
             else:
                 cubes = [each for each in alike if isinstance(each, Selection)]
-                parts += self._selections(projection, dead, cubes, lookup)
+                parts += self._selections(projection, dead, cubes, lookup, is_pruned)
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
@@ -118,38 +131,70 @@ class Scanner:
         dead: DeadSet,
         selections: Sequence[Selection],
         lookup: Lookup | None,
+        is_pruned: bool,
     ) -> Iterator[str]:
         cube, first_row = selections[0].cube, _wanted_from(selections[0])
         fillings = projection.fillings(cube.extents)
         chosen = [file for each in selections for file in self._files(each, dead, lookup)]
-        for files in _divided(chosen):
+        for files in (part for run in _set_apart(chosen) for part in _divided(run)):
             row_id = ROW_ID
             if projection.id_names and not cube.stores_ids:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
                 row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
+            loans = len(self._loans)
             tests = [live_in_files([(each.file, each.sifted) for each in files], self._blob)]
+            tests += [in_stretches(files[0].stretches)] if len(files) == 1 else []
             tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
-            source = read_files(self._lake.store, [each.file for each in files])
+            is_in_scan = bool(where) and len(self._loans) == loans  # a lent bitmap makes a join
+            source = read_files(
+                self._lake.store, [each.file for each in files], is_pruned or is_in_scan
+            )
             items = projection.items(fillings, row_id)
             yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
 
     def _files(self, selection: Selection, dead: DeadSet, lookup: Lookup | None) -> list[_File]:
         cube = selection.cube
-        dead_rows = dead.count_in(cube)
+        dead_rows, all_files = dead.count_in(cube), selection.manifest.files
+        stretches = {all_files[at].path: each for at, each in selection.stretches.items()}
         if not dead_rows:
-            return [_File(cube, file, Sifted.whole(file)) for file in selection.files()]
+            return [
+                _File(cube, file, Sifted.whole(file), stretches.get(file.path, ()))
+                for file in selection.files()
+            ]
         spans, sieve = selection.spans() if dead_rows < cube.rows else (), self._lake.sieve
         with self._lake.reading(cube.id):
-            files = [_File(cube, span.file, sieve.sift(cube, span, dead, lookup)) for span in spans]
+            files = [
+                _File(
+                    cube,
+                    span.file,
+                    sieve.sift(cube, span, dead, lookup),
+                    stretches.get(span.file.path, ()),
+                )
+                for span in spans
+            ]
         return [each for each in files if len(each.sifted.dead) < len(each.sifted.rows)]
 
+    def hold(self, loan: Loan) -> str:
+        """Its name, which is good for as long as this scanner lives."""
+        self._loans.append(loan)
+        return loan.name
+
     def _lend(self, rows: pa.Table) -> str:
-        self._loans.append(self._link.lend(rows))
-        return self._loans[-1].name
+        return self.hold(self._link.lend(rows))
 
     def _lent_blob(self, data: bytes) -> str:
         return f"(FROM {self._lend(pa.table({'dead_rows': [data]}))})"
+
+
+def _set_apart(files: list[_File]) -> Iterator[list[_File]]:
+    """A file of which only some stretches are wanted gets a scan of its own, where that pays."""
+    narrowed = sorted((each.spared_rows for each in files if each.stretches), reverse=True)
+    least = 1 if len(narrowed) <= _FEW_FILES else _SPARED_ROWS_WORTH_A_SCAN
+    if len(narrowed) > _MOST_SCANS:
+        least = max(least, narrowed[_MOST_SCANS] + 1)
+    for _, run in groupby(files, lambda each: each.spared_rows >= least and each.file.path):
+        yield list(run)
 
 
 def _divided(files: list[_File]) -> list[list[_File]]:

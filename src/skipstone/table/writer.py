@@ -15,14 +15,15 @@ from skipstone.model.definitions import ROW_ID
 from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
 from skipstone.model.partitions import Partition
+from skipstone.model.zones import UNKNOWN_EXTENT
 from skipstone.sql.partitions import partition_code, partition_of
 from skipstone.sql.quoting import identifier, identifiers, literal
-from skipstone.store.local import LocalStore
+from skipstone.store.local import LocalStore, data_folder
 from skipstone.table.extents import merge_extents
 from skipstone.table.files import read_files
 from skipstone.table.footers import read_blocks
-from skipstone.table.lake import data_folder, manifest_path
-from skipstone.table.manifest_format import Block, write_manifest
+from skipstone.table.lake import manifest_path
+from skipstone.table.manifest_format import Block, field_ids, write_manifest
 
 PARTITION = "_partition"
 ROW_ID_FIELD = 2_147_483_540  # the id that Iceberg reserves for it
@@ -78,7 +79,7 @@ class CubeWriter:
         self.partition = partition
         self.id = new_id()
         self._folder = data_folder(self.id)
-        ids = {column.stored_name: column.id for column in layout.columns}
+        ids = {column.stored_name: column.id for column in layout.written_columns}
         ids |= {ROW_ID: ROW_ID_FIELD} if stores_ids else {}
         fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
         self._options = f"{_PARQUET}, field_ids {{{fields}}}"
@@ -143,7 +144,7 @@ class CubeWriter:
 
     def finish(self) -> Cube:
         """A durable cube of the ids from 0, which its user has yet to move to their place."""
-        store, columns = self._store, self._layout.columns
+        store, columns = self._store, self._layout.written_columns
         cube = Cube(
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
             built_at=0, stores_ids=self.stores_ids, rows=self.rows,
@@ -164,7 +165,10 @@ class CubeWriter:
         if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
             store.write(manifest_path(self.id), manifest)
             store.make_durable(self._folder)
-        extents = {c.id: merge_extents(block.extents[c.id] for block in blocks) for c in columns}
+        extents = {
+            id_: merge_extents(block.extents.get(id_, UNKNOWN_EXTENT) for block in blocks)
+            for id_ in field_ids(blocks)
+        }
         inline = manifest if is_inline else None
         return replace(cube, blocks=len(blocks), extents=extents, manifest=inline)
 

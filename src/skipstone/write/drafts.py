@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 from skipstone.errors import OperationalError
 from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
 from skipstone.model.partitions import Partition
-from skipstone.store.local import LocalStore
-from skipstone.table.lake import data_folder, entry_path
+from skipstone.store.local import LocalStore, data_folder
+from skipstone.table.lake import entry_path
+from skipstone.table.summaries import summary_file, summary_path
 from skipstone.table.writer import CubeWriter
 
 GRACE_SECONDS = 48 * 3600
@@ -37,6 +38,14 @@ class Drafts:
         self._store.write(entry_path(folder_id), body)
         self._store.make_durable(data_folder(folder_id))
         return folder_id
+
+    def write_summary(self, pieces: Iterable[bytes], location: str | None) -> tuple[str, int]:
+        """Gives the id of its folder, and its size."""
+        self._note(folder_id := f"{location}/{new_id()}" if location else new_id())
+        self._store.create_folder(data_folder(folder_id))
+        size = self._store.write_pieces(summary_path(folder_id), summary_file(pieces))
+        self._store.make_durable(data_folder(folder_id))
+        return folder_id, size
 
     def ids_for_commit(self) -> frozenset[str]:
         if self._ids and time.time() - self._first_written > GRACE_SECONDS / 2:

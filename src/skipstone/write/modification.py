@@ -35,16 +35,12 @@ class Target:
 
 @dataclass(frozen=True)
 class Source:
-    """`item` stands in FROM, after `ctes`. A join has no `qualifier`, and no known `columns`.
-
-    `key_filter` holds for every row of the target that any of its rows can match.
-    """
+    """`item` stands in FROM, after `ctes`. A join has no `qualifier`, and no known `columns`."""
 
     item: str
     ctes: str
     qualifier: str | None = None
     columns: tuple[str, ...] | None = None
-    key_filter: str = "true"
 
 
 def changes_query(statement: Modification, target: Target, source: Source | None) -> str:
@@ -83,17 +79,17 @@ class _Builder:
         if source is None:
             return f"{target} WHERE {condition}"
         if statement.verb != "MERGE":
-            return f"{target}, {source.item}\nWHERE {condition} AND {source.key_filter}"
+            return f"{target}, {source.item}\nWHERE {condition}"
         on = f"USING ({identifiers(statement.using)})" if statement.using else f"ON {condition}"
         if match is Match.BOTH:
-            return f"{source.item}\nJOIN {target} {on} WHERE {source.key_filter}"
+            return f"{source.item}\nJOIN {target} {on}"
         if match is Match.TARGET_ONLY:
             right = source.item if source.qualifier else subquery(source.item)
             return f"{target} ANTI JOIN {right}\n{on}"
         if source.qualifier:
             ours, theirs = self.target.qualifier, source.qualifier
             pairs = (f"{ours}.{key} = {theirs}.{key}" for key in map(identifier, statement.using))
-            on = f"ON {' AND '.join([*pairs, condition, source.key_filter])}"
+            on = f"ON {' AND '.join([*pairs, condition])}"
         return f"{source.item}\nANTI JOIN {target} {on}"
 
     def _result(self, action: Action) -> str:

@@ -94,7 +94,7 @@ class _Upsert:
         check_unchanged(snapshot, self._table)
         contents, started = snapshot.contents(self._table), time.monotonic()
         with self._rows.engine.link() as link:
-            contest = Contest(self._rows.lake, link, self._table, contents, self._new)
+            contest = Contest(self._rows.lake, link, self._table, snapshot, self._new)
             self._known = known = self._resolve(link, contest, contents)
         self._seconds = self._seconds or time.monotonic() - started
         dead = known.rivals.matched if self._rule.blends else known.rivals.beaten

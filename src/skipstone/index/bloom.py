@@ -1,0 +1,85 @@
+"""`bloom`: tells that a file lacks a value, or a combination of values, for `=` and `IN`."""
+
+import math
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.errors import ProgrammingError
+from skipstone.index.handler import Equals, IndexSpec, Keys, Probe, Question
+from skipstone.index.hashing import GOLDEN, Hashes, hashes_of, mixed
+
+_FPP = 0.01
+_LEAST_FPP = 1e-12
+_VALUES_PER_QUERY = 4  # fpp holds for a short IN list too
+_BATCH_ROWS = 16_384
+_FEW_HASHES = 8
+
+
+class Bloom:
+    kind = "bloom"
+    options = ("fpp",)
+
+    def check(self, spec: IndexSpec) -> None:
+        _rounds(spec)
+
+    def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
+        hashes, rounds = _distinct_hashes(keys), _rounds(spec)
+        bits = np.zeros(8 * math.ceil(max(1, len(hashes)) * rounds / math.log(2) / 8), bool)
+        for start in range(0, len(hashes), _BATCH_ROWS):
+            draws = _draws(hashes[start : start + _BATCH_ROWS], rounds)
+            bits[(draws % np.uint64(len(bits))).view(np.int64)] = True
+        return np.packbits(bits, bitorder="little").tobytes()
+
+    def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
+        if not isinstance(question, Equals):
+            return None
+        draws = _draws(_distinct_hashes(question.keys), _rounds(spec))
+        listed = draws.T.tolist() if draws.shape[1] <= _FEW_HASHES else None
+
+        def has_any(summary: memoryview) -> bool:
+            size = 8 * len(summary)
+            if listed is not None:  # NumPy's calls would cost more than the few bits
+                return any(
+                    all(summary[draw % size >> 3] >> (draw % size & 7) & 1 for draw in each)
+                    for each in listed
+                )
+            bits, left = np.frombuffer(summary, np.uint8), np.arange(draws.shape[1])
+            for row in draws:
+                places = (row[left] % np.uint64(size)).view(np.int64)
+                left = left[(bits[places >> 3] >> (places & 7) & 1).astype(bool)]
+            return bool(len(left))
+
+        return has_any
+
+
+def _rounds(spec: IndexSpec) -> int:
+    """How many bits a value sets. Half of all bits are set, so each round halves the chance."""
+    given = spec.options.get("fpp", _FPP)
+    try:
+        fpp = float(given)
+    except ValueError:
+        fpp = math.nan
+    if not _LEAST_FPP <= fpp < 1:
+        raise ProgrammingError(f"fpp must be at least {_LEAST_FPP} and below 1, not {given!r}.")
+    return math.ceil(math.log2(_VALUES_PER_QUERY / fpp))
+
+
+def _draws(hashes: Hashes, rounds: int) -> NDArray[np.uint64]:
+    """Shaped (rounds, hashes)."""
+    return mixed(hashes + np.arange(1, rounds + 1, dtype=np.uint64)[:, None] * GOLDEN)
+
+
+def _distinct_hashes(keys: Keys) -> Hashes:
+    """Of the rows that have no NULL."""
+    rows = pa.record_batch(list(keys), [str(number) for number in range(len(keys))])
+    if any(key.null_count for key in keys):
+        rows = rows.drop_null()
+    hashes = np.zeros(rows.num_rows, np.uint64)
+    for start in range(0, rows.num_rows, _BATCH_ROWS):
+        batch = hashes[start : start + _BATCH_ROWS]
+        for column in rows.slice(start, _BATCH_ROWS).columns:
+            batch[:] = batch * GOLDEN + hashes_of(column)
+    hashes.sort()
+    return hashes.compress(np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)])

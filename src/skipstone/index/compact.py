@@ -1,0 +1,36 @@
+"""`compact`: from each value to the positions of its rows. Best where a value has few."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from skipstone.index.handler import Between, IndexSpec, Keys, Probe, Question
+from skipstone.index.postings import Postings, narrowed, pack, spread, unpack, wanted_values
+
+_MANY_ROWS = 16_384
+
+
+class Compact:
+    kind = "compact"
+    options = ()
+
+    def check(self, spec: IndexSpec) -> None:
+        pass
+
+    def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
+        return pack(narrowed(array) for key in keys for array in Postings.of(key))
+
+    def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
+        if not isinstance(question, Between):
+            return None
+
+        def rows(summary: memoryview) -> bool | NDArray[np.integer]:
+            values, starts, positions = unpack(summary, question.key, len(Postings._fields))
+            firsts, ends = wanted_values(values, question)
+            if not len(firsts):
+                return False
+            firsts, ends = (starts.to_numpy()[each].astype(np.int64) for each in (firsts, ends))
+            if (ends - firsts).sum() > _MANY_ROWS:
+                return True
+            return np.asarray(positions.to_numpy()[spread(firsts, ends)])
+
+        return rows

@@ -1,0 +1,42 @@
+"""Hashes of whole arrays. They are stored, so they must never change; docs/format.md has them."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Hashes = NDArray[np.uint64]
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+_ALL_BITS = ~np.uint64(0)
+
+
+def mixed(values: Hashes) -> Hashes:
+    """The finaliser of SplitMix64."""
+    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return values ^ (values >> np.uint64(31))
+
+
+def hashes_of(values: pa.Array) -> Hashes:
+    """Of int64 or large_binary with no NULL."""
+    if pa.types.is_integer(values.type):
+        return mixed(values.to_numpy().view(np.uint64) + GOLDEN)
+    words, offsets = words_of(values)
+    lengths = np.diff(offsets)
+    counts = lengths // 8 + 1
+    firsts = counts.cumsum() - counts
+    numbers = np.arange(counts.sum()) - firsts.repeat(counts)
+    parts = words[offsets[:-1].repeat(counts) + 8 * numbers]
+    parts[firsts + counts - 1] &= ~(_ALL_BITS << (8 * (lengths % 8)).astype(np.uint64))
+    sums = np.add.reduceat(mixed(parts + mixed(numbers.view(np.uint64) + GOLDEN)), firsts)
+    return mixed(sums + lengths.view(np.uint64))
+
+
+def words_of(values: pa.Array) -> tuple[Hashes, NDArray[np.int64]]:
+    """The 8 bytes from each byte on, as a little-endian number; and where each value starts."""
+    _, offset_buffer, data = values.buffers()
+    offsets = np.frombuffer(offset_buffer, np.int64)[values.offset :][: len(values) + 1]
+    padded = np.zeros(offsets[-1] - offsets[0] + 8, np.uint8)
+    padded[:-8] = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return np.ndarray((len(padded) - 7,), "<u8", padded, strides=(1,)), offsets - offsets[0]

@@ -1,0 +1,109 @@
+"""`ngram`: tells that no text of a file has some run of bytes in it, for LIKE, ILIKE and contains.
+
+Each run of 3 and of 5 bytes of the text, in lower case, sets one bit. The bitmap is then folded in
+half for as long as it stays sparse enough.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.errors import ProgrammingError
+from skipstone.index.handler import Contains, Equals, IndexSpec, Keys, Probe, Question
+from skipstone.index.hashing import GOLDEN, words_of
+
+_LENGTHS = (3, 5)
+_LONGEST = 8
+_MOST_BITS = 25
+_LEAST_BITS = 6
+_SPARSE = 1 / 32
+_DENSE = 0.4
+_SHARE_OF_TEXT = 1 / 32
+_BATCH_BYTES = 64 << 10
+_FEW_VALUES = 64
+
+
+class Ngram:
+    kind = "ngram"
+    options = ("n",)
+
+    def check(self, spec: IndexSpec) -> None:
+        _lengths(spec)
+        if spec.types != ("VARCHAR",):
+            raise ProgrammingError(
+                f"An ngram index takes one VARCHAR, not {', '.join(spec.types)}."
+            )
+
+    def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
+        texts = _lowered(keys[0].drop_null())
+        width = min(_MOST_BITS, max(_LEAST_BITS, (64 * texts.nbytes).bit_length()))
+        bits = np.zeros(1 << width, bool)
+        for places in _places(texts, _lengths(spec), width):
+            bits[places] = True
+        while len(bits) > 1 << _LEAST_BITS:
+            folded = bits[::2] | bits[1::2]
+            is_large = len(bits) / 8 > texts.nbytes * _SHARE_OF_TEXT
+            if np.count_nonzero(folded) > len(folded) * (_DENSE if is_large else _SPARSE):
+                break
+            bits = folded
+        return np.packbits(bits, bitorder="little").tobytes()
+
+    def probe(self, spec: IndexSpec, question: Question) -> Probe | None:
+        if isinstance(question, Contains):
+            choices = [pa.array(question.texts, pa.large_binary())]
+        elif isinstance(question, Equals) and len(question.keys[0]) <= _FEW_VALUES:
+            choices = [question.keys[0].slice(at, 1) for at in range(len(question.keys[0]))]
+        else:
+            return None
+        wanted = [
+            [
+                at
+                for each in _places(_lowered(texts), _lengths(spec), _MOST_BITS)
+                for at in each.tolist()
+            ]
+            for texts in choices
+        ]
+
+        def has_all_of_any(summary: memoryview) -> bool:
+            shift = _MOST_BITS - (8 * len(summary) - 1).bit_length()
+            return any(
+                all(summary[at >> shift >> 3] >> (at >> shift & 7) & 1 for at in places)
+                for places in wanted
+            )
+
+        return has_all_of_any if all(wanted) else None
+
+
+def _lengths(spec: IndexSpec) -> Sequence[int]:
+    if (given := spec.options.get("n")) is None:
+        return _LENGTHS
+    if str(given) not in map(str, range(1, _LONGEST + 1)):
+        raise ProgrammingError(f"n must be a whole number from 1 to {_LONGEST}, not {given!r}.")
+    return (int(given),)
+
+
+def _lowered(texts: pa.Array) -> pa.Array:
+    import pyarrow.compute as pc  # slow to import, and most programs do not need it
+
+    return pc.utf8_lower(texts.view(pa.large_string()))
+
+
+def _places(texts: pa.Array, lengths: Sequence[int], width: int) -> Iterator[NDArray[np.int64]]:
+    """In a bitmap of 2**width bits. Runs that cross from one text to the next are left out."""
+    if not len(texts):
+        return
+    words, offsets = words_of(texts)
+    for start in range(0, int(offsets[-1]), _BATCH_BYTES):
+        batch = words[start : min(start + _BATCH_BYTES, offsets[-1])].copy()
+        first, last = offsets.searchsorted([start, start + len(batch) + _LONGEST], "right")
+        ends = offsets[first:last] - start
+        for length in lengths:
+            crosses = (ends[:, None] - np.arange(1, length)).ravel()
+            is_whole = np.ones(len(batch), bool)
+            is_whole[crosses[(crosses >= 0) & (crosses < len(batch))]] = False
+            grams = batch[is_whole] & np.uint64(256**length - 1)
+            grams *= GOLDEN
+            grams >>= np.uint64(64 - width)
+            yield grams.view(np.int64)

@@ -1,0 +1,34 @@
+"""The settings of a connection that change what an expression means."""
+
+from typing import NamedTuple
+
+
+class Semantics(NamedTuple):
+    """Each field has the name of its setting, and DuckDB's text for the value."""
+
+    default_collation: str = ""
+    default_order: str = "ASC"
+    default_null_order: str = "NULLS_LAST"
+    integer_division: str = "false"
+    ieee_floating_point_ops: str = "true"
+    timezone: str = ""
+
+    @property
+    def binary_text(self) -> bool:
+        return not self.default_collation
+
+    @property
+    def changed(self) -> list[str]:
+        """Those under which an index's expression might have another value."""
+        usual = Semantics(timezone=self.timezone)
+        return [name for name in self._fields if getattr(self, name) != getattr(usual, name)]
+
+    def descends(self, order: str) -> bool:
+        """`order` is as in DuckDB's syntax tree."""
+        return (self.default_order if order == "ORDER_DEFAULT" else order).startswith("DESC")
+
+    def has_nulls_first(self, null_order: str, descends: bool) -> bool:
+        if null_order != "ORDER_DEFAULT":
+            return "FIRST" in null_order
+        on_asc, _, on_desc = self.default_null_order.partition("_ON_ASC_")
+        return "FIRST" in (on_desc if descends and on_desc else on_asc)

@@ -1,0 +1,143 @@
+"""Records what a WHERE or ON demands of each source: by itself, and against the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from skipstone.model.names import Name, fold
+from skipstone.plan.joins import conjunct_nodes, joins_between
+from skipstone.plan.literals import Node
+from skipstone.plan.predicates import SWAPPED, predicate_of
+from skipstone.plan.references import Join, Origin, Reference
+from skipstone.plan.scopes import Item, Scope, side_by_side
+from skipstone.plan.terms import COMPARISONS, Term, TermReader, is_whole, leaves, substituted
+
+_JOINING = ("=", "<", "<=", ">", ">=")
+_BARE_STAR = {"class", "type", "relation_name", "query_location", "query_location_length"}
+
+
+class Subquery(NamedTuple):
+    """`foreign` gives it as a source whose columns have the given names."""
+
+    item: Item
+    foreign: Callable[[Sequence[str]], Origin]
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        outputs = self.item.outputs
+        return outputs[0].origins if outputs and len(outputs) == 1 else ()
+
+    def keys(self) -> tuple[Origin, ...]:
+        if len(self.origins) == 1:
+            return self.origins
+        return Item(foreign=self.foreign(["key"])).origins("key")
+
+
+class Filters:
+    def __init__(
+        self, terms: TermReader, unqualified: Callable[[Name], Name], joins: list[Join]
+    ) -> None:
+        self._terms = terms
+        self._unqualified = unqualified
+        self._joins = joins
+        self._if_matched: dict[object, list[Join]] = {}
+        self._correlations: dict[int, list[Join]] = {}
+
+    def origins(self, scope: Scope, expression: Node) -> tuple[Origin, ...]:
+        return scope.trace(self._read(expression))
+
+    def term_of(self, scope: Scope, reference: Reference, expression: Node) -> Term:
+        origins = self.origins(scope, expression)
+        return origins[0].term if [each.source for each in origins] == [reference] else None
+
+    def apply(
+        self, condition: Node, scope: Scope, whole: Scope, subqueries: Mapping[int, Subquery]
+    ) -> bool:
+        """`scope` has origins only for the sources of `whole` whose rows the condition removes.
+
+        It says whether there is one table, whose predicates now say all that the condition does.
+        """
+        for node in conjunct_nodes(condition):
+            if node["class"] == "SUBQUERY":
+                self._apply_subquery(node, scope, whole, subqueries[id(node)])
+            for one, operator, other in _comparisons(node):
+                if other.get("subquery_type") == "SCALAR":
+                    keys = subqueries[id(other)].keys()
+                    self._joins += joins_between(self.origins(scope, one), keys, operator)
+        self._joins += self._equalities(condition, scope, whole)
+        term = self._read(condition)
+        predicate = predicate_of(term)
+        filtered, is_all = scope.filter(predicate) if predicate else ([], False)
+        for source in filtered:
+            self._joins += self._if_matched.pop(source, ())
+        return is_all and is_whole(term)
+
+    def apply_outer(self, join: Node, kept: Scope, padded: Scope) -> None:
+        """An outer join is an inner one if a later filter rejects the rows that it pads."""
+        found = self._using(join, kept, padded)
+        if condition := join.get("condition"):
+            targets = side_by_side(kept, padded.mapped(blocked=True))
+            found += self._equalities(
+                condition, targets, side_by_side(kept.mapped(blocked=True), padded)
+            )
+        for each in found:
+            self._if_matched.setdefault(each.keys.source, []).append(each)
+
+    def apply_using(self, join: Node, targets: Scope, keys: Scope) -> None:
+        self._joins += self._using(join, targets, keys)
+
+    def _using(self, join: Node, targets: Scope, keys: Scope) -> list[Join]:
+        names = [(name,) for name in join.get("using_columns", ())]
+        return [
+            j for name in names for j in joins_between(targets.origins(name), keys.origins(name))
+        ]
+
+    def _equalities(self, condition: Node, targets: Scope, keys: Scope) -> Iterator[Join]:
+        for node in conjunct_nodes(condition):
+            for one, operator, other in _comparisons(node):
+                if operator == "=" and "literal" not in one and "literal" not in other:
+                    yield from joins_between(self.origins(targets, one), self.origins(keys, other))
+
+    def correlate(self, select: Node, scope: Scope, outer: Scope) -> None:
+        """For a subquery whose WHERE may say that its columns equal those of the outer query."""
+        aliases = {fold(item.get("alias", "")) for item in select["select_list"]}
+        for node in conjunct_nodes(select["where_clause"]):
+            for inner, _, other in _comparisons(node) if node["type"] == "COMPARE_EQUAL" else ():
+                names = leaves(self._read(other))
+                if all(scope.lacks(name) and fold(name[0]) not in aliases for name in names):
+                    ours, theirs = self.origins(scope, inner), self.origins(outer, other)
+                    self._joins += joins_between(ours, theirs)
+                    back = self._correlations.setdefault(id(select), [])
+                    back += joins_between(theirs, ours)
+
+    def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
+        select = node["subquery"]["node"]
+        if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
+            if targets := self.origins(scope, node["child"]):
+                self._joins += joins_between(targets, subquery.keys())
+            self._joins += joins_between(subquery.origins, self.origins(whole, node["child"]))
+        elif node["subquery_type"] == "EXISTS" and _is_empty_without_rows(select):
+            self._joins += self._correlations.get(id(select), ())
+
+    def _read(self, expression: Node) -> Term:
+        return substituted(self._terms.read(expression), self._unqualified)
+
+
+def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:
+    """A comparison as it is, and the other way round."""
+    operator = COMPARISONS.get(node["type"], "") if node["class"] == "COMPARISON" else ""
+    if operator not in _JOINING:
+        return []
+    return [
+        (node["left"], operator, node["right"]),
+        (node["right"], SWAPPED[operator], node["left"]),
+    ]
+
+
+def _is_empty_without_rows(select: Node) -> bool:
+    """An aggregate gives a row even of none."""
+    items = select.get("select_list", ())
+    return select.keys().isdisjoint({"having", "group_sets", "modifiers", "qualify"}) and all(
+        item["class"] in ("CONSTANT", "COLUMN_REF") or item.keys() <= _BARE_STAR for item in items
+    )

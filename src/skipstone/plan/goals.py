@@ -1,0 +1,112 @@
+"""Recognises a SELECT over one table that needs few of its rows: the first ones, or only totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from skipstone.model.names import fold
+from skipstone.plan import tree
+from skipstone.plan.literals import Node, SourceText
+from skipstone.plan.operands import Operand
+from skipstone.plan.references import Order, Reference, Top, Totals
+from skipstone.plan.template import Template
+from skipstone.plan.terms import Term, TermReader, is_whole, leaves, plain_arguments
+
+Trace = Callable[[Node], Term]
+"""Gives an expression as a term of the table's columns."""
+
+_CLAUSES_THAT_COMBINE = {"group_expressions", "group_sets", "having", "qualify", "sample"}
+_EXTREMES = {"min": "ASCENDING", "max": "DESCENDING"}
+_A_TOTAL = Operand(())
+
+
+def passes_rows(select: Node, terms: TermReader) -> bool:
+    """Whether it gives one row for each that passes its filter, before any LIMIT."""
+    modifiers = select.get("modifiers", ())
+    if _combines(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
+        return False
+    return all(
+        node.get("class") not in ("WINDOW", "SUBQUERY")
+        and (node.get("class") != "FUNCTION" or terms.knows(fold(node["function_name"])))
+        for node in tree.walk([select["select_list"], modifiers], into_subqueries=False)
+    )
+
+
+def top_of(select: Node, terms: TermReader, trace: Trace, source: SourceText) -> Top | None:
+    """For one that passes rows."""
+    modifiers = {each["type"]: each for each in select.get("modifiers", ())}
+    limit = modifiers.get("LIMIT_MODIFIER", {})
+    if "limit" not in limit or limit.get("limit_type") == "PERCENTAGE":
+        return None
+    given = [terms.operand(limit[key]) for key in ("limit", "offset") if key in limit]
+    counts = tuple(filter(None, given))
+    if len(counts) < len(given) or len(modifiers) < len(select["modifiers"]):
+        return None
+    if "ORDER_MODIFIER" not in modifiers:
+        return Top(counts, None)
+    first = modifiers["ORDER_MODIFIER"]["orders"][0]
+    if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
+        source.fix_between(*span)  # it names a column
+    term = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
+    return Top(counts, Order(term, first["type"], first["null_order"])) if term else None
+
+
+def note_totals(
+    select: Node, reference: Reference, terms: TermReader, trace: Trace, template: Template
+) -> None:
+    """If each item is made of count(*), min, max and constants, the reference gets that goal."""
+    if _combines(select) or "modifiers" in select:
+        return
+    counts: list[tuple[tuple[int, int], bool]] = []
+    extremes: list[Order] = []
+    for item in select["select_list"]:
+
+        def total(node: Node, item: Node = item) -> Term:
+            name, arguments = fold(node["function_name"]), plain_arguments(node) or ()
+            if name in _EXTREMES and len(arguments) == 1 and (term := trace(arguments[0])):
+                extremes.append(Order(term, _EXTREMES[name]))
+                return _A_TOTAL
+            is_named = "alias" in item
+            if (is_named or node is item) and (span := template.count_at(node, is_named)):
+                counts.append((span, is_named))
+                return _A_TOTAL
+            return None
+
+        term = replace(terms, special=total).read(item)
+        if not is_whole(term) or leaves(term):
+            return
+    if counts or extremes:
+        reference.goal = Totals(bool(counts), tuple(extremes))
+    for span, is_named in counts:
+        template.replace_count(span, reference, is_named)
+
+
+def _combines(select: Node) -> bool:
+    is_grouped = select.get("aggregate_handling") != "STANDARD_HANDLING"
+    return is_grouped or bool(select.keys() & _CLAUSES_THAT_COMBINE)
+
+
+def _ordered_by(select: Node, expression: Node) -> Node | None:
+    """In ORDER BY, a number or a name means an item of the select list before anything else."""
+    items: list[Node] = select["select_list"]
+    stars = [node for node in tree.walk(items, False) if node.get("class") == "STAR"]
+    if any(
+        star.keys() & {"alias", "expr", "columns", "replace_list", "rename_list"} for star in stars
+    ):
+        return None
+    if expression["class"] == "CONSTANT":
+        text = expression.get("literal", {}).get("text", "")
+        at = int(text) if text.isascii() and text.isdecimal() and not stars else 0
+        return items[at - 1] if 0 < at <= len(items) else None
+    names = tree.column_names(expression)
+    named = [item for item in items if _name_of(item) in names]
+    is_bare = expression["class"] == "COLUMN_REF" and len(expression["column_names"]) == 1
+    if is_bare and len(named) == 1 and not (stars and "alias" in named[0]):
+        return named[0]
+    is_clear = all(len(item.get("column_names", ())) == 1 and "alias" not in item for item in named)
+    return expression if is_clear else None
+
+
+def _name_of(item: Node) -> str:
+    return fold(item.get("alias") or item.get("column_names", [""])[-1])

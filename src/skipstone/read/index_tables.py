@@ -1,0 +1,41 @@
+"""The rows of an index table: the live rows of the cubes that the summary covers, by value."""
+
+from __future__ import annotations
+
+from skipstone.model.cube import CubeSet
+from skipstone.model.definitions import Index, IndexTable
+from skipstone.model.index_tables import BUCKET, OFFSETS
+from skipstone.model.layout import Layout
+from skipstone.model.snapshot import Snapshot
+from skipstone.plan.pruning import select
+from skipstone.sql.computed import with_computed
+from skipstone.sql.encoding import decode
+from skipstone.sql.projection import Projection
+from skipstone.sql.quoting import identifier
+from skipstone.table.lake import Lake
+from skipstone.table.scan import Scanner
+
+_PLACE = ("skipstone file", "skipstone position")
+
+
+def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: IndexTable) -> str:
+    index = snapshot.definitions.by_id[shown.index_id]
+    assert isinstance(index, Index)
+    table = snapshot.definitions.table(index.table_id)
+    assert table is not None
+    contents = snapshot.contents(table)
+    covered = contents.summaries.get(index.id, {})
+    cubes = CubeSet(c for c in contents.own.cubes if c.id in covered and contents.dead.live_in(c))
+    if not cubes.cubes:
+        return scanner.scan(Projection(shown.columns), contents.dead, [])
+    stored = Projection(table.columns, decoded=False, place_names=_PLACE)
+    rows = scanner.scan(stored, contents.dead, select(cubes, None, lake.manifest))
+    file, position = map(identifier, _PLACE)
+    values = {BUCKET.id: file, OFFSETS.id: f"list({position} ORDER BY {position} ASC)"}
+    items = ", ".join(
+        f"{values.get(c.id) or decode(identifier(c.stored_name), c.type)} AS {identifier(c.name)}"
+        for c in shown.columns
+    )
+    return (
+        f"SELECT {items} FROM ({with_computed(Layout.of_index(table, index), rows)}) GROUP BY ALL"
+    )

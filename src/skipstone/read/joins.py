@@ -1,0 +1,207 @@
+"""Reads the small side of a join first, so that its keys can choose and prune the other side.
+
+The rows that are read then stand in for their table, which is so still read only once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from skipstone.model.keys import Family, key_space
+from skipstone.model.types import SqlType
+from skipstone.model.zones import Subject, Zones
+from skipstone.plan.comparisons import Field
+from skipstone.plan.conditions import Condition, Range, Within, all_of
+from skipstone.plan.joins import compare_alike
+from skipstone.plan.predicates import group, term_of
+from skipstone.plan.references import Foreign, Join, Origin, Reference
+from skipstone.plan.routing import FILE_COST
+from skipstone.plan.shape import Shape
+from skipstone.plan.terms import leaves
+from skipstone.read.access import Access, Run
+from skipstone.read.evaluation import OF_THE_SQL
+from skipstone.table.key_arrays import for_keys, keys_of
+
+_WORTH_A_PROBE = 2 * FILE_COST
+_SOURCE_SHARE = 0.25
+_LEAST_KEYS, _MOST_KEYS = 4096, 100_000
+_ROWS_PER_KEY = 256
+_SAMPLED_ZONES = 64
+
+
+class _Keys(NamedTuple):
+    """A query of one column, `key`, over rows that are in memory."""
+
+    query: str
+    type: SqlType
+
+
+class Joins:
+    """`splice` makes SQL of a query's pieces, with the accesses as they are just then."""
+
+    def __init__(
+        self, run: Run, shape: Shape, accesses: Sequence[Access], splice: Callable[[list[Any]], str]
+    ) -> None:
+        self._run = run
+        self._joins = shape.joins
+        self._accesses = {source: accesses[number] for source, number in shape.numbers.items()}
+        self._splice = splice
+        self._rows: dict[object, str | None] = {}
+        self._most_rows = _LEAST_KEYS
+
+    def follow(self) -> None:
+        always = self._run.spares_no_cost
+        for target in sorted(dict.fromkeys(j.target.source for j in self._joins), key=self._cost)[
+            ::-1
+        ]:
+            access = self._accesses[target]
+            rows = access.route.contents.live_rows
+            self._most_rows = min(_MOST_KEYS, max(_LEAST_KEYS, rows // _ROWS_PER_KEY))
+            for join in self._joins_into(target):
+                cost = self._cost(target)
+                is_small = self._cost(join.keys.source) <= cost * _SOURCE_SHARE + FILE_COST
+                pays = is_small and cost >= _WORTH_A_PROBE
+                if target not in self._rows and (always or (pays and self._may_gain(join))):
+                    self._apply(join, {target})
+
+    def _joins_into(self, target: object) -> list[Join]:
+        joins = (join for join in self._joins if join.target.source is target)
+        return sorted(joins, key=lambda join: self._cost(join.keys.source))
+
+    def _cost(self, source: object) -> float:
+        if isinstance(source, Foreign):
+            return sum(
+                self._cost(each) for each in source.pieces or () if isinstance(each, Reference)
+            )
+        return self._accesses[source].route.cost
+
+    def _fields(self, join: Join) -> list[Field]:
+        access, is_binary = (
+            self._accesses[join.target.source],
+            self._run.evaluator.semantics.binary_text,
+        )
+        return [
+            field
+            for field in access.binder.fields.of(join.target.term)
+            if (space := key_space(field.type))
+            and (is_binary or space.family not in (Family.TEXT, Family.ENUM))
+            and (join.operator == "=" or space.family is not Family.ENUM)
+        ]
+
+    def _may_gain(self, join: Join) -> bool:
+        access = self._accesses[join.target.source]
+        snapshot = access.use.past or self._run.snapshot
+        ids = [field.id for field in self._fields(join)]
+        summaries = snapshot.definitions.summaries(access.use.table)
+        if any(key.column_id in ids for index in summaries for key in index.keys):
+            return True
+        return any(_sets_apart(zones, id_) for zones in self._levels(access) for id_ in ids)
+
+    def _levels(self, access: Access) -> Iterator[Zones]:
+        for candidate in (access.route.chosen, *access.route.losers):
+            cubes = candidate.cubes
+            if cubes.rows and candidate.layout.column_ids.issuperset(access.use.column_ids):
+                yield cubes.zones
+                yield self._run.lake.manifest(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
+
+    def _apply(self, join: Join, waiting: set[object]) -> _Keys | None:
+        """Prune the target, and give the keys. The rows of those `waiting` depend on them."""
+        fields = self._fields(join)
+        keys = self._keys(join.keys, waiting) if fields else None
+        if keys is None or not compare_alike(keys.type, type_ := fields[0].type):
+            return None
+        if join.operator != "=" and key_space(keys.type) != key_space(type_):
+            return None
+        typed = f"SELECT DISTINCT TRY_CAST(key AS {type_.text}) AS key FROM ({keys.query})"
+        query = f"SELECT {for_keys('key', type_)} FROM ({typed}) WHERE key IS NOT NULL"
+        found = keys_of(self._run.link.arrow(query, self._run.values.params_of(query))[0], type_)
+        source = join.keys.source
+        names = ", ".join(dict.fromkeys(column.name for column in leaves(join.target.term)))
+        origin = source.table.name if isinstance(source, Reference) else "a subquery or frame"
+        note = "join", f"{names}, by {len(found):,} keys of {origin}"
+        condition = all_of(_within(field.id, join.operator, found) for field in fields)
+        self._accesses[join.target.source].restrict(condition, note)
+        return keys
+
+    def _keys(self, origin: Origin, waiting: set[object]) -> _Keys | None:
+        source, run = origin.source, self._run
+        if source in waiting:
+            return None
+        if isinstance(source, Foreign):
+            return self._foreign_keys(source, run.sql(origin.term))
+        type_ = self._accesses[source].binder.fields.type_of(origin.term)
+        if type_ is None or key_space(type_) is None:
+            return None
+        if source not in self._rows:
+            self._rows[source] = self._read(source, waiting | {source})
+        rows = self._rows[source]
+        return (
+            _Keys(f"SELECT TRY({run.sql(origin.term)}) AS key FROM {rows}", type_) if rows else None
+        )
+
+    def _read(self, source: Reference, waiting: set[object]) -> str | None:
+        """The name of the rows that may matter, if they are few."""
+        access, run, filters = self._accesses[source], self._run, []
+        for join in self._joins_into(source):
+            is_smaller = self._cost(join.keys.source) <= self._cost(source)
+            if (is_smaller or run.spares_no_cost) and (keys := self._apply(join, waiting)):
+                filters.append(
+                    f" AND {run.sql(join.target.term)} {join.operator} ANY ({keys.query})"
+                )
+        predicate, route = access.use.predicate, access.route
+        if not (predicate or filters) and route.contents.live_rows > self._most_rows:
+            return None
+        if not access.can_filter(predicate):
+            return None
+        name = self._keep(access.passing(access.sql()) + "".join(filters))
+        if name and not any(column.type.collation for column in access.use.columns):
+            access.rows = f"FROM {name}"
+            access.route.notes.append(("read first", "its few matching rows prune another table"))
+        return name
+
+    def _foreign_keys(self, source: Foreign, term: str) -> _Keys | None:
+        """Its text may be wrong by itself, and a failure would end a transaction."""
+        run, predicate = self._run, group(False, source.predicates)
+        if run.link.in_transaction:
+            return None
+        where = run.sql(term_of(predicate)) if predicate else "true"
+        query = f"SELECT {term} AS key FROM {self._splice(source.pieces or [])} WHERE {where}"
+        try:
+            columns = run.link.columns(query, run.values.params_of(query))
+        except OF_THE_SQL:
+            return None
+        name = self._keep(query) if columns and key_space(columns[0][1]) else None
+        return _Keys(f"FROM {name}", columns[0][1]) if name and columns else None
+
+    def _keep(self, query: str) -> str | None:
+        run = self._run
+        try:
+            loan = run.link.keep(
+                f"{query} LIMIT {self._most_rows + 1}", run.values.params_of(query)
+            )
+        except OF_THE_SQL:
+            return None
+        [(count,)] = run.link.run(f"SELECT count(*) FROM {loan.name}")
+        return run.scanner.hold(loan) if count <= self._most_rows else None
+
+
+def _within(subject: Subject, operator: str, keys: pa.Array) -> Condition:
+    if operator == "=" or not len(keys):
+        return Within.points(subject, keys)
+    least, greatest = keys.sort().take([0, len(keys) - 1]).to_pylist()
+    past = greatest + (b"\0" if isinstance(greatest, bytes) else 1)
+    return Within(subject, [Range(least, None) if ">" in operator else Range(None, past)])
+
+
+def _sets_apart(zones: Zones, subject: Subject) -> bool:
+    """Whether a middling value lies within the bounds of at most half of the zones."""
+    bounds = zones.bounds(subject) if zones.count > 1 else None
+    if bounds is None or bounds.low is None or bounds.high is None:
+        return False
+    low, high = (ends[:: zones.count // _SAMPLED_ZONES + 1] for ends in (bounds.low, bounds.high))
+    middle = np.sort(np.concatenate([low, high]))[len(low) : len(low) + 1]
+    return bool(np.mean((low <= middle) & (middle <= high)) <= 0.5)

@@ -1,0 +1,175 @@
+"""A new index's definition: its kind, its keys and their expressions, and Hive's clauses."""
+
+from __future__ import annotations
+
+import logging
+import os
+import zlib
+from dataclasses import replace
+from typing import NoReturn
+
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.index.handler import SummaryHandler
+from skipstone.index.registry import check_index, handler_of, options_of
+from skipstone.maintain.summarize import check_semantics
+from skipstone.model.definitions import Column, Computed, HiveClauses, Index, SortKey, Table
+from skipstone.model.index_tables import default_name
+from skipstone.model.layout import Layout
+from skipstone.model.names import fold, new_id
+from skipstone.plan.literals import SourceText
+from skipstone.plan.operands import Operand, Parameter, read_operand
+from skipstone.plan.terms import (
+    Term,
+    TermReader,
+    by_id,
+    is_whole,
+    leaves,
+    parts_of,
+    pieces_of,
+    reads_clock,
+    substituted,
+    with_fields,
+)
+from skipstone.sql.ddl import full_name
+from skipstone.sql.encoding import check_storable
+from skipstone.sql.hive import STORAGE_PROPERTIES
+from skipstone.sql.quoting import subquery
+from skipstone.sql.statements import CreateIndex, HiveIndex, KeyName, Options
+from skipstone.statements.columns import check_key
+from skipstone.statements.session import Session
+from skipstone.table.key_arrays import can_be_summarized
+from skipstone.write.conform import columns_named
+
+_log = logging.getLogger("skipstone")
+_FIRST_COMPUTED_ID = 1 << 30  # above every column's, and below that of the row id
+_COMPUTED_IDS = 1_000_000_000
+
+
+def define_index(session: Session, table: Table, statement: CreateIndex) -> Index:
+    if statement.kind == "aggregate":
+        raise NotSupportedError("Hive's aggregate handler is not supported.")
+    is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
+    found = [_key(session, table, key) for key in statement.keys]
+    columns = [each.column if isinstance(each, Computed) else each for each in found]
+    for column in columns:
+        _check_key(column, is_summary, columns)
+    if is_summary and statement.include:
+        raise ProgrammingError(f"A {statement.kind} index holds no rows, so it takes no INCLUDE.")
+    include = tuple(table.column(name).id for name in statement.include or ())
+    keys = (SortKey(c.id, key.descending) for c, key in zip(columns, statement.keys, strict=True))
+    index = Index(
+        new_id(), table.id, statement.name[-1], statement.kind, tuple(keys),
+        include if include or is_summary else None, statement.options, is_summary=is_summary,
+        computed=tuple(each for each in found if isinstance(each, Computed)),
+    )  # fmt: skip
+    if statement.hive:
+        index = _with_hive_clauses(session, table, index, statement.hive)
+    check_index(Layout.of_index(table, index))
+    check_semantics(session.engine, Layout.of_index(table, index))
+    return index
+
+
+def handlers_options(kind: str, properties: Options) -> Options:
+    """IDXPROPERTIES may hold anything. The handler gets those that it knows."""
+    known = options_of(handler_of(kind))
+    return {name: value for name, value in properties.items() if known is None or name in known}
+
+
+def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None:
+    check_key(column)
+    if [each.id for each in all_keys].count(column.id) > 1:
+        raise ProgrammingError(f'Column "{column.name}" is given twice.')
+    if is_summary and not can_be_summarized(column.type):
+        what = (
+            f"text with the collation {column.type.collation}"
+            if column.type.collation
+            else column.type.text
+        )
+        raise NotSupportedError(f'A summary cannot be on "{column.name}": it is {what}.')
+
+
+def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
+    if not key.is_expression:
+        return table.column(key.column)
+    term = _term(session, table, key.column)
+    if isinstance(term, Column):
+        return term
+    inputs = {by_id(column): column for column in leaves(term)}
+    types = {name: column.type for name, column in inputs.items()}
+    for part in reversed(list(parts_of(term))):  # the whole term comes last
+        sql = "".join(map(str, pieces_of(part, by_id)))
+        type_ = session.outlook.evaluator.type_of(sql, types, None)
+        if type_ is None:
+            _raise_duckdbs_error(session, table, key.column)
+        if type_.collation or "TIME ZONE" in type_.text:
+            why = "text with a collation" if type_.collation else "a time zone, which is a setting"
+            raise NotSupportedError(f"An index cannot be on {key.column}: it involves {why}.")
+    assert type_ is not None
+    check_storable(key.column, type_)
+    id_ = _FIRST_COMPUTED_ID + zlib.crc32(sql.encode()) % _COMPUTED_IDS
+    column = Column(id_, key.column, f"_key_{id_}", type_)
+    return Computed(column, sql, tuple((each.id, each.type.text) for each in inputs.values()))
+
+
+def _term(session: Session, table: Table, text: str) -> Term:
+    query = f"SELECT {text}\n"
+    with session.engine.link() as link:
+        node = link.parse(query)
+    if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
+        _raise_duckdbs_error(session, table, text)
+    reader = TermReader(lambda each: read_operand(each, SourceText(query)), session.engine.is_pure)
+
+    def column(name: tuple[str, ...]) -> Term:
+        is_qualified = len(name) > 1 and fold(name[0]) == fold(table.name)
+        first, *fields = (
+            name[1:] if is_qualified and fold(name[1]) in table.columns_by_name else name
+        )
+        return with_fields(table.column(first), fields)
+
+    term = substituted(reader.read(node["select_list"][0]), column)
+    pieces = [
+        piece for part in parts_of(term) if isinstance(part, Operand) for piece in part.pieces
+    ]
+    has_parameter = any(isinstance(piece, Parameter) for piece in pieces)
+    if not is_whole(term) or not leaves(term) or reads_clock(term) or has_parameter:
+        _bind(session, table, text)
+        raise NotSupportedError(
+            f"An index cannot be on {text}. An expression must be of the row's columns, through "
+            "DuckDB's own functions, and always give the same value."
+        )
+    return term
+
+
+def _raise_duckdbs_error(session: Session, table: Table, text: str) -> NoReturn:
+    _bind(session, table, text)
+    raise ProgrammingError(f"{text} is neither a column nor an expression that can be a key.")
+
+
+def _bind(session: Session, table: Table, text: str) -> None:
+    session.mirrored.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
+
+
+def _with_hive_clauses(session: Session, table: Table, index: Index, given: HiveIndex) -> Index:
+    if not index.is_summary and (given.table or given.partition_by or given.location):
+        raise NotSupportedError(
+            f"A {index.kind} index is a copy, and takes no IN TABLE, PARTITIONED BY or LOCATION."
+        )
+    name = given.table or ()
+    if len(name) > 1 and fold(session.namespace.schema_for_new(name)) != fold(table.schema):
+        raise NotSupportedError("An index table must be in the database of its table.")
+    partition_ids = [field.column_id for field in table.partition_by]
+    if given.partition_by is not None:
+        partition_ids = [column.id for column in columns_named(table, given.partition_by)]
+    if given.storage.keys() & STORAGE_PROPERTIES:
+        _log.warning(
+            'ROW FORMAT and STORED AS of index "%s" are only recorded: storage is Parquet, with '
+            "summaries in a format of their own.",
+            index.name,
+        )
+    hive = HiveClauses(
+        given.table[-1] if given.table else default_name(table, index.name),
+        tuple(dict.fromkeys(partition_ids)), given.properties, given.storage, given.comment,
+        given.location and os.path.abspath(os.path.expanduser(given.location)),
+    )  # fmt: skip
+    options = handlers_options(index.kind, given.properties)
+    return replace(index, options=options, only_for=() if given.is_deferred else None, hive=hive)
