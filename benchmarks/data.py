@@ -13,6 +13,10 @@ def orders(folder: Path, scale: int) -> Path:
     return _table(folder, scale, "orders")
 
 
+def part(folder: Path, scale: int) -> Path:
+    return _table(folder, scale, "part")
+
+
 def _table(folder: Path, scale: int, name: str) -> Path:
     path = folder / f"sf{scale}" / f"{name}.parquet"
     if not path.exists():

@@ -12,6 +12,7 @@ import many_files
 import upserts as keyed
 from keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
 from lookups import time_classes
+from skipping import Pair
 from systems import DeltaZOrder, DuckParquet, DuckTable, HandPicked, Skipstone
 from workload import CLASSES
 
@@ -159,6 +160,32 @@ def keyload(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     return [("a keyed load of 60 million unsorted rows with `memory_limit='2GB'`", figure)]
 
 
+def skipping(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    pair = Pair(data.lineitem(arguments.data, 10), data.part(arguments.data, 10), work)
+    [(rows,)] = pair.db.sql("SELECT count(*) FROM lineitem").fetchall()
+    figures = [
+        (
+            f"SF10, {name}, against DuckDB over Parquet",
+            f"{_against(*ms)} ({ms[0]:.0f} ms and {ms[1]:,.0f} ms)",
+        )
+        for name, ms in pair.against_duckdb().items()
+    ]
+    figures += [
+        (
+            f"SF10, {name} that nothing helps, against no attempt",
+            f"{ours / plain:.2f}x its time ({ours:,.0f} ms)",
+        )
+        for name, (ours, plain) in pair.against_no_attempt(work).items()
+    ]
+    return figures + [
+        (
+            f"SF10, the {kind} index",
+            f"{pair.bytes_of(kind) / rows:.2f} bytes a row; built in {pair.seconds[kind]:.0f} s",
+        )
+        for kind in ("bloom", "ngram")
+    ]
+
+
 def _memory_text(peak: float, seconds: float) -> str:
     return f"{peak / 1e9:.2f} GB resident at most, in {seconds:.0f} s"
 
@@ -190,7 +217,7 @@ def _print_table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (sf1, build, files, sf10, commits, updates, upserts, stream, keyload)
+        for part in (sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

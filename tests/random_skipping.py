@@ -1,5 +1,6 @@
 """Random expressions, joins, limits and summaries, over tables whose files differ."""
 
+import duckdb
 from random_lakes import ZONES, quoted
 
 # Each column's type, and its value for the number n. Most rise with n, across a clock change.
@@ -22,6 +23,8 @@ COLUMNS = {
     ),
     "c": ("VARCHAR COLLATE NOCASE", "if(n % 2 = 0, 'Key', 'kEY') || n // 2 * 37"),
     "k": ("SMALLINT", "n * 89 % 300"),
+    "m": ("BIGINT", "n * 37 % 300"),
+    "b": ("UTINYINT", "n * 11 % 47"),
     "p": ("STRUCT(a INTEGER, q STRUCT(t VARCHAR))", "{a: n, q: {t: printf('%03d', n)}}"),
     "v": (
         "VARIANT",
@@ -61,8 +64,8 @@ CALLS = {
     ],
 }
 INDEXES = [
-    "bloom (k)", "bloom (s)", "bloom (c)", "bloom (k, i)", "ngram (s)", "ngram (c)", "compact (k)",
-    "compact (s, f)", "bitmap (k)", "bitmap (k % 50)", "bitmap (w, tz)", "bloom (lower(s))",
+    "bloom (k)", "bloom (s)", "bloom (c)", "bloom (k, i)", "ngram (s)", "ngram (c)", "compact (m)",
+    "compact (f, m)", "bitmap (b)", "bitmap (k % 50)", "bitmap (b, tz)", "bloom (lower(s))",
     "sorted (lower(s))", "sorted (k)", "sorted (k % 50 DESC, i)", "zorder (abs(i), k)",
 ]  # fmt: skip
 JOINS = ["INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI"]
@@ -103,7 +106,10 @@ class Draw:
     def value(self, term):
         row = f"FROM t WHERE id >= {self.rng.randrange(280)} ORDER BY id LIMIT 1"
         found = f"SELECT typeof(x), x::VARCHAR FROM (SELECT {term} AS x FROM ({row}))"
-        type_, text = self.duck.execute(found).fetchall()[0]
+        try:
+            type_, text = self.duck.execute(found).fetchall()[0]
+        except duckdb.Error:
+            return None
         return text and (quoted(text) if type_ == "VARCHAR" else f"{quoted(text)}::{type_}")
 
     def test(self, term, kind):

@@ -46,6 +46,33 @@ def test_sql_examples(tmp_path, monkeypatch):
         assert db.sql("SELECT count(*) FROM shop.sales").fetchall() == [(4,)]
 
 
+def test_examples_of_skipping_and_hive(db, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for page in ("skipping.md", "hive.md"):
+        for example in examples(ROOT / "docs" / page, "sql"):
+            db.sql(example)
+    assert db.sql("SELECT id FROM web.web__hits_by_id__ ORDER BY id").fetchall() == [(3,), (4,)]
+
+
+def test_a_bloom_is_stored_as_described(db, lake):
+    """Its hashes are stored, so a change to them would lose rows of existing lakes."""
+    golden, top = 0x9E3779B97F4A7C15, 2**64
+
+    def mix(n):
+        n = (n % top ^ n % top >> 30) * 0xBF58476D1CE4E5B9 % top
+        n = (n ^ n >> 27) * 0x94D049BB133111EB % top
+        return n ^ n >> 31
+
+    db.sql("CREATE TABLE t AS SELECT -5 k, 'ten bytes!' s; CREATE INDEX i ON t USING bloom (k, s)")
+    words = (int.from_bytes(part, "little") for part in (b"ten byte", b"s!"))
+    text = mix(10 + sum(mix(word + mix(j + golden)) for j, word in enumerate(words)))
+    bits = {mix(mix(-5 + golden) * golden + text + i * golden) % 16 for i in range(1, 10)}
+    [path] = lake.glob("data/*/summary.bin")
+    assert (
+        path.read_bytes()[:6] == sum(1 << bit for bit in bits).to_bytes(2, "little") + b"\2\0\0\0"
+    )
+
+
 def test_examples_of_changes(db):
     for example in examples(ROOT / "docs" / "changes.md", "sql"):
         db.sql(example)

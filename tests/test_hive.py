@@ -133,7 +133,7 @@ def test_overwriting_and_dropping_partitions(hive):
         return rows(hive, "SELECT id, dt, hr FROM t ORDER BY id")
 
     hive.sql(
-        "INSERT OVERWRITE TABLE t PARTITION (dt = 'b', hr) SELECT id + 10, name, 2 FROM t WHERE id = 6"
+        "INSERT OVERWRITE TABLE t PARTITION (dt = 'b', hr) SELECT 16, name, 2 FROM t WHERE id = 6"
     )
     assert left() == [(5, "a", 1), (5, "a", 1), (6, "a", 1), (7, "b", 1), (16, "b", 2)]
     hive.sql(

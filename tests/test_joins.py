@@ -47,6 +47,8 @@ def star(hundred):
         "FROM t WHERE id = (SELECT max(k) FROM d)",
         "FROM t WHERE id > (SELECT max(k) - 500 FROM d)",
         "FROM t WHERE id IN (SELECT unnest([3, 88888]))",
+        "FROM t WHERE id IN [3, 88888, NULL]",
+        "FROM t WHERE code = ANY (['k000003', 'k088888'])",
         "FROM t WHERE id IN (FROM frame)",
         "FROM t JOIN frame ON id = n",
         "FROM t JOIN wanted w ON id = w.n WHERE w.tag = 'b'",
@@ -106,7 +108,8 @@ def test_no_row_is_lost(star, query):
 def test_parameters_reach_the_small_side(star):
     joined = "SELECT ?, id FROM t JOIN d ON id = k WHERE name = ?"
     listed = "SELECT ?, id FROM t WHERE id IN (SELECT unnest(?))"
-    for sql, value in [(joined, "name 5"), (joined, "name 1999"), (listed, [9, 98765])]:
+    lists = [(listed, [9, 98765]), ("SELECT ?, id FROM t WHERE id IN ?", list(range(7000, 8000)))]
+    for sql, value in [(joined, "name 5"), (joined, "name 1999"), *lists]:
         assert 1 <= files_read(star, sql, ["x", value]) <= 5
 
 

@@ -6,7 +6,6 @@ SKIPSTONE_SEEDS=100-400 compares the answers for other seeds.
 import os
 import random
 from collections import Counter
-from contextlib import suppress
 
 import duckdb
 import pytest
@@ -72,15 +71,13 @@ def explore(twins, seed, indexes):
         for setting in list(settings(rng))[: 2 if round_ else 1]:
             twins.run(setting)
         for _ in range(QUERIES_PER_KIND):
-            with suppress(duckdb.Error):  # no constant can be found for what was drawn
-                skipped["join"] += skips(twins, draw.join())
-                skipped["top"] += skips(twins, draw.top(), ordered=True)
-                skipped["totals"] += skips(twins, draw.totals())
+            skipped["join"] += skips(twins, draw.join())
+            skipped["top"] += skips(twins, draw.top(), ordered=True)
+            skipped["totals"] += skips(twins, draw.totals())
             for kind in ("expression", "expression", "field"):
-                with suppress(duckdb.Error):
-                    condition = getattr(draw, kind)()
-                    skipped[kind] += skips_for(twins, condition)
-                    skips(twins, f"SELECT id FROM t WHERE {draw.combined(condition)}")
+                condition = getattr(draw, kind)()
+                skipped[kind] += skips_for(twins, condition)
+                skips(twins, f"SELECT id FROM t WHERE {draw.combined(condition)}")
         for at, index in [*enumerate(indexes)] * (1 if round_ else 2):
             condition = draw.indexed(index)
             skips_for(twins, draw.combined(condition))

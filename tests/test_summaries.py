@@ -163,6 +163,8 @@ def test_summaries_follow_writes_and_merges(scattered):
         assert coverage(db) == [1.0, 1.0]
         for condition in ("s = 'x77'", "k = 19999", "s = 'y5' AND k = 30"):
             assert files_read(scattered, f"SELECT id FROM t WHERE {condition}") <= 3
+    scattered.run("INSERT INTO t VALUES (0, 0, 'logged'); CHECKPOINT")
+    assert coverage(db) == [1.0, 1.0]
     db.sql("ALTER TABLE t SET (write_only = true)")
     scattered.run("INSERT INTO t SELECT 0, range, 'x77' FROM range(3000)")
     assert coverage(db)[0] < 1

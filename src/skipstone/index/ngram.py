@@ -54,7 +54,8 @@ class Ngram:
         if isinstance(question, Contains):
             choices = [pa.array(question.texts, pa.large_binary())]
         elif isinstance(question, Equals) and len(question.keys[0]) <= _FEW_VALUES:
-            choices = [question.keys[0].slice(at, 1) for at in range(len(question.keys[0]))]
+            texts = (value.decode(errors="ignore") for value in question.keys[0].to_pylist())
+            choices = [pa.array([text], pa.large_binary()) for text in texts]
         else:
             return None
         wanted = [

@@ -60,6 +60,7 @@ class Due(NamedTuple):
 
 
 FULL = Effort(merge_at=2, cheap_rows=math.inf, is_eager=True)
+SMALL = Effort(_BUDGET_FLOOR)
 STRATEGIES = {
     "minor": Effort(),
     "eager": Effort(merge_at=2, cheap_rows=_BUDGET_FLOOR, is_eager=True),

@@ -63,14 +63,18 @@ class Upkeep:
 
     def flush(self, table: Table) -> int:
         """Afterwards, every row that was in the log is in a cube. It counts its commits."""
-        return self._insist(table, table.id, jobs.flush)
+        commits = self._insist(table, table.id, jobs.flush)
+        if commits and not table.properties.get("write_only"):
+            with _put_off_on_failure(table):
+                commits += self._summarize(table, policy.SMALL)
+        return commits
 
     def optimize(self, table: Table, choice: Choice) -> int:
         """Leave each layout, or each chosen partition, as one cube with no dead row.
 
         Copies span the partitions, so for some of those they only catch up.
         """
-        commits = self.flush(table)
+        commits = self._insist(table, table.id, jobs.flush)
         for layout in self._layouts(self._lake.catalog.snapshot(), table):
             plan: Plan = partial(jobs.merge, effort=FULL, choice=choice)
             if layout.index:
@@ -142,6 +146,10 @@ class Upkeep:
             for layout_id in (*ids, *summaries):
                 serve(layout_id)
 
+    def _summarize(self, table: Table, effort: Effort) -> int:
+        plan = partial(jobs.extend, effort=effort)
+        return sum(bool(self._do(table, id_, plan)) for id_ in self._summary_ids(table))
+
     def _summary_ids(self, table: Table) -> list[str]:
         return [each.id for each in self._lake.catalog.last_seen.definitions.summaries(table)]
 
@@ -152,8 +160,7 @@ class Upkeep:
                 for layout_id in needs:
                     while self._do(table, layout_id, jobs.relieve):
                         pass
-                for layout_id in self._summary_ids(table):
-                    self._do(table, layout_id, partial(jobs.extend, effort=Effort()))
+                self._summarize(table, Effort())
         return bool(needs)
 
     def _lease(self, work: str, patience: float = 0) -> AbstractContextManager[bool]:

@@ -14,7 +14,7 @@ the comparisons by then, so NULL needs no third truth value here:
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -175,6 +175,14 @@ def any_of(parts: Sequence[Condition | None]) -> Condition | None:
     if len(known) < len(parts):
         return None
     return known[0] if len(known) == 1 else Junction(True, known)
+
+
+def conjuncts_of(condition: Condition) -> Iterator[Condition]:
+    if isinstance(condition, Junction) and not condition.is_or:
+        for part in condition.parts:
+            yield from conjuncts_of(part)
+    else:
+        yield condition
 
 
 def _source_of(subject: Subject) -> frozenset[FieldId]:

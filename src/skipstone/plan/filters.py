@@ -9,11 +9,22 @@ from skipstone.model.names import Name, fold
 from skipstone.plan.joins import conjunct_nodes, joins_between
 from skipstone.plan.literals import Node
 from skipstone.plan.predicates import SWAPPED, predicate_of
-from skipstone.plan.references import Join, Origin, Reference
+from skipstone.plan.references import Foreign, Join, Origin, Reference
 from skipstone.plan.scopes import Item, Scope, side_by_side
-from skipstone.plan.terms import COMPARISONS, Term, TermReader, is_whole, leaves, substituted
+from skipstone.plan.terms import (
+    COMPARISONS,
+    Term,
+    TermReader,
+    is_whole,
+    leaves,
+    pieces_of,
+    plain_arguments,
+    reads_clock,
+    substituted,
+)
 
 _JOINING = ("=", "<", "<=", ">", ">=")
+_BARE_SELECT = {"type", "cte_map", "select_list", "from_table", "aggregate_handling"}
 _BARE_STAR = {"class", "type", "relation_name", "query_location", "query_location_length"}
 
 
@@ -59,7 +70,9 @@ class Filters:
         It says whether there is one table, whose predicates now say all that the condition does.
         """
         for node in conjunct_nodes(condition):
-            if node["class"] == "SUBQUERY":
+            if listed := self._list_in(node):
+                self._joins += joins_between(self.origins(scope, listed[0]), listed[1])
+            elif node["class"] == "SUBQUERY":
                 self._apply_subquery(node, scope, whole, subqueries[id(node)])
             for one, operator, other in _comparisons(node):
                 if other.get("subquery_type") == "SCALAR":
@@ -110,6 +123,25 @@ class Filters:
                     self._joins += joins_between(ours, theirs)
                     back = self._correlations.setdefault(id(select), [])
                     back += joins_between(theirs, ours)
+
+    def _list_in(self, node: Node) -> tuple[Node, tuple[Origin, ...]] | None:
+        """For `x IN list` or `x = ANY (list)`, where the list is constant: x, and the items."""
+        arguments: list[Node] = []
+        if node.get("function_name", "").lower() in ("contains", "list_contains"):
+            arguments = plain_arguments(node) or []
+        elif node.get("comparison_type") == "COMPARE_EQUAL":
+            select = node["subquery"]["node"]
+            [item, *others] = select.get("select_list", [{}])
+            is_bare = select.keys() <= _BARE_SELECT and select.get("from_table") == {
+                "type": "EMPTY"
+            }
+            if is_bare and not others and item.get("function_name", "").lower() == "unnest":
+                arguments = [*(plain_arguments(item) or ()), node["child"]]
+        items = self._terms.read(arguments[0]) if len(arguments) == 2 else None
+        if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
+            return None
+        source = Foreign(None, pieces=["(SELECT unnest(", *pieces_of(items), ") AS key)"])
+        return arguments[1], Item(foreign=Origin(source, None)).origins("key")
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
         select = node["subquery"]["node"]

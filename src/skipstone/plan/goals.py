@@ -88,7 +88,7 @@ def _combines(select: Node) -> bool:
 
 
 def _ordered_by(select: Node, expression: Node) -> Node | None:
-    """In ORDER BY, a number or a name means an item of the select list before anything else."""
+    """In ORDER BY, a number or an alias means an item of the select list before anything else."""
     items: list[Node] = select["select_list"]
     stars = [node for node in tree.walk(items, False) if node.get("class") == "STAR"]
     if any(
@@ -100,13 +100,8 @@ def _ordered_by(select: Node, expression: Node) -> Node | None:
         at = int(text) if text.isascii() and text.isdecimal() and not stars else 0
         return items[at - 1] if 0 < at <= len(items) else None
     names = tree.column_names(expression)
-    named = [item for item in items if _name_of(item) in names]
+    named = [item for item in items if fold(item.get("alias", "")) in names]
     is_bare = expression["class"] == "COLUMN_REF" and len(expression["column_names"]) == 1
-    if is_bare and len(named) == 1 and not (stars and "alias" in named[0]):
+    if is_bare and len(named) == 1 and not stars:
         return named[0]
-    is_clear = all(len(item.get("column_names", ())) == 1 and "alias" not in item for item in named)
-    return expression if is_clear else None
-
-
-def _name_of(item: Node) -> str:
-    return fold(item.get("alias") or item.get("column_names", [""])[-1])
+    return None if named else expression

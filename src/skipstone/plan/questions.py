@@ -14,7 +14,7 @@ from skipstone.index.registry import spec_of, summary_handler
 from skipstone.model.keys import key_space
 from skipstone.model.layout import Layout
 from skipstone.model.zones import Subject
-from skipstone.plan.conditions import Condition, Junction, Mentions, OneOf, Within
+from skipstone.plan.conditions import Condition, Junction, Mentions, OneOf, Within, conjuncts_of
 
 _MOST_COMBINATIONS = 100_000
 _NO_NUMBERS, _NO_BYTES = pa.nulls(0, pa.int64()), pa.nulls(0, pa.large_binary())
@@ -33,7 +33,7 @@ class Either(NamedTuple):
 
 def asks_for(condition: Condition, indexes: Sequence[Layout]) -> list[Ask | Either]:
     """A row matches only if all of them allow it."""
-    parts, asks = list(_conjuncts(condition)), list[Ask | Either]()
+    parts, asks = list(conjuncts_of(condition)), list[Ask | Either]()
     for index in indexes:
         handler, spec = summary_handler(index), spec_of(index)
         for questions in (_about_rows(parts, index), _about_keys(parts, index)):
@@ -54,14 +54,6 @@ def indexes_in(ask: Ask | Either) -> Iterator[Layout]:
     for _, asks in ask.choices if isinstance(ask, Either) else ():
         for each in asks:
             yield from indexes_in(each)
-
-
-def _conjuncts(condition: Condition) -> Iterator[Condition]:
-    if isinstance(condition, Junction) and not condition.is_or:
-        for part in condition.parts:
-            yield from _conjuncts(part)
-    else:
-        yield condition
 
 
 def _about_rows(parts: Sequence[Condition], index: Layout) -> Iterator[Question]:

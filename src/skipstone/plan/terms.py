@@ -68,6 +68,7 @@ _PURE = {
     "contains",
     "starts_with",
     "if",
+    "list_value",
 }
 _AGGREGATES = {"count_star", "count", "sum", "avg", "min", "max"}
 _KEEP_NULL = {

@@ -137,9 +137,8 @@ class Access:
             lookup = Lookup.of(condition, use.table, chosen.layout.key_columns[0])
         if self._is_narrowed or not use.is_plain:
             selections = [each.narrowed() for each in selections]
-        is_pruned = (
-            use.predicate is not None and self.route.files < chosen.cubes.files + chosen.tail.files
-        )
+        blocks = sum(len(each.blocks) for each in selections)
+        is_pruned = use.predicate is not None and blocks < chosen.cubes.blocks + chosen.tail.blocks
 
         def scan(by: Scanner) -> str:
             log = lake.memtables.slices(use.table, contents.log, condition)

@@ -1,6 +1,7 @@
 """Reads the small side of a join first, so that its keys can choose and prune the other side.
 
-The rows that are read then stand in for their table, which is so still read only once.
+Many keys fall in every block, so reading stops at a limit, and a vain attempt costs little. If it
+does not stop, the rows stand in for a large table, which is so still read only once.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from skipstone.model.types import SqlType
 from skipstone.model.zones import Subject, Zones
 from skipstone.plan.comparisons import Field
 from skipstone.plan.conditions import Condition, Range, Within, all_of
+from skipstone.plan.estimates import rows_in_ranges
 from skipstone.plan.joins import compare_alike
 from skipstone.plan.predicates import group, term_of
 from skipstone.plan.references import Foreign, Join, Origin, Reference
@@ -27,9 +29,14 @@ from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.table.key_arrays import for_keys, keys_of
 
 _WORTH_A_PROBE = 2 * FILE_COST
-_SOURCE_SHARE = 0.25
-_LEAST_KEYS, _MOST_KEYS = 4096, 100_000
-_ROWS_PER_KEY = 256
+_SOURCE_SHARE = 1 / 4
+_SLIGHT_SHARE = 1 / 64
+_SLIGHT_ROWS = 16_384
+_MOST_KEYS = 100_000
+_LEAST_KEYS = 256
+_KEYS_PER_BLOCK = 8
+_FILTERS_GUESS = 8
+_GUESSES_MARGIN = 16
 _SAMPLED_ZONES = 64
 
 
@@ -51,22 +58,35 @@ class Joins:
         self._accesses = {source: accesses[number] for source, number in shape.numbers.items()}
         self._splice = splice
         self._rows: dict[object, str | None] = {}
-        self._most_rows = _LEAST_KEYS
+        self._slight_cost = 0.0
 
     def follow(self) -> None:
-        always = self._run.spares_no_cost
-        for target in sorted(dict.fromkeys(j.target.source for j in self._joins), key=self._cost)[
-            ::-1
-        ]:
-            access = self._accesses[target]
-            rows = access.route.contents.live_rows
-            self._most_rows = min(_MOST_KEYS, max(_LEAST_KEYS, rows // _ROWS_PER_KEY))
+        targets = dict.fromkeys(join.target.source for join in self._joins)
+        for target in sorted(targets, key=self._cost, reverse=True):
             for join in self._joins_into(target):
-                cost = self._cost(target)
-                is_small = self._cost(join.keys.source) <= cost * _SOURCE_SHARE + FILE_COST
-                pays = is_small and cost >= _WORTH_A_PROBE
-                if target not in self._rows and (always or (pays and self._may_gain(join))):
-                    self._apply(join, {target})
+                if target not in self._rows and (most := self._keys_worth_reading(join)):
+                    self._apply(join, most, {target})
+
+    def _keys_worth_reading(self, join: Join) -> float:
+        source, target = join.keys.source, join.target.source
+        cost = self._cost(target)
+        self._slight_cost = cost * _SLIGHT_SHARE + FILE_COST
+        if self._run.spares_no_cost:
+            return _MOST_KEYS
+        is_small = self._cost(source) <= cost * _SOURCE_SHARE + FILE_COST
+        if not (is_small and cost >= _WORTH_A_PROBE and self._may_gain(join)):
+            return 0
+        if self._is_slight(source):
+            return _MOST_KEYS
+        return max(_LEAST_KEYS, _KEYS_PER_BLOCK * self._accesses[target].route.chosen.cubes.blocks)
+
+    def _is_slight(self, source: object) -> bool:
+        """Whether it can be read whole, and then again, at next to no cost."""
+        if isinstance(source, Foreign):
+            return self._cost(source) <= self._slight_cost
+        rows = sum(each.rows() for each in self._accesses[source].route.chosen.selections)
+        is_filtered = self._accesses[source].route.chosen.rows_total > rows
+        return rows <= _SLIGHT_ROWS or (is_filtered and self._cost(source) <= self._slight_cost)
 
     def _joins_into(self, target: object) -> list[Join]:
         joins = (join for join in self._joins if join.target.source is target)
@@ -108,10 +128,10 @@ class Joins:
                 yield cubes.zones
                 yield self._run.lake.manifest(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
 
-    def _apply(self, join: Join, waiting: set[object]) -> _Keys | None:
+    def _apply(self, join: Join, most: float, waiting: set[object]) -> _Keys | None:
         """Prune the target, and give the keys. The rows of those `waiting` depend on them."""
         fields = self._fields(join)
-        keys = self._keys(join.keys, waiting) if fields else None
+        keys = self._keys(join.keys, most, waiting) if fields else None
         if keys is None or not compare_alike(keys.type, type_ := fields[0].type):
             return None
         if join.operator != "=" and key_space(keys.type) != key_space(type_):
@@ -127,43 +147,55 @@ class Joins:
         self._accesses[join.target.source].restrict(condition, note)
         return keys
 
-    def _keys(self, origin: Origin, waiting: set[object]) -> _Keys | None:
+    def _keys(self, origin: Origin, most: float, waiting: set[object]) -> _Keys | None:
         source, run = origin.source, self._run
         if source in waiting:
             return None
         if isinstance(source, Foreign):
-            return self._foreign_keys(source, run.sql(origin.term))
+            return self._foreign_keys(source, run.sql(origin.term), most)
         type_ = self._accesses[source].binder.fields.type_of(origin.term)
         if type_ is None or key_space(type_) is None:
             return None
         if source not in self._rows:
-            self._rows[source] = self._read(source, waiting | {source})
+            self._rows[source] = self._read(source, most, waiting | {source})
         rows = self._rows[source]
         return (
             _Keys(f"SELECT TRY({run.sql(origin.term)}) AS key FROM {rows}", type_) if rows else None
         )
 
-    def _read(self, source: Reference, waiting: set[object]) -> str | None:
+    def _read(self, source: Reference, most: float, waiting: set[object]) -> str | None:
         """The name of the rows that may matter, if they are few."""
         access, run, filters = self._accesses[source], self._run, []
+        predicate = access.use.predicate
         for join in self._joins_into(source):
-            is_smaller = self._cost(join.keys.source) <= self._cost(source)
-            if (is_smaller or run.spares_no_cost) and (keys := self._apply(join, waiting)):
+            # Their rows each stand for so many of ours, of which our own filter drops some.
+            fan_out = max(1, self._count(source) / self._count(join.keys.source))
+            theirs = min(_MOST_KEYS, most * (_FILTERS_GUESS if predicate else 1) / fan_out)
+            is_smaller = self._cost(join.keys.source) <= self._cost(source) + FILE_COST
+            may_pay = (is_smaller and theirs >= 1) or run.spares_no_cost
+            if may_pay and (keys := self._apply(join, theirs, waiting)):
                 filters.append(
                     f" AND {run.sql(join.target.term)} {join.operator} ANY ({keys.query})"
                 )
-        predicate, route = access.use.predicate, access.route
-        if not (predicate or filters) and route.contents.live_rows > self._most_rows:
+        if not (predicate or filters or self._count(source) <= most) or not access.can_filter(
+            predicate
+        ):
             return None
-        if not access.can_filter(predicate):
+        guess = None if filters or run.spares_no_cost else rows_in_ranges(access.route)
+        if guess and guess > most * _GUESSES_MARGIN:
             return None
-        name = self._keep(access.passing(access.sql()) + "".join(filters))
-        if name and not any(column.type.collation for column in access.use.columns):
+        name = self._keep(access.passing(access.sql()) + "".join(filters), most)
+        has_collation = any(column.type.collation for column in access.use.columns)
+        if name and not has_collation and (run.spares_no_cost or not self._is_slight(source)):
             access.rows = f"FROM {name}"
             access.route.notes.append(("read first", "its few matching rows prune another table"))
         return name
 
-    def _foreign_keys(self, source: Foreign, term: str) -> _Keys | None:
+    def _count(self, source: object) -> int:
+        access = self._accesses.get(source)
+        return max(1, access.route.contents.live_rows) if access else _MOST_KEYS
+
+    def _foreign_keys(self, source: Foreign, term: str, most: float) -> _Keys | None:
         """Its text may be wrong by itself, and a failure would end a transaction."""
         run, predicate = self._run, group(False, source.predicates)
         if run.link.in_transaction:
@@ -174,19 +206,17 @@ class Joins:
             columns = run.link.columns(query, run.values.params_of(query))
         except OF_THE_SQL:
             return None
-        name = self._keep(query) if columns and key_space(columns[0][1]) else None
+        name = self._keep(query, most) if columns and key_space(columns[0][1]) else None
         return _Keys(f"FROM {name}", columns[0][1]) if name and columns else None
 
-    def _keep(self, query: str) -> str | None:
+    def _keep(self, query: str, most: float) -> str | None:
         run = self._run
         try:
-            loan = run.link.keep(
-                f"{query} LIMIT {self._most_rows + 1}", run.values.params_of(query)
-            )
+            loan = run.link.keep(f"{query} LIMIT {int(most) + 1}", run.values.params_of(query))
         except OF_THE_SQL:
             return None
         [(count,)] = run.link.run(f"SELECT count(*) FROM {loan.name}")
-        return run.scanner.hold(loan) if count <= self._most_rows else None
+        return run.scanner.hold(loan) if count <= most else None
 
 
 def _within(subject: Subject, operator: str, keys: pa.Array) -> Condition:

@@ -127,12 +127,11 @@ class Contest:
     def _select(self, first_row: int = 0) -> list[Selection]:
         cubes = self._contents.own.tail(first_row) if first_row else self._contents.own
         self._read = select(cubes, self._condition, self._lake.manifest)
-        if self._read and (sifter := self._sifter):
+        if self._summaries:
             index, files = self._lake.key_index, (f for each in self._read for f in each.files())
-            unread = sum(
-                file.rows * _KEY_BYTES + FILE_COST for file in files if not index.has(file)
-            )
-            self._read = sifter.sift(self._read, budget=unread)
+            unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not index.has(f))
+            if unread and (sifter := self._sifter):
+                self._read = sifter.sift(self._read, budget=unread)
         return self._read
 
     @cached_property
