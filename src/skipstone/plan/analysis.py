@@ -6,20 +6,21 @@ vary. Views are analysed in their turn, and their text takes the place of their 
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from skipstone.model.definitions import IndexTable, Table, View
-from skipstone.model.names import CATALOG, LOAN_PREFIX, TEMP, Name, fold
+from skipstone.model.names import LOAN_PREFIX, TEMP, fold
 from skipstone.model.namespace import Namespace
 from skipstone.plan import goals, scopes, tree
 from skipstone.plan.filters import Filters, Subquery
 from skipstone.plan.literals import Node, SourceText
 from skipstone.plan.operands import CLOCK_WORDS, Operand, call_arguments, read_operand
 from skipstone.plan.past import CHANGES, Past, change_pieces
+from skipstone.plan.qualifiers import Qualifiers
 from skipstone.plan.references import Foreign, Join, Origin, Reference
 from skipstone.plan.scopes import Item, Output, Outputs, Scope
 from skipstone.plan.template import FileName, Piece, Template
@@ -93,12 +94,10 @@ class Analysis:
             raise UnclearError("DuckDB gives no syntax tree for it")
         self._root = root
         self._mentions: Counter[str] = Counter()
-        self._aliases: dict[str, set[object]] = defaultdict(set)
         self._unvisited: set[int] = set()
-        self._qualified_columns: list[Node] = []
-        self._qualifiers: dict[str, list[Name]] = {}
+        self._qualifiers = Qualifiers(self._template)
         self._terms = TermReader(self._operand, findings.is_pure)
-        self._filters = Filters(self._terms, self._unqualified, findings.joins)
+        self._filters = Filters(self._terms, self._qualifiers.unqualified, findings.joins)
         self._survey()
 
     def run(self) -> tuple[list[Piece], Item]:
@@ -110,31 +109,17 @@ class Analysis:
     def _survey(self) -> None:
         for node in tree.walk(self._root):
             kind = node.get("type")
+            self._qualifiers.survey(node)
             if kind == "TABLE_FUNCTION" and tree.function_name(node) in TAKES_TABLE_NAMES:
                 raise UnclearError(f"it calls {tree.function_name(node)}()")
             if kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
                 self._mentions[fold(node["table_name"])] += 1
-                self._note_alias(node)
-            elif kind == "COLUMN_REF" and len(node["column_names"]) > 1:
-                self._qualified_columns.append(node)
             elif kind == "VALUE_CONSTANT" and "literal" in node:
                 self._source.free(node)
             elif kind == "OPERATOR_CAST" and "literal" in node["child"]:
                 if "query_location" not in node["child"]:
                     self._source.free(node["child"], typed_literal=node)
-            elif kind in ("SUBQUERY", "TABLE_FUNCTION", "PIVOT", "JOIN") and "alias" in node:
-                self._aliases[fold(node["alias"])].add(id(node))
-            elif kind == "TABLE_FUNCTION":
-                self._aliases[tree.function_name(node)].add(id(node))
-
-    def _note_alias(self, table: Node) -> None:
-        """Mentions with one schema count as one thing, since no qualifier tells them apart."""
-        name = tuple(map(fold, tree.name_of(table)))
-        is_qualified = len(name) > 1 and "alias" not in table
-        self._aliases[tree.alias_of(table)].add(name if is_qualified else id(table))
-        if "alias" not in table and len(name) == 1:  # it may be a file
-            self._aliases[FileName(name[0]).alias].add(id(table))
 
     def _query(self, node: Node, context: _Context) -> Item:
         context = self._with(node, context)
@@ -210,7 +195,7 @@ class Analysis:
         if item["class"] == "COLUMN_REF":
             name = alias or fold(item["column_names"][-1])
             return [Output(name, self._filters.origins(scope, item))]
-        if alias is None and any(self._is_qualified(node) for node in tree.walk(item)):
+        if alias is None and self._qualifiers.are_dropped_in(item):
             self._name_changes(context)
         if item["class"] == "STAR":
             return scope.star(item) if alias is None else None
@@ -433,35 +418,9 @@ class Analysis:
         return replace(item, outputs=scopes.renamed(item.outputs, view.aliases))
 
     def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
-        """A subquery has no schema, so `main.t.c` must become `t.c`."""
         self._template.replace_table(node, pieces, node["table_name"])
-        name, schema = fold(relation.name), fold(relation.schema)
-        if "alias" in node:
-            return
-        prefixes: list[Name] = [(CATALOG, schema, name), (schema, name), (CATALOG, name)]
-        self._qualifiers[name] = prefixes
-        for column in self._qualified_columns:
-            parts = tuple(map(fold, column["column_names"]))
-            if (extra := len(parts) - len(self._unqualified(parts))) and parts[extra] == name:
-                if (
-                    len(self._aliases[name]) > 1
-                    or self._aliases[parts[0]]
-                    or extra + 1 == len(parts)
-                ):
-                    raise UnclearError(f'"{relation.name}" is named in several ways')
-                self._template.drop_qualifiers(column, extra)
-
-    def _unqualified(self, name: Name) -> Name:
-        """The name without the catalog and schema of a table that has been replaced."""
-        for table in map(fold, name[1:3]):
-            for prefix in self._qualifiers.get(table, ()):
-                if tuple(map(fold, name[: len(prefix)])) == prefix:
-                    return name[len(prefix) - 1 :]
-        return name
-
-    def _is_qualified(self, node: Node) -> bool:
-        name = tuple(map(fold, node.get("column_names", ())))
-        return self._unqualified(name) != name
+        if "alias" not in node:
+            self._qualifiers.drop_for(relation)
 
 
 def _is_past(node: Node) -> bool:

@@ -1,15 +1,39 @@
-"""A guess at how many rows pass a filter. It only ever decides whether a look is worth taking."""
+"""Guesses from bounds. They only ever decide whether a first look is worth taking."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from skipstone.model.keys import Family, key_space
+from skipstone.model.zones import Subject, Zones
 from skipstone.plan.conditions import Within, conjuncts_of
 from skipstone.plan.predicates import conjuncts
+from skipstone.plan.pruning import LoadManifest
 from skipstone.plan.routing import Route
 
 _EVEN = (Family.NUMBER, Family.MOMENT, Family.INSTANT)
+_SAMPLED_ZONES = 64
+
+
+def can_set_apart(route: Route, subject: Subject, load: LoadManifest) -> bool:
+    """Whether, in some layout, a value of the subject is likely to rule out most of the rows."""
+    for candidate in (route.chosen, *route.losers):
+        cubes = candidate.cubes
+        if cubes.rows and candidate.layout.column_ids.issuperset(route.use.column_ids):
+            blocks = load(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
+            if _sets_apart(cubes.zones, subject) or _sets_apart(blocks, subject):
+                return True
+    return False
+
+
+def _sets_apart(zones: Zones, subject: Subject) -> bool:
+    """Whether a middling value lies within the bounds of at most half of the zones."""
+    bounds = zones.bounds(subject) if zones.count > 1 else None
+    if bounds is None or bounds.low is None or bounds.high is None:
+        return False
+    low, high = (ends[:: zones.count // _SAMPLED_ZONES + 1] for ends in (bounds.low, bounds.high))
+    middle = np.sort(np.concatenate([low, high]))[len(low) : len(low) + 1]
+    return bool(np.mean((low <= middle) & (middle <= high)) <= 0.5)
 
 
 def rows_in_ranges(route: Route) -> float | None:

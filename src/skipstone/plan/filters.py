@@ -121,8 +121,9 @@ class Filters:
                 if all(scope.lacks(name) and fold(name[0]) not in aliases for name in names):
                     ours, theirs = self.origins(scope, inner), self.origins(outer, other)
                     self._joins += joins_between(ours, theirs)
-                    back = self._correlations.setdefault(id(select), [])
-                    back += joins_between(theirs, ours)
+                    self._correlations.setdefault(id(select), []).extend(
+                        joins_between(theirs, ours)
+                    )
 
     def _list_in(self, node: Node) -> tuple[Node, tuple[Origin, ...]] | None:
         """For `x IN list` or `x = ANY (list)`, where the list is constant: x, and the items."""

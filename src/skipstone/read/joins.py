@@ -6,18 +6,17 @@ does not stop, the rows stand in for a large table, which is so still read only 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from skipstone.model.keys import Family, key_space
 from skipstone.model.types import SqlType
-from skipstone.model.zones import Subject, Zones
+from skipstone.model.zones import Subject
 from skipstone.plan.comparisons import Field
 from skipstone.plan.conditions import Condition, Range, Within, all_of
-from skipstone.plan.estimates import rows_in_ranges
+from skipstone.plan.estimates import can_set_apart, rows_in_ranges
 from skipstone.plan.joins import compare_alike
 from skipstone.plan.predicates import group, term_of
 from skipstone.plan.references import Foreign, Join, Origin, Reference
@@ -37,7 +36,6 @@ _LEAST_KEYS = 256
 _KEYS_PER_BLOCK = 8
 _FILTERS_GUESS = 8
 _GUESSES_MARGIN = 16
-_SAMPLED_ZONES = 64
 
 
 class _Keys(NamedTuple):
@@ -100,10 +98,8 @@ class Joins:
         return self._accesses[source].route.cost
 
     def _fields(self, join: Join) -> list[Field]:
-        access, is_binary = (
-            self._accesses[join.target.source],
-            self._run.evaluator.semantics.binary_text,
-        )
+        access = self._accesses[join.target.source]
+        is_binary = self._run.evaluator.semantics.binary_text
         return [
             field
             for field in access.binder.fields.of(join.target.term)
@@ -119,14 +115,7 @@ class Joins:
         summaries = snapshot.definitions.summaries(access.use.table)
         if any(key.column_id in ids for index in summaries for key in index.keys):
             return True
-        return any(_sets_apart(zones, id_) for zones in self._levels(access) for id_ in ids)
-
-    def _levels(self, access: Access) -> Iterator[Zones]:
-        for candidate in (access.route.chosen, *access.route.losers):
-            cubes = candidate.cubes
-            if cubes.rows and candidate.layout.column_ids.issuperset(access.use.column_ids):
-                yield cubes.zones
-                yield self._run.lake.manifest(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
+        return any(can_set_apart(access.route, id_, self._run.lake.manifest) for id_ in ids)
 
     def _apply(self, join: Join, most: float, waiting: set[object]) -> _Keys | None:
         """Prune the target, and give the keys. The rows of those `waiting` depend on them."""
@@ -177,9 +166,8 @@ class Joins:
                 filters.append(
                     f" AND {run.sql(join.target.term)} {join.operator} ANY ({keys.query})"
                 )
-        if not (predicate or filters or self._count(source) <= most) or not access.can_filter(
-            predicate
-        ):
+        may_be_few = predicate or filters or self._count(source) <= most
+        if not (may_be_few and access.can_filter(predicate)):
             return None
         guess = None if filters or run.spares_no_cost else rows_in_ranges(access.route)
         if guess and guess > most * _GUESSES_MARGIN:
@@ -225,13 +213,3 @@ def _within(subject: Subject, operator: str, keys: pa.Array) -> Condition:
     least, greatest = keys.sort().take([0, len(keys) - 1]).to_pylist()
     past = greatest + (b"\0" if isinstance(greatest, bytes) else 1)
     return Within(subject, [Range(least, None) if ">" in operator else Range(None, past)])
-
-
-def _sets_apart(zones: Zones, subject: Subject) -> bool:
-    """Whether a middling value lies within the bounds of at most half of the zones."""
-    bounds = zones.bounds(subject) if zones.count > 1 else None
-    if bounds is None or bounds.low is None or bounds.high is None:
-        return False
-    low, high = (ends[:: zones.count // _SAMPLED_ZONES + 1] for ends in (bounds.low, bounds.high))
-    middle = np.sort(np.concatenate([low, high]))[len(low) : len(low) + 1]
-    return bool(np.mean((low <= middle) & (middle <= high)) <= 0.5)

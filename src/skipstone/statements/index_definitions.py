@@ -1,4 +1,4 @@
-"""A new index's definition: its kind, its keys and their expressions, and Hive's clauses."""
+"""The index that a statement names, or defines: its kind, keys and Hive's clauses."""
 
 from __future__ import annotations
 
@@ -8,14 +8,15 @@ import zlib
 from dataclasses import replace
 from typing import NoReturn
 
-from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.index.handler import SummaryHandler
 from skipstone.index.registry import check_index, handler_of, options_of
 from skipstone.maintain.summarize import check_semantics
 from skipstone.model.definitions import Column, Computed, HiveClauses, Index, SortKey, Table
 from skipstone.model.index_tables import default_name
 from skipstone.model.layout import Layout
-from skipstone.model.names import fold, new_id
+from skipstone.model.names import Name, fold, new_id
+from skipstone.model.namespace import Namespace
 from skipstone.plan.literals import SourceText
 from skipstone.plan.operands import Operand, Parameter, read_operand
 from skipstone.plan.terms import (
@@ -67,6 +68,30 @@ def define_index(session: Session, table: Table, statement: CreateIndex) -> Inde
     check_index(Layout.of_index(table, index))
     check_semantics(session.engine, Layout.of_index(table, index))
     return index
+
+
+def indexes_named(
+    namespace: Namespace, name: Name, on: Name | None
+) -> tuple[list[tuple[Table, Index]], list[str]]:
+    """The indexes of that name, and the names of all that it might have meant."""
+    definitions = namespace.definitions
+    tables: list[Table] = [namespace.table(on)] if on else definitions.tables
+    tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
+    pairs = [(table, index) for table in tables for index in definitions.indexes(table)]
+    found = [(table, index) for table, index in pairs if fold(index.name) == fold(name[-1])]
+    return found, [index.name for _, index in pairs]
+
+
+def find_index(namespace: Namespace, name: Name, on: Name | None) -> tuple[Table, Index]:
+    """Indexes of different tables may share a name, and then need ON."""
+    found, names = indexes_named(namespace, name, on)
+    if len(found) > 1:
+        owners = " and ".join(f'"{table.name}"' for table, _ in found)
+        raise ProgrammingError(f'{owners} each have an index "{name[-1]}". Add ON and the table.')
+    if not found:
+        hint = did_you_mean(name[-1], names)
+        raise ProgrammingError(f'Index "{".".join(name)}" does not exist.{hint}')
+    return found[0]
 
 
 def handlers_options(kind: str, properties: Options) -> Options:

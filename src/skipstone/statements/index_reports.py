@@ -1,0 +1,114 @@
+"""SHOW INDEX, SHOW IDXPROPERTIES, EXPLAIN of an index statement, and what a build reports."""
+
+from __future__ import annotations
+
+from skipstone.engine.native import Params
+from skipstone.model.cube import Cube
+from skipstone.model.layout import Layout
+from skipstone.model.snapshot import Contents
+from skipstone.model.summary import Summary
+from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
+from skipstone.sql import statements as st
+from skipstone.statements.index_definitions import define_index, find_index
+from skipstone.statements.session import Outcome, Session
+
+_BUILT = {"index": VARCHAR, "kind": VARCHAR, "rows": BIGINT, "files": BIGINT, "bytes": BIGINT}
+_SHOWN = {
+    **dict.fromkeys(("idx_name", "tab_name", "col_names", "idx_tab_name"), VARCHAR),
+    "idx_type": VARCHAR,
+    "comment": VARCHAR,
+    "bytes": BIGINT,
+    "coverage": DOUBLE,
+}
+
+
+def show_indexes(session: Session, statement: st.ShowIndexes, params: Params) -> Outcome:
+    definitions = session.snapshot.definitions
+    tables = [session.namespace.table(statement.table)] if statement.table else definitions.tables
+    shown = {each.index_id: each.name for each in definitions.index_tables}
+    rows = []
+    for table in tables:
+        contents = session.snapshot.contents(table)
+        for layout, index in zip(
+            definitions.index_layouts(table), definitions.indexes(table), strict=True
+        ):
+            comment, total = index.hive and index.hive.comment, contents.live_rows
+            names = (
+                index.name,
+                table.name,
+                layout.key_text,
+                shown.get(index.id),
+                index.kind,
+                comment,
+            )
+            coverage = (
+                _covered_rows(layout, contents) / total if total else float(layout.is_kept_up())
+            )
+            rows.append((*names, _sizes(layout, contents)[2], coverage))
+    return session.report(_SHOWN, rows)
+
+
+def show_properties(session: Session, statement: st.ShowIndexProperties, params: Params) -> Outcome:
+    index = find_index(session.namespace, statement.name, statement.table)[1]
+    found = dict(index.options)
+    if hive := index.hive:
+        found = {
+            **hive.storage,
+            **({"location": hive.location} if hive.location else {}),
+            **hive.properties,
+        }
+    rows = [(name, str(value)) for name, value in found.items()]
+    return session.report({"name": VARCHAR, "value": VARCHAR}, rows)
+
+
+def explain(session: Session, explained: st.ExplainIndex, params: Params) -> Outcome:
+    """It checks the statement, and says what that would do."""
+    statement, namespace = explained.statement, session.namespace
+    if isinstance(statement, st.ShowIndexes):
+        owner = (
+            f'table "{namespace.table(statement.table).name}"' if statement.table else "the lake"
+        )
+        text = f"Lists the indexes of {owner}, from the catalog."
+    else:
+        if isinstance(statement, st.CreateIndex):
+            table = namespace.table(statement.table)
+            index, verb = define_index(session, table, statement), "Creates"
+        else:
+            assert isinstance(statement, st.RebuildIndex)
+            (table, index), verb = (
+                find_index(namespace, statement.name, statement.table),
+                "Rebuilds",
+            )
+        keys, rows = (
+            Layout.of_index(table, index).key_text,
+            session.snapshot.contents(table).live_rows,
+        )
+        text = f"{verb} index {index.name} ({index.kind} on {keys}), over {rows:,} rows."
+        text += " It is empty until REBUILD." * (verb == "Creates" and index.only_for is not None)
+    columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
+    return Outcome(session.engine.constant_rows(columns, [("index", text)]), is_text=True)
+
+
+def _summed_up(index: Layout, contents: Contents) -> list[tuple[Cube, Summary]]:
+    summaries = contents.summaries.get(index.id, {})
+    return [(cube, summaries[cube.id]) for cube in contents.own.cubes if cube.id in summaries]
+
+
+def _covered_rows(index: Layout, contents: Contents) -> int:
+    if index.is_summary:
+        return sum(contents.dead.live_in(cube) for cube, _ in _summed_up(index, contents))
+    return contents.dead.live_between(0, contents.cubes(index.id).end_row)
+
+
+def _sizes(index: Layout, contents: Contents) -> tuple[int, int, int]:
+    """Its rows, files and bytes."""
+    if index.is_summary:
+        pairs = _summed_up(index, contents)
+        return sum(cube.rows for cube, _ in pairs), len(pairs), sum(each.size for _, each in pairs)
+    cubes = contents.cubes(index.id)
+    return cubes.rows, cubes.files, cubes.bytes
+
+
+def receipt(session: Session, layout: Layout) -> Outcome:
+    row = (layout.name, layout.kind, *_sizes(layout, session.snapshot.contents(layout.table)))
+    return Outcome(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
