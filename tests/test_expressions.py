@@ -73,6 +73,9 @@ def test_an_expression_that_keeps_order_skips(hundred, condition):
         "ts::TIME = '12:00:00'",
         "coalesce(holes, 5) = 5",
         "TRY_CAST(id AS TINYINT) IS NULL",
+        "(holes, id) = (NULL, 50000)",
+        "(holes, code) IN ((NULL, 'k000010'), (7.0, 'k000007'))",
+        "(holes, id) NOT IN ((1, 1), (2, 2))",
         "CASE WHEN holes > NULL THEN 1 ELSE 2 END = 2",
         "from_json.n::VARCHAR = '99'",
         "from_json.N::INTEGER IS NULL",
@@ -189,6 +192,20 @@ def test_an_expression_index_follows_writes_renames_and_settings(twins):
             twins.db.sql(f"ALTER TABLE t {change}")
 
 
+@pytest.mark.parametrize("key", ["x::DATE", "v::DATE"])
+def test_an_index_that_depends_on_the_time_zone_serves_only_its_own(twins, key):
+    rows = "SELECT TIMESTAMPTZ '2020-01-01 00:00:00+00' + INTERVAL (n * 7 % 99) DAY AS x"
+    twins.run("SET TimeZone = 'UTC'; CREATE TABLE t (x TIMESTAMPTZ, v VARIANT)")
+    twins.db.sql(f"ALTER TABLE t SET (file_rows = 9); CREATE INDEX i ON t USING bloom ({key})")
+    for zone, is_used in [("UTC", True), ("America/New_York", False), ("UTC", True)]:
+        twins.run(f"SET TimeZone = '{zone}'")
+        twins.run(f"INSERT INTO t SELECT x, x::VARIANT FROM ({rows} FROM range(99) r(n))")
+        query = f"SELECT count(x) FROM t WHERE {key} = '2020-02-01'"
+        twins.check(query)
+        assert ("summary" in twins.db.sql(f"EXPLAIN {query}").fetchall()[0][1]) == is_used
+    assert twins.db.check() == []
+
+
 @pytest.mark.parametrize(
     ("key", "message"),
     [
@@ -197,7 +214,7 @@ def test_an_expression_index_follows_writes_renames_and_settings(twins):
         ("day - current_date", "always give the same value"),
         ("age(ts)", "always give the same value"),
         ("1 + 1", "of the row's columns"),
-        ("tz::DATE", "time zone"),
+        ("lower(code COLLATE NOCASE)", "always give the same value"),
         ("lower(nope)", 'no column "nope"'),
         ("lower(id)", "lower"),
         ("s.inner", "cannot be a key"),

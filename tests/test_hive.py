@@ -152,6 +152,30 @@ def test_overwriting_and_dropping_partitions(hive):
     assert rows(hive, "FROM u") == [(3,)]
 
 
+def test_each_value_for_a_fixed_partition_is_cast_by_itself(db):
+    db.sql("""
+        CREATE TABLE t (n BIGINT DEFAULT 4, s STRING) PARTITIONED BY (p INT);
+        INSERT INTO t PARTITION (p = 1) VALUES (9007199254740993, 1), (1e3, 2.50 -- a comment
+        ), (DEFAULT, 'x',);
+        INSERT INTO t PARTITION (p = '__HIVE_DEFAULT_PARTITION__') VALUES (0, '')
+    """)
+    assert rows(db, "SHOW PARTITIONS t PARTITION (p = NULL)") == [("p=__HIVE_DEFAULT_PARTITION__",)]
+    db.sql("TRUNCATE TABLE t PARTITION (p = '__HIVE_DEFAULT_PARTITION__')")
+    assert rows(db, "SELECT n, s FROM t") == [(9007199254740993, "1"), (1000, "2.50"), (4, "x")]
+
+
+def test_a_partly_rebuilt_index_outlives_its_partitions(hive):
+    hive.sql("""
+        CREATE INDEX i ON TABLE t (id) AS 'compact' WITH DEFERRED REBUILD;
+        ALTER INDEX i ON t PARTITION (hr = 1) REBUILD;
+        CREATE OR REPLACE TABLE t AS SELECT 1 AS id; OPTIMIZE
+    """)
+    assert rows(hive, f"FROM {INDEX_TABLE}") == []
+    with pytest.raises(skipstone.ProgrammingError, match="own folder"):
+        folder = Path(rows(hive, "SHOW FILES FROM t")[0][3]).parent.parent
+        hive.sql(f"CREATE INDEX j ON TABLE t (id) AS 'compact' LOCATION '{folder}'")
+
+
 def test_an_overwrite_does_not_lose_rows_that_it_did_not_see(hive, lake):
     with skipstone.connect(lake) as other:
         hive.sql("BEGIN; INSERT OVERWRITE TABLE t PARTITION (dt, hr) FROM t")
@@ -209,6 +233,8 @@ def test_databases_and_settings(hive):
     """)
     assert rows(hive, "SELECT s FROM shop.`order`, `default`.t LIMIT 1") == [("default.t",)]
     assert rows(hive, "SELECT id FROM shop.shop__order_i__") == [(6,)]
+    assert rows(hive, "SHOW DATABASES") == [("Shop",), ("default",)]
+    assert rows(hive, "SHOW TABLES IN default") == [("t",)]
     hive.sql("DROP DATABASE shop CASCADE")
 
 

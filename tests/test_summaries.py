@@ -58,7 +58,13 @@ def scattered(twins):
                 "coalesce(mixed, 0) = 17",
             ],
         ),
-        (["bloom (mixed, mixed_email)"], ["mixed IN (3, 4) AND mixed_email = 'User4@Example.org'"]),
+        (
+            ["bloom (mixed, mixed_email)"],
+            [
+                "mixed IN (3, 4) AND mixed_email = 'User4@Example.org'",
+                "(mixed, mixed_email) IN ((4, 'User4@Example.org'), (5, 'x'))",
+            ],
+        ),
         (
             ["bloom (mixed) WITH (fpp = 0.000001)"],
             [f"mixed IN (7, {', '.join(str(n) for n in range(-3000, 0))})"],
@@ -248,6 +254,16 @@ def test_a_summary_that_cannot_be_built(db, definition, message):
     db.sql("CREATE TABLE t (id INTEGER, k INTEGER, s VARCHAR, z TIMETZ)")
     with pytest.raises(skipstone.DatabaseError, match=message):
         db.sql(f"CREATE INDEX i ON t USING {definition}")
+
+
+def test_a_faulty_handler_fails_no_write_and_loses_no_row(scattered, monkeypatch, caplog):
+    scattered.db.sql("CREATE INDEX i ON t USING bloom (k)")
+    handler = registry.handler_of("bloom")
+    monkeypatch.setattr(handler, "summarize", lambda *_: int("x"))
+    monkeypatch.setattr(handler, "probe", lambda *_: lambda summary: None)
+    scattered.run("INSERT INTO t SELECT range, 5, 'y' FROM range(3000)")
+    assert "ValueError" in caplog.text
+    scattered.check("SELECT count(id) FROM t WHERE k = 5")
 
 
 def test_the_manuals_plug_in_is_found_through_its_entry_point(twins, tmp_path, monkeypatch):

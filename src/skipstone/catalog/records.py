@@ -122,7 +122,7 @@ def _read_index(body: Record) -> Index:
     body["keys"] = _read_keys(body["keys"])
     body["include"], body["only_for"] = _tuples(body["include"]), _tuples(body["only_for"])
     body["computed"] = tuple(
-        Computed(_read_column(each["column"]), each["sql"], _tuples(each["inputs"]))
+        Computed(_read_column(each["column"]), each["sql"], _tuples(each["inputs"]), each["zone"])
         for each in body["computed"]
     )
     if hive := body["hive"]:

@@ -47,6 +47,13 @@ def _count_table(count: int) -> pa.Table:
     return pa.table({"Count": pa.array([count], pa.int64())})
 
 
+def _semantics(link: Link) -> Semantics:
+    settings = (f"CAST(current_setting('{name}') AS VARCHAR)" for name in Semantics._fields)
+    found = Semantics(*link.run(f"SELECT {', '.join(settings)}")[0])
+    order, zone = found.default_order.removesuffix("ENDING"), found.timezone.removeprefix("Etc/")
+    return found._replace(default_order=order, timezone=zone)
+
+
 class _Instance:
     """Results keep this alive, and not the engine, so that a closed engine frees its memory."""
 
@@ -79,12 +86,12 @@ class Engine:
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
         self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
-        self.semantics = Semantics()
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
         self._home = Link(self._instance.open_cursor)
         self._home_lock = threading.RLock()
         self._home_users = 0
+        self.semantics = _semantics(self._home)
 
     @contextmanager
     def link(self) -> Iterator[Link]:
@@ -120,11 +127,7 @@ class Engine:
             kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
             self._instance.settings = kept | {name: statement}
             self.renew_links()
-            settings = (f"CAST(current_setting('{each}') AS VARCHAR)" for each in Semantics._fields)
-            semantics = Semantics(*home.run(f"SELECT {', '.join(settings)}")[0])
-            self.semantics = semantics._replace(
-                default_order=semantics.default_order.removesuffix("ENDING")
-            )
+            self.semantics = _semantics(home)
 
     def renew_links(self) -> None:
         """From now on, borrowed cursors are new ones, which take the settings afresh."""

@@ -102,9 +102,8 @@ class _Text:
 
         def typed(part: str, child: SqlType) -> str:
             named = Column(0, column.name, "", child)
-            return (
-                f"CAST({cast_unchanged(self._plain(part, child), VARCHAR, named)} AS {child.text})"
-            )
+            given = child if child.id == "blob" else VARCHAR
+            return f"CAST({cast_unchanged(self._plain(part, child), given, named)} AS {child.text})"
 
         most = len(children) if type_.id == "struct" else None
         items = f"if({text} = '', [], {self.split(text, form['collection.delim'], most)})"
@@ -127,6 +126,7 @@ class _Text:
         value = text if type_.id in ("varchar", "blob") else f"nullif({text}, '')"
         if self._escape:
             value = f"regexp_replace({value}, {literal(self._escape + '(.)')}, '\\1', 'g')"
+        value = f"encode({value})" if type_.id == "blob" else value
         return f"CASE WHEN {self._is_given(text)} THEN {value} END"
 
     def _is_given(self, text: str) -> str:

@@ -30,15 +30,18 @@ _CHECKED_ROWS = 16
 
 def can_build(engine: Engine, index: Layout) -> bool:
     """If not, the index falls behind, until a connection that can writes or compacts."""
-    return is_known(index) and not (index.computed and engine.semantics.changed)
+    semantics = engine.semantics
+    return is_known(index) and not any(c.unsuited_setting(semantics) for c in index.computed)
 
 
 def check_semantics(engine: Engine, layout: Layout) -> None:
-    if layout.computed and (changed := engine.semantics.changed):
-        raise NotSupportedError(
-            f'Index "{layout.name}" is on an expression, so it cannot be built while the setting '
-            f'"{changed[0]}" is changed.'
-        )
+    for computed in layout.computed:
+        if setting := computed.unsuited_setting(engine.semantics):
+            needed = f"'{computed.zone}'" if setting == "TimeZone" else "its default"
+            raise NotSupportedError(
+                f'Index "{layout.name}" is on an expression, and is built only with the setting '
+                f"{setting} at {needed}."
+            )
 
 
 def pieces_of(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[bytes]:

@@ -38,8 +38,9 @@ def _put_off_on_failure(table: Table) -> Iterator[None]:
     try:
         with suppress(ConflictError):  # VACUUM has taken what another process replaced
             yield
-    except Error as error:
-        _log.warning('Maintenance of table "%s" was put off: %s', table.name, error)
+    except Exception as error:  # a plug-in may raise anything
+        cause = error if isinstance(error, Error) else repr(error)
+        _log.warning('Maintenance of table "%s" was put off: %s', table.name, cause)
 
 
 class Upkeep:
@@ -195,9 +196,8 @@ class Upkeep:
                 job.run(Rewriter(self._lake, self._engine, transaction))
             if not transaction.commit():
                 return False
-        name = f"{layout.table.schema}.{layout.table.name}" + f", index {layout.name}" * bool(
-            layout.index
-        )
+        name = f"{layout.table.schema}.{layout.table.name}"
+        name += f", index {layout.name}" if layout.index else ""
         for job in due:
             took = f" ({time.monotonic() - started:.2f} s)" if job is due[-1] else ""
             _log.info("%s: %s%s", name, job.report, took)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.names import fold
+from skipstone.model.semantics import Semantics
 from skipstone.model.types import INTEGER, SqlType
 
 ROW_ID = "_row_id"
@@ -51,12 +52,24 @@ class Column:
 class Computed:
     """An index's key that is an expression. `column` is named by the user's text for it.
 
-    `sql` calls each column that it reads by its id. `inputs` has those ids, with the types.
+    `sql` calls each column that it reads by its id. `inputs` has those ids, with the types. One
+    that may depend on the time zone holds only in its `zone`.
     """
 
     column: Column
     sql: str
     inputs: tuple[tuple[int, str], ...]
+    zone: str | None = None
+
+    def unsuited_setting(self, semantics: Semantics) -> str | None:
+        """One under which it might have another value than it was built with."""
+        if self.zone not in (None, semantics.timezone):
+            return "TimeZone"
+        usual = Semantics(timezone=semantics.timezone)
+        changed = (
+            name for name in usual._fields if getattr(semantics, name) != getattr(usual, name)
+        )
+        return next(changed, None)
 
 
 @dataclass(frozen=True)

@@ -17,12 +17,6 @@ class Semantics(NamedTuple):
     def binary_text(self) -> bool:
         return not self.default_collation
 
-    @property
-    def changed(self) -> list[str]:
-        """Those under which an index's expression might have another value."""
-        usual = Semantics(timezone=self.timezone)
-        return [name for name in self._fields if getattr(self, name) != getattr(usual, name)]
-
     def descends(self, order: str) -> bool:
         """`order` is as in DuckDB's syntax tree."""
         return (self.default_order if order == "ORDER_DEFAULT" else order).startswith("DESC")

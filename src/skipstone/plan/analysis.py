@@ -117,9 +117,8 @@ class Analysis:
                 self._mentions[fold(node["table_name"])] += 1
             elif kind == "VALUE_CONSTANT" and "literal" in node:
                 self._source.free(node)
-            elif kind == "OPERATOR_CAST" and "literal" in node["child"]:
-                if "query_location" not in node["child"]:
-                    self._source.free(node["child"], typed_literal=node)
+            elif kind == "OPERATOR_CAST" and _is_unplaced_literal(node["child"]):
+                self._source.free(node["child"], typed_literal=node)
 
     def _query(self, node: Node, context: _Context) -> Item:
         context = self._with(node, context)
@@ -421,6 +420,10 @@ class Analysis:
         self._template.replace_table(node, pieces, node["table_name"])
         if "alias" not in node:
             self._qualifiers.drop_for(relation)
+
+
+def _is_unplaced_literal(node: Node) -> bool:
+    return "literal" in node and "query_location" not in node
 
 
 def _is_past(node: Node) -> bool:

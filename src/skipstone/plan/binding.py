@@ -12,7 +12,15 @@ from skipstone.plan.comparisons import TEXT_TESTS, Field, compare, compare_unord
 from skipstone.plan.conditions import NOTHING, Condition, all_of, any_of
 from skipstone.plan.fields import Evaluator, Fields
 from skipstone.plan.operands import Values
-from skipstone.plan.predicates import NEVER_NULL, Group, Predicate, Test, predicate_of, term_of
+from skipstone.plan.predicates import (
+    AMONG,
+    NEVER_NULL,
+    Group,
+    Predicate,
+    Test,
+    predicate_of,
+    term_of,
+)
 from skipstone.plan.terms import (
     CASE,
     COALESCE,
@@ -62,7 +70,7 @@ class Binder:
         if isinstance(predicate, Group):
             parts = [self.bind_failure(part) for part in predicate.parts]
             return all_of(parts) if predicate.is_or else any_of(parts)
-        if predicate is None:
+        if predicate is None or predicate.operator == AMONG:
             return None
         if predicate.operator in NEVER_NULL:
             return self.bind(predicate.negated)

@@ -12,7 +12,7 @@ from skipstone.model.zones import Subject
 from skipstone.plan.conditions import Condition, Mentions, Range, Within, all_of
 from skipstone.plan.operands import UNTYPED, Operand, Values
 from skipstone.plan.places import Place, places
-from skipstone.plan.predicates import HOLDS, Test
+from skipstone.plan.predicates import AMONG, HOLDS, Test
 from skipstone.sql.keys import canonical_text
 
 TEXT_TESTS = ("LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS")
@@ -51,6 +51,8 @@ def compare(field: Field, test: Test, values: Values, binary_text: bool) -> Cond
     if found is None:
         return None
     nulls = False
+    if operator == AMONG:
+        operator, nulls = "IN", None in found
     if operator.endswith("DISTINCT FROM"):
         is_distinct = operator == "IS DISTINCT FROM"
         if found[0] is None:

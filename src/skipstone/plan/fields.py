@@ -85,9 +85,10 @@ class Fields:
             yield Chain(term.id, term.type, (), term.type)
         if not isinstance(term, Call):
             return
-        if self._computed and not self._evaluator.semantics.changed:
-            sql = self.sql(term)
-            for column in {each.column for each in self._computed if each.sql == sql}:
+        if self._computed:
+            sql, semantics = self.sql(term), self._evaluator.semantics
+            same = (each for each in self._computed if each.sql == sql)
+            for column in {each.column for each in same if not each.unsuited_setting(semantics)}:
                 yield Chain(column.id, column.type, (), column.type)
         if term.name == FIELD:
             yield from self._struct_field(term)

@@ -15,6 +15,9 @@ from skipstone.plan.terms import Call, Term, call, cast, is_whole, keeps_null, l
 HOLDS = "HOLDS"
 """The operator of a test that is just its subject."""
 
+AMONG = "AMONG"
+"""As IN, but a NULL equals a NULL. It only ever adds to a test that says as much."""
+
 _FUNCTIONS = {
     "~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE",
     "starts_with": "STARTS WITH", "ends_with": "ENDS WITH", "contains": "CONTAINS",
@@ -92,7 +95,7 @@ def project(predicate: Predicate, subject: Callable[[Test], Term]) -> Predicate 
 
 def may_accept_null(test: Test) -> bool:
     """Whether it may hold where all its columns are NULL."""
-    accepts = test.operator in NEVER_NULL and test.operator != "IS NOT NULL"
+    accepts = test.operator in (*NEVER_NULL, AMONG) and test.operator != "IS NOT NULL"
     return accepts or not keeps_null(test.subject)
 
 
@@ -109,7 +112,18 @@ def predicate_of(term: Term, negated: bool = False) -> Predicate | None:
     if not is_whole(term):
         return None
     test = (_comparison(term) if isinstance(term, Call) else None) or Test(term, HOLDS)
-    return test.negated if negated else test
+    return test.negated if negated else group(False, [test, *_by_member(term)])
+
+
+def _by_member(term: Term) -> Iterator[Test]:
+    """`(a, b) IN ((1, 2), (3, 4))` implies that a is among 1 and 3, and b among 2 and 4."""
+    rows = term.arguments if isinstance(term, Call) and term.name in ("=", "IN") else ()
+    members = [row.arguments for row in rows if isinstance(row, Call) and row.name == "row"]
+    if len(members) == len(rows) and len(set(map(len, members))) == 1:
+        for subject, *others in zip(*members, strict=True):
+            operands = tuple(each for each in others if isinstance(each, Operand))
+            if leaves(subject) and len(operands) == len(others):
+                yield Test(subject, AMONG, operands)
 
 
 def _comparison(term: Call) -> Test | None:
@@ -129,6 +143,9 @@ def term_of(predicate: Predicate) -> Call:
     operator = predicate.operator
     if operator == HOLDS:
         return cast(predicate.subject, "BOOLEAN")
+    if operator == AMONG:
+        tests = [replace(predicate, operator="IN"), Test(predicate.subject, "IS NULL")]
+        return call("OR", list(map(term_of, tests)))
     if operator.startswith("NOT "):
         return call("NOT", [term_of(predicate.negated)])
     return call(_FUNCTION_OF.get(operator, operator), [predicate.subject, *predicate.operands])

@@ -22,6 +22,9 @@ from skipstone.plan.questions import Ask, Either, asks_for, indexes_in
 Answer = bool | BitMap
 """The rows of a file that may match: all, none, or those at these positions."""
 
+_Left = tuple[Positions, list[range] | None]
+"""The blocks of a file that may match; and the rows, if those are few."""
+
 _PROBE_COST = 2 << 10
 _COST_PER_BYTE = 1 / 32  # a summary is read once, and then kept
 _TRIAL_FILES = 8
@@ -76,15 +79,21 @@ class Sifter:
             if self._may_hold_any(selection)
             for number, blocks in selection.by_file().items()
         ]
-        step = max(1, len(files) // _TRIAL_FILES)
-        kept: dict[int, tuple[Positions, list[range] | None]] = {}
-        for place in (*range(0, len(files), step), *range(len(files))):
-            at, number, blocks = files[place]
-            if place == 1 < step and budget is not None and _is_vain(files, kept):
+        kept: dict[int, _Left] = {}
+
+        def sift_files(places: range) -> None:
+            for place in (place for place in places if place not in kept):
+                at, number, blocks = files[place]
+                kept[place] = self._sift_file(selections[at], number, blocks)
+
+        if budget is not None and len(files) >= 2 * _TRIAL_FILES:
+            sift_files(range(0, len(files), len(files) // _TRIAL_FILES))
+            if all(
+                not rows and len(left) == len(files[at][2]) for at, (left, rows) in kept.items()
+            ):
                 self._remark(f"asked of only {len(kept)} files, of which it removed nothing")
                 return selections
-            if place not in kept:
-                kept[place] = self._sift_file(selections[at], number, blocks)
+        sift_files(range(len(files)))
         return _regrouped(selections, files, kept)
 
     def _remark(self, text: str) -> None:
@@ -107,10 +116,7 @@ class Sifter:
                 return False
         return True
 
-    def _sift_file(
-        self, selection: Selection, number: int, blocks: Positions
-    ) -> tuple[Positions, list[range] | None]:
-        """The blocks that are left; and the rows, if those are few."""
+    def _sift_file(self, selection: Selection, number: int, blocks: Positions) -> _Left:
         answer: Answer = True
         for ask, name in zip(self._asks, self._names, strict=True):
             answer, before = _both(answer, self._answer(ask, selection, number)), len(blocks)
@@ -139,13 +145,8 @@ class Sifter:
             own: Answer = self._bounds_allow(condition, selection, number)
             for each in asks:
                 own = own and _both(own, self._answer(each, selection, number))
-            if own is True:
-                return True
-            answer = (
-                answer | own
-                if isinstance(answer, BitMap) and isinstance(own, BitMap)
-                else own or answer
-            )
+            if (answer := _either(answer, own)) is True:
+                break
         return answer
 
     def _bounds_allow(self, condition: Condition, selection: Selection, number: int | None) -> bool:
@@ -160,16 +161,20 @@ def _names(ask: Ask | Either) -> str:
     return " or ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in indexes_in(ask)))
 
 
-def _as_answer(found: bool | Iterable[int]) -> Answer:
-    if isinstance(found, np.ndarray):
+def _as_answer(found: bool | Iterable[int] | None) -> Answer:
+    if isinstance(found, np.ndarray) and found.dtype != bool:
         return BitMap(array.array("I", found.astype(np.uint32).tobytes()))
-    return (
-        found
-        if isinstance(found, BitMap)
-        else BitMap(found)
-        if isinstance(found, Iterable)
-        else bool(found)
-    )
+    if isinstance(found, np.ndarray):
+        return _as_answer(found.nonzero()[0])
+    if isinstance(found, Iterable):
+        return found if isinstance(found, BitMap) else BitMap(found)
+    return found is None or bool(found)  # a handler that says nothing has ruled nothing out
+
+
+def _either(one: Answer, other: Answer) -> Answer:
+    if isinstance(one, BitMap) and isinstance(other, BitMap):
+        return one | other
+    return one if one is True or not other else other
 
 
 def _both(one: Answer, other: Answer) -> Answer:
@@ -185,17 +190,10 @@ def _runs(rows: BitMap) -> list[range]:
     return list(map(range, firsts.tolist(), (positions[is_last] + 1).tolist()))
 
 
-def _is_vain(
-    files: Sequence[tuple[int, int, Positions]],
-    kept: Mapping[int, tuple[Positions, list[range] | None]],
-) -> bool:
-    return all(len(left) == len(files[at][2]) and not rows for at, (left, rows) in kept.items())
-
-
 def _regrouped(
     selections: Sequence[Selection],
     files: Sequence[tuple[int, int, Positions]],
-    kept: Mapping[int, tuple[Positions, list[range] | None]],
+    kept: Mapping[int, _Left],
 ) -> list[Selection]:
     blocks: dict[int, list[Positions]] = {}
     stretches: dict[int, dict[int, list[range]]] = {}

@@ -5,7 +5,7 @@ from itertools import pairwise
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Option
 from skipstone.model.names import fold
-from skipstone.model.partitions import PERIODS
+from skipstone.model.partitions import NULL_NAME, PERIODS
 from skipstone.sql.statements import FieldName, KeyName, PartitionValues
 from skipstone.sql.tokens import Token, TokenReader, tokenize
 
@@ -76,6 +76,11 @@ def partition_field(reader: TokenReader) -> FieldName:
     return FieldName(column, period)
 
 
+def partition(reader: TokenReader) -> PartitionValues:
+    """PARTITION (...), if that comes next."""
+    return partition_values(reader) if reader.accept("PARTITION") else ()
+
+
 def partition_values(reader: TokenReader) -> PartitionValues:
     """`(field = literal, ...)`."""
 
@@ -91,7 +96,8 @@ def partition_value(reader: TokenReader) -> str | None:
     sign, token = "-" * reader.accept("-"), reader.peek()
     if not (is_text(token) or token.kind == "number" or token.keyword in ("TRUE", "FALSE")):
         reader.fail("a literal")
-    return sign + reader.next().value
+    value = sign + reader.next().value
+    return None if value == NULL_NAME else value
 
 
 def is_text(token: Token) -> bool:

@@ -41,6 +41,8 @@ def parse_create(reader: TokenReader) -> Statement:
         raise ProgrammingError("OR REPLACE and IF NOT EXISTS contradict each other. Use one.")
     name = reader.name()
     if kind == "SCHEMA":
+        if any(map(reader.sees, ("COMMENT", "LOCATION", "WITH DBPROPERTIES"))):
+            raise NotSupportedError("A database has only a name. Leave out what follows it.")
         reader.finish()
         return CreateSchema(reader.text, name, or_replace, if_not_exists)
     temporary = temporary or (len(name) > 1 and fold(name[0]) == TEMP)

@@ -22,6 +22,7 @@ _DELIMITERS = {
     "MAP KEYS TERMINATED BY": "mapkey.delim",
     "LINES TERMINATED BY": "line.delim",
 }
+_FORMATS = ("TEXTFILE", "PARQUET", "ORC", "RCFILE", "SEQUENCEFILE", "AVRO", "JSONFILE")
 NULL_TEXT, HEADER_LINES = "serialization.null.format", "skip.header.line.count"
 STORAGE_PROPERTIES = frozenset({STORED_AS, NULL_TEXT, *_DELIMITERS.values()})
 _DEFAULT_QUALIFIER = re.compile(rf"{HIVE_DEFAULT}\s*\.", re.IGNORECASE)
@@ -56,7 +57,9 @@ def storage_clause(reader: TokenReader) -> dict[str, str] | None:
                 "files. Leave the clause out."
             )
     if reader.accept("STORED AS"):
-        return {STORED_AS: reader.identifier().upper()}
+        if reader.peek().keyword not in _FORMATS:
+            reader.fail(f"one of {', '.join(_FORMATS)}")
+        return {STORED_AS: reader.next().keyword}
     if not reader.accept("ROW FORMAT DELIMITED"):
         return None
     found = {}
@@ -101,7 +104,7 @@ def parse_load(reader: TokenReader) -> st.LoadData:
 
 def local_path(url: str) -> str:
     path = re.sub(r"^file:(//)?(?=/)", "", url)
-    if "://" in path or not path:
+    if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", path) or not path:
         raise NotSupportedError(f"'{url}' is not a path on this machine.")
     return path
 

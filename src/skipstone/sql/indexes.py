@@ -50,7 +50,7 @@ def parse_alter_index(reader: TokenReader) -> st.Statement:
     if reader.accept("SET IDXPROPERTIES"):
         statement = st.SetIndexProperties(reader.text, name, table, clauses.options(reader))
     else:
-        partition = clauses.partition_values(reader) if reader.accept("PARTITION") else ()
+        partition = clauses.partition(reader)
         if not reader.accept("REBUILD"):
             reader.fail("REBUILD or SET IDXPROPERTIES")
         statement = st.RebuildIndex(reader.text, name, table, partition)

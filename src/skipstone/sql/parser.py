@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
-from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
+from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
 from skipstone.sql import clauses, hive
 from skipstone.sql import statements as st
 from skipstone.sql.copy import parse_copy
@@ -15,6 +15,7 @@ from skipstone.sql.indexes import parse_alter_index
 from skipstone.sql.insert import parse_insert
 from skipstone.sql.limits import check_length, check_nesting
 from skipstone.sql.modify import VERBS
+from skipstone.sql.quoting import identifier
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
 
 _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
@@ -125,9 +126,9 @@ def _modify(reader: TokenReader) -> st.Modify:
 def _truncate(reader: TokenReader) -> st.Truncate:
     reader.expect("TRUNCATE")
     reader.accept("TABLE")
-    table = reader.name()
+    table, partition = reader.name(), clauses.partition(reader)
     reader.finish()
-    return st.Truncate(reader.text, table)
+    return st.Truncate(reader.text, table, partition)
 
 
 def _begin(reader: TokenReader) -> st.Begin:
@@ -193,7 +194,13 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowFiles(reader.text, reader.name())
     elif reader.accept("SHOW PARTITIONS"):
         any(map(reader.accept, ("FROM", "IN", "ON")))
-        statement = st.ShowPartitions(reader.text, reader.name())
+        statement = st.ShowPartitions(reader.text, reader.name(), clauses.partition(reader))
+    elif reader.accept("SHOW DATABASES"):
+        statement = st.ShowDatabases(reader.text)
+    elif reader.accept("SHOW TABLES IN"):
+        schema = reader.identifier()
+        schema = DEFAULT_SCHEMA if fold(schema) == HIVE_DEFAULT else schema
+        statement = st.Query(f"SHOW TABLES FROM {identifier(CATALOG, schema)}")
     elif reader.accept("SHOW LAYOUTS"):
         named = any(map(reader.accept, ("FROM", "IN", "ON")))
         statement = st.ShowLayouts(reader.text, reader.name() if named else None)
@@ -271,7 +278,7 @@ def _optimize(reader: TokenReader) -> st.Optimize:
     reader.expect("OPTIMIZE")
     reader.accept("TABLE")
     table = None if reader.at_end else reader.name()
-    partition = clauses.partition_values(reader) if reader.accept("PARTITION") else ()
+    partition = clauses.partition(reader)
     reader.finish()
     return st.Optimize(reader.text, table, partition)
 

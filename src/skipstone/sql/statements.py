@@ -226,6 +226,7 @@ class Modify(Statement):
 @dataclass(frozen=True)
 class Truncate(Statement):
     table: Name
+    partition: PartitionValues = ()
 
 
 @dataclass(frozen=True)
@@ -275,6 +276,12 @@ class ShowFiles(Statement):
 @dataclass(frozen=True)
 class ShowPartitions(Statement):
     table: Name
+    partition: PartitionValues = ()
+
+
+@dataclass(frozen=True)
+class ShowDatabases(Statement):
+    pass
 
 
 @dataclass(frozen=True)

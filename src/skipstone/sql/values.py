@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from decimal import Decimal
 
 from skipstone.sql.tokens import TokenReader
@@ -32,6 +33,20 @@ def _value(text: str) -> object:
     if text.lower() in _WORDS:
         return _WORDS[text.lower()]
     return Decimal(text) if "." in text else int(text)
+
+
+def with_more_values(query: str, values: Sequence[str]) -> str | None:
+    """VALUES with these after those of each row. None for any other query."""
+    reader, pieces, at = TokenReader(query), [], 0
+    if reader.sees("WITH"):
+        reader.until("VALUES", "SELECT", "FROM")
+    is_listing = reader.accept("VALUES")
+    while is_listing and reader.accept("("):
+        row = reader.peek().start + len(reader.until(")"))
+        pieces += [query[at:row].rstrip(","), *(f", {value}" for value in values)]
+        at = reader.next().start
+        reader.accept(",")
+    return "".join([*pieces, query[at:]]) if is_listing and reader.at_end else None
 
 
 def is_one_row(query: str) -> bool:

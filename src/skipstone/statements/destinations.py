@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from skipstone.errors import ProgrammingError
 from skipstone.model.definitions import Column, PartitionField, Table
 from skipstone.model.partitions import Choice
-from skipstone.sql.quoting import identifier, literal
+from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.sql.statements import Destination
 from skipstone.statements.generations import renewed, start_generation
 from skipstone.statements.partitions import chosen, has_rows, overwrite_partitions
@@ -61,7 +61,12 @@ class Placement:
     intake: Intake
     given: Sequence[Column]
     fixed: Sequence[Column]
-    constants: str
+    constants: Sequence[str]
+
+    def completed(self, query: str) -> str:
+        pairs = zip(self.constants, self.fixed, strict=True)
+        items = "".join(f", {value} AS {identifier(column.name)}" for value, column in pairs)
+        return f"SELECT *{items} FROM {subquery(query)}" if items else query
 
     @staticmethod
     def of(
@@ -87,10 +92,7 @@ class Placement:
             if listed is None
             else columns_named(table, listed)
         )
-        values = ("NULL" if value is None else literal(value) for _, value in destination.fixed)
-        constants = "".join(
-            f", {v} AS {identifier(c.name)}" for v, c in zip(values, fixed, strict=True)
-        )
+        constants = ["NULL" if value is None else literal(value) for _, value in destination.fixed]
         if destination.overwrites:
             operation = OVERWRITE_PARTITIONS if table.partition_by else OVERWRITE
         if destination.if_not_exists and (not choice or len(choice) < len(table.partition_by)):

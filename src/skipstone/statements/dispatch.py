@@ -54,6 +54,7 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.Set: settings.set_option,
     st.SetIndexProperties: indexes.set_properties,
     st.SetVariable: private.set_variable,
+    st.ShowDatabases: schemas.show_databases,
     st.ShowFiles: storage.show_files,
     st.ShowHistory: history.show_history,
     st.ShowIndexProperties: index_reports.show_properties,

@@ -7,6 +7,7 @@ from skipstone.sql.statements import Drop, Truncate
 from skipstone.statements.creation import kind_of, note_removal, parts_to_remove
 from skipstone.statements.generations import renewed, start_generation
 from skipstone.statements.indexes import drop_index
+from skipstone.statements.partitions import drop_partitions
 from skipstone.statements.private import define_privately, run_privately
 from skipstone.statements.schemas import drop_schema
 from skipstone.statements.session import Outcome, Session
@@ -29,6 +30,9 @@ def drop(session: Session, statement: Drop, params: Params) -> Outcome:
 
 
 def truncate(session: Session, statement: Truncate, params: Params) -> Outcome:
+    if statement.partition:
+        table = session.namespace.table(statement.table)
+        return drop_partitions(session, table, [statement.partition])
     if session.namespace.is_private(statement.table):
         return run_privately(session, statement.table, statement.text, None)
     table = session.namespace.table(statement.table)

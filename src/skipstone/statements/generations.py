@@ -51,6 +51,8 @@ def start_generation(
         check_same(snapshot, old)
         indexes = [each for each in snapshot.definitions.indexes(old) if fits(each, new)]
         indexes = [replace(each, inherited=each.inherited or inherits) for each in indexes]
+        if new.partition_by != old.partition_by:  # the partitions that were rebuilt are no more
+            indexes = [replace(each, only_for=each.only_for and ()) for each in indexes]
         layouts = {new.id, *(index.id for index in indexes)}
         kept = (part for part in parts if _layout_of(part) in (None, *layouts))
         return Change(operation, [new, *indexes, *kept], snapshot.parts_of(old))

@@ -6,6 +6,7 @@ import logging
 import os
 import zlib
 from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
@@ -14,12 +15,15 @@ from skipstone.index.registry import check_index, handler_of, options_of
 from skipstone.maintain.summarize import check_semantics
 from skipstone.model.definitions import Column, Computed, HiveClauses, Index, SortKey, Table
 from skipstone.model.index_tables import default_name
+from skipstone.model.keys import Family, key_space
 from skipstone.model.layout import Layout
 from skipstone.model.names import Name, fold, new_id
 from skipstone.model.namespace import Namespace
+from skipstone.model.types import SqlType
 from skipstone.plan.literals import SourceText
 from skipstone.plan.operands import Operand, Parameter, read_operand
 from skipstone.plan.terms import (
+    Call,
     Term,
     TermReader,
     by_id,
@@ -38,11 +42,13 @@ from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateIndex, HiveIndex, KeyName, Options
 from skipstone.statements.columns import check_key
 from skipstone.statements.session import Session
+from skipstone.store.local import DATA
 from skipstone.table.key_arrays import can_be_summarized
 from skipstone.write.conform import columns_named
 
 _log = logging.getLogger("skipstone")
 _FIRST_COMPUTED_ID = 1 << 30  # above every column's, and below that of the row id
+_NUMBERS = (Family.NUMBER, Family.FLOAT, Family.BOOLEAN)
 _COMPUTED_IDS = 1_000_000_000
 
 
@@ -121,19 +127,30 @@ def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
         return term
     inputs = {by_id(column): column for column in leaves(term)}
     types = {name: column.type for name, column in inputs.items()}
-    for part in reversed(list(parts_of(term))):  # the whole term comes last
-        sql = "".join(map(str, pieces_of(part, by_id)))
-        type_ = session.outlook.evaluator.type_of(sql, types, None)
-        if type_ is None:
-            _raise_duckdbs_error(session, table, key.column)
-        if type_.collation or "TIME ZONE" in type_.text:
-            why = "text with a collation" if type_.collation else "a time zone, which is a setting"
-            raise NotSupportedError(f"An index cannot be on {key.column}: it involves {why}.")
-    assert type_ is not None
-    check_storable(key.column, type_)
-    id_ = _FIRST_COMPUTED_ID + zlib.crc32(sql.encode()) % _COMPUTED_IDS
-    column = Column(id_, key.column, f"_key_{id_}", type_)
-    return Computed(column, sql, tuple((each.id, each.type.text) for each in inputs.values()))
+
+    def type_of(part: Term) -> SqlType:
+        found = session.outlook.evaluator.type_of(_sql(part), types, None)
+        return found or _raise_duckdbs_error(session, table, key.column)
+
+    zone = None
+    for part in parts_of(term):
+        type_, given = type_of(part), map(type_of, part.arguments if isinstance(part, Call) else ())
+        if type_.collation:
+            raise NotSupportedError(f"An index cannot be on {key.column}: it has a collation.")
+        # A VARIANT may hold a time with a zone, which only a number does not show.
+        space = key_space(type_)
+        is_number = space is not None and space.family in _NUMBERS
+        opens_variant = any(each.id == "variant" for each in given) and type_.id != "variant"
+        if "TIME ZONE" in type_.text or (opens_variant and not is_number):
+            zone = session.engine.semantics.timezone
+    check_storable(key.column, type_of(term))
+    id_ = _FIRST_COMPUTED_ID + zlib.crc32(f"{_sql(term)}{zone or ''}".encode()) % _COMPUTED_IDS
+    column = Column(id_, key.column, f"_key_{id_}", type_of(term))
+    return Computed(column, _sql(term), tuple((c.id, c.type.text) for c in inputs.values()), zone)
+
+
+def _sql(term: Term) -> str:
+    return "".join(map(str, pieces_of(term, by_id)))
 
 
 def _term(session: Session, table: Table, text: str) -> Term:
@@ -191,10 +208,13 @@ def _with_hive_clauses(session: Session, table: Table, index: Index, given: Hive
             "summaries in a format of their own.",
             index.name,
         )
+    location = given.location and os.path.realpath(os.path.expanduser(given.location))
+    if location and Path(location).is_relative_to(session.lake.store.root / DATA):
+        raise ProgrammingError(f"LOCATION cannot be in the lake's own folder {DATA}.")
     hive = HiveClauses(
         given.table[-1] if given.table else default_name(table, index.name),
         tuple(dict.fromkeys(partition_ids)), given.properties, given.storage, given.comment,
-        given.location and os.path.abspath(os.path.expanduser(given.location)),
+        location,
     )  # fmt: skip
     options = handlers_options(index.kind, given.properties)
     return replace(index, options=options, only_for=() if given.is_deferred else None, hive=hive)

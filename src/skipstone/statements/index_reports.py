@@ -84,7 +84,8 @@ def explain(session: Session, explained: st.ExplainIndex, params: Params) -> Out
             session.snapshot.contents(table).live_rows,
         )
         text = f"{verb} index {index.name} ({index.kind} on {keys}), over {rows:,} rows."
-        text += " It is empty until REBUILD." * (verb == "Creates" and index.only_for is not None)
+        if isinstance(statement, st.CreateIndex) and index.only_for is not None:
+            text += " It is empty until REBUILD."
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
     return Outcome(session.engine.constant_rows(columns, [("index", text)]), is_text=True)
 

@@ -136,9 +136,9 @@ def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
     if shown and (other := occupant(snapshot, shown.schema, shown.name, "", if_not_exists=True)):
         raise ProgrammingError(f'The name "{other.name}" is in use. IN TABLE can give another.')
     others = (each for other in snapshot.definitions.indexes(table) for each in other.computed)
-    known = {each.column.id: each.sql for each in others}
+    known = {each.column.id: (each.sql, each.zone) for each in others}
     for each in index.computed:
-        if known.setdefault(each.column.id, each.sql) != each.sql:
+        if known.setdefault(each.column.id, (each.sql, each.zone)) != (each.sql, each.zone):
             raise NotSupportedError(
                 f"{each.column.name} has the checksum of another key. Write it otherwise."
             )

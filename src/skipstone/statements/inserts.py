@@ -18,10 +18,10 @@ from skipstone.read.reader import Prepared
 from skipstone.sql.clock import clock_functions_in, clock_functions_of
 from skipstone.sql.ddl import column_definitions, full_name
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import identifier, identifiers, subquery
+from skipstone.sql.quoting import identifier, identifiers
 from skipstone.sql.statements import Destination, Insert
 from skipstone.sql.tokens import TokenReader
-from skipstone.sql.values import PARAMETER, is_one_row, plain_values
+from skipstone.sql.values import PARAMETER, is_one_row, plain_values, with_more_values
 from skipstone.sql.words import words_in
 from skipstone.statements.conflicts import conflict_verb, insert_or_update
 from skipstone.statements.destinations import Intake, Placement
@@ -58,9 +58,10 @@ def _insert_at(
         return session.count(0)
     names = tuple(column.name for column in (*placement.given, *placement.fixed))
     plain = replace(statement, destination=None, columns=names, modifiers=f"({identifiers(names)})")
-    if placement.constants:
-        query = f"SELECT *{placement.constants} FROM {subquery(statement.query or '')}"
-        plain = replace(plain, query=query, has_values=False)
+    if placement.constants:  # each of the VALUES must still be cast by itself
+        listed = with_more_values(statement.query or "", placement.constants)
+        query = listed or placement.completed(statement.query or "")
+        plain = replace(plain, query=query, has_values=listed is not None)
     # Errors are to quote what DuckDB can parse.
     plain = replace(plain, text=f"INSERT INTO {full_name(table)} {plain.modifiers}\n{plain.query}")
     if not destination.overwrites:

@@ -20,6 +20,7 @@ from skipstone.model.definitions import Column, Table
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql.clock import clock_functions_of
+from skipstone.sql.quoting import identifiers
 from skipstone.sql.statements import CopyFrom, LoadData
 from skipstone.statements.arrangements import define_table
 from skipstone.statements.columns import new_columns
@@ -72,7 +73,10 @@ def load_data(session: Session, statement: LoadData, params: Params) -> Outcome:
     @contextmanager
     def source(link: Link, _: object) -> Iterator[tuple[str, bool]]:
         query, by_name = hive_rows(link, statement.path, table.text_format, placement.given)
-        yield f"SELECT *{placement.constants} FROM ({query})", by_name
+        fixed = {fold(column.name) for column in placement.fixed}
+        names = [name for name, _ in link.columns(query) or ()]
+        own = identifiers(name for name in names if not (by_name and fold(name) in fixed))
+        yield placement.completed(f"SELECT {own} FROM ({query})"), by_name
 
     return _add(placement.intake, [*placement.given, *placement.fixed], source)
 

@@ -40,7 +40,10 @@ def show_partitions(session: Session, statement: ShowPartitions, params: Params)
     session.has_read(table)
     with session.engine.link() as link:
         partitions = live_ids(session.lake, link, table, session.snapshot.contents(table))
-    ordered = sorted(partitions, key=lambda each: _place(table, each))
+    choice = chosen(session, table, statement.partition)
+    ordered = sorted(
+        (p for p in partitions if is_chosen(p, choice)), key=lambda each: _place(table, each)
+    )
     return session.report({"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered])
 
 

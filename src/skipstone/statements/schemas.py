@@ -1,4 +1,4 @@
-"""CREATE SCHEMA and DROP SCHEMA."""
+"""CREATE SCHEMA, DROP SCHEMA and SHOW DATABASES."""
 
 from skipstone.engine.native import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
@@ -6,7 +6,8 @@ from skipstone.model.change import Change
 from skipstone.model.definitions import IndexTable, Relation, Schema
 from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, TEMP, Name, fold, new_id
 from skipstone.model.snapshot import Snapshot
-from skipstone.sql.statements import CreateSchema, Drop
+from skipstone.model.types import VARCHAR
+from skipstone.sql.statements import CreateSchema, Drop, ShowDatabases
 from skipstone.statements.creation import note_removal, parts_to_remove
 from skipstone.statements.session import Outcome, Session
 
@@ -55,6 +56,13 @@ def drop_schema(session: Session, statement: Drop) -> None:
     for relation in inside:
         note_removal(session, relation)
     session.transaction.apply(step)
+
+
+def show_databases(session: Session, statement: ShowDatabases, params: Params) -> Outcome:
+    """As in Hive, a database is a schema."""
+    schemas = session.snapshot.definitions.schemas.values()
+    names = sorted(HIVE_DEFAULT if each.name == DEFAULT_SCHEMA else each.name for each in schemas)
+    return session.report({"database_name": VARCHAR}, [(name,) for name in names])
 
 
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:

@@ -157,7 +157,8 @@ class LocalStore:
         if (self.root / path).is_dir():
             shutil.rmtree(self.root / path, ignore_errors=True)
         else:
-            (self.root / path).unlink(missing_ok=True)
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (self.root / path).unlink()
 
     def delete(self, folder: str) -> None:
         """Unlike `discard`, this fails if something stays."""
