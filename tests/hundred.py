@@ -1,4 +1,4 @@
-"""A table of 100 files, whose columns rise with `id` unless their names say otherwise."""
+"""A table of over 100 files, whose columns rise with `id` unless their names say otherwise."""
 
 ROWS = """
     SELECT

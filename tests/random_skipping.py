@@ -52,6 +52,8 @@ CALLS = {
         *((f"({{}})::{type_}", "time") for type_ in ["DATE", "TIMESTAMP", "TIMESTAMPTZ"]),
         *((f"{f}({{}})", "number") for f in ["year", "month", "day", "hour", "minute", "epoch"]),
         *((f"strftime({{}}, '{f}')", "text") for f in ["%Y-%m-%d %H:%M", "%Y%m", "%d/%m", "%x"]),
+        ("date_diff('hour', TIMESTAMP '2024-02-01', {})", "number"),
+        ("date_diff('month', {}, DATE '2024-06-01')", "number"),
         ("time_bucket(INTERVAL 5 HOUR, {})", "time"),
         ("({} AT TIME ZONE 'America/New_York')", "time"),
         ("coalesce({}, ts)", "time"),

@@ -55,6 +55,13 @@ def star(hundred):
         "FROM t JOIN (VALUES (4), (44444)) v(n) ON id = n",
         "FROM t, range(500, 520) r(n) WHERE id = n",
         "FROM t JOIN d ON id = k WHERE name = 'name 700' AND since < current_date",
+        "FROM t JOIN frame ON id = n WHERE day < current_date",
+        "FROM t WHERE id IN [5, 50000] AND ts < now()",
+        "FROM t NATURAL JOIN (SELECT k AS id FROM d WHERE name = 'name 3')",
+        "FROM t WHERE ts >= (SELECT max(ts) FROM t) - INTERVAL 1 HOUR AND ts < now()",
+        "FROM t WHERE id = ANY ('[3, 88888]'::BIGINT[])",
+        "FROM (WITH p(x) AS (VALUES (7), (70000)) FROM t JOIN p ON id = x) t",
+        "FROM (WITH m AS (SELECT max(k) AS x FROM d) FROM t, m, m AS again WHERE id = m.x) t",
         "FROM t JOIN t AS other ON t.id = other.id WHERE other.id BETWEEN 10 AND 20",
     ],
 )
@@ -68,6 +75,7 @@ def test_a_small_side_prunes_the_other(star, query):
         "SELECT name FROM d ANTI JOIN t ON t.holes = d.k + 1 WHERE name IN ('name 5', 'nobody')",
         "SELECT (1) FROM d WHERE name = 'name 9' AND NOT EXISTS (FROM t WHERE id = k)",
         "SELECT k FROM d WHERE name = 'name 9' AND k > (SELECT avg(price) FROM t WHERE id = k)",
+        "SELECT k, (SELECT max(price) FROM t WHERE id = k) AS p FROM d WHERE name = 'name 9'",
         "SELECT k FROM d WHERE name = 'name 9' AND k IN (SELECT id FROM t)",
     ],
 )
@@ -81,6 +89,14 @@ def test_and_a_table_that_it_only_looks_into(star, query):
         "FROM t LEFT JOIN d ON t.id = d.k AND name = 'name 700'",
         "FROM t LEFT JOIN d ON t.id = d.k WHERE name = 'name 700' OR t.id > 99000",
         "FROM t LEFT JOIN d ON t.id = d.k WHERE name IS DISTINCT FROM 'name 700' AND k IS NULL",
+        "FROM t LEFT JOIN frame ON id = n WHERE current_date > '2020-01-01' AND user <> 'x'",
+        "FROM t LEFT JOIN unnest([5]) f(n) ON id = n WHERE current_date > '2020-01-01'",
+        "FROM t LEFT JOIN unnest([5]) f(n) ON id = n WHERE f::VARCHAR LIKE '%NULL%'",
+        "FROM (SELECT id, id % 7 AS key FROM t JOIN unnest([300]) f(n) ON id = n WHERE key = 6) t",
+        "FROM t LEFT JOIN d ON id = k WHERE k NOT IN []",
+        "FROM t LEFT JOIN d ON id = k WHERE 1 = 1 OR name = 'name 5'",
+        "FROM t LEFT JOIN (SELECT k, [k] AS l FROM d WHERE k = 50) ON id = k WHERE l + [1] = [1]",
+        "FROM t WHERE id IN (SELECT k FROM d WHERE k > 50 OR k::TINYINT = 0) AND ts < now()",
         "FROM t FULL JOIN named ON id = key",
         "FROM t ANTI JOIN named ON id = key",
         "FROM t ASOF JOIN named ON id >= key",
@@ -103,6 +119,20 @@ def test_and_a_table_that_it_only_looks_into(star, query):
 )
 def test_no_row_is_lost(star, query):
     star.check(f"SELECT count(*), sum(t.id) {query}", modes=["true", "'always'"])
+
+
+def test_rowid_in_a_subquery_is_its_own_tables(star):
+    star.check("FROM wanted WHERE EXISTS (SELECT 1 FROM t WHERE id = rowid AND id > 5000)")
+
+
+def test_under_a_default_collation_equal_texts_may_differ(star):
+    star.run("SET default_collation = 'nocase'; CREATE TABLE loud AS SELECT 'NAME 5' AS name")
+    try:
+        star.check(
+            "SELECT id FROM t JOIN d ON id = k JOIN loud l USING (name) WHERE ascii(l.name) = 78"
+        )
+    finally:
+        star.run("RESET default_collation")
 
 
 def test_parameters_reach_the_small_side(star):

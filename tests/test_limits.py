@@ -20,6 +20,7 @@ from random_lakes import VALUES, cast
         "SELECT id FROM t WHERE id < 50000 AND mixed % 7 = 0 ORDER BY ts DESC LIMIT 10",
         "SELECT id FROM t WHERE mixed % 300 = 0 ORDER BY id LIMIT 8",
         "SELECT upper(c) FROM (SELECT code c, ratio r FROM t WHERE id % 2 = 0) ORDER BY r LIMIT 2",
+        "SELECT id, now() IS NULL FROM t WHERE 1 = 1 ORDER BY id DESC LIMIT 2",
         "SELECT id FROM t LIMIT 10",
         "SELECT id FROM t LIMIT 10 OFFSET 2000",
         "SELECT id FROM t WHERE id > 30000 AND id % 2 = 0 LIMIT 10",
@@ -60,6 +61,10 @@ def test_few_files_are_read(hundred, query):
         "SELECT count(*) FROM t HAVING count(*) > 5",
         "SELECT (count(*)), count(*) + 1 FROM t",
         "SELECT max(id, 2) FROM t",
+        "SELECT count(*) FROM t WHERE 1 = 0",
+        "SELECT count(*) FROM t WHERE NULL OR id < 5000",
+        "SELECT count(*) FROM t UNION ALL SELECT count(*) FROM t WHERE id < 5 ORDER BY count(*)",
+        "SELECT s.* FROM t WHERE id = 5",
     ],
 )
 def test_no_row_is_lost(hundred, query):
@@ -70,6 +75,8 @@ def test_no_row_is_lost(hundred, query):
     "query",
     [
         "SELECT count(*) FROM t",
+        "SELECT count(*), max(id) FROM t LIMIT 1000",
+        "SELECT count(*) FROM t WHERE true",
         "SELECT count(1), COUNT() AS n, 5 FROM t",
         "SELECT min(code), max(code), count(*), max(ts) - min(ts), min(price), max(holes) FROM t",
         "SELECT (SELECT count(*) FROM t) + 1",

@@ -7,13 +7,13 @@ vary. Views are analysed in their turn, and their text takes the place of their 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from skipstone.model.definitions import IndexTable, Table, View
-from skipstone.model.names import LOAN_PREFIX, TEMP, fold
+from skipstone.model.names import LOAN_PREFIX, TEMP, Name, fold
 from skipstone.model.namespace import Namespace
 from skipstone.plan import goals, scopes, tree
 from skipstone.plan.filters import Filters, Subquery
@@ -21,7 +21,7 @@ from skipstone.plan.literals import Node, SourceText
 from skipstone.plan.operands import CLOCK_WORDS, Operand, call_arguments, read_operand
 from skipstone.plan.past import CHANGES, Past, change_pieces
 from skipstone.plan.qualifiers import Qualifiers
-from skipstone.plan.references import Foreign, Join, Origin, Reference
+from skipstone.plan.references import Foreign, Join, Origin, Reference, named
 from skipstone.plan.scopes import Item, Output, Outputs, Scope
 from skipstone.plan.template import FileName, Piece, Template
 from skipstone.plan.terms import TermReader
@@ -29,6 +29,9 @@ from skipstone.plan.tree import UnclearError
 from skipstone.sql.quoting import identifier, identifiers
 
 Parse = Callable[[str], Node | None]
+
+HeldColumns = Callable[[Name], list[str] | None]
+"""The columns of a temporary table, a data frame or a loan."""
 
 TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
 """DuckDB's table functions that read a table which the syntax tree does not show."""
@@ -50,13 +53,15 @@ _FILTERED_BY_ON = {
 class _Context:
     """`ctes` has each visible name. `pending` names may or may not be visible.
 
-    `outer` is the scope of the query in whose WHERE this one stands.
+    `outer` is the scope of the query in whose WHERE or select list this one stands. With
+    `keeps_items`, an ORDER BY outside may repeat an item of its select list.
     """
 
     ctes: Mapping[str, Item]
     pending: frozenset[str] = frozenset()
     names_matter: bool = False
     outer: Scope | None = None
+    keeps_items: bool = False
 
 
 @dataclass
@@ -67,6 +72,7 @@ class Findings:
     parse: Parse
     is_file: Callable[[str], bool]
     is_pure: Callable[[str], bool]
+    held_columns: HeldColumns
     past: Past
     joins: list[Join] = field(default_factory=list)
     reads_past: bool = False
@@ -124,7 +130,9 @@ class Analysis:
         context = self._with(node, context)
         if node["type"] == "SELECT_NODE":
             return self._select(node, context)
-        context = replace(context, outer=None)
+        context = replace(
+            context, outer=None, keeps_items=context.keeps_items or "modifiers" in node
+        )
         self._subqueries(node.get("modifiers"), context)
         if node["type"] == "RECURSIVE_CTE_NODE":
             name = fold(node["cte_name"])
@@ -150,6 +158,7 @@ class Analysis:
             item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
             if self._mentions[name] > 1:
                 item = Item(outputs=scopes.without_origins(item.outputs))
+            item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner))
             context = replace(context, ctes={**context.ctes, name: item})
         return context
 
@@ -171,20 +180,23 @@ class Analysis:
         outputs: Outputs = []
         for item in node["select_list"]:
             edits = self._template.edit_count
-            self._subqueries(item, context)
+            self._subqueries(item, replace(context, outer=scope))
             if self._template.edit_count > edits and "alias" not in item:
                 self._name_changes(context)
             columns = self._select_item(item, scope, context)
             outputs = None if outputs is None or columns is None else outputs + columns
         if not tree.rows_are_independent(node):
             outputs = scopes.without_origins(outputs)
-        return Item(outputs=outputs, sole=sole and self._pursue(node, scope, sole))
+        return Item(outputs=outputs, sole=sole and self._pursue(node, scope, sole, context))
 
-    def _pursue(self, node: Node, scope: Scope, sole: Reference) -> Reference | None:
+    def _pursue(
+        self, node: Node, scope: Scope, sole: Reference, context: _Context
+    ) -> Reference | None:
         """Note the goal of a SELECT over one table; or, if its rows go on as they are, give it."""
         trace = partial(self._filters.term_of, scope, sole)
         if not goals.passes_rows(node, self._terms):
-            goals.note_totals(node, sole, self._terms, trace, self._template)
+            if not context.keeps_items:
+                goals.note_totals(node, sole, self._terms, trace, self._template)
             return None
         sole.goal = goals.top_of(node, self._terms, trace, self._source)
         return None if "modifiers" in node else sole
@@ -201,12 +213,8 @@ class Analysis:
         if tree.expands(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
             return None
         is_outermost = any(item is each for each in self._root.get("select_list", ()))
-        return [
-            Output(
-                alias,
-                () if is_outermost and not self._views else self._filters.origins(scope, item),
-            )
-        ]
+        is_read = bool(self._views) or not is_outermost
+        return [Output(alias, self._filters.origins(scope, item) if is_read else ())]
 
     def _name_changes(self, context: _Context) -> None:
         """DuckDB names a column after its expression's text, and that text is being edited."""
@@ -220,31 +228,42 @@ class Analysis:
         for node in tree.walk(expressions, into_subqueries=False):
             if node.get("class") == "SUBQUERY":
                 item = self._query(node["subquery"]["node"], replace(context, names_matter=False))
-                found[id(node)] = Subquery(item, partial(self._foreign, node, context))
+                found[id(node)] = Subquery(item, partial(self._excerpt, node, context))
         return found
 
-    def _foreign(self, node: Node, context: _Context, aliases: Sequence[str]) -> Origin:
-        return Origin(Foreign(partial(self._excerpt, node, context, aliases)), None)
+    def _excerpt(self, node: Node, context: _Context) -> list[object] | None:
+        """A subquery or a table function, if it can be run beforehand with the same result."""
+        is_steady = self._is_steady(node.get("subquery", node), context)
+        return list(self._template.excerpt(node) or ()) if is_steady else None
 
-    def _excerpt(
-        self, node: Node, context: _Context, aliases: Sequence[str]
-    ) -> list[object] | None:
-        """For an item of FROM, or a subquery, that can be run beforehand with the same result."""
+    def _cte_excerpt(self, entry: Node, context: _Context) -> list[object] | None:
+        query, aliases = entry["value"]["query_node"], entry["value"].get("aliases", ())
+        body = self._is_steady(query, context) and self._template.cte_body(entry["key"], query)
+        return ["(FROM ", *named(body, aliases), ")"] if body else None
 
-        def is_steady(table: Node) -> bool:
-            name, namespace = tree.name_of(table), self._namespace
+    def _is_steady(self, query: Node, context: _Context) -> bool:
+        def is_table(table: Node) -> bool:
+            name = tree.name_of(table)
             if "at_clause" in table or fold(name[-1]) in {*context.ctes, *context.pending}:
                 return False
-            if namespace.is_private(name):
-                return fold(name[-1]) not in namespace.private.views
-            return isinstance(namespace.find(name), Table) or name[-1].startswith(LOAN_PREFIX)
+            is_private = self._namespace.is_private(name)
+            return self._is_held(name) or (
+                not is_private and isinstance(self._namespace.find(name), Table)
+            )
 
-        if not tree.is_steady(node.get("subquery", node), is_steady, self._terms.knows):
-            return None
-        is_named = node["type"] == "BASE_TABLE"
-        pieces = [identifier(*tree.name_of(node))] if is_named else self._template.excerpt(node)
-        alias = f" AS keys({identifiers(aliases)})" if aliases else ""
-        return [*pieces, alias] if pieces else None
+        return tree.is_steady(query, is_table, self._terms.knows)
+
+    def _is_held(self, name: Name) -> bool:
+        """Whether DuckDB has its rows in memory."""
+        if self._namespace.is_private(name):
+            return fold(name[-1]) not in self._namespace.private.views
+        return name[-1].startswith(LOAN_PREFIX) and not self._namespace.find(name)
+
+    def _held(self, name: Name) -> Item:
+        columns = self._findings.held_columns(name)
+        self._findings.has_unknown_table |= columns is None
+        outputs = None if columns is None else [Output(fold(each)) for each in columns]
+        return Item(outputs=outputs, excerpt=lambda: [identifier(*name)])
 
     def _operand(self, node: Node) -> Operand | None:
         operand = None
@@ -280,15 +299,18 @@ class Analysis:
             elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
                 self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
                 self._subqueries(node, replace(context, names_matter=True))
+                if kind == "EXPRESSION_LIST":
+                    item = Item(
+                        outputs=[Output(f"col{at}") for at in range(len(node["values"][0]))]
+                    )
             else:
                 raise UnclearError("its FROM clause is of an unusual kind")
             alias = tree.alias_of(node)
             outputs = scopes.renamed(item.outputs, aliases)
             self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
-            is_foreign = kind in ("SUBQUERY", "TABLE_FUNCTION") or (
-                kind == "BASE_TABLE" and not outputs
-            )
-            foreign = self._foreign(node, context, aliases) if is_foreign else None
+            if kind in ("SUBQUERY", "TABLE_FUNCTION"):
+                item = replace(item, excerpt=partial(self._excerpt, node, context))
+            foreign = Origin(Foreign(item.excerpt, aliases), None) if item.excerpt else None
             scope = Scope((Item(alias, outputs, item.sole, foreign),))
         return self._in_table_order(scope) if "sample" in node else scope
 
@@ -357,11 +379,14 @@ class Analysis:
             self._findings.reads_only_lake = False
             if self._views:
                 raise UnclearError("a view reads a temporary table")
-        elif isinstance(relation, Table):
+            return self._held(name)
+        if len(name) == 1 and self._is_held(name):
+            return self._held(name)
+        if isinstance(relation, Table):
             return self._table(node, relation, mentions)
-        elif isinstance(relation, View):
+        if isinstance(relation, View):
             return self._view(node, relation)
-        elif is_known:
+        if is_known:
             if fold(name[0]) not in ("information_schema", "pg_catalog"):
                 raise UnclearError(f'it is unclear what "{name[-1]}" names')
             self._findings.has_unknown_table = True

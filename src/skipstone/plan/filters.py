@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from skipstone.model.names import Name, fold
 from skipstone.plan.joins import conjunct_nodes, joins_between
 from skipstone.plan.literals import Node
 from skipstone.plan.predicates import SWAPPED, predicate_of
-from skipstone.plan.references import Foreign, Join, Origin, Reference
+from skipstone.plan.references import Excerpt, Foreign, Join, Origin, Reference
 from skipstone.plan.scopes import Item, Scope, side_by_side
 from skipstone.plan.terms import (
     COMPARISONS,
     Term,
     TermReader,
     is_whole,
+    keeps_null,
     leaves,
     pieces_of,
     plain_arguments,
@@ -29,20 +31,18 @@ _BARE_STAR = {"class", "type", "relation_name", "query_location", "query_locatio
 
 
 class Subquery(NamedTuple):
-    """`foreign` gives it as a source whose columns have the given names."""
-
     item: Item
-    foreign: Callable[[Sequence[str]], Origin]
+    excerpt: Excerpt
 
     @property
     def origins(self) -> tuple[Origin, ...]:
         outputs = self.item.outputs
         return outputs[0].origins if outputs and len(outputs) == 1 else ()
 
-    def keys(self) -> tuple[Origin, ...]:
+    def origins_of_keys(self) -> tuple[Origin, ...]:
         if len(self.origins) == 1:
             return self.origins
-        return Item(foreign=self.foreign(["key"])).origins("key")
+        return _first_column(self.excerpt)
 
 
 class Filters:
@@ -75,8 +75,7 @@ class Filters:
             elif node["class"] == "SUBQUERY":
                 self._apply_subquery(node, scope, whole, subqueries[id(node)])
             for one, operator, other in _comparisons(node):
-                if other.get("subquery_type") == "SCALAR":
-                    keys = subqueries[id(other)].keys()
+                if subqueries and (keys := self._scalar(other, subqueries)):
                     self._joins += joins_between(self.origins(scope, one), keys, operator)
         self._joins += self._equalities(condition, scope, whole)
         term = self._read(condition)
@@ -102,6 +101,9 @@ class Filters:
 
     def _using(self, join: Node, targets: Scope, keys: Scope) -> list[Join]:
         names = [(name,) for name in join.get("using_columns", ())]
+        if join.get("ref_type") == "NATURAL":
+            known = (each for item in targets.items for each in item.outputs or ())
+            names = [(name,) for name, _ in known if name and any(i.has(name) for i in keys.items)]
         return [
             j for name in names for j in joins_between(targets.origins(name), keys.origins(name))
         ]
@@ -125,6 +127,28 @@ class Filters:
                         joins_between(theirs, ours)
                     )
 
+    def _scalar(self, expression: Node, subqueries: Mapping[int, Subquery]) -> list[Origin]:
+        """For an expression of one scalar subquery, and of constants."""
+        found: list[Subquery] = []
+
+        def subquery(node: Node) -> Term:
+            if node.get("subquery_type") != "SCALAR":
+                return None
+            found.append(subqueries[id(node)])
+            return ()
+
+        term = replace(self._terms, special=subquery).read(expression)
+        if (
+            len(found) != 1
+            or leaves(term) != [()]
+            or not (is_whole(term) and keeps_null(term, of_lists=False))
+        ):
+            return []
+        return [
+            key._replace(term=substituted(term, {(): key.term}.get))
+            for key in found[0].origins_of_keys()
+        ]
+
     def _list_in(self, node: Node) -> tuple[Node, tuple[Origin, ...]] | None:
         """For `x IN list` or `x = ANY (list)`, where the list is constant: x, and the items."""
         arguments: list[Node] = []
@@ -133,28 +157,31 @@ class Filters:
         elif node.get("comparison_type") == "COMPARE_EQUAL":
             select = node["subquery"]["node"]
             [item, *others] = select.get("select_list", [{}])
-            is_bare = select.keys() <= _BARE_SELECT and select.get("from_table") == {
-                "type": "EMPTY"
-            }
+            has_no_from = select.get("from_table") == {"type": "EMPTY"}
+            is_bare = has_no_from and select.keys() <= _BARE_SELECT
             if is_bare and not others and item.get("function_name", "").lower() == "unnest":
                 arguments = [*(plain_arguments(item) or ()), node["child"]]
         items = self._terms.read(arguments[0]) if len(arguments) == 2 else None
         if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
             return None
-        source = Foreign(None, pieces=["(SELECT unnest(", *pieces_of(items), ") AS key)"])
-        return arguments[1], Item(foreign=Origin(source, None)).origins("key")
+        pieces = ["(SELECT unnest(", *pieces_of(items), "))"]
+        return arguments[1], _first_column(lambda: pieces)
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
         select = node["subquery"]["node"]
         if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
             if targets := self.origins(scope, node["child"]):
-                self._joins += joins_between(targets, subquery.keys())
+                self._joins += joins_between(targets, subquery.origins_of_keys())
             self._joins += joins_between(subquery.origins, self.origins(whole, node["child"]))
         elif node["subquery_type"] == "EXISTS" and _is_empty_without_rows(select):
             self._joins += self._correlations.get(id(select), ())
 
     def _read(self, expression: Node) -> Term:
         return substituted(self._terms.read(expression), self._unqualified)
+
+
+def _first_column(excerpt: Excerpt) -> tuple[Origin, ...]:
+    return Item(foreign=Origin(Foreign(excerpt, ["first"]), None)).origins("first")
 
 
 def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:

@@ -28,7 +28,7 @@ def passes_rows(select: Node, terms: TermReader) -> bool:
         return False
     return all(
         node.get("class") not in ("WINDOW", "SUBQUERY")
-        and (node.get("class") != "FUNCTION" or terms.knows(fold(node["function_name"])))
+        and (node.get("class") != "FUNCTION" or _is_scalar(fold(node["function_name"]), terms))
         for node in tree.walk([select["select_list"], modifiers], into_subqueries=False)
     )
 
@@ -56,13 +56,15 @@ def note_totals(
     select: Node, reference: Reference, terms: TermReader, trace: Trace, template: Template
 ) -> None:
     """If each item is made of count(*), min, max and constants, the reference gets that goal."""
-    if _combines(select) or "modifiers" in select:
+    if _combines(select) or any(m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())):
         return
     counts: list[tuple[tuple[int, int], bool]] = []
     extremes: list[Order] = []
     for item in select["select_list"]:
 
         def total(node: Node, item: Node = item) -> Term:
+            if node["class"] != "FUNCTION":
+                return None
             name, arguments = fold(node["function_name"]), plain_arguments(node) or ()
             if name in _EXTREMES and len(arguments) == 1 and (term := trace(arguments[0])):
                 extremes.append(Order(term, _EXTREMES[name]))
@@ -80,6 +82,10 @@ def note_totals(
         reference.goal = Totals(bool(counts), tuple(extremes))
     for span, is_named in counts:
         template.replace_count(span, reference, is_named)
+
+
+def _is_scalar(function: str, terms: TermReader) -> bool:
+    return function in ("now", "today", "random", "uuid", "hash") or terms.knows(function)
 
 
 def _combines(select: Node) -> bool:

@@ -22,10 +22,11 @@ _ROUNDS = 4
 
 
 def conjunct_nodes(condition: Node) -> Iterator[Node]:
-    if condition["type"] != "CONJUNCTION_AND":
+    if condition["type"] == "CONJUNCTION_AND":
+        for child in condition["children"]:
+            yield from conjunct_nodes(child)
+    else:
         yield condition
-    for child in condition["children"] if condition["type"] == "CONJUNCTION_AND" else ():
-        yield from conjunct_nodes(child)
 
 
 def joins_between(
@@ -48,14 +49,16 @@ def compare_alike(one: SqlType, other: SqlType) -> bool:
     return is_narrow and first.family is second.family is Family.NUMBER
 
 
-def carry_over(joins: Sequence[Join]) -> None:
+def carry_over(joins: Sequence[Join], binary_text: bool) -> None:
     """Add to each target's predicates those on the column that it must equal."""
     carried: set[object] = set()
+    # Equal values of these types can differ, as the two zeros do.
+    inexact = ("float", "double") if binary_text else ("float", "double", "varchar", "enum")
     for join in list(joins) * _ROUNDS:
         (target, ours, _), (source, theirs, _) = join.target, join.keys
         if not (isinstance(ours, Column) and isinstance(theirs, Column) and join.operator == "="):
             continue
-        if not compare_alike(ours.type, theirs.type) or ours.type.id in ("float", "double"):
+        if not compare_alike(ours.type, theirs.type) or ours.type.id in inexact:
             continue
 
         def subject(test: Test, ours: Column = ours, theirs: Column = theirs) -> Term:

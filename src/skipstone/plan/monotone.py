@@ -72,7 +72,7 @@ def steps_through(rule: Rule, of_low: str, of_high: str) -> list[Step] | None:
     steps.append(Step(*(_if_both(f"{end}(low, high)") for end in ("least", "greatest"))))
     if result.family is Family.INSTANT:
         steps.append(_around_changes())
-    if name == "timezone" or (name in ("+", "-") and _may_shift_months(rule)):
+    if name == "timezone" or (name in ("+", "-", "date_add") and _may_shift_months(rule)):
         steps.append(Step(f"low - {_A_DAY}", f"high + {_A_DAY}"))
     if result.family is Family.FLOAT:
         steps.append(_beyond_rounding(rule.result))
@@ -88,7 +88,7 @@ def _keeps_order(name: str, rule: Rule, given: Family, result: Family) -> bool:
         is_prefix = name in ("left", "substring", SLICE) and position == 0 and len(counts) == 1
         return is_prefix and counts[0].isdecimal() and result is Family.TEXT
     if name == CAST:
-        is_iso_text = result is Family.TEXT and rule.given.id == "date"
+        is_iso_text = result is Family.TEXT and given is Family.MOMENT
         return is_iso_text or {given, result} <= _NUMBERS or {given, result} <= _TIMES
     if given in _NUMBERS:
         if name in ("+", "-"):
@@ -105,7 +105,9 @@ def _keeps_order(name: str, rule: Rule, given: Family, result: Family) -> bool:
         return bool(_SORTABLE.fullmatch(form))
     if name in ("date_trunc", "time_bucket", "timezone"):
         return position == 1 and len(texts) == 1
-    if name in ("+", "-"):
+    if name == "date_diff":
+        return position > 0 and len(texts) == 2
+    if name in ("+", "-", "date_add"):
         return result is not Family.TEXT
     return (name in _COUNTS or name in _CYCLES) and len(texts) == (rule.name == "date_part")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from skipstone.model.snapshot import Snapshot
 from skipstone.plan.operands import Operand
 from skipstone.plan.predicates import Predicate
 from skipstone.plan.terms import Term
+from skipstone.sql.quoting import identifier, identifiers
 
 
 class Order(NamedTuple):
@@ -53,20 +54,29 @@ class Reference:
     goal: Top | Totals | None = None
 
 
+Excerpt = Callable[[], list[Any] | None]
+"""Gives the pieces of an item of FROM, if they surely give the same rows when run by themselves."""
+
+FOREIGN = identifier("skipstone source")
+
+
+def named(pieces: list[Any], aliases: Sequence[str]) -> list[Any]:
+    return [*pieces, f" AS {FOREIGN}" + (f"({identifiers(aliases)})" if aliases else "")]
+
+
 @dataclass(eq=False)
 class Foreign:
-    """Any other item of FROM. If it has `pieces`, they give the same rows when run by themselves.
+    """Any other item of FROM. Its `pieces` are looked for only if a join needs them."""
 
-    Those are looked for only once a join turns out to need them.
-    """
-
-    find: Callable[[], list[Any] | None] | None
+    excerpt: Excerpt | None
+    aliases: Sequence[str] = ()
     predicates: list[Predicate] = field(default_factory=list)
     pieces: list[Any] | None = None
 
     def settle(self) -> bool:
-        if self.find:
-            self.pieces, self.find = self.find(), None
+        if self.excerpt and (pieces := self.excerpt()):
+            self.pieces = named(pieces, self.aliases)
+        self.excerpt = None
         return self.pieces is not None
 
 

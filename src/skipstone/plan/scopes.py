@@ -17,8 +17,9 @@ from skipstone.model.names import Name, fold
 from skipstone.model.types import SqlType
 from skipstone.plan.literals import Node
 from skipstone.plan.predicates import Predicate, Test, may_accept_null, project, tests_in
-from skipstone.plan.references import Foreign, Origin, Reference
+from skipstone.plan.references import Excerpt, Foreign, Origin, Reference
 from skipstone.plan.terms import Term, is_whole, keeps_null, leaves, substituted, with_fields
+from skipstone.plan.tree import OWN_ROW_ID, ROWID
 
 _NUMBERED = re.compile(r"[_:][0-9]+$")
 _UNKNOWN_TYPE = SqlType("", "")
@@ -41,13 +42,14 @@ class Item:
     """One table, subquery or function of a FROM clause.
 
     It has one row for each row of `sole` that passes that reference's predicates. `foreign` stands
-    for its columns that have no other origin.
+    for its columns that have no other origin. `excerpt` makes that, for each mention of it.
     """
 
     alias: str = ""
     outputs: Outputs = None
     sole: Reference | None = None
     foreign: Origin | None = None
+    excerpt: Excerpt | None = None
 
     def origins(self, column: str) -> tuple[Origin, ...]:
         found = [each.origins for each in self.outputs or () if each.name == fold(column)]
@@ -81,7 +83,7 @@ class Scope:
         return tuple(each._replace(term=with_fields(each.term, fields)) for each in found)
 
     def _unqualified(self, column: str, may_guess: bool) -> tuple[Origin, ...]:
-        """A wrong guess is harmless: a foreign item then fails to give the column."""
+        """A foreign item is asked for its columns by their full names, so a wrong guess fails."""
         if fold(column) in self.merged or self.is_natural:
             return self.merged.get(fold(column), ())
         items = [item for item in self.items if item.has(column)]
@@ -109,8 +111,8 @@ class Scope:
 
     def lacks(self, name: Name) -> bool:
         """Whether the name surely belongs to an outer query."""
-        aliases = {item.alias for item in self.items}
-        return aliases.isdisjoint(map(fold, name[:-1] or name)) and not self.may_have(name[0])
+        own = {ROWID, OWN_ROW_ID, *(item.alias for item in self.items)}
+        return own.isdisjoint(map(fold, name[:-1] or name)) and not self.may_have(name[0])
 
     def star(self, node: Node) -> Outputs:
         """What a star in the select list stands for."""
@@ -151,16 +153,19 @@ class Scope:
 
         It gives those sources, and whether the sole one now has all of the predicate.
         """
+        tests = list(tests_in(predicate))
+        found = {id(test): self.trace(test.subject) for test in tests if leaves(test.subject)}
+        origins = [origin for each in found.values() for origin in each]
+        sources = dict.fromkeys([*filter(None, [self.sole]), *(each.source for each in origins)])
         filtered = []
-        found = {id(test): self.trace(test.subject) for test in tests_in(predicate)}
-        sources: dict[Reference | Foreign, None] = {
-            origin.source: None for origins in found.values() for origin in origins
-        }
         for source in sources:
 
             def subject(test: Test, source: Reference | Foreign = source) -> Term:
+                # A skipped row would come back as NULLs, and those must fail the test too.
+                if id(test) not in found:  # it is constant
+                    is_padded = any(o.padded for o in origins if o.source is source)
+                    return None if is_padded else test.subject
                 for origin in found[id(test)]:
-                    # A skipped row would come back as NULLs, and those must fail the test too.
                     if origin.source is source and not (origin.padded and may_accept_null(test)):
                         return origin.term
                 return None

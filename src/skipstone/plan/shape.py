@@ -11,7 +11,7 @@ from skipstone.model.definitions import Column, Table, View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
-from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, Parse
+from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, HeldColumns, Parse
 from skipstone.plan.joins import carry_over
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.past import CHANGES, Past
@@ -107,10 +107,15 @@ class Shapes:
     """The shapes of recent queries, which hold for as long as the namespace does."""
 
     def __init__(
-        self, namespace: Namespace, is_file: Callable[[str], bool], is_pure: Callable[[str], bool]
+        self,
+        namespace: Namespace,
+        is_file: Callable[[str], bool],
+        is_pure: Callable[[str], bool],
+        binary_text: bool,
     ) -> None:
         self.namespace = namespace
         self._is_pure = is_pure
+        self._binary_text = binary_text
         self._is_file = is_file
         self._cache: dict[tuple[object, ...], list[Shape]] = {}
 
@@ -121,9 +126,9 @@ class Shapes:
                 return shape
         return None
 
-    def analyse(self, query: SplitQuery, parse: Parse, past: Past) -> Shape:
+    def analyse(self, query: SplitQuery, parse: Parse, held: HeldColumns, past: Past) -> Shape:
         words = self.words(query.text)
-        shape = self._analyse(query, words, parse, past)
+        shape = self._analyse(query, words, parse, held, past)
         shape.clock = self._clock(words)
         varying = {piece.number for piece in shape.pieces if isinstance(piece, Slot)}
         shape.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
@@ -138,7 +143,9 @@ class Shapes:
         """The shape of a statement that DuckDB runs as written."""
         return self._unclear(text, self.words(text), why)
 
-    def _analyse(self, query: SplitQuery, words: Words, parse: Parse, past: Past) -> Shape:
+    def _analyse(
+        self, query: SplitQuery, words: Words, parse: Parse, held: HeldColumns, past: Past
+    ) -> Shape:
         text, private = query.text, self.namespace.private
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
@@ -148,7 +155,7 @@ class Shapes:
         )
         if not words.may_name_a_table:
             return Shape([text], is_private=bool(private), asks_catalog=asks_catalog)
-        findings = Findings(self.namespace, parse, self._is_file, self._is_pure, past)
+        findings = Findings(self.namespace, parse, self._is_file, self._is_pure, held, past)
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
             joins = [join for join in findings.joins if _is_readable(join.keys.source)]
@@ -159,7 +166,7 @@ class Shapes:
         if files and (findings.changes_names or findings.describes):
             return self._unclear(text, words, "the names of its columns depend on a file")
         reads_private = not findings.reads_only_lake or "getvariable" in words.calls
-        carry_over(findings.joins)
+        carry_over(findings.joins, self._binary_text)
         return Shape(
             _joined(pieces),
             [_use(piece) for piece in pieces if isinstance(piece, Reference)],

@@ -34,6 +34,7 @@ class FileName(NamedTuple):
 
 Piece = str | Slot | Reference | Count | FileName
 
+_BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
 _COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
 
 
@@ -122,12 +123,31 @@ class Template:
             return None
         reader.until(")")
         end = reader.next().end
-        parameters = {}
-        for each in tree.walk(node.get("subquery") or node["function"]):
-            if each.get("class") == "PARAMETER":
-                parameters[self._source.span(each) or (0, 0)] = [Parameter(each["identifier"])]
-        is_sure = (is_call or span[1] == end) and (0, 0) not in parameters
-        return self._between(start, end, parameters) if is_sure else None
+        is_sure = is_call or span[1] == end
+        return (
+            self._by_itself(start, end, node.get("subquery") or node["function"])
+            if is_sure
+            else None
+        )
+
+    def cte_body(self, name: str, query: Node) -> list[Piece | Parameter] | None:
+        """With its brackets. The tree has no place for it, so the text must have only one."""
+        spans = []
+        for token in tokenize(self._source.text):
+            if token.kind in ("word", "quoted", "string") and fold(token.value) == fold(name):
+                reader = TokenReader(self._source.text, token.end)
+                if reader.accept("("):
+                    reader.until(")")
+                    reader.next()
+                if any(map(reader.accept, _BEFORE_A_BODY)) and (start := reader.next()).text == "(":
+                    reader.until(")")
+                    spans.append((start.start, reader.next().end))
+        return self._by_itself(*spans[0], query) if len(spans) == 1 else None
+
+    def _by_itself(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
+        nodes = [each for each in tree.walk(query) if each.get("class") == "PARAMETER"]
+        parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
+        return None if (0, 0) in parameters else self._between(start, end, parameters)
 
     def pieces(self) -> list[Piece]:
         return self._between(0, len(self._source.text), {})

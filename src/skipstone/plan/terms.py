@@ -55,7 +55,7 @@ _SAME = {
     "->>": "json_extract_string", "struct_extract": FIELD, "variant_extract": FIELD,
     "lcase": "lower", "ucase": "upper", "substr": "substring", "datetrunc": "date_trunc",
     "datepart": "date_part", "ceiling": "ceil", "^@": "starts_with", "prefix": "starts_with",
-    "suffix": "ends_with", "ifnull": COALESCE,
+    "suffix": "ends_with", "ifnull": COALESCE, "datediff": "date_diff",
 }  # fmt: skip
 # So usual that they should not cost a look at DuckDB's list of functions.
 _PURE = {
@@ -73,7 +73,7 @@ _PURE = {
 _AGGREGATES = {"count_star", "count", "sum", "avg", "min", "max"}
 _KEEP_NULL = {
     *OPERATORS, *CONSTANT_FUNCTIONS, FIELD, SLICE, CAST, "date_part", "month", "day", "hour",
-    "left", "substring", "length", "json_extract_string", "json_extract", "contains", "~~*",
+    "left", "substring", "length", "json_extract_string", "json_extract", "~~*",
     "ends_with", "regexp_matches",
 } - {"concat", "||"}  # fmt: skip
 _LOGICAL = ("AND", "OR", "NOT")
@@ -121,7 +121,7 @@ def cast(term: Term, type_text: str) -> Call:
 
 @dataclass(frozen=True)
 class TermReader:
-    """`special` may give a function's call a meaning of its own."""
+    """`special` may give a function's call, or a subquery, a meaning of its own."""
 
     operand: Callable[[Node], Operand | None]
     is_pure: Callable[[str], bool]
@@ -135,11 +135,22 @@ class TermReader:
             return None
         if operand := self.operand(node):
             return operand
+        term = self._call(node, depth)
+        if not isinstance(term, Call) or term.name == "row":
+            return term
+        is_constant = all(isinstance(each, Operand) for each in term.arguments)
+        return (
+            Operand(tuple(pieces_of(term)), reads_clock=reads_clock(term)) if is_constant else term
+        )
+
+    def _call(self, node: Node, depth: int) -> Term:
         kind, name = node["class"], _OPERATORS.get(node["type"])
 
         def each(*nodes: Node) -> list[Term]:
             return [self.read(child, depth + (name not in _LOGICAL)) for child in nodes]
 
+        if kind == "SUBQUERY":
+            return self.special(node)
         if kind == "COLUMN_REF":
             return tuple(node["column_names"])
         if kind in ("OPERATOR", "CONJUNCTION") and name:
@@ -181,6 +192,14 @@ def plain_arguments(function: Node) -> list[Node] | None:
 def _cast(node: Node, arguments: list[Term]) -> Call | None:
     """The arguments after the first are the type's sizes."""
     name, sizes = node["type_expr"]["type_name"], arguments[1:]
+    if fold(name) == "list" and len(sizes) == 1:
+        item = node["type_expr"]["children"][0]
+        is_plain = "children" not in item and TYPE_NAME.fullmatch(item.get("type_name", ""))
+        return (
+            cast(arguments[0], f"{item['type_name']}[]")
+            if is_plain and "try_cast" not in node
+            else None
+        )
     if not TYPE_NAME.fullmatch(name) or not all(isinstance(each, Operand) for each in sizes):
         return None
     opening = "TRY_CAST(" if node.get("try_cast") else "CAST("
@@ -207,10 +226,11 @@ def reads_clock(term: Term) -> bool:
     return any(isinstance(part, Operand) and part.reads_clock for part in parts_of(term))
 
 
-def keeps_null(term: Term) -> bool:
-    """Whether it is surely NULL where all its columns are."""
+def keeps_null(term: Term, of_lists: bool = True) -> bool:
+    """Whether it is surely NULL where all its columns are. The sum of lists is not."""
     if isinstance(term, Call):
-        return term.name in _KEEP_NULL and any(map(keeps_null, term.arguments))
+        is_strict = term.name in _KEEP_NULL and not (of_lists and term.name in ("+", "date_add"))
+        return is_strict and any(keeps_null(each, of_lists) for each in term.arguments)
     return isinstance(term, tuple | Column)
 
 

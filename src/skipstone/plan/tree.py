@@ -111,6 +111,7 @@ class Mentions:
                 self._add(node["column_names"])
             elif node.get("class") == "STAR" and "relation_name" in node:
                 self._starred.add(fold(node["relation_name"]))
+                self._add([node["relation_name"]])  # it may be a struct
             elif node.get("class") in ("FUNCTION", "WINDOW"):
                 self._add(node["qualified_name"]["path"][:-1])  # x.lower()
             for name in node.get("using_columns", ()):

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from skipstone.engine.link import Link
-from skipstone.engine.rows import Row
-from skipstone.model.definitions import IndexTable
+from skipstone.model.definitions import Column, IndexTable
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.binding import Binder
 from skipstone.plan.conditions import Condition, all_of
-from skipstone.plan.fields import Evaluator
+from skipstone.plan.fields import Evaluator, Params
 from skipstone.plan.operands import Values
-from skipstone.plan.predicates import Predicate, term_of
+from skipstone.plan.predicates import term_of
 from skipstone.plan.pruning import Selection
 from skipstone.plan.routing import Route, UseIndexes, route
 from skipstone.plan.shape import Use
-from skipstone.plan.terms import Term, pieces_of
+from skipstone.plan.terms import Term, by_name, pieces_of
 from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.read.index_tables import index_table_rows
 from skipstone.sql.projection import Projection
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
 from skipstone.table.sieve import Lookup
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -43,17 +45,20 @@ class Run:
     def spares_no_cost(self) -> bool:
         return self.mode is UseIndexes.ALWAYS
 
-    def sql(self, term: Term) -> str:
-        """In a transaction, which a failure would end, it gives NULL instead."""
-        sql = self.values.sql(pieces_of(term))
-        return f"TRY({sql})" if self.link.in_transaction else sql
+    def sql(self, term: Term, column_sql: Callable[[Column], str] = by_name) -> str:
+        return self.values.sql(pieces_of(term, column_sql))
 
-    def attempt(self, query: str) -> list[Row]:
-        """No rows if it fails."""
+    def attempt(self, method: Callable[[str, Params], T], query: str) -> T | None:
+        """For a first look, with a method of the link. None if its SQL fails.
+
+        A failure ends the link's transaction, if it has one, and so is then raised.
+        """
         try:
-            return self.link.run(query, self.values.params_of(query))
+            return method(query, self.values.params_of(query))
         except OF_THE_SQL:
-            return []
+            if self.link.in_transaction:
+                raise
+            return None
 
 
 class Access:
@@ -89,12 +94,6 @@ class Access:
     def keep_only(self, selections: list[Selection], note: tuple[str, str]) -> None:
         self.route.chosen.selections, self.route.chosen.is_costed = selections, False
         self.route.notes.append(note)
-
-    def can_filter(self, predicate: Predicate | None) -> bool:
-        """In a transaction, SQL that is wrong must be left for the query to complain of."""
-        if predicate is None or not self.run.link.in_transaction:
-            return True
-        return self.binder.fields.type_of(term_of(predicate)) is not None
 
     def passing(self, rows: str) -> str:
         """A query of those of the rows that pass the reference's filter."""

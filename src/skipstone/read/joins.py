@@ -19,15 +19,14 @@ from skipstone.plan.conditions import Condition, Range, Within, all_of
 from skipstone.plan.estimates import can_set_apart, rows_in_ranges
 from skipstone.plan.joins import compare_alike
 from skipstone.plan.predicates import group, term_of
-from skipstone.plan.references import Foreign, Join, Origin, Reference
+from skipstone.plan.references import FOREIGN, Foreign, Join, Origin, Reference
 from skipstone.plan.routing import FILE_COST
 from skipstone.plan.shape import Shape
-from skipstone.plan.terms import leaves
+from skipstone.plan.terms import Term, by_name, leaves
 from skipstone.read.access import Access, Run
-from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.table.key_arrays import for_keys, keys_of
 
-_WORTH_A_PROBE = 2 * FILE_COST
+_WORTH_A_PROBE = 1.125 * FILE_COST
 _SOURCE_SHARE = 1 / 4
 _SLIGHT_SHARE = 1 / 64
 _SLIGHT_ROWS = 16_384
@@ -56,7 +55,7 @@ class Joins:
         self._accesses = {source: accesses[number] for source, number in shape.numbers.items()}
         self._splice = splice
         self._rows: dict[object, str | None] = {}
-        self._slight_cost = 0.0
+        self._slight_cost = FILE_COST + _SLIGHT_SHARE * max(each.route.cost for each in accesses)
 
     def follow(self) -> None:
         targets = dict.fromkeys(join.target.source for join in self._joins)
@@ -68,7 +67,6 @@ class Joins:
     def _keys_worth_reading(self, join: Join) -> float:
         source, target = join.keys.source, join.target.source
         cost = self._cost(target)
-        self._slight_cost = cost * _SLIGHT_SHARE + FILE_COST
         if self._run.spares_no_cost:
             return _MOST_KEYS
         is_small = self._cost(source) <= cost * _SOURCE_SHARE + FILE_COST
@@ -141,7 +139,7 @@ class Joins:
         if source in waiting:
             return None
         if isinstance(source, Foreign):
-            return self._foreign_keys(source, run.sql(origin.term), most)
+            return self._foreign_keys(source, origin.term, most)
         type_ = self._accesses[source].binder.fields.type_of(origin.term)
         if type_ is None or key_space(type_) is None:
             return None
@@ -166,14 +164,15 @@ class Joins:
                 filters.append(
                     f" AND {run.sql(join.target.term)} {join.operator} ANY ({keys.query})"
                 )
-        may_be_few = predicate or filters or self._count(source) <= most
-        if not (may_be_few and access.can_filter(predicate)):
+        if not (predicate or filters or self._count(source) <= most):
             return None
         guess = None if filters or run.spares_no_cost else rows_in_ranges(access.route)
         if guess and guess > most * _GUESSES_MARGIN:
             return None
         name = self._keep(access.passing(access.sql()) + "".join(filters), most)
+        # Under a collation, a group may have rows that pass the filter and rows that do not.
         has_collation = any(column.type.collation for column in access.use.columns)
+        has_collation |= not run.evaluator.semantics.binary_text
         if name and not has_collation and (run.spares_no_cost or not self._is_slight(source)):
             access.rows = f"FROM {name}"
             access.route.notes.append(("read first", "its few matching rows prune another table"))
@@ -183,25 +182,22 @@ class Joins:
         access = self._accesses.get(source)
         return max(1, access.route.contents.live_rows) if access else _MOST_KEYS
 
-    def _foreign_keys(self, source: Foreign, term: str, most: float) -> _Keys | None:
-        """Its text may be wrong by itself, and a failure would end a transaction."""
+    def _foreign_keys(self, source: Foreign, term: Term, most: float) -> _Keys | None:
+        """Its text may be wrong by itself, and a name that was taken for its column may be none."""
         run, predicate = self._run, group(False, source.predicates)
-        if run.link.in_transaction:
-            return None
-        where = run.sql(term_of(predicate)) if predicate else "true"
-        query = f"SELECT {term} AS key FROM {self._splice(source.pieces or [])} WHERE {where}"
-        try:
-            columns = run.link.columns(query, run.values.params_of(query))
-        except OF_THE_SQL:
-            return None
+
+        def sql(term: Term) -> str:
+            return run.sql(term, lambda column: f"{FOREIGN}.{by_name(column)}")
+
+        where = sql(term_of(predicate)) if predicate else "true"
+        query = f"SELECT {sql(term)} AS key FROM {self._splice(source.pieces or [])} WHERE {where}"
+        columns = run.attempt(run.link.columns, query)
         name = self._keep(query, most) if columns and key_space(columns[0][1]) else None
         return _Keys(f"FROM {name}", columns[0][1]) if name and columns else None
 
     def _keep(self, query: str, most: float) -> str | None:
         run = self._run
-        try:
-            loan = run.link.keep(f"{query} LIMIT {int(most) + 1}", run.values.params_of(query))
-        except OF_THE_SQL:
+        if (loan := run.attempt(run.link.keep, f"{query} LIMIT {int(most) + 1}")) is None:
             return None
         [(count,)] = run.link.run(f"SELECT count(*) FROM {loan.name}")
         return run.scanner.hold(loan) if count <= most else None

@@ -39,7 +39,10 @@ class Outlook:
             shapes = self._shapes.get(definitions)
             if shapes is None:
                 namespace = Namespace(definitions, self.mirror.search_path, self.private)
-                shapes = Shapes(namespace, self._is_file, self._engine.is_pure)
+                engine = self._engine
+                shapes = Shapes(
+                    namespace, self._is_file, engine.is_pure, engine.semantics.binary_text
+                )
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
             return shapes
 

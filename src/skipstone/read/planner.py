@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from skipstone.plan.references import Count, Reference, Top, Totals
@@ -29,17 +29,19 @@ class Planner:
     def plan(self, stack: ExitStack) -> None:
         """The query must run before the `stack` is closed."""
         run, shape = self._run, self._shape
-        if run.mode is not UseIndexes.NEVER and not shape.unclear:
-            try:
-                with ExitStack() as clock:
-                    if shape.reads_clock:
-                        # now() stands still in a transaction, so the query sees the same time.
-                        clock.enter_context(run.link.transaction())
-                    self._skip()
-                    stack.push(clock.pop_all())
+        is_planned = run.mode is not UseIndexes.NEVER and not shape.unclear
+        # A look that fails would end a transaction, and only our own can be begun again.
+        tries = (False,) if run.link.in_transaction else (True, False)
+        for takes_looks in tries if is_planned else ():
+            with suppress(*OF_THE_SQL), ExitStack() as clock:
+                if shape.reads_clock:
+                    # now() stands still in a transaction, so the query sees the same time.
+                    clock.enter_context(run.link.transaction())
+                self.accesses = [Access(run, use, is_planned=True) for use in shape.uses]
+                if takes_looks:
+                    self._narrow()
+                stack.push(clock.pop_all())
                 return
-            except OF_THE_SQL:
-                pass  # A constant cannot be evaluated. If that matters, the query will say so.
         self.accesses = [Access(run, use, is_planned=False) for use in shape.uses]
 
     def splice(self, pieces: Sequence[Any]) -> str:
@@ -57,8 +59,7 @@ class Planner:
                 parts.append(self._run.values.sql([piece]))
         return "".join(parts)
 
-    def _skip(self) -> None:
-        self.accesses = [Access(self._run, use, is_planned=True) for use in self._shape.uses]
+    def _narrow(self) -> None:
         for access in self.accesses:
             if isinstance(goal := access.use.goal, Top):
                 take_top(access, goal)

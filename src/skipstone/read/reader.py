@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
@@ -19,6 +19,7 @@ from skipstone.errors import (
     ProgrammingError,
 )
 from skipstone.model.definitions import Index, IndexTable, Table, View
+from skipstone.model.names import Name
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.literals import SplitQuery
 from skipstone.plan.operands import Values
@@ -164,7 +165,16 @@ class Reader:
     def _analyse(self, query: SplitQuery, params: Params) -> Shape:
         with self._engine.link() as link:
             versions = self.versions(Values(query.literals, params, link.evaluate))
-            return self._shapes.analyse(query, link.parse, versions)
+            return self._shapes.analyse(query, link.parse, self._held_columns, versions)
+
+    def _held_columns(self, name: Name) -> list[str] | None:
+        is_private = self._shapes.namespace.is_private(name)
+        with self._engine.home() if is_private else self._engine.link() as link:
+            if link.in_transaction:  # which a failure would end
+                return None
+            with suppress(DatabaseError):
+                return [each for each, _ in link.columns(f"FROM {identifier(*name)}") or ()] or None
+        return None
 
     def _owner_of(self, table: Table) -> str:
         index = isinstance(table, IndexTable) and self._snapshot.definitions.by_id[table.index_id]

@@ -21,7 +21,6 @@ from skipstone.plan.predicates import Predicate, Test, group, term_of, tests_in
 from skipstone.plan.pruning import Selection, select
 from skipstone.plan.references import Order, Top
 from skipstone.plan.routing import FILE_COST, cost_of
-from skipstone.plan.terms import pieces_of
 from skipstone.read.access import Access
 from skipstone.sql.quoting import literal
 
@@ -64,7 +63,7 @@ def take_extremes(access: Access, orders: Sequence[Order], rows: int, label: str
     note = f"a first look found {rows:,} that no row of the other blocks can pass"
     access.restrict(access.binder.bind(predicate), (label, note))
     if all(isinstance(test.subject, Column) for test in tests_in(predicate)):  # it cannot fail
-        access.filter = access.run.values.sql(pieces_of(term_of(predicate)))
+        access.filter = access.run.sql(term_of(predicate))
 
 
 def is_ordered(access: Access, type_: SqlType) -> bool:
@@ -79,7 +78,7 @@ def _threshold(access: Access, order: Order, rows: int) -> Predicate | None:
     run, semantics = access.run, access.run.evaluator.semantics
     descends = semantics.descends(order.direction)
     look = min(_looks(access, order, descends, rows), key=lambda each: each.cost, default=None)
-    if look is None or not access.can_filter(access.use.predicate):
+    if look is None:
         return None
     tries = [look.blocks]
     more = max(_FEW_BLOCKS, int(look.ranking.count * _SHARE_AT_RISK))
@@ -96,7 +95,9 @@ def _threshold(access: Access, order: Order, rows: int) -> Predicate | None:
         last = f"{values} ORDER BY v {'DESC' if descends else 'ASC'} LIMIT 1 OFFSET {rows - 1}"
         texts = f"SELECT v, CAST(v AS VARCHAR) AS text FROM ({last})"
         is_exact = f"TRY_CAST(text AS {look.type.text}) = v AND NOT contains(text, chr(0))"
-        for (text,) in run.attempt(f"SELECT text FROM ({texts}) WHERE {is_exact}"):
+        for (text,) in (
+            run.attempt(run.link.run, f"SELECT text FROM ({texts}) WHERE {is_exact}") or ()
+        ):
             limit = Operand((f"CAST({literal(text)} AS {look.type.text})",))
             tests = [Test(order.term, ">=" if descends else "<=", (limit,))]
             if semantics.has_nulls_first(order.nulls, descends):
@@ -143,16 +144,15 @@ def _take_first_files(access: Access, rows: int) -> None:
             if count <= n <= at_risk
         )
         enough = (each for each in tries if _has_rows(access, each, rows))
-        if not access.can_filter(access.use.predicate) or not (first := next(enough, [])):
+        if not (first := next(enough, [])):
             return
     access.keep_only(first, ("limit", f"the first files have the {rows:,} rows that it needs"))
 
 
 def _has_rows(access: Access, selections: Sequence[Selection], rows: int) -> bool:
     passing = access.passing(access.some_rows(selections))
-    return access.run.attempt(f"SELECT count(*) FROM (SELECT 1 {passing} LIMIT {rows})") == [
-        (rows,)
-    ]
+    query = f"SELECT count(*) FROM (SELECT 1 {passing} LIMIT {rows})"
+    return access.run.attempt(access.run.link.run, query) == [(rows,)]
 
 
 def _first_files(selections: Sequence[Selection], count: int) -> list[Selection]:

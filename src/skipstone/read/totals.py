@@ -27,6 +27,7 @@ def take_totals(access: Access, totals: Totals) -> None:
         elif not totals.counts:
             take_extremes(access, totals.extremes, 1, "extremes")
         return
+    # It stays an aggregate, so that the query still gives one row.
     access.count = f"(count(*) * 0 + {access.route.contents.live_rows})"
     if not totals.extremes:
         access.keep_only([], (_LABEL, "the catalog has the number of rows"))
