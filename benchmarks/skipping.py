@@ -40,12 +40,11 @@ class Pair:
         rows = f"SELECT * REPLACE ({comment}) FROM (SELECT *, {token} FROM '{lineitem}')"
         self.db = skipstone.connect(folder / "lake")
         self.seconds = {}
-        if not source.exists():
-            self.duck.execute(f"COPY ({rows}) TO '{source}'")
-            self.db.load("lineitem", source)
-            self.db.load("part", part)
+        self.duck.execute(f"COPY ({rows}) TO '{source}'")
+        self.db.load("lineitem", source)
+        self.db.load("part", part)
         for name, definition in INDEXES.items():
-            create = f"CREATE INDEX IF NOT EXISTS {name} ON lineitem {definition}"
+            create = f"CREATE INDEX {name} ON lineitem {definition}"
             self.seconds[name] = timed_run(lambda create=create: self.db.sql(create))[0] / 1000
         self.duck.execute(f"CREATE VIEW lineitem AS FROM '{source}'")
         self.duck.execute(f"CREATE VIEW part AS FROM '{part}'")

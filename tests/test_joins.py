@@ -97,6 +97,8 @@ def test_and_a_table_that_it_only_looks_into(star, query):
         "FROM t LEFT JOIN d ON id = k WHERE 1 = 1 OR name = 'name 5'",
         "FROM t LEFT JOIN (SELECT k, [k] AS l FROM d WHERE k = 50) ON id = k WHERE l + [1] = [1]",
         "FROM t WHERE id IN (SELECT k FROM d WHERE k > 50 OR k::TINYINT = 0) AND ts < now()",
+        "FROM t WHERE contains(row(1, 3000), id)",
+        "FROM t WHERE contains('[k000001k050000]', code)",
         "FROM t FULL JOIN named ON id = key",
         "FROM t ANTI JOIN named ON id = key",
         "FROM t ASOF JOIN named ON id >= key",

@@ -91,6 +91,8 @@ def test_literals_and_settings_that_change_the_order(hundred):
     for position, count in [(1, 2), (2, 3), (1, 4000)]:
         hundred.check(f"SELECT id, falling FROM t ORDER BY {position} LIMIT {count}", ordered=True)
     assert files_read(hundred, "SELECT id FROM t ORDER BY id LIMIT ?", [7], ordered=True) == 1
+    hundred.run("SET order_by_non_integer_literal = true")
+    hundred.check("SELECT falling FROM t ORDER BY '1' LIMIT 2")
     for name, value in [("default_order", "desc"), ("default_null_order", "sqlite")]:
         hundred.run(f"SET {name} = '{value}'")
         hundred.check("SELECT id FROM t ORDER BY holes, id LIMIT 300", ordered=True)

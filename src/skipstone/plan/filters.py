@@ -164,7 +164,8 @@ class Filters:
         items = self._terms.read(arguments[0]) if len(arguments) == 2 else None
         if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
             return None
-        pieces = ["(SELECT unnest(", *pieces_of(items), "))"]
+        # list_distinct takes only a list, where contains and unnest also take other things.
+        pieces = ["(SELECT unnest(list_distinct(", *pieces_of(items), ")))"]
         return arguments[1], _first_column(lambda: pieces)
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:

@@ -102,7 +102,8 @@ def _ordered_by(select: Node, expression: Node) -> Node | None:
     ):
         return None
     if expression["class"] == "CONSTANT":
-        text = expression.get("literal", {}).get("text", "")
+        literal = expression.get("literal", {})
+        text = literal["text"] if literal.get("kind") == "INTEGER" else ""
         at = int(text) if text.isascii() and text.isdecimal() and not stars else 0
         return items[at - 1] if 0 < at <= len(items) else None
     names = tree.column_names(expression)
