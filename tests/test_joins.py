@@ -117,10 +117,49 @@ def test_and_a_table_that_it_only_looks_into(star, query):
         "FROM (FROM t ORDER BY id DESC LIMIT 5) t JOIN d ON id = k + 49 WHERE k > 1000",
         "FROM (SELECT id, rank() OVER (ORDER BY id) n FROM t) t JOIN named ON id = key AND n > 99",
         "FROM t JOIN d ON id = k AND region = 0 WHERE id < 90 AND k::TINYINT >= 0",
+        "FROM t WHERE s.n < (SELECT max(k) * 10000000000 FROM d)",
+        "FROM t WHERE id::INTEGER > (SELECT -k::BIGINT * 100000 FROM d WHERE k = 99950)",
+        "FROM t WHERE id = ((SELECT [k] FROM d WHERE k = 1) + [500])[1]",
+        "FROM t WHERE id = ((SELECT [max(k)] FROM d HAVING false) + [500])[1]",
     ],
 )
 def test_no_row_is_lost(star, query):
     star.check(f"SELECT count(*), sum(t.id) {query}", modes=["true", "'always'"])
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT id > {most} AS c, count(*) FROM t GROUP BY id > {most}",
+        "SELECT id > {most} AS c, count(*) FROM t GROUP BY ALL HAVING id > {most}",
+        "SELECT {one} AS c, count(*) FROM r GROUP BY {one}",
+        "SELECT {one} AS c, count(*) FROM r GROUP BY 1 ORDER BY {one}",
+        "SELECT {one} AS c FROM r UNION SELECT 1 ORDER BY {one}",
+    ],
+)
+def test_a_repeated_subquery_is_still_one_expression(star, query):
+    most, one = "(SELECT max(k) FROM d)", "(SELECT mixed FROM t WHERE id = region)"
+    star.check(query.format(most=most, one=one), modes=["true", "'always'"])
+
+
+def test_a_repeated_subquery_may_read_the_log_and_dead_rows(twins):
+    twins.run("CREATE TABLE t AS FROM range(50) r(id); CHECKPOINT; INSERT INTO t VALUES (70), (71)")
+    twins.run("DELETE FROM t WHERE id IN (3, 71)")
+    above = "id > (SELECT avg(id) FROM t)"
+    twins.check(f"SELECT {above} AS c, count(*) FROM t GROUP BY {above}")
+
+
+def test_a_name_that_duckdb_makes_up_is_not_the_outer_querys(star):
+    inner = "SELECT count(*) FROM (SELECT id AS k, id AS k FROM t) WHERE k = k_1"
+    star.check(f"SELECT ({inner}) AS n FROM (SELECT k AS k_1 FROM d WHERE k = 50)")
+
+
+def test_files_that_were_counted_are_not_read_too(twins):
+    rows = "SELECT i AS id, CASE WHEN i >= 500 THEN i END AS n FROM range(2000) r(i)"
+    twins.duck.execute(f"CREATE TABLE t AS {rows}")
+    twins.db.sql(f"CREATE TABLE t WITH (file_rows = 100) AS {rows}; CREATE INDEX i ON t (n + 0)")
+    twins.db.sql("CREATE INDEX j ON t (coalesce(n, 5))")
+    twins.check("SELECT count(*) FROM t WHERE coalesce(n, 5) IN [5, 700]")
 
 
 def test_rowid_in_a_subquery_is_its_own_tables(star):

@@ -7,8 +7,8 @@ vary. Views are analysed in their turn, and their text takes the place of their 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -133,7 +133,8 @@ class Analysis:
         context = replace(
             context, outer=None, keeps_items=context.keeps_items or "modifiers" in node
         )
-        self._subqueries(node.get("modifiers"), context)
+        with self._repeating(context.keeps_items):
+            self._subqueries(node.get("modifiers"), context)
         if node["type"] == "RECURSIVE_CTE_NODE":
             name = fold(node["cte_name"])
             self._query(node["left"], replace(context, pending=context.pending | {name}))
@@ -174,20 +175,32 @@ class Analysis:
             sole = sole if self._filters.apply(where, scope, scope, subqueries) else None
             if outer:
                 self._filters.correlate(node, scope, outer)
-        apart = ("cte_map", "from_table", "select_list", "where_clause")
-        self._subqueries({key: value for key, value in node.items() if key not in apart}, context)
+        with self._repeating(context.keeps_items or tree.may_repeat_subquery(node)):
+            apart = ("cte_map", "from_table", "select_list", "where_clause")
+            self._subqueries([value for key, value in node.items() if key not in apart], context)
+            outputs = self._select_list(node["select_list"], scope, context)
+        if not tree.rows_are_independent(node):
+            outputs = scopes.without_origins(outputs)
+        return Item(outputs=outputs, sole=sole and self._pursue(node, scope, sole, context))
 
+    def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
         outputs: Outputs = []
-        for item in node["select_list"]:
+        for item in items:
             edits = self._template.edit_count
             self._subqueries(item, replace(context, outer=scope))
             if self._template.edit_count > edits and "alias" not in item:
                 self._name_changes(context)
             columns = self._select_item(item, scope, context)
             outputs = None if outputs is None or columns is None else outputs + columns
-        if not tree.rows_are_independent(node):
-            outputs = scopes.without_origins(outputs)
-        return Item(outputs=outputs, sole=sole and self._pursue(node, scope, sole, context))
+        return outputs
+
+    @contextmanager
+    def _repeating(self, applies: bool) -> Iterator[None]:
+        """Marks the references that are found meanwhile."""
+        earlier = set(self._template.references()) if applies else set()
+        yield
+        for reference in set(self._template.references()) - earlier if applies else ():
+            reference.is_repeated = True
 
     def _pursue(
         self, node: Node, scope: Scope, sole: Reference, context: _Context

@@ -42,7 +42,8 @@ class Reference:
 
     `id_names` name more columns, of the rows' ids. `past` is read instead of the query's own
     snapshot. A row that fails one of the `predicates` can be left out. Where there is a `goal`,
-    they are the whole filter.
+    they are the whole filter. One that `is_repeated` must get the same SQL as its twin, and so
+    reads all the table.
     """
 
     table: Table
@@ -52,6 +53,7 @@ class Reference:
     keeps_order: bool = False
     predicates: list[Predicate] = field(default_factory=list)
     goal: Top | Totals | None = None
+    is_repeated: bool = False
 
 
 Excerpt = Callable[[], list[Any] | None]

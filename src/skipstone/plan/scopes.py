@@ -107,7 +107,10 @@ class Scope:
         return () if any(o.padded for o in traced) and not keeps_null(term) else tuple(traced)
 
     def may_have(self, column: str) -> bool:
-        return any(item.outputs is None or item.has(column) for item in self.items)
+        return any(
+            item.outputs is None or any(name in (None, fold(column)) for name, _ in item.outputs)
+            for item in self.items
+        )
 
     def lacks(self, name: Name) -> bool:
         """Whether the name surely belongs to an outer query."""

@@ -158,7 +158,7 @@ class Shapes:
         findings = Findings(self.namespace, parse, self._is_file, self._is_pure, held, past)
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
-            joins = [join for join in findings.joins if _is_readable(join.keys.source)]
+            joins = [join for join in findings.joins if _can_follow(join)]
         except UnclearError as why:
             return self._unclear(text, words, str(why))
         except RecursionError:
@@ -242,15 +242,20 @@ def opens_paths(words: Words) -> bool:
     return any(call.startswith("read_") for call in words.calls)
 
 
-def _is_readable(source: Reference | Foreign) -> bool:
-    return isinstance(source, Reference) or source.settle()
+def _can_follow(join: Join) -> bool:
+    sources = join.target.source, join.keys.source
+    return all(
+        each.settle() if isinstance(each, Foreign) else not each.is_repeated for each in sources
+    )
 
 
 def _use(reference: Reference) -> Use:
-    predicate = group(False, reference.predicates)
+    predicate, goal = group(False, reference.predicates), reference.goal
+    if reference.is_repeated:
+        predicate = goal = None
     return Use(
         reference.table, reference.columns, predicate, reference.keeps_order, reference.id_names,
-        reference.past, reference.goal,
+        reference.past, goal,
     )  # fmt: skip
 
 

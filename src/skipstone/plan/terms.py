@@ -227,9 +227,13 @@ def reads_clock(term: Term) -> bool:
 
 
 def keeps_null(term: Term, of_lists: bool = True) -> bool:
-    """Whether it is surely NULL where all its columns are. The sum of lists is not."""
+    """Whether it is surely NULL where all its columns are. The sum of lists is not.
+
+    `of_lists` is false for a term that is known to be no list.
+    """
     if isinstance(term, Call):
         is_strict = term.name in _KEEP_NULL and not (of_lists and term.name in ("+", "date_add"))
+        of_lists = of_lists or term.name not in (*OPERATORS, "date_add")
         return is_strict and any(keeps_null(each, of_lists) for each in term.arguments)
     return isinstance(term, tuple | Column)
 

@@ -78,6 +78,18 @@ def rows_are_independent(select: Node) -> bool:
     return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
 
 
+def may_repeat_subquery(select: Node) -> bool:
+    """Whether DuckDB may have to see that two of its subqueries are one, to group or to order."""
+
+    def count(*keys: str) -> int:
+        nodes = walk([select.get(key) for key in keys], into_subqueries=False)
+        return sum(node.get("class") == "SUBQUERY" for node in nodes)
+
+    is_grouped = "group_sets" in select or select["aggregate_handling"] != "STANDARD_HANDLING"
+    in_all = count("select_list", "group_expressions", "having", "qualify", "modifiers")
+    return in_all > 1 and (is_grouped or count("modifiers") > 0)
+
+
 def is_steady(
     value: Node, is_table: Callable[[Node], bool], is_pure: Callable[[str], bool]
 ) -> bool:

@@ -61,7 +61,9 @@ class Joins:
         targets = dict.fromkeys(join.target.source for join in self._joins)
         for target in sorted(targets, key=self._cost, reverse=True):
             for join in self._joins_into(target):
-                if target not in self._rows and (most := self._keys_worth_reading(join)):
+                # Files that were counted from their metadata must stay left out.
+                is_settled = target in self._rows or self._accesses[target].count
+                if not is_settled and (most := self._keys_worth_reading(join)):
                     self._apply(join, most, {target})
 
     def _keys_worth_reading(self, join: Join) -> float:
@@ -123,9 +125,13 @@ class Joins:
             return None
         if join.operator != "=" and key_space(keys.type) != key_space(type_):
             return None
-        typed = f"SELECT DISTINCT TRY_CAST(key AS {type_.text}) AS key FROM ({keys.query})"
-        query = f"SELECT {for_keys('key', type_)} FROM ({typed}) WHERE key IS NOT NULL"
-        found = keys_of(self._run.link.arrow(query, self._run.values.params_of(query))[0], type_)
+        known = f"FROM ({keys.query}) WHERE key IS NOT NULL"
+        typed = f"SELECT DISTINCT TRY_CAST(key AS {type_.text}) AS key {known}"
+        query = f"SELECT {for_keys('key', type_)} FROM ({typed})"
+        column = self._run.link.arrow(query, self._run.values.params_of(query))[0]
+        if column.null_count and join.operator != "=":
+            return None  # a key beyond the type equals no value, but may be above them all
+        found = keys_of(column.drop_null() if column.null_count else column, type_)
         source = join.keys.source
         names = ", ".join(dict.fromkeys(column.name for column in leaves(join.target.term)))
         origin = source.table.name if isinstance(source, Reference) else "a subquery or frame"

@@ -25,6 +25,7 @@ class Planner:
         self._run = run
         self._shape = shape
         self._read_file = read_file
+        self._repeated: dict[object, str] = {}
 
     def plan(self, stack: ExitStack) -> None:
         """The query must run before the `stack` is closed."""
@@ -50,7 +51,7 @@ class Planner:
             if isinstance(piece, str):
                 parts.append(piece)
             elif isinstance(piece, Reference):
-                parts.append(f"({self.accesses[numbers[piece]].sql()})")
+                parts.append(f"({self._rows(piece)})")
             elif isinstance(piece, Count):
                 parts.append(self.accesses[numbers[piece.reference]].count or piece.text)
             elif isinstance(piece, FileName):
@@ -58,6 +59,20 @@ class Planner:
             else:
                 parts.append(self._run.values.sql([piece]))
         return "".join(parts)
+
+    def _rows(self, reference: Reference) -> str:
+        access = self.accesses[self._shape.numbers[reference]]
+        if not reference.is_repeated:
+            return access.sql()
+        # Each scan lends its rows of the log under a name of its own.
+        contents = access.route.contents
+        key = (
+            reference.table.generation,
+            access.use.projection,
+            contents.next_row,
+            contents.dead.count,
+        )
+        return self._repeated.get(key) or self._repeated.setdefault(key, access.sql())
 
     def _narrow(self) -> None:
         for access in self.accesses:
