@@ -14,6 +14,7 @@ from keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
 from lookups import time_classes
 from skipping import Pair
 from systems import DeltaZOrder, DuckParquet, DuckTable, HandPicked, Skipstone
+from views import Pricing, refresh_times, unmatched_times
 from workload import CLASSES
 
 _RUNS = {1: 100, 10: 40}
@@ -186,6 +187,31 @@ def skipping(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]
     ]
 
 
+def views(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.lineitem(arguments.data, 1)
+    pricing = Pricing(source, work / "keyed")
+    figures = [("SF1, Q1 through a view, against DuckDB over Parquet", _both(*pricing.fresh()))]
+    for how, is_write_only in (("", False), (", under `write_only`", True)):
+        wrote, first, second, theirs = pricing.after_upserts(is_write_only)
+        figure = (
+            f"{_both(first, theirs)}; the next takes {second:.1f} ms, the upsert {wrote:.0f} ms"
+        )
+        figures.append((f"the first Q1 after 10,000 upserts{how}", figure))
+    figures += [
+        (
+            f"SF1, {name} that matches none of 50 views",
+            f"{ours / plain:.2f}x its time ({ours:.2f} ms)",
+        )
+        for name, (ours, plain) in unmatched_times(source, work).items()
+    ]
+    refresh = refresh_times(data.lineitem(arguments.data, 10), work / "large")
+    return [*figures, ("SF10, a refresh after 0.1% new rows, against a full one", _both(*refresh))]
+
+
+def _both(ours: float, theirs: float) -> str:
+    return f"{_against(ours, theirs)} ({ours:,.1f} ms and {theirs:,.0f} ms)"
+
+
 def _memory_text(peak: float, seconds: float) -> str:
     return f"{peak / 1e9:.2f} GB resident at most, in {seconds:.0f} s"
 
@@ -217,7 +243,10 @@ def _print_table(head: tuple[str, ...], rows: list[tuple[str, ...]]) -> None:
 def main() -> None:
     parts = {
         part.__name__: part
-        for part in (sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping)
+        for part in (
+            *(sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping),
+            *(views,),
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

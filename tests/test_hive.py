@@ -243,7 +243,10 @@ def test_databases_and_settings(hive):
     [
         ("CREATE INDEX i ON TABLE v (id) AS 'compact'", "is a view"),
         ("CREATE INDEX i ON TABLE t (id) AS 'os.system'", "Unknown index kind"),
-        ("CREATE INDEX i ON TABLE t (id) AS 'aggregate'", "aggregate handler"),
+        (
+            "CREATE INDEX i ON TABLE t (id) AS 'aggregate' IDXPROPERTIES ('AGGREGATES'='f(id)')",
+            "one of count, sum",
+        ),
         (
             "CREATE INDEX i ON TABLE t (id) AS 'compact' STORED BY 'a.B'",
             "STORED BY is not supported",

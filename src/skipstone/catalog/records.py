@@ -10,15 +10,19 @@ from pyroaring import BitMap64
 from skipstone.catalog import tables
 from skipstone.catalog.database import Record
 from skipstone.model.change import Part, owner_of
+from skipstone.model.coverage import Coverage, TableState
 from skipstone.model.cube import Cube
 from skipstone.model.deaths import Deaths
 from skipstone.model.definitions import (
+    AggregateIndex,
     Column,
     Computed,
     Definition,
     HiveClauses,
     Index,
+    Materialization,
     MergeEngine,
+    Need,
     PartitionField,
     PrimaryKey,
     Schema,
@@ -29,6 +33,7 @@ from skipstone.model.definitions import (
 from skipstone.model.fields import read_field_id
 from skipstone.model.keys import Key
 from skipstone.model.log import Entry
+from skipstone.model.semantics import Semantics
 from skipstone.model.summary import Summary
 from skipstone.model.types import SqlType
 from skipstone.model.zones import Extent
@@ -38,8 +43,9 @@ _TABLES: dict[type, sa.Table] = {
     Entry: tables.log,
     Deaths: tables.deaths,
     Summary: tables.summaries,
+    Coverage: tables.coverages,
 }
-_CONVERTED = ("extents", "partition", "only_ids")
+_CONVERTED = ("extents", "partition", "only_ids", "states", "semantics")
 _PLAIN_FIELDS = {
     table: [f.name for f in fields(kind) if f.name in table.columns and f.name not in _CONVERTED]
     for kind, table in _TABLES.items()
@@ -68,6 +74,8 @@ def record_of(part: Part) -> Record:
         }
         record["extents"], record["partition"] = _dump(extents), _dump(part.partition)
         record["only_ids"] = part.only_ids and part.only_ids.serialize()
+    if isinstance(part, Coverage):
+        record["states"], record["semantics"] = _dump(part.states), _dump(part.semantics._asdict())
     return record | {name: getattr(part, name) for name in _PLAIN_FIELDS[table_of(part)]}
 
 
@@ -78,6 +86,10 @@ def read_part(table: sa.Table, row: Record) -> Part:
         return read_cube(row)
     if table is tables.summaries:
         return Summary(**_plain(table, row))
+    if table is tables.coverages:
+        states = tuple(TableState(*each) for each in json.loads(row["states"]))
+        semantics = Semantics(**json.loads(row["semantics"]))
+        return Coverage(states=states, semantics=semantics, **_plain(table, row))
     return read_entry(row) if table is tables.log else Deaths(**_plain(table, row))
 
 
@@ -105,17 +117,33 @@ def _plain(table: sa.Table, row: Record) -> Record:
 def read_definition(row: Record) -> Definition:
     body: Record = {"id": row["id"], **json.loads(row["body"])}
     if row["kind"] == "table":
-        body["columns"] = tuple(map(_read_column, body["columns"]))
-        body["cluster_by"] = _read_keys(body["cluster_by"])
-        body["key"] = body["key"] and _read_primary_key(body["key"])
-        body["partition_by"] = tuple(PartitionField(**each) for each in body["partition_by"])
-        return Table(**body)
+        return _read_table(body)
     if row["kind"] == "index":
         return _read_index(body)
     if row["kind"] == "view":
         body["aliases"] = tuple(body["aliases"])
+        body["materialization"] = _read_materialization(body["materialization"])
         return View(**body)
     return Schema(**body)
+
+
+def _read_table(body: Record) -> Table:
+    body["columns"] = tuple(map(_read_column, body["columns"]))
+    body["cluster_by"] = _read_keys(body["cluster_by"])
+    body["key"] = body["key"] and _read_primary_key(body["key"])
+    body["partition_by"] = tuple(PartitionField(**each) for each in body["partition_by"])
+    return Table(**body)
+
+
+def _read_materialization(body: Record | None) -> Materialization | None:
+    if body is None:
+        return None
+    body["needs"] = tuple(Need(**n | {"columns": tuple(n["columns"])}) for n in body["needs"])
+    body["cluster_by"] = _read_keys(body["cluster_by"])
+    body["store"] = body["store"] and _read_table(body["store"])
+    if index := body["index"]:
+        body["index"] = AggregateIndex(**{name: _tuples(value) for name, value in index.items()})
+    return Materialization(**body)
 
 
 def _read_index(body: Record) -> Index:

@@ -93,7 +93,14 @@ summaries = _parts(
     *_required(BigInteger, "size"),
 )
 
-PARTS = (definitions, cubes, log, deaths, summaries)
+coverages = _parts(
+    "coverages",
+    Column("id", Text, primary_key=True),
+    *_required(BigInteger, "version"),
+    *_required(Text, "states", "semantics"),
+)
+
+PARTS = (definitions, cubes, log, deaths, summaries, coverages)
 
 # Those that are kept. A cube's `manifest` is NULL where it is a file too.
 folders = Table(

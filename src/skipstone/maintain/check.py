@@ -39,6 +39,8 @@ def problems(lake: Lake, engine: Engine) -> Iterator[str]:
     checker = _Checker(lake, engine, snapshot)
     for table in snapshot.definitions.tables:
         yield from checker.table(table)
+    for store in filter(None, (view.store for view in snapshot.definitions.materialized)):
+        yield from checker.table(store, "View", " (REFRESH MATERIALIZED VIEW ... FULL mends it)")
     for part in history.former_parts_with_files():
         if isinstance(part, Cube):
             found = checker.files(part, ())
@@ -54,7 +56,7 @@ class _Checker:
         self._snapshot = snapshot
         self._seen: dict[str, list[str]] = {}
 
-    def table(self, table: Table) -> Iterator[str]:
+    def table(self, table: Table, kind: str = "Table", remedy: str = "") -> Iterator[str]:
         contents, own_is_sound = self._snapshot.contents(table), True
         for layout in self._snapshot.definitions.layouts(table):
             cubes = contents.cubes(layout.id).cubes
@@ -65,7 +67,7 @@ class _Checker:
                 found = _failure(partial(self._check_rows, layout, contents))
                 found = found or _failure(partial(self._check_partitions, layout, cubes))
             own_is_sound &= layout.is_copy or not found
-            title = f'Table "{table.schema}.{table.name}"'
+            title = f'{kind} "{table.schema}.{table.name}"{remedy}'
             if layout.is_copy:
                 title += f', index "{layout.name}" (ALTER INDEX ... REBUILD mends it)'
             yield from (f"{title}: {problem}" for problem in found)

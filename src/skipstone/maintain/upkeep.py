@@ -18,7 +18,7 @@ from skipstone.maintain.jobs import Plan
 from skipstone.maintain.policy import FULL, Effort
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.summarize import can_build
-from skipstone.model.definitions import Table
+from skipstone.model.definitions import Relation, Table
 from skipstone.model.layout import Layout
 from skipstone.model.partitions import Choice
 from skipstone.model.snapshot import Snapshot
@@ -34,13 +34,14 @@ _SIDE_BY_SIDE_ROWS = range(4096, 2_000_000)
 
 
 @contextmanager
-def _put_off_on_failure(table: Table) -> Iterator[None]:
+def put_off_on_failure(relation: Relation) -> Iterator[None]:
     try:
         with suppress(ConflictError):  # VACUUM has taken what another process replaced
             yield
     except Exception as error:  # a plug-in may raise anything
         cause = error if isinstance(error, Error) else repr(error)
-        _log.warning('Maintenance of table "%s" was put off: %s', table.name, cause)
+        kind = "table" if isinstance(relation, Table) else "view"
+        _log.warning('Maintenance of %s "%s" was put off: %s', kind, relation.name, cause)
 
 
 class Upkeep:
@@ -52,7 +53,7 @@ class Upkeep:
     def after_write(self, table: Table, added: int, removed: int) -> None:
         """The write is committed, so nothing that goes wrong here may fail it."""
         try:
-            with _put_off_on_failure(table):
+            with put_off_on_failure(table):
                 self._flush_if_due(table)
                 if not table.properties.get("write_only"):
                     self._merge_if_due(table, added, removed)
@@ -66,7 +67,7 @@ class Upkeep:
         """Afterwards, every row that was in the log is in a cube. It counts its commits."""
         commits = self._insist(table, table.id, jobs.flush)
         if commits and not table.properties.get("write_only"):
-            with _put_off_on_failure(table):
+            with put_off_on_failure(table):
                 commits += self._summarize(table, policy.SMALL)
         return commits
 
@@ -131,7 +132,7 @@ class Upkeep:
     def _take_a_turn(self, table: Table, plans: Sequence[Plan], needs: Mapping[str, int]) -> None:
         def serve(layout_id: str) -> None:
             for plan in plans:
-                with _put_off_on_failure(table):  # one damaged layout must not stop the rest
+                with put_off_on_failure(table):  # one damaged layout must not stop the rest
                     self._do(table, layout_id, plan)
 
         with self._lease(table.id) as granted:

@@ -6,13 +6,14 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from skipstone.model.coverage import Coverage
 from skipstone.model.cube import Cube
 from skipstone.model.deaths import Deaths
 from skipstone.model.definitions import Definition, Index
 from skipstone.model.log import Entry
 from skipstone.model.summary import Summary
 
-Content = Cube | Entry | Deaths | Summary
+Content = Cube | Entry | Deaths | Summary | Coverage
 Part = Definition | Content
 
 
@@ -25,7 +26,7 @@ def key_of(part: Part) -> Hashable:
     """No two parts of one version have the same key. Clones share the ids of cubes and deaths."""
     if isinstance(part, Entry):
         return part.table_id, part.first_row
-    if isinstance(part, Cube | Deaths | Summary):
+    if isinstance(part, Cube | Deaths | Summary | Coverage):
         return part.table_id, part.id
     return part.id
 

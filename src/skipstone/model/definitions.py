@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
@@ -15,6 +15,9 @@ from skipstone.model.types import INTEGER, SqlType
 ROW_ID = "_row_id"
 SEQUENCES = "_sequences"
 SEQUENCES_ID = 1_000_000_000
+FIRST_HIDDEN_ID = 100_000
+"""Columns of a view's store from this id on are not the view's."""
+
 DEFAULT_FILE_ROWS = 500_000
 DEFAULT_RETENTION = 7 * 86_400
 
@@ -176,12 +179,63 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Need:
+    """A table or view that a materialized view reads, and its columns; all by folded name."""
+
+    schema: str
+    name: str
+    columns: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AggregateIndex:
+    """A materialized view that Hive's form of CREATE INDEX has made."""
+
+    table_id: str
+    name: str
+    keys: tuple[str, ...]
+    partition_by: tuple[str, ...]
+    properties: Mapping[str, Option]
+    comment: str | None = None
+    is_deferred: bool = False
+
+
+@dataclass(frozen=True)
+class Materialization:
+    """`cluster_by` has positions among the view's columns, from 1.
+
+    `store` holds the rows. Its generation is a digest of what the query meant when they were made.
+    """
+
+    needs: tuple[Need, ...]
+    cluster_by: tuple[SortKey, ...] = ()
+    store: Table | None = None
+    index: AggregateIndex | None = None
+    is_advised: bool = False
+
+
+@dataclass(frozen=True)
 class View:
     id: str
     schema: str
     name: str
     sql: str
     aliases: tuple[str, ...] = ()
+    materialization: Materialization | None = None
+
+    @cached_property
+    def store(self) -> Table | None:
+        """It has the view's id, and its name."""
+        store = self.materialization.store if self.materialization else None
+        return store and replace(store, name=self.name)
+
+    @property
+    def needs(self) -> tuple[Need, ...]:
+        return self.materialization.needs if self.materialization else ()
+
+    @property
+    def index(self) -> AggregateIndex | None:
+        return self.materialization.index if self.materialization else None
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,16 @@ class Namespace:
         return qualifiers if len(qualifiers) == 1 else ()
 
 
+def is_of_an_index(relation: Relation) -> bool:
+    return (
+        relation.index is not None
+        if isinstance(relation, View)
+        else isinstance(relation, IndexTable)
+    )
+
+
 def check_own(relation: Relation | None) -> None:
-    if isinstance(relation, IndexTable):
+    if relation and is_of_an_index(relation):
         raise ProgrammingError(
             f'"{relation.name}" is the table of an index. It can only be queried, and goes with '
             "DROP INDEX."

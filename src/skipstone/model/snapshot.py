@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from skipstone.model.change import Change, Content, Part, key_of
+from skipstone.model.coverage import Coverage, Lag, TableState
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.deaths import DeadSet, Deaths
 from skipstone.model.definitions import Definition, Index, IndexTable, Relation, Schema, Table, View
@@ -28,6 +29,7 @@ class Definitions:
         self.schemas = {DEFAULT_SCHEMA: Schema("", DEFAULT_SCHEMA)}
         self.relations: dict[tuple[str, str], Relation] = {}
         self.tables: list[Table] = []
+        self.materialized: list[View] = []
         self._indexes: dict[str, list[Index]] = defaultdict(list)
         self._layouts: dict[str, tuple[Layout, ...]] = {}
         self._summaries: dict[str, tuple[Layout, ...]] = {}
@@ -40,6 +42,8 @@ class Definitions:
                 self.relations[fold(definition.schema), fold(definition.name)] = definition
                 if not isinstance(definition, View):
                     self.tables.append(definition)
+                elif definition.materialization:
+                    self.materialized.append(definition)
         self.index_tables: list[IndexTable] = []
         for table in self.tables:
             for shown in filter(None, (index_table(table, each) for each in self.indexes(table))):
@@ -51,10 +55,25 @@ class Definitions:
         self.relation_names = frozenset(name for _, name in self.relations)
 
     def table(self, table_id: str) -> Table | None:
+        """For the id of a materialized view, its store."""
         found = self.by_id.get(table_id)
+        if isinstance(found, View):
+            return found.store
         return found if isinstance(found, Table) else None
 
-    def indexes(self, table: Table) -> Sequence[Index]:
+    def views_of(self, table: Table) -> Sequence[View]:
+        """The materialized views that read it."""
+        return self._views_by_need.get((fold(table.schema), fold(table.name)), ())
+
+    @cached_property
+    def _views_by_need(self) -> Mapping[tuple[str, str], Sequence[View]]:
+        found = defaultdict(list)
+        for view in self.materialized:
+            for need in view.needs:
+                found[need.schema, need.name].append(view)
+        return found
+
+    def indexes(self, table: Relation) -> Sequence[Index]:
         return self._indexes.get(table.id, ())
 
     def layouts(self, table: Table) -> tuple[Layout, ...]:
@@ -81,7 +100,8 @@ class Definitions:
 class Contents:
     """A table's rows: those of its own cubes and of its log, less the dead.
 
-    `summaries` are by the id of their index, and then by that of their cube.
+    `summaries` are by the id of their index, and then by that of their cube. The store of a
+    materialized view has a `coverage`.
     """
 
     table_id: str
@@ -89,6 +109,7 @@ class Contents:
     dead: DeadSet = field(default_factory=DeadSet)
     layouts: Mapping[str, CubeSet] = field(default_factory=dict)
     summaries: Mapping[str, Mapping[str, Summary]] = field(default_factory=dict)
+    coverage: Coverage | None = None
 
     def cubes(self, layout_id: str) -> CubeSet:
         return self.layouts.get(layout_id, _NO_CUBES)
@@ -119,7 +140,8 @@ class Contents:
     def parts(self) -> list[Content]:
         cubes = (cube for each in self.layouts.values() for cube in each.cubes)
         summaries = (summary for each in self.summaries.values() for summary in each.values())
-        return [*cubes, *self.log.entries(), *self.dead.records, *summaries]
+        coverage = [self.coverage] if self.coverage else []
+        return [*cubes, *self.log.entries(), *self.dead.records, *summaries, *coverage]
 
     def parts_of_index(self, index_id: str) -> list[Cube | Summary]:
         return [*self.cubes(index_id).cubes, *self.summaries.get(index_id, {}).values()]
@@ -147,7 +169,9 @@ class Contents:
             found = [each for each in summaries.get(id_, {}).values() if key_of(each) not in gone]
             found += (part for part in add if isinstance(part, Summary) and part.index_id == id_)
             summaries = {**summaries, id_: {each.cube_id: each for each in found}}
-        return Contents(self.table_id, log, dead, layouts, summaries)
+        coverage = self.coverage if self.coverage and key_of(self.coverage) not in gone else None
+        coverage = next((part for part in add if isinstance(part, Coverage)), coverage)
+        return Contents(self.table_id, log, dead, layouts, summaries, coverage)
 
 
 @dataclass(frozen=True)
@@ -156,11 +180,26 @@ class Snapshot:
     definitions: Definitions = field(default_factory=Definitions)
     _contents: Mapping[str, Contents] = field(default_factory=dict)
 
-    def contents(self, table: Table) -> Contents:
+    def contents(self, table: Relation) -> Contents:
         return self._contents.get(table.id) or Contents(table.id)
 
-    def parts_of(self, table: Table) -> list[Part]:
+    def parts_of(self, table: Relation) -> list[Part]:
         return [table, *self.definitions.indexes(table), *self.contents(table).parts()]
+
+    def state_of(self, table: Table) -> TableState:
+        contents = self.contents(table)
+        return TableState(table.id, table.generation, contents.next_row, contents.dead.count)
+
+    def lags(self, view: View) -> list[Lag] | None:
+        """For each table of a materialized view. None unless its rows can be caught up."""
+        coverage, lags = self.contents(view).coverage, []
+        for table_id, generation, next_row, dead in coverage.states if coverage else ():
+            table = self.definitions.table(table_id)
+            if table is None or table.generation != generation:
+                return None
+            now = self.contents(table)
+            lags.append(Lag(now.next_row - next_row, now.dead.count - dead, now.live_rows))
+        return lags if coverage else None
 
     def after(self, change: Change, version: int) -> Snapshot:
         by_table: dict[str | None, tuple[list[Part], list[Part]]] = defaultdict(lambda: ([], []))

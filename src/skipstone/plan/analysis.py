@@ -12,10 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from skipstone.model.definitions import IndexTable, Table, View
+from skipstone.model.definitions import FIRST_HIDDEN_ID, IndexTable, Table, View
 from skipstone.model.names import LOAN_PREFIX, TEMP, Name, fold
 from skipstone.model.namespace import Namespace
 from skipstone.plan import goals, scopes, tree
+from skipstone.plan.block_finder import BlockFinder, Blocks
+from skipstone.plan.block_reader import renamed
+from skipstone.plan.blocks import Block
 from skipstone.plan.filters import Filters, Subquery
 from skipstone.plan.literals import Node, SourceText
 from skipstone.plan.operands import CLOCK_WORDS, Operand, call_arguments, read_operand
@@ -66,7 +69,11 @@ class _Context:
 
 @dataclass
 class Findings:
-    """What holds for the whole statement, its views included."""
+    """What holds for the whole statement, its views included.
+
+    `views` has those by id, each with whether its stored rows are read as a table's would be: they
+    are if it `is_fresh`. With no `blocks`, none is looked for.
+    """
 
     namespace: Namespace
     parse: Parse
@@ -74,6 +81,10 @@ class Findings:
     is_pure: Callable[[str], bool]
     held_columns: HeldColumns
     past: Past
+    is_fresh: Callable[[View], bool]
+    blocks: Blocks | None
+    views: dict[str, tuple[View, bool]] = field(default_factory=dict)
+    table_functions: set[str] = field(default_factory=set)
     joins: list[Join] = field(default_factory=list)
     reads_past: bool = False
     changes_names: bool = False
@@ -93,7 +104,9 @@ class Analysis:
         self._template = Template(source)
         self._namespace = findings.namespace
         if views and views[-1].schema != TEMP:
-            search_path = (fold(views[-1].schema), *self._namespace.search_path)
+            # Stored rows are for all connections, so no USE may change what they mean.
+            own = () if any(each.materialization for each in views) else self._namespace.search_path
+            search_path = (fold(views[-1].schema), *own)
             self._namespace = replace(self._namespace, search_path=search_path)
         root = findings.parse(source.text)
         if root is None:
@@ -104,6 +117,10 @@ class Analysis:
         self._qualifiers = Qualifiers(self._template)
         self._terms = TermReader(self._operand, findings.is_pure)
         self._filters = Filters(self._terms, self._qualifiers.unqualified, findings.joins)
+        self._blocks = findings.blocks and BlockFinder(
+            findings.blocks, self._template, source, findings.parse, self._terms,
+            self._qualifiers.unqualified,
+        )  # fmt: skip
         self._survey()
 
     def run(self) -> tuple[list[Piece], Item]:
@@ -116,9 +133,11 @@ class Analysis:
         for node in tree.walk(self._root):
             kind = node.get("type")
             self._qualifiers.survey(node)
-            if kind == "TABLE_FUNCTION" and tree.function_name(node) in TAKES_TABLE_NAMES:
-                raise UnclearError(f"it calls {tree.function_name(node)}()")
-            if kind == "BASE_TABLE":
+            if kind == "TABLE_FUNCTION":
+                self._findings.table_functions.add(name := tree.function_name(node))
+                if name in TAKES_TABLE_NAMES:
+                    raise UnclearError(f"it calls {name}()")
+            elif kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
                 self._mentions[fold(node["table_name"])] += 1
             elif kind == "VALUE_CONSTANT" and "literal" in node:
@@ -159,7 +178,7 @@ class Analysis:
             item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
             if self._mentions[name] > 1:
                 item = Item(outputs=scopes.without_origins(item.outputs))
-            item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner))
+            item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner), block=None)
             context = replace(context, ctes={**context.ctes, name: item})
         return context
 
@@ -181,7 +200,10 @@ class Analysis:
             outputs = self._select_list(node["select_list"], scope, context)
         if not tree.rows_are_independent(node):
             outputs = scopes.without_origins(outputs)
-        return Item(outputs=outputs, sole=sole and self._pursue(node, scope, sole, context))
+        sole = sole and self._pursue(node, scope, sole, context)
+        view = self._views[-1] if self._views and node is self._root else None
+        block = self._blocks.find(node, view) if self._blocks else None
+        return Item(outputs=outputs, sole=sole, block=block)
 
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
         outputs: Outputs = []
@@ -318,6 +340,8 @@ class Analysis:
                     )
             else:
                 raise UnclearError("its FROM clause is of an unusual kind")
+            if self._blocks:
+                self._blocks.sources[id(node)] = item.block
             alias = tree.alias_of(node)
             outputs = scopes.renamed(item.outputs, aliases)
             self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
@@ -398,7 +422,7 @@ class Analysis:
         if isinstance(relation, Table):
             return self._table(node, relation, mentions)
         if isinstance(relation, View):
-            return self._view(node, relation)
+            return self._view(node, relation, mentions)
         if is_known:
             if fold(name[0]) not in ("information_schema", "pg_catalog"):
                 raise UnclearError(f'it is unclear what "{name[-1]}" names')
@@ -431,7 +455,9 @@ class Analysis:
         if isinstance(table, IndexTable):  # its rows are made from those of its table
             reference.columns = table.columns
             return Item(outputs=scopes.without_origins(scopes.outputs_of(reference)))
-        return Item(outputs=scopes.outputs_of(reference), sole=reference)
+        is_plain = self._blocks and not (clause or reference.id_names)
+        block = Block.of(reference) if is_plain else None
+        return Item(outputs=scopes.outputs_of(reference), sole=reference, block=block)
 
     def _changes(self, node: Node) -> Outputs:
         self._findings.reads_past = True
@@ -440,7 +466,19 @@ class Analysis:
         self._template.replace_function(node, pieces)
         return outputs
 
-    def _view(self, node: Node, view: View) -> Item:
+    def _view(self, node: Node, view: View, mentions: tree.Mentions | None) -> Item:
+        is_fresh = view.store is not None and self._findings.is_fresh(view)
+        self._findings.views[view.id] = view, is_fresh
+        if is_fresh and (store := view.store):
+            shown = replace(
+                store, columns=tuple(c for c in store.columns if c.id < FIRST_HIDDEN_ID)
+            )
+            alias = tree.alias_of(node)
+            reference = Reference(
+                shown, mentions.columns(shown, alias) if mentions else shown.columns
+            )
+            self._replace(node, view, [reference])
+            return Item(outputs=scopes.outputs_of(reference), sole=reference)
         if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
             raise UnclearError("its views nest too deeply")
         pieces, item = Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
@@ -452,7 +490,8 @@ class Analysis:
                 f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
             ]
         self._replace(node, view, pieces)
-        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases))
+        block = item.block and renamed(item.block, view.aliases)
+        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases), block=block)
 
     def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
         self._template.replace_table(node, pieces, node["table_name"])

@@ -43,7 +43,7 @@ class Within:
         self.subject, self.nulls = subject, nulls
         self.column_ids = _source_of(subject)
         self.any_value = Range(None, None) in ranges
-        self._ranges = ranges
+        self.ranges = ranges
         self._byte_keys = any(isinstance(key, bytes) for each in ranges[:1] for key in each)
         self._reaches = np.less if self._byte_keys else np.less_equal
         ends = [] if self.any_value else sorted(map(self._ends, ranges))
@@ -72,7 +72,7 @@ class Within:
     def listed(self) -> pa.Array | None:
         """The keys of all the ranges, if each has only a few."""
         keys: list[Key] = []
-        for start, stop in self._ranges:
+        for start, stop in self.ranges:
             if isinstance(start, bytes) and stop == start + b"\0":
                 keys.append(start)
             elif isinstance(start, int) and isinstance(stop, int) and stop - start <= _LISTED_WIDTH:

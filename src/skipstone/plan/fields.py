@@ -31,6 +31,9 @@ class Evaluator(Protocol):
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
         """Of an expression over columns of these names and types. None if it is wrong."""
 
+    def columns_of(self, query: str, params: Params) -> list[tuple[str, SqlType]] | None:
+        """None if it is wrong."""
+
     def may_hold(self, sql: str, params: Params) -> bool:
         """Whether a constant condition is true, or fails."""
 

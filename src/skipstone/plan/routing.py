@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 
 from skipstone.model.cube import CubeSet
+from skipstone.model.definitions import Table
 from skipstone.model.layout import Layout
 from skipstone.model.snapshot import Contents, Snapshot
 from skipstone.plan.conditions import Condition
@@ -51,7 +52,7 @@ class Candidate:
 class Route:
     """A loser has a `verdict` if something other than its cost ruled it out.
 
-    `notes` are for EXPLAIN, each with a label.
+    `notes` are for EXPLAIN, each with a label. That of a view's store `stands_for` a table.
     """
 
     use: Use
@@ -62,6 +63,7 @@ class Route:
     reason: str
     removed: Removed | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
+    stands_for: Table | None = None
 
     @property
     def cost(self) -> float:
@@ -184,6 +186,12 @@ def cost_of(selections: Sequence[Selection], use: Use, ordered_id: str = "") -> 
         files = len(selection.file_numbers())
         cost += (size + max(files, 1) * FILE_COST) * selection.scale
     return cost
+
+
+def work_of(route: Route) -> float:
+    """To compare a view with its tables: rows also take work once they are read."""
+    rows, logged = sum(each.rows() for each in route.chosen.selections), route.contents.log.rows
+    return max(0, route.cost - FILE_COST) + rows + logged * (1 + len(route.use.columns))
 
 
 def _is_ordered_for(layout: Layout, condition: Condition | None) -> bool:

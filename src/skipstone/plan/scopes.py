@@ -15,6 +15,7 @@ from typing import NamedTuple
 from skipstone.model.definitions import Column
 from skipstone.model.names import Name, fold
 from skipstone.model.types import SqlType
+from skipstone.plan.blocks import Block
 from skipstone.plan.literals import Node
 from skipstone.plan.predicates import Predicate, Test, may_accept_null, project, tests_in
 from skipstone.plan.references import Excerpt, Foreign, Origin, Reference
@@ -50,6 +51,7 @@ class Item:
     sole: Reference | None = None
     foreign: Origin | None = None
     excerpt: Excerpt | None = None
+    block: Block | None = None
 
     def origins(self, column: str) -> tuple[Origin, ...]:
         found = [each.origins for each in self.outputs or () if each.name == fold(column)]

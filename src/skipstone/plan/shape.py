@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, HeldColumns, Parse
+from skipstone.plan.block_finder import Blocks
 from skipstone.plan.joins import carry_over
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.past import CHANGES, Past
@@ -23,6 +24,8 @@ from skipstone.plan.tree import ROWID, UnclearError
 from skipstone.sql.clock import CLOCK_FUNCTIONS, clock_functions
 from skipstone.sql.projection import Projection
 from skipstone.sql.words import Words, words_in
+
+IsFresh = Callable[[View], bool]
 
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
 _CATALOG_WORDS = (
@@ -72,7 +75,8 @@ class Shape:
     If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
     that it might read. `pinned` holds the literals that may not vary. `opens_paths` says that it
     calls one of DuckDB's own readers, and `asks_catalog` that it may describe the lake or name a
-    table that is unknown here. `clock` has the functions by which it may ask the time.
+    table that is unknown here. `clock` has the functions by which it may ask the time. It
+    holds only while each of its `views` is as fresh as it says.
     """
 
     pieces: list[Piece]
@@ -87,6 +91,9 @@ class Shape:
     clock: frozenset[str] = frozenset()
     fits_arrow: bool | None = None
     joins: list[Join] = field(default_factory=list)
+    blocks: Blocks | None = None
+    views: Sequence[tuple[View, bool]] = ()
+    table_functions: frozenset[str] = frozenset()
 
     @cached_property
     def numbers(self) -> dict[object, int]:
@@ -119,17 +126,21 @@ class Shapes:
         self._is_file = is_file
         self._cache: dict[tuple[object, ...], list[Shape]] = {}
 
-    def find(self, query: SplitQuery) -> Shape | None:
+    def find(self, query: SplitQuery, is_fresh: IsFresh) -> Shape | None:
         literals = query.literals
         for shape in self._cache.get(query.skeleton, ()):
-            if all(literals[number] == text for number, text in shape.pinned.items()):
+            if all(literals[number] == text for number, text in shape.pinned.items()) and all(
+                is_fresh(view) == was for view, was in shape.views if view.store
+            ):
                 return shape
         return None
 
-    def analyse(self, query: SplitQuery, parse: Parse, held: HeldColumns, past: Past) -> Shape:
-        words = self.words(query.text)
-        shape = self._analyse(query, words, parse, held, past)
-        shape.clock = self._clock(words)
+    def analyse(
+        self, query: SplitQuery, parse: Parse, held: HeldColumns, past: Past, is_fresh: IsFresh
+    ) -> Shape:
+        definitions = self.namespace.definitions
+        blocks = Blocks(definitions) if definitions.materialized else None
+        shape = self._analyse(query, self._findings(parse, held, past, is_fresh, blocks))
         varying = {piece.number for piece in shape.pieces if isinstance(piece, Slot)}
         shape.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
         if len(query.text) <= _MAX_CACHED_LENGTH and not shape.reads_past:
@@ -139,14 +150,24 @@ class Shapes:
             self._cache[query.skeleton] = [shape, *variants[: _MAX_VARIANTS - 1]]
         return shape
 
+    def inspect(self, text: str, parse: Parse, past: Past) -> Shape:
+        """With all its blocks, and with no stored rows in the place of any."""
+        blocks = Blocks(self.namespace.definitions, marks=False)
+        findings = self._findings(parse, lambda _: None, past, lambda _: False, blocks)
+        return self._analyse(SplitQuery(text), findings)
+
     def unclear(self, text: str, why: str) -> Shape:
         """The shape of a statement that DuckDB runs as written."""
         return self._unclear(text, self.words(text), why)
 
-    def _analyse(
-        self, query: SplitQuery, words: Words, parse: Parse, held: HeldColumns, past: Past
-    ) -> Shape:
-        text, private = query.text, self.namespace.private
+    def _findings(
+        self, parse: Parse, held: HeldColumns, past: Past, is_fresh: IsFresh, blocks: Blocks | None
+    ) -> Findings:
+        namespace, is_file, is_pure = self.namespace, self._is_file, self._is_pure
+        return Findings(namespace, parse, is_file, is_pure, held, past, is_fresh, blocks)
+
+    def _analyse(self, query: SplitQuery, findings: Findings) -> Shape:
+        text, private, words = query.text, self.namespace.private, self.words(query.text)
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
         files = self.files(words)
@@ -154,8 +175,8 @@ class Shapes:
             "current_schema" in words.names or "pragma" in words.names or _are_catalogs(words.calls)
         )
         if not words.may_name_a_table:
-            return Shape([text], is_private=bool(private), asks_catalog=asks_catalog)
-        findings = Findings(self.namespace, parse, self._is_file, self._is_pure, held, past)
+            clock = self._clock(words)
+            return Shape([text], is_private=bool(private), asks_catalog=asks_catalog, clock=clock)
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
             joins = [join for join in findings.joins if _can_follow(join)]
@@ -175,6 +196,10 @@ class Shapes:
             asks_catalog=asks_catalog or findings.describes or findings.has_unknown_table,
             reads_past=findings.reads_past,
             joins=joins,
+            blocks=findings.blocks,
+            views=list(findings.views.values()),
+            table_functions=frozenset(findings.table_functions),
+            clock=self._clock(words),
             opens_paths=opens_paths(words),
         )
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from skipstone.model.names import fold
 from skipstone.plan import tree
+from skipstone.plan.blocks import Block, Enter, Leave
 from skipstone.plan.literals import Node, Slot, SourceText
 from skipstone.plan.operands import Parameter
 from skipstone.plan.references import Count, Reference
@@ -32,7 +33,7 @@ class FileName(NamedTuple):
         return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
 
 
-Piece = str | Slot | Reference | Count | FileName
+Piece = str | Slot | Reference | Count | FileName | Enter | Leave
 
 _BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
 _COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
@@ -144,10 +145,22 @@ class Template:
                     spans.append((start.start, reader.next().end))
         return self._by_itself(*spans[0], query) if len(spans) == 1 else None
 
+    def mark(
+        self, span: tuple[int, int], select: Node, block: Block
+    ) -> list[Piece | Parameter] | None:
+        """Gives the block's own pieces."""
+        start, end = span
+        text = self._by_itself(start, end, {**select, "cte_map": {}})
+        self._edits[start, start], self._edits[end, end] = [Enter(block)], [Leave(block)]
+        return text
+
     def _by_itself(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
         nodes = [each for each in tree.walk(query) if each.get("class") == "PARAMETER"]
         parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
-        return None if (0, 0) in parameters else self._between(start, end, parameters)
+        if (0, 0) in parameters:
+            return None
+        pieces = self._between(start, end, parameters)
+        return [piece for piece in pieces if not isinstance(piece, Enter | Leave)]
 
     def pieces(self) -> list[Piece]:
         return self._between(0, len(self._source.text), {})
@@ -156,7 +169,9 @@ class Template:
         slots = {span: [slot] for slot, span in self._source.freed.items()}
         edits: dict[tuple[int, int], list[Any]] = {**self._edits, **slots, **more}
         pieces: list[Any] = []
-        for start, end in sorted(span for span in edits if at <= span[0] < stop):
+        for start, end in sorted(
+            span for span in edits if at <= span[0] < stop or span == (stop, stop)
+        ):
             if start < at:
                 raise UnclearError("two of its parts overlap")
             pieces += [self._source.text[at:start], *edits[start, end]]

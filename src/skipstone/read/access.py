@@ -101,7 +101,7 @@ class Access:
         return f"FROM ({rows}) WHERE {self.run.sql(term_of(predicate)) if predicate else 'true'}"
 
     def some_rows(self, selections: Sequence[Selection]) -> str:
-        return self.run.scanner.scan(self._projection, self.route.contents.dead, selections)
+        return self.run.scanner.scan(self.projection, self.route.contents.dead, selections)
 
     def sql(self) -> str:
         if isinstance(table := self.use.table, IndexTable):
@@ -118,7 +118,7 @@ class Access:
         )
 
     @property
-    def _projection(self) -> Projection:
+    def projection(self) -> Projection:
         if self.use.columns:
             return self.use.projection
         # A query needs a column to count rows by, though it reads none.
@@ -129,7 +129,7 @@ class Access:
         contents, condition, projection = (
             self.route.contents,
             self.route.condition,
-            self._projection,
+            self.projection,
         )
         selections, lookup = chosen.selections, None
         if contents.dead.count and chosen.layout.kind == "sorted" and self._has_rival_runs:

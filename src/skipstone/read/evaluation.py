@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Link
+from skipstone.engine.link import Columns, Link
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
 from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES, Key
 from skipstone.model.semantics import Semantics
@@ -42,8 +42,11 @@ class Evaluation:
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
         columns = ", ".join(f"{_null(type_)} AS {name}" for name, type_ in types.items())
         query = f"SELECT {sql} FROM (SELECT {columns or 1})"
-        found = self._ask(Link.columns, query, params)
+        found = self.columns_of(query, params)
         return found[0][1] if found else None
+
+    def columns_of(self, query: str, params: Params) -> Columns | None:
+        return self._ask(Link.columns, query, params) or None
 
     def may_hold(self, sql: str, params: Params) -> bool:
         return bool(self._ask(Link.run, f"SELECT 1 WHERE {sql}", params) != [])

@@ -18,10 +18,12 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def describe(routes: Sequence[Route], unclear: str) -> str:
+def describe(routes: Sequence[Route], unclear: str, views: Sequence[str] = ()) -> str:
     sections = [_route(route) for route in routes] or ["Reads no table of the lake."]
     if unclear and routes:
         sections.insert(0, f"This query reads whole tables, since {unclear}.")
+    if views:
+        sections.append("\n  ".join(["materialized views", *views]))
     return "\n\n".join(sections)
 
 
@@ -51,6 +53,8 @@ def _route(route: Route) -> str:
     for i, loser in enumerate(route.losers):
         facts.append(("" if i else "passed over", f"{_title(loser.layout)}: {_verdict(loser)}"))
     lines = [f"  {label:<12} {text}" for label, text in facts]
+    if route.stands_for:
+        return "\n".join([f"{route.stands_for.name}: reads view {use.table.name}", *lines])
     name = use.table.name + (f" at version {use.past.version}" if use.past else "")
     return "\n".join([f"{name}: reads {_title(route.chosen.layout)}", *lines])
 

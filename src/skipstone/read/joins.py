@@ -6,7 +6,7 @@ does not stop, the rows stand in for a large table, which is so still read only 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -21,7 +21,6 @@ from skipstone.plan.joins import compare_alike
 from skipstone.plan.predicates import group, term_of
 from skipstone.plan.references import FOREIGN, Foreign, Join, Origin, Reference
 from skipstone.plan.routing import FILE_COST
-from skipstone.plan.shape import Shape
 from skipstone.plan.terms import Term, by_name, leaves
 from skipstone.read.access import Access, Run
 from skipstone.table.key_arrays import for_keys, keys_of
@@ -48,14 +47,20 @@ class Joins:
     """`splice` makes SQL of a query's pieces, with the accesses as they are just then."""
 
     def __init__(
-        self, run: Run, shape: Shape, accesses: Sequence[Access], splice: Callable[[list[Any]], str]
+        self,
+        run: Run,
+        joins: Sequence[Join],
+        accesses: Mapping[object, Access],
+        splice: Callable[[list[Any]], str],
     ) -> None:
         self._run = run
-        self._joins = shape.joins
-        self._accesses = {source: accesses[number] for source, number in shape.numbers.items()}
+        self._joins = joins
+        self._accesses = accesses
         self._splice = splice
         self._rows: dict[object, str | None] = {}
-        self._slight_cost = FILE_COST + _SLIGHT_SHARE * max(each.route.cost for each in accesses)
+        self._slight_cost = FILE_COST + _SLIGHT_SHARE * max(
+            each.route.cost for each in accesses.values()
+        )
 
     def follow(self) -> None:
         targets = dict.fromkeys(join.target.source for join in self._joins)

@@ -17,6 +17,7 @@ from skipstone.model.snapshot import Definitions
 from skipstone.plan.routing import UseIndexes
 from skipstone.plan.shape import Shapes
 from skipstone.read.evaluation import Evaluation
+from skipstone.read.stored_views import StoredViews
 from skipstone.sql.clock import clock_functions_in
 
 _NAMESPACES = 4
@@ -31,6 +32,7 @@ class Outlook:
         self._is_file = is_file
         self.private = Private()
         self._shapes: dict[Definitions, Shapes] = {}
+        self._views: dict[Definitions, StoredViews] = {}
         self._lock = threading.Lock()
 
     def shapes(self, definitions: Definitions) -> Shapes:
@@ -38,20 +40,31 @@ class Outlook:
         with self._lock:
             shapes = self._shapes.get(definitions)
             if shapes is None:
-                namespace = Namespace(definitions, self.mirror.search_path, self.private)
-                engine = self._engine
-                shapes = Shapes(
-                    namespace, self._is_file, engine.is_pure, engine.semantics.binary_text
+                shapes = self._new_shapes(
+                    Namespace(definitions, self.mirror.search_path, self.private)
                 )
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
             return shapes
+
+    def views(self, definitions: Definitions) -> StoredViews:
+        with self._lock:
+            views = self._views.get(definitions)
+            if views is None:
+                shapes = self._new_shapes(Namespace(definitions))
+                views = StoredViews(self._engine, self.evaluator, shapes)
+                self._views = dict([*self._views.items(), (definitions, views)][-_NAMESPACES:])
+            return views
+
+    def _new_shapes(self, namespace: Namespace) -> Shapes:
+        engine = self._engine
+        return Shapes(namespace, self._is_file, engine.is_pure, engine.semantics.binary_text)
 
     def reread_settings(self, home: Link, is_of_path: bool) -> None:
         [(schemas,)] = home.run("SELECT current_schemas(false)")
         with self._lock:
             if is_of_path:
                 self.mirror.search_path = tuple(map(fold, schemas))
-            self._shapes = {}
+            self._shapes, self._views = {}, {}
 
     def reread_private(
         self,

@@ -4,24 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
+from skipstone.plan.blocks import Block, Enter, Leave
 from skipstone.plan.references import Count, Reference, Top, Totals
-from skipstone.plan.routing import UseIndexes
+from skipstone.plan.routing import Route, UseIndexes
 from skipstone.plan.shape import Shape
 from skipstone.plan.template import FileName
 from skipstone.read.access import Access, Run
 from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.read.joins import Joins
+from skipstone.read.rewriting import Rewrite, ViewChoice
+from skipstone.read.stored_views import StoredViews
 from skipstone.read.tops import take_top
 from skipstone.read.totals import take_totals
 
 
 class Planner:
-    """`read_file` gives the item of FROM for a user's file."""
+    """`read_file` gives the item of FROM for a user's file. With no `views`, it uses none."""
 
-    def __init__(self, run: Run, shape: Shape, read_file: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        run: Run,
+        shape: Shape,
+        read_file: Callable[[str], str],
+        views: StoredViews | None = None,
+    ) -> None:
         self.accesses: list[Access] = []
+        self._views = views
+        self._choice: ViewChoice | None = None
+        self._rewrites: dict[Block, Rewrite] = {}
         self._run = run
         self._shape = shape
         self._read_file = read_file
@@ -38,18 +51,35 @@ class Planner:
                 if shape.reads_clock:
                     # now() stands still in a transaction, so the query sees the same time.
                     clock.enter_context(run.link.transaction())
-                self.accesses = [Access(run, use, is_planned=True) for use in shape.uses]
+                self._start(is_planned=True)
                 if takes_looks:
                     self._narrow()
                 stack.push(clock.pop_all())
                 return
-        self.accesses = [Access(run, use, is_planned=False) for use in shape.uses]
+        self._start(is_planned=False)
+
+    @property
+    def routes(self) -> list[Route]:
+        """One for each reference."""
+        routes = [access.route for access in self.accesses]
+        for block, (_, route, table_ids) in self._rewrites.items():
+            for reference in (each for each in block.references if each.table.id in table_ids):
+                routes[self._shape.numbers[reference]] = replace(route, stands_for=reference.table)
+        return routes
+
+    def unused_views(self) -> list[str]:
+        return list(self._choice.explain(self._shape, self._rewrites)) if self._choice else []
 
     def splice(self, pieces: Sequence[Any]) -> str:
-        parts, numbers = [], self._shape.numbers
-        for piece in pieces:
+        parts, numbers, rest = [], self._shape.numbers, iter(pieces)
+        for piece in rest:
             if isinstance(piece, str):
                 parts.append(piece)
+            elif isinstance(piece, Enter) and piece.block in self._rewrites:
+                parts.append(self._rewrites[piece.block].sql)
+                next(each for each in rest if isinstance(each, Leave) and each.block is piece.block)
+            elif isinstance(piece, Enter | Leave):
+                continue
             elif isinstance(piece, Reference):
                 parts.append(f"({self._rows(piece)})")
             elif isinstance(piece, Count):
@@ -74,11 +104,25 @@ class Planner:
         )
         return self._repeated.get(key) or self._repeated.setdefault(key, access.sql())
 
+    def _start(self, is_planned: bool) -> None:
+        self.accesses = [Access(self._run, use, is_planned) for use in self._shape.uses]
+        self._rewrites = {}
+
     def _narrow(self) -> None:
-        for access in self.accesses:
+        shape, accesses = self._shape, self.accesses
+        if self._views and shape.blocks:
+            by_reference = dict(zip(shape.numbers, accesses, strict=True))
+            self._choice = ViewChoice(self._run, self._views, by_reference)
+            self._rewrites = self._choice.rewrite(shape)
+        settled = {shape.numbers[each] for block in self._rewrites for each in block.references}
+        for access in (each for at, each in enumerate(accesses) if at not in settled):
             if isinstance(goal := access.use.goal, Top):
                 take_top(access, goal)
             elif isinstance(goal, Totals):
                 take_totals(access, goal)
-        if self._shape.joins:
-            Joins(self._run, self._shape, self.accesses, self.splice).follow()
+        if joins := [
+            each for each in shape.joins if shape.numbers[each.target.source] not in settled
+        ]:
+            Joins(
+                self._run, joins, dict(zip(shape.numbers, accesses, strict=True)), self.splice
+            ).follow()

@@ -23,7 +23,7 @@ from skipstone.model.names import Name
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.literals import SplitQuery
 from skipstone.plan.operands import Values
-from skipstone.plan.routing import Route
+from skipstone.plan.routing import Route, UseIndexes
 from skipstone.plan.shape import Shape
 from skipstone.plan.template import FileName
 from skipstone.read.access import Access, Run
@@ -50,6 +50,7 @@ class Prepared:
     scanner: Scanner
     reads_pipe: bool
     may_stream: bool
+    unused_views: list[str]
 
     @property
     def reads_files(self) -> bool:
@@ -80,6 +81,8 @@ class Reader:
         self._snapshot = snapshot
         self._now = now
         self._shapes = outlook.shapes(snapshot.definitions)
+        has_views = bool(snapshot.definitions.materialized)
+        self._views = outlook.views(snapshot.definitions) if has_views else None
 
     @contextmanager
     def prepare(
@@ -102,7 +105,7 @@ class Reader:
         if as_written:
             shape = self._shapes.unclear(text, "it is not a query")
         else:
-            shape = self._shapes.find(query) or self._analyse(query, params)
+            shape = self._shapes.find(query, self._is_fresh) or self._analyse(query, params)
         planner: Planner | None = None
         reads_pipe = shape.opens_paths and names_a_pipe(query, params)
         needs_mirror = bool(shape.unclear) or shape.asks_catalog
@@ -118,8 +121,12 @@ class Reader:
                     self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator, values,
                     link, scanner,
                 )  # fmt: skip
-                planner = Planner(run, shape, lambda path: mirrored.read_file(link, path, True))
-                self._tables_read.update(self._owner_of(use.table) for use in shape.uses)
+                planner = Planner(
+                    run, shape, lambda path: mirrored.read_file(link, path, True), self._views
+                )
+                self._tables_read.update(
+                    id_ for use in shape.uses for id_ in self._owners_of(use.table)
+                )
                 if shape.unclear:
                     planner.plan(stack)
                     stack.enter_context(mirrored.files_of(link, text))
@@ -135,11 +142,14 @@ class Reader:
                 if shape.changes_names and not reads_pipe:
                     sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
                 may_stream = not (at_home or reads_pipe or clock)
-                yield Prepared(link, sql, shape, _routes(planner), scanner, reads_pipe, may_stream)
+                unused = planner.unused_views() if is_shown else []
+                yield Prepared(
+                    link, sql, shape, planner.routes, scanner, reads_pipe, may_stream, unused
+                )
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and statement != "":
                 mirrored.check(statement or text, params)
-            _blame(self._lake, _routes(planner), None, error)
+            _blame(self._lake, planner.routes if planner else [], None, error)
 
     def rows(self, prepared: Prepared, params: Params) -> Rows:
         link, sql, shape = prepared.link, prepared.sql, prepared.shape
@@ -165,7 +175,13 @@ class Reader:
     def _analyse(self, query: SplitQuery, params: Params) -> Shape:
         with self._engine.link() as link:
             versions = self.versions(Values(query.literals, params, link.evaluate))
-            return self._shapes.analyse(query, link.parse, self._held_columns, versions)
+            return self._shapes.analyse(
+                query, link.parse, self._held_columns, versions, self._is_fresh
+            )
+
+    def _is_fresh(self, view: View) -> bool:
+        may_read = self._outlook.use_indexes is not UseIndexes.NEVER
+        return may_read and self._views is not None and self._views.is_fresh(view, self._snapshot)
 
     def _held_columns(self, name: Name) -> list[str] | None:
         is_private = self._shapes.namespace.is_private(name)
@@ -176,13 +192,12 @@ class Reader:
                 return [each for each, _ in link.columns(f"FROM {identifier(*name)}") or ()] or None
         return None
 
-    def _owner_of(self, table: Table) -> str:
+    def _owners_of(self, table: Table) -> list[str]:
+        """The ids of the tables whose rows it shows."""
+        if coverage := self._snapshot.contents(table).coverage:
+            return [state.table_id for state in coverage.states]
         index = isinstance(table, IndexTable) and self._snapshot.definitions.by_id[table.index_id]
-        return index.table_id if isinstance(index, Index) else table.id
-
-
-def _routes(planner: Planner | None) -> list[Route]:
-    return [access.route for access in planner.accesses] if planner else []
+        return [index.table_id if isinstance(index, Index) else table.id]
 
 
 def _as_view(access: Access) -> View:

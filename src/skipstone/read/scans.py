@@ -9,7 +9,7 @@ from skipstone.plan.routing import Route
 
 @dataclass(frozen=True)
 class Scan:
-    """One table reference. `source` names the table or index that was read.
+    """One table reference. `source` names the table, index or view that was read.
 
     A copy that is behind is read together with the table's newer cubes, its tail. The counts
     include those. `rows_read` and `bytes_read` are those of the blocks that bounds let through;
@@ -37,7 +37,7 @@ class Scan:
         selections = chosen.selections
         tail = [each for each in selections if each.cube.layout_id != chosen.layout.id]
         return Scan(
-            table=route.use.table.name,
+            table=(route.stands_for or route.use.table).name,
             source=chosen.layout.name,
             cubes_read=len(selections),
             cubes_total=len(chosen.cubes.cubes) + len(chosen.tail.cubes),

@@ -34,6 +34,7 @@ class AddColumn:
 class DropColumn:
     column: str
     if_exists: bool
+    cascade: bool
 
 
 @dataclass(frozen=True)
@@ -106,8 +107,8 @@ def _alteration(reader: TokenReader) -> Alteration:
         reader.accept("COLUMN")
         if_exists = reader.accept("IF EXISTS")
         column = _column(reader)
-        any(map(reader.accept, ("CASCADE", "RESTRICT")))
-        return DropColumn(column, if_exists)
+        cascade = not reader.accept("RESTRICT") and reader.accept("CASCADE")
+        return DropColumn(column, if_exists, cascade)
     if reader.accept("ALTER"):
         return _alter_column(reader, _column(reader))
     if reader.accept("SET"):

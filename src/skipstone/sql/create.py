@@ -6,6 +6,7 @@ from skipstone.sql import clauses
 from skipstone.sql.create_table import parse_table
 from skipstone.sql.history import at_clause
 from skipstone.sql.indexes import parse_create_index
+from skipstone.sql.materialized import parse_materialized_view
 from skipstone.sql.statements import (
     CloneTable,
     CreatePrivate,
@@ -31,6 +32,7 @@ def parse_create(reader: TokenReader) -> Statement:
         return CreatePrivate(reader.text, reader.name(), is_macro=True)
     if reader.peek().kind != "word":
         reader.fail("TABLE, VIEW, INDEX or SCHEMA")
+    is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
     kind = reader.next().keyword.replace("DATABASE", "SCHEMA")
     if kind not in ("TABLE", "VIEW", "SCHEMA"):
         raise NotSupportedError(
@@ -46,6 +48,10 @@ def parse_create(reader: TokenReader) -> Statement:
         reader.finish()
         return CreateSchema(reader.text, name, or_replace, if_not_exists)
     temporary = temporary or (len(name) > 1 and fold(name[0]) == TEMP)
+    if is_materialized:
+        if temporary:
+            raise NotSupportedError("A materialized view cannot be temporary.")
+        return parse_materialized_view(reader, name, or_replace, if_not_exists)
     if kind == "VIEW":
         aliases = clauses.column_names(reader) or ()
         reader.expect("AS")

@@ -14,6 +14,7 @@ from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
 from skipstone.sql.indexes import parse_alter_index
 from skipstone.sql.insert import parse_insert
 from skipstone.sql.limits import check_length, check_nesting
+from skipstone.sql.materialized import parse_refresh
 from skipstone.sql.modify import VERBS
 from skipstone.sql.quoting import identifier
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
@@ -29,9 +30,9 @@ _DESCRIBING_PRAGMAS = frozenset({
 })  # fmt: skip
 _REFUSED = (
     "ADVISE", "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
-    "IMPORT", "INSTALL", "PREPARE", "PUBLISH", "REFRESH", "REKEY",
+    "IMPORT", "INSTALL", "PREPARE", "PUBLISH", "REKEY",
     "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
-    "SHOW MATERIALIZED VIEWS", "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
+    "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
     "UNPUBLISH", "USE ACCOUNT", "USE WAREHOUSE",
 )  # fmt: skip
 
@@ -147,10 +148,13 @@ def _end(reader: TokenReader) -> st.End:
 
 
 def _alter(reader: TokenReader) -> st.Statement:
-    kind = reader.peek(1).keyword
-    if kind in ("TABLE", "VIEW") and reader.accept(f"ALTER {kind}"):
-        if_exists = reader.accept("IF EXISTS")
-        return st.Alter(reader.text, kind, reader.name(), if_exists, reader.peek().start)
+    for kind in ("TABLE", "VIEW", "MATERIALIZED VIEW"):
+        if reader.accept(f"ALTER {kind}"):
+            if_exists, name = reader.accept("IF EXISTS"), reader.name()
+            if kind == "MATERIALIZED VIEW" and reader.accept("REBUILD"):  # Hive's REFRESH
+                reader.finish()
+                return st.RefreshView(reader.text, name, in_full=False)
+            return st.Alter(reader.text, kind.split()[-1], name, if_exists, reader.peek().start)
     if not reader.accept("ALTER INDEX"):
         raise NotSupportedError(f"ALTER {reader.peek(1).keyword} is not supported.")
     return parse_alter_index(reader)
@@ -158,6 +162,7 @@ def _alter(reader: TokenReader) -> st.Statement:
 
 def _drop(reader: TokenReader) -> st.Drop:
     reader.expect("DROP")
+    is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
     kind = reader.peek().keyword.replace("DATABASE", "SCHEMA")
     if kind not in ("TABLE", "VIEW", "SCHEMA", "INDEX", "MACRO", "FUNCTION"):
         reader.fail("TABLE, VIEW, INDEX, SCHEMA or MACRO")
@@ -170,7 +175,9 @@ def _drop(reader: TokenReader) -> st.Drop:
     cascade = reader.accept("CASCADE")
     any(map(reader.accept, ("RESTRICT", "PURGE")))
     reader.finish()
-    return st.Drop(reader.text, kind, name, if_exists, cascade, table)
+    return st.Drop(
+        reader.text, "MATERIALIZED " * is_materialized + kind, name, if_exists, cascade, table
+    )
 
 
 def _explain(reader: TokenReader) -> st.Statement:
@@ -195,6 +202,8 @@ def _show(reader: TokenReader) -> st.Statement:
     elif reader.accept("SHOW PARTITIONS"):
         any(map(reader.accept, ("FROM", "IN", "ON")))
         statement = st.ShowPartitions(reader.text, reader.name(), clauses.partition(reader))
+    elif reader.accept("SHOW MATERIALIZED VIEWS"):
+        statement = st.ShowMaterializedViews(reader.text)
     elif reader.accept("SHOW DATABASES"):
         statement = st.ShowDatabases(reader.text)
     elif reader.accept("SHOW TABLES IN"):
@@ -300,6 +309,7 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "MERGE": _modify,
     "OPTIMIZE": _optimize,
     "PRAGMA": _pragma,
+    "REFRESH": parse_refresh,
     "RESET": _set,
     "RESTORE": parse_restore,
     "SET": _set,

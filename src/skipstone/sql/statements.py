@@ -102,6 +102,25 @@ class CreateView(Create):
 
 
 @dataclass(frozen=True)
+class CreateMaterializedView(Create):
+    aliases: tuple[str, ...]
+    query: str
+    cluster_by: tuple[KeyName, ...] = ()
+    with_data: bool = True
+
+
+@dataclass(frozen=True)
+class RefreshView(Statement):
+    name: Name
+    in_full: bool
+
+
+@dataclass(frozen=True)
+class ShowMaterializedViews(Statement):
+    pass
+
+
+@dataclass(frozen=True)
 class CreateSchema(Create):
     pass
 
@@ -140,7 +159,7 @@ class CreatePrivate(Statement):
 
 @dataclass(frozen=True)
 class Drop(Statement):
-    """`kind` is TABLE, VIEW, SCHEMA, INDEX, MACRO or FUNCTION."""
+    """`kind` is TABLE, VIEW, MATERIALIZED VIEW, SCHEMA, INDEX, MACRO or FUNCTION."""
 
     kind: str
     name: Name

@@ -11,6 +11,7 @@ from skipstone.model.definitions import Column, Relation, Table, View
 from skipstone.model.layout import Layout
 from skipstone.model.names import fold
 from skipstone.model.namespace import check_own
+from skipstone.model.needs import cascaded
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql import alter as al
 from skipstone.sql.clock import clock_functions_of
@@ -85,9 +86,9 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
             if not (if_not_exists and fold(name) in table.columns_by_name):
                 _check_free(table, name)
                 _add(session, table, *declared_columns(session.engine, definition, table))
-        case al.DropColumn(name, if_exists):
+        case al.DropColumn(name, if_exists, cascade):
             if not if_exists or fold(name) in table.columns_by_name:
-                _drop(session, table, table.column(name))
+                _drop(session, table, table.column(name), cascade)
         case al.RenameColumn(name, new_name):
             if fold(new_name) != fold(name):
                 _check_free(table, new_name)
@@ -108,7 +109,7 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
             _set_type(session, table, table.column(name), type_, using or identifier(name))
 
 
-def _define(session: Session, old: Table, new: Table) -> None:
+def _define(session: Session, old: Table, new: Table, cascades: bool = False) -> None:
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
         for column in old.columns:
@@ -118,7 +119,7 @@ def _define(session: Session, old: Table, new: Table) -> None:
                     if layout.index
                     else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
                 )
-        return Change(_OPERATION, [new], [old])
+        return cascaded(snapshot, Change(_OPERATION, [new], [old]), cascades)
 
     session.transaction.apply(step)
 
@@ -155,14 +156,14 @@ def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
     return True, literal(text)
 
 
-def _drop(session: Session, table: Table, column: Column) -> None:
+def _drop(session: Session, table: Table, column: Column, cascades: bool) -> None:
     if len(table.columns) == 1:
         raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
     _check_may_change(table, column)
     columns, key = tuple(each for each in table.columns if each is not column), table.key
     if key:
         key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
-    _define(session, table, replace(table, columns=columns, key=key))
+    _define(session, table, replace(table, columns=columns, key=key), cascades)
 
 
 def _set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:

@@ -14,7 +14,9 @@ from skipstone.statements.session import Session
 
 
 def kind_of(relation: Relation) -> str:
-    return "table" if isinstance(relation, Table) else "view"
+    if isinstance(relation, Table):
+        return "table"
+    return "materialized view" if relation.materialization else "view"
 
 
 def occupant(
@@ -54,4 +56,4 @@ def parts_to_remove(snapshot: Snapshot, relation: Relation) -> list[Part]:
     now = snapshot.definitions.relations.get((fold(relation.schema), fold(relation.name)))
     if now is None or now.id != relation.id:
         raise ConflictError(f'Another transaction has dropped or renamed "{relation.name}".')
-    return snapshot.parts_of(now) if isinstance(now, Table) else [now]
+    return snapshot.parts_of(now)

@@ -3,6 +3,8 @@
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.change import Change
+from skipstone.model.needs import cascaded
+from skipstone.model.snapshot import Snapshot
 from skipstone.sql.statements import Drop, Truncate
 from skipstone.statements.creation import kind_of, note_removal, parts_to_remove
 from skipstone.statements.generations import renewed, start_generation
@@ -22,7 +24,7 @@ def drop(session: Session, statement: Drop, params: Params) -> Outcome:
         if session.undo.holds_tables:  # ROLLBACK may need it for a default
             raise NotSupportedError("Drop the macro after this transaction has ended.")
         define_privately(session, None, statement.text)
-    elif session.namespace.is_private(statement.name):
+    elif session.namespace.is_private(statement.name) and statement.kind != "MATERIALIZED VIEW":
         define_privately(session, statement.name, statement.text)
     else:
         _drop_relation(session, statement)
@@ -50,10 +52,15 @@ def _drop_relation(session: Session, statement: Drop) -> None:
             return
         names = (each.name for each in session.snapshot.definitions.relations.values())
         raise ProgrammingError(
-            f'{kind.title()} "{name}" does not exist.{did_you_mean(name, names)}'
+            f'{kind.capitalize()} "{name}" does not exist.{did_you_mean(name, names)}'
         )
     if kind_of(relation) != kind:
         raise ProgrammingError(f'"{name}" is a {kind_of(relation)}, not a {kind}.')
     note_removal(session, relation)
     operation = f"DROP {statement.kind}"
-    session.transaction.apply(lambda now: Change(operation, remove=parts_to_remove(now, relation)))
+
+    def step(snapshot: Snapshot) -> Change:
+        change = Change(operation, remove=parts_to_remove(snapshot, relation))
+        return cascaded(snapshot, change, statement.cascade)
+
+    session.transaction.apply(step)

@@ -14,6 +14,7 @@ from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
 from skipstone.model.index_tables import default_name
 from skipstone.model.names import Name, fold, new_id
+from skipstone.model.needs import cascaded
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.summary import Summary
 from skipstone.model.types import BIGINT, TIMESTAMPTZ, VARCHAR
@@ -58,8 +59,14 @@ def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
     parts = _still_kept(session, _cloned(snapshot, source, table))
     if old:
         note_removal(session, old)
-        session.transaction.apply(lambda now: Change("CLONE", remove=parts_to_remove(now, old)))
-    session.transaction.apply(lambda now: creation(now, "CLONE", table, parts))
+
+    def step(snapshot: Snapshot) -> Change:
+        if old is None:
+            return creation(snapshot, "CLONE", table, parts)
+        change = Change("CLONE", [table, *parts], parts_to_remove(snapshot, old))
+        return cascaded(snapshot, change, cascades=False)
+
+    session.transaction.apply(step)
     return Outcome()
 
 
@@ -99,6 +106,8 @@ def undrop(session: Session, statement: Undrop, params: Params) -> Outcome:
 def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
     session.check_lone("VACUUM")
     table_id = _known_table(session, statement.table).id if statement.table else None
+    if not statement.dry_run:
+        session.view_upkeep.before_vacuum()
     sizes = vacuum(session.lake, table_id, statement.retention, statement.dry_run)
     rows = [(session.lake.store.locate(path), size) for path, size in sizes.items()]
     return session.report({"path": VARCHAR, "bytes": BIGINT}, rows)

@@ -53,8 +53,6 @@ _COMPUTED_IDS = 1_000_000_000
 
 
 def define_index(session: Session, table: Table, statement: CreateIndex) -> Index:
-    if statement.kind == "aggregate":
-        raise NotSupportedError("Hive's aggregate handler is not supported.")
     is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
     found = [_key(session, table, key) for key in statement.keys]
     columns = [each.column if isinstance(each, Computed) else each for each in found]

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from skipstone.engine.native import Params
 from skipstone.model.cube import Cube
+from skipstone.model.definitions import Index, View
 from skipstone.model.layout import Layout
 from skipstone.model.snapshot import Contents
 from skipstone.model.summary import Summary
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.sql import statements as st
+from skipstone.statements import aggregate_indexes as aggregates
 from skipstone.statements.index_definitions import define_index, find_index
 from skipstone.statements.session import Outcome, Session
 
@@ -45,18 +47,26 @@ def show_indexes(session: Session, statement: st.ShowIndexes, params: Params) ->
                 _covered_rows(layout, contents) / total if total else float(layout.is_kept_up())
             )
             rows.append((*names, _sizes(layout, contents)[2], coverage))
+        for view, own in aggregates.aggregates_of(definitions, table):
+            names = (
+                own.name,
+                table.name,
+                ", ".join(own.keys),
+                view.name,
+                aggregates.KIND,
+                own.comment,
+            )
+            size = session.snapshot.contents(view).own.bytes
+            rows.append((*names, size, _share_in_view(session, view)))
     return session.report(_SHOWN, rows)
 
 
 def show_properties(session: Session, statement: st.ShowIndexProperties, params: Params) -> Outcome:
-    index = find_index(session.namespace, statement.name, statement.table)[1]
-    found = dict(index.options)
-    if hive := index.hive:
-        found = {
-            **hive.storage,
-            **({"location": hive.location} if hive.location else {}),
-            **hive.properties,
-        }
+    view = aggregates.find_aggregate(session.namespace, statement.name, statement.table)
+    if view and view.index:
+        found = view.index.properties
+    else:
+        found = _properties(find_index(session.namespace, statement.name, statement.table)[1])
     rows = [(name, str(value)) for name, value in found.items()]
     return session.report({"name": VARCHAR, "value": VARCHAR}, rows)
 
@@ -69,6 +79,8 @@ def explain(session: Session, explained: st.ExplainIndex, params: Params) -> Out
             f'table "{namespace.table(statement.table).name}"' if statement.table else "the lake"
         )
         text = f"Lists the indexes of {owner}, from the catalog."
+    elif view := _aggregate(session, statement):
+        text = f"Stores the materialized view {view.name}: {view.sql}"
     else:
         if isinstance(statement, st.CreateIndex):
             table = namespace.table(statement.table)
@@ -88,6 +100,32 @@ def explain(session: Session, explained: st.ExplainIndex, params: Params) -> Out
             text += " It is empty until REBUILD."
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
     return Outcome(session.engine.constant_rows(columns, [("index", text)]), is_text=True)
+
+
+def _properties(index: Index) -> st.Options:
+    if (hive := index.hive) is None:
+        return index.options
+    return {
+        **hive.storage,
+        **({"location": hive.location} if hive.location else {}),
+        **hive.properties,
+    }
+
+
+def _aggregate(session: Session, statement: st.Statement) -> View | None:
+    if isinstance(statement, st.RebuildIndex):
+        return aggregates.find_aggregate(session.namespace, statement.name, statement.table)
+    if isinstance(statement, st.CreateIndex) and statement.kind == aggregates.KIND:
+        return aggregates.aggregate_view(
+            session, session.namespace.table(statement.table), statement
+        )
+    return None
+
+
+def _share_in_view(session: Session, view: View) -> float:
+    if isinstance(lags := session.views.lags(view, session.snapshot), str):
+        return 0.0
+    return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 
 
 def _summed_up(index: Layout, contents: Contents) -> list[tuple[Cube, Summary]]:

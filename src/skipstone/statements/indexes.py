@@ -15,6 +15,7 @@ from skipstone.model.names import Name, fold, new_id
 from skipstone.model.partitions import is_chosen
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql import statements as st
+from skipstone.statements import aggregate_indexes as aggregates
 from skipstone.statements.creation import occupant
 from skipstone.statements.index_definitions import (
     define_index,
@@ -37,8 +38,14 @@ def create_index(session: Session, statement: st.CreateIndex, params: Params) ->
     table, name = session.namespace.table(statement.table), statement.name[-1]
     if fold(name) == fold(table.name):
         raise ProgrammingError("An index cannot have the name of its table.")
-    if statement.if_not_exists and _namesake(session.snapshot, table, name):
+    aggregate = aggregates.find_aggregate(session.namespace, statement.name, statement.table)
+    other = aggregate or _namesake(session.snapshot, table, name)
+    if statement.if_not_exists and other:
         return Outcome()
+    if aggregate or (other and statement.kind == aggregates.KIND):
+        raise ProgrammingError(f'Table "{table.name}" already has an index named "{name}".')
+    if statement.kind == aggregates.KIND:
+        return aggregates.create_aggregate(session, table, statement)
     table = _flushed(session, statement.table)
     index, old = define_index(session, table, statement), _namesake(session.snapshot, table, name)
     if old and old == replace(index, id=old.id, inherited=True):
@@ -62,6 +69,8 @@ def create_index(session: Session, statement: st.CreateIndex, params: Params) ->
 def rebuild_index(session: Session, statement: st.RebuildIndex, params: Params) -> Outcome:
     """It ends a deferral, for the partitions that it names, and applies IDXPROPERTIES."""
     session.transaction.check_writable()
+    if view := aggregates.find_aggregate(session.namespace, statement.name, statement.table):
+        return aggregates.rebuild_aggregate(session, view)
     table = find_index(session.namespace, statement.name, statement.table)[0]
     _flushed(session, (table.schema, table.name))
     table, old = find_index(session.namespace, statement.name, statement.table)
@@ -88,6 +97,9 @@ def rebuild_index(session: Session, statement: st.RebuildIndex, params: Params) 
 
 def set_properties(session: Session, statement: st.SetIndexProperties, params: Params) -> Outcome:
     session.transaction.check_writable()
+    if view := aggregates.find_aggregate(session.namespace, statement.name, statement.table):
+        aggregates.set_aggregate_properties(session, view, statement.properties)
+        return Outcome()
     table, index = find_index(session.namespace, statement.name, statement.table)
     if index.hive is None:
         raise NotSupportedError(
@@ -106,6 +118,9 @@ def drop_index(session: Session, statement: st.Drop) -> None:
     session.transaction.check_writable()
     namespace = session.namespace
     if statement.if_exists and statement.table and not namespace.find(statement.table):
+        return
+    if view := aggregates.find_aggregate(namespace, statement.name, statement.table):
+        aggregates.drop_aggregate(session, view, statement.cascade)
         return
     if statement.if_exists and not indexes_named(namespace, statement.name, statement.table)[0]:
         return

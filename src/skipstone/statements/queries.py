@@ -25,7 +25,7 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
         plans = prepared.link.run(f"{verb} {prepared.sql}", params)
         finished = time.perf_counter()
-    text = describe(prepared.routes, prepared.shape.unclear)
+    text = describe(prepared.routes, prepared.shape.unclear, prepared.unused_views)
     if statement.analyze:
         planning, running = (planned - started) * 1000, (finished - planned) * 1000
         text += f"\n\nPlanned in {planning:.1f} ms; ran, with profiling, in {running:.1f} ms."

@@ -3,8 +3,10 @@
 from skipstone.engine.native import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.model.change import Change
-from skipstone.model.definitions import IndexTable, Relation, Schema
+from skipstone.model.definitions import Relation, Schema
 from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, TEMP, Name, fold, new_id
+from skipstone.model.namespace import is_of_an_index
+from skipstone.model.needs import cascaded
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import VARCHAR
 from skipstone.sql.statements import CreateSchema, Drop, ShowDatabases
@@ -51,7 +53,7 @@ def drop_schema(session: Session, statement: Drop) -> None:
         if schema is None or len(_inside(snapshot, name)) != len(inside):
             raise ConflictError(f'Another transaction has changed the schema "{name}".')
         parts = (part for relation in inside for part in parts_to_remove(snapshot, relation))
-        return Change("DROP SCHEMA", remove=[*parts, schema])
+        return cascaded(snapshot, Change("DROP SCHEMA", remove=[*parts, schema]), statement.cascade)
 
     for relation in inside:
         note_removal(session, relation)
@@ -68,7 +70,7 @@ def show_databases(session: Session, statement: ShowDatabases, params: Params) -
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:
     relations = snapshot.definitions.relations
     inside = (relation for (owner, _), relation in relations.items() if owner == fold(schema))
-    return [relation for relation in inside if not isinstance(relation, IndexTable)]
+    return [relation for relation in inside if not is_of_an_index(relation)]
 
 
 def _plain(name: Name) -> str:

@@ -15,10 +15,12 @@ from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError
 from skipstone.interop import files
+from skipstone.maintain.refresh import Refresher
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.upkeep import Upkeep
+from skipstone.maintain.view_upkeep import ViewUpkeep
 from skipstone.model.change import Part
-from skipstone.model.definitions import Table
+from skipstone.model.definitions import Table, View
 from skipstone.model.names import new_id
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
@@ -28,6 +30,7 @@ from skipstone.plan.shape import Shapes
 from skipstone.read.mirrored import Mirrored
 from skipstone.read.outlook import Outlook
 from skipstone.read.reader import Prepared, Reader
+from skipstone.read.stored_views import StoredViews
 from skipstone.statements.undo import Undo
 from skipstone.store.local import SPILL
 from skipstone.table.lake import Lake
@@ -62,6 +65,7 @@ class Workspace:
         self.lake = Lake(root, read_only)
         self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
+        self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep)
         self.temporaries_in_use: dict[str, Undo] = {}
 
 
@@ -71,6 +75,7 @@ class Session:
     def __init__(self, workspace: Workspace, transaction: Transaction, is_lone: bool) -> None:
         self.engine, self.lake = workspace.engine, workspace.lake
         self.outlook, self.upkeep = workspace.outlook, workspace.upkeep
+        self.view_upkeep = workspace.view_upkeep
         self.transaction = transaction
         self.is_lone = is_lone
         self.can_repeat = is_lone
@@ -78,6 +83,7 @@ class Session:
         if not is_lone:
             self.stop_clock()
         self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
+        self.refreshed: list[View] = []
         self.dropped: list[tuple[Table, list[Part]]] = []
 
     @property
@@ -107,6 +113,14 @@ class Session:
     @property
     def rewriter(self) -> Rewriter:
         return Rewriter(self.lake, self.engine, self.transaction)
+
+    @property
+    def refresher(self) -> Refresher:
+        return Refresher(self.lake, self.engine, self.outlook, self.transaction)
+
+    @property
+    def views(self) -> StoredViews:
+        return self.outlook.views(self.snapshot.definitions)
 
     @contextmanager
     def prepare(

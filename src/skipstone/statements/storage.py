@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from skipstone.engine.native import Params
 from skipstone.errors import Error, ProgrammingError, did_you_mean
-from skipstone.maintain.policy import STRATEGIES
-from skipstone.model.definitions import Table
+from skipstone.maintain.policy import FULL, STRATEGIES
+from skipstone.model.definitions import Table, View
 from skipstone.model.layout import Layout
 from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
 from skipstone.model.partitions import partition_name
@@ -32,7 +32,7 @@ _LAYOUTS = {
 
 
 def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
-    lake, snapshot, table = session.lake, session.snapshot, session.namespace.table(statement.table)
+    lake, snapshot, table = session.lake, session.snapshot, _stored(session, statement.table)
     rows = [
         (layout.name, cube.id, partition, lake.store.locate(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
@@ -77,8 +77,10 @@ def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outco
 
 def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
     session.check_lone("OPTIMIZE")
-    for table in _tables(session, statement.table):
+    tables = _tables(session, statement.table)
+    for table in tables:
         session.upkeep.optimize(table, chosen(session, table, statement.partition))
+    session.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
     return Outcome()
 
 
@@ -109,15 +111,34 @@ def compact(
             commits += session.upkeep.compact(table, choice, STRATEGIES[strategy])
         except Error as error:
             failures.append(error)
+    for view in _views(session, tables, not (name or database)):
+        try:
+            commits += session.view_upkeep.refresh([view], STRATEGIES[strategy])
+        except Error as error:
+            failures.append(error)
     if failures:
         raise failures[0]
     return Outcome(rowcount=commits)
 
 
+def _stored(session: Session, name: Name) -> Table:
+    """A table, or the store of a materialized view."""
+    view = None if session.namespace.is_private(name) else session.namespace.find(name)
+    return (isinstance(view, View) and view.store) or session.namespace.table(name)
+
+
+def _views(session: Session, tables: Sequence[Table], are_all: bool) -> list[View]:
+    """The materialized views that read these tables, or have them for their stores."""
+    definitions = session.snapshot.definitions
+    ids = {view.id for table in tables for view in definitions.views_of(table)}
+    ids |= {table.id for table in tables}
+    return [view for view in definitions.materialized if are_all or view.id in ids]
+
+
 def _tables(session: Session, name: Name | None, schema: str | None = None) -> list[Table]:
     definitions = session.snapshot.definitions
     if schema is None:
-        return [session.namespace.table(name)] if name else definitions.tables
+        return [_stored(session, name)] if name else definitions.tables
     if fold(schema) == HIVE_DEFAULT:
         schema = DEFAULT_SCHEMA
     if fold(schema) not in definitions.schemas:

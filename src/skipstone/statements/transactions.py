@@ -135,3 +135,6 @@ def _maintain(session: Session) -> None:
     for table_id, rows in written.items():
         if any(rows) and (table := session.snapshot.definitions.table(table_id)):
             session.upkeep.after_write(table, *rows)
+            session.view_upkeep.after_write(table, *rows)
+    for view in session.refreshed:  # with the rows that the transaction itself wrote
+        session.view_upkeep.after_refresh(view)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from skipstone.engine.link import Columns
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.change import Change
@@ -32,7 +33,7 @@ def create_view(session: Session, statement: CreateView, params: Params) -> Outc
     if old and statement.if_not_exists:
         return Outcome()
     view = View(old.id if old else new_id(), schema, name, statement.query, statement.aliases)
-    _check(session, view)
+    check_view(session, view)
 
     def step(snapshot: Snapshot) -> Change:
         if old is None:
@@ -43,7 +44,7 @@ def create_view(session: Session, statement: CreateView, params: Params) -> Outc
     return Outcome()
 
 
-def _check(session: Session, view: View) -> None:
+def check_view(session: Session, view: View) -> Columns:
     """Try the view where no temporary object exists, since every connection must read it."""
     trial, mirrored = replace(view, name=f"trial_{new_id()}"), session.mirrored
     with session.engine.link() as link:
@@ -54,7 +55,9 @@ def _check(session: Session, view: View) -> None:
                 link.transaction(),
             ):
                 link.run(create_relation(trial, checked=True))
+                columns = link.columns(f"FROM {full_name(trial)}")
                 link.run(f"DROP VIEW {full_name(trial)}")
+            return columns or []
         except ProgrammingError as error:
             if words_in(view.sql).names & session.namespace.private.names:
                 hint = "A view of the lake cannot use temporary objects; CREATE TEMP VIEW can."

@@ -16,6 +16,7 @@ from skipstone.catalog.sqlite import UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
 from skipstone.model.change import Change, Commit, Event, folder_of, owner_of
 from skipstone.model.definitions import Table
+from skipstone.model.needs import check_needs
 from skipstone.model.snapshot import Snapshot
 from skipstone.table.lake import Lake
 from skipstone.write.drafts import Drafts
@@ -43,6 +44,8 @@ class _Progress:
         if (change := step(before)) is None:
             return False
         self.snapshot = before.after(change, before.version)
+        if self.snapshot.definitions is not before.definitions:
+            check_needs(self.snapshot.definitions)
         self.changes.append(change)
         for event in _events(change, before, self.snapshot):
             if earlier := self.events.get(key := (event.operation, event.owner_id)):
@@ -192,7 +195,10 @@ def changed_meanwhile(table: Table) -> ConflictError:
 def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Event]:
     for id_ in dict.fromkeys(map(owner_of, (*change.remove, *change.add))):
         old, new = before.definitions.table(id_), after.definitions.table(id_)
-        if old and new and old.generation == new.generation:
+        owner = after.definitions.by_id.get(id_) or before.definitions.by_id[id_]
+        if not isinstance(owner, Table):
+            counts = 0, 0
+        elif old and new and old.generation == new.generation:
             then, now = before.contents(old), after.contents(new)
             counts = now.next_row - then.next_row, now.dead.count - then.dead.count
         else:
@@ -200,5 +206,4 @@ def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Event
                 after.contents(new).live_rows if new else 0,
                 before.contents(old).live_rows if old else 0,
             )
-        owner = after.definitions.by_id.get(id_) or before.definitions.by_id[id_]
         yield Event(change.operation, id_, owner.name, *counts)

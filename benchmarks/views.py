@@ -1,0 +1,131 @@
+"""TPC-H Q1 through a materialized view, its refresh, and what views cost other queries."""
+
+import datetime as dt
+import random
+import statistics
+from pathlib import Path
+
+from lookups import timed_run
+from systems import open_duckdb
+
+import skipstone
+
+_TOTALS = """sum(l_quantity) AS sum_qty, sum(l_extendedprice) AS sum_base_price,
+    sum(l_extendedprice * (1 - l_discount)) AS sum_disc_price,
+    sum(l_extendedprice * (1 - l_discount) * (1 + l_tax)) AS sum_charge, avg(l_quantity) AS avg_qty,
+    avg(l_extendedprice) AS avg_price, avg(l_discount) AS avg_disc, count(*) AS count_order"""
+VIEW = f"""CREATE MATERIALIZED VIEW pricing AS
+    SELECT l_shipdate, l_returnflag, l_linestatus, {_TOTALS} FROM lineitem GROUP BY ALL"""
+UNMATCHED = {
+    "a lookup": "SELECT sum(l_quantity) FROM lineitem WHERE l_orderkey = {}",
+    "a sum with a filter": "SELECT sum(l_quantity) FROM lineitem"
+    " WHERE l_linenumber = 7 AND l_orderkey < {}",
+}
+_RUNS = 15
+_UPSERTS = 10_000
+_ROUNDS = 7
+
+
+def q1(rng: random.Random) -> str:
+    day = dt.date(1998, 12, 1) - dt.timedelta(rng.randrange(60, 2000))
+    return f"""SELECT l_returnflag, l_linestatus, {_TOTALS} FROM lineitem
+        WHERE l_shipdate <= DATE '{day}'
+        GROUP BY l_returnflag, l_linestatus ORDER BY l_returnflag, l_linestatus"""
+
+
+def check(query: str, found, expected) -> None:
+    """The last digit of a mean depends on the plan, in DuckDB too."""
+
+    def rows(table) -> list:
+        values = zip(*(column.to_pylist() for column in table.columns), strict=True)
+        return sorted([f"{v:.12g}" if isinstance(v, float) else v for v in row] for row in values)
+
+    if rows(found) != rows(expected):
+        raise SystemExit(f"The answers differ: {query}")
+
+
+class Pricing:
+    """lineitem with its key, and the view; and DuckDB over the Parquet file."""
+
+    def __init__(self, source: Path, folder: Path) -> None:
+        self.db, self.duck, self.rng = skipstone.connect(folder), open_duckdb(), random.Random(1)
+        self.duck.execute(f"CREATE VIEW lineitem AS FROM '{source}'")
+        columns = ", ".join(f"{c[0]} {c[1]}" for c in self.duck.sql("DESCRIBE lineitem").fetchall())
+        self.db.sql(f"CREATE TABLE lineitem ({columns}, PRIMARY KEY (l_orderkey, l_linenumber))")
+        self.db.load("lineitem", source)
+        self.db.sql(VIEW)
+
+    def ours(self, query: str):
+        return timed_run(lambda: self.db.sql(query).to_arrow_table())
+
+    def theirs(self, query: str):
+        return timed_run(lambda: self.duck.sql(query).to_arrow_table())
+
+    def fresh(self) -> tuple[float, float]:
+        times = []
+        for query in (q1(self.rng) for _ in range(_RUNS + 1)):
+            (ours, found), (theirs, expected) = self.ours(query), self.theirs(query)
+            check(query, found, expected)
+            times.append((ours, theirs))
+        return tuple(map(statistics.median, zip(*times[1:], strict=True)))
+
+    def after_upserts(self, is_write_only: bool) -> tuple[float, ...]:
+        """The upsert, the first Q1 after it, the second, and DuckDB's over the unchanged file."""
+        self.db.sql(f"ALTER TABLE lineitem SET (write_only = {is_write_only})")
+        times = []
+        for _ in range(_ROUNDS):
+            self.db.sql("REFRESH MATERIALIZED VIEW pricing")
+            rows = self.duck.sql(f"""
+                SELECT * REPLACE (CAST({self.rng.randrange(50)} AS DECIMAL(15, 2)) AS l_quantity)
+                FROM lineitem ORDER BY hash(l_orderkey, l_linenumber, {self.rng.random()})
+                LIMIT {_UPSERTS}
+            """).to_arrow_table()
+            wrote = timed_run(lambda rows=rows: self.db.write("lineitem", rows, "upsert"))[0]
+            query = q1(self.rng)
+            (first, found), (second, _) = self.ours(query), self.ours(q1(self.rng))
+            times.append((wrote, first, second, self.theirs(query)[0]))
+            self.db.sql("SET use_indexes = false")
+            check(query, found, self.ours(query)[1])
+            self.db.sql("RESET use_indexes")
+        return tuple(map(statistics.median, zip(*times, strict=True)))
+
+
+def refresh_times(source: Path, folder: Path) -> tuple[float, float]:
+    """Of a refresh after 0.1% new rows, and of a full one."""
+    db, times = skipstone.connect(folder), []
+    db.load("lineitem", source)
+    db.sql(f"ALTER TABLE lineitem SET (write_only = true); {VIEW}")
+    for step in range(3):
+        db.sql(f"INSERT INTO lineitem FROM '{source}' WHERE l_partkey % 1000 = {step}")
+        refresh = "REFRESH MATERIALIZED VIEW pricing"
+        part, found = (
+            timed_run(lambda r=refresh: db.sql(r))[0],
+            db.sql("FROM pricing").to_arrow_table(),
+        )
+        times.append((part, timed_run(lambda r=refresh: db.sql(f"{r} FULL"))[0]))
+        check(refresh, found, db.sql("FROM pricing").to_arrow_table())
+    return tuple(map(statistics.median, zip(*times, strict=True)))
+
+
+def unmatched_times(source: Path, folder: Path) -> dict[str, tuple[float, float]]:
+    """With 50 views, and with none. Half of them have all the columns of both queries."""
+    plain, viewed = skipstone.connect(folder / "plain"), skipstone.connect(folder / "viewed")
+    for db in (plain, viewed):
+        db.load("lineitem", source)
+    for n in range(25):
+        viewed.sql(f"""
+            CREATE MATERIALIZED VIEW by_mode_{n} AS SELECT l_shipmode, sum(l_tax * {n}) AS taxes
+            FROM lineitem GROUP BY 1;
+            CREATE MATERIALIZED VIEW some_orders_{n} AS SELECT l_orderkey, l_linenumber,
+            sum(l_quantity) AS units FROM lineitem WHERE l_orderkey BETWEEN {n}000 AND {n}999
+            GROUP BY ALL
+        """)
+    rng, found = random.Random(1), {}
+    for name, form in UNMATCHED.items():
+        times = []
+        for query in (form.format(rng.randrange(100_000, 200_000)) for _ in range(400)):
+            order = rng.sample([viewed, plain], 2)
+            took = {db: timed_run(lambda db=db, q=query: db.sql(q).fetchall())[0] for db in order}
+            times.append((took[viewed], took[plain]))
+        found[name] = tuple(map(statistics.median, zip(*times, strict=True)))
+    return found

@@ -1,0 +1,171 @@
+"""Brings the stored rows of a materialized view up to a transaction's snapshot.
+
+The work is done with no lock held, and its step applies unless another refresh has come first.
+Writes that come meanwhile need no care, since the rows say what they cover.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+from pyroaring import BitMap64
+
+from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
+from skipstone.errors import ConflictError, InternalError
+from skipstone.model.change import Change
+from skipstone.model.coverage import Coverage, Lag
+from skipstone.model.definitions import Materialization, Table, View
+from skipstone.model.names import new_id
+from skipstone.model.snapshot import Snapshot
+from skipstone.plan.blueprints import Blueprint
+from skipstone.plan.operands import Values
+from skipstone.plan.routing import UseIndexes
+from skipstone.plan.shape import Use
+from skipstone.plan.view_sql import DOUBT
+from skipstone.read.access import Access, Run
+from skipstone.read.catch_up import CatchUp, rows_to_read
+from skipstone.read.deltas import ids_of, living_groups, without
+from skipstone.read.outlook import Outlook
+from skipstone.read.planner import Planner
+from skipstone.table.lake import Lake
+from skipstone.table.scan import Scanner
+from skipstone.write.conform import conform
+from skipstone.write.rows import NewRows
+from skipstone.write.steps import Batch, change_of
+from skipstone.write.transaction import Transaction
+
+OPERATION = "REFRESH"
+
+_SMALL_STORE_ROWS = 65_536
+
+
+class _Rows(NamedTuple):
+    """A query of new rows, if any. They replace the `dead` stored ones or, with None, all."""
+
+    query: str
+    dead: BitMap64 | None = None
+
+
+class Refresher:
+    def __init__(
+        self, lake: Lake, engine: Engine, outlook: Outlook, transaction: Transaction
+    ) -> None:
+        self._lake = lake
+        self._engine = engine
+        self._outlook = outlook
+        self._transaction = transaction
+
+    def refresh(self, view: View, in_full: bool = False, operation: str = OPERATION) -> str:
+        """It says what it did. Rows that the transaction itself wrote have no lasting ids yet."""
+        snapshot, base = self._transaction.snapshot, self._transaction.base
+        views = self._outlook.views(snapshot.definitions)
+        blueprint, lags = views.blueprint(view), views.lags(view, snapshot)
+        states = tuple(map(snapshot.state_of, blueprint.tables))
+        tables = (base.definitions.table(table.id) for table in blueprint.tables)
+        if blueprint.store is None or states != tuple(t and base.state_of(t) for t in tables):
+            return ""
+        if not (in_full or isinstance(lags, str) or any(lag.changes for lag in lags)):
+            return ""
+        semantics = self._engine.semantics
+        with ExitStack() as stack:
+            link = stack.enter_context(self._engine.link())
+            run = Run(
+                self._lake, snapshot, UseIndexes.BY_COST, self._outlook.evaluator,
+                Values((), None, link.evaluate), link, Scanner(self._lake, link),
+            )  # fmt: skip
+            changes = CatchUp(run, blueprint) if blueprint.block else None
+            rows = None
+            if changes and not (in_full or isinstance(lags, str)) and _pays(blueprint, lags):
+                with suppress(ConflictError):  # VACUUM has taken the deleted rows
+                    rows = _increment(run, blueprint, changes, stack)
+            report = "worked its changes in" if rows else "computed it in full"
+            rows = rows or _Rows(changes.whole() if changes else _planned(run, blueprint, stack))
+            batch = self._write(link, blueprint.store, rows.query)
+        if semantics != self._engine.semantics:
+            raise ConflictError("A setting was changed while a view was being refreshed.")
+        semantics = semantics if blueprint.depends_on_zone else semantics._replace(timezone="")
+        coverage = Coverage(new_id(), view.id, base.version, states, semantics)
+        assert view.materialization is not None
+        new = replace(view.materialization, store=blueprint.store, needs=views.needs(view))
+        self._apply(operation, view, new, coverage, batch, rows.dead)
+        return report
+
+    def _write(self, link: Link, store: Table, query: str) -> Batch:
+        if not query:
+            return Batch()
+        rows = NewRows(self._lake, self._engine, self._transaction, store, may_log=False)
+        given = [(column.name, column.type) for column in store.columns]
+        rows.write(link, conform(store, query, given, store.columns))
+        return rows.finish()
+
+    def _apply(
+        self,
+        operation: str,
+        view: View,
+        new: Materialization,
+        coverage: Coverage,
+        batch: Batch,
+        dead: BitMap64 | None,
+    ) -> None:
+        old, store = self._transaction.snapshot.contents(view).coverage, new.store
+        assert store is not None
+
+        def step(snapshot: Snapshot) -> Change | None:
+            now, contents = snapshot.definitions.by_id.get(view.id), snapshot.contents(view)
+            if not isinstance(now, View) or replace(now, name=view.name) != view:
+                return None
+            if contents.coverage != old:
+                return None
+            gone = contents.parts() if dead is None else [old] if old else []
+            cleared = snapshot.after(Change("", remove=gone), snapshot.version)
+            change = change_of(operation, store, cleared, batch, dead) or Change(operation)
+            add, remove = [*change.add, coverage], [*change.remove, *gone]
+            if now.store is None or (now.store.generation, now.needs) != (
+                store.generation,
+                new.needs,
+            ):
+                add, remove = [replace(now, materialization=new), *add], [now, *remove]
+            return Change(operation, add, remove)
+
+        self._transaction.apply(step)
+
+
+def _pays(blueprint: Blueprint, lags: Sequence[Lag]) -> bool:
+    rows = sum(lag.rows for lag in lags)
+    return rows_to_read(lags, bool(blueprint.totals)) < max(rows, _SMALL_STORE_ROWS)
+
+
+def _increment(run: Run, blueprint: Blueprint, changes: CatchUp, stack: ExitStack) -> _Rows:
+    link, parts = run.link, []
+    if blueprint.totals:
+        merged = stack.enter_context(link.scratch_table())
+        link.run(f"CREATE TEMP TABLE {merged} AS {changes.merged()}")
+        dead, groups = ids_of(link, merged), living_groups(blueprint, merged)
+        parts.append(f"{groups} AND NOT {DOUBT}")
+        if link.run(f"{groups} AND {DOUBT} LIMIT 1"):
+            parts.append(changes.whole(only=f"({groups} AND {DOUBT})"))
+    else:
+        dead = ids_of(link, f"({changes.outdated()})") if changes.has_removed else BitMap64()
+        parts += changes.added()
+    store = blueprint.store
+    assert store is not None
+    if run.snapshot.contents(store).own.rows > _SMALL_STORE_ROWS:
+        return _Rows(" UNION ALL ".join(parts), dead)
+    # One file with no dead row is the quickest to read.
+    rest = replace(run, snapshot=without(run.snapshot, blueprint, dead))
+    parts.append(Access(rest, Use(store, store.columns, None, False), is_planned=False).sql())
+    return _Rows(" UNION ALL ".join(f"({part})" for part in parts))
+
+
+def _planned(run: Run, blueprint: Blueprint, stack: ExitStack) -> str:
+    planner = Planner(run, blueprint.shape, _no_file)
+    planner.plan(stack)
+    return planner.splice(blueprint.shape.pieces)
+
+
+def _no_file(path: str) -> NoReturn:
+    raise InternalError(f'A view that reads "{path}" has no stored rows.')

@@ -1,0 +1,96 @@
+"""Whether one filter implies another: if no row can pass the first and fail the second.
+
+Either is a union of boxes, each with ranges of keys for some terms. The boxes may hold more rows
+than they should, never fewer, so where none overlap that is proof.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from skipstone.model.definitions import Column
+from skipstone.plan.comparisons import Field, compare
+from skipstone.plan.conditions import Range, Within, conjuncts_of
+from skipstone.plan.fields import Evaluator
+from skipstone.plan.operands import Values
+from skipstone.plan.predicates import AMONG, NEVER_NULL, Group, Predicate, Test
+from skipstone.plan.spelling import Speller, type_of
+from skipstone.plan.terms import reads_clock
+
+Box = dict[str, tuple[Sequence[Range], bool]]
+"""For each term's spelling: its ranges, and whether it may be NULL."""
+
+_ANY_ROW: list[Box] = [{}]
+_MOST_BOXES = 64
+
+
+class Boxes:
+    def __init__(self, spell: Speller, values: Values, evaluator: Evaluator) -> None:
+        self._spell = spell
+        self._values = values
+        self._evaluator = evaluator
+
+    def passing(self, predicate: Predicate | None) -> list[Box]:
+        if isinstance(predicate, Group):
+            parts = map(self.passing, predicate.parts)
+            return _either(parts) if predicate.is_or else both(parts)
+        if predicate is None or reads_clock(subject := predicate.subject):
+            return _ANY_ROW
+        # The clock stands still for a statement only where a column is compared with it.
+        if not isinstance(subject, Column) and any(map(reads_clock, predicate.operands)):
+            return _ANY_ROW
+        type_ = type_of(subject, self._values, self._evaluator)
+        found = type_ and compare(Field(0, type_), predicate, self._values, binary_text=True)
+        known = [
+            each for each in (conjuncts_of(found) if found else ()) if isinstance(each, Within)
+        ]
+        return both([{self._spell(subject): (each.ranges, each.nulls)}] for each in known)
+
+    def failing(self, predicate: Predicate | None) -> list[Box]:
+        """The rows on which it is false, or NULL."""
+        if isinstance(predicate, Group):
+            parts = map(self.failing, predicate.parts)
+            return both(parts) if predicate.is_or else _either(parts)
+        if predicate is None or predicate.operator == AMONG:
+            return _ANY_ROW
+        if predicate.operator in NEVER_NULL:
+            return self.passing(predicate.negated)
+        if any(each.text is None for each in self._values.constants(predicate.operands)):
+            return _ANY_ROW
+        return _either(map(self.passing, (predicate.negated, Test(predicate.subject, "IS NULL"))))
+
+
+def overlap(one: Sequence[Box], other: Sequence[Box]) -> bool:
+    return any(_meet(first, second) is not None for first in one for second in other)
+
+
+def both(parts: Iterable[list[Box]]) -> list[Box]:
+    boxes = _ANY_ROW
+    for part in parts:
+        if len(boxes) * len(part) <= _MOST_BOXES:
+            met = (_meet(first, second) for first in boxes for second in part)
+            boxes = [box for box in met if box is not None]
+    return boxes
+
+
+def _either(parts: Iterable[list[Box]]) -> list[Box]:
+    boxes = [box for part in parts for box in part]
+    return boxes if len(boxes) <= _MOST_BOXES else _ANY_ROW
+
+
+def _meet(one: Box, other: Box) -> Box | None:
+    box = one | other
+    for subject in one.keys() & other.keys():
+        (ours, our_nulls), (theirs, their_nulls) = one[subject], other[subject]
+        ranges = [met for first in ours for second in theirs if (met := _shared(first, second))]
+        if not ranges and not (our_nulls and their_nulls):
+            return None
+        box[subject] = ranges, our_nulls and their_nulls
+    return box
+
+
+def _shared(one: Any, other: Any) -> Range | None:
+    start = other[0] if one[0] is None else one[0] if other[0] is None else max(one[0], other[0])
+    stop = other[1] if one[1] is None else one[1] if other[1] is None else min(one[1], other[1])
+    return Range(start, stop) if start is None or stop is None or start < stop else None

@@ -1,0 +1,199 @@
+"""Offers each block of a query to the materialized views, and lets the cheapest take its place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from skipstone.model.coverage import Lag
+from skipstone.model.definitions import View
+from skipstone.plan import view_sql
+from skipstone.plan.block_finder import Blocks, views_for
+from skipstone.plan.blocks import Block, TableColumn, column_sql
+from skipstone.plan.matching import Match, Matcher
+from skipstone.plan.operands import Operand, Parameter
+from skipstone.plan.predicates import Test, group, predicate_of, project
+from skipstone.plan.references import Totals
+from skipstone.plan.routing import Route, work_of
+from skipstone.plan.shape import Shape, Use
+from skipstone.plan.terms import Term, leaves, parts_of
+from skipstone.read.access import Access, Run
+from skipstone.read.catch_up import rows_to_read
+from skipstone.read.deltas import Delta
+from skipstone.read.explain import size_text
+from skipstone.read.stored_views import StoredViews, without_rows
+
+_MOST_ROUTED = 4
+_WORK_A_VALUE = 2
+
+
+class Rewrite(NamedTuple):
+    """`route` is that of the view's store, which stands for the tables with these ids."""
+
+    sql: str
+    route: Route
+    table_ids: frozenset[str]
+
+
+class _Offer(NamedTuple):
+    work: float
+    match: Match
+    access: Access
+    lags: Sequence[Lag]
+
+
+class ViewChoice:
+    """`accesses` are by reference. `verdicts` say why views lost, by their ids."""
+
+    def __init__(self, run: Run, views: StoredViews, accesses: Mapping[object, Access]) -> None:
+        self.verdicts: dict[str, str] = {}
+        self._run = run
+        self._views = views
+        self._accesses = accesses
+
+    def rewrite(self, shape: Shape) -> dict[Block, Rewrite]:
+        """Outer blocks first, since one may hold others."""
+        rewrites: dict[Block, Rewrite] = {}
+        for block in reversed(shape.blocks.found if shape.blocks else ()):
+            is_free = all(block.references[0] not in each.references for each in rewrites)
+            if is_free and block.can_be_replaced and (found := self._best(block)):
+                rewrites[block] = found
+        return rewrites
+
+    def explain(self, shape: Shape, rewrites: Mapping[Block, Rewrite]) -> Iterator[str]:
+        """A line for each view of the query's tables that it does not read."""
+        definitions, blocks = self._run.snapshot.definitions, shape.blocks
+        views = {view.id: view for use in shape.uses for view in definitions.views_of(use.table)}
+        read = {each.route.use.table.id for each in rewrites.values()}
+        read |= {use.table.id for use in shape.uses}
+        for view in (view for view in views.values() if view.id not in read and blocks):
+            assert blocks is not None
+            why = self.verdicts.get(view.id) or self._why_not(view, shape, blocks)
+            yield f"{view.name}: not used, since {why}"
+
+    def _why_not(self, view: View, shape: Shape, blocks: Blocks) -> str:
+        run, blueprint = self._run, self._views.blueprint(view)
+        if isinstance(lags := self._views.lags(view, run.snapshot), str):
+            return lags
+        if blueprint.block is None and any(view.id == each.id for each, _ in shape.views):
+            return "its tables have changed since its refresh"
+        near = [b for b in blocks.found if any(table.id in b.tables for table in blueprint.tables)]
+        if not near:
+            return (
+                blueprint.remark or f"the query {[*blocks.obstacles.values(), 'is no SELECT'][0]}"
+            )
+        match = Matcher(near[-1], run.values, run.evaluator).match(blueprint)
+        return match if isinstance(match, str) else "this part of the query must stay as it is"
+
+    def _best(self, block: Block) -> Rewrite | None:
+        run, known = self._run, block.matches
+        if (views := known.get("views")) is None:
+            views = known["views"] = views_for(run.snapshot.definitions, block)
+        matcher, matches = Matcher(block, run.values, run.evaluator), []
+        for view in views:
+            match = matcher.match(self._views.blueprint(view))
+            if isinstance(match, str):
+                self.verdicts[view.id] = match
+            elif isinstance(lags := self._views.lags(view, run.snapshot), str):
+                self.verdicts[view.id] = lags
+            else:
+                self.verdicts[view.id] = "another view has less to read"
+                matches.append((match, lags))
+        matches.sort(key=lambda each: run.snapshot.contents(each[0].blueprint.view).own.bytes)
+        offers = [self._offer(block, *each) for each in matches[:_MOST_ROUTED]]
+        for offer in sorted(offers, key=lambda each: each.work):
+            if not isinstance(found := self._take(block, matcher, offer), str):
+                return found
+            self.verdicts[offer.match.blueprint.view.id] = found
+        return None
+
+    def _offer(self, block: Block, match: Match, lags: Sequence[Lag]) -> _Offer:
+        run, blueprint = self._run, match.blueprint
+        access = _access(run, match)
+        others = (each for each in block.references if each.table not in blueprint.tables)
+        work = work_of(access.route) + sum(work_of(self._accesses[each].route) for each in others)
+        if self._views.deltas.known(run.snapshot, blueprint) is None:
+            assert blueprint.block is not None
+            rows = rows_to_read(lags, subtracts=bool(blueprint.totals))
+            work += rows * _WORK_A_VALUE * max(1, len(blueprint.block.columns))
+        return _Offer(work, match, access, lags)
+
+    def _take(self, block: Block, matcher: Matcher, offer: _Offer) -> Rewrite | str:
+        run, (work, match, access, lags) = self._run, offer
+        blueprint, base = match.blueprint, [self._accesses[each] for each in block.references]
+        if not run.spares_no_cost:
+            if (
+                any(_needs_few_rows(each.use) for each in base)
+                and block.view_id != blueprint.view.id
+            ):
+                return "the table's bounds leave next to nothing to read"
+            if work > (theirs := sum(work_of(each.route) for each in base)):
+                return f"it has more to read ({size_text(work)}, against {size_text(theirs)})"
+        if (names := self._names(block, matcher)) is None:
+            return "this part of the query must stay as it is"
+        delta: Delta | str = Delta(run.snapshot)
+        if changes := sum(lag.changes for lag in lags):
+            delta = self._views.deltas.get(run, blueprint)
+        if isinstance(delta, str):
+            return delta
+        if delta.is_in_doubt and match.outline.needs_extremes:
+            return "deleted rows cannot be taken out of its min, max, or sum of floats"
+        if delta.snapshot.contents(blueprint.view) is not access.route.contents:
+            access = _access(replace(run, snapshot=delta.snapshot), match)
+        if delta.loan:
+            run.scanner.hold(delta.loan)
+            columns = access.projection.columns
+            access.more_rows = f"SELECT {', '.join(map(column_sql, columns))} FROM ({delta.rows})"
+        if changes:
+            note = f"{changes:,} rows have come or gone since its refresh, and are worked in"
+            access.route.notes.append(("changes", note))
+        access.route.reason = "it has the answer, and the least to read"
+        ids = frozenset(table.id for table in blueprint.tables)
+        sources = [f"({access.sql()}) AS {view_sql.STORE}"]
+        for each in (each for each in base if each.use.table.id not in ids):
+            sources.append(view_sql.source(each.use.table, each.projection.columns, each.sql()))
+        sql = view_sql.answer(match, block, names, sources, delta.has_one_row_a_group, run.values)
+        return Rewrite(sql, access.route, ids)
+
+    def _names(self, block: Block, matcher: Matcher) -> list[str] | None:
+        """DuckDB makes them of the block's own text, and so also checks that."""
+        run, key = self._run, ("names", matcher.constants)
+        if (names := block.matches.get(key)) is None:
+            unnamed = (
+                item for item, name in zip(block.items, block.names, strict=True) if not name
+            )
+            if any(map(_has_parameter, unnamed)):
+                return None
+            query = without_rows(block.text or (), run.values)
+            columns = run.evaluator.columns_of(query, run.values.params_of(query))
+            if columns is None or len(columns) != len(block.items):
+                return None
+            names = block.matches[key] = [name for name, _ in columns]
+        return list(names)
+
+
+def _access(run: Run, match: Match) -> Access:
+    store = match.blueprint.view.store
+    assert store is not None
+
+    def of_store(test: Test) -> Term:
+        return (
+            None if any(isinstance(c, TableColumn) for c in leaves(test.subject)) else test.subject
+        )
+
+    tests = filter(None, map(predicate_of, (*match.conditions, *match.hints)))
+    predicate = group(False, [project(each, of_store) for each in tests])
+    read = {c for term in match.conditions for c in leaves(term)} | match.outline.block.columns
+    return Access(
+        run, Use(store, tuple(c for c in store.columns if c in read), predicate, False), True
+    )
+
+
+def _needs_few_rows(use: Use) -> bool:
+    return use.goal is not None and not (isinstance(use.goal, Totals) and use.predicate)
+
+
+def _has_parameter(term: Term) -> bool:
+    operands = (part for part in parts_of(term) if isinstance(part, Operand))
+    return any(isinstance(piece, Parameter) for each in operands for piece in each.pieces)

@@ -1,0 +1,145 @@
+"""The materialized views of one set of definitions, as one connection's settings see them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from skipstone.engine.engine import Engine
+from skipstone.model.coverage import Lag
+from skipstone.model.definitions import IndexTable, Need, View
+from skipstone.model.names import fold
+from skipstone.model.snapshot import Snapshot
+from skipstone.plan.blueprints import Blueprint, Designer
+from skipstone.plan.fields import Evaluator
+from skipstone.plan.operands import Values
+from skipstone.plan.references import Count, Reference
+from skipstone.plan.shape import Shape, Shapes
+from skipstone.plan.template import FileName
+from skipstone.plan.tree import UnclearError
+from skipstone.read.deltas import Deltas
+from skipstone.sql.clock import clock_functions
+from skipstone.sql.ddl import full_name
+from skipstone.sql.projection import Projection
+from skipstone.sql.words import Words
+
+_STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
+_VARYING = ("age", "current_", "getvariable", "txid_", "version")
+
+
+class _NoPast:
+    def at(self, *_: object) -> NoReturn:
+        raise UnclearError("it reads an earlier version")
+
+    changes = at
+
+
+class StoredViews:
+    """`shapes` must know no temporary object, and no USE."""
+
+    def __init__(self, engine: Engine, evaluator: Evaluator, shapes: Shapes) -> None:
+        self.deltas = Deltas()
+        self._engine = engine
+        self._evaluator = evaluator
+        self._shapes = shapes
+        self._blueprints: dict[str, Blueprint] = {}
+
+    def inspect(self, query: str) -> Shape:
+        with self._engine.link() as link:
+            return self._shapes.inspect(query, link.parse, _NoPast())
+
+    def blueprint(self, view: View) -> Blueprint:
+        if (found := self._blueprints.get(view.id)) is None:
+            found = self._blueprints[view.id] = self._design(view)
+        return found
+
+    def lags(self, view: View, snapshot: Snapshot) -> list[Lag] | str:
+        """How far each of its tables has moved on; or why its stored rows are of no use."""
+        blueprint, coverage = self.blueprint(view), snapshot.contents(view).coverage
+        if blueprint.store is None:
+            return blueprint.remark
+        if coverage is None or view.store is None:
+            return "it has not been refreshed yet"
+        if not coverage.suits(self._engine.semantics):
+            return "it was refreshed under another time zone, or other settings"
+        lags = snapshot.lags(view)
+        if lags is None or view.store.generation != blueprint.store.generation:
+            return "a table of it was replaced or altered since its refresh"
+        return lags
+
+    def is_fresh(self, view: View, snapshot: Snapshot) -> bool:
+        """Whether its store has just its rows."""
+        lags = self.lags(view, snapshot)
+        is_current = not isinstance(lags, str) and not any(lag.changes for lag in lags)
+        return is_current and not self.blueprint(view).totals
+
+    def needs(self, view: View) -> tuple[Need, ...]:
+        shape = self.blueprint(view).shape
+        columns: dict[tuple[str, str], set[str]] = {}
+        for use in shape.uses:
+            names = columns.setdefault((fold(use.table.schema), fold(use.table.name)), set())
+            names.update(fold(column.name) for column in use.columns)
+        views = [each for each, _ in shape.views]
+        if shape.unclear:
+            words, relations = (
+                self._shapes.words(view.sql),
+                self._shapes.namespace.definitions.by_id,
+            )
+            views = [
+                v for v in relations.values() if isinstance(v, View) and fold(v.name) in words.names
+            ]
+        columns |= {(fold(v.schema), fold(v.name)): set() for v in views if v.id != view.id}
+        return tuple(Need(*name, tuple(sorted(own))) for name, own in sorted(columns.items()))
+
+    def _design(self, view: View) -> Blueprint:
+        query = f"FROM {full_name(view)}"
+        shape = self.inspect(query)
+        if why := self._why_it_varies(view, shape):
+            return Blueprint(view, shape, remark=why)
+        values = Values((), None, self._evaluate)
+        columns = self._evaluator.columns_of(without_rows(shape.pieces, values), None)
+        if columns is None:
+            return Blueprint(view, shape, remark="its query fails")
+        return Designer(view, shape, columns, values, self._evaluator).design()
+
+    def _why_it_varies(self, view: View, shape: Shape) -> str:
+        """A block has only pure functions, and the clock."""
+        words = self._shapes.words(view.sql)
+        if shape.unclear:
+            return shape.unclear
+        reads_more = (
+            shape.table_functions - _STEADY_SOURCES
+            or any(isinstance(piece, FileName) for piece in shape.pieces)
+            or any(isinstance(use.table, IndexTable) or use.id_names for use in shape.uses)
+        )
+        if reads_more or shape.asks_catalog:
+            return "it reads more than the rows of the lake's tables"
+        varies = _reads_clock(words)
+        if not (shape.blocks and any(each.view_id == view.id for each in shape.blocks.found)):
+            varies |= "tablesample" in words.names or {"using", "sample"} <= words.names
+            varies |= any(name.startswith(_VARYING) for name in words.calls)
+            varies |= self._engine.are_volatile(words.calls)
+        return "its answer may vary, as with random() or now()" if varies else ""
+
+    def _evaluate(self, expressions: Sequence[str], params: Any) -> list[tuple[str, str | None]]:
+        with self._engine.link() as link:
+            return link.evaluate(expressions, params)
+
+
+def _reads_clock(words: Words) -> bool:
+    """`now` and `today` may also be columns, or texts."""
+    return bool(clock_functions(words.calls | words.names - {"now", "today", "ago"}))
+
+
+def without_rows(pieces: Iterable[Any], values: Values) -> str:
+    """The query over empty tables, for its columns."""
+    parts = []
+    for piece in pieces:
+        if isinstance(piece, Reference):
+            columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
+            projection = Projection(columns, piece.id_names)
+            parts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
+        else:
+            parts.append(piece.text if isinstance(piece, Count) else values.sql([piece]))
+    return "".join(parts)

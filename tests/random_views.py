@@ -1,0 +1,187 @@
+"""Random views over a small star schema, queries near them, and changes to the tables."""
+
+from dataclasses import dataclass
+
+TABLES = {
+    "f": "id INTEGER, k INTEGER, g VARCHAR, h SMALLINT, ts TIMESTAMP, day DATE, n BIGINT,"
+    " price DECIMAL(9, 2), x DOUBLE, c VARCHAR COLLATE NOCASE",
+    "d": "dk INTEGER, label VARCHAR, r INTEGER, weight INTEGER",
+    "e": "er INTEGER, area VARCHAR",
+}
+_JOINS = {"d": "k = dk", "e": "r = er"}
+_UNITS = ["minute", "hour", "day", "week", "month", "quarter", "year"]
+_KEYS = {
+    "f": ["g", "h", "k", "day", "h % 2", "upper(g)", "x", "c", "n > 3", "year(day)", "ts::DATE",
+          *(f"date_trunc('{unit}', ts)" for unit in _UNITS[1:6]), "date_trunc('month', day)",
+          "time_bucket(INTERVAL 6 HOUR, ts)", "time_bucket(INTERVAL '2 months', day)"],
+    "d": ["label", "r", "dk"],
+    "e": ["area"],
+}  # fmt: skip
+_VALUES = {"f": ["n", "price", "x", "h", "n * price", "n + 1", "price * (1 - h)"], "d": ["weight"]}
+_COARSER = [
+    *(f"date_trunc('{unit}', {{}})" for unit in _UNITS), "year({})", "month({})", "hour({})",
+    "{}::DATE", "strftime({}, '%Y-%m')", "strftime({}, '%d %H')", "extract(dow FROM {})",
+    "yearweek({})", "time_bucket(INTERVAL 12 HOUR, {})", "time_bucket(INTERVAL 14 DAY, {})",
+    "time_bucket(INTERVAL 6 MONTH, {})", "last_day({})",
+]  # fmt: skip
+_MOMENTS = [
+    "2024-01-01",
+    "2024-03-01",
+    "2024-04-01",
+    "2024-03-04",
+    "2024-03-05",
+    "2024-03-05 06:00",
+]
+
+
+def rows_for(rng, table, count):
+    """Quarters add up exactly, so that sums of floats can be compared."""
+    seed = rng.randrange(10**6)
+
+    def drawn(name, size, value="{}"):
+        number = f"(hash(i, {seed}, '{name}') % {size})::INTEGER"
+        return f"CASE WHEN hash(i, {seed}, '{name}', 0) % 9 > 0 THEN {value.format(number)} END"
+
+    items = {
+        "f": [
+            f"{seed} + i", drawn("k", 8), drawn("g", 4, "['a', 'b', 'A', ''][{} + 1]"),
+            drawn("h", 5), drawn("ts", 6000, "TIMESTAMP '2023-12-20' + to_minutes({} * 40)"),
+            drawn("day", 40, "DATE '2023-12-25' + {} * 3"), drawn("n", 12, "{} - 3"),
+            drawn("price", 900, "{} / 100"), drawn("x", 9, "({} - 4) / 4"),
+            drawn("c", 3, "['p', 'P', 'q'][{} + 1]"),
+        ],
+        "d": [drawn("dk", 7), drawn("l", 3, "'l' || {}"), drawn("r", 4), drawn("w", 10)],
+        "e": [drawn("er", 4), drawn("a", 2, "'area ' || {}")],
+    }[table]  # fmt: skip
+    return f"INSERT INTO {table} SELECT {', '.join(items)} FROM range({count}) r(i)"
+
+
+def change(rng):
+    table = rng.choice("fffde")
+    key = {"f": "id", "d": "weight", "e": "er"}[table]
+    some = f"{key} % {rng.choice([2, 7, 40])} = {rng.randrange(2)}"
+    if table == "f":
+        some = rng.choice([some, some, f"h = {rng.randrange(5)} AND k = {rng.randrange(8)}"])
+    setting = {"f": "n = n + 1, g = 'b'", "d": "label = 'l9', r = 1", "e": "area = 'far'"}[table]
+    return rng.choice([
+        rows_for(rng, table, rng.choice([1, 5, 90] if table == "f" else [1, 2])),
+        rows_for(rng, table, 2),
+        f"DELETE FROM {table} WHERE {some}",
+        f"UPDATE {table} SET {setting} WHERE {some}",
+    ])  # fmt: skip
+
+
+@dataclass
+class Select:
+    """With `totals` of None, it does not group."""
+
+    tables: str
+    keys: list
+    totals: list | None
+    filters: list
+    having: str = ""
+
+    def sql(self, rng):
+        names = rng.sample(self.tables, len(self.tables))
+        conditions = [_JOINS[each] for each in self.tables[1:]]
+        conditions = [rng.choice([c, " = ".join(c.split(" = ")[::-1])]) for c in conditions]
+        source = ", ".join(rng.choice([name, f"{name} AS {name}{name}"]) for name in names)
+        if rng.random() < 0.5:
+            source = "f" + "".join(
+                f" JOIN {name} ON {conditions.pop(0)}" for name in self.tables[1:]
+            )
+        conditions = rng.sample([*conditions, *self.filters], len(conditions) + len(self.filters))
+        items = [*self.keys, *(self.totals or ())]
+        items = [
+            f"{each} AS o{at}" if rng.random() < 0.7 else each for at, each in enumerate(items)
+        ]
+        text = f"SELECT {', '.join(items)} FROM {source}"
+        text += f" WHERE {' AND '.join(conditions)}" if conditions else ""
+        if self.totals is not None and self.keys:
+            places = ", ".join(str(at + 1) for at in range(len(self.keys)))
+            text += f" GROUP BY {rng.choice(['ALL', places, ', '.join(self.keys)])}"
+        return text + (f" HAVING {self.having}" if self.having else "")
+
+
+def _filter(rng, tables):
+    number = rng.randrange(5)
+    return rng.choice([
+        f"h {rng.choice(['>', '>=', '<', '<=', '<>', '='])} {number}", f"h IN (1, {number}, 3)",
+        f"h BETWEEN 1 AND {number}", "g IS NOT NULL", "g = 'a'", "(g = 'a' OR h > 2)", "n > 0",
+        f"k < {number + 3}", "price >= 2.5", "g LIKE 'a%'", "NOT (h = 2)", "c = 'p'", "x > 0",
+        *(["label <> 'l0'", "weight > n"] if "d" in tables else ()),
+    ])  # fmt: skip
+
+
+def view(rng):
+    tables = rng.choice(["f", "f", "f", "fd", "fd", "fde"])
+    keys = [key for table in tables for key in _KEYS[table]]
+    values = [value for table in tables for value in _VALUES.get(table, ())]
+    filters = [_filter(rng, tables) for _ in range(rng.choice([0, 0, 1, 2]))]
+    if rng.random() < 0.2:
+        columns = dict.fromkeys([*rng.sample(keys, 3), *rng.sample(values, 2)])
+        return Select(tables, list(columns), None, filters)
+    functions = rng.choice([["sum", "count", "avg"], ["sum", "avg", "min", "max"]])
+    totals = [f"{rng.choice(functions)}({each})" for each in rng.sample(values, 3)]
+    totals += rng.sample(["count(*)", "sum(n) FILTER (h > 1)", "max(g)"], rng.randrange(2))
+    having = rng.choice(["", "", "", "count(*) > 1"])
+    return Select(tables, rng.sample(keys, rng.randrange(4)), totals, filters, having)
+
+
+def _coarser(rng, key):
+    time = next((each for each in ("ts", "day") if key == each or f" {each})" in key), None)
+    time = "ts" if key == "ts::DATE" else time
+    if time and rng.random() < 0.7:
+        return rng.choice([each for each in _COARSER if time == "ts" or "HOUR" not in each]).format(
+            time
+        )
+    return f"({key}) IS NULL" if rng.random() < 0.15 else key
+
+
+def _filter_on(rng, key, tables):
+    if time := next((each for each in ("ts", "day") if each in key), None):
+        first, last = sorted(rng.sample(_MOMENTS, 2))
+        kind = rng.choice(["", "TIMESTAMP "])
+        return rng.choice([
+            f"{time} {rng.choice(['>=', '<', '>=', '<', '>', '<=', '='])} {kind}'{first}'",
+            f"{time} >= '{first}' AND {time} < DATE '{last[:10]}'", f"year({time}) = 2024",
+            f"{time} BETWEEN DATE '2024-01-01' AND DATE '2024-02-29'", f"{time} IS NULL",
+        ])  # fmt: skip
+    tests = {"g": "g <> 'b'", "label": "label = 'l1'", "c": "c::BLOB = 'P'", "x": "1 / x > 0"}
+    if key in ("h", "k", "r", "dk"):
+        return f"{rng.choice([key, 'dk' if key == 'k' and 'd' in tables else key])} > 1"
+    return tests.get(key, f"({key}) IS NOT NULL")
+
+
+def query(rng, near):
+    """Most can be answered from the view; the rest just miss it."""
+    tables, filters = near.tables, list(near.filters)
+    keys = [_coarser(rng, key) for key in near.keys if rng.random() < 0.6]
+    keys = [key for key in keys if key != "c"]  # which of 'p' and 'P' it gives is open
+    if near.keys and rng.random() < 0.5:
+        filters.append(_filter_on(rng, rng.choice(near.keys), tables))
+    if filters and rng.random() < 0.2:
+        filters[0] = _filter(rng, tables)
+    if "k" in near.keys and tables == "f" and rng.random() < 0.5:
+        tables, keys = "fd", [*keys, "label"]
+    plain = [key for key in near.keys if key != "c"]
+    totals = near.totals or [f"{rng.choice(['sum', 'avg', 'max'])}({near.keys[-1]}::DOUBLE)"] * (
+        near.keys[-1] in _VALUES["f"][:1]
+    )
+    totals = [each.replace("avg", rng.choice(["avg", "sum", "count"])) for each in totals]
+    totals += ["count(*)", "count(*) * 2 + 1", "count(1)"]
+    totals += [f"{f}{key})" for key in plain for f in ("count(DISTINCT ", "min(")]
+    totals += ["count(DISTINCT c)"] * ("c" in near.keys)
+    totals += ["sum(n)"] * (rng.random() < 0.2)
+    having = rng.choice(["", "", "count(*) > 2", f"{totals[0]} IS NOT NULL"])
+    if near.totals is None and keys and rng.random() < 0.5:
+        return Select(tables, keys, None, filters)
+    return Select(tables, list(dict.fromkeys(keys)), rng.sample(totals, 2), filters, having)
+
+
+def wrapped(rng, text):
+    return rng.choice([
+        text, text, text, f"{text} ORDER BY ALL LIMIT 5", f"WITH w AS ({text}) FROM w",
+        f"SELECT count(*), max(#1) FROM ({text})", f"{text} UNION ALL {text}",
+        f"FROM ({text}) s(first) WHERE first IS NOT NULL", f"SELECT EXISTS ({text}) AS found",
+    ])  # fmt: skip
