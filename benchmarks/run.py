@@ -10,6 +10,7 @@ import changes
 import data
 import many_files
 import upserts as keyed
+from advice import Designs
 from keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
 from lookups import time_classes
 from skipping import Pair
@@ -208,6 +209,20 @@ def views(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     return [*figures, ("SF10, a refresh after 0.1% new rows, against a full one", _both(*refresh))]
 
 
+def advice(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    designs = Designs(data.lineitem(arguments.data, 1), work)
+    rows = [(name, *(f"{ms:.2f}" for ms in each.values())) for name, each in designs.times.items()]
+    _print_table(("SF1 design, ms", *designs.times["none"]), rows)
+    head = "advised", "serves", "kB expected", "kB measured", "gain expected", "gain measured"
+    _print_table(head, designs.estimates())
+    none, advised, by_hand = (each["mean"] for each in designs.times.values())
+    figure = f"{_against(advised, none)} than no design; {advised / by_hand:.2f}x the time by hand"
+    return [
+        ("SF1, classes b to d and Q1 after `ADVISE BUDGET '4x' APPLY`", figure),
+        ("the same: `ADVISE` alone", f"{designs.seconds:.1f} s"),
+    ]
+
+
 def _both(ours: float, theirs: float) -> str:
     return f"{_against(ours, theirs)} ({ours:,.1f} ms and {theirs:,.0f} ms)"
 
@@ -245,7 +260,7 @@ def main() -> None:
         part.__name__: part
         for part in (
             *(sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping),
-            *(views,),
+            *(views, advice),
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -90,13 +90,14 @@ class Database:
             yield connection
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, patience: float | None = None) -> Iterator[Connection]:
         """Holds the lake's one write lock, and commits durably unless the block raises."""
-        if not self._write_lock.acquire(timeout=sqlite.LOCK_TIMEOUT_SECONDS):
+        patience = patience or sqlite.LOCK_TIMEOUT_SECONDS
+        if not self._write_lock.acquire(timeout=patience):
             raise OperationalError(f'Another thread has kept the catalog "{self.path}" locked.')
         try:
             with self.connect() as connection:
-                sqlite.begin_writing(connection.cursor)
+                sqlite.begin_writing(connection.cursor, patience)
                 yield connection
                 with sqlite.explained(self.path, committing=True):
                     connection.driver.commit()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -30,6 +31,16 @@ _VERSION_AT = (
     .order_by(_history.c.version.desc())
     .limit(1)
 )
+_WRITES = (
+    sa.select(
+        _history.c.owner_id,
+        sa.func.count().label("commits"),
+        sa.func.sum(_history.c.rows_added).label("added"),
+        sa.func.sum(_history.c.rows_removed).label("removed"),
+    )
+    .where(_history.c.time > parameter("time"), _history.c.rows_added + _history.c.rows_removed > 0)
+    .group_by(_history.c.owner_id)
+)
 _HORIZON = sa.select(tables.horizons.c.version).where(tables.horizons.c.owner_id == _owner)
 _IS_KNOWN = sa.select(sa.func.count()).where(_definitions.c.owner_id == _owner)
 _FORMER_TABLES = (
@@ -41,6 +52,12 @@ _FORMER_CUBES = sa.select(tables.cubes).where(tables.cubes.c.removed.is_not(None
 _FORMER_ENTRIES = sa.select(tables.log).where(
     tables.log.c.removed.is_not(None), tables.log.c.folder_id.is_not(None)
 )
+
+
+class Writes(NamedTuple):
+    commits: int = 0
+    added: int = 0
+    removed: int = 0
 
 
 class History:
@@ -56,6 +73,12 @@ class History:
     def last_change(self, owner_id: str) -> int:
         with self._database.connect() as connection:
             return connection.value(_LAST_CHANGE, owner=owner_id) or 0
+
+    def writes_since(self, time: int) -> dict[str, Writes]:
+        """By table id."""
+        with self._database.connect() as connection:
+            rows = connection.run(_WRITES, time=time)
+        return {row.pop("owner_id"): Writes(**row) for row in rows}
 
     def version_at(self, time: int) -> int:
         with self._database.connect() as connection:

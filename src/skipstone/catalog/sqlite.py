@@ -42,17 +42,17 @@ def prepare_new(cursor: Any) -> None:
     _when_free(cursor, "PRAGMA journal_mode = WAL")
 
 
-def begin_writing(cursor: Any) -> None:
+def begin_writing(cursor: Any, patience: float) -> None:
     """SQLite's own wait for the lock ignores Ctrl-C, and its long pauses starve a process."""
     cursor.execute("PRAGMA busy_timeout = 0")
     try:
-        _when_free(cursor, "BEGIN IMMEDIATE")
+        _when_free(cursor, "BEGIN IMMEDIATE", patience)
     finally:
         cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}")
 
 
-def _when_free(cursor: Any, statement: str) -> None:
-    deadline, pause = time.monotonic() + LOCK_TIMEOUT_SECONDS, _LONGEST_PAUSE / 16
+def _when_free(cursor: Any, statement: str, patience: float = LOCK_TIMEOUT_SECONDS) -> None:
+    deadline, pause = time.monotonic() + patience, _LONGEST_PAUSE / 16
     while True:
         try:
             cursor.execute(statement).fetchall()

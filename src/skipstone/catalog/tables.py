@@ -118,6 +118,15 @@ horizons = Table(
 # Folders that VACUUM has given up, and has yet to delete.
 garbage = Table("garbage", metadata, Column("id", Text, primary_key=True))
 
+# The history of queries. It is in no version.
+queries = Table(
+    "queries",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(BigInteger, "last_seen"),
+    *_required(Text, "body"),
+)
+
 leases = Table(
     "leases",
     metadata,

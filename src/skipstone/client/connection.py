@@ -68,6 +68,7 @@ class Connection:
         self._open_workspace: Workspace | None = workspace
         self._thread = threading.local()
         self._open_contexts: set[Context] = set()
+        self._store_queries = weakref.finalize(self, workspace.query_log.store)  # also at exit
 
     @property
     def version(self) -> int:
@@ -179,6 +180,7 @@ class Connection:
         if workspace is not None:
             for context in list(self._open_contexts):
                 context.abandon()
+            self._store_queries()
             workspace.lake.catalog.close()
 
     def __enter__(self) -> Self:

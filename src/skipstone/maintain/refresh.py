@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
-from skipstone.errors import ConflictError, InternalError
+from skipstone.errors import ConflictError
 from skipstone.model.change import Change
 from skipstone.model.coverage import Coverage, Lag
 from skipstone.model.definitions import Materialization, Table, View
@@ -162,10 +162,6 @@ def _increment(run: Run, blueprint: Blueprint, changes: CatchUp, stack: ExitStac
 
 
 def _planned(run: Run, blueprint: Blueprint, stack: ExitStack) -> str:
-    planner = Planner(run, blueprint.shape, _no_file)
+    planner = Planner(run, blueprint.shape)
     planner.plan(stack)
     return planner.splice(blueprint.shape.pieces)
-
-
-def _no_file(path: str) -> NoReturn:
-    raise InternalError(f'A view that reads "{path}" has no stored rows.')

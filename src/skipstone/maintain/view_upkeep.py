@@ -23,8 +23,8 @@ from skipstone.write.transaction import Transaction
 _log = logging.getLogger("skipstone.maintenance")
 
 # Until then, each query works these rows in by itself.
-_ADDED_ROWS = 4096
-_REMOVED_ROWS = 16
+ADDED_ROWS = 4096
+REMOVED_ROWS = 16
 _CHANGES_FOR_A_REBUILD = 64
 _ROWS_READ_FOR_A_CHANGE = 1024
 _READING_SCALE = 16  # reading a row takes far less than rewriting it
@@ -124,4 +124,4 @@ class ViewUpkeep:
 
 def _are_many(lags: Sequence[Lag], failed_at: int = 0) -> bool:
     added, removed = sum(lag.added for lag in lags), sum(lag.removed for lag in lags)
-    return (added >= _ADDED_ROWS or removed >= _REMOVED_ROWS) and added + removed >= 2 * failed_at
+    return (added >= ADDED_ROWS or removed >= REMOVED_ROWS) and added + removed >= 2 * failed_at

@@ -256,7 +256,7 @@ class Index:
 
     An `inherited` index has outlived CREATE OR REPLACE TABLE, and may be created again. A deferred
     one is kept up `only_for` the partitions that were rebuilt: each choice has pairs of a field's
-    position and its value.
+    position and its value. The advisor may drop one that `is_advised`, since it made it.
     """
 
     id: str
@@ -271,6 +271,7 @@ class Index:
     computed: tuple[Computed, ...] = ()
     only_for: tuple[tuple[tuple[int, str | None], ...], ...] | None = None
     hive: HiveClauses | None = None
+    is_advised: bool = False
 
     @property
     def input_ids(self) -> set[int]:

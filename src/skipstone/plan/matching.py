@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
+from skipstone.model.definitions import Table
 from skipstone.plan.blocks import Block, TableColumn, in_block, is_aggregate
 from skipstone.plan.blueprints import Blueprint
 from skipstone.plan.buckets import Grain, bucketing
@@ -18,10 +19,11 @@ from skipstone.plan.fields import Evaluator
 from skipstone.plan.implication import Box, Boxes, both, overlap
 from skipstone.plan.literals import Slot
 from skipstone.plan.operands import Operand, Parameter, Values, fingerprint
-from skipstone.plan.predicates import Test, conjuncts, predicate_of, term_of
+from skipstone.plan.predicates import Test, conjuncts, group, predicate_of, project, term_of
 from skipstone.plan.rollups import MismatchError, Rollups
+from skipstone.plan.shape import Use
 from skipstone.plan.spelling import Classes, Speller, classes_of, equated, readable, type_of
-from skipstone.plan.terms import Call, Term, parts_of, replaced
+from skipstone.plan.terms import Call, Term, leaves, parts_of, replaced
 
 _KEPT_OUTLINES = 1024
 
@@ -44,6 +46,16 @@ class Match(NamedTuple):
     outline: Outline
     conditions: list[Term]
     hints: list[Term]
+
+    def use(self, store: Table) -> Use:
+        def of_store(test: Test) -> Term:
+            is_others = any(isinstance(each, TableColumn) for each in leaves(test.subject))
+            return None if is_others else test.subject
+
+        tests = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
+        predicate = group(False, [project(each, of_store) for each in tests])
+        read = {c for term in self.conditions for c in leaves(term)} | self.outline.block.columns
+        return Use(store, tuple(c for c in store.columns if c in read), predicate, False)
 
 
 class Matcher:

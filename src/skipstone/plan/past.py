@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
 from pyroaring import BitMap64
 
@@ -18,6 +18,7 @@ from skipstone.plan.operands import Operand
 from skipstone.plan.references import Reference
 from skipstone.plan.scopes import Outputs
 from skipstone.plan.template import Piece
+from skipstone.plan.tree import UnclearError
 
 CHANGES = "changes"
 _CHANGE = "_change"
@@ -41,6 +42,13 @@ class Past(Protocol):
 
     def changes(self, arguments: Sequence[Operand | None]) -> tuple[Then | None, Then]:
         """The table at either end, with None if it did not exist at the first."""
+
+
+class NoPast:
+    def at(self, *_: object) -> NoReturn:
+        raise UnclearError("it reads an earlier version")
+
+    changes = at
 
 
 def change_pieces(before: Then | None, after: Then) -> tuple[list[Piece], Outputs]:

@@ -74,6 +74,12 @@ class Route:
         )
 
     @property
+    def sources(self) -> dict[str, str]:
+        """The names of the layout, and of the summaries that were asked, by their ids."""
+        layout, removed = self.chosen.layout, self.removed
+        return {layout.id: layout.name, **(removed.asked if removed else {})}
+
+    @property
     def files(self) -> int:
         return sum(len(each.file_numbers()) for each in self.chosen.selections)
 
@@ -190,8 +196,12 @@ def cost_of(selections: Sequence[Selection], use: Use, ordered_id: str = "") -> 
 
 def work_of(route: Route) -> float:
     """To compare a view with its tables: rows also take work once they are read."""
-    rows, logged = sum(each.rows() for each in route.chosen.selections), route.contents.log.rows
-    return max(0, route.cost - FILE_COST) + rows + logged * (1 + len(route.use.columns))
+    logged = route.contents.log.rows * (1 + len(route.use.columns))
+    return work_for(route.chosen.selections, route.cost) + logged
+
+
+def work_for(selections: Sequence[Selection], cost: float) -> float:
+    return max(0, cost - FILE_COST) + sum(each.rows() for each in selections)
 
 
 def _is_ordered_for(layout: Layout, condition: Condition | None) -> bool:

@@ -15,7 +15,7 @@ from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, HeldC
 from skipstone.plan.block_finder import Blocks
 from skipstone.plan.joins import carry_over
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
-from skipstone.plan.past import CHANGES, Past
+from skipstone.plan.past import CHANGES, NoPast, Past
 from skipstone.plan.predicates import Predicate, group, tests_in
 from skipstone.plan.references import Foreign, Join, Reference, Top, Totals
 from skipstone.plan.template import Piece
@@ -150,11 +150,13 @@ class Shapes:
             self._cache[query.skeleton] = [shape, *variants[: _MAX_VARIANTS - 1]]
         return shape
 
-    def inspect(self, text: str, parse: Parse, past: Past) -> Shape:
-        """With all its blocks, and with no stored rows in the place of any."""
-        blocks = Blocks(self.namespace.definitions, marks=False)
-        findings = self._findings(parse, lambda _: None, past, lambda _: False, blocks)
-        return self._analyse(SplitQuery(text), findings)
+    def inspect(self, query: SplitQuery, parse: Parse, is_fresh: IsFresh | None = None) -> Shape:
+        """With all its blocks. Without `is_fresh`, no view's stored rows take the place of any."""
+        blocks = Blocks(self.namespace.definitions, marks=is_fresh is not None)
+        is_fresh = is_fresh or (lambda _: False)
+        return self._analyse(
+            query, self._findings(parse, lambda _: None, NoPast(), is_fresh, blocks)
+        )
 
     def unclear(self, text: str, why: str) -> Shape:
         """The shape of a statement that DuckDB runs as written."""

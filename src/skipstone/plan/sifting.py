@@ -25,7 +25,7 @@ Answer = bool | BitMap
 _Left = tuple[Positions, list[range] | None]
 """The blocks of a file that may match; and the rows, if those are few."""
 
-_PROBE_COST = 2 << 10
+PROBE_COST = 2 << 10
 _COST_PER_BYTE = 1 / 32  # a summary is read once, and then kept
 _TRIAL_FILES = 8
 _FEW_ROWS = 4096
@@ -40,11 +40,12 @@ class SummarySource(Protocol):
 
 @dataclass
 class Removed:
-    """What the summaries did, by the names of their indexes."""
+    """What the summaries did, by the names of their indexes. `asked` has those, by their ids."""
 
     files: Counter[str] = field(default_factory=Counter)
     blocks: Counter[str] = field(default_factory=Counter)
     remarks: dict[str, str] = field(default_factory=dict)
+    asked: dict[str, str] = field(default_factory=dict)
 
 
 class Sifter:
@@ -94,6 +95,7 @@ class Sifter:
                 self._remark(f"asked of only {len(kept)} files, of which it removed nothing")
                 return selections
         sift_files(range(len(files)))
+        self.removed.asked = {each.id: each.name for ask in self._asks for each in indexes_in(ask)}
         return _regrouped(selections, files, kept)
 
     def _remark(self, text: str) -> None:
@@ -106,7 +108,7 @@ class Sifter:
             cube, files = selection.cube, len(selection.file_numbers())
             for summary in filter(None, (self._summaries[id_].get(cube.id) for id_ in ids)):
                 probes, size = probes + files, size + summary.size * files / cube.files
-        return probes * _PROBE_COST + size * (_COST_PER_BYTE if size < self._source.capacity else 1)
+        return probes * PROBE_COST + size * (_COST_PER_BYTE if size < self._source.capacity else 1)
 
     def _may_hold_any(self, selection: Selection) -> bool:
         for ask, name in zip(self._asks, self._names, strict=True):

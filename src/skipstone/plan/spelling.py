@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from operator import attrgetter
 
 from skipstone.model.definitions import Column
 from skipstone.model.keys import Family, key_space
 from skipstone.model.types import SqlType
-from skipstone.plan.blocks import column_sql
+from skipstone.plan.blocks import column_sql, is_aggregate
 from skipstone.plan.fields import Evaluator
 from skipstone.plan.operands import Operand, Values
 from skipstone.plan.terms import Call, Term, leaves, pieces_of
@@ -16,7 +17,7 @@ from skipstone.plan.terms import Call, Term, leaves, pieces_of
 _IN_ANY_ORDER = frozenset({"=", "<>", "*", "AND", "OR", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"})
 _MIRRORED = {">": "<", ">=": "<="}
 _OUTSIDE_QUOTES = re.compile(r"('[^']*')|[^']+")
-_NEEDLESS = re.compile(r"""(?<![\w"])\((-?[0-9.]+|'[^']*')\)|"(\w+)"(?=\()""")
+_QUOTED_FUNCTION = re.compile(r'^"([a-z_]+)"\(')
 
 Classes = Mapping[str, str]
 """For each column that a join makes equal to others, the one that stands for them all."""
@@ -84,12 +85,25 @@ def type_of(term: Term, values: Values, evaluator: Evaluator) -> SqlType | None:
     return evaluator.type_of(sql, types, values.params_of(sql))
 
 
-def readable(term: Term, values: Values) -> str:
-    """For people, with fewer brackets and quotes than DuckDB is given."""
-    text = values.sql(pieces_of(term, lambda column: column.name))
-    text = _NEEDLESS.sub(lambda match: match[1] or match[2], text)
-    return (
-        text[1:-1]
-        if isinstance(term, Call) and term.form[0] == "(" and term.form[-1][-1] == ")"
-        else text
-    )
+def readable(term: Term, values: Values, name: Callable[[Column], str] = attrgetter("name")) -> str:
+    """For people, with fewer brackets and quotes than DuckDB is otherwise given."""
+
+    def plain(part: Term) -> Term:
+        if isinstance(part, Operand):
+            text = values.sql(part.pieces)
+            return Operand((text[1:-1] if part.plain is not None and text[0] == "(" else text,))
+        if not isinstance(part, Call):
+            return part
+        form = (_QUOTED_FUNCTION.sub(r"\1(", part.form[0]), *part.form[1:])
+        arguments = tuple(map(plain, part.arguments))
+        return Call(
+            part.name, form, tuple(map(_bare, arguments)) if is_aggregate(part) else arguments
+        )
+
+    return values.sql(pieces_of(_bare(plain(term)), name))
+
+
+def _bare(term: Term) -> Term:
+    if isinstance(term, Call) and term.form[0] == "(" and term.form[-1][-1] == ")":
+        return Call(term.name, ("", *term.form[1:-1], term.form[-1][:-1]), term.arguments)
+    return term

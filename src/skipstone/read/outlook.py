@@ -40,7 +40,7 @@ class Outlook:
         with self._lock:
             shapes = self._shapes.get(definitions)
             if shapes is None:
-                shapes = self._new_shapes(
+                shapes = self.new_shapes(
                     Namespace(definitions, self.mirror.search_path, self.private)
                 )
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
@@ -50,12 +50,12 @@ class Outlook:
         with self._lock:
             views = self._views.get(definitions)
             if views is None:
-                shapes = self._new_shapes(Namespace(definitions))
+                shapes = self.new_shapes(Namespace(definitions))
                 views = StoredViews(self._engine, self.evaluator, shapes)
                 self._views = dict([*self._views.items(), (definitions, views)][-_NAMESPACES:])
             return views
 
-    def _new_shapes(self, namespace: Namespace) -> Shapes:
+    def new_shapes(self, namespace: Namespace) -> Shapes:
         engine = self._engine
         return Shapes(namespace, self._is_file, engine.is_pure, engine.semantics.binary_text)
 

@@ -7,6 +7,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
+from skipstone.errors import InternalError
 from skipstone.plan.blocks import Block, Enter, Leave
 from skipstone.plan.references import Count, Reference, Top, Totals
 from skipstone.plan.routing import Route, UseIndexes
@@ -21,6 +22,10 @@ from skipstone.read.tops import take_top
 from skipstone.read.totals import take_totals
 
 
+def _no_file(path: str) -> str:
+    raise InternalError(f'The file "{path}" cannot be read here.')
+
+
 class Planner:
     """`read_file` gives the item of FROM for a user's file. With no `views`, it uses none."""
 
@@ -28,7 +33,7 @@ class Planner:
         self,
         run: Run,
         shape: Shape,
-        read_file: Callable[[str], str],
+        read_file: Callable[[str], str] = _no_file,
         views: StoredViews | None = None,
     ) -> None:
         self.accesses: list[Access] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ from skipstone.read.history import Versions
 from skipstone.read.mirrored import Mirrored, names_a_pipe
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
+from skipstone.read.query_log import QueryLog
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
@@ -72,8 +74,10 @@ class Reader:
         snapshot: Snapshot,
         now: int | None,
         tables_read: set[str],
+        log: QueryLog,
     ) -> None:
         self._tables_read = tables_read
+        self._log = log
         self._lake = lake
         self._engine = engine
         self._outlook = outlook
@@ -101,7 +105,7 @@ class Reader:
         statement that is no query: it is left as it is, and sees whole tables. `is_shown` says
         that DuckDB's plan is to be printed. `clock` has functions that the caller's SQL may call.
         """
-        query, mirrored = SplitQuery(text), self._mirrored
+        started, query, mirrored = time.perf_counter(), SplitQuery(text), self._mirrored
         if as_written:
             shape = self._shapes.unclear(text, "it is not a query")
         else:
@@ -143,9 +147,16 @@ class Reader:
                     sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
                 may_stream = not (at_home or reads_pipe or clock)
                 unused = planner.unused_views() if is_shown else []
-                yield Prepared(
+                prepared = Prepared(
                     link, sql, shape, planner.routes, scanner, reads_pipe, may_stream, unused
                 )
+                yield prepared
+            if shape.uses and statement != "" and not is_shown:
+                can_repeat = not (shape.is_private or shape.reads_past or prepared.reads_files)
+                self._log.record(
+                    query, statement, params, self._shapes.namespace.search_path, prepared.routes,
+                    time.perf_counter() - started, can_repeat,
+                )  # fmt: skip
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and statement != "":
                 mirrored.check(statement or text, params)

@@ -10,14 +10,13 @@ from skipstone.model.coverage import Lag
 from skipstone.model.definitions import View
 from skipstone.plan import view_sql
 from skipstone.plan.block_finder import Blocks, views_for
-from skipstone.plan.blocks import Block, TableColumn, column_sql
+from skipstone.plan.blocks import Block, column_sql
 from skipstone.plan.matching import Match, Matcher
 from skipstone.plan.operands import Operand, Parameter
-from skipstone.plan.predicates import Test, group, predicate_of, project
 from skipstone.plan.references import Totals
 from skipstone.plan.routing import Route, work_of
 from skipstone.plan.shape import Shape, Use
-from skipstone.plan.terms import Term, leaves, parts_of
+from skipstone.plan.terms import Term, parts_of
 from skipstone.read.access import Access, Run
 from skipstone.read.catch_up import rows_to_read
 from skipstone.read.deltas import Delta
@@ -174,20 +173,8 @@ class ViewChoice:
 
 
 def _access(run: Run, match: Match) -> Access:
-    store = match.blueprint.view.store
-    assert store is not None
-
-    def of_store(test: Test) -> Term:
-        return (
-            None if any(isinstance(c, TableColumn) for c in leaves(test.subject)) else test.subject
-        )
-
-    tests = filter(None, map(predicate_of, (*match.conditions, *match.hints)))
-    predicate = group(False, [project(each, of_store) for each in tests])
-    read = {c for term in match.conditions for c in leaves(term)} | match.outline.block.columns
-    return Access(
-        run, Use(store, tuple(c for c in store.columns if c in read), predicate, False), True
-    )
+    assert match.blueprint.view.store is not None
+    return Access(run, match.use(match.blueprint.view.store), is_planned=True)
 
 
 def _needs_few_rows(use: Use) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import Any
 
 from skipstone.engine.engine import Engine
 from skipstone.model.coverage import Lag
@@ -13,11 +13,11 @@ from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.blueprints import Blueprint, Designer
 from skipstone.plan.fields import Evaluator
+from skipstone.plan.literals import SplitQuery
 from skipstone.plan.operands import Values
 from skipstone.plan.references import Count, Reference
 from skipstone.plan.shape import Shape, Shapes
 from skipstone.plan.template import FileName
-from skipstone.plan.tree import UnclearError
 from skipstone.read.deltas import Deltas
 from skipstone.sql.clock import clock_functions
 from skipstone.sql.ddl import full_name
@@ -26,13 +26,6 @@ from skipstone.sql.words import Words
 
 _STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
 _VARYING = ("age", "current_", "getvariable", "txid_", "version")
-
-
-class _NoPast:
-    def at(self, *_: object) -> NoReturn:
-        raise UnclearError("it reads an earlier version")
-
-    changes = at
 
 
 class StoredViews:
@@ -44,10 +37,6 @@ class StoredViews:
         self._evaluator = evaluator
         self._shapes = shapes
         self._blueprints: dict[str, Blueprint] = {}
-
-    def inspect(self, query: str) -> Shape:
-        with self._engine.link() as link:
-            return self._shapes.inspect(query, link.parse, _NoPast())
 
     def blueprint(self, view: View) -> Blueprint:
         if (found := self._blueprints.get(view.id)) is None:
@@ -93,8 +82,8 @@ class StoredViews:
         return tuple(Need(*name, tuple(sorted(own))) for name, own in sorted(columns.items()))
 
     def _design(self, view: View) -> Blueprint:
-        query = f"FROM {full_name(view)}"
-        shape = self.inspect(query)
+        with self._engine.link() as link:
+            shape = self._shapes.inspect(SplitQuery(f"FROM {full_name(view)}"), link.parse)
         if why := self._why_it_varies(view, shape):
             return Blueprint(view, shape, remark=why)
         values = Values((), None, self._evaluate)

@@ -1,11 +1,15 @@
 """For a statement that is run in pieces, each with only some of its parameters."""
 
+import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from itertools import count, pairwise
 from typing import Any
+from uuid import UUID
 
 from skipstone.errors import ProgrammingError
 from skipstone.model.names import fold
+from skipstone.sql.quoting import literal
 from skipstone.sql.tokens import tokenize
 
 Named = dict[str, Any]
@@ -25,6 +29,36 @@ def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tupl
     if excess := sorted(values.keys() - used):
         raise ProgrammingError(f"The statement has no parameter ${excess[0][2:]}.")
     return "".join([*pieces, text[at:]]), values
+
+
+def written_in(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
+    """With literals for its parameters. None if one has no literal."""
+    text, values = by_name(text, params)
+    for start, end, name in reversed(list(_parameters(text))):
+        if (value := _literal_of(values[name])) is None:
+            return None
+        text = text[:start] + value + text[end:]
+    return text
+
+
+def _literal_of(value: object) -> str | None:
+    if isinstance(value, list | tuple):
+        items = [each for each in map(_literal_of, value) if each]
+        return f"[{', '.join(items)}]" if len(items) == len(value) else None
+    if isinstance(value, dt.datetime):
+        return f"TIMESTAMP{'TZ' * bool(value.tzinfo)} '{value}'"
+    if isinstance(value, dt.date | float | UUID):
+        kind = (
+            "DATE"
+            if isinstance(value, dt.date)
+            else "UUID"
+            if isinstance(value, UUID)
+            else "DOUBLE"
+        )
+        return f"CAST('{value}' AS {kind})"
+    if isinstance(value, int | Decimal):
+        return f"({value})"
+    return "NULL" if value is None else literal(value) if isinstance(value, str) else None
 
 
 def used_in(text: str, values: Named) -> Named | None:

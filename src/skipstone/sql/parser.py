@@ -8,6 +8,7 @@ from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
 from skipstone.sql import clauses, hive
 from skipstone.sql import statements as st
+from skipstone.sql.advise import parse_advise
 from skipstone.sql.copy import parse_copy
 from skipstone.sql.create import parse_create
 from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
@@ -29,10 +30,10 @@ _DESCRIBING_PRAGMAS = frozenset({
     "version", "platform", "collations", "functions",
 })  # fmt: skip
 _REFUSED = (
-    "ADVISE", "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
+    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
     "IMPORT", "INSTALL", "PREPARE", "PUBLISH", "REKEY",
     "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
-    "SHOW QUERIES", "SHOW USAGE", "SHOW WAREHOUSES",
+    "SHOW USAGE", "SHOW WAREHOUSES",
     "UNPUBLISH", "USE ACCOUNT", "USE WAREHOUSE",
 )  # fmt: skip
 
@@ -204,6 +205,8 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowPartitions(reader.text, reader.name(), clauses.partition(reader))
     elif reader.accept("SHOW MATERIALIZED VIEWS"):
         statement = st.ShowMaterializedViews(reader.text)
+    elif reader.accept("SHOW QUERIES"):
+        statement = st.ShowQueries(reader.text)
     elif reader.accept("SHOW DATABASES"):
         statement = st.ShowDatabases(reader.text)
     elif reader.accept("SHOW TABLES IN"):
@@ -295,6 +298,7 @@ def _optimize(reader: TokenReader) -> st.Optimize:
 _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     **dict.fromkeys(("BEGIN", "START"), _begin),
     **dict.fromkeys(("COMMIT", "END", "ROLLBACK", "ABORT"), _end),
+    "ADVISE": parse_advise,
     "ALTER": _alter,
     "CALL": _call,
     "CHECKPOINT": _checkpoint,

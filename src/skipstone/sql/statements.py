@@ -107,6 +107,7 @@ class CreateMaterializedView(Create):
     query: str
     cluster_by: tuple[KeyName, ...] = ()
     with_data: bool = True
+    is_advised: bool = False
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ class CreateIndex(Create):
     include: tuple[str, ...] | None
     options: Options
     hive: HiveIndex | None = None
+    is_advised: bool = False
 
 
 @dataclass(frozen=True)
@@ -311,6 +313,26 @@ class ShowLayouts(Statement):
 @dataclass(frozen=True)
 class ShowIndexes(Statement):
     table: Name | None
+
+
+@dataclass(frozen=True)
+class ShowQueries(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Bytes for all indexes and views; or for each table with its own, a factor of its size."""
+
+    amount: float
+    is_factor: bool
+
+
+@dataclass(frozen=True)
+class Advise(Statement):
+    table: Name | None
+    budget: Budget
+    applies: bool
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from skipstone.errors import Error, ProgrammingError
 from skipstone.sql import statements as st
 from skipstone.sql.parser import parse_script
 from skipstone.statements import (
+    advice,
     alters,
     drops,
     history,
@@ -32,6 +33,7 @@ from skipstone.statements.session import Outcome, Session, Workspace
 from skipstone.statements.transactions import Context
 
 _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = {
+    st.Advise: advice.advise,
     st.Alter: alters.alter,
     st.Checkpoint: storage.checkpoint,
     st.CloneTable: history.clone,
@@ -65,6 +67,7 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.ShowLayouts: storage.show_layouts,
     st.ShowMaterializedViews: materialized.show,
     st.ShowPartitions: partitions.show_partitions,
+    st.ShowQueries: advice.show_queries,
     st.Truncate: drops.truncate,
     st.Undrop: history.undrop,
     st.Vacuum: history.run_vacuum,

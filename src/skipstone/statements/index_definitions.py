@@ -66,6 +66,7 @@ def define_index(session: Session, table: Table, statement: CreateIndex) -> Inde
         new_id(), table.id, statement.name[-1], statement.kind, tuple(keys),
         include if include or is_summary else None, statement.options, is_summary=is_summary,
         computed=tuple(each for each in found if isinstance(each, Computed)),
+        is_advised=statement.is_advised,
     )  # fmt: skip
     if statement.hive:
         index = _with_hive_clauses(session, table, index, statement.hive)

@@ -42,7 +42,11 @@ def create(session: Session, statement: st.CreateMaterializedView, params: Param
         order = sort_keys(
             Table("", schema, name, tuple(new_columns(columns)), "", 0), statement.cluster_by
         )
-    view = define(session, replace(view, materialization=Materialization((), order)), old)
+    view = define(
+        session,
+        replace(view, materialization=Materialization((), order, is_advised=statement.is_advised)),
+        old,
+    )
     if remark := session.views.blueprint(view).remark:
         _log.warning('No query will be rewritten to use "%s", since %s.', name, remark)
     return (

@@ -29,6 +29,7 @@ from skipstone.plan.routing import Route
 from skipstone.plan.shape import Shapes
 from skipstone.read.mirrored import Mirrored
 from skipstone.read.outlook import Outlook
+from skipstone.read.query_log import QueryLog
 from skipstone.read.reader import Prepared, Reader
 from skipstone.read.stored_views import StoredViews
 from skipstone.statements.undo import Undo
@@ -66,6 +67,7 @@ class Workspace:
         self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
         self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep)
+        self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, Undo] = {}
 
 
@@ -73,9 +75,9 @@ class Session:
     """One transaction, as statements see it. It `is_lone` if it is a single statement's own."""
 
     def __init__(self, workspace: Workspace, transaction: Transaction, is_lone: bool) -> None:
-        self.engine, self.lake = workspace.engine, workspace.lake
+        self.workspace, self.engine, self.lake = workspace, workspace.engine, workspace.lake
         self.outlook, self.upkeep = workspace.outlook, workspace.upkeep
-        self.view_upkeep = workspace.view_upkeep
+        self.view_upkeep, self.query_log = workspace.view_upkeep, workspace.query_log
         self.transaction = transaction
         self.is_lone = is_lone
         self.can_repeat = is_lone
@@ -107,7 +109,14 @@ class Session:
     def reader(self) -> Reader:
         read = self.transaction.tables_read
         return Reader(
-            self.lake, self.engine, self.outlook, self.mirrored, self.snapshot, self.now, read
+            self.lake,
+            self.engine,
+            self.outlook,
+            self.mirrored,
+            self.snapshot,
+            self.now,
+            read,
+            self.query_log,
         )
 
     @property

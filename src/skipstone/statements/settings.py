@@ -22,6 +22,10 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
     name = statement.name
     if name == "use_indexes":
         session.outlook.use_indexes = _use_indexes(statement.value)
+    elif name == "query_history":
+        if (value := (statement.value or "true").lower()) not in ("true", "false"):
+            raise ProgrammingError(f"query_history is true or false, not {statement.value}.")
+        session.query_log.is_on = value == "true"
     elif name in _FIXED:
         raise NotSupportedError(f'The setting "{name}" cannot be changed.')
     elif name.startswith(hive.SETTINGS):
@@ -31,7 +35,7 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
             try:
                 session.engine.apply_setting(name, statement.text)
             except ProgrammingError as error:
-                if hint := did_you_mean(name, ["use_indexes"]):
+                if hint := did_you_mean(name, ["use_indexes", "query_history"]):
                     raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
                 raise
             session.outlook.reread_settings(home, is_of_path=name in ("search_path", "schema"))

@@ -85,7 +85,7 @@ class Context:
 
     def run(self, workspace: Workspace, work: Work) -> Outcome:
         if self._session is None:
-            return self._outer().run(workspace, work) if self._outer else _alone(workspace, work)
+            return self._outer().run(workspace, work) if self._outer else run_alone(workspace, work)
         if self._has_failed:
             raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
         self._has_failed = True
@@ -99,7 +99,7 @@ class Context:
         return session
 
 
-def _alone(workspace: Workspace, work: Work) -> Outcome:
+def run_alone(workspace: Workspace, work: Work) -> Outcome:
     """After a conflict, it runs again. If it is short, it then takes the lock, and cannot lose."""
     locks = False
     for attempts_left in reversed(range(_ATTEMPTS)):

@@ -37,7 +37,7 @@ _MINOR_BLOCK_ROWS = 16_384
 _MINOR_BLOCKS = 8
 _INLINE_MANIFEST_BYTES = 64 << 10
 _CHECKSUM_THREADS = 4
-_PARQUET = (
+PARQUET = (
     "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "
     "return_stats"
 )
@@ -82,7 +82,7 @@ class CubeWriter:
         ids = {column.stored_name: column.id for column in layout.written_columns}
         ids |= {ROW_ID: ROW_ID_FIELD} if stores_ids else {}
         fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
-        self._options = f"{_PARQUET}, field_ids {{{fields}}}"
+        self._options = f"{PARQUET}, field_ids {{{fields}}}"
         self._names = identifiers(ids)
         self.files: list[DataFile] = []
 

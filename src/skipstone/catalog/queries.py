@@ -1,0 +1,62 @@
+"""The history of query shapes, to which every process adds its own counts."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import asdict
+
+import sqlalchemy as sa
+
+from skipstone.catalog import tables
+from skipstone.catalog.database import Database, Record, parameter
+from skipstone.model.queries import KEPT_SECONDS, MOST_SHAPES, Example, QueryShape
+
+_PATIENCE_SECONDS = 0.25
+
+_queries = tables.queries
+_ALL = sa.select(_queries).where(_queries.c.last_seen > parameter("time"))
+_ONE = sa.select(_queries).where(_queries.c.id == parameter("id"))
+_DELETE = sa.delete(_queries).where(_queries.c.id == parameter("id"))
+_INSERT = sa.insert(_queries)
+_EXPIRE = sa.delete(_queries).where(_queries.c.last_seen <= parameter("time"))
+_latest = sa.select(_queries.c.id).order_by(_queries.c.last_seen.desc()).limit(MOST_SHAPES)
+_TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_latest))
+
+
+def read(database: Database) -> list[QueryShape]:
+    with database.connect() as connection:
+        return [_shape(row) for row in connection.run(_ALL, time=_ago(KEPT_SECONDS))]
+
+
+def add(database: Database, shapes: Iterable[QueryShape]) -> None:
+    """It does not wait long for the lock."""
+    with database.writing(_PATIENCE_SECONDS) as connection:
+        for shape in shapes:
+            id_ = hashlib.sha256(json.dumps(shape.key).encode()).hexdigest()[:32]
+            for row in connection.run(_ONE, id=id_):
+                later, shape = shape, _shape(row)
+                shape.add(later)
+            connection.run(_DELETE, id=id_)
+            body = json.dumps(asdict(shape))
+            connection.run(_INSERT, id=id_, last_seen=shape.last_seen, body=body)
+        connection.run(_EXPIRE, time=_ago(KEPT_SECONDS))
+        connection.run(_TRIM)
+
+
+def forget(database: Database, seconds: float) -> None:
+    """Those that have not run for so long."""
+    with database.writing() as connection:
+        connection.run(_EXPIRE, time=_ago(seconds))
+
+
+def _ago(seconds: float) -> int:
+    return max(0, time.time_ns() // 1000 - int(seconds * 1e6))
+
+
+def _shape(row: Record) -> QueryShape:
+    body = json.loads(row["body"])
+    body["examples"] = [Example(*each) for each in body["examples"]]
+    return QueryShape(**body | {"search_path": tuple(body["search_path"])})

@@ -1,0 +1,95 @@
+"""SHOW QUERIES and ADVISE."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skipstone.engine.native import Params
+from skipstone.errors import DataError, ProgrammingError
+from skipstone.maintain.advice.advisor import Advice, Advisor, extras_of, is_within
+from skipstone.model.definitions import Table
+from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
+from skipstone.sql import statements as st
+from skipstone.sql.parser import parse_script
+from skipstone.statements import drops, indexes, materialized
+from skipstone.statements.session import Outcome, Session
+from skipstone.statements.transactions import run_alone
+
+_log = logging.getLogger("skipstone")
+_QUERIES = {
+    "query": VARCHAR,
+    "count": BIGINT,
+    **dict.fromkeys(("total_ms", "mean_ms"), DOUBLE),
+    "mean_bytes": BIGINT,
+    "sources": VARCHAR,
+    "last_run": TIMESTAMPTZ,
+}
+_ADVICE = {
+    "statement": VARCHAR,
+    "bytes": BIGINT,
+    "queries_helped": BIGINT,
+    "expected_speedup": DOUBLE,
+}
+
+
+class _OverBudgetError(Exception):
+    """What was built is larger than was expected, and does not fit."""
+
+
+def show_queries(session: Session, statement: st.ShowQueries, params: Params) -> Outcome:
+    rows = [
+        (
+            each.text, each.count, round(each.seconds * 1000, 3),
+            round(each.seconds * 1000 / each.count, 3), each.bytes // each.count,
+            ", ".join(sorted(set(each.sources.values()))), each.last_seen,
+        )
+        for each in session.query_log.shapes()
+    ]  # fmt: skip
+    return session.report(_QUERIES, rows)
+
+
+def advise(session: Session, statement: st.Advise, params: Params) -> Outcome:
+    if statement.applies:
+        session.check_lone("ADVISE ... APPLY")
+    snapshot, namespace, history = session.snapshot, session.namespace, session.query_log.shapes()
+    tables = [namespace.table(statement.table)] if statement.table else snapshot.definitions.tables
+    ids = {each.id for table in tables for each, _ in extras_of(snapshot, table)}
+    if all(ids.union(table.id for table in tables).isdisjoint(each.sources) for each in history):
+        of = f' of "{tables[0].name}"' if statement.table else ""
+        raise ProgrammingError(
+            f"There is no query history{of} to advise from. Run the queries first."
+        )
+    advisor = Advisor(session.lake, session.engine, session.outlook, snapshot, namespace)
+    advice = advisor.advise(history, tables, statement.budget)
+    if statement.applies:
+        in_turn = sorted(advice, key=lambda each: each.bytes > 0)
+        left_out = [
+            e for e in in_turn if e.is_ours and not _apply(session, e, tables, statement.budget)
+        ]
+        advice = [each for each in advice if each not in left_out]
+    return session.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
+
+
+def _apply(session: Session, advice: Advice, tables: Sequence[Table], budget: st.Budget) -> bool:
+    """Each in a commit of its own."""
+    [statement] = parse_script(advice.statement)
+
+    def work(own: Session) -> Outcome:
+        if isinstance(statement, st.Drop):
+            return drops.drop(own, statement, None)
+        if isinstance(statement, st.CreateIndex):
+            indexes.create_index(own, replace(statement, is_advised=True), None)
+        elif isinstance(statement, st.CreateMaterializedView):
+            materialized.create(own, replace(statement, is_advised=True), None)
+        if not is_within(budget, own.snapshot, tables, {advice.table.id: 0}):
+            raise _OverBudgetError("it turned out larger than the budget allows")
+        return Outcome()
+
+    try:
+        run_alone(session.workspace, work)
+    except (_OverBudgetError, DataError) as why:
+        _log.warning("Left out, since %s: %s", why, advice.statement)
+        return False
+    return True
