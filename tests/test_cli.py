@@ -71,6 +71,7 @@ def test_demo(lake):
     assert demo.returncode == 0, demo.stderr
     for source in ("by_rider", "by_bike", "by_place"):
         assert source in demo.stdout
+    assert "CREATE " in demo.stdout.partition("ADVISE")[2]
     assert "already has" in run("demo", lake).stderr
 
 

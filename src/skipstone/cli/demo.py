@@ -1,4 +1,7 @@
-"""The main job in one command: make a table, index it, and time each query before and after."""
+"""The main job in one command: make a table, and time its queries with and without indexes.
+
+The indexes are first made by hand, and then by the advisor.
+"""
 
 from __future__ import annotations
 
@@ -15,11 +18,12 @@ from skipstone.cli.output import note
 from skipstone.cli.progress import progress_bar
 from skipstone.cli.script import duration_text
 from skipstone.client.connection import Connection
-from skipstone.client.result import Result
 from skipstone.errors import InternalError, ProgrammingError
 from skipstone.read.explain import size_text
+from skipstone.read.scans import Scan
 
 _RUNS = 7
+_ADVISE = "ADVISE trips BUDGET '4x' APPLY"
 _TRIPS = """
     CREATE TABLE trips AS SELECT
         i AS trip_id,
@@ -38,6 +42,13 @@ class Question:
     title: str
     query: str
     index: str | None
+
+
+@dataclass(frozen=True)
+class _Measured:
+    rows: object
+    scan: Scan
+    seconds: float
 
 
 _QUESTIONS = (
@@ -83,22 +94,22 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
             added = db.sql(index).fetchall()[0][-1]
         took = duration_text(time.perf_counter() - started)
         note(f"{index};\n    adds {size_text(added)} in {took}")
-    after = [_measure(db, question.query) for question in _QUESTIONS]
-
     console = Console(highlight=False, markup=False)
-    table = Table("query", "source", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
-    for heading in ("files\nbefore", "files\nafter", "time\nbefore", "time\nafter", "gain"):
-        table.add_column(heading, justify="right", no_wrap=True)
     console.print()
-    for question, (old, old_time), (new, new_time) in zip(_QUESTIONS, before, after, strict=True):
-        if old.fetchall() != new.fetchall():
-            raise InternalError(f"An index changed the answer to: {question.query}")
+    for question in _QUESTIONS:
         console.print(f"-- {question.title}\n{question.query};", soft_wrap=True)
-        files = (f"{each.scans[0].files_read}/{each.scans[0].files_total}" for each in (old, new))
-        times = map(duration_text, (old_time, new_time))
-        gain = f"{old_time / new_time:.1f}x"
-        table.add_row(question.title, new.scans[0].source, *files, *times, gain)
-    console.print(table)
+    console.print(_compared(db, before))
+
+    note("Now those indexes are dropped, and the advisor designs its own from the same queries.\n")
+    for question in (each for each in _QUESTIONS if each.index):
+        db.sql(f"DROP INDEX {(question.index or '').split()[2]} ON trips")
+    console.print(f"{_ADVISE};")
+    with progress_bar(db, _ADVISE):
+        advice = db.sql(_ADVISE).fetchall()
+    for statement, size, _, speedup in advice:
+        remark = f"-- about {size_text(size)}, for a gain of about {speedup}x"
+        console.print(f"{remark}\n{statement};", soft_wrap=True)
+    console.print(_compared(db, before))
     note(
         f"No query names an index, and every answer stayed the same. Times are medians of {_RUNS}."
     )
@@ -106,10 +117,26 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
         note(f"To explore the lake: skipstone sql {shlex.quote(folder)}")
 
 
-def _measure(db: Connection, query: str) -> tuple[Result, float]:
+def _compared(db: Connection, before: list[_Measured]) -> Table:
+    table = Table("query", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
+    table.add_column("source", overflow="fold")
+    for heading in ("files\nbefore", "files\nafter", "time\nbefore", "time\nafter", "gain"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for question, old in zip(_QUESTIONS, before, strict=True):
+        new = _measure(db, question.query)
+        if old.rows != new.rows:
+            raise InternalError(f"An index changed the answer to: {question.query}")
+        files = (f"{each.scan.files_read}/{each.scan.files_total}" for each in (old, new))
+        times = map(duration_text, (old.seconds, new.seconds))
+        gain = f"{old.seconds / new.seconds:.1f}x"
+        table.add_row(question.title, new.scan.source, *files, *times, gain)
+    return table
+
+
+def _measure(db: Connection, query: str) -> _Measured:
     times = []
     for _ in range(_RUNS):
         started = time.perf_counter()
         result = db.sql(query)
         times.append(time.perf_counter() - started)
-    return result, statistics.median(times)
+    return _Measured(result.fetchall(), result.scans[0], statistics.median(times))

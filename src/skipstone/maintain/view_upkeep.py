@@ -73,7 +73,12 @@ class ViewUpkeep:
 
     def refresh(self, views: Iterable[View], effort: Effort) -> int:
         """Those that are due. It counts its commits."""
-        return sum(self._refresh(view.id, effort) for view in views)
+        commits = 0
+        for view in views:
+            commits += (is_refreshed := self._refresh(view.id, effort))
+            if is_refreshed or effort is policy.FULL:
+                self._tidy(view, effort)
+        return commits
 
     def _refresh(self, view_id: str, effort: Effort) -> bool:
         started = time.monotonic()
@@ -88,7 +93,6 @@ class ViewUpkeep:
         _log.info(
             "%s.%s: refreshed the view, and %s (%.2f s)", view.schema, view.name, report, took
         )
-        self._tidy(view, effort)
         return True
 
     def _tidy(self, view: View, effort: Effort) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -43,5 +44,9 @@ class QueryShape:
         self.seconds += later.seconds
         self.bytes += later.bytes
         self.sources |= later.sources
-        distinct = {each.sql: each for each in (*self.examples, *later.examples)}
+        self.keep(later.examples)
+
+    def keep(self, examples: Iterable[Example]) -> None:
+        """Of one text, the last run with each design."""
+        distinct = {(each.sql, each.work): each for each in (*self.examples, *examples)}
         self.examples = list(distinct.values())[-MOST_EXAMPLES:]

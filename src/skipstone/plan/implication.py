@@ -62,7 +62,25 @@ class Boxes:
 
 
 def overlap(one: Sequence[Box], other: Sequence[Box]) -> bool:
-    return any(_meet(first, second) is not None for first in one for second in other)
+    """A query asks this for each view with a filter, so it builds nothing."""
+    for first in one:
+        for second in other:
+            for subject, (theirs, has_nulls) in second.items():
+                if subject in first and _are_apart(*first[subject], theirs, has_nulls):
+                    break
+            else:
+                return True
+    return False
+
+
+def _are_apart(ours: Any, our_nulls: bool, theirs: Any, their_nulls: bool) -> bool:
+    for start, stop in ours:
+        for first, past in theirs:
+            if (start is None or past is None or start < past) and (
+                first is None or stop is None or first < stop
+            ):
+                return False
+    return not (our_nulls and their_nulls)
 
 
 def both(parts: Iterable[list[Box]]) -> list[Box]:

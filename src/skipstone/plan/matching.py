@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from skipstone.model.definitions import Table
 from skipstone.plan.blocks import Block, TableColumn, in_block, is_aggregate
@@ -25,7 +25,7 @@ from skipstone.plan.shape import Use
 from skipstone.plan.spelling import Classes, Speller, classes_of, equated, readable, type_of
 from skipstone.plan.terms import Call, Term, leaves, parts_of, replaced
 
-_KEPT_OUTLINES = 1024
+_KEPT_OUTLINES = 64
 
 
 class Outline(NamedTuple):
@@ -59,25 +59,26 @@ class Match(NamedTuple):
 
 
 class Matcher:
-    """For one block, and the values of one run."""
+    """For one block, and the values of one run. `known` is shared with runs that differ only in
+    the values of the filter."""
 
     def __init__(self, block: Block, values: Values, evaluator: Evaluator) -> None:
         self._block = block
         self._values = values
         self._evaluator = evaluator
         self._filters: dict[object, _Filter] = {}
+        if len(block.matches) >= _KEPT_OUTLINES:
+            block.matches.clear()
+        self.known: dict[object, Any] = block.matches.setdefault(self._constants(), {})
 
     def match(self, blueprint: Blueprint) -> Match | str:
         """Or else why there is none, as a clause."""
-        known, key = self._block.matches, (blueprint, self.constants)
-        if (outline := known.get(key)) is None:
-            if len(known) >= _KEPT_OUTLINES:
-                known.clear()
+        if (outline := self.known.get(blueprint)) is None:
             try:
                 outline = self._outline(blueprint)
             except MismatchError as why:
                 outline = str(why)
-            known[key] = outline
+            self.known[blueprint] = outline
         if isinstance(outline, str):
             return outline
         own = self._filter(blueprint.classes)
@@ -89,8 +90,7 @@ class Matcher:
         except MismatchError as why:
             return str(why)
 
-    @cached_property
-    def constants(self) -> object:
+    def _constants(self) -> object:
         """Those outside the filter."""
         if (pieces := self._block.matches.get("constants")) is None:
             parts = (part for term in self._block.results for part in parts_of(term))
@@ -184,7 +184,7 @@ class Matcher:
         raise MismatchError(f"{self._text(term)} cuts through its time buckets")
 
     def _filter(self, classes: Classes) -> _Filter:
-        key = tuple(classes.items())
+        key = tuple(classes.items()) if classes else ()
         if key not in self._filters:
             spell = Speller(self._values, classes)
             self._filters[key] = _Filter(

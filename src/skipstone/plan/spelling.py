@@ -17,6 +17,8 @@ from skipstone.plan.terms import Call, Term, leaves, pieces_of
 _IN_ANY_ORDER = frozenset({"=", "<>", "*", "AND", "OR", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"})
 _MIRRORED = {">": "<", ">=": "<="}
 _OUTSIDE_QUOTES = re.compile(r"('[^']*')|[^']+")
+_LIKES = {"~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE"}
+_LITERAL = re.compile(r"""(?<![\w"])\((-?[0-9.]+|(?:'[^']*')+)\)|(?:'[^']*')+""")
 _QUOTED_FUNCTION = re.compile(r'^"([a-z_]+)"\(')
 
 Classes = Mapping[str, str]
@@ -90,11 +92,12 @@ def readable(term: Term, values: Values, name: Callable[[Column], str] = attrget
 
     def plain(part: Term) -> Term:
         if isinstance(part, Operand):
-            text = values.sql(part.pieces)
-            return Operand((text[1:-1] if part.plain is not None and text[0] == "(" else text,))
+            return Operand((_LITERAL.sub(lambda m: m[1] or m[0], values.sql(part.pieces)),))
         if not isinstance(part, Call):
             return part
         form = (_QUOTED_FUNCTION.sub(r"\1(", part.form[0]), *part.form[1:])
+        if part.name in _LIKES and len(part.arguments) == 2:
+            form = ("(", f" {_LIKES[part.name]} ", ")")
         arguments = tuple(map(plain, part.arguments))
         return Call(
             part.name, form, tuple(map(_bare, arguments)) if is_aggregate(part) else arguments

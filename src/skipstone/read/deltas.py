@@ -6,23 +6,28 @@ That is worked out once, and kept in memory until one of the tables changes agai
 from __future__ import annotations
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from pyroaring import BitMap64
 
 from skipstone.engine.link import Link, Loan
-from skipstone.errors import ConflictError
+from skipstone.errors import ConflictError, DatabaseError
 from skipstone.model.change import Change
 from skipstone.model.deaths import Deaths, id_set
+from skipstone.model.definitions import Table
 from skipstone.model.snapshot import Contents, Snapshot
 from skipstone.plan.blocks import column_sql
 from skipstone.plan.blueprints import Blueprint
+from skipstone.plan.shape import Use
 from skipstone.plan.view_sql import DOUBT, STORED_ID
-from skipstone.read.access import Run
+from skipstone.read.access import Access, Run
 from skipstone.read.catch_up import CatchUp
 from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.sql.quoting import identifier
 
 _MOST_ROWS = 1_000_000
+_HELD_VALUES = 1 << 17
+_HELD_BYTES = 1 << 20
 _ID = identifier(STORED_ID)
 
 
@@ -40,10 +45,27 @@ class Delta(NamedTuple):
 
 
 class Deltas:
-    """The latest of each view, or why it has none."""
+    """The latest of each view, or why it has none; and the stored rows of the small views."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[list[Contents], Delta | str]] = {}
+        self._held: WeakKeyDictionary[Contents, Loan] = WeakKeyDictionary()
+
+    def held(self, run: Run, store: Table) -> Loan | None:
+        """Opening a small view's file takes a third of a query's time."""
+        contents = run.snapshot.contents(store)
+        if (
+            contents.own.rows * len(store.columns) > _HELD_VALUES
+            or contents.own.bytes > _HELD_BYTES
+        ):
+            return None
+        if (loan := self._held.get(contents)) is None:
+            access = Access(run, Use(store, store.columns, None, False), is_planned=False)
+            try:
+                loan = self._held[contents] = run.link.keep(access.sql())
+            except DatabaseError as error:
+                run.lake.blame(error, access.route.chosen.selections)
+        return loan
 
     def known(self, snapshot: Snapshot, blueprint: Blueprint) -> Delta | str | None:
         state, delta = self._known.get(blueprint.view.id, ([], ""))

@@ -122,13 +122,13 @@ def _shape_text(query: SplitQuery) -> str:
 
 
 def _whole(shape: QueryShape, runs: Sequence[_Run]) -> QueryShape:
-    examples = {}
+    examples = []
     for text, params, seconds, work in runs:
         with suppress(Error):
             if (sql := written_in(text, params) if params else text) and len(
                 sql
             ) <= _LONGEST_EXAMPLE:
-                examples[sql] = Example(sql, seconds, work)
+                examples.append(Example(sql, seconds, work))
     whole = copy.deepcopy(shape)
-    whole.examples = list(examples.values())
+    whole.keep(examples)
     return whole

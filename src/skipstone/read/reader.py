@@ -98,12 +98,14 @@ class Reader:
         as_written: bool = False,
         is_shown: bool = False,
         clock: frozenset[str] = frozenset(),
+        stands_for: str = "",
     ) -> Iterator[Prepared]:
         """Plan a query, which may be part of a larger `statement`; of an empty one, if it is ours.
 
         `private` asks for the cursor that has the temporary objects. `as_written` is for a
         statement that is no query: it is left as it is, and sees whole tables. `is_shown` says
         that DuckDB's plan is to be printed. `clock` has functions that the caller's SQL may call.
+        A query of ours is in the history only if it `stands_for` a statement of the user's.
         """
         started, query, mirrored = time.perf_counter(), SplitQuery(text), self._mirrored
         if as_written:
@@ -151,11 +153,11 @@ class Reader:
                     link, sql, shape, planner.routes, scanner, reads_pipe, may_stream, unused
                 )
                 yield prepared
-            if shape.uses and statement != "" and not is_shown:
+            if shape.uses and (statement != "" or stands_for) and not is_shown:
                 can_repeat = not (shape.is_private or shape.reads_past or prepared.reads_files)
                 self._log.record(
-                    query, statement, params, self._shapes.namespace.search_path, prepared.routes,
-                    time.perf_counter() - started, can_repeat,
+                    query, statement or stands_for, params, self._shapes.namespace.search_path,
+                    prepared.routes, time.perf_counter() - started, can_repeat,
                 )  # fmt: skip
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and statement != "":

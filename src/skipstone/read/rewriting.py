@@ -88,10 +88,11 @@ class ViewChoice:
     def _best(self, block: Block) -> Rewrite | None:
         run, known = self._run, block.matches
         if (views := known.get("views")) is None:
-            views = known["views"] = views_for(run.snapshot.definitions, block)
+            views = views_for(run.snapshot.definitions, block)
+            views = known["views"] = list(map(self._views.blueprint, views))
         matcher, matches = Matcher(block, run.values, run.evaluator), []
-        for view in views:
-            match = matcher.match(self._views.blueprint(view))
+        for blueprint in views:
+            view, match = blueprint.view, matcher.match(blueprint)
             if isinstance(match, str):
                 self.verdicts[view.id] = match
             elif isinstance(lags := self._views.lags(view, run.snapshot), str):
@@ -138,27 +139,35 @@ class ViewChoice:
             return delta
         if delta.is_in_doubt and match.outline.needs_extremes:
             return "deleted rows cannot be taken out of its min, max, or sum of floats"
-        if delta.snapshot.contents(blueprint.view) is not access.route.contents:
-            access = _access(replace(run, snapshot=delta.snapshot), match)
-        if delta.loan:
-            run.scanner.hold(delta.loan)
-            columns = access.projection.columns
-            access.more_rows = f"SELECT {', '.join(map(column_sql, columns))} FROM ({delta.rows})"
+        route, rows = self._stored_rows(match, access, delta)
         if changes:
             note = f"{changes:,} rows have come or gone since its refresh, and are worked in"
-            access.route.notes.append(("changes", note))
-        access.route.reason = "it has the answer, and the least to read"
+            route.notes.append(("changes", note))
+        route.reason = "it has the answer, and the least to read"
         ids = frozenset(table.id for table in blueprint.tables)
-        sources = [f"({access.sql()}) AS {view_sql.STORE}"]
+        sources = [f"{rows} AS {view_sql.STORE}"]
         for each in (each for each in base if each.use.table.id not in ids):
             sources.append(view_sql.source(each.use.table, each.projection.columns, each.sql()))
         sql = view_sql.answer(match, block, names, sources, delta.has_one_row_a_group, run.values)
-        return Rewrite(sql, access.route, ids)
+        return Rewrite(sql, route, ids)
+
+    def _stored_rows(self, match: Match, access: Access, delta: Delta) -> tuple[Route, str]:
+        """With an item of FROM for the view as it is now."""
+        run, store = self._run, access.use.table
+        if delta.snapshot.contents(store) is not access.route.contents:
+            access = _access(run := replace(run, snapshot=delta.snapshot), match)
+        columns = ", ".join(map(column_sql, access.projection.columns))
+        if held := self._views.deltas.held(run, store):
+            access.rows = f"SELECT {columns} FROM {run.scanner.hold(held)}"
+        if delta.loan:
+            run.scanner.hold(delta.loan)
+            access.more_rows = f"SELECT {columns} FROM ({delta.rows})"
+        return access.route, held.name if held and not delta.loan else f"({access.sql()})"
 
     def _names(self, block: Block, matcher: Matcher) -> list[str] | None:
         """DuckDB makes them of the block's own text, and so also checks that."""
-        run, key = self._run, ("names", matcher.constants)
-        if (names := block.matches.get(key)) is None:
+        run = self._run
+        if (names := matcher.known.get("names")) is None:
             unnamed = (
                 item for item, name in zip(block.items, block.names, strict=True) if not name
             )
@@ -168,7 +177,7 @@ class ViewChoice:
             columns = run.evaluator.columns_of(query, run.values.params_of(query))
             if columns is None or len(columns) != len(block.items):
                 return None
-            names = block.matches[key] = [name for name, _ in columns]
+            names = matcher.known["names"] = [name for name, _ in columns]
         return list(names)
 
 

@@ -11,7 +11,7 @@ from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.vacuum import vacuum
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube
-from skipstone.model.definitions import Table
+from skipstone.model.definitions import Table, View
 from skipstone.model.index_tables import default_name
 from skipstone.model.names import Name, fold, new_id
 from skipstone.model.needs import cascaded
@@ -147,8 +147,11 @@ def _still_kept(session: Session, parts: Iterable[Part]) -> list[Part]:
 
 
 def _known_table(session: Session, name: Name) -> Table:
-    """The table of that name or, if there is none, the last that was dropped."""
-    if session.namespace.find(name) is None:
+    """The table, or store of a view, of that name or, if there is none, the last that was dropped."""
+    found = session.namespace.find(name)
+    if isinstance(found, View) and found.store:
+        return found.store
+    if found is None:
         with suppress(ProgrammingError):
             return _dropped(session, name)[0]
     return session.namespace.table(name)

@@ -51,7 +51,8 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
         modification = parse_modification(text)
         if may_mean_more_in_a_query(modification):
             session.mirrored.check(statement.text, params, with_hints=False)
-        outcome = _modify(session, modification, Sides(session, modification, named), named)
+        sides = Sides(session, modification, named)
+        outcome = _modify(session, modification, sides, named, statement.text)
     if outcome.rows and not outcome.is_receipt:
         session.mirrored.name_columns(outcome.rows, statement.text, params)
     return outcome
@@ -81,14 +82,16 @@ def may_mean_more_in_a_query(statement: Modification) -> bool:
     return False
 
 
-def _modify(session: Session, statement: Modification, sides: Sides, params: Named) -> Outcome:
+def _modify(
+    session: Session, statement: Modification, sides: Sides, params: Named, text: str
+) -> Outcome:
     target, source, returning = sides.target, sides.source, statement.returning or ""
     table = target.table
     rows = session.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
     query = changes_query(statement, target, source)
     used = used_in(query, params)
     calls_macro = bool(words_in(returning).calls & session.namespace.private.macros)
-    plan = session.prepare(query, used, "", calls_macro, clock_functions_in(returning))
+    plan = session.prepare(query, used, "", calls_macro, clock_functions_in(returning), text)
     with plan as prepared, ExitStack() as stack:
         link, query, returned = prepared.link, prepared.sql, None
         if prepared.shape.unclear:

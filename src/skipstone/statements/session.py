@@ -139,9 +139,12 @@ class Session:
         statement: str | None = None,
         private: bool = False,
         clock: frozenset[str] = frozenset(),
+        stands_for: str = "",
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
-        with self.reader.prepare(text, params, statement, private, clock=clock) as prepared:
+        with self.reader.prepare(
+            text, params, statement, private, clock=clock, stands_for=stands_for
+        ) as prepared:
             self.can_repeat &= not prepared.reads_pipe
             yield prepared
 

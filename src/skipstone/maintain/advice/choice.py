@@ -10,7 +10,8 @@ from skipstone.maintain.advice.workload import Demand
 
 Fits = Callable[[Sequence[Proposal]], bool]
 
-_LEAST_SPEEDUP = 1.25
+_LEAST_SPEEDUP = 1.5
+_WORTH_MORE_SPACE = 1.2
 
 
 class Gain(NamedTuple):
@@ -25,7 +26,8 @@ def choose(proposals: Sequence[Proposal], fits: Fits) -> list[Gain]:
     """Greedily, by gain for a byte and by gain alone: either can be far from the best by itself."""
     demands = {demand for proposal in proposals for demand in proposal.savings}
     designs = [_greedy(proposals, fits, by_size) for by_size in (True, False)]
-    design = min(designs, key=lambda each: _seconds(demands, each) + sum(p.upkeep for p in each))
+    frugal, bold = (_seconds(demands, each) + sum(p.upkeep for p in each) for each in designs)
+    design = designs[bold * _WORTH_MORE_SPACE < frugal]
     gains = []
     for proposal in design:
         helped = [each for each in proposal.savings if proposal in _plan(each, design)[1]]
@@ -71,16 +73,18 @@ def _net(proposal: Proposal, design: Sequence[Proposal]) -> float:
 
 
 def _seconds(demands: Iterable[Demand], design: Sequence[Proposal]) -> float:
-    return sum(demand.seconds(_plan(demand, design)[0]) for demand in demands)
+    return sum(_plan(demand, design)[0] for demand in demands)
 
 
 def _plan(demand: Demand, design: Sequence[Proposal]) -> tuple[float, set[Proposal | None]]:
-    """Its work, and what it would use. A view of a join is weighed after its tables' indexes."""
+    """Its seconds, and what it would use. A view of a join is weighed after its tables' indexes."""
     works = [read.work for read in demand.reads]
     users: list[Proposal | None] = [None] * len(works)
+    joined = {at for at, read in enumerate(demand.reads) if read.is_joined}
     savings = [(saving, each) for each in design for saving in each.savings.get(demand, ())]
     for (reads, work), proposal in sorted(savings, key=lambda each: len(each[0].reads)):
         if work < sum(works[at] for at in reads):
+            joined.update(sorted(reads)[1:])
             for at in reads:
                 works[at], users[at] = work / len(reads), proposal
-    return sum(works), set(users)
+    return demand.seconds(sum(works), len(joined)), set(users)

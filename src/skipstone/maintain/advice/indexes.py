@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import combinations
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from skipstone.model.layout import Layout
 from skipstone.plan.conditions import Mentions, Within, conjuncts_of
 from skipstone.plan.pruning import select
 from skipstone.plan.questions import Ask, asks_for
+from skipstone.plan.routing import cost_of, work_for
 from skipstone.plan.sifting import PROBE_COST
 from skipstone.read.access import Run
 from skipstone.sql.projection import Projection
@@ -76,7 +77,8 @@ class Indexes:
         for kind, column in (
             summaries if self._run.snapshot.contents(self._table).own.files > 1 else ()
         ):
-            yield self._summary(kind, column)
+            if not self._exists(kind, [column], {column.id}):
+                yield self._summary(kind, column)
 
     def _orders(self, read: Read) -> Iterator[tuple[str, tuple[Column, ...]]]:
         assert read.condition is not None
@@ -112,6 +114,8 @@ class Indexes:
         works = [mock.work(ask.read.use, ask.read.condition) for ask in asks]
         choices = [key_ids.union(ask.read.use.column_ids) for ask in wanted_by]
         for held in dict.fromkeys([*choices, key_ids.union(*choices)]):
+            if self._exists(kind, keys, held):
+                continue
             others = [c.name for c in table.columns if c.id in held - key_ids] or [keys[0].name]
             include = f" INCLUDE ({self._names.several(others)})" * (len(held) < len(table.columns))
             size = mock.bytes(held)
@@ -153,10 +157,19 @@ class Indexes:
                 hits[ask.demand.recorded.key, ask.at] += answers
         whole = sum(each.rows() for each in files) / len(files)
         for demand, at, read in asked:
-            share = max(statistics.mean(hits[demand.recorded.key, at]), whole / own.rows)
-            work = max(read.work * share, min(read.work, whole)) + own.files * PROBE_COST
+            share = statistics.mean(hits[demand.recorded.key, at])
+            left = select(own, read.condition, run.lake.manifest)
+            unsifted = work_for(left, cost_of(left, read.use))
+            work = unsifted * max(share, whole / max(whole, sum(each.rows() for each in left)))
+            work += own.files * PROBE_COST
             proposal.saves(demand, Saving((at,), work))
         return proposal
+
+    def _exists(self, kind: str, keys: Sequence[Column], held: Set[int]) -> bool:
+        return any(
+            (each.kind, each.key_columns) == (kind, list(keys)) and each.column_ids >= held
+            for each in self._run.snapshot.definitions.index_layouts(self._table)
+        )
 
     def _layout(self, kind: str, keys: Sequence[Column], is_summary: bool) -> Layout:
         table, sort_keys = self._table, tuple(SortKey(column.id) for column in keys)

@@ -41,7 +41,9 @@ from skipstone.sql.projection import Projection
 from skipstone.write.conform import conform
 
 _MOST_DRAFTS = 40
-_RUNS_THAT_SHOW_A_CONSTANT = 3
+# From so many on, a value that has never varied is taken for a constant.
+_RUNS_OF_A_SHAPE = 3
+_RUNS_OF_A_TEXT = 20
 _SMALL_SHARE = 1 / 20
 _SECONDS_A_REFRESH = 0.02
 _SECONDS_A_ROW_READ = 30e-9
@@ -105,23 +107,21 @@ class Views:
         for demand, at, block in self._blocks:
             if block in self._served or self._largest(list(block.tables.values())) not in tables:
                 continue
-            is_known = takes_conditions and demand.recorded.count >= _RUNS_THAT_SHOW_A_CONSTANT
-            fixed, free = list[Term](), list[Term]()
-            for number, term in enumerate(block.conditions):
-                is_join = len({column.table_id for column in leaves(term)}) > 1 and _is_equality(
-                    term
-                )
-                is_constant = len(texts[demand.recorded.key, at, number]) == 1 and not reads_clock(
-                    term
-                )
-                (fixed if is_join or (is_known and is_constant) else free).append(term)
-            if not takes_conditions or any(
-                not _is_equality(t) or len(leaves(t)) < 2 for t in fixed
-            ):
-                for unit in ("day", "hour"):
-                    self._add(
-                        drafts, demand, block, fixed, [k for t in free for k in _keys_for(t, unit)]
-                    )
+            recorded = demand.recorded
+            has_varied = len({each.sql for each in recorded.examples}) > 1
+            is_known = recorded.count >= (_RUNS_OF_A_SHAPE if has_varied else _RUNS_OF_A_TEXT)
+            joins = [term for term in block.conditions if _is_join(term)]
+            fixed = [
+                term
+                for number, term in enumerate(block.conditions)
+                if takes_conditions and is_known and not (term in joins or reads_clock(term))
+                if len(texts[recorded.key, at, number]) == 1
+            ]
+            free = [term for term in block.conditions if term not in (*joins, *fixed)]
+            is_new = (fixed or not takes_conditions) and _connect(joins, set(block.tables))
+            for unit in ("day", "hour") if is_new else ():
+                keys = [key for term in free for key in _keys_for(term, unit)]
+                self._add(drafts, demand, block, [*joins, *fixed], keys)
         return drafts
 
     def _add(
@@ -255,8 +255,20 @@ class Views:
         return max(tables, key=lambda table: self._run.snapshot.contents(table).live_rows)
 
 
-def _is_equality(term: Term) -> bool:
-    return isinstance(term, Call) and term.name == "="
+def _tables_of(term: Term) -> set[str]:
+    return {column.table_id for column in leaves(term)}
+
+
+def _is_join(term: Term) -> bool:
+    return isinstance(term, Call) and term.name == "=" and len(_tables_of(term)) > 1
+
+
+def _connect(joins: Sequence[Term], table_ids: set[str]) -> bool:
+    """If not, the view would hold a product of tables."""
+    reached = {min(table_ids)}
+    for ids in [*map(_tables_of, joins)] * len(table_ids):
+        reached |= ids if ids & reached else set()
+    return reached == table_ids
 
 
 def _keys_for(condition: Term, unit: str) -> Iterator[Term]:
@@ -268,9 +280,8 @@ def _keys_for(condition: Term, unit: str) -> Iterator[Term]:
 
 
 def _name_of(term: Term) -> str:
-    columns = [column.name for column in leaves(term)][:1]
-    is_word = isinstance(term, Call) and term.name.isidentifier()
-    return (
-        "_".join([term.name.lower(), *columns] if isinstance(term, Call) and is_word else columns)
-        or "value"
-    )
+    column = next((each.name for each in leaves(term)), "")
+    function = term.name.lower() if isinstance(term, Call) and term.name.isidentifier() else ""
+    if function in ("date_trunc", "time_bucket"):
+        return f"{column}_bucket"
+    return "_".join(filter(None, (function, column))) or "value"

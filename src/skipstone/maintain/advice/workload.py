@@ -27,16 +27,21 @@ from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
 
 _MOST_SHAPES = 100
-_USUAL_RATE = 1e-9
+_USUAL_RATE = 0.5e-9
+_LEAST_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
 _WEIGHT_OF_THE_USUAL = 1e6  # a short query says little about the rate
 
 
 class Read(NamedTuple):
-    """`condition` has all that is known of the rows, also from joins. `work` is today's."""
+    """`condition` has all that is known of the rows, also from joins. `work` is today's.
+
+    It `is_joined` if a view has it together with an earlier one.
+    """
 
     use: Use
     condition: Condition | None
     work: float
+    is_joined: bool
 
 
 @dataclass(eq=False)
@@ -52,30 +57,33 @@ class Demand:
     floor: float = 0
     rate: float = 0
 
-    def seconds(self, work: float) -> float:
-        """For all its runs."""
-        return self.count * (self.floor + self.rate * work)
+    def seconds(self, work: float, joins_spared: int = 0) -> float:
+        """For all its runs. Each table has a share of the floor, and the rest about two."""
+        floor = self.floor * (1 - joins_spared / (len(self.reads) + 2))
+        return self.count * (floor + self.rate * work)
 
 
 def demands_of(run: Run, outlook: Outlook, history: Sequence[QueryShape]) -> Iterator[Demand]:
     """Of the shapes that took the most time. One that no longer runs is left out."""
     for recorded in [each for each in history if each.examples][:_MOST_SHAPES]:
         demands: list[Demand] = []
-        for example in recorded.examples:
+        for sql in dict.fromkeys(each.sql for each in recorded.examples):
             with suppress(Error):
-                demands += filter(None, [_planned(run, outlook, recorded, example.sql)])
+                demands += filter(None, [_planned(run, outlook, recorded, sql)])
         with suppress(Error):
-            floor = (
-                _floor(replace(run, values=demands[0].values), demands[0].shape) if demands else 0
-            )
-            seconds = statistics.median(each.seconds for each in recorded.examples)
-            work = statistics.median(each.work for each in recorded.examples)
-            above = (
-                max(seconds - floor, _USUAL_RATE * work / 16) + _USUAL_RATE * _WEIGHT_OF_THE_USUAL
-            )
-            rate = above / (work + _WEIGHT_OF_THE_USUAL)
-            count = recorded.count / max(1, len(demands))
-            yield from [replace(each, count=count, floor=floor, rate=rate) for each in demands]
+            yield from _timed(run, recorded, demands) if demands else ()
+
+
+def _timed(run: Run, recorded: QueryShape, demands: Sequence[Demand]) -> list[Demand]:
+    """The rate is best taken from runs that had about as much to read as there is today."""
+    floor = _floor(replace(run, values=demands[0].values), demands[0].shape)
+    today = statistics.median(sum(read.work for read in each.reads) for each in demands)
+    runs = [each for each in recorded.examples if each.work >= today / 2] or recorded.examples
+    seconds = statistics.median(each.seconds for each in runs)
+    work = statistics.median(each.work for each in runs)
+    above = max(seconds - floor, _LEAST_RATE * work) + _USUAL_RATE * _WEIGHT_OF_THE_USUAL
+    rate, count = above / (work + _WEIGHT_OF_THE_USUAL), recorded.count / len(demands)
+    return [replace(each, count=count, floor=floor, rate=rate) for each in demands]
 
 
 def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Demand | None:
@@ -92,11 +100,14 @@ def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Dema
         with ExitStack() as stack:
             planner.plan(stack)
     routes = today.routes
-    stores = [route.use.table.id for route in routes if route.stands_for]
+    stores = [route.stands_for and route.use.table.id for route in routes]
     reads = [
-        Read(use, known.condition, work_of(route) / max(1, stores.count(route.use.table.id)))
+        Read(use, known.condition, work_of(route), is_joined=False)
         for use, route, known in zip(shape.uses, routes, eager.routes, strict=True)
     ]
+    for at, store in ((at, each) for at, each in enumerate(stores) if each):
+        work = reads[at].work / stores.count(store)
+        reads[at] = reads[at]._replace(work=work, is_joined=store in stores[:at])
     sources = {id_ for route in routes for id_ in route.sources} | {v.id for v, _ in shape.views}
     return Demand(recorded, 0, shape, run.values, reads, sources)
 
