@@ -54,6 +54,14 @@ def test_examples_of_skipping_and_hive(db, tmp_path, monkeypatch):
     assert db.sql("SELECT id FROM web.web__hits_by_id__ ORDER BY id").fetchall() == [(3,), (4,)]
 
 
+def test_examples_of_views_and_advice(db):
+    for page in ("views.md", "advisor.md"):
+        for example in examples(ROOT / "docs" / page, "sql"):
+            db.sql(example)
+    query = "SELECT month(placed), avg(amount) FROM orders WHERE placed >= '2025-02-01' GROUP BY 1"
+    assert db.sql(query).scans[0].source == "daily"
+
+
 def test_a_bloom_is_stored_as_described(db, lake):
     """Its hashes are stored, so a change to them would lose rows of existing lakes."""
     golden, top = 0x9E3779B97F4A7C15, 2**64

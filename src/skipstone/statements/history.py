@@ -147,7 +147,7 @@ def _still_kept(session: Session, parts: Iterable[Part]) -> list[Part]:
 
 
 def _known_table(session: Session, name: Name) -> Table:
-    """The table, or store of a view, of that name or, if there is none, the last that was dropped."""
+    """The table or stored view of that name or, if there is none, the last one dropped."""
     found = session.namespace.find(name)
     if isinstance(found, View) and found.store:
         return found.store
