@@ -22,8 +22,6 @@ from skipstone.model.definitions import Materialization, Table, View
 from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.blueprints import Blueprint
-from skipstone.plan.operands import Values
-from skipstone.plan.routing import UseIndexes
 from skipstone.plan.shape import Use
 from skipstone.plan.view_sql import DOUBT
 from skipstone.read.access import Access, Run
@@ -32,7 +30,6 @@ from skipstone.read.deltas import ids_of, living_groups, without
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
 from skipstone.table.lake import Lake
-from skipstone.table.scan import Scanner
 from skipstone.write.conform import conform
 from skipstone.write.rows import NewRows
 from skipstone.write.steps import Batch, change_of
@@ -73,10 +70,7 @@ class Refresher:
         semantics = self._engine.semantics
         with ExitStack() as stack:
             link = stack.enter_context(self._engine.link())
-            run = Run(
-                self._lake, snapshot, UseIndexes.BY_COST, self._outlook.evaluator,
-                Values((), None, link.evaluate), link, Scanner(self._lake, link),
-            )  # fmt: skip
+            run = Run.of_our_own(self._lake, snapshot, self._outlook.evaluator, link)
             changes = CatchUp(run, blueprint) if blueprint.block else None
             rows = None
             if changes and not (in_full or isinstance(lags, str)) and _pays(blueprint, lags):

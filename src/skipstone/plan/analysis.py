@@ -7,39 +7,31 @@ vary. Views are analysed in their turn, and their text takes the place of their 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
-from skipstone.model.definitions import FIRST_HIDDEN_ID, IndexTable, Table, View
-from skipstone.model.names import LOAN_PREFIX, TEMP, Name, fold
-from skipstone.model.namespace import Namespace
+from skipstone.model.definitions import View
+from skipstone.model.names import fold
 from skipstone.plan import goals, scopes, tree
-from skipstone.plan.block_finder import BlockFinder, Blocks
-from skipstone.plan.block_reader import renamed
-from skipstone.plan.blocks import Block
+from skipstone.plan.block_finder import BlockFinder
 from skipstone.plan.filters import Filters, Subquery
+from skipstone.plan.findings import Findings
 from skipstone.plan.literals import Node, SourceText
-from skipstone.plan.operands import CLOCK_WORDS, Operand, call_arguments, read_operand
-from skipstone.plan.past import CHANGES, Past, change_pieces
+from skipstone.plan.operands import CLOCK_WORDS, Operand, read_operand
+from skipstone.plan.past import CHANGES
 from skipstone.plan.qualifiers import Qualifiers
-from skipstone.plan.references import Foreign, Join, Origin, Reference, named
+from skipstone.plan.references import Foreign, Origin, Reference, named
+from skipstone.plan.relations import Relations
 from skipstone.plan.scopes import Item, Output, Outputs, Scope
-from skipstone.plan.template import FileName, Piece, Template
+from skipstone.plan.template import Piece, Template
 from skipstone.plan.terms import TermReader
 from skipstone.plan.tree import UnclearError
-from skipstone.sql.quoting import identifier, identifiers
-
-Parse = Callable[[str], Node | None]
-
-HeldColumns = Callable[[Name], list[str] | None]
-"""The columns of a temporary table, a data frame or a loan."""
 
 TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
 """DuckDB's table functions that read a table which the syntax tree does not show."""
 
-_MAX_VIEW_DEPTH = 64
 _NAMED_AFTER_A_COLUMN = ("POSITIONAL_REFERENCE", "STRUCT_EXTRACT", "COLLATE")
 _FILTERED_BY_ON = {
     "INNER": (True, True),
@@ -67,33 +59,6 @@ class _Context:
     keeps_items: bool = False
 
 
-@dataclass
-class Findings:
-    """What holds for the whole statement, its views included.
-
-    `views` has those by id, each with whether its stored rows are read as a table's would be: they
-    are if it `is_fresh`. With no `blocks`, none is looked for.
-    """
-
-    namespace: Namespace
-    parse: Parse
-    is_file: Callable[[str], bool]
-    is_pure: Callable[[str], bool]
-    held_columns: HeldColumns
-    past: Past
-    is_fresh: Callable[[View], bool]
-    blocks: Blocks | None
-    views: dict[str, tuple[View, bool]] = field(default_factory=dict)
-    table_functions: set[str] = field(default_factory=set)
-    joins: list[Join] = field(default_factory=list)
-    reads_past: bool = False
-    changes_names: bool = False
-    describes: bool = False
-    has_unknown_table: bool = False
-    reads_only_lake: bool = True
-    clock_words_are_free: bool = True
-
-
 class Analysis:
     def __init__(
         self, source: SourceText, findings: Findings, views: tuple[View, ...] = ()
@@ -102,12 +67,6 @@ class Analysis:
         self._findings = findings
         self._views = views
         self._template = Template(source)
-        self._namespace = findings.namespace
-        if views and views[-1].schema != TEMP:
-            # Stored rows are for all connections, so no USE may change what they mean.
-            own = () if any(each.materialization for each in views) else self._namespace.search_path
-            search_path = (fold(views[-1].schema), *own)
-            self._namespace = replace(self._namespace, search_path=search_path)
         root = findings.parse(source.text)
         if root is None:
             raise UnclearError("DuckDB gives no syntax tree for it")
@@ -115,6 +74,9 @@ class Analysis:
         self._mentions: Counter[str] = Counter()
         self._unvisited: set[int] = set()
         self._qualifiers = Qualifiers(self._template)
+        self._relations = Relations(
+            findings, views, root, self._template, self._qualifiers, self._operand, self._view
+        )
         self._terms = TermReader(self._operand, findings.is_pure)
         self._filters = Filters(self._terms, self._qualifiers.unqualified, findings.joins)
         self._blocks = findings.blocks and BlockFinder(
@@ -281,24 +243,9 @@ class Analysis:
             name = tree.name_of(table)
             if "at_clause" in table or fold(name[-1]) in {*context.ctes, *context.pending}:
                 return False
-            is_private = self._namespace.is_private(name)
-            return self._is_held(name) or (
-                not is_private and isinstance(self._namespace.find(name), Table)
-            )
+            return self._relations.has_rows(name)
 
         return tree.is_steady(query, is_table, self._terms.knows)
-
-    def _is_held(self, name: Name) -> bool:
-        """Whether DuckDB has its rows in memory."""
-        if self._namespace.is_private(name):
-            return fold(name[-1]) not in self._namespace.private.views
-        return name[-1].startswith(LOAN_PREFIX) and not self._namespace.find(name)
-
-    def _held(self, name: Name) -> Item:
-        columns = self._findings.held_columns(name)
-        self._findings.has_unknown_table |= columns is None
-        outputs = None if columns is None else [Output(fold(each)) for each in columns]
-        return Item(outputs=outputs, excerpt=lambda: [identifier(*name)])
 
     def _operand(self, node: Node) -> Operand | None:
         operand = None
@@ -330,7 +277,7 @@ class Analysis:
             elif kind == "PIVOT":
                 self._from(node["source"], context, None)
             elif kind == "TABLE_FUNCTION" and tree.function_name(node) == CHANGES:
-                item = Item(outputs=self._changes(node))
+                item = Item(outputs=self._relations.changes(node))
             elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
                 self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
                 self._subqueries(node, replace(context, names_matter=True))
@@ -397,106 +344,16 @@ class Analysis:
         return scope.mapped(blocked=True)
 
     def _named(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Item:
-        """The columns of a CTE, table, view or file."""
         self._unvisited.discard(id(node))
         name = tree.name_of(node)
-        last = fold(name[-1])
-        namespace = self._namespace
-        is_known = last in namespace.definitions.relation_names | namespace.private.relations
-        if len(name) == 1 and last in context.pending and is_known:
-            raise UnclearError(f'"{name[-1]}" names both a table and a CTE')
-        if len(name) == 1 and last in context.ctes:
-            return context.ctes[last]
+        if len(name) == 1 and fold(name[0]) in context.pending and self._relations.knows(name):
+            raise UnclearError(f'"{name[0]}" names both a table and a CTE')
+        if len(name) == 1 and fold(name[0]) in context.ctes:
+            return context.ctes[fold(name[0])]
+        return self._relations.item(node, mentions)
 
-        is_private = namespace.is_private(name)
-        relation = namespace.private.views.get(last) if is_private else namespace.find(name)
-        if "at_clause" in node:
-            return self._table(node, namespace.table(name), mentions)
-        if is_private and (relation is None or (self._views and self._views[-1].schema != TEMP)):
-            self._findings.reads_only_lake = False
-            if self._views:
-                raise UnclearError("a view reads a temporary table")
-            return self._held(name)
-        if len(name) == 1 and self._is_held(name):
-            return self._held(name)
-        if isinstance(relation, Table):
-            return self._table(node, relation, mentions)
-        if isinstance(relation, View):
-            return self._view(node, relation, mentions)
-        if is_known:
-            if fold(name[0]) not in ("information_schema", "pg_catalog"):
-                raise UnclearError(f'it is unclear what "{name[-1]}" names')
-            self._findings.has_unknown_table = True
-        elif len(name) == 1 and self._findings.is_file(name[0]):
-            self._template.replace_table(node, [FileName(name[0])], FileName(name[0]).alias)
-        else:
-            self._findings.has_unknown_table = True
-        return Item()
-
-    def _table(self, node: Node, table: Table, mentions: tree.Mentions | None) -> Item:
-        alias, reference = tree.alias_of(node), Reference(table, table.columns)
-        if clause := node.get("at_clause"):
-            self._findings.reads_past = True
-            then, past = self._findings.past.at(
-                table, clause["unit"], self._operand(clause["expr"])
-            )
-            reference = Reference(then, then.columns, past=past)
-        if mentions:
-            reference.columns = mentions.columns(reference.table, alias)
-        reference.id_names = (mentions or tree.Mentions(self._root)).id_names(
-            reference.table, alias
-        )
-        if reference.id_names and (
-            not mentions or mentions.takes_whole_row(reference.table, alias)
-        ):
-            raise UnclearError("it also takes the row as a whole, as a star does")
-        pieces: list[Piece] = [reference]
-        self._replace(node, table, self._template.cut_at_clause(node, pieces) if clause else pieces)
-        if isinstance(table, IndexTable):  # its rows are made from those of its table
-            reference.columns = table.columns
-            return Item(outputs=scopes.without_origins(scopes.outputs_of(reference)))
-        is_plain = self._blocks and not (clause or reference.id_names)
-        block = Block.of(reference) if is_plain else None
-        return Item(outputs=scopes.outputs_of(reference), sole=reference, block=block)
-
-    def _changes(self, node: Node) -> Outputs:
-        self._findings.reads_past = True
-        arguments = map(self._operand, call_arguments(node["function"]) or ())
-        pieces, outputs = change_pieces(*self._findings.past.changes(list(arguments)))
-        self._template.replace_function(node, pieces)
-        return outputs
-
-    def _view(self, node: Node, view: View, mentions: tree.Mentions | None) -> Item:
-        is_fresh = view.store is not None and self._findings.is_fresh(view)
-        self._findings.views[view.id] = view, is_fresh
-        if is_fresh and (store := view.store):
-            shown = replace(
-                store, columns=tuple(c for c in store.columns if c.id < FIRST_HIDDEN_ID)
-            )
-            alias = tree.alias_of(node)
-            reference = Reference(
-                shown, mentions.columns(shown, alias) if mentions else shown.columns
-            )
-            self._replace(node, view, [reference])
-            return Item(outputs=scopes.outputs_of(reference), sole=reference)
-        if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
-            raise UnclearError("its views nest too deeply")
-        pieces, item = Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
-        pieces = ["(", *pieces, "\n)"]
-        if view.aliases:
-            pieces = [
-                "(FROM ",
-                *pieces,
-                f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
-            ]
-        self._replace(node, view, pieces)
-        block = item.block and renamed(item.block, view.aliases)
-        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases), block=block)
-
-    def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
-        self._template.replace_table(node, pieces, node["table_name"])
-        if "alias" not in node:
-            self._qualifiers.drop_for(relation)
+    def _view(self, view: View) -> tuple[list[Piece], Item]:
+        return Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
 
 
 def _is_unplaced_literal(node: Node) -> bool:

@@ -13,11 +13,10 @@ from skipstone.plan.conditions import NOTHING, Condition, all_of, any_of
 from skipstone.plan.fields import Evaluator, Fields
 from skipstone.plan.operands import Values
 from skipstone.plan.predicates import (
-    AMONG,
-    NEVER_NULL,
     Group,
     Predicate,
     Test,
+    failure_of,
     predicate_of,
     term_of,
 )
@@ -67,16 +66,7 @@ class Binder:
 
     def bind_failure(self, predicate: Predicate | None) -> Condition | None:
         """It holds for every row on which the predicate is false, or NULL."""
-        if isinstance(predicate, Group):
-            parts = [self.bind_failure(part) for part in predicate.parts]
-            return all_of(parts) if predicate.is_or else any_of(parts)
-        if predicate is None or predicate.operator == AMONG:
-            return None
-        if predicate.operator in NEVER_NULL:
-            return self.bind(predicate.negated)
-        if any(each.text is None for each in self._values.constants(predicate.operands)):
-            return None
-        return any_of([self.bind(predicate.negated), self.bind(Test(predicate.subject, "IS NULL"))])
+        return self.bind(failure_of(predicate, self._values))
 
     def _compare(self, field: Field, test: Test) -> Condition | None:
         binary_text = self._evaluator.semantics.binary_text

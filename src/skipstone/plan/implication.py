@@ -14,7 +14,7 @@ from skipstone.plan.comparisons import Field, compare
 from skipstone.plan.conditions import Range, Within, conjuncts_of
 from skipstone.plan.fields import Evaluator
 from skipstone.plan.operands import Values
-from skipstone.plan.predicates import AMONG, NEVER_NULL, Group, Predicate, Test
+from skipstone.plan.predicates import Group, Predicate, failure_of
 from skipstone.plan.spelling import Speller, type_of
 from skipstone.plan.terms import reads_clock
 
@@ -49,16 +49,7 @@ class Boxes:
 
     def failing(self, predicate: Predicate | None) -> list[Box]:
         """The rows on which it is false, or NULL."""
-        if isinstance(predicate, Group):
-            parts = map(self.failing, predicate.parts)
-            return both(parts) if predicate.is_or else _either(parts)
-        if predicate is None or predicate.operator == AMONG:
-            return _ANY_ROW
-        if predicate.operator in NEVER_NULL:
-            return self.passing(predicate.negated)
-        if any(each.text is None for each in self._values.constants(predicate.operands)):
-            return _ANY_ROW
-        return _either(map(self.passing, (predicate.negated, Test(predicate.subject, "IS NULL"))))
+        return self.passing(failure_of(predicate, self._values))
 
 
 def overlap(one: Sequence[Box], other: Sequence[Box]) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from skipstone.plan.operands import Operand
+from skipstone.plan.operands import Operand, Values
 from skipstone.plan.terms import Call, Term, call, cast, is_whole, keeps_null, leaves
 
 HOLDS = "HOLDS"
@@ -97,6 +97,19 @@ def may_accept_null(test: Test) -> bool:
     """Whether it may hold where all its columns are NULL."""
     accepts = test.operator in (*NEVER_NULL, AMONG) and test.operator != "IS NOT NULL"
     return accepts or not keeps_null(test.subject)
+
+
+def failure_of(predicate: Predicate | None, values: Values) -> Predicate | None:
+    """What holds where it is false, or NULL."""
+    if isinstance(predicate, Group):
+        return group(not predicate.is_or, [failure_of(part, values) for part in predicate.parts])
+    if predicate is None or predicate.operator == AMONG:
+        return None
+    if predicate.operator in NEVER_NULL:
+        return predicate.negated
+    if any(each.text is None for each in values.constants(predicate.operands)):
+        return None
+    return Group(True, (predicate.negated, Test(predicate.subject, "IS NULL")))
 
 
 def predicate_of(term: Term, negated: bool = False) -> Predicate | None:

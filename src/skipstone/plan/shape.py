@@ -11,8 +11,9 @@ from skipstone.model.definitions import Column, Table, View
 from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
-from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis, Findings, HeldColumns, Parse
+from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis
 from skipstone.plan.block_finder import Blocks
+from skipstone.plan.findings import Findings, HeldColumns, Parse
 from skipstone.plan.joins import carry_over
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.past import CHANGES, NoPast, Past

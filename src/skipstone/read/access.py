@@ -41,6 +41,12 @@ class Run:
     link: Link
     scanner: Scanner
 
+    @staticmethod
+    def of_our_own(lake: Lake, snapshot: Snapshot, evaluator: Evaluator, link: Link) -> Run:
+        """For SQL with no literal that varies."""
+        values = Values((), None, link.evaluate)
+        return Run(lake, snapshot, UseIndexes.BY_COST, evaluator, values, link, Scanner(lake, link))
+
     @property
     def spares_no_cost(self) -> bool:
         return self.mode is UseIndexes.ALWAYS

@@ -19,13 +19,10 @@ from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
 from skipstone.model.queries import QueryShape
 from skipstone.model.snapshot import Snapshot
-from skipstone.plan.operands import Values
-from skipstone.plan.routing import UseIndexes
 from skipstone.read.access import Run
 from skipstone.read.outlook import Outlook
 from skipstone.sql.statements import Budget
 from skipstone.table.lake import Lake
-from skipstone.table.scan import Scanner
 
 _MARGIN = 1.05  # sizes are estimates
 
@@ -100,10 +97,7 @@ class Advisor:
         writes = lake.catalog.history.writes_since(min(each.first_seen for each in history))
         with ExitStack() as stack:
             link = stack.enter_context(self._engine.link())
-            run = Run(
-                lake, snapshot, UseIndexes.BY_COST, self._outlook.evaluator,
-                Values((), None, link.evaluate), link, Scanner(lake, link),
-            )  # fmt: skip
+            run = Run.of_our_own(lake, snapshot, self._outlook.evaluator, link)
             samples, names = Samples(run, stack), Names(link, self._namespace)
             demands = list(demands_of(run, self._outlook, history))
             proposals = list(

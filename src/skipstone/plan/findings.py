@@ -1,0 +1,46 @@
+"""What the analysis of a statement is given, and what it finds besides the pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from skipstone.model.definitions import View
+from skipstone.model.names import Name
+from skipstone.model.namespace import Namespace
+from skipstone.plan.block_finder import Blocks
+from skipstone.plan.literals import Node
+from skipstone.plan.past import Past
+from skipstone.plan.references import Join
+
+Parse = Callable[[str], Node | None]
+
+HeldColumns = Callable[[Name], list[str] | None]
+"""The columns of a temporary table, a data frame or a loan."""
+
+
+@dataclass
+class Findings:
+    """What holds for the whole statement, its views included.
+
+    `views` has those by id, each with whether its stored rows are read as a table's would be: they
+    are if it `is_fresh`. With no `blocks`, none is looked for.
+    """
+
+    namespace: Namespace
+    parse: Parse
+    is_file: Callable[[str], bool]
+    is_pure: Callable[[str], bool]
+    held_columns: HeldColumns
+    past: Past
+    is_fresh: Callable[[View], bool]
+    blocks: Blocks | None
+    views: dict[str, tuple[View, bool]] = field(default_factory=dict)
+    table_functions: set[str] = field(default_factory=set)
+    joins: list[Join] = field(default_factory=list)
+    reads_past: bool = False
+    changes_names: bool = False
+    describes: bool = False
+    has_unknown_table: bool = False
+    reads_only_lake: bool = True
+    clock_words_are_free: bool = True
