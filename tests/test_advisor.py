@@ -90,11 +90,11 @@ def test_an_idle_connection_stores_its_history_by_itself(db, lake, monkeypatch):
 
 
 def test_the_history_is_bounded(db):
-    db.sql("CREATE TABLE t (a INTEGER)")
+    db.sql("CREATE TABLE t (a INTEGER); FROM t; FROM t")
     for numbers in (range(300), range(300, 520)):
         run(db, "SELECT a AS a{} FROM t", numbers)
         shapes = history(db)
-    assert len(shapes) == 500 and "SELECT a AS a519 FROM t" in shapes
+    assert len(shapes) == 500 and {"SELECT a AS a519 FROM t", "FROM t"} <= shapes.keys()
 
 
 @pytest.mark.parametrize(
@@ -174,6 +174,56 @@ def test_it_names_what_nothing_uses_and_drops_only_its_own(shop):
     assert set(sizes(db)) == {"mine", "for_updates", "v"}
 
 
+def test_what_is_in_use_stays_whatever_the_last_runs_were(shop):
+    db, form = shop.db, "SELECT median(total) FROM t WHERE x BETWEEN 5 AND {}"
+    run(db, form, (6, 7, 8))
+    run(db, BY_SHOP)
+    db.sql("ADVISE APPLY; CREATE VIEW report AS FROM t_by_order_time_bucket_shop")
+    db.sql("VACUUM RETAIN 0 SECONDS")
+    run(db, form, [9, *range(1000, 1040)])
+    assert advice(db) == []
+
+
+def test_its_views_give_way_to_the_users_changes(shop):
+    for change in ("RENAME TO u; ALTER TABLE u RENAME TO t", "ALTER total TYPE VARCHAR"):
+        run(shop.db, BY_SHOP)
+        assert len(advice(shop.db, "APPLY BUDGET '1MB'")) == 1
+        shop.db.sql(f"ALTER TABLE t {change}")
+        assert sizes(shop.db) == {}
+
+
+def test_examples_do_not_fall_in_step_with_a_loop(shop):
+    run(shop.db, "SELECT shop, sum(total) FROM t WHERE id > {} GROUP BY 1", [0, 5, 10, 15] * 25)
+    assert not any("WHERE" in each for each in advice(shop.db))
+
+
+def test_sizes_where_values_repeat_with_their_key_or_have_a_long_tail(shop):
+    db = shop.db
+    db.sql("""CREATE TABLE wide AS SELECT hash(i) % 40000 AS k, repeat(md5(k::VARCHAR), 2) address,
+              if(i % 10 < 8, hash(i) % 20000, hash(i)) AS tail FROM range(1000000) r(i)""")
+    run(db, "SELECT address FROM wide WHERE k = {}")
+    run(db, "SELECT count(*) FROM wide WHERE tail = {}")
+    expected = sorted(row[1] for row in db.sql("ADVISE wide BUDGET '1GB' APPLY"))
+    built = [row[-2] for row in db.sql("SHOW INDEX ON wide")] + list(sizes(db).values())
+    assert len(built) == 2 and all(
+        0.5 <= a / b <= 2 for a, b in zip(expected, sorted(built), strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT sum(token[1:3]::INTEGER) FROM t WHERE token SIMILAR TO '[0-9]{3}.*' AND shop = 1",
+        "SELECT sum(x::VARCHAR::INTEGER), max(note[6:]::INTEGER) FROM t WHERE note = 'note 4'",
+        "WITH RECURSIVE r(n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM r"
+        " WHERE n <> (SELECT count(DISTINCT shop) - 5 FROM t)) FROM r",
+    ],
+)
+def test_no_view_takes_a_guard_from_a_cast_and_no_trial_runs_forever(shop, query):
+    shop.db.sql(query).fetchall()
+    assert not any("VIEW" in each for each in advice(shop.db))
+
+
 def test_queries_that_no_longer_run_are_passed_over(shop):
     shop.db.sql("CREATE TABLE gone AS FROM t LIMIT 5; FROM gone WHERE x = 1; DROP TABLE gone")
     shop.db.sql("CREATE TEMP TABLE own AS SELECT 1 AS x; FROM t JOIN own USING (x)")
@@ -188,6 +238,7 @@ def test_queries_that_no_longer_run_are_passed_over(shop):
         ("FROM t; ADVISE u", 'no query history of "u"'),
         ("ADVISE nothing", "does not exist"),
         ("ADVISE BUDGET 'lots'", "such as '3x' or '20GB'"),
+        ("ADVISE BUDGET", "such as '3x' or '20GB'"),
         ("ADVISE BUDGET 3", "such as '3x' or '20GB'"),
         ("ADVISE BUDGET '0.5x'", "at least '1x'"),
         ("FROM t; BEGIN; ADVISE APPLY", "inside a transaction"),

@@ -134,15 +134,26 @@ def test_a_view_that_may_vary_is_computed_at_each_read(twins, value, caplog):
 
 
 @pytest.mark.parametrize(
-    "key", ["date_trunc('day', moment)", "moment > '1970-01-01 03:00'", "v + hour(to_timestamp(0))"]
+    "key",
+    [
+        "date_trunc('day', moment)",
+        "moment > '1970-01-01 03:00'",
+        "v + hour(to_timestamp(0))",
+        "[moment]",
+        "uuid_extract_timestamp(('01941f29-7c00-7000-8000-00000000000' || v % 2)::UUID)::DATE",
+    ],
 )
 def test_a_view_that_depends_on_the_time_zone_rewrites_nothing(twins, key):
-    twins.run("SET TimeZone = 'UTC'; CREATE TABLE z AS SELECT to_timestamp(v) moment, v FROM t")
+    twins.run(
+        "SET TimeZone = 'UTC'; CREATE TABLE z AS SELECT to_timestamp(v) moment, v FROM t LIMIT 4100"
+    )
     query = f"SELECT {key} AS k, count(*) AS n FROM z GROUP BY 1"
     create(twins, query)
     assert (source(twins, query), source(twins, "FROM m")) == ("z", "m")
     twins.run("SET TimeZone = 'America/Lima'; INSERT INTO z FROM z")
     assert source(twins, "FROM m") == "z"
+    twins.run("DELETE FROM z WHERE v % 3 = 0; SET TimeZone = 'UTC'")
+    assert (shown(twins.db)["pending_rows"], source(twins, "FROM m")) == (0, "m")
 
 
 def test_other_settings_do_not_meet_the_stored_rows(twins):
@@ -157,7 +168,9 @@ def test_a_row_on_which_the_view_fails_fails_no_write_and_no_other_query(twins, 
     twins.run(
         "INSERT INTO t SELECT i, 1, 1 << 30 FROM range(5000) r(i) UNION ALL SELECT 1, 1, 1e12"
     )
-    assert 'view "m" was put off' in caplog.text
+    assert 'view "m" fails' in caplog.text and "source column v" in caplog.text
+    twins.db.compact()
+    twins.db.sql("OPTIMIZE")
     assert source(twins, "SELECT g, count(*) FROM t GROUP BY g") == "t"
     with pytest.raises(skipstone.DataError):
         twins.db.sql("FROM m").fetchall()
@@ -178,6 +191,42 @@ def test_it_follows_a_table_that_is_replaced_or_altered(twins, statement):
     twins.run(statement)
     twins.duck.execute(f"CREATE OR REPLACE VIEW m AS {TOTALS}")
     assert source(twins, "FROM m") == source(twins, TOTALS) == "m"
+
+
+def test_it_follows_a_view_that_is_replaced(twins):
+    twins.run("CREATE TABLE u AS FROM t LIMIT 7; CREATE VIEW p (a, b) AS SELECT g, id % 2 FROM t")
+    create(twins, "SELECT a, sum(b) AS s FROM p GROUP BY a")
+    for replacement in ("(b, a) AS SELECT g, id % 2 FROM t", "AS SELECT g AS a, v AS b FROM u"):
+        twins.run(f"CREATE OR REPLACE VIEW p {replacement}")
+        assert source(twins, "FROM m") == "m"
+    twins.db.sql("DROP TABLE t")
+    for statement in (
+        "DROP TABLE u",
+        "CREATE OR REPLACE VIEW p AS SELECT 1 AS a",
+        "ALTER TABLE u ALTER v TYPE TEXT",
+    ):
+        with pytest.raises(skipstone.ProgrammingError, match='view "m" needs'):
+            twins.db.sql(statement)
+
+
+def test_hours_of_a_date_do_not_nest(twins):
+    twins.run("CREATE TABLE d AS SELECT DATE '2025-01-01' + (v % 99)::INTEGER AS day FROM t")
+    create(twins, "SELECT time_bucket(INTERVAL 5 HOURS, day) b, count(*) n FROM d GROUP BY 1")
+    twins.check("SELECT time_bucket(INTERVAL 10 HOURS, day), count(*) FROM d GROUP BY 1")
+
+
+def test_a_temporary_table_hides_nothing_from_it(twins):
+    create(twins, "SELECT max(v) AS top FROM t")
+    twins.db.sql("CREATE TEMP TABLE t AS SELECT 1 AS v")
+    assert twins.db.sql("FROM m").fetchall() == [(19999,)]
+
+
+@pytest.mark.parametrize("later", ["SET TimeZone = 'Asia/Tokyo'", "INSERT INTO s VALUES ('', 'x')"])
+def test_erased_rows_leave_every_view(db, lake, later):
+    db.sql("""CREATE TABLE s AS FROM (VALUES ('a secret', '1'), ('plain', '2')) v(name, n);
+              CREATE MATERIALIZED VIEW m AS SELECT name, median(n::INTEGER) FROM s GROUP BY 1""")
+    db.sql(f"{later}; DELETE FROM s WHERE n = '1'; OPTIMIZE; VACUUM RETAIN 0 SECONDS")
+    assert not any(b"a secret" in path.read_bytes() for path in lake.rglob("*.parquet"))
 
 
 def test_vacuum_and_merges_take_nothing_that_it_must_subtract(twins):
@@ -255,6 +304,7 @@ def test_statements(twins, lake):
         ("CREATE MATERIALIZED VIEW n CLUSTER BY (no) AS FROM t", 'no column "no"'),
         ("CREATE MATERIALIZED VIEW n AS FROM t CLUSTER BY (g)", "CLUSTER BY before AS"),
         ("CREATE MATERIALIZED VIEW n AS SELECT v::TINYINT FROM t", "out of range"),
+        ("CREATE MATERIALIZED VIEW n CLUSTER BY (g) AS FROM t ORDER BY v", "in one order"),
         ("CREATE MATERIALIZED VIEW t AS SELECT 1", "already exists"),
         ("CREATE TEMP MATERIALIZED VIEW n AS SELECT 1", "cannot be temporary"),
         ("CREATE OR REPLACE MATERIALIZED VIEW m AS FROM m", "cannot read itself"),

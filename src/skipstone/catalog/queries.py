@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from skipstone.catalog import tables
 from skipstone.catalog.database import Database, Record, parameter
-from skipstone.model.queries import KEPT_SECONDS, MOST_SHAPES, Example, QueryShape
+from skipstone.model.queries import KEPT_SECONDS, MOST_SHAPES, Example, QueryShape, Source
 
 _PATIENCE_SECONDS = 0.25
 
@@ -22,8 +22,8 @@ _ONE = sa.select(_queries).where(_queries.c.id == parameter("id"))
 _DELETE = sa.delete(_queries).where(_queries.c.id == parameter("id"))
 _INSERT = sa.insert(_queries)
 _EXPIRE = sa.delete(_queries).where(_queries.c.last_seen <= parameter("time"))
-_latest = sa.select(_queries.c.id).order_by(_queries.c.last_seen.desc()).limit(MOST_SHAPES)
-_TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_latest))
+_best = sa.select(_queries.c.id).order_by(_queries.c.worth.desc()).limit(MOST_SHAPES)
+_TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 
 def read(database: Database) -> list[QueryShape]:
@@ -41,7 +41,7 @@ def add(database: Database, shapes: Iterable[QueryShape]) -> None:
                 shape.add(later)
             connection.run(_DELETE, id=id_)
             body = json.dumps(asdict(shape))
-            connection.run(_INSERT, id=id_, last_seen=shape.last_seen, body=body)
+            connection.run(_INSERT, id=id_, last_seen=shape.last_seen, worth=shape.worth, body=body)
         connection.run(_EXPIRE, time=_ago(KEPT_SECONDS))
         connection.run(_TRIM)
 
@@ -59,4 +59,5 @@ def _ago(seconds: float) -> int:
 def _shape(row: Record) -> QueryShape:
     body = json.loads(row["body"])
     body["examples"] = [Example(*each) for each in body["examples"]]
+    body["sources"] = {id_: Source(*each) for id_, each in body["sources"].items()}
     return QueryShape(**body | {"search_path": tuple(body["search_path"])})

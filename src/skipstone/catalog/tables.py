@@ -123,7 +123,7 @@ queries = Table(
     "queries",
     metadata,
     Column("id", Text, primary_key=True),
-    *_required(BigInteger, "last_seen"),
+    *_required(BigInteger, "last_seen", "worth"),
     *_required(Text, "body"),
 )
 

@@ -68,7 +68,7 @@ class Connection:
         self._open_workspace: Workspace | None = workspace
         self._thread = threading.local()
         self._open_contexts: set[Context] = set()
-        self._store_queries = weakref.finalize(self, workspace.query_log.store)  # also at exit
+        self._store_queries = weakref.finalize(self, workspace.query_log.close)  # also at exit
 
     @property
     def version(self) -> int:

@@ -6,7 +6,7 @@ Writes that come meanwhile need no care, since the rows say what they cover.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,13 +15,15 @@ from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
-from skipstone.errors import ConflictError
+from skipstone.errors import ConflictError, DataError, OperationalError
 from skipstone.model.change import Change
 from skipstone.model.coverage import Coverage, Lag
 from skipstone.model.definitions import Materialization, Table, View
 from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
+from skipstone.plan.blocks import column_sql
 from skipstone.plan.blueprints import Blueprint
+from skipstone.plan.pruning import select
 from skipstone.plan.shape import Use
 from skipstone.plan.view_sql import DOUBT
 from skipstone.read.access import Access, Run
@@ -68,25 +70,41 @@ class Refresher:
         if not (in_full or isinstance(lags, str) or any(lag.changes for lag in lags)):
             return ""
         semantics = self._engine.semantics
-        with ExitStack() as stack:
-            link = stack.enter_context(self._engine.link())
-            run = Run.of_our_own(self._lake, snapshot, self._outlook.evaluator, link)
-            changes = CatchUp(run, blueprint) if blueprint.block else None
-            rows = None
-            if changes and not (in_full or isinstance(lags, str)) and _pays(blueprint, lags):
-                with suppress(ConflictError):  # VACUUM has taken the deleted rows
-                    rows = _increment(run, blueprint, changes, stack)
-            report = "worked its changes in" if rows else "computed it in full"
-            rows = rows or _Rows(changes.whole() if changes else _planned(run, blueprint, stack))
-            batch = self._write(link, blueprint.store, rows.query)
+        report, made = "worked its changes in", None
+        if blueprint.block and not (in_full or isinstance(lags, str)) and _pays(blueprint, lags):
+            with suppress(ConflictError, OperationalError):  # a file that it needs is gone
+                made = self._make(blueprint, _increment)
+        if made is None:
+            report, made = "computed it in full", self._make(blueprint, _whole)
         if semantics != self._engine.semantics:
             raise ConflictError("A setting was changed while a view was being refreshed.")
         semantics = semantics if blueprint.depends_on_zone else semantics._replace(timezone="")
         coverage = Coverage(new_id(), view.id, base.version, states, semantics)
         assert view.materialization is not None
         new = replace(view.materialization, store=blueprint.store, needs=views.needs(view))
-        self._apply(operation, view, new, coverage, batch, rows.dead)
+        self._apply(operation, view, new, coverage, *made)
         return report
+
+    def discard(self, view: View) -> None:
+        """Its stored rows."""
+        self._transaction.apply(lambda now: Change(OPERATION, remove=now.contents(view).parts()))
+
+    def _make(
+        self, blueprint: Blueprint, make: Callable[[Run, Blueprint, ExitStack], _Rows]
+    ) -> tuple[Batch, BitMap64 | None]:
+        lake, snapshot = self._lake, self._transaction.snapshot
+        assert blueprint.store is not None
+        try:
+            with ExitStack() as stack:
+                link = stack.enter_context(self._engine.link())
+                run = Run.of_our_own(lake, snapshot, self._outlook.evaluator, link)
+                query, dead = make(run, blueprint, stack)
+                return self._write(link, blueprint.store, query), dead
+        except DataError as error:
+            raise DataError(_in_users_words(blueprint, str(error))) from None
+        except OperationalError as error:
+            layouts = (c for t in blueprint.tables for c in snapshot.contents(t).layouts.values())
+            lake.blame(error, (s for cubes in layouts for s in select(cubes, None, lake.manifest)))
 
     def _write(self, link: Link, store: Table, query: str) -> Batch:
         if not query:
@@ -133,8 +151,8 @@ def _pays(blueprint: Blueprint, lags: Sequence[Lag]) -> bool:
     return rows_to_read(lags, bool(blueprint.totals)) < max(rows, _SMALL_STORE_ROWS)
 
 
-def _increment(run: Run, blueprint: Blueprint, changes: CatchUp, stack: ExitStack) -> _Rows:
-    link, parts = run.link, []
+def _increment(run: Run, blueprint: Blueprint, stack: ExitStack) -> _Rows:
+    link, changes, parts = run.link, CatchUp(run, blueprint), []
     if blueprint.totals:
         merged = stack.enter_context(link.scratch_table())
         link.run(f"CREATE TEMP TABLE {merged} AS {changes.merged()}")
@@ -155,7 +173,15 @@ def _increment(run: Run, blueprint: Blueprint, changes: CatchUp, stack: ExitStac
     return _Rows(" UNION ALL ".join(f"({part})" for part in parts))
 
 
-def _planned(run: Run, blueprint: Blueprint, stack: ExitStack) -> str:
+def _whole(run: Run, blueprint: Blueprint, stack: ExitStack) -> _Rows:
+    if blueprint.block:
+        return _Rows(CatchUp(run, blueprint).whole())
     planner = Planner(run, blueprint.shape)
     planner.plan(stack)
-    return planner.splice(blueprint.shape.pieces)
+    return _Rows(planner.splice(blueprint.shape.pieces))
+
+
+def _in_users_words(blueprint: Blueprint, message: str) -> str:
+    for column in sorted(blueprint.block.columns if blueprint.block else (), key=lambda c: -c.id):
+        message = message.replace(column_sql(column).strip('"'), column.name)
+    return f'The query of view "{blueprint.view.name}" fails: {message}'

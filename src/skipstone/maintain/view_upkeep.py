@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 
 from skipstone.catalog.leases import lease
 from skipstone.engine.engine import Engine
+from skipstone.errors import DataError
 from skipstone.maintain import policy
 from skipstone.maintain.policy import Effort
 from skipstone.maintain.refresh import Refresher
 from skipstone.maintain.upkeep import Upkeep, put_off_on_failure
 from skipstone.model.coverage import Lag
 from skipstone.model.definitions import Table, View
+from skipstone.model.semantics import Semantics
 from skipstone.model.snapshot import Snapshot
+from skipstone.plan.blueprints import Blueprint
 from skipstone.read.catch_up import rows_to_read
 from skipstone.read.outlook import Outlook
 from skipstone.table.lake import Lake
@@ -27,32 +31,46 @@ ADDED_ROWS = 4096
 REMOVED_ROWS = 16
 _CHANGES_FOR_A_REBUILD = 64
 _ROWS_READ_FOR_A_CHANGE = 1024
+_FEW_ROWS = 250_000
+_EAGER = policy.STRATEGIES["eager"]
 _READING_SCALE = 16  # reading a row takes far less than rewriting it
 
 
 class ViewUpkeep:
-    def __init__(self, lake: Lake, engine: Engine, outlook: Outlook, upkeep: Upkeep) -> None:
+    """`under` gives that of another connection, which has other settings."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        engine: Engine,
+        outlook: Outlook,
+        upkeep: Upkeep,
+        under: Callable[[Semantics], AbstractContextManager[ViewUpkeep]],
+    ) -> None:
         self._lake = lake
         self._engine = engine
         self._outlook = outlook
         self._upkeep = upkeep
-        self._failed_at: dict[str, int] = {}
+        self._under = under
+        self._pauses: dict[str, _Pause] = {}
+        self._failed_at: dict[str, object] = {}
 
     def after_write(self, table: Table, added: int, removed: int) -> None:
         """The write is committed, so nothing that goes wrong here may fail it."""
         snapshot = self._lake.catalog.last_seen
-        if not table.properties.get("write_only"):
-            for view in snapshot.definitions.views_of(table):
-                lags = snapshot.lags(view)
-                if lags is None or _are_many(lags, self._failed_at.get(view.id, 0)):
-                    self.try_to_refresh(
-                        view, policy.writers_share(snapshot.contents(table), added, removed)
-                    )
+        for view in (
+            () if table.properties.get("write_only") else snapshot.definitions.views_of(table)
+        ):
+            if (lags := snapshot.lags(view)) is None or _are_many(lags):
+                pause = self._pauses.setdefault(view.id, _Pause())
+                effort = policy.writers_share(snapshot.contents(table), added, removed)
+                if pause.is_over(added + removed) and self._try(view, effort):
+                    self._pauses.pop(view.id, None)
 
     def after_refresh(self, view: View) -> None:
         """After one that was asked for, which had to leave out its transaction's own writes."""
-        self.try_to_refresh(view, policy.STRATEGIES["eager"])
-        self._tidy(view, policy.SMALL)
+        if not self._try(view, _EAGER):
+            self._tidy(view, policy.SMALL)
 
     def before_vacuum(self) -> None:
         """It may take the deleted rows that a view has yet to subtract."""
@@ -60,33 +78,52 @@ class ViewUpkeep:
         for view in snapshot.definitions.materialized:
             has_removed = any(lag.removed for lag in snapshot.lags(view) or ())
             if has_removed and self._outlook.views(snapshot.definitions).blueprint(view).totals:
-                self.try_to_refresh(view, policy.STRATEGIES["eager"])
-
-    def try_to_refresh(self, view: View, effort: Effort) -> None:
-        lags = self._lake.catalog.last_seen.lags(view) or ()
-        # A query that fails on a row would otherwise be tried again at every write.
-        self._failed_at[view.id] = sum(lag.changes for lag in lags)
-        with put_off_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
-            if granted:
-                self.refresh([view], effort)
-            del self._failed_at[view.id]
+                self._try(view, _EAGER)
 
     def refresh(self, views: Iterable[View], effort: Effort) -> int:
-        """Those that are due. It counts its commits."""
+        """Those that are due. It counts its commits. A view whose query fails stops no other."""
         commits = 0
         for view in views:
-            commits += (is_refreshed := self._refresh(view.id, effort))
-            if is_refreshed or effort is policy.FULL:
-                self._tidy(view, effort)
+            state = self._lake.catalog.snapshot().lags(view), effort
+            if self._failed_at.get(view.id) == state and state[0]:
+                continue
+            try:
+                commits += (is_refreshed := self._refresh(view.id, effort))
+                if is_refreshed or effort is policy.FULL:
+                    self._tidy(view, effort)
+            except DataError as error:
+                self._failed_at[view.id] = state
+                _log.warning("A refresh was put off. %s", error)
+                if effort is policy.FULL:  # it may hold rows that are to be erased
+                    with Transaction(self._lake) as transaction:
+                        self._refresher(transaction).discard(view)
+                        transaction.commit()
         return commits
+
+    def _try(self, view: View, effort: Effort) -> bool:
+        with put_off_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
+            return granted and self.refresh([view], effort) > 0
+        return False
 
     def _refresh(self, view_id: str, effort: Effort) -> bool:
         started = time.monotonic()
         with Transaction(self._lake) as transaction:
-            view = transaction.snapshot.definitions.by_id.get(view_id)
-            if not (isinstance(view, View) and self._is_due(view, transaction.snapshot, effort)):
+            snapshot = transaction.snapshot
+            view = snapshot.definitions.by_id.get(view_id)
+            if not isinstance(view, View) or (view.index and view.index.is_deferred):
                 return False
-            report = Refresher(self._lake, self._engine, self._outlook, transaction).refresh(view)
+            coverage, lags = snapshot.contents(view).coverage, snapshot.lags(view)
+            if coverage and not coverage.suits(self._engine.semantics):
+                if lags is not None and not any(lag.changes for lag in lags):
+                    return False
+                with self._under(coverage.semantics) as other:
+                    return coverage.suits(other._engine.semantics) and other._refresh(
+                        view_id, effort
+                    )
+            views = self._outlook.views(snapshot.definitions)
+            if not _is_due(views.blueprint(view), views.lags(view, snapshot), snapshot, effort):
+                return False
+            report = self._refresher(transaction).refresh(view)
             if not transaction.commit():
                 return False
         took = time.monotonic() - started
@@ -95,37 +132,49 @@ class ViewUpkeep:
         )
         return True
 
+    def _refresher(self, transaction: Transaction) -> Refresher:
+        return Refresher(self._lake, self._engine, self._outlook, transaction)
+
     def _tidy(self, view: View, effort: Effort) -> None:
         """Each refresh adds a run to a large store."""
-        if store := self._lake.catalog.last_seen.definitions.table(view.id):
+        if store := self._lake.catalog.snapshot().definitions.table(view.id):
             if effort is policy.FULL:
                 self._upkeep.optimize(store, {})
             else:
                 self._upkeep.after_write(store, 0, 1)
 
-    def _is_due(self, view: View, snapshot: Snapshot, effort: Effort) -> bool:
-        coverage = snapshot.contents(view).coverage
-        if (view.index and view.index.is_deferred) or (
-            coverage and not coverage.suits(self._engine.semantics)
-        ):
-            return False
-        views = self._outlook.views(snapshot.definitions)
-        blueprint, lags = views.blueprint(view), views.lags(view, snapshot)
-        rows: float = sum(snapshot.contents(table).live_rows for table in blueprint.tables)
-        if isinstance(lags, str):
-            return blueprint.store is not None and rows <= effort.max_rows * _READING_SCALE
-        changes = sum(lag.changes for lag in lags)
-        if effort.is_eager:
-            return changes > 0
-        is_exact = all(each.can_subtract for each in blueprint.partials)
-        if blueprint.block and (is_exact or not any(lag.removed for lag in lags)):
-            rows = min(rows, rows_to_read(lags, bool(blueprint.totals)))
-        elif changes < _CHANGES_FOR_A_REBUILD:
-            return False
-        allowed = min(changes * _ROWS_READ_FOR_A_CHANGE, effort.max_rows * _READING_SCALE)
-        return _are_many(lags) and rows <= max(allowed, policy.SMALL.max_rows / 4)
+
+class _Pause:
+    """After each vain try, a writer waits for twice as many changed rows."""
+
+    def __init__(self) -> None:
+        self._written = self._next_try = 0
+
+    def is_over(self, rows: int) -> bool:
+        self._written += rows
+        if is_over := self._written >= self._next_try:
+            self._next_try = 2 * self._written + REMOVED_ROWS
+        return is_over
 
 
-def _are_many(lags: Sequence[Lag], failed_at: int = 0) -> bool:
+def _is_due(
+    blueprint: Blueprint, lags: list[Lag] | str, snapshot: Snapshot, effort: Effort
+) -> bool:
+    rows: float = sum(snapshot.contents(table).live_rows for table in blueprint.tables)
+    most = effort.max_rows * _READING_SCALE
+    if isinstance(lags, str):  # the stored rows are of no use
+        return blueprint.store is not None and rows <= most
+    changes = sum(lag.changes for lag in lags)
+    if effort.is_eager:
+        return changes > 0
+    can_subtract = all(each.can_subtract for each in blueprint.partials)
+    if blueprint.block and (can_subtract or not any(lag.removed for lag in lags)):
+        rows = min(rows, rows_to_read(lags, bool(blueprint.totals)))
+    elif changes < _CHANGES_FOR_A_REBUILD:
+        return False
+    return _are_many(lags) and rows <= max(_FEW_ROWS, min(most, changes * _ROWS_READ_FOR_A_CHANGE))
+
+
+def _are_many(lags: Sequence[Lag]) -> bool:
     added, removed = sum(lag.added for lag in lags), sum(lag.removed for lag in lags)
-    return (added >= ADDED_ROWS or removed >= REMOVED_ROWS) and added + removed >= 2 * failed_at
+    return added >= ADDED_ROWS or removed >= REMOVED_ROWS

@@ -234,6 +234,10 @@ class View:
         return self.materialization.needs if self.materialization else ()
 
     @property
+    def is_advised(self) -> bool:
+        return self.materialization is not None and self.materialization.is_advised
+
+    @property
     def index(self) -> AggregateIndex | None:
         return self.materialization.index if self.materialization else None
 

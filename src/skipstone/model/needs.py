@@ -15,19 +15,24 @@ def check_needs(definitions: Definitions) -> None:
         if view.index:
             raise ProgrammingError(f'Index "{view.index.name}" needs {lacking}. Drop it first.')
         raise ProgrammingError(
-            f'Materialized view "{view.name}" needs {lacking}. Drop the view first, or use DROP '
-            "with CASCADE."
+            f'Materialized view "{view.name}" needs {lacking}. Drop the view first; a DROP does '
+            "that with CASCADE."
         )
 
 
 def cascaded(snapshot: Snapshot, change: Change, cascades: bool) -> Change:
-    """If it `cascades`, it drops the views that it would break. An index goes with its table."""
+    """If it `cascades`, it drops the views that it would break.
+
+    Those of the advisor give way to any change, and an index goes with its table.
+    """
     while snapshot.definitions.materialized:
         after = snapshot.after(change, snapshot.version)
         broken = {
             view.id: view
             for view, _ in _unmet(after.definitions)
-            if cascades or (view.index and view.index.table_id not in after.definitions.by_id)
+            if cascades
+            or view.is_advised
+            or (view.index and view.index.table_id not in after.definitions.by_id)
         }
         if not broken:
             break

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 MOST_SHAPES = 500
 MOST_EXAMPLES = 8
 KEPT_SECONDS = 30 * 86_400
+
+_DAY = 86_400_000_000
+_SOURCES_KEPT_FOR = 7 * _DAY
 
 
 class Example(NamedTuple):
@@ -19,9 +23,16 @@ class Example(NamedTuple):
     work: float
 
 
+class Source(NamedTuple):
+    """A table, index or view."""
+
+    name: str
+    last_used: int
+
+
 @dataclass
 class QueryShape:
-    """`sources` has the names of the tables, indexes and views that its runs used, by their ids."""
+    """`sources` are by id. `examples` are a sample of its runs."""
 
     text: str
     search_path: tuple[str, ...]
@@ -30,12 +41,17 @@ class QueryShape:
     count: int = 0
     seconds: float = 0
     bytes: int = 0
-    sources: dict[str, str] = field(default_factory=dict)
+    sources: dict[str, Source] = field(default_factory=dict)
     examples: list[Example] = field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, tuple[str, ...]]:
         return self.text, self.search_path
+
+    @property
+    def worth(self) -> int:
+        """The least goes first. Twice the runs are worth as much as a day."""
+        return self.last_seen + int(math.log2(self.count) * _DAY)
 
     def add(self, later: QueryShape) -> None:
         self.first_seen = min(self.first_seen, later.first_seen)
@@ -43,10 +59,13 @@ class QueryShape:
         self.count += later.count
         self.seconds += later.seconds
         self.bytes += later.bytes
-        self.sources |= later.sources
-        self.keep(later.examples)
-
-    def keep(self, examples: Iterable[Example]) -> None:
-        """Of one text, the last run with each design."""
-        distinct = {(each.sql, each.work): each for each in (*self.examples, *examples)}
-        self.examples = list(distinct.values())[-MOST_EXAMPLES:]
+        sources, oldest = self.sources | later.sources, self.last_seen - _SOURCES_KEPT_FOR
+        self.sources = {id_: each for id_, each in sources.items() if each.last_used > oldest}
+        # The later runs have their share, and at least one place.
+        draw = random.Random(self.last_seen)
+        places = max(
+            1, MOST_EXAMPLES * later.count // self.count, MOST_EXAMPLES - len(self.examples)
+        )
+        new = draw.sample(later.examples, min(places, len(later.examples)))
+        old = draw.sample(self.examples, min(MOST_EXAMPLES - len(new), len(self.examples)))
+        self.examples = old + new

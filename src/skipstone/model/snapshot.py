@@ -61,7 +61,7 @@ class Definitions:
             return found.store
         return found if isinstance(found, Table) else None
 
-    def views_of(self, table: Table) -> Sequence[View]:
+    def views_of(self, table: Relation) -> Sequence[View]:
         """The materialized views that read it."""
         return self._views_by_need.get((fold(table.schema), fold(table.name)), ())
 

@@ -112,7 +112,7 @@ class Analysis:
         if node["type"] == "SELECT_NODE":
             return self._select(node, context)
         context = replace(
-            context, outer=None, keeps_items=context.keeps_items or "modifiers" in node
+            context, outer=None, keeps_items=context.keeps_items or tree.orders_by_items(node)
         )
         with self._repeating(context.keeps_items):
             self._subqueries(node.get("modifiers"), context)
@@ -164,7 +164,7 @@ class Analysis:
             outputs = scopes.without_origins(outputs)
         sole = sole and self._pursue(node, scope, sole, context)
         view = self._views[-1] if self._views and node is self._root else None
-        block = self._blocks.find(node, view) if self._blocks else None
+        block = self._blocks.find(node, view, not context.keeps_items) if self._blocks else None
         return Item(outputs=outputs, sole=sole, block=block)
 
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:

@@ -10,7 +10,7 @@ from typing import Any
 from skipstone.model.definitions import View
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Definitions
-from skipstone.plan.block_reader import BlockReader, NoBlockError
+from skipstone.plan.block_reader import OTHER_SOURCE, BlockReader, NoBlockError
 from skipstone.plan.blocks import Block
 from skipstone.plan.literals import Node, SourceText
 from skipstone.plan.template import Template
@@ -42,7 +42,7 @@ class Blocks:
     obstacles: dict[str, str] = field(default_factory=dict)
 
 
-def views_for(definitions: Definitions, block: Block) -> list[View]:
+def _views_for(definitions: Definitions, block: Block) -> list[View]:
     """Those that read only its tables, and there all its columns. The others need no analysis."""
     wanted = {
         (fold(table.schema), fold(table.name)): {
@@ -81,16 +81,19 @@ class BlockFinder:
         self._parse = parse
         self._reader = partial(BlockReader, terms, source, unqualified, self.sources)
 
-    def find(self, select: Node, view: View | None) -> Block | None:
+    def find(self, select: Node, view: View | None, may_change: bool) -> Block | None:
         """`view` is the one whose whole query it is."""
         try:
             block = self._reader().read(select)
         except NoBlockError as why:
-            self._blocks.obstacles.setdefault(view.id if view else "", str(why))
+            obstacles, owner = self._blocks.obstacles, view.id if view else ""
+            if obstacles.get(owner, OTHER_SOURCE) == OTHER_SOURCE:  # it says the least
+                obstacles[owner] = str(why)
             return None
         block.view_id = view.id if view else ""
         self._blocks.found.append(block)
-        if self._blocks.marks and views_for(self._blocks.definitions, block):
+        block.views = _views_for(self._blocks.definitions, block)
+        if self._blocks.marks and may_change and block.views:
             spans = (span for span in self._spans(select) if self._is_at(select, span))
             if span := next(spans, None):
                 block.text = self._template.mark(span, select, block)

@@ -26,6 +26,8 @@ from skipstone.plan.operands import Operand, call_arguments
 from skipstone.plan.references import Order, Reference
 from skipstone.plan.terms import CASE, Call, Term, TermReader, call, is_whole, with_fields
 
+OTHER_SOURCE = "reads a CTE, a subquery that does more than filter, or no current table of the lake"
+
 _NULL, _ONE = Operand(("NULL",), plain="NULL"), Operand(("(1)",), plain="1")
 _PLAIN_STAR = {"class", "type", "relation_name", "exclude_list", "query_location"}
 _OTHER_NAMES = {"mean": "AVG", "count_star": COUNT}
@@ -107,7 +109,7 @@ class BlockReader:
             return self._join(node)
         block, alias = self._sources.get(id(node)), tree.alias_of(node)
         if block is None or not block.passes_rows or any(map(_is_constant, block.items)):
-            raise NoBlockError("reads something other than the lake's tables as they are now")
+            raise NoBlockError(OTHER_SOURCE)
         names = renamed(block, node.get("column_name_alias", ())).names
         known = [name for name in names if name]
         if alias in self._items or len(set(known)) < len(known):

@@ -6,14 +6,16 @@ A subquery or view that only joins and filters becomes part of the block that re
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from skipstone.model.definitions import Column, Table
+from skipstone.model.definitions import Column, Table, View
 from skipstone.model.names import fold
-from skipstone.plan.operands import Operand
+from skipstone.plan.literals import Slot
+from skipstone.plan.operands import Operand, Parameter
+from skipstone.plan.predicates import conjuncts, predicate_of, term_of
 from skipstone.plan.references import Order, Reference
 from skipstone.plan.terms import Call, Term, leaves, parts_of, substituted
 from skipstone.sql.quoting import identifier
@@ -67,8 +69,9 @@ class Block:
     """`keys` is None unless it groups. `names` are the items' own, folded, where they have any.
 
     The term of an order may be an Operand, which is then a position. `limits` has LIMIT and
-    OFFSET. `text` has its pieces, if a view may take its place, and `view_id` is set where it is
-    the whole query of a view. `matches` is for what matching has found out before.
+    OFFSET. `text` has its pieces, if one of the `views` may take its place, and `view_id` is set
+    where it is the whole query of a view. `matches` keeps what matching has found, by the values
+    of its `constants`.
     """
 
     references: tuple[Reference, ...]
@@ -81,6 +84,7 @@ class Block:
     orders: tuple[Order, ...] = ()
     limits: tuple[tuple[str, Operand], ...] = ()
     text: list[Any] | None = None
+    views: Sequence[View] = ()
     view_id: str = ""
     matches: dict[object, Any] = field(default_factory=dict)
 
@@ -107,6 +111,25 @@ class Block:
     def columns(self) -> frozenset[TableColumn]:
         return frozenset(c for term in (*self.results, *self.conditions) for c in leaves(term))
 
+    @cached_property
+    def constants(self) -> list[Slot | Parameter]:
+        """Those that may vary, outside the conditions."""
+        parts = (part for term in self.results for part in parts_of(term))
+        pieces = (piece for part in parts if isinstance(part, Operand) for piece in part.pieces)
+        return [each for each in pieces if isinstance(each, Slot | Parameter)]
+
+    @cached_property
+    def hints(self) -> list[Term]:
+        """What the query around it demands of its tables, which is known once all is analysed."""
+        own = {each for term in self.conditions for each in conjuncts(predicate_of(term))}
+        demanded = (
+            substituted(term_of(part), partial(TableColumn.of, reference.table))
+            for reference in self.references
+            for predicate in reference.predicates
+            for part in conjuncts(predicate)
+        )
+        return [term for term in demanded if predicate_of(term) not in own]
+
     def columns_of(self, table: Table) -> tuple[Column, ...]:
         """A scan needs a column to count rows by, though the block may read none."""
         ids = {column.id for column in self.columns if column.table_id == table.id}
@@ -117,11 +140,6 @@ class Block:
         return self.text is not None and not any(
             each.keeps_order or each.is_repeated for each in self.references
         )
-
-
-def in_block(table: Table, term: Term) -> Term:
-    """For a term of that table's own columns."""
-    return substituted(term, lambda column: TableColumn.of(table, column))
 
 
 class Enter(NamedTuple):

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import FIRST_HIDDEN_ID, Column, SortKey, Table, View
+from skipstone.model.keys import DAY
 from skipstone.model.types import BIGINT, SqlType
 from skipstone.plan.blocks import (
     AVG,
@@ -26,13 +27,12 @@ from skipstone.plan.blocks import (
     Block,
     aggregate,
     aggregates_in,
-    column_sql,
     is_aggregate,
 )
 from skipstone.plan.buckets import TIMES, Grain, bucketing
 from skipstone.plan.fields import Evaluator
 from skipstone.plan.implication import Box, Boxes
-from skipstone.plan.operands import Values
+from skipstone.plan.operands import Operand, Values
 from skipstone.plan.predicates import predicate_of
 from skipstone.plan.shape import Shape
 from skipstone.plan.spelling import (
@@ -44,12 +44,11 @@ from skipstone.plan.spelling import (
     readable,
     type_of,
 )
-from skipstone.plan.terms import Call, Term, call, cast, leaves, parts_of, pieces_of, reads_clock
+from skipstone.plan.terms import Call, Term, call, cast, parts_of, reads_clock
 from skipstone.sql.encoding import check_storable
 
 _WHOLE_NUMBER = SqlType("decimal", "DECIMAL(38,0)")  # Parquet has it, and no HUGEINT
-_ZONE_WORDS = re.compile(r"timestamptz|timetz|time\s*zone|to_timestamp|make_timestamptz")
-_STRINGS = re.compile("'[^']*'")
+_MAKES_ZONE = re.compile(r"(?i)timestamptz|timetz|time\s*zone|to_timestamp|extract_timestamp|%z")
 
 
 class Partial(NamedTuple):
@@ -130,7 +129,8 @@ class Designer:
         self._columns = [Column(n, name, f"c{n}", t) for n, (name, t) in enumerate(columns, 1)]
         self._values = values
         self._evaluator = evaluator
-        self._cluster_by = view.materialization.cluster_by if view.materialization else ()
+        keys = view.materialization.cluster_by if view.materialization else ()
+        self._cluster_by = [key for key in keys if key.column_id <= len(columns)]
 
     def design(self) -> Blueprint:
         view, blocks = self._view, self._shape.blocks
@@ -150,10 +150,8 @@ class Designer:
             store = self._store(self._columns, self._cluster_by)
         except NotSupportedError as error:
             return Blueprint(self._view, self._shape, remark=str(error).removesuffix("."))
-        read = [column.type for use in self._shape.uses for column in use.columns]
-        texts = (piece for piece in self._shape.pieces if isinstance(piece, str))
-        is_zoned = any(map(_may_have_zone, read)) or _names_zone(" ".join(texts))
-        return Blueprint(self._view, self._shape, store, why, is_zoned)
+        # Only a block's expressions are understood well enough to rule that out.
+        return Blueprint(self._view, self._shape, store, why, depends_on_zone=True)
 
     def _of_block(self, block: Block) -> Blueprint:
         plan = Blueprint(self._view, self._shape, block=block, classes=classes_of(block.conditions))
@@ -174,7 +172,8 @@ class Designer:
             for test in [predicate_of(each)]
             if not equated(each)
         ]
-        plan.depends_on_zone = any(map(self._depends_on_zone, (*block.results, *block.conditions)))
+        terms = (*block.results, *block.conditions, *(term for term, _ in plan.values))
+        plan.depends_on_zone = any(map(self._depends_on_zone, terms))
         plan.remark = "it depends on the time zone" if plan.depends_on_zone else ""
         return plan
 
@@ -227,19 +226,23 @@ class Designer:
         for term, column in values:
             if isinstance(term, Call) and (found := bucketing(term, self._values)):
                 type_ = self._type(time := term.arguments[found.position])
-                if found.is_start and type_.id in TIMES:
+                is_cut = type_.id == "date" and found.grain.width % DAY  # to a date again
+                if found.is_start and type_.id in TIMES and not is_cut:
                     start = column if column.type == type_ else cast(column, type_.text)
                     yield time, found.grain, start
 
     def _depends_on_zone(self, term: Term) -> bool:
-        if _names_zone(self._values.sql(pieces_of(term, column_sql))):
-            return True
-        calls = (part for part in parts_of(term) if isinstance(part, Call))
-        return any(_may_have_zone(column.type) for column in leaves(term)) and any(
-            _may_have_zone(self._type(argument))
-            for each in calls
-            if not (is_aggregate(each) or equated(each) or each.name.endswith("NULL"))
-            for argument in each.arguments
+        """Whether a time with a zone goes into a function. A constant's parts have no types."""
+        calls = [part for part in parts_of(term) if isinstance(part, Call)]
+        constants = (
+            part for part in parts_of(term) if isinstance(part, Operand) and not part.plain
+        )
+        return any(_MAKES_ZONE.search(self._values.sql(each.pieces)) for each in constants) or any(
+            _may_have_zone(self._type(each))
+            for call_ in calls
+            if not (is_aggregate(call_) or equated(call_) or call_.name.endswith("NULL"))
+            for each in (call_, *call_.arguments)
+            if not isinstance(each, Operand)
         )
 
     def _type(self, term: Term) -> SqlType:
@@ -253,7 +256,7 @@ class Designer:
         order = [k for k in order if any(c.id == k.column_id and c.can_be_key for c in columns)]
         view, shape = self._view, self._shape
         read = [(use.table.id, [(c.id, c.name, c.type) for c in use.columns]) for use in shape.uses]
-        facts = [[each.sql for each, _ in shape.views], read, columns, order]
+        facts = [[(each.sql, each.aliases) for each, _ in shape.views], read, columns, order]
         digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
         return Table(view.id, view.schema, view.name, tuple(columns), digest, 0, tuple(order))
 
@@ -271,7 +274,3 @@ def _partials_for(block: Block) -> Iterator[Call]:
 
 def _may_have_zone(type_: SqlType) -> bool:
     return "TIME ZONE" in type_.text or "TIMESTAMPTZ" in type_.text or type_.id == "variant"
-
-
-def _names_zone(sql: str) -> bool:
-    return "%z" in sql.lower() or bool(_ZONE_WORDS.search(_STRINGS.sub("", sql).lower()))

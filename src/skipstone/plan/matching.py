@@ -6,24 +6,22 @@ implied by the block's. All else must be made of what it stores, or of the block
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from skipstone.model.definitions import Table
-from skipstone.plan.blocks import Block, TableColumn, in_block, is_aggregate
+from skipstone.plan.blocks import Block, TableColumn, is_aggregate
 from skipstone.plan.blueprints import Blueprint
 from skipstone.plan.buckets import Grain, bucketing
 from skipstone.plan.fields import Evaluator
 from skipstone.plan.implication import Box, Boxes, both, overlap
-from skipstone.plan.literals import Slot
-from skipstone.plan.operands import Operand, Parameter, Values, fingerprint
-from skipstone.plan.predicates import Test, conjuncts, group, predicate_of, project, term_of
+from skipstone.plan.operands import Operand, Values, fingerprint
+from skipstone.plan.predicates import Test, group, predicate_of, project
 from skipstone.plan.rollups import MismatchError, Rollups
 from skipstone.plan.shape import Use
 from skipstone.plan.spelling import Classes, Speller, classes_of, equated, readable, type_of
-from skipstone.plan.terms import Call, Term, leaves, parts_of, replaced
+from skipstone.plan.terms import Call, Term, leaves, replaced
 
 _KEPT_OUTLINES = 64
 
@@ -58,9 +56,16 @@ class Match(NamedTuple):
         return Use(store, tuple(c for c in store.columns if c in read), predicate, False)
 
 
+@dataclass
+class Known:
+    """What holds for all runs that differ only in the values of the filter."""
+
+    outlines: dict[Blueprint, Outline | str] = field(default_factory=dict)
+    names: list[str] | None = None
+
+
 class Matcher:
-    """For one block, and the values of one run. `known` is shared with runs that differ only in
-    the values of the filter."""
+    """For one block, and the values of one run."""
 
     def __init__(self, block: Block, values: Values, evaluator: Evaluator) -> None:
         self._block = block
@@ -69,16 +74,18 @@ class Matcher:
         self._filters: dict[object, _Filter] = {}
         if len(block.matches) >= _KEPT_OUTLINES:
             block.matches.clear()
-        self.known: dict[object, Any] = block.matches.setdefault(self._constants(), {})
+        texts = tuple(values.sql([each]) for each in block.constants)
+        key = texts, fingerprint(values.params_of(",".join(texts)))
+        self.known: Known = block.matches.setdefault(key, Known())
 
     def match(self, blueprint: Blueprint) -> Match | str:
         """Or else why there is none, as a clause."""
-        if (outline := self.known.get(blueprint)) is None:
+        if (outline := self.known.outlines.get(blueprint)) is None:
             try:
                 outline = self._outline(blueprint)
             except MismatchError as why:
                 outline = str(why)
-            self.known[blueprint] = outline
+            self.known.outlines[blueprint] = outline
         if isinstance(outline, str):
             return outline
         own = self._filter(blueprint.classes)
@@ -89,16 +96,6 @@ class Matcher:
             return Match(blueprint, outline, *self._conditions(blueprint, own))
         except MismatchError as why:
             return str(why)
-
-    def _constants(self) -> object:
-        """Those outside the filter."""
-        if (pieces := self._block.matches.get("constants")) is None:
-            parts = (part for term in self._block.results for part in parts_of(term))
-            pieces = [p for part in parts if isinstance(part, Operand) for p in part.pieces]
-            pieces = [each for each in pieces if isinstance(each, Slot | Parameter)]
-            self._block.matches["constants"] = pieces
-        texts = tuple(self._values.sql([piece]) for piece in pieces)
-        return texts, fingerprint(self._values.params_of(",".join(texts)))
 
     def _outline(self, blueprint: Blueprint) -> Outline:
         block, theirs = self._block, blueprint.block
@@ -157,7 +154,7 @@ class Matcher:
                 theirs = both(each.passing for each in blueprint.filters)
                 if overlap(theirs, own.boxes.failing(predicate_of(term))):
                     raise
-        for term in own.hints:
+        for term in self._block.hints:
             try:
                 hints.append(self._condition(term, rows, own))
             except MismatchError:
@@ -197,7 +194,7 @@ class Matcher:
 
 
 class _Filter:
-    """A block's own. Its `hints` are what the query around it demands of its tables."""
+    """A block's own."""
 
     def __init__(self, block: Block, spell: Speller, boxes: Boxes) -> None:
         self.spell, self.boxes = spell, boxes
@@ -205,23 +202,9 @@ class _Filter:
         self._block = block
 
     @cached_property
-    def hints(self) -> list[Term]:
-        if (known := self._block.matches.get("hints")) is None:
-            known = self._block.matches["hints"] = list(self._hints())
-        return list(known)
-
-    @cached_property
     def passing(self) -> list[Box]:
-        terms = (*self.conditions.values(), *self.hints)
+        terms = (*self.conditions.values(), *self._block.hints)
         return both(self.boxes.passing(predicate_of(term)) for term in terms)
-
-    def _hints(self) -> Iterator[Term]:
-        own = {each for term in self._block.conditions for each in conjuncts(predicate_of(term))}
-        for reference in self._block.references:
-            for predicate in (each for whole in reference.predicates for each in conjuncts(whole)):
-                term = in_block(reference.table, term_of(predicate))
-                if predicate_of(term) not in own:
-                    yield term
 
 
 class _Rows:

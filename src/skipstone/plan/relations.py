@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from skipstone.model.definitions import FIRST_HIDDEN_ID, IndexTable, Table, View
 from skipstone.model.names import LOAN_PREFIX, TEMP, Name, fold
+from skipstone.model.namespace import Namespace
 from skipstone.plan import scopes, tree
 from skipstone.plan.block_reader import renamed
 from skipstone.plan.blocks import Block
@@ -48,9 +49,9 @@ class Relations:
         self._analyse = analyse
         self._namespace = findings.namespace
         if views and views[-1].schema != TEMP:
-            # Stored rows are for all connections, so no USE may change what they mean.
-            own = () if any(each.materialization for each in views) else self._namespace.search_path
-            search_path = (fold(views[-1].schema), *own)
+            if any(each.materialization for each in views):  # it means the same to all connections
+                self._namespace = Namespace(self._namespace.definitions)
+            search_path = (fold(views[-1].schema), *self._namespace.search_path)
             self._namespace = replace(self._namespace, search_path=search_path)
 
     def knows(self, name: Name) -> bool:

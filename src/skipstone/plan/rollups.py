@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 
 from skipstone.model.keys import decimal_size
-from skipstone.plan.blocks import AVG, COUNT, DISTINCT, MAX, MIN, SUM, aggregate
+from skipstone.plan.blocks import AVG, COUNT, DISTINCT, MAX, MIN, ROWS, SUM, aggregate
 from skipstone.plan.blueprints import Blueprint, Partial
 from skipstone.plan.spelling import Speller
 from skipstone.plan.terms import Call, Term, cast
@@ -47,12 +48,20 @@ class Rollups:
             except MismatchError:
                 if not is_grouped:
                     raise
+        if name == COUNT and not is_stored:
+            with suppress(MismatchError):
+                return self._count_of_key(self._of_row(term.arguments[0]))
         if name == AVG:
             return self._mean(term)
         partial = self._partial(term, term)
         if name == COUNT:
             return Call("COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (_rolled(partial),))
         return cast(_rolled(partial), partial.type.text) if name == SUM else _rolled(partial)
+
+    def _count_of_key(self, key: Term) -> Term:
+        self.are_plain = False
+        form = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
+        return Call("COUNTED", form, (self._partial(ROWS, ROWS).column, key))
 
     def _mean(self, term: Call) -> Term:
         """DuckDB divides the exact sum, with no decimal point, and so rounds only once."""

@@ -78,6 +78,23 @@ def rows_are_independent(select: Node) -> bool:
     return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
 
 
+def orders_by_items(operation: Node) -> bool:
+    """Whether DuckDB may look for a set operation's ORDER BY among its branches' expressions."""
+    first = operation
+    while "children" in first:
+        first = first["children"][0]
+    names = {
+        fold(item.get("alias") or item.get("column_names", [""])[-1])
+        for item in first.get("select_list", ())
+    }
+    orders = (each for m in operation.get("modifiers", ()) for each in m.get("orders", ()))
+    return not all(
+        each["class"] in ("CONSTANT", "STAR")
+        or fold(".".join(each.get("column_names", "."))) in names
+        for each in (order["expression"] for order in orders)
+    )
+
+
 def may_repeat_subquery(select: Node) -> bool:
     """Whether DuckDB may have to see that two of its subqueries are one, to group or to order."""
 

@@ -34,16 +34,28 @@ def source(table: Table, columns: Sequence[Column], rows: str) -> str:
     return f"({rows}) AS {identifier(table.id)}({names})"
 
 
+def joined(block: Block, sources: Iterable[str]) -> str:
+    """The FROM and the WHERE of a view's own block."""
+    return (
+        f"FROM {', '.join(sources)} WHERE {' AND '.join(map(_fixed, block.conditions)) or 'true'}"
+    )
+
+
+def groups_in(blueprint: Blueprint, rows: str) -> str:
+    """A query of about how many there are, for what `joined` gives."""
+    keys = ", ".join(_fixed(term) for term, _ in blueprint.values)
+    return f"SELECT approx_count_distinct(hash({keys or 1})) {rows}"
+
+
 def stored_rows(blueprint: Blueprint, sources: Iterable[str], only: str = "") -> str:
     """What the view stores for these rows of its tables; or `only` for the groups in a table."""
     block, values, partials = blueprint.block, blueprint.values, blueprint.partials
     assert block is not None
     items = [f"{_fixed(term)} AS {column_sql(column)}" for term, column in values]
-    conditions = list(map(_fixed, block.conditions))
+    rest = joined(block, sources)
     if only:
         same = _same((_fixed(term), f"wanted.{column_sql(column)}") for term, column in values)
-        conditions.append(f"EXISTS (FROM {only} AS wanted WHERE {same})")
-    rest = f"FROM {', '.join(sources)} WHERE {' AND '.join(conditions) or 'true'}"
+        rest += f" AND EXISTS (FROM {only} AS wanted WHERE {same})"
     if block.keys is None:
         ids = zip(block.tables.values(), blueprint.id_columns, strict=True)
         items += (f"{identifier(id_name(table))} AS {column_sql(own)}" for table, own in ids)

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from pyroaring import BitMap64
 
 from skipstone.engine.link import Link, Loan
-from skipstone.errors import ConflictError, DatabaseError
+from skipstone.errors import ConflictError, DatabaseError, OperationalError
 from skipstone.model.change import Change
 from skipstone.model.deaths import Deaths, id_set
 from skipstone.model.definitions import Table
@@ -75,8 +75,8 @@ class Deltas:
         if (delta := self.known(run.snapshot, blueprint)) is None:
             try:
                 delta = _work_out(run, blueprint)
-            except ConflictError:
-                delta = "VACUUM has taken the rows that were deleted since its refresh"
+            except (ConflictError, OperationalError):  # the tables will say if a file is lost
+                return "VACUUM has taken the rows that were deleted since its refresh"
             except OF_THE_SQL:
                 if run.link.in_transaction:  # which has now failed
                     raise

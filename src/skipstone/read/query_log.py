@@ -5,19 +5,21 @@ It is best effort: counts that cannot be stored wait for the next time, and are 
 
 from __future__ import annotations
 
-import copy
+import os
+import random
 import re
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from itertools import starmap
 from typing import NamedTuple
 
 from skipstone.catalog import queries
 from skipstone.engine.native import Params
 from skipstone.errors import Error
-from skipstone.model.queries import MOST_EXAMPLES, MOST_SHAPES, Example, QueryShape
+from skipstone.model.queries import MOST_EXAMPLES, MOST_SHAPES, Example, QueryShape, Source
 from skipstone.plan.literals import SplitQuery
 from skipstone.plan.routing import Route, work_of
 from skipstone.sql.parameters import written_in
@@ -40,10 +42,13 @@ class QueryLog:
     def __init__(self, lake: Lake) -> None:
         self.is_on = True
         self._lake = lake
-        self._pending: dict[object, tuple[QueryShape, deque[_Run]]] = {}
-        self._lock = threading.Lock()
-        self._storing = threading.Lock()
+        self._pending: dict[object, tuple[QueryShape, list[_Run]]] = {}
+        self._lock = threading.RLock()  # the collector may close a connection at any point
+        self._storing = threading.RLock()
         self._timer: threading.Timer | None = None
+        self._draw = random.Random()
+        self._process = os.getpid()
+        self._may_store = not lake.read_only
 
     def record(
         self,
@@ -65,40 +70,50 @@ class QueryLog:
         with self._lock:
             if (pending := self._pending.get(key)) is None:
                 if len(self._pending) >= MOST_SHAPES:
-                    del self._pending[next(iter(self._pending))]
+                    kept = sorted(self._pending.items(), key=lambda each: each[1][0].worth)
+                    self._pending = dict(kept[MOST_SHAPES // 10 :])
                 text = _shape_text(SplitQuery(statement) if statement else query)
-                pending = QueryShape(text, search_path, now), deque(maxlen=MOST_EXAMPLES)
-                self._pending[key] = pending
+                pending = self._pending[key] = QueryShape(text, search_path, now), []
             shape, runs = pending
             shape.last_seen, shape.count = now, shape.count + 1
             shape.seconds, shape.bytes = shape.seconds + seconds, shape.bytes + size
             for route in routes:
-                shape.sources |= route.sources
-            # Working out the cost takes a while, so of many runs only some become examples.
-            is_drawn = shape.count <= MOST_EXAMPLES or shape.count % MOST_EXAMPLES == 0
-            if can_repeat and is_drawn and len(query.text) <= _LONGEST_EXAMPLE:
-                runs.append(_Run(query.text, params, seconds, sum(map(work_of, routes))))
-            if self._timer is None and not self._lake.read_only:
-                self._timer = threading.Timer(_DELAY_SECONDS, self.store)
-                self._timer.daemon = True
-                self._timer.start()
+                shape.sources.update(
+                    (id_, Source(name, now)) for id_, name in route.sources.items()
+                )
+            # Each run is as likely as any other to be an example.
+            at = len(runs) if len(runs) < MOST_EXAMPLES else self._draw.randrange(shape.count)
+            if can_repeat and at < MOST_EXAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
+                runs[at : at + 1] = [_Run(query.text, params, seconds, sum(map(work_of, routes)))]
+            self._store_soon()
 
     def store(self) -> None:
-        if self._lake.read_only or not self._storing.acquire(timeout=1):
+        """The child of a fork leaves that to its parent."""
+        if not self._may_store or os.getpid() != self._process:
             return
-        try:
+        with self._storing:
             with self._lock:
                 pending, self._pending, timer, self._timer = self._pending, {}, self._timer, None
             if timer:
                 timer.cancel()
-            if pending:
-                try:
-                    queries.add(self._lake.catalog.database, [_whole(*e) for e in pending.values()])
-                except Error:
-                    with self._lock:
-                        self._pending = pending | self._pending
-        finally:
-            self._storing.release()
+            try:
+                if pending:
+                    queries.add(self._lake.catalog.database, [*starmap(_whole, pending.values())])
+            except Error:
+                with self._lock:
+                    self._pending = pending | self._pending
+                    self._store_soon()
+
+    def close(self) -> None:
+        self.store()
+        self._may_store = False
+
+    def _store_soon(self) -> None:
+        if self._timer is None and self._may_store:
+            self._timer = threading.Timer(_DELAY_SECONDS, self.store)
+            self._timer.daemon = True
+            with suppress(RuntimeError):  # the program is ending
+                self._timer.start()
 
     def shapes(self) -> list[QueryShape]:
         """Those of all connections, the ones that took the most time first."""
@@ -124,11 +139,8 @@ def _shape_text(query: SplitQuery) -> str:
 def _whole(shape: QueryShape, runs: Sequence[_Run]) -> QueryShape:
     examples = []
     for text, params, seconds, work in runs:
-        with suppress(Error):
-            if (sql := written_in(text, params) if params else text) and len(
-                sql
-            ) <= _LONGEST_EXAMPLE:
+        with suppress(Error, ValueError):
+            sql = written_in(text, params) if params else text
+            if sql and len(sql) <= _LONGEST_EXAMPLE:
                 examples.append(Example(sql, seconds, work))
-    whole = copy.deepcopy(shape)
-    whole.keep(examples)
-    return whole
+    return replace(shape, sources=dict(shape.sources), examples=examples)

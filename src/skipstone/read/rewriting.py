@@ -9,7 +9,7 @@ from typing import NamedTuple
 from skipstone.model.coverage import Lag
 from skipstone.model.definitions import View
 from skipstone.plan import view_sql
-from skipstone.plan.block_finder import Blocks, views_for
+from skipstone.plan.block_finder import Blocks
 from skipstone.plan.blocks import Block, column_sql
 from skipstone.plan.matching import Match, Matcher
 from skipstone.plan.operands import Operand, Parameter
@@ -78,7 +78,7 @@ class ViewChoice:
         if blueprint.block is None and any(view.id == each.id for each, _ in shape.views):
             return "its tables have changed since its refresh"
         near = [b for b in blocks.found if any(table.id in b.tables for table in blueprint.tables)]
-        if not near:
+        if not near or (near[-1].passes_rows and blueprint.totals and blocks.obstacles):
             return (
                 blueprint.remark or f"the query {[*blocks.obstacles.values(), 'is no SELECT'][0]}"
             )
@@ -86,13 +86,10 @@ class ViewChoice:
         return match if isinstance(match, str) else "this part of the query must stay as it is"
 
     def _best(self, block: Block) -> Rewrite | None:
-        run, known = self._run, block.matches
-        if (views := known.get("views")) is None:
-            views = views_for(run.snapshot.definitions, block)
-            views = known["views"] = list(map(self._views.blueprint, views))
+        run = self._run
         matcher, matches = Matcher(block, run.values, run.evaluator), []
-        for blueprint in views:
-            view, match = blueprint.view, matcher.match(blueprint)
+        for view in block.views:
+            match = matcher.match(self._views.blueprint(view))
             if isinstance(match, str):
                 self.verdicts[view.id] = match
             elif isinstance(lags := self._views.lags(view, run.snapshot), str):
@@ -167,7 +164,7 @@ class ViewChoice:
     def _names(self, block: Block, matcher: Matcher) -> list[str] | None:
         """DuckDB makes them of the block's own text, and so also checks that."""
         run = self._run
-        if (names := matcher.known.get("names")) is None:
+        if (names := matcher.known.names) is None:
             unnamed = (
                 item for item, name in zip(block.items, block.names, strict=True) if not name
             )
@@ -177,7 +174,7 @@ class ViewChoice:
             columns = run.evaluator.columns_of(query, run.values.params_of(query))
             if columns is None or len(columns) != len(block.items):
                 return None
-            names = matcher.known["names"] = [name for name, _ in columns]
+            names = matcher.known.names = [name for name, _ in columns]
         return list(names)
 
 

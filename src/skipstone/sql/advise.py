@@ -12,11 +12,11 @@ _DEFAULT = Budget(3, is_factor=True)
 
 def parse_advise(reader: TokenReader) -> Advise:
     reader.expect("ADVISE")
-    is_clause = reader.sees("BUDGET") and reader.peek(1).kind in ("string", "number")
-    is_clause |= reader.at_end or (reader.sees("APPLY") and reader.peek(1).kind == "end")
-    table = None if is_clause else reader.name()
-    budget = _budget(reader) if reader.accept("BUDGET") else _DEFAULT
+    has_table = not (reader.at_end or reader.sees("BUDGET") or reader.sees("APPLY"))
+    table = reader.name() if has_table else None
     applies = reader.accept("APPLY")
+    budget = _budget(reader) if reader.accept("BUDGET") else _DEFAULT
+    applies = applies or reader.accept("APPLY")
     reader.finish()
     return Advise(reader.text, table, budget, applies)
 

@@ -14,6 +14,8 @@ from skipstone.sql.tokens import tokenize
 
 Named = dict[str, Any]
 
+_CAST_FROM_TEXT = {dt.date: "DATE", dt.time: "TIME", float: "DOUBLE", UUID: "UUID"}
+
 
 def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tuple[str, Named]:
     """The same statement with `$p_name` for every `?`, `$1` and `$name`, and their values."""
@@ -46,19 +48,17 @@ def _literal_of(value: object) -> str | None:
         items = [each for each in map(_literal_of, value) if each]
         return f"[{', '.join(items)}]" if len(items) == len(value) else None
     if isinstance(value, dt.datetime):
-        return f"TIMESTAMP{'TZ' * bool(value.tzinfo)} '{value}'"
-    if isinstance(value, dt.date | float | UUID):
-        kind = (
-            "DATE"
-            if isinstance(value, dt.date)
-            else "UUID"
-            if isinstance(value, UUID)
-            else "DOUBLE"
-        )
-        return f"CAST('{value}' AS {kind})"
+        return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value}'"
+    if isinstance(value, bytes):
+        return f"from_hex('{value.hex()}')"
+    if isinstance(value, dt.timedelta):
+        return f"to_microseconds({value // dt.timedelta(microseconds=1)})"
     if isinstance(value, int | Decimal):
         return f"({value})"
-    return "NULL" if value is None else literal(value) if isinstance(value, str) else None
+    if isinstance(value, str | None):
+        return "NULL" if value is None else literal(value)
+    type_ = next((name for kind, name in _CAST_FROM_TEXT.items() if isinstance(value, kind)), None)
+    return type_ and f"CAST('{value}' AS {type_})"
 
 
 def used_in(text: str, values: Named) -> Named | None:

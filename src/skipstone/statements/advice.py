@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from skipstone.engine.native import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.maintain.advice.advisor import Advice, Advisor, extras_of, is_within
+from skipstone.maintain.advice.advisor import Advice, Advisor
+from skipstone.maintain.advice.budget import Room, extras_of
 from skipstone.model.definitions import Table
 from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import statements as st
@@ -43,7 +44,7 @@ def show_queries(session: Session, statement: st.ShowQueries, params: Params) ->
         (
             each.text, each.count, round(each.seconds * 1000, 3),
             round(each.seconds * 1000 / each.count, 3), each.bytes // each.count,
-            ", ".join(sorted(set(each.sources.values()))), each.last_seen,
+            ", ".join(sorted({source.name for source in each.sources.values()})), each.last_seen,
         )
         for each in session.query_log.shapes()
     ]  # fmt: skip
@@ -64,11 +65,9 @@ def advise(session: Session, statement: st.Advise, params: Params) -> Outcome:
     advisor = Advisor(session.lake, session.engine, session.outlook, snapshot, namespace)
     advice = advisor.advise(history, tables, statement.budget)
     if statement.applies:
-        in_turn = sorted(advice, key=lambda each: each.bytes > 0)
-        left_out = [
-            e for e in in_turn if e.is_ours and not _apply(session, e, tables, statement.budget)
-        ]
-        advice = [each for each in advice if each not in left_out]
+        for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops make room
+            if each.is_ours and not _apply(session, each, tables, statement.budget):
+                advice.remove(each)
     return session.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
 
 
@@ -83,13 +82,13 @@ def _apply(session: Session, advice: Advice, tables: Sequence[Table], budget: st
             indexes.create_index(own, replace(statement, is_advised=True), None)
         elif isinstance(statement, st.CreateMaterializedView):
             materialized.create(own, replace(statement, is_advised=True), None)
-        if not is_within(budget, own.snapshot, tables, {advice.table.id: 0}):
+        if not Room(budget, own.snapshot, tables).has([(advice.table, 0)]):
             raise _OverBudgetError("it turned out larger than the budget allows")
         return Outcome()
 
     try:
         run_alone(session.workspace, work)
-    except (_OverBudgetError, DataError) as why:
+    except (_OverBudgetError, DataError, ProgrammingError) as why:
         _log.warning("Left out, since %s: %s", why, advice.statement)
         return False
     return True

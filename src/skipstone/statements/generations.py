@@ -16,6 +16,7 @@ from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.summary import Summary
 from skipstone.statements.session import Session
+from skipstone.statements.views import check_readers
 from skipstone.table.key_arrays import can_be_summarized
 from skipstone.write.rows import NewRows
 from skipstone.write.transaction import changed_meanwhile
@@ -59,6 +60,8 @@ def start_generation(
 
     session.discards_rows_of(old)
     session.transaction.apply(step)
+    if new.columns != old.columns:
+        check_readers(session, new)
     count = add_rows(operation, rows).given if rows else 0
     for index in session.snapshot.definitions.index_layouts(new):
         if can_build(session.engine, index):

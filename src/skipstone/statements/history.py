@@ -14,7 +14,6 @@ from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table, View
 from skipstone.model.index_tables import default_name
 from skipstone.model.names import Name, fold, new_id
-from skipstone.model.needs import cascaded
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.summary import Summary
 from skipstone.model.types import BIGINT, TIMESTAMPTZ, VARCHAR
@@ -27,6 +26,7 @@ from skipstone.sql.statements import CloneTable, Moment, Restore, ShowHistory, U
 from skipstone.statements.creation import creation, note_removal, occupant, parts_to_remove
 from skipstone.statements.generations import start_generation
 from skipstone.statements.session import Outcome, Session
+from skipstone.statements.views import check_readers
 
 _HISTORY = {
     "version": BIGINT,
@@ -63,10 +63,10 @@ def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
     def step(snapshot: Snapshot) -> Change:
         if old is None:
             return creation(snapshot, "CLONE", table, parts)
-        change = Change("CLONE", [table, *parts], parts_to_remove(snapshot, old))
-        return cascaded(snapshot, change, cascades=False)
+        return Change("CLONE", [table, *parts], parts_to_remove(snapshot, old))
 
     session.transaction.apply(step)
+    check_readers(session, table)
     return Outcome()
 
 

@@ -16,7 +16,7 @@ from skipstone.sql import statements as st
 from skipstone.statements.columns import new_columns, sort_keys
 from skipstone.statements.creation import creation, kind_of, occupant, parts_to_remove
 from skipstone.statements.session import Outcome, Session
-from skipstone.statements.views import check_view
+from skipstone.statements.views import check_readers, check_view
 
 _log = logging.getLogger("skipstone")
 _KIND = "materialized view"
@@ -47,6 +47,8 @@ def create(session: Session, statement: st.CreateMaterializedView, params: Param
         replace(view, materialization=Materialization((), order, is_advised=statement.is_advised)),
         old,
     )
+    if order and session.views.blueprint(view).block is None and _is_ordered(session, view):
+        raise ProgrammingError("This view's rows are stored in one order: ORDER BY, or CLUSTER BY.")
     if remark := session.views.blueprint(view).remark:
         _log.warning('No query will be rewritten to use "%s", since %s.', name, remark)
     return (
@@ -81,6 +83,7 @@ def define(
         return Change(operation, [view], parts_to_remove(snapshot, old))
 
     session.transaction.apply(step)
+    session.refreshed += check_readers(session, view)
     return view
 
 
@@ -120,6 +123,11 @@ def find_view(session: Session, name: Name) -> View:
     if not isinstance(found, View) or kind_of(found) != _KIND:
         raise ProgrammingError(f'"{found.name}" is a {kind_of(found)}, not a {_KIND}.')
     return found
+
+
+def _is_ordered(session: Session, view: View) -> bool:
+    with session.engine.link() as link:
+        return any("orders" in each for each in (link.parse(view.sql) or {}).get("modifiers", ()))
 
 
 def _only_on_the_path(session: Session, view: View) -> str | None:

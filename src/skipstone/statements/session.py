@@ -23,6 +23,7 @@ from skipstone.model.change import Part
 from skipstone.model.definitions import Table, View
 from skipstone.model.names import new_id
 from skipstone.model.namespace import Namespace
+from skipstone.model.semantics import Semantics
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import SqlType
 from skipstone.plan.routing import Route
@@ -32,6 +33,7 @@ from skipstone.read.outlook import Outlook
 from skipstone.read.query_log import QueryLog
 from skipstone.read.reader import Prepared, Reader
 from skipstone.read.stored_views import StoredViews
+from skipstone.sql.quoting import literal
 from skipstone.statements.undo import Undo
 from skipstone.store.local import SPILL
 from skipstone.table.lake import Lake
@@ -66,9 +68,24 @@ class Workspace:
         self.lake = Lake(root, read_only)
         self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
-        self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep)
+        self.view_upkeep = ViewUpkeep(
+            self.lake, self.engine, self.outlook, self.upkeep, self._under
+        )
         self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, Undo] = {}
+        self._limits = memory_limit, threads
+
+    @contextmanager
+    def _under(self, semantics: Semantics) -> Iterator[ViewUpkeep]:
+        """A view is refreshed under the settings that its rows were made with."""
+        other = Workspace(self.lake.store.root, False, *self._limits)
+        try:
+            for name, value in semantics._asdict().items():
+                if value:
+                    other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
+            yield other.view_upkeep
+        finally:
+            other.lake.catalog.close()
 
 
 class Session:

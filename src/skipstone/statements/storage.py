@@ -124,6 +124,8 @@ def compact(
 def _stored(session: Session, name: Name) -> Table:
     """A table, or the store of a materialized view."""
     view = None if session.namespace.is_private(name) else session.namespace.find(name)
+    if isinstance(view, View) and view.materialization and not view.store:
+        raise ProgrammingError(f'Materialized view "{view.name}" has no stored rows.')
     return (isinstance(view, View) and view.store) or session.namespace.table(name)
 
 

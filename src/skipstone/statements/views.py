@@ -1,12 +1,13 @@
 """CREATE VIEW."""
 
 from dataclasses import replace
+from functools import partial
 
 from skipstone.engine.link import Columns
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.change import Change
-from skipstone.model.definitions import View
+from skipstone.model.definitions import Need, Relation, View
 from skipstone.model.names import TEMP, fold, new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql.ddl import create_relation, full_name
@@ -41,7 +42,39 @@ def create_view(session: Session, statement: CreateView, params: Params) -> Outc
         return Change("CREATE VIEW", [view], parts_to_remove(snapshot, old))
 
     session.transaction.apply(step)
+    if old:
+        session.refreshed += check_readers(session, view)
     return Outcome()
+
+
+def check_readers(session: Session, relation: Relation) -> list[View]:
+    """The materialized views that read what was just replaced. They may now need other tables."""
+    readers = list(session.snapshot.definitions.views_of(relation))
+    for view in readers:
+        try:
+            check_view(session, view)
+        except ProgrammingError as error:
+            if view.is_advised:
+                session.transaction.apply(partial(_dropping, view=view))
+                continue
+            raise ProgrammingError(
+                f'Materialized view "{view.name}" needs "{relation.name}" as it is: {error}'
+            ) from None
+        if (needs := session.views.needs(view)) != view.needs:
+            session.transaction.apply(partial(_with_needs, view_id=view.id, needs=needs))
+    return readers
+
+
+def _dropping(snapshot: Snapshot, view: View) -> Change:
+    return Change("DROP MATERIALIZED VIEW", remove=parts_to_remove(snapshot, view))
+
+
+def _with_needs(snapshot: Snapshot, view_id: str, needs: tuple[Need, ...]) -> Change | None:
+    view = snapshot.definitions.by_id.get(view_id)
+    if not (isinstance(view, View) and view.materialization):
+        return None
+    new = replace(view, materialization=replace(view.materialization, needs=needs))
+    return Change("ALTER VIEW", [new], [view])
 
 
 def check_view(session: Session, view: View) -> Columns:

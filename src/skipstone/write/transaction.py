@@ -16,7 +16,7 @@ from skipstone.catalog.sqlite import UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
 from skipstone.model.change import Change, Commit, Event, folder_of, owner_of
 from skipstone.model.definitions import Table
-from skipstone.model.needs import check_needs
+from skipstone.model.needs import cascaded, check_needs
 from skipstone.model.snapshot import Snapshot
 from skipstone.table.lake import Lake
 from skipstone.write.drafts import Drafts
@@ -45,6 +45,8 @@ class _Progress:
             return False
         self.snapshot = before.after(change, before.version)
         if self.snapshot.definitions is not before.definitions:
+            if (wider := cascaded(before, change, cascades=False)) is not change:
+                change, self.snapshot = wider, before.after(wider, before.version)
             check_needs(self.snapshot.definitions)
         self.changes.append(change)
         for event in _events(change, before, self.snapshot):

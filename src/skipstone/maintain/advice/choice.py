@@ -27,7 +27,7 @@ def choose(proposals: Sequence[Proposal], fits: Fits) -> list[Gain]:
     demands = {demand for proposal in proposals for demand in proposal.savings}
     designs = [_greedy(proposals, fits, by_size) for by_size in (True, False)]
     frugal, bold = (_seconds(demands, each) + sum(p.upkeep for p in each) for each in designs)
-    design = designs[bold * _WORTH_MORE_SPACE < frugal]
+    design = designs[1] if bold * _WORTH_MORE_SPACE < frugal else designs[0]
     gains = []
     for proposal in design:
         helped = [each for each in proposal.savings if proposal in _plan(each, design)[1]]

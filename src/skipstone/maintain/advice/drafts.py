@@ -20,7 +20,7 @@ from skipstone.plan.blocks import DISTINCT, Block, TableColumn, aggregates_in
 from skipstone.plan.operands import text_operand
 from skipstone.plan.predicates import HOLDS, predicate_of, tests_in
 from skipstone.plan.spelling import readable
-from skipstone.plan.terms import Call, Term, call, leaves, reads_clock
+from skipstone.plan.terms import Call, Term, call, leaves, parts_of, reads_clock
 
 # From so many on, a value that has never varied is taken for a constant.
 _RUNS_OF_A_SHAPE = 3
@@ -70,8 +70,11 @@ def drafts_for(groupings: Sequence[Grouping], names: Names, takes_conditions: bo
             if takes_conditions and _has_run_often(demand.recorded) and not reads_clock(term)
             if term not in joins and len(texts[demand.recorded.key, at, number]) == 1
         ]
-        is_new = (fixed or not takes_conditions) and _connect(joins, set(block.tables))
-        for unit in ("day", "hour") if is_new else ():
+        is_new = fixed or not takes_conditions
+        drops_a_guard = len(joins) + len(fixed) < len(block.conditions) and _parses_text(block)
+        if drops_a_guard or not (is_new and _connect(joins, set(block.tables))):
+            continue
+        for unit in ("day", "hour"):
             new = _draft(grouping, [*joins, *fixed], unit, names)
             draft = drafts.setdefault((new.tables, new.conditions, *new.keys), new)
             draft.totals |= new.totals
@@ -113,6 +116,16 @@ def _sql(grouping: Grouping, term: Term, names: Names) -> str:
 def _has_run_often(shape: QueryShape) -> bool:
     has_varied = len({each.sql for each in shape.examples}) > 1
     return shape.count >= (_RUNS_OF_A_SHAPE if has_varied else _RUNS_OF_A_TEXT)
+
+
+def _parses_text(block: Block) -> bool:
+    """That may fail on the rows which its filter leaves out."""
+    calls = (part for term in block.results for part in parts_of(term) if isinstance(part, Call))
+    return any(
+        any(column.type.id in ("varchar", "variant") for column in leaves(each))
+        for each in calls
+        if each.form[0] == "CAST(" or each.name == "strptime"
+    )
 
 
 def _tables_of(term: Term) -> set[str]:

@@ -66,7 +66,7 @@ class Indexes:
         orders: dict[tuple[str, tuple[Column, ...]], list[_Ask]] = defaultdict(list)
         summaries: dict[tuple[str, Column], None] = {}
         for ask in self._asks:
-            for order in () if ask.read.use.keeps_order else self._orders(ask.read):
+            for order in self._orders(ask.read):
                 orders[order].append(ask)
             summaries |= dict.fromkeys(self._summaries(ask.read))
         costly = sorted(
@@ -74,14 +74,14 @@ class Indexes:
         )
         for kind, keys in costly[:_MOST_ORDERS]:
             yield from self._copies(kind, keys, orders[kind, keys])
-        for kind, column in (
-            summaries if self._run.snapshot.contents(self._table).own.files > 1 else ()
-        ):
-            if not self._exists(kind, [column], {column.id}):
+        has_files_to_skip = self._run.snapshot.contents(self._table).own.files > 1
+        for kind, column in summaries:
+            if has_files_to_skip and not self._exists(kind, [column], {column.id}):
                 yield self._summary(kind, column)
 
     def _orders(self, read: Read) -> Iterator[tuple[str, tuple[Column, ...]]]:
-        assert read.condition is not None
+        if read.condition is None or read.use.keeps_order:
+            return
         ids = read.condition.column_ids
         columns = [c for c in self._table.columns if c.id in ids and key_space(c.type)]
         equal = {column for kind, column in self._summaries(read) if kind == "bloom"}
@@ -109,7 +109,8 @@ class Indexes:
         sample = self._samples.of(table)
         if not sample.rows:
             return
-        mock = Mock(self._run, self._layout(kind, keys, False), sample)
+        to_weigh = self._samples.stretches(table, keys[0]) if kind == "sorted" else sample
+        mock = Mock(self._run, self._layout(kind, keys, False), sample, to_weigh)
         asks = [ask for ask in self._asks if not ask.read.use.keeps_order]
         works = [mock.work(ask.read.use, ask.read.condition) for ask in asks]
         choices = [key_ids.union(ask.read.use.column_ids) for ask in wanted_by]
@@ -117,7 +118,8 @@ class Indexes:
             if self._exists(kind, keys, held):
                 continue
             others = [c.name for c in table.columns if c.id in held - key_ids] or [keys[0].name]
-            include = f" INCLUDE ({self._names.several(others)})" * (len(held) < len(table.columns))
+            has_all = len(held) == len(table.columns)
+            include = "" if has_all else f" INCLUDE ({self._names.several(others)})"
             size = mock.bytes(held)
             upkeep = self._writes.added * size / sample.total * _SECONDS_A_COPIED_BYTE
             proposal = self._proposal(kind, keys, include, size, upkeep)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from skipstone.engine.link import Link
 from skipstone.maintain.advice.workload import Demand
 from skipstone.model.definitions import Table
-from skipstone.model.names import DEFAULT_SCHEMA, fold
+from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, fold
 from skipstone.model.namespace import Namespace
 from skipstone.sql.quoting import identifier
 
@@ -68,9 +68,9 @@ class Names:
     def relation(self, schema: str, name: str) -> str:
         namespace = self._namespace
         is_clear = fold(schema) == DEFAULT_SCHEMA and set(namespace.search_path) <= {DEFAULT_SCHEMA}
-        if is_clear and not namespace.is_private((name,)):
-            return self.one(name)
-        return f"{self.one(schema)}.{self.one(name)}"
+        parts: tuple[str, ...] = (name,) if is_clear else (schema, name)
+        parts = (CATALOG, schema, name) if namespace.is_private(parts) else parts
+        return ".".join(map(self.one, parts))
 
     def new(self, stem: str) -> str:
         stem = name = re.sub(r"\W+", "_", stem).strip("_")[:_LONGEST_NAME] or "advised"

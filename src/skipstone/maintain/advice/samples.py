@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from skipstone.engine.link import Link
 from skipstone.model.cube import Cube, CubeSet, DataFile, Manifest
-from skipstone.model.definitions import ROW_ID, Table
+from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.model.keys import key_space
 from skipstone.model.layout import Layout
 from skipstone.model.zones import Bounds, Zones
@@ -22,8 +23,9 @@ from skipstone.plan.pruning import Selection, select
 from skipstone.plan.routing import cost_of, work_for
 from skipstone.plan.shape import Use
 from skipstone.read.access import Run
+from skipstone.sql.encoding import stored_type
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import literal
+from skipstone.sql.quoting import identifier, literal
 from skipstone.table.footers import read_blocks
 from skipstone.table.key_arrays import read_keys
 from skipstone.table.ordering import order_of
@@ -32,6 +34,8 @@ from skipstone.table.writer import PARQUET, sizes_for
 _ROWS = 120_000  # one block, so that it compresses as a real one does
 _MOST_BLOCKS_READ = 512
 _LEAST_ROWS_A_BLOCK = 8
+_STRETCHES = 4
+_ROWS_THAT_SHOW_A_KEY = 20
 
 
 class Sample(NamedTuple):
@@ -49,24 +53,49 @@ class Samples:
         self._run = run
         self._stack = stack
         self._known: dict[str, Sample] = {}
+        self._stretches: dict[tuple[str, int], Sample] = {}
 
     def of(self, table: Table) -> Sample:
-        """With the rows' ids. The same table always gives the same."""
+        """With the rows' ids, by which they are drawn, so that advice does not change by chance."""
         if table.id not in self._known:
-            run, contents = self._run, self._run.snapshot.contents(table)
-            step = math.ceil(max(1, contents.own.blocks) / _MOST_BLOCKS_READ)
-            selections = select(contents.own, None, run.lake.manifest)
-            selections = [
-                each._replace(blocks=each.blocks[::step]).narrowed() for each in selections
-            ]
-            log = run.lake.memtables.slices(table, contents.log)
-            rows = run.scanner.scan(
-                Projection.stored(table.columns), contents.dead, selections, log
-            )
-            share = min(1, _ROWS * step / max(1, contents.live_rows))
+            (rows, step), total = self._rows(table), self._run.snapshot.contents(table).live_rows
+            share = min(1, _ROWS * step / max(1, total))
             drawn = f"FROM ({rows}) WHERE hash({ROW_ID}) % 1000000000 < {share * 1e9}"
-            self._known[table.id] = self.keep(drawn)._replace(total=contents.live_rows)
+            self._known[table.id] = self.keep(drawn)._replace(total=total)
         return self._known[table.id]
+
+    def stretches(self, table: Table, key: Column) -> Sample:
+        """A few of the table's rows in the order of a key.
+
+        Where a key repeats, so may other values of its rows, which a thin sample does not show.
+        """
+        if (table.id, key.id) not in self._stretches:
+            link, thin, name = self._run.link, self.of(table), identifier(key.stored_name)
+            [(values,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {thin.name}")
+            found, share = thin, thin.rows / thin.total / _STRETCHES
+            if thin.rows < thin.total and thin.rows / _ROWS_THAT_SHOW_A_KEY < values < thin.rows:
+                starts = (np.arange(_STRETCHES) + 0.5) / _STRETCHES
+                places = np.stack([starts - share / 2, starts + share / 2], axis=1).ravel().tolist()
+                listed = f"SELECT CAST(unnest(quantile_disc({name}, {places})) AS VARCHAR)"
+                type_ = stored_type(key.type)
+                ends = [
+                    f"CAST({literal(e)} AS {type_})"
+                    for (e,) in link.run(f"{listed} FROM {thin.name}")
+                ]
+                pairs = zip(ends[::2], ends[1::2], strict=True)
+                within = " OR ".join(f"{name} BETWEEN {low} AND {high}" for low, high in pairs)
+                found = self.keep(f"FROM ({self._rows(table)[0]}) WHERE {within} LIMIT {2 * _ROWS}")
+            self._stretches[table.id, key.id] = found._replace(total=thin.total)
+        return self._stretches[table.id, key.id]
+
+    def _rows(self, table: Table) -> tuple[str, int]:
+        """A query of a large table has only one block in so many."""
+        run, contents = self._run, self._run.snapshot.contents(table)
+        step = math.ceil(max(1, contents.own.blocks) / _MOST_BLOCKS_READ)
+        whole = select(contents.own, None, run.lake.manifest)
+        some = [each._replace(blocks=each.blocks[::step]).narrowed() for each in whole]
+        log = run.lake.memtables.slices(table, contents.log)
+        return run.scanner.scan(Projection.stored(table.columns), contents.dead, some, log), step
 
     def keep(self, query: str) -> Sample:
         link = self._run.link
@@ -76,35 +105,38 @@ class Samples:
 
 
 class Mock:
-    """What a layout would be like, with all its table's columns."""
+    """What a layout would be like, with all its table's columns.
 
-    def __init__(self, run: Run, layout: Layout, sample: Sample) -> None:
+    Its bounds are those of the `sample`, and its sizes those of the rows `to_weigh`.
+    """
+
+    def __init__(self, run: Run, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
         self._layout = layout
-        link, source = run.link, f"FROM {sample.name}"
-        with order_of(link, layout, source) as order, tempfile.TemporaryDirectory() as folder:
-            order += [ROW_ID] * layout.is_copy
-            path = str(Path(folder, "sample.parquet"))
-            ordered = f"{source} ORDER BY {', '.join(order) or 'rowid'}"
-            link.run(f"COPY ({ordered}) TO {literal(path)} ({PARQUET}, preserve_order true)")
-            keyed = [column for column in layout.key_columns if key_space(column.type)]
-            found = read_keys(link, keyed, f"FROM read_parquet({literal(path)})") if keyed else []
-            written, size = read_blocks(path, 0, layout.columns), Path(path).stat().st_size
-            footer: int = pq.read_metadata(path).serialized_size
-        scale, sizes = (
-            sample.total / sample.rows,
-            sizes_for(layout.table.file_rows, sample.total, True, False),
-        )
-        self._bytes = {
-            c.id: int(scale * sum(b.column_bytes[c.id] for b in written)) for c in layout.columns
-        }
-        self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
-        self._bytes_a_column = (
-            footer / len(layout.columns) * math.ceil(sample.total / sizes.block_rows)
-        )
-        rows_a_zone = math.ceil(max(_LEAST_ROWS_A_BLOCK, sizes.block_rows / scale))
+        link, total = run.link, sample.total
+        sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
+        keyed = [column for column in layout.key_columns if key_space(column.type)]
+        with order_of(link, layout, f"FROM {sample.name}") as order:
+            terms = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
+            found = read_keys(link, keyed, f"FROM {sample.name} ORDER BY {terms}") if keyed else []
+            self._weigh(link, f"FROM {to_weigh.name} ORDER BY {terms}", total, sizes.block_rows)
         keys = {column.id: each for column, each in zip(keyed, found, strict=True)}
         rows = Zones(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
-        self._make_cube(rows.grouped(rows_a_zone), sample.total, sizes.blocks_per_file)
+        rows_a_zone = math.ceil(max(_LEAST_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
+        self._make_cube(rows.grouped(rows_a_zone), total, sizes.blocks_per_file)
+
+    def _weigh(self, link: Link, rows: str, total: int, block_rows: int) -> None:
+        columns = self._layout.columns
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "sample.parquet")
+            link.run(f"COPY ({rows}) TO {literal(str(path))} ({PARQUET}, preserve_order true)")
+            blocks, size = read_blocks(str(path), 0, columns), path.stat().st_size
+            footer: int = pq.read_metadata(path).serialized_size
+        scale = total / max(1, sum(block.rows for block in blocks))
+        self._bytes = {
+            c.id: int(scale * sum(b.column_bytes[c.id] for b in blocks)) for c in columns
+        }
+        self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
+        self._bytes_a_column = footer / len(columns) * math.ceil(total / block_rows)
 
     def bytes(self, column_ids: frozenset[int]) -> int:
         return round(

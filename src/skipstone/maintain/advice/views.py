@@ -31,6 +31,7 @@ from skipstone.sql.projection import Projection
 from skipstone.write.conform import conform
 
 _MOST_DRAFTS = 40
+_MOST_FAN_OUT = 16
 _SMALL_SHARE = 1 / 20
 _SECONDS_A_REFRESH = 0.02
 _SECONDS_A_ROW_READ = 30e-9
@@ -90,7 +91,7 @@ class Views:
         table = self._largest(blueprint.tables)
         if (groups := self._groups(blueprint, table)) is None:
             return
-        mock = Mock(run, Layout.of_table(store), groups)
+        mock = Mock(run, Layout.of_table(store), groups, groups)
         stem = "_".join([table.name, "by" if draft.keys else "totals", *draft.keys.values()])
         size = mock.bytes(frozenset(store.columns_by_id))
         proposal = Proposal(table, True, stem, f"AS {query}", size, self._upkeep(blueprint))
@@ -106,30 +107,29 @@ class Views:
         yield proposal
 
     def _groups(self, blueprint: Blueprint, sampled: Table) -> Sample | None:
-        """Those of a sample of one table, with a guess at how many it has not met."""
-        run, block, store = self._run, blueprint.block, blueprint.store
-        sample = self._samples.of(sampled)
+        """Those of a sample of one table. None if the joins multiply its rows."""
+        link, block, store = self._run.link, blueprint.block, blueprint.store
         assert block is not None and store is not None
-        sources = []
+        sample, whole, sources = self._samples.of(sampled), [], []
         for use in blueprint.shape.uses:
             columns = block.columns_of(use.table)
+            rows = Access(self._run, Use(use.table, columns, use.predicate, False), True).sql()
+            whole.append(view_sql.source(use.table, columns, rows))
             if use.table == sampled:
                 rows = f"SELECT {Projection(columns).items({}, '')} FROM {sample.name}"
-            else:
-                rows = Access(run, Use(use.table, columns, use.predicate, False), True).sql()
             sources.append(view_sql.source(use.table, columns, rows))
+        most = sample.rows * _MOST_FAN_OUT
+        if link.run(f"SELECT 1 {view_sql.joined(block, sources)} LIMIT 1 OFFSET {most}"):
+            return None
         given = [(column.name, column.type) for column in store.columns]
         query = conform(store, view_sql.stored_rows(blueprint, sources), given, store.columns)
         groups, count = self._samples.keep(query), column_sql(blueprint.partials[0].column)
-        if not groups.rows:
-            return None
-        [(once, twice)] = run.link.run(
-            f"SELECT countif({count} = 1), countif({count} = 2) FROM {groups.name}"
-        )
-        # Chao and Lin's estimate, for a sample without replacement.
-        share = sample.rows / sample.total
-        unmet = once**2 / (2 * twice + once * share / (1 - share)) if once and share < 1 else 0
-        return groups._replace(total=groups.rows + round(unmet))
+        [(once,)] = link.run(f"SELECT count(*) FROM {groups.name} WHERE {count} = 1")
+        # Groups that were met once stand for any number that were not. Only a scan can tell.
+        if sample.rows < sample.total and once * sample.total / sample.rows > groups.rows / 2:
+            [(total,)] = link.run(view_sql.groups_in(blueprint, view_sql.joined(block, whole)))
+            groups = groups._replace(total=max(total, groups.rows))
+        return groups if groups.rows else None
 
     def _upkeep(self, blueprint: Blueprint) -> float:
         rows = {each.id: self._run.snapshot.contents(each).live_rows for each in blueprint.tables}

@@ -1,14 +1,15 @@
 """The recorded queries, planned again on the lake as it is now.
 
 A query's time is taken to be a floor, plus a rate for each unit of the router's work. The floor is
-measured on one row of each table, and the rate follows from the recorded times.
+measured on one row of each table, and the rate follows from its whole time.
 """
 
 from __future__ import annotations
 
 import statistics
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,11 +23,15 @@ from skipstone.plan.literals import SplitQuery
 from skipstone.plan.operands import Values
 from skipstone.plan.routing import UseIndexes, work_of
 from skipstone.plan.shape import Shape, Use
-from skipstone.read.access import Run
+from skipstone.read.access import Access, Run
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
+from skipstone.sql.quoting import subquery
 
 _MOST_SHAPES = 100
+_SHORT_SECONDS = 0.5
+_TIMED_RUNS = 3
+_TIMED_ROWS = 100_000
 _USUAL_RATE = 0.5e-9
 _LEAST_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
 _WEIGHT_OF_THE_USUAL = 1e6  # a short query says little about the rate
@@ -67,23 +72,28 @@ def demands_of(run: Run, outlook: Outlook, history: Sequence[QueryShape]) -> Ite
     """Of the shapes that took the most time. One that no longer runs is left out."""
     for recorded in [each for each in history if each.examples][:_MOST_SHAPES]:
         demands: list[Demand] = []
-        for sql in dict.fromkeys(each.sql for each in recorded.examples):
+        texts = Counter(each.sql for each in recorded.examples)
+        for sql, times in texts.items():
             with suppress(Error):
-                demands += filter(None, [_planned(run, outlook, recorded, sql)])
+                if demand := _planned(run, outlook, recorded, sql):
+                    demands.append(replace(demand, count=recorded.count * times / texts.total()))
         with suppress(Error):
-            yield from _timed(run, recorded, demands) if demands else ()
+            if demands:
+                floor, rate = _timing(run, outlook, demands[0])
+                yield from [replace(each, floor=floor, rate=rate) for each in demands]
 
 
-def _timed(run: Run, recorded: QueryShape, demands: Sequence[Demand]) -> list[Demand]:
-    """The rate is best taken from runs that had about as much to read as there is today."""
-    floor = _floor(replace(run, values=demands[0].values), demands[0].shape)
-    today = statistics.median(sum(read.work for read in each.reads) for each in demands)
-    runs = [each for each in recorded.examples if each.work >= today / 2] or recorded.examples
+def _timing(run: Run, outlook: Outlook, demand: Demand) -> tuple[float, float]:
+    """A short query runs again, since its recorded time may be that of a cold start."""
+    run, shape, runs = replace(run, values=demand.values), demand.shape, demand.recorded.examples
+    floor = _best_time(run, shape, Planner(replace(run, mode=UseIndexes.NEVER), shape), _cut_short)
     seconds = statistics.median(each.seconds for each in runs)
     work = statistics.median(each.work for each in runs)
+    if seconds <= _SHORT_SECONDS:
+        planner = Planner(run, shape, views=outlook.views(run.snapshot.definitions))
+        seconds, work = _best_time(run, shape, planner), sum(read.work for read in demand.reads)
     above = max(seconds - floor, _LEAST_RATE * work) + _USUAL_RATE * _WEIGHT_OF_THE_USUAL
-    rate, count = above / (work + _WEIGHT_OF_THE_USUAL), recorded.count / len(demands)
-    return [replace(each, count=count, floor=floor, rate=rate) for each in demands]
+    return floor, above / (work + _WEIGHT_OF_THE_USUAL)
 
 
 def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Demand | None:
@@ -91,7 +101,8 @@ def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Dema
     views = outlook.views(definitions)
     shapes = outlook.new_shapes(Namespace(definitions, recorded.search_path))
     shape = shapes.inspect(query, run.link.parse, partial(views.is_fresh, snapshot=run.snapshot))
-    if shape.unclear or shape.asks_catalog or not shape.uses:
+    may_not_end = "recursive" in shapes.words(sql).names  # on one row
+    if shape.unclear or shape.asks_catalog or not shape.uses or may_not_end:
         return None
     run = replace(run, values=Values(query.literals, None, run.link.evaluate))
     today = Planner(run, shape, views=views)
@@ -112,18 +123,25 @@ def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Dema
     return Demand(recorded, 0, shape, run.values, reads, sources)
 
 
-def _floor(run: Run, shape: Shape) -> float:
-    times = []
-    for _ in range(3):
-        started, planner = time.perf_counter(), Planner(replace(run, mode=UseIndexes.NEVER), shape)
+def _best_time(
+    run: Run, shape: Shape, planner: Planner, change: Callable[[Access], None] | None = None
+) -> float:
+    times: list[float] = []
+    while len(times) < _TIMED_RUNS and sum(times) < _SHORT_SECONDS / 4:
+        started = time.perf_counter()
         with ExitStack() as stack:
             planner.plan(stack)
-            for access in planner.accesses:
-                first = access.route.chosen.selections[:1]
-                one_row = [
-                    s._replace(blocks=s.blocks[:1], stretches={0: [range(1)]}) for s in first
-                ]
-                access.rows = access.some_rows(one_row)
-            run.link.arrow(f"FROM ({planner.splice(shape.pieces)}\n) LIMIT 1000")
+            if change:
+                for access in planner.accesses:
+                    change(access)
+            run.link.arrow(f"FROM {subquery(planner.splice(shape.pieces))} LIMIT {_TIMED_ROWS}")
         times.append(time.perf_counter() - started)
     return min(times)
+
+
+def _cut_short(access: Access) -> None:
+    """To one row."""
+    first = access.route.chosen.selections[:1]
+    access.rows = access.some_rows(
+        [each._replace(blocks=each.blocks[:1], stretches={0: [range(1)]}) for each in first]
+    )
