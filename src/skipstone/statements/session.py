@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -68,24 +69,26 @@ class Workspace:
         self.lake = Lake(root, read_only)
         self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
-        self.view_upkeep = ViewUpkeep(
-            self.lake, self.engine, self.outlook, self.upkeep, self._under
-        )
+        # No reference back to the workspace: closing must free the engine and its spill at once.
+        under = partial(_upkeep_under, self.lake.store.root, memory_limit, threads)
+        self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
         self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, Undo] = {}
-        self._limits = memory_limit, threads
 
-    @contextmanager
-    def _under(self, semantics: Semantics) -> Iterator[ViewUpkeep]:
-        """A view is refreshed under the settings that its rows were made with."""
-        other = Workspace(self.lake.store.root, False, *self._limits)
-        try:
-            for name, value in semantics._asdict().items():
-                if value:
-                    other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
-            yield other.view_upkeep
-        finally:
-            other.lake.catalog.close()
+
+@contextmanager
+def _upkeep_under(
+    root: Path, memory_limit: str | None, threads: int | None, semantics: Semantics
+) -> Iterator[ViewUpkeep]:
+    """A view is refreshed under the settings that its rows were made with."""
+    other = Workspace(root, False, memory_limit, threads)
+    try:
+        for name, value in semantics._asdict().items():
+            if value:
+                other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
+        yield other.view_upkeep
+    finally:
+        other.lake.catalog.close()
 
 
 class Session:
