@@ -1,6 +1,7 @@
 """Results, data frames and DB-API."""
 
 import datetime as dt
+import gc
 import uuid
 
 import duckdb
@@ -213,7 +214,9 @@ def test_dbapi(db):
         cursor.execute("SELECT 1")
 
 
-def test_a_build_spills_within_its_memory_limit_and_close_cleans_up(lake):
+def test_a_build_spills_within_its_memory_limit_and_close_cleans_up(lake, request):
+    gc.disable()
+    request.addfinalizer(gc.enable)
     with skipstone.connect(lake, memory_limit="150MB", threads=1) as db:
         db.sql("CREATE TABLE t AS SELECT hash(i) AS h, md5(i::VARCHAR) FROM range(2000000) r(i)")
         db.sql("CREATE INDEX i ON t (h)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import threading
 import weakref
@@ -182,6 +183,10 @@ class Connection:
                 context.abandon()
             self._store_queries()
             workspace.lake.catalog.close()
+            spill_folder = workspace.spill_folder
+            del workspace
+            if spill_folder.exists():
+                gc.collect()  # DuckDB removes it once nothing refers to the engine, cycles included
 
     def __enter__(self) -> Self:
         return self

@@ -65,11 +65,11 @@ class Workspace:
     ) -> None:
         # Spilling goes beside the data, since the system's temporary folder is often in memory.
         spill_root = Path(tempfile.gettempdir()) if read_only else root.expanduser().resolve()
-        self.engine = Engine(str(spill_root / f"{SPILL}{new_id()}"), memory_limit, threads)
+        self.spill_folder = spill_root / f"{SPILL}{new_id()}"
+        self.engine = Engine(str(self.spill_folder), memory_limit, threads)
         self.lake = Lake(root, read_only)
         self.outlook = Outlook(self.engine, files.is_file)
         self.upkeep = Upkeep(self.lake, self.engine)
-        # No reference back to the workspace: closing must free the engine and its spill at once.
         under = partial(_upkeep_under, self.lake.store.root, memory_limit, threads)
         self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
         self.query_log = QueryLog(self.lake)
