@@ -137,6 +137,7 @@ def test_the_job_creates_no_lake(lake):
     assert process.returncode == 1 and not lake.exists()
 
 
+@pytest.mark.thorough
 def test_four_writers_of_the_same_keys_beside_two_jobs_of_which_one_is_killed(db, lake):
     db.sql(COUNTERS.format("", "true") + "; CREATE TABLE u (k INT PRIMARY KEY, who VARCHAR)")
     options = "--watch", "--interval", "0.02", "--strategy", "eager", "--threads", "1"

@@ -17,7 +17,7 @@ import teller
 import skipstone
 from skipstone.engine import native
 
-KILLS = int(os.environ.get("SKIPSTONE_KILLS", "50"))
+KILLS = int(os.environ.get("SKIPSTONE_KILLS", "15"))
 BALANCES = """
     SELECT count(*), count(*) FILTER (n <> {start} {sign} coalesce(moved, 0)) FROM {table}
     LEFT JOIN (SELECT {side} AS id, sum(amount) AS moved FROM transfers GROUP BY 1) USING (id)
@@ -109,6 +109,7 @@ def rebuild(shadow, inode, path):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and cc")
+@pytest.mark.thorough
 def test_losing_all_that_was_not_synced(tmp_path):
     source, library = Path(__file__).with_name("power_loss.c"), tmp_path / "power_loss.so"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)

@@ -1,18 +1,17 @@
 """Every merge engine agrees with a fold of the raw writes, whatever is flushed or merged when."""
 
-import os
 import random
 
 import pyarrow as pa
 import pytest
 from folds import FUNCTIONS, fold
+from seeds import seeds
 
 import skipstone
 from skipstone.maintain import policy
 from skipstone.table import key_index, sieve
 from skipstone.write import rows as new_rows
 
-FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-1").split("-"))
 ENGINES = ("deduplicate", "partial-update", "aggregation", "first-row")
 KEYS = 40
 TYPES = {"bool_and": "BOOLEAN", "bool_or": "BOOLEAN", "listagg": "VARCHAR"}
@@ -131,7 +130,7 @@ class Run:
         return row | {"k": key, "tag": f"key {key}", "seq": row["seq"] and row["seq"] // 4}
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+@pytest.mark.parametrize("seed", seeds(2))
 @pytest.mark.parametrize("sequence", [None, "seq"])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_against_a_fold(lake, monkeypatch, engine, sequence, seed):

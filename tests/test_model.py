@@ -1,14 +1,12 @@
 """Every retained version agrees with DuckDB, whatever is interleaved and whatever fails."""
 
-import os
 
 import pytest
+from seeds import ARE_USUAL, seeds
 from simulation import Simulation
 
-FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-3").split("-"))
 
-
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+@pytest.mark.parametrize("seed", seeds(4))
 def test_against_the_model(lake, monkeypatch, seed):
     simulation = Simulation(lake, seed, monkeypatch)
     try:
@@ -16,5 +14,5 @@ def test_against_the_model(lake, monkeypatch, seed):
     finally:
         print(*simulation.trace[-40:], simulation.counts, sep="\n")
     assert simulation.counts["commits"] > 10
-    if "SKIPSTONE_SEEDS" not in os.environ:  # an odd seed may drop its tables at the wrong time
+    if ARE_USUAL:  # an odd seed may drop its tables at the wrong time
         assert simulation.counts["versions compared"] > 10

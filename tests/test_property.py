@@ -1,23 +1,18 @@
-"""Random tables, indexes, appends, deletes and conditions give plain DuckDB's answers.
+"""Random tables, indexes, appends, deletes and conditions give plain DuckDB's answers."""
 
-SKIPSTONE_SEEDS=100-400 compares the answers for other seeds.
-"""
-
-import os
 import random
 from collections import Counter
 
 import duckdb
 import pytest
 from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
+from seeds import ARE_USUAL, seeds
 
 import skipstone
 from skipstone.model.zones import Bounds
 from skipstone.plan import comparisons, scopes
 from skipstone.table import memtable
 
-FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-7").split("-"))
-USUAL_SEEDS = "SKIPSTONE_SEEDS" not in os.environ  # an odd seed may draw poor indexes
 TYPES = [*VALUES, *NESTED]
 QUERIES_PER_ROUND = 40
 
@@ -59,7 +54,7 @@ def explore(twins, seed, copies=1):
                 by_cost, never, always = twins.check(query.sql, query.params)
             except skipstone.DataError:
                 # DuckDB reorders the tests of an OR as it runs, so the trial above can miss one.
-                if USUAL_SEEDS or " OR " not in query.sql:
+                if ARE_USUAL or " OR " not in query.sql:
                     raise
                 continue
             assert all(scan.files_read == scan.files_total for scan in never.scans)
@@ -74,21 +69,21 @@ def explore(twins, seed, copies=1):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+@pytest.mark.parametrize("seed", seeds(8, quick=3))
 def test_answers_are_duckdbs(twins, monkeypatch, seed):
     monkeypatch.setattr(memtable, "_SEGMENT_ROWS", 3)
     seen = explore(twins, seed)
     assert seen["queries"] >= 2 * QUERIES_PER_ROUND
-    if USUAL_SEEDS:
+    if ARE_USUAL:
         assert seen["chose a copy"] >= 0.1 * seen["queries"]
         assert seen["skipped in a copy"] >= 0.25 * seen["queries"]
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1, 4))
+@pytest.mark.parametrize("seed", seeds(8, quick=0, step=4))
 def test_answers_are_duckdbs_in_files_of_many_pages(twins, seed):
     """Here DuckDB skips too, by the blocks' statistics and the page index."""
     seen = explore(twins, seed + 1000, copies=1500)
-    assert seen["skipped in a copy"] >= (0.2 * seen["queries"] if USUAL_SEEDS else 1)
+    assert seen["skipped in a copy"] >= (0.2 * seen["queries"] if ARE_USUAL else 1)
 
 
 def _exclude_the_upper_end(monkeypatch):
@@ -112,6 +107,7 @@ def _forget_outer_joins(monkeypatch):
 
 
 @pytest.mark.parametrize("sabotage", [_exclude_the_upper_end, _forget_nulls, _forget_outer_joins])
+@pytest.mark.thorough
 def test_a_broken_bound_check_is_noticed(twins, monkeypatch, sabotage):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError, match="with use_indexes"):

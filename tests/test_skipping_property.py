@@ -1,19 +1,15 @@
-"""Every kind of skipping gives plain DuckDB's answers, and really skips.
+"""Every kind of skipping gives plain DuckDB's answers, and really skips."""
 
-SKIPSTONE_SEEDS=100-400 compares the answers for other seeds.
-"""
-
-import os
 import random
 from collections import Counter
 
 import duckdb
 import pytest
 from random_skipping import INDEXES, Draw, definition, insertion, settings
+from seeds import ARE_USUAL, seeds
 
 from skipstone.plan import filters, monotone
 
-FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-1").split("-"))
 QUERIES_PER_KIND = 7
 
 
@@ -90,14 +86,14 @@ def explore(twins, seed, indexes):
     return skipped
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST + 1))
+@pytest.mark.parametrize("seed", seeds(2))
 def test_answers_are_duckdbs(twins, seed):
     copies = [each for each in INDEXES if each.startswith(("sorted", "zorder"))]
     summaries = [each for each in INDEXES if each not in copies]
     indexes = [*summaries[seed % 2 :: 2], *copies[seed % 4 :: 4] * (seed % 2)]
     skipped = explore(twins, seed, indexes)
     assert twins.db.check() == []
-    if "SKIPSTONE_SEEDS" not in os.environ:
+    if ARE_USUAL:
         assert all(skipped.values()), skipped
         assert skipped.keys() >= {"bloom", "ngram", "compact", "bitmap", "join", "top", "field"}
 
@@ -112,6 +108,7 @@ def _prune_every_side(monkeypatch):
 
 
 @pytest.mark.parametrize("sabotage", [_trust_every_call, _prune_every_side])
+@pytest.mark.thorough
 def test_an_unsound_rule_is_noticed(twins, monkeypatch, sabotage):
     sabotage(monkeypatch)
     with pytest.raises(AssertionError, match="with use_indexes"):

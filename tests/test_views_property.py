@@ -1,16 +1,12 @@
-"""Random views, queries and changes give plain DuckDB's answers, and the views are really used.
+"""Random views, queries and changes give plain DuckDB's answers, and the views are really used."""
 
-SKIPSTONE_SEEDS=100-400 runs other seeds.
-"""
-
-import os
 import random
 from collections import Counter
 
 import pytest
 import random_views as draw
+from seeds import ARE_USUAL, seeds
 
-FIRST, LAST = map(int, os.environ.get("SKIPSTONE_SEEDS", "0-4").split("-"))
 VIEWS = 3
 ROUNDS = 5
 UPKEEP = [
@@ -54,7 +50,7 @@ def ask(twins, rng, views, used):
         twins.check(f"SELECT {shown} FROM m{at} {where}", modes=[rng.choice(["true", "'always'"])])
 
 
-@pytest.mark.parametrize("seed", range(FIRST, LAST))
+@pytest.mark.parametrize("seed", seeds(4, quick=2))
 def test_views_change_no_answer(twins, seed):
     rng, used = random.Random(seed), Counter()
     twins.float_digits = 12  # over a join, DuckDB's own last digit of a mean depends on its plan
@@ -71,6 +67,6 @@ def test_views_change_no_answer(twins, seed):
         ask(twins, rng, views, used)
         twins.run(rng.choice(["COMMIT", "ROLLBACK"]) if is_open else "SELECT 1")
     assert twins.db.check() == []
-    if "SKIPSTONE_SEEDS" not in os.environ:
+    if ARE_USUAL:
         assert used[False, True] + used[True, True] >= used.total() / 3
         assert used[True, True] >= 3  # with rows that came or went since the refresh
