@@ -29,3 +29,13 @@ def hundred(tmp_path_factory):
         db.sql(f"CREATE TABLE t WITH (file_rows = 1000) AS {ROWS}")
         assert 100 <= len(db.sql("SHOW FILES FROM t").fetchall()) <= 150
         yield twins
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, name="rows.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / name
+
+    return save

@@ -27,7 +27,7 @@ def test_load_index_and_query(lake, tmp_path):
     script = tmp_path / "script.sql"
     script.write_bytes("\ufeffCREATE INDEX i ON t (id);\r\n-- all; of it\r\nFROM t;".encode())
     from_file = run("sql", lake, "-f", script, "--format", "csv")
-    assert from_file.stdout == 'id,name\n1,"a,b"\n2,NA\n,\n'
+    assert from_file.stdout == 'id,name\n1,"a,b"\n2,NA\n"",\n'
     assert "bytes" in from_file.stderr
 
     piped = run("sql", lake, "--format", "jsonl", stdin="FROM t WHERE id = 1; SELECT 5 AS n")
@@ -35,13 +35,25 @@ def test_load_index_and_query(lake, tmp_path):
     assert json.loads(run("sql", lake, "FROM t WHERE id = 9", "--format", "json").stdout) == []
 
 
-def test_a_pipe_is_read_whole_or_refused(lake):
+def test_a_pipe_is_read_whole(lake):
     numbers = "".join(f"{n}\n" for n in range(100000))
     for sql in ("CREATE TABLE t AS FROM {0}; SELECT count(*) FROM t", "SELECT count(*) FROM {0}"):
         piped = run("sql", lake, sql.format("read_csv('/dev/stdin')"), stdin=numbers)
         assert "100000" in piped.stdout
-    refused = run("load", lake, "t", "/dev/stdin", stdin=numbers)
-    assert (refused.returncode, "is a pipe" in refused.stderr) == (1, True)
+    assert "100,000 rows" in run("load", lake, "u", "-", stdin=numbers).stderr
+    piped = run("sql", lake, "SELECT count(*), sum(n) FROM '/dev/stdin'", stdin='{"n": 42}')
+    assert "42" in piped.stdout
+    failed = run("load", lake, "u", "-", "--no-header", stdin="1\n\x1b[2J\n")
+    assert '"standard input", line 2' in failed.stderr
+    assert "\x1b" not in failed.stderr
+
+
+def test_a_result_streams(lake):
+    endless = [*COMMAND, "sql", lake, "FROM range(1000000000000)", "--format", "csv"]
+    with subprocess.Popen(endless, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(10) == b"range\n0\n1\n"
+        process.stdout.close()
+        assert process.stderr.read() == b""
 
 
 def test_a_table_is_printed_whole_and_harmless(lake):

@@ -3,6 +3,7 @@
 import datetime as dt
 import gzip
 import math
+from unittest.mock import ANY
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,15 +13,6 @@ import skipstone
 
 CLEAN = 'id,city,price,day\n1,Oslo,2.5,2024-01-31\n2,"Bonn, DE",10,2024-02-01\n'
 ROWS = [(1, "Oslo", 2.5, dt.date(2024, 1, 31)), (2, "Bonn, DE", 10.0, dt.date(2024, 2, 1))]
-
-
-@pytest.fixture
-def save(tmp_path):
-    def save(text, name="rows.csv"):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return tmp_path / name
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -34,6 +26,22 @@ def save(tmp_path):
         "Sales report\n\n" + CLEAN,
         "Sales report,,,\n,,,\n" + CLEAN,
         "sep=,\n" + CLEAN,
+        CLEAN.replace("\n", "\r\n", 2),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", "\n,,,\n"),
+        CLEAN.replace("\n", "\n  \n") + "\x1a",
+        CLEAN.replace("\n", ",,\n"),
+        *(
+            CLEAN.replace("2024-01-31", first).replace("2024-02-01", second)
+            for first, second in [
+                ("31/01/2024", "01/02/2024"),
+                ("1/31/2024", "2/1/2024"),
+                ("31.1.2024", "1.2.2024"),
+                ("2024/01/31", "2024-2-1"),
+                ("31-JAN-2024", "1 February 2024"),
+                ('"Jan 31, 2024"', "2024-02-01"),
+            ]
+        ),
         CLEAN.replace("id,city", " id , city"),
         "id;city;price;day\n1;Oslo;2,5;2024-01-31\n2;Bonn, DE;10;2024-02-01\n",
         "id\tcity\tprice\tday\n1\tOslo\t2.5\t2024-01-31\n2\tBonn, DE\t10\t2024-02-01\n",
@@ -66,11 +74,17 @@ def test_every_way_in_shares_the_loader(db, save):
         (["0.5", "9007199254740993"], "VARCHAR", "9007199254740993"),
         (["0.5", "0.12345678901234567890"], "VARCHAR", "0.12345678901234567890"),
         (["a", '""'], "VARCHAR", ""),
+        (["1", '""'], "VARCHAR", ""),
         (["TRUE", "NA", "false"], "BOOLEAN", False),
         (["2024-01-31", "2024-02-30"], "VARCHAR", "2024-02-30"),
         (["2024-01-31", "2024-02-01T10:30:00"], "TIMESTAMP", dt.datetime(2024, 2, 1, 10, 30)),
-        (["01/02/2024"], "VARCHAR", "01/02/2024"),
+        (["2024-01-31", "2024-02-01 10:30:00.000000001"], "TIMESTAMP_NS", ANY),
         (['"1,234"'], "VARCHAR", "1,234"),
+        (['"1,234"', "7", '"12,345.5"'], "DOUBLE", 12345.5),
+        (['"1.234,5"', "1.000"], "DOUBLE", 1000),
+        (["10.100.200.100"], "VARCHAR", "10.100.200.100"),
+        (["1.2.10", "1.12.3"], "VARCHAR", "1.12.3"),
+        (["31/01/2024", "01/31/2024", "45/45/2024"], "VARCHAR", "45/45/2024"),
     ],
 )
 def test_types_are_decided_on_the_whole_file(db, save, values, type_, last):
@@ -85,10 +99,15 @@ def test_types_are_decided_on_the_whole_file(db, save, values, type_, last):
         ("id,qty\n1,6\n2,6.75\n", r"\"qty\" is INTEGER.*'6\.75'"),
         ("id,qty\n1,six\n", r"\"qty\" is INTEGER.*'six'"),
         ("id,day\n1,2024-01-01 10:00:00\n", '"day" is DATE'),
-        ("id,qty\n1,6\n#2\n3,6\n", r"Line: 3(.|\n)*rows.csv\".$"),
-        ("id,qty\r\n1,6\r\n2,6\n3,6\n", "mixes kinds of line end"),
-        ("id,day\n1,01/02/24\n", "starts with its year"),
-        ("id,extra\n1,6\n", 'no column "extra"'),
+        ("id,qty\n1,6\n#2\n3,6\n", r'rows.csv", line 3: .* lacks column "qty": #2$'),
+        ("id,qty\n1,6,7\n", "line 2: It has 3 fields"),
+        ('id,qty\n1,6\n2,"6\n3,6\n', "line 3: A quote is never closed"),
+        ("id,day\n1,31/01/24\n", "year of two digits.*--date-format '%d/%m/%y'"),
+        ("id,day\n1,01/02/2024\n", "'01/02/2024' is ambiguous.*--date-format"),
+        ("id;qty\n1;1.000\n", "thousands or fractions.*--decimal-separator"),
+        ("id,qty\n".encode("utf-16"), "--encoding"),
+        ("id,qty\n".encode("utf-16-le"), "--encoding"),
+        ("id,extra\n1,6\n", 'no column "extra".*--add-columns'),
         ("id,qty\n1,caf\xe9\n".encode("latin-1"), "--encoding"),
         ("", "is empty"),
     ],
@@ -119,7 +138,7 @@ def test_copy_matches_by_name_or_else_by_position(db, save):
         ("DOUBLE", ["0.1", "9007199254740992", "nan"], "9007199254740993"),
         ("TIMESTAMP", ["2020-01-01", "2020-01-01T10:00:00Z"], "2020-01-01 10:00:00+05"),
         ("TIMESTAMP", ["2020-01-01 10:00:00.123456000"], "2020-01-01 10:00:00.1234567"),
-        ("TIMESTAMPTZ", ["2020-01-01 10:00:00+05"], "01/02/24"),
+        ("TIMESTAMPTZ", ["2020-01-01 10:00:00+05"], "24-1-2"),
         ("TIME", ["9:30", "10:00:00.5"], "2020-01-01 10:00:00"),
     ],
 )
@@ -133,7 +152,7 @@ def test_a_value_that_its_column_would_change(db, save, type_, kept, changed):
 def test_a_row_is_not_taken_for_a_title(db, save):
     db.sql("CREATE TABLE t (a VARCHAR, b VARCHAR, c VARCHAR); CREATE TABLE one (tags VARCHAR)")
     assert db.load("t", save("x,,\ny,p,q\nz,r,s\n"), header=False).rowcount == 3
-    assert db.load("t", save(",,\n1,2,3\n4,5,6\n")).rowcount == 3
+    assert db.load("t", save(",,\n1,2,3\n4,5,6\n"), keep_empty_rows=True).rowcount == 3
     assert db.load("one", save("tags\na;b\nc;d\n")).rowcount == 2
     assert db.load("new", save("id,,\nx,y,z\nu,v,w\n")).rowcount == 2
 
@@ -161,13 +180,79 @@ def test_options(db, save):
     assert db.sql("FROM t").fetchall() == [("café", dt.date(2024, 1, 31))]
 
 
-@pytest.mark.parametrize("ending", ["csv", "tsv", "json", "parquet"])
-def test_what_copy_writes_loads_back(db, tmp_path, ending):
-    db.sql("CREATE TABLE t AS FROM (VALUES (1, 'a\"b,\nc'), (2, ''), (3, NULL)) v(id, s)")
-    assert db.sql(f"COPY t TO '{tmp_path}/all.{ending}'").rowcount == 3
-    db.sql(f"COPY (FROM t WHERE id > ?) TO '{tmp_path}/none.{ending}'", [2])
-    db.load("back", f"{tmp_path}/*.{ending}")
-    assert db.sql("FROM back").fetchall() == [*db.sql("FROM t"), (3, None)]
+def test_the_order_of_day_and_month(db, save):
+    both = "a,b\n01/02/2024,{} 2:30 PM\n"
+    db.load("settled", save(both.format("1/13/2024")))
+    assert db.sql("FROM settled").fetchall() == [
+        (dt.date(2024, 1, 2), dt.datetime(2024, 1, 13, 14, 30))
+    ]
+    path = save(both.format("3/4/2024"))
+    with pytest.raises(skipstone.DataError, match=r'column "a".*\'%d/%m/%Y\' or \'%m/%d/%Y\''):
+        db.sql(f"FROM '{path}'")
+    for _ in range(2):
+        db.load("told", path, date_format="%d/%m/%Y")
+    assert db.sql("FROM told").fetchall() == 2 * [
+        (dt.date(2024, 2, 1), dt.datetime(2024, 4, 3, 14, 30))
+    ]
+    db.load("texts", path, all_varchar=True)
+    assert db.sql("SELECT a FROM texts").fetchall() == [("01/02/2024",)]
+    db.load("packed", save("n,day\n7,20240131\n"), date_format="%Y%m%d")
+    assert db.sql("FROM packed").fetchall() == [(7, dt.date(2024, 1, 31))]
+
+
+def test_decimal_marks(db, save, caplog):
+    db.load("usual", save("a;b\n1,250;2\n"))
+    assert db.sql("FROM usual").fetchall() == [(1.25, 2)]
+    path = save("a;b\n1.250;2,5\n")
+    db.load("unsure", path)
+    assert db.sql("FROM unsure").fetchall() == [("1.250", 2.5)]
+    assert "--decimal-separator" in caplog.text
+    db.load("told", path, decimal_separator=",")
+    assert db.sql("FROM told").fetchall() == [(1250, 2.5)]
+
+
+def test_a_file_that_quotes_everything(db, save):
+    db.load("t", save('"n","s"\n"1",""\n"",""\n"","a"\n'))
+    assert db.sql("FROM t").fetchall() == [(1, ""), (None, "a")]
+
+
+def test_new_columns(db, save):
+    db.sql("CREATE TABLE t (order_id INT); INSERT INTO t VALUES (1)")
+    with pytest.raises(skipstone.DataError):
+        db.load("t", save("Order ID,day\nx,2024-01-31\n"), add_columns=True)
+    assert db.sql("FROM t").columns == ["order_id"]
+    version = db.version
+    db.load("t", save("Order ID,day\n2,31/01/2024\n"), add_columns=True)
+    assert db.version == version + 1
+    db.sql("COPY t FROM ? (ADD_COLUMNS)", [save('{"order_id": 3, "tags": ["a"]}', "more.json")])
+    assert db.sql("FROM t").fetchall() == [
+        (1, None, None),
+        (2, dt.date(2024, 1, 31), None),
+        (3, None, ["a"]),
+    ]
+
+
+def test_a_temporary_table_has_the_same_loader(db, save):
+    db.sql("CREATE TEMP TABLE t (n INT, other INT DEFAULT 9)")
+    db.sql("COPY t FROM ?", [save("N\n1\nNA\n")])
+    with pytest.raises(skipstone.DataError, match=r"line 2.*'6\.75'"):
+        db.sql("COPY t FROM ?", [save("n\n6.75\n")])
+    assert db.sql("FROM t").fetchall() == [(1, 9), (None, 9)]
+
+
+def test_json_values_keep_what_they_say(db, save):
+    lines = (
+        '{"zip": "00501", "n": 1, "id": 0.5, "day": "31/01/2024", "mixed": 1,'
+        ' "at": {"d": "01-02-2024"}}\n'
+        '{"zip": "10001", "n": "NA", "id": 9007199254740993, "day": null, "mixed": "a"}\n'
+    )
+    db.load("t", save(lines, "rows.jsonl"))
+    assert db.sql("FROM t").fetchall() == [
+        ("00501", 1, "0.5", dt.date(2024, 1, 31), "1", {"d": "01-02-2024"}),
+        ("10001", None, "9007199254740993", None, '"a"', None),
+    ]
+    db.load("cases", save('{"a": 1}\n{"A": 2}\n', "rows.jsonl"))
+    assert db.sql("FROM cases").fetchall() == [(1, None), (None, 2)]
 
 
 def test_parquet_from_other_writers(db, tmp_path):

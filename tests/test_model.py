@@ -1,6 +1,5 @@
 """Every retained version agrees with DuckDB, whatever is interleaved and whatever fails."""
 
-
 import pytest
 from seeds import ARE_USUAL, seeds
 from simulation import Simulation

@@ -11,15 +11,10 @@ from urllib.parse import unquote
 import click
 
 from skipstone.cli.interrupts import interruptible
-from skipstone.cli.output import note
+from skipstone.cli.output import Notes, note
 from skipstone.client.connection import Connection
 from skipstone.errors import OperationalError, ProgrammingError
 from skipstone.model.partitions import NULL_NAME
-
-
-class _Notes(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        note(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {record.getMessage()}")
 
 
 def partition_of(texts: tuple[str, ...]) -> dict[str, str | None]:
@@ -39,7 +34,9 @@ def run_job(db: Connection, interval: float | None, **scope: Any) -> None:
     """With an `interval`, until Ctrl-C or SIGTERM; and a later failure is only reported."""
     log = logging.getLogger("skipstone.maintenance")
     log.setLevel(logging.INFO)
-    log.handlers, log.propagate = [_Notes()], False
+    notes = Notes()
+    notes.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.handlers, log.propagate = [notes], False
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with interruptible(db):
         if interval is None:

@@ -15,15 +15,16 @@ import click
 
 from skipstone.cli.compact import partition_of, run_job
 from skipstone.cli.interrupts import interruptible
-from skipstone.cli.output import FORMATS, note, printable, rows_text
+from skipstone.cli.output import FORMATS, Notes, note, rows_text
 from skipstone.cli.progress import progress_bar, track_progress
 from skipstone.cli.script import run_script
 from skipstone.client.connection import Connection, connect
 from skipstone.errors import Error
-from skipstone.interop.files import FileSource
-from skipstone.interop.options import ENCODINGS, FileOptions
 from skipstone.interop.options import FORMATS as FILE_FORMATS
+from skipstone.interop.options import FileOptions
+from skipstone.interop.paths import expand
 from skipstone.maintain.policy import STRATEGIES
+from skipstone.model.text import printable
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -63,7 +64,7 @@ def _connect(lake: str, **options: Any) -> Connection:
 @click.version_option(package_name="skipstone", message="skipstone %(version)s")
 def main() -> None:
     """A SQL data warehouse on Parquet in which the data is the index."""
-    logging.basicConfig(format="%(message)s")
+    logging.basicConfig(handlers=[Notes()], format="%(message)s")
 
 
 @main.command()
@@ -111,15 +112,27 @@ def _read_script(file: str) -> str:
 @click.option("--header/--no-header", default=None, help="Whether the first line has names.")
 @click.option("--skip", type=click.IntRange(min=0), help="Lines to leave out at the top.")
 @click.option("--null", metavar="TEXT", help="The text that means NULL in any column.")
-@click.option("--encoding", type=click.Choice(ENCODINGS), help="Default: utf-8.")
+@click.option("--quote", metavar="CHARACTER", help='Default: ". Give an empty one for none.')
+@click.option("--escape", metavar="CHARACTER", help="Before a quote in quotes. Default: the quote.")
+@click.option("--encoding", metavar="NAME", help="Such as cp1252 or utf-16. Default: utf-8.")
+@click.option("--decimal-separator", type=click.Choice([".", ","]), help="Default: as values show.")
 @click.option("--date-format", metavar="PATTERN", help="Such as %d/%m/%Y.")
 @click.option("--timestamp-format", metavar="PATTERN", help="Such as '%d/%m/%Y %H:%M'.")
+@click.option("--all-varchar", is_flag=True, help="Make every new column of a CSV file text.")
+@click.option("--keep-empty-rows", is_flag=True, help="Load a line of delimiters as NULLs.")
+@click.option("--add-columns", is_flag=True, help="Add the columns that the table lacks.")
+@click.option("--rejects", metavar="FILE", help="Write the bad lines here, and load the rest.")
 @_lake_options
 def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
-    """Create a table from CSV, TSV, JSON, JSON Lines or Parquet files, or append to one."""
+    """Create a table from CSV, TSV, JSON, JSON Lines or Parquet files, or append to one.
+
+    FILE may be a pattern, a folder, or - for standard input.
+    """
     given = {name: options.pop(name, None) for name in FileOptions.__dataclass_fields__}
     given = {name: value for name, value in given.items() if value is not None}
-    FileSource.find(files, FileOptions.of(given))  # a missing file must not leave a new lake
+    FileOptions.of(given)  # a wrong option or a missing file must not leave a new lake
+    for pattern in files:
+        expand(pattern)
     with _connect(lake, **options) as db:
         with progress_bar(db, f"Loading {table}"):
             rows = db.load(table, *files, **given).rowcount

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-import re
+import io
+import logging
+import os
 import shutil
 import sys
-import tempfile
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import click
 
 from skipstone.client.result import Result
+from skipstone.model.text import printable
 
 FORMATS = ("table", "csv", "json", "jsonl")
 
 _UNLIMITED = 2**31 - 1
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """Data must not steer the terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def note(text: str) -> None:
     click.echo(printable(text), err=True)
+
+
+class Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(self.format(record))
 
 
 def rows_text(count: int) -> str:
@@ -41,18 +42,28 @@ def print_result(result: Result, form: str) -> None:
     elif form == "table":
         # Only a terminal gets a shortened table.
         whole = None if sys.stdout.isatty() else result.to_text(_UNLIMITED, _UNLIMITED)
-        click.echo(printable(whole or repr(result)))
+        click.echo(whole or repr(result))
     else:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "result")
-            result.to_file(path, form)
-            _copy_out(path)
+        _stream(result, form)
 
 
-def _copy_out(path: Path) -> None:
-    if sys.stdout.isatty():
-        click.echo(printable(path.read_text(encoding="utf-8")), nl=False)
-        return
-    with path.open("rb") as file:
-        shutil.copyfileobj(file, sys.stdout.buffer)
-    sys.stdout.buffer.flush()
+def _stream(result: Result, form: str) -> None:
+    """DuckDB writes to a pipe, from which a thread passes the text on as it comes."""
+    reading, writing = os.pipe()
+    with ThreadPoolExecutor(1) as pool:
+        passing = pool.submit(_pass_on, reading)
+        try:
+            result.to_file(f"/dev/fd/{writing}", form)
+        finally:
+            os.close(writing)
+            passing.result()
+
+
+def _pass_on(descriptor: int) -> None:
+    with open(descriptor, "rb") as pipe:
+        if sys.stdout.isatty():
+            text = io.TextIOWrapper(pipe, "utf-8", newline="")
+            sys.stdout.writelines(map(printable, iter(lambda: text.read(1 << 16), "")))
+        else:
+            shutil.copyfileobj(pipe, sys.stdout.buffer)
+    sys.stdout.flush()

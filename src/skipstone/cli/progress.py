@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
 from skipstone.cli.interrupts import interruptible
-from skipstone.cli.output import printable
 from skipstone.client.connection import Connection
+from skipstone.model.text import printable
 
 _DELAY_SECONDS = 1.0
 _REFRESH_SECONDS = 0.1

@@ -20,7 +20,7 @@ from skipstone.interop.options import FileOptions
 from skipstone.maintain.check import problems
 from skipstone.model.definitions import Option
 from skipstone.sql.parser import parse_name
-from skipstone.statements import dispatch, loading, storage
+from skipstone.statements import dispatch, file_loads, loading, storage
 from skipstone.statements.session import Workspace
 from skipstone.statements.transactions import Context, Work
 
@@ -97,16 +97,17 @@ class Connection:
         name = parse_name(table)
         return self._run(lambda session: loading.write_data(session, name, data, mode))
 
-    def load(self, table: str, *paths: PathName, **options: Option) -> Result:
+    def load(self, table: str, *paths: PathName, **options: Option | PathName) -> Result:
         """Append CSV, TSV, JSON or Parquet files in one commit, with the options of COPY.
 
-        A missing table is created.
+        A path may be a pattern, a folder, or "-" for standard input. A missing table is created.
         """
         if not paths:
             raise ProgrammingError("Name at least one file to load.")
-        files, parsed = [os.fspath(path) for path in paths], FileOptions.of(options)
+        given = {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in options.items()}
+        files, parsed = [os.fspath(path) for path in paths], FileOptions.of(given)
         name = parse_name(table)
-        return self._run(lambda session: loading.load_files(session, name, files, parsed))
+        return self._run(lambda session: file_loads.load_files(session, name, files, parsed))
 
     def register(self, name: str, data: object) -> None:
         """Let this connection's SQL read a data frame under a name, until DROP VIEW."""

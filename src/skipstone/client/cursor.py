@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,10 +14,21 @@ if TYPE_CHECKING:
     from skipstone.client.connection import Connection, Parameters
 
 
+def _introduce_to_polars() -> None:
+    """With a driver that it does not know, read_database guesses types from the first rows."""
+    module = sys.modules.get("polars.io.database._arrow_registry")
+    driver = {
+        "fetch_all": "_to_polars", "fetch_batches": "_to_polars_batches", "exact_batch_size": True,
+        "repeat_batch_calls": False, "minimum_version": None,
+    }  # fmt: skip
+    getattr(module, "ARROW_DRIVER_REGISTRY", {}).setdefault("skipstone", [driver])
+
+
 class Cursor:
     """BEGIN gives it a transaction of its own. Without one, it works in that of its thread."""
 
     def __init__(self, connection: Connection) -> None:
+        _introduce_to_polars()
         self.connection = connection
         self._context = connection._new_context(for_cursor=True)
         self.arraysize = 1
@@ -56,6 +68,12 @@ class Cursor:
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.fetchone, None)
+
+    def _to_polars(self) -> list[Any]:
+        return [self._current().pl()]
+
+    def _to_polars_batches(self, rows: int) -> Iterator[Any]:
+        return self._current()._polars_batches(rows)
 
     def setinputsizes(self, sizes: object) -> None:
         """Required by DB-API 2.0, which allows it to do nothing."""

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from skipstone.engine.rows import Row
-from skipstone.errors import InterfaceError, NotSupportedError
-from skipstone.model.names import distinct
+from skipstone.engine.rows import EXPORT_FORMATS, Row
+from skipstone.errors import InterfaceError
+from skipstone.interop import frame_types
+from skipstone.model.text import printable
 from skipstone.read.scans import Scan
 from skipstone.statements.session import Outcome
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 _BUFFERED_ROWS = 8192
 _SHOWN_ROWS = 40
-_FILE_FORMATS = {"csv": "FORMAT csv, HEADER", "json": "FORMAT json, ARRAY", "jsonl": "FORMAT json"}
+_NOTHING = pa.table({})
 
 
 class Result:
@@ -94,37 +95,53 @@ class Result:
         return iter(self.fetchone, None)
 
     def to_arrow_table(self) -> pa.Table:
-        return self._rows.arrow_table() if self._rows else pa.table({})
+        return frame_types.arrow(self._rows.arrow_table(), self._forms) if self._rows else _NOTHING
 
     def to_arrow_reader(self) -> pa.RecordBatchReader:
         """Streams a large result in bounded memory, after which that result is used up."""
-        return self._rows.arrow_reader() if self._rows else pa.table({}).to_reader()
+        if self._rows is None or (self._forms and not self._rows.is_streaming):
+            return self.to_arrow_table().to_reader()
+        return frame_types.stream(self._rows.arrow_reader(), self._forms)
 
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> Any:
-        # Consumers such as DuckDB ask once for the schema, and again for the rows.
-        return self.to_arrow_table().__arrow_c_stream__(requested_schema)
+        if self._rows is None or not self._rows.is_streaming:
+            return self.to_arrow_reader().__arrow_c_stream__(requested_schema)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            """Not before the first is wanted: DuckDB, for one, first asks just for the schema."""
+            yield from rows.arrow_reader()
+
+        rows = self._rows
+        reader = pa.RecordBatchReader.from_batches(rows.arrow_schema(), batches())
+        return frame_types.stream(reader, self._forms).__arrow_c_stream__(requested_schema)
 
     def df(self) -> pandas.DataFrame:
         pandas = _library("pandas")
-        return self._rows.data_frame() if self._rows else pandas.DataFrame()
+        if self._rows is None:
+            return pandas.DataFrame()
+        return frame_types.pandas_frame(self._rows.data_frame(), self.to_arrow_table, self._forms)
 
     def pl(self) -> polars.DataFrame:
-        polars = _library("polars")
-        table = self.to_arrow_table()
-        try:
-            return polars.from_arrow(
-                table.rename_columns(distinct(table.column_names)), rechunk=False
-            )
-        except (polars.exceptions.PolarsError, polars.exceptions.PanicException) as error:
-            raise NotSupportedError(f"Polars cannot hold this result: {error}") from None
+        _library("polars")
+        return frame_types.polars_frame(self.to_arrow_table(), self._forms)
+
+    def _polars_batches(self, rows: int) -> Iterator[polars.DataFrame]:
+        for batch in self.to_arrow_reader():
+            frame = frame_types.polars_frame(pa.table(batch), self._forms)
+            yield from frame.iter_slices(rows)
+
+    @cached_property
+    def _forms(self) -> frame_types.Forms:
+        tables = (route.stands_for or route.use.table for route in self._outcome.routes)
+        return frame_types.forms_of(self.columns, self.types, tables)
 
     def to_file(self, path: str | os.PathLike[str], format: str = "csv") -> None:
         """Write "csv", "json" or "jsonl". Like `to_arrow_reader`, it uses up a large result."""
-        if format not in _FILE_FORMATS:
-            raise InterfaceError(f"The format must be one of {', '.join(_FILE_FORMATS)}.")
+        if format not in EXPORT_FORMATS:
+            raise InterfaceError(f"The format must be one of {', '.join(EXPORT_FORMATS)}.")
         if self._rows is None:
             raise InterfaceError("This statement has no rows to write.")
-        self._rows.export(os.fspath(path), _FILE_FORMATS[format])
+        self._rows.export(os.fspath(path), format)
 
     def show(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> None:
         print(self.to_text(max_rows, max_width))
@@ -152,10 +169,9 @@ class Result:
         if self._rows is None:
             return ""
         if self._outcome.is_text:
-            return "\n\n".join(row[-1].rstrip() for row in self._rows.tuples())
-        return self._rows.box(
-            max_rows, max_width or shutil.get_terminal_size((120, 0)).columns
-        ).rstrip()
+            return printable("\n\n".join(row[-1].rstrip() for row in self._rows.tuples()))
+        width = max_width or shutil.get_terminal_size((120, 0)).columns
+        return printable(self._rows.box(max_rows, width).rstrip())
 
 
 def _html_cell(value: object) -> str:

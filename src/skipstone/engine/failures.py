@@ -27,13 +27,17 @@ _UNPLANNED_HISTORY = re.compile(
     "Binder Error: Catalog type does not support time travel"
     "|Catalog Error: Table Function with name changes does not exist"
 )
-_CONTEXT = re.compile(r"\n\n(LINE \d+:|Stack Trace:).*", re.DOTALL)
+_CONTEXT = re.compile(r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
 _CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
 _ORDER_ADVICE = re.compile(r"\n\* Disabling insertion-order preservation.*")
 _CSV_BREAKDOWN = (
     "The CSV Parser state machine reached an invalid state.",
     "The file mixes kinds of line end, or has a stray quote.",
+)
+_OTHER_ENCODING = (
+    "This file is not utf-8 encoded.",
+    "Save the file as UTF-8, or name its encoding, as with --encoding cp1252.",
 )
 
 
@@ -67,7 +71,7 @@ class Translated:
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):
             shown = message if self._users_sql else _CONTEXT.sub("", message)
             shown = _CSV_ADVICE.sub(r'\nIn the file "\1".', shown).replace(*_CSV_BREAKDOWN)
-            shown = _ORDER_ADVICE.sub("", shown)
+            shown = _ORDER_ADVICE.sub("", shown).replace(*_OTHER_ENCODING)
             if wrapped := _WRAPPED_IO_ERROR.search(shown):
                 shown = f"IO Error: {json.loads(wrapped[1])}"
             raise _class_of(error, message)(shown.strip()) from None

@@ -6,6 +6,7 @@ Arrow would change a value, DuckDB holds them instead. Either way DuckDB makes t
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,9 +20,12 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
+from skipstone.sql.exports import for_csv
 from skipstone.sql.quoting import identifier, literal
 
 Row = tuple[Any, ...]
+
+EXPORT_FORMATS = {"csv": "FORMAT csv, HEADER", "json": "FORMAT json, ARRAY", "jsonl": "FORMAT json"}
 
 _CHANGED_BY_ARROW = frozenset({
     "uhugeint", "time with time zone", "bit", "bignum", "interval", "variant", "geometry", "union",
@@ -64,6 +68,9 @@ class Rows(ABC):
     @abstractmethod
     def arrow_reader(self) -> pa.RecordBatchReader: ...
 
+    def arrow_schema(self) -> pa.Schema:
+        return self.arrow_reader().schema
+
     @abstractmethod
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]: ...
 
@@ -81,9 +88,13 @@ class Rows(ABC):
             result = native.submit(self._cursor, sql, None, "rows")
             return str(result.to_box(max_width=max_width, max_rows=max_rows))
 
-    def export(self, path: str, options: str) -> None:
-        """Write the rows to a file, with the options of COPY. Uses up a large result."""
+    def export(self, path: str, format: str) -> None:
+        """Write the rows to a file or a pipe. Uses up a large result."""
+        options = EXPORT_FORMATS[format] + ("" if os.path.isfile(path) else ", use_tmp_file false")
         with self._query(streaming=True) as sql, translated:
+            if format == "csv":
+                types = map(native.sql_type, self.duckdb_types)
+                sql = for_csv(sql, list(zip(self.names, types, strict=True)))
             native.submit(
                 self._cursor, f"COPY ({sql}) TO {literal(path)} ({options})", None, "rows"
             )
@@ -105,7 +116,15 @@ class HeldRows(Rows):
             return native.submit(self._cursor, sql, None, "arrow").arrow_table()
 
     def arrow_reader(self) -> pa.RecordBatchReader:
-        return self.arrow_table().to_reader()
+        with self._query() as sql, translated:
+            cursor = self._open_cursor()  # since another use of the rows would end the stream
+            reader = native.submit(cursor, sql, None, "stream").arrow_reader()
+        return pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader))
+
+    def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        """As a method, it keeps the rows alive."""
+        with translated:
+            yield from reader
 
     def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
         window = f" LIMIT {'ALL' if count is None else count} OFFSET {start}"
@@ -144,6 +163,9 @@ class ArrowRows(Rows):
 
     def arrow_table(self) -> pa.Table:
         return self._first(None)
+
+    def arrow_schema(self) -> pa.Schema:
+        return self._schema
 
     def arrow_reader(self) -> pa.RecordBatchReader:
         self._check()

@@ -14,11 +14,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 
-import pyarrow as pa
-
-from skipstone.errors import DataError, OperationalError
+from skipstone.errors import DataError
+from skipstone.interop.inputs import Input, head_text
+from skipstone.interop.names import loose
 from skipstone.interop.options import FileOptions
-from skipstone.model.names import distinct, fold
+from skipstone.model.names import distinct
 
 _log = logging.getLogger("skipstone")
 
@@ -26,6 +26,7 @@ _DELIMITERS = (",", "\t", ";", "|")
 _HEAD_LINES = 200
 _HEAD_CHARACTERS = 4 << 20
 _TITLE_LINES = 10
+_MOST = 0.5
 _DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")  # a line that Excel reads
 _DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 
@@ -41,16 +42,20 @@ class CsvLayout:
     skip: int
     names: list[str]
     has_header: bool
+    unnamed: list[str]
+    quotes_all: bool
 
 
-def read_layout(path: str, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
+def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
     """`expected` are the names of the columns that the rows are for, if there is a table."""
-    head = _head(path, options)
+    path, head = source.name, _head(source, options.skip)
     if head and (declared := _DECLARED_DELIMITER.fullmatch(head[0])):
         delimiter = options.delimiter or declared[1]
         options = replace(options, delimiter=delimiter, skip=options.skip + 1)
-        return read_layout(path, options, expected)
-    candidates = [options.delimiter] if options.delimiter else _DELIMITERS
+        return read_layout(source, options, expected)
+    candidates = [options.delimiter] if options.delimiter else list(_DELIMITERS)
+    if source.format == "tsv":  # the first wins a tie
+        candidates.sort(key=lambda each: each != "\t")
     readings = {each: _records(head, each, options) for each in candidates}
     starts = {
         each: _start(records, expected) if options.header is None else 0
@@ -72,24 +77,18 @@ def read_layout(path: str, options: FileOptions, expected: Sequence[str] = ()) -
     (before, first), rest = records[0], [fields for _, fields in records[1:]]
     has_header = _is_header(first, rest, expected) if options.header is None else options.header
     names = [(has_header and name.strip()) or f"column{i}" for i, name in enumerate(first)]
-    return CsvLayout(
-        delimiter, options.skip + (before if has_header else 0), distinct(names), has_header
-    )
+    names = distinct(names)
+    unnamed = [n for n, cell in zip(names, first, strict=True) if has_header and not cell.strip()]
+    skip = options.skip + (before if has_header else 0)
+    quoted = re.compile(f'("([^"]|"")*"({re.escape(delimiter)}|\\s*$)){{{len(names)}}}')
+    rows = [head[line] for line, _ in records[has_header:]]
+    quotes_all = sum(map(bool, map(quoted.match, rows))) > len(rows) * _MOST
+    return CsvLayout(delimiter, skip, names, has_header, unnamed * (len(names) > 1), quotes_all)
 
 
-def _head(path: str, options: FileOptions) -> list[str]:
-    encoding = "utf-8-sig" if options.encoding == "utf-8" else options.encoding
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
-            head = text.read(_HEAD_CHARACTERS)
-    except UnicodeError:
-        raise DataError(
-            f'The file "{path}" is not {options.encoding} text. Save it as UTF-8, or name its '
-            "encoding: --encoding latin-1, or (ENCODING 'latin-1') in COPY."
-        ) from None
-    except OSError as error:
-        raise OperationalError(f'Cannot read "{path}": {error}') from None
-    return list(islice(io.StringIO(head, newline=""), options.skip, options.skip + _HEAD_LINES))
+def _head(source: Input, skip: int) -> list[str]:
+    lines = io.StringIO(head_text(source, _HEAD_CHARACTERS), newline="")
+    return list(islice(lines, skip, skip + _HEAD_LINES))
 
 
 def _records(head: list[str], delimiter: str, options: FileOptions) -> list[Line]:
@@ -120,17 +119,19 @@ def _start(records: list[Line], expected: Sequence[str]) -> int:
             return 0
         if any(map(str.strip, fields[1:])):
             rest = [row for _, row in records[i + 1 :]]
-            is_table = rest and all(len(row) == len(fields) for row in rest[:-1] or rest)
+            alike = [row for row in rest if len(row) == len(fields)]
             is_header = all(name.strip() and not _DATUM.fullmatch(name) for name in fields[1:])
             # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
             is_padded = any(len(title) > 1 for _, title in records[:i])
-            stands_out = before > i or any(_typed(fields, rest)) or _names_any(fields, expected)
+            stands_out = before > i or any(_typed(fields, alike)) or _names_any(fields, expected)
+            # The last may be cut off. Where the header is plain to see, others may be faulty.
+            is_table = alike and len(alike) >= (len(rest) * _MOST if stands_out else len(rest) - 1)
             return i if is_table and is_header and (stands_out or not is_padded) else 0
     return 0
 
 
 def _names_any(fields: list[str], expected: Sequence[str]) -> bool:
-    return not {fold(name.strip()) for name in fields}.isdisjoint(map(fold, expected))
+    return not set(map(loose, fields)).isdisjoint(map(loose, expected))
 
 
 def _typed(first: list[str], rest: list[list[str]]) -> list[str]:

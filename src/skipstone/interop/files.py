@@ -2,149 +2,202 @@
 
 from __future__ import annotations
 
-import glob
-import os
-import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
-from skipstone.engine.link import Link
-from skipstone.errors import DataError, OperationalError, ProgrammingError
-from skipstone.interop import csv_types
-from skipstone.interop.csv_layout import CsvLayout, read_layout
-from skipstone.interop.options import FileOptions
-from skipstone.model.definitions import Column, Option
-from skipstone.model.names import fold
-from skipstone.model.types import VARCHAR
-from skipstone.sql.quoting import exact_path, literal, literal_list
-from skipstone.store.local import is_pipe
+from skipstone.engine.link import Columns, Link
+from skipstone.errors import DataError, IntegrityError, ProgrammingError, did_you_mean
+from skipstone.interop import inputs, paths
+from skipstone.interop.csv_reading import CsvReading
+from skipstone.interop.faults import CAUSE, ROW, Faults
+from skipstone.interop.inputs import Input, Spool
+from skipstone.interop.json_reading import JsonReading
+from skipstone.interop.looks import Looks
+from skipstone.interop.names import column_for
+from skipstone.interop.options import FileOptions, how_to_give
+from skipstone.interop.parquet_reading import ParquetReading, read_parquet
+from skipstone.interop.reading import Reading
+from skipstone.interop.text_types import Conversions, TextColumns
+from skipstone.model.definitions import Column
+from skipstone.model.types import SqlType
+from skipstone.read.mirrored import FileItem
+from skipstone.sql.quoting import identifier, literal
+from skipstone.write.lossless import complaint, fits
 
-_ENDING = re.compile(r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet)(\.gz|\.zst)?$", re.IGNORECASE)
-_FORMATS = {"tsv": "csv", "txt": "csv", "jsonl": "json", "ndjson": "json"}
-MAX_LINE_BYTES = 16 << 20
-
-
-def is_file(name: str) -> bool:
-    """Whether a name in FROM, which names no table, is a file for this loader."""
-    return _ENDING.search(name) is not None and "://" not in name
-
-
-def read_file(link: Link, path: str, must_exist: bool) -> str:
-    """An item of FROM, or nothing if there is no such file and need not be."""
-    if not must_exist and not _matches(path):
-        return ""
-    source = FileSource.find([path], FileOptions())
-    # A bare call keeps DuckDB's hidden columns, such as `filename`.
-    return f"({source.query(link)})" if source.format == "csv" else source.call()
+_READINGS: dict[str, type[Reading]] = {
+    **dict.fromkeys(("csv", "tsv"), CsvReading),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), JsonReading),
+    "parquet": ParquetReading,
+}
 
 
-@dataclass(frozen=True)
-class FileSource:
-    paths: list[str]
-    format: str
-    options: FileOptions
-    from_pattern: bool
+@contextmanager
+def read_file(spill_root: Path, link: Link, path: str, must_exist: bool) -> Iterator[FileItem]:
+    """For a name in FROM. It gives no SQL if there is no such file, and need not be."""
+    if not must_exist and not paths.exists(path):
+        yield FileItem("", is_copied=False)
+        return
+    with Spool(spill_root) as spool:
+        found = inputs.find([path], FileOptions(), spool)
+        if all(each.format == "parquet" and not each.partition for each in found):
+            # A bare call keeps DuckDB's hidden columns, such as `filename`.
+            sql = read_parquet(each.path for each in found)
+        else:
+            sql = f"({Load(link, found, FileOptions(), spool).query()})"
+        yield FileItem(sql, spool.is_used)
 
-    @staticmethod
-    def find(patterns: Sequence[str], options: FileOptions) -> FileSource:
-        paths = [path for pattern in patterns for path in _expand(pattern)]
-        formats = {options.format or _format_of(path) for path in paths}
-        if len(formats) > 1:
-            raise ProgrammingError(
-                f"One load takes one format, not {' and '.join(sorted(formats))}."
-            )
-        return FileSource(paths, formats.pop(), options, any(p not in paths for p in patterns))
 
-    def query(self, link: Link) -> str:
+class Load:
+    """Its queries can run for as long as the `spool` lasts."""
+
+    def __init__(
+        self, link: Link, found: Sequence[Input], options: FileOptions, spool: Spool
+    ) -> None:
+        kinds = {_READINGS[each.format]: each for each in found}
+        if len(kinds) > 1:
+            first, second, *_ = (f'"{each.name}" is {each.format}' for each in kinds.values())
+            raise ProgrammingError(f"One load takes one format, but {first} and {second}.")
+        self._new_reading = partial(kinds.popitem()[0], found, options)
+        self._link, self._options, self._spool = link, options, spool
+
+    def query(self) -> str:
         """The files' rows, with the types that fit all of them."""
-        if self.format != "csv":
-            return f"FROM {self.call()}"
-        layouts = [read_layout(path, self.options) for path in self.paths]
-        source, names = self._text(layouts)
-        return csv_types.typed(link, source, names)
+        reading, faults, text = self._survey((), lambda _: {})
+        conversions = text.typed(list(text.looks))
+        if self._options.rejects:
+            faults.set_aside(None)
+        rows = _filled(reading, text, reading.rows(self._link, reading.inputs))
+        return text.converted(rows, _names(reading, text), conversions)
 
-    def query_for(
-        self, link: Link, columns: Sequence[Column], names_may_differ: bool
-    ) -> tuple[str, bool]:
-        """The rows for an existing table, and whether they match its columns by name."""
-        by_name = {fold(column.name): column for column in columns}
+    def other_columns(self, columns: Sequence[Column]) -> Columns:
+        """Those of the files that are not among these."""
+        reading, _, text = self._survey(columns, partial(_types, columns, False))
+        names = [name for name in _names(reading, text) if not column_for(name, columns)]
+        if not (names and reading.has_names):
+            return []
+        conversions = text.typed([name for name in names if name in text.looks])
+        rows = reading.rows(self._link, reading.inputs)
+        return self._link.columns(text.converted(rows, names, conversions)) or []
 
-        def is_named(names: Iterable[str]) -> bool:
-            return not names_may_differ or any(fold(name) in by_name for name in names)
+    @contextmanager
+    def query_for(self, columns: Sequence[Column], names_may_differ: bool) -> Iterator[str]:
+        """The rows for these columns, under their names. A failure in the block gets its place."""
+        types = partial(_types, columns, names_may_differ)
+        reading, faults, text = self._survey(columns, types)
+        targets = _targets(reading, _names(reading, text), columns, names_may_differ)
+        conversions = text.for_targets()
+        checked = partial(_checked, reading, text, targets, conversions)
+        rows = _filled(reading, text, reading.rows(self._link, reading.inputs))
 
-        if self.format != "csv":
-            source = f"FROM {self.call()}"
-            return source, self.format == "json" or is_named(
-                n for n, _ in link.columns(source) or ()
-            )
-        layouts = [read_layout(path, self.options, list(by_name)) for path in self.paths]
-        source, names = self._text(layouts)
-        named = layouts[0].has_header and is_named(names)
-        targets = [by_name.get(fold(name)) for name in names] if named else list(columns)
-        if len(targets) != len(names):
-            raise DataError(
-                f'The file "{self.paths[0]}" has {len(names)} columns, '
-                f"and {len(columns)} are to be filled."
-            )
-        types = {n: t.type if t else VARCHAR for n, t in zip(names, targets, strict=True)}
-        may_have_commas = any(layout.delimiter != "," for layout in layouts)
-        return csv_types.for_types(link, source, types, self.options, may_have_commas), named
+        def causes(numbered: str) -> str:
+            found = checked(_filled(reading, text, numbered), [ROW])
+            return f'SELECT "{ROW}", "{CAUSE}" FROM ({found}) WHERE "{CAUSE}" IS NOT NULL'
 
-    def call(self) -> str:
-        """DuckDB's reader, for a format that has its own types."""
-        paths = literal_list(map(exact_path, self.paths))
-        # A key=value folder counts as a column only where a pattern ranges over folders.
-        options = "union_by_name = true" + (
-            "" if self.from_pattern else ", hive_partitioning = false"
+        if self._options.rejects:
+            faults.set_aside(causes)
+            rows = f'FROM ({checked(rows, [])}) WHERE "{CAUSE}" IS NULL'
+        else:
+            rows = text.converted(rows, list(targets), conversions)
+        items = (f"{identifier(name)} AS {identifier(c.name)}" for name, c in targets.items())
+        try:
+            yield f"SELECT {', '.join(items)} FROM ({rows})"
+        except (DataError, IntegrityError) as error:
+            if not self._link.in_transaction:  # which the failure has ended
+                faults.raise_first(causes, type(error))
+            raise
+
+    def _survey(
+        self, columns: Sequence[Column], types: Callable[[Reading], Mapping[str, SqlType]]
+    ) -> tuple[Reading, Faults, TextColumns]:
+        link, reading = self._link, self._new_reading(columns)
+        faults = Faults(link, reading, self._spool)
+        reading.look_at_heads()
+        while True:
+            try:
+                reading.describe(link)
+                return reading, faults, TextColumns(link, reading, types(reading))
+            except DataError:
+                if link.in_transaction or not faults.mend():
+                    raise
+
+
+def _names(reading: Reading, text: TextColumns) -> list[str]:
+    """Without the columns that have neither a name nor a value, as spreadsheets save them."""
+    return [
+        name
+        for name, _ in reading.columns
+        if not (name in reading.unnamed and text.looks[name] in Looks.NULL | Looks.EMPTY)
+    ]
+
+
+def _filled(reading: Reading, text: TextColumns, rows: str) -> str:
+    """Without the empty rows of a spreadsheet, which are lines of delimiters."""
+    if not (reading.skips_empty_rows and text.may_have_empty_rows):
+        return rows
+    cell = "nullif({}, '')" if reading.quotes_all else "{}"
+    cells = ", ".join(cell.format(identifier(name)) for name in reading.own_names)
+    return f"FROM ({rows}) WHERE coalesce({cells}) IS NOT NULL"
+
+
+def _matches(
+    reading: Reading, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
+) -> dict[str, Column | None]:
+    """As in DuckDB, COPY may go by position: here, where the file has none of the table's names."""
+    found = {name: column_for(name, columns) for name in names}
+    own = [name for name in names if name in reading.own_names]
+    may_differ = names_may_differ and not isinstance(reading, JsonReading)
+    if reading.has_names and not (may_differ and not any(found[name] for name in own)):
+        return found
+    in_folders = [found[name] for name in names if name not in own]
+    rest = [column for column in columns if column not in in_folders]
+    return found | dict.fromkeys(own) | dict(zip(own, rest, strict=False))
+
+
+def _types(
+    columns: Sequence[Column], names_may_differ: bool, reading: Reading
+) -> dict[str, SqlType]:
+    found = _matches(reading, [name for name, _ in reading.columns], columns, names_may_differ)
+    return {name: column.type for name, column in found.items() if column}
+
+
+def _targets(
+    reading: Reading, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
+) -> dict[str, Column]:
+    found = _matches(reading, names, columns, names_may_differ)
+    file = f'"{reading.inputs[0].name}"' if len(reading.inputs) == 1 else "One of the files"
+    is_named = reading.has_names and all(c is column_for(n, columns) for n, c in found.items())
+    if not is_named and len(names) != len(columns):
+        raise DataError(f"{file} has {len(names)} columns, and {len(columns)} are to be filled.")
+    for name in (name for name, column in found.items() if column is None):
+        raise ProgrammingError(
+            f'{file} has "{name}", but there is no column "{name}" to fill.'
+            f"{did_you_mean(name, (column.name for column in columns))} "
+            f"To add it, give {how_to_give('add_columns')}."
         )
-        if self.format == "json":
-            return f"read_json({paths}, {options}, sample_size = -1, maximum_sample_files = -1)"
-        # Other writers leave NaN out of their bounds.
-        return f"read_parquet({paths}, {options}, can_have_nan = true)"
-
-    def _text(self, layouts: Sequence[CsvLayout]) -> tuple[str, list[str]]:
-        """A query of every file's columns as text, matched by name."""
-        names = {fold(name): name for layout in reversed(layouts) for name in layout.names}
-        ordered = dict.fromkeys(names[fold(name)] for layout in layouts for name in layout.names)
-        reads = [f"FROM {self._read_csv(*each)}" for each in zip(self.paths, layouts, strict=True)]
-        return f"FROM ({' UNION ALL BY NAME '.join(reads)})", list(ordered)
-
-    def _read_csv(self, path: str, layout: CsvLayout) -> str:
-        options = self.options
-        arguments: dict[str, Option] = {
-            "auto_detect": False,
-            "delim": layout.delimiter,
-            "header": layout.has_header,
-            "skip": layout.skip,
-            "quote": options.quote,
-            "escape": options.quote if options.escape is None else options.escape,
-            "nullstr": options.null or "",
-            "encoding": options.encoding,
-            "allow_quoted_nulls": False,
-            "hive_partitioning": False,
-            "max_line_size": MAX_LINE_BYTES,
-        }
-        columns = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in layout.names)
-        listed = ", ".join(f"{name} = {literal(value)}" for name, value in arguments.items())
-        return f"read_csv({literal(exact_path(path))}, columns = {{{columns}}}, {listed})"
+    return {name: column for name, column in found.items() if column}
 
 
-def _matches(pattern: str) -> list[str]:
-    path = os.path.expanduser(pattern)
-    paths = [path] if os.path.exists(path) else sorted(glob.glob(path, recursive=True))
-    return list(filter(os.path.isfile, paths))
-
-
-def _expand(pattern: str) -> list[str]:
-    if matches := _matches(pattern):
-        return matches
-    if os.path.isdir(os.path.expanduser(pattern)):
-        raise OperationalError(f'"{pattern}" is a folder. Name its files, as in "{pattern}/*.csv".')
-    if is_pipe(pattern):
-        raise OperationalError(f'"{pattern}" is a pipe, and a load reads twice. Save it to a file.')
-    raise OperationalError(f'No file matches "{pattern}".')
-
-
-def _format_of(path: str) -> str:
-    ending = match[1].lower() if (match := _ENDING.search(path)) else "csv"
-    return _FORMATS.get(ending, ending)
+def _checked(
+    reading: Reading,
+    text: TextColumns,
+    targets: Mapping[str, Column],
+    conversions: Conversions,
+    rows: str,
+    others: Sequence[str],
+) -> str:
+    """The converted rows with the `others` of their columns, and the CAUSE if one does not fit."""
+    raw = {name: f"{CAUSE} {at}" for at, name in enumerate(targets)}
+    copies = ", ".join(f'{identifier(name)} AS "{copy}"' for name, copy in raw.items())
+    names = [*targets, *raw.values(), *others]
+    rows = text.converted(f"SELECT *, {copies} FROM ({rows})", names, conversions)
+    types, whens = dict(reading.columns), []
+    for name, column in targets.items():
+        value = identifier(name)
+        if column.not_null:
+            empty = f'Column "{column.name}" is NOT NULL, and has no value.'
+            whens.append(f"WHEN {value} IS NULL THEN {literal(empty)}")
+        cause = complaint(identifier(raw[name]), types[name], column)
+        whens.append(f"WHEN NOT {fits(value, types[name], column.type)} THEN {cause}")
+    return f'SELECT *, CASE {" ".join(whens)} END AS "{CAUSE}" FROM ({rows})'

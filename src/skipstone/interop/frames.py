@@ -1,5 +1,6 @@
 """Python's data, in a form that DuckDB reads."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +9,7 @@ import pyarrow as pa
 
 from skipstone.engine.link import Link
 from skipstone.errors import DataError, InterfaceError
+from skipstone.interop import frame_types
 from skipstone.interop.dicts import table_of
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold, new_id
@@ -42,28 +44,103 @@ def reading(link: Link, data: Any, columns: Sequence[Column]) -> Iterator[str]:
     yield query
 
 
+def forms(data: Any) -> dict[str, str]:
+    """What each column is that its SQL type will not say, by name."""
+    library, found = _library_of(data), dict[str, frame_types.Form]()
+    if library == "pandas":
+        found = {
+            str(name): frame_types.of_pandas(t) for name, t in _with_index(data).dtypes.items()
+        }
+    elif library == "polars":
+        found = {name: frame_types.of_polars(t) for name, t in data.collect_schema().items()}
+    elif isinstance(schema := getattr(data, "schema", None), pa.Schema):
+        found = {field.name: frame_types.of_arrow(field.type) for field in schema}
+    return {name: json.dumps(form) for name, form in found.items() if form}
+
+
 def readable(data: Any, columns: Sequence[Column] = (), repeatedly: bool = False) -> Any:
     """`columns` are those of the table that the data is for, if there is one."""
     if isinstance(data, list | tuple):
         return table_of(data, columns)
-    libraries = {
-        kind.__module__.partition(".")[0]
-        for kind in type(data).__mro__
-        if kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch", "Dataset")
-    }
-    if "pandas" in libraries:
-        # DuckDB leaves the index out, but one with a name is data, as after groupby().
-        named = [name for name in data.index.names if name is not None and name not in data.columns]
-        return data.reset_index(named) if named else data
-    if libraries & {"polars", "pyarrow"}:
+    library = _library_of(data)
+    if library == "pandas":
+        return _from_pandas(_with_index(data))
+    if library and (repeatedly or not _has_nanosecond_durations(data)):
         return data
+    if library == "polars":
+        data = data.lazy().collect_batches()
+    elif library and hasattr(data, "scanner"):
+        data = data.scanner().to_reader()
     if not hasattr(data, "__arrow_c_stream__"):
         raise InterfaceError(
             f"Cannot read a {type(data).__name__}. Give an Arrow table or stream, a pandas or "
             "Polars data frame, or a list of dicts."
         )
     try:
-        reader = pa.RecordBatchReader.from_stream(data)
+        reader = _in_microseconds(pa.RecordBatchReader.from_stream(data))
         return reader.read_all() if repeatedly else reader
     except pa.ArrowException as error:
         raise DataError(f"The data is not a table: {error}") from None
+
+
+def _library_of(data: Any) -> str | None:
+    libraries = {
+        kind.__module__.partition(".")[0]
+        for kind in type(data).__mro__
+        if kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch", "Dataset")
+    }
+    return next((each for each in ("pandas", "polars", "pyarrow") if each in libraries), None)
+
+
+def _with_index(frame: Any) -> Any:
+    """DuckDB leaves the index out, but one with a name is data, as after groupby()."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    return frame.reset_index(named) if named else frame
+
+
+def _from_pandas(frame: Any) -> Any:
+    """DuckDB would cut nanoseconds off, and close a column to new categories."""
+    import pandas
+
+    frame = frame.copy(deep=False)
+    for at, (name, column) in enumerate(frame.items()):
+        dtype = column.dtype
+        if dtype.name == "category" and not (dtype.ordered and dtype.categories.dtype.kind == "O"):
+            values = pa.array(column)
+            frame.isetitem(
+                at, pandas.arrays.ArrowExtensionArray(values.cast(values.type.value_type))
+            )
+        elif dtype.kind == "M" and column.dt.tz and (column.dt.nanosecond > 0).any():
+            frame.isetitem(at, pandas.arrays.ArrowExtensionArray(pa.array(column)))
+        elif dtype.kind == "m" and (column.dt.nanoseconds > 0).any():
+            raise _too_fine(name)
+    return frame
+
+
+def _has_nanosecond_durations(data: Any) -> bool:
+    if _library_of(data) == "polars":
+        return any(
+            frame_types.of_polars(t) == {"unit": "ns"} for t in data.collect_schema().dtypes()
+        )
+    return pa.duration("ns") in data.schema.types
+
+
+def _in_microseconds(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """The same rows, but one with a duration that DuckDB would cut is an error."""
+    fine = [at for at, field in enumerate(reader.schema) if field.type == pa.duration("ns")]
+
+    def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+        for at in fine:
+            try:
+                batch.column(at).cast(pa.duration("us"))
+            except pa.ArrowInvalid:
+                raise _too_fine(batch.schema.names[at]) from None
+        return batch
+
+    return (
+        pa.RecordBatchReader.from_batches(reader.schema, map(checked, reader)) if fine else reader
+    )
+
+
+def _too_fine(name: object) -> DataError:
+    return DataError(f'Column "{name}" has nanoseconds, and an INTERVAL keeps microseconds.')

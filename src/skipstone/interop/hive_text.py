@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 
 from skipstone.engine.link import Link
 from skipstone.errors import NotSupportedError, OperationalError, ProgrammingError
-from skipstone.interop.files import MAX_LINE_BYTES, FileSource
-from skipstone.interop.options import FileOptions
+from skipstone.interop.csv_reading import MAX_LINE_BYTES
+from skipstone.interop.parquet_reading import read_parquet
 from skipstone.model.definitions import Column
+from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR, SqlType
 from skipstone.sql.hive import HEADER_LINES, NULL_TEXT, STORED_AS
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
@@ -29,8 +30,8 @@ def hive_rows(
     """A query, and whether it matches the columns by name."""
     form, paths = _DEFAULTS | dict(text_format), _files_at(path)
     if form[STORED_AS] == "PARQUET" or all(each.lower().endswith(".parquet") for each in paths):
-        source = FileSource(paths, "parquet", FileOptions(), from_pattern=False)
-        return source.query_for(link, columns, names_may_differ=True)
+        query, wanted = f"FROM {read_parquet(paths)}", {fold(column.name) for column in columns}
+        return query, any(fold(name) in wanted for name, _ in link.columns(query) or ())
     if form[STORED_AS] != "TEXTFILE":
         raise NotSupportedError(f"LOAD DATA reads text and Parquet, not {form[STORED_AS]}.")
     if not (form[HEADER_LINES].isascii() and form[HEADER_LINES].isdecimal()):

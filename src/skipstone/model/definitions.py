@@ -34,7 +34,8 @@ class Schema:
 class Column:
     """`id` and `stored_name` identify the column in files, and never change.
 
-    `fill` is the value, as SQL, of the rows that were stored before the column was added.
+    `fill` is the value, as SQL, of the rows that were stored before the column was added. `form`
+    says, in JSON, what the column was in the data frame that made it.
     """
 
     id: int
@@ -45,6 +46,7 @@ class Column:
     default: str | None = None
     fill: str | None = None
     comment: str | None = None
+    form: str | None = None
 
     @property
     def can_be_key(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from itertools import pairwise
+from typing import NamedTuple
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
@@ -21,8 +22,16 @@ from skipstone.plan.template import FileName
 from skipstone.sql.tokens import tokenize
 from skipstone.store.local import is_pipe
 
-ReadFile = Callable[[Link, str, bool], str]
-"""Gives the item of FROM that reads a user's file; or, unless it must exist, perhaps nothing."""
+
+class FileItem(NamedTuple):
+    """The item of FROM that reads a user's file. If that `is_copied`, the copy is short-lived."""
+
+    sql: str
+    is_copied: bool
+
+
+ReadFile = Callable[[Link, str, bool], AbstractContextManager[FileItem]]
+"""Its last argument says whether the file must exist. If not, the item may be empty."""
 
 
 class Mirrored:
@@ -86,7 +95,7 @@ class Mirrored:
         """
         with ExitStack() as stack:
             for path in self._shapes.files(self._shapes.words(text)):
-                if source := self.read_file(link, path, False):
+                if source := stack.enter_context(self.read_file(link, path, False)).sql:
                     _check_alias(text, path)
                     name = stack.enter_context(link.temporary("VIEW", path))
                     link.run(f"CREATE TEMP VIEW {name} AS FROM {source}")

@@ -29,7 +29,7 @@ from skipstone.plan.shape import Shape
 from skipstone.plan.template import FileName
 from skipstone.read.access import Access, Run
 from skipstone.read.history import Versions
-from skipstone.read.mirrored import Mirrored, names_a_pipe
+from skipstone.read.mirrored import FileItem, Mirrored, names_a_pipe
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
 from skipstone.read.query_log import QueryLog
@@ -127,9 +127,14 @@ class Reader:
                     self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator, values,
                     link, scanner,
                 )  # fmt: skip
-                planner = Planner(
-                    run, shape, lambda path: mirrored.read_file(link, path, True), self._views
-                )
+                files: dict[str, FileItem] = {}
+
+                def read_file(path: str) -> str:
+                    if path not in files:
+                        files[path] = stack.enter_context(mirrored.read_file(link, path, True))
+                    return files[path].sql
+
+                planner = Planner(run, shape, read_file, self._views)
                 self._tables_read.update(
                     id_ for use in shape.uses for id_ in self._owners_of(use.table)
                 )
@@ -147,7 +152,10 @@ class Reader:
                     sql = planner.splice(shape.pieces)
                 if shape.changes_names and not reads_pipe:
                     sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
-                may_stream = not (at_home or reads_pipe or clock)
+                if files or shape.unclear:
+                    reads_pipe |= names_a_pipe(query, None)
+                is_copied = any(each.is_copied for each in files.values())
+                may_stream = not (at_home or reads_pipe or clock or is_copied)
                 unused = planner.unused_views() if is_shown else []
                 prepared = Prepared(
                     link, sql, shape, planner.routes, scanner, reads_pipe, may_stream, unused

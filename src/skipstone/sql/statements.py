@@ -270,10 +270,11 @@ class CopyFrom(Statement):
 
 @dataclass(frozen=True)
 class CopyTo(Statement):
-    """`destination` is all the text after TO."""
+    """`destination` is all the text after TO. CSV with its own spellings has no `format`."""
 
     query: str
     destination: str
+    format: str
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
         case al.AddColumn(name, definition, if_not_exists):
             if not (if_not_exists and fold(name) in table.columns_by_name):
                 _check_free(table, name)
-                _add(session, table, *declared_columns(session.engine, definition, table))
+                add_column(session, table, *declared_columns(session.engine, definition, table))
         case al.DropColumn(name, if_exists, cascade):
             if not if_exists or fold(name) in table.columns_by_name:
                 _drop(session, table, table.column(name), cascade)
@@ -124,7 +124,7 @@ def _define(session: Session, old: Table, new: Table, cascades: bool = False) ->
     session.transaction.apply(step)
 
 
-def _add(session: Session, table: Table, column: Column) -> None:
+def add_column(session: Session, table: Table, column: Column) -> None:
     is_constant, fill = _frozen(session, column)
     columns = (*table.columns, replace(column, fill=fill))
     new = replace(table, columns=columns, last_column_id=column.id)
@@ -175,7 +175,7 @@ def _set_type(session: Session, table: Table, column: Column, type_: str, using:
         with session.prepare(query, None, "") as prepared:
             found = (prepared.link.columns(prepared.sql) or [])[0][1]
         new_type = new_columns([(column.name, found)])[0].type
-    column = replace(column, type=new_type)
+    column = replace(column, type=new_type, form=None)
     declared_columns(session.engine, column_definitions([column]))  # the default must still fit
     layouts = session.snapshot.definitions.layouts(table)
     if any(key.column_id == column.id for layout in layouts for key in layout.keys):

@@ -1,27 +1,25 @@
-"""Rows from outside SQL: files and data frames. A value is stored unchanged, or nothing is."""
+"""Rows from outside SQL, such as a data frame's. A value is stored unchanged, or nothing is."""
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 
 import pyarrow as pa
 
 from skipstone.engine.link import Columns, Link
-from skipstone.engine.native import Params, values_of
+from skipstone.engine.native import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.interop.files import FileSource
-from skipstone.interop.frames import reading
+from skipstone.interop.frames import forms, reading
 from skipstone.interop.hive_text import hive_rows
-from skipstone.interop.options import FileOptions
 from skipstone.model.change import Change
 from skipstone.model.definitions import Column, Table
 from skipstone.model.names import Name, fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.sql.clock import clock_functions_of
 from skipstone.sql.quoting import identifiers
-from skipstone.sql.statements import CopyFrom, LoadData
+from skipstone.sql.statements import LoadData
 from skipstone.statements.arrangements import define_table
 from skipstone.statements.columns import new_columns
 from skipstone.statements.creation import creation
@@ -32,7 +30,6 @@ from skipstone.statements.destinations import (
     Intake,
     Placement,
 )
-from skipstone.statements.private import copy_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
@@ -49,21 +46,6 @@ Source = Callable[[Link, Sequence[Column] | None], AbstractContextManager[tuple[
 """Given the columns to fill, if there is a table: a query, and whether it matches them by name."""
 
 
-def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
-    namespace = session.namespace
-    if namespace.is_private(statement.table):
-        return copy_privately(session, statement.table, statement.text, params)
-    paths = values_of(params) + ([] if statement.path is None else [statement.path])
-    if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
-        raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
-    table = namespace.table(statement.table)
-    columns = (
-        table.columns if statement.columns is None else columns_named(table, statement.columns)
-    )
-    source = _files([os.fspath(paths[0])], FileOptions.of(statement.options), names_may_differ=True)
-    return _add(Intake(session, "COPY", table), columns, source)
-
-
 def load_data(session: Session, statement: LoadData, params: Params) -> Outcome:
     table = session.namespace.table(statement.table)
     placement = Placement.of(session, "LOAD", table, statement.destination)
@@ -78,11 +60,7 @@ def load_data(session: Session, statement: LoadData, params: Params) -> Outcome:
         own = identifiers(name for name in names if not (by_name and fold(name) in fixed))
         yield placement.completed(f"SELECT {own} FROM ({query})"), by_name
 
-    return _add(placement.intake, [*placement.given, *placement.fixed], source)
-
-
-def load_files(session: Session, name: Name, paths: Sequence[str], options: FileOptions) -> Outcome:
-    return _store(session, "LOAD", name, _files(paths, options, names_may_differ=False))
+    return add_rows_of(placement.intake, [*placement.given, *placement.fixed], source)
 
 
 def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome:
@@ -107,7 +85,7 @@ def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome
 
     rows = len(data) if isinstance(data, Sized) else None
     session.can_repeat &= rows is not None  # a stream can be read only once
-    return _store(session, operation, name, source, rows)
+    return store(session, operation, name, source, rows, None if table else forms(data))
 
 
 def _check_mode(mode: str, name: Name, table: Table | None) -> None:
@@ -146,32 +124,24 @@ def _check_typed(columns: Columns) -> None:
             )
 
 
-def _files(paths: Sequence[str], options: FileOptions, names_may_differ: bool) -> Source:
-    """As in DuckDB, COPY may go by position: here, where the file has none of the table's names."""
-    files = FileSource.find(paths, options)
-
-    @contextmanager
-    def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
-        if columns is None:
-            yield files.query(link), True
-        else:
-            yield files.query_for(link, columns, names_may_differ)
-
-    return source
-
-
-def _store(
-    session: Session, operation: str, name: Name, source: Source, rows: int | None = None
+def store(
+    session: Session,
+    operation: str,
+    name: Name,
+    source: Source,
+    rows: int | None = None,
+    forms: Mapping[str, str] | None = None,
 ) -> Outcome:
-    """Appends or overwrites, or creates the table."""
+    """Appends or overwrites, or creates the table, whose columns then get the `forms`."""
     namespace = session.namespace
     if namespace.is_private(name) or namespace.find(name):
         table = namespace.table(name)
-        return _add(Intake(session, operation, table), table.columns, source, rows)
+        return add_rows_of(Intake(session, operation, table), table.columns, source, rows)
     session.transaction.check_writable()
     with session.engine.link() as link, source(link, None) as (query, _):
         given = link.columns(f"SELECT * FROM ({query})") or []
-        table = define_table(namespace.schema_for_new(name), name[-1], new_columns(given))
+        columns = [replace(c, form=(forms or {}).get(c.name)) for c in new_columns(given)]
+        table = define_table(namespace.schema_for_new(name), name[-1], columns)
         new = session.new_rows(table, None, may_log=False)
         new.write(link, conform(table, query, given, table.columns))
     batch = new.finish()
@@ -191,7 +161,7 @@ def _store(
     return session.count(batch.rows)
 
 
-def _add(
+def add_rows_of(
     intake: Intake, columns: Sequence[Column], source: Source, rows: int | None = None
 ) -> Outcome:
     session, table = intake.session, intake.table

@@ -1,7 +1,9 @@
 """Temporary tables, macros and variables, which DuckDB keeps for one connection."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from skipstone.engine.link import Link
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import View
@@ -61,14 +63,16 @@ def insert_privately(session: Session, statement: Insert, params: Params) -> Out
     return run_privately(session, statement.table, text, params, query if is_plain else None)
 
 
-def copy_privately(session: Session, table: Name, text: str, params: Params) -> Outcome:
+@contextmanager
+def filling_privately(session: Session, table: Name) -> Iterator[Link]:
+    """The cursor on which to write to a temporary table, with rows that are not the lake's."""
     clock = session.namespace.private.clock
     with (
         _changing(session, table),
         session.engine.home() as home,
         session.reader.clock_stopped(home, clock),
     ):
-        return session.count(home.run_as_written(text, params)[0][0])
+        yield home
 
 
 def create_private(session: Session, statement: CreatePrivate, params: Params) -> Outcome:

@@ -5,10 +5,13 @@ import time
 from skipstone.engine.native import Params
 from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe
+from skipstone.sql.exports import for_csv, for_parquet
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CopyTo, Explain, Query
 from skipstone.sql.words import words_in
 from skipstone.statements.session import Outcome, Session
+
+_EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 
 
 def query(session: Session, statement: Query, params: Params) -> Outcome:
@@ -38,7 +41,10 @@ def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
     uses_variable = "getvariable" in words_in(statement.destination).calls
     with session.reader.prepare(statement.query, params, statement.text, uses_variable) as prepared:
         session.can_repeat = False  # rows may have been written
-        copy = f"COPY {subquery(prepared.sql)} TO {statement.destination}"
+        sql, export = prepared.sql, _EXPORTS.get(statement.format)
+        if export and not prepared.reads_pipe and (columns := prepared.link.columns(sql, params)):
+            sql = export(sql, columns)
+        copy = f"COPY {subquery(sql)} TO {statement.destination}"
         rows = prepared.link.hold(copy, params)
     if rows.names == ["Count"]:
         return session.count(rows.tuples()[0][0], prepared.routes)

@@ -15,7 +15,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError
-from skipstone.interop import files
+from skipstone.interop import files, paths
 from skipstone.maintain.refresh import Refresher
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.upkeep import Upkeep
@@ -65,10 +65,12 @@ class Workspace:
     ) -> None:
         # Spilling goes beside the data, since the system's temporary folder is often in memory.
         spill_root = Path(tempfile.gettempdir()) if read_only else root.expanduser().resolve()
+        self.spill_root = spill_root
         self.spill_folder = spill_root / f"{SPILL}{new_id()}"
         self.engine = Engine(str(self.spill_folder), memory_limit, threads)
         self.lake = Lake(root, read_only)
-        self.outlook = Outlook(self.engine, files.is_file)
+        self.outlook = Outlook(self.engine, paths.is_file)
+        self.read_file = partial(files.read_file, spill_root)
         self.upkeep = Upkeep(self.lake, self.engine)
         under = partial(_upkeep_under, self.lake.store.root, memory_limit, threads)
         self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
@@ -122,8 +124,8 @@ class Session:
 
     @property
     def mirrored(self) -> Mirrored:
-        base = self.transaction.base
-        return Mirrored(self.engine, self.outlook.mirror, files.read_file, base, self.shapes)
+        base, read_file = self.transaction.base, self.workspace.read_file
+        return Mirrored(self.engine, self.outlook.mirror, read_file, base, self.shapes)
 
     @property
     def reader(self) -> Reader:

@@ -14,23 +14,35 @@ _CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,%d}0*)?)?"
 
 def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
     """The value in the column's type, or an error that names both."""
+    if (same := _test(value, type_, column.type)) is None:
+        return value
+    cast, failure = f"TRY_CAST({value} AS {column.type.text})", complaint(value, type_, column)
+    return f"CASE WHEN {value} IS NULL OR {same} THEN {cast} ELSE error({failure}) END"
+
+
+def fits(value: str, type_: SqlType, target: SqlType) -> str:
+    """Whether `cast_unchanged`, and then a cast, would take the value. It is never NULL."""
+    same = _test(value, type_, target) or f"TRY_CAST({value} AS {target.text}) IS NOT NULL"
+    return f"coalesce({value} IS NULL OR {same}, false)"
+
+
+def complaint(value: str, type_: SqlType, column: Column) -> str:
+    """The SQL of a sentence."""
     target = column.type
-    if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
-        return value
-    cast = f"TRY_CAST({value} AS {target.text})"
-    same = (
-        _same_text(value, cast, target)
-        if type_.id == "varchar"
-        else _same(value, cast, type_, target)
-    )
-    if same is None:
-        return value
-    hint = " A date starts with its year, unless a format is given." * (
+    hint = " A date of another form needs its date_format or timestamp_format." * (
         type_.id == "varchar" and target.id.startswith(("date", "timestamp"))
     )
     before = literal(f'Column "{column.name}" is {target.text}, which cannot hold the value \'')
-    failure = f"error({before} || CAST({value} AS VARCHAR) || {literal(chr(39) + '.' + hint)})"
-    return f"CASE WHEN {value} IS NULL OR {same} THEN {cast} ELSE {failure} END"
+    return f"{before} || left(CAST({value} AS VARCHAR), 200) || {literal(chr(39) + '.' + hint)}"
+
+
+def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
+    if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
+        return None
+    cast = f"TRY_CAST({value} AS {target.text})"
+    if type_.id == "varchar":
+        return _same_text(value, cast, target)
+    return _same(value, cast, type_, target)
 
 
 def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str | None:

@@ -1,0 +1,176 @@
+"""The files of a load, each in a form that DuckDB can read more than once."""
+
+from __future__ import annotations
+
+import bz2
+import io
+import lzma
+import os
+import shutil
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+
+from skipstone.errors import DataError, NotSupportedError, OperationalError
+from skipstone.interop import paths
+from skipstone.interop.options import UTF_8, FileOptions, how_to_give
+from skipstone.model.names import new_id
+from skipstone.store.local import SPILL, is_pipe
+
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ\x00": "xz", b"PK\x03\x04": "zip",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
+}  # fmt: skip
+_READ_BY_DUCKDB = (None, "gzip", "zstd")
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
+BOM = b"\xef\xbb\xbf"
+
+
+class Spool:
+    """Temporary copies, which last until the end of a `with` block."""
+
+    def __init__(self, root: Path) -> None:
+        self._folder = root / f"{SPILL}{new_id()}"
+        self.is_used = False
+
+    def __enter__(self) -> Spool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.is_used:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def new_file(self) -> IO[bytes]:
+        self.is_used = True
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        return (self._folder / new_id()).open("wb")
+
+
+@dataclass(frozen=True)
+class Input:
+    """`name` is for messages. `path` is that of the file, or of a copy."""
+
+    name: str
+    path: str
+    format: str = ""
+    compression: str | None = None
+    partition: paths.Partition = field(default_factory=dict)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Without its compression."""
+        try:
+            with ExitStack() as stack:
+                file: IO[bytes] = stack.enter_context(open(self.path, "rb"))
+                if self.compression:
+                    file = stack.enter_context(self._unpacked(file))
+                yield file
+        except _DAMAGE as error:
+            cause = getattr(error, "strerror", None) or error
+            raise OperationalError(f'Cannot read "{self.name}": {cause}.') from None
+
+    def head(self, size: int) -> bytes:
+        with self.open() as file:
+            return file.read(size)
+
+    def plain(self, spool: Spool, encoding: str = UTF_8) -> Input:
+        """Not compressed, and in UTF-8."""
+        if not self.compression and encoding == UTF_8:
+            return self
+        with self.open() as source, spool.new_file() as copy:
+            if encoding == UTF_8:
+                shutil.copyfileobj(source, copy)
+            else:
+                with _as_text(self, source, encoding) as text:
+                    copy.writelines(map(str.encode, iter(lambda: text.read(1 << 20), "")))
+        return replace(self, path=copy.name, compression=None)
+
+    def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
+        if self.compression == "zip":
+            archive = zipfile.ZipFile(file)
+            names = [n for n in archive.namelist() if not n.startswith("__MACOSX") and n[-1] != "/"]
+            if len(names) != 1:
+                raise NotSupportedError(
+                    f'"{self.name}" is an archive or a workbook. Unpack it, or save it as CSV.'
+                )
+            return archive.open(names[0])
+        if self.compression in ("xz", "bz2"):
+            return lzma.open(file) if self.compression == "xz" else bz2.open(file)
+        return io.BufferedReader(pa.input_stream(file, self.compression))
+
+
+@contextmanager
+def _as_text(source: Input, file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
+    try:
+        yield io.TextIOWrapper(file, "utf-8-sig" if encoding == UTF_8 else encoding, newline="")
+    except UnicodeError:
+        raise _not_text(source.name, encoding) from None
+
+
+def head_text(source: Input, characters: int) -> str:
+    with source.open() as file, _as_text(source, file, UTF_8) as text:
+        head = text.read(characters)
+    if "\0" in head[:2]:  # UTF-16 with no mark at its start passes for UTF-8
+        raise _not_text(source.name)
+    return head
+
+
+def _not_text(name: str, encoding: str = UTF_8) -> DataError:
+    return DataError(
+        f'The file "{name}" is not {encoding} text. Save it as UTF-8, or name its encoding: '
+        f"{how_to_give('encoding', 'cp1252', 'utf-16')}."
+    )
+
+
+def is_read_once(pattern: str) -> bool:
+    return pattern == paths.STANDARD_INPUT or is_pipe(pattern)
+
+
+def find(patterns: Sequence[str], options: FileOptions, spool: Spool) -> list[Input]:
+    found = [each for pattern in patterns for each in paths.expand(pattern).items()]
+    if options.rejects and os.path.isfile(rejects := os.path.expanduser(options.rejects)):
+        for path in (path for path, _ in found if os.path.isfile(path)):
+            if os.path.samefile(path, rejects):
+                raise OperationalError(f'"{path}" is to be loaded, so it cannot take the rejects.')
+    return [_readable(Input(path, path, partition=each), options, spool) for path, each in found]
+
+
+def _readable(source: Input, options: FileOptions, spool: Spool) -> Input:
+    form = options.format or paths.format_by_ending(source.name)
+    if is_read_once(source.path):
+        source = _saved(source, spool)
+    head = source.head(8)
+    packed = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
+    source = replace(source, compression=packed)
+    source = replace(source, format=form or _format_by_content(source.head(4096)))
+    if source.format == "parquet":
+        return source.plain(spool)
+    is_readable = packed in _READ_BY_DUCKDB and options.encoding == UTF_8
+    return source if is_readable else source.plain(spool, options.encoding)
+
+
+def _saved(pipe: Input, spool: Spool) -> Input:
+    is_standard = pipe.path == paths.STANDARD_INPUT
+    name = "standard input" if is_standard else pipe.name
+    try:
+        with ExitStack() as stack, spool.new_file() as copy:
+            shutil.copyfileobj(
+                sys.stdin.buffer if is_standard else stack.enter_context(pipe.open()), copy
+            )
+    except OSError as error:
+        raise OperationalError(f'Cannot keep a copy of "{name}": {error.strerror}.') from None
+    return Input(name, copy.name)
+
+
+def _format_by_content(head: bytes) -> str:
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    start = b"".join(head.removeprefix(BOM).split())
+    return "json" if start.startswith((b'{"', b"[{", b"[]")) else "csv"

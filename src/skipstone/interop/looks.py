@@ -1,0 +1,124 @@
+"""What the values of a text column look like, judging by every row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from enum import IntFlag, auto
+
+from skipstone.engine.link import Link
+from skipstone.sql.quoting import literal
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
+"""NULL among numbers and dates, and text among text."""
+
+_WHOLE = "[+-]?(0|[1-9][0-9]*)"
+_LEADING = "[+-]?[1-9][0-9]{0,2}"
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_SECONDS = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
+_TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_SPELLED_DAY = (
+    "[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{4}|[0-9]{4}[/.-][0-9]{1,2}[/.-][0-9]{1,2}"
+    "|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[.-][0-9]{2}[.-][0-9]{2}"
+    f"|[0-9]{{1,2}}[ /-]{_MONTH},?[ /-]([0-9]{{2}}){{1,2}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}"
+)
+_SPELLED_TIME = "(,? |T)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?( ?[AP]M)?"
+SPELLED_DATE = f"(?i)({_SPELLED_DAY})({_SPELLED_TIME})?"
+_DOUBLE_DIGITS = 17
+
+
+class Looks(IntFlag):
+    NULL = auto()
+    MISSING = auto()
+    EMPTY = auto()  # ""
+    INTEGER = auto()
+    LONG_INTEGER = auto()  # too long for a DOUBLE
+    FRACTION = auto()  # 1.5
+    COMMA_FRACTION = auto()  # 1,5 or 1.234,5
+    GROUPED_FRACTION = auto()  # 1,234.5
+    ONE_POINT = auto()  # 1.234, which may be a thousand
+    ONE_COMMA = auto()
+    POINTS = auto()  # 1.234.567
+    COMMAS = auto()
+    BOOLEAN = auto()
+    DATE = auto()
+    TIMESTAMP = auto()
+    NANOSECONDS = auto()
+    ZONED = auto()
+    SPELLED_DATE = auto()
+    TIME = auto()
+    TEXT = auto()
+
+
+ANY = ~Looks(0)
+ABSENT = Looks.NULL | Looks.MISSING | Looks.EMPTY
+NUMERIC = ABSENT | Looks.INTEGER | Looks.LONG_INTEGER | Looks.FRACTION | Looks.ONE_POINT
+ISO_DATES = Looks.DATE | Looks.TIMESTAMP
+TEMPORAL = ABSENT | ISO_DATES | Looks.NANOSECONDS | Looks.ZONED | Looks.SPELLED_DATE | Looks.TIME
+
+
+def survey(
+    link: Link, source: str, texts: Mapping[str, str], expected: Mapping[str, Looks] | None = None
+) -> dict[str, Looks]:
+    """`texts` has the SQL of each column, by name. What is `expected` of one is tested first."""
+    if not texts:
+        return {}
+    # As one column of all the cells, so that the test is planned once however wide the file is.
+    cells = f"unnest([{', '.join(texts.values())}]) AS cell, unnest(range({len(texts)})) AS place"
+    items = f"{trimmed('cell')} AS cell, cell <> '' AS is_spaced, place"
+    rows = f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
+    query = f"SELECT place, bit_or({_looks()}) FROM ({rows}) GROUP BY 1"
+    found = {row[0]: row[1] for row in link.run(query)}
+    return {name: Looks(found.get(place, 0)) for place, name in enumerate(texts)}
+
+
+def trimmed(text: str) -> str:
+    """trim() is slow, and few values need it."""
+    return f"CASE WHEN contains({text}, ' ') THEN trim({text}) ELSE {text} END"
+
+
+def is_present(text: str) -> str:
+    """Not NOT IN: DuckDB plans that as a join, and one for each column takes quadratic time."""
+    others = " AND ".join(f"{text} <> {literal(missing)}" for missing in MISSING)
+    return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
+
+
+def _looks(text: str = "cell") -> str:
+    def matches(pattern: str, type_: str = "") -> str:
+        casts = f" AND TRY_CAST({text} AS {type_}) IS NOT NULL" if type_ else ""
+        return f"regexp_full_match({text}, {literal(pattern)}){casts}"
+
+    digits = f"length(trim(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'), '0'))"
+    fits = f"(length({text}) <= {_DOUBLE_DIGITS} OR {digits} <= {_DOUBLE_DIGITS})"
+    fraction = f"({_WHOLE}([.][0-9]*)?|[+-]?[.][0-9]+)([eE][+-]?0?([0-2]?[0-9]?[0-9]|30[0-8]))?"
+    is_integer = f"CAST(TRY_CAST({text} AS BIGINT) AS VARCHAR) = {text}"
+    points, commas = f"{_LEADING}([.][0-9]{{3}})+", f"{_LEADING}(,[0-9]{{3}})+"
+    cases = (
+        (f"{text} IS NULL", Looks.NULL),
+        (f"{text} = '' AND NOT is_spaced", Looks.EMPTY),
+        (f"NOT {is_present(text)}", Looks.MISSING),
+        (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
+        (is_integer, Looks.LONG_INTEGER),
+        (matches("[+-]?[0-9]+"), Looks.TEXT),
+        (matches(f"{_LEADING}[.][0-9]{{3}}"), Looks.ONE_POINT),
+        (
+            f"{matches(fraction)} AND {fits} AND isfinite(TRY_CAST({text} AS DOUBLE))",
+            Looks.FRACTION,
+        ),
+        (matches("(?i)-?(nan|inf|infinity)"), Looks.FRACTION),
+        (matches("(?i)true|false"), Looks.BOOLEAN),
+        (matches(_DATE, "DATE"), Looks.DATE),
+        (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), Looks.TIMESTAMP),
+        (matches(f"{_DATE}[ T]{_SECONDS}[.][0-9]{{7,9}}", "TIMESTAMP_NS"), Looks.NANOSECONDS),
+        (matches(f"{_DATE}[ T]{_TIME}(Z| UTC|[+-][0-9:]{{2,8}})", "TIMESTAMPTZ"), Looks.ZONED),
+        (matches(_TIME, "TIME"), Looks.TIME),
+        (matches(SPELLED_DATE), Looks.SPELLED_DATE),
+        (f"NOT {fits}", Looks.TEXT),
+        (matches(f"{_LEADING},[0-9]{{3}}"), Looks.ONE_COMMA),
+        (matches(f"({_WHOLE}|{points}),[0-9]+([eE][+-]?[0-9]{{1,2}})?"), Looks.COMMA_FRACTION),
+        (matches(f"{commas}[.][0-9]+"), Looks.GROUPED_FRACTION),
+        (matches(points), Looks.POINTS),
+        (matches(commas), Looks.COMMAS),
+    )
+    whens = " ".join(f"WHEN {test} THEN {looks.value}" for test, looks in cases)
+    return f"CASE {whens} ELSE {Looks.TEXT.value} END"

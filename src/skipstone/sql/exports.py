@@ -1,0 +1,61 @@
+"""Queries for COPY TO, changed where the file would otherwise not load back the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from skipstone.model.types import SqlType
+from skipstone.sql.quoting import identifier, literal, subquery
+
+Columns = Sequence[tuple[str, SqlType]]
+
+_TEXTS = ("varchar", "enum", "blob")
+# DuckDB would write the integers as DOUBLE, and the time without its offset.
+_FOR_PARQUET = {
+    "hugeint": "DECIMAL(38, 0)",
+    "uhugeint": "DECIMAL(38, 0)",
+    "time with time zone": "VARCHAR",
+    "bignum": "VARCHAR",
+    "bit": "VARCHAR",
+}
+
+
+def for_csv(query: str, columns: Columns) -> str:
+    """A line of bare delimiters is an empty row, so a row of NULLs gets "" for one of them."""
+    typed = [at for at, (_, type_) in enumerate(columns, 1) if type_.id not in _TEXTS]
+    if not typed or len(columns) == 1:
+        return query
+    is_empty = " AND ".join(f"#{at} IS NULL" for at in range(1, len(columns) + 1))
+    marked = f"CASE WHEN {is_empty} THEN '' ELSE CAST(#{typed[0]} AS VARCHAR) END"
+    return _with(query, columns, {typed[0]: marked})
+
+
+def for_parquet(query: str, columns: Columns) -> str:
+    values = {}
+    for at, (name, type_) in enumerate(columns, 1):
+        if type_.id == "interval":
+            failure = literal(f'Parquet keeps whole milliseconds. Cast "{name}" to VARCHAR.')
+            values[at] = f"if(microsecond(#{at}) % 1000 <> 0, error({failure}), #{at})"
+        elif any(part.id in _FOR_PARQUET for part in type_.walk()):
+            values[at] = f"CAST(#{at} AS {_parquet_type(type_)})"
+    return _with(query, columns, values) if values else query
+
+
+def _parquet_type(type_: SqlType) -> str:
+    inner = [_parquet_type(child) for _, child in type_.children]
+    if type_.id in ("list", "array"):
+        return f"{inner[0]}[]"
+    if type_.id == "map":
+        return f"MAP({', '.join(inner)})"
+    if type_.id in ("struct", "union") and inner:
+        pairs = zip(type_.children, inner, strict=True)
+        return f"{type_.id}({', '.join(f'{identifier(name)} {text}' for (name, _), text in pairs)})"
+    return _FOR_PARQUET.get(type_.id, type_.text)
+
+
+def _with(query: str, columns: Columns, values: dict[int, str]) -> str:
+    items = (
+        f"{values.get(at, f'#{at}')} AS {identifier(name)}"
+        for at, (name, _) in enumerate(columns, 1)
+    )
+    return f"SELECT {', '.join(items)} FROM {subquery(query)}"

@@ -1,0 +1,121 @@
+"""COPY FROM and `skipstone load`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+from skipstone.engine.link import Link
+from skipstone.engine.native import Params, values_of
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.interop import inputs
+from skipstone.interop.files import Load
+from skipstone.interop.options import FileOptions
+from skipstone.model.definitions import Column, Table
+from skipstone.model.names import Name
+from skipstone.sql.quoting import identifier, identifiers
+from skipstone.sql.statements import CopyFrom
+from skipstone.statements.alters import add_column
+from skipstone.statements.columns import new_columns
+from skipstone.statements.destinations import Intake
+from skipstone.statements.loading import add_rows_of, store
+from skipstone.statements.private import check_not_a_view, filling_privately
+from skipstone.statements.session import Outcome, Session
+from skipstone.write.conform import columns_named
+from skipstone.write.lossless import cast_unchanged
+
+
+def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
+    paths = values_of(params) + ([] if statement.path is None else [statement.path])
+    if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
+        raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
+    patterns, options = [os.fspath(paths[0])], FileOptions.of(statement.options)
+    if session.namespace.is_private(statement.table):
+        return _copy_privately(session, statement, patterns, options)
+    table = session.namespace.table(statement.table)
+    session.transaction.check_writable()
+    with _Files(session, patterns, options, names_may_differ=True) as files:
+        if statement.columns is None:
+            table = files.widen(table)
+        listed = columns_named(table, statement.columns) if statement.columns else table.columns
+        return add_rows_of(Intake(session, "COPY", table), listed, files.source)
+
+
+def load_files(session: Session, name: Name, paths: Sequence[str], options: FileOptions) -> Outcome:
+    session.transaction.check_writable()
+    with _Files(session, paths, options, names_may_differ=False) as files:
+        if session.namespace.is_private(name) or session.namespace.find(name):
+            files.widen(session.namespace.table(name))
+        return store(session, "LOAD", name, files.source)
+
+
+class _Files:
+    def __init__(
+        self, session: Session, paths: Sequence[str], options: FileOptions, names_may_differ: bool
+    ) -> None:
+        session.can_repeat &= not any(map(inputs.is_read_once, paths))
+        self._session, self._paths, self._options = session, paths, options
+        self._names_may_differ = names_may_differ
+        self._spool = inputs.Spool(session.workspace.spill_root)
+        self._found: list[inputs.Input] = []
+        self._takes_nulls = False
+
+    def __enter__(self) -> _Files:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self._spool.__exit__(*failure)
+
+    def widen(self, table: Table) -> Table:
+        """With the columns that only the files have, if those are to be added."""
+        session = self._session
+        self._takes_nulls = bool(table.key and table.key.engine and table.key.engine.merges_columns)
+        if not self._options.add_columns:
+            return table
+        with session.engine.link() as link:
+            found = self._load(link).other_columns(table.columns)
+        for column in new_columns(found, table):
+            add_column(session, table, column)
+            table = session.snapshot.definitions.table(table.id) or table
+        return table
+
+    @contextmanager
+    def source(self, link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
+        if columns is None:
+            yield self._load(link).query(), True
+            return
+        if self._takes_nulls:  # the row that is there may have the value
+            columns = [replace(column, not_null=False) for column in columns]
+        with self._load(link).query_for(columns, self._names_may_differ) as query:
+            yield query, True
+
+    def _load(self, link: Link) -> Load:
+        self._found = self._found or inputs.find(self._paths, self._options, self._spool)
+        return Load(link, self._found, self._options, self._spool)
+
+
+def _copy_privately(
+    session: Session, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
+) -> Outcome:
+    check_not_a_view(session, statement.table)
+    if options.add_columns:
+        raise NotSupportedError("add_columns needs a table of the lake.")
+    table = identifier(*statement.table)
+    listed = identifiers(statement.columns) if statement.columns else "*"
+    with (
+        _Files(session, patterns, options, names_may_differ=True) as files,
+        session.engine.link() as link,
+    ):
+        with session.engine.home() as home:
+            described = home.columns(f"SELECT {listed} FROM {table}") or []
+        columns = {name: Column(0, name, name, type_) for name, type_ in described}
+        with files.source(link, list(columns.values())) as (query, _):
+            items = ", ".join(
+                f"{cast_unchanged(identifier(name), type_, columns[name])} AS {identifier(name)}"
+                for name, type_ in link.columns(query) or ()
+            )
+            with filling_privately(session, statement.table) as home:
+                counts = home.run(f"INSERT INTO {table} BY NAME SELECT {items} FROM ({query})")
+    return session.count(counts[0][0])

@@ -1,0 +1,138 @@
+"""Data frames and streams go in and come out unchanged."""
+
+import datetime as dt
+import subprocess
+import sys
+from decimal import Decimal
+
+import duckdb
+import pandas as pd
+import polars as pl
+import polars.testing
+import pyarrow as pa
+import pytest
+
+import skipstone
+
+MOMENTS = pd.to_datetime(["2024-01-01 10:00", None, "2024-07-01 00:00"])
+LATE_VALUES = "SELECT if(i > 500, i / 2, NULL) AS x, 9007199254740993 AS id FROM range(1000) r(i)"
+
+
+def test_pandas(db, lake):
+    frame = pd.DataFrame(
+        {
+            "long": pd.array([1, None, 2**62 + 1], "Int64"),
+            "full": pd.array([1, 2, 3], "UInt8"),
+            "flag": pd.array([True, None, False], "boolean"),
+            "x": pd.array([1.5, None, 2], "Float64"),
+            "nan": [1.5, float("nan"), 2],
+            "s": pd.array(["a", None, ""], "string"),
+            "kind": pd.Categorical(["b", None, "a"], ["b", "unused", "a"]),
+            "size": pd.Categorical(["S", "L", None], ["S", "L"], ordered=True),
+            "code": pd.Categorical([1, 2, None]),
+            "oslo": MOMENTS.tz_localize("Europe/Oslo"),
+            "fine": MOMENTS.tz_localize("Asia/Tokyo").as_unit("ns") + pd.Timedelta(1, "ns"),
+            "offset": MOMENTS.tz_localize(dt.timezone(dt.timedelta(hours=-3))).as_unit("s"),
+            "took": pd.to_timedelta([1000, None, 40 * 86400 * 10**9]),
+            "day": [dt.date(2024, 1, 1), None, None],
+            "price": [Decimal("1.10"), None, Decimal("2.34")],
+            "arrow": pd.array([1, None, 2], "int32[pyarrow]"),
+        }
+    )
+    given = frame.copy()
+    db.write("t", frame)
+    db.write("t", frame)
+    pd.testing.assert_frame_equal(frame, given)
+    with skipstone.connect(lake) as other:
+        pd.testing.assert_frame_equal(
+            other.sql("FROM t").df(), pd.concat([frame, frame], ignore_index=True)
+        )
+
+
+def test_values_may_outgrow_their_form(db):
+    first = {"kind": pd.Categorical(["b"]), "at": MOMENTS[:1].tz_localize("UTC").as_unit("s")}
+    db.write("t", pd.DataFrame(first | {"took": pd.to_timedelta([1], "s").as_unit("s")}))
+    db.write("t", pd.DataFrame({"kind": pd.Categorical(["a"])}))
+    db.sql("INSERT INTO t VALUES ('c', '2024-01-01 00:00:00.5Z', INTERVAL 1 MONTH)")
+    frame = db.sql("FROM t").df()
+    assert (frame["kind"].dtype, frame["kind"].tolist()) == ("category", ["b", "a", "c"])
+    assert frame["at"][2] == pd.Timestamp("2024-01-01 00:00:00.5Z")
+    assert db.sql("SELECT took FROM t").to_arrow_table()[0][2].as_py().months == 1
+
+
+def test_polars(db):
+    numbers = pl.Series([1000, None])
+    frame = pl.DataFrame(
+        {
+            "kind": pl.Series(["a", None], dtype=pl.Categorical),
+            "size": pl.Series(["L", None], dtype=pl.Enum(["S", "L"])),
+            "oslo": numbers.cast(pl.Datetime("ns", "Europe/Oslo")),
+            "took": numbers.cast(pl.Duration("ns")),
+            "clock": numbers.cast(pl.Time),
+            "pair": pl.Series([[1, 2], None], dtype=pl.Array(pl.Int8, 2)),
+            "nested": [{"a": [1.5]}, None],
+            "nan": [float("nan"), None],
+            "price": [Decimal("1.10"), None],
+        }
+    )
+    db.write("t", frame)
+    db.write("t", frame.lazy())
+    polars.testing.assert_frame_equal(db.sql("FROM t").pl(), pl.concat([frame, frame]))
+
+
+def test_arrow(db):
+    table = pa.table(
+        {
+            "at": pa.array([1, None], pa.timestamp("ms", "America/New_York")),
+            "took": pa.array([-5, None], pa.duration("s")),
+            "tags": [["a"], None],
+        }
+    )
+    db.write("t", table.to_reader())
+    result = db.sql("FROM t")
+    assert (
+        result.to_arrow_table() == pa.table(result) == result.to_arrow_reader().read_all() == table
+    )
+
+
+def test_a_duration_is_not_cut(db):
+    table = pa.table({"took": pa.array([1], pa.duration("ns"))})
+    for data in (table, table.to_reader(), table.to_pandas(), pl.from_arrow(table)):
+        with pytest.raises(skipstone.DataError, match=r"keeps microseconds\.$"):
+            db.write("t", data)
+
+
+@pytest.mark.filterwarnings("ignore:pandas only supports SQLAlchemy")
+def test_readers_of_databases(db):
+    db.sql(f"CREATE TABLE t AS {LATE_VALUES}")
+    expected = db.sql("FROM t").pl()
+    polars.testing.assert_frame_equal(pl.read_database("FROM t", db), expected)
+    batches = pl.read_database("FROM t", db, iter_batches=True, batch_size=300)
+    polars.testing.assert_frame_equal(pl.concat(batches), expected)
+    none = pl.read_database("FROM t WHERE id = ?", db, execute_options={"parameters": [1]})
+    assert (none.schema, none.height) == (expected.schema, 0)
+    pd.testing.assert_frame_equal(pd.read_sql("FROM t", db), db.sql("FROM t").df())
+    chunks = pd.read_sql("FROM t WHERE x > ?", db, params=[400], chunksize=100)
+    assert list(map(len, chunks)) == [100, 99]
+
+
+def test_a_large_result_streams_into_duckdb(db):
+    result = db.sql("SELECT i, repeat('x', 100) AS s FROM range(1000000) r(i)")
+    assert duckdb.from_arrow(result).sum("i").fetchall() == [(499999500000,)]
+
+
+STREAMS = """
+import resource, sys, pyarrow as pa, skipstone
+batch = pa.record_batch({"s": ["x" * 1000] * 10_000})
+with skipstone.connect(sys.argv[1], memory_limit="300MB") as db:
+    db.write("t", pa.RecordBatchReader.from_batches(batch.schema, (batch for _ in range(400))))
+    rows = sum(each.num_rows for each in pa.RecordBatchReader.from_stream(db.sql("FROM t")))
+print(rows, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000)
+"""
+
+
+@pytest.mark.thorough
+def test_a_stream_of_4_gb_passes_in_and_out_in_bounded_memory(lake):
+    done = subprocess.run([sys.executable, "-c", STREAMS, lake], capture_output=True, check=True)
+    rows, megabytes = map(int, done.stdout.split())
+    assert (rows, megabytes < 1500) == (4_000_000, True), megabytes
