@@ -25,6 +25,7 @@ class CsvReading(Reading):
         expected = [column.name for column in self.expected]
         self._given = [(each, read_layout(each, self.options, expected)) for each in self.inputs]
         self._layouts = {each.path: layout for each, layout in self._given}
+        self._copies: set[str] = set()
 
     def _own_columns(self, link: Link) -> Columns:
         layouts = [layout for _, layout in self._given]
@@ -57,6 +58,7 @@ class CsvReading(Reading):
 
     def use_copy(self, at: int, path: str) -> None:
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
+        self._copies.add(path)
         self._layouts[path] = replace(self._given[at][1], skip=0, has_header=False)
 
     def _field(self, layout: CsvLayout) -> bytes:
@@ -83,6 +85,8 @@ class CsvReading(Reading):
                 "max_line_size": MAX_LINE_BYTES,
             }
             alike = list(group)
+            if alike[0].path in self._copies:  # DuckDB would go by a line end inside quotes
+                arguments["new_line"] = "\\n"
             files = literal_list(exact_path(each.path) for each in alike)
             columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(len(layout.names)))
             listed = ", ".join(f"{name} = {literal(value)}" for name, value in arguments.items())

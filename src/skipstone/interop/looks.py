@@ -16,6 +16,7 @@ _LEADING = "[+-]?[1-9][0-9]{0,2}"
 _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _SECONDS = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
 _TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?"
+_ZONED = f"{_DATE}[ T]{_TIME}(Z| UTC|[+-][0-9:]{{2,8}})"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _SPELLED_DAY = (
     "[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{4}|[0-9]{4}[/.-][0-9]{1,2}[/.-][0-9]{1,2}"
@@ -31,6 +32,7 @@ class Looks(IntFlag):
     NULL = auto()
     MISSING = auto()
     EMPTY = auto()  # ""
+    SPACED = auto()  # beside another of these
     INTEGER = auto()
     LONG_INTEGER = auto()  # too long for a DOUBLE
     FRACTION = auto()  # 1.5
@@ -51,25 +53,30 @@ class Looks(IntFlag):
 
 
 ANY = ~Looks(0)
-ABSENT = Looks.NULL | Looks.MISSING | Looks.EMPTY
+ABSENT = Looks.NULL | Looks.MISSING | Looks.EMPTY | Looks.SPACED
 NUMERIC = ABSENT | Looks.INTEGER | Looks.LONG_INTEGER | Looks.FRACTION | Looks.ONE_POINT
 ISO_DATES = Looks.DATE | Looks.TIMESTAMP
 TEMPORAL = ABSENT | ISO_DATES | Looks.NANOSECONDS | Looks.ZONED | Looks.SPELLED_DATE | Looks.TIME
 
 
 def survey(
-    link: Link, source: str, texts: Mapping[str, str], expected: Mapping[str, Looks] | None = None
+    link: Link, source: str, texts: Mapping[str, str], seen: Mapping[str, Looks] | None = None
 ) -> dict[str, Looks]:
-    """`texts` has the SQL of each column, by name. What is `expected` of one is tested first."""
+    """`texts` has the SQL of each column, by name. What has been `seen` need not be found again."""
     if not texts:
         return {}
+    if seen:
+        tests = (f"({_is_nothing_new(f'({text})', seen[name])})" for name, text in texts.items())
+        source = f"FROM ({source}) WHERE NOT ({' AND '.join(tests)})"
     # As one column of all the cells, so that the test is planned once however wide the file is.
     cells = f"unnest([{', '.join(texts.values())}]) AS cell, unnest(range({len(texts)})) AS place"
-    items = f"{trimmed('cell')} AS cell, cell <> '' AS is_spaced, place"
+    items = f"{trimmed('cell')} AS cell, cell AS given, place"
     rows = f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
-    query = f"SELECT place, bit_or({_looks()}) FROM ({rows}) GROUP BY 1"
+    spaced = f"CASE WHEN cell <> given THEN {Looks.SPACED.value} ELSE 0 END"
+    query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
     found = {row[0]: row[1] for row in link.run(query)}
-    return {name: Looks(found.get(place, 0)) for place, name in enumerate(texts)}
+    before = seen or dict.fromkeys(texts, Looks(0))
+    return {name: before[name] | found.get(place, 0) for place, name in enumerate(texts)}
 
 
 def trimmed(text: str) -> str:
@@ -81,6 +88,32 @@ def is_present(text: str) -> str:
     """Not NOT IN: DuckDB plans that as a join, and one for each column takes quadratic time."""
     others = " AND ".join(f"{text} <> {literal(missing)}" for missing in MISSING)
     return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
+
+
+def _is_nothing_new(text: str, seen: Looks) -> str:
+    """A quick test for the commonest values. It is never NULL."""
+
+    def reads_back(type_: str) -> str:
+        return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
+
+    fraction = literal("-?(0|[1-9][0-9]*)[.][0-9]+")
+    tests = {
+        Looks.FRACTION: f"strlen({text}) <= {_DOUBLE_DIGITS + 1} AND "
+        f"regexp_full_match({text}, {fraction})",
+        Looks.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
+        Looks.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
+        Looks.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
+        f"TRY_CAST({text} AS TIMESTAMP) IS NOT NULL",
+        Looks.ZONED: f"regexp_full_match({text}, '{_ZONED}') AND "
+        f"TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL",
+        Looks.TIME: f"strlen({text}) = 8 AND {reads_back('TIME')}",
+        Looks.LONG_INTEGER: reads_back("BIGINT"),
+        Looks.BOOLEAN: f"{text} = 'true' OR {text} = 'false'",
+        Looks.MISSING: f"{text} = 'NA'",
+        Looks.NULL: f"{text} IS NULL",
+    }
+    whens = " ".join(f"WHEN {test} THEN true" for looks, test in tests.items() if looks in seen)
+    return f"CASE {whens} ELSE false END" if whens else "false"
 
 
 def _looks(text: str = "cell") -> str:
@@ -95,7 +128,7 @@ def _looks(text: str = "cell") -> str:
     points, commas = f"{_LEADING}([.][0-9]{{3}})+", f"{_LEADING}(,[0-9]{{3}})+"
     cases = (
         (f"{text} IS NULL", Looks.NULL),
-        (f"{text} = '' AND NOT is_spaced", Looks.EMPTY),
+        ("given = ''", Looks.EMPTY),
         (f"NOT {is_present(text)}", Looks.MISSING),
         (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
         (is_integer, Looks.LONG_INTEGER),
@@ -110,7 +143,7 @@ def _looks(text: str = "cell") -> str:
         (matches(_DATE, "DATE"), Looks.DATE),
         (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), Looks.TIMESTAMP),
         (matches(f"{_DATE}[ T]{_SECONDS}[.][0-9]{{7,9}}", "TIMESTAMP_NS"), Looks.NANOSECONDS),
-        (matches(f"{_DATE}[ T]{_TIME}(Z| UTC|[+-][0-9:]{{2,8}})", "TIMESTAMPTZ"), Looks.ZONED),
+        (matches(_ZONED, "TIMESTAMPTZ"), Looks.ZONED),
         (matches(_TIME, "TIME"), Looks.TIME),
         (matches(SPELLED_DATE), Looks.SPELLED_DATE),
         (f"NOT {fits}", Looks.TEXT),

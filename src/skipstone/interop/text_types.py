@@ -50,7 +50,7 @@ class TextColumns:
         whole = survey(link, source, self._texts(open_), first)
         if texts and not open_:
             link.run(f"SELECT count({next(iter(texts.values()))}) FROM ({source})")
-        self.looks = first | whole
+        self.looks, self._known = first | whole, whole.keys()
         own = (looks for name, looks in whole.items() if name in reading.own_names)
         self.may_have_empty_rows = all(looks & (Looks.NULL | Looks.EMPTY) for looks in own)
         self._marks = numbers.DecimalMarks(
@@ -91,16 +91,20 @@ class TextColumns:
 
     def converted(self, source: str, names: Sequence[str], conversions: Conversions) -> str:
         """`source` has these columns, and perhaps others, which are left out."""
-        columns = {name: identifier(name) for name in conversions}
+        texts, missing = self._texts(conversions), Looks.MISSING | Looks.EMPTY
+        gaps = {name: identifier(name) for name in texts if self._may_have(name, missing)}
         steps = (
-            {name: trimmed(f"({text})") for name, text in self._texts(columns).items()},
-            {name: f"CASE WHEN {is_present(c)} THEN {c} END" for name, c in columns.items()},
+            texts | {n: trimmed(f"({texts[n]})") for n in texts if self._may_have(n, Looks.SPACED)},
+            {name: f"CASE WHEN {is_present(c)} THEN {c} END" for name, c in gaps.items()},
             conversions,
         )
-        for values in steps if conversions else steps[:1]:
+        for values in (steps[0], *filter(None, steps[1:])):
             items = (f"{values.get(n, identifier(n))} AS {identifier(n)}" for n in names)
             source = f"SELECT {', '.join(items)} FROM ({source})"
         return source
+
+    def _may_have(self, name: str, looks: Looks) -> bool:
+        return name not in self._known or bool(self.looks[name] & looks)
 
     def _is_open(self, name: str, first: Looks) -> bool:
         """Whether the rest of the file can change how the column is read."""
