@@ -11,6 +11,7 @@ import data
 import many_files
 import upserts as keyed
 from advice import Designs
+from formats import DeltaAsWritten, External, time_csv_loads
 from keyed_systems import ChdbOrders, DeltaOrders, DuckOrders, SkipstoneOrders
 from lookups import time_classes
 from skipping import Pair
@@ -223,6 +224,25 @@ def advice(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     ]
 
 
+def formats(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    source = data.lineitem(arguments.data, 1)
+    ours, theirs = time_csv_loads(source, work)
+    load = f"{ours / theirs:.2f}x its time ({ours:.1f} s and {theirs:.1f} s)"
+    peers = [DeltaAsWritten(source, work / "delta"), DeltaZOrder(source, work / "z")]
+    times = time_classes([External(work / "delta", work / "lake"), *peers], 1, _RUNS[1])
+    for each in times.values():
+        del each["a"]
+        each["mean"] = statistics.geometric_mean(each[name] for name in "bcd")
+    rows = [(name, *(f"{ms:.2f}" for ms in each.values())) for name, each in times.items()]
+    _print_table(("SF1 in Delta, ms", *"bcd", "mean"), rows)
+    mean = times[External.name]["mean"]
+    title = "SF1, classes b to d on an external Delta table, against"
+    return [
+        ("SF1, a load from CSV, against DuckDB's with whole-file typing", load),
+        *((f"{title} {each.name}", _against(mean, times[each.name]["mean"])) for each in peers),
+    ]
+
+
 def _both(ours: float, theirs: float) -> str:
     return f"{_against(ours, theirs)} ({ours:,.1f} ms and {theirs:,.0f} ms)"
 
@@ -260,7 +280,7 @@ def main() -> None:
         part.__name__: part
         for part in (
             *(sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping),
-            *(views, advice),
+            *(views, advice, formats),
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)

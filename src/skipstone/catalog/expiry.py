@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from skipstone.catalog import records, sqlite, tables
+from skipstone.catalog import publications, records, sqlite, tables
 from skipstone.catalog.database import Connection, Database, parameter
 from skipstone.model.definitions import DEFAULT_RETENTION, Table
 
@@ -46,6 +46,7 @@ _logged = sa.select(tables.log.c.folder_id).where(tables.log.c.folder_id.is_not(
 _is_unused = sa.and_(
     *(_folders.c.id.not_in(sa.select(each.c.id)) for each in (tables.cubes, _summaries)),
     _folders.c.id.not_in(_logged),
+    _folders.c.id.not_in(sa.select(tables.pins.c.folder_id)),
 )
 # No version needs a summary, so those of a dropped index are not retained.
 _is_orphan = _summaries.c.index_id.not_in(
@@ -75,9 +76,17 @@ def expire(
     `retention`, in seconds, overrides each table's own.
     """
     with database.writing() as connection:
+        periods = _periods(connection, retention)
+        now = max(time.time_ns() // 1000, connection.value(_LAST_TIME))  # the clock may be set back
+
+        def horizon_of(owner_id: str) -> int | None:
+            period = periods.get(owner_id, retention or 0)  # a table that is long gone has none
+            return now - int(period * 1e6) if table_id in (None, owner_id) else None
+
+        publications.expire(connection, horizon_of)
         horizons = [
             {"owner": owner_id, "version": version}
-            for owner_id, version in _horizons_for(connection, retention).items()
+            for owner_id, version in _horizons_for(connection, periods, now).items()
             if table_id in (None, owner_id)
         ]
         for statement in (*_PURGES, _CLEAR_HORIZON, _SET_HORIZON, _RAISE_PURGED):
@@ -105,14 +114,17 @@ def forget(database: Database, ids: Iterable[str]) -> None:
         sqlite.give_back_space(connection.cursor)
 
 
-def _horizons_for(connection: Connection, retention: float | None) -> dict[str, int]:
-    """For each table, view and schema, its last change that is older than its retention."""
+def _periods(connection: Connection, retention: float | None) -> dict[str, float]:
+    """The retention of each table, view and schema."""
     latest = {row["id"]: row for row in connection.run(_OWNERS)}
-    periods = {
+    return {
         id_: _retention_of(records.read_definition(row)) if retention is None else retention
         for id_, row in latest.items()
     }
-    now = max(time.time_ns() // 1000, connection.value(_LAST_TIME))  # the clock may be set back
+
+
+def _horizons_for(connection: Connection, periods: dict[str, float], now: int) -> dict[str, int]:
+    """For each, its last change that is older than its retention."""
     return {
         row["owner_id"]: row["version"]
         for period in set(periods.values())

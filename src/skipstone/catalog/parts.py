@@ -86,8 +86,15 @@ def store(connection: Connection, commit: Commit, version: int) -> None:
     for table, rows in inserted.items():
         connection.run_for_each(_STATEMENTS[table].insert, rows)
     for id_, part in {folder_of(part): part for part in commit.change.add}.items():
-        if id_ in commit.new_folders:
+        if id_:
             manifest = part.manifest if isinstance(part, Cube) else None
-            connection.run(_KEEP, id=id_, manifest=manifest)
-        elif id_ and not connection.value(_IS_KEPT, id=id_):
-            raise ConflictError("VACUUM has removed files that this statement was to use.")
+            keep_folder(connection, id_, id_ in commit.new_folders, manifest)
+
+
+def keep_folder(
+    connection: Connection, id_: str, is_new: bool, manifest: bytes | None = None
+) -> None:
+    if is_new:
+        connection.run(_KEEP, id=id_, manifest=manifest)
+    elif not connection.value(_IS_KEPT, id=id_):
+        raise ConflictError("VACUUM has removed files that this statement was to use.")

@@ -18,6 +18,7 @@ from skipstone.model.definitions import (
     Column,
     Computed,
     Definition,
+    External,
     HiveClauses,
     Index,
     Materialization,
@@ -132,6 +133,7 @@ def _read_table(body: Record) -> Table:
     body["cluster_by"] = _read_keys(body["cluster_by"])
     body["key"] = body["key"] and _read_primary_key(body["key"])
     body["partition_by"] = tuple(PartitionField(**each) for each in body["partition_by"])
+    body["external"] = body["external"] and External(**body["external"])
     return Table(**body)
 
 

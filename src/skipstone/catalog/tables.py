@@ -118,6 +118,24 @@ horizons = Table(
 # Folders that VACUUM has given up, and has yet to delete.
 garbage = Table("garbage", metadata, Column("id", Text, primary_key=True))
 
+# Snapshots of Iceberg, and the folders that each of them reads. They are in no version.
+publications = Table(
+    "publications",
+    metadata,
+    Column("owner_id", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    *_required(BigInteger, "time"),
+    *_required(Text, "body"),
+)
+
+pins = Table(
+    "pins",
+    metadata,
+    Column("owner_id", Text, primary_key=True),
+    Column("number", BigInteger, primary_key=True),
+    Column("folder_id", Text, primary_key=True),
+)
+
 # The history of queries. It is in no version.
 queries = Table(
     "queries",

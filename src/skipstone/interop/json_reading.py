@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -16,6 +15,7 @@ from skipstone.interop.looks import NUMERIC, TEMPORAL
 from skipstone.interop.names import column_for
 from skipstone.interop.reading import Reading, Text
 from skipstone.interop.records import JSON_LINES, Kind, Records
+from skipstone.model.keys import decimal_size
 from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR, SqlType
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
@@ -131,7 +131,7 @@ def _exact_type(target: SqlType) -> SqlType | None:
     if target.text == "JSON" or target.id == "variant":
         return _JSON
     if target.id == "decimal":
-        digits, scale = map(int, re.findall("[0-9]+", target.text))
+        digits, scale = decimal_size(target.text)
         wide = f"DECIMAL({_WIDEST_DECIMAL},{scale + _WIDEST_DECIMAL - digits})"
         return SqlType("decimal", wide) if digits > _EXACT_DIGITS else None
     is_plain = all(part.id in _FOUND_BY_DUCKDB and part.text != "JSON" for part in target.walk())

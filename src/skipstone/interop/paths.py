@@ -19,6 +19,7 @@ Partition = dict[str, str | None]
 _ENDING = re.compile(r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|parq|pq)(\.\w{2,4})?$", re.I)
 _FORMATS = {"txt": "csv", "ndjson": "jsonl", "parq": "parquet", "pq": "parquet"}
 _COMPRESSED = (None, ".gz", ".zst", ".bz2", ".lz4", ".xz", ".zip")
+_DELTA_LOG = "_delta_log"
 _NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
 
 
@@ -48,13 +49,20 @@ def expand(pattern: str) -> dict[str, Partition]:
                 f'"{pattern}" is a table of {kind.capitalize()}, and not all its files are rows '
                 f"of it. Use CREATE EXTERNAL TABLE, and load from that."
             )
-        root, files = PurePath(path), [entry.path for entry in data_files(path)]
+        files = [entry.path for entry in data_files(path)]
     else:
-        root = PurePath(*takewhile(lambda part: not glob.has_magic(part), PurePath(path).parts))
         files = sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))
     if not files:
         raise OperationalError(f'No file matches "{pattern}".')
+    root = root_of(path)
     return {file: partition_of(file, root) for file in files}
+
+
+def root_of(pattern: str) -> PurePath:
+    """The folder in which all its matches lie."""
+    if os.path.exists(pattern):
+        return PurePath(pattern)
+    return PurePath(*takewhile(lambda part: not glob.has_magic(part), PurePath(pattern).parts))
 
 
 def data_files(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -67,6 +75,11 @@ def data_files(folder: str) -> Iterator[os.DirEntry[str]]:
     for entry in entries:
         name = entry.name
         if entry.is_dir():
+            if name == _DELTA_LOG:
+                raise NotSupportedError(
+                    f'"{folder}" is a Delta table, and not all its files are rows of it. '
+                    "CREATE EXTERNAL TABLE with FORMAT delta reads it."
+                )
             if name[0] not in "._" or "=" in name:
                 yield from data_files(entry.path)
         elif name[0] not in "._" and (format_by_ending(name) or _may_be_a_part(name)):
@@ -74,7 +87,7 @@ def data_files(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 def table_format(folder: str) -> str | None:
-    if os.path.isdir(os.path.join(folder, "_delta_log")):
+    if os.path.isdir(os.path.join(folder, _DELTA_LOG)):
         return "delta"
     metadata = os.path.join(glob.escape(folder), "metadata", "*.metadata.json*")
     return "iceberg" if any(glob.iglob(metadata)) else None

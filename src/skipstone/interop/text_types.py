@@ -123,9 +123,8 @@ class TextColumns:
 
     def _typed(self, name: str, looks: Looks) -> str | None:
         column = identifier(name)
-        for type_, allowed in _TYPES:
-            if looks in allowed | ABSENT:
-                return f"CAST({column} AS {type_})"
+        if type_ := plain_type(looks):
+            return f"CAST({column} AS {type_})"
         if mark := self._marks.of(looks):
             plain = numbers.plain_number(column, looks, mark)
             return f"CAST({plain} AS {numbers.type_for(looks, mark)})"
@@ -154,6 +153,12 @@ class TextColumns:
 
     def _texts(self, names: Collection[str]) -> dict[str, str]:
         return {name: self._reading.texts[name].sql for name in names}
+
+
+def plain_type(looks: Looks) -> str | None:
+    """One that a cast alone gives, if there is a value to tell it by."""
+    fitting = (type_ for type_, allowed in _TYPES if looks in allowed | ABSENT)
+    return None if looks in ABSENT else next(fitting, None)
 
 
 def _is_numeric(type_: SqlType) -> bool:

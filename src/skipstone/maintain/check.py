@@ -58,7 +58,11 @@ class _Checker:
 
     def table(self, table: Table, kind: str = "Table", remedy: str = "") -> Iterator[str]:
         contents, own_is_sound = self._snapshot.contents(table), True
-        for layout in self._snapshot.definitions.layouts(table):
+        layouts = self._snapshot.definitions.layouts(table)
+        if table.external:  # whose source may have moved on, which is no damage
+            files = (file for cube in contents.own.cubes for file in self._lake.files(cube))
+            own_is_sound = all(map(self._lake.store.is_unchanged, files))
+        for layout in layouts if own_is_sound else layouts[1:]:
             cubes = contents.cubes(layout.id).cubes
             found = [
                 problem for cube in cubes for problem in self.files(cube, layout.written_columns)

@@ -213,6 +213,6 @@ class Upkeep:
         copies = [copy for copy in copies if copy.is_kept_up() and can_build(self._engine, copy)]
         return [
             *copies,
-            own,
+            *([] if own.table.external else [own]),
             *(s for s in definitions.summaries(table) if can_build(self._engine, s)),
         ]

@@ -1,6 +1,7 @@
 """Deletes the files that no retained version needs, and those that killed writers left."""
 
 from skipstone.catalog import expiry
+from skipstone.maintain.published import expose
 from skipstone.store.local import data_folder
 from skipstone.table.lake import Lake
 from skipstone.write.drafts import GRACE_SECONDS
@@ -19,6 +20,7 @@ def vacuum(
         folders += (folder for folder in unknown if store.idle_seconds(folder) > GRACE_SECONDS)
     sizes = {path: size for folder in folders for path, size in store.sizes(folder).items()}
     if not dry_run:
+        expose(lake)
         for folder in folders:
             store.delete(folder)
         expiry.forget(lake.catalog.database, garbage)

@@ -6,6 +6,7 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,15 +103,41 @@ class CubeSet:
         return Bounds.of([cube.extents.get(column_id, UNKNOWN_EXTENT) for cube in self.cubes])
 
 
+class Constant(NamedTuple):
+    """A stored column that a file lacks, with its type, and the text of its value in that file."""
+
+    name: str
+    type: str
+    text: str | None
+
+
+class Foreign(NamedTuple):
+    """How to read a file of another writer. `items` makes stored columns of c0, c1 and so on."""
+
+    modified: int
+    width: int
+    items: str
+    constants: Sequence[Constant]
+
+    @property
+    def form(self) -> object:
+        """Files of one form can share a scan."""
+        return self.width, self.items, [each.name for each in self.constants]
+
+
 @dataclass(frozen=True)
 class DataFile:
-    """`path` is relative to the lake. `offset` counts the rows of the cube before this file."""
+    """`offset` counts the rows of the cube before this file.
+
+    Unless the file is `foreign`, its `path` is relative to the lake, and `checksum` of its bytes.
+    """
 
     path: str
     rows: int
     bytes: int
     offset: int
     checksum: int = 0
+    foreign: Foreign | None = None
 
 
 @dataclass(eq=False)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
-from skipstone.errors import ProgrammingError, did_you_mean
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.names import fold
 from skipstone.model.semantics import Semantics
 from skipstone.model.types import INTEGER, SqlType
@@ -113,6 +113,20 @@ class PartitionField:
 
 
 @dataclass(frozen=True)
+class External:
+    """Where a table's files lie, if others write them.
+
+    Its cubes are those of the source's `state`, and were matched to columns by the `keys` with
+    that digest.
+    """
+
+    location: str
+    format: str
+    state: str = ""
+    keys: str = ""
+
+
+@dataclass(frozen=True)
 class Table:
     """Row ids count from 0 in each `generation`. No column has had an id above `last_column_id`.
 
@@ -131,6 +145,7 @@ class Table:
     partition_by: tuple[PartitionField, ...] = ()
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
+    external: External | None = None
 
     @cached_property
     def key_columns(self) -> tuple[Column, ...]:
@@ -172,6 +187,13 @@ class Table:
     def retention(self) -> float:
         """In seconds."""
         return float(self.properties.get("retention", DEFAULT_RETENTION))
+
+    def check_changeable(self) -> None:
+        if self.external:
+            raise NotSupportedError(
+                f'"{self.name}" is external, and Skipstone never writes there. '
+                f"CREATE TABLE ... AS FROM {self.name} makes a table that can be changed."
+            )
 
     def column(self, name: str) -> Column:
         if column := self.columns_by_name.get(fold(name)):

@@ -52,6 +52,7 @@ class Definitions:
                     is shown
                 ):
                     self.index_tables.append(shown)
+        self.external = [table for table in self.tables if table.external]
         self.relation_names = frozenset(name for _, name in self.relations)
 
     def table(self, table_id: str) -> Table | None:

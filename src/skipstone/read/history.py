@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from skipstone.catalog.history import History
-from skipstone.errors import ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Table
 from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
@@ -48,6 +48,10 @@ class Versions:
         raise ProgrammingError(f'Table "{table.name}" did not exist at version {version}.')
 
     def _find(self, table: Table, version: int) -> Then | None:
+        if table.external:
+            raise NotSupportedError(
+                f'"{table.name}" is external, so the lake has no history of it.'
+            )
         snapshot: Snapshot | None = self.history.table_at(table.id, version)
         if snapshot is None:
             raise ProgrammingError(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -62,7 +62,7 @@ class Prepared:
 class Reader:
     """`now` is the time, in microseconds, that its statements see; or None for each one's own.
 
-    It adds the ids of the tables that it reads to `tables_read`.
+    It tells `note_read` the id of each table that it is about to read.
     """
 
     def __init__(
@@ -73,10 +73,10 @@ class Reader:
         mirrored: Mirrored,
         snapshot: Snapshot,
         now: int | None,
-        tables_read: set[str],
+        note_read: Callable[[str], None],
         log: QueryLog,
     ) -> None:
-        self._tables_read = tables_read
+        self._note_read = note_read
         self._log = log
         self._lake = lake
         self._engine = engine
@@ -135,9 +135,8 @@ class Reader:
                     return files[path].sql
 
                 planner = Planner(run, shape, read_file, self._views)
-                self._tables_read.update(
-                    id_ for use in shape.uses for id_ in self._owners_of(use.table)
-                )
+                for id_ in (id_ for use in shape.uses for id_ in self._owners_of(use.table)):
+                    self._note_read(id_)
                 if shape.unclear:
                     planner.plan(stack)
                     stack.enter_context(mirrored.files_of(link, text))

@@ -68,6 +68,8 @@ def _count_whole_files(access: Access) -> None:
 
 def _rows_of_bounds(access: Access, extremes: Sequence[Order]) -> str | None:
     """A query of a row for each extreme, which is NULL in all other columns."""
+    if access.use.table.external:  # other writers' bounds need not be values
+        return None
     arrays, values = {}, {}
     keys: dict[Column, list[Key]] = {}
     for order in extremes:

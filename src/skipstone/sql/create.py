@@ -4,6 +4,7 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.names import TEMP, Name, fold
 from skipstone.sql import clauses
 from skipstone.sql.create_table import parse_table
+from skipstone.sql.formats import parse_external_table
 from skipstone.sql.history import at_clause
 from skipstone.sql.indexes import parse_create_index
 from skipstone.sql.materialized import parse_materialized_view
@@ -33,6 +34,7 @@ def parse_create(reader: TokenReader) -> Statement:
     if reader.peek().kind != "word":
         reader.fail("TABLE, VIEW, INDEX or SCHEMA")
     is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
+    is_external = reader.sees("EXTERNAL TABLE") and reader.accept("EXTERNAL")
     kind = reader.next().keyword.replace("DATABASE", "SCHEMA")
     if kind not in ("TABLE", "VIEW", "SCHEMA"):
         raise NotSupportedError(
@@ -48,6 +50,10 @@ def parse_create(reader: TokenReader) -> Statement:
         reader.finish()
         return CreateSchema(reader.text, name, or_replace, if_not_exists)
     temporary = temporary or (len(name) > 1 and fold(name[0]) == TEMP)
+    if is_external:
+        if temporary:
+            raise NotSupportedError("An external table cannot be temporary.")
+        return parse_external_table(reader, name, or_replace, if_not_exists)
     if is_materialized:
         if temporary:
             raise NotSupportedError("A materialized view cannot be temporary.")

@@ -1,6 +1,5 @@
 """Parses the statements of materialized views."""
 
-from skipstone.errors import NotSupportedError
 from skipstone.model.names import Name
 from skipstone.sql import clauses
 from skipstone.sql.statements import CreateMaterializedView, KeyName, RefreshView
@@ -28,8 +27,6 @@ def parse_materialized_view(
 
 
 def parse_refresh(reader: TokenReader) -> RefreshView:
-    if reader.sees("REFRESH TABLE"):
-        raise NotSupportedError("REFRESH TABLE is not supported.")
     reader.expect("REFRESH MATERIALIZED VIEW")
     if reader.peek(1).kind != "end":
         reader.accept("CONCURRENTLY")  # no refresh blocks a reader

@@ -11,6 +11,7 @@ from skipstone.sql import statements as st
 from skipstone.sql.advise import parse_advise
 from skipstone.sql.copy import parse_copy
 from skipstone.sql.create import parse_create
+from skipstone.sql.formats import parse_publish, parse_refresh_table
 from skipstone.sql.history import parse_restore, parse_undrop, parse_vacuum
 from skipstone.sql.indexes import parse_alter_index
 from skipstone.sql.insert import parse_insert
@@ -31,10 +32,10 @@ _DESCRIBING_PRAGMAS = frozenset({
 })  # fmt: skip
 _REFUSED = (
     "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
-    "IMPORT", "INSTALL", "PREPARE", "PUBLISH", "REKEY",
+    "IMPORT", "INSTALL", "PREPARE", "REKEY",
     "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
     "SHOW USAGE", "SHOW WAREHOUSES",
-    "UNPUBLISH", "USE ACCOUNT", "USE WAREHOUSE",
+    "USE ACCOUNT", "USE WAREHOUSE",
 )  # fmt: skip
 
 
@@ -205,6 +206,8 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowPartitions(reader.text, reader.name(), clauses.partition(reader))
     elif reader.accept("SHOW MATERIALIZED VIEWS"):
         statement = st.ShowMaterializedViews(reader.text)
+    elif reader.accept("SHOW PUBLICATIONS"):
+        statement = st.ShowPublications(reader.text)
     elif reader.accept("SHOW QUERIES"):
         statement = st.ShowQueries(reader.text)
     elif reader.accept("SHOW DATABASES"):
@@ -274,6 +277,10 @@ def _pragma(reader: TokenReader) -> st.Statement:
     return st.Query(reader.text)
 
 
+def _refresh(reader: TokenReader) -> st.Statement:
+    return parse_refresh_table(reader) if reader.sees("REFRESH TABLE") else parse_refresh(reader)
+
+
 def _call(reader: TokenReader) -> st.Query:
     reader.expect("CALL")
     return st.Query("FROM " + reader.rest())
@@ -313,13 +320,15 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "MERGE": _modify,
     "OPTIMIZE": _optimize,
     "PRAGMA": _pragma,
-    "REFRESH": parse_refresh,
+    "PUBLISH": parse_publish,
+    "REFRESH": _refresh,
     "RESET": _set,
     "RESTORE": parse_restore,
     "SET": _set,
     "SHOW": _show,
     "TRUNCATE": _truncate,
     "UNDROP": parse_undrop,
+    "UNPUBLISH": parse_publish,
     "UPDATE": _modify,
     "USE": _set,
     "VACUUM": parse_vacuum,

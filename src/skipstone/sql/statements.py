@@ -261,6 +261,35 @@ class Alter(Statement):
 
 
 @dataclass(frozen=True)
+class CreateExternalTable(Statement):
+    name: Name
+    or_replace: bool
+    if_not_exists: bool
+    location: str
+    format: str | None
+
+
+@dataclass(frozen=True)
+class RefreshTable(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class Publish(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class Unpublish(Statement):
+    table: Name
+
+
+@dataclass(frozen=True)
+class ShowPublications(Statement):
+    pass
+
+
+@dataclass(frozen=True)
 class CopyFrom(Statement):
     table: Name
     columns: tuple[str, ...] | None

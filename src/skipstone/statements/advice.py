@@ -54,7 +54,7 @@ def show_queries(session: Session, statement: st.ShowQueries, params: Params) ->
 def advise(session: Session, statement: st.Advise, params: Params) -> Outcome:
     if statement.applies:
         session.check_lone("ADVISE ... APPLY")
-    snapshot, namespace, history = session.snapshot, session.namespace, session.query_log.shapes()
+    snapshot, namespace, history = session.seen, session.namespace, session.query_log.shapes()
     tables = [namespace.table(statement.table)] if statement.table else snapshot.definitions.tables
     ids = {each.id for table in tables for each, _ in extras_of(snapshot, table)}
     if all(ids.union(table.id for table in tables).isdisjoint(each.sources) for each in history):

@@ -20,18 +20,16 @@ from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.sql.statements import Alter
 from skipstone.sql.words import words_in
 from skipstone.statements.arrangements import check_function, fixed_role
-from skipstone.statements.columns import (
-    check_key,
-    declared_columns,
-    new_columns,
-)
+from skipstone.statements.columns import check_key, declared_columns
 from skipstone.statements.creation import kind_of, occupant, parts_to_remove
-from skipstone.statements.generations import check_same, fits, renewed, start_generation
+from skipstone.statements.generations import check_same, renewed, start_generation
 from skipstone.statements.partitions import drop_partitions
 from skipstone.statements.private import check_not_a_view, define_privately
 from skipstone.statements.properties import changeable_name, check_properties
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.columns import new_columns
 from skipstone.table.contest import with_hidden_column
+from skipstone.table.fitting import fits
 from skipstone.write.conform import conform, null_failure
 
 _OPERATION = "ALTER TABLE"
@@ -75,6 +73,8 @@ def _rename(session: Session, relation: Relation, name: str) -> None:
 
 
 def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> None:
+    if not isinstance(alteration, al.SetProperties):
+        table.check_changeable()
     match alteration:
         case al.SetProperties(properties, reset):
             gone = set(map(changeable_name, (*reset, *properties)))

@@ -1,4 +1,4 @@
-"""New columns and sort keys of a table, checked."""
+"""Declared columns and sort keys of a table, checked."""
 
 from __future__ import annotations
 
@@ -6,39 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Columns
 from skipstone.errors import ProgrammingError
-from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, SortKey, Table
-from skipstone.model.names import fold
-from skipstone.sql.encoding import check_storable
-from skipstone.sql.limits import check_columns
+from skipstone.model.definitions import Column, SortKey, Table
 from skipstone.sql.statements import KeyName
-from skipstone.table.writer import PARTITION
+from skipstone.table.columns import new_columns
 from skipstone.write.conform import columns_named
-
-# Names that mean something else in a scan of Parquet files.
-_RESERVED = frozenset({ROW_ID, SEQUENCES, PARTITION, "file_index", "file_row_number", "filename"})
-
-
-def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
-    """Those of a new table, or more for this one."""
-    old = table.columns if table else ()
-    check_columns(len(old) + len(given))
-    names = {fold(column.name) for column in old}
-    for name, type_ in given:
-        if fold(name) in names:
-            raise ProgrammingError(f'Column "{name}" is given twice.')
-        names.add(fold(name))
-        check_storable(name, type_)
-    taken = {*_RESERVED, *(fold(column.stored_name) for column in old)}
-    columns = []
-    for id_, (name, type_) in enumerate(given, table.last_column_id + 1 if table else 1):
-        stored_name = name
-        while fold(stored_name) in taken or (stored_name != name and fold(stored_name) in names):
-            stored_name += "_"
-        taken.add(fold(stored_name))
-        columns.append(Column(id_, name, stored_name, type_))
-    return columns
 
 
 def declared_columns(engine: Engine, definitions: str, table: Table | None = None) -> list[Column]:

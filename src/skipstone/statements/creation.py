@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 
+from skipstone.catalog import publications
 from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.model.change import Change, Part
 from skipstone.model.definitions import Relation, Table
@@ -11,6 +13,8 @@ from skipstone.model.names import fold
 from skipstone.model.namespace import check_own
 from skipstone.model.snapshot import Snapshot
 from skipstone.statements.session import Session
+
+_log = logging.getLogger("skipstone")
 
 
 def kind_of(relation: Relation) -> str:
@@ -49,6 +53,10 @@ def note_removal(session: Session, relation: Relation) -> None:
     check_own(relation)
     if isinstance(relation, Table):
         session.discards_rows_of(relation)
+        with session.lake.catalog.database.connect() as connection:
+            if published := publications.read(connection, relation.id).get(relation.id):
+                name = published[-1].table_name
+                _log.warning('"%s" is published, so its files stay until UNPUBLISH TABLE.', name)
         session.dropped.append((relation, session.snapshot.parts_of(relation)[1:]))
 
 

@@ -13,6 +13,7 @@ from skipstone.statements import (
     advice,
     alters,
     drops,
+    external,
     file_loads,
     history,
     index_reports,
@@ -23,6 +24,7 @@ from skipstone.statements import (
     modifications,
     partitions,
     private,
+    publishing,
     queries,
     schemas,
     settings,
@@ -40,6 +42,7 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.CloneTable: history.clone,
     st.CopyFrom: file_loads.copy_from,
     st.CopyTo: queries.copy_to,
+    st.CreateExternalTable: external.create,
     st.CreateIndex: indexes.create_index,
     st.CreateMaterializedView: materialized.create,
     st.CreatePrivate: private.create_private,
@@ -53,8 +56,10 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.LoadData: loading.load_data,
     st.Modify: modifications.modify,
     st.Optimize: storage.optimize,
+    st.Publish: publishing.publish,
     st.Query: queries.query,
     st.RebuildIndex: indexes.rebuild_index,
+    st.RefreshTable: external.refresh,
     st.RefreshView: materialized.refresh,
     st.Restore: history.restore,
     st.Set: settings.set_option,
@@ -68,11 +73,15 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.ShowLayouts: storage.show_layouts,
     st.ShowMaterializedViews: materialized.show,
     st.ShowPartitions: partitions.show_partitions,
+    st.ShowPublications: publishing.show,
     st.ShowQueries: advice.show_queries,
     st.Truncate: drops.truncate,
     st.Undrop: history.undrop,
+    st.Unpublish: publishing.unpublish,
     st.Vacuum: history.run_vacuum,
 }
+_READ_NO_ROWS = (st.Alter, st.CloneTable, st.CreateExternalTable, st.Drop, st.Set, st.Vacuum)
+_REPORT_ON_ALL = (st.Advise, st.ShowIndexes, st.ShowLayouts, st.ShowMaterializedViews)
 _TAKE_PARAMETERS = (
     st.CloneTable, st.CopyFrom, st.CopyTo, st.CreatePrivate, st.CreateTable, st.Explain, st.Insert,
     st.Modify, st.Query, st.Restore, st.SetVariable,
@@ -117,6 +126,7 @@ def _run(
     drains: bool = False,
 ) -> Outcome:
     def work(session: Session) -> Outcome:
+        _look_at_sources(session, statement)
         outcome = _RUNNERS[type(statement)](session, statement, params)
         if drains and outcome.rows and outcome.rows.is_streaming:
             for _ in outcome.rows.arrow_reader():
@@ -132,7 +142,16 @@ def _run(
     return Outcome()
 
 
+def _look_at_sources(session: Session, statement: st.Statement) -> None:
+    if session.snapshot.definitions.external and not isinstance(statement, _READ_NO_ROWS):
+        tables = session.snapshot.definitions.external
+        if not isinstance(statement, _REPORT_ON_ALL):
+            tables = session.external_tables_in(statement.text)
+        session.sight.look_at(session.snapshot, tables)
+
+
 def _run_all(session: Session, statement: st.Insert | st.Modify, runs: Sequence[Params]) -> Outcome:
+    _look_at_sources(session, statement)
     if isinstance(statement, st.Insert) and inserts.can_batch(session, statement):
         return inserts.insert_many(session, statement, runs)
     run = _RUNNERS[type(statement)]

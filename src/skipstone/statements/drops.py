@@ -38,6 +38,7 @@ def truncate(session: Session, statement: Truncate, params: Params) -> Outcome:
     if session.namespace.is_private(statement.table):
         return run_privately(session, statement.table, statement.text, None)
     table = session.namespace.table(statement.table)
+    table.check_changeable()
     rows = session.snapshot.contents(table).live_rows
     start_generation(session, "TRUNCATE", table, renewed(table))
     return session.count(rows)

@@ -18,11 +18,11 @@ from skipstone.model.names import Name
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.sql.statements import CopyFrom
 from skipstone.statements.alters import add_column
-from skipstone.statements.columns import new_columns
 from skipstone.statements.destinations import Intake
 from skipstone.statements.loading import add_rows_of, store
 from skipstone.statements.private import check_not_a_view, filling_privately
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.columns import new_columns
 from skipstone.write.conform import columns_named
 from skipstone.write.lossless import cast_unchanged
 
@@ -71,6 +71,7 @@ class _Files:
     def widen(self, table: Table) -> Table:
         """With the columns that only the files have, if those are to be added."""
         session = self._session
+        table.check_changeable()
         self._takes_nulls = bool(table.key and table.key.engine and table.key.engine.merges_columns)
         if not self._options.add_columns:
             return table

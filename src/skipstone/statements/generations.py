@@ -5,19 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.errors import ProgrammingError
-from skipstone.index.registry import check_index, is_known
 from skipstone.maintain.summarize import can_build
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube
-from skipstone.model.definitions import Index, Table
-from skipstone.model.layout import Layout
+from skipstone.model.definitions import Table
 from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.summary import Summary
 from skipstone.statements.session import Session
 from skipstone.statements.views import check_readers
-from skipstone.table.key_arrays import can_be_summarized
+from skipstone.table.fitting import fits
 from skipstone.write.rows import NewRows
 from skipstone.write.transaction import changed_meanwhile
 from skipstone.write.upsert import add_rows
@@ -67,20 +64,6 @@ def start_generation(
         if can_build(session.engine, index):
             session.rewriter.build(index, operation)
     return count
-
-
-def fits(index: Index, table: Table) -> bool:
-    if not index.suits(table):
-        return False
-    layout = Layout.of_index(table, index)
-    if index.is_summary and not all(can_be_summarized(c.type) for c in layout.key_columns):
-        return False
-    try:
-        if is_known(layout):
-            check_index(layout)
-    except ProgrammingError:
-        return False
-    return True
 
 
 def _layout_of(part: Part) -> str | None:

@@ -25,12 +25,12 @@ _SHOWN = {
 
 
 def show_indexes(session: Session, statement: st.ShowIndexes, params: Params) -> Outcome:
-    definitions = session.snapshot.definitions
+    definitions = session.seen.definitions
     tables = [session.namespace.table(statement.table)] if statement.table else definitions.tables
     shown = {each.index_id: each.name for each in definitions.index_tables}
     rows = []
     for table in tables:
-        contents = session.snapshot.contents(table)
+        contents = session.seen.contents(table)
         for layout, index in zip(
             definitions.index_layouts(table), definitions.indexes(table), strict=True
         ):
@@ -123,7 +123,7 @@ def _aggregate(session: Session, statement: st.Statement) -> View | None:
 
 
 def _share_in_view(session: Session, view: View) -> float:
-    if isinstance(lags := session.views.lags(view, session.snapshot), str):
+    if isinstance(lags := session.views.lags(view, session.seen), str):
         return 0.0
     return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 

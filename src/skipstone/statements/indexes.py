@@ -17,6 +17,7 @@ from skipstone.model.snapshot import Snapshot
 from skipstone.sql import statements as st
 from skipstone.statements import aggregate_indexes as aggregates
 from skipstone.statements.creation import occupant
+from skipstone.statements.external import catch_up_all
 from skipstone.statements.index_definitions import (
     define_index,
     find_index,
@@ -162,6 +163,8 @@ def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
 def _flushed(session: Session, name: Name) -> Table:
     """An index is built from cubes, so a lone statement first has the log turned into one."""
     table, transaction = session.namespace.table(name), session.transaction
+    if table.external:
+        catch_up_all(session, [table])
     if session.is_lone and not transaction.holds_lock and session.snapshot.contents(table).log:
         session.upkeep.flush(table)
         transaction.restart(session.lake.catalog.snapshot())

@@ -21,7 +21,6 @@ from skipstone.sql.clock import clock_functions_of
 from skipstone.sql.quoting import identifiers
 from skipstone.sql.statements import LoadData
 from skipstone.statements.arrangements import define_table
-from skipstone.statements.columns import new_columns
 from skipstone.statements.creation import creation
 from skipstone.statements.destinations import (
     OVERWRITE,
@@ -31,6 +30,7 @@ from skipstone.statements.destinations import (
     Placement,
 )
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.columns import new_columns
 from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
 from skipstone.write.rows import few_rows

@@ -13,10 +13,12 @@ from skipstone.model.names import Name, fold, new_id
 from skipstone.model.snapshot import Definitions, Snapshot
 from skipstone.model.types import BIGINT, VARCHAR
 from skipstone.sql import statements as st
-from skipstone.statements.columns import new_columns, sort_keys
+from skipstone.statements.columns import sort_keys
 from skipstone.statements.creation import creation, kind_of, occupant, parts_to_remove
+from skipstone.statements.external import catch_up_all
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.views import check_readers, check_view
+from skipstone.table.columns import new_columns
 
 _log = logging.getLogger("skipstone")
 _KIND = "materialized view"
@@ -35,6 +37,7 @@ def create(session: Session, statement: st.CreateMaterializedView, params: Param
     old = occupant(session.snapshot, schema, name, _KIND, *flags)
     if old and statement.if_not_exists:
         return Outcome()
+    catch_up_all(session, session.external_tables_in(statement.query))
     view = View(new_id(), schema, name, statement.query, statement.aliases)
     columns = check_view(session, view)
     order: tuple[SortKey, ...] = ()
@@ -89,6 +92,7 @@ def define(
 
 def refresh(session: Session, statement: st.RefreshView, params: Params) -> Outcome:
     session.transaction.check_writable()
+    catch_up_all(session, session.external_tables_in(statement.text))
     return refresh_now(session, find_view(session, statement.name), statement.in_full)
 
 
@@ -103,7 +107,7 @@ def refresh_now(
 
 
 def show(session: Session, statement: st.ShowMaterializedViews, params: Params) -> Outcome:
-    snapshot, rows = session.snapshot, []
+    snapshot, rows = session.seen, []
     for view in snapshot.definitions.materialized:
         blueprint, lags = session.views.blueprint(view), session.views.lags(view, snapshot)
         contents, tables = snapshot.contents(view), ", ".join(t.name for t in blueprint.tables)

@@ -43,7 +43,7 @@ _OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     if session.namespace.is_private(statement.table):
         return change_privately(session, statement.table, statement.text, params)
-    session.namespace.table(statement.table)
+    session.namespace.table(statement.table).check_changeable()
     session.transaction.check_writable()
     session.stop_clock()
     with in_users_words(session, statement.text, params):

@@ -16,6 +16,7 @@ from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError
 from skipstone.interop import files, paths
+from skipstone.interop.external.sources import Sight, Sources
 from skipstone.maintain.refresh import Refresher
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.upkeep import Upkeep
@@ -75,6 +76,7 @@ class Workspace:
         under = partial(_upkeep_under, self.lake.store.root, memory_limit, threads)
         self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
         self.query_log = QueryLog(self.lake)
+        self.sources = Sources(self.lake, self.engine)
         self.temporaries_in_use: dict[str, Undo] = {}
 
 
@@ -108,6 +110,7 @@ class Session:
             self.stop_clock()
         self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
         self.refreshed: list[View] = []
+        self.sight = Sight(workspace.sources)
         self.dropped: list[tuple[Table, list[Part]]] = []
 
     @property
@@ -115,8 +118,13 @@ class Session:
         return self.transaction.snapshot
 
     @property
+    def seen(self) -> Snapshot:
+        """What queries read: the snapshot, with external tables as their sources are."""
+        return self.sight.of(self.snapshot)
+
+    @property
     def shapes(self) -> Shapes:
-        return self.outlook.shapes(self.snapshot.definitions)
+        return self.outlook.shapes(self.seen.definitions)
 
     @property
     def namespace(self) -> Namespace:
@@ -129,15 +137,14 @@ class Session:
 
     @property
     def reader(self) -> Reader:
-        read = self.transaction.tables_read
         return Reader(
             self.lake,
             self.engine,
             self.outlook,
             self.mirrored,
-            self.snapshot,
+            self.seen,
             self.now,
-            read,
+            self._note_read,
             self.query_log,
         )
 
@@ -176,6 +183,24 @@ class Session:
 
     def new_rows(self, table: Table, rule: Rule | None, may_log: bool = True) -> NewRows:
         return NewRows(self.lake, self.engine, self.transaction, table, may_log, rule)
+
+    def external_tables_in(self, text: str) -> list[Table]:
+        """Those that a statement may read."""
+        definitions = self.snapshot.definitions
+        if not definitions.external:
+            return []
+        shapes = self.shapes
+        named = {table.id for table in shapes.tables(shapes.words(text))}
+        indexes = {each.index_id for each in definitions.index_tables if each.id in named}
+        return [
+            table
+            for table in definitions.external
+            if table.id in named or any(i.id in indexes for i in definitions.indexes(table))
+        ]
+
+    def _note_read(self, table_id: str) -> None:
+        self.sight.check(table_id)
+        self.transaction.tables_read.add(table_id)
 
     def has_read(self, table: Table) -> None:
         self.transaction.tables_read.add(table.id)

@@ -14,6 +14,7 @@ from skipstone.model.partitions import partition_name
 from skipstone.model.snapshot import Contents
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.sql.statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
+from skipstone.statements.external import catch_up_all
 from skipstone.statements.partitions import chosen
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.summaries import summary_path
@@ -32,7 +33,7 @@ _LAYOUTS = {
 
 
 def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
-    lake, snapshot, table = session.lake, session.snapshot, _stored(session, statement.table)
+    lake, snapshot, table = session.lake, session.seen, _stored(session, statement.table)
     rows = [
         (layout.name, cube.id, partition, lake.store.locate(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
@@ -59,7 +60,7 @@ def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcom
 
 
 def show_layouts(session: Session, statement: ShowLayouts, params: Params) -> Outcome:
-    snapshot = session.snapshot
+    snapshot = session.seen
     rows = [
         _summary(layout, snapshot.contents(table))
         for table in _tables(session, statement.table)
@@ -79,6 +80,7 @@ def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
     session.check_lone("OPTIMIZE")
     tables = _tables(session, statement.table)
     for table in tables:
+        catch_up_all(session, [table])
         session.upkeep.optimize(table, chosen(session, table, statement.partition))
     session.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
     return Outcome()
@@ -108,6 +110,7 @@ def compact(
     for table in tables:
         choice = chosen(session, table, values)
         try:
+            catch_up_all(session, [table])
             commits += session.upkeep.compact(table, choice, STRATEGIES[strategy])
         except Error as error:
             failures.append(error)

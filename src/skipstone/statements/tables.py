@@ -14,11 +14,12 @@ from skipstone.read.reader import Prepared
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateTable
 from skipstone.statements.arrangements import define_table
-from skipstone.statements.columns import declared_columns, new_columns
+from skipstone.statements.columns import declared_columns
 from skipstone.statements.creation import creation, occupant
 from skipstone.statements.generations import start_generation
 from skipstone.statements.properties import check_properties
 from skipstone.statements.session import Outcome, Session
+from skipstone.table.columns import new_columns
 from skipstone.table.merging import rule_for
 from skipstone.write.conform import conform
 from skipstone.write.rows import NewRows

@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from skipstone.errors import AccessError, CorruptionError, OperationalError
+from skipstone.errors import AccessError, ConflictError, CorruptionError, OperationalError
 from skipstone.model.cube import DataFile
 from skipstone.model.names import new_id
 
@@ -96,12 +96,22 @@ class LocalStore:
                 _sync(folder.parent)
 
     def write_identity(self, identity: Identity) -> None:
-        draft = f"{MARKER}.{new_id()}"
-        self.write(draft, json.dumps(identity._asdict()).encode() + b"\n")
-        with _explained("create the lake", self.root):
-            _sync(self.root / draft)
-            (self.root / draft).replace(self.root / MARKER)
-            _sync(self.root)
+        self.replace(MARKER, json.dumps(identity._asdict()).encode() + b"\n")
+
+    def replace(self, path: str, data: bytes) -> None:
+        """Durably, and at one stroke. A file that has these bytes is left as it is."""
+        target, draft = self.root / path, self.root / f"{path}.{new_id()}"
+        with _explained("write", target):
+            if not target.exists() or target.read_bytes() != data:
+                target.parent.mkdir(parents=True, exist_ok=True)
+                draft.write_bytes(data)
+                _sync(draft)
+                draft.replace(target)
+                for folder in target.parents[: len(Path(path).parts)]:
+                    _sync(folder)
+
+    def names(self, folder: str) -> list[str]:
+        return list(self._contents(folder))
 
     def create_folder(self, folder: str) -> None:
         with _explained("create", self.root / folder):
@@ -201,9 +211,21 @@ class LocalStore:
                 checksum = zlib.crc32(chunk, checksum)
         return checksum
 
+    def is_unchanged(self, file: DataFile) -> bool:
+        """Whether another writer's file is still the one that was listed."""
+        with suppress(OSError):
+            now = os.stat(file.path)
+            modified = file.foreign and file.foreign.modified
+            return (now.st_size, now.st_mtime_ns) == (file.bytes, modified)
+        return False
+
     def verify(self, file: DataFile, content: bool = True) -> None:
         """Raise CorruptionError unless the file has the size, and `content`, that it was given."""
         path = self.root / file.path
+        if file.foreign:
+            if not self.is_unchanged(file):
+                raise ConflictError(f'"{path}" was changed or removed while it was being read.')
+            return
         with _explained("read", path):
             if not path.exists():
                 raise CorruptionError(f'The data file "{path}" is missing.')

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from skipstone.model.cube import DataFile
-from skipstone.sql.quoting import exact_path, literal_list
+from skipstone.model.cube import DataFile, Foreign
+from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 from skipstone.store.local import LocalStore
 
 
@@ -13,4 +13,22 @@ def read_files(store: LocalStore, files: Sequence[DataFile], is_filtered: bool =
     # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
     estimate = sum(file.rows for file in files) * (5 if is_filtered else 1)
     rows = f", explicit_cardinality = {estimate}" if len(files) > 1 or is_filtered else ""
-    return f"read_parquet({paths}, hive_partitioning = false{rows})"
+    if files[0].foreign is None:
+        return f"read_parquet({paths}, hive_partitioning = false{rows})"
+    # Other writers leave NaN out of their bounds.
+    call = f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true{rows})"
+    return _in_stored_form(call, [file.foreign for file in files if file.foreign])
+
+
+def _in_stored_form(call: str, files: Sequence[Foreign]) -> str:
+    """With DuckDB's hidden columns, which none of the file's can hide under these aliases."""
+    items = [files[0].items, "filename, file_index, file_row_number"]
+    for at, (name, type_, _) in enumerate(files[0].constants):
+        texts = [file.constants[at].text for file in files]
+        values = ["NULL" if text is None else literal(text) for text in texts]
+        value = f"CAST({values[0]} AS {type_})"
+        if len(set(texts)) > 1:
+            value = f"CAST([{', '.join(values)}] AS {type_}[])[CAST(file_index AS BIGINT) + 1]"
+        items.append(f"{value} AS {identifier(name)}")
+    aliases = ", ".join(f"c{at}" for at in range(files[0].width))
+    return f"(SELECT {', '.join(filter(None, items))} FROM {call} AS file({aliases}))"

@@ -42,7 +42,7 @@ def read_blocks(path: str, file_number: int, columns: Sequence[Column]) -> list[
         chunks: dict[FieldId, range] = {}
         for column, field in zip(columns, footer.schema.to_arrow_schema(), strict=False):
             leaves += islice(_leaves(column, field.type, at), MAX_FIELDS)
-            chunks[column.id] = range(at, at := at + _count(field.type))
+            chunks[column.id] = range(at, at := at + chunk_count(field.type))
         blocks = []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
@@ -56,10 +56,10 @@ def read_blocks(path: str, file_number: int, columns: Sequence[Column]) -> list[
     return blocks
 
 
-def _count(type_: pa.DataType) -> int:
+def chunk_count(type_: pa.DataType) -> int:
     """Parquet stores a nested column as several chunks."""
     type_ = getattr(type_, "storage_type", type_)
-    return sum(_count(type_.field(i).type) for i in range(type_.num_fields)) or 1
+    return sum(chunk_count(type_.field(i).type) for i in range(type_.num_fields)) or 1
 
 
 def _children(type_: pa.DataType, at: int) -> dict[str, tuple[pa.DataType, int]]:
@@ -67,7 +67,7 @@ def _children(type_: pa.DataType, at: int) -> dict[str, tuple[pa.DataType, int]]
     type_, found = getattr(type_, "storage_type", type_), {}
     for field in type_ if pa.types.is_struct(type_) else ():
         found[field.name] = field.type, at
-        at += _count(field.type)
+        at += chunk_count(field.type)
     return found
 
 

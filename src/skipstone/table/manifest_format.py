@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.model.cube import DataFile, Manifest
+from skipstone.model.cube import Constant, DataFile, Foreign, Manifest
 from skipstone.model.fields import read_field_id
 from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES
 from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
@@ -66,6 +67,9 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
             [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
         ),
     }
+    if files[0].foreign:
+        texts = [json.dumps(file.foreign) for file in files]
+        row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
     return ipc_bytes(pa.record_batch(row))
 
 
@@ -93,7 +97,7 @@ def read_manifest(data: bytes) -> Manifest:
         return np.asarray(row["statistics"][position[column_id]].values.field("bytes"))
 
     numbers = (row[f"file_{name}"].to_numpy() for name in ("rows", "bytes", "checksums"))
-    files = _Files(row["file_paths"], *numbers)
+    files = _Files(row["file_paths"], row.get("file_foreign"), *numbers)
     zones = Zones.lasting(len(block_rows), bounds)
     return Manifest(files, zones, row["block_files"].to_numpy(), block_rows, column_bytes)
 
@@ -117,9 +121,11 @@ def _bounds(statistics: pa.StructArray) -> Bounds:
 class _Files(Sequence[DataFile]):
     """Makes a file's record when it is asked for: a lookup needs one of thousands."""
 
-    def __init__(self, paths: pa.Array, *numbers: NDArray[np.int64]) -> None:
+    def __init__(
+        self, paths: pa.Array, foreign: pa.Array | None, *numbers: NDArray[np.int64]
+    ) -> None:
         rows, sizes, checksums = numbers
-        self._paths = paths
+        self._paths, self._foreign = paths, foreign
         self._numbers = rows, sizes, np.cumsum(rows) - rows, checksums
         self._made: dict[int, DataFile] = {}
 
@@ -136,6 +142,13 @@ class _Files(Sequence[DataFile]):
         if isinstance(at, slice):
             return [self[each] for each in range(len(self))[at]]
         if at not in self._made:
-            numbers = (int(each[at]) for each in self._numbers)
-            self._made[at] = DataFile(self._paths[at].as_py(), *numbers)
+            rows, size, offset, checksum = (int(each[at]) for each in self._numbers)
+            foreign = None if self._foreign is None else _read_foreign(self._foreign[at].as_py())
+            path = self._paths[at].as_py()
+            self._made[at] = DataFile(path, rows, size, offset, checksum, foreign)
         return self._made[at]
+
+
+def _read_foreign(text: str) -> Foreign:
+    modified, width, items, constants = json.loads(text)
+    return Foreign(modified, width, items, tuple(Constant(*each) for each in constants))

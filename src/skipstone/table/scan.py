@@ -73,7 +73,9 @@ class Scanner:
                 return projection.column_ids.difference(source.segment.column_ids)
             cube = source.cube
             lacking = projection.column_ids.difference(cube.extents)
-            return lacking, _wanted_from(source), bool(projection.id_names) and cube.stores_ids
+            foreign = source.manifest.files[0].foreign
+            reads_ids = bool(projection.id_names) and cube.stores_ids
+            return lacking, _wanted_from(source), reads_ids, foreign and foreign.form
 
         sources: list[Selection | Slice] = [*selections, *log]
         if log:

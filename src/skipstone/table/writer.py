@@ -16,10 +16,12 @@ from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
 from skipstone.model.partitions import Partition
 from skipstone.model.zones import UNKNOWN_EXTENT
+from skipstone.sql.encoding import is_native
 from skipstone.sql.partitions import partition_code, partition_of
 from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.store.local import LocalStore, data_folder
 from skipstone.table.extents import merge_extents
+from skipstone.table.field_ids import field_ids_of
 from skipstone.table.files import read_files
 from skipstone.table.footers import read_blocks
 from skipstone.table.lake import manifest_path
@@ -79,8 +81,13 @@ class CubeWriter:
         self.partition = partition
         self.id = new_id()
         self._folder = data_folder(self.id)
-        ids = {column.stored_name: column.id for column in layout.written_columns}
-        ids |= {ROW_ID: ROW_ID_FIELD} if stores_ids else {}
+        ids = {
+            column.stored_name: field_ids_of(column.id, column.type)
+            if is_native(column.type)
+            else str(column.id)
+            for column in layout.written_columns
+        }
+        ids |= {ROW_ID: str(ROW_ID_FIELD)} if stores_ids else {}
         fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
         self._options = f"{PARQUET}, field_ids {{{fields}}}"
         self._names = identifiers(ids)

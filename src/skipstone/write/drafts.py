@@ -6,6 +6,7 @@ import time
 from collections.abc import Container, Iterable
 
 from skipstone.errors import OperationalError
+from skipstone.model.cube import Cube
 from skipstone.model.layout import Layout
 from skipstone.model.names import new_id
 from skipstone.model.partitions import Partition
@@ -46,6 +47,11 @@ class Drafts:
         size = self._store.write_pieces(summary_path(folder_id), summary_file(pieces))
         self._store.make_durable(data_folder(folder_id))
         return folder_id, size
+
+    def claim(self, cubes: Iterable[Cube]) -> None:
+        """Cubes with no files of their own, of which the catalog is to keep the manifests."""
+        for cube in cubes:
+            self._note(cube.id)
 
     def ids_for_commit(self) -> frozenset[str]:
         if self._ids and time.time() - self._first_written > GRACE_SECONDS / 2:

@@ -63,6 +63,7 @@ class NewRows:
         rule: Rule | None = None,
     ) -> None:
         transaction.check_writable()
+        table.check_changeable()
         self.lake, self.engine, self.transaction, self.table = lake, engine, transaction, table
         self.rule = rule
         self.may_log = may_log

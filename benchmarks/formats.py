@@ -1,0 +1,53 @@
+"""Loading CSV, and queries on an indexed Delta table that stays where it is."""
+
+import shutil
+import statistics
+from pathlib import Path
+
+import pyarrow.parquet as pq
+from lookups import timed_run
+from systems import DeltaZOrder, Skipstone, open_duckdb, size_of
+from workload import COPIES
+
+import skipstone
+
+_RUNS = 3
+
+
+def time_csv_loads(source: Path, folder: Path) -> tuple[float, float]:
+    """Median seconds of Skipstone and of DuckDB, each into a durable table."""
+    path, lake, times = folder / "lineitem.csv", folder / "lake", []
+    open_duckdb().execute(f"COPY (FROM {str(source)!r}) TO {str(path)!r}")
+    load = f"CREATE TABLE t AS FROM read_csv({str(path)!r}, sample_size = -1); CHECKPOINT"
+    for _ in range(_RUNS):
+        with skipstone.connect(lake) as db, open_duckdb(str(lake / "peer.duckdb")) as duck:
+            runs = (lambda: db.load("t", path)), (lambda: duck.execute(load))
+            times.append([timed_run(run)[0] / 1000 for run in runs])
+            digest = "SELECT sum(hash(t)) FROM t"
+            if db.sql(digest).fetchall() != duck.execute(digest).fetchall():
+                raise SystemExit("Skipstone and DuckDB have loaded different rows.")
+        shutil.rmtree(lake)
+    ours, theirs = map(statistics.median, zip(*times, strict=True))
+    return ours, theirs
+
+
+class DeltaAsWritten(DeltaZOrder):
+    name = "deltalake, source order"
+
+    def __init__(self, source: Path, folder: Path) -> None:
+        from deltalake import DeltaTable, QueryBuilder, write_deltalake
+
+        write_deltalake(folder, pq.read_table(source))
+        self.engine = QueryBuilder().register("lineitem", DeltaTable(folder))
+        self.bytes = size_of(folder)
+
+
+class External(Skipstone):
+    name = "Skipstone, external"
+
+    def __init__(self, delta: Path, folder: Path) -> None:
+        self.db = skipstone.connect(folder)
+        self.db.sql(f"CREATE EXTERNAL TABLE lineitem FROM {str(delta)!r}")
+        for index, column in COPIES.items():
+            self.db.sql(f"CREATE INDEX {index} ON lineitem ({column})")
+        self.bytes = size_of(delta) + size_of(folder)

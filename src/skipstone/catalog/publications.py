@@ -1,0 +1,61 @@
+"""The published snapshots of tables. VACUUM keeps every folder that one of them pins."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection
+
+import sqlalchemy as sa
+
+from skipstone.catalog import tables
+from skipstone.catalog.database import Connection, parameter
+from skipstone.catalog.parts import keep_folder
+from skipstone.errors import ConflictError
+from skipstone.model.publication import Publication
+
+_publications, _pins = tables.publications, tables.pins
+_owner, _number = parameter("owner"), parameter("number")
+_ALL = sa.select(_publications).order_by(_publications.c.owner_id, _publications.c.number)
+_OF_A_TABLE = _ALL.where(_publications.c.owner_id == _owner)
+_TIMES = sa.select(*(_publications.c[name] for name in ("owner_id", "number", "time")))
+_ADD, _PIN = sa.insert(_publications), sa.insert(_pins)
+_REMOVE_BELOW = [
+    sa.delete(table).where(table.c.owner_id == _owner, table.c.number < _number)
+    for table in (_publications, _pins)
+]
+
+
+def read(connection: Connection, table_id: str | None = None) -> dict[str, list[Publication]]:
+    """By table, oldest first."""
+    found: dict[str, list[Publication]] = {}
+    for row in connection.run(_OF_A_TABLE, owner=table_id) if table_id else connection.run(_ALL):
+        found.setdefault(row["owner_id"], []).append(Publication(**json.loads(row["body"])))
+    return found
+
+
+def add(
+    connection: Connection,
+    new: Publication,
+    previous: Publication | None,
+    own_folder: str,
+    other_folders: Collection[str],
+) -> None:
+    if read(connection, new.table_id).get(new.table_id, [])[-1:] != [previous] * bool(previous):
+        raise ConflictError(f'Another statement has published "{new.table_name}" meanwhile.')
+    key = {"owner_id": new.table_id, "number": new.number}
+    connection.run(_ADD, **key, time=new.time, body=json.dumps(new._asdict()))
+    for id_ in {own_folder, *other_folders}:
+        keep_folder(connection, id_, is_new=id_ == own_folder)
+        connection.run(_PIN, **key, folder_id=id_)
+
+
+def remove(connection: Connection, table_id: str, below: int = 2**62) -> None:
+    for statement in _REMOVE_BELOW:
+        connection.run(statement, owner=table_id, number=below)
+
+
+def expire(connection: Connection, horizon_of: Callable[[str], int | None]) -> None:
+    """Each goes once its successor is older than the table's horizon, a time. So the last stays."""
+    for row in connection.run(_TIMES):
+        if (horizon := horizon_of(row["owner_id"])) is not None and row["time"] <= horizon:
+            remove(connection, row["owner_id"], below=row["number"])

@@ -1,0 +1,123 @@
+"""Cubes of other writers' files. Their rows have ids by position, as those of a new file do."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import groupby
+
+from skipstone.engine.link import Link
+from skipstone.errors import NotSupportedError
+from skipstone.interop.external.bounds import extent_in
+from skipstone.interop.external.fields import Field, converted, find
+from skipstone.interop.external.listing import SourceFile
+from skipstone.interop.external.shapes import Shapes
+from skipstone.model.cube import Constant, Cube, DataFile, Foreign
+from skipstone.model.definitions import Column, Table
+from skipstone.model.names import fold, new_id
+from skipstone.model.zones import Extent, FieldId
+from skipstone.sql.encoding import encode, filling
+from skipstone.sql.quoting import identifier
+from skipstone.table.extents import extent_of, merge_extents
+from skipstone.table.manifest_format import Block, write_manifest
+
+FILES_IN_A_CUBE = 64
+"""A cube that loses a file loses its summaries too, until the next refresh."""
+
+_ALL_NULL = Extent(None, None, has_nulls=True, has_values=False)
+
+
+def checksum_of(file: SourceFile) -> int:
+    """Of what the source says of it. It is another file if that changes."""
+    said = ascii(sorted(file.constants.items())).encode()
+    return zlib.crc32(file.deleted.to_array(), zlib.crc32(said))
+
+
+def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
+    """It stands for the ids of files that are gone."""
+    return Cube(
+        new_id(), table.id, table.id, first_row, end_row, built_at=0, stores_ids=False, rows=0,
+        bytes=0, files=0, blocks=0, extents={}, rows_written=0,
+    )  # fmt: skip
+
+
+class CubeMaker:
+    """`wanted` has the source's field for each of the table's columns."""
+
+    def __init__(self, link: Link, shapes: Shapes, table: Table, wanted: Sequence[Field]) -> None:
+        self._link, self._shapes, self._table, self._wanted = link, shapes, table, wanted
+        self._constant_extent = cache(self._extent_of_text)
+
+    def cubes(self, files: Sequence[SourceFile], first_row: int) -> Iterator[Cube]:
+        """With ids from `first_row` on, in the order of the files."""
+        for start in range(0, len(files), FILES_IN_A_CUBE):
+            some = files[start : start + FILES_IN_A_CUBE]
+            filled = [each for each in some if self._shapes.footer(each.path).num_rows]
+            for _, alike in groupby(filled, lambda each: id(self._shapes.of(each.path))):
+                yield (cube := self._cube(list(alike), first_row))
+                first_row = cube.end_row
+
+    def _cube(self, files: Sequence[SourceFile], first_row: int) -> Cube:
+        shape = self._shapes.of(files[0].path)
+        places = [find(wanted, shape.fields) for wanted in self._wanted]
+        has_ids = any(each.key.id is not None for each in shape.fields)
+        if not has_ids and not any(wanted.key.names for wanted in self._wanted):
+            raise NotSupportedError(f'"{files[0].path}" has no field ids, and no name mapping.')
+        keys = {fold(key) for each in files for key in each.constants}
+        items, constant = [], []
+        for column, wanted, at in zip(self._table.columns, self._wanted, places, strict=True):
+            if at is None and fold(column.name) in keys:
+                constant.append(column)
+                continue
+            value = filling(column)
+            if at is not None:
+                value = encode(converted(f"c{at}", wanted, shape.fields[at]), column.type)
+            items.append(f"{value} AS {identifier(column.stored_name)}")
+        data, blocks = [], list[Block]()
+        for number, file in enumerate(files):
+            texts = {fold(key): value for key, value in file.constants.items()}
+            values = {column: texts.get(fold(column.name)) for column in constant}
+            constants = tuple(Constant(c.stored_name, c.type.text, v) for c, v in values.items())
+            foreign = Foreign(file.stat.st_mtime_ns, len(shape.fields), ", ".join(items), constants)
+            rows = self._shapes.footer(file.path).num_rows
+            data.append(DataFile(file.path, rows, file.stat.st_size, 0, checksum_of(file), foreign))
+            known = {c.id: self._constant_extent(c, text) for c, text in values.items()}
+            blocks += self._blocks(file.path, number, places, known)
+        rows = sum(each.rows for each in data)
+        return replace(
+            empty_cube(self._table, first_row, first_row + rows),
+            rows=rows,
+            rows_written=rows,
+            bytes=sum(each.bytes for each in data),
+            files=len(data),
+            blocks=len(blocks),
+            extents={
+                column.id: merge_extents(block.extents[column.id] for block in blocks)
+                for column in self._table.columns
+            },
+            manifest=write_manifest(data, blocks),
+        )
+
+    def _blocks(
+        self, path: str, number: int, places: Sequence[int | None], known: dict[int, Extent]
+    ) -> Iterator[Block]:
+        footer, shape = self._shapes.footer(path), self._shapes.of(path)
+        writer = footer.created_by or ""
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            extents, sizes = dict[FieldId, Extent](), dict[FieldId, int]()
+            for column, at in zip(self._table.columns, places, strict=True):
+                extents[column.id] = known.get(column.id, _ALL_NULL)
+                if at is not None:
+                    chunks, stored = [*map(group.column, shape.chunks[at])], shape.fields[at].type
+                    sizes[column.id] = sum(each.total_compressed_size for each in chunks)
+                    extents[column.id] = extent_in(
+                        chunks, group.num_rows, stored, column.type, writer
+                    )
+            if group.num_rows:
+                yield Block(number, group.num_rows, extents, sizes)
+
+    def _extent_of_text(self, column: Column, text: str | None) -> Extent:
+        values = self._link.arrow(f"SELECT CAST(CAST(? AS VARCHAR) AS {column.type.text})", [text])
+        return extent_of(values.column(0), column.type)

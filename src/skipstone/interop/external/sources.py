@@ -1,0 +1,104 @@
+"""Looks at the sources of external tables, and remembers what it last found."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+
+from skipstone.engine.engine import Engine
+from skipstone.errors import Error, NotSupportedError, OperationalError
+from skipstone.interop import paths
+from skipstone.interop.external import delta, folder, iceberg
+from skipstone.interop.external.drift import Drift, find_drift
+from skipstone.interop.external.listing import Format, explained, local_path
+from skipstone.model.definitions import External, Table
+from skipstone.model.snapshot import Snapshot
+from skipstone.table.lake import Lake
+
+FORMATS: Mapping[str, Format] = {"parquet": folder, "delta": delta, "iceberg": iceberg}
+_KEPT_SNAPSHOTS = 8
+
+
+class Sources:
+    def __init__(self, lake: Lake, engine: Engine) -> None:
+        self._lake, self._engine = lake, engine
+        self._drifts: dict[str, tuple[object, Drift]] = {}
+        self._seen: dict[tuple[Drift, ...], tuple[Snapshot, Snapshot]] = {}
+        self._lock = threading.Lock()
+
+    def locate(self, location: str, format: str | None) -> External:
+        path = os.path.abspath(os.path.expanduser(local_path(location)))
+        if not (location and paths.exists(path)):
+            raise OperationalError(f'There is nothing at "{location}".')
+        found = "iceberg" if path.endswith(".metadata.json") else paths.table_format(path)
+        if found and format not in (None, found):
+            raise NotSupportedError(f'"{location}" is a table of {found.capitalize()}.')
+        if self._lake.store.root.is_relative_to(os.path.realpath(paths.root_of(path))):
+            raise NotSupportedError(f'"{location}" holds the lake itself. Name a folder beside it.')
+        return External(path, format or found or "parquet")
+
+    def drift(self, snapshot: Snapshot, table: Table) -> Drift | None:
+        """None if the source is as the lake knows it."""
+        assert table.external is not None
+        location, source = table.external.location, FORMATS[table.external.format]
+        with explained(location):
+            state = source.state(location)
+        if state == table.external.state:
+            return None
+        key = state, table, snapshot.state_of(table)
+        with self._lock:
+            if self._drifts.get(table.id, (None,))[0] != key:
+                with explained(location):
+                    listing = source.listing(location, state)
+                with self._engine.link() as link:
+                    drift = find_drift(self._lake, link, snapshot, table, listing, state)
+                self._drifts[table.id] = key, drift
+            return self._drifts[table.id][1]
+
+    def seen(self, snapshot: Snapshot, drifts: Sequence[Drift]) -> Snapshot:
+        """The same object each time, since much is cached with a snapshot's parts."""
+        base, seen = self._seen.get(key := tuple(drifts), (None, snapshot))
+        if base is not snapshot:
+            seen = snapshot
+            for drift in drifts:
+                seen = seen.after(drift.change(seen, is_stored=False), seen.version)
+            self._seen = dict([*self._seen.items(), (key, (snapshot, seen))][-_KEPT_SNAPSHOTS:])
+        return seen
+
+
+class Sight:
+    """A transaction sees each source as it was when it first looked."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._found: dict[str, Drift | Error | None] = {}
+
+    def look_at(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
+        """A failure waits until the table is read, since the statement may only seem to name it."""
+        for table in (table for table in tables if table.id not in self._found):
+            try:
+                self._found[table.id] = self._sources.drift(snapshot, table)
+            except Error as error:
+                self._found[table.id] = error
+
+    def take(self, snapshot: Snapshot, table: Table) -> Drift | None:
+        """For the transaction to store."""
+        self.look_at(snapshot, [table])
+        self.check(table.id)
+        found, self._found[table.id] = self._found[table.id], None
+        return found.rebased(snapshot) if isinstance(found, Drift) else None
+
+    def check(self, table_id: str) -> None:
+        if isinstance(failure := self._found.get(table_id), Error):
+            raise failure
+
+    def of(self, snapshot: Snapshot) -> Snapshot:
+        if not self._found:
+            return snapshot
+        drifts = [
+            drift
+            for found in self._found.values()
+            if isinstance(found, Drift) and (drift := found.rebased(snapshot))
+        ]
+        return self._sources.seen(snapshot, drifts) if drifts else snapshot

@@ -1,0 +1,148 @@
+"""The files of a snapshot. One is written anew only if Iceberg would not give its live rows."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from skipstone.engine.link import Link
+from skipstone.interop.publishing.columns import Published
+from skipstone.model.cube import DataFile
+from skipstone.model.definitions import Table
+from skipstone.model.partitions import Partition
+from skipstone.model.snapshot import Contents
+from skipstone.model.zones import Zones
+from skipstone.plan.pruning import Selection, select
+from skipstone.sql.partitions import by_partition, partition_of
+from skipstone.sql.projection import Projection
+from skipstone.sql.quoting import identifier, literal
+from skipstone.table.field_ids import field_ids_of
+from skipstone.table.lake import Lake
+from skipstone.table.scan import Scanner
+
+Rewritten = Mapping[str, tuple[str, int, int]]
+
+_32_BITS = ("integer", "date")
+
+
+class File(NamedTuple):
+    """`zones` bound its stored columns, where that is known."""
+
+    path: str
+    rows: int
+    bytes: int
+    partition: Partition
+    zones: Zones | None
+
+
+class Files:
+    """It writes to `folder`, and notes in `rewritten` what a later snapshot may use again."""
+
+    def __init__(
+        self,
+        lake: Lake,
+        link: Link,
+        table: Table,
+        contents: Contents,
+        columns: Sequence[Published],
+        folder: str,
+    ) -> None:
+        self.rewritten: dict[str, tuple[str, int, int]] = {}
+        self._lake, self._link, self._table, self._contents = lake, link, table, contents
+        self._columns, self._folder = columns, folder
+        self._stored = Projection(table.columns, decoded=False)
+
+    def all(self, earlier: Rewritten, known: Container[str]) -> list[File]:
+        """`known` are the paths that the last snapshot had, and `earlier` is what it rewrote."""
+        files = []
+        for whole in select(self._contents.own, None, self._lake.manifest):
+            for number, blocks in whole.by_file().items():
+                selection, file = whole._replace(blocks=blocks), whole.manifest.files[number]
+                if found := self._of_a_file(selection, file, earlier, known):
+                    zones = whole.manifest.blocks.take(blocks)
+                    files.append(File(*found, whole.cube.partition, zones))
+        return [*files, *self._of_the_log()]
+
+    def _of_a_file(
+        self, selection: Selection, file: DataFile, earlier: Rewritten, known: Container[str]
+    ) -> tuple[str, int, int] | None:
+        lake, cube, dead, deaths = self._lake, selection.cube, self._contents.dead, 0
+        with lake.reading(cube.id):
+            lake.store.verify(file, content=False)
+            if dead.count_in(cube):
+                deaths = len(lake.sieve.sift(cube, selection.spans()[0], dead, None).dead)
+        if deaths == file.rows:
+            return None
+        fills = [c.fill for c in self._table.columns if c.fill and c.id not in cube.extents]
+        made_from = file.path, self._table.generation, deaths, fills, self._copy("", "")
+        digest = hashlib.sha256(ascii(made_from).encode()).hexdigest()
+        is_as_stored = not (deaths or fills or any(each.value for each in self._columns))
+        if is_as_stored and digest not in earlier:
+            path = lake.store.locate(file.path)
+            if path in known or _is_readable(path, selection, self._columns):
+                return file.path, file.rows, file.bytes
+        if digest in earlier:
+            self.rewritten[digest] = earlier[digest]
+        else:
+            scanner = Scanner(lake, self._link)
+            self.rewritten[digest] = self._write(
+                digest, scanner.scan(self._stored, dead, [selection])
+            )
+        return self.rewritten[digest]
+
+    def _of_the_log(self) -> Iterator[File]:
+        """The rows that have come since the flush."""
+        table, link, scanner = self._table, self._link, Scanner(self._lake, self._link)
+        log = self._lake.memtables.slices(table, self._contents.log)
+        rows = scanner.scan(self._stored, self._contents.dead, [], log)
+        partitions = link.run(by_partition(table, rows)) if table.partition_by else [([],)]
+        for at, (partition,) in enumerate(partitions if log else ()):
+            listed = ", ".join("NULL" if each is None else literal(each) for each in partition)
+            same = f"to_json({partition_of(table)}) = to_json([{listed}])" if partition else "true"
+            path, count, size = self._write(f"log-{at}", f"FROM ({rows}) WHERE {same}")
+            yield from [File(path, count, size, tuple(partition), None)] if count else ()
+
+    def _write(self, name: str, rows: str) -> tuple[str, int, int]:
+        path = f"{self._folder}/{name}.parquet"
+        [(_, count, size, *_)] = self._link.run(self._copy(rows, self._lake.store.locate(path)))
+        return path, count, size
+
+    def _copy(self, rows: str, path: str) -> str:
+        """In Parquet's first version, which every reader knows."""
+        items, ids = [], []
+        for column, type_, value in self._columns:
+            name = identifier(column.stored_name)
+            items.append(f"{value or name} AS {name}")
+            ids.append(f"{name}: {field_ids_of(column.id, type_)}")
+        options = (
+            f"FORMAT parquet, return_stats, use_tmp_file false, field_ids {{{', '.join(ids)}}}"
+        )
+        return f"COPY (SELECT {', '.join(items)} FROM ({rows})) TO {literal(path)} ({options})"
+
+
+def _is_readable(path: str, selection: Selection, columns: Sequence[Published]) -> bool:
+    """It may hold a dropped column of any type, or steps of over 32 bits, which Arrow refuses."""
+    from pyiceberg.io.pyarrow import pyarrow_to_schema
+
+    def may_overflow(each: Published) -> bool:
+        if each.column.id not in selection.cube.extents:
+            return False
+        if each.type.id not in _32_BITS:
+            return any(part.id in _32_BITS for part in each.type.walk())
+        low, high, *_ = selection.cube.extents[each.column.id]
+        return not (isinstance(low, int) and isinstance(high, int) and high - low < 2**31)
+
+    try:
+        with pa.OSFile(path) as opened:
+            file = pq.ParquetFile(opened, pre_buffer=False)
+            pyarrow_to_schema(file.schema_arrow)
+            if names := [each.column.stored_name for each in columns if may_overflow(each)]:
+                for _ in file.iter_batches(columns=names):
+                    pass
+    except Exception:  # pyiceberg raises errors of many classes
+        return False
+    return True

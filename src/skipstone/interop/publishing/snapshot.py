@@ -1,0 +1,166 @@
+"""Writes a snapshot's manifests, with pyiceberg's writers."""
+
+from __future__ import annotations
+
+import secrets
+import time
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from pyiceberg import manifest as mf
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.typedef import Record
+
+from skipstone.engine.link import Link
+from skipstone.interop.publishing import pruning
+from skipstone.interop.publishing.columns import Published, published_columns
+from skipstone.interop.publishing.files import File, Files
+from skipstone.model.definitions import Table
+from skipstone.model.publication import Json, Publication
+from skipstone.model.snapshot import Contents
+from skipstone.plan.pruning import select
+from skipstone.sql.projection import Projection
+from skipstone.table.lake import Lake
+from skipstone.table.scan import Scanner
+
+_VERSION = 2
+_CODEC = "deflate"
+_NO_PARTITION_ID = 999
+
+
+class SnapshotWriter:
+    """It writes only to `folder`. `last` is the table's latest publication, if any."""
+
+    def __init__(self, lake: Lake, link: Link, folder: str, last: Publication | None) -> None:
+        self._lake, self._link, self._folder, self._last = lake, link, folder, last
+        self._io = PyArrowFileIO()
+        self._id = secrets.randbits(63)
+        self._number = last.number + 1 if last else 1
+
+    def write(self, table: Table, contents: Contents) -> tuple[Publication, list[File]]:
+        lake, link, last = self._lake, self._link, self._last
+        scanner, stored = Scanner(lake, link), Projection(table.columns, decoded=False)
+        log = lake.memtables.slices(table, contents.log)
+        rows = scanner.scan(stored, contents.dead, select(contents.own, None, lake.manifest), log)
+        columns, before = published_columns(link, table, rows), self._last_entries()
+        maker = Files(lake, link, table, contents, columns, self._folder)
+        files = maker.all(last.rewritten if last else {}, before)
+        fields = pruning.partition_fields(link, table, columns, (each.partition for each in files))
+        schema, spec = self._schema(columns), self._spec(fields)
+        entries = [self._entry(each, columns, fields) for each in files]
+        snapshot = self._snapshot(schema, spec, entries, before)
+        partition_ids = [each["field-id"] for each in spec["fields"]]
+        return Publication(
+            table.id, self._number, snapshot["timestamp-ms"] * 1000, table.schema, table.name,
+            last.uuid if last else str(uuid.uuid4()), schema, spec, snapshot,
+            max(last.last_column_id if last else 0, *(each.last_id for each in columns)),
+            max([last.last_partition_id if last else _NO_PARTITION_ID, *partition_ids]),
+            maker.rewritten,
+        ), files  # fmt: skip
+
+    def _last_entries(self) -> dict[str, Any]:
+        """By path. There are none if the lake has been moved."""
+        listed = self._last.snapshot["manifest-list"] if self._last else ""
+        if not listed.startswith(self._lake.store.locate("")):
+            return {}
+        return {
+            entry.data_file.file_path: entry
+            for manifest in mf.read_manifest_list(self._io.new_input(listed))
+            for entry in manifest.fetch_manifest_entry(self._io, discard_deleted=True)
+        }
+
+    def _schema(self, columns: Sequence[Published]) -> Json:
+        fields, old = [each.field for each in columns], self._last and self._last.schema
+        if old and old["fields"] == fields:
+            return old
+        return {"type": "struct", "schema-id": old["schema-id"] + 1 if old else 0, "fields": fields}
+
+    def _spec(self, fields: Sequence[pruning.Field]) -> Json:
+        last, old = self._last, self._last.spec["fields"] if self._last else []
+        ids = {(each["source-id"], each["transform"]): each["field-id"] for each in old}
+        first = (last.last_partition_id if last else _NO_PARTITION_ID) + 1
+        new = [
+            {
+                "source-id": each.source_id,
+                "field-id": ids.get((each.source_id, each.transform), first + at),
+                "name": each.name,
+                "transform": each.transform,
+            }
+            for at, each in enumerate(fields)
+        ]
+        return {"spec-id": last.spec["spec-id"] + (new != old) if last else 0, "fields": new}
+
+    def _entry(
+        self, file: File, columns: Sequence[Published], fields: Sequence[pruning.Field]
+    ) -> Any:
+        bounds = list(pruning.bounds(file.zones, columns)) if file.zones else []
+        data_file = mf.DataFile.from_args(
+            content=mf.DataFileContent.DATA,
+            file_path=self._lake.store.locate(file.path),
+            file_format=mf.FileFormat.PARQUET,
+            partition=Record(*(each.values[file.partition[each.position]] for each in fields)),
+            record_count=file.rows,
+            file_size_in_bytes=file.bytes,
+            lower_bounds={id_: low for id_, low, _ in bounds},
+            upper_bounds={id_: high for id_, _, high in bounds},
+        )
+        return mf.ManifestEntry.from_args(
+            status=mf.ManifestEntryStatus.ADDED, snapshot_id=self._id, data_file=data_file
+        )
+
+    def _snapshot(
+        self, schema: Json, spec: Json, entries: Sequence[Any], before: dict[str, Any]
+    ) -> Json:
+        last, gone, added, manifests = self._last, dict(before), [], []
+        if entries:
+            with self._manifest("manifest", schema, spec) as writer:
+                for entry in entries:
+                    if old := gone.pop(entry.data_file.file_path, None):
+                        old.data_file = entry.data_file  # which suits this spec
+                        writer.existing(old)
+                    else:
+                        writer.add(entry)
+                        added.append(entry.data_file.record_count)
+            manifests.append(writer.to_manifest_file())
+        if last and gone:
+            with self._manifest("deleted", last.schema, last.spec) as writer:
+                for entry in gone.values():
+                    writer.delete(entry)
+            manifests.append(writer.to_manifest_file())
+        parent, listed = last.snapshot["snapshot-id"] if last else None, self._output("snapshot")
+        with mf.write_manifest_list(
+            _VERSION, listed, self._id, parent, self._number, _CODEC
+        ) as out:
+            out.add_manifests(manifests)
+        counts = {
+            "added-data-files": len(added),
+            "added-records": sum(added),
+            "deleted-data-files": len(gone),
+            "total-data-files": len(entries),
+            "total-records": sum(each.data_file.record_count for each in entries),
+            "total-files-size": sum(each.data_file.file_size_in_bytes for each in entries),
+            **{
+                f"total-{each}": 0
+                for each in ("delete-files", "position-deletes", "equality-deletes")
+            },
+        }
+        operation = "overwrite" if gone or (last and not before and added) else "append"
+        return {
+            "snapshot-id": self._id,
+            **({"parent-snapshot-id": parent} if last else {}),
+            "sequence-number": self._number,
+            "timestamp-ms": max(time.time_ns() // 1_000_000, last.time // 1000 if last else 0),
+            "manifest-list": listed.location,
+            "summary": {"operation": operation} | {name: str(n) for name, n in counts.items()},
+            "schema-id": schema["schema-id"],
+        }
+
+    def _manifest(self, name: str, schema: Json, spec: Json) -> Any:
+        parsed = PartitionSpec.model_validate(spec), Schema.model_validate(schema)
+        return mf.write_manifest(_VERSION, *parsed, self._output(name), self._id, _CODEC)
+
+    def _output(self, name: str) -> Any:
+        return self._io.new_output(self._lake.store.locate(f"{self._folder}/{name}.avro"))

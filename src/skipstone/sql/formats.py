@@ -1,0 +1,44 @@
+"""Parses the statements that deal with other table formats."""
+
+from skipstone.errors import NotSupportedError
+from skipstone.model.names import Name, fold
+from skipstone.sql.statements import CreateExternalTable, Publish, RefreshTable, Unpublish
+from skipstone.sql.tokens import TokenReader
+
+_FORMATS = ("parquet", "delta", "iceberg")
+
+
+def parse_external_table(
+    reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
+) -> CreateExternalTable:
+    if reader.sees("("):
+        raise NotSupportedError(
+            "An external table has the columns of its files: CREATE EXTERNAL TABLE e FROM 'folder'."
+        )
+    reader.expect("FROM")
+    if reader.peek().kind != "string":
+        reader.fail("a folder in quotes")
+    location, form = reader.next().value, None
+    if reader.accept("FORMAT"):
+        if fold(reader.peek().value) not in _FORMATS:
+            reader.fail("parquet, delta or iceberg")
+        form = fold(reader.next().value)
+    reader.finish()
+    return CreateExternalTable(reader.text, name, or_replace, if_not_exists, location, form)
+
+
+def parse_refresh_table(reader: TokenReader) -> RefreshTable:
+    reader.expect("REFRESH TABLE")
+    name = reader.name()
+    reader.finish()
+    return RefreshTable(reader.text, name)
+
+
+def parse_publish(reader: TokenReader) -> Publish | Unpublish:
+    is_undone = reader.next().keyword == "UNPUBLISH"
+    reader.expect("TABLE")
+    name = reader.name()
+    if not is_undone:
+        reader.expect("AS ICEBERG")
+    reader.finish()
+    return Unpublish(reader.text, name) if is_undone else Publish(reader.text, name)

@@ -1,0 +1,97 @@
+"""CREATE EXTERNAL TABLE and REFRESH TABLE."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from skipstone.engine.native import Params
+from skipstone.errors import ProgrammingError
+from skipstone.interop.external.drift import Drift
+from skipstone.maintain.policy import STRATEGIES
+from skipstone.model.change import Change
+from skipstone.model.definitions import Table
+from skipstone.model.names import new_id
+from skipstone.model.snapshot import Snapshot
+from skipstone.model.types import BIGINT, VARCHAR
+from skipstone.sql.statements import CreateExternalTable, RefreshTable
+from skipstone.statements.creation import creation, note_removal, occupant, parts_to_remove
+from skipstone.statements.generations import check_same
+from skipstone.statements.session import Outcome, Session
+from skipstone.statements.views import check_readers
+from skipstone.write.transaction import Transaction
+
+_OPERATION = "CREATE EXTERNAL TABLE"
+_RECEIPT = {"table": VARCHAR, **dict.fromkeys(("rows", "files_added", "files_removed"), BIGINT)}
+
+
+def create(session: Session, statement: CreateExternalTable, params: Params) -> Outcome:
+    session.transaction.check_writable()
+    schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
+    flags = statement.or_replace, statement.if_not_exists
+    old = occupant(session.snapshot, schema, name, "table", *flags)
+    if old and statement.if_not_exists:
+        return Outcome()
+    external = session.workspace.sources.locate(statement.location, statement.format)
+    unknown = Table(new_id(), schema, name, (), "", 0, external=external)
+    drift = session.sight.take(session.snapshot.after(Change("", [unknown]), 0), unknown)
+    assert drift is not None
+    parts = drift.change(Snapshot(session.snapshot.version), is_stored=True).add
+    if old:
+        note_removal(session, old)
+
+    def step(snapshot: Snapshot) -> Change:
+        if old is None:
+            return replace(creation(snapshot, _OPERATION, drift.table), add=parts)
+        return Change(_OPERATION, parts, parts_to_remove(snapshot, old))
+
+    session.transaction.drafts.claim(drift.cubes)
+    session.transaction.apply(step)
+    check_readers(session, drift.table)
+    return _receipt(session, drift.table, drift)
+
+
+def refresh(session: Session, statement: RefreshTable, params: Params) -> Outcome:
+    session.check_lone("REFRESH TABLE")
+    table = session.namespace.table(statement.table)
+    if not table.external:
+        raise ProgrammingError(f'"{table.name}" is not external. OPTIMIZE brings its indexes up.')
+    drift = catch_up(session, table)
+    session.upkeep.compact(table, {}, STRATEGIES["eager"])
+    session.view_upkeep.refresh(session.snapshot.definitions.views_of(table), STRATEGIES["eager"])
+    return _receipt(session, table, drift)
+
+
+def catch_up(session: Session, table: Table) -> Drift | None:
+    """Store what is new in the source, if it has one. Indexes are built only of what is stored."""
+    own = session.transaction
+    own.check_writable()
+    drift = session.sight.take(session.snapshot, table) if table.external else None
+    if drift and session.is_lone and not (own.holds_lock or own.has_steps):
+        with Transaction(session.lake) as transaction:
+            _store(transaction, drift)
+            transaction.commit()
+        own.restart(session.lake.catalog.snapshot())
+    elif drift:
+        _store(own, drift)
+    return drift
+
+
+def catch_up_all(session: Session, tables: Iterable[Table]) -> None:
+    for table in tables:
+        catch_up(session, session.snapshot.definitions.table(table.id) or table)
+
+
+def _store(transaction: Transaction, drift: Drift) -> None:
+    def step(snapshot: Snapshot) -> Change:
+        check_same(snapshot, drift.known)
+        return drift.change(snapshot, is_stored=True)
+
+    transaction.drafts.claim(drift.cubes)
+    transaction.apply(step)
+
+
+def _receipt(session: Session, table: Table, drift: Drift | None) -> Outcome:
+    files = (drift.files_added, drift.files_removed) if drift else (0, 0)
+    row = (table.name, session.snapshot.contents(table).live_rows, *files)
+    return Outcome(session.engine.constant_rows(_RECEIPT, [row]), is_receipt=True)
