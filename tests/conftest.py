@@ -1,8 +1,63 @@
+import os
+from contextlib import closing
+from functools import cache
+
 import pytest
+import servers
 from hundred import ROWS
 from oracle import Twins
 
 import skipstone
+from skipstone.store.roots import write_key_file
+
+# With SKIPSTONE_BACKEND=s3,postgres,key, or some of those, each lake of a test is such a one.
+BACKEND = set(filter(None, os.environ.get("SKIPSTONE_BACKEND", "").split(",")))
+
+servers.stay_on_loopback()
+
+
+@pytest.fixture(scope="session")
+def moto():
+    with closing(servers.Moto()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if servers.postgres_programs() is None:
+        assert "CI" not in os.environ, "PostgreSQL is not installed"
+        pytest.skip("PostgreSQL is not installed")
+    with closing(servers.Postgres()) as server:
+        yield server
+
+
+@pytest.fixture
+def key(tmp_path):
+    write_key_file(tmp_path / "key")
+    return f"file:{tmp_path / 'key'}"
+
+
+@pytest.fixture(autouse=True)
+def _backend(request, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    if not BACKEND:
+        return
+    if request.node.get_closest_marker("plain_folder"):
+        pytest.skip("it uses the lake's folder as plain files")
+    connect, fixture = skipstone.connect, request.getfixturevalue
+
+    @cache
+    def settings(folder):
+        found = {"location": folder, "key": fixture("key") if "key" in BACKEND else None}
+        if "s3" in BACKEND:
+            found["location"] = f"s3://{fixture('moto').new_bucket()}/lake"
+            found |= {"storage_options": fixture("moto").options()}
+            found["catalog"] = f"sqlite:///{folder}.db"
+        return found | ({"catalog": fixture("postgres").new_url()} if "postgres" in BACKEND else {})
+
+    monkeypatch.setattr(
+        skipstone, "connect", lambda at, **rest: connect(**settings(str(at)), **rest)
+    )
 
 
 @pytest.fixture

@@ -12,9 +12,12 @@ import skipstone
 from skipstone import ConflictError, OperationalError
 from skipstone.catalog import parts
 from skipstone.catalog.catalog import Catalog
-from skipstone.catalog.sqlite import UnknownOutcomeError
+from skipstone.catalog.connection import UnknownOutcomeError
 from skipstone.maintain import policy
+from skipstone.store.bucket import Bucket
+from skipstone.store.disk import Disk
 from skipstone.store.local import LocalStore
+from skipstone.store.staged import StagedStore
 from skipstone.table.writer import CubeWriter
 from skipstone.write import rows as new_rows
 
@@ -22,7 +25,12 @@ NAMES = ("a", "b")
 INJECTED = "injected failure"
 MAINTENANCE = ("FLUSH", "MERGE CUBES", "EXTEND INDEX", "REBUILD INDEX")
 FALLIBLE = [
-    *((LocalStore, name) for name in ("create_folder", "make_durable", "delete")),
+    *(
+        (kind, name)
+        for kind in (LocalStore, StagedStore)
+        for name in ("create_folder", "make_durable")
+    ),
+    *((kind, "delete") for kind in (Disk, Bucket)),
     (CubeWriter, "_add"),
     (parts, "store"),
 ]

@@ -269,6 +269,10 @@ def test_iceberg(twins, tmp_path):
     _add_delete_file(table, tmp_path)
     with pytest.raises(skipstone.NotSupportedError, match=r"delete files.*deletes\.parquet"):
         twins.db.sql("FROM e")
+    catalog.drop_table("n.t")
+    catalog.create_table("n.t", rows(0, 1).schema)
+    with pytest.raises(skipstone.OperationalError, match="is current"):
+        twins.db.sql("FROM e")
     catalog.close()
 
 
@@ -295,6 +299,14 @@ def test_a_transaction_keeps_its_first_look(db, tmp_path):
         write_deltalake(path, rows(6, 3), mode="append")
         db.sql("ALTER TABLE e RENAME TO f; CREATE INDEX j ON f (m); INSERT INTO t FROM f")
     assert db.sql("SELECT count(*), (SELECT count(*) FROM f) FROM t").fetchall() == [(12, 9)]
+
+
+def test_a_file_that_is_replaced_under_a_transaction(db, tmp_path):
+    pq.write_table(rows(0, 9), path := tmp_path / "rows.parquet")
+    db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'; BEGIN; FROM e")
+    pq.write_table(rows(100, 9), path)
+    with pytest.raises(skipstone.ConflictError, match="was changed"):
+        db.sql("SELECT sum(id) FROM e")
 
 
 def test_refusals(db, tmp_path, save, monkeypatch):

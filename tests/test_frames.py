@@ -37,6 +37,8 @@ def test_pandas(db, lake):
             "day": [dt.date(2024, 1, 1), None, None],
             "price": [Decimal("1.10"), None, Decimal("2.34")],
             "arrow": pd.array([1, None, 2], "int32[pyarrow]"),
+            "arrow day": pd.array([1, None, 2], pd.ArrowDtype(pa.date32())),
+            "arrow price": pd.array([Decimal(1), None, None], pd.ArrowDtype(pa.decimal128(30, 2))),
         }
     )
     given = frame.copy()
@@ -47,6 +49,20 @@ def test_pandas(db, lake):
         pd.testing.assert_frame_equal(
             other.sql("FROM t").df(), pd.concat([frame, frame], ignore_index=True)
         )
+
+
+def test_no_type_comes_from_a_sample(db):
+    for at, (usual, rare) in enumerate(
+        [(Decimal("1.5"), Decimal("1.2345")), (1, 2.7), ([1], [1.7])]
+    ):
+        values = [rare if position == 1234 else usual for position in range(5000)]
+        db.write(f"t{at}", pd.DataFrame({"x": pd.Series(values, dtype=object)}))
+        assert db.sql(f"FROM t{at} OFFSET 1234").fetchone() == (rare,)
+
+
+def test_bins_and_an_index_of_times(db):
+    db.write("t", pd.DataFrame({"bin": pd.cut([1], [0, 5])}, index=MOMENTS[:1]))
+    assert db.sql("FROM t").fetchall() == [(dt.datetime(2024, 1, 1, 10), "(0, 5]")]
 
 
 def test_values_may_outgrow_their_form(db):
@@ -86,6 +102,7 @@ def test_arrow(db):
             "at": pa.array([1, None], pa.timestamp("ms", "America/New_York")),
             "took": pa.array([-5, None], pa.duration("s")),
             "tags": [["a"], None],
+            "kind": pa.array(["a", None]).dictionary_encode(),
         }
     )
     db.write("t", table.to_reader())

@@ -81,7 +81,9 @@ def test_every_way_in_shares_the_loader(db, save):
         (["2024-01-31", "2024-02-01 10:30:00.000000001"], "TIMESTAMP_NS", ANY),
         (['"1,234"'], "VARCHAR", "1,234"),
         (['"1,234"', "7", '"12,345.5"'], "DOUBLE", 12345.5),
-        (['"1.234,5"', "1.000"], "DOUBLE", 1000),
+        (['"1,5"', "1.234"], "VARCHAR", "1.234"),
+        (["0.5", "99999999999999.99"], "VARCHAR", "99999999999999.99"),
+        (["0.5", "0.10000000000000001", "0.30000000000000004"], "DOUBLE", 0.1 * 3),
         (["10.100.200.100"], "VARCHAR", "10.100.200.100"),
         (["1.2.10", "1.12.3"], "VARCHAR", "1.12.3"),
         (["31/01/2024", "01/31/2024", "45/45/2024"], "VARCHAR", "45/45/2024"),
@@ -139,6 +141,7 @@ def test_copy_matches_by_name_or_else_by_position(db, save):
         ("TIMESTAMP", ["2020-01-01", "2020-01-01T10:00:00Z"], "2020-01-01 10:00:00+05"),
         ("TIMESTAMP", ["2020-01-01 10:00:00.123456000"], "2020-01-01 10:00:00.1234567"),
         ("TIMESTAMPTZ", ["2020-01-01 10:00:00+05"], "24-1-2"),
+        ("TIMESTAMPTZ", ["2020-01-01T10:00:00.123456000Z"], "2020-01-01T10:00:00.1234567Z"),
         ("TIME", ["9:30", "10:00:00.5"], "2020-01-01 10:00:00"),
     ],
 )
@@ -209,6 +212,51 @@ def test_decimal_marks(db, save, caplog):
     assert "--decimal-separator" in caplog.text
     db.load("told", path, decimal_separator=",")
     assert db.sql("FROM told").fetchall() == [(1250, 2.5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "columns", "first"),
+    [
+        ("land,2019,2020\nDE,1,2\n", ["land", "2019", "2020"], ("DE", 1, 2)),
+        ("Sales report\nland,2019,2020\nDE,1,2\n", ["land", "2019", "2020"], ("DE", 1, 2)),
+        ("Report\n\nid,name,\n1,a,\n2,b,\n", ["id", "name"], (1, "a")),
+        ("Ware;Preis, EUR\nApfel;1,5\nBirne;2,5\n", ["Ware", "Preis, EUR"], ("Apfel", 1.5)),
+        ("1,5;2,5\n3,5;4,5\n", ["column0", "column1"], (1.5, 2.5)),
+        ("1,NA\n2,3\n3,4\n", ["column0", "column1"], (1, None)),
+        ("tags\na|b\nc|d\n", ["tags"], ("a|b",)),
+        ("n;x\n1.000;a\n1.234,5;b\n", ["n", "x"], (1000, "a")),
+    ],
+)
+def test_layouts_that_are_easily_mistaken(db, save, text, columns, first):
+    result = db.sql(f"FROM '{save(text)}'")
+    assert (result.columns, result.fetchone()) == (columns, first)
+
+
+def test_each_of_several_files_means_what_it_would_alone(db, save, tmp_path):
+    db.sql("CREATE TABLE t (order_id INT, x DOUBLE DEFAULT 7)")
+    db.load("t", save("order_id,x\n1,2\n", "a.csv"), save("Order ID\n3\n", "b.csv"))
+    assert db.sql("FROM t").fetchall() == [(1, 2), (3, 7)]
+    with pytest.raises(skipstone.DataError, match="thousands or fractions"):
+        db.load("t", save("order_id,x\n1,1.250\n", "a.csv"), save("order_id;x\n1;1,5\n", "b.csv"))
+    for name, values in {"a": pa.array([123456789]), "b": pa.array([0.5], pa.float32())}.items():
+        pq.write_table(pa.table({"x": values}), save("", f"mixed/{name}.parquet"))
+    db.sql(f"CREATE EXTERNAL TABLE e FROM '{tmp_path}/mixed'")
+    for source in ("e", f"'{tmp_path}/mixed'"):
+        with pytest.raises(skipstone.DataError, match="cannot hold the value '123456789'"):
+            db.sql(f"FROM {source}").fetchall()
+
+
+def test_nested_json_is_not_changed(db, save):
+    text = '\ufeff[{"s": {"version": "1-2-3"}, "ids": [9007199254740993, 1.5]}, {"s": null}]'
+    assert db.sql(f"FROM '{save(text, 'a.json')}'").fetchall() == [
+        ({"version": "1-2-3"}, "[9007199254740993,1.5]"),
+        (None, None),
+    ]
+    db.sql("CREATE TABLE t (s STRUCT(x INT, d DATE)[])")
+    db.load("t", save('{"s": [{"x": 1, "d": "2024-01-01T00:00:00", "more": null}]}', "a.json"))
+    for item in ('"x": 1.7', '"d": "2024-01-01 10:00:00"', '"x": 1, "more": 5'):
+        with pytest.raises(skipstone.DataError, match="cannot hold"):
+            db.load("t", save(f'{{"s": [{{{item}}}]}}', "a.json"))
 
 
 def test_a_file_that_quotes_everything(db, save):

@@ -50,7 +50,7 @@ def test_every_line_of_a_large_file_is_loaded_or_rejected(db, save, tmp_path):
         (good if qty == "4" else bad).append(id_ if qty == "4" else lines[-1] or lines[-2])
     db.sql(TABLE)
     db.load("t", save("\n".join(lines)), rejects=tmp_path / "bad.csv")
-    assert db.sql("SELECT list(id) FROM t").fetchone() == (good,)
+    assert db.sql("SELECT list(id ORDER BY rowid) FROM t").fetchone() == (good,)
     assert (tmp_path / "bad.csv").read_text() == "\n".join(["id,note,qty", *bad, ""])
 
 

@@ -58,15 +58,16 @@ def test_compressed_with_or_without_an_ending(db, save, form, lake):
 def test_folders_with_partitions(db, save, tmp_path, form):
     root = "run=7/sales"
     save(FILES[form](1), f"{root}/day=2024-01-31/zip=00501/n=9/a.{form}")
-    save(FILES[form](2), f"{root}/day=__HIVE_DEFAULT_PARTITION__/zip=a%2Fb/n=9/000000_0")
+    save(FILES[form](2), f"{root}/day=__HIVE_DEFAULT_PARTITION__/zip=a%2Fb/n=9/part.1")
     for name in ("_SUCCESS", ".a.crc", "README.md", f"_temporary/a.{form}"):
         save("not data", f"{root}/{name}")
+    save("", f"{root}/unwritten.{form}")
     rows = [(1, 5, dt.date(2024, 1, 31), "00501"), (2, 5, None, "a/b")]
     for _ in range(2):
         db.load("t", tmp_path / root)
     assert db.sql("FROM t").columns == ["n", "file_index", "day", "zip"]
     assert db.sql("FROM t").fetchall() == rows * 2
-    for name in (f"{root}/", f"{root}/day=*/*/*/[a0]*"):
+    for name in (f"{root}/", f"{root}/day=*/*/*/[ap]*"):
         assert db.sql(f"FROM '{tmp_path / name}'").fetchall() == rows
     assert db.sql(f"FROM '{tmp_path / root}/day=2024-01-31'").fetchall() == rows[:1]
 
@@ -86,6 +87,8 @@ def test_what_cannot_be_loaded(db, save, tmp_path):
     save("{}", "delta/_delta_log/0.json")
     for paths, message in [
         ([tmp_path / "delta"], "CREATE EXTERNAL TABLE"),
+        ([save("", "delta/p=1/a.parquet").parent], "CREATE EXTERNAL TABLE"),
+        ([tmp_path / "delta" / "*.parquet"], "CREATE EXTERNAL TABLE"),
         ([save("a\n1\n"), save("{}", "rows.json")], "one format"),
         ([save(gzip.compress(b"a\n" + b"1\n" * 9999)[:-20], "cut.csv.gz")], "cut.csv.gz"),
         ([save("no parquet", "rows.parquet")], "rows.parquet"),

@@ -89,3 +89,19 @@ def test_csv_spectrum(db):
         db.load(path.stem, path)
         result = db.sql(f'SELECT CAST(COLUMNS(*) AS VARCHAR) FROM "{path.stem}"')
         assert result.to_arrow_table().to_pylist() == expected, path
+
+
+def test_no_wrong_statistics_of_those_files_are_trusted(db):
+    for path in sorted((OUTSIDE / "parquet").glob("*.parquet")):
+        db.sql(f"CREATE OR REPLACE TABLE own AS FROM '{path}'")
+        db.sql(f"CREATE OR REPLACE EXTERNAL TABLE e FROM '{path}'")
+        name, type_, *_ = db.sql("DESCRIBE own").fetchone()
+        test = f'"{name}" = ?' if type_.startswith(("INT", "DECIMAL", "DOUBLE")) else "? IS NULL"
+        for value in db.sql(f'SELECT min("{name}"), max("{name}") FROM own').fetchone():
+            counts = {
+                db.sql(
+                    f"SELECT count(*) FROM {each} WHERE {test}", [value if "=" in test else None]
+                ).fetchone()
+                for each in ("own", "e", f"'{path}'")
+            }
+            assert len(counts) == 1, path

@@ -73,8 +73,10 @@ def test_updates_a_renamed_column_and_partitions(db):
 
     db.sql('ALTER TABLE t ADD COLUMN n INT DEFAULT 5; ALTER TABLE t RENAME "the shop" TO shop')
     assert_same(db, publish(db))
-    db.sql("OPTIMIZE")
-    last = publish(db)
+    db.sql("OPTIMIZE; ALTER TABLE t RENAME shop TO store; DELETE FROM t WHERE id = 1")
+    location = publish(db).metadata_location
+    db.sql("VACUUM RETAIN 0 SECONDS")
+    assert_same(db, last := StaticTable.from_metadata(location))
     db.sql(f"CREATE EXTERNAL TABLE e FROM '{last.location()}'")
     assert db.sql("FROM e ORDER BY id").fetchall() == db.sql("FROM t ORDER BY id").fetchall()
     for statement in ("TRUNCATE t", "CREATE OR REPLACE TABLE t AS SELECT 'x' AS id"):

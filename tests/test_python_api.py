@@ -229,7 +229,5 @@ def test_connect_options(lake):
         assert db.sql("SELECT current_setting('threads')").fetchall() == [(1,)]
     with pytest.raises(skipstone.Error, match="lots"):
         skipstone.connect(lake, memory_limit="lots")
-    with pytest.raises(skipstone.NotSupportedError, match="key"):
-        skipstone.connect(lake, key="file:key")
-    with pytest.raises(skipstone.NotSupportedError, match="local disk"):
-        skipstone.connect("s3://bucket/prefix")
+    with pytest.raises(skipstone.NotSupportedError, match="s3://bucket/prefix"):
+        skipstone.connect("gs://bucket/prefix")

@@ -197,9 +197,9 @@ def test_what_a_transaction_refuses(db, sql, message):
 
 def test_a_reader_does_not_wait_for_a_commit(db, lake, monkeypatch):
     inside, done = threading.Event(), threading.Event()
-    ids = drafts.Drafts.ids_for_commit
+    ids = drafts.Drafts.for_commit
     monkeypatch.setattr(
-        drafts.Drafts, "ids_for_commit", lambda self: (inside.set(), done.wait(60), ids(self))[-1]
+        drafts.Drafts, "for_commit", lambda self: (inside.set(), done.wait(60), ids(self))[-1]
     )
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(db.sql, "DELETE FROM t")

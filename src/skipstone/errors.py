@@ -2,6 +2,15 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
+
+_LIBRARIES = {
+    "crypto": ["boto3", "cryptography", "fsspec"],
+    "delta": ["deltalake"],
+    "iceberg": ["pyiceberg"],
+    "postgres": ["psycopg"],
+    "s3": ["obstore", "fsspec"],
+}
 
 
 class Warning(Exception):
@@ -61,3 +70,8 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     near = get_close_matches(name.lower(), by_lower, n=1)
     return f' Did you mean "{by_lower[near[0]]}"?' if near else ""
+
+
+def require(extra: str) -> None:
+    if not all(map(find_spec, _LIBRARIES[extra])):
+        raise NotSupportedError(f"This needs the extra {extra}: pip install 'skipstone[{extra}]'")

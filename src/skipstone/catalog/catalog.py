@@ -5,18 +5,15 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import sqlalchemy as sa
 
-from skipstone.catalog import parts, sqlite, tables
-from skipstone.catalog.database import Connection, Database, parameter
+from skipstone.catalog import parts, tables
+from skipstone.catalog.connection import Connection, parameter
+from skipstone.catalog.database import Database
 from skipstone.catalog.history import History
-from skipstone.errors import CorruptionError
 from skipstone.model.change import Commit
-from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
-from skipstone.store.local import Identity
 
 _lake = tables.lake
 _LAKE = sa.select(_lake)
@@ -27,8 +24,8 @@ _FOLDER = sa.select(tables.folders).where(tables.folders.c.id == parameter("id")
 
 
 class Catalog:
-    def __init__(self, path: Path, read_only: bool) -> None:
-        self.database = Database(path, read_only)
+    def __init__(self, database: Database) -> None:
+        self.database = database
         self.history = History(self.database)
         self.last_seen = Snapshot()
         self._lock = threading.Lock()
@@ -36,35 +33,13 @@ class Catalog:
     def close(self) -> None:
         self.database.close()
 
-    def create(self) -> Identity:
-        """Create the tables, unless another process just has."""
-        with self.database.connect() as connection:
-            sqlite.prepare_new(connection.cursor)
-        with self.database.writing() as connection:
-            for table in tables.metadata.sorted_tables:
-                connection.run(sa.schema.CreateTable(table, if_not_exists=True))
-                for index in table.indexes:
-                    connection.run(sa.schema.CreateIndex(index, if_not_exists=True))
-            if not connection.run(_LAKE):
-                identity = Identity(new_id(), tables.FORMAT_VERSION)._asdict()
-                connection.run(sa.insert(_lake), **identity, version=0, time=0, purged=0)
-        return self.identity()
-
-    def identity(self) -> Identity:
-        with self.database.connect() as connection:
-            rows = connection.run(_LAKE)
-        if not rows:
-            path = self.database.path
-            raise CorruptionError(f'The catalog "{path}" is damaged: it names no lake.')
-        return Identity(rows[0]["uuid"], rows[0]["format_version"])
-
     def snapshot(self) -> Snapshot:
         """The latest version."""
         with self.database.connect() as connection:
             if connection.value(_VERSION) <= self.last_seen.version:
                 return self.last_seen
-        with self._lock, self.database.reading() as connection:
-            self.last_seen = self._catch_up(connection)[0]
+        with self._lock:
+            self.last_seen = self.database.read(self._catch_up)[0]
             return self.last_seen
 
     def commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
@@ -74,10 +49,13 @@ class Catalog:
             if (commit := decide(latest)) is None:
                 return False
             version, now = latest.version + 1, max(time.time_ns() // 1000, last_time + 1)
-            connection.run(_ADVANCE, next=version, now=now)
-            parts.store(connection, commit, version)
-            for line, event in enumerate(commit.events):
-                connection.run(_RECORD, version=version, line=line, time=now, **event._asdict())
+            connection.write(_ADVANCE, [{"next": version, "now": now}])
+            parts.store(self.database, connection, commit, version)
+            lines = [
+                {"version": version, "line": line, "time": now, **event._asdict()}
+                for line, event in enumerate(commit.events)
+            ]
+            connection.write(_RECORD, lines)
         with self._lock:
             if version > self.last_seen.version:
                 self.last_seen = latest.after(commit.change, version)
@@ -91,7 +69,7 @@ class Catalog:
 
     def damage(self) -> list[str]:
         with self.database.connect() as connection:
-            return sqlite.damage(connection.cursor)
+            return connection.damage()
 
     def _catch_up(self, connection: Connection) -> tuple[Snapshot, int]:
         """The latest version, and its time."""

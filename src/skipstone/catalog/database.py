@@ -1,62 +1,57 @@
-"""Runs SQLAlchemy Core statements in transactions.
-
-Each is compiled once and then goes straight to the driver: SQLAlchemy's own execution would take
-longer than all the rest of a small commit.
-"""
+"""The catalog's database: a pool of connections, and their transactions."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import sqlalchemy as sa
 
-from skipstone.catalog import sqlite
-from skipstone.errors import OperationalError
+from skipstone.catalog.connection import (
+    LOCK_TIMEOUT_SECONDS,
+    Connection,
+    CutOffError,
+    Record,
+    Server,
+)
+from skipstone.catalog.sqlite import Sqlite
+from skipstone.errors import NotSupportedError, OperationalError, ProgrammingError, require
 
-Record = dict[str, Any]
+if TYPE_CHECKING:
+    from skipstone.catalog.keyring import Keyring
+
+T = TypeVar("T")
+
+_ATTEMPTS = 5
 
 
-def parameter(name: str) -> sa.BindParameter[Any]:
-    return sa.bindparam(name, 0)
+def server_at(url: object, read_only: bool) -> Server:
+    try:
+        parsed = sa.make_url(url)  # type: ignore[arg-type]
+    except (sa.exc.ArgumentError, ValueError):  # its text may hold a password
+        raise ProgrammingError(
+            "A catalog is a URL, such as postgresql://user@host/database or sqlite:///lake.db."
+        ) from None
+    if (kind := parsed.get_backend_name()) in ("postgresql", "postgres"):
+        require("postgres")
+        from skipstone.catalog.postgres import Postgres
 
-
-class Connection:
-    def __init__(self, engine: sa.Engine) -> None:
-        self._dialect = engine.dialect
-        self.driver = engine.raw_connection()
-        self.cursor: Any = self.driver.cursor()
-        self._compiled = lru_cache(maxsize=256)(self._compile)
-
-    def run(self, statement: sa.ClauseElement, **values: object) -> list[Record]:
-        sql, constants = self._compiled(statement)
-        rows = self.cursor.execute(sql, constants | values).fetchall()
-        names = [column[0] for column in self.cursor.description] if rows else []
-        return [dict(zip(names, row, strict=True)) for row in rows]
-
-    def value(self, statement: sa.ClauseElement, **values: object) -> Any:
-        """The first value of the first row, or None."""
-        sql, constants = self._compiled(statement)
-        rows = self.cursor.execute(sql, constants | values).fetchall()
-        return rows[0][0] if rows else None
-
-    def run_for_each(self, statement: sa.ClauseElement, records: Sequence[Record]) -> None:
-        sql, constants = self._compiled(statement)
-        self.cursor.executemany(sql, [constants | record for record in records])
-
-    def _compile(self, statement: sa.ClauseElement) -> tuple[str, Record]:
-        compiled = statement.compile(dialect=self._dialect)
-        return str(compiled), dict(compiled.params or {})
+        return Postgres(parsed, read_only)
+    if kind != "sqlite" or parsed.database in (None, "", ":memory:"):
+        raise NotSupportedError("A catalog is in PostgreSQL, or in a file of SQLite.")
+    return Sqlite(Path(parsed.database or "").expanduser().absolute(), read_only)
 
 
 class Database:
-    def __init__(self, path: Path, read_only: bool) -> None:
-        self.path = path
-        self._engine = sqlite.open_engine(path, read_only)
+    """An encrypted lake's has a `keyring`."""
+
+    def __init__(self, server: Server) -> None:
+        self.name = server.name
+        self.keyring: Keyring | None = None
+        self._server = server
         self._idle: list[Connection] = []
         self._is_closed = False
         self._write_lock = threading.Lock()
@@ -64,20 +59,21 @@ class Database:
     def close(self) -> None:
         self._is_closed = True
         while self._idle:
-            self._idle.pop().driver.close()
+            self._idle.pop().close()
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         """Each statement is a transaction of its own. One that is begun and left is undone."""
-        with sqlite.explained(self.path):
+        with self._server.explained():
             try:
                 connection = self._idle.pop()
             except IndexError:
-                connection = Connection(self._engine)
+                connection = self._server.connect()
+            connection.unseal = self.keyring.unseal if self.keyring else None
             try:
                 yield connection
             finally:
-                connection.driver.rollback()
+                connection.rollback()
                 self._idle.append(connection)
                 if self._is_closed:
                     self.close()
@@ -86,20 +82,49 @@ class Database:
     def reading(self) -> Iterator[Connection]:
         """Every statement sees the same state."""
         with self.connect() as connection:
-            connection.cursor.execute("BEGIN")
+            connection.begin_reading()
             yield connection
 
     @contextmanager
     def writing(self, patience: float | None = None) -> Iterator[Connection]:
         """Holds the lake's one write lock, and commits durably unless the block raises."""
-        patience = patience or sqlite.LOCK_TIMEOUT_SECONDS
+        patience = patience or LOCK_TIMEOUT_SECONDS
         if not self._write_lock.acquire(timeout=patience):
-            raise OperationalError(f'Another thread has kept the catalog "{self.path}" locked.')
+            raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
         try:
             with self.connect() as connection:
-                sqlite.begin_writing(connection.cursor, patience)
+                connection.sealed_with.clear()
+                connection.begin_writing(patience)
                 yield connection
-                with sqlite.explained(self.path, committing=True):
-                    connection.driver.commit()
+                with self._server.explained(committing=True):
+                    connection.commit()
         finally:
             self._write_lock.release()
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """In a transaction, which is begun again if its connection is lost."""
+        return _repeated(self.reading, work)
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        return _repeated(self.writing, work)
+
+    def sealed(
+        self, connection: Connection, table: sa.Table, record: Record, owner_id: str
+    ) -> Record:
+        """A record as it is to be stored, in a transaction that writes."""
+        if self.keyring is None:
+            return record | {"key_id": None, "sealed": None}
+        return self.keyring.seal(connection, table, record, owner_id)
+
+
+def _repeated(
+    transaction: Callable[[], AbstractContextManager[Connection]], work: Callable[[Connection], T]
+) -> T:
+    attempts_left = _ATTEMPTS
+    while True:
+        try:
+            with transaction() as connection:
+                return work(connection)
+        except CutOffError:
+            if not (attempts_left := attempts_left - 1):
+                raise

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from skipstone.catalog import publications, records, sqlite, tables
-from skipstone.catalog.database import Connection, Database, parameter
+from skipstone.catalog import publications, records, rotation, tables
+from skipstone.catalog.connection import Connection, parameter
+from skipstone.catalog.database import Database
 from skipstone.model.definitions import DEFAULT_RETENTION, Table
 
 _history, _horizons, _garbage = tables.history, tables.horizons, tables.garbage
@@ -90,28 +91,30 @@ def expire(
             if table_id in (None, owner_id)
         ]
         for statement in (*_PURGES, _CLEAR_HORIZON, _SET_HORIZON, _RAISE_PURGED):
-            connection.run_for_each(statement, horizons)
+            connection.write(statement, horizons)
         orphans = [
             {"owner": row["owner_id"], "version": row["version"]}
             for row in connection.run(_ORPHANS)
             if table_id in (None, row["owner_id"])
         ]
         for statement in (_PURGE_ORPHANS, _RAISE_PURGED):
-            connection.run_for_each(statement, orphans)
+            connection.write(statement, orphans)
         for statement in (*_FORGET, *_GIVE_UP):
             connection.run(statement)
         garbage, kept = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
         if dry_run:
-            connection.driver.rollback()
+            connection.rollback()
     return garbage, kept
 
 
 def forget(database: Database, ids: Iterable[str]) -> None:
     """Once they are deleted."""
-    with database.writing() as connection:
-        connection.run_for_each(_DELETED, [{"id": id_} for id_ in ids])
+    rows = [{"id": id_} for id_ in ids]
+    database.write(lambda connection: connection.write(_DELETED, rows))
+    if keyring := database.keyring:
+        database.write(lambda connection: rotation.destroy_unused(connection, keyring))
     with database.connect() as connection:
-        sqlite.give_back_space(connection.cursor)
+        connection.give_back_space()
 
 
 def _periods(connection: Connection, retention: float | None) -> dict[str, float]:

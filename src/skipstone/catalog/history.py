@@ -9,7 +9,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from skipstone.catalog import parts, records, tables
-from skipstone.catalog.database import Database, Record, parameter
+from skipstone.catalog.connection import Record, parameter
+from skipstone.catalog.database import Database
 from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table
 from skipstone.model.log import Entry
@@ -78,7 +79,7 @@ class History:
         """By table id."""
         with self._database.connect() as connection:
             rows = connection.run(_WRITES, time=time)
-        return {row.pop("owner_id"): Writes(**row) for row in rows}
+        return {row.pop("owner_id"): Writes(*map(int, row.values())) for row in rows}
 
     def version_at(self, time: int) -> int:
         with self._database.connect() as connection:
@@ -93,12 +94,11 @@ class History:
         """A snapshot of this table alone, or None if the version is before its horizon."""
         snapshot = self._read(table_id, version)
         # Only afterwards, since a horizon moves on in the commit that deletes the parts.
-        with self._database.reading() as connection:
-            if not connection.value(_IS_KNOWN, owner=table_id):
-                return Snapshot()
-            return (
-                snapshot if version >= (connection.value(_HORIZON, owner=table_id) or 0) else None
-            )
+        asked = [_IS_KNOWN, _HORIZON]
+        [known], horizons = self._database.read(lambda c: c.run_together(asked, owner=table_id))
+        if not any(known.values()):
+            return Snapshot()
+        return None if horizons and version < horizons[0]["version"] else snapshot
 
     def dropped_tables(self, latest: Snapshot) -> Iterator[tuple[Table, int]]:
         """Each with its last version, the most recently dropped first."""
@@ -116,5 +116,4 @@ class History:
         return [*map(records.read_cube, cubes), *map(records.read_entry, entries)]
 
     def _read_table(self, table_id: str, version: int) -> Snapshot:
-        with self._database.reading() as connection:
-            return parts.read_past(connection, table_id, version)
+        return self._database.read(lambda c: parts.read_past(c, table_id, version))

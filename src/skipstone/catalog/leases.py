@@ -12,7 +12,8 @@ from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 
-from skipstone.catalog.database import Connection, Database, parameter
+from skipstone.catalog.connection import Connection, parameter
+from skipstone.catalog.database import Database
 from skipstone.catalog.tables import leases
 from skipstone.errors import OperationalError
 from skipstone.model.names import new_id
@@ -47,7 +48,7 @@ def lease(database: Database, work: str, patience: float = 0) -> Iterator[bool]:
     finally:
         done.set()
         with suppress(OperationalError), database.writing() as connection:
-            connection.run(_RELEASE, id=holder)
+            connection.write(_RELEASE, [{"id": holder}])
 
 
 def _take(database: Database, work: str, holder: str) -> bool:
@@ -55,12 +56,15 @@ def _take(database: Database, work: str, holder: str) -> bool:
     with database.connect() as connection:
         if _is_held(connection, work):
             return False
-    with database.writing() as connection:
-        if _is_held(connection, work):
-            return False
-        connection.run(_CLEAR, name=work)
-        connection.run(_GRANT, work=work, holder=holder, expires=time.time() + LEASE_SECONDS)
-    return True
+
+    def take(connection: Connection) -> bool:
+        if is_free := not _is_held(connection, work):
+            grant = {"work": work, "holder": holder, "expires": time.time() + LEASE_SECONDS}
+            connection.write(_CLEAR, [{"name": work}])
+            connection.write(_GRANT, [grant])
+        return is_free
+
+    return database.write(take)
 
 
 def _is_held(connection: Connection, work: str) -> bool:

@@ -1,14 +1,16 @@
 """Reads the parts of a version, and stores a change to them."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from skipstone.catalog import records, tables
-from skipstone.catalog.database import Connection, Record, parameter
+from skipstone.catalog.connection import Connection, Record, parameter
+from skipstone.catalog.database import Database
 from skipstone.errors import ConflictError, CorruptionError
-from skipstone.model.change import Change, Commit, Part, folder_of
+from skipstone.model.change import Change, Commit, Part, folder_of, owner_of
 from skipstone.model.cube import Cube
 from skipstone.model.snapshot import Snapshot
 
@@ -50,51 +52,56 @@ def catch_up(connection: Connection, snapshot: Snapshot, version: int, purged: i
         return snapshot
     # VACUUM may have deleted the record of a removal that the snapshot has yet to see.
     if snapshot.version < max(purged, 1):
-        return Snapshot().after(Change("", _read(connection, "live")), version)
-    came, went = (_read(connection, name, version=snapshot.version) for name in ("came", "went"))
+        return Snapshot().after(Change("", *_read(connection, "live")), version)
+    came, went = _read(connection, "came", "went", version=snapshot.version)
     return snapshot.after(Change("", came, went), version)
 
 
 def read_past(connection: Connection, table_id: str, version: int) -> Snapshot:
     """One table at an earlier version."""
-    parts = _read(connection, "past", owner=table_id, version=version)
+    [parts] = _read(connection, "past", owner=table_id, version=version)
     return Snapshot().after(Change("", parts), version)
 
 
-def _read(connection: Connection, name: str, **values: object) -> list[Part]:
-    found = [
-        (row["added"], table, row)
-        for table, statements in _STATEMENTS.items()
-        for row in connection.run(getattr(statements, name), **values)
-    ]
-    found.sort(key=lambda each: each[0])
-    try:
-        return [records.read_part(table, row) for _, table, row in found]
-    except (ValueError, KeyError, TypeError) as error:
-        raise CorruptionError(f"A row of the catalog is damaged: {error!r}.") from None
+def _read(connection: Connection, *names: str, **values: object) -> list[list[Part]]:
+    """The parts that each kind of statement finds, in the order of their commits."""
+    statements = [getattr(each, name) for name in names for each in _STATEMENTS.values()]
+    results, found = iter(connection.run_together(statements, **values)), []
+    for _ in names:
+        rows = [(row["added"], table, row) for table in _STATEMENTS for row in next(results)]
+        rows.sort(key=lambda each: each[0])
+        try:
+            found.append([records.read_part(table, row) for _, table, row in rows])
+        except (ValueError, KeyError, TypeError) as error:
+            raise CorruptionError(f"A row of the catalog is damaged: {error!r}.") from None
+    return found
 
 
-def store(connection: Connection, commit: Commit, version: int) -> None:
+def store(database: Database, connection: Connection, commit: Commit, version: int) -> None:
     retired: dict[sa.Table, list[Record]] = defaultdict(list)
     inserted: dict[sa.Table, list[Record]] = defaultdict(list)
     for part in commit.change.remove:
         retired[records.table_of(part)].append(records.key_record(part) | {"version": version})
     for part in commit.change.add:
-        inserted[records.table_of(part)].append(records.record_of(part) | {"added": version})
-    for table, rows in retired.items():
-        connection.run_for_each(_STATEMENTS[table].retire, rows)
-    for table, rows in inserted.items():
-        connection.run_for_each(_STATEMENTS[table].insert, rows)
-    for id_, part in {folder_of(part): part for part in commit.change.add}.items():
-        if id_:
+        table, record = records.table_of(part), records.record_of(part) | {"added": version}
+        inserted[table].append(database.sealed(connection, table, record, owner_of(part)))
+    folders = {id_: part for part in commit.change.add if (id_ := folder_of(part))}
+    check_kept(connection, folders.keys() - commit.new_folders.keys())
+    for id_, part in folders.items():
+        if id_ in commit.new_folders:
             manifest = part.manifest if isinstance(part, Cube) else None
-            keep_folder(connection, id_, id_ in commit.new_folders, manifest)
+            record = {"id": id_, "manifest": manifest, "key_id": commit.new_folders[id_]}
+            keep(database, connection, record, owner_of(part))
+    for table, rows in retired.items():
+        connection.write(_STATEMENTS[table].retire, rows)
+    for table, rows in inserted.items():
+        connection.write(_STATEMENTS[table].insert, rows)
 
 
-def keep_folder(
-    connection: Connection, id_: str, is_new: bool, manifest: bytes | None = None
-) -> None:
-    if is_new:
-        connection.run(_KEEP, id=id_, manifest=manifest)
-    elif not connection.value(_IS_KEPT, id=id_):
+def keep(database: Database, connection: Connection, folder: Record, owner_id: str) -> None:
+    connection.write(_KEEP, [database.sealed(connection, tables.folders, folder, owner_id)])
+
+
+def check_kept(connection: Connection, folder_ids: Iterable[str]) -> None:
+    if not all(connection.value(_IS_KEPT, id=id_) for id_ in folder_ids):
         raise ConflictError("VACUUM has removed files that this statement was to use.")

@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection
 import sqlalchemy as sa
 
 from skipstone.catalog import tables
-from skipstone.catalog.database import Connection, parameter
-from skipstone.catalog.parts import keep_folder
+from skipstone.catalog.connection import Connection, parameter
+from skipstone.catalog.database import Database
+from skipstone.catalog.parts import check_kept, keep
 from skipstone.errors import ConflictError
 from skipstone.model.publication import Publication
 
@@ -34,6 +35,7 @@ def read(connection: Connection, table_id: str | None = None) -> dict[str, list[
 
 
 def add(
+    database: Database,
     connection: Connection,
     new: Publication,
     previous: Publication | None,
@@ -44,9 +46,9 @@ def add(
         raise ConflictError(f'Another statement has published "{new.table_name}" meanwhile.')
     key = {"owner_id": new.table_id, "number": new.number}
     connection.run(_ADD, **key, time=new.time, body=json.dumps(new._asdict()))
-    for id_ in {own_folder, *other_folders}:
-        keep_folder(connection, id_, is_new=id_ == own_folder)
-        connection.run(_PIN, **key, folder_id=id_)
+    check_kept(connection, set(other_folders) - {own_folder})
+    keep(database, connection, {"id": own_folder, "manifest": None}, new.table_id)
+    connection.write(_PIN, [key | {"folder_id": id_} for id_ in {own_folder, *other_folders}])
 
 
 def remove(connection: Connection, table_id: str, below: int = 2**62) -> None:

@@ -11,7 +11,9 @@ from dataclasses import asdict
 import sqlalchemy as sa
 
 from skipstone.catalog import tables
-from skipstone.catalog.database import Database, Record, parameter
+from skipstone.catalog.connection import Record, parameter
+from skipstone.catalog.database import Database
+from skipstone.catalog.keyring import QUERIES
 from skipstone.model.queries import KEPT_SECONDS, MOST_SHAPES, Example, QueryShape, Source
 
 _PATIENCE_SECONDS = 0.25
@@ -39,9 +41,10 @@ def add(database: Database, shapes: Iterable[QueryShape]) -> None:
             for row in connection.run(_ONE, id=id_):
                 later, shape = shape, _shape(row)
                 shape.add(later)
-            connection.run(_DELETE, id=id_)
-            body = json.dumps(asdict(shape))
-            connection.run(_INSERT, id=id_, last_seen=shape.last_seen, worth=shape.worth, body=body)
+            record = {"id": id_, "last_seen": shape.last_seen, "worth": shape.worth}
+            record["body"] = json.dumps(asdict(shape))
+            connection.write(_DELETE, [{"id": id_}])
+            connection.write(_INSERT, [database.sealed(connection, _queries, record, QUERIES)])
         connection.run(_EXPIRE, time=_ago(KEPT_SECONDS))
         connection.run(_TRIM)
 

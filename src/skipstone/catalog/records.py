@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pyroaring import BitMap64
 
 from skipstone.catalog import tables
-from skipstone.catalog.database import Record
+from skipstone.catalog.connection import Record
 from skipstone.model.change import Part, owner_of
 from skipstone.model.coverage import Coverage, TableState
 from skipstone.model.cube import Cube

@@ -1,54 +1,124 @@
-"""Opens a catalog in SQLite, and explains SQLite's errors."""
+"""A catalog in SQLite."""
 
 import shutil
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
 
+from skipstone.catalog.connection import (
+    LOCK_TIMEOUT_SECONDS,
+    Connection,
+    Found,
+    Record,
+    UnknownOutcomeError,
+)
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 
-LOCK_TIMEOUT_SECONDS = 60
 _LONGEST_PAUSE = 0.004
 _LITTLE_SPACE = 64 << 10
+_DIALECT = sqlite.dialect(paramstyle="named")
 
 
-class UnknownOutcomeError(OperationalError):
-    """A commit failed in a way that may still have stored it, so its files must stay."""
+class Sqlite:
+    def __init__(self, path: Path, read_only: bool) -> None:
+        self.name = str(path)
+        self._path, self._read_only = path, read_only
 
+    def may_exist(self) -> bool:
+        return self._path.exists()
 
-def open_engine(path: Path, read_only: bool) -> sa.Engine:
-    def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            f"{path.as_uri()}?mode={'ro' if read_only else 'rwc'}",
+    def connect(self) -> Connection:
+        driver = sqlite3.connect(
+            f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rwc'}",
             uri=True,
             timeout=LOCK_TIMEOUT_SECONDS,
             isolation_level=None,
             check_same_thread=False,
         )
-        connection.execute("PRAGMA synchronous = FULL")
-        return connection
+        try:
+            driver.execute("PRAGMA synchronous = FULL")
+        except BaseException:
+            driver.close()
+            raise
+        return _Connection(driver)
 
-    return sa.create_engine("sqlite://", creator=connect, poolclass=sa.NullPool, paramstyle="named")
+    @contextmanager
+    def explained(self, committing: bool = False) -> Iterator[None]:
+        path = self._path
+        try:
+            yield
+        except sqlite3.Error as error:
+            code, cause = _code(error), str(error)
+            if code == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < _LITTLE_SPACE:
+                cause = "the disk is full"
+            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+                raise CorruptionError(f'The catalog "{path}" is damaged: {cause}.') from error
+            if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
+                raise AccessError(f'Cannot write the catalog "{path}": {cause}.') from error
+            if committing and code != sqlite3.SQLITE_FULL:
+                raise UnknownOutcomeError(
+                    f'The commit to the catalog "{path}" failed: {cause}. It is stored whole or '
+                    "not at all; reconnect to see which."
+                ) from error
+            raise OperationalError(f'Cannot use the catalog "{path}": {cause}.') from error
 
 
-def prepare_new(cursor: Any) -> None:
-    """Let the file shrink, and switch to the write-ahead log, in which readers never wait."""
-    _when_free(cursor, "PRAGMA auto_vacuum = INCREMENTAL")
-    _when_free(cursor, "PRAGMA journal_mode = WAL")
+class _Connection(Connection):
+    def __init__(self, driver: sqlite3.Connection) -> None:
+        super().__init__(_DIALECT)
+        self._driver, self._cursor = driver, driver.cursor()
 
+    def _execute(self, sql: str, values: Record) -> Found:
+        rows = self._cursor.execute(sql, values).fetchall()
+        return [column[0] for column in self._cursor.description] if rows else [], rows
 
-def begin_writing(cursor: Any, patience: float) -> None:
-    """SQLite's own wait for the lock ignores Ctrl-C, and its long pauses starve a process."""
-    cursor.execute("PRAGMA busy_timeout = 0")
-    try:
-        _when_free(cursor, "BEGIN IMMEDIATE", patience)
-    finally:
-        cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}")
+    def _write(self, sql: str, records: Sequence[Record]) -> None:
+        self._cursor.executemany(sql, records)
+
+    def begin_reading(self) -> None:
+        self._cursor.execute("BEGIN")
+
+    def begin_writing(self, patience: float) -> None:
+        """SQLite's own wait for the lock ignores Ctrl-C, and its long pauses starve a process."""
+        if self.unseal:  # a key that is destroyed must not linger in a free page
+            self._cursor.execute("PRAGMA secure_delete = ON")
+        self._cursor.execute("PRAGMA busy_timeout = 0")
+        try:
+            _when_free(self._cursor, "BEGIN IMMEDIATE", patience)
+        finally:
+            self._cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}")
+
+    def commit(self) -> None:
+        self._driver.commit()
+
+    def rollback(self) -> None:
+        self._driver.rollback()
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def has_tables(self) -> bool:
+        return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = 'lake'", {})[1])
+
+    def prepare_new(self) -> None:
+        """Let the file shrink, and switch to the write-ahead log, in which readers never wait."""
+        _when_free(self._cursor, "PRAGMA auto_vacuum = INCREMENTAL")
+        _when_free(self._cursor, "PRAGMA journal_mode = WAL")
+
+    def give_back_space(self) -> None:
+        """The log stays as it is if a reader is using it just then."""
+        self._cursor.executescript(
+            "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE);"
+            f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}"
+        )
+
+    def damage(self) -> list[str]:
+        return [text for (text,) in self._cursor.execute("PRAGMA integrity_check") if text != "ok"]
 
 
 def _when_free(cursor: Any, statement: str, patience: float = LOCK_TIMEOUT_SECONDS) -> None:
@@ -64,38 +134,6 @@ def _when_free(cursor: Any, statement: str, patience: float = LOCK_TIMEOUT_SECON
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
-def give_back_space(cursor: Any) -> None:
-    """Outside a transaction. The log stays as it is if a reader is using it just then."""
-    cursor.executescript(
-        "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE);"
-        f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}"
-    )
-
-
-def damage(cursor: Any) -> list[str]:
-    return [text for (text,) in cursor.execute("PRAGMA integrity_check") if text != "ok"]
-
-
-@contextmanager
-def explained(path: Path, committing: bool = False) -> Iterator[None]:
-    try:
-        yield
-    except (sa.exc.DBAPIError, sqlite3.Error) as error:
-        code, cause = _code(error), getattr(error, "orig", error)
-        if code == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < _LITTLE_SPACE:
-            cause = "the disk is full"
-        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-            raise CorruptionError(f'The catalog "{path}" is damaged: {cause}.') from error
-        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
-            raise AccessError(f'Cannot write the catalog "{path}": {cause}.') from error
-        if committing and code != sqlite3.SQLITE_FULL:
-            raise UnknownOutcomeError(
-                f'The commit to the catalog "{path}" failed: {cause}. It is stored whole or not '
-                "at all; reconnect to see which."
-            ) from error
-        raise OperationalError(f'Cannot use the catalog "{path}": {cause}.') from error
-
-
 def _code(error: Exception) -> int:
-    extended: int = getattr(getattr(error, "orig", error), "sqlite_errorcode", 0)
+    extended: int = getattr(error, "sqlite_errorcode", 0)
     return extended & 0xFF

@@ -24,7 +24,14 @@ def _required(type_: Any, *names: str) -> list[Column[Any]]:
     return [Column(name, type_, nullable=False) for name in names]
 
 
-def _parts(name: str, key: Column[Any], *columns: Column[Any]) -> Table:
+def _sealing() -> list[Column[Any]]:
+    """In an encrypted lake, the values of a table's `secret` columns are in here instead."""
+    return [Column("key_id", Text), Column("sealed", LargeBinary)]
+
+
+def _parts(
+    name: str, key: Column[Any], *columns: Column[Any], secret: tuple[str, ...] = ()
+) -> Table:
     return Table(
         name,
         metadata,
@@ -33,18 +40,21 @@ def _parts(name: str, key: Column[Any], *columns: Column[Any]) -> Table:
         Column("owner_id", Text, primary_key=True),
         key,
         *columns,
+        *_sealing(),
         Index(f"{name}_by_removal", "removed", "owner_id", key.name),
-        info={"key": key.name},
+        info={"key": key.name, "secret": secret},
     )
 
 
 # `time` is that of the latest commit. No part that VACUUM has deleted outlived version `purged`.
+# It `is_placed` once its marker has been written.
 lake = Table(
     "lake",
     metadata,
     Column("uuid", Text, primary_key=True),
     *_required(Integer, "format_version"),
-    *_required(BigInteger, "version", "time", "purged"),
+    *_required(BigInteger, "version", "time", "purged", "key_changes"),
+    *_required(Boolean, "is_encrypted", "is_placed"),
 )
 
 history = Table(
@@ -58,7 +68,10 @@ history = Table(
 )
 
 definitions = _parts(
-    "definitions", Column("id", Text, primary_key=True), *_required(Text, "kind", "body")
+    "definitions",
+    Column("id", Text, primary_key=True),
+    *_required(Text, "kind", "body"),
+    secret=("body",),
 )
 
 cubes = _parts(
@@ -69,6 +82,7 @@ cubes = _parts(
     *_required(BigInteger, "first_row", "end_row", "built_at", "rows", "bytes", "files", "blocks"),
     *_required(BigInteger, "rows_written"),
     Column("only_ids", LargeBinary),
+    secret=("partition", "extents"),
 )
 
 log = _parts(
@@ -77,6 +91,7 @@ log = _parts(
     *_required(BigInteger, "end_row", "size", "checksum"),
     Column("folder_id", Text),
     Column("body", LargeBinary),
+    secret=("checksum", "body"),
 )
 
 deaths = _parts(
@@ -84,6 +99,7 @@ deaths = _parts(
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "died_at", "count", "checksum"),
     *_required(LargeBinary, "body"),
+    secret=("checksum", "body"),
 )
 
 summaries = _parts(
@@ -102,9 +118,15 @@ coverages = _parts(
 
 PARTS = (definitions, cubes, log, deaths, summaries, coverages)
 
-# Those that are kept. A cube's `manifest` is NULL where it is a file too.
+# Those that are kept. A cube's `manifest` is NULL where it is a file too. Their files have
+# the same key as their rows.
 folders = Table(
-    "folders", metadata, Column("id", Text, primary_key=True), Column("manifest", LargeBinary)
+    "folders",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("manifest", LargeBinary),
+    *_sealing(),
+    info={"secret": ("manifest",)},
 )
 
 # The versions of a table before this one can no longer be read.
@@ -143,6 +165,30 @@ queries = Table(
     Column("id", Text, primary_key=True),
     *_required(BigInteger, "last_seen", "worth"),
     *_required(Text, "body"),
+    *_sealing(),
+    info={"secret": ("body",)},
+)
+
+SEALED = [table for table in (*PARTS, folders, queries) if table.info["secret"]]
+
+# An account's key is wrapped by the root, and has no parent. A table's is wrapped by its parent.
+keys = Table(
+    "keys",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(Text, "owner_id"),
+    Column("parent_id", Text),
+    *_required(LargeBinary, "wrapped"),
+    *_required(BigInteger, "created"),
+    Column("retired", BigInteger),
+)
+
+# The last commit of each connection to PostgreSQL.
+receipts = Table(
+    "receipts",
+    metadata,
+    Column("connection", Text, primary_key=True),
+    *_required(BigInteger, "number", "time"),
 )
 
 leases = Table(

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import glob
 import logging
 import math
+import os
 import sys
 import tempfile
 from collections.abc import Callable
@@ -22,9 +24,10 @@ from skipstone.client.connection import Connection, connect
 from skipstone.errors import Error
 from skipstone.interop.options import FORMATS as FILE_FORMATS
 from skipstone.interop.options import FileOptions
-from skipstone.interop.paths import expand
 from skipstone.maintain.policy import STRATEGIES
 from skipstone.model.text import printable
+from skipstone.store.outside import is_remote
+from skipstone.store.roots import write_key_file
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -42,12 +45,20 @@ class _Commands(click.Group):
             raise click.ClickException(f"Cannot write the result: {error.strerror}.") from None
 
 
+def _setting(name: str, metavar: str, text: str) -> Any:
+    variable = f"SKIPSTONE_{name[2:].upper().replace('-', '_')}"
+    return click.option(name, metavar=metavar, envvar=variable, show_envvar=True, help=text)
+
+
 def _lake_options(command: Command) -> Command:
     options = (
         click.option("--memory-limit", metavar="SIZE", help="Such as 2GB. Larger sorts spill."),
         click.option("--threads", type=click.IntRange(min=1), help="Default: one for each core."),
-        click.option("--catalog", envvar="SKIPSTONE_CATALOG", hidden=True),
-        click.option("--key", envvar="SKIPSTONE_KEY", hidden=True),
+        _setting("--catalog", "URL", "Such as postgresql://user@host/database. S3 needs one."),
+        _setting("--key", "KEY", "file:PATH or aws-kms:KEY_ID, for an encrypted lake."),
+        _setting("--cache-dir", "DIR", "For what is read from S3. Default: ~/.cache/skipstone."),
+        _setting("--cache-size", "SIZE", "Default: 10GB."),
+        _setting("--spill-size", "SIZE", "The local disk that spilling may take."),
     )
     for option in reversed(options):
         command = option(command)
@@ -86,7 +97,7 @@ def sql(lake: str, text: str | None, file: str | None, form: str, **options: Any
         else:
             from skipstone.cli.shell import run_shell
 
-            run_shell(db, form)
+            run_shell(db, form, keeps_history=options["key"] is None)
         if db.in_transaction:
             raise click.ClickException("The transaction had no COMMIT, so it was rolled back.")
 
@@ -131,8 +142,10 @@ def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
     given = {name: options.pop(name, None) for name in FileOptions.__dataclass_fields__}
     given = {name: value for name, value in given.items() if value is not None}
     FileOptions.of(given)  # a wrong option or a missing file must not leave a new lake
-    for pattern in files:
-        expand(pattern)
+    for pattern in (each for each in files if not is_remote(each) and each != "-"):
+        path = os.path.expanduser(pattern)
+        if not (os.path.exists(path) or glob.glob(path, recursive=True)):
+            raise click.ClickException(printable(f'No file matches "{pattern}".'))
     with _connect(lake, **options) as db:
         with progress_bar(db, f"Loading {table}"):
             rows = db.load(table, *files, **given).rowcount
@@ -197,6 +210,14 @@ def check(lake: str, **options: Any) -> None:
     if problems:
         raise click.ClickException(f"Found {len(problems):,} problem{'s' * (len(problems) > 1)}.")
     note(f"The lake is sound, at version {version}.")
+
+
+@main.command()
+@click.argument("path", type=click.Path(path_type=Path))
+def keygen(path: Path) -> None:
+    """Make a key file, which only its owner can read. Without it, its lake is lost."""
+    write_key_file(path)
+    note(f"Made the key. Keep a copy of it somewhere safe, and use it with --key file:{path}")
 
 
 @main.command()

@@ -40,11 +40,11 @@ _NAMES = """
 """
 
 
-def run_shell(db: Connection, form: str) -> None:
+def run_shell(db: Connection, form: str, keeps_history: bool) -> None:
     completer = SqlCompleter(db)
     prompt: PromptSession[str] = PromptSession(
         lambda: "skipstone*> " if db.in_transaction else "skipstone> ",
-        history=_history(),
+        history=_history() if keeps_history else InMemoryHistory(),
         completer=completer,
         complete_while_typing=False,
         multiline=True,

@@ -8,13 +8,12 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, Self
 
 from skipstone.client.cursor import Cursor
 from skipstone.client.result import Result
 from skipstone.engine.native import Params
-from skipstone.errors import InterfaceError, NotSupportedError, ProgrammingError
+from skipstone.errors import InterfaceError, ProgrammingError
 from skipstone.interop.frames import readable
 from skipstone.interop.options import FileOptions
 from skipstone.maintain.check import problems
@@ -23,6 +22,7 @@ from skipstone.sql.parser import parse_name
 from skipstone.statements import dispatch, file_loads, loading, storage
 from skipstone.statements.session import Workspace
 from skipstone.statements.transactions import Context, Work
+from skipstone.store.settings import Settings
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 PathName = str | os.PathLike[str]
@@ -35,27 +35,23 @@ def connect(
     storage_options: Mapping[str, str] | None = None,
     cache_dir: PathName | None = None,
     cache_size: str | int | None = None,
+    spill_size: str | int | None = None,
     key: str | None = None,
     read_only: bool = False,
     memory_limit: str | None = None,
     threads: int | None = None,
 ) -> Connection:
-    """Open the lake in a folder. Unless `read_only`, a missing or empty folder becomes one."""
-    remote = {
-        "catalog": catalog,
-        "storage_options": storage_options,
-        "cache_dir": cache_dir,
-        "cache_size": cache_size,
-        "key": key,
-    }
-    if given := [name for name, value in remote.items() if value is not None]:
-        raise NotSupportedError(
-            f"{given[0]} is not supported: a lake is a local, unencrypted folder."
-        )
-    path = os.fspath(location)
-    if "://" in path or path in ("", ":memory:") or "\0" in path:
-        raise NotSupportedError(f"A lake is a folder on a local disk, which {path!r} is not.")
-    return Connection(Workspace(Path(path), read_only, memory_limit, threads))
+    """Open the lake in a folder or at s3://bucket/prefix. Unless `read_only`, it is made if absent.
+
+    `catalog` is a URL of PostgreSQL or SQLite. `key` is file:PATH or aws-kms:KEY_ID.
+    """
+    if not isinstance(storage_options, Mapping | None):
+        raise InterfaceError("storage_options must be a dict.")
+    settings = Settings(
+        os.fspath(location), catalog, storage_options or {}, os.fspath(cache_dir or ""),
+        cache_size, spill_size, key, read_only, memory_limit, threads,
+    )  # fmt: skip
+    return Connection(Workspace(settings))
 
 
 class _Lifeline:
@@ -153,6 +149,8 @@ class Connection:
 
     def check(self) -> list[str]:
         """Read the whole lake, and describe whatever is damaged. A sound one gives no problem."""
+        if self._workspace.lake.catalog.snapshot().definitions.names_s3:
+            self._workspace.reach_s3()
         return list(problems(self._workspace.lake, self._workspace.engine))
 
     @contextmanager
@@ -184,10 +182,10 @@ class Connection:
                 context.abandon()
             self._store_queries()
             workspace.lake.catalog.close()
-            spill_folder = workspace.spill_folder
+            has_spilled = workspace.has_spilled
             del workspace
-            if spill_folder.exists():
-                gc.collect()  # DuckDB removes it once nothing refers to the engine, cycles included
+            if has_spilled:
+                gc.collect()  # that goes once nothing refers to the engine, cycles included
 
     def __enter__(self) -> Self:
         return self

@@ -27,11 +27,13 @@ from skipstone.model.names import CATALOG
 from skipstone.model.semantics import Semantics
 from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
 from skipstone.sql.quoting import literal
+from skipstone.store.handles import Mount
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
+    "pandas_analyze_sample": 2**40,  # a type from a sample would round the other values
 }
 _REPORTED_TYPES = {
     VARCHAR: (pa.string(), sqltypes.VARCHAR),
@@ -39,6 +41,7 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
+_WAITING_THREADS = 24
 _PURE_FUNCTIONS: set[str] = set()
 
 
@@ -91,6 +94,7 @@ class Engine:
         self._home = Link(self._instance.open_cursor)
         self._home_lock = threading.RLock()
         self._home_users = 0
+        self._mounting, self._has_mounts = threading.Lock(), False
         self.semantics = _semantics(self._home)
 
     @contextmanager
@@ -132,6 +136,25 @@ class Engine:
     def renew_links(self) -> None:
         """From now on, borrowed cursors are new ones, which take the settings afresh."""
         self._idle = []
+
+    def mount(self, mounts: Mapping[str, Mount], spill_url: str | None = None) -> None:
+        """Only the first call counts. With a `spill_url`, DuckDB spills there."""
+        with self._mounting:
+            if self._has_mounts:
+                return
+            from skipstone.engine.filesystem import FileSystem  # slow to import
+
+            with self.link() as link, translated:
+                link.cursor.register_filesystem(FileSystem(mounts))
+                if spill_url:
+                    link.run(f"SET GLOBAL temp_directory = {literal(spill_url)}")
+                    link.run("SET GLOBAL max_temp_directory_size = '1000TB'")  # the mount has one
+            self._has_mounts = True
+
+    def wait_side_by_side(self) -> None:
+        """For remote files: enough threads to ask for all the columns of a block at once."""
+        with self.link() as link:
+            link.run(f"SET GLOBAL async_threads = {_WAITING_THREADS}")
 
     def register(self, name: str, data: object) -> None:
         with self.home() as home, translated:

@@ -27,6 +27,12 @@ _UNPLANNED_HISTORY = re.compile(
     "Binder Error: Catalog type does not support time travel"
     "|Catalog Error: Table Function with name changes does not exist"
 )
+# One that a mount has raised, in the words in which DuckDB passes it on.
+_OURS = re.compile(
+    r'(?:^|Error: |_message":")'
+    r"(Access|Conflict|Corruption|NotFound|NotSupported|Operational|Programming)"
+    r"Error: (.*?)(?:\n\n|\\n|$)"
+)
 _CONTEXT = re.compile(r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.
 _CSV_ADVICE = re.compile(r"\s*(?:Possible (?:fixes|Solution).*?)?\n  file = ([^\n]*).*", re.DOTALL)
@@ -62,6 +68,9 @@ class Translated:
         in_callback = isinstance(error, duckdb.Error) and _INTERRUPTED_CALLBACK.search(message)
         if in_callback or (isinstance(error, RuntimeError) and message == "Query interrupted"):
             raise KeyboardInterrupt from None
+        if isinstance(error, duckdb.Error | OSError) and (ours := _OURS.search(message)):
+            text = ours[2].replace('\\"', '"') if "Async" in message else ours[2]
+            raise getattr(errors, f"{ours[1]}Error", errors.OperationalError)(text) from None
         if isinstance(error, duckdb.Error) and _UNPLANNED_HISTORY.match(message):
             raise errors.NotSupportedError(
                 "AT and changes() cannot stand in a view, or in a statement that DuckDB runs as "

@@ -12,10 +12,12 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import dropwhile, islice
+from operator import not_
 
 from skipstone.errors import DataError
 from skipstone.interop.inputs import Input, head_text
+from skipstone.interop.looks import MISSING
 from skipstone.interop.names import loose
 from skipstone.interop.options import FileOptions
 from skipstone.model.names import distinct
@@ -28,6 +30,8 @@ _HEAD_CHARACTERS = 4 << 20
 _TITLE_LINES = 10
 _MOST = 0.5
 _DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")  # a line that Excel reads
+_COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
+_YEAR = re.compile("(19|20)[0-9]{2}")
 _DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
 
 Line = tuple[int, list[str]]
@@ -62,11 +66,12 @@ def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = (
         for each, records in readings.items()
     }
 
-    def fit(delimiter: str) -> tuple[bool, bool, int, int]:
+    def fit(delimiter: str) -> tuple[bool, bool, int, bool, int]:
+        """Values have commas far more often than one of the others in every line."""
         records = [fields for _, fields in readings[delimiter][starts[delimiter] :]]
         width = len(records[0]) if records else 0
         is_even = all(len(fields) == width for fields in records[:-1])
-        return width > 1, is_even, -starts[delimiter], width
+        return width > 1, is_even, -starts[delimiter], width > 1 and delimiter != ",", width
 
     delimiter = max(candidates, key=fit)
     records = readings[delimiter][starts[delimiter] :]
@@ -76,6 +81,8 @@ def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = (
         _log.warning('Skipped the title above line %d of "%s".', records[0][0] + 1, path)
     (before, first), rest = records[0], [fields for _, fields in records[1:]]
     has_header = _is_header(first, rest, expected) if options.header is None else options.header
+    if not (has_header or expected or options.header is False):
+        _log.warning('Took the first line of "%s" for a row. If it has names, give --header.', path)
     names = [(has_header and name.strip()) or f"column{i}" for i, name in enumerate(first)]
     names = distinct(names)
     unnamed = [n for n, cell in zip(names, first, strict=True) if has_header and not cell.strip()]
@@ -120,13 +127,16 @@ def _start(records: list[Line], expected: Sequence[str]) -> int:
         if any(map(str.strip, fields[1:])):
             rest = [row for _, row in records[i + 1 :]]
             alike = [row for row in rest if len(row) == len(fields)]
-            is_header = all(name.strip() and not _DATUM.fullmatch(name) for name in fields[1:])
+            names = list(dropwhile(not_, map(str.strip, reversed(fields[1:]))))
+            is_header = all(names) and not any(map(_DATUM.fullmatch, names))
+            is_header |= _are_years(fields, alike)
             # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
             is_padded = any(len(title) > 1 for _, title in records[:i])
+            may_be_none = is_padded or bool(_COLUMN_NAME.fullmatch(records[0][1][0]))
             stands_out = before > i or any(_typed(fields, alike)) or _names_any(fields, expected)
             # The last may be cut off. Where the header is plain to see, others may be faulty.
             is_table = alike and len(alike) >= (len(rest) * _MOST if stands_out else len(rest) - 1)
-            return i if is_table and is_header and (stands_out or not is_padded) else 0
+            return i if is_table and is_header and (stands_out or not may_be_none) else 0
     return 0
 
 
@@ -145,11 +155,19 @@ def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
     return [cell for cell, below in columns if below and all(map(_DATUM.fullmatch, below))]
 
 
+def _are_years(first: list[str], rest: list[list[str]]) -> bool:
+    """As in a pivot table: names that are rising years, over values that are no years."""
+    years = _typed(first, rest)
+    below = [row[first.index(years[0])] for row in rest if years and years[0] in first[: len(row)]]
+    are_years = all(map(_YEAR.fullmatch, years)) and years == sorted(set(years))
+    return bool(below) and are_years and not any(map(_YEAR.fullmatch, below))
+
+
 def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
     """It is, unless it has numbers or dates wherever the rows below it have."""
-    if _names_any(first, expected):
+    if _names_any(first, expected) or (not expected and len(first) > 2 and _are_years(first, rest)):
         return True
-    typed = _typed(first, rest)
+    typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
     if expected and not any(typed):
         raise DataError(
             f"The first line ({', '.join(first[:4])}) names none of the table's columns. Say "

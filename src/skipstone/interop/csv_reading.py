@@ -5,17 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from skipstone.engine.link import Columns, Link
 from skipstone.interop.csv_layout import CsvLayout, read_layout
-from skipstone.interop.inputs import Input, Spool
+from skipstone.interop.inputs import Input
+from skipstone.interop.names import loose
 from skipstone.interop.reading import Reading, Text
 from skipstone.interop.records import Kind, Records, csv_field, csv_records
 from skipstone.model.definitions import Option
 from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
+from skipstone.store.outside import side_by_side
 
 MAX_LINE_BYTES = 16 << 20
 
@@ -23,7 +26,9 @@ MAX_LINE_BYTES = 16 << 20
 class CsvReading(Reading):
     def look_at_heads(self) -> None:
         expected = [column.name for column in self.expected]
-        self._given = [(each, read_layout(each, self.options, expected)) for each in self.inputs]
+        read = partial(read_layout, options=self.options, expected=expected)
+        layouts = _alike_named(side_by_side(read, self.inputs, self.inputs[0].name))
+        self._given = list(zip(self.inputs, layouts, strict=True))
         self._layouts = {each.path: layout for each, layout in self._given}
         self._copies: set[str] = set()
 
@@ -32,17 +37,17 @@ class CsvReading(Reading):
         names = {fold(name): name for layout in reversed(layouts) for name in layout.names}
         ordered = dict.fromkeys(names[fold(name)] for layout in layouts for name in layout.names)
         self.has_names = layouts[0].has_header
-        self.has_semicolons = any(layout.delimiter == ";" for layout in layouts)
+        self.delimiters = frozenset(layout.delimiter for layout in layouts)
         self.quotes_all = all(layout.quotes_all for layout in layouts)
         self.unnamed = {name for layout in layouts for name in layout.unnamed}
         self.skips_empty_rows = len(ordered) > 1 and not self.options.keep_empty_rows
         self.texts = {name: Text(identifier(name)) for name in ordered}
         return [(name, VARCHAR) for name in ordered]
 
-    def records(self, link: Link, at: int, spool: Spool) -> Records:
+    def records(self, link: Link, at: int) -> Records:
         source, layout = self._given[at]
         pattern = csv_records(self._field(layout), layout.delimiter, len(layout.names))
-        return Records(source.plain(spool).path, pattern, layout.skip, layout.has_header)
+        return Records(source, pattern, layout.skip, layout.has_header)
 
     def fault(self, records: Records, at: int, number: int) -> str:
         layout = self._given[at][1]
@@ -91,3 +96,12 @@ class CsvReading(Reading):
             columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(len(layout.names)))
             listed = ", ".join(f"{name} = {literal(value)}" for name, value in arguments.items())
             yield f"read_csv({files}, columns = {{{columns}}}, {listed})", layout.names, alike
+
+
+def _alike_named(layouts: Sequence[CsvLayout]) -> Iterator[CsvLayout]:
+    """Each column gets the spelling of the first file that has it."""
+    first: dict[str, str] = {}
+    for layout in layouts:
+        if len(set(map(loose, layout.names))) == len(layout.names):
+            layout = replace(layout, names=[first.setdefault(loose(n), n) for n in layout.names])
+        yield layout

@@ -15,9 +15,8 @@ from numpy.typing import NDArray
 
 from skipstone.engine.link import Link
 from skipstone.errors import DataError, Error, OperationalError
-from skipstone.interop.inputs import Spool
 from skipstone.interop.reading import Reading
-from skipstone.interop.records import Kind, Records
+from skipstone.interop.records import Records
 
 _log = logging.getLogger("skipstone")
 
@@ -30,9 +29,9 @@ Causes = Callable[[str], str]
 
 
 class Faults:
-    def __init__(self, link: Link, reading: Reading, spool: Spool) -> None:
-        self._link, self._reading, self._spool = link, reading, spool
-        self._records = cache(lambda at: reading.records(link, at, spool))
+    def __init__(self, link: Link, reading: Reading) -> None:
+        self._link, self._reading, self._spool = link, reading, reading.inputs[0].spool
+        self._records = cache(lambda at: reading.records(link, at))
         self._is_mended = False
 
     def mend(self) -> bool:
@@ -45,9 +44,7 @@ class Faults:
             if records := self._records(at):
                 if records.are_faulty.any() and not reading.options.rejects:
                     raise DataError(self._about_line(at, int(records.are_faulty.argmax())))
-                with self._spool.new_file() as copy:
-                    records.write(copy, records.kinds == Kind.SOUND)
-                reading.use_copy(at, copy.name)
+                reading.use_copy(at, records.copy_of_sound())
                 changes = True
         self._is_mended = True
         return changes
@@ -62,7 +59,7 @@ class Faults:
         """Write every faulty row to the file of rejects, as its own file has it."""
         path = os.path.expanduser(self._reading.options.rejects or "")
         reports, total = list[str](), 0
-        with self._spool.new_file() as kept:
+        with self._spool.writer(draft := self._spool.new_path()) as kept:
             header = b""
             for at in range(len(self._reading.inputs)):
                 unfit = causes(self._numbered(at)) if causes else None
@@ -81,7 +78,7 @@ class Faults:
                     reports += self._reports(at, records, unfit)
                 total += count
         try:
-            with open(kept.name, "rb") as source, open(path, "wb") as target:
+            with self._spool.reader(draft) as source, open(path, "wb") as target:
                 shutil.copyfileobj(source, target)
         except OSError as error:
             raise OperationalError(f'Cannot write "{path}": {error.strerror}.') from None

@@ -5,25 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 from skipstone.engine.link import Columns, Link
 from skipstone.errors import DataError, IntegrityError, ProgrammingError, did_you_mean
 from skipstone.interop import inputs, paths
 from skipstone.interop.csv_reading import CsvReading
 from skipstone.interop.faults import CAUSE, ROW, Faults
-from skipstone.interop.inputs import Input, Spool
+from skipstone.interop.inputs import Input
 from skipstone.interop.json_reading import JsonReading
 from skipstone.interop.looks import Looks
 from skipstone.interop.names import column_for
 from skipstone.interop.options import FileOptions, how_to_give
-from skipstone.interop.parquet_reading import ParquetReading, read_parquet
+from skipstone.interop.parquet_reading import ParquetReading
 from skipstone.interop.reading import Reading
 from skipstone.interop.text_types import Conversions, TextColumns
 from skipstone.model.definitions import Column
 from skipstone.model.types import SqlType
 from skipstone.read.mirrored import FileItem
 from skipstone.sql.quoting import identifier, literal
+from skipstone.store.settings import Storage
+from skipstone.store.spool import Spool
 from skipstone.write.lossless import complaint, fits
 
 _READINGS: dict[str, type[Reading]] = {
@@ -34,33 +35,34 @@ _READINGS: dict[str, type[Reading]] = {
 
 
 @contextmanager
-def read_file(spill_root: Path, link: Link, path: str, must_exist: bool) -> Iterator[FileItem]:
+def read_file(storage: Storage, link: Link, path: str, must_exist: bool) -> Iterator[FileItem]:
     """For a name in FROM. It gives no SQL if there is no such file, and need not be."""
-    if not must_exist and not paths.exists(path):
+    if not must_exist and not paths.exists(storage.outside, path):
         yield FileItem("", is_copied=False)
         return
-    with Spool(spill_root) as spool:
-        found = inputs.find([path], FileOptions(), spool)
-        if all(each.format == "parquet" and not each.partition for each in found):
-            # A bare call keeps DuckDB's hidden columns, such as `filename`.
-            sql = read_parquet(each.path for each in found)
-        else:
-            sql = f"({Load(link, found, FileOptions(), spool).query()})"
+    with Spool(storage) as spool:
+        sql = Load(link, inputs.find([path], FileOptions(), spool), FileOptions()).item()
         yield FileItem(sql, spool.is_used)
 
 
 class Load:
-    """Its queries can run for as long as the `spool` lasts."""
+    """Its queries can run for as long as the inputs' spool lasts."""
 
-    def __init__(
-        self, link: Link, found: Sequence[Input], options: FileOptions, spool: Spool
-    ) -> None:
+    def __init__(self, link: Link, found: Sequence[Input], options: FileOptions) -> None:
         kinds = {_READINGS[each.format]: each for each in found}
         if len(kinds) > 1:
             first, second, *_ = (f'"{each.name}" is {each.format}' for each in kinds.values())
             raise ProgrammingError(f"One load takes one format, but {first} and {second}.")
         self._new_reading = partial(kinds.popitem()[0], found, options)
-        self._link, self._options, self._spool = link, options, spool
+        self._link, self._options = link, options
+
+    def item(self) -> str:
+        """For FROM."""
+        if isinstance(reading := self._new_reading(()), ParquetReading):
+            reading.look_at_heads()
+            if call := reading.bare_call():
+                return call
+        return f"({self.query()})"
 
     def query(self) -> str:
         """The files' rows, with the types that fit all of them."""
@@ -112,7 +114,7 @@ class Load:
         self, columns: Sequence[Column], types: Callable[[Reading], Mapping[str, SqlType]]
     ) -> tuple[Reading, Faults, TextColumns]:
         link, reading = self._link, self._new_reading(columns)
-        faults = Faults(link, reading, self._spool)
+        faults = Faults(link, reading)
         reading.look_at_heads()
         while True:
             try:

@@ -20,7 +20,7 @@ from skipstone.model.keys import DAY
 from skipstone.model.names import distinct
 
 Form = Mapping[str, Any]
-"""It may have `unit`, `zone`, `categories`, `ordered` and `dtype`, which is pandas's."""
+"""It may have `unit`, `zone`, `categories`, `ordered`, `dictionary`, and pandas's `dtype`."""
 
 Forms = Mapping[int, Form]
 """By position in a result."""
@@ -32,6 +32,8 @@ _INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 def of_arrow(type_: pa.DataType) -> Form:
     if pa.types.is_timestamp(type_) and type_.tz:
         return {"unit": type_.unit, "zone": type_.tz}
+    if pa.types.is_dictionary(type_):
+        return _categories([], ordered=False) | {"dictionary": True}
     return {"unit": type_.unit} if pa.types.is_duration(type_) else {}
 
 
@@ -48,7 +50,9 @@ def of_polars(dtype: Any) -> Form:
 
 def of_pandas(dtype: Any) -> Form:
     if dtype.name == "category":
-        return _categories(dtype.categories.tolist(), bool(dtype.ordered))
+        are_bins = type(dtype.categories).__name__ in ("IntervalIndex", "PeriodIndex")
+        values = list(map(str, dtype.categories)) if are_bins else dtype.categories.tolist()
+        return _categories(values, bool(dtype.ordered))
     if isinstance(dtype, np.dtype) and dtype.kind == "m":
         return {"unit": np.datetime_data(dtype)[0]}
     if getattr(dtype, "tz", None):
@@ -57,7 +61,7 @@ def of_pandas(dtype: Any) -> Form:
     return {} if is_plain else {"dtype": dtype.name}
 
 
-def _categories(values: list[Any], ordered: bool) -> Form:
+def _categories(values: list[Any], ordered: bool) -> dict[str, Any]:
     are_plain = len(values) <= _MOST_CATEGORIES and {*map(type, values)} <= {str, int, float, bool}
     return {"categories": values if are_plain else [], "ordered": ordered and are_plain}
 
@@ -71,6 +75,8 @@ def forms_of(names: Sequence[str], types: Sequence[str], tables: Iterable[Table]
 def arrow(table: pa.Table, forms: Forms) -> pa.Table:
     for at, form in forms.items():
         column = table.column(at)
+        if "dictionary" in form and not column.type.num_fields:
+            column = column.dictionary_encode()
         if "zone" in form:
             column = column.cast(pa.timestamp(column.type.unit, form["zone"]))
         table = table.set_column(at, table.column_names[at], _in_unit(column, form.get("unit")))
@@ -98,6 +104,8 @@ def pandas_frame(frame: Any, as_arrow: Callable[[], pa.Table], forms: Forms) -> 
             elif "unit" in form:
                 values = as_arrow().column(at)
                 column = column if _is_interval(values) else values.to_pandas()
+            elif form["dtype"].endswith("[pyarrow]"):
+                column = pandas.arrays.ArrowExtensionArray(as_arrow().column(at))
             elif form["dtype"] == "object":
                 column = pandas.Series(as_arrow().column(at).to_pylist(), dtype=object)
             else:

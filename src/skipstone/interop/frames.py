@@ -93,8 +93,10 @@ def _library_of(data: Any) -> str | None:
 
 
 def _with_index(frame: Any) -> Any:
-    """DuckDB leaves the index out, but one with a name is data, as after groupby()."""
+    """DuckDB leaves the index out. But one with a name is data, as is one of times or labels."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if not named and frame.index.names == [None] and frame.index.dtype.kind in "MO" and len(frame):
+        return frame.reset_index()
     return frame.reset_index(named) if named else frame
 
 
@@ -104,16 +106,24 @@ def _from_pandas(frame: Any) -> Any:
 
     frame = frame.copy(deep=False)
     for at, (name, column) in enumerate(frame.items()):
-        dtype = column.dtype
-        if dtype.name == "category" and not (dtype.ordered and dtype.categories.dtype.kind == "O"):
-            values = pa.array(column)
-            frame.isetitem(
-                at, pandas.arrays.ArrowExtensionArray(values.cast(values.type.value_type))
+        dtype, values = column.dtype, None
+        if isinstance(dtype, pandas.SparseDtype):
+            frame.isetitem(at, column.sparse.to_dense())
+        elif isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype):
+            raise DataError(
+                f'Column "{name}" is {dtype}, which SQL lacks. Convert it with astype(str).'
             )
-        elif dtype.kind == "M" and column.dt.tz and (column.dt.nanosecond > 0).any():
-            frame.isetitem(at, pandas.arrays.ArrowExtensionArray(pa.array(column)))
+        elif isinstance(dtype, pandas.CategoricalDtype):
+            if isinstance(dtype.categories, pandas.IntervalIndex | pandas.PeriodIndex):
+                frame.isetitem(at, column.cat.rename_categories(str))  # as cut() makes them
+            elif not (dtype.ordered and dtype.categories.dtype.kind == "O"):
+                values = (encoded := pa.array(column)).cast(encoded.type.value_type)
+        elif isinstance(dtype, pandas.DatetimeTZDtype) and (column.dt.nanosecond > 0).any():
+            values = pa.array(column)
         elif dtype.kind == "m" and (column.dt.nanoseconds > 0).any():
             raise _too_fine(name)
+        if values is not None:
+            frame.isetitem(at, pandas.arrays.ArrowExtensionArray(values))
     return frame
 
 

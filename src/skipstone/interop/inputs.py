@@ -5,14 +5,15 @@ from __future__ import annotations
 import bz2
 import io
 import lzma
+import mmap
 import os
 import shutil
 import sys
 import zipfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from functools import partial
 from typing import IO
 
 import pyarrow as pa
@@ -20,8 +21,8 @@ import pyarrow as pa
 from skipstone.errors import DataError, NotSupportedError, OperationalError
 from skipstone.interop import paths
 from skipstone.interop.options import UTF_8, FileOptions, how_to_give
-from skipstone.model.names import new_id
-from skipstone.store.local import SPILL, is_pipe
+from skipstone.store.outside import is_pipe, side_by_side
+from skipstone.store.spool import Spool
 
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4",
@@ -33,32 +34,13 @@ _DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowExcept
 BOM = b"\xef\xbb\xbf"
 
 
-class Spool:
-    """Temporary copies, which last until the end of a `with` block."""
-
-    def __init__(self, root: Path) -> None:
-        self._folder = root / f"{SPILL}{new_id()}"
-        self.is_used = False
-
-    def __enter__(self) -> Spool:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self.is_used:
-            shutil.rmtree(self._folder, ignore_errors=True)
-
-    def new_file(self) -> IO[bytes]:
-        self.is_used = True
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        return (self._folder / new_id()).open("wb")
-
-
 @dataclass(frozen=True)
 class Input:
-    """`name` is for messages. `path` is that of the file, or of a copy."""
+    """`name` is for messages. `path` is DuckDB's for the file, or for a copy in the `spool`."""
 
     name: str
     path: str
+    spool: Spool
     format: str = ""
     compression: str | None = None
     partition: paths.Partition = field(default_factory=dict)
@@ -68,7 +50,7 @@ class Input:
         """Without its compression."""
         try:
             with ExitStack() as stack:
-                file: IO[bytes] = stack.enter_context(open(self.path, "rb"))
+                file: IO[bytes] = stack.enter_context(self.spool.reader(self.path))
                 if self.compression:
                     file = stack.enter_context(self._unpacked(file))
                 yield file
@@ -80,17 +62,24 @@ class Input:
         with self.open() as file:
             return file.read(size)
 
-    def plain(self, spool: Spool, encoding: str = UTF_8) -> Input:
+    def plain(self, encoding: str = UTF_8) -> Input:
         """Not compressed, and in UTF-8."""
         if not self.compression and encoding == UTF_8:
             return self
-        with self.open() as source, spool.new_file() as copy:
+        with self.open() as source, self.spool.writer(path := self.spool.new_path()) as copy:
             if encoding == UTF_8:
                 shutil.copyfileobj(source, copy)
             else:
                 with _as_text(self, source, encoding) as text:
                     copy.writelines(map(str.encode, iter(lambda: text.read(1 << 20), "")))
-        return replace(self, path=copy.name, compression=None)
+        return replace(self, path=path, compression=None)
+
+    def mapped(self) -> bytes | mmap.mmap:
+        """All its plain bytes."""
+        with self.plain().open() as file, suppress(io.UnsupportedOperation, ValueError):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with self.open() as file:  # it is empty, or no file of the system's
+            return file.read()
 
     def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
         if self.compression == "zip":
@@ -134,39 +123,44 @@ def is_read_once(pattern: str) -> bool:
 
 
 def find(patterns: Sequence[str], options: FileOptions, spool: Spool) -> list[Input]:
-    found = [each for pattern in patterns for each in paths.expand(pattern).items()]
+    outside = spool.outside
+    found = [each for pattern in patterns for each in paths.expand(outside, pattern).items()]
     if options.rejects and os.path.isfile(rejects := os.path.expanduser(options.rejects)):
-        for path in (path for path, _ in found if os.path.isfile(path)):
+        for path in (entry.path for entry, _ in found if os.path.isfile(entry.path)):
             if os.path.samefile(path, rejects):
                 raise OperationalError(f'"{path}" is to be loaded, so it cannot take the rejects.')
-    return [_readable(Input(path, path, partition=each), options, spool) for path, each in found]
+    given = [Input(each.path, outside.url(each), spool, partition=keys) for each, keys in found]
+    return side_by_side(partial(_readable, options=options), given, found[0][0].path)
 
 
-def _readable(source: Input, options: FileOptions, spool: Spool) -> Input:
+def _readable(source: Input, options: FileOptions) -> Input:
     form = options.format or paths.format_by_ending(source.name)
     if is_read_once(source.path):
-        source = _saved(source, spool)
+        source = _saved(source)
     head = source.head(8)
     packed = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
     source = replace(source, compression=packed)
-    source = replace(source, format=form or _format_by_content(source.head(4096)))
+    head = source.head(4096)
+    source = replace(source, format=form or _format_by_content(head))
     if source.format == "parquet":
-        return source.plain(spool)
+        return source.plain()
+    if source.format.startswith("json") and head.startswith(BOM):  # DuckDB would see no array
+        return source.plain("utf-8-sig")
     is_readable = packed in _READ_BY_DUCKDB and options.encoding == UTF_8
-    return source if is_readable else source.plain(spool, options.encoding)
+    return source if is_readable else source.plain(options.encoding)
 
 
-def _saved(pipe: Input, spool: Spool) -> Input:
-    is_standard = pipe.path == paths.STANDARD_INPUT
+def _saved(pipe: Input) -> Input:
+    is_standard, spool = pipe.path == paths.STANDARD_INPUT, pipe.spool
     name = "standard input" if is_standard else pipe.name
     try:
-        with ExitStack() as stack, spool.new_file() as copy:
+        with ExitStack() as stack, spool.writer(path := spool.new_path()) as copy:
             shutil.copyfileobj(
                 sys.stdin.buffer if is_standard else stack.enter_context(pipe.open()), copy
             )
     except OSError as error:
         raise OperationalError(f'Cannot keep a copy of "{name}": {error.strerror}.') from None
-    return Input(name, copy.name)
+    return Input(name, path, spool)
 
 
 def _format_by_content(head: bytes) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from skipstone.engine.link import Columns, Link
 from skipstone.errors import DataError
-from skipstone.interop.inputs import BOM, Input, Spool, head_text
+from skipstone.interop.inputs import BOM, Input, head_text
 from skipstone.interop.looks import NUMERIC, TEMPORAL
 from skipstone.interop.names import column_for
 from skipstone.interop.reading import Reading, Text
@@ -18,7 +18,7 @@ from skipstone.interop.records import JSON_LINES, Kind, Records
 from skipstone.model.keys import decimal_size
 from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR, SqlType
-from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
+from skipstone.sql.quoting import exact_path, identifier, literal, literal_list, with_parts
 
 _JSON = SqlType("varchar", "JSON")
 # Left to itself, DuckDB samples, guesses between day and month, and takes many keys for a map.
@@ -27,10 +27,8 @@ _DETECTING = (
     "timestampformat = 'iso'"
 )
 _NO_MAPS = "map_inference_threshold = -1, field_appearance_threshold = 0"
-_FOUND_BY_DUCKDB = frozenset({
-    "list", "array", "struct", "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint",
-    "usmallint", "uinteger", "ubigint", "float", "double", "varchar",
-})  # fmt: skip
+_FROM_STRINGS = ("varchar", "uuid", "date", "time")
+_LONG_INTEGER = r"[:,\[]-?[0-9]{16,}[,\]}]"
 _EXACT_DIGITS = 15
 _WIDEST_DECIMAL = 38
 
@@ -50,20 +48,20 @@ class JsonReading(Reading):
             found = self._detect(link)
         if {name for name, _ in found} != keys:  # no objects, or keys that cannot be names
             return found
-        columns = [(name, self._type_to_read(name, type_)) for name, type_ in found]
-        listed = ", ".join(f"{literal(name)}: {literal(type_.text)}" for name, type_ in columns)
+        columns = [(name, self._type_to_read(link, name, type_)) for name, type_ in found]
+        listed = ", ".join(f"{literal(name)}: {literal(type_)}" for name, type_ in columns)
         self._arguments = f"records = true, columns = {{{listed}}}"
-        return columns
+        return self._detect(link)
 
-    def records(self, link: Link, at: int, spool: Spool) -> Records | None:
+    def records(self, link: Link, at: int) -> Records | None:
         source = self._given[at]
         first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
         if first_line.startswith(b"[") or first_line == b"{":
             return None
-        records = Records(source.plain(spool).path, JSON_LINES)
-        with spool.new_file() as copy:
-            records.write(copy, records.kinds == Kind.SOUND)
-        lines = f"read_ndjson_objects({_files([copy.name], None)}, ignore_errors = true)"
+        records = Records(source, JSON_LINES)
+        lines = (
+            f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors = true)"
+        )
         tests = link.arrow(f"SELECT coalesce(json_type(json) <> 'OBJECT', true) FROM {lines}")
         records.kinds[records.sound[np.asarray(tests.column(0), bool)]] = Kind.UNREADABLE
         return records
@@ -78,12 +76,14 @@ class JsonReading(Reading):
     def use_copy(self, at: int, path: str) -> None:
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
 
+    @property
+    def _objects(self) -> str:
+        reads = (f"FROM read_json_objects({files})" for files, _ in _by_compression(self.inputs))
+        return f"({' UNION ALL '.join(reads)})"
+
     def _keys(self, link: Link) -> set[str]:
-        objects = " UNION ALL ".join(
-            f"FROM read_json_objects({files})" for files, _ in _by_compression(self.inputs)
-        )
         keys = "if(json_type(json) = 'OBJECT', json_keys(json), [NULL])"
-        found = {key for (key,) in link.run(f"SELECT DISTINCT unnest({keys}) FROM ({objects})")}
+        found = {key for (key,) in link.run(f"SELECT DISTINCT unnest({keys}) FROM {self._objects}")}
         if None in found and len(found) > 1:
             raise DataError(f'Only some of the values in "{self.inputs[0].name}" are objects.')
         if not found and not self.expected:
@@ -98,20 +98,26 @@ class JsonReading(Reading):
         calls = (f"FROM {call}" for call, _ in self._reads(self.inputs))
         return link.columns(" UNION ALL BY NAME ".join(calls)) or []
 
-    def _type_to_read(self, name: str, found: SqlType) -> SqlType:
+    def _type_to_read(self, link: Link, name: str, found: SqlType) -> str:
         column, sql = column_for(name, self.expected), identifier(name)
-        if column and (exact := _exact_type(column.type)):
-            return exact
-        if column and column.type.children:
-            return found
-        if found == _JSON and not column:  # values of several kinds, or only nulls
+        if column:
+            if (type_ := _for_target(found, column.type)) == "VARCHAR":
+                self.texts[name] = Text(sql)
+            return type_
+        if found.children:
+            has_doubles = any(part.id == "double" for part in found.walk())
+            return "JSON" if has_doubles and self._has_long_integers(link, name) else _nested(found)
+        if found == _JSON:  # values of several kinds, or only nulls
             self.texts[name] = Text(f"{sql} ->> '$'", NUMERIC)
-            return found
-        if column or found.id == "double":
-            self.texts[name] = Text(sql, NUMERIC)
-        elif found.id.startswith(("varchar", "uuid", "date", "time")):
-            self.texts[name] = Text(sql, TEMPORAL)
-        return VARCHAR if name in self.texts else found
+        elif found.id == "double" or found.id.startswith(_FROM_STRINGS):
+            self.texts[name] = Text(sql, NUMERIC if found.id == "double" else TEMPORAL)
+            return "VARCHAR"
+        return found.text
+
+    def _has_long_integers(self, link: Link, name: str) -> bool:
+        pointer = literal("/" + name.replace("~", "~0").replace("/", "~1"))
+        test = f"regexp_matches(json_extract(json, {pointer}), {literal(_LONG_INTEGER)})"
+        return bool(link.run(f"SELECT 1 FROM {self._objects} WHERE {test} LIMIT 1"))
 
     def _reads(self, inputs: Sequence[Input]) -> Iterator[tuple[str, list[Input]]]:
         for files, alike in _by_compression(inputs):
@@ -126,16 +132,28 @@ class JsonReading(Reading):
             yield call, names, alike
 
 
-def _exact_type(target: SqlType) -> SqlType | None:
-    """Where only a reading that knows the column's type keeps the value."""
-    if target.text == "JSON" or target.id == "variant":
-        return _JSON
-    if target.id == "decimal":
-        digits, scale = decimal_size(target.text)
-        wide = f"DECIMAL({_WIDEST_DECIMAL},{scale + _WIDEST_DECIMAL - digits})"
-        return SqlType("decimal", wide) if digits > _EXACT_DIGITS else None
-    is_plain = all(part.id in _FOUND_BY_DUCKDB and part.text != "JSON" for part in target.walk())
-    return target if target.children and not is_plain else None
+def _nested(found: SqlType) -> str:
+    """Inside a list or an object a string stays text, since DuckDB takes 1-2-3 for a date."""
+    if found.children:
+        return with_parts(found, [_nested(child) for _, child in found.children])
+    return "VARCHAR" if found.id.startswith(_FROM_STRINGS) and found != _JSON else found.text
+
+
+def _for_target(found: SqlType, target: SqlType) -> str:
+    """Text wherever that can be checked against the target, with all the keys that were found."""
+    if target == _JSON or target.id == "variant":
+        return "JSON"
+    if target.id == "decimal" and (size := decimal_size(target.text))[0] > _EXACT_DIGITS:
+        return f"DECIMAL({_WIDEST_DECIMAL},{size[1] + _WIDEST_DECIMAL - size[0]})"
+    if not target.children:
+        return "VARCHAR"
+    if found.id == "list" and target.id in ("list", "array"):
+        return f"{_for_target(found.children[0][1], target.children[0][1])}[]"
+    if found.id == target.id == "struct":
+        wanted = {fold(name): child for name, child in target.children}
+        parts = (_for_target(child, wanted.get(fold(n), VARCHAR)) for n, child in found.children)
+        return with_parts(found, list(parts))
+    return target.text
 
 
 def _by_compression(inputs: Sequence[Input]) -> Iterator[tuple[str, list[Input]]]:

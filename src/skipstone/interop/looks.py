@@ -25,7 +25,7 @@ _SPELLED_DAY = (
 )
 _SPELLED_TIME = "(,? |T)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?( ?[AP]M)?"
 SPELLED_DATE = f"(?i)({_SPELLED_DAY})({_SPELLED_TIME})?"
-_DOUBLE_DIGITS = 17
+_SURE_DIGITS = 15
 
 
 class Looks(IntFlag):
@@ -98,8 +98,8 @@ def _is_nothing_new(text: str, seen: Looks) -> str:
 
     fraction = literal("-?(0|[1-9][0-9]*)[.][0-9]+")
     tests = {
-        Looks.FRACTION: f"strlen({text}) <= {_DOUBLE_DIGITS + 1} AND "
-        f"regexp_full_match({text}, {fraction})",
+        Looks.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
+        f"(strlen({text}) <= {_SURE_DIGITS + 1} OR {reads_back('DOUBLE')})",
         Looks.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
         Looks.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
         Looks.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
@@ -121,8 +121,18 @@ def _looks(text: str = "cell") -> str:
         casts = f" AND TRY_CAST({text} AS {type_}) IS NOT NULL" if type_ else ""
         return f"regexp_full_match({text}, {literal(pattern)}){casts}"
 
-    digits = f"length(trim(regexp_replace({text}, '[eE].*|[^0-9]', '', 'g'), '0'))"
-    fits = f"(length({text}) <= {_DOUBLE_DIGITS} OR {digits} <= {_DOUBLE_DIGITS})"
+    def digits_of(number: str) -> str:
+        return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
+
+    # Beyond 15 digits, only those that a DOUBLE prints.
+    digits, value = digits_of(text), f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)"
+    printed = (
+        f"CAST({value} AS VARCHAR)",
+        f"printf('%.16e', {value})",
+        f"printf('%.18e', {value})",
+    )
+    fits = " OR ".join(f"{digits} = {digits_of(each)}" for each in printed)
+    fits = f"(length({text}) <= {_SURE_DIGITS} OR length({digits}) <= {_SURE_DIGITS} OR {fits})"
     fraction = f"({_WHOLE}([.][0-9]*)?|[+-]?[.][0-9]+)([eE][+-]?0?([0-2]?[0-9]?[0-9]|30[0-8]))?"
     is_integer = f"CAST(TRY_CAST({text} AS BIGINT) AS VARCHAR) = {text}"
     points, commas = f"{_LEADING}([.][0-9]{{3}})+", f"{_LEADING}(,[0-9]{{3}})+"
@@ -146,7 +156,7 @@ def _looks(text: str = "cell") -> str:
         (matches(_ZONED, "TIMESTAMPTZ"), Looks.ZONED),
         (matches(_TIME, "TIME"), Looks.TIME),
         (matches(SPELLED_DATE), Looks.SPELLED_DATE),
-        (f"NOT {fits}", Looks.TEXT),
+        (f"NOT coalesce({fits}, false)", Looks.TEXT),
         (matches(f"{_LEADING},[0-9]{{3}}"), Looks.ONE_COMMA),
         (matches(f"({_WHOLE}|{points}),[0-9]+([eE][+-]?[0-9]{{1,2}})?"), Looks.COMMA_FRACTION),
         (matches(f"{commas}[.][0-9]+"), Looks.GROUPED_FRACTION),

@@ -3,27 +3,76 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from skipstone.engine.link import Columns, Link
 from skipstone.interop.inputs import Input
+from skipstone.interop.parquet_footers import doubtful_columns, schema_text, without_statistics
 from skipstone.interop.reading import Reading
+from skipstone.model.definitions import Column
+from skipstone.model.names import fold
 from skipstone.sql.quoting import exact_path, literal_list
+from skipstone.store.outside import side_by_side
+from skipstone.write.lossless import cast_unchanged
 
 
-def read_parquet(paths: Iterable[str]) -> str:
+class _Kind(NamedTuple):
+    """Files of one kind are read alike."""
+
+    schema: str
+    doubtful: frozenset[int]
+
+
+def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
     # Other writers leave NaN out of their bounds.
-    options = "union_by_name = true, hive_partitioning = false, can_have_nan = true"
+    options = f"union_by_name = {by_name}, hive_partitioning = false, can_have_nan = true"
     return f"read_parquet({literal_list(map(exact_path, paths))}, {options})"
 
 
 class ParquetReading(Reading):
+    def look_at_heads(self) -> None:
+        kinds = side_by_side(_kind_of, self.inputs, self.inputs[0].name)
+        self._kinds = {each.path: kind for each, kind in zip(self.inputs, kinds, strict=True)}
+
+    def bare_call(self) -> str | None:
+        """If that gives the same rows. It keeps DuckDB's hidden columns, such as `filename`."""
+        kind, *others = set(self._kinds.values())
+        is_plain = not (others or kind.doubtful or any(each.partition for each in self.inputs))
+        return read_parquet(self._kinds, by_name=False) if is_plain else None
+
     def _own_columns(self, link: Link) -> Columns:
-        return link.columns(f"FROM {read_parquet(each.path for each in self.inputs)}") or []
+        examples = {kind: path for path, kind in self._kinds.items()}
+        self._columns_of = {
+            kind: link.columns(f"FROM {read_parquet([path])}") or []
+            for kind, path in examples.items()
+        }
+        return link.columns(f"FROM {read_parquet(examples.values())}") or []
 
     def _calls(
         self, link: Link, inputs: Sequence[Input]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
-        call, names = read_parquet(each.path for each in inputs), self.own_names
-        if len(inputs) < len(self.inputs):
-            names = [name for name, _ in link.columns(f"FROM {call}") or ()]
-        yield call, names, inputs
+        for kind, group in groupby(inputs, lambda each: self._kinds[each.path]):
+            alike, names = list(group), [name for name, _ in self._columns_of[kind]]
+            yield read_parquet((each.path for each in alike), by_name=False), names, alike
+
+    def _value(self, source: Input, at: int) -> str:
+        """The type that is common to the files may not hold every value of each."""
+        kind = self._kinds[source.path]
+        name, type_ = self._columns_of[kind][at]
+        value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
+        if len(self._columns_of) == 1:
+            return value
+        common = next(each for own, each in self.columns if fold(own) == fold(name))
+        return cast_unchanged(value, type_, Column(0, name, name, common))
+
+
+def _kind_of(source: Input) -> _Kind:
+    with source.open() as file, suppress(pa.ArrowException, OSError):
+        footer = pq.ParquetFile(file, pre_buffer=False).metadata
+        return _Kind(schema_text(footer), doubtful_columns(footer))
+    return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

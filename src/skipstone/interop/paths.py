@@ -7,104 +7,136 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import takewhile
-from pathlib import PurePath
 from urllib.parse import unquote
 
 from skipstone.errors import NotSupportedError, OperationalError
-from skipstone.store.local import is_pipe
+from skipstone.model.partitions import NULL_NAME
+from skipstone.store.outside import Entry, Outside, is_pipe, is_remote
 
 STANDARD_INPUT = "-"
+DELTA_LOG = "_delta_log"
 Partition = dict[str, str | None]
 
-_ENDING = re.compile(r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|parq|pq)(\.\w{2,4})?$", re.I)
+_ENDING = re.compile(
+    r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|parq|pq)(\.(gz|zst|bz2|lz4|xz|zip))?$", re.IGNORECASE
+)
 _FORMATS = {"txt": "csv", "ndjson": "jsonl", "parq": "parquet", "pq": "parquet"}
-_COMPRESSED = (None, ".gz", ".zst", ".bz2", ".lz4", ".xz", ".zip")
-_DELTA_LOG = "_delta_log"
-_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+_NOTES = re.compile(
+    r"(readme|license|notice|changelog)(\..*)?|thumbs\.db|desktop\.ini"
+    r"|.*\.(md|rst|html|pdf|png|jpe?g|log|crc|md5|sha[0-9]+|ya?ml|toml|py|sh|sql|ipynb)",
+    re.IGNORECASE,
+)
 
 
 def is_file(name: str) -> bool:
     """Whether a name in FROM, which names no table, is for the loader."""
-    return "://" not in name and (format_by_ending(name) is not None or "/" in name)
+    is_path = format_by_ending(name) is not None or "/" in name
+    return is_remote(name) or (is_path and "://" not in name)
 
 
 def format_by_ending(path: str) -> str | None:
     match = _ENDING.search(path.lower())
-    return _FORMATS.get(match[1], match[1]) if match and match[2] in _COMPRESSED else None
+    return _FORMATS.get(match[1], match[1]) if match else None
 
 
-def exists(pattern: str) -> bool:
+def exists(outside: Outside, pattern: str) -> bool:
     path = os.path.expanduser(pattern)
-    return os.path.exists(path) or any(glob.iglob(path, recursive=True))
+    return os.path.exists(path) or bool(outside.matches(path) or outside.names(path))
 
 
-def expand(pattern: str) -> dict[str, Partition]:
-    """A file that is named by itself has no partition, wherever it lies."""
+def expand(outside: Outside, pattern: str) -> dict[Entry, Partition]:
     path = os.path.expanduser(pattern)
-    if pattern == STANDARD_INPUT or os.path.isfile(path) or is_pipe(path):
-        return {path: {}}
-    if os.path.isdir(path):
-        if kind := table_format(path):
-            raise NotSupportedError(
-                f'"{pattern}" is a table of {kind.capitalize()}, and not all its files are rows '
-                f"of it. Use CREATE EXTERNAL TABLE, and load from that."
-            )
-        files = [entry.path for entry in data_files(path)]
-    else:
-        files = sorted(filter(os.path.isfile, glob.glob(path, recursive=True)))
-    if not files:
+    if pattern == STANDARD_INPUT or is_pipe(path):
+        return {Entry(path, 0, 0): {}}
+    if "://" in path and not is_remote(path):
+        raise NotSupportedError("A file is on a local disk, or at s3://bucket/path.")
+    if not (found := files_at(outside, path)):
         raise OperationalError(f'No file matches "{pattern}".')
+    return found
+
+
+def files_at(outside: Outside, path: str, checks_tables: bool = True) -> dict[Entry, Partition]:
+    """A file that is named by itself has no partition, wherever it lies.
+
+    Among others, one of no bytes is a marker, or has only just been opened.
+    """
+    if named := outside.file(path):
+        return {named: {}}
     root = root_of(path)
-    return {file: partition_of(file, root) for file in files}
+    if checks_tables:
+        _check_no_table(outside, root)
+    if root == path.rstrip("/"):
+        is_there = is_remote(path) or os.path.isdir(path)
+        found = list(_data_files(outside, path)) if is_there else []
+    else:
+        found = [each for each in outside.matches(path) if not _is_hidden_under(root, each.path)]
+    return {each: _partition_of(each.path, root) for each in found if each.size}
 
 
-def root_of(pattern: str) -> PurePath:
+def root_of(pattern: str) -> str:
     """The folder in which all its matches lie."""
-    if os.path.exists(pattern):
-        return PurePath(pattern)
-    return PurePath(*takewhile(lambda part: not glob.has_magic(part), PurePath(pattern).parts))
+    parts = pattern.rstrip("/").split("/")
+    fixed = parts if os.path.exists(pattern) else takewhile(lambda p: not glob.has_magic(p), parts)
+    return "/".join(fixed)
 
 
-def data_files(folder: str) -> Iterator[os.DirEntry[str]]:
-    """At any depth and by name, but not what Hadoop hides, nor notes such as a README.md."""
-    try:
-        with os.scandir(folder) as listing:
-            entries = sorted(listing, key=lambda entry: entry.name)
-    except OSError as error:
-        raise OperationalError(f'Cannot list "{folder}": {error.strerror}.') from None
-    for entry in entries:
-        name = entry.name
-        if entry.is_dir():
-            if name == _DELTA_LOG:
-                raise NotSupportedError(
-                    f'"{folder}" is a Delta table, and not all its files are rows of it. '
-                    "CREATE EXTERNAL TABLE with FORMAT delta reads it."
-                )
-            if name[0] not in "._" or "=" in name:
-                yield from data_files(entry.path)
-        elif name[0] not in "._" and (format_by_ending(name) or _may_be_a_part(name)):
+def table_format(outside: Outside, folder: str) -> str | None:
+    names = outside.names(folder or ".")
+    if DELTA_LOG in names:
+        return "delta"
+    inner = outside.names(os.path.join(folder, "metadata")) if "metadata" in names else []
+    return "iceberg" if any(".metadata.json" in name for name in inner) else None
+
+
+def _check_no_table(outside: Outside, root: str) -> None:
+    """Also where the root is one of a table's partitions."""
+    above = "/".join(_above_partitions(root.split("/")))
+    for folder in dict.fromkeys([root, above, above.removesuffix("/data")]):
+        if kind := table_format(outside, folder):
+            raise _is_a_table(folder or ".", kind)
+
+
+def _is_a_table(folder: str, kind: str) -> NotSupportedError:
+    return NotSupportedError(
+        f'"{folder}" is a table of {kind.capitalize()}, and not all its files are rows of it. '
+        "Give that folder to CREATE EXTERNAL TABLE."
+    )
+
+
+def _data_files(outside: Outside, folder: str) -> Iterator[Entry]:
+    """At any depth, but not what Hadoop hides, nor notes such as a README.md."""
+
+    def enters(parent: str, name: str) -> bool:
+        if name == DELTA_LOG:
+            raise _is_a_table(parent, "delta")
+        return not _is_hidden(name)
+
+    for entry in outside.walk(folder, enters):
+        name = entry.path.rpartition("/")[2]
+        if not (name.startswith((".", "_")) or _NOTES.fullmatch(name)):
             yield entry
 
 
-def table_format(folder: str) -> str | None:
-    if os.path.isdir(os.path.join(folder, _DELTA_LOG)):
-        return "delta"
-    metadata = os.path.join(glob.escape(folder), "metadata", "*.metadata.json*")
-    return "iceberg" if any(glob.iglob(metadata)) else None
+def _is_hidden(folder: str) -> bool:
+    return folder.startswith((".", "_")) and "=" not in folder
 
 
-def partition_of(path: str, root: PurePath) -> Partition:
+def _is_hidden_under(root: str, path: str) -> bool:
+    return any(map(_is_hidden, path[len(root) :].split("/")[:-1]))
+
+
+def _above_partitions(parts: list[str]) -> list[str]:
+    return parts[: len(parts) - sum(1 for _ in takewhile(lambda p: "=" in p, reversed(parts)))]
+
+
+def _partition_of(path: str, root: str) -> Partition:
     """From the folders below the root, and those of the form key=value in which the root ends."""
-    first = len(root.parts) - sum(1 for _ in takewhile(lambda p: "=" in p, reversed(root.parts)))
-    pairs = (part.partition("=") for part in PurePath(path).parts[first:-1])
+    if "=" not in path:
+        return {}
+    below = path[len("/".join(_above_partitions(root.split("/")))) :]
+    pairs = (part.partition("=") for part in below.split("/")[:-1])
     return {
-        unquote(key): None if value in _NULLS else unquote(value)
+        unquote(key): None if value == NULL_NAME else unquote(value)
         for key, is_pair, value in pairs
         if key and is_pair
     }
-
-
-def _may_be_a_part(name: str) -> bool:
-    """Hive and Spark write files such as 000000_0 and part-00000.gz."""
-    stem, ending = os.path.splitext(name)
-    return (ending or None) in _COMPRESSED and any(map(str.isdigit, stem))

@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from skipstone.engine.link import Columns, Link
-from skipstone.interop.inputs import Input, Spool
+from skipstone.interop.inputs import Input
 from skipstone.interop.looks import ANY, Looks
+from skipstone.interop.names import column_for
 from skipstone.interop.options import FileOptions
 from skipstone.interop.records import Records
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR
 from skipstone.sql.quoting import identifier, literal
+from skipstone.write.lossless import cast_unchanged
 
 
 class Text(NamedTuple):
@@ -28,7 +30,7 @@ class Reading:
 
     has_names = True
     skips_empty_rows = False
-    has_semicolons = False
+    delimiters = frozenset({","})
     quotes_all = False
 
     def __init__(
@@ -65,7 +67,7 @@ class Reading:
         """A query of an input's rows, each as the text `json`."""
         return f"SELECT to_json(_) AS json FROM ({self.rows(link, [self.inputs[at]])}) AS _"
 
-    def records(self, link: Link, at: int, spool: Spool) -> Records | None:
+    def records(self, link: Link, at: int) -> Records | None:
         """Those of an input as it was given, if it has lines."""
         return None
 
@@ -86,16 +88,29 @@ class Reading:
         """Calls of DuckDB's reader, each with the names of its columns and with its files."""
         raise NotImplementedError
 
+    def _value(self, source: Input, at: int) -> str:
+        """Of a file's column, which is known by its position."""
+        return f"c{at}"
+
     def _with_partitions(self, call: str, names: Sequence[str], inputs: Sequence[Input]) -> str:
         """A file's own column goes before a folder of that name."""
-        items = [f"c{at} AS {identifier(name)}" for at, name in enumerate(names)]
+        items = [f"{self._value(inputs[0], at)} AS {identifier(n)}" for at, n in enumerate(names)]
         partitions = [{fold(k): v for k, v in each.partition.items()} for each in inputs]
         keys = {key for each in partitions for key in each}.difference(map(fold, names))
-        for name in (name for name, _ in self.columns if fold(name) in keys):
+        for name, type_ in (each for each in self.columns if fold(each[0]) in keys):
             values = (each.get(fold(name)) for each in partitions)
             listed = ", ".join("NULL" if value is None else literal(value) for value in values)
             value = f"CAST([{listed}] AS VARCHAR[])[CAST(file_index AS BIGINT) + 1]"
-            items.append(f"{value} AS {identifier(name)}")
+            typed = cast_unchanged(value, VARCHAR, Column(0, name, name, type_))
+            items.append(f"{typed} AS {identifier(name)}")
+        for name, type_ in self.columns:
+            is_lacking = len(inputs) < len(self.inputs) and fold(name) not in {
+                *map(fold, names),
+                *keys,
+            }
+            if is_lacking and (column := column_for(name, self.expected)) and column.default:
+                value = f"CAST(CAST({column.default} AS {column.type.text}) AS {type_.text})"
+                items.append(f"{value} AS {identifier(name)}")
         # Under these aliases, no column of the file can hide DuckDB's `file_index`.
         aliases = ", ".join(f"c{at}" for at in range(len(names)))
         return f"SELECT {', '.join(items)} FROM {call} AS file({aliases})"

@@ -5,7 +5,6 @@ One regular expression cuts the whole file up, so no Python code runs for a soun
 
 from __future__ import annotations
 
-import mmap
 import re
 from collections.abc import Iterator
 from enum import IntEnum
@@ -16,7 +15,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.interop.inputs import BOM
+from skipstone.interop.inputs import BOM, Input
 from skipstone.model.zones import Mask
 
 _END = rb"(?:\r\n|\n|\r|\Z)"
@@ -65,14 +64,12 @@ def csv_records(field: bytes, delimiter: str, width: int) -> re.Pattern[bytes]:
 
 
 class Records:
-    """Those of a file that is not compressed, after `skip` lines and perhaps a header."""
+    """Those of a file, after `skip` lines and perhaps a header."""
 
     def __init__(
-        self, path: str, pattern: re.Pattern[bytes], skip: int = 0, has_header: bool = False
+        self, source: Input, pattern: re.Pattern[bytes], skip: int = 0, has_header: bool = False
     ) -> None:
-        with open(path, "rb") as file:
-            is_empty = not file.read(1)
-            self._bytes = b"" if is_empty else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        self._bytes, self._spool = source.mapped(), source.spool
         self._pattern = pattern
         self._start = len(BOM) * (self._bytes[: len(BOM)] == BOM)
         for line in islice(re.compile(_LINE + _END).finditer(self._bytes, self._start), skip):
@@ -105,6 +102,12 @@ class Records:
             for mark in (b"\n", b"\r")
         )
         return 1 + next(filter(None, counts), 0)
+
+    def copy_of_sound(self) -> str:
+        """The path of a file that has only the rows."""
+        with self._spool.writer(path := self._spool.new_path()) as copy:
+            self.write(copy, self.kinds == Kind.SOUND)
+        return path
 
     def write(self, file: IO[bytes], chosen: Mask) -> None:
         """These records, all with one kind of line end."""

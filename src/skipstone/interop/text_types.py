@@ -54,7 +54,7 @@ class TextColumns:
         own = (looks for name, looks in whole.items() if name in reading.own_names)
         self.may_have_empty_rows = all(looks & (Looks.NULL | Looks.EMPTY) for looks in own)
         self._marks = numbers.DecimalMarks(
-            self.looks.values(), reading.has_semicolons, reading.options.decimal_separator
+            self.looks.values(), reading.delimiters, reading.options.decimal_separator
         )
 
     def typed(self, names: Sequence[str]) -> Conversions:

@@ -92,7 +92,7 @@ class _Checker:
                     keys_by_file(self._lake, self._engine, index, cube), pieces, strict=False
                 )
                 if any(denies(index, keys, piece) for keys, piece in files):
-                    path = self._lake.store.locate(summary_path(summary.id))
+                    path = self._lake.store.show(summary_path(summary.id))
                     raise CorruptionError(f'"{path}" denies values that the table has.')
             for _ in pieces:
                 pass
@@ -111,8 +111,8 @@ class _Checker:
         self, cube: Cube, number: int, file: DataFile, columns: tuple[Column, ...]
     ) -> None:
         with self._lake.reading(cube.id):
-            self._lake.store.verify(file)
-        manifest, path = self._lake.manifest(cube), self._lake.store.locate(file.path)
+            self._lake.store.verify(file, afresh=True)
+        manifest, path = self._lake.manifest(cube), self._lake.store.show(file.path)
         blocks = (manifest.block_file == number).nonzero()[0].tolist()
         bounded = [c for c in columns if c.id in cube.extents and key_space(c.type)]
         items = ", ".join(map(with_bounds, bounded))
@@ -158,7 +158,7 @@ class _Checker:
                 source = read_files(self._lake.store, files)
                 found = link.run(by_partition(layout.table, f"FROM {source}"))
             if found != [(list(cube.partition),)]:
-                path = self._lake.store.locate(files[0].path)
+                path = self._lake.store.show(files[0].path)
                 raise CorruptionError(f'The cube of "{path}" has rows of another partition.')
 
     def _digest(self, layout: Layout, cubes: CubeSet, contents: Contents, end_row: int) -> Row:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Sequence
 
 from skipstone.catalog import publications
+from skipstone.catalog.connection import Connection
 from skipstone.model.publication import Json, Publication
 from skipstone.table.lake import Lake
 
 _ROOT = "iceberg"
+_TABLE_ID = re.compile("[0-9a-f]{32}")
 _HINT = "version-hint.text"
 
 
@@ -19,20 +22,24 @@ def metadata_path(publication: Publication) -> str:
 
 def expose(lake: Lake) -> None:
     """Each table's latest file lists just the snapshots that are kept. Expired files go."""
-    store = lake.store
-    with lake.catalog.database.writing() as connection:  # so that no older state is written last
+    place = lake.store.place
+
+    def write(connection: Connection) -> None:
+        """Under the lock, so that no older state is written last."""
         found = publications.read(connection)
         for table_id, kept in found.items():
             folder = f"{_ROOT}/{table_id}/metadata"
-            metadata = _metadata(store.locate(f"{_ROOT}/{table_id}"), kept)
-            store.replace(metadata_path(kept[-1]), json.dumps(metadata, indent=1).encode())
-            store.replace(f"{folder}/{_HINT}", str(kept[-1].number).encode())
-            wanted = {f"{folder}/{_HINT}", *map(metadata_path, kept)}
-            for path in store.sizes(folder).keys() - wanted:
-                store.discard(path)
-        for table_id in set(store.names(_ROOT)) - found.keys():
-            if len(table_id) == 32:
-                store.delete(f"{_ROOT}/{table_id}")
+            metadata = json.dumps(_metadata(place.show(f"{_ROOT}/{table_id}"), kept), indent=1)
+            texts = {metadata_path(kept[-1]): metadata, f"{folder}/{_HINT}": str(kept[-1].number)}
+            there = place.folders([folder])[folder].sizes
+            for path, text in texts.items():
+                if path not in there or place.get(path) != text.encode():
+                    place.put(path, len(text), [text.encode()])
+            place.delete_files(there.keys() - {*texts, *map(metadata_path, kept)})
+        unpublished = set(filter(_TABLE_ID.fullmatch, place.names(_ROOT))) - found.keys()
+        place.delete(place.folders([f"{_ROOT}/{table_id}" for table_id in unpublished]))
+
+    lake.catalog.database.write(write)
 
 
 def _metadata(location: str, kept: Sequence[Publication]) -> Json:

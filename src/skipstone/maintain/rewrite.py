@@ -100,7 +100,7 @@ class Rewriter:
         made = []
         for cube in (cube for cube in cubes if cube.files):
             pieces = pieces_of(self._lake, self._engine, index, cube)
-            id_, size = self._transaction.drafts.write_summary(pieces, location or None)
+            id_, size = self._transaction.drafts.write_summary(table.id, pieces, location or None)
             made.append(Summary(id_, table.id, index.id, cube.id, size))
 
         def step(snapshot: Snapshot) -> Change | None:
@@ -157,7 +157,7 @@ class Rewriter:
         except DatabaseError as error:
             self._lake.blame(error, selections)
         if writer.rows != rows:
-            paths = ", ".join(self._lake.store.locate(each.files()[0].path) for each in selections)
+            paths = ", ".join(self._lake.store.show(each.files()[0].path) for each in selections)
             raise CorruptionError(f"The cubes of {paths} do not hold the rows that they should.")
         return self._finish(writer, ids)
 

@@ -89,7 +89,7 @@ def _keys(lake: Lake, engine: Engine, index: Layout, file: Selection) -> Keys:
     except DatabaseError as error:
         lake.blame(error, [file])
     if len(keys[0]) != file.rows():
-        raise CorruptionError(f'"{lake.store.locate(file.files()[0].path)}" has lost rows.')
+        raise CorruptionError(f'"{lake.store.show(file.files()[0].path)}" has lost rows.')
     return keys
 
 

@@ -16,6 +16,7 @@ from skipstone.errors import ConflictError, Error
 from skipstone.maintain import jobs, policy
 from skipstone.maintain.jobs import Plan
 from skipstone.maintain.policy import FULL, Effort
+from skipstone.maintain.rekey import rotate_if_due
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.summarize import can_build
 from skipstone.model.definitions import Relation, Table
@@ -54,6 +55,7 @@ class Upkeep:
         """The write is committed, so nothing that goes wrong here may fail it."""
         try:
             with put_off_on_failure(table):
+                rotate_if_due(self._lake)
                 self._flush_if_due(table)
                 if not table.properties.get("write_only"):
                     self._merge_if_due(table, added, removed)

@@ -1,8 +1,11 @@
 """Deletes the files that no retained version needs, and those that killed writers left."""
 
+import time
+
 from skipstone.catalog import expiry
 from skipstone.maintain.published import expose
-from skipstone.store.local import data_folder
+from skipstone.maintain.rekey import rotate_if_due
+from skipstone.store.place import data_folder
 from skipstone.table.lake import Lake
 from skipstone.write.drafts import GRACE_SECONDS
 
@@ -11,17 +14,16 @@ def vacuum(
     lake: Lake, table_id: str | None, retention: float | None, dry_run: bool
 ) -> dict[str, int]:
     """The paths and sizes of the files. The catalog gives them up before any is deleted."""
-    store = lake.store
-    garbage, kept = expiry.expire(lake.catalog.database, table_id, retention, dry_run)
-    folders = sorted(map(data_folder, garbage))
-    if table_id is None:
-        known = {*folders, *map(data_folder, kept)}
-        unknown = (folder for folder in store.own_folders() if folder not in known)
-        folders += (folder for folder in unknown if store.idle_seconds(folder) > GRACE_SECONDS)
-    sizes = {path: size for folder in folders for path, size in store.sizes(folder).items()}
+    place, database = lake.store.place, lake.catalog.database
+    garbage, kept = expiry.expire(database, table_id, retention, dry_run)
+    names, found = sorted(map(data_folder, garbage)), {} if table_id else place.folders(None)
+    known, oldest = {*names, *map(data_folder, kept)}, time.time() - GRACE_SECONDS
+    folders = place.folders([name for name in names if name not in found])
+    folders |= {name: found[name] for name in names if name in found}
+    folders |= {n: each for n, each in found.items() if n not in known and each.modified < oldest}
     if not dry_run:
+        rotate_if_due(lake)
         expose(lake)
-        for folder in folders:
-            store.delete(folder)
-        expiry.forget(lake.catalog.database, garbage)
-    return sizes
+        place.delete(folders)
+        expiry.forget(database, garbage)
+    return {path: size for folder in folders.values() for path, size in folder.sizes.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -68,8 +68,8 @@ class Event(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """`new_folders` holds the ids of the folders that no earlier commit has named."""
+    """`new_folders` has those that no earlier commit has named, with the ids of their keys."""
 
     change: Change
     events: Sequence[Event]
-    new_folders: frozenset[str] = frozenset()
+    new_folders: Mapping[str, str | None]

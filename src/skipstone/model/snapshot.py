@@ -55,6 +55,12 @@ class Definitions:
         self.external = [table for table in self.tables if table.external]
         self.relation_names = frozenset(name for _, name in self.relations)
 
+    @cached_property
+    def names_s3(self) -> bool:
+        texts = [table.external.location for table in self.tables if table.external]
+        texts += (each.sql for each in self.by_id.values() if isinstance(each, View))
+        return any("s3://" in text for text in texts)
+
     def table(self, table_id: str) -> Table | None:
         """For the id of a materialized view, its store."""
         found = self.by_id.get(table_id)

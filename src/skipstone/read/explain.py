@@ -1,5 +1,6 @@
 """The text of EXPLAIN: which source won, why, and what was skipped."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from skipstone.model.layout import Layout
@@ -25,6 +26,15 @@ def describe(routes: Sequence[Route], unclear: str, views: Sequence[str] = ()) -
     if views:
         sections.append("\n  ".join(["materialized views", *views]))
     return "\n\n".join(sections)
+
+
+def describe_traffic(used: Counter[str]) -> str:
+    """Without what DuckDB still had in its memory."""
+    requests, hits = used["requests"], used["hits"]
+    return (
+        f"S3: {requests:,} request{'s' * (requests != 1)}, {size_text(used['bytes'])}. "
+        f"Cache: {hits:,} hits of {hits + used['misses']:,} blocks."
+    )
 
 
 def _route(route: Route) -> str:

@@ -20,7 +20,7 @@ from skipstone.plan.literals import SplitQuery, unquote
 from skipstone.plan.shape import Shapes, opens_paths
 from skipstone.plan.template import FileName
 from skipstone.sql.tokens import tokenize
-from skipstone.store.local import is_pipe
+from skipstone.store.outside import is_pipe
 
 
 class FileItem(NamedTuple):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from skipstone.model.types import SqlType
-from skipstone.sql.quoting import identifier, literal, subquery
+from skipstone.sql.quoting import identifier, literal, subquery, with_parts
 
 Columns = Sequence[tuple[str, SqlType]]
 
@@ -42,14 +42,8 @@ def for_parquet(query: str, columns: Columns) -> str:
 
 
 def _parquet_type(type_: SqlType) -> str:
-    inner = [_parquet_type(child) for _, child in type_.children]
-    if type_.id in ("list", "array"):
-        return f"{inner[0]}[]"
-    if type_.id == "map":
-        return f"MAP({', '.join(inner)})"
-    if type_.id in ("struct", "union") and inner:
-        pairs = zip(type_.children, inner, strict=True)
-        return f"{type_.id}({', '.join(f'{identifier(name)} {text}' for (name, _), text in pairs)})"
+    if type_.children and type_.id != "tuple":
+        return with_parts(type_, [_parquet_type(child) for _, child in type_.children])
     return _FOR_PARQUET.get(type_.id, type_.text)
 
 

@@ -19,6 +19,7 @@ from skipstone.sql.limits import check_length, check_nesting
 from skipstone.sql.materialized import parse_refresh
 from skipstone.sql.modify import VERBS
 from skipstone.sql.quoting import identifier
+from skipstone.sql.rotation import parse_rekey, parse_rotate
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
 
 _ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
@@ -31,11 +32,9 @@ _DESCRIBING_PRAGMAS = frozenset({
     "version", "platform", "collations", "functions",
 })  # fmt: skip
 _REFUSED = (
-    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT",
-    "IMPORT", "INSTALL", "PREPARE", "REKEY",
-    "RELEASE", "REVOKE", "ROLLBACK TO", "ROTATE KEYS", "SAVEPOINT", "SHOW KEYS",
-    "SHOW USAGE", "SHOW WAREHOUSES",
-    "USE ACCOUNT", "USE WAREHOUSE",
+    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT", "IMPORT",
+    "INSTALL", "PREPARE", "RELEASE", "REVOKE", "ROLLBACK TO", "SAVEPOINT", "SHOW USAGE",
+    "SHOW WAREHOUSES", "USE ACCOUNT", "USE WAREHOUSE",
 )  # fmt: skip
 
 
@@ -208,6 +207,8 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowMaterializedViews(reader.text)
     elif reader.accept("SHOW PUBLICATIONS"):
         statement = st.ShowPublications(reader.text)
+    elif reader.accept("SHOW KEYS"):
+        statement = st.ShowKeys(reader.text)
     elif reader.accept("SHOW QUERIES"):
         statement = st.ShowQueries(reader.text)
     elif reader.accept("SHOW DATABASES"):
@@ -322,8 +323,10 @@ _PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
     "PRAGMA": _pragma,
     "PUBLISH": parse_publish,
     "REFRESH": _refresh,
+    "REKEY": parse_rekey,
     "RESET": _set,
     "RESTORE": parse_restore,
+    "ROTATE": parse_rotate,
     "SET": _set,
     "SHOW": _show,
     "TRUNCATE": _truncate,

@@ -1,7 +1,9 @@
 """The one place where names, values and paths become SQL."""
 
 import glob
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from skipstone.model.types import SqlType
 
 
 def identifier(*parts: str) -> str:
@@ -31,3 +33,14 @@ def exact_path(path: str) -> str:
 def subquery(sql: str) -> str:
     """In parentheses, even if it ends in a comment."""
     return f"({sql}\n)"
+
+
+def with_parts(type_: SqlType, parts: Sequence[str]) -> str:
+    """A list, map, struct or union like this one, but of those types. An array becomes a list."""
+    if type_.id in ("list", "array"):
+        return f"{parts[0]}[]"
+    if type_.id == "map":
+        return f"MAP({', '.join(parts)})"
+    pairs = zip(type_.children, parts, strict=True)
+    fields = ", ".join(f"{identifier(name)} {text}" for (name, _), text in pairs)
+    return f"{type_.id.upper()}({fields})"

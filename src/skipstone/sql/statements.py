@@ -290,6 +290,26 @@ class ShowPublications(Statement):
 
 
 @dataclass(frozen=True)
+class RotateKeys(Statement):
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class RotateRoot(Statement):
+    key: str
+
+
+@dataclass(frozen=True)
+class Rekey(Statement):
+    table: Name | None
+
+
+@dataclass(frozen=True)
+class ShowKeys(Statement):
+    pass
+
+
+@dataclass(frozen=True)
 class CopyFrom(Statement):
     table: Name
     columns: tuple[str, ...] | None

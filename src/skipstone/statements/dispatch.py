@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from skipstone.engine.native import Params
+from skipstone.engine.native import Params, values_of
 from skipstone.errors import Error, ProgrammingError
 from skipstone.sql import statements as st
 from skipstone.sql.parser import parse_script
@@ -19,6 +19,7 @@ from skipstone.statements import (
     index_reports,
     indexes,
     inserts,
+    keys,
     loading,
     materialized,
     modifications,
@@ -61,7 +62,10 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.RebuildIndex: indexes.rebuild_index,
     st.RefreshTable: external.refresh,
     st.RefreshView: materialized.refresh,
+    st.Rekey: keys.run_rekey,
     st.Restore: history.restore,
+    st.RotateKeys: keys.rotate,
+    st.RotateRoot: keys.rotate_root,
     st.Set: settings.set_option,
     st.SetIndexProperties: indexes.set_properties,
     st.SetVariable: private.set_variable,
@@ -70,6 +74,7 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.ShowHistory: history.show_history,
     st.ShowIndexProperties: index_reports.show_properties,
     st.ShowIndexes: index_reports.show_indexes,
+    st.ShowKeys: keys.show,
     st.ShowLayouts: storage.show_layouts,
     st.ShowMaterializedViews: materialized.show,
     st.ShowPartitions: partitions.show_partitions,
@@ -91,6 +96,8 @@ _TAKE_PARAMETERS = (
 def run_script(workspace: Workspace, context: Context, text: str, params: Params) -> Outcome:
     """As in DuckDB, the parameters belong to the last statement."""
     statements = _parse(context, text)
+    if any(isinstance(each, str) and "s3://" in each for each in (text, *values_of(params))):
+        workspace.reach_s3()
     last = statements.pop() if statements else None
     if params and not isinstance(last, _TAKE_PARAMETERS):
         context.fail()

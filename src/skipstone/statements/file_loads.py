@@ -22,6 +22,8 @@ from skipstone.statements.destinations import Intake
 from skipstone.statements.loading import add_rows_of, store
 from skipstone.statements.private import check_not_a_view, filling_privately
 from skipstone.statements.session import Outcome, Session
+from skipstone.store.outside import is_remote
+from skipstone.store.spool import Spool
 from skipstone.table.columns import new_columns
 from skipstone.write.conform import columns_named
 from skipstone.write.lossless import cast_unchanged
@@ -56,9 +58,11 @@ class _Files:
         self, session: Session, paths: Sequence[str], options: FileOptions, names_may_differ: bool
     ) -> None:
         session.can_repeat &= not any(map(inputs.is_read_once, paths))
+        if any(map(is_remote, paths)):
+            session.workspace.reach_s3()
         self._session, self._paths, self._options = session, paths, options
         self._names_may_differ = names_may_differ
-        self._spool = inputs.Spool(session.workspace.spill_root)
+        self._spool = Spool(session.lake.storage)
         self._found: list[inputs.Input] = []
         self._takes_nulls = False
 
@@ -94,7 +98,7 @@ class _Files:
 
     def _load(self, link: Link) -> Load:
         self._found = self._found or inputs.find(self._paths, self._options, self._spool)
-        return Load(link, self._found, self._options, self._spool)
+        return Load(link, self._found, self._options)
 
 
 def _copy_privately(

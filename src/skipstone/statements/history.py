@@ -111,7 +111,7 @@ def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
         if statement.retention is not None and table_id is None:
             session.query_log.forget(statement.retention)  # its examples have values too
     sizes = vacuum(session.lake, table_id, statement.retention, statement.dry_run)
-    rows = [(session.lake.store.locate(path), size) for path, size in sizes.items()]
+    rows = [(session.lake.store.show(path), size) for path, size in sizes.items()]
     return session.report({"path": VARCHAR, "bytes": BIGINT}, rows)
 
 

@@ -42,7 +42,7 @@ from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateIndex, HiveIndex, KeyName, Options
 from skipstone.statements.columns import check_key
 from skipstone.statements.session import Session
-from skipstone.store.local import DATA
+from skipstone.store.place import DATA
 from skipstone.table.key_arrays import can_be_summarized
 from skipstone.write.conform import columns_named
 
@@ -208,7 +208,9 @@ def _with_hive_clauses(session: Session, table: Table, index: Index, given: Hive
             index.name,
         )
     location = given.location and os.path.realpath(os.path.expanduser(given.location))
-    if location and Path(location).is_relative_to(session.lake.store.root / DATA):
+    if location and session.lake.storage.is_staged:
+        raise NotSupportedError("An index of an encrypted lake, or of one in S3, has no LOCATION.")
+    if location and Path(location).is_relative_to(session.lake.store.show(DATA)):
         raise ProgrammingError(f"LOCATION cannot be in the lake's own folder {DATA}.")
     hive = HiveClauses(
         given.table[-1] if given.table else default_name(table, index.name),

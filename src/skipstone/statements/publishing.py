@@ -5,10 +5,9 @@ from __future__ import annotations
 from pathlib import PurePath
 
 from skipstone.catalog import publications
-from skipstone.catalog.sqlite import UnknownOutcomeError
+from skipstone.catalog.connection import UnknownOutcomeError
 from skipstone.engine.native import Params
-from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError
-from skipstone.interop.extras import require
+from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError, require
 from skipstone.maintain.published import expose, metadata_path
 from skipstone.model.definitions import Table
 from skipstone.model.names import fold, new_id
@@ -16,7 +15,7 @@ from skipstone.model.publication import Publication
 from skipstone.model.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.statements import Publish, ShowPublications, Unpublish
 from skipstone.statements.session import Outcome, Session
-from skipstone.store.local import data_folder
+from skipstone.store.place import data_folder
 
 _SHOWN = {
     **dict.fromkeys(("table", "schema", "metadata_location"), VARCHAR),
@@ -27,6 +26,10 @@ _SHOWN = {
 
 def publish(session: Session, statement: Publish, params: Params) -> Outcome:
     session.check_lone("PUBLISH")
+    if session.lake.catalog.database.keyring:
+        raise NotSupportedError(
+            "An encrypted lake cannot be published: no other engine has its keys."
+        )
     require("iceberg")
     lake, table = session.lake, session.namespace.table(statement.table)
     if table.external:
@@ -44,13 +47,14 @@ def publish(session: Session, statement: Publish, params: Params) -> Outcome:
         raise
     try:
         with lake.catalog.database.writing() as connection:
-            publications.add(connection, new, last, folder_id, folder_ids)
+            publications.add(lake.catalog.database, connection, new, last, folder_id, folder_ids)
     except Error as error:
         if not isinstance(error, UnknownOutcomeError):
             lake.store.discard(data_folder(folder_id))
         raise
+    lake.store.release(data_folder(folder_id))
     expose(lake)
-    return session.report({"metadata_location": VARCHAR}, [[lake.store.locate(metadata_path(new))]])
+    return session.report({"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]])
 
 
 def unpublish(session: Session, statement: Unpublish, params: Params) -> Outcome:
@@ -79,7 +83,7 @@ def show(session: Session, statement: ShowPublications, params: Params) -> Outco
     for id_, kept in _published(session).items():
         last, table = kept[-1], session.snapshot.definitions.table(id_)
         names = (table.name, table.schema) if table else (last.table_name, last.table_schema)
-        location = session.lake.store.locate(metadata_path(last))
+        location = session.lake.store.show(metadata_path(last))
         count = int(last.snapshot["summary"]["total-records"])
         rows.append((*names, location, len(kept), count, last.time))
     return session.report(_SHOWN, sorted(rows))
@@ -104,5 +108,5 @@ def _write(
             new, files = writer.write(table, session.snapshot.contents(table))
     except OSError as error:
         raise OperationalError(f'Cannot publish "{table.name}": {error}') from None
-    lake.store.make_durable(folder)
+    lake.store.make_durable(folder, table.id)
     return new, {PurePath(file.path).parent.name for file in files}

@@ -4,7 +4,7 @@ import time
 
 from skipstone.engine.native import Params
 from skipstone.model.types import VARCHAR
-from skipstone.read.explain import describe
+from skipstone.read.explain import describe, describe_traffic
 from skipstone.sql.exports import for_csv, for_parquet
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CopyTo, Explain, Query
@@ -22,7 +22,8 @@ def query(session: Session, statement: Query, params: Params) -> Outcome:
 
 def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
-    started = time.perf_counter()
+    started, traffic = time.perf_counter(), session.lake.storage.traffic
+    before = traffic.copy()
     with session.reader.prepare(statement.query, params, is_shown=True) as prepared:
         planned = time.perf_counter()
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
@@ -32,6 +33,8 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     if statement.analyze:
         planning, running = (planned - started) * 1000, (finished - planned) * 1000
         text += f"\n\nPlanned in {planning:.1f} ms; ran, with profiling, in {running:.1f} ms."
+        if (used := traffic - before) or session.lake.store.place.is_remote:
+            text += f"\n{describe_traffic(used)}"
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
     rows = session.engine.constant_rows(columns, [("scans", text), *plans])
     return Outcome(rows, prepared.routes, is_text=True)

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
-from skipstone.errors import NotSupportedError
+from skipstone.errors import NotSupportedError, require
 from skipstone.interop import files, paths
 from skipstone.interop.external.sources import Sight, Sources
 from skipstone.maintain.refresh import Refresher
@@ -37,7 +35,12 @@ from skipstone.read.reader import Prepared, Reader
 from skipstone.read.stored_views import StoredViews
 from skipstone.sql.quoting import literal
 from skipstone.statements.undo import Undo
-from skipstone.store.local import SPILL
+from skipstone.store import scratch, staged
+from skipstone.store.handles import Mount
+from skipstone.store.place import SPILL
+from skipstone.store.s3 import SCHEME
+from skipstone.store.settings import Settings, Storage
+from skipstone.store.staged import LakeMount, StagedStore
 from skipstone.table.lake import Lake
 from skipstone.table.merging import Rule
 from skipstone.write.rows import NewRows
@@ -61,32 +64,51 @@ class Outcome:
 class Workspace:
     """What all the transactions of a connection share."""
 
-    def __init__(
-        self, root: Path, read_only: bool, memory_limit: str | None, threads: int | None
-    ) -> None:
-        # Spilling goes beside the data, since the system's temporary folder is often in memory.
-        spill_root = Path(tempfile.gettempdir()) if read_only else root.expanduser().resolve()
-        self.spill_root = spill_root
-        self.spill_folder = spill_root / f"{SPILL}{new_id()}"
-        self.engine = Engine(str(self.spill_folder), memory_limit, threads)
-        self.lake = Lake(root, read_only)
+    def __init__(self, settings: Settings) -> None:
+        self.storage = storage = Storage(settings)
+        self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
+        self.engine = Engine(str(self._spill_folder), settings.memory_limit, settings.threads)
+        self.lake = Lake(storage, settings.catalog, settings.read_only)
+        if isinstance(store := self.lake.store, StagedStore):
+            mounts: dict[str, Mount] = {
+                staged.PREFIX: LakeMount(store),
+                scratch.PREFIX: storage.scratch,
+            }
+            self.engine.mount(mounts | {SCHEME: storage.outside}, f"{scratch.PREFIX}spill")
+        self._reaches_s3 = False
+        if storage.place.is_remote:
+            self.reach_s3()
         self.outlook = Outlook(self.engine, paths.is_file)
-        self.read_file = partial(files.read_file, spill_root)
+        self.read_file = partial(files.read_file, storage)
         self.upkeep = Upkeep(self.lake, self.engine)
-        under = partial(_upkeep_under, self.lake.store.root, memory_limit, threads)
+        under = partial(_upkeep_under, replace(settings, location=storage.place.name))
         self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
         self.query_log = QueryLog(self.lake)
         self.sources = Sources(self.lake, self.engine)
         self.temporaries_in_use: dict[str, Undo] = {}
 
+    @property
+    def has_spilled(self) -> bool:
+        return self._spill_folder.exists() or self.storage.segments.is_used
+
+    def reach_s3(self) -> None:
+        """A local lake's connection pays for this only when it first has to."""
+        if self._reaches_s3:
+            return
+        with suppress(NotSupportedError):  # the first request then names the extra
+            require("s3")
+            self.engine.mount({SCHEME: self.storage.outside})
+            self.engine.wait_side_by_side()
+            self._reaches_s3 = True
+
 
 @contextmanager
-def _upkeep_under(
-    root: Path, memory_limit: str | None, threads: int | None, semantics: Semantics
-) -> Iterator[ViewUpkeep]:
+def _upkeep_under(settings: Settings, semantics: Semantics) -> Iterator[ViewUpkeep]:
     """A view is refreshed under the settings that its rows were made with."""
-    other = Workspace(root, False, memory_limit, threads)
+    other = Workspace(settings)
     try:
+        if other.lake.catalog.snapshot().definitions.names_s3:
+            other.reach_s3()
         for name, value in semantics._asdict().items():
             if value:
                 other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
@@ -111,6 +133,8 @@ class Session:
         self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
         self.refreshed: list[View] = []
         self.sight = Sight(workspace.sources)
+        if transaction.base.definitions.names_s3:
+            workspace.reach_s3()
         self.dropped: list[tuple[Table, list[Part]]] = []
 
     @property

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from skipstone.engine.native import Params
 from skipstone.errors import Error, ProgrammingError, did_you_mean
 from skipstone.maintain.policy import FULL, STRATEGIES
+from skipstone.maintain.rekey import rotate_if_due
 from skipstone.model.definitions import Table, View
 from skipstone.model.layout import Layout
 from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
@@ -35,7 +36,7 @@ _LAYOUTS = {
 def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
     lake, snapshot, table = session.lake, session.seen, _stored(session, statement.table)
     rows = [
-        (layout.name, cube.id, partition, lake.store.locate(file.path), file.rows, file.bytes)
+        (layout.name, cube.id, partition, lake.store.show(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
         for cube in snapshot.contents(table).cubes(layout.id).cubes
         for partition in [partition_name(table, cube.partition) or None]
@@ -47,7 +48,7 @@ def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcom
             index.name,
             cube.id,
             partition,
-            lake.store.locate(summary_path(summary.id)),
+            lake.store.show(summary_path(summary.id)),
             cube.rows,
             summary.size,
         )
@@ -78,6 +79,7 @@ def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outco
 
 def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
     session.check_lone("OPTIMIZE")
+    rotate_if_due(session.lake)
     tables = _tables(session, statement.table)
     for table in tables:
         catch_up_all(session, [table])
@@ -102,6 +104,7 @@ def compact(
     if partition and name is None:
         raise ProgrammingError("A partition belongs to a table. Name the table too.")
     tables = _tables(session, name, database)
+    rotate_if_due(session.lake)
     values = tuple(
         (FieldName(str(field)), None if value is None else str(value))
         for field, value in partition.items()

@@ -4,17 +4,22 @@ from collections.abc import Sequence
 
 from skipstone.model.cube import DataFile, Foreign
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
-from skipstone.store.local import LocalStore
+from skipstone.store.outside import is_remote
+from skipstone.store.store import Store
 
 
-def read_files(store: LocalStore, files: Sequence[DataFile], is_filtered: bool = False) -> str:
+def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
     """`is_filtered` says that a filter will keep most rows, where DuckDB would guess a fifth."""
-    paths = literal_list(exact_path(store.locate(file.path)) for file in files)
+    paths = literal_list(exact_path(store.url(file)) for file in files)
+    store.prefetch(files)
     # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
     estimate = sum(file.rows for file in files) * (5 if is_filtered else 1)
     rows = f", explicit_cardinality = {estimate}" if len(files) > 1 or is_filtered else ""
     if files[0].foreign is None:
         return f"read_parquet({paths}, hive_partitioning = false{rows})"
+    for file in files:  # one on a disk may have been replaced since a transaction first looked
+        if file.foreign and file.foreign.modified and not is_remote(file.path):
+            store.verify(file)
     # Other writers leave NaN out of their bounds.
     call = f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true{rows})"
     return _in_stored_form(call, [file.foreign for file in files if file.foreign])

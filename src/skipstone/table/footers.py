@@ -33,9 +33,9 @@ class _Leaf(NamedTuple):
     rest: int | None = None
 
 
-def read_blocks(path: str, file_number: int, columns: Sequence[Column]) -> list[Block]:
-    """`columns` are the first columns of the file."""
-    with pa.OSFile(path) as opened:
+def read_blocks(opened: pa.NativeFile, file_number: int, columns: Sequence[Column]) -> list[Block]:
+    """`columns` are the first columns of the file, which it closes."""
+    with opened:
         file = pq.ParquetFile(opened, pre_buffer=False)
         footer, at = file.metadata, 0
         leaves: list[_Leaf] = []

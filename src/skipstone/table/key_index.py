@@ -20,7 +20,7 @@ from skipstone.model.definitions import ROW_ID, Column, Table
 from skipstone.sql.encoding import from_arrow
 from skipstone.sql.keys import key_values, sort_code
 from skipstone.sql.quoting import identifier
-from skipstone.store.local import LocalStore
+from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 from skipstone.table.files import read_files
 from skipstone.table.memtable import Segment
@@ -87,7 +87,7 @@ class Keys:
 
 
 class KeyIndex:
-    def __init__(self, store: LocalStore) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._files = Cache[Keys](_CAPACITY)
         self._segments: WeakKeyDictionary[Segment, Keys] = WeakKeyDictionary()

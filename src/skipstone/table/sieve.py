@@ -25,7 +25,7 @@ from skipstone.model.keys import Family, key_space
 from skipstone.model.zones import Mask, Zones
 from skipstone.plan.conditions import Condition
 from skipstone.plan.pruning import Span
-from skipstone.store.local import LocalStore
+from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 from skipstone.table.extents import row_bounds
 from skipstone.table.key_index import KEY, KeyIndex
@@ -92,7 +92,7 @@ class _Keys:
 
 
 class Sieve:
-    def __init__(self, store: LocalStore, key_index: KeyIndex) -> None:
+    def __init__(self, store: Store, key_index: KeyIndex) -> None:
         self._key_index = key_index
         self._store = store
         self._arrays = Cache[NDArray[Any]](_CACHE_BYTES)
@@ -173,12 +173,12 @@ class Sieve:
             ids: Ids = self._read(stretch, [ROW_ID])[ROW_ID].to_numpy()
         except (pa.ArrowException, OSError, KeyError) as error:
             self._store.verify(stretch.file)
-            path = self._store.locate(stretch.file.path)
+            path = self._store.show(stretch.file.path)
             raise CorruptionError(f'The data file "{path}" is damaged: {error}') from None
         return ids
 
     def _read(self, stretch: _Stretch, names: list[str]) -> pa.Table:
-        with pa.OSFile(self._store.locate(stretch.file.path)) as opened:
+        with self._store.open(stretch.file) as opened:
             file = pq.ParquetFile(opened, pre_buffer=False)
             if stretch.group is None:
                 return file.read(names, use_threads=False)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from skipstone.errors import CorruptionError
 from skipstone.model.summary import Summary
-from skipstone.store.local import LocalStore, data_folder
+from skipstone.store.place import data_folder
+from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 
 _log = logging.getLogger("skipstone")
@@ -35,7 +36,7 @@ def summary_file(pieces: Iterable[bytes]) -> Iterator[bytes]:
 
 
 class Summaries:
-    def __init__(self, store: LocalStore) -> None:
+    def __init__(self, store: Store) -> None:
         self.capacity = _CAPACITY
         self._store = store
         self._pieces = Cache[memoryview](_CAPACITY)
@@ -67,7 +68,7 @@ class Summaries:
         """The start, size and checksum of each piece."""
         end = summary.size - _TRAILER
         count, checksum = np.frombuffer(
-            self._store.read_range(summary_path(summary.id), end, _TRAILER), "<u4"
+            self._store.read_range(summary_path(summary.id), summary.size, end, _TRAILER), "<u4"
         ).tolist()
         size = min(end, count * _PLACE.itemsize)
         listed = np.frombuffer(self._checked(summary, end - size, size, checksum), _PLACE)
@@ -77,11 +78,11 @@ class Summaries:
         return np.stack([sizes.cumsum() - sizes, sizes, listed["checksum"]], axis=1)
 
     def _checked(self, summary: Summary, start: int, size: int, checksum: int) -> memoryview:
-        data = self._store.read_range(summary_path(summary.id), start, size)
+        data = self._store.read_range(summary_path(summary.id), summary.size, start, size)
         if zlib.crc32(data) != checksum:
             raise self._damaged(summary)
         return memoryview(data)
 
     def _damaged(self, summary: Summary) -> CorruptionError:
-        path = self._store.locate(summary_path(summary.id))
+        path = self._store.show(summary_path(summary.id))
         return CorruptionError(f'The file "{path}" is damaged: its checksum has changed.')

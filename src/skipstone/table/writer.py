@@ -19,7 +19,8 @@ from skipstone.model.zones import UNKNOWN_EXTENT
 from skipstone.sql.encoding import is_native
 from skipstone.sql.partitions import partition_code, partition_of
 from skipstone.sql.quoting import identifier, identifiers, literal
-from skipstone.store.local import LocalStore, data_folder
+from skipstone.store.place import data_folder
+from skipstone.store.store import Store
 from skipstone.table.extents import merge_extents
 from skipstone.table.field_ids import field_ids_of
 from skipstone.table.files import read_files
@@ -73,7 +74,7 @@ class CubeWriter:
     """Its user calls `discard` unless the cube is committed, or may have been."""
 
     def __init__(
-        self, store: LocalStore, layout: Layout, stores_ids: bool, partition: Partition = ()
+        self, store: Store, layout: Layout, stores_ids: bool, partition: Partition = ()
     ) -> None:
         self._store = store
         self._layout = layout
@@ -163,15 +164,15 @@ class CubeWriter:
             return cube
         blocks: list[Block] = []
         with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
-            checksums = pool.map(store.checksum, [file.path for file in self.files])
+            checksums = pool.map(store.checksum, self.files)
             for number, file in enumerate(self.files):
-                blocks += read_blocks(store.locate(file.path), number, columns)
-            store.make_durable(self._folder)
+                blocks += read_blocks(store.open(file), number, columns)
+            store.make_durable(self._folder, cube.table_id)
             files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
         manifest = write_manifest(files, blocks)
         if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
             store.write(manifest_path(self.id), manifest)
-            store.make_durable(self._folder)
+            store.make_durable(self._folder, cube.table_id)
         extents = {
             id_: merge_extents(block.extents.get(id_, UNKNOWN_EXTENT) for block in blocks)
             for id_ in field_ids(blocks)

@@ -9,7 +9,7 @@ from skipstone.engine.link import Link
 from skipstone.engine.native import Params
 from skipstone.model.definitions import ROW_ID
 from skipstone.model.layout import Layout
-from skipstone.store.local import LocalStore
+from skipstone.store.store import Store
 from skipstone.table.files import read_files
 from skipstone.table.ordering import by_keys, order_of
 from skipstone.table.writer import CubeWriter
@@ -34,7 +34,7 @@ def _ties(writer: CubeWriter) -> list[str]:
 class Cubes:
     """First `write`, on the cursor that can read the rows; then, on any, `arranged`."""
 
-    def __init__(self, store: LocalStore, drafts: Drafts, layout: Layout, stores_ids: bool) -> None:
+    def __init__(self, store: Store, drafts: Drafts, layout: Layout, stores_ids: bool) -> None:
         self.writers: list[CubeWriter] = []
         self._store = store
         self._layout = layout

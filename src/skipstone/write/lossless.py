@@ -2,6 +2,7 @@
 
 from skipstone.model.definitions import Column
 from skipstone.model.keys import Family, key_space
+from skipstone.model.names import fold
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import literal
 
@@ -9,6 +10,7 @@ _FLOATS = {"float", "double"}
 # DuckDB reads 01/02/24 as a day of the year 1.
 _FROM_THE_YEAR = "(?i)[0-9]{4,}[-/ ].*|-?infinity"
 _WITH_AN_OFFSET = r".*:[0-9.]+ ?([+-][0:]*[1-9][0-9:]*|[A-Za-z]+/.*)"
+_FINER_THAN_MICROSECONDS = ".*[.][0-9]{6}0*[1-9].*"
 _CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,%d}0*)?)?"
 
 
@@ -42,6 +44,17 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     cast = f"TRY_CAST({value} AS {target.text})"
     if type_.id == "varchar":
         return _same_text(value, cast, target)
+    item = f"item_{type_.depth}"
+    if type_.id in ("list", "array") and target.id in ("list", "array"):
+        each = fits(item, type_.children[0][1], target.children[0][1])
+        all_fit = f"coalesce(list_bool_and(list_transform({value}, lambda {item}: {each})), true)"
+        return f"({cast} IS NOT NULL AND {all_fit})"
+    if type_.id == target.id == "struct":
+        wanted, tests = {fold(name): child for name, child in target.children}, []
+        for at, (name, child) in enumerate(type_.children, 1):
+            part, kept = f"struct_extract_at({value}, {at})", wanted.get(fold(name))
+            tests.append(fits(part, child, kept) if kept else f"{part} IS NULL")
+        return f"({' AND '.join([f'{cast} IS NOT NULL', *tests])})"
     return _same(value, cast, type_, target)
 
 
@@ -74,6 +87,8 @@ def _same_text(text: str, cast: str, target: SqlType) -> str | None:
             finest = f"TRY_CAST({text} AS TIMESTAMP_NS)"
             kept = f"coalesce({finest} = TRY_CAST({cast} AS TIMESTAMP_NS), true)"
             same += f" AND (length({text}) <= 10 OR (NOT {matches(_WITH_AN_OFFSET)} AND {kept}))"
+        else:
+            same += f" AND NOT {matches(_FINER_THAN_MICROSECONDS)}"
     elif space.family is Family.TIME:
         same = matches(_CLOCK % (6 if target.id == "time" else 9))
     else:

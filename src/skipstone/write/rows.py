@@ -165,7 +165,9 @@ class NewRows:
         entry = Entry(table.id, 0, rows.num_rows, len(body), zlib.crc32(body), body)
         if len(body) <= ENTRY_BYTES:
             return entry
-        return replace(entry, body=None, folder_id=self.transaction.drafts.write_entry(body))
+        return replace(
+            entry, body=None, folder_id=self.transaction.drafts.write_entry(table.id, body)
+        )
 
     def _write_files(self, link: Link, source: str, params: Params, in_order: bool = False) -> None:
         layout, order = Layout.of_table(self.table), None

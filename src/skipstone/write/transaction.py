@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from skipstone.catalog.sqlite import UnknownOutcomeError
+from skipstone.catalog.connection import CutOffError, UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
 from skipstone.model.change import Change, Commit, Event, folder_of, owner_of
 from skipstone.model.definitions import Table
@@ -134,6 +134,8 @@ class Transaction:
                 return self._commit(self._decide)
             except TooSlowError:
                 self._redo(self._lake.catalog.snapshot())
+            except CutOffError:
+                pass
         return self._commit(self._decide)
 
     def commit_locked(self, work: Callable[[], None]) -> None:
@@ -164,7 +166,7 @@ class Transaction:
         progress = self._progress if latest.version == self.base.version else self._redo(latest)
         if not progress.changes:
             return None
-        change, new_folders = Change.net(progress.changes), self._drafts.ids_for_commit()
+        change, new_folders = Change.net(progress.changes), self._drafts.for_commit()
         self._maybe_committed = set(map(folder_of, change.add))
         return Commit(change, list(progress.events.values()), new_folders)
 

@@ -22,11 +22,9 @@ _ALIKE = (
     {"float", "double"},
     {"timestamp", "timestamp with time zone"},
 )
-# It compared the bytes of a decimal as unsigned, or of unequal lengths wrongly.
-_UNSOUND_DECIMALS = "parquet-cpp version"
 
 
-def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType, writer: str) -> Extent:
+def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> Extent:
     """Of the chunks that DuckDB reads as `stored`, for a column of that `type_`."""
     statistics, space = chunks[0].statistics, key_space(type_)
     if statistics is None or len(chunks) > 1 or stored.children or not is_native(type_):
@@ -35,14 +33,14 @@ def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType, wri
     has_nulls, has_values = nulls != 0, nulls != rows
     is_alike = stored == type_ or any({stored.id, type_.id} <= each for each in _ALIKE)
     if space and is_alike and has_values and statistics.has_min_max:
-        ends = _ends(statistics, space, writer)
+        ends = _ends(statistics, space)
         extent = ends and extent_between(*ends, has_nulls, space)
         if extent and (extent.low is None or extent.low <= extent.high):  # type: ignore[operator]
             return extent
     return Extent(None, None, has_nulls, has_values)
 
 
-def _ends(statistics: Any, space: KeySpace, writer: str) -> tuple[Any, Any] | None:
+def _ends(statistics: Any, space: KeySpace) -> tuple[Any, Any] | None:
     low, high, family = statistics.min_raw, statistics.max_raw, space.family
     if family is Family.FLOAT:  # NaN, which is greatest, is left out of the bounds
         return (low, math.nan) if isinstance(low, float) and low == low and high == high else None
@@ -59,6 +57,4 @@ def _ends(statistics: Any, space: KeySpace, writer: str) -> tuple[Any, Any] | No
         return None
     if family is Family.BLOB:
         return low[:LONGEST_KEY], high
-    if space.is_decimal and isinstance(low, bytes) and writer.startswith(_UNSOUND_DECIMALS):
-        return None
     return (low, high) if family in (Family.NUMBER, Family.BOOLEAN) else None

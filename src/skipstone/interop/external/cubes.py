@@ -14,12 +14,14 @@ from skipstone.interop.external.bounds import extent_in
 from skipstone.interop.external.fields import Field, converted, find
 from skipstone.interop.external.listing import SourceFile
 from skipstone.interop.external.shapes import Shapes
+from skipstone.interop.parquet_footers import doubtful_columns, without_statistics
 from skipstone.model.cube import Constant, Cube, DataFile, Foreign
 from skipstone.model.definitions import Column, Table
 from skipstone.model.names import fold, new_id
-from skipstone.model.zones import Extent, FieldId
+from skipstone.model.zones import UNKNOWN_EXTENT, Extent, FieldId
 from skipstone.sql.encoding import encode, filling
 from skipstone.sql.quoting import identifier
+from skipstone.store.outside import Entry
 from skipstone.table.extents import extent_of, merge_extents
 from skipstone.table.manifest_format import Block, write_manifest
 
@@ -54,13 +56,17 @@ class CubeMaker:
         """With ids from `first_row` on, in the order of the files."""
         for start in range(0, len(files), FILES_IN_A_CUBE):
             some = files[start : start + FILES_IN_A_CUBE]
-            filled = [each for each in some if self._shapes.footer(each.path).num_rows]
-            for _, alike in groupby(filled, lambda each: id(self._shapes.of(each.path))):
-                yield (cube := self._cube(list(alike), first_row))
+            entries = self._shapes.fetched([each.entry for each in some])
+            filled = [f for f, entry in zip(some, entries, strict=True) if self._shapes.rows(entry)]
+            for (_, doubtful), alike in groupby(filled, self._kind):
+                yield (cube := self._cube(list(alike), doubtful, first_row))
                 first_row = cube.end_row
 
-    def _cube(self, files: Sequence[SourceFile], first_row: int) -> Cube:
-        shape = self._shapes.of(files[0].path)
+    def _kind(self, file: SourceFile) -> tuple[int, frozenset[int]]:
+        return id(self._shapes.of(file.entry)), doubtful_columns(self._shapes.footer(file.entry))
+
+    def _cube(self, files: Sequence[SourceFile], doubtful: frozenset[int], first_row: int) -> Cube:
+        shape = self._shapes.of(files[0].entry)
         places = [find(wanted, shape.fields) for wanted in self._wanted]
         has_ids = any(each.key.id is not None for each in shape.fields)
         if not has_ids and not any(wanted.key.names for wanted in self._wanted):
@@ -73,18 +79,19 @@ class CubeMaker:
                 continue
             value = filling(column)
             if at is not None:
-                value = encode(converted(f"c{at}", wanted, shape.fields[at]), column.type)
+                value = without_statistics(f"c{at}") if at in doubtful else f"c{at}"
+                value = encode(converted(value, wanted, shape.fields[at]), column.type)
             items.append(f"{value} AS {identifier(column.stored_name)}")
         data, blocks = [], list[Block]()
         for number, file in enumerate(files):
             texts = {fold(key): value for key, value in file.constants.items()}
             values = {column: texts.get(fold(column.name)) for column in constant}
             constants = tuple(Constant(c.stored_name, c.type.text, v) for c, v in values.items())
-            foreign = Foreign(file.stat.st_mtime_ns, len(shape.fields), ", ".join(items), constants)
-            rows = self._shapes.footer(file.path).num_rows
-            data.append(DataFile(file.path, rows, file.stat.st_size, 0, checksum_of(file), foreign))
+            foreign = Foreign(file.entry.modified, len(shape.fields), ", ".join(items), constants)
+            rows = self._shapes.rows(file.entry)
+            data.append(DataFile(file.path, rows, file.entry.size, 0, checksum_of(file), foreign))
             known = {c.id: self._constant_extent(c, text) for c, text in values.items()}
-            blocks += self._blocks(file.path, number, places, known)
+            blocks += self._blocks(file.entry, number, places, known, doubtful)
         rows = sum(each.rows for each in data)
         return replace(
             empty_cube(self._table, first_row, first_row + rows),
@@ -101,10 +108,14 @@ class CubeMaker:
         )
 
     def _blocks(
-        self, path: str, number: int, places: Sequence[int | None], known: dict[int, Extent]
+        self,
+        entry: Entry,
+        number: int,
+        places: Sequence[int | None],
+        known: dict[int, Extent],
+        doubtful: frozenset[int],
     ) -> Iterator[Block]:
-        footer, shape = self._shapes.footer(path), self._shapes.of(path)
-        writer = footer.created_by or ""
+        footer, shape = self._shapes.footer(entry), self._shapes.of(entry)
         for group in map(footer.row_group, range(footer.num_row_groups)):
             extents, sizes = dict[FieldId, Extent](), dict[FieldId, int]()
             for column, at in zip(self._table.columns, places, strict=True):
@@ -112,9 +123,8 @@ class CubeMaker:
                 if at is not None:
                     chunks, stored = [*map(group.column, shape.chunks[at])], shape.fields[at].type
                     sizes[column.id] = sum(each.total_compressed_size for each in chunks)
-                    extents[column.id] = extent_in(
-                        chunks, group.num_rows, stored, column.type, writer
-                    )
+                    found = extent_in(chunks, group.num_rows, stored, column.type)
+                    extents[column.id] = UNKNOWN_EXTENT if at in doubtful else found
             if group.num_rows:
                 yield Block(number, group.num_rows, extents, sizes)
 

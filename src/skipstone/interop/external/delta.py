@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from skipstone.errors import NotSupportedError, OperationalError
-from skipstone.interop.external.listing import Key, Listing, SourceFile, local_path
-from skipstone.interop.extras import require
+from skipstone.errors import NotSupportedError, OperationalError, require
+from skipstone.interop.external.listing import Key, Listing, SourceFile, plain_path, unchanging
+from skipstone.interop.paths import DELTA_LOG
 from skipstone.model.deaths import id_set
+from skipstone.store.outside import Outside, is_remote
 
 _VERSION_DIGITS = 20
 _HONOURED = frozenset({
@@ -23,49 +24,64 @@ _HONOURED = frozenset({
 })  # fmt: skip
 
 
-def state(location: str) -> str:
+def state(outside: Outside, location: str) -> str:
     """With the time of the last commit, since a table may be deleted and written anew."""
-    log = os.path.join(location, "_delta_log")
-    names = (name for name in os.listdir(log) if name[_VERSION_DIGITS:] == ".json")
-    if (last := max(names, default=None)) is None:
-        raise OperationalError(f'The Delta table "{location}" has no commit.')
-    return f"{int(last[:_VERSION_DIGITS])} {os.stat(os.path.join(log, last)).st_mtime_ns}"
+    log = f"{location}/{DELTA_LOG}"
+    listed = (
+        {each.path: each for each in outside.walk(log, lambda *_: False)} if is_remote(log) else {}
+    )
+    names = [path.rpartition("/")[2] for path in listed] or outside.names(log)
+    last = max((name for name in names if name[_VERSION_DIGITS:] == ".json"), default="")
+    if (commit := listed.get(path := f"{log}/{last}") or outside.file(path)) is None:
+        raise OperationalError(f'There is no commit of a Delta table in "{log}".')
+    return f"{int(last[:_VERSION_DIGITS])} {commit.modified}"
 
 
-def listing(location: str, state: str) -> Listing:
+def listing(outside: Outside, location: str, state: str) -> Listing:
     require("delta")
     from deltalake import DeltaTable
 
-    table = DeltaTable(location, version=int(state.split()[0]))
+    options = {k: v for k, v in outside.settings.items() if k != "kms_endpoint"}
+    options = {"region": "us-east-1"} | options if is_remote(location) else {}
+    table = DeltaTable(location, version=int(state.split()[0]), storage_options=options)
     if others := sorted(set(table.protocol().reader_features or ()) - _HONOURED):
         raise NotSupportedError(
             f'The Delta table "{location}" uses the feature {others[0]}, which is not supported.'
         )
     metadata, adds = table.metadata(), pa.table(table.get_add_actions())
+    adds = adds.sort_by([("modification_time", "ascending"), ("path", "ascending")])
     texts = {
-        name: adds["partition"].combine_chunks().field(name).cast(pa.string()).to_pylist()
+        name: _texts(adds["partition"].combine_chunks().field(name))
         for name in (metadata.partition_columns if len(adds) else ())
     }
-    paths = [_path(location, each) for each in adds["path"].to_pylist()] if len(adds) else []
     deleted = _deleted_rows(table) if "deletion_vector" in adds.schema.names else {}
     files = []
-    for at, path in enumerate(paths):
+    for at, add in enumerate(adds.select(["path", "size_bytes"]).to_pylist()):
+        path = _path(location, add["path"])
         constants = {name: values[at] for name, values in texts.items()}
-        gone = deleted.pop(os.path.realpath(path), BitMap64()) if deleted else BitMap64()
-        files.append(SourceFile(path, os.stat(path), constants, gone))
+        gone = deleted.pop(_real(path), BitMap64()) if deleted else BitMap64()
+        files.append(SourceFile(unchanging(path, add["size_bytes"]), constants, gone))
     for path in deleted:
         raise NotSupportedError(f'The deletion vector of "{path}" matches no file of its table.')
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     schema = pa.schema(table.schema().to_arrow())
-    return Listing(sorted(files, key=_by_age), schema, partial(_key, mode))
+    return Listing(files, schema, partial(_key, mode))
+
+
+def _texts(values: pa.Array) -> list[str | None]:
+    if "binary" not in str(values.type):
+        return list(values.cast(pa.string()).to_pylist())
+    return [each and "".join(map(r"\x{:02X}".format, each)) for each in values.to_pylist()]
 
 
 def _path(location: str, logged: str) -> str:
-    return os.path.join(location, local_path(logged) if ":/" in logged else unquote(logged))
+    is_absolute = ":/" in logged
+    path = plain_path(unquote(logged), is_encoded=False) if is_absolute else unquote(logged)
+    return path if is_absolute else os.path.join(location, path)
 
 
-def _by_age(file: SourceFile) -> tuple[int, str]:
-    return file.stat.st_mtime_ns, file.path
+def _real(path: str) -> str:
+    return path if is_remote(path) else os.path.realpath(path)
 
 
 def _deleted_rows(table: Any) -> dict[str, BitMap64]:
@@ -73,7 +89,7 @@ def _deleted_rows(table: Any) -> dict[str, BitMap64]:
     for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
         for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
             positions = np.flatnonzero(~np.asarray(kept.values, bool))
-            deleted[os.path.realpath(local_path(uri))] = id_set(positions)
+            deleted[_real(_path("", uri))] = id_set(positions)
     return deleted
 
 

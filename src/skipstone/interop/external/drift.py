@@ -93,7 +93,7 @@ def find_drift(
     state: str,
 ) -> Drift:
     assert known.external is not None
-    contents, shapes = snapshot.contents(known), Shapes(link)
+    contents, shapes = snapshot.contents(known), Shapes(link, lake.store.outside)
     listed = {_identity(file): file for file in listing.files}
     held = {
         cube: [(file, listed.pop(_held_identity(file), None)) for file in lake.files(cube)]
@@ -102,7 +102,7 @@ def find_drift(
     new = list(listed.values())
     kept = [[now for _, now in files if now] for files in held.values()]
     removed = sum(map(len, held.values())) - sum(map(len, kept))
-    examples = [files[0].path for files in kept if files] + [file.path for file in new]
+    examples = [files[0].entry for files in kept if files] + [file.entry for file in new]
     wanted = shapes.wanted(listing, examples)
     table, wanted = _redefined(known, wanted, listing.schema is None)
     table = replace(table, external=replace(known.external, state=state, keys=_keys(wanted)))
@@ -120,12 +120,12 @@ def find_drift(
     cubes += maker.cubes(files, first_row)
     for file in files if any(file.deleted for file in files) else ():
         dead |= file.deleted.shift(first_row)
-        first_row += shapes.footer(file.path).num_rows
+        first_row += shapes.rows(file.entry)
     return Drift(known, table, cubes, gone, dead, len(new), removed)
 
 
 def _identity(file: SourceFile) -> tuple[object, ...]:
-    return file.path, file.stat.st_size, file.stat.st_mtime_ns, checksum_of(file)
+    return *file.entry, checksum_of(file)
 
 
 def _held_identity(file: DataFile) -> tuple[object, ...]:

@@ -8,10 +8,13 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from skipstone.interop.external.listing import Key
+from skipstone.model.definitions import Column
 from skipstone.model.names import fold
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import identifier
+from skipstone.write.lossless import cast_unchanged
 
+_WIDER = (("tinyint", "smallint", "integer", "bigint"), ("float", "double"), ("blob", "uuid"))
 _ZONED = "timestamp with time zone"
 
 
@@ -57,8 +60,17 @@ def find(wanted: Field, stored: Sequence[Field]) -> int | None:
 
 def converted(value: str, wanted: Field, stored: Field) -> str:
     """No setting may change it, since copies keep what it gave."""
-    value = _rebuilt(value, wanted, stored) or value
+    column = Column(0, wanted.name, "", wanted.type)
+    rebuilt = _rebuilt(value, wanted, stored)
+    is_widened = _is_within(stored.type, wanted.type)
+    if rebuilt is None and not is_widened:  # the type that a folder's files share may round
+        value = cast_unchanged(value, stored.type, column)
+    value = rebuilt or value
     return value if wanted.type == stored.type else f"CAST({value} AS {wanted.type.text})"
+
+
+def _is_within(stored: SqlType, wanted: SqlType) -> bool:
+    return any(wanted.id in each[each.index(stored.id) :] for each in _WIDER if stored.id in each)
 
 
 def _rebuilt(value: str, wanted: Field, stored: Field) -> str | None:

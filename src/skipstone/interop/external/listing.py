@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,9 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.errors import Error, NotSupportedError, OperationalError
+from skipstone.store.outside import Entry, Outside, is_remote
+
+_SECRETS = ("access_key_id", "secret_access_key", "session_token")
 
 
 class Key(NamedTuple):
@@ -26,10 +30,13 @@ class Key(NamedTuple):
 class SourceFile:
     """`constants` has texts for columns that it may lack. `deleted` has positions of rows."""
 
-    path: str
-    stat: os.stat_result
+    entry: Entry
     constants: Mapping[str, str | None] = field(default_factory=dict)
     deleted: BitMap64 = field(default_factory=BitMap64)
+
+    @property
+    def path(self) -> str:
+        return self.entry.path
 
 
 @dataclass(frozen=True)
@@ -44,16 +51,27 @@ class Listing:
 class Format(Protocol):
     """Each is a module. Neither function writes anything."""
 
-    def state(self, location: str) -> str:
+    def state(self, outside: Outside, location: str) -> str:
         """A text that is quick to get, and differs whenever the rows do."""
 
-    def listing(self, location: str, state: str) -> Listing:
+    def listing(self, outside: Outside, location: str, state: str) -> Listing:
         """Of that state, or of a later one."""
 
 
-def local_path(location: str, is_encoded: bool = True) -> str:
+def unchanging(path: str, size: int) -> Entry:
+    """A file of a table format, which never replaces one."""
+    if not is_remote(path):
+        size = os.stat(path).st_size
+    return Entry(path, size, 0)
+
+
+def plain_path(location: str, is_encoded: bool = True) -> str:
+    """A path on the disk, or a URL of S3."""
+    if re.match("s3[an]?://", location):
+        return "s3:" + location.partition(":")[2]
     if not location.startswith("file:") and "://" in location:
-        raise NotSupportedError(f'"{location}" is not on a local disk.')
+        scheme = location.partition(":")[0]
+        raise NotSupportedError(f"A table is on a local disk or in S3, and not at {scheme}://.")
     if not location.startswith("file:"):
         return location
     path = "/" + location.removeprefix("file:").removeprefix("//localhost").lstrip("/")
@@ -61,12 +79,14 @@ def local_path(location: str, is_encoded: bool = True) -> str:
 
 
 @contextmanager
-def explained(location: str) -> Iterator[None]:
-    """The libraries raise errors of many classes."""
+def explained(location: str, outside: Outside) -> Iterator[None]:
+    """The libraries raise errors of many classes, and may quote what they sent to S3."""
     try:
         yield
     except Error:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise OperationalError(f'Cannot read "{location}": {cause}') from None
+        for secret in filter(None, map(outside.settings.get, _SECRETS)):
+            cause = cause.replace(secret, "...")
+        raise OperationalError(f'Cannot read "{location}": {cause.partition("<")[0]}') from None

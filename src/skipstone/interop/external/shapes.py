@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -14,10 +14,12 @@ from skipstone.errors import OperationalError
 from skipstone.interop.external.fields import Field, field_of, own_key
 from skipstone.interop.external.listing import Listing, SourceFile, explained
 from skipstone.interop.looks import Looks, survey
+from skipstone.interop.parquet_footers import schema_text
 from skipstone.interop.parquet_reading import read_parquet
 from skipstone.interop.text_types import plain_type
 from skipstone.model.names import fold
 from skipstone.sql.quoting import identifier
+from skipstone.store.outside import Entry, Outside, side_by_side
 from skipstone.table.footers import chunk_count
 
 _KEPT_FOOTERS = 256
@@ -33,19 +35,29 @@ class Shape(NamedTuple):
 class Shapes:
     """DuckDB is asked once for all the files that have one schema."""
 
-    def __init__(self, link: Link) -> None:
-        self._link = link
+    def __init__(self, link: Link, outside: Outside) -> None:
+        self._link, self._outside = link, outside
         self._known: dict[str, Shape] = {}
-        self.footer = lru_cache(_KEPT_FOOTERS)(_footer)
+        self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, outside))
 
-    def of(self, path: str) -> Shape:
-        footer = self.footer(path)
-        # Its first line is an address. A writer's own notes may make a column a geometry.
-        text = f"{str(footer.schema).partition(chr(10))[2]}{b'geo' in (footer.metadata or {})}"
-        if text not in self._known:
-            with explained(path):
+    def fetched(self, entries: Sequence[Entry]) -> Iterator[Entry]:
+        """The same, with their footers read some at a time."""
+        for start in range(0, len(entries), _KEPT_FOOTERS // 2):
+            some = entries[start : start + _KEPT_FOOTERS // 2]
+            side_by_side(self.footer, some, some[0].path)
+            yield from some
+
+    def rows(self, entry: Entry) -> int:
+        """Some writers leave the file's total at 0."""
+        footer = self.footer(entry)
+        return sum(footer.row_group(at).num_rows for at in range(footer.num_row_groups))
+
+    def of(self, entry: Entry) -> Shape:
+        footer = self.footer(entry)
+        if (text := schema_text(footer)) not in self._known:
+            with explained(entry.path, self._outside):
                 arrow = footer.schema.to_arrow_schema()
-            columns = self._link.columns(f"FROM {read_parquet([path])}") or []
+            columns = self._link.columns(f"FROM {read_parquet([self._outside.url(entry)])}") or []
             fields, chunks, at = [], [], 0
             for column, field in zip(columns, arrow, strict=True):
                 fields.append(field_of(*column, field, own_key))
@@ -53,14 +65,14 @@ class Shapes:
             self._known[text] = Shape(fields, chunks)
         return self._known[text]
 
-    def wanted(self, listing: Listing, paths: Iterable[str]) -> list[Field]:
-        """The source's columns. `paths` are files that between them have every schema."""
+    def wanted(self, listing: Listing, entries: Sequence[Entry]) -> list[Field]:
+        """The source's columns. `entries` are files that between them have every schema."""
         link = self._link
         if listing.schema is not None:
             loan = link.lend(listing.schema.empty_table())
             pairs = zip(link.columns(f"FROM {loan.name}") or [], listing.schema, strict=True)
             return [field_of(*column, field, listing.key_of) for column, field in pairs]
-        examples = {id(self.of(path)): path for path in paths}
+        examples = {id(self.of(each)): self._outside.url(each) for each in self.fetched(entries)}
         if not examples:
             return []
         columns = link.columns(f"FROM {read_parquet(examples.values())}") or []
@@ -79,9 +91,9 @@ class Shapes:
         return (not looks & (Looks.MISSING | Looks.EMPTY) and plain_type(looks)) or "VARCHAR"
 
 
-def _footer(path: str) -> Any:
+def _footer(outside: Outside, entry: Entry) -> Any:
     try:
-        with pa.OSFile(path) as opened:
+        with outside.reader(entry) as opened:
             return pq.ParquetFile(opened, pre_buffer=False).metadata
     except (OSError, pa.ArrowException) as error:
-        raise OperationalError(f'Cannot read "{path}" as Parquet: {error}') from None
+        raise OperationalError(f'Cannot read "{entry.path}" as Parquet: {error}') from None

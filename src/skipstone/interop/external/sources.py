@@ -11,9 +11,10 @@ from skipstone.errors import Error, NotSupportedError, OperationalError
 from skipstone.interop import paths
 from skipstone.interop.external import delta, folder, iceberg
 from skipstone.interop.external.drift import Drift, find_drift
-from skipstone.interop.external.listing import Format, explained, local_path
+from skipstone.interop.external.listing import Format, explained, plain_path
 from skipstone.model.definitions import External, Table
 from skipstone.model.snapshot import Snapshot
+from skipstone.store.outside import is_remote
 from skipstone.table.lake import Lake
 
 FORMATS: Mapping[str, Format] = {"parquet": folder, "delta": delta, "iceberg": iceberg}
@@ -28,13 +29,15 @@ class Sources:
         self._lock = threading.Lock()
 
     def locate(self, location: str, format: str | None) -> External:
-        path = os.path.abspath(os.path.expanduser(local_path(location)))
-        if not (location and paths.exists(path)):
+        path, outside = plain_path(location), self._lake.store.outside
+        path = path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
+        if not (location and paths.exists(outside, path)):
             raise OperationalError(f'There is nothing at "{location}".')
-        found = "iceberg" if path.endswith(".metadata.json") else paths.table_format(path)
+        found = "iceberg" if path.endswith(".metadata.json") else paths.table_format(outside, path)
         if found and format not in (None, found):
             raise NotSupportedError(f'"{location}" is a table of {found.capitalize()}.')
-        if self._lake.store.root.is_relative_to(os.path.realpath(paths.root_of(path))):
+        root = paths.root_of(path) if is_remote(path) else os.path.realpath(paths.root_of(path))
+        if self._lake.store.show("").startswith(f"{root}/"):
             raise NotSupportedError(f'"{location}" holds the lake itself. Name a folder beside it.')
         return External(path, format or found or "parquet")
 
@@ -42,15 +45,16 @@ class Sources:
         """None if the source is as the lake knows it."""
         assert table.external is not None
         location, source = table.external.location, FORMATS[table.external.format]
-        with explained(location):
-            state = source.state(location)
+        outside = self._lake.store.outside
+        with explained(location, outside):
+            state = source.state(outside, location)
         if state == table.external.state:
             return None
         key = state, table, snapshot.state_of(table)
         with self._lock:
             if self._drifts.get(table.id, (None,))[0] != key:
-                with explained(location):
-                    listing = source.listing(location, state)
+                with explained(location, outside):
+                    listing = source.listing(outside, location, state)
                 with self._engine.link() as link:
                     drift = find_drift(self._lake, link, snapshot, table, listing, state)
                 self._drifts[table.id] = key, drift

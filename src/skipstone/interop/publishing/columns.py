@@ -11,7 +11,7 @@ from skipstone.model.definitions import Column, Table
 from skipstone.model.keys import decimal_size
 from skipstone.model.types import SqlType
 from skipstone.sql.encoding import decode, is_native, stored_type
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, with_parts
 from skipstone.table.field_ids import nested_ids
 
 _ICEBERG = {
@@ -97,13 +97,8 @@ def _is_in_iceberg(type_: SqlType) -> bool:
 
 def _nearest(type_: SqlType, stand_ins: Mapping[str, str]) -> str:
     inner = [_nearest(child, stand_ins) for _, child in type_.children]
-    if type_.id in ("list", "array"):
-        return f"{inner[0]}[]"
-    if type_.id == "map":
-        return f"MAP({', '.join(inner)})"
-    if type_.id == "struct" and inner:
-        pairs = zip(type_.children, inner, strict=True)
-        return f"STRUCT({', '.join(f'{identifier(name)} {text}' for (name, _), text in pairs)})"
+    if inner and type_.id not in ("union", "tuple"):
+        return with_parts(type_, inner)
     return type_.text if _is_in_iceberg(type_) and not inner else stand_ins.get(type_.id, "VARCHAR")
 
 

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.engine.link import Link
+from skipstone.errors import Error
 from skipstone.interop.publishing.columns import Published
 from skipstone.model.cube import DataFile
 from skipstone.model.definitions import Table
@@ -72,7 +73,8 @@ class Files:
     ) -> tuple[str, int, int] | None:
         lake, cube, dead, deaths = self._lake, selection.cube, self._contents.dead, 0
         with lake.reading(cube.id):
-            lake.store.verify(file, content=False)
+            if lake.store.show(file.path) not in known:
+                lake.store.verify(file, content=False)
             if dead.count_in(cube):
                 deaths = len(lake.sieve.sift(cube, selection.spans()[0], dead, None).dead)
         if deaths == file.rows:
@@ -82,8 +84,8 @@ class Files:
         digest = hashlib.sha256(ascii(made_from).encode()).hexdigest()
         is_as_stored = not (deaths or fills or any(each.value for each in self._columns))
         if is_as_stored and digest not in earlier:
-            path = lake.store.locate(file.path)
-            if path in known or _is_readable(path, selection, self._columns):
+            is_known = lake.store.show(file.path) in known
+            if is_known or _is_readable(lake.store.open(file), selection, self._columns):
                 return file.path, file.rows, file.bytes
         if digest in earlier:
             self.rewritten[digest] = earlier[digest]
@@ -124,7 +126,7 @@ class Files:
         return f"COPY (SELECT {', '.join(items)} FROM ({rows})) TO {literal(path)} ({options})"
 
 
-def _is_readable(path: str, selection: Selection, columns: Sequence[Published]) -> bool:
+def _is_readable(opened: pa.NativeFile, selection: Selection, columns: Sequence[Published]) -> bool:
     """It may hold a dropped column of any type, or steps of over 32 bits, which Arrow refuses."""
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
@@ -137,12 +139,14 @@ def _is_readable(path: str, selection: Selection, columns: Sequence[Published]) 
         return not (isinstance(low, int) and isinstance(high, int) and high - low < 2**31)
 
     try:
-        with pa.OSFile(path) as opened:
+        with opened:
             file = pq.ParquetFile(opened, pre_buffer=False)
             pyarrow_to_schema(file.schema_arrow)
             if names := [each.column.stored_name for each in columns if may_overflow(each)]:
                 for _ in file.iter_batches(columns=names):
                     pass
+    except Error:
+        raise
     except Exception:  # pyiceberg raises errors of many classes
         return False
     return True

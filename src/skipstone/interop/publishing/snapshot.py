@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from pyiceberg import manifest as mf
-from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
 from skipstone.engine.link import Link
+from skipstone.interop import iceberg_io
 from skipstone.interop.publishing import pruning
 from skipstone.interop.publishing.columns import Published, published_columns
 from skipstone.interop.publishing.files import File, Files
@@ -36,7 +36,7 @@ class SnapshotWriter:
 
     def __init__(self, lake: Lake, link: Link, folder: str, last: Publication | None) -> None:
         self._lake, self._link, self._folder, self._last = lake, link, folder, last
-        self._io = PyArrowFileIO()
+        self._io = iceberg_io.Files(lambda location: lake.store.read(self._own(location)))
         self._id = secrets.randbits(63)
         self._number = last.number + 1 if last else 1
 
@@ -52,6 +52,8 @@ class SnapshotWriter:
         schema, spec = self._schema(columns), self._spec(fields)
         entries = [self._entry(each, columns, fields) for each in files]
         snapshot = self._snapshot(schema, spec, entries, before)
+        for location, data in self._io.written.items():
+            lake.store.write(self._own(location), data)
         partition_ids = [each["field-id"] for each in spec["fields"]]
         return Publication(
             table.id, self._number, snapshot["timestamp-ms"] * 1000, table.schema, table.name,
@@ -61,10 +63,13 @@ class SnapshotWriter:
             maker.rewritten,
         ), files  # fmt: skip
 
+    def _own(self, location: str) -> str:
+        return location.removeprefix(self._lake.store.show(""))
+
     def _last_entries(self) -> dict[str, Any]:
         """By path. There are none if the lake has been moved."""
         listed = self._last.snapshot["manifest-list"] if self._last else ""
-        if not listed.startswith(self._lake.store.locate("")):
+        if not listed.startswith(self._lake.store.show("")):
             return {}
         return {
             entry.data_file.file_path: entry
@@ -99,7 +104,7 @@ class SnapshotWriter:
         bounds = list(pruning.bounds(file.zones, columns)) if file.zones else []
         data_file = mf.DataFile.from_args(
             content=mf.DataFileContent.DATA,
-            file_path=self._lake.store.locate(file.path),
+            file_path=self._lake.store.show(file.path),
             file_format=mf.FileFormat.PARQUET,
             partition=Record(*(each.values[file.partition[each.position]] for each in fields)),
             record_count=file.rows,
@@ -125,7 +130,7 @@ class SnapshotWriter:
                         writer.add(entry)
                         added.append(entry.data_file.record_count)
             manifests.append(writer.to_manifest_file())
-        if last and gone:
+        if last and gone and last.spec == spec:  # an earlier spec expires with its snapshot
             with self._manifest("deleted", last.schema, last.spec) as writer:
                 for entry in gone.values():
                     writer.delete(entry)
@@ -163,4 +168,4 @@ class SnapshotWriter:
         return mf.write_manifest(_VERSION, *parsed, self._output(name), self._id, _CODEC)
 
     def _output(self, name: str) -> Any:
-        return self._io.new_output(self._lake.store.locate(f"{self._folder}/{name}.avro"))
+        return self._io.new_output(self._lake.store.show(f"{self._folder}/{name}.avro"))

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import math
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +24,7 @@ from skipstone.read.access import Run
 from skipstone.sql.encoding import stored_type
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier, literal
+from skipstone.store.spool import Spool
 from skipstone.table.footers import read_blocks
 from skipstone.table.key_arrays import read_keys
 from skipstone.table.ordering import order_of
@@ -111,7 +110,7 @@ class Mock:
     """
 
     def __init__(self, run: Run, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
-        self._layout = layout
+        self._run, self._layout = run, layout
         link, total = run.link, sample.total
         sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
         keyed = [column for column in layout.key_columns if key_space(column.type)]
@@ -126,11 +125,13 @@ class Mock:
 
     def _weigh(self, link: Link, rows: str, total: int, block_rows: int) -> None:
         columns = self._layout.columns
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "sample.parquet")
-            link.run(f"COPY ({rows}) TO {literal(str(path))} ({PARQUET}, preserve_order true)")
-            blocks, size = read_blocks(str(path), 0, columns), path.stat().st_size
-            footer: int = pq.read_metadata(path).serialized_size
+        with Spool(self._run.lake.storage) as spool:
+            path = spool.new_path()
+            link.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
+            with spool.reader(path) as file:
+                data = file.read()
+        blocks, size = read_blocks(pa.BufferReader(data), 0, columns), len(data)
+        footer: int = pq.read_metadata(pa.BufferReader(data)).serialized_size
         scale = total / max(1, sum(block.rows for block in blocks))
         self._bytes = {
             c.id: int(scale * sum(b.column_bytes[c.id] for b in blocks)) for c in columns

@@ -1,0 +1,242 @@
+"""A catalog in a schema of PostgreSQL.
+
+Statements whose answers nobody waits for, BEGIN among them, travel with the next one that has an
+answer. So a small commit takes two round trips. Each commit leaves a receipt, by which a
+connection that has lost the reply finds out what happened.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+import sqlalchemy as sa
+from psycopg import errors as codes
+from psycopg.pq import TransactionStatus
+from sqlalchemy.dialects.postgresql.base import PGDialect
+
+from skipstone.catalog.connection import (
+    LOCK_TIMEOUT_SECONDS,
+    Connection,
+    CutOffError,
+    Found,
+    Record,
+    UnknownOutcomeError,
+)
+from skipstone.errors import AccessError, CorruptionError, Error, OperationalError
+from skipstone.model.names import new_id
+from skipstone.sql.quoting import identifier
+
+RECONNECT_SECONDS = 30.0
+
+_SCHEMA = "skipstone"
+_DIALECT = PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
+_REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", 'role "')
+# A machine that goes silent with the lock must not keep it for hours.
+_SESSION = {
+    "synchronous_commit": "on", "tcp_keepalives_idle": "20", "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "4", "idle_in_transaction_session_timeout": "10min",
+}  # fmt: skip
+_CLIENT = {
+    "connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "keepalives_count": 4,
+    "tcp_user_timeout": 40_000,
+}  # fmt: skip
+_RECEIPT = """
+    INSERT INTO receipts VALUES (%(connection)s, %(number)s, %(time)s)
+    ON CONFLICT (connection) DO UPDATE SET number = excluded.number, time = excluded.time
+"""
+_RECEIPT_SECONDS = 7 * 86_400
+
+Statement = tuple[str, Record | None]
+
+
+class Postgres:
+    def __init__(self, url: sa.URL, read_only: bool) -> None:
+        query = {name: str(value) for name, value in url.query.items()}
+        self.schema = query.pop("schema", _SCHEMA)
+        given = url.translate_connect_args(username="user", database="dbname")
+        self._arguments: dict[str, Any] = _CLIENT | given | query
+        self._read_only, self._has_connected = read_only, False
+        host, port, name = (self._arguments.get(each, "") for each in ("host", "port", "dbname"))
+        self.name = f"postgresql://{host}{f':{port}' * bool(port)}/{name}?schema={self.schema}"
+
+    def may_exist(self) -> bool:
+        return True
+
+    def connect(self) -> Connection:
+        return _Connection(self)
+
+    def open(self, session_id: str) -> psycopg.Connection[Any]:
+        """A server that has been reached before is waited for, since it may be restarting."""
+        deadline, pause = time.monotonic() + RECONNECT_SECONDS * self._has_connected, 0.02
+        settings = _SESSION | {"search_path": identifier(self.schema)}
+        settings |= {"application_name": session_id}
+        settings |= {"default_transaction_read_only": "on"} if self._read_only else {}
+        calls = ", ".join(["set_config(%s, %s, false)"] * len(settings))
+        while True:
+            driver = None
+            try:
+                driver = psycopg.connect(autocommit=True, **self._arguments)
+                driver.execute(f"SELECT {calls}", [x for pair in settings.items() for x in pair])
+                self._has_connected = True
+                return driver
+            except psycopg.Error as error:
+                if driver:
+                    driver.close()
+                is_refused = any(each in str(error) for each in _REFUSALS)
+                if is_refused or time.monotonic() >= deadline:
+                    kind = AccessError if is_refused else OperationalError
+                    cause = self._cause(error)
+                    raise kind(f'Cannot connect to the catalog "{self.name}": {cause}') from None
+            time.sleep(pause := min(2 * pause, 1))
+
+    @contextmanager
+    def explained(self, committing: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            start, cause = f'the catalog "{self.name}"', self._cause(error)
+            if isinstance(error, codes.LockNotAvailable):
+                raise OperationalError(f"Another writer has kept {start} locked.") from None
+            if isinstance(error, codes.InsufficientPrivilege | codes.ReadOnlySqlTransaction):
+                raise AccessError(f"Cannot use {start}: {cause}") from None
+            if isinstance(error, codes.UndefinedTable | codes.UndefinedColumn):
+                raise CorruptionError(f"Something is missing in {start}: {cause}") from None
+            raise OperationalError(f"Cannot use {start}: {cause}") from None
+
+    def _cause(self, error: psycopg.Error) -> str:
+        text = str(error).strip().partition("\n")[0].rpartition("failed: FATAL:")[2].strip()
+        password = self._arguments.get("password")
+        return (text.replace(password, "...") if password else text).rstrip(".") + "."
+
+
+class _Connection(Connection):
+    def __init__(self, server: Postgres) -> None:
+        super().__init__(_DIALECT)
+        self._server, self._id, self._commits = server, f"skipstone {new_id()}", 0
+        self._driver = server.open(self._id)
+        self._waiting: list[Statement] = []
+        self._lock_key = zlib.crc32(f"skipstone {server.schema}".encode())
+
+    def _execute(self, sql: str, values: Record) -> Found:
+        return self._execute_all([(sql, values)])[0]
+
+    def _execute_all(self, statements: Sequence[Statement]) -> list[Found]:
+        """What is lost before any of a transaction has been answered is simply sent again."""
+        batch, self._waiting = [*self._waiting, *statements], []
+        deadline = time.monotonic() + RECONNECT_SECONDS
+        while True:
+            has_begun = self._driver.info.transaction_status == TransactionStatus.INTRANS
+            if (found := self._send(batch)) is not None:
+                return found[len(batch) - len(statements) :]
+            if has_begun or time.monotonic() > deadline:
+                raise self._cut_off()
+            self._reconnect()
+
+    def _write(self, sql: str, records: Sequence[Record]) -> None:
+        self._waiting += ((sql, record) for record in records)
+
+    def begin_reading(self) -> None:
+        self._waiting = [("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", None)]
+
+    def begin_writing(self, patience: float) -> None:
+        self._waiting = self._locking(patience)
+
+    def commit(self) -> None:
+        self._commits += 1
+        receipt = {"connection": self._id, "number": self._commits, "time": int(time.time())}
+        batch, self._waiting = [*self._waiting, (_RECEIPT, receipt), ("COMMIT", None)], []
+        if self._send(batch) is None and not self._has_committed():
+            raise self._cut_off()
+
+    def rollback(self) -> None:
+        self._waiting = []
+        status = self._driver.info.transaction_status
+        if status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+            self._send([("ROLLBACK", None)])
+        elif status == TransactionStatus.ACTIVE:  # Ctrl-C has left it in the middle of something
+            self._driver.close()
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def has_tables(self) -> bool:
+        return self._execute("SELECT to_regclass('lake')", {})[1][0][0] is not None
+
+    def prepare_new(self) -> None:
+        """A user who owns the schema need not have the right to create one."""
+        self.begin_writing(LOCK_TIMEOUT_SECONDS)
+        if self._execute("SELECT current_schema()", {})[1][0][0] is None:
+            self._waiting.append((f"CREATE SCHEMA {identifier(self._server.schema)}", None))
+        self._execute_all([("COMMIT", None)])
+
+    def give_back_space(self) -> None:
+        """PostgreSQL does that by itself, once the rows are deleted."""
+        old = {"time": int(time.time()) - _RECEIPT_SECONDS}
+        self._execute("DELETE FROM receipts WHERE time < %(time)s", old)
+
+    def damage(self) -> list[str]:
+        return []
+
+    def _locking(self, patience: float) -> list[Statement]:
+        wait = {"wait": f"{math.ceil(patience * 1000)}ms"}
+        return [
+            ("BEGIN ISOLATION LEVEL READ COMMITTED", None),
+            ("SELECT set_config('lock_timeout', %(wait)s, true)", wait),
+            (f"SELECT pg_advisory_xact_lock({self._lock_key})", None),
+        ]
+
+    def _has_committed(self) -> bool:
+        """The lock is free only once the lost transaction has ended, one way or the other."""
+        asked = "SELECT number FROM receipts WHERE connection = %(id)s", {"id": self._id}
+        try:
+            [(_, rows)] = self._execute_all([*self._locking(LOCK_TIMEOUT_SECONDS), asked])[-1:]
+        except (Error, psycopg.Error):
+            raise UnknownOutcomeError(
+                f'The catalog "{self._server.name}" was lost during a commit, and has not come '
+                "back. The commit is stored whole or not at all; reconnect to see which."
+            ) from None
+        self.rollback()
+        return [tuple(row) for row in rows] == [(self._commits,)]
+
+    def _reconnect(self) -> None:
+        """The server may not have noticed that the old session is gone, lock and all."""
+        self._driver.close()
+        self._driver = self._server.open(self._id)
+        end = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+                 WHERE application_name = %(id)s AND pid <> pg_backend_pid()"""
+        with suppress(codes.InsufficientPrivilege):
+            self._send([(end, {"id": self._id})])
+
+    def _send(self, statements: Sequence[Statement]) -> list[Found] | None:
+        """None if the connection is lost."""
+        driver = self._driver
+        try:
+            if len(statements) == 1:
+                return [_found(driver.execute(*statements[0]))]
+            with driver.pipeline():
+                cursors = [driver.execute(*each) for each in statements]
+            return list(map(_found, cursors))
+        except psycopg.Error as error:
+            if not (driver.closed or (error.sqlstate or "").startswith(("08", "57P"))):
+                raise
+        driver.close()
+        return None
+
+    def _cut_off(self) -> CutOffError:
+        return CutOffError(
+            f'The connection to the catalog "{self._server.name}" was lost. Nothing was stored; '
+            "try again."
+        )
+
+
+def _found(cursor: psycopg.Cursor[Any]) -> Found:
+    result = cursor.pgresult
+    if result is None or not result.ntuples:
+        return (), ()
+    return [(result.fname(at) or b"").decode() for at in range(result.nfields)], cursor.fetchall()

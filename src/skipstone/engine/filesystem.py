@@ -1,0 +1,69 @@
+"""Lets DuckDB use files that Skipstone provides. Its wheel has no client for S3, and no ciphers."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from fsspec import AbstractFileSystem
+
+from skipstone.store.handles import Handle, Mount
+
+_LONG_AGO = 10**9  # DuckDB trusts what it has kept of a file only if that is not new
+
+
+class FileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """`mounts` are by the prefix of their URLs, the longer ones first. There are no folders."""
+
+    protocol = ("s3", "skipstone")
+    cachable = False
+
+    def __init__(self, mounts: Mapping[str, Mount]) -> None:
+        super().__init__()
+        self._mounts = list(mounts.items())
+
+    def _mount(self, url: str) -> Mount:
+        for prefix, mount in self._mounts:
+            if url.startswith(prefix):
+                return mount
+        raise FileNotFoundError(url)
+
+    def open(self, path: str, mode: str = "rb", **_: Any) -> Handle:
+        return self._mount(path).open(path, mode)
+
+    def size(self, path: str) -> int:
+        return self._stat(path)[0]
+
+    def modified(self, path: str) -> datetime:
+        return datetime.fromtimestamp(zlib.crc32(b"%d" % self._stat(path)[1]) % _LONG_AGO, UTC)
+
+    def glob(self, path: str, **_: Any) -> list[str]:
+        return self._mount(path).glob(path)
+
+    def unstrip_protocol(self, name: str) -> str:
+        return name
+
+    def isfile(self, path: str) -> bool:
+        return self._mount(path).stat(path) is not None
+
+    def exists(self, path: str, **_: Any) -> bool:
+        return self.isfile(path)
+
+    def isdir(self, path: str) -> bool:
+        return False
+
+    def mkdir(self, path: str, **_: Any) -> None:
+        pass
+
+    def ls(self, path: str, **_: Any) -> list[Any]:
+        return []
+
+    def rm(self, path: str, **_: Any) -> None:
+        self._mount(path).remove(path)
+
+    def _stat(self, path: str) -> tuple[int, int]:
+        if (found := self._mount(path).stat(path)) is None:
+            raise FileNotFoundError(path)
+        return found

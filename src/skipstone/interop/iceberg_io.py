@@ -1,0 +1,60 @@
+"""pyiceberg's files, through Skipstone's own stores. Its own would need a second client for S3."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+
+from pyiceberg.io import FileIO, InputFile, OutputFile
+
+
+class Files(FileIO):  # type: ignore[misc]
+    """It reads whole files. Those that it creates are `written`, by location."""
+
+    def __init__(self, read: Callable[[str], bytes]) -> None:
+        super().__init__()
+        self.written: dict[str, bytes] = {}
+        self._read = read
+
+    def new_input(self, location: str) -> _File:
+        return _File(location, self)
+
+    def new_output(self, location: str) -> _File:
+        return _File(location, self)
+
+    def delete(self, location: object) -> None:
+        raise NotImplementedError
+
+    def bytes_of(self, location: str) -> bytes:
+        return self.written[location] if location in self.written else self._read(location)
+
+
+class _File(InputFile, OutputFile):  # type: ignore[misc]
+    def __init__(self, location: str, files: Files) -> None:
+        super().__init__(location)
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._files.bytes_of(self.location))
+
+    def exists(self) -> bool:
+        return self.location in self._files.written
+
+    def open(self, seekable: bool = True) -> io.BytesIO:
+        return io.BytesIO(self._files.bytes_of(self.location))
+
+    def to_input_file(self) -> _File:
+        return self
+
+    def create(self, overwrite: bool = False) -> io.BytesIO:
+        return _Output(self.location, self._files.written)
+
+
+class _Output(io.BytesIO):
+    def __init__(self, location: str, written: dict[str, bytes]) -> None:
+        self._location, self._written = location, written
+
+    def close(self) -> None:
+        if not self.closed:
+            self._written[self._location] = self.getvalue()
+        super().close()

@@ -1,0 +1,40 @@
+"""What the footer of another writer's file says of how to read it."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from skipstone.table.footers import chunk_count
+
+# They compared the bytes of a decimal in the wrong way.
+_UNSOUND_DECIMALS = re.compile(r"parquet-cpp version|parquet-mr( version 1\.[0-9]\.| *$)|impala|$")
+
+
+def schema_text(footer: Any) -> str:
+    """The same for files whose columns DuckDB reads alike. A writer's note makes a geometry."""
+    _address, _, columns = str(footer.schema).partition("\n")
+    return f"{columns}{b'geo' in (footer.metadata or {})}"
+
+
+def doubtful_columns(footer: Any) -> frozenset[int]:
+    """The positions of those whose statistics DuckDB must not use, since they may be wrong.
+
+    A page index is doubtful where its writer has not given the bounds of the whole chunk.
+    """
+    if not footer.num_row_groups:
+        return frozenset()
+    is_unsound = bool(_UNSOUND_DECIMALS.match(footer.created_by or ""))
+    group, found, first = footer.row_group(0), set(), 0
+    for at, field in enumerate(footer.schema.to_arrow_schema()):
+        for number in range(first, first := first + chunk_count(field.type)):
+            chunk, column = group.column(number), footer.schema.column(number)
+            is_decimal = column.logical_type.type == "DECIMAL" and "BYTE" in column.physical_type
+            if (is_decimal and is_unsound) or (chunk.has_column_index and not chunk.is_stats_set):
+                found.add(at)
+    return frozenset(found)
+
+
+def without_statistics(value: str) -> str:
+    """The same value. DuckDB's optimizer does not look through this."""
+    return f"TRY({value})"

@@ -1,0 +1,70 @@
+"""ROTATE KEYS, REKEY and SHOW KEYS. None makes a version of the lake."""
+
+from __future__ import annotations
+
+from skipstone.catalog import rotation
+from skipstone.catalog.keyring import ACCOUNT, QUERIES, Keyring, now
+from skipstone.engine.native import Params
+from skipstone.errors import ProgrammingError
+from skipstone.maintain import rekey
+from skipstone.model.names import Name
+from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
+from skipstone.sql.statements import Rekey, RotateKeys, RotateRoot, ShowKeys
+from skipstone.statements.session import Outcome, Session
+from skipstone.store.roots import root_key
+
+_SHOWN = {
+    **dict.fromkeys(("level", "name", "key_id", "state"), VARCHAR),
+    **dict.fromkeys(("created", "retired"), TIMESTAMPTZ),
+    "age_days": DOUBLE,
+}
+
+
+def rotate(session: Session, statement: RotateKeys, params: Params) -> Outcome:
+    session.check_lone("ROTATE KEYS")
+    keyring, owner_id = _keyring(session), _owner_id(session, statement.table)
+    count = session.lake.catalog.database.write(
+        lambda c: rotation.rotate(c, keyring, lambda key: owner_id in (None, key.owner_id))
+    )
+    return Outcome(
+        session.engine.constant_rows({"keys_retired": BIGINT}, [[count]]), is_receipt=True
+    )
+
+
+def rotate_root(session: Session, statement: RotateRoot, params: Params) -> Outcome:
+    session.check_lone("ROTATE ROOT KEY")
+    keyring, root = _keyring(session), root_key(statement.key, session.lake.store.outside.settings)
+    session.lake.catalog.database.write(lambda c: rotation.change_root(c, keyring, root))
+    keyring.root = root
+    with session.lake.catalog.database.connect() as connection:
+        connection.give_back_space()
+    return Outcome()
+
+
+def run_rekey(session: Session, statement: Rekey, params: Params) -> Outcome:
+    session.check_lone("REKEY")
+    done = rekey.rekey(session.lake, _keyring(session), _owner_id(session, statement.table))
+    rows = session.engine.constant_rows(dict.fromkeys(done._fields, BIGINT), [done])
+    return Outcome(rows, is_receipt=True)
+
+
+def show(session: Session, statement: ShowKeys, params: Params) -> Outcome:
+    rows, owners = [], session.snapshot.definitions.by_id
+    for key in _keyring(session).stored():
+        owner = owners.get(key.owner_id)
+        level = type(owner).__name__.lower() if owner else "dropped"
+        level = {ACCOUNT: "account", QUERIES: "queries"}.get(key.owner_id, level)
+        name = owner.name if owner else ACCOUNT if key.owner_id == ACCOUNT else None
+        state, age = "retired" if key.retired else "active", (now() - key.created) / 86_400e6
+        rows.append((level, name, key.id, state, key.created, key.retired, round(age, 3)))
+    return session.report(_SHOWN, sorted(rows, key=lambda row: (row[0], row[1] or "")))
+
+
+def _keyring(session: Session) -> Keyring:
+    if (keyring := session.lake.catalog.database.keyring) is None:
+        raise ProgrammingError("This lake is not encrypted. Only a new lake can be given a key.")
+    return keyring
+
+
+def _owner_id(session: Session, name: Name | None) -> str | None:
+    return (session.namespace.find(name) or session.namespace.table(name)).id if name else None

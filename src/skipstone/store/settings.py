@@ -1,0 +1,90 @@
+"""How a connection reaches its lake, and the parts that follow from that."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.store.bucket import Bucket
+from skipstone.store.cache import RangeCache
+from skipstone.store.disk import Disk
+from skipstone.store.outside import Outside, is_remote
+from skipstone.store.place import Place
+from skipstone.store.remote import Remote
+from skipstone.store.roots import root_key
+from skipstone.store.s3 import S3
+from skipstone.store.scratch import Scratch
+from skipstone.store.segments import Segments
+
+_CACHE_BYTES = 10 * 10**9
+_SIZE = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `connect`. Those that may hold a secret are never printed."""
+
+    location: str
+    catalog: str | None = field(default=None, repr=False)
+    storage_options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    cache_dir: str | None = None
+    cache_size: str | int | None = None
+    spill_size: str | int | None = None
+    key: str | None = field(default=None, repr=False)
+    read_only: bool = False
+    memory_limit: str | None = None
+    threads: int | None = None
+
+
+class Storage:
+    """Making it writes nothing, and sends no request.
+
+    With `is_staged`, DuckDB reaches the lake and its own spill only through Skipstone.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        location, s3 = settings.location, S3(settings.storage_options)
+        is_local = not is_remote(location)
+        if is_local and ("://" in location or location in ("", ":memory:") or "\0" in location):
+            shown = location.partition("://")[0] + "://..." if "://" in location else location
+            raise NotSupportedError(f"A lake is a folder or s3://bucket/prefix, and not {shown!r}.")
+        if not is_local and settings.catalog is None:
+            raise ProgrammingError(
+                "A lake in S3 needs a catalog, such as postgresql://user@host/database."
+            )
+        cache_dir = Path(settings.cache_dir or _usual_cache_dir()).expanduser().absolute()
+        capacity = _bytes("cache_size", settings.cache_size)
+        cache = RangeCache(cache_dir, _CACHE_BYTES if capacity is None else capacity, s3.traffic)
+        remote, is_encrypted = Remote(s3, cache), settings.key is not None
+        self.traffic = s3.traffic
+        self.root_key = root_key(settings.key, s3.settings) if is_encrypted else None
+        self.is_staged = is_encrypted or not is_local
+        self.place: Place = Disk(Path(location)) if is_local else Bucket(location, remote)
+        self.outside = Outside(remote, may_cache=not is_encrypted)
+        # Beside the data, since the system's temporary folder is often in memory.
+        self.spill_root = Path(self.place.name) if is_local else cache_dir
+        if is_local and settings.read_only:
+            self.spill_root = Path(tempfile.gettempdir())
+        overflow = None if is_local or settings.read_only else self.place
+        self.segments = Segments(
+            self.spill_root, _bytes("spill_size", settings.spill_size), overflow
+        )
+        self.scratch = Scratch(self.segments, is_encrypted)
+
+
+def _usual_cache_dir() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "skipstone")
+
+
+def _bytes(name: str, size: str | int | None) -> int | None:
+    if size is None:
+        return None
+    if not (match := _SIZE.fullmatch(str(size))):
+        raise ProgrammingError(f"{name} is a size, such as '10GB', and not {size!r}.")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)

@@ -1,0 +1,117 @@
+"""Real servers on loopback: moto for S3 and KMS, and PostgreSQL."""
+
+import glob
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import uuid
+from contextlib import suppress
+
+CREDENTIALS = {"access_key_id": "AKIATESTKEY", "secret_access_key": "the-s3-secret"}
+PASSWORD = "the-postgres-password"
+
+
+def stay_on_loopback():
+    """No client may find the user's own account, or ask a cloud for one."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "SKIPSTONE_CATALOG"))]:
+        del os.environ[name]
+    os.environ.pop("SKIPSTONE_KEY", None)
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
+    os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+class Moto:
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)],
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        while self._process.poll() is None:
+            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+                break
+            time.sleep(0.05)
+        self.s3, self.kms = self._client("s3"), self._client("kms")
+
+    def options(self, url=None):
+        """For `storage_options`."""
+        return CREDENTIALS | {"endpoint": url or self.url, "region": "us-east-1"}
+
+    def new_bucket(self):
+        self.s3.create_bucket(Bucket=(name := f"b{uuid.uuid4().hex}"))
+        return name
+
+    def keys(self, bucket, prefix=""):
+        pages = self.s3.get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=prefix)
+        return [each["Key"] for page in pages for each in page.get("Contents", ())]
+
+    def get(self, bucket, key):
+        return self.s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
+
+    def _client(self, service):
+        import boto3
+
+        credentials = {f"aws_{name}": value for name, value in CREDENTIALS.items()}
+        return boto3.client(service, "us-east-1", endpoint_url=self.url, **credentials)
+
+
+def postgres_programs():
+    """Their folder, or None. Debian keeps them off the PATH."""
+    found = [shutil.which("initdb"), *sorted(glob.glob("/usr/lib/postgresql/*/bin/initdb"))[::-1]]
+    return next((os.path.dirname(os.path.realpath(each)) for each in found if each), None)
+
+
+class Postgres:
+    def __init__(self):
+        self.port, self._folder = free_port(), tempfile.mkdtemp(prefix="postgres-")
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        with open(f"{self._folder}/password", "w") as file:
+            file.write(PASSWORD)
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        login = "--username=skipstone", "--pwfile=password", "--auth=scram-sha-256"
+        self._run("initdb", *login, "--no-sync", "--encoding=UTF8", "--locale=C", "data")
+        self._start()
+
+    def new_url(self, port=None):
+        """Of a schema of its own."""
+        place = f"127.0.0.1:{port or self.port}/postgres?schema=s{uuid.uuid4().hex}"
+        return f"postgresql://skipstone:{PASSWORD}@{place}&sslmode=disable"
+
+    def crash_and_restart(self):
+        self._stop()
+        self._start()
+
+    def holds(self, text):
+        """Whether any file of the server has it, its write-ahead log included."""
+        return subprocess.run(["grep", "-rqaF", text, f"{self._folder}/data"]).returncode == 0
+
+    def close(self):
+        self._stop()
+        shutil.rmtree(self._folder)
+
+    def _start(self):
+        settings = f"-p {self.port} -h 127.0.0.1 -c unix_socket_directories='' -c fsync=off"
+        self._run("pg_ctl", "start", "--wait", "-D", "data", "-l", "log", "-o", settings)
+
+    def _stop(self):
+        self._run("pg_ctl", "stop", "--wait", "-D", "data", "--mode=immediate")
+
+    def _run(self, program, *arguments):
+        command = [f"{postgres_programs()}/{program}", *arguments]
+        subprocess.run(command, cwd=self._folder, user=self._user, check=True, capture_output=True)
