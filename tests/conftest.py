@@ -4,6 +4,7 @@ from functools import cache
 
 import pytest
 import servers
+from cloud import Cloud
 from hundred import ROWS
 from oracle import Twins
 
@@ -12,6 +13,7 @@ from skipstone.store.roots import write_key_file
 
 # With SKIPSTONE_BACKEND=s3,postgres,key, or some of those, each lake of a test is such a one.
 BACKEND = set(filter(None, os.environ.get("SKIPSTONE_BACKEND", "").split(",")))
+BUCKETS = pytest.StashKey()
 
 servers.stay_on_loopback()
 
@@ -32,7 +34,13 @@ def postgres():
 
 
 @pytest.fixture
-def key(tmp_path):
+def cloud(moto, tmp_path):
+    with closing(Cloud(moto, tmp_path)) as cloud:
+        yield cloud
+
+
+@pytest.fixture
+def root_key(tmp_path):
     write_key_file(tmp_path / "key")
     return f"file:{tmp_path / 'key'}"
 
@@ -48,9 +56,12 @@ def _backend(request, monkeypatch, tmp_path):
 
     @cache
     def settings(folder):
-        found = {"location": folder, "key": fixture("key") if "key" in BACKEND else None}
+        found = {"location": folder, "key": fixture("root_key") if "key" in BACKEND else None}
         if "s3" in BACKEND:
-            found["location"] = f"s3://{fixture('moto').new_bucket()}/lake"
+            bucket = request.node.stash.setdefault(BUCKETS, {})[folder] = fixture(
+                "moto"
+            ).new_bucket()
+            found["location"] = f"s3://{bucket}/lake"
             found |= {"storage_options": fixture("moto").options()}
             found["catalog"] = f"sqlite:///{folder}.db"
         return found | ({"catalog": fixture("postgres").new_url()} if "postgres" in BACKEND else {})
@@ -69,6 +80,18 @@ def lake(tmp_path):
 def db(lake):
     with skipstone.connect(lake) as connection:
         yield connection
+
+
+@pytest.fixture
+def parquet_files(request, lake, db):
+    """Lists those that the lake's place holds now."""
+
+    def in_bucket():
+        moto = request.getfixturevalue("moto")
+        bucket = request.node.stash[BUCKETS][str(lake)]
+        return {f"s3://{bucket}/{key}" for key in moto.keys(bucket) if key.endswith(".parquet")}
+
+    return in_bucket if "s3" in BACKEND else lambda: set(map(str, lake.rglob("*.parquet")))
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """Moves money between two tables until it is killed, and prints each transfer that has committed.
 
 `python teller.py LAKE` forks a teller for each number on standard input, and prints its process
-id. So a new one starts without importing anything.
+id. So a new one starts without importing anything. TELLER_OPTIONS may have, as JSON, further
+arguments for `connect`.
 """
 
+import json
 import os
 import random
 import signal
@@ -33,7 +35,8 @@ def open_bank(db):
 def work(lake, number):
     rng = random.Random(number)
     policy._LOG_ENTRIES = 8  # so that many kills fall into a flush or a merge
-    db = skipstone.connect(lake, threads=1)
+    options = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
+    db = skipstone.connect(lake, threads=1, **json.loads(options))
     for id_ in range(number * 10**6, (number + 1) * 10**6):
         source, target, amount = rng.randrange(ACCOUNTS), rng.randrange(ACCOUNTS), rng.randint(1, 9)
         with suppress(skipstone.ConflictError):

@@ -32,11 +32,11 @@ def agree(twins, table="t"):
         "ALTER a SET NOT NULL; ALTER COLUMN a DROP NOT NULL",
     ],
 )
-def test_changes_that_rewrite_nothing(twins, lake, changes):
-    files = set(lake.rglob("*.parquet"))
+def test_changes_that_rewrite_nothing(twins, lake, changes, parquet_files):
+    files = parquet_files()
     for change in changes.split("; "):
         twins.run(f"ALTER TABLE t {change}")
-    assert set(lake.rglob("*.parquet")) == files
+    assert parquet_files() == files
     twins.run("INSERT INTO t (id) VALUES (10); UPDATE t SET id = -id WHERE id IN (2, 9)")
     agree(twins)
     twins.db.sql("CHECKPOINT")

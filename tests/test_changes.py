@@ -189,10 +189,10 @@ def large(twins):
            WHEN MATCHED THEN UPDATE WHEN NOT MATCHED THEN INSERT""",
     ],
 )
-def test_a_change_finds_its_rows_through_a_copy_and_writes_no_file(large, lake, sql):
-    files = set(lake.rglob("*.parquet"))
+def test_a_change_finds_its_rows_through_a_copy_and_writes_no_file(large, parquet_files, sql):
+    files = parquet_files()
     assert {(scan.source, scan.files_read) for scan in large.run(sql).scans} == {("by_a", 1)}
-    assert set(lake.rglob("*.parquet")) == files
+    assert parquet_files() == files
     assert large.scans("FROM t WHERE a < 300")[0].source == "by_a"
 
 
@@ -242,10 +242,10 @@ def test_replacing_the_rows_keeps_the_copies(large):
     assert large.db.sql("SHOW INDEX ON t").fetchall() == []
 
 
-def test_small_writes_make_no_file_until_a_flush(twins, lake):
+def test_small_writes_make_no_file_until_a_flush(twins, parquet_files):
     twins.run("CREATE TABLE t (id INT, s VARCHAR)")
     twins.run("INSERT INTO t VALUES (0, 'a'); INSERT INTO t SELECT i, 'b' FROM range(1, 9) r(i)")
-    assert not list(lake.rglob("*.parquet"))
+    assert not parquet_files()
     twins.run("INSERT INTO t SELECT i, 'large' FROM range(9, 9000) r(i)")
     twins.run("INSERT INTO t VALUES (9000, repeat('wide', 100000))")
     for i in range(9001, 9600):

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 import skipstone
+
+pytestmark = pytest.mark.plain_folder
 from skipstone.table import writer
 
 

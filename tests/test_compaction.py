@@ -40,6 +40,7 @@ def job(lake, *options):
     return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.plain_folder
 def test_writers_keep_the_runs_few_and_apart(db):
     db.sql("CREATE TABLE t (k BIGINT PRIMARY KEY, n INT) WITH (file_rows = 4096)")
     db.sql("CREATE INDEX by_n ON t (n)")
@@ -87,6 +88,7 @@ def test_runs_that_share_no_key_are_no_burden(db, monkeypatch):
     assert layouts(db)["t"]["write_amplification"] == 1
 
 
+@pytest.mark.plain_folder
 def test_the_job_does_what_it_is_given_and_says_why(db, lake):
     db.sql("CREATE SCHEMA s; USE s; " + COUNTERS.format("PARTITIONED BY (p)", "true"))
     db.sql("CREATE TABLE main.t CLONE t")
@@ -124,6 +126,7 @@ def test_the_job_does_what_it_is_given_and_says_why(db, lake):
         (["--partition", "p=1"], 2, "needs --table"),
     ],
 )
+@pytest.mark.plain_folder
 def test_wrong_options(db, lake, options, status, message):
     db.sql("CREATE TABLE t (p INT)")
     with job(lake, *options) as process:

@@ -33,6 +33,7 @@ def start_writer(lake, writer, batches):
     return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
 
 
+@pytest.mark.plain_folder
 def test_processes_create_append_and_read_at_once(lake):
     writers = [start_writer(lake, writer, 20) for writer in range(3)]
     writers[0].stdout.readline()
@@ -94,12 +95,12 @@ def before_next_commit(monkeypatch, action):
     monkeypatch.setattr(Catalog, "commit", interposed)
 
 
-def test_a_write_to_a_table_that_was_replaced_meanwhile_runs_again(db, lake, monkeypatch):
+def test_a_write_to_a_table_that_was_replaced_meanwhile_runs_again(db, parquet_files, monkeypatch):
     db.sql("CREATE TABLE t (a INT)")
     before_next_commit(monkeypatch, lambda: db.sql("CREATE OR REPLACE TABLE t (a VARCHAR)"))
     db.sql("INSERT INTO t FROM range(5000)")
     assert db.sql("SELECT max(a), count(*) FROM t").fetchall() == [("999", 5000)]
-    assert len(list((lake / "data").iterdir())) == 1
+    assert len(parquet_files()) == 1
 
 
 def test_a_stream_is_not_read_twice(db, monkeypatch):
@@ -149,6 +150,7 @@ def test_maintenance_that_is_overtaken_changes_no_answer(db, monkeypatch, slow, 
         assert db.sql(f"SET use_indexes = {mode}; FROM t ORDER BY a").fetchall() == expected
 
 
+@pytest.mark.plain_folder
 def test_files_and_their_folders_are_synced_before_the_commit(db, lake, monkeypatch):
     synced, at_commit, fsync = set(), set(), os.fsync
     monkeypatch.setattr(os, "fsync", lambda fd: (synced.add(os.fstat(fd).st_ino), fsync(fd)))
@@ -160,6 +162,7 @@ def test_files_and_their_folders_are_synced_before_the_commit(db, lake, monkeypa
     assert {path.stat().st_ino for path in needed} <= at_commit
 
 
+@pytest.mark.plain_folder
 def test_a_lake_can_be_moved(db, lake, tmp_path):
     db.sql("CREATE TABLE t AS SELECT 1 AS a")
     db.close()

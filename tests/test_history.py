@@ -24,10 +24,6 @@ def rows(db, sql, params=None):
     return sorted(db.sql(sql, params).fetchall())
 
 
-def files(lake):
-    return set(lake.rglob("*.parquet"))
-
-
 def test_show_history(db):
     db.sql("BEGIN; CREATE TABLE u AS SELECT 1 a; INSERT INTO t VALUES (1, 1); TRUNCATE u; COMMIT")
     result = db.sql("SHOW HISTORY")
@@ -96,13 +92,13 @@ def test_changes_across_a_change_of_type_alter_no_value(db):
         db.sql("FROM changes('t', 4)")
 
 
-def test_a_clone_shares_files_and_nothing_else(db, lake):
-    before = files(lake)
+def test_a_clone_shares_files_and_nothing_else(db, parquet_files):
+    before = parquet_files()
     db.sql("CREATE TABLE now CLONE t; CREATE TABLE first CLONE t AT (VERSION => ?)", [2])
-    assert files(lake) == before
+    assert parquet_files() == before
     db.sql("DELETE FROM now WHERE id = 1; INSERT INTO first VALUES (1, 0); DROP TABLE t")
     db.sql("VACUUM RETAIN 0 SECONDS")
-    assert files(lake) == before
+    assert parquet_files() == before
     assert rows(db, "FROM now WHERE id < 3") == [(2, 15838)]
     result = db.sql("SELECT id FROM first WHERE a = 0")
     assert (result.fetchall(), result.scans[0].source) == ([(0,), (1,)], "by_a")
@@ -111,12 +107,12 @@ def test_a_clone_shares_files_and_nothing_else(db, lake):
     assert db.check() == []
 
 
-def test_restore(db, lake):
+def test_restore(db, parquet_files):
     expected = rows(db, "FROM t AT (VERSION => 3)")
     db.sql("CREATE OR REPLACE TABLE t AS SELECT 1 AS z, 2 AS a; CREATE INDEX by_z ON t (z)")
-    before = files(lake)
+    before = parquet_files()
     db.sql("RESTORE TABLE t TO VERSION 3")
-    assert (rows(db, "FROM t"), files(lake)) == (expected, before)
+    assert (rows(db, "FROM t"), parquet_files()) == (expected, before)
     assert [row[0] for row in db.sql("SHOW INDEX ON t")] == ["by_a"]
     db.sql("CREATE INDEX by_id ON t (id DESC); RESTORE t TO VERSION AS OF ?", [1])
     db.sql("ALTER TABLE t ADD z INT; INSERT INTO t VALUES (-1, 0, 5); VACUUM RETAIN 0 SECONDS")
@@ -140,20 +136,20 @@ def test_undrop(db):
         db.sql("UNDROP TABLE t")
 
 
-def test_vacuum_keeps_what_retention_keeps(db, lake, monkeypatch):
+def test_vacuum_keeps_what_retention_keeps(db, parquet_files, monkeypatch):
     db.sql("CREATE TABLE u WITH (retention = '30 days') AS FROM t; DROP INDEX by_a; OPTIMIZE")
     db.sql("TRUNCATE u")
-    before = files(lake)
+    before = parquet_files()
     assert rows(db, "VACUUM") == []
     later = time.time_ns() + 8 * 86400 * 10**9
     monkeypatch.setattr(time, "time_ns", lambda: later)
     db.sql("DELETE FROM t WHERE id = 9")
     listed = rows(db, "VACUUM DRY RUN")
-    assert (files(lake), len(rows(db, "FROM t AT (VERSION => 1)"))) == (before, 50000)
+    assert (parquet_files(), len(rows(db, "FROM t AT (VERSION => 1)"))) == (before, 50000)
     assert rows(db, "VACUUM") == listed
     kept = {row[3] for row in db.sql("SHOW FILES FROM t")}
-    assert {path for path, _ in listed} == set(map(str, before - files(lake)))
-    assert len(files(lake)) == len(kept) + 1
+    assert {path for path, _ in listed} == before - parquet_files()
+    assert len(parquet_files()) == len(kept) + 1
     assert len(rows(db, "FROM u AT (VERSION => 5)")) == 49998
     assert len(rows(db, f"FROM t AT (VERSION => {db.version - 1})")) == 49998
     for sql in ("FROM t AT (VERSION => 1)", "RESTORE t TO VERSION 4", "FROM changes('t', 2)"):
@@ -161,7 +157,8 @@ def test_vacuum_keeps_what_retention_keeps(db, lake, monkeypatch):
             db.sql(sql)
 
 
-def test_vacuum_frees_the_catalog(db, lake):
+@pytest.mark.plain_folder
+def test_vacuum_frees_the_catalog(db, lake, parquet_files):
     with skipstone.connect(lake) as idle:
         idle.sql("FROM t")
         for i in range(1000):
@@ -173,9 +170,10 @@ def test_vacuum_frees_the_catalog(db, lake):
     with closing(sqlite3.connect(lake / "skipstone.db")) as catalog:
         names = catalog.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         filled = [name for (name,) in names if catalog.execute(f"SELECT 1 FROM {name}").fetchall()]
-    assert (filled, files(lake)) == (["lake"], set())
+    assert (filled, parquet_files()) == (["lake"], set())
 
 
+@pytest.mark.plain_folder
 def test_vacuum_takes_only_its_own_old_leftovers(db, lake):
     old, fresh, foreign = (lake / "data" / name for name in ("a" * 32, "b" * 32, "notes"))
     for folder in (old, fresh, foreign):
@@ -190,6 +188,7 @@ def test_vacuum_takes_only_its_own_old_leftovers(db, lake):
 
 @pytest.mark.parametrize("query", ["SELECT sum(a) FROM t", "FROM t WHERE a = 7", "SUMMARIZE t"])
 @pytest.mark.parametrize("warm", [True, False])
+@pytest.mark.plain_folder
 def test_a_query_whose_version_is_vacuumed_fails_clearly(db, lake, query, warm):
     with skipstone.connect(lake) as reader:
         reader.sql(f"BEGIN; {query if warm else ''}")
@@ -198,6 +197,7 @@ def test_a_query_whose_version_is_vacuumed_fails_clearly(db, lake, query, warm):
             reader.sql(query)
 
 
+@pytest.mark.plain_folder
 def test_a_stream_whose_version_is_vacuumed_does_not_just_end(db):
     db.sql("CREATE TABLE wide WITH (file_rows = 100000) AS FROM range(3000000) r(i)")
     db.sql("SET threads = 1")

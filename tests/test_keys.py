@@ -421,6 +421,7 @@ def test_a_lookup_after_upserts_reads_its_copy(twins):
         assert twins.scans("FROM t WHERE k = ?", [key])[0].files_read <= 2
 
 
+@pytest.mark.plain_folder
 def test_a_large_entry_is_a_file_that_is_checked_and_vacuumed(db, lake):
     db.sql(f"{TABLE}; INSERT INTO t SELECT i, i, 'text ' || i FROM range(20000) r(i)")
     [path] = lake.glob("data/*/log.arrows")

@@ -12,6 +12,8 @@ from random_lakes import NESTED, VALUES, cast
 
 import skipstone
 
+pytestmark = pytest.mark.plain_folder  # PyIceberg would look for a bucket at AWS
+
 ROWS = """
     SELECT i AS id, ['a b', 'c/%', NULL][i % 3 + 1] AS "the shop",
         TIMESTAMPTZ '1969-12-20 00:00:00Z' + to_minutes(i * 7) AS ts,

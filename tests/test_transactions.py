@@ -99,7 +99,7 @@ def test_own_rows_keep_their_identity_when_others_commit_first(db, other):
         ("CREATE TABLE u CLONE t", "OPTIMIZE; VACUUM RETAIN 0 SECONDS"),
     ],
 )
-def test_conflicts(db, lake, ours, theirs):
+def test_conflicts(db, lake, ours, theirs, parquet_files):
     db.sql(f"BEGIN; {ours}")
     with skipstone.connect(lake) as second:
         second.sql(theirs)
@@ -109,9 +109,7 @@ def test_conflicts(db, lake, ours, theirs):
     assert not db.in_transaction
     assert (db.version, rows(db)) == before
     db.sql("VACUUM RETAIN 0 SECONDS")
-    assert {str(path) for path in lake.rglob("*.parquet")} == {
-        row[3] for row in db.sql("SHOW FILES FROM t")
-    }
+    assert parquet_files() == {row[3] for row in db.sql("SHOW FILES FROM t")}
 
 
 @pytest.mark.parametrize(
@@ -134,16 +132,16 @@ def test_what_does_not_conflict(db, lake, ours, theirs, total):
     assert db.check() == []
 
 
-def test_rollback_leaves_nothing(db, lake):
+def test_rollback_leaves_nothing(db, parquet_files):
     db.sql("CREATE TEMP TABLE kept AS SELECT 1 AS a; CREATE TEMP VIEW seen AS FROM t")
-    before = db.version, rows(db), set(lake.rglob("*.parquet")), rows(db, "SHOW TABLES")
+    before = db.version, rows(db), parquet_files(), rows(db, "SHOW TABLES")
     with pytest.raises(KeyError), db.transaction():
         db.sql("CREATE TABLE u AS FROM range(9000); DROP TABLE t; CREATE TEMP TABLE new AS FROM u")
         db.sql("UPDATE kept SET a = 2; ALTER TABLE kept RENAME TO moved; DROP VIEW seen")
         db.write("w", [{"a": 1}])
         db.cursor().executemany("INSERT INTO w VALUES (?)", [[2], [3]])
         raise KeyError
-    assert (db.version, rows(db), set(lake.rglob("*.parquet")), rows(db, "SHOW TABLES")) == before
+    assert (db.version, rows(db), parquet_files(), rows(db, "SHOW TABLES")) == before
     assert rows(db, "SELECT a, count(*) FROM kept, seen GROUP BY a") == [(1, 4)]
 
 
@@ -161,7 +159,7 @@ def test_after_a_failed_statement_nothing_commits(db, failing):
     assert len(rows(db)) == 4
 
 
-def test_the_connections_commit_ends_its_cursors_transactions(db, lake):
+def test_the_connections_commit_ends_its_cursors_transactions(db, lake, parquet_files):
     cursor = db.cursor()
     cursor.execute("BEGIN; DELETE FROM t WHERE id = 0")
     assert len(rows(db)) == 4
@@ -169,9 +167,9 @@ def test_the_connections_commit_ends_its_cursors_transactions(db, lake):
     cursor.execute("BEGIN; DELETE FROM t")
     db.rollback()
     cursor.execute("BEGIN; INSERT INTO t SELECT i, 0 FROM range(9000) r(i)")
-    files = set(lake.rglob("*.parquet"))
+    files = parquet_files()
     db.close()
-    assert set(lake.rglob("*.parquet")) < files
+    assert parquet_files() < files
     with skipstone.connect(lake) as again:
         assert len(rows(again)) == 3
 

@@ -219,9 +219,7 @@ class _Connection(Connection):
         try:
             if len(statements) == 1:
                 return [_found(driver.execute(*statements[0]))]
-            with driver.pipeline():
-                cursors = [driver.execute(*each) for each in statements]
-            return list(map(_found, cursors))
+            return list(map(_found, _in_a_pipeline(driver, statements)))
         except psycopg.Error as error:
             if not (driver.closed or (error.sqlstate or "").startswith(("08", "57P"))):
                 raise
@@ -233,6 +231,24 @@ class _Connection(Connection):
             f'The connection to the catalog "{self._server.name}" was lost. Nothing was stored; '
             "try again."
         )
+
+
+def _in_a_pipeline(
+    driver: psycopg.Connection[Any], statements: Sequence[Statement]
+) -> list[psycopg.Cursor[Any]]:
+    """An error is held back until its end, since psycopg would print the one that follows."""
+    first = None
+    try:
+        with driver.pipeline():
+            try:
+                cursors = [driver.execute(*each) for each in statements]
+            except psycopg.Error as error:
+                first = error
+    except psycopg.Error as error:
+        first = first or error
+    if first:
+        raise first
+    return cursors
 
 
 def _found(cursor: psycopg.Cursor[Any]) -> Found:

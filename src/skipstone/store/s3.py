@@ -6,7 +6,8 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
 from functools import cache
@@ -125,7 +126,7 @@ class S3:
     def put(self, url: str, size: int, chunks: Iterable[bytes]) -> None:
         def put(client: Any, key: str) -> None:
             part = max(_PART_BYTES, size // _MOST_PARTS)
-            body = b"".join(chunks) if size <= part else iter(chunks)
+            body = b"".join(chunks) if size <= part else _from_a_thread(chunks)
             client.put(
                 key, body, use_multipart=size > part, chunk_size=part,
                 max_concurrency=_UPLOADING_PARTS,
@@ -194,6 +195,14 @@ def _client(bucket: str, settings: Mapping[str, str]) -> Any:
         unknown = re.search(r"Configuration key: '([\w.]+)' is not (valid|known)", str(error))
         cause = f'has no "{unknown[1]}"' if unknown else "is incomplete, or has a wrong value"
         raise ProgrammingError(f"storage_options {cause}.") from None
+
+
+def _from_a_thread(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Making a chunk may take a request, which obstore forbids in the thread that it calls."""
+    with ThreadPoolExecutor(1) as pool:
+        source = iter(chunks)
+        while (chunk := pool.submit(next, source, None).result()) is not None:
+            yield chunk
 
 
 def _entry(url: str, meta: Any) -> Entry:

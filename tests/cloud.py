@@ -1,0 +1,43 @@
+"""A new bucket behind a proxy, and the arguments for a lake in it."""
+
+import itertools
+
+from proxies import S3Proxy
+
+import skipstone
+
+
+class Cloud:
+    def __init__(self, moto, folder):
+        self.moto, self.bucket, self.proxy = moto, moto.new_bucket(), S3Proxy(moto.port)
+        self.url, self.cache = f"s3://{self.bucket}/lake", folder / "cache"
+        self.options = {
+            "catalog": f"sqlite:///{folder}/catalog.db",
+            "storage_options": moto.options(self.proxy.url),
+            "cache_dir": str(self.cache),
+        }
+        self._caches = (str(folder / f"cache{number}") for number in itertools.count())
+
+    def connect(self, **options):
+        return skipstone.connect(self.url, **self.options | options)
+
+    def connect_cold(self, **options):
+        return self.connect(cache_dir=next(self._caches), **options)
+
+    def keys(self, prefix=""):
+        return self.moto.keys(self.bucket, prefix)
+
+    def get(self, key):
+        return self.moto.get(self.bucket, key)
+
+    def put(self, key, data):
+        self.moto.s3.put_object(Bucket=self.bucket, Key=key, Body=data)
+        return f"s3://{self.bucket}/{key}"
+
+    def requests_of(self, action):
+        self.proxy.requests.clear()
+        action()
+        return list(self.proxy.requests)
+
+    def close(self):
+        self.proxy.close()

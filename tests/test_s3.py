@@ -1,0 +1,224 @@
+"""A lake in S3, files in S3 as sources, and what S3 does to them."""
+
+import io
+import itertools
+import random
+import traceback
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import servers
+from oracle import Twins
+from proxies import in_sequence
+
+import skipstone
+from skipstone.store import s3
+
+ROWS = "SELECT i, hash(i) % 100000 AS h, md5(i::VARCHAR) AS s FROM range(200000) r(i)"
+
+
+def parquet(**columns):
+    pq.write_table(pa.table(columns), buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def test_another_machine_sees_the_same_lake(cloud):
+    with cloud.connect() as db:
+        twins = Twins(db)
+        twins.run(f"CREATE TABLE t AS {ROWS}")
+        db.sql("CREATE INDEX by_h ON t (h); CREATE INDEX by_s ON t (s) AS 'bloom'")
+        twins.run("DELETE FROM t WHERE i % 7 = 0; INSERT INTO t VALUES (-1, 5, 'new')")
+        assert all(row[3].startswith(f"{cloud.url}/data/") for row in db.sql("SHOW FILES FROM t"))
+    with cloud.connect_cold(read_only=True) as twins.db:
+        twins.check("FROM t WHERE h = 5")
+        twins.check("FROM t WHERE s = md5('8')")
+        twins.check("SELECT count(*), sum(h), max(s) FROM t")
+        assert twins.db.check() == []
+
+
+def test_a_lookup_takes_few_requests_and_then_none(cloud):
+    with cloud.connect() as db:
+        db.sql(f"CREATE TABLE t AS {ROWS}; CREATE INDEX by_h ON t (h)")
+    lookup = "EXPLAIN ANALYZE FROM t WHERE h = 5"
+    with cloud.connect_cold() as db:
+        cloud.proxy.delay, plans = 0.05, []
+        cold = cloud.requests_of(lambda: plans.append(str(db.sql(lookup).fetchall())))
+        assert 0 < in_sequence(cold) <= 5
+        assert sum(each.bytes for each in cold) < 2_000_000
+        assert f"{len(cold)} request" in plans[0]
+    with cloud.connect(cache_dir=cloud.cache.with_name("cache0")) as db:
+        assert cloud.requests_of(lambda: plans.append(str(db.sql(lookup).fetchall()))) == []
+        assert "0 requests" in plans[1]
+
+
+def test_the_variables_of_aws_are_used(cloud, monkeypatch):
+    for name, value in servers.CREDENTIALS.items():
+        monkeypatch.setenv(f"AWS_{name.upper()}", value)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", cloud.proxy.url)
+    with cloud.connect(storage_options=None) as db:
+        assert db.sql("CREATE TABLE t AS FROM range(5000); SELECT count(*) FROM t").fetchone() == (
+            5000,
+        )
+    assert len(cloud.keys("lake/data/")) >= 1
+
+
+def test_a_large_file_goes_in_parts_and_a_failed_part_is_sent_again(cloud):
+    faults = iter([500, "drop", "lose", 503])
+    cloud.proxy.fault = lambda request: next(faults, None) if "partNum" in request.path else None
+    with cloud.connect() as db:
+        twins = Twins(db)
+        twins.run("CREATE TABLE t AS SELECT unhex(sha256(i::VARCHAR)) AS b FROM range(400000) r(i)")
+    assert sum("partNumber" in each.path for each in cloud.proxy.requests) > 3
+    with cloud.connect_cold() as twins.db:
+        twins.check("SELECT sum(hash(b)) FROM t", modes=["true"])
+
+
+@pytest.mark.thorough
+def test_listings_are_paged_and_deletes_batched(cloud):
+    with cloud.connect() as db:
+        db.sql("CREATE TABLE t WITH (file_rows = 1) AS FROM range(1100); DROP TABLE t")
+        requests = cloud.requests_of(lambda: db.sql("VACUUM RETAIN 0 SECONDS"))
+    assert cloud.keys() == ["lake/skipstone.json"]
+    assert any("continuation-token" in each.path for each in requests)
+    assert sum(each.method == "POST" for each in requests) == 2
+
+
+@pytest.mark.parametrize("fault", [500, 503, "drop", "lose", "cut"])
+def test_faults_are_survived(cloud, fault):
+    rng = random.Random(0)
+    cloud.proxy.fault = lambda request: fault if rng.random() < 0.2 else None
+    with cloud.connect(cache_size=0) as db:
+        twins = Twins(db)
+        twins.run("CREATE TABLE t AS SELECT i, i % 9 AS n FROM range(9000) r(i)")
+        db.sql("CREATE INDEX by_n ON t (n)")
+        twins.run("UPDATE t SET n = n + 1 WHERE i % 2 = 0; INSERT INTO t FROM t")
+        db.sql("OPTIMIZE; VACUUM RETAIN 0 SECONDS")
+        twins.check("SELECT n, count(*), sum(i) FROM t WHERE n > 2 GROUP BY n")
+        assert db.check() == []
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "message"),
+    [
+        (403, skipstone.AccessError, "refuses the credentials"),
+        (503, skipstone.OperationalError, "S3 answers 503"),
+        ("drop", skipstone.OperationalError, "cannot be reached"),
+    ],
+)
+def test_a_lasting_fault_is_named_and_stores_nothing(cloud, monkeypatch, status, kind, message):
+    monkeypatch.setitem(s3._RETRIES, "max_retries", 1)
+    options = cloud.options["storage_options"] | {"session_token": "the-token"}
+    with cloud.connect(cache_size=0, storage_options=options) as db:
+        db.sql("CREATE TABLE t AS FROM range(5000)")
+        keys, cloud.proxy.fault = cloud.keys(), lambda request: status
+        for sql in ("INSERT INTO t FROM range(5000)", "SELECT sum(hash(range)) FROM t"):
+            with pytest.raises(kind, match=message) as caught:
+                db.sql(sql).fetchall()
+            shown = "".join(traceback.format_exception(caught.value))
+            assert not any(each in shown for each in ("the-token", *servers.CREDENTIALS.values()))
+        with pytest.raises(kind, match=message):
+            cloud.connect()
+        cloud.proxy.fault = lambda request: None
+        assert (db.version, cloud.keys()) == (1, keys)
+        assert db.sql("SELECT count(DISTINCT range) FROM t").fetchall() == [(5000,)]
+
+
+def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(cloud, tmp_path):
+    cloud.connect().close()
+    other = {**cloud.options, "catalog": f"sqlite:///{tmp_path}/other.db"}
+    skipstone.connect(f"{cloud.url}2", **other).close()
+    cloud.put("photos/cat.jpg", b"")
+    keys, empty = cloud.keys(), f"sqlite:///{tmp_path}/empty.db"
+    for url, options, message in [
+        (cloud.url, other, "another lake's"),
+        (f"{cloud.url}3", other, "another lake's"),
+        (cloud.url, other | {"catalog": empty}, "is empty"),
+        (cloud.url, other | {"catalog": None}, "needs a catalog"),
+        (f"s3://{cloud.bucket}/photos", other | {"catalog": empty}, "not a Skipstone lake"),
+        ("s3://no-such-bucket/lake", other | {"catalog": empty}, "no such bucket"),
+        ("s3://user:password@bucket/lake", other, "no credentials in it"),
+        (cloud.url, other | {"storage_options": {"endpoint": cloud.proxy.url}}, "no credentials"),
+        (cloud.url, other | {"storage_options": cloud.moto.options() | {"reg": "x"}}, 'no "reg"'),
+        (cloud.url, other | {"cache_size": "much"}, "is a size"),
+    ]:
+        with pytest.raises(skipstone.Error, match=message):
+            skipstone.connect(url, **options)
+    assert cloud.keys() == keys
+    assert not (tmp_path / "empty.db").exists()
+
+
+@pytest.mark.parametrize("data", [None, b"short"])
+def test_a_lost_object_is_named(cloud, data):
+    with cloud.connect() as db:
+        db.sql("CREATE TABLE t AS FROM range(5000)")
+        [key] = (key for key in cloud.keys() if key.endswith(".parquet"))
+        cloud.moto.s3.delete_object(Bucket=cloud.bucket, Key=key)
+        if data:
+            cloud.put(key, data)
+        assert key in str(db.check())  # whatever the cache has
+    with cloud.connect_cold() as db, pytest.raises(skipstone.CorruptionError, match=key):
+        db.sql("FROM t").fetchall()
+
+
+def test_a_query_whose_version_is_vacuumed_is_right_or_says_so(cloud):
+    with cloud.connect() as db, cloud.connect_cold(threads=1) as reader:
+        db.sql("CREATE TABLE t WITH (file_rows = 20000) AS FROM range(3000000) r(i)")
+        reader.sql("BEGIN; SHOW TABLES")
+        stream = reader.cursor().execute("SELECT repeat('x', 100) || i FROM t")
+        db.sql("DROP TABLE t; VACUUM RETAIN 0 SECONDS")
+        with pytest.raises(skipstone.ConflictError, match="VACUUM"):
+            reader.sql("SELECT sum(hash(i)) FROM t")
+        with pytest.raises(skipstone.ConflictError, match="VACUUM"):
+            stream.fetchall()
+
+
+def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
+    csv = cloud.put("in/a b+c.csv", "id;name\n007;Zoë\n".encode())
+    for day in (1, 2):
+        cloud.put(f"events/day={day}/0.parquet", parquet(n=[day * 10]))
+    events = f"s3://{cloud.bucket}/events"
+    with skipstone.connect(lake, storage_options=cloud.options["storage_options"]) as db:
+        db.load("people", csv)
+        db.load("loaded", f"{events}/*/*.parquet")
+        db.sql(f"CREATE EXTERNAL TABLE e FROM '{events}'")
+        assert db.sql("FROM people").fetchall() == [("007", "Zoë")]
+        for source in ("loaded", "e", f"read_parquet('{events}/*/*.parquet')"):
+            assert db.sql(f"SELECT day, n FROM {source} ORDER BY n").fetchall() == [
+                (1, 10),
+                (2, 20),
+            ]
+        cloud.put("events/day=2/0.parquet", parquet(n=[21]))
+        for source in ("e", f"read_parquet('{events}/*/*.parquet')"):
+            assert db.sql(f"SELECT sum(n) FROM {source}").fetchall() == [(31,)]
+        with pytest.raises(skipstone.Error, match="missing.csv"):
+            db.load("people", f"{events}/missing.csv")
+
+
+def test_a_table_is_published_in_the_bucket(cloud):
+    with cloud.connect() as db:
+        db.sql("CREATE TABLE t AS FROM range(5000); DELETE FROM t WHERE range < 10")
+        [(location,)] = db.sql("PUBLISH TABLE t AS ICEBERG").fetchall()
+        assert location.startswith(cloud.url)
+        db.sql(f"CREATE EXTERNAL TABLE e FROM '{location}'")
+        assert db.sql("SELECT count(*), min(range) FROM e").fetchall() == [(4990, 10)]
+
+
+def test_each_request_of_a_write_may_be_the_last(cloud, monkeypatch):
+    monkeypatch.setitem(s3._RETRIES, "max_retries", 0)
+    with cloud.connect() as db:
+        db.sql(
+            "CREATE TABLE t WITH (file_rows = 3000) AS FROM range(9); CREATE INDEX i ON t (range)"
+        )
+        for allowed in itertools.count():
+            count = itertools.count()
+            cloud.proxy.fault = lambda _, n=count, a=allowed: None if next(n) < a else "lose"
+            try:
+                db.sql("INSERT INTO t FROM range(5000)")
+                break
+            except skipstone.OperationalError:
+                cloud.proxy.fault = lambda request: None
+                assert db.sql("SELECT count(*) FROM t").fetchall() == [(9,)]
+        cloud.proxy.fault = lambda request: None
+        assert allowed > 1
+        assert (db.sql("SELECT count(*) FROM t").fetchall(), db.check()) == ([(5009,)], [])

@@ -1,0 +1,64 @@
+"""What outgrows memory goes to a local file, and past `spill_size` to the bucket."""
+
+import subprocess
+import sys
+import time
+
+import pytest
+from oracle import Twins
+
+import skipstone
+
+ROWS = "SELECT hash(i) AS h, md5(i::VARCHAR) AS s FROM range(2000000) r(i)"
+TIGHT = {"memory_limit": "150MB", "threads": 1, "spill_size": "16MB"}
+SPILLER = """
+import sys, skipstone
+db = skipstone.connect(sys.argv[1], **eval(sys.argv[2]))
+db.sql(sys.argv[3])
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+def spill_of(requests):
+    return [each for each in requests if each.method == "PUT" and "/spill-" in each.path]
+
+
+@pytest.mark.parametrize("index", ["(h)", "(h, s) AS 'zorder'"])
+def test_a_build_spills_to_the_bucket(cloud, root_key, index):
+    with cloud.connect(key=root_key, **TIGHT) as db:
+        twins = Twins(db)
+        twins.run(f"CREATE TABLE t AS {ROWS}")
+        assert spill_of(cloud.requests_of(lambda: db.sql(f"CREATE INDEX i ON t {index}")))
+        assert twins.scans("SELECT sum(hash(h, s)) FROM t WHERE h < 1e17")[0].source == "i"
+    assert cloud.keys("lake/spill-") == []
+
+
+@pytest.mark.parametrize("is_killed", [True, False])
+def test_a_large_temp_table_is_gone_after_its_process(cloud, monkeypatch, is_killed):
+    sql = f"CREATE TEMP TABLE big AS {ROWS}; INSERT INTO big FROM big"
+    command = [sys.executable, "-c", SPILLER, cloud.url, repr(cloud.options | TIGHT), sql]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        process.stdout.readline()
+        with cloud.connect() as db:
+            db.sql("VACUUM RETAIN 0 SECONDS")
+        assert cloud.keys("lake/spill-")
+        if is_killed:
+            process.kill()
+    assert process.returncode == (-9 if is_killed else 0)
+    assert bool(cloud.keys("lake/spill-")) == is_killed
+    later = time.time() + 2 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    with cloud.connect() as db:
+        db.sql("VACUUM")
+    assert cloud.keys() == ["lake/skipstone.json"]
+    assert {path.name for path in cloud.cache.iterdir()} <= {"used"}
+
+
+def test_with_no_bucket_the_budget_is_the_limit(lake, root_key):
+    with skipstone.connect(lake, key=root_key, **TIGHT) as db:
+        with pytest.raises(skipstone.OperationalError, match="spill_size"):
+            db.sql(f"CREATE TABLE t AS {ROWS}")
+        assert db.sql("CREATE TABLE t AS FROM range(5000); SELECT count(*) FROM t").fetchone() == (
+            5000,
+        )
