@@ -6,18 +6,18 @@ from pathlib import Path
 
 
 def lineitem(folder: Path, scale: int) -> Path:
-    return _table(folder, scale, "lineitem")
+    return table(folder, scale, "lineitem")
 
 
 def orders(folder: Path, scale: int) -> Path:
-    return _table(folder, scale, "orders")
+    return table(folder, scale, "orders")
 
 
 def part(folder: Path, scale: int) -> Path:
-    return _table(folder, scale, "part")
+    return table(folder, scale, "part")
 
 
-def _table(folder: Path, scale: int, name: str) -> Path:
+def table(folder: Path, scale: int, name: str) -> Path:
     path = folder / f"sf{scale}" / f"{name}.parquet"
     if not path.exists():
         generator = Path(sys.executable).with_name("tpchgen-cli")

@@ -243,6 +243,27 @@ def formats(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     ]
 
 
+def remote(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    from remote import LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED, Lakes
+
+    with Lakes(arguments.data, work) as lakes:
+        times, requests = lakes.warm_times(arguments.tpch)
+        cold = {lake.name: lakes.cold_lookups(lake) for lake in lakes.all[2:]}
+    rows = [(name, *(f"{ms:,.2f}" for ms in each.values())) for name, each in times.items()]
+    _print_table(("SF1, warm, ms", *times[LOCAL]), rows)
+    figures = [
+        (
+            f"SF1, class b with an empty cache, {name}",
+            f"{chain} requests in sequence and {size / 1e6:.2f} MB at most; {ms:.0f} ms",
+        )
+        for name, (chain, size, ms) in cold.items()
+    ]
+    for ours, theirs in ((S3, LOCAL), (LOCAL_ENCRYPTED, LOCAL), (S3_ENCRYPTED, S3)):
+        ratios = (f"{name} {ms / times[theirs][name]:.2f}x" for name, ms in times[ours].items())
+        figures.append((f"SF1, warm: {ours}, against {theirs}", ", ".join(ratios)))
+    return [*figures, ("the same: requests to S3", str(requests))]
+
+
 def _both(ours: float, theirs: float) -> str:
     return f"{_against(ours, theirs)} ({ours:,.1f} ms and {theirs:,.0f} ms)"
 
@@ -280,13 +301,14 @@ def main() -> None:
         part.__name__: part
         for part in (
             *(sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping),
-            *(views, advice, formats),
+            *(views, advice, formats, remote),
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--data", type=Path, default=Path(__file__).with_name("data"))
     parser.add_argument("--chart", type=Path, help="draw the SF1 times to this file")
+    parser.add_argument("--tpch", type=Path, help="a folder with TPC-H's q01.sql to q22.sql")
     arguments = parser.parse_args()
     arguments.data.mkdir(parents=True, exist_ok=True)
     figures = []

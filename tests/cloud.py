@@ -24,7 +24,7 @@ class Cloud:
     def connect_cold(self, **options):
         return self.connect(cache_dir=next(self._caches), **options)
 
-    def keys(self, prefix=""):
+    def objects(self, prefix=""):
         return self.moto.keys(self.bucket, prefix)
 
     def get(self, key):

@@ -74,12 +74,12 @@ def test_a_marker_is_found_only_without_encryption(
         nameless = [fd for fd in open_files if str(tmp_path) in os.path.realpath(fd)]
         found = {"local spill": bool(holders(nameless))}
         for name in ("spill-", "data/"):
-            objects = map(cloud.get, cloud.keys(f"lake/{name}"))
+            objects = map(cloud.get, cloud.objects(f"lake/{name}"))
             found[name] = any(MARKER.encode() in each for each in objects)
         assert holders(temporary.rglob("*")) == []
     found |= {"cache": bool(holders(cloud.cache.rglob("*"))), "catalog": own_postgres.holds(MARKER)}
     assert found == dict.fromkeys(found, not is_encrypted)
-    assert MARKER not in str(cloud.keys())
+    assert MARKER not in str(cloud.objects())
     assert bool(holders(cloud.cache.rglob("*"), "PAR1")) != is_encrypted
 
 

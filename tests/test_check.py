@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import skipstone
+from skipstone.table import writer
 
 pytestmark = pytest.mark.plain_folder
-from skipstone.table import writer
 
 
 @pytest.fixture

@@ -40,7 +40,8 @@ def keygen(path):
 
 
 def test_keygen_is_for_the_owner_and_replaces_nothing(tmp_path):
-    assert keygen(path := tmp_path / "new.key").returncode == 0
+    path = tmp_path / "new.key"
+    assert keygen(path).returncode == 0
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     key, again = path.read_bytes(), keygen(path)
     assert (again.returncode, "exists" in again.stderr, path.read_bytes()) == (1, True, key)
@@ -79,7 +80,7 @@ def test_publishing_is_refused(db):
         db.sql("PUBLISH TABLE t AS ICEBERG")
 
 
-BLOCK = 32 << 10
+BLOCK = (32 << 10) + 16
 DAMAGES = {
     "changed": lambda data, other: data[:70000] + bytes([data[70000] ^ 1]) + data[70001:],
     "changed at its end": lambda data, other: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:],
@@ -105,7 +106,8 @@ def test_a_file_that_is_not_as_it_was_written(db, lake, root_key, damage):
 
 
 def test_rekey_covers_history_and_clones_and_destroys_the_old_keys(db, lake, root_key):
-    db.sql("""CREATE INDEX by_s ON t (s); CREATE INDEX b ON t (s) AS 'bloom'; CREATE TABLE c CLONE t;
+    db.sql("""CREATE INDEX by_s ON t (s); CREATE INDEX b ON t (s) AS 'bloom';
+              CREATE TABLE c CLONE t;
               CREATE MATERIALIZED VIEW v AS SELECT i % 3 AS g, count(*) AS n FROM t GROUP BY 1;
               DELETE FROM t WHERE i < 5; INSERT INTO t VALUES (-1, 'x'); OPTIMIZE t;
               CREATE TABLE gone AS FROM t; DROP TABLE gone; INSERT INTO c VALUES (-2, 'y')""")

@@ -60,7 +60,7 @@ def test_the_variables_of_aws_are_used(cloud, monkeypatch):
         assert db.sql("CREATE TABLE t AS FROM range(5000); SELECT count(*) FROM t").fetchone() == (
             5000,
         )
-    assert len(cloud.keys("lake/data/")) >= 1
+    assert len(cloud.objects("lake/data/")) >= 1
 
 
 def test_a_large_file_goes_in_parts_and_a_failed_part_is_sent_again(cloud):
@@ -79,7 +79,7 @@ def test_listings_are_paged_and_deletes_batched(cloud):
     with cloud.connect() as db:
         db.sql("CREATE TABLE t WITH (file_rows = 1) AS FROM range(1100); DROP TABLE t")
         requests = cloud.requests_of(lambda: db.sql("VACUUM RETAIN 0 SECONDS"))
-    assert cloud.keys() == ["lake/skipstone.json"]
+    assert cloud.objects() == ["lake/skipstone.json"]
     assert any("continuation-token" in each.path for each in requests)
     assert sum(each.method == "POST" for each in requests) == 2
 
@@ -111,7 +111,7 @@ def test_a_lasting_fault_is_named_and_stores_nothing(cloud, monkeypatch, status,
     options = cloud.options["storage_options"] | {"session_token": "the-token"}
     with cloud.connect(cache_size=0, storage_options=options) as db:
         db.sql("CREATE TABLE t AS FROM range(5000)")
-        keys, cloud.proxy.fault = cloud.keys(), lambda request: status
+        keys, cloud.proxy.fault = cloud.objects(), lambda request: status
         for sql in ("INSERT INTO t FROM range(5000)", "SELECT sum(hash(range)) FROM t"):
             with pytest.raises(kind, match=message) as caught:
                 db.sql(sql).fetchall()
@@ -120,7 +120,7 @@ def test_a_lasting_fault_is_named_and_stores_nothing(cloud, monkeypatch, status,
         with pytest.raises(kind, match=message):
             cloud.connect()
         cloud.proxy.fault = lambda request: None
-        assert (db.version, cloud.keys()) == (1, keys)
+        assert (db.version, cloud.objects()) == (1, keys)
         assert db.sql("SELECT count(DISTINCT range) FROM t").fetchall() == [(5000,)]
 
 
@@ -129,7 +129,7 @@ def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(cloud, tmp_p
     other = {**cloud.options, "catalog": f"sqlite:///{tmp_path}/other.db"}
     skipstone.connect(f"{cloud.url}2", **other).close()
     cloud.put("photos/cat.jpg", b"")
-    keys, empty = cloud.keys(), f"sqlite:///{tmp_path}/empty.db"
+    keys, empty = cloud.objects(), f"sqlite:///{tmp_path}/empty.db"
     for url, options, message in [
         (cloud.url, other, "another lake's"),
         (f"{cloud.url}3", other, "another lake's"),
@@ -144,7 +144,7 @@ def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(cloud, tmp_p
     ]:
         with pytest.raises(skipstone.Error, match=message):
             skipstone.connect(url, **options)
-    assert cloud.keys() == keys
+    assert cloud.objects() == keys
     assert not (tmp_path / "empty.db").exists()
 
 
@@ -152,7 +152,7 @@ def test_a_wrong_place_or_catalog_is_refused_and_nothing_is_written(cloud, tmp_p
 def test_a_lost_object_is_named(cloud, data):
     with cloud.connect() as db:
         db.sql("CREATE TABLE t AS FROM range(5000)")
-        [key] = (key for key in cloud.keys() if key.endswith(".parquet"))
+        [key] = (key for key in cloud.objects() if key.endswith(".parquet"))
         cloud.moto.s3.delete_object(Bucket=cloud.bucket, Key=key)
         if data:
             cloud.put(key, data)
@@ -191,7 +191,7 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
         cloud.put("events/day=2/0.parquet", parquet(n=[21]))
         for source in ("e", f"read_parquet('{events}/*/*.parquet')"):
             assert db.sql(f"SELECT sum(n) FROM {source}").fetchall() == [(31,)]
-        with pytest.raises(skipstone.Error, match="missing.csv"):
+        with pytest.raises(skipstone.Error, match=r"missing\.csv"):
             db.load("people", f"{events}/missing.csv")
 
 

@@ -31,7 +31,7 @@ def test_a_build_spills_to_the_bucket(cloud, root_key, index):
         twins.run(f"CREATE TABLE t AS {ROWS}")
         assert spill_of(cloud.requests_of(lambda: db.sql(f"CREATE INDEX i ON t {index}")))
         assert twins.scans("SELECT sum(hash(h, s)) FROM t WHERE h < 1e17")[0].source == "i"
-    assert cloud.keys("lake/spill-") == []
+    assert cloud.objects("lake/spill-") == []
 
 
 @pytest.mark.parametrize("is_killed", [True, False])
@@ -42,16 +42,16 @@ def test_a_large_temp_table_is_gone_after_its_process(cloud, monkeypatch, is_kil
         process.stdout.readline()
         with cloud.connect() as db:
             db.sql("VACUUM RETAIN 0 SECONDS")
-        assert cloud.keys("lake/spill-")
+        assert cloud.objects("lake/spill-")
         if is_killed:
             process.kill()
     assert process.returncode == (-9 if is_killed else 0)
-    assert bool(cloud.keys("lake/spill-")) == is_killed
-    later = time.time() + 2 * 86400
+    assert bool(cloud.objects("lake/spill-")) == is_killed
+    later = time.time() + 3 * 86400
     monkeypatch.setattr(time, "time", lambda: later)
     with cloud.connect() as db:
         db.sql("VACUUM")
-    assert cloud.keys() == ["lake/skipstone.json"]
+    assert cloud.objects() == ["lake/skipstone.json"]
     assert {path.name for path in cloud.cache.iterdir()} <= {"used"}
 
 
@@ -62,3 +62,16 @@ def test_with_no_bucket_the_budget_is_the_limit(lake, root_key):
         assert db.sql("CREATE TABLE t AS FROM range(5000); SELECT count(*) FROM t").fetchone() == (
             5000,
         )
+
+
+@pytest.mark.parametrize("undo", ["", "RESET temp_directory", "SET temp_directory = DEFAULT"])
+def test_plain_spill_goes_only_to_a_folder_that_is_named(
+    lake, root_key, tmp_path, monkeypatch, undo
+):
+    monkeypatch.chdir(tmp_path)
+    with skipstone.connect(lake, key=root_key, memory_limit="60MB", threads=1) as db:
+        db.sql(f"SET temp_directory = 'named'; {undo}")
+        db.sql(f"CREATE TEMP TABLE big AS {ROWS}")
+        assert db.sql("SELECT count(*) FROM big").fetchall() == [(2000000,)]
+        spilled = {path.parent.name for path in tmp_path.rglob("duckdb_temp*")}
+    assert spilled == (set() if undo else {"named"})

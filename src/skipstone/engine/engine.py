@@ -41,7 +41,9 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
-_WAITING_THREADS = 24
+_DUCKDBS_SPILL = ".tmp"  # which RESET gives, and where an encrypted lake must not spill
+_WAITING_PER_CORE = 3
+_LEAST_READ = "external_file_cache_remote_min_block_size"
 _PURE_FUNCTIONS: set[str] = set()
 
 
@@ -89,6 +91,7 @@ class Engine:
                 raise ProgrammingError(f"{name} cannot be {value!r}. {cause}") from None
         self.threads = threads or os.cpu_count() or 1
         self._instance = _Instance(root)
+        self._spill = spill_folder
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
         self._home = Link(self._instance.open_cursor)
@@ -127,6 +130,10 @@ class Engine:
     def apply_setting(self, name: str, statement: str) -> None:
         with self.home() as home:
             home.run_as_written(statement)
+            if name == "temp_directory":  # it holds on all cursors, and cannot be said again
+                if home.run("SELECT current_setting('temp_directory')") == [(_DUCKDBS_SPILL,)]:
+                    home.run(f"SET temp_directory = {literal(self._spill)}")
+                return
             # The latest statement goes last, since some settings have two names.
             kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
             self._instance.settings = kept | {name: statement}
@@ -146,15 +153,21 @@ class Engine:
 
             with self.link() as link, translated:
                 link.cursor.register_filesystem(FileSystem(mounts))
+                # A read costs a call into Python, and more if another thread has to make it.
+                link.run(f"SET GLOBAL {_LEAST_READ} = {128 << 10}")
+                link.run("SET GLOBAL async_threads = 0")
                 if spill_url:
+                    self._spill = spill_url
                     link.run(f"SET GLOBAL temp_directory = {literal(spill_url)}")
                     link.run("SET GLOBAL max_temp_directory_size = '1000TB'")  # the mount has one
             self._has_mounts = True
 
     def wait_side_by_side(self) -> None:
-        """For remote files: enough threads to ask for all the columns of a block at once."""
+        """For remote files. With more threads, reads from the cache would queue for the GIL."""
+        count = _WAITING_PER_CORE * max(2, self.threads)
         with self.link() as link:
-            link.run(f"SET GLOBAL async_threads = {_WAITING_THREADS}")
+            link.run(f"SET GLOBAL async_threads = {count}")
+            link.run(f"SET GLOBAL {_LEAST_READ} = {64 << 10}")  # or a cold lookup fetches too much
 
     def register(self, name: str, data: object) -> None:
         with self.home() as home, translated:

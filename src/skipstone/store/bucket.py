@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from skipstone.store.cache import BLOCK
 from skipstone.store.place import DATA, OWN_FOLDER, Folder, Place
 from skipstone.store.remote import Remote
 from skipstone.store.s3 import SCHEME, Entry, NotFoundError, split
@@ -49,7 +48,7 @@ class Bucket(Place):
         self._s3.put(self.show(path), size, chunks)
         self.forget(path, size)
         name, offset = self._remote.name_of(self._entry(path, size)), 0
-        for data in _in_whole_blocks(chunks) if is_hot else ():
+        for data in _in_whole_blocks(chunks, self._remote.cache.block) if is_hot else ():
             self._remote.cache.fill(name, size, offset, data)
             offset += len(data)
 
@@ -93,11 +92,11 @@ class Bucket(Place):
         self.check_size(path, found.size, size)
 
 
-def _in_whole_blocks(chunks: Iterable[bytes]) -> Iterator[bytes]:
+def _in_whole_blocks(chunks: Iterable[bytes], block: int) -> Iterator[bytes]:
     rest = b""
     for chunk in chunks:
         data = rest + chunk
-        cut = len(data) // BLOCK * BLOCK
+        cut = len(data) // block * block
         rest = data[cut:]
         yield from [data[:cut]] if cut else ()
     yield from [rest] if rest else ()

@@ -17,6 +17,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 
 BLOCK = 32 << 10
@@ -24,46 +25,53 @@ BLOCK = 32 << 10
 _USED = "used"
 _NAME = re.compile("[0-9a-f]{40}")
 _PAGE = 4096
+_KNOWN_NAMES = 4096
 _LEFT_AFTER_EVICTION = 0.8
 _JOINED_GAP = 8  # blocks that are fetched again, rather than make one more request
 
 
 class RangeCache:
-    """Beyond its `capacity`, the files that were read longest ago go."""
+    """Beyond its `capacity`, the files read longest ago go. A `block` is BLOCK bytes, or more."""
 
-    def __init__(self, folder: Path, capacity: int, traffic: Counter[str]) -> None:
+    def __init__(self, folder: Path, capacity: int, block: int, traffic: Counter[str]) -> None:
+        self.block = block
         self._folder, self._capacity, self._traffic = str(folder), capacity, traffic
+        self._last_read = "", 0.0  # and until when it need not be marked as read again
+        self._path = lru_cache(_KNOWN_NAMES)(partial(_path, self._folder))
 
     def read(
         self, name: str, size: int, start: int, end: int, fetch: Callable[[int, int], bytes]
     ) -> bytes:
-        first = start // BLOCK
-        blocks = self._blocks(name, size, first, (end - 1) // BLOCK + 1)
+        first = start // self.block
+        blocks = self._blocks(name, size, first, (end - 1) // self.block + 1)
         missing = [at for at, block in enumerate(blocks) if block is None]
         self._traffic["hits"] += len(blocks) - len(missing)
         self._traffic["misses"] += len(missing)
         for low, high in _runs(missing):
-            offset = (first + low) * BLOCK
-            data = fetch(offset, min(size, (first + high) * BLOCK))
+            offset = (first + low) * self.block
+            data = fetch(offset, min(size, (first + high) * self.block))
             self.fill(name, size, offset, data)
             blocks[low:high] = (
-                memoryview(data)[at : at + BLOCK] for at in range(0, len(data), BLOCK)
+                memoryview(data)[at : at + self.block] for at in range(0, len(data), self.block)
             )
-        blocks[-1] = blocks[-1] and blocks[-1][: (end - 1) % BLOCK + 1]
-        blocks[0] = blocks[0] and blocks[0][start % BLOCK :]
+        blocks[-1] = blocks[-1] and blocks[-1][: (end - 1) % self.block + 1]
+        blocks[0] = blocks[0] and blocks[0][start % self.block :]
         return b"".join(filter(None, blocks))
 
     def has(self, name: str, size: int, position: int) -> bool:
-        return self._blocks(name, size, position // BLOCK, position // BLOCK + 1)[0] is not None
+        return (
+            self._blocks(name, size, position // self.block, position // self.block + 1)[0]
+            is not None
+        )
 
     def fill(self, name: str, size: int, offset: int, data: bytes) -> None:
         """`data` is whole blocks, or ends with the file."""
         if len(data) > self._capacity * (1 - _LEFT_AFTER_EVICTION):
             return
-        path, first, view = self._path(name), offset // BLOCK, memoryview(data)
+        path, first, view = self._path(name), offset // self.block, memoryview(data)
         sums = [
-            _checksum(path, first + at // BLOCK, view[at : at + BLOCK])
-            for at in range(0, len(data), BLOCK)
+            _checksum(path, first + at // self.block, view[at : at + self.block])
+            for at in range(0, len(data), self.block)
         ]
         with suppress(OSError):
             self._make_room(len(data) + 2 * _PAGE)
@@ -78,15 +86,20 @@ class RangeCache:
     def _blocks(self, name: str, size: int, first: int, last: int) -> list[memoryview | None]:
         path, count = self._path(name), last - first
         try:
-            with _opened(path, os.O_RDONLY) as file:
+            file = os.open(path, os.O_RDONLY)
+            try:
                 sums = struct.unpack(f"<{count}I", os.pread(file, 4 * count, 4 * first))
-                length = min(size, last * BLOCK) - first * BLOCK if any(sums) else 0
-                data = memoryview(os.pread(file, length, _first_byte(size) + first * BLOCK))
-                with suppress(OSError):
-                    os.utime(file, ns=(now := time.time_ns(), now))
+                length = min(size, last * self.block) - first * self.block if any(sums) else 0
+                data = memoryview(os.pread(file, length, _first_byte(size) + first * self.block))
+            finally:
+                os.close(file)
         except (OSError, struct.error):
             return [None] * count
-        blocks = (data[at * BLOCK : (at + 1) * BLOCK] for at in range(count))
+        if path != self._last_read[0] or time.monotonic() > self._last_read[1]:
+            self._last_read = path, time.monotonic() + 1
+            with suppress(OSError):
+                os.utime(path, ns=(now := time.time_ns(), now))
+        blocks = (data[at * self.block : (at + 1) * self.block] for at in range(count))
         return [
             block if block and sum_ == _checksum(path, number, block) else None
             for number, (block, sum_) in enumerate(zip(blocks, sums, strict=True), first)
@@ -117,8 +130,9 @@ class RangeCache:
                     os.unlink(path)
         return used
 
-    def _path(self, name: str) -> str:
-        return f"{self._folder}/{hashlib.sha256(name.encode()).hexdigest()[:40]}"
+
+def _path(folder: str, name: str) -> str:
+    return f"{folder}/{hashlib.sha256(name.encode()).hexdigest()[:40]}"
 
 
 def _first_byte(size: int) -> int:

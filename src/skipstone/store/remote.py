@@ -9,10 +9,10 @@ from contextlib import suppress
 from functools import cached_property, partial
 
 from skipstone.errors import Error, OperationalError
-from skipstone.store.cache import BLOCK, RangeCache
+from skipstone.store.cache import RangeCache
 from skipstone.store.s3 import S3, Entry, NotFoundError
 
-_TAIL_BYTES = 256 << 10  # most often the footer and the page index
+_TAIL_BYTES = 288 << 10  # most often the footer and the page index
 _REQUEST_BYTES = 8 << 20
 _THREADS = 16
 _LOCKS = 256
@@ -51,7 +51,7 @@ class Remote:
     def fetch(self, entry: Entry, start: int, end: int, check: Check) -> bytes:
         """From no cache. A long range takes several requests at once."""
         if end - start > _REQUEST_BYTES:
-            starts = range(start, end, _REQUEST_BYTES // BLOCK * BLOCK)
+            starts = range(start, end, _REQUEST_BYTES)
             with ThreadPoolExecutor(_THREADS // 2) as pool:
                 ends = [*starts[1:], end]
                 return b"".join(pool.map(partial(self.fetch, entry, check=check), starts, ends))

@@ -8,6 +8,7 @@ size. So a file that is changed, cut or swapped does not open.
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
@@ -20,7 +21,7 @@ from skipstone.store.place import Place
 KEY_BYTES = 32
 
 _NONCE, _TAG, _ID = 12, 16, 16
-_PLAIN = BLOCK - _TAG  # so that a sealed block is one of the cache's
+SEALED_BLOCK = BLOCK + _TAG
 _MAGIC = b"SKE1"
 _TRAILER = _ID + _NONCE + KEY_BYTES + _TAG + len(_MAGIC)
 _BLOCKS_AT_ONCE = 128
@@ -34,15 +35,23 @@ class Cipher:
         from cryptography.exceptions import InvalidTag  # of an extra, and slow to import
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        cipher, self._failures = AESGCM(secret), (InvalidTag, ValueError)
-        self.encrypt: Callable[[bytes, Any, bytes], bytes] = cipher.encrypt
-        self._decrypt: Callable[[bytes, Any, bytes], bytes] = cipher.decrypt
+        self._cipher, self._failures = AESGCM(secret), (InvalidTag, ValueError)
+        self.encrypt: Callable[[bytes, Any, bytes], bytes] = self._cipher.encrypt
 
     def decrypt(self, nonce: bytes, data: bytes | memoryview, context: bytes) -> bytes | None:
         try:
-            return self._decrypt(nonce, data, context)
+            return self._cipher.decrypt(nonce, data, context)
         except self._failures:
             return None
+
+    def decrypt_into(
+        self, nonce: bytes, data: memoryview, context: bytes, room: memoryview
+    ) -> bool:
+        try:
+            self._cipher.decrypt_into(nonce, data, context, room)
+        except self._failures:
+            return False
+        return True
 
 
 class Key:
@@ -69,11 +78,11 @@ class Keys(Protocol):
 
 
 def sealed_size(size: int) -> int:
-    return size + -(-size // _PLAIN) * _TAG + _TRAILER
+    return size + -(-size // BLOCK) * _TAG + _TRAILER
 
 
 def plain_size(sealed: int) -> int:
-    return max(0, sealed - _TRAILER - -(-(sealed - _TRAILER) // BLOCK) * _TAG)
+    return max(0, sealed - _TRAILER - -(-(sealed - _TRAILER) // SEALED_BLOCK) * _TAG)
 
 
 class Sealed:
@@ -87,14 +96,14 @@ class Sealed:
         self._trailer = bytes.fromhex(key.id) + wrapped + _MAGIC
 
     def __iter__(self) -> Iterator[bytes]:
-        size, step = self._source.size, _PLAIN * _BLOCKS_AT_ONCE
+        size, step = self._source.size, BLOCK * _BLOCKS_AT_ONCE
         for start in range(0, size, step):
             data = memoryview(self._source.read(start, min(size, start + step)))
             yield b"".join(
                 self._cipher.encrypt(
-                    _nonce((start + at) // _PLAIN), data[at : at + _PLAIN], self._path
+                    _nonce((start + at) // BLOCK), data[at : at + BLOCK], self._path
                 )
-                for at in range(0, len(data), _PLAIN)
+                for at in range(0, len(data), BLOCK)
             )
         yield self._trailer
 
@@ -127,18 +136,23 @@ class Opened:
         )
 
     def _decrypt(self, cipher: Cipher, start: int, end: int) -> bytes | None:
-        first, last, path = start // _PLAIN, -(-end // _PLAIN), self._path.encode()
-        data = memoryview(self._raw(first * BLOCK, min(last * BLOCK, self._sealed_size - _TRAILER)))
-        blocks = []
-        for at in range(0, len(data), BLOCK):
-            block = cipher.decrypt(_nonce(first + at // BLOCK), data[at : at + BLOCK], path)
-            if block is None:
-                return None
-            blocks.append(block)
-        if blocks:
-            blocks[-1] = blocks[-1][: end - (last - 1) * _PLAIN]
-            blocks[0] = blocks[0][start - first * _PLAIN :]
-        return b"".join(blocks)
+        first, last, path = start // BLOCK, -(-end // BLOCK), self._path.encode()
+        data = memoryview(
+            self._raw(first * SEALED_BLOCK, min(last * SEALED_BLOCK, self._sealed_size - _TRAILER))
+        )
+        plain = io.BytesIO(bytes(end - start))  # which gives its bytes away without a copy
+        with plain.getbuffer() as room:
+            for number, at in enumerate(range(0, len(data), SEALED_BLOCK), first):
+                sealed, low = data[at : at + SEALED_BLOCK], number * BLOCK - start
+                high = low + len(sealed) - _TAG
+                if low >= 0 and high <= len(room):
+                    if not cipher.decrypt_into(_nonce(number), sealed, path, room[low:high]):
+                        return None
+                elif (block := cipher.decrypt(_nonce(number), sealed, path)) is not None:
+                    room[max(low, 0) : high] = block[max(-low, 0) : len(room) - low]
+                else:
+                    return None
+        return plain.getvalue()
 
     def _unwrap(self) -> Cipher | None:
         trailer = self._trailer()

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.store.bucket import Bucket
-from skipstone.store.cache import RangeCache
+from skipstone.store.cache import BLOCK, RangeCache
 from skipstone.store.disk import Disk
 from skipstone.store.outside import Outside, is_remote
 from skipstone.store.place import Place
@@ -19,6 +19,7 @@ from skipstone.store.remote import Remote
 from skipstone.store.roots import root_key
 from skipstone.store.s3 import S3
 from skipstone.store.scratch import Scratch
+from skipstone.store.sealing import SEALED_BLOCK
 from skipstone.store.segments import Segments
 
 _CACHE_BYTES = 10 * 10**9
@@ -59,8 +60,10 @@ class Storage:
             )
         cache_dir = Path(settings.cache_dir or _usual_cache_dir()).expanduser().absolute()
         capacity = _bytes("cache_size", settings.cache_size)
-        cache = RangeCache(cache_dir, _CACHE_BYTES if capacity is None else capacity, s3.traffic)
-        remote, is_encrypted = Remote(s3, cache), settings.key is not None
+        capacity = _CACHE_BYTES if capacity is None else capacity
+        is_encrypted = settings.key is not None
+        block = SEALED_BLOCK if is_encrypted else BLOCK  # so that DuckDB's reads are whole ones
+        remote = Remote(s3, RangeCache(cache_dir, capacity, block, s3.traffic))
         self.traffic = s3.traffic
         self.root_key = root_key(settings.key, s3.settings) if is_encrypted else None
         self.is_staged = is_encrypted or not is_local
