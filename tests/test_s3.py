@@ -195,6 +195,15 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
             db.load("people", f"{events}/missing.csv")
 
 
+def test_an_index_table_names_files_as_others_know_them(cloud):
+    foreign = cloud.put("in/a b%.parquet", parquet(n=[1]))
+    with cloud.connect() as db:
+        db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{cloud.bucket}/in'; CREATE TABLE t AS FROM e")
+        for table, path in {"e": foreign, "t": db.sql("SHOW FILES FROM t").fetchone()[3]}.items():
+            db.sql(f"CREATE INDEX i ON TABLE {table} (n) AS 'compact' IN TABLE of_{table}")
+            assert db.sql(f"SELECT _bucketname FROM of_{table}").fetchall() == [(path,)]
+
+
 def test_a_table_is_published_in_the_bucket(cloud):
     with cloud.connect() as db:
         db.sql("CREATE TABLE t AS FROM range(5000); DELETE FROM t WHERE range < 10")

@@ -11,7 +11,9 @@ from skipstone.plan.pruning import select
 from skipstone.sql.computed import with_computed
 from skipstone.sql.encoding import decode
 from skipstone.sql.projection import Projection
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, literal
+from skipstone.store import outside, staged
+from skipstone.store.s3 import SCHEME
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
 
@@ -31,7 +33,10 @@ def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: In
     stored = Projection(table.columns, decoded=False, place_names=_PLACE)
     rows = scanner.scan(stored, contents.dead, select(cubes, None, lake.manifest))
     file, position = map(identifier, _PLACE)
-    values = {BUCKET.id: file, OFFSETS.id: f"list({position} ORDER BY {position} ASC)"}
+    values = {
+        BUCKET.id: _as_others_know(lake, file),
+        OFFSETS.id: f"list({position} ORDER BY {position} ASC)",
+    }
     items = ", ".join(
         f"{values.get(c.id) or decode(identifier(c.stored_name), c.type)} AS {identifier(c.name)}"
         for c in shown.columns
@@ -39,3 +44,14 @@ def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: In
     return (
         f"SELECT {items} FROM ({with_computed(Layout.of_index(table, index), rows)}) GROUP BY ALL"
     )
+
+
+def _as_others_know(lake: Lake, url: str) -> str:
+    """The path of a file that DuckDB reads through Skipstone."""
+    own, foreign = f"'^{staged.PREFIX}[0-9]+/'", f"'^{outside.KNOWN}[0-9]+/[0-9]+/'"
+    return f"""CASE
+        WHEN regexp_matches({url}, {own})
+        THEN {literal(lake.store.show(""))} || regexp_replace({url}, {own}, '')
+        WHEN regexp_matches({url}, {foreign})
+        THEN url_decode(regexp_replace({url}, {foreign}, '{SCHEME}'))
+        ELSE {url} END"""

@@ -25,8 +25,8 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _THREADS = 16
-_KNOWN = "s3://~known/"  # no bucket can have this name
-_KNOWN_URL = re.compile(rf"{_KNOWN}([0-9]+)/([0-9]+)/(.*)")
+KNOWN = "s3://~known/"  # no bucket can have this name
+_KNOWN_URL = re.compile(rf"{KNOWN}([0-9]+)/([0-9]+)/(.*)")
 _BUFFER_BYTES = 256 << 10
 
 
@@ -110,7 +110,7 @@ class Outside:
         """For DuckDB, which then asks S3 nothing about the file, and may keep its bytes."""
         if not is_remote(entry.path):
             return entry.path
-        return f"{_KNOWN}{entry.size}/{entry.modified}/{quote(entry.path.removeprefix(SCHEME))}"
+        return f"{KNOWN}{entry.size}/{entry.modified}/{quote(entry.path.removeprefix(SCHEME))}"
 
     def prefetch(self, entry: Entry) -> None:
         if self._may_cache and is_remote(entry.path):
@@ -127,7 +127,7 @@ class Outside:
         return (entry := self._entry_of(url)) and (entry.size, entry.modified)
 
     def glob(self, pattern: str) -> list[str]:
-        if pattern.startswith(_KNOWN):
+        if pattern.startswith(KNOWN):
             return [pattern]
         found = {entry.path: entry for entry in self.matches(pattern)}
         self._globbed |= found
