@@ -1,5 +1,6 @@
 """An encrypted lake shows nothing without its key, notices changes, and can change its keys."""
 
+import itertools
 import os
 import stat
 import subprocess
@@ -7,12 +8,15 @@ import sys
 import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 from oracle import Twins
 
 import skipstone
+from skipstone.maintain import rekey
+from skipstone.store.sealing import Opened
 from skipstone.store.staged import StagedStore
 
 DIGEST = "SELECT count(*), sum(hash(i, s)) FROM "
@@ -140,25 +144,104 @@ def test_the_keys_of_one_table(db):
 
 
 def test_rekey_goes_on_where_it_stopped(db, lake, root_key, monkeypatch):
-    expected, reseal, done = db.sql(DIGEST + "t").fetchall(), StagedStore.reseal, []
-
-    def once(store, *arguments):
-        if done:
-            raise KeyboardInterrupt
-        done.append(reseal(store, *arguments))
-
-    db.sql("ROTATE KEYS")
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(StagedStore, "reseal", once)
-        db.sql("REKEY")
+    expected = db.sql(DIGEST + "t").fetchall()
+    stop_a_rekey(db, monkeypatch, "ROTATE KEYS; REKEY")
     with skipstone.connect(lake, key=root_key) as other:
         assert other.sql(DIGEST + "t").fetchall() == expected
         assert other.sql("REKEY").fetchone()[0] == len(contents(lake / "data")) - 1
         assert (keys(other, "retired"), other.check()) == (set(), [])
 
 
+def stop_a_rekey(db, monkeypatch, sql):
+    reseal, done = StagedStore.reseal, []
+
+    def once(store, *arguments):
+        if done:
+            raise KeyboardInterrupt
+        done.append(reseal(store, *arguments))
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(StagedStore, "reseal", once)
+        db.sql(sql)
+
+
+@pytest.mark.parametrize(
+    ("stopped", "then", "table"),
+    [
+        ("DROP TABLE t; VACUUM RETAIN 0 SECONDS; ROTATE KEYS; REKEY", "VACUUM", "c"),
+        ("REKEY c", "DROP TABLE c; VACUUM RETAIN 0 SECONDS", "t"),
+        ("REKEY c", "ROTATE KEYS FOR c; REKEY", "t"),
+        ("ROTATE KEYS; REKEY", "ROTATE KEYS; REKEY; VACUUM", "t"),
+    ],
+)
+def test_a_stopped_rekey_keeps_its_key(db, lake, root_key, monkeypatch, stopped, then, table):
+    expected = db.sql(f"CREATE TABLE c CLONE t; {DIGEST} t").fetchall()
+    stop_a_rekey(db, monkeypatch, stopped)
+    db.sql(then)
+    later = time.time_ns() + 7200 * 10**9
+    for sql in ("SELECT 1", "ROTATE KEYS; REKEY"):
+        with skipstone.connect(lake, key=root_key) as cold:
+            assert cold.sql(f"{sql}; {DIGEST} {table}").fetchall() == expected
+        monkeypatch.setattr(time, "time_ns", lambda: later)
+    assert (keys(db, "retired"), db.check()) == (set(), [])
+
+
+@pytest.mark.parametrize("hours", [0, 2])
+@pytest.mark.parametrize("file", [0, 1])
+def test_a_paused_rekey_that_is_overtaken_harms_nothing(cloud, root_key, monkeypatch, hours, file):
+    reseal, files, time_ns = StagedStore.reseal, itertools.count(), time.time_ns
+
+    def paused(store, path, size, key, at_last):
+        def overtake():
+            monkeypatch.setattr(StagedStore, "reseal", reseal)
+            monkeypatch.setattr(time, "time_ns", lambda: time_ns() + hours * 3600 * 10**9)
+            with cloud.connect_cold(key=root_key) as other:
+                other.sql("ROTATE KEYS; REKEY; VACUUM")
+            at_last()
+
+        return reseal(store, path, size, key, overtake if next(files) == file else at_last)
+
+    monkeypatch.setattr(rekey, "lease", lambda *_: nullcontext())  # as if it had run out
+    with cloud.connect(key=root_key) as db:
+        db.sql("CREATE TABLE t WITH (file_rows = 3000) AS SELECT i, 1 AS s FROM range(9000) r(i)")
+        expected = db.sql(f"ROTATE KEYS; {DIGEST} t").fetchall()
+        monkeypatch.setattr(StagedStore, "reseal", paused)
+        db.sql("REKEY")
+        assert StagedStore.reseal is reseal
+    for sql in ("VACUUM", "REKEY"):
+        with cloud.connect_cold(key=root_key) as cold:
+            assert cold.sql(f"{sql}; {DIGEST} t").fetchall() == expected
+            retired = keys(cold, "retired")
+    assert retired == set()
+
+
+def test_a_damaged_file_holds_up_no_other_table(db):
+    db.sql("CREATE TABLE u AS FROM t; ROTATE KEYS")
+    Path(db.sql("SHOW FILES FROM t").fetchone()[3]).write_bytes(b"x" * 500)
+    with pytest.raises(skipstone.CorruptionError):
+        db.sql("REKEY")
+    assert {row[1] for row in db.sql("SHOW KEYS") if row[3] == "retired"} == {"default", "t"}
+
+
+def test_the_history_of_queries_outlasts_a_rotation(db, lake, root_key):
+    for _ in range(2):
+        with skipstone.connect(lake, key=root_key) as other:
+            other.sql("ROTATE KEYS; SELECT max(s) FROM t WHERE i = 5")
+    shown = db.sql("SHOW QUERIES").to_arrow_table().to_pylist()
+    assert [row["count"] for row in shown if "max(s)" in str(row).lower()] == [2]
+
+
+def test_ctrl_c_inside_a_read_is_ctrl_c(db, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Opened, "read", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        db.sql(DIGEST + "t WHERE i % 2 = 0")
+
+
 def test_rekey_is_online(db, lake, root_key):
-    def rekey():
+    def rekey_often():
         with skipstone.connect(lake, key=root_key) as other:
             for _ in range(15):
                 other.sql("ROTATE KEYS; REKEY")
@@ -166,7 +249,7 @@ def test_rekey_is_online(db, lake, root_key):
     twins = Twins(db)
     twins.run("CREATE TABLE u AS FROM range(3000) r(i)")
     with ThreadPoolExecutor(1) as pool:
-        rekeying = pool.submit(rekey)
+        rekeying = pool.submit(rekey_often)
         while not rekeying.done():
             twins.run("INSERT INTO u VALUES (7); DELETE FROM u WHERE i = 7")
             twins.run("INSERT INTO u FROM range(3000)")

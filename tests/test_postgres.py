@@ -81,6 +81,7 @@ def test_a_wrong_url_is_named_without_its_password(lake, postgres):
         (url.replace(PASSWORD, f"{PASSWORD}2"), skipstone.AccessError, "authentication failed"),
         (postgres.new_url(free_port()), skipstone.OperationalError, "Connection refused"),
         (url.replace("/postgres?", "/nothing?"), skipstone.OperationalError, "does not exist"),
+        (url.replace(PASSWORD, f"a@{PASSWORD}"), skipstone.ProgrammingError, "%40"),
         (url + "&colour=red", skipstone.OperationalError, "colour"),
         (url.replace("postgresql", "mysql"), skipstone.Error, "in PostgreSQL"),
         (url.replace(f":{postgres.port}", ":port"), skipstone.Error, "postgresql://"),

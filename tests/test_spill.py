@@ -57,7 +57,9 @@ def test_a_large_temp_table_is_gone_after_its_process(cloud, monkeypatch, is_kil
 
 def test_with_no_bucket_the_budget_is_the_limit(lake, root_key):
     with skipstone.connect(lake, key=root_key, **TIGHT) as db:
-        with pytest.raises(skipstone.OperationalError, match="spill_size"):
+        with pytest.raises(
+            skipstone.OperationalError, match=r"^The .* spill_size or memory_limit.$"
+        ):
             db.sql(f"CREATE TABLE t AS {ROWS}")
         assert db.sql("CREATE TABLE t AS FROM range(5000); SELECT count(*) FROM t").fetchone() == (
             5000,

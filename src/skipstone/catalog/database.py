@@ -35,6 +35,8 @@ def server_at(url: object, read_only: bool) -> Server:
         raise ProgrammingError(
             "A catalog is a URL, such as postgresql://user@host/database or sqlite:///lake.db."
         ) from None
+    if "@" in f"{parsed.host}{parsed.database}" and parsed.password:  # it has the rest of that
+        raise ProgrammingError('In the URL of a catalog, write a password\'s "@" as %40.')
     if (kind := parsed.get_backend_name()) in ("postgresql", "postgres"):
         require("postgres")
         from skipstone.catalog.postgres import Postgres

@@ -30,14 +30,21 @@ _TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 def read(database: Database) -> list[QueryShape]:
     with database.connect() as connection:
-        return [_shape(row) for row in connection.run(_ALL, time=_ago(KEPT_SECONDS))]
+        found = [_shape(row) for row in connection.run(_ALL, time=_ago(KEPT_SECONDS))]
+    shapes: dict[object, QueryShape] = {}
+    for shape in sorted(found, key=lambda each: each.last_seen):  # it has a row for each key
+        if (earlier := shapes.setdefault(shape.key, shape)) is not shape:
+            earlier.add(shape)
+    return list(shapes.values())
 
 
 def add(database: Database, shapes: Iterable[QueryShape]) -> None:
     """It does not wait long for the lock."""
     with database.writing(_PATIENCE_SECONDS) as connection:
+        key = database.keyring and database.keyring.use(connection, QUERIES)
         for shape in shapes:
-            id_ = hashlib.sha256(json.dumps(shape.key).encode()).hexdigest()[:32]
+            text = json.dumps(shape.key).encode()
+            id_ = (key.name_for(text) if key else hashlib.sha256(text).hexdigest())[:32]
             for row in connection.run(_ONE, id=id_):
                 later, shape = shape, _shape(row)
                 shape.add(later)

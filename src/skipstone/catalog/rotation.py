@@ -17,15 +17,15 @@ from skipstone.store.sealing import KEY_BYTES
 
 _ROWS_AT_ONCE = 256
 
-_keys, _folders = tables.keys, tables.folders
+_keys, _folders, _claims = tables.keys, tables.folders, tables.claims
 _is_key = _keys.c.id == parameter("key")
 _RETIRE = sa.update(_keys).where(_is_key).values(retired=parameter("time"))
 _REWRAP = sa.update(_keys).where(_is_key).values(wrapped=parameter("data"))
 _DESTROY = sa.delete(_keys).where(_is_key)
-_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in tables.SEALED))
+_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in (*tables.SEALED, _claims)))
+_DROP_VAIN_CLAIMS = sa.delete(_claims).where(_claims.c.folder_id.not_in(sa.select(_folders.c.id)))
 _OWNERS = sa.select(tables.definitions.c.owner_id).distinct()
 _FOLDERS = sa.select(_folders.c.id, _folders.c.key_id)
-_FOLDER = sa.select(_folders).where(_folders.c.id == parameter("id"))
 _FOLDERS_OF = sa.union(*(
     sa.select(column).where(column.table.c.owner_id == parameter("owner"))
     for column in (tables.cubes.c.id, tables.summaries.c.id, tables.log.c.folder_id)
@@ -83,19 +83,12 @@ def folders_of(connection: Connection, owner_id: str) -> set[str]:
     return {row["id"] for row in connection.run(_FOLDERS_OF, owner=owner_id)}
 
 
-def move_folder(connection: Connection, keyring: Keyring, folder_id: str, key_id: str) -> bool:
-    """After its files. False if VACUUM has given it up."""
-    rows = connection.run(_FOLDER, id=folder_id)
-    _reseal(connection, keyring, _folders, rows, key_id)
-    return bool(rows)
-
-
 def move_rows(connection: Connection, keyring: Keyring, old: StoredKey) -> int:
     """Some of those under a retired key. It counts them."""
     found = connection.run_together(list(_UNDER_A_KEY.values()), key=old.id)
     for table, rows in zip(_UNDER_A_KEY, found, strict=True):
         if rows:
-            _reseal(connection, keyring, table, rows, keyring.use(connection, old.owner_id).id)
+            reseal(connection, keyring, table, rows, keyring.use(connection, old.owner_id).id)
     return sum(map(len, found))
 
 
@@ -104,6 +97,7 @@ def destroy_unused(
 ) -> int:
     """Of the keys with those ids, and of all whose owner is gone, those that seal nothing."""
     stored = keyring.stored(connection)
+    connection.run(_DROP_VAIN_CLAIMS)
     in_use = {row["key_id"] for row in connection.run(_IN_USE)}
     owners = {ACCOUNT, QUERIES, *(row["owner_id"] for row in connection.run(_OWNERS))}
     gone = {each.id for each in stored if each.id in retired_ids or each.owner_id not in owners}
@@ -115,7 +109,7 @@ def destroy_unused(
     return len(gone)
 
 
-def _reseal(
+def reseal(
     connection: Connection, keyring: Keyring, table: sa.Table, rows: list[Record], key_id: str
 ) -> None:
     key = keyring.use(connection, "", key_id)

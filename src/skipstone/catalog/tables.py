@@ -183,6 +183,15 @@ keys = Table(
     Column("retired", BigInteger),
 )
 
+# Some files of the folder may be under this key, since a REKEY is at it or has stopped in it.
+claims = Table(
+    "claims",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(Text, "folder_id", "key_id"),
+    *_required(BigInteger, "expires"),
+)
+
 # The last commit of each connection to PostgreSQL.
 receipts = Table(
     "receipts",

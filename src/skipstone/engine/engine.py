@@ -41,7 +41,6 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
-_DUCKDBS_SPILL = ".tmp"  # which RESET gives, and where an encrypted lake must not spill
 _WAITING_PER_CORE = 3
 _LEAST_READ = "external_file_cache_remote_min_block_size"
 _PURE_FUNCTIONS: set[str] = set()
@@ -127,11 +126,11 @@ class Engine:
             finally:
                 self._home_users -= 1
 
-    def apply_setting(self, name: str, statement: str) -> None:
+    def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
         with self.home() as home:
             home.run_as_written(statement)
             if name == "temp_directory":  # it holds on all cursors, and cannot be said again
-                if home.run("SELECT current_setting('temp_directory')") == [(_DUCKDBS_SPILL,)]:
+                if is_reset:  # DuckDB's own default is a plain folder
                     home.run(f"SET temp_directory = {literal(self._spill)}")
                 return
             # The latest statement goes last, since some settings have two names.

@@ -21,7 +21,11 @@ _CLASSES: tuple[tuple[type[Exception], type[errors.Error]], ...] = (
 )
 # An error in the middle of an Arrow stream arrives as OSError, with only its text.
 _DATA_ERRORS = ("Conversion Error", "Invalid Input Error", "Out of Range Error")
-_INTERRUPTED_CALLBACK = re.compile("(executing the UDF|Python exception|failed): KeyboardInterrupt")
+_INTERRUPTED_CALLBACK = re.compile(
+    r"(executing the UDF|Python exception|failed): KeyboardInterrupt"
+    r"|Traceback \(most recent call last\).*(\n|\\n)KeyboardInterrupt",
+    re.DOTALL,
+)
 _WRAPPED_IO_ERROR = re.compile(r'^IO Error: Async .*"exception_message":("(?:[^"\\]|\\.)*")')
 _UNPLANNED_HISTORY = re.compile(
     "Binder Error: Catalog type does not support time travel"
@@ -29,9 +33,9 @@ _UNPLANNED_HISTORY = re.compile(
 )
 # One that a mount has raised, in the words in which DuckDB passes it on.
 _OURS = re.compile(
-    r'(?:^|Error: |_message":")'
+    r'(?:^|Error: |_message":"|Traceback (?s:.*)(?:\n|\\n)(?:[a-z0-9_.]+\.)?)'
     r"(Access|Conflict|Corruption|NotFound|NotSupported|Operational|Programming)"
-    r"Error: (.*?)(?:\n\n|\\n|$)"
+    r"Error: (.*?)(?:\n|\\n|$)"
 )
 _CONTEXT = re.compile(r"(\n\n(LINE \d+:|Stack Trace:)|\. Detail: Python exception).*", re.DOTALL)
 # DuckDB's advice is about options that the loader does not have, or that would lose rows.

@@ -17,7 +17,7 @@ from skipstone.interop.reading import Reading
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
 from skipstone.sql.quoting import exact_path, literal_list
-from skipstone.store.outside import side_by_side
+from skipstone.store.outside import is_remote, side_by_side
 from skipstone.write.lossless import cast_unchanged
 
 
@@ -43,7 +43,9 @@ class ParquetReading(Reading):
         """If that gives the same rows. It keeps DuckDB's hidden columns, such as `filename`."""
         kind, *others = set(self._kinds.values())
         is_plain = not (others or kind.doubtful or any(each.partition for each in self.inputs))
-        return read_parquet(self._kinds, by_name=False) if is_plain else None
+        if not is_plain or any(is_remote(each.name) for each in self.inputs):
+            return None  # for one in S3, `filename` would be a URL of Skipstone's own
+        return read_parquet(self._kinds, by_name=False)
 
     def _own_columns(self, link: Link) -> Columns:
         examples = {kind: path for path, kind in self._kinds.items()}

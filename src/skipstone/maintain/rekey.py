@@ -1,7 +1,7 @@
 """The upkeep of keys. REKEY replaces each file where it lies, so history and clones follow.
 
-It may be stopped at any point: a file says which key it has, and a key is destroyed only when no
-row of the catalog names it.
+It may be stopped or paused at any point: a file says which key it has, and catalog/claims.py keeps
+that key from being destroyed.
 """
 
 from __future__ import annotations
@@ -11,10 +11,10 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from skipstone.catalog import rotation
+from skipstone.catalog import claims, rotation
 from skipstone.catalog.keyring import Keyring, now
 from skipstone.catalog.leases import lease
-from skipstone.errors import ConflictError
+from skipstone.errors import ConflictError, CorruptionError, Error
 from skipstone.store.disk import UNFINISHED
 from skipstone.store.place import data_folder
 from skipstone.store.staged import StagedStore
@@ -46,41 +46,59 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
         with database.connect() as connection:
             folders = rotation.folder_keys(connection)
             own = rotation.folders_of(connection, table_id) if table_id else set()
+            claimed = claims.claimed_folders(connection)
         due = {
             folder_id: table_id or stored[key_id].owner_id
             for folder_id, key_id in folders.items()
             if key_id in stored
-            if key_id in ids or (folder_id in own and stored[key_id].owner_id != table_id)
+            if key_id in ids
+            or (folder_id in own and stored[key_id].owner_id != table_id)
+            or (folder_id in claimed and (table_id is None or folder_id in own))
         }
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            moved = pool.map(partial(_move, lake, keyring), due, due.values())
-            sizes = [size for each in moved for size in each]
-        finally:
-            pool.shutdown(cancel_futures=True)
+        sizes, failures = _move_all(lake, keyring, due)
         for old in retired:
             while database.write(partial(rotation.move_rows, keyring=keyring, old=old)):
                 pass
         destroyed = database.write(lambda c: rotation.destroy_unused(c, keyring, ids))
     with database.connect() as connection:
         connection.give_back_space()
+    if failures:
+        raise failures[0]
     return Rekeyed(len(sizes), sum(sizes), destroyed)
+
+
+def _move_all(lake: Lake, keyring: Keyring, due: dict[str, str]) -> tuple[list[int], list[Error]]:
+    """A damaged folder keeps its key, and does not hold up the others."""
+    pool, sizes, failures = ThreadPoolExecutor(_THREADS), [], list[Error]()
+    try:
+        moves = {id_: pool.submit(_move, lake, keyring, id_, owner) for id_, owner in due.items()}
+        for folder_id, move in moves.items():
+            try:
+                sizes += move.result()
+            except (ConflictError, CorruptionError) as error:
+                with lake.catalog.database.connect() as connection:
+                    is_kept = folder_id in rotation.folder_keys(connection)
+                failures += [error] if is_kept else []  # otherwise VACUUM has given it up
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return sizes, failures
 
 
 def _move(lake: Lake, keyring: Keyring, folder_id: str, owner_id: str) -> list[int]:
     """The sizes of the files that it has encrypted anew."""
     store, database, folder = lake.store, lake.catalog.database, data_folder(folder_id)
     assert isinstance(store, StagedStore)
-    key = database.write(lambda c: keyring.use(c, owner_id))  # stored before any file needs it
-    found, sizes = store.place.folders([folder]), []
-    unfinished = [path for path in found[folder].sizes if path.endswith(UNFINISHED)]
-    store.place.delete_files(unfinished)
-    try:
-        with lake.reading(folder_id):
-            for path, size in found[folder].sizes.items():
-                sizes += [size] if path not in unfinished and store.reseal(path, size, key) else []
-    except ConflictError:
-        pass  # VACUUM has given it up
-    if not database.write(lambda c: rotation.move_folder(c, keyring, folder_id, key.id)):
-        store.place.delete(found)  # which this may have brought back
+    claim = database.write(lambda c: claims.claim(c, keyring, folder_id, owner_id))
+    if claim is None:
+        return []
+    files, sizes = store.place.folders([folder])[folder].sizes, []
+    unfinished = [path for path in files if path.endswith(UNFINISHED)]
+    store.place.delete_files(unfinished)  # so that a run which has been paused cannot finish them
+    renew = partial(database.write, lambda c: claims.renew(c, claim))
+    with lake.reading(folder_id):
+        for path, size in files.items():
+            if path not in unfinished and store.reseal(path, size, claim.key, renew):
+                sizes.append(size)
+    if not database.write(lambda c: claims.finish(c, keyring, claim)):
+        raise ConflictError("Another REKEY has overtaken this one. Run it again.")
     return sizes

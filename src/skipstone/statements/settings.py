@@ -32,8 +32,9 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
         pass
     elif name != "preserve_insertion_order":  # the position of a row decides an upsert
         with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
+            is_reset = statement.value is None or statement.value.lower() == "default"
             try:
-                session.engine.apply_setting(name, statement.text)
+                session.engine.apply_setting(name, statement.text, is_reset)
             except ProgrammingError as error:
                 if hint := did_you_mean(name, ["use_indexes", "query_history"]):
                     raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error

@@ -61,7 +61,7 @@ class Remote:
             check(None)
             raise
         except OperationalError as error:
-            if "416" in str(error):  # the range lies beyond its end
+            if "S3 answers 416" in str(error):  # the range lies beyond its end
                 check(self.s3.head(entry.path))
             raise
         check(found)

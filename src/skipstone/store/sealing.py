@@ -8,6 +8,7 @@ size. So a file that is changed, cut or swapped does not open.
 
 from __future__ import annotations
 
+import hmac
 import io
 import os
 from collections.abc import Callable, Iterator
@@ -57,7 +58,11 @@ class Cipher:
 class Key:
     def __init__(self, id_: str, secret: bytes) -> None:
         self.id = id_
-        self._cipher = Cipher(secret)
+        self._cipher, self._naming = Cipher(secret), hmac.digest(secret, b"names", "sha256")
+
+    def name_for(self, data: bytes) -> str:
+        """Without the key, a guess at the data cannot be checked against it."""
+        return hmac.digest(self._naming, data, "sha256").hex()
 
     def seal(self, data: bytes, context: str) -> bytes:
         return (nonce := os.urandom(_NONCE)) + self._cipher.encrypt(nonce, data, context.encode())
@@ -88,8 +93,15 @@ def plain_size(sealed: int) -> int:
 class Sealed:
     """The chunks of a sealed file. They are the same each time."""
 
-    def __init__(self, source: Readable, path: str, key: Key, lake_id: str) -> None:
-        self.size = sealed_size(source.size)
+    def __init__(
+        self,
+        source: Readable,
+        path: str,
+        key: Key,
+        lake_id: str,
+        at_last: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.size, self._at_last = sealed_size(source.size), at_last
         self._source, self._path = source, path.encode()
         self._cipher = Cipher(secret := os.urandom(KEY_BYTES))
         wrapped = key.seal(secret, _context(lake_id, path, source.size))
@@ -105,6 +117,7 @@ class Sealed:
                 )
                 for at in range(0, len(data), BLOCK)
             )
+        self._at_last()
         yield self._trailer
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import lru_cache, partial
@@ -86,7 +86,7 @@ class StagedStore(Store):
         key, drafts = self._durable[folder], self._drafts.under(_DRAFTS + folder)
         with ThreadPoolExecutor(_UPLOADS) as pool:
             paths = (url.removeprefix(_DRAFTS) for url in drafts)
-            list(pool.map(partial(self._put, key=key, is_hot=True), paths, drafts.values()))
+            list(pool.map(partial(self._put, key=key), paths, drafts.values()))
         self._drafts.remove(_DRAFTS + folder)
 
     def key_of(self, folder: str) -> str | None:
@@ -102,24 +102,28 @@ class StagedStore(Store):
                 self.place.delete(self.place.folders([path]))
             self.release(path)
 
-    def reseal(self, path: str, stored_size: int, key: Key) -> bool:
-        """Encrypt a file anew in its place, unless it has that key already."""
+    def reseal(self, path: str, stored_size: int, key: Key, at_last: Callable[[], None]) -> bool:
+        """Encrypt a file anew in its place, unless it has that key already.
+
+        `at_last` is called just before it takes that place, and may raise to prevent it.
+        """
         assert self._keys is not None
         old = Opened(self.place, path, self._plain_size(stored_size), self._keys, afresh=True)
         if is_due := old.key_id != key.id:
-            self._put(path, old, key, is_hot=False)
+            sealed = Sealed(old, path, key, self._keys.lake_id, at_last)
+            self.place.put(path, sealed.size, sealed)
         return is_due
 
     def mounted(self, url: str) -> Readable:
         size, path = url.removeprefix(PREFIX).split("/", 1)
         return self._readable(path, int(size))
 
-    def _put(self, path: str, source: Readable, key: Key | None, is_hot: bool) -> None:
+    def _put(self, path: str, source: Readable, key: Key | None) -> None:
         if key and self._keys:
             sealed = Sealed(source, path, key, self._keys.lake_id)
-            self.place.put(path, sealed.size, sealed, is_hot)
+            self.place.put(path, sealed.size, sealed, is_hot=True)
         else:
-            self.place.put(path, source.size, _Chunks(source), is_hot)
+            self.place.put(path, source.size, _Chunks(source), is_hot=True)
 
     def _readable(self, path: str, size: int) -> Readable:
         return self._drafts.find(_DRAFTS + path) or self._opened(path, size)
