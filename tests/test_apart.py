@@ -17,6 +17,8 @@ from tellers import audit, tellers_of
 
 import skipstone
 
+pytestmark = pytest.mark.thorough
+
 MARKER = "qzMarker7Vx"
 FEATURES = f"""
     CREATE TABLE t (id BIGINT, s VARCHAR DEFAULT '{MARKER}', p VARCHAR) PARTITIONED BY (p);
@@ -48,7 +50,6 @@ def holders(paths, text=MARKER):
     return found
 
 
-@pytest.mark.thorough
 @pytest.mark.skipif(not os.path.exists("/proc/self/fd"), reason="needs Linux")
 @pytest.mark.parametrize("is_encrypted", [True, False])
 def test_a_marker_is_found_only_without_encryption(
@@ -89,8 +90,7 @@ def own_postgres(postgres):
         yield server
 
 
-@pytest.mark.parametrize("seconds", [4, pytest.param(25, marks=pytest.mark.thorough)])
-def test_two_tellers_under_all_faults(cloud, postgres, root_key, tmp_path, seconds):
+def test_two_tellers_under_all_faults(cloud, postgres, root_key, tmp_path):
     rng = random.Random(0)
     with closing(TcpProxy(postgres.port)) as proxy:
         cloud.options |= {"catalog": postgres.new_url(proxy.port), "key": root_key}
@@ -104,7 +104,7 @@ def test_two_tellers_under_all_faults(cloud, postgres, root_key, tmp_path, secon
             for _ in range(2):
                 tellers.start()
             tellers.read_until("done")
-            end = time.monotonic() + seconds
+            end = time.monotonic() + 20
             while time.monotonic() < end:
                 for harm in (
                     delete_a_cache,

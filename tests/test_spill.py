@@ -24,7 +24,9 @@ def spill_of(requests):
     return [each for each in requests if each.method == "PUT" and "/spill-" in each.path]
 
 
-@pytest.mark.parametrize("index", ["(h)", "(h, s) AS 'zorder'"])
+@pytest.mark.parametrize(
+    "index", ["(h)", pytest.param("(h, s) AS 'zorder'", marks=pytest.mark.thorough)]
+)
 def test_a_build_spills_to_the_bucket(cloud, root_key, index):
     with cloud.connect(key=root_key, **TIGHT) as db:
         twins = Twins(db)
@@ -34,6 +36,7 @@ def test_a_build_spills_to_the_bucket(cloud, root_key, index):
     assert cloud.objects("lake/spill-") == []
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("is_killed", [True, False])
 def test_a_large_temp_table_is_gone_after_its_process(cloud, monkeypatch, is_killed):
     sql = f"CREATE TEMP TABLE big AS {ROWS}; INSERT INTO big FROM big"
@@ -66,6 +69,7 @@ def test_with_no_bucket_the_budget_is_the_limit(lake, root_key):
         )
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("undo", ["", "RESET temp_directory", "SET temp_directory = DEFAULT"])
 def test_plain_spill_goes_only_to_a_folder_that_is_named(
     lake, root_key, tmp_path, monkeypatch, undo
