@@ -103,6 +103,21 @@ def test_a_write_to_a_table_that_was_replaced_meanwhile_runs_again(db, parquet_f
     assert len(parquet_files()) == 1
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "CREATE INDEX IF NOT EXISTS i ON t (a)",
+        "CREATE MATERIALIZED VIEW IF NOT EXISTS m AS SELECT a, count(*) AS n FROM t GROUP BY a",
+        "CREATE TABLE IF NOT EXISTS c CLONE t",
+    ],
+)
+def test_if_not_exists_holds_when_a_rival_comes_first(db, monkeypatch, sql):
+    db.sql("CREATE TABLE t (a INT); INSERT INTO t VALUES (1); INSERT INTO t VALUES (2)")
+    before_next_commit(monkeypatch, lambda: db.sql(sql))
+    db.sql(sql)
+    assert sum(row[2].startswith(("CREATE", "CLONE")) for row in db.sql("SHOW HISTORY")) == 2
+
+
 def test_a_stream_is_not_read_twice(db, monkeypatch):
     db.sql("CREATE TABLE t (a BIGINT)")
     before_next_commit(monkeypatch, lambda: db.sql("ALTER TABLE t ADD COLUMN b INT"))

@@ -49,6 +49,8 @@ def create_index(session: Session, statement: st.CreateIndex, params: Params) ->
         return aggregates.create_aggregate(session, table, statement)
     table = _flushed(session, statement.table)
     index, old = define_index(session, table, statement), _namesake(session.snapshot, table, name)
+    if statement.if_not_exists and old:  # the flush has moved on to a later version
+        return Outcome()
     if old and old == replace(index, id=old.id, inherited=True):
         index = replace(index, id=old.id)
 
