@@ -43,8 +43,14 @@ def occupant(
 
 
 def creation(
-    snapshot: Snapshot, operation: str, new: Relation, parts: Sequence[Part] = ()
+    snapshot: Snapshot,
+    operation: str,
+    new: Relation,
+    parts: Sequence[Part] = (),
+    old: Relation | None = None,
 ) -> Change:
+    if old is not None:
+        return Change(operation, [new, *parts], parts_to_remove(snapshot, old))
     occupant(snapshot, new.schema, new.name, kind_of(new))
     return Change(operation, [new, *parts])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
@@ -15,7 +14,7 @@ from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import BIGINT, VARCHAR
 from skipstone.sql.statements import CreateExternalTable, RefreshTable
-from skipstone.statements.creation import creation, note_removal, occupant, parts_to_remove
+from skipstone.statements.creation import creation, note_removal, occupant
 from skipstone.statements.generations import check_same
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.views import check_readers
@@ -36,17 +35,12 @@ def create(session: Session, statement: CreateExternalTable, params: Params) -> 
     unknown = Table(new_id(), schema, name, (), "", 0, external=external)
     drift = session.sight.take(session.snapshot.after(Change("", [unknown]), 0), unknown)
     assert drift is not None
-    parts = drift.change(Snapshot(session.snapshot.version), is_stored=True).add
+    added = drift.change(Snapshot(session.snapshot.version), is_stored=True).add
+    parts = [each for each in added if each is not drift.table]
     if old:
         note_removal(session, old)
-
-    def step(snapshot: Snapshot) -> Change:
-        if old is None:
-            return replace(creation(snapshot, _OPERATION, drift.table), add=parts)
-        return Change(_OPERATION, parts, parts_to_remove(snapshot, old))
-
     session.transaction.drafts.claim(drift.cubes)
-    session.transaction.apply(step)
+    session.transaction.apply(lambda now: creation(now, _OPERATION, drift.table, parts, old))
     check_readers(session, drift.table)
     return _receipt(session, drift.table, drift)
 

@@ -23,7 +23,7 @@ from skipstone.sql.clauses import without_query
 from skipstone.sql.parameters import by_name
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CloneTable, Moment, Restore, ShowHistory, Undrop, Vacuum
-from skipstone.statements.creation import creation, note_removal, occupant, parts_to_remove
+from skipstone.statements.creation import creation, note_removal, occupant
 from skipstone.statements.generations import start_generation
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.views import check_readers
@@ -59,13 +59,7 @@ def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
     parts = _still_kept(session, _cloned(snapshot, source, table))
     if old:
         note_removal(session, old)
-
-    def step(snapshot: Snapshot) -> Change:
-        if old is None:
-            return creation(snapshot, "CLONE", table, parts)
-        return Change("CLONE", [table, *parts], parts_to_remove(snapshot, old))
-
-    session.transaction.apply(step)
+    session.transaction.apply(lambda now: creation(now, "CLONE", table, parts, old))
     check_readers(session, table)
     return Outcome()
 

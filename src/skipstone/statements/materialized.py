@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.model.change import Change
 from skipstone.model.definitions import Materialization, SortKey, Table, View
 from skipstone.model.names import Name, fold, new_id
-from skipstone.model.snapshot import Definitions, Snapshot
+from skipstone.model.snapshot import Definitions
 from skipstone.model.types import BIGINT, VARCHAR
 from skipstone.sql import statements as st
 from skipstone.statements.columns import sort_keys
-from skipstone.statements.creation import creation, kind_of, occupant, parts_to_remove
+from skipstone.statements.creation import creation, kind_of, occupant
 from skipstone.statements.external import catch_up_all
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.views import check_readers, check_view
@@ -79,13 +78,7 @@ def define(
         raise ProgrammingError(f'"{view.name}" cannot read itself.')
     assert view.materialization is not None
     view = replace(view, materialization=replace(view.materialization, needs=needs))
-
-    def step(snapshot: Snapshot) -> Change:
-        if old is None:
-            return creation(snapshot, operation, view)
-        return Change(operation, [view], parts_to_remove(snapshot, old))
-
-    session.transaction.apply(step)
+    session.transaction.apply(lambda now: creation(now, operation, view, old=old))
     session.refreshed += check_readers(session, view)
     return view
 

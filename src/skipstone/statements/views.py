@@ -35,13 +35,7 @@ def create_view(session: Session, statement: CreateView, params: Params) -> Outc
         return Outcome()
     view = View(old.id if old else new_id(), schema, name, statement.query, statement.aliases)
     check_view(session, view)
-
-    def step(snapshot: Snapshot) -> Change:
-        if old is None:
-            return creation(snapshot, "CREATE VIEW", view)
-        return Change("CREATE VIEW", [view], parts_to_remove(snapshot, old))
-
-    session.transaction.apply(step)
+    session.transaction.apply(lambda now: creation(now, "CREATE VIEW", view, old=old))
     if old:
         session.refreshed += check_readers(session, view)
     return Outcome()
