@@ -4,11 +4,13 @@ import io
 import itertools
 import random
 import traceback
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import servers
+from deltalake import write_deltalake
 from oracle import Twins
 from proxies import in_sequence
 
@@ -195,6 +197,21 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
             db.sql(f"COPY e TO '{events}.csv'")
         with pytest.raises(skipstone.Error, match=r"missing\.csv"):
             db.load("people", f"{events}/missing.csv")
+
+
+def test_a_delta_table_in_s3_changes_under_its_index(cloud, tmp_path):
+    def append(**columns):
+        write_deltalake(folder := tmp_path / "delta", pa.table(columns), mode="append")
+        for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+            if (key := path.relative_to(tmp_path).as_posix()) not in cloud.objects("delta/"):
+                cloud.put(key, path.read_bytes())
+
+    append(n=[1, 2])
+    with cloud.connect() as db:
+        db.sql(f"CREATE EXTERNAL TABLE e FROM 's3://{cloud.bucket}/delta'; CREATE INDEX i ON e (n)")
+        append(n=[2, 3])
+        for sql in ("SET use_indexes = 'always'", "REFRESH TABLE e"):
+            assert db.sql(f"{sql}; SELECT count(*) FROM e WHERE n = 2").fetchall() == [(2,)]
 
 
 def test_an_index_table_names_files_as_others_know_them(cloud):
