@@ -9,6 +9,7 @@ _LIBRARIES = {
     "delta": ["deltalake"],
     "iceberg": ["pyiceberg"],
     "postgres": ["psycopg"],
+    "ray": ["ray"],
     "s3": ["obstore", "fsspec"],
 }
 

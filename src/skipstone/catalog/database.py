@@ -52,6 +52,7 @@ class Database:
 
     def __init__(self, server: Server) -> None:
         self.name = server.name
+        self.lake_id = ""
         self.keyring: Keyring | None = None
         self._server = server
         self._idle: list[Connection] = []

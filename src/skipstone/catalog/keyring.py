@@ -55,7 +55,6 @@ class _State(NamedTuple):
 class _Unsaved(NamedTuple):
     key: Key
     owner_id: str
-    secret: bytes
 
 
 def now() -> int:
@@ -105,6 +104,12 @@ class Keyring:
         stored = self._state.by_id.get(key_id) or self._current().by_id.get(key_id)
         return stored and self.open(stored)
 
+    def table_secrets(self) -> dict[str, bytes]:
+        """By the keys' ids, for workers, which get neither the root nor an account's key."""
+        stored = (each for each in self.stored() if each.owner_id not in (ACCOUNT, QUERIES))
+        keys = [*map(self.open, stored), *(each.key for each in self._unsaved.copy().values())]
+        return {key.id: key.secret for key in keys}
+
     def open(self, stored: StoredKey) -> Key:
         if (key := self._opened.get(stored.id)) is None:
             key = self._opened[stored.id] = Key(stored.id, self.secret_of(stored))
@@ -134,7 +139,7 @@ class Keyring:
                 key = None
             else:
                 account = self.open(state.active[ACCOUNT])
-                new = self.wrapped(key.id, unsaved.owner_id, unsaved.secret, account)
+                new = self.wrapped(key.id, unsaved.owner_id, key.secret, account)
                 is_late = unsaved.owner_id in state.active  # another writer has made one too
                 add_keys(connection, [new._replace(retired=new.created if is_late else None)])
         if key is None:
@@ -173,8 +178,7 @@ class Keyring:
         with self._lock:
             known = (each for each in self._unsaved.values() if each.owner_id == owner_id)
             if (unsaved := next(known, None)) is None:
-                secret = os.urandom(KEY_BYTES)
-                unsaved = _Unsaved(Key(new_id(), secret), owner_id, secret)
+                unsaved = _Unsaved(Key(new_id(), os.urandom(KEY_BYTES)), owner_id)
                 self._unsaved[unsaved.key.id] = unsaved
             return unsaved.key
 

@@ -48,6 +48,7 @@ def open_database(place: Place, url: str | None, root: RootKey | None, read_only
         if marker and marker.uuid != identity.uuid:
             raise _mismatch(place, database, lake, marker, url is None)
         _check(place, identity, root)
+        database.lake_id = identity.uuid
         if root:
             database.keyring = Keyring(database, root, identity.uuid)
             database.keyring.check_root()

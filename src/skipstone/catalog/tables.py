@@ -207,3 +207,21 @@ leases = Table(
     *_required(Text, "holder"),
     *_required(Double, "expires"),
 )
+
+# Neither is in a version. `key` is the folded name.
+warehouses = Table(
+    "warehouses",
+    metadata,
+    Column("key", Text, primary_key=True),
+    *_required(Text, "id", "name", "size"),
+    *_required(Double, "auto_suspend"),
+    *_required(Integer, "threads"),
+)
+
+shifts = Table(
+    "shifts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    *_required(Text, "warehouse_id", "warehouse"),
+    *_required(Double, "started", "seen", "ends"),
+)

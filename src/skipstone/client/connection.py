@@ -66,6 +66,7 @@ class Connection:
         self._thread = threading.local()
         self._open_contexts: set[Context] = set()
         self._store_queries = weakref.finalize(self, workspace.query_log.close)  # also at exit
+        self._release = weakref.finalize(self, workspace.compute.release)
 
     @property
     def version(self) -> int:
@@ -116,6 +117,7 @@ class Connection:
 
     def interrupt(self) -> None:
         """From another thread: make the running statements fail, with nothing of them stored."""
+        self._workspace.compute.interrupt()
         self._workspace.engine.interrupt()
 
     def progress(self) -> float | None:
@@ -181,6 +183,8 @@ class Connection:
             for context in list(self._open_contexts):
                 context.abandon()
             self._store_queries()
+            self._release()
+            workspace.compute.close()
             workspace.lake.catalog.close()
             has_spilled = workspace.has_spilled
             del workspace

@@ -15,4 +15,11 @@ def stopped(link: Link, functions: Collection[str], microseconds: int) -> Iterat
             name = stack.enter_context(link.temporary("MACRO", function))
             value = CLOCK_FUNCTIONS[function].format(f"make_timestamptz({microseconds})")
             link.run(f"CREATE TEMP MACRO {name}() AS {value}")
+        stack.callback(setattr, link, "stopped_at", link.stopped_at)
+        link.stopped_at = microseconds
         yield
+
+
+def time_on(link: Link) -> int:
+    """The time that a statement would see there, in microseconds."""
+    return link.stopped_at or int(link.run("SELECT epoch_us(now())")[0][0])

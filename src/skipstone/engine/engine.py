@@ -19,13 +19,13 @@ from duckdb import sqltypes
 
 from skipstone.engine import native
 from skipstone.engine.failures import translated
-from skipstone.engine.functions import pure_functions
+from skipstone.engine.functions import aggregate_functions, pure_functions
 from skipstone.engine.link import Link
 from skipstone.engine.rows import ArrowRows, Rows
 from skipstone.errors import ProgrammingError
 from skipstone.model.names import CATALOG
 from skipstone.model.semantics import Semantics
-from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
+from skipstone.model.types import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
 from skipstone.sql.quoting import literal
 from skipstone.store.handles import Mount
 
@@ -37,6 +37,8 @@ _CONFIG: dict[str, Any] = {
 }
 _REPORTED_TYPES = {
     VARCHAR: (pa.string(), sqltypes.VARCHAR),
+    BOOLEAN: (pa.bool_(), sqltypes.BOOLEAN),
+    DATE: (pa.date32(), sqltypes.DATE),
     BIGINT: (pa.int64(), sqltypes.BIGINT),
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
@@ -44,6 +46,7 @@ _REPORTED_TYPES = {
 _WAITING_PER_CORE = 3
 _LEAST_READ = "external_file_cache_remote_min_block_size"
 _PURE_FUNCTIONS: set[str] = set()
+_AGGREGATES: set[str] = set()
 
 
 @lru_cache(maxsize=16)
@@ -98,6 +101,12 @@ class Engine:
         self._home_users = 0
         self._mounting, self._has_mounts = threading.Lock(), False
         self.semantics = _semantics(self._home)
+        self.waits_side_by_side = False
+
+    @property
+    def settings(self) -> Mapping[str, str]:
+        """The statement by which each was last changed."""
+        return self._instance.settings
 
     @contextmanager
     def link(self) -> Iterator[Link]:
@@ -167,6 +176,7 @@ class Engine:
         with self.link() as link:
             link.run(f"SET GLOBAL async_threads = {count}")
             link.run(f"SET GLOBAL {_LEAST_READ} = {64 << 10}")  # or a cold lookup fetches too much
+        self.waits_side_by_side = True
 
     def register(self, name: str, data: object) -> None:
         with self.home() as home, translated:
@@ -181,6 +191,12 @@ class Engine:
             with self.link() as link:
                 _PURE_FUNCTIONS.update(pure_functions(link))
         return function in _PURE_FUNCTIONS
+
+    def is_aggregate(self, function: str) -> bool:
+        if not _AGGREGATES:
+            with self.link() as link:
+                _AGGREGATES.update(aggregate_functions(link))
+        return function in _AGGREGATES
 
     @cached_property
     def _volatile(self) -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""Which of DuckDB's own functions are pure."""
+"""Which of DuckDB's own functions are pure, and which aggregate."""
 
 from collections.abc import Iterable
 
@@ -33,6 +33,10 @@ def pure_functions(link: Link) -> frozenset[str]:
     while found := {name for name, calls in macros.items() if calls <= pure} - pure - _IMPURE:
         pure |= found
     return frozenset(pure)
+
+
+def aggregate_functions(link: Link) -> frozenset[str]:
+    return frozenset(name for name, kind, _, _ in link.run(_LISTED) if kind == "aggregate")
 
 
 def _calls(definition: str) -> Iterable[str]:

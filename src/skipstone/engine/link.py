@@ -43,6 +43,7 @@ class Link:
             self.cursor = open_cursor()
         self.is_streaming = False
         self.in_transaction = False
+        self.stopped_at: int | None = None
         self._drops: list[str] = []
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
@@ -112,6 +113,10 @@ class Link:
         tree = json.loads(self.run(_PARSE, [query])[0][0])
         return None if tree["error"] else dict(tree["statements"][0]["node"])
 
+    def plan_as_sql(self, query: str, params: Params) -> str:
+        """A query that spells out the optimized plan of this one."""
+        return str(self.run(f"EXPLAIN (SQL) {query}", params)[0][1])
+
     def evaluate(self, expressions: Sequence[str], params: Params) -> list[tuple[str, str | None]]:
         """The type and the text of each constant expression."""
         pairs = ", ".join(f"[typeof({each}), CAST({each} AS VARCHAR)]" for each in expressions)
@@ -167,6 +172,10 @@ class Link:
         """Let SQL read a data frame, or an Arrow table or stream."""
         with translated:
             return Loan(self, native.keep_object(self.cursor, data))
+
+    def lend_stream(self, stream: object, rows: int) -> Loan:
+        """The same for an Arrow stream that can be opened again, and whose rows are counted."""
+        return self.lend(native.Counted(stream, rows))
 
     def keep(self, sql: str, params: Params = None) -> Loan:
         """Run a query, and let SQL read its rows from memory."""

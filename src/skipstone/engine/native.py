@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import _duckdb
 from duckdb import DuckDBPyConnection
+from duckdb._sources.arrow import ArrowStreamSource
 from duckdb.sqltypes import DuckDBPyType
 
 from skipstone.model.types import SqlType
@@ -39,6 +40,20 @@ def keep_result(cursor: Any, result: Any) -> Any:
 def keep_object(cursor: Any, data: object) -> Any:
     """The same for a data frame or an Arrow stream."""
     return cursor._register_source(data)
+
+
+class Counted(ArrowStreamSource):
+    """DuckDB would take a stream for one row, and build its hash tables of that."""
+
+    def __init__(self, stream: object, rows: int) -> None:
+        super().__init__(stream)
+        self._rows = rows
+
+    def rows(self) -> int:
+        return self._rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.obj.__arrow_c_stream__()
 
 
 def sql_type(type_: DuckDBPyType) -> SqlType:

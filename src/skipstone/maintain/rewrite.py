@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
 from skipstone.errors import CorruptionError, DatabaseError, InternalError
 from skipstone.maintain import policy
-from skipstone.maintain.summarize import check_semantics, pieces_of
+from skipstone.maintain.summarize import check_semantics, files_of, pieces_of
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.definitions import Table
@@ -25,10 +27,12 @@ from skipstone.model.summary import Summary
 from skipstone.plan.pruning import Selection, select
 from skipstone.sql.computed import with_computed
 from skipstone.sql.projection import Projection
+from skipstone.table.executor import Build, TableScan, Template
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Slice
 from skipstone.table.partitions import logged_ids
 from skipstone.table.scan import Scanner
+from skipstone.table.shelf import Shelf
 from skipstone.table.writer import CubeWriter
 from skipstone.write.cubes import Cubes, write_arranged
 from skipstone.write.transaction import Transaction
@@ -72,8 +76,8 @@ class Rewriter:
         dead = self._contents(layout.table).dead
         for cube in filter(dead.live_in, cubes):  # a new checksum must not hide damage
             with self._lake.reading(cube.id):
-                for file in self._lake.files(cube):
-                    self._lake.store.verify(file)
+                files = files_of(self._lake, cube)
+                list(self._lake.executor.each_file(self._lake, self._engine, _verify, files))
 
         def replaced(now: Contents) -> Sequence[Part] | None:
             standing = {cube.id for cube in now.cubes(layout.id).cubes}
@@ -143,16 +147,14 @@ class Rewriter:
         log: Sequence[Slice],
     ) -> Cube:
         dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
-        writer, rows = drafts.writer(layout, True, partition), len(dead.living(ids))
+        new_writer, rows = partial(drafts.writer, layout, True), len(dead.living(ids))
         check_semantics(self._engine, layout)
         is_minor = 2 * rows < self._contents(layout.table).live_rows
+        scan = TableScan(Projection.stored(layout.columns), dead, selections, log)
+        source = Template(with_computed(layout, f"FROM {scan.name}"), scans=[scan])
+        build = Build(source, layout, new_writer, None, partition, rows, is_minor)
         try:
-            with self._engine.link() as link:
-                scanner = Scanner(self._lake, link)
-                source = scanner.scan(Projection.stored(layout.columns), dead, selections, log)
-                if rows:
-                    source = with_computed(layout, source)
-                    write_arranged(link, layout, writer, source, rows, is_minor)
+            writer = self._write(build) if rows else new_writer(partition)
             check_semantics(self._engine, layout)
         except DatabaseError as error:
             self._lake.blame(error, selections)
@@ -161,10 +163,22 @@ class Rewriter:
             raise CorruptionError(f"The cubes of {paths} do not hold the rows that they should.")
         return self._finish(writer, ids)
 
+    def _write(self, build: Build) -> CubeWriter:
+        [scan], executor = build.source.scans, self._lake.executor
+        with self._engine.link() as link:
+            writers = executor.write(link, build) if executor.is_on else None
+            if isinstance(writers, list) and writers:
+                return writers[0]
+            writer, scanner = build.new_writer(build.partition or ()), Scanner(self._lake, link)
+            rows = scanner.scan(scan.projection, scan.dead, scan.selections, scan.log)
+            source = with_computed(build.layout, rows)
+            write_arranged(link, build.layout, writer, source, build.rows or 0, build.is_minor)
+        return writer
+
     def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
         lake, drafts = self._lake, self._transaction.drafts
         dead = self._contents(layout.table).dead
-        cubes = Cubes(lake.store, drafts, layout, stores_ids=True)
+        cubes = Cubes(lake, drafts, layout, stores_ids=True)
         with self._engine.link() as link:
             scanner = Scanner(lake, link)
             cubes.write(link, scanner.scan(Projection.stored(layout.columns), dead, [], log))
@@ -200,6 +214,10 @@ class Rewriter:
             return Change(operation, cubes, gone)
 
         self._transaction.apply(step)
+
+
+def _verify(shelf: Shelf, link: Link, file: Selection) -> None:
+    shelf.store.verify(file.files()[0])
 
 
 def _succeeding(cube: Cube, old: Sequence[Cube]) -> Cube:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
 from skipstone.errors import CorruptionError, DatabaseError, NotSupportedError
-from skipstone.index.handler import Keys
+from skipstone.index.handler import Keys, SummaryHandler
 from skipstone.index.registry import is_known, spec_of, summary_handler
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.deaths import DeadSet
@@ -20,7 +22,8 @@ from skipstone.sql.computed import with_computed
 from skipstone.sql.projection import Projection
 from skipstone.table.key_arrays import read_keys
 from skipstone.table.lake import Lake
-from skipstone.table.scan import Scanner
+from skipstone.table.scan import FileScanner
+from skipstone.table.shelf import Shelf
 
 _MOST_DISTINCT_ROWS = 1_000_000
 _MOST_DISTINCT_BYTES = 64 << 20
@@ -44,25 +47,54 @@ def check_semantics(engine: Engine, layout: Layout) -> None:
             )
 
 
+@dataclass
+class _Summarize:
+    """A file's piece, with its distinct keys unless they are too many or `most_distinct` is 0."""
+
+    index: Layout
+    handler: SummaryHandler
+    most_distinct: float
+
+    def __call__(self, shelf: Shelf, link: Link, file: Selection) -> tuple[bytes, Keys | None]:
+        keys = _keys(shelf, link, self.index, file)
+        piece = self.handler.summarize(spec_of(self.index), keys)
+        return piece, _united((), keys, self.most_distinct) if self.most_distinct else None
+
+
 def pieces_of(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[bytes]:
     """One for each file, and then one for the cube: empty, unless its values repeat enough."""
-    handler, spec = summary_handler(index), spec_of(index)
-    distinct: Keys | None = () if cube.files > 1 else None
+    most = min(_MOST_DISTINCT_ROWS, cube.rows * _CUBES_SHARE) if cube.files > 1 else 0
+    work, files = _Summarize(index, summary_handler(index), most), files_of(lake, cube)
+    distinct: Keys | None = ()
     size = 0
-    for keys in keys_by_file(lake, engine, index, cube):
-        yield (piece := handler.summarize(spec, keys))
-        size += len(piece)
-        if distinct is not None:
-            distinct = _united(distinct, keys, cube.rows)
     check_semantics(engine, index)
-    piece = handler.summarize(spec, distinct) if distinct else b""
+    try:
+        for piece, keys in lake.executor.each_file(lake, engine, work, files):
+            check_semantics(engine, index)
+            yield piece
+            size += len(piece)
+            distinct = None if distinct is None or keys is None else _united(distinct, keys, most)
+            if distinct is None:
+                work.most_distinct = 0
+    except DatabaseError as error:
+        lake.blame(error, files)
+    piece = work.handler.summarize(spec_of(index), distinct) if distinct else b""
     yield piece if len(piece) <= size * _CUBES_SHARE else b""
 
 
+def files_of(lake: Lake, cube: Cube) -> list[Selection]:
+    return [file for each in select(CubeSet([cube]), None, lake.manifest) for file in each.apart()]
+
+
 def keys_by_file(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[Keys]:
-    [whole] = select(CubeSet([cube]), None, lake.manifest)
-    for blocks in whole.by_file().values():
-        yield _keys(lake, engine, index, whole._replace(blocks=blocks))
+    for file in files_of(lake, cube):
+        check_semantics(engine, index)
+        try:
+            with engine.link() as link:
+                keys = _keys(lake, link, index, file)
+        except DatabaseError as error:
+            lake.blame(error, [file])
+        yield keys
 
 
 def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
@@ -79,26 +111,21 @@ def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
     return False
 
 
-def _keys(lake: Lake, engine: Engine, index: Layout, file: Selection) -> Keys:
-    check_semantics(engine, index)
-    try:
-        with engine.link() as link:
-            stored = Projection(index.columns, decoded=False)
-            rows = with_computed(index, Scanner(lake, link).scan(stored, DeadSet(), [file]))
-            keys = read_keys(link, index.key_columns, rows)
-    except DatabaseError as error:
-        lake.blame(error, [file])
+def _keys(shelf: Shelf, link: Link, index: Layout, file: Selection) -> Keys:
+    stored = Projection(index.columns, decoded=False)
+    rows = with_computed(index, FileScanner(shelf, link).scan(stored, DeadSet(), [file]))
+    keys = read_keys(link, index.key_columns, rows)
     if len(keys[0]) != file.rows():
-        raise CorruptionError(f'"{lake.store.show(file.files()[0].path)}" has lost rows.')
+        raise CorruptionError(f'"{shelf.store.show(file.files()[0].path)}" has lost rows.')
     return keys
 
 
-def _united(known: Keys, keys: Keys, cube_rows: int) -> Sequence[pa.Array] | None:
+def _united(known: Keys, keys: Keys, most_rows: float) -> Sequence[pa.Array] | None:
     """The distinct rows of both, or None if they are too many."""
     names = [str(number) for number in range(len(keys))]
     rows = pa.concat_tables(pa.table(list(each), names) for each in (known, keys) if each)
     rows = rows.group_by(names, use_threads=False).aggregate([])
-    is_few = rows.num_rows <= min(_MOST_DISTINCT_ROWS, cube_rows * _CUBES_SHARE)
+    is_few = rows.num_rows <= most_rows
     return (
         [rows[name].combine_chunks() for name in names]
         if is_few and rows.nbytes <= _MOST_DISTINCT_BYTES

@@ -161,7 +161,7 @@ class Manifest:
     @cached_property
     def block_ends(self) -> NDArray[np.int64]:
         """For each block, the rows of the cube up to its end."""
-        return np.cumsum(self.block_rows)
+        return np.cumsum(self.block_rows) + self.files[0].offset
 
     def block_bytes(self, column_ids: tuple[int, ...]) -> NDArray[np.int64]:
         """For each block, the stored size of these columns."""

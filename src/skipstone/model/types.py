@@ -26,6 +26,8 @@ class SqlType:
             yield from child.walk()
 
 
+BOOLEAN = SqlType("boolean", "BOOLEAN")
+DATE = SqlType("date", "DATE")
 INTEGER = SqlType("integer", "INTEGER")
 BIGINT = SqlType("bigint", "BIGINT")
 DOUBLE = SqlType("double", "DOUBLE")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from skipstone.model.cube import BLOCKS_PER_RUN, Cube, CubeSet, DataFile, Manifest
-from skipstone.model.zones import Positions
+from skipstone.model.zones import UNKNOWN_EXTENT, Positions, Zones
 from skipstone.plan.conditions import Condition
 
 LoadManifest = Callable[[Cube], Manifest]
@@ -68,6 +69,20 @@ class Selection(NamedTuple):
         numbers, firsts = np.unique(self.manifest.block_file[self.blocks], return_index=True)
         return dict(zip(numbers.tolist(), np.split(self.blocks, firsts[1:]), strict=False))
 
+    def apart(self) -> list[Selection]:
+        """One for each file, with no more than a scan needs, so that it is small to send."""
+        cube = replace(
+            self.cube, extents=dict.fromkeys(self.cube.extents, UNKNOWN_EXTENT), manifest=None
+        )
+        manifest, found = self.manifest, []
+        for number, blocks in self.by_file().items():
+            first, end = manifest.block_file.searchsorted([number, number + 1]).tolist()
+            rows, zones = manifest.block_rows[first:end], Zones(end - first, _unknown)
+            own = Manifest([manifest.files[number]], zones, np.zeros_like(rows), rows, _unknown)
+            stretches = {0: self.stretches[number]} if number in self.stretches else {}
+            found.append(Selection(cube, own, blocks - first, self.first_row, 1.0, stretches))
+        return found
+
     def positions(self, number: int, blocks: Positions) -> list[range]:
         """Those of a file's blocks, in the file."""
         ends = self.manifest.block_ends[blocks] - self.manifest.files[number].offset
@@ -90,6 +105,10 @@ class Selection(NamedTuple):
 
     def bytes(self, column_ids: tuple[int, ...]) -> int:
         return _total(self.manifest.block_bytes(column_ids)[self.blocks])
+
+
+def _unknown(_: object) -> Any:
+    return None
 
 
 def _total(values: np.ndarray) -> int:

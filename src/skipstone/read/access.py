@@ -22,11 +22,15 @@ from skipstone.plan.terms import Term, by_name, pieces_of
 from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.read.index_tables import index_table_rows
 from skipstone.sql.projection import Projection
+from skipstone.table.executor import TableScan
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
 from skipstone.table.sieve import Lookup
 
 T = TypeVar("T")
+
+Place = Callable[["Access", TableScan], str]
+"""Gives the query that stands for a scan which others are to run."""
 
 
 @dataclass
@@ -109,10 +113,10 @@ class Access:
     def some_rows(self, selections: Sequence[Selection]) -> str:
         return self.run.scanner.scan(self.projection, self.route.contents.dead, selections)
 
-    def sql(self) -> str:
+    def sql(self, place: Place | None = None) -> str:
         if isinstance(table := self.use.table, IndexTable):
             return index_table_rows(self.run.lake, self.run.scanner, self.run.snapshot, table)
-        rows = self.rows or self._scan()
+        rows = self.rows or self._scan(place)
         if self.more_rows:
             rows = f"({rows}) UNION ALL ({self.more_rows})"
         return f"FROM ({rows}) WHERE {self.filter}" if self.filter else rows
@@ -130,7 +134,7 @@ class Access:
         # A query needs a column to count rows by, though it reads none.
         return Projection(self.route.chosen.layout.columns[:1], self.use.id_names)
 
-    def _scan(self) -> str:
+    def _scan(self, place: Place | None) -> str:
         use, chosen, lake = self.use, self.route.chosen, self.run.lake
         contents, condition, projection = (
             self.route.contents,
@@ -144,6 +148,10 @@ class Access:
             selections = [each.narrowed() for each in selections]
         blocks = sum(len(each.blocks) for each in selections)
         is_pruned = use.predicate is not None and blocks < chosen.cubes.blocks + chosen.tail.blocks
+
+        if place:
+            log = lake.memtables.slices(use.table, contents.log, condition)
+            return place(self, TableScan(projection, contents.dead, selections, log, is_pruned))
 
         def scan(by: Scanner) -> str:
             log = lake.memtables.slices(use.table, contents.log, condition)

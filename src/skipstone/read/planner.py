@@ -13,7 +13,7 @@ from skipstone.plan.references import Count, Reference, Top, Totals
 from skipstone.plan.routing import Route, UseIndexes
 from skipstone.plan.shape import Shape
 from skipstone.plan.template import FileName
-from skipstone.read.access import Access, Run
+from skipstone.read.access import Access, Place, Run
 from skipstone.read.evaluation import OF_THE_SQL
 from skipstone.read.joins import Joins
 from skipstone.read.rewriting import Rewrite, ViewChoice
@@ -75,18 +75,18 @@ class Planner:
     def unused_views(self) -> list[str]:
         return list(self._choice.explain(self._shape, self._rewrites)) if self._choice else []
 
-    def splice(self, pieces: Sequence[Any]) -> str:
+    def splice(self, pieces: Sequence[Any], place: Place | None = None) -> str:
         parts, numbers, rest = [], self._shape.numbers, iter(pieces)
         for piece in rest:
             if isinstance(piece, str):
                 parts.append(piece)
             elif isinstance(piece, Enter) and piece.block in self._rewrites:
-                parts.append(self._rewrites[piece.block].sql)
+                parts.append(self._rewrites[piece.block].sql(place))
                 next(each for each in rest if isinstance(each, Leave) and each.block is piece.block)
             elif isinstance(piece, Enter | Leave):
                 continue
             elif isinstance(piece, Reference):
-                parts.append(f"({self._rows(piece)})")
+                parts.append(f"({self._rows(piece, place)})")
             elif isinstance(piece, Count):
                 parts.append(self.accesses[numbers[piece.reference]].count or piece.text)
             elif isinstance(piece, FileName):
@@ -95,10 +95,10 @@ class Planner:
                 parts.append(self._run.values.sql([piece]))
         return "".join(parts)
 
-    def _rows(self, reference: Reference) -> str:
+    def _rows(self, reference: Reference, place: Place | None) -> str:
         access = self.accesses[self._shape.numbers[reference]]
         if not reference.is_repeated:
-            return access.sql()
+            return access.sql(place)
         # Each scan lends its rows of the log under a name of its own.
         contents = access.route.contents
         key = (
@@ -106,8 +106,9 @@ class Planner:
             access.use.projection,
             contents.next_row,
             contents.dead.count,
+            place,
         )
-        return self._repeated.get(key) or self._repeated.setdefault(key, access.sql())
+        return self._repeated.get(key) or self._repeated.setdefault(key, access.sql(place))
 
     def _start(self, is_planned: bool) -> None:
         self.accesses = [Access(self._run, use, is_planned) for use in self._shape.uses]

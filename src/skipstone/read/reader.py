@@ -33,7 +33,9 @@ from skipstone.read.mirrored import FileItem, Mirrored, names_a_pipe
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
 from skipstone.read.query_log import QueryLog
+from skipstone.read.spreading import spread
 from skipstone.sql.quoting import identifier, subquery
+from skipstone.table.executor import Answer
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
 
@@ -43,6 +45,7 @@ class Prepared:
     """`sql` means what the user's text means, and must run on `link` while `scanner` lives.
 
     If it `reads_pipe`, even asking for its columns uses up input, so it may only be run, once.
+    With an `answer`, workers have done their part of it, and the scanner keeps their rows.
     """
 
     link: Link
@@ -53,6 +56,7 @@ class Prepared:
     reads_pipe: bool
     may_stream: bool
     unused_views: list[str]
+    answer: Answer | None
 
     @property
     def reads_files(self) -> bool:
@@ -99,6 +103,7 @@ class Reader:
         is_shown: bool = False,
         clock: frozenset[str] = frozenset(),
         stands_for: str = "",
+        may_spread: bool = True,
     ) -> Iterator[Prepared]:
         """Plan a query, which may be part of a larger `statement`; of an empty one, if it is ours.
 
@@ -106,6 +111,7 @@ class Reader:
         statement that is no query: it is left as it is, and sees whole tables. `is_shown` says
         that DuckDB's plan is to be printed. `clock` has functions that the caller's SQL may call.
         A query of ours is in the history only if it `stands_for` a statement of the user's.
+        If it `may_spread`, workers may run most of it at once.
         """
         started, query, mirrored = time.perf_counter(), SplitQuery(text), self._mirrored
         if as_written:
@@ -145,10 +151,12 @@ class Reader:
                     stack.enter_context(mirrored.showing(link, text, exposed))
                 if clock:
                     stack.enter_context(self.clock_stopped(link, clock))
-                sql = text
+                sql, answer = text, None
                 if not shape.unclear:
                     planner.plan(stack)
-                    sql = planner.splice(shape.pieces)
+                    if may_spread and self._lake.executor.is_on and not reads_pipe:
+                        answer = spread(run, planner, shape, params)
+                    sql = answer.sql if answer else planner.splice(shape.pieces)
                 if shape.changes_names and not reads_pipe:
                     sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
                 if files or shape.unclear:
@@ -157,7 +165,15 @@ class Reader:
                 may_stream = not (at_home or reads_pipe or clock or is_copied)
                 unused = planner.unused_views() if is_shown else []
                 prepared = Prepared(
-                    link, sql, shape, planner.routes, scanner, reads_pipe, may_stream, unused
+                    link,
+                    sql,
+                    shape,
+                    planner.routes,
+                    scanner,
+                    reads_pipe,
+                    may_stream,
+                    unused,
+                    answer,
                 )
                 yield prepared
             if shape.uses and (statement != "" or stands_for) and not is_shown:

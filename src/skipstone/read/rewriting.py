@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from skipstone.plan.references import Totals
 from skipstone.plan.routing import Route, work_of
 from skipstone.plan.shape import Shape, Use
 from skipstone.plan.terms import Term, parts_of
-from skipstone.read.access import Access, Run
+from skipstone.read.access import Access, Place, Run
 from skipstone.read.catch_up import rows_to_read
 from skipstone.read.deltas import Delta
 from skipstone.read.explain import size_text
@@ -30,7 +30,7 @@ _WORK_A_VALUE = 2
 class Rewrite(NamedTuple):
     """`route` is that of the view's store, which stands for the tables with these ids."""
 
-    sql: str
+    sql: Callable[[Place | None], str]
     route: Route
     table_ids: frozenset[str]
 
@@ -142,13 +142,20 @@ class ViewChoice:
             route.notes.append(("changes", note))
         route.reason = "it has the answer, and the least to read"
         ids = frozenset(table.id for table in blueprint.tables)
-        sources = [f"{rows} AS {view_sql.STORE}"]
-        for each in (each for each in base if each.use.table.id not in ids):
-            sources.append(view_sql.source(each.use.table, each.projection.columns, each.sql()))
-        sql = view_sql.answer(match, block, names, sources, delta.has_one_row_a_group, run.values)
+        is_one_a_group = delta.has_one_row_a_group
+
+        def sql(place: Place | None) -> str:
+            sources = [f"{rows(place)} AS {view_sql.STORE}"]
+            for each in (each for each in base if each.use.table.id not in ids):
+                columns = each.projection.columns
+                sources.append(view_sql.source(each.use.table, columns, each.sql(place)))
+            return view_sql.answer(match, block, names, sources, is_one_a_group, run.values)
+
         return Rewrite(sql, route, ids)
 
-    def _stored_rows(self, match: Match, access: Access, delta: Delta) -> tuple[Route, str]:
+    def _stored_rows(
+        self, match: Match, access: Access, delta: Delta
+    ) -> tuple[Route, Callable[[Place | None], str]]:
         """With an item of FROM for the view as it is now."""
         run, store = self._run, access.use.table
         if delta.snapshot.contents(store) is not access.route.contents:
@@ -159,7 +166,8 @@ class ViewChoice:
         if delta.loan:
             run.scanner.hold(delta.loan)
             access.more_rows = f"SELECT {columns} FROM ({delta.rows})"
-        return access.route, held.name if held and not delta.loan else f"({access.sql()})"
+        name = held.name if held and not delta.loan else None
+        return access.route, lambda place: name or f"({access.sql(place)})"
 
     def _names(self, block: Block, matcher: Matcher) -> list[str] | None:
         """DuckDB makes them of the block's own text, and so also checks that."""

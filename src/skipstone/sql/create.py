@@ -2,7 +2,7 @@
 
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.names import TEMP, Name, fold
-from skipstone.sql import clauses
+from skipstone.sql import clauses, warehouses
 from skipstone.sql.create_table import parse_table
 from skipstone.sql.formats import parse_external_table
 from skipstone.sql.history import at_clause
@@ -24,6 +24,8 @@ def parse_create(reader: TokenReader) -> Statement:
     temporary = any(map(reader.accept, ("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY")))
     if reader.accept("INDEX"):
         return parse_create_index(reader, or_replace)
+    if not temporary and reader.accept("WAREHOUSE"):
+        return warehouses.parse_create(reader, or_replace)
     if reader.sees("UNIQUE INDEX"):
         raise NotSupportedError("An index cannot enforce uniqueness. Leave out UNIQUE.")
     if reader.accept("MACRO") or reader.accept("FUNCTION"):

@@ -65,6 +65,11 @@ def used_in(text: str, values: Named) -> Named | None:
     return {name: values[name] for _, _, name in _parameters(text)} or None if values else None
 
 
+def parameters_in(text: str) -> list[str]:
+    """As they are written."""
+    return [text[start:end] for start, end, _ in _parameters(text)]
+
+
 def _parameters(text: str) -> Iterator[tuple[int, int, str]]:
     if "?" not in text and "$" not in text:
         return

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
-from skipstone.sql import clauses, hive
+from skipstone.sql import clauses, hive, warehouses
 from skipstone.sql import statements as st
 from skipstone.sql.advise import parse_advise
 from skipstone.sql.copy import parse_copy
@@ -33,8 +33,7 @@ _DESCRIBING_PRAGMAS = frozenset({
 })  # fmt: skip
 _REFUSED = (
     "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "GRANT", "IMPORT",
-    "INSTALL", "PREPARE", "RELEASE", "REVOKE", "ROLLBACK TO", "SAVEPOINT", "SHOW USAGE",
-    "SHOW WAREHOUSES", "USE ACCOUNT", "USE WAREHOUSE",
+    "INSTALL", "PREPARE", "RELEASE", "REVOKE", "ROLLBACK TO", "SAVEPOINT", "USE ACCOUNT",
 )  # fmt: skip
 
 
@@ -156,13 +155,17 @@ def _alter(reader: TokenReader) -> st.Statement:
                 reader.finish()
                 return st.RefreshView(reader.text, name, in_full=False)
             return st.Alter(reader.text, kind.split()[-1], name, if_exists, reader.peek().start)
+    if reader.accept("ALTER WAREHOUSE"):
+        return warehouses.parse_alter(reader)
     if not reader.accept("ALTER INDEX"):
         raise NotSupportedError(f"ALTER {reader.peek(1).keyword} is not supported.")
     return parse_alter_index(reader)
 
 
-def _drop(reader: TokenReader) -> st.Drop:
+def _drop(reader: TokenReader) -> st.Statement:
     reader.expect("DROP")
+    if reader.accept("WAREHOUSE"):
+        return warehouses.parse_drop(reader)
     is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
     kind = reader.peek().keyword.replace("DATABASE", "SCHEMA")
     if kind not in ("TABLE", "VIEW", "SCHEMA", "INDEX", "MACRO", "FUNCTION"):
@@ -209,6 +212,10 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowPublications(reader.text)
     elif reader.accept("SHOW KEYS"):
         statement = st.ShowKeys(reader.text)
+    elif reader.accept("SHOW WAREHOUSES"):
+        statement = st.ShowWarehouses(reader.text)
+    elif reader.accept("SHOW USAGE"):
+        statement = st.ShowUsage(reader.text)
     elif reader.accept("SHOW QUERIES"):
         statement = st.ShowQueries(reader.text)
     elif reader.accept("SHOW DATABASES"):
@@ -245,6 +252,8 @@ def _show(reader: TokenReader) -> st.Statement:
 
 
 def _set(reader: TokenReader) -> st.Statement:
+    if not _uses_a_schema(reader) and reader.accept("USE WAREHOUSE"):
+        return warehouses.parse_use(reader)
     verb = reader.next().keyword
     if verb == "USE":
         is_default = fold(reader.peek().value) == HIVE_DEFAULT and reader.peek(1).kind == "end"

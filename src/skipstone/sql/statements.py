@@ -431,3 +431,36 @@ class Vacuum(Statement):
     table: Name | None
     retention: float | None
     dry_run: bool
+
+
+@dataclass(frozen=True)
+class CreateWarehouse(Statement):
+    name: str
+    or_replace: bool
+    if_not_exists: bool
+    options: Options
+
+
+@dataclass(frozen=True)
+class AlterWarehouse(Statement):
+    """`action` is SET, SUSPEND or RESUME."""
+
+    name: str
+    action: str
+    options: Options
+
+
+@dataclass(frozen=True)
+class DropWarehouse(Statement):
+    name: str
+    if_exists: bool
+
+
+@dataclass(frozen=True)
+class ShowWarehouses(Statement):
+    pass
+
+
+@dataclass(frozen=True)
+class ShowUsage(Statement):
+    pass

@@ -32,6 +32,7 @@ from skipstone.statements import (
     storage,
     tables,
     views,
+    warehouses,
 )
 from skipstone.statements.session import Outcome, Session, Workspace
 from skipstone.statements.transactions import Context
@@ -39,6 +40,7 @@ from skipstone.statements.transactions import Context
 _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = {
     st.Advise: advice.advise,
     st.Alter: alters.alter,
+    st.AlterWarehouse: warehouses.alter,
     st.Checkpoint: storage.checkpoint,
     st.CloneTable: history.clone,
     st.CopyFrom: file_loads.copy_from,
@@ -50,7 +52,9 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.CreateSchema: schemas.create_schema,
     st.CreateTable: tables.create_table,
     st.CreateView: views.create_view,
+    st.CreateWarehouse: warehouses.create,
     st.Drop: drops.drop,
+    st.DropWarehouse: warehouses.drop,
     st.Explain: queries.explain,
     st.ExplainIndex: index_reports.explain,
     st.Insert: inserts.insert,
@@ -80,6 +84,8 @@ _RUNNERS: dict[type[st.Statement], Callable[[Session, Any, Params], Outcome]] = 
     st.ShowPartitions: partitions.show_partitions,
     st.ShowPublications: publishing.show,
     st.ShowQueries: advice.show_queries,
+    st.ShowUsage: warehouses.show_usage,
+    st.ShowWarehouses: warehouses.show,
     st.Truncate: drops.truncate,
     st.Undrop: history.undrop,
     st.Unpublish: publishing.unpublish,

@@ -24,7 +24,9 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
     started, traffic = time.perf_counter(), session.lake.storage.traffic
     before = traffic.copy()
-    with session.reader.prepare(statement.query, params, is_shown=True) as prepared:
+    with session.reader.prepare(
+        statement.query, params, is_shown=True, may_spread=statement.analyze
+    ) as prepared:
         planned = time.perf_counter()
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
         plans = prepared.link.run(f"{verb} {prepared.sql}", params)
@@ -32,7 +34,11 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     text = describe(prepared.routes, prepared.shape.unclear, prepared.unused_views)
     if statement.analyze:
         planning, running = (planned - started) * 1000, (finished - planned) * 1000
-        text += f"\n\nPlanned in {planning:.1f} ms; ran, with profiling, in {running:.1f} ms."
+        if prepared.answer:
+            text += f"\n\n{prepared.answer.report}\n\nPlanning and the workers took {planning:.1f} "
+            text += f"ms; the rest ran here, with profiling, in {running:.1f} ms."
+        else:
+            text += f"\n\nPlanned in {planning:.1f} ms; ran, with profiling, in {running:.1f} ms."
         if (used := traffic - before) or session.lake.store.place.is_remote:
             text += f"\n{describe_traffic(used)}"
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}

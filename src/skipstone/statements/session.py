@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from skipstone.cluster.compute import Compute
 from skipstone.engine.engine import Engine
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
-from skipstone.errors import NotSupportedError, require
+from skipstone.errors import NotSupportedError
 from skipstone.interop import files, paths
 from skipstone.interop.external.sources import Sight, Sources
 from skipstone.maintain.refresh import Refresher
@@ -35,14 +36,11 @@ from skipstone.read.reader import Prepared, Reader
 from skipstone.read.stored_views import StoredViews
 from skipstone.sql.quoting import literal
 from skipstone.statements.undo import Undo
-from skipstone.store import scratch, staged
-from skipstone.store.handles import Mount
 from skipstone.store.place import SPILL
-from skipstone.store.s3 import SCHEME
 from skipstone.store.settings import Settings, Storage
-from skipstone.store.staged import LakeMount, StagedStore
 from skipstone.table.lake import Lake
 from skipstone.table.merging import Rule
+from skipstone.table.mounting import mount_lake, reach_s3
 from skipstone.write.rows import NewRows
 from skipstone.write.transaction import Transaction
 
@@ -69,16 +67,9 @@ class Workspace:
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
         self.engine = Engine(str(self._spill_folder), settings.memory_limit, settings.threads)
         self.lake = Lake(storage, settings.catalog, settings.read_only)
-        if isinstance(store := self.lake.store, StagedStore):
-            mounts: dict[str, Mount] = {
-                staged.PREFIX: LakeMount(store),
-                scratch.PREFIX: storage.scratch,
-            }
-            self.engine.mount(mounts | {SCHEME: storage.outside}, f"{scratch.PREFIX}spill")
-        self._reaches_s3 = False
-        if storage.place.is_remote:
-            self.reach_s3()
+        mount_lake(self.engine, storage, self.lake.store)
         self.outlook = Outlook(self.engine, paths.is_file)
+        self.compute = self.lake.executor = Compute(self.lake, self.engine, self.outlook)
         self.read_file = partial(files.read_file, storage)
         self.upkeep = Upkeep(self.lake, self.engine)
         under = partial(_upkeep_under, replace(settings, location=storage.place.name))
@@ -92,14 +83,7 @@ class Workspace:
         return self._spill_folder.exists() or self.storage.segments.is_used
 
     def reach_s3(self) -> None:
-        """A local lake's connection pays for this only when it first has to."""
-        if self._reaches_s3:
-            return
-        with suppress(NotSupportedError):  # the first request then names the extra
-            require("s3")
-            self.engine.mount({SCHEME: self.storage.outside})
-            self.engine.wait_side_by_side()
-            self._reaches_s3 = True
+        reach_s3(self.engine, self.storage)
 
 
 @contextmanager
@@ -193,10 +177,17 @@ class Session:
         private: bool = False,
         clock: frozenset[str] = frozenset(),
         stands_for: str = "",
+        may_spread: bool = True,
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
         with self.reader.prepare(
-            text, params, statement, private, clock=clock, stands_for=stands_for
+            text,
+            params,
+            statement,
+            private,
+            clock=clock,
+            stands_for=stands_for,
+            may_spread=may_spread,
         ) as prepared:
             self.can_repeat &= not prepared.reads_pipe
             yield prepared

@@ -1,12 +1,15 @@
 """SET, RESET and USE. They hold for one connection."""
 
+from skipstone.cluster.compute import Distribute
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.plan.routing import UseIndexes
 from skipstone.sql import hive
 from skipstone.sql.statements import Set
+from skipstone.statements import warehouses
 from skipstone.statements.session import Outcome, Session
 
+_OWN = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
 # Skipstone relies on these: to read its files and its log, to parse, or to stay off the network.
 _FIXED = frozenset({
     "active_grammar_extensions", "allow_parser_override_extension", "arrow_lossless_conversion",
@@ -23,9 +26,13 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
     if name == "use_indexes":
         session.outlook.use_indexes = _use_indexes(statement.value)
     elif name == "query_history":
-        if (value := (statement.value or "true").lower()) not in ("true", "false"):
-            raise ProgrammingError(f"query_history is true or false, not {statement.value}.")
-        session.query_log.is_on = value == "true"
+        session.query_log.is_on = _is_on(statement)
+    elif name == "warehouse":
+        warehouses.use(session, statement.value)
+    elif name == "distribute":
+        session.workspace.compute.distribute = _distribute(statement.value)
+    elif name == "steal_files":
+        session.workspace.compute.steals_files = _is_on(statement)
     elif name in _FIXED:
         raise NotSupportedError(f'The setting "{name}" cannot be changed.')
     elif name.startswith(hive.SETTINGS):
@@ -36,11 +43,24 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
             try:
                 session.engine.apply_setting(name, statement.text, is_reset)
             except ProgrammingError as error:
-                if hint := did_you_mean(name, ["use_indexes", "query_history"]):
+                if hint := did_you_mean(name, _OWN):
                     raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
                 raise
             session.outlook.reread_settings(home, is_of_path=name in ("search_path", "schema"))
     return Outcome()
+
+
+def _is_on(statement: Set) -> bool:
+    if (value := (statement.value or "true").lower()) not in ("true", "false"):
+        raise ProgrammingError(f"{statement.name} is true or false, not {statement.value}.")
+    return value == "true"
+
+
+def _distribute(value: str | None) -> Distribute:
+    try:
+        return Distribute.AUTO if value is None else Distribute(value.lower())
+    except ValueError:
+        raise ProgrammingError(f"distribute is 'auto', 'always' or 'never', not {value}.") from None
 
 
 def _use_indexes(value: str | None) -> UseIndexes:

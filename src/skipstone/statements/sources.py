@@ -96,7 +96,7 @@ class Sides:
         query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
         params = used_in(query, self._params)
         try:
-            with self._session.prepare(query, params, "") as prepared:
+            with self._session.prepare(query, params, "", may_spread=False) as prepared:
                 self._reads_pipe = prepared.reads_pipe
                 if (keeps_name or hidden) and not prepared.reads_pipe:
                     names = [name for name, _ in prepared.link.columns(prepared.sql, params) or ()]

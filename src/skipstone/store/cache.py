@@ -40,7 +40,13 @@ class RangeCache:
         self._path = lru_cache(_KNOWN_NAMES)(partial(_path, self._folder))
 
     def read(
-        self, name: str, size: int, start: int, end: int, fetch: Callable[[int, int], bytes]
+        self,
+        name: str,
+        size: int,
+        start: int,
+        end: int,
+        fetch: Callable[[int, int], bytes],
+        fills: bool = True,
     ) -> bytes:
         first = start // self.block
         blocks = self._blocks(name, size, first, (end - 1) // self.block + 1)
@@ -50,7 +56,8 @@ class RangeCache:
         for low, high in _runs(missing):
             offset = (first + low) * self.block
             data = fetch(offset, min(size, (first + high) * self.block))
-            self.fill(name, size, offset, data)
+            if fills:
+                self.fill(name, size, offset, data)
             blocks[low:high] = (
                 memoryview(data)[at : at + self.block] for at in range(0, len(data), self.block)
             )

@@ -36,10 +36,10 @@ class LocalStore(Store):
     def create_folder(self, folder: str) -> None:
         with explained("create", path := self._root / folder):
             try:
-                path.mkdir()
+                path.mkdir(exist_ok=True)
             except FileNotFoundError:
                 Disk.make_folders(path.parent)
-                path.mkdir()
+                path.mkdir(exist_ok=True)
 
     def write_pieces(self, path: str, pieces: Iterable[bytes]) -> int:
         with explained("write", self._root / path), (self._root / path).open("wb") as file:

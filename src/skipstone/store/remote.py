@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property, partial
 
 from skipstone.errors import Error, OperationalError
@@ -21,10 +21,25 @@ Check = Callable[[Entry | None], None]
 """Raises unless the object, which may be missing, is the one that is wanted."""
 
 
+class _Watch:
+    def __init__(self, passing: Iterable[str]) -> None:
+        self.passing, self.fetched = set(passing), set[str]()
+
+
 class Remote:
     def __init__(self, s3: S3, cache: RangeCache) -> None:
         self.s3, self.cache = s3, cache
         self._tail_locks = [threading.Lock() for _ in range(_LOCKS)]
+        self._watches: list[_Watch] = []
+
+    @contextmanager
+    def watching(self, passing: Iterable[str]) -> Iterator[set[str]]:
+        """The objects for which S3 is asked meanwhile. Those `passing` stay out of the cache."""
+        self._watches.append(watch := _Watch(passing))
+        try:
+            yield watch.fetched
+        finally:
+            self._watches.remove(watch)
 
     def name_of(self, entry: Entry) -> str:
         """In the cache."""
@@ -32,8 +47,8 @@ class Remote:
 
     def read(self, entry: Entry, start: int, end: int, check: Check) -> bytes:
         fetch, name = partial(self.fetch, entry, check=check), self.name_of(entry)
-        if end < entry.size:
-            return self.cache.read(name, entry.size, start, end, fetch)
+        if end < entry.size or self._is_passing(entry):
+            return self.cache.read(name, entry.size, start, end, fetch, not self._is_passing(entry))
         with self._tail_locks[hash(name) % _LOCKS]:  # a prefetch may be at it
             is_cached = self.cache.has(name, entry.size, entry.size - 1)
             first = start if is_cached else min(start, max(0, entry.size - _TAIL_BYTES))
@@ -44,7 +59,8 @@ class Remote:
             with suppress(Error):  # the read that needs it will fail too
                 self.read(entry, entry.size - 1, entry.size, check)
 
-        if not self.cache.has(self.name_of(entry), entry.size, entry.size - 1):
+        is_cached = self.cache.has(self.name_of(entry), entry.size, entry.size - 1)
+        if not (is_cached or self._is_passing(entry)):
             with suppress(RuntimeError):  # the program is ending
                 self._prefetching.submit(read_tail)
 
@@ -55,6 +71,8 @@ class Remote:
             with ThreadPoolExecutor(_THREADS // 2) as pool:
                 ends = [*starts[1:], end]
                 return b"".join(pool.map(partial(self.fetch, entry, check=check), starts, ends))
+        for watch in self._watches.copy():
+            watch.fetched.add(entry.path)
         try:
             data, found = self.s3.get(entry.path, start, end)
         except NotFoundError:
@@ -66,6 +84,9 @@ class Remote:
             raise
         check(found)
         return data
+
+    def _is_passing(self, entry: Entry) -> bool:
+        return any(entry.path in watch.passing for watch in self._watches.copy())
 
     @cached_property
     def _prefetching(self) -> ThreadPoolExecutor:

@@ -52,6 +52,10 @@ class Scratch:
         file = self._files[url] = ScratchFile(self._pieces)
         return file
 
+    def nameless(self) -> ScratchFile:
+        """It lasts for as long as something refers to it."""
+        return ScratchFile(self._pieces)
+
     def under(self, url: str) -> dict[str, ScratchFile]:
         """The file of that name, or those in that folder."""
         folder = f"{url}/"

@@ -57,7 +57,7 @@ class Cipher:
 
 class Key:
     def __init__(self, id_: str, secret: bytes) -> None:
-        self.id = id_
+        self.id, self.secret = id_, secret
         self._cipher, self._naming = Cipher(secret), hmac.digest(secret, b"names", "sha256")
 
     def name_for(self, data: bytes) -> str:

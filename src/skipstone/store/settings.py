@@ -16,7 +16,6 @@ from skipstone.store.disk import Disk
 from skipstone.store.outside import Outside, is_remote
 from skipstone.store.place import Place
 from skipstone.store.remote import Remote
-from skipstone.store.roots import root_key
 from skipstone.store.s3 import S3
 from skipstone.store.scratch import Scratch
 from skipstone.store.sealing import SEALED_BLOCK
@@ -58,14 +57,14 @@ class Storage:
             raise ProgrammingError(
                 "A lake in S3 needs a catalog, such as postgresql://user@host/database."
             )
-        cache_dir = Path(settings.cache_dir or _usual_cache_dir()).expanduser().absolute()
+        cache_dir = cache_folder(settings.cache_dir)
         capacity = _bytes("cache_size", settings.cache_size)
         capacity = _CACHE_BYTES if capacity is None else capacity
         is_encrypted = settings.key is not None
         block = SEALED_BLOCK if is_encrypted else BLOCK  # so that DuckDB's reads are whole ones
-        remote = Remote(s3, RangeCache(cache_dir, capacity, block, s3.traffic))
+        self.settings = settings
+        self.remote = remote = Remote(s3, RangeCache(cache_dir, capacity, block, s3.traffic))
         self.traffic = s3.traffic
-        self.root_key = root_key(settings.key, s3.settings) if is_encrypted else None
         self.is_staged = is_encrypted or not is_local
         self.place: Place = Disk(Path(location)) if is_local else Bucket(location, remote)
         self.outside = Outside(remote, may_cache=not is_encrypted)
@@ -74,14 +73,14 @@ class Storage:
         if is_local and settings.read_only:
             self.spill_root = Path(tempfile.gettempdir())
         overflow = None if is_local or settings.read_only else self.place
-        self.segments = Segments(
-            self.spill_root, _bytes("spill_size", settings.spill_size), overflow
-        )
+        self.spill_bytes = _bytes("spill_size", settings.spill_size)
+        self.segments = Segments(self.spill_root, self.spill_bytes, overflow)
         self.scratch = Scratch(self.segments, is_encrypted)
 
 
-def _usual_cache_dir() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "skipstone")
+def cache_folder(given: str | None) -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "skipstone")
+    return Path(given or usual).expanduser().absolute()
 
 
 def _bytes(name: str, size: str | int | None) -> int | None:

@@ -33,6 +33,7 @@ class StagedStore(Store):
 
     def __init__(self, place: Place, outside: Outside, drafts: Scratch, keys: Keys | None) -> None:
         super().__init__(place, outside)
+        self.caches_writes = True
         self._drafts, self._keys = drafts, keys
         self._durable: dict[str, Key | None] = {}
         self._opened = lru_cache(_OPEN_FILES)(partial(_open, place, keys))
@@ -82,12 +83,18 @@ class StagedStore(Store):
 
     def make_durable(self, folder: str, owner_id: str) -> None:
         if folder not in self._durable:
-            self._durable[folder] = self._keys.active(owner_id) if self._keys else None
+            self.reserve(folder, self.active_key(owner_id))
         key, drafts = self._durable[folder], self._drafts.under(_DRAFTS + folder)
         with ThreadPoolExecutor(_UPLOADS) as pool:
             paths = (url.removeprefix(_DRAFTS) for url in drafts)
             list(pool.map(partial(self._put, key=key), paths, drafts.values()))
         self._drafts.remove(_DRAFTS + folder)
+
+    def active_key(self, owner_id: str) -> Key | None:
+        return self._keys.active(owner_id) if self._keys else None
+
+    def reserve(self, folder: str, key: Key | None) -> None:
+        self._durable[folder] = key
 
     def key_of(self, folder: str) -> str | None:
         return key.id if (key := self._durable.get(folder)) else None
@@ -121,9 +128,9 @@ class StagedStore(Store):
     def _put(self, path: str, source: Readable, key: Key | None) -> None:
         if key and self._keys:
             sealed = Sealed(source, path, key, self._keys.lake_id)
-            self.place.put(path, sealed.size, sealed, is_hot=True)
+            self.place.put(path, sealed.size, sealed, self.caches_writes)
         else:
-            self.place.put(path, source.size, _Chunks(source), is_hot=True)
+            self.place.put(path, source.size, _Chunks(source), self.caches_writes)
 
     def _readable(self, path: str, size: int) -> Readable:
         return self._drafts.find(_DRAFTS + path) or self._opened(path, size)

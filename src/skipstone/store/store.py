@@ -12,6 +12,7 @@ from skipstone.errors import ConflictError, CorruptionError
 from skipstone.model.cube import DataFile
 from skipstone.store.outside import Entry, Outside
 from skipstone.store.place import Place
+from skipstone.store.sealing import Key
 
 CHUNK_BYTES = 4 << 20
 
@@ -63,6 +64,12 @@ class Store(ABC):
     def prefetch(self, files: Sequence[DataFile]) -> None:  # noqa: B027
         """Their footers will soon be read."""
 
+    def active_key(self, owner_id: str) -> Key | None:
+        return None
+
+    def reserve(self, folder: str, key: Key | None) -> None:  # noqa: B027
+        """Several processes are to make files durable in it, all under that key."""
+
     def key_of(self, folder: str) -> str | None:
         """The id of the key under which a folder was made durable."""
         return None
@@ -99,7 +106,7 @@ class Store(ABC):
 
     @abstractmethod
     def rename(self, folder: str, new_folder: str) -> None:
-        """Of a draft."""
+        """Of a draft, or of one of its files."""
 
     @abstractmethod
     def make_durable(self, folder: str, owner_id: str) -> None:

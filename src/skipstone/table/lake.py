@@ -23,17 +23,15 @@ from skipstone.model.cube import Cube, DataFile, Manifest
 from skipstone.model.log import Entry
 from skipstone.model.snapshot import Contents
 from skipstone.plan.pruning import Selection
-from skipstone.store.disk import Disk
-from skipstone.store.local import LocalStore
 from skipstone.store.outside import is_remote
 from skipstone.store.place import data_folder
+from skipstone.store.roots import root_key
 from skipstone.store.settings import Storage
-from skipstone.store.staged import StagedStore
-from skipstone.store.store import Store
-from skipstone.table.key_index import KeyIndex
+from skipstone.table.executor import Executor
 from skipstone.table.manifest_format import read_manifest
 from skipstone.table.memtable import Memtables
-from skipstone.table.sieve import Sieve
+from skipstone.table.mounting import open_store
+from skipstone.table.shelf import Shelf
 from skipstone.table.summaries import Summaries
 
 
@@ -45,20 +43,16 @@ def manifest_path(cube_id: str) -> str:
     return f"{data_folder(cube_id)}/manifest.arrows"
 
 
-class Lake:
+class Lake(Shelf):
     def __init__(self, storage: Storage, catalog_url: str | None, read_only: bool) -> None:
-        place, outside = storage.place, storage.outside
+        key, s3 = storage.settings.key, storage.outside.settings
+        root = None if key is None else root_key(key, s3)
         self.read_only = read_only
         self.storage = storage
-        self.catalog = Catalog(open_database(place, catalog_url, storage.root_key, read_only))
-        self.store: Store
-        if isinstance(place, Disk) and not storage.is_staged:
-            self.store = LocalStore(place, outside)
-        else:
-            self.store = StagedStore(place, outside, storage.scratch, self.catalog.database.keyring)
+        self.catalog = Catalog(open_database(storage.place, catalog_url, root, read_only))
+        super().__init__(open_store(storage, self.catalog.database.keyring))
+        self.executor = Executor()
         self.memtables = Memtables(self.read_entry)
-        self.key_index = KeyIndex(self.store)
-        self.sieve = Sieve(self.store, self.key_index)
         self.summaries = Summaries(self.store)
         self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
         self.full_scans = WeakKeyDictionary()

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import pyarrow as pa
 
 from skipstone.engine.link import Link
-from skipstone.index.handler import Keys
+from skipstone.index.handler import Curve, Keys
 from skipstone.index.registry import copy_handler, spec_of
-from skipstone.model.definitions import Column
+from skipstone.model.definitions import ROW_ID, Column
 from skipstone.model.layout import Layout
 from skipstone.sql.quoting import identifier
 
-_SAMPLE_ROWS = 131_072
+SAMPLE_ROWS = 131_072
 _NUMBERS = frozenset({
     "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger", "ubigint",
     "float", "double", "decimal",
@@ -30,24 +30,28 @@ def by_keys(layout: Layout) -> list[str]:
     ]
 
 
-@contextmanager
-def order_of(link: Link, layout: Layout, source: str) -> Iterator[list[str]]:
-    """The terms of an ORDER BY over `source`, a query of stored columns that may run twice."""
-    if layout.kind is None:
-        yield []
-        return
-    inputs = [_comparable(column) for column in layout.key_columns]
-    arguments = ", ".join(sql for sql, _ in inputs)
+def curve_of(link: Link, layout: Layout, source: str) -> Curve | None:
+    """`source` is a query of the stored columns of the keys, or more."""
 
     def sample() -> Keys:
-        drawn = f"USING SAMPLE reservoir({_SAMPLE_ROWS} ROWS) REPEATABLE (1)"
+        arguments = ", ".join(_comparable(column)[0] for column in layout.key_columns)
+        drawn = f"USING SAMPLE reservoir({SAMPLE_ROWS} ROWS) REPEATABLE (1)"
         table = link.arrow(f"SELECT * FROM (SELECT {arguments} FROM ({source})) {drawn}")
         return [_array(column) for column in table.columns]
 
-    curve = copy_handler(layout).curve(spec_of(layout), sample)
+    return copy_handler(layout).curve(spec_of(layout), sample) if layout.kind else None
+
+
+@contextmanager
+def order_of(
+    link: Link, layout: Layout, curve: Curve | None, stores_ids: bool
+) -> Iterator[list[str]]:
+    """The terms of an ORDER BY over the stored columns."""
     if curve is None:
-        yield by_keys(layout)
+        yield by_keys(layout) + ties(stores_ids) if layout.kind else []
         return
+    inputs = [_comparable(column) for column in layout.key_columns]
+    arguments = ", ".join(sql for sql, _ in inputs)
 
     def places(*keys: pa.Array) -> pa.Array:
         return pa.array(curve([_array(key) for key in keys]), pa.uint64())
@@ -57,7 +61,12 @@ def order_of(link: Link, layout: Layout, source: str) -> Iterator[list[str]]:
     parameters = [inspect.Parameter(f"key_{i}", kind) for i in range(len(inputs))]
     places.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with link.function(places, [type_ for _, type_ in inputs]) as name:
-        yield [f"{name}({arguments}) ASC"]
+        yield [f"{name}({arguments}) ASC NULLS LAST", *ties(stores_ids)]
+
+
+def ties(stores_ids: bool) -> list[str]:
+    """Equal keys stay in the order of writing, which also keeps their ids small."""
+    return [f"{ROW_ID} ASC NULLS LAST"] if stores_ids else []
 
 
 def _in_byte_order(column: Column) -> str:

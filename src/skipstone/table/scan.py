@@ -22,6 +22,7 @@ from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.liveness import ALL_LIVE, in_stretches, inline_blob, is_clean, live_in_files
 from skipstone.table.memtable import Segment, Slice, live_rows
+from skipstone.table.shelf import Shelf
 from skipstone.table.sieve import Lookup, Sifted
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
@@ -44,14 +45,14 @@ class _File(NamedTuple):
         return self.file.rows - sum(map(len, self.stretches)) if self.stretches else 0
 
 
-class Scanner:
+class FileScanner:
     """Its SQL can run for as long as it lives. With `is_shown`, DuckDB's plan is fit to print."""
 
-    def __init__(self, lake: Lake, link: Link, is_shown: bool = False) -> None:
-        self._lake = lake
+    def __init__(self, shelf: Shelf, link: Link, is_shown: bool = False) -> None:
+        self._shelf = shelf
         self._link = link
         self._blob = self._lent_blob if is_shown else inline_blob
-        self._loans: list[Loan] = []
+        self.loans: list[Loan] = []
 
     def scan(
         self,
@@ -77,11 +78,8 @@ class Scanner:
             reads_ids = bool(projection.id_names) and cube.stores_ids
             return lacking, _wanted_from(source), reads_ids, foreign and foreign.form
 
-        sources: list[Selection | Slice] = [*selections, *log]
-        if log:
-            sources.sort(key=_first_row)
         parts: list[str] = []
-        for _, group in groupby(sources, kind):
+        for _, group in groupby(in_order(selections, log), kind):
             alike = list(group)
             if slices := [each for each in alike if isinstance(each, Slice)]:
                 parts.append(self._slices(projection, dead, slices))
@@ -91,35 +89,6 @@ class Scanner:
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
-
-    def all_rows(
-        self,
-        projection: Projection,
-        contents: Contents,
-        layout_id: str,
-        make: Callable[[Scanner], str],
-    ) -> str:
-        """What `make` gives, kept until the next write: sifting a whole table takes a while."""
-        if self._blob is not inline_blob or not contents.dead.count:
-            return make(self)
-        known, key = self._lake.full_scans.setdefault(contents, {}), (layout_id, projection)
-        if (found := known.get(key)) is None:
-            own = Scanner(self._lake, self._link)
-            found = make(own), own._loans
-            if len(known) < _KEPT_SCANS:
-                known[key] = found
-        self._loans += found[1]
-        return found[0]
-
-    def whole(self, projection: Projection, parts: Sequence[Cube | Entry | Segment]) -> str:
-        """Of new rows, which are in no snapshot yet."""
-        lake, cubes = self._lake, CubeSet(each for each in parts if isinstance(each, Cube))
-        log = [
-            (Segment(0, lake.read_entry(each)) if isinstance(each, Entry) else each).whole
-            for each in parts
-            if not isinstance(each, Cube)
-        ]
-        return self.scan(projection, DeadSet(), select(cubes, None, lake.manifest), log)
 
     def _slices(self, projection: Projection, dead: DeadSet, slices: Sequence[Slice]) -> str:
         held = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
@@ -143,14 +112,14 @@ class Scanner:
             if projection.id_names and not cube.stores_ids:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
                 row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
-            loans = len(self._loans)
+            loans = len(self.loans)
             tests = [live_in_files([(each.file, each.sifted) for each in files], self._blob)]
             tests += [in_stretches(files[0].stretches)] if len(files) == 1 else []
             tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
-            is_in_scan = bool(where) and len(self._loans) == loans  # a lent bitmap makes a join
+            is_in_scan = bool(where) and len(self.loans) == loans  # a lent bitmap makes a join
             source = read_files(
-                self._lake.store, [each.file for each in files], is_pruned or is_in_scan
+                self._shelf.store, [each.file for each in files], is_pruned or is_in_scan
             )
             items = projection.items(fillings, row_id)
             yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
@@ -164,8 +133,8 @@ class Scanner:
                 _File(cube, file, Sifted.whole(file), stretches.get(file.path, ()))
                 for file in selection.files()
             ]
-        spans, sieve = selection.spans() if dead_rows < cube.rows else (), self._lake.sieve
-        with self._lake.reading(cube.id):
+        spans, sieve = selection.spans() if dead_rows < cube.rows else (), self._shelf.sieve
+        with self._shelf.reading(cube.id):
             files = [
                 _File(
                     cube,
@@ -179,7 +148,7 @@ class Scanner:
 
     def hold(self, loan: Loan) -> str:
         """Its name, which is good for as long as this scanner lives."""
-        self._loans.append(loan)
+        self.loans.append(loan)
         return loan.name
 
     def _lend(self, rows: pa.Table) -> str:
@@ -187,6 +156,43 @@ class Scanner:
 
     def _lent_blob(self, data: bytes) -> str:
         return f"(FROM {self._lend(pa.table({'dead_rows': [data]}))})"
+
+
+class Scanner(FileScanner):
+    """One that has the catalog too."""
+
+    def __init__(self, lake: Lake, link: Link, is_shown: bool = False) -> None:
+        super().__init__(lake, link, is_shown)
+        self._lake = lake
+
+    def all_rows(
+        self,
+        projection: Projection,
+        contents: Contents,
+        layout_id: str,
+        make: Callable[[Scanner], str],
+    ) -> str:
+        """What `make` gives, kept until the next write: sifting a whole table takes a while."""
+        if self._blob is not inline_blob or not contents.dead.count:
+            return make(self)
+        known, key = self._lake.full_scans.setdefault(contents, {}), (layout_id, projection)
+        if (found := known.get(key)) is None:
+            own = Scanner(self._lake, self._link)
+            found = make(own), own.loans
+            if len(known) < _KEPT_SCANS:
+                known[key] = found
+        self.loans += found[1]
+        return found[0]
+
+    def whole(self, projection: Projection, parts: Sequence[Cube | Entry | Segment]) -> str:
+        """Of new rows, which are in no snapshot yet."""
+        lake, cubes = self._lake, CubeSet(each for each in parts if isinstance(each, Cube))
+        log = [
+            (Segment(0, lake.read_entry(each)) if isinstance(each, Entry) else each).whole
+            for each in parts
+            if not isinstance(each, Cube)
+        ]
+        return self.scan(projection, DeadSet(), select(cubes, None, lake.manifest), log)
 
 
 def _set_apart(files: list[_File]) -> Iterator[list[_File]]:
@@ -212,6 +218,10 @@ def _divided(files: list[_File]) -> list[list[_File]]:
             scans.append(run)
         goes_on = not is_long
     return scans
+
+
+def in_order(selections: Sequence[Selection], log: Sequence[Slice]) -> list[Selection | Slice]:
+    return sorted([*selections, *log], key=_first_row) if log else list(selections)
 
 
 def _first_row(source: Selection | Slice) -> int:

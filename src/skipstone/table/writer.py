@@ -20,6 +20,7 @@ from skipstone.sql.encoding import is_native
 from skipstone.sql.partitions import partition_code, partition_of
 from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.store.place import data_folder
+from skipstone.store.sealing import Key
 from skipstone.store.store import Store
 from skipstone.table.extents import merge_extents
 from skipstone.table.field_ids import field_ids_of
@@ -44,6 +45,13 @@ PARQUET = (
     "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "
     "return_stats"
 )
+
+
+class Written(NamedTuple):
+    """Durable files that one writer has made for another's cube."""
+
+    files: list[DataFile]
+    blocks: list[Block]
 
 
 class Sizes(NamedTuple):
@@ -74,13 +82,18 @@ class CubeWriter:
     """Its user calls `discard` unless the cube is committed, or may have been."""
 
     def __init__(
-        self, store: Store, layout: Layout, stores_ids: bool, partition: Partition = ()
+        self,
+        store: Store,
+        layout: Layout,
+        stores_ids: bool,
+        partition: Partition = (),
+        id_: str | None = None,
     ) -> None:
         self._store = store
         self._layout = layout
         self.stores_ids = stores_ids
         self.partition = partition
-        self.id = new_id()
+        self.id = id_ or new_id()
         self._folder = data_folder(self.id)
         ids = {
             column.stored_name: field_ids_of(column.id, column.type)
@@ -93,6 +106,7 @@ class CubeWriter:
         self._options = f"{PARQUET}, field_ids {{{fields}}}"
         self._names = identifiers(ids)
         self.files: list[DataFile] = []
+        self._adopted: list[Block] = []
 
     @property
     def rows(self) -> int:
@@ -150,9 +164,29 @@ class CubeWriter:
         self.discard()
         return writers
 
+    def hand_over(self, cube_id: str, key: Key | None) -> Written:
+        """Move the files into the folder of that cube, whose writer is in another process."""
+        store, folder = self._store, data_folder(cube_id)
+        store.create_folder(folder)
+        store.reserve(folder, key)
+        for at, file in enumerate(self.files):
+            self.files[at] = replace(file, path=f"{folder}/{self.id[:12]}-{at}.parquet")
+            store.rename(file.path, self.files[at].path)
+        self.discard()
+        try:
+            return self._make_durable(folder)
+        finally:
+            store.release(folder)
+
+    def adopt(self, written: Written) -> None:
+        """In the place of writing."""
+        self._adopted += (replace(b, file=b.file + len(self.files)) for b in written.blocks)
+        for file in written.files:
+            self._add(file)
+
     def finish(self) -> Cube:
         """A durable cube of the ids from 0, which its user has yet to move to their place."""
-        store, columns = self._store, self._layout.written_columns
+        store = self._store
         cube = Cube(
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
             built_at=0, stores_ids=self.stores_ids, rows=self.rows,
@@ -162,13 +196,9 @@ class CubeWriter:
         if not self.files:
             self.discard()
             return cube
-        blocks: list[Block] = []
-        with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
-            checksums = pool.map(store.checksum, self.files)
-            for number, file in enumerate(self.files):
-                blocks += read_blocks(store.open(file), number, columns)
-            store.make_durable(self._folder, cube.table_id)
-            files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
+        files, blocks = self.files, self._adopted
+        if not blocks:
+            files, blocks = self._make_durable(self._folder)
         manifest = write_manifest(files, blocks)
         if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
             store.write(manifest_path(self.id), manifest)
@@ -182,6 +212,16 @@ class CubeWriter:
 
     def discard(self) -> None:
         self._store.discard(self._folder)
+
+    def _make_durable(self, folder: str) -> Written:
+        store, blocks = self._store, list[Block]()
+        with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
+            checksums = pool.map(store.checksum, self.files)
+            for number, file in enumerate(self.files):
+                blocks += read_blocks(store.open(file), number, self._layout.written_columns)
+            store.make_durable(folder, self._layout.table.id)
+            files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
+        return Written(files, blocks)
 
     def _prepare(self, rows: int | None, is_sorted: bool, is_minor: bool) -> str:
         """Make the folder, and give the options of COPY."""

@@ -7,11 +7,11 @@ from functools import partial
 
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params
-from skipstone.model.definitions import ROW_ID
 from skipstone.model.layout import Layout
-from skipstone.store.store import Store
+from skipstone.table.executor import Build, Template
 from skipstone.table.files import read_files
-from skipstone.table.ordering import by_keys, order_of
+from skipstone.table.lake import Lake
+from skipstone.table.ordering import by_keys, curve_of, order_of, ties
 from skipstone.table.writer import CubeWriter
 from skipstone.write.drafts import Drafts
 
@@ -20,23 +20,17 @@ def write_arranged(
     link: Link, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
 ) -> None:
     """Of one partition's rows, from a `source` that may run twice."""
-    with order_of(link, layout, source) as order:
-        writer.write(
-            link, source, order=order and order + _ties(writer), rows=rows, is_minor=is_minor
-        )
-
-
-def _ties(writer: CubeWriter) -> list[str]:
-    """Equal keys stay in the order of writing, which also keeps their ids small."""
-    return [f"{ROW_ID} ASC"] if writer.stores_ids else []
+    with order_of(link, layout, curve_of(link, layout, source), writer.stores_ids) as order:
+        writer.write(link, source, order=order, rows=rows, is_minor=is_minor)
 
 
 class Cubes:
     """First `write`, on the cursor that can read the rows; then, on any, `arranged`."""
 
-    def __init__(self, store: Store, drafts: Drafts, layout: Layout, stores_ids: bool) -> None:
+    def __init__(self, lake: Lake, drafts: Drafts, layout: Layout, stores_ids: bool) -> None:
         self.writers: list[CubeWriter] = []
-        self._store = store
+        self._lake = lake
+        self._are_arranged = False
         self._layout = layout
         self._new_writer = partial(drafts.writer, layout, stores_ids)
 
@@ -46,11 +40,18 @@ class Cubes:
         source: str,
         params: Params = None,
         order: Sequence[str] | None = None,
+        rows: int | None = None,
     ) -> None:
         """`source` runs once. `order` takes the place of a sorted layout's."""
-        layout, writer = self._layout, self._new_writer()
+        layout, executor = self._layout, self._lake.executor
+        build = Build(Template(source, params), layout, self._new_writer, order, rows=rows)
+        outcome = executor.write(link, build) if executor.is_on else None
+        if isinstance(outcome, list):
+            self.writers, self._are_arranged = outcome, True
+            return
+        source, writer = outcome.sql if outcome else source, self._new_writer()
         if order is None:
-            order = by_keys(layout) + _ties(writer) if layout.kind == "sorted" else []
+            order = by_keys(layout) + ties(writer.stores_ids) if layout.kind == "sorted" else []
         if layout.is_partitioned:
             self.writers = writer.divide(link, source, params, order, self._new_writer)
         else:
@@ -62,13 +63,14 @@ class Cubes:
         return [each if self._is_done(each) else self._again(link, each) for each in self.writers]
 
     def _is_done(self, writer: CubeWriter) -> bool:
-        if self._layout.kind == "sorted":
-            return not self._layout.is_partitioned or len(writer.files) == 1
-        return self._layout.kind is None
+        if self._are_arranged or self._layout.kind is None:
+            return True
+        is_one_run = not self._layout.is_partitioned or len(writer.files) == 1
+        return self._layout.kind == "sorted" and is_one_run
 
     def _again(self, link: Link, draft: CubeWriter) -> CubeWriter:
         writer = self._new_writer(draft.partition)
-        source = f"FROM {read_files(self._store, draft.files)}"
+        source = f"FROM {read_files(self._lake.store, draft.files)}"
         write_arranged(link, self._layout, writer, source, draft.rows, self._layout.is_partitioned)
         draft.discard()
         return writer

@@ -28,8 +28,10 @@ class Drafts:
         self._ids: list[str] = []
         self._first_written = 0.0
 
-    def writer(self, layout: Layout, stores_ids: bool, partition: Partition = ()) -> CubeWriter:
-        writer = CubeWriter(self._store, layout, stores_ids, partition)
+    def writer(
+        self, layout: Layout, stores_ids: bool, partition: Partition = (), id_: str | None = None
+    ) -> CubeWriter:
+        writer = CubeWriter(self._store, layout, stores_ids, partition, id_)
         self._note(writer.id)
         return writer
 

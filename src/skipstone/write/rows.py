@@ -22,7 +22,7 @@ from skipstone.table.ipc import ipc_bytes
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Segment, entry_names
 from skipstone.table.merging import Rule
-from skipstone.table.ordering import by_keys
+from skipstone.table.ordering import by_keys, ties
 from skipstone.table.scan import Scanner
 from skipstone.table.writer import CubeWriter
 from skipstone.write.conform import NOT_NULL_FAILED
@@ -107,7 +107,7 @@ class NewRows:
             if is_few and (held := link.arrow_if_small(source, params)) is not None:
                 self.hold(held)
             else:
-                self._write_files(link, source, params, in_order)
+                self._write_files(link, source, params, rows, in_order)
         except DataError as error:
             _, failed, column = str(error).partition(NOT_NULL_FAILED)
             if failed:
@@ -169,17 +169,19 @@ class NewRows:
             entry, body=None, folder_id=self.transaction.drafts.write_entry(table.id, body)
         )
 
-    def _write_files(self, link: Link, source: str, params: Params, in_order: bool = False) -> None:
+    def _write_files(
+        self, link: Link, source: str, params: Params, rows: int | None, in_order: bool
+    ) -> None:
         layout, order = Layout.of_table(self.table), None
         if self.rule:
             layout = Layout.of_table(replace(self.table, partition_by=()))
             if not self.rule.refuses:  # numbering the rows takes one thread
                 source = f"SELECT *, row_number() OVER () AS {ROW_ID} FROM ({source})"
-                order = [*by_keys(layout), f"{ROW_ID} ASC"]
+                order = [*by_keys(layout), *ties(stores_ids=True)]
         elif in_order and not layout.is_partitioned:
             order = []
-        self._cubes = Cubes(self.lake.store, self.transaction.drafts, layout, stores_ids=False)
-        self._cubes.write(link, source, params, order)
+        self._cubes = Cubes(self.lake, self.transaction.drafts, layout, stores_ids=False)
+        self._cubes.write(link, source, params, order, rows)
 
     def _read_back(self) -> None:
         """Rows that turn out to be few."""
@@ -199,4 +201,4 @@ class NewRows:
     def _write_back(self) -> None:
         with self.engine.link() as link:
             scanner = Scanner(self.lake, link)
-            self._write_files(link, self.query(scanner) or "", None)
+            self._write_files(link, self.query(scanner) or "", None, None, False)

@@ -27,7 +27,7 @@ from skipstone.sql.quoting import identifier, literal
 from skipstone.store.spool import Spool
 from skipstone.table.footers import read_blocks
 from skipstone.table.key_arrays import read_keys
-from skipstone.table.ordering import order_of
+from skipstone.table.ordering import curve_of, order_of
 from skipstone.table.writer import PARQUET, sizes_for
 
 _ROWS = 120_000  # one block, so that it compresses as a real one does
@@ -114,7 +114,8 @@ class Mock:
         link, total = run.link, sample.total
         sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
         keyed = [column for column in layout.key_columns if key_space(column.type)]
-        with order_of(link, layout, f"FROM {sample.name}") as order:
+        curve = curve_of(link, layout, f"FROM {sample.name}")
+        with order_of(link, layout, curve, stores_ids=False) as order:
             terms = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
             found = read_keys(link, keyed, f"FROM {sample.name} ORDER BY {terms}") if keyed else []
             self._weigh(link, f"FROM {to_weigh.name} ORDER BY {terms}", total, sizes.block_rows)

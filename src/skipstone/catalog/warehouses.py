@@ -1,0 +1,56 @@
+"""The lake's warehouses, and the time for which their workers have run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import sqlalchemy as sa
+
+from skipstone.catalog.connection import Connection, parameter
+from skipstone.catalog.tables import shifts, warehouses
+from skipstone.errors import ProgrammingError, did_you_mean
+from skipstone.model.names import fold
+from skipstone.model.warehouse import Shift, Warehouse
+
+_ALL = sa.select(*(warehouses.c[name] for name in Warehouse._fields)).order_by(warehouses.c.key)
+_ADD = sa.insert(warehouses)
+_REMOVE = sa.delete(warehouses).where(warehouses.c.key == parameter("name"))
+_SHIFTS = sa.select(shifts).where(shifts.c.ends > parameter("time"))
+_SHIFT = sa.select(shifts).where(shifts.c.id == parameter("id"))
+_ADD_SHIFT = sa.insert(shifts)
+_REMOVE_SHIFT = sa.delete(shifts).where(shifts.c.id == parameter("id"))
+
+
+def read(connection: Connection) -> dict[str, Warehouse]:
+    """By their folded names."""
+    return {fold(row["name"]): Warehouse(**row) for row in connection.run(_ALL)}
+
+
+def named(connection: Connection, name: str) -> Warehouse:
+    if (found := (known := read(connection)).get(fold(name))) is None:
+        hint = did_you_mean(name, (each.name for each in known.values()))
+        raise ProgrammingError(f'Warehouse "{name}" does not exist.{hint}')
+    return found
+
+
+def put(connection: Connection, warehouse: Warehouse) -> None:
+    remove(connection, warehouse.name)
+    connection.write(_ADD, [warehouse._asdict() | {"key": fold(warehouse.name)}])
+
+
+def remove(connection: Connection, name: str) -> None:
+    connection.write(_REMOVE, [{"name": fold(name)}])
+
+
+def shifts_after(connection: Connection, time: float) -> list[Shift]:
+    return [Shift(**row) for row in connection.run(_SHIFTS, time=time)]
+
+
+def note(connection: Connection, reports: Iterable[Shift]) -> None:
+    """Several connections hear from one worker, and its latest word holds."""
+    for shift in reports:
+        for row in connection.run(_SHIFT, id=shift.id):
+            started = min(shift.started, row["started"])  # it may have been restarted
+            shift = max(Shift(**row), shift, key=lambda each: each.seen)._replace(started=started)
+        connection.write(_REMOVE_SHIFT, [{"id": shift.id}])
+        connection.write(_ADD_SHIFT, [shift._asdict()])

@@ -1,0 +1,1 @@
+"""Virtual warehouses: workers on Ray, and the splitting of work among them."""

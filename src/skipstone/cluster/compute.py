@@ -1,0 +1,149 @@
+"""A connection's choice of warehouse. Ray is imported only when there is work for one."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, TypeVar
+
+from skipstone.catalog import warehouses
+from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link
+from skipstone.errors import require
+from skipstone.model.warehouse import Warehouse
+from skipstone.plan.pruning import Selection
+from skipstone.plan.tree import UnclearError
+from skipstone.read.outlook import Outlook
+from skipstone.sql.words import words_in
+from skipstone.store.settings import cache_folder
+from skipstone.table.executor import Answer, Build, Executor, FileWork, Template
+from skipstone.table.lake import Lake
+from skipstone.table.shelf import Shelf
+from skipstone.table.writer import CubeWriter
+
+if TYPE_CHECKING:
+    from skipstone.cluster.assignments import Assignments
+    from skipstone.cluster.coordinator import Coordinator
+
+T = TypeVar("T")
+
+_LEAST_ROWS, _LEAST_BYTES = 2_000_000, 64 << 20
+_FILES_PER_WORKER = 16  # whose results the coordinator holds at once
+
+
+class Distribute(StrEnum):
+    AUTO = "auto"
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+class Compute(Executor):
+    """`name` is that of the warehouse in use."""
+
+    def __init__(self, lake: Lake, engine: Engine, outlook: Outlook) -> None:
+        self.name: str | None = None
+        self.distribute, self.steals_files = Distribute.AUTO, True
+        self._lake, self._engine, self._outlook = lake, engine, outlook
+        self._made: Coordinator | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def is_on(self) -> bool:
+        return self.name is not None and self.distribute is not Distribute.NEVER
+
+    def takes(self, rows: int, size: int) -> bool:
+        is_large = rows >= _LEAST_ROWS or size >= _LEAST_BYTES
+        return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
+
+    def answer(
+        self, link: Link, query: Template, may_split: bool, filters: Mapping[str, Template]
+    ) -> Answer | None:
+        return self._assignments().answer(link, query, may_split, filters)
+
+    def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
+        size = sum(each.bytes for each in build.source.scans)
+        if build.rows is not None and not self.takes(build.rows, size):
+            return None
+        macros = self._outlook.private.macros
+        may_split = not (macros and macros & words_in(build.source.sql).calls)
+        return self._assignments().write(link, build, self.takes, may_split)
+
+    def each_file(
+        self, shelf: Shelf, engine: Engine, work: FileWork[T], files: Sequence[Selection]
+    ) -> Iterator[T]:
+        if self.takes(sum(each.rows() for each in files), 0):
+            assignments, count = self._assignments(), _FILES_PER_WORKER * self._current().workers
+            try:
+                while files:
+                    yield from assignments.each_file(work, files[:count])
+                    files = files[count:]
+            except UnclearError:  # the workers lack the files, or an index's handler
+                pass
+        yield from super().each_file(shelf, engine, work, files)
+
+    def resume(self, warehouse: Warehouse) -> None:
+        self._coordinator.hire.crew.muster(warehouse, (), lambda: None)
+        self.record()
+
+    def check_room(self, warehouse: Warehouse) -> None:
+        self._coordinator.hire.crew.check_room(warehouse)
+
+    def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
+        """All but the first `kept` of its workers end, once their running statements have."""
+        if self.may_have_workers:
+            self._coordinator.hire.crew.dismiss(warehouse, kept, is_dropped)
+            self.record()
+
+    def drop(self, warehouse: Warehouse) -> None:
+        """Workers remove their own caches. Those of this machine may have no worker any more."""
+        self.dismiss(warehouse, 0, is_dropped=True)
+        folder = cache_folder(self._lake.storage.settings.cache_dir) / warehouse.cache_name
+        shutil.rmtree(folder, ignore_errors=True)
+
+    @property
+    def may_have_workers(self) -> bool:
+        ray = sys.modules.get("ray")
+        return bool(os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized()))
+
+    def record(self) -> None:
+        """Bring the catalog's record of the workers' time up to date."""
+        if self._made:
+            self._made.hire.record()
+
+    def interrupt(self) -> None:
+        for job in self._made.hire.jobs.copy() if self._made else ():
+            job.is_cancelled = True
+
+    def release(self) -> None:
+        """`close` without the wait."""
+        if self._made:
+            self._made.hire.release()
+
+    def close(self) -> None:
+        if self._made:
+            self._made.hire.close()
+
+    @property
+    def _coordinator(self) -> Coordinator:
+        with self._lock:
+            if self._made is None:
+                require("ray")
+                from skipstone.cluster.coordinator import Coordinator
+
+                self._made = Coordinator(self._lake, self._engine)
+            return self._made
+
+    def _current(self) -> Warehouse:
+        """Another connection may have changed it."""
+        with self._lake.catalog.database.connect() as connection:
+            return warehouses.named(connection, self.name or "")
+
+    def _assignments(self) -> Assignments:
+        coordinator = self._coordinator
+        from skipstone.cluster.assignments import Assignments
+
+        return Assignments(coordinator, self._current(), self.steals_files)

@@ -1,0 +1,106 @@
+"""Does a connection's large work with a warehouse, in one job for each piece of it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TypeVar
+
+from ray.exceptions import RayError
+
+from skipstone.cluster.exchange import Exchange
+from skipstone.cluster.hire import Hire
+from skipstone.cluster.job import Job
+from skipstone.cluster.parcels import Seal
+from skipstone.cluster.planning import Planning
+from skipstone.cluster.tasks import LostError, Setup
+from skipstone.engine.engine import Engine
+from skipstone.errors import CorruptionError, OperationalError
+from skipstone.model.warehouse import Warehouse
+from skipstone.sql.quoting import literal
+from skipstone.store.sealing import KEY_BYTES
+from skipstone.store.settings import cache_folder
+from skipstone.table.lake import Lake
+
+T = TypeVar("T")
+
+_ATTEMPTS = 3
+# Settings that are about the process, and not about what a query means.
+_NOT_FOR_WORKERS = re.compile(
+    "memory|thread|director|path|schema|progress|profil|log|explain|optimizer|allocator|http|secret"
+)
+
+
+class Coordinator:
+    def __init__(self, lake: Lake, engine: Engine) -> None:
+        self.lake, self.engine = lake, engine
+        self._cache = cache_folder(lake.storage.settings.cache_dir)
+        self.hire = Hire(None if lake.read_only else lake.catalog.database, self._cache)
+        self._planning: tuple[Mapping[str, str], Planning] | None = None
+        self._seal = Seal(os.urandom(KEY_BYTES) if lake.catalog.database.keyring else None)
+
+    @property
+    def planning(self) -> Planning:
+        settings = self.engine.settings
+        if self._planning is None or self._planning[0] is not settings:
+            self._planning = settings, Planning(self.lake, self.engine, self._statements())
+        return self._planning[1]
+
+    def run(
+        self, warehouse: Warehouse, may_steal: bool, work: Callable[[Exchange], T], can_repeat: bool
+    ) -> T:
+        """It starts over if stored rows are lost, or if a file has got a key meanwhile."""
+        for attempt in range(_ATTEMPTS, 0, -1):
+            secrets = self._secrets()
+            try:
+                with self._exchange(warehouse, may_steal, secrets) as exchange:
+                    return work(exchange)
+            except (LostError, RayError, CorruptionError) as error:
+                is_damage = isinstance(error, CorruptionError) and secrets == self._secrets()
+                if is_damage:
+                    raise
+                if attempt == 1 or not can_repeat:
+                    raise OperationalError(f"The warehouse has failed. {error}") from None
+        raise AssertionError
+
+    @contextmanager
+    def _exchange(
+        self, warehouse: Warehouse, may_steal: bool, secrets: Mapping[str, bytes] | None
+    ) -> Iterator[Exchange]:
+        crew, storage, planning = self.hire.crew, self.lake.storage, self.planning
+        is_own = crew.cluster.is_own
+        if secrets is not None and not is_own:
+            crew.check_private()
+        settings = replace(
+            storage.settings, location=storage.place.name, catalog="", threads=warehouse.threads,
+            key=None if secrets is None else "", storage_options=storage.outside.settings,
+            cache_dir=str(self._cache) if is_own or storage.settings.cache_dir else None,
+        )  # fmt: skip
+        lake_id, neighbours = self.lake.catalog.database.lake_id, warehouse.workers * is_own
+        setup = Setup(lake_id, settings, tuple(planning.statements), secrets, neighbours)
+        job = Job(crew, warehouse, setup, self._seal, may_steal)
+        with self.hire.running(job), planning.link() as planner:
+            exchange = Exchange(job, self.lake, self.engine, planner)
+            try:
+                yield exchange
+            finally:
+                exchange.overflow.clear()
+
+    def _secrets(self) -> Mapping[str, bytes] | None:
+        keyring = self.lake.catalog.database.keyring
+        return keyring.table_secrets() if keyring else None
+
+    def _statements(self) -> Sequence[str]:
+        """By their values, since a statement may depend on where it runs."""
+        names = [
+            name
+            for name in ("timezone", *self.engine.settings)
+            if not _NOT_FOR_WORKERS.search(name)
+        ]
+        with self.engine.link() as link:
+            values = (f"CAST(current_setting({literal(name)}) AS VARCHAR)" for name in names)
+            found = zip(names, link.run(f"SELECT {', '.join(values)}")[0], strict=True)
+        return [f"SET {name} = {literal(value)}" for name, value in found if value]

@@ -1,0 +1,43 @@
+"""Ray moves parcels from memory to its disk. Those for which that has no room go to the lake."""
+
+from __future__ import annotations
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from skipstone.cluster.parcels import Spilled
+from skipstone.errors import Error
+from skipstone.model.names import new_id
+from skipstone.store.place import SPILL
+from skipstone.store.settings import Storage, cache_folder
+
+_FULL_DISK = 0.9  # a little before Ray gives up
+
+
+class Overflow:
+    """Of one job, in one process."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage, self._folder = storage, f"{SPILL}{new_id()}"
+        self._stored_bytes, self._is_used = 0, False
+
+    def take(self, data: bytes) -> Spilled | None:
+        self._stored_bytes += len(data)
+        if self._storage.settings.read_only or self._has_room():
+            return None
+        self._is_used, path = True, f"{self._folder}/{new_id()}"
+        self._storage.place.put(path, len(data), [bytes(data)])
+        return Spilled(path, len(data))
+
+    def clear(self) -> None:
+        if self._is_used:
+            with suppress(Error):  # VACUUM takes what is left
+                self._storage.place.delete(self._storage.place.folders([self._folder]))
+
+    def _has_room(self) -> bool:
+        if (budget := self._storage.spill_bytes) is not None:
+            return self._stored_bytes <= budget
+        folder = cache_folder(self._storage.settings.cache_dir)
+        disk = shutil.disk_usage(next(filter(Path.exists, (folder, *folder.parents))))
+        return disk.free > (1 - _FULL_DISK) * disk.total

@@ -1,0 +1,178 @@
+"""The statements of virtual warehouses. They take effect at once, and make no version."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+from skipstone.catalog import warehouses
+from skipstone.catalog.connection import Connection
+from skipstone.engine.native import Params
+from skipstone.errors import ProgrammingError, did_you_mean, require
+from skipstone.model.definitions import Option
+from skipstone.model.names import fold, new_id
+from skipstone.model.types import BIGINT, BOOLEAN, DATE, DOUBLE, VARCHAR
+from skipstone.model.warehouse import SIZES, Shift, Warehouse
+from skipstone.sql import statements as st
+from skipstone.statements.session import Outcome, Session
+
+_DAY = 86_400
+_MOST_THREADS = 1024
+_OPTIONS = {
+    "size": f"one of {', '.join(SIZES)}",
+    "auto_suspend": "a number of seconds, or 0 for never",
+    "threads": f"a whole number from 1 to {_MOST_THREADS}",
+}
+
+
+def create(session: Session, statement: st.CreateWarehouse, params: Params) -> Outcome:
+    def work(connection: Connection) -> Warehouse | None:
+        old = warehouses.read(connection).get(fold(new.name))
+        if old and not (statement.or_replace or statement.if_not_exists):
+            raise ProgrammingError(f'Warehouse "{new.name}" already exists.')
+        if old and statement.if_not_exists:
+            return None
+        warehouses.put(connection, new)
+        return old
+
+    session.check_lone("CREATE WAREHOUSE")
+    new = _with(Warehouse(new_id(), statement.name), statement.options)
+    if replaced := session.lake.catalog.database.write(work):
+        session.workspace.compute.drop(replaced)
+    return Outcome()
+
+
+def alter(session: Session, statement: st.AlterWarehouse, params: Params) -> Outcome:
+    def work(connection: Connection) -> Warehouse:
+        changed = _with(warehouses.named(connection, statement.name), statement.options)
+        warehouses.put(connection, changed)
+        return changed
+
+    compute, warehouse = session.workspace.compute, _named(session, statement.name)
+    if statement.action == "RESUME":
+        compute.resume(warehouse)
+        return Outcome()
+    session.check_lone("ALTER WAREHOUSE")
+    if statement.action == "SUSPEND":
+        compute.dismiss(warehouse, 0)
+        return Outcome()
+    wanted = _with(warehouse, statement.options)
+    is_running = compute.may_have_workers and _running(session)[warehouse.id] > 0
+    grows = (
+        is_running and wanted.workers > warehouse.workers and wanted.threads == warehouse.threads
+    )
+    if grows:
+        compute.check_room(wanted)
+    warehouse = session.lake.catalog.database.write(work)
+    compute.dismiss(warehouse, warehouse.workers)
+    if grows:
+        compute.resume(warehouse)
+    return Outcome()
+
+
+def drop(session: Session, statement: st.DropWarehouse, params: Params) -> Outcome:
+    session.check_lone("DROP WAREHOUSE")
+    compute = session.workspace.compute
+    if statement.if_exists and fold(statement.name) not in _all(session):
+        return Outcome()
+    warehouse = _named(session, statement.name)
+    compute.drop(warehouse)
+    session.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
+    if fold(compute.name or "") == fold(warehouse.name):
+        compute.name = None
+    return Outcome()
+
+
+def use(session: Session, name: str | None) -> None:
+    if name is not None:
+        name = _named(session, name).name
+        require("ray")
+    session.workspace.compute.name = name
+
+
+def show(session: Session, statement: st.ShowWarehouses, params: Params) -> Outcome:
+    columns = {
+        "name": VARCHAR, "state": VARCHAR, "size": VARCHAR, "workers": BIGINT, "running": BIGINT,
+        "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
+    }  # fmt: skip
+    running, current = _running(session), fold(session.workspace.compute.name or "")
+    rows = [
+        (
+            each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
+            running[each.id], each.threads, each.auto_suspend, key == current,
+        )
+        for key, each in _all(session).items()
+    ]  # fmt: skip
+    return session.report(columns, rows)
+
+
+def show_usage(session: Session, statement: st.ShowUsage, params: Params) -> Outcome:
+    """Days are those of UTC. The last row has the bytes that the lake holds now."""
+    seconds: dict[tuple[int, str], float] = {}
+    shifts, now = _shifts(session, 0), time.time()
+    for shift in shifts:
+        for day, length in _by_day(shift.started, min(shift.ends, now)):
+            seconds[day, shift.warehouse] = seconds.get((day, shift.warehouse), 0) + length
+    folders = session.lake.store.place.folders(None).values()
+    stored = sum(size for folder in folders for size in folder.sizes.values())
+    rows = [
+        (_date(day), name, round(total, 3), None) for (day, name), total in sorted(seconds.items())
+    ]
+    columns = {"day": DATE, "warehouse": VARCHAR, "worker_seconds": DOUBLE, "bytes_stored": BIGINT}
+    return session.report(columns, [*rows, (_date(int(now // _DAY)), None, None, stored)])
+
+
+def _by_day(start: float, end: float) -> Iterator[tuple[int, float]]:
+    for day in range(int(start // _DAY), math.ceil(end / _DAY)):
+        yield day, max(0, min(end, (day + 1) * _DAY) - max(start, day * _DAY))
+
+
+def _date(day: int) -> dt.date:
+    return dt.date(1970, 1, 1) + dt.timedelta(day)
+
+
+def _shifts(session: Session, after: float) -> list[Shift]:
+    session.workspace.compute.record()
+    with session.lake.catalog.database.connect() as connection:
+        return warehouses.shifts_after(connection, after)
+
+
+def _running(session: Session) -> Counter[str]:
+    """The workers, by their warehouse's id."""
+    shifts = _shifts(session, time.time())
+    return Counter(each.warehouse_id for each in shifts if each.ends > time.time())
+
+
+def _all(session: Session) -> dict[str, Warehouse]:
+    with session.lake.catalog.database.connect() as connection:
+        return warehouses.read(connection)
+
+
+def _named(session: Session, name: str) -> Warehouse:
+    with session.lake.catalog.database.connect() as connection:
+        return warehouses.named(connection, name)
+
+
+def _with(warehouse: Warehouse, options: st.Options) -> Warehouse:
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise ProgrammingError(
+                f'Unknown warehouse option "{name}".{did_you_mean(name, _OPTIONS)} '
+                f"The options are {', '.join(_OPTIONS)}."
+            )
+        warehouse = _with_option(warehouse, name, value)
+    return warehouse
+
+
+def _with_option(warehouse: Warehouse, name: str, value: Option) -> Warehouse:
+    text = str(value).lower()
+    if name == "size" and (size := text.replace("-", "")) in SIZES:
+        return warehouse._replace(size=size)
+    if name == "auto_suspend" and text.replace(".", "", 1).isdecimal():
+        return warehouse._replace(auto_suspend=float(text))
+    if name == "threads" and text.isdecimal() and 0 < int(text) <= _MOST_THREADS:
+        return warehouse._replace(threads=int(text))
+    raise ProgrammingError(f"{name} must be {_OPTIONS[name]}, not {value!r}.")

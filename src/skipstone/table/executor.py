@@ -1,0 +1,119 @@
+"""Where large work is done. Whoever does it, the rows and the files mean the same."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
+
+from skipstone.engine.engine import Engine
+from skipstone.engine.link import Link, Loan
+from skipstone.engine.native import Params
+from skipstone.model.deaths import DeadSet
+from skipstone.model.layout import Layout
+from skipstone.model.names import new_id
+from skipstone.model.partitions import Partition
+from skipstone.plan.pruning import Selection
+from skipstone.sql.projection import Projection
+from skipstone.sql.quoting import identifier
+from skipstone.table.memtable import Slice
+from skipstone.table.shelf import Shelf
+
+if TYPE_CHECKING:
+    from skipstone.table.writer import CubeWriter
+
+T = TypeVar("T")
+
+FileWork = Callable[[Shelf, Link, Selection], T]
+"""It can be pickled, and reads the one file of the selection."""
+
+
+@dataclass(frozen=True)
+class TableScan:
+    """What a scanner is to read. SQL can stand for it by its `name`."""
+
+    projection: Projection
+    dead: DeadSet
+    selections: Sequence[Selection]
+    log: Sequence[Slice] = ()
+    is_pruned: bool = False
+    name: str = field(default_factory=lambda: identifier(f"scan_{new_id()}"))
+
+    @property
+    def rows(self) -> int:
+        """With the dead ones."""
+        return sum(each.rows() for each in self.selections) + sum(len(s.ids) for s in self.log)
+
+    @property
+    def bytes(self) -> int:
+        column_ids = tuple(column.id for column in self.projection.columns)
+        return sum(each.bytes(column_ids) for each in self.selections)
+
+
+class Template(NamedTuple):
+    """A query in which `scans` and `loans` stand by their names."""
+
+    sql: str
+    params: Params = None
+    scans: Sequence[TableScan] = ()
+    loans: Sequence[str] = ()
+
+
+class Answer(NamedTuple):
+    """`sql` takes the template's parameters, and can run for as long as the `loans` live."""
+
+    sql: str
+    loans: Sequence[Loan]
+    report: str
+
+
+class NewWriter(Protocol):
+    def __call__(self, partition: Partition = ..., id_: str | None = ...) -> CubeWriter: ...
+
+
+class Build(NamedTuple):
+    """Cubes of a query of stored columns, which has `rows` rows if that is known.
+
+    `order` takes the place of the layout's. With no `partition`, the rows may be of any.
+    """
+
+    source: Template
+    layout: Layout
+    new_writer: NewWriter
+    order: Sequence[str] | None = None
+    partition: Partition | None = None
+    rows: int | None = None
+    is_minor: bool = False
+
+
+class Executor:
+    """This one leaves everything to the process. Only one that `is_on` is offered any work."""
+
+    @property
+    def is_on(self) -> bool:
+        return False
+
+    def takes(self, rows: int, size: int) -> bool:
+        """Whether it is worth sending out the work on so many rows, and bytes of files."""
+        return False
+
+    def answer(
+        self, link: Link, query: Template, may_split: bool, filters: Mapping[str, Template]
+    ) -> Answer | None:
+        """None if the process has to do it all.
+
+        `filters` has, by a scan's name, a query of all those of its rows that can matter.
+        """
+        return None
+
+    def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
+        """Writers whose files are in order. Rows that turn out to be few are given back."""
+        return None
+
+    def each_file(
+        self, shelf: Shelf, engine: Engine, work: FileWork[T], files: Sequence[Selection]
+    ) -> Iterator[T]:
+        for file in files:
+            with engine.link() as link:
+                result = work(shelf, link, file)
+            yield result

@@ -1,0 +1,43 @@
+"""Joins a lake's store, and DuckDB, to the place where its files lie."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from skipstone.engine.engine import Engine
+from skipstone.errors import NotSupportedError, require
+from skipstone.store import scratch, staged
+from skipstone.store.disk import Disk
+from skipstone.store.handles import Mount
+from skipstone.store.local import LocalStore
+from skipstone.store.s3 import SCHEME
+from skipstone.store.sealing import Keys
+from skipstone.store.settings import Storage
+from skipstone.store.staged import LakeMount, StagedStore
+from skipstone.store.store import Store
+
+
+def open_store(storage: Storage, keys: Keys | None) -> Store:
+    if isinstance(storage.place, Disk) and not storage.is_staged:
+        return LocalStore(storage.place, storage.outside)
+    return StagedStore(storage.place, storage.outside, storage.scratch, keys)
+
+
+def mount_lake(engine: Engine, storage: Storage, store: Store) -> None:
+    if isinstance(store, StagedStore):
+        mounts: dict[str, Mount] = {
+            staged.PREFIX: LakeMount(store),
+            scratch.PREFIX: storage.scratch,
+        }
+        engine.mount(mounts | {SCHEME: storage.outside}, f"{scratch.PREFIX}spill")
+    if storage.place.is_remote:
+        reach_s3(engine, storage)
+
+
+def reach_s3(engine: Engine, storage: Storage) -> None:
+    """A local lake's connection pays for this only when it first has to."""
+    if not engine.waits_side_by_side:
+        with suppress(NotSupportedError):  # the first request then names the extra
+            require("s3")
+            engine.mount({SCHEME: storage.outside})
+            engine.wait_side_by_side()
