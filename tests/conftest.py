@@ -7,11 +7,13 @@ import servers
 from cloud import Cloud
 from hundred import ROWS
 from oracle import Twins
+from workers import Workers
 
 import skipstone
 from skipstone.store.roots import write_key_file
 
 # With SKIPSTONE_BACKEND=s3,postgres,key, or some of those, each lake of a test is such a one.
+# With warehouse among them, all that can run on workers does.
 BACKEND = set(filter(None, os.environ.get("SKIPSTONE_BACKEND", "").split(",")))
 BUCKETS = pytest.StashKey()
 
@@ -31,6 +33,12 @@ def postgres():
         pytest.skip("PostgreSQL is not installed")
     with closing(servers.Postgres()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def workers(tmp_path_factory):
+    with closing(Workers(tmp_path_factory.mktemp("workers"))) as workers:
+        yield workers
 
 
 @pytest.fixture
@@ -66,9 +74,12 @@ def _backend(request, monkeypatch, tmp_path):
             found["catalog"] = f"sqlite:///{folder}.db"
         return found | ({"catalog": fixture("postgres").new_url()} if "postgres" in BACKEND else {})
 
-    monkeypatch.setattr(
-        skipstone, "connect", lambda at, **rest: connect(**settings(str(at)), **rest)
-    )
+    def connect_so(at, **rest):
+        db = connect(**settings(str(at)), **rest)
+        return workers.use(db) if workers and not rest.get("read_only") else db
+
+    workers = fixture("workers") if "warehouse" in BACKEND else None
+    monkeypatch.setattr(skipstone, "connect", connect_so)
 
 
 @pytest.fixture

@@ -19,7 +19,8 @@ def stay_on_loopback():
     """No client may find the user's own account, or ask a cloud for one."""
     for name in [name for name in os.environ if name.startswith(("AWS_", "SKIPSTONE_CATALOG"))]:
         del os.environ[name]
-    os.environ.pop("SKIPSTONE_KEY", None)
+    for name in ("SKIPSTONE_KEY", "SKIPSTONE_WAREHOUSE", "RAY_ADDRESS"):
+        os.environ.pop(name, None)
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
     os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
 

@@ -14,9 +14,10 @@ from skipstone.sql.quoting import literal, literal_list, with_parts
 
 _COUNTS = ("count", "count_star")
 _OF_THEMSELVES = ("sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "bit_xor")
-# Those whose states are small, by their numbers of arguments. Those that pick go by the order.
+# Those whose states are small, by their numbers of arguments. Those that pick go by the order,
+# but for last(), whose states DuckDB combines as if they were first()'s.
 _PICKING = {
-    **dict.fromkeys(("first", "last", "any_value", "arbitrary"), 1),
+    **dict.fromkeys(("first", "any_value", "arbitrary"), 1),
     **dict.fromkeys(("arg_min", "arg_max", "min_by", "max_by", "argmin", "argmax"), 2),
     **dict.fromkeys(
         ("arg_min_null", "arg_max_null", "arg_min_nulls_last", "arg_max_nulls_last"), 2

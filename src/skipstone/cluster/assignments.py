@@ -43,9 +43,7 @@ class Assignments:
         self._lake, self._engine = coordinator.lake, coordinator.engine
         self._warehouse, self._may_steal = warehouse, may_steal
 
-    def answer(
-        self, link: Link, query: Template, may_split: bool, filters: Mapping[str, Template]
-    ) -> Answer | None:
+    def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
         """A value that fails is left to fail in the process, which may not even come to it."""
 
         def work(exchange: Exchange) -> Answer:
@@ -57,7 +55,6 @@ class Assignments:
 
         try:
             columns = link.columns(self._planning.over_placeholders(query), query.params)
-            columns = columns if may_split else None
             now, calls = time_on(link), self._calls(query.sql)
             return self._run(work)
         except (UnclearError, DataError):

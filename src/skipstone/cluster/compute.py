@@ -59,10 +59,8 @@ class Compute(Executor):
         is_large = rows >= _LEAST_ROWS or size >= _LEAST_BYTES
         return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
 
-    def answer(
-        self, link: Link, query: Template, may_split: bool, filters: Mapping[str, Template]
-    ) -> Answer | None:
-        return self._assignments().answer(link, query, may_split, filters)
+    def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
+        return self._assignments().answer(link, query, filters)
 
     def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
         size = sum(each.bytes for each in build.source.scans)

@@ -28,6 +28,11 @@ from skipstone.store.staged import StagedStore
 from skipstone.table.mounting import mount_lake, open_store, reach_s3
 from skipstone.table.shelf import Shelf
 
+# The joins have been ordered for the whole query. With a part in view, DuckDB would do worse.
+_OWN_SETTINGS = (
+    "SET disabled_optimizers = 'join_order,build_side_probe_side'",
+    "SET enable_progress_bar = false",
+)
 _SHARE_OF_MEMORY = 0.6  # Ray's object store takes up to 0.3
 
 
@@ -94,7 +99,7 @@ class Desk:
         memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"
         self._engine = Engine(spill, memory, settings.threads)
         mount_lake(self._engine, storage, store)
-        for statement in ("SET enable_progress_bar = false", *setup.statements):
+        for statement in (*_OWN_SETTINGS, *setup.statements):
             self._engine.apply_setting(statement, statement)
 
     def do(self, task: Task, setup: Setup, seal: Seal, stay: Stay) -> Iterator[Any]:

@@ -11,6 +11,7 @@ from skipstone.plan.exported import TYPED_JOINS
 from skipstone.plan.operators import Equality, Join
 
 BROADCAST_BYTES = 256 << 20
+_BUILD_COST = 3  # of a row in a hash table, against one that is sent
 
 # A side may go to every worker if its rows matter only where they match.
 _RIGHT_TO_ALL = (
@@ -26,6 +27,7 @@ _RIGHT_TO_ALL = (
 )
 _LEFT_TO_ALL = ("INNER", "CROSS", "RIGHT", "RIGHT_SEMI", "RIGHT_ANTI")
 _MIRRORED = {"RIGHT": "LEFT", "RIGHT_SEMI": "SEMI", "RIGHT_ANTI": "ANTI"}
+_MIRRORED |= {b: a for a, b in _MIRRORED.items()} | {a: a for a in ("INNER", "CROSS", "FULL")}
 
 
 def join(exchange: Exchange, plan: Join, left: Flow, right: Flow, needed: Collection[str]) -> Flow:
@@ -45,27 +47,29 @@ class _Joining:
         if of_left and _matching(right.keys, of_left, side=1) == of_left:
             return self._joined(left, right, of_left)
         by = of_left or keys
-        few: Stock | None = None
+        probe: Stock | None = None
         if left.is_single:
-            few = exchange.store(left, [each.left for each in by])
-            if self._fits(few, right) and kind in _LEFT_TO_ALL:
-                return self._joined(few.whole(), right, is_mirrored=True)
-            if self._fits(few, right) and keys and kind in _RIGHT_TO_ALL:
-                right = _reduced(right, few, keys)
-            left, of_left = few.divided(), by
+            probe = exchange.store(left, [each.left for each in by])
+            if self._fits(probe, right) and kind in _LEFT_TO_ALL:
+                return self._joined(probe.whole(), right, is_mirrored=True)
+            if self._fits(probe, right) and keys and kind in _RIGHT_TO_ALL:
+                right = _reduced(right, probe, keys)
+            left, of_left = probe.divided(), by
         build = exchange.store(right, [each.right for each in by])
-        if few and few.is_small and build.is_small:
-            return self._joined(few.whole(), build.whole())
+        if probe and probe.is_small and build.is_small:
+            return self._joined(probe.whole(), build.whole())
         if kind in _RIGHT_TO_ALL and (not keys or self._fits(build, left)):
             return self._joined(left, build.whole())
         if not keys:
-            whole = few.whole() if few else exchange.gathered(left, in_order=False)
+            whole = probe.whole() if probe else exchange.gathered(left, in_order=False)
             return self._joined(whole, build.divided() if kind in _LEFT_TO_ALL else build.whole())
         if not of_left:
             if kind in _LEFT_TO_ALL and self._fits(build, left):
                 left = _reduced(left, build, keys)
-            left = exchange.store(left, [each.left for each in by]).divided()
-        return self._joined(left, build.divided(), by)
+            probe = exchange.store(left, [each.left for each in by])
+            left = probe.divided()
+        is_mirrored = probe is not None and probe.rows < build.rows and kind in _MIRRORED
+        return self._joined(left, build.divided(), by, is_mirrored)
 
     def _hashable(self, left: Flow, right: Flow) -> list[Equality]:
         keys, types = self._plan.keys, self._exchange.types
@@ -76,8 +80,8 @@ class _Joining:
         return [key for key, one, other in zip(keys, lefts, rights, strict=True) if one == other]
 
     def _fits(self, stock: Stock, other: Flow) -> bool:
-        """Whether sending it to all moves less than sending the other side by hash."""
-        is_less = stock.is_small or stock.rows * (self._exchange.workers - 1) <= other.rows
+        """Whether sending it to all costs less than sending the other side by hash."""
+        is_less = stock.is_small or stock.rows * self._exchange.workers * _BUILD_COST <= other.rows
         return is_less and stock.bytes <= BROADCAST_BYTES
 
     def _joined(
@@ -85,7 +89,7 @@ class _Joining:
     ) -> Flow:
         """Both sides may be divided `by` some keys. `is_mirrored`, the left is the hash table."""
         plan = self._plan
-        kind = _MIRRORED.get(plan.kind, plan.kind) if is_mirrored else plan.kind
+        kind = _MIRRORED[plan.kind] if is_mirrored else plan.kind
         first, second = (right, left) if is_mirrored else (left, right)
         words = f"JOIN BY (TYPE {kind})" if kind in TYPED_JOINS else f"{kind} JOIN"
         columns = [name for name in plan.columns if name in self._needed]

@@ -13,7 +13,7 @@ from skipstone.cluster.inputs import Input, OutsideRows, TableRows, portions_of
 from skipstone.cluster.outside import FileCall
 from skipstone.engine.clock import stopped
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Columns, Link
+from skipstone.engine.link import Columns, Link, loans_in
 from skipstone.model.deaths import DeadSet
 from skipstone.plan.exported import placeholder, read_plan
 from skipstone.plan.operators import Operator, Scan
@@ -106,7 +106,7 @@ class Planning:
             raise UnclearError("it has a collation, or a function that must run in one place")
         for scan in query.scans:
             sql = sql.replace(scan.name, standing_for(self.source_of(scan)))
-        for name in (name for name in query.loans if name in sql):
+        for name in loans_in(sql):
             sql = sql.replace(name, standing_for(self._held(f"FROM {name}")))
         if any(part.collation for s in sources for _, t in s.columns for part in t.walk()):
             raise UnclearError("it reads a column that has a collation")

@@ -35,11 +35,10 @@ class Answering:
         calls: Sequence[FileCall],
         filters: Mapping[str, Template],
     ) -> Answer:
-        """With no `columns`, it is not to be split."""
         unsplit = ""
         try:
             if columns is None:
-                raise UnclearError("it uses the connection's own objects")
+                raise UnclearError("its columns depend on the data")
             sql = self._split(query, columns, calls)
             if unused := parameters_in(query.sql):
                 sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"

@@ -24,8 +24,14 @@ from skipstone.sql.quoting import identifier
 Columns = list[tuple[str, SqlType]]
 
 _LINE = re.compile(r"^LINE ([0-9]+):", re.MULTILINE)
+_LOAN = re.compile(r'"__duckdb_[a-z]+_[0-9a-f_]+"')
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
 _ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
+
+
+def loans_in(sql: str) -> set[str]:
+    """Their names."""
+    return set(_LOAN.findall(sql))
 
 
 class Loan:

@@ -16,7 +16,7 @@ from skipstone.plan.tree import UnclearError
 from skipstone.sql.phrases import Phrase
 
 _QUOTED = r"""'[^']*'|"[^"]*\""""
-_SPELLING = re.compile(rf'"system"\.main\.|({_QUOTED})|\b(r[0-9]+\.\w+)|(\s+)')
+_SPELLING = re.compile(rf'"system"\.main\.|({_QUOTED})|\b((?:r[0-9]+|exported_query)\.\w+)|(\s+)')
 _NUMBER = re.compile(r"CAST\(([0-9]+) AS BIGINT\)|([0-9]+)")
 _CLAUSES = ("FROM", "WHERE", "GROUP BY", "ORDER BY", "LIMIT", "OFFSET")
 _UNKNOWN_CLAUSES = ("HAVING", "QUALIFY", "WINDOW", "USING", "TABLESAMPLE")

@@ -22,18 +22,22 @@ def aggregate(
 ) -> Aggregate | None:
     """None if this SELECT is no aggregate."""
     groups: dict[str, str] = {}
+    lengths: list[int] = []
     calls: dict[str, Call] = {}
 
     def group(expression: Phrase) -> tuple[Phrase, str]:
         if expression.text not in groups:
             groups[expression.text] = next(new_names)
+            lengths[:] = sorted({*lengths, len(expression)}, reverse=True)
         return expression, groups[expression.text]
 
     def changes(phrase: Phrase) -> Iterator[tuple[Phrase, str]]:
         at = 0
         while at < len(phrase):
             part, arguments, end = phrase.parts[at], phrase.inside(at + 1), at + 1
-            if arguments is not None and part.token.keyword == "GROUPING":
+            if grouped := next((n for n in lengths if phrase[at : at + n].text in groups), 0):
+                yield group(phrase[at : (end := at + grouped)])
+            elif arguments is not None and part.token.keyword == "GROUPING":
                 yield from map(group, arguments.split())
                 end += 1
             elif arguments is not None and not part.inner and is_aggregate(part.token.value):
@@ -50,7 +54,7 @@ def aggregate(
         sets = grouping.replacing([group(g) for each in members if each for g in each.split()])
     elif grouping and grouping.text != "()":
         list(map(group, grouping.split()))
-    texts = [groups.get(each.text) or each.replacing(list(changes(each))) for each in items]
+    texts = [each.replacing(list(changes(each))) for each in items]
     if grouping is None and not calls:
         return None
     if not columns_in(texts).isdisjoint(source.columns):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 MARK = "__mark_join_marker"
 """The column in which a MARK join says whether a row has a match."""
 
-_COLUMN = re.compile(rf'"r[0-9]+\.\w+"|{MARK}')
+_COLUMN = re.compile(rf'"(?:r[0-9]+|exported_query)\.\w+"|{MARK}')
 
 
 def columns_in(expressions: Iterable[str]) -> set[str]:

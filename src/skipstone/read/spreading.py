@@ -33,7 +33,7 @@ def spread(run: Run, planner: Planner, shape: Shape, params: Params) -> Answer |
     sql = planner.splice(shape.pieces, place)
     if not any(scan.rows for scan in scans):
         return None
-    query = Template(sql, params, scans, [loan.name for loan in run.scanner.loans])
-    if answer := run.lake.executor.answer(run.link, query, not shape.is_private, filters):
+    query = Template(sql, params, scans)
+    if answer := run.lake.executor.answer(run.link, query, filters):
         run.scanner.loans += answer.loans
     return answer

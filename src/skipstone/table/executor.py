@@ -51,12 +51,11 @@ class TableScan:
 
 
 class Template(NamedTuple):
-    """A query in which `scans` and `loans` stand by their names."""
+    """A query in which `scans` stand by their names."""
 
     sql: str
     params: Params = None
     scans: Sequence[TableScan] = ()
-    loans: Sequence[str] = ()
 
 
 class Answer(NamedTuple):
@@ -97,9 +96,7 @@ class Executor:
         """Whether it is worth sending out the work on so many rows, and bytes of files."""
         return False
 
-    def answer(
-        self, link: Link, query: Template, may_split: bool, filters: Mapping[str, Template]
-    ) -> Answer | None:
+    def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
         """None if the process has to do it all.
 
         `filters` has, by a scan's name, a query of all those of its rows that can matter.
