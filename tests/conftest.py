@@ -13,7 +13,7 @@ import skipstone
 from skipstone.store.roots import write_key_file
 
 # With SKIPSTONE_BACKEND=s3,postgres,key, or some of those, each lake of a test is such a one.
-# With warehouse among them, all that can run on workers does.
+# With warehouse among them, all that can run on workers does; with nodes, Ray has two.
 BACKEND = set(filter(None, os.environ.get("SKIPSTONE_BACKEND", "").split(",")))
 BUCKETS = pytest.StashKey()
 
@@ -37,7 +37,7 @@ def postgres():
 
 @pytest.fixture(scope="session")
 def workers(tmp_path_factory):
-    with closing(Workers(tmp_path_factory.mktemp("workers"))) as workers:
+    with closing(Workers(tmp_path_factory.mktemp("workers"), "nodes" in BACKEND)) as workers:
         yield workers
 
 
@@ -75,7 +75,7 @@ def _backend(request, monkeypatch, tmp_path):
         return found | ({"catalog": fixture("postgres").new_url()} if "postgres" in BACKEND else {})
 
     def connect_so(at, **rest):
-        db = connect(**settings(str(at)), **rest)
+        db = connect(**{k: v for k, v in settings(str(at)).items() if v} | rest)
         return workers.use(db) if workers and not rest.get("read_only") else db
 
     workers = fixture("workers") if "warehouse" in BACKEND else None

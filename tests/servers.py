@@ -1,4 +1,4 @@
-"""Real servers on loopback: moto for S3 and KMS, and PostgreSQL."""
+"""Real servers on loopback: moto for S3 and KMS, PostgreSQL, and Ray."""
 
 import glob
 import os
@@ -10,6 +10,7 @@ import tempfile
 import time
 import uuid
 from contextlib import suppress
+from pathlib import Path
 
 CREDENTIALS = {"access_key_id": "AKIATESTKEY", "secret_access_key": "the-s3-secret"}
 PASSWORD = "the-postgres-password"
@@ -116,3 +117,54 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [f"{postgres_programs()}/{program}", *arguments]
         subprocess.run(command, cwd=self._folder, user=self._user, check=True, capture_output=True)
+
+
+class RayCluster:
+    """In a process of its own. A node at any other address than 127.0.0.1 would listen on all."""
+
+    def __init__(self, nodes, cpus):
+        self._folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")
+        # With no such file in its home, Ray asks the clouds' metadata services where it runs.
+        Path(self._folder, "ray_bootstrap_config.yaml").write_text("{}")
+        self.environment = {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": uuid.uuid4().hex,
+        }
+        self._process = subprocess.Popen(
+            [sys.executable, __file__, str(nodes), str(cpus)],
+            env=os.environ | self.environment | {"HOME": self._folder, "RAY_TMPDIR": self._folder},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+        self.environment["RAY_ADDRESS"] = self._process.stdout.readline().strip()
+
+    def lose_last_node(self):
+        print(file=self._process.stdin, flush=True)
+        self._process.stdout.readline()
+
+    def close(self):
+        self._process.communicate()
+        shutil.rmtree(self._folder)
+
+
+def _serve_ray(count, cpus):
+    from ray.cluster_utils import Cluster
+
+    cluster, size = Cluster(), {"num_cpus": int(cpus), "object_store_memory": 200 << 20}
+    head = {"include_dashboard": False}
+    nodes = [
+        cluster.add_node(node_ip_address="127.0.0.1", **size, **({} if at else head))
+        for at in range(int(count))
+    ]
+    print(cluster.address, flush=True)
+    for _ in sys.stdin:
+        cluster.remove_node(nodes.pop(), allow_graceful=False)
+        print(flush=True)
+    cluster.shutdown()
+
+
+if __name__ == "__main__":
+    _serve_ray(*sys.argv[1:])

@@ -1,18 +1,32 @@
 """Workers that the lakes of many tests share, since one takes seconds to start."""
 
+import os
 import re
+import signal
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
 
+from servers import RayCluster
+
 from skipstone import connect
 
+SIZES = ("xsmall", "small", "medium")
 REGIMES = ("gathered", "broadcast", "shuffled")
 
 
 class Workers:
-    def __init__(self, folder):
-        self._keeper = connect(folder / "lake", cache_dir=folder / "cache")
-        self.use(self._keeper).sql("ALTER WAREHOUSE shared RESUME")
+    """`on_nodes`, they are on a cluster of two that RAY_ADDRESS names."""
+
+    def __init__(self, folder, on_nodes):
+        self._stack = ExitStack()
+        if on_nodes:
+            cluster = self._stack.enter_context(closing(RayCluster(nodes=2, cpus=4)))
+            os.environ |= cluster.environment
+        keeper = self._stack.enter_context(connect(folder / "lake", cache_dir=folder / "cache"))
+        self.use(keeper).sql("ALTER WAREHOUSE shared RESUME")
 
     def use(self, db, size="small"):
         """Ray knows a worker by its warehouse's id, and so all these warehouses get the same."""
@@ -22,7 +36,38 @@ class Workers:
         return db
 
     def close(self):
-        self._keeper.close()
+        self._stack.close()
+
+
+def kill_workers(monkeypatch, is_due):
+    """Kills a worker that has just got a task for which `is_due` holds. Gives the processes."""
+    from skipstone.cluster.job import Job
+
+    send, killed = Job._send, []
+
+    def send_and_kill(job, worker, task):
+        outputs, process = send(job, worker, task), job.presence(worker).process
+        if process not in killed and is_due(task, len(killed)):
+            killed.append(process)
+            os.kill(process, signal.SIGKILL)
+        return outputs
+
+    monkeypatch.setattr(Job, "_send", send_and_kill)
+    return killed
+
+
+def is_alive(process):
+    try:
+        return Path(f"/proc/{process}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(test):
+    deadline = time.monotonic() + 60
+    while not test():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def set_regime(monkeypatch, regime):
@@ -43,5 +88,4 @@ def report(db, query):
         for name, word in names.items()
     }
     is_split = bool(lines) and "only scanned" not in text
-    machines = re.findall(r" on (\S+)\)", lines)
-    return SimpleNamespace(text=text, is_split=is_split, machines=machines, **figures)
+    return SimpleNamespace(text=text, is_split=is_split, **figures)

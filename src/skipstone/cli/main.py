@@ -8,8 +8,8 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -26,6 +26,7 @@ from skipstone.interop.options import FORMATS as FILE_FORMATS
 from skipstone.interop.options import FileOptions
 from skipstone.maintain.policy import STRATEGIES
 from skipstone.model.text import printable
+from skipstone.sql.quoting import identifier
 from skipstone.store.outside import is_remote
 from skipstone.store.roots import write_key_file
 
@@ -65,10 +66,18 @@ def _lake_options(command: Command) -> Command:
     return command
 
 
-def _connect(lake: str, **options: Any) -> Connection:
-    db = connect(lake, **options)
-    track_progress(db)
-    return db
+def _warehouse_option(command: Command) -> Command:
+    decorated: Command = _setting("--warehouse", "NAME", "Do large work on its workers.")(command)
+    return decorated
+
+
+@contextmanager
+def _connect(lake: str, warehouse: str | None = None, **options: Any) -> Iterator[Connection]:
+    with connect(lake, **options) as db:
+        if warehouse:
+            db.sql(f"USE WAREHOUSE {identifier(warehouse)}")
+        track_progress(db)
+        yield db
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -84,6 +93,7 @@ def main() -> None:
 @click.option("-f", "--file", metavar="FILE", help="Run the SQL in this file.")
 @click.option("--format", "form", type=click.Choice(FORMATS), default="table")
 @click.option("--read-only", is_flag=True, help="Refuse every write, and never create the lake.")
+@_warehouse_option
 @_lake_options
 def sql(lake: str, text: str | None, file: str | None, form: str, **options: Any) -> None:
     """Run SQL from the argument, a file or standard input. At a terminal, open a shell."""
@@ -133,6 +143,7 @@ def _read_script(file: str) -> str:
 @click.option("--keep-empty-rows", is_flag=True, help="Load a line of delimiters as NULLs.")
 @click.option("--add-columns", is_flag=True, help="Add the columns that the table lacks.")
 @click.option("--rejects", metavar="FILE", help="Write the bad lines here, and load the rest.")
+@_warehouse_option
 @_lake_options
 def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
     """Create a table from CSV, TSV, JSON, JSON Lines or Parquet files, or append to one.
@@ -172,6 +183,7 @@ def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
     help="minor: what is due (the default with --watch). eager: also what is cheap (the default "
     "without). full: one run for each layout and partition.",
 )
+@_warehouse_option
 @_lake_options
 def compact(
     lake: str,
@@ -181,6 +193,7 @@ def compact(
     watch: bool,
     interval: float,
     strategy: str | None,
+    warehouse: str | None,
     **options: Any,
 ) -> None:
     """Flush logs, extend indexes and merge runs, beside any writers. It logs what it does."""
@@ -190,7 +203,7 @@ def compact(
         raise click.UsageError("--interval must be a number.")
     values = partition_of(partition)
     connect(lake, read_only=True, **options).close()  # a wrong path must not become a lake
-    with connect(lake, **options) as db:
+    with _connect(lake, warehouse, **options) as db:
         run_job(
             db, interval if watch else None, table=table, database=database, partition=values,
             strategy=strategy or ("minor" if watch else "eager"),

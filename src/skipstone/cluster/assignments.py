@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import partial
 from itertools import chain
 from typing import TypeVar
@@ -14,7 +14,7 @@ from skipstone.cluster.coordinator import Coordinator
 from skipstone.cluster.exchange import Exchange, Stock
 from skipstone.cluster.flows import Flow, Unit
 from skipstone.cluster.inputs import StoredRows, for_arrow
-from skipstone.cluster.outside import FileCall, file_calls
+from skipstone.cluster.outside import FileCall
 from skipstone.cluster.queries import CANNOT_SPLIT, Answering
 from skipstone.cluster.splitter import Splitter
 from skipstone.cluster.writing import Arrangement, EachFile
@@ -25,7 +25,6 @@ from skipstone.model.definitions import ROW_ID
 from skipstone.model.warehouse import Warehouse
 from skipstone.plan.pruning import Selection
 from skipstone.plan.tree import UnclearError
-from skipstone.sql.phrases import Phrase
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.store.outside import is_remote
@@ -43,19 +42,20 @@ class Assignments:
         self._lake, self._engine = coordinator.lake, coordinator.engine
         self._warehouse, self._may_steal = warehouse, may_steal
 
-    def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
+    def answer(
+        self, link: Link, query: Template, filters: Mapping[str, Template], temporaries: Set[str]
+    ) -> Answer | None:
         """A value that fails is left to fail in the process, which may not even come to it."""
 
         def work(exchange: Exchange) -> Answer:
             _check_reach(exchange, self._foreign_paths(query.scans))
-            held = [each._replace(portions=()) for each in calls]
             return Answering(exchange, self._planning, link, now).answer(
-                query, columns, held, filters
+                query, columns, filters, temporaries
             )
 
         try:
             columns = link.columns(self._planning.over_placeholders(query), query.params)
-            now, calls = time_on(link), self._calls(query.sql)
+            now = time_on(link)
             return self._run(work)
         except (UnclearError, DataError):
             return None
@@ -67,7 +67,11 @@ class Assignments:
         if any(part.id == "variant" for c in layout.written_columns for part in c.type.walk()):
             return None
         arrangement = arrangement_of(build, build.new_writer().stores_ids)
-        calls = [each for each in self._calls(source.sql) if each.portions] if may_split else []
+        calls = (
+            [each for each in self._planning.file_calls(source.sql) if each.portions]
+            if may_split
+            else []
+        )
         if calls and not takes(0, sum(each.bytes for each in calls)):
             return None
         try:
@@ -162,12 +166,6 @@ class Assignments:
         return Building(
             exchange, store, self._engine, build, store.active_key(build.layout.table.id)
         )
-
-    def _calls(self, sql: str) -> list[FileCall]:
-        if "read_" not in sql.lower():
-            return []
-        with self._engine.link() as link:
-            return list(file_calls(link, Phrase.of(sql)))
 
     def _foreign_paths(self, scans: Sequence[TableScan]) -> Iterator[str]:
         files = (each.manifest.files[0] for scan in scans for each in scan.selections)

@@ -60,7 +60,11 @@ class Compute(Executor):
         return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
 
     def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
-        return self._assignments().answer(link, query, filters)
+        private = self._outlook.private
+        tables = (
+            private.relations - private.views.keys() if self._engine.is_home(link) else frozenset()
+        )
+        return self._assignments().answer(link, query, filters, tables)
 
     def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
         size = sum(each.bytes for each in build.source.scans)

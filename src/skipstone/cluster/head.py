@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from skipstone.errors import OperationalError
+from skipstone.store.disk import explained
 
 SLOT = "skipstone_worker"
 """The resource that a worker takes here, where there may be more workers than cores."""
@@ -27,6 +28,8 @@ class Head:
     """Other users of the machine can reach its ports, but lack its token."""
 
     def __init__(self, spill_root: Path) -> None:
+        with explained("create", spill_root):
+            spill_root.mkdir(mode=0o700, parents=True, exist_ok=True)
         is_short = len(tempfile.gettempdir()) + len("/ray-12345678") <= _LONGEST_FOLDER
         folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if is_short else "/tmp"))
         # With no such file in its home, Ray asks the clouds' metadata services where it runs.
@@ -63,6 +66,7 @@ def memory_bytes() -> int:
 def _serve(folder: str, spill_folder: str) -> None:
     import ray
 
+    os.mkdir(spill_folder, 0o700)
     try:
         context = ray.init(
             address="local", include_dashboard=False, num_cpus=0, num_gpus=0,

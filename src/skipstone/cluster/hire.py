@@ -73,7 +73,7 @@ class Hire:
             if self._crew and self._crew.cluster.is_joined:
                 self._calls += self._crew.ask_all()
                 self._listen(_ANSWER_SECONDS)
-            self._store()
+        self._store()  # without the lock, which whoever has locked the catalog may be waiting for
 
     def release(self) -> None:
         """Safe wherever the collector may call it."""
@@ -111,24 +111,29 @@ class Hire:
                 self._unstored |= ids
 
     def _tend(self) -> None:
-        stored = time.monotonic() - _STORE_SECONDS
+        stored, recorder = time.monotonic() - _STORE_SECONDS, threading.Thread()
         while not self._is_released.wait(_BEAT_SECONDS):
             if (crew := self._crew) is None or not crew.cluster.is_joined:
                 continue
             crew.cluster.watch()
             for job in self.jobs.copy():
                 job.renew()
-            if time.monotonic() - stored >= _STORE_SECONDS:
-                stored = time.monotonic()
-                self.record()
+            if time.monotonic() - stored >= _STORE_SECONDS and not recorder.is_alive():
+                stored, recorder = (
+                    time.monotonic(),
+                    threading.Thread(target=self.record, daemon=True),
+                )
+                with suppress(RuntimeError):  # the program is ending
+                    recorder.start()  # it may have to wait for the catalog, and the jobs cannot
         for job in self.jobs.copy():
             job.is_cancelled = True
+        deadline = time.monotonic() + _BEAT_SECONDS
+        while (self.jobs or recorder.is_alive()) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        self.record()
         with self._lock:
-            self.record()
-            deadline = time.monotonic() + _BEAT_SECONDS
-            while self.jobs and time.monotonic() < deadline:
-                time.sleep(0.01)
             self._leave()
+        self._store()
         atexit.unregister(self.close)
 
     def _leave(self) -> None:
@@ -140,4 +145,3 @@ class Hire:
                 ended = {s.id: s._replace(seen=now, ends=now) for s in shifts if s.ends > now}
                 self._shifts |= ended
                 self._unstored |= ended.keys()
-                self._store()

@@ -55,10 +55,10 @@ class Seal:
         self._key = Key("", secret) if secret else None
 
     def close(self, data: Any) -> Any:
-        return self._key.seal(memoryview(data), "parcel") if self._key else data  # type: ignore[arg-type]
+        return self._key.seal(_view(data), "parcel") if self._key else data
 
     def open(self, data: Any) -> Any:
-        if self._key and (data := self._key.unseal(memoryview(data), "parcel")) is None:  # type: ignore[arg-type]
+        if self._key and (data := self._key.unseal(_view(data), "parcel")) is None:
             raise CorruptionError("Data has been changed on its way between workers.")
         return data
 
@@ -80,6 +80,10 @@ class Seal:
                 return references[number]
 
         return Unpickler(io.BytesIO(self.open(data))).load()
+
+
+def _view(data: Any) -> Any:
+    return memoryview(data).cast("B")
 
 
 class Packer:

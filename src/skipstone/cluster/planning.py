@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from skipstone.cluster.flows import Flow
 from skipstone.cluster.inputs import Input, OutsideRows, TableRows, portions_of
-from skipstone.cluster.outside import FileCall
+from skipstone.cluster.outside import FileCall, file_calls
 from skipstone.engine.clock import stopped
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Columns, Link, loans_in
@@ -85,6 +85,12 @@ class Planning:
         for scan in query.scans:
             sql = sql.replace(scan.name, f"({_placeholder(0, self.source_of(scan))})")
         return sql
+
+    def file_calls(self, sql: str) -> list[FileCall]:
+        if "read_" not in sql.lower():
+            return []
+        with self._engine.link() as link:
+            return list(file_calls(link, Phrase.of(sql)))
 
     def outline(self, query: Template, calls: Sequence[FileCall], now: int) -> Outline:
         """Raises UnclearError, or DuckDB's own, if it cannot be split."""

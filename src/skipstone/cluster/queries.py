@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Set
 
 from skipstone.cluster.exchange import Exchange
 from skipstone.cluster.flows import Flow
-from skipstone.cluster.outside import FileCall
 from skipstone.cluster.planning import Planning
 from skipstone.cluster.report import describe
 from skipstone.cluster.splitter import Splitter
 from skipstone.engine.link import Columns, Link, Loan
 from skipstone.errors import InternalError, NotSupportedError, ProgrammingError
+from skipstone.model.names import TEMP
 from skipstone.plan.tree import UnclearError
 from skipstone.sql.parameters import parameters_in
-from skipstone.sql.quoting import identifier
+from skipstone.sql.quoting import identifier, subquery
+from skipstone.sql.words import words_in
 from skipstone.table.executor import Answer, TableScan, Template
 
 CANNOT_SPLIT = (UnclearError, ProgrammingError, NotSupportedError, InternalError)
@@ -32,14 +33,15 @@ class Answering:
         self,
         query: Template,
         columns: Columns | None,
-        calls: Sequence[FileCall],
         filters: Mapping[str, Template],
+        temporaries: Set[str],
     ) -> Answer:
+        """`temporaries` are the connection's own tables and frames."""
         unsplit = ""
         try:
             if columns is None:
                 raise UnclearError("its columns depend on the data")
-            sql = self._split(query, columns, calls)
+            sql = self._split(self._with_copies(query, temporaries), columns)
             if unused := parameters_in(query.sql):
                 sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"
         except CANNOT_SPLIT as error:
@@ -49,7 +51,20 @@ class Answering:
         scanned = sum(each.bytes for each in query.scans)
         return Answer(sql, self._loans, describe(self._exchange.job, scanned, unsplit))
 
-    def _split(self, query: Template, columns: Columns, calls: Sequence[FileCall]) -> str:
+    def _with_copies(self, query: Template, temporaries: Set[str]) -> Template:
+        """Only one cursor can read a temporary table, but any can read a loan."""
+        copies = []
+        for name in temporaries & words_in(query.sql).names if temporaries else ():
+            self._loans.append(loan := self._link.keep(f"FROM {identifier(TEMP, name)}"))
+            copies.append(f"{identifier(name)} AS NOT MATERIALIZED (FROM {loan.name})")
+        return (
+            query._replace(sql=f"WITH {', '.join(copies)} FROM {subquery(query.sql)}")
+            if copies
+            else query
+        )
+
+    def _split(self, query: Template, columns: Columns) -> str:
+        calls = [each._replace(portions=()) for each in self._planning.file_calls(query.sql)]
         outline = self._planning.outline(query, calls, self._now)
         flow = Splitter(self._exchange, outline.scan).flow(outline.plan)
         if self._exchange.types(flow) != [type_ for _, type_ in columns]:
@@ -60,7 +75,7 @@ class Answering:
         source = self._planning.source_of(scan)
         if filtered:
             try:
-                return self._split(filtered, source.columns, ())
+                return self._split(filtered, source.columns)
             except CANNOT_SPLIT:
                 pass
         return self._fetched(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 import os
 import shutil
@@ -133,6 +134,8 @@ class Worker:
                     self.finish(job, has_failed=False)  # for all that is known, it has committed
             with self._lock:
                 if self._end() <= time.time():
+                    self._desks.clear()  # DuckDB then removes its folder for spilling
+                    gc.collect()
                     for folder in self._caches if self._is_dropped else ():
                         shutil.rmtree(folder, ignore_errors=True)
                     ray.kill(self._actor, no_restart=True)

@@ -135,6 +135,9 @@ class Engine:
             finally:
                 self._home_users -= 1
 
+    def is_home(self, link: Link) -> bool:
+        return link is self._home
+
     def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
         with self.home() as home:
             home.run_as_written(statement)

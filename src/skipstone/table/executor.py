@@ -59,7 +59,7 @@ class Template(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """`sql` takes the template's parameters, and can run for as long as the `loans` live."""
+    """`sql` can run while the `loans` live. That of a query takes the template's parameters."""
 
     sql: str
     loans: Sequence[Loan]

@@ -49,7 +49,8 @@ class Cubes:
         if isinstance(outcome, list):
             self.writers, self._are_arranged = outcome, True
             return
-        source, writer = outcome.sql if outcome else source, self._new_writer()
+        source, params = (outcome.sql, None) if outcome else (source, params)
+        writer = self._new_writer()
         if order is None:
             order = by_keys(layout) + ties(writer.stores_ids) if layout.kind == "sorted" else []
         if layout.is_partitioned:
