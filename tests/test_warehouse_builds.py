@@ -140,7 +140,7 @@ def test_an_encrypted_lake_stays_so(workers, tmp_path, root_key, monkeypatch):
     import ray
 
     fetched, get = [], ray.get
-    monkeypatch.setattr(ray, "get", lambda each: fetched.append(get(each)) or fetched[-1])
+    monkeypatch.setattr(ray, "get", lambda *a, **k: fetched.append(v := get(*a, **k)) or v)
     with skipstone.connect(tmp_path / "sealed", key=root_key) as db:
         twins = Twins(workers.use(db))
         twins.duck.execute(f"CREATE TABLE t AS {ROWS}")

@@ -158,23 +158,25 @@ def test_a_file_is_cached_once_and_mostly_stays_at_home(cloud, workers):
 def test_an_idle_worker_steals_files_and_does_not_cache_them(cloud, workers):
     with cloud.connect() as db:
         db.sql(TABLE.replace("2048)", "20480)").replace("204800", "1024000"))
+        files = len(db.sql("SHOW FILES FROM t").fetchall())
     with cloud.connect_cold() as db, ThreadPoolExecutor() as pool:
         slow = report(workers.use(db), "FROM t WHERE i = 1").processes[1]
         with stopped(slow):
             running = pool.submit(report, db, SUM)
             wait_until(
                 lambda: (
-                    len({each.path for each in cloud.proxy.requests if each.method == "GET"}) > 44
+                    len({each.path for each in cloud.proxy.requests if each.method == "GET"})
+                    > files - 8
                 )
             )
         robbed = running.result()
-        assert sum(robbed.files) == 50 and robbed.stolen[0] > 5 and not robbed.stolen[1]
+        assert sum(robbed.files) == files and robbed.stolen[0] > 5 and not robbed.stolen[1]
         db.sql("SET steal_files = false; SET TimeZone = 'Asia/Tokyo'")  # no DuckDB knows them now
         after = report(db, SUM)
         assert after.files[1] == robbed.files[1] + robbed.stolen[0]
         assert after.hits[0] == after.files[0] and after.hits[1] <= robbed.files[1] + 1
         [cache] = cloud.cache.parent.glob("cache0/warehouse-*/0")
-        assert len([each for each in cache.glob("*/*") if each.is_file()]) == after.files[0]
+        assert len([each for each in cache.iterdir() if each.name != "used"]) == after.files[0]
 
 
 @pytest.mark.parametrize("how", ["interrupt", "Ctrl-C"])

@@ -18,7 +18,11 @@ SLOT = "skipstone_worker"
 """The resource that a worker takes here, where there may be more workers than cores."""
 
 SLOT_BYTES = 512 << 20
-ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+ON_LOOPBACK = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "",
+}
 
 _LONGEST_FOLDER = 38  # Ray's sockets lie in it, and their paths may have 107 bytes
 _STOP_SECONDS = 20

@@ -6,19 +6,23 @@ import logging
 import os
 import socket
 import threading
+import time
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants, ray_logging
+from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from skipstone.cluster.head import ON_LOOPBACK, Head
+from skipstone.cluster.tasks import LostError
 from skipstone.errors import OperationalError
 
 _CONNECT_SECONDS = 3
 _JOIN_SECONDS = 15
+_GRACE_SECONDS = 0.5
+_PRINT = ray._private.worker.print_to_stdstream
 
 _lock = threading.RLock()
 _current: Cluster | None = None
@@ -32,7 +36,7 @@ class Cluster:
         self._head: Head | None = None
         self._is_borrowed = ray.is_initialized()
         self._environment: dict[str, str | None] = {}
-        self._has_left = False
+        self._has_left = self._is_lost = False
         try:
             if not self._is_borrowed:
                 self._connect(os.environ.get("RAY_ADDRESS") or self._start(spill_root))
@@ -47,16 +51,19 @@ class Cluster:
 
     @property
     def is_joined(self) -> bool:
-        return not self._has_left and ray.is_initialized()
+        return not (self._has_left or self._is_lost) and ray.is_initialized()
 
     def check_joined(self) -> None:
         if not self.is_joined:
-            raise OperationalError(f"The connection to Ray at {self.address} has been lost.")
+            raise LostError(f"The connection to Ray at {self.address} has been lost.")
 
     def watch(self) -> None:
         """Ray ends a process that has been without its cluster for a minute."""
         if not self._is_borrowed and _fault_at(self.address) and _fault_at(self.address):
-            self.disconnect()
+            with _lock:
+                self._is_lost, auto_init_hook.enable_auto_connect = True, False
+                time.sleep(_GRACE_SECONDS)  # in which running jobs notice, and stop calling Ray
+                self.disconnect()
 
     def leave(self) -> None:
         with _lock:
@@ -70,6 +77,7 @@ class Cluster:
             if had_left or self._is_borrowed:
                 return
             ray.shutdown()
+            ray._private.worker.print_to_stdstream = _PRINT
             if self._head:
                 self._head.stop()
                 _set_environment(self._environment)
@@ -94,6 +102,7 @@ class Cluster:
             except Exception as error:
                 joined.set_exception(error)
 
+        ray._private.worker.print_to_stdstream = _log
         # On the main thread, Ray would take over the program's signals.
         threading.Thread(target=init, daemon=True).start()
         try:
@@ -101,7 +110,6 @@ class Cluster:
         except Exception as error:
             cause = str(error) or "It does not answer as a Ray cluster that has a node here."
             raise OperationalError(f'Ray at "{address}" cannot be joined. {cause}') from None
-        ray_logging.global_worker_stdstream_dispatcher.remove_handler("ray_print_logs")
 
 
 def join(spill_root: Path) -> Cluster:
@@ -114,6 +122,11 @@ def join(spill_root: Path) -> Cluster:
             _current = Cluster(spill_root)
         _current.members += 1
         return _current
+
+
+def _log(data: dict[str, Any], ignore_prefix: bool) -> None:
+    """Ray would print its news of dead workers and nodes among the program's own output."""
+    logging.getLogger(__name__).debug("\n".join(data["lines"]))
 
 
 def _fault_at(address: str) -> str | None:
