@@ -264,6 +264,53 @@ def remote(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
     return [*figures, ("the same: requests to S3", str(requests))]
 
 
+def warehouses(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str]]:
+    from warehouses import MODELLED, Tpch, cache_hits, modelled
+
+    if arguments.tpch is None:
+        return [("warehouses", "not measured without --tpch")]
+    tpch = Tpch(arguments.data, arguments.tpch, work)
+    with tpch.db:
+        here, one, two = zip(*map(tpch.times, tpch.queries), strict=True)
+        runs = [(tpch.analysed(q, "xsmall"), tpch.analysed(q, "small")) for q in tpch.queries]
+        local_build, build = tpch.index_times()
+        stealing, waiting = tpch.with_a_slow_worker()
+    second, grown, files = cache_hits(arguments.data, tpch.queries[0], work)
+    rows = [
+        (
+            f"{name} at SF{10 * scale}",
+            *(f"{sum(modelled(*r, tpch.files, n, scale) for r in some):,.1f}" for n in MODELLED),
+        )
+        for scale in (1, 100)
+        for name, some in (("Q1", runs[:1]), ("all 22", runs))
+    ]
+    _print_table(("modelled seconds, by workers", *map(str, MODELLED)), rows)
+    few = sum(run.received < 0.05 * run.scanned for _, run in runs)
+    return [
+        *(
+            (f"SF10, Q{n} on 2 workers against 1", _both(1000 * two[n - 1], 1000 * one[n - 1]))
+            for n in (1, 6)
+        ),
+        (
+            "SF10, TPC-H on 2 workers against one process with 2 threads",
+            f"{sum(two) / sum(here):.2f}x its time ({sum(two):.1f} s and {sum(here):.1f} s)",
+        ),
+        ("the same: queries whose coordinator gets under 5% of the bytes scanned", f"{few} of 22"),
+        (
+            "SF10, a sorted copy of `orders` on 2 workers against that process",
+            f"{build / local_build:.2f}x its time ({build:.1f} s and {local_build:.1f} s)",
+        ),
+        (
+            "SF10, Q1 with one of 4 workers slowed tenfold, stealing against not",
+            _both(1000 * stealing, 1000 * waiting),
+        ),
+        (
+            "cache hits of a second run on 4 workers; just after growing to 8",
+            f"{second:.0%}; {grown:.0%} (of {files} files)",
+        ),
+    ]
+
+
 def _both(ours: float, theirs: float) -> str:
     return f"{_against(ours, theirs)} ({ours:,.1f} ms and {theirs:,.0f} ms)"
 
@@ -301,7 +348,7 @@ def main() -> None:
         part.__name__: part
         for part in (
             *(sf1, build, files, sf10, commits, updates, upserts, stream, keyload, skipping),
-            *(views, advice, formats, remote),
+            *(views, advice, formats, remote, warehouses),
         )
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -20,7 +20,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.errors import Error, InternalError, OperationalError
 from skipstone.model.names import new_id
-from skipstone.plan.pruning import Selection
+from skipstone.store.outside import is_remote
 from skipstone.store.place import SPILL
 from skipstone.store.sealing import Key
 from skipstone.store.settings import Storage, cache_folder
@@ -106,14 +106,13 @@ class Desk:
         """Yields parcels, and then a report."""
         started, units = time.perf_counter(), task.units
         self._keys.learn(setup.secrets or {})
-        paths = [each.home for each in units.values() if isinstance(each.home, str)]
-        urls = set(map(self.place.show, paths))
-        if any(url.startswith("s3://") for url in urls) or _names_s3(task):
+        urls = set(map(self.place.show, task.paths(units)))
+        if any(map(is_remote, urls)):
             reach_s3(self._engine, self._storage)
         stay.desk, stay.overflow = self, stay.overflow or Overflow(self._storage)
         packer = Packer(seal, stay.overflow.take)
         runs = units if task.is_apart else {min(units): merged(list(units.values()))}
-        watching = self._storage.remote.watching(urls if task.is_stolen else ())
+        watching = self._storage.remote.watching(map(self.place.show, task.paths(task.stolen)))
         with watching as fetched, self._engine.link() as link:
             stay.links.add(link)
             bench = Bench(Reading(self._shelf, link, seal), packer, stay.written)
@@ -129,11 +128,3 @@ class Desk:
                 stay.links.discard(link)
         seconds = time.perf_counter() - started
         yield Report(packer.pieces, bench.results, seconds, len(urls & fetched))
-
-
-def _names_s3(task: Task) -> bool:
-    parts = (part for unit in task.units.values() for own in unit.parts.values() for part in own)
-    names = (
-        p.files()[0].path if isinstance(p, Selection) else getattr(p, "pattern", "") for p in parts
-    )
-    return any(name.startswith("s3://") for name in names)

@@ -21,7 +21,7 @@ from skipstone.model.names import new_id
 from skipstone.model.warehouse import Warehouse
 
 _LEAST_ROWS = 100_000
-_ROWS_PER_SHARED_ROW = 8  # each task builds its own hash table of those
+_ROWS_PER_SHARED_ROW = 24  # each task builds its own hash table of those
 _MOST_TRIES = 4
 _DOWN_SECONDS = 60
 _STOP_SECONDS = 3
@@ -119,9 +119,9 @@ class Job:
             for worker in 2 * [each for each in range(workers) if each not in busy]:
                 if worker in busy:  # the second round is for those that had nothing of their own
                     continue
-                numbers, is_stolen = schedule.take(worker, time.monotonic())
+                numbers, stolen = schedule.take(worker, time.monotonic())
                 if numbers:
-                    task = blank._replace(units={n: units[n] for n in numbers}, is_stolen=is_stolen)
+                    task = blank._replace(units={n: units[n] for n in numbers}, stolen=stolen)
                     outputs = self._send(worker, task)
                     running[outputs.completed()] = _Running(worker, task, outputs)
                     busy.add(worker)
@@ -164,11 +164,11 @@ class Job:
         return report._replace(pieces=addressed(report.pieces, parcels))
 
     def _count(self, tally: Tally, task: Task, report: Report) -> None:
-        files = {each.home for each in task.units.values() if isinstance(each.home, str)}
+        files = task.paths(task.units)
         remote = sum(map(self._is_cached, files))
         tally.tasks += 1
         tally.files += len(files)
-        tally.stolen += len(files) * task.is_stolen
+        tally.stolen += len(task.paths(task.stolen))
         tally.remote_files += remote
         tally.cache_hits += remote - report.fetched
         tally.seconds += report.seconds

@@ -59,24 +59,21 @@ class Schedule:
     def has_waiting(self) -> bool:
         return any(each.numbers for each in self._queues)
 
-    def take(self, worker: int, now: float) -> tuple[list[int], bool]:
-        """The next units for an idle worker, and whether they are stolen."""
+    def take(self, worker: int, now: float) -> tuple[list[int], set[int]]:
+        """The next units for an idle worker, and those of them that are stolen."""
         own, rates = self._queues[worker], self._rates(now)
-        source = own if own.numbers else self._victim(worker, rates)
-        if source is None:
-            return [], False
-        fair = sum(each.rows + each.held / 2 for each in self._queues) * rates[worker] / sum(rates)
-        if not self._may_steal or (self._spares_cache and source is own):
-            fair = max(fair, own.rows) if self._may_steal else source.rows
-        share = fair * (_LATER_SHARE if own.seconds else _FIRST_SHARE)
-        share = fair if fair < 2 * self._least else max(share, self._least)
+        share = self._share(worker, rates, now)
         taken: list[int] = []
-        while source.numbers and (not taken or own.held < share):
-            taken.append(source.numbers.popleft() if source is own else source.numbers.pop())
-            source.rows -= self._rows[taken[-1]]
-            own.held += self._rows[taken[-1]]
+        for source in (own, self._victim(worker, rates) if own.rows < share else None):
+            while source and source.numbers:
+                number = source.numbers[0 if source is own else -1]
+                if taken and own.held + self._rows[number] / 2 > share:
+                    break
+                taken.append(source.numbers.popleft() if source is own else source.numbers.pop())
+                source.rows -= self._rows[number]
+                own.held += self._rows[number]
         own.since = now
-        return sorted(taken), source is not own
+        return sorted(taken), {number for number in taken if self._homes[number] != worker}
 
     def finish(self, worker: int, now: float) -> None:
         queue = self._queues[worker]
@@ -96,6 +93,19 @@ class Schedule:
             queue.numbers.append(number)
             queue.rows += self._rows[number]
 
+    def _share(self, worker: int, rates: Sequence[float], now: float) -> float:
+        own = self._queues[worker]
+        left = sum(
+            queue.rows + max(0, queue.held - rate * (now - queue.since))
+            for queue, rate in zip(self._queues, rates, strict=True)
+        )
+        fair = left * rates[worker] / sum(rates)
+        if own.rows and (self._spares_cache or not self._may_steal):
+            fair = min(fair * _SLOW, own.rows) if self._may_steal else own.rows
+        if fair < 2 * self._least:
+            return max(fair, 1)
+        return max(fair * (_LATER_SHARE if own.seconds else _FIRST_SHARE), self._least)
+
     def _rates(self, now: float) -> list[float]:
         """Rows a second. A task that has not come back shows how slow its worker is at least."""
         usual = sum(q.done for q in self._queues) / (sum(q.seconds for q in self._queues) or 1)
@@ -109,9 +119,9 @@ class Schedule:
 
     def _victim(self, thief: int, rates: Sequence[float]) -> _Queue | None:
         def may_rob(queue: _Queue, rate: float) -> bool:
-            if queue.is_down:
-                return True
-            if not (self._may_steal and queue.held):
+            if queue.is_down or queue is self._queues[thief]:
+                return queue.is_down
+            if not self._may_steal or not (queue.held or self._queues[thief].rows):
                 return False
             delay, own = queue.rows / rate, self._queues[thief]
             is_behind = rate * _SLOW < rates[thief] or delay > _SLOW * own.seconds + 1

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
@@ -63,7 +63,12 @@ class Task(NamedTuple):
     work: Work
     is_apart: bool
     units: Mapping[int, Unit] = {}
-    is_stolen: bool = False
+    stolen: Collection[int] = ()
+
+    def paths(self, numbers: Collection[int]) -> set[str]:
+        """Of the files that these units read."""
+        homes = (self.units[number].home for number in numbers)
+        return {home for home in homes if isinstance(home, str)}
 
     def query(self, reading: Reading, parts: Parts) -> str:
         return runnable(self.sql, self.inputs, {**self.shared, **parts}, reading)
