@@ -279,10 +279,10 @@ def warehouses(arguments: argparse.Namespace, work: Path) -> list[tuple[str, str
     rows = [
         (
             f"{name} at SF{10 * scale}",
-            *(f"{sum(modelled(*r, tpch.files, n, scale) for r in some):,.1f}" for n in MODELLED),
+            *(f"{sum(modelled(runs, tpch.files, n, scale)[:count]):,.1f}" for n in MODELLED),
         )
         for scale in (1, 100)
-        for name, some in (("Q1", runs[:1]), ("all 22", runs))
+        for name, count in (("Q1", 1), ("all 22", 22))
     ]
     _print_table(("modelled seconds, by workers", *map(str, MODELLED)), rows)
     few = sum(run.received < 0.05 * run.scanned for _, run in runs)

@@ -8,7 +8,7 @@ import statistics
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -36,6 +36,7 @@ class Run(NamedTuple):
     seconds: float
     work: float
     cpu: float
+    tasks: int
     scanned: int
     sent: int
     received: int
@@ -74,8 +75,9 @@ class Tpch:
         assert found.is_split
         text = found.text.replace(",", "")
         work = sum(map(float, re.findall(r"tasks [0-9]+ ([0-9.]+) ms", text))) / 1000
+        tasks = sum(map(int, re.findall(r"tasks ([0-9]+)", text)))
         sizes = re.findall(r"(?:scanned|by workers|by the coordinator) ([0-9]+)", text)
-        return Run(seconds, work, cpu, *map(int, sizes))
+        return Run(seconds, work, cpu, tasks, *map(int, sizes))
 
     def with_a_slow_worker(self) -> tuple[float, float]:
         """Q1 on four workers, with stealing and without."""
@@ -122,13 +124,19 @@ def _slowed(process: int) -> Iterator[None]:
         thread.join()
 
 
-def modelled(one: Run, two: Run, files: int, workers: int, scale: int) -> float:
-    """A query's seconds on so many workers and `scale` times the data, from runs on one and two."""
-    repeated = max(0, two.work - one.work)
-    divided = (one.work - repeated) * math.ceil(files * scale / workers) / files
-    network = scale * two.sent / workers / _BYTES_A_SECOND
-    dispatch = two.cpu * workers / 2
-    return one.seconds - one.work + max(dispatch, divided + scale * repeated + network)
+def modelled(runs: Sequence[tuple[Run, Run]], files: int, workers: int, scale: int) -> list[float]:
+    """Each query's seconds on `scale` times the data, from its runs on one worker and on two."""
+    per_task = sum(b.cpu - a.cpu for a, b in runs) / sum(b.tasks - a.tasks for a, b in runs)
+
+    def seconds(one: Run, two: Run) -> float:
+        repeated = max(0, two.work - one.work)
+        divided = (one.work - repeated) * math.ceil(files * scale / workers) / files
+        network = scale * two.sent / workers / _BYTES_A_SECOND
+        dispatch = per_task * two.tasks * min(workers, files * scale) / 2
+        on_workers = divided + min(scale * repeated, divided) + network
+        return one.seconds - one.work + max(dispatch, on_workers)
+
+    return [seconds(*each) for each in runs]
 
 
 def cache_hits(sources: Path, query: str, work: Path) -> tuple[float, float, int]:

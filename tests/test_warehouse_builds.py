@@ -1,6 +1,7 @@
 """Loads, index builds and compaction on workers make the lake that one process would."""
 
 import re
+from pickle import dumps
 
 import pyarrow as pa
 import pytest
@@ -161,7 +162,7 @@ def test_an_encrypted_lake_stays_so(workers, tmp_path, root_key, monkeypatch):
 def test_a_build_survives_the_death_of_a_worker(twins, monkeypatch, parquet_files, step):
     twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
     twins.db.sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}")
-    killed = kill_workers(monkeypatch, lambda task, n: not n and type(task.work).__name__ == step)
+    killed = kill_workers(monkeypatch, lambda task, n: not n and step.encode() in dumps(task.work))
     twins.db.sql("CREATE INDEX by_h ON t (h); CREATE INDEX by_s ON t USING bloom (s)")
     assert killed and twins.db.check() == []
     twins.check("FROM t WHERE h < 500 OR s = 'secret 1'")

@@ -99,6 +99,9 @@ class Desk:
         memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"
         self._engine = Engine(spill, memory, settings.threads)
         mount_lake(self._engine, storage, store)
+        if not self._engine.waits_side_by_side:
+            with self._engine.link() as link:  # or its reads would take the cores of other workers
+                link.run("SET GLOBAL async_threads = 0")
         for statement in (*_OWN_SETTINGS, *setup.statements):
             self._engine.apply_setting(statement, statement)
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import time
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import ray
 from ray.exceptions import RayError
 
 from skipstone.cluster.crew import POLL_SECONDS, Crew, name_of
 from skipstone.cluster.flows import Flow
-from skipstone.cluster.parcels import Piece, Seal, addressed
+from skipstone.cluster.parcels import Piece, Portable, Seal, addressed
 from skipstone.cluster.schedule import Schedule
 from skipstone.cluster.tasks import Report, Setup, Task, Work
 from skipstone.cluster.worker import Presence
@@ -103,7 +103,7 @@ class Job:
     def run(self, flow: Flow, work: Work, is_apart: bool) -> Done:
         """Each unit counts once: a task's output is taken whole, or not at all."""
         units, workers = flow.units or (), self.warehouse.workers
-        blank = Task(flow.sql, flow.inputs, flow.shared, work, is_apart)
+        blank = Task(flow.sql, flow.inputs, flow.shared, cast(Work, Portable(work)), is_apart)
         least = max(_LEAST_ROWS, _ROWS_PER_SHARED_ROW * flow.shared_rows)
         is_cached = any(self._is_cached(each.home) for each in units)
         schedule = Schedule(units, workers, least, self._may_steal, is_cached)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import io
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -66,20 +67,41 @@ class Seal:
         """With the references in it, of which Ray must know in order to keep their objects."""
         references: dict[Any, int] = {}
 
-        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-            def persistent_id(self, each: object) -> int | None:
-                is_reference = isinstance(each, ray.ObjectRef)
-                return references.setdefault(each, len(references)) if is_reference else None
+        def reduce(reference: Any) -> tuple[Any, ...]:
+            return _reference, (references.setdefault(reference, len(references)),)
 
-        Pickler(file := io.BytesIO()).dump(value)
+        pickler = pickle.Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
+        pickler.dispatch_table = copyreg.dispatch_table | {ray.ObjectRef: reduce}
+        pickler.dump(value)
         return self.close(file.getvalue()), list(references)
 
     def load(self, data: bytes, references: Sequence[Any] = ()) -> Any:
-        class Unpickler(pickle.Unpickler):
-            def persistent_load(self, number: int) -> Any:
-                return references[number]
+        return _Unpickler(self.open(data), references).load()
 
-        return Unpickler(io.BytesIO(self.open(data))).load()
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, references: Sequence[Any]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._references = references
+
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == (__name__, _reference.__name__):
+            return self._references.__getitem__
+        return super().find_class(module, name)
+
+
+def _reference(number: int) -> None:
+    """Only its name is used, in a pickle."""
+
+
+class Portable:
+    """Unpickles as the value, which may hold closures and a script's own classes."""
+
+    def __init__(self, value: object) -> None:
+        self._pickled = cloudpickle.dumps(value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickled,)
 
 
 def _view(data: Any) -> Any:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from skipstone.cluster.flows import Unit
 
 _FIRST_SHARE, _LATER_SHARE = 1 / 8, 1 / 2
+_LEAST_TASK_SECONDS = 0.1  # one costs about 5 ms
 _SLOW = 3
 _LEAST_DELAY_SECONDS = 0.25
 
@@ -102,9 +103,10 @@ class Schedule:
         fair = left * rates[worker] / sum(rates)
         if own.rows and (self._spares_cache or not self._may_steal):
             fair = min(fair * _SLOW, own.rows) if self._may_steal else own.rows
-        if fair < 2 * self._least:
+        least = max(self._least, rates[worker] * _LEAST_TASK_SECONDS)
+        if fair < 2 * least:
             return max(fair, 1)
-        return max(fair * (_LATER_SHARE if own.seconds else _FIRST_SHARE), self._least)
+        return max(fair * (_LATER_SHARE if own.seconds else _FIRST_SHARE), least)
 
     def _rates(self, now: float) -> list[float]:
         """Rows a second. A task that has not come back shows how slow its worker is at least."""
