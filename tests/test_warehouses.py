@@ -85,6 +85,7 @@ def test_a_small_query_stays_in_the_process(db, workers):
     db.sql(f"{TABLE}; CREATE TABLE large AS FROM range(2000000) r(i)")
     workers.use(db).sql("RESET distribute")
     assert not report(db, SUM).files and not report(db, "FROM large WHERE i = 7").files
+    assert not report(db, "SELECT i + 1 FROM large").files
     assert report(db, large := "SELECT sum(i) FROM large").files
     for statement in ("SET distribute = 'never'", "RESET distribute; RESET warehouse"):
         db.sql(statement)

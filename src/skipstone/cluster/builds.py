@@ -19,7 +19,6 @@ from skipstone.model.partitions import Partition
 from skipstone.sql.partitions import partition_code
 from skipstone.sql.quoting import identifier
 from skipstone.store.place import data_folder
-from skipstone.store.sealing import Key
 from skipstone.store.store import Store
 from skipstone.table.executor import Build
 from skipstone.table.ordering import SAMPLE_ROWS, curve_of
@@ -40,13 +39,9 @@ def is_shuffled(arrangement: Arrangement) -> bool:
 
 
 class Building:
-    """`key` is the one that the table's new files are to have."""
-
-    def __init__(
-        self, exchange: Exchange, store: Store, engine: Engine, build: Build, key: Key | None
-    ) -> None:
-        self._exchange, self._store, self._engine = exchange, store, engine
-        self._build, self._key = build, key
+    def __init__(self, exchange: Exchange, store: Store, engine: Engine, build: Build) -> None:
+        self._exchange, self._store, self._engine, self._build = exchange, store, engine, build
+        self._key = store.active_key(build.layout.table.id)
 
     def write(self, flow: Flow, arrangement: Arrangement, rows: int) -> list[CubeWriter]:
         """If it is to be shuffled, the flow is read twice, and has just so many `rows`."""

@@ -7,13 +7,15 @@ import shutil
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from skipstone.catalog import warehouses
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
-from skipstone.errors import require
+from skipstone.errors import DataError, require
 from skipstone.model.warehouse import Warehouse
 from skipstone.plan.pruning import Selection
 from skipstone.plan.tree import UnclearError
@@ -26,8 +28,7 @@ from skipstone.table.shelf import Shelf
 from skipstone.table.writer import CubeWriter
 
 if TYPE_CHECKING:
-    from skipstone.cluster.assignments import Assignments
-    from skipstone.cluster.coordinator import Coordinator
+    from skipstone.cluster.coordinator import Coordinator, Terms
 
 T = TypeVar("T")
 
@@ -60,31 +61,36 @@ class Compute(Executor):
         return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
 
     def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
-        private = self._outlook.private
-        tables = (
-            private.relations - private.views.keys() if self._engine.is_home(link) else frozenset()
-        )
-        return self._assignments().answer(link, query, filters, tables)
+        """A value that fails is left to fail in the process, which may not even come to it."""
+        from skipstone.cluster.queries import Answering
+
+        coordinator, private = self._coordinator, self._outlook.private
+        own = private.relations - private.views.keys() if self._engine.is_home(link) else set()
+        with suppress(UnclearError, DataError):
+            answering = Answering(coordinator.planning, link, query, own)
+            if self.distribute is Distribute.ALWAYS or not answering.only_copies:
+                return coordinator.run(self._terms(), partial(answering.answer, filters))
+        return None
 
     def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
+        from skipstone.cluster.intake import Intake
+
         size = sum(each.bytes for each in build.source.scans)
         if build.rows is not None and not self.takes(build.rows, size):
             return None
         macros = self._outlook.private.macros
         may_split = not (macros and macros & words_in(build.source.sql).calls)
-        return self._assignments().write(link, build, self.takes, may_split)
+        return Intake(self._coordinator, self._terms(), build).write(link, self.takes, may_split)
 
     def each_file(
         self, shelf: Shelf, engine: Engine, work: FileWork[T], files: Sequence[Selection]
     ) -> Iterator[T]:
         if self.takes(sum(each.rows() for each in files), 0):
-            assignments, count = self._assignments(), _FILES_PER_WORKER * self._current().workers
-            try:
+            count = _FILES_PER_WORKER * (terms := self._terms()).warehouse.workers
+            with suppress(UnclearError):  # the workers lack the files, or an index's handler
                 while files:
-                    yield from assignments.each_file(work, files[:count])
+                    yield from self._coordinator.each_file(terms, work, files[:count])
                     files = files[count:]
-            except UnclearError:  # the workers lack the files, or an index's handler
-                pass
         yield from super().each_file(shelf, engine, work, files)
 
     def resume(self, warehouse: Warehouse) -> None:
@@ -139,13 +145,9 @@ class Compute(Executor):
                 self._made = Coordinator(self._lake, self._engine)
             return self._made
 
-    def _current(self) -> Warehouse:
-        """Another connection may have changed it."""
+    def _terms(self) -> Terms:
+        """Another connection may have changed the warehouse."""
+        from skipstone.cluster.coordinator import Terms
+
         with self._lake.catalog.database.connect() as connection:
-            return warehouses.named(connection, self.name or "")
-
-    def _assignments(self) -> Assignments:
-        coordinator = self._coordinator
-        from skipstone.cluster.assignments import Assignments
-
-        return Assignments(coordinator, self._current(), self.steals_files)
+            return Terms(warehouses.named(connection, self.name or ""), self.steals_files)

@@ -7,22 +7,27 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from ray.exceptions import RayError
 
 from skipstone.cluster.exchange import Exchange
+from skipstone.cluster.flows import Flow, Unit
 from skipstone.cluster.hire import Hire
+from skipstone.cluster.inputs import foreign_paths
 from skipstone.cluster.job import Job
 from skipstone.cluster.parcels import Seal
 from skipstone.cluster.planning import Planning
 from skipstone.cluster.tasks import LostError, Setup
+from skipstone.cluster.writing import EachFile
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, OperationalError
 from skipstone.model.warehouse import Warehouse
+from skipstone.plan.pruning import Selection
 from skipstone.sql.quoting import literal
 from skipstone.store.sealing import KEY_BYTES
 from skipstone.store.settings import cache_folder
+from skipstone.table.executor import FileWork
 from skipstone.table.lake import Lake
 
 T = TypeVar("T")
@@ -32,6 +37,13 @@ _ATTEMPTS = 3
 _NOT_FOR_WORKERS = re.compile(
     "memory|thread|director|path|schema|progress|profil|log|explain|optimizer|allocator|http|secret"
 )
+
+
+class Terms(NamedTuple):
+    """Where and how some work is to be done."""
+
+    warehouse: Warehouse
+    may_steal: bool
 
 
 class Coordinator:
@@ -49,14 +61,12 @@ class Coordinator:
             self._planning = settings, Planning(self.lake, self.engine, self._statements())
         return self._planning[1]
 
-    def run(
-        self, warehouse: Warehouse, may_steal: bool, work: Callable[[Exchange], T], can_repeat: bool
-    ) -> T:
+    def run(self, terms: Terms, work: Callable[[Exchange], T], can_repeat: bool = True) -> T:
         """It starts over if stored rows are lost, or if a file has got a key meanwhile."""
         for attempt in range(_ATTEMPTS, 0, -1):
             secrets = self._secrets()
             try:
-                with self._exchange(warehouse, may_steal, secrets) as exchange:
+                with self._exchange(terms, secrets) as exchange:
                     return work(exchange)
             except (LostError, RayError, CorruptionError) as error:
                 is_damage = isinstance(error, CorruptionError) and secrets == self._secrets()
@@ -66,10 +76,17 @@ class Coordinator:
                     raise OperationalError(f"The warehouse has failed. {error}") from None
         raise AssertionError
 
+    def each_file(self, terms: Terms, work: FileWork[T], files: Sequence[Selection]) -> list[T]:
+        def run(exchange: Exchange) -> list[T]:
+            exchange.job.check_reach(foreign_paths(files))
+            units = [Unit(each.files()[0].path, each.rows(), {"": [each]}) for each in files]
+            return exchange.job.run(Flow("", (), units=units), EachFile(work), True).results
+
+        return self.run(terms, run)
+
     @contextmanager
-    def _exchange(
-        self, warehouse: Warehouse, may_steal: bool, secrets: Mapping[str, bytes] | None
-    ) -> Iterator[Exchange]:
+    def _exchange(self, terms: Terms, secrets: Mapping[str, bytes] | None) -> Iterator[Exchange]:
+        warehouse, may_steal = terms
         crew, storage, planning = self.hire.crew, self.lake.storage, self.planning
         is_own = crew.cluster.is_own
         if secrets is not None and not is_own:

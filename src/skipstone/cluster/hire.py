@@ -130,9 +130,11 @@ class Hire:
         deadline = time.monotonic() + _BEAT_SECONDS
         while (self.jobs or recorder.is_alive()) and time.monotonic() < deadline:
             time.sleep(0.01)
-        self.record()
-        with self._lock:
-            self._leave()
+        try:
+            self.record()
+        finally:
+            with self._lock:
+                self._leave()
         self._store()
         atexit.unregister(self.close)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -102,6 +102,12 @@ def portions_of(scan: TableScan) -> list[Portion]:
         found += [Portion(0, sum(len(each.ids) for each in log), log)] if is_log else []
         found += [Portion(file.files()[0].path, file.rows(), [file]) for file in files]
     return found
+
+
+def foreign_paths(selections: Iterable[Selection]) -> Iterator[str]:
+    """Of the files that are not the lake's."""
+    foreign = (each for each in selections if each.manifest.files[0].foreign)
+    return (file.path for each in foreign for file in each.files())
 
 
 class FileRows(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -19,6 +20,8 @@ from skipstone.cluster.worker import Presence
 from skipstone.errors import OperationalError
 from skipstone.model.names import new_id
 from skipstone.model.warehouse import Warehouse
+from skipstone.plan.tree import UnclearError
+from skipstone.store.outside import is_remote
 
 _LEAST_ROWS = 100_000
 _ROWS_PER_SHARED_ROW = 24  # each task builds its own hash table of those
@@ -64,7 +67,7 @@ class Job:
         self.is_cancelled = False
         self._crew, self._may_steal = crew, may_steal
         self._setup = seal.dump(setup)[0]
-        self._is_remote = setup.settings.location.startswith("s3://")
+        self._is_remote = is_remote(setup.settings.location)
         self._probes: dict[int, tuple[Any, float]] = {}
 
     def begin(self) -> None:
@@ -87,10 +90,12 @@ class Job:
     def workers(self) -> list[Any]:
         return self._crew.known(self.warehouse)
 
-    @property
-    def is_on_this_machine(self) -> bool:
+    def check_reach(self, paths: Iterable[str]) -> None:
+        """Raises UnclearError unless the workers can read these files, which are not the lake's."""
         machines = {self.presence(number).machine for number in range(self.warehouse.workers)}
-        return self.cluster.is_own or machines == {ray.util.get_node_ip_address()}
+        are_here = self.cluster.is_own or machines == {ray.util.get_node_ip_address()}
+        if not (are_here or all(map(is_remote, paths))):
+            raise UnclearError("the workers are on other machines than the files")
 
     def presence(self, number: int) -> Presence:
         return self._crew.presences[name_of(self.warehouse, number)]
@@ -174,7 +179,7 @@ class Job:
         tally.seconds += report.seconds
 
     def _is_cached(self, home: str | int) -> bool:
-        return isinstance(home, str) and (self._is_remote or home.startswith("s3://"))
+        return isinstance(home, str) and (self._is_remote or is_remote(home))
 
     def _probe(self, worker: int, since: float, anew: bool = False) -> None:
         handle = self._crew.handle(self.warehouse, worker, anew)

@@ -14,6 +14,7 @@ from skipstone.cluster.outside import FileCall, file_calls
 from skipstone.engine.clock import stopped
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Columns, Link, loans_in
+from skipstone.errors import AccessError, InternalError, NotSupportedError, ProgrammingError
 from skipstone.model.deaths import DeadSet
 from skipstone.plan.exported import placeholder, read_plan
 from skipstone.plan.operators import Operator, Scan
@@ -39,6 +40,9 @@ _OF_THE_ENGINE = re.compile(
 )
 _GUESSED_ROWS = 10_000
 _PRUNED = 5  # DuckDB expects a filter to keep a fifth
+
+CANNOT_SPLIT = (UnclearError, ProgrammingError, NotSupportedError, InternalError)
+"""If a query fails so only when it is split, that is no fault of its own."""
 
 
 class Source(NamedTuple):
@@ -117,7 +121,11 @@ class Planning:
         if any(part.collation for s in sources for _, t in s.columns for part in t.walk()):
             raise UnclearError("it reads a column that has a collation")
         with self.link() as link, stopped(link, clock_functions(words.names), now):
-            columns, exported = link.columns(sql, query.params), link.plan_as_sql(sql, query.params)
+            try:
+                columns = link.columns(sql, query.params)
+            except AccessError:
+                raise UnclearError("it opens files in a way of its own") from None
+            exported = link.plan_as_sql(sql, query.params)
         plan = read_plan(exported, self._engine.is_aggregate)
         if columns is None or len(columns) != len(plan.columns):
             raise UnclearError("its columns depend on the data")

@@ -3,90 +3,92 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Set
+from contextlib import suppress
 
 from skipstone.cluster.exchange import Exchange
 from skipstone.cluster.flows import Flow
-from skipstone.cluster.planning import Planning
+from skipstone.cluster.inputs import foreign_paths
+from skipstone.cluster.planning import CANNOT_SPLIT, Outline, Planning
 from skipstone.cluster.report import describe
 from skipstone.cluster.splitter import Splitter
+from skipstone.engine.clock import time_on
 from skipstone.engine.link import Columns, Link, Loan
-from skipstone.errors import InternalError, NotSupportedError, ProgrammingError
 from skipstone.model.names import TEMP
+from skipstone.plan.operators import keeps_every_row
 from skipstone.plan.tree import UnclearError
 from skipstone.sql.parameters import parameters_in
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.sql.words import words_in
 from skipstone.table.executor import Answer, TableScan, Template
 
-CANNOT_SPLIT = (UnclearError, ProgrammingError, NotSupportedError, InternalError)
-"""The query has been bound as it is written, so none of these is its own fault."""
-
 
 class Answering:
-    """`now` is the time that the query sees."""
+    """Making it raises what is wrong with the query. `temporaries` are the link's own tables."""
 
-    def __init__(self, exchange: Exchange, planning: Planning, link: Link, now: int) -> None:
-        self._exchange, self._planning, self._link, self._now = exchange, planning, link, now
+    def __init__(
+        self, planning: Planning, link: Link, query: Template, temporaries: Set[str]
+    ) -> None:
+        self._planning, self._link, self._query, self._now = planning, link, query, time_on(link)
         self._loans: list[Loan] = []
-
-    def answer(
-        self,
-        query: Template,
-        columns: Columns | None,
-        filters: Mapping[str, Template],
-        temporaries: Set[str],
-    ) -> Answer:
-        """`temporaries` are the connection's own tables and frames."""
-        unsplit = ""
+        self._columns = link.columns(planning.over_placeholders(query), query.params) or []
+        self._outline: Outline | None = None
+        self._unsplit = ""
         try:
-            if columns is None:
-                raise UnclearError("its columns depend on the data")
-            sql = self._split(self._with_copies(query, temporaries), columns)
-            if unused := parameters_in(query.sql):
-                sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"
+            self._outline = self._outlined(self._with_copies(temporaries))
         except CANNOT_SPLIT as error:
-            sql, unsplit = query.sql, str(error).partition("\n")[0]
-            for scan in query.scans:
-                sql = sql.replace(scan.name, f"({self._scanned(scan, filters.get(scan.name))})")
-        scanned = sum(each.bytes for each in query.scans)
-        return Answer(sql, self._loans, describe(self._exchange.job, scanned, unsplit))
+            self._unsplit = str(error)
 
-    def _with_copies(self, query: Template, temporaries: Set[str]) -> Template:
+    @property
+    def only_copies(self) -> bool:
+        """Whether the coordinator would get every row."""
+        return self._outline is not None and keeps_every_row(self._outline.plan)
+
+    def answer(self, filters: Mapping[str, Template], exchange: Exchange) -> Answer:
+        query, sql = self._query, None
+        exchange.job.check_reach(foreign_paths(s for scan in query.scans for s in scan.selections))
+        try:
+            sql = self._outline and self._split(exchange, self._outline, self._columns)
+        except CANNOT_SPLIT as error:
+            self._unsplit = str(error)
+        if sql is None:
+            sql = query.sql
+            for scan in query.scans:
+                sql = sql.replace(scan.name, f"({self._scanned(exchange, scan, filters)})")
+        elif unused := parameters_in(query.sql):
+            sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"
+        scanned = sum(each.bytes for each in query.scans)
+        return Answer(sql, self._loans, describe(exchange.job, scanned, self._unsplit))
+
+    def _with_copies(self, temporaries: Set[str]) -> Template:
         """Only one cursor can read a temporary table, but any can read a loan."""
-        copies = []
-        for name in temporaries & words_in(query.sql).names if temporaries else ():
+        query, copies = self._query, []
+        for name in temporaries and temporaries & words_in(query.sql).names:
             self._loans.append(loan := self._link.keep(f"FROM {identifier(TEMP, name)}"))
             copies.append(f"{identifier(name)} AS NOT MATERIALIZED (FROM {loan.name})")
-        return (
-            query._replace(sql=f"WITH {', '.join(copies)} FROM {subquery(query.sql)}")
-            if copies
-            else query
-        )
+        if not copies:
+            return query
+        return query._replace(sql=f"WITH {', '.join(copies)} FROM {subquery(query.sql)}")
 
-    def _split(self, query: Template, columns: Columns) -> str:
+    def _outlined(self, query: Template) -> Outline:
         calls = [each._replace(portions=()) for each in self._planning.file_calls(query.sql)]
-        outline = self._planning.outline(query, calls, self._now)
-        flow = Splitter(self._exchange, outline.scan).flow(outline.plan)
-        if self._exchange.types(flow) != [type_ for _, type_ in columns]:
+        return self._planning.outline(query, calls, self._now)
+
+    def _split(self, exchange: Exchange, outline: Outline, columns: Columns) -> str:
+        flow = Splitter(exchange, outline.scan).flow(outline.plan)
+        if exchange.types(flow) != [type_ for _, type_ in columns]:
             raise UnclearError("its plan has other types")
-        return self._fetched(flow, columns)
+        return self._fetched(exchange, flow, columns)
 
-    def _scanned(self, scan: TableScan, filtered: Template | None) -> str:
-        source = self._planning.source_of(scan)
-        if filtered:
-            try:
-                return self._split(filtered, source.columns)
-            except CANNOT_SPLIT:
-                pass
-        return self._fetched(
-            source.flow([f"c{at}" for at in range(len(source.columns))]), source.columns
-        )
+    def _scanned(self, exchange: Exchange, scan: TableScan, filters: Mapping[str, Template]) -> str:
+        columns, _, flow = self._planning.source_of(scan)
+        if scan.name in filters:
+            with suppress(*CANNOT_SPLIT):
+                return self._split(exchange, self._outlined(filters[scan.name]), columns)
+        return self._fetched(exchange, flow([f"c{at}" for at in range(len(columns))]), columns)
 
-    def _fetched(self, flow: Flow, columns: Columns) -> str:
-        sql, reading = self._exchange.fetch(flow, self._link)
+    def _fetched(self, exchange: Exchange, flow: Flow, columns: Columns) -> str:
+        sql, reading = exchange.fetch(flow, self._link)
         self._loans += reading.scanner.loans
-        items = (
-            f"{own} AS {identifier(name)}"
-            for own, (name, _) in zip(flow.columns, columns, strict=True)
-        )
+        pairs = zip(flow.columns, columns, strict=True)
+        items = (f"{own} AS {identifier(name)}" for own, (name, _) in pairs)
         return f"SELECT {', '.join(items)} FROM ({sql})"

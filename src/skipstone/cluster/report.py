@@ -24,5 +24,6 @@ def describe(job: Job, scanned_bytes: int, unsplit: str) -> str:
     if job.repeated:
         lines.append(f"  tasks done again after a worker had failed: {job.repeated}")
     if unsplit:
-        lines.append(f"  The workers only scanned, and the coordinator did the rest: {unsplit}.")
+        cause = unsplit.partition("\n")[0]
+        lines.append(f"  The workers only scanned, and the coordinator did the rest: {cause}.")
     return "\n".join(lines)

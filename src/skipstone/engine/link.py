@@ -25,6 +25,7 @@ Columns = list[tuple[str, SqlType]]
 
 _LINE = re.compile(r"^LINE ([0-9]+):", re.MULTILINE)
 _LOAN = re.compile(r'"__duckdb_[a-z]+_[0-9a-f_]+"')
+_BATCH_ROWS = 32_768  # a batch's column holds at most 2 GB
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
 _ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
 
@@ -76,7 +77,7 @@ class Link:
 
     def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:
         with translated:
-            yield from native.submit(self.cursor, sql, params, "stream").arrow_reader()
+            yield from native.in_batches(self.cursor, sql, params, _BATCH_ROWS)
 
     def hold(self, sql: str, params: Params = None) -> Rows:
         """Run the statement to its end."""

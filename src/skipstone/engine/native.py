@@ -26,6 +26,11 @@ def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow",
     return cursor._submit(sql, params, form)
 
 
+def in_batches(cursor: Any, sql: str, params: Params, rows: int) -> Any:
+    """An Arrow reader."""
+    return cursor._submit(sql, params, "stream", rows).arrow_reader()
+
+
 def bind(cursor: Any, sql: str, params: Params) -> list[tuple[str, DuckDBPyType]] | None:
     """A statement's columns, or None if they depend on the data, as those of PIVOT do."""
     names, types, _, _, deferred = cursor._bind(sql, values=params)

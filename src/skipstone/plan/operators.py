@@ -148,3 +148,10 @@ Operator = (
     Scan | Generate | With | Recall | Filter | Project | Lateral | Window | Aggregate | Distinct
     | Sort | Join | SetOperation
 )  # fmt: skip
+
+
+def keeps_every_row(plan: Operator) -> bool:
+    """Whether it only scans, computes and sorts."""
+    if isinstance(plan, Project) or (isinstance(plan, Sort) and plan.limit is None):
+        return keeps_every_row(plan.source)
+    return isinstance(plan, Scan)
