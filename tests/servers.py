@@ -22,6 +22,7 @@ def stay_on_loopback():
         del os.environ[name]
     for name in ("SKIPSTONE_KEY", "SKIPSTONE_WAREHOUSE", "RAY_ADDRESS"):
         os.environ.pop(name, None)
+    os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or Ray looks for its outer address
     os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "NO_PROXY": "127.0.0.1"}
     os.environ |= dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"), os.devnull)
 

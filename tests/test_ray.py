@@ -15,12 +15,12 @@ from workers import is_alive, wait_until
 import skipstone
 
 PROGRAM = """
-import sys, skipstone
+import os, sys, threading, skipstone
 db = skipstone.connect(sys.argv[1], key=sys.argv[2] or None)
 for line in sys.stdin:
     try:
         print(eval(line), flush=True)
-    except skipstone.Error as error:
+    except (skipstone.Error, KeyboardInterrupt) as error:
         print(type(error).__name__, ascii(str(error)), flush=True)
 """
 SET_UP = (
@@ -128,7 +128,22 @@ def test_a_local_cluster_that_dies_is_replaced(lake):
 def test_a_ray_that_cannot_be_reached_is_named(lake):
     with program(lake, RAY_ADDRESS=f"127.0.0.1:{free_port()}") as running:
         assert "OperationalError 'Ray cannot be reached at RAY_ADDRESS" in running.sql(QUERY)
-        assert running.sql(f"RESET warehouse; {QUERY}") == ANSWER
+        assert (
+            running.sql(f"ALTER WAREHOUSE w SET (size = 'large'); DROP WAREHOUSE w; {QUERY}")
+            == ANSWER
+        )
+
+
+@pytest.mark.thorough
+def test_ctrl_c_at_the_start_and_a_fork_do_no_harm(lake):
+    with program(lake) as running:
+        for seconds in (0.2, 1.5):
+            running.evaluate(f"threading.Timer({seconds}, os.kill, [os.getpid(), 2]).start()")
+            assert running.sql(QUERY).startswith("KeyboardInterrupt")
+        assert running.sql(QUERY) == ANSWER
+        resume = "skipstone.connect(sys.argv[1]).sql('ALTER WAREHOUSE w RESUME')"
+        assert "in a fork" in running.evaluate(f"os.wait() if os.fork() else {resume}")
+        assert running.evaluate("os._exit(0)").endswith(", 0)")
 
 
 @pytest.mark.thorough

@@ -6,7 +6,7 @@ from pickle import dumps
 import pyarrow as pa
 import pytest
 from oracle import Twins
-from workers import kill_workers, report
+from workers import REGIMES, kill_workers, report, set_regime
 
 import skipstone
 
@@ -59,6 +59,34 @@ def test_one_large_file_is_shared_out(twins, tmp_path, monkeypatch):
     twins.db.load("t", tmp_path / "a[1].parquet")
     assert by_workers(twins.db)
     twins.check("FROM t", ordered=True, modes=["true"])
+
+
+@pytest.mark.parametrize("regime", REGIMES[::2])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "FROM {} LIMIT 50000",
+        "FROM {} ORDER BY i DESC LIMIT 50000",
+        "SELECT i % 2 AS odd, median(i) AS middle FROM {} GROUP BY 1",
+        "SELECT DISTINCT i % 2 AS odd FROM {}",
+        "FROM {} WHERE i = -1",
+    ],
+)
+def test_a_table_is_made_of_a_query_of_files(twins, tmp_path, monkeypatch, query, regime):
+    set_regime(monkeypatch, regime)
+    twins.duck.execute(f"COPY (FROM range(60000) r(i)) TO '{tmp_path}/a.parquet'")
+    twins.run("CREATE TABLE t AS " + query.format(f"'{tmp_path}/a.parquet'"))
+    twins.check("FROM t", modes=["true"])
+
+
+def test_a_column_may_have_any_name(twins):
+    names = ["place", "bucket", "source", "this_unit", "c1", "c0", '"a ""b"', '"r0.nothing"']
+    rows = f"SELECT {', '.join(f'hash(i, {n}) % 9999 AS {e}' for n, e in enumerate(names))}"
+    twins.duck.execute(f"CREATE TABLE t AS {rows} FROM range(30000) r(i)")
+    twins.db.sql(f"CREATE TABLE t CLUSTER BY (c0) {SMALL_FILES} AS {rows} FROM range(30000) r(i)")
+    for name in names:
+        twins.db.sql(f"DROP INDEX IF EXISTS ix; CREATE INDEX ix ON t ({name})")
+        assert twins.scans(f"FROM t WHERE {name} = 77")[0].files_read <= 2
 
 
 def test_a_stream_is_read_once(db):
@@ -166,6 +194,18 @@ def test_a_build_survives_the_death_of_a_worker(twins, monkeypatch, parquet_file
     twins.db.sql("CREATE INDEX by_h ON t (h); CREATE INDEX by_s ON t USING bloom (s)")
     assert killed and twins.db.check() == []
     twins.check("FROM t WHERE h < 500 OR s = 'secret 1'")
+
+
+@pytest.mark.thorough
+def test_what_dead_workers_have_spilled_is_removed(workers, tmp_path, monkeypatch):
+    with skipstone.connect(tmp_path / "tight", spill_size=0) as db:
+        workers.use(db, "xsmall").sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}")
+        killed = kill_workers(
+            monkeypatch, lambda task, n: not n and 0 in task.units and not task.paths(task.units)
+        )
+        query = "SELECT count(m) FROM (SELECT id, min(s) AS m FROM t GROUP BY id)"
+        assert db.sql(query).fetchall() == [(60000,)] and killed
+    assert not list(tmp_path.glob("tight/spill-*"))
 
 
 def test_the_files_of_a_task_whose_report_is_lost_do_not_count(twins, monkeypatch, parquet_files):

@@ -47,7 +47,7 @@ SELECT abs(f), st, l, count(*) FROM t GROUP BY f, st, l;
 SELECT epoch(span), count(*) FROM t GROUP BY span;
 SELECT n, count(*) FROM (SELECT k, count(*) AS n FROM t GROUP BY k) GROUP BY n;
 SELECT k, max(n) FROM (SELECT k, s, count(*) AS n FROM t GROUP BY k, s) GROUP BY k;
-SELECT DISTINCT g, k FROM t;
+SELECT DISTINCT g, k AS filename FROM t;
 SELECT DISTINCT ON (k) k, id FROM t;
 SELECT DISTINCT ON (k) k, id FROM t ORDER BY k, d DESC, id;
 SELECT id, label FROM t JOIN u USING (k);
@@ -192,6 +192,16 @@ def test_a_query_joins_what_only_the_connection_has(spread, save):
         spread.check(query := f"SELECT k, count(*), k FROM t JOIN {side} USING (k) GROUP BY k")
         assert report(spread.db, query).is_split
     spread.check("SELECT k, count(*) FROM t JOIN temp.own USING (k) GROUP BY k")
+
+
+@pytest.mark.parametrize("rows", [3, 9999, 20000, 49999])
+def test_a_limit_holds_over_a_source_whose_size_is_a_guess(spread, save, rows):
+    frame, path = pa.table({"i": range(50000)}), save("i\n" + "1\n" * 50000)
+    spread.db.register("many", frame)
+    spread.duck.register("many", frame)
+    for source in ("many", f"read_csv('{path}')", "(FROM many UNION ALL SELECT id FROM t)"):
+        limited = f"(FROM {source} ORDER BY i LIMIT {rows}) UNION ALL (FROM {source} LIMIT {rows})"
+        spread.check(f"SELECT count(*) FROM ({limited}), t WHERE id = 7", modes=["true"])
 
 
 def test_a_temporary_table_keeps_its_collation(spread):

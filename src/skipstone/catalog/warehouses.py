@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import time
+from collections.abc import Container, Iterable
 
 import sqlalchemy as sa
 
@@ -42,8 +43,8 @@ def remove(connection: Connection, name: str) -> None:
     connection.write(_REMOVE, [{"name": fold(name)}])
 
 
-def shifts_after(connection: Connection, time: float) -> list[Shift]:
-    return [Shift(**row) for row in connection.run(_SHIFTS, time=time)]
+def shifts_after(connection: Connection, moment: float) -> list[Shift]:
+    return [Shift(**row) for row in connection.run(_SHIFTS, time=moment)]
 
 
 def note(connection: Connection, reports: Iterable[Shift]) -> None:
@@ -51,6 +52,13 @@ def note(connection: Connection, reports: Iterable[Shift]) -> None:
     for shift in reports:
         for row in connection.run(_SHIFT, id=shift.id):
             started = min(shift.started, row["started"])  # it may have been restarted
-            shift = max(Shift(**row), shift, key=lambda each: each.seen)._replace(started=started)
+            shift = max(shift, Shift(**row), key=lambda each: each.seen)._replace(started=started)
         connection.write(_REMOVE_SHIFT, [{"id": shift.id}])
         connection.write(_ADD_SHIFT, [shift._asdict()])
+
+
+def write_off(connection: Connection, warehouse: Warehouse, but: Container[str]) -> None:
+    """Workers that cannot be found have gone with their cluster, after they were last seen."""
+    open_ = shifts_after(connection, time.time())
+    gone = (each for each in open_ if each.warehouse_id == warehouse.id and each.id not in but)
+    note(connection, [each._replace(ends=each.seen) for each in gone])

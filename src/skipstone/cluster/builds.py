@@ -75,14 +75,13 @@ class Building:
         used = " ".join([partition_code(layout.table), *(arrangement.given or ()), ROW_ID])
         names = {identifier(each.stored_name) for each in layout.key_columns}
         items = {name: name for name in flow.columns if name in names or name.strip('"') in used}
-        sample = flow.select(
-            items | {"sampled_unit": UNIT}, f"WHERE random() * {rows} < {SAMPLE_ROWS}"
-        )
+        unit = identifier(new_id())
+        sample = flow.select(items | {unit: UNIT}, f"WHERE random() * {rows} < {SAMPLE_ROWS}")
         stock = exchange.store_by(sample, None, 0, is_apart=True)
         with self._engine.link() as link:
             source, _kept = exchange.fetch(stock.whole(), link)
             arrangement = arrangement._replace(curve=curve_of(link, layout, source))
-            with arrangement.place(link, "sampled_unit") as place:
+            with arrangement.place(link, unit) as place:
                 shares = [at / count for at in range(1, count)] or [0]
                 [(limits,)] = link.run(f"SELECT quantile_disc({place}, {shares}) FROM ({source})")
         if count <= 1 or not limits:

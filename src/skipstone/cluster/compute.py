@@ -7,16 +7,19 @@ import shutil
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from enum import StrEnum
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from skipstone.catalog import warehouses
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
-from skipstone.errors import DataError, require
-from skipstone.model.warehouse import Warehouse
+from skipstone.errors import DataError, Error, ProgrammingError, require
+from skipstone.model.names import fold
+from skipstone.model.warehouse import Terms, Warehouse
 from skipstone.plan.pruning import Selection
 from skipstone.plan.tree import UnclearError
 from skipstone.read.outlook import Outlook
@@ -28,7 +31,7 @@ from skipstone.table.shelf import Shelf
 from skipstone.table.writer import CubeWriter
 
 if TYPE_CHECKING:
-    from skipstone.cluster.coordinator import Coordinator, Terms
+    from skipstone.cluster.coordinator import Coordinator
 
 T = TypeVar("T")
 
@@ -62,9 +65,9 @@ class Compute(Executor):
 
     def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
         """A value that fails is left to fail in the process, which may not even come to it."""
+        coordinator, private = self._coordinator, self._outlook.private
         from skipstone.cluster.queries import Answering
 
-        coordinator, private = self._coordinator, self._outlook.private
         own = private.relations - private.views.keys() if self._engine.is_home(link) else set()
         with suppress(UnclearError, DataError):
             answering = Answering(coordinator.planning, link, query, own)
@@ -73,14 +76,14 @@ class Compute(Executor):
         return None
 
     def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
-        from skipstone.cluster.intake import Intake
-
         size = sum(each.bytes for each in build.source.scans)
         if build.rows is not None and not self.takes(build.rows, size):
             return None
-        macros = self._outlook.private.macros
+        coordinator, macros = self._coordinator, self._outlook.private.macros
+        from skipstone.cluster.intake import Intake
+
         may_split = not (macros and macros & words_in(build.source.sql).calls)
-        return Intake(self._coordinator, self._terms(), build).write(link, self.takes, may_split)
+        return Intake(coordinator, self._terms(), build).write(link, self.takes, may_split)
 
     def each_file(
         self, shelf: Shelf, engine: Engine, work: FileWork[T], files: Sequence[Selection]
@@ -100,22 +103,29 @@ class Compute(Executor):
     def check_room(self, warehouse: Warehouse) -> None:
         self._coordinator.hire.crew.check_room(warehouse)
 
-    def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
-        """All but the first `kept` of its workers end, once their running statements have."""
-        if self.may_have_workers:
-            self._coordinator.hire.crew.dismiss(warehouse, kept, is_dropped)
-            self.record()
-
-    def drop(self, warehouse: Warehouse) -> None:
-        """Workers remove their own caches. Those of this machine may have no worker any more."""
-        self.dismiss(warehouse, 0, is_dropped=True)
-        folder = cache_folder(self._lake.storage.settings.cache_dir) / warehouse.cache_name
-        shutil.rmtree(folder, ignore_errors=True)
+    def find_workers(self, must: bool) -> None:
+        """Join the cluster that RAY_ADDRESS names, if any. Unless it `must`, that may fail."""
+        if os.environ.get("RAY_ADDRESS"):
+            with nullcontext() if must else suppress(Error):
+                self._coordinator.hire.crew.cluster.check_joined()
 
     @property
-    def may_have_workers(self) -> bool:
+    def has_cluster(self) -> bool:
         ray = sys.modules.get("ray")
-        return bool(os.environ.get("RAY_ADDRESS") or (ray and ray.is_initialized()))
+        return bool(ray and ray.is_initialized())
+
+    def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
+        """All but the first `kept` of its workers end, once their running statements have."""
+        heard: set[str] = set()
+        if self.has_cluster:
+            heard = self._coordinator.hire.crew.dismiss(warehouse, kept, is_dropped)
+            self.record()
+        if not kept:
+            write_off = partial(warehouses.write_off, warehouse=warehouse, but=heard)
+            self._lake.catalog.database.write(write_off)
+        if is_dropped:  # the caches on this machine may have no worker to remove them
+            folder = cache_folder(self._lake.storage.settings.cache_dir) / warehouse.cache_name
+            shutil.rmtree(folder, ignore_errors=True)
 
     def record(self) -> None:
         """Bring the catalog's record of the workers' time up to date."""
@@ -140,6 +150,8 @@ class Compute(Executor):
         with self._lock:
             if self._made is None:
                 require("ray")
+                with ThreadPoolExecutor() as aside:  # where Ctrl-C cannot leave it half imported
+                    aside.submit(import_module, "ray").result()
                 from skipstone.cluster.coordinator import Coordinator
 
                 self._made = Coordinator(self._lake, self._engine)
@@ -147,7 +159,10 @@ class Compute(Executor):
 
     def _terms(self) -> Terms:
         """Another connection may have changed the warehouse."""
-        from skipstone.cluster.coordinator import Terms
-
         with self._lake.catalog.database.connect() as connection:
-            return Terms(warehouses.named(connection, self.name or ""), self.steals_files)
+            found = warehouses.read(connection).get(fold(self.name or ""))
+        if found is None:
+            raise ProgrammingError(
+                f'Warehouse "{self.name}" has been dropped. USE another, or RESET warehouse.'
+            )
+        return Terms(found, self.steals_files)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ray.exceptions import RayError
 
@@ -22,7 +22,7 @@ from skipstone.cluster.tasks import LostError, Setup
 from skipstone.cluster.writing import EachFile
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, OperationalError
-from skipstone.model.warehouse import Warehouse
+from skipstone.model.warehouse import Terms
 from skipstone.plan.pruning import Selection
 from skipstone.sql.quoting import literal
 from skipstone.store.sealing import KEY_BYTES
@@ -37,13 +37,6 @@ _ATTEMPTS = 3
 _NOT_FOR_WORKERS = re.compile(
     "memory|thread|director|path|schema|progress|profil|log|explain|optimizer|allocator|http|secret"
 )
-
-
-class Terms(NamedTuple):
-    """Where and how some work is to be done."""
-
-    warehouse: Warehouse
-    may_steal: bool
 
 
 class Coordinator:
@@ -104,7 +97,7 @@ class Coordinator:
             try:
                 yield exchange
             finally:
-                exchange.overflow.clear()
+                exchange.overflow.clear(for_the_dead=job.repeated > 0)
 
     def _secrets(self) -> Mapping[str, bytes] | None:
         keyring = self.lake.catalog.database.keyring

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -140,8 +141,8 @@ class Crew:
                 "Set the cluster up with RAY_USE_TLS=1."
             )
 
-    def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
-        """All but the first `kept` workers end, once their running statements have."""
+    def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool) -> set[str]:
+        """All but the first `kept` workers are to end. Gives the shifts of those that answer."""
         wanted, calls = {name_of(warehouse, number) for number in range(kept)}, []
         for name in self._running(warehouse):
             try:
@@ -153,11 +154,12 @@ class Crew:
                 if name in wanted
                 else worker.retire.remote(is_dropped)
             )
+        heard = set()
         for call in ray.wait(calls, num_returns=len(calls), timeout=_ROOM_SECONDS)[0]:
-            try:
-                self._note(ray.get(call))
-            except RayError:
-                continue
+            with suppress(RayError):
+                self._note(presence := ray.get(call))
+                heard.add(presence.shift.id)
+        return heard
 
     def _running(self, warehouse: Warehouse) -> set[str]:
         self.cluster.check_joined()

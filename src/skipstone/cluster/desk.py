@@ -39,8 +39,8 @@ _SHARE_OF_MEMORY = 0.6  # Ray's object store takes up to 0.3
 class Stay:
     """A job's time with a worker, which lasts `until` it is heard of again."""
 
-    def __init__(self) -> None:
-        self.until = 0.0
+    def __init__(self, job_id: str) -> None:
+        self.job_id, self.until = job_id, 0.0
         self.is_over = False
         self.links: set[Link] = set()
         self.desk: Desk | None = None
@@ -112,7 +112,7 @@ class Desk:
         urls = set(map(self.place.show, task.paths(units)))
         if any(map(is_remote, urls)):
             reach_s3(self._engine, self._storage)
-        stay.desk, stay.overflow = self, stay.overflow or Overflow(self._storage)
+        stay.desk, stay.overflow = self, stay.overflow or Overflow(self._storage, stay.job_id)
         packer = Packer(seal, stay.overflow.take)
         runs = units if task.is_apart else {min(units): merged(list(units.values()))}
         watching = self._storage.remote.watching(map(self.place.show, task.paths(task.stolen)))

@@ -74,7 +74,7 @@ class Exchange:
     def __init__(self, job: Job, lake: Lake, engine: Engine, planner: Link) -> None:
         self.job, self.workers = job, job.warehouse.workers
         self.buckets = min(_BUCKETS_PER_WORKER * self.workers, max(self.workers, _ENOUGH_BUCKETS))
-        self.overflow = Overflow(lake.storage)
+        self.overflow = Overflow(lake.storage, job.id)
         self._lake, self._engine, self._planner = lake, engine, planner
 
     def types(self, flow: Flow, expressions: Sequence[str] = ("*",)) -> list[SqlType]:

@@ -90,9 +90,9 @@ class Flow:
     def in_runs(self, rows: int) -> Flow:
         """With neighbouring units joined, so that each has about so many rows."""
         runs: list[list[Unit]] = []
-        size = rows
+        size = 0
         for unit in self.units or ():
-            if size + unit.rows / 2 > rows:
+            if not runs or size + unit.rows / 2 > rows:
                 runs.append([])
                 size = 0
             runs[-1].append(unit)

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,8 +50,10 @@ class Head:
             assert self._process.stdout
             try:
                 self.address = self._process.stdout.readline().strip()
-            except BaseException:
-                self.stop()
+            except (
+                BaseException
+            ):  # it cannot stop before it has started, which Ctrl-C need not await
+                threading.Thread(target=self.stop, daemon=True).start()
                 raise
             if not self.address:
                 self.stop()

@@ -11,7 +11,7 @@ from itertools import chain
 import pyarrow as pa
 
 from skipstone.cluster.builds import Building, arrangement_of, is_shuffled
-from skipstone.cluster.coordinator import Coordinator, Terms
+from skipstone.cluster.coordinator import Coordinator
 from skipstone.cluster.exchange import Exchange, Stock
 from skipstone.cluster.flows import Flow
 from skipstone.cluster.inputs import StoredRows, for_arrow, foreign_paths
@@ -22,6 +22,7 @@ from skipstone.engine.clock import time_on
 from skipstone.engine.link import Link
 from skipstone.errors import DataError
 from skipstone.model.definitions import ROW_ID
+from skipstone.model.warehouse import Terms
 from skipstone.plan.tree import UnclearError
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier

@@ -32,7 +32,7 @@ class Cluster:
     """Once it is no longer `is_joined`, a call of Ray's would start another, on every interface."""
 
     def __init__(self, spill_root: Path) -> None:
-        self.members = 0
+        self.members, self.process = 0, os.getpid()
         self._head: Head | None = None
         self._is_borrowed = ray.is_initialized()
         self._environment: dict[str, str | None] = {}
@@ -115,6 +115,11 @@ class Cluster:
 def join(spill_root: Path) -> Cluster:
     """To be followed by one `leave`."""
     global _current
+    if _current and _current.process != os.getpid():
+        raise OperationalError(
+            "Ray does not work in a fork of a process that has used it. Start this process in "
+            'another way, as with multiprocessing.get_context("spawn").'
+        )
     with _lock:
         if _current is None or not _current.is_joined:
             if _current:

@@ -16,10 +16,10 @@ _FULL_DISK = 0.9  # a little before Ray gives up
 
 
 class Overflow:
-    """Of one job, in one process."""
+    """One process's part in the folder of a job."""
 
-    def __init__(self, storage: Storage) -> None:
-        self._storage, self._folder = storage, f"{SPILL}{new_id()}"
+    def __init__(self, storage: Storage, job_id: str) -> None:
+        self._storage, self._folder = storage, f"{SPILL}{job_id}"
         self._stored_bytes, self._is_used = 0, False
 
     def take(self, data: bytes) -> Spilled | None:
@@ -30,8 +30,9 @@ class Overflow:
         self._storage.place.put(path, len(data), [bytes(data)])
         return Spilled(path, len(data))
 
-    def clear(self) -> None:
-        if self._is_used:
+    def clear(self, for_the_dead: bool = False) -> None:
+        """`for_the_dead` workers, it looks even if this process has put nothing there."""
+        if self._is_used or for_the_dead:
             with suppress(Error):  # VACUUM takes what is left
                 self._storage.place.delete(self._storage.place.folders([self._folder]))
 

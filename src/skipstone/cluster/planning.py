@@ -28,13 +28,15 @@ from skipstone.table.executor import TableScan, Template
 from skipstone.table.scan import FileScanner
 from skipstone.table.shelf import Shelf
 
-# These make plans that cannot be exported, or that read a source twice.
+# The first would believe a placeholder's count of rows, and drop a LIMIT above it. The others make
+# plans that cannot be exported, or that read a source twice.
 _UNWANTED_OPTIMIZERS = (
-    "in_clause,grouping_sets,compressed_materialization,late_materialization,"
-    "partial_aggregate_pushdown"
+    "statistics_propagation,in_clause,grouping_sets,compressed_materialization,"
+    "late_materialization,partial_aggregate_pushdown"
 )
 # Equal keys may differ in their bytes, or the value depends on the engine that computes it.
-_UNSPLITTABLE = frozenset({"collate", "variant", "filename", "file_index", "file_row_number"})
+_UNSPLITTABLE = frozenset({"collate", "variant"})
+_HIDDEN_COLUMNS = frozenset({"filename", "file_index", "file_row_number"})
 _OF_THE_ENGINE = re.compile(
     r"current_(?!date|time|localtime)|duckdb_|pragma_|(getvariable|stats|txid_current|in_search_path)$"
 )
@@ -109,6 +111,8 @@ class Planning:
             changes = [(each.text, standing_for(self._file_source(each))) for each in calls]
             sql = Phrase.of(sql).replacing(changes)
         words = words_in(sql)
+        if calls and words.names & _HIDDEN_COLUMNS:
+            raise UnclearError("it may use a hidden column of a file")
         is_unsteady = self._engine.are_volatile(words.calls) or any(
             map(_OF_THE_ENGINE.match, words.names)
         )

@@ -85,18 +85,18 @@ class Report(NamedTuple):
 
 
 class Bucketing(Protocol):
-    def query(self, link: Link) -> AbstractContextManager[str]:
-        """Of a table `source`, with each row's `bucket` as one more column."""
+    def query(self, link: Link, items: str) -> AbstractContextManager[str]:
+        """Of these items of a table `source`, and then of each row's bucket, as a USMALLINT."""
 
 
 class ByHash(NamedTuple):
     keys: Sequence[str]
     buckets: int
 
-    def query(self, link: Link) -> AbstractContextManager[str]:
+    def query(self, link: Link, items: str) -> AbstractContextManager[str]:
         # Hashed again, or the rows of a bucket would crowd together in DuckDB's own hash tables.
         bucket = f"hash(hash({', '.join(self.keys)})) % {self.buckets}"
-        return nullcontext(f"SELECT *, {bucket} AS bucket FROM source")
+        return nullcontext(f"SELECT {items}, CAST({bucket} AS USMALLINT) FROM source")
 
 
 class Pack(NamedTuple):
@@ -107,8 +107,8 @@ class Pack(NamedTuple):
 
     def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
         link, bucketing = bench.reading.link, self.bucketing
-        items = self.items + (", CAST(bucket AS USMALLINT)" if bucketing else "")
-        with bucketing.query(link) if bucketing else nullcontext("FROM source") as rows:
+        plain = nullcontext(f"SELECT {self.items} FROM source")
+        with bucketing.query(link, self.items) if bucketing else plain as rows:
             source = f"source AS NOT MATERIALIZED ({task.query(bench.reading, parts)})"
-            sql = in_unit(number, f"WITH {source} SELECT {items} FROM ({rows})")
+            sql = in_unit(number, f"WITH {source} {rows}")
             yield from bench.packer.pack(link.batches(sql), number, bucketing is not None)

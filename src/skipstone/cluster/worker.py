@@ -79,6 +79,8 @@ class Worker:
                 for each in self._desk(opened).do(seal.load(task, references), opened, seal, stay):
                     yield seal.dump(each)[0] if isinstance(each, Report) else each
         except Exception as error:
+            if isinstance(error, InternalError):
+                self._desks = {}  # DuckDB may refuse all further work
             yield seal.dump(Report(error=_fit_to_send(error)))[0]
 
     def finish(self, job: str, has_failed: bool) -> Presence:
@@ -98,7 +100,7 @@ class Worker:
             return self._presence()
 
     def _stay(self, job: str) -> Stay:
-        stay = self._stays.get(job) or Stay()
+        stay = self._stays.get(job) or Stay(job)
         stay.until = time.time() + LEASE_SECONDS
         if job in self._finished:
             stay.is_over = True

@@ -60,10 +60,11 @@ class ByRange(NamedTuple):
     limits: Sequence[bytes]
 
     @contextmanager
-    def query(self, link: Link) -> Iterator[str]:
+    def query(self, link: Link, items: str) -> Iterator[str]:
         with self.arrangement.place(link, UNIT) as place:
-            bucket = self._bucket(0, len(self.limits))
-            yield f"SELECT *, {bucket} AS bucket FROM (SELECT *, {place} AS place FROM source)"
+            bucket = f"CAST({self._bucket(0, len(self.limits))} AS USMALLINT)"
+            placed = f"SELECT {items}, {place} AS place FROM source"
+            yield f"SELECT * EXCLUDE (place), {bucket} FROM ({placed})"
 
     def _bucket(self, first: int, last: int) -> str:
         if first == last:

@@ -29,6 +29,13 @@ class Warehouse(NamedTuple):
         return f"warehouse-{self.id}"
 
 
+class Terms(NamedTuple):
+    """Where and how a connection wants some work done."""
+
+    warehouse: Warehouse
+    may_steal: bool
+
+
 class Shift(NamedTuple):
     """A worker's time. As far as it knew when it was last `seen`, it `ends` then."""
 

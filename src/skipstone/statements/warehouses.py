@@ -40,8 +40,10 @@ def create(session: Session, statement: st.CreateWarehouse, params: Params) -> O
 
     session.check_lone("CREATE WAREHOUSE")
     new = _with(Warehouse(new_id(), statement.name), statement.options)
+    if statement.or_replace and (old := _all(session).get(fold(new.name))):
+        _find_workers(session, old)
     if replaced := session.lake.catalog.database.write(work):
-        session.workspace.compute.drop(replaced)
+        session.workspace.compute.dismiss(replaced, 0, is_dropped=True)
     return Outcome()
 
 
@@ -57,10 +59,11 @@ def alter(session: Session, statement: st.AlterWarehouse, params: Params) -> Out
         return Outcome()
     session.check_lone("ALTER WAREHOUSE")
     if statement.action == "SUSPEND":
+        compute.find_workers(must=True)
         compute.dismiss(warehouse, 0)
         return Outcome()
     wanted = _with(warehouse, statement.options)
-    is_running = compute.may_have_workers and _running(session)[warehouse.id] > 0
+    is_running = _find_workers(session, warehouse) and compute.has_cluster
     grows = (
         is_running and wanted.workers > warehouse.workers and wanted.threads == warehouse.threads
     )
@@ -79,7 +82,8 @@ def drop(session: Session, statement: st.DropWarehouse, params: Params) -> Outco
     if statement.if_exists and fold(statement.name) not in _all(session):
         return Outcome()
     warehouse = _named(session, statement.name)
-    compute.drop(warehouse)
+    _find_workers(session, warehouse)
+    compute.dismiss(warehouse, 0, is_dropped=True)
     session.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
     if fold(compute.name or "") == fold(warehouse.name):
         compute.name = None
@@ -123,6 +127,13 @@ def show_usage(session: Session, statement: st.ShowUsage, params: Params) -> Out
     ]
     columns = {"day": DATE, "warehouse": VARCHAR, "worker_seconds": DOUBLE, "bytes_stored": BIGINT}
     return session.report(columns, [*rows, (_date(int(now // _DAY)), None, None, stored)])
+
+
+def _find_workers(session: Session, warehouse: Warehouse) -> bool:
+    """Whether it is running. If so, a Ray that is out of reach fails before anything changes."""
+    is_running = _running(session)[warehouse.id] > 0
+    session.workspace.compute.find_workers(must=is_running)
+    return is_running
 
 
 def _by_day(start: float, end: float) -> Iterator[tuple[int, float]]:
