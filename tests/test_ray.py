@@ -114,6 +114,21 @@ def test_a_local_cluster_is_on_loopback_and_leaves_nothing(lake, tmp_path, end):
 
 
 @pytest.mark.thorough
+def test_the_compaction_job_uses_a_warehouse_and_stops_cleanly(lake):
+    with skipstone.connect(lake) as db:
+        db.sql("CREATE WAREHOUSE w; CREATE TABLE t (i BIGINT) WITH (write_only = true)")
+        db.sql("INSERT INTO t FROM range(2000000); INSERT INTO t FROM range(2000000)")
+    options = ["--warehouse", "w", "--watch", "--strategy", "full"]
+    command = [sys.executable, "-m", "skipstone", "compact", lake, *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as job:
+        assert "merged" in job.stderr.readline().lower()
+        job.terminate()
+        assert job.stderr.read() == "Stopped.\n"
+    with skipstone.connect(lake) as db:
+        assert job.returncode == 0 and db.sql("SHOW USAGE").fetchone()[1] == "w"
+
+
+@pytest.mark.thorough
 def test_a_local_cluster_that_dies_is_replaced(lake):
     with program(lake) as running:
         old = running.workers()

@@ -103,7 +103,8 @@ class Cluster:
                 joined.set_exception(error)
 
         ray._private.worker.print_to_stdstream = _log
-        # On the main thread, Ray would take over the program's signals.
+        # The program's signals stay its own: hence this, and the thread.
+        ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
         threading.Thread(target=init, daemon=True).start()
         try:
             joined.result(None if self.is_own else _JOIN_SECONDS)
