@@ -132,11 +132,12 @@ def test_the_compaction_job_uses_a_warehouse_and_stops_cleanly(lake):
 def test_a_local_cluster_that_dies_is_replaced(lake):
     with program(lake) as running:
         old = running.workers()
+        folder = Path(os.readlink(f"/proc/{old[0]}/cwd"))
         for process in running.family() - {running.process.pid}:
             with suppress(ProcessLookupError):
                 os.kill(process, signal.SIGKILL)
         assert running.sql(QUERY) == ANSWER
-        assert set(running.workers()).isdisjoint(old)
+        assert set(running.workers()).isdisjoint(old) and not folder.exists()
     assert running.process.returncode == 0
 
 

@@ -32,6 +32,7 @@ def by_workers(db, table="t"):
     return len(writers := writers_of(db, table)) > 1 and None not in writers
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("form", ["parquet", "csv", "json"])
 @pytest.mark.parametrize("layout", ["", "CLUSTER BY (h)", "PARTITIONED BY (p)"])
 def test_a_load_is_one_commit(twins, tmp_path, form, layout):
@@ -61,6 +62,7 @@ def test_one_large_file_is_shared_out(twins, tmp_path, monkeypatch):
     twins.check("FROM t", ordered=True, modes=["true"])
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("regime", REGIMES[::2])
 @pytest.mark.parametrize(
     "query",
@@ -114,6 +116,7 @@ def test_a_bad_value_stores_nothing(db, save, parquet_files):
     assert db.sql("FROM t").fetchall() == [] and not parquet_files()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("index", "condition"),
     [

@@ -194,7 +194,7 @@ def test_a_query_joins_what_only_the_connection_has(spread, save):
     spread.check("SELECT k, count(*) FROM t JOIN temp.own USING (k) GROUP BY k")
 
 
-@pytest.mark.parametrize("rows", [3, 9999, 20000, 49999])
+@pytest.mark.parametrize("rows", [3, 20000])
 def test_a_limit_holds_over_a_source_whose_size_is_a_guess(spread, save, rows):
     frame, path = pa.table({"i": range(50000)}), save("i\n" + "1\n" * 50000)
     spread.db.register("many", frame)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,11 +40,12 @@ class Head:
         folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if is_short else "/tmp"))
         # With no such file in its home, Ray asks the clouds' metadata services where it runs.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
+        self._folders = folder, spill_root / folder.name
         self.access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         own = {"HOME": str(folder), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with tempfile.TemporaryFile("w+") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, folder, spill_root / folder.name],
+                [sys.executable, "-P", "-m", __name__, *self._folders],
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, cwd=folder, text=True,
                 env=os.environ | ON_LOOPBACK | self.access | own, start_new_session=True,
             )  # fmt: skip
@@ -64,6 +66,7 @@ class Head:
     def stop(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self._process.communicate(".", _STOP_SECONDS)  # a fork may hold the pipe open
+        _remove(self._folders)  # it does so itself, unless it is killed
 
 
 def memory_bytes() -> int:
@@ -84,8 +87,12 @@ def _serve(folder: str, spill_folder: str) -> None:
         sys.stdin.read(1)
     finally:
         ray.shutdown()
-        for each in (folder, spill_folder):
-            shutil.rmtree(each, ignore_errors=True)
+        _remove([folder, spill_folder])
+
+
+def _remove(folders: Iterable[str | Path]) -> None:
+    for each in folders:
+        shutil.rmtree(each, ignore_errors=True)
 
 
 if __name__ == "__main__":
