@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from skipstone.model.cube import DataFile, Foreign
+from skipstone.model.cube import Cube, DataFile, Foreign
+from skipstone.model.definitions import ROW_ID
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 from skipstone.store.outside import is_remote
 from skipstone.store.store import Store
@@ -23,6 +24,11 @@ def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = Fals
     # Other writers leave NaN out of their bounds.
     call = f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true{rows})"
     return _in_stored_form(call, [file.foreign for file in files if file.foreign])
+
+
+def id_offset(cube: Cube, file: DataFile) -> str:
+    """A row's id, less the first of its cube, in a scan of that one file."""
+    return f"{ROW_ID} - {cube.first_row}" if cube.stores_ids else f"file_row_number + {file.offset}"
 
 
 def _in_stored_form(call: str, files: Sequence[Foreign]) -> str:

@@ -22,7 +22,7 @@ from skipstone.sql.keys import key_values, sort_code
 from skipstone.sql.quoting import identifier
 from skipstone.store.store import Store
 from skipstone.table.cache import Cache
-from skipstone.table.files import read_files
+from skipstone.table.files import id_offset, read_files
 from skipstone.table.memtable import Segment
 
 KEY, SEQUENCE = "key", "sequence"
@@ -38,13 +38,11 @@ _OWN_CODES = frozenset({
 class Keys:
     """The codes of some rows, sorted by KEY and then by id, and each row's id less a first one.
 
-    A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field. With
-    `was_sorted`, the rows came in this order.
+    A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field.
     """
 
     codes: pa.RecordBatch
     offsets: NDArray[np.unsignedinteger]
-    was_sorted: bool
 
     @staticmethod
     def of(codes: pa.Table, offsets: NDArray[np.int64]) -> Keys:
@@ -52,10 +50,10 @@ class Keys:
 
         batch = pa.record_batch({name: _as_code(codes[name]) for name in codes.column_names})
         keys = batch[KEY]
-        if is_mixed := pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
+        if pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
             order = pc.array_sort_indices(keys)
             batch, offsets = batch.take(order), offsets[order.to_numpy()]
-        return Keys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_mixed)
+        return Keys(batch, offsets.astype(np.min_scalar_type(offsets.max())))
 
     @property
     def nbytes(self) -> int:
@@ -102,12 +100,6 @@ class KeyIndex:
         """Its offsets count from the cube's first row."""
         return self._files.get(file.path, partial(self._read, link, table, cube, file))
 
-    def known(self, table: Table, file: DataFile, column: Column) -> Keys | None:
-        """If a writer has read them: the keys of a file, as the column's values in its order."""
-        keys = self._files.peek(file.path)
-        is_key = table.key_columns == (column,) and _is_own_code([column])
-        return keys if keys and keys.was_sorted and is_key else None
-
     def of_segment(self, link: Link, table: Table, segment: Segment) -> Keys:
         if (keys := self._segments.get(segment)) is None:
             codes = _codes_of(link, table, segment.rows)
@@ -115,10 +107,7 @@ class KeyIndex:
         return keys
 
     def _read(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
-        offset = f"file_row_number + {file.offset}"
-        if cube.stores_ids:
-            offset = f"{ROW_ID} - {cube.first_row}"
-        source = read_files(self._store, [file])
+        offset, source = id_offset(cube, file), read_files(self._store, [file])
         rows = link.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
         return Keys.of(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
 

@@ -33,6 +33,7 @@ from skipstone.table.executor import Executor
 from skipstone.table.manifest_format import read_manifest
 from skipstone.table.memtable import Memtables
 from skipstone.table.mounting import open_store
+from skipstone.table.row_index import RowIndex
 from skipstone.table.shelf import Shelf
 from skipstone.table.summaries import Summaries
 
@@ -65,6 +66,7 @@ class Lake(Shelf):
         self.executor = Executor()
         self.memtables = Memtables(self.read_entry)
         self.summaries = Summaries(self.store)
+        self.row_index = RowIndex(self.store)
         self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
         self.full_scans = WeakKeyDictionary()
         # A manifest stays for as long as some snapshot holds its cube.

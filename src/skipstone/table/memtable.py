@@ -102,8 +102,7 @@ def live_rows(slices: Sequence[Slice], dead: DeadSet, columns: Iterable[Column])
         own, rows = ids[start : (start := ids.searchsorted(segment.end_row))], segment.rows
         rows = rows.select(names)
         tables.append(_taken(rows, own - segment.first_row))
-    # DuckDB takes its time over each chunk.
-    return _concatenated(tables).combine_chunks().append_column(ROW_ID, pa.array(ids))
+    return concatenated(tables).append_column(ROW_ID, pa.array(ids))
 
 
 def _taken(rows: pa.Table, positions: Ids) -> pa.Table:
@@ -151,10 +150,12 @@ class Memtables:
             yield _joined(run)
 
 
-def _concatenated(tables: Sequence[pa.Table]) -> pa.Table:
-    """A writer's settings, such as its time zone, show in the Arrow types but not in the values."""
+def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
+    """As one chunk, since DuckDB takes its time over each."""
+    # A writer's settings, such as its time zone, show in the Arrow types but not in the values.
     schema = tables[0].schema
-    return pa.concat_tables(each if each.schema == schema else each.cast(schema) for each in tables)
+    alike = (each if each.schema == schema else each.cast(schema) for each in tables)
+    return pa.concat_tables(alike).combine_chunks()
 
 
 def _goes_on(run: Sequence[Segment], next_: Segment) -> bool:
@@ -166,4 +167,4 @@ def _goes_on(run: Sequence[Segment], next_: Segment) -> bool:
 def _joined(run: Sequence[Segment]) -> Segment:
     if len(run) == 1:
         return run[0]
-    return Segment(run[0].first_row, _concatenated([each.rows for each in run]).combine_chunks())
+    return Segment(run[0].first_row, concatenated([each.rows for each in run]))

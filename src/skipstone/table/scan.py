@@ -23,7 +23,7 @@ from skipstone.table.lake import Lake
 from skipstone.table.liveness import ALL_LIVE, in_stretches, inline_blob, is_clean, live_in_files
 from skipstone.table.memtable import Segment, Slice, live_rows
 from skipstone.table.shelf import Shelf
-from skipstone.table.sieve import Lookup, Sifted
+from skipstone.table.sieve import SMALL_FILE_ROWS, Lookup, Sifted
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000
@@ -92,9 +92,15 @@ class FileScanner:
 
     def _slices(self, projection: Projection, dead: DeadSet, slices: Sequence[Slice]) -> str:
         held = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
+        return self.in_memory(projection, live_rows(slices, dead, held))
+
+    def in_memory(self, projection: Projection, rows: pa.Table) -> str:
+        """`rows` has ROW_ID, and columns that are named as in the log."""
+        names = rows.column_names
+        held = (each for each in projection.columns if str(each.id) in names)
         values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in held}
         items = projection.items(values | projection.fillings(values), ROW_ID)
-        return f"SELECT {items} FROM {self._lend(live_rows(slices, dead, held))}"
+        return f"SELECT {items} FROM {self._lend(rows)}"
 
     def _selections(
         self,
@@ -128,7 +134,8 @@ class FileScanner:
         cube = selection.cube
         dead_rows, all_files = dead.count_in(cube), selection.manifest.files
         stretches = {all_files[at].path: each for at, each in selection.stretches.items()}
-        if not dead_rows:
+        # A lookup seldom has a match in a minor run, which its keys show for less than a scan.
+        if not dead_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
                 _File(cube, file, Sifted.whole(file), stretches.get(file.path, ()))
                 for file in selection.files()

@@ -13,7 +13,7 @@ class Shelf:
     def __init__(self, store: Store) -> None:
         self.store = store
         self.key_index = KeyIndex(store)
-        self.sieve = Sieve(store, self.key_index)
+        self.sieve = Sieve(store)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
         """A context in which that folder's files are read."""
