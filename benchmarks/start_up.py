@@ -11,7 +11,6 @@ from lookups import timed_run
 _RUNS = 15
 _LOOKUP = """
 import sys
-sys.modules["pandas"] = None  # it is no dependency, but Arrow imports it if it is there
 import skipstone
 with skipstone.connect(sys.argv[1]) as db:
     assert db.sql("SELECT * FROM lineitem WHERE l_partkey = 4242").to_arrow_table()
@@ -19,7 +18,7 @@ with skipstone.connect(sys.argv[1]) as db:
 _LIBRARIES = """
 import importlib.metadata as metadata
 known = metadata.packages_distributions().keys() - {"skipstone"}
-print(*(name for name in sorted(known) if sys.modules.get(name) and not name.startswith("_")))
+print(*(name for name in sorted(known) if name in sys.modules and not name.startswith("_")))
 """
 
 

@@ -2,6 +2,8 @@
 
 import datetime as dt
 import gc
+import subprocess
+import sys
 import uuid
 
 import duckdb
@@ -231,3 +233,20 @@ def test_connect_options(lake):
         skipstone.connect(lake, memory_limit="lots")
     with pytest.raises(skipstone.NotSupportedError, match="s3://bucket/prefix"):
         skipstone.connect("gs://bucket/prefix")
+
+
+@pytest.mark.plain_folder
+def test_a_program_that_only_reads_imports_little(tmp_path):
+    with skipstone.connect(tmp_path / "lake") as db:
+        db.sql("CREATE TABLE t AS SELECT i, 'k' || i AS k FROM range(9000) r(i)")
+        db.sql("CREATE INDEX by_k ON t (k)")
+    program = """if True:
+        import sys, skipstone
+        with skipstone.connect(sys.argv[1]) as db:
+            assert db.sql("SELECT i FROM t WHERE k = ?", ["k7"]).fetchall() == [(7,)]
+        print(*sys.modules)
+    """
+    loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path / "lake"], text=True)
+    slow = {"pandas", "pyarrow.compute", "pyarrow.parquet", "fsspec", "ray", "cryptography"}
+    slow |= {"skipstone.sql.statements", "skipstone.maintain", "skipstone.write.rows"}
+    assert slow.isdisjoint(loaded.split()), slow.intersection(loaded.split())

@@ -18,8 +18,7 @@ from skipstone.errors import InterfaceError, ProgrammingError
 from skipstone.interop.options import FileOptions
 from skipstone.model.definitions import Option
 from skipstone.model.names import DEFAULT_ACCOUNT
-from skipstone.sql.parser import parse_name
-from skipstone.statements import loading
+from skipstone.sql.script import parse_name
 from skipstone.statements.workspace import Workspace
 from skipstone.store.settings import Settings
 
@@ -108,10 +107,7 @@ class Connection:
         "append" creates a missing table. "upsert" replaces or merges the rows with the same keys.
         "overwrite" replaces all rows, and "overwrite_partitions" those of the data's partitions.
         """
-        if not isinstance(mode, str) or mode not in loading.MODES:
-            modes = ", ".join(f'"{each}"' for each in loading.MODES)
-            raise ProgrammingError(f'Unknown mode "{mode}". The modes are {modes}.')
-        return Result(self._backend.write(self._thread_scope(), parse_name(table), data, mode))
+        return Result(self._backend.write(self._thread_scope(), parse_name(table), data, str(mode)))
 
     def load(self, table: str, *paths: PathName, **options: Option | PathName) -> Result:
         """Append CSV, TSV, JSON or Parquet files in one commit, with the options of COPY.

@@ -1,16 +1,14 @@
-"""A lake that is open in this process."""
+"""A lake that is open in this process. What no query needs is imported when it is called."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from skipstone.engine.native import Params
-from skipstone.interop.frames import readable
 from skipstone.interop.options import FileOptions
-from skipstone.maintain.check import problems
 from skipstone.model.names import Name
 from skipstone.read.veil import require_admin
-from skipstone.statements import dispatch, file_loads, loading, storage
+from skipstone.statements import dispatch
 from skipstone.statements.seat import Seat
 from skipstone.statements.session import Outcome
 from skipstone.statements.transactions import Context
@@ -33,15 +31,24 @@ class Local(Seat):
         return dispatch.run_script(self, scope, text, params)
 
     def sql_many(self, scope: Context, text: str, runs: Sequence[Params]) -> int:
-        return dispatch.run_many(self, scope, text, runs)
+        from skipstone.statements.batches import run_many
+
+        return run_many(self, scope, text, runs)
 
     def write(self, scope: Context, table: Name, data: object, mode: str) -> Outcome:
-        return scope.run(self.workspace, lambda s: loading.write_data(s, table, data, mode))
+        from skipstone.statements.loading import check_mode, write_data
+
+        check_mode(mode)
+        return scope.run(self.workspace, lambda s: write_data(s, table, data, mode))
 
     def load(self, scope: Context, table: Name, paths: list[str], options: FileOptions) -> Outcome:
-        return scope.run(self.workspace, lambda s: file_loads.load_files(s, table, paths, options))
+        from skipstone.statements.file_loads import load_files
+
+        return scope.run(self.workspace, lambda s: load_files(s, table, paths, options))
 
     def register(self, name: str, data: object) -> None:
+        from skipstone.interop.frames import readable
+
         workspace = self.workspace
         workspace.engine.register(name, readable(data, repeatedly=True))
         workspace.outlook.reread_private(forget=name)
@@ -54,11 +61,15 @@ class Local(Seat):
         partition: Mapping[str, object],
         strategy: str,
     ) -> int:
+        from skipstone.statements.storage import compact
+
         return scope.run(
-            self.workspace, lambda s: storage.compact(s, database, table, partition, strategy)
+            self.workspace, lambda s: compact(s, database, table, partition, strategy)
         ).rowcount
 
     def check(self) -> list[str]:
+        from skipstone.maintain.check import problems
+
         workspace = self.workspace
         workspace.follow_grants()
         require_admin(workspace.outlook.rights)

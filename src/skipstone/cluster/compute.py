@@ -28,10 +28,10 @@ from skipstone.store.settings import cache_folder
 from skipstone.table.executor import Answer, Build, Executor, FileWork, Template
 from skipstone.table.lake import Lake
 from skipstone.table.shelf import Shelf
-from skipstone.table.writer import CubeWriter
 
 if TYPE_CHECKING:
     from skipstone.cluster.coordinator import Coordinator
+    from skipstone.table.writer import CubeWriter
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ Layouts on several columns work on ranks, which are spread evenly whatever the t
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from skipstone.errors import ProgrammingError
@@ -28,6 +27,8 @@ class Ranks:
         self._cuts = [self._quantiles(column) for column in sample]
 
     def __call__(self, keys: Keys) -> list[NDArray[np.uint64]]:
+        import pyarrow.compute as pc  # slow to import, and most programs do not need it
+
         ranks = []
         for column, cuts, descending in zip(keys, self._cuts, self._descending, strict=True):
             rank = pc.search_sorted(cuts, column, side="right").fill_null(self._top).to_numpy()

@@ -19,7 +19,7 @@ from skipstone.plan.literals import Node, Slot, SourceText
 from skipstone.plan.operands import Parameter
 from skipstone.plan.references import Count, Reference
 from skipstone.plan.tree import UnclearError
-from skipstone.sql.clauses import QUERY_STARTS
+from skipstone.sql.query import QUERY_STARTS
 from skipstone.sql.quoting import identifier
 from skipstone.sql.tokens import Token, TokenReader, tokenize
 

@@ -12,7 +12,7 @@ from skipstone.model.namespace import Namespace
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.operands import Operand, Values
 from skipstone.plan.past import Then
-from skipstone.sql.parser import parse_name
+from skipstone.sql.script import parse_name
 
 _MICROSECONDS = "epoch_us(CAST({} AS TIMESTAMPTZ))"
 

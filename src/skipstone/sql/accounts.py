@@ -35,10 +35,11 @@ class DropAccount(Statement):
 
 @dataclass(frozen=True)
 class UseAccount(Statement):
+    steers = True
+
     name: str
 
 
-@dataclass(frozen=True)
 class ShowAccounts(Statement):
     pass
 

@@ -6,13 +6,9 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Option
 from skipstone.model.names import fold
 from skipstone.model.partitions import NULL_NAME, PERIODS
+from skipstone.sql.query import QUERY_STARTS
 from skipstone.sql.statements import FieldName, KeyName, PartitionValues
 from skipstone.sql.tokens import Token, TokenReader, tokenize
-
-QUERY_STARTS = frozenset({
-    "(", "SELECT", "FROM", "WITH", "VALUES", "TABLE", "PIVOT", "PIVOT_WIDER", "UNPIVOT",
-    "PIVOT_LONGER", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
-})  # fmt: skip
 
 
 def column_names(reader: TokenReader) -> tuple[str, ...] | None:

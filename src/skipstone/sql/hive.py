@@ -6,10 +6,9 @@ import re
 from dataclasses import replace
 
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT
 from skipstone.sql import clauses
 from skipstone.sql import statements as st
-from skipstone.sql.tokens import TokenReader, tokenize, unescaped
+from skipstone.sql.tokens import TokenReader, unescaped
 
 STORED_AS = "stored_as"
 SETTINGS = ("hive.", "mapred.", "mapreduce.", "tez.")
@@ -25,19 +24,6 @@ _DELIMITERS = {
 _FORMATS = ("TEXTFILE", "PARQUET", "ORC", "RCFILE", "SEQUENCEFILE", "AVRO", "JSONFILE")
 NULL_TEXT, HEADER_LINES = "serialization.null.format", "skip.header.line.count"
 STORAGE_PROPERTIES = frozenset({STORED_AS, NULL_TEXT, *_DELIMITERS.values()})
-_DEFAULT_QUALIFIER = re.compile(rf"{HIVE_DEFAULT}\s*\.", re.IGNORECASE)
-
-
-def with_default_schema(text: str) -> str:
-    """`default.t` becomes `main.t`, since DuckDB reserves the word. All else keeps its place."""
-    if not _DEFAULT_QUALIFIER.search(text):
-        return text
-    tokens, pieces, at = list(tokenize(text)), [], 0
-    for before, token, after in zip([None, *tokens], tokens, tokens[1:], strict=False):
-        if (token.keyword, after.text) == ("DEFAULT", ".") and not (before and before.text == "."):
-            pieces += [text[at : token.start], DEFAULT_SCHEMA.rjust(len(token.text))]
-            at = token.end
-    return "".join([*pieces, text[at:]])
 
 
 def string(reader: TokenReader) -> str:

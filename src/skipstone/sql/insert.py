@@ -3,6 +3,7 @@
 from skipstone.errors import NotSupportedError
 from skipstone.sql import clauses, hive
 from skipstone.sql import statements as st
+from skipstone.sql.query import QUERY_STARTS
 from skipstone.sql.quoting import subquery
 from skipstone.sql.tokens import TokenReader
 
@@ -32,7 +33,7 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     first = reader.peek(depth).keyword
     query = None
     if not reader.accept("DEFAULT VALUES"):
-        if first not in clauses.QUERY_STARTS:
+        if first not in QUERY_STARTS:
             reader.fail("VALUES or a query")
         query = reader.until("ON CONFLICT", "RETURNING")
         if ctes:

@@ -1,11 +1,10 @@
 """Turns a script into statements. What Skipstone cannot keep is refused here."""
 
-import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
-from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
+from skipstone.errors import NotSupportedError, did_you_mean
+from skipstone.model.names import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, fold
 from skipstone.sql import accounts, clauses, hive, warehouses
 from skipstone.sql import statements as st
 from skipstone.sql.advise import parse_advise
@@ -18,14 +17,12 @@ from skipstone.sql.insert import parse_insert
 from skipstone.sql.limits import check_length, check_nesting
 from skipstone.sql.materialized import parse_refresh
 from skipstone.sql.modify import VERBS
+from skipstone.sql.query import QUERY_STARTS
 from skipstone.sql.quoting import identifier
 from skipstone.sql.rotation import parse_rekey, parse_rotate
 from skipstone.sql.tokens import TokenReader, syntax_error, tokenize
 
-_ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
 _CACHED_LENGTH = 4096
-_NAME_PART = r'(?:[^\W\d]\w*|"(?:[^"]|"")+")'
-_DOTTED_NAME = re.compile(rf"{_NAME_PART}(?:\.{_NAME_PART})*")
 _WRITES = ("INSERT INTO", "INSERT OR", "INSERT OVERWRITE", *VERBS)
 _DESCRIBING_PRAGMAS = frozenset({
     "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
@@ -37,15 +34,8 @@ _REFUSED = (
 )  # fmt: skip
 
 
-def parse_script(text: str) -> list[st.Statement]:
-    """All statements are parsed before any runs."""
-    if "\0" in text:
-        raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
-    text = hive.with_default_schema(text)
-    if query := _ONE_QUERY.fullmatch(text):
-        check_length(len(text))
-        return [st.Query(query[1])]
-    return list(_parse_cached(text) if len(text) <= _CACHED_LENGTH else _parse(text))
+def parse(text: str) -> tuple[st.Statement, ...]:
+    return _parse_cached(text) if len(text) <= _CACHED_LENGTH else _parse(text)
 
 
 def _parse(text: str) -> tuple[st.Statement, ...]:
@@ -53,28 +43,6 @@ def _parse(text: str) -> tuple[st.Statement, ...]:
 
 
 _parse_cached = lru_cache(maxsize=256)(_parse)
-
-
-def parse_name(text: str) -> Name:
-    """A table's name as given to the API: as in SQL where it can be, and else as it stands."""
-    if not text or "\0" in text:
-        raise ProgrammingError(f"{text!r} cannot name a table.")
-    if not _DOTTED_NAME.fullmatch(text):
-        return (text,)
-    return tuple(token.value for token in list(tokenize(text))[::2])
-
-
-def split_script(text: str) -> list[str]:
-    return [statement.text for statement in parse_script(text)]
-
-
-def ends_statement(text: str) -> bool:
-    """Whether the text ends in a semicolon that is outside any quotes or comment."""
-    try:
-        keywords = [token.keyword for token in tokenize(text)]
-    except ProgrammingError:
-        return False
-    return keywords[-1:] == [";"] and not {"'", '"'} & set(keywords)
 
 
 def _split(text: str) -> list[str]:
@@ -101,9 +69,9 @@ def _statement(reader: TokenReader) -> st.Statement:
             raise NotSupportedError(f"{phrase} is not supported.")
     if verb in _PARSERS:
         return _PARSERS[verb](reader)
-    if verb in clauses.QUERY_STARTS:
+    if verb in QUERY_STARTS:
         return st.Query(reader.text)
-    hint = did_you_mean(verb, [*_PARSERS, *clauses.QUERY_STARTS]).removesuffix("?")
+    hint = did_you_mean(verb, [*_PARSERS, *QUERY_STARTS]).removesuffix("?")
     cause = f"no statement starts with {reader.peek().text[:40]}"
     raise syntax_error(cause + (f" ({hint.strip()}?)" if hint else ""), reader.text, 0)
 
@@ -192,7 +160,7 @@ def _explain(reader: TokenReader) -> st.Statement:
     reader.expect("EXPLAIN")
     analyze = any(map(reader.accept, ("ANALYZE", "ANALYSE", "( ANALYZE )")))
     query = reader.rest()
-    has_options = reader.sees("(") and reader.peek(1).keyword not in clauses.QUERY_STARTS
+    has_options = reader.sees("(") and reader.peek(1).keyword not in QUERY_STARTS
     statement = None if has_options else _statement(TokenReader(query))
     if isinstance(statement, st.CreateIndex | st.RebuildIndex | st.ShowIndexes) and not analyze:
         return st.ExplainIndex(reader.text, statement)

@@ -7,22 +7,16 @@ from dataclasses import dataclass, field
 
 from skipstone.model.definitions import Option
 from skipstone.model.names import Name
+from skipstone.sql.query import Query as Query
+from skipstone.sql.query import Statement as Statement
 
 Options = Mapping[str, Option]
 
 
 @dataclass(frozen=True)
-class Statement:
-    text: str
-
-
-@dataclass(frozen=True)
-class Query(Statement):
-    pass
-
-
-@dataclass(frozen=True)
 class Explain(Statement):
+    takes_parameters = True
+
     query: str
     analyze: bool
 
@@ -73,6 +67,8 @@ class Arrangement:
 class CreateTable(Create):
     """Has `columns` (their definitions) or `query` (whose columns `aliases` may rename)."""
 
+    takes_parameters = True
+
     columns: str | None
     query: str | None
     aliases: tuple[str, ...]
@@ -90,6 +86,9 @@ class Moment:
 
 @dataclass(frozen=True)
 class CloneTable(Create):
+    reads = "none"
+    takes_parameters = True
+
     source: Name
     moment: Moment | None
 
@@ -116,12 +115,10 @@ class RefreshView(Statement):
     in_full: bool
 
 
-@dataclass(frozen=True)
 class ShowMaterializedViews(Statement):
-    pass
+    reads = "all"
 
 
-@dataclass(frozen=True)
 class CreateSchema(Create):
     pass
 
@@ -154,6 +151,8 @@ class CreateIndex(Create):
 class CreatePrivate(Statement):
     """A macro, or a temporary table, perhaps of the `query` that ends the text."""
 
+    takes_parameters = True
+
     name: Name
     query: str | None = None
     is_macro: bool = False
@@ -162,6 +161,8 @@ class CreatePrivate(Statement):
 @dataclass(frozen=True)
 class Drop(Statement):
     """`kind` is TABLE, VIEW, MATERIALIZED VIEW, SCHEMA, INDEX, MACRO or FUNCTION."""
+
+    reads = "none"
 
     kind: str
     name: Name
@@ -225,6 +226,8 @@ class OnConflict:
 class Insert(Statement):
     """`modifiers` is the text between the table's name and the query: columns, BY NAME."""
 
+    takes_parameters = True
+
     table: Name
     alias: str
     modifiers: str
@@ -241,6 +244,8 @@ class Insert(Statement):
 class Modify(Statement):
     """UPDATE, DELETE or MERGE. The rest is parsed only for a table of the lake."""
 
+    takes_parameters = True
+
     table: Name
 
 
@@ -254,6 +259,8 @@ class Truncate(Statement):
 class Alter(Statement):
     """`kind` is TABLE or VIEW. The text from `rest_at` is parsed only for one of the lake."""
 
+    reads = "none"
+
     kind: str
     table: Name
     if_exists: bool
@@ -262,6 +269,8 @@ class Alter(Statement):
 
 @dataclass(frozen=True)
 class CreateExternalTable(Statement):
+    reads = "none"
+
     name: Name
     or_replace: bool
     if_not_exists: bool
@@ -284,7 +293,6 @@ class Unpublish(Statement):
     table: Name
 
 
-@dataclass(frozen=True)
 class ShowPublications(Statement):
     pass
 
@@ -304,13 +312,14 @@ class Rekey(Statement):
     table: Name | None
 
 
-@dataclass(frozen=True)
 class ShowKeys(Statement):
     pass
 
 
 @dataclass(frozen=True)
 class CopyFrom(Statement):
+    takes_parameters = True
+
     table: Name
     columns: tuple[str, ...] | None
     path: str | None  # None where it is a parameter
@@ -321,6 +330,8 @@ class CopyFrom(Statement):
 class CopyTo(Statement):
     """`destination` is all the text after TO. CSV with its own spellings has no `format`."""
 
+    takes_parameters = True
+
     query: str
     destination: str
     format: str
@@ -330,13 +341,14 @@ class CopyTo(Statement):
 class Set(Statement):
     """SET, RESET (`value` is None) or USE."""
 
+    reads = "none"
+
     name: str
     value: str | None
 
 
-@dataclass(frozen=True)
 class SetVariable(Statement):
-    pass
+    takes_parameters = True
 
 
 @dataclass(frozen=True)
@@ -350,22 +362,24 @@ class ShowPartitions(Statement):
     partition: PartitionValues = ()
 
 
-@dataclass(frozen=True)
 class ShowDatabases(Statement):
     pass
 
 
 @dataclass(frozen=True)
 class ShowLayouts(Statement):
+    reads = "all"
+
     table: Name | None
 
 
 @dataclass(frozen=True)
 class ShowIndexes(Statement):
+    reads = "all"
+
     table: Name | None
 
 
-@dataclass(frozen=True)
 class ShowQueries(Statement):
     pass
 
@@ -380,12 +394,13 @@ class Budget:
 
 @dataclass(frozen=True)
 class Advise(Statement):
+    reads = "all"
+
     table: Name | None
     budget: Budget
     applies: bool
 
 
-@dataclass(frozen=True)
 class Checkpoint(Statement):
     pass
 
@@ -398,12 +413,16 @@ class Optimize(Statement):
 
 @dataclass(frozen=True)
 class Begin(Statement):
+    steers = True
+
     read_only: bool = False
 
 
 @dataclass(frozen=True)
 class End(Statement):
     """COMMIT or ROLLBACK."""
+
+    steers = True
 
     commits: bool
 
@@ -415,6 +434,8 @@ class ShowHistory(Statement):
 
 @dataclass(frozen=True)
 class Restore(Statement):
+    takes_parameters = True
+
     table: Name
     moment: Moment
 
@@ -427,6 +448,8 @@ class Undrop(Statement):
 @dataclass(frozen=True)
 class Vacuum(Statement):
     """`retention` is in seconds."""
+
+    reads = "none"
 
     table: Name | None
     retention: float | None
@@ -456,11 +479,9 @@ class DropWarehouse(Statement):
     if_exists: bool
 
 
-@dataclass(frozen=True)
 class ShowWarehouses(Statement):
     pass
 
 
-@dataclass(frozen=True)
 class ShowUsage(Statement):
     pass

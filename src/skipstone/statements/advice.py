@@ -13,7 +13,7 @@ from skipstone.maintain.advice.budget import Room, extras_of
 from skipstone.model.definitions import Table
 from skipstone.model.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import statements as st
-from skipstone.sql.parser import parse_script
+from skipstone.sql.script import parse_script
 from skipstone.statements import drops, indexes, materialized
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.transactions import run_alone

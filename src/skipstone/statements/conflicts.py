@@ -20,9 +20,9 @@ from skipstone.sql.clock import clock_functions_in, clock_functions_of
 from skipstone.sql.keys import comparable_value
 from skipstone.sql.modify import Action, Match, Modification, parse_do_update
 from skipstone.sql.parameters import by_name, used_in
-from skipstone.sql.parser import parse_script
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
+from skipstone.sql.script import parse_script
 from skipstone.sql.statements import Insert, OnConflict
 from skipstone.sql.tokens import tokenize
 from skipstone.sql.words import words_in

@@ -51,8 +51,10 @@ def refresh(session: Session, statement: RefreshTable, params: Params) -> Outcom
     if not table.external:
         raise ProgrammingError(f'"{table.name}" is not external. OPTIMIZE brings its indexes up.')
     drift = catch_up(session, table)
-    session.upkeep.compact(table, {}, STRATEGIES["eager"])
-    session.view_upkeep.refresh(session.snapshot.definitions.views_of(table), STRATEGIES["eager"])
+    session.workspace.upkeep.compact(table, {}, STRATEGIES["eager"])
+    session.workspace.view_upkeep.refresh(
+        session.snapshot.definitions.views_of(table), STRATEGIES["eager"]
+    )
     return _receipt(session, table, drift)
 
 

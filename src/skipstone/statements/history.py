@@ -105,7 +105,7 @@ def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
     session.check_lone("VACUUM")
     table_id = _known_table(session, statement.table).id if statement.table else None
     if not statement.dry_run:
-        session.view_upkeep.before_vacuum()
+        session.workspace.view_upkeep.before_vacuum()
         if statement.retention is not None and table_id is None:
             session.query_log.forget(statement.retention)  # its examples have values too
     sizes = vacuum(session.lake, table_id, statement.retention, statement.dry_run)

@@ -168,7 +168,7 @@ def _flushed(session: Session, name: Name) -> Table:
     if table.external:
         catch_up_all(session, [table])
     if session.is_lone and not transaction.holds_lock and session.snapshot.contents(table).log:
-        session.upkeep.flush(table)
+        session.workspace.upkeep.flush(table)
         transaction.restart(session.lake.catalog.snapshot())
     return session.namespace.table(name)
 

@@ -36,7 +36,7 @@ from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
 from skipstone.write.rows import few_rows
 
-MODES = {
+_MODES = {
     "append": "WRITE",
     "upsert": UPSERT,
     "overwrite": OVERWRITE,
@@ -64,10 +64,16 @@ def load_data(session: Session, statement: LoadData, params: Params) -> Outcome:
     return add_rows_of(placement.intake, [*placement.given, *placement.fixed], source)
 
 
+def check_mode(mode: str) -> None:
+    if mode not in _MODES:
+        modes = ", ".join(f'"{each}"' for each in _MODES)
+        raise ProgrammingError(f'Unknown mode "{mode}". The modes are {modes}.')
+
+
 def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome:
     if session.rights:
         Permissions(session, session.rights).check_write(name, mode)
-    operation, namespace = MODES[mode], session.namespace
+    operation, namespace = _MODES[mode], session.namespace
     table = None if namespace.is_private(name) else namespace.find(name)
     if operation in (UPSERT, OVERWRITE_PARTITIONS):
         _check_mode(mode, name, table if table is None else namespace.table(name))

@@ -34,7 +34,7 @@ def publish(session: Session, statement: Publish, params: Params) -> Outcome:
     lake, table = session.lake, session.namespace.table(statement.table)
     if table.external:
         raise NotSupportedError(f'"{table.name}" is external. Other engines can read its source.')
-    session.upkeep.flush(table)
+    session.workspace.upkeep.flush(table)
     published = _published(session)
     session.transaction.restart(lake.catalog.snapshot())
     table = session.namespace.table(statement.table)

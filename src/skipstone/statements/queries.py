@@ -1,6 +1,9 @@
 """SELECT, EXPLAIN and COPY TO."""
 
+from __future__ import annotations
+
 import time
+from typing import TYPE_CHECKING
 
 from skipstone.engine.native import Params
 from skipstone.errors import AccessError
@@ -8,9 +11,11 @@ from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe, describe_traffic, without_files
 from skipstone.sql.exports import for_csv, for_parquet
 from skipstone.sql.quoting import subquery
-from skipstone.sql.statements import CopyTo, Explain, Query
 from skipstone.sql.words import words_in
 from skipstone.statements.session import Outcome, Session
+
+if TYPE_CHECKING:
+    from skipstone.sql.statements import CopyTo, Explain, Query
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError
-from skipstone.interop.external.sources import Sight
+from skipstone.interop.external.sight import Sight
 from skipstone.interop.frame_types import Forms, forms_of
-from skipstone.maintain.refresh import Refresher
-from skipstone.maintain.rewrite import Rewriter
 from skipstone.model.change import Part
 from skipstone.model.definitions import Relation, Table, View
 from skipstone.model.namespace import Namespace
@@ -30,9 +28,13 @@ from skipstone.read.stored_views import StoredViews
 from skipstone.read.veil import governing
 from skipstone.statements.undo import Undo
 from skipstone.statements.workspace import Workspace
-from skipstone.table.merging import Rule
-from skipstone.write.rows import NewRows
 from skipstone.write.transaction import Transaction
+
+if TYPE_CHECKING:  # a program that only reads imports none of these
+    from skipstone.maintain.refresh import Refresher
+    from skipstone.maintain.rewrite import Rewriter
+    from skipstone.table.merging import Rule
+    from skipstone.write.rows import NewRows
 
 R = TypeVar("R", bound=Relation)
 
@@ -65,8 +67,7 @@ class Session:
 
     def __init__(self, workspace: Workspace, transaction: Transaction, is_lone: bool) -> None:
         self.workspace, self.engine, self.lake = workspace, workspace.engine, workspace.lake
-        self.outlook, self.upkeep = workspace.outlook, workspace.upkeep
-        self.view_upkeep, self.query_log = workspace.view_upkeep, workspace.query_log
+        self.outlook, self.query_log = workspace.outlook, workspace.query_log
         self.transaction = transaction
         self.is_lone = is_lone
         self.can_repeat = is_lone
@@ -75,7 +76,7 @@ class Session:
             self.stop_clock()
         self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
         self.refreshed: list[View] = []
-        self.sight = Sight(workspace.sources)
+        self.sight = Sight(lambda: workspace.sources)
         if transaction.base.definitions.names_s3:
             workspace.reach_s3()
         self.dropped: list[tuple[Table, list[Part]]] = []
@@ -137,10 +138,14 @@ class Session:
 
     @property
     def rewriter(self) -> Rewriter:
+        from skipstone.maintain.rewrite import Rewriter
+
         return Rewriter(self.lake, self.engine, self.transaction)
 
     @property
     def refresher(self) -> Refresher:
+        from skipstone.maintain.refresh import Refresher
+
         return Refresher(self.lake, self.engine, self.outlook, self.transaction)
 
     @property
@@ -176,6 +181,8 @@ class Session:
         self.now = self.now or time.time_ns() // 1000
 
     def new_rows(self, table: Table, rule: Rule | None, may_log: bool = True) -> NewRows:
+        from skipstone.write.rows import NewRows
+
         return NewRows(self.lake, self.engine, self.transaction, table, may_log, rule)
 
     def external_tables_in(self, text: str) -> list[Table]:
@@ -215,3 +222,6 @@ class Session:
 
     def count(self, rows: int, routes: Sequence[Route] = ()) -> Outcome:
         return Outcome(self.engine.count_rows(rows), routes, rows, is_receipt=True)
+
+
+Runner = Callable[[Session, Any, Params], Outcome]

@@ -74,7 +74,7 @@ def show_layouts(session: Session, statement: ShowLayouts, params: Params) -> Ou
 def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outcome:
     session.check_lone("CHECKPOINT")
     for table in session.snapshot.definitions.tables:
-        session.upkeep.flush(table)
+        session.workspace.upkeep.flush(table)
     return Outcome()
 
 
@@ -84,8 +84,8 @@ def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
     tables = _tables(session, statement.table)
     for table in tables:
         catch_up_all(session, [table])
-        session.upkeep.optimize(table, chosen(session, table, statement.partition))
-    session.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
+        session.workspace.upkeep.optimize(table, chosen(session, table, statement.partition))
+    session.workspace.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
     return Outcome()
 
 
@@ -116,12 +116,12 @@ def compact(
         choice = chosen(session, table, values)
         try:
             catch_up_all(session, [table])
-            commits += session.upkeep.compact(table, choice, STRATEGIES[strategy])
+            commits += session.workspace.upkeep.compact(table, choice, STRATEGIES[strategy])
         except Error as error:
             failures.append(error)
     for view in _views(session, tables, not (name or database)):
         try:
-            commits += session.view_upkeep.refresh([view], STRATEGIES[strategy])
+            commits += session.workspace.view_upkeep.refresh([view], STRATEGIES[strategy])
         except Error as error:
             failures.append(error)
     if failures:

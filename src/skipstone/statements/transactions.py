@@ -159,7 +159,7 @@ def _maintain(session: Session) -> None:
         written[event.owner_id] = added + event.rows_added, removed + event.rows_removed
     for table_id, rows in written.items():
         if any(rows) and (table := session.snapshot.definitions.table(table_id)):
-            session.upkeep.after_write(table, *rows)
-            session.view_upkeep.after_write(table, *rows)
+            session.workspace.upkeep.after_write(table, *rows)
+            session.workspace.view_upkeep.after_write(table, *rows)
     for view in session.refreshed:  # with the rows that the transaction itself wrote
-        session.view_upkeep.after_refresh(view)
+        session.workspace.view_upkeep.after_refresh(view)

@@ -1,21 +1,23 @@
-"""What all the transactions of a connection share."""
+"""What all the transactions of a connection share.
+
+What no query needs is made, and imported, when it is first asked for.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from skipstone.cluster.compute import Compute
 from skipstone.engine.engine import Engine
-from skipstone.interop import files, paths
-from skipstone.interop.external.sources import Sources
-from skipstone.maintain.upkeep import Upkeep
-from skipstone.maintain.view_upkeep import ViewUpkeep
+from skipstone.engine.link import Link
+from skipstone.interop import paths
 from skipstone.model.names import DEFAULT_ACCOUNT, fold, new_id
 from skipstone.model.semantics import Semantics
-from skipstone.read.mirrored import ReadFile, no_file
+from skipstone.read.mirrored import FileItem, ReadFile, no_file
 from skipstone.read.outlook import Outlook
 from skipstone.read.query_log import QueryLog
 from skipstone.sql.quoting import literal
@@ -25,6 +27,11 @@ from skipstone.store.settings import Settings, Storage
 from skipstone.table.lake import Lake
 from skipstone.table.mounting import confine, mount_lake, reach_s3
 from skipstone.table.tenancy import open_account
+
+if TYPE_CHECKING:
+    from skipstone.interop.external.sources import Sources
+    from skipstone.maintain.upkeep import Upkeep
+    from skipstone.maintain.view_upkeep import ViewUpkeep
 
 
 class Workspace:
@@ -44,17 +51,13 @@ class Workspace:
         self.engine = Engine(str(self._spill_folder), settings.memory_limit, settings.threads)
         self.lake = lake or Lake(storage)
         mount_lake(self.engine, storage, self.lake.store)
-        self.read_file: ReadFile = partial(files.read_file, storage)
+        self.read_file: ReadFile = partial(_read_file, storage)
         if user_id is not None:
             confine(self.engine, storage, self.lake.catalog.snapshot().definitions)
             self.read_file, self.lake.hides_place = no_file, True
         self.outlook = Outlook(self.engine, paths.is_file)
         self.compute = self.lake.executor = Compute(self.lake, self.engine, self.outlook)
-        self.upkeep = Upkeep(self.lake, self.engine)
-        under = partial(_upkeep_under, self.settings, self.lake)
-        self.view_upkeep = ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
         self.query_log = QueryLog(self.lake)
-        self.sources = Sources(self.lake, self.engine)
         self.temporaries_in_use: dict[str, Undo] = {}
 
     @staticmethod
@@ -63,6 +66,25 @@ class Workspace:
             return Workspace(settings)
         settings = replace(settings, location=Storage(settings).place.name)
         return Workspace(settings, open_account(settings, account))
+
+    @cached_property
+    def upkeep(self) -> Upkeep:
+        from skipstone.maintain.upkeep import Upkeep
+
+        return Upkeep(self.lake, self.engine)
+
+    @cached_property
+    def view_upkeep(self) -> ViewUpkeep:
+        from skipstone.maintain.view_upkeep import ViewUpkeep
+
+        under = partial(_upkeep_under, self.settings, self.lake)
+        return ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
+
+    @cached_property
+    def sources(self) -> Sources:
+        from skipstone.interop.external.sources import Sources
+
+        return Sources(self.lake, self.engine)
 
     @property
     def has_spilled(self) -> bool:
@@ -89,6 +111,14 @@ class Workspace:
         self.release()
         self.compute.close()
         self.lake.close()
+
+
+def _read_file(
+    storage: Storage, link: Link, path: str, must_exist: bool
+) -> AbstractContextManager[FileItem]:
+    from skipstone.interop.files import read_file
+
+    return read_file(storage, link, path, must_exist)
 
 
 @contextmanager

@@ -17,6 +17,8 @@ from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES
 from skipstone.model.zones import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
 from skipstone.table.ipc import ipc_bytes
 
+_FEW_VALUES = 1024
+_DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
 _STATISTICS = pa.struct(
     [
         ("low_int", pa.int64()),
@@ -82,7 +84,7 @@ def read_manifest(data: bytes) -> Manifest:
     batch.validate(full=True)
     row = {name: batch[name].values for name in batch.schema.names}
     position = {read_field_id(id_): i for i, id_ in enumerate(row["column_ids"].to_pylist())}
-    block_rows = row["block_rows"].to_numpy()
+    block_rows = _numpy(row["block_rows"])
 
     def bounds(column_id: FieldId) -> Bounds | None:
         return (
@@ -94,19 +96,26 @@ def read_manifest(data: bytes) -> Manifest:
     def column_bytes(column_id: int) -> NDArray[np.int64]:
         if column_id not in position:
             return np.zeros(len(block_rows), dtype=np.int64)
-        return np.asarray(row["statistics"][position[column_id]].values.field("bytes"))
+        return _numpy(row["statistics"][position[column_id]].values.field("bytes"))
 
-    numbers = (row[f"file_{name}"].to_numpy() for name in ("rows", "bytes", "checksums"))
+    numbers = (_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums"))
     files = _Files(row["file_paths"], row.get("file_foreign"), *numbers)
     zones = Zones.lasting(len(block_rows), bounds)
-    return Manifest(files, zones, row["block_files"].to_numpy(), block_rows, column_bytes)
+    return Manifest(files, zones, _numpy(row["block_files"]), block_rows, column_bytes)
+
+
+def _numpy(values: pa.Array, unknown: object = 0) -> NDArray[Any]:
+    """Arrow's conversion imports pandas, if that is there, and so slows a short program by half."""
+    if len(values) > _FEW_VALUES:
+        filled = values.fill_null(unknown) if values.null_count else values
+        return np.asarray(filled.to_numpy(zero_copy_only=False))
+    known = [unknown if each is None else each for each in values.to_pylist()]
+    return np.array(known, _DTYPES[values.type])
 
 
 def _bounds(statistics: pa.StructArray) -> Bounds:
     def array(name: str, unknown: object) -> NDArray[Any]:
-        values = statistics.field(name)
-        values = values.fill_null(unknown) if values.null_count else values
-        return np.asarray(values.to_numpy(zero_copy_only=False))
+        return _numpy(statistics.field(name), unknown)
 
     has_nulls, has_values = array("has_nulls", True), array("has_values", True)
     if statistics.field("low_bytes").null_count < len(statistics):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Container, Iterable
+from typing import TYPE_CHECKING
 
 from skipstone.errors import OperationalError
 from skipstone.model.cube import Cube
@@ -14,7 +15,9 @@ from skipstone.store.place import data_folder
 from skipstone.store.store import Store
 from skipstone.table.lake import entry_path
 from skipstone.table.summaries import summary_file, summary_path
-from skipstone.table.writer import CubeWriter
+
+if TYPE_CHECKING:
+    from skipstone.table.writer import CubeWriter
 
 GRACE_SECONDS = 48 * 3600
 """VACUUM leaves a file that no commit names for this long."""
@@ -31,6 +34,8 @@ class Drafts:
     def writer(
         self, layout: Layout, stores_ids: bool, partition: Partition = (), id_: str | None = None
     ) -> CubeWriter:
+        from skipstone.table.writer import CubeWriter  # slow to import, and queries need none
+
         writer = CubeWriter(self._store, layout, stores_ids, partition, id_)
         self._note(writer.id)
         return writer

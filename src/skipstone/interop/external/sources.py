@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from skipstone.engine.engine import Engine
-from skipstone.errors import Error, NotSupportedError, OperationalError
+from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop import paths
 from skipstone.interop.external import delta, folder, iceberg
 from skipstone.interop.external.drift import Drift, find_drift
@@ -69,40 +69,3 @@ class Sources:
                 seen = seen.after(drift.change(seen, is_stored=False), seen.version)
             self._seen = dict([*self._seen.items(), (key, (snapshot, seen))][-_KEPT_SNAPSHOTS:])
         return seen
-
-
-class Sight:
-    """A transaction sees each source as it was when it first looked."""
-
-    def __init__(self, sources: Sources) -> None:
-        self._sources = sources
-        self._found: dict[str, Drift | Error | None] = {}
-
-    def look_at(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
-        """A failure waits until the table is read, since the statement may only seem to name it."""
-        for table in (table for table in tables if table.id not in self._found):
-            try:
-                self._found[table.id] = self._sources.drift(snapshot, table)
-            except Error as error:
-                self._found[table.id] = error
-
-    def take(self, snapshot: Snapshot, table: Table) -> Drift | None:
-        """For the transaction to store."""
-        self.look_at(snapshot, [table])
-        self.check(table.id)
-        found, self._found[table.id] = self._found[table.id], None
-        return found.rebased(snapshot) if isinstance(found, Drift) else None
-
-    def check(self, table_id: str) -> None:
-        if isinstance(failure := self._found.get(table_id), Error):
-            raise failure
-
-    def of(self, snapshot: Snapshot) -> Snapshot:
-        if not self._found:
-            return snapshot
-        drifts = [
-            drift
-            for found in self._found.values()
-            if isinstance(found, Drift) and (drift := found.rebased(snapshot))
-        ]
-        return self._sources.seen(snapshot, drifts) if drifts else snapshot

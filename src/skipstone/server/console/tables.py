@@ -21,8 +21,8 @@ from skipstone.server.console.grids import PAGES, records
 from skipstone.server.console.worksheet import listed
 from skipstone.sql import statements as st
 from skipstone.sql.ddl import full_name
-from skipstone.sql.parser import parse_script
 from skipstone.sql.quoting import literal
+from skipstone.sql.script import parse_script
 from skipstone.statements.creation import kind_of
 from skipstone.statements.dispatch import run_statement
 from skipstone.statements.session import Session

@@ -15,8 +15,8 @@ from skipstone.model.types import VARCHAR, SqlType
 from skipstone.sql import statements as st
 from skipstone.sql.exports import for_other_clients
 from skipstone.sql.parameters import parameter_names
-from skipstone.sql.parser import parse_script
 from skipstone.sql.quoting import identifier
+from skipstone.sql.script import parse_script
 from skipstone.sql.words import words_in
 from skipstone.statements import dispatch
 from skipstone.statements.session import Session

@@ -1,0 +1,27 @@
+"""What all statements have, and the one kind that a program which only reads needs."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+QUERY_STARTS = frozenset({
+    "(", "SELECT", "FROM", "WITH", "VALUES", "TABLE", "PIVOT", "PIVOT_WIDER", "UNPIVOT",
+    "PIVOT_LONGER", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Statement:
+    """One that `steers` the connection runs in no transaction.
+
+    `reads` says of which external tables it needs the rows.
+    """
+
+    takes_parameters: ClassVar[bool] = False
+    steers: ClassVar[bool] = False
+    reads: ClassVar[Literal["none", "named", "all"]] = "named"
+
+    text: str
+
+
+class Query(Statement):
+    takes_parameters = True
