@@ -18,6 +18,7 @@ from skipstone.store.bucket import Bucket
 from skipstone.store.disk import Disk
 from skipstone.store.local import LocalStore
 from skipstone.store.staged import StagedStore
+from skipstone.table import key_index, row_index, sieve
 from skipstone.table.writer import CubeWriter
 from skipstone.write import rows as new_rows
 
@@ -34,6 +35,31 @@ FALLIBLE = [
     (CubeWriter, "_add"),
     (parts, "store"),
 ]
+
+
+def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
+    """Few rows then go through every path, also those of tables that do not fit in memory."""
+    for name, value in {"_LOG_ENTRIES": 4, "_TAIL_ROWS": 40, "_DEAD_ROWS": 5}.items():
+        monkeypatch.setattr(policy, name, value)
+    monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
+    monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
+    if holds_nothing:
+        monkeypatch.setattr(key_index, "_CAPACITY", 0)
+        monkeypatch.setattr(row_index, "_CAPACITY", 0)
+        monkeypatch.setattr(sieve, "SMALL_FILE_ROWS", 0)
+        monkeypatch.setattr(sieve, "NARROW_ROWS", 8)
+
+
+def failing(function, kind, fails):
+    """The work is done before the failure, which is the harder case."""
+
+    def call(*arguments):
+        result = function(*arguments)
+        if fails():
+            raise kind(INJECTED)
+        return result
+
+    return call
 
 
 @dataclass
@@ -74,13 +100,12 @@ class Simulation:
         return skipstone.connect(self._folder, threads=1)
 
     def _patch(self, monkeypatch):
-        # With small limits, few rows go through every path.
-        for name, value in {"_LOG_ENTRIES": 4, "_TAIL_ROWS": 40, "_DEAD_ROWS": 5}.items():
-            monkeypatch.setattr(policy, name, value)
-        monkeypatch.setattr(new_rows, "ENTRY_ROWS", 12)
+        shrink_limits(monkeypatch)
         for owner, name in FALLIBLE:
-            monkeypatch.setattr(owner, name, self._failing(getattr(owner, name), OperationalError))
-        commit = self._failing(Catalog.commit, UnknownOutcomeError)
+            monkeypatch.setattr(
+                owner, name, failing(getattr(owner, name), OperationalError, self._fails)
+            )
+        commit = failing(Catalog.commit, UnknownOutcomeError, self._fails)
 
         def overtaken(catalog, decide):
             if not self._is_janitor_busy and self._rng.random() < 0.1:
@@ -92,16 +117,8 @@ class Simulation:
 
         monkeypatch.setattr(Catalog, "commit", overtaken)
 
-    def _failing(self, function, kind):
-        """The work is done before the failure, which is the harder case."""
-
-        def failing(*arguments):
-            result = function(*arguments)
-            if self._rng.random() < self._failure_rate:
-                raise kind(INJECTED)
-            return result
-
-        return failing
+    def _fails(self):
+        return self._rng.random() < self._failure_rate
 
     def _step(self, writer):
         is_open, choice = writer.began is not None, self._rng.random()

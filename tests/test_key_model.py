@@ -6,11 +6,9 @@ import pyarrow as pa
 import pytest
 from folds import FUNCTIONS, fold
 from seeds import seeds
+from simulation import shrink_limits
 
 import skipstone
-from skipstone.maintain import policy
-from skipstone.table import key_index, sieve
-from skipstone.write import rows as new_rows
 
 ENGINES = ("deduplicate", "partial-update", "aggregation", "first-row")
 KEYS = 40
@@ -134,14 +132,7 @@ class Run:
 @pytest.mark.parametrize("sequence", [None, pytest.param("seq", marks=pytest.mark.thorough)])
 @pytest.mark.parametrize("engine", ENGINES)
 def test_against_a_fold(lake, monkeypatch, engine, sequence, seed):
-    # With small limits, few rows go through every path.
-    for name, value in {"_LOG_ENTRIES": 6, "_TAIL_ROWS": 30, "_DEAD_ROWS": 5}.items():
-        monkeypatch.setattr(policy, name, value)
-    monkeypatch.setattr(new_rows, "ENTRY_ROWS", 2)
-    monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
-    if seed % 2:
-        monkeypatch.setattr(key_index, "_CAPACITY", 0)
-        monkeypatch.setattr(sieve, "_SMALL_FILE_ROWS", 0)
+    shrink_limits(monkeypatch, entry_rows=2, holds_nothing=seed % 2)
     run = Run(lake, random.Random(f"{engine} {sequence} {seed}"), engine, sequence)
     try:
         for _ in range(40):
