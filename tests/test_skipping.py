@@ -112,7 +112,7 @@ def test_use_indexes(big):
     assert (by_cost.source, by_cost.files_read) == ("t", 1)
     assert (never.source, never.files_read) == ("t", never.files_total)
     assert always.source != "t"
-    with pytest.raises(skipstone.ProgrammingError, match="true, false or 'always'"):
+    with pytest.raises(skipstone.ProgrammingError, match="'false', 'true' or 'always'"):
         big.db.sql("SET use_indexes = 'sometimes'")
 
 

@@ -1,8 +1,9 @@
-"""The dedicated maintenance job."""
+"""`skipstone compact`, the dedicated maintenance job."""
 
 from __future__ import annotations
 
 import logging
+import math
 import signal
 import time
 from typing import Any
@@ -11,13 +12,65 @@ from urllib.parse import unquote
 import click
 
 from skipstone.cli.interrupts import interruptible
+from skipstone.cli.options import account_option, lake_options, opened, warehouse_option
 from skipstone.cli.output import log_with_times, note
-from skipstone.client.connection import Connection
+from skipstone.client.connection import Connection, connect, is_server
 from skipstone.errors import OperationalError, ProgrammingError
+from skipstone.maintain.policy import STRATEGIES
 from skipstone.model.partitions import NULL_NAME
 
 
-def partition_of(texts: tuple[str, ...]) -> dict[str, str | None]:
+@click.command()
+@click.argument("lake")
+@click.option("--database", metavar="SCHEMA", help="Only the tables of this schema.")
+@click.option("--table", metavar="TABLE", help="Only this table.")
+@click.option(
+    "--partition", metavar="K=V", multiple=True, help="Only such partitions of the table."
+)
+@click.option("--watch", is_flag=True, help="Keep going, until Ctrl-C or SIGTERM.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(min=0.01, max=86_400),
+    default=1.0,
+    help="Seconds between looks at the lake, with --watch. Default: 1.",
+)
+@click.option(
+    "--strategy",
+    type=click.Choice(list(STRATEGIES)),
+    help="minor: what is due (the default with --watch). eager: also what is cheap (the default "
+    "without). full: one run for each layout and partition.",
+)
+@warehouse_option
+@account_option
+@lake_options
+def compact(
+    lake: str,
+    database: str | None,
+    table: str | None,
+    partition: tuple[str, ...],
+    watch: bool,
+    interval: float,
+    strategy: str | None,
+    warehouse: str | None,
+    **options: Any,
+) -> None:
+    """Flush logs, extend indexes and merge runs, beside any writers. It logs what it does."""
+    if partition and table is None:
+        raise click.UsageError("--partition needs --table.")
+    if math.isnan(interval):
+        raise click.UsageError("--interval must be a number.")
+    if is_server(lake):
+        raise click.UsageError("A server compacts its lake by itself. Name the lake's folder.")
+    values = _partition_of(partition)
+    connect(lake, read_only=True, **options).close()  # a wrong path must not become a lake
+    with opened(lake, warehouse, **options) as db:
+        _run_job(
+            db, interval if watch else None, table=table, database=database, partition=values,
+            strategy=strategy or ("minor" if watch else "eager"),
+        )  # fmt: skip
+
+
+def _partition_of(texts: tuple[str, ...]) -> dict[str, str | None]:
     """Each is `k=v`, or several joined with slashes, as SHOW PARTITIONS gives them."""
     values: dict[str, str | None] = {}
     for text in texts:
@@ -30,7 +83,7 @@ def partition_of(texts: tuple[str, ...]) -> dict[str, str | None]:
     return values
 
 
-def run_job(db: Connection, interval: float | None, **scope: Any) -> None:
+def _run_job(db: Connection, interval: float | None, **scope: Any) -> None:
     """With an `interval`, until Ctrl-C or SIGTERM; and a later failure is only reported."""
     log_with_times(logging.getLogger("skipstone.maintenance"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)

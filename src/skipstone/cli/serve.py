@@ -1,29 +1,81 @@
-"""Runs a server until Ctrl-C or SIGTERM."""
+"""`skipstone serve`, which runs until Ctrl-C or SIGTERM."""
 
 from __future__ import annotations
 
 import logging
+import math
 import os
 import shlex
 import signal
 import threading
 from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+import click
+
+from skipstone.cli.options import lake_options
 from skipstone.cli.output import log_with_times, note
-from skipstone.errors import ProgrammingError
-from skipstone.server.hosting import Address, Listeners
+from skipstone.errors import ProgrammingError, require
 from skipstone.server.limits import Limits
-from skipstone.server.memory import machine_bytes
-from skipstone.server.service import Service
+from skipstone.store.machine import memory_bytes
 from skipstone.store.settings import Settings, size_in_bytes
 
+if TYPE_CHECKING:  # they need the extra
+    from skipstone.server.hosting import Address
+
+_PORT = click.IntRange(0, 65_535)
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SHARE_OF_THE_MACHINE = 0.8
 _SHARE_OF_A_QUERY = 0.25
 _LEAST_MEMORY, _LEAST_QUERY_MEMORY = 10**9, 32 * 10**6
 _FIRST_USER = "CREATE USER me PASSWORD '...'; GRANT admin TO me"
 
 
-def limits_of(
+@click.command()
+@click.argument("lake")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs TLS.")
+@click.option("--port", type=_PORT, default=8815, show_default=True, help="For Flight SQL.")
+@click.option("--http-port", type=_PORT, help="For the console. Default: the next port.")
+@click.option("--tls-cert", type=_FILE, help="The server's certificate, in PEM.")
+@click.option("--tls-key", type=_FILE, help="Its key.")
+@click.option(
+    "--query-seconds", type=click.FloatRange(0.01, 1e7), default=600, show_default=True,
+    help="The time that a statement may take.",
+)  # fmt: skip
+@click.option("--query-memory", metavar="SIZE", help="Default: a quarter of --memory-limit.")
+@click.option(
+    "--concurrency", type=click.IntRange(min=1), default=8, show_default=True,
+    help="The statements that one account may run at once.",
+)  # fmt: skip
+@click.option(
+    "--token-hours", type=click.FloatRange(0, 1e4, min_open=True), default=12, show_default=True,
+    help="How long a login lasts.",
+)  # fmt: skip
+@lake_options
+def serve(
+    lake: str, host: str, port: int, http_port: int | None, tls_cert: Path | None,
+    tls_key: Path | None, query_seconds: float, query_memory: str | None, concurrency: int,
+    token_hours: float, memory_limit: str | None, **options: Any,
+) -> None:  # fmt: skip
+    """Serve Flight SQL and a web console, and do the lake's maintenance.
+
+    --memory-limit is that of the whole server. Its default is 80% of the machine.
+    """
+    if (tls_cert is None) != (tls_key is None):
+        raise click.UsageError("--tls-cert and --tls-key go together.")
+    if math.isnan(query_seconds + token_hours):
+        raise click.UsageError("--query-seconds and --token-hours must be numbers.")
+    require("server")
+    from skipstone.server.hosting import Address
+
+    http_port = (port and port % 65_535 + 1) if http_port is None else http_port
+    address = Address(host, port, http_port, (tls_cert, tls_key) if tls_cert and tls_key else None)
+    limits = _limits(memory_limit, query_memory, query_seconds, concurrency, token_hours)
+    _run(Settings(lake, **options), address, limits)
+
+
+def _limits(
     memory_limit: str | None,
     query_memory: str | None,
     seconds: float,
@@ -36,13 +88,16 @@ def limits_of(
         each is not None and each < _LEAST_QUERY_MEMORY
     ):
         raise ProgrammingError("A server needs at least 1GB of memory, and a query 32MB.")
-    memory = memory or int(machine_bytes() * _SHARE_OF_THE_MACHINE)
+    memory = memory or int(memory_bytes() * _SHARE_OF_THE_MACHINE)
     return Limits(
         seconds, each or int(memory * _SHARE_OF_A_QUERY), memory, concurrency, hours * 3600
     )
 
 
-def run_server(settings: Settings, address: Address, limits: Limits) -> None:
+def _run(settings: Settings, address: Address, limits: Limits) -> None:
+    from skipstone.server.hosting import Listeners
+    from skipstone.server.service import Service
+
     address.check()
     for name in ("skipstone.maintenance", "skipstone.server"):
         log_with_times(logging.getLogger(name))

@@ -71,7 +71,7 @@ class Building:
         """A unit for each range of the order."""
         layout, exchange = arrangement.layout, self._exchange
         if count <= 1 and layout.kind in (None, "sorted"):
-            return flow.in_runs(2 * flow.rows + 1), arrangement
+            return flow.as_one_unit(), arrangement
         used = " ".join([partition_code(layout.table), *(arrangement.given or ()), ROW_ID])
         names = {identifier(each.stored_name) for each in layout.key_columns}
         items = {name: name for name in flow.columns if name in names or name.strip('"') in used}
@@ -85,7 +85,7 @@ class Building:
                 shares = [at / count for at in range(1, count)] or [0]
                 [(limits,)] = link.run(f"SELECT quantile_disc({place}, {shares}) FROM ({source})")
         if count <= 1 or not limits:
-            return flow.in_runs(2 * flow.rows + 1), arrangement
+            return flow.as_one_unit(), arrangement
         stock = exchange.store_by(flow, ByRange(arrangement, limits), count, is_apart=True)
         return replace(stock.divided(), is_ordered=True), arrangement
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from skipstone.cluster.flows import merged
-from skipstone.cluster.head import memory_bytes
 from skipstone.cluster.inputs import Reading
 from skipstone.cluster.overflow import Overflow
 from skipstone.cluster.parcels import Packer, Seal
@@ -20,6 +19,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.errors import Error, InternalError, OperationalError
 from skipstone.model.names import new_id
+from skipstone.store.machine import memory_bytes
 from skipstone.store.outside import is_remote
 from skipstone.store.place import SPILL
 from skipstone.store.sealing import Key

@@ -87,6 +87,9 @@ class Flow:
             bool(self.keys) and not any(k.isdisjoint(expressions) for k in self.keys)
         )
 
+    def as_one_unit(self) -> Flow:
+        return self.in_runs(2 * self.rows + 1)
+
     def in_runs(self, rows: int) -> Flow:
         """With neighbouring units joined, so that each has about so many rows."""
         runs: list[list[Unit]] = []

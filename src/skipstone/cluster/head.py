@@ -15,6 +15,7 @@ from pathlib import Path
 
 from skipstone.errors import OperationalError
 from skipstone.store.disk import explained
+from skipstone.store.machine import memory_bytes
 
 SLOT = "skipstone_worker"
 """The resource that a worker takes here, where there may be more workers than cores."""
@@ -67,10 +68,6 @@ class Head:
         with suppress(subprocess.TimeoutExpired):
             self._process.communicate(".", _STOP_SECONDS)  # a fork may hold the pipe open
         _remove(self._folders)  # it does so itself, unless it is killed
-
-
-def memory_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
 
 
 def _serve(folder: str, spill_folder: str) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayError
 
 from skipstone.cluster.crew import POLL_SECONDS, Crew, name_of
-from skipstone.cluster.flows import Flow
+from skipstone.cluster.flows import Flow, Unit
 from skipstone.cluster.parcels import Piece, Portable, Seal, addressed
 from skipstone.cluster.schedule import Schedule
 from skipstone.cluster.tasks import Report, Setup, Task, Work
@@ -120,39 +120,51 @@ class Job:
         while schedule.has_waiting or running:
             self.check()
             self._revive(schedule)
-            busy = {each.worker for each in running.values()} | self._probes.keys()
-            for worker in 2 * [each for each in range(workers) if each not in busy]:
-                if worker in busy:  # the second round is for those that had nothing of their own
-                    continue
-                numbers, stolen = schedule.take(worker, time.monotonic())
-                if numbers:
-                    task = blank._replace(units={n: units[n] for n in numbers}, stolen=stolen)
-                    outputs = self._send(worker, task)
-                    running[outputs.completed()] = _Running(worker, task, outputs)
-                    busy.add(worker)
+            self._hand_out(schedule, blank, units, running)
             if not running:
                 time.sleep(POLL_SECONDS)
                 continue
             for call in ray.wait(list(running), timeout=POLL_SECONDS)[0]:
-                worker, task, outputs = running.pop(call)
-                try:
-                    report = self._receive(call, outputs)
-                except RayError as error:
-                    tries.update(task.units.keys())
-                    if max(tries.values()) >= _MOST_TRIES:
-                        raise OperationalError(
-                            f"The same work has failed on {_MOST_TRIES} workers. {error}"
-                        ) from None
-                    self.repeated += 1
-                    schedule.give_back(worker, task.units)
-                    self._probe(worker, time.monotonic())
-                    continue
-                schedule.finish(worker, time.monotonic())
-                self._count(self.tallies[worker], task, report)
-                pieces += report.pieces
-                results += report.results
+                if report := self._collect(schedule, call, running.pop(call), tries):
+                    pieces += report.pieces
+                    results += report.results
         pieces.sort(key=lambda each: each.order)
         return Done(pieces, [each for _, each in sorted(results, key=lambda each: each[0])])
+
+    def _hand_out(
+        self, schedule: Schedule, blank: Task, units: Sequence[Unit], running: dict[Any, _Running]
+    ) -> None:
+        busy = {each.worker for each in running.values()} | self._probes.keys()
+        for worker in 2 * [each for each in range(self.warehouse.workers) if each not in busy]:
+            if worker in busy:  # the second round is for those that had nothing of their own
+                continue
+            numbers, stolen = schedule.take(worker, time.monotonic())
+            if numbers:
+                task = blank._replace(units={n: units[n] for n in numbers}, stolen=stolen)
+                outputs = self._send(worker, task)
+                running[outputs.completed()] = _Running(worker, task, outputs)
+                busy.add(worker)
+
+    def _collect(
+        self, schedule: Schedule, call: Any, ended: _Running, tries: Counter[int]
+    ) -> Report | None:
+        """None if its worker has failed. Its units then wait for another."""
+        worker, task, outputs = ended
+        try:
+            report = self._receive(call, outputs)
+        except RayError as error:
+            tries.update(task.units.keys())
+            if max(tries.values()) >= _MOST_TRIES:
+                raise OperationalError(
+                    f"The same work has failed on {_MOST_TRIES} workers. {error}"
+                ) from None
+            self.repeated += 1
+            schedule.give_back(worker, task.units)
+            self._probe(worker, time.monotonic())
+            return None
+        schedule.finish(worker, time.monotonic())
+        self._count(self.tallies[worker], task, report)
+        return report
 
     def _send(self, worker: int, task: Task) -> Any:
         handle = self._crew.handle(self.warehouse, worker)

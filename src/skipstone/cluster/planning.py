@@ -25,6 +25,7 @@ from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.sql.words import words_in
 from skipstone.table.executor import TableScan, Template
+from skipstone.table.files import declared_rows
 from skipstone.table.scan import FileScanner
 from skipstone.table.shelf import Shelf
 
@@ -41,7 +42,6 @@ _OF_THE_ENGINE = re.compile(
     r"current_(?!date|time|localtime)|duckdb_|pragma_|(getvariable|stats|txid_current|in_search_path)$"
 )
 _GUESSED_ROWS = 10_000
-_PRUNED = 5  # DuckDB expects a filter to keep a fifth
 
 CANNOT_SPLIT = (UnclearError, ProgrammingError, NotSupportedError, InternalError)
 """If a query fails so only when it is split, that is no fault of its own."""
@@ -141,7 +141,7 @@ class Planning:
             return Flow.over(rows, names, portions_of(scan))
 
         columns = self.columns_of(scan.projection)
-        return Source(columns, scan.rows * (_PRUNED if scan.is_pruned else 1), flow)
+        return Source(columns, declared_rows(scan.rows, scan.is_pruned), flow)
 
     def _columns_of(self, projection: Projection) -> Columns:
         with self.link() as link:

@@ -128,3 +128,21 @@ def _check_alias(text: str, path: str) -> None:
 def names_a_pipe(query: SplitQuery, params: Params) -> bool:
     texts = [unquote(literal) for literal in query.literals if literal[0] == "'"]
     return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values_of(params)))
+
+
+class NamedFiles:
+    """Those that a query has in the place of tables. Each is opened once, for the `stack`."""
+
+    def __init__(self, mirrored: Mirrored, link: Link, stack: ExitStack) -> None:
+        self.items: dict[str, FileItem] = {}
+        self._mirrored, self._link, self._stack = mirrored, link, stack
+
+    @property
+    def are_copied(self) -> bool:
+        return any(each.is_copied for each in self.items.values())
+
+    def item(self, path: str) -> str:
+        if path not in self.items:
+            opened = self._mirrored.read_file(self._link, path, True)
+            self.items[path] = self._stack.enter_context(opened)
+        return self.items[path].sql

@@ -33,9 +33,10 @@ from skipstone.plan.template import FileName
 from skipstone.read.access import Access, Run
 from skipstone.read.closed_views import ClosedViews, tables_behind
 from skipstone.read.history import Versions
-from skipstone.read.mirrored import FileItem, Mirrored, names_a_pipe
+from skipstone.read.mirrored import Mirrored, NamedFiles, names_a_pipe
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
+from skipstone.read.purpose import TO_ANSWER, Purpose
 from skipstone.read.query_log import QueryLog, bytes_of
 from skipstone.read.spreading import spread
 from skipstone.read.veil import require
@@ -100,103 +101,84 @@ class Reader:
 
     @contextmanager
     def prepare(
-        self,
-        text: str,
-        params: Params,
-        statement: str | None = None,
-        private: bool = False,
-        as_written: bool = False,
-        is_shown: bool = False,
-        clock: frozenset[str] = frozenset(),
-        stands_for: str = "",
-        may_spread: bool = True,
+        self, text: str, params: Params, purpose: Purpose = TO_ANSWER
     ) -> Iterator[Prepared]:
-        """Plan a query, which may be part of a larger `statement`; of an empty one, if it is ours.
-
-        `private` asks for the cursor that has the temporary objects. `as_written` is for a
-        statement that is no query: it is left as it is, and sees whole tables. `is_shown` says
-        that DuckDB's plan is to be printed. `clock` has functions that the caller's SQL may call.
-        A query of ours is in the history only if it `stands_for` a statement of the user's.
-        If it `may_spread`, workers may run most of it at once.
-        """
-        started, query, mirrored = time.perf_counter(), SplitQuery(text), self._mirrored
-        if as_written:
+        started, query, plans = time.perf_counter(), SplitQuery(text), list[Planner]()
+        if purpose.as_written:
             shape = self._shapes.unclear(text, "it is not a query")
         else:
             shape = self._shapes.find(query, self._is_fresh) or self._analyse(query, params)
         self._admit(shape, text)
-        planner: Planner | None = None
-        reads_pipe = shape.opens_paths and names_a_pipe(query, params)
-        needs_mirror = bool(shape.unclear) or shape.asks_catalog
-        needs_mirror |= shape.changes_names and not mirrored.is_shown
-        at_home = private or shape.is_private or needs_mirror
-        clock |= frozenset(CLOCK_FUNCTIONS) if shape.closed_views else shape.clock
-        clock = frozenset() if self._now is None else clock
         try:
             with ExitStack() as stack:
-                link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
-                scanner = Scanner(self._lake, link, is_shown)
-                values, outlook = Values(query.literals, params, link.evaluate), self._outlook
-                run = Run(
-                    self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator, values,
-                    link, scanner,
-                )  # fmt: skip
-                files: dict[str, FileItem] = {}
-
-                def read_file(path: str) -> str:
-                    if path not in files:
-                        files[path] = stack.enter_context(mirrored.read_file(link, path, True))
-                    return files[path].sql
-
-                closed = ClosedViews(run, outlook, stack)
-                planner = Planner(run, shape, read_file, self._views, closed.item)
-                if shape.unclear:
-                    planner.plan(stack)
-                    stack.enter_context(mirrored.files_of(link, text))
-                if needs_mirror:
-                    exposed = list(map(_as_view, planner.accesses))
-                    stack.enter_context(mirrored.showing(link, text, exposed))
-                if clock:
-                    stack.enter_context(self.clock_stopped(link, clock))
-                sql, answer = text, None
-                if not shape.unclear:
-                    planner.plan(stack)
-                    may_spread &= not shape.closed_views
-                    if may_spread and self._lake.executor.is_on and not reads_pipe:
-                        answer = spread(run, planner, shape, params)
-                    sql = answer.sql if answer else planner.splice(shape.pieces)
-                if closed.routes:
-                    self._note_reads(route.use for route in closed.routes)
-                    self._log.spend(Spent(bytes=bytes_of(closed.routes)))
-                if shape.changes_names and not reads_pipe:
-                    sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
-                if files or shape.unclear:
-                    reads_pipe |= names_a_pipe(query, None)
-                is_copied = any(each.is_copied for each in files.values())
-                may_stream = not (at_home or reads_pipe or clock or is_copied)
-                unused = planner.unused_views() if is_shown else []
-                prepared = Prepared(
-                    link,
-                    sql,
-                    shape,
-                    planner.routes,
-                    scanner,
-                    reads_pipe,
-                    may_stream,
-                    unused,
-                    answer,
-                )
+                prepared = self._plan(stack, query, params, shape, purpose, plans.append)
                 yield prepared
-            if shape.uses and (statement != "" or stands_for) and not is_shown:
-                can_repeat = not (shape.is_private or shape.reads_past or prepared.reads_files)
-                self._log.record(
-                    query, statement or stands_for, params, self._shapes.namespace.search_path,
-                    prepared.routes, time.perf_counter() - started, can_repeat,
-                )  # fmt: skip
         except DatabaseError as error:
-            if isinstance(error, ProgrammingError) and statement != "":
-                mirrored.check(statement or text, params)
-            _blame(self._lake, planner.routes if planner else [], None, error)
+            if isinstance(error, ProgrammingError) and not purpose.is_ours:
+                self._mirrored.check(purpose.statement or text, params)
+            _blame(self._lake, [each for plan in plans for each in plan.routes], None, error)
+        if shape.uses and purpose.is_recorded:
+            can_repeat = not (shape.is_private or shape.reads_past or prepared.reads_files)
+            self._log.record(
+                query, purpose.statement or purpose.stands_for, params,
+                self._shapes.namespace.search_path, prepared.routes, time.perf_counter() - started,
+                can_repeat,
+            )  # fmt: skip
+
+    def _plan(
+        self,
+        stack: ExitStack,
+        query: SplitQuery,
+        params: Params,
+        shape: Shape,
+        purpose: Purpose,
+        note_planner: Callable[[Planner], None],
+    ) -> Prepared:
+        text, mirrored, outlook = query.text, self._mirrored, self._outlook
+        needs_mirror = bool(shape.unclear) or shape.asks_catalog
+        needs_mirror |= shape.changes_names and not mirrored.is_shown
+        at_home = purpose.private or shape.is_private or needs_mirror
+        link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
+        run = Run(
+            self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator,
+            Values(query.literals, params, link.evaluate), link,
+            Scanner(self._lake, link, purpose.is_shown),
+        )  # fmt: skip
+        files, closed = NamedFiles(mirrored, link, stack), ClosedViews(run, outlook, stack)
+        note_planner(planner := Planner(run, shape, files.item, self._views, closed.item))
+        reads_pipe = shape.opens_paths and names_a_pipe(query, params)
+        if shape.unclear:
+            planner.plan(stack)
+            stack.enter_context(mirrored.files_of(link, text))
+        if needs_mirror:
+            stack.enter_context(mirrored.showing(link, text, list(map(_as_view, planner.accesses))))
+        if clock := self._clock_of(shape, purpose):
+            stack.enter_context(self.clock_stopped(link, clock))
+        sql, answer = text, None
+        if not shape.unclear:
+            planner.plan(stack)
+            may_spread = purpose.may_spread and not (shape.closed_views or reads_pipe)
+            if may_spread and self._lake.executor.is_on:
+                answer = spread(run, planner, shape, params)
+            sql = answer.sql if answer else planner.splice(shape.pieces)
+        if closed.routes:
+            self._note_reads(route.use for route in closed.routes)
+            self._log.spend(Spent(bytes=bytes_of(closed.routes)))
+        if shape.changes_names and not reads_pipe:
+            sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
+        if files.items or shape.unclear:
+            reads_pipe |= names_a_pipe(query, None)
+        may_stream = not (at_home or reads_pipe or clock or files.are_copied)
+        unused = planner.unused_views() if purpose.is_shown else []
+        return Prepared(
+            link, sql, shape, planner.routes, run.scanner, reads_pipe, may_stream, unused, answer
+        )
+
+    def _clock_of(self, shape: Shape, purpose: Purpose) -> frozenset[str]:
+        """The functions that must give the reader's time."""
+        if self._now is None:
+            return frozenset()
+        return purpose.clock | (frozenset(CLOCK_FUNCTIONS) if shape.closed_views else shape.clock)
 
     def rows(self, prepared: Prepared, params: Params) -> Rows:
         link, sql, shape = prepared.link, prepared.sql, prepared.shape

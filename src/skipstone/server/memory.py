@@ -9,23 +9,12 @@ from __future__ import annotations
 import os
 import resource
 import sys
-from contextlib import suppress
 from pathlib import Path
 
 from skipstone.engine.engine import give_back_memory
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _RESERVE = 128 << 20
-_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-
-
-def machine_bytes() -> int:
-    """Or those of its container."""
-    sizes = [_PAGE * os.sysconf("SC_PHYS_PAGES")]
-    for path in _GROUP_LIMITS:
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path(path).read_text()))
-    return min(sizes)
 
 
 class Ceiling:

@@ -13,6 +13,7 @@ from skipstone.model.names import fold
 from skipstone.model.namespace import check_own
 from skipstone.model.needs import cascaded
 from skipstone.model.snapshot import Snapshot
+from skipstone.read.purpose import OURS
 from skipstone.sql import alter as al
 from skipstone.sql.clock import clock_functions_of
 from skipstone.sql.ddl import column_definitions, full_name
@@ -172,7 +173,7 @@ def _set_type(session: Session, table: Table, column: Column, type_: str, using:
         new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type
     else:
         query = f"SELECT {subquery(using)} AS v FROM {full_name(table)}"
-        with session.prepare(query, None, "") as prepared:
+        with session.prepare(query, None, OURS) as prepared:
             found = (prepared.link.columns(prepared.sql) or [])[0][1]
         new_type = new_columns([(column.name, found)])[0].type
     column = replace(column, type=new_type, form=None)
@@ -198,7 +199,9 @@ def _rewrite(session: Session, old: Table, new: Table, column: Column, value: st
         for each in new.columns
     )
     rows, contents = session.new_rows(new, None, may_log=False), session.snapshot.contents(old)
-    with session.prepare(f"SELECT {', '.join(items)} FROM {full_name(old)}", None, "") as prepared:
+    with session.prepare(
+        f"SELECT {', '.join(items)} FROM {full_name(old)}", None, OURS
+    ) as prepared:
         given = prepared.link.columns(prepared.sql) or []
         source = conform(new, prepared.sql, given, new.columns)
         if old.hidden_column:
@@ -211,7 +214,7 @@ def _rewrite(session: Session, old: Table, new: Table, column: Column, value: st
 def _check_no_nulls(session: Session, table: Table, column: Column) -> None:
     session.transaction.guard(table)
     query = f"SELECT 1 FROM {full_name(table)} WHERE {identifier(column.name)} IS NULL LIMIT 1"
-    with session.prepare(query, None, "") as prepared:
+    with session.prepare(query, None, OURS) as prepared:
         if prepared.link.run(prepared.sql):
             raise IntegrityError(null_failure(table, column))
 

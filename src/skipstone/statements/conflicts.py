@@ -15,6 +15,7 @@ from skipstone.model.names import fold, new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.routing import Route
 from skipstone.plan.tree import OWN_ROW_ID
+from skipstone.read.purpose import OURS
 from skipstone.sql.clauses import without_query
 from skipstone.sql.clock import clock_functions_in, clock_functions_of
 from skipstone.sql.keys import comparable_value
@@ -77,7 +78,7 @@ def insert_or_update(
         rows, expressions = session.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
         is_private = "getvariable" in words_in(expressions).calls
-        plan = session.prepare("SELECT 1", None, "", is_private, clock)
+        plan = session.prepare("SELECT 1", None, OURS._replace(private=is_private, clock=clock))
         with plan as prepared, ExitStack() as stack:
             link, old = prepared.link, Projection(table.columns, (OWN_ROW_ID,))
             target = prepared.scanner.whole(old, [])

@@ -14,6 +14,7 @@ from skipstone.engine.rows import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.definitions import Column, Table
 from skipstone.plan.routing import Route
+from skipstone.read.purpose import Purpose
 from skipstone.read.reader import Prepared
 from skipstone.sql.clock import clock_functions_in, clock_functions_of
 from skipstone.sql.ddl import column_definitions, full_name
@@ -133,7 +134,9 @@ def _rows(
         rows.hold(plain)
         return rows, (), None
     clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
-    plan = session.prepare(statement.query or "SELECT 1", runs[0], statement.text, clock=clock)
+    plan = session.prepare(
+        statement.query or "SELECT 1", runs[0], Purpose(statement.text, clock=clock)
+    )
     with plan as prepared, ExitStack() as stack:
         link, params, returned = prepared.link, runs[0], None
         known_rows = 1 if is_one_row(statement.query or "") else None

@@ -18,6 +18,7 @@ from skipstone.model.definitions import Table
 from skipstone.model.names import fold
 from skipstone.plan.pruning import select
 from skipstone.plan.tree import OWN_ROW_ID, ROWID
+from skipstone.read.purpose import OURS
 from skipstone.read.reader import Prepared
 from skipstone.sql.clock import clock_functions_in
 from skipstone.sql.ddl import full_name
@@ -91,7 +92,10 @@ def _modify(
     query = changes_query(statement, target, source)
     used = used_in(query, params)
     calls_macro = bool(words_in(returning).calls & session.namespace.private.macros)
-    plan = session.prepare(query, used, "", calls_macro, clock_functions_in(returning), text)
+    purpose = OURS._replace(
+        private=calls_macro, clock=clock_functions_in(returning), stands_for=text
+    )
+    plan = session.prepare(query, used, purpose)
     with plan as prepared, ExitStack() as stack:
         link, query, returned = prepared.link, prepared.sql, None
         if prepared.shape.unclear:

@@ -8,6 +8,7 @@ from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import View
 from skipstone.model.names import Name, fold
+from skipstone.read.purpose import Purpose
 from skipstone.sql.statements import CreatePrivate, Insert, SetVariable
 from skipstone.sql.words import words_in
 from skipstone.statements.session import Outcome, Session
@@ -24,7 +25,7 @@ def run_privately(
     head = text.removesuffix(query) if query else ""
     clock = session.namespace.private.clock
     plan = session.reader.prepare(
-        query or text, params, text, private=True, as_written=not query, clock=clock
+        query or text, params, Purpose(text, private=True, as_written=not query, clock=clock)
     )
     with _changing(session, table), plan as prepared:
         rows = prepared.link.hold(head + prepared.sql, params)

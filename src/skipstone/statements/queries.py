@@ -9,6 +9,7 @@ from skipstone.engine.native import Params
 from skipstone.errors import AccessError
 from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe, describe_traffic, without_files
+from skipstone.read.purpose import Purpose
 from skipstone.sql.exports import for_csv, for_parquet
 from skipstone.sql.quoting import subquery
 from skipstone.sql.words import words_in
@@ -30,9 +31,8 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
     started, traffic = time.perf_counter(), session.lake.storage.traffic
     before = traffic.copy()
-    with session.reader.prepare(
-        statement.query, params, is_shown=True, may_spread=statement.analyze
-    ) as prepared:
+    purpose = Purpose(is_shown=True, may_spread=statement.analyze)
+    with session.reader.prepare(statement.query, params, purpose) as prepared:
         if closed := prepared.shape.closed_views:
             raise AccessError(f'EXPLAIN needs SELECT on all that "{closed[0].name}" reads.')
         planned = time.perf_counter()
@@ -58,7 +58,8 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
 
 def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
     uses_variable = "getvariable" in words_in(statement.destination).calls
-    with session.reader.prepare(statement.query, params, statement.text, uses_variable) as prepared:
+    purpose = Purpose(statement.text, private=uses_variable)
+    with session.reader.prepare(statement.query, params, purpose) as prepared:
         session.can_repeat = False  # rows may have been written
         sql, export = prepared.sql, _EXPORTS.get(statement.format)
         if export and not prepared.reads_pipe and (columns := prepared.link.columns(sql, params)):

@@ -22,6 +22,7 @@ from skipstone.model.types import SqlType
 from skipstone.plan.routing import Route
 from skipstone.plan.shape import Shapes
 from skipstone.read.mirrored import Mirrored
+from skipstone.read.purpose import TO_ANSWER, Purpose
 from skipstone.read.reader import Prepared, Reader
 from skipstone.read.scans import Scan
 from skipstone.read.stored_views import StoredViews
@@ -154,25 +155,10 @@ class Session:
 
     @contextmanager
     def prepare(
-        self,
-        text: str,
-        params: Params,
-        statement: str | None = None,
-        private: bool = False,
-        clock: frozenset[str] = frozenset(),
-        stands_for: str = "",
-        may_spread: bool = True,
+        self, text: str, params: Params, purpose: Purpose = TO_ANSWER
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
-        with self.reader.prepare(
-            text,
-            params,
-            statement,
-            private,
-            clock=clock,
-            stands_for=stands_for,
-            may_spread=may_spread,
-        ) as prepared:
+        with self.reader.prepare(text, params, purpose) as prepared:
             self.can_repeat &= not prepared.reads_pipe
             yield prepared
 

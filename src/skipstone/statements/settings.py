@@ -1,13 +1,18 @@
 """SET, RESET and USE. They hold for one connection."""
 
+from typing import TypeVar
+
 from skipstone.cluster.compute import Distribute
 from skipstone.engine.native import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.plan.routing import UseIndexes
 from skipstone.sql import hive
+from skipstone.sql.quoting import literal
 from skipstone.sql.statements import Set
 from skipstone.statements import warehouses
 from skipstone.statements.session import Outcome, Session
+
+Choice = TypeVar("Choice", UseIndexes, Distribute)
 
 OWN = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
 # Skipstone relies on these: to read its files and its log, to parse, or to stay off the network.
@@ -24,13 +29,13 @@ _FIXED = frozenset({
 def set_option(session: Session, statement: Set, params: Params) -> Outcome:
     name, session.workspace.has_settings = statement.name, True
     if name == "use_indexes":
-        session.outlook.use_indexes = _use_indexes(statement.value)
+        session.outlook.use_indexes = _choice(statement, UseIndexes.BY_COST)
     elif name == "query_history":
         session.query_log.is_on = _is_on(statement)
     elif name == "warehouse":
         warehouses.use(session, statement.value)
     elif name == "distribute":
-        session.workspace.compute.distribute = _distribute(statement.value)
+        session.workspace.compute.distribute = _choice(statement, Distribute.AUTO)
     elif name == "steal_files":
         session.workspace.compute.steals_files = _is_on(statement)
     elif name in _FIXED:
@@ -56,15 +61,11 @@ def _is_on(statement: Set) -> bool:
     return value == "true"
 
 
-def _distribute(value: str | None) -> Distribute:
+def _choice(statement: Set, default: Choice) -> Choice:
     try:
-        return Distribute.AUTO if value is None else Distribute(value.lower())
+        return default if statement.value is None else type(default)(statement.value.lower())
     except ValueError:
-        raise ProgrammingError(f"distribute is 'auto', 'always' or 'never', not {value}.") from None
-
-
-def _use_indexes(value: str | None) -> UseIndexes:
-    try:
-        return UseIndexes.BY_COST if value is None else UseIndexes(value.lower())
-    except ValueError:
-        raise ProgrammingError(f"use_indexes is true, false or 'always', not {value}.") from None
+        *others, last = (literal(each.value) for each in type(default))
+        raise ProgrammingError(
+            f"{statement.name} is {', '.join(others)} or {last}, not {statement.value}."
+        ) from None

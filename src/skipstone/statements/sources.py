@@ -16,6 +16,7 @@ from skipstone.plan import tree
 from skipstone.plan.literals import Node
 from skipstone.plan.routing import Route
 from skipstone.plan.template import FileName
+from skipstone.read.purpose import OURS
 from skipstone.read.reader import Prepared
 from skipstone.sql.ddl import full_name
 from skipstone.sql.modify import Modification
@@ -96,7 +97,7 @@ class Sides:
         query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
         params = used_in(query, self._params)
         try:
-            with self._session.prepare(query, params, "", may_spread=False) as prepared:
+            with self._session.prepare(query, params, OURS._replace(may_spread=False)) as prepared:
                 self._reads_pipe = prepared.reads_pipe
                 if (keeps_name or hidden) and not prepared.reads_pipe:
                     names = [name for name, _ in prepared.link.columns(prepared.sql, params) or ()]

@@ -36,12 +36,13 @@ def check_new_name(session: Session, rights: Rights, schema: str, name: str) -> 
     known, newcomer = session.snapshot.definitions, View("", schema, name, "")
     if rights.is_admin or (fold(schema), fold(name)) in known.relations:
         return
+    after = Definitions([*known.by_id.values(), newcomer])
     for view in known.by_id.values():
         if not isinstance(view, View) or rights.owns(view):
             continue
         if fold(name) not in words_in(view.sql).names:
             continue
-        path, after = (fold(view.schema),), Definitions([*known.by_id.values(), newcomer])
+        path = (fold(view.schema),)
         for each in _names_in(session, view.sql):
             if Namespace(after, path).find(each) is not newcomer:
                 continue

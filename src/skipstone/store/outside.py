@@ -27,6 +27,7 @@ U = TypeVar("U")
 _THREADS = 16
 KNOWN = "s3://~known/"  # no bucket can have this name
 _KNOWN_URL = re.compile(rf"{KNOWN}([0-9]+)/([0-9]+)/(.*)")
+_KEPT_ENTRIES = 10_000
 _BUFFER_BYTES = 256 << 10
 
 
@@ -130,7 +131,7 @@ class Outside:
         if pattern.startswith(KNOWN):
             return [pattern]
         found = {entry.path: entry for entry in self.matches(pattern)}
-        self._globbed |= found
+        self._globbed = self._globbed | found if len(self._globbed) < _KEPT_ENTRIES else found
         return list(found)
 
     def remove(self, url: str) -> None:

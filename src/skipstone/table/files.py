@@ -9,12 +9,16 @@ from skipstone.store.outside import is_remote
 from skipstone.store.store import Store
 
 
-def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
+def declared_rows(rows: int, is_filtered: bool) -> int:
     """`is_filtered` says that a filter will keep most rows, where DuckDB would guess a fifth."""
+    return rows * (5 if is_filtered else 1)
+
+
+def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
     paths = literal_list(exact_path(store.url(file)) for file in files)
     store.prefetch(files)
     # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
-    estimate = sum(file.rows for file in files) * (5 if is_filtered else 1)
+    estimate = declared_rows(sum(file.rows for file in files), is_filtered)
     rows = f", explicit_cardinality = {estimate}" if len(files) > 1 or is_filtered else ""
     if files[0].foreign is None:
         return f"read_parquet({paths}, hive_partitioning = false{rows})"

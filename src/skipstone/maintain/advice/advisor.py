@@ -108,7 +108,7 @@ class Advisor:
             else:
                 index = extra.index if isinstance(extra, View) and extra.index else extra
                 what = f"INDEX {names.one(index.name)} ON {on}"
-            remark = "" if extra.is_advised else "; APPLY leaves it to you"
+            remark = "" if extra.is_advised else ", but it is yours to drop"
             statement = f"DROP {what} -- no recorded query uses it{remark}"
             yield Advice(statement, -size, 0, 1.0, table, extra.is_advised)
 

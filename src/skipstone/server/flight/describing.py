@@ -12,6 +12,7 @@ from skipstone.engine.link import Columns
 from skipstone.engine.rows import Rows
 from skipstone.errors import Error
 from skipstone.model.types import VARCHAR, SqlType
+from skipstone.read.purpose import OURS
 from skipstone.sql import statements as st
 from skipstone.sql.exports import for_other_clients
 from skipstone.sql.parameters import parameter_names
@@ -89,7 +90,8 @@ def _bound(
             rows = dispatch.runner_of(statement)(session, statement, None).rows
             return rows.columns if rows else None, {}
         if isinstance(statement, st.Query) and {"at", "changes"} & words_in(text).calls:
-            with session.reader.prepare(text, nulls, "", may_spread=False, is_shown=True) as found:
+            purpose = OURS._replace(may_spread=False, is_shown=True)
+            with session.reader.prepare(text, nulls, purpose) as found:
                 return found.link.columns(found.sql, nulls), {}
         if not isinstance(statement, st.Query | st.Insert | st.Modify):
             return None, {}

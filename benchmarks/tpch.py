@@ -1,0 +1,69 @@
+"""TPC-H's 22 queries, with no index and with the advisor's design, against DuckDB over Parquet."""
+
+import statistics
+import sys
+from itertools import cycle, islice
+from pathlib import Path
+
+import data
+from lookups import timed_run
+from systems import open_duckdb, size_of
+from tpch_parameters import variants
+
+import skipstone
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from oracle import comparable
+
+TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"
+
+_SEEN = 3
+_RUNS = 5
+
+
+def texts(folder: Path) -> list[str]:
+    return [path.read_text() for path in sorted(folder.glob("q*.sql"))]
+
+
+class Tpch:
+    """The advisor sees the `seen` texts of a query. Those that are `timed` have other values."""
+
+    def __init__(self, sources: Path, scale: int, queries: Path, folder: Path) -> None:
+        self.folder, self.db, self.duck = folder, skipstone.connect(folder), open_duckdb()
+        for table in TABLES:
+            source = data.table(sources, scale, table)
+            self.duck.execute(f"CREATE VIEW {table} AS FROM {str(source)!r}")
+            if not self.db.sql(f"FROM (SHOW TABLES) WHERE name = '{table}'").fetchall():
+                self.db.load(table, source)
+        drawn = [variants(n, text, _SEEN + 1 + _RUNS) for n, text in enumerate(texts(queries), 1)]
+        self.seen = [each[:_SEEN] for each in drawn]
+        self.timed = [list(islice(cycle(each[_SEEN:]), 1 + _RUNS)) for each in drawn]
+
+    def times(self, number: int) -> tuple[float, float]:
+        """Our median ms and DuckDB's, in turns, after one run to warm up."""
+        times = []
+        for text in self.timed[number - 1]:
+            ours, answer = timed_run(lambda text=text: self.db.sql(text).to_arrow_table())
+            theirs, expected = timed_run(lambda text=text: self.duck.sql(text).to_arrow_table())
+            if _rows(answer) != _rows(expected):
+                raise SystemExit(f"Skipstone and DuckDB differ on Q{number}: {text}")
+            times.append((ours, theirs))
+        ours, theirs = map(statistics.median, zip(*times[1:], strict=True))
+        return ours, theirs
+
+    def all_times(self) -> list[tuple[float, float]]:
+        self.db.sql("SET query_history = false")
+        return [self.times(number) for number in range(1, len(self.timed) + 1)]
+
+    def follow_advice(self) -> tuple[float, float]:
+        """The seconds that it takes, and by what factor the lake grows."""
+        self.db.sql("SET query_history = true")
+        for text in (text for each in self.seen for text in each):
+            self.db.sql(text).to_arrow_table()
+        before = size_of(self.folder)
+        ms, _ = timed_run(lambda: self.db.sql("ADVISE BUDGET '4x' APPLY"))
+        return ms / 1000, size_of(self.folder) / before
+
+
+def _rows(table: object) -> list:
+    return comparable([tuple(row.values()) for row in table.to_pylist()], ordered=False, digits=10)

@@ -1,0 +1,35 @@
+"""`skipstone check`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from skipstone.cli.interrupts import interruptible
+from skipstone.cli.options import (
+    lake_options,
+    opened,
+)
+from skipstone.cli.output import note
+from skipstone.model.text import printable
+from skipstone.sql.quoting import identifier
+
+
+@click.command()
+@click.argument("lake")
+@click.option("--account", metavar="NAME", help="Default: all of them.")
+@lake_options
+def check(lake: str, **options: Any) -> None:
+    """Verify every file against the catalog, bounds against data, and indexes against tables."""
+    with opened(lake, read_only=True, **options) as db, interruptible(db):
+        problems, version = db.check(), db.version
+        for name, is_current in () if options["account"] else db.sql("SHOW ACCOUNTS").fetchall():
+            if not is_current:
+                db.sql(f"USE ACCOUNT {identifier(name)}")
+                problems += (f'In account "{name}": {each}' for each in db.check())
+    for problem in problems:
+        click.echo(printable(problem))
+    if problems:
+        raise click.ClickException(f"Found {len(problems):,} problem{'s' * (len(problems) > 1)}.")
+    note(f"The lake is sound, at version {version}.")

@@ -1,0 +1,75 @@
+"""The options that say which lake, and how to open it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import click
+
+from skipstone.cli.progress import track_progress
+from skipstone.client.connection import Connection, connect, is_server
+from skipstone.sql.quoting import identifier
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+_OF_A_FOLDER = ("catalog", "key", "cache_dir", "cache_size", "spill_size")
+_OF_A_SERVER = ("user", "password", "tls_ca")
+
+
+def _setting(name: str, metavar: str, text: str) -> Callable[[Command], Command]:
+    variable = f"SKIPSTONE_{name[2:].upper().replace('-', '_')}"
+    return click.option(name, metavar=metavar, envvar=variable, show_envvar=True, help=text)
+
+
+def _with_all(options: Sequence[Callable[[Command], Command]], command: Command) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def lake_options(command: Command) -> Command:
+    options = (
+        click.option("--memory-limit", metavar="SIZE", help="Such as 2GB. Larger sorts spill."),
+        click.option("--threads", type=click.IntRange(min=1), help="Default: one for each core."),
+        _setting("--catalog", "URL", "Such as postgresql://user@host/database. S3 needs one."),
+        _setting("--key", "KEY", "file:PATH or aws-kms:KEY_ID, for an encrypted lake."),
+        _setting("--cache-dir", "DIR", "For what is read from S3. Default: ~/.cache/skipstone."),
+        _setting("--cache-size", "SIZE", "Default: 10GB."),
+        _setting("--spill-size", "SIZE", "The local disk that spilling may take."),
+    )
+    return _with_all(options, command)
+
+
+warehouse_option = _setting("--warehouse", "NAME", "Do large work on its workers.")
+account_option = _setting("--account", "NAME", "Default: the default account.")
+
+
+def login_options(command: Command) -> Command:
+    options = (
+        account_option,
+        _setting("--user", "LOGIN", "For a server at grpc://host:port: user, or account/user."),
+        _setting("--password", "TEXT", "Default: it is asked for. Others can see an argument."),
+        _setting("--tls-ca", "FILE", "The certificates to trust at grpc+tls://host:port."),
+    )
+    return _with_all(options, command)
+
+
+@contextmanager
+def opened(lake: str, warehouse: str | None = None, **options: Any) -> Iterator[Connection]:
+    # The environment may have settings for both kinds of lake.
+    source = click.get_current_context().get_parameter_source
+    for name in _OF_A_FOLDER if is_server(lake) else _OF_A_SERVER:
+        if source(name) is click.core.ParameterSource.ENVIRONMENT:
+            del options[name]
+    if is_server(lake) and not options.get("user"):
+        raise click.UsageError("A server needs --user.")
+    if is_server(lake) and options["password"] is None:
+        options["password"] = click.prompt("Password", hide_input=True, err=True)
+    with connect(lake, **options) as db:
+        if warehouse:
+            db.sql(f"USE WAREHOUSE {identifier(warehouse)}")
+        if not is_server(lake):
+            track_progress(db)
+        yield db
