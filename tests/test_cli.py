@@ -22,7 +22,8 @@ def run(*arguments, stdin=""):
 def test_load_index_and_query(lake, tmp_path):
     (tmp_path / "rows.csv").write_text('id,name\n1,"a,b"\n2,NA\nNA,\n')
     loaded = run("load", lake, "t", tmp_path / "rows.csv")
-    assert (loaded.returncode, loaded.stdout, loaded.stderr) == (0, "", "Loaded 3 rows into t.\n")
+    assert (loaded.returncode, loaded.stdout) == (0, "")
+    assert loaded.stderr == f'Made a new lake at "{lake}".\nLoaded 3 rows into t.\n'
 
     script = tmp_path / "script.sql"
     script.write_bytes("\ufeffCREATE INDEX i ON t (id);\r\n-- all; of it\r\nFROM t;".encode())
@@ -49,7 +50,7 @@ def test_a_pipe_is_read_whole(lake):
     assert "\x1b" not in failed.stderr
 
 
-def test_a_result_streams(lake):
+def test_a_result_streams(db, lake):
     endless = [*COMMAND, "sql", lake, "FROM range(1000000000000)", "--format", "csv"]
     with subprocess.Popen(endless, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.read(10) == b"range\n0\n1\n"

@@ -216,3 +216,19 @@ def test_ordinary_names_are_not_taken_for_forbidden_ones(account):
     for sql in ("SELECT people.id FROM typo people", "SELECT typo(1) AS people"):
         with pytest.raises(ProgrammingError, match="typo"):
             ann.sql(sql)
+
+
+def test_a_dropped_column_is_not_read_in_the_past(account):
+    ann, owner = account.connect("ann"), account.owner
+    before = owner.version
+    owner.sql("ALTER TABLE people DROP pay; GRANT SELECT, CREATE ON SCHEMA main TO ann")
+    then = f"people AT (VERSION => {before})"
+    for sql in (
+        f"FROM {then}",
+        f"FROM changes('people', 0, {before})",
+        f"CREATE TABLE c CLONE {then}",
+    ):
+        with pytest.raises(AccessError, match="a column that was dropped"):
+            ann.sql(sql)
+    assert len(rows(ann, f"FROM people AT (VERSION => {before + 1})")) == 9
+    assert "pay" in account.connect("boss").sql(f"FROM {then}").columns

@@ -74,7 +74,7 @@ def test_parameters_mean_the_same(account, remote):
         None, True, 2**100, -0.0, float("nan"), "é'\0", b"\xff", Decimal("1.50"), UUID(int=7),
         dt.date.max, dt.datetime(2020, 1, 2, 3, tzinfo=zone), dt.time(1, tzinfo=zone), [1, None],
         dt.timedelta(-1, 5, 7), {"uuid": 1}, (1, 2), np.arange(2, dtype="int8"),
-        np.datetime64("2020-01-01"), pd.Timestamp("2020-01-01 00:00:00.000000001"), pd.NaT,
+        np.datetime64("2020-01-01"), pd.Timestamp("2020-01-01 00:00:00.000001"), pd.NaT,
     ):  # fmt: skip
         query, params = "SELECT typeof($v), CAST($v AS VARCHAR)", {"v": value}
         assert remote.sql(query, params).fetchall() == account.owner.sql(query, params).fetchall()

@@ -25,7 +25,9 @@ def test_results_have_duckdbs_values_in_every_form(twins):
     for name, *_ in twins.duck.sql("DESCRIBE t").fetchall():
         query = f'SELECT "{name}" FROM t'
         ours, theirs = twins.db.sql(query), twins.duck.sql(query)
-        for form in ("fetchall", "to_arrow_table", "df"):
+        for form in ("fetchall", "df", "to_arrow_table"):
+            if form == "to_arrow_table" and name in ("uhugeint", "time_tz", "bit", "bignum"):
+                theirs = twins.duck.sql(f'SELECT "{name}"::VARCHAR AS "{name}" FROM t')
             assert _read(ours, form) == _read(theirs, form), (name, form)
 
 

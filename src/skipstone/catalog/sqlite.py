@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,9 @@ class Sqlite:
         return self._path.exists()
 
     def connect(self) -> Connection:
+        if not self._read_only:
+            with suppress(OSError):  # it is there, or SQLite will say what is wrong
+                self._path.touch(0o660, exist_ok=False)  # SQLite's own would let everyone read
         driver = sqlite3.connect(
             f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rwc'}",
             uri=True,

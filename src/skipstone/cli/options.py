@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import click
 
+from skipstone.cli.output import note
 from skipstone.cli.progress import track_progress
 from skipstone.client.connection import Connection, connect, is_server
+from skipstone.model.text import printable
 from skipstone.sql.quoting import identifier
 
 Command = TypeVar("Command", bound=Callable[..., None])
@@ -67,7 +70,10 @@ def opened(lake: str, warehouse: str | None = None, **options: Any) -> Iterator[
         raise click.UsageError("A server needs --user.")
     if is_server(lake) and options["password"] is None:
         options["password"] = click.prompt("Password", hide_input=True, err=True)
+    is_new = "://" not in lake and not os.path.exists(os.path.expanduser(lake))
     with connect(lake, **options) as db:
+        if is_new:
+            note(printable(f'Made a new lake at "{lake}".'))
         if warehouse:
             db.sql(f"USE WAREHOUSE {identifier(warehouse)}")
         if not is_server(lake):

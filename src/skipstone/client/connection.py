@@ -5,15 +5,15 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Self
 
 from skipstone.client.backend import Backend, Scope
 from skipstone.client.cursor import Cursor
 from skipstone.client.local import Local
+from skipstone.client.parameters import Parameters, exact
 from skipstone.client.result import Result
-from skipstone.engine.native import Params
 from skipstone.errors import InterfaceError, ProgrammingError
 from skipstone.interop.options import FileOptions
 from skipstone.model.definitions import Option
@@ -22,7 +22,6 @@ from skipstone.sql.script import parse_name
 from skipstone.statements.workspace import Workspace
 from skipstone.store.settings import Settings
 
-Parameters = Sequence[Any] | Mapping[str, Any]
 PathName = str | os.PathLike[str]
 
 
@@ -214,10 +213,10 @@ class Connection:
                 scope.end_if_open(commits)
 
     def _run_script(self, scope: Scope, text: str, params: Parameters | None) -> Result:
-        return Result(self._backend.sql(scope, _checked(text), _params(params)))
+        return Result(self._backend.sql(scope, _checked(text), exact(params)))
 
     def _run_many(self, scope: Scope, text: str, runs: Iterable[Parameters]) -> int:
-        return self._backend.sql_many(scope, _checked(text), [_params(each) for each in runs])
+        return self._backend.sql_many(scope, _checked(text), [exact(each) for each in runs])
 
 
 def _checked(text: object) -> str:
@@ -229,13 +228,3 @@ def _checked(text: object) -> str:
         except UnicodeError as error:
             raise ProgrammingError(f"The SQL is not valid Unicode: {error}.") from None
     return text
-
-
-def _params(params: Parameters | None) -> Params:
-    if params is None:
-        return None
-    if isinstance(params, Mapping):
-        return dict(params) or None
-    if isinstance(params, str | bytes) or not isinstance(params, Iterable):
-        raise ProgrammingError(f"Parameters go in a list or a dict, not a {type(params).__name__}.")
-    return list(params) or None

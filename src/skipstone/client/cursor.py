@@ -11,7 +11,8 @@ from skipstone.engine.rows import Row
 from skipstone.errors import InterfaceError
 
 if TYPE_CHECKING:
-    from skipstone.client.connection import Connection, Parameters
+    from skipstone.client.connection import Connection
+    from skipstone.client.parameters import Parameters
 
 
 def _introduce_to_polars() -> None:

@@ -20,7 +20,7 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
-from skipstone.sql.exports import for_csv
+from skipstone.sql.exports import for_arrow, for_csv
 from skipstone.sql.quoting import identifier, literal
 
 Row = tuple[Any, ...]
@@ -140,12 +140,15 @@ class HeldRows(Rows):
 
     def arrow_table(self) -> pa.Table:
         with self._query() as sql, translated:
-            return native.submit(self._cursor, sql, None, "arrow").arrow_table()
+            query = for_arrow(sql, self.columns)
+            return native.submit(self._cursor, query, None, "arrow").arrow_table()
 
     def arrow_reader(self) -> pa.RecordBatchReader:
         with self._query() as sql, translated:
             cursor = self._open_cursor()  # since another use of the rows would end the stream
-            reader = native.submit(cursor, sql, None, "stream").arrow_reader()
+            reader = native.submit(
+                cursor, for_arrow(sql, self.columns), None, "stream"
+            ).arrow_reader()
         return pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader))
 
     def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

@@ -67,7 +67,16 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
     if any(issubclass(kind, dt.datetime) for kind in kinds):
         if len({getattr(value, "tzinfo", None) is None for value in values if value}) > 1:
             raise ValueError("some have a time zone, and some have none")
+        if any(getattr(value, "nanosecond", 0) > 0 for value in values):  # those of pandas
+            zone = "UTC" if any(getattr(value, "tzinfo", None) for value in values) else None
+            return converted(_as_datetime, pa.timestamp("ns", zone))
         return converted(_as_datetime)
+    if dt.time in kinds and any(getattr(value, "tzinfo", None) for value in values):
+        return converted(str)  # Arrow's times have no offset
+    if any(issubclass(kind, dt.timedelta) for kind in kinds) and any(
+        getattr(value, "nanoseconds", 0) > 0 for value in values
+    ):
+        raise ValueError("one has nanoseconds, and an INTERVAL keeps microseconds")
     return pa.array(values)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import shutil
@@ -22,6 +23,7 @@ _log = logging.getLogger("skipstone")
 
 ROW, CAUSE = "skipstone row", "skipstone cause"
 _REPORTED = 10
+_CHUNK_BYTES = 1 << 20
 _SHOWN_CHARACTERS = 200
 
 Causes = Callable[[str], str]
@@ -78,6 +80,7 @@ class Faults:
                     reports += self._reports(at, records, unfit)
                 total += count
         try:
+            self._keep_earlier(path, draft)
             with self._spool.reader(draft) as source, open(path, "wb") as target:
                 shutil.copyfileobj(source, target)
         except OSError as error:
@@ -86,6 +89,19 @@ class Faults:
             _log.warning("%s", report)
         if total:
             _log.warning('Left out %s row%s, now in "%s".', f"{total:,}", "s" * (total > 1), path)
+
+    def _keep_earlier(self, path: str, draft: str) -> None:
+        """It may have the only copy of an earlier load's bad lines."""
+        if not (os.path.isfile(path) and os.path.getsize(path)):
+            return
+        with self._spool.reader(draft) as new, open(path, "rb") as old:
+            pairs = iter(lambda: (new.read(_CHUNK_BYTES), old.read(_CHUNK_BYTES)), (b"", b""))
+            if all(ours == theirs for ours, theirs in pairs):
+                return
+        root, ending = os.path.splitext(path)
+        names = (f"{root}.{number}{ending}" for number in itertools.count(1))
+        os.rename(path, free := next(each for each in names if not os.path.lexists(each)))
+        _log.warning('What was in "%s" is now in "%s".', path, free)
 
     def _numbered(self, at: int) -> str:
         rows = self._reading.rows(self._link, [self._reading.inputs[at]])

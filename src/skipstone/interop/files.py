@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -27,6 +28,7 @@ from skipstone.store.settings import Storage
 from skipstone.store.spool import Spool
 from skipstone.write.lossless import complaint, fits
 
+_log = logging.getLogger("skipstone")
 _READINGS: dict[str, type[Reading]] = {
     **dict.fromkeys(("csv", "tsv"), CsvReading),
     **dict.fromkeys(("json", "jsonl", "ndjson"), JsonReading),
@@ -70,8 +72,7 @@ class Load:
         conversions = text.typed(list(text.looks))
         if self._options.rejects:
             faults.set_aside(None)
-        rows = _filled(reading, text, reading.rows(self._link, reading.inputs))
-        return text.converted(rows, _names(reading, text), conversions)
+        return text.converted(self._rows(reading, text), _names(reading, text), conversions)
 
     def other_columns(self, columns: Sequence[Column]) -> Columns:
         """Those of the files that are not among these."""
@@ -91,7 +92,7 @@ class Load:
         targets = _targets(reading, _names(reading, text), columns, names_may_differ)
         conversions = text.for_targets()
         checked = partial(_checked, reading, text, targets, conversions)
-        rows = _filled(reading, text, reading.rows(self._link, reading.inputs))
+        rows = self._rows(reading, text)
 
         def causes(numbered: str) -> str:
             found = checked(_filled(reading, text, numbered), [ROW])
@@ -109,6 +110,18 @@ class Load:
             if not self._link.in_transaction:  # which the failure has ended
                 faults.raise_first(causes, type(error))
             raise
+
+    def _rows(self, reading: Reading, text: TextColumns) -> str:
+        rows = reading.rows(self._link, reading.inputs)
+        if is_empty := _emptiness(reading, text):
+            [(count,)] = self._link.run(f"SELECT count(*) FROM ({rows}) WHERE {is_empty}")
+            if count:
+                _log.warning(
+                    "Left out %s of only delimiters. To load them as NULLs, give %s.",
+                    f"{count:,} line{'s' * (count > 1)}",
+                    how_to_give("keep_empty_rows"),
+                )
+        return _filled(reading, text, rows)
 
     def _survey(
         self, columns: Sequence[Column], types: Callable[[Reading], Mapping[str, SqlType]]
@@ -134,13 +147,18 @@ def _names(reading: Reading, text: TextColumns) -> list[str]:
     ]
 
 
-def _filled(reading: Reading, text: TextColumns, rows: str) -> str:
-    """Without the empty rows of a spreadsheet, which are lines of delimiters."""
+def _emptiness(reading: Reading, text: TextColumns) -> str | None:
+    """The test for a spreadsheet's empty rows, or lines of delimiters, if it may have any."""
     if not (reading.skips_empty_rows and text.may_have_empty_rows):
-        return rows
+        return None
     cell = "nullif({}, '')" if reading.quotes_all else "{}"
     cells = ", ".join(cell.format(identifier(name)) for name in reading.own_names)
-    return f"FROM ({rows}) WHERE coalesce({cells}) IS NOT NULL"
+    return f"coalesce({cells}) IS NULL"
+
+
+def _filled(reading: Reading, text: TextColumns, rows: str) -> str:
+    is_empty = _emptiness(reading, text)
+    return f"FROM ({rows}) WHERE NOT ({is_empty})" if is_empty else rows
 
 
 def _matches(

@@ -105,11 +105,15 @@ def _library_of(data: Any) -> str | None:
 
 
 def _with_index(frame: Any) -> Any:
-    """DuckDB leaves the index out. But one with a name is data, as is one of times or labels."""
-    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    if not named and frame.index.names == [None] and frame.index.dtype.kind in "MO" and len(frame):
-        return frame.reset_index()
-    return frame.reset_index(named) if named else frame
+    """DuckDB leaves the index out. But a level is data unless it only numbers the rows."""
+    index = frame.index
+    levels = [
+        at
+        for at, name in enumerate(index.names)
+        if (name is not None and name not in frame.columns)
+        or (name is None and len(frame) and index.get_level_values(at).dtype.kind not in "iu")
+    ]
+    return frame.reset_index(levels) if levels else frame
 
 
 def _from_pandas(frame: Any) -> Any:

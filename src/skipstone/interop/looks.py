@@ -142,7 +142,7 @@ def _looks(text: str = "cell") -> str:
         (f"NOT {is_present(text)}", Looks.MISSING),
         (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
         (is_integer, Looks.LONG_INTEGER),
-        (matches("[+-]?[0-9]+"), Looks.TEXT),
+        (matches("[+-]?[0-9]+|[0-9]{2,}[eE][0-9]+"), Looks.TEXT),  # 12E3 is a code
         (matches(f"{_LEADING}[.][0-9]{{3}}"), Looks.ONE_POINT),
         (
             f"{matches(fraction)} AND {fits} AND isfinite(TRY_CAST({text} AS DOUBLE))",

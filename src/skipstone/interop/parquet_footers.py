@@ -5,16 +5,29 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from skipstone.errors import NotSupportedError
 from skipstone.table.footers import chunk_count
 
 # They compared the bytes of a decimal in the wrong way.
 _UNSOUND_DECIMALS = re.compile(r"parquet-cpp version|parquet-mr( version 1\.[0-9]\.| *$)|impala|$")
+_DECIMAL = re.compile(r"field_id=\S+ (.*) \(Decimal\(precision=([0-9]+)")
+_MOST_DIGITS = 38
 
 
 def schema_text(footer: Any) -> str:
     """The same for files whose columns DuckDB reads alike. A writer's note makes a geometry."""
     _address, _, columns = str(footer.schema).partition("\n")
     return f"{columns}{b'geo' in (footer.metadata or {})}"
+
+
+def check_decimals(schema: str, path: str) -> None:
+    """DuckDB would read one that is too wide as a DOUBLE."""
+    for name, digits in _DECIMAL.findall(schema):
+        if int(digits) > _MOST_DIGITS:
+            raise NotSupportedError(
+                f'Column "{name}" of "{path}" has decimals of {digits} digits, and a DECIMAL has '
+                f"at most {_MOST_DIGITS}. To round them to DOUBLE, select from read_parquet()."
+            )
 
 
 def doubtful_columns(footer: Any) -> frozenset[int]:

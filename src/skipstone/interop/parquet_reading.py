@@ -12,7 +12,12 @@ import pyarrow.parquet as pq
 
 from skipstone.engine.link import Columns, Link
 from skipstone.interop.inputs import Input
-from skipstone.interop.parquet_footers import doubtful_columns, schema_text, without_statistics
+from skipstone.interop.parquet_footers import (
+    check_decimals,
+    doubtful_columns,
+    schema_text,
+    without_statistics,
+)
 from skipstone.interop.reading import Reading
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
@@ -76,5 +81,6 @@ class ParquetReading(Reading):
 def _kind_of(source: Input) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
         footer = pq.ParquetFile(file, pre_buffer=False).metadata
-        return _Kind(schema_text(footer), doubtful_columns(footer))
+        check_decimals(schema := schema_text(footer), source.name)
+        return _Kind(schema, doubtful_columns(footer))
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from urllib.parse import unquote
 from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.model.partitions import NULL_NAME
 from skipstone.store.outside import Entry, Outside, is_pipe, is_remote
+
+_log = logging.getLogger("skipstone")
 
 STANDARD_INPUT = "-"
 DELTA_LOG = "_delta_log"
@@ -55,19 +58,20 @@ def expand(outside: Outside, pattern: str) -> dict[Entry, Partition]:
     return found
 
 
-def files_at(outside: Outside, path: str, checks_tables: bool = True) -> dict[Entry, Partition]:
+def files_at(outside: Outside, path: str, is_thorough: bool = True) -> dict[Entry, Partition]:
     """A file that is named by itself has no partition, wherever it lies.
 
-    Among others, one of no bytes is a marker, or has only just been opened.
+    Among others, one of no bytes is a marker, or has only just been opened. A look that
+    `is_thorough` also refuses the files of a table, and says which logs it leaves out.
     """
     if named := outside.file(path):
         return {named: {}}
     root = root_of(path)
-    if checks_tables:
+    if is_thorough:
         _check_no_table(outside, root)
     if root == path.rstrip("/"):
         is_there = is_remote(path) or os.path.isdir(path)
-        found = list(_data_files(outside, path)) if is_there else []
+        found = list(_data_files(outside, path, is_thorough)) if is_there else []
     else:
         found = [each for each in outside.matches(path) if not _is_hidden_under(root, each.path)]
     return {each: _partition_of(each.path, root) for each in found if each.size}
@@ -103,7 +107,7 @@ def _is_a_table(folder: str, kind: str) -> NotSupportedError:
     )
 
 
-def _data_files(outside: Outside, folder: str) -> Iterator[Entry]:
+def _data_files(outside: Outside, folder: str, is_thorough: bool) -> Iterator[Entry]:
     """At any depth, but not what Hadoop hides, nor notes such as a README.md."""
 
     def enters(parent: str, name: str) -> bool:
@@ -113,8 +117,11 @@ def _data_files(outside: Outside, folder: str) -> Iterator[Entry]:
 
     for entry in outside.walk(folder, enters):
         name = entry.path.rpartition("/")[2]
-        if not (name.startswith((".", "_")) or _NOTES.fullmatch(name)):
+        is_note = _NOTES.fullmatch(name) and (name.endswith(".txt") or not format_by_ending(name))
+        if not (name.startswith((".", "_")) or is_note):
             yield entry
+        elif is_thorough and name.lower().endswith(".log") and not name.startswith((".", "_")):
+            _log.warning('Left out "%s". If it has rows, name the files by a pattern.', entry.path)
 
 
 def _is_hidden(folder: str) -> bool:

@@ -13,10 +13,9 @@ from functools import partial
 from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Link
 from skipstone.errors import CorruptionError, DatabaseError, InternalError
 from skipstone.maintain import policy
-from skipstone.maintain.summarize import check_semantics, files_of, pieces_of
+from skipstone.maintain.summarize import check_semantics, pieces_of
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube, CubeSet
 from skipstone.model.definitions import Table
@@ -32,7 +31,7 @@ from skipstone.table.lake import Lake
 from skipstone.table.memtable import Slice
 from skipstone.table.partitions import logged_ids
 from skipstone.table.scan import Scanner
-from skipstone.table.shelf import Shelf
+from skipstone.table.soundness import verify
 from skipstone.table.writer import CubeWriter
 from skipstone.write.cubes import Cubes, write_arranged
 from skipstone.write.transaction import Transaction
@@ -73,12 +72,6 @@ class Rewriter:
         self._replace("EXTEND INDEX", copy, [self._copy(copy, tail, watermark)], replaced)
 
     def merge(self, layout: Layout, cubes: Sequence[Cube]) -> None:
-        dead = self._contents(layout.table).dead
-        for cube in filter(dead.live_in, cubes):  # a new checksum must not hide damage
-            with self._lake.reading(cube.id):
-                files = files_of(self._lake, cube)
-                list(self._lake.executor.each_file(self._lake, self._engine, _verify, files))
-
         def replaced(now: Contents) -> Sequence[Part] | None:
             standing = {cube.id for cube in now.cubes(layout.id).cubes}
             are_there = all(cube.id in standing for cube in cubes)
@@ -149,6 +142,7 @@ class Rewriter:
         dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
         new_writer, rows = partial(drafts.writer, layout, True), len(dead.living(ids))
         check_semantics(self._engine, layout)
+        verify(self._lake, self._engine, (each for each in selections if dead.live_in(each.cube)))
         is_minor = 2 * rows < self._contents(layout.table).live_rows
         scan = TableScan(Projection.stored(layout.columns), dead, selections, log)
         source = Template(with_computed(layout, f"FROM {scan.name}"), scans=[scan])
@@ -214,10 +208,6 @@ class Rewriter:
             return Change(operation, cubes, gone)
 
         self._transaction.apply(step)
-
-
-def _verify(shelf: Shelf, link: Link, file: Selection) -> None:
-    shelf.store.verify(file.files()[0])
 
 
 def _succeeding(cube: Cube, old: Sequence[Cube]) -> Cube:

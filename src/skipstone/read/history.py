@@ -9,9 +9,11 @@ from skipstone.catalog.history import History
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Table
 from skipstone.model.namespace import Namespace
+from skipstone.model.rights import Rights
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.operands import Operand, Values
 from skipstone.plan.past import Then
+from skipstone.read.veil import refusal
 from skipstone.sql.script import parse_name
 
 _MICROSECONDS = "epoch_us(CAST({} AS TIMESTAMPTZ))"
@@ -25,6 +27,7 @@ class Versions:
     latest: int
     namespace: Namespace
     values: Values
+    rights: Rights | None
 
     def at(self, table: Table, unit: str, moment: Operand | None) -> Then:
         version = self._at_time(moment) if unit == "TIMESTAMP" else self._number(moment)
@@ -59,6 +62,12 @@ class Versions:
                 f"all before version {self.history.horizon(table.id)}."
             )
         then = snapshot.definitions.table(table.id)
+        is_wider = then and not then.columns_by_id.keys() <= table.columns_by_id.keys()
+        if is_wider and self.rights and not self.rights.owns(table):
+            raise refusal(
+                self.rights,
+                f'to own "{table.name}", since version {version} has a column that was dropped',
+            )
         return Then(then, snapshot) if then else None
 
     def _number(self, operand: Operand | None) -> int:

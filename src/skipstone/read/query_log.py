@@ -138,9 +138,9 @@ class QueryLog:
                 found[shape.key].add(shape)
         return sorted(found.values(), key=lambda shape: -shape.seconds)
 
-    def forget(self, seconds: float) -> None:
+    def forget(self, seconds: float, table: str | None) -> None:
         self.store()
-        queries.forget(self._lake.catalog.database, seconds)
+        queries.forget(self._lake.catalog.database, seconds, table)
 
 
 def bytes_of(routes: Sequence[Route]) -> int:

@@ -193,8 +193,8 @@ class Reader:
         return link.hold(sql, params)
 
     def versions(self, values: Values) -> Versions:
-        history = self._lake.catalog.history
-        return Versions(history, self._snapshot.version, self._shapes.namespace, values)
+        history, namespace = self._lake.catalog.history, self._shapes.namespace
+        return Versions(history, self._snapshot.version, namespace, values, self._outlook.rights)
 
     def clock_stopped(self, link: Link, functions: frozenset[str]) -> AbstractContextManager[None]:
         if self._now is None:

@@ -1,4 +1,4 @@
-"""Queries for COPY TO, changed where the file would otherwise not load back the same."""
+"""Queries for files and for Arrow, changed where a value would otherwise not survive."""
 
 from __future__ import annotations
 
@@ -18,10 +18,9 @@ _FOR_PARQUET = {
     "bignum": "VARCHAR",
     "bit": "VARCHAR",
 }
-_FOR_OTHER_CLIENTS = {
-    **dict.fromkeys(("uhugeint", "time with time zone", "bignum", "bit", "enum"), "VARCHAR"),
-    "variant": "JSON",
-}
+# It would turn a large one of the first into -1, drop the offset, and give its own bytes.
+_FOR_ARROW = dict.fromkeys(("uhugeint", "time with time zone", "bignum", "bit"), "VARCHAR")
+_FOR_OTHER_CLIENTS = _FOR_ARROW | {"enum": "VARCHAR", "variant": "JSON"}
 
 
 def for_csv(query: str, columns: Columns) -> str:
@@ -42,6 +41,15 @@ def for_parquet(query: str, columns: Columns) -> str:
             values[at] = f"if(microsecond(#{at}) % 1000 <> 0, error({failure}), #{at})"
         elif any(part.id in _FOR_PARQUET for part in type_.walk()):
             values[at] = f"CAST(#{at} AS {_replaced(type_, _FOR_PARQUET)})"
+    return _with(query, columns, values) if values else query
+
+
+def for_arrow(query: str, columns: Columns) -> str:
+    values = {
+        at: f"CAST(#{at} AS {wanted})"
+        for at, (_, type_) in enumerate(columns, 1)
+        if (wanted := _replaced(type_, _FOR_ARROW)) != type_.text
+    }
     return _with(query, columns, values) if values else query
 
 

@@ -40,6 +40,8 @@ def define_table(
             for c in columns
         ]
     properties, merging = check_properties(arrangement.properties)
+    if replaces and "retention" in replaces.properties:  # which guards the history that it keeps
+        properties = {"retention": replaces.properties["retention"], **properties}
     in_key = set(map(fold, arrangement.key))
     columns = [replace(c, not_null=True) if fold(c.name) in in_key else c for c in columns]
     comments = {fold(name): text for name, text in arrangement.column_comments.items()}

@@ -103,11 +103,12 @@ def undrop(session: Session, statement: Undrop, params: Params) -> Outcome:
 
 def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
     session.check_lone("VACUUM")
-    table_id = _known_table(session, statement.table).id if statement.table else None
+    table = _known_table(session, statement.table) if statement.table else None
+    table_id = table.id if table else None
     if not statement.dry_run:
         session.workspace.view_upkeep.before_vacuum()
-        if statement.retention is not None and table_id is None:
-            session.query_log.forget(statement.retention)  # its examples have values too
+        if statement.retention is not None:  # the history's examples have values too
+            session.query_log.forget(statement.retention, table.name if table else None)
     sizes = vacuum(session.lake, table_id, statement.retention, statement.dry_run)
     rows = [(session.lake.shown(path), size) for path, size in sizes.items()]
     return session.report({"path": VARCHAR, "bytes": BIGINT}, rows)

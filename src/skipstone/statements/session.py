@@ -29,6 +29,7 @@ from skipstone.read.stored_views import StoredViews
 from skipstone.read.veil import governing
 from skipstone.statements.undo import Undo
 from skipstone.statements.workspace import Workspace
+from skipstone.table.soundness import mostly_read, verify
 from skipstone.write.transaction import Transaction
 
 if TYPE_CHECKING:  # a program that only reads imports none of these
@@ -160,6 +161,11 @@ class Session:
         """Plan a query whose rows are to be written."""
         with self.reader.prepare(text, params, purpose) as prepared:
             self.can_repeat &= not prepared.reads_pipe
+            for route in prepared.routes:
+                files = (
+                    mostly_read(each, route.use.column_ids) for each in route.chosen.selections
+                )
+                verify(self.lake, self.engine, files)
             yield prepared
 
     def stop_clock(self) -> None:

@@ -43,13 +43,14 @@ class Disk(Place):
             raise OperationalError(f'The path of a lake cannot hold a backslash: "{self.root}".')
 
     def create(self) -> None:
+        """A new folder is its owner's alone, since whoever reads it needs no grant."""
         with explained("create the lake", self.root):
-            self.make_folders(self.root)
+            self.make_folders(self.root, 0o700)
 
     @staticmethod
-    def make_folders(path: Path) -> None:
+    def make_folders(path: Path, mode: int = 0o777) -> None:
         missing = [folder for folder in (path, *path.parents) if not folder.exists()]
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(mode, parents=True, exist_ok=True)
         for folder in missing:
             sync(folder.parent)
 

@@ -3,8 +3,8 @@
 from skipstone.model.definitions import Column
 from skipstone.model.keys import Family, key_space
 from skipstone.model.names import fold
-from skipstone.model.types import SqlType
-from skipstone.sql.quoting import literal
+from skipstone.model.types import VARCHAR, SqlType
+from skipstone.sql.quoting import literal, with_parts
 
 _FLOATS = {"float", "double"}
 # DuckDB reads 01/02/24 as a day of the year 1.
@@ -42,6 +42,9 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
         return None
     cast = f"TRY_CAST({value} AS {target.text})"
+    if type_.id == "varchar" and target.children and (texts := _of_texts(target)):
+        parts = f"TRY_CAST({value} AS {texts.text})"
+        return f"({cast} IS NOT NULL AND {fits(parts, texts, target)})"
     if type_.id == "varchar":
         return _same_text(value, cast, target)
     item = f"item_{type_.depth}"
@@ -56,6 +59,17 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
             tests.append(fits(part, child, kept) if kept else f"{part} IS NULL")
         return f"({' AND '.join([f'{cast} IS NOT NULL', *tests])})"
     return _same(value, cast, type_, target)
+
+
+def _of_texts(type_: SqlType) -> SqlType | None:
+    """The same lists and structs, but of text."""
+    if not type_.children:
+        return VARCHAR
+    parts = [(name, texts) for name, child in type_.children if (texts := _of_texts(child))]
+    if type_.id not in ("list", "array", "struct") or len(parts) < len(type_.children):
+        return None
+    text = with_parts(type_, [each.text for _, each in parts])
+    return SqlType("struct" if type_.id == "struct" else "list", text, tuple(parts))
 
 
 def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str | None:

@@ -18,8 +18,8 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
     return Listing([SourceFile(*each) for each in _files(outside, location, True).items()])
 
 
-def _files(outside: Outside, location: str, checks_tables: bool) -> dict[Entry, paths.Partition]:
-    found = paths.files_at(outside, location, checks_tables)
+def _files(outside: Outside, location: str, is_thorough: bool) -> dict[Entry, paths.Partition]:
+    found = paths.files_at(outside, location, is_thorough)
     if not found and not is_remote(location):
         os.stat(paths.root_of(location))  # a disk that is not mounted is not an empty table
     return {

@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.engine.link import Link
-from skipstone.errors import OperationalError
+from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop.external.fields import Field, field_of, own_key
 from skipstone.interop.external.listing import Listing, SourceFile, explained
 from skipstone.interop.looks import Looks, survey
-from skipstone.interop.parquet_footers import schema_text
+from skipstone.interop.parquet_footers import check_decimals, schema_text
 from skipstone.interop.parquet_reading import read_parquet
 from skipstone.interop.text_types import plain_type
 from skipstone.model.names import fold
@@ -55,6 +55,7 @@ class Shapes:
     def of(self, entry: Entry) -> Shape:
         footer = self.footer(entry)
         if (text := schema_text(footer)) not in self._known:
+            check_decimals(text, entry.path)
             with explained(entry.path, self._outside):
                 arrow = footer.schema.to_arrow_schema()
             columns = self._link.columns(f"FROM {read_parquet([self._outside.url(entry)])}") or []
@@ -76,6 +77,7 @@ class Shapes:
         if not examples:
             return []
         columns = link.columns(f"FROM {read_parquet(examples.values())}") or []
+        _check_zones([each for each in self._known.values() if id(each) in examples])
         keys = {fold(key): key for file in listing.files for key in file.constants}
         for name, _ in columns:
             keys.pop(fold(name), None)
@@ -89,6 +91,18 @@ class Shapes:
         loan = self._link.lend(pa.table({"value": pa.array(values, pa.string())}))
         looks = survey(self._link, f"FROM {loan.name}", {key: "value"})[key]
         return (not looks & (Looks.MISSING | Looks.EMPTY) and plain_type(looks)) or "VARCHAR"
+
+
+def _check_zones(shapes: Sequence[Shape]) -> None:
+    """A time with no zone would mean another instant to each reader."""
+    are_zoned: dict[str, bool] = {}
+    for field in (each for shape in shapes for each in shape.fields):
+        if field.type.id.startswith("timestamp"):
+            is_zoned = "zone" in field.type.id or "tz" in field.type.id
+            if are_zoned.setdefault(fold(field.name), is_zoned) != is_zoned:
+                raise NotSupportedError(
+                    f'Column "{field.name}" has a time zone in some files, and none in others.'
+                )
 
 
 def _footer(outside: Outside, entry: Entry) -> Any:

@@ -1,0 +1,68 @@
+"""The values of parameters. DuckDB would cut some of them short, and so match other rows."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+
+from skipstone.engine.native import Params
+from skipstone.errors import DataError, ProgrammingError
+
+Parameters = Sequence[Any] | Mapping[str, Any]
+
+_ALWAYS_EXACT = frozenset({str, float, bool, bytes, type(None), dt.date, dt.datetime})
+_MOST_BITS, _MOST_DIGITS = 128, 38
+
+
+def exact(params: Parameters | None) -> Params:
+    if params is None:
+        return None
+    if isinstance(params, Mapping):
+        return {name: _value(each) for name, each in params.items()} or None
+    if isinstance(params, str | bytes) or not isinstance(params, Iterable):
+        raise ProgrammingError(f"Parameters go in a list or a dict, not a {type(params).__name__}.")
+    return list(map(_value, params)) or None
+
+
+def _value(value: Any) -> Any:
+    if (kind := type(value)) in _ALWAYS_EXACT:
+        return value
+    if kind is list or kind is tuple:
+        return kind(map(_value, value))
+    if kind is dict:
+        return {key: _value(each) for key, each in value.items()}
+    if isinstance(value, np.generic):
+        return _of_numpy(value)
+    if isinstance(value, int) and value.bit_length() > _MOST_BITS:
+        raise _inexact(f"an integer of over {_MOST_BITS} bits", "BIGNUM")
+    if isinstance(value, Decimal) and value.is_finite() and _digits(value) > _MOST_DIGITS:
+        raise _inexact(f"a Decimal of over {_MOST_DIGITS} digits", "DOUBLE")
+    if getattr(value, "nanosecond", 0) > 0 or getattr(value, "nanoseconds", 0) > 0:  # as in pandas
+        raise _too_fine()
+    return value
+
+
+def _of_numpy(value: Any) -> Any:
+    if isinstance(value, np.datetime64 | np.timedelta64) and isinstance(value.item(), int):
+        coarse = value.astype(f"{value.dtype.kind}8[us]")
+        if coarse != value or isinstance(coarse.item(), int):
+            raise _too_fine()
+        return coarse.item()
+    return value.item()
+
+
+def _digits(value: Decimal) -> int:
+    _, digits, exponent = value.as_tuple()
+    return max(len(digits) + max(int(exponent), 0), -int(exponent))
+
+
+def _too_fine() -> DataError:
+    return _inexact("a time with nanoseconds, or beyond Python's years", "TIMESTAMP_NS")
+
+
+def _inexact(what: str, type_: str) -> DataError:
+    return DataError(f"A parameter cannot be {what}. Give it as text, and cast it: ?::{type_}.")
