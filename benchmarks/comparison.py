@@ -3,7 +3,7 @@
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 from multiprocessing import get_context
@@ -12,12 +12,13 @@ from pathlib import Path
 import pyarrow as pa
 from builds import peak_bytes
 from contenders import CONTENDERS, Contender
-from lookups import check_answers, time_classes, time_queries, timed_run
+from lookups import Answers, time_classes, time_queries, timed_run
 from systems import open_duckdb
 from workload import ALL_CLASSES, KEY, queries
 
 _ROUNDS = 10
 _QUERIES_A_ROUND = 10
+_SECONDS_A_CLASS = 1.5  # in a round; of slower queries, fewer stand for the ten
 _UPSERTS_A_ROUND = 10_000
 
 _opened: list[Contender] = []
@@ -51,30 +52,45 @@ class Apart:
 
 def at_rest(source: Path, folder: Path, scale: int, runs: int) -> dict[str, dict[str, float]]:
     """For each contender, the median ms of each class, their geometric mean, and its costs."""
-    with _contenders(source, folder, keyed=False) as systems:
-        times = time_classes(systems, scale, runs, ALL_CLASSES, Apart.time)
-        return {each.name: times[each.name] | each.costs() for each in systems}
+    found, answers = {}, Answers()
+    for kinds in _heats(CONTENDERS, scale):
+        with _opened_apart(kinds, source, folder, keyed=False) as systems:
+            times = time_classes(systems, scale, runs, ALL_CLASSES, Apart.time, answers)
+            found |= {each.name: times[each.name] | each.costs() for each in systems}
+    return found
 
 
 def under_upserts(source: Path, folder: Path, scale: int) -> dict[str, dict[str, float]]:
     """Mean ms. In `mean`, each query also bears an equal share of its round's upsert."""
-    with _contenders(source, folder, keyed=True) as systems:
-        spent = {each.name: {name: [] for name in (*ALL_CLASSES, "upsert")} for each in systems}
-        drawn = {
-            name: queries(name, scale, (_ROUNDS + 1) * _QUERIES_A_ROUND) for name in ALL_CLASSES
-        }
-        for round_, rows in enumerate(_batches(source, _ROUNDS + 1)):
-            answers = {name: [] for name in ALL_CLASSES}
-            for system in systems:
-                found = {"upsert": [(system.call(_upsert, rows), None)]}
-                for name in ALL_CLASSES:
-                    found[name] = system.time(drawn[name][round_ :: _ROUNDS + 1])
-                    answers[name].append([answer for _, answer in found[name]])
-                for name, timed in found.items() if round_ else ():  # the first is a warm-up
-                    spent[system.name][name] += [ms for ms, _ in timed]
-            for name, each in answers.items():
-                check_answers(systems, each, name)
-        return {each.name: _with_shares(spent[each.name]) | each.costs() for each in systems}
+    found, answers, batches = {}, Answers(), list(_batches(source, _ROUNDS + 1))
+    for kinds in _heats([kind for kind in CONTENDERS if kind.takes_upserts], scale):
+        with _opened_apart(kinds, source, folder, keyed=True) as systems:
+            rounds = [
+                [_round(each, number, rows, scale, answers) for each in systems]
+                for number, rows in enumerate(batches)
+            ]
+            for system, (_warm_up, *own) in zip(systems, zip(*rounds, strict=True), strict=True):
+                spent = {name: [each[name] for each in own] for name in own[0]}
+                found[system.name] = _with_shares(spent) | system.costs()
+    return found
+
+
+def _heats(kinds: Sequence[type[Contender]], scale: int) -> list[Sequence[type[Contender]]]:
+    """At a large scale they run one by one, since they would not all fit in the page cache."""
+    return [kinds] if scale == 1 else [[kind] for kind in kinds]
+
+
+def _round(
+    system: Apart, number: int, rows: pa.Table, scale: int, answers: Answers
+) -> dict[str, float]:
+    """The mean ms of each class, and those of the upsert before them."""
+    upsert, means = system.call(_upsert, rows), {}
+    for name in ALL_CLASSES:
+        drawn = queries(name, scale, (_ROUNDS + 1) * _QUERIES_A_ROUND)[number :: _ROUNDS + 1]
+        timed = system.call(time_queries, drawn, _SECONDS_A_CLASS)
+        answers.check(system.name, drawn, timed, number)
+        means[name] = statistics.mean(ms for ms, _ in timed)
+    return means | {"upsert": upsert}
 
 
 def _with_shares(spent: dict[str, list[float]]) -> dict[str, float]:
@@ -97,11 +113,12 @@ def _batches(source: Path, count: int) -> Iterator[pa.Table]:
 
 
 @contextmanager
-def _contenders(source: Path, folder: Path, keyed: bool) -> Iterator[list[Apart]]:
+def _opened_apart(
+    kinds: Sequence[type[Contender]], source: Path, folder: Path, keyed: bool
+) -> Iterator[list[Apart]]:
     folder.mkdir()
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder)
-        kinds = [kind for kind in CONTENDERS if kind.takes_upserts or not keyed]
         yield [Apart(kind, stack, source, folder / kind.__name__, keyed) for kind in kinds]
 
 

@@ -119,6 +119,7 @@ class Chdb(Contender):
         self.open()
         engine = "ReplacingMergeTree" if self.keyed else "MergeTree"
         rows = f"SELECT * FROM file({str(self.source)!r})"
+        self.session.query("SET max_threads = DEFAULT")
         self.session.query("SET schema_inference_make_columns_nullable = 0")
         self.session.query(f"""
             CREATE TABLE lineitem ENGINE = {engine} ORDER BY ({_KEY})
@@ -144,6 +145,8 @@ class Chdb(Contender):
         self.session.query("CREATE DATABASE IF NOT EXISTS tpch")
         self.session.query("USE tpch")
         self.session.query(f"SET final = {int(self.keyed)}")
+        self.session.query("SET output_format_arrow_compression_method = 'none'")
+        self.session.query(f"SET max_threads = {'DEFAULT' if self.keyed else 1}")  # for lookups
 
     def query(self, sql: str) -> pa.Table:
         return self.session.query(sql, "ArrowTable")
@@ -174,7 +177,11 @@ class Delta(Contender):
     def upsert(self, rows: pa.Table) -> None:
         merge = self.table.merge(rows, " AND ".join(f"t.{c} = s.{c}" for c in KEY), "s", "t")
         merge.when_matched_update_all().when_not_matched_insert_all().execute()
+        self.vacuum()  # or each merge would take the table's disk once more
         self.open()
+
+    def vacuum(self) -> None:
+        self.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
 
 
 class DeltaZOrder(Delta):
@@ -185,7 +192,7 @@ class DeltaZOrder(Delta):
         super().build()
         self.open()
         self.table.optimize.z_order(_COLUMNS, max_spill_size=8 << 30)
-        self.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
+        self.vacuum()
 
 
 class Lance(Contender):

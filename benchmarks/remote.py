@@ -24,7 +24,6 @@ _DELAY_SECONDS = 0.02
 _COLD_RUNS = 10
 _SCAN_RUNS = 5
 _SCAN = "SELECT max(COLUMNS(*)), count(*) FROM lineitem WHERE l_quantity + l_tax > 0"
-_TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"
 
 
 class Lake(Skipstone):
@@ -33,7 +32,7 @@ class Lake(Skipstone):
     def __init__(self, name: str, sources: Path, location: str | Path, **options: object) -> None:
         self.name, self.connect = name, partial(skipstone.connect, location, **options)
         with self.connect() as db:
-            for table in _TABLES:
+            for table in TABLES:
                 db.load(table, data.table(sources, 1, table))
             for index, column in COPIES.items():
                 db.sql(f"CREATE INDEX {index} ON lineitem ({column})")
@@ -74,7 +73,7 @@ class Lakes(ExitStack):
         times = time_classes(self.all, 1, 100)
         scans = {
             "scan": [_SCAN],
-            "TPC-H": [path.read_text() for path in sorted(tpch.glob("q*.sql"))] if tpch else [],
+            "TPC-H": texts_in(tpch) if tpch else [],
         }
         for measure, texts in scans.items():
             medians = [self._in_turns(sql, is_new=False) for sql in texts]

@@ -21,7 +21,7 @@ _SEEN = 3
 _RUNS = 5
 
 
-def texts(folder: Path) -> list[str]:
+def texts_in(folder: Path) -> list[str]:
     return [path.read_text() for path in sorted(folder.glob("q*.sql"))]
 
 
@@ -33,9 +33,10 @@ class Tpch:
         for table in TABLES:
             source = data.table(sources, scale, table)
             self.duck.execute(f"CREATE VIEW {table} AS FROM {str(source)!r}")
-            if not self.db.sql(f"FROM (SHOW TABLES) WHERE name = '{table}'").fetchall():
-                self.db.load(table, source)
-        drawn = [variants(n, text, _SEEN + 1 + _RUNS) for n, text in enumerate(texts(queries), 1)]
+            self.db.load(table, source)
+        drawn = [
+            variants(n, text, _SEEN + 1 + _RUNS) for n, text in enumerate(texts_in(queries), 1)
+        ]
         self.seen = [each[:_SEEN] for each in drawn]
         self.timed = [list(islice(cycle(each[_SEEN:]), 1 + _RUNS)) for each in drawn]
 

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import data
+from tpch import TABLES, texts_in
 
 import skipstone
 
@@ -25,7 +26,6 @@ from workers import report
 MODELLED = (8, 16, 32, 64, 128)
 
 _RUNS = 3
-_TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"
 _BYTES_A_SECOND = 1.25e9 / 8  # a worker's share of 10 Gbit/s, with 8 workers on a machine
 _SLOWED, _PERIOD_SECONDS = 10, 0.1
 
@@ -44,9 +44,9 @@ class Run(NamedTuple):
 
 class Tpch:
     def __init__(self, sources: Path, queries: Path, work: Path) -> None:
-        self.queries = [path.read_text() for path in sorted(queries.glob("q*.sql"))]
+        self.queries = texts_in(queries)
         self.db = skipstone.connect(work / "lake", threads=2, cache_dir=work / "cache")
-        for table in _TABLES:
+        for table in TABLES:
             self.db.load(table, data.table(sources, 10, table))
         self.files = len(self.db.sql("SHOW FILES FROM lineitem").fetchall())
         for size in ("xsmall", "small", "medium"):

@@ -11,6 +11,7 @@ CLASSES = {
     "d": ("l_shipdate", "a sum over 7 days"),
 }
 ALL_CLASSES = CLASSES | {"e": (None, "totals by two flags")}
+RUNS = {1: 100, 10: 40}  # of a class, by scale
 KEY = "l_orderkey", "l_linenumber"
 COPIES = {f"by_{CLASSES[name][0][2:]}": CLASSES[name][0] for name in "bcd"}
 

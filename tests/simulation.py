@@ -18,7 +18,7 @@ from skipstone.store.bucket import Bucket
 from skipstone.store.disk import Disk
 from skipstone.store.local import LocalStore
 from skipstone.store.staged import StagedStore
-from skipstone.table import key_index, row_index, sieve
+from skipstone.table import lake, sieve
 from skipstone.table.writer import CubeWriter
 from skipstone.write import rows as new_rows
 
@@ -44,8 +44,7 @@ def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
     if holds_nothing:
-        monkeypatch.setattr(key_index, "_CAPACITY", 0)
-        monkeypatch.setattr(row_index, "_CAPACITY", 0)
+        monkeypatch.setattr(lake, "held_bytes", lambda _: 0)
         monkeypatch.setattr(sieve, "SMALL_FILE_ROWS", 0)
         monkeypatch.setattr(sieve, "NARROW_ROWS", 8)
 

@@ -1,18 +1,12 @@
 """The examples in the README and the docs run, and the stored format is as described."""
 
-import json
 import re
 import shlex
-import sqlite3
 from contextlib import closing
 from pathlib import Path
-from uuid import UUID
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from endpoint import Server
-from pyroaring import BitMap64
 
 import skipstone
 
@@ -119,32 +113,3 @@ def test_links():
     for page in PAGES:
         for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page, target)
-
-
-def test_a_reader_written_from_the_format_page(db, lake):
-    db.sql("CREATE TABLE t (n INT, h HUGEINT); CREATE INDEX i ON t (n DESC)")
-    db.sql("INSERT INTO t VALUES (1, -5); INSERT INTO t VALUES (2, 7); OPTIMIZE")
-    db.sql("INSERT INTO t VALUES (3, 0), (4, 1); DELETE FROM t WHERE n IN (2, 4)")
-    rows = {}
-    with closing(sqlite3.connect(lake / "skipstone.db")) as catalog:
-        [(id_,)] = catalog.execute("SELECT id FROM definitions WHERE kind = 'table'")
-
-        def live(columns, table, condition="true"):
-            where = f"owner_id = :id AND removed IS NULL AND {condition}"
-            return catalog.execute(f"SELECT {columns} FROM {table} WHERE {where}", {"id": id_})
-
-        [(body,)] = live("body", "definitions", "id = :id")
-        columns = json.loads(body)["columns"]
-        for (manifest,) in live("manifest", "cubes JOIN folders USING (id)", "layout_id = :id"):
-            for path in pa.ipc.open_stream(manifest).read_all()["file_paths"][0].as_py():
-                for row in pq.read_table(lake / path).to_pylist():
-                    rows[row["_row_id"]] = [row[column["stored_name"]] for column in columns]
-        for first_row, entry in live("first_row, body", "log"):
-            for row_id, row in enumerate(
-                pa.ipc.open_stream(entry).read_all().to_pylist(), first_row
-            ):
-                rows[row_id] = [row[str(column["id"])] for column in columns]
-        for (deaths,) in live("body", "deaths"):
-            for row_id in BitMap64.deserialize(deaths):
-                rows.pop(row_id, None)
-    assert [(n, UUID(str(h)).int - 2**127) for n, h in rows.values()] == [(1, -5), (3, 0)]

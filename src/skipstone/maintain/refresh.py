@@ -27,7 +27,7 @@ from skipstone.plan.pruning import select
 from skipstone.plan.shape import Use
 from skipstone.plan.view_sql import DOUBT
 from skipstone.read.access import Access, Run
-from skipstone.read.catch_up import CatchUp, rows_to_read
+from skipstone.read.catch_up import CatchUp, can_hold, rows_to_read
 from skipstone.read.deltas import ids_of, living_groups, without
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
@@ -71,7 +71,8 @@ class Refresher:
             return ""
         semantics = self._engine.semantics
         report, made = "worked its changes in", None
-        if blueprint.block and not (in_full or isinstance(lags, str)) and _pays(blueprint, lags):
+        are_held = can_hold(self._lake, snapshot, blueprint)
+        if not (in_full or isinstance(lags, str)) and _pays(blueprint, lags, are_held):
             with suppress(ConflictError, OperationalError):  # a file that it needs is gone
                 made = self._make(blueprint, _increment)
         if made is None:
@@ -146,9 +147,9 @@ class Refresher:
         self._transaction.apply(step)
 
 
-def _pays(blueprint: Blueprint, lags: Sequence[Lag]) -> bool:
-    rows = sum(lag.rows for lag in lags)
-    return rows_to_read(lags, bool(blueprint.totals)) < max(rows, _SMALL_STORE_ROWS)
+def _pays(blueprint: Blueprint, lags: Sequence[Lag], are_held: bool) -> bool:
+    most = max(sum(lag.rows for lag in lags), _SMALL_STORE_ROWS)
+    return bool(blueprint.block) and rows_to_read(lags, bool(blueprint.totals), are_held) < most
 
 
 def _increment(run: Run, blueprint: Blueprint, stack: ExitStack) -> _Rows:

@@ -19,7 +19,7 @@ from skipstone.model.definitions import Table, View
 from skipstone.model.semantics import Semantics
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.blueprints import Blueprint
-from skipstone.read.catch_up import rows_to_read
+from skipstone.read.catch_up import can_hold, rows_to_read
 from skipstone.read.outlook import Outlook
 from skipstone.table.lake import Lake
 from skipstone.write.transaction import Transaction
@@ -31,6 +31,7 @@ ADDED_ROWS = 4096
 REMOVED_ROWS = 16
 _CHANGES_FOR_A_REBUILD = 64
 _ROWS_READ_FOR_A_CHANGE = 1024
+_SCATTERED_ROWS = 4096  # fewer are not worth reading a table into memory
 _FEW_ROWS = 250_000
 _EAGER = policy.STRATEGIES["eager"]
 _READING_SCALE = 16  # reading a row takes far less than rewriting it
@@ -121,7 +122,8 @@ class ViewUpkeep:
                         view_id, effort
                     )
             views = self._outlook.views(snapshot.definitions)
-            if not _is_due(views.blueprint(view), views.lags(view, snapshot), snapshot, effort):
+            blueprint = views.blueprint(view)
+            if not _is_due(self._lake, blueprint, views.lags(view, snapshot), snapshot, effort):
                 return False
             report = self._refresher(transaction).refresh(view)
             if not transaction.commit():
@@ -158,7 +160,7 @@ class _Pause:
 
 
 def _is_due(
-    blueprint: Blueprint, lags: list[Lag] | str, snapshot: Snapshot, effort: Effort
+    lake: Lake, blueprint: Blueprint, lags: list[Lag] | str, snapshot: Snapshot, effort: Effort
 ) -> bool:
     rows: float = sum(snapshot.contents(table).live_rows for table in blueprint.tables)
     most = effort.max_rows * _READING_SCALE
@@ -169,7 +171,9 @@ def _is_due(
         return changes > 0
     can_subtract = all(each.can_subtract for each in blueprint.partials)
     if blueprint.block and (can_subtract or not any(lag.removed for lag in lags)):
-        rows = min(rows, rows_to_read(lags, bool(blueprint.totals)))
+        is_scattered = sum(lag.removed for lag in lags) >= _SCATTERED_ROWS
+        are_held = is_scattered and can_hold(lake, snapshot, blueprint)
+        rows = min(rows, rows_to_read(lags, bool(blueprint.totals), are_held))
     elif changes < _CHANGES_FOR_A_REBUILD:
         return False
     return _are_many(lags) and rows <= max(_FEW_ROWS, min(most, changes * _ROWS_READ_FOR_A_CHANGE))

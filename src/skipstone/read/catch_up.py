@@ -21,6 +21,7 @@ from skipstone.errors import ConflictError
 from skipstone.model.coverage import Coverage, Lag
 from skipstone.model.deaths import id_array
 from skipstone.model.definitions import Table
+from skipstone.model.snapshot import Snapshot
 from skipstone.plan import view_sql
 from skipstone.plan.blocks import column_sql
 from skipstone.plan.blueprints import Blueprint
@@ -29,20 +30,32 @@ from skipstone.plan.shape import Use
 from skipstone.plan.view_sql import STORED_ID, id_name
 from skipstone.read.access import Access, Run
 from skipstone.sql.quoting import identifier
+from skipstone.table.lake import Lake
 from skipstone.table.picking import pick
 
 _ROWS_AROUND_ONE = 16_384
+_ROWS_FOR_A_HELD_ONE = 256
 _PICKING_SHARE = 1 / 2
 
 
-def rows_to_read(lags: Sequence[Lag], subtracts: bool) -> float:
-    """About how many it takes to catch up."""
+def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_held: bool = False) -> float:
+    """About how many it takes to catch up. Removed rows that `are_held` in memory need no scan."""
     rows, total = 0.0, sum(lag.rows for lag in lags)
+    around = _ROWS_FOR_A_HELD_ONE if are_held else _ROWS_AROUND_ONE
     for lag in lags:
         removed = lag.removed if subtracts else 0
-        rows += lag.added + min(removed * _ROWS_AROUND_ONE, lag.rows + removed) * _PICKING_SHARE
+        rows += lag.added + min(removed * around, lag.rows + removed) * _PICKING_SHARE
         rows += (total - lag.rows) * (bool(lag.added) + bool(removed))
     return rows
+
+
+def can_hold(lake: Lake, snapshot: Snapshot, blueprint: Blueprint) -> bool:
+    """Whether the row index is likely to have room for what the view reads of its tables."""
+    block = blueprint.block
+    return block is not None and all(
+        lake.row_index.may_have_room(block.columns_of(table), snapshot.contents(table).own.rows)
+        for table in blueprint.tables
+    )
 
 
 class CatchUp:

@@ -27,7 +27,6 @@ from skipstone.table.memtable import Segment
 
 KEY, SEQUENCE = "key", "sequence"
 
-_CAPACITY = 512 << 20
 _OWN_CODES = frozenset({
     "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE",
     "VARCHAR", "BLOB",
@@ -85,9 +84,9 @@ class Keys:
 
 
 class KeyIndex:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
-        self._files = Cache[Keys](_CAPACITY)
+        self._files = Cache[Keys](capacity)
         self._segments: WeakKeyDictionary[Segment, Keys] = WeakKeyDictionary()
 
     def has_room(self, rows: int, like: Keys) -> bool:

@@ -25,11 +25,13 @@ from skipstone.model.cube import Cube, DataFile, Manifest
 from skipstone.model.log import Entry
 from skipstone.model.snapshot import Contents
 from skipstone.plan.pruning import Selection
+from skipstone.store.machine import memory_bytes
 from skipstone.store.outside import is_remote
 from skipstone.store.place import DATA, SPILL, data_folder
 from skipstone.store.roots import RootKey, root_key
-from skipstone.store.settings import Storage
+from skipstone.store.settings import Settings, Storage
 from skipstone.table.executor import Executor
+from skipstone.table.key_index import KeyIndex
 from skipstone.table.manifest_format import read_manifest
 from skipstone.table.memtable import Memtables
 from skipstone.table.mounting import open_store
@@ -37,7 +39,15 @@ from skipstone.table.row_index import RowIndex
 from skipstone.table.shelf import Shelf
 from skipstone.table.summaries import Summaries
 
+_LEAST_HELD_BYTES = 512 << 20
+_MACHINE_SHARES = 10
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
+
+
+def held_bytes(settings: Settings) -> int:
+    """For the keys that upserts look up, and as many for the rows that views subtract."""
+    share = 0 if settings.memory_limit else memory_bytes() // _MACHINE_SHARES
+    return max(_LEAST_HELD_BYTES, share)
 
 
 def entry_path(folder_id: str) -> str:
@@ -66,7 +76,8 @@ class Lake(Shelf):
         self.executor = Executor()
         self.memtables = Memtables(self.read_entry)
         self.summaries = Summaries(self.store)
-        self.row_index = RowIndex(self.store)
+        self.key_index = KeyIndex(self.store, held := held_bytes(settings))
+        self.row_index = RowIndex(self.store, held)
         self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
         self.full_scans = WeakKeyDictionary()
         # A manifest stays for as long as some snapshot holds its cube.

@@ -6,7 +6,7 @@ would otherwise scan it.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -23,8 +23,9 @@ from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 from skipstone.table.files import id_offset, read_files
 
-_CAPACITY = 256 << 20
 _SAMPLED_ROWS = 2048
+_WIDTHS = {"decimal": 16, "integer": 4, "date": 4}
+_USUAL_WIDTH = 8
 
 
 class Piece(NamedTuple):
@@ -58,14 +59,19 @@ class _Held(NamedTuple):
 
 
 class RowIndex:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
-        self._files = Cache[_Held](_CAPACITY)
+        self._files = Cache[_Held](capacity)
+
+    def may_have_room(self, columns: Iterable[Column], rows: int) -> bool:
+        """A guess from the types alone."""
+        width = sum(_WIDTHS.get(column.type.id, _USUAL_WIDTH) for column in columns)
+        return rows * (width + 4) <= 0.9 * self._files.capacity
 
     def has_room(self, link: Link, piece: Piece, rows: int) -> bool:
         """For so many rows like those of this piece."""
         like = self._files.peek(piece.key) or self._read(link, piece, f"LIMIT {_SAMPLED_ROWS}")
-        return rows * like.nbytes / len(like.offsets) <= 0.9 * _CAPACITY
+        return rows * like.nbytes / len(like.offsets) <= 0.9 * self._files.capacity
 
     def find(self, link: Link, piece: Piece, ids: Ids) -> pa.Table:
         """Those that it has, with ROW_ID and with the columns named as in the log."""

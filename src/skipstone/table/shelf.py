@@ -5,14 +5,12 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 
 from skipstone.store.store import Store
-from skipstone.table.key_index import KeyIndex
 from skipstone.table.sieve import Sieve
 
 
 class Shelf:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self.key_index = KeyIndex(store)
         self.sieve = Sieve(store)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:

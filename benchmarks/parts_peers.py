@@ -1,0 +1,85 @@
+"""The comparison with other systems."""
+
+import statistics
+from argparse import Namespace
+from pathlib import Path
+
+import comparison
+import data
+from contenders import Ours
+from report import Figures, print_table
+from start_up import time_start
+from systems import Skipstone
+from tpch import Tpch
+from workload import RUNS
+
+
+def sf1(arguments: Namespace, work: Path) -> Figures:
+    found = comparison.at_rest(data.lineitem(arguments.data, 1), work / "all", 1, RUNS[1])
+    if arguments.chart:
+        from chart import draw
+
+        draw(found, arguments.chart)
+    return _compare("SF1", found)
+
+
+def sf10(arguments: Namespace, work: Path) -> Figures:
+    source = data.lineitem(arguments.data, 10)
+    return _compare("SF10", comparison.at_rest(source, work / "all", 10, RUNS[10]))
+
+
+def changing(arguments: Namespace, work: Path) -> Figures:
+    source = data.lineitem(arguments.data, 1)
+    return _compare("SF1 under upserts", comparison.under_upserts(source, work / "all", 1))
+
+
+def changing10(arguments: Namespace, work: Path) -> Figures:
+    source = data.lineitem(arguments.data, 10)
+    return _compare("SF10 under upserts", comparison.under_upserts(source, work / "all", 10))
+
+
+def tpch(arguments: Namespace, work: Path) -> Figures:
+    if arguments.tpch is None:
+        return [("TPC-H", "not measured without --tpch")]
+    lake = Tpch(arguments.data, 1, arguments.tpch, work / "lake")
+    plain = lake.all_times()
+    seconds, growth = lake.follow_advice()
+    advised = lake.all_times()
+    rows = [
+        (f"Q{number}", *(f"{ms:.0f}" for ms in (*before, *after)))
+        for number, (before, after) in enumerate(zip(plain, advised, strict=True), 1)
+    ]
+    print_table(("TPC-H SF1, ms", "no index", "DuckDB", "advised", "DuckDB"), rows)
+    figures = []
+    for design, times in (("no index", plain), ("`ADVISE BUDGET '4x' APPLY`", advised)):
+        ours, theirs = map(sum, zip(*times, strict=True))
+        ratios = [one / other for one, other in times]
+        worst = f"Q{ratios.index(max(ratios)) + 1} at {max(ratios):.2f}x"
+        figure = f"{ours / theirs:.2f}x its time in all ({ours:,.0f} ms and {theirs:,.0f} ms), "
+        figure += f"{statistics.geometric_mean(ratios):.2f}x as a mean, and {worst}"
+        figures.append((f"TPC-H SF1 with {design}, against DuckDB over Parquet", figure))
+    return [*figures, ("the same: `ADVISE ... APPLY`", f"{seconds:.0f} s; {growth:.1f}x the disk")]
+
+
+def start(arguments: Namespace, work: Path) -> Figures:
+    Skipstone(data.lineitem(arguments.data, 1), work / "lake").db.close()
+    ours, theirs, libraries = time_start(work / "lake")
+    title = f"a new process with one lookup, against importing {', '.join(sorted(libraries))}"
+    return [(title, f"{ours / theirs:.2f}x its time ({ours:.0f} ms and {theirs:.0f} ms)")]
+
+
+def _compare(title: str, found: dict[str, dict[str, float]]) -> list[tuple[str, str]]:
+    """Prints all, and gives the ratio to the fastest peer."""
+    ranked = sorted(found, key=lambda name: found[name]["mean"])
+    rows = [
+        (name, *(f"{x:,.{0 if x >= 100 else 1 if x >= 10 else 2}f}" for x in found[name].values()))
+        for name in ranked
+    ]
+    print_table((f"{title}, ms", *found[Ours.name]), rows)
+    peer = next(name for name in ranked if name != Ours.name)
+    ours, theirs = found[Ours.name]["mean"], found[peer]["mean"]
+    figure = f"{max(ours / theirs, theirs / ours):.2f}x {'faster' if ours < theirs else 'slower'}"
+    return [(f"{title}, a to e against the fastest peer, {peer}", figure)]
+
+
+PARTS = sf1, changing, tpch, start, sf10, changing10

@@ -1,0 +1,121 @@
+"""S3, encryption, warehouses and the server. They import their servers only when they run."""
+
+from argparse import Namespace
+from pathlib import Path
+
+import data
+from report import Figures, both, print_table
+from systems import Skipstone
+from workload import CLASSES, RUNS
+
+_CROWD_SECONDS = 300
+
+
+def remote(arguments: Namespace, work: Path) -> Figures:
+    from remote import LOCAL, LOCAL_ENCRYPTED, S3, S3_ENCRYPTED, Lakes
+
+    with Lakes(arguments.data, work) as lakes:
+        times, requests = lakes.warm_times(arguments.tpch)
+        cold = {lake.name: lakes.cold_lookups(lake) for lake in lakes.all[2:]}
+    rows = [(name, *(f"{ms:,.2f}" for ms in each.values())) for name, each in times.items()]
+    print_table(("SF1, warm, ms", *times[LOCAL]), rows)
+    figures = [
+        (
+            f"SF1, class b with an empty cache, {name}",
+            f"{chain} requests in sequence and {size / 1e6:.2f} MB at most; {ms:.0f} ms",
+        )
+        for name, (chain, size, ms) in cold.items()
+    ]
+    for ours, theirs in ((S3, LOCAL), (LOCAL_ENCRYPTED, LOCAL), (S3_ENCRYPTED, S3)):
+        ratios = (f"{name} {ms / times[theirs][name]:.2f}x" for name, ms in times[ours].items())
+        figures.append((f"SF1, warm: {ours}, against {theirs}", ", ".join(ratios)))
+    return [*figures, ("the same: requests to S3", str(requests))]
+
+
+def warehouses(arguments: Namespace, work: Path) -> Figures:
+    from warehouses import MODELLED, Tpch, cache_hits, modelled
+
+    if arguments.tpch is None:
+        return [("warehouses", "not measured without --tpch")]
+    tpch = Tpch(arguments.data, arguments.tpch, work)
+    with tpch.db:
+        here, one, two = zip(*map(tpch.times, tpch.queries), strict=True)
+        runs = [(tpch.analysed(q, "xsmall"), tpch.analysed(q, "small")) for q in tpch.queries]
+        local_build, build = tpch.index_times()
+        stealing, waiting = tpch.with_a_slow_worker()
+    second, grown, files = cache_hits(arguments.data, tpch.queries[0], work)
+    rows = [
+        (
+            f"{name} at SF{10 * scale}",
+            *(f"{sum(modelled(runs, tpch.files, n, scale)[:count]):,.1f}" for n in MODELLED),
+        )
+        for scale in (1, 100)
+        for name, count in (("Q1", 1), ("all 22", 22))
+    ]
+    print_table(("modelled seconds, by workers", *map(str, MODELLED)), rows)
+    few = sum(run.received < 0.05 * run.scanned for _, run in runs)
+    return [
+        *(
+            (f"SF10, Q{n} on 2 workers against 1", both(1000 * two[n - 1], 1000 * one[n - 1]))
+            for n in (1, 6)
+        ),
+        (
+            "SF10, TPC-H on 2 workers against one process with 2 threads",
+            f"{sum(two) / sum(here):.2f}x its time ({sum(two):.1f} s and {sum(here):.1f} s)",
+        ),
+        ("the same: queries whose coordinator gets under 5% of the bytes scanned", f"{few} of 22"),
+        (
+            "SF10, a sorted copy of `orders` on 2 workers against that process",
+            f"{build / local_build:.2f}x its time ({build:.1f} s and {local_build:.1f} s)",
+        ),
+        (
+            "SF10, Q1 with one of 4 workers slowed tenfold, stealing against not",
+            both(1000 * stealing, 1000 * waiting),
+        ),
+        (
+            "cache hits of a second run on 4 workers; just after growing to 8",
+            f"{second:.0%}; {grown:.0%} (of {files} files)",
+        ),
+    ]
+
+
+def endpoint(arguments: Namespace, work: Path) -> Figures:
+    import served
+
+    lake = Skipstone(data.lineitem(arguments.data, 1), work / "lake")
+    times = served.time_lookups(lake, work / "lake", RUNS[1])
+    rows = [(name, *(f"{ms:.2f}" for ms in each.values())) for name, each in times.items()]
+    print_table(("SF1 through a server, ms", *CLASSES, "mean"), rows)
+    local, figures = times.pop(lake.name), []
+    for name, each in times.items():
+        ratios = ", ".join(f"{key} {each[key] / local[key]:.2f}x" for key in each)
+        figures.append((f"{name}, against the lake in the process", ratios))
+    for size, seconds, peak in (served.stream(work / "lake", copies) for copies in (1, 4)):
+        figure = f"{peak / 1e9:.2f} GB resident at most, in {seconds:.1f} s"
+        figures.append((f"the server, while it streams {size / 1e9:.1f} GB", figure))
+    return figures
+
+
+def crowd(arguments: Namespace, work: Path) -> Figures:
+    import served
+
+    found = served.crowd(work / "lake", _CROWD_SECONDS)
+    (alone, beside), (slow_alone, slow_beside) = found.medians, found.tails
+    return [
+        (
+            "32 clients for 5 minutes: requests; errors",
+            f"{found.requests:,}; {len(found.errors)} {' '.join(set(found.errors[:3]))}",
+        ),
+        (
+            "the server's memory in each minute, MB",
+            ", ".join(f"{each / 1e6:.0f}" for each in found.memory),
+        ),
+        (
+            "their requests beside a runaway, against without",
+            f"median {beside / alone:.2f}x ({beside:.0f} ms and {alone:.0f} ms); "
+            f"99th percentile {slow_beside:.0f} ms and {slow_alone:.0f} ms",
+        ),
+    ]
+
+
+PARTS = remote, warehouses, endpoint, crowd
