@@ -9,6 +9,7 @@ from pathlib import Path
 import data
 from lookups import rows_of, time_classes, timed_run
 from systems import Skipstone
+from tpch import TABLES, texts_in
 from workload import COPIES, queries
 
 import skipstone
