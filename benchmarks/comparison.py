@@ -133,4 +133,6 @@ def _call(function: Callable, *arguments: object):
 
 
 def _upsert(system: Contender, rows: pa.Table) -> float:
-    return timed_run(lambda: system.upsert(rows))[0]
+    ms, _ = timed_run(lambda: system.upsert(rows))
+    system.tidy()
+    return ms

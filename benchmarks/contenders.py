@@ -34,6 +34,9 @@ class Contender:
         sql = query.sql("lineitem")
         return lambda: self.query(sql)
 
+    def tidy(self) -> None:
+        """After an upsert, and not timed."""
+
     def batches(self) -> pa.RecordBatchReader:
         return pyarrow.dataset.dataset(self.source).scanner(batch_readahead=2).to_reader()
 
@@ -119,7 +122,6 @@ class Chdb(Contender):
         self.open()
         engine = "ReplacingMergeTree" if self.keyed else "MergeTree"
         rows = f"SELECT * FROM file({str(self.source)!r})"
-        self.session.query("SET max_threads = DEFAULT")
         self.session.query("SET schema_inference_make_columns_nullable = 0")
         self.session.query(f"""
             CREATE TABLE lineitem ENGINE = {engine} ORDER BY ({_KEY})
@@ -146,7 +148,6 @@ class Chdb(Contender):
         self.session.query("USE tpch")
         self.session.query(f"SET final = {int(self.keyed)}")
         self.session.query("SET output_format_arrow_compression_method = 'none'")
-        self.session.query(f"SET max_threads = {'DEFAULT' if self.keyed else 1}")  # for lookups
 
     def query(self, sql: str) -> pa.Table:
         return self.session.query(sql, "ArrowTable")
@@ -177,10 +178,10 @@ class Delta(Contender):
     def upsert(self, rows: pa.Table) -> None:
         merge = self.table.merge(rows, " AND ".join(f"t.{c} = s.{c}" for c in KEY), "s", "t")
         merge.when_matched_update_all().when_not_matched_insert_all().execute()
-        self.vacuum()  # or each merge would take the table's disk once more
         self.open()
 
-    def vacuum(self) -> None:
+    def tidy(self) -> None:
+        """Or each merge would take the table's disk once more."""
         self.table.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False)
 
 
@@ -192,7 +193,7 @@ class DeltaZOrder(Delta):
         super().build()
         self.open()
         self.table.optimize.z_order(_COLUMNS, max_spill_size=8 << 30)
-        self.vacuum()
+        self.tidy()
 
 
 class Lance(Contender):

@@ -53,12 +53,11 @@ class Tpch:
         return ours, theirs
 
     def all_times(self) -> list[tuple[float, float]]:
-        self.db.sql("SET query_history = false")
         return [self.times(number) for number in range(1, len(self.timed) + 1)]
 
     def follow_advice(self) -> tuple[float, float]:
         """The seconds that it takes, and by what factor the lake grows."""
-        self.db.sql("SET query_history = true")
+        self.db.sql("VACUUM RETAIN 0 SECONDS")  # which forgets the timed queries
         for text in (text for each in self.seen for text in each):
             self.db.sql(text).to_arrow_table()
         before = size_of(self.folder)

@@ -15,7 +15,15 @@ _REGIONS = {
 _NATIONS = [nation for nations in _REGIONS.values() for nation in nations]
 _SEGMENTS = "AUTOMOBILE", "BUILDING", "FURNITURE", "HOUSEHOLD", "MACHINERY"
 _MODES = "AIR", "FOB", "MAIL", "RAIL", "REG AIR", "SHIP", "TRUCK"
-_COLOURS = "almond", "azure", "coral", "forest", "green", "ivory", "khaki", "linen", "navy", "plum"
+_COLOURS = """
+    almond antique aquamarine azure beige bisque black blanched blue blush brown burlywood burnished
+    chartreuse chiffon chocolate coral cornflower cornsilk cream cyan dark deep dim dodger drab
+    firebrick floral forest frosted gainsboro ghost goldenrod green grey honeydew hot indian ivory
+    khaki lace lavender lawn lemon light lime linen magenta maroon medium metallic midnight mint
+    misty moccasin navajo navy olive orange orchid pale papaya peach peru pink plum powder puff
+    purple red rose rosy royal saddle salmon sandy seashell sienna sky slate smoke snow spring steel
+    tan thistle tomato turquoise violet wheat white yellow
+""".split()  # noqa: SIM905
 _TYPE = (
     ("STANDARD", "SMALL", "MEDIUM", "LARGE", "ECONOMY", "PROMO"),
     ("ANODIZED", "BURNISHED", "PLATED", "POLISHED", "BRUSHED"),

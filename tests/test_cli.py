@@ -145,3 +145,22 @@ def test_a_script_that_ends_inside_a_transaction_fails(lake):
     ended = run("sql", lake, "CREATE TABLE t (a INT); BEGIN; INSERT INTO t VALUES (1)")
     assert (ended.returncode, "rolled back" in ended.stderr) == (1, True)
     assert run("sql", lake, "--format", "csv", "SELECT count(*) AS n FROM t").stdout == "n\n0\n"
+
+
+def test_a_missing_extra_is_named(tmp_path, root_key):
+    program = """if True:
+        import sys
+        sys.modules.update(dict.fromkeys(["cryptography", "fsspec", "obstore"]))
+        import skipstone
+        for sql, key in (
+            ("SELECT 1", sys.argv[2]),
+            ("CREATE EXTERNAL TABLE e FROM 's3://bucket/x/'", None),
+            ("FROM read_parquet('s3://bucket/a.parquet')", None),
+        ):
+            try:
+                skipstone.connect(sys.argv[1], key=key).sql(sql)
+            except skipstone.NotSupportedError as error:
+                print(str(error).split()[-1])
+    """
+    said = subprocess.check_output([sys.executable, "-c", program, tmp_path / "lake", root_key])
+    assert said.split() == [b"'skipstone[crypto]'", b"'skipstone[s3]'", b"'skipstone[s3]'"]

@@ -66,6 +66,8 @@ def test_a_parameter_is_exact_or_refused(db):
     given = [np.int32(7), np.float32(0.5), np.True_, np.datetime64("2024-01-01T00:00:01", "ns")]
     expected = 7, 0.5, True, dt.datetime(2024, 1, 1, 0, 0, 1)
     assert db.sql("SELECT ?, ?, ?, ?", given).fetchone() == expected
+    given = [pd.Timestamp.max, Decimal(0.1), Decimal("1." + "0" * 40)]  # noqa: RUF032
+    assert db.sql("SELECT year(?), ?, ?", given).fetchone() == (2262, 0.1, 1)
     for value in (
         FINE,
         [FINE],
@@ -92,10 +94,11 @@ def test_frames_and_dicts_lose_nothing(db):
 
 
 def test_a_load_says_what_it_leaves_out(db, save, tmp_path, caplog):
-    for name in ("a.csv", "license.csv", "README.txt", "run.log"):
+    for name in ("a.csv", "license.csv", "README.TXT", "run.log"):
         save("code,n\n12E3,1\n,\n", f"in/{name}")
     db.load("t", tmp_path / "in")
     assert db.sql("FROM t").fetchall() == [("12E3", 1)] * 2
+    assert db.sql("FROM '{}'".format(save("n\n1.5\n10e6\n"))).types == ["DOUBLE"]
     assert "2 lines of only delimiters" in caplog.text and "run.log" in caplog.text
 
 
@@ -125,5 +128,6 @@ def test_parquet_that_would_be_read_as_something_else(db, tmp_path):
 
 def test_erasing_a_table_s_past_erases_its_queries(db):
     db.sql("CREATE TABLE people AS SELECT 'x' AS name; CREATE TABLE other AS SELECT 1")
-    db.sql("FROM other; DELETE FROM people WHERE name = 'secret'; VACUUM people RETAIN 0 SECONDS")
-    assert [row[0] for row in db.sql("SHOW QUERIES")] == ["FROM other"]
+    db.sql("FROM other people; DELETE FROM people WHERE name = 'secret'")
+    db.sql("ALTER TABLE people RENAME TO folk; VACUUM folk RETAIN 0 SECONDS")
+    assert [row[0] for row in db.sql("SHOW QUERIES")] == ["FROM other people"]

@@ -102,10 +102,10 @@ def test_examples_of_accounts(db):
 
 
 def test_examples_of_the_server(db, lake):
-    [commands], [program] = (examples(ROOT / "docs" / "server.md", each) for each in ("sh", "py"))
+    [commands], programs = (examples(ROOT / "docs" / "server.md", each) for each in ("sh", "py"))
     db.sql(shlex.split(commands)[3])
     with closing(Server(lake)) as server:
-        exec(program.replace("grpc://127.0.0.1:8815", server.url), {})
+        exec("".join(programs).replace("grpc://127.0.0.1:8815", server.url), {})
     assert db.sql("SELECT born FROM people").fetchall() == [(1815,)]
 
 

@@ -353,3 +353,11 @@ def test_hives_aggregate_index(twins):
         db.sql("DROP MATERIALIZED VIEW default__t_i__")
     db.sql("DROP INDEX i ON t; CREATE INDEX j ON TABLE t (g) AS 'aggregate'; DROP TABLE t")
     assert db.sql("SHOW TABLES").fetchall() == []
+
+
+def test_scattered_rows_that_have_none_of_a_view_s_columns(twins):
+    twins.run("CREATE TABLE wide AS FROM range(9000) r(i); ALTER TABLE wide ADD z INT DEFAULT 4")
+    twins.db.sql("CREATE MATERIALIZED VIEW by_z AS SELECT z, count(*) FROM wide GROUP BY z")
+    twins.run("DELETE FROM wide WHERE i % 31 = 0")
+    always = twins.check("SELECT z, count(*) FROM wide GROUP BY z")[-1]
+    assert always.scans[0].source == "by_z"

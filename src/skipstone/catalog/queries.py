@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 import sqlalchemy as sa
@@ -14,9 +14,7 @@ from skipstone.catalog import tables, usage
 from skipstone.catalog.connection import Record, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.keyring import QUERIES
-from skipstone.model.names import fold
 from skipstone.model.queries import KEPT_SECONDS, MOST_SHAPES, Example, QueryShape, Source
-from skipstone.sql.words import words_in
 
 _PATIENCE_SECONDS = 0.25
 
@@ -61,20 +59,15 @@ def add(database: Database, shapes: Sequence[QueryShape], days: Mapping[int, usa
         connection.run(_TRIM)
 
 
-def forget(database: Database, seconds: float, table: str | None) -> None:
-    """Those that have not run for so long; with a `table`, only those that name it."""
+def forget(database: Database, seconds: float, only: Callable[[QueryShape], bool] | None) -> None:
+    """Those that have not run for so long."""
     with database.writing() as connection:
-        if table is None:
+        if only is None:
             connection.run(_EXPIRE, time=_ago(seconds))
             return
         old = (row for row in connection.run(_ALL, time=0) if row["last_seen"] <= _ago(seconds))
-        if ids := [{"id": row["id"]} for row in old if _names(_shape(row), table)]:
+        if ids := [{"id": row["id"]} for row in old if only(_shape(row))]:
             connection.write(_DELETE, ids)
-
-
-def _names(shape: QueryShape, table: str) -> bool:
-    sources = {fold(each.name) for each in shape.sources.values()}
-    return fold(table) in sources or fold(table) in words_in(shape.text).names
 
 
 def _ago(seconds: float) -> int:

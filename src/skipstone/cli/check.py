@@ -12,7 +12,8 @@ from skipstone.cli.options import (
     opened,
 )
 from skipstone.cli.output import note
-from skipstone.model.text import printable
+from skipstone.client.connection import is_server
+from skipstone.model.text import counted, printable
 from skipstone.sql.quoting import identifier
 
 
@@ -22,6 +23,8 @@ from skipstone.sql.quoting import identifier
 @lake_options
 def check(lake: str, **options: Any) -> None:
     """Verify every file against the catalog, bounds against data, and indexes against tables."""
+    if is_server(lake):
+        raise click.UsageError("A check reads the lake's files. Name the lake's folder.")
     with opened(lake, read_only=True, **options) as db, interruptible(db):
         problems, version = db.check(), db.version
         for name, is_current in () if options["account"] else db.sql("SHOW ACCOUNTS").fetchall():
@@ -31,5 +34,5 @@ def check(lake: str, **options: Any) -> None:
     for problem in problems:
         click.echo(printable(problem))
     if problems:
-        raise click.ClickException(f"Found {len(problems):,} problem{'s' * (len(problems) > 1)}.")
+        raise click.ClickException(f"Found {counted(len(problems), 'problem')}.")
     note(f"The lake is sound, at version {version}.")

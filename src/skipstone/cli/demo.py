@@ -85,7 +85,8 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
     with progress_bar(db, "trips"):
         db.sql(_TRIPS, {"rows": rows})
     size = sum(row[-1] for row in db.sql("SHOW FILES FROM trips"))
-    note(f"It takes {size_text(size)}. Each index is a copy of its rows in another order.\n")
+    note(f"It takes {size_text(size)}. That order serves a query by time, which needs no index.")
+    note("Each index is a copy of its rows in another order.\n")
 
     before = [_measure(db, question.query) for question in _QUESTIONS]
     for index in (question.index for question in _QUESTIONS if question.index):
@@ -128,7 +129,8 @@ def _compared(db: Connection, before: list[_Measured]) -> Table:
             raise InternalError(f"An index changed the answer to: {question.query}")
         files = (f"{each.scan.files_read}/{each.scan.files_total}" for each in (old, new))
         times = map(duration_text, (old.seconds, new.seconds))
-        gain = f"{old.seconds / new.seconds:.1f}x"
+        is_helped = new.scan.source != old.scan.source
+        gain = f"{old.seconds / new.seconds:.1f}x" if is_helped else "none"
         table.add_row(question.title, new.scan.source, *files, *times, gain)
     return table
 

@@ -14,10 +14,10 @@ from skipstone.cli.options import (
     opened,
     warehouse_option,
 )
-from skipstone.cli.output import note, rows_text
+from skipstone.cli.output import note
 from skipstone.cli.progress import progress_bar
 from skipstone.interop.options import FORMATS, FileOptions
-from skipstone.model.text import printable
+from skipstone.model.text import counted, printable
 from skipstone.store.outside import is_remote
 
 
@@ -58,4 +58,4 @@ def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
     with opened(lake, **options) as db:
         with progress_bar(db, f"Loading {table}"):
             rows = db.load(table, *files, **given).rowcount
-        note(f"Loaded {rows_text(rows)} into {table}.")
+        note(f"Loaded {counted(rows, 'row')} into {table}.")

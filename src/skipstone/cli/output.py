@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from skipstone.client.result import Result
-from skipstone.model.text import printable
+from skipstone.model.text import counted, printable
 
 FORMATS = ("table", "csv", "json", "jsonl")
 
@@ -36,15 +36,11 @@ def log_with_times(log: logging.Logger) -> None:
     log.setLevel(logging.INFO)
 
 
-def rows_text(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
-
-
 def print_result(result: Result, form: str) -> None:
     if not result.columns:
         return
     if result.is_receipt and result.rowcount >= 0:
-        note(f"Wrote {rows_text(result.rowcount)}.")
+        note(f"Wrote {counted(result.rowcount, 'row')}.")
     elif result.is_receipt and form != "table":
         note(repr(result))
     elif form == "table":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 from collections.abc import Iterable, Mapping, Sequence
-from decimal import Decimal
+from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 import numpy as np
@@ -33,26 +33,38 @@ def _value(value: Any) -> Any:
         return value
     if kind is list or kind is tuple:
         return kind(map(_value, value))
-    if kind is dict:
+    if isinstance(value, dict):
         return {key: _value(each) for key, each in value.items()}
     if isinstance(value, np.generic):
         return _of_numpy(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
+        return list(map(_value, value))
+    if isinstance(value, Decimal) and value.is_finite() and _digits(value) > _MOST_DIGITS:
+        return _of_long_decimal(value)
     if isinstance(value, int) and value.bit_length() > _MOST_BITS:
         raise _inexact(f"an integer of over {_MOST_BITS} bits", "BIGNUM")
-    if isinstance(value, Decimal) and value.is_finite() and _digits(value) > _MOST_DIGITS:
-        raise _inexact(f"a Decimal of over {_MOST_DIGITS} digits", "DOUBLE")
-    if getattr(value, "nanosecond", 0) > 0 or getattr(value, "nanoseconds", 0) > 0:  # as in pandas
+    # Those of pandas. Its least and greatest times stand for no limit.
+    if getattr(value, "nanosecond", 0) > 0 and value not in (value.min, value.max):
+        raise _too_fine()
+    if getattr(value, "nanoseconds", 0) > 0:
         raise _too_fine()
     return value
 
 
 def _of_numpy(value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64) and isinstance(value.item(), int):
-        coarse = value.astype(f"{value.dtype.kind}8[us]")
-        if coarse != value or isinstance(coarse.item(), int):
+        if np.datetime_data(value.dtype)[0] != "ns" or value.item() % 1000:
             raise _too_fine()
-        return coarse.item()
+        return value.astype(f"{value.dtype.kind}8[us]").item()
     return value.item()
+
+
+def _of_long_decimal(value: Decimal) -> Decimal | float:
+    if _digits(shorter := value.normalize(Context(prec=MAX_PREC))) <= _MOST_DIGITS:
+        return shorter
+    if float(value) != value:
+        raise _inexact(f"a Decimal of over {_MOST_DIGITS} digits", "DOUBLE")
+    return float(value)
 
 
 def _digits(value: Decimal) -> int:
@@ -61,7 +73,7 @@ def _digits(value: Decimal) -> int:
 
 
 def _too_fine() -> DataError:
-    return _inexact("a time with nanoseconds, or beyond Python's years", "TIMESTAMP_NS")
+    return _inexact("a time that Python's own cannot hold, as with nanoseconds", "TIMESTAMP_NS")
 
 
 def _inexact(what: str, type_: str) -> DataError:

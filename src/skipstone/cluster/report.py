@@ -1,14 +1,13 @@
 """A job's part of EXPLAIN ANALYZE."""
 
 from skipstone.cluster.job import Job
+from skipstone.model.text import counted
 
 
 def describe(job: Job, scanned_bytes: int, unsplit: str) -> str:
     """`unsplit` says why the workers have only scanned, if they have."""
     warehouse = job.warehouse
-    lines = [
-        f"Warehouse {warehouse.name} ({warehouse.size}), {job.steps} step{'s' * (job.steps != 1)}:"
-    ]
+    lines = [f"Warehouse {warehouse.name} ({warehouse.size}), {counted(job.steps, 'step')}:"]
     for number, each in enumerate(job.tallies):
         hits = f"{each.cache_hits:,} of {each.remote_files:,}" if each.remote_files else "0"
         presence = job.presence(number)

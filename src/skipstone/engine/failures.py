@@ -32,6 +32,7 @@ _UNPLANNED_HISTORY = re.compile(
     "Binder Error: Catalog type does not support time travel"
     "|Catalog Error: Table Function with name changes does not exist"
 )
+_NO_S3 = re.compile("s3://.* requires the extension httpfs")
 _CONFINED = re.compile(
     rf"^Binder Error: Macro ({'|'.join(confinement.HIDDEN)})\(\)|^Permission Error: Cannot access"
 )
@@ -81,12 +82,14 @@ class Translated:
             raise getattr(errors, f"{ours[1]}Error", errors.OperationalError)(text) from None
         if isinstance(error, duckdb.Error) and _UNPLANNED_HISTORY.match(message):
             raise errors.NotSupportedError(
-                "AT and changes() cannot stand in a view, or in a statement that DuckDB runs as "
-                "written, such as one with SUMMARIZE, PIVOT or a macro. Read the rows into a "
+                "AT and changes() cannot stand in a view, or in a statement that runs over whole "
+                "tables, such as one with SUMMARIZE, PIVOT or a macro. Read the rows into a "
                 "temporary table first."
             ) from None
         if isinstance(error, duckdb.Error) and _CONFINED.search(message):
             raise errors.AccessError(confinement.NO_FILES) from None
+        if isinstance(error, duckdb.Error) and _NO_S3.search(message):
+            errors.require("s3")
         if isinstance(error, MemoryError):
             raise errors.OperationalError("Out of Memory Error: an allocation failed.") from None
         if isinstance(error, duckdb.Error | OSError | OverflowError | UnicodeError):

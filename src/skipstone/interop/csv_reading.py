@@ -16,6 +16,7 @@ from skipstone.interop.reading import Reading, Text
 from skipstone.interop.records import Kind, Records, csv_field, csv_records
 from skipstone.model.definitions import Option
 from skipstone.model.names import fold
+from skipstone.model.text import counted
 from skipstone.model.types import VARCHAR
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 from skipstone.store.outside import side_by_side
@@ -56,7 +57,7 @@ class CsvReading(Reading):
         end = layout.delimiter.encode()
         field = re.compile(self._field(layout) + re.escape(end), re.DOTALL)
         found, names = len(field.findall(records.text(number) + end)), layout.names
-        counts = f"It has {found} field{'s' * (found != 1)}, and should have {len(names)}"
+        counts = f"It has {counted(found, 'field')}, and should have {len(names)}"
         if found < len(names):
             return f'{counts}, so it lacks column "{names[found]}"'
         return f'{counts}, the last being column "{names[-1]}"'

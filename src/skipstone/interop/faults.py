@@ -18,6 +18,7 @@ from skipstone.engine.link import Link
 from skipstone.errors import DataError, Error, OperationalError
 from skipstone.interop.reading import Reading
 from skipstone.interop.records import Records
+from skipstone.model.text import counted
 
 _log = logging.getLogger("skipstone")
 
@@ -88,7 +89,7 @@ class Faults:
         for report in reports[:_REPORTED]:
             _log.warning("%s", report)
         if total:
-            _log.warning('Left out %s row%s, now in "%s".', f"{total:,}", "s" * (total > 1), path)
+            _log.warning('Left out %s, now in "%s".', counted(total, "row"), path)
 
     def _keep_earlier(self, path: str, draft: str) -> None:
         """It may have the only copy of an earlier load's bad lines."""

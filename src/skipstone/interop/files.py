@@ -21,6 +21,7 @@ from skipstone.interop.parquet_reading import ParquetReading
 from skipstone.interop.reading import Reading
 from skipstone.interop.text_types import Conversions, TextColumns
 from skipstone.model.definitions import Column
+from skipstone.model.text import counted
 from skipstone.model.types import SqlType
 from skipstone.read.mirrored import FileItem
 from skipstone.sql.quoting import identifier, literal
@@ -118,7 +119,7 @@ class Load:
             if count:
                 _log.warning(
                     "Left out %s of only delimiters. To load them as NULLs, give %s.",
-                    f"{count:,} line{'s' * (count > 1)}",
+                    counted(count, "line"),
                     how_to_give("keep_empty_rows"),
                 )
         return _filled(reading, text, rows)

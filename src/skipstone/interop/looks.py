@@ -50,6 +50,7 @@ class Looks(IntFlag):
     SPELLED_DATE = auto()
     TIME = auto()
     TEXT = auto()
+    CODE = auto()  # 12E3, until the survey has seen what is beside it
 
 
 ANY = ~Looks(0)
@@ -76,7 +77,14 @@ def survey(
     query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
     found = {row[0]: row[1] for row in link.run(query)}
     before = seen or dict.fromkeys(texts, Looks(0))
-    return {name: before[name] | found.get(place, 0) for place, name in enumerate(texts)}
+    return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
+
+
+def _settled(looks: Looks) -> Looks:
+    if Looks.CODE not in looks:
+        return looks
+    is_number = looks & (Looks.FRACTION | Looks.ONE_POINT)
+    return looks & ~Looks.CODE | (Looks.FRACTION if is_number else Looks.TEXT)
 
 
 def trimmed(text: str) -> str:
@@ -134,6 +142,7 @@ def _looks(text: str = "cell") -> str:
     fits = " OR ".join(f"{digits} = {digits_of(each)}" for each in printed)
     fits = f"(length({text}) <= {_SURE_DIGITS} OR length({digits}) <= {_SURE_DIGITS} OR {fits})"
     fraction = f"({_WHOLE}([.][0-9]*)?|[+-]?[.][0-9]+)([eE][+-]?0?([0-2]?[0-9]?[0-9]|30[0-8]))?"
+    is_double = f"{matches(fraction)} AND {fits} AND isfinite(TRY_CAST({text} AS DOUBLE))"
     is_integer = f"CAST(TRY_CAST({text} AS BIGINT) AS VARCHAR) = {text}"
     points, commas = f"{_LEADING}([.][0-9]{{3}})+", f"{_LEADING}(,[0-9]{{3}})+"
     cases = (
@@ -142,12 +151,10 @@ def _looks(text: str = "cell") -> str:
         (f"NOT {is_present(text)}", Looks.MISSING),
         (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
         (is_integer, Looks.LONG_INTEGER),
-        (matches("[+-]?[0-9]+|[0-9]{2,}[eE][0-9]+"), Looks.TEXT),  # 12E3 is a code
+        (matches("[+-]?[0-9]+"), Looks.TEXT),
+        (f"{matches('[0-9]+E[0-9]+|[0-9]{2,}e[0-9]+')} AND {is_double}", Looks.CODE),
         (matches(f"{_LEADING}[.][0-9]{{3}}"), Looks.ONE_POINT),
-        (
-            f"{matches(fraction)} AND {fits} AND isfinite(TRY_CAST({text} AS DOUBLE))",
-            Looks.FRACTION,
-        ),
+        (is_double, Looks.FRACTION),
         (matches("(?i)-?(nan|inf|infinity)"), Looks.FRACTION),
         (matches("(?i)true|false"), Looks.BOOLEAN),
         (matches(_DATE, "DATE"), Looks.DATE),

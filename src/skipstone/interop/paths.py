@@ -117,7 +117,7 @@ def _data_files(outside: Outside, folder: str, is_thorough: bool) -> Iterator[En
 
     for entry in outside.walk(folder, enters):
         name = entry.path.rpartition("/")[2]
-        is_note = _NOTES.fullmatch(name) and (name.endswith(".txt") or not format_by_ending(name))
+        is_note = _NOTES.fullmatch(name) and (".txt" in name.lower() or not format_by_ending(name))
         if not (name.startswith((".", "_")) or is_note):
             yield entry
         elif is_thorough and name.lower().endswith(".log") and not name.startswith((".", "_")):

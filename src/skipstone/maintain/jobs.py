@@ -12,6 +12,7 @@ from skipstone.maintain.rewrite import Rewriter
 from skipstone.model.layout import Layout
 from skipstone.model.partitions import Choice, partition_name
 from skipstone.model.snapshot import Contents
+from skipstone.model.text import counted
 
 
 class Job(NamedTuple):
@@ -30,7 +31,7 @@ def flush(layout: Layout, contents: Contents, due_at: float = 0) -> list[Job]:
     if not log or fill < due_at:
         return []
     reason = "the log was due" if fill >= 1 else "all of it was asked for"
-    report = f"flushed {log.rows:,} rows of {len(log):,} writes, since {reason}"
+    report = f"flushed {counted(log.rows, 'row')} of {counted(len(log), 'write')}, since {reason}"
     return [Job(partial(Rewriter.flush, table=layout.table), log.rows, report)]
 
 
@@ -76,7 +77,7 @@ def _merging(layout: Layout, contents: Contents, due: Due) -> Job:
     cubes, rows = due.cubes, sum(map(contents.dead.live_in, due.cubes))
     place = partition_name(layout.table, cubes[0].partition)
     report = (
-        f"merged {len(cubes)} run{'s' * (len(cubes) > 1)}{place and f' of {place}'} with "
+        f"merged {counted(len(cubes), 'run')}{place and f' of {place}'} with "
         f"{sum(cube.rows for cube in cubes):,} rows into one with {rows:,}, since {due.reason}"
     )
     return Job(partial(Rewriter.merge, layout=layout, cubes=cubes), rows, report)

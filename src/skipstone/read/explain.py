@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from skipstone.model.layout import Layout
+from skipstone.model.text import counted
 from skipstone.plan.predicates import tests_in
 from skipstone.plan.routing import Candidate, Route
 from skipstone.plan.sifting import Removed
@@ -32,8 +33,8 @@ def describe_traffic(used: Counter[str]) -> str:
     """Without what DuckDB still had in its memory."""
     requests, hits = used["requests"], used["hits"]
     return (
-        f"S3: {requests:,} request{'s' * (requests != 1)}, {size_text(used['bytes'])}. "
-        f"Cache: {hits:,} hits of {hits + used['misses']:,} blocks."
+        f"S3: {counted(requests, 'request')}, {size_text(used['bytes'])}. "
+        f"Cache: {counted(hits, 'hit')} of {counted(hits + used['misses'], 'block')}."
     )
 
 

@@ -10,7 +10,7 @@ import random
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import starmap
@@ -138,9 +138,9 @@ class QueryLog:
                 found[shape.key].add(shape)
         return sorted(found.values(), key=lambda shape: -shape.seconds)
 
-    def forget(self, seconds: float, table: str | None) -> None:
+    def forget(self, seconds: float, only: Callable[[QueryShape], bool] | None) -> None:
         self.store()
-        queries.forget(self._lake.catalog.database, seconds, table)
+        queries.forget(self._lake.catalog.database, seconds, only)
 
 
 def bytes_of(routes: Sequence[Route]) -> int:

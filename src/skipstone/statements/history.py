@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from skipstone.engine.native import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.vacuum import vacuum
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube
-from skipstone.model.definitions import Table, View
+from skipstone.model.definitions import Relation, Table, View
 from skipstone.model.index_tables import default_name
 from skipstone.model.names import Name, fold, new_id
+from skipstone.model.queries import QueryShape
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.summary import Summary
 from skipstone.model.types import BIGINT, TIMESTAMPTZ, VARCHAR
@@ -23,6 +25,7 @@ from skipstone.sql.clauses import without_query
 from skipstone.sql.parameters import by_name
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CloneTable, Moment, Restore, ShowHistory, Undrop, Vacuum
+from skipstone.sql.words import words_in
 from skipstone.statements.creation import creation, note_removal, occupant
 from skipstone.statements.generations import start_generation
 from skipstone.statements.session import Outcome, Session
@@ -108,10 +111,25 @@ def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
     if not statement.dry_run:
         session.workspace.view_upkeep.before_vacuum()
         if statement.retention is not None:  # the history's examples have values too
-            session.query_log.forget(statement.retention, table.name if table else None)
+            session.query_log.forget(
+                statement.retention, partial(_is_about, session, table) if table else None
+            )
     sizes = vacuum(session.lake, table_id, statement.retention, statement.dry_run)
     rows = [(session.lake.shown(path), size) for path, size in sizes.items()]
     return session.report({"path": VARCHAR, "bytes": BIGINT}, rows)
+
+
+def _is_about(session: Session, table: Relation, shape: QueryShape) -> bool:
+    """In doubt it is, since it may have read an index that is gone."""
+    definitions = session.snapshot.definitions
+    ids = {table.id}
+    if isinstance(table, Table):
+        ids.update(index.id for index in definitions.indexes(table))
+        ids.update(view.id for view in definitions.views_of(table))
+    if not ids.isdisjoint(shape.sources):
+        return True
+    is_placed = shape.sources and shape.sources.keys() <= definitions.by_id.keys()
+    return not is_placed and fold(table.name) in words_in(shape.text).names
 
 
 def _at(session: Session, name: Name, moment: Moment | None, params: Params) -> Then:

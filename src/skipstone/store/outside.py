@@ -14,7 +14,7 @@ from stat import S_ISREG
 from typing import IO, TypeVar
 from urllib.parse import quote, unquote
 
-from skipstone.errors import ConflictError, NotSupportedError
+from skipstone.errors import ConflictError, NotSupportedError, require
 from skipstone.store.disk import explained
 from skipstone.store.handles import Handle, Ranges
 from skipstone.store.remote import Remote
@@ -94,6 +94,7 @@ class Outside:
     def matches(self, pattern: str) -> list[Entry]:
         if not is_remote(pattern):
             return list(filter(None, map(self.file, sorted(glob.glob(pattern, recursive=True)))))
+        require("s3")
         from fsspec.utils import glob_translate
 
         if not glob.has_magic(pattern):

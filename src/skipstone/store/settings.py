@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError, require
 from skipstone.store.bucket import Bucket
 from skipstone.store.cache import BLOCK, RangeCache
 from skipstone.store.disk import Disk
@@ -60,7 +60,8 @@ class Storage:
         cache_dir = cache_folder(settings.cache_dir)
         capacity = size_in_bytes("cache_size", settings.cache_size)
         capacity = _CACHE_BYTES if capacity is None else capacity
-        is_encrypted = settings.key is not None
+        if is_encrypted := settings.key is not None:
+            require("crypto")
         block = SEALED_BLOCK if is_encrypted else BLOCK  # so that DuckDB's reads are whole ones
         self.settings = settings
         self.remote = remote = Remote(s3, RangeCache(cache_dir, capacity, block, s3.traffic))

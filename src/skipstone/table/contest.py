@@ -35,10 +35,10 @@ from skipstone.table.folding import folded
 from skipstone.table.key_arrays import can_be_summarized, read_keys
 from skipstone.table.key_index import KEY, SEQUENCE, Keys
 from skipstone.table.lake import Lake
+from skipstone.table.lookups import Lookup
 from skipstone.table.memtable import Segment
 from skipstone.table.merging import Rule
 from skipstone.table.scan import Scanner
-from skipstone.table.sieve import Lookup
 
 _KEY_BYTES = 8
 _OWN_NAME = new_id()  # which no column has
@@ -151,7 +151,7 @@ class Contest:
     def _scan(self, projection: Projection, selections: Sequence[Selection]) -> str:
         table, contents = self._table, self._contents
         log = self._lake.memtables.slices(table, contents.log, self._condition)
-        lookup = Lookup.of(self._condition, table, table.key_columns[0])
+        lookup = Lookup.of(self._condition, table.key_columns[0])
         return self._scanner.scan(projection, contents.dead, selections, log, lookup)
 
     def _within(self, column: Column, values: pa.ChunkedArray) -> Condition | None:

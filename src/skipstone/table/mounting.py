@@ -41,7 +41,7 @@ def mount_lake(engine: Engine, storage: Storage, store: Store) -> None:
 def reach_s3(engine: Engine, storage: Storage) -> None:
     """A local lake's connection pays for this only when it first has to."""
     if not (engine.waits_side_by_side or engine.is_confined):
-        with suppress(NotSupportedError):  # the first request then names the extra
+        with suppress(NotSupportedError):  # what reads from S3 then names the extra
             require("s3")
             engine.mount({SCHEME: storage.outside})
             engine.wait_side_by_side()

@@ -54,8 +54,8 @@ class _Held(NamedTuple):
         within = offsets[(offsets >= self.offsets[0]) & (offsets <= self.offsets[-1])]
         places = self.offsets.searchsorted(within.astype(self.offsets.dtype))
         is_here = self.offsets[places] == within
-        found = self.rows.take(places[is_here])
-        return found.append_column(ROW_ID, pa.array(within[is_here] + first_row))
+        found = {name: self.rows[name].take(places[is_here]) for name in self.rows.column_names}
+        return pa.table(found | {ROW_ID: within[is_here] + first_row})
 
 
 class RowIndex:

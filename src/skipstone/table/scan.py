@@ -21,9 +21,10 @@ from skipstone.sql.quoting import identifier, literal_list
 from skipstone.table.files import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.liveness import ALL_LIVE, in_stretches, inline_blob, is_clean, live_in_files
+from skipstone.table.lookups import Lookup
 from skipstone.table.memtable import Segment, Slice, live_rows
 from skipstone.table.shelf import Shelf
-from skipstone.table.sieve import SMALL_FILE_ROWS, Lookup, Sifted
+from skipstone.table.sieve import SMALL_FILE_ROWS, Sifted
 
 # Clean files get a scan of their own once testing their rows would cost more than planning it.
 _ROWS_WORTH_A_SCAN = 500_000

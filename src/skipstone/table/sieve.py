@@ -8,7 +8,6 @@ which rows can match, and often that the file need not be read at all.
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -19,14 +18,13 @@ from numpy.typing import NDArray
 from skipstone.errors import CorruptionError
 from skipstone.model.cube import Cube, DataFile
 from skipstone.model.deaths import DeadSet, Deaths, Ids
-from skipstone.model.definitions import ROW_ID, Column, Table
-from skipstone.model.keys import Family, key_space
-from skipstone.model.zones import Bounds, Mask, Zones
-from skipstone.plan.conditions import Condition
+from skipstone.model.definitions import ROW_ID, Column
+from skipstone.model.zones import Mask
 from skipstone.plan.pruning import Span
 from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 from skipstone.table.extents import row_bounds
+from skipstone.table.lookups import Lookup, Runs
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
@@ -40,24 +38,6 @@ NARROW_ROWS = 32_768
 _CACHE_BYTES = 288 << 20
 _FOOTER_SCALE = 8  # of its bytes in memory to those in the file
 _FEW_STRETCHES = 2  # with more, one between the ends might have no match
-_STRIDE = 128
-_NUMBERED = (Family.NUMBER, Family.MOMENT, Family.INSTANT, Family.TIME)
-
-
-class Lookup(NamedTuple):
-    """A condition on the column by which a layout is sorted."""
-
-    condition: Condition
-    table: Table
-    column: Column
-
-    @staticmethod
-    def of(condition: Condition | None, table: Table, column: Column) -> Lookup | None:
-        if condition is None or column.id not in condition.column_ids:
-            return None
-        space = key_space(column.type)
-        is_numbered = space is not None and space.family in _NUMBERED and not space.is_wide
-        return Lookup(condition, table, column) if is_numbered else None
 
 
 class Sifted(NamedTuple):
@@ -80,29 +60,6 @@ class _Stretch(NamedTuple):
     file: DataFile
     group: int | None
     rows: range
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """A stretch's rows as runs of one value. It has bounds for each, and for strides of them."""
-
-    starts: NDArray[np.integer]
-    values: Zones
-    strides: Zones
-
-    @property
-    def nbytes(self) -> int:
-        return 14 * self.values.count
-
-    def matching(self, condition: Condition) -> slice:
-        """From the first row that may match to the last."""
-        strides = condition.may_match(self.strides).nonzero()[0]
-        if not len(strides):
-            return slice(0, 0)
-        start = int(strides[0]) * _STRIDE
-        stop = min((int(strides[-1]) + 1) * _STRIDE, self.values.count)
-        runs = condition.may_match(self.values.take(np.arange(start, stop))).nonzero()[0] + start
-        return slice(*self.starts[[runs[0], runs[-1] + 1]].tolist()) if len(runs) else slice(0, 0)
 
 
 class _StoredIds(NamedTuple):
@@ -158,7 +115,7 @@ class Sieve:
 
     def _matching(self, stretch: _Stretch, lookup: Lookup) -> range:
         key = "runs", stretch.file.path, stretch.group, lookup.column.id
-        runs: _Runs = self._kept.get(key, partial(self._read_runs, stretch, lookup.column))
+        runs: Runs = self._kept.get(key, partial(self._read_runs, stretch, lookup.column))
         return stretch.rows[runs.matching(lookup.condition)]
 
     def _find(self, cube: Cube, stretch: _Stretch, record: Deaths) -> Places:
@@ -180,19 +137,12 @@ class Sieve:
         )
         return ids.offsets[start - rows.start : stop - rows.start].astype(np.int64) + ids.least
 
-    def _read_runs(self, stretch: _Stretch, column: Column) -> _Runs:
-        starts, bounds = np.array([0, len(stretch.rows)]), None
+    def _read_runs(self, stretch: _Stretch, column: Column) -> Runs:
+        bounds = None
         # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
         with suppress(pa.ArrowException, OSError, KeyError):
             bounds = row_bounds(self._read(stretch, column.stored_name), column.type)
-        if bounds and bounds.low is not None:
-            keys, is_null = bounds.low, bounds.has_nulls
-            differs = (keys[1:] != keys[:-1]) | (is_null[1:] != is_null[:-1])
-            starts = np.concatenate([[True], differs, [True]]).nonzero()[0]
-            keys, is_null = keys[starts[:-1]], is_null[starts[:-1]]
-            bounds = Bounds.with_ends(keys, keys, is_null, ~is_null)
-        values = Zones(len(starts) - 1, {column.id: bounds}.get)
-        return _Runs(starts.astype(np.uint32), values, values.grouped(_STRIDE))
+        return Runs.of(column, bounds, len(stretch.rows))
 
     def _read_ids(self, stretch: _Stretch) -> _StoredIds:
         try:

@@ -6,6 +6,7 @@ from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR, SqlType
 from skipstone.sql.quoting import literal, with_parts
 
+_TAKEN_APART = ("list", "array", "struct")
 _FLOATS = {"float", "double"}
 # DuckDB reads 01/02/24 as a day of the year 1.
 _FROM_THE_YEAR = "(?i)[0-9]{4,}[-/ ].*|-?infinity"
@@ -42,7 +43,8 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
         return None
     cast = f"TRY_CAST({value} AS {target.text})"
-    if type_.id == "varchar" and target.children and (texts := _of_texts(target)):
+    if type_.id == "varchar" and target.id in _TAKEN_APART:
+        texts = _of_texts(target)
         parts = f"TRY_CAST({value} AS {texts.text})"
         return f"({cast} IS NOT NULL AND {fits(parts, texts, target)})"
     if type_.id == "varchar":
@@ -61,15 +63,13 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     return _same(value, cast, type_, target)
 
 
-def _of_texts(type_: SqlType) -> SqlType | None:
+def _of_texts(type_: SqlType) -> SqlType:
     """The same lists and structs, but of text."""
-    if not type_.children:
-        return VARCHAR
-    parts = [(name, texts) for name, child in type_.children if (texts := _of_texts(child))]
-    if type_.id not in ("list", "array", "struct") or len(parts) < len(type_.children):
-        return None
+    if type_.id not in _TAKEN_APART:
+        return type_ if type_.children else VARCHAR
+    parts = tuple((name, _of_texts(child)) for name, child in type_.children)
     text = with_parts(type_, [each.text for _, each in parts])
-    return SqlType("struct" if type_.id == "struct" else "list", text, tuple(parts))
+    return SqlType("struct" if type_.id == "struct" else "list", text, parts)
 
 
 def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str | None:
