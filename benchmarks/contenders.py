@@ -150,7 +150,8 @@ class Chdb(Contender):
         self.session.query("SET output_format_arrow_compression_method = 'none'")
 
     def query(self, sql: str) -> pa.Table:
-        return self.session.query(sql, "ArrowTable")
+        # Its own "ArrowTable" points into memory that is freed, unless that is compressed.
+        return pa.ipc.open_file(self.session.query(sql, "Arrow").bytes()).read_all()
 
     def upsert(self, rows: pa.Table) -> None:
         self.session.query("INSERT INTO lineitem SELECT * FROM Python(rows)")

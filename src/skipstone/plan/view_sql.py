@@ -42,9 +42,10 @@ def joined(block: Block, sources: Iterable[str]) -> str:
 
 
 def groups_in(blueprint: Blueprint, rows: str) -> str:
-    """A query of about how many there are, for what `joined` gives."""
-    keys = ", ".join(_fixed(term) for term, _ in blueprint.values)
-    return f"SELECT approx_count_distinct(hash({keys or 1})) {rows}"
+    """A query of about how many there are, and values of the first key, in what `joined` gives."""
+    keys = [_fixed(term) for term, _ in blueprint.values] or ["1"]
+    counts = (f"approx_count_distinct(hash({each}))" for each in (", ".join(keys), keys[0]))
+    return f"SELECT {', '.join(counts)} {rows}"
 
 
 def stored_rows(blueprint: Blueprint, sources: Iterable[str], only: str = "") -> str:

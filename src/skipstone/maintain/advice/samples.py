@@ -38,11 +38,15 @@ _ROWS_THAT_SHOW_A_KEY = 20
 
 
 class Sample(NamedTuple):
-    """`name` is that of a table of stored columns, whose `rows` stand for `total`."""
+    """`name` is that of a table of stored columns, whose `rows` stand for `total`.
+
+    `first_keys` is the number of values that those have of the layout's first key, if known.
+    """
 
     name: str
     rows: int
     total: int
+    first_keys: int | None = None
 
 
 class Samples:
@@ -119,6 +123,8 @@ class Mock:
             terms = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
             found = read_keys(link, keyed, f"FROM {sample.name} ORDER BY {terms}") if keyed else []
             self._weigh(link, f"FROM {to_weigh.name} ORDER BY {terms}", total, sizes.block_rows)
+        if sample.first_keys and layout.key_columns:
+            self._count_once(link, layout.key_columns[0], sample, sample.first_keys)
         keys = {column.id: each for column, each in zip(keyed, found, strict=True)}
         rows = Zones(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
         rows_a_zone = math.ceil(max(_LEAST_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
@@ -139,6 +145,13 @@ class Mock:
         }
         self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
         self._bytes_a_column = footer / len(columns) * math.ceil(total / block_rows)
+
+    def _count_once(self, link: Link, key: Column, sample: Sample, values: int) -> None:
+        """Sorted, each value is stored about once, which a thin sample does not show."""
+        name = identifier(key.stored_name)
+        [(sampled,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {sample.name}")
+        share = values / sample.total * sample.rows / max(1, sampled)
+        self._bytes[key.id] = int(self._bytes[key.id] * min(1, share))
 
     def bytes(self, column_ids: frozenset[int]) -> int:
         return round(

@@ -127,8 +127,9 @@ class Views:
         [(once,)] = link.run(f"SELECT count(*) FROM {groups.name} WHERE {count} = 1")
         # Groups that were met once stand for any number that were not. Only a scan can tell.
         if sample.rows < sample.total and once * sample.total / sample.rows > groups.rows / 2:
-            [(total,)] = link.run(view_sql.groups_in(blueprint, view_sql.joined(block, whole)))
-            groups = groups._replace(total=max(total, groups.rows))
+            counts = view_sql.groups_in(blueprint, view_sql.joined(block, whole))
+            [(total, first_keys)] = link.run(counts)
+            groups = groups._replace(total=max(total, groups.rows), first_keys=first_keys)
         return groups if groups.rows else None
 
     def _upkeep(self, blueprint: Blueprint) -> float:
