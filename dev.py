@@ -40,6 +40,8 @@ def main() -> None:
     if not any(BIN.glob("pip*")):
         venv.create(VENV, with_pip=True)
     run("python", "-m", "pip", "install", "--quiet", "--editable", f".{extras}")
+    # As pip does for an ordinary install. Each of the tests' many processes might do it again.
+    run("python", "-m", "compileall", "-q", "src")
     for command in commands:
         run(*command, *sys.argv[2:])
 

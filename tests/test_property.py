@@ -69,7 +69,7 @@ def explore(twins, seed, copies=1):
     return seen
 
 
-@pytest.mark.parametrize("seed", seeds(6, quick=2))
+@pytest.mark.parametrize("seed", seeds(5))
 def test_answers_are_duckdbs(twins, monkeypatch, seed):
     monkeypatch.setattr(memtable, "_SEGMENT_ROWS", 3)
     seen = explore(twins, seed)

@@ -143,7 +143,7 @@ class Access:
         )
         selections, lookup = chosen.selections, None
         if contents.dead.count and chosen.layout.kind == "sorted" and self._has_rival_runs:
-            lookup = Lookup.of(condition, chosen.layout.key_columns[0])
+            lookup = Lookup.of(condition, use.table, chosen.layout.key_columns[0])
         if self._is_narrowed or not use.is_plain:
             selections = [each.narrowed() for each in selections]
         blocks = sum(len(each.blocks) for each in selections)

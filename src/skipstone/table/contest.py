@@ -151,7 +151,7 @@ class Contest:
     def _scan(self, projection: Projection, selections: Sequence[Selection]) -> str:
         table, contents = self._table, self._contents
         log = self._lake.memtables.slices(table, contents.log, self._condition)
-        lookup = Lookup.of(self._condition, table.key_columns[0])
+        lookup = Lookup.of(self._condition, table, table.key_columns[0])
         return self._scanner.scan(projection, contents.dead, selections, log, lookup)
 
     def _within(self, column: Column, values: pa.ChunkedArray) -> Condition | None:

@@ -37,11 +37,13 @@ _OWN_CODES = frozenset({
 class Keys:
     """The codes of some rows, sorted by KEY and then by id, and each row's id less a first one.
 
-    A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field.
+    A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field. With
+    `was_sorted`, the rows came in this order.
     """
 
     codes: pa.RecordBatch
     offsets: NDArray[np.unsignedinteger]
+    was_sorted: bool
 
     @staticmethod
     def of(codes: pa.Table, offsets: NDArray[np.int64]) -> Keys:
@@ -49,10 +51,10 @@ class Keys:
 
         batch = pa.record_batch({name: _as_code(codes[name]) for name in codes.column_names})
         keys = batch[KEY]
-        if pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
+        if is_mixed := pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
             order = pc.array_sort_indices(keys)
             batch, offsets = batch.take(order), offsets[order.to_numpy()]
-        return Keys(batch, offsets.astype(np.min_scalar_type(offsets.max())))
+        return Keys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_mixed)
 
     @property
     def nbytes(self) -> int:
@@ -98,6 +100,11 @@ class KeyIndex:
     def of_file(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
         """Its offsets count from the cube's first row."""
         return self._files.get(file.path, partial(self._read, link, table, cube, file))
+
+    def in_order(self, file: DataFile, key: Column) -> Keys | None:
+        """If a writer has read them: the values of a key of one column, in the file's order."""
+        keys = self._files.peek(file.path)
+        return keys if keys and keys.was_sorted and _is_own_code([key]) else None
 
     def of_segment(self, link: Link, table: Table, segment: Segment) -> Keys:
         if (keys := self._segments.get(segment)) is None:

@@ -31,7 +31,6 @@ from skipstone.store.place import DATA, SPILL, data_folder
 from skipstone.store.roots import RootKey, root_key
 from skipstone.store.settings import Settings, Storage
 from skipstone.table.executor import Executor
-from skipstone.table.key_index import KeyIndex
 from skipstone.table.manifest_format import read_manifest
 from skipstone.table.memtable import Memtables
 from skipstone.table.mounting import open_store
@@ -72,11 +71,11 @@ class Lake(Shelf):
         self.account = account
         self.hides_place = self._is_shared = False
         self.catalog = Catalog(open_database(storage.place, settings.catalog, root, self.read_only))
-        super().__init__(open_store(storage, self.catalog.database.keyring))
+        held = held_bytes(settings)
+        super().__init__(open_store(storage, self.catalog.database.keyring), held)
         self.executor = Executor()
         self.memtables = Memtables(self.read_entry)
         self.summaries = Summaries(self.store)
-        self.key_index = KeyIndex(self.store, held := held_bytes(settings))
         self.row_index = RowIndex(self.store, held)
         self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
         self.full_scans = WeakKeyDictionary()

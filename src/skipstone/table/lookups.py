@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.model.definitions import Column
+from skipstone.model.definitions import Column, Table
 from skipstone.model.keys import Family, key_space
 from skipstone.model.zones import Bounds, Zones
 from skipstone.plan.conditions import Condition
@@ -22,14 +22,15 @@ class Lookup(NamedTuple):
 
     condition: Condition
     column: Column
+    is_primary_key: bool
 
     @staticmethod
-    def of(condition: Condition | None, column: Column) -> Lookup | None:
+    def of(condition: Condition | None, table: Table, column: Column) -> Lookup | None:
         if condition is None or column.id not in condition.column_ids:
             return None
         space = key_space(column.type)
         is_numbered = space is not None and space.family in _NUMBERED and not space.is_wide
-        return Lookup(condition, column) if is_numbered else None
+        return Lookup(condition, column, table.key_columns == (column,)) if is_numbered else None
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,14 @@ class Runs:
         if bounds and bounds.low is not None:
             keys, is_null = bounds.low, bounds.has_nulls
             differs = (keys[1:] != keys[:-1]) | (is_null[1:] != is_null[:-1])
-            starts = np.concatenate([[True], differs, [True]]).nonzero()[0]
-            keys, is_null = keys[starts[:-1]], is_null[starts[:-1]]
-            bounds = Bounds.with_ends(keys, keys, is_null, ~is_null)
+            if differs.all():
+                starts = np.arange(rows + 1, dtype=np.uint32)
+            else:
+                starts = np.concatenate([[True], differs, [True]]).nonzero()[0]
+                keys, is_null = keys[starts[:-1]], is_null[starts[:-1]]
+                bounds = Bounds.with_ends(keys, keys, is_null, ~is_null)
         values = Zones(len(starts) - 1, {column.id: bounds}.get)
-        return Runs(starts.astype(np.uint32), values, values.grouped(_STRIDE))
+        return Runs(starts.astype(np.uint32, copy=False), values, values.grouped(_STRIDE))
 
     @property
     def nbytes(self) -> int:

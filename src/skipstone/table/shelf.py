@@ -5,13 +5,15 @@ from __future__ import annotations
 from contextlib import AbstractContextManager, nullcontext
 
 from skipstone.store.store import Store
+from skipstone.table.key_index import KeyIndex
 from skipstone.table.sieve import Sieve
 
 
 class Shelf:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, held_bytes: int = 0) -> None:
         self.store = store
-        self.sieve = Sieve(store)
+        self.key_index = KeyIndex(store, held_bytes)
+        self.sieve = Sieve(store, self.key_index)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
         """A context in which that folder's files are read."""

@@ -18,12 +18,13 @@ from numpy.typing import NDArray
 from skipstone.errors import CorruptionError
 from skipstone.model.cube import Cube, DataFile
 from skipstone.model.deaths import DeadSet, Deaths, Ids
-from skipstone.model.definitions import ROW_ID, Column
+from skipstone.model.definitions import ROW_ID
 from skipstone.model.zones import Mask
 from skipstone.plan.pruning import Span
 from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 from skipstone.table.extents import row_bounds
+from skipstone.table.key_index import KEY, KeyIndex, Keys
 from skipstone.table.lookups import Lookup, Runs
 
 if TYPE_CHECKING:
@@ -80,8 +81,8 @@ class _Footer(NamedTuple):
 
 
 class Sieve:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, key_index: KeyIndex) -> None:
+        self._store, self._key_index = store, key_index
         self._kept = Cache[Any](_CACHE_BYTES)
 
     def sift(self, cube: Cube, span: Span, dead: DeadSet, lookup: Lookup | None) -> Sifted:
@@ -99,7 +100,7 @@ class Sieve:
             if not dead.since(cube):
                 return Sifted(rows, _NOTHING.dead)
             if len(rows) <= NARROW_ROWS:
-                ids = np.concatenate([self._ids(cube, each, rows) for each in stretches])
+                ids = np.concatenate([self._ids(cube, each, rows, lookup) for each in stretches])
                 return Sifted(rows, _places(dead.among(ids, cube.first_row, cube.end_row), rows))
         places = np.concatenate([
             self._kept.get(
@@ -115,8 +116,14 @@ class Sieve:
 
     def _matching(self, stretch: _Stretch, lookup: Lookup) -> range:
         key = "runs", stretch.file.path, stretch.group, lookup.column.id
-        runs: Runs = self._kept.get(key, partial(self._read_runs, stretch, lookup.column))
+        runs: Runs = self._kept.get(key, partial(self._read_runs, stretch, lookup))
         return stretch.rows[runs.matching(lookup.condition)]
+
+    def _known(self, stretch: _Stretch, lookup: Lookup | None) -> Keys | None:
+        """What upserts hold of the file, which then need not be read."""
+        if lookup is None or not lookup.is_primary_key:
+            return None
+        return self._key_index.in_order(stretch.file, lookup.column)
 
     def _find(self, cube: Cube, stretch: _Stretch, record: Deaths) -> Places:
         file, _, rows = stretch
@@ -126,22 +133,30 @@ class Sieve:
             return _NOTHING.dead
         return _places(record.holds(self._ids(cube, stretch, rows)), rows)
 
-    def _ids(self, cube: Cube, stretch: _Stretch, among: range) -> Ids:
+    def _ids(
+        self, cube: Cube, stretch: _Stretch, among: range, lookup: Lookup | None = None
+    ) -> Ids:
         """Of those of its rows that are `among` these."""
         file, group, rows = stretch
         start, stop = max(rows.start, among.start), min(rows.stop, among.stop)
         if not cube.stores_ids:
             return np.arange(start, stop) + (cube.first_row + file.offset)
+        if known := self._known(stretch, lookup):
+            return known.offsets[start:stop].astype(np.int64) + cube.first_row
         ids: _StoredIds = self._kept.get(
             ("ids", file.path, group), partial(self._read_ids, stretch)
         )
         return ids.offsets[start - rows.start : stop - rows.start].astype(np.int64) + ids.least
 
-    def _read_runs(self, stretch: _Stretch, column: Column) -> Runs:
-        bounds = None
-        # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
-        with suppress(pa.ArrowException, OSError, KeyError):
-            bounds = row_bounds(self._read(stretch, column.stored_name), column.type)
+    def _read_runs(self, stretch: _Stretch, lookup: Lookup) -> Runs:
+        column, bounds = lookup.column, None
+        if known := self._known(stretch, lookup):
+            values = known.codes[KEY][stretch.rows.start : stretch.rows.stop]
+            bounds = row_bounds(pa.chunked_array([values]), column.type)
+        else:
+            # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
+            with suppress(pa.ArrowException, OSError, KeyError):
+                bounds = row_bounds(self._read(stretch, column.stored_name), column.type)
         return Runs.of(column, bounds, len(stretch.rows))
 
     def _read_ids(self, stretch: _Stretch) -> _StoredIds:
