@@ -11,11 +11,12 @@ import numpy as np
 
 from skipstone.engine.native import Params
 from skipstone.errors import DataError, ProgrammingError
+from skipstone.model.types import DECIMAL_DIGITS
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 _ALWAYS_EXACT = frozenset({str, float, bool, bytes, type(None), dt.date, dt.datetime})
-_MOST_BITS, _MOST_DIGITS = 128, 38
+_MOST_BITS = 128
 
 
 def exact(params: Parameters | None) -> Params:
@@ -39,7 +40,7 @@ def _value(value: Any) -> Any:
         return _of_numpy(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
         return list(map(_value, value))
-    if isinstance(value, Decimal) and value.is_finite() and _digits(value) > _MOST_DIGITS:
+    if isinstance(value, Decimal) and value.is_finite() and _digits(value) > DECIMAL_DIGITS:
         return _of_long_decimal(value)
     if isinstance(value, int) and value.bit_length() > _MOST_BITS:
         raise _inexact(f"an integer of over {_MOST_BITS} bits", "BIGNUM")
@@ -60,10 +61,10 @@ def _of_numpy(value: Any) -> Any:
 
 
 def _of_long_decimal(value: Decimal) -> Decimal | float:
-    if _digits(shorter := value.normalize(Context(prec=MAX_PREC))) <= _MOST_DIGITS:
+    if _digits(shorter := value.normalize(Context(prec=MAX_PREC))) <= DECIMAL_DIGITS:
         return shorter
     if float(value) != value:
-        raise _inexact(f"a Decimal of over {_MOST_DIGITS} digits", "DOUBLE")
+        raise _inexact(f"a Decimal of over {DECIMAL_DIGITS} digits", "DOUBLE")
     return float(value)
 
 

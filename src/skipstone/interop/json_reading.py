@@ -17,7 +17,7 @@ from skipstone.interop.reading import Reading, Text
 from skipstone.interop.records import JSON_LINES, Kind, Records
 from skipstone.model.keys import decimal_size
 from skipstone.model.names import fold
-from skipstone.model.types import VARCHAR, SqlType
+from skipstone.model.types import DECIMAL_DIGITS, VARCHAR, SqlType
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list, with_parts
 
 _JSON = SqlType("varchar", "JSON")
@@ -30,7 +30,6 @@ _NO_MAPS = "map_inference_threshold = -1, field_appearance_threshold = 0"
 _FROM_STRINGS = ("varchar", "uuid", "date", "time")
 _LONG_INTEGER = r"[:,\[]-?[0-9]{16,}[,\]}]"
 _EXACT_DIGITS = 15
-_WIDEST_DECIMAL = 38
 
 
 class JsonReading(Reading):
@@ -144,7 +143,7 @@ def _for_target(found: SqlType, target: SqlType) -> str:
     if target == _JSON or target.id == "variant":
         return "JSON"
     if target.id == "decimal" and (size := decimal_size(target.text))[0] > _EXACT_DIGITS:
-        return f"DECIMAL({_WIDEST_DECIMAL},{size[1] + _WIDEST_DECIMAL - size[0]})"
+        return f"DECIMAL({DECIMAL_DIGITS},{size[1] + DECIMAL_DIGITS - size[0]})"
     if not target.children:
         return "VARCHAR"
     if found.id == "list" and target.id in ("list", "array"):

@@ -6,12 +6,12 @@ import re
 from typing import Any
 
 from skipstone.errors import NotSupportedError
+from skipstone.model.types import DECIMAL_DIGITS
 from skipstone.table.footers import chunk_count
 
 # They compared the bytes of a decimal in the wrong way.
 _UNSOUND_DECIMALS = re.compile(r"parquet-cpp version|parquet-mr( version 1\.[0-9]\.| *$)|impala|$")
 _DECIMAL = re.compile(r"field_id=\S+ (.*) \(Decimal\(precision=([0-9]+)")
-_MOST_DIGITS = 38
 
 
 def schema_text(footer: Any) -> str:
@@ -23,10 +23,10 @@ def schema_text(footer: Any) -> str:
 def check_decimals(schema: str, path: str) -> None:
     """DuckDB would read one that is too wide as a DOUBLE."""
     for name, digits in _DECIMAL.findall(schema):
-        if int(digits) > _MOST_DIGITS:
+        if int(digits) > DECIMAL_DIGITS:
             raise NotSupportedError(
                 f'Column "{name}" of "{path}" has decimals of {digits} digits, and a DECIMAL has '
-                f"at most {_MOST_DIGITS}. To round them to DOUBLE, select from read_parquet()."
+                f"at most {DECIMAL_DIGITS}. To round them to DOUBLE, select from read_parquet()."
             )
 
 

@@ -117,10 +117,12 @@ def _data_files(outside: Outside, folder: str, is_thorough: bool) -> Iterator[En
 
     for entry in outside.walk(folder, enters):
         name = entry.path.rpartition("/")[2]
+        if name.startswith((".", "_")):
+            continue
         is_note = _NOTES.fullmatch(name) and (".txt" in name.lower() or not format_by_ending(name))
-        if not (name.startswith((".", "_")) or is_note):
+        if not is_note:
             yield entry
-        elif is_thorough and name.lower().endswith(".log") and not name.startswith((".", "_")):
+        elif is_thorough and name.lower().endswith(".log"):
             _log.warning('Left out "%s". If it has rows, name the files by a pattern.', entry.path)
 
 

@@ -33,3 +33,6 @@ BIGINT = SqlType("bigint", "BIGINT")
 DOUBLE = SqlType("double", "DOUBLE")
 TIMESTAMPTZ = SqlType("timestamp with time zone", "TIMESTAMP WITH TIME ZONE")
 VARCHAR = SqlType("varchar", "VARCHAR")
+
+DECIMAL_DIGITS = 38
+"""The most that one has."""

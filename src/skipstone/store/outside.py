@@ -132,7 +132,9 @@ class Outside:
         if pattern.startswith(KNOWN):
             return [pattern]
         found = {entry.path: entry for entry in self.matches(pattern)}
-        self._globbed = self._globbed | found if len(self._globbed) < _KEPT_ENTRIES else found
+        if len(self._globbed) >= _KEPT_ENTRIES:
+            self._globbed = {}
+        self._globbed |= found
         return list(found)
 
     def remove(self, url: str) -> None:
