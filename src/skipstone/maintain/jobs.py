@@ -64,10 +64,12 @@ def relieve(layout: Layout, contents: Contents) -> list[Job]:
 
 
 def rebuild(copy: Layout, contents: Contents) -> list[Job]:
-    """Unless the copy is one cube with every live row of the table's cubes, and no other."""
+    """Unless the copy is one cube with just the live rows and columns of the table's cubes."""
     cubes = contents.cubes(copy.id)
     is_whole = len(cubes.cubes) <= 1 and cubes.end_row == contents.base.end_row
-    if is_whole and not any(map(contents.dead.count_in, cubes.cubes)):
+    if is_whole and not any(
+        contents.dead.count_in(cube) or copy.has_dropped_column(cube) for cube in cubes.cubes
+    ):
         return []
     report = "rebuilt the copy as one run, since the merge is full"
     return [Job(partial(Rewriter.rebuild, copy=copy), contents.live_rows, report)]

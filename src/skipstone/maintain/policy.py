@@ -43,8 +43,8 @@ class Effort:
     """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more, if set.
 
     A cube of up to `cheap_rows` joins a merge whatever the size of the newer ones. If `is_eager`,
-    it is also rewritten for any dead row, and any log is flushed and any tail copied. Unless it
-    `counts_dead`, no cube is rewritten for its dead rows alone.
+    it is also rewritten for any dead row or dropped column, and any log is flushed and any tail
+    copied. Unless it `counts_dead`, no cube is rewritten for its dead rows alone.
     """
 
     max_rows: float = math.inf
@@ -170,7 +170,12 @@ def _merges(
             is_cheap = count == cube.rows or (effort.is_eager and cube.rows <= effort.cheap_rows)
             is_worth = is_cheap or count >= max(_DEAD_ROWS, cube.rows * share)
             if is_worth and cube.rows - count <= effort.max_rows:
+                merged.add(cube.id)
                 yield Due([cube], f"{count:,} of its rows were dead")
+    for cube in cubes.cubes if effort.is_eager else ():
+        is_cheap = cube.id not in merged and cube.rows <= effort.cheap_rows
+        if is_cheap and layout.has_dropped_column(cube):
+            yield Due([cube], "it held a dropped column")
 
 
 @lru_cache(maxsize=64)  # every small write asks

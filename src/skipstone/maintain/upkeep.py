@@ -19,6 +19,8 @@ from skipstone.maintain.policy import FULL, Effort
 from skipstone.maintain.rekey import rotate_if_due
 from skipstone.maintain.rewrite import Rewriter
 from skipstone.maintain.summarize import can_build
+from skipstone.model.change import Change
+from skipstone.model.cube import Cube
 from skipstone.model.definitions import Relation, Table
 from skipstone.model.layout import Layout
 from skipstone.model.partitions import Choice
@@ -76,7 +78,8 @@ class Upkeep:
     def optimize(self, table: Table, choice: Choice) -> int:
         """Leave each layout, or each chosen partition, as one cube with no dead row.
 
-        Copies span the partitions, so for some of those they only catch up.
+        No dropped column is left in it either. Copies span the partitions, so for some of those
+        they only catch up.
         """
         commits = self._insist(table, table.id, jobs.flush)
         for layout in self._layouts(self._lake.catalog.snapshot(), table):
@@ -88,7 +91,7 @@ class Upkeep:
                     else partial(jobs.extend, effort=FULL)
                 )
             commits += self._insist(table, layout.id, plan)
-        return commits
+        return commits + (not choice and self._empty_outdated_copies(table))
 
     def compact(self, table: Table, choice: Choice, effort: Effort) -> int:
         """The dedicated job's turn at a table, for which it waits. It counts its commits."""
@@ -109,6 +112,23 @@ class Upkeep:
             for layout in self._layouts(self._lake.catalog.snapshot(), table):
                 commits += sum(self._insist(table, layout.id, plan) for plan in plans)
         return commits
+
+    def _empty_outdated_copies(self, table: Table) -> bool:
+        """Empty each copy that still holds a dropped column, since it cannot be rebuilt here.
+
+        Queries then read the table, until a connection that can build the copy extends it.
+        """
+
+        def step(snapshot: Snapshot) -> Change | None:
+            definitions, gone = snapshot.definitions, list[Cube]()
+            for copy in definitions.layouts(table)[1:] if definitions.table(table.id) else ():
+                cubes = snapshot.contents(table).cubes(copy.id).cubes
+                gone += cubes if any(map(copy.has_dropped_column, cubes)) else ()
+            return Change("EMPTY INDEX", remove=gone) if gone else None
+
+        with Transaction(self._lake) as transaction:
+            transaction.apply(step)
+            return transaction.commit()
 
     def _flush_if_due(self, table: Table) -> None:
         fill = policy.log_fill(table, self._lake.catalog.last_seen.contents(table))

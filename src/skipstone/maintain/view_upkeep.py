@@ -90,16 +90,27 @@ class ViewUpkeep:
                 continue
             try:
                 commits += (is_refreshed := self._refresh(view.id, effort))
+                if effort is policy.FULL and self._is_obsolete(view):
+                    self._discard(view)
                 if is_refreshed or effort is policy.FULL:
                     self._tidy(view, effort)
             except DataError as error:
                 self._failed_at[view.id] = state
                 _log.warning("A refresh was put off. %s", error)
-                if effort is policy.FULL:  # it may hold rows that are to be erased
-                    with Transaction(self._lake) as transaction:
-                        self._refresher(transaction).discard(view)
-                        transaction.commit()
+                if effort is policy.FULL:
+                    self._discard(view)
         return commits
+
+    def _is_obsolete(self, view: View) -> bool:
+        """Whether it stores rows of a table that was replaced since, which no query can use."""
+        snapshot = self._lake.catalog.snapshot()
+        return snapshot.contents(view).coverage is not None and snapshot.lags(view) is None
+
+    def _discard(self, view: View) -> None:
+        """Give up stored rows that cannot be refreshed: they may have values to be erased."""
+        with Transaction(self._lake) as transaction:
+            self._refresher(transaction).discard(view)
+            transaction.commit()
 
     def _try(self, view: View, effort: Effort) -> bool:
         with put_off_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:

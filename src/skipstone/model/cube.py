@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -58,6 +58,10 @@ class Cube:
         first_row, end_row = ids.min(), ids.max() + 1
         only_ids = BitMap64(ids, optimize=True) if len(ids) < end_row - first_row else None
         return replace(self, first_row=first_row, end_row=end_row, only_ids=only_ids)
+
+    def holds_other_than(self, column_ids: Container[int]) -> bool:
+        """Whether its files have a column that is not among these, such as a dropped one."""
+        return any(isinstance(id_, int) and id_ not in column_ids for id_ in self.extents)
 
     def ids_below(self, row: int) -> int:
         if self.only_ids:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from skipstone.model.cube import Cube
 from skipstone.model.definitions import Column, Computed, Index, Option, SortKey, Table
 from skipstone.model.partitions import Partition, is_chosen
 
@@ -58,6 +59,10 @@ class Layout:
     def written_columns(self) -> tuple[Column, ...]:
         """A copy stores its expressions' values, which so get bounds."""
         return (*self.columns, *(each.column for each in self.computed))
+
+    def has_dropped_column(self, cube: Cube) -> bool:
+        """Whether the files of one of its cubes still hold a column that the table has dropped."""
+        return cube.holds_other_than({column.id for column in self.written_columns})
 
     def is_kept_up(self, partition: Partition = ()) -> bool:
         only_for = self.index.only_for if self.index else None

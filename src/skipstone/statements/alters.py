@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from dataclasses import replace
 
 from skipstone.engine.native import Params
@@ -22,7 +23,7 @@ from skipstone.sql.statements import Alter
 from skipstone.sql.words import words_in
 from skipstone.statements.arrangements import check_function, fixed_role
 from skipstone.statements.columns import check_key, declared_columns
-from skipstone.statements.creation import kind_of, occupant, parts_to_remove
+from skipstone.statements.creation import kind_of, last_publication, occupant, parts_to_remove
 from skipstone.statements.generations import check_same, renewed, start_generation
 from skipstone.statements.partitions import drop_partitions
 from skipstone.statements.private import check_not_a_view, define_privately
@@ -33,6 +34,7 @@ from skipstone.table.contest import with_hidden_column
 from skipstone.table.fitting import fits
 from skipstone.write.conform import conform, null_failure
 
+_log = logging.getLogger("skipstone")
 _OPERATION = "ALTER TABLE"
 
 
@@ -165,6 +167,12 @@ def _drop(session: Session, table: Table, column: Column, cascades: bool) -> Non
     if key:
         key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
     _define(session, table, replace(table, columns=columns, key=key), cascades)
+    if last_publication(session, table):
+        _log.warning(
+            '"%s" is published, so other engines may still read "%s". PUBLISH it again.',
+            table.name,
+            column.name,
+        )
 
 
 def _set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:

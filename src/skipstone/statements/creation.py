@@ -11,6 +11,7 @@ from skipstone.model.change import Change, Part
 from skipstone.model.definitions import ClosedView, Relation, Table
 from skipstone.model.names import fold
 from skipstone.model.namespace import check_own
+from skipstone.model.publication import Publication
 from skipstone.model.snapshot import Snapshot
 from skipstone.statements.session import Session
 
@@ -60,11 +61,16 @@ def note_removal(session: Session, relation: Relation) -> None:
     check_own(relation)
     if isinstance(relation, Table):
         session.discards_rows_of(relation)
-        with session.lake.catalog.database.connect() as connection:
-            if published := publications.read(connection, relation.id).get(relation.id):
-                name = published[-1].table_name
-                _log.warning('"%s" is published, so its files stay until UNPUBLISH TABLE.', name)
+        if published := last_publication(session, relation):
+            name = published.table_name
+            _log.warning('"%s" is published, so its files stay until UNPUBLISH TABLE.', name)
         session.dropped.append((relation, session.snapshot.parts_of(relation)[1:]))
+
+
+def last_publication(session: Session, table: Table) -> Publication | None:
+    with session.lake.catalog.database.connect() as connection:
+        published = publications.read(connection, table.id).get(table.id)
+    return published[-1] if published else None
 
 
 def parts_to_remove(snapshot: Snapshot, relation: Relation) -> list[Part]:

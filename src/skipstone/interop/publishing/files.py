@@ -1,9 +1,14 @@
-"""The files of a snapshot. One is written anew only if Iceberg would not give its live rows."""
+"""The files of a snapshot. A file is handed out as it is only if it has just what the table shows.
+
+Whoever gets a file can read all its bytes, so one with a dead row, a dropped column or the hidden
+column of a merge engine is written anew. So is one from which Iceberg would not give the live rows.
+"""
 
 from __future__ import annotations
 
 import hashlib
 from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -16,12 +21,13 @@ from skipstone.model.cube import DataFile
 from skipstone.model.definitions import Table
 from skipstone.model.partitions import Partition
 from skipstone.model.snapshot import Contents
-from skipstone.model.zones import Zones
+from skipstone.model.zones import Bounds, Zones
 from skipstone.plan.pruning import Selection, select
 from skipstone.sql.partitions import by_partition, partition_of
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier, literal
 from skipstone.table.field_ids import field_ids_of
+from skipstone.table.footers import read_blocks
 from skipstone.table.lake import Lake
 from skipstone.table.scan import Scanner
 
@@ -64,9 +70,17 @@ class Files:
             for number, blocks in whole.by_file().items():
                 selection, file = whole._replace(blocks=blocks), whole.manifest.files[number]
                 if found := self._of_a_file(selection, file, earlier, known):
+                    path, rows, size = found
                     zones = whole.manifest.blocks.take(blocks)
+                    if rows < file.rows:  # a bound may be the value of a dead row
+                        zones = self._zones_of(DataFile(path, rows, size, offset=0))
                     files.append(File(*found, whole.cube.partition, zones))
         return [*files, *self._of_the_log()]
+
+    def _zones_of(self, rewritten: DataFile) -> Zones:
+        columns = [replace(each.column, type=each.type) for each in self._columns]
+        blocks = read_blocks(self._lake.store.open(rewritten), 0, columns)
+        return Zones(len(blocks), lambda id_: Bounds.of([each.extents[id_] for each in blocks]))
 
     def _of_a_file(
         self, selection: Selection, file: DataFile, earlier: Rewritten, known: Container[str]
@@ -82,7 +96,8 @@ class Files:
         fills = [c.fill for c in self._table.columns if c.fill and c.id not in cube.extents]
         made_from = file.path, self._table.generation, deaths, fills, self._copy("", "")
         digest = hashlib.sha256(ascii(made_from).encode()).hexdigest()
-        is_as_stored = not (deaths or fills or any(each.value for each in self._columns))
+        has_more = deaths or cube.holds_other_than(self._table.columns_by_id)
+        is_as_stored = not (has_more or fills or any(each.value for each in self._columns))
         if is_as_stored and digest not in earlier:
             is_known = lake.store.show(file.path) in known
             if is_known or _is_readable(lake.store.open(file), selection, self._columns):
@@ -127,7 +142,7 @@ class Files:
 
 
 def _is_readable(opened: pa.NativeFile, selection: Selection, columns: Sequence[Published]) -> bool:
-    """It may hold a dropped column of any type, or steps of over 32 bits, which Arrow refuses."""
+    """PyIceberg may refuse its schema, and Arrow refuses steps of over 32 bits."""
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
     def may_overflow(each: Published) -> bool:

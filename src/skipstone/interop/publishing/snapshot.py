@@ -133,6 +133,7 @@ class SnapshotWriter:
         if last and gone and last.spec == spec:  # an earlier spec expires with its snapshot
             with self._manifest("deleted", last.schema, last.spec) as writer:
                 for entry in gone.values():
+                    entry.data_file = _without_bounds(entry.data_file)
                     writer.delete(entry)
             manifests.append(writer.to_manifest_file())
         parent, listed = last.snapshot["snapshot-id"] if last else None, self._output("snapshot")
@@ -169,3 +170,16 @@ class SnapshotWriter:
 
     def _output(self, name: str) -> Any:
         return self._io.new_output(self._lake.store.show(f"{self._folder}/{name}.avro"))
+
+
+def _without_bounds(data_file: Any) -> Any:
+    """The record of a file that leaves. Its bounds may be of deleted rows, or dropped columns."""
+    kept = (
+        "content",
+        "file_path",
+        "file_format",
+        "partition",
+        "record_count",
+        "file_size_in_bytes",
+    )
+    return mf.DataFile.from_args(**{name: getattr(data_file, name) for name in kept})
