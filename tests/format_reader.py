@@ -13,7 +13,7 @@ import pyarrow as pa
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pyroaring import BitMap64
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NONCE, TAG, BLOCK, TRAILER = 12, 16, 32 * 1024, 80
 
 
@@ -26,10 +26,12 @@ class Reader:
         self.catalog = sqlite3.connect(self.folder / "skipstone.db")
         self.catalog.row_factory = sqlite3.Row
         [lake] = self.catalog.execute("SELECT * FROM lake")
-        self.uuid, self.version = lake["uuid"], lake["version"]
+        self.uuid = lake["uuid"]
         if marker["uuid"] != self.uuid or lake["format_version"] > FORMAT_VERSION:
             self.catalog.close()
             raise ValueError(f"{folder} is not a lake of format {FORMAT_VERSION}")
+        versions = "lake" if lake["format_version"] == 1 else "commits"
+        [(self.version,)] = self.catalog.execute(f"SELECT max(version) FROM {versions}")
         self.is_encrypted = marker["is_encrypted"]
         self.duck = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1})
         self.duck.execute("SET TimeZone = 'UTC'")

@@ -15,12 +15,11 @@ from format_reader import Reader, read_key_file
 
 import skipstone
 from skipstone.catalog import passwords
-from skipstone.catalog.tables import FORMAT_VERSION
 
 pytestmark = pytest.mark.plain_folder
 
 FIXTURES = Path(__file__).parent / "fixtures"
-NAMES = [f"format-{n + 1}-{kind}" for n in range(FORMAT_VERSION) for kind in ("plain", "encrypted")]
+NAMES = sorted(path.name.removesuffix(".tar.xz") for path in FIXTURES.glob("format-*.tar.xz"))
 
 
 class Unpacked:

@@ -170,7 +170,7 @@ def test_vacuum_frees_the_catalog(db, lake, parquet_files):
     with closing(sqlite3.connect(lake / "skipstone.db")) as catalog:
         names = catalog.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         filled = [name for (name,) in names if catalog.execute(f"SELECT 1 FROM {name}").fetchall()]
-    assert (set(filled) - {"usage"}, parquet_files()) == ({"lake"}, set())
+    assert (set(filled) - {"usage"}, parquet_files()) == ({"lake", "commits"}, set())
 
 
 @pytest.mark.plain_folder

@@ -1,27 +1,48 @@
-"""Gives snapshots, and makes commits. A commit is one transaction, under the write lock."""
+"""Gives snapshots, and makes commits. A commit is one transaction, under the write lock.
+
+A catalog can go back, when PostgreSQL fails over or a backup is restored, and then gives the same
+version numbers again. So each commit also has a random *stamp*, and a snapshot is brought up to
+date only if the catalog still has its version with that stamp. Otherwise it is read afresh, as the
+start of a new *lineage*.
+"""
 
 from __future__ import annotations
 
+import logging
 import threading
-import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skipstone.catalog import parts, tables
+from skipstone.catalog import commit_times, parts, tables
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.history import History
 from skipstone.catalog.rosters import Rosters
+from skipstone.errors import OperationalError
 from skipstone.model.change import Commit
 from skipstone.model.snapshot import Snapshot
 
-_lake = tables.lake
-_LAKE = sa.select(_lake)
-_VERSION = sa.select(_lake.c.version)
-_ADVANCE = sa.update(_lake).values(version=parameter("next"), time=parameter("now"))
+_log = logging.getLogger("skipstone")
+
+_lake, _commits = tables.lake, tables.commits
+_latest = sa.select(sa.func.max(_commits.c.version)).correlate(None).scalar_subquery()
+_HEAD = sa.select(_commits).where(_commits.c.version == _latest)
+_STAMP = _HEAD.with_only_columns(_commits.c.stamp)
+_STAMP_AT = sa.select(_commits.c.stamp).where(_commits.c.version == parameter("version"))
+_LAKE = sa.select(_lake.c.uuid, _lake.c.purged)
+_ADVANCE = sa.insert(_commits)
 _RECORD = sa.insert(tables.history)
 _FOLDER = sa.select(tables.folders).where(tables.folders.c.id == parameter("id"))
+
+
+class _Head(NamedTuple):
+    """The latest version that a `Catalog` has seen, with the stamp and the time of its commit."""
+
+    snapshot: Snapshot
+    stamp: int | None = None
+    time: int = 0
 
 
 class Catalog:
@@ -29,8 +50,12 @@ class Catalog:
         self.database = database
         self.history = History(self.database)
         self.rosters = Rosters(database)
-        self.last_seen = Snapshot()
+        self._head = _Head(Snapshot())
         self._lock = threading.Lock()
+
+    @property
+    def last_seen(self) -> Snapshot:
+        return self._head.snapshot
 
     def close(self) -> None:
         self.database.close()
@@ -38,29 +63,32 @@ class Catalog:
     def snapshot(self) -> Snapshot:
         """The latest version."""
         with self.database.connect() as connection:
-            if connection.value(_VERSION) <= self.last_seen.version:
-                return self.last_seen
+            if connection.value(_STAMP) == (head := self._head).stamp:
+                return head.snapshot
         with self._lock:
-            self.last_seen = self.database.read(self._catch_up)[0]
-            return self.last_seen
+            self._head = self.database.read(lambda c: self._catch_up(c, self._head))
+            return self._head.snapshot
 
     def commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
         """Store what `decide` makes of the latest snapshot. It runs under the write lock."""
         with self.database.writing() as connection:
-            latest, last_time = self._catch_up(connection)
+            latest, stamp, time = self._head
+            if connection.value(_STAMP) != stamp:
+                with self._lock:
+                    latest, _, time = self._head = self._catch_up(connection, self._head)
             if (commit := decide(latest)) is None:
                 return False
-            version, now = latest.version + 1, max(time.time_ns() // 1000, last_time + 1)
-            connection.write(_ADVANCE, [{"next": version, "now": now}])
+            version, stamp, time = latest.version + 1, tables.new_stamp(), commit_times.after(time)
+            connection.write(_ADVANCE, [{"version": version, "time": time, "stamp": stamp}])
             parts.store(self.database, connection, commit, version)
             lines = [
-                {"version": version, "line": line, "time": now, **event._asdict()}
+                {"version": version, "line": line, "time": time, **event._asdict()}
                 for line, event in enumerate(commit.events)
             ]
             connection.write(_RECORD, lines)
         with self._lock:
-            if version > self.last_seen.version:
-                self.last_seen = latest.after(commit.change, version)
+            if self._head.snapshot is latest:
+                self._head = _Head(latest.after(commit.change, version), stamp, time)
         return True
 
     def folder(self, folder_id: str) -> tuple[bool, bytes | None]:
@@ -73,8 +101,19 @@ class Catalog:
         with self.database.connect() as connection:
             return connection.damage()
 
-    def _catch_up(self, connection: Connection) -> tuple[Snapshot, int]:
-        """The latest version, and its time."""
-        known = self.last_seen  # before the first statement, which fixes what is latest
-        [lake] = connection.run(_LAKE)
-        return parts.catch_up(connection, known, lake["version"], lake["purged"]), lake["time"]
+    def _catch_up(self, connection: Connection, known: _Head) -> _Head:
+        """The latest version, from one that was `known` before the connection's first statement."""
+        start, asked = known.snapshot, [_LAKE, _HEAD, _STAMP_AT]
+        [lake], [head], then = connection.run_together(asked, version=start.version)
+        if lake["uuid"] != self.database.lake_id:
+            raise OperationalError(f'The catalog "{self.database.name}" is now another lake\'s.')
+        if known.stamp is not None and then != [{"stamp": known.stamp}]:
+            if then or head["version"] < start.version:  # or else VACUUM has forgotten the stamp
+                _log.warning(
+                    'The catalog "%s" has lost the commit of version %d, and perhaps earlier ones, '
+                    "as after a failover or a restore. The lake goes on from what it has now.",
+                    self.database.name, start.version,
+                )  # fmt: skip
+            start, self.history = Snapshot(), History(self.database)
+        snapshot = parts.catch_up(connection, start, head["version"], lake["purged"])
+        return _Head(snapshot, head["stamp"], head["time"])

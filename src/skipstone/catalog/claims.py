@@ -13,8 +13,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from skipstone.catalog import rotation, tables
+from skipstone.catalog.commit_times import now
 from skipstone.catalog.connection import Connection, Record, parameter
-from skipstone.catalog.keyring import Keyring, now
+from skipstone.catalog.keyring import Keyring
 from skipstone.errors import ConflictError
 from skipstone.model.names import new_id
 from skipstone.store.sealing import Key

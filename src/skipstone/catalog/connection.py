@@ -53,15 +53,19 @@ class Server(Protocol):
 
 
 class Connection(ABC):
-    """For an encrypted lake, `unseal` opens a row.
+    """A connection to the catalog's database, for one thread at a time.
 
-    `sealed_with` has the ids of the keys that the open transaction has made sure of.
+    Attributes:
+        unseal: For an encrypted lake, opens a row.
+        translate: For a catalog of an earlier format, rewrites a query to suit it.
+        sealed_with: The ids of the keys that the open transaction has made sure of.
     """
 
-    def __init__(self, dialect: sa.Dialect) -> None:
+    def __init__(self, dialect: sa.Dialect, schema: str | None = None) -> None:
         self.unseal: Callable[[Record], Record] | None = None
+        self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
         self.sealed_with: set[str] = set()
-        self._compiled = lru_cache(maxsize=256)(lambda statement: _compile(statement, dialect))
+        self._dialect, self._schema = dialect, schema
 
     def run(self, statement: sa.ClauseElement, **values: object) -> list[Record]:
         sql, constants = self._compiled(statement)
@@ -84,6 +88,15 @@ class Connection(ABC):
         """Once for each record. It may wait, to travel with the transaction's next statement."""
         sql, constants = self._compiled(statement)
         self._write(sql, [constants | record for record in records])
+
+    def create(self, table: sa.Table) -> None:
+        self.run(sa.schema.CreateTable(table))
+        for index in table.indexes:
+            self.run(sa.schema.CreateIndex(index))
+
+    def _compiled(self, statement: sa.ClauseElement) -> tuple[str, Record]:
+        suited = self.translate(statement) if self.translate else statement
+        return _compile(suited, self._dialect, self._schema)
 
     def _records(self, found: Found) -> list[Record]:
         names, rows = found
@@ -131,6 +144,11 @@ class Connection(ABC):
     def damage(self) -> list[str]: ...
 
 
-def _compile(statement: sa.ClauseElement, dialect: sa.Dialect) -> tuple[str, Record]:
-    compiled = statement.compile(dialect=dialect)
+@lru_cache(maxsize=4096)
+def _compile(
+    statement: sa.ClauseElement, dialect: sa.Dialect, schema: str | None
+) -> tuple[str, Record]:
+    """The statement's SQL, in which each table has the schema's name, and its constants."""
+    names: Record = {"schema_translate_map": {None: schema}, "render_schema_translate": True}
+    compiled = statement.compile(dialect=dialect, **(names if schema else {}))
     return str(compiled), dict(compiled.params or {})

@@ -18,7 +18,14 @@ from skipstone.catalog.connection import (
     Server,
 )
 from skipstone.catalog.sqlite import Sqlite
-from skipstone.errors import NotSupportedError, OperationalError, ProgrammingError, require
+from skipstone.errors import (
+    AccessError,
+    CorruptionError,
+    NotSupportedError,
+    OperationalError,
+    ProgrammingError,
+    require,
+)
 
 if TYPE_CHECKING:
     from skipstone.catalog.keyring import Keyring
@@ -48,12 +55,17 @@ def server_at(url: object, read_only: bool) -> Server:
 
 
 class Database:
-    """An encrypted lake's has a `keyring`."""
+    """The catalog's database, shared by the threads of a connection.
+
+    An encrypted lake's has a `keyring`. One of an earlier format, which could not be upgraded, has
+    `translate` to rewrite the queries, and cannot be written.
+    """
 
     def __init__(self, server: Server) -> None:
         self.name = server.name
         self.lake_id = ""
         self.keyring: Keyring | None = None
+        self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
         self._server = server
         self._idle: list[Connection] = []
         self._is_closed = False
@@ -71,12 +83,13 @@ class Database:
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         """Each statement is a transaction of its own. One that is begun and left is undone."""
-        with self._server.explained():
+        with self._noticing_an_upgrade(), self._server.explained():
             try:
                 connection = self._idle.pop()
             except IndexError:
                 connection = self._server.connect()
             connection.unseal = self.keyring.unseal if self.keyring else None
+            connection.translate = self.translate
             try:
                 yield connection
             finally:
@@ -95,6 +108,11 @@ class Database:
     @contextmanager
     def writing(self, patience: float | None = None) -> Iterator[Connection]:
         """Holds the lake's one write lock, and commits durably unless the block raises."""
+        if self.translate:
+            raise AccessError(
+                f'The catalog "{self.name}" has an earlier format, and this connection may not '
+                "upgrade it. Open the lake once as the owner of the catalog's tables or files."
+            )
         patience = patience or LOCK_TIMEOUT_SECONDS
         if not self._write_lock.acquire(timeout=patience):
             raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
@@ -122,6 +140,17 @@ class Database:
         if self.keyring is None:
             return record | {"key_id": None, "sealed": None}
         return self.keyring.seal(connection, table, record, owner_id)
+
+    @contextmanager
+    def _noticing_an_upgrade(self) -> Iterator[None]:
+        try:
+            yield
+        except CorruptionError as error:
+            if self.translate:
+                raise CorruptionError(
+                    f"{error} If another program has just upgraded the lake, connect again."
+                ) from None
+            raise
 
 
 def _repeated(

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable
 
 import sqlalchemy as sa
 
-from skipstone.catalog import publications, records, rotation, tables
+from skipstone.catalog import commit_times, publications, records, rotation, tables
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.database import Database
 from skipstone.model.definitions import DEFAULT_RETENTION, Table
+
+_STAMP_SECONDS = 2 * 86_400
+"""A transaction that has been open for longer may no longer be able to commit."""
 
 _history, _horizons, _garbage = tables.history, tables.horizons, tables.garbage
 _folders, _definitions, _summaries = tables.folders, tables.definitions, tables.summaries
@@ -23,7 +25,7 @@ _OWNERS = (
 )
 _LAST_CHANGES = (
     sa.select(_history.c.owner_id, sa.func.max(_history.c.version).label("version"))
-    .where(_history.c.time <= parameter("time"))
+    .where(_history.c.version <= _version)
     .group_by(_history.c.owner_id)
 )
 _PURGES = [
@@ -63,7 +65,11 @@ _GIVE_UP = [
     sa.insert(_garbage).from_select(["id"], sa.select(_folders.c.id).where(_is_unused)),
     sa.delete(_folders).where(_is_unused),
 ]
-_LAST_TIME = sa.select(tables.lake.c.time)
+_commits = tables.commits
+_last_old = sa.select(sa.func.max(_commits.c.version)).where(_commits.c.time <= parameter("time"))
+_FORGET_STAMPS = sa.delete(_commits).where(
+    _commits.c.version < _last_old.correlate(None).scalar_subquery()
+)
 _KEPT = sa.select(_folders.c.id)
 _GARBAGE = sa.select(_garbage)
 _DELETED = sa.delete(_garbage).where(_garbage.c.id == parameter("id"))
@@ -78,16 +84,15 @@ def expire(
     """
     with database.writing() as connection:
         periods = _periods(connection, retention)
-        now = max(time.time_ns() // 1000, connection.value(_LAST_TIME))  # the clock may be set back
 
         def horizon_of(owner_id: str) -> int | None:
             period = periods.get(owner_id, retention or 0)  # a table that is long gone has none
-            return now - int(period * 1e6) if table_id in (None, owner_id) else None
+            return commit_times.cutoff(period) if table_id in (None, owner_id) else None
 
         publications.expire(connection, horizon_of)
         horizons = [
             {"owner": owner_id, "version": version}
-            for owner_id, version in _horizons_for(connection, periods, now).items()
+            for owner_id, version in _horizons_for(connection, periods).items()
             if table_id in (None, owner_id)
         ]
         for statement in (*_PURGES, _CLEAR_HORIZON, _SET_HORIZON, _RAISE_PURGED):
@@ -101,6 +106,7 @@ def expire(
             connection.write(statement, orphans)
         for statement in (*_FORGET, *_GIVE_UP):
             connection.run(statement)
+        connection.run(_FORGET_STAMPS, time=commit_times.cutoff(_STAMP_SECONDS))
         garbage, kept = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
         if dry_run:
             connection.rollback()
@@ -126,12 +132,14 @@ def _periods(connection: Connection, retention: float | None) -> dict[str, float
     }
 
 
-def _horizons_for(connection: Connection, periods: dict[str, float], now: int) -> dict[str, int]:
+def _horizons_for(connection: Connection, periods: dict[str, float]) -> dict[str, int]:
     """For each, its last change that is older than its retention."""
     return {
         row["owner_id"]: row["version"]
         for period in set(periods.values())
-        for row in connection.run(_LAST_CHANGES, time=max(0, now - int(period * 1e6)))
+        for row in connection.run(
+            _LAST_CHANGES, version=commit_times.last_version_older_than(connection, period)
+        )
         if periods.get(row["owner_id"]) == period
     }
 

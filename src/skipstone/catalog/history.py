@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skipstone.catalog import parts, records, tables
+from skipstone.catalog import commit_times, parts, records, tables
 from skipstone.catalog.connection import Record, parameter
 from skipstone.catalog.database import Database
 from skipstone.model.cube import Cube
@@ -26,12 +26,6 @@ _LINES = (
 )
 _LINES_OF = _LINES.where(_history.c.owner_id == _owner)
 _LAST_CHANGE = sa.select(sa.func.max(_history.c.version)).where(_history.c.owner_id == _owner)
-_VERSION_AT = (
-    sa.select(_history.c.version)
-    .where(_history.c.time <= parameter("time"))
-    .order_by(_history.c.version.desc())
-    .limit(1)
-)
 _WRITES = (
     sa.select(
         _history.c.owner_id,
@@ -83,7 +77,7 @@ class History:
 
     def version_at(self, time: int) -> int:
         with self._database.connect() as connection:
-            return connection.value(_VERSION_AT, time=time) or 0
+            return commit_times.version_at(connection, time)
 
     def horizon(self, table_id: str) -> int:
         """The table's first version that VACUUM has left."""

@@ -10,13 +10,13 @@ from __future__ import annotations
 import json
 import os
 import threading
-import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import sqlalchemy as sa
 
 from skipstone.catalog import tables
-from skipstone.catalog.connection import Connection, Record
+from skipstone.catalog.commit_times import now
+from skipstone.catalog.connection import Connection, Record, parameter
 from skipstone.errors import AccessError, ConflictError, CorruptionError
 from skipstone.model.names import new_id
 from skipstone.store.roots import RootKey
@@ -30,7 +30,7 @@ QUERIES = "queries"
 """The owner of the history of queries, which belongs to no table."""
 
 _CHANGES = sa.select(tables.lake.c.key_changes)
-_NOTE_CHANGE = sa.update(tables.lake).values(key_changes=tables.lake.c.key_changes + 1)
+_NOTE_CHANGE = sa.update(tables.lake).values(key_changes=parameter("stamp"))
 _KEYS = sa.select(tables.keys).order_by(tables.keys.c.created)
 _ADD = sa.insert(tables.keys)
 
@@ -57,10 +57,6 @@ class _Unsaved(NamedTuple):
     owner_id: str
 
 
-def now() -> int:
-    return time.time_ns() // 1000
-
-
 def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
     id_ = new_id()
     wrapped = root.seal(os.urandom(KEY_BYTES), f"{lake_id} {id_}")
@@ -70,14 +66,14 @@ def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
 def add_keys(connection: Connection, keys: list[StoredKey]) -> None:
     """Any change to the keys must end with this, so that other connections read them again."""
     connection.write(_ADD, [each._asdict() for each in keys])
-    connection.write(_NOTE_CHANGE, [{}])
+    connection.write(_NOTE_CHANGE, [{"stamp": tables.new_stamp()}])
 
 
 class Keyring:
     def __init__(self, database: Database, root: RootKey, lake_id: str) -> None:
         self.root, self.lake_id = root, lake_id
         self._database = database
-        self._state = _State(-1, {}, {})
+        self._state = self._in_transaction = _State(-1, {}, {})
         self._opened: dict[str, Key] = {}
         self._unsaved: dict[str, _Unsaved] = {}
         self._lock = threading.RLock()
@@ -133,7 +129,9 @@ class Keyring:
 
     def use(self, connection: Connection, owner_id: str, key_id: str | None = None) -> Key:
         """That key or else the owner's, which is sure to exist when this transaction commits."""
-        state = self._state if connection.sealed_with else self._current(connection)
+        if not connection.sealed_with:  # the write lock lets one transaction at a time in here
+            self._in_transaction = self._current(connection)
+        state = self._in_transaction
         key = self.find(key_id) if key_id else self._active_in(state, owner_id)
         if key and key.id not in connection.sealed_with and key.id not in state.by_id:
             if (unsaved := self._unsaved.get(key.id)) is None:
@@ -187,18 +185,16 @@ class Keyring:
         if connection is None:
             with self._database.connect() as own:
                 return self._current(own)
-        if connection.value(_CHANGES) > self._state.changes:
-            [lake], rows = connection.run_together([_CHANGES, _KEYS])
-            by_id = {row["id"]: StoredKey(**row) for row in rows}
-            active = {each.owner_id: each for each in by_id.values() if each.retired is None}
-            with self._lock:
-                if lake["key_changes"] > self._state.changes:
-                    self._state = _State(lake["key_changes"], by_id, active)
-                    self._opened = {
-                        id_: k for id_, k in self._opened.copy().items() if id_ in by_id
-                    }
-                    self._unsaved = {id_: u for id_, u in self._unsaved.items() if id_ not in by_id}
-        return self._state
+        if (known := self._state).changes == connection.value(_CHANGES):
+            return known
+        [lake], rows = connection.run_together([_CHANGES, _KEYS])
+        by_id = {row["id"]: StoredKey(**row) for row in rows}
+        active = {each.owner_id: each for each in by_id.values() if each.retired is None}
+        with self._lock:
+            state = self._state = _State(lake["key_changes"], by_id, active)
+            self._opened = {id_: key for id_, key in self._opened.copy().items() if id_ in by_id}
+            self._unsaved = {id_: u for id_, u in self._unsaved.items() if id_ not in by_id}
+        return state
 
 
 def _context(row: Record) -> str:

@@ -1,10 +1,11 @@
-"""Opens a lake's catalog, or creates it. The marker in the lake's place ties the two together.
+"""Opens a lake's catalog, or creates or upgrades it. The lake's marker ties it to its place.
 
 The marker is written last, so a creation that was cut short is simply done again.
 """
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
 
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ from skipstone.catalog.connection import Connection, Record, Server
 from skipstone.catalog.database import Database, server_at
 from skipstone.catalog.keyring import Keyring, add_keys, first_account_key
 from skipstone.catalog.sqlite import Sqlite
+from skipstone.catalog.tables import FORMAT_VERSION
 from skipstone.errors import AccessError, CorruptionError, NotSupportedError, OperationalError
 from skipstone.model.names import new_id
 from skipstone.store.place import CATALOG_FILE, MARKER, Identity, Place
@@ -58,6 +60,8 @@ def open_database(place: Place, url: str | None, root: RootKey | None, read_only
             if place.identity() != identity:
                 raise _mismatch(place, database, lake, identity, url is None)
             database.write(lambda connection: connection.write(_NOTE_PLACED, [{}]))
+        if min(identity.format_version, (marker or identity).format_version) < FORMAT_VERSION:
+            _upgrade(place, database, identity, read_only)
     except BaseException:
         database.close()
         raise
@@ -83,25 +87,37 @@ def _create(database: Database, place: Place, root: RootKey | None) -> Record:
     def create(connection: Connection) -> Record:
         if not connection.has_tables():
             for table in tables.metadata.sorted_tables:
-                connection.run(sa.schema.CreateTable(table))
-                for index in table.indexes:
-                    connection.run(sa.schema.CreateIndex(index))
+                connection.create(table)
             connection.run(
-                sa.insert(tables.lake), uuid=uuid, format_version=tables.FORMAT_VERSION, version=0,
-                time=0, purged=0, key_changes=0, roster_changes=0, is_encrypted=bool(root),
-                is_placed=False,
+                sa.insert(tables.lake), uuid=uuid, format_version=FORMAT_VERSION, purged=0,
+                key_changes=0, roster_changes=0, is_encrypted=bool(root), is_placed=False,
             )  # fmt: skip
+            connection.run(sa.insert(tables.commits), version=0, time=0, stamp=tables.new_stamp())
             add_keys(connection, keys)
         return connection.run(_LAKE)[0]
 
     return database.write(create)
 
 
+def _upgrade(place: Place, database: Database, identity: Identity, read_only: bool) -> None:
+    """Upgrade the catalog, and then the marker. A connection that may not write reads as it is."""
+    from skipstone.catalog import migration  # most lakes never need it
+
+    is_current = identity.format_version == FORMAT_VERSION
+    if not read_only:
+        with suppress(AccessError):
+            database.write(migration.upgrade)
+            is_current = True
+            place.replace_identity(identity._replace(format_version=FORMAT_VERSION))
+    if not is_current:
+        database.translate = migration.for_version_1
+
+
 def _check(place: Place, identity: Identity, root: RootKey | None) -> None:
-    if identity.format_version > tables.FORMAT_VERSION:
+    if identity.format_version > FORMAT_VERSION:
         raise NotSupportedError(
             f'The lake "{place.name}" has format version {identity.format_version}, and this '
-            f"Skipstone reads up to version {tables.FORMAT_VERSION}. Upgrade Skipstone."
+            f"Skipstone reads up to version {FORMAT_VERSION}. Upgrade Skipstone."
         )
     if identity.is_encrypted and root is None:
         raise AccessError(f'The lake "{place.name}" is encrypted. Give its key.')

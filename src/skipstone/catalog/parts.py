@@ -52,7 +52,8 @@ def catch_up(connection: Connection, snapshot: Snapshot, version: int, purged: i
         return snapshot
     # VACUUM may have deleted the record of a removal that the snapshot has yet to see.
     if snapshot.version < max(purged, 1):
-        return Snapshot().after(Change("", *_read(connection, "live")), version)
+        empty = Snapshot(lineage=snapshot.lineage)
+        return empty.after(Change("", *_read(connection, "live")), version)
     came, went = _read(connection, "came", "went", version=snapshot.version)
     return snapshot.after(Change("", came, went), version)
 

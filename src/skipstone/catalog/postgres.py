@@ -3,6 +3,9 @@
 Statements whose answers nobody waits for, BEGIN among them, travel with the next one that has an
 answer. So a small commit takes two round trips. Each commit leaves a receipt, by which a
 connection that has lost the reply finds out what happened.
+
+Nothing relies on the session, which a pooler such as PgBouncer may swap between transactions: each
+table is named with its schema, and settings and locks last for one transaction.
 """
 
 from __future__ import annotations
@@ -18,6 +21,7 @@ import psycopg
 import sqlalchemy as sa
 from psycopg import errors as codes
 from psycopg.pq import TransactionStatus
+from sqlalchemy.dialects.postgresql import insert
 from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from skipstone.catalog.connection import (
@@ -27,7 +31,9 @@ from skipstone.catalog.connection import (
     Found,
     Record,
     UnknownOutcomeError,
+    parameter,
 )
+from skipstone.catalog.tables import receipts
 from skipstone.errors import AccessError, CorruptionError, Error, OperationalError
 from skipstone.model.names import new_id
 from skipstone.sql.quoting import identifier
@@ -38,18 +44,26 @@ _SCHEMA = "skipstone"
 _DIALECT = PGDialect(paramstyle="pyformat")  # type: ignore[no-untyped-call]
 _REFUSALS = ("authentication failed", "no password supplied", "pg_hba.conf", 'role "')
 # A machine that goes silent with the lock must not keep it for hours.
-_SESSION = {
-    "synchronous_commit": "on", "tcp_keepalives_idle": "20", "tcp_keepalives_interval": "5",
-    "tcp_keepalives_count": "4", "idle_in_transaction_session_timeout": "10min",
-}  # fmt: skip
+_WHILE_WRITING = """
+    SELECT set_config('synchronous_commit', 'on', true),
+        set_config('tcp_keepalives_idle', '20', true),
+        set_config('tcp_keepalives_interval', '5', true),
+        set_config('tcp_keepalives_count', '4', true),
+        set_config('idle_in_transaction_session_timeout', '10min', true),
+        set_config('lock_timeout', %(wait)s, true),
+        set_config('application_name', %(id)s, true)
+"""
 _CLIENT = {
     "connect_timeout": 10, "keepalives_idle": 20, "keepalives_interval": 5, "keepalives_count": 4,
-    "tcp_user_timeout": 40_000,
+    "tcp_user_timeout": 40_000, "fallback_application_name": "skipstone",
 }  # fmt: skip
-_RECEIPT = """
-    INSERT INTO receipts VALUES (%(connection)s, %(number)s, %(time)s)
-    ON CONFLICT (connection) DO UPDATE SET number = excluded.number, time = excluded.time
-"""
+_new_receipt = insert(receipts)
+_RECEIPT = _new_receipt.on_conflict_do_update(
+    index_elements=[receipts.c.connection],
+    set_={name: _new_receipt.excluded[name] for name in ("number", "time")},
+)
+_LAST_RECEIPT = sa.select(receipts.c.number).where(receipts.c.connection == parameter("id"))
+_EXPIRE_RECEIPTS = sa.delete(receipts).where(receipts.c.time < parameter("time"))
 _RECEIPT_SECONDS = 7 * 86_400
 
 Statement = tuple[str, Record | None]
@@ -61,7 +75,7 @@ class Postgres:
         self.schema = query.pop("schema", _SCHEMA)
         given = url.translate_connect_args(username="user", database="dbname")
         self._arguments: dict[str, Any] = _CLIENT | given | query
-        self._read_only, self._has_connected = read_only, False
+        self.read_only, self._has_connected = read_only, False
         host, port, name = (self._arguments.get(each, "") for each in ("host", "port", "dbname"))
         self.name = f"postgresql://{host}{f':{port}' * bool(port)}/{name}?schema={self.schema}"
 
@@ -72,21 +86,20 @@ class Postgres:
         return _Connection(self)
 
     def destroy(self) -> None:
-        with self.explained(), self.open("skipstone") as driver:
+        with self.explained(), self.open() as driver:
             driver.execute(f"DROP SCHEMA IF EXISTS {identifier(self.schema)} CASCADE")
 
-    def open(self, session_id: str) -> psycopg.Connection[Any]:
+    def open(self) -> psycopg.Connection[Any]:
         """A server that has been reached before is waited for, since it may be restarting."""
         deadline, pause = time.monotonic() + RECONNECT_SECONDS * self._has_connected, 0.02
-        settings = _SESSION | {"search_path": identifier(self.schema)}
-        settings |= {"application_name": session_id}
-        settings |= {"default_transaction_read_only": "on"} if self._read_only else {}
-        calls = ", ".join(["set_config(%s, %s, false)"] * len(settings))
         while True:
             driver = None
             try:
                 driver = psycopg.connect(autocommit=True, **self._arguments)
-                driver.execute(f"SELECT {calls}", [x for pair in settings.items() for x in pair])
+                # Prepared statements belong to a session. A pooler announces a made-up process id.
+                [(process,)] = driver.execute("SELECT pg_backend_pid()").fetchall()
+                if process != driver.info.backend_pid:
+                    driver.prepare_threshold = None
                 self._has_connected = True
                 return driver
             except psycopg.Error as error:
@@ -121,9 +134,9 @@ class Postgres:
 
 class _Connection(Connection):
     def __init__(self, server: Postgres) -> None:
-        super().__init__(_DIALECT)
+        super().__init__(_DIALECT, server.schema)
         self._server, self._id, self._commits = server, f"skipstone {new_id()}", 0
-        self._driver = server.open(self._id)
+        self._driver = server.open()
         self._waiting: list[Statement] = []
         self._lock_key = zlib.crc32(f"skipstone {server.schema}".encode())
 
@@ -154,7 +167,8 @@ class _Connection(Connection):
     def commit(self) -> None:
         self._commits += 1
         receipt = {"connection": self._id, "number": self._commits, "time": int(time.time())}
-        batch, self._waiting = [*self._waiting, (_RECEIPT, receipt), ("COMMIT", None)], []
+        self.write(_RECEIPT, [receipt])
+        batch, self._waiting = [*self._waiting, ("COMMIT", None)], []
         if self._send(batch) is None and not self._has_committed():
             raise self._cut_off()
 
@@ -170,48 +184,50 @@ class _Connection(Connection):
         self._driver.close()
 
     def has_tables(self) -> bool:
-        return self._execute("SELECT to_regclass('lake')", {})[1][0][0] is not None
+        return self._finds("to_regclass", identifier(self._server.schema, "lake"))
 
     def prepare_new(self) -> None:
         """A user who owns the schema need not have the right to create one."""
         self.begin_writing(LOCK_TIMEOUT_SECONDS)
-        if self._execute("SELECT current_schema()", {})[1][0][0] is None:
+        if not self._finds("to_regnamespace", identifier(self._server.schema)):
             self._waiting.append((f"CREATE SCHEMA {identifier(self._server.schema)}", None))
         self._execute_all([("COMMIT", None)])
 
     def give_back_space(self) -> None:
         """PostgreSQL does that by itself, once the rows are deleted."""
-        old = {"time": int(time.time()) - _RECEIPT_SECONDS}
-        self._execute("DELETE FROM receipts WHERE time < %(time)s", old)
+        self.run(_EXPIRE_RECEIPTS, time=int(time.time()) - _RECEIPT_SECONDS)
 
     def damage(self) -> list[str]:
         return []
 
+    def _finds(self, function: str, name: str) -> bool:
+        return self._execute(f"SELECT {function}(%(name)s)", {"name": name})[1][0][0] is not None
+
     def _locking(self, patience: float) -> list[Statement]:
-        wait = {"wait": f"{math.ceil(patience * 1000)}ms"}
+        mode = "READ ONLY" if self._server.read_only else ""
         return [
-            ("BEGIN ISOLATION LEVEL READ COMMITTED", None),
-            ("SELECT set_config('lock_timeout', %(wait)s, true)", wait),
+            (f"BEGIN ISOLATION LEVEL READ COMMITTED {mode}", None),
+            (_WHILE_WRITING, {"wait": f"{math.ceil(patience * 1000)}ms", "id": self._id}),
             (f"SELECT pg_advisory_xact_lock({self._lock_key})", None),
         ]
 
     def _has_committed(self) -> bool:
         """The lock is free only once the lost transaction has ended, one way or the other."""
-        asked = "SELECT number FROM receipts WHERE connection = %(id)s", {"id": self._id}
         try:
-            [(_, rows)] = self._execute_all([*self._locking(LOCK_TIMEOUT_SECONDS), asked])[-1:]
+            self.begin_writing(LOCK_TIMEOUT_SECONDS)
+            number: int | None = self.value(_LAST_RECEIPT, id=self._id)
         except (Error, psycopg.Error):
             raise UnknownOutcomeError(
                 f'The catalog "{self._server.name}" was lost during a commit, and has not come '
                 "back. The commit is stored whole or not at all; reconnect to see which."
             ) from None
         self.rollback()
-        return [tuple(row) for row in rows] == [(self._commits,)]
+        return number == self._commits
 
     def _reconnect(self) -> None:
-        """The server may not have noticed that the old session is gone, lock and all."""
+        """The server may not have noticed that the old transaction is gone, lock and all."""
         self._driver.close()
-        self._driver = self._server.open(self._id)
+        self._driver = self._server.open()
         end = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
                  WHERE application_name = %(id)s AND pid <> pg_backend_pid()"""
         with suppress(codes.InsufficientPrivilege):

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 
 import sqlalchemy as sa
 
 from skipstone.catalog import tables, usage
+from skipstone.catalog.commit_times import cutoff
 from skipstone.catalog.connection import Record, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.keyring import QUERIES
@@ -30,7 +30,7 @@ _TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 def read(database: Database) -> list[QueryShape]:
     with database.connect() as connection:
-        found = [_shape(row) for row in connection.run(_ALL, time=_ago(KEPT_SECONDS))]
+        found = [_shape(row) for row in connection.run(_ALL, time=cutoff(KEPT_SECONDS))]
     shapes: dict[object, QueryShape] = {}
     for shape in sorted(found, key=lambda each: each.last_seen):  # it has a row for each key
         if (earlier := shapes.setdefault(shape.key, shape)) is not shape:
@@ -55,7 +55,7 @@ def add(database: Database, shapes: Sequence[QueryShape], days: Mapping[int, usa
             record["body"] = json.dumps(asdict(shape))
             connection.write(_DELETE, [{"id": id_}])
             connection.write(_INSERT, [database.sealed(connection, _queries, record, QUERIES)])
-        connection.run(_EXPIRE, time=_ago(KEPT_SECONDS))
+        connection.run(_EXPIRE, time=cutoff(KEPT_SECONDS))
         connection.run(_TRIM)
 
 
@@ -63,15 +63,11 @@ def forget(database: Database, seconds: float, only: Callable[[QueryShape], bool
     """Those that have not run for so long."""
     with database.writing() as connection:
         if only is None:
-            connection.run(_EXPIRE, time=_ago(seconds))
+            connection.run(_EXPIRE, time=cutoff(seconds))
             return
-        old = (row for row in connection.run(_ALL, time=0) if row["last_seen"] <= _ago(seconds))
+        old = (row for row in connection.run(_ALL, time=0) if row["last_seen"] <= cutoff(seconds))
         if ids := [{"id": row["id"]} for row in old if only(_shape(row))]:
             connection.write(_DELETE, ids)
-
-
-def _ago(seconds: float) -> int:
-    return max(0, time.time_ns() // 1000 - int(seconds * 1e6))
 
 
 def _shape(row: Record) -> QueryShape:

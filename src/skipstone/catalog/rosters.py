@@ -8,16 +8,17 @@ import sqlalchemy as sa
 
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.database import Database
-from skipstone.catalog.tables import grants, lake, principals
+from skipstone.catalog.tables import commits, grants, lake, new_stamp, principals
 from skipstone.model.rights import Grant, Principal, Roster
 
 _CHANGES = sa.select(lake.c.roster_changes)
 _ALL = [_CHANGES, sa.select(principals), sa.select(grants)]
-_NOTE_CHANGE = sa.update(lake).values(roster_changes=lake.c.roster_changes + 1)
+_NOTE_CHANGE = sa.update(lake).values(roster_changes=parameter("stamp"))
+_VERSION = sa.select(sa.func.max(commits.c.version))
 _ADD = sa.insert(principals)
 _REMOVE = sa.delete(principals).where(principals.c.id == parameter("id"))
 _GRANT = sa.insert(grants)
-_REVOKE = sa.delete(grants).where(*(column == parameter(column.name) for column in grants.c))
+_REVOKE = sa.delete(grants).where(*(each == parameter(each.name) for each in grants.primary_key))
 _REVOKE_ALL = sa.delete(grants).where(
     (grants.c.grantee_id == parameter("id")) | (grants.c.object_id == parameter("id"))
 )
@@ -39,7 +40,8 @@ class Amendment:
             self._connection.write(statement, [{"id": principal.id}])
 
     def set(self, changed: Iterable[Grant], holds: bool) -> None:
-        records = [each._asdict() for each in set(changed)]
+        version = self._connection.value(_VERSION)
+        records = [each._replace(since=version)._asdict() for each in set(changed)]
         self._connection.write(_REVOKE, records)
         self._connection.write(_GRANT, records if holds else [])
 
@@ -61,7 +63,7 @@ class Rosters:
     def amend(self, change: Callable[[Amendment], None]) -> None:
         def work(connection: Connection) -> None:
             change(Amendment(connection))
-            connection.write(_NOTE_CHANGE, [{}])
+            connection.write(_NOTE_CHANGE, [{"stamp": new_stamp()}])
 
         self._database.write(work)
 

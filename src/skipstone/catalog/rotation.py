@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection
 import sqlalchemy as sa
 
 from skipstone.catalog import accounts, tables
+from skipstone.catalog.commit_times import now
 from skipstone.catalog.connection import Connection, Record, parameter
-from skipstone.catalog.keyring import ACCOUNT, QUERIES, Keyring, StoredKey, add_keys, now
+from skipstone.catalog.keyring import ACCOUNT, QUERIES, Keyring, StoredKey, add_keys
 from skipstone.errors import AccessError
 from skipstone.model.names import new_id
 from skipstone.store.roots import RootKey

@@ -1,5 +1,6 @@
 """The catalog's tables. A part is in the versions from `added` up to, not with, `removed`."""
 
+import secrets
 from typing import Any
 
 from sqlalchemy import (
@@ -15,9 +16,14 @@ from sqlalchemy import (
     Text,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 metadata = MetaData()
+
+
+def new_stamp() -> int:
+    """A random number that names a state of the catalog. A count would repeat after a restore."""
+    return secrets.randbits(63)
 
 
 def _required(type_: Any, *names: str) -> list[Column[Any]]:
@@ -46,15 +52,25 @@ def _parts(
     )
 
 
-# `time` is that of the latest commit. No part that VACUUM has deleted outlived version `purged`.
-# It `is_placed` once its marker has been written.
+# No part that VACUUM has deleted outlived version `purged`. Each change to the keys, or to users,
+# roles and grants, puts a new stamp in `key_changes` or `roster_changes`. The lake `is_placed` once
+# its marker has been written.
 lake = Table(
     "lake",
     metadata,
     Column("uuid", Text, primary_key=True),
     *_required(Integer, "format_version"),
-    *_required(BigInteger, "version", "time", "purged", "key_changes", "roster_changes"),
+    *_required(BigInteger, "purged", "key_changes", "roster_changes"),
     *_required(Boolean, "is_encrypted", "is_placed"),
+)
+
+# The latest version, and those that an open connection may still be at.
+commits = Table(
+    "commits",
+    metadata,
+    Column("version", BigInteger, primary_key=True),
+    *_required(BigInteger, "time", "stamp"),
+    sqlite_with_rowid=False,
 )
 
 history = Table(
@@ -243,10 +259,12 @@ principals = Table(
     Column("password_hash", Text),
 )
 
+# A grant was made when the lake was at version `since`.
 grants = Table(
     "grants",
     metadata,
     *(Column(name, Text, primary_key=True) for name in ("grantee_id", "privilege", "object_id")),
+    *_required(BigInteger, "since"),
 )
 
 # All but the default one. In an encrypted lake, each has a key that the root has `wrapped`.

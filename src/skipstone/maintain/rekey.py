@@ -12,7 +12,8 @@ from math import inf
 from typing import NamedTuple
 
 from skipstone.catalog import claims, rotation
-from skipstone.catalog.keyring import Keyring, now
+from skipstone.catalog.commit_times import now
+from skipstone.catalog.keyring import Keyring
 from skipstone.catalog.leases import lease
 from skipstone.errors import ConflictError, CorruptionError, Error
 from skipstone.store.disk import UNFINISHED

@@ -52,6 +52,7 @@ class Grant(NamedTuple):
     grantee_id: str
     privilege: str
     object_id: str
+    since: int = 0
 
 
 class Roster:
@@ -98,7 +99,7 @@ class Rights:
         self.roster = roster
         self.user = roster.by_id.get(user_id) or Principal("", "")
         self.is_admin = ADMIN.id in ids
-        self._held = {grant[1:] for id_ in ids for grant in roster.grants_to(id_)}
+        self._held = {grant[1:3] for id_ in ids for grant in roster.grants_to(id_)}
 
     def holds(self, privilege: Privilege, object_id: str) -> bool:
         held = self._held

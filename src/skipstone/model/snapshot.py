@@ -201,9 +201,12 @@ class Contents:
 
 @dataclass(frozen=True)
 class Snapshot:
+    """The lake at one version. Version numbers compare only within one `lineage`."""
+
     version: int = 0
     definitions: Definitions = field(default_factory=Definitions)
     _contents: Mapping[str, Contents] = field(default_factory=dict)
+    lineage: object = field(default_factory=object, compare=False)
 
     def contents(self, table: Relation) -> Contents:
         return self._contents.get(table.id) or Contents(table.id)
@@ -240,7 +243,7 @@ class Snapshot:
                 contents[table_id] = (contents.get(table_id) or Contents(table_id)).after(
                     add, remove
                 )
-        return Snapshot(version, definitions, contents)
+        return Snapshot(version, definitions, contents, self.lineage)
 
 
 def _redefined(old: Definitions, add: Sequence[Part], remove: Sequence[Part]) -> Definitions:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from skipstone.catalog import rotation
-from skipstone.catalog.keyring import ACCOUNT, QUERIES, Keyring, now
+from skipstone.catalog.commit_times import now
+from skipstone.catalog.keyring import ACCOUNT, QUERIES, Keyring
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
 from skipstone.maintain import rekey

@@ -29,6 +29,9 @@ class Identity(NamedTuple):
     format_version: int
     is_encrypted: bool = False
 
+    def as_json(self) -> bytes:
+        return json.dumps(self._asdict()).encode() + b"\n"
+
 
 class Folder(NamedTuple):
     """The sizes of its files by path, and when the last was written, in seconds."""
@@ -70,7 +73,10 @@ class Place(ABC):
         return None
 
     def write_identity(self, identity: Identity) -> None:
-        self.put_new(MARKER, json.dumps(identity._asdict()).encode() + b"\n")
+        self.put_new(MARKER, identity.as_json())
+
+    def replace_identity(self, identity: Identity) -> None:
+        self.put(MARKER, len(data := identity.as_json()), [data])
 
     def missing(self, path: str) -> CorruptionError:
         return CorruptionError(f'The file "{self.show(path)}" is missing.')

@@ -163,7 +163,7 @@ class Transaction:
             self.holds_lock = False
 
     def _decide(self, latest: Snapshot) -> Commit | None:
-        progress = self._progress if latest.version == self.base.version else self._redo(latest)
+        progress = self._progress if latest is self.base else self._redo(latest)
         if not progress.changes:
             return None
         change, new_folders = Change.net(progress.changes), self._drafts.for_commit()
@@ -171,6 +171,11 @@ class Transaction:
         return Commit(change, list(progress.events.values()), new_folders)
 
     def _redo(self, latest: Snapshot) -> _Progress:
+        if latest.lineage is not self.base.lineage:
+            raise ConflictError(
+                f"The catalog no longer has version {self.base.version}, at which this transaction "
+                "began: it has failed over or been restored, or that was over two days ago."
+            )
         for table in self._guarded.values():
             check_unchanged(latest, table)
             then, now = self.base.contents(table), latest.contents(table)
