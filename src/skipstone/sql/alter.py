@@ -8,6 +8,7 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.names import fold
 from skipstone.sql import clauses
 from skipstone.sql.create_table import column_definition
+from skipstone.sql.quoting import identifier
 from skipstone.sql.statements import Options, PartitionValues
 from skipstone.sql.tokens import TokenReader
 
@@ -67,8 +68,20 @@ class DropPartitions:
     partitions: tuple[PartitionValues, ...]
 
 
+@dataclass(frozen=True)
+class Rearrange:
+    """A change of the key, the partitions or the order. `clause` says it for CREATE TABLE.
+
+    A key on a `new_column` needs that to be added first.
+    """
+
+    clause: str
+    new_column: str | None = None
+
+
 Alteration = (
     DropPartitions
+    | Rearrange
     | Rename
     | SetProperties
     | AddColumn
@@ -91,6 +104,8 @@ def parse_alteration(text: str, at: int) -> Alteration:
 
 
 def _alteration(reader: TokenReader) -> Alteration:
+    if clause := _arrangement_clause(reader):
+        return Rearrange(clause)
     if reader.accept("RENAME TO"):
         return Rename(reader.identifier())
     if reader.accept("RENAME"):
@@ -121,6 +136,21 @@ def _alteration(reader: TokenReader) -> Alteration:
     return SetProperties({}, tuple(map(fold, reader.each(reader.identifier))))
 
 
+def _arrangement_clause(reader: TokenReader) -> str | None:
+    if reader.sees("ADD CONSTRAINT") and reader.peek(3).keyword == "PRIMARY":
+        reader.expect("ADD")
+        return f"({reader.expression(',')})"
+    if reader.accept("ADD PRIMARY KEY"):
+        return f"(PRIMARY KEY {reader.expression(',')})"
+    if reader.accept("DROP PRIMARY KEY"):
+        return "(PRIMARY KEY ())"
+    if reader.accept("SET PARTITIONED BY"):
+        return f"PARTITIONED BY {reader.expression(',')}"
+    if reader.accept("RESET PARTITIONED BY"):
+        return "PARTITIONED BY ()"
+    return f"CLUSTER BY {reader.expression(',')}" if reader.accept("CLUSTER BY") else None
+
+
 def _drop_partitions(reader: TokenReader) -> DropPartitions:
     partitions = [clauses.partition_values(reader)]
     while reader.accept(", PARTITION"):
@@ -129,7 +159,7 @@ def _drop_partitions(reader: TokenReader) -> DropPartitions:
     return DropPartitions(tuple(partitions))
 
 
-def _add(reader: TokenReader) -> AddColumn:
+def _add(reader: TokenReader) -> AddColumn | Rearrange:
     if reader.sees("PARTITION (") or reader.sees("IF NOT EXISTS PARTITION ("):
         raise NotSupportedError("A partition need not be added: it exists while it has rows.")
     if reader.sees("CONSTRAINT"):
@@ -138,11 +168,9 @@ def _add(reader: TokenReader) -> AddColumn:
     if_not_exists = reader.accept("IF NOT EXISTS")
     column = _column(TokenReader(reader.text, reader.peek().start))
     definition = column_definition(reader)
-    if reader.sees("PRIMARY"):
-        raise NotSupportedError(
-            "A PRIMARY KEY is fixed when its table is created. Use "
-            "CREATE OR REPLACE TABLE t (PRIMARY KEY (...)) AS FROM t."
-        )
+    if reader.accept("PRIMARY KEY"):
+        reader.until(",")
+        return Rearrange(f"(PRIMARY KEY ({identifier(column)}))", column)
     return AddColumn(column, definition, if_not_exists)
 
 

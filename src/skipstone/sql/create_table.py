@@ -28,7 +28,7 @@ _UNKEPT_CLAUSES = {
 def parse_table(
     reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
 ) -> CreateTable:
-    parts = _Parts(reader)
+    parts = _Parts(reader, or_replace)
     if reader.sees("("):
         reader.each(parts.read_element)
     while parts.read_clause():
@@ -51,6 +51,15 @@ def parse_table(
     )  # fmt: skip
 
 
+def copied_name(query: str) -> Name | None:
+    """The name, if the query is just `FROM name` in any of its spellings."""
+    reader = TokenReader(query)
+    if not any(map(reader.accept, ("SELECT * FROM", "FROM", "TABLE"))) or reader.sees("("):
+        return None
+    name = reader.name()
+    return name if reader.at_end else None
+
+
 def column_definition(reader: TokenReader) -> str:
     """Up to its end, or to PRIMARY KEY."""
     definition = reader.until(",", ")", "PRIMARY", "CONSTRAINT", *_UNKEPT_CONSTRAINTS)
@@ -66,7 +75,8 @@ def column_definition(reader: TokenReader) -> str:
 
 
 class _Parts:
-    def __init__(self, reader: TokenReader) -> None:
+    def __init__(self, reader: TokenReader, or_replace: bool) -> None:
+        self._or_replace = or_replace
         self.definitions: list[str] = []
         self.aliases: list[str] = []
         self.arrangement = Arrangement()
@@ -74,6 +84,8 @@ class _Parts:
 
     def read_element(self) -> None:
         reader = self._reader
+        if self._read_empty_clause("PRIMARY KEY"):
+            return
         if reader.peek(1).keyword in (",", ")"):
             self.aliases.append(reader.identifier())
             return
@@ -96,7 +108,9 @@ class _Parts:
 
     def read_clause(self) -> bool:
         reader, known = self._reader, self.arrangement
-        if reader.accept("CLUSTER BY"):
+        if any(map(self._read_empty_clause, ("PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"))):
+            pass
+        elif reader.accept("CLUSTER BY"):
             keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
             self.arrangement = replace(known, cluster_by=keys)
         elif reader.accept("WITH") or reader.accept("TBLPROPERTIES"):
@@ -121,6 +135,13 @@ class _Parts:
         else:
             return False
         return True
+
+    def _read_empty_clause(self, name: str) -> bool:
+        """Only a table that is replaced has something to give up."""
+        if is_there := self._or_replace and self._reader.accept(f"{name} ( )"):
+            empty = self.arrangement.empty_clauses | {name}
+            self.arrangement = replace(self.arrangement, empty_clauses=empty)
+        return is_there
 
     def _read_key(self, names: tuple[str, ...]) -> None:
         if self.arrangement.key:

@@ -51,7 +51,10 @@ PartitionValues = tuple[tuple[FieldName, str | None], ...]
 
 @dataclass(frozen=True)
 class Arrangement:
-    """How a table keeps its rows. A key that is not `enforced` merges them."""
+    """How a table keeps its rows. A key that is not `enforced` merges them.
+
+    `empty_clauses` names those that were given with an empty list, such as "PARTITIONED BY".
+    """
 
     key: tuple[str, ...] = ()
     enforced: bool = True
@@ -61,6 +64,7 @@ class Arrangement:
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
     column_comments: Mapping[str, str] = field(default_factory=dict)
+    empty_clauses: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ from skipstone.statements.creation import kind_of, last_publication, occupant, p
 from skipstone.statements.generations import check_same, renewed, start_generation
 from skipstone.statements.partitions import drop_partitions
 from skipstone.statements.private import check_not_a_view, define_privately
-from skipstone.statements.properties import changeable_name, check_properties
+from skipstone.statements.properties import NONE, check_properties, merge_properties, property_name
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.columns import new_columns
 from skipstone.table.contest import with_hidden_column
@@ -79,8 +79,14 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
     if not isinstance(alteration, al.SetProperties):
         table.check_changeable()
     match alteration:
+        case al.Rearrange():
+            raise _needs_replacement(session, table, alteration)
         case al.SetProperties(properties, reset):
-            gone = set(map(changeable_name, (*reset, *properties)))
+            if fixed := merge_properties({**dict.fromkeys(reset, NONE), **properties}):
+                wanted = {property_name(name): value for name, value in properties.items()} | fixed
+                pairs = (f"{literal(name)} = {literal(value)}" for name, value in wanted.items())
+                raise _needs_replacement(session, table, al.Rearrange(f"WITH ({', '.join(pairs)})"))
+            gone = set(map(property_name, (*reset, *properties)))
             kept = {name: value for name, value in table.properties.items() if name not in gone}
             _define(
                 session, table, replace(table, properties=kept | check_properties(properties)[0])
@@ -110,6 +116,23 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
             _define(session, table, _with(table, replace(table.column(name), not_null=not_null)))
         case al.SetType(name, type_, using):
             _set_type(session, table, table.column(name), type_, using or identifier(name))
+
+
+def _needs_replacement(session: Session, table: Table, change: al.Rearrange) -> NotSupportedError:
+    """The error for a change that ALTER cannot make. It ends with the statement that makes it."""
+    namespace, name = session.namespace, (table.name,)
+    if namespace.is_private(name):
+        shown = full_name(table)
+    elif namespace.schema_for_new(name) == table.schema:
+        shown = identifier(table.name)
+    else:
+        shown = identifier(table.schema, table.name)
+    first = f'Add column "{change.new_column}" by itself first. ' if change.new_column else ""
+    return NotSupportedError(
+        "A table's PRIMARY KEY, merge settings, partitions and order are fixed until it is "
+        f"replaced. {first}This makes the change, and keeps all else:\n"
+        f"CREATE OR REPLACE TABLE {shown} {change.clause} AS FROM {shown}"
+    )
 
 
 def _define(session: Session, old: Table, new: Table, cascades: bool = False) -> None:

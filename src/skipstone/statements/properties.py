@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.definitions import MergeEngine, Option
 from skipstone.sql.history import seconds_in
 from skipstone.sql.statements import Options
@@ -16,9 +16,12 @@ _CHANGEABLE = {
     "write_only": "true or false",
     "retention": "a period, such as '7 days'",
 }
-_ENGINE, _SEQUENCE = "merge_engine", "sequence_field"
+ENGINE, SEQUENCE = "merge_engine", "sequence_field"
+NONE = ""
+"""The value by which a property of merging says that the table is to have none."""
+
 _FUNCTION = re.compile(r"fields\.(.+)\.aggregate[-_]function", re.DOTALL)
-_ALL = (*_CHANGEABLE, _ENGINE, _SEQUENCE, "fields.COLUMN.aggregate-function")
+_ALL = (*_CHANGEABLE, ENGINE, SEQUENCE, "fields.COLUMN.aggregate-function")
 
 
 class Merging(NamedTuple):
@@ -33,31 +36,36 @@ def check_properties(given: Options) -> tuple[dict[str, Option], Merging]:
     """Those that can be changed later, and the rest."""
     named: dict[str, Option] = {}
     for spelling, value in given.items():
-        if (name := _name(spelling)) in named:
+        if (name := property_name(spelling)) in named:
             raise ProgrammingError(f'The property "{name}" is given twice.')
         named[name] = value
+    named = {name: value for name, value in named.items() if name in _CHANGEABLE or value != NONE}
     functions = {
         match[1]: _one_of(f'aggregate function for column "{match[1]}":', value, FUNCTIONS)
         for name, value in named.items()
         if (match := _FUNCTION.fullmatch(name))
     }
     engine = None
-    if _ENGINE in named:
-        engine = MergeEngine(_one_of("merge engine", named[_ENGINE], tuple(MergeEngine)))
-    sequence = str(named[_SEQUENCE]) if _SEQUENCE in named else None
+    if ENGINE in named:
+        engine = MergeEngine(_one_of("merge engine", named[ENGINE], tuple(MergeEngine)))
+    sequence = str(named[SEQUENCE]) if SEQUENCE in named else None
     changeable = {name: _value(name, value) for name, value in named.items() if name in _CHANGEABLE}
     return changeable, Merging(engine, sequence, functions)
 
 
-def changeable_name(spelling: str) -> str:
-    if (name := _name(spelling)) not in _CHANGEABLE:
-        raise NotSupportedError(f'The property "{name}" is fixed when a table is created.')
-    return name
+def merge_properties(given: Options) -> dict[str, Option]:
+    """Those that are fixed when a table is created, by their usual names."""
+    named = {property_name(spelling): value for spelling, value in given.items()}
+    return {name: value for name, value in named.items() if name not in _CHANGEABLE}
 
 
-def _name(spelling: str) -> str:
+def function_property(column: str) -> str:
+    return f"fields.{column}.aggregate-function"
+
+
+def property_name(spelling: str) -> str:
     if match := _FUNCTION.fullmatch(spelling):
-        return f"fields.{match[1]}.aggregate-function"
+        return function_property(match[1])
     name = spelling.replace("-", "_").replace(".", "_")
     if name not in _ALL:
         raise ProgrammingError(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
 from skipstone.engine.link import Columns
@@ -11,16 +12,26 @@ from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.definitions import Column, Table
 from skipstone.read.reader import Prepared
+from skipstone.sql.create_table import copied_name
+from skipstone.sql.ddl import column_definitions
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateTable
 from skipstone.statements.arrangements import define_table
 from skipstone.statements.columns import declared_columns
 from skipstone.statements.creation import creation, occupant
-from skipstone.statements.generations import start_generation
+from skipstone.statements.generations import renewed, start_generation
 from skipstone.statements.properties import check_properties
+from skipstone.statements.rearranging import (
+    asks_for_merging,
+    merges_alike,
+    rearranged,
+    rearranges,
+    warn_of_losses,
+)
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.columns import new_columns
-from skipstone.table.merging import rule_for
+from skipstone.table.contest import with_hidden_column
+from skipstone.table.merging import UNIQUE, rule_for
 from skipstone.write.conform import conform
 from skipstone.write.rows import NewRows
 from skipstone.write.upsert import add_rows
@@ -44,15 +55,53 @@ def create_table(session: Session, statement: CreateTable, params: Params) -> Ou
         return Outcome()
 
     with session.prepare(statement.query, params) as prepared, ExitStack() as stack:
-        source, given, params, _ = with_known_columns(stack, prepared, params)
+        source, given, params, _ = known = with_known_columns(stack, prepared, params)
         if len(statement.aliases) > len(given):
             raise ProgrammingError("The table has more column names than the query has columns.")
         names = [*statement.aliases, *(name for name, _ in given[len(statement.aliases) :])]
-        table = define(new_columns([(n, t) for n, (_, t) in zip(names, given, strict=True)]))
-        rows = session.new_rows(table, rule_for(table), may_log=False)
+        columns = new_columns([(n, t) for n, (_, t) in zip(names, given, strict=True)])
+        own = old if old and any(use.table.id == old.id for use in prepared.shape.uses) else None
+        if own and rearranges(statement.arrangement):
+            rows, source = _rearrange(session, own, statement, columns, prepared, known)
+        else:
+            table = define(columns)
+            rows = session.new_rows(table, rule_for(table), may_log=False)
+            source = conform(rows.intake, source, given, table.columns)
         if statement.with_data:
-            rows.write(prepared.link, conform(rows.intake, source, given, table.columns), params)
-    return session.count(_create(session, old, table, rows), prepared.routes)
+            rows.write(prepared.link, source, params)
+    count = _create(session, old, rows.table, rows)
+    if own:
+        warn_of_losses(own, rows.table, statement.arrangement)
+    return session.count(count, prepared.routes)
+
+
+def _rearrange(
+    session: Session,
+    old: Table,
+    statement: CreateTable,
+    columns: Sequence[Column],
+    prepared: Prepared,
+    known: Known,
+) -> tuple[NewRows, str]:
+    """Where the rows of the rearranged table are to go, and the query of their stored columns."""
+    stated, copied = statement.arrangement, copied_name(statement.query or "")
+    is_copy = False
+    if copied and not (statement.aliases or old.external or session.namespace.is_private(copied)):
+        is_copy = session.namespace.find(copied) == old
+    table = rearranged(
+        old, statement.name[-1], renewed(old).columns if is_copy else columns, stated
+    )
+    # A copy has nothing that the old owner could not read. Another query may have.
+    table = replace(table, creator_id=old.creator_id) if is_copy else session.owning(table)
+    if not is_copy:
+        declared_columns(session.engine, column_definitions(table.columns))  # defaults must fit
+    rule = rule_for(table) if asks_for_merging(stated) or not table.key else UNIQUE
+    rows = session.new_rows(table, rule, may_log=False)
+    source = conform(rows.intake, known.query, known.columns, table.columns)
+    if is_copy and merges_alike(old, table):
+        contents = session.snapshot.contents(old)
+        source = with_hidden_column(session.lake, prepared.scanner, old, contents, source)
+    return rows, source
 
 
 def _create(session: Session, old: Table | None, table: Table, rows: NewRows | None = None) -> int:
