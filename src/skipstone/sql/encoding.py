@@ -4,6 +4,7 @@ Left to itself, DuckDB would store HUGEINT as DOUBLE, cut INTERVAL to millisecon
 offset of TIMETZ. docs/format.md lists the forms.
 """
 
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from typing import NamedTuple
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Column
 from skipstone.model.types import SqlType
-from skipstone.sql.quoting import identifier, literal
+from skipstone.sql.quoting import BUILTIN, identifier, literal
 
 _NATIVE = frozenset({
     "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
@@ -63,6 +64,10 @@ _CONVERSIONS = {
         "to_months({0}['months']) + to_days({0}['days']) + to_microseconds({0}['microseconds'])",
     ),
 }
+_CONVERSIONS = {
+    name: _Conversion(type_, *(re.sub(r"\b[a-z_]+\(", rf"{BUILTIN}\g<0>", sql) for sql in ways))
+    for name, (type_, *ways) in _CONVERSIONS.items()
+}
 
 
 def check_storable(column: str, type_: SqlType) -> None:
@@ -96,11 +101,13 @@ def encode(value: str, type_: SqlType) -> str:
         return _CONVERSIONS[type_.id].store.format(value)
     if type_.id == "union":
         members = (
-            f"{identifier(f'_{i}')} := {encode(f'union_extract({value}, {literal(name)})', member)}"
+            f"{identifier(f'_{i}')} := "
+            + encode(f"{BUILTIN}union_extract({value}, {literal(name)})", member)
             for i, (name, member) in enumerate(type_.children)
         )
-        fields = f"tag := CAST(enum_code(union_tag({value})) AS INTEGER), {', '.join(members)}"
-        return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({fields}) END"
+        tag = f"{BUILTIN}enum_code({BUILTIN}union_tag({value}))"
+        fields = f"tag := CAST({tag} AS INTEGER), {', '.join(members)}"
+        return f"CASE WHEN {value} IS NOT NULL THEN {BUILTIN}struct_pack({fields}) END"
     if not type_.children:
         return f"CASE WHEN {value} IS NOT NULL THEN true END"
     return _map_children(value, type_, encode)
@@ -115,8 +122,9 @@ def decode(stored: str, type_: SqlType) -> str:
         value = _CONVERSIONS[type_.id].read.format(stored)
     elif type_.id == "union":
         cases = (
-            f"WHEN {i} THEN CAST(union_value({identifier(name)} := "
-            f"{decode(f'struct_extract_at({stored}, {i + 2})', member)}) AS {type_.text})"
+            f"WHEN {i} THEN CAST({BUILTIN}union_value({identifier(name)} := "
+            + decode(f"{BUILTIN}struct_extract_at({stored}, {i + 2})", member)
+            + f") AS {type_.text})"
             for i, (name, member) in enumerate(type_.children)
         )
         value = f"CASE {stored}['tag'] {' '.join(cases)} END"
@@ -168,13 +176,16 @@ def _map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], 
     # Nested lambdas need different parameters, and each level has fewer types inside it.
     item = f"_item_{sum(1 for _ in type_.walk())}"
     if type_.id in ("list", "array"):
-        return f"list_transform({value}, lambda {item}: {convert(item, type_.children[0][1])})"
+        converted = convert(item, type_.children[0][1])
+        return f"{BUILTIN}list_transform({value}, lambda {item}: {converted})"
     if type_.id == "map":
         entry = SqlType("struct", "", type_.children)
         converted = _map_children(item, entry, convert)
-        return f"map_from_entries(list_transform(map_entries({value}), lambda {item}: {converted}))"
+        entries = f"{BUILTIN}map_entries({value}), lambda {item}: {converted}"
+        return f"{BUILTIN}map_from_entries({BUILTIN}list_transform({entries}))"
     fields = (
-        f"{identifier(name or f'_{i}')} := {convert(f'struct_extract_at({value}, {i + 1})', child)}"
+        f"{identifier(name or f'_{i}')} := "
+        + convert(f"{BUILTIN}struct_extract_at({value}, {i + 1})", child)
         for i, (name, child) in enumerate(type_.children)
     )
-    return f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(fields)}) END"
+    return f"CASE WHEN {value} IS NOT NULL THEN {BUILTIN}struct_pack({', '.join(fields)}) END"

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from skipstone.model.types import SqlType
 
+BUILTIN = "system.main."
+"""Before a function's name in our own SQL, it keeps a user's macro from taking its place."""
+
 
 def identifier(*parts: str) -> str:
     return ".".join('"' + part.replace('"', '""') + '"' for part in parts)

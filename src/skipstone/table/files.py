@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from skipstone.model.cube import Cube, DataFile, Foreign
 from skipstone.model.definitions import ROW_ID
-from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
+from skipstone.sql.quoting import BUILTIN, exact_path, identifier, literal, literal_list
 from skipstone.store.outside import is_remote
 from skipstone.store.store import Store
 
@@ -20,13 +20,14 @@ def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = Fals
     # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
     estimate = declared_rows(sum(file.rows for file in files), is_filtered)
     rows = f", explicit_cardinality = {estimate}" if len(files) > 1 or is_filtered else ""
+    call = f"{BUILTIN}read_parquet({paths}, hive_partitioning = false{rows}"
     if files[0].foreign is None:
-        return f"read_parquet({paths}, hive_partitioning = false{rows})"
+        return f"{call})"
     for file in files:  # one on a disk may have been replaced since a transaction first looked
         if file.foreign and file.foreign.modified and not is_remote(file.path):
             store.verify(file)
     # Other writers leave NaN out of their bounds.
-    call = f"read_parquet({paths}, hive_partitioning = false, can_have_nan = true{rows})"
+    call = f"{call}, can_have_nan = true)"
     return _in_stored_form(call, [file.foreign for file in files if file.foreign])
 
 

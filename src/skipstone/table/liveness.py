@@ -13,7 +13,7 @@ import numpy as np
 
 from skipstone.model.cube import DataFile
 from skipstone.model.zones import Mask
-from skipstone.sql.quoting import literal_list
+from skipstone.sql.quoting import BUILTIN, literal_list
 from skipstone.table.sieve import NARROW_ROWS, Sifted
 
 Blob = Callable[[bytes], str]
@@ -26,7 +26,7 @@ _MOST_STRETCHES = 16
 
 
 def inline_blob(data: bytes) -> str:
-    return f"from_base64('{b64encode(data).decode()}')"
+    return f"{BUILTIN}from_base64('{b64encode(data).decode()}')"
 
 
 def is_clean(file: DataFile, sifted: Sifted) -> bool:
@@ -63,7 +63,7 @@ def _in_one_bitmap(files: Sequence[Sifted], blob: Blob) -> str:
         bits[: len(rows)] = False
         bits[dead - rows.start] = True
     start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
-    place = f"least((file_row_number - {start}) & {2**31 - 1}, {stretch - 1})"
+    place = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {stretch - 1})"
     return _is_unset(is_dead, f"(file_index::INTEGER * {stretch} + {place})", blob)
 
 
@@ -82,7 +82,7 @@ def _live_in_file(file: DataFile, sifted: Sifted, blob: Blob) -> str:
 
 
 def _is_unset(bits: Mask, place: str, blob: Blob) -> str:
-    return f"get_bit({blob(np.packbits(bits).tobytes())}::BIT, {place}::INTEGER) = 0"
+    return f"{BUILTIN}get_bit({blob(np.packbits(bits).tobytes())}::BIT, {place}::INTEGER) = 0"
 
 
 def _by_bisection(tests: Sequence[str], first: int = 0) -> str:
