@@ -18,6 +18,7 @@ from skipstone.plan import goals, scopes, tree
 from skipstone.plan.block_finder import BlockFinder
 from skipstone.plan.filters import Filters, Subquery
 from skipstone.plan.findings import Findings
+from skipstone.plan.hoisting import hoisted
 from skipstone.plan.literals import Node, SourceText
 from skipstone.plan.operands import CLOCK_WORDS, Operand, read_operand
 from skipstone.plan.past import CHANGES
@@ -89,7 +90,8 @@ class Analysis:
         item = self._query(self._root, _Context({}, names_matter=bool(self._views)))
         if self._unvisited:
             raise UnclearError("a table stands in an unusual place")
-        return self._template.pieces(), item
+        pieces = self._template.pieces()
+        return pieces if self._views else hoisted(pieces, self._root), item
 
     def _survey(self) -> None:
         for node in tree.walk(self._root):
@@ -97,6 +99,7 @@ class Analysis:
             self._qualifiers.survey(node)
             if kind == "TABLE_FUNCTION":
                 self._findings.table_functions.add(name := tree.function_name(node))
+                self._findings.outside_reads += name not in tree.STEADY_SOURCES
                 if name in TAKES_TABLE_NAMES:
                     raise UnclearError(f"it calls {name}()")
             elif kind == "BASE_TABLE":
@@ -132,6 +135,7 @@ class Analysis:
 
     def _with(self, node: Node, context: _Context) -> _Context:
         entries = node.get("cte_map", {}).get("map", [])
+        self._findings.cte_names.update(fold(entry["key"]) for entry in entries)
         for i, entry in enumerate(entries):
             name, cte = fold(entry["key"]), entry["value"]
             later = {fold(each["key"]) for each in entries[i + 1 :]}
@@ -304,6 +308,9 @@ class Analysis:
             raise UnclearError("it is a SUMMARIZE")
         if "query" in node and any(map(_is_past, tree.walk(node))):
             self._query(node["query"], replace(context, names_matter=True))
+        elif self._views and not self._findings.cte_names.isdisjoint(self._mentions):
+            raise UnclearError("a view describes a table that a CTE could hide")
+        self._findings.outside_reads += 1
         self._findings.describes, self._findings.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in tree.walk(node)}
 

@@ -9,6 +9,7 @@ from skipstone.model.definitions import View
 from skipstone.model.names import Name
 from skipstone.model.namespace import Namespace
 from skipstone.plan.block_finder import Blocks
+from skipstone.plan.hoisting import Binds
 from skipstone.plan.literals import Node
 from skipstone.plan.past import Past
 from skipstone.plan.references import Join
@@ -24,19 +25,23 @@ class Findings:
     """What holds for the whole statement, its views included.
 
     `views` has those by id, each with whether its stored rows are read as a table's would be: they
-    are if it `is_fresh`. With no `blocks`, none is looked for.
+    are if it `is_fresh`. With no `blocks`, none is looked for. `outside_reads` counts the items of
+    FROM so far whose columns can change while the namespace stays the same, such as files.
     """
 
     namespace: Namespace
     parse: Parse
     is_file: Callable[[str], bool]
     is_pure: Callable[[str], bool]
+    binds: Binds
     held_columns: HeldColumns
     past: Past
     is_fresh: Callable[[View], bool]
     blocks: Blocks | None
     views: dict[str, tuple[View, bool]] = field(default_factory=dict)
     table_functions: set[str] = field(default_factory=set)
+    cte_names: set[str] = field(default_factory=set)
+    outside_reads: int = 0
     joins: list[Join] = field(default_factory=list)
     reads_past: bool = False
     changes_names: bool = False

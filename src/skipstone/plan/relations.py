@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 
 from skipstone.model.definitions import FIRST_HIDDEN_ID, ClosedView, IndexTable, Table, View
 from skipstone.model.names import LOAN_PREFIX, TEMP, Name, fold
 from skipstone.model.namespace import Namespace
-from skipstone.plan import scopes, tree
+from skipstone.plan import hoisting, scopes, tree
 from skipstone.plan.block_reader import renamed
 from skipstone.plan.blocks import Block
 from skipstone.plan.findings import Findings
@@ -18,7 +19,7 @@ from skipstone.plan.past import change_pieces
 from skipstone.plan.qualifiers import Qualifiers
 from skipstone.plan.references import Reference
 from skipstone.plan.scopes import Item, Output, Outputs
-from skipstone.plan.template import FileName, Piece, Template
+from skipstone.plan.template import FileName, Piece, Template, without_rows
 from skipstone.plan.tree import UnclearError
 from skipstone.sql.quoting import identifier, identifiers
 
@@ -84,11 +85,15 @@ class Relations:
             return self._table(node, relation, mentions)
         if isinstance(relation, View):
             return self._view(node, relation, mentions)
+        self._findings.outside_reads += 1
+        is_file = len(name) == 1 and self._findings.is_file(name[0])
+        if self._views and not is_file and fold(name[-1]) in self._findings.cte_names:
+            raise UnclearError(f'"{name[-1]}" names both a CTE and a table of a view')
         if self.knows(name):
             if fold(name[0]) not in ("information_schema", "pg_catalog"):
                 raise UnclearError(f'it is unclear what "{name[-1]}" names')
             self._findings.has_unknown_table = True
-        elif len(name) == 1 and self._findings.is_file(name[0]):
+        elif is_file:
             self._template.replace_table(node, [FileName(name[0])], FileName(name[0]).alias)
         else:
             self._findings.has_unknown_table = True
@@ -130,7 +135,9 @@ class Relations:
     def _view(self, node: Node, view: View, mentions: tree.Mentions | None) -> Item:
         if isinstance(view, ClosedView):
             self._findings.views[view.id] = view, False
-            self._replace(node, view, [view])
+            self._findings.outside_reads += 1  # its text is not known here
+            is_safe = id(node) in self._leftmost
+            self._replace(node, view, [view] if is_safe else hoisting.marked(view.id, [view]))
             return Item()
         is_fresh = view.store is not None and self._findings.is_fresh(view)
         self._findings.views[view.id] = view, is_fresh
@@ -143,6 +150,7 @@ class Relations:
             return Item(outputs=scopes.outputs_of(reference), sole=reference)
         if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
             raise UnclearError("its views nest too deeply")
+        outside_reads = self._findings.outside_reads
         pieces, item = self._analyse(view)
         pieces = ["(", *pieces, "\n)"]
         if view.aliases:
@@ -151,9 +159,18 @@ class Relations:
                 *pieces,
                 f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
             ]
+        if id(node) not in self._leftmost and (
+            self._findings.outside_reads > outside_reads
+            or not hoisting.ignores_outer_columns(without_rows(pieces), self._findings.binds)
+        ):
+            pieces, item = hoisting.marked(view.id, pieces), replace(item, block=None)
         self._replace(node, view, pieces)
         block = item.block and renamed(item.block, view.aliases)
         return replace(item, outputs=scopes.renamed(item.outputs, view.aliases), block=block)
+
+    @cached_property
+    def _leftmost(self) -> set[int]:
+        return hoisting.leftmost_tables(self._root)
 
     def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
         self._template.replace_table(node, pieces, node["table_name"])

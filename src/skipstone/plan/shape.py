@@ -14,6 +14,7 @@ from skipstone.model.snapshot import Snapshot
 from skipstone.plan.analysis import TAKES_TABLE_NAMES, Analysis
 from skipstone.plan.block_finder import Blocks
 from skipstone.plan.findings import Findings, HeldColumns, Parse
+from skipstone.plan.hoisting import Binds
 from skipstone.plan.joins import carry_over
 from skipstone.plan.literals import Slot, SourceText, SplitQuery
 from skipstone.plan.past import CHANGES, NoPast, Past
@@ -22,13 +23,15 @@ from skipstone.plan.references import Foreign, Join, Reference, Top, Totals
 from skipstone.plan.template import Piece
 from skipstone.plan.terms import reads_clock
 from skipstone.plan.tree import ROWID, UnclearError
-from skipstone.sql.clock import CLOCK_FUNCTIONS, clock_functions
+from skipstone.sql.clock import CLOCK_FUNCTIONS, CURRENT_QUERY, clock_functions
 from skipstone.sql.projection import Projection
 from skipstone.sql.words import Words, words_in
 
 IsFresh = Callable[[View], bool]
 
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
+# They change settings, to report the SQL that Skipstone runs, possibly to any file.
+_TRACING = frozenset({"enable_logging", "enable_profiling"})
 _CATALOG_WORDS = (
     "information_schema",
     "pg_",
@@ -127,10 +130,12 @@ class Shapes:
         namespace: Namespace,
         is_file: Callable[[str], bool],
         is_pure: Callable[[str], bool],
+        binds: Binds,
         binary_text: bool,
     ) -> None:
         self.namespace = namespace
         self._is_pure = is_pure
+        self._binds = binds
         self._binary_text = binary_text
         self._is_file = is_file
         self._cache: dict[tuple[object, ...], list[Shape]] = {}
@@ -174,13 +179,17 @@ class Shapes:
     def _findings(
         self, parse: Parse, held: HeldColumns, past: Past, is_fresh: IsFresh, blocks: Blocks | None
     ) -> Findings:
-        namespace, is_file, is_pure = self.namespace, self._is_file, self._is_pure
-        return Findings(namespace, parse, is_file, is_pure, held, past, is_fresh, blocks)
+        return Findings(
+            self.namespace, parse, self._is_file, self._is_pure, self._binds, held, past, is_fresh,
+            blocks,
+        )  # fmt: skip
 
     def _analyse(self, query: SplitQuery, findings: Findings) -> Shape:
         text, private, words = query.text, self.namespace.private, self.words(query.text)
         if words.calls & private.macros:
             return self._unclear(text, words, "it calls a macro")
+        if CURRENT_QUERY in words.calls and words.names & {"system", "pg_catalog"}:
+            return self._unclear(text, words, "it may call current_query() by its full name")
         files = self.files(words)
         asks_catalog = (
             "current_schema" in words.names or "pragma" in words.names or _are_catalogs(words.calls)
@@ -262,9 +271,11 @@ class Shapes:
                 words.add(view.sql)
         if _USES_ANOTHER_CURSOR in words.calls:
             raise NotSupportedError(f"{_USES_ANOTHER_CURSOR} cannot read the lake. Use query().")
+        if tracing := words.calls & _TRACING:
+            raise NotSupportedError(f"{min(tracing)}() is not supported. Use EXPLAIN ANALYZE.")
         if words.writes_in_cte:
             raise NotSupportedError(
-                "A CTE cannot change rows. Use two statements in a transaction."
+                "A CTE cannot change rows or write a file. Use two statements in a transaction."
             )
         return words
 
@@ -273,7 +284,7 @@ class Shapes:
 
     def _clock(self, words: Words) -> frozenset[str]:
         hides_calls = words.calls & {"query", *self.namespace.private.macros}
-        return frozenset(CLOCK_FUNCTIONS) if hides_calls else clock_functions(words.names)
+        return clock_functions({*CLOCK_FUNCTIONS, CURRENT_QUERY} if hides_calls else words.names)
 
 
 def _are_catalogs(names: Iterable[str]) -> bool:

@@ -6,7 +6,8 @@ Splicing into the text, and not printing a changed tree, keeps everything else e
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
@@ -15,10 +16,12 @@ from skipstone.model.definitions import ClosedView
 from skipstone.model.names import fold
 from skipstone.plan import tree
 from skipstone.plan.blocks import Block, Enter, Leave
+from skipstone.plan.hoisting import Hoist
 from skipstone.plan.literals import Node, Slot, SourceText
-from skipstone.plan.operands import Parameter
+from skipstone.plan.operands import Parameter, Values
 from skipstone.plan.references import Count, Reference
 from skipstone.plan.tree import UnclearError
+from skipstone.sql.projection import Projection
 from skipstone.sql.query import QUERY_STARTS
 from skipstone.sql.quoting import identifier
 from skipstone.sql.tokens import Token, TokenReader, tokenize
@@ -34,7 +37,7 @@ class FileName(NamedTuple):
         return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
 
 
-Piece = str | Slot | Reference | Count | FileName | ClosedView | Enter | Leave
+Piece = str | Slot | Reference | Count | FileName | ClosedView | Enter | Leave | Hoist
 
 _BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
 _COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
@@ -182,6 +185,23 @@ class Template:
     def _tokens(self, node: Node, count: int) -> list[Token]:
         span = self._source.span(node)
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
+
+
+def without_rows(pieces: Iterable[Any], values: Values | None = None) -> str:
+    """Return the query over empty tables, for binding. Slots and parameters need the `values`."""
+    parts = []
+    for piece in pieces:
+        if isinstance(piece, Reference):
+            columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
+            projection = Projection(columns, piece.id_names)
+            parts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
+        elif isinstance(piece, ClosedView):
+            parts.append(f"({piece.sql})")
+        elif isinstance(piece, Count):
+            parts.append(piece.text)
+        elif not isinstance(piece, Enter | Leave | Hoist):
+            parts.append(values.sql([piece]) if values else piece)
+    return "".join(parts)
 
 
 def _with_parameters(table: list[Piece], cut: Node, text: str) -> list[Piece]:

@@ -13,6 +13,8 @@ OWN_ROW_ID = "skipstone row id"
 
 ROWID = "rowid"
 
+STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
+"""The table functions whose rows depend on their arguments alone."""
 
 _STEADY_FUNCTIONS = {"min", "max", "count", "count_star", "unnest", "range", "generate_series"}
 _UNSTEADY_PARTS = {"sample", "distinct_on_targets", "limit", "offset", "cte_name"}

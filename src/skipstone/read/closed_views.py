@@ -19,6 +19,7 @@ from skipstone.read.access import Run
 from skipstone.read.outlook import Outlook
 from skipstone.read.planner import Planner
 from skipstone.read.veil import is_self_contained
+from skipstone.sql.clock import CURRENT_QUERY
 from skipstone.sql.ddl import full_name
 
 _MAX_DEPTH = 16
@@ -40,6 +41,7 @@ class ClosedViews:
 
     def __init__(self, run: Run, outlook: Outlook, stack: ExitStack) -> None:
         self.routes: list[Route] = []
+        self.calls_current_query = False
         self._run, self._outlook, self._stack = run, outlook, stack
         self._items: dict[str, str] = {}
 
@@ -68,6 +70,7 @@ class ClosedViews:
                 f'Another time zone might change which rows "{view.name}" shows. RESET TimeZone to '
                 "read it, and use AT TIME ZONE."
             )
+        self.calls_current_query |= CURRENT_QUERY in shape.clock
         run = replace(run, values=Values(query.literals, None, run.link.evaluate))
         planner = Planner(run, shape, views=views, open_view=partial(self.item, depth=depth + 1))
         planner.plan(self._stack)

@@ -48,6 +48,9 @@ class Evaluation:
     def columns_of(self, query: str, params: Params) -> Columns | None:
         return self._ask(Link.columns, query, params) or None
 
+    def binds(self, query: str) -> bool:
+        return self.columns_of(query, None) is not None
+
     def may_hold(self, sql: str, params: Params) -> bool:
         return bool(self._ask(Link.run, f"SELECT 1 WHERE {sql}", params) != [])
 

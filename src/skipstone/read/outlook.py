@@ -87,8 +87,9 @@ class Outlook:
             return views
 
     def new_shapes(self, namespace: Namespace) -> Shapes:
-        engine = self._engine
-        return Shapes(namespace, self._is_file, engine.is_pure, engine.semantics.binary_text)
+        engine, binds = self._engine, self.evaluator.binds
+        is_binary = engine.semantics.binary_text
+        return Shapes(namespace, self._is_file, engine.is_pure, binds, is_binary)
 
     def reread_settings(self, home: Link, is_of_path: bool) -> None:
         [(schemas,)] = home.run("SELECT current_schemas(false)")

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
 from skipstone.catalog.usage import Spent
 from skipstone.engine.clock import stopped
+from skipstone.engine.current_query import STATEMENT, current_query_as
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params
@@ -40,7 +41,7 @@ from skipstone.read.purpose import TO_ANSWER, Purpose
 from skipstone.read.query_log import QueryLog, bytes_of
 from skipstone.read.spreading import spread
 from skipstone.read.veil import require
-from skipstone.sql.clock import CLOCK_FUNCTIONS
+from skipstone.sql.clock import CLOCK_FUNCTIONS, CURRENT_QUERY
 from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import Answer
 from skipstone.table.lake import Lake
@@ -153,7 +154,7 @@ class Reader:
         if needs_mirror:
             stack.enter_context(mirrored.showing(link, text, list(map(_as_view, planner.accesses))))
         if clock := self._clock_of(shape, purpose):
-            stack.enter_context(self.clock_stopped(link, clock))
+            stack.enter_context(self.clock_stopped(link, clock, purpose.statement or ""))
         sql, answer = text, None
         if not shape.unclear:
             planner.plan(stack)
@@ -161,6 +162,8 @@ class Reader:
             if may_spread and self._lake.executor.is_on:
                 answer = spread(run, planner, shape, params)
             sql = answer.sql if answer else planner.splice(shape.pieces)
+        if closed.calls_current_query and CURRENT_QUERY not in clock:
+            stack.enter_context(self.clock_stopped(link, clock := frozenset({CURRENT_QUERY})))
         if closed.routes:
             self._note_reads(route.use for route in closed.routes)
             self._log.spend(Spent(bytes=bytes_of(closed.routes)))
@@ -175,10 +178,11 @@ class Reader:
         )
 
     def _clock_of(self, shape: Shape, purpose: Purpose) -> frozenset[str]:
-        """The functions that must give the reader's time."""
+        """The functions that must give the reader's time, or the user's statement."""
+        called = purpose.clock | shape.clock
         if self._now is None:
-            return frozenset()
-        return purpose.clock | (frozenset(CLOCK_FUNCTIONS) if shape.closed_views else shape.clock)
+            return called & {CURRENT_QUERY}
+        return called.union(CLOCK_FUNCTIONS) if shape.closed_views else called
 
     def rows(self, prepared: Prepared, params: Params) -> Rows:
         link, sql, shape = prepared.link, prepared.sql, prepared.shape
@@ -196,10 +200,18 @@ class Reader:
         history, namespace = self._lake.catalog.history, self._shapes.namespace
         return Versions(history, self._snapshot.version, namespace, values, self._outlook.rights)
 
-    def clock_stopped(self, link: Link, functions: frozenset[str]) -> AbstractContextManager[None]:
-        if self._now is None:
-            return nullcontext()
-        return stopped(link, functions - self._shapes.namespace.private.macros, self._now)
+    @contextmanager
+    def clock_stopped(
+        self, link: Link, functions: frozenset[str], text: str = ""
+    ) -> Iterator[None]:
+        """Give these functions their values. `text` is the statement, if none is known to run."""
+        functions -= self._shapes.namespace.private.macros
+        with ExitStack() as stack:
+            if CURRENT_QUERY in functions:
+                stack.enter_context(current_query_as(link, STATEMENT.get() or text))
+            if self._now is not None:
+                stack.enter_context(stopped(link, functions - {CURRENT_QUERY}, self._now))
+            yield
 
     def _analyse(self, query: SplitQuery, params: Params) -> Shape:
         with self._engine.link() as link:

@@ -16,12 +16,13 @@ from skipstone.plan.operands import Operand, Parameter
 from skipstone.plan.references import Totals
 from skipstone.plan.routing import Route, work_of
 from skipstone.plan.shape import Shape, Use
+from skipstone.plan.template import without_rows
 from skipstone.plan.terms import Term, parts_of
 from skipstone.read.access import Access, Place, Run
 from skipstone.read.catch_up import rows_to_read
 from skipstone.read.deltas import Delta
 from skipstone.read.explain import size_text
-from skipstone.read.stored_views import StoredViews, without_rows
+from skipstone.read.stored_views import StoredViews
 
 _MOST_ROUTED = 4
 _WORK_A_VALUE = 2

@@ -2,30 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any
 
 from skipstone.engine.engine import Engine
 from skipstone.engine.link import Columns
 from skipstone.model.coverage import Lag
-from skipstone.model.definitions import ClosedView, IndexTable, Need, View
+from skipstone.model.definitions import IndexTable, Need, View
 from skipstone.model.names import fold
 from skipstone.model.snapshot import Snapshot
 from skipstone.plan.blueprints import Blueprint, Designer
 from skipstone.plan.fields import Evaluator
 from skipstone.plan.literals import SplitQuery
 from skipstone.plan.operands import Values
-from skipstone.plan.references import Count, Reference
 from skipstone.plan.shape import Shape, Shapes
-from skipstone.plan.template import FileName
+from skipstone.plan.template import FileName, without_rows
+from skipstone.plan.tree import STEADY_SOURCES
 from skipstone.read.deltas import Deltas
 from skipstone.sql.clock import clock_functions
 from skipstone.sql.ddl import full_name
-from skipstone.sql.projection import Projection
 from skipstone.sql.words import Words
 
-_STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
 _VARYING = ("age", "current_", "getvariable", "txid_", "version")
 
 
@@ -88,8 +85,7 @@ class StoredViews:
             return self._shapes.inspect(SplitQuery(f"FROM {full_name(view)}"), link.parse)
 
     def columns_of(self, shape: Shape) -> Columns | None:
-        values = Values((), None, self._evaluate)
-        return self._evaluator.columns_of(without_rows(shape.pieces, values), None)
+        return self._evaluator.columns_of(without_rows(shape.pieces), None)
 
     def _design(self, view: View) -> Blueprint:
         shape = self.shape_of(view)
@@ -106,7 +102,7 @@ class StoredViews:
         if shape.unclear:
             return shape.unclear
         reads_more = (
-            shape.table_functions - _STEADY_SOURCES
+            shape.table_functions - STEADY_SOURCES
             or any(isinstance(piece, FileName) for piece in shape.pieces)
             or any(isinstance(use.table, IndexTable) or use.id_names for use in shape.uses)
         )
@@ -127,18 +123,3 @@ class StoredViews:
 def _reads_clock(words: Words) -> bool:
     """`now` and `today` may also be columns, or texts."""
     return bool(clock_functions(words.calls | words.names - {"now", "today", "ago"}))
-
-
-def without_rows(pieces: Iterable[Any], values: Values) -> str:
-    """The query over empty tables, for its columns."""
-    parts = []
-    for piece in pieces:
-        if isinstance(piece, Reference):
-            columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
-            projection = Projection(columns, piece.id_names)
-            parts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
-        elif isinstance(piece, ClosedView):
-            parts.append(f"({piece.sql})")
-        else:
-            parts.append(piece.text if isinstance(piece, Count) else values.sql([piece]))
-    return "".join(parts)

@@ -1,4 +1,8 @@
-"""The functions that read the clock, each as SQL over the current instant."""
+"""The functions whose value comes from the statement that calls them, and not from its rows.
+
+One statement of the user's may be several of DuckDB's, with other texts, so Skipstone supplies
+these values. Those that read the clock are given as SQL over the current instant.
+"""
 
 from collections.abc import Iterable, Set
 from functools import lru_cache
@@ -6,6 +10,7 @@ from functools import lru_cache
 from skipstone.model.definitions import Column
 from skipstone.sql.words import words_in
 
+CURRENT_QUERY = "current_query"
 CLOCK_FUNCTIONS = {
     **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), "{}"),
     **dict.fromkeys(("today", "current_date"), "CAST({} AS DATE)"),
@@ -13,7 +18,7 @@ CLOCK_FUNCTIONS = {
     "current_localtime": "CAST(CAST({} AS TIMESTAMP) AS TIME)",
     "current_localtimestamp": "CAST({} AS TIMESTAMP)",
 }
-_SPELLINGS = {name: name for name in CLOCK_FUNCTIONS} | {
+_SPELLINGS = {name: name for name in (*CLOCK_FUNCTIONS, CURRENT_QUERY)} | {
     "current_timestamp": "get_current_timestamp",
     "ago": "get_current_timestamp",
     "current_time": "get_current_time",

@@ -1,6 +1,7 @@
 """Turns a script into statements. What Skipstone cannot keep is refused here."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 
 from skipstone.errors import NotSupportedError, did_you_mean
@@ -39,13 +40,19 @@ def parse(text: str) -> tuple[st.Statement, ...]:
 
 
 def _parse(text: str) -> tuple[st.Statement, ...]:
-    return tuple(_statement(TokenReader(statement)) for statement in _split(text))
+    statements, at, parts = [], 0, _split(text)
+    for number, (part, after) in enumerate(parts, 1):
+        original = text[at:after] if number < len(parts) else text[at:]
+        statements.append(replace(_statement(TokenReader(part)), original=original))
+        at = after
+    return tuple(statements)
 
 
 _parse_cached = lru_cache(maxsize=256)(_parse)
 
 
-def _split(text: str) -> list[str]:
+def _split(text: str) -> list[tuple[str, int]]:
+    """Return each statement, with the position after its semicolon."""
     statements = []
     start, end, depth = None, 0, 0
     for token in tokenize(text, joins_numbers=True):
@@ -57,9 +64,9 @@ def _split(text: str) -> list[str]:
                 check_nesting(depth := depth + (token.text in "([{") - (token.text in ")]}"))
             check_length(end - start)
         elif start is not None:
-            statements.append(text[start:end])
+            statements.append((text[start:end], token.end))
             start, depth = None, 0
-    return statements if start is None else [*statements, text[start:end]]
+    return statements if start is None else [*statements, (text[start:end], end)]
 
 
 def _statement(reader: TokenReader) -> st.Statement:

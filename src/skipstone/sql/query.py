@@ -1,6 +1,6 @@
 """What all statements have, and the one kind that a program which only reads needs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 QUERY_STARTS = frozenset({
@@ -13,7 +13,8 @@ QUERY_STARTS = frozenset({
 class Statement:
     """One that `steers` the connection runs in no transaction.
 
-    `reads` says of which external tables it needs the rows.
+    `reads` says of which external tables it needs the rows. `original` is its part of the script,
+    with the comments, spaces and semicolon around it, as current_query() gives it.
     """
 
     takes_parameters: ClassVar[bool] = False
@@ -21,6 +22,7 @@ class Statement:
     reads: ClassVar[Literal["none", "named", "all"]] = "named"
 
     text: str
+    original: str = field(default="", compare=False, kw_only=True)
 
 
 class Query(Statement):

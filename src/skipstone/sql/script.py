@@ -1,6 +1,8 @@
 """A script's statements. Most scripts are one query, which needs no parser of ours."""
 
 import re
+from dataclasses import replace
+from itertools import accumulate
 
 from skipstone.errors import ProgrammingError
 from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name
@@ -18,13 +20,20 @@ def parse_script(text: str) -> list[Statement]:
     """All statements are parsed before any runs."""
     if "\0" in text:
         raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
-    text = _with_default_schema(text)
+    script, text = text, _with_default_schema(text)
     if query := _ONE_QUERY.fullmatch(text):
         check_length(len(text))
-        return [Query(query[1])]
+        return [Query(query[1], original=script)]
     from skipstone.sql.parser import parse  # slow to import
 
-    return list(parse(text))
+    statements = list(parse(text))
+    if text != script:  # each statement has kept its place
+        ends = accumulate(len(each.original) for each in statements)
+        return [
+            replace(each, original=script[end - len(each.original) : end])
+            for each, end in zip(statements, ends, strict=True)
+        ]
+    return statements
 
 
 def parse_name(text: str) -> Name:

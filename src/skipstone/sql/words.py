@@ -12,7 +12,7 @@ _BEFORE_A_TABLE = frozenset({
     "FROM", "JOIN", "USING", "TABLE", "PIVOT", "UNPIVOT", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
     "PIVOT_WIDER", "PIVOT_LONGER",
 })  # fmt: skip
-_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE"})
+_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY"})
 _CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
 
 

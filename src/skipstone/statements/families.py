@@ -34,7 +34,7 @@ from skipstone.statements.seat import Seat
 from skipstone.statements.session import Runner
 from skipstone.statements.transactions import Context
 
-RUNNERS: dict[type[st.Statement], Runner] = {
+_RUNNERS: dict[type[st.Statement], Runner] = {
     ac.ChangeGrants: grants.change_grants,
     ac.CreateAccount: accounts.create_account,
     ac.CreatePrincipal: accounts.create_principal,
@@ -96,6 +96,7 @@ RUNNERS: dict[type[st.Statement], Runner] = {
     st.Unpublish: publishing.unpublish,
     st.Vacuum: history.run_vacuum,
 }
+RUNNERS = {kind: queries.as_current(runner) for kind, runner in _RUNNERS.items()}
 
 
 def steer(seat: Seat, context: Context, statement: st.Statement) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
+from skipstone.engine.current_query import STATEMENT
 from skipstone.engine.native import Params
 from skipstone.errors import AccessError
 from skipstone.model.types import VARCHAR
@@ -13,14 +14,28 @@ from skipstone.read.purpose import Purpose
 from skipstone.sql.exports import for_csv, for_parquet
 from skipstone.sql.quoting import subquery
 from skipstone.sql.words import words_in
-from skipstone.statements.session import Outcome, Session
+from skipstone.statements.session import Outcome, Runner, Session
 
 if TYPE_CHECKING:
-    from skipstone.sql.statements import CopyTo, Explain, Query
+    from skipstone.sql.statements import CopyTo, Explain, Query, Statement
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 
 
+def as_current(runner: Runner) -> Runner:
+    """Return a runner during which current_query() gives the statement."""
+
+    def run(session: Session, statement: Statement, params: Params) -> Outcome:
+        earlier = STATEMENT.set(statement.original or STATEMENT.get())
+        try:
+            return runner(session, statement, params)
+        finally:
+            STATEMENT.reset(earlier)
+
+    return run
+
+
+@as_current
 def query(session: Session, statement: Query, params: Params) -> Outcome:
     reader = session.reader
     with reader.prepare(statement.text, params) as prepared:

@@ -1,0 +1,20 @@
+"""Makes current_query() give the user's statement, not the SQL that Skipstone has made of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from skipstone.engine.link import Link
+from skipstone.sql.clock import CURRENT_QUERY
+from skipstone.sql.quoting import literal
+
+STATEMENT: ContextVar[str] = ContextVar("statement", default="")
+"""The text of the statement that this thread is running; empty for a call such as `write`."""
+
+
+@contextmanager
+def current_query_as(link: Link, text: str) -> Iterator[None]:
+    """Hide the function behind a temporary macro, which views and defaults call too."""
+    with link.temporary("MACRO", CURRENT_QUERY) as name:
+        link.run(f"CREATE OR REPLACE TEMP MACRO {name}() AS CAST({literal(text)} AS VARCHAR)")
+        yield
