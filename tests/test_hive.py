@@ -171,7 +171,7 @@ def test_a_partly_rebuilt_index_outlives_its_partitions(hive):
         CREATE OR REPLACE TABLE t AS SELECT 1 AS id; OPTIMIZE
     """)
     assert rows(hive, f"FROM {INDEX_TABLE}") == []
-    with pytest.raises(skipstone.ProgrammingError, match="own folder"):
+    with pytest.raises(skipstone.ProgrammingError, match="lake's own"):
         folder = Path(rows(hive, "SHOW FILES FROM t")[0][3]).parent.parent
         hive.sql(f"CREATE INDEX j ON TABLE t (id) AS 'compact' LOCATION '{folder}'")
 

@@ -18,6 +18,7 @@ from skipstone.interop import frame_types
 from skipstone.model.text import printable
 from skipstone.read.scans import Scan
 from skipstone.statements.session import Outcome
+from skipstone.store.protection import checked_destination
 
 if TYPE_CHECKING:
     import pandas
@@ -140,7 +141,7 @@ class Result:
             raise InterfaceError(f"The format must be one of {', '.join(EXPORT_FORMATS)}.")
         if self._rows is None:
             raise InterfaceError("This statement has no rows to write.")
-        self._rows.export(os.fspath(path), format)
+        self._rows.export(checked_destination(os.fspath(path)), format)
 
     def show(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> None:
         print(self.to_text(max_rows, max_width))

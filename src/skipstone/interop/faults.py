@@ -19,6 +19,7 @@ from skipstone.errors import DataError, Error, OperationalError
 from skipstone.interop.reading import Reading
 from skipstone.interop.records import Records
 from skipstone.model.text import counted
+from skipstone.store.protection import checked_destination
 
 _log = logging.getLogger("skipstone")
 
@@ -60,7 +61,7 @@ class Faults:
 
     def set_aside(self, causes: Causes | None) -> None:
         """Write every faulty row to the file of rejects, as its own file has it."""
-        path = os.path.expanduser(self._reading.options.rejects or "")
+        path = checked_destination(self._reading.options.rejects or "")
         reports, total = list[str](), 0
         with self._spool.writer(draft := self._spool.new_path()) as kept:
             header = b""

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from skipstone.catalog import publications
 from skipstone.catalog.connection import Connection
 from skipstone.model.publication import Json, Publication
+from skipstone.store.place import ICEBERG
 from skipstone.table.lake import Lake
 
-_ROOT = "iceberg"
 _TABLE_ID = re.compile("[0-9a-f]{32}")
 _HINT = "version-hint.text"
 
 
 def metadata_path(publication: Publication) -> str:
-    return f"{_ROOT}/{publication.table_id}/metadata/v{publication.number}.metadata.json"
+    return f"{ICEBERG}/{publication.table_id}/metadata/v{publication.number}.metadata.json"
 
 
 def expose(lake: Lake) -> None:
@@ -28,16 +28,16 @@ def expose(lake: Lake) -> None:
         """Under the lock, so that no older state is written last."""
         found = publications.read(connection)
         for table_id, kept in found.items():
-            folder = f"{_ROOT}/{table_id}/metadata"
-            metadata = json.dumps(_metadata(place.show(f"{_ROOT}/{table_id}"), kept), indent=1)
+            folder = f"{ICEBERG}/{table_id}/metadata"
+            metadata = json.dumps(_metadata(place.show(f"{ICEBERG}/{table_id}"), kept), indent=1)
             texts = {metadata_path(kept[-1]): metadata, f"{folder}/{_HINT}": str(kept[-1].number)}
             there = place.folders([folder])[folder].sizes
             for path, text in texts.items():
                 if path not in there or place.get(path) != text.encode():
                     place.put(path, len(text), [text.encode()])
             place.delete_files(there.keys() - {*texts, *map(metadata_path, kept)})
-        unpublished = set(filter(_TABLE_ID.fullmatch, place.names(_ROOT))) - found.keys()
-        place.delete(place.folders([f"{_ROOT}/{table_id}" for table_id in unpublished]))
+        unpublished = set(filter(_TABLE_ID.fullmatch, place.names(ICEBERG))) - found.keys()
+        place.delete(place.folders([f"{ICEBERG}/{table_id}" for table_id in unpublished]))
 
     lake.catalog.database.write(write)
 

@@ -8,10 +8,12 @@ from skipstone.model.definitions import Option
 from skipstone.model.names import fold
 from skipstone.sql import clauses
 from skipstone.sql import statements as st
-from skipstone.sql.quoting import identifier, identifiers
+from skipstone.sql.parameters import parameters_in
+from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.sql.tokens import TokenReader, tokenize
 
 _ENDING = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.gz|\.zst)?$")
+_IN_FILE_NAMES = ("filename_pattern", "file_extension")
 _RESPELLING = frozenset({
     "null", "nullstr", "quote", "force_quote", "dateformat", "date_format", "timestampformat",
     "timestamp_format", "partition_by", "order_by",
@@ -46,14 +48,46 @@ def parse_copy(reader: TokenReader) -> st.Statement:
     return st.CopyFrom(reader.text, table, columns, path, options)
 
 
-def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:
-    destination = clauses.without_query(reader.until(), "A destination")
-    words = [fold(token.value) for token in tokenize(destination)]
+def export_format(path: str, options: str) -> str:
+    """Return the format that COPY TO writes, or "" for CSV with its own spellings of values."""
+    words = [fold(token.value) for token in tokenize(options)]
     named = [after for word, after in pairwise(words) if word == "format"]
-    ending = _ENDING.search(words[0]) if words else None
+    ending = _ENDING.search(fold(path))
     form = named[0] if named else ending[1] if ending else "csv"
-    is_respelled = form == "csv" and not _RESPELLING.isdisjoint(words)
-    return st.CopyTo(reader.text, query, destination, "" if is_respelled else form)
+    return "" if form == "csv" and not _RESPELLING.isdisjoint(words) else form
+
+
+def file_name_options(options: str) -> list[str]:
+    """Return, as expressions, the options of COPY TO that become part of the files' paths."""
+    found = []
+    for token in tokenize(options):
+        if fold(token.value) in _IN_FILE_NAMES:
+            reader = TokenReader(options, token.end)
+            if value := reader.until(",", ")"):
+                found.append(_as_expression(value))
+    return found
+
+
+def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:
+    start = reader.peek().start
+    if reader.accept("("):
+        target = _as_expression(reader.expression(")"))
+        reader.expect(")")
+    elif parameters := reader.peek().text in ("?", "$") and parameters_in(reader.rest()):
+        target = parameters[0]
+        reader = TokenReader(reader.text, start + len(target))
+    elif reader.peek().kind == "string":
+        target = reader.next().text
+    else:
+        target = literal("/dev/stdout" if reader.accept("STDOUT") else ".".join(reader.name()))
+    clauses.without_query(reader.text[start:], "A destination")
+    return st.CopyTo(reader.text, query, target, reader.until())
+
+
+def _as_expression(value: str) -> str:
+    """In COPY, a lone name stands for its own text."""
+    first, *rest = tokenize(value)
+    return literal(first.value) if first.kind in ("word", "quoted") and not rest else value
 
 
 def _bare_options(reader: TokenReader) -> dict[str, Option]:

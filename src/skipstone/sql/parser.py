@@ -245,20 +245,22 @@ def _set(reader: TokenReader) -> st.Statement:
         )
     if reader.accept("VARIABLE"):
         return st.SetVariable(reader.text)
-    for scope in ("GLOBAL", "SESSION", "LOCAL"):
-        reader.accept(scope)
+    scope = next(filter(reader.accept, ("GLOBAL", "SESSION", "LOCAL")), "")
     name = "timezone" if reader.accept("TIME ZONE") else fold(".".join(reader.name()))
     if name.startswith(hive.SETTINGS):
         return st.Set(reader.text, name, None)
     if verb == "RESET":
         reader.finish()
-        return st.Set(reader.text, name, None)
+        return st.Set(reader.text, name, None, scope=scope)
     if not reader.accept("="):
         reader.accept("TO")
     if reader.at_end:
         reader.fail("a value")
     tokens = list(tokenize(clauses.without_query(reader.rest(), "The value of a setting")))
-    return st.Set(reader.text, name, tokens[0].value if len(tokens) == 1 else reader.rest())
+    if len(tokens) > 1:
+        return st.Set(reader.text, name, reader.rest(), reader.rest(), scope)
+    value = None if tokens[0].keyword == "DEFAULT" else tokens[0].value
+    return st.Set(reader.text, name, value, scope=scope)
 
 
 def _pragma(reader: TokenReader) -> st.Statement:

@@ -332,23 +332,28 @@ class CopyFrom(Statement):
 
 @dataclass(frozen=True)
 class CopyTo(Statement):
-    """`destination` is all the text after TO. CSV with its own spellings has no `format`."""
+    """`target` is the path as an expression, and `options` is all the text after it."""
 
     takes_parameters = True
 
     query: str
-    destination: str
-    format: str
+    target: str
+    options: str
 
 
 @dataclass(frozen=True)
 class Set(Statement):
-    """SET, RESET (`value` is None) or USE."""
+    """SET, RESET (`value` is None) or USE.
+
+    `expression` is the value as SQL, where that is more than one word or literal.
+    """
 
     reads = "none"
 
     name: str
     value: str | None
+    expression: str = ""
+    scope: str = ""
 
 
 class SetVariable(Statement):

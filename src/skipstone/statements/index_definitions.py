@@ -6,7 +6,6 @@ import logging
 import os
 import zlib
 from dataclasses import replace
-from pathlib import Path
 from typing import NoReturn
 
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
@@ -42,7 +41,7 @@ from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateIndex, HiveIndex, KeyName, Options
 from skipstone.statements.columns import check_key
 from skipstone.statements.session import Session
-from skipstone.store.place import DATA
+from skipstone.store.protection import checked_destination
 from skipstone.table.key_arrays import can_be_summarized
 from skipstone.write.conform import columns_named
 
@@ -207,11 +206,11 @@ def _with_hive_clauses(session: Session, table: Table, index: Index, given: Hive
             "summaries in a format of their own.",
             index.name,
         )
-    location = given.location and os.path.realpath(os.path.expanduser(given.location))
+    location = given.location and os.path.realpath(
+        checked_destination(given.location, only_adds=True)
+    )
     if location and session.lake.storage.is_staged:
         raise NotSupportedError("An index of an encrypted lake, or of one in S3, has no LOCATION.")
-    if location and Path(location).is_relative_to(session.lake.store.show(DATA)):
-        raise ProgrammingError(f"LOCATION cannot be in the lake's own folder {DATA}.")
     hive = HiveClauses(
         given.table[-1] if given.table else default_name(table, index.name),
         tuple(dict.fromkeys(partition_ids)), given.properties, given.storage, given.comment,

@@ -1,4 +1,4 @@
-"""SELECT, EXPLAIN and COPY TO."""
+"""SELECT and EXPLAIN."""
 
 from __future__ import annotations
 
@@ -11,15 +11,10 @@ from skipstone.errors import AccessError
 from skipstone.model.types import VARCHAR
 from skipstone.read.explain import describe, describe_traffic, without_files
 from skipstone.read.purpose import Purpose
-from skipstone.sql.exports import for_csv, for_parquet
-from skipstone.sql.quoting import subquery
-from skipstone.sql.words import words_in
 from skipstone.statements.session import Outcome, Runner, Session
 
 if TYPE_CHECKING:
-    from skipstone.sql.statements import CopyTo, Explain, Query, Statement
-
-_EXPORTS = {"csv": for_csv, "parquet": for_parquet}
+    from skipstone.sql.statements import Explain, Query, Statement
 
 
 def as_current(runner: Runner) -> Runner:
@@ -69,18 +64,3 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
     rows = session.engine.constant_rows(columns, [("scans", text), *plans])
     return Outcome(rows, prepared.routes, is_text=True)
-
-
-def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
-    uses_variable = "getvariable" in words_in(statement.destination).calls
-    purpose = Purpose(statement.text, private=uses_variable)
-    with session.reader.prepare(statement.query, params, purpose) as prepared:
-        session.can_repeat = False  # rows may have been written
-        sql, export = prepared.sql, _EXPORTS.get(statement.format)
-        if export and not prepared.reads_pipe and (columns := prepared.link.columns(sql, params)):
-            sql = export(sql, columns)
-        copy = f"COPY {subquery(sql)} TO {statement.destination}"
-        rows = prepared.link.hold(copy, params)
-    if rows.names == ["Count"]:
-        return session.count(rows.tuples()[0][0], prepared.routes)
-    return Outcome(rows, prepared.routes)

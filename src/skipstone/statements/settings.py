@@ -1,33 +1,37 @@
 """SET, RESET and USE. They hold for one connection."""
 
+from contextlib import suppress
 from typing import TypeVar
 
 from skipstone.cluster.compute import Distribute
+from skipstone.engine.link import Link
 from skipstone.engine.native import Params
+from skipstone.engine.settings import ADVISORY, ALIASES, CHANGEABLE, FIXED
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.plan.routing import UseIndexes
 from skipstone.sql import hive
-from skipstone.sql.quoting import literal
+from skipstone.sql.quoting import identifier, literal
 from skipstone.sql.statements import Set
+from skipstone.sql.words import words_in
 from skipstone.statements import warehouses
 from skipstone.statements.session import Outcome, Session
+from skipstone.store.protection import checked_destination
+from skipstone.store.settings import size_in_bytes
 
 Choice = TypeVar("Choice", UseIndexes, Distribute)
 
 OWN = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
-# Skipstone relies on these: to read its files and its log, to parse, or to stay off the network.
-_FIXED = frozenset({
-    "active_grammar_extensions", "allow_parser_override_extension", "arrow_lossless_conversion",
-    "arrow_output_list_view", "arrow_output_version", "autoinstall_known_extensions",
-    "autoload_known_extensions", "binary_as_string", "calendar", "current_dialect",
-    "dialect_compatibility_mode", "disabled_filesystems", "enable_external_access",
-    "errors_as_json", "lock_configuration", "preserve_identifier_case",
-    "produce_arrow_string_view", "python_enable_replacements", "python_scan_all_frames",
-})  # fmt: skip
+_SPELLINGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), "true"),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), "false"),
+    "null": "",
+}
 
 
 def set_option(session: Session, statement: Set, params: Params) -> Outcome:
     name, session.workspace.has_settings = statement.name, True
+    if statement.scope == "LOCAL":
+        raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")
     if name == "use_indexes":
         session.outlook.use_indexes = _choice(statement, UseIndexes.BY_COST)
     elif name == "query_history":
@@ -38,21 +42,76 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
         session.workspace.compute.distribute = _choice(statement, Distribute.AUTO)
     elif name == "steal_files":
         session.workspace.compute.steals_files = _is_on(statement)
-    elif name in _FIXED:
-        raise NotSupportedError(f'The setting "{name}" cannot be changed.')
-    elif name.startswith(hive.SETTINGS):
-        pass
-    elif name != "preserve_insertion_order":  # the position of a row decides an upsert
+    elif not name.startswith(hive.SETTINGS):
         with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
-            is_reset = statement.value is None or statement.value.lower() == "default"
-            try:
-                session.engine.apply_setting(name, statement.text, is_reset)
-            except ProgrammingError as error:
-                if hint := did_you_mean(name, OWN):
-                    raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
-                raise
-            session.outlook.reread_settings(home, is_of_path=name in ("search_path", "schema"))
+            if name in CHANGEABLE:
+                _change(session, home, statement)
+            else:
+                _check_unchanged(home, statement)
     return Outcome()
+
+
+def _change(session: Session, home: Link, statement: Set) -> None:
+    """Every cursor repeats the statement, so it must give each the same value."""
+    name, text, value = ALIASES.get(statement.name, statement.name), statement.text, statement.value
+    is_folder = name == "temp_directory"
+    if statement.expression and (is_folder or words_in(statement.expression).calls):
+        [(type_, value)] = home.evaluate([f"({statement.expression})"], None)
+        constant = "NULL" if value is None else f"CAST({literal(value)} AS {type_})"
+        text = f"SET {statement.scope} {identifier(name)} = {constant}"
+    if is_folder and value:
+        folder = checked_destination(value, only_adds=True)
+        text = f"SET {statement.scope} {name} = {literal(folder)}"
+    is_of_path = name in ("search_path", "schema")
+    session.engine.apply_setting(name, text, is_reset=statement.value is None)
+    if not (is_of_path or is_folder):
+        _keep_scopes_alike(session, home, name)
+    session.outlook.reread_settings(home, is_of_path)
+
+
+def _keep_scopes_alike(session: Session, home: Link, name: str) -> None:
+    """SET GLOBAL leaves a session's own value in force, which new cursors would not get."""
+    own = _current(home, name)
+    with session.engine.link() as link:
+        is_alike = _current(link, name) == own
+    if not is_alike and own is not None:
+        session.engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
+
+
+def _check_unchanged(home: Link, statement: Set) -> None:
+    """Accept RESET, and a SET of the value that the setting already has."""
+    name, value = statement.name, statement.value
+    try:
+        current = _current(home, name)
+    except ProgrammingError as error:
+        if hint := did_you_mean(name, OWN):
+            raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
+        raise
+    if value is None:
+        return
+    if statement.expression:
+        [(_, value)] = home.evaluate([f"({statement.expression})"], None)
+    if name in ADVISORY:
+        home.run("SELECT CAST(? AS BOOLEAN)", [value])
+    elif _comparable(value) != _comparable(current):
+        raise NotSupportedError(
+            f'The setting "{name}" cannot be changed from {literal(current or "")}. '
+            + FIXED.get(name, "It is not known to work on a lake.")
+        )
+
+
+def _current(link: Link, name: str) -> str | None:
+    value: str | None = link.run(f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)")[0][0]
+    return value
+
+
+def _comparable(value: str | None) -> object:
+    """One form for a value's spellings, such as `off` and `false`, or `16MiB` and `16.0 MiB`."""
+    text = (value or "").lower()
+    if text.endswith("b"):
+        with suppress(ProgrammingError):
+            return size_in_bytes("", text)
+    return _SPELLINGS.get(text, text)
 
 
 def _is_on(statement: Set) -> bool:

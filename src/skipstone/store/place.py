@@ -15,6 +15,8 @@ MARKER = "skipstone.json"
 CATALOG_FILE = "skipstone.db"
 ACCOUNTS = "accounts"
 DATA = "data"
+ICEBERG = "iceberg"
+SUMMARY_FILE = "summary.bin"
 SPILL = "spill-"
 OWN_FOLDER = re.compile(f"({DATA}/|{SPILL})[0-9a-f]{{32}}")
 """That of a cube or of spilled data. Nothing else in a lake is ever deleted as a leftover."""

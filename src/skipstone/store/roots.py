@@ -12,6 +12,7 @@ from typing import Any, Protocol
 
 from skipstone.errors import AccessError, OperationalError, ProgrammingError, require
 from skipstone.store.disk import explained, sync
+from skipstone.store.protection import checked_destination, protect_file
 from skipstone.store.s3 import check_credentials
 from skipstone.store.sealing import KEY_BYTES, Key
 
@@ -41,6 +42,7 @@ def root_key(text: object, settings: Mapping[str, str]) -> RootKey:
 
 def write_key_file(path: Path) -> None:
     """For its owner alone, and never in the place of another file."""
+    path = Path(checked_destination(str(path), only_adds=True))
     with explained("create the key file", path):
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.write(base64.b64encode(os.urandom(KEY_BYTES)) + b"\n")
@@ -57,6 +59,7 @@ def _read_key_file(path: Path) -> Key:
         secret = b""
     if len(secret) != KEY_BYTES:
         raise AccessError(f'"{path}" is not a key file. `skipstone keygen PATH` makes one.')
+    protect_file(path)
     return Key("", secret)
 
 

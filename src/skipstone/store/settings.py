@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from skipstone.errors import NotSupportedError, ProgrammingError, require
+from skipstone.store import protection
 from skipstone.store.bucket import Bucket
 from skipstone.store.cache import BLOCK, RangeCache
 from skipstone.store.disk import Disk
@@ -22,6 +24,7 @@ from skipstone.store.sealing import SEALED_BLOCK
 from skipstone.store.segments import Segments
 
 _CACHE_BYTES = 10 * 10**9
+_SQLITE_URL = re.compile(r"sqlite[\w+]*://[^/]*/([^?]+)")
 _SIZE = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
@@ -77,6 +80,12 @@ class Storage:
         self.spill_bytes = size_in_bytes("spill_size", settings.spill_size)
         self.segments = Segments(self.spill_root, self.spill_bytes, overflow)
         self.scratch = Scratch(self.segments, is_encrypted)
+        protection.protect_cache(cache_dir)
+        if is_local:
+            protection.protect_lake(Path(self.place.name))
+        if sqlite := _SQLITE_URL.match(str(settings.catalog)):
+            for path in {sqlite[1], unquote(sqlite[1])}:  # only some versions of SQLAlchemy unquote
+                protection.protect_catalog(Path(os.path.expanduser(path)))
 
 
 def cache_folder(given: str | None) -> Path:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from skipstone.errors import CorruptionError
 from skipstone.model.summary import Summary
-from skipstone.store.place import data_folder
+from skipstone.store.place import SUMMARY_FILE, data_folder
 from skipstone.store.store import Store
 from skipstone.table.cache import Cache
 
@@ -22,7 +22,7 @@ _CAPACITY = 1 << 30
 
 
 def summary_path(summary_id: str) -> str:
-    return f"{data_folder(summary_id)}/summary.bin"
+    return f"{data_folder(summary_id)}/{SUMMARY_FILE}"
 
 
 def summary_file(pieces: Iterable[bytes]) -> Iterator[bytes]:
