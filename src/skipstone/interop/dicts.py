@@ -17,14 +17,14 @@ import pyarrow as pa
 
 from skipstone.errors import DataError, InterfaceError
 from skipstone.model.definitions import Column
+from skipstone.model.keys import MICROSECOND, SECOND
 from skipstone.model.names import fold
 from skipstone.model.types import SqlType
 
 
 def table_of(rows: Sequence[Any], columns: Sequence[Column] = ()) -> pa.Table:
     """`columns` are those of the table that the rows are for, if there is one."""
-    if not rows or not all(isinstance(row, Mapping) for row in rows):
-        raise InterfaceError("A list of rows must hold dicts, and at least one.")
+    check_rows(rows)
     types = {fold(column.name): column.type for column in columns}
     arrays = {}
     for name in _keys(rows):
@@ -35,6 +35,29 @@ def table_of(rows: Sequence[Any], columns: Sequence[Column] = ()) -> pa.Table:
     if not arrays:
         raise DataError("The rows have no columns.")
     return pa.table(arrays)
+
+
+def check_rows(rows: Sequence[Any]) -> None:
+    if not rows or not all(isinstance(row, Mapping) for row in rows):
+        raise InterfaceError("A list of rows must hold dicts, and at least one.")
+
+
+def in_one_spelling(dicts: Sequence[Any]) -> Sequence[Any]:
+    """Return the dicts with each key as it is first spelled, since SQL's names ignore case."""
+    keys, firsts = _keys(dicts), dict[str, str]()
+    spellings = {key: firsts.setdefault(fold(key), key) for key in keys}
+    if len(firsts) == len(keys):
+        return dicts
+
+    def respelled(each: Mapping[str, Any]) -> dict[str, Any]:
+        found = {}
+        for key, value in each.items():
+            if spellings[key] in found:
+                raise DataError(f'A dict has the key "{key}" twice, in different letter case.')
+            found[spellings[key]] = value
+        return found
+
+    return [each and respelled(each) for each in dicts]
 
 
 def _keys(dicts: Sequence[Mapping[Any, Any] | None]) -> list[str]:
@@ -73,10 +96,8 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
         return converted(_as_datetime)
     if dt.time in kinds and any(getattr(value, "tzinfo", None) for value in values):
         return converted(str)  # Arrow's times have no offset
-    if any(issubclass(kind, dt.timedelta) for kind in kinds) and any(
-        getattr(value, "nanoseconds", 0) > 0 for value in values
-    ):
-        raise ValueError("one has nanoseconds, and an INTERVAL keeps microseconds")
+    if kinds and all(issubclass(kind, dt.timedelta) for kind in kinds):
+        return converted(_as_interval, pa.month_day_nano_interval())
     return pa.array(values)
 
 
@@ -89,8 +110,9 @@ def _maps(dicts: list[Any], key_type: SqlType, value_type: SqlType) -> pa.Array:
     return pa.MapArray.from_arrays(_offsets(dicts), key_array, value_array, mask=_nulls(dicts))
 
 
-def _structs(dicts: list[Any], target: SqlType | None) -> pa.Array:
+def _structs(dicts: Sequence[Any], target: SqlType | None) -> pa.Array:
     types = {fold(name): child for name, child in target.children} if target else {}
+    dicts = in_one_spelling(dicts) if types else dicts
     names = _keys(dicts)
     fields = [_array([(each or {}).get(n) for each in dicts], types.get(fold(n))) for n in names]
     return pa.StructArray.from_arrays(fields, names, mask=_nulls(dicts))
@@ -104,8 +126,15 @@ def _offsets(collections: list[Any]) -> pa.Array:
     return pa.array(accumulate((len(each or ()) for each in collections), initial=0), pa.int32())
 
 
-def _nulls(values: list[Any]) -> pa.Array:
+def _nulls(values: Sequence[Any]) -> pa.Array:
     return pa.array([value is None for value in values])
+
+
+def _as_interval(value: dt.timedelta) -> tuple[int, int, int]:
+    """Months, days and nanoseconds, as a parameter has them. A duration would make days hours."""
+    if getattr(value, "nanoseconds", 0) > 0:  # that of pandas
+        raise ValueError("one has nanoseconds, and an INTERVAL keeps microseconds")
+    return 0, value.days, value.seconds * SECOND + value.microseconds * MICROSECOND
 
 
 def _as_datetime(value: dt.date) -> dt.datetime:

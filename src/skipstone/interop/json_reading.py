@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from skipstone.engine.link import Columns, Link
-from skipstone.errors import DataError
+from skipstone.errors import DataError, NotSupportedError
 from skipstone.interop.inputs import BOM, Input, head_text
 from skipstone.interop.looks import NUMERIC, TEMPORAL
 from skipstone.interop.names import column_for
@@ -41,7 +41,14 @@ class JsonReading(Reading):
     def _own_columns(self, link: Link) -> Columns:
         keys = self._keys(link)
         self._arguments = _DETECTING
-        found = self._detect(link)
+        try:
+            found = self._detect(link)
+        except NotSupportedError:  # such as for keys that differ only in case
+            types = [column.type for column in self.expected]
+            if not types or any(each.has_structs and _needs_digits(each) for each in types):
+                raise
+            self._arguments += ", maximum_depth = 1"
+            found = self._detect(link)
         if keys and [name for name, _ in found] == ["json"] and keys != {"json"}:
             self._arguments += f", {_NO_MAPS}"
             found = self._detect(link)
@@ -99,6 +106,8 @@ class JsonReading(Reading):
 
     def _type_to_read(self, link: Link, name: str, found: SqlType) -> str:
         column, sql = column_for(name, self.expected), identifier(name)
+        if column and _hides_fields(found, column.type) and not _needs_digits(column.type):
+            return "JSON"
         if column:
             if (type_ := _for_target(found, column.type)) == "VARCHAR":
                 self.texts[name] = Text(sql)
@@ -136,6 +145,18 @@ def _nested(found: SqlType) -> str:
     if found.children:
         return with_parts(found, [_nested(child) for _, child in found.children])
     return "VARCHAR" if found.id.startswith(_FROM_STRINGS) and found != _JSON else found.text
+
+
+def _hides_fields(found: SqlType, target: SqlType) -> bool:
+    """Whether the detected type does not say how the file spells the fields of some struct."""
+    structs_in_maps = any(part.id == "map" and part.has_structs for part in target.walk())
+    return structs_in_maps or (found == _JSON and target.has_structs)
+
+
+def _needs_digits(target: SqlType) -> bool:
+    """Whether it has a long decimal. A value that is read as JSON keeps a DOUBLE's digits only."""
+    decimals = (part for part in target.walk() if part.id == "decimal")
+    return any(decimal_size(each.text)[0] > _EXACT_DIGITS for each in decimals)
 
 
 def _for_target(found: SqlType, target: SqlType) -> str:

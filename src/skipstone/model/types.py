@@ -19,6 +19,10 @@ class SqlType:
     def depth(self) -> int:
         return 1 + max((child.depth for _, child in self.children), default=0)
 
+    @property
+    def has_structs(self) -> bool:
+        return any(part.id == "struct" for part in self.walk())
+
     def walk(self) -> Iterator[SqlType]:
         """This type and every type inside it."""
         yield self

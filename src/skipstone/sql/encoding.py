@@ -12,7 +12,7 @@ from typing import NamedTuple
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Column
 from skipstone.model.types import SqlType
-from skipstone.sql.quoting import BUILTIN, identifier, literal
+from skipstone.sql.quoting import BUILTIN, identifier, literal, with_parts
 
 _NATIVE = frozenset({
     "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
@@ -96,7 +96,7 @@ def is_native(type_: SqlType) -> bool:
 def encode(value: str, type_: SqlType) -> str:
     """`value` may be evaluated several times, so it should be a column."""
     if is_native(type_):
-        return value
+        return with_declared_names(value, type_)
     if type_.id in _CONVERSIONS:
         return _CONVERSIONS[type_.id].store.format(value)
     if type_.id == "union":
@@ -117,7 +117,9 @@ def decode(stored: str, type_: SqlType) -> str:
     if type_.collation:
         return f"{stored} COLLATE {identifier(*type_.collation.split('.'))}"
     if is_native(type_):
-        return stored
+        # Files of format 1 may spell a field in another case. Unlike `with_declared_names`, this
+        # only relabels the type, so DuckDB still reads just the fields that a query uses.
+        return f"coalesce(CAST(NULL AS {type_.text}), {stored})" if type_.has_structs else stored
     if type_.id in _CONVERSIONS:
         value = _CONVERSIONS[type_.id].read.format(stored)
     elif type_.id == "union":
@@ -153,9 +155,31 @@ def stored_type(type_: SqlType) -> str:
     return f"STRUCT({', '.join(['tag INTEGER'] * is_union + fields)})" if fields else "BOOLEAN"
 
 
+def with_declared_names(stored: str, type_: SqlType) -> str:
+    """Return the stored value with its struct fields spelled as the type spells them.
+
+    DuckDB drops a cast between types that differ only in the case of field names, so
+    `CAST({'City': 'x'} AS STRUCT(city TEXT))` still has "City". A cast through tuples is kept.
+    Types that are not native need none, since `encode` and `decode` build their structs anew.
+    """
+    if not (is_native(type_) and type_.has_structs):
+        return stored
+    return f"CAST(CAST({stored} AS {_unnamed(type_)}) AS {type_.text})"
+
+
+def _unnamed(type_: SqlType) -> str:
+    """Return a native type with a tuple in the place of each struct."""
+    if not type_.children:
+        return type_.text
+    parts = [_unnamed(child) for _, child in type_.children]
+    return f"TUPLE({', '.join(parts)})" if type_.id == "struct" else with_parts(type_, parts)
+
+
 def from_arrow(value: str, type_: SqlType) -> str:
     """A stored value that Arrow has carried, which makes a UUID text, in its stored type again."""
-    return value if type_.text in _SAME_IN_ARROW else f"CAST({value} AS {stored_type(type_)})"
+    if type_.text in _SAME_IN_ARROW:
+        return value
+    return with_declared_names(f"CAST({value} AS {stored_type(type_)})", type_)
 
 
 def with_bounds(column: Column) -> str:

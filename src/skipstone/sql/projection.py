@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from skipstone.model.definitions import ROW_ID, Column
-from skipstone.sql.encoding import decode, filling
+from skipstone.sql.encoding import decode, filling, with_declared_names
 from skipstone.sql.quoting import identifier
 
 
@@ -52,7 +52,7 @@ class Projection:
         def item(column: Column) -> str:
             value = values.get(column.id) or identifier(column.stored_name)
             name = identifier(column.name if self.decoded else column.stored_name)
-            value = decode(value, column.type) if self.decoded else value
+            value = (decode if self.decoded else with_declared_names)(value, column.type)
             return name if value == name else f"{value} AS {name}"
 
         return ", ".join(map(item, self.columns))

@@ -152,10 +152,36 @@ class Memtables:
 
 def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
     """As one chunk, since DuckDB takes its time over each."""
-    # A writer's settings, such as its time zone, show in the Arrow types but not in the values.
     schema = tables[0].schema
-    alike = (each if each.schema == schema else each.cast(schema) for each in tables)
+    alike = (each if each.schema == schema else _with_schema(each, schema) for each in tables)
     return pa.concat_tables(alike).combine_chunks()
+
+
+def _with_schema(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    """Return the same values in the Arrow types that another entry has for the same columns.
+
+    A writer's settings, such as its time zone, show in the types. Entries of format 1 may also
+    spell a struct's field in another case, which Arrow's cast alone would fill with NULL.
+    """
+    columns = []
+    for column, field in zip(rows.columns, schema, strict=True):
+        renamed = _named_like(column.type, field.type)
+        columns.append(pa.chunked_array([each.view(renamed) for each in column.chunks], renamed))
+    return pa.Table.from_arrays(columns, schema.names).cast(schema)
+
+
+def _named_like(type_: pa.DataType, model: pa.DataType) -> pa.DataType:
+    """Return the type with the field names that `model` has at the same positions."""
+    if pa.types.is_struct(type_):
+        pairs = zip(type_, model, strict=True)
+        return pa.struct([(its.name, _named_like(own.type, its.type)) for own, its in pairs])
+    if pa.types.is_map(type_):
+        keys = _named_like(type_.key_type, model.key_type)
+        return pa.map_(keys, _named_like(type_.item_type, model.item_type))
+    if pa.types.is_list(type_) or pa.types.is_large_list(type_):
+        list_of = pa.list_ if pa.types.is_list(type_) else pa.large_list
+        return list_of(_named_like(type_.value_type, model.value_type))
+    return type_
 
 
 def _goes_on(run: Sequence[Segment], next_: Segment) -> bool:

@@ -17,6 +17,9 @@ _CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,%d}0*)?)?"
 
 def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
     """The value in the column's type, or an error that names both."""
+    if type_.text == "JSON" and column.type.has_structs:
+        type_ = _of_texts(column.type)
+        value = f"CAST({_with_field_names(value, column.type)} AS {type_.text})"
     if (same := _test(value, type_, column.type)) is None:
         return value
     cast, failure = f"TRY_CAST({value} AS {column.type.text})", complaint(value, type_, column)
@@ -63,10 +66,39 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     return _same(value, cast, type_, target)
 
 
+def _with_field_names(json: str, type_: SqlType) -> str:
+    """Return the JSON with a key for each of the type's fields, spelled as the field is.
+
+    DuckDB's CAST from JSON needs exactly these keys, and its TRY_CAST drops the values of others.
+    """
+    if type_.id == "union" or not type_.has_structs:
+        return json
+    item = f"json_{type_.depth}"
+    if type_.id in ("list", "array"):
+        each = _with_field_names(item, type_.children[0][1])
+        items = f"list_transform(TRY_CAST({json} AS JSON[]), lambda {item}: {each})"
+        return f"coalesce(to_json({items}), {json})"
+    key, value = f"{item}['key']", f"{item}['value']"
+    entries = f"map_entries(TRY_CAST({json} AS MAP(VARCHAR, JSON)))"
+    if type_.id == "map":
+        entry = f"{{'key': {key}, 'value': {_with_field_names(value, type_.children[1][1])}}}"
+        found = f"map_from_entries(list_transform({entries}, lambda {item}: {entry}))"
+    else:
+        entry, nulls = "CASE", []
+        for name, child in type_.children:
+            field = f"{{'key': {literal(name)}, 'value': {_with_field_names(value, child)}}}"
+            entry += f" WHEN lower({key}) = lower({literal(name)}) THEN {field}"
+            nulls.append(f"{literal(name)}: CAST(NULL AS JSON)")
+        entries = f"list_filter({entries}, lambda {item}: {value} IS NOT NULL)"
+        entries = f"list_transform({entries}, lambda {item}: {entry} ELSE {item} END)"
+        found = f"map_concat(MAP {{{', '.join(nulls)}}}, map_from_entries({entries}))"
+    return f"CASE WHEN json_type({json}) = 'OBJECT' THEN to_json({found}) ELSE {json} END"
+
+
 def _of_texts(type_: SqlType) -> SqlType:
     """The same lists and structs, but of text."""
     if type_.id not in _TAKEN_APART:
-        return type_ if type_.children else VARCHAR
+        return type_ if type_.children or type_.text == "JSON" else VARCHAR
     parts = tuple((name, _of_texts(child)) for name, child in type_.children)
     text = with_parts(type_, [each.text for _, each in parts])
     return SqlType("struct" if type_.id == "struct" else "list", text, parts)
