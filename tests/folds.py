@@ -24,13 +24,19 @@ FUNCTIONS = {
 }
 
 
+def age(row, sequence):
+    return (row[sequence] is not None, row[sequence] or 0) if sequence else ()
+
+
 def fold(writes, engine, sequence=None, functions=None):
-    if sequence:
-        writes = sorted(writes, key=lambda row: (row[sequence] is not None, row[sequence] or 0))
+    """A write that lacks a column has no say in it. If all lack it, so does the result."""
+    writes = sorted(writes, key=lambda row: age(row, sequence))
     if engine in ("deduplicate", "first-row"):
         return writes[-1 if engine == "deduplicate" else 0]
     chosen = {sequence: "last_value", **(functions or {})}
     return {
-        name: FUNCTIONS[chosen.get(name, "last_non_null_value")]([row[name] for row in writes])
-        for name in writes[0]
+        name: FUNCTIONS[chosen.get(name, "last_non_null_value")](
+            [row[name] for row in writes if name in row]
+        )
+        for name in {name: None for row in writes for name in row}
     }

@@ -4,7 +4,7 @@ import random
 
 import pyarrow as pa
 import pytest
-from folds import FUNCTIONS, fold
+from folds import FUNCTIONS, age, fold
 from seeds import seeds
 from simulation import shrink_limits
 
@@ -13,6 +13,7 @@ import skipstone
 ENGINES = ("deduplicate", "partial-update", "aggregation", "first-row")
 KEYS = 40
 TYPES = {"bool_and": "BOOLEAN", "bool_or": "BOOLEAN", "listagg": "VARCHAR"}
+DEFAULTS = {"zone": "new"}
 
 
 class Run:
@@ -29,8 +30,9 @@ class Run:
         properties = {"merge_engine": engine, "file_rows": rng.choice([25, 500_000, 500_000])}
         properties |= {"sequence_field": sequence} if sequence else {}
         properties |= {f"fields.{c}.aggregate-function": f for c, f in self.functions.items()}
+        declared = self.types | {"zone": "VARCHAR DEFAULT 'new'"}
         self.db.sql(f"""
-            CREATE TABLE t ({", ".join(f"{name} {type_}" for name, type_ in self.types.items())},
+            CREATE TABLE t ({", ".join(f"{name} {type_}" for name, type_ in declared.items())},
                             PRIMARY KEY ({rng.choice(["k", "tag", "tag, k"])}))
             {rng.choice(["", "", "PARTITIONED BY (zone)"])}
             WITH ({", ".join(f"'{name}' = '{value}'" for name, value in properties.items())});
@@ -44,7 +46,10 @@ class Run:
         return [self.folded(key) for key in sorted(self.writes)]
 
     def folded(self, key):
-        return fold(self.writes[key], self.engine, self.sequence, self.functions)
+        writes = self.writes[key]
+        row = dict.fromkeys(self.types) | fold(writes, self.engine, self.sequence, self.functions)
+        # A default fills a new row, and gives way to any value.
+        return row | {c: v for c, v in DEFAULTS.items() if c not in writes[0] and row[c] is None}
 
     def step(self):
         actions = [self.insert, self.race, self.delete, self.update, self.maintain, self.reopen]
@@ -61,18 +66,19 @@ class Run:
         return self.db.sql(f"FROM {source} ORDER BY k").to_arrow_table().to_pylist()
 
     def insert(self):
-        self.record(self.send(self.db))
+        self.record(*self.send(self.db))
 
     def race(self):
         """A transaction that has not read the table lands on what others wrote meanwhile."""
         self.db.sql("BEGIN")
-        ours = [row for _ in range(self.rng.randint(1, 3)) for row in self.send(self.db)]
+        ours = [self.send(self.db) for _ in range(self.rng.randint(1, 3))]
         for _ in range(self.rng.randint(1, 2)):
             self.rng.choice(
-                [self.delete, self.maintain, lambda: self.record(self.send(self.other))]
+                [self.delete, self.maintain, lambda: self.record(*self.send(self.other))]
             )()
         self.db.sql("COMMIT")
-        self.record(ours)
+        for sent in ours:
+            self.record(*sent)
 
     def delete(self):
         low = self.rng.randrange(KEYS)
@@ -98,23 +104,47 @@ class Run:
         self.db = self.connect()
         self.db.sql(f"ALTER TABLE t ALTER n TYPE {self.rng.choice(['INT', 'BIGINT'])}")
 
-    def record(self, rows):
+    def record(self, rows, is_upsert):
+        """The rows of one write take effect in the order of their sequence values."""
+        if self.engine == "deduplicate":
+            rows = sorted(rows, key=lambda row: age(row, self.sequence))
+        blank = dict.fromkeys(self.types) | DEFAULTS
         for row in rows:
-            self.writes.setdefault(row["k"], []).append(row)
+            key = row["k"]
+            if self.engine == "deduplicate" and is_upsert and key in self.writes:
+                row = self.folded(key) | row
+            elif self.engine in ("deduplicate", "first-row"):
+                row = blank | row
+            else:
+                passed_over = {"zone", "c_last_value"} if is_upsert else {"zone"}
+                row = {name: None for name in blank if name not in passed_over} | row
+            self.writes.setdefault(key, []).append(row)
 
     def send(self, db):
-        rows = [self.row() for _ in range(self.rng.choice([1, 1, 3, 8, 60]))]
-        way = self.rng.randrange(4)
+        """Some columns may be omitted: by all rows or, in a list of dicts, by each on its own."""
+        rng, way = self.rng, self.rng.randrange(5)
+        may_go = [name for name in self.types if name not in ("k", "tag", "seq")]
+        omitted = [name for name in may_go if rng.random() < 0.5] if rng.random() < 0.6 else []
+        rows = [
+            {
+                c: v
+                for c, v in self.row().items()
+                if c not in omitted or (way > 2 and rng.random() < 0.5)
+            }
+            for _ in range(rng.choice([1, 1, 3, 8, 60]))
+        ]
+        is_upsert = way >= 2 and rng.random() < 0.7
         if way == 0:
-            marks = ", ".join([f"({', '.join('?' * len(self.types))})"] * len(rows))
-            db.sql(f"INSERT INTO t VALUES {marks}", [v for row in rows for v in row.values()])
+            marks = ", ".join([f"({', '.join('?' * len(rows[0]))})"] * len(rows))
+            values = [v for row in rows for v in row.values()]
+            db.sql(f"INSERT INTO t ({', '.join(rows[0])}) VALUES {marks}", values)
         elif way == 1:
             db.register("batch", pa.Table.from_pylist(rows))
             db.sql("INSERT INTO t BY NAME FROM batch")
         else:
-            data = rows if way == 2 else pa.Table.from_pylist(rows).to_reader()
-            db.write("t", data, mode=self.rng.choice(["append", "upsert"]))
-        return rows
+            data = pa.Table.from_pylist(rows).to_reader() if way == 2 else rows
+            db.write("t", data, mode="upsert" if is_upsert else "append")
+        return rows, is_upsert
 
     def row(self):
         rng, key = self.rng, self.rng.randrange(KEYS)

@@ -111,8 +111,8 @@ def test_an_upsert_leaves_the_columns_that_it_lacks(db):
     db.write("t", [{"k": 2, "b": None}], mode="upsert")
     found = db.sql("FROM t WHERE k IN (1, 2, 9) ORDER BY k").fetchall()
     assert found == [(1, 7, "b1"), (2, 20, None), (9, 8, "none")]
-    with pytest.raises(DataError, match='Only some of the rows have "a"'):
-        db.write("t", [{"k": 1, "a": 0}, {"k": 2}], mode="upsert")
+    db.write("t", [{"k": 1, "a": 0}, {"k": 2}], mode="upsert")
+    assert db.sql("SELECT a FROM t WHERE k IN (1, 2) ORDER BY k").fetchall() == [(0,), (20,)]
 
 
 def test_the_order_of_a_write_is_always_kept(db):

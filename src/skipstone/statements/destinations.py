@@ -23,17 +23,20 @@ UPSERT, OVERWRITE, OVERWRITE_PARTITIONS = "UPSERT", "OVERWRITE", "OVERWRITE PART
 
 @dataclass(frozen=True)
 class Intake:
-    """`operation` is one of the above, or any other word for an append."""
+    """`operation` is one of the above, or any other word for an append.
+
+    `optional` are the columns that only some of the rows omit.
+    """
 
     session: Session
     operation: str
     table: Table
     fixed: Choice = field(default_factory=dict)
+    optional: Sequence[Column] = ()
 
     def rule(self, given: Sequence[Column] | None) -> Rule | None:
-        key = self.table.key
-        replaces = self.operation == UPSERT and key is not None and key.engine is None
-        rule = rule_for(self.table, "REPLACE" if replaces else None, given)
+        verb = UPSERT if self.operation == UPSERT else None
+        rule = rule_for(self.table, verb, given, self.optional)
         return (
             replace(rule, evicts=True) if rule and self.operation == OVERWRITE_PARTITIONS else rule
         )

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from itertools import chain
 
 import pyarrow as pa
 
 from skipstone.engine.link import Columns, Link
 from skipstone.engine.native import Params
 from skipstone.errors import DataError, ProgrammingError
+from skipstone.interop.dicts import check_rows, in_one_spelling
 from skipstone.interop.frames import forms, reading
 from skipstone.interop.hive_text import hive_rows
 from skipstone.model.change import Change
@@ -32,6 +34,7 @@ from skipstone.statements.destinations import (
 from skipstone.statements.permissions import Permissions
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.columns import new_columns
+from skipstone.table.merging import OMITTED, with_omitted_column
 from skipstone.write.conform import columns_named, conform
 from skipstone.write.plain import MAX_VALUES, plain_frame, plain_rows
 from skipstone.write.rows import few_rows
@@ -77,24 +80,16 @@ def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome
     table = None if namespace.is_private(name) else namespace.find(name)
     if operation in (UPSERT, OVERWRITE_PARTITIONS):
         _check_mode(mode, name, table if table is None else namespace.table(name))
-    if type(table) is Table and operation != OVERWRITE:
+    if type(table) is Table:
         intake = Intake(session, operation, table)
-        names = _named_by_all(intake, data)
-        if (plain := _plain_rows(table, data)) is not None:
-            held = intake.start(None if names is None else columns_named(table, names))
-            held.hold(plain)
-            return intake.report(held)
-
-    @contextmanager
-    def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
-        with reading(link, data, columns or ()) as query:
-            if columns is None:
-                _check_typed(link.columns(query) or [])
-            yield query, True
-
+        if isinstance(data, list | tuple):
+            return _write_dicts(intake, data)
+        is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table)
+        if is_few and operation != OVERWRITE and (plain := plain_frame(table, data)) is not None:
+            return _write_plain(intake, None, plain)
     rows = len(data) if isinstance(data, Sized) else None
     session.can_repeat &= rows is not None  # a stream can be read only once
-    return store(session, operation, name, source, rows, None if table else forms(data))
+    return store(session, operation, name, _source_of(data), rows, None if table else forms(data))
 
 
 def _check_mode(mode: str, name: Name, table: Table | None) -> None:
@@ -106,23 +101,44 @@ def _check_mode(mode: str, name: Name, table: Table | None) -> None:
         )
 
 
-def _named_by_all(intake: Intake, data: object) -> list[str] | None:
-    """The keys of a list of dicts. Where a column that is left out stays, all must agree on it."""
+def _write_dicts(intake: Intake, rows: Sequence[Mapping[str, object]]) -> Outcome:
+    """Where an omitted column keeps its value, each row is to say which columns it omits."""
     table = intake.table
-    if not (table.key and isinstance(data, list | tuple)):
-        return None
-    spellings = {frozenset(row) for row in data if isinstance(row, Mapping)}
-    shapes = [{fold(name) for name in each if isinstance(name, str)} for each in spellings]
-    names = {name for shape in shapes for name in shape}
-    for name in sorted(name for name in names if not all(name in shape for shape in shapes)):
-        column = table.column(name)
-        rule = intake.rule([each for each in table.columns if each is not column])
-        if rule and column.id in rule.kept_ids:
-            raise DataError(
-                f'Only some of the rows have "{column.name}". A write sets a column or leaves it '
-                "as it is, so write the rows with it and those without it separately."
-            )
-    return sorted(names)
+    check_rows(rows)
+    rows = in_one_spelling(rows)
+    names = {name: table.column(name) for name in dict.fromkeys(chain.from_iterable(rows))}
+    if table.key and any(len(row) < len(names) for row in rows):
+        optional = [c for name, c in names.items() if any(name not in row for row in rows)]
+        rule = (intake := replace(intake, optional=optional)).rule(None)
+        if rule and rule.optional_ids:
+            rows = [
+                {**row, OMITTED.name: [c.id for name, c in names.items() if name not in row]}
+                for row in rows
+            ]
+            columns = with_omitted_column(table).columns
+            return add_rows_of(intake, columns, _source_of(rows), len(rows))
+    if len(rows) * len(table.columns) <= MAX_VALUES and all(rows) and intake.operation != OVERWRITE:
+        by_id = [{names[name].id: value for name, value in row.items()} for row in rows]
+        if (plain := plain_rows(table, by_id)) is not None:
+            return _write_plain(intake, list(names.values()), plain)
+    return add_rows_of(intake, table.columns, _source_of(rows), len(rows))
+
+
+def _write_plain(intake: Intake, given: Sequence[Column] | None, rows: pa.Table) -> Outcome:
+    held = intake.start(given)
+    held.hold(rows)
+    return intake.report(held)
+
+
+def _source_of(data: object) -> Source:
+    @contextmanager
+    def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
+        with reading(link, data, columns or ()) as query:
+            if columns is None:
+                _check_typed(link.columns(query) or [])
+            yield query, True
+
+    return source
 
 
 def _check_typed(columns: Columns) -> None:
@@ -182,21 +198,11 @@ def add_rows_of(
         source(link, columns) as (query, by_name),
     ):
         given = link.columns(query) or []
-        targets = columns_named(table, [name for name, _ in given]) if by_name else columns
+        raw = with_omitted_column(table) if OMITTED in columns else table
+        targets = columns_named(raw, [name for name, _ in given]) if by_name else columns
         listed = {column.id for column in columns}
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
         new = intake.start(targets)
         new.write(link, conform(new.intake, query, given, targets, lossless=True), rows=rows)
     return intake.report(new)
-
-
-def _plain_rows(table: Table, data: object) -> pa.Table | None:
-    """For a few values that have their columns' types."""
-    if isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table):
-        return plain_frame(table, data)
-    if isinstance(data, list) and 0 < len(data) * len(table.columns) <= MAX_VALUES:
-        ids = {column.name: column.id for column in table.columns}
-        if all(type(row) is dict and row and row.keys() <= ids.keys() for row in data):
-            return plain_rows(table, [{ids[name]: row[name] for name in row} for row in data])
-    return None

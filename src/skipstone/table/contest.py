@@ -37,7 +37,7 @@ from skipstone.table.key_index import KEY, SEQUENCE, Keys
 from skipstone.table.lake import Lake
 from skipstone.table.lookups import Lookup
 from skipstone.table.memtable import Segment
-from skipstone.table.merging import Rule
+from skipstone.table.merging import OMITTED, Rule
 from skipstone.table.scan import Scanner
 
 _KEY_BYTES = 8
@@ -88,13 +88,11 @@ class Contest:
 
     def folded(self, rule: Rule, with_old_rows: bool) -> str:
         """A query of the stored columns of one row for each new key, and of ROW_ID."""
-        assert rule.functions is not None
-        rows = self._new_rows(self._all_columns)
+        columns = [*self._all_columns, OMITTED] if rule.optional_ids else self._all_columns
+        rows = self._new_rows(columns)
         if with_old_rows:
-            rows = f"{self._old_rows(self._all_columns, self._select())} UNION ALL {rows}"
-        return folded(
-            self._table, rule.functions, rows, 0 if rule.blends else self._contents.next_row
-        )
+            rows = f"{self._old_rows(columns, self._select())} UNION ALL {rows}"
+        return folded(self._table, rule, rows, 0 if rule.blends else self._contents.next_row)
 
     def candidates(self, projection: Projection) -> str:
         """A query of the live rows that have a new key, and of others near them."""

@@ -7,14 +7,14 @@ whatever was folded when.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, Table
 from skipstone.model.keys import Family, decimal_size, key_space
 from skipstone.sql.encoding import decode, encode, stored_type
 from skipstone.sql.keys import comparable, key_text, key_values, sort_code
 from skipstone.sql.quoting import identifier, literal
-from skipstone.table.merging import KEPT
+from skipstone.table.merging import KEPT, OMITTED, Rule
 
 # For each: whether it takes the last, and whether it passes over NULL.
 _PICKS = {
@@ -49,11 +49,13 @@ def needs(function: str, column: Column) -> str | None:
     return None if function in _PICKS or column.can_be_key else "a type with an order"
 
 
-def folded(table: Table, functions: Mapping[int, str], rows: str, winners_from: int) -> str:
+def folded(table: Table, rule: Rule, rows: str, winners_from: int) -> str:
     """`rows` has the stored columns and the ids. This has those columns, and the highest id.
 
     A key is left out if its last row has an id below `winners_from`.
     """
+    assert rule.functions is not None
+    functions = rule.functions
     totals, items, ages = [f"max({ROW_ID}) AS {ROW_ID}"], [], []
     for column in table.columns:
         name, function = identifier(column.stored_name), functions.get(column.id, KEPT)
@@ -61,10 +63,14 @@ def folded(table: Table, functions: Mapping[int, str], rows: str, winners_from: 
             totals.append(f"{_total(function, column)} AS {name}")
             items.append(f"{_checked(table, function, column)} AS {name}")
             continue
-        totals.append(f"{_pick(table, function, column, name)} AS {name}")
+        pick = _pick_given if column.id in rule.optional_ids else _pick
+        totals.append(f"{pick(table, function, column, name)} AS {name}")
         items.append(name)
         if table.hidden_column and column.id in functions:
-            age = _pick(table, function, column, _age(table, column), is_flat=True)
+            age = _age(table, column)
+            if column.id in rule.optional_ids:
+                age = f"CASE WHEN {_is_given(column)} THEN {age} END"
+            age = pick(table, function, column, age, is_flat=True)
             ages.append(f"{{'key': {column.id}, 'value': {age}}}")
     if hidden := table.hidden_column:
         totals.append(f"[{', '.join(ages)}] AS {SEQUENCES}")
@@ -101,17 +107,38 @@ def _age(table: Table, column: Column) -> str:
 def _pick(table: Table, function: str, column: Column, value: str, is_flat: bool = False) -> str:
     """The value from the row that the function chooses for the column."""
     takes_last, skips_nulls = _PICKS[function]
-    order, sequence = ROW_ID, table.sequence_column
-    if sequence and function != KEPT:
-        has_own_age = table.hidden_column and function != "last_value"
-        age = _age(table, column) if has_own_age else _sequence(table)
-        order = sort_code([comparable(f"({age})", sequence.type), ROW_ID])
+    order = ROW_ID if function == KEPT else _order(table, column)
     end = "max" if takes_last else "min"
     only = f" FILTER ({identifier(column.stored_name)} IS NOT NULL)" * skips_nulls
     if is_flat or column.can_be_key:
         return f"arg_{end}_null({value}, {order}){only}"
     # arg_max keeps a nested value as a sort key, which makes -0.0 and 0.0 one.
     return f"list({value})[list_position(list({order}), {end}({order}){only})]"
+
+
+def _pick_given(
+    table: Table, function: str, column: Column, value: str, is_flat: bool = False
+) -> str:
+    """The value from the last row that gives the column or, as for KEPT, from the first row."""
+    counts = _is_given(column)
+    if _PICKS[function][1]:
+        counts += f" AND {identifier(column.stored_name)} IS NOT NULL"
+    last = f"arg_max({ROW_ID}, {_order(table, column)}) FILTER ({counts})"
+    return f"list({value})[list_position(list({ROW_ID}), coalesce({last}, min({ROW_ID})))]"
+
+
+def _is_given(column: Column) -> str:
+    """Old rows have NULL in OMITTED."""
+    return f"list_contains({identifier(OMITTED.stored_name)}, {column.id}) IS NOT TRUE"
+
+
+def _order(table: Table, column: Column) -> str:
+    """A value by which the rows of a key sort from the oldest value of the column to the newest."""
+    if (sequence := table.sequence_column) is None:
+        return ROW_ID
+    has_own_age = table.hidden_column and column is not sequence
+    age = _age(table, column) if has_own_age else _sequence(table)
+    return sort_code([comparable(f"({age})", sequence.type), ROW_ID])
 
 
 def _goes_by_steps(function: str, column: Column) -> bool:

@@ -7,13 +7,26 @@ by position in the write. Either one of them stays as it is, or all are folded c
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from skipstone.model.definitions import Column, MergeEngine, Table
+from skipstone.model.definitions import SEQUENCES_ID, Column, MergeEngine, Table
+from skipstone.model.types import INTEGER, SqlType
 
 DEFAULT_FUNCTION = "last_non_null_value"
 KEPT = "kept"
 """In the place of an aggregate function: a column that the write did not name."""
+
+_OMITTED_NAME = "the columns that this row omits"
+OMITTED = Column(
+    SEQUENCES_ID + 1,
+    _OMITTED_NAME,
+    _OMITTED_NAME,
+    SqlType("list", "INTEGER[]", (("child", INTEGER),)),
+)
+"""One more column of raw rows that differ in what they omit: the ids of those columns.
+
+Such rows are always folded, so it is never stored.
+"""
 
 
 @dataclass(frozen=True)
@@ -21,7 +34,8 @@ class Rule:
     """With `functions`, which has one for each column but the key's, the rows are folded.
 
     An old row that wins stays as it is, unless the rule `blends` the losers into it. With `evicts`,
-    an old row goes whatever it holds, and the new ones meet only one another.
+    an old row goes whatever it holds, and the new ones meet only one another. `optional_ids` are
+    the columns that only some new rows omit. Those rows list them in OMITTED, and keep their value.
     """
 
     keeps_last: bool = False
@@ -30,6 +44,7 @@ class Rule:
     blends: bool = False
     evicts: bool = False
     refuses: bool = False
+    optional_ids: frozenset[int] = frozenset()
 
     @property
     def kept_ids(self) -> list[int]:
@@ -44,30 +59,59 @@ class Rule:
 UNIQUE = Rule(refuses=True)
 
 
+def with_omitted_column(table: Table) -> Table:
+    return replace(table, columns=(*table.columns, OMITTED))
+
+
 def rule_for(
-    table: Table, verb: str | None = None, given: Collection[Column] | None = None
+    table: Table,
+    verb: str | None = None,
+    given: Collection[Column] | None = None,
+    optional: Collection[Column] = (),
 ) -> Rule | None:
-    """None with no key. `verb` is REPLACE or IGNORE, and `given` are the columns that it names."""
+    """Return the rule for a write's rows, or None if the table has no key.
+
+    Args:
+        verb: REPLACE or IGNORE for INSERT's clauses, UPSERT for that mode of `write`, or None.
+        given: The columns that the write names. None means all.
+        optional: Those of the given columns that some rows omit.
+    """
     if table.key is None:
         return None
     engine, sequence = table.key.engine, table.sequence_column
+    if verb == "UPSERT" and engine in (None, MergeEngine.DEDUPLICATE):
+        verb = "REPLACE"
     if verb == "IGNORE":
         return Rule()
     if verb is None and engine is None:
         return UNIQUE
-    named = {column.id for column in given or table.columns}
-    others = [column for column in table.columns if column.id not in table.key.column_ids]
-    blends = verb is None and engine is not None and engine.merges_columns
-    functions = {}
-    if blends:
-        for column in others:
-            function = table.key.functions.get(column.id, DEFAULT_FUNCTION)
-            # A default is for a new row. It must not replace what an earlier write has set.
-            stays = function == DEFAULT_FUNCTION and column.default and column.id not in named
-            functions[column.id] = KEPT if stays else function
-    elif verb and not all(column.id in named for column in others):
-        functions = {each.id: "last_value" if each.id in named else KEPT for each in others}
-    if functions and sequence:
-        functions[sequence.id] = "last_value"
-    keeps_last = verb is not None or engine is not MergeEngine.FIRST_ROW
-    return Rule(keeps_last, sequence is not None, functions or None, blends and bool(functions))
+    replaces = verb == "REPLACE"
+    blends = not replaces and engine is not None and engine.merges_columns
+    keeps_last = replaces or engine is not MergeEngine.FIRST_ROW
+    whole_rows = Rule(keeps_last, by_sequence=sequence is not None)
+    if not (replaces or blends):
+        return whole_rows
+    named, functions = {column.id for column in given or table.columns}, {}
+    optional_ids = set()
+    for column in table.columns:
+        if column.id in table.key.column_ids:
+            continue
+        function = table.key.functions.get(column.id, DEFAULT_FUNCTION) if blends else "last_value"
+        if column is sequence:
+            function = "last_value"
+        elif _stays_if_omitted(column, function, verb):
+            function = function if column.id in named else KEPT
+            optional_ids |= {column.id} if column in optional else set()
+        functions[column.id] = function
+    if not (optional_ids or KEPT in functions.values() or (blends and functions)):
+        return whole_rows
+    return replace(
+        whole_rows, functions=functions, blends=blends, optional_ids=frozenset(optional_ids)
+    )
+
+
+def _stays_if_omitted(column: Column, function: str, verb: str | None) -> bool:
+    """Whether the function must pass over the default or NULL that fills an omitted column."""
+    if function == DEFAULT_FUNCTION:
+        return column.default is not None  # it passes over NULL anyway
+    return function == "last_value" and verb is not None

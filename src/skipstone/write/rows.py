@@ -21,7 +21,7 @@ from skipstone.table.folding import with_oldest
 from skipstone.table.ipc import ipc_bytes
 from skipstone.table.lake import Lake
 from skipstone.table.memtable import Segment, entry_names
-from skipstone.table.merging import Rule
+from skipstone.table.merging import Rule, with_omitted_column
 from skipstone.table.ordering import by_keys, ties
 from skipstone.table.scan import Scanner
 from skipstone.table.writer import CubeWriter
@@ -66,6 +66,7 @@ class NewRows:
         table.check_changeable()
         self.lake, self.engine, self.transaction, self.table = lake, engine, transaction, table
         self.rule = rule
+        self._raw = with_omitted_column(table) if rule and rule.optional_ids else table
         self.may_log = may_log
         self._held: pa.Table | None = None
         self._cubes: Cubes | None = None
@@ -73,7 +74,7 @@ class NewRows:
     @property
     def intake(self) -> Table:
         """The table as raw rows must fit it. Some constraints wait for the finished ones."""
-        table = self.table
+        table = self._raw
         if not (self.rule and self.rule.takes_nulls):
             return table
         columns = (replace(each, not_null=each in table.key_columns) for each in table.columns)
@@ -85,7 +86,7 @@ class NewRows:
 
     def hold(self, rows: pa.Table) -> None:
         """`rows` has the stored columns."""
-        names = entry_names(self.table.stored_columns)
+        names = entry_names(self._raw.stored_columns)
         self._held = rows if rows.schema.names == names else rows.rename_columns(names)
 
     def write(
@@ -174,7 +175,7 @@ class NewRows:
     ) -> None:
         layout, order = Layout.of_table(self.table), None
         if self.rule:
-            layout = Layout.of_table(replace(self.table, partition_by=()))
+            layout = Layout.of_table(replace(self._raw, partition_by=()))
             if not self.rule.refuses:  # numbering the rows takes one thread
                 source = f"SELECT *, row_number() OVER () AS {ROW_ID} FROM ({source})"
                 order = [*by_keys(layout), *ties(stores_ids=True)]

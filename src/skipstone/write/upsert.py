@@ -167,7 +167,7 @@ class _Upsert:
     def _batch(self, link: Link, contest: Contest, rivals: Rivals) -> Batch:
         new, rows = self._new, self._rows.finished()
         count = new.end_row - len(rivals.lost)
-        if self._rule.functions and (rivals.matched or rivals.lost):
+        if self._rule.optional_ids or (self._rule.functions and (rivals.matched or rivals.lost)):
             self._fold(link, contest, rivals, rows)
         elif isinstance(new, Segment):
             stays = np.ones(new.end_row, bool)
