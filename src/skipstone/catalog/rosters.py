@@ -39,11 +39,16 @@ class Amendment:
         for statement in (_REMOVE, _REVOKE_ALL):
             self._connection.write(statement, [{"id": principal.id}])
 
-    def set(self, changed: Iterable[Grant], holds: bool) -> None:
-        version = self._connection.value(_VERSION)
-        records = [each._replace(since=version)._asdict() for each in set(changed)]
-        self._connection.write(_REVOKE, records)
-        self._connection.write(_GRANT, records if holds else [])
+    def grant(self, grants: Iterable[Grant]) -> None:
+        """From the latest version on. One that is held already keeps its earlier version."""
+        version, wanted = self._connection.value(_VERSION), set(grants)
+        grantees = {each.grantee_id for each in wanted}
+        held = {each._replace(since=0) for id_ in grantees for each in self.roster.grants_to(id_)}
+        records = [each._replace(since=version)._asdict() for each in wanted - held]
+        self._connection.write(_GRANT, records)
+
+    def revoke(self, grants: Iterable[Grant]) -> None:
+        self._connection.write(_REVOKE, [each._asdict() for each in set(grants)])
 
 
 class Rosters:

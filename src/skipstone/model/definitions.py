@@ -199,6 +199,19 @@ class Table:
                 f"CREATE TABLE ... AS FROM {self.name} makes a table that can be changed."
             )
 
+    def same_column(self, column: Column) -> Column | None:
+        """A column of another version of the table, as it is in this one, also if it was renamed.
+
+        The id alone does not tell, since a clone that replaces a table brings its own ids.
+        """
+        found = self.columns_by_id.get(column.id)
+        if found and (found.stored_name == column.stored_name or found is self.namesake(column)):
+            return found
+        return None
+
+    def namesake(self, column: Column) -> Column | None:
+        return self.columns_by_name.get(fold(column.name))
+
     def column(self, name: str) -> Column:
         if column := self.columns_by_name.get(fold(name)):
             return column

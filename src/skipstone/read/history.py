@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise, takewhile
 
 from skipstone.catalog.history import History
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Table
+from skipstone.model.names import fold
 from skipstone.model.namespace import Namespace
 from skipstone.model.rights import Rights
 from skipstone.model.snapshot import Snapshot
@@ -43,7 +45,10 @@ class Versions:
         last = self._number(arguments[2]) if len(arguments) == 3 else self.latest
         if first > last:
             raise ProgrammingError(f"changes() needs the earlier version first, not {first}.")
-        return self._find(table, first), self._existing(table, last)
+        before, after = self._find(table, first), self._find(table, last)
+        self._check_name(table, first, before)
+        self._check_name(table, last, after)
+        return before, after or self._existing(table, last)
 
     def _existing(self, table: Table, version: int) -> Then:
         if then := self._find(table, version):
@@ -51,24 +56,94 @@ class Versions:
         raise ProgrammingError(f'Table "{table.name}" did not exist at version {version}.')
 
     def _find(self, table: Table, version: int) -> Then | None:
-        if table.external:
-            raise NotSupportedError(
-                f'"{table.name}" is external, so the lake has no history of it.'
-            )
         snapshot: Snapshot | None = self.history.table_at(table.id, version)
+        then = snapshot.definitions.table(table.id) if snapshot else None
+        if (then or table).external:
+            tense = "is" if table.external else "was"
+            raise NotSupportedError(
+                f'"{table.name}" {tense} external, so the lake has no history of it.'
+            )
         if snapshot is None:
             raise ProgrammingError(
                 f'Table "{table.name}" cannot be read at version {version}: VACUUM has removed '
                 f"all before version {self.history.horizon(table.id)}."
             )
-        then = snapshot.definitions.table(table.id)
-        is_wider = then and not then.columns_by_id.keys() <= table.columns_by_id.keys()
-        if is_wider and self.rights and not self.rights.owns(table):
+        if then is None:
+            return None
+        if self.rights and not self.rights.owns(table):
+            self._check_grant(self.rights, table, Then(then, snapshot))
+        return Then(then, snapshot)
+
+    def _check_grant(self, rights: Rights, table: Table, then: Then) -> None:
+        """A grant reaches no rows from before it was made, and no column that was dropped."""
+        version = then.snapshot.version
+        since = rights.reads_since(table, self.namespace.definitions)
+        if since is None:
+            raise refusal(rights, f'SELECT on "{table.name}"')
+        if self._has_lost_a_column(table, then.table, version):
             raise refusal(
-                self.rights,
+                rights,
                 f'to own "{table.name}", since version {version} has a column that was dropped',
             )
-        return Then(then, snapshot) if then else None
+        if version < since and not self._is_unchanged(then, since):
+            raise refusal(
+                rights,
+                f'to own "{table.name}" to read version {version}, since SELECT on it was granted '
+                f"at version {since}",
+            )
+
+    def _is_unchanged(self, then: Then, version: int) -> bool:
+        """Whether the table still had just those rows and columns at a later version."""
+        later = self.history.table_at(then.table.id, version)
+        table = later.definitions.table(then.table.id) if later else None
+        if later is None or table is None or table.columns != then.table.columns:
+            return False
+        return later.state_of(table) == then.snapshot.state_of(then.table)
+
+    def _has_lost_a_column(self, table: Table, then: Table, version: int) -> bool:
+        """A replacement passes a column on by its name. DROP and ADD of one name do not."""
+        has_all = all(map(table.same_column, then.columns))
+        if has_all and (
+            then.generation == table.generation or not self._was_cloned_over(table, version)
+        ):
+            return False
+        later = [each for each in self._former_tables(version) if each.id == table.id]
+        columns = list(then.columns)
+        for old, new in pairwise([*reversed(later), table]):
+            is_replaced = old.generation != new.generation
+            found = [
+                new.same_column(c) or (new.namesake(c) if is_replaced else None) for c in columns
+            ]
+            if None in found:
+                return True
+            columns = list(filter(None, found))
+        return not later
+
+    def _was_cloned_over(self, table: Table, version: int) -> bool:
+        """If so, a column may have the id and the name of one that was dropped before."""
+        lines = self.history.lines(self.latest, table.id)
+        return any(line["operation"] == "CLONE" and line["version"] > version for line in lines)
+
+    def _check_name(self, table: Table, version: int, then: Then | None) -> None:
+        """Refuse if the name meant another table, since a follower would have that one's rows."""
+        if not version or (then and _is_namesake(then.table, table)):
+            return
+        namesakes = (each for each in self._former_tables(version) if _is_namesake(each, table))
+        for id_ in {each.id for each in namesakes} - {table.id}:
+            snapshot = self.history.table_at(id_, version)
+            other = snapshot.definitions.table(id_) if snapshot else None
+            if snapshot is None or (other and _is_namesake(other, table)):
+                raise ProgrammingError(
+                    f'"{table.name}" was another table at version {version}, which has been '
+                    "dropped or renamed since. Read the whole table again. CREATE OR REPLACE "
+                    "TABLE, also with CLONE, keeps the history of a name."
+                )
+
+    def _former_tables(self, version: int) -> list[Table]:
+        """The definitions that have been superseded after this version, the most recent first."""
+        former = self.history.former_relations(Snapshot(self.latest))
+        recent = takewhile(lambda each: each[1] >= version, former)
+        return [each for each, _ in recent if isinstance(each, Table)]
 
     def _number(self, operand: Operand | None) -> int:
         text = self._text(operand, "A version")
@@ -92,3 +167,7 @@ class Versions:
         if value.text is None:
             raise ProgrammingError(f"{what} cannot be NULL or infinite.")
         return value.text
+
+
+def _is_namesake(one: Table, other: Table) -> bool:
+    return (fold(one.schema), fold(one.name)) == (fold(other.schema), fold(other.name))

@@ -56,6 +56,15 @@ def require_admin(rights: Rights | None) -> None:
         raise refusal(rights, "the role admin")
 
 
+def may_see_dead_values(rights: Rights | None) -> bool:
+    """Whether a report may have values that only deleted rows had, such as the bounds of a file.
+
+    Those rows may be older than a grant. Owning the table is not enough, since whoever may read a
+    table may own a clone of it, which has the same files.
+    """
+    return rights is None or rights.is_admin
+
+
 def is_self_contained(shape: Shape) -> bool:
     """Whether it can be read apart from the mirror, and from any file."""
     reads_files = shape.opens_paths or any(isinstance(each, FileName) for each in shape.pieces)

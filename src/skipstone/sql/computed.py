@@ -2,14 +2,37 @@
 
 from __future__ import annotations
 
+import zlib
+from collections.abc import Mapping
+
+from skipstone.model.definitions import Column
 from skipstone.model.layout import Layout
+from skipstone.model.types import SqlType
 from skipstone.sql.encoding import decode, encode
 from skipstone.sql.quoting import identifier
+from skipstone.sql.tokens import tokenize
+
+_FIRST_COMPUTED_ID = 1 << 30  # above every column's, and below that of the row id
+_COMPUTED_IDS = 1_000_000_000
 
 
 def input_name(column_id: int) -> str:
     """By which a stored expression calls a column, whatever that is renamed to."""
     return identifier(f"skipstone column {column_id}")
+
+
+def computed_column(name: str, type_: SqlType, sql: str, zone: str | None) -> Column:
+    """The column in which a copy stores an expression. Equal expressions get the same id."""
+    id_ = _FIRST_COMPUTED_ID + zlib.crc32(f"{sql}{zone or ''}".encode()) % _COMPUTED_IDS
+    return Column(id_, name, f"_key_{id_}", type_)
+
+
+def with_other_inputs(sql: str, new_ids: Mapping[int, int]) -> str:
+    """A stored expression, for a table in which its columns have other ids."""
+    names = {input_name(old): input_name(new) for old, new in new_ids.items()}
+    for token in reversed(list(tokenize(sql))):
+        sql = sql[: token.start] + names.get(token.text, token.text) + sql[token.end :]
+    return sql
 
 
 def with_computed(layout: Layout, rows: str) -> str:

@@ -14,10 +14,9 @@ from skipstone.model.names import new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.types import BIGINT, VARCHAR
 from skipstone.sql.statements import CreateExternalTable, RefreshTable
-from skipstone.statements.creation import creation, note_removal, occupant
-from skipstone.statements.generations import check_same
+from skipstone.statements.creation import occupant
+from skipstone.statements.generations import check_same, create_from_parts
 from skipstone.statements.session import Outcome, Session
-from skipstone.statements.views import check_readers
 from skipstone.write.transaction import Transaction
 
 _OPERATION = "CREATE EXTERNAL TABLE"
@@ -37,12 +36,8 @@ def create(session: Session, statement: CreateExternalTable, params: Params) -> 
     assert drift is not None
     added = drift.change(Snapshot(session.snapshot.version), is_stored=True).add
     parts = [each for each in added if each is not drift.table]
-    if old:
-        note_removal(session, old)
     session.transaction.drafts.claim(drift.cubes)
-    session.transaction.apply(lambda now: creation(now, _OPERATION, drift.table, parts, old))
-    check_readers(session, drift.table)
-    return _receipt(session, drift.table, drift)
+    return _receipt(session, create_from_parts(session, _OPERATION, drift.table, parts, old), drift)
 
 
 def refresh(session: Session, statement: RefreshTable, params: Params) -> Outcome:

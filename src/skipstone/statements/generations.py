@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from skipstone.maintain.summarize import can_build
-from skipstone.model.change import Change, Part
+from skipstone.model.change import Change, Content, Part
 from skipstone.model.cube import Cube
-from skipstone.model.definitions import Table
-from skipstone.model.names import new_id
+from skipstone.model.definitions import Index, Relation, Table
+from skipstone.model.index_tables import default_name
+from skipstone.model.names import fold, new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.model.summary import Summary
+from skipstone.statements.carried_indexes import carried
+from skipstone.statements.creation import creation
 from skipstone.statements.session import Session
 from skipstone.statements.views import check_readers
-from skipstone.table.fitting import fits
 from skipstone.write.rows import NewRows
 from skipstone.write.transaction import changed_meanwhile
 from skipstone.write.upsert import add_rows
@@ -42,16 +44,19 @@ def start_generation(
 ) -> int:
     """`new` takes the place of `old`, with `rows`, which it counts, or with those of `parts`.
 
-    An index goes only if its keys no longer fit. With `inherits`, each may be created again.
+    An index goes only if its keys no longer fit, or one among the `parts` has its name. With
+    `inherits`, each that stays may be created again.
     """
+    brought = {fold(each.name): each.id for each in parts if isinstance(each, Index)}
 
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
-        indexes = [each for each in snapshot.definitions.indexes(old) if fits(each, new)]
-        indexes = [replace(each, inherited=each.inherited or inherits) for each in indexes]
-        if new.partition_by != old.partition_by:  # the partitions that were rebuilt are no more
-            indexes = [replace(each, only_for=each.only_for and ()) for each in indexes]
-        layouts = {new.id, *(index.id for index in indexes)}
+        indexes = [
+            replace(index, inherited=index.inherited or inherits)
+            for each in snapshot.definitions.indexes(old)
+            if fold(each.name) not in brought and (index := carried(each, old, new))
+        ]
+        layouts = {new.id, *brought.values(), *(index.id for index in indexes)}
         kept = (part for part in parts if _layout_of(part) in (None, *layouts))
         return Change(operation, [new, *indexes, *kept], snapshot.parts_of(old))
 
@@ -64,6 +69,53 @@ def start_generation(
         if can_build(session.engine, index):
             session.rewriter.build(index, operation)
     return count
+
+
+def create_from_parts(
+    session: Session, operation: str, new: Table, parts: Iterable[Part], old: Relation | None
+) -> Table:
+    """Create a table whose files exist already. `parts` may still be those of another table.
+
+    If it replaces an `old` one it takes that one's id, and so its history and its grants.
+    """
+    if not isinstance(old, Table):
+        own = list(_parts_for(new, parts, ()))
+        session.transaction.apply(lambda now: creation(now, operation, new, own))
+        return new
+    properties = dict(new.properties)
+    if "retention" in old.properties:  # which guards the history that it keeps
+        properties["retention"] = old.properties["retention"]
+    elif new.retention < old.retention:
+        del properties["retention"]
+    last_column_id = max(old.last_column_id, new.last_column_id)
+    new = replace(new, id=old.id, properties=properties, last_column_id=last_column_id)
+    own = list(_parts_for(new, parts, session.snapshot.definitions.indexes(old)))
+    session.sight.forget(old.id)
+    start_generation(session, operation, old, new, parts=own, inherits=True)
+    return new
+
+
+def _parts_for(table: Table, parts: Iterable[Part], replaced: Iterable[Index]) -> Iterator[Part]:
+    """Another table's parts, indexes first, as this one's. An index table keeps the name it had."""
+    table_names = {fold(each.name): each.hive.table_name for each in replaced if each.hive}
+    index_ids: dict[str, str] = {}
+    for part in parts:
+        if isinstance(part, Index):
+            index_ids[part.id] = new_id()
+            name = table_names.get(fold(part.name)) or default_name(table, part.name)
+            hive = part.hive and replace(part.hive, table_name=name)
+            part = replace(part, id=index_ids[part.id], hive=hive)
+        elif isinstance(part, Cube):
+            part = replace(
+                part,
+                layout_id=table.id
+                if part.layout_id == part.table_id
+                else index_ids[part.layout_id],
+            )
+        elif isinstance(part, Summary):
+            part = replace(part, index_id=index_ids[part.index_id])
+        assert isinstance(part, Index | Content)
+        yield replace(part, table_id=table.id)
 
 
 def _layout_of(part: Part) -> str | None:

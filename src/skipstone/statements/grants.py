@@ -37,7 +37,8 @@ def change_grants(session: Session, statement: ChangeGrants, params: Params) -> 
             roles = (accounts.named(roster, "role", name[0]) for name in statement.objects)
             pairs = [(Privilege.ROLE, role.id) for role in roles]
         grantees = [_principal(roster, each) for each in statement.grantees]
-        amendment.set((Grant(g.id, *pair) for g in grantees for pair in pairs), statement.grants)
+        amend = amendment.grant if statement.grants else amendment.revoke
+        amend(Grant(each.id, *pair) for each in grantees for pair in pairs)
 
     session.check_lone("GRANT" if statement.grants else "REVOKE")
     wanted = [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -11,9 +11,7 @@ from skipstone.engine.native import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.vacuum import vacuum
 from skipstone.model.change import Change, Part
-from skipstone.model.cube import Cube
 from skipstone.model.definitions import Relation, Table, View
-from skipstone.model.index_tables import default_name
 from skipstone.model.names import Name, fold, new_id
 from skipstone.model.queries import QueryShape
 from skipstone.model.snapshot import Snapshot
@@ -26,10 +24,9 @@ from skipstone.sql.parameters import by_name
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CloneTable, Moment, Restore, ShowHistory, Undrop, Vacuum
 from skipstone.sql.words import words_in
-from skipstone.statements.creation import creation, note_removal, occupant
-from skipstone.statements.generations import start_generation
+from skipstone.statements.creation import creation, occupant
+from skipstone.statements.generations import create_from_parts, start_generation
 from skipstone.statements.session import Outcome, Session
-from skipstone.statements.views import check_readers
 
 _HISTORY = {
     "version": BIGINT,
@@ -52,7 +49,7 @@ def show_history(session: Session, statement: ShowHistory, params: Params) -> Ou
 
 
 def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
-    """With the source's indexes. A table that it replaces is dropped, and UNDROP can find it."""
+    """With the source's indexes. A table that it replaces keeps its history and its grants."""
     session.transaction.check_writable()
     schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
@@ -62,12 +59,8 @@ def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
     source, snapshot = _at(session, statement.source, statement.moment, params)
     session.has_read(source)
     table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
-    table = session.owning(table)
-    parts = _still_kept(session, _cloned(snapshot, source, table))
-    if old:
-        note_removal(session, old)
-    session.transaction.apply(lambda now: creation(now, "CLONE", table, parts, old))
-    check_readers(session, table)
+    parts = _still_kept(session, snapshot.parts_of(source)[1:])
+    create_from_parts(session, "CLONE", session.owning(table), parts, old)
     return Outcome()
 
 
@@ -75,6 +68,7 @@ def restore(session: Session, statement: Restore, params: Params) -> Outcome:
     """Rows, columns and their arrangement go back. The name, properties and indexes stay."""
     session.transaction.check_writable()
     table = session.namespace.table(statement.table)
+    table = session.snapshot.definitions.table(table.id) or table  # as stored, if it is external
     then, snapshot = _at(session, statement.table, statement.moment, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
     new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
@@ -141,20 +135,6 @@ def _at(session: Session, name: Name, moment: Moment | None, params: Params) -> 
         constants = Values((), None, lambda sql, _: home.evaluate(sql, values or None))
         operand = Operand((subquery(text),))
         return session.reader.versions(constants).at(table, moment.unit, operand)
-
-
-def _cloned(snapshot: Snapshot, source: Table, table: Table) -> Iterator[Part]:
-    layout_ids = {source.id: table.id}
-    for index in snapshot.definitions.indexes(source):
-        layout_ids[index.id] = new_id()
-        hive = index.hive and replace(index.hive, table_name=default_name(table, index.name))
-        yield replace(index, id=layout_ids[index.id], table_id=table.id, hive=hive)
-    for part in snapshot.contents(source).parts():
-        if isinstance(part, Cube):
-            part = replace(part, layout_id=layout_ids[part.layout_id])
-        elif isinstance(part, Summary):
-            part = replace(part, index_id=layout_ids[part.index_id])
-        yield replace(part, table_id=table.id)
 
 
 def _still_kept(session: Session, parts: Iterable[Part]) -> list[Part]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import os
-import zlib
 from dataclasses import replace
 from typing import NoReturn
 
@@ -34,6 +33,7 @@ from skipstone.plan.terms import (
     substituted,
     with_fields,
 )
+from skipstone.sql.computed import computed_column
 from skipstone.sql.ddl import full_name
 from skipstone.sql.encoding import check_storable
 from skipstone.sql.hive import STORAGE_PROPERTIES
@@ -46,9 +46,7 @@ from skipstone.table.key_arrays import can_be_summarized
 from skipstone.write.conform import columns_named
 
 _log = logging.getLogger("skipstone")
-_FIRST_COMPUTED_ID = 1 << 30  # above every column's, and below that of the row id
 _NUMBERS = (Family.NUMBER, Family.FLOAT, Family.BOOLEAN)
-_COMPUTED_IDS = 1_000_000_000
 
 
 def define_index(session: Session, table: Table, statement: CreateIndex) -> Index:
@@ -142,8 +140,7 @@ def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
         if "TIME ZONE" in type_.text or (opens_variant and not is_number):
             zone = session.engine.semantics.timezone
     check_storable(key.column, type_of(term))
-    id_ = _FIRST_COMPUTED_ID + zlib.crc32(f"{_sql(term)}{zone or ''}".encode()) % _COMPUTED_IDS
-    column = Column(id_, key.column, f"_key_{id_}", type_of(term))
+    column = computed_column(key.column, type_of(term), _sql(term), zone)
     return Computed(column, _sql(term), tuple((c.id, c.type.text) for c in inputs.values()), zone)
 
 

@@ -39,7 +39,8 @@ def create(session: Session, statement: st.CreateMaterializedView, params: Param
     if old and statement.if_not_exists:
         return Outcome()
     catch_up_all(session, session.external_tables_in(statement.query))
-    view = session.owning(View(new_id(), schema, name, statement.query, statement.aliases))
+    view_id = old.id if old else new_id()  # to which grants belong
+    view = session.owning(View(view_id, schema, name, statement.query, statement.aliases))
     columns = check_view(session, view)
     order: tuple[SortKey, ...] = ()
     if statement.cluster_by:
@@ -69,7 +70,7 @@ def define(
     operation: str = "CREATE MATERIALIZED VIEW",
 ) -> View:
     """Add it to the transaction, with what it needs."""
-    trial = replace(view, name=f"trial_{view.id}")
+    trial = replace(view, id=new_id(), name=f"trial_{view.id}")
     views = session.outlook.views(
         Definitions([*session.snapshot.definitions.by_id.values(), trial])
     )
@@ -78,7 +79,7 @@ def define(
         raise ProgrammingError(f'A {_KIND} does not follow USE. Name the schema of "{lacking}".')
     if rights := session.rights:  # a refresh knows nothing of grants
         for read in shape.relations:
-            if read.id != view.id:
+            if read.id != trial.id:
                 require(rights, Privilege.SELECT, read, session.snapshot.definitions)
     if any(each.id == (old and old.id) for each, _ in shape.views):
         raise ProgrammingError(f'"{view.name}" cannot read itself.')

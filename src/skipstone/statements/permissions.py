@@ -55,7 +55,10 @@ _WRITE_MODES = {
 
 class Permissions:
     def __init__(self, session: Session, rights: Rights) -> None:
-        self._session, self._rights = session, rights
+        """From here on, the session has the `rights` as far as they reach the version it reads."""
+        self._session, self._latest_rights = session, rights
+        self._rights = rights.roster.at(session.snapshot.version).rights_of(rights.user.id)
+        session.outlook.follow(self._rights)
         self._all = session.snapshot.definitions
 
     @contextmanager
@@ -63,12 +66,13 @@ class Permissions:
         screen(self._session.engine, statement.text)
         if not isinstance(statement, st.Set):  # so that RESET is still possible
             self._check_warehouse()
-        try:
-            self._check(statement)
-            yield
-        except ProgrammingError as error:
-            self._blame_the_unseen(statement.text, str(error))
-            raise
+        with self._explaining_late_grants(statement.text):
+            try:
+                self._check(statement)
+                yield
+            except ProgrammingError as error:
+                self._blame_the_unseen(statement.text, str(error))
+                raise
 
     def check_write(self, name: Name, mode: str) -> None:
         """For rows that come from outside SQL."""
@@ -205,6 +209,18 @@ class Permissions:
 
     def _is_of_this_account(self, statement: ac.OfPrincipal) -> bool:
         return fold(statement.account or "") in ("", fold(self._session.lake.account.name))
+
+    @contextmanager
+    def _explaining_late_grants(self, text: str) -> Iterator[None]:
+        try:
+            yield
+        except AccessError as error:
+            names, version = words_in(text).names, self._session.snapshot.version
+            named = (each for (_, name), each in self._all.relations.items() if name in names)
+            if any((self._latest_rights.reads_since(t, self._all) or 0) > version for t in named):
+                hint = "SELECT was granted after this transaction began. Begin another."
+                raise AccessError(f"{error} {hint}") from None
+            raise
 
     def _blame_the_unseen(self, text: str, message: str) -> None:
         """What the user does not see seems not to exist. It is more help to say why."""

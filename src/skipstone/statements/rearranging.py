@@ -44,9 +44,7 @@ def asks_for_merging(stated: Arrangement) -> bool:
 
 def rearranged(old: Table, name: str, columns: Sequence[Column], stated: Arrangement) -> Table:
     """The definition of a table with these columns, with all of `old` that is not `stated`."""
-    columns = [
-        _with_constraints(each, old.columns_by_name.get(fold(each.name))) for each in columns
-    ]
+    columns = [_with_constraints(each, old.namesake(each)) for each in columns]
     key, partition_by, cluster_by = stated.key, stated.partition_by, stated.cluster_by
     names = {fold(column.name) for column in columns}
     if not (key or _KEY in stated.empty_clauses):

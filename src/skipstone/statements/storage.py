@@ -8,13 +8,14 @@ from skipstone.engine.native import Params
 from skipstone.errors import Error, ProgrammingError, did_you_mean
 from skipstone.maintain.policy import FULL, STRATEGIES
 from skipstone.maintain.rekey import rotate_if_due
+from skipstone.model.cube import Cube
 from skipstone.model.definitions import Table, View
 from skipstone.model.layout import Layout
 from skipstone.model.names import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
 from skipstone.model.partitions import partition_name
 from skipstone.model.snapshot import Contents
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
-from skipstone.read.veil import require_admin
+from skipstone.read.veil import may_see_dead_values, require_admin
 from skipstone.sql.statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
 from skipstone.statements.external import catch_up_all
 from skipstone.statements.partitions import chosen
@@ -36,26 +37,30 @@ _LAYOUTS = {
 
 def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
     lake, snapshot, table = session.lake, session.seen, _stored(session, statement.table)
+    contents = snapshot.contents(table)
+
+    def partition_of(cube: Cube) -> str | None:
+        is_shown = contents.dead.live_in(cube) or may_see_dead_values(session.rights)
+        return (is_shown and partition_name(table, cube.partition)) or None
+
     rows = [
         (layout.name, cube.id, partition, lake.shown(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
-        for cube in snapshot.contents(table).cubes(layout.id).cubes
-        for partition in [partition_name(table, cube.partition) or None]
+        for cube in contents.cubes(layout.id).cubes
+        for partition in [partition_of(cube)]
         for file in lake.files(cube)
     ]
-    contents = snapshot.contents(table)
     rows += (
         (
             index.name,
             cube.id,
-            partition,
+            partition_of(cube),
             lake.shown(summary_path(summary.id)),
             cube.rows,
             summary.size,
         )
         for index in snapshot.definitions.summaries(table)
         for cube in contents.own.cubes
-        for partition in [partition_name(table, cube.partition) or None]
         if (summary := contents.summaries.get(index.id, {}).get(cube.id))
     )
     return session.report(_FILES, rows)

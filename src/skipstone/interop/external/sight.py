@@ -36,6 +36,10 @@ class Sight:
         found, self._found[table.id] = self._found[table.id], None
         return found.rebased(snapshot) if found and not isinstance(found, Error) else None
 
+    def forget(self, table_id: str) -> None:
+        """The table has been replaced, so what was seen of its old source no longer counts."""
+        self._found.pop(table_id, None)
+
     def check(self, table_id: str) -> None:
         if isinstance(failure := self._found.get(table_id), Error):
             raise failure
