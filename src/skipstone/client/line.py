@@ -28,6 +28,8 @@ T = TypeVar("T")
 _log = logging.getLogger("skipstone")
 _LOGIN_SECONDS = 60
 _PARTING_SECONDS = 2
+_LARGEST_CALL = 8 << 20
+_REFUSED = "gRPC returned resource exhausted error"
 # Or a server that has gone silent would be waited for without end. gRPC allows no more pings.
 _CHANNEL = [("grpc.keepalive_time_ms", 360_000), ("grpc.max_reconnect_backoff_ms", 1000)]
 
@@ -69,7 +71,12 @@ class Line:
         return self._client
 
     def call(self, name: str, **arguments: object) -> Answer:
-        action = flight.Action(protocol.ACTION, protocol.dump({"call": name, **arguments}))
+        call = {"call": name, **arguments}
+        if len(body := protocol.dump(call)) > _LARGEST_CALL:
+            del body
+            rest, items = protocol.split(call)
+            return self.upload(protocol.SPLIT, protocol.ITEMS, items, rest=rest)
+        action = flight.Action(protocol.ACTION, body)
         return self._answer(self._patiently(lambda: self._act(action)))
 
     def upload(
@@ -182,13 +189,21 @@ class Line:
                 raise protocol.error_of(
                     *json.loads(error.extra_info[len(protocol.MARK) :])
                 ) from None
-            cause = str(error).partition(". gRPC client debug context")[0]
-            cause = cause.rpartition("with message: ")[2].partition(". Detail: ")[0].rstrip(".")
+            cause = _cause_of(error)
             if isinstance(error, flight.FlightUnauthenticatedError):
                 raise AccessError(f"{cause}.") from None
             raise OperationalError(
                 f'Cannot use the server at "{self.location}": {cause}.'
             ) from None
+        except pa.ArrowInvalid as error:
+            if _REFUSED not in str(error):
+                raise
+            raise OperationalError(f"{_cause_of(error)}.") from None
+
+
+def _cause_of(error: Exception) -> str:
+    cause = str(error).partition(". gRPC client debug context")[0]
+    return cause.rpartition("with message: ")[2].partition(". Detail: ")[0].rstrip(".")
 
 
 def _checked(location: str) -> tuple[str, bool]:

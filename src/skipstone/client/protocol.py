@@ -2,6 +2,9 @@
 
 They take one round trip, keep every type and kind of error, and tell what was scanned. A message
 is JSON; after a line end, an answer may have its rows, as a stream of Arrow.
+
+A server limits the size of a message, so a call with many rows or parameters is split: it becomes
+an upload, each of whose rows is the JSON of one item.
 """
 
 from __future__ import annotations
@@ -9,12 +12,13 @@ from __future__ import annotations
 import base64
 import datetime as dt
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
 import numpy as np
+import pyarrow as pa
 
 from skipstone import errors
 
@@ -23,6 +27,11 @@ MARK = b"skipstone "
 """It starts the command of an upload and the details of an error, and it ends an upload."""
 
 READ_ONLY_HEADER = "skipstone-read-only"
+
+SPLIT = "split"
+ITEMS = pa.schema({"item": pa.large_binary()})
+_LISTS = ("rows", "runs", "params")
+_ITEMS_AT_ONCE = 1024
 
 _READERS: dict[str, Callable[[Any], Any]] = {
     "bytes": base64.b64decode,
@@ -38,8 +47,34 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def dump(message: Mapping[str, Any]) -> bytes:
+def dump(message: object) -> bytes:
     return json.dumps(message, separators=(",", ":")).encode()
+
+
+def split(call: Mapping[str, Any]) -> tuple[dict[str, Any], Iterator[pa.RecordBatch]]:
+    """Return the call with its list emptied, and that list's items as batches."""
+    items, rest = [], dict(call)
+    if (name := _list_in(call)) and isinstance(items := call[name], dict):
+        [(tag, items)] = items.items()
+        rest[name] = {tag: []}
+    elif name:
+        rest[name] = []
+    parts = (items[at : at + _ITEMS_AT_ONCE] for at in range(0, len(items), _ITEMS_AT_ONCE))
+    return rest, (pa.record_batch([list(map(dump, part))], schema=ITEMS) for part in parts)
+
+
+def joined(upload: Mapping[str, Any], rows: object) -> dict[str, Any]:
+    """Return the call that was `split` into this upload and its rows."""
+    call: dict[str, Any] = upload["rest"]
+    if name := _list_in(call):
+        [items] = call[name].values() if isinstance(call[name], dict) else [call[name]]
+        for batch in pa.RecordBatchReader.from_stream(rows):
+            items.extend(map(json.loads, batch.column(0).to_pylist()))
+    return call
+
+
+def _list_in(call: Mapping[str, Any]) -> str | None:
+    return next((name for name in _LISTS if call.get(name) is not None), None)
 
 
 def tagged(value: Any) -> Any:

@@ -63,9 +63,42 @@ def unpacking(link: Link, names: Sequence[str], types: Sequence[str], source: st
 
 
 def in_messages(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
-    if batch.num_rows < 2 or (size := batch.nbytes) <= MESSAGE_BYTES:
+    """Cut a batch into parts of at most MESSAGE_BYTES, or of one row."""
+    if (size := batch.nbytes) <= MESSAGE_BYTES:
         yield batch
         return
-    rows = -(-batch.num_rows // (size // MESSAGE_BYTES + 1))
+    rows = max(1, -(-batch.num_rows // (size // MESSAGE_BYTES + 1)))
     for start in range(0, batch.num_rows, rows):
-        yield from in_messages(batch.slice(start, rows))
+        part = batch.slice(start, rows)
+        if part.nbytes > MESSAGE_BYTES:
+            part = pa.record_batch(list(map(_trimmed, part.columns)), schema=part.schema)
+        yield from in_messages(part) if part.num_rows > 1 else [part]
+
+
+def _trimmed(array: pa.Array) -> pa.Array:
+    """The same values, without the rest of a dictionary or of the buffers that views point into."""
+    import pyarrow.compute as pc  # slow to import
+
+    type_, types = array.type, pa.types
+    if types.is_string_view(type_) or types.is_binary_view(type_):
+        plain = pa.large_string() if types.is_string_view(type_) else pa.large_binary()
+        return array.cast(plain).cast(type_)
+    if types.is_dictionary(type_):
+        used = array.indices.drop_null().unique().sort()
+        indices, values = pc.index_in(array.indices, used), array.dictionary
+        if types.is_string_view(values.type):  # Arrow cannot take from views
+            values = values.cast(pa.large_string())
+        values = values.take(used).cast(type_.value_type)
+        return pa.DictionaryArray.from_arrays(
+            indices.cast(type_.index_type), values, ordered=type_.ordered
+        )
+    if types.is_struct(type_):
+        fields = [_trimmed(array.field(at)) for at in range(type_.num_fields)]
+        return pa.StructArray.from_arrays(fields, fields=list(type_), mask=array.is_null())
+    if types.is_list(type_) or types.is_large_list(type_) or types.is_map(type_):
+        first, last = array.offsets[0], array.offsets[-1]
+        values = _trimmed(array.values[first.as_py() : last.as_py()])
+        parts = values.flatten() if types.is_map(type_) else [values]
+        offsets = pc.subtract(array.offsets, first)
+        return type(array).from_arrays(offsets, *parts, type=type_, mask=array.is_null())
+    return array

@@ -6,6 +6,7 @@ import logging
 import socket
 import ssl
 import threading
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 
 from skipstone.errors import AccessError, OperationalError, ProgrammingError
 from skipstone.model.addresses import is_loopback
-from skipstone.server.console.app import make_app
+from skipstone.server.console.app import LARGEST_REQUEST, make_app
 from skipstone.server.flight.endpoint import Endpoint
+from skipstone.server.front import Front
 from skipstone.server.service import Service
 
 _log = logging.getLogger("skipstone.server")
@@ -52,6 +54,7 @@ class Address:
 
 class _Http(wsgi.Server):
     max_request_header_size = 64 << 10
+    max_request_body_size = LARGEST_REQUEST  # or it would read a body that no page wants, whole
 
     def error_log(self, msg: str = "", level: int = 0, traceback: bool = False) -> None:
         """Not of each client that hangs up, or does not trust the certificate."""
@@ -71,19 +74,21 @@ class Listeners:
             self._http.ssl_adapter = BuiltinSSLAdapter(str(tls[0]), str(tls[1]))
         port = address.port
         try:
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            socket.create_server((address.host, port), family=family).close()  # gRPC gives no cause
-            pem = tls and (tls[0].read_bytes(), tls[1].read_bytes())
-            self._flight = Endpoint(service, address.with_port(port), pem)
-            port = address.http_port
-            self._http.prepare()
+            with ExitStack() as stack:
+                self._front = Front(address.host, port, tls, service.limits.message_bytes)
+                stack.callback(self._front.close)
+                self._flight = Endpoint(service, self._front.path)
+                port = address.http_port
+                self._http.prepare()
+                stack.pop_all()
         except (OSError, pa.ArrowException) as error:
             cause = getattr(error, "strerror", None) or error
             raise OperationalError(
                 f"Cannot listen on {address.with_port(port)}: {cause}."
             ) from None
+        self._front.start()
         threading.Thread(target=self._http.serve, daemon=True).start()
-        self.url = f"grpc{'+tls' * bool(tls)}://{address.with_port(self._flight.port)}"
+        self.url = f"grpc{'+tls' * bool(tls)}://{address.with_port(self._front.port)}"
         self.console_url = f"http{'s' * bool(tls)}://{address.with_port(self._http.bind_addr[1])}"
 
     def close(self) -> bool:
@@ -96,4 +101,5 @@ class Listeners:
             stop.start()
         for stop in stops:
             stop.join(_PARTING_SECONDS)
+        self._front.close()
         return not any(stop.is_alive() for stop in stops)

@@ -29,3 +29,8 @@ class Limits:
     memory: int
     concurrency: int
     token_seconds: float
+
+    @property
+    def message_bytes(self) -> int:
+        """The most that one message may have. The server holds a few, and copies each."""
+        return min(self.memory // 16, 10**9)

@@ -18,6 +18,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _LONGEST_WAIT = 30
 _MEMORY_SECONDS = 900
 _LONGEST_LOGIN = 300
+_MOST_WAITING = 512  # each has a thread, even after its caller has hung up
+_TOO_MANY = "There have been too many attempts to log in. Try again later."
 _AT_ONCE = 2  # each hash takes 64 MB
 
 
@@ -35,16 +37,26 @@ class Logins:
         self._tenants = tenants
         self._attempts: dict[tuple[str, str], _Attempts] = {}
         self._hashing = threading.Semaphore(_AT_ONCE)
+        self._waiting = threading.Semaphore(_MOST_WAITING)
         self._nobodys_hash = passwords.hash_of(secrets.token_hex())
 
     def check(self, login: str, password: str) -> tuple[Tenant, Principal]:
+        if not self._waiting.acquire(blocking=False):
+            metrics.LOGINS.labels("refused").inc()
+            raise AccessError(_TOO_MANY)
+        try:
+            return self._check_in_turn(login, password)
+        finally:
+            self._waiting.release()
+
+    def _check_in_turn(self, login: str, password: str) -> tuple[Tenant, Principal]:
         """Each failure doubles the pause before the next attempt."""
         account, _, name = login[:_LONGEST_LOGIN].rpartition("/")
         key = fold(account or DEFAULT_ACCOUNT), fold(name)
         attempts = self._attempts.setdefault(key, _Attempts())
         if not attempts.lock.acquire(timeout=_LONGEST_WAIT):
             metrics.LOGINS.labels("refused").inc()
-            raise AccessError("There have been too many attempts to log in. Try again later.")
+            raise AccessError(_TOO_MANY)
         try:
             time.sleep(max(0, attempts.last + attempts.pause - time.monotonic()))
             found = self._find(*key, password)

@@ -14,7 +14,7 @@ from skipstone.server import metrics
 from skipstone.server.console import compute, entrance, tables, worksheet
 from skipstone.server.service import Service
 
-_LARGEST_REQUEST = 4 << 20
+LARGEST_REQUEST = 4 << 20
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'",
@@ -30,8 +30,8 @@ def make_app(service: Service, is_secure: bool) -> Flask:
     app.config.update(
         SERVICE=service,
         IS_SECURE=is_secure,
-        MAX_CONTENT_LENGTH=_LARGEST_REQUEST,
-        MAX_FORM_MEMORY_SIZE=_LARGEST_REQUEST,
+        MAX_CONTENT_LENGTH=LARGEST_REQUEST,
+        MAX_FORM_MEMORY_SIZE=LARGEST_REQUEST,
     )
     app.jinja_env.filters.update(size=size_text, number="{:,}".format, utc=_in_utc)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True

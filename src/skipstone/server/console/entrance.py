@@ -31,6 +31,7 @@ from skipstone.server.visit import Visit
 pages = Blueprint("entrance", __name__)
 
 _FOR_MACHINES = ("health", "measures", "static")
+_LARGEST_LOGIN = 64 << 10
 
 
 def known_visit() -> Visit | None:
@@ -50,6 +51,10 @@ def wants_a_part() -> bool:
 
 @pages.before_app_request
 def admit() -> Response | None:
+    if "Transfer-Encoding" in request.headers:  # the HTTP server reads a chunk's size without limit
+        abort(411)
+    if request.endpoint == "entrance.log_in":
+        request.max_content_length = _LARGEST_LOGIN
     if request.endpoint in _FOR_MACHINES:
         return None
     # A site that points its own name at this machine would otherwise count as the console.

@@ -25,13 +25,12 @@ from skipstone.server.visit import Visit
 
 
 class Endpoint(flight.FlightServerBase):  # type: ignore[misc]
-    """It serves from when it is made. `tls` has a certificate and its key."""
+    """It serves from when it is made, on the Unix socket at `path`."""
 
-    def __init__(self, service: Service, address: str, tls: tuple[bytes, bytes] | None) -> None:
+    def __init__(self, service: Service, path: str) -> None:
         super().__init__(
-            f"grpc+{'tls' if tls else 'tcp'}://{address}",
+            flight.Location.for_grpc_unix(path),
             auth_handler=Handshake(),
-            tls_certificates=tls and [tls],
             middleware={"gate": Gate(service)},
         )
 
@@ -114,7 +113,7 @@ def _query(statements: Statements, command: Any) -> Statement:
 
 def _put(visit: Visit, context: Any, command: Any, reader: Any) -> bytes:
     statements, name = Statements(visit, context.is_cancelled), messages.name_of(command)
-    arriving = partial(receive, reader, visit.tenant.lake.storage.scratch, context.is_cancelled)
+    arriving = partial(receive, reader, visit, context.is_cancelled)
     match name:
         case "CommandStatementUpdate":
             count = statements.update(Statement(command.query, command.transaction_id))

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
-from skipstone.client.protocol import dump, kind_of, untagged
+from skipstone.client.protocol import SPLIT, dump, joined, kind_of, untagged
 from skipstone.engine.rows import ArrowRows
 from skipstone.errors import Error, NotSupportedError
 from skipstone.interop.carriage import MESSAGE_BYTES, Carried, needs_packing, packing, unpacking
@@ -36,7 +36,9 @@ def answer_upload(
     visit: Visit, body: bytes, stream: flight.MetadataRecordBatchReader, is_cancelled: IsCancelled
 ) -> bytes:
     call = json.loads(body)
-    rows = receive(stream, visit.tenant.lake.storage.scratch, is_cancelled, is_marked=True)
+    rows = receive(stream, visit, is_cancelled, is_marked=True)
+    if call["call"] == SPLIT:
+        return _answer(visit, lambda turn: _run(turn, joined(call, rows)), is_cancelled)
     return _answer(visit, partial(_take, call=call, rows=rows), is_cancelled)
 
 

@@ -13,11 +13,12 @@ import pyarrow as pa
 from pyarrow import flight
 
 from skipstone.client.protocol import MARK
-from skipstone.errors import DataError
+from skipstone.errors import DataError, OperationalError
 from skipstone.interop.frames import readable
 from skipstone.server.requests import CancelledError, IsCancelled
+from skipstone.server.visit import Visit
 from skipstone.store.handles import Handle
-from skipstone.store.scratch import Scratch, ScratchFile
+from skipstone.store.scratch import ScratchFile
 
 _HELD_BYTES = 32 << 20
 _BUFFER_BYTES = 256 << 10
@@ -40,12 +41,13 @@ class Spooled:
 
 def receive(
     stream: flight.MetadataRecordBatchReader,
-    scratch: Scratch,
+    visit: Visit,
     is_cancelled: IsCancelled,
     is_marked: bool = False,
 ) -> pa.Table | Spooled:
     """If it `is_marked`, the client says when it has sent all."""
-    batches, held, size = _checked(stream, is_cancelled, is_marked), [], 0
+    batches = _checked(stream, visit.limits.message_bytes, is_cancelled, is_marked)
+    scratch, held, size = visit.tenant.lake.storage.scratch, [], 0
     for batch in batches:
         held.append(batch)
         if (size := size + batch.nbytes + 1024) > _HELD_BYTES:
@@ -54,13 +56,19 @@ def receive(
 
 
 def _checked(
-    stream: flight.MetadataRecordBatchReader, is_cancelled: IsCancelled, is_marked: bool
+    stream: flight.MetadataRecordBatchReader, limit: int, is_cancelled: IsCancelled, is_marked: bool
 ) -> Iterator[pa.RecordBatch]:
     """DuckDB trusts the offsets in an array, so nothing unchecked may reach it."""
     is_whole = not is_marked
     try:
         for chunk in stream:
             if chunk.data is not None:
+                # The relay has seen each message, but a dictionary can grow over many.
+                if (size := chunk.data.get_total_buffer_size()) > limit:
+                    raise OperationalError(
+                        f"A batch of {size:,} bytes, with its dictionaries, is "
+                        f"over the server's limit of {limit:,}. Send smaller batches."
+                    )
                 chunk.data.validate(full=True)
                 yield chunk.data
             elif chunk.app_metadata is not None and chunk.app_metadata.to_pybytes() == MARK:

@@ -1,0 +1,273 @@
+"""One client's connection, whose frames of HTTP/2 go to the server and back."""
+
+from __future__ import annotations
+
+import asyncio
+import socket
+import ssl
+import struct
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+from urllib.parse import quote
+
+from .budget import BUSY, Budget
+from .inspection import Inspector
+
+_DATA, _HEADERS, _RST_STREAM, _SETTINGS, _WINDOW_UPDATE, _CONTINUATION = 0, 1, 3, 4, 8, 9
+_END_STREAM, _END_HEADERS, _PADDED = 0x1, 0x4, 0x8
+_NO_ERROR, _CANCEL = 0, 8
+_SETTINGS_MAX_FRAME_SIZE = 5
+_RESOURCE_EXHAUSTED = b"8"
+_PREFACE_BYTES, _FRAME_HEADER_BYTES = 24, 9
+_FRAME_HEADER = struct.Struct(">IBI")  # length and type, flags, stream
+
+_LARGEST_FRAME = 64 << 10
+_MOST_BEFORE_LOGIN = 512
+"""Of connections, and of their calls."""
+_MOST_CALLS = 2048
+_MESSAGES_AT_ONCE = 3
+_HANDSHAKE_SECONDS = 30
+
+
+class _Call:
+    """One stream of HTTP/2."""
+
+    def __init__(self, client: Client, stream: int, budget: Budget) -> None:
+        self.id, self.budget, self.is_answered = stream, budget, False
+        self.inspector = Inspector(client.relay.largest_message, partial(budget.charge, self))
+        self._client = client
+
+    def refuse(self, why: str) -> None:
+        self._client.refuse(self, why)
+
+
+class Relay:
+    """What the connections share. `strangers` are those with no login yet, oldest first."""
+
+    def __init__(self, path: str, largest_message: int, tls: ssl.SSLContext | None) -> None:
+        self.path, self.largest_message, self.tls = path, largest_message, tls
+        self.before_login = Budget(_MOST_BEFORE_LOGIN, largest_message, True)
+        self.after_login = Budget(_MOST_CALLS, largest_message * _MESSAGES_AT_ONCE, False)
+        self.clients: set[Client] = set()
+        self.strangers: dict[Client, None] = {}
+
+
+class _Side(asyncio.BufferedProtocol):
+    """One of a connection's two sockets. Nothing is read that could not be passed on."""
+
+    transport: asyncio.Transport
+    _inbox = memoryview(bytearray(256 << 10))  # shared: allocating one for each read is slow
+
+    def __init__(self) -> None:
+        self.buffer = bytearray()
+        self.outgoing: list[bytes | bytearray] = []
+        self.is_full = False
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._inbox
+
+    def buffer_updated(self, nbytes: int) -> None:
+        self.buffer += self._inbox[:nbytes]
+        self.advance()
+
+    def advance(self) -> None:
+        """Pass on what is whole in the buffer."""
+        raise NotImplementedError
+
+    def frames(self) -> Iterator[tuple[int, int, int, bytearray]]:
+        """Take the whole frames from the buffer: type, flags, stream and all their bytes.
+
+        HEADERS comes with its CONTINUATION frames, since nothing may be sent between them.
+        """
+        buffer, start, end = self.buffer, 0, 0
+        while len(buffer) - end >= _FRAME_HEADER_BYTES:
+            head, flags, _ = _FRAME_HEADER.unpack_from(buffer, end)
+            end += _FRAME_HEADER_BYTES + (head >> 8)
+            if end > len(buffer):
+                break
+            if head & 0xFF not in (_HEADERS, _CONTINUATION) or flags & _END_HEADERS:
+                head, flags, stream = _FRAME_HEADER.unpack_from(buffer, start)
+                yield head & 0xFF, flags, stream & 0x7FFFFFFF, buffer[start:end]
+                start = end
+        del buffer[:start]
+
+    def send(self, kind: int, flags: int, stream: int, payload: bytes) -> None:
+        self.outgoing.append(_FRAME_HEADER.pack(len(payload) << 8 | kind, flags, stream) + payload)
+
+    def flush(self) -> None:
+        outgoing, self.outgoing = self.outgoing, []
+        if outgoing and not self.transport.is_closing():
+            self.transport.write(b"".join(outgoing))
+
+    def pause_writing(self) -> None:
+        self.is_full = True
+        self.regulate()
+
+    def resume_writing(self) -> None:
+        self.is_full = False
+        self.regulate()
+
+    def regulate(self) -> None:
+        raise NotImplementedError
+
+    def read_unless(self, must_wait: bool) -> None:
+        if not self.transport.is_closing():
+            (self.transport.pause_reading if must_wait else self.transport.resume_reading)()
+
+
+class Client(_Side):
+    def __init__(self, relay: Relay) -> None:
+        super().__init__()
+        self.relay, self.server = relay, _Server(self)
+        self.calls: dict[int, _Call] = {}
+        self._last_stream, self._has_preface, self._is_open = 0, False, False
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport, relay = transport, self.relay
+        transport.pause_reading()
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if len(relay.strangers) >= _MOST_BEFORE_LOGIN:
+            next(iter(relay.strangers)).drop()
+        relay.clients.add(self)
+        relay.strangers[self] = None
+        self._opening = asyncio.ensure_future(self._open())
+
+    async def _open(self) -> None:
+        loop, relay = asyncio.get_running_loop(), self.relay
+        try:
+            if relay.tls:
+                secured = await loop.start_tls(
+                    self.transport, self, relay.tls, server_side=True,
+                    ssl_handshake_timeout=_HANDSHAKE_SECONDS,
+                )  # fmt: skip
+                if secured is None:
+                    raise ConnectionResetError
+                self.transport = secured
+            await loop.create_unix_connection(lambda: self.server, relay.path)
+        except OSError:
+            self.drop()
+            return
+        self._is_open = True
+        self.regulate()
+        self.advance()
+
+    def drop(self) -> None:
+        self.transport.abort()
+        self.connection_lost(None)
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._opening.cancel()
+        self.relay.clients.discard(self)
+        self.relay.strangers.pop(self, None)
+        for stream in list(self.calls):
+            self.end(stream)
+        if self._is_open:
+            self._is_open = False
+            self.server.transport.close()
+
+    def regulate(self) -> None:
+        if self._is_open:
+            self.read_unless(self.is_full or self.server.is_full)  # a refusal is output too
+            self.server.read_unless(self.is_full)
+
+    def advance(self) -> None:
+        if self._is_open and not self._has_preface and len(self.buffer) >= _PREFACE_BYTES:
+            self.server.outgoing.append(self.buffer[:_PREFACE_BYTES])
+            del self.buffer[:_PREFACE_BYTES]
+            self._has_preface = True
+        if self._is_open and self._has_preface:
+            for frame in self.frames():
+                self._pass_on(*frame)
+            self.server.flush()
+            self.flush()
+        if len(self.buffer) > 2 * _LARGEST_FRAME:  # an oversized frame, or headers without end
+            if self._is_open:
+                self.drop()
+            else:
+                self.read_unless(True)
+
+    def _pass_on(self, kind: int, flags: int, stream: int, frame: bytearray) -> None:
+        if kind == _DATA:
+            call = self.calls.get(stream)
+            if call and (why := call.inspector.objection(_data_of(frame, flags))):
+                self.refuse(call, why)
+            if stream not in self.calls:
+                if size := len(frame) - _FRAME_HEADER_BYTES:  # the server will not give this back
+                    self.send(_WINDOW_UPDATE, 0, 0, size.to_bytes(4))
+                return
+        # Even a refused call's headers go on, since later ones are compressed against them.
+        self.server.outgoing.append(frame)
+        if kind == _RST_STREAM:
+            self.end(stream)
+        elif kind == _HEADERS and stream > self._last_stream:
+            self._last_stream, relay = stream, self.relay
+            budget = relay.before_login if self in relay.strangers else relay.after_login
+            self.calls[stream] = call = _Call(self, stream, budget)
+            if not budget.admit(call):
+                self.refuse(call, BUSY)
+
+    def refuse(self, call: _Call, why: str) -> None:
+        """End the call on both sides, with an error for the client."""
+        start = {b":status": b"200", b"content-type": b"application/grpc"}
+        fields = {b"grpc-status": _RESOURCE_EXHAUSTED, b"grpc-message": quote(why, " ,'").encode()}
+        fields = fields if call.is_answered else start | fields
+        block = b"".join(b"\0" + _text(name) + _text(value) for name, value in fields.items())
+        self.send(_HEADERS, _END_STREAM | _END_HEADERS, call.id, block)
+        self.send(_RST_STREAM, 0, call.id, _NO_ERROR.to_bytes(4))
+        self.server.send(_RST_STREAM, 0, call.id, _CANCEL.to_bytes(4))
+        self.end(call.id)
+        self.server.flush()
+        self.flush()
+
+    def end(self, stream: int) -> None:
+        if call := self.calls.pop(stream, None):
+            call.budget.release(call)
+            call.inspector.close()
+
+
+class _Server(_Side):
+    def __init__(self, client: Client) -> None:
+        super().__init__()
+        self._client = client
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+
+    def connection_lost(self, error: Exception | None) -> None:
+        self._client.transport.close()
+
+    def regulate(self) -> None:
+        self._client.regulate()
+
+    def advance(self) -> None:
+        client = self._client
+        for kind, flags, stream, frame in self.frames():
+            if kind == _SETTINGS:
+                _lower_frame_size(frame)
+            elif kind == _RST_STREAM or (kind == _HEADERS and flags & _END_STREAM):
+                client.end(stream)
+            elif kind == _HEADERS and (call := client.calls.get(stream)):
+                # A call with no valid login fails at once, and so gets trailers alone.
+                call.is_answered = True
+                client.relay.strangers.pop(client, None)
+            client.outgoing.append(frame)
+        client.flush()
+
+
+def _data_of(frame: bytearray, flags: int) -> memoryview:
+    data = memoryview(frame)[_FRAME_HEADER_BYTES:]
+    return data[1 : max(0, len(data) - data[0])] if flags & _PADDED and data else data
+
+
+def _lower_frame_size(settings: bytearray) -> None:
+    """The relay holds whole frames, so it asks clients for small ones."""
+    for at in range(_FRAME_HEADER_BYTES, len(settings), 6):
+        name, value = struct.unpack_from(">HI", settings, at)
+        if name == _SETTINGS_MAX_FRAME_SIZE:
+            struct.pack_into(">I", settings, at + 2, min(value, _LARGEST_FRAME))
+
+
+def _text(value: bytes) -> bytes:
+    """A string in HPACK, of up to 254 bytes."""
+    return bytes([len(value)] if len(value) < 127 else [127, len(value) - 127]) + value
