@@ -74,9 +74,13 @@ LOSSES = {
     "published again": f"""
         CREATE TABLE t AS {ROWS}; PUBLISH TABLE t AS ICEBERG; {DROP}; PUBLISH TABLE t AS ICEBERG""",
 }
+QUICK = ("copies", "log, default and queries", "published again")
 
 
-@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    "loss",
+    [pytest.param(each, marks=[pytest.mark.thorough] * (each not in QUICK)) for each in LOSSES],
+)
 def test_no_byte_is_left(db, lake, loss):
     db.sql(LOSSES[loss])
     expected = db.sql("FROM t ORDER BY id").fetchall()
@@ -89,6 +93,7 @@ def test_no_byte_is_left(db, lake, loss):
     assert (db.sql("FROM t ORDER BY id").fetchall(), db.check()) == (expected, [])
 
 
+@pytest.mark.thorough
 def test_compaction_erases_it_too(db, lake):
     db.sql(LOSSES["copies"])
     assert db.compact() and not db.compact()

@@ -105,7 +105,8 @@ def test_partitions_of_every_kind(db, partition):
         assert_same(db, table, condition)
 
 
-def test_every_type(db):
+@pytest.mark.parametrize("change", ["", "DELETE FROM t WHERE rowid = 1"])
+def test_every_type(db, change):
     skipped = ("TIMESTAMP", "DATE", "TIME")  # Python holds neither their far values nor 24:00
     types = {name: each for name, each in (VALUES | NESTED).items() if not name.startswith(skipped)}
     columns = (
@@ -113,6 +114,7 @@ def test_every_type(db):
         for at, (type_, values) in enumerate(types.items())
     )
     db.sql(f"CREATE TABLE t AS SELECT {', '.join(columns)}; CREATE TABLE back AS FROM t LIMIT 0")
+    db.sql(f"ALTER TABLE t SET (write_only = true); {change}")
     db.register("published", publish(db).scan().to_arrow())
     db.sql("INSERT INTO back FROM published")
     as_text = "SELECT CAST(COLUMNS(*) AS VARCHAR) FROM "

@@ -74,6 +74,7 @@ def test_the_statement_names_the_same_table_under_any_search_path(db):
         db.sql("INSERT INTO main.t VALUES (5, 2)")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "query", ["FROM t", "SELECT * FROM main.t", "SELECT * REPLACE (id::BIGINT AS id) FROM t"]
 )

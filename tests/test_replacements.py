@@ -106,6 +106,7 @@ def test_a_swap_in_a_transaction_conflicts_with_a_write(db, lake):
         db.sql("COMMIT")
 
 
+@pytest.mark.thorough
 @pytest.mark.plain_folder
 def test_the_shared_files_outlive_their_source_and_its_key(tmp_path, root_key):
     with skipstone.connect(tmp_path / "sealed", key=root_key) as db:
@@ -160,7 +161,7 @@ def test_changes_follows_a_table_to_a_name_that_was_free(db):
     assert rows(db, "SELECT id, _change FROM changes('new', 1)") == [(1, "delete")]
 
 
-@pytest.mark.parametrize("seed", seeds(12))
+@pytest.mark.parametrize("seed", seeds(12, quick=0))
 def test_a_follower_ends_with_the_rows_of_the_name_or_is_refused(db, seed):
     draw, seen = random.Random(seed), {}
     db.sql("CREATE INDEX i ON prod (id); CREATE TABLE audit CLONE prod")

@@ -136,6 +136,10 @@ class Rights:
                 if not (is_too_late and grant.privilege == Privilege.SELECT):
                     self._held[key] = min(since, self._held.get(key, since))
 
+    def at(self, version: int) -> Rights:
+        """The same user's, in a transaction that reads this version."""
+        return self.roster.at(version).rights_of(self.user.id)
+
     def holds(self, privilege: Privilege, object_id: str) -> bool:
         held = self._held
         return self.is_admin or (privilege, object_id) in held or (privilege, WHOLE_ACCOUNT) in held

@@ -57,7 +57,7 @@ class Permissions:
     def __init__(self, session: Session, rights: Rights) -> None:
         """From here on, the session has the `rights` as far as they reach the version it reads."""
         self._session, self._latest_rights = session, rights
-        self._rights = rights.roster.at(session.snapshot.version).rights_of(rights.user.id)
+        self._rights = rights.at(session.snapshot.version)
         session.outlook.follow(self._rights)
         self._all = session.snapshot.definitions
 
