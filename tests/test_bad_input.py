@@ -135,7 +135,7 @@ def unchanged(db, lake):
         ("ALTER TABLE trips ALTER tags SET NOT NULL", IntegrityError, r"trips\.tags$"),
         ("ALTER TABLE trips ALTER id TYPE UUID", DataError, "UUID"),
         ("ALTER TABLE trips ALTER fare TYPE INT[] USING [fare]", ProgrammingError, "be a key"),
-        ("ALTER TABLE trips ALTER id TYPE INT USING unnest([1, 2])", ProgrammingError, "one value"),
+        ("ALTER TABLE trips ALTER id TYPE INT USING unnest([1, 2])", ProgrammingError, "UNNEST"),
         ("ALTER TABLE trips SET (retention = 'a while')", ProgrammingError, "no period"),
         ("COMMIT", ProgrammingError, "No transaction"),
         ("SAVEPOINT s", NotSupportedError, "SAVEPOINT"),

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 
 from skipstone.engine.engine import Engine
+from skipstone.engine.failures import translated
 from skipstone.engine.link import Link
 from skipstone.model.definitions import Definition, Schema, Table, View
 from skipstone.model.names import CATALOG, fold
@@ -82,6 +83,12 @@ class Mirror:
         if any(isinstance(each, Schema) for each in (*gone, *come)):
             path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
             link.run(f"SET search_path = {literal(path)}")
+
+
+def check_syntax(link: Link, text: str) -> None:
+    """Raise the error of DuckDB's parser, if it has one."""
+    with translated:
+        link.cursor.extract_statements(text)
 
 
 def _clear(link: Link) -> None:

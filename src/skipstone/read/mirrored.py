@@ -72,18 +72,15 @@ class Mirrored:
         with self._engine.home() as home, self.showing(home, text):
             yield home
 
-    def check(self, statement: str, params: Params, with_hints: bool = True) -> None:
+    def check(self, statement: str, params: Params) -> None:
         """Raise the error that the user's own text gives, if any. Hints may name any table."""
-        if self._can_bind(statement, params):
-            with (
-                suppress(NotSupportedError),
-                self.at_home(None if with_hints else statement) as home,
-            ):
+        if self.can_bind(statement, params):
+            with suppress(NotSupportedError), self.at_home(None) as home:
                 home.check(statement, params)
 
     def name_columns(self, returned: Rows, statement: str, params: Params) -> None:
         """RETURNING names an expression otherwise than SELECT does: without its qualifiers."""
-        if self._can_bind(statement, params):
+        if self.can_bind(statement, params):
             with suppress(NotSupportedError, ProgrammingError), self.at_home(statement) as home:
                 columns = home.columns(statement, params)
                 returned.names = [name for name, _ in columns] if columns else returned.names
@@ -102,11 +99,16 @@ class Mirrored:
                     link.run(f"CREATE TEMP VIEW {name} AS FROM {source}")
             yield
 
-    def _can_bind(self, statement: str, params: Params) -> bool:
+    def can_bind(self, statement: str, params: Params) -> bool:
         """Left to itself, DuckDB would read a file otherwise than the loader, and use up a pipe."""
+        files = self._shapes.files(self._shapes.words(statement))
+        return not files and not self.reads_pipe(statement, params)
+
+    def reads_pipe(self, statement: str, params: Params) -> bool:
         words = self._shapes.words(statement)
-        reads_pipe = opens_paths(words) and names_a_pipe(SplitQuery(statement), params)
-        return not reads_pipe and not self._shapes.files(words)
+        if any(map(is_pipe, self._shapes.files(words))):
+            return True
+        return opens_paths(words) and names_a_pipe(SplitQuery(statement), params)
 
 
 def no_file(link: Link, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:

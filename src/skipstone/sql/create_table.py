@@ -89,6 +89,8 @@ class _Parts:
         if reader.peek(1).keyword in (",", ")"):
             self.aliases.append(reader.identifier())
             return
+        if reader.sees(","):
+            reader.fail("a column")
         name, definition = reader.peek().value, column_definition(reader).strip()
         if reader.accept("PRIMARY KEY"):
             self._read_key((name,) if definition else reader.each(reader.identifier))

@@ -28,10 +28,15 @@ def _column_definition(column: Column) -> str:
     )
 
 
+def mirrors_key(table: Table) -> bool:
+    """Whether the table has a key that DuckDB can declare. It takes no INTERVAL."""
+    return bool(table.key) and all(column.type.id != "interval" for column in table.key_columns)
+
+
 def create_relation(relation: Relation, checked: bool = False) -> str:
     if not isinstance(relation, View):
         definitions, key = column_definitions(relation.columns), relation.key_columns
-        if key and all(column.type.id != "interval" for column in key):  # DuckDB takes none
+        if mirrors_key(relation):
             definitions += f", PRIMARY KEY ({identifiers(column.name for column in key)})"
         return f"CREATE TABLE {full_name(relation)} ({definitions})"
     return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"

@@ -9,6 +9,7 @@ from skipstone.sql.tokens import TokenReader
 
 
 def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
+    opening = reader.peek().start
     reader.expect("INSERT")
     verb = next((each for each in ("REPLACE", "IGNORE") if reader.accept(f"OR {each}")), None)
     overwrites = verb is None and reader.accept("OVERWRITE")
@@ -16,7 +17,9 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
         raise NotSupportedError("INSERT OVERWRITE DIRECTORY is not supported. Use COPY ... TO.")
     if not reader.accept("INTO") and not overwrites:
         reader.fail("INTO")
-    reader.accept("TABLE")
+    head = reader.text[opening : reader.peek().start]
+    reader.accept("TABLE")  # which is Hive's
+    name_at = reader.peek().start
     table = reader.name()
     is_hives = overwrites or reader.sees("PARTITION (")
     destination = hive.destination(reader, overwrites) if is_hives else None
@@ -27,18 +30,22 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     by_name = clauses.by_name(reader) or by_name
     modifiers = reader.text[start : reader.peek().start]
 
+    head += reader.text[name_at : reader.peek().start]
     depth = 0
     while reader.peek(depth).keyword == "(":
         depth += 1
     first = reader.peek(depth).keyword
     query = None
-    if not reader.accept("DEFAULT VALUES"):
+    if reader.accept("DEFAULT VALUES"):
+        head = f"{ctes}\n{head} DEFAULT VALUES"
+    else:
         if first not in QUERY_STARTS:
             reader.fail("VALUES or a query")
         query = reader.until("ON CONFLICT", "RETURNING")
         if ctes:
             nested = depth or first == "WITH"
             query = f"{ctes}\n" + (f"SELECT * FROM {subquery(query)}" if nested else query)
+    tail = reader.text[reader.peek().start :]
     on_conflict = st.OnConflict(verb) if verb else _on_conflict(reader)
     returning = clauses.returning(reader)
     reader.finish()
@@ -50,7 +57,7 @@ def parse_insert(reader: TokenReader, ctes: str = "") -> st.Insert:
     return st.Insert(
         reader.text, table, alias, modifiers, columns, by_name, query,
         has_values=first in ("VALUES", "DEFAULT"), on_conflict=on_conflict, returning=returning,
-        destination=destination,
+        head=head, tail=tail, destination=destination,
     )  # fmt: skip
 
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from enum import Enum
 
-from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.errors import NotSupportedError
 from skipstone.model.names import Name
 from skipstone.sql import clauses
 from skipstone.sql.tokens import TokenReader
-from skipstone.sql.words import words_in
 
 VERBS = ("UPDATE", "DELETE FROM", "MERGE INTO")
 _AFTER_A_TARGET = frozenset({"SET", "USING", "WHERE", "RETURNING"})
@@ -40,7 +39,10 @@ class Action:
 
 @dataclass(frozen=True)
 class Modification:
-    """The target meets the `source`, if any, on `condition` or on the columns in `using`."""
+    """The target meets the `source`, if any, on `condition` or on the columns in `using`.
+
+    `source_at` is where the source starts in the statement's text.
+    """
 
     verb: str
     ctes: str
@@ -52,6 +54,7 @@ class Modification:
     using: tuple[str, ...]
     actions: tuple[Action, ...]
     returning: str | None
+    source_at: int = 0
 
     @property
     def expressions(self) -> str:
@@ -75,6 +78,8 @@ def parse_modification(text: str) -> Modification:
     source: str | None
     using: tuple[str, ...] = ()
     if verb == "MERGE INTO":
+        reader.expect("USING")
+        source_at = reader.peek().start
         source, condition, using = _merge_join(reader)
         actions = [_action(reader)]
         while reader.sees("WHEN"):
@@ -86,6 +91,7 @@ def parse_modification(text: str) -> Modification:
             assignments = _assignments(reader, "FROM", "WHERE", "RETURNING")
             actions = [Action(Match.BOTH, verb, None, *assignments)]
         has_source = reader.accept("FROM" if verb == "UPDATE" else "USING")
+        source_at = reader.peek().start
         source = reader.expression("WHERE", "RETURNING") if has_source else None
         condition = reader.expression("RETURNING") if reader.accept("WHERE") else "true"
     returning = clauses.returning(reader)
@@ -101,6 +107,7 @@ def parse_modification(text: str) -> Modification:
         using,
         tuple(actions),
         returning,
+        source_at,
     )
 
 
@@ -116,7 +123,6 @@ def parse_do_update(text: str) -> Action:
 
 def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
     """A source that is a join has conditions of its own, so the last one is the statement's."""
-    reader.expect("USING")
     start = reader.peek().start
     reader.expression("ON", "USING", "WHEN")
     while True:
@@ -166,7 +172,9 @@ def _assignments(
 ) -> tuple[tuple[str, ...], tuple[str | None, ...]]:
     columns: list[str] = []
     values: list[str | None] = []
-    while not columns or reader.accept(","):
+    while not columns or (
+        reader.accept(",") and not (reader.at_end or any(map(reader.sees, stops)))
+    ):
         is_list = reader.sees("(")
         names = reader.each(reader.identifier) if is_list else (reader.identifier(),)
         reader.expect("=")
@@ -190,7 +198,4 @@ def _row(reader: TokenReader) -> tuple[str | None, ...]:
 
 def _value(reader: TokenReader, *stops: str) -> str | None:
     value = reader.expression(*stops)
-    words = words_in(value)
-    if words.calls & {"unnest", "unlist"} and not words.names & {"select", "from"}:
-        raise ProgrammingError("UNNEST cannot give the value of a column.")
     return None if value.strip("() \n").upper() == "DEFAULT" else value

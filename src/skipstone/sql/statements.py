@@ -228,7 +228,10 @@ class OnConflict:
 
 @dataclass(frozen=True)
 class Insert(Statement):
-    """`modifiers` is the text between the table's name and the query: columns, BY NAME."""
+    """`modifiers` is the text between the table's name and the query: columns, BY NAME.
+
+    `head` and `tail` are the text before and after the query, which has any leading WITH.
+    """
 
     takes_parameters = True
 
@@ -241,6 +244,8 @@ class Insert(Statement):
     has_values: bool
     on_conflict: OnConflict | None
     returning: str | None
+    head: str
+    tail: str
     destination: Destination | None = None
 
 

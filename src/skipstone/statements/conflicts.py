@@ -18,8 +18,9 @@ from skipstone.plan.tree import OWN_ROW_ID
 from skipstone.read.purpose import OURS
 from skipstone.sql.clauses import without_query
 from skipstone.sql.clock import clock_functions_in, clock_functions_of
+from skipstone.sql.ddl import full_name, mirrors_key
 from skipstone.sql.keys import comparable_value
-from skipstone.sql.modify import Action, Match, Modification, parse_do_update
+from skipstone.sql.modify import Action, Match, Modification, parse_do_update, parse_modification
 from skipstone.sql.parameters import by_name, used_in
 from skipstone.sql.projection import Projection
 from skipstone.sql.quoting import identifier
@@ -27,12 +28,9 @@ from skipstone.sql.script import parse_script
 from skipstone.sql.statements import Insert, OnConflict
 from skipstone.sql.tokens import tokenize
 from skipstone.sql.words import words_in
-from skipstone.statements.modifications import (
-    in_users_words,
-    may_mean_more_in_a_query,
-    take_changes,
-)
+from skipstone.statements.modifications import in_users_words, take_changes
 from skipstone.statements.session import Outcome, Session
+from skipstone.statements.validity import check_modification
 from skipstone.table.contest import Contest
 from skipstone.table.memtable import Segment
 from skipstone.table.merging import UNIQUE
@@ -71,9 +69,11 @@ def insert_or_update(
         query = replace(insert, returning=None, text="")
         raw, routes, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
         table, new = raw.table, raw.staged()
-        merge = _as_merge(insert, table, parse_do_update(_without_excluded(update)))
-        if may_mean_more_in_a_query(merge) or new is None:
-            session.mirrored.check(statement.text, params, with_hints=False)
+        merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
+        if not mirrors_key(table):  # so DuckDB could not judge the clause in its place
+            alias = identifier(insert.alias)
+            alike = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
+            check_modification(session, alike, parse_modification(alike), None, named)
         session.has_read(table)
         rows, expressions = session.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
@@ -106,12 +106,12 @@ def _check_once_each(session: Session, link: Link, table: Table, new: Segment | 
         )
 
 
-def _without_excluded(text: str) -> str:
+def _excluded_as(name: str, text: str) -> str:
     tokens, pieces, at = list(tokenize(text)), [], 0
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
         is_name = token.kind != "string" and fold(token.value) == "excluded"
         if is_name and after.text == "." != before.text:
-            pieces += [text[at : token.start], _ROW]
+            pieces += [text[at : token.start], name]
             at = token.end
     return "".join([*pieces, text[at:]])
 

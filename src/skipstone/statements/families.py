@@ -34,6 +34,7 @@ from skipstone.statements import (
 from skipstone.statements.seat import Seat
 from skipstone.statements.session import Runner
 from skipstone.statements.transactions import Context
+from skipstone.statements.validity import with_checked_alteration, with_checked_name
 
 _RUNNERS: dict[type[st.Statement], Runner] = {
     ac.ChangeGrants: grants.change_grants,
@@ -46,19 +47,19 @@ _RUNNERS: dict[type[st.Statement], Runner] = {
     ac.ShowGrants: grants.show_grants,
     ac.ShowPrincipals: accounts.show_principals,
     st.Advise: advice.advise,
-    st.Alter: alters.alter,
+    st.Alter: with_checked_alteration(alters.alter),
     st.AlterWarehouse: warehouses.alter,
     st.Checkpoint: storage.checkpoint,
-    st.CloneTable: history.clone,
+    st.CloneTable: with_checked_name(history.clone),
     st.CopyFrom: file_loads.copy_from,
     st.CopyTo: copy_to.copy_to,
-    st.CreateExternalTable: external.create,
+    st.CreateExternalTable: with_checked_name(external.create),
     st.CreateIndex: indexes.create_index,
-    st.CreateMaterializedView: materialized.create,
+    st.CreateMaterializedView: with_checked_name(materialized.create),
     st.CreatePrivate: private.create_private,
     st.CreateSchema: schemas.create_schema,
-    st.CreateTable: tables.create_table,
-    st.CreateView: views.create_view,
+    st.CreateTable: with_checked_name(tables.create_table),
+    st.CreateView: with_checked_name(views.create_view),
     st.CreateWarehouse: warehouses.create,
     st.Drop: drops.drop,
     st.DropWarehouse: warehouses.drop,

@@ -30,6 +30,7 @@ from skipstone.statements.modifications import in_users_words
 from skipstone.statements.private import insert_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.tables import with_known_columns
+from skipstone.statements.validity import check_insert
 from skipstone.table.merging import UNIQUE, rule_for
 from skipstone.table.scan import Scanner
 from skipstone.write.conform import NOT_NULL_FAILED, columns_named, conform, stored_form
@@ -64,7 +65,8 @@ def _insert_at(
         query = listed or placement.completed(statement.query or "")
         plain = replace(plain, query=query, has_values=listed is not None)
     # Errors are to quote what DuckDB can parse.
-    plain = replace(plain, text=f"INSERT INTO {full_name(table)} {plain.modifiers}\n{plain.query}")
+    head = f"INSERT INTO {full_name(table)} AS {identifier(plain.alias)} {plain.modifiers}"
+    plain = replace(plain, head=head, text=f"{head}\n{plain.query}\n{plain.tail}".rstrip())
     if not destination.overwrites:
         return insert_many(session, plain, [params])
     rows, routes, _ = _rows(session, table, plain, [params], None, placement.intake)
@@ -93,6 +95,8 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
         and words_in(statement.returning).calls & session.namespace.private.macros
     ):
         raise NotSupportedError("RETURNING cannot call a macro.")
+    with in_users_words(session, statement.text, runs[0]):
+        check_insert(session, statement, table, runs[0])
     if verb == "UPDATE" or statement.returning is not None:
         session.stop_clock()
     if verb == "UPDATE":

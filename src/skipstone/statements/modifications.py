@@ -31,6 +31,7 @@ from skipstone.sql.words import words_in
 from skipstone.statements.private import change_privately
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.sources import Sides
+from skipstone.statements.validity import check_modification, in_double_quotes
 from skipstone.table.merging import UNIQUE
 from skipstone.write.conform import stored_form
 from skipstone.write.modification import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
@@ -50,9 +51,8 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     with in_users_words(session, statement.text, params):
         text, named = by_name(statement.text, params)
         modification = parse_modification(text)
-        if may_mean_more_in_a_query(modification):
-            session.mirrored.check(statement.text, params, with_hints=False)
         sides = Sides(session, modification, named)
+        check_modification(session, text, modification, sides.sample, named)
         outcome = _modify(session, modification, sides, named, statement.text)
     if outcome.rows and not outcome.is_receipt:
         session.mirrored.name_columns(outcome.rows, statement.text, params)
@@ -65,22 +65,13 @@ def in_users_words(session: Session, text: str, params: Params) -> Iterator[None
     try:
         yield
     except ProgrammingError as error:
-        session.mirrored.check(text, params)
+        session.mirrored.check(in_double_quotes(text), params)
         raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
         if failed:
             raise IntegrityError(f"Constraint Error: {failed}{message}") from None
         raise
-
-
-def may_mean_more_in_a_query(statement: Modification) -> bool:
-    """A select list takes windows, COLUMNS and, beside no row id, aggregates. DuckDB does not."""
-    for action in statement.actions:
-        for words in map(words_in, filter(None, action.values or ())):
-            if words.names & {"columns", "over"} or (action.verb == "INSERT" and words.calls):
-                return True
-    return False
 
 
 def _modify(

@@ -33,7 +33,10 @@ _CTE = '"the source"'
 
 
 class Sides:
-    """Its `source` can be read for as long as it lives."""
+    """Its `source` can be read for as long as it lives.
+
+    So can `sample`, an item of FROM with the source's alias and first rows, if those were read.
+    """
 
     def __init__(self, session: Session, statement: Modification, params: Named) -> None:
         self.routes: list[Route] = []
@@ -42,6 +45,7 @@ class Sides:
         self._table = session.namespace.table(statement.table)
         self._params = params
         self._rows: Loan | None = None
+        self.sample: str | None = None
         self._reads_pipe = False
         node = self._parse()
         alias = self._alias(node["from_table"]) if node else None
@@ -115,9 +119,10 @@ class Sides:
         rows = link.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
         source = replace(unread, columns=tuple(dict(link.columns(f"FROM {rows.name}") or ())))
         [(count,)] = link.run(f"SELECT count(*) FROM {rows.name}")
+        self._rows, self.sample = rows, f"{rows.name} AS {source.qualifier}"
         if count <= _SMALL_ROWS or prepared.reads_pipe:
-            self._rows, self.routes = rows, prepared.routes
-            return replace(source, item=f"{rows.name} AS {source.qualifier}")
+            self.routes = prepared.routes
+            return replace(source, item=self.sample)
         if not self._joins_twice:
             return source
         opening = f"{source.ctes}\n," if source.ctes else "WITH"
