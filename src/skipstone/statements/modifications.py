@@ -92,11 +92,11 @@ def _modify(
         if prepared.shape.unclear:
             target = stack.enter_context(_copied(session, prepared, target))
             query = changes_query(statement, target, source)
+        is_small = source is None and _is_small(prepared)
         if statement.verb == "DELETE" and not returning:
-            dead = _ids(link, query, used)[0]
+            dead = _ids(link, query, is_small, used)[0]
             count = len(dead)
         else:
-            is_small = source is None and _is_small(prepared)
             dead, count, returned = take_changes(link, query, statement, rows, params, is_small)
     add_rows(statement.verb, rows, dead)
     routes = [*sides.routes, *prepared.routes]
@@ -114,7 +114,7 @@ def take_changes(
         else:
             changes = stack.enter_context(link.scratch_table())
             link.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
-        dead, count = _deduplicate(link, changes)
+        dead, count = _deduplicate(link, changes, is_small)
         _write(link, changes, rows, count)
         return dead, count, _returned(link, changes, statement, rows.table, params)
 
@@ -128,10 +128,16 @@ def _may_make_keys(statement: Modification, table: Table) -> bool:
     )
 
 
-def _ids(link: Link, changes: str, params: Params = None) -> tuple[BitMap64, int, int]:
+def _ids(
+    link: Link, changes: str, is_small: bool, params: Params = None
+) -> tuple[BitMap64, int, int]:
     """The ids that die, how often they are named, and the number of changes that name none."""
     ids, mentions, inserts = BitMap64(), 0, 0
-    for batch in link.batches(f"SELECT {ROW} FROM ({changes})", params):
+    query = f"SELECT {ROW} FROM ({changes})"
+    # A stream takes longer to set up than a few rows take to fetch.
+    for batch in (
+        link.arrow(query, params).to_batches() if is_small else link.batches(query, params)
+    ):
         column = batch.column(0)
         named = column.drop_null() if column.null_count else column
         ids |= id_set(named.to_numpy())
@@ -139,9 +145,9 @@ def _ids(link: Link, changes: str, params: Params = None) -> tuple[BitMap64, int
     return ids, mentions, inserts
 
 
-def _deduplicate(link: Link, changes: str) -> tuple[BitMap64, int]:
+def _deduplicate(link: Link, changes: str, is_small: bool) -> tuple[BitMap64, int]:
     """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
-    dead, mentions, inserts = _ids(link, f"FROM {changes}")
+    dead, mentions, inserts = _ids(link, f"FROM {changes}", is_small)
     if mentions > len(dead):
         place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
         later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {place} > 1"
