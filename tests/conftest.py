@@ -14,6 +14,7 @@ import skipstone
 from skipstone.store.roots import write_key_file
 
 # With SKIPSTONE_BACKEND=s3,postgres,key, or some of those, each lake of a test is such a one.
+# With pgbouncer, the catalog is in PostgreSQL, behind that pooler.
 # With warehouse among them, all that can run on workers does; with nodes, Ray has two.
 # With server, it is an account of a server, to which the test logs in as an admin.
 BACKEND = set(filter(None, os.environ.get("SKIPSTONE_BACKEND", "").split(",")))
@@ -28,12 +29,23 @@ def moto():
         yield server
 
 
+def require(program, name):
+    if program is None:
+        assert "CI" not in os.environ, f"{name} is not installed"
+        pytest.skip(f"{name} is not installed")
+
+
 @pytest.fixture(scope="session")
 def postgres():
-    if servers.postgres_programs() is None:
-        assert "CI" not in os.environ, "PostgreSQL is not installed"
-        pytest.skip("PostgreSQL is not installed")
+    require(servers.postgres_programs(), "PostgreSQL")
     with closing(servers.Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres):
+    require(servers.pgbouncer_program(), "PgBouncer")
+    with closing(servers.PgBouncer(postgres)) as server:
         yield server
 
 
@@ -88,6 +100,8 @@ def _backend(request, monkeypatch, tmp_path):
             found["location"] = f"s3://{bucket}/lake"
             found |= {"storage_options": fixture("moto").options()}
             found["catalog"] = f"sqlite:///{folder}.db"
+        if "pgbouncer" in BACKEND:
+            found["catalog"] = fixture("postgres").new_url(fixture("pgbouncer").port)
         return found | ({"catalog": fixture("postgres").new_url()} if "postgres" in BACKEND else {})
 
     @cache

@@ -17,7 +17,6 @@ static void copy_entries(const char *path, FILE *out) {
     closedir(folder);
 }
 
-/* Through the caller's own descriptor: closing another would release SQLite's locks. */
 static void copy_bytes(int fd, FILE *out) {
     char bytes[1 << 16];
     ssize_t count;

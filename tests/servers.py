@@ -1,4 +1,4 @@
-"""Real servers on loopback: moto for S3 and KMS, PostgreSQL, and Ray."""
+"""Real servers on loopback: moto for S3 and KMS, PostgreSQL, PgBouncer and Ray."""
 
 import glob
 import os
@@ -32,6 +32,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def wait_for_port(process, port):
+    while process.poll() is None:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        time.sleep(0.05)
+
+
 class Moto:
     def __init__(self):
         self.port = free_port()
@@ -41,10 +48,7 @@ class Moto:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
         )
-        while self._process.poll() is None:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-                break
-            time.sleep(0.05)
+        wait_for_port(self._process, self.port)
         self.s3, self.kms = self._client("s3"), self._client("kms")
 
     def options(self, url=None):
@@ -100,6 +104,18 @@ class Postgres:
         self._stop()
         self._start()
 
+    def make_standby(self):
+        """A copy of the server as it is now, which gets no later commit."""
+        source = f"host=127.0.0.1 port={self.port} user=skipstone password={PASSWORD}"
+        self._run("pg_basebackup", "-d", source, "-D", "standby", "--checkpoint=fast", "--no-sync")
+
+    def fail_over(self):
+        """The standby takes the server's place, at the same address."""
+        self._stop()
+        shutil.rmtree(f"{self._folder}/data")
+        os.rename(f"{self._folder}/standby", f"{self._folder}/data")
+        self._start()
+
     def holds(self, text):
         """Whether any file of the server has it, its write-ahead log included."""
         return subprocess.run(["grep", "-rqaF", text, f"{self._folder}/data"]).returncode == 0
@@ -118,6 +134,36 @@ class Postgres:
     def _run(self, program, *arguments):
         command = [f"{postgres_programs()}/{program}", *arguments]
         subprocess.run(command, cwd=self._folder, user=self._user, check=True, capture_output=True)
+
+
+def pgbouncer_program():
+    return shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+
+
+class PgBouncer:
+    """In transaction mode. Its two connections to the server take turns."""
+
+    def __init__(self, postgres):
+        self.port, self._folder = free_port(), Path(tempfile.mkdtemp(prefix="pgbouncer-"))
+        self._folder.chmod(0o755)
+        (self._folder / "users").write_text(f'"skipstone" "{PASSWORD}"')
+        settings = {
+            "listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": "",
+            "auth_type": "scram-sha-256", "auth_file": "users", "pool_mode": "transaction",
+            "default_pool_size": 2, "server_round_robin": 1,
+        }  # fmt: skip
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        lines += (f"{name} = {value}" for name, value in settings.items())
+        (self._folder / "settings").write_text("\n".join(lines))
+        user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        command = [pgbouncer_program(), "--quiet", "settings"]
+        self._process = subprocess.Popen(command, cwd=self._folder, user=user)
+        wait_for_port(self._process, self.port)
+
+    def close(self):
+        self._process.kill()
+        self._process.wait()
+        shutil.rmtree(self._folder)
 
 
 class RayCluster:

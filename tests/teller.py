@@ -2,15 +2,22 @@
 
 `python teller.py LAKE` forks a teller for each number on standard input, and prints its process
 id. So a new one starts without importing anything. TELLER_OPTIONS may have, as JSON, further
-arguments for `connect`.
+arguments for `connect`. As it writes, a teller also forks, copies the lake's folder, and opens and
+closes other connections.
 """
 
+import gc
 import json
 import os
 import random
+import shutil
 import signal
 import sys
+import tempfile
+import threading
+import time
 from contextlib import suppress
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute
@@ -32,11 +39,39 @@ def open_bank(db):
     db.sql("CREATE TABLE transfers (id BIGINT, source INT, target INT, amount INT)")
 
 
+def copy_folder(lake, options):
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(lake)) as backup, suppress(shutil.Error):
+        shutil.copytree(lake, backup, dirs_exist_ok=True)
+
+
+def fork(lake, options):
+    """The child opens and closes a connection, collects what it has inherited, and ends."""
+    if os.fork() == 0:
+        visit(lake, options)
+        gc.collect()
+        sys.exit()
+
+
+def visit(lake, options):
+    with skipstone.connect(lake, **options) as other, suppress(skipstone.ConflictError):
+        assert other.sql("SELECT count(*) FROM checking").fetchone() == (ACCOUNTS,)
+
+
+def keep_reading_the_catalog(lake):
+    """Each close drops the process's POSIX locks on that file, also within a transaction."""
+    while True:
+        for path in Path(lake).glob("skipstone.db*"):
+            with suppress(FileNotFoundError):
+                path.open("rb").close()
+        time.sleep(0.002)
+
+
 def work(lake, number):
     rng = random.Random(number)
     policy._LOG_ENTRIES = 8  # so that many kills fall into a flush or a merge
-    options = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
-    db = skipstone.connect(lake, threads=1, **json.loads(options))
+    given = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
+    db = skipstone.connect(lake, **(options := json.loads(given) | {"threads": 1}))
+    threading.Thread(target=keep_reading_the_catalog, args=[lake], daemon=True).start()
     for id_ in range(number * 10**6, (number + 1) * 10**6):
         source, target, amount = rng.randrange(ACCOUNTS), rng.randrange(ACCOUNTS), rng.randint(1, 9)
         with suppress(skipstone.ConflictError):
@@ -46,6 +81,8 @@ def work(lake, number):
                 db.sql("INSERT INTO savings VALUES (?, ?, NULL, ?)", [target, amount, memo])
                 db.sql("INSERT INTO transfers VALUES (?, ?, ?, ?)", [id_, source, target, amount])
             os.write(1, b"done %d\n" % id_)
+        if rng.random() < 0.2 and os.path.isdir(lake):
+            rng.choice([copy_folder, fork, visit])(lake, options)
         if rng.random() < 0.03:
             with suppress(skipstone.ConflictError):
                 db.sql(rng.choice(["OPTIMIZE", "VACUUM RETAIN 0 SECONDS"]))

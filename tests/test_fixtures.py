@@ -10,11 +10,15 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import sqlalchemy as sa
 from endpoint import Server
 from format_reader import Reader, read_key_file
 
 import skipstone
 from skipstone.catalog import passwords
+from skipstone.catalog.connection import Connection
+from skipstone.catalog.tables import FORMAT_VERSION
+from skipstone.store.place import Place
 
 pytestmark = pytest.mark.plain_folder
 
@@ -31,9 +35,9 @@ class Unpacked:
         if not self.key:
             relocate(self.lake, f"{self.answers['made_in']}/outside", str(folder / "outside"))
 
-    def connect(self, account):
+    def connect(self, account, **options):
         key = self.key and f"file:{self.key}"
-        db = skipstone.connect(self.lake, account=account, key=key, threads=1)
+        db = skipstone.connect(self.lake, account=account, key=key, threads=1, **options)
         db.sql("SET TimeZone = 'UTC'")
         return db
 
@@ -109,7 +113,82 @@ def compare_definitions(db, expected):
             db.sql(refusal["sql"])
 
 
-def test_the_format_page_is_enough_to_read_an_old_lake(old):
+def format_versions(folder):
+    """Those of the marker and of the catalog."""
+    with closing(sqlite3.connect(folder / "skipstone.db")) as catalog:
+        [(version,)] = catalog.execute("SELECT format_version FROM lake")
+    return json.loads((folder / "skipstone.json").read_text())["format_version"], version
+
+
+def test_a_read_only_connection_reads_an_old_lake_as_it_is(old):
+    before, expected = format_versions(old.lake), old.answers["accounts"]["default"]
+    with old.connect("default", read_only=True) as reader:
+        for answer in expected["past"] + expected["latest"]:
+            old.compare(reader, answer)
+        grants = reader.sql("SHOW GRANTS").fetchall()
+        assert format_versions(old.lake) == before
+        with old.connect("default") as writer:
+            assert writer.sql("SHOW GRANTS").fetchall() == grants
+        with pytest.raises(skipstone.OperationalError, match="upgraded the lake, connect again"):
+            reader.sql("SELECT 1")
+    assert format_versions(old.lake) == (FORMAT_VERSION, FORMAT_VERSION)
+
+
+def test_an_upgrade_that_is_cut_short_is_finished_later(tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("the power is gone")
+
+    old = Unpacked("format-1-plain", tmp_path)
+    for owner, step, left in [
+        (Connection, "create", (1, 1)),
+        (Place, "replace_identity", (1, FORMAT_VERSION)),
+    ]:
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="power"):
+            patch.setattr(owner, step, fail)
+            old.connect("default")
+        assert format_versions(old.lake) == left
+    with old.connect("default") as db:
+        assert db.check() == []
+    assert format_versions(old.lake) == (FORMAT_VERSION, FORMAT_VERSION)
+
+
+@pytest.mark.thorough
+def test_an_old_catalog_in_postgres_is_read_and_upgraded(old, postgres):
+    url, expected = postgres.new_url(), old.answers["accounts"]["default"]
+    move_to_postgres(old.lake / "skipstone.db", url)
+    for read_only in (True, False):
+        with old.connect("default", catalog=url, read_only=read_only) as db:
+            for answer in expected["past"] + expected["latest"]:
+                old.compare(db, answer)
+            compare_definitions(db, expected | {"refusals": []})
+    with old.connect("default", catalog=url) as db:
+        for sql in expected["writes"]:
+            db.sql(sql)
+        for answer in expected["after_writes"]:
+            old.compare(db, answer)
+
+
+def move_to_postgres(file, url):
+    """Both kinds of catalog have the same tables."""
+    url, tables = sa.make_url(url).set(drivername="postgresql+psycopg"), sa.MetaData()
+    source = sa.create_engine(f"sqlite:///{file}", poolclass=sa.NullPool)
+    target = sa.create_engine(url.difference_update_query(["schema"]), poolclass=sa.NullPool)
+    with source.connect() as old, target.begin() as new:
+        tables.reflect(old)
+        new.exec_driver_sql("CREATE SCHEMA {0}; SET search_path = {0}".format(url.query["schema"]))
+        for table in tables.sorted_tables:
+            for column in table.columns:
+                column.type = column.type.as_generic()
+            table.create(new)
+            if rows := old.execute(table.select()).mappings().all():
+                new.execute(table.insert(), rows)
+    file.unlink()
+
+
+@pytest.mark.parametrize("is_upgraded", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_the_format_page_is_enough_to_read_an_old_lake(old, is_upgraded):
+    for account in old.answers["accounts"] if is_upgraded else ():
+        old.connect(account).close()
     with ExitStack() as stack:
         default = stack.enter_context(closing(Reader(old.lake, old.key and read_key_file(old.key))))
         for account, expected in old.answers["accounts"].items():

@@ -3,7 +3,9 @@
 import itertools
 import traceback
 from contextlib import closing
+from urllib.parse import quote
 
+import psycopg
 import pytest
 from proxies import TcpProxy
 from servers import PASSWORD, free_port
@@ -39,6 +41,10 @@ def test_statements_take_few_round_trips(db, proxy):
 @pytest.mark.parametrize("fault", ["drop", "lose", "hang"])
 @pytest.mark.parametrize("sql", ["INSERT INTO t VALUES (1)", "INSERT INTO t FROM range(5000)"])
 def test_a_connection_lost_at_any_message_neither_loses_nor_doubles(db, proxy, fault, sql):
+    lose_each_message_in_turn(db, proxy, fault, sql)
+
+
+def lose_each_message_in_turn(db, proxy, fault, sql):
     added = 1 if "VALUES" in sql else 5000
     for at in itertools.count():
         messages, [(before,)] = itertools.count(), db.sql("SELECT count(*) FROM t").fetchall()
@@ -113,3 +119,45 @@ def test_any_text_can_be_a_name_or_a_bound(db):
     assert db.sql("OPTIMIZE; FROM v").fetchall() == [("\0%(x)s",)]
     assert db.sql("FROM v WHERE s = ?", ["\0"]).fetchall() == []
     assert db.sql("SHOW QUERIES").fetchall()
+
+
+def test_lakes_behind_a_pooler_stay_apart(tmp_path, postgres, pgbouncer):
+    """Each transaction may get another session, which other clients have used."""
+    url, plain = postgres.new_url(pgbouncer.port), postgres.new_url(pgbouncer.port)
+    odd = url.replace("schema=", "schema=" + quote('A "b".%s %(c)s'))
+    with (
+        skipstone.connect(tmp_path / "a", catalog=odd) as a,
+        skipstone.connect(tmp_path / "b", catalog=plain) as b,
+        skipstone.connect(tmp_path / "b", catalog=plain, read_only=True) as reader,
+        psycopg.connect(url.partition("?")[0], autocommit=True) as stranger,
+    ):
+        for db in (a, b):
+            db.sql("CREATE TABLE t (n INT PRIMARY KEY)")
+        for n in range(12):
+            a.sql("INSERT INTO t VALUES (?)", [n])
+            assert reader.sql("SELECT count(*) FROM t").fetchone() == (n,)
+            stranger.execute("DISCARD ALL" if n % 2 else "SET search_path = public")
+            b.sql("INSERT INTO t VALUES (?)", [100 + n])
+        a.sql("CREATE ACCOUNT other; OPTIMIZE; VACUUM RETAIN 0 SECONDS")
+        assert a.sql("SELECT min(n), max(n), count(*) FROM t").fetchone() == (0, 11, 12)
+        assert b.sql("SELECT min(n), max(n), count(*) FROM t").fetchone() == (100, 111, 12)
+        assert a.check() == b.check() == []
+        for _ in range(2):
+            left = stranger.execute("""
+                SELECT name FROM pg_prepared_statements
+                UNION SELECT name FROM pg_settings WHERE source = 'session'
+            """)
+            assert {name for (name,) in left} <= {"search_path", "application_name"}
+
+
+@pytest.mark.parametrize("fault", ["drop", "lose", "hang"])
+@pytest.mark.thorough
+def test_a_connection_to_a_pooler_that_is_lost_neither_loses_nor_doubles(
+    lake, postgres, pgbouncer, fault
+):
+    with (
+        closing(TcpProxy(pgbouncer.port)) as proxy,
+        skipstone.connect(lake, catalog=postgres.new_url(proxy.port)) as db,
+    ):
+        db.sql("CREATE TABLE t (n INT)")
+        lose_each_message_in_turn(db, proxy, fault, "INSERT INTO t VALUES (1)")

@@ -51,7 +51,7 @@ def test_a_transaction_sees_one_version_and_its_own_changes(db, other):
     listed = "SELECT list(table_name ORDER BY 1) FROM information_schema.tables"
     assert sorted(rows(db, listed)[0][0]) == ["mine", "t", "v"]
     assert sorted(other(listed)[0][0]) == ["old", "theirs"]
-    version = db.version
+    version = other("SHOW HISTORY")[0][0]
     db.sql("COMMIT")
     assert db.version == version + 1
     assert other("SELECT (SELECT sum(id) FROM main.old), sum(c) FROM s.v") == [(10, 4)]
@@ -277,3 +277,17 @@ def test_a_reader_does_not_wait_for_work_on_temporary_tables(db, monkeypatch):
         assert rows(db, "CREATE TABLE u AS FROM t; SELECT count(*) FROM u") == [(4,)]
         assert not slow.done()
         done.set()
+
+
+def test_the_version_is_the_one_that_a_transaction_reads(db, lake):
+    """So a position that is saved in a transaction skips no commit."""
+    with skipstone.connect(lake) as other, db.cursor() as own, db.cursor() as joining:
+        db.sql("CREATE TABLE feed (n INT)")
+        start = db.version
+        own.execute("BEGIN")
+        other.sql("INSERT INTO feed VALUES (1)")
+        with db.transaction():
+            other.sql("INSERT INTO feed VALUES (2)")
+            db.sql("INSERT INTO feed VALUES (3)")
+            assert (own.version, db.version, joining.version) == (start, start + 1, start + 1)
+        assert (own.version, db.version, joining.version) == (start, start + 3, start + 3)

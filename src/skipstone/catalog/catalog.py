@@ -63,11 +63,12 @@ class Catalog:
     def snapshot(self) -> Snapshot:
         """The latest version."""
         with self.database.connect() as connection:
-            if connection.value(_STAMP) == (head := self._head).stamp:
-                return head.snapshot
-        with self._lock:
-            self._head = self.database.read(lambda c: self._catch_up(c, self._head))
-            return self._head.snapshot
+            stamp, head = connection.value(_STAMP), self._head
+        if stamp != head.stamp:
+            with self._lock:
+                head = self._head = self.database.read(lambda c: self._catch_up(c, self._head))
+        self.history.note_latest(head.snapshot.version)
+        return head.snapshot
 
     def commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
         """Store what `decide` makes of the latest snapshot. It runs under the write lock."""

@@ -28,10 +28,13 @@ _FIRST_AFTER = _past.with_only_columns(sa.func.min(_history.c.version)).where(
     _history.c.time > _time
 )
 _vote = sa.case((_commits.c.time <= _time, 1), else_=-1)
-_votes = sa.select(_by_version, sa.func.sum(_vote).over(order_by=_by_version).label("n")).subquery()
+_votes = sa.select(_commits, sa.func.sum(_vote).over(order_by=_by_version).label("n")).subquery()
 _MOST_VOTED = (
-    sa.select(_votes.c.version).where(_votes.c.n > 0).order_by(_votes.c.n.desc(), _votes.c.version)
-).limit(1)
+    sa.select(_votes.c.version)
+    .where(_votes.c.n > 0)
+    .order_by(_votes.c.n.desc(), _votes.c.time.desc())
+    .limit(1)
+)
 _highest = sa.func.max(_commits.c.time).over(order_by=_by_version)
 _running = sa.select(_commits, _highest.label("highest")).subquery()
 _LAST_SURELY_OLD = sa.select(sa.func.max(_running.c.version)).where(
@@ -52,8 +55,9 @@ def after(previous: int) -> int:
 def version_at(connection: Connection, moment: int) -> int:
     """The version that was the latest at that moment, or 0.
 
-    Where times are out of order, it is the one that the most commits agree with. With the times
-    10, 99, 12, 13, 14, the version at 13 is the fourth; and with 10, 11, 2, 13, at 10 the first.
+    Where times are out of order, it is the one that the most commits agree with, and among equals
+    the nearest. With the times 10, 99, 12, 13, the version at 12 is the third; and with the times
+    10, 11, 2, 13, the version at 10 is the first.
     """
     values = {"time": moment, "now": max(moment, now())}
     last: int = connection.value(_LAST_NOT_AFTER, **values) or 0

@@ -89,6 +89,9 @@ class Connection(ABC):
         sql, constants = self._compiled(statement)
         self._write(sql, [constants | record for record in records])
 
+    def check_usable(self) -> None:  # noqa: B027
+        """Before each use: raise if the connection no longer reaches the lake's catalog."""
+
     def create(self, table: sa.Table) -> None:
         self.run(sa.schema.CreateTable(table))
         for index in table.indexes:

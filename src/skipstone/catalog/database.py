@@ -17,6 +17,7 @@ from skipstone.catalog.connection import (
     Record,
     Server,
 )
+from skipstone.catalog.pool import Pool
 from skipstone.catalog.sqlite import Sqlite
 from skipstone.errors import (
     AccessError,
@@ -67,14 +68,11 @@ class Database:
         self.keyring: Keyring | None = None
         self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
         self._server = server
-        self._idle: list[Connection] = []
-        self._is_closed = False
+        self._pool = Pool(server)
         self._write_lock = threading.Lock()
 
     def close(self) -> None:
-        self._is_closed = True
-        while self._idle:
-            self._idle.pop().close()
+        self._pool.close()
 
     def destroy(self) -> None:
         self.close()
@@ -83,20 +81,16 @@ class Database:
     @contextmanager
     def connect(self) -> Iterator[Connection]:
         """Each statement is a transaction of its own. One that is begun and left is undone."""
-        with self._noticing_an_upgrade(), self._server.explained():
-            try:
-                connection = self._idle.pop()
-            except IndexError:
-                connection = self._server.connect()
-            connection.unseal = self.keyring.unseal if self.keyring else None
-            connection.translate = self.translate
-            try:
+        try:
+            with self._server.explained(), self._pool.borrow() as connection:
+                connection.unseal = self.keyring.unseal if self.keyring else None
+                connection.translate = self.translate
                 yield connection
-            finally:
-                connection.rollback()
-                self._idle.append(connection)
-                if self._is_closed:
-                    self.close()
+        except CorruptionError as error:
+            if not self.translate:
+                raise
+            hint = "If another program has just upgraded the lake, connect again."
+            raise CorruptionError(f"{error} {hint}") from None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -140,17 +134,6 @@ class Database:
         if self.keyring is None:
             return record | {"key_id": None, "sealed": None}
         return self.keyring.seal(connection, table, record, owner_id)
-
-    @contextmanager
-    def _noticing_an_upgrade(self) -> Iterator[None]:
-        try:
-            yield
-        except CorruptionError as error:
-            if self.translate:
-                raise CorruptionError(
-                    f"{error} If another program has just upgraded the lake, connect again."
-                ) from None
-            raise
 
 
 def _repeated(

@@ -58,6 +58,7 @@ class Writes(NamedTuple):
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
+        self._seen = 0, commit_times.FOREVER
         self._read = lru_cache(maxsize=8)(self._read_table)
 
     def lines(self, up_to: int, owner_id: str | None) -> list[Record]:
@@ -75,9 +76,14 @@ class History:
             rows = connection.run(_WRITES, time=time)
         return {row.pop("owner_id"): Writes(*map(int, row.values())) for row in rows}
 
+    def note_latest(self, version: int) -> None:
+        """This version exists by now, whatever time its writer's clock has given it."""
+        self._seen = version, commit_times.now()
+
     def version_at(self, time: int) -> int:
+        seen, seen_at = self._seen
         with self._database.connect() as connection:
-            return commit_times.version_at(connection, time)
+            return max(commit_times.version_at(connection, time), seen if seen_at <= time else 0)
 
     def horizon(self, table_id: str) -> int:
         """The table's first version that VACUUM has left."""

@@ -17,6 +17,7 @@ from skipstone.catalog.database import Database
 from skipstone.catalog.tables import leases
 from skipstone.errors import OperationalError
 from skipstone.model.names import new_id
+from skipstone.store.interrupts import check_interrupt, uninterrupted
 
 LEASE_SECONDS = 6.0
 _RENEWALS = 3
@@ -40,6 +41,7 @@ def lease(database: Database, work: str, patience: float = 0) -> Iterator[bool]:
         if time.monotonic() >= deadline:
             yield False
             return
+        check_interrupt()
         time.sleep(_PAUSE_SECONDS)
     done = threading.Event()
     threading.Thread(target=_renew, args=(database, holder, done), daemon=True).start()
@@ -47,7 +49,7 @@ def lease(database: Database, work: str, patience: float = 0) -> Iterator[bool]:
         yield True
     finally:
         done.set()
-        with suppress(OperationalError), database.writing() as connection:
+        with suppress(OperationalError), uninterrupted(), database.writing() as connection:
             connection.write(_RELEASE, [{"id": holder}])
 
 

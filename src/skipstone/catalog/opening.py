@@ -40,10 +40,10 @@ def open_database(place: Place, url: str | None, root: RootKey | None, read_only
     database = Database(server)
     try:
         lake = _lake_of(database, server)
-        if marker is None and lake and lake["is_placed"]:
-            marker = place.identity()  # another process may just have made it
-        elif marker is None:
+        if marker is None:
             lake = lake or _create(database, place, root)
+            if lake["is_placed"]:
+                marker = place.identity()  # another process may just have made it
         if lake is None or (marker is None and lake["is_placed"]):
             raise _mismatch(place, database, lake, marker, url is None)
         identity = Identity(lake["uuid"], lake["format_version"], bool(lake["is_encrypted"]))

@@ -1,8 +1,11 @@
-"""A catalog in SQLite."""
+"""A catalog in SQLite, in WAL mode."""
 
+from __future__ import annotations
+
+import os
 import shutil
 import sqlite3
-import time
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +13,7 @@ from typing import Any
 
 from sqlalchemy.dialects import sqlite
 
+from skipstone.catalog import sqlite_host
 from skipstone.catalog.connection import (
     LOCK_TIMEOUT_SECONDS,
     Connection,
@@ -17,41 +21,39 @@ from skipstone.catalog.connection import (
     Record,
     UnknownOutcomeError,
 )
+from skipstone.catalog.sqlite_locks import Locks, wait_until
+from skipstone.catalog.sqlite_wal import check_log
 from skipstone.errors import AccessError, CorruptionError, OperationalError
+from skipstone.store.disk import explained as file_errors_explained
+from skipstone.store.forks import never_destroy_in_forks
 
-_LONGEST_PAUSE = 0.004
+_BUSY_SECONDS = 0.1
+_CLOSING_SECONDS = 1
 _LITTLE_SPACE = 64 << 10
 _DIALECT = sqlite.dialect(paramstyle="named")
+
+_open: weakref.WeakSet[_Connection] = weakref.WeakSet()
+_inherited_inodes: set[int] = set()
 
 
 class Sqlite:
     def __init__(self, path: Path, read_only: bool) -> None:
         self.name = str(path)
         self._path, self._read_only = path, read_only
+        self._may_create = not read_only
 
     def may_exist(self) -> bool:
         return self._path.exists()
 
     def connect(self) -> Connection:
-        if not self._read_only:
-            with suppress(OSError):  # it is there, or SQLite will say what is wrong
-                self._path.touch(0o660, exist_ok=False)  # SQLite's own would let everyone read
-        driver = sqlite3.connect(
-            f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rwc'}",
-            uri=True,
-            timeout=LOCK_TIMEOUT_SECONDS,
-            isolation_level=None,
-            check_same_thread=False,
-        )
-        try:
-            driver.execute("PRAGMA synchronous = FULL")
-        except BaseException:
-            driver.close()
-            raise
-        return _Connection(driver)
+        with file_errors_explained("open the catalog", self._path):
+            if self._may_create and not self._path.exists():
+                self._path.touch(0o660)  # SQLite's own would let everyone read
+            self._may_create = False
+            return _Connection(self._path.resolve(), self._read_only)
 
     def destroy(self) -> None:
-        for ending in ("", "-wal", "-shm"):
+        for ending in ("", "-wal", "-shm", "-host"):
             Path(f"{self._path}{ending}").unlink(missing_ok=True)
 
     @contextmanager
@@ -76,12 +78,61 @@ class Sqlite:
 
 
 class _Connection(Connection):
-    def __init__(self, driver: sqlite3.Connection) -> None:
+    def __init__(self, path: Path, read_only: bool) -> None:
         super().__init__(_DIALECT)
-        self._driver, self._cursor = driver, driver.cursor()
+        self._path, self._locks = path, Locks(path)
+        # If it is just dropped, SQLite closes first, and so leaves the log to the next connection.
+        self._parts: list[sqlite3.Connection | Locks] = [self._locks]
+        self._close_parts = weakref.finalize(self, _close_all, self._parts)
+        self._close_parts.atexit = False
+        try:
+            with self._locks.opening():
+                self._check_before_opening()
+                self._driver = self._open(read_only)
+        except BaseException:
+            self._close_parts()
+            raise
+        _open.add(never_destroy_in_forks(self))
+
+    def _check_before_opening(self) -> None:
+        if self._locks.inode in _inherited_inodes:
+            raise OperationalError(
+                f'This process was forked during a transaction on the catalog "{self._path}", and '
+                "so cannot use it. Start the process in another way, such as by spawning."
+            )
+        sqlite_host.claim(self._path, is_in_use := self._locks.is_in_use())
+        self._locks.check_others()
+        if not is_in_use:
+            check_log(self._path)
+
+    def _open(self, read_only: bool) -> sqlite3.Connection:
+        driver = sqlite3.connect(
+            f"{self._path.as_uri()}?mode={'ro' if read_only else 'rw'}",
+            uri=True,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        self._parts.append(driver)
+        self._cursor = driver.cursor()
+        self._when_free("PRAGMA synchronous = FULL")
+        # Erased values and destroyed keys must not linger in free space. Builds differ in this.
+        self._when_free("PRAGMA secure_delete = ON")
+        if self._locks.may_write and not read_only:
+            if self._when_free("PRAGMA page_count") == [(0,)]:
+                self._when_free("PRAGMA auto_vacuum = INCREMENTAL")  # so that the file can shrink
+            self._when_free("PRAGMA journal_mode = WAL")
+        self._when_free("PRAGMA schema_version")  # the first read opens the log
+        self._locks.join()
+        return driver
+
+    def check_usable(self) -> None:
+        self._locks.check_files()
 
     def _execute(self, sql: str, values: Record) -> Found:
-        rows = self._cursor.execute(sql, values).fetchall()
+        if not self._locks.in_transaction:
+            self._locks.begin_reading()  # until the rollback that ends each loan
+        rows = self._when_free(sql, values)
         return [column[0] for column in self._cursor.description] if rows else [], rows
 
     def _write(self, sql: str, records: Sequence[Record]) -> None:
@@ -91,56 +142,84 @@ class _Connection(Connection):
         self._cursor.execute("BEGIN")
 
     def begin_writing(self, patience: float) -> None:
-        """SQLite's own wait for the lock ignores Ctrl-C, and its long pauses starve a process."""
-        if self.unseal:  # a key that is destroyed must not linger in a free page
-            self._cursor.execute("PRAGMA secure_delete = ON")
-        self._cursor.execute("PRAGMA busy_timeout = 0")
-        try:
-            _when_free(self._cursor, "BEGIN IMMEDIATE", patience)
-        finally:
-            self._cursor.execute(f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}")
+        self._locks.begin_writing(patience)
+        self._when_free("BEGIN IMMEDIATE", patience=patience)
 
     def commit(self) -> None:
         self._driver.commit()
 
     def rollback(self) -> None:
-        self._driver.rollback()
+        try:
+            self._driver.rollback()
+        finally:
+            self._locks.end_transaction()
 
     def close(self) -> None:
-        self._driver.close()
+        """The last connection to close moves the log into the database, and deletes it."""
+        _open.discard(self)
+        try:
+            with suppress(OperationalError, OSError), self._locks.opening(_CLOSING_SECONDS):
+                self._locks.check_files()
+                self._locks.leave()
+                self._driver.close()
+                if not self._locks.is_in_use():
+                    sqlite_host.release(self._path)
+        finally:
+            self._close_parts()
+
+    def disown(self) -> None:
+        """In a fork. SQLite would share this connection's state with the child's own ones."""
+        _inherited_inodes.add(self._locks.inode)
+        self._locks.close()  # or the locks would outlive the parent
 
     def has_tables(self) -> bool:
         return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = 'lake'", {})[1])
 
     def prepare_new(self) -> None:
-        """Let the file shrink, and switch to the write-ahead log, in which readers never wait."""
-        _when_free(self._cursor, "PRAGMA auto_vacuum = INCREMENTAL")
-        _when_free(self._cursor, "PRAGMA journal_mode = WAL")
+        """Opening has done that."""
 
     def give_back_space(self) -> None:
         """The log stays as it is if a reader is using it just then."""
-        self._cursor.executescript(
-            "PRAGMA incremental_vacuum; PRAGMA busy_timeout = 100; PRAGMA wal_checkpoint(TRUNCATE);"
-            f"PRAGMA busy_timeout = {LOCK_TIMEOUT_SECONDS * 1000}"
-        )
+        self._locks.begin_writing(LOCK_TIMEOUT_SECONDS)
+        self._cursor.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
 
     def damage(self) -> list[str]:
-        return [text for (text,) in self._cursor.execute("PRAGMA integrity_check") if text != "ok"]
+        return [text for (text,) in self._execute("PRAGMA integrity_check", {})[1] if text != "ok"]
+
+    def _when_free(
+        self, sql: str, values: Record | tuple[()] = (), patience: float = LOCK_TIMEOUT_SECONDS
+    ) -> list[Any]:
+        """Run a statement. Another program, such as SQLite's shell, may have SQLite's own locks."""
+        rows: list[Any] = []
+
+        def is_done() -> bool:
+            try:
+                rows[:] = self._cursor.execute(sql, values).fetchall()
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY:
+                    raise
+                return False
+            return True
+
+        if not wait_until(is_done, patience):
+            raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
+        return rows
 
 
-def _when_free(cursor: Any, statement: str, patience: float = LOCK_TIMEOUT_SECONDS) -> None:
-    deadline, pause = time.monotonic() + patience, _LONGEST_PAUSE / 16
-    while True:
-        try:
-            cursor.execute(statement).fetchall()
-            return
-        except sqlite3.OperationalError as error:
-            if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                raise
-        time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+def _close_all(parts: list[sqlite3.Connection | Locks]) -> None:
+    while parts:
+        parts.pop().close()
+
+
+def _disown_all() -> None:
+    """A fork closes the pools' connections first, so these are left only if it could not wait."""
+    while _open:
+        _open.pop().disown()
 
 
 def _code(error: Exception) -> int:
     extended: int = getattr(error, "sqlite_errorcode", 0)
     return extended & 0xFF
+
+
+os.register_at_fork(after_in_child=_disown_all)

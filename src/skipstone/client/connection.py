@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from contextvars import copy_context
+from functools import wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from skipstone.client.backend import Backend, Scope
 from skipstone.client.cursor import Cursor
@@ -20,9 +22,14 @@ from skipstone.model.definitions import Option
 from skipstone.model.names import DEFAULT_ACCOUNT
 from skipstone.sql.script import parse_name
 from skipstone.statements.workspace import Workspace
+from skipstone.store.forks import Owner, never_destroy_in_forks
+from skipstone.store.interrupts import Call
 from skipstone.store.settings import Settings
 
 PathName = str | os.PathLike[str]
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def connect(
@@ -78,18 +85,44 @@ class _Lifeline:
     """It goes when its thread ends, and that thread's transaction is then rolled back."""
 
 
+def _interruptible(
+    method: Callable[Concatenate[Connection, P], T],
+) -> Callable[Concatenate[Connection, P], T]:
+    """Make each run of the method one call, which `Connection.interrupt` stops."""
+
+    @wraps(method)
+    def run(self: Connection, /, *arguments: P.args, **keywords: P.kwargs) -> T:
+        def work() -> T:
+            with call:
+                return method(self, *arguments, **keywords)
+
+        call = Call()
+        try:
+            self._calls.add(call)
+            return copy_context().run(work)  # so that not even Ctrl-C leaves the call current
+        finally:
+            self._calls.discard(call)
+
+    return run
+
+
 class Connection:
-    """May be used from several threads. Outside a transaction, each statement commits by itself."""
+    """A connection to a lake. Outside a transaction, each statement commits by itself.
+
+    Any thread of the process that opened it may use it. In a fork, closing it does nothing, and
+    all else raises InterfaceError.
+    """
 
     def __init__(self, backend: Backend[Any]) -> None:
-        self._backend = backend
+        self._owner, self._owned_backend = Owner(), never_destroy_in_forks(backend)
         self._thread = threading.local()
-        self._release = weakref.finalize(self, backend.release)  # also at exit
+        self._calls: set[Call] = set()
+        self._release = weakref.finalize(self, self._owner.run, backend.release)  # also at exit
 
     @property
     def version(self) -> int:
-        """The lake's latest version. Every commit adds one."""
-        return self._backend.version()
+        """The version that this thread's transaction reads or, outside one, the lake's latest."""
+        return self._backend.version(self._thread_scope())
 
     @property
     def in_transaction(self) -> bool:
@@ -100,6 +133,7 @@ class Connection:
         """Run the statements now, and return the result of the last, which gets the parameters."""
         return self._run_script(self._thread_scope(), text, params)
 
+    @_interruptible
     def write(self, table: str, data: object, mode: str = "append") -> Result:
         """Store a data frame, an Arrow table or stream, or a list of dicts, by column name.
 
@@ -108,7 +142,8 @@ class Connection:
         """
         return Result(self._backend.write(self._thread_scope(), parse_name(table), data, str(mode)))
 
-    def load(self, table: str, *paths: PathName, **options: Option | PathName) -> Result:
+    @_interruptible
+    def load(self, /, table: str, *paths: PathName, **options: Option | PathName) -> Result:
         """Append CSV, TSV, JSON or Parquet files in one commit, with the options of COPY.
 
         A path may be a pattern, a folder, or "-" for standard input. A missing table is created.
@@ -119,6 +154,7 @@ class Connection:
         files, parsed = [os.fspath(path) for path in paths], FileOptions.of(given)
         return Result(self._backend.load(self._thread_scope(), parse_name(table), files, parsed))
 
+    @_interruptible
     def register(self, name: str, data: object) -> None:
         """Let this connection's SQL read a data frame under a name, until DROP VIEW."""
         self._backend.register(name, data)
@@ -128,7 +164,10 @@ class Connection:
 
     def interrupt(self) -> None:
         """From another thread: make the running statements fail, with nothing of them stored."""
-        self._backend.interrupt()
+        backend = self._backend
+        for call in self._calls.copy():
+            call.interrupt()
+        backend.interrupt()
 
     def progress(self) -> float | None:
         """From another thread: the share that is done of a running statement, if it is known.
@@ -137,6 +176,7 @@ class Connection:
         """
         return self._backend.progress()
 
+    @_interruptible
     def compact(
         self,
         table: str | None = None,
@@ -158,6 +198,7 @@ class Connection:
         scope = self._thread_scope()
         return self._backend.compact(scope, database, name, partition or {}, strategy)
 
+    @_interruptible
     def check(self) -> list[str]:
         """Read all of the account, and describe what is damaged. A sound one gives nothing."""
         return self._backend.check()
@@ -170,10 +211,9 @@ class Connection:
         try:
             yield self
         except BaseException:
-            scope.end_if_open(commits=False)
+            self._owner.run(scope.end_if_open, False)
             raise
-        self._backend.check_open()
-        scope.end_if_open(commits=True)
+        self._commit(scope)
 
     def commit(self) -> None:
         """Commit what is open of this thread's transaction and of those that its cursors began."""
@@ -186,13 +226,23 @@ class Connection:
     def close(self) -> None:
         """Open transactions are rolled back. Results that were returned stay readable."""
         self._release.detach()
-        self._backend.close()
+        self._owner.run(self._owned_backend.close)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def _backend(self) -> Backend[Any]:
+        self._owner.check()
+        return self._owned_backend
+
+    @_interruptible
+    def _commit(self, scope: Scope) -> None:
+        self._backend.check_open()
+        scope.end_if_open(commits=True)
 
     def _new_scope(self, for_cursor: bool) -> Scope:
         scope: Scope = self._backend.new_scope(self._thread_scope if for_cursor else None)
@@ -202,19 +252,23 @@ class Connection:
         if not hasattr(self._thread, "scope"):
             self._thread.scope = self._new_scope(for_cursor=False)
             self._thread.lifeline = lifeline = _Lifeline()
-            weakref.finalize(lifeline, self._thread.scope.end_if_open, False).atexit = False
+            end = self._thread.scope.end_if_open
+            weakref.finalize(lifeline, self._owner.run, end, False).atexit = False
         scope: Scope = self._thread.scope
         return scope
 
+    @_interruptible
     def _end_all(self, commits: bool) -> None:
         self._backend.check_open()
         for scope in self._backend.open_scopes():
             if scope.thread is threading.current_thread():
                 scope.end_if_open(commits)
 
+    @_interruptible
     def _run_script(self, scope: Scope, text: str, params: Parameters | None) -> Result:
         return Result(self._backend.sql(scope, _checked(text), exact(params)))
 
+    @_interruptible
     def _run_many(self, scope: Scope, text: str, runs: Iterable[Parameters]) -> int:
         return self._backend.sql_many(scope, _checked(text), [exact(each) for each in runs])
 

@@ -39,6 +39,11 @@ class Cursor:
         self._is_drained = False
         self._is_closed = False
 
+    @property
+    def version(self) -> int:
+        """The version that this cursor's transaction reads or, outside one, the lake's latest."""
+        return self.connection._backend.version(self._scope)
+
     def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
         self._reset()
         result = self._result = self.connection._run_script(self._scope, operation, parameters)
@@ -85,7 +90,7 @@ class Cursor:
     def close(self) -> None:
         """A transaction of its own is rolled back."""
         self._result, self._is_closed = None, True
-        self._scope.end_if_open(commits=False)
+        self.connection._owner.run(self._scope.end_if_open, False)
 
     def __enter__(self) -> Self:
         return self

@@ -22,10 +22,13 @@ from skipstone.errors import AccessError, Error, InterfaceError, OperationalErro
 from skipstone.interop.carriage import in_messages
 from skipstone.model.addresses import is_loopback
 from skipstone.store.disk import explained
+from skipstone.store.forks import ForkUnsafe
+from skipstone.store.interrupts import Stoppable
 
 T = TypeVar("T")
 
 _log = logging.getLogger("skipstone")
+_GRPC = ForkUnsafe("The client for a server")
 _LOGIN_SECONDS = 60
 _PARTING_SECONDS = 2
 _LARGEST_CALL = 8 << 20
@@ -60,6 +63,7 @@ class Line:
         self._aside = ThreadPoolExecutor(1)
         with self._translated():
             roots = _roots(tls_ca) if uses_tls else None
+            _GRPC.use(self)
             self._client = flight.connect(
                 self.location, tls_root_certs=roots, generic_options=_CHANNEL
             )
@@ -77,7 +81,8 @@ class Line:
             rest, items = protocol.split(call)
             return self.upload(protocol.SPLIT, protocol.ITEMS, items, rest=rest)
         action = flight.Action(protocol.ACTION, body)
-        return self._answer(self._patiently(lambda: self._act(action)))
+        with Stoppable(self.interrupt):
+            return self._answer(self._patiently(lambda: self._act(action)))
 
     def upload(
         self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **arguments: object
@@ -92,9 +97,10 @@ class Line:
             try:
                 for part in (part for batch in batches for part in in_messages(batch)):
                     writer.write_batch(part)
-                writer.write_metadata(protocol.MARK)
-                writer.done_writing()
-                reply = self._patiently(replies.read)
+                with Stoppable(self.interrupt):
+                    writer.write_metadata(protocol.MARK)
+                    writer.done_writing()
+                    reply = self._patiently(replies.read)
             except BaseException:
                 with suppress(pa.ArrowException):
                     writer.close()
@@ -126,6 +132,7 @@ class Line:
             with suppress(pa.ArrowException):
                 list(client.do_action(flight.Action("CloseSession", b""), options))
             self._aside.shutdown(wait=False)
+            _GRPC.stop_using(self)
 
     def _log_in(self) -> None:
         options = flight.FlightCallOptions(_LOGIN_SECONDS, headers=self._headers)

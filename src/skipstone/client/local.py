@@ -24,8 +24,9 @@ class Local(Seat):
     def check_open(self) -> None:
         _ = self.workspace
 
-    def version(self) -> int:
-        return self.workspace.lake.catalog.snapshot().version
+    def version(self, scope: Context) -> int:
+        catalog = self.workspace.lake.catalog
+        return catalog.snapshot().version if scope.version is None else scope.version
 
     def sql(self, scope: Context, text: str, params: Params) -> Outcome:
         return dispatch.run_script(self, scope, text, params)
@@ -78,7 +79,7 @@ class Local(Seat):
         return list(problems(workspace.lake, workspace.engine))
 
     def interrupt(self) -> None:
-        self.workspace.interrupt()
+        self.workspace.engine.interrupt_reading()
 
     def progress(self) -> float | None:
         return self.workspace.engine.progress()

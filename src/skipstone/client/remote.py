@@ -76,8 +76,8 @@ class Remote:
     def check_open(self) -> None:
         self.line.check_open()
 
-    def version(self) -> int:
-        return int(self.line.call("version").facts["value"])
+    def version(self, scope: _Scope) -> int:
+        return int(self._call(scope, "version").facts["value"])
 
     def sql(self, scope: _Scope, text: str, params: Params) -> Outcome:
         return self._outcome(self._call(scope, "sql", text=text, params=tagged(params)))

@@ -132,10 +132,6 @@ class Compute(Executor):
         if self._made:
             self._made.hire.record()
 
-    def interrupt(self) -> None:
-        for job in self._made.hire.jobs.copy() if self._made else ():
-            job.is_cancelled = True
-
     def release(self) -> None:
         """`close` without the wait."""
         if self._made:

@@ -21,6 +21,7 @@ from skipstone.errors import OperationalError
 from skipstone.model.names import new_id
 from skipstone.model.warehouse import Warehouse
 from skipstone.plan.tree import UnclearError
+from skipstone.store.interrupts import check_interrupt
 from skipstone.store.outside import is_remote
 
 _LEAST_ROWS = 100_000
@@ -102,8 +103,9 @@ class Job:
 
     def check(self) -> None:
         self.cluster.check_joined()
+        check_interrupt()
         if self.is_cancelled:
-            raise OperationalError("INTERRUPT Error: Interrupted!")
+            raise OperationalError("The connection was closed while the statement ran.")
 
     def run(self, flow: Flow, work: Work, is_apart: bool) -> Done:
         """Each unit counts once: a task's output is taken whole, or not at all."""

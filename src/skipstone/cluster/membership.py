@@ -18,6 +18,7 @@ from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-d
 from skipstone.cluster.head import ON_LOOPBACK, Head
 from skipstone.cluster.tasks import LostError
 from skipstone.errors import OperationalError
+from skipstone.store.forks import ForkUnsafe
 
 _CONNECT_SECONDS = 3
 _JOIN_SECONDS = 15
@@ -27,12 +28,14 @@ _PRINT = ray._private.worker.print_to_stdstream
 _lock = threading.RLock()
 _current: Cluster | None = None
 
+_RAY = ForkUnsafe("Ray")
+
 
 class Cluster:
     """Once it is no longer `is_joined`, a call of Ray's would start another, on every interface."""
 
     def __init__(self, spill_root: Path) -> None:
-        self.members, self.process = 0, os.getpid()
+        self.members = 0
         self._head: Head | None = None
         self._is_borrowed = ray.is_initialized()
         self._environment: dict[str, str | None] = {}
@@ -116,11 +119,7 @@ class Cluster:
 def join(spill_root: Path) -> Cluster:
     """To be followed by one `leave`."""
     global _current
-    if _current and _current.process != os.getpid():
-        raise OperationalError(
-            "Ray does not work in a fork of a process that has used it. Start this process in "
-            'another way, as with multiprocessing.get_context("spawn").'
-        )
+    _RAY.use()
     with _lock:
         if _current is None or not _current.is_joined:
             if _current:

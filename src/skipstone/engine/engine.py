@@ -27,7 +27,9 @@ from skipstone.model.names import CATALOG
 from skipstone.model.semantics import Semantics
 from skipstone.model.types import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
 from skipstone.sql.quoting import literal
+from skipstone.store.forks import never_destroy_in_forks
 from skipstone.store.handles import Mount
+from skipstone.store.interrupts import uninterrupted
 
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -71,6 +73,7 @@ class _Instance:
 
     def __init__(self, root: native.Cursor) -> None:
         self._root = root
+        never_destroy_in_forks(self)
         self.settings: dict[str, str] = {}
         self.preamble = ""
 
@@ -106,7 +109,8 @@ class Engine:
         self._arrow_types: dict[tuple[str, str], pa.DataType] = {}
         self._idle: list[Link] = []
         self._busy: set[Link] = set()
-        self._home = Link(self._instance.open_cursor, self._busy)
+        self._being_read: list[Link] = []
+        self._home = Link(self._instance.open_cursor, self._being_read)
         self._home_lock = threading.RLock()
         self._home_users = 0
         self._mounting, self._has_mounts = threading.Lock(), False
@@ -125,7 +129,7 @@ class Engine:
         try:
             link = idle.pop()
         except IndexError:
-            link = Link(self._instance.open_cursor, self._busy)
+            link = Link(self._instance.open_cursor, self._being_read)
         self._busy.add(link)
         try:
             link.repair()
@@ -149,6 +153,7 @@ class Engine:
     def is_home(self, link: Link) -> bool:
         return link is self._home
 
+    @uninterrupted()
     def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
         with self.home() as home:
             home.run_as_written(statement)
@@ -166,6 +171,7 @@ class Engine:
         """From now on, borrowed cursors are new ones, which take the settings afresh."""
         self._idle = []
 
+    @uninterrupted()
     def mount(self, mounts: Mapping[str, Mount], spill_url: str | None = None) -> None:
         """Only the first call counts. With a `spill_url`, DuckDB spills there."""
         with self._mounting:
@@ -205,6 +211,7 @@ class Engine:
             home.cursor.execute(confinement.PREAMBLE)
         self.renew_links()
 
+    @uninterrupted()
     def forget_files(self) -> None:
         """Free what it has kept of those that it read through a mount."""
         if self._has_mounts:
@@ -239,11 +246,13 @@ class Engine:
 
     def progress(self) -> float | None:
         """The share that is done of a running statement, if DuckDB is tracking one."""
-        percent = max(link.cursor.query_progress() for link in self._links_in_use())
+        in_use = [self._home, *self._busy.copy(), *self._being_read]
+        percent = max(link.cursor.query_progress() for link in in_use)
         return percent / 100 if percent >= 0 else None
 
-    def interrupt(self) -> None:
-        for link in self._links_in_use():
+    def interrupt_reading(self) -> None:
+        """Stop the streaming results that are being read."""
+        for link in self._being_read.copy():
             link.cursor.interrupt()
 
     def constant_rows(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Rows:
@@ -275,6 +284,3 @@ class Engine:
     def count_rows(self, count: int) -> Rows:
         description = [("Count", sqltypes.BIGINT)]
         return ArrowRows(description, self._instance.open_cursor, _count_table(count).to_reader())
-
-    def _links_in_use(self) -> list[Link]:
-        return [self._home, *self._busy.copy()]

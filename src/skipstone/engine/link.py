@@ -20,6 +20,8 @@ from skipstone.errors import DataError, Error
 from skipstone.model.names import TEMP, new_id
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import identifier
+from skipstone.store.forks import never_destroy_in_forks
+from skipstone.store.interrupts import Stoppable, uninterrupted
 
 Columns = list[tuple[str, SqlType]]
 
@@ -43,10 +45,14 @@ class Loan:
 
 
 class Link:
-    """An interruption reaches those that are among the `busy`."""
+    """A DuckDB cursor whose errors are Skipstone's, and whose queries the current call can stop.
 
-    def __init__(self, open_cursor: Callable[[], native.Cursor], busy: set[Link]) -> None:
-        self._open_cursor, self._busy = open_cursor, busy
+    A streaming result outlives its call, so its cursor is among those `being_read` during a read.
+    """
+
+    def __init__(self, open_cursor: Callable[[], native.Cursor], being_read: list[Link]) -> None:
+        self._open_cursor, self._being_read = open_cursor, being_read
+        never_destroy_in_forks(self)
         with translated:
             self.cursor = open_cursor()
         self.is_streaming = False
@@ -55,16 +61,16 @@ class Link:
         self._drops: list[str] = []
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
-        with translated:
+        with translated, self._stoppable():
             return list(native.submit(self.cursor, sql, params, "rows").fetchall())
 
     def run_as_written(self, sql: str, params: Params = None) -> list[Row]:
         """For the user's own text, which errors may quote."""
-        with translated_with_context:
+        with translated_with_context, self._stoppable():
             return list(native.submit(self.cursor, sql, params, "rows").fetchall())
 
     def arrow(self, sql: str, params: Params = None) -> pa.Table:
-        with translated:
+        with translated, self._stoppable():
             return native.submit(self.cursor, sql, params, "arrow").arrow_table()
 
     def arrow_if_small(self, sql: str, params: Params = None) -> pa.Table | None:
@@ -77,7 +83,7 @@ class Link:
             return None
 
     def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:
-        with translated:
+        with translated, self._stoppable():
             yield from native.in_batches(self.cursor, sql, params, BATCH_ROWS)
 
     def schema(self, sql: str) -> pa.Schema:
@@ -89,12 +95,12 @@ class Link:
 
     def hold(self, sql: str, params: Params = None) -> Rows:
         """Run the statement to its end."""
-        with translated:
+        with translated, self._stoppable():
             return HeldRows(native.submit(self.cursor, sql, params, "rows"), self._open_cursor)
 
     def stream(self, sql: str, params: Params) -> ArrowRows | None:
         """Run a query as far as its first rows. None if Arrow would change their values."""
-        with translated:
+        with translated, self._stoppable():
             result = native.submit(self.cursor, sql, params, "stream")
             description = result.description
             if not all(_survives_arrow(column[1]) for column in description):
@@ -103,17 +109,21 @@ class Link:
             self.is_streaming = True
             rows = ArrowRows(description, self._open_cursor, result.arrow_reader())
         if rows.is_streaming:
-            rows.while_reading = self._being_busy
+            never_destroy_in_forks(rows).while_reading = self._reading
         self.is_streaming = rows.is_streaming
         return rows
 
     @contextmanager
-    def _being_busy(self) -> Iterator[None]:
-        self._busy.add(self)
+    def _reading(self) -> Iterator[None]:
+        self._being_read.append(self)
         try:
-            yield
+            with self._stoppable():
+                yield
         finally:
-            self._busy.discard(self)
+            self._being_read.remove(self)
+
+    def _stoppable(self) -> Stoppable:
+        return Stoppable(self.cursor.interrupt)
 
     def signature(self, sql: str) -> tuple[Columns | None, dict[str, SqlType]]:
         """Its columns, and the types of those parameters that it tells, by name or number."""
@@ -178,7 +188,7 @@ class Link:
         try:
             yield identifier(TEMP, name)
         finally:
-            with suppress(Error):  # in a failed transaction, or after an interruption
+            with suppress(Error), uninterrupted():  # it fails in a transaction that has failed
                 self.run(drop)
                 self._drops.remove(drop)
 
@@ -209,7 +219,7 @@ class Link:
 
     def keep(self, sql: str, params: Params = None) -> Loan:
         """Run a query, and let SQL read its rows from memory."""
-        with translated:
+        with translated, self._stoppable():
             rows = native.submit(self.cursor, sql, params, "rows")
             return Loan(self, native.keep_result(self.cursor, rows))
 

@@ -29,7 +29,7 @@ class Mirror:
             return
         with self._engine.home() as home:
             shown = self._shown
-            if shown is not None and committed.version < shown.version:
+            if shown and shown.lineage is committed.lineage and committed.version < shown.version:
                 return
             old, new = (shown or Snapshot()).definitions, committed.definitions
             self._shown = None
@@ -39,7 +39,7 @@ class Mirror:
                 self._change(home, _only_in(old, new), _only_in(new, old), new)
             if shown is None or old.schemas != new.schemas:
                 self._engine.renew_links()  # a USE may name a schema that was not shown yet
-            self._shown = Snapshot(committed.version, new)
+            self._shown = Snapshot(committed.version, new, lineage=committed.lineage)
 
     def shows(self, definitions: Definitions) -> bool:
         shown = self._shown

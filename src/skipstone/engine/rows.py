@@ -22,6 +22,7 @@ from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
 from skipstone.sql.exports import for_arrow, for_csv
 from skipstone.sql.quoting import identifier, literal
+from skipstone.store.forks import Owner
 
 Row = tuple[Any, ...]
 
@@ -57,6 +58,8 @@ class Rows(ABC):
         self.names: list[str] = [column[0] for column in description]
         self.duckdb_types = [column[1] for column in description]
         self._open_cursor = open_cursor
+        self._owner = Owner()
+        self.while_reading: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
     def is_streaming(self) -> bool:
@@ -119,15 +122,20 @@ class Rows(ABC):
     def export(self, path: str, format: str) -> None:
         """Write the rows to a file or a pipe. Uses up a large result."""
         options = EXPORT_FORMATS[format] + ("" if os.path.isfile(path) else ", use_tmp_file false")
-        with self._query(streaming=True) as sql, translated:
+        with self.while_reading(), self._query(streaming=True) as sql, translated:
             if format == "csv":
                 sql = for_csv(sql, self.columns)
             native.submit(
                 self._cursor, f"COPY ({sql}) TO {literal(path)} ({options})", None, "rows"
             )
 
-    @cached_property
+    @property
     def _cursor(self) -> native.Cursor:
+        self._owner.check()
+        return self._own_cursor
+
+    @cached_property
+    def _own_cursor(self) -> native.Cursor:
         return self._open_cursor()
 
 
@@ -145,6 +153,7 @@ class HeldRows(Rows):
 
     def arrow_reader(self) -> pa.RecordBatchReader:
         with self._query() as sql, translated:
+            self._owner.check()
             cursor = self._open_cursor()  # since another use of the rows would end the stream
             reader = native.submit(
                 cursor, for_arrow(sql, self.columns), None, "stream"
@@ -183,7 +192,6 @@ class ArrowRows(Rows):
     ) -> None:
         super().__init__(description, open_cursor)
         self.explain_failure: Callable[[Error], NoReturn] = _raise
-        self.while_reading: Callable[[], AbstractContextManager[None]] = nullcontext
         self._schema = reader.schema
         self._unread: pa.RecordBatchReader | None = reader
         self._batches: list[pa.RecordBatch] = []
@@ -256,8 +264,9 @@ class ArrowRows(Rows):
 
     def _first(self, rows: int | None) -> pa.Table:
         self._check()
-        while (rows is None or self._rows < rows) and self._read_batch():
-            pass
+        with self.while_reading():  # also between the batches
+            while (rows is None or self._rows < rows) and self._read_batch():
+                pass
         return pa.Table.from_batches(self._batches, self._schema)
 
     def _read_batch(self) -> bool:
@@ -283,6 +292,7 @@ class ArrowRows(Rows):
             yield batch
 
     def _next(self, reader: pa.RecordBatchReader) -> pa.RecordBatch | None:
+        self._owner.check()
         try:
             with self.while_reading(), translated:
                 return next(reader, None)

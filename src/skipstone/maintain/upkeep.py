@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import copy_context
 from functools import partial
 
 from skipstone.catalog.leases import lease
@@ -165,7 +166,8 @@ class Upkeep:
             has_threads = min(len(ids), self._engine.threads) > 1
             if has_threads and max(needs.values()) in _SIDE_BY_SIDE_ROWS:
                 with ThreadPoolExecutor(len(ids)) as pool:
-                    list(pool.map(serve, ids))
+                    for turn in [pool.submit(copy_context().run, serve, id_) for id_ in ids]:
+                        turn.result()
                 ids = []
             for layout_id in (*ids, *summaries):
                 serve(layout_id)

@@ -21,6 +21,7 @@ from skipstone.read.evaluation import Evaluation
 from skipstone.read.stored_views import StoredViews
 from skipstone.read.veil import Veil
 from skipstone.sql.clock import clock_functions_in
+from skipstone.store.interrupts import uninterrupted
 
 _NAMESPACES = 4
 _CLOSED_VIEWS = 32
@@ -91,6 +92,7 @@ class Outlook:
         is_binary = engine.semantics.binary_text
         return Shapes(namespace, self._is_file, engine.is_pure, binds, is_binary)
 
+    @uninterrupted()
     def reread_settings(self, home: Link, is_of_path: bool) -> None:
         [(schemas,)] = home.run("SELECT current_schemas(false)")
         with self._lock:
@@ -98,6 +100,7 @@ class Outlook:
                 self.mirror.search_path = tuple(map(fold, schemas))
             self._shapes, self._views, self._behind = {}, {}, {}
 
+    @uninterrupted()
     def reread_private(
         self,
         view: View | None = None,

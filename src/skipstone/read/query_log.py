@@ -5,7 +5,6 @@ It is best effort: counts that cannot be stored wait for the next time, and are 
 
 from __future__ import annotations
 
-import os
 import random
 import re
 import threading
@@ -50,7 +49,6 @@ class QueryLog:
         self._storing = threading.RLock()
         self._timer: threading.Timer | None = None
         self._draw = random.Random()
-        self._process = os.getpid()
         self._may_store = not lake.read_only
 
     def record(
@@ -96,8 +94,7 @@ class QueryLog:
             self._store_soon()
 
     def store(self) -> None:
-        """The child of a fork leaves that to its parent."""
-        if not self._may_store or os.getpid() != self._process:
+        if not self._may_store:
             return
         with self._storing:
             with self._lock:

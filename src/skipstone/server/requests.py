@@ -11,7 +11,7 @@ from skipstone.errors import OperationalError
 from skipstone.server import metrics
 from skipstone.server.limits import Limits
 from skipstone.server.memory import Ceiling
-from skipstone.statements.workspace import Workspace
+from skipstone.store.interrupts import Call
 
 IsCancelled = Callable[[], bool]
 
@@ -74,12 +74,12 @@ class Request:
 
 
 class Watchdog:
-    """It interrupts again and again, since DuckDB forgets what comes between two statements."""
+    """A thread that interrupts the requests which are overdue or cancelled."""
 
     def __init__(self, limits: Limits) -> None:
         self.is_closing = False
         self.ceiling = Ceiling(limits.memory)
-        self._running: dict[Request, Workspace] = {}
+        self._running: dict[Request, Call] = {}
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -87,15 +87,16 @@ class Watchdog:
         metrics.RUNNING.set_function(lambda: len(self._running))
 
     @contextmanager
-    def watching(self, request: Request, workspace: Workspace) -> Iterator[None]:
+    def watching(self, request: Request) -> Iterator[None]:
         with self._lock:
             if self.is_closing:
                 raise StoppingError
             request.start()
-            self._running[request] = workspace
+            call = self._running[request] = Call()
         started, outcome = time.perf_counter(), "error"
         try:
-            yield
+            with call:
+                yield
             outcome = "ok"
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, MemoryError) or "Out of Memory" in str(error):
@@ -134,7 +135,7 @@ class Watchdog:
         while not self._is_closed.wait(_TICK_SECONDS):
             with suppress(MemoryError):
                 self.ceiling.adjust()
-                with self._lock:  # or the session's next statement might be hit
-                    for request, workspace in self._running.items():
+                with self._lock:
+                    for request, call in self._running.items():
                         if request.must_stop():
-                            workspace.interrupt()
+                            call.interrupt()

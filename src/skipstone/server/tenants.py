@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import threading
-from contextlib import closing, suppress
+from contextlib import closing
 
 from skipstone.client.local import Local
 from skipstone.errors import Error
 from skipstone.model.names import fold
 from skipstone.server import metrics
 from skipstone.statements.workspace import Workspace
+from skipstone.store.interrupts import Call
 from skipstone.store.settings import Settings
 from skipstone.table.lake import Lake
 from skipstone.table.tenancy import Tenancy
@@ -26,7 +27,7 @@ class Tenant:
         self.turns = threading.Semaphore(concurrency)
         self.is_gone = False
         self._job = threading.Thread()
-        self._worker: Local | None = None
+        self._compaction = Call()
         self._tidy_at, self._last_failure = 0, ""
 
     def maintain(self) -> None:
@@ -37,17 +38,15 @@ class Tenant:
 
     def close(self) -> None:
         self.is_gone = True
-        while self._job.is_alive():
-            if worker := self._worker:
-                with suppress(Error):
-                    worker.interrupt()
-            self._job.join(0.05)
+        self._compaction.interrupt()
+        if self._job.is_alive():
+            self._job.join()
         self.lake.close()
 
     def _compact(self) -> None:
         try:
-            with closing(Local(Workspace(self.settings, self.lake.shared()))) as worker:
-                self._worker, version = worker, worker.version()
+            version, lake = self.lake.catalog.snapshot().version, self.lake.shared()
+            with closing(Local(Workspace(self.settings, lake))) as worker, self._compaction:
                 commits = worker.compact(worker.new_scope(None), None, None, {}, "minor")
             metrics.MAINTENANCE.inc(commits)
             self._tidy_at, self._last_failure = 0 if commits else version, ""
@@ -55,8 +54,6 @@ class Tenant:
             if str(error) != self._last_failure and not self.is_gone:
                 _log.warning('Put off in account "%s": %s', self.lake.account.name, error)
             self._last_failure = str(error)
-        finally:
-            self._worker = None
 
 
 class Tenants:

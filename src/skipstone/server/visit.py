@@ -122,7 +122,7 @@ class Visit:
             seat = self._seat = self._seat or self._new_seat()
             try:
                 turn = Turn(seat, self._scopes, request, [])
-                with self._watchdog.watching(request, seat.workspace), collecting(turn.notices):
+                with self._watchdog.watching(request), collecting(turn.notices):
                     yield turn
                 self._make_memory()
             finally:

@@ -120,9 +120,8 @@ class Session:
     def mirrored(self) -> Mirrored:
         base, read_file = self.transaction.base, self.workspace.read_file
         if self.rights:
-            base = Snapshot(
-                base.version, self.outlook.shapes(base.definitions).namespace.definitions
-            )
+            seen = self.outlook.shapes(base.definitions).namespace.definitions
+            base = Snapshot(base.version, seen, lineage=base.lineage)
         return Mirrored(self.engine, self.outlook.mirror, read_file, base, self.shapes)
 
     @property

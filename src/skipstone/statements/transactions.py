@@ -11,6 +11,7 @@ from skipstone.catalog.usage import Spent
 from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.statements.session import Outcome, Session
 from skipstone.statements.workspace import Workspace
+from skipstone.store.interrupts import check_interrupt
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, Transaction
 
 T = TypeVar("T")
@@ -38,6 +39,13 @@ class Context:
     @property
     def is_open(self) -> bool:
         return self._session is not None
+
+    @property
+    def version(self) -> int | None:
+        """The version that its statements read, if they are in a transaction."""
+        if self._session is not None:
+            return self._session.transaction.base.version
+        return self._outer().version if self._outer else None
 
     def begin(self, workspace: Workspace, read_only: bool = False) -> None:
         if self._session is not None:
@@ -114,6 +122,7 @@ class Context:
         if self._has_failed:
             raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
         self._has_failed = True
+        check_interrupt()
         outcome = work(self._session)
         self._has_failed = False
         return outcome
@@ -128,6 +137,7 @@ def run_alone(workspace: Workspace, work: Work) -> Outcome:
     """After a conflict, it runs again. If it is short, it then takes the lock, and cannot lose."""
     locks = False
     for attempts_left in reversed(range(_ATTEMPTS)):
+        check_interrupt()
         started = time.monotonic()
         with Transaction(workspace.lake) as transaction:
             session = Session(workspace, transaction, is_lone=True)

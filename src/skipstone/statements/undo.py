@@ -14,6 +14,7 @@ from skipstone.model.names import TEMP, fold
 from skipstone.read.outlook import Outlook
 from skipstone.sql.ddl import view_query
 from skipstone.sql.quoting import identifier, identifiers
+from skipstone.store.interrupts import uninterrupted
 
 FOREIGN_KEYS = "A temporary table with a foreign key cannot be changed inside a transaction."
 
@@ -51,7 +52,8 @@ class Undo:
             if fold(name) not in self._in_use and fold(name) in before:
                 self._keep(home, before[fold(name)])
             yield
-            self._in_use |= dict.fromkeys(temporaries(home).keys() - before.keys(), self)
+            with uninterrupted():
+                self._in_use |= dict.fromkeys(temporaries(home).keys() - before.keys(), self)
 
     @property
     def holds_tables(self) -> bool:
@@ -62,6 +64,7 @@ class Undo:
             if self._in_use.get(fold(name), self) is not self:
                 raise ConflictError(f'An open transaction has changed the temporary "{name}".')
 
+    @uninterrupted()
     def finish(self, undoes: bool) -> None:
         """It can be called again if it is interrupted."""
         touched = [name for name, undo in list(self._in_use.items()) if undo is self]

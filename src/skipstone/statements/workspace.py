@@ -22,6 +22,7 @@ from skipstone.read.outlook import Outlook
 from skipstone.read.query_log import QueryLog
 from skipstone.sql.quoting import literal
 from skipstone.statements.undo import Undo
+from skipstone.store.forks import never_destroy_in_forks
 from skipstone.store.place import SPILL
 from skipstone.store.settings import Settings, Storage
 from skipstone.table.lake import Lake
@@ -59,6 +60,7 @@ class Workspace:
         self.compute = self.lake.executor = Compute(self.lake, self.engine, self.outlook)
         self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, Undo] = {}
+        never_destroy_in_forks(self)
 
     @staticmethod
     def of_owner(settings: Settings, account: str) -> Workspace:
@@ -98,17 +100,14 @@ class Workspace:
     def reach_s3(self) -> None:
         reach_s3(self.engine, self.storage)
 
-    def interrupt(self) -> None:
-        self.compute.interrupt()
-        self.engine.interrupt()
-
     def release(self) -> None:
         """The part of `close` that the collector may call, and the program's exit."""
         self.query_log.close()
         self.compute.release()
+        self.lake.release()
 
     def close(self) -> None:
-        self.release()
+        self.query_log.close()
         self.compute.close()
         self.lake.close()
 

@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from skipstone.errors import AccessError, Error, OperationalError, ProgrammingError, require
+from skipstone.store.forks import ForkUnsafe
 
 T = TypeVar("T")
 
@@ -22,6 +23,7 @@ SCHEME = "s3://"
 _PART_BYTES = 8 << 20  # S3 takes up to 10,000 parts, of at least 5 MiB
 _MOST_PARTS = 9000
 _UPLOADING_PARTS = 4
+_OBSTORE = ForkUnsafe("The client for S3")
 _ATTEMPTS = 2  # obstore tries each request again, but not an upload that has failed in a part
 _RETRIES: Any = {
     "max_retries": 7,
@@ -182,6 +184,7 @@ class S3:
 
 def _client(bucket: str, settings: Mapping[str, str]) -> Any:
     require("s3")
+    _OBSTORE.use()
     from obstore.store import S3Store
 
     check_credentials(settings)

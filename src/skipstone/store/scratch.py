@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from skipstone.errors import CorruptionError
+from skipstone.store.forks import Owner
 from skipstone.store.handles import Handle
 from skipstone.store.sealing import KEY_BYTES, Cipher
 from skipstone.store.segments import Segment, Segments
@@ -43,7 +44,7 @@ class Scratch:
     def __init__(self, segments: Segments, encrypts: bool) -> None:
         self._pieces = _Pieces(segments, encrypts)
         self._files: dict[str, ScratchFile] = {}
-        weakref.finalize(self._pieces, segments.close)
+        weakref.finalize(self._pieces, Owner().run, segments.close)
 
     def find(self, url: str) -> ScratchFile | None:
         return self._files.get(url)

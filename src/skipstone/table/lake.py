@@ -91,6 +91,10 @@ class Lake(Shelf):
 
     def close(self) -> None:
         self.executor = Executor()  # which refers to it, and to an engine
+        self.release()
+
+    def release(self) -> None:
+        """Close the catalog's connections, unless they are another's."""
         if not self._is_shared:
             self.catalog.close()
 

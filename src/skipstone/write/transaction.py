@@ -18,6 +18,7 @@ from skipstone.model.change import Change, Commit, Event, folder_of, owner_of
 from skipstone.model.definitions import Table
 from skipstone.model.needs import cascaded, check_needs
 from skipstone.model.snapshot import Snapshot
+from skipstone.store.interrupts import check_interrupt
 from skipstone.table.lake import Lake
 from skipstone.write.drafts import Drafts
 
@@ -163,6 +164,7 @@ class Transaction:
             self.holds_lock = False
 
     def _decide(self, latest: Snapshot) -> Commit | None:
+        check_interrupt()
         progress = self._progress if latest is self.base else self._redo(latest)
         if not progress.changes:
             return None

@@ -15,8 +15,10 @@ from skipstone.errors import NotSupportedError, OperationalError, require
 from skipstone.interop.external.listing import Key, Listing, SourceFile, plain_path, unchanging
 from skipstone.interop.paths import DELTA_LOG
 from skipstone.model.deaths import id_set
+from skipstone.store.forks import ForkUnsafe
 from skipstone.store.outside import Outside, is_remote
 
+_DELTALAKE = ForkUnsafe("The reader of Delta tables")
 _VERSION_DIGITS = 20
 _HONOURED = frozenset({
     "columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview",
@@ -39,6 +41,7 @@ def state(outside: Outside, location: str) -> str:
 
 def listing(outside: Outside, location: str, state: str) -> Listing:
     require("delta")
+    _DELTALAKE.use()
     from deltalake import DeltaTable
 
     options = {k: v for k, v in outside.settings.items() if k != "kms_endpoint"}

@@ -73,7 +73,7 @@ def _run(turn: Turn, call: Call) -> object:
         case "check":
             return seat.check()
         case "version":
-            return seat.version()
+            return seat.version(scope)
     raise NotSupportedError("The server does not know this call. Upgrade it.")
 
 

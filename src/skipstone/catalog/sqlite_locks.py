@@ -1,0 +1,183 @@
+"""Locks on a SQLite catalog that hold whatever else the process opens and closes.
+
+SQLite takes POSIX locks, and a process loses all of those on a file when it closes any descriptor
+of it, as a copy of the lake's folder does. Another process would then delete the write-ahead log
+under it, or write at the same time. So each connection also takes open file description (OFD)
+locks, which belong to its own descriptor. They conflict with SQLite's, also in other programs.
+
+    file      bytes         lock       held         so that
+    database  SHARED        shared     while open   no one deletes the log as its last user
+    -shm      DEAD_MAN      shared     while open   no one clears the log's index as its first user
+    -shm      CHECKPOINT    shared     to read      no one overwrites the pages that are being read
+    database  OPENING       exclusive  to open or close
+    database  WRITING       exclusive  to write
+
+The first three are SQLite's own bytes: see https://www.sqlite.org/walformat.html. Where the system
+has no such locks, SQLite's are all that there is.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import struct
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from io import FileIO
+from pathlib import Path
+
+from skipstone.catalog.connection import LOCK_TIMEOUT_SECONDS
+from skipstone.errors import OperationalError
+from skipstone.store.interrupts import check_interrupt
+
+_SHARED = range(0x40000002, 0x40000200)
+_PRESENT, _OPENING, _WRITING = (range(at, at + 1) for at in range(_SHARED.stop, _SHARED.stop + 3))
+_CHECKPOINT, _DEAD_MAN, _PRESENT_IN_INDEX = range(123, 124), range(128, 129), range(129, 130)
+
+_HAS_LOCKS = sys.platform == "linux"
+_FLOCK = struct.Struct("hhqqi4x")  # the type, whence, start, length and process
+_LONGEST_PAUSE = 0.004
+_SETTLING_SECONDS = 1
+
+
+def wait_until(is_done: Callable[[], bool], patience: float) -> bool:
+    """Try again and again. A blocking lock has no time limit, and SQLite's wait ignores Ctrl-C."""
+    deadline, pause = time.monotonic() + patience, _LONGEST_PAUSE / 16
+    while not is_done():
+        if time.monotonic() > deadline:
+            return False
+        check_interrupt()
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+    return True
+
+
+def _try_lock(file: FileIO, kind: int, span: range) -> bool:
+    try:
+        if _HAS_LOCKS:
+            fcntl.fcntl(file, fcntl.F_OFD_SETLK, _FLOCK.pack(kind, 0, span.start, len(span), 0))
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _is_locked(file: FileIO, span: range) -> bool:
+    """Whether any other descriptor has a lock there."""
+    if not _HAS_LOCKS:
+        return False
+    asked = _FLOCK.pack(fcntl.F_WRLCK, 0, span.start, len(span), 0)
+    return bool(_FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, asked))[0] != fcntl.F_UNLCK)
+
+
+class Locks:
+    """One connection's locks. `path` is that of the database, with no symbolic link in it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._index_path = path, f"{path}-shm"
+        self._database = FileIO(path, "r+" if os.access(path, os.W_OK) else "r")
+        self._index: FileIO | None = None
+        self._inodes = {str(path): os.fstat(self._database.fileno()).st_ino}
+        self._for_transaction: tuple[FileIO, range] | None = None
+
+    @property
+    def may_write(self) -> bool:
+        return self._database.writable()
+
+    @property
+    def in_transaction(self) -> bool:
+        return self._for_transaction is not None
+
+    @property
+    def inode(self) -> int:
+        return self._inodes[str(self._path)]
+
+    @contextmanager
+    def opening(self, patience: float = LOCK_TIMEOUT_SECONDS) -> Iterator[None]:
+        """Meanwhile, no other connection opens or closes, unless neither user may write."""
+        kind = fcntl.F_WRLCK if self.may_write else fcntl.F_RDLCK
+        try:
+            self._lock(self._database, kind, _OPENING, patience)
+            yield
+        finally:
+            _try_lock(self._database, fcntl.F_UNLCK, _OPENING)
+
+    def is_in_use(self) -> bool:
+        """Whether another connection, of any program, has the catalog open."""
+        return not _HAS_LOCKS or _is_locked(self._database, _SHARED)
+
+    def check_others(self) -> None:
+        """The connections that are open must be using these same files, and not deleted ones."""
+
+        def agree() -> bool:
+            return _is_locked(self._database, _PRESENT) == self._index_has(_PRESENT_IN_INDEX)
+
+        if not wait_until(agree, _SETTLING_SECONDS):  # a process that ends drops them one by one
+            raise self._replaced()
+
+    def join(self) -> None:
+        """Once SQLite has opened the log: keep that and its index as they are, until `leave`."""
+        # An index that this user cannot write, and no one keeps up, must not seem to be current.
+        is_kept_up = self._index_has(_DEAD_MAN) or os.access(self._index_path, os.W_OK)
+        if self._index and is_kept_up:
+            self._lock(self._database, fcntl.F_RDLCK, range(_SHARED.start, _PRESENT.stop))
+            self._lock(self._index, fcntl.F_RDLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
+            self._inodes[self._index_path] = os.fstat(self._index.fileno()).st_ino
+            self._inodes[f"{self._path}-wal"] = os.stat(f"{self._path}-wal").st_ino
+
+    def leave(self) -> None:
+        """Let SQLite empty and delete the log, if the connection that is closing is the last."""
+        _try_lock(self._database, fcntl.F_UNLCK, range(_SHARED.start, _PRESENT.stop))
+        if self._index:
+            _try_lock(self._index, fcntl.F_UNLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
+
+    def check_files(self) -> None:
+        """A commit to a file that has been deleted would be acknowledged, and lost."""
+        try:
+            is_same = [os.stat(path).st_ino for path in self._inodes] == [*self._inodes.values()]
+        except OSError:
+            is_same = False
+        if not is_same:
+            raise self._replaced()
+
+    def begin_reading(self) -> None:
+        if self._index:
+            self._for_transaction = self._index, _CHECKPOINT
+            self._lock(self._index, fcntl.F_RDLCK, _CHECKPOINT)
+
+    def begin_writing(self, patience: float) -> None:
+        """Only a writer checkpoints, so this also protects what it reads."""
+        if self.may_write:  # or SQLite refuses
+            self._for_transaction = self._database, _WRITING
+            self._lock(self._database, fcntl.F_WRLCK, _WRITING, patience)
+
+    def end_transaction(self) -> None:
+        if held := self._for_transaction:
+            _try_lock(held[0], fcntl.F_UNLCK, held[1])
+            self._for_transaction = None
+
+    def close(self) -> None:
+        self._database.close()
+        if self._index:
+            self._index.close()
+
+    def _index_has(self, span: range) -> bool:
+        """The file is kept open, since closing it would drop SQLite's locks in other threads."""
+        with suppress(FileNotFoundError):
+            self._index = self._index or FileIO(self._index_path)
+        return self._index is not None and _is_locked(self._index, span)
+
+    def _lock(
+        self, file: FileIO, kind: int, span: range, patience: float = LOCK_TIMEOUT_SECONDS
+    ) -> None:
+        if not wait_until(partial(_try_lock, file, kind, span), patience):
+            raise OperationalError(f'Another connection has kept "{self._path}" locked.')
+
+    def _replaced(self) -> OperationalError:
+        return OperationalError(
+            f'The catalog "{self._path}", or its file -wal or -shm, was moved, replaced or deleted '
+            "while it was open. Close every connection to it, and connect again. A catalog that is "
+            "restored from a backup must not keep the -wal and -shm of the old one."
+        )

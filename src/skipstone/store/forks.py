@@ -1,0 +1,86 @@
+"""What a forked child must leave alone: all that its parent has open.
+
+The child gets copies of its parent's objects, but none of its threads. Destroying such a copy can
+crash the child, as DuckDB joins threads that are not there, or delete files that the parent needs.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import TypeVar
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+from skipstone.errors import InterfaceError, OperationalError
+
+T = TypeVar("T")
+
+_protected: WeakValueDictionary[int, object] = WeakValueDictionary()
+_held_during_forks: list[list[object]] = []
+
+
+class Owner:
+    """The process that has made an object, and alone may use it or clear it up."""
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+
+    @property
+    def is_this_process(self) -> bool:
+        return os.getpid() == self._process
+
+    def check(self) -> None:
+        if os.getpid() != self._process:
+            raise InterfaceError(
+                "A connection and its results belong to the process that opened it, and this is a "
+                "fork of that. Call skipstone.connect() in this process."
+            )
+
+    def run(self, action: Callable[..., object], *arguments: object) -> None:
+        """Call the action, unless this is a fork."""
+        if self.is_this_process:
+            action(*arguments)
+
+
+class ForkUnsafe:
+    """A library that would hang in a fork of a process that is using it, for lack of threads."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._users: WeakKeyDictionary[object, Owner] = WeakKeyDictionary()
+
+    def use(self, user: object = None) -> None:
+        """Raise in such a fork. The use lasts until `stop_using`, or with no `user` for ever."""
+        if not all(owner.is_this_process for owner in self._users.copy().values()):
+            raise OperationalError(
+                f"{self._name} does not work in a fork of a process that has used it. Start this "
+                'process in another way, as with multiprocessing.get_context("spawn").'
+            )
+        self._users[user or self] = Owner()
+
+    def stop_using(self, user: object) -> None:
+        self._users.pop(user, None)
+
+
+def never_destroy_in_forks(value: T) -> T:
+    """Keep the value alive in each child that is forked while it exists, also at the exit."""
+    _protected[id(value)] = value
+    return value
+
+
+def _before_fork() -> None:
+    # Already now, since a child drops the other threads' local values before its own hook runs.
+    _held_during_forks.append([reference() for reference in _protected.valuerefs()])
+
+
+def _in_child() -> None:
+    import ctypes
+
+    # A reference that Python knows of would be dropped as the interpreter ends.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_held_during_forks.copy()))
+    _held_during_forks.clear()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_held_during_forks.pop, after_in_child=_in_child
+)

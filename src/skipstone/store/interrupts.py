@@ -1,0 +1,90 @@
+"""Interrupts a call into Skipstone from another thread, whichever of its steps it has reached.
+
+A statement is many DuckDB queries, with Python and waits between them, and DuckDB forgets an
+interruption that comes between two queries. So an interrupted call stays interrupted: each later
+step refuses to start, as does the commit.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+
+from skipstone.errors import Error, OperationalError
+
+_REPEAT_SECONDS = 0.02
+
+_current: ContextVar[Call | None] = ContextVar("call", default=None)
+
+
+class Call:
+    """A context around the work that one interruption stops.
+
+    A thread that helps with the work must run in a copy of the caller's `contextvars`.
+    """
+
+    def __init__(self) -> None:
+        self.is_interrupted = False
+        self._stoppers: dict[Stoppable, Callable[[], object]] = {}
+        self._lock = threading.RLock()  # a signal handler may interrupt its own thread
+
+    def __enter__(self) -> Call:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+        self._stoppers.clear()  # Ctrl-C may have kept a step from ending properly
+
+    def interrupt(self) -> None:
+        was_interrupted, self.is_interrupted = self.is_interrupted, True
+        if not was_interrupted and self._stop():
+            threading.Thread(target=self._keep_stopping, daemon=True).start()
+
+    def _stop(self) -> bool:
+        """Tell the steps that are running to stop. False if there is none."""
+        with self._lock:  # so that no step is told after its end, when another may have its cursor
+            for stop in self._stoppers.copy().values():
+                with suppress(Error):
+                    stop()
+            return bool(self._stoppers)
+
+    def _keep_stopping(self) -> None:
+        """A step that was only just starting has missed the first time."""
+        time.sleep(_REPEAT_SECONDS)
+        while self._stop():
+            time.sleep(_REPEAT_SECONDS)
+
+
+class Stoppable:
+    """A context around one step of the current call, which `stop` makes fail."""
+
+    def __init__(self, stop: Callable[[], object]) -> None:
+        self._stop, self._call = stop, _current.get()
+
+    def __enter__(self) -> None:
+        if call := self._call:
+            with call._lock:
+                check_interrupt()
+                call._stoppers[self] = self._stop
+
+    def __exit__(self, *_: object) -> None:
+        if call := self._call:
+            with call._lock:
+                call._stoppers.pop(self, None)
+
+
+def check_interrupt() -> None:
+    """Raise if the current call has been interrupted."""
+    if (call := _current.get()) and call.is_interrupted:
+        raise OperationalError("INTERRUPT Error: Interrupted!")
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """For short work that must follow what is already done, such as clearing up."""
+    with Call():
+        yield
