@@ -1,8 +1,12 @@
 """A dropped column is in no byte of the lake after OPTIMIZE and VACUUM, and is never published."""
 
+import sqlite3
+
 import pyarrow.parquet as pq
 import pytest
 from pyiceberg.table import StaticTable
+
+import skipstone
 
 pytestmark = pytest.mark.plain_folder
 
@@ -91,6 +95,17 @@ def test_no_byte_is_left(db, lake, loss):
     db.sql("OPTIMIZE")
     assert db.version == version
     assert (db.sql("FROM t ORDER BY id").fetchall(), db.check()) == (expected, [])
+
+
+def test_it_is_erased_under_a_build_of_sqlite_that_leaves_free_space_as_it_is(lake, monkeypatch):
+    def connect(*arguments, connect=sqlite3.connect, **options):
+        (driver := connect(*arguments, **options)).execute("PRAGMA secure_delete = OFF")
+        return driver
+
+    monkeypatch.setattr(sqlite3, "connect", connect)
+    with skipstone.connect(lake) as db:
+        db.sql(f"{LOSSES['log, default and queries']}; {ERASE}")
+        assert files_with_secret(lake) == []
 
 
 @pytest.mark.thorough
