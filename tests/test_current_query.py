@@ -70,6 +70,7 @@ def test_many_runs_and_copies(twins, tmp_path):
     assert db.sql(f"FROM '{tmp_path}/q.parquet'").fetchall() == [(copy,)]
 
 
+@pytest.mark.thorough
 def test_the_owners_views_and_defaults_show_a_remote_user_no_path(server):
     with closing(Account(server, "ann")) as account:
         account.owner.sql("""

@@ -116,6 +116,7 @@ def test_a_file_that_loses_a_column_after_the_query_was_cached(db, save):
         db.sql("SELECT v.* FROM o, v")
 
 
+@pytest.mark.thorough
 def test_a_reader_cannot_change_which_rows_a_closed_view_shows(server):
     account = Account(server, "ann")
     try:
@@ -147,3 +148,27 @@ def test_a_macro_does_not_change_how_tables_are_stored_or_read(db):
     twins.run("INSERT INTO t SELECT t.* FROM t, mine WHERE n < 9")
     twins.check("FROM t, mine", modes=["true"])
     twins.check("FROM t", modes=["true"])
+
+
+def test_a_view_describes_the_table_of_its_own_schema(db):
+    twins = Twins(db)
+    twins.run("""
+        CREATE SCHEMA s; CREATE TABLE t (a INT); CREATE TABLE s.t (b INT);
+        CREATE VIEW s.v AS SELECT column_name FROM (DESCRIBE t)
+    """)
+    twins.check("FROM s.v")
+
+
+@pytest.mark.parametrize(
+    "hiding", ["CREATE TEMP TABLE t AS SELECT 2 a", "USE other; CREATE TABLE t AS SELECT 2 a"]
+)
+def test_a_materialized_view_never_reads_another_table_of_the_name(db, hiding):
+    db.sql("""
+        CREATE SCHEMA s; CREATE SCHEMA other; CREATE TABLE t AS SELECT 1 a;
+        CREATE MATERIALIZED VIEW s.m AS SELECT sum(a) AS r FROM t; CREATE TEMP MACRO same(x) AS x
+    """)
+    assert db.sql("SELECT same(r) FROM s.m").fetchall() == [(1,)]
+    db.sql(hiding)
+    assert db.sql("FROM s.m").fetchall() == [(1,)]
+    with pytest.raises(skipstone.NotSupportedError, match='"t" another meaning'):
+        db.sql("SELECT same(r) FROM s.m")

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from skipstone.model.definitions import View
-from skipstone.model.names import fold
+from skipstone.model.names import DEFAULT_SCHEMA, TEMP, fold
 from skipstone.plan import goals, scopes, tree
 from skipstone.plan.block_finder import BlockFinder
 from skipstone.plan.filters import Filters, Subquery
@@ -308,11 +308,17 @@ class Analysis:
             raise UnclearError("it is a SUMMARIZE")
         if "query" in node and any(map(_is_past, tree.walk(node))):
             self._query(node["query"], replace(context, names_matter=True))
-        elif self._views and not self._findings.cte_names.isdisjoint(self._mentions):
-            raise UnclearError("a view describes a table that a CTE could hide")
+        elif self._views and self._may_describe_another_table():
+            raise UnclearError("a view describes a table whose name means another outside it")
         self._findings.outside_reads += 1
         self._findings.describes, self._findings.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in tree.walk(node)}
+
+    def _may_describe_another_table(self) -> bool:
+        """DuckDB looks the name up where the view's text stands, and not in the view's schema."""
+        first = (*self._findings.namespace.search_path, DEFAULT_SCHEMA)[0]
+        is_elsewhere = fold(self._views[-1].schema) not in (first, TEMP)
+        return is_elsewhere or not self._findings.cte_names.isdisjoint(self._mentions)
 
     def _join(self, node: Node, context: _Context, mentions: tree.Mentions | None) -> Scope:
         left = self._from(node["left"], context, mentions)

@@ -233,6 +233,12 @@ class Shapes:
                     f'This statement needs SELECT on all that "{view.name}" reads, since {why}. '
                     "Read the view into a temporary table first."
                 )
+        for stored in self.namespace.definitions.materialized:
+            if fold(stored.name) in words.names and (name := self._hidden_from(stored)):
+                raise NotSupportedError(
+                    f'"{stored.name}" cannot be read in this statement while a temporary table or '
+                    f'USE gives "{name}" another meaning, since {why}.'
+                )
         return Shape(
             [text],
             [Use(table, table.columns, None, keeps_order=True) for table in tables],
@@ -241,6 +247,17 @@ class Shapes:
             is_private=True,
             opens_paths=opens_paths(words),
         )
+
+    def _hidden_from(self, view: View) -> str | None:
+        """Return a name that DuckDB would look up otherwise than the materialized view does."""
+        namespace, home = self.namespace, (fold(view.schema),)
+        own = Namespace(namespace.definitions, home)
+        here = Namespace(namespace.definitions, home + namespace.search_path)
+        for need in view.needs:
+            name = (need.name,)
+            if namespace.is_private(name) or own.find(name) not in (None, here.find(name)):
+                return need.name
+        return None
 
     def tables(self, words: Words) -> list[Table]:
         """Every table that a statement with these words might read."""
