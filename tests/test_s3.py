@@ -193,7 +193,7 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
         cloud.put("events/day=2/0.parquet", parquet(n=[21]))
         for source in ("e", f"read_parquet('{events}/*/*.parquet')"):
             assert db.sql(f"SELECT sum(n) FROM {source}").fetchall() == [(31,)]
-        with pytest.raises(skipstone.NotSupportedError, match=r"^COPY cannot"):
+        with pytest.raises(skipstone.NotSupportedError, match=r"^Skipstone cannot write to S3"):
             db.sql(f"COPY e TO '{events}.csv'")
         with pytest.raises(skipstone.Error, match=r"missing\.csv"):
             db.load("people", f"{events}/missing.csv")
