@@ -181,6 +181,19 @@ def test_the_pages_keep_to_the_grants(server):
             assert all(ann.open(path).ok for path in (open_, f"{open_}/advice", "/warehouses/"))
 
 
+def test_the_map_has_no_deleted_value(server):
+    with closing(Account(server, "ann")) as account, Browser(account, "ann") as ann:
+        account.owner.sql("CREATE TABLE t AS FROM (VALUES ('apple'), ('swordfish')) v(s)")
+        ann.open("/run", sql="BEGIN")
+        account.owner.sql("DELETE FROM t WHERE s > 'b'; GRANT SELECT ON t TO ann")
+        [table] = re.findall(r"/tables/\w+", ann.open("/tables/").text)
+        assert "swordfish" not in ann.open(f"{table}/map").text
+        ann.open("/run", sql="ROLLBACK")
+        assert "swordfish" not in ann.open(f"{table}/map").text
+        account.owner.sql("OPTIMIZE")
+        assert "apple" in ann.open(f"{table}/map").text
+
+
 @pytest.mark.thorough
 def test_without_tls_it_answers_to_no_other_name(lake):
     with closing(Server(lake)) as server, requests.Session() as browser:

@@ -145,3 +145,13 @@ def test_no_report_has_a_deleted_value(owner, ann):
     assert "secret" in str(owner.sql("SHOW FILES FROM t").fetchall())
     for sql in ("SHOW FILES FROM t", "SHOW PARTITIONS t", "FROM keys", "EXPLAIN ANALYZE FROM t"):
         assert "secret" not in str(ann.sql(sql).fetchall())
+
+
+@pytest.mark.parametrize("verb", ["EXPLAIN", "EXPLAIN ANALYZE"])
+def test_no_plan_has_the_bound_of_a_deleted_row(owner, ann, verb):
+    owner.sql("""CREATE OR REPLACE TABLE t AS SELECT i id, if(i, i, -987654) n FROM range(9) r(i);
+                 DELETE FROM t WHERE id = 0; GRANT SELECT ON t TO ann""")
+    sql = f"{verb} FROM t JOIN (SELECT id - 1000000 n FROM t UNION ALL SELECT id FROM t) USING (n)"
+    assert "987654" in owner.sql(sql).fetchall()[1][1]
+    plan = ann.sql(sql).fetchall()[1][1]
+    assert "987654" not in plan and "? rows" not in plan

@@ -1,5 +1,6 @@
 """The text of EXPLAIN: which source won, why, and what was skipped."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,11 @@ from skipstone.plan.routing import Candidate, Route
 from skipstone.plan.sifting import Removed
 from skipstone.plan.terms import leaves
 from skipstone.read.scans import Scan
+
+_MEASUREMENT = re.compile(
+    r"~?[\d,]+ rows?( +[\d.]+\w+)?"
+    r"|(Total Time|Data Read|Total Files Read|Row Groups Scanned):[\w ./]+"
+)
 
 
 def size_text(size: float) -> str:
@@ -43,6 +49,21 @@ def without_files(plan: str, place: str) -> str:
     marks = (".parquet", *(word for word in place.split() if "/" in word))
     cells = (" " * len(c) if any(m in c for m in marks) else c for c in plan.split("│"))
     return "│".join(cells)
+
+
+def reads_dead_rows(route: Route) -> bool:
+    return any(route.contents.dead.count_in(each.cube) for each in route.chosen.selections)
+
+
+def without_constants(plan: str) -> str:
+    """DuckDB's plan with no digits but those of its counts and times.
+
+    DuckDB derives filters from the bounds of a file, which may be the values of deleted rows.
+    """
+    cells = plan.split("│")
+    return "│".join(
+        c if _MEASUREMENT.fullmatch(c.strip()) else re.sub(r"\d", "?", c) for c in cells
+    )
 
 
 def _route(route: Route) -> str:

@@ -9,8 +9,15 @@ from skipstone.engine.current_query import STATEMENT
 from skipstone.engine.native import Params
 from skipstone.errors import AccessError
 from skipstone.model.types import VARCHAR
-from skipstone.read.explain import describe, describe_traffic, without_files
+from skipstone.read.explain import (
+    describe,
+    describe_traffic,
+    reads_dead_rows,
+    without_constants,
+    without_files,
+)
 from skipstone.read.purpose import Purpose
+from skipstone.read.veil import may_see_dead_values
 from skipstone.statements.session import Outcome, Runner, Session
 
 if TYPE_CHECKING:
@@ -61,6 +68,8 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
             text += f"\n{describe_traffic(used)}"
     if session.lake.hides_place:
         plans = [(key, without_files(plan, session.lake.store.place.name)) for key, plan in plans]
+    if not may_see_dead_values(session.rights) and any(map(reads_dead_rows, prepared.routes)):
+        plans = [(key, without_constants(plan)) for key, plan in plans]
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
     rows = session.engine.constant_rows(columns, [("scans", text), *plans])
     return Outcome(rows, prepared.routes, is_text=True)

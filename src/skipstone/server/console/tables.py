@@ -14,7 +14,7 @@ from skipstone.model.definitions import Column, Table
 from skipstone.model.keys import key_space
 from skipstone.model.layout import Layout
 from skipstone.model.rights import Privilege
-from skipstone.read.veil import require
+from skipstone.read.veil import may_see_dead_values, require
 from skipstone.server.console.bounds import map_of
 from skipstone.server.console.entrance import current_visit
 from skipstone.server.console.grids import PAGES, records
@@ -92,7 +92,8 @@ def _table(session: Session, table_id: str) -> Table:
     if not isinstance(table := session.namespace.definitions.by_id.get(table_id), Table):
         abort(404, "There is no such table.")
     if session.rights:
-        require(session.rights, Privilege.SELECT, table, session.snapshot.definitions)
+        rights = session.rights.at(session.snapshot.version)  # a worksheet may have run BEGIN
+        require(rights, Privilege.SELECT, table, session.snapshot.definitions)
     return table
 
 
@@ -134,8 +135,17 @@ def _map(session: Session, table_id: str) -> dict[str, Any]:
     columns = [
         each for each in table.columns if each.id in layout.column_ids and key_space(each.type)
     ]
-    cubes = [each for each in session.snapshot.contents(table).cubes(layout.id).cubes if each.files]
-    facts = {"table": table, "layouts": layouts, "layout": layout, "columns": columns}
+    contents = session.snapshot.contents(table)
+    stored = cubes = [each for each in contents.cubes(layout.id).cubes if each.files]
+    if not may_see_dead_values(session.rights):
+        cubes = [each for each in stored if not contents.dead.count_in(each)]
+    facts: dict[str, Any] = {
+        "table": table,
+        "layouts": layouts,
+        "layout": layout,
+        "columns": columns,
+    }
+    facts["hides_runs"] = len(cubes) < len(stored)
     if not (columns and cubes):
         return facts
     usual = _keys_first(layouts, layout, columns)
