@@ -155,6 +155,14 @@ def test_changes_refuses_a_version_at_which_the_name_was_another_table(db, swap)
     assert follow(db, [], 0) == [(0, "N0")]
 
 
+@pytest.mark.parametrize("loss", ["DROP TABLE prod", "ALTER TABLE prod RENAME TO old"])
+def test_changes_refuses_it_also_once_the_other_table_is_vacuumed(db, loss):
+    db.sql(f"{loss}; VACUUM RETAIN 0 SECONDS; CREATE TABLE prod AS SELECT 1 AS id")
+    with pytest.raises(ProgrammingError, match="whether another was"):
+        db.sql("FROM changes('prod', 1)")
+    assert rows(db, "FROM changes('prod', 2)") == [(1, "insert")]
+
+
 def test_changes_follows_a_table_to_a_name_that_was_free(db):
     db.sql("CREATE TABLE new (i INT); DROP TABLE new")
     db.sql("DELETE FROM prod WHERE id = 1; ALTER TABLE prod RENAME TO new")

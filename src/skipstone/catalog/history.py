@@ -37,6 +37,7 @@ _WRITES = (
     .group_by(_history.c.owner_id)
 )
 _HORIZON = sa.select(tables.horizons.c.version).where(tables.horizons.c.owner_id == _owner)
+_PURGED = sa.select(tables.lake.c.purged)
 _IS_KNOWN = sa.select(sa.func.count()).where(_definitions.c.owner_id == _owner)
 _FORMER_RELATIONS = (
     sa.select(_definitions)
@@ -89,6 +90,11 @@ class History:
         """The table's first version that VACUUM has left."""
         with self._database.connect() as connection:
             return connection.value(_HORIZON, owner=table_id) or 0
+
+    def purged(self) -> int:
+        """The first version from which VACUUM has left the history of every table whole."""
+        with self._database.connect() as connection:
+            return int(connection.value(_PURGED))
 
     def table_at(self, table_id: str, version: int) -> Snapshot | None:
         """A snapshot of this table alone, or None if the version is before its horizon."""

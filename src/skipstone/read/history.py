@@ -138,6 +138,11 @@ class Versions:
                     "dropped or renamed since. Read the whole table again. CREATE OR REPLACE "
                     "TABLE, also with CLONE, keeps the history of a name."
                 )
+        if version < self.history.purged():
+            raise ProgrammingError(
+                f'This table was not named "{table.name}" at version {version}, and VACUUM has '
+                "removed the record of whether another was. Read the whole table again."
+            )
 
     def _former_tables(self, version: int) -> list[Table]:
         """The definitions that have been superseded after this version, the most recent first."""
