@@ -70,15 +70,19 @@ class Catalog:
         self.history.note_latest(head.snapshot.version)
         return head.snapshot
 
-    def commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
-        """Store what `decide` makes of the latest snapshot. It runs under the write lock."""
+    def commit(self, decide: Callable[[Snapshot], tuple[Commit, Snapshot] | None]) -> bool:
+        """Store what `decide` makes of the latest snapshot. It runs under the write lock.
+
+        It gives the commit, and the snapshot with that applied; or None if there is nothing to do.
+        """
         with self.database.writing() as connection:
             latest, stamp, time = self._head
             if connection.value(_STAMP) != stamp:
                 with self._lock:
                     latest, _, time = self._head = self._catch_up(connection, self._head)
-            if (commit := decide(latest)) is None:
+            if (decided := decide(latest)) is None:
                 return False
+            commit, after = decided
             version, stamp, time = latest.version + 1, tables.new_stamp(), commit_times.after(time)
             connection.write(_ADVANCE, [{"version": version, "time": time, "stamp": stamp}])
             parts.store(self.database, connection, commit, version)
@@ -89,7 +93,7 @@ class Catalog:
             connection.write(_RECORD, lines)
         with self._lock:
             if self._head.snapshot is latest:
-                self._head = _Head(latest.after(commit.change, version), stamp, time)
+                self._head = _Head(after.at(version), stamp, time)
         return True
 
     def folder(self, folder_id: str) -> tuple[bool, bytes | None]:

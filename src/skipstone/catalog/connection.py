@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
 from functools import lru_cache
 from typing import Any, Protocol
 
@@ -48,8 +47,8 @@ class Server(Protocol):
     def destroy(self) -> None:
         """Remove the whole catalog."""
 
-    def explained(self, committing: bool = False) -> AbstractContextManager[None]:
-        """Turns the driver's errors into ours."""
+    def explain(self, error: Exception, committing: bool = False) -> Exception:
+        """Skipstone's error for one of the driver's. Any other is given back."""
 
 
 class Connection(ABC):
@@ -88,9 +87,6 @@ class Connection(ABC):
         """Once for each record. It may wait, to travel with the transaction's next statement."""
         sql, constants = self._compiled(statement)
         self._write(sql, [constants | record for record in records])
-
-    def check_usable(self) -> None:  # noqa: B027
-        """Before each use: raise if the connection no longer reaches the lake's catalog."""
 
     def create(self, table: sa.Table) -> None:
         self.run(sa.schema.CreateTable(table))

@@ -82,15 +82,17 @@ class Database:
     def connect(self) -> Iterator[Connection]:
         """Each statement is a transaction of its own. One that is begun and left is undone."""
         try:
-            with self._server.explained(), self._pool.borrow() as connection:
+            with self._pool.borrow() as connection:
                 connection.unseal = self.keyring.unseal if self.keyring else None
                 connection.translate = self.translate
                 yield connection
-        except CorruptionError as error:
-            if not self.translate:
+        except Exception as error:
+            if (ours := self._server.explain(error)) is error:
                 raise
-            hint = "If another program has just upgraded the lake, connect again."
-            raise CorruptionError(f"{error} {hint}") from None
+            if self.translate and isinstance(ours, CorruptionError):
+                hint = "If another program has just upgraded the lake, connect again."
+                ours = CorruptionError(f"{ours} {hint}")
+            raise ours from None
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -115,8 +117,10 @@ class Database:
                 connection.sealed_with.clear()
                 connection.begin_writing(patience)
                 yield connection
-                with self._server.explained(committing=True):
+                try:
                     connection.commit()
+                except Exception as error:
+                    raise self._server.explain(error, committing=True) from None
         finally:
             self._write_lock.release()
 

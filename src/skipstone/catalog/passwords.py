@@ -1,6 +1,6 @@
 """Passwords are kept as hashes of Argon2id."""
 
-from skipstone.errors import ProgrammingError, require
+from skipstone.errors import OperationalError, ProgrammingError, require
 
 _LONGEST = 1024
 
@@ -16,9 +16,11 @@ def hash_of(password: str) -> str:
 
 def matches(password_hash: str, password: str) -> bool:
     from argon2 import PasswordHasher
-    from argon2.exceptions import VerificationError
+    from argon2.exceptions import VerificationError, VerifyMismatchError
 
     try:
         return PasswordHasher().verify(password_hash, password)
-    except VerificationError:
+    except VerifyMismatchError:
         return False
+    except VerificationError as error:  # such as for lack of memory
+        raise OperationalError(f"The password could not be checked: {error}.") from None

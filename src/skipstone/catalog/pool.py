@@ -38,7 +38,6 @@ class Pool:
             gate.enter(ticket)
             connection = self._take_idle() or self._server.connect()
             try:
-                connection.check_usable()
                 yield connection
             finally:
                 connection.rollback()

@@ -13,8 +13,8 @@ from __future__ import annotations
 import math
 import time
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -86,8 +86,11 @@ class Postgres:
         return _Connection(self)
 
     def destroy(self) -> None:
-        with self.explained(), self.open() as driver:
-            driver.execute(f"DROP SCHEMA IF EXISTS {identifier(self.schema)} CASCADE")
+        try:
+            with self.open() as driver:
+                driver.execute(f"DROP SCHEMA IF EXISTS {identifier(self.schema)} CASCADE")
+        except psycopg.Error as error:
+            raise self.explain(error) from None
 
     def open(self) -> psycopg.Connection[Any]:
         """A server that has been reached before is waited for, since it may be restarting."""
@@ -112,19 +115,17 @@ class Postgres:
                     raise kind(f'Cannot connect to the catalog "{self.name}": {cause}') from None
             time.sleep(pause := min(2 * pause, 1))
 
-    @contextmanager
-    def explained(self, committing: bool = False) -> Iterator[None]:
-        try:
-            yield
-        except psycopg.Error as error:
-            start, cause = f'the catalog "{self.name}"', self._cause(error)
-            if isinstance(error, codes.LockNotAvailable):
-                raise OperationalError(f"Another writer has kept {start} locked.") from None
-            if isinstance(error, codes.InsufficientPrivilege | codes.ReadOnlySqlTransaction):
-                raise AccessError(f"Cannot use {start}: {cause}") from None
-            if isinstance(error, codes.UndefinedTable | codes.UndefinedColumn):
-                raise CorruptionError(f"Something is missing in {start}: {cause}") from None
-            raise OperationalError(f"Cannot use {start}: {cause}") from None
+    def explain(self, error: Exception, committing: bool = False) -> Exception:
+        if not isinstance(error, psycopg.Error):
+            return error
+        start, cause = f'the catalog "{self.name}"', self._cause(error)
+        if isinstance(error, codes.LockNotAvailable):
+            return OperationalError(f"Another writer has kept {start} locked.")
+        if isinstance(error, codes.InsufficientPrivilege | codes.ReadOnlySqlTransaction):
+            return AccessError(f"Cannot use {start}: {cause}")
+        if isinstance(error, codes.UndefinedTable | codes.UndefinedColumn):
+            return CorruptionError(f"Something is missing in {start}: {cause}")
+        return OperationalError(f"Cannot use {start}: {cause}")
 
     def _cause(self, error: psycopg.Error) -> str:
         text = str(error).strip().partition("\n")[0].rpartition("failed: FATAL:")[2].strip()

@@ -6,8 +6,8 @@ import os
 import shutil
 import sqlite3
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from skipstone.catalog.connection import (
     Record,
     UnknownOutcomeError,
 )
-from skipstone.catalog.sqlite_locks import Locks, wait_until
+from skipstone.catalog.sqlite_locks import Locks, attempts
 from skipstone.catalog.sqlite_wal import check_log
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 from skipstone.store.disk import explained as file_errors_explained
@@ -56,25 +56,22 @@ class Sqlite:
         for ending in ("", "-wal", "-shm", "-host"):
             Path(f"{self._path}{ending}").unlink(missing_ok=True)
 
-    @contextmanager
-    def explained(self, committing: bool = False) -> Iterator[None]:
-        path = self._path
-        try:
-            yield
-        except sqlite3.Error as error:
-            code, cause = _code(error), str(error)
-            if code == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < _LITTLE_SPACE:
-                cause = "the disk is full"
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
-                raise CorruptionError(f'The catalog "{path}" is damaged: {cause}.') from error
-            if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
-                raise AccessError(f'Cannot write the catalog "{path}": {cause}.') from error
-            if committing and code != sqlite3.SQLITE_FULL:
-                raise UnknownOutcomeError(
-                    f'The commit to the catalog "{path}" failed: {cause}. It is stored whole or '
-                    "not at all; reconnect to see which."
-                ) from error
-            raise OperationalError(f'Cannot use the catalog "{path}": {cause}.') from error
+    def explain(self, error: Exception, committing: bool = False) -> Exception:
+        if not isinstance(error, sqlite3.Error):
+            return error
+        path, code, cause = self._path, _code(error), str(error)
+        if code == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < _LITTLE_SPACE:
+            cause = "the disk is full"
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return CorruptionError(f'The catalog "{path}" is damaged: {cause}.')
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
+            return AccessError(f'Cannot write the catalog "{path}": {cause}.')
+        if committing and code != sqlite3.SQLITE_FULL:
+            return UnknownOutcomeError(
+                f'The commit to the catalog "{path}" failed: {cause}. It is stored whole or not at '
+                "all; reconnect to see which."
+            )
+        return OperationalError(f'Cannot use the catalog "{path}": {cause}.')
 
 
 class _Connection(Connection):
@@ -125,9 +122,6 @@ class _Connection(Connection):
         self._when_free("PRAGMA schema_version")  # the first read opens the log
         self._locks.join()
         return driver
-
-    def check_usable(self) -> None:
-        self._locks.check_files()
 
     def _execute(self, sql: str, values: Record) -> Found:
         if not self._locks.in_transaction:
@@ -190,20 +184,13 @@ class _Connection(Connection):
         self, sql: str, values: Record | tuple[()] = (), patience: float = LOCK_TIMEOUT_SECONDS
     ) -> list[Any]:
         """Run a statement. Another program, such as SQLite's shell, may have SQLite's own locks."""
-        rows: list[Any] = []
-
-        def is_done() -> bool:
+        for _ in attempts(patience):
             try:
-                rows[:] = self._cursor.execute(sql, values).fetchall()
+                return self._cursor.execute(sql, values).fetchall()
             except sqlite3.OperationalError as error:
                 if _code(error) != sqlite3.SQLITE_BUSY:
                     raise
-                return False
-            return True
-
-        if not wait_until(is_done, patience):
-            raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
-        return rows
+        raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
 
 
 def _close_all(parts: list[sqlite3.Connection | Locks]) -> None:

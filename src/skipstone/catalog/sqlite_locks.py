@@ -23,9 +23,8 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from io import FileIO
 from pathlib import Path
 
@@ -43,16 +42,18 @@ _LONGEST_PAUSE = 0.004
 _SETTLING_SECONDS = 1
 
 
-def wait_until(is_done: Callable[[], bool], patience: float) -> bool:
-    """Try again and again. A blocking lock has no time limit, and SQLite's wait ignores Ctrl-C."""
+def attempts(patience: float) -> Iterator[None]:
+    """Yield once for each try of a lock, with pauses between them, for so many seconds.
+
+    A blocking lock would have no time limit, and SQLite's own wait ignores Ctrl-C.
+    """
+    yield
     deadline, pause = time.monotonic() + patience, _LONGEST_PAUSE / 16
-    while not is_done():
-        if time.monotonic() > deadline:
-            return False
+    while time.monotonic() < deadline:
         check_interrupt()
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_PAUSE)
-    return True
+        yield
 
 
 def _try_lock(file: FileIO, kind: int, span: range) -> bool:
@@ -76,7 +77,7 @@ class Locks:
     """One connection's locks. `path` is that of the database, with no symbolic link in it."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._index_path = path, f"{path}-shm"
+        self._path, self._index_path, self._log_path = path, f"{path}-shm", f"{path}-wal"
         self._database = FileIO(path, "r+" if os.access(path, os.W_OK) else "r")
         self._index: FileIO | None = None
         self._inodes = {str(path): os.fstat(self._database.fileno()).st_ino}
@@ -110,12 +111,11 @@ class Locks:
 
     def check_others(self) -> None:
         """The connections that are open must be using these same files, and not deleted ones."""
-
-        def agree() -> bool:
-            return _is_locked(self._database, _PRESENT) == self._index_has(_PRESENT_IN_INDEX)
-
-        if not wait_until(agree, _SETTLING_SECONDS):  # a process that ends drops them one by one
-            raise self._replaced()
+        for _ in attempts(_SETTLING_SECONDS):  # a process that ends drops its locks one by one
+            has_log = self._index_has(_PRESENT_IN_INDEX) and os.path.exists(self._log_path)
+            if _is_locked(self._database, _PRESENT) == has_log:
+                return
+        raise self._replaced()
 
     def join(self) -> None:
         """Once SQLite has opened the log: keep that and its index as they are, until `leave`."""
@@ -125,7 +125,6 @@ class Locks:
             self._lock(self._database, fcntl.F_RDLCK, range(_SHARED.start, _PRESENT.stop))
             self._lock(self._index, fcntl.F_RDLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
             self._inodes[self._index_path] = os.fstat(self._index.fileno()).st_ino
-            self._inodes[f"{self._path}-wal"] = os.stat(f"{self._path}-wal").st_ino
 
     def leave(self) -> None:
         """Let SQLite empty and delete the log, if the connection that is closing is the last."""
@@ -135,20 +134,22 @@ class Locks:
 
     def check_files(self) -> None:
         """A commit to a file that has been deleted would be acknowledged, and lost."""
-        try:
-            is_same = [os.stat(path).st_ino for path in self._inodes] == [*self._inodes.values()]
-        except OSError:
-            is_same = False
-        if not is_same:
+        for path in self._inodes:
+            self._check_file(path)
+        # After a stat, Linux would give the log a finer time, which makes its next sync slower.
+        if self._index_path in self._inodes and not os.access(self._log_path, os.F_OK):
             raise self._replaced()
 
     def begin_reading(self) -> None:
-        if self._index:
+        """While the index is in place, no one can have written to another database or log."""
+        if self._index and self._index_path in self._inodes:
+            self._check_file(self._index_path)
             self._for_transaction = self._index, _CHECKPOINT
             self._lock(self._index, fcntl.F_RDLCK, _CHECKPOINT)
 
     def begin_writing(self, patience: float) -> None:
         """Only a writer checkpoints, so this also protects what it reads."""
+        self.check_files()
         if self.may_write:  # or SQLite refuses
             self._for_transaction = self._database, _WRITING
             self._lock(self._database, fcntl.F_WRLCK, _WRITING, patience)
@@ -163,6 +164,14 @@ class Locks:
         if self._index:
             self._index.close()
 
+    def _check_file(self, path: str) -> None:
+        try:
+            if os.stat(path).st_ino == self._inodes[path]:
+                return
+        except OSError:
+            pass
+        raise self._replaced()
+
     def _index_has(self, span: range) -> bool:
         """The file is kept open, since closing it would drop SQLite's locks in other threads."""
         with suppress(FileNotFoundError):
@@ -172,8 +181,10 @@ class Locks:
     def _lock(
         self, file: FileIO, kind: int, span: range, patience: float = LOCK_TIMEOUT_SECONDS
     ) -> None:
-        if not wait_until(partial(_try_lock, file, kind, span), patience):
-            raise OperationalError(f'Another connection has kept "{self._path}" locked.')
+        for _ in attempts(patience):
+            if _try_lock(file, kind, span):
+                return
+        raise OperationalError(f'Another connection has kept the catalog "{self._path}" locked.')
 
     def _replaced(self) -> OperationalError:
         return OperationalError(

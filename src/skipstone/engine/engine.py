@@ -264,7 +264,7 @@ class Engine:
             }
         )
         description = [(name, _REPORTED_TYPES[type_][1]) for name, type_ in columns.items()]
-        return ArrowRows(description, self._instance.open_cursor, table.to_reader())
+        return ArrowRows(description, self._instance.open_cursor, table)
 
     def arrow_type(self, type_: str) -> pa.DataType:
         if (key := (type_, self.semantics.timezone)) not in self._arrow_types:
@@ -283,4 +283,4 @@ class Engine:
 
     def count_rows(self, count: int) -> Rows:
         description = [("Count", sqltypes.BIGINT)]
-        return ArrowRows(description, self._instance.open_cursor, _count_table(count).to_reader())
+        return ArrowRows(description, self._instance.open_cursor, _count_table(count))

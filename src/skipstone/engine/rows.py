@@ -188,14 +188,15 @@ class ArrowRows(Rows):
         self,
         description: Sequence[Any],
         open_cursor: Callable[[], native.Cursor],
-        reader: pa.RecordBatchReader,
+        rows: pa.RecordBatchReader | pa.Table,
     ) -> None:
         super().__init__(description, open_cursor)
         self.explain_failure: Callable[[Error], NoReturn] = _raise
-        self._schema = reader.schema
-        self._unread: pa.RecordBatchReader | None = reader
-        self._batches: list[pa.RecordBatch] = []
-        self._rows = 0
+        is_whole = isinstance(rows, pa.Table)
+        self._schema = rows.schema
+        self._unread: pa.RecordBatchReader | None = None if is_whole else rows
+        self._batches: list[pa.RecordBatch] = rows.to_batches() if is_whole else []
+        self._rows: int = rows.num_rows if is_whole else 0
         self._failure: Error | None = None
         size = 0
         while size < _READ_AHEAD_BYTES and self._read_batch():

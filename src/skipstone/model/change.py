@@ -68,7 +68,10 @@ class Event(NamedTuple):
 
 
 class Commit(NamedTuple):
-    """`new_folders` has those that no earlier commit has named, with the ids of their keys."""
+    """What one transaction stores: its net change, and its lines of the history.
+
+    `new_folders` has those that no earlier commit has named, with the ids of their keys.
+    """
 
     change: Change
     events: Sequence[Event]

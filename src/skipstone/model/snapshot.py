@@ -154,7 +154,7 @@ class Contents:
         """The layout's cubes that can be merged with their neighbours."""
         return self.base if layout_id == self.table_id else self.cubes(layout_id)
 
-    @property
+    @cached_property
     def next_row(self) -> int:
         return max(self.own.end_row, self.log.end_row)
 
@@ -228,6 +228,10 @@ class Snapshot:
             now = self.contents(table)
             lags.append(Lag(now.next_row - next_row, now.dead.count - dead, now.live_rows))
         return lags if coverage else None
+
+    def at(self, version: int) -> Snapshot:
+        """The same contents under another number, as a commit gives them."""
+        return Snapshot(version, self.definitions, self._contents, self.lineage)
 
     def after(self, change: Change, version: int) -> Snapshot:
         by_table: dict[str | None, tuple[list[Part], list[Part]]] = defaultdict(lambda: ([], []))

@@ -6,6 +6,7 @@ Only that of queries is imported at once, so that a program which just reads sta
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from skipstone.engine.current_query import STATEMENT
 from skipstone.engine.native import Params, values_of
 from skipstone.errors import Error, ProgrammingError
 from skipstone.sql.query import Query, Statement
@@ -68,15 +69,19 @@ def runner_of(statement: Statement) -> Runner:
 
 @contextmanager
 def admitted(session: Session, statement: Statement) -> Iterator[None]:
-    """The statement may run in this context."""
+    """The statement may run in this context, in which current_query() gives its text."""
     _look_at_sources(session, statement)
-    if session.rights is None:
-        yield
-        return
-    from skipstone.statements.permissions import Permissions
+    earlier = STATEMENT.set(statement.original or STATEMENT.get())
+    try:
+        if session.rights is None:
+            yield
+            return
+        from skipstone.statements.permissions import Permissions
 
-    with Permissions(session, session.rights).running(statement):
-        yield
+        with Permissions(session, session.rights).running(statement):
+            yield
+    finally:
+        STATEMENT.reset(earlier)
 
 
 def _look_at_sources(session: Session, statement: Statement) -> None:

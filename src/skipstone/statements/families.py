@@ -36,7 +36,7 @@ from skipstone.statements.session import Runner
 from skipstone.statements.transactions import Context
 from skipstone.statements.validity import with_checked_alteration, with_checked_name
 
-_RUNNERS: dict[type[st.Statement], Runner] = {
+RUNNERS: dict[type[st.Statement], Runner] = {
     ac.ChangeGrants: grants.change_grants,
     ac.CreateAccount: accounts.create_account,
     ac.CreatePrincipal: accounts.create_principal,
@@ -98,7 +98,6 @@ _RUNNERS: dict[type[st.Statement], Runner] = {
     st.Unpublish: publishing.unpublish,
     st.Vacuum: history.run_vacuum,
 }
-RUNNERS = {kind: queries.as_current(runner) for kind, runner in _RUNNERS.items()}
 
 
 def steer(seat: Seat, context: Context, statement: st.Statement) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from skipstone.engine.current_query import STATEMENT
 from skipstone.engine.native import Params
 from skipstone.errors import AccessError
 from skipstone.model.types import VARCHAR
@@ -18,26 +17,12 @@ from skipstone.read.explain import (
 )
 from skipstone.read.purpose import Purpose
 from skipstone.read.veil import may_see_dead_values
-from skipstone.statements.session import Outcome, Runner, Session
+from skipstone.statements.session import Outcome, Session
 
 if TYPE_CHECKING:
-    from skipstone.sql.statements import Explain, Query, Statement
+    from skipstone.sql.statements import Explain, Query
 
 
-def as_current(runner: Runner) -> Runner:
-    """Return a runner during which current_query() gives the statement."""
-
-    def run(session: Session, statement: Statement, params: Params) -> Outcome:
-        earlier = STATEMENT.set(statement.original or STATEMENT.get())
-        try:
-            return runner(session, statement, params)
-        finally:
-            STATEMENT.reset(earlier)
-
-    return run
-
-
-@as_current
 def query(session: Session, statement: Query, params: Params) -> Outcome:
     reader = session.reader
     with reader.prepare(statement.text, params) as prepared:

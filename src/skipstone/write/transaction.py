@@ -44,11 +44,12 @@ class _Progress:
         before = self.snapshot
         if (change := step(before)) is None:
             return False
-        self.snapshot = before.after(change, before.version)
-        if self.snapshot.definitions is not before.definitions:
+        after = before.after(change, before.version)
+        if after.definitions is not before.definitions:
             if (wider := cascaded(before, change, cascades=False)) is not change:
-                change, self.snapshot = wider, before.after(wider, before.version)
-            check_needs(self.snapshot.definitions)
+                change, after = wider, before.after(wider, before.version)
+            check_needs(after.definitions)
+        self.snapshot = after
         self.changes.append(change)
         for event in _events(change, before, self.snapshot):
             if earlier := self.events.get(key := (event.operation, event.owner_id)):
@@ -142,7 +143,7 @@ class Transaction:
     def commit_locked(self, work: Callable[[], None]) -> None:
         """Do all the work under the write lock, where nothing can conflict with it."""
 
-        def decide(latest: Snapshot) -> Commit | None:
+        def decide(latest: Snapshot) -> tuple[Commit, Snapshot] | None:
             self.restart(latest)
             work()
             return self._decide(latest)
@@ -152,7 +153,7 @@ class Transaction:
     def close(self) -> None:
         self._drafts.discard(but=self._maybe_committed)
 
-    def _commit(self, decide: Callable[[Snapshot], Commit | None]) -> bool:
+    def _commit(self, decide: Callable[[Snapshot], tuple[Commit, Snapshot] | None]) -> bool:
         try:
             self.holds_lock = True
             return self._lake.catalog.commit(decide)
@@ -163,14 +164,14 @@ class Transaction:
         finally:
             self.holds_lock = False
 
-    def _decide(self, latest: Snapshot) -> Commit | None:
+    def _decide(self, latest: Snapshot) -> tuple[Commit, Snapshot] | None:
         check_interrupt()
         progress = self._progress if latest is self.base else self._redo(latest)
         if not progress.changes:
             return None
         change, new_folders = Change.net(progress.changes), self._drafts.for_commit()
         self._maybe_committed = set(map(folder_of, change.add))
-        return Commit(change, list(progress.events.values()), new_folders)
+        return Commit(change, list(progress.events.values()), new_folders), progress.snapshot
 
     def _redo(self, latest: Snapshot) -> _Progress:
         if latest.lineage is not self.base.lineage:
