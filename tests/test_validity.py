@@ -146,6 +146,14 @@ def test_a_statement_is_judged_once_whatever_its_literals(db, monkeypatch):
     assert len([sql for sql in bound if sql.startswith("UPDATE")]) <= 1
 
 
+def test_a_cte_may_be_called_changes(twins):
+    twins.run(TABLES)
+    twins.run(
+        "WITH c AS (SELECT 1), changes(k) AS (FROM c) DELETE FROM t WHERE id IN (FROM changes)"
+    )
+    twins.check("FROM t")
+
+
 def test_many_runs_and_null_parameters(db):
     db.sql(TABLES)
     for sql in (

@@ -33,6 +33,7 @@ SCALARS = {
     "VARCHAR": ["", "it's", "Größe", "007", "null", "{a: [1]}"],
     "JSON": ['{"Key":[1,null]}', "[]", '"text"', "12"],
     "BLOB": ["", "a\\x00\\xFF"],
+    "GEOMETRY": ["POINT (1 2)", "LINESTRING (0 0, 1 1)"],
     "BIT": ["0101", "1"],
     "UUID": ["80000000-0000-4000-8000-000000000001", "00000000-0000-4000-8000-0000000000ff"],
     "ENUM('low', 'LOW', 'high')": ["low", "LOW", "high"],
@@ -47,11 +48,11 @@ SCALARS = {
     "INTERVAL": ["3 days 00:00:01.000002", "-1 day 23:59:55"],
 }
 PLAIN = ["BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL(9,2)", "VARCHAR", "BLOB", "DATE"]
-# What DuckDB itself changes, or cannot give, on the way to each kind of source.
+# The types that a kind of source cannot carry unchanged.
 LOST = {
-    "python": {"TIMESTAMP_NS", "union"},
-    "arrow": {"UHUGEINT", "BIGNUM", "BIT", "TIMETZ", "union"},
-    "json": {"BLOB", "BIT", "union", "BIGNUM"},
+    "python": {"TIMESTAMP_NS", "GEOMETRY", "union"},
+    "arrow": {"UHUGEINT", "BIGNUM", "BIT", "TIMETZ", "GEOMETRY", "union"},
+    "json": {"BLOB", "BIT", "GEOMETRY", "union", "BIGNUM"},
 }
 LOST["parquet"] = LOST["pandas"] = LOST["arrow"] | {"INTERVAL"}
 LOST["polars"] = LOST["parquet"] | {"map"}
@@ -186,6 +187,7 @@ class Run:
 
     def columns(self):
         columns = ", ".join(f"{name} {type_.sql()}" for name, type_ in self.types.items())
+        columns = columns.replace("a VARCHAR,", "a VARCHAR COLLATE NOCASE,")
         return f"id INT {'PRIMARY KEY' * self.is_keyed}, zone INT, {columns}"
 
     def update(self):

@@ -36,6 +36,7 @@ from skipstone.statements.session import Outcome, Runner, Session
 _MOST_VERDICTS = 512
 _VALID: WeakKeyDictionary[Shapes, set[Hashable]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(")
+_AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
 _UNKNOWN_NAME = re.compile("Referenced (column|table)|does not have a column")
 
 
@@ -238,7 +239,9 @@ def _reads_of_the_past(text: str) -> Iterator[tuple[int, int, str]]:
             continue
         reader = TokenReader(text, tokens[at + 1].end)
         reader.until(")")
-        yield start, (end := reader.next().end), alias
+        closing = reader.next()
+        if not any(map(reader.sees, _AFTER_A_CTES_COLUMNS)):
+            yield start, (end := closing.end), alias
 
 
 def _start_of_table(tokens: Sequence[Token]) -> int:
