@@ -216,5 +216,7 @@ def test_a_network_file_system_is_known_by_its_mount(tmp_path, monkeypatch, kind
     )
     monkeypatch.setattr(sqlite_host, "_MOUNTS", tmp_path / "mounts")
     monkeypatch.setattr(os, "major", lambda _: 0)
-    with skipstone.connect(lake):
+    with skipstone.connect(lake) as db:
         assert (lake / "skipstone.db-host").exists() == is_shared
+        db.sql("CREATE TABLE t (n INT)")
+    assert not (lake / "skipstone.db-host").exists()

@@ -32,6 +32,8 @@ _CLOSING_SECONDS = 1
 _LITTLE_SPACE = 64 << 10
 _DIALECT = sqlite.dialect(paramstyle="named")
 
+_Part = Locks | sqlite3.Connection | sqlite3.Cursor
+
 _open: weakref.WeakSet[_Connection] = weakref.WeakSet()
 _inherited_inodes: set[int] = set()
 
@@ -79,7 +81,7 @@ class _Connection(Connection):
         super().__init__(_DIALECT)
         self._path, self._locks = path, Locks(path)
         # If it is just dropped, SQLite closes first, and so leaves the log to the next connection.
-        self._parts: list[sqlite3.Connection | Locks] = [self._locks]
+        self._parts: list[_Part] = [self._locks]
         self._close_parts = weakref.finalize(self, _close_all, self._parts)
         self._close_parts.atexit = False
         try:
@@ -110,8 +112,8 @@ class _Connection(Connection):
             isolation_level=None,
             check_same_thread=False,
         )
-        self._parts.append(driver)
         self._cursor = driver.cursor()
+        self._parts += driver, self._cursor
         self._when_free("PRAGMA synchronous = FULL")
         # Erased values and destroyed keys must not linger in free space. Builds differ in this.
         self._when_free("PRAGMA secure_delete = ON")
@@ -155,6 +157,8 @@ class _Connection(Connection):
             with suppress(OperationalError, OSError), self._locks.opening(_CLOSING_SECONDS):
                 self._locks.check_files()
                 self._locks.leave()
+                self._cursor.close()  # whose last statement would keep SQLite open
+                self._parts.remove(self._cursor)
                 self._driver.close()
                 if not self._locks.is_in_use():
                     sqlite_host.release(self._path)
@@ -193,7 +197,7 @@ class _Connection(Connection):
         raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
 
 
-def _close_all(parts: list[sqlite3.Connection | Locks]) -> None:
+def _close_all(parts: list[_Part]) -> None:
     while parts:
         parts.pop().close()
 
