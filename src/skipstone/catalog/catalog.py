@@ -63,7 +63,7 @@ class Catalog:
     def snapshot(self) -> Snapshot:
         """The latest version."""
         with self.database.connect() as connection:
-            stamp, head = connection.value(_STAMP), self._head
+            stamp, head = connection.poll(_STAMP), self._head
         if stamp != head.stamp:
             with self._lock:
                 head = self._head = self.database.read(lambda c: self._catch_up(c, self._head))
@@ -91,6 +91,7 @@ class Catalog:
                 for line, event in enumerate(commit.events)
             ]
             connection.write(_RECORD, lines)
+            connection.expect(_STAMP, stamp)
         with self._lock:
             if self._head.snapshot is latest:
                 self._head = _Head(after.at(version), stamp, time)

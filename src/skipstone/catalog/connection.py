@@ -83,6 +83,13 @@ class Connection(ABC):
         rows = self._execute(sql, constants | values)[1]
         return rows[0][0] if rows else None
 
+    def poll(self, statement: sa.ClauseElement) -> Any:
+        """As `value`, outside a transaction. It may give the last answer if nothing has changed."""
+        return self.value(statement)
+
+    def expect(self, statement: sa.ClauseElement, value: object) -> None:  # noqa: B027
+        """Tell `poll` what the statement gives once the open transaction has committed."""
+
     def write(self, statement: sa.ClauseElement, records: Sequence[Record]) -> None:
         """Once for each record. It may wait, to travel with the transaction's next statement."""
         sql, constants = self._compiled(statement)

@@ -86,8 +86,8 @@ def store(database: Database, connection: Connection, commit: Commit, version: i
     for part in commit.change.add:
         table, record = records.table_of(part), records.record_of(part) | {"added": version}
         inserted[table].append(database.sealed(connection, table, record, owner_of(part)))
-    folders = {id_: part for part in commit.change.add if (id_ := folder_of(part))}
-    check_kept(connection, folders.keys() - commit.new_folders.keys())
+    if folders := {id_: part for part in commit.change.add if (id_ := folder_of(part))}:
+        check_kept(connection, folders.keys() - commit.new_folders.keys())
     for id_, part in folders.items():
         if id_ in commit.new_folders:
             manifest = part.manifest if isinstance(part, Cube) else None

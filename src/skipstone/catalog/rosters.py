@@ -60,7 +60,7 @@ class Rosters:
         """The same object, until something changes."""
         known = self._known
         with self._database.connect() as connection:
-            if connection.value(_CHANGES) == known.changes:
+            if connection.poll(_CHANGES) == known.changes:
                 return known
         known = self._known = self._database.read(_read)
         return known

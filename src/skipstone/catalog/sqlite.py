@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from skipstone.catalog import sqlite_host
@@ -80,6 +81,9 @@ class _Connection(Connection):
     def __init__(self, path: Path, read_only: bool) -> None:
         super().__init__(_DIALECT)
         self._path, self._locks = path, Locks(path)
+        self._polled: dict[sa.ClauseElement, object] = {}
+        self._expected: dict[sa.ClauseElement, object] = {}
+        self._polled_at = b""
         # If it is just dropped, SQLite closes first, and so leaves the log to the next connection.
         self._parts: list[_Part] = [self._locks]
         self._close_parts = weakref.finalize(self, _close_all, self._parts)
@@ -125,6 +129,18 @@ class _Connection(Connection):
         self._locks.join()
         return driver
 
+    def poll(self, statement: sa.ClauseElement) -> Any:
+        """Every commit changes the header of the log's index, which is far quicker to read."""
+        self._locks.check_index()
+        if not (header := self._locks.index_header()) or header != self._polled_at:
+            self._polled, self._polled_at = {}, header
+        if statement not in self._polled:
+            self._polled[statement] = self.value(statement)
+        return self._polled[statement]
+
+    def expect(self, statement: sa.ClauseElement, value: object) -> None:
+        self._expected[statement] = value
+
     def _execute(self, sql: str, values: Record) -> Found:
         if not self._locks.in_transaction:
             self._locks.begin_reading()  # until the rollback that ends each loan
@@ -143,9 +159,11 @@ class _Connection(Connection):
 
     def commit(self) -> None:
         self._driver.commit()
+        self._polled, self._polled_at = self._expected, self._locks.index_header()
 
     def rollback(self) -> None:
         try:
+            self._expected = {}
             self._driver.rollback()
         finally:
             self._locks.end_transaction()

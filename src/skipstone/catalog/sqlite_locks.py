@@ -36,6 +36,7 @@ _SHARED = range(0x40000002, 0x40000200)
 _PRESENT, _OPENING, _WRITING = (range(at, at + 1) for at in range(_SHARED.stop, _SHARED.stop + 3))
 _CHECKPOINT, _DEAD_MAN, _PRESENT_IN_INDEX = range(123, 124), range(128, 129), range(129, 130)
 
+_INDEX_HEADER_BYTES = 96
 _HAS_LOCKS = sys.platform == "linux"
 _FLOCK = struct.Struct("hhqqi4x")  # the type, whence, start, length and process
 _LONGEST_PAUSE = 0.004
@@ -80,6 +81,7 @@ class Locks:
         self._path, self._index_path, self._log_path = path, f"{path}-shm", f"{path}-wal"
         self._database = FileIO(path, "r+" if os.access(path, os.W_OK) else "r")
         self._index: FileIO | None = None
+        self._has_joined = False
         self._inodes = {str(path): os.fstat(self._database.fileno()).st_ino}
         self._for_transaction: tuple[FileIO, range] | None = None
 
@@ -125,6 +127,7 @@ class Locks:
             self._lock(self._database, fcntl.F_RDLCK, range(_SHARED.start, _PRESENT.stop))
             self._lock(self._index, fcntl.F_RDLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
             self._inodes[self._index_path] = os.fstat(self._index.fileno()).st_ino
+            self._has_joined = True
 
     def leave(self) -> None:
         """Let SQLite empty and delete the log, if the connection that is closing is the last."""
@@ -137,13 +140,23 @@ class Locks:
         for path in self._inodes:
             self._check_file(path)
         # After a stat, Linux would give the log a finer time, which makes its next sync slower.
-        if self._index_path in self._inodes and not os.access(self._log_path, os.F_OK):
+        if self._has_joined and not os.access(self._log_path, os.F_OK):
             raise self._replaced()
 
-    def begin_reading(self) -> None:
-        """While the index is in place, no one can have written to another database or log."""
-        if self._index and self._index_path in self._inodes:
+    def check_index(self) -> None:
+        """Enough for a read: while the index is in place, no one writes to any other files."""
+        if self._has_joined:
             self._check_file(self._index_path)
+
+    def index_header(self) -> bytes:
+        """The header of the log's index, which every commit changes; or nothing."""
+        if not (self._index and self._has_joined):
+            return b""
+        return os.pread(self._index.fileno(), _INDEX_HEADER_BYTES, 0)
+
+    def begin_reading(self) -> None:
+        if self._index and self._has_joined:
+            self.check_index()
             self._for_transaction = self._index, _CHECKPOINT
             self._lock(self._index, fcntl.F_RDLCK, _CHECKPOINT)
 

@@ -1,6 +1,6 @@
 """The catalog's tables. A part is in the versions from `added` up to, not with, `removed`."""
 
-import secrets
+import os
 from typing import Any
 
 from sqlalchemy import (
@@ -23,7 +23,7 @@ metadata = MetaData()
 
 def new_stamp() -> int:
     """A random number that names a state of the catalog. A count would repeat after a restore."""
-    return secrets.randbits(63)
+    return int.from_bytes(os.urandom(8)) >> 1
 
 
 def _required(type_: Any, *names: str) -> list[Column[Any]]:

@@ -175,6 +175,11 @@ class Contents:
         return [each[c.id] for c in cubes for each in self.summaries.values() if c.id in each]
 
     def after(self, add: Sequence[Part], remove: Sequence[Part]) -> Contents:
+        if len(add) == 1 and isinstance(add[0], Entry) and not remove:  # most small writes
+            log = self.log.plus(add[0])
+            return Contents(
+                self.table_id, log, self.dead, self.layouts, self.summaries, self.coverage
+            )
         gone = set(map(key_of, remove))
         log, dead, layouts = self.log, self.dead, self.layouts
         entries = [part for part in add if isinstance(part, Entry)]

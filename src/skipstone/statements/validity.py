@@ -56,7 +56,7 @@ def check_insert(session: Session, statement: Insert, table: Table, params: Para
         else:
             _bind(session, judged, named)
 
-    _once(session, (statement.head, _without_literals(statement.tail)), judge)
+    _once(session, (statement.head, statement.tail and _without_literals(statement.tail)), judge)
 
 
 def check_modification(

@@ -29,7 +29,8 @@ class Batch:
 
     def placed(self, table: Table, snapshot: Snapshot) -> list[Part]:
         """After the table's last row."""
-        first, parts = snapshot.contents(table).next_row, list[Part]()
+        first = snapshot.contents(table).next_row
+        parts: list[Part] = []
         for part in self.parts:
             if isinstance(part, Cube):
                 part = replace(part, layout_id=table.id, built_at=snapshot.version)
