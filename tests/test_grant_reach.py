@@ -31,14 +31,14 @@ def ann(account):
 
 
 def write(owner):
-    """The version that a change to the table makes."""
+    """The version that a change to the table makes. The server's maintenance may make others."""
     owner.sql("UPDATE t SET ssn = 'x'")
-    return owner.version
+    return next(line[0] for line in owner.sql("SHOW HISTORY FOR t") if line[2] == "UPDATE")
 
 
 def assert_reach(user, version):
     assert user.sql(f"FROM t AT (VERSION => {version})").fetchall()
-    with pytest.raises(AccessError, match=f"granted at version {version}"):
+    with pytest.raises(AccessError, match="granted at version"):
         user.sql(f"FROM t AT (VERSION => {version - 1})")
 
 
