@@ -39,17 +39,30 @@ def open_bank(db):
     db.sql("CREATE TABLE transfers (id BIGINT, source INT, target INT, amount INT)")
 
 
+def transfer(db, rng, id_):
+    source, target, amount = rng.randrange(ACCOUNTS), rng.randrange(ACCOUNTS), rng.randint(1, 9)
+    with suppress(skipstone.ConflictError):
+        with db.transaction():
+            db.sql("UPDATE checking SET n = n - ? WHERE id = ?", [amount, source])
+            memo = "x" * rng.choice([0, new_rows.ENTRY_BYTES])  # a large entry is a file
+            db.sql("INSERT INTO savings VALUES (?, ?, NULL, ?)", [target, amount, memo])
+            db.sql("INSERT INTO transfers VALUES (?, ?, ?, ?)", [id_, source, target, amount])
+        os.write(1, b"done %d\n" % id_)
+
+
 def copy_folder(lake, options):
     with tempfile.TemporaryDirectory(dir=os.path.dirname(lake)) as backup, suppress(shutil.Error):
         shutil.copytree(lake, backup, dirs_exist_ok=True)
 
 
 def fork(lake, options):
-    """The child opens and closes a connection, collects what it has inherited, and ends."""
-    if os.fork() == 0:
-        visit(lake, options)
+    """The child makes a transfer on a connection of its own, and then ends as any program does."""
+    if (child := os.fork()) == 0:
+        with skipstone.connect(lake, **options) as own:
+            transfer(own, random.Random(), -random.getrandbits(62))
         gc.collect()
         sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
 
 
 def visit(lake, options):
@@ -67,20 +80,14 @@ def keep_reading_the_catalog(lake):
 
 
 def work(lake, number):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     rng = random.Random(number)
     policy._LOG_ENTRIES = 8  # so that many kills fall into a flush or a merge
     given = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
     db = skipstone.connect(lake, **(options := json.loads(given) | {"threads": 1}))
     threading.Thread(target=keep_reading_the_catalog, args=[lake], daemon=True).start()
     for id_ in range(number * 10**6, (number + 1) * 10**6):
-        source, target, amount = rng.randrange(ACCOUNTS), rng.randrange(ACCOUNTS), rng.randint(1, 9)
-        with suppress(skipstone.ConflictError):
-            with db.transaction():
-                db.sql("UPDATE checking SET n = n - ? WHERE id = ?", [amount, source])
-                memo = "x" * rng.choice([0, new_rows.ENTRY_BYTES])  # a large entry is a file
-                db.sql("INSERT INTO savings VALUES (?, ?, NULL, ?)", [target, amount, memo])
-                db.sql("INSERT INTO transfers VALUES (?, ?, ?, ?)", [id_, source, target, amount])
-            os.write(1, b"done %d\n" % id_)
+        transfer(db, rng, id_)
         if rng.random() < 0.2 and os.path.isdir(lake):
             rng.choice([copy_folder, fork, visit])(lake, options)
         if rng.random() < 0.03:

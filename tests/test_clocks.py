@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+import skipstone
 from skipstone import ProgrammingError
 
 HOUR, DAY, YEAR = 3600, 86400, 365 * 86400
@@ -62,6 +63,17 @@ def test_time_travel_passes_over_one_wrong_time(db, clock, error):
         for n in (1, 4, 5, 6):
             found = db.sql("FROM t AT (TIMESTAMP => ?)", [times[n]])
             assert found.fetchall() == [(n,)]
+
+
+def test_a_clock_that_is_behind_ends_no_open_transaction(db, lake, clock):
+    clock.write_at(0, 1)
+    with db.cursor() as cursor, skipstone.connect(lake) as other:
+        cursor.execute("BEGIN; CREATE TABLE u AS FROM t")
+        clock.offset = -3 * DAY
+        other.sql("INSERT INTO t VALUES (2)")
+        clock.offset = 0
+        other.sql("VACUUM")
+        assert cursor.execute("COMMIT; FROM u").fetchall() == [(1,)]
 
 
 def test_the_present_has_a_commit_from_the_future(db, clock):

@@ -129,7 +129,7 @@ def test_a_read_only_connection_reads_an_old_lake_as_it_is(old):
         assert format_versions(old.lake) == before
         with old.connect("default") as writer:
             assert writer.sql("SHOW GRANTS").fetchall() == grants
-        with pytest.raises(skipstone.OperationalError, match="upgraded the lake, connect again"):
+        with pytest.raises(skipstone.OperationalError, match="upgraded or restored the lake"):
             reader.sql("SELECT 1")
     assert format_versions(old.lake) == (FORMAT_VERSION, FORMAT_VERSION)
 

@@ -1,6 +1,7 @@
 """A catalog in SQLite keeps its commits, whatever happens to its files, or says what is lost."""
 
 import fcntl
+import json
 import os
 import random
 import re
@@ -16,6 +17,7 @@ from seeds import seeds
 import skipstone
 from skipstone import CorruptionError, OperationalError
 from skipstone.catalog import sqlite_host, tables
+from skipstone.store import machine
 
 pytestmark = [
     pytest.mark.plain_folder,
@@ -165,58 +167,124 @@ def test_a_commit_that_was_cut_short_is_no_damage(crashed, lake):
         assert count(lake) == COMMITS - 1
 
 
-class Hosts:
-    """Has the lake seem to be on a network file system, and this process on some host."""
+@pytest.fixture
+def killed(lake):
+    """The log of a catalog whose writer was killed, with its index as that left it."""
+    script = f"""import os, skipstone
+db = skipstone.connect({str(lake)!r})
+db.sql("CREATE TABLE t (n INT)")
+for n in range({COMMITS}):
+    print(os.path.getsize({str(lake / "skipstone.db-wal")!r}), flush=True)
+    db.sql("INSERT INTO t VALUES (?)", [n])
+os._exit(0)"""
+    ends = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout
+    try:
+        os.getxattr(lake / "skipstone.db-shm", "user.skipstone.origin")
+    except OSError:
+        pytest.skip("the file system has no extended attributes")
+    return lake / "skipstone.db-wal", list(map(int, ends.split()))
 
-    def __init__(self, folder, monkeypatch):
-        self._patch, self._boot = monkeypatch, folder / "boot"
-        monkeypatch.setattr(sqlite_host, "_BOOT_ID", self._boot)
 
-    def become(self, name, boot, is_remote=True):
-        self._boot.write_text(boot)
-        self._patch.setattr(os, "uname", lambda: os.uname_result(("", name, "", "", "")))
-        self._patch.setattr(sqlite_host, "_is_shared", lambda _: is_remote)
+def test_in_its_own_place_a_log_must_have_all_that_its_index_records(killed, lake):
+    log, ends = killed
+    skipstone.connect(lake, read_only=True).close()  # which must leave the evidence
+    frames = log.read_bytes()
+    for size in (0, 32, ends[3], ends[-1]):
+        log.write_bytes(frames[:size])
+        with pytest.raises(CorruptionError, match=r"skipstone\.db-wal"):
+            skipstone.connect(lake)
+    log.write_bytes(frames)
+    assert count(lake) == COMMITS
+
+
+def test_the_frames_of_writers_that_were_killed_in_a_commit_are_no_damage(killed, lake):
+    log, ends = killed
+    frames = log.read_bytes()
+    log.write_bytes(frames + frames[ends[1] : ends[4]])
+    assert count(lake) == COMMITS
+
+
+def test_a_program_may_keep_a_connection_of_its_own_to_the_catalog(lake, tmp_path):
+    """SQLite shares one index among all of a process's connections."""
+    with skipstone.connect(lake) as db:
+        db.sql("CREATE TABLE t (n INT)")
+        own = sqlite3.connect(lake / "skipstone.db")
+        own.execute("SELECT * FROM lake").fetchall()
+    with closing(own):
+        in_sqlites_shell(lake, "SELECT * FROM lake")
+        with skipstone.connect(lake) as db:
+            db.sql("INSERT INTO t VALUES (1)")
+            shutil.copytree(lake, tmp_path / "copy")
+    assert count(tmp_path / "copy") == count(lake) == 1
+    assert sorted(os.listdir(lake)) == ["skipstone.db", "skipstone.json"]
+
+
+def test_an_index_that_such_a_connection_has_lost_is_not_used(lake):
+    skipstone.connect(lake).close()
+    with closing(sqlite3.connect(lake / "skipstone.db")) as own:
+        own.execute("SELECT * FROM lake").fetchall()
+        (lake / "skipstone.db").read_bytes()  # which drops its lock
+        in_sqlites_shell(lake, "SELECT * FROM lake")
+        with pytest.raises(OperationalError, match="connection of its own"):
+            skipstone.connect(lake)
+
+
+def become(monkeypatch, name, boot, is_remote=True):
+    """This process seems to be on that host, and the lake on a network file system."""
+    monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", name, "", "", "")))
+    monkeypatch.setattr(sqlite_host, "boot_id", lambda: boot)
+    monkeypatch.setattr(sqlite_host, "is_on_a_network", lambda _: is_remote)
 
 
 @pytest.mark.parametrize("remote", ["a", "b", "ab"])
-def test_one_host_at_a_time_opens_a_catalog_on_a_network(lake, tmp_path, monkeypatch, remote):
-    hosts = Hosts(tmp_path, monkeypatch)
-    hosts.become("a", "1", "a" in remote)
+def test_one_host_at_a_time_opens_a_catalog_on_a_network(lake, monkeypatch, remote):
+    become(monkeypatch, "a", "1", "a" in remote)
     with skipstone.connect(lake) as db:
         db.sql("CREATE TABLE t AS SELECT 1")
         assert count(lake) == 1
-        hosts.become("b", "2", "b" in remote)
+        become(monkeypatch, "b", "2", "b" in remote)
         for read_only in (False, True):
             with pytest.raises(OperationalError, match=r"network file system.*PostgreSQL"):
                 skipstone.connect(lake, read_only=read_only)
     skipstone.connect(lake, read_only=True).close()
-    hosts.become("a", "1", "a" in remote)
+    become(monkeypatch, "a", "1", "a" in remote)
     assert count(lake) == 1
 
 
-def test_a_host_that_has_crashed_gets_its_catalog_back(lake, tmp_path, monkeypatch):
-    hosts, left = Hosts(tmp_path, monkeypatch), tmp_path / "left"
-    hosts.become("a", "1")
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_host_that_has_crashed_gets_its_catalog_back(lake, tmp_path, monkeypatch, is_remote):
+    """On a local disk so does any other, such as a new container."""
+    become(monkeypatch, "a", "1", is_remote)
     with skipstone.connect(lake) as db:
         db.sql("CREATE TABLE t AS SELECT 1")
-        shutil.copytree(lake, left)
-        hosts.become("a", "2")
+        shutil.copytree(lake, tmp_path / "left")
+        become(monkeypatch, "a", "2")
         with pytest.raises(OperationalError, match='the host "a"'):  # it is only a namesake
             skipstone.connect(lake)
-    assert count(left) == 1
+    become(monkeypatch, "a" if is_remote else "b", "2", is_remote)
+    assert count(tmp_path / "left") == 1
+
+
+def test_a_copy_of_an_open_lake_opens_on_any_host(db, lake, tmp_path, monkeypatch):
+    db.sql("CREATE TABLE t AS SELECT 1")
+    monkeypatch.setattr(sqlite_host, "_SAME_TIME_SECONDS", -1)  # as if it were copied later
+    shutil.copytree(lake, tmp_path / "copy")
+    become(monkeypatch, "b", "2")
+    assert count(tmp_path / "copy") == 1
+    with pytest.raises(OperationalError, match="network file system"):
+        skipstone.connect(lake)
 
 
 @pytest.mark.parametrize(("kind", "is_shared"), [("nfs4", 1), ("fuse.sshfs", 1), ("tmpfs", 0)])
-def test_a_network_file_system_is_known_by_its_mount(tmp_path, monkeypatch, kind, is_shared):
-    lake = tmp_path / "lake"
+def test_a_network_file_system_is_known_by_its_mount(lake, tmp_path, monkeypatch, kind, is_shared):
     minor = os.minor(tmp_path.stat().st_dev)
     (tmp_path / "mounts").write_text(
         f"24 1 0:{minor + 1} / /other rw - cifs //b/share rw\n"
         f"25 1 0:{minor} / /my\\040lakes rw shared:7 - {kind} a:/lakes rw\n"
     )
-    monkeypatch.setattr(sqlite_host, "_MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr(machine, "_MOUNTS", tmp_path / "mounts")
     monkeypatch.setattr(os, "major", lambda _: 0)
     with skipstone.connect(lake) as db:
-        assert (lake / "skipstone.db-host").exists() == is_shared
+        assert json.loads((lake / "skipstone.db-host").read_text())["is_on_a_network"] == is_shared
         db.sql("CREATE TABLE t (n INT)")
     assert not (lake / "skipstone.db-host").exists()

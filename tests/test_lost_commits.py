@@ -77,7 +77,8 @@ def test_an_open_connection_follows_what_the_catalog_has(connect, catalog, later
         assert (ids(db), db.check()) == ([1, 2, *added], [])
 
 
-def test_a_transaction_commits_only_if_its_start_has_survived(connect, catalog):
+@pytest.mark.parametrize("step", ["COMMIT", "FROM t AT (VERSION => 3)"])
+def test_a_transaction_goes_on_only_if_its_start_has_survived(connect, catalog, step):
     with connect() as db, connect() as early:
         db.sql("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")
         early.sql("BEGIN; INSERT INTO t VALUES (4)")
@@ -87,7 +88,8 @@ def test_a_transaction_commits_only_if_its_start_has_survived(connect, catalog):
         with connect() as other:
             other.sql("INSERT INTO t VALUES (3)")
         with pytest.raises(ConflictError, match="failed over or been restored"):
-            db.sql("COMMIT")
+            db.sql(step)
+        db.rollback()
         early.sql("COMMIT")
         assert ids(db) == [1, 3, 4]
 

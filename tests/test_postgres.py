@@ -1,6 +1,7 @@
 """A catalog in PostgreSQL, over a network that fails."""
 
 import itertools
+import threading
 import traceback
 from contextlib import closing
 from urllib.parse import quote
@@ -56,6 +57,18 @@ def lose_each_message_in_turn(db, proxy, fault, sql):
             break
     assert at > 2
     assert db.check() == []
+
+
+def test_an_interrupt_ends_the_wait_for_the_write_lock(lake, postgres):
+    url = postgres.new_url()
+    with skipstone.connect(lake, catalog=url) as db, skipstone.connect(lake, catalog=url) as other:
+        db.sql("CREATE TABLE t (n INT); BEGIN; INSERT INTO t VALUES (1)")
+        with other._backend.workspace.lake.catalog.database.writing() as holder:
+            holder.has_tables()  # which takes the lock
+            threading.Timer(0.1, db.interrupt).start()
+            with pytest.raises(skipstone.OperationalError, match="Interrupted"):
+                db.commit()
+        assert db.sql("INSERT INTO t VALUES (2); FROM t").fetchall() == [(2,)]
 
 
 def test_a_restart_is_waited_for_even_within_a_transaction(db, postgres):

@@ -7,6 +7,7 @@ previous commit seems to lie in the future. Readers sort that out, and ignore fu
 from __future__ import annotations
 
 import time
+from functools import cache
 
 import sqlalchemy as sa
 
@@ -34,11 +35,6 @@ _MOST_VOTED = (
     .where(_votes.c.n > 0)
     .order_by(_votes.c.n.desc(), _votes.c.time.desc())
     .limit(1)
-)
-_highest = sa.func.max(_commits.c.time).over(order_by=_by_version)
-_running = sa.select(_commits, _highest.label("highest")).subquery()
-_LAST_SURELY_OLD = sa.select(sa.func.max(_running.c.version)).where(
-    _running.c.time == _running.c.highest, _running.c.time <= _time
 )
 
 
@@ -71,11 +67,21 @@ def cutoff(seconds: float) -> int:
     return max(0, now() - int(seconds * 1e6)) if seconds else FOREVER
 
 
-def last_version_older_than(connection: Connection, seconds: float) -> int:
+def last_version_older_than(
+    connection: Connection, seconds: float, commits: sa.Table = tables.history
+) -> int:
     """The latest version that is surely so old, or 0. VACUUM relies on it, so doubt keeps history.
 
     A commit whose time is before an earlier commit's proves nothing.
     """
     if not seconds:
         return FOREVER
-    return connection.value(_LAST_SURELY_OLD, time=cutoff(seconds), now=now()) or 0
+    return connection.value(_last_surely_old(commits), time=cutoff(seconds), now=now()) or 0
+
+
+@cache
+def _last_surely_old(commits: sa.Table) -> sa.Select[int]:
+    highest = sa.func.max(commits.c.time).over(order_by=commits.c.version).label("highest")
+    past = sa.select(commits.c.version, commits.c.time, highest).where(commits.c.time <= _now)
+    version, time, highest_so_far = past.subquery().c
+    return sa.select(sa.func.max(version)).where(time == highest_so_far, time <= _time)

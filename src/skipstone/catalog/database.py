@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -27,6 +28,7 @@ from skipstone.errors import (
     ProgrammingError,
     require,
 )
+from skipstone.store.interrupts import check_interrupt
 
 if TYPE_CHECKING:
     from skipstone.catalog.keyring import Keyring
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _ATTEMPTS = 5
+_WAKE_SECONDS = 0.1
 
 
 def server_at(url: object, read_only: bool) -> Server:
@@ -89,8 +92,8 @@ class Database:
         except Exception as error:
             if (ours := self._server.explain(error)) is error:
                 raise
-            if self.translate and isinstance(ours, CorruptionError):
-                hint = "If another program has just upgraded the lake, connect again."
+            if isinstance(ours, CorruptionError) and self.lake_id:
+                hint = "If another program has just upgraded or restored the lake, connect again."
                 ours = CorruptionError(f"{ours} {hint}")
             raise ours from None
 
@@ -110,8 +113,11 @@ class Database:
                 "upgrade it. Open the lake once as the owner of the catalog's tables or files."
             )
         patience = patience or LOCK_TIMEOUT_SECONDS
-        if not self._write_lock.acquire(timeout=patience):
-            raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
+        deadline = time.monotonic() + patience
+        while not self._write_lock.acquire(timeout=_WAKE_SECONDS):
+            check_interrupt()
+            if time.monotonic() > deadline:
+                raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
         try:
             with self.connect() as connection:
                 connection.sealed_with.clear()

@@ -66,10 +66,7 @@ _GIVE_UP = [
     sa.delete(_folders).where(_is_unused),
 ]
 _commits = tables.commits
-_last_old = sa.select(sa.func.max(_commits.c.version)).where(_commits.c.time <= parameter("time"))
-_FORGET_STAMPS = sa.delete(_commits).where(
-    _commits.c.version < _last_old.correlate(None).scalar_subquery()
-)
+_FORGET_STAMPS = sa.delete(_commits).where(_commits.c.version < _version)
 _KEPT = sa.select(_folders.c.id)
 _GARBAGE = sa.select(_garbage)
 _DELETED = sa.delete(_garbage).where(_garbage.c.id == parameter("id"))
@@ -106,7 +103,8 @@ def expire(
             connection.write(statement, orphans)
         for statement in (*_FORGET, *_GIVE_UP):
             connection.run(statement)
-        connection.run(_FORGET_STAMPS, time=commit_times.cutoff(_STAMP_SECONDS))
+        old = commit_times.last_version_older_than(connection, _STAMP_SECONDS, _commits)
+        connection.run(_FORGET_STAMPS, version=old)
         garbage, kept = ({row["id"] for row in connection.run(q)} for q in (_GARBAGE, _KEPT))
         if dry_run:
             connection.rollback()

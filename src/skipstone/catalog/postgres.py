@@ -14,7 +14,7 @@ import math
 import time
 import zlib
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import psycopg
@@ -37,6 +37,7 @@ from skipstone.catalog.tables import receipts
 from skipstone.errors import AccessError, CorruptionError, Error, OperationalError
 from skipstone.model.names import new_id
 from skipstone.sql.quoting import identifier
+from skipstone.store.interrupts import Stoppable, check_interrupt, uninterrupted
 
 RECONNECT_SECONDS = 30.0
 
@@ -113,6 +114,7 @@ class Postgres:
                     kind = AccessError if is_refused else OperationalError
                     cause = self._cause(error)
                     raise kind(f'Cannot connect to the catalog "{self.name}": {cause}') from None
+            check_interrupt()
             time.sleep(pause := min(2 * pause, 1))
 
     def explain(self, error: Exception, committing: bool = False) -> Exception:
@@ -139,7 +141,8 @@ class _Connection(Connection):
         self._server, self._id, self._commits = server, f"skipstone {new_id()}", 0
         self._driver = server.open()
         self._waiting: list[Statement] = []
-        self._lock_key = zlib.crc32(f"skipstone {server.schema}".encode())
+        key = zlib.crc32(f"skipstone {server.schema}".encode())
+        self._take_lock: Statement = f"SELECT pg_advisory_xact_lock({key})", None
 
     def _execute(self, sql: str, values: Record) -> Found:
         return self._execute_all([(sql, values)])[0]
@@ -148,9 +151,12 @@ class _Connection(Connection):
         """What is lost before any of a transaction has been answered is simply sent again."""
         batch, self._waiting = [*self._waiting, *statements], []
         deadline = time.monotonic() + RECONNECT_SECONDS
+        waits_for_lock = self._take_lock in batch
         while True:
             has_begun = self._driver.info.transaction_status == TransactionStatus.INTRANS
-            if (found := self._send(batch)) is not None:
+            with Stoppable(self._cancel) if waits_for_lock else nullcontext():
+                found = self._send(batch)
+            if found is not None:
                 return found[len(batch) - len(statements) :]
             if has_begun or time.monotonic() > deadline:
                 raise self._cut_off()
@@ -209,9 +215,14 @@ class _Connection(Connection):
         return [
             (f"BEGIN ISOLATION LEVEL READ COMMITTED {mode}", None),
             (_WHILE_WRITING, {"wait": f"{math.ceil(patience * 1000)}ms", "id": self._id}),
-            (f"SELECT pg_advisory_xact_lock({self._lock_key})", None),
+            self._take_lock,
         ]
 
+    def _cancel(self) -> None:
+        with suppress(psycopg.Error):
+            self._driver.cancel_safe()
+
+    @uninterrupted()
     def _has_committed(self) -> bool:
         """The lock is free only once the lost transaction has ended, one way or the other."""
         try:
@@ -242,6 +253,8 @@ class _Connection(Connection):
                 return [_found(driver.execute(*statements[0]))]
             return list(map(_found, _in_a_pipeline(driver, statements)))
         except psycopg.Error as error:
+            if isinstance(error, codes.QueryCanceled):
+                check_interrupt()
             if not (driver.closed or (error.sqlstate or "").startswith(("08", "57P"))):
                 raise
         driver.close()

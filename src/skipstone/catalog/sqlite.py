@@ -23,7 +23,7 @@ from skipstone.catalog.connection import (
     UnknownOutcomeError,
 )
 from skipstone.catalog.sqlite_locks import Locks, attempts
-from skipstone.catalog.sqlite_wal import check_log
+from skipstone.catalog.sqlite_wal import check_log, mark_index
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 from skipstone.store.disk import explained as file_errors_explained
 from skipstone.store.forks import never_destroy_in_forks
@@ -37,6 +37,9 @@ _Part = Locks | sqlite3.Connection | sqlite3.Cursor
 
 _open: weakref.WeakSet[_Connection] = weakref.WeakSet()
 _inherited_inodes: set[int] = set()
+# By inode: the locks of a closed connection, which protect the process's others, such as one that
+# the program has made with sqlite3. Closing their descriptors has dropped SQLite's own locks.
+_lingering: dict[int, Locks] = {}
 
 
 class Sqlite:
@@ -90,26 +93,33 @@ class _Connection(Connection):
         self._close_parts.atexit = False
         try:
             with self._locks.opening():
-                self._check_before_opening()
-                self._driver = self._open(read_only)
+                self._check_process()
+                sqlite_host.claim(path, is_in_use := self._locks.is_in_use())
+                try:
+                    self._open(read_only, is_in_use)
+                except BaseException:
+                    if not is_in_use:
+                        sqlite_host.release(path)
+                    raise
         except BaseException:
             self._close_parts()
             raise
         _open.add(never_destroy_in_forks(self))
 
-    def _check_before_opening(self) -> None:
+    def _check_process(self) -> None:
         if self._locks.inode in _inherited_inodes:
             raise OperationalError(
                 f'This process was forked during a transaction on the catalog "{self._path}", and '
                 "so cannot use it. Start the process in another way, such as by spawning."
             )
-        sqlite_host.claim(self._path, is_in_use := self._locks.is_in_use())
+        if (lingering := _lingering.get(self._locks.inode)) and not lingering.is_open_here():
+            _lingering.pop(self._locks.inode).close()
+
+    def _open(self, read_only: bool, is_in_use: bool) -> None:
         self._locks.check_others()
         if not is_in_use:
             check_log(self._path)
-
-    def _open(self, read_only: bool) -> sqlite3.Connection:
-        driver = sqlite3.connect(
+        driver = self._driver = sqlite3.connect(
             f"{self._path.as_uri()}?mode={'ro' if read_only else 'rw'}",
             uri=True,
             timeout=_BUSY_SECONDS,
@@ -126,8 +136,10 @@ class _Connection(Connection):
                 self._when_free("PRAGMA auto_vacuum = INCREMENTAL")  # so that the file can shrink
             self._when_free("PRAGMA journal_mode = WAL")
         self._when_free("PRAGMA schema_version")  # the first read opens the log
-        self._locks.join()
-        return driver
+        if self._when_free("PRAGMA journal_mode") == [("wal",)]:
+            self._locks.join()
+        if not is_in_use:
+            mark_index(self._path)
 
     def poll(self, statement: sa.ClauseElement) -> Any:
         """Every commit changes the header of the log's index, which is far quicker to read."""
@@ -173,12 +185,18 @@ class _Connection(Connection):
         _open.discard(self)
         try:
             with suppress(OperationalError, OSError), self._locks.opening(_CLOSING_SECONDS):
+                if lingering := _lingering.pop(self._locks.inode, None):
+                    lingering.close()
                 self._locks.check_files()
                 self._locks.leave()
                 self._cursor.close()  # whose last statement would keep SQLite open
                 self._parts.remove(self._cursor)
                 self._driver.close()
-                if not self._locks.is_in_use():
+                if self._locks.is_open_here():
+                    self._locks.join()
+                    _lingering[self._locks.inode] = self._locks
+                    self._parts.remove(self._locks)
+                elif not self._locks.is_in_use():
                     sqlite_host.release(self._path)
         finally:
             self._close_parts()

@@ -1,8 +1,9 @@
 """Lets one host at a time open a SQLite catalog that is on a network file system.
 
 SQLite's connections share the index of the write-ahead log as mapped memory, which two hosts do
-not, so each would overwrite the other's commits. While a host has such a catalog open, a file
-beside it names that host. Locks would not do: many network file systems keep them to one host.
+not, so each would overwrite the other's commits. Locks cannot prevent that, since many network file
+systems keep them to one host. So while a catalog is open, a file beside it names its host. That is
+so on a local disk too, which other hosts may have mounted.
 """
 
 from __future__ import annotations
@@ -14,90 +15,80 @@ from pathlib import Path
 from typing import NamedTuple
 
 from skipstone.errors import OperationalError
+from skipstone.store.machine import boot_id, is_on_a_network, machine_id
 
-_MOUNTS = Path("/proc/self/mountinfo")
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
-_MACHINE_ID = Path("/etc/machine-id")
-# These, and all that are on a block device.
-_LOCAL = frozenset({"bcachefs", "btrfs", "overlay", "ramfs", "rootfs", "tmpfs", "zfs"})
+_SAME_TIME_SECONDS = 1.5  # some file systems give only whole seconds
 
 
-class _Host(NamedTuple):
-    """Processes share memory only if they agree on `boot` and `device`: one kernel, one mount."""
+class _Claim(NamedTuple):
+    """A host's claim to a catalog. Processes share memory if they agree on `boot` and `device`.
 
-    name: str
-    machine: str
-    boot: str
-    device: int
+    `inode` is the catalog's, and `time` is when the claim was made, by the file system's clock.
+    """
+
+    name: str = "unknown"
+    machine: str = ""
+    boot: str = "unknown"
+    device: int = 0
+    is_on_a_network: bool = False
+    inode: int = 0
+    time: float | None = None
 
 
 def claim(database: Path, is_in_use: bool) -> None:
     """Raise unless this host may open the catalog. `is_in_use` is what the locks say."""
-    file = Path(f"{database}-host")
-    is_shared = _is_shared(database)
-    if not (is_shared or file.exists()):
-        return
-    own, holder = _this_host(database), _read(file)
-    if holder is None:
-        if Path(f"{database}-shm").exists() and _read(file) != own:
-            # A host on whose own disk the catalog lies does not know that others can reach it.
-            raise _refusal(database, "another host", f'"{database}-shm"')
-        with suppress(FileExistsError):
-            _write(file, own, "x")
-        holder = _read(file) or own
-    if holder[2:] == own[2:]:
-        return
-    has_restarted = holder[:2] == own[:2] and holder.boot != own.boot and not is_in_use
-    if not has_restarted:
-        raise _refusal(database, f'the host "{holder.name}"', f'"{file}" and "{database}-shm"')
-    _write(file, own, "w")
+    file, status = Path(f"{database}-host"), database.stat()
+    own = _Claim(
+        os.uname().nodename, machine_id(), boot_id(), status.st_dev, is_on_a_network(database),
+        status.st_ino,
+    )  # fmt: skip
+    with suppress(FileExistsError):
+        _write(file, own)
+    held = _read(file) or own
+    if not _is_a_copy(file, held, own):
+        if (held.boot, held.device) == (own.boot, own.device):
+            return
+        has_restarted = (held.name, held.machine) == (own.name, own.machine) and not is_in_use
+        is_free = has_restarted and held.boot != own.boot
+        if not is_free and (held.is_on_a_network or own.is_on_a_network):
+            raise OperationalError(
+                f'The catalog "{database}" is open on the host "{held.name}", or through another '
+                "mount. SQLite cannot be shared over a network file system, so a lake for several "
+                "hosts needs a catalog in PostgreSQL. If no program has it open, as after a crash, "
+                f'delete "{file}".'
+            )
+    release(database)
+    _write(file, own)
 
 
 def release(database: Path) -> None:
     """Free the catalog for other hosts, once no connection has it open."""
-    for ending in ("-shm", "-host"):  # a read-only connection of SQLite leaves the first
-        Path(f"{database}{ending}").unlink(missing_ok=True)
-
-
-def _is_shared(path: Path) -> bool:
-    """Whether it is on a kind of file system that another host may reach too."""
-    device = path.stat().st_dev
-    if os.major(device):
-        return False
-    mounts = (line.split() for line in _text(_MOUNTS).splitlines())
-    kinds = (each[each.index("-") + 1] for each in mounts if each[2] == f"0:{os.minor(device)}")
-    return not _LOCAL.issuperset(kinds)
-
-
-def _this_host(database: Path) -> _Host:
-    return _Host(os.uname().nodename, _text(_MACHINE_ID), _text(_BOOT_ID), database.stat().st_dev)
-
-
-def _text(path: Path) -> str:
     with suppress(OSError):
-        return os.fsdecode(path.read_bytes()).strip()
-    return ""
+        os.unlink(f"{database}-host")
 
 
-def _read(file: Path) -> _Host | None:
+def _is_a_copy(file: Path, held: _Claim, own: _Claim) -> bool:
+    """Whether the claim came with a copy of the folder. Inodes alone may differ between hosts."""
+    if held.time is None or held.inode == own.inode:
+        return False
+    return abs(file.stat().st_ctime - held.time) > _SAME_TIME_SECONDS
+
+
+def _read(file: Path) -> _Claim | None:
     try:
-        return _Host(**json.loads(file.read_bytes()))
+        return _Claim(**json.loads(file.read_bytes()))
     except FileNotFoundError:
         return None
-    except (ValueError, TypeError):  # its writer is not done, or has crashed
-        return _Host("unknown", "", "unknown", 0)
+    except (PermissionError, ValueError, TypeError):  # its writer is not done, or has crashed
+        return _Claim()
 
 
-def _write(file: Path, host: _Host, mode: str) -> None:
-    """A user who may not write in the folder cannot start SQLite's log there either."""
-    if os.access(file.parent, os.W_OK):
-        with file.open(mode) as opened:
-            json.dump(host._asdict(), opened)
-
-
-def _refusal(database: Path, holder: str, leftovers: str) -> OperationalError:
-    return OperationalError(
-        f'The catalog "{database}" is open on {holder}, or through another mount. SQLite cannot be '
-        "shared over a network file system, so a lake for several hosts needs a catalog in "
-        f"PostgreSQL. If no program has it open, as after a crash, delete {leftovers}."
-    )
+def _write(file: Path, own: _Claim) -> None:
+    """A user who may not write there cannot change the catalog's log either."""
+    if not os.access(file.parent, os.W_OK):
+        return
+    with file.open("x") as opened:
+        opened.write(json.dumps(own._replace(time=os.fstat(opened.fileno()).st_ctime)._asdict()))
+        if own.is_on_a_network:
+            opened.flush()
+            os.fsync(opened)

@@ -11,6 +11,7 @@ locks, which belong to its own descriptor. They conflict with SQLite's, also in 
     -shm      CHECKPOINT    shared     to read      no one overwrites the pages that are being read
     database  OPENING       exclusive  to open or close
     database  WRITING       exclusive  to write
+    both      PRESENT       shared     while open   a newcomer sees if only one file is in use
 
 The first three are SQLite's own bytes: see https://www.sqlite.org/walformat.html. Where the system
 has no such locks, SQLite's are all that there is.
@@ -111,6 +112,18 @@ class Locks:
         """Whether another connection, of any program, has the catalog open."""
         return not _HAS_LOCKS or _is_locked(self._database, _SHARED)
 
+    def is_open_here(self) -> bool:
+        """Whether SQLite has the index open in this process, whose connections all share it."""
+        if self._index is None or not _HAS_LOCKS:
+            return False
+        index = os.fstat(self._index.fileno())
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # it has been closed since
+                is_index = os.path.samestat(os.fstat(descriptor), index)
+                if is_index and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR:
+                    return True
+        return False
+
     def check_others(self) -> None:
         """The connections that are open must be using these same files, and not deleted ones."""
         for _ in attempts(_SETTLING_SECONDS):  # a process that ends drops its locks one by one
@@ -121,9 +134,17 @@ class Locks:
 
     def join(self) -> None:
         """Once SQLite has opened the log: keep that and its index as they are, until `leave`."""
+        if self._index and os.fstat(self._index.fileno()).st_nlink == 0:
+            self._index.close()  # another program was its last user, and has just deleted it
+            self._index = None
+        is_kept_up, is_writable = self._index_has(_DEAD_MAN), os.access(self._index_path, os.W_OK)
+        if _HAS_LOCKS and (is_writable or not self._index) and not self.is_open_here():
+            raise OperationalError(
+                f'This process has a connection of its own to "{self._path}", through sqlite3, '
+                "whose file -shm has been deleted. Close that connection, and connect again."
+            )
         # An index that this user cannot write, and no one keeps up, must not seem to be current.
-        is_kept_up = self._index_has(_DEAD_MAN) or os.access(self._index_path, os.W_OK)
-        if self._index and is_kept_up:
+        if self._index and (is_kept_up or is_writable):
             self._lock(self._database, fcntl.F_RDLCK, range(_SHARED.start, _PRESENT.stop))
             self._lock(self._index, fcntl.F_RDLCK, range(_DEAD_MAN.start, _PRESENT_IN_INDEX.stop))
             self._inodes[self._index_path] = os.fstat(self._index.fileno()).st_ino

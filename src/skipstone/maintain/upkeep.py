@@ -26,6 +26,7 @@ from skipstone.model.definitions import Relation, Table
 from skipstone.model.layout import Layout
 from skipstone.model.partitions import Choice
 from skipstone.model.snapshot import Snapshot
+from skipstone.store.interrupts import is_interrupted
 from skipstone.table.lake import Lake
 from skipstone.write.transaction import Transaction
 
@@ -43,6 +44,8 @@ def put_off_on_failure(relation: Relation) -> Iterator[None]:
         with suppress(ConflictError):  # VACUUM has taken what another process replaced
             yield
     except Exception as error:  # a plug-in may raise anything
+        if is_interrupted():
+            return
         cause = error if isinstance(error, Error) else repr(error)
         kind = "table" if isinstance(relation, Table) else "view"
         _log.warning('Maintenance of %s "%s" was put off: %s', kind, relation.name, cause)

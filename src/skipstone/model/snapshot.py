@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from skipstone.errors import ConflictError
 from skipstone.model.change import Change, Content, Part, key_of
 from skipstone.model.coverage import Coverage, Lag, TableState
 from skipstone.model.cube import Cube, CubeSet
@@ -233,6 +234,13 @@ class Snapshot:
             now = self.contents(table)
             lags.append(Lag(now.next_row - next_row, now.dead.count - dead, now.live_rows))
         return lags if coverage else None
+
+    def check_ancestor_of(self, latest: Snapshot) -> None:
+        if latest.lineage is not self.lineage:
+            raise ConflictError(
+                f"The catalog no longer has version {self.version}, at which this transaction "
+                "began: it has failed over or been restored, or that was over two days ago."
+            )
 
     def at(self, version: int) -> Snapshot:
         """The same contents under another number, as a commit gives them."""

@@ -110,6 +110,8 @@ class Reader:
         else:
             shape = self._shapes.find(query, self._is_fresh) or self._analyse(query, params)
         self._admit(shape, text)
+        if shape.reads_past:  # whose versions the catalog has just given
+            self._snapshot.check_ancestor_of(self._lake.catalog.snapshot())
         try:
             with ExitStack() as stack:
                 prepared = self._plan(stack, query, params, shape, purpose, plans.append)

@@ -77,9 +77,13 @@ class Stoppable:
                 call._stoppers.pop(self, None)
 
 
+def is_interrupted() -> bool:
+    """Whether the current call has been."""
+    return (call := _current.get()) is not None and call.is_interrupted
+
+
 def check_interrupt() -> None:
-    """Raise if the current call has been interrupted."""
-    if (call := _current.get()) and call.is_interrupted:
+    if is_interrupted():
         raise OperationalError("INTERRUPT Error: Interrupted!")
 
 

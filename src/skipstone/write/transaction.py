@@ -174,11 +174,7 @@ class Transaction:
         return Commit(change, list(progress.events.values()), new_folders), progress.snapshot
 
     def _redo(self, latest: Snapshot) -> _Progress:
-        if latest.lineage is not self.base.lineage:
-            raise ConflictError(
-                f"The catalog no longer has version {self.base.version}, at which this transaction "
-                "began: it has failed over or been restored, or that was over two days ago."
-            )
+        self.base.check_ancestor_of(latest)
         for table in self._guarded.values():
             check_unchanged(latest, table)
             then, now = self.base.contents(table), latest.contents(table)
