@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import dataclass
+from datetime import timedelta
 
 import pandas as pd
 import polars as pl
@@ -45,7 +46,7 @@ SCALARS = {
     "TIMESTAMP_MS": ["2024-05-01 08:00:01.123"],
     "TIMESTAMP_NS": ["2024-05-01 08:00:00.123456789"],
     "TIMESTAMPTZ": ["2024-05-01 08:00:00.5+02"],
-    "INTERVAL": ["3 days 00:00:01.000002", "-1 day 23:59:55"],
+    "INTERVAL": ["03:00:01.000002", "00:00:00"],  # in a dict, a timedelta's days become hours
 }
 PLAIN = ["BOOLEAN", "INTEGER", "BIGINT", "DOUBLE", "DECIMAL(9,2)", "VARCHAR", "BLOB", "DATE"]
 # The types that a kind of source cannot carry unchanged.
@@ -369,3 +370,11 @@ def test_a_materialized_view_stores_its_fields_as_it_declares_them(twins):
         twins.run(f"INSERT INTO t VALUES ({key}, CAST({{{name}: 'x', near: NULL}} AS {PLACES}))")
         twins.db.sql("REFRESH MATERIALIZED VIEW v")
         twins.check("SELECT k, CAST(places AS VARCHAR) AS text FROM v")
+
+
+def test_a_timedelta_in_a_dict_is_a_duration_as_in_arrow(db):
+    db.sql("SET TimeZone = 'Europe/Oslo'; CREATE TABLE t (a INTERVAL)")
+    db.write("t", [{"a": timedelta(days=2)}])
+    db.write("t", pa.table({"a": [timedelta(days=2)]}))
+    later = db.sql("SELECT hour(TIMESTAMPTZ '2021-03-27 12:00:00+01' + a) FROM t")
+    assert later.fetchall() == [(13,), (13,)]  # the clocks go forward in between

@@ -17,7 +17,6 @@ import pyarrow as pa
 
 from skipstone.errors import DataError, InterfaceError
 from skipstone.model.definitions import Column
-from skipstone.model.keys import MICROSECOND, SECOND
 from skipstone.model.names import fold
 from skipstone.model.types import SqlType
 
@@ -96,8 +95,10 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
         return converted(_as_datetime)
     if dt.time in kinds and any(getattr(value, "tzinfo", None) for value in values):
         return converted(str)  # Arrow's times have no offset
-    if kinds and all(issubclass(kind, dt.timedelta) for kind in kinds):
-        return converted(_as_interval, pa.month_day_nano_interval())
+    if any(issubclass(kind, dt.timedelta) for kind in kinds) and any(
+        getattr(value, "nanoseconds", 0) > 0 for value in values
+    ):
+        raise ValueError("one has nanoseconds, and an INTERVAL keeps microseconds")
     return pa.array(values)
 
 
@@ -128,13 +129,6 @@ def _offsets(collections: list[Any]) -> pa.Array:
 
 def _nulls(values: Sequence[Any]) -> pa.Array:
     return pa.array([value is None for value in values])
-
-
-def _as_interval(value: dt.timedelta) -> tuple[int, int, int]:
-    """Months, days and nanoseconds, as a parameter has them. A duration would make days hours."""
-    if getattr(value, "nanoseconds", 0) > 0:  # that of pandas
-        raise ValueError("one has nanoseconds, and an INTERVAL keeps microseconds")
-    return 0, value.days, value.seconds * SECOND + value.microseconds * MICROSECOND
 
 
 def _as_datetime(value: dt.date) -> dt.datetime:
