@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -18,6 +19,7 @@ from pyarrow import flight
 
 import skipstone
 from skipstone.client import protocol
+from skipstone.interop.carriage import MESSAGE_BYTES, in_messages
 
 LIMIT = 10**9 // 16
 MB = 10**6
@@ -259,3 +261,26 @@ def test_a_relay_that_dies_starts_again(server):
     [relay] = [int(pid) for each in tasks for pid in each.read_text().split()]
     os.kill(relay, signal.SIGKILL)
     server.connect("boss").close()
+
+
+@pytest.mark.parametrize("form", ["in order", "scattered", "shared", "large", "in an array"])
+def test_list_views_are_split(form):
+    starts = np.arange(1000) * 1000
+    starts = {"scattered": starts[np.arange(1000) * 7 % 1000], "shared": starts % 3000}.get(
+        form, starts
+    )
+    kind = pa.LargeListViewArray if form == "large" else pa.ListViewArray
+    nulls = pa.array(np.arange(1000) % 9 == 0)
+    views = kind.from_arrays(starts, np.arange(1000), np.arange(10**6), mask=nulls)
+    column = pa.FixedSizeListArray.from_arrays(views, 2) if form == "in an array" else views
+    parts = list(in_messages(pa.record_batch({"x": column})))
+    assert len(parts) < 20 and max(each.serialize().size for each in parts) < MESSAGE_BYTES + 1000
+    assert pa.chunked_array([each["x"] for each in parts]).equals(pa.chunked_array([column]))
+
+
+def test_text_travels_as_utf8(remote):
+    text = "é語😀\n" * 1000
+    assert len(protocol.dump([text])) < 1.2 * len(text.encode())
+    assert remote.sql("SELECT ?", [text]).fetchall() == [(text,)]
+    with pytest.raises(skipstone.Error):
+        remote.sql("SELECT ?", ["\ud800"])

@@ -48,7 +48,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def dump(message: object) -> bytes:
-    return json.dumps(message, separators=(",", ":")).encode()
+    """As UTF-8. Only a lone surrogate, which that cannot hold, becomes an escape."""
+    text = json.dumps(message, separators=(",", ":"), ensure_ascii=False)
+    return text.encode(errors="backslashreplace")
 
 
 def split(call: Mapping[str, Any]) -> tuple[dict[str, Any], Iterator[pa.RecordBatch]]:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from skipstone.engine.link import Columns, Link
@@ -101,4 +102,25 @@ def _trimmed(array: pa.Array) -> pa.Array:
         parts = values.flatten() if types.is_map(type_) else [values]
         offsets = pc.subtract(array.offsets, first)
         return type(array).from_arrays(offsets, *parts, type=type_, mask=array.is_null())
+    if types.is_fixed_size_list(type_):
+        size = type_.list_size
+        values = _trimmed(array.values.slice(array.offset * size, len(array) * size))
+        return type(array).from_arrays(values, type=type_, mask=array.is_null())
+    if types.is_list_view(type_) or types.is_large_list_view(type_):
+        return _trimmed_list_view(array)
     return array
+
+
+def _trimmed_list_view(array: pa.Array) -> pa.Array:
+    """Its lists may lie anywhere among the values, and may overlap."""
+    nulls = array.is_null()
+    sizes = np.where(nulls.to_numpy(zero_copy_only=False), 0, array.sizes.to_numpy())
+    starts = array.offsets.to_numpy()
+    first = starts.min(where=sizes > 0, initial=len(array.values))
+    end = (starts + sizes).max(where=sizes > 0, initial=first)
+    if end - first <= sizes.sum():
+        values, offsets = array.values[first:end], np.where(sizes > 0, starts - first, 0)
+    else:
+        values, offsets = array.flatten(), sizes.cumsum() - sizes
+    offsets, sizes = (pa.array(each, array.offsets.type) for each in (offsets, sizes))
+    return type(array).from_arrays(offsets, sizes, _trimmed(values), type=array.type, mask=nulls)
