@@ -74,6 +74,8 @@ class Analysis:
         self._root = root
         self._mentions: Counter[str] = Counter()
         self._unvisited: set[int] = set()
+        self._analysed: dict[int, list[tuple[Node, Item, int]]] = {}
+        self._edits_of_copies = 0
         self._qualifiers = Qualifiers(self._template)
         self._relations = Relations(
             findings, views, root, self._template, self._qualifiers, self._operand, self._view
@@ -174,9 +176,9 @@ class Analysis:
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
         outputs: Outputs = []
         for item in items:
-            edits = self._template.edit_count
+            edits = self._edit_count
             self._subqueries(item, replace(context, outer=scope))
-            if self._template.edit_count > edits and "alias" not in item:
+            if self._edit_count > edits and "alias" not in item:
                 self._name_changes(context)
             columns = self._select_item(item, scope, context)
             outputs = None if outputs is None or columns is None else outputs + columns
@@ -225,12 +227,34 @@ class Analysis:
 
     def _subqueries(self, expressions: object, context: _Context) -> dict[int, Subquery]:
         """By the `id` of their nodes."""
-        found = {}
+        found, inner = {}, replace(context, names_matter=False)
         for node in tree.walk(expressions, into_subqueries=False):
             if node.get("class") == "SUBQUERY":
-                item = self._query(node["subquery"]["node"], replace(context, names_matter=False))
+                item = self._subquery(node["subquery"]["node"], inner)
                 found[id(node)] = Subquery(item, partial(self._excerpt, node, context))
         return found
+
+    def _subquery(self, query: Node, context: _Context) -> Item:
+        """Analyse a subquery once, though the tree may have copies of it.
+
+        DuckDB copies the operand of CASE to each WHEN, and a named window to each use.
+        """
+        places = (each["query_location"] for each in tree.walk(query) if "query_location" in each)
+        place = next(places, None)
+        earlier = [] if place is None else self._analysed.setdefault(place, [])
+        for original, item, edits in earlier:
+            if original == query:
+                self._unvisited -= set(map(id, tree.walk(query)))
+                self._edits_of_copies += edits
+                return item
+        before = self._edit_count
+        item = self._query(query, context)
+        earlier.append((query, item, self._edit_count - before))
+        return item
+
+    @property
+    def _edit_count(self) -> int:
+        return self._template.edit_count + self._edits_of_copies
 
     def _excerpt(self, node: Node, context: _Context) -> list[object] | None:
         """A subquery or a table function, if it can be run beforehand with the same result."""
