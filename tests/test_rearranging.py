@@ -126,3 +126,13 @@ def test_other_replacements_make_just_the_table_that_they_say(db, caplog):
     db.sql("CREATE OR REPLACE TABLE t AS FROM t; INSERT INTO t FROM t")
     assert db.sql("SELECT count(*) FROM t").fetchone() == (4,)
     assert "no longer has its PRIMARY KEY and PARTITIONED BY" in caplog.text
+
+
+def test_a_default_that_no_longer_fits_is_dropped(db, caplog):
+    db.sql("CREATE TABLE r (id INT, v TEXT DEFAULT 'dv', w TEXT DEFAULT '7', x TEXT DEFAULT 'a')")
+    query = "SELECT id, v::INT AS v, w::INT AS w, [x] AS x FROM r"
+    db.sql(
+        f"CREATE OR REPLACE TABLE r (PRIMARY KEY (id)) AS {query}; INSERT INTO r (id) VALUES (2)"
+    )
+    assert db.sql("FROM r").fetchall() == [(2, None, 7, None)]
+    assert [each.split('"')[1] for each in caplog.messages if "DEFAULT" in each] == ["v", "x"]

@@ -14,7 +14,8 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.errors import ProgrammingError
+from skipstone.engine.engine import Engine
+from skipstone.errors import DataError, ProgrammingError
 from skipstone.model.definitions import Column, MergeEngine, Option, Table
 from skipstone.model.names import fold
 from skipstone.sql.statements import Arrangement, FieldName, KeyName
@@ -83,6 +84,23 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: Arrange
     return replace(table, properties={**old.properties, **table.properties})
 
 
+def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
+    """Drop each default that was kept, and cannot be cast to its column's new type."""
+
+    def fitted(column: Column) -> Column:
+        before = old.namesake(column)
+        if column.default is None or (before and before.type == column.type):
+            return column
+        try:
+            with engine.link() as link:
+                link.evaluate([f"CAST(({column.default}) AS {column.type.text})"], None)
+        except (DataError, ProgrammingError):
+            return replace(column, default=None)
+        return column
+
+    return replace(new, columns=tuple(map(fitted, new.columns)))
+
+
 def warn_of_losses(old: Table, new: Table, stated: Arrangement) -> None:
     """For a table that is made of its own rows, and loses a clause that the user did not empty."""
     clauses = (
@@ -93,6 +111,12 @@ def warn_of_losses(old: Table, new: Table, stated: Arrangement) -> None:
     lost = [name for name, had, has in clauses if had and not (has or name in stated.empty_clauses)]
     if lost:
         _log.warning('Table "%s" no longer has its %s.', new.name, " and ".join(lost))
+    for column in new.columns if rearranges(stated) else ():
+        if column.default is None and (before := old.namesake(column)) and before.default:
+            _log.warning(
+                'Column "%s" no longer has its DEFAULT %s, which does not fit %s.',
+                column.name, before.default, column.type.text,
+            )  # fmt: skip
 
 
 def merges_alike(old: Table, new: Table) -> bool:

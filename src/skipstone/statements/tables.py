@@ -13,7 +13,6 @@ from skipstone.errors import ProgrammingError
 from skipstone.model.definitions import Column, Table
 from skipstone.read.reader import Prepared
 from skipstone.sql.create_table import copied_name
-from skipstone.sql.ddl import column_definitions
 from skipstone.sql.quoting import subquery
 from skipstone.sql.statements import CreateTable
 from skipstone.statements.arrangements import define_table
@@ -27,6 +26,7 @@ from skipstone.statements.rearranging import (
     rearranged,
     rearranges,
     warn_of_losses,
+    without_unfit_defaults,
 )
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.columns import new_columns
@@ -94,7 +94,7 @@ def _rearrange(
     # A copy has nothing that the old owner could not read. Another query may have.
     table = replace(table, creator_id=old.creator_id) if is_copy else session.owning(table)
     if not is_copy:
-        declared_columns(session.engine, column_definitions(table.columns))  # defaults must fit
+        table = without_unfit_defaults(session.engine, old, table)
     rule = rule_for(table) if asks_for_merging(stated) or not table.key else UNIQUE
     rows = session.new_rows(table, rule, may_log=False)
     source = conform(rows.intake, known.query, known.columns, table.columns)
