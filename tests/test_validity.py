@@ -41,6 +41,10 @@ REJECTED = [
     "WITH c AS (SELECT 1), c AS (SELECT 2) INSERT INTO u DEFAULT VALUES",
     MERGE + " MATCHED THEN DELETE WHEN MATCHED THEN UPDATE SET a = 1",
     "CREATE TABLE select (a INT)",
+    "CREATE SCHEMA select",
+    "CREATE INDEX select ON t (a)",
+    "CREATE TABLE z (a, select) AS FROM t",
+    "CREATE VIEW z (a, select) AS FROM t",
     "CREATE TABLE n (a INT,, b INT)",
     "CREATE VIEW IF NOT EXISTS t AS no query",
     "ALTER TABLE t RENAME a TO select",
@@ -184,3 +188,49 @@ def test_a_user_who_sees_only_some_tables(account):
         delete = "DELETE FROM t WHERE id IN (FROM ids) RETURNING "
         rejects(ann, delete + "count(*)", match="Aggregate")
         assert ann.sql(delete + "id").fetchall() == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "x: u AT (VERSION => {})",
+        "x: main.u AT (VERSION => {})",
+        "x: changes('u', {} - 1)",
+        "range(1), LATERAL changes('u', {} - 1) x",
+        "u x AT (VERSION => {}) WHERE x.rowid >= 0",
+    ],
+)
+def test_a_stand_in_never_refuses_a_valid_write(db, source):
+    db.sql(TABLES)
+    value = f"(SELECT max(x.b) FROM {source.format(db.version)})"
+    for sql in (
+        f"UPDATE t SET a = {value} WHERE id = 1",
+        f"{MERGE} MATCHED THEN UPDATE SET a = {value}",
+    ):
+        rejects(db, f"{sql} RETURNING count(*)")
+        assert db.sql(f"{sql} RETURNING a").fetchall() == [(30,)]
+
+
+def test_lists_of_any_length_share_a_verdict(twins, monkeypatch):
+    twins.run(TABLES)
+    bound, columns = [], Link.columns
+    monkeypatch.setattr(Link, "columns", lambda *args: bound.append(args[1]) or columns(*args))
+    for count in (200, 201, 3):
+        rows = ", ".join(f"({n}, 'it''s {n}', NULL)" for n in range(count))
+        twins.run(f"MERGE INTO u USING (VALUES {rows}) s(id) USING (id) WHEN MATCHED THEN DELETE")
+        twins.run(f"DELETE FROM t WHERE id IN {tuple(range(2, count + 2))}")
+    judged = [sql for sql in bound if sql.startswith(("MERGE", "DELETE"))]
+    assert len(judged) <= 2 and all(len(sql) < 200 for sql in judged)
+    rejects(twins.db, "DELETE FROM t WHERE id IN (1, 2, 3, 4) RETURNING count(*)")
+    rejects(twins.db, "UPDATE t SET a = 1 WHERE id IN (1, 2, 3, 4, max(a))")
+    twins.run(
+        "UPDATE t SET a = [NULL, NULL, DATE '2020-01-01', NULL][3].year() + len('IN (1,2,3)')"
+    )
+    twins.check("FROM t")
+
+
+def test_hives_forms_keep_their_own_names(db):
+    db.sql(f"{TABLES}; CREATE DATABASE IF NOT EXISTS default; CREATE SCHEMA `select`")
+    db.sql("CREATE INDEX primary ON TABLE u (b) AS 'compact'; CREATE INDEX `on` ON u (id)")
+    db.sql('CREATE TABLE z (`select`, "from", PRIMARY KEY (`select`)) AS FROM t')
+    assert db.sql("FROM z").columns == ["select", "from"]

@@ -5,18 +5,22 @@ aggregate in RETURNING, a window in SET. So the statement itself is first bound 
 empty tables. What the mirror cannot read, such as an older version, gets a stand-in with no rows.
 
 A verdict is kept for the statement's text without its literals, while the definitions and the
-settings stay the same. What is wrong with a literal shows when the queries run.
+settings stay the same. Long lists of literals are cut short first. What is wrong with a literal
+shows when the queries run.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 from skipstone.engine.mirror import check_syntax
 from skipstone.engine.native import Params
-from skipstone.errors import ProgrammingError
+from skipstone.errors import DataError, NotSupportedError, ProgrammingError
 from skipstone.model.definitions import Table
 from skipstone.model.names import fold, new_id
 from skipstone.model.types import SqlType
@@ -25,19 +29,21 @@ from skipstone.plan.shape import Shapes
 from skipstone.read.purpose import OURS
 from skipstone.sql import alter as al
 from skipstone.sql.ddl import full_name, mirrors_key
+from skipstone.sql.lists import with_short_lists
 from skipstone.sql.modify import Modification
 from skipstone.sql.parameters import Named, by_name, used_in, written_in
 from skipstone.sql.quoting import identifier, literal
 from skipstone.sql.script import parse_script
-from skipstone.sql.statements import Alter, CreateTable, CreateView, Insert, Statement
+from skipstone.sql.statements import Alter, CreateIndex, CreateTable, CreateView, Insert, Statement
 from skipstone.sql.tokens import Token, TokenReader, tokenize
 from skipstone.statements.session import Outcome, Runner, Session
 
 _MOST_VERDICTS = 512
-_VALID: WeakKeyDictionary[Shapes, set[Hashable]] = WeakKeyDictionary()
-_BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(")
+_VALID: WeakKeyDictionary[Shapes, set[bytes]] = WeakKeyDictionary()
+_BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
 _AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
-_UNKNOWN_NAME = re.compile("Referenced (column|table)|does not have a column")
+_MISPLACED = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
+_REFUSALS = (DataError, NotSupportedError, ProgrammingError)
 
 
 def check_insert(session: Session, statement: Insert, table: Table, params: Params) -> None:
@@ -51,12 +57,11 @@ def check_insert(session: Session, statement: Insert, table: Table, params: Para
         rows = _no_rows((each.name, each.type) for each in columns) if insert.query else ""
         judged = f"{insert.head} {rows}\n{insert.tail}"
         needs_key = insert.on_conflict is not None and not mirrors_key(table)
-        if needs_key or not (insert.tail or insert.by_name):
+        if needs_key or not (insert.tail or insert.by_name) or not _bind(session, judged, named):
             _check_returning(session, judged, table, insert.alias, insert.returning, named)
-        else:
-            _bind(session, judged, named)
 
-    _once(session, (statement.head, statement.tail and _without_literals(statement.tail)), judge)
+    tail = statement.tail and _without_literals(statement.tail)
+    _once(session, f"{statement.head}\0{tail}", judge)
 
 
 def check_modification(
@@ -64,36 +69,52 @@ def check_modification(
 ) -> None:
     """For UPDATE, DELETE and MERGE. `source` has the rows of their source, if that was read."""
 
+    short = with_short_lists(text)
+
     def judge() -> None:
-        judged = text
-        if statement.source and source and not _can_bind(session, text, params):
+        is_exact, judged = session.mirrored.can_bind(short, params), text
+        if statement.source and source and (not is_exact or _may_read_the_past(short)):
             end = statement.source_at + len(statement.source)
-            judged = f"{text[: statement.source_at]}{source}{text[end:]}"
-        judged = _without_the_past(session, judged, params)
-        is_exact = judged == text and _can_bind(session, text, params)
-        if not (_bind if is_exact else _bind_if_names_are_known)(session, judged, params):
+            is_exact, judged = False, f"{text[: statement.source_at]}{source}{text[end:]}"
+        # A list that is cut short may have another type, so only the whole text can be refused.
+        with suppress(*_REFUSALS):
+            if short != text and _bind(session, with_short_lists(judged), params, is_exact):
+                return
+        if not _bind(session, judged, params, is_exact):
             _check_in_parts(session, text, statement, params)
 
-    _once(session, _without_literals(text), judge)
+    _once(session, _without_literals(short), judge)
 
 
 def with_checked_name(run: Runner) -> Runner:
-    """For CREATE TABLE and CREATE VIEW, whose columns and query DuckDB reads when they run."""
+    """For the new names in CREATE. DuckDB reads the columns' types and the query when it runs."""
 
     def checked(session: Session, statement: Statement, params: Params) -> Outcome:
-        reader = TokenReader(statement.text)
-        reader.until("TABLE", "VIEW")
-        kind = reader.next().keyword
-        may_be_skipped = reader.accept("IF NOT EXISTS")
-        start = reader.peek().start
-        reader.name()
-        name = statement.text[start : reader.peek().start]
-        query = statement.query if isinstance(statement, CreateTable | CreateView) else None
-        query = query if query and may_be_skipped else "SELECT 1"
-        _check_syntax(session, f"CREATE {kind} {name} AS {query}")
+        if outline := _outline(statement):
+            _check_syntax(session, outline)
         return run(session, statement, params)
 
     return checked
+
+
+def _outline(statement: Statement) -> str | None:
+    """A plain CREATE with the new names as written. None for Hive's forms, with its own words."""
+    reader = TokenReader(statement.text)
+    reader.until("TABLE", "VIEW", "INDEX", "SCHEMA", "DATABASE")
+    kind = reader.next().keyword
+    may_be_skipped = reader.accept("IF NOT EXISTS")
+    start = reader.peek().start
+    reader.name()
+    head = f"CREATE {kind} {statement.text[start : reader.peek().start]}\n"
+    if isinstance(statement, CreateIndex):
+        return None if statement.hive else f"{head} ON t (a)"
+    if kind in ("SCHEMA", "DATABASE"):
+        return head if kind == "SCHEMA" else None
+    if getattr(statement, "aliases", ()):
+        elements = reader.each(lambda: reader.until(",", ")"))
+        head += f"({', '.join(each for each in elements if len([*tokenize(each)]) == 1)})"
+    query = statement.query if isinstance(statement, CreateTable | CreateView) else None
+    return f"{head} AS {query if query and may_be_skipped else 'SELECT 1'}"
 
 
 def with_checked_alteration(run: Runner) -> Runner:
@@ -131,26 +152,38 @@ def _check_using(session: Session, statement: Alter, change: al.SetType) -> None
         home.run(f"{alter} DROP {spare}")
 
 
-def _once(session: Session, shape: Hashable, judge: Callable[[], None]) -> None:
+def _once(session: Session, shape: str, judge: Callable[[], None]) -> None:
     valid = _VALID.setdefault(session.shapes, set())
-    if shape not in valid:
+    if (digest := sha256(shape.encode(errors="surrogatepass")).digest()) not in valid:
         judge()
         if len(valid) >= _MOST_VERDICTS:
             valid.clear()
-        valid.add(shape)
+        valid.add(digest)
 
 
-def _without_literals(text: str) -> tuple[str, ...]:
-    return tuple(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokenize(text))
+def _without_literals(text: str) -> str:
+    tokens = tokenize(text)
+    return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)
 
 
-def _can_bind(session: Session, text: str, params: Named) -> bool:
-    """Whether DuckDB can read all that the text reads, as it stands."""
-    return session.mirrored.can_bind(text, params) and not any(_reads_of_the_past(text))
+def _bind(session: Session, text: str, params: Named, is_exact: bool = True) -> bool:
+    """Raise what DuckDB finds wrong. False if it cannot tell.
+
+    A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
+    only for an expression in the wrong place. The write's own queries find all other errors.
+    """
+    reads_past = _may_read_the_past(text)
+    try:
+        judged = _without_the_past(session, text, params) if reads_past else text
+        return _bind_on_mirror(session, judged, params)
+    except _REFUSALS as error:
+        if (is_exact and not reads_past) or _MISPLACED.match(str(error)):
+            raise
+        return False
 
 
-def _bind(session: Session, text: str, params: Named) -> bool:
-    """Raise what DuckDB finds wrong. False if it cannot tell without reading rows."""
+def _bind_on_mirror(session: Session, text: str, params: Named) -> bool:
+    """False if DuckDB would have to read rows."""
     mirrored, text = session.mirrored, in_double_quotes(_with_plain_returning(text, params))
     used, shapes = used_in(text, params), session.shapes
     if mirrored.reads_pipe(text, used):
@@ -170,16 +203,6 @@ def _with_plain_returning(text: str, params: Named) -> str:
     return f"{text[:at]}{plain}"
 
 
-def _bind_if_names_are_known(session: Session, text: str, params: Named) -> bool:
-    """A stand-in lacks hidden columns such as rowid. The write's own queries find wrong names."""
-    try:
-        return _bind(session, text, params)
-    except ProgrammingError as error:
-        if _UNKNOWN_NAME.search(str(error)):
-            return False
-        raise
-
-
 def _check_in_parts(session: Session, text: str, statement: Modification, params: Named) -> None:
     """For one that cannot be bound whole, as when a subquery reads a pipe."""
     table, alias = session.namespace.table(statement.table), statement.alias
@@ -188,8 +211,7 @@ def _check_in_parts(session: Session, text: str, statement: Modification, params
     for value in filter(None, (each for action in updates for each in action.values or ())):
         # WHERE takes the same expressions as SET.
         part = f"DELETE FROM {full_name(table)} AS {identifier(alias)} WHERE ({value}) IS NULL"
-        if _can_bind(session, part := f"{statement.ctes}\n{part}", params):
-            _bind_if_names_are_known(session, part, params)
+        _bind(session, f"{statement.ctes}\n{part}", params, is_exact=False)
 
 
 def _check_returning(
@@ -212,6 +234,11 @@ def _no_rows(columns: Iterable[tuple[str, SqlType]]) -> str:
     return f"SELECT {', '.join(items)}"
 
 
+def _may_read_the_past(text: str) -> bool:
+    pairs = pairwise(tokenize(text))
+    return any(after.text == "(" and fold(word.value) in ("at", CHANGES) for word, after in pairs)
+
+
 def _without_the_past(session: Session, text: str, params: Named) -> str:
     """Return the text with a stand-in for each table that has AT, and for each changes()."""
     for start, end, alias in reversed(list(_reads_of_the_past(text))):
@@ -232,7 +259,9 @@ def _reads_of_the_past(text: str) -> Iterator[tuple[int, int, str]]:
         if token.keyword == "AT" and tokens[at + 2].keyword in ("VERSION", "TIMESTAMP"):
             reader = TokenReader(text, start := _start_of_table(tokens[:at]))
             name = reader.name()
-            alias = text[reader.peek().start : token.start] or identifier(name[-1])
+            has_prefix = text[:start].rstrip().endswith(":")
+            alias = text[reader.peek().start : token.start]
+            alias = alias or ("" if has_prefix else identifier(name[-1]))
         elif fold(token.value) == CHANGES and tokens[at - 1].keyword in _BEFORE_A_TABLE:
             start, alias = token.start, ""
         else:
