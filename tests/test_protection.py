@@ -70,7 +70,6 @@ def test_nor_does_any_way_to_give_it(db):
         f"SET profiling_output = '{path}'",
         f"SET log_query_path = '{path}'",
         f"CALL enable_profiling(save_location = '{path}')",
-        "SET home_directory = 'home/lake'",
         "EXPORT DATABASE 'home/lake'",
         f"ATTACH '{path}'",
         "COPY t TO 's3://bucket/lake/data/x.csv'",
@@ -78,6 +77,8 @@ def test_nor_does_any_way_to_give_it(db):
     ):
         with pytest.raises(NotSupportedError):
             db.sql(statement)
+    with pytest.raises(ProgrammingError, match=OWN):
+        db.sql("SET home_directory = 'home/lake'; COPY t TO '~/skipstone.db'")
     assert OWN in CliRunner().invoke(main, ["keygen", f"{path}-journal"]).output
 
 
@@ -127,3 +128,23 @@ def test_other_files_can_lie_beside_a_lakes(db):
     for path in ("home/lake/data.csv", "bare.csv", "mine.csv", "twin.csv", "typed.parquet"):
         assert db.sql(f"FROM '{path}'").fetchall() == [(1, 2)]
     assert Path("home/lake/exports/a=1/part0.csv").read_text() == "b\n2\n"
+
+
+def test_an_options_name_may_stand_in_a_value(db):
+    db.sql("COPY t TO 'a.parquet' (KV_METADATA {file_extension: '/x', format: 'csv'})")
+    db.sql("COPY (SELECT 1 filename_pattern) TO 'b.parquet' WITH (FIELD_IDS {filename_pattern: 1})")
+    assert db.sql("SELECT a, b, filename_pattern FROM 'a.parquet', 'b.parquet'").fetchone() == (
+        1,
+        2,
+        1,
+    )
+
+
+def test_appending_does_not_search_the_folder(db):
+    db.sql("COPY t TO 'home' (PARTITION_BY a, APPEND)")
+    assert db.sql("SELECT b FROM 'home/a=1/*.csv'").fetchall() == [(2,)]
+    for more in ("FILENAME_PATTERN 'lake/data/{uuid}'", "PARTITION_PATH ('lake/data')"):
+        with pytest.raises(ProgrammingError, match=OWN):
+            db.sql(f"COPY t TO 'home' (PARTITION_BY a, APPEND, {more})")
+    with pytest.raises(ProgrammingError, match=OWN):
+        db.sql("COPY t TO 'home/lake/data' (PARTITION_BY a, APPEND)")

@@ -45,6 +45,7 @@ _REPORTED_TYPES = {
     DOUBLE: (pa.float64(), sqltypes.DOUBLE),
     TIMESTAMPTZ: (pa.timestamp("us", "UTC"), sqltypes.TIMESTAMP_TZ),
 }
+_OF_SPILLING = ("temp_directory", "temp_file_encryption")
 _WAITING_PER_CORE = 3
 _LEAST_READ = "external_file_cache_remote_min_block_size"
 _FUNCTIONS: list[Functions] = []
@@ -157,8 +158,8 @@ class Engine:
     def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
         with self.home() as home:
             home.run_as_written(statement)
-            if name == "temp_directory":  # it holds on all cursors, and cannot be said again
-                if is_reset:  # DuckDB's own default is a plain folder
+            if name in _OF_SPILLING:  # they hold on all cursors, and cannot be said again
+                if is_reset and name == "temp_directory":  # DuckDB's own default is a plain folder
                     home.run(f"SET temp_directory = {literal(self._spill)}")
                 return
             # The latest statement goes last, since some settings have two names.

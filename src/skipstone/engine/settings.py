@@ -23,15 +23,24 @@ CHANGEABLE = frozenset({
     "allocator_background_threads", "allocator_bulk_deallocation_flush_threshold",
     "allocator_flush_threshold", "async_threads", "block_allocator_memory", "external_threads",
     "max_execution_time", "max_temp_directory_size", "operator_memory_limit", "pin_threads",
-    "scheduler_process_partial", "temp_directory",
+    "scheduler_process_partial", "temp_directory", "temp_file_encryption",
     # How DuckDB plans.
     "approximate_join_order_threshold", "asof_loop_join_threshold", "delim_join_as_cte",
     "disabled_optimizers", "dynamic_or_filter_threshold", "enable_optimizer",
     "late_materialization_max_rows", "merge_join_threshold", "nested_loop_join_threshold",
     "ordered_aggregate_threshold", "perfect_ht_threshold", "pivot_filter_threshold",
     "prefer_range_joins",
+    # How it runs a query, and checks itself.
+    "debug_asof_iejoin", "debug_disable_optimizer", "debug_enable_caching_operators",
+    "debug_eviction_queue_sleep_micro_seconds", "debug_force_external",
+    "debug_force_no_cross_product", "debug_local_file_system_delay_ms",
+    "debug_verification_projection", "debug_verify_column_bindings", "debug_verify_stats",
+    "debug_verify_vector", "debug_window_mode", "enable_caching_operators",
+    # Where it finds files.
+    "file_search_path", "home_directory",
     # How it reads and writes files.
     "cache_local_files", "disable_parquet_prefetching", "enable_external_file_cache",
+    "enable_geoparquet_conversion",
     "external_file_cache_local_max_block_size", "external_file_cache_remote_max_block_size",
     "external_file_cache_remote_min_block_size", "external_file_cache_request_sizing",
     "external_file_cache_spill", "parquet_can_have_nan", "parquet_metadata_cache",
@@ -40,12 +49,23 @@ CHANGEABLE = frozenset({
     # What it shows.
     "arrow_large_buffer_size", "enable_progress_bar", "enable_progress_bar_print",
     "explain_output", "profiling_renderer_settings", "progress_bar_time", "tracked_metrics",
+    # Logs and profiles. They show the SQL that Skipstone runs.
+    "disabled_log_types", "enable_logging", "enable_profiling", "enabled_log_types",
+    "legacy_metrics_format", "logging_level", "logging_mode", "profiling_coverage",
+    "profiling_mode", "warnings_as_errors",
     # These do nothing in DuckDB either.
     "enable_object_cache", "password", "prefetch_all_parquet_files", "user", "username",
 })  # fmt: skip
 
-ADVISORY = frozenset({"preserve_insertion_order"})
-"""Accepted, and left as they are. False only allows another order, and an upsert needs this one."""
+ADVISORY = frozenset({"pandas_analyze_sample", "preserve_insertion_order"})
+"""Accepted, and left as they are, since another value only allows DuckDB to be less exact.
+
+An upsert needs the order of its rows, and a type from a sample would round the other values.
+"""
+
+LOG_SINKS = {"logging_sink", "logging_storage"}
+HARMLESS_SINKS = ("memory", "stdout")
+"""The values that LOG_SINKS may take, though they are among FIXED."""
 
 _FIXED = {
     "It is for DuckDB's own storage, which does not hold a lake's tables.": (
@@ -56,7 +76,7 @@ _FIXED = {
         "force_compression", "fsync_mode", "geometry_minimum_shredding_size",
         "index_scan_max_count", "index_scan_percentage", "initial_column_segment_size",
         "max_vacuum_tasks", "standard_vector_size", "storage_block_prefetch",
-        "storage_compatibility_version", "temp_file_encryption", "vacuum_rebuild_indexes",
+        "storage_compatibility_version", "vacuum_rebuild_indexes",
         "variant_minimum_shredding_size", "wal_autocheckpoint", "wal_autocheckpoint_entries",
         "write_buffer_row_group_count", "write_buffer_row_group_memory_limit",
         "zstd_min_string_length",
@@ -65,22 +85,15 @@ _FIXED = {
         "current_transaction_invalidation_policy", "default_transaction_invalidation_policy",
         "enable_macro_dependencies", "enable_view_dependencies", "immediate_transaction_mode",
     ),
-    "Skipping, indexes and materialized views rely on what expressions mean with its value.": (
-        "calendar", "error_on_division_by_zero", "ignore_unknown_crs", "json_geometry_format",
-        "legacy_disable_null_type", "old_implicit_casting", "regex_match_operator_semantics",
-        "scalar_subquery_error_on_multiple_rows",
-    ),
-    "It would report Skipstone's own SQL, and not yours. Use EXPLAIN ANALYZE or SHOW QUERIES.": (
-        "disabled_log_types", "enable_logging", "enable_profiling", "enabled_log_types",
-        "legacy_metrics_format", "log_query_path", "logging_level", "logging_mode", "logging_sink",
-        "logging_storage", "profile_output", "profiling_coverage", "profiling_mode",
-        "profiling_output", "redact_http_logs", "warnings_as_errors",
+    "Skipping relies on the Gregorian calendar.": ("calendar",),
+    "It writes to a file, which could be a lake's own. Use EXPLAIN ANALYZE or SHOW QUERIES.": (
+        "log_query_path", *LOG_SINKS, "profile_output", "profiling_output",
     ),
     "Skipstone reaches S3 by itself. Use storage_options.": (
         "allow_persistent_secrets", "allow_unredacted_secrets", "custom_user_agent",
         "default_secret_storage", "enable_http_metadata_cache", "http_client_pool_capacity",
         "http_proxy", "http_proxy_password", "http_proxy_username", "http_retry_quota_throttled",
-        "http_retry_throttled_wait_ms", "secret_directory",
+        "http_retry_throttled_wait_ms", "redact_http_logs", "secret_directory",
     ),
     "Skipstone loads no extension.": (
         "active_grammar_extensions", "allow_community_extensions", "allow_extension_repositories",
@@ -89,15 +102,12 @@ _FIXED = {
         "autoinstall_known_extensions", "autoload_known_extensions", "custom_extension_repository",
         "extension_directories", "extension_directory", "extension_repository_directory",
     ),
-    "Skipstone finds files by itself. Give their full paths.": (
-        "file_search_path", "home_directory",
-    ),
     "Skipstone relies on its value to parse SQL, and to read its files and your data.": (
         "allowed_configs", "allowed_directories", "allowed_paths", "arrow_lossless_conversion",
         "arrow_output_list_view", "arrow_output_version", "binary_as_string", "current_dialect",
         "dialect_compatibility_mode", "disabled_filesystems", "duckdb_api",
-        "enable_external_access", "enable_geoparquet_conversion", "errors_as_json",
-        "lock_configuration", "pandas_analyze_sample", "preserve_identifier_case",
+        "enable_external_access", "errors_as_json",
+        "lock_configuration", "preserve_identifier_case",
         "produce_arrow_string_view", "python_enable_replacements", "python_scan_all_frames",
     ),
 }  # fmt: skip

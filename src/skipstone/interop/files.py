@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from skipstone.engine.link import Columns, Link
+from skipstone.engine.paths import searched
 from skipstone.errors import DataError, IntegrityError, ProgrammingError, did_you_mean
 from skipstone.interop import inputs, paths
 from skipstone.interop.csv_reading import CsvReading
@@ -40,11 +41,12 @@ _READINGS: dict[str, type[Reading]] = {
 @contextmanager
 def read_file(storage: Storage, link: Link, path: str, must_exist: bool) -> Iterator[FileItem]:
     """For a name in FROM. It gives no SQL if there is no such file, and need not be."""
-    if not must_exist and not paths.exists(storage.outside, path):
+    found = searched(link, path)
+    if not must_exist and not paths.exists(storage.outside, found[0]):
         yield FileItem("", is_copied=False)
         return
     with Spool(storage) as spool:
-        sql = Load(link, inputs.find([path], FileOptions(), spool), FileOptions()).item()
+        sql = Load(link, inputs.find(found, FileOptions(), spool), FileOptions()).item()
         yield FileItem(sql, spool.is_used)
 
 

@@ -4,14 +4,24 @@ from typing import NamedTuple
 
 
 class Semantics(NamedTuple):
-    """Each field has the name of its setting, and DuckDB's text for the value."""
+    """Each field has the name of its setting, and DuckDB's text for the value.
+
+    The defaults are DuckDB's. They also stand for a field that a stored record lacks.
+    """
 
     default_collation: str = ""
     default_order: str = "ASC"
     default_null_order: str = "NULLS_LAST"
     integer_division: str = "false"
     ieee_floating_point_ops: str = "true"
-    timezone: str = ""
+    error_on_division_by_zero: str = "true"
+    scalar_subquery_error_on_multiple_rows: str = "true"
+    old_implicit_casting: str = "false"
+    regex_match_operator_semantics: str = "partial"
+    legacy_disable_null_type: str = "false"
+    json_geometry_format: str = "wkt"
+    ignore_unknown_crs: str = "false"
+    timezone: str = ""  # it stays the last
 
     @property
     def binary_text(self) -> bool:

@@ -1,7 +1,7 @@
 """Parses COPY."""
 
 import re
-from itertools import pairwise
+from collections.abc import Iterator
 
 from skipstone.errors import NotSupportedError
 from skipstone.model.definitions import Option
@@ -51,7 +51,8 @@ def parse_copy(reader: TokenReader) -> st.Statement:
 def export_format(path: str, options: str) -> str:
     """Return the format that COPY TO writes, or "" for CSV with its own spellings of values."""
     words = [fold(token.value) for token in tokenize(options)]
-    named = [after for word, after in pairwise(words) if word == "format"]
+    formats = (value for name, value in _options_in(options) if name == "format")
+    named = [fold(token.value) for value in formats for token in tokenize(value)]
     ending = _ENDING.search(fold(path))
     form = named[0] if named else ending[1] if ending else "csv"
     return "" if form == "csv" and not _RESPELLING.isdisjoint(words) else form
@@ -59,13 +60,24 @@ def export_format(path: str, options: str) -> str:
 
 def file_name_options(options: str) -> list[str]:
     """Return, as expressions, the options of COPY TO that become part of the files' paths."""
-    found = []
-    for token in tokenize(options):
-        if fold(token.value) in _IN_FILE_NAMES:
-            reader = TokenReader(options, token.end)
-            if value := reader.until(",", ")"):
-                found.append(_as_expression(value))
-    return found
+    given = _options_in(options)
+    return [_as_expression(value) for name, value in given if value and name in _IN_FILE_NAMES]
+
+
+def only_appends(options: str) -> bool:
+    """Whether COPY TO only adds files of unique names, in folders that are named by partition."""
+    names = {name for name, _ in _options_in(options)}
+    return "append" in names and "partition_path" not in names
+
+
+def _options_in(options: str) -> Iterator[tuple[str, str]]:
+    """Yield the name of each option of COPY TO in brackets, and the text of its value."""
+    reader = TokenReader(options)
+    reader.accept("WITH")
+    more = reader.accept("(")
+    while more and not reader.sees(")"):
+        yield fold(reader.next().value), reader.until(",", ")")
+        more = reader.accept(",")
 
 
 def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:

@@ -2,9 +2,10 @@
 
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params
+from skipstone.engine.paths import in_home_directory
 from skipstone.errors import ProgrammingError
 from skipstone.read.purpose import Purpose
-from skipstone.sql.copy import export_format, file_name_options, parse_copy
+from skipstone.sql.copy import export_format, file_name_options, only_appends, parse_copy
 from skipstone.sql.exports import for_csv, for_parquet
 from skipstone.sql.parameters import by_name, used_in
 from skipstone.sql.quoting import literal, subquery
@@ -48,4 +49,6 @@ def _destination(link: Link, statement: CopyTo, params: Params) -> str:
         raise ProgrammingError("The destination of COPY must be a path, as text.")
     if any(part and (part.startswith("/") or ".." in part.split("/")) for _, part in name_parts):
         raise ProgrammingError("The names of COPY's files cannot lead out of its destination.")
-    return checked_destination(path)
+    has_folders = any(part and "/" in part for _, part in name_parts)
+    only_adds = only_appends(named.options) and not has_folders
+    return checked_destination(in_home_directory(link, path), only_adds)

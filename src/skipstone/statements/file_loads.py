@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params, values_of
+from skipstone.engine.paths import searched
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop import inputs
 from skipstone.interop.files import Load
@@ -33,7 +34,9 @@ def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
     paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
-    patterns, options = [os.fspath(paths[0])], FileOptions.of(statement.options)
+    options = FileOptions.of(statement.options)
+    with session.engine.link() as link:
+        patterns = searched(link, os.fspath(paths[0]))
     if session.namespace.is_private(statement.table):
         return _copy_privately(session, statement, patterns, options)
     table = session.namespace.table(statement.table)

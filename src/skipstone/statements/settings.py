@@ -6,8 +6,15 @@ from typing import TypeVar
 from skipstone.cluster.compute import Distribute
 from skipstone.engine.link import Link
 from skipstone.engine.native import Params
-from skipstone.engine.settings import ADVISORY, ALIASES, CHANGEABLE, FIXED
-from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.engine.settings import (
+    ADVISORY,
+    ALIASES,
+    CHANGEABLE,
+    FIXED,
+    HARMLESS_SINKS,
+    LOG_SINKS,
+)
+from skipstone.errors import Error, NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.plan.routing import UseIndexes
 from skipstone.sql import hive
 from skipstone.sql.quoting import identifier, literal
@@ -44,11 +51,15 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
         session.workspace.compute.steals_files = _is_on(statement)
     elif not name.startswith(hive.SETTINGS):
         with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
-            if name in CHANGEABLE:
+            if name in CHANGEABLE or _is_harmless_sink(statement):
                 _change(session, home, statement)
             else:
                 _check_unchanged(home, statement)
     return Outcome()
+
+
+def _is_harmless_sink(statement: Set) -> bool:
+    return statement.name in LOG_SINKS and (statement.value or "memory").lower() in HARMLESS_SINKS
 
 
 def _change(session: Session, home: Link, statement: Set) -> None:
@@ -64,9 +75,21 @@ def _change(session: Session, home: Link, statement: Set) -> None:
         text = f"SET {statement.scope} {name} = {literal(folder)}"
     is_of_path = name in ("search_path", "schema")
     session.engine.apply_setting(name, text, is_reset=statement.value is None)
+    if name == "warnings_as_errors":
+        _check_new_cursors(session, name)
     if not (is_of_path or is_folder):
         _keep_scopes_alike(session, home, name)
     session.outlook.reread_settings(home, is_of_path)
+
+
+def _check_new_cursors(session: Session, name: str) -> None:
+    """Undo the setting if it makes an error of the deprecated ones that each new cursor repeats."""
+    try:
+        with session.engine.link():
+            pass
+    except Error as error:
+        session.engine.apply_setting(name, f"RESET {name}", is_reset=True)
+        raise NotSupportedError(f'"{name}" cannot be set just now. {error}') from None
 
 
 def _keep_scopes_alike(session: Session, home: Link, name: str) -> None:
@@ -92,7 +115,7 @@ def _check_unchanged(home: Link, statement: Set) -> None:
     if statement.expression:
         [(_, value)] = home.evaluate([f"({statement.expression})"], None)
     if name in ADVISORY:
-        home.run("SELECT CAST(? AS BOOLEAN)", [value])
+        home.run(f"SELECT cast_to_type(?, current_setting({literal(name)}))", [value])
     elif _comparable(value) != _comparable(current):
         raise NotSupportedError(
             f'The setting "{name}" cannot be changed from {literal(current or "")}. '

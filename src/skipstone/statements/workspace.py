@@ -127,6 +127,6 @@ def _upkeep_under(settings: Settings, lake: Lake, semantics: Semantics) -> Itera
         if other.lake.catalog.snapshot().definitions.names_s3:
             other.reach_s3()
         for name, value in semantics._asdict().items():
-            if value:
+            if value and value != getattr(other.engine.semantics, name):
                 other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
         yield other.view_upkeep

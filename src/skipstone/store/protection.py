@@ -3,8 +3,6 @@
 It may not where a lake keeps its own files. Other files can lie beside those, in the lake's folder
 too. A lake's folder is known by its marker, so that every lake is safe. What a lake keeps elsewhere
 (a catalog, a key file, the cache) is known once this process has opened the lake.
-
-No file is opened here: closing a catalog would drop the process's locks on it.
 """
 
 from __future__ import annotations
@@ -62,7 +60,8 @@ def checked_destination(path: str, only_adds: bool = False) -> str:
 
     Args:
         only_adds: The writer only adds files under new names of its own, so the path may be a
-            folder that contains a lake. Otherwise it may overwrite or delete anything below it.
+            folder that contains a lake. Otherwise it may overwrite or delete anything below it,
+            and so the whole folder is searched.
     """
     if "\0" in path:
         raise ProgrammingError("A path cannot hold a NUL character.")
