@@ -141,7 +141,7 @@ def pgbouncer_program():
 
 
 class PgBouncer:
-    """In transaction mode. Its two connections to the server take turns."""
+    """In transaction mode. Its connections to the server take turns."""
 
     def __init__(self, postgres):
         self.port, self._folder = free_port(), Path(tempfile.mkdtemp(prefix="pgbouncer-"))
@@ -150,7 +150,7 @@ class PgBouncer:
         settings = {
             "listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": "",
             "auth_type": "scram-sha-256", "auth_file": "users", "pool_mode": "transaction",
-            "default_pool_size": 2, "server_round_robin": 1,
+            "server_round_robin": 1,
         }  # fmt: skip
         lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
         lines += (f"{name} = {value}" for name, value in settings.items())

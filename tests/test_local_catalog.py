@@ -9,6 +9,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -185,12 +186,12 @@ os._exit(0)"""
     return lake / "skipstone.db-wal", list(map(int, ends.split()))
 
 
-def test_in_its_own_place_a_log_must_have_all_that_its_index_records(killed, lake):
-    log, ends = killed
+def test_in_its_own_place_a_log_must_have_all_that_its_index_records(killed, lake, tmp_path):
+    (log, ends), another = killed, Crashed(tmp_path / "another").frames
     skipstone.connect(lake, read_only=True).close()  # which must leave the evidence
     frames = log.read_bytes()
-    for size in (0, 32, ends[3], ends[-1]):
-        log.write_bytes(frames[:size])
+    for wrong in (another, *(frames[:size] for size in (0, 32, ends[3], ends[-1]))):
+        log.write_bytes(wrong)
         with pytest.raises(CorruptionError, match=r"skipstone\.db-wal"):
             skipstone.connect(lake)
     log.write_bytes(frames)
@@ -216,17 +217,49 @@ def test_a_program_may_keep_a_connection_of_its_own_to_the_catalog(lake, tmp_pat
             db.sql("INSERT INTO t VALUES (1)")
             shutil.copytree(lake, tmp_path / "copy")
     assert count(tmp_path / "copy") == count(lake) == 1
-    assert sorted(os.listdir(lake)) == ["skipstone.db", "skipstone.json"]
+    wait_until_closed(lake)
 
 
-def test_an_index_that_such_a_connection_has_lost_is_not_used(lake):
-    skipstone.connect(lake).close()
+def wait_until_closed(lake):
+    for _ in range(3000):
+        if sorted(os.listdir(lake)) == ["skipstone.db", "skipstone.json"]:
+            return
+        time.sleep(0.01)
+    raise AssertionError(os.listdir(lake))
+
+
+def write_and_crash(lake):
+    script = "import os, sys, skipstone; (db := skipstone.connect(sys.argv[1])).sql(sys.argv[2])"
+    command = [sys.executable, "-c", f"{script}; os._exit(0)", lake, "INSERT INTO t VALUES (1)"]
+    subprocess.run(command, check=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_the_locks_stay_through_a_fork(db, lake):
+    db.sql("CREATE TABLE t (n INT)")
+    if (child := os.fork()) == 0:
+        os._exit(0)
+    os.waitpid(child, 0)
     with closing(sqlite3.connect(lake / "skipstone.db")) as own:
         own.execute("SELECT * FROM lake").fetchall()
         (lake / "skipstone.db").read_bytes()  # which drops its lock
         in_sqlites_shell(lake, "SELECT * FROM lake")
+        write_and_crash(lake)
+    assert db.sql("FROM t").fetchall() == [(1,)]
+
+
+def test_an_index_that_such_a_connection_has_lost_is_not_used(lake):
+    with skipstone.connect(lake) as db:
+        db.sql("CREATE TABLE t (n INT)")
+    with closing(sqlite3.connect(lake / "skipstone.db")) as own:
+        own.execute("SELECT * FROM lake").fetchall()
+        (lake / "skipstone.db").read_bytes()  # which drops its lock
+        in_sqlites_shell(lake, "SELECT * FROM lake")
+        write_and_crash(lake)
         with pytest.raises(OperationalError, match="connection of its own"):
             skipstone.connect(lake)
+    wait_until_closed(lake)
+    assert count(lake) == 1
 
 
 def become(monkeypatch, name, boot, is_remote=True):

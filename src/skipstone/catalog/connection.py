@@ -133,6 +133,14 @@ class Connection(ABC):
         """Whatever is open."""
 
     @abstractmethod
+    def suspend(self) -> None:
+        """Close the driver's connection, which a fork must not inherit."""
+
+    @abstractmethod
+    def resume(self) -> None:
+        """Open it again, if it is suspended."""
+
+    @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod

@@ -1,8 +1,8 @@
 """A pool of connections to a catalog's database, none of which is open during a fork.
 
 A child would inherit SQLite's record of its locks without the locks, or keep its parent's lock in
-PostgreSQL alive. So a fork waits for the running transactions, and closes every connection. The
-parent opens new ones as it needs them.
+PostgreSQL alive. So a fork waits for the running transactions, and suspends every connection.
+The parent resumes them as it needs them.
 """
 
 from __future__ import annotations
@@ -37,25 +37,27 @@ class Pool:
         try:
             gate.enter(ticket)
             connection = self._take_idle() or self._server.connect()
+            connection.resume()
             try:
                 yield connection
             finally:
                 connection.rollback()
                 self._idle.append(connection)
                 if self._is_closed:
-                    self.close_idle()
+                    self._close_idle()
         finally:
             gate.inside.pop(ticket, None)
 
     def close(self) -> None:
-        self._is_closed, gate, ticket = True, _gate, object()
-        try:
-            gate.enter(ticket)
-            self.close_idle()
-        finally:
-            gate.inside.pop(ticket, None)
+        self._is_closed = True
+        with delaying_forks():
+            self._close_idle()
 
-    def close_idle(self) -> None:
+    def suspend_idle(self) -> None:
+        for connection in self._idle.copy():
+            connection.suspend()
+
+    def _close_idle(self) -> None:
         while connection := self._take_idle():
             connection.close()
 
@@ -113,11 +115,22 @@ _pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
 _gate = _Gate()
 
 
+@contextmanager
+def delaying_forks() -> Iterator[None]:
+    """For work on a connection that no pool lends."""
+    gate, ticket = _gate, object()
+    try:
+        gate.enter(ticket)
+        yield
+    finally:
+        gate.inside.pop(ticket, None)
+
+
 def _before_fork() -> None:
     _gate.shut()
     for reference in _pools.valuerefs():
         if pool := reference():
-            pool.close_idle()
+            pool.suspend_idle()
 
 
 def _in_child() -> None:

@@ -187,6 +187,13 @@ class _Connection(Connection):
         elif status == TransactionStatus.ACTIVE:  # Ctrl-C has left it in the middle of something
             self._driver.close()
 
+    def suspend(self) -> None:
+        self._driver.close()
+
+    def resume(self) -> None:
+        if self._driver.closed:
+            self._reconnect()
+
     def close(self) -> None:
         self._driver.close()
 

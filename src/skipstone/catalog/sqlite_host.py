@@ -43,7 +43,7 @@ def claim(database: Path, is_in_use: bool) -> None:
         status.st_ino,
     )  # fmt: skip
     with suppress(FileExistsError):
-        _write(file, own)
+        _write(file, own, status.st_mode)
     held = _read(file) or own
     if not _is_a_copy(file, held, own):
         if (held.boot, held.device) == (own.boot, own.device):
@@ -58,7 +58,8 @@ def claim(database: Path, is_in_use: bool) -> None:
                 f'delete "{file}".'
             )
     release(database)
-    _write(file, own)
+    with suppress(FileExistsError):  # in a sticky folder, another user's cannot be replaced
+        _write(file, own, status.st_mode)
 
 
 def release(database: Path) -> None:
@@ -83,11 +84,13 @@ def _read(file: Path) -> _Claim | None:
         return _Claim()
 
 
-def _write(file: Path, own: _Claim) -> None:
+def _write(file: Path, own: _Claim, mode: int) -> None:
     """A user who may not write there cannot change the catalog's log either."""
     if not os.access(file.parent, os.W_OK):
         return
     with file.open("x") as opened:
+        with suppress(OSError):  # whatever the umask, the catalog's users must be able to read it
+            os.fchmod(opened.fileno(), mode & 0o666)
         opened.write(json.dumps(own._replace(time=os.fstat(opened.fileno()).st_ctime)._asdict()))
         if own.is_on_a_network:
             opened.flush()

@@ -24,7 +24,7 @@ import os
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
@@ -38,6 +38,7 @@ _PRESENT, _OPENING, _WRITING = (range(at, at + 1) for at in range(_SHARED.stop, 
 _CHECKPOINT, _DEAD_MAN, _PRESENT_IN_INDEX = range(123, 124), range(128, 129), range(129, 130)
 
 _INDEX_HEADER_BYTES = 96
+_DESCRIPTORS = "/proc/self/fd"
 _HAS_LOCKS = sys.platform == "linux"
 _FLOCK = struct.Struct("hhqqi4x")  # the type, whence, start, length and process
 _LONGEST_PAUSE = 0.004
@@ -75,14 +76,26 @@ def _is_locked(file: FileIO, span: range) -> bool:
     return bool(_FLOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, asked))[0] != fcntl.F_UNLCK)
 
 
+def _has_descriptor(test: Callable[[int], bool]) -> bool:
+    """Whether one that is open for writing passes the test. Ours of the index are only to read."""
+    for descriptor in map(int, os.listdir(_DESCRIPTORS)) if _HAS_LOCKS else ():
+        with suppress(OSError):  # it has been closed since
+            if test(descriptor) and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR:
+                return True
+    return False
+
+
 class Locks:
-    """One connection's locks. `path` is that of the database, with no symbolic link in it."""
+    """One connection's locks. `path` is that of the database, with no symbolic link in it.
+
+    If it `has_lost_index`, SQLite has given it a deleted one, which this process still has open.
+    """
 
     def __init__(self, path: Path) -> None:
         self._path, self._index_path, self._log_path = path, f"{path}-shm", f"{path}-wal"
         self._database = FileIO(path, "r+" if os.access(path, os.W_OK) else "r")
         self._index: FileIO | None = None
-        self._has_joined = False
+        self._has_joined = self.has_lost_index = False
         self._inodes = {str(path): os.fstat(self._database.fileno()).st_ino}
         self._for_transaction: tuple[FileIO, range] | None = None
 
@@ -112,17 +125,20 @@ class Locks:
         """Whether another connection, of any program, has the catalog open."""
         return not _HAS_LOCKS or _is_locked(self._database, _SHARED)
 
+    def has_company(self) -> bool:
+        """Whether another connection of Skipstone's has the catalog open."""
+        return _is_locked(self._database, _PRESENT)
+
     def is_open_here(self) -> bool:
         """Whether SQLite has the index open in this process, whose connections all share it."""
-        if self._index is None or not _HAS_LOCKS:
+        if self._index is None or self._index.closed:
             return False
         index = os.fstat(self._index.fileno())
-        for descriptor in map(int, os.listdir("/proc/self/fd")):
-            with suppress(OSError):  # it has been closed since
-                is_index = os.path.samestat(os.fstat(descriptor), index)
-                if is_index and fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_RDWR:
-                    return True
-        return False
+        return _has_descriptor(lambda each: os.path.samestat(os.fstat(each), index))
+
+    def has_deleted_index_here(self) -> bool:
+        deleted = f"{self._index_path} (deleted)"
+        return _has_descriptor(lambda each: os.readlink(f"{_DESCRIPTORS}/{each}") == deleted)
 
     def check_others(self) -> None:
         """The connections that are open must be using these same files, and not deleted ones."""
@@ -139,6 +155,8 @@ class Locks:
             self._index = None
         is_kept_up, is_writable = self._index_has(_DEAD_MAN), os.access(self._index_path, os.W_OK)
         if _HAS_LOCKS and (is_writable or not self._index) and not self.is_open_here():
+            self.has_lost_index = True
+            self._lock(self._database, fcntl.F_RDLCK, _SHARED)
             raise OperationalError(
                 f'This process has a connection of its own to "{self._path}", through sqlite3, '
                 "whose file -shm has been deleted. Close that connection, and connect again."

@@ -113,6 +113,8 @@ def _find_damage(log: Path, recorded: _Recorded) -> int | None:
     readable, unreadable = commits[commits < sound], commits[commits >= sound]
     kept = int(readable[-1]) + 1 if len(readable) else 0
     is_recorded = recorded.salt == header[:, 4:6].tobytes()
+    if recorded.is_exact and not is_recorded and recorded.frames > recorded.checkpointed:
+        return 0  # it is another log, such as an older one
     if is_recorded and recorded.frames > kept:
         # A log that just ends after a commit may have been copied before its index was.
         has_remains = is_current[kept:].any() or len(data) > _HEADER_BYTES + len(whole)
