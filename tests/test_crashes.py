@@ -15,6 +15,7 @@ import teller
 from tellers import audit, tellers_of
 
 import skipstone
+from skipstone.catalog.sqlite_locks import Locks
 from skipstone.engine import native
 
 KILLS = int(os.environ.get("SKIPSTONE_KILLS", "15"))
@@ -125,6 +126,24 @@ def test_ctrl_c_at_any_point(db, lake, sql):
             assert db.sql(totals + "t").fetchall() in (before, after)
     assert call > 50
     assert db.check() == []
+
+
+def test_ctrl_c_as_a_commit_ends_leaves_no_lock(db, lake, monkeypatch):
+    """Also while its traceback is kept, as at Python's prompt."""
+    db.sql("CREATE TABLE t (n INT)")
+    end = Locks.end_transaction
+
+    def interrupted(locks):
+        if locks.in_transaction and locks._for_transaction[0] is locks._database:
+            monkeypatch.setattr(Locks, "end_transaction", end)
+            raise KeyboardInterrupt
+        end(locks)
+
+    monkeypatch.setattr(Locks, "end_transaction", interrupted)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        db.sql("INSERT INTO t VALUES (1)")
+    with skipstone.connect(lake) as other:
+        assert other.sql("INSERT INTO t VALUES (2); FROM t").fetchall() == [(1,), (2,)] and kept
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,11 @@ class Pool:
             try:
                 yield connection
             finally:
-                connection.rollback()
+                try:
+                    connection.rollback()
+                except KeyboardInterrupt:  # whose traceback would keep the write lock alive
+                    connection.rollback()
+                    raise
                 self._idle.append(connection)
                 if self._is_closed:
                     self._close_idle()
