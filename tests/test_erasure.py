@@ -46,7 +46,7 @@ def handed_out(table):
 LOSSES = {
     "copies": f"""
         CREATE TABLE t AS {ROWS}; CREATE INDEX whole ON t (id DESC);
-        CREATE INDEX some ON t (part) INCLUDE (ssn); CREATE INDEX computed ON t ((id % 7));
+        CREATE INDEX partial_copy ON t (part) INCLUDE (ssn); CREATE INDEX computed ON t ((id % 7));
         CREATE INDEX summary ON t USING bloom (id); {DROP}""",
     "partitions": f"CREATE TABLE t PARTITIONED BY (part) AS {ROWS}; {DROP}",
     "log, default and queries": f"""

@@ -142,7 +142,7 @@ def test_lakes_behind_a_pooler_stay_apart(tmp_path, postgres, pgbouncer):
         skipstone.connect(tmp_path / "a", catalog=odd) as a,
         skipstone.connect(tmp_path / "b", catalog=plain) as b,
         skipstone.connect(tmp_path / "b", catalog=plain, read_only=True) as reader,
-        psycopg.connect(url.partition("?")[0], autocommit=True) as stranger,
+        psycopg.connect(url.partition("?")[0], autocommit=True, prepare_threshold=None) as stranger,
     ):
         for db in (a, b):
             db.sql("CREATE TABLE t (n INT PRIMARY KEY)")

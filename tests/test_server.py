@@ -98,6 +98,7 @@ def test_no_statement_takes_the_servers_memory(strict):
             assert db.sql("SELECT count(DISTINCT range) FROM range(500_000)").fetchone() == (
                 500_000,
             )
+        assert account.connect().version == 0
     assert strict.resident_bytes("VmHWM") < 1.4e9
 
 

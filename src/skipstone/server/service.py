@@ -54,6 +54,8 @@ class Service:
     def log_in(self, login: str, password: str) -> Visit:
         if self._watchdog.is_closing:
             raise StoppingError
+        if self._watchdog.ceiling.is_near:  # a password's hash needs what DuckDB may have kept
+            self._watchdog.ceiling.recover()
         try:
             tenant, user = self._logins.check(login, password)
         except AccessError as error:
