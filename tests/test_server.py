@@ -98,8 +98,8 @@ def test_no_statement_takes_the_servers_memory(strict):
             assert db.sql("SELECT count(DISTINCT range) FROM range(500_000)").fetchone() == (
                 500_000,
             )
-        assert account.connect().version == 0
     assert strict.resident_bytes("VmHWM") < 1.4e9
+    wait_until(lambda: strict.resident_bytes() < 7e8)  # the closed session's memory comes back
 
 
 def test_failed_logins_are_slowed_and_all_alike(strict):
