@@ -300,7 +300,7 @@ def test_json_values_keep_what_they_say(db, save):
         ("10001", None, "9007199254740993", None, '"a"', None),
     ]
     db.load("cases", save('{"a": 1}\n{"A": 2}\n', "rows.jsonl"))
-    assert db.sql("FROM cases").fetchall() == [(1, None), (None, 2)]
+    assert db.sql("FROM cases").fetchall() == [(1,), (2,)]
 
 
 def test_parquet_from_other_writers(db, tmp_path):

@@ -1,179 +1,244 @@
-"""JSON and JSON Lines. DuckDB finds the structure; plain values are typed as those of CSV are."""
+"""JSON and JSON Lines. DuckDB cuts a file into values, and is told how to take each apart."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from skipstone.engine.link import Columns, Link
-from skipstone.errors import DataError, NotSupportedError
+from skipstone.errors import DataError
+from skipstone.interop import json_values
 from skipstone.interop.inputs import BOM, Input, head_text
-from skipstone.interop.looks import NUMERIC, TEMPORAL
+from skipstone.interop.json_structure import (
+    FRACTION,
+    MIXED,
+    NUMBERS,
+    OBJECT,
+    STRING,
+    Structure,
+    structure_of,
+    too_many_keys,
+)
+from skipstone.interop.json_values import Extraction, Members, extract, first_of
+from skipstone.interop.looks import NUMERIC, TEMPORAL, Looks, survey
 from skipstone.interop.names import column_for
 from skipstone.interop.reading import Reading, Text
 from skipstone.interop.records import JSON_LINES, Kind, Records
-from skipstone.model.keys import decimal_size
-from skipstone.model.names import fold
-from skipstone.model.types import DECIMAL_DIGITS, VARCHAR, SqlType
-from skipstone.sql.quoting import exact_path, identifier, literal, literal_list, with_parts
+from skipstone.model.names import distinct
+from skipstone.model.types import SqlType
+from skipstone.sql.json_numbers import has_long_number, long_numbers, marked, unmarked
+from skipstone.sql.limits import MAX_COLUMNS
+from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 
-_JSON = SqlType("varchar", "JSON")
-# Left to itself, DuckDB samples, guesses between day and month, and takes many keys for a map.
-_DETECTING = (
-    "sample_size = -1, maximum_sample_files = -1, union_by_name = true, dateformat = 'iso', "
-    "timestampformat = 'iso'"
-)
-_NO_MAPS = "map_inference_threshold = -1, field_appearance_threshold = 0"
-_FROM_STRINGS = ("varchar", "uuid", "date", "time")
-_LONG_INTEGER = r"[:,\[]-?[0-9]{16,}[,\]}]"
-_EXACT_DIGITS = 15
+_MAX_OBJECT_BYTES = 16 << 20
+_TOO_LONG = f"is longer than {_MAX_OBJECT_BYTES >> 20} MB, the most that a row can have"
+_NO_OBJECT = "It is not a JSON object"
+_UNNAMED = "column0"
+_CHUNK_BYTES = 1 << 20
+
+
+class _Key(NamedTuple):
+    """A key of the rows. `json` is the SQL of its value, and `target` the type to fill, if any."""
+
+    json: str
+    found: Structure
+    target: SqlType | None
+
+
+class _Layout(NamedTuple):
+    """The keys of the rows by column. `fault` gives the cause if a row cannot be taken apart."""
+
+    members: str
+    keys: dict[str, _Key]
+    extractions: dict[str, Extraction]
+    fault: str
+
+    def parsed(self, values: str, with_digits: bool = False) -> str:
+        """The rows of `values` as the SQL of the keys needs them."""
+        if with_digits:
+            values = f"(SELECT * REPLACE ({marked('json')} AS json) FROM {values})"
+        return f"(SELECT *, {self.members} AS members FROM {values})"
 
 
 class JsonReading(Reading):
     def look_at_heads(self) -> None:
         self._given = list(self.inputs)
+        self._causes: dict[int, dict[int, str]] = {}
         for each in self.inputs:
-            head_text(each, 4096)
+            if head_text(each, 4096).lstrip().startswith("[") and _last_byte(each) == b",":
+                raise DataError(f'The file "{each.name}" is cut off: its array is never closed.')
 
     def _own_columns(self, link: Link) -> Columns:
-        keys = self._keys(link)
-        self._arguments = _DETECTING
+        values, file = _values(self.inputs), self.inputs[0].name
         try:
-            found = self._detect(link)
-        except NotSupportedError:  # such as for keys that differ only in case
-            types = [column.type for column in self.expected]
-            if not types or any(each.has_structs and _needs_digits(each) for each in types):
-                raise
-            self._arguments += ", maximum_depth = 1"
-            found = self._detect(link)
-        if keys and [name for name, _ in found] == ["json"] and keys != {"json"}:
-            self._arguments += f", {_NO_MAPS}"
-            found = self._detect(link)
-        if {name for name, _ in found} != keys:  # no objects, or keys that cannot be names
-            return found
-        columns = [(name, self._type_to_read(link, name, type_)) for name, type_ in found]
-        listed = ", ".join(f"{literal(name)}: {literal(type_)}" for name, type_ in columns)
-        self._arguments = f"records = true, columns = {{{listed}}}"
-        return self._detect(link)
+            root = structure_of(link, values, file)
+        except DataError as error:
+            if "maximum_object_size" in str(error):
+                raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
+            raise
+        if not root.count and self.expected:
+            self.inputs = []
+            return [(column.name, column.type) for column in self.expected]
+        if not root.count or (root.kinds == {OBJECT} and not root.fields):
+            raise DataError(f'The file "{file}" is empty{", but for {}" * bool(root.count)}.')
+        self._layout = layout = self._layout_of(root)
+        self._keep_as_json(self._check_rows(link))
+        for name, key in layout.keys.items():
+            if text := _text_of(identifier(name), key):
+                self.texts[name] = text
+        self._keep_long_numbers(link)
+        [(call, names, _), *_] = self._calls(link, self.inputs)
+        return list(zip(names, (t for _, t in link.columns(f"FROM {call}") or ()), strict=False))
+
+    def _layout_of(self, root: Structure) -> _Layout:
+        members = Members("json", root)
+        found = [(k[0], members.value("members", k), each) for k, each in members.by_name.values()]
+        faults: list[str | None] = [
+            f"if(starts_with(json, '{{'), {members.fault}, {literal(_NO_OBJECT)})"
+        ]
+        if OBJECT not in root.kinds:
+            found, faults = [("json", "json_extract(json, '$')", root)], []
+        unnamed = distinct([*(name for name, _, _ in found), _UNNAMED])[-1]
+        keys, extractions = {}, {}
+        for name, json, values in found:
+            column = column_for(name := name or unnamed, self.expected)
+            keys[name] = _Key(json, values, column.type if column else None)
+            extractions[name] = each = extract(*keys[name])
+            if column and each.fault:
+                faults.append(literal(f'Column "{column.name}": ') + f" || {each.fault}")
+        if sum(each.fields for each in extractions.values()) > MAX_COLUMNS:
+            raise too_many_keys(self.inputs[0].name)
+        return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
+
+    def _check_rows(self, link: Link) -> list[str]:
+        """Raise the first fault. Return the new columns in which two keys would become one."""
+        layout = self._layout
+        faults = {n: e.fault for n, e in layout.extractions.items() if not layout.keys[n].target}
+        faults = {name: fault for name, fault in faults.items() if fault}
+        counts = ", ".join(f"count({each})" for each in (layout.fault, *faults.values()))
+        [(faulty, *found)] = link.run(f"SELECT {counts} FROM {layout.parsed(_values(self.inputs))}")
+        for each in self.inputs if faulty else ():
+            causes = f"SELECT row_number() OVER (), {layout.fault} AS cause"
+            rows = f"{causes} FROM {layout.parsed(_values([each]))}"
+            for row, cause in link.run(f"FROM ({rows}) WHERE cause IS NOT NULL LIMIT 1"):
+                raise DataError(f'"{each.name}", row {row}: {cause}.')
+        return [name for name, count in zip(faults, found, strict=True) if count]
+
+    def _keep_as_json(self, names: Sequence[str]) -> None:
+        for name in names:
+            json, found, _ = self._layout.keys[name]
+            self._layout.extractions[name] = json_values.as_json(json, found)
+
+    def _keep_long_numbers(self, link: Link) -> None:
+        """A new column with a number that its type would change is text, or JSON if nested."""
+        layout = self._layout
+        keys = {
+            name: key
+            for name, key in layout.keys.items()
+            if name not in self.texts and json_values.has_numbers(key.found)
+            if not key.target or key.target.has_structs  # which may get new fields
+        }
+        long = f"(FROM {_values(self.inputs)} WHERE {has_long_number('json')})"
+        if not (keys and link.run(f"SELECT 1 FROM {long} LIMIT 1")):
+            return
+        texts = {name: f"c{at}" for at, name in enumerate(keys)}
+        items = ", ".join(f"unnest({long_numbers(keys[n].json)}) AS {c}" for n, c in texts.items())
+        numbers = f"SELECT {items} FROM {layout.parsed(long, with_digits=True)}"
+        first = survey(link, f"{numbers} LIMIT 2048", texts)
+        for name, looks in survey(link, numbers, texts, first).items():
+            json, found, target = keys[name]
+            has_fractions = any(FRACTION in each.kinds for each in found.walk())
+            if Looks.TEXT not in looks and not (Looks.LONG_INTEGER in looks and has_fractions):
+                continue
+            if target:
+                for each in (each for each in found.walk() if each.kinds & NUMBERS):
+                    each.kinds |= {MIXED}  # so that a new field is JSON
+                layout.extractions[name] = extract(json, found, target)
+            elif found.kinds <= NUMBERS:
+                layout.extractions[name] = json_values.as_text(json, found)
+                self.texts[name] = Text(identifier(name), NUMERIC)
+            else:
+                self._keep_as_json([name])
 
     def records(self, link: Link, at: int) -> Records | None:
         source = self._given[at]
         first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
         if first_line.startswith(b"[") or first_line == b"{":
             return None
+        _check_line_lengths(source)
         records = Records(source, JSON_LINES)
-        lines = (
-            f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors = true)"
-        )
-        tests = link.arrow(f"SELECT coalesce(json_type(json) <> 'OBJECT', true) FROM {lines}")
-        records.kinds[records.sound[np.asarray(tests.column(0), bool)]] = Kind.UNREADABLE
+        read = f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors=true)"
+        lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
+        root = structure_of(link, f"(FROM {lines} WHERE json IS NOT NULL)", source.name)
+        layout = self._layout_of(root)
+        cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {layout.fault})"
+        causes = link.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)
+        faulty = records.sound[np.asarray(causes.is_valid(), bool)]
+        records.kinds[faulty] = Kind.UNREADABLE
+        self._causes[at] = dict(zip(faulty.tolist(), causes.drop_null().to_pylist(), strict=True))
         return records
 
     def as_json(self, link: Link, at: int) -> str:
-        [(files, _)] = _by_compression([self.inputs[at]])
-        return f"SELECT json(json) AS json FROM read_json_objects({files})"
+        compact = f"SELECT json({marked('json')}) AS json FROM {_values([self.inputs[at]])}"
+        return f"SELECT {unmarked('json')} AS json FROM ({compact})"
 
     def fault(self, records: Records, at: int, number: int) -> str:
-        return "It is not a JSON object"
+        return self._causes[at].get(number, _NO_OBJECT)
 
     def use_copy(self, at: int, path: str) -> None:
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
 
-    @property
-    def _objects(self) -> str:
-        reads = (f"FROM read_json_objects({files})" for files, _ in _by_compression(self.inputs))
-        return f"({' UNION ALL '.join(reads)})"
-
-    def _keys(self, link: Link) -> set[str]:
-        keys = "if(json_type(json) = 'OBJECT', json_keys(json), [NULL])"
-        found = {key for (key,) in link.run(f"SELECT DISTINCT unnest({keys}) FROM {self._objects}")}
-        if None in found and len(found) > 1:
-            raise DataError(f'Only some of the values in "{self.inputs[0].name}" are objects.')
-        if not found and not self.expected:
-            raise DataError(f'The file "{self.inputs[0].name}" is empty.')
-        if not found:
-            self.inputs = []
-        return found - {None}
-
-    def _detect(self, link: Link) -> Columns:
-        if not self.inputs:
-            return [(column.name, column.type) for column in self.expected]
-        calls = (f"FROM {call}" for call, _ in self._reads(self.inputs))
-        return link.columns(" UNION ALL BY NAME ".join(calls)) or []
-
-    def _type_to_read(self, link: Link, name: str, found: SqlType) -> str:
-        column, sql = column_for(name, self.expected), identifier(name)
-        if column and _hides_fields(found, column.type) and not _needs_digits(column.type):
-            return "JSON"
-        if column:
-            if (type_ := _for_target(found, column.type)) == "VARCHAR":
-                self.texts[name] = Text(sql)
-            return type_
-        if found.children:
-            has_doubles = any(part.id == "double" for part in found.walk())
-            return "JSON" if has_doubles and self._has_long_integers(link, name) else _nested(found)
-        if found == _JSON:  # values of several kinds, or only nulls
-            self.texts[name] = Text(f"{sql} ->> '$'", NUMERIC)
-        elif found.id == "double" or found.id.startswith(_FROM_STRINGS):
-            self.texts[name] = Text(sql, NUMERIC if found.id == "double" else TEMPORAL)
-            return "VARCHAR"
-        return found.text
-
-    def _has_long_integers(self, link: Link, name: str) -> bool:
-        pointer = literal("/" + name.replace("~", "~0").replace("/", "~1"))
-        test = f"regexp_matches(json_extract(json, {pointer}), {literal(_LONG_INTEGER)})"
-        return bool(link.run(f"SELECT 1 FROM {self._objects} WHERE {test} LIMIT 1"))
-
-    def _reads(self, inputs: Sequence[Input]) -> Iterator[tuple[str, list[Input]]]:
-        for files, alike in _by_compression(inputs):
-            yield f"read_json({files}, {self._arguments})", alike
-
     def _calls(
         self, link: Link, inputs: Sequence[Input]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
-        own = {fold(name): name for name in self.own_names}
-        for call, alike in self._reads(inputs):
-            names = [own.get(fold(name), name) for name, _ in link.columns(f"FROM {call}") or ()]
-            yield call, names, alike
+        for files, alike in _by_compression(inputs):
+            extractions = self._layout.extractions
+            values = f"(SELECT json, file_index FROM read_json_objects({files}))"
+            rows = self._layout.parsed(values, any(e.needs_digits for e in extractions.values()))
+            items = ", ".join(f"{e.value} AS c{at}" for at, e in enumerate(extractions.values()))
+            yield f"(SELECT {items}, file_index FROM {rows})", list(extractions), alike
 
 
-def _nested(found: SqlType) -> str:
-    """Inside a list or an object a string stays text, since DuckDB takes 1-2-3 for a date."""
-    if found.children:
-        return with_parts(found, [_nested(child) for _, child in found.children])
-    return "VARCHAR" if found.id.startswith(_FROM_STRINGS) and found != _JSON else found.text
+def _text_of(column: str, key: _Key) -> Text | None:
+    """How to read a column whose strings may spell dates, or stand among numbers."""
+    kinds, target = key.found.kinds, key.target
+    if target:
+        is_plain = not (target.children or target.text == "JSON" or target.id == "variant")
+        return Text(column) if is_plain and STRING in kinds else None
+    if kinds == {STRING}:
+        return Text(column, TEMPORAL)
+    is_mixed = len(kinds) != 1 and kinds != NUMBERS
+    return Text(json_values.unquoted(column), NUMERIC) if is_mixed else None
 
 
-def _hides_fields(found: SqlType, target: SqlType) -> bool:
-    """Whether the detected type does not say how the file spells the fields of some struct."""
-    structs_in_maps = any(part.id == "map" and part.has_structs for part in target.walk())
-    return structs_in_maps or (found == _JSON and target.has_structs)
+def _last_byte(source: Input) -> bytes:
+    """The last that is not a space. DuckDB takes a file that ends after a comma for whole."""
+    last = b""
+    with source.open() as file:
+        if not source.compression:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _CHUNK_BYTES))
+        for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+            last = chunk.rstrip()[-1:] or last
+    return last
 
 
-def _needs_digits(target: SqlType) -> bool:
-    """Whether it has a long decimal. A value that is read as JSON keeps a DOUBLE's digits only."""
-    decimals = (part for part in target.walk() if part.id == "decimal")
-    return any(decimal_size(each.text)[0] > _EXACT_DIGITS for each in decimals)
+def _check_line_lengths(source: Input) -> None:
+    with source.open() as file:
+        for number, line in enumerate(iter(partial(file.readline, _MAX_OBJECT_BYTES + 1), b""), 1):
+            if len(line) > _MAX_OBJECT_BYTES:
+                raise DataError(f'"{source.name}", line {number}: It {_TOO_LONG}.')
 
 
-def _for_target(found: SqlType, target: SqlType) -> str:
-    """Text wherever that can be checked against the target, with all the keys that were found."""
-    if target == _JSON or target.id == "variant":
-        return "JSON"
-    if target.id == "decimal" and (size := decimal_size(target.text))[0] > _EXACT_DIGITS:
-        return f"DECIMAL({DECIMAL_DIGITS},{size[1] + DECIMAL_DIGITS - size[0]})"
-    if not target.children:
-        return "VARCHAR"
-    if found.id == "list" and target.id in ("list", "array"):
-        return f"{_for_target(found.children[0][1], target.children[0][1])}[]"
-    if found.id == target.id == "struct":
-        wanted = {fold(name): child for name, child in target.children}
-        parts = (_for_target(child, wanted.get(fold(n), VARCHAR)) for n, child in found.children)
-        return with_parts(found, list(parts))
-    return target.text
+def _values(inputs: Sequence[Input]) -> str:
+    """An item of FROM with the text of each row, as `json`."""
+    reads = (f"FROM read_json_objects({files})" for files, _ in _by_compression(inputs))
+    return f"({' UNION ALL '.join(reads)})"
 
 
 def _by_compression(inputs: Sequence[Input]) -> Iterator[tuple[str, list[Input]]]:

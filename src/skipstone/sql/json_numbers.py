@@ -1,0 +1,42 @@
+"""SQL that carries the digits of JSON numbers through DuckDB's JSON functions.
+
+Those functions parse a fraction as a DOUBLE and print it anew. So each number is first put in
+quotes behind a mark, as in "MARK1.50", and the quotes and the mark are taken off afterwards.
+"""
+
+import secrets
+
+from skipstone.sql.quoting import literal
+
+MARK = secrets.token_hex(8)
+"""Random, so that no string in a user's file starts with it."""
+
+_BEFORE = r"(^|[:,\[])\s*"
+_LONG = "-?([0-9.]{16}|[0-9.]+[eE][+-]?[0-9]{3})"
+_RESPELLED = rf"{_LONG}|-?([0-9.]+[eE]|[0-9]+[.][0-9]+0\b|0[.]0000)|-0\b"
+_UP_TO_A_NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"0-9-]|-[a-zA-Z])*)(-?[0-9][0-9.eE+-]*)'
+
+
+def has_long_number(json: str) -> str:
+    """A quick test for a number that a DOUBLE may not hold. Text in a string can pass it too."""
+    return f"regexp_matches({json}, {literal(_BEFORE + _LONG)})"
+
+
+def marked(json: str) -> str:
+    """The JSON with its numbers marked, if DuckDB might print one of them in another way."""
+    # With a number at the end, each match starts where the last ended, and never inside a string.
+    quoted = literal(rf'\1"{MARK}\2"')
+    replaced = f"regexp_replace({json} || ' 0', {literal(_UP_TO_A_NUMBER)}, {quoted}, 'g')"
+    is_needed = f"regexp_matches({json}, {literal(f'{_BEFORE}({_RESPELLED})')})"
+    return f"if({is_needed}, left({replaced}, -{len(MARK) + 4}), CAST({json} AS VARCHAR))"
+
+
+def unmarked(json: str) -> str:
+    """The text of marked JSON, with its numbers as they were."""
+    replaced = f"""regexp_replace({json}, '"{MARK}([^"]*)"', '\\1', 'g')"""
+    return f"if(contains({json}, '{MARK}'), {replaced}, CAST({json} AS VARCHAR))"
+
+
+def long_numbers(json: str) -> str:
+    """The list of the numbers in marked JSON that a DOUBLE may not hold."""
+    return f"""regexp_extract_all({json}, '"{MARK}({_LONG}[^"]*)"', 1)"""

@@ -1,0 +1,109 @@
+"""JSON keeps the digits of its numbers and all its keys, or the load says where it cannot."""
+
+import gzip
+import json
+from decimal import Decimal
+
+import pytest
+
+import skipstone
+
+LONG = "12345678901234567.89"
+
+
+def rows(db, query="FROM t"):
+    return db.sql(query).fetchall()
+
+
+@pytest.mark.parametrize(
+    "numbers",
+    [
+        [LONG, "1"],
+        ["0.30000000000000004", "1.50", "1e3"],
+        ["9223372036854775807", "-1"],
+        ["9223372036854775808"],
+        ["9007199254740993", "0.5"],
+        ["1e-400", "1e400"],
+    ],
+)
+def test_a_new_column_is_that_of_csv(db, save, numbers):
+    ours = db.sql(f"""FROM '{save("".join(f'{{"x": {n}}}' for n in numbers), "a.json")}'""")
+    theirs = db.sql(f"FROM '{save(chr(10).join(['x', *numbers]))}' AS t")
+    assert (ours.types, ours.fetchall()) == (theirs.types, theirs.fetchall())
+
+
+def test_digits_at_any_depth(db, save):
+    nested = f'{{"k":[{LONG},1.50,-0,"a\\" 1.0"]}}'
+    line = (
+        f'{{"j": {nested}, "v": 1.50, "h": {2**100}, "m": {{"a": {{"D": [{LONG}]}}, "A": null}}}}'
+    )
+    db.sql("CREATE TABLE t (j JSON, v TEXT, h HUGEINT, m MAP(TEXT, STRUCT(d DECIMAL(38, 2)[])))")
+    db.load("t", path := save(line, "a.jsonl"))
+    assert rows(db) == [(nested, "1.50", 2**100, {"a": {"d": [Decimal(LONG)]}, "A": None})]
+    db.load("new", path)
+    assert rows(db, "SELECT j, m FROM new") == [(nested, f'{{"a":{{"D":[{LONG}]}},"A":null}}')]
+    with pytest.raises(skipstone.DataError, match=r"line 1.*cannot hold"):
+        db.load("t", save(f'{{"m": {{"a": {{"d": [{LONG}{"0" * 30}1]}}}}}}', "a.jsonl"))
+
+
+def test_keys_in_another_case_or_empty(db, save):
+    first = save(
+        '{"Id": 1, "": "x", "s": {"a": 1}, "e": {"": 1}}\n{"ID": 2, "s": {"A": 2}}', "1.json"
+    )
+    second = save('[{"": "y", "id": 3, "S": {"a": 3}}]', "2.json")
+    expected = [(1, "x", {"a": 1}, '{"":1}'), (2, None, {"a": 2}, None), (3, "y", {"a": 3}, None)]
+    for _ in range(2):
+        db.load("t", first, second)
+    assert db.sql("FROM t").columns == ["Id", "column0", "s", "e"]
+    assert rows(db) == expected * 2
+
+
+@pytest.mark.parametrize("twice", ['{"a":1,"a":2}', '{"a":1,"A":2}'])
+def test_two_keys_never_become_one(db, save, tmp_path, twice):
+    with pytest.raises(skipstone.DataError, match=r'a\.jsonl", line 3: .*"a" twice'):
+        db.load("t", save(f'{{"a": 0}}\n\n{twice}\n', "a.jsonl"))
+    with pytest.raises(skipstone.DataError, match=r'a\.json", row 2: .*"a" twice'):
+        db.load("t", save(f'[{{"a": 0}}, {twice}]', "a.json"))
+    nested = save(f'{{"s": [{{"a": 0}}]}}\n{{"s": [{twice}]}}\n{{"s": [7]}}\n', "a.jsonl")
+    db.load("t", save(f'{{"s": [{twice}]}}', "b.jsonl"))
+    assert rows(db) == [(f"[{twice}]",)]
+    db.sql("CREATE TABLE typed (s STRUCT(a INT)[])")
+    with pytest.raises(skipstone.DataError, match=r'line 2: Column "s".*twice'):
+        db.load("typed", nested)
+    assert db.load("typed", nested, rejects=tmp_path / "bad").rowcount == 1
+
+
+def test_a_list_that_mixes_objects_with_other_values(db, save):
+    db.sql("CREATE TABLE t (s STRUCT(a INT)[])")
+    with pytest.raises(skipstone.DataError, match=r"line 1.*not an object"):
+        db.load("t", save('{"s": [{"a": 1}, 2]}', "a.jsonl"))
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("text", ['[{"a":1},\n', '[{"a":1}', '[{"a":[1]', '{"a":1}\n{"a":1'])
+def test_a_cut_off_file(db, save, pack, text):
+    with pytest.raises(skipstone.DataError, match=r"a\.json"):
+        db.load("t", save(pack(text.encode()), "a.json"))
+
+
+def test_too_many_keys(db, save):
+    wide = {f"k{i}": 1 if i % 2 else "a" for i in range(6000)}
+    for text in (
+        "".join(f'{{"k{i}":1}}\n' for i in range(10_001)),
+        json.dumps({"a": wide, "b": wide}),
+    ):
+        with pytest.raises(skipstone.NotSupportedError, match="too many different keys"):
+            db.load("t", save(text, "a.jsonl"))
+
+
+@pytest.mark.thorough
+def test_keys_that_are_data_make_a_map(db, save):
+    db.load("t", save("".join(f'{{"m":{{"k{i}":{i}}}}}\n' for i in range(12_000)), "a.jsonl"))
+    assert rows(db) == [({f"k{i}": i},) for i in range(12_000)]
+
+
+@pytest.mark.thorough
+def test_an_overlong_line(db, save):
+    text = b'{"a": "x"}\n{"a": "' + b"x" * (70 << 20)
+    with pytest.raises(skipstone.DataError, match="line 2: It is longer than 16 MB"):
+        db.load("t", save(gzip.compress(text, 1), "a.jsonl.gz"))
