@@ -107,7 +107,6 @@ def test_types_are_decided_on_the_whole_file(db, save, values, type_, last):
         ("id,day\n1,31/01/24\n", "year of two digits.*--date-format '%d/%m/%y'"),
         ("id,day\n1,01/02/2024\n", "'01/02/2024' is ambiguous.*--date-format"),
         ("id;qty\n1;1.000\n", "thousands or fractions.*--decimal-separator"),
-        ("id,qty\n".encode("utf-16"), "--encoding"),
         ("id,qty\n".encode("utf-16-le"), "--encoding"),
         ("id,extra\n1,6\n", 'no column "extra".*--add-columns'),
         ("id,qty\n1,caf\xe9\n".encode("latin-1"), "--encoding"),

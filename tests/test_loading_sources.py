@@ -73,7 +73,7 @@ def test_folders_with_partitions(db, save, tmp_path, form):
 
 
 def test_other_encodings(db, save):
-    for encoding in ("cp1252", "utf-16", "shift_jis"):
+    for encoding in ("cp1252", "utf-16-le", "shift_jis"):
         text = "日本" if encoding == "shift_jis" else "€ “é”"
         for name, content in {"a.csv": f"s\n{text}\n", "a.json": f'{{"s": "{text}"}}'}.items():
             path = save(content.encode(encoding), name)

@@ -6,171 +6,262 @@ and DuckDB is then told to guess nothing.
 
 from __future__ import annotations
 
-import csv
-import io
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import dropwhile, islice
-from operator import not_
+from itertools import islice
 
-from skipstone.errors import DataError
-from skipstone.interop.inputs import Input, head_text
-from skipstone.interop.looks import MISSING
-from skipstone.interop.names import loose
-from skipstone.interop.options import FileOptions
+from skipstone.errors import DataError, NotSupportedError
+from skipstone.interop import csv_titles
+from skipstone.interop.csv_titles import COLUMN_NAME, MOST, Record, names_any, usual_width
+from skipstone.interop.inputs import BOM, Input, head_text
+from skipstone.interop.line_blocks import DELIMITERS, HOW_TO_UNQUOTE, LINE, line_blocks
+from skipstone.interop.options import FileOptions, how_to_give
+from skipstone.interop.records import csv_field
 from skipstone.model.names import distinct
+from skipstone.sql.limits import MAX_COLUMNS
 
 _log = logging.getLogger("skipstone")
 
-_DELIMITERS = (",", "\t", ";", "|")
 _HEAD_LINES = 200
-_HEAD_CHARACTERS = 4 << 20
-_TITLE_LINES = 10
-_MOST = 0.5
-_DECLARED_DELIMITER = re.compile(r"sep=(.)\r?\n")  # a line that Excel reads
-_COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
-_YEAR = re.compile("(19|20)[0-9]{2}")
-_DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
-
-Line = tuple[int, list[str]]
-"""A record, and the number of lines before it."""
+_HEAD_BYTES = 4 << 20
+_DECLARED_DELIMITER = re.compile(rb"sep=([ -~\t])\r?\n")  # a line that Excel reads
 
 
 @dataclass(frozen=True)
 class CsvLayout:
-    """`skip` counts the lines before the header, or before the first row if there is none."""
+    """`skip` counts the lines before the header, or before the first row if there is none.
+
+    Every row has `width` fields. Those beyond the `names` are empty: the row ends in delimiters.
+    """
 
     delimiter: str
+    quote: str
     skip: int
     names: list[str]
+    width: int
     has_header: bool
     unnamed: list[str]
     quotes_all: bool
+    has_odd_start: bool = False
+    """Whether DuckDB could miscount the lines above the rows, for their quotes or line ends."""
 
 
 def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
     """`expected` are the names of the columns that the rows are for, if there is a table."""
-    path, head = source.name, _head(source, options.skip)
-    if head and (declared := _DECLARED_DELIMITER.fullmatch(head[0])):
-        delimiter = options.delimiter or declared[1]
+    path, quote = source.name, options.quote_mark
+    skipped, head = _head(source, options.skip)
+    declared = _DECLARED_DELIMITER.fullmatch(head[0]) if head else None
+    if declared and not names_any([declared[0].decode()], expected):
+        delimiter = options.delimiter or declared[1].decode()
         options = replace(options, delimiter=delimiter, skip=options.skip + 1)
         return read_layout(source, options, expected)
-    candidates = [options.delimiter] if options.delimiter else list(_DELIMITERS)
+    text = b"".join(head)
+    candidates = [options.delimiter] if options.delimiter else list(DELIMITERS)
     if source.format == "tsv":  # the first wins a tie
         candidates.sort(key=lambda each: each != "\t")
-    readings = {each: _records(head, each, options) for each in candidates}
-    starts = {
-        each: _start(records, expected) if options.header is None else 0
+    readings = {each: list(_records(text, each, options)) for each in candidates}
+    fitting = [each for each, records in readings.items() if _fills(records, expected)]
+    if options.header is False and len(expected) > 1 and len(fitting) > 1:
+        raise DataError(
+            f'The delimiter of "{path}" may be {fitting[0]!r} or {fitting[1]!r}. '
+            f"Give {how_to_give('delimiter', fitting[0])}."
+        )
+    delimiter, titles = _best_reading(readings, options, expected)
+    records = readings[delimiter][titles:]
+    if not records:
+        if not (expected and options.header is False):
+            raise DataError(f'The file "{path}" is empty.')
+        records = [Record(0, [""] * len(expected), b"", has_stray_quote=False)]
+    first = records[0]
+    place = f'"{path}", line {options.skip + first.before + 1}'
+    if len(first.fields) > MAX_COLUMNS:
+        raise NotSupportedError(f"{place}: A table can have at most {MAX_COLUMNS:,} columns.")
+    if options.header is not False and not _is_expected(first, expected):
+        _check_quotes(place, first, delimiter, options)
+        if len(first.fields) == 1:
+            _check_one_column(place, first, readings)
+    if options.header is None and (other := csv_titles.doubtful_header(records, expected)):
+        raise DataError(
+            f"{place}: This may be the header, or a title above the header in line "
+            f"{options.skip + other.before + 1}. Give --skip {options.skip + other.before} or "
+            f"--header, which in COPY are (SKIP {options.skip + other.before}) and (HEADER)."
+        )
+    if titles:
+        _log.warning(
+            'Skipped the title above line %d of "%s".', options.skip + first.before + 1, path
+        )
+    has_header = options.header
+    if has_header is None:
+        has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], expected)
+        if not (has_header or expected):
+            _log.warning(
+                'Took the first line of "%s" for a row. If it has names, give --header.', path
+            )
+    rows = records[has_header:]
+    cells, width = _columns(first.fields, rows) if has_header else (first.fields, len(first.fields))
+    cells = [(cell if cell in expected else _name(cell, quote)) * has_header for cell in cells]
+    names = distinct(cell or f"column{i}" for i, cell in enumerate(cells))
+    unnamed = [n for n, cell in zip(names, cells, strict=True) if has_header and not cell]
+    above = first.before if has_header else 0
+    quoted = re.compile(
+        b'(?:"(?:[^"]|"")*+"(?:%s|\\s*$)){%d}' % (re.escape(delimiter.encode()), len(names))
+    )
+    start = head[: rows[0].before + 1] if rows else head
+    return CsvLayout(
+        delimiter,
+        quote,
+        options.skip + above,
+        names,
+        width,
+        has_header,
+        unnamed * (len(names) > 1),
+        quotes_all=sum(bool(quoted.match(row.text)) for row in rows) > len(rows) * MOST,
+        has_odd_start=_has_mixed_ends(skipped + start)
+        or any(
+            r.has_stray_quote
+            for line in skipped + head[:above]
+            for r in _records(line, delimiter, options)
+        ),
+    )
+
+
+def _head(source: Input, skip: int) -> tuple[list[bytes], list[bytes]]:
+    """Return the lines that are to be skipped, and the first whole lines after them."""
+    head_text(source, _HEAD_BYTES)  # refuses another encoding
+    lines, size = list[bytes](), 0
+    for block in line_blocks(source.name, source.chunks(), "", None):
+        found = LINE.finditer(block if lines else block.removeprefix(BOM))
+        lines += [line[0] for line in islice(found, skip + _HEAD_LINES - len(lines))]
+        size += len(block) * (len(lines) > skip)
+        if len(lines) == skip + _HEAD_LINES or size > _HEAD_BYTES:
+            break
+    return lines[:skip], lines[skip:]
+
+
+def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[Record]:
+    """Yield the records that are not blank. One with a stray quote ends with its line."""
+    end, quote = delimiter.encode(), options.quote_mark
+    field = csv_field(delimiter, quote, options.escape)
+    whole = re.compile(
+        rb"%s(?:%s%s)*+(?:\r\n|\n|\r|\Z)" % (field, re.escape(end), field), re.DOTALL
+    )
+    cell = re.compile(b"(%s)%s" % (field, re.escape(end)), re.DOTALL)
+    at = before = 0
+    while line := LINE.match(text, at):
+        has_quotes = bool(quote) and quote.encode() in line[0]
+        quoted = whole.match(text, at) if has_quotes else None
+        record = (quoted or line)[0]
+        body = record.rstrip(b"\r\n")
+        if quoted:
+            found = islice(cell.finditer(body + end), MAX_COLUMNS + 1)
+            fields = [_unquoted(each[1].decode(errors="replace"), options) for each in found]
+        else:
+            fields = body.decode(errors="replace").split(delimiter, MAX_COLUMNS)
+        if any(map(str.strip, fields)):
+            yield Record(before, fields, body, has_stray_quote=has_quotes and not quoted)
+        at, before = at + len(record), before + len(record.splitlines())
+
+
+def _unquoted(field: str, options: FileOptions) -> str:
+    quote = options.quote_mark
+    if not field.removeprefix(" ").startswith(quote):
+        return field
+    escape = re.escape(options.escape or quote)
+    return re.sub(f"{escape}(.)", r"\1", field.strip(" ")[1:-1], flags=re.DOTALL)
+
+
+def _name(cell: str, quote: str) -> str:
+    """Return a header's cell without the spaces around it, and the quotes that those hid."""
+    name = cell.strip()
+    is_quoted = cell[:1].isspace() and len(name) > 1 and name[0] == name[-1] == quote
+    return name[1:-1].strip() if is_quoted else name
+
+
+def _best_reading(
+    readings: dict[str, list[Record]], options: FileOptions, expected: Sequence[str]
+) -> tuple[str, int]:
+    """Return the delimiter that fits best, and the number of titles when it is used."""
+    titles = {
+        each: csv_titles.count_titles(records, expected) if options.header is None else 0
         for each, records in readings.items()
     }
 
-    def fit(delimiter: str) -> tuple[bool, bool, int, bool, int]:
+    def fit(delimiter: str) -> tuple[int, ...]:
         """Values have commas far more often than one of the others in every line."""
-        records = [fields for _, fields in readings[delimiter][starts[delimiter] :]]
-        width = len(records[0]) if records else 0
-        is_even = all(len(fields) == width for fields in records[:-1])
-        return width > 1, is_even, -starts[delimiter], width > 1 and delimiter != ",", width
-
-    delimiter = max(candidates, key=fit)
-    records = readings[delimiter][starts[delimiter] :]
-    if not records:
-        raise DataError(f'The file "{path}" is empty.')
-    if starts[delimiter]:
-        _log.warning('Skipped the title above line %d of "%s".', records[0][0] + 1, path)
-    (before, first), rest = records[0], [fields for _, fields in records[1:]]
-    has_header = _is_header(first, rest, expected) if options.header is None else options.header
-    if not (has_header or expected or options.header is False):
-        _log.warning('Took the first line of "%s" for a row. If it has names, give --header.', path)
-    names = [(has_header and name.strip()) or f"column{i}" for i, name in enumerate(first)]
-    names = distinct(names)
-    unnamed = [n for n, cell in zip(names, first, strict=True) if has_header and not cell.strip()]
-    skip = options.skip + (before if has_header else 0)
-    quoted = re.compile(f'("([^"]|"")*"({re.escape(delimiter)}|\\s*$)){{{len(names)}}}')
-    rows = [head[line] for line, _ in records[has_header:]]
-    quotes_all = sum(map(bool, map(quoted.match, rows))) > len(rows) * _MOST
-    return CsvLayout(delimiter, skip, names, has_header, unnamed * (len(names) > 1), quotes_all)
-
-
-def _head(source: Input, skip: int) -> list[str]:
-    lines = io.StringIO(head_text(source, _HEAD_CHARACTERS), newline="")
-    return list(islice(lines, skip, skip + _HEAD_LINES))
-
-
-def _records(head: list[str], delimiter: str, options: FileOptions) -> list[Line]:
-    """Those that are not blank."""
-    escape = None if options.escape in (options.quote, "") else options.escape
-    reader = csv.reader(
-        (line.replace(delimiter, "\x1f") for line in head),
-        delimiter="\x1f",
-        quotechar=options.quote or None,
-        quoting=csv.QUOTE_MINIMAL if options.quote else csv.QUOTE_NONE,
-        escapechar=escape,
-    )
-    records, before = [], 0
-    try:
-        for fields in reader:
-            if any(field.strip() for field in fields):
-                records.append((before, [field.replace("\x1f", delimiter) for field in fields]))
-            before = reader.line_num
-    except csv.Error:
-        pass  # a huge field: what came before it is enough, and DuckDB reads the rest
-    return records
-
-
-def _start(records: list[Line], expected: Sequence[str]) -> int:
-    """Lines of one field are a title only if a wider header and a row like it follow."""
-    for i, (before, fields) in enumerate(records[:_TITLE_LINES]):
-        if _names_any(fields, expected) and not any(map(str.strip, fields[1:])):
-            return 0
-        if any(map(str.strip, fields[1:])):
-            rest = [row for _, row in records[i + 1 :]]
-            alike = [row for row in rest if len(row) == len(fields)]
-            names = list(dropwhile(not_, map(str.strip, reversed(fields[1:]))))
-            is_header = all(names) and not any(map(_DATUM.fullmatch, names))
-            is_header |= _are_years(fields, alike)
-            # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
-            is_padded = any(len(title) > 1 for _, title in records[:i])
-            may_be_none = is_padded or bool(_COLUMN_NAME.fullmatch(records[0][1][0]))
-            stands_out = before > i or any(_typed(fields, alike)) or _names_any(fields, expected)
-            # The last may be cut off. Where the header is plain to see, others may be faulty.
-            is_table = alike and len(alike) >= (len(rest) * _MOST if stands_out else len(rest) - 1)
-            return i if is_table and is_header and (stands_out or not may_be_none) else 0
-    return 0
-
-
-def _names_any(fields: list[str], expected: Sequence[str]) -> bool:
-    return not set(map(loose, fields)).isdisjoint(map(loose, expected))
-
-
-def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
-    """The first line's cells in those columns that hold only numbers or dates below it."""
-    if not rest:
-        return [cell for cell in map(str.strip, first) if _DATUM.fullmatch(cell)]
-    columns = [
-        (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip()])
-        for i, cell in enumerate(map(str.strip, first))
-    ]
-    return [cell for cell, below in columns if below and all(map(_DATUM.fullmatch, below))]
-
-
-def _are_years(first: list[str], rest: list[list[str]]) -> bool:
-    """As in a pivot table: names that are rising years, over values that are no years."""
-    years = _typed(first, rest)
-    below = [row[first.index(years[0])] for row in rest if years and years[0] in first[: len(row)]]
-    are_years = all(map(_YEAR.fullmatch, years)) and years == sorted(set(years))
-    return bool(below) and are_years and not any(map(_YEAR.fullmatch, below))
-
-
-def _is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
-    """It is, unless it has numbers or dates wherever the rows below it have."""
-    if _names_any(first, expected) or (not expected and len(first) > 2 and _are_years(first, rest)):
-        return True
-    typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
-    if expected and not any(typed):
-        raise DataError(
-            f"The first line ({', '.join(first[:4])}) names none of the table's columns. Say "
-            "whether it is a header: --header or --no-header, or (HEADER true | false) in COPY."
+        records = readings[delimiter][titles[delimiter] :]
+        if not records:  # the lines have nothing but this delimiter
+            return (2,) if len(expected) != 1 else ()
+        width = len(records[0].fields)
+        is_even = all(len(record.fields) == width for record in records[:-1])
+        fills_table = _fills(records, expected) and (width > 1 or delimiter == ",")
+        splits_only_a_title = any(titles.values()) and usual_width(records[1:]) == 1
+        return (
+            fills_table if options.header is False else _is_expected(records[0], expected),
+            width > 1 and not splits_only_a_title,
+            is_even,
+            not records[0].has_stray_quote,
+            -titles[delimiter],
+            width > 1 and delimiter != ",",
+            width,
+            len(records),
         )
-    return not any(typed) or not all(_DATUM.fullmatch(cell) for cell in typed if cell)
+
+    best = max(readings, key=fit)
+    return best, titles[best]
+
+
+def _fills(records: Sequence[Record], expected: Sequence[str]) -> bool:
+    """Whether each record has as many fields as the table has columns."""
+    return {len(record.fields) for record in records} == {len(expected)}
+
+
+def _is_expected(header: Record, expected: Sequence[str]) -> bool:
+    """Whether a record has nothing but the exact names of columns of the table."""
+    return not header.has_stray_quote and set(header.fields) <= set(expected)
+
+
+def _columns(header: list[str], rows: Sequence[Record]) -> tuple[list[str], int]:
+    """Return the header's cells and the width of a row, where only one ends in delimiters."""
+    width = usual_width(rows)
+    if 0 < width < len(header) and not any(map(str.strip, header[width:])):
+        return header[:width], width
+    extras = (row.fields[len(header) :] for row in rows if len(row.fields) == width)
+    is_on_every_row = all(len(row.fields) != len(header) for row in rows)
+    if width > len(header) and is_on_every_row and not all(map(any, extras)):
+        return header, width
+    return header, len(header)
+
+
+def _check_quotes(place: str, header: Record, delimiter: str, options: FileOptions) -> None:
+    """Refuse a header whose quote is not closed, or is closed only in what looks like a row."""
+    counts = [line.count(delimiter.encode()) + 1 for line in header.text.splitlines() if line]
+    has_rows = len(counts) > 1 and counts[0] > 1 and counts[0] >= len(header.fields)
+    if header.has_stray_quote or (has_rows and counts[0] in counts[1:] and options.quote is None):
+        raise DataError(
+            f"{place}: A quote is never closed in this line, or has text after it. "
+            f"{HOW_TO_UNQUOTE}."
+        )
+
+
+def _check_one_column(place: str, header: Record, readings: dict[str, list[Record]]) -> None:
+    """A file that seems to have one column may be a table below a title that was not told."""
+    for delimiter, records in readings.items():
+        width = usual_width(rows := records[1:])
+        alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
+        if width < 2 or len(readings) == 1 or len(alike) <= len(rows) * MOST:
+            continue
+        doubt = (
+            f"{place}: This has one field, and most lines below it have {width}. If it is a "
+            "title, give --skip, and if the file has one column, a --delimiter that it lacks. "
+            "In COPY, they are SKIP and DELIMITER."
+        )
+        may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)
+        if not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
+            raise DataError(doubt)
+        _log.warning("%s", doubt)
+
+
+def _has_mixed_ends(lines: Sequence[bytes]) -> bool:
+    return len({line[len(line.rstrip(b"\r\n")) :] for line in lines} - {b""}) > 1

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from skipstone.engine.link import Link
 from skipstone.errors import DataError, Error, OperationalError
 from skipstone.interop.reading import Reading
-from skipstone.interop.records import Records
+from skipstone.interop.records import Records, about_line
 from skipstone.model.text import counted
 from skipstone.store.protection import checked_destination
 
@@ -26,7 +26,6 @@ _log = logging.getLogger("skipstone")
 ROW, CAUSE = "skipstone row", "skipstone cause"
 _REPORTED = 10
 _CHUNK_BYTES = 1 << 20
-_SHOWN_CHARACTERS = 200
 
 Causes = Callable[[str], str]
 """From a query of raw rows that has ROW, one of ROW and CAUSE for those that do not fit."""
@@ -45,6 +44,8 @@ class Faults:
         """
         reading, changes = self._reading, False
         for at in range(len(reading.inputs)) if not self._is_mended else ():
+            if not reading.options.rejects:
+                reading.check_records(at)
             if records := self._records(at):
                 if records.are_faulty.any() and not reading.options.rejects:
                     raise DataError(self._about_line(at, int(records.are_faulty.argmax())))
@@ -137,6 +138,5 @@ class Faults:
     def _about_line(self, at: int, number: int) -> str:
         name, records = self._reading.inputs[at].name, self._records(at)
         assert records is not None
-        text = records.text(number)[:_SHOWN_CHARACTERS].decode(errors="replace")
         cause = self._reading.fault(records, at, number)
-        return f'"{name}", line {records.line(number)}: {cause}: {text}'
+        return about_line(name, records.line(number), cause, records.text(number))

@@ -25,6 +25,7 @@ from skipstone.model.definitions import Column
 from skipstone.model.text import counted
 from skipstone.model.types import SqlType
 from skipstone.read.mirrored import FileItem
+from skipstone.sql.exports import TEXT_TYPES
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.settings import Storage
 from skipstone.store.spool import Spool
@@ -94,6 +95,8 @@ class Load:
         reading, faults, text = self._survey(columns, types)
         targets = _targets(reading, _names(reading, text), columns, names_may_differ)
         conversions = text.for_targets()
+        if names_may_differ and all(_takes_unmarked_nulls(each) for each in targets.values()):
+            reading.skips_empty_rows = False
         checked = partial(_checked, reading, text, targets, conversions)
         rows = self._rows(reading, text)
 
@@ -150,13 +153,20 @@ def _names(reading: Reading, text: TextColumns) -> list[str]:
     ]
 
 
+def _takes_unmarked_nulls(column: Column) -> bool:
+    """Where all columns are such, COPY TO writes a row of NULLs as a line of bare delimiters."""
+    return column.type.id in TEXT_TYPES and not column.not_null
+
+
 def _emptiness(reading: Reading, text: TextColumns) -> str | None:
     """The test for a spreadsheet's empty rows, or lines of delimiters, if it may have any."""
     if not (reading.skips_empty_rows and text.may_have_empty_rows):
         return None
-    cell = "nullif({}, '')" if reading.quotes_all else "{}"
-    cells = ", ".join(cell.format(identifier(name)) for name in reading.own_names)
-    return f"coalesce({cells}) IS NULL"
+    names = [identifier(name) for name in reading.own_names]
+    is_bare = f"coalesce({', '.join(names)}) IS NULL"
+    # One "" among bare fields is how COPY TO marks a row of NULLs.
+    are_quoted = " AND ".join(f"{name} IS NOT DISTINCT FROM ''" for name in names)
+    return f"{is_bare} OR ({are_quoted})" if reading.quotes_all else is_bare
 
 
 def _filled(reading: Reading, text: TextColumns, rows: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from skipstone.engine.link import Link
 from skipstone.errors import NotSupportedError, OperationalError, ProgrammingError
-from skipstone.interop.csv_reading import MAX_LINE_BYTES
+from skipstone.interop.line_blocks import MAX_LINE_BYTES
 from skipstone.interop.parquet_reading import read_parquet
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold

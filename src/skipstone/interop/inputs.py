@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import bz2
+import codecs
 import io
 import lzma
 import mmap
 import os
+import re
 import shutil
 import sys
 import zipfile
-from collections.abc import Iterator, Sequence
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -20,6 +24,7 @@ import pyarrow as pa
 
 from skipstone.errors import DataError, NotSupportedError, OperationalError
 from skipstone.interop import paths
+from skipstone.interop.line_blocks import CHUNK_BYTES, line_blocks
 from skipstone.interop.options import UTF_8, FileOptions, how_to_give
 from skipstone.store.outside import is_pipe, side_by_side
 from skipstone.store.spool import Spool
@@ -30,8 +35,13 @@ _COMPRESSIONS = {
     **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
 }  # fmt: skip
 _READ_BY_DUCKDB = (None, "gzip", "zstd")
-_DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, pa.ArrowException)
-BOM = b"\xef\xbb\xbf"
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
+BOM = codecs.BOM_UTF8
+_MARKS = {  # UTF-32's starts as UTF-16's does, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", BOM: UTF_8,
+}  # fmt: skip
+_HIDDEN_IN_ZIP = re.compile(r"(^|/)(\.[^./]|__MACOSX/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,30 +58,36 @@ class Input:
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Without its compression."""
-        try:
-            with ExitStack() as stack:
-                file: IO[bytes] = stack.enter_context(self.spool.reader(self.path))
-                if self.compression:
-                    file = stack.enter_context(self._unpacked(file))
-                yield file
-        except _DAMAGE as error:
-            cause = getattr(error, "strerror", None) or error
-            raise OperationalError(f'Cannot read "{self.name}": {cause}.') from None
+        with _explained(self.name), ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(self.spool.reader(self.path))
+            if self.compression:
+                file = stack.enter_context(self._unpacked(file))
+            yield file
 
     def head(self, size: int) -> bytes:
         with self.open() as file:
             return file.read(size)
 
+    def chunks(self, size: int = CHUNK_BYTES, encoding: str = UTF_8) -> Iterator[bytes]:
+        """Yield its content piece by piece, unpacked and in UTF-8."""
+        with self.open() as file:
+            if encoding == UTF_8:
+                yield from iter(partial(file.read, size), b"")
+                return
+            with _as_text(self, file, encoding) as text:
+                yield text.read(size).removeprefix("\ufeff").encode()
+                yield from map(str.encode, iter(partial(text.read, size), ""))
+
     def plain(self, encoding: str = UTF_8) -> Input:
         """Not compressed, and in UTF-8."""
         if not self.compression and encoding == UTF_8:
             return self
-        with self.open() as source, self.spool.writer(path := self.spool.new_path()) as copy:
-            if encoding == UTF_8:
-                shutil.copyfileobj(source, copy)
-            else:
-                with _as_text(self, source, encoding) as text:
-                    copy.writelines(map(str.encode, iter(lambda: text.read(1 << 20), "")))
+        return self.copy_of(self.chunks(encoding=encoding))
+
+    def copy_of(self, content: Iterable[bytes]) -> Input:
+        """Return this input with `content`, which is written to the spool, as its plain bytes."""
+        with _explained(self.name), self.spool.writer(path := self.spool.new_path()) as copy:
+            copy.writelines(content)
         return replace(self, path=path, compression=None)
 
     def mapped(self) -> bytes | mmap.mmap:
@@ -84,15 +100,28 @@ class Input:
     def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
         if self.compression == "zip":
             archive = zipfile.ZipFile(file)
-            names = [n for n in archive.namelist() if not n.startswith("__MACOSX") and n[-1] != "/"]
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+            names = [name for name in names if not _HIDDEN_IN_ZIP.search(name)] or names
             if len(names) != 1:
                 raise NotSupportedError(
                     f'"{self.name}" is an archive or a workbook. Unpack it, or save it as CSV.'
                 )
-            return archive.open(names[0])
+            try:
+                return archive.open(names[0])
+            except RuntimeError as error:  # it has a password, or an unknown kind of compression
+                raise NotSupportedError(f'Cannot read "{self.name}": {error}. Unpack it.') from None
         if self.compression in ("xz", "bz2"):
             return lzma.open(file) if self.compression == "xz" else bz2.open(file)
         return io.BufferedReader(pa.input_stream(file, self.compression))
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise OperationalError(f'Cannot read "{name}": {cause}.') from None
 
 
 @contextmanager
@@ -141,13 +170,23 @@ def _readable(source: Input, options: FileOptions) -> Input:
     packed = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
     source = replace(source, compression=packed)
     head = source.head(4096)
-    source = replace(source, format=form or _format_by_content(head))
+    encoding = next((e for mark, e in _MARKS.items() if head.startswith(mark)), options.encoding)
+    form = form or _format_by_content(head, encoding)
+    source = replace(source, format=form)
     if source.format == "parquet":
         return source.plain()
     if source.format.startswith("json") and head.startswith(BOM):  # DuckDB would see no array
         return source.plain("utf-8-sig")
-    is_readable = packed in _READ_BY_DUCKDB and options.encoding == UTF_8
-    return source if is_readable else source.plain(options.encoding)
+    is_csv = source.format in ("csv", "tsv")
+    if packed in _READ_BY_DUCKDB and encoding == UTF_8:
+        if packed == "zstd" and not is_csv:  # DuckDB takes a cut for the end; CSV has its own pass
+            deque(source.chunks(), maxlen=0)
+        return source
+    chunks = source.chunks(encoding=encoding)
+    if is_csv:
+        quote = options.quote_mark if packed or not options.rejects else ""
+        chunks = line_blocks(source.name, chunks, quote, options.delimiter, options.skip)
+    return source.copy_of(chunks)
 
 
 def _saved(pipe: Input) -> Input:
@@ -163,8 +202,8 @@ def _saved(pipe: Input) -> Input:
     return Input(name, path, spool)
 
 
-def _format_by_content(head: bytes) -> str:
+def _format_by_content(head: bytes, encoding: str) -> str:
     if head.startswith(b"PAR1"):
         return "parquet"
-    start = b"".join(head.removeprefix(BOM).split())
-    return "json" if start.startswith((b'{"', b"[{", b"[]")) else "csv"
+    start = "".join(head.decode(encoding, "ignore").removeprefix("\ufeff").split())
+    return "json" if start.startswith(('{"', "[{", "[]")) else "csv"

@@ -35,7 +35,7 @@ class FileOptions:
     format: str | None = None
     delimiter: str | None = None
     header: bool | None = None
-    quote: str = '"'
+    quote: str | None = None
     escape: str | None = None
     null: str | None = None
     skip: int = 0
@@ -47,6 +47,11 @@ class FileOptions:
     keep_empty_rows: bool = False
     add_columns: bool = False
     rejects: str | None = None
+
+    @property
+    def quote_mark(self) -> str:
+        """The character that encloses a CSV value, or "" for none."""
+        return '"' if self.quote is None else self.quote
 
     @staticmethod
     def of(options: Mapping[str, Option]) -> FileOptions:

@@ -71,6 +71,9 @@ class Reading:
         """Those of an input as it was given, if it has lines."""
         return None
 
+    def check_records(self, at: int) -> None:
+        """Raise DataError at an input's first faulty record, if that is quicker than `records`."""
+
     def fault(self, records: Records, at: int, number: int) -> str:
         """Why a record of that input is no row."""
         raise NotImplementedError

@@ -16,11 +16,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skipstone.interop.inputs import BOM, Input
+from skipstone.interop.line_blocks import LINE, MAX_LINE_BYTES, count_lines
 from skipstone.model.zones import Mask
 
 _END = rb"(?:\r\n|\n|\r|\Z)"
 _LINE = rb"[^\r\n]*+"
 _CHUNK_BYTES = 16 << 20
+_SHOWN_BYTES = 200
 _NOTHING = rb"(?!)"
 
 
@@ -57,22 +59,58 @@ def csv_field(delimiter: str, quote: str, escape: str | None) -> bytes:
     return rb"(?:%s%s%s%s%s|(?!%s%s)%s)" % (before, mark, inside, mark, after, before, mark, plain)
 
 
-def csv_records(field: bytes, delimiter: str, width: int) -> re.Pattern[bytes]:
+def csv_records(field: bytes, delimiter: str, columns: int, width: int) -> re.Pattern[bytes]:
+    """A row has `width` fields, and those after the first `columns` are empty."""
     end = re.escape(delimiter.encode())
-    sound = rb"%s(?:%s%s){%d}(?:%s)*+" % (field, end, field, width - 1, end)
+    sound = rb"%s(?:%s%s){%d}(?:%s){%d}" % (field, end, field, columns - 1, end, width - columns)
     return _pattern(sound, rb"(?:[ \t\x1a]|%s)*+" % end, rb"%s(?:%s%s)*+" % (field, end, field))
 
 
+def about_line(name: str, line: int, cause: str, text: bytes) -> str:
+    """Return the message for a faulty record."""
+    return f'"{name}", line {line}: {cause}: {text[:_SHOWN_BYTES].decode(errors="replace")}'
+
+
+def first_fault(
+    source: Input, pattern: re.Pattern[bytes], skip: int, has_header: bool
+) -> tuple[int, Kind, bytes] | None:
+    """Return the line, kind and text of the first faulty record. Reads no further than needed."""
+    rest, line, to_skip = b"", 1, [LINE] * skip + [pattern] * has_header
+    # Twice the longest line, so that each record that starts in the first half is whole.
+    chunks = source.chunks(2 * MAX_LINE_BYTES)
+    while (chunk := next(chunks, b"")) or rest:
+        text, at = rest + chunk if rest or line > 1 else chunk.removeprefix(BOM), 0
+        limit = max(len(text) - MAX_LINE_BYTES, 0) if len(chunk) >= MAX_LINE_BYTES else len(text)
+        while to_skip and (skipped := to_skip.pop(0).match(text, at)):
+            at = skipped.end()
+        for record in pattern.finditer(text, at):
+            if record.start() >= limit:
+                break
+            if (kind := record.lastindex or 0) > Kind.BLANK:
+                return line + count_lines(text[:at]), Kind(kind), record[0].rstrip(b"\r\n")
+            at = record.end()
+        rest, line = text[at:], line + count_lines(text[:at])
+    return None
+
+
 class Records:
-    """Those of a file, after `skip` lines and perhaps a header."""
+    """Those of a file, after `skip` lines and perhaps a header.
+
+    An empty line that is a row is written as `empty`.
+    """
 
     def __init__(
-        self, source: Input, pattern: re.Pattern[bytes], skip: int = 0, has_header: bool = False
+        self,
+        source: Input,
+        pattern: re.Pattern[bytes],
+        skip: int = 0,
+        has_header: bool = False,
+        empty: bytes = b"",
     ) -> None:
         self._bytes, self._spool = source.mapped(), source.spool
-        self._pattern = pattern
+        self._pattern, self._empty = pattern, empty
         self._start = len(BOM) * (self._bytes[: len(BOM)] == BOM)
-        for line in islice(re.compile(_LINE + _END).finditer(self._bytes, self._start), skip):
+        for line in islice(LINE.finditer(self._bytes, self._start), skip):
             self._start = line.end()
         self.header = b""
         if has_header and (header := pattern.match(self._bytes, self._start)):
@@ -112,7 +150,9 @@ class Records:
     def write(self, file: IO[bytes], chosen: Mask) -> None:
         """These records, all with one kind of line end."""
         matches = compress(self._matches(), chosen.tobytes())
-        bodies = map(methodcaller("rstrip", b"\r\n"), map(itemgetter(0), matches))
+        bodies: Iterator[bytes] = map(methodcaller("rstrip", b"\r\n"), map(itemgetter(0), matches))
+        if self._empty:
+            bodies = (body or self._empty for body in bodies)
         file.writelines(chain.from_iterable(zip(bodies, repeat(b"\n"), strict=False)))
 
     def _matches(self) -> Iterator[re.Match[bytes]]:

@@ -15,7 +15,7 @@ from skipstone.sql.tokens import TokenReader, tokenize
 _ENDING = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.gz|\.zst)?$")
 _IN_FILE_NAMES = ("filename_pattern", "file_extension")
 _RESPELLING = frozenset({
-    "null", "nullstr", "quote", "force_quote", "dateformat", "date_format", "timestampformat",
+    "null", "nullstr", "dateformat", "date_format", "timestampformat",
     "timestamp_format", "partition_by", "order_by",
 })  # fmt: skip
 

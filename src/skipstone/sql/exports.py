@@ -9,7 +9,7 @@ from skipstone.sql.quoting import identifier, literal, subquery, with_parts
 
 Columns = Sequence[tuple[str, SqlType]]
 
-_TEXTS = ("varchar", "enum", "blob")
+TEXT_TYPES = ("varchar", "enum", "blob")
 # DuckDB would write the integers as DOUBLE, and the time without its offset.
 _FOR_PARQUET = {
     "hugeint": "DECIMAL(38, 0)",
@@ -25,7 +25,7 @@ _FOR_OTHER_CLIENTS = _FOR_ARROW | {"enum": "VARCHAR", "variant": "JSON"}
 
 def for_csv(query: str, columns: Columns) -> str:
     """A line of bare delimiters is an empty row, so a row of NULLs gets "" for one of them."""
-    typed = [at for at, (_, type_) in enumerate(columns, 1) if type_.id not in _TEXTS]
+    typed = [at for at, (_, type_) in enumerate(columns, 1) if type_.id not in TEXT_TYPES]
     if not typed or len(columns) == 1:
         return query
     is_empty = " AND ".join(f"#{at} IS NULL" for at in range(1, len(columns) + 1))

@@ -1,0 +1,103 @@
+"""One quick pass over the bytes of a CSV file, for what its first lines cannot tell."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from skipstone.errors import DataError
+from skipstone.interop.csv_layout import CsvLayout
+from skipstone.interop.inputs import Input
+from skipstone.interop.line_blocks import (
+    HOW_TO_UNQUOTE,
+    UnclosedQuoteError,
+    count_lines,
+    line_blocks,
+)
+from skipstone.interop.options import FileOptions, how_to_give
+
+_log = logging.getLogger("skipstone")
+
+# Quoted fields of a TSV file. Each pattern starts with the quote, which makes the search quick.
+_OPENING, _CLOSING = rb'"(?<![^\t\r\n]")', rb'"(?![^\t\r\n])'
+_QUOTED = re.compile(_OPENING + rb'[^"\r\n]*+' + _CLOSING)
+_ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
+_SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")
+_HOW_TO_QUOTE = "If quotes enclose values in this file, give " + how_to_give("quote", '"')
+
+
+class Scan(NamedTuple):
+    """`layout` is the final one. `ends_in_delimiter` is true if any line may do so.
+
+    A file `needs_copy` if DuckDB would misread it, and is to get only its sound records.
+    """
+
+    layout: CsvLayout
+    ends_in_delimiter: bool
+    needs_copy: bool
+
+
+def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
+    """Read a file to its end. Raise DataError if it is cut off or has an overlong line."""
+    ends_in_delimiter = has_quotes = False
+    needs_copy = layout.has_odd_start
+    try:
+        for block in _blocks(source, layout):
+            ends_in_delimiter = ends_in_delimiter or _ends_in(block, layout.delimiter.encode()[-1])
+            has_quotes = has_quotes or b'"' in block
+            if options.null and layout.width == 1:  # DuckDB would skip the empty strings
+                needs_copy = needs_copy or b"" in block.splitlines()
+    except UnclosedQuoteError:
+        if source.compression or not options.rejects:
+            raise
+        scan(source, replace(layout, quote=""), replace(options, quote=""))
+        return Scan(layout, ends_in_delimiter=True, needs_copy=True)
+    may_be_text = layout.delimiter == "\t" and options.quote is None and not layout.quotes_all
+    if has_quotes and may_be_text and layout.width > 1 and _quotes_are_text(source, layout):
+        layout = replace(layout, quote="")
+    return Scan(layout, ends_in_delimiter, needs_copy)
+
+
+def _blocks(source: Input, layout: CsvLayout) -> Iterator[bytes]:
+    return line_blocks(source.name, source.chunks(), layout.quote, layout.delimiter, layout.skip)
+
+
+def _ends_in(block: bytes, byte: int) -> bool:
+    """Whether any line of the block has this last byte."""
+    codes = np.frombuffer(block, np.uint8)
+    is_end = codes[1:] == ord("\n")
+    if b"\r" in block:
+        is_end |= codes[1:] == ord("\r")
+    return block[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
+
+
+def _quotes_are_text(source: Input, layout: CsvLayout) -> bool:
+    """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
+
+    That is so if each line between such quotes has as many fields as a row. A doubled quote, or
+    any other value of several lines, shows that the file does quote.
+    """
+    lines, joining, has_quoted = 0, 0, False
+    for block in _blocks(source, layout):
+        if b'""' in block and _ESCAPING.search(block):
+            return False
+        for found in _SPANNING.finditer(block):
+            start = max(block.rfind(end, 0, found.start()) for end in (b"\n", b"\r")) + 1
+            rows = filter(None, block[start : found.end()].splitlines())
+            if any(row.count(b"\t") + 1 != layout.width for row in rows):
+                return False
+            joining = joining or lines + count_lines(block[:start]) + 1
+        has_quoted = has_quoted or bool(_QUOTED.search(block))
+        lines += count_lines(block)
+    if not joining:
+        return False
+    doubt = f'"{source.name}", line {joining}: A quote would join several rows into one'
+    if has_quoted:
+        raise DataError(f"{doubt}. {HOW_TO_UNQUOTE}. {_HOW_TO_QUOTE}.")
+    _log.warning("%s, so quotes were read as plain text. %s.", doubt, _HOW_TO_QUOTE)
+    return True

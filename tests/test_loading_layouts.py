@@ -1,0 +1,210 @@
+"""The layout of a CSV file gives the rows of the clean file, or an error that names the cause."""
+
+import bz2
+import gzip
+import io
+import lzma
+import random
+import zipfile
+
+import pyarrow as pa
+import pytest
+from seeds import seeds
+
+import skipstone
+from skipstone.interop.line_blocks import MAX_LINE_BYTES
+from skipstone.store.spool import Spool
+
+CLEAN = "id,city,qty\n1,Oslo,5\n2,Bonn,6\n3,Rome,7\n"
+COLUMNS, ROWS = ["id", "city", "qty"], [(1, "Oslo", 5), (2, "Bonn", 6), (3, "Rome", 7)]
+TABLE = "CREATE TABLE t (id INT, city VARCHAR, qty INT)"
+
+
+def _zip(data, *others):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in others:
+            archive.writestr(name, "\0")
+        archive.writestr("trip/rows.csv", data)
+    return sink.getvalue()
+
+
+PACKERS = {
+    "zstd": lambda data: pa.compress(data, "zstd", asbytes=True),
+    "gzip": lambda data: gzip.compress(data, 1),
+    "lz4": lambda data: pa.compress(data, "lz4", asbytes=True),
+    "bz2": lambda data: bz2.compress(data, 1),
+    "xz": lambda data: lzma.compress(data, preset=0),
+    "zip": _zip,
+}
+
+
+def _read(db, path):
+    result = db.sql(f"FROM '{path}'")
+    return result.columns, result.fetchall()
+
+
+def test_what_surrounds_the_table_makes_no_difference(db, save):
+    titles = [
+        "Trips\nMay 3, 2023\n\n",
+        "Trips, by city, all years, draft\n",
+        "Trips,,\nPrinted,2023-05-03,\n,,\n",
+        "# made by hand, twice, sorry\n",
+        "# a, b\n# c\n" * 12,
+        '"Trips\n',
+        '"Big" trips\r\n',
+    ]
+    for content in [
+        *(title + CLEAN for title in titles),
+        CLEAN.replace("qty", "qty,,"),
+        CLEAN.replace("\n", ",\n").replace("qty,", "qty"),
+        CLEAN.replace("city,qty", ' "city",  "qty"'),
+        *(("\ufeff" + CLEAN).encode(each) for each in ("utf-16-le", "utf-16-be", "utf-32-le")),
+        _zip(CLEAN, "trip/.DS_Store", "__MACOSX/trip/._rows.csv", "trip/Thumbs.db"),
+    ]:
+        assert _read(db, save(content)) == (COLUMNS, ROWS), content
+
+
+def test_json_with_the_mark_of_utf16(db, save):
+    for name in ("rows.json", "rows"):
+        path = save('[{"city": "Köln"}]'.encode("utf-16"), name)
+        assert _read(db, path) == (["city"], [("Köln",)])
+
+
+def test_a_title_as_wide_as_the_table(db, save):
+    path = save("Trips, May, 2023\n" + CLEAN)
+    with pytest.raises(skipstone.DataError, match=r"line 1: .*--skip 1"):
+        db.load("t", path)
+    db.load("t", path, skip=1)
+    db.load("t", path)  # the table's names settle it
+    assert db.sql("FROM t").fetchall() == ROWS * 2
+
+
+def test_what_is_in_doubt_or_damaged_is_refused(db, save):
+    for content, message in [
+        ("Trips\n1,2,3\n4,5,6\n", "line 1: .*--skip"),
+        ("# by me, today\nname,city\nAnn,Oslo\n", "line 1: .*--skip 1"),
+        ('id,"city,qty\n1,Oslo,5\n', "line 1: A quote.*--quote"),
+        ('id,"city,qty\n1,Oslo 5",5\n2,Bonn,6\n', "line 1: A quote.*--quote"),
+        ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
+        (CLEAN + "4,Bern,8,\n", "line 5: It has 4 fields"),
+        (CLEAN + "4,Bern,8,", "line 5: It has 4 fields"),
+        ("a,b\n1,2,\n3,4,\n5,6,,\n", "line 4: It has 4 fields"),
+        ("a,b\n1,2,\n3,4,\n5,6,7\n", "line 4: It has 3 fields"),
+        (CLEAN + "4,Bern,8\0\0\0", "line 5: .*NUL"),
+        (PACKERS["gzip"]((CLEAN + '4,"Be').encode()), "line 5: A quote"),
+        (",".join(f"c{at}" for at in range(10_001)), "at most 10,000 columns"),
+    ]:
+        with pytest.raises(skipstone.Error, match=message):
+            db.load("t", save(content))
+    assert db.sql("SHOW TABLES").fetchall() == []
+
+
+def test_an_extra_field_that_is_null_goes_to_the_rejects(db, save, tmp_path):
+    db.sql(TABLE)
+    for null in ("", "NA"):
+        bad = f"4,8,9,{null}\n"
+        db.load("t", save(CLEAN + bad), null=null, rejects=tmp_path / "bad")
+        assert (tmp_path / "bad").read_text() == "id,city,qty\n" + bad
+    assert db.sql("FROM t").fetchall() == ROWS * 2
+
+
+def test_quotes_in_tsv(db, save, caplog):
+    start = "id\tsize\n" + "0\tnone\n" * 300
+    path = save(start + '1\t"wide\n2\ttall\n3\t7"\n', "a.tsv")
+    assert _read(db, path)[1][300:] == [(1, '"wide'), (2, "tall"), (3, '7"')]
+    assert "line 302" in caplog.text
+    assert db.load("told", path, quote='"').rowcount == 301
+    assert _read(db, save(start + '1\t"two\nlines"\n', "a.tsv"))[1][-1] == (1, "two\nlines")
+
+
+@pytest.mark.parametrize("line", ["{0}\n", '{{"n": {0}}}\n'])
+def test_a_packed_file_that_is_cut_off(db, save, line):
+    data = "".join(map(line.format, range(40_000))).encode()
+    for pack in PACKERS.values():
+        packed = pack(data)
+        with pytest.raises(skipstone.Error, match="cut"):
+            db.load("t", save(packed[: len(packed) * 9 // 10], "cut"))
+
+
+@pytest.mark.parametrize(
+    "packing",
+    [pytest.param(name, marks=[pytest.mark.thorough] * (name != "lz4")) for name in PACKERS],
+)
+def test_a_bomb_is_refused_before_it_is_written(db, save, monkeypatch, packing):
+    written, writer = [], Spool.writer
+
+    def counting(spool, path):
+        written.append(open(path, "ab"))  # noqa: SIM115
+        return writer(spool, path)
+
+    monkeypatch.setattr(Spool, "writer", counting)
+    for start, filler, message in [
+        (b'4,"', b'x ""y""\n', "line 5: A quote is not closed"),
+        (b"4,", b"xxxxxxxx", "line 5: It is longer than 16 MB"),
+    ]:
+        data = CLEAN.encode() + start + filler * (MAX_LINE_BYTES // 7)
+        with pytest.raises(skipstone.DataError, match=message):
+            db.load("t", save(PACKERS[packing](data)))
+    for file in written:
+        with file:
+            assert file.seek(0, io.SEEK_END) < 1000
+
+
+@pytest.mark.thorough
+def test_an_unclosed_quote_in_a_large_plain_file_goes_to_the_rejects(db, save, tmp_path):
+    rows = f"5,{'x' * 1000},5\n" * 20_000
+    assert (
+        db.load("t", save(CLEAN + '4,"a,4\n' + rows), rejects=tmp_path / "bad").rowcount == 20_003
+    )
+
+
+NAMES = [
+    "id", "Sales report", "# note", " a", "a", "x;y", "p,q", "1", "2024", 'say "x"',
+    "two\nlines", "sep=;", "a|b",
+]  # fmt: skip
+TEXTS = [
+    None, None, "", " ", "id", "# note", "Sales report", "a,b", "a;b", "1;2", "a\tb", "7", "NA",
+    '"', '"x"', ' "x"', "a\nb", "a\r\nb", ",",
+]  # fmt: skip
+OPTIONS = [
+    ("", ""),
+    ("", ""),
+    ("(DELIMITER ';')", ""),
+    ("(DELIMITER '\t')", ""),
+    ("(DELIMITER '::')", "(DELIMITER '::')"),
+    ("(HEADER false)", "(HEADER false)"),
+    ("(NULL 'nil')", "(NULL 'nil')"),
+    ("(FORCE_QUOTE *)", ""),
+    ("(QUOTE '''', ESCAPE '''')", "(QUOTE '''')"),
+    ("(ESCAPE '\\')", "(ESCAPE '\\')"),
+]
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_copy_reads_back_what_it_wrote(db, tmp_path, seed):
+    rng, path = random.Random(seed), tmp_path / "t.csv"
+    for written, read in OPTIONS:
+        names = [
+            '"' + name.replace('"', '""') + '"' for name in rng.sample(NAMES, rng.randint(1, 3))
+        ]
+        types = [rng.choice(["VARCHAR", "VARCHAR", "INT"]) for _ in names]
+        columns = ", ".join(map(" ".join, zip(names, types, strict=True)))
+        rows = [
+            tuple(rng.choice(TEXTS if type_ == "VARCHAR" else [None, 1, 2024]) for type_ in types)
+            for _ in range(rng.randint(0, 4))
+        ]
+        rows += [(None,) * len(names)] * rng.randint(0, 1)
+        rng.shuffle(rows)
+        db.sql(f"CREATE OR REPLACE TEMP TABLE t ({columns})")
+        for row in rows:
+            db.sql(f"INSERT INTO t VALUES ({', '.join('?' * len(row))})", row)
+        db.sql(f"COPY t TO '{path}' {written}; DELETE FROM t")
+        # A file of one column does not show its delimiter.
+        options = written if len(names) == 1 and "DELIMITER" in written else read
+        try:
+            db.sql(f"COPY t FROM '{path}' {options}")
+        except skipstone.DataError as error:
+            if "HEADER false" not in options or "Give --delimiter" not in str(error):
+                raise
+            db.sql(f"COPY t FROM '{path}' (HEADER false, DELIMITER ',')")
+        assert db.sql("FROM t").fetchall() == rows, (columns, written, path.read_bytes())
