@@ -107,3 +107,21 @@ def test_an_overlong_line(db, save):
     text = b'{"a": "x"}\n{"a": "' + b"x" * (70 << 20)
     with pytest.raises(skipstone.DataError, match="line 2: It is longer than 16 MB"):
         db.load("t", save(gzip.compress(text, 1), "a.jsonl.gz"))
+
+
+@pytest.mark.parametrize("options", ["", "(ARRAY)", "(FORMAT json, COMPRESSION gzip)", None])
+def test_what_is_written_loads_back(db, tmp_path, options):
+    db.sql("CREATE TABLE t (j JSON, s STRUCT(l JSON[], m MAP(TEXT, JSON)), row TEXT)")
+    db.sql("CREATE TABLE back AS FROM t")
+    db.sql(
+        "INSERT INTO t VALUES ($1, {l: [$1, NULL], m: MAP {'': $1, 'a': '1', 'A': '2'}}, $2),"
+        "(NULL, NULL, NULL)",
+        [f'{{"a":[{LONG},1.50],"A":"1.50"}}', 'a,"b"\n'],
+    )
+    path = tmp_path / "t.json"
+    if options is None:
+        db.sql("FROM t").to_file(path, "json")
+    else:
+        db.sql(f"COPY t TO ? {options}", [str(path)])
+    db.load("back", path)
+    assert rows(db, "FROM back") == rows(db)

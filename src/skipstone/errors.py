@@ -8,6 +8,7 @@ from importlib.util import find_spec
 _LIBRARIES = {
     "crypto": ["boto3", "cryptography", "fsspec"],
     "delta": ["deltalake"],
+    "excel": ["python_calamine", "xlsxwriter"],
     "iceberg": ["pyiceberg"],
     "postgres": ["psycopg"],
     "ray": ["ray"],

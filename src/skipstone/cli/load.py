@@ -26,6 +26,7 @@ from skipstone.store.outside import is_remote
 @click.argument("table")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @click.option("--format", type=click.Choice(FORMATS), help="Default: by the file's ending.")
+@click.option("--sheet", metavar="NAME", help="Of a workbook. Default: the only one with data.")
 @click.option("--delimiter", help="Default: a comma, tab, semicolon or bar, as the header shows.")
 @click.option("--header/--no-header", default=None, help="Whether the first line has names.")
 @click.option("--skip", type=click.IntRange(min=0), help="Lines to leave out at the top.")
@@ -44,7 +45,7 @@ from skipstone.store.outside import is_remote
 @login_options
 @lake_options
 def load(lake: str, table: str, files: tuple[str, ...], **options: Any) -> None:
-    """Create a table from CSV, TSV, JSON, JSON Lines or Parquet files, or append to one.
+    """Create a table from CSV, TSV, JSON, JSON Lines, Parquet or xlsx files, or append to one.
 
     FILE may be a pattern, a folder, or - for standard input.
     """

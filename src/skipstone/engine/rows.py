@@ -21,6 +21,7 @@ from skipstone.engine.failures import translated
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
 from skipstone.sql.exports import for_arrow, for_csv
+from skipstone.sql.json_exports import has_json, json_copy
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.forks import Owner
 
@@ -121,10 +122,13 @@ class Rows(ABC):
 
     def export(self, path: str, format: str) -> None:
         """Write the rows to a file or a pipe. Uses up a large result."""
-        options = EXPORT_FORMATS[format] + ("" if os.path.isfile(path) else ", use_tmp_file false")
+        options = EXPORT_FORMATS[format]
         with self.while_reading(), self._query(streaming=True) as sql, translated:
             if format == "csv":
                 sql = for_csv(sql, self.columns)
+            elif has_json(self.columns):
+                sql, options = json_copy(sql, self.columns, is_array=format == "json")
+            options += "" if os.path.isfile(path) else ", use_tmp_file false"
             native.submit(
                 self._cursor, f"COPY ({sql}) TO {literal(path)} ({options})", None, "rows"
             )

@@ -132,7 +132,7 @@ class Faults:
     def _place(self, at: int, row: int) -> str:
         name, records = self._reading.inputs[at].name, self._records(at)
         if records and row < len(sound := records.sound):
-            return f'"{name}", line {records.line(sound[row])}'
+            return f'"{name}", line {self._reading.line(records, at, sound[row])}'
         return f'"{name}", row {row + 1}'
 
     def _about_line(self, at: int, number: int) -> str:

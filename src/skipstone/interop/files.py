@@ -21,6 +21,7 @@ from skipstone.interop.options import FileOptions, how_to_give
 from skipstone.interop.parquet_reading import ParquetReading
 from skipstone.interop.reading import Reading
 from skipstone.interop.text_types import Conversions, TextColumns
+from skipstone.interop.workbook_reading import WorkbookReading
 from skipstone.model.definitions import Column
 from skipstone.model.text import counted
 from skipstone.model.types import SqlType
@@ -36,6 +37,7 @@ _READINGS: dict[str, type[Reading]] = {
     **dict.fromkeys(("csv", "tsv"), CsvReading),
     **dict.fromkeys(("json", "jsonl", "ndjson"), JsonReading),
     "parquet": ParquetReading,
+    "xlsx": WorkbookReading,
 }
 
 
@@ -59,6 +61,8 @@ class Load:
         if len(kinds) > 1:
             first, second, *_ = (f'"{each.name}" is {each.format}' for each in kinds.values())
             raise ProgrammingError(f"One load takes one format, but {first} and {second}.")
+        if options.sheet is not None and WorkbookReading not in kinds:
+            raise ProgrammingError(f'"{found[0].name}" is not a workbook, so it has no sheets.')
         self._new_reading = partial(kinds.popitem()[0], found, options)
         self._link, self._options = link, options
 

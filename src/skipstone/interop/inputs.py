@@ -168,12 +168,14 @@ def _readable(source: Input, options: FileOptions) -> Input:
         source = _saved(source)
     head = source.head(8)
     packed = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
+    if packed == "zip" and form in (None, "xlsx") and _is_workbook(source):
+        return replace(source, format="xlsx")
     source = replace(source, compression=packed)
     head = source.head(4096)
     encoding = next((e for mark, e in _MARKS.items() if head.startswith(mark)), options.encoding)
     form = form or _format_by_content(head, encoding)
     source = replace(source, format=form)
-    if source.format == "parquet":
+    if source.format in ("parquet", "xlsx"):
         return source.plain()
     if source.format.startswith("json") and head.startswith(BOM):  # DuckDB would see no array
         return source.plain("utf-8-sig")
@@ -187,6 +189,11 @@ def _readable(source: Input, options: FileOptions) -> Input:
         quote = options.quote_mark if packed or not options.rejects else ""
         chunks = line_blocks(source.name, chunks, quote, options.delimiter, options.skip)
     return source.copy_of(chunks)
+
+
+def _is_workbook(source: Input) -> bool:
+    with source.open() as file:
+        return "xl/workbook.xml" in zipfile.ZipFile(file).namelist()
 
 
 def _saved(pipe: Input) -> Input:

@@ -10,7 +10,7 @@ from typing import Any
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.model.definitions import Option
 
-FORMATS = ("csv", "tsv", "json", "jsonl", "parquet")
+FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
 UTF_8 = "utf-8"
 
 _SPELLINGS = {
@@ -33,6 +33,7 @@ class FileOptions:
     """None means that the file decides."""
 
     format: str | None = None
+    sheet: str | None = None
     delimiter: str | None = None
     header: bool | None = None
     quote: str | None = None

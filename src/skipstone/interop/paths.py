@@ -21,9 +21,10 @@ DELTA_LOG = "_delta_log"
 Partition = dict[str, str | None]
 
 _ENDING = re.compile(
-    r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|parq|pq)(\.(gz|zst|bz2|lz4|xz|zip))?$", re.IGNORECASE
+    r"\.(csv|tsv|txt|json|jsonl|ndjson|parquet|parq|pq|xls[xm])(\.(gz|zst|bz2|lz4|xz|zip))?$",
+    re.IGNORECASE,
 )
-_FORMATS = {"txt": "csv", "ndjson": "jsonl", "parq": "parquet", "pq": "parquet"}
+_FORMATS = {"txt": "csv", "ndjson": "jsonl", "parq": "parquet", "pq": "parquet", "xlsm": "xlsx"}
 _NOTES = re.compile(
     r"(readme|license|notice|changelog)(\..*)?|thumbs\.db|desktop\.ini"
     r"|.*\.(md|rst|html|pdf|png|jpe?g|log|crc|md5|sha[0-9]+|ya?ml|toml|py|sh|sql|ipynb)",
@@ -117,7 +118,7 @@ def _data_files(outside: Outside, folder: str, is_thorough: bool) -> Iterator[En
 
     for entry in outside.walk(folder, enters):
         name = entry.path.rpartition("/")[2]
-        if name.startswith((".", "_")):
+        if name.startswith((".", "_", "~$")):  # the last is Excel's lock on an open workbook
             continue
         is_note = _NOTES.fullmatch(name) and (".txt" in name.lower() or not format_by_ending(name))
         if not is_note:

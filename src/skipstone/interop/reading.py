@@ -74,6 +74,10 @@ class Reading:
     def check_records(self, at: int) -> None:
         """Raise DataError at an input's first faulty record, if that is quicker than `records`."""
 
+    def line(self, records: Records, at: int, number: int) -> int:
+        """The line by which messages name a record of that input."""
+        return records.line(number)
+
     def fault(self, records: Records, at: int, number: int) -> str:
         """Why a record of that input is no row."""
         raise NotImplementedError

@@ -12,7 +12,7 @@ from skipstone.sql.parameters import parameters_in
 from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.sql.tokens import TokenReader, tokenize
 
-_ENDING = re.compile(r"\.(parquet|json|jsonl|ndjson)(\.gz|\.zst)?$")
+_ENDING = re.compile(r"\.(parquet|json|jsonl|ndjson|xlsx)(\.gz|\.zst)?$")
 _IN_FILE_NAMES = ("filename_pattern", "file_extension")
 _RESPELLING = frozenset({
     "null", "nullstr", "dateformat", "date_format", "timestampformat",
@@ -62,6 +62,11 @@ def file_name_options(options: str) -> list[str]:
     """Return, as expressions, the options of COPY TO that become part of the files' paths."""
     given = _options_in(options)
     return [_as_expression(value) for name, value in given if value and name in _IN_FILE_NAMES]
+
+
+def export_options(options: str) -> dict[str, str]:
+    """Return the options of COPY TO in brackets, each with its value as an expression."""
+    return {name: _as_expression(value or "true") for name, value in _options_in(options)}
 
 
 def only_appends(options: str) -> bool:

@@ -1,13 +1,23 @@
 """COPY TO."""
 
-from skipstone.engine.link import Link
+from typing import Any
+
+from skipstone.engine.link import Columns, Link
 from skipstone.engine.native import Params
 from skipstone.engine.paths import in_home_directory
-from skipstone.errors import ProgrammingError
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.interop.workbook_writing import write_workbook
 from skipstone.read.purpose import Purpose
-from skipstone.sql.copy import export_format, file_name_options, only_appends, parse_copy
+from skipstone.sql.copy import (
+    export_format,
+    export_options,
+    file_name_options,
+    only_appends,
+    parse_copy,
+)
 from skipstone.sql.exports import for_csv, for_parquet
-from skipstone.sql.parameters import by_name, used_in
+from skipstone.sql.json_exports import has_json, json_copy
+from skipstone.sql.parameters import by_name, parameters_in, used_in
 from skipstone.sql.quoting import literal, subquery
 from skipstone.sql.statements import CopyTo
 from skipstone.sql.tokens import TokenReader
@@ -16,6 +26,8 @@ from skipstone.statements.session import Outcome, Session
 from skipstone.store.protection import checked_destination
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
+_JSON = ("json", "jsonl", "ndjson")
+_JSON_OPTIONS = {"format", "array", "compression"}
 
 
 def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
@@ -26,9 +38,17 @@ def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
     with session.reader.prepare(statement.query, params, purpose) as prepared:
         path = _destination(prepared.link, statement, params)
         session.can_repeat = False  # rows may have been written
-        sql, export = prepared.sql, _EXPORTS.get(export_format(path, options))
-        if export and not prepared.reads_pipe and (columns := prepared.link.columns(sql, params)):
-            sql = export(sql, columns)
+        sql, form = prepared.sql, export_format(path, options)
+        if form == "xlsx":
+            return session.count(
+                _to_workbook(prepared.link, sql, params, statement, path), prepared.routes
+            )
+        is_known = form in (*_EXPORTS, *_JSON) and not prepared.reads_pipe
+        if is_known and (columns := prepared.link.columns(sql, params)):
+            if form in _EXPORTS:
+                sql = _EXPORTS[form](sql, columns)
+            elif has_json(columns):
+                sql, options = _to_json(prepared.link, sql, columns, options)
         # DuckDB gets the path that was checked. The target stays only for its parameters.
         checked = f"CASE WHEN true THEN {literal(path)} ELSE CAST(({target}) AS VARCHAR) END"
         rows = prepared.link.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
@@ -37,11 +57,46 @@ def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
     return Outcome(rows, prepared.routes)
 
 
-def _destination(link: Link, statement: CopyTo, params: Params) -> str:
-    """Return the path that the statement names, if Skipstone may write there."""
+def _to_json(link: Link, query: str, columns: Columns, options: str) -> tuple[str, str]:
+    """Return the query and the options that keep the digits in JSON columns."""
+    given = export_options(options)
+    if (options and not given) or not given.keys() <= _JSON_OPTIONS or parameters_in(options):
+        return query, options
+    [(_, is_array)] = link.evaluate([f"CAST({given.get('array', 'false')} AS BOOLEAN)"], None)
+    query, options = json_copy(query, columns, is_array == "true")
+    packing = f", COMPRESSION {given['compression']}" if "compression" in given else ""
+    return query, f"({options}{packing})"
+
+
+def _to_workbook(link: Link, query: str, params: Params, statement: CopyTo, path: str) -> int:
+    """Return the number of rows written."""
+    named, values = _with_named_parameters(statement, params)
+    given = {"sheet": "'Sheet1'", "header": "true"} | export_options(named.options)
+    expressions = [given["sheet"], f"CAST({given['header']} AS BOOLEAN)"]
+    (_, sheet), (_, header) = link.evaluate(expressions, used_in(" ".join(expressions), values))
+    is_packed = path.lower().endswith((".gz", ".zst"))
+    if given.keys() - {"format", "sheet", "header"} or header != "true" or is_packed:
+        raise NotSupportedError(
+            "A workbook is one file, with a header and no packing. Its only option is SHEET."
+        )
+    # The target and the options stay only for their parameters.
+    unused = ", ".join(
+        f"({each})" for each in (statement.target, *export_options(statement.options).values())
+    )
+    query = f"FROM {subquery(query)} WHERE true OR row({unused}) IS NULL"
+    return write_workbook(link, query, params, path, sheet or "")
+
+
+def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, dict[str, Any]]:
     text, values = by_name(statement.text, params)
     named = parse_copy(TokenReader(text))
     assert isinstance(named, CopyTo)
+    return named, values
+
+
+def _destination(link: Link, statement: CopyTo, params: Params) -> str:
+    """Return the path that the statement names, if Skipstone may write there."""
+    named, values = _with_named_parameters(statement, params)
     expressions = [f"({each})" for each in (named.target, *file_name_options(named.options))]
     found = link.evaluate(expressions, used_in(" ".join(expressions), values))
     (type_, path), *name_parts = found

@@ -17,7 +17,7 @@ from skipstone.read.veil import refusal, require
 from skipstone.sql.words import words_in
 from skipstone.statements.session import Session
 
-_LIKE_A_FILE = re.compile(r"(?i)\.([ct]sv|parquet|(nd)?jsonl?|(duck|d)?db)\b")
+_LIKE_A_FILE = re.compile(r"(?i)\.([ct]sv|parquet|xls[xm]|(nd)?jsonl?|(duck|d)?db)\b")
 
 
 def check_new_view(session: Session, rights: Rights, schema: str, query: str) -> None:
