@@ -1,5 +1,6 @@
 """JSON keeps the digits of its numbers and all its keys, or the load says where it cannot."""
 
+import bz2
 import gzip
 import json
 from decimal import Decimal
@@ -73,6 +74,20 @@ def test_two_keys_never_become_one(db, save, tmp_path, twice):
     assert db.load("typed", nested, rejects=tmp_path / "bad").rowcount == 1
 
 
+def test_empty_objects(db, save):
+    path = save('{"s": {}, "l": [{"a": "\\"{}"}, { }]}\n{"s": {"a": 1}}\n{}', "a.jsonl")
+    db.load("t", path)
+    db.load("t", path)
+    first = ({"a": None}, [{"a": '"{}'}, {"a": None}])
+    assert rows(db) == [first, ({"a": 1}, None), (None, None)] * 2
+
+
+def test_a_variant_rounds_no_number(db, save):
+    db.sql("CREATE TABLE t (v VARIANT)")
+    with pytest.raises(skipstone.DataError, match="would round"):
+        db.load("t", save(f'{{"v": [{LONG}]}}', "a.jsonl"))
+
+
 def test_a_list_that_mixes_objects_with_other_values(db, save):
     db.sql("CREATE TABLE t (s STRUCT(a INT)[])")
     with pytest.raises(skipstone.DataError, match=r"line 1.*not an object"):
@@ -103,10 +118,12 @@ def test_keys_that_are_data_make_a_map(db, save):
 
 
 @pytest.mark.thorough
-def test_an_overlong_line(db, save):
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_an_overlong_line(db, save, name, pack):
     text = b'{"a": "x"}\n{"a": "' + b"x" * (70 << 20)
-    with pytest.raises(skipstone.DataError, match="line 2: It is longer than 16 MB"):
-        db.load("t", save(gzip.compress(text, 1), "a.jsonl.gz"))
+    with pytest.raises(skipstone.DataError, match=r"line 2: .* longer than 16 MB"):
+        db.load("t", save(pack(text, 1), name))
 
 
 @pytest.mark.parametrize("options", ["", "(ARRAY)", "(FORMAT json, COMPRESSION gzip)", None])

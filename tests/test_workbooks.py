@@ -115,6 +115,15 @@ def test_what_is_refused(db, with_xml, rows, cause):
         db.load("t", with_xml(rows or " " * (70 << 20)))
 
 
+def test_a_number_cell_is_never_in_doubt(db, book):
+    assert db.sql(f"FROM '{book([['a', 'b'], ['1,5', 1.234]])}'").fetchall() == [("1,5", 1.234)]
+
+
+def test_a_date_before_the_first(db, book):
+    with pytest.raises(skipstone.DataError, match="cell A2: A negative number"):
+        db.load("t", book([["day"], [dt.date(1899, 1, 1)]]))
+
+
 def test_without_the_extra(db, book, monkeypatch):
     path = book([["n"], [1]])
     monkeypatch.setitem(sys.modules, "python_calamine", None)

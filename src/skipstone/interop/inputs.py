@@ -24,7 +24,7 @@ import pyarrow as pa
 
 from skipstone.errors import DataError, NotSupportedError, OperationalError
 from skipstone.interop import paths
-from skipstone.interop.line_blocks import CHUNK_BYTES, line_blocks
+from skipstone.interop.line_blocks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.interop.options import UTF_8, FileOptions, how_to_give
 from skipstone.store.outside import is_pipe, side_by_side
 from skipstone.store.spool import Spool
@@ -188,7 +188,24 @@ def _readable(source: Input, options: FileOptions) -> Input:
     if is_csv:
         quote = options.quote_mark if packed or not options.rejects else ""
         chunks = line_blocks(source.name, chunks, quote, options.delimiter, options.skip)
+    elif source.format == "jsonl" and not head.lstrip().startswith(b"["):
+        chunks = line_blocks(source.name, chunks, "", None)
+    else:
+        chunks = _of_short_objects(source.name, chunks)
     return source.copy_of(chunks)
+
+
+def _of_short_objects(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the chunks of a JSON file, which may be one line, while its objects keep ending."""
+    size = lines = 0
+    for chunk in chunks:
+        size = 0 if b"}" in chunk or b"]" in chunk else size + len(chunk)
+        lines += chunk.count(b"\n")
+        if size > MAX_LINE_BYTES:
+            raise DataError(
+                f'"{name}", line {lines + 1}: A value is longer than {MAX_LINE_BYTES >> 20} MB.'
+            )
+        yield chunk
 
 
 def _is_workbook(source: Input) -> bool:

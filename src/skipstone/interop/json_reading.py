@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -26,6 +27,7 @@ from skipstone.interop.json_structure import (
     too_many_keys,
 )
 from skipstone.interop.json_values import Extraction, Members, extract, first_of
+from skipstone.interop.line_blocks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.interop.looks import NUMERIC, TEMPORAL, Looks, survey
 from skipstone.interop.names import column_for
 from skipstone.interop.reading import Reading, Text
@@ -36,11 +38,9 @@ from skipstone.sql.json_numbers import has_long_number, long_numbers, marked, un
 from skipstone.sql.limits import MAX_COLUMNS
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 
-_MAX_OBJECT_BYTES = 16 << 20
-_TOO_LONG = f"is longer than {_MAX_OBJECT_BYTES >> 20} MB, the most that a row can have"
+_TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MB, the most that a row can have"
 _NO_OBJECT = "It is not a JSON object"
 _UNNAMED = "column0"
-_CHUNK_BYTES = 1 << 20
 
 
 class _Key(NamedTuple):
@@ -142,7 +142,7 @@ class JsonReading(Reading):
             name: key
             for name, key in layout.keys.items()
             if name not in self.texts and json_values.has_numbers(key.found)
-            if not key.target or key.target.has_structs  # which may get new fields
+            if not key.target or key.target.has_structs or key.target.id == "variant"
         }
         long = f"(FROM {_values(self.inputs)} WHERE {has_long_number('json')})"
         if not (keys and link.run(f"SELECT 1 FROM {long} LIMIT 1")):
@@ -156,7 +156,13 @@ class JsonReading(Reading):
             has_fractions = any(FRACTION in each.kinds for each in found.walk())
             if Looks.TEXT not in looks and not (Looks.LONG_INTEGER in looks and has_fractions):
                 continue
-            if target:
+            if target and target.id == "variant":
+                if Looks.TEXT in looks:
+                    raise DataError(
+                        f'"{self.inputs[0].name}" has a number under "{name}" that a VARIANT would '
+                        "round. Load it into a JSON column."
+                    )
+            elif target:  # a struct, which may get new fields
                 for each in (each for each in found.walk() if each.kinds & NUMBERS):
                     each.kinds |= {MIXED}  # so that a new field is JSON
                 layout.extractions[name] = extract(json, found, target)
@@ -171,7 +177,7 @@ class JsonReading(Reading):
         first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
         if first_line.startswith(b"[") or first_line == b"{":
             return None
-        _check_line_lengths(source)
+        deque(line_blocks(source.name, source.chunks(), "", None), maxlen=0)  # refuses a long line
         records = Records(source, JSON_LINES)
         read = f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors=true)"
         lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
@@ -222,17 +228,10 @@ def _last_byte(source: Input) -> bytes:
     last = b""
     with source.open() as file:
         if not source.compression:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _CHUNK_BYTES))
-        for chunk in iter(partial(file.read, _CHUNK_BYTES), b""):
+            file.seek(max(0, file.seek(0, os.SEEK_END) - CHUNK_BYTES))
+        for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
             last = chunk.rstrip()[-1:] or last
     return last
-
-
-def _check_line_lengths(source: Input) -> None:
-    with source.open() as file:
-        for number, line in enumerate(iter(partial(file.readline, _MAX_OBJECT_BYTES + 1), b""), 1):
-            if len(line) > _MAX_OBJECT_BYTES:
-                raise DataError(f'"{source.name}", line {number}: It {_TOO_LONG}.')
 
 
 def _values(inputs: Sequence[Input]) -> str:

@@ -11,7 +11,9 @@ import pyarrow.compute as pc
 from skipstone.engine.link import Link
 from skipstone.errors import NotSupportedError
 from skipstone.model.names import fold
+from skipstone.sql.json_numbers import MARK, STRING_PATTERN
 from skipstone.sql.limits import MAX_COLUMNS
+from skipstone.sql.quoting import literal
 
 OBJECT, ARRAY, STRING, BOOLEAN = "OBJECT", "ARRAY", "VARCHAR", "BOOLEAN"
 INTEGER, FRACTION, MIXED = "BIGINT", "DOUBLE", "JSON"
@@ -51,6 +53,7 @@ class Structure:
             self.items.add(described[0], count, depth + 1)
         else:
             kind = OBJECT
+            described.pop(MARK, None)
             for key, value in described.items():
                 (self.fields.get(key) or self._new_field(key)).add(value, count, depth + 1)
         if kind not in self.kinds and kind != "NULL":
@@ -110,7 +113,7 @@ def merged(parts: Iterable[Structure]) -> Structure:
 def structure_of(link: Link, values: str, file: str) -> Structure:
     """Of the column `json` in `values`. It stops reading once there are too many keys."""
     root, unchecked = Structure(), 0
-    for batch in link.batches(f"SELECT json_structure(json) FROM {values}"):
+    for batch in link.batches(f"SELECT json_structure({_filled('json')}) FROM {values}"):
         for each in pc.value_counts(batch.column(0)).to_pylist():
             try:
                 root.add(json.loads(each["values"]), each["counts"])
@@ -123,6 +126,17 @@ def structure_of(link: Link, values: str, file: str) -> Structure:
                     raise too_many_keys(file)
                 unchecked = 0
     return root
+
+
+def _filled(json: str) -> str:
+    """With the key MARK in each empty object, which DuckDB would describe as of mixed kinds."""
+    empty, filled = r"\{\s*\}", f'{{"{MARK}":null}}'
+    up_to_empty, after = literal(f'((?:{STRING_PATTERN}|[^"])*?){empty}'), literal(rf"\1{filled}")
+    # With one at the end, no match starts inside a string.
+    replaced = (
+        f"left(regexp_replace({json} || '{{}}', {up_to_empty}, {after}, 'g'), -{len(filled)})"
+    )
+    return f"if(regexp_matches({json}, {literal(empty)}), {replaced}, CAST({json} AS VARCHAR))"
 
 
 def too_many_keys(file: str) -> NotSupportedError:

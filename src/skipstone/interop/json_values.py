@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from skipstone.errors import NotSupportedError
 from skipstone.interop.json_structure import (
     ARRAY,
     BOOLEAN,
@@ -27,6 +28,7 @@ from skipstone.sql.quoting import literal, literal_list
 
 # DuckDB binds the body of a lambda twice, so each lambda inside another doubles the planning.
 _LAMBDAS_FOR_STRUCTS, _MAX_LAMBDAS = 2, 9
+_MAX_NEW_FIELDS = 1000  # checking a struct against another takes quadratic time
 
 
 class Extraction(NamedTuple):
@@ -69,8 +71,6 @@ def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0)
         return Extraction(f"CAST({strings} AS {target.text})", needs_digits=True)
     wanted = ARRAY if target.id in ("list", "array") else OBJECT
     taken = takers[target.id](json, found, target, depth)
-    if found.overflow and target.id == "struct":
-        return taken._replace(fault=literal(f"It has far more keys than {target.text}"))
     if kinds <= {wanted}:
         return taken
     cause = literal(f"{target.text} cannot hold a value that is not an {wanted.lower()}")
@@ -175,6 +175,11 @@ def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> 
     types: dict[str, SqlType | None] = dict(target.children if target else ())
     known = {"", *map(fold, types)}
     types |= {keys[0]: None for key, (keys, _) in members.by_name.items() if key not in known}
+    if target and (found.overflow or len(types) - len(target.children) > _MAX_NEW_FIELDS):
+        raise NotSupportedError(
+            f"The objects for {target.text} have over {_MAX_NEW_FIELDS:,} keys that it lacks. "
+            "Load them into a MAP or JSON column."
+        )
     fields = {}
     for field, type_ in types.items():
         keys, values = members.by_name.get(fold(field), ([], Structure()))

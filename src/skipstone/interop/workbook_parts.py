@@ -6,13 +6,14 @@ cell, and parses every number as a float. One streaming pass over the XML finds 
 
 from __future__ import annotations
 
+import datetime as dt
 import posixpath
 import re
 import zipfile
 from array import array
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 from xml.parsers import expat
 
 from skipstone.errors import DataError, NotSupportedError
@@ -72,9 +73,9 @@ class Archive:
             return False
         return True
 
-    def corrections(self, sheet: Sheet) -> dict[tuple[int, int], int | None]:
-        """Check the sheet. Return the values that calamine gets wrong, by row and column from 0."""
-        scan = _Scan(f'"{self._name}", sheet "{sheet.name}"', self._string_lengths())
+    def scan(self, sheet: Sheet) -> Scan:
+        """Check that the sheet can be loaded, and find the cells that calamine gets wrong."""
+        scan = Scan(f'"{self._name}", sheet "{sheet.name}"', self._string_lengths())
         self._parse(sheet.part, scan.start, scan.end, scan.text)
         self._check_bytes(scan.shared_bytes // 4)
         if scan.rows * scan.columns > max(_ALLOWED_CELLS, _CELLS_PER_VALUE * scan.values):
@@ -82,7 +83,7 @@ class Archive:
                 f"{scan.place}: its {scan.values:,} values lie as far out as row {scan.rows:,} and "
                 f"column {_letters(scan.columns)}. Delete the cells outside the table."
             )
-        return scan.corrections
+        return scan
 
     def _check_bytes(self, size: int) -> None:
         if size > self._allowed_bytes:
@@ -127,22 +128,38 @@ class Archive:
             parser.ParseFile(file)
 
 
-class _Scan:
-    """Follows the cells of a sheet. `rows` and `columns` are the extent of those with values."""
+class Scan:
+    """Follows the cells of a sheet. `rows` and `columns` are the extent of those with values.
+
+    `corrections` are true values, and `negatives` the formatted numbers below zero, both by row and
+    column from 0.
+    """
 
     def __init__(self, place: str, string_lengths: array[int]) -> None:
         self.place, self._string_lengths = place, string_lengths
         self.rows = self.columns = self.values = self.shared_bytes = 0
         self.corrections: dict[tuple[int, int], int | None] = {}
+        self.negatives: set[tuple[int, int]] = set()
         self._row = self._column = 0
         self._type, self._value, self._tag = "", "", ""
         self._tags: set[str] = set()
+        self._has_style = False
+
+    def correct(self, number: int, first: int, row: list[Any]) -> None:
+        """Mend calamine's row of that number, which starts at the column `first`."""
+        for at, value in enumerate(row if self.corrections or self.negatives else ()):
+            row[at] = self.corrections.get(cell := (number, first + at), value)
+            if isinstance(value, dt.date | dt.time) and cell in self.negatives:
+                raise DataError(
+                    f"{self.place}, cell {_letters(first + at + 1)}{number + 1}: A negative number "
+                    "is formatted as a date or time, which programs read differently. Make it text."
+                )
 
     def start(self, tag: str, attributes: Attributes) -> None:
         self._tag = tag = _local(tag)
         if tag == "c":
             self._type, self._value, self._tags = attributes.get("t", "n"), "", set()
-            self._column += 1
+            self._column, self._has_style = self._column + 1, "s" in attributes
             if reference := _REFERENCE.fullmatch(attributes.get("r", "")):
                 self._row, self._column = int(reference[2]), _column_number(reference[1])
             elif "r" in attributes:
@@ -174,6 +191,8 @@ class _Scan:
             self.shared_bytes += self._string_lengths[int(value)]
         elif self._type == "n" and len(value) > _SURE_DIGITS and _INTEGER.fullmatch(value):
             self.corrections[cell] = int(value)
+        elif self._type == "n" and self._has_style and value.startswith("-"):
+            self.negatives.add(cell)
 
 
 def _local(tag: str) -> str:

@@ -84,8 +84,13 @@ class WorkbookReading(CsvReading):
         self.quotes_all, self._durations = False, set[str]()
         for name, _ in columns:
             found = kinds.get(fold(name), set())
-            is_new = not self.expected or (self.has_names and not column_for(name, self.expected))
-            if _TEXT in found:  # a text cell stays text, whatever it looks like
+            column = column_for(name, self.expected)
+            is_new = not self.expected or (self.has_names and not column)
+            if found == {_TEXT} and (not self.expected or (column and column.type.id == "varchar")):
+                # Nor is its 1,5 a sign that the numbers of other columns have decimal commas.
+                self.unnamed.discard(name)
+                del self.texts[name]
+            elif _TEXT in found:  # a text cell stays text, whatever it looks like
                 self.texts[name] = self.texts[name]._replace(may_be=Looks(0))
             elif found == {_DURATION} and is_new and not self.options.all_varchar:
                 self._durations.add(fold(name))
@@ -110,7 +115,7 @@ def _rows(file: IO[bytes], name: str, wanted: str | None) -> Iterator[list[Any]]
     try:
         archive = Archive(file, name)
         sheet = _chosen(archive, name, wanted)
-        corrections = archive.corrections(sheet)
+        scan = archive.scan(sheet)
         file.seek(0)
         with CalamineWorkbook.from_filelike(file) as book:
             cells = book.get_sheet_by_name(sheet.name, load_merged_cells=True)
@@ -118,15 +123,8 @@ def _rows(file: IO[bytes], name: str, wanted: str | None) -> Iterator[list[Any]]
                 return
             if cells.merged_cell_ranges:
                 _log.warning('"%s" has merged cells. Only the first of each has its value.', name)
-            by_row: dict[int, list[tuple[int, int | None]]] = {}
-            for (number, column), value in corrections.items():
-                by_row.setdefault(number, []).append((column - cells.start[1], value))
-            rows = cells.iter_rows(preserve_errors=True, empty_as_none=True)
-            for number, found in enumerate(rows):
-                row: list[Any] = found
-                for column, value in by_row.get(number, ()):
-                    if 0 <= column < len(row):
-                        row[column] = value
+            for number, row in enumerate(cells.iter_rows(preserve_errors=True, empty_as_none=True)):
+                scan.correct(number, cells.start[1], row)
                 yield row
     except (*_DAMAGE, CalamineError) as error:
         raise DataError(

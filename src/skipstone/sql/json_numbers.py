@@ -11,10 +11,11 @@ from skipstone.sql.quoting import literal
 MARK = secrets.token_hex(8)
 """Random, so that no string in a user's file starts with it."""
 
+STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
 _BEFORE = r"(^|[:,\[])\s*"
 _LONG = "-?([0-9.]{16}|[0-9.]+[eE][+-]?[0-9]{3})"
 _RESPELLED = rf"{_LONG}|-?([0-9.]+[eE]|[0-9]+[.][0-9]+0\b|0[.]0000)|-0\b"
-_UP_TO_A_NUMBER = r'((?:"(?:[^"\\]|\\.)*"|[^"0-9-]|-[a-zA-Z])*)(-?[0-9][0-9.eE+-]*)'
+_UP_TO_A_NUMBER = rf'((?:{STRING_PATTERN}|[^"0-9-]|-[a-zA-Z])*)(-?[0-9][0-9.eE+-]*)'
 
 
 def has_long_number(json: str) -> str:
