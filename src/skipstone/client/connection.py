@@ -134,13 +134,17 @@ class Connection:
         return self._run_script(self._thread_scope(), text, params)
 
     @_interruptible
-    def write(self, table: str, data: object, mode: str = "append") -> Result:
+    def write(
+        self, table: str, data: object, mode: str = "append", *, add_columns: bool = False
+    ) -> Result:
         """Store a data frame, an Arrow table or stream, or a list of dicts, by column name.
 
         "append" creates a missing table. "upsert" replaces or merges the rows with the same keys.
         "overwrite" replaces all rows, and "overwrite_partitions" those of the data's partitions.
+        With `add_columns`, the table gets the data's other columns and fields, in the same commit.
         """
-        return Result(self._backend.write(self._thread_scope(), parse_name(table), data, str(mode)))
+        scope, name = self._thread_scope(), parse_name(table)
+        return Result(self._backend.write(scope, name, data, str(mode), bool(add_columns)))
 
     @_interruptible
     def load(self, /, table: str, *paths: PathName, **options: Option | PathName) -> Result:

@@ -36,11 +36,13 @@ class Local(Seat):
 
         return run_many(self, scope, text, runs)
 
-    def write(self, scope: Context, table: Name, data: object, mode: str) -> Outcome:
+    def write(
+        self, scope: Context, table: Name, data: object, mode: str, add_columns: bool
+    ) -> Outcome:
         from skipstone.statements.loading import check_mode, write_data
 
         check_mode(mode)
-        return scope.run(self.workspace, lambda s: write_data(s, table, data, mode))
+        return scope.run(self.workspace, lambda s: write_data(s, table, data, mode, add_columns))
 
     def load(self, scope: Context, table: Name, paths: list[str], options: FileOptions) -> Outcome:
         from skipstone.statements.file_loads import load_files

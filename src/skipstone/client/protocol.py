@@ -44,7 +44,20 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "tuple": tuple,
     "uuid": UUID,
     "numpy": lambda parts: np.array(parts[1], parts[0])[()],
+    "Timestamp": lambda text: _pandas().Timestamp(text),
+    "Timedelta": lambda text: _pandas().Timedelta(text),
 }
+
+
+def _pandas() -> Any:
+    """Only its objects hold nanoseconds."""
+    try:
+        import pandas
+    except ImportError:
+        raise errors.DataError(
+            "A value has nanoseconds, and the server lacks pandas. Send it as text or in Arrow."
+        ) from None
+    return pandas
 
 
 def dump(message: object) -> bytes:
@@ -82,6 +95,10 @@ def _list_in(call: Mapping[str, Any]) -> str | None:
 def tagged(value: Any) -> Any:
     """A parameter, or a list of rows, as JSON can hold it. No dict stands for itself."""
     match value:
+        case _ if type(value).__name__ in ("NaTType", "NAType", "MaskedConstant"):
+            return None
+        case np.ndarray() if type(value).__name__ == "MaskedArray":
+            return [tagged(each) for each in value]
         case np.ndarray() | np.generic() if value.dtype.kind in "biufMm":
             plain = value.astype(np.int64) if value.dtype.kind in "Mm" else value
             return {"numpy": [value.dtype.str, plain.tolist()]}
@@ -95,8 +112,10 @@ def tagged(value: Any) -> Any:
             return {"dict": [[tagged(key), tagged(each)] for key, each in value.items()]}
         case bytes() | bytearray() | memoryview():
             return {"bytes": base64.b64encode(value).decode()}
-        case _ if type(value).__name__ in ("NaTType", "NAType"):
-            return None
+        case dt.datetime() if getattr(value, "nanosecond", 0):
+            return {"Timestamp": value.isoformat()}
+        case dt.timedelta() if getattr(value, "nanoseconds", 0):
+            return {"Timedelta": str(value)}
         case dt.datetime() | dt.date() | dt.time():
             kind = next(each for each in (dt.datetime, dt.date, dt.time) if isinstance(value, each))
             return {kind.__name__: value.isoformat()}

@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,10 +15,10 @@ import pyarrow as pa
 from skipstone.client.line import Answer, Line
 from skipstone.client.protocol import tagged
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Link
+from skipstone.engine.link import Columns, Link
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows, survives_arrow
-from skipstone.errors import DataError, Error, NotSupportedError
+from skipstone.errors import DataError, Error
 from skipstone.interop import frames, inputs
 from skipstone.interop.carriage import packing, unpacking
 from skipstone.interop.files import Load
@@ -27,12 +27,15 @@ from skipstone.interop.options import FileOptions
 from skipstone.model.definitions import Column
 from skipstone.model.names import Name, new_id
 from skipstone.read.scans import Scan
+from skipstone.sql.exports import for_upload
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.session import Outcome
 from skipstone.store.outside import is_remote
 from skipstone.store.settings import Settings, Storage
 from skipstone.store.spool import Spool
+from skipstone.table.columns import widened, with_room
 from skipstone.table.mounting import reach_s3
+from skipstone.write.lossless import cast_unchanged
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,21 @@ class Remote:
     def sql_many(self, scope: _Scope, text: str, runs: Sequence[Params]) -> int:
         return int(self._call(scope, "sql_many", text=text, runs=tagged(runs)).facts["value"])
 
-    def write(self, scope: _Scope, table: Name, data: object, mode: str) -> Outcome:
+    def write(
+        self, scope: _Scope, table: Name, data: object, mode: str, add_columns: bool
+    ) -> Outcome:
+        how = {"table": table, "mode": mode, "add_columns": add_columns}
         if isinstance(data, list | tuple):
-            answer = self._call(scope, "write", table=table, mode=mode, rows=tagged(data))
-        else:
-            answer = self._send("write", data, scopes=_ids(scope), table=table, mode=mode)
-        return self._outcome(answer)
+            return self._outcome(self._call(scope, "write", rows=tagged(data), **how))
+        columns = []
+        if frames.has_objects(data):
+            with self._engine.link() as link:
+                columns = _columns(link, self._call(scope, "columns", table=table).facts["value"])
+        return self._outcome(self._send("write", data, columns, scopes=_ids(scope), **how))
 
     def load(self, scope: _Scope, table: Name, paths: list[str], options: FileOptions) -> Outcome:
         """The files are read here, as the table's columns need them."""
-        if options.add_columns:
-            raise NotSupportedError("add_columns needs a local lake. Use ALTER TABLE first.")
+        how = {"table": table, "mode": "append", "add_columns": options.add_columns}
         known = self._call(scope, "columns", table=table).facts["value"]
         with tempfile.TemporaryDirectory() as folder:
             engine, storage = Engine(f"{folder}/spill", None, None), Storage(Settings(folder))
@@ -104,20 +111,18 @@ class Remote:
                 reach_s3(engine, storage)
             with Spool(storage) as spool, engine.link() as link:
                 files = Load(link, inputs.find(paths, options, spool), options)
-                columns = [
-                    Column(at, name, name, link.type_named(type_), not_null, default)
-                    for at, (name, type_, not_null, default) in enumerate(known["columns"], 1)
-                ]
+                old = columns = _columns(link, known)
+                if old and options.add_columns:
+                    columns = _widened(link, old, files.other_columns(old))
                 reading = files.query_for(columns, False) if columns else nullcontext(files.query())
                 with reading as query:
-                    answer = self._send_query(
-                        "write", link, query, {}, scopes=_ids(scope), table=table, mode="append"
-                    )
+                    typed = _typed(link, query, [each for each in columns if each not in old])
+                    answer = self._send_query("write", link, typed, {}, scopes=_ids(scope), **how)
         return self._outcome(answer)
 
     def register(self, name: str, data: object) -> None:
         is_listed = isinstance(data, list | tuple)
-        self._send("register", frames.readable(data) if is_listed else data, table=name)
+        self._send("register", frames.readable(data) if is_listed else data, None, table=name)
 
     def compact(
         self,
@@ -163,9 +168,11 @@ class Remote:
             elif not was_open:
                 self._scopes[scope.id], scope.thread = scope, threading.current_thread()
 
-    def _send(self, name: str, data: object, **arguments: object) -> Answer:
+    def _send(
+        self, name: str, data: object, columns: Sequence[Column] | None, **arguments: object
+    ) -> Answer:
         if frames.is_a_frame(data):
-            with self._engine.link() as link, frames.reading(link, data, ()) as query:
+            with self._engine.link() as link, frames.reading(link, data, columns) as query:
                 return self._send_query(name, link, query, frames.forms(data), **arguments)
         readable = frames.readable(data)
         if hasattr(readable, "scanner"):
@@ -177,7 +184,8 @@ class Remote:
         self, name: str, link: Link, query: str, forms: Mapping[str, str], **arguments: object
     ) -> Answer:
         columns = link.columns(query) or []
-        packed, types = f"SELECT {packing(columns)} FROM ({query})", [t.text for _, t in columns]
+        packed = f"SELECT {packing(columns, for_upload)} FROM ({query})"
+        types = [type_.text for _, type_ in columns]
         schema, batches = link.schema(packed), link.batches(packed)
         return self.line.upload(name, schema, batches, types=types, forms=forms, **arguments)
 
@@ -202,6 +210,34 @@ class Remote:
             table = reader.read_all()
             loan = link.lend(table.rename_columns([f"c{at}" for at in range(table.num_columns)]))
             return link.hold(unpacking(link, table.column_names, facts["types"], loan.name))
+
+
+def _columns(link: Link, known: Mapping[str, Any]) -> list[Column]:
+    """Return a table's columns, from the server's answer."""
+    return [
+        Column(at, name, name, link.type_named(type_), not_null, default)
+        for at, (name, type_, not_null, default) in enumerate(known["columns"], 1)
+    ]
+
+
+def _widened(link: Link, columns: Sequence[Column], found: Columns) -> list[Column]:
+    """Return the columns as they will be once the server has added what was `found`."""
+    by_name = {column.name: column for column in columns}
+    for name, type_ in found:
+        old = by_name.get(name) or Column(len(by_name) + 1, name, name, with_room(type_))
+        by_name[name] = replace(old, type=link.type_named(widened(old.type, type_).text))
+    return list(by_name.values())
+
+
+def _typed(link: Link, query: str, columns: Sequence[Column]) -> str:
+    """Cast these columns here, since the server adds them with the types in which they arrive."""
+    types = dict(link.columns(query) or ()) if columns else {}
+    items = ", ".join(
+        f"CAST({cast_unchanged(identifier(c.name), types[c.name], c)} AS {c.type.text})"
+        f" AS {identifier(c.name)}"
+        for c in columns
+    )
+    return f"SELECT * REPLACE ({items}) FROM ({query})" if items else query
 
 
 def _read(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:

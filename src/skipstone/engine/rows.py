@@ -20,7 +20,7 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
-from skipstone.sql.exports import for_arrow, for_csv
+from skipstone.sql.exports import for_arrow, for_csv, for_pandas
 from skipstone.sql.json_exports import has_json, json_copy
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.forks import Owner
@@ -113,7 +113,7 @@ class Rows(ABC):
 
     def data_frame(self) -> Any:
         with self._query() as sql, translated:
-            return native.submit(self._cursor, sql, None, "rows").df()
+            return native.submit(self._cursor, for_pandas(sql, self.columns), None, "rows").df()
 
     def box(self, max_rows: int, max_width: int) -> str:
         with self._query() as sql, translated:

@@ -6,7 +6,7 @@ PyArrow's Flight server cannot stream a dictionary.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,11 +36,11 @@ class Carried:
         return len(self.rows)
 
 
-def packing(columns: Columns) -> str:
-    """A select list."""
+def packing(columns: Columns, sent_as: Callable[[SqlType], str] = without_enums) -> str:
+    """A select list. `sent_as` gives the type in which a column that Arrow can hold travels."""
     items = []
     for at, (name, type_) in enumerate(columns, 1):
-        value = f"CAST(#{at} AS {without_enums(type_)})"
+        value = f"CAST(#{at} AS {sent_as(type_)})"
         items.append(
             f"{value if survives_arrow(type_) else encode(f'#{at}', type_)} AS {identifier(name)}"
         )

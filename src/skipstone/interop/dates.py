@@ -10,6 +10,7 @@ from skipstone.engine.link import Link
 from skipstone.errors import DataError
 from skipstone.interop.looks import SPELLED_DATE, is_present, trimmed
 from skipstone.interop.options import FileOptions, how_to_give
+from skipstone.interop.strays import report_stray
 from skipstone.sql.quoting import literal, literal_list
 
 _PART = re.compile(r"[0-9]+|(?<=[0-9])T(?=[0-9])|[A-Za-z]+")
@@ -27,7 +28,9 @@ class Spelling(NamedTuple):
     def type(self) -> str:
         joined = "".join(self.patterns)
         if re.search("%[zZ]", joined):
-            return "TIMESTAMPTZ"
+            return "TIMESTAMPTZ_NS" if "%n" in joined else "TIMESTAMPTZ"
+        if "%n" in joined:
+            return "TIMESTAMP_NS"
         return "TIMESTAMP" if re.search("%-?[HIMSTXc]", joined) else "DATE"
 
     def as_iso(self, text: str) -> str:
@@ -38,13 +41,15 @@ class Spelling(NamedTuple):
 class _Readings(NamedTuple):
     """`needs` says whether some value is a date only the first way, and some only the second.
 
-    `in_doubt` is a value that is a date either way, and not the same one.
+    `in_doubt` is a value that is a date either way, and not the same one. `stray` is one of a
+    few that are dates neither way.
     """
 
     day_first: Spelling
     month_first: Spelling
     needs: Sequence[bool]
     in_doubt: str | None
+    stray: str | None
     example: str
 
     @property
@@ -90,6 +95,9 @@ def spellings(
         for name, each in found.items()
         if name in must_be or not (each.day_first.failures and each.month_first.failures)
     }
+    for name, each in found.items():
+        if name not in dates and each.stray:
+            report_stray(name, "dates", each.stray)
     given = options.date_format or options.timestamp_format or ""
     orders = {each.is_day_first for each in dates.values()} - {None}
     if order := re.search("%-?([dm]).*%-?[dm].*%[Yy]", given):
@@ -136,13 +144,15 @@ def _readings(link: Link, source: str, text: str) -> _Readings:
     counts = ", ".join(
         f"count(*) - count({c})" for c in ("days", "months", "coalesce(days, months)")
     )
-    [(*failures, neither, in_doubt)] = link.run(
-        f"SELECT {counts}, min(cell) FILTER (days <> months) "
+    [(*failures, neither, in_doubt, stray, total)] = link.run(
+        f"SELECT {counts}, min(cell) FILTER (days <> months), "
+        "min(cell) FILTER (days IS NULL AND months IS NULL), count(*) "
         f"FROM (SELECT cell, {days} AS days, {months} AS months {rows})"
     )
     day_first, month_first = map(Spelling, both, failures)
     needs = month_first.failures > neither, day_first.failures > neither
-    return _Readings(day_first, month_first, needs, in_doubt, examples[-1])
+    stray = stray if 2 * neither <= total else None
+    return _Readings(day_first, month_first, needs, in_doubt, stray, examples[-1])
 
 
 def _pattern(example: str, is_day_first: bool) -> str:

@@ -83,11 +83,19 @@ class Load:
         return text.converted(self._rows(reading, text), _names(reading, text), conversions)
 
     def other_columns(self, columns: Sequence[Column]) -> Columns:
-        """Those of the files that are not among these."""
+        """Those of the files that are not among these, or that may have more fields than these."""
+        nested = [each for each in columns if each.type.has_structs]
+        expected = [each for each in columns if each not in nested]
         reading, _, text = self._survey(columns, partial(_types, columns, False))
         names = [name for name in _names(reading, text) if not column_for(name, columns)]
-        if not (names and reading.has_names):
-            return []
+        found = self._guessed(reading, text, names) if names and reading.has_names else []
+        if nested and not isinstance(reading, CsvReading):
+            reading, _, _ = self._survey(expected, partial(_types, columns, False))
+            matches = ((column_for(name, columns), type_) for name, type_ in reading.columns)
+            found += [(each.name, type_) for each, type_ in matches if each and each in nested]
+        return found
+
+    def _guessed(self, reading: Reading, text: TextColumns, names: Sequence[str]) -> Columns:
         conversions = text.typed([name for name in names if name in text.looks])
         rows = reading.rows(self._link, reading.inputs)
         return self._link.columns(text.converted(rows, names, conversions)) or []

@@ -9,9 +9,10 @@ import pyarrow as pa
 
 from skipstone.engine.link import Link
 from skipstone.errors import DataError, InterfaceError
-from skipstone.interop import frame_types
+from skipstone.interop import frame_types, wide_integers
 from skipstone.interop.carriage import Carried, unpacking
-from skipstone.interop.dicts import table_of
+from skipstone.interop.dicts import column_of, table_of
+from skipstone.interop.durations import too_fine, with_microseconds
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold, new_id
 from skipstone.sql.quoting import identifier
@@ -19,14 +20,18 @@ from skipstone.write.lossless import cast_unchanged
 
 
 @contextmanager
-def reading(link: Link, data: Any, columns: Sequence[Column]) -> Iterator[str]:
-    """A query of the data, which is for a table with these columns, if any."""
+def reading(link: Link, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
+    """A query of the data. For `columns`, see `readable`."""
     if isinstance(data, Carried):
         loan = link.lend(data.rows)
         yield unpacking(link, data.names, data.types, loan.name)
         return
+    if _library_of(data) == "polars" and (wide := wide_integers.columns_with(data)):
+        with reading(link, wide_integers.as_text(data, wide), columns) as query:
+            yield wide_integers.restored(link, query, wide)
+        return
     frame = readable(data, columns)
-    defaults = {fold(column.name): column for column in columns if column.default is not None}
+    defaults = {fold(column.name): column for column in columns or () if column.default is not None}
     gaps = {}
     if isinstance(data, list | tuple):
         # A dict that lacks a key gets the column's default, which a None does not.
@@ -65,13 +70,13 @@ def forms(data: Any) -> dict[str, str]:
     return {name: json.dumps(form) for name, form in found.items() if form}
 
 
-def readable(data: Any, columns: Sequence[Column] = (), repeatedly: bool = False) -> Any:
-    """`columns` are those of the table that the data is for, if there is one."""
+def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: bool = False) -> Any:
+    """`columns` are those of the table to fill: none for a new one, None if it is only read."""
     if isinstance(data, list | tuple):
-        return table_of(data, columns)
+        return table_of(data, columns or ())
     library = _library_of(data)
     if library == "pandas":
-        return _from_pandas(_with_index(data))
+        return _from_pandas(_with_index(data), columns)
     if library and (repeatedly or not _has_nanosecond_durations(data)):
         return data
     if library == "polars":
@@ -95,6 +100,11 @@ def is_a_frame(data: Any) -> bool:
     return _library_of(data) in ("pandas", "polars")
 
 
+def has_objects(data: Any) -> bool:
+    """Whether it has columns of Python objects, whose reading depends on the columns to fill."""
+    return _library_of(data) == "pandas" and any(each.name == "object" for each in data.dtypes)
+
+
 def _library_of(data: Any) -> str | None:
     libraries = {
         kind.__module__.partition(".")[0]
@@ -116,14 +126,16 @@ def _with_index(frame: Any) -> Any:
     return frame.reset_index(levels) if levels else frame
 
 
-def _from_pandas(frame: Any) -> Any:
-    """DuckDB would cut nanoseconds off, and close a column to new categories."""
+def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
+    """DuckDB would cut nanoseconds off, retype objects, and close a column to new categories."""
     import pandas
 
-    frame = frame.copy(deep=False)
+    frame, targets = frame.copy(deep=False), {fold(c.name): c.type for c in columns or ()}
     for at, (name, column) in enumerate(frame.items()):
         dtype, values = column.dtype, None
-        if isinstance(dtype, pandas.SparseDtype):
+        if dtype.name == "object" and columns is not None:
+            values = column_of(name, column.tolist(), targets.get(fold(str(name))))
+        elif isinstance(dtype, pandas.SparseDtype):
             frame.isetitem(at, column.sparse.to_dense())
         elif isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype):
             raise DataError(
@@ -137,7 +149,7 @@ def _from_pandas(frame: Any) -> Any:
         elif isinstance(dtype, pandas.DatetimeTZDtype) and (column.dt.nanosecond > 0).any():
             values = pa.array(column)
         elif dtype.kind == "m" and (column.dt.nanoseconds > 0).any():
-            raise _too_fine(name)
+            raise DataError(too_fine(name))
         if values is not None:
             frame.isetitem(at, pandas.arrays.ArrowExtensionArray(values))
     return frame
@@ -145,28 +157,23 @@ def _from_pandas(frame: Any) -> Any:
 
 def _has_nanosecond_durations(data: Any) -> bool:
     if _library_of(data) == "polars":
-        return any(
-            frame_types.of_polars(t) == {"unit": "ns"} for t in data.collect_schema().dtypes()
-        )
-    return pa.duration("ns") in data.schema.types
+        return "Duration(time_unit='ns')" in str(data.collect_schema().dtypes())
+    return any(with_microseconds(each) != each for each in data.schema.types)
 
 
 def _in_microseconds(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
     """The same rows, but one with a duration that DuckDB would cut is an error."""
-    fine = [at for at, field in enumerate(reader.schema) if field.type == pa.duration("ns")]
+    types = enumerate(reader.schema.types)
+    fine = {at: coarse for at, each in types if (coarse := with_microseconds(each)) != each}
 
     def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-        for at in fine:
+        for at, coarse in fine.items():
             try:
-                batch.column(at).cast(pa.duration("us"))
+                batch.column(at).cast(coarse)
             except pa.ArrowInvalid:
-                raise _too_fine(batch.schema.names[at]) from None
+                raise DataError(too_fine(batch.schema.names[at])) from None
         return batch
 
     return (
         pa.RecordBatchReader.from_batches(reader.schema, map(checked, reader)) if fine else reader
     )
-
-
-def _too_fine(name: object) -> DataError:
-    return DataError(f'Column "{name}" has nanoseconds, and an INTERVAL keeps microseconds.')

@@ -55,7 +55,7 @@ def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0)
             return _map(json, found, None, depth)
         if kinds == {OBJECT} and "" not in found.fields:  # a field must have a name
             return _struct(json, found, None, depth)
-        if kinds == {STRING}:
+        if kinds <= {STRING}:  # or only nulls: text takes any later value
             return as_text(json, found)
         if kinds in ({BOOLEAN}, {INTEGER}, {FRACTION}, NUMBERS):
             type_ = FRACTION if FRACTION in kinds else next(iter(kinds))

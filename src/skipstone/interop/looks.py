@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from enum import IntFlag, auto
 
 from skipstone.engine.link import Link
 from skipstone.sql.quoting import literal
+from skipstone.write.time_texts import with_offset_joined
 
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
 """NULL among numbers and dates, and text among text."""
@@ -17,6 +18,8 @@ _DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _SECONDS = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
 _TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?"
 _ZONED = f"{_DATE}[ T]{_TIME}(Z| UTC|[+-][0-9:]{{2,8}})"
+_OFFSET = " ?(Z|[+-][0-9:]{2,8})| UTC"
+_NANOSECONDS = f"{_DATE}[ T]{_SECONDS}[.][0-9]{{7,9}}"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _SPELLED_DAY = (
     "[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{4}|[0-9]{4}[/.-][0-9]{1,2}[/.-][0-9]{1,2}"
@@ -47,6 +50,8 @@ class Looks(IntFlag):
     TIMESTAMP = auto()
     NANOSECONDS = auto()
     ZONED = auto()
+    ZONED_APART = auto()  # with a space before its offset
+    ZONED_NANOSECONDS = auto()
     SPELLED_DATE = auto()
     TIME = auto()
     TEXT = auto()
@@ -57,7 +62,8 @@ ANY = ~Looks(0)
 ABSENT = Looks.NULL | Looks.MISSING | Looks.EMPTY | Looks.SPACED
 NUMERIC = ABSENT | Looks.INTEGER | Looks.LONG_INTEGER | Looks.FRACTION | Looks.ONE_POINT
 ISO_DATES = Looks.DATE | Looks.TIMESTAMP
-TEMPORAL = ABSENT | ISO_DATES | Looks.NANOSECONDS | Looks.ZONED | Looks.SPELLED_DATE | Looks.TIME
+ZONED = Looks.ZONED | Looks.ZONED_APART | Looks.ZONED_NANOSECONDS
+TEMPORAL = ABSENT | ISO_DATES | Looks.NANOSECONDS | ZONED | Looks.SPELLED_DATE | Looks.TIME
 
 
 def survey(
@@ -69,15 +75,29 @@ def survey(
     if seen:
         tests = (f"({_is_nothing_new(f'({text})', seen[name])})" for name, text in texts.items())
         source = f"FROM ({source}) WHERE NOT ({' AND '.join(tests)})"
-    # As one column of all the cells, so that the test is planned once however wide the file is.
-    cells = f"unnest([{', '.join(texts.values())}]) AS cell, unnest(range({len(texts)})) AS place"
-    items = f"{trimmed('cell')} AS cell, cell AS given, place"
-    rows = f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
+    rows = _cells(source, texts.values())
     spaced = f"CASE WHEN cell <> given THEN {Looks.SPACED.value} ELSE 0 END"
     query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
     found = {row[0]: row[1] for row in link.run(query)}
     before = seen or dict.fromkeys(texts, Looks(0))
     return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
+
+
+def classified(source: str, texts: Collection[str], skipping: Looks | None = None) -> str:
+    """Return a query of each `cell` of these columns, with its column's `place` and its `looks`.
+
+    It may leave out cells with the looks that it is `skipping`.
+    """
+    rows = _cells(source, texts)
+    is_wanted = f"NOT ({_is_nothing_new('cell', skipping)})" if skipping else "true"
+    return f"SELECT place, cell, {_looks()} AS looks FROM ({rows}) WHERE {is_wanted}"
+
+
+def _cells(source: str, texts: Collection[str]) -> str:
+    """As one column of all the cells, so that a test is planned once however wide the file is."""
+    cells = f"unnest([{', '.join(texts)}]) AS cell, unnest(range({len(texts)})) AS place"
+    items = f"{trimmed('cell')} AS cell, cell AS given, place"
+    return f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
 
 
 def _settled(looks: Looks) -> Looks:
@@ -129,6 +149,10 @@ def _looks(text: str = "cell") -> str:
         casts = f" AND TRY_CAST({text} AS {type_}) IS NOT NULL" if type_ else ""
         return f"regexp_full_match({text}, {literal(pattern)}){casts}"
 
+    def is_zoned(pattern: str, type_: str) -> str:
+        cast = f"TRY_CAST({with_offset_joined(text)} AS {type_})"
+        return f"{matches(f'{pattern}({_OFFSET})')} AND {cast} IS NOT NULL"
+
     def digits_of(number: str) -> str:
         return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
 
@@ -159,8 +183,10 @@ def _looks(text: str = "cell") -> str:
         (matches("(?i)true|false"), Looks.BOOLEAN),
         (matches(_DATE, "DATE"), Looks.DATE),
         (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), Looks.TIMESTAMP),
-        (matches(f"{_DATE}[ T]{_SECONDS}[.][0-9]{{7,9}}", "TIMESTAMP_NS"), Looks.NANOSECONDS),
+        (matches(_NANOSECONDS, "TIMESTAMP_NS"), Looks.NANOSECONDS),
         (matches(_ZONED, "TIMESTAMPTZ"), Looks.ZONED),
+        (is_zoned(f"{_DATE}[ T]{_TIME}", "TIMESTAMPTZ"), Looks.ZONED_APART),
+        (is_zoned(_NANOSECONDS, "TIMESTAMPTZ_NS"), Looks.ZONED_NANOSECONDS),
         (matches(_TIME, "TIME"), Looks.TIME),
         (matches(SPELLED_DATE), Looks.SPELLED_DATE),
         (f"NOT coalesce({fits}, false)", Looks.TEXT),

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.engine.link import Columns, Link
+from skipstone.interop.durations import has_durations, with_intervals
 from skipstone.interop.inputs import Input
 from skipstone.interop.parquet_footers import (
     check_decimals,
@@ -21,7 +22,7 @@ from skipstone.interop.parquet_footers import (
 from skipstone.interop.reading import Reading
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
-from skipstone.sql.quoting import exact_path, literal_list
+from skipstone.sql.quoting import exact_path, identifier, literal_list
 from skipstone.store.outside import is_remote, side_by_side
 from skipstone.write.lossless import cast_unchanged
 
@@ -31,6 +32,8 @@ class _Kind(NamedTuple):
 
     schema: str
     doubtful: frozenset[int]
+    durations: tuple[tuple[int, pa.DataType], ...] = ()
+    """The columns that have some, by position. Only Arrow's note in the footer gives their unit."""
 
 
 def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
@@ -47,18 +50,37 @@ class ParquetReading(Reading):
     def bare_call(self) -> str | None:
         """If that gives the same rows. It keeps DuckDB's hidden columns, such as `filename`."""
         kind, *others = set(self._kinds.values())
-        is_plain = not (others or kind.doubtful or any(each.partition for each in self.inputs))
+        is_plain = not (others or kind.doubtful or kind.durations)
+        is_plain &= not any(each.partition for each in self.inputs)
         if not is_plain or any(is_remote(each.name) for each in self.inputs):
             return None  # for one in S3, `filename` would be a URL of Skipstone's own
         return read_parquet(self._kinds, by_name=False)
 
     def _own_columns(self, link: Link) -> Columns:
         examples = {kind: path for path, kind in self._kinds.items()}
-        self._columns_of = {
+        self._stored_columns = {
             kind: link.columns(f"FROM {read_parquet([path])}") or []
             for kind, path in examples.items()
         }
-        return link.columns(f"FROM {read_parquet(examples.values())}") or []
+        self._columns_of = dict(self._stored_columns)
+        if not any(kind.durations for kind in examples):
+            return link.columns(f"FROM {read_parquet(examples.values())}") or []
+        queries = []
+        for kind, path in examples.items():
+            names = [name for name, _ in self._stored_columns[kind]]
+            items = (
+                f"{self._own_value(kind, at)} AS {identifier(n)}" for at, n in enumerate(names)
+            )
+            aliases = ", ".join(f"c{at}" for at in range(len(names)))
+            queries.append(f"SELECT {', '.join(items)} FROM {read_parquet([path])} AS f({aliases})")
+            self._columns_of[kind] = link.columns(queries[-1]) or []
+        return link.columns(" UNION ALL BY NAME ".join(queries)) or []
+
+    def _own_value(self, kind: _Kind, at: int) -> str:
+        value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
+        name, type_ = self._stored_columns[kind][at]
+        noted = dict(kind.durations).get(at)
+        return value if noted is None else with_intervals(value, type_, noted, name)
 
     def _calls(
         self, link: Link, inputs: Sequence[Input]
@@ -71,7 +93,7 @@ class ParquetReading(Reading):
         """The type that is common to the files may not hold every value of each."""
         kind = self._kinds[source.path]
         name, type_ = self._columns_of[kind][at]
-        value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
+        value = self._own_value(kind, at)
         if len(self._columns_of) == 1:
             return value
         common = next(each for own, each in self.columns if fold(own) == fold(name))
@@ -80,7 +102,9 @@ class ParquetReading(Reading):
 
 def _kind_of(source: Input) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
-        footer = pq.ParquetFile(file, pre_buffer=False).metadata
+        footer = (opened := pq.ParquetFile(file, pre_buffer=False)).metadata
         check_decimals(schema := schema_text(footer), source.name)
-        return _Kind(schema, doubtful_columns(footer))
+        types = enumerate(opened.schema_arrow.types)
+        durations = tuple((at, type_) for at, type_ in types if has_durations(type_))
+        return _Kind(schema, doubtful_columns(footer), durations)
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

@@ -2,24 +2,42 @@
 
 A column gets a type only if that type holds each of its values unchanged. Otherwise it stays
 text: so do numbers with leading zeros, and those with more digits than their type keeps.
+For a table's column, this only undoes a file's spelling; write/lossless.py decides what fits.
 """
 
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Collection, Mapping, Sequence
+
+import pyarrow as pa
 
 from skipstone.engine.link import Link
 from skipstone.errors import DataError
 from skipstone.interop import dates, numbers
-from skipstone.interop.looks import ABSENT, ISO_DATES, Looks, is_present, survey, trimmed
+from skipstone.interop.looks import (
+    ABSENT,
+    ISO_DATES,
+    MISSING,
+    ZONED,
+    Looks,
+    is_present,
+    survey,
+    trimmed,
+)
 from skipstone.interop.reading import Reading
+from skipstone.interop.strays import report_strays
+from skipstone.model.names import fold
 from skipstone.model.types import SqlType
 from skipstone.sql.quoting import identifier
+from skipstone.write.time_texts import with_offset_joined
 
 _log = logging.getLogger("skipstone")
 
 _FIRST_ROWS = 2048
+# Spaces, and spellings of a number that has a shorter one: 1.10, +1.5 and 1e3.
+_PADDED = re.compile(r"^[ +]| $|^-?[0-9]*[.,][0-9]+0$|^-?[0-9.]+[eE]")
 _TEXTS = ("varchar", "enum", "blob")
 _FRACTIONS = ("float", "double", "decimal")
 _TYPES = (
@@ -28,7 +46,8 @@ _TYPES = (
     ("DATE", Looks.DATE),
     ("TIMESTAMP", ISO_DATES),
     ("TIMESTAMP_NS", ISO_DATES | Looks.NANOSECONDS),
-    ("TIMESTAMPTZ", Looks.ZONED),
+    ("TIMESTAMPTZ", Looks.ZONED | Looks.ZONED_APART),
+    ("TIMESTAMPTZ_NS", ZONED),
     ("TIME", Looks.TIME),
 )
 
@@ -66,13 +85,19 @@ class TextColumns:
         for name, spelling in self._spellings(names, ()).items():
             has_times = Looks.TIMESTAMP in self.looks[name] and spelling.type == "DATE"
             type_ = "TIMESTAMP" if has_times else spelling.type
+            if Looks.NANOSECONDS in self.looks[name] and not type_.endswith("_NS"):
+                type_ = "TIMESTAMPTZ_NS" if type_ == "TIMESTAMPTZ" else "TIMESTAMP_NS"
             conversions[name] = f"CAST({spelling.as_iso(identifier(name))} AS {type_})"
         for name in names:
             looks = self.looks[name]
             is_free = name not in conversions and looks in reading.texts[name].may_be
             if is_free and looks not in ABSENT and (sql := self._typed(name, looks)):
                 conversions[name] = sql
-        return conversions
+        left = {
+            n: reading.texts[n] for n in names if n not in conversions and n in reading.own_names
+        }
+        report_strays(self._link, self._source, left, self.looks)
+        return {name: sql for name, sql in conversions.items() if self._may_get_type(name, sql)}
 
     def for_targets(self) -> Conversions:
         """To text that casts to each column's target."""
@@ -103,6 +128,15 @@ class TextColumns:
             source = f"SELECT {', '.join(items)} FROM ({source})"
         return source
 
+    def _may_get_type(self, name: str, conversion: str) -> bool:
+        if name in self._reading.own_names:
+            return True
+        partitions = (each.partition.items() for each in self._reading.inputs)
+        texts = {text for each in partitions for key, text in each if fold(key) == fold(name)}
+        if texts & set(MISSING):
+            return False
+        return keeps_folders_apart(self._link, name, texts, conversion)
+
     def _may_have(self, name: str, looks: Looks) -> bool:
         return name not in self._known or bool(self.looks[name] & looks)
 
@@ -124,7 +158,8 @@ class TextColumns:
     def _typed(self, name: str, looks: Looks) -> str | None:
         column = identifier(name)
         if type_ := plain_type(looks):
-            return f"CAST({column} AS {type_})"
+            is_apart = looks & (Looks.ZONED_APART | Looks.ZONED_NANOSECONDS)
+            return f"CAST({with_offset_joined(column) if is_apart else column} AS {type_})"
         if mark := self._marks.of(looks):
             plain = numbers.plain_number(column, looks, mark)
             return f"CAST({plain} AS {numbers.type_for(looks, mark)})"
@@ -159,6 +194,20 @@ def plain_type(looks: Looks) -> str | None:
     """One that a cast alone gives, if there is a value to tell it by."""
     fitting = (type_ for type_, allowed in _TYPES if looks in allowed | ABSENT)
     return None if looks in ABSENT else next(fitting, None)
+
+
+def keeps_folders_apart(
+    link: Link, key: str, texts: Collection[str | None], conversion: str
+) -> bool:
+    """Whether a conversion of the column `key` gives each `key=text` folder a value of its own.
+
+    A folder's name is a label: `v=1.10` is not `v=1.1`, even if that folder only comes later.
+    """
+    if any(text and _PADDED.search(text) for text in texts):
+        return False
+    loan = link.lend(pa.table({key: pa.array(list(texts), pa.string())}))
+    counts = f"count(DISTINCT {conversion}) = count(DISTINCT {identifier(key)})"
+    return bool(link.run(f"SELECT {counts} FROM {loan.name}")[0][0])
 
 
 def _is_numeric(type_: SqlType) -> bool:

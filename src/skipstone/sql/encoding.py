@@ -110,7 +110,7 @@ def encode(value: str, type_: SqlType) -> str:
         return f"CASE WHEN {value} IS NOT NULL THEN {BUILTIN}struct_pack({fields}) END"
     if not type_.children:
         return f"CASE WHEN {value} IS NOT NULL THEN true END"
-    return _map_children(value, type_, encode)
+    return map_children(value, type_, encode)
 
 
 def decode(stored: str, type_: SqlType) -> str:
@@ -133,7 +133,7 @@ def decode(stored: str, type_: SqlType) -> str:
     elif not type_.children:
         value = f"CASE WHEN {stored} THEN {'row()' if type_.id == 'tuple' else '{}'} END"
     else:
-        value = _map_children(stored, type_, decode)
+        value = map_children(stored, type_, decode)
     return f"CAST({value} AS {type_.text})"
 
 
@@ -195,7 +195,7 @@ def filling(column: Column) -> str:
     return f"CAST({value} AS {stored_type(type_)})"
 
 
-def _map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], str]) -> str:
+def map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], str]) -> str:
     """A list, map or struct with `convert` applied to everything in it."""
     # Nested lambdas need different parameters, and each level has fewer types inside it.
     item = f"_item_{sum(1 for _ in type_.walk())}"
@@ -204,7 +204,7 @@ def _map_children(value: str, type_: SqlType, convert: Callable[[str, SqlType], 
         return f"{BUILTIN}list_transform({value}, lambda {item}: {converted})"
     if type_.id == "map":
         entry = SqlType("struct", "", type_.children)
-        converted = _map_children(item, entry, convert)
+        converted = map_children(item, entry, convert)
         entries = f"{BUILTIN}map_entries({value}), lambda {item}: {converted}"
         return f"{BUILTIN}map_from_entries({BUILTIN}list_transform({entries}))"
     fields = (

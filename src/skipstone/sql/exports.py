@@ -58,6 +58,24 @@ def for_other_clients(type_: SqlType) -> str:
     return _replaced(type_, _FOR_OTHER_CLIENTS)
 
 
+def for_pandas(query: str, columns: Columns) -> str:
+    """Return the query with text for what DuckDB gives pandas as its inner codes, or not at all."""
+    values = {}
+    for at, (_, type_) in enumerate(columns, 1):
+        item = type_
+        while item.id in ("list", "array"):
+            item = item.children[0][1]
+        is_coded = item.id == "enum" and item is not type_
+        if is_coded or item.id in ("bit", "bignum", "uhugeint", "time with time zone"):
+            values[at] = f"CAST(#{at} AS {_replaced(type_, {item.id: 'VARCHAR'})})"
+    return _with(query, columns, values) if values else query
+
+
+def for_upload(type_: SqlType) -> str:
+    """A server refuses a HUGEINT of 39 digits in Arrow's decimal of 38, so that travels as text."""
+    return _replaced(type_, {"enum": "VARCHAR", "hugeint": "VARCHAR"})
+
+
 def without_enums(type_: SqlType) -> str:
     return _replaced(type_, {"enum": "VARCHAR"})
 

@@ -115,7 +115,7 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
                 _check_no_nulls(session, table, table.column(name))
             _define(session, table, _with(table, replace(table.column(name), not_null=not_null)))
         case al.SetType(name, type_, using):
-            _set_type(session, table, table.column(name), type_, using or identifier(name))
+            set_type(session, table, table.column(name), type_, using or identifier(name))
 
 
 def _needs_replacement(session: Session, table: Table, change: al.Rearrange) -> NotSupportedError:
@@ -198,7 +198,7 @@ def _drop(session: Session, table: Table, column: Column, cascades: bool) -> Non
         )
 
 
-def _set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:
+def set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:
     _check_may_change(table, column)
     if type_:
         new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type

@@ -18,14 +18,13 @@ from skipstone.model.definitions import Column, Table
 from skipstone.model.names import Name
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.sql.statements import CopyFrom
-from skipstone.statements.alters import add_column
 from skipstone.statements.destinations import Intake
 from skipstone.statements.loading import add_rows_of, store
 from skipstone.statements.private import check_not_a_view, filling_privately
 from skipstone.statements.session import Outcome, Session
+from skipstone.statements.widening import widen
 from skipstone.store.outside import is_remote
 from skipstone.store.spool import Spool
-from skipstone.table.columns import new_columns
 from skipstone.write.conform import columns_named
 from skipstone.write.lossless import cast_unchanged
 
@@ -84,10 +83,7 @@ class _Files:
             return table
         with session.engine.link() as link:
             found = self._load(link).other_columns(table.columns)
-        for column in new_columns(found, table):
-            add_column(session, table, column)
-            table = session.snapshot.definitions.table(table.id) or table
-        return table
+        return widen(session, table, found)
 
     @contextmanager
     def source(self, link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:

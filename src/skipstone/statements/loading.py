@@ -12,8 +12,8 @@ import pyarrow as pa
 from skipstone.engine.link import Columns, Link
 from skipstone.engine.native import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.interop.dicts import check_rows, in_one_spelling
-from skipstone.interop.frames import forms, reading
+from skipstone.interop.dicts import check_rows, in_one_spelling, is_missing
+from skipstone.interop.frames import forms, is_a_frame, readable, reading
 from skipstone.interop.hive_text import hive_rows
 from skipstone.model.change import Change
 from skipstone.model.definitions import Column, Table
@@ -33,6 +33,7 @@ from skipstone.statements.destinations import (
 )
 from skipstone.statements.permissions import Permissions
 from skipstone.statements.session import Outcome, Session
+from skipstone.statements.widening import guessed_types, widen
 from skipstone.table.columns import new_columns
 from skipstone.table.merging import OMITTED, with_omitted_column
 from skipstone.write.conform import columns_named, conform
@@ -73,23 +74,39 @@ def check_mode(mode: str) -> None:
         raise ProgrammingError(f'Unknown mode "{mode}". The modes are {modes}.')
 
 
-def write_data(session: Session, name: Name, data: object, mode: str) -> Outcome:
+def write_data(
+    session: Session, name: Name, data: object, mode: str, add_columns: bool = False
+) -> Outcome:
     if session.rights:
         Permissions(session, session.rights).check_write(name, mode)
     operation, namespace = _MODES[mode], session.namespace
     table = None if namespace.is_private(name) else namespace.find(name)
     if operation in (UPSERT, OVERWRITE_PARTITIONS):
         _check_mode(mode, name, table if table is None else namespace.table(name))
+    rows = len(data) if isinstance(data, Sized) else None
+    session.can_repeat &= rows is not None  # a stream can be read only once
     if type(table) is Table:
+        if add_columns:
+            data = data if rows is not None or is_a_frame(data) else readable(data)
+            table = widen(session, table, _columns_of(session, data, table))
         intake = Intake(session, operation, table)
         if isinstance(data, list | tuple):
             return _write_dicts(intake, data)
         is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table)
         if is_few and operation != OVERWRITE and (plain := plain_frame(table, data)) is not None:
             return _write_plain(intake, None, plain)
-    rows = len(data) if isinstance(data, Sized) else None
-    session.can_repeat &= rows is not None  # a stream can be read only once
     return store(session, operation, name, _source_of(data), rows, None if table else forms(data))
+
+
+def _columns_of(session: Session, data: object, table: Table) -> Columns:
+    """Return the data's own columns. No row of a stream is read."""
+    if isinstance(data, list | tuple):
+        check_rows(data)
+        if not any(data := in_one_spelling(data)):
+            return []
+    columns = [replace(column, default=None) for column in table.columns]
+    with session.engine.link() as link, reading(link, data, columns) as query:
+        return link.columns(query) or []
 
 
 def _check_mode(mode: str, name: Name, table: Table | None) -> None:
@@ -118,7 +135,9 @@ def _write_dicts(intake: Intake, rows: Sequence[Mapping[str, object]]) -> Outcom
             columns = with_omitted_column(table).columns
             return add_rows_of(intake, columns, _source_of(rows), len(rows))
     if len(rows) * len(table.columns) <= MAX_VALUES and all(rows) and intake.operation != OVERWRITE:
-        by_id = [{names[name].id: value for name, value in row.items()} for row in rows]
+        by_id = [
+            {names[n].id: None if is_missing(v) else v for n, v in row.items()} for row in rows
+        ]
         if (plain := plain_rows(table, by_id)) is not None:
             return _write_plain(intake, list(names.values()), plain)
     return add_rows_of(intake, table.columns, _source_of(rows), len(rows))
@@ -135,18 +154,17 @@ def _source_of(data: object) -> Source:
     def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
         with reading(link, data, columns or ()) as query:
             if columns is None:
-                _check_typed(link.columns(query) or [])
+                _check_any_typed(link.columns(query) or [])
             yield query, True
 
     return source
 
 
-def _check_typed(columns: Columns) -> None:
-    for name, type_ in columns:
-        if any(part.id == "null" for part in type_.walk()):
-            raise DataError(
-                f'Column "{name}" has no value to tell its type by. Create the table first.'
-            )
+def _check_any_typed(columns: Columns) -> None:
+    if columns and all(type_.id == "null" for _, type_ in columns):
+        raise DataError(
+            f'Column "{columns[0][0]}" has no value to tell its type by. Create the table first.'
+        )
 
 
 def store(
@@ -165,7 +183,8 @@ def store(
     session.transaction.check_writable()
     with session.engine.link() as link, source(link, None) as (query, _):
         given = link.columns(f"SELECT * FROM ({query})") or []
-        columns = [replace(c, form=(forms or {}).get(c.name)) for c in new_columns(given)]
+        guessed = guessed_types(link, given)
+        columns = [replace(c, form=(forms or {}).get(c.name)) for c in new_columns(guessed)]
         table = session.owning(define_table(namespace.schema_for_new(name), name[-1], columns))
         new = session.new_rows(table, None, may_log=False)
         new.write(link, conform(table, query, given, table.columns))

@@ -82,6 +82,10 @@ class Permissions:
         else:
             self._create(name, or_replace=False)
 
+    def check_alter(self, relation: Relation) -> None:
+        """For a write that adds columns."""
+        self._own(relation)
+
     def on(self, name: Name | None, *privileges: Privilege) -> None:
         if relation := name and self._find(name):
             for privilege in privileges:

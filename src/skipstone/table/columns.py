@@ -4,8 +4,10 @@ from skipstone.engine.link import Columns
 from skipstone.errors import ProgrammingError
 from skipstone.model.definitions import ROW_ID, SEQUENCES, Column, Table
 from skipstone.model.names import fold
+from skipstone.model.types import VARCHAR, SqlType
 from skipstone.sql.encoding import check_storable
 from skipstone.sql.limits import check_columns
+from skipstone.sql.quoting import with_parts
 from skipstone.table.writer import PARTITION
 
 # Names that mean something else in a scan of Parquet files.
@@ -30,3 +32,39 @@ def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
         taken.add(fold(stored_name))
         columns.append(Column(id_, name, stored_name, type_))
     return columns
+
+
+def with_room(type_: SqlType) -> SqlType:
+    """Return the type with VARCHAR for each "NULL" in it, which would refuse every later value."""
+    if type_.id == "null":
+        return VARCHAR
+    return _with_children(type_, [(name, with_room(child)) for name, child in type_.children])
+
+
+def widened(type_: SqlType, found: SqlType) -> SqlType:
+    """Return the type with the struct fields that only `found` has, at any depth."""
+    if type_.id == "null" and found.id != "null":
+        return with_room(found)
+    if type_.id == found.id == "struct":
+        others = {fold(name): (name, child) for name, child in found.children}
+        own = [(n, widened(t, others.pop(fold(n), (n, t))[1])) for n, t in type_.children]
+        return _with_children(type_, own + [(n, with_room(t)) for n, t in others.values()])
+    if type_.id == found.id == "map" or {type_.id, found.id} <= {"list", "array"}:
+        pairs = zip(type_.children, found.children, strict=True)
+        return _with_children(type_, [(n, widened(own, other)) for (n, own), (_, other) in pairs])
+    if (type_.id, found.id) == ("map", "struct"):  # as JSON's objects are read
+        key, (name, value) = type_.children
+        for _, other in found.children:
+            value = widened(value, other)
+        return _with_children(type_, [key, (name, value)])
+    return type_
+
+
+def _with_children(type_: SqlType, children: list[tuple[str, SqlType]]) -> SqlType:
+    if tuple(children) == type_.children:
+        return type_
+    new = SqlType(type_.id, "", tuple(children))
+    text = with_parts(new, [child.text for _, child in children])
+    if type_.id == "array":
+        text = text.removesuffix("[]") + type_.text[type_.text.rindex("[") :]
+    return SqlType(new.id, text, new.children)

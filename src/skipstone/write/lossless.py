@@ -1,29 +1,32 @@
-"""Tests that a cast to a column's type changes no value. SQL's own casts round and cut."""
+"""Decides whether a value fits a column, for every way in but SQL, whose casts round and cut.
+
+A value fits if the cast to the column's type changes no part of it, at any depth.
+"""
 
 from skipstone.model.definitions import Column
 from skipstone.model.keys import Family, key_space
 from skipstone.model.names import fold
 from skipstone.model.types import VARCHAR, SqlType
+from skipstone.sql.encoding import map_children
 from skipstone.sql.quoting import literal, with_parts
+from skipstone.write.time_texts import exact_time, is_temporal
 
-_TAKEN_APART = ("list", "array", "struct")
+_LISTS = ("list", "array")
+_TAKEN_APART = (*_LISTS, "struct", "map")
 _FLOATS = {"float", "double"}
-# DuckDB reads 01/02/24 as a day of the year 1.
-_FROM_THE_YEAR = "(?i)[0-9]{4,}[-/ ].*|-?infinity"
-_WITH_AN_OFFSET = r".*:[0-9.]+ ?([+-][0:]*[1-9][0-9:]*|[A-Za-z]+/.*)"
-_FINER_THAN_MICROSECONDS = ".*[.][0-9]{6}0*[1-9].*"
-_CLOCK = "[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,%d}0*)?)?"
+_JSON = SqlType("varchar", "JSON")
+_ENCODED_VARIANT = [("metadata", "blob"), ("value", "blob")]
 
 
 def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
-    """The value in the column's type, or an error that names both."""
-    if type_.text == "JSON" and column.type.has_structs:
-        type_ = _of_texts(column.type)
-        value = f"CAST({_with_field_names(value, column.type)} AS {type_.text})"
-    if (same := _test(value, type_, column.type)) is None:
+    """Return SQL for the value, ready for a cast to the column's type, or for an error."""
+    target = column.type
+    if target.id == "variant" and [(n, t.id) for n, t in type_.children] == _ENCODED_VARIANT:
+        return f"variant_bytes_to_variant({value}['metadata'] || {value}['value'])"  # from Polars
+    if (same := _test(value, type_, target)) is None:
         return value
-    cast, failure = f"TRY_CAST({value} AS {column.type.text})", complaint(value, type_, column)
-    return f"CASE WHEN {value} IS NULL OR {same} THEN {cast} ELSE error({failure}) END"
+    cast, failure = _cast(value, type_, target), complaint(value, type_, column)
+    return f"CASE WHEN {value} IS NULL THEN NULL WHEN {same} THEN {cast} ELSE error({failure}) END"
 
 
 def fits(value: str, type_: SqlType, target: SqlType) -> str:
@@ -34,36 +37,93 @@ def fits(value: str, type_: SqlType, target: SqlType) -> str:
 
 def complaint(value: str, type_: SqlType, column: Column) -> str:
     """The SQL of a sentence."""
-    target = column.type
-    hint = " A date of another form needs its date_format or timestamp_format." * (
-        type_.id == "varchar" and target.id.startswith(("date", "timestamp"))
-    )
+    target, hint = column.type, ""
+    if type_.id == "varchar" and target.id.startswith(("date", "timestamp")):
+        hint = " A date of another form needs its date_format or timestamp_format."
+    elif _has_new_field(type_, target):
+        hint = " To add its other fields, give add_columns."
     before = literal(f'Column "{column.name}" is {target.text}, which cannot hold the value \'')
     return f"{before} || left(CAST({value} AS VARCHAR), 200) || {literal(chr(39) + '.' + hint)}"
 
 
+def part_targets(type_: SqlType, target: SqlType) -> list[SqlType | None]:
+    """Return the type that a cast gives to each child of `type_`, or None for one it drops."""
+    if type_.id == target.id and type_.id in ("struct", "union"):
+        wanted = {fold(name): child for name, child in target.children}
+        return [wanted.get(fold(name)) for name, _ in type_.children]
+    if (type_.id in _LISTS and target.id in _LISTS) or type_.id == target.id == "map":
+        return [child for _, child in target.children]
+    if (type_.id, target.id) == ("struct", "map"):
+        return [target.children[1][1]] * len(type_.children)
+    return []
+
+
+def _has_new_field(type_: SqlType, target: SqlType) -> bool:
+    pairs = zip(type_.children, part_targets(type_, target), strict=False)
+    return any(kept is None or _has_new_field(child, kept) for (_, child), kept in pairs)
+
+
+def _opened(value: str, type_: SqlType, target: SqlType) -> tuple[str, SqlType]:
+    """Return a text, ENUM, JSON or VARIANT as texts in the target's shape, to be tested."""
+    if type_ == target or target.id in ("varchar", "variant", "union"):
+        return value, type_
+    if type_.id in ("variant", "enum"):
+        type_ = _JSON if target.children and type_.id == "variant" else VARCHAR
+        value = f"CAST({value} AS {type_.text})"
+    if type_.id == "varchar" and target.id in _TAKEN_APART:
+        value = _with_field_names(value, target) if type_ == _JSON else value
+        texts = _of_texts(target)
+        if type_ == _JSON and target.has_structs:  # TRY_CAST would drop the keys that are no fields
+            return f"TRY(CAST({value} AS {texts.text}))", texts
+        return f"TRY_CAST({value} AS {texts.text})", texts
+    return (f"({value} ->> '$')", VARCHAR) if type_ == _JSON else (value, type_)
+
+
+def _cast(value: str, type_: SqlType, target: SqlType) -> str:
+    """Return SQL for the value in the target type. It is right only for a value that fits."""
+    given, (value, type_) = (value, type_), _opened(value, type_, target)
+    if type_.id == "varchar" and is_temporal(target):
+        return exact_time(value, target)
+    targets = part_targets(type_, target)
+    if not any(map(is_temporal, target.walk())):
+        value = given[0] if given[1] == VARCHAR else value
+    elif targets and type_.id != "union" and type_ != target:
+        in_turn = iter(targets)
+        value = map_children(
+            value, type_, lambda part, its: _cast(part, its, t) if (t := next(in_turn)) else part
+        )
+    return f"TRY_CAST({value} AS {target.text})"
+
+
 def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
+    """Return SQL for whether a value that is not NULL fits. None if a plain cast can tell."""
     if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
         return None
-    cast = f"TRY_CAST({value} AS {target.text})"
-    if type_.id == "varchar" and target.id in _TAKEN_APART:
-        texts = _of_texts(target)
-        parts = f"TRY_CAST({value} AS {texts.text})"
-        return f"({cast} IS NOT NULL AND {fits(parts, texts, target)})"
-    if type_.id == "varchar":
-        return _same_text(value, cast, target)
-    item = f"item_{type_.depth}"
-    if type_.id in ("list", "array") and target.id in ("list", "array"):
-        each = fits(item, type_.children[0][1], target.children[0][1])
-        all_fit = f"coalesce(list_bool_and(list_transform({value}, lambda {item}: {each})), true)"
-        return f"({cast} IS NOT NULL AND {all_fit})"
-    if type_.id == target.id == "struct":
-        wanted, tests = {fold(name): child for name, child in target.children}, []
-        for at, (name, child) in enumerate(type_.children, 1):
-            part, kept = f"struct_extract_at({value}, {at})", wanted.get(fold(name))
-            tests.append(fits(part, child, kept) if kept else f"{part} IS NULL")
-        return f"({' AND '.join([f'{cast} IS NOT NULL', *tests])})"
-    return _same(value, cast, type_, target)
+    given, cast = value, _cast(value, type_, target)
+    is_json, (value, type_) = type_ == _JSON, _opened(value, type_, target)
+    if targets := part_targets(type_, target):
+        same = " AND ".join([f"{cast} IS NOT NULL", *_part_tests(value, type_, targets)])
+    elif target.id == "union":
+        same = _same_member(value, cast, type_, target)
+    elif type_.id == "varchar":
+        same = _same_text(value, cast, target)
+    else:
+        same = _same(value, cast, type_, target)
+    return f"(json_type({given}) = 'NULL' OR {same})" if is_json else f"({same})"
+
+
+def _part_tests(value: str, type_: SqlType, targets: list[SqlType | None]) -> list[str]:
+    tests, item = [], f"item_{type_.depth}"
+    for at, ((name, child), target) in enumerate(zip(type_.children, targets, strict=True)):
+        if type_.id in ("struct", "union"):
+            part = f"struct_extract_at({value}, {at + 1})"
+            part = f"union_extract({value}, {literal(name)})" if type_.id == "union" else part
+            tests.append(fits(part, child, target) if target else f"{part} IS NULL")
+        elif target:
+            items = f"{('map_keys', 'map_values')[at]}({value})" if type_.id == "map" else value
+            each = f"list_transform({items}, lambda {item}: {fits(item, child, target)})"
+            tests.append(f"coalesce(list_bool_and({each}), true)")
+    return tests
 
 
 def _with_field_names(json: str, type_: SqlType) -> str:
@@ -96,47 +156,47 @@ def _with_field_names(json: str, type_: SqlType) -> str:
 
 
 def _of_texts(type_: SqlType) -> SqlType:
-    """The same lists and structs, but of text."""
+    """The same lists, structs and maps, but of text."""
     if type_.id not in _TAKEN_APART:
-        return type_ if type_.children or type_.text == "JSON" else VARCHAR
+        return type_ if type_.children or type_ == _JSON else VARCHAR
     parts = tuple((name, _of_texts(child)) for name, child in type_.children)
     text = with_parts(type_, [each.text for _, each in parts])
-    return SqlType("struct" if type_.id == "struct" else "list", text, parts)
+    return SqlType("list" if type_.id == "array" else type_.id, text, parts)
 
 
-def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str | None:
+def _same_member(value: str, cast: str, source: SqlType, union: SqlType) -> str:
+    """The value fits the member that the cast has chosen."""
+    tests = []
+    for name, member in union.children:
+        is_alike = part_targets(source, member) or not (source.children or member.children)
+        shares_a_field = source.id != "struct" or any(part_targets(source, member))
+        same = fits(value, source, member) if is_alike and shares_a_field else "true"
+        tests.append(f"WHEN {literal(name)} THEN {same}")
+    return f"CASE CAST(union_tag({cast}) AS VARCHAR) {' '.join(tests)} ELSE false END"
+
+
+def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str:
     """The value survives the way back. A float column may round a fraction: that is its nature."""
-    if "json" in source.text.lower() or source.id == "variant":
-        return None
     rounds = _FLOATS & {part.id for part in target.walk()}
     if rounds and {"double", "decimal"} & {part.id for part in source.walk()}:
         return f"{cast} IS NOT NULL"
     return f"TRY_CAST({cast} AS {source.text}) IS NOT DISTINCT FROM {value}"
 
 
-def _same_text(text: str, cast: str, target: SqlType) -> str | None:
+def _same_text(text: str, cast: str, target: SqlType) -> str:
     def matches(pattern: str) -> str:
         return f"regexp_full_match({text}, {literal(pattern)})"
 
     space = key_space(target)
-    if space is None:
-        return None
-    if space.family is Family.NUMBER:
+    if space and space.family is Family.NUMBER:
         plain = matches(f"[^.eE]*([.][0-9]{{0,{space.scale}}}0*)?")
         same = f"{plain} OR ({matches('.*[eE].*')} AND TRY_CAST({text} AS DOUBLE) = {cast})"
-    elif space.family is Family.FLOAT:
+    elif space and space.family is Family.FLOAT:
         whole = f"TRY_CAST({cast} AS HUGEINT) = TRY_CAST({text} AS HUGEINT)"
         same = f"length({text}) < 8 OR NOT {matches('[+-]?[0-9]+')} OR {whole}"
-    elif space.family in (Family.MOMENT, Family.INSTANT):
-        same = matches(_FROM_THE_YEAR)
-        if space.family is Family.MOMENT:
-            finest = f"TRY_CAST({text} AS TIMESTAMP_NS)"
-            kept = f"coalesce({finest} = TRY_CAST({cast} AS TIMESTAMP_NS), true)"
-            same += f" AND (length({text}) <= 10 OR (NOT {matches(_WITH_AN_OFFSET)} AND {kept}))"
-        else:
-            same += f" AND NOT {matches(_FINER_THAN_MICROSECONDS)}"
-    elif space.family is Family.TIME:
-        same = matches(_CLOCK % (6 if target.id == "time" else 9))
+        return f"({same}) AND (isfinite({cast}) OR ({matches('[^0-9]*')} AND {cast} IS NOT NULL))"
+    elif target.id == "bignum":
+        same = matches("[^.eE]*([.]0*)?")
     else:
-        same = "true"
-    return f"({cast} IS NOT NULL AND ({same}))"
+        return f"{cast} IS NOT NULL"
+    return f"{cast} IS NOT NULL AND ({same})"

@@ -16,11 +16,14 @@ from skipstone.interop.external.listing import Listing, SourceFile, explained
 from skipstone.interop.looks import Looks, survey
 from skipstone.interop.parquet_footers import check_decimals, schema_text
 from skipstone.interop.parquet_reading import read_parquet
-from skipstone.interop.text_types import plain_type
+from skipstone.interop.text_types import keeps_folders_apart, plain_type
+from skipstone.model.definitions import Column
 from skipstone.model.names import fold
+from skipstone.model.types import VARCHAR
 from skipstone.sql.quoting import identifier
 from skipstone.store.outside import Entry, Outside, side_by_side
 from skipstone.table.footers import chunk_count
+from skipstone.write.lossless import cast_unchanged
 
 _KEPT_FOOTERS = 256
 
@@ -90,7 +93,11 @@ class Shapes:
         values = {v for each in files for k, v in each.constants.items() if fold(k) == fold(key)}
         loan = self._link.lend(pa.table({"value": pa.array(values, pa.string())}))
         looks = survey(self._link, f"FROM {loan.name}", {key: "value"})[key]
-        return (not looks & (Looks.MISSING | Looks.EMPTY) and plain_type(looks)) or "VARCHAR"
+        if looks & (Looks.MISSING | Looks.EMPTY) or not (type_ := plain_type(looks)):
+            return "VARCHAR"
+        column = Column(0, key, key, self._link.type_named(type_))
+        typed = cast_unchanged(identifier(key), VARCHAR, column)
+        return type_ if keeps_folders_apart(self._link, key, values, typed) else "VARCHAR"
 
 
 def _check_zones(shapes: Sequence[Shape]) -> None:

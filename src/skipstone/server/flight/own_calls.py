@@ -64,7 +64,7 @@ def _run(turn: Turn, call: Call) -> object:
         case "sql_many":
             return seat.sql_many(scope, call["text"], untagged(call["runs"]))
         case "write":
-            return seat.write(scope, tuple(call["table"]), untagged(call["rows"]), call["mode"])
+            return _write(turn, call, untagged(call["rows"]))
         case "columns":
             return scope.look(seat.workspace, partial(_columns, name=tuple(call["table"])))
         case "compact":
@@ -83,13 +83,18 @@ def _take(turn: Turn, call: Call, rows: pa.Table | Spooled) -> object:
         forms = {name: json.dumps(dict(json.loads(form))) for name, form in call["forms"].items()}
         data = Carried(rows, rows.schema.names, call["types"], forms)
     if call["call"] == "write":
-        return seat.write(turn.scope(call["scopes"]), tuple(call["table"]), data, call["mode"])
+        return _write(turn, call, data)
     if isinstance(data, Carried):
         with seat.workspace.engine.link() as link:
             loan = link.lend(rows)
             data = link.arrow(unpacking(link, data.names, data.types, loan.name))
     seat.register(call["table"], data)
     return None
+
+
+def _write(turn: Turn, call: Call, data: object) -> Outcome:
+    scope, adds = turn.scope(call.get("scopes", [""])), bool(call.get("add_columns"))
+    return turn.seat.write(scope, tuple(call["table"]), data, call["mode"], adds)
 
 
 def _columns(session: Session, name: Name) -> dict[str, object]:
