@@ -86,6 +86,9 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ('id,"city,qty\n1,Oslo,5\n', "line 1: A quote.*--quote"),
         ('id,"city,qty\n1,Oslo 5",5\n2,Bonn,6\n', "line 1: A quote.*--quote"),
         ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
+        ("Guests,\nname,city\nAnn,Oslo\n", "line 1: .*--skip 1"),
+        (CLEAN + '4,"",8,\n', "line 5: It has 4 fields"),
+        (CLEAN + "0,Bern,\n" * 30_000 + "4,Bern,8,\n", "line 30005: It has 4 fields"),
         (CLEAN + "4,Bern,8,\n", "line 5: It has 4 fields"),
         (CLEAN + "4,Bern,8,", "line 5: It has 4 fields"),
         ("a,b\n1,2,\n3,4,\n5,6,,\n", "line 4: It has 4 fields"),
@@ -139,7 +142,7 @@ def test_a_bomb_is_refused_before_it_is_written(db, save, monkeypatch, packing):
 
     monkeypatch.setattr(Spool, "writer", counting)
     for start, filler, message in [
-        (b'4,"', b'x ""y""\n', "line 5: A quote is not closed"),
+        (b'4,"', b'""x, ""\n', "line 5: A quote is not closed"),
         (b"4,", b"xxxxxxxx", "line 5: It is longer than 16 MB"),
     ]:
         data = CLEAN.encode() + start + filler * (MAX_LINE_BYTES // 7)

@@ -25,6 +25,8 @@ from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 from skipstone.store.outside import side_by_side
 
 _BUFFER_BYTES = 2 * MAX_LINE_BYTES
+_FIRST_RECORDS = 100_000
+_NO_NULL_TEXT = "\n"  # as DuckDB's `nullstr`: no field without quotes can be this
 
 
 class CsvReading(Reading):
@@ -39,6 +41,13 @@ class CsvReading(Reading):
         self._given = list(zip(self.inputs, layouts, strict=True))
         self._layouts = {each.path: layout for each, layout in self._given}
         self._copies: set[str] = set()
+        # Where no field is "", the widths can be checked as the rows are read, at no cost.
+        self._has_no_null_text = (
+            not self.options.null
+            and any(each.ends_in_delimiter for each in self._scans)
+            and all(1 < each.layout.width == len(each.layout.names) for each in self._scans)
+            and not any(each.has_empty_string for each in self._scans)
+        )
 
     def _own_columns(self, link: Link) -> Columns:
         layouts = [layout for _, layout in self._given]
@@ -74,8 +83,8 @@ class CsvReading(Reading):
                 or found.layout.width > len(found.layout.names)
             ):
                 unsure.append(source)
-        for layout, alike in self._groups(unsure):
-            call = self._call(layout, alike, layout.width, null="\n")
+        for layout, alike in self._groups([] if self._has_no_null_text else unsure):
+            call = self._call(layout, alike, layout.width, _NO_NULL_TEXT)
             link.run(f"SELECT count(*) FROM {call}")
 
     def records(self, link: Link, at: int) -> Records:
@@ -85,9 +94,9 @@ class CsvReading(Reading):
 
     def check_records(self, at: int) -> None:
         source, layout = self._given[at]
-        if not source.compression:  # otherwise `records` would unpack all of it to disk
-            return
-        if found := first_fault(source, self._pattern(layout), layout.skip, layout.has_header):
+        among = None if source.compression else _FIRST_RECORDS  # `records` would unpack to disk
+        pattern = self._pattern(layout)
+        if found := first_fault(source, pattern, layout.skip, layout.has_header, among):
             line, kind, text = found
             raise DataError(about_line(source.name, line, self._cause(layout, kind, text), text))
 
@@ -122,8 +131,11 @@ class CsvReading(Reading):
         self, link: Link, inputs: Sequence[Input]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
         for layout, alike in self._groups(inputs):
-            call = self._call(layout, alike, len(layout.names), self.options.null or "")
-            yield call, layout.names, alike
+            null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
+            yield self._call(layout, alike, len(layout.names), null), layout.names, alike
+
+    def _value(self, source: Input, at: int) -> str:
+        return f"nullif(c{at}, '')" if self._has_no_null_text else f"c{at}"
 
     def _groups(self, inputs: Sequence[Input]) -> Iterator[tuple[CsvLayout, list[Input]]]:
         """Yield the runs of files that one call can read."""

@@ -32,35 +32,38 @@ _HOW_TO_QUOTE = "If quotes enclose values in this file, give " + how_to_give("qu
 
 
 class Scan(NamedTuple):
-    """`layout` is the final one. `ends_in_delimiter` is true if any line may do so.
+    """`layout` is the final one. The two flags after it are true if that may be so anywhere.
 
     A file `needs_copy` if DuckDB would misread it, and is to get only its sound records.
     """
 
     layout: CsvLayout
     ends_in_delimiter: bool
+    has_empty_string: bool
     needs_copy: bool
 
 
 def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
     """Read a file to its end. Raise DataError if it is cut off or has an overlong line."""
-    ends_in_delimiter = has_quotes = False
+    ends_in_delimiter = has_empty_string = has_quotes = False
     needs_copy = layout.has_odd_start
     try:
         for block in _blocks(source, layout):
             ends_in_delimiter = ends_in_delimiter or _ends_in(block, layout.delimiter.encode()[-1])
-            has_quotes = has_quotes or b'"' in block
+            if layout.quote and layout.quote.encode() in block:
+                has_quotes = True
+                has_empty_string = has_empty_string or _has_empty_string(block, layout)
             if options.null and layout.width == 1:  # DuckDB would skip the empty strings
                 needs_copy = needs_copy or b"" in block.splitlines()
     except UnclosedQuoteError:
         if source.compression or not options.rejects:
             raise
         scan(source, replace(layout, quote=""), replace(options, quote=""))
-        return Scan(layout, ends_in_delimiter=True, needs_copy=True)
+        return Scan(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
     may_be_text = layout.delimiter == "\t" and options.quote is None and not layout.quotes_all
     if has_quotes and may_be_text and layout.width > 1 and _quotes_are_text(source, layout):
         layout = replace(layout, quote="")
-    return Scan(layout, ends_in_delimiter, needs_copy)
+    return Scan(layout, ends_in_delimiter, has_empty_string, needs_copy)
 
 
 def _blocks(source: Input, layout: CsvLayout) -> Iterator[bytes]:
@@ -74,6 +77,18 @@ def _ends_in(block: bytes, byte: int) -> bool:
     if b"\r" in block:
         is_end |= codes[1:] == ord("\r")
     return block[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
+
+
+def _has_empty_string(block: bytes, layout: CsvLayout) -> bool:
+    """Whether two quotes may make up a whole field. Doubled ones in a value seldom look so."""
+    if len(quote := layout.quote.encode()) > 1:
+        return True
+    codes = np.frombuffer(b"\n%s\n" % block, np.uint8)
+    is_quote = codes == quote[0]
+    pairs = np.flatnonzero(is_quote[:-1] & is_quote[1:])
+    is_edge = np.zeros(256, bool)
+    is_edge[list(b"\r\n " + layout.delimiter.encode())] = True
+    return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
 
 
 def _quotes_are_text(source: Input, layout: CsvLayout) -> bool:

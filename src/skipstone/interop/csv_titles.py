@@ -55,7 +55,9 @@ def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Recor
         elif _has_names(record.fields) and is_set_apart and (is_prose or _is_comment(first)):
             return record
     is_remark = first.text.startswith(b"# ") or (_is_comment(first) and is_prose)
-    return second if is_remark and _has_names(second.fields) else None
+    is_padded = len(_filled(first)) == 1 and not COLUMN_NAME.fullmatch(first.fields[0])
+    is_title = is_remark or (is_padded and len(_filled(second)) > 1)
+    return second if is_title and _has_names(second.fields) else None
 
 
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from skipstone.errors import DataError
 from skipstone.interop.options import how_to_give
 
 MAX_LINE_BYTES = 16 << 20
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 120 << 10  # small enough for the processor's cache
 DELIMITERS = (",", "\t", ";", "|")
 HOW_TO_UNQUOTE = f"If quotes are plain text in this file, give {how_to_give('quote', '')}"
 LINE = re.compile(rb"(?!\Z)[^\r\n]*+(?:\r\n|\n|\r|\Z)")
 
+_NEAR_BYTES = 4096
+_MOST_AT_ONCE = 2 << 20
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -37,9 +40,11 @@ def line_blocks(
     ends = tuple(
         each.encode() for each in ("\r", "\n", *([delimiter] if delimiter else DELIMITERS))
     )
-    rest, lines = b"", 0
-    for chunk in chunks:
-        text = rest + chunk
+    rest, lines, stream = b"", 0, iter(chunks)
+    for chunk in stream:
+        # What is held is searched again each time, so the steps grow with it.
+        more = islice(stream, min(len(rest), _MOST_AT_ONCE) // CHUNK_BYTES)
+        text = b"".join((rest, chunk, *more))
         if len(text) > MAX_LINE_BYTES and not _LINE_END.search(text, 0, MAX_LINE_BYTES + 1):
             raise DataError(
                 f'"{name}", line {lines + 1}: It is longer than {MAX_LINE_BYTES >> 20} MB. '
@@ -78,12 +83,20 @@ def _line_start(text: bytes, at: int) -> int:
     return max(feed, text.rfind(b"\r", feed + 1, at)) + 1
 
 
+def _last_single(text: bytes, end: int, quote: bytes) -> int:
+    """Return where the last run of an odd number of quotes starts, or -1. Pairs are text."""
+    for size in (_NEAR_BYTES, end):
+        start = _line_start(text, max(end - size, 0))
+        if quote in (part := text[start:end]):
+            at = part.replace(quote * 2, b"__" * len(quote)).rfind(quote)
+            if at >= 0:
+                return start + len(part[:at].rstrip(quote))
+    return -1
+
+
 def _open_quote(text: bytes, end: int, quote: bytes, ends: tuple[bytes, ...]) -> int | None:
     """Return the position of the last quote before `end`, if it opens a field."""
-    at = text.rfind(quote, 0, end)
-    if at > 0 and text.endswith(quote, 0, at):  # doubled quotes neither open nor close
-        text = text.replace(quote * 2, b"__" * len(quote))
-        at = text.rfind(quote, 0, end)
+    at = _last_single(text, end, quote)
     if at < 0 or (at and not text.endswith((*ends, *(each + b" " for each in ends)), 0, at)):
         return None
     # The quote of "a," stands where one would open, but it closes.

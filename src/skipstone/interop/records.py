@@ -72,9 +72,12 @@ def about_line(name: str, line: int, cause: str, text: bytes) -> str:
 
 
 def first_fault(
-    source: Input, pattern: re.Pattern[bytes], skip: int, has_header: bool
+    source: Input, pattern: re.Pattern[bytes], skip: int, has_header: bool, among: int | None
 ) -> tuple[int, Kind, bytes] | None:
-    """Return the line, kind and text of the first faulty record. Reads no further than needed."""
+    """Return the line, kind and text of the first faulty record, and read no further.
+
+    With `among`, only that many records at the start are looked at.
+    """
     rest, line, to_skip = b"", 1, [LINE] * skip + [pattern] * has_header
     # Twice the longest line, so that each record that starts in the first half is whole.
     chunks = source.chunks(2 * MAX_LINE_BYTES)
@@ -83,12 +86,14 @@ def first_fault(
         limit = max(len(text) - MAX_LINE_BYTES, 0) if len(chunk) >= MAX_LINE_BYTES else len(text)
         while to_skip and (skipped := to_skip.pop(0).match(text, at)):
             at = skipped.end()
-        for record in pattern.finditer(text, at):
+        for record in islice(pattern.finditer(text, at), among):
             if record.start() >= limit:
                 break
             if (kind := record.lastindex or 0) > Kind.BLANK:
                 return line + count_lines(text[:at]), Kind(kind), record[0].rstrip(b"\r\n")
             at = record.end()
+        if among:
+            break
         rest, line = text[at:], line + count_lines(text[:at])
     return None
 
