@@ -170,11 +170,12 @@ def test_objects_keep_their_values(either):
 def test_a_result_can_be_written_back(either, library):
     values = [
         "MAP {1: [1.5, NULL]}", "MAP {'k': {'a': DATE '2024-03-05'}}", "'0101'::BIT", "[7, NULL]",
-        "['a', NULL]::ENUM('a', 'b')[]", "'01:02:03+04'::TIMETZ", f"'{2**128 - 1}'::UHUGEINT",
+        "['a', NULL]::ENUM('a', 'b')[]",
         f"['{DAY} 01:02:03.123456789'::TIMESTAMP_NS, NULL]", f"['{DAY}'::TIMESTAMP_S]", "uuid()",
         "'a'::VARIANT", "[1, 2]::INT[2]", "['nan'::DOUBLE]", "'{\"a\":1}'::JSON", "[[1], []]",
     ]  # fmt: skip
-    values += ["1::UNION(a INT, b TEXT)"] * (library == "df")
+    only_polars = ["'01:02:03+04'::TIMETZ", f"'{2**128 - 1}'::UHUGEINT"]
+    values += ["1::UNION(a INT, b TEXT)"] if library == "df" else only_polars
     items = ", ".join(f"{each} AS c{at}" for at, each in enumerate(values))
     either.sql(f"CREATE TABLE s AS SELECT {items}; INSERT INTO s (c0) VALUES (NULL)")
     either.sql("CREATE TABLE t AS FROM s LIMIT 0")

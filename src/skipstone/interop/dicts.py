@@ -118,6 +118,8 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
         return _converted(values, _json, pa.string()).cast(pa.json_())
     if target and target.id == "union" and kinds:
         return _unions(values, target)
+    if target and target.id == "bit" and families == {"bytes"}:
+        return _converted(values, _bits)
     if families == {"list"}:
         return _lists(values, kinds, children[0] if children else None)
     if families == {"dict"}:
@@ -267,6 +269,14 @@ def _has_nanoseconds(duration: Any) -> bool:
     if isinstance(duration, np.timedelta64):
         return bool(duration != duration.astype("m8[us]"))
     return bool(getattr(duration, "nanoseconds", 0))
+
+
+def _bits(packed: bytes) -> str:
+    """Return the text of a BIT as `df()` gives it: a count of padding ones, those, and the bits."""
+    bits = "".join(f"{byte:08b}" for byte in packed[1:])
+    if not bits or packed[0] > 7 or "0" in bits[: packed[0]]:
+        raise ValueError("give bits as text, such as '0101'")
+    return bits[packed[0] :]
 
 
 def _json(value: Any) -> str:

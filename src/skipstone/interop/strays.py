@@ -30,6 +30,7 @@ _FAMILIES = (
 )
 # Digits alone, as in the postal code 00501, are text on purpose.
 _IS_CODE = f"looks = {Looks.TEXT.value} AND regexp_full_match(cell, '[0-9]+')"
+_EXAMPLE = f"min(cell) FILTER (NOT ({_IS_CODE}))"
 
 
 def report_strays(
@@ -49,18 +50,19 @@ def report_strays(
     sample = f"FROM ({source}) WHERE {has_value} LIMIT {_SAMPLE_ROWS}"
     cells = classified(sample, [texts[name].sql for name in names])
     counts: dict[str, dict[int, int]] = defaultdict(dict)
-    query = f"SELECT place, looks, count(*) FROM ({cells}) WHERE {is_present} GROUP BY ALL"
-    for place, looks, count in link.run(query):
-        counts[names[place]][looks] = count
+    examples: dict[tuple[str, int], str | None] = {}
+    query = f"SELECT place, looks, count(*), {_EXAMPLE} FROM ({cells}) WHERE {is_present}"
+    for place, looks, count, example in link.run(f"{query} GROUP BY ALL ORDER BY ALL"):
+        counts[names[place]][looks], examples[names[place], looks] = count, example
     families = [(n, *found) for n in names if (found := _family(counts[n], seen[n], texts[n]))]
     for name, kind, family in families[:_MOST_NOTICES]:
-        # Where the sample has the odd cells, the rest of the file need not be read.
-        rows = sample if any(not looks & family for looks in counts[name]) else source
-        cells = classified(rows, [texts[name].sql], skipping=family & seen[name])
-        is_stray = f"looks & {(family | ABSENT).value} = 0"
-        first = f"FROM ({cells}) WHERE {is_stray} LIMIT {_SAMPLE_ROWS}"
-        for (cell,) in link.run(f"SELECT cell FROM ({first}) WHERE NOT ({_IS_CODE}) LIMIT 1"):
-            report_stray(name, kind, cell)
+        strays = [examples[name, looks] for looks in counts[name] if not looks & family]
+        if not strays:  # they come after the sample
+            cells = classified(source, [texts[name].sql], skipping=family & seen[name])
+            first = f"FROM ({cells}) WHERE looks & {(family | ABSENT).value} = 0 LIMIT 16"
+            strays = [cell for (cell,) in link.run(f"SELECT {_EXAMPLE} FROM ({first})")]
+        if stray := next(filter(None, strays), None):
+            report_stray(name, kind, stray)
 
 
 def report_stray(name: str, kind: str, cell: str) -> None:

@@ -59,15 +59,14 @@ def for_other_clients(type_: SqlType) -> str:
 
 
 def for_pandas(query: str, columns: Columns) -> str:
-    """Return the query with text for what DuckDB gives pandas as its inner codes, or not at all."""
+    """Return the query with text for the ENUMs in lists, which DuckDB gives pandas as numbers."""
     values = {}
     for at, (_, type_) in enumerate(columns, 1):
         item = type_
         while item.id in ("list", "array"):
             item = item.children[0][1]
-        is_coded = item.id == "enum" and item is not type_
-        if is_coded or item.id in ("bit", "bignum", "uhugeint", "time with time zone"):
-            values[at] = f"CAST(#{at} AS {_replaced(type_, {item.id: 'VARCHAR'})})"
+        if item.id == "enum" and item is not type_:
+            values[at] = f"CAST(#{at} AS {without_enums(type_)})"
     return _with(query, columns, values) if values else query
 
 

@@ -26,6 +26,8 @@ def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
     if (same := _test(value, type_, target)) is None:
         return value
     cast, failure = _cast(value, type_, target), complaint(value, type_, column)
+    if type_ == VARCHAR and is_temporal(target):  # the cast is its own test, and need run only once
+        return f"coalesce({cast}, CASE WHEN {value} IS NOT NULL THEN error({failure}) END)"
     return f"CASE WHEN {value} IS NULL THEN NULL WHEN {same} THEN {cast} ELSE error({failure}) END"
 
 
