@@ -256,7 +256,10 @@ def test_iceberg(twins, tmp_path):
     table = catalog.create_table("n.t", rows(0, 1).schema)
     with table.update_spec() as spec:
         spec.add_identity("p")
-    twins.db.sql(f"CREATE EXTERNAL TABLE e FROM '{table.location()}'; {INDEXES}")
+    twins.db.sql(f"CREATE EXTERNAL TABLE e FROM '{table.metadata_location}'; {INDEXES}")
+    hint = tmp_path / "n/t/metadata/version-hint.text"
+    hint.write_text(os.path.basename(table.metadata_location))
+    twins.db.sql(f"CREATE OR REPLACE EXTERNAL TABLE e FROM '{table.location()}'")
 
     def swap_names():
         for old, new in ("kx", "mk", "xm"):
@@ -265,31 +268,11 @@ def test_iceberg(twins, tmp_path):
 
     for change in (lambda: table.append(rows(0, 5000)), lambda: table.delete("k < 99"), swap_names):
         change()
+        hint.write_text(os.path.basename(table.metadata_location))
         agree(twins, table.scan().to_arrow())
         twins.db.sql("REFRESH TABLE e")
         agree(twins, table.scan().to_arrow())
-    _add_delete_file(table, tmp_path)
-    with pytest.raises(skipstone.NotSupportedError, match=r"delete files.*deletes\.parquet"):
-        twins.db.sql("FROM e")
-    catalog.drop_table("n.t")
-    catalog.create_table("n.t", rows(0, 1).schema)
-    with pytest.raises(skipstone.OperationalError, match="is current"):
-        twins.db.sql("FROM e")
     catalog.close()
-
-
-def _add_delete_file(table, folder):
-    from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
-    from pyiceberg.typedef import Record
-
-    file = DataFile.from_args(
-        content=DataFileContent.POSITION_DELETES, file_path=str(folder / "deletes.parquet"),
-        file_format=FileFormat.PARQUET, partition=Record("p0"), record_count=1,
-        file_size_in_bytes=1,
-    )  # fmt: skip
-    file.spec_id = table.spec().spec_id
-    with table.transaction() as change, change.update_snapshot().fast_append() as append:
-        append.append_data_file(file)
 
 
 def test_a_transaction_keeps_its_first_look(db, tmp_path):

@@ -133,7 +133,8 @@ def _read_table(body: Record) -> Table:
     body["cluster_by"] = _read_keys(body["cluster_by"])
     body["key"] = body["key"] and _read_primary_key(body["key"])
     body["partition_by"] = tuple(PartitionField(**each) for each in body["partition_by"])
-    body["external"] = body["external"] and External(**body["external"])
+    if external := body["external"]:
+        body["external"] = External(**{name: _tuples(value) for name, value in external.items()})
     return Table(**body)
 
 

@@ -10,6 +10,7 @@ from skipstone.sql.quoting import exact_path, literal_list
 
 OWN_SETTINGS = ("schema", "search_path", "timezone")
 FILE_CACHE = "enable_external_file_cache"
+FOOTER_CACHE = "parquet_metadata_cache"
 NO_FILES = "A remote user cannot use the server's files. Send yours with load() or write()."
 
 HIDDEN = ("parquet_scan", "read_csv_auto", "read_json_auto", "read_duckdb", "query_table")
@@ -22,7 +23,7 @@ PREAMBLE = "; ".join(f"CREATE TEMP MACRO {name}() AS TABLE SELECT 1" for name in
 def statements(folders: Sequence[str]) -> list[str]:
     return [
         f"SET allowed_directories = {literal_list({*folders, *map(exact_path, folders)})}",
-        f"SET allowed_configs = {literal_list([*OWN_SETTINGS, FILE_CACHE])}",
+        f"SET allowed_configs = {literal_list([*OWN_SETTINGS, FILE_CACHE, FOOTER_CACHE])}",
         "SET enable_external_access = false",
         "SET lock_configuration = true",
     ]

@@ -22,7 +22,7 @@ from skipstone.engine.failures import translated
 from skipstone.engine.functions import Functions
 from skipstone.engine.link import Link
 from skipstone.engine.rows import ArrowRows, Rows
-from skipstone.errors import ProgrammingError
+from skipstone.errors import Error, ProgrammingError
 from skipstone.model.names import CATALOG
 from skipstone.model.semantics import Semantics
 from skipstone.model.types import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
@@ -219,6 +219,11 @@ class Engine:
             with self.link() as link:
                 for value in ("false", "true"):
                     link.run(f"SET GLOBAL {confinement.FILE_CACHE} = {value}")
+
+    def stop_caching_footers(self) -> None:
+        """DuckDB knows a Parquet footer by its file's path and time, and cannot forget just one."""
+        with suppress(Error), self.link() as link:  # it may have been closed
+            link.run(f"SET GLOBAL {confinement.FOOTER_CACHE} = false")
 
     def functions(self) -> Functions:
         """DuckDB's own, which are the same in every instance."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
@@ -27,6 +28,17 @@ class Files(FileIO):  # type: ignore[misc]
 
     def bytes_of(self, location: str) -> bytes:
         return self.written[location] if location in self.written else self._read(location)
+
+
+class CatalogFiles(Files):
+    """The same for a catalog, which makes its FileIO from a class name and its own settings."""
+
+    def __init__(self, properties: Mapping[str, Any]) -> None:
+        super().__init__(properties["skipstone.read"])
+
+    @classmethod
+    def settings(cls, read: Callable[[str], bytes]) -> dict[str, Any]:
+        return {"py-io-impl": f"{cls.__module__}.{cls.__name__}", "skipstone.read": read}
 
 
 class _File(InputFile, OutputFile):  # type: ignore[misc]

@@ -128,6 +128,7 @@ class Foreign(NamedTuple):
     width: int
     items: str
     constants: Sequence[Constant]
+    changed: int = 0
 
     @property
     def form(self) -> object:

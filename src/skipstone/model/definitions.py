@@ -120,13 +120,21 @@ class External:
     """Where a table's files lie, if others write them.
 
     Its cubes are those of the source's `state`, and were matched to columns by the `keys` with
-    that digest.
+    that digest. With a `catalog` of Iceberg, `location` is the table's name there. `folders` are
+    where an Iceberg table's metadata says that its data files go.
     """
 
     location: str
     format: str
     state: str = ""
     keys: str = ""
+    catalog: str | None = None
+    folders: tuple[str, ...] = ()
+
+    @property
+    def places(self) -> tuple[str, ...]:
+        """The paths under which its data files are expected."""
+        return self.folders if self.catalog else (self.location, *self.folders)
 
 
 @dataclass(frozen=True)

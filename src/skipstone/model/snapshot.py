@@ -72,7 +72,7 @@ class Definitions:
 
     @cached_property
     def names_s3(self) -> bool:
-        texts = [table.external.location for table in self.tables if table.external]
+        texts = [path for table in self.tables if table.external for path in table.external.places]
         texts += (each.sql for each in self.by_id.values() if isinstance(each, View))
         return any("s3://" in text for text in texts)
 

@@ -1,7 +1,10 @@
 """Parses the statements that deal with other table formats."""
 
-from skipstone.errors import NotSupportedError
+import re
+
+from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.names import Name, fold
+from skipstone.sql import clauses
 from skipstone.sql.statements import CreateExternalTable, Publish, RefreshTable, Unpublish
 from skipstone.sql.tokens import TokenReader
 
@@ -23,8 +26,26 @@ def parse_external_table(
         if fold(reader.peek().value) not in _FORMATS:
             reader.fail("parquet, delta or iceberg")
         form = fold(reader.next().value)
+    catalog = _catalog(reader, form) if reader.accept("WITH") else None
     reader.finish()
-    return CreateExternalTable(reader.text, name, or_replace, if_not_exists, location, form)
+    return CreateExternalTable(
+        reader.text, name, or_replace, if_not_exists, location, form, catalog
+    )
+
+
+def _catalog(reader: TokenReader, form: str | None) -> str:
+    options = clauses.options(reader)
+    catalog = options.pop("catalog", None)
+    for option in options:
+        raise ProgrammingError(
+            f'An external table has no option "{option}", only "catalog". A catalog\'s address and '
+            "credentials belong in PyIceberg's configuration."
+        )
+    if not (isinstance(catalog, str) and re.fullmatch(r"[\w. -]+", catalog)):
+        raise ProgrammingError("Give a catalog by its name in PyIceberg's configuration.")
+    if form not in (None, "iceberg"):
+        raise ProgrammingError('The option "catalog" is only for FORMAT iceberg.')
+    return catalog
 
 
 def parse_refresh_table(reader: TokenReader) -> RefreshTable:

@@ -285,6 +285,7 @@ class CreateExternalTable(Statement):
     if_not_exists: bool
     location: str
     format: str | None
+    catalog: str | None
 
 
 @dataclass(frozen=True)

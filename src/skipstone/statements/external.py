@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import logging
+from collections.abc import Iterable, Iterator
 
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
 from skipstone.interop.external.drift import Drift
+from skipstone.interop.external.listing import UnknownStateError
 from skipstone.maintain.policy import STRATEGIES
 from skipstone.model.change import Change
 from skipstone.model.definitions import Table
@@ -30,7 +32,9 @@ def create(session: Session, statement: CreateExternalTable, params: Params) -> 
     old = occupant(session.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
         return Outcome()
-    external = session.workspace.sources.locate(statement.location, statement.format)
+    external = session.workspace.sources.locate(
+        statement.location, statement.format, statement.catalog
+    )
     unknown = Table(new_id(), schema, name, (), "", 0, external=external)
     drift = session.sight.take(session.snapshot.after(Change("", [unknown]), 0), unknown)
     assert drift is not None
@@ -71,6 +75,17 @@ def catch_up(session: Session, table: Table) -> Drift | None:
 def catch_up_all(session: Session, tables: Iterable[Table]) -> None:
     for table in tables:
         catch_up(session, session.snapshot.definitions.table(table.id) or table)
+
+
+def maintainable(session: Session, tables: Iterable[Table]) -> Iterator[Table]:
+    """The tables that work on a whole lake covers: not those that first have to be redefined."""
+    for table in tables:
+        if table.external and table.external.format == "iceberg":
+            session.sight.look_at(session.snapshot, [table])
+        if isinstance(failure := session.sight.failure(table.id), UnknownStateError):
+            logging.getLogger("skipstone").warning('Skipped table "%s". %s', table.name, failure)
+        else:
+            yield table
 
 
 def _store(transaction: Transaction, drift: Drift) -> None:

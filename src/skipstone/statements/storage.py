@@ -17,7 +17,7 @@ from skipstone.model.snapshot import Contents
 from skipstone.model.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.read.veil import may_see_dead_values, require_admin
 from skipstone.sql.statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
-from skipstone.statements.external import catch_up_all
+from skipstone.statements.external import catch_up_all, maintainable
 from skipstone.statements.partitions import chosen
 from skipstone.statements.session import Outcome, Session
 from skipstone.table.summaries import summary_path
@@ -87,7 +87,7 @@ def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
     session.check_lone("OPTIMIZE")
     rotate_if_due(session.lake)
     tables = _tables(session, statement.table)
-    for table in tables:
+    for table in tables if statement.table else maintainable(session, tables):
         catch_up_all(session, [table])
         session.workspace.upkeep.optimize(table, chosen(session, table, statement.partition))
     session.workspace.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
@@ -117,7 +117,7 @@ def compact(
         for field, value in partition.items()
     )
     commits, failures = 0, []
-    for table in tables:
+    for table in tables if name else maintainable(session, tables):
         choice = chosen(session, table, values)
         try:
             catch_up_all(session, [table])

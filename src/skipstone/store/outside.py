@@ -13,6 +13,7 @@ from functools import partial
 from stat import S_ISREG
 from typing import IO, TypeVar
 from urllib.parse import quote, unquote
+from weakref import WeakMethod
 
 from skipstone.errors import ConflictError, NotSupportedError, require
 from skipstone.store.disk import explained
@@ -58,6 +59,12 @@ class Outside:
         self.settings = remote.s3.settings
         self._remote, self._s3, self._may_cache = remote, remote.s3, may_cache
         self._globbed: dict[str, Entry] = {}
+        self._change_times: dict[tuple[str, int], int] = {}
+        self._listeners: list[WeakMethod[Callable[[], None]]] = []
+
+    def on_hidden_rewrite(self, listener: Callable[[], None]) -> None:
+        """Call this method before a file is read again that changed but kept its time."""
+        self._listeners = [*(each for each in self._listeners if each()), WeakMethod(listener)]
 
     def file(self, path: str) -> Entry | None:
         if is_remote(path):
@@ -111,6 +118,7 @@ class Outside:
     def url(self, entry: Entry) -> str:
         """For DuckDB, which then asks S3 nothing about the file, and may keep its bytes."""
         if not is_remote(entry.path):
+            self._note_read(entry)
             return entry.path
         return f"{KNOWN}{entry.size}/{entry.modified}/{quote(entry.path.removeprefix(SCHEME))}"
 
@@ -140,6 +148,16 @@ class Outside:
     def remove(self, url: str) -> None:
         """Nothing is ever written here, so nothing is left to clear up."""
 
+    def _note_read(self, entry: Entry) -> None:
+        if not entry.changed and entry.modified:  # format 1 stored no change time
+            entry = self.file(entry.path) or entry
+        key = entry.path, entry.modified // 10**9
+        before = self._change_times.setdefault(key, entry.changed)
+        if entry.changed not in (before, entry.modified):
+            for listener in filter(None, (each() for each in self._listeners)):
+                listener()
+        self._change_times[key] = entry.changed
+
     def _entry_of(self, url: str) -> Entry | None:
         if match := _KNOWN_URL.fullmatch(url):
             return Entry(SCHEME + unquote(match[3]), int(match[1]), int(match[2]))
@@ -151,11 +169,13 @@ class Outside:
 
 
 def _entry(path: str, stat: os.stat_result) -> Entry:
-    return Entry(path, stat.st_size, stat.st_mtime_ns)
+    return Entry(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def _is_same(entry: Entry, found: Entry | None) -> bool:
-    return found is not None and found.size == entry.size and entry.modified in (0, found.modified)
+    if found is None or found.size != entry.size:
+        return False
+    return entry.modified in (0, found.modified) and entry.changed in (0, found.changed)
 
 
 def _check(entry: Entry, found: Entry | None) -> None:

@@ -55,11 +55,16 @@ _NETWORK = re.compile("Connection refused|Connection reset|timed out|dns error|c
 
 
 class Entry(NamedTuple):
-    """A file. `modified` is in nanoseconds, and differs if the file has been replaced."""
+    """A file. `modified` is in nanoseconds, and differs if the file has been replaced.
+
+    On a disk a program can set that time back, but not `changed`, the inode's change time. That is
+    0 where it is unknown.
+    """
 
     path: str
     size: int
     modified: int
+    changed: int = 0
 
 
 class NotFoundError(OperationalError):

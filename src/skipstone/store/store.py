@@ -17,6 +17,11 @@ from skipstone.store.sealing import Key
 CHUNK_BYTES = 4 << 20
 
 
+def _entry_of(file: DataFile) -> Entry:
+    assert file.foreign is not None
+    return Entry(file.path, file.bytes, file.foreign.modified, file.foreign.changed)
+
+
 class Store(ABC):
     """`outside` has the files that are not the lake's, such as those of an external table."""
 
@@ -29,7 +34,7 @@ class Store(ABC):
     def url(self, file: DataFile) -> str:
         """By which DuckDB reads it."""
         if file.foreign:
-            return self.outside.url(Entry(file.path, file.bytes, file.foreign.modified))
+            return self.outside.url(_entry_of(file))
         return self.locate(file.path, file.bytes)
 
     def write(self, path: str, data: bytes) -> None:
@@ -44,8 +49,7 @@ class Store(ABC):
 
     def is_unchanged(self, file: DataFile) -> bool:
         """Whether another writer's file is still the one that was listed."""
-        assert file.foreign is not None
-        return self.outside.is_there(Entry(file.path, file.bytes, file.foreign.modified))
+        return self.outside.is_there(_entry_of(file))
 
     def verify(self, file: DataFile, content: bool = True, afresh: bool = False) -> None:
         """Raise CorruptionError unless the file has the size, and `content`, that it was given.

@@ -159,5 +159,5 @@ class _Files(Sequence[DataFile]):
 
 
 def _read_foreign(text: str) -> Foreign:
-    modified, width, items, constants = json.loads(text)
-    return Foreign(modified, width, items, tuple(Constant(*each) for each in constants))
+    modified, width, items, constants, *changed = json.loads(text)
+    return Foreign(modified, width, items, tuple(Constant(*each) for each in constants), *changed)

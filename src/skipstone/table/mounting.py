@@ -28,6 +28,7 @@ def open_store(storage: Storage, keys: Keys | None) -> Store:
 
 
 def mount_lake(engine: Engine, storage: Storage, store: Store) -> None:
+    storage.outside.on_hidden_rewrite(engine.stop_caching_footers)
     if isinstance(store, StagedStore):
         mounts: dict[str, Mount] = {
             staged.PREFIX: LakeMount(store),
@@ -50,8 +51,10 @@ def reach_s3(engine: Engine, storage: Storage) -> None:
 def confine(engine: Engine, storage: Storage, definitions: Definitions) -> None:
     """To the lake's data, and to that of the external tables which its owner has made so far."""
     folders = [staged.PREFIX, scratch.PREFIX] if storage.is_staged else [storage.place.show(DATA)]
-    for external in filter(None, (table.external for table in definitions.external)):
-        if is_remote(external.location):
+    for path in (
+        p for table in definitions.external if table.external for p in table.external.places
+    ):
+        if is_remote(path):
             reach_s3(engine, storage)
-        folders.append(KNOWN if is_remote(external.location) else external.location)
+        folders.append(KNOWN if is_remote(path) else path)
     engine.confine(folders)

@@ -46,9 +46,15 @@ def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
 
 
 class CubeMaker:
-    """`wanted` has the source's field for each of the table's columns."""
+    """`wanted` has the source's field for each of the table's columns.
 
-    def __init__(self, link: Link, shapes: Shapes, table: Table, wanted: Sequence[Field]) -> None:
+    With `constants_win`, a partition value counts even where the file has that column.
+    """
+
+    def __init__(
+        self, link: Link, shapes: Shapes, table: Table, wanted: Sequence[Field], constants_win: bool
+    ) -> None:
+        self._constants_win = constants_win
         self._link, self._shapes, self._table, self._wanted = link, shapes, table, wanted
         self._constant_extent = cache(self._extent_of_text)
 
@@ -58,12 +64,15 @@ class CubeMaker:
             some = files[start : start + FILES_IN_A_CUBE]
             entries = self._shapes.fetched([each.entry for each in some])
             filled = [f for f, entry in zip(some, entries, strict=True) if self._shapes.rows(entry)]
-            for (_, doubtful), alike in groupby(filled, self._kind):
+            for (_, doubtful, _), alike in groupby(filled, self._kind):
                 yield (cube := self._cube(list(alike), doubtful, first_row))
                 first_row = cube.end_row
 
-    def _kind(self, file: SourceFile) -> tuple[int, frozenset[int]]:
-        return id(self._shapes.of(file.entry)), doubtful_columns(self._shapes.footer(file.entry))
+    def _kind(self, file: SourceFile) -> tuple[int, frozenset[int], set[str]]:
+        """Files of one kind can share a cube."""
+        doubtful = doubtful_columns(self._shapes.footer(file.entry))
+        fixed = set(file.constants if self._constants_win else ())
+        return id(self._shapes.of(file.entry)), doubtful, fixed
 
     def _cube(self, files: Sequence[SourceFile], doubtful: frozenset[int], first_row: int) -> Cube:
         shape = self._shapes.of(files[0].entry)
@@ -72,6 +81,9 @@ class CubeMaker:
         if not has_ids and not any(wanted.key.names for wanted in self._wanted):
             raise NotSupportedError(f'"{files[0].path}" has no field ids, and no name mapping.')
         keys = {fold(key) for each in files for key in each.constants}
+        if self._constants_win:
+            pairs = zip(self._table.columns, places, strict=True)
+            places = [None if fold(column.name) in keys else at for column, at in pairs]
         items, constant = [], []
         for column, wanted, at in zip(self._table.columns, self._wanted, places, strict=True):
             if at is None and fold(column.name) in keys:
@@ -87,7 +99,8 @@ class CubeMaker:
             texts = {fold(key): value for key, value in file.constants.items()}
             values = {column: texts.get(fold(column.name)) for column in constant}
             constants = tuple(Constant(c.stored_name, c.type.text, v) for c, v in values.items())
-            foreign = Foreign(file.entry.modified, len(shape.fields), ", ".join(items), constants)
+            modified, changed = file.entry.modified, file.entry.changed
+            foreign = Foreign(modified, len(shape.fields), ", ".join(items), constants, changed)
             rows = self._shapes.rows(file.entry)
             data.append(DataFile(file.path, rows, file.entry.size, 0, checksum_of(file), foreign))
             known = {c.id: self._constant_extent(c, text) for c, text in values.items()}

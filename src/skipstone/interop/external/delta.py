@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
@@ -12,7 +14,14 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.errors import NotSupportedError, OperationalError, require
-from skipstone.interop.external.listing import Key, Listing, SourceFile, plain_path, unchanging
+from skipstone.interop.external.listing import (
+    Key,
+    Listing,
+    SourceFile,
+    blob_text,
+    plain_path,
+    unchanging,
+)
 from skipstone.interop.paths import DELTA_LOG
 from skipstone.model.deaths import id_set
 from skipstone.store.forks import ForkUnsafe
@@ -23,7 +32,10 @@ _VERSION_DIGITS = 20
 _HONOURED = frozenset({
     "columnMapping", "deletionVectors", "timestampNtz", "typeWidening", "typeWidening-preview",
     "v2Checkpoint", "vacuumProtocolCheck",
+    # Writers turn these on for tables that have no such column. One that has is refused.
+    "variantType", "variantType-preview", "variantShredding", "variantShredding-preview",
 })  # fmt: skip
+_ESCAPED_BYTES = re.compile(rb"(\\u00[0-9A-Fa-f]{2})+")
 
 
 def state(outside: Outside, location: str) -> str:
@@ -36,7 +48,7 @@ def state(outside: Outside, location: str) -> str:
     last = max((name for name in names if name[_VERSION_DIGITS:] == ".json"), default="")
     if (commit := listed.get(path := f"{log}/{last}") or outside.file(path)) is None:
         raise OperationalError(f'There is no commit of a Delta table in "{log}".')
-    return f"{int(last[:_VERSION_DIGITS])} {commit.modified}"
+    return f"{int(last[:_VERSION_DIGITS])} {commit.modified}:{commit.changed}"
 
 
 def listing(outside: Outside, location: str, state: str) -> Listing:
@@ -51,6 +63,12 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
         raise NotSupportedError(
             f'The Delta table "{location}" uses the feature {others[0]}, which is not supported.'
         )
+    for column in json.loads(table.schema().to_json())["fields"]:
+        if _has_variant(column["type"]):
+            raise NotSupportedError(
+                f'Column "{column["name"]}" of the Delta table "{location}" holds the type '
+                "variant, which is not supported."
+            )
     metadata, adds = table.metadata(), pa.table(table.get_add_actions())
     adds = adds.sort_by([("modification_time", "ascending"), ("path", "ascending")])
     texts = {
@@ -72,9 +90,25 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
 
 
 def _texts(values: pa.Array) -> list[str | None]:
+    if pa.types.is_decimal(values.type):  # DuckDB refuses some that have an exponent
+        return [each if each is None else f"{each:f}" for each in values.to_pylist()]
     if "binary" not in str(values.type):
         return list(values.cast(pa.string()).to_pylist())
-    return [each and "".join(map(r"\x{:02X}".format, each)) for each in values.to_pylist()]
+    return [each if each is None else blob_text(_unescaped(each)) for each in values.to_pylist()]
+
+
+def _unescaped(value: bytes) -> bytes:
+    """A binary partition value. Spark logs the bytes, and deltalake an escape for each."""
+    if _ESCAPED_BYTES.fullmatch(value):
+        return value.decode("unicode_escape").encode("latin-1")
+    return value
+
+
+def _has_variant(type_: Any) -> bool:
+    if isinstance(type_, str):
+        return type_ == "variant"
+    parts = [type_[key] for key in ("elementType", "keyType", "valueType") if key in type_]
+    return any(map(_has_variant, [*parts, *(each["type"] for each in type_.get("fields", ()))]))
 
 
 def _path(location: str, logged: str) -> str:

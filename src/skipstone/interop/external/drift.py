@@ -10,6 +10,7 @@ A query applies that change to its own snapshot. REFRESH TABLE commits it.
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -27,6 +28,7 @@ from skipstone.model.cube import Cube, DataFile
 from skipstone.model.definitions import Table
 from skipstone.model.names import fold, new_id
 from skipstone.model.snapshot import Snapshot
+from skipstone.store.outside import is_remote
 from skipstone.table.columns import new_columns
 from skipstone.table.fitting import fits
 from skipstone.table.lake import Lake
@@ -37,7 +39,11 @@ OPERATION = "REFRESH TABLE"
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """It leads from the table as it is `known` to `table`."""
+    """It leads from the table as it is `known` to `table`.
+
+    If it `trusts_times`, it takes some file for unchanged by size and modification time alone, as
+    format 1 stored no more. Such a drift serves queries, but is not to be stored.
+    """
 
     known: Table
     table: Table
@@ -46,6 +52,7 @@ class Drift:
     dead: BitMap64
     files_added: int
     files_removed: int
+    trusts_times: bool
 
     def rebased(self, snapshot: Snapshot) -> Drift | None:
         """After its own transaction has renamed the table, say. None if that has dropped it."""
@@ -91,22 +98,34 @@ def find_drift(
     known: Table,
     listing: Listing,
     state: str,
+    may_trust_times: bool,
 ) -> Drift:
     assert known.external is not None
     contents, shapes = snapshot.contents(known), Shapes(link, lake.store.outside)
-    listed = {_identity(file): file for file in listing.files}
-    held = {
-        cube: [(file, listed.pop(_held_identity(file), None)) for file in lake.files(cube)]
-        for cube in contents.own.cubes
-    }
+    has_schema = listing.schema is not None
+    listed = {file.path: file for file in listing.files}
+
+    def claim(file: DataFile) -> SourceFile | None:
+        now = listed.get(file.path)
+        is_same = now and _is_same(file, now, has_schema, may_trust_times)
+        return listed.pop(file.path) if is_same else None
+
+    held = {cube: [(file, claim(file)) for file in lake.files(cube)] for cube in contents.own.cubes}
+    trusts_times = any(
+        now and file.foreign and file.foreign.changed != now.entry.changed
+        for files in held.values()
+        for file, now in files
+    )
     new = list(listed.values())
     kept = [[now for _, now in files if now] for files in held.values()]
     removed = sum(map(len, held.values())) - sum(map(len, kept))
     examples = [files[0].entry for files in kept if files] + [file.entry for file in new]
     wanted = shapes.wanted(listing, examples)
-    table, wanted = _redefined(known, wanted, listing.schema is None)
-    table = replace(table, external=replace(known.external, state=state, keys=_keys(wanted)))
-    maker, first_row = CubeMaker(link, shapes, table, wanted), contents.next_row
+    table, wanted = _redefined(known, wanted, not has_schema)
+    folders = tuple(each for each in listing.folders if not holds_lake(lake, each))
+    external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
+    table = replace(table, external=external)
+    maker, first_row = CubeMaker(link, shapes, table, wanted, has_schema), contents.next_row
     cubes, gone, dead = list[Cube](), list[Cube](), BitMap64()
     if table.columns != known.columns or _keys(wanted) != known.external.keys:
         table, files, first_row = replace(table, generation=new_id()), list(listing.files), 0
@@ -119,17 +138,33 @@ def find_drift(
         cubes, gone = _with_gaps_joined(table, contents.own.cubes, cubes, gone)
     cubes += maker.cubes(files, first_row)
     for file in files if any(file.deleted for file in files) else ():
+        rows = shapes.rows(file.entry)
+        if file.deleted and file.deleted.max() >= rows:  # it would hit a row of the next file
+            raise OperationalError(
+                f'The table deletes position {file.deleted.max()} of "{file.path}", '
+                f"which has {rows} rows."
+            )
         dead |= file.deleted.shift(first_row)
-        first_row += shapes.rows(file.entry)
-    return Drift(known, table, cubes, gone, dead, len(new), removed)
+        first_row += rows
+    return Drift(known, table, cubes, gone, dead, len(new), removed, trusts_times)
 
 
-def _identity(file: SourceFile) -> tuple[object, ...]:
-    return *file.entry, checksum_of(file)
+def holds_lake(lake: Lake, folder: str) -> bool:
+    root = folder if is_remote(folder) else os.path.realpath(folder)
+    return lake.store.show("").startswith(f"{root.rstrip('/')}/")
 
 
-def _held_identity(file: DataFile) -> tuple[object, ...]:
-    return file.path, file.bytes, file.foreign and file.foreign.modified, file.checksum
+def _is_same(held: DataFile, now: SourceFile, constants_win: bool, may_trust_times: bool) -> bool:
+    """Whether the lake's record of a file still describes it."""
+    foreign, entry = held.foreign, now.entry
+    assert foreign is not None
+    return (
+        (held.bytes, foreign.modified, held.checksum)
+        == (entry.size, entry.modified, checksum_of(now))
+        and (foreign.changed == entry.changed or (may_trust_times and not foreign.changed))
+        # Format 1 read a partition's column from a file that had it.
+        and (not constants_win or len(foreign.constants) == len(now.constants))
+    )
 
 
 def _keys(wanted: Sequence[Field]) -> str:

@@ -2,44 +2,60 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
+import numpy as np
 import pyarrow as pa
+from pyroaring import BitMap64
 
 from skipstone.errors import NotSupportedError, OperationalError, require
 from skipstone.interop.external.fields import field_id
-from skipstone.interop.external.listing import Key, Listing, SourceFile, plain_path, unchanging
-from skipstone.store.outside import Entry, Outside, is_remote
+from skipstone.interop.external.iceberg_deletes import DATA, ListedFile, deleted_positions
+from skipstone.interop.external.listing import (
+    Key,
+    Listing,
+    SourceFile,
+    UnknownStateError,
+    blob_text,
+    plain_path,
+    unchanging,
+)
+from skipstone.store.outside import Entry, Outside
 
-_METADATA = re.compile(r"/v?([0-9]+)(-[0-9a-f-]+)?(\.gz)?\.metadata\.json$")
+_ENDING = ".metadata.json"
 
 
 def state(outside: Outside, location: str) -> str:
-    """A folder's latest metadata file is the one with the highest number."""
-    latest = outside.file(location) if location.endswith(".json") else _latest(outside, location)
-    if latest is None:
-        raise OperationalError(f'There is no metadata file of Iceberg at "{location}".')
-    return f"{latest.modified} {latest.path}"
+    """Identify the metadata file at `location`, or the one that the folder's version hint names."""
+    current = outside.file(location) or _hinted(outside, location)
+    return f"{current.modified}:{current.changed} {current.path}"
 
 
-def _latest(outside: Outside, location: str) -> Entry | None:
-    entries = outside.walk(f"{location}/metadata", lambda *_: False)
-    matches = ((_METADATA.search(each.path), each) for each in entries)
-    found = sorted((int(match[1]), each.modified, each) for match, each in matches if match)
-    if len({number for number, *_ in found}) < len(found):
-        # A commit has failed, or the table was dropped and made anew.
-        tick = 10**9 if is_remote(location) else 1
-        newest = max(found, key=lambda each: (each[1] // tick, each[0]))
-        rival = newest if newest is not found[-1] else found[-2]
-        if rival is newest or rival[0] == newest[0]:
-            raise OperationalError(
-                f'Only its catalog knows whether "{rival[2].path}" or "{found[-1][2].path}" '
-                "is current. Remove the files that are not, or give that file as the location."
-            )
-    return found[-1][2] if found else None
+def _hinted(outside: Outside, location: str) -> Entry:
+    """File names prove nothing: a failed commit leaves a file, and newer ones may lie elsewhere."""
+    folder = f"{location}/metadata"
+    if outside.file(hint_path := f"{folder}/version-hint.text") is None:
+        if not outside.names(folder):
+            raise OperationalError(f'There is no metadata file of Iceberg at "{location}".')
+        raise UnknownStateError(
+            f'The Iceberg table at "{location}" has no version-hint.text, so only its catalog '
+            "knows its current state. Give the catalog, as in CREATE OR REPLACE EXTERNAL TABLE e "
+            "FROM 'namespace.table' FORMAT iceberg WITH (catalog = 'name'), or give one metadata "
+            f"file, as in FROM '{folder}/<name>{_ENDING}'."
+        )
+    hint = read_file(outside, hint_path).decode().strip()
+    stems = [f"v{hint}", f"v{hint}.gz", hint] if hint.isdigit() else [hint.removesuffix(_ENDING)]
+    for stem in stems:
+        if found := outside.file(f"{folder}/{stem}{_ENDING}"):
+            return found
+    raise OperationalError(
+        f'"{hint_path}" names "{stems[0][:200]}{_ENDING}", which is missing. '
+        "Give the table's catalog, or one metadata file."
+    )
 
 
 def listing(outside: Outside, location: str, state: str) -> Listing:
@@ -49,51 +65,80 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
 
     from skipstone.interop.iceberg_io import Files
 
-    io = Files(partial(_read, outside))
+    io = Files(read := partial(read_file, outside))
     metadata = FromInputFile.table_metadata(io.new_input(state.partition(" ")[2]))
     schema, specs, files = metadata.schema(), metadata.specs(), []
     for id_, name in schema._lazy_id_to_name.items():
         if schema.find_field(id_).initial_default is not None:
             raise NotSupportedError(f'Column "{name}" of "{location}" has an initial default.')
-    for file in _data_files(location, metadata.current_snapshot(), io):
-        path = plain_path(file.file_path, is_encoded=False)
-        if file.file_format != "PARQUET":
-            raise NotSupportedError(f'"{path}" is {file.file_format.name}, and not Parquet.')
+    listed = list(_live_files(metadata.current_snapshot(), io))
+    deleted = deleted_positions(listed, read)
+    for file in (each for each in listed if each.content == DATA):
+        if file.format != "PARQUET":
+            raise NotSupportedError(f'"{file.path}" is {file.format}, and not Parquet.')
         constants = dict(_constants(schema, specs[file.spec_id], file.partition))
-        files.append(SourceFile(unchanging(path, file.file_size_in_bytes), constants))
+        gone = deleted.get(file.path, BitMap64())
+        files.append(SourceFile(unchanging(file.path, file.size), constants, gone))
     names = dict(_mapped(metadata.name_mapping() or ()))
-    return Listing(files, schema_to_pyarrow(schema), partial(_key, names))
+    folders = filter(None, [metadata.location, metadata.properties.get("write.data.path")])
+    paths = [plain_path(folder, is_encoded=False).rstrip("/") for folder in folders]
+    return Listing(files, schema_to_pyarrow(schema), partial(_key, names), paths)
 
 
-def _read(outside: Outside, location: str) -> bytes:
+def read_file(outside: Outside, location: str) -> bytes:
     if (entry := outside.file(plain_path(location, is_encoded=False))) is None:
         raise OperationalError(f'The file "{location}" of an Iceberg table is missing.')
     with outside.reader(entry) as file:
         return file.read()
 
 
-def _data_files(location: str, snapshot: Any, io: Any) -> Iterator[Any]:
-    """Oldest first."""
+def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:
+    """A snapshot's data and delete files, oldest first."""
+    from pyiceberg import manifest as spec
+    from pyiceberg.avro.file import AvroFile
+
     if snapshot is None:
         return
-    for manifest in reversed(snapshot.manifests(io)):
-        for entry in manifest.fetch_manifest_entry(io, discard_deleted=True):
-            if entry.data_file.content.name != "DATA":
-                raise NotSupportedError(
-                    f'The Iceberg table "{location}" has delete files, such as '
-                    f'"{entry.data_file.file_path}". Have its writer rewrite its data files.'
-                )
-            yield entry.data_file
+    # PyIceberg's own reader uses version 2's schema, which drops the place of a deletion vector.
+    schema, names = spec.MANIFEST_ENTRY_SCHEMAS[3], [f.name for f in spec.DATA_FILE_TYPE[3].fields]
+    types = {-1: spec.ManifestEntry, 2: spec.DataFile}
+    for manifest in reversed(list(spec.read_manifest_list(io.new_input(snapshot.manifest_list)))):
+        with AvroFile(io.new_input(manifest.manifest_path), schema, types) as entries:
+            live = [each for each in entries if each.status != spec.ManifestEntryStatus.DELETED]
+        for entry in live:
+            file = {name: entry.data_file[at] for at, name in enumerate(names)}
+            number = entry.sequence_number
+            yield ListedFile(
+                plain_path(file["file_path"], is_encoded=False),
+                file["content"],
+                file["file_format"].upper(),
+                file["file_size_in_bytes"],
+                manifest.sequence_number if number is None else number,
+                manifest.partition_spec_id,
+                file["partition"],
+                file["referenced_data_file"],
+                file["content_offset"],
+                file["content_size_in_bytes"],
+            )
 
 
 def _constants(schema: Any, spec: Any, values: Any) -> Iterator[tuple[str, str | None]]:
-    """Files that were moved in from Hive lack their partition's columns."""
+    """The columns that a file's identity partitions fix, with their values as text."""
     columns = {column.field_id: column for column in schema.fields}
     for at, each in enumerate(spec.fields):
         if str(each.transform) == "identity" and (column := columns.get(each.source_id)):
             value = values[at]
-            text = each.transform.to_human_string(column.field_type, value)
-            yield column.name, None if value is None else text
+            yield column.name, None if value is None else _text(each, column.field_type, value)
+
+
+def _text(field: Any, type_: Any, value: Any) -> str:
+    if isinstance(value, bytes):
+        return str(UUID(bytes=value)) if str(type_) == "uuid" else blob_text(value)
+    if isinstance(value, Decimal):
+        return f"{value:f}"
+    if str(type_).endswith("_ns"):
+        return f"{np.datetime64(value, 'ns')}{'Z' if 'tz' in str(type_) else ''}"
+    return str(field.transform.to_human_string(type_, value))
 
 
 def _mapped(fields: Any) -> Iterator[tuple[int, list[str]]]:

@@ -19,6 +19,10 @@ from skipstone.store.outside import Entry, Outside, is_remote
 _SECRETS = ("access_key_id", "secret_access_key", "session_token")
 
 
+class UnknownStateError(OperationalError):
+    """A table was given by its folder, and nothing there says which metadata file is current."""
+
+
 class Key(NamedTuple):
     """How a field is found in a file: by its id if the file has ids, and else by a name."""
 
@@ -41,11 +45,16 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class Listing:
-    """With no `schema`, the files' own columns are the table's."""
+    """A source's files. With no `schema`, their own columns are the table's.
+
+    With one, a file's constants count even where it has the column. `folders` are where the source
+    says that it keeps its data files.
+    """
 
     files: Sequence[SourceFile]
     schema: pa.Schema | None = None
     key_of: Callable[[pa.Field], Key] = lambda field: Key(None, [field.name])
+    folders: Sequence[str] = ()
 
 
 class Format(Protocol):
@@ -63,6 +72,11 @@ def unchanging(path: str, size: int) -> Entry:
     if not is_remote(path):
         size = os.stat(path).st_size
     return Entry(path, size, 0)
+
+
+def blob_text(value: bytes) -> str:
+    """The text that DuckDB casts to these bytes."""
+    return "".join(map(r"\x{:02X}".format, value))
 
 
 def plain_path(location: str, is_encoded: bool = True) -> str:

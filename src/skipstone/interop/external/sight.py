@@ -34,14 +34,19 @@ class Sight:
         self.look_at(snapshot, [table])
         self.check(table.id)
         found, self._found[table.id] = self._found[table.id], None
+        if found and not isinstance(found, Error) and found.trusts_times:
+            found = self._sources().drift(snapshot, table, may_trust_times=False)
         return found.rebased(snapshot) if found and not isinstance(found, Error) else None
 
     def forget(self, table_id: str) -> None:
         """The table has been replaced, so what was seen of its old source no longer counts."""
         self._found.pop(table_id, None)
 
+    def failure(self, table_id: str) -> Error | None:
+        return found if isinstance(found := self._found.get(table_id), Error) else None
+
     def check(self, table_id: str) -> None:
-        if isinstance(failure := self._found.get(table_id), Error):
+        if failure := self.failure(table_id):
             raise failure
 
     def of(self, snapshot: Snapshot) -> Snapshot:

@@ -10,12 +10,14 @@ from skipstone.engine.engine import Engine
 from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop import paths
 from skipstone.interop.external import delta, folder, iceberg
-from skipstone.interop.external.drift import Drift, find_drift
+from skipstone.interop.external.drift import Drift, find_drift, holds_lake
+from skipstone.interop.external.iceberg_catalogs import Catalogs
 from skipstone.interop.external.listing import Format, explained, plain_path
 from skipstone.model.definitions import External, Table
 from skipstone.model.snapshot import Snapshot
 from skipstone.store.outside import is_remote
 from skipstone.table.lake import Lake
+from skipstone.table.mounting import reach_s3
 
 FORMATS: Mapping[str, Format] = {"parquet": folder, "delta": delta, "iceberg": iceberg}
 _KEPT_SNAPSHOTS = 8
@@ -26,37 +28,50 @@ class Sources:
         self._lake, self._engine = lake, engine
         self._drifts: dict[str, tuple[object, Drift]] = {}
         self._seen: dict[tuple[Drift, ...], tuple[Snapshot, Snapshot]] = {}
+        self._catalogs = Catalogs(lake.store.outside)
         self._lock = threading.Lock()
 
-    def locate(self, location: str, format: str | None) -> External:
+    def locate(self, location: str, format: str | None, catalog: str | None) -> External:
+        if catalog is not None:
+            return External(location, "iceberg", catalog=catalog)
         path, outside = plain_path(location), self._lake.store.outside
         path = path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
         if not (location and paths.exists(outside, path)):
-            raise OperationalError(f'There is nothing at "{location}".')
+            advice = " For a table in a catalog, add WITH (catalog = 'name')." * (
+                format == "iceberg"
+            )
+            raise OperationalError(f'There is nothing at "{location}".{advice}')
         found = "iceberg" if path.endswith(".metadata.json") else paths.table_format(outside, path)
         if found and format not in (None, found):
             raise NotSupportedError(f'"{location}" is a table of {found.capitalize()}.')
-        root = paths.root_of(path) if is_remote(path) else os.path.realpath(paths.root_of(path))
-        if self._lake.store.show("").startswith(f"{root}/"):
+        if holds_lake(self._lake, paths.root_of(path)):
             raise NotSupportedError(f'"{location}" holds the lake itself. Name a folder beside it.')
         return External(path, format or found or "parquet")
 
-    def drift(self, snapshot: Snapshot, table: Table) -> Drift | None:
+    def drift(self, snapshot: Snapshot, table: Table, may_trust_times: bool = True) -> Drift | None:
         """None if the source is as the lake knows it."""
         assert table.external is not None
         location, source = table.external.location, FORMATS[table.external.format]
         outside = self._lake.store.outside
         with explained(location, outside):
-            state = source.state(outside, location)
+            current = location
+            if (catalog := table.external.catalog) is not None:
+                named = self._catalogs.metadata_location(catalog, location)
+                current = plain_path(named, is_encoded=False)
+            state = source.state(outside, current)
         if state == table.external.state:
             return None
-        key = state, table, snapshot.state_of(table)
+        key = state, table, snapshot.state_of(table), may_trust_times
         with self._lock:
             if self._drifts.get(table.id, (None,))[0] != key:
                 with explained(location, outside):
                     listing = source.listing(outside, location, state)
+                if any(is_remote(file.path) for file in listing.files):
+                    reach_s3(self._engine, self._lake.storage)
                 with self._engine.link() as link:
-                    drift = find_drift(self._lake, link, snapshot, table, listing, state)
+                    drift = find_drift(
+                        self._lake, link, snapshot, table, listing, state, may_trust_times
+                    )
                 self._drifts[table.id] = key, drift
             return self._drifts[table.id][1]
 

@@ -1,0 +1,72 @@
+"""Commits to an Iceberg table what PyIceberg cannot write: delete files and deletion vectors."""
+
+import json
+import struct
+import uuid
+import zlib
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyiceberg import manifest as spec
+from pyiceberg.avro.file import AvroOutputFile
+from pyiceberg.typedef import Record
+from pyroaring import BitMap64
+
+
+def delete_file(folder, positions, content=1):
+    """`positions` has the deleted positions by data file."""
+    rows = [{"file_path": path, "pos": at} for path, some in positions.items() for at in some]
+    pq.write_table(pa.Table.from_pylist(rows), path := folder / f"{uuid.uuid4()}.parquet")
+    return {"content": content, "file_path": str(path), "file_format": "PARQUET"}
+
+
+def vectors(folder, positions):
+    """One Puffin file, and a manifest's entry for each vector in it."""
+    path, data, entries, blobs = folder / f"{uuid.uuid4()}.puffin", b"PFA1", [], []
+    for data_file, some in positions.items():
+        body = bytes.fromhex("d1d33964") + BitMap64(some).serialize()
+        blob = struct.pack(f">I{len(body)}sI", len(body), body, zlib.crc32(body))
+        entries.append({
+            "content": 1, "file_path": str(path), "file_format": "PUFFIN",
+            "referenced_data_file": data_file, "content_offset": len(data),
+            "content_size_in_bytes": len(blob),
+        })  # fmt: skip
+        blobs.append({
+            "type": "deletion-vector-v1", "fields": [], "snapshot-id": -1, "sequence-number": -1,
+            "offset": len(data), "length": len(blob),
+            "properties": {"referenced-data-file": data_file},
+        })  # fmt: skip
+        data += blob
+    footer = json.dumps({"blobs": blobs}).encode()
+    path.write_bytes(data + b"PFA1" + footer + struct.pack("<II", len(footer), 0) + b"PFA1")
+    return entries
+
+
+def commit_deletes(table, files, number=99, version=3):
+    """Point the version hint at the unpartitioned table's snapshot, plus just these deletes."""
+    folder, name = Path(table.location().removeprefix("file://"), "metadata"), uuid.uuid4().hex
+    snapshot = table.current_snapshot()
+    manifests = snapshot.manifests(table.io)
+    if files:
+        file_type = spec.data_file_with_partition(
+            table.spec().partition_type(table.schema()), version
+        )
+        schema = spec.manifest_entry_schema_with_data_file(version, file_type)
+        output = table.io.new_output(path := f"{folder}/{name}.avro")
+        with AvroOutputFile(output, schema, "manifest_entry") as writer:
+            for file in files:
+                file = file | {"partition": Record(), "record_count": 1, "file_size_in_bytes": 1}
+                record = Record(*(file.get(field.name) for field in file_type.fields))
+                writer.write_block([Record(1, snapshot.snapshot_id, number, number, record)])
+        listed = spec.ManifestFile(*(manifests[0][at] for at in range(len(manifests[0]))))
+        listed[0], listed[3] = path, spec.ManifestContent.DELETES
+        manifests = [listed, *manifests]
+    output = table.io.new_output(path := f"{folder}/snap-{name}.avro")
+    with spec.write_manifest_list(2, output, snapshot.snapshot_id, None, 99, "null") as writer:
+        writer.add_manifests(manifests)
+    metadata = json.loads(table.metadata.model_dump_json())
+    metadata |= {"format-version": version, "next-row-id": 0}
+    metadata["snapshots"][-1]["manifest-list"] = path
+    (folder / f"{name}.metadata.json").write_text(json.dumps(metadata))
+    (folder / "version-hint.text").write_text(name)

@@ -1,0 +1,87 @@
+"""Delta's partition values and features, and Parquet files that change without showing it."""
+
+import json
+import os
+import shutil
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import write_deltalake
+
+import skipstone
+
+
+def edit_log(path, kind, edit):
+    log = path / "_delta_log" / f"{0:020}.json"
+    actions = list(map(json.loads, log.read_text().splitlines()))
+    for action in (each[kind] for each in actions if kind in each):
+        edit(action)
+    log.write_text("\n".join(map(json.dumps, actions)))
+
+
+def test_binary_partitions_of_delta(db, tmp_path):
+    tags = [b"ab", b"\xff\0", rb"\u0041", None]
+    data = pa.table({"id": range(4), "tag": tags})
+    write_deltalake(path := tmp_path / "delta", data, partition_by=["tag"])
+    db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'")
+    assert db.sql("SELECT list(tag ORDER BY id) FROM e").fetchone() == (tags,)
+    edit_log(path, "add", lambda add: add.update(partitionValues={"tag": "é\1"}))  # as Spark does
+    assert db.sql("SELECT DISTINCT tag FROM e").fetchall() == [("é\1".encode(),)]
+
+
+def test_the_log_outranks_a_files_own_partition_column(db, tmp_path):
+    write_deltalake(path := tmp_path / "d", pa.table({"id": [1], "p": ["log"]}), partition_by=["p"])
+    pq.write_table(pa.table({"id": [1], "p": ["file"]}), next(path.rglob("*.parquet")))
+    db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'")
+    assert db.sql("FROM e WHERE p = 'log'").fetchall() == [(1, "log")]
+
+
+@pytest.mark.parametrize("feature", ["variantType", "variantType-preview"])
+def test_the_variant_feature_matters_only_with_such_a_column(db, tmp_path, feature):
+    settings = {"delta.enableDeletionVectors": "true"}
+    write_deltalake(path := tmp_path / "d", pa.table({"variant": [[1]]}), configuration=settings)
+    for kind in ("readerFeatures", "writerFeatures"):
+        edit_log(path, "protocol", lambda protocol, kind=kind: protocol[kind].append(feature))
+    assert db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'; FROM e").fetchall() == [([1],)]
+    edit_log(
+        path,
+        "metaData",
+        lambda m: m.update(schemaString=m["schemaString"].replace("long", "variant")),
+    )
+    with pytest.raises(skipstone.NotSupportedError, match="holds the type variant"):
+        db.sql("FROM e")
+
+
+def put(path, values):
+    """Always with the same size and modification time."""
+    pq.write_table(pa.table({"a": values}), path, compression="none")
+    os.utime(path, (1e9, 1e9))
+
+
+@pytest.mark.parametrize("other_refreshes", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_a_rewrite_that_keeps_size_and_time(db, lake, tmp_path, other_refreshes):
+    put(path := tmp_path / "a[1].parquet", [1, 2, 3])
+    db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'; CREATE INDEX i ON e (a)")
+    db.sql("CREATE MATERIALIZED VIEW total AS SELECT sum(a) FROM e")
+    put(path, [7, 8, 9])
+    if other_refreshes:
+        with skipstone.connect(lake) as other:
+            other.sql("REFRESH TABLE e")
+    for statement in ("SET use_indexes = false", "SET use_indexes = 'always'", "REFRESH TABLE e"):
+        db.sql(statement)
+        assert db.sql("FROM e WHERE a IN (2, 8)").fetchall() == [(8,)]
+        assert db.sql("FROM total").fetchall() == [(24,)]
+
+
+def test_a_copied_lake_and_a_restored_source(tmp_path):
+    (source := tmp_path / "source").mkdir()
+    put(source / "a.parquet", [1, 2, 3])
+    with skipstone.connect(tmp_path / "one") as db:
+        db.sql(f"CREATE EXTERNAL TABLE e FROM '{source}'; CREATE INDEX i ON e (a)")
+    with skipstone.connect(shutil.copytree(tmp_path / "one", tmp_path / "two")) as db:
+        assert db.sql("REFRESH TABLE e").fetchall() == [("e", 3, 0, 0)]
+        shutil.copytree(source.rename(tmp_path / "backup"), source)
+        assert db.sql("FROM e WHERE a = 2").fetchall() == [(2,)]
+        assert db.check() == []
+        assert db.sql("REFRESH TABLE e").fetchall() == [("e", 3, 1, 1)]
