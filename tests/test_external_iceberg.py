@@ -253,7 +253,7 @@ def test_partition_values_come_from_the_manifest(db, catalog):
     for task in (each for each in table.scan().plan_files() if each.file.spec_id):
         stored = pq.ParquetFile(path := task.file.file_path.removeprefix("file://")).read()
         blank = [stored[c.name] if c.name == "id" else pa.nulls(1, c.type) for c in stored.schema]
-        pq.write_table(pa.table(blank, schema=stored.schema), path)
+        pq.write_table(pa.table(blank, schema=stored.schema).drop_columns("f"), path)
     db.sql(f"CREATE {FROM_CATALOG}")
     assert (
         db.sql("FROM e ORDER BY id").to_arrow_table().to_pylist()
@@ -279,3 +279,9 @@ def test_a_partition_by_uuid(db, catalog, tmp_path):
     with table.transaction() as change, change.update_snapshot().fast_append() as append:
         append.append_data_file(file)
     assert db.sql(f"CREATE {FROM_CATALOG}; FROM e").fetchall() == [(key, 1)]
+
+
+@pytest.mark.thorough
+def test_a_servers_user_reads_data_outside_the_location(account, table):
+    account.owner.sql(f"CREATE EXTERNAL TABLE e FROM '{table.metadata_location}'")
+    assert account.connect().sql("SELECT sum(id) FROM e").fetchone() == (sum(range(10)),)

@@ -85,3 +85,14 @@ def test_a_copied_lake_and_a_restored_source(tmp_path):
         assert db.sql("FROM e WHERE a = 2").fetchall() == [(2,)]
         assert db.check() == []
         assert db.sql("REFRESH TABLE e").fetchall() == [("e", 3, 1, 1)]
+
+
+@pytest.mark.thorough
+def test_a_servers_user_sees_such_a_rewrite(account, tmp_path):
+    (source := tmp_path / "source").mkdir()
+    put(path := source / "a.parquet", [1, 2, 3])
+    account.owner.sql(f"CREATE EXTERNAL TABLE e FROM '{source}'")
+    user = account.connect()
+    assert user.sql("FROM e WHERE a = 2").fetchall() == [(2,)]
+    put(path, [7, 8, 9])
+    assert user.sql("FROM e WHERE a = 8").fetchall() == [(8,)]

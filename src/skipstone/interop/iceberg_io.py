@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import io
+import struct
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from pyiceberg.avro.file import AvroFile
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
 
@@ -39,6 +41,27 @@ class CatalogFiles(Files):
     @classmethod
     def settings(cls, read: Callable[[str], bytes]) -> dict[str, Any]:
         return {"py-io-impl": f"{cls.__module__}.{cls.__name__}", "skipstone.read": read}
+
+
+class ExactAvroFile(AvroFile):  # type: ignore[misc]
+    """An Avro reader that keeps doubles whole, which the compiled decoder rounds to floats."""
+
+    def _read_block(self) -> int:
+        records: int = super()._read_block()
+        self.block.block_decoder = _ExactDecoder(self.block.block_decoder)
+        return records
+
+
+class _ExactDecoder:
+    def __init__(self, decoder: Any) -> None:
+        self._decoder = decoder
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, method := getattr(self._decoder, name))  # to be found at once next time
+        return method
+
+    def read_double(self) -> float:
+        return float(struct.unpack("<d", self._decoder.read(8))[0])
 
 
 class _File(InputFile, OutputFile):  # type: ignore[misc]

@@ -48,13 +48,18 @@ def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
 class CubeMaker:
     """`wanted` has the source's field for each of the table's columns.
 
-    With `constants_win`, a partition value counts even where the file has that column.
+    For the columns in `overriding`, a partition value counts even where the file has the column.
     """
 
     def __init__(
-        self, link: Link, shapes: Shapes, table: Table, wanted: Sequence[Field], constants_win: bool
+        self,
+        link: Link,
+        shapes: Shapes,
+        table: Table,
+        wanted: Sequence[Field],
+        overriding: frozenset[str],
     ) -> None:
-        self._constants_win = constants_win
+        self._overriding = overriding
         self._link, self._shapes, self._table, self._wanted = link, shapes, table, wanted
         self._constant_extent = cache(self._extent_of_text)
 
@@ -68,10 +73,10 @@ class CubeMaker:
                 yield (cube := self._cube(list(alike), doubtful, first_row))
                 first_row = cube.end_row
 
-    def _kind(self, file: SourceFile) -> tuple[int, frozenset[int], set[str]]:
+    def _kind(self, file: SourceFile) -> tuple[int, frozenset[int], frozenset[str]]:
         """Files of one kind can share a cube."""
         doubtful = doubtful_columns(self._shapes.footer(file.entry))
-        fixed = set(file.constants if self._constants_win else ())
+        fixed = self._overriding.intersection(file.constants)
         return id(self._shapes.of(file.entry)), doubtful, fixed
 
     def _cube(self, files: Sequence[SourceFile], doubtful: frozenset[int], first_row: int) -> Cube:
@@ -81,9 +86,9 @@ class CubeMaker:
         if not has_ids and not any(wanted.key.names for wanted in self._wanted):
             raise NotSupportedError(f'"{files[0].path}" has no field ids, and no name mapping.')
         keys = {fold(key) for each in files for key in each.constants}
-        if self._constants_win:
-            pairs = zip(self._table.columns, places, strict=True)
-            places = [None if fold(column.name) in keys else at for column, at in pairs]
+        fixed = self._overriding.intersection(files[0].constants)
+        pairs = zip(self._table.columns, places, strict=True)
+        places = [None if column.name in fixed else at for column, at in pairs]
         items, constant = [], []
         for column, wanted, at in zip(self._table.columns, self._wanted, places, strict=True):
             if at is None and fold(column.name) in keys:

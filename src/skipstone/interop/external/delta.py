@@ -86,7 +86,7 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
         raise NotSupportedError(f'The deletion vector of "{path}" matches no file of its table.')
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     schema = pa.schema(table.schema().to_arrow())
-    return Listing(files, schema, partial(_key, mode))
+    return Listing(files, schema, partial(_key, mode), frozenset(texts))
 
 
 def _texts(values: pa.Array) -> list[str | None]:

@@ -102,12 +102,11 @@ def find_drift(
 ) -> Drift:
     assert known.external is not None
     contents, shapes = snapshot.contents(known), Shapes(link, lake.store.outside)
-    has_schema = listing.schema is not None
     listed = {file.path: file for file in listing.files}
 
     def claim(file: DataFile) -> SourceFile | None:
         now = listed.get(file.path)
-        is_same = now and _is_same(file, now, has_schema, may_trust_times)
+        is_same = now and _is_same(file, now, listing.overriding, may_trust_times)
         return listed.pop(file.path) if is_same else None
 
     held = {cube: [(file, claim(file)) for file in lake.files(cube)] for cube in contents.own.cubes}
@@ -121,11 +120,11 @@ def find_drift(
     removed = sum(map(len, held.values())) - sum(map(len, kept))
     examples = [files[0].entry for files in kept if files] + [file.entry for file in new]
     wanted = shapes.wanted(listing, examples)
-    table, wanted = _redefined(known, wanted, not has_schema)
+    table, wanted = _redefined(known, wanted, listing.schema is None)
     folders = tuple(each for each in listing.folders if not holds_lake(lake, each))
     external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
     table = replace(table, external=external)
-    maker, first_row = CubeMaker(link, shapes, table, wanted, has_schema), contents.next_row
+    maker, first_row = CubeMaker(link, shapes, table, wanted, listing.overriding), contents.next_row
     cubes, gone, dead = list[Cube](), list[Cube](), BitMap64()
     if table.columns != known.columns or _keys(wanted) != known.external.keys:
         table, files, first_row = replace(table, generation=new_id()), list(listing.files), 0
@@ -154,7 +153,9 @@ def holds_lake(lake: Lake, folder: str) -> bool:
     return lake.store.show("").startswith(f"{root.rstrip('/')}/")
 
 
-def _is_same(held: DataFile, now: SourceFile, constants_win: bool, may_trust_times: bool) -> bool:
+def _is_same(
+    held: DataFile, now: SourceFile, overriding: frozenset[str], may_trust_times: bool
+) -> bool:
     """Whether the lake's record of a file still describes it."""
     foreign, entry = held.foreign, now.entry
     assert foreign is not None
@@ -163,7 +164,7 @@ def _is_same(held: DataFile, now: SourceFile, constants_win: bool, may_trust_tim
         == (entry.size, entry.modified, checksum_of(now))
         and (foreign.changed == entry.changed or (may_trust_times and not foreign.changed))
         # Format 1 read a partition's column from a file that had it.
-        and (not constants_win or len(foreign.constants) == len(now.constants))
+        and len(foreign.constants) >= len(overriding.intersection(now.constants))
     )
 
 

@@ -82,7 +82,9 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
     names = dict(_mapped(metadata.name_mapping() or ()))
     folders = filter(None, [metadata.location, metadata.properties.get("write.data.path")])
     paths = [plain_path(folder, is_encoded=False).rstrip("/") for folder in folders]
-    return Listing(files, schema_to_pyarrow(schema), partial(_key, names), paths)
+    # PyIceberg rounds a double to a float whenever it rewrites a manifest.
+    overriding = frozenset(each.name for each in schema.fields if str(each.field_type) != "double")
+    return Listing(files, schema_to_pyarrow(schema), partial(_key, names), overriding, paths)
 
 
 def read_file(outside: Outside, location: str) -> bytes:
@@ -95,7 +97,8 @@ def read_file(outside: Outside, location: str) -> bytes:
 def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:
     """A snapshot's data and delete files, oldest first."""
     from pyiceberg import manifest as spec
-    from pyiceberg.avro.file import AvroFile
+
+    from skipstone.interop.iceberg_io import ExactAvroFile
 
     if snapshot is None:
         return
@@ -103,7 +106,7 @@ def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:
     schema, names = spec.MANIFEST_ENTRY_SCHEMAS[3], [f.name for f in spec.DATA_FILE_TYPE[3].fields]
     types = {-1: spec.ManifestEntry, 2: spec.DataFile}
     for manifest in reversed(list(spec.read_manifest_list(io.new_input(snapshot.manifest_list)))):
-        with AvroFile(io.new_input(manifest.manifest_path), schema, types) as entries:
+        with ExactAvroFile(io.new_input(manifest.manifest_path), schema, types) as entries:
             live = [each for each in entries if each.status != spec.ManifestEntryStatus.DELETED]
         for entry in live:
             file = {name: entry.data_file[at] for at, name in enumerate(names)}

@@ -47,13 +47,14 @@ class SourceFile:
 class Listing:
     """A source's files. With no `schema`, their own columns are the table's.
 
-    With one, a file's constants count even where it has the column. `folders` are where the source
-    says that it keeps its data files.
+    For the columns in `overriding`, a file's constant counts even where the file has that column.
+    `folders` are where the source says that it keeps its data files.
     """
 
     files: Sequence[SourceFile]
     schema: pa.Schema | None = None
     key_of: Callable[[pa.Field], Key] = lambda field: Key(None, [field.name])
+    overriding: frozenset[str] = frozenset()
     folders: Sequence[str] = ()
 
 
