@@ -82,8 +82,16 @@ def test_empty_objects(db, save):
     assert rows(db) == [first, ({"a": 1}, None), (None, None)] * 2
 
 
-def test_a_variant_rounds_no_number(db, save):
-    db.sql("CREATE TABLE t (v VARIANT)")
+def test_a_new_field_keeps_its_digits(db, save):
+    db.sql("CREATE TABLE t (s STRUCT(x INT))")
+    db.load("t", save(f'{{"s": {{"X": 1, "y": {LONG}}}}}', "a.jsonl"), add_columns=True)
+    assert rows(db) == [({"x": 1, "y": LONG},)]
+
+
+def test_variants_and_unions_round_no_number(db, save):
+    db.sql("CREATE TABLE t (v VARIANT, u UNION(n DECIMAL(9, 1), s TEXT))")
+    with pytest.raises(skipstone.DataError, match=r"line 2.*cannot hold"):
+        db.load("t", save('{"u": {"n": 1.5}}\n{"u": {"n": 1.55}}', "a.jsonl"))
     with pytest.raises(skipstone.DataError, match="would round"):
         db.load("t", save(f'{{"v": [{LONG}]}}', "a.jsonl"))
 

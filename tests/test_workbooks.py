@@ -3,10 +3,12 @@
 import datetime as dt
 import sys
 import zipfile
+from contextlib import closing
 
 import pytest
 import xlsxwriter
 from click.testing import CliRunner
+from endpoint import Account
 from test_exports import AS_TEXT, NESTED, VALUES, cast
 
 import skipstone
@@ -122,6 +124,24 @@ def test_a_number_cell_is_never_in_doubt(db, book):
 def test_a_date_before_the_first(db, book):
     with pytest.raises(skipstone.DataError, match="cell A2: A negative number"):
         db.load("t", book([["day"], [dt.date(1899, 1, 1)]]))
+
+
+def test_errors_of_copy_to_name_their_own_cause(db, tmp_path):
+    with pytest.raises(skipstone.ProgrammingError, match="nope"):
+        db.sql(f"COPY (SELECT nope) TO '{tmp_path}/t.xlsx'")
+    with pytest.raises(skipstone.ProgrammingError, match="must be a path"):
+        db.sql("COPY (SELECT 1) TO '' (FORMAT xlsx)")
+
+
+@pytest.mark.thorough
+def test_through_the_server(server, book, save):
+    rows = [["zip", "took"], ["007", dt.timedelta(hours=30)]]
+    with closing(Account(server)) as account:
+        remote = account.connect()
+        for _ in range(2):
+            remote.load("t", book(March=rows, April=[["n"], [1]]), sheet="March")
+        remote.load("t", save('{"ZIP": 1.50}', "a.json"))
+        assert remote.sql("FROM t").fetchall() == [*[tuple(rows[1])] * 2, ("1.50", None)]
 
 
 def test_without_the_extra(db, book, monkeypatch):

@@ -85,12 +85,13 @@ class Load:
     def other_columns(self, columns: Sequence[Column]) -> Columns:
         """Those of the files that are not among these, or that may have more fields than these."""
         nested = [each for each in columns if each.type.has_structs]
-        expected = [each for each in columns if each not in nested]
         reading, _, text = self._survey(columns, partial(_types, columns, False))
         names = [name for name in _names(reading, text) if not column_for(name, columns)]
         found = self._guessed(reading, text, names) if names and reading.has_names else []
         if nested and not isinstance(reading, CsvReading):
-            reading, _, _ = self._survey(expected, partial(_types, columns, False))
+            if not isinstance(reading, JsonReading):  # whose structs have the new fields already
+                expected = [each for each in columns if each not in nested]
+                reading, _, _ = self._survey(expected, partial(_types, columns, False))
             matches = ((column_for(name, columns), type_) for name, type_ in reading.columns)
             found += [(each.name, type_) for each, type_ in matches if each and each in nested]
         return found
@@ -174,7 +175,7 @@ def _emptiness(reading: Reading, text: TextColumns) -> str | None:
     """The test for a spreadsheet's empty rows, or lines of delimiters, if it may have any."""
     if not (reading.skips_empty_rows and text.may_have_empty_rows):
         return None
-    names = [identifier(name) for name in reading.own_names]
+    names = [f"CAST({identifier(name)} AS VARCHAR)" for name in reading.own_names]
     is_bare = f"coalesce({', '.join(names)}) IS NULL"
     # One "" among bare fields is how COPY TO marks a row of NULLs.
     are_quoted = " AND ".join(f"{name} IS NOT DISTINCT FROM ''" for name in names)

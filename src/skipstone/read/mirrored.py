@@ -76,7 +76,11 @@ class Mirrored:
         """Raise the error that the user's own text gives, if any. Hints may name any table."""
         if self.can_bind(statement, params):
             with suppress(NotSupportedError), self.at_home(None) as home:
-                home.check(statement, params)
+                try:
+                    home.check(statement, params)
+                except ProgrammingError as error:  # workbooks are written without DuckDB
+                    if "Copy Function with name xlsx" not in str(error).replace('"', ""):
+                        raise
 
     def name_columns(self, returned: Rows, statement: str, params: Params) -> None:
         """RETURNING names an expression otherwise than SELECT does: without its qualifiers."""
