@@ -86,6 +86,8 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ('id,"city,qty\n1,Oslo,5\n', "line 1: A quote.*--quote"),
         ('id,"city,qty\n1,Oslo 5",5\n2,Bonn,6\n', "line 1: A quote.*--quote"),
         ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
+        ("# by me\nname\nAnn\n", "line 1: .*--skip 1"),
+        ("Trips\n\nid\n1\n2\n", "line 1: .*--skip 2"),
         ("Guests,\nname,city\nAnn,Oslo\n", "line 1: .*--skip 1"),
         (CLEAN + '4,"",8,\n', "line 5: It has 4 fields"),
         (CLEAN + "0,Bern,\n" * 30_000 + "4,Bern,8,\n", "line 30005: It has 4 fields"),
@@ -211,3 +213,15 @@ def test_copy_reads_back_what_it_wrote(db, tmp_path, seed):
                 raise
             db.sql(f"COPY t FROM '{path}' (HEADER false, DELIMITER ',')")
         assert db.sql("FROM t").fetchall() == rows, (columns, written, path.read_bytes())
+
+
+@pytest.mark.parametrize(
+    ("written", "read"), [("PARTITION_BY p", "FORMAT csv"), ("QUOTE ''", "QUOTE ''")]
+)
+def test_rows_of_nulls_that_copy_cannot_mark(db, tmp_path, written, read):
+    db.sql(
+        "CREATE TABLE t (a INT, b INT, p INT); INSERT INTO t VALUES (1, 2, 3), (NULL, NULL, NULL)"
+    )
+    db.sql(f"COPY t TO '{tmp_path}/out' (FORMAT csv, {written}); DELETE FROM t")
+    db.sql(f"COPY t FROM '{tmp_path}/out' ({read})")
+    assert db.sql("FROM t ORDER BY a").fetchall() == [(1, 2, 3), (None, None, None)]

@@ -16,7 +16,13 @@ from skipstone.errors import DataError, NotSupportedError
 from skipstone.interop import csv_titles
 from skipstone.interop.csv_titles import COLUMN_NAME, MOST, Record, names_any, usual_width
 from skipstone.interop.inputs import BOM, Input, head_text
-from skipstone.interop.line_blocks import DELIMITERS, HOW_TO_UNQUOTE, LINE, line_blocks
+from skipstone.interop.line_blocks import (
+    DELIMITERS,
+    HOW_TO_QUOTE,
+    HOW_TO_UNQUOTE,
+    LINE,
+    line_blocks,
+)
 from skipstone.interop.options import FileOptions, how_to_give
 from skipstone.interop.records import csv_field
 from skipstone.model.names import distinct
@@ -238,10 +244,13 @@ def _check_quotes(place: str, header: Record, delimiter: str, options: FileOptio
     """Refuse a header whose quote is not closed, or is closed only in what looks like a row."""
     counts = [line.count(delimiter.encode()) + 1 for line in header.text.splitlines() if line]
     has_rows = len(counts) > 1 and counts[0] > 1 and counts[0] >= len(header.fields)
-    if header.has_stray_quote or (has_rows and counts[0] in counts[1:] and options.quote is None):
+    if header.has_stray_quote:
         raise DataError(
-            f"{place}: A quote is never closed in this line, or has text after it. "
-            f"{HOW_TO_UNQUOTE}."
+            f"{place}: A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}."
+        )
+    if has_rows and counts[0] in counts[1:] and options.quote is None:
+        raise DataError(
+            f"{place}: A quote would join rows to the header. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}."
         )
 
 

@@ -14,12 +14,13 @@ from skipstone.errors import DataError
 from skipstone.interop.csv_layout import CsvLayout
 from skipstone.interop.inputs import Input
 from skipstone.interop.line_blocks import (
+    HOW_TO_QUOTE,
     HOW_TO_UNQUOTE,
     UnclosedQuoteError,
     count_lines,
     line_blocks,
 )
-from skipstone.interop.options import FileOptions, how_to_give
+from skipstone.interop.options import FileOptions
 
 _log = logging.getLogger("skipstone")
 
@@ -28,7 +29,6 @@ _OPENING, _CLOSING = rb'"(?<![^\t\r\n]")', rb'"(?![^\t\r\n])'
 _QUOTED = re.compile(_OPENING + rb'[^"\r\n]*+' + _CLOSING)
 _ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
 _SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")
-_HOW_TO_QUOTE = "If quotes enclose values in this file, give " + how_to_give("quote", '"')
 
 
 class Scan(NamedTuple):
@@ -113,6 +113,6 @@ def _quotes_are_text(source: Input, layout: CsvLayout) -> bool:
         return False
     doubt = f'"{source.name}", line {joining}: A quote would join several rows into one'
     if has_quoted:
-        raise DataError(f"{doubt}. {HOW_TO_UNQUOTE}. {_HOW_TO_QUOTE}.")
-    _log.warning("%s, so quotes were read as plain text. %s.", doubt, _HOW_TO_QUOTE)
+        raise DataError(f"{doubt}. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}.")
+    _log.warning("%s, so quotes were read as plain text. %s.", doubt, HOW_TO_QUOTE)
     return True

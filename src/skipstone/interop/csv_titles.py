@@ -42,10 +42,12 @@ def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Recor
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
-    if len(first.fields) < 2 or len(first.fields) != usual_width(records[1:]):
+    if len(first.fields) != usual_width(records[1:]):
         return None  # the wrong reading then fails by itself
-    is_prose = _is_prose(first) and not _is_prose(records[-1])
-    has_datum = any(DATUM.fullmatch(cell.strip()) for cell in first.fields)
+    if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
+        return None
+    is_prose = len(first.fields) > 1 and _is_prose(first) and not _is_prose(records[-1])
+    has_datum = len(first.fields) > 1 and any(map(DATUM.fullmatch, map(str.strip, first.fields)))
     lines = [record.before for record in records]
     for at in _candidates(records):
         record, is_set_apart = records[at], _follows_only_gap(lines, at)

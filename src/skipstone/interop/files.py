@@ -108,7 +108,7 @@ class Load:
         reading, faults, text = self._survey(columns, types)
         targets = _targets(reading, _names(reading, text), columns, names_may_differ)
         conversions = text.for_targets()
-        if names_may_differ and all(_takes_unmarked_nulls(each) for each in targets.values()):
+        if names_may_differ and _has_unmarked_nulls(reading, list(targets.values())):
             reading.skips_empty_rows = False
         checked = partial(_checked, reading, text, targets, conversions)
         rows = self._rows(reading, text)
@@ -166,9 +166,13 @@ def _names(reading: Reading, text: TextColumns) -> list[str]:
     ]
 
 
-def _takes_unmarked_nulls(column: Column) -> bool:
-    """Where all columns are such, COPY TO writes a row of NULLs as a line of bare delimiters."""
-    return column.type.id in TEXT_TYPES and not column.not_null
+def _has_unmarked_nulls(reading: Reading, columns: Sequence[Column]) -> bool:
+    """Whether COPY TO would have written a row of NULLs as a line of bare delimiters."""
+    if any(column.not_null for column in columns):
+        return False
+    is_partitioned = any(each.partition for each in reading.inputs)
+    are_texts = all(column.type.id in TEXT_TYPES for column in columns)
+    return are_texts or is_partitioned or reading.options.quote == ""
 
 
 def _emptiness(reading: Reading, text: TextColumns) -> str | None:

@@ -19,6 +19,7 @@ MAX_LINE_BYTES = 16 << 20
 CHUNK_BYTES = 120 << 10  # small enough for the processor's cache
 DELIMITERS = (",", "\t", ";", "|")
 HOW_TO_UNQUOTE = f"If quotes are plain text in this file, give {how_to_give('quote', '')}"
+HOW_TO_QUOTE = "If quotes enclose values in this file, give " + how_to_give("quote", '"')
 LINE = re.compile(rb"(?!\Z)[^\r\n]*+(?:\r\n|\n|\r|\Z)")
 
 _NEAR_BYTES = 4096
