@@ -27,6 +27,7 @@ def rows(db, query="FROM t"):
         ["1e-400", "1e400"],
     ],
 )
+@pytest.mark.thorough
 def test_a_new_column_is_that_of_csv(db, save, numbers):
     ours = db.sql(f"""FROM '{save("".join(f'{{"x": {n}}}' for n in numbers), "a.json")}'""")
     theirs = db.sql(f"FROM '{save(chr(10).join(['x', *numbers]))}' AS t")
@@ -60,6 +61,7 @@ def test_keys_in_another_case_or_empty(db, save):
 
 
 @pytest.mark.parametrize("twice", ['{"a":1,"a":2}', '{"a":1,"A":2}'])
+@pytest.mark.thorough
 def test_two_keys_never_become_one(db, save, tmp_path, twice):
     with pytest.raises(skipstone.DataError, match=r'a\.jsonl", line 3: .*"a" twice'):
         db.load("t", save(f'{{"a": 0}}\n\n{twice}\n', "a.jsonl"))
@@ -82,12 +84,14 @@ def test_empty_objects(db, save):
     assert rows(db) == [first, ({"a": 1}, None), (None, None)] * 2
 
 
+@pytest.mark.thorough
 def test_a_new_field_keeps_its_digits(db, save):
     db.sql("CREATE TABLE t (s STRUCT(x INT))")
     db.load("t", save(f'{{"s": {{"X": 1, "y": {LONG}}}}}', "a.jsonl"), add_columns=True)
     assert rows(db) == [({"x": 1, "y": LONG},)]
 
 
+@pytest.mark.thorough
 def test_variants_and_unions_round_no_number(db, save):
     db.sql("CREATE TABLE t (v VARIANT, u UNION(n DECIMAL(9, 1), s TEXT))")
     with pytest.raises(skipstone.DataError, match=r"line 2.*cannot hold"):
@@ -96,6 +100,7 @@ def test_variants_and_unions_round_no_number(db, save):
         db.load("t", save(f'{{"v": [{LONG}]}}', "a.jsonl"))
 
 
+@pytest.mark.thorough
 def test_a_list_that_mixes_objects_with_other_values(db, save):
     db.sql("CREATE TABLE t (s STRUCT(a INT)[])")
     with pytest.raises(skipstone.DataError, match=r"line 1.*not an object"):
@@ -109,6 +114,7 @@ def test_a_cut_off_file(db, save, pack, text):
         db.load("t", save(pack(text.encode()), "a.json"))
 
 
+@pytest.mark.thorough
 def test_too_many_keys(db, save):
     wide = {f"k{i}": 1 if i % 2 else "a" for i in range(6000)}
     for text in (
@@ -135,6 +141,7 @@ def test_an_overlong_line(db, save, name, pack):
 
 
 @pytest.mark.parametrize("options", ["", "(ARRAY)", "(FORMAT json, COMPRESSION gzip)", None])
+@pytest.mark.thorough
 def test_what_is_written_loads_back(db, tmp_path, options):
     db.sql("CREATE TABLE t (j JSON, s STRUCT(l JSON[], m MAP(TEXT, JSON)), row TEXT)")
     db.sql("CREATE TABLE back AS FROM t")

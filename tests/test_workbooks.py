@@ -55,6 +55,7 @@ def with_xml(book):
 
 
 @pytest.mark.parametrize("date_1904", [False, True])
+@pytest.mark.thorough
 def test_cells_keep_their_values(db, book, date_1904):
     day, moment = dt.date(2024, 1, 31), dt.datetime(2024, 1, 31, 21, 15, 1, 500_000)
     rows = [
@@ -78,6 +79,7 @@ def test_titles_faults_and_rejects(db, book, tmp_path):
     assert "2.5" in (tmp_path / "bad.csv").read_text()
 
 
+@pytest.mark.thorough
 def test_sheets(db, book, save, tmp_path):
     path = book(March=[["n"], [3]], Blank=[], April=[["n"], [4]], hidden=["April"])
     with pytest.raises(skipstone.ProgrammingError, match=r'"March", "April" \(hidden\)\.'):
@@ -121,11 +123,13 @@ def test_a_number_cell_is_never_in_doubt(db, book):
     assert db.sql(f"FROM '{book([['a', 'b'], ['1,5', 1.234]])}'").fetchall() == [("1,5", 1.234)]
 
 
+@pytest.mark.thorough
 def test_a_date_before_the_first(db, book):
     with pytest.raises(skipstone.DataError, match="cell A2: A negative number"):
         db.load("t", book([["day"], [dt.date(1899, 1, 1)]]))
 
 
+@pytest.mark.thorough
 def test_errors_of_copy_to_name_their_own_cause(db, tmp_path):
     with pytest.raises(skipstone.ProgrammingError, match="nope"):
         db.sql(f"COPY (SELECT nope) TO '{tmp_path}/t.xlsx'")
