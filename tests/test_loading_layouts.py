@@ -88,6 +88,7 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
         ("# by me\nname\nAnn\n", "line 1: .*--skip 1"),
         ("Trips\n\nid\n1\n2\n", "line 1: .*--skip 2"),
+        ("May 3, 2023\nname,city,land\nAnn,Oslo,NO\n", "line 1: .*--skip 1"),
         ("Guests,\nname,city\nAnn,Oslo\n", "line 1: .*--skip 1"),
         (CLEAN + '4,"",8,\n', "line 5: It has 4 fields"),
         (CLEAN + "0,Bern,\n" * 30_000 + "4,Bern,8,\n", "line 30005: It has 4 fields"),

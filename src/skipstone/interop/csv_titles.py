@@ -42,8 +42,14 @@ def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Recor
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
-    if len(first.fields) != usual_width(records[1:]):
-        return None  # the wrong reading then fails by itself
+    if len(first.fields) != (width := usual_width(records[1:])):
+        # The load would fail anyway, but at a row, with no word of a title.
+        rows = [record for record in records[1:] if len(_filled(record)) == width]
+        is_lone = all(len(record.fields) != len(first.fields) for record in records[1:])
+        is_title = (
+            is_lone and len(first.fields) > 1 and _is_prose(first) and len(_filled(first)) != width
+        )
+        return rows[0] if is_title and len(rows) > 1 and _has_names(rows[0].fields) else None
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
     is_prose = len(first.fields) > 1 and _is_prose(first) and not _is_prose(records[-1])
