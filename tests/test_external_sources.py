@@ -37,12 +37,16 @@ def test_the_log_outranks_a_files_own_partition_column(db, tmp_path):
     assert db.sql("FROM e WHERE p = 'log'").fetchall() == [(1, "log")]
 
 
-@pytest.mark.parametrize("feature", ["variantType", "variantType-preview"])
+@pytest.mark.parametrize(
+    "feature", ["variantType", "variantType-preview", "variantType variantShredding"]
+)
 def test_the_variant_feature_matters_only_with_such_a_column(db, tmp_path, feature):
     settings = {"delta.enableDeletionVectors": "true"}
     write_deltalake(path := tmp_path / "d", pa.table({"variant": [[1]]}), configuration=settings)
     for kind in ("readerFeatures", "writerFeatures"):
-        edit_log(path, "protocol", lambda protocol, kind=kind: protocol[kind].append(feature))
+        edit_log(
+            path, "protocol", lambda protocol, kind=kind: protocol[kind].extend(feature.split())
+        )
     assert db.sql(f"CREATE EXTERNAL TABLE e FROM '{path}'; FROM e").fetchall() == [([1],)]
     edit_log(
         path,

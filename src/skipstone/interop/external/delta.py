@@ -75,7 +75,10 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
         name: _texts(adds["partition"].combine_chunks().field(name))
         for name in (metadata.partition_columns if len(adds) else ())
     }
-    deleted = _deleted_rows(table) if "deletion_vector" in adds.schema.names else {}
+    has_vectors = "deletion_vector" in adds.schema.names and any(
+        adds["deletion_vector"].to_pylist()
+    )
+    deleted = _deleted_rows(table) if has_vectors else {}
     files = []
     for at, add in enumerate(adds.select(["path", "size_bytes"]).to_pylist()):
         path = _path(location, add["path"])
