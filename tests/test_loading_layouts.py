@@ -226,3 +226,24 @@ def test_rows_of_nulls_that_copy_cannot_mark(db, tmp_path, written, read):
     db.sql(f"COPY t TO '{tmp_path}/out' (FORMAT csv, {written}); DELETE FROM t")
     db.sql(f"COPY t FROM '{tmp_path}/out' ({read})")
     assert db.sql("FROM t ORDER BY a").fetchall() == [(1, 2, 3), (None, None, None)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Name,Score,\nAl,1,\nAnn,absent,ill\nBob,3,\nCy,4,\n",
+        "#,name,score\nA1,Ann,absent\nA2,Bob,3\nA3,Cy,4\n",
+    ],
+)
+def test_a_header_above_a_row_of_words_is_not_skipped_as_a_title(db, save, text):
+    with pytest.raises(skipstone.DataError, match="header"):
+        db.load("t", save(text))
+    assert db.load("t", save(text), header=True).rowcount == text.count("\n") - 1
+
+
+def test_a_quoted_value_whose_lines_may_be_rows_is_not_split(db, save):
+    path = save('name\tcode\nk\t"def f():\n\treturn 1"\nm\tpass\n', "rows.tsv")
+    with pytest.raises(skipstone.DataError, match="line 2"):
+        db.load("t", path)
+    db.load("t", path, quote='"')
+    assert db.sql("FROM t").fetchall() == [("k", "def f():\n\treturn 1"), ("m", "pass")]

@@ -116,6 +116,10 @@ def test_parquet_from_many_writers(twins):
     for number, path in enumerate(paths):
         twins.duck.execute(f"CREATE TABLE t{number} AS FROM '{path}'")
         twins.db.load(f"t{number}", path)
+        for name, type_, *_ in twins.duck.execute(f"DESCRIBE t{number}").fetchall():
+            if '"NULL"' in type_:  # a table's column leaves room for values
+                wider = type_.replace('"NULL"', "VARCHAR")
+                twins.duck.execute(f'ALTER TABLE t{number} ALTER "{name}" TYPE {wider}')
         twins.check(
             f"SELECT CAST(COLUMNS(*) AS VARCHAR), typeof(COLUMNS(*)) FROM t{number}", modes=["true"]
         )

@@ -4,6 +4,7 @@ import csv
 import datetime as dt
 import json
 from decimal import Decimal
+from pathlib import PurePosixPath
 
 import numpy as np
 import pandas as pd
@@ -314,3 +315,17 @@ def test_only_the_owner_adds_columns(account):
             ann.write("t", [row], add_columns=True)
     ann.write("t", [{"u": {"a": 1}}], add_columns=True)
     assert rows(account.owner) == [({"a": 1},)]
+
+
+@pytest.mark.parametrize("dicts", [[{}], [{f"key {n}": "x"} for n in range(300)]])
+def test_dicts_that_share_no_keys_make_a_map(db, dicts):
+    rows = [{"tags": each} for each in (*dicts, {"later": "y"})]
+    db.write("t", rows[:-1])
+    db.write("t", rows[-1:])
+    assert db.sql("FROM t").fetchall() == [(row["tags"],) for row in rows]
+
+
+def test_numpy_days_and_paths_among_objects(db):
+    objects = {"day": [np.datetime64("2024-01-01"), None], "path": [PurePosixPath("a/b"), None]}
+    db.write("t", pd.DataFrame({name: pd.Series(v, dtype=object) for name, v in objects.items()}))
+    assert db.sql("FROM t").fetchall() == [(dt.date(2024, 1, 1), "a/b"), (None, None)]

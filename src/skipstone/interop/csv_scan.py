@@ -12,6 +12,7 @@ import numpy as np
 
 from skipstone.errors import DataError
 from skipstone.interop.csv_layout import CsvLayout
+from skipstone.interop.csv_titles import DATUM
 from skipstone.interop.inputs import Input
 from skipstone.interop.line_blocks import (
     HOW_TO_QUOTE,
@@ -95,24 +96,28 @@ def _quotes_are_text(source: Input, layout: CsvLayout) -> bool:
     """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
 
     That is so if each line between such quotes has as many fields as a row. A doubled quote, or
-    any other value of several lines, shows that the file does quote.
+    any other value of several lines, shows that the file does quote. Unless those lines also share
+    a column of numbers or dates, they may as well be one value, and that is an error.
     """
-    lines, joining, has_quoted = 0, 0, False
+    lines, joining, is_doubtful = 0, 0, False
     for block in _blocks(source, layout):
         if b'""' in block and _ESCAPING.search(block):
             return False
         for found in _SPANNING.finditer(block):
             start = max(block.rfind(end, 0, found.start()) for end in (b"\n", b"\r")) + 1
-            rows = filter(None, block[start : found.end()].splitlines())
-            if any(row.count(b"\t") + 1 != layout.width for row in rows):
+            joined = filter(None, block[start : found.end()].splitlines())
+            rows = [row.decode(errors="replace").split("\t") for row in joined]
+            if any(len(row) != layout.width for row in rows):
                 return False
+            columns = zip(*rows, strict=True)
+            is_doubtful |= not any(all(map(DATUM.fullmatch, cells)) for cells in columns)
             joining = joining or lines + count_lines(block[:start]) + 1
-        has_quoted = has_quoted or bool(_QUOTED.search(block))
+        is_doubtful = is_doubtful or bool(_QUOTED.search(block))
         lines += count_lines(block)
     if not joining:
         return False
     doubt = f'"{source.name}", line {joining}: A quote would join several rows into one'
-    if has_quoted:
+    if is_doubtful:
         raise DataError(f"{doubt}. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}.")
     _log.warning("%s, so quotes were read as plain text. %s.", doubt, HOW_TO_QUOTE)
     return True

@@ -58,7 +58,8 @@ def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Recor
     for at in _candidates(records):
         record, is_set_apart = records[at], _follows_only_gap(lines, at)
         if _heads_values(records, at):
-            if is_prose or has_datum or is_set_apart or _is_comment(first):
+            is_narrower = len(_filled(first)) < len(_filled(record))
+            if is_prose or has_datum or is_set_apart or is_narrower or _is_comment(first):
                 return record
         elif _has_names(record.fields) and is_set_apart and (is_prose or _is_comment(first)):
             return record
@@ -130,6 +131,10 @@ def _titles_with_delimiters(records: Sequence[Record], expected: Sequence[str]) 
         )
         are_narrower = all(len(_filled(title)) < len(names) for title in above)
         if _heads_values(records, at):
+            if any(_may_belong(title, width) for title in above) and not _follows_only_gap(
+                lines, at
+            ):
+                return 0
             if are_comments or are_no_headers or are_narrower:
                 return at
         elif rows and are_no_headers and _has_names(names):
@@ -137,6 +142,14 @@ def _titles_with_delimiters(records: Sequence[Record], expected: Sequence[str]) 
             if is_set_apart and len(names) == width:
                 return at
     return 0
+
+
+def _may_belong(line: Record, width: int) -> bool:
+    """Whether a line that seems a title may as well be the table's header, or one of its rows."""
+    cells = _filled(line)
+    if len(cells) < 2 or _is_prose(line._replace(fields=cells)):
+        return False
+    return len(line.fields) == width or (_has_names(cells) and not _is_comment(line))
 
 
 def _candidates(records: Sequence[Record]) -> range:

@@ -15,6 +15,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from itertools import accumulate, chain
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from skipstone.model.definitions import Column
 from skipstone.model.names import fold
 from skipstone.model.types import DECIMAL_DIGITS, SqlType
 
+_MANY_KEYS = 200
 _GUESSED_SCALE = 9  # the first values do not show how many digits the later ones will have
 _NEVER_MISSING = {str, int, bool, bytes, list, dict, dt.date, dt.datetime}
 # Python's types that can share an array, and how the ids of the SQL types for them start.
@@ -125,6 +127,9 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
     if families == {"dict"}:
         if target and target.id == "map":
             return _maps(values, *children)
+        if not target and _is_sparse(values):
+            with suppress(pa.ArrowException, TypeError):  # its values have several types
+                return _maps(values, None, None)
         has_names = target or all(isinstance(key, str) for key in _items(values))
         return _structs(values, target) if has_names else _maps(values, None, None)
     try:
@@ -146,6 +151,10 @@ def _scalars(values: list[Any], kinds: set[type], target: SqlType | None) -> pa.
         kinds = _kinds(values)
     if kinds == {uuid.UUID}:
         return _converted(values, lambda value: value.bytes, pa.uuid())
+    if kinds == {np.datetime64}:  # Arrow reads days only from an array
+        return pa.array(np.array(values, "datetime64"), from_pandas=True)
+    if kinds and all(issubclass(kind, PurePath) for kind in kinds):
+        return _converted(values, str)
     if kinds == {int} and max(abs(value or 0) for value in values) >= 2**63:
         return _converted(values, str) if target else pa.array(values, pa.decimal128(38, 0))
     if any(issubclass(kind, dt.datetime) for kind in kinds):
@@ -209,6 +218,13 @@ def _maps(dicts: list[Any], key_type: SqlType | None, value_type: SqlType | None
     key_array = _array(keys, key_type) if keys else pa.array([], pa.string())
     value_array = _array(values, value_type) if keys else pa.array([], pa.null())
     return pa.MapArray.from_arrays(_offsets(dicts), key_array, value_array, mask=_nulls(dicts))
+
+
+def _is_sparse(dicts: list[Any]) -> bool:
+    """Whether they have no key, or many that few of them share. A struct suits neither."""
+    keys = _items(dicts)
+    distinct = len(set(keys))
+    return not keys or (distinct > _MANY_KEYS and 10 * len(keys) < distinct * len(dicts))
 
 
 def _structs(dicts: Sequence[Any], target: SqlType | None) -> pa.Array:
