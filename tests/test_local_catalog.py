@@ -220,9 +220,19 @@ def test_a_program_may_keep_a_connection_of_its_own_to_the_catalog(lake, tmp_pat
     wait_until_closed(lake)
 
 
+def test_closing_a_connection_leaves_the_snapshot_of_the_programs_own(db, lake):
+    db.sql("CREATE TABLE t (n INT)")
+    with closing(sqlite3.connect(lake / "skipstone.db")) as own:
+        own.execute("BEGIN").execute("SELECT * FROM lake").fetchall()
+        skipstone.connect(lake).close()
+        db.sql("INSERT INTO t VALUES (1)")
+        in_sqlites_shell(lake, "PRAGMA wal_checkpoint")
+        assert own.execute("SELECT count(*) FROM log").fetchall() == [(0,)]
+
+
 def wait_until_closed(lake):
     for _ in range(3000):
-        if sorted(os.listdir(lake)) == ["skipstone.db", "skipstone.json"]:
+        if not (lake / "skipstone.db-host").exists():
             return
         time.sleep(0.01)
     raise AssertionError(os.listdir(lake))

@@ -11,7 +11,9 @@ import sqlite3
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -89,8 +91,8 @@ class Handle:
             with self.locks.opening():
                 self._reopen()
 
-    def close(self, may_linger: bool = True) -> None:
-        lingers = False
+    def close(self) -> None:
+        end: Callable[[], object] = self._drop
         try:
             with suppress(*_FAILURES), self.locks.opening(_CLOSING_SECONDS):
                 _open.discard(self)
@@ -98,17 +100,16 @@ class Handle:
                 self.locks.leave()
                 self.suspend()
                 is_last = all(each.locks.inode != self.locks.inode for each in list(_open))
-                if may_linger and is_last and self.locks.is_open_here():
+                if not self.locks.is_open_here():
+                    self._release_host()
+                elif is_last:
                     self.locks.join()
-                    lingers = True
-                elif not self.locks.has_company():
-                    sqlite_host.release(self._path)
+                    end = self._linger
+                elif self.locks.has_readers():  # whose locks would go with our descriptors
+                    end = partial(_after, self.locks.has_readers, lambda: self._drop())
         finally:
             _open.discard(self)
-            if lingers:
-                self._linger()
-            else:
-                self._drop()
+            end()
 
     def disown(self) -> None:
         """In a fork. Unless suspended, SQLite would share its state with the child's own."""
@@ -129,8 +130,7 @@ class Handle:
                 check_log(self._path)
             self._connect()
         except BaseException:
-            if not self.locks.has_company():
-                sqlite_host.release(self._path)
+            self._release_host()
             raise
         if not is_in_use:
             mark_index(self._path)
@@ -173,16 +173,39 @@ class Handle:
         delete a log that has other processes' commits.
         """
 
-        def wait() -> None:
-            while self.locks.is_open_here() or self.locks.has_deleted_index_here():
-                time.sleep(_LINGER_SECONDS)
-            with delaying_forks():
-                finish()
+        def is_needed() -> bool:
+            return self.locks.is_open_here() or self.locks.has_deleted_index_here()
+
+        def release_host() -> None:
+            with suppress(*_FAILURES), self.locks.opening(patience=0):
+                self._release_host()
+
+        def end() -> None:
+            """The log is left to the next connection: the program may be copying the files."""
+            at_exit()
+            _open.discard(self)
+            self._drop()
 
         _open.add(never_destroy_in_forks(self))
-        finish = weakref.finalize(self, Owner().run, self.close, False)  # also at the exit
-        with suppress(RuntimeError):  # the program is ending
-            threading.Thread(target=wait, daemon=True).start()
+        at_exit = weakref.finalize(self, Owner().run, release_host)
+        _after(is_needed, end)
+
+    def _release_host(self) -> None:
+        if not self.locks.has_company():
+            sqlite_host.release(self._path)
+
+
+def _after(is_needed: Callable[[], bool], end: Callable[[], object]) -> None:
+    """Call `end` from another thread, once `is_needed` gives False."""
+
+    def wait() -> None:
+        while is_needed():
+            time.sleep(_LINGER_SECONDS)
+        with delaying_forks():
+            end()
+
+    with suppress(RuntimeError):  # the program is ending
+        threading.Thread(target=wait, daemon=True).start()
 
 
 def _close_from(parts: list[_Part], first: int) -> None:

@@ -36,6 +36,7 @@ from skipstone.store.interrupts import check_interrupt
 _SHARED = range(0x40000002, 0x40000200)
 _PRESENT, _OPENING, _WRITING = (range(at, at + 1) for at in range(_SHARED.stop, _SHARED.stop + 3))
 _CHECKPOINT, _DEAD_MAN, _PRESENT_IN_INDEX = range(123, 124), range(128, 129), range(129, 130)
+_READERS = range(123, 128)
 
 _INDEX_HEADER_BYTES = 96
 _DESCRIPTORS = "/proc/self/fd"
@@ -129,6 +130,10 @@ class Locks:
         """Whether another connection of Skipstone's has the catalog open."""
         return _is_locked(self._database, _PRESENT)
 
+    def has_readers(self) -> bool:
+        """Whether any connection, of any program, is in a transaction."""
+        return self._index is not None and _is_locked(self._index, _READERS)
+
     def is_open_here(self) -> bool:
         """Whether SQLite has the index open in this process, whose connections all share it."""
         if self._index is None or self._index.closed:
@@ -159,7 +164,8 @@ class Locks:
             self._lock(self._database, fcntl.F_RDLCK, _SHARED)
             raise OperationalError(
                 f'This process has a connection of its own to "{self._path}", through sqlite3, '
-                "whose file -shm has been deleted. Close that connection, and connect again."
+                "whose file -shm has been deleted. Close that connection, and connect again. If a "
+                "fork has inherited it, close it before forking."
             )
         # An index that this user cannot write, and no one keeps up, must not seem to be current.
         if self._index and (is_kept_up or is_writable):

@@ -61,8 +61,14 @@ def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
             raise
         scan(source, replace(layout, quote=""), replace(options, quote=""))
         return Scan(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
+    may_guess = options.delimiter is None  # who spells the layout out may be reading a COPY back
     may_be_text = layout.delimiter == "\t" and options.quote is None and not layout.quotes_all
-    if has_quotes and may_be_text and layout.width > 1 and _quotes_are_text(source, layout):
+    if (
+        has_quotes
+        and may_be_text
+        and layout.width > 1
+        and _quotes_are_text(source, layout, may_guess)
+    ):
         layout = replace(layout, quote="")
     return Scan(layout, ends_in_delimiter, has_empty_string, needs_copy)
 
@@ -92,14 +98,18 @@ def _has_empty_string(block: bytes, layout: CsvLayout) -> bool:
     return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
 
 
-def _quotes_are_text(source: Input, layout: CsvLayout) -> bool:
+def _is_datum(cell: str) -> bool:
+    return bool(DATUM.fullmatch(cell)) and any(map(str.isdigit, cell))
+
+
+def _quotes_are_text(source: Input, layout: CsvLayout, may_guess: bool) -> bool:
     """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
 
     That is so if each line between such quotes has as many fields as a row. A doubled quote, or
     any other value of several lines, shows that the file does quote. Unless those lines also share
     a column of numbers or dates, they may as well be one value, and that is an error.
     """
-    lines, joining, is_doubtful = 0, 0, False
+    lines, joining, is_doubtful = 0, 0, not may_guess
     for block in _blocks(source, layout):
         if b'""' in block and _ESCAPING.search(block):
             return False
@@ -110,7 +120,7 @@ def _quotes_are_text(source: Input, layout: CsvLayout) -> bool:
             if any(len(row) != layout.width for row in rows):
                 return False
             columns = zip(*rows, strict=True)
-            is_doubtful |= not any(all(map(DATUM.fullmatch, cells)) for cells in columns)
+            is_doubtful |= not any(all(map(_is_datum, cells)) for cells in columns)
             joining = joining or lines + count_lines(block[:start]) + 1
         is_doubtful = is_doubtful or bool(_QUOTED.search(block))
         lines += count_lines(block)

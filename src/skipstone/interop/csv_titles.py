@@ -131,9 +131,8 @@ def _titles_with_delimiters(records: Sequence[Record], expected: Sequence[str]) 
         )
         are_narrower = all(len(_filled(title)) < len(names) for title in above)
         if _heads_values(records, at):
-            if any(_may_belong(title, width) for title in above) and not _follows_only_gap(
-                lines, at
-            ):
+            belonging = sum(_may_belong(title, width) for title in above)
+            if belonging > (1 if _follows_only_gap(lines, at) else 0):
                 return 0
             if are_comments or are_no_headers or are_narrower:
                 return at
