@@ -14,7 +14,7 @@ from skipstone.sql.phrases import Phrase
 from skipstone.sql.quoting import exact_path, literal, literal_list
 from skipstone.store.outside import is_remote
 
-_READERS = ("READ_PARQUET", "READ_CSV", "READ_JSON")
+_READERS = ("READ_PARQUET", "READ_CSV", "READ_JSON", "READ_JSON_OBJECTS")
 _BYTES_PER_ROW = 50  # a guess, which only has to be the same for all the files
 _LARGE_FILE_BYTES = 16 << 20
 
@@ -36,7 +36,7 @@ def file_calls(link: Link, query: Phrase) -> Iterator[FileCall]:
             call = FileCall(phrase[at : at + 2], phrase.keyword(at).lower(), arguments[2:].text)
             options = {each.keyword(0): each[2:].text.lower() for each in arguments.split()[1:]}
             listed = arguments.parts[0].inner if arguments.has("[ ,") else None
-            has_columns = "COLUMNS" in options or call.function == "read_parquet"
+            has_columns = "COLUMNS" in options or call.function not in ("read_csv", "read_json")
             if listed and has_columns and options.get("HIVE_PARTITIONING") == "false":
                 call = _divided(link, call, listed.split())
             yield call

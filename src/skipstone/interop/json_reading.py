@@ -205,10 +205,12 @@ class JsonReading(Reading):
     ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
         for files, alike in _by_compression(inputs):
             extractions = self._layout.extractions
-            values = f"(SELECT json, file_index FROM read_json_objects({files}))"
+            # Only where folders need it, since workers cannot divide a call that numbers its files.
+            index = ", file_index" if any(each.partition for each in alike) else ""
+            values = f"(SELECT json{index} FROM read_json_objects({files}))"
             rows = self._layout.parsed(values, any(e.needs_digits for e in extractions.values()))
             items = ", ".join(f"{e.value} AS c{at}" for at, e in enumerate(extractions.values()))
-            yield f"(SELECT {items}, file_index FROM {rows})", list(extractions), alike
+            yield f"(SELECT {items}{index} FROM {rows})", list(extractions), alike
 
 
 def _text_of(column: str, key: _Key) -> Text | None:
