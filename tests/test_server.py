@@ -1,6 +1,9 @@
 """A server's life, its limits and its logins."""
 
+import os
 import re
+import signal
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -186,3 +189,14 @@ def test_a_warehouse_needs_usage(db, lake):
         with pytest.raises(AccessError, match="USAGE"):
             ann.sql("FROM t")
         assert ann.sql("RESET warehouse; SELECT count(*) FROM t").fetchone() == (99,)
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's ids of threads")
+def test_it_stops_whichever_thread_catches_the_signal(lake):
+    with closing(Server(lake)) as server:
+        threads = map(int, os.listdir(f"/proc/{server.process.pid}/task"))
+        _, *others = sorted(threads, key=lambda id_: id_ != server.process.pid)
+        time.sleep(0.3)  # by when the main thread is waiting
+        os.kill(others[0], signal.SIGTERM)
+        assert server.process.wait(10) == 0

@@ -7,7 +7,7 @@ import math
 import os
 import shlex
 import signal
-import threading
+import time
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +24,7 @@ from skipstone.store.settings import Settings, size_in_bytes
 if TYPE_CHECKING:  # they need the extra
     from skipstone.server.hosting import Address
 
+_WAKE_SECONDS = 0.05
 _PORT = click.IntRange(0, 65_535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SHARE_OF_THE_MACHINE = 0.8
@@ -101,16 +102,17 @@ def _run(settings: Settings, address: Address, limits: Limits) -> None:
     address.check()
     for name in ("skipstone.maintenance", "skipstone.server"):
         log_with_times(logging.getLogger(name))
-    must_stop = threading.Event()
+    received: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: must_stop.set())
+        signal.signal(number, lambda sent, _: received.append(sent))
     with closing(Service(settings, limits)) as service:
         if not service.has_users():
             command = f'skipstone sql {shlex.quote(settings.location)} "{_FIRST_USER}"'
             note(f"The lake has no user, so nobody can log in yet. Make one with:\n  {command}")
         listeners = Listeners(service, address)
         note(f"Flight SQL: {listeners.url}\nConsole:    {listeners.console_url}")
-        must_stop.wait()
+        while not received:  # a signal that another thread has caught would end no endless wait
+            time.sleep(_WAKE_SECONDS)
     has_stopped = listeners.close()
     note("Stopped.")
     if not has_stopped:  # the lake is closed, and Flight would wait for ever
