@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -113,10 +112,10 @@ class Database:
                 "upgrade it. Open the lake once as the owner of the catalog's tables or files."
             )
         patience = patience or LOCK_TIMEOUT_SECONDS
-        deadline = time.monotonic() + patience
+        waited = 0.0
         while not self._write_lock.acquire(timeout=_WAKE_SECONDS):
             check_interrupt()
-            if time.monotonic() > deadline:
+            if (waited := waited + _WAKE_SECONDS) > patience:
                 raise OperationalError(f'Another thread has kept the catalog "{self.name}" locked.')
         try:
             with self.connect() as connection:

@@ -39,7 +39,8 @@ from skipstone.sql.tokens import Token, TokenReader, tokenize
 from skipstone.statements.session import Outcome, Runner, Session
 
 _MOST_VERDICTS = 512
-_VALID: WeakKeyDictionary[Shapes, set[bytes]] = WeakKeyDictionary()
+_LONGEST_KEY = 512
+_VALID: WeakKeyDictionary[Shapes, set[str | bytes]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
 _AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
 _MISPLACED = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
@@ -154,11 +155,13 @@ def _check_using(session: Session, statement: Alter, change: al.SetType) -> None
 
 def _once(session: Session, shape: str, judge: Callable[[], None]) -> None:
     valid = _VALID.setdefault(session.shapes, set())
-    if (digest := sha256(shape.encode(errors="surrogatepass")).digest()) not in valid:
+    is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
+    key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
+    if key not in valid:
         judge()
         if len(valid) >= _MOST_VERDICTS:
             valid.clear()
-        valid.add(digest)
+        valid.add(key)
 
 
 def _without_literals(text: str) -> str:
