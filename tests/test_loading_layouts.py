@@ -46,9 +46,11 @@ def _read(db, path):
 def test_what_surrounds_the_table_makes_no_difference(db, save):
     titles = [
         "Trips\nMay 3, 2023\n\n",
-        "Trips, by city, all years, draft\n",
+        "Trips, by city, all years, draft\n\n",
+        "Printed,2023-05-03\nPage,1\n\n",
         "Trips,,\nPrinted,2023-05-03,\n,,\n",
-        "# made by hand, twice, sorry\n",
+        "# made by hand, sorry\n",
+        "# made by hand, twice, sorry\n# in May\n",
         "# a, b\n# c\n" * 12,
         '"Trips\n',
         '"Big" trips\r\n',
@@ -87,6 +89,11 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ('id,"city,qty\n1,Oslo 5",5\n2,Bonn,6\n', "line 1: A quote.*--quote"),
         ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
         ("# by me\nname\nAnn\n", "line 1: .*--skip 1"),
+        ("# made by hand, twice, sorry\n" + CLEAN, "line 1: .*--skip 1"),
+        ("Trips, by city, all years, draft\n" + CLEAN, "line 1: .*--skip 1"),
+        ("name,trips\nAnn,2\n\n" + CLEAN, "line 1: .*--skip 3|line 4: It has 3 fields"),
+        ("Name,2023,2024\nAnn,absent,ill,late\nBob,3,4,ok\n", "line 1: .*--skip 1"),
+        ("Al,1\nBo,2\nCy,none,ill\nDi,3,ok\nEd,4,ok\n", "line 1: .*--skip 2"),
         ("Trips\n\nid\n1\n2\n", "line 1: .*--skip 2"),
         ("May 3, 2023\nname,city,land\nAnn,Oslo,NO\n", "line 1: .*--skip 1"),
         ("Guests,\nname,city\nAnn,Oslo\n", "line 1: .*--skip 1"),
@@ -233,12 +240,25 @@ def test_rows_of_nulls_that_copy_cannot_mark(db, tmp_path, written, read):
     [
         "Name,Score,\nAl,1,\nAnn,absent,ill\nBob,3,\nCy,4,\n",
         "#,name,score\nA1,Ann,absent\nA2,Bob,3\nA3,Cy,4\n",
+        "# id, name, score\nA1, Ann, absent\nA2, Bob, 3\nA3, Cy, 4\n",
+        "Name, Score,\nAnn, absent, ill\nBob, 3, ok\nCy, 4, ok\n",
+        "Name,Score,\n\nAnn,absent,ill\nBob,3,ok\nCy,4,ok\n",
+        "#id,name,score\n\nA1,Ann,absent\nA2,Bob,3\nA3,Cy,4\n",
     ],
 )
 def test_a_header_above_a_row_of_words_is_not_skipped_as_a_title(db, save, text):
     with pytest.raises(skipstone.DataError, match="header"):
         db.load("t", save(text))
-    assert db.load("t", save(text), header=True).rowcount == text.count("\n") - 1
+    assert (
+        db.load("t", save(text), header=True).rowcount
+        == len(text.replace("\n\n", "\n").splitlines()) - 1
+    )
+
+
+def test_rows_above_the_header_are_not_skipped_as_titles(db, save):
+    db.sql(TABLE)
+    with pytest.raises(skipstone.DataError, match="line 1: This may be the header"):
+        db.load("t", save("1,Oslo,5\nid,city,qty\n2,Bonn,6\n"))
 
 
 def test_a_quoted_value_whose_lines_may_be_rows_is_not_split(db, save):

@@ -1,4 +1,8 @@
-"""Finds the header of a CSV file among its first records, below any titles and comments."""
+"""Finds the header of a CSV file among its first records, below any titles and comments.
+
+A line is skipped only if it can be neither the header nor a row. Where it could be, and yet reads
+like a title, the caller refuses the file.
+"""
 
 from __future__ import annotations
 
@@ -31,10 +35,23 @@ class Record(NamedTuple):
 
 
 def count_titles(records: Sequence[Record], expected: Sequence[str]) -> int:
-    """Return how many records are plainly titles or comments above the header."""
-    if not records or (expected and all(names_any([n], expected) for n in _filled(records[0]))):
-        return 0
-    return _titles_of_one_field(records, expected) or _titles_with_delimiters(records, expected)
+    """Return how many records are plainly titles or comments above the header.
+
+    `expected` are the names of the table's columns, if there is a table.
+    """
+    for at in _candidates(records):
+        above, header = records[:at], records[at]
+        if any(names_any(line.fields, expected) for line in above if not _is_comment(line)):
+            return 0
+        names = _filled(header)
+        if len(names) < 2:
+            continue
+        if all(names_any([name], expected) for name in names):
+            if not any(_may_be_row(line, header) for line in above):
+                return at
+        elif _may_be_header(records, at, expected) and _are_titles(records, at):
+            return at
+    return 0
 
 
 def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Record | None:
@@ -42,22 +59,18 @@ def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Recor
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
     first, second = records[:2]
-    if len(first.fields) != (width := usual_width(records[1:])):
-        # The load would fail anyway, but at a row, with no word of a title.
-        rows = [record for record in records[1:] if len(_filled(record)) == width]
-        is_lone = all(len(record.fields) != len(first.fields) for record in records[1:])
-        is_title = (
-            is_lone and len(first.fields) > 1 and _is_prose(first) and len(_filled(first)) != width
-        )
-        return rows[0] if is_title and len(rows) > 1 and _has_names(rows[0].fields) else None
     if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
         return None
-    is_prose = len(first.fields) > 1 and _is_prose(first) and not _is_prose(records[-1])
-    has_datum = len(first.fields) > 1 and any(map(DATUM.fullmatch, map(str.strip, first.fields)))
-    lines = [record.before for record in records]
+    is_prose = len(_filled(first)) > 1 and _is_prose(first) and not _is_prose(records[-1])
+    has_datum = len(first.fields) > 1 and _has_datum(first)
     for at in _candidates(records):
-        record, is_set_apart = records[at], _follows_only_gap(lines, at)
-        if _heads_values(records, at):
+        record, is_set_apart = records[at], _is_set_apart(records, at)
+        if not _overlap(first, record):
+            # The load would fail anyway, but at a row, with no word of a title.
+            is_lone = all(len(each.fields) != len(first.fields) for each in records[at:])
+            if is_lone and len(first.fields) > 1 and _may_be_header(records, at, expected):
+                return record
+        elif _heads_values(records, at):
             is_narrower = len(_filled(first)) < len(_filled(record))
             if is_prose or has_datum or is_set_apart or is_narrower or _is_comment(first):
                 return record
@@ -66,7 +79,7 @@ def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Recor
     is_remark = first.text.startswith(b"# ") or (_is_comment(first) and is_prose)
     is_padded = len(_filled(first)) == 1 and not COLUMN_NAME.fullmatch(first.fields[0])
     is_title = is_remark or (is_padded and len(_filled(second)) > 1)
-    return second if is_title and _has_names(second.fields) else None
+    return second if is_title and _overlap(first, second) and _has_names(second.fields) else None
 
 
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
@@ -92,63 +105,58 @@ def usual_width(records: Sequence[Record]) -> int:
     return max(sorted(counts), key=counts.__getitem__, default=0)
 
 
-def _titles_of_one_field(records: Sequence[Record], expected: Sequence[str]) -> int:
-    """Lines of one field are a title only if a wider header and a row like it follow."""
-    for i, (before, fields, *_) in enumerate(records[:_TITLE_LINES]):
-        if names_any(fields, expected) and not any(map(str.strip, fields[1:])):
-            return 0
-        if any(map(str.strip, fields[1:])):
-            rest = [record.fields for record in records[i + 1 :]]
-            alike = [row for row in rest if len(row) == len(fields)]
-            is_named = _has_names(fields[1:]) or _are_years(fields, alike)
-            # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
-            is_padded = any(len(title.fields) > 1 for title in records[:i])
-            may_be_none = is_padded or bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
-            stands_out = before > i or any(_typed(fields, alike)) or names_any(fields, expected)
-            # The last may be cut off. Where the header is plain to see, others may be faulty.
-            is_table = alike and len(alike) >= (len(rest) * MOST if stands_out else len(rest) - 1)
-            if not (i and is_table and is_named and (stands_out or not may_be_none)):
-                return 0
-            return i + _titles_with_delimiters(records[i:], expected)
-    return 0
-
-
-def _titles_with_delimiters(records: Sequence[Record], expected: Sequence[str]) -> int:
-    """Lines are titles if they cannot be the header, and a line below them plainly is."""
-    lines = [record.before for record in records]
-    for at in _candidates(records):
-        above, header, rows = records[:at], records[at], records[at + 1 :]
-        if any(names_any(title.fields, expected) for title in above[:1]):
-            return 0
-        names, width = _filled(header), usual_width(rows)
-        if len(names) < 2 or (rows and width < len(names)):
-            continue
-        if expected and all(names_any([name], expected) for name in names):
-            return at
-        are_comments = all(map(_is_comment, above)) and not _is_comment(header)
-        are_no_headers = all(
-            len(title.fields) < len(names) or len(_filled(title)) > width for title in above
-        )
-        are_narrower = all(len(_filled(title)) < len(names) for title in above)
-        if _heads_values(records, at):
-            belonging = sum(_may_belong(title, width) for title in above)
-            if belonging > (1 if _follows_only_gap(lines, at) else 0):
-                return 0
-            if are_comments or are_no_headers or are_narrower:
-                return at
-        elif rows and are_no_headers and _has_names(names):
-            is_set_apart = are_comments or _follows_only_gap(lines, at)
-            if is_set_apart and len(names) == width:
-                return at
-    return 0
-
-
-def _may_belong(line: Record, width: int) -> bool:
-    """Whether a line that seems a title may as well be the table's header, or one of its rows."""
-    cells = _filled(line)
-    if len(cells) < 2 or _is_prose(line._replace(fields=cells)):
+def _may_be_header(records: Sequence[Record], at: int, expected: Sequence[str]) -> bool:
+    """Whether a record after the first has names, and rows of its width follow."""
+    header, rest = records[at], records[at + 1 :]
+    alike = [row.fields for row in rest if _overlap(header, row)]
+    if not (alike and (_has_names(header.fields[1:]) or _are_years(header.fields, alike))):
         return False
-    return len(line.fields) == width or (_has_names(cells) and not _is_comment(line))
+    if (
+        header.before > at
+        or any(_typed(header.fields, alike))
+        or names_any(header.fields, expected)
+    ):
+        return len(alike) >= len(rest) * MOST  # it stands out, so the others may be faulty rows
+    # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
+    is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
+    is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
+    return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
+
+
+def _are_titles(records: Sequence[Record], at: int) -> bool:
+    """Whether every line above a header is of one of the three kinds that are skipped.
+
+    - It has one value: `Trips`, or `Trips,,` as a spreadsheet saves it.
+    - It is a comment. The last one must differ in width, since `#id,name` may be the header.
+    - It has a date, a number or a phrase, differs in width, and a blank line ends the titles.
+    """
+    *_, last = above = records[:at]
+    header = records[at]
+
+    def is_title(line: Record) -> bool:
+        if len(_filled(line)) == 1:
+            return True
+        if _is_comment(line):
+            return not _overlap(line, header) or (line is not last and _is_comment(last))
+        is_narrower = len(_filled(above[0])) == 1 and len(_filled(line)) < len(_filled(header))
+        return (
+            _is_set_apart(records, at)
+            and (is_narrower or not _overlap(line, header))
+            and (_has_datum(line) or (_is_prose(line) and not _is_prose(header)))
+        )
+
+    return all(map(is_title, above))
+
+
+def _may_be_row(line: Record, header: Record) -> bool:
+    """Whether a line may be a row that stands above its header, as in a file that was sorted."""
+    is_phrase = line.text.startswith(b"# ") or (_is_prose(line) and not _is_prose(header))
+    return len(_filled(line)) > 1 and _overlap(line, header) and not is_phrase
+
+
+def _overlap(one: Record, other: Record) -> bool:
+    """Whether two records are equally wide, apart from empty fields at the end of either."""
+    return len(_filled(one)) <= len(other.fields) and len(_filled(other)) <= len(one.fields)
 
 
 def _candidates(records: Sequence[Record]) -> range:
@@ -166,9 +174,14 @@ def _heads_values(records: Sequence[Record], at: int) -> bool:
     return any(typed) and not any(cell in MISSING for cell in typed if cell)
 
 
-def _follows_only_gap(lines: Sequence[int], at: int) -> bool:
+def _is_set_apart(records: Sequence[Record], at: int) -> bool:
     """Whether there is a blank line above a record, and none below it."""
-    return lines[at] > lines[at - 1] + 1 and list(lines[at + 1 : at + 2]) == [lines[at] + 1]
+    above, line, *below = (record.before for record in records[at - 1 : at + 2])
+    return line > above + len(records[at - 1].text.splitlines()) and below == [line + 1]
+
+
+def _has_datum(record: Record) -> bool:
+    return any(map(DATUM.fullmatch, map(str.strip, record.fields)))
 
 
 def _is_comment(record: Record) -> bool:
@@ -177,7 +190,7 @@ def _is_comment(record: Record) -> bool:
 
 def _is_prose(record: Record) -> bool:
     """Whether each delimiter has a space after it, as in "March 1, 2024"."""
-    return all(cell.startswith(" ") for cell in record.fields[1:])
+    return all(cell.startswith(" ") for cell in _filled(record)[1:])
 
 
 def _has_names(fields: list[str]) -> bool:
