@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import json
+import re
 from decimal import Decimal
 
 import pytest
@@ -157,3 +158,54 @@ def test_what_is_written_loads_back(db, tmp_path, options):
         db.sql(f"COPY t TO ? {options}", [str(path)])
     db.load("back", path)
     assert rows(db, "FROM back") == rows(db)
+
+
+USUAL = '{"n": 1, "x": 0.5, "é": "a", "s": {"b": true, "l": [{"k": 1}]}}\n'
+ODD_ROWS = [
+    '{"n": 1, "n": 2}',
+    '{"n": 1, "N": 2}',
+    '{"N": 2, "\\u00e9": "b"}',
+    '{"x": 1, "n": 2}',
+    '{"n": 1.5}',
+    '{"n": "many"}',
+    '{"n": 9223372036854775808}',
+    f'{{"x": {LONG}}}',
+    '{"x": 1e400}',
+    '{"x": 9007199254740993}',
+    '{"new": 1}',
+    '{"s": {"b": true, "b": false}}',
+    '{"s": {"l": [{"k": 1}, {"k": 1, "k": 2}]}}',
+    '{"s": {"l": [{"k": 12345678901234567890123}]}}',
+    '{"s": {"l": [1]}}',
+    '{"s": {"": 1}}',
+    '{"s": []}',
+    "[1]",
+    "null",
+]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [USUAL, pytest.param(USUAL.replace("0.5", "0.30000000000000004"), marks=pytest.mark.thorough)],
+)
+@pytest.mark.parametrize("exists", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_an_odd_row_counts_the_same_after_many_usual_ones(db, save, first, exists):
+    def outcome(text):
+        db.sql("DROP TABLE IF EXISTS t")
+        if exists:
+            db.load("t", save(USUAL, "a.jsonl"))
+        try:
+            db.load("t", save(text, "a.jsonl"))
+        except skipstone.Error as error:
+            return re.sub(r"(line|row) \d+", "", str(error))
+        result = db.sql("FROM t")
+        return result.columns, result.types, result.fetchall()[-2:]
+
+    for odd in ODD_ROWS:
+        assert outcome(first + USUAL * 1100 + odd) == outcome(first + USUAL + odd), odd
+
+
+def test_rare_keys_after_many_usual_rows_do_not_make_a_map(db, save):
+    late = "".join(f'{{"s": {{"a": 1, "k{at}": 2}}}}\n' for at in range(3))
+    db.load("t", save('{"s": {"a": 1}}\n' * 3000 + late, "a.jsonl"))
+    assert db.sql("FROM t").types == ["STRUCT(a BIGINT, k0 BIGINT, k1 BIGINT, k2 BIGINT)"]

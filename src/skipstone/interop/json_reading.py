@@ -26,6 +26,7 @@ from skipstone.interop.json_structure import (
     structure_of,
     too_many_keys,
 )
+from skipstone.interop.json_survey import survey_rows
 from skipstone.interop.json_values import Extraction, Members, extract, first_of
 from skipstone.interop.line_blocks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.interop.looks import NUMERIC, TEMPORAL, Looks, survey
@@ -34,7 +35,7 @@ from skipstone.interop.reading import Reading, Text
 from skipstone.interop.records import JSON_LINES, Kind, Records
 from skipstone.model.names import distinct
 from skipstone.model.types import SqlType
-from skipstone.sql.json_numbers import has_long_number, long_numbers, marked, unmarked
+from skipstone.sql.json_numbers import long_numbers, marked, unmarked
 from skipstone.sql.limits import MAX_COLUMNS
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 
@@ -77,7 +78,7 @@ class JsonReading(Reading):
     def _own_columns(self, link: Link) -> Columns:
         values, file = _values(self.inputs), self.inputs[0].name
         try:
-            root = structure_of(link, values, file)
+            root, representative, with_long_numbers = survey_rows(link, values, file)
         except DataError as error:
             if "maximum_object_size" in str(error):
                 raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
@@ -88,11 +89,14 @@ class JsonReading(Reading):
         if not root.count or (root.kinds == {OBJECT} and not root.fields):
             raise DataError(f'The file "{file}" is empty{", but for {}" * bool(root.count)}.')
         self._layout = layout = self._layout_of(root)
-        self._keep_as_json(self._check_rows(link))
+        # The members of a union are checked as they are taken apart, so every row counts.
+        types = (part for column in self.expected for part in column.type.walk())
+        has_union = any(part.id == "union" for part in types)
+        self._keep_as_json(self._check_rows(link, values if has_union else representative))
         for name, key in layout.keys.items():
             if text := _text_of(identifier(name), key):
                 self.texts[name] = text
-        self._keep_long_numbers(link)
+        self._keep_long_numbers(link, with_long_numbers)
         [(call, names, _), *_] = self._calls(link, self.inputs)
         return list(zip(names, (t for _, t in link.columns(f"FROM {call}") or ()), strict=False))
 
@@ -116,13 +120,13 @@ class JsonReading(Reading):
             raise too_many_keys(self.inputs[0].name)
         return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
 
-    def _check_rows(self, link: Link) -> list[str]:
+    def _check_rows(self, link: Link, values: str) -> list[str]:
         """Raise the first fault. Return the new columns in which two keys would become one."""
         layout = self._layout
         faults = {n: e.fault for n, e in layout.extractions.items() if not layout.keys[n].target}
         faults = {name: fault for name, fault in faults.items() if fault}
         counts = ", ".join(f"count({each})" for each in (layout.fault, *faults.values()))
-        [(faulty, *found)] = link.run(f"SELECT {counts} FROM {layout.parsed(_values(self.inputs))}")
+        [(faulty, *found)] = link.run(f"SELECT {counts} FROM {layout.parsed(values)}")
         for each in self.inputs if faulty else ():
             causes = f"SELECT row_number() OVER (), {layout.fault} AS cause"
             rows = f"{causes} FROM {layout.parsed(_values([each]))}"
@@ -135,7 +139,7 @@ class JsonReading(Reading):
             json, found, _ = self._layout.keys[name]
             self._layout.extractions[name] = json_values.as_json(json, found)
 
-    def _keep_long_numbers(self, link: Link) -> None:
+    def _keep_long_numbers(self, link: Link, long: str) -> None:
         """A new column with a number that its type would change is text, or JSON if nested."""
         layout = self._layout
         keys = {
@@ -144,7 +148,6 @@ class JsonReading(Reading):
             if name not in self.texts and json_values.has_numbers(key.found)
             if not key.target or key.target.has_structs or key.target.id == "variant"
         }
-        long = f"(FROM {_values(self.inputs)} WHERE {has_long_number('json')})"
         if not (keys and link.run(f"SELECT 1 FROM {long} LIMIT 1")):
             return
         texts = {name: f"c{at}" for at, name in enumerate(keys)}
@@ -181,7 +184,7 @@ class JsonReading(Reading):
         records = Records(source, JSON_LINES)
         read = f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors=true)"
         lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
-        root = structure_of(link, f"(FROM {lines} WHERE json IS NOT NULL)", source.name)
+        root, _ = structure_of(link, lines, source.name)
         layout = self._layout_of(root)
         cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {layout.fault})"
         causes = link.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)

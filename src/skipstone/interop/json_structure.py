@@ -30,12 +30,13 @@ class Structure:
 
     `fields` are by key, as it is spelled. Once objects have more keys than a table can have
     columns, the keys are forgotten, and `overflow` describes all their values together.
+    `position` is the latest at which a field's key came in its object.
     """
 
-    __slots__ = ("count", "fields", "items", "kinds", "overflow")
+    __slots__ = ("count", "fields", "items", "kinds", "overflow", "position")
 
     def __init__(self) -> None:
-        self.count = 0
+        self.count = self.position = 0
         self.kinds: frozenset[str] = frozenset()
         self.fields: dict[str, Structure] = {}
         self.items: Structure | None = None
@@ -54,8 +55,10 @@ class Structure:
         else:
             kind = OBJECT
             described.pop(MARK, None)
-            for key, value in described.items():
-                (self.fields.get(key) or self._new_field(key)).add(value, count, depth + 1)
+            for position, (key, value) in enumerate(described.items()):
+                field = self.fields.get(key) or self._new_field(key)
+                field.position = max(field.position, position)
+                field.add(value, count, depth + 1)
         if kind not in self.kinds and kind != "NULL":
             self.kinds |= {kind}
 
@@ -110,11 +113,15 @@ def merged(parts: Iterable[Structure]) -> Structure:
     return whole
 
 
-def structure_of(link: Link, values: str, file: str) -> Structure:
-    """Of the column `json` in `values`. It stops reading once there are too many keys."""
-    root, unchecked = Structure(), 0
+def structure_of(link: Link, values: str, file: str) -> tuple[Structure, int]:
+    """Return the structure of the column `json` in `values`, and how often it is SQL's NULL.
+
+    It stops reading once there are too many keys.
+    """
+    root, nulls, unchecked = Structure(), 0, 0
     for batch in link.batches(f"SELECT json_structure({_filled('json')}) FROM {values}"):
-        for each in pc.value_counts(batch.column(0)).to_pylist():
+        nulls += batch.column(0).null_count
+        for each in pc.value_counts(batch.column(0).drop_null()).to_pylist():
             try:
                 root.add(json.loads(each["values"]), each["counts"])
             except RecursionError:
@@ -125,7 +132,7 @@ def structure_of(link: Link, values: str, file: str) -> Structure:
                 if sum(1 for _ in root.walk()) > _MAX_PLACES:
                     raise too_many_keys(file)
                 unchecked = 0
-    return root
+    return root, nulls
 
 
 def _filled(json: str) -> str:

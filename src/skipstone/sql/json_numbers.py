@@ -12,6 +12,9 @@ MARK = secrets.token_hex(8)
 """Random, so that no string in a user's file starts with it."""
 
 STRING_PATTERN = r'"(?:[^"\\]|\\.)*"'
+SHORT_NUMBER_PATTERN = "-?[0-9.]{1,15}(?:[eE][+-]?[0-9]{1,2})?"
+"""The numbers that are not long: a DOUBLE holds each."""
+
 _BEFORE = r"(^|[:,\[])\s*"
 _LONG = "-?([0-9.]{16}|[0-9.]+[eE][+-]?[0-9]{3})"
 _RESPELLED = rf"{_LONG}|-?([0-9.]+[eE]|[0-9]+[.][0-9]+0\b|0[.]0000)|-0\b"
