@@ -1,5 +1,8 @@
 """What Skipstone writes loads back the same."""
 
+import gzip
+
+import duckdb
 import pytest
 from random_lakes import NESTED, VALUES, cast
 
@@ -7,6 +10,22 @@ import skipstone
 
 AS_TEXT = "SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {}"
 TEXTS = "('a\"b,\nc'), (''), (NULL), ('NA'), (' x '), ('#é\r\n'), ('\\N'), ('007'), (chr(27))"
+
+
+def make_tables(db, types):
+    """Make `t`, with a column of the given texts for each type and a row of NULLs, and `back`."""
+    columns = (
+        f"unnest([{', '.join(cast(value, type_) for value in values)}]) AS c{at}"
+        for at, (type_, values) in enumerate(types.items())
+    )
+    db.sql(
+        f"CREATE OR REPLACE TABLE t AS SELECT {', '.join(columns)}; INSERT INTO t DEFAULT VALUES"
+    )
+    db.sql("CREATE OR REPLACE TABLE back AS FROM t LIMIT 0")
+
+
+def check_back(db):
+    assert db.sql(AS_TEXT.format("back")).fetchall() == db.sql(AS_TEXT.format("t")).fetchall()
 
 
 def _save(db, how, path):
@@ -20,7 +39,7 @@ def _save(db, how, path):
     ("how", "ending"),
     [
         *(("copy", ending) for ending in ("csv", "tsv", "csv.gz", "json", "parquet")),
-        *(("result", ending) for ending in ("csv", "json", "jsonl")),
+        *(("result", ending) for ending in ("csv", "tsv", "json", "jsonl")),
     ],
 )
 def test_into_a_new_table(db, tmp_path, how, ending):
@@ -43,17 +62,77 @@ def test_every_type_into_a_table_like_its_own(db, tmp_path, ending):
     types = VALUES | NESTED | {"JSON": ["1", '"a"', '{"a":[null]}']}
     if ending == "parquet":  # which refuses the others
         types |= {"HUGEINT": ["9" * 38], "UHUGEINT": ["9" * 38], "INTERVAL": ["1 day"]}
-    columns = (
-        f"unnest([{', '.join(cast(value, type_) for value in values)}]) AS c{at}"
-        for at, (type_, values) in enumerate(types.items())
-    )
-    db.sql(f"CREATE TABLE t AS SELECT {', '.join(columns)}; CREATE TABLE back AS FROM t LIMIT 0")
+    make_tables(db, types)
     db.sql(f"COPY t TO '{tmp_path}/t.{ending}'; COPY back TO '{tmp_path}/none.{ending}'")
     db.sql(f"COPY back FROM '{tmp_path}/none.{ending}'; COPY back FROM '{tmp_path}/*.{ending}'")
-    assert db.sql(AS_TEXT.format("back")).fetchall() == db.sql(AS_TEXT.format("t")).fetchall()
+    check_back(db)
 
 
 @pytest.mark.parametrize("value", ["INTERVAL '1 microsecond'", f"{2**127 - 1}::HUGEINT"])
 def test_parquet_refuses_what_it_would_change(db, tmp_path, value):
     with pytest.raises(skipstone.DataError):
         db.sql(f"COPY (SELECT {value}) TO '{tmp_path}/t.parquet'")
+
+
+def _text(path):
+    data = path.read_bytes()
+    return (gzip.decompress(data) if path.suffix == ".gz" else data).decode()
+
+
+def test_tsv_has_tabs(db, tmp_path):
+    query, tabs = "SELECT 1 AS a, 'x,y' AS b", "a\tb\n1\tx,y\n"
+    for name, options, params, expected in [
+        ("a.tsv", "", [], tabs),
+        ("b.TSV", "CSV HEADER", [], tabs),
+        ("c.tsv.gz", "(HEADER ?)", [True], tabs),
+        ("d.txt", "(FORMAT tsv, NULL 'sep')", [], tabs),
+        ("e.tsv", "(SEP ?)", ["|"], "a|b\n1|x,y\n"),
+        ("f.tsv", "DELIMITER '|'", [], "a|b\n1|x,y\n"),
+        ("g.txt", "(FORMAT tsv, DELIMITER '|')", [], "a|b\n1|x,y\n"),
+    ]:
+        db.sql(f"COPY ({query}) TO ? {options}", [str(tmp_path / name), *params])
+        assert _text(tmp_path / name) == expected, name
+    db.sql(query).to_file(tmp_path / "h.tsv")
+    assert _text(tmp_path / "h.tsv") == tabs
+    db.sql(f"COPY ({query}, 2 AS k) TO '{tmp_path}/parts' (FORMAT tsv, PARTITION_BY k)")
+    assert _text(tmp_path / "parts/k=2/data_0.tsv") == tabs
+
+
+@pytest.mark.parametrize("options", [None, "", r"(DELIMITER '\t')", r"DELIMITER E'\t'"])
+def test_lines_of_a_value_do_not_pass_for_rows_of_tsv(db, tmp_path, options):
+    db.sql("CREATE TABLE t (n INT, s TEXT); CREATE TABLE back AS FROM t")
+    db.sql("INSERT INTO t VALUES (1, ?), (NULL, ?), (4, NULL)", ["a\n2\tb", "c\r\n3\td"])
+    path = tmp_path / "t.tsv"
+    db.sql("FROM t").to_file(path) if options is None else db.sql(f"COPY t TO '{path}' {options}")
+    db.sql(f"COPY back FROM '{path}'")
+    check_back(db)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "DATEFORMAT '%d/%m/%Y', TIMESTAMP_FORMAT '%Y %H', ARRAY ?",
+        "PARTITION_BY (K, d), ARRAY ?",
+        "PARTITION_BY k, WRITE_PARTITION_COLUMNS ?, DATEFORMAT '%d'",
+        "PER_THREAD_OUTPUT ?, COMPRESSION gzip, FILENAME_PATTERN 'x_{i}'",
+    ],
+)
+def test_json_keeps_digits_with_any_option(db, tmp_path, options):
+    """DuckDB's own files are the model, for a number that it does not round."""
+    query = """
+        SELECT 1 AS k, DATE '2024-01-02' AS d, {'at': [d::TIMESTAMP_NS], 'j': j} AS s, j AS json,
+            MAP {d: j} AS m, union_value(a := j) AS u, (k, j) AS pair, n::VARIANT AS v
+        FROM (SELECT NUMBER AS n, '[NUMBER]'::JSON AS j)
+    """
+    long, files = "0.12345678901234567890123", []
+    for each, number in ((db.sql, long), (duckdb.connect().execute, "0.75")):
+        (folder := tmp_path / number).mkdir()
+        copy = f"COPY ({query}) TO '{folder}/out' (FORMAT json, {options})"
+        each(copy.replace("NUMBER", number), [True])
+        files.append({p.relative_to(folder): _text(p) for p in folder.rglob("*") if p.is_file()})
+    assert files[0] == {name: text.replace("0.75", long) for name, text in files[1].items()}
+
+
+def test_json_takes_no_option_of_csv(db, tmp_path):
+    with pytest.raises(skipstone.ProgrammingError, match="header"):
+        db.sql(f"COPY (SELECT '1'::JSON) TO '{tmp_path}/t.json' (HEADER)")

@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 from click.testing import CliRunner
 from endpoint import Account
-from test_exports import AS_TEXT, NESTED, VALUES, cast
+from test_exports import NESTED, VALUES, check_back, make_tables
 
 import skipstone
 from skipstone.cli.load import load
@@ -187,14 +187,10 @@ def test_what_is_written_loads_back(db, tmp_path, is_all):
         "TIME": ["00:00:00", "23:59:59.999", "24:00:00", "01:02:03.000004"],
         "TIMESTAMPTZ": ["2024-01-02 03:04:05+05"],
     } | (VALUES | NESTED if is_all else {})
-    columns = (
-        f"unnest([{', '.join(cast(value, type_) for value in values)}]) AS c{at}"
-        for at, (type_, values) in enumerate(types.items())
-    )
-    db.sql(f"CREATE TABLE t AS SELECT {', '.join(columns)}; INSERT INTO t DEFAULT VALUES")
-    db.sql(f"CREATE TABLE back AS FROM t LIMIT 0; COPY back TO '{tmp_path}/none.xlsx'")
+    make_tables(db, types)
+    db.sql(f"COPY back TO '{tmp_path}/none.xlsx'")
     db.sql(f"COPY t TO '{tmp_path}/t.xlsx'; COPY back FROM '{tmp_path}/*.xlsx'")
-    assert db.sql(AS_TEXT.format("back")).fetchall() == db.sql(AS_TEXT.format("t")).fetchall()
+    check_back(db)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import click
 from skipstone.client.result import Result
 from skipstone.model.text import counted, printable
 
-FORMATS = ("table", "csv", "json", "jsonl")
+FORMATS = ("table", "csv", "tsv", "json", "jsonl")
 
 _UNLIMITED = 2**31 - 1
 

@@ -17,6 +17,7 @@ from skipstone.errors import InterfaceError
 from skipstone.interop import frame_types
 from skipstone.model.text import printable
 from skipstone.read.scans import Scan
+from skipstone.sql.exports import names_tsv
 from skipstone.statements.session import Outcome
 from skipstone.store.protection import checked_destination
 
@@ -136,12 +137,17 @@ class Result:
         return self._outcome.forms()
 
     def to_file(self, path: str | os.PathLike[str], format: str = "csv") -> None:
-        """Write "csv", "json" or "jsonl". Like `to_arrow_reader`, it uses up a large result."""
+        """Write "csv", "tsv", "json" or "jsonl". Like `to_arrow_reader`, it uses up a large result.
+
+        CSV has tabs if the path ends in `.tsv`.
+        """
         if format not in EXPORT_FORMATS:
             raise InterfaceError(f"The format must be one of {', '.join(EXPORT_FORMATS)}.")
         if self._rows is None:
             raise InterfaceError("This statement has no rows to write.")
-        self._rows.export(checked_destination(os.fspath(path)), format)
+        path = os.fspath(path)
+        format = "tsv" if format == "csv" and names_tsv(path) else format
+        self._rows.export(checked_destination(path), format)
 
     def show(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> None:
         print(self.to_text(max_rows, max_width))

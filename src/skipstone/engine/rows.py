@@ -20,7 +20,7 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
-from skipstone.sql.exports import for_arrow, for_csv, for_pandas
+from skipstone.sql.exports import for_arrow, for_csv, for_pandas, may_look_like_rows
 from skipstone.sql.json_exports import has_json, json_copy
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.forks import Owner
@@ -28,7 +28,12 @@ from skipstone.store.forks import Owner
 Row = tuple[Any, ...]
 
 BATCH_ROWS = 32_768  # a batch's column holds at most 2 GB
-EXPORT_FORMATS = {"csv": "FORMAT csv, HEADER", "json": "FORMAT json, ARRAY", "jsonl": "FORMAT json"}
+EXPORT_FORMATS = {
+    "csv": "FORMAT csv, HEADER",
+    "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
+    "json": "FORMAT json, ARRAY",
+    "jsonl": "FORMAT json",
+}
 
 _CHANGED_BY_ARROW = frozenset({
     "uhugeint", "time with time zone", "bit", "bignum", "interval", "variant", "geometry", "union",
@@ -123,15 +128,21 @@ class Rows(ABC):
     def export(self, path: str, format: str) -> None:
         """Write the rows to a file or a pipe. Uses up a large result."""
         options = EXPORT_FORMATS[format]
+        if format == "tsv" and (doubt := may_look_like_rows(self.columns)):
+            options += ", FORCE_QUOTE *" * (self.is_streaming or self._has_row(doubt))
+        options += "" if os.path.isfile(path) else ", use_tmp_file false"
+        options = f"({options})"
         with self.while_reading(), self._query(streaming=True) as sql, translated:
-            if format == "csv":
+            if format in ("csv", "tsv"):
                 sql = for_csv(sql, self.columns)
             elif has_json(self.columns):
-                sql, options = json_copy(sql, self.columns, is_array=format == "json")
-            options += "" if os.path.isfile(path) else ", use_tmp_file false"
-            native.submit(
-                self._cursor, f"COPY ({sql}) TO {literal(path)} ({options})", None, "rows"
-            )
+                sql, options = json_copy(sql, self.columns, options, is_array=format == "json")
+            native.submit(self._cursor, f"COPY ({sql}) TO {literal(path)} {options}", None, "rows")
+
+    def _has_row(self, condition: str) -> bool:
+        with self._query() as sql, translated:
+            query = f"SELECT 1 FROM ({sql}) WHERE {condition} LIMIT 1"
+            return bool(native.submit(self._cursor, query, None, "rows").fetchall())
 
     @property
     def _cursor(self) -> native.Cursor:

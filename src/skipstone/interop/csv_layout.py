@@ -50,6 +50,7 @@ class CsvLayout:
     has_header: bool
     unnamed: list[str]
     quotes_all: bool
+    quotes_names: bool = False
     has_odd_start: bool = False
     """Whether DuckDB could miscount the lines above the rows, for their quotes or line ends."""
 
@@ -124,6 +125,7 @@ def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = (
         has_header,
         unnamed * (len(names) > 1),
         quotes_all=sum(bool(quoted.match(row.text)) for row in rows) > len(rows) * MOST,
+        quotes_names=bool(quoted.match(first.text)),
         has_odd_start=_has_mixed_ends(skipped + start)
         or any(
             r.has_stray_quote

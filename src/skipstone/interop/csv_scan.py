@@ -62,7 +62,8 @@ def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
         scan(source, replace(layout, quote=""), replace(options, quote=""))
         return Scan(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
     may_guess = options.delimiter is None  # who spells the layout out may be reading a COPY back
-    may_be_text = layout.delimiter == "\t" and options.quote is None and not layout.quotes_all
+    is_quoting = layout.quotes_all or layout.quotes_names
+    may_be_text = layout.delimiter == "\t" and options.quote is None and not is_quoting
     if (
         has_quotes
         and may_be_text

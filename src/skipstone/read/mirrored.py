@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import pairwise
@@ -78,8 +79,8 @@ class Mirrored:
             with suppress(NotSupportedError), self.at_home(None) as home:
                 try:
                     home.check(statement, params)
-                except ProgrammingError as error:  # workbooks are written without DuckDB
-                    if "Copy Function with name xlsx" not in str(error).replace('"', ""):
+                except ProgrammingError as error:  # these formats are Skipstone's own
+                    if not re.search('(?i)Copy Function with name "?(xlsx|tsv)', str(error)):
                         raise
 
     def name_columns(self, returned: Rows, statement: str, params: Params) -> None:

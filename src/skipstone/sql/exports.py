@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 
 from skipstone.model.types import SqlType
@@ -31,6 +32,26 @@ def for_csv(query: str, columns: Columns) -> str:
     is_empty = " AND ".join(f"#{at} IS NULL" for at in range(1, len(columns) + 1))
     marked = f"CASE WHEN {is_empty} THEN '' ELSE CAST(#{typed[0]} AS VARCHAR) END"
     return _with(query, columns, {typed[0]: marked})
+
+
+def names_tsv(path: str) -> bool:
+    return bool(re.search(r"(?i)\.tsv(\.gz|\.zst)?$", path))
+
+
+def may_look_like_rows(columns: Columns) -> str | None:
+    """Return SQL for whether a row has a value with both a tab and a line break, if one can.
+
+    In TSV, the lines of such a value may pass for rows between stray quotes. A file with every
+    field in quotes leaves no such doubt.
+    """
+    texts = [
+        f"CAST(#{at} AS VARCHAR)"
+        for at, (_, type_) in enumerate(columns, 1)
+        if any(part.id in ("varchar", "enum", "variant") for part in type_.walk())
+    ]
+    texts += [literal(name) for name, _ in columns if "\t" in name]
+    tests = (f"(contains({text}, '\t') AND regexp_matches({text}, '[\r\n]'))" for text in texts)
+    return " OR ".join(tests) if texts and len(columns) > 1 else None
 
 
 def for_parquet(query: str, columns: Columns) -> str:

@@ -1,5 +1,6 @@
 """COPY TO."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from skipstone.engine.link import Columns, Link
@@ -14,10 +15,12 @@ from skipstone.sql.copy import (
     file_name_options,
     only_appends,
     parse_copy,
+    tsv_options,
+    writes_tabs,
 )
-from skipstone.sql.exports import for_csv, for_parquet
+from skipstone.sql.exports import for_csv, for_parquet, may_look_like_rows
 from skipstone.sql.json_exports import has_json, json_copy
-from skipstone.sql.parameters import by_name, parameters_in, used_in
+from skipstone.sql.parameters import by_name, parameters_in, used_in, written_in
 from skipstone.sql.quoting import literal, subquery
 from skipstone.sql.statements import CopyTo
 from skipstone.sql.tokens import TokenReader
@@ -27,7 +30,6 @@ from skipstone.store.protection import checked_destination
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 _JSON = ("json", "jsonl", "ndjson")
-_JSON_OPTIONS = {"format", "array", "compression"}
 
 
 def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
@@ -38,20 +40,31 @@ def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
     with session.reader.prepare(statement.query, params, purpose) as prepared:
         path = _destination(prepared.link, statement, params)
         session.can_repeat = False  # rows may have been written
-        sql, form = prepared.sql, export_format(path, options)
+        link, sql = prepared.link, prepared.sql
+        # The target, and any options that are written anew, stay only for their parameters.
+        unused, spelled = [target], _with_literals(statement, params)
+        form = export_format(path, spelled)
         if form == "xlsx":
-            return session.count(
-                _to_workbook(prepared.link, sql, params, statement, path), prepared.routes
-            )
-        is_known = form in (*_EXPORTS, *_JSON) and not prepared.reads_pipe
-        if is_known and (columns := prepared.link.columns(sql, params)):
-            if form in _EXPORTS:
-                sql = _EXPORTS[form](sql, columns)
-            elif has_json(columns):
-                sql, options = _to_json(prepared.link, sql, columns, options)
-        # DuckDB gets the path that was checked. The target stays only for its parameters.
-        checked = f"CASE WHEN true THEN {literal(path)} ELSE CAST(({target}) AS VARCHAR) END"
-        rows = prepared.link.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
+            return session.count(_to_workbook(link, sql, params, statement, path), prepared.routes)
+        has_tabs = writes_tabs(path, spelled)
+        is_known = (has_tabs or form in (*_EXPORTS, *_JSON)) and not prepared.reads_pipe
+        columns = (is_known and link.columns(_taking_all(sql, statement), params)) or []
+        is_doubtful = False
+        if has_tabs and (doubt := may_look_like_rows(columns)):
+            rows_of = subquery(_taking_all(sql, statement))
+            is_doubtful = bool(link.run(f"SELECT 1 FROM {rows_of} WHERE {doubt} LIMIT 1", params))
+        options = tsv_options(path, spelled, quotes_all=is_doubtful) or options
+        if columns and form in _EXPORTS:
+            sql = _EXPORTS[form](sql, columns)
+        elif form in _JSON and has_json(columns):
+            # DuckDB checks the options, since its CSV writer would take more of them.
+            link.run(f"EXPLAIN COPY {subquery(sql)} TO ({target}) {options}", params)
+            sql, options = _to_json(link, sql, columns, spelled)
+        if options != statement.options:
+            unused += parameters_in(statement.options)
+        # DuckDB gets the path that was checked.
+        checked = f"CASE WHEN true THEN {literal(path)} ELSE {_as_text(unused)} END"
+        rows = link.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
     if rows.names == ["Count"]:
         return session.count(rows.tuples()[0][0], prepared.routes)
     return Outcome(rows, prepared.routes)
@@ -59,13 +72,25 @@ def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
 
 def _to_json(link: Link, query: str, columns: Columns, options: str) -> tuple[str, str]:
     """Return the query and the options that keep the digits in JSON columns."""
-    given = export_options(options)
-    if (options and not given) or not given.keys() <= _JSON_OPTIONS or parameters_in(options):
-        return query, options
-    [(_, is_array)] = link.evaluate([f"CAST({given.get('array', 'false')} AS BOOLEAN)"], None)
-    query, options = json_copy(query, columns, is_array == "true")
-    packing = f", COMPRESSION {given['compression']}" if "compression" in given else ""
-    return query, f"({options}{packing})"
+    given, flags = export_options(options), ("array", "write_partition_columns")
+    found = link.evaluate([f"CAST({given.get(flag, 'false')} AS BOOLEAN)" for flag in flags], None)
+    return json_copy(query, columns, options, *(value == "true" for _, value in found))
+
+
+def _taking_all(query: str, statement: CopyTo) -> str:
+    """Return the same rows from a query that also has the parameters of the target and options."""
+    unused = parameters_in(f"{statement.target} {statement.options}")
+    return f"FROM {subquery(query)} WHERE true OR {_as_text(unused)} IS NULL" if unused else query
+
+
+def _as_text(expressions: Sequence[str]) -> str:
+    return " || ".join(f"CAST(({each}) AS VARCHAR)" for each in expressions)
+
+
+def _with_literals(statement: CopyTo, params: Params) -> str:
+    """Return the options with literals for their parameters, where those have any."""
+    named, values = _with_named_parameters(statement, params)
+    return written_in(named.options, used_in(named.options, values)) or statement.options
 
 
 def _to_workbook(link: Link, query: str, params: Params, statement: CopyTo, path: str) -> int:
@@ -79,12 +104,7 @@ def _to_workbook(link: Link, query: str, params: Params, statement: CopyTo, path
         raise NotSupportedError(
             "A workbook is one file, with a header and no packing. Its only option is SHEET."
         )
-    # The target and the options stay only for their parameters.
-    unused = ", ".join(
-        f"({each})" for each in (statement.target, *export_options(statement.options).values())
-    )
-    query = f"FROM {subquery(query)} WHERE true OR row({unused}) IS NULL"
-    return write_workbook(link, query, params, path, sheet or "")
+    return write_workbook(link, _taking_all(query, statement), params, path, sheet or "")
 
 
 def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, dict[str, Any]]:
