@@ -11,22 +11,37 @@ import pyarrow.parquet as pq
 from pyiceberg import manifest as spec
 from pyiceberg.avro.file import AvroOutputFile
 from pyiceberg.typedef import Record
-from pyroaring import BitMap64
+from pyroaring import BitMap
 
 
-def delete_file(folder, positions, content=1):
+def delete_file(folder, positions, content=1, **options):
     """`positions` has the deleted positions by data file."""
     rows = [{"file_path": path, "pos": at} for path, some in positions.items() for at in some]
-    pq.write_table(pa.Table.from_pylist(rows), path := folder / f"{uuid.uuid4()}.parquet")
+    rows = pa.Table.from_pylist(rows, pa.schema({"file_path": pa.string(), "pos": pa.int64()}))
+    pq.write_table(rows, path := folder / f"{uuid.uuid4()}.parquet", **options)
     return {"content": content, "file_path": str(path), "file_format": "PARQUET"}
+
+
+def vector_body(positions):
+    """As Java writes it: with runs, and a 32-bit bitmap for every key up to the last one used."""
+    keys = range(max(positions, default=-1) // 2**32 + 1)
+    body = bytes.fromhex("d1d33964") + struct.pack("<Q", len(keys))
+    for key in keys:
+        bitmap = BitMap(at % 2**32 for at in positions if at // 2**32 == key)
+        bitmap.run_optimize()
+        body += struct.pack("<I", key) + bitmap.serialize()
+    return body
+
+
+def framed(body):
+    return struct.pack(f">I{len(body)}sI", len(body), body, zlib.crc32(body))
 
 
 def vectors(folder, positions):
     """One Puffin file, and a manifest's entry for each vector in it."""
     path, data, entries, blobs = folder / f"{uuid.uuid4()}.puffin", b"PFA1", [], []
     for data_file, some in positions.items():
-        body = bytes.fromhex("d1d33964") + BitMap64(some).serialize()
-        blob = struct.pack(f">I{len(body)}sI", len(body), body, zlib.crc32(body))
+        blob = framed(vector_body(some))
         entries.append({
             "content": 1, "file_path": str(path), "file_format": "PUFFIN",
             "referenced_data_file": data_file, "content_offset": len(data),
@@ -44,7 +59,10 @@ def vectors(folder, positions):
 
 
 def commit_deletes(table, files, number=99, version=3):
-    """Point the version hint at the unpartitioned table's snapshot, plus just these deletes."""
+    """Point the version hint at the table's snapshot, plus just these deletes.
+
+    A file may have a `partition`, and a `sequence_number` other than the manifest's `number`.
+    """
     folder, name = Path(table.location().removeprefix("file://"), "metadata"), uuid.uuid4().hex
     snapshot = table.current_snapshot()
     manifests = snapshot.manifests(table.io)
@@ -56,11 +74,17 @@ def commit_deletes(table, files, number=99, version=3):
         output = table.io.new_output(path := f"{folder}/{name}.avro")
         with AvroOutputFile(output, schema, "manifest_entry") as writer:
             for file in files:
-                file = file | {"partition": Record(), "record_count": 1, "file_size_in_bytes": 1}
+                file = {"partition": Record(), "record_count": 1, "file_size_in_bytes": 1} | file
                 record = Record(*(file.get(field.name) for field in file_type.fields))
-                writer.write_block([Record(1, snapshot.snapshot_id, number, number, record)])
+                own = file.get("sequence_number")
+                status = (
+                    spec.ManifestEntryStatus.EXISTING if own else spec.ManifestEntryStatus.ADDED
+                )
+                entry = Record(file.get("status", status), snapshot.snapshot_id, own, own, record)
+                writer.write_block([entry])
         listed = spec.ManifestFile(*(manifests[0][at] for at in range(len(manifests[0]))))
-        listed[0], listed[3] = path, spec.ManifestContent.DELETES
+        listed[0], listed[2], listed[3] = path, table.spec().spec_id, spec.ManifestContent.DELETES
+        listed[4] = listed[5] = number
         manifests = [listed, *manifests]
     output = table.io.new_output(path := f"{folder}/snap-{name}.avro")
     with spec.write_manifest_list(2, output, snapshot.snapshot_id, None, 99, "null") as writer:

@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
-from pyroaring import BitMap64
 
 from skipstone.errors import NotSupportedError, OperationalError, require
+from skipstone.interop.external.delta_deletes import deleted_positions, logged_path
 from skipstone.interop.external.listing import (
     Key,
     Listing,
     SourceFile,
     blob_text,
-    plain_path,
     unchanging,
 )
 from skipstone.interop.paths import DELTA_LOG
-from skipstone.model.deaths import id_set
 from skipstone.store.forks import ForkUnsafe
 from skipstone.store.outside import Outside, is_remote
 
@@ -75,18 +70,13 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
         name: _texts(adds["partition"].combine_chunks().field(name))
         for name in (metadata.partition_columns if len(adds) else ())
     }
-    has_vectors = "deletion_vector" in adds.schema.names and any(
-        adds["deletion_vector"].to_pylist()
-    )
-    deleted = _deleted_rows(table) if has_vectors else {}
-    files = []
+    has_vectors = "deletion_vector" in adds.schema.names
+    vectors = adds["deletion_vector"].to_pylist() if has_vectors else [None] * len(adds)
+    deleted, files = deleted_positions(outside, location, vectors), []
     for at, add in enumerate(adds.select(["path", "size_bytes"]).to_pylist()):
-        path = _path(location, add["path"])
+        entry = unchanging(logged_path(location, add["path"]), add["size_bytes"])
         constants = {name: values[at] for name, values in texts.items()}
-        gone = deleted.pop(_real(path), BitMap64()) if deleted else BitMap64()
-        files.append(SourceFile(unchanging(path, add["size_bytes"]), constants, gone))
-    for path in deleted:
-        raise NotSupportedError(f'The deletion vector of "{path}" matches no file of its table.')
+        files.append(SourceFile(entry, constants, deleted[at]))
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     schema = pa.schema(table.schema().to_arrow())
     return Listing(files, schema, partial(_key, mode), frozenset(texts))
@@ -112,25 +102,6 @@ def _has_variant(type_: Any) -> bool:
         return type_ == "variant"
     parts = [type_[key] for key in ("elementType", "keyType", "valueType") if key in type_]
     return any(map(_has_variant, [*parts, *(each["type"] for each in type_.get("fields", ()))]))
-
-
-def _path(location: str, logged: str) -> str:
-    is_absolute = ":/" in logged
-    path = plain_path(unquote(logged), is_encoded=False) if is_absolute else unquote(logged)
-    return path if is_absolute else os.path.join(location, path)
-
-
-def _real(path: str) -> str:
-    return path if is_remote(path) else os.path.realpath(path)
-
-
-def _deleted_rows(table: Any) -> dict[str, BitMap64]:
-    deleted = {}
-    for batch in pa.RecordBatchReader.from_stream(table.deletion_vectors()):
-        for uri, kept in zip(batch["filepath"].to_pylist(), batch["selection_vector"], strict=True):
-            positions = np.flatnonzero(~np.asarray(kept.values, bool))
-            deleted[_real(_path("", uri))] = id_set(positions)
-    return deleted
 
 
 def _key(mode: str, field: pa.Field) -> Key:

@@ -22,6 +22,7 @@ from skipstone.interop.external.listing import (
     UnknownStateError,
     blob_text,
     plain_path,
+    read_file,
     unchanging,
 )
 from skipstone.store.outside import Entry, Outside
@@ -85,13 +86,6 @@ def listing(outside: Outside, location: str, state: str) -> Listing:
     # PyIceberg rounds a double to a float whenever it rewrites a manifest.
     overriding = frozenset(each.name for each in schema.fields if str(each.field_type) != "double")
     return Listing(files, schema_to_pyarrow(schema), partial(_key, names), overriding, paths)
-
-
-def read_file(outside: Outside, location: str) -> bytes:
-    if (entry := outside.file(plain_path(location, is_encoded=False))) is None:
-        raise OperationalError(f'The file "{location}" of an Iceberg table is missing.')
-    with outside.reader(entry) as file:
-        return file.read()
 
 
 def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:

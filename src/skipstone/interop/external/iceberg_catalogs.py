@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from skipstone.errors import Error, OperationalError, require
-from skipstone.interop.external.iceberg import read_file
+from skipstone.interop.external.listing import read_file
 from skipstone.store.forks import Owner
 from skipstone.store.outside import Outside
 

@@ -75,6 +75,14 @@ def unchanging(path: str, size: int) -> Entry:
     return Entry(path, size, 0)
 
 
+def read_file(outside: Outside, location: str) -> bytes:
+    """The bytes of a file that a table's metadata names."""
+    if (entry := outside.file(plain_path(location, is_encoded=False))) is None:
+        raise OperationalError(f'The file "{location}" of an external table is missing.')
+    with outside.reader(entry) as file:
+        return file.read()
+
+
 def blob_text(value: bytes) -> str:
     """The text that DuckDB casts to these bytes."""
     return "".join(map(r"\x{:02X}".format, value))
