@@ -209,3 +209,13 @@ def test_rare_keys_after_many_usual_rows_do_not_make_a_map(db, save):
     late = "".join(f'{{"s": {{"a": 1, "k{at}": 2}}}}\n' for at in range(3))
     db.load("t", save('{"s": {"a": 1}}\n' * 3000 + late, "a.jsonl"))
     assert db.sql("FROM t").types == ["STRUCT(a BIGINT, k0 BIGINT, k1 BIGINT, k2 BIGINT)"]
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+def test_a_packed_file_with_an_unclosed_quote_is_not_unpacked_whole(db, save, name):
+    filler = bz2.compress(b"}]\n" * (1 << 20), 1)
+    # Its damaged end would be reported, if it were reached.
+    packed = bz2.compress(b'{"a": "\\\\\\""}\n{"a": "') + filler * 8 + filler[:-9]
+    with pytest.raises(skipstone.DataError, match=r"line 2: .*never closed"):
+        db.load("t", save(packed, name))

@@ -188,23 +188,30 @@ def _readable(source: Input, options: FileOptions) -> Input:
     if is_csv:
         quote = options.quote_mark if packed or not options.rejects else ""
         chunks = line_blocks(source.name, chunks, quote, options.delimiter, options.skip)
-    elif source.format == "jsonl" and not head.lstrip().startswith(b"["):
-        chunks = line_blocks(source.name, chunks, "", None)
     else:
+        if source.format == "jsonl" and not head.lstrip().startswith(b"["):
+            chunks = line_blocks(source.name, chunks, "", None)
         chunks = _of_short_objects(source.name, chunks)
     return source.copy_of(chunks)
 
 
 def _of_short_objects(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
     """Yield the chunks of a JSON file, which may be one line, while its objects keep ending."""
-    size = lines = 0
+    size = lines = line = quotes = 0
+    backslash = b""
     for chunk in chunks:
-        size = 0 if b"}" in chunk or b"]" in chunk else size + len(chunk)
-        lines += chunk.count(b"\n")
-        if size > MAX_LINE_BYTES:
+        text = (backslash + chunk).replace(b"\\\\", b"")
+        backslash = b"\\" * text.endswith(b"\\")
+        quotes += (found := text.count(b'"') - text.count(b'\\"'))
+        is_inside_string = quotes % 2 and not found
+        if (b"}" in chunk or b"]" in chunk) and not is_inside_string:
+            size, line = 0, lines + chunk.count(b"\n", 0, max(map(chunk.rfind, b'"}]')))
+        elif (size := size + len(chunk)) > MAX_LINE_BYTES:
             raise DataError(
-                f'"{name}", line {lines + 1}: A value is longer than {MAX_LINE_BYTES >> 20} MB.'
+                f'"{name}", line {line + 1}: A value is longer than '
+                f"{MAX_LINE_BYTES >> 20} MB, or is never closed."
             )
+        lines += chunk.count(b"\n")
         yield chunk
 
 

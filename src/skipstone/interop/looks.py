@@ -29,6 +29,7 @@ _SPELLED_DAY = (
 _SPELLED_TIME = "(,? |T)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?( ?[AP]M)?"
 SPELLED_DATE = f"(?i)({_SPELLED_DAY})({_SPELLED_TIME})?"
 _SURE_DIGITS = 15
+_LONGEST_TYPED = 400  # enough for any DOUBLE that is written without an exponent
 
 
 class Looks(IntFlag):
@@ -172,6 +173,7 @@ def _looks(text: str = "cell") -> str:
     cases = (
         (f"{text} IS NULL", Looks.NULL),
         ("given = ''", Looks.EMPTY),
+        (f"strlen({text}) > {_LONGEST_TYPED}", Looks.TEXT),  # the tests below would be slow on it
         (f"NOT {is_present(text)}", Looks.MISSING),
         (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
         (is_integer, Looks.LONG_INTEGER),
