@@ -2,14 +2,31 @@
 
 from __future__ import annotations
 
+import math
+import threading
+import time
 import weakref
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 from skipstone.errors import Error, OperationalError, require
 from skipstone.interop.external.listing import read_file
 from skipstone.store.forks import Owner
+from skipstone.store.interrupts import check_interrupt
 from skipstone.store.outside import Outside
+
+T = TypeVar("T")
+
+_DEFAULT_TIMEOUT = 30
+_POLL_SECONDS = 0.05
+
+
+class _Opened(NamedTuple):
+    catalog: Any
+    timeout: float
 
 
 class Catalogs:
@@ -17,19 +34,20 @@ class Catalogs:
 
     def __init__(self, outside: Outside) -> None:
         self._outside = outside
-        self._open: dict[str, Any] = {}
+        self._open: dict[str, _Opened] = {}
         weakref.finalize(self, Owner().run, _close, self._open)
 
     def metadata_location(self, name: str, identifier: str) -> str:
         require("iceberg")
         try:
-            catalog = self._open.get(name) or self._open.setdefault(name, self._load(name))
-            location: str | None = catalog.load_table(identifier).metadata_location
+            catalog, timeout = self._open.get(name) or self._open.setdefault(name, self._load(name))
+            table = _within(timeout, partial(catalog.load_table, identifier))
+            location: str | None = table.metadata_location
         except Error:
             raise
         except Exception as error:
             if failed := self._open.pop(name, None):  # its settings may have been corrected
-                failed.close()
+                failed.catalog.close()
             cause = _cause(error)
         else:
             if location:
@@ -37,8 +55,8 @@ class Catalogs:
             cause = "it names no metadata file"
         raise OperationalError(f'Cannot get "{identifier}" from the catalog "{name}": {cause}.')
 
-    def _load(self, name: str) -> Any:
-        from pyiceberg.catalog import list_catalogs, load_catalog
+    def _load(self, name: str) -> _Opened:
+        from pyiceberg.catalog import list_catalogs
         from pyiceberg.utils.config import Config
 
         from skipstone.interop.iceberg_io import CatalogFiles
@@ -51,19 +69,68 @@ class Catalogs:
                 f"It has: {', '.join(sorted(known)) or 'none'}."
             )
         settings = {**(config.get_catalog_config(name) or {}), "init_catalog_tables": "false"}
-        files = CatalogFiles.settings(partial(read_file, self._outside))
-        return load_catalog(name, **settings | files)
+        settings |= CatalogFiles.settings(partial(read_file, self._outside))
+        timeout = _timeout(name, settings.get("timeout", _DEFAULT_TIMEOUT))
+        return _Opened(_within(timeout, partial(_catalog, name, settings, timeout)), timeout)
 
 
-def _close(catalogs: dict[str, Any]) -> None:
-    for catalog in catalogs.values():
+def _timeout(name: str, given: Any) -> float:
+    with suppress(TypeError, ValueError):
+        if 0 < (seconds := float(given)) < math.inf:
+            return seconds
+    raise OperationalError(
+        f'The timeout of the catalog "{name}" must be a number of seconds above 0.'
+    )
+
+
+def _catalog(name: str, settings: dict[str, Any], timeout: float) -> Any:
+    """PyIceberg's catalog. One of REST also ends its own requests, so that none piles up."""
+    from pyiceberg.catalog import load_catalog
+    from pyiceberg.catalog.rest import RestCatalog
+
+    class TimedRestCatalog(RestCatalog):  # type: ignore[misc]
+        def _config_headers(self, session: Any) -> None:  # each session's first step
+            super()._config_headers(session)
+            session.request = partial(session.request, timeout=timeout)
+
+    is_http = str(settings.get("uri")).startswith("http")
+    kind = settings.get("py-catalog-impl") or settings.get("type") or ("rest" if is_http else None)
+    return (TimedRestCatalog if str(kind).lower() == "rest" else load_catalog)(name, **settings)
+
+
+def _within(seconds: float, call: Callable[[], T]) -> T:
+    """Return the call's result, or leave it behind at the deadline or at an interruption.
+
+    PyIceberg sets no time limit, and has no way to cancel a call.
+    """
+    outcome, deadline = Future[T](), time.monotonic() + seconds
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()  # a pool would join it at the exit
+    while not wait([outcome], _POLL_SECONDS).done:
+        check_interrupt()
+        if time.monotonic() > deadline:
+            raise TimeoutError
+    return outcome.result()
+
+
+def _close(catalogs: dict[str, _Opened]) -> None:
+    for catalog, _ in catalogs.values():
         catalog.close()
 
 
 def _cause(error: Exception) -> str:
     """The kind of a failure. Its message may quote a password, a token or a signed request."""
     from pyiceberg import exceptions
+    from requests import Timeout
 
+    if isinstance(error, TimeoutError | Timeout):
+        return "it did not answer within its timeout, which PyIceberg's configuration may raise"
     if isinstance(error, exceptions.NoSuchTableError | exceptions.NoSuchNamespaceError):
         return "it has no such table"
     if isinstance(error, exceptions.NoSuchIdentifierError):
