@@ -7,7 +7,7 @@ import threading
 import traceback
 import uuid
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler, HTTPServer, ThreadingHTTPServer
 from pathlib import Path
 
 import pyarrow as pa
@@ -158,6 +158,48 @@ def test_a_rest_catalog_and_its_token(db, table, configure, tmp_path):
 
 
 @pytest.mark.thorough
+@pytest.mark.parametrize("silent_at", ["/config", "/tables/", "/tokens"])
+def test_a_rest_catalog_that_does_not_answer(db, table, configure, silent_at):
+    is_silent, is_asked, has_hung_up = threading.Event(), threading.Event(), threading.Event()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if is_silent.is_set() and silent_at in self.path:
+                is_asked.set()
+                self.rfile.read()
+                return has_hung_up.set()
+            body = {"defaults": {}, "overrides": {}, "access_token": "a", "token_type": "bearer"}
+            body["metadata"] = json.loads(table.metadata.model_dump_json())
+            self.send_response(200)
+            self.end_headers()
+            body["metadata-location"] = table.metadata_location
+            return self.wfile.write(json.dumps(body).encode())
+
+        do_POST = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        uri = f"http://127.0.0.1:{server.server_port}"
+        configure({"uri": uri, "credential": "a:b", "oauth2-server-uri": f"{uri}/tokens"})
+        is_silent.set()
+        for timeout, message in [("0", "number of seconds"), ("0.3", "did not answer")]:
+            configure({"timeout": timeout})
+            with pytest.raises(skipstone.OperationalError, match=message):
+                db.sql(f"CREATE {FROM_CATALOG}")
+        assert has_hung_up.wait(30)
+        configure({"timeout": "600"})
+        is_asked.clear()
+        threading.Thread(target=lambda: is_asked.wait() and db.interrupt(), daemon=True).start()
+        with pytest.raises(skipstone.OperationalError, match="Interrupted"):
+            db.sql(f"CREATE {FROM_CATALOG}")
+        is_silent.clear()
+        db.sql(f"CREATE {FROM_CATALOG}")
+        assert count(db) == 10
+        server.shutdown()
+
+
+@pytest.mark.thorough
 def test_glue_with_files_in_s3(moto, configure, tmp_path):
     from pyiceberg.catalog.glue import GlueCatalog
 
@@ -282,6 +324,9 @@ def test_a_partition_by_uuid(db, catalog, tmp_path):
 
 
 @pytest.mark.thorough
-def test_a_servers_user_reads_data_outside_the_location(account, table):
+def test_a_servers_user_reads_data_outside_the_location(account, table, tmp_path):
+    (tmp_path / "added").mkdir()
+    pq.write_table(rows(10, 5), added := tmp_path / "added" / "a.parquet")
+    table.add_files([str(added)])
     account.owner.sql(f"CREATE EXTERNAL TABLE e FROM '{table.metadata_location}'")
-    assert account.connect().sql("SELECT sum(id) FROM e").fetchone() == (sum(range(10)),)
+    assert account.connect().sql("SELECT sum(id) FROM e").fetchone() == (sum(range(15)),)

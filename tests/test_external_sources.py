@@ -100,3 +100,24 @@ def test_a_servers_user_sees_such_a_rewrite(account, tmp_path):
     assert user.sql("FROM e WHERE a = 2").fetchall() == [(2,)]
     put(path, [7, 8, 9])
     assert user.sql("FROM e WHERE a = 8").fetchall() == [(8,)]
+
+
+@pytest.mark.thorough
+def test_a_servers_user_reads_one_file_a_pattern_and_a_shallow_clone(account, tmp_path):
+    for name, value in {"one/a[1]": 1, "one/b": 2, "many/k=1/a": 3, "many/k=1/b": 4}.items():
+        (path := tmp_path / f"{name}.parquet").parent.mkdir(parents=True, exist_ok=True)
+        put(path, [value])
+    (tmp_path / "link.parquet").symlink_to(path)
+    write_deltalake(clone := tmp_path / "clone", pa.table({"a": [0]}))
+    (tmp_path / "origin").mkdir()
+    put(origin := tmp_path / "origin" / "a.parquet", [5])
+    edit_log(clone, "add", lambda add: add.update(path=origin.as_uri()))
+    for location, value in {
+        "one/a[1].parquet": 1, "one/b.parquet": 2, "many/*/a.parquet": 3, "link.parquet": 4,
+        "clone": 5,
+    }.items():  # fmt: skip
+        account.owner.sql(f"CREATE OR REPLACE EXTERNAL TABLE e FROM '{tmp_path}/{location}'")
+        user = account.connect()
+        assert user.sql("SELECT a FROM e").fetchall() == [(value,)]
+        with pytest.raises(skipstone.AccessError):
+            user.sql(f"FROM read_parquet('{tmp_path}/one/b.parquet')")

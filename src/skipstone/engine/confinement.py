@@ -20,9 +20,12 @@ PREAMBLE = "; ".join(f"CREATE TEMP MACRO {name}() AS TABLE SELECT 1" for name in
 """For each cursor. No call fits these macros."""
 
 
-def statements(folders: Sequence[str]) -> list[str]:
+def statements(paths: Sequence[str]) -> list[str]:
+    """Return the SQL that leaves DuckDB only these paths, each of a folder or of one file."""
+    allowed = literal_list({*paths, *map(exact_path, paths)})
     return [
-        f"SET allowed_directories = {literal_list({*folders, *map(exact_path, folders)})}",
+        f"SET allowed_directories = {allowed}",
+        f"SET allowed_paths = {allowed}",
         f"SET allowed_configs = {literal_list([*OWN_SETTINGS, FILE_CACHE, FOOTER_CACHE])}",
         "SET enable_external_access = false",
         "SET lock_configuration = true",

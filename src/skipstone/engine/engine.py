@@ -203,10 +203,10 @@ class Engine:
     def is_confined(self) -> bool:
         return bool(self._instance.preamble)
 
-    def confine(self, folders: Sequence[str]) -> None:
+    def confine(self, paths: Sequence[str]) -> None:
         """For good: it reaches no other files, and keeps all but a connection's own settings."""
         with self.home() as home:
-            for statement in confinement.statements(folders):
+            for statement in confinement.statements(paths):
                 home.run(statement)
             self._instance.preamble = confinement.PREAMBLE
             home.cursor.execute(confinement.PREAMBLE)

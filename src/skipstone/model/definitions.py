@@ -121,7 +121,7 @@ class External:
 
     Its cubes are those of the source's `state`, and were matched to columns by the `keys` with
     that digest. With a `catalog` of Iceberg, `location` is the table's name there. `folders` are
-    where an Iceberg table's metadata says that its data files go.
+    where it has data files, or where its metadata says that they go, besides the location.
     """
 
     location: str

@@ -13,6 +13,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 
 from pyroaring import BitMap64
@@ -25,7 +26,7 @@ from skipstone.interop.external.listing import Listing, SourceFile
 from skipstone.interop.external.shapes import Shapes
 from skipstone.model.change import Change, Part
 from skipstone.model.cube import Cube, DataFile
-from skipstone.model.definitions import Table
+from skipstone.model.definitions import External, Table
 from skipstone.model.names import fold, new_id
 from skipstone.model.snapshot import Snapshot
 from skipstone.store.outside import is_remote
@@ -121,7 +122,7 @@ def find_drift(
     examples = [files[0].entry for files in kept if files] + [file.entry for file in new]
     wanted = shapes.wanted(listing, examples)
     table, wanted = _redefined(known, wanted, listing.schema is None)
-    folders = tuple(each for each in listing.folders if not holds_lake(lake, each))
+    folders = _data_folders(lake, known.external, listing)
     external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
     table = replace(table, external=external)
     maker, first_row = CubeMaker(link, shapes, table, wanted, listing.overriding), contents.next_row
@@ -146,6 +147,20 @@ def find_drift(
         dead |= file.deleted.shift(first_row)
         first_row += rows
     return Drift(known, table, cubes, gone, dead, len(new), removed, trusts_times)
+
+
+def _data_folders(lake: Lake, external: External, listing: Listing) -> tuple[str, ...]:
+    """The places, besides its location, that a remote user's DuckDB must reach for this source.
+
+    None holds the lake: a file that lies in such a folder is listed by itself.
+    """
+    is_safe = cache(lambda folder: not holds_lake(lake, folder))
+    folders = list(filter(is_safe, listing.folders))
+    covered = tuple(f"{each}/" for each in replace(external, folders=tuple(folders)).places)
+    for path in (file.path for file in listing.files if not f"{file.path}/".startswith(covered)):
+        parent = os.path.dirname(path)
+        folders.append(parent if is_safe(parent) else path)
+    return tuple(dict.fromkeys(folders))
 
 
 def holds_lake(lake: Lake, folder: str) -> bool:

@@ -15,7 +15,9 @@ def state(outside: Outside, location: str) -> str:
 
 
 def listing(outside: Outside, location: str, state: str) -> Listing:
-    return Listing([SourceFile(*each) for each in _files(outside, location, True).items()])
+    files = [SourceFile(*each) for each in _files(outside, location, True).items()]
+    root = paths.root_of(location)
+    return Listing(files, folders=[root] if root and root != location else [])
 
 
 def _files(outside: Outside, location: str, is_thorough: bool) -> dict[Entry, paths.Partition]:
