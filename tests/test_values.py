@@ -3,8 +3,11 @@
 import csv
 import datetime as dt
 import json
+from contextlib import nullcontext
 from decimal import Decimal
+from functools import partial
 from pathlib import PurePosixPath
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -13,6 +16,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from endpoint import add_users
+from random_lakes import VALUES as EVERY_TYPE
+from random_lakes import cast
 
 import skipstone
 
@@ -110,6 +115,47 @@ def check_values(db, shape, values):
         assert stored == [(expected,)] * (len(ways) - len(refused)), (type_, text)
 
 
+@thorough
+@pytest.mark.parametrize("shape", ["plain", "struct"])
+def test_every_way_through_the_server_agrees(account, tmp_path, monkeypatch, shape):
+    """Also with the options that take other paths, and through ADBC."""
+    monkeypatch.chdir(tmp_path)
+    around, wrap, cell, inner = SHAPES[shape]
+    db, cursor = account.connect(), account.adbc().cursor()
+    db.sql("SET timezone = 'UTC'")
+    cursor.execute("SET timezone = 'UTC'")
+    for type_, text, expected in VALUES[::5] if shape == "plain" else VALUES[:2]:
+        db.sql(f"CREATE OR REPLACE TABLE t (v {around.format(type_)})")
+        cursor.execute(f"CREATE OR REPLACE TEMP TABLE own (v {around.format(type_)})")
+        ways = ways_in(db, wrap(text), cell.format(text), is_map=False)
+        wider = pa.Table.from_pylist([{"v": wrap(text), "n": 1}])
+        write_json("wider.jsonl", {"v": wrap(text), "m": 1})
+        ways |= {
+            "ingest": partial(cursor.adbc_ingest, "t", wider.select([0]), "append"),
+            "temporary": partial(cursor.adbc_ingest, "own", wider.select([0]), "append"),
+            "write more": partial(db.write, "t", wider, add_columns=True),
+            "load more": partial(db.load, "t", "wider.jsonl", add_columns=True),
+        }
+        for send in ways.values():
+            with (
+                nullcontext() if expected else pytest.raises(Exception, match=r"cannot hold|is not")
+            ):
+                send()
+        for end in ("csv", "jsonl", "parquet"):
+            assert db.load("t", f"v.{end}", rejects=f"bad.{end}").rowcount == bool(expected)
+        cursor.execute(f"SELECT {inner}::VARCHAR FROM (FROM t UNION ALL BY NAME FROM own)")
+        assert cursor.fetchall() == [(expected,)] * (len(ways) + 3) * bool(expected), (type_, text)
+    cursor.close()
+
+
+@thorough
+def test_an_ingested_column_of_nulls_takes_later_values(account):
+    with account.adbc().cursor() as cursor:
+        for name, options in (("a", {"mode": "replace"}), ("b", {"temporary": True})):
+            cursor.adbc_ingest(name, pa.table({"n": [1], "s": [None]}), **options)
+            assert cursor.adbc_ingest(name, pa.table({"n": [2], "s": ["x"]}), "append") == 1
+
+
 def test_every_way_in_agrees(either):
     check_values(either, "plain", VALUES[:2])
     check_values(either, "map", VALUES[2:3])
@@ -135,6 +181,97 @@ def test_a_union_takes_no_rounded_value(either):
             either.write("t", data)
     either.write("t", [{"v": 1.5}, {"v": dt.date(2024, 3, 5)}, {"v": None}])
     assert rows(either) == [(1.5,), (dt.date(2024, 3, 5),), (None,)]
+
+
+def json_column(text):
+    return pa.table({"v": pa.array([text], pa.json_())})
+
+
+LONG = "0.12345678901234567890123"
+
+
+@pytest.mark.parametrize(
+    ("type_", "data", "expected"),
+    [
+        ("UNION(a INT[], b TEXT)", json_column('{"a": [1.5]}'), None),
+        ("VARIANT", [{"v": {"a": [Decimal(LONG)]}}], None),
+        *(
+            pytest.param(*each, marks=thorough)
+            for each in [
+                ("UNION(a INT, b TEXT)[]", json_column('[{"a": 1.5}]'), None),
+                ("UNION(a INT, b TEXT)[]", json_column('[{"a": 1}, {"b": 1.50}]'), "[1, 1.50]"),
+                ("UNION(a DECIMAL(38, 23), b TEXT)", json_column(f'{{"a": {LONG}}}'), LONG),
+                ("UNION(a DOUBLE, b DECIMAL(38, 23))", [{"v": Decimal(LONG)}], LONG),
+                ("UNION(a DOUBLE[], b TEXT)", pa.table({"v": [[2**53 + 1]]}), None),
+                ("UNION(a DOUBLE, b TEXT)", pa.table({"v": [Decimal(2**53 + 1)]}), None),
+                ("UNION(a TIME, b INT)", json_column('{"a": "9:15 PM"}'), "21:15:00"),
+                ("DECIMAL(38, 23)[]", json_column(f"[{LONG}]"), f"[{LONG}]"),
+                ("STRUCT(a DECIMAL(38, 23), b JSON)", json_column(f'{{"a": {LONG}}}'), None),
+                ("VARIANT", [{"v": [2**64 + 1]}], None),
+                ("VARIANT", json_column("[1e400]"), None),
+                (
+                    "VARIANT",
+                    pa.table({"v": pa.StructArray.from_arrays(json_column(LONG)[0].chunks, ["a"])}),
+                    None,
+                ),
+                (
+                    "VARIANT",
+                    [{"v": [2**63 - 1, 0.1 * 3, LONG]}],
+                    f"[{2**63 - 1}, {0.1 * 3}, {LONG}]",
+                ),
+                ("DECIMAL(38, 30)[]", pa.table({"v": [[0.1]]}), f"[0.1{'0' * 29}]"),
+            ]
+        ),
+    ],
+)
+def test_numbers_in_unions_and_variants(either, type_, data, expected):
+    either.sql(f"CREATE TABLE t (v {type_})")
+    with nullcontext() if expected else pytest.raises(skipstone.DataError, match="cannot hold"):
+        either.write("t", data)
+    assert rows(either, "SELECT v::VARCHAR FROM t") == [(expected,)] * bool(expected)
+
+
+@pytest.mark.parametrize(
+    "shape", ["plain", *(pytest.param(s, marks=thorough) for s in ("struct", "map"))]
+)
+def test_a_column_without_a_zone_takes_only_utc(either, shape):
+    around, wrap, _, inner = SHAPES[shape]
+    either.sql(f"SET timezone = 'Asia/Tokyo'; CREATE TABLE t (v {around.format('TIMESTAMP')})")
+    clock = dt.datetime(2024, 3, 5, 9, 15)
+    for zone in (ZoneInfo("Asia/Tokyo"), dt.UTC):
+        data = [{"v": wrap(moment := clock.replace(tzinfo=zone))}]
+        arrow = pa.Table.from_pylist(data)
+        frames = [
+            pd.DataFrame(data),
+            arrow.to_pandas(types_mapper=pd.ArrowDtype),
+            pl.from_arrow(arrow),
+        ]
+        for each in (ways := [data, [{"v": wrap(str(moment))}], arrow, arrow.to_reader(), *frames]):
+            with nullcontext() if zone is dt.UTC else pytest.raises(skipstone.DataError):
+                either.write("t", each)
+    pq.write_table(arrow, "v.parquet")
+    either.load("t", "v.parquet")
+    assert rows(either, f"SELECT {inner} FROM t") == [(clock,)] * (len(ways) + 1)
+
+
+def test_objects_get_the_types_that_arrow_lacks(either):
+    clock = dt.time(1, 2, 3, 4, dt.timezone(dt.timedelta(hours=-3.5)))
+    row = {
+        "a": 2**64 - 1,
+        "b": [-(2**127), 2**127 - 1],
+        "c": 2**128 - 1,
+        "d": -(2**200),
+        "e": clock,
+    }
+    frame = pd.DataFrame([row, dict.fromkeys(row)], dtype=object)
+    for table, data in (("dicts", frame.to_dict("records")), ("objects", frame)):
+        either.write(table, data)
+        result = either.sql(f"FROM {table}")
+        assert result.types == ["HUGEINT", "HUGEINT[]", "UHUGEINT", "BIGNUM", "TIME WITH TIME ZONE"]
+        assert result.df().to_dict("records") == [row | {"d": str(row["d"])}, dict.fromkeys(row)]
+    for odd in (pd.Period("2024-03"), dt.time(1, tzinfo=ZoneInfo("Europe/Oslo"))):
+        with pytest.raises(skipstone.Error, match=r"Period|fixed offset"):
+            either.write("odd", pd.DataFrame({"v": [odd]}, dtype=object))
 
 
 def test_records_have_the_missing_values_of_their_frame(either):
@@ -182,6 +319,39 @@ def test_a_result_can_be_written_back(either, library):
     either.sql("CREATE TABLE t AS FROM s LIMIT 0")
     either.write("t", getattr(either.sql("FROM s"), library)())
     as_text = "SELECT COLUMNS(*)::VARCHAR FROM {} ORDER BY ALL"
+    assert rows(either, as_text.format("t")) == rows(either, as_text.format("s"))
+
+
+def test_df_has_floats_unless_they_would_change_a_value(db):
+    frame = db.sql("""
+        SELECT 1.23::DECIMAL(38, 18), 5::HUGEINT, 1234567890123456.78, 9007199254740993::HUGEINT
+    """).df()
+    assert [each.name for each in frame.dtypes] == ["float64", "float64", "object", "object"]
+    assert frame.iloc[0].tolist() == [1.23, 5.0, Decimal("1234567890123456.78"), 2**53 + 1]
+
+
+@thorough
+@pytest.mark.parametrize("library", ["df", "pl"])
+@pytest.mark.parametrize("around", ["{}", "[{}, NULL]", "{{'a': [{}]}}"])
+def test_every_type_can_be_written_back(either, library, around):
+    types = EVERY_TYPE | {"INTERVAL": ["30 days", "-1 day -01:00:00", "1 microsecond", "1 year"]}
+    types |= {"DECIMAL(38,18)": ["1.23", "79.19"], "DECIMAL(18,4)": ["1234567890123.45"]}
+    types |= {"TIMESTAMPTZ_NS": ["2024-03-05 00:00:00.000000001Z"]}
+    del types["VARCHAR COLLATE NOCASE"]
+    if library == "pl":  # which refuses months, and has no days in a duration
+        del types["INTERVAL"]
+    elif "a" not in around:  # DuckDB refuses an infinite date, and a lone NaN is a missing value
+        types |= {name: types[name][1:6] for name in ("FLOAT", "DOUBLE", "DATE")}
+    items = (
+        f"unnest([{', '.join(around.format(cast(value, type_)) for value in values)}]) AS c{at}"
+        for at, (type_, values) in enumerate(types.items())
+    )
+    either.sql(f"CREATE TABLE s AS SELECT {', '.join(items)}; CREATE TABLE t AS FROM s LIMIT 0")
+    frame, as_text = getattr(either.sql("FROM s"), library)(), "SELECT COLUMNS(*)::VARCHAR FROM {}"
+    either.write("t", frame)
+    assert rows(either, as_text.format("t")) == rows(either, as_text.format("s"))
+    either.write("new", frame)
+    either.write("t", getattr(either.sql("FROM new"), library)(), "overwrite")
     assert rows(either, as_text.format("t")) == rows(either, as_text.format("s"))
 
 

@@ -95,7 +95,7 @@ class Remote:
         if isinstance(data, list | tuple):
             return self._outcome(self._call(scope, "write", rows=tagged(data), **how))
         columns = []
-        if frames.has_objects(data):
+        if frames.needs_columns(data):
             with self._engine.link() as link:
                 columns = _columns(link, self._call(scope, "columns", table=table).facts["value"])
         return self._outcome(self._send("write", data, columns, scopes=_ids(scope), **how))

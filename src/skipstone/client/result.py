@@ -121,11 +121,12 @@ class Result:
         pandas = _library("pandas")
         if self._rows is None:
             return pandas.DataFrame()
-        return frame_types.pandas_frame(self._rows.data_frame(), self.to_arrow_table, self._forms)
+        return frame_types.pandas_frame(self._rows, self.to_arrow_table, self._forms)
 
     def pl(self) -> polars.DataFrame:
         _library("polars")
-        return frame_types.polars_frame(self.to_arrow_table(), self._forms)
+        frame = frame_types.polars_frame(self.to_arrow_table(), self._forms)
+        return frame_types.with_exact_columns(frame, self._rows) if self._rows else frame
 
     def _polars_batches(self, rows: int) -> Iterator[polars.DataFrame]:
         for batch in self.to_arrow_reader():

@@ -20,7 +20,14 @@ from skipstone.engine import native
 from skipstone.engine.failures import translated
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.types import SqlType
-from skipstone.sql.exports import for_arrow, for_csv, for_pandas, may_look_like_rows
+from skipstone.sql.exports import for_arrow, for_csv, may_look_like_rows
+from skipstone.sql.frame_exports import (
+    as_polars_text,
+    as_python,
+    changed_by_polars,
+    float_limit,
+    for_pandas,
+)
 from skipstone.sql.json_exports import has_json, json_copy
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store.forks import Owner
@@ -116,9 +123,41 @@ class Rows(ABC):
 
         return pa.RecordBatchReader.from_batches(next(started := batches()), started)
 
-    def data_frame(self) -> Any:
+    def data_frame(self) -> tuple[Any, list[int]]:
+        """Return DuckDB's data frame, and the places of the columns in which it changed a value."""
+        frame, changed = self._data_frame(checks_floats=False)
+        for at, (_, type_) in enumerate(self.columns):
+            if (limit := float_limit(type_)) is not None:
+                floats = frame.iloc[:, at].to_numpy()
+                if (floats >= limit).any() or (floats <= -limit).any():
+                    return self._data_frame(checks_floats=True)
+        return frame, changed
+
+    def _data_frame(self, checks_floats: bool) -> tuple[Any, list[int]]:
         with self._query() as sql, translated:
-            return native.submit(self._cursor, for_pandas(sql, self.columns), None, "rows").df()
+            query, places = for_pandas(sql, self.columns, checks_floats)
+            frame = native.submit(self._cursor, query, None, "rows").df()
+        flags = [frame.pop(name) for name in frame.columns[len(self.names) :]]
+        return frame, [at for at, flag in zip(places, flags, strict=True) if flag.any()]
+
+    def python_column(self, at: int, times_as_text: bool = False) -> list[Any]:
+        """Return a column's values. Python's own types do not hold every date, time or interval."""
+        item = as_python(at, self.columns[at][1]) if times_as_text else f"#{at + 1}"
+        with self._query() as sql, translated:
+            query = f"SELECT {item} FROM ({sql})"
+            return [
+                value for (value,) in native.submit(self._cursor, query, None, "rows").fetchall()
+            ]
+
+    def texts_for_polars(self) -> dict[int, pa.ChunkedArray]:
+        """Return, by place, the columns in which Polars would change a value, with text for it."""
+        texts = {}
+        for at, (_, type_) in enumerate(self.columns):
+            if (test := changed_by_polars(at, type_)) and self._has_row(test):
+                with self._query() as sql, translated:
+                    query = f"SELECT {as_polars_text(at, type_)} FROM ({sql})"
+                    texts[at] = native.submit(self._cursor, query, None, "arrow").arrow_table()[0]
+        return texts
 
     def box(self, max_rows: int, max_width: int) -> str:
         with self._query() as sql, translated:

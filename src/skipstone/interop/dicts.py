@@ -22,12 +22,16 @@ import numpy as np
 import pyarrow as pa
 
 from skipstone.errors import DataError, InterfaceError
+from skipstone.interop.opaque_types import wide_integers, zoned_times
+from skipstone.interop.time_zones import HOW_TO_KEEP_ZONES
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
 from skipstone.model.types import DECIMAL_DIGITS, SqlType
+from skipstone.write.lossless import lacks_zone
 
 _MANY_KEYS = 200
 _GUESSED_SCALE = 9  # the first values do not show how many digits the later ones will have
+_MARKS = ("NaTType", "NAType", "MaskedConstant")
 _NEVER_MISSING = {str, int, bool, bytes, list, dict, dt.date, dt.datetime}
 # Python's types that can share an array, and how the ids of the SQL types for them start.
 _FAMILIES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
@@ -75,7 +79,7 @@ def is_missing(value: Any) -> bool:
         return bool(value != value)
     if isinstance(value, Decimal):
         return value.is_nan()
-    return type(value).__name__ in ("NaTType", "NAType", "MaskedConstant")
+    return type(value).__name__ in _MARKS
 
 
 def check_rows(rows: Sequence[Any]) -> None:
@@ -111,7 +115,8 @@ def _keys(dicts: Sequence[Mapping[Any, Any] | None]) -> list[str]:
 def _array(values: list[Any], target: SqlType | None) -> pa.Array:
     children = [child for _, child in target.children] if target else []
     kinds = _kinds(values)
-    holds_nan = target.id in ("float", "double") if target else _families(kinds) == {"number"}
+    are_numbers = _families({kind for kind in kinds if kind.__name__ not in _MARKS}) == {"number"}
+    holds_nan = target.id in ("float", "double") if target else are_numbers
     if not kinds <= _NEVER_MISSING:
         values = [None if is_missing(v) and not (holds_nan and _is_float(v)) else v for v in values]
         kinds = _kinds(values)
@@ -156,18 +161,27 @@ def _scalars(values: list[Any], kinds: set[type], target: SqlType | None) -> pa.
     if kinds and all(issubclass(kind, PurePath) for kind in kinds):
         return _converted(values, str)
     if kinds == {int} and max(abs(value or 0) for value in values) >= 2**63:
-        return _converted(values, str) if target else pa.array(values, pa.decimal128(38, 0))
+        return _converted(values, str) if target else wide_integers(values)
     if any(issubclass(kind, dt.datetime) for kind in kinds):
         if len({getattr(value, "tzinfo", None) is None for value in values if value}) > 1:
             raise ValueError("some have a time zone, and some have none")
+        zoned = (v for v in values if getattr(v, "tzinfo", None) and v.utcoffset())
+        if target and lacks_zone(target) and (example := next(zoned, None)):
+            raise ValueError(
+                f"{target.text} cannot hold the zone of {example}. {HOW_TO_KEEP_ZONES}"
+            )
+        if target and lacks_zone(target):  # the offset is 0, whatever the name of the zone
+            values = [v.replace(tzinfo=None) if getattr(v, "tzinfo", None) else v for v in values]
         if any(getattr(value, "nanosecond", 0) > 0 for value in values):  # those of pandas
             zone = "UTC" if any(getattr(value, "tzinfo", None) for value in values) else None
             return _converted(values, _as_datetime, pa.timestamp("ns", zone))
         return _converted(values, _as_datetime)
     if dt.time in kinds and any(getattr(value, "tzinfo", None) for value in values):
-        return _converted(values, str)  # Arrow's times have no offset
+        return _converted(values, _with_offset) if target else zoned_times(values)
     if _families(kinds) == {"duration"} and any(map(_has_nanoseconds, values)):
         raise ValueError("one has nanoseconds, and an INTERVAL keeps microseconds")
+    if kinds and (name := next(iter(kinds)).__name__) in ("Period", "Interval"):  # of pandas
+        raise TypeError(f"SQL has no type for a pandas {name}. Convert them with str.")
     array = pa.array(values)
     if pa.types.is_decimal256(array.type):
         raise OverflowError(f"a DECIMAL has at most {DECIMAL_DIGITS} digits")
@@ -195,6 +209,7 @@ def _unions(values: list[Any], union: SqlType) -> pa.Array:
     def member_for(kind: type) -> int:
         is_whole = issubclass(kind, int | np.integer) and kind is not bool
         wanted = ["int"] * is_whole + ["timestamp"] * issubclass(kind, dt.datetime)
+        wanted += ["bignum"] * is_whole + ["decimal"] * (is_whole or kind is Decimal)
         for word in (*wanted, *_FAMILIES.get(_family(kind), ((), ()))[1]):
             for at, (_, member) in enumerate(union.children):
                 if member.id.startswith(word) if word != "int" else _is_integer(member):
@@ -252,6 +267,12 @@ def _nulls(values: Sequence[Any]) -> pa.Array:
 
 def _as_datetime(value: dt.date) -> dt.datetime:
     return value if isinstance(value, dt.datetime) else dt.datetime.combine(value, dt.time())
+
+
+def _with_offset(time: dt.time) -> str:
+    if time.tzinfo and time.utcoffset() is None:
+        raise ValueError(f"{time} in {time.tzinfo} has no fixed offset")
+    return str(time)
 
 
 def _converted(

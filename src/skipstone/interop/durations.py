@@ -1,16 +1,19 @@
 """Arrow's durations, which have a unit, as INTERVAL, which keeps microseconds."""
 
+import numpy as np
 import pyarrow as pa
 
+from skipstone.model.keys import DAY
 from skipstone.model.types import SqlType
 from skipstone.sql.encoding import map_children
 from skipstone.sql.quoting import literal
 
+INTERVAL_PARTS = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1}
 
 
 def has_durations(type_: pa.DataType) -> bool:
-    return pa.types.is_duration(type_) or any(map(has_durations, _children(type_)))
+    return pa.types.is_duration(type_) or any(map(has_durations, children_of(type_)))
 
 
 def with_intervals(value: str, type_: SqlType, noted: pa.DataType, column: str) -> str:
@@ -18,7 +21,7 @@ def with_intervals(value: str, type_: SqlType, noted: pa.DataType, column: str) 
     if not has_durations(noted):
         return value
     if type_.children:
-        in_turn = iter(_children(noted))
+        in_turn = iter(children_of(noted))
         return map_children(
             value, type_, lambda part, its: with_intervals(part, its, next(in_turn), column)
         )
@@ -41,11 +44,20 @@ def with_microseconds(type_: pa.DataType) -> pa.DataType:
     return pa.struct(coarse) if pa.types.is_struct(type_) else pa.large_list(coarse[0])
 
 
+def in_days(durations: pa.Array) -> pa.Array:
+    """Return durations as intervals of days and a time. DuckDB would make a month of 30 days."""
+    counts = durations.cast(pa.duration("us")).view(pa.int64()).fill_null(0).to_numpy()
+    parts, rest = np.zeros(len(counts), INTERVAL_PARTS), np.fmod(counts, DAY // 1000)
+    parts["days"], parts["nanoseconds"] = (counts - rest) // (DAY // 1000), rest * 1000
+    buffers = [durations.is_valid().buffers()[1], pa.py_buffer(parts.view(np.uint8))]
+    return pa.Array.from_buffers(pa.month_day_nano_interval(), len(counts), buffers)
+
+
 def too_fine(column: object) -> str:
     return f'Column "{column}" has nanoseconds, and an INTERVAL keeps microseconds.'
 
 
-def _children(type_: pa.DataType) -> list[pa.DataType]:
+def children_of(type_: pa.DataType) -> list[pa.DataType]:
     if pa.types.is_map(type_):
         return [type_.key_type, type_.item_type]
     return [type_.field(at).type for at in range(type_.num_fields)]

@@ -14,10 +14,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError
+from skipstone.interop.durations import INTERVAL_PARTS
 from skipstone.model.definitions import Table
 from skipstone.model.keys import DAY
 from skipstone.model.names import distinct
+from skipstone.model.types import SqlType
 
 Form = Mapping[str, Any]
 """It may have `unit`, `zone`, `categories`, `ordered`, `dictionary`, and pandas's `dtype`."""
@@ -26,7 +29,7 @@ Forms = Mapping[int, Form]
 """By position in a result."""
 
 _MOST_CATEGORIES = 10_000
-_INTERVAL = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])
+_ODD_IN_ARROW = ("hugeint", "interval", "map")  # its objects are decimals, tuples and pairs
 
 
 def of_arrow(type_: pa.DataType) -> Form:
@@ -89,10 +92,16 @@ def stream(reader: pa.RecordBatchReader, forms: Forms) -> pa.RecordBatchReader:
     return reader.cast(arrow(reader.schema.empty_table(), zones).schema) if zones else reader
 
 
-def pandas_frame(frame: Any, as_arrow: Callable[[], pa.Table], forms: Forms) -> Any:
+def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], forms: Forms) -> Any:
+    """A column in which DuckDB's frame has changed a value gets Python's objects instead."""
     import pandas
 
+    frame, exact = rows.data_frame()
+    for at in exact:
+        frame.isetitem(at, pandas.Series(rows.python_column(at, times_as_text=True), dtype=object))
     for at, form in forms.items():
+        if at in exact and not form.get("dtype", "").endswith("[pyarrow]"):
+            continue
         column = frame.iloc[:, at]
         with suppress(TypeError, ValueError, OverflowError):  # the values have outgrown the form
             if "categories" in form:
@@ -107,7 +116,9 @@ def pandas_frame(frame: Any, as_arrow: Callable[[], pa.Table], forms: Forms) -> 
             elif form["dtype"].endswith("[pyarrow]"):
                 column = pandas.arrays.ArrowExtensionArray(as_arrow().column(at))
             elif form["dtype"] == "object":
-                column = pandas.Series(as_arrow().column(at).to_pylist(), dtype=object)
+                is_odd = any(part.id in _ODD_IN_ARROW for part in rows.columns[at][1].walk())
+                objects = rows.python_column(at) if is_odd else as_arrow()[at].to_pylist()
+                column = pandas.Series(objects, dtype=object)
             else:
                 column = column.astype(form["dtype"])
             frame.isetitem(at, column)
@@ -132,6 +143,24 @@ def polars_frame(table: pa.Table, forms: Forms) -> Any:
     return frame
 
 
+def with_exact_columns(frame: Any, rows: Rows) -> Any:
+    """Return a Polars frame of the rows with Int128, or else text, where it has changed a value."""
+    import polars
+
+    def wide(dtype: Any, type_: SqlType) -> Any:
+        if type_.id in ("list", "array"):
+            return polars.List(wide(dtype.inner, type_.children[0][1]))
+        if type_.id == "struct":
+            pairs = zip(dtype.fields, type_.children, strict=True)
+            return polars.Struct({field.name: wide(field.dtype, t) for field, (_, t) in pairs})
+        return polars.Int128 if type_.id == "hugeint" else dtype
+
+    for at, texts in rows.texts_for_polars().items():
+        column = polars.Series(frame.columns[at], texts)
+        frame.replace_column(at, column.cast(wide(column.dtype, rows.columns[at][1])))
+    return frame
+
+
 def _is_interval(column: pa.ChunkedArray) -> bool:
     return bool(column.type == pa.month_day_nano_interval())
 
@@ -147,7 +176,9 @@ def _in_unit(column: pa.ChunkedArray, unit: str | None) -> pa.ChunkedArray:
 
         values = column.combine_chunks()
         is_null = np.asarray(values.is_null())
-        parts = np.frombuffer(values.buffers()[1] or b"", _INTERVAL)[values.offset :][: len(values)]
+        parts = np.frombuffer(values.buffers()[1] or b"", INTERVAL_PARTS)[values.offset :][
+            : len(values)
+        ]
         if not parts["months"][~is_null].any():
             days = pc.multiply_checked(pa.array(parts["days"], pa.int64(), is_null), DAY)
             total = pc.add_checked(days, pa.array(parts["nanoseconds"], mask=is_null))

@@ -12,11 +12,12 @@ from skipstone.errors import DataError, InterfaceError
 from skipstone.interop import frame_types, wide_integers
 from skipstone.interop.carriage import Carried, unpacking
 from skipstone.interop.dicts import column_of, table_of
-from skipstone.interop.durations import too_fine, with_microseconds
+from skipstone.interop.durations import in_days, too_fine, with_microseconds
+from skipstone.interop.time_zones import check_zones
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold, new_id
 from skipstone.sql.quoting import identifier
-from skipstone.write.lossless import cast_unchanged
+from skipstone.write.lossless import cast_unchanged, lacks_zone
 
 
 @contextmanager
@@ -75,6 +76,8 @@ def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: boo
     if isinstance(data, list | tuple):
         return table_of(data, columns or ())
     library = _library_of(data)
+    if library and any(lacks_zone(t) for column in columns or () for t in column.type.walk()):
+        check_zones(_zoned_schema(data), columns or ())
     if library == "pandas":
         return _from_pandas(_with_index(data), columns)
     if library and (repeatedly or not _has_nanosecond_durations(data)):
@@ -90,6 +93,7 @@ def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: boo
         )
     try:
         reader = _in_microseconds(pa.RecordBatchReader.from_stream(data))
+        check_zones(reader.schema, columns or ())
         return reader.read_all() if repeatedly else reader
     except pa.ArrowException as error:
         raise DataError(f"The data is not a table: {error}") from None
@@ -100,9 +104,33 @@ def is_a_frame(data: Any) -> bool:
     return _library_of(data) in ("pandas", "polars")
 
 
-def has_objects(data: Any) -> bool:
-    """Whether it has columns of Python objects, whose reading depends on the columns to fill."""
-    return _library_of(data) == "pandas" and any(each.name == "object" for each in data.dtypes)
+def needs_columns(data: Any) -> bool:
+    """Whether a frame's reading depends on the columns to fill: it has Python objects or zones."""
+    if _library_of(data) == "pandas":
+        data = _with_index(data)
+        if any(each.name == "object" for each in data.dtypes):
+            return True
+    return is_a_frame(data) and len(_zoned_schema(data)) > 0
+
+
+def _zoned_schema(data: Any) -> pa.Schema:
+    """Return Arrow's types for the columns of a frame, or at least for those that have zones."""
+    if _library_of(data) == "polars":
+        import polars
+
+        dtypes = data.collect_schema().items()
+        zoned = {name: dtype for name, dtype in dtypes if "time_zone='" in str(dtype)}
+        return polars.DataFrame(schema=zoned).to_arrow().schema if zoned else pa.schema([])
+    if _library_of(data) != "pandas":
+        return data.schema
+    fields = []
+    for name, dtype in _with_index(data).dtypes.items():
+        dtype = dtype.categories.dtype if dtype.name == "category" else dtype
+        if zone := getattr(dtype, "tz", None):
+            fields.append((str(name), pa.timestamp("us", zone)))
+        elif "tz=" in dtype.name:
+            fields.append((str(name), dtype.pyarrow_dtype))
+    return pa.schema(fields)
 
 
 def _library_of(data: Any) -> str | None:
@@ -148,8 +176,10 @@ def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
                 values = (encoded := pa.array(column)).cast(encoded.type.value_type)
         elif isinstance(dtype, pandas.DatetimeTZDtype) and (column.dt.nanosecond > 0).any():
             values = pa.array(column)
-        elif dtype.kind == "m" and (column.dt.nanoseconds > 0).any():
-            raise DataError(too_fine(name))
+        elif dtype.kind == "m":
+            if (column.dt.nanoseconds > 0).any():
+                raise DataError(too_fine(name))
+            values = in_days(pa.table([pa.array(column)], [""])[0].combine_chunks())
         if values is not None:
             frame.isetitem(at, pandas.arrays.ArrowExtensionArray(values))
     return frame

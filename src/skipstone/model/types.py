@@ -40,3 +40,9 @@ VARCHAR = SqlType("varchar", "VARCHAR")
 
 DECIMAL_DIGITS = 38
 """The most that one has."""
+
+DOUBLE_DIGITS = 15
+"""A decimal of so many digits is the same after a way through a DOUBLE."""
+
+EXACT_POWERS = 22
+"""A DOUBLE holds the powers of ten up to this one, so casts of decimals of that scale are exact."""

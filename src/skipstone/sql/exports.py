@@ -20,8 +20,8 @@ _FOR_PARQUET = {
     "bit": "VARCHAR",
 }
 # It would turn a large one of the first into -1, drop the offset, and give its own bytes.
-_FOR_ARROW = dict.fromkeys(("uhugeint", "time with time zone", "bignum", "bit"), "VARCHAR")
-_FOR_OTHER_CLIENTS = _FOR_ARROW | {"enum": "VARCHAR", "variant": "JSON"}
+FOR_ARROW = dict.fromkeys(("uhugeint", "time with time zone", "bignum", "bit"), "VARCHAR")
+_FOR_OTHER_CLIENTS = FOR_ARROW | {"enum": "VARCHAR", "variant": "JSON"}
 
 
 def for_csv(query: str, columns: Columns) -> str:
@@ -31,7 +31,7 @@ def for_csv(query: str, columns: Columns) -> str:
         return query
     is_empty = " AND ".join(f"#{at} IS NULL" for at in range(1, len(columns) + 1))
     marked = f"CASE WHEN {is_empty} THEN '' ELSE CAST(#{typed[0]} AS VARCHAR) END"
-    return _with(query, columns, {typed[0]: marked})
+    return with_values(query, columns, {typed[0]: marked})
 
 
 def names_tsv(path: str) -> bool:
@@ -61,58 +61,50 @@ def for_parquet(query: str, columns: Columns) -> str:
             failure = literal(f'Parquet keeps whole milliseconds. Cast "{name}" to VARCHAR.')
             values[at] = f"if(microsecond(#{at}) % 1000 <> 0, error({failure}), #{at})"
         elif any(part.id in _FOR_PARQUET for part in type_.walk()):
-            values[at] = f"CAST(#{at} AS {_replaced(type_, _FOR_PARQUET)})"
-    return _with(query, columns, values) if values else query
+            values[at] = f"CAST(#{at} AS {replaced(type_, _FOR_PARQUET)})"
+    return with_values(query, columns, values) if values else query
 
 
 def for_arrow(query: str, columns: Columns) -> str:
     values = {
         at: f"CAST(#{at} AS {wanted})"
         for at, (_, type_) in enumerate(columns, 1)
-        if (wanted := _replaced(type_, _FOR_ARROW)) != type_.text
+        if (wanted := replaced(type_, FOR_ARROW)) != type_.text
     }
-    return _with(query, columns, values) if values else query
+    return with_values(query, columns, values) if values else query
 
 
 def for_other_clients(type_: SqlType) -> str:
     """A type whose values any reader of Arrow gets right."""
-    return _replaced(type_, _FOR_OTHER_CLIENTS)
-
-
-def for_pandas(query: str, columns: Columns) -> str:
-    """Return the query with text for the ENUMs in lists, which DuckDB gives pandas as numbers."""
-    values = {}
-    for at, (_, type_) in enumerate(columns, 1):
-        item = type_
-        while item.id in ("list", "array"):
-            item = item.children[0][1]
-        if item.id == "enum" and item is not type_:
-            values[at] = f"CAST(#{at} AS {without_enums(type_)})"
-    return _with(query, columns, values) if values else query
+    return replaced(type_, _FOR_OTHER_CLIENTS)
 
 
 def for_upload(type_: SqlType) -> str:
     """A server refuses a HUGEINT of 39 digits in Arrow's decimal of 38, so that travels as text."""
-    return _replaced(type_, {"enum": "VARCHAR", "hugeint": "VARCHAR"})
+    return replaced(type_, {"enum": "VARCHAR", "hugeint": "VARCHAR"})
 
 
 def without_enums(type_: SqlType) -> str:
-    return _replaced(type_, {"enum": "VARCHAR"})
+    return replaced(type_, {"enum": "VARCHAR"})
 
 
-def _replaced(type_: SqlType, others: Mapping[str, str]) -> str:
+def replaced(type_: SqlType, others: Mapping[str, str]) -> str:
+    """Return the type with others, given by id, in the place of its parts."""
     if not any(part.id in others for part in type_.walk()):
         return type_.text
     if type_.id == "tuple":
-        return f"TUPLE({', '.join(_replaced(child, others) for _, child in type_.children)})"
+        return f"TUPLE({', '.join(replaced(child, others) for _, child in type_.children)})"
     if type_.children:
-        return with_parts(type_, [_replaced(child, others) for _, child in type_.children])
+        return with_parts(type_, [replaced(child, others) for _, child in type_.children])
     return others[type_.id]
 
 
-def _with(query: str, columns: Columns, values: dict[int, str]) -> str:
+def with_values(
+    query: str, columns: Columns, values: dict[int, str], more: Sequence[str] = ()
+) -> str:
+    """Return the query with other values for some columns, counted from 1, and `more` after."""
     items = (
         f"{values.get(at, f'#{at}')} AS {identifier(name)}"
         for at, (name, _) in enumerate(columns, 1)
     )
-    return f"SELECT {', '.join(items)} FROM {subquery(query)}"
+    return f"SELECT {', '.join([*items, *more])} FROM {subquery(query)}"

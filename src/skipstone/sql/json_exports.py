@@ -11,7 +11,7 @@ from itertools import chain
 
 from skipstone.model.names import distinct, fold
 from skipstone.model.types import SqlType
-from skipstone.sql.copy import export_options, in_brackets, listed_columns, written_options
+from skipstone.sql.copy_options import export_options, in_brackets, listed_columns, written_options
 from skipstone.sql.encoding import map_children
 from skipstone.sql.json_numbers import marked, unmarked
 from skipstone.sql.quoting import identifier, identifiers, literal, subquery

@@ -41,6 +41,24 @@ def unmarked(json: str) -> str:
     return f"if(contains({json}, '{MARK}'), {replaced}, CAST({json} AS VARCHAR))"
 
 
+def with_numbers_quoted(json: str) -> str:
+    """The JSON with a string for each number that DuckDB might print in another way."""
+    return f"CAST(replace({marked(json)}, '{MARK}', '') AS JSON)"
+
+
+def survives_parsing(json: str) -> str:
+    """Whether DuckDB, which reads integers of 64 bits and DOUBLEs, keeps each number's value."""
+
+    def digits(number: str) -> str:
+        return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
+
+    integer = "coalesce(TRY_CAST(n AS BIGINT)::VARCHAR, TRY_CAST(n AS UBIGINT)::VARCHAR)"
+    double = "CAST(TRY_CAST(n AS DOUBLE) AS VARCHAR)"
+    same = f"coalesce({integer} = n, false) OR {digits(double)} = {digits('n')}"
+    each = f"list_transform({long_numbers(marked(json))}, lambda n: coalesce({same}, false))"
+    return f"if({has_long_number(json)}, coalesce(list_bool_and({each}), true), true)"
+
+
 def long_numbers(json: str) -> str:
     """The list of the numbers in marked JSON that a DOUBLE may not hold."""
     return f"""regexp_extract_all({json}, '"{MARK}({_LONG}[^"]*)"', 1)"""

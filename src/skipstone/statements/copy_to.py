@@ -9,12 +9,12 @@ from skipstone.engine.paths import in_home_directory
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.workbook_writing import write_workbook
 from skipstone.read.purpose import Purpose
-from skipstone.sql.copy import (
+from skipstone.sql.copy import parse_copy
+from skipstone.sql.copy_options import (
     export_format,
     export_options,
     file_name_options,
     only_appends,
-    parse_copy,
     tsv_options,
     writes_tabs,
 )

@@ -4,17 +4,22 @@ A value fits if the cast to the column's type changes no part of it, at any dept
 """
 
 from skipstone.model.definitions import Column
-from skipstone.model.keys import Family, key_space
+from skipstone.model.keys import Family, decimal_size, key_space
 from skipstone.model.names import fold
-from skipstone.model.types import VARCHAR, SqlType
+from skipstone.model.types import DOUBLE_DIGITS, EXACT_POWERS, VARCHAR, SqlType
 from skipstone.sql.encoding import map_children
-from skipstone.sql.quoting import literal, with_parts
+from skipstone.sql.json_numbers import survives_parsing, with_numbers_quoted
+from skipstone.sql.quoting import identifier, literal, with_parts
 from skipstone.write.time_texts import exact_time, is_temporal
 
 _LISTS = ("list", "array")
 _TAKEN_APART = (*_LISTS, "struct", "map")
 _FLOATS = {"float", "double"}
 _JSON = SqlType("varchar", "JSON")
+_WITHOUT_ZONE = {
+    "timestamp with time zone": SqlType("timestamp", "TIMESTAMP"),
+    "timestamptz_ns": SqlType("timestamp_ns", "TIMESTAMP_NS"),
+}
 _ENCODED_VARIANT = [("metadata", "blob"), ("value", "blob")]
 
 
@@ -57,7 +62,12 @@ def part_targets(type_: SqlType, target: SqlType) -> list[SqlType | None]:
         return [child for _, child in target.children]
     if (type_.id, target.id) == ("struct", "map"):
         return [target.children[1][1]] * len(type_.children)
-    return []
+    return [target] * len(type_.children) if target.id == "variant" else []
+
+
+def lacks_zone(type_: SqlType) -> bool:
+    """Whether it is a date or a timestamp without a zone. Of zoned times, it takes only UTC's."""
+    return type_.id.startswith(("date", "timestamp")) and type_.id not in _WITHOUT_ZONE
 
 
 def _has_new_field(type_: SqlType, target: SqlType) -> bool:
@@ -66,15 +76,25 @@ def _has_new_field(type_: SqlType, target: SqlType) -> bool:
 
 
 def _opened(value: str, type_: SqlType, target: SqlType) -> tuple[str, SqlType]:
-    """Return a text, ENUM, JSON or VARIANT as texts in the target's shape, to be tested."""
-    if type_ == target or target.id in ("varchar", "variant", "union"):
+    """Return a value in the form in which it is tested and cast.
+
+    A text, ENUM, JSON or VARIANT becomes texts in the target's shape. A zoned time that is to lose
+    its zone becomes UTC's clock, as a text that ends in Z does, whatever the session's zone.
+    """
+    if type_ == target or target.id in ("varchar", "variant"):
+        return value, type_
+    if type_.id in _WITHOUT_ZONE and lacks_zone(target):
+        return f"timezone('UTC', {value})", _WITHOUT_ZONE[type_.id]
+    if target.id == "union" and type_ != _JSON:
         return value, type_
     if type_.id in ("variant", "enum"):
         type_ = _JSON if target.children and type_.id == "variant" else VARCHAR
         value = f"CAST({value} AS {type_.text})"
-    if type_.id == "varchar" and target.id in _TAKEN_APART:
+    if type_ == _JSON and not _has_json(target):
+        value = with_numbers_quoted(value)
+    if type_.id == "varchar" and target.id in (*_TAKEN_APART, "union"):
         value = _with_field_names(value, target) if type_ == _JSON else value
-        texts = _of_texts(target)
+        texts = _of_texts(target, is_json=type_ == _JSON)
         if type_ == _JSON and target.has_structs:  # TRY_CAST would drop the keys that are no fields
             return f"TRY(CAST({value} AS {texts.text}))", texts
         return f"TRY_CAST({value} AS {texts.text})", texts
@@ -86,10 +106,24 @@ def _cast(value: str, type_: SqlType, target: SqlType) -> str:
     given, (value, type_) = (value, type_), _opened(value, type_, target)
     if type_.id == "varchar" and is_temporal(target):
         return exact_time(value, target)
-    targets = part_targets(type_, target)
-    if not any(map(is_temporal, target.walk())):
+    if type_.id == "double" and _is_wide_decimal(target):
+        # As it is printed. The cast would fill the digits beyond a DOUBLE's with noise.
+        direct, printed = (f"TRY_CAST({v} AS {target.text})" for v in (value, f"{value}::VARCHAR"))
+        return f"CASE WHEN {_is_short(value, target)} THEN {direct} ELSE {printed} END"
+    targets, has_doubles = part_targets(type_, target), "double" in (p.id for p in type_.walk())
+    if not any(is_temporal(t) or (has_doubles and _is_wide_decimal(t)) for t in target.walk()):
         value = given[0] if given[1] == VARCHAR else value
-    elif targets and type_.id != "union" and type_ != target:
+    elif targets and type_.id == "union" and type_ != target:
+        members = (
+            f"WHEN {literal(name)} THEN TRY_CAST(union_value({identifier(name)} := "
+            f"{_cast(f'union_extract({value}, {literal(name)})', member, t)}) AS {target.text})"
+            for (name, member), t in zip(type_.children, targets, strict=True)
+            if t
+        )
+        value = (
+            f"CASE CAST(union_tag({value}) AS VARCHAR) WHEN NULL THEN NULL {' '.join(members)} END"
+        )
+    elif targets and type_ != target:
         in_turn = iter(targets)
         value = map_children(
             value, type_, lambda part, its: _cast(part, its, t) if (t := next(in_turn)) else part
@@ -97,10 +131,20 @@ def _cast(value: str, type_: SqlType, target: SqlType) -> str:
     return f"TRY_CAST({value} AS {target.text})"
 
 
+def _is_short(double: str, decimal: SqlType) -> str:
+    """Return SQL for whether a DOUBLE has all the digits that it would have in this type."""
+    scale = decimal_size(decimal.text)[1]
+    return f"abs({double}) < 1e{DOUBLE_DIGITS - scale}" if scale <= EXACT_POWERS else "false"
+
+
 def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     """Return SQL for whether a value that is not NULL fits. None if a plain cast can tell."""
-    if type_ == target or type_.id == "null" or target.id in ("varchar", "variant"):
+    if type_ == target or type_.id == "null" or target.id == "varchar":
         return None
+    if target.id == "variant":
+        return _same_in_variant(value, type_, target)
+    if (type_.text, target.id) == ("DECIMAL(38,0)", "hugeint"):
+        return "true"  # Arrow's form of a HUGEINT, which may have a 39th digit
     given, cast = value, _cast(value, type_, target)
     is_json, (value, type_) = type_ == _JSON, _opened(value, type_, target)
     if targets := part_targets(type_, target):
@@ -111,13 +155,32 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
         same = _same_text(value, cast, target)
     else:
         same = _same(value, cast, type_, target)
+    if is_json and _has_json(target):  # whose numbers are parsed, since they cannot be quoted
+        same += f" AND {survives_parsing(given)}"
     return f"(json_type({given}) = 'NULL' OR {same})" if is_json else f"({same})"
+
+
+def _same_in_variant(value: str, type_: SqlType, variant: SqlType) -> str | None:
+    """A VARIANT keeps every value, but for the long numbers in JSON."""
+    if type_ == _JSON:
+        return survives_parsing(value)
+    if _JSON not in type_.walk():
+        return None
+    return f"({' AND '.join(_part_tests(value, type_, part_targets(type_, variant)))})"
+
+
+def _has_json(type_: SqlType) -> bool:
+    return any(part == _JSON or part.id == "variant" for part in type_.walk())
+
+
+def _is_wide_decimal(type_: SqlType) -> bool:
+    return type_.id == "decimal" and decimal_size(type_.text)[0] > DOUBLE_DIGITS
 
 
 def _part_tests(value: str, type_: SqlType, targets: list[SqlType | None]) -> list[str]:
     tests, item = [], f"item_{type_.depth}"
     for at, ((name, child), target) in enumerate(zip(type_.children, targets, strict=True)):
-        if type_.id in ("struct", "union"):
+        if type_.id in ("struct", "tuple", "union"):
             part = f"struct_extract_at({value}, {at + 1})"
             part = f"union_extract({value}, {literal(name)})" if type_.id == "union" else part
             tests.append(fits(part, child, target) if target else f"{part} IS NULL")
@@ -157,11 +220,13 @@ def _with_field_names(json: str, type_: SqlType) -> str:
     return f"CASE WHEN json_type({json}) = 'OBJECT' THEN to_json({found}) ELSE {json} END"
 
 
-def _of_texts(type_: SqlType) -> SqlType:
-    """The same lists, structs and maps, but of text."""
-    if type_.id not in _TAKEN_APART:
+def _of_texts(type_: SqlType, is_json: bool) -> SqlType:
+    """The same lists, structs and maps, but of text. Only JSON names the member of a union."""
+    if is_json and type_.id == "variant":
+        return _JSON
+    if type_.id not in _TAKEN_APART and not (is_json and type_.id == "union"):
         return type_ if type_.children or type_ == _JSON else VARCHAR
-    parts = tuple((name, _of_texts(child)) for name, child in type_.children)
+    parts = tuple((name, _of_texts(child, is_json)) for name, child in type_.children)
     text = with_parts(type_, [each.text for _, each in parts])
     return SqlType("list" if type_.id == "array" else type_.id, text, parts)
 
@@ -180,6 +245,11 @@ def _same_member(value: str, cast: str, source: SqlType, union: SqlType) -> str:
 def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str:
     """The value survives the way back. A float column may round a fraction: that is its nature."""
     rounds = _FLOATS & {part.id for part in target.walk()}
+    if source.id == "decimal" and rounds and not decimal_size(source.text)[1]:
+        return f"TRY_CAST({cast} AS HUGEINT) = CAST({value} AS HUGEINT)"  # it has no fraction
+    if source.id == "double" and _is_wide_decimal(target):
+        printed = f"CAST(CAST({cast} AS VARCHAR) AS DOUBLE)"
+        return f"CASE WHEN {_is_short(value, target)} THEN {cast} ELSE {printed} END = {value}"
     if rounds and {"double", "decimal"} & {part.id for part in source.walk()}:
         return f"{cast} IS NOT NULL"
     return f"TRY_CAST({cast} AS {source.text}) IS NOT DISTINCT FROM {value}"

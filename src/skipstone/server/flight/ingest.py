@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,14 +10,18 @@ import pyarrow as pa
 
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.frames import readable
-from skipstone.model.names import TEMP, new_id
+from skipstone.interop.time_zones import check_zones
+from skipstone.model.definitions import Column
+from skipstone.model.names import TEMP, fold, new_id
 from skipstone.server.flight.transactions import Transactions
 from skipstone.server.flight.uploads import Spooled
 from skipstone.server.visit import Turn
 from skipstone.sql.quoting import identifier
 from skipstone.statements.loading import write_data
 from skipstone.statements.session import Outcome, Session
+from skipstone.statements.widening import guessed_types
 from skipstone.statements.workspace import Workspace
+from skipstone.write.lossless import cast_unchanged
 
 _CREATE, _FAIL_IF_MISSING = 1, 2
 _FAIL, _APPEND, _REPLACE = 1, 2, 3
@@ -51,13 +55,35 @@ def ingest(turn: Turn, begun: Transactions, command: Any, rows: pa.Table | Spool
     is_temporary = scope.look(workspace, check)
     if not (is_temporary or command.temporary or if_exists == _REPLACE):
         return scope.run(workspace, append).rowcount
-    sql = f"CREATE OR REPLACE TABLE {identifier(*name)} AS"
+    sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
     if is_temporary and if_exists == _APPEND:
         sql = f"INSERT INTO {identifier(*name)} BY NAME"
+        with workspace.engine.home() as home:
+            found = home.columns(f"FROM {identifier(TEMP, command.table)}") or []
+        columns = [Column(0, each, each, type_) for each, type_ in found]
     elif is_temporary or command.temporary:
         sql = f"CREATE OR REPLACE TEMP TABLE {identifier(command.table)} AS"
+    check_zones(rows.schema, columns)
     with _readable(workspace, rows) as source:
-        return turn.seat.sql(scope, f"{sql} FROM {source}", None).rowcount
+        items = _select_list(workspace, source, columns)
+        return turn.seat.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
+
+
+def _select_list(workspace: Workspace, source: str, columns: Sequence[Column]) -> str:
+    """Return the values as `write` gives them to these columns, or else to new ones."""
+    by_name = {fold(column.name): column for column in columns}
+    with workspace.engine.home() as home:
+        given = home.columns(f"FROM {source}") or []
+        guessed = dict(() if columns else guessed_types(home, given))
+    items = []
+    for name, type_ in given:
+        value = identifier(name)
+        if column := by_name.get(fold(name)):
+            value = cast_unchanged(value, type_, column)
+        elif guessed.get(name, type_) != type_:
+            value = f"CAST({value} AS {guessed[name].text})"
+        items.append(f"{value} AS {identifier(name)}")
+    return ", ".join(items)
 
 
 @contextmanager
