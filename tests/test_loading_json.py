@@ -109,7 +109,9 @@ def test_a_list_that_mixes_objects_with_other_values(db, save):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("text", ['[{"a":1},\n', '[{"a":1}', '[{"a":[1]', '{"a":1}\n{"a":1'])
+@pytest.mark.parametrize(
+    "text", ['[{"a":1},\n', '[{"a":1},\n]', '[{"a":1}', '[{"a":[1]', '{"a":1}\n{"a":1']
+)
 def test_a_cut_off_file(db, save, pack, text):
     with pytest.raises(skipstone.DataError, match=r"a\.json"):
         db.load("t", save(pack(text.encode()), "a.json"))

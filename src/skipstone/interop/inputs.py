@@ -205,7 +205,8 @@ def _of_short_objects(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         quotes += (found := text.count(b'"') - text.count(b'\\"'))
         is_inside_string = quotes % 2 and not found
         if (b"}" in chunk or b"]" in chunk) and not is_inside_string:
-            size, line = 0, lines + chunk.count(b"\n", 0, max(map(chunk.rfind, b'"}]')))
+            last = max(map(chunk.rfind, b'"' if quotes % 2 else b'"}]'))
+            size, line = 0, lines + chunk.count(b"\n", 0, last)
         elif (size := size + len(chunk)) > MAX_LINE_BYTES:
             raise DataError(
                 f'"{name}", line {line + 1}: A value is longer than '

@@ -72,8 +72,11 @@ class JsonReading(Reading):
         self._given = list(self.inputs)
         self._causes: dict[int, dict[int, str]] = {}
         for each in self.inputs:
-            if head_text(each, 4096).lstrip().startswith("[") and _last_byte(each) == b",":
+            ending = _ending(each) if head_text(each, 4096).lstrip().startswith("[") else b""
+            if ending.endswith(b","):  # DuckDB would take the file for whole
                 raise DataError(f'The file "{each.name}" is cut off: its array is never closed.')
+            if ending == b",]":
+                raise DataError(f'The array in "{each.name}" has a comma after its last value.')
 
     def _own_columns(self, link: Link) -> Columns:
         values, file = _values(self.inputs), self.inputs[0].name
@@ -228,14 +231,15 @@ def _text_of(column: str, key: _Key) -> Text | None:
     return Text(json_values.unquoted(column), NUMERIC) if is_mixed else None
 
 
-def _last_byte(source: Input) -> bytes:
-    """The last that is not a space. DuckDB takes a file that ends after a comma for whole."""
+def _ending(source: Input) -> bytes:
+    """The last two bytes of a file that are not spaces."""
     last = b""
     with source.open() as file:
         if not source.compression:
             file.seek(max(0, file.seek(0, os.SEEK_END) - CHUNK_BYTES))
         for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
-            last = chunk.rstrip()[-1:] or last
+            text = chunk.rstrip()
+            last = (last + text[:-1].rstrip()[-1:] + text[-1:])[-2:]
     return last
 
 
