@@ -13,7 +13,6 @@ from skipstone.sql.encoding import map_children
 from skipstone.sql.exports import FOR_ARROW, Columns, replaced, with_values, without_enums
 from skipstone.sql.quoting import literal
 
-_USUAL_SCALE = 6
 _LISTS = ("list", "array")
 _NOT_IN_NUMPY = ("uhugeint", "time with time zone", "bignum")
 _WITH_NANOSECONDS = ("time_ns", "timestamp_ns", "timestamptz_ns")
@@ -81,9 +80,10 @@ def _in_numpy(value: str, type_: SqlType) -> str | None:
     if type_.id == "hugeint":
         return f"{value} NOT BETWEEN {-(2**53)} AND {2**53}"
     if type_.id == "decimal" and float_limit(type_) is not None:
-        is_short = f"{_as_short(value, type_)} IS NOT NULL"
-        back = f"TRY_CAST(CAST({_nearest(value)} AS VARCHAR) AS {type_.text})"
-        return f"CASE WHEN {is_short} THEN false ELSE {back} IS DISTINCT FROM {value} END"
+        digits = f"trim(CAST({value} AS VARCHAR), '-0.')"
+        back = f"TRY_CAST(CAST({_as_doubles(value, type_)} AS VARCHAR) AS {type_.text})"
+        differs = f"{back} IS DISTINCT FROM {value}"
+        return f"CASE WHEN strlen({digits}) > {DOUBLE_DIGITS} THEN {differs} ELSE false END"
     return _in_python(value, type_) if type_.id in ("time", "time_ns", "interval") else None
 
 
@@ -107,23 +107,11 @@ def _in_polars(value: str, type_: SqlType) -> str | None:
     return f"isinf({value})" if type_.id == "timestamp_s" else None
 
 
-def _as_short(value: str, decimal: SqlType) -> str:
-    """Return SQL for the value as a short decimal, or NULL. That is quicker than through text."""
-    scale = min(decimal_size(decimal.text)[1], _USUAL_SCALE)
-    short = f"TRY_CAST(CAST({value} AS DOUBLE) AS DECIMAL({DOUBLE_DIGITS}, {scale}))"
-    return f"CASE WHEN TRY_CAST({short} AS {decimal.text}) = {value} THEN {short} END"
-
-
-def _nearest(value: str) -> str:
-    """Return SQL for the DOUBLE that is nearest to a long decimal. DuckDB's cast may miss it."""
-    return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE)"
-
-
 def _as_doubles(value: str, type_: SqlType) -> str:
-    """Return SQL for a long decimal, or lists of them, as DOUBLEs."""
+    """Return SQL for a decimal, or lists of them, as the nearest DOUBLEs, which a cast may miss."""
     if type_.children:
         return map_children(value, type_, _as_doubles)
-    return f"coalesce(CAST({_as_short(value, type_)} AS DOUBLE), {_nearest(value)})"
+    return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE)"
 
 
 def _any_part(value: str, type_: SqlType, test: _Test) -> str | None:
