@@ -15,6 +15,9 @@ _IS_FRACTION = {".": _PROOF["."] | Looks.ONE_POINT, ",": _PROOF[","] | Looks.ONE
 _THOUSAND = {".": Looks.ONE_COMMA, ",": Looks.ONE_POINT}
 _NUMBERS = _FORMS["."] | _FORMS[","]
 
+PLAIN_NUMBERS = ABSENT | Looks.INTEGER | Looks.FRACTION | Looks.ONE_POINT
+"""Those that SQL reads as they are spelled."""
+
 HOW_TO_SETTLE = f"Give {how_to_give('decimal_separator', ',', '.')}"
 
 
@@ -57,7 +60,7 @@ def type_for(looks: Looks, mark: str) -> str:
 
 def plain_number(text: str, looks: Looks, mark: str) -> str:
     """The text as SQL spells a number. One that is no such number stays as it is."""
-    if mark == "." and looks in ABSENT | Looks.INTEGER | Looks.FRACTION | Looks.ONE_POINT:
+    if mark == "." and looks in PLAIN_NUMBERS:
         return text
     apart = "." if mark == "," else ","
     pattern = f"[+-]?([0-9]+|[0-9]{{1,3}}([{apart}][0-9]{{3}})+)([{mark}][0-9eE+-]+)?"

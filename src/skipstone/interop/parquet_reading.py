@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.engine.link import Columns, Link
-from skipstone.interop.durations import has_durations, with_intervals
+from skipstone.interop.durations import Durations, duration_columns, with_intervals
 from skipstone.interop.inputs import Input
 from skipstone.interop.parquet_footers import (
     check_decimals,
@@ -32,8 +32,7 @@ class _Kind(NamedTuple):
 
     schema: str
     doubtful: frozenset[int]
-    durations: tuple[tuple[int, pa.DataType], ...] = ()
-    """The columns that have some, by position. Only Arrow's note in the footer gives their unit."""
+    durations: Durations = ()
 
 
 def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
@@ -104,7 +103,5 @@ def _kind_of(source: Input) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
         footer = (opened := pq.ParquetFile(file, pre_buffer=False)).metadata
         check_decimals(schema := schema_text(footer), source.name)
-        types = enumerate(opened.schema_arrow.types)
-        durations = tuple((at, type_) for at, type_ in types if has_durations(type_))
-        return _Kind(schema, doubtful_columns(footer), durations)
+        return _Kind(schema, doubtful_columns(footer), duration_columns(opened.schema_arrow))
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

@@ -18,12 +18,14 @@ from skipstone.interop.parquet_footers import doubtful_columns, without_statisti
 from skipstone.model.cube import Constant, Cube, DataFile, Foreign
 from skipstone.model.definitions import Column, Table
 from skipstone.model.names import fold, new_id
+from skipstone.model.types import VARCHAR
 from skipstone.model.zones import UNKNOWN_EXTENT, Extent, FieldId
 from skipstone.sql.encoding import encode, filling
 from skipstone.sql.quoting import identifier
 from skipstone.store.outside import Entry
 from skipstone.table.extents import extent_of, merge_extents
 from skipstone.table.manifest_format import Block, write_manifest
+from skipstone.write.lossless import cast_unchanged
 
 FILES_IN_A_CUBE = 64
 """A cube that loses a file loses its summaries too, until the next refresh."""
@@ -97,6 +99,7 @@ class CubeMaker:
             value = filling(column)
             if at is not None:
                 value = without_statistics(f"c{at}") if at in doubtful else f"c{at}"
+                value = shape.value(at, value)
                 value = encode(converted(value, wanted, shape.fields[at]), column.type)
             items.append(f"{value} AS {identifier(column.stored_name)}")
         data, blocks = [], list[Block]()
@@ -142,10 +145,16 @@ class CubeMaker:
                     chunks, stored = [*map(group.column, shape.chunks[at])], shape.fields[at].type
                     sizes[column.id] = sum(each.total_compressed_size for each in chunks)
                     found = extent_in(chunks, group.num_rows, stored, column.type)
-                    extents[column.id] = UNKNOWN_EXTENT if at in doubtful else found
+                    is_sound = at not in doubtful and at not in shape.durations
+                    extents[column.id] = found if is_sound else UNKNOWN_EXTENT
             if group.num_rows:
                 yield Block(number, group.num_rows, extents, sizes)
 
     def _extent_of_text(self, column: Column, text: str | None) -> Extent:
-        values = self._link.arrow(f"SELECT CAST(CAST(? AS VARCHAR) AS {column.type.text})", [text])
+        # A folder's name may have to fit the type that the column has in other files.
+        value = "text" if self._shapes.has_schema else cast_unchanged("text", VARCHAR, column)
+        given = "SELECT CAST(? AS VARCHAR) AS text"
+        values = self._link.arrow(
+            f"SELECT CAST({value} AS {column.type.text}) FROM ({given})", [text]
+        )
         return extent_of(values.column(0), column.type)

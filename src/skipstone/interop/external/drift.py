@@ -102,7 +102,8 @@ def find_drift(
     may_trust_times: bool,
 ) -> Drift:
     assert known.external is not None
-    contents, shapes = snapshot.contents(known), Shapes(link, lake.store.outside)
+    contents = snapshot.contents(known)
+    shapes = Shapes(link, lake.store.outside, has_schema=listing.schema is not None)
     listed = {file.path: file for file in listing.files}
 
     def claim(file: DataFile) -> SourceFile | None:

@@ -60,13 +60,15 @@ def find(wanted: Field, stored: Sequence[Field]) -> int | None:
 
 def converted(value: str, wanted: Field, stored: Field) -> str:
     """No setting may change it, since copies keep what it gave."""
-    column = Column(0, wanted.name, "", wanted.type)
-    rebuilt = _rebuilt(value, wanted, stored)
-    is_widened = _is_within(stored.type, wanted.type)
-    if rebuilt is None and not is_widened:  # the type that a folder's files share may round
-        value = cast_unchanged(value, stored.type, column)
-    value = rebuilt or value
+    value = _rebuilt(value, wanted, stored) or _checked(value, wanted, stored)
     return value if wanted.type == stored.type else f"CAST({value} AS {wanted.type.text})"
+
+
+def _checked(value: str, wanted: Field, stored: Field) -> str:
+    """The value, ready for a cast, or an error: the type that a folder's files share may round."""
+    if _is_within(stored.type, wanted.type):
+        return value
+    return cast_unchanged(value, stored.type, Column(0, wanted.name, "", wanted.type))
 
 
 def _is_within(stored: SqlType, wanted: SqlType) -> bool:
@@ -91,7 +93,8 @@ def _rebuilt(value: str, wanted: Field, stored: Field) -> str | None:
     if ours == theirs == "map":
         halves = [f"{item}['key']", f"{item}['value']"]
         inners = list(map(_rebuilt, halves, wanted.children, stored.children))
-        entry = f"row({', '.join(new or old for new, old in zip(inners, halves, strict=True))})"
+        checked = map(_checked, halves, wanted.children, stored.children)
+        entry = f"row({', '.join(new or old for new, old in zip(inners, checked, strict=True))})"
         entries = f"list_transform(map_entries({value}), lambda {item}: {entry})"
         return f"map_from_entries({entries})" if any(inners) else None
     return None
@@ -104,8 +107,8 @@ def _struct(value: str, wanted: Sequence[Field], stored: Sequence[Field]) -> str
         is_same &= at == position
         if at is not None:
             part = f"struct_extract_at({value}, {at + 1})"
-            if rebuilt := _rebuilt(part, each, stored[at]):
-                part, is_same = rebuilt, False
+            rebuilt = _rebuilt(part, each, stored[at])
+            part, is_same = rebuilt or _checked(part, each, stored[at]), is_same and not rebuilt
         items.append(f"{identifier(each.name)} := {part}")
     packed = f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(items)}) END"
     return None if is_same else packed
