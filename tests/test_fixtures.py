@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import sqlalchemy as sa
 from endpoint import Server
@@ -96,6 +97,15 @@ def test_an_old_lake_gives_its_answers_and_takes_writes(old, monkeypatch):
                 db.sql(sql)
             for answer in expected["after_writes"]:
                 old.compare(db, answer)
+
+
+def test_a_refresh_stores_the_new_columns_of_an_old_external_table(tmp_path):
+    old = Unpacked("format-1-plain", tmp_path)
+    added = pa.table({"id": [10], "sensor": [3], "unit": ["K"]})
+    pq.write_table(added, tmp_path / "outside" / "readings" / "added.parquet")
+    with old.connect("default") as db:
+        db.sql("REFRESH TABLE readings")
+        assert [row[-1] for row in db.sql("SHOW INDEXES ON readings")] == [1]
 
 
 def compare_definitions(db, expected):

@@ -61,6 +61,8 @@ def catch_up(session: Session, table: Table) -> Drift | None:
     """Store what is new in the source, if it has one. Indexes are built only of what is stored."""
     own = session.transaction
     own.check_writable()
+    # As it is stored: the statement may have seen it with the source's new columns.
+    table = session.snapshot.definitions.table(table.id) or table
     drift = session.sight.take(session.snapshot, table) if table.external else None
     if drift and session.is_lone and not (own.holds_lock or own.has_steps):
         with Transaction(session.lake) as transaction:
@@ -74,7 +76,7 @@ def catch_up(session: Session, table: Table) -> Drift | None:
 
 def catch_up_all(session: Session, tables: Iterable[Table]) -> None:
     for table in tables:
-        catch_up(session, session.snapshot.definitions.table(table.id) or table)
+        catch_up(session, table)
 
 
 def maintainable(session: Session, tables: Iterable[Table]) -> Iterator[Table]:
