@@ -78,6 +78,14 @@ def test_a_rewrite_that_keeps_size_and_time(db, lake, tmp_path, other_refreshes)
         assert db.sql("FROM total").fetchall() == [(24,)]
 
 
+def test_a_rewritten_csv_file_leaves_the_footer_cache_on(db, tmp_path):
+    for value in (1, 2):
+        (path := tmp_path / "a.csv").write_text(f"a\n{value}\n")
+        os.utime(path, (1e9, 1e9))
+        assert db.sql(f"FROM '{path}'").fetchall() == [(value,)]
+    assert db.sql("SELECT current_setting('parquet_metadata_cache')").fetchone() == (True,)
+
+
 def test_a_copied_lake_and_a_restored_source(tmp_path):
     (source := tmp_path / "source").mkdir()
     put(source / "a.parquet", [1, 2, 3])

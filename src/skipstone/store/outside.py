@@ -63,7 +63,7 @@ class Outside:
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
     def on_hidden_rewrite(self, listener: Callable[[], None]) -> None:
-        """Call this method before a file is read again that changed but kept its time."""
+        """Call this method before a Parquet file is read again that changed but kept its time."""
         self._listeners = [*(each for each in self._listeners if each()), WeakMethod(listener)]
 
     def file(self, path: str) -> Entry | None:
@@ -153,7 +153,7 @@ class Outside:
             entry = self.file(entry.path) or entry
         key = entry.path, entry.modified // 10**9
         before = self._change_times.setdefault(key, entry.changed)
-        if entry.changed not in (before, entry.modified):
+        if entry.changed not in (before, entry.modified) and _may_be_parquet(entry.path):
             for listener in filter(None, (each() for each in self._listeners)):
                 listener()
         self._change_times[key] = entry.changed
@@ -170,6 +170,13 @@ class Outside:
 
 def _entry(path: str, stat: os.stat_result) -> Entry:
     return Entry(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def _may_be_parquet(path: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() in (b"PAR1", b"PARE")
+    return True
 
 
 def _is_same(entry: Entry, found: Entry | None) -> bool:
