@@ -33,7 +33,7 @@ class Pool:
     @contextmanager
     def borrow(self) -> Iterator[Connection]:
         """Lend a connection. A transaction that the borrower leaves open is rolled back."""
-        gate, ticket = _gate, object()
+        gate, ticket = _gate, object()  # as in delaying_forks, but each commit is spared a context
         try:
             gate.enter(ticket)
             connection = self._take_idle() or self._server.connect()

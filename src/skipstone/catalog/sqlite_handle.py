@@ -106,6 +106,7 @@ class Handle:
                     self.locks.join()
                     end = self._linger
                 elif self.locks.has_readers():  # whose locks would go with our descriptors
+                    # The lambda keeps this handle alive, and so its finalizer from running early.
                     end = partial(_after, self.locks.has_readers, lambda: self._drop())
         finally:
             _open.discard(self)

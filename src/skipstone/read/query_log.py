@@ -15,7 +15,7 @@ from dataclasses import replace
 from itertools import starmap
 from typing import NamedTuple
 
-from skipstone.catalog import queries
+from skipstone.catalog import commit_times, queries
 from skipstone.catalog.usage import DAY_SECONDS, Spent
 from skipstone.engine.native import Params
 from skipstone.errors import Error
@@ -65,7 +65,7 @@ class QueryLog:
         self.spend(Spent(bytes=(size := bytes_of(routes))))
         if not self.is_on:
             return
-        key, now = (query.skeleton, search_path), time.time_ns() // 1000
+        key, now = (query.skeleton, search_path), commit_times.now()
         with self._lock:
             if (pending := self._pending.get(key)) is None:
                 if len(self._pending) >= MOST_SHAPES:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from skipstone.catalog import commit_times
 from skipstone.engine.native import Params
 from skipstone.engine.rows import Rows
 from skipstone.errors import NotSupportedError
@@ -169,7 +169,7 @@ class Session:
 
     def stop_clock(self) -> None:
         """For work that takes DuckDB several statements, which must all see one time."""
-        self.now = self.now or time.time_ns() // 1000
+        self.now = self.now or commit_times.now()
 
     def new_rows(self, table: Table, rule: Rule | None, may_log: bool = True) -> NewRows:
         from skipstone.write.rows import NewRows
