@@ -60,6 +60,14 @@ def test_the_types_and_values_of_a_load(db, tmp_path, files):
 def test_no_value_is_changed_to_fit(db, tmp_path, files, message):
     with pytest.raises(skipstone.Error, match=message):
         db.sql(f"CREATE EXTERNAL TABLE e FROM '{write(tmp_path / 's', files)}'; FROM e").fetchall()
+    with pytest.raises(skipstone.Error, match=message):
+        db.load("t", tmp_path / "s")
+
+
+def test_integers_of_128_bits_do_not_load_as_bytes(db, tmp_path):
+    pl.DataFrame({"a": pl.Series([2**100], dtype=pl.Int128)}).write_parquet(tmp_path / "a.parquet")
+    with pytest.raises(skipstone.NotSupportedError, match="128 bits"):
+        db.load("t", tmp_path / "a.parquet")
 
 
 @pytest.mark.thorough

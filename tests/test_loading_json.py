@@ -97,6 +97,9 @@ def test_variants_and_unions_round_no_number(db, save):
     db.sql("CREATE TABLE t (v VARIANT, u UNION(n DECIMAL(9, 1), s TEXT))")
     with pytest.raises(skipstone.DataError, match=r"line 2.*cannot hold"):
         db.load("t", save('{"u": {"n": 1.5}}\n{"u": {"n": 1.55}}', "a.jsonl"))
+    db.sql("CREATE TABLE lists (u UNION(l INT[], s TEXT))")
+    with pytest.raises(skipstone.DataError, match=r"line 1.*cannot hold"):
+        db.load("lists", save('{"u": {"l": [1.5]}}', "a.jsonl"))
     with pytest.raises(skipstone.DataError, match="would round"):
         db.load("t", save(f'{{"v": [{LONG}]}}', "a.jsonl"))
 

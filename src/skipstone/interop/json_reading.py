@@ -92,10 +92,7 @@ class JsonReading(Reading):
         if not root.count or (root.kinds == {OBJECT} and not root.fields):
             raise DataError(f'The file "{file}" is empty{", but for {}" * bool(root.count)}.')
         self._layout = layout = self._layout_of(root)
-        # The members of a union are checked as they are taken apart, so every row counts.
-        types = (part for column in self.expected for part in column.type.walk())
-        has_union = any(part.id == "union" for part in types)
-        self._keep_as_json(self._check_rows(link, values if has_union else representative))
+        self._keep_as_json(self._check_rows(link, representative))
         for name, key in layout.keys.items():
             if text := _text_of(identifier(name), key):
                 self.texts[name] = text

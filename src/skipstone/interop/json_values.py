@@ -22,10 +22,9 @@ from skipstone.interop.json_structure import (
     Structure,
 )
 from skipstone.model.names import fold
-from skipstone.model.types import VARCHAR, SqlType
+from skipstone.model.types import SqlType
 from skipstone.sql.json_numbers import MARK, unmarked
 from skipstone.sql.quoting import literal, literal_list
-from skipstone.write.lossless import fits
 
 # DuckDB binds the body of a lambda twice, so each lambda inside another doubles the planning.
 _LAMBDAS_FOR_STRUCTS, _MAX_LAMBDAS = 2, 9
@@ -68,13 +67,7 @@ def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0)
         return as_text(json, found, is_rounded=target.id in ("float", "double"))
     takers = {"list": _list, "array": _list, "struct": _struct, "map": _map}
     if target.id not in takers:  # a union, as {tag: value}
-        strings = f"CAST(replace({json}, '{MARK}', '') AS JSON)"
-        cause = literal(f"{target.text} cannot hold the value")
-        texts = ((f"({strings} ->> {literal(_pointer(tag))})", t) for tag, t in target.children)
-        tests = [
-            f"if({fits(text, VARCHAR, t)}, NULL, {cause})" for text, t in texts if not t.children
-        ]
-        return Extraction(f"CAST({strings} AS {target.text})", first_of(tests), needs_digits=True)
+        return as_json(json, found)
     wanted = ARRAY if target.id in ("list", "array") else OBJECT
     taken = takers[target.id](json, found, target, depth)
     if kinds <= {wanted}:

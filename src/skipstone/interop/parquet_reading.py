@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.engine.link import Columns, Link
+from skipstone.errors import NotSupportedError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
 from skipstone.interop.inputs import Input
 from skipstone.interop.parquet_footers import (
@@ -22,9 +23,10 @@ from skipstone.interop.parquet_footers import (
 from skipstone.interop.reading import Reading
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
+from skipstone.model.types import SqlType
 from skipstone.sql.quoting import exact_path, identifier, literal_list
 from skipstone.store.outside import is_remote, side_by_side
-from skipstone.write.lossless import cast_unchanged
+from skipstone.write.lossless import cast_unchanged, part_targets
 
 
 class _Kind(NamedTuple):
@@ -56,6 +58,12 @@ class ParquetReading(Reading):
         return read_parquet(self._kinds, by_name=False)
 
     def _own_columns(self, link: Link) -> Columns:
+        common = self._common_columns(link)
+        if len(self._columns_of) > 1:
+            check_zones([each for own in self._columns_of.values() for each in own], common)
+        return common
+
+    def _common_columns(self, link: Link) -> Columns:
         examples = {kind: path for path, kind in self._kinds.items()}
         self._stored_columns = {
             kind: link.columns(f"FROM {read_parquet([path])}") or []
@@ -99,9 +107,40 @@ class ParquetReading(Reading):
         return cast_unchanged(value, type_, Column(0, name, name, common))
 
 
+def check_zones(stored: Columns, common: Columns) -> None:
+    """Refuse files whose `stored` columns would gain or lose a time zone in the `common` ones."""
+    types = {fold(name): type_ for name, type_ in common}
+    for name, type_ in stored:
+        _check_zones(name, type_, types.get(fold(name), type_))
+
+
+def _check_zones(column: str, stored: SqlType, common: SqlType) -> None:
+    """A cast to or from a time with a zone would give another value to each reader."""
+    if stored.id != "null" and _is_zoned(stored) != _is_zoned(common):
+        raise NotSupportedError(
+            f'Column "{column}" has a time zone in some files, and none in others.'
+        )
+    targets = part_targets(stored, common) or [common] * len(stored.children)
+    for (_, child), target in zip(stored.children, targets, strict=True):
+        _check_zones(column, child, target or child)
+
+
+def _is_zoned(type_: SqlType) -> bool:
+    return type_.id.startswith("timestamp") and ("zone" in type_.id or "tz" in type_.id)
+
+
 def _kind_of(source: Input) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
-        footer = (opened := pq.ParquetFile(file, pre_buffer=False)).metadata
+        try:
+            opened = pq.ParquetFile(file, pre_buffer=False)
+        except pa.ArrowNotImplementedError as error:
+            if "more than 64 bits" not in str(error):
+                raise
+            raise NotSupportedError(  # DuckDB would read their bytes as a BLOB
+                f'"{source.name}" has integers of 128 bits, for which Parquet has no type. Read it '
+                "with Polars, and give the frame to db.write."
+            ) from None
+        footer = opened.metadata
         check_decimals(schema := schema_text(footer), source.name)
         return _Kind(schema, doubtful_columns(footer), duration_columns(opened.schema_arrow))
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

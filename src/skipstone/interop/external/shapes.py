@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from skipstone.engine.link import Columns, Link
-from skipstone.errors import NotSupportedError, OperationalError
+from skipstone.errors import OperationalError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
 from skipstone.interop.external.fields import Field, field_of, own_key
 from skipstone.interop.external.listing import Listing, SourceFile, explained
 from skipstone.interop.looks import ABSENT, Looks, survey
 from skipstone.interop.numbers import PLAIN_NUMBERS
 from skipstone.interop.parquet_footers import check_decimals, schema_text
-from skipstone.interop.parquet_reading import read_parquet
+from skipstone.interop.parquet_reading import check_zones, read_parquet
 from skipstone.interop.text_types import keeps_folders_apart, plain_type
 from skipstone.model.definitions import Column
 from skipstone.model.names import fold
@@ -26,7 +26,7 @@ from skipstone.sql.quoting import identifier
 from skipstone.store.outside import Entry, Outside, side_by_side
 from skipstone.table.columns import with_room
 from skipstone.table.footers import chunk_count
-from skipstone.write.lossless import cast_unchanged, part_targets
+from skipstone.write.lossless import cast_unchanged
 
 _KEPT_FOOTERS = 256
 
@@ -118,9 +118,7 @@ class Shapes:
         if any(shape.durations for shape in shapes):
             query = " UNION ALL BY NAME ".join(map(_query, urls, shapes))
         columns = self._link.columns(query) or []
-        common = {fold(name): type_ for name, type_ in columns}
-        for field in (each for shape in shapes for each in shape.fields):
-            _check_zones(field.name, field.type, common.get(fold(field.name), field.type))
+        check_zones([(each.name, each.type) for shape in shapes for each in shape.fields], columns)
         return [(name, with_room(type_)) for name, type_ in columns]
 
     def _partition_type(self, key: str, files: Sequence[SourceFile]) -> str:
@@ -144,21 +142,6 @@ def _query(url: str, shape: Shape) -> str:
         for at, field in enumerate(shape.fields)
     )
     return f"SELECT {', '.join(items)} FROM {read_parquet([url])} AS file({', '.join(aliases)})"
-
-
-def _check_zones(column: str, stored: SqlType, common: SqlType) -> None:
-    """A cast to or from a time with a zone would give another value to each reader."""
-    if stored.id != "null" and _is_zoned(stored) != _is_zoned(common):
-        raise NotSupportedError(
-            f'Column "{column}" has a time zone in some files, and none in others.'
-        )
-    targets = part_targets(stored, common) or [common] * len(stored.children)
-    for (_, child), target in zip(stored.children, targets, strict=True):
-        _check_zones(column, child, target or child)
-
-
-def _is_zoned(type_: SqlType) -> bool:
-    return type_.id.startswith("timestamp") and ("zone" in type_.id or "tz" in type_.id)
 
 
 def _footer(outside: Outside, entry: Entry) -> Any:
