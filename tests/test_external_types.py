@@ -50,7 +50,7 @@ def test_the_types_and_values_of_a_load(db, tmp_path, files):
     [
         ([durations("ns", 1)], "has nanoseconds"),
         ([durations("s", 1), [1]], "INTERVAL, which cannot hold"),
-        ([[[{"x": LONG}]], [[{"x": 0.5, "y": 1}]]], f"cannot hold the value '{LONG}'"),
+        ([[[{"x": LONG}]], [[{"x": 0.5, "y": 1}]]], f"cannot hold the value .*{LONG}"),
         ({"a=5/x": [1], "a=6.5/y": pa.table({"b": [1]})}, "cannot hold the value '6.5'"),
         ([pa.array([1], ZONED), [dt.date(2024, 1, 1)]], "time zone in some files"),
         ([pa.array([1], ZONED), ["text"]], "time zone in some files"),
