@@ -267,3 +267,10 @@ def test_a_quoted_value_whose_lines_may_be_rows_is_not_split(db, save):
         db.load("t", path)
     db.load("t", path, quote='"')
     assert db.sql("FROM t").fetchall() == [("k", "def f():\n\treturn 1"), ("m", "pass")]
+
+
+@pytest.mark.thorough
+def test_a_long_last_value_in_a_packed_file(db, save):
+    value = "a line\n" * (10 << 17)
+    db.load("t", save(PACKERS["gzip"](f'{CLEAN}4,"{value}",8'.encode())))
+    assert db.sql("SELECT count(*), max(length(city)) FROM t").fetchone() == (4, len(value))

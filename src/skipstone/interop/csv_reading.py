@@ -24,7 +24,7 @@ from skipstone.sql.limits import check_columns
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
 from skipstone.store.outside import side_by_side
 
-_BUFFER_BYTES = 2 * MAX_LINE_BYTES
+_SHORT_LINE_BYTES = 4 << 20
 _FIRST_RECORDS = 100_000
 _NO_NULL_TEXT = "\n"  # as DuckDB's `nullstr`: no field without quotes can be this
 
@@ -41,6 +41,9 @@ class CsvReading(Reading):
         self._given = list(zip(self.inputs, layouts, strict=True))
         self._layouts = {each.path: layout for each, layout in self._given}
         self._copies: set[str] = set()
+        # With smaller buffers, one thread parses while another unpacks. A scan knows no escapes.
+        are_short = all(each.longest_block < _SHORT_LINE_BYTES // 4 for each in self._scans)
+        self._has_short_lines = are_short and self.options.escape is None
         # Where no field is "", the widths can be checked as the rows are read, at no cost.
         self._has_no_null_text = (
             not self.options.null
@@ -144,6 +147,8 @@ class CsvReading(Reading):
 
     def _call(self, layout: CsvLayout, alike: Sequence[Input], width: int, null: str) -> str:
         escape = self.options.escape
+        is_short = self._has_short_lines and alike[0].compression
+        line_bytes = _SHORT_LINE_BYTES if is_short else MAX_LINE_BYTES
         arguments: dict[str, Option] = {
             "auto_detect": False,
             "delim": layout.delimiter,
@@ -155,8 +160,8 @@ class CsvReading(Reading):
             "compression": alike[0].compression or "none",
             "allow_quoted_nulls": False,
             "hive_partitioning": False,
-            "max_line_size": MAX_LINE_BYTES,
-            "buffer_size": _BUFFER_BYTES,
+            "max_line_size": line_bytes,
+            "buffer_size": 2 * line_bytes,
         }
         if alike[0].path in self._copies:  # DuckDB would go by a line end inside quotes
             arguments["new_line"] = "\\n"

@@ -17,6 +17,7 @@ from skipstone.interop.inputs import Input
 from skipstone.interop.line_blocks import (
     HOW_TO_QUOTE,
     HOW_TO_UNQUOTE,
+    MAX_LINE_BYTES,
     UnclosedQuoteError,
     count_lines,
     line_blocks,
@@ -35,21 +36,24 @@ _SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING
 class Scan(NamedTuple):
     """`layout` is the final one. The two flags after it are true if that may be so anywhere.
 
-    A file `needs_copy` if DuckDB would misread it, and is to get only its sound records.
+    A file `needs_copy` if DuckDB would misread it, and is to get only its sound records. No record
+    is longer than the `longest_block`.
     """
 
     layout: CsvLayout
     ends_in_delimiter: bool
     has_empty_string: bool
     needs_copy: bool
+    longest_block: int = MAX_LINE_BYTES
 
 
 def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
     """Read a file to its end. Raise DataError if it is cut off or has an overlong line."""
     ends_in_delimiter = has_empty_string = has_quotes = False
-    needs_copy = layout.has_odd_start
+    needs_copy, longest = layout.has_odd_start, 0
     try:
         for block in _blocks(source, layout):
+            longest = max(longest, len(block))
             ends_in_delimiter = ends_in_delimiter or _ends_in(block, layout.delimiter.encode()[-1])
             if layout.quote and layout.quote.encode() in block:
                 has_quotes = True
@@ -71,7 +75,7 @@ def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
         and _quotes_are_text(source, layout, may_guess)
     ):
         layout = replace(layout, quote="")
-    return Scan(layout, ends_in_delimiter, has_empty_string, needs_copy)
+    return Scan(layout, ends_in_delimiter, has_empty_string, needs_copy, longest)
 
 
 def _blocks(source: Input, layout: CsvLayout) -> Iterator[bytes]:
