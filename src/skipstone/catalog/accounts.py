@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.tables import accounts
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import AccessError
 from skipstone.model.names import DEFAULT_ACCOUNT, fold
 from skipstone.store.roots import RootKey
@@ -43,17 +44,18 @@ class Account(NamedTuple):
         return url.render_as_string(hide_password=False)
 
 
+_FORMAT = RecordFormat(Account, "id", "name", "wrapped")
 DEFAULT = Account("", DEFAULT_ACCOUNT)
 
 
 def read(connection: Connection) -> dict[str, Account]:
     """By their folded names."""
-    return {fold(row["name"]): Account(**row) for row in connection.run(_ALL)}
+    return {fold(row["name"]): _FORMAT.read(row) for row in connection.run(_ALL)}
 
 
 def put(connection: Connection, account: Account) -> None:
     remove(connection, account)
-    connection.write(_ADD, [account._asdict()])
+    connection.write(_ADD, [_FORMAT.write(account)])
 
 
 def remove(connection: Connection, account: Account) -> None:

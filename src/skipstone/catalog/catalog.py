@@ -20,8 +20,9 @@ from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.history import History
 from skipstone.catalog.rosters import Rosters
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import OperationalError
-from skipstone.model.change import Commit
+from skipstone.model.change import Commit, Event
 from skipstone.model.snapshot import Snapshot
 
 _log = logging.getLogger("skipstone")
@@ -33,6 +34,7 @@ _STAMP = _HEAD.with_only_columns(_commits.c.stamp)
 _STAMP_AT = sa.select(_commits.c.stamp).where(_commits.c.version == parameter("version"))
 _LAKE = sa.select(_lake.c.uuid, _lake.c.purged)
 _ADVANCE = sa.insert(_commits)
+_EVENT = RecordFormat(Event, "operation", "owner_id", "name", "rows_added", "rows_removed")
 _RECORD = sa.insert(tables.history)
 _FOLDER = sa.select(tables.folders).where(tables.folders.c.id == parameter("id"))
 
@@ -87,7 +89,7 @@ class Catalog:
             connection.write(_ADVANCE, [{"version": version, "time": time, "stamp": stamp}])
             parts.store(self.database, connection, commit, version)
             lines = [
-                {"version": version, "line": line, "time": time, **event._asdict()}
+                {"version": version, "line": line, "time": time, **_EVENT.write(event)}
                 for line, event in enumerate(commit.events)
             ]
             connection.write(_RECORD, lines)

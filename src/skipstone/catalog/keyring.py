@@ -17,6 +17,7 @@ import sqlalchemy as sa
 from skipstone.catalog import tables
 from skipstone.catalog.commit_times import now
 from skipstone.catalog.connection import Connection, Record, parameter
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import AccessError, ConflictError, CorruptionError
 from skipstone.model.names import new_id
 from skipstone.store.roots import RootKey
@@ -46,6 +47,9 @@ class StoredKey(NamedTuple):
     retired: int | None
 
 
+_FORMAT = RecordFormat(StoredKey, "id", "owner_id", "parent_id", "wrapped", "created", "retired")
+
+
 class _State(NamedTuple):
     changes: int
     by_id: dict[str, StoredKey]
@@ -65,7 +69,7 @@ def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
 
 def add_keys(connection: Connection, keys: list[StoredKey]) -> None:
     """Any change to the keys must end with this, so that other connections read them again."""
-    connection.write(_ADD, [each._asdict() for each in keys])
+    connection.write(_ADD, list(map(_FORMAT.write, keys)))
     connection.write(_NOTE_CHANGE, [{"stamp": tables.new_stamp()}])
 
 
@@ -188,7 +192,7 @@ class Keyring:
         if (known := self._state).changes == connection.value(_CHANGES):
             return known
         [lake], rows = connection.run_together([_CHANGES, _KEYS])
-        by_id = {row["id"]: StoredKey(**row) for row in rows}
+        by_id = {row["id"]: _FORMAT.read(row) for row in rows}
         active = {each.owner_id: each for each in by_id.values() if each.retired is None}
         with self._lock:
             state = self._state = _State(lake["key_changes"], by_id, active)

@@ -11,11 +11,17 @@ from skipstone.catalog import tables
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.parts import check_kept, keep
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import ConflictError
 from skipstone.model.publication import Publication
 
 _publications, _pins = tables.publications, tables.pins
 _owner, _number = parameter("owner"), parameter("number")
+_FORMAT = RecordFormat(
+    Publication, "table_id", "number", "time", "table_schema", "table_name", "uuid", "schema",
+    "spec", "snapshot", "last_column_id", "last_partition_id", "rewritten",
+)  # fmt: skip
+
 _ALL = sa.select(_publications).order_by(_publications.c.owner_id, _publications.c.number)
 _OF_A_TABLE = _ALL.where(_publications.c.owner_id == _owner)
 _TIMES = sa.select(*(_publications.c[name] for name in ("owner_id", "number", "time")))
@@ -30,7 +36,7 @@ def read(connection: Connection, table_id: str | None = None) -> dict[str, list[
     """By table, oldest first."""
     found: dict[str, list[Publication]] = {}
     for row in connection.run(_OF_A_TABLE, owner=table_id) if table_id else connection.run(_ALL):
-        found.setdefault(row["owner_id"], []).append(Publication(**json.loads(row["body"])))
+        found.setdefault(row["owner_id"], []).append(_FORMAT.read(json.loads(row["body"])))
     return found
 
 
@@ -45,7 +51,7 @@ def add(
     if read(connection, new.table_id).get(new.table_id, [])[-1:] != [previous] * bool(previous):
         raise ConflictError(f'Another statement has published "{new.table_name}" meanwhile.')
     key = {"owner_id": new.table_id, "number": new.number}
-    connection.run(_ADD, **key, time=new.time, body=json.dumps(new._asdict()))
+    connection.run(_ADD, **key, time=new.time, body=json.dumps(_FORMAT.write(new)))
     check_kept(connection, set(other_folders) - {own_folder})
     keep(database, connection, {"id": own_folder, "manifest": None}, new.table_id)
     connection.write(_PIN, [key | {"folder_id": id_} for id_ in {own_folder, *other_folders}])

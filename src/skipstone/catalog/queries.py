@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
 
 import sqlalchemy as sa
 
@@ -14,9 +13,29 @@ from skipstone.catalog.commit_times import cutoff
 from skipstone.catalog.connection import Record, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.keyring import QUERIES
+from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, sequence_of
 from skipstone.model.queries import KEPT_SECONDS, MOST_SHAPES, Example, QueryShape, Source
 
 _PATIENCE_SECONDS = 0.25
+
+_SAMPLE = RecordFormat(Example, "sql", "seconds", "work").as_array
+_USE = RecordFormat(Source, "name", "last_used").as_array
+_USES = Codec(
+    lambda uses: {id_: _USE.write(each) for id_, each in uses.items()},
+    lambda stored: {id_: _USE.read(each) for id_, each in stored.items()},
+)
+_FORMAT = RecordFormat(
+    QueryShape,
+    "text",
+    Stored("search_path", TUPLES),
+    "first_seen",
+    "last_seen",
+    "count",
+    "seconds",
+    "bytes",
+    Stored("sources", _USES),
+    Stored("examples", sequence_of(_SAMPLE, list)),
+)
 
 _queries = tables.queries
 _ALL = sa.select(_queries).where(_queries.c.last_seen > parameter("time"))
@@ -52,7 +71,7 @@ def add(database: Database, shapes: Sequence[QueryShape], days: Mapping[int, usa
                 later, shape = shape, _shape(row)
                 shape.add(later)
             record = {"id": id_, "last_seen": shape.last_seen, "worth": shape.worth}
-            record["body"] = json.dumps(asdict(shape))
+            record["body"] = json.dumps(_FORMAT.write(shape))
             connection.write(_DELETE, [{"id": id_}])
             connection.write(_INSERT, [database.sealed(connection, _queries, record, QUERIES)])
         connection.run(_EXPIRE, time=cutoff(KEPT_SECONDS))
@@ -71,7 +90,4 @@ def forget(database: Database, seconds: float, only: Callable[[QueryShape], bool
 
 
 def _shape(row: Record) -> QueryShape:
-    body = json.loads(row["body"])
-    body["examples"] = [Example(*each) for each in body["examples"]]
-    body["sources"] = {id_: Source(*each) for id_, each in body["sources"].items()}
-    return QueryShape(**body | {"search_path": tuple(body["search_path"])})
+    return _FORMAT.read(json.loads(row["body"]))

@@ -9,7 +9,11 @@ import sqlalchemy as sa
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.database import Database
 from skipstone.catalog.tables import commits, grants, lake, new_stamp, principals
+from skipstone.common.record_format import RecordFormat
 from skipstone.model.rights import Grant, Principal, Roster
+
+_PRINCIPAL = RecordFormat(Principal, "id", "name", "password_hash")
+_GRANT_FORMAT = RecordFormat(Grant, "grantee_id", "privilege", "object_id", "since")
 
 _CHANGES = sa.select(lake.c.roster_changes)
 _ALL = [_CHANGES, sa.select(principals), sa.select(grants)]
@@ -33,7 +37,7 @@ class Amendment:
 
     def put(self, principal: Principal) -> None:
         self._connection.write(_REMOVE, [{"id": principal.id}])
-        self._connection.write(_ADD, [principal._asdict()])
+        self._connection.write(_ADD, [_PRINCIPAL.write(principal)])
 
     def drop(self, principal: Principal) -> None:
         for statement in (_REMOVE, _REVOKE_ALL):
@@ -44,11 +48,11 @@ class Amendment:
         version, wanted = self._connection.value(_VERSION), set(grants)
         grantees = {each.grantee_id for each in wanted}
         held = {each._replace(since=0) for id_ in grantees for each in self.roster.grants_to(id_)}
-        records = [each._replace(since=version)._asdict() for each in wanted - held]
+        records = [_GRANT_FORMAT.write(each._replace(since=version)) for each in wanted - held]
         self._connection.write(_GRANT, records)
 
     def revoke(self, grants: Iterable[Grant]) -> None:
-        self._connection.write(_REVOKE, [each._asdict() for each in set(grants)])
+        self._connection.write(_REVOKE, list(map(_GRANT_FORMAT.write, set(grants))))
 
 
 class Rosters:
@@ -77,6 +81,6 @@ def _read(connection: Connection) -> Roster:
     [state], people, granted = connection.run_together(_ALL)
     return Roster(
         state["roster_changes"],
-        [Principal(**row) for row in people],
-        [Grant(**row) for row in granted],
+        [_PRINCIPAL.read(row) for row in people],
+        [_GRANT_FORMAT.read(row) for row in granted],
     )

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import OperationalError
 from skipstone.store.machine import boot_id, is_on_a_network, machine_id
 
@@ -33,6 +34,11 @@ class _Claim(NamedTuple):
     is_on_a_network: bool = False
     inode: int = 0
     time: float | None = None
+
+
+_FORMAT = RecordFormat(
+    _Claim, "name", "machine", "boot", "device", "is_on_a_network", "inode", "time"
+)
 
 
 def claim(database: Path, is_in_use: bool) -> None:
@@ -77,7 +83,7 @@ def _is_a_copy(file: Path, held: _Claim, own: _Claim) -> bool:
 
 def _read(file: Path) -> _Claim | None:
     try:
-        return _Claim(**json.loads(file.read_bytes()))
+        return _FORMAT.read(dict(json.loads(file.read_bytes())))
     except FileNotFoundError:
         return None
     except (PermissionError, ValueError, TypeError):  # its writer is not done, or has crashed
@@ -91,7 +97,8 @@ def _write(file: Path, own: _Claim, mode: int) -> None:
     with file.open("x") as opened:
         with suppress(OSError):  # whatever the umask, the catalog's users must be able to read it
             os.fchmod(opened.fileno(), mode & 0o666)
-        opened.write(json.dumps(own._replace(time=os.fstat(opened.fileno()).st_ctime)._asdict()))
+        dated = own._replace(time=os.fstat(opened.fileno()).st_ctime)
+        opened.write(json.dumps(_FORMAT.write(dated)))
         if own.is_on_a_network:
             opened.flush()
             os.fsync(opened)

@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.tables import usage
+from skipstone.common.record_format import RecordFormat
 
 DAY_SECONDS = 86_400
 
@@ -26,14 +27,17 @@ class Spent(NamedTuple):
         return Spent(self.seconds + other.seconds, self.bytes + other.bytes)
 
 
+_FORMAT = RecordFormat(Spent, "seconds", "bytes")
+
+
 def read(connection: Connection) -> dict[int, Spent]:
     """Days count from 1970, in UTC."""
-    return {row.pop("day"): Spent(**row) for row in connection.run(_ALL)}
+    return {row["day"]: _FORMAT.read(row) for row in connection.run(_ALL)}
 
 
 def add(connection: Connection, days: Mapping[int, Spent]) -> None:
     for day, spent in days.items():
         for row in connection.run(_ONE, day=day):
-            spent = spent.plus(Spent(row["seconds"], row["bytes"]))
+            spent = spent.plus(_FORMAT.read(row))
         connection.write(_REMOVE, [{"day": day}])
-        connection.write(_ADD, [{"day": day, **spent._asdict()}])
+        connection.write(_ADD, [{"day": day, **_FORMAT.write(spent)}])

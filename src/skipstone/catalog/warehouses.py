@@ -9,11 +9,15 @@ import sqlalchemy as sa
 
 from skipstone.catalog.connection import Connection, parameter
 from skipstone.catalog.tables import shifts, warehouses
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.names import fold
 from skipstone.model.warehouse import Shift, Warehouse
 
-_ALL = sa.select(*(warehouses.c[name] for name in Warehouse._fields)).order_by(warehouses.c.key)
+_WAREHOUSE = RecordFormat(Warehouse, "id", "name", "size", "auto_suspend", "threads")
+_UPTIME = RecordFormat(Shift, "id", "warehouse_id", "warehouse", "started", "seen", "ends")
+
+_ALL = sa.select(warehouses).order_by(warehouses.c.key)
 _ADD = sa.insert(warehouses)
 _REMOVE = sa.delete(warehouses).where(warehouses.c.key == parameter("name"))
 _SHIFTS = sa.select(shifts).where(shifts.c.ends > parameter("time"))
@@ -24,7 +28,7 @@ _REMOVE_SHIFT = sa.delete(shifts).where(shifts.c.id == parameter("id"))
 
 def read(connection: Connection) -> dict[str, Warehouse]:
     """By their folded names."""
-    return {fold(row["name"]): Warehouse(**row) for row in connection.run(_ALL)}
+    return {fold(row["name"]): _WAREHOUSE.read(row) for row in connection.run(_ALL)}
 
 
 def named(connection: Connection, name: str) -> Warehouse:
@@ -36,7 +40,7 @@ def named(connection: Connection, name: str) -> Warehouse:
 
 def put(connection: Connection, warehouse: Warehouse) -> None:
     remove(connection, warehouse.name)
-    connection.write(_ADD, [warehouse._asdict() | {"key": fold(warehouse.name)}])
+    connection.write(_ADD, [_WAREHOUSE.write(warehouse) | {"key": fold(warehouse.name)}])
 
 
 def remove(connection: Connection, name: str) -> None:
@@ -44,7 +48,7 @@ def remove(connection: Connection, name: str) -> None:
 
 
 def shifts_after(connection: Connection, moment: float) -> list[Shift]:
-    return [Shift(**row) for row in connection.run(_SHIFTS, time=moment)]
+    return [_UPTIME.read(row) for row in connection.run(_SHIFTS, time=moment)]
 
 
 def note(connection: Connection, reports: Iterable[Shift]) -> None:
@@ -52,9 +56,10 @@ def note(connection: Connection, reports: Iterable[Shift]) -> None:
     for shift in reports:
         for row in connection.run(_SHIFT, id=shift.id):
             started = min(shift.started, row["started"])  # it may have been restarted
-            shift = max(shift, Shift(**row), key=lambda each: each.seen)._replace(started=started)
+            latest = max(shift, _UPTIME.read(row), key=lambda each: each.seen)
+            shift = latest._replace(started=started)
         connection.write(_REMOVE_SHIFT, [{"id": shift.id}])
-        connection.write(_ADD_SHIFT, [shift._asdict()])
+        connection.write(_ADD_SHIFT, [_UPTIME.write(shift)])
 
 
 def write_off(connection: Connection, warehouse: Warehouse, but: Container[str]) -> None:

@@ -7,7 +7,6 @@ any other query        its rows, which serve only until a table changes
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -45,6 +44,7 @@ from skipstone.plan.spelling import (
     type_of,
 )
 from skipstone.plan.terms import Call, Term, call, cast, parts_of, reads_clock
+from skipstone.plan.view_digest import view_digest
 from skipstone.sql.clock import clock_functions_in
 from skipstone.sql.encoding import check_storable
 
@@ -256,9 +256,8 @@ class Designer:
             check_storable(column.name, column.type)
         order = [k for k in order if any(c.id == k.column_id and c.can_be_key for c in columns)]
         view, shape = self._view, self._shape
-        read = [(use.table.id, [(c.id, c.name, c.type) for c in use.columns]) for use in shape.uses]
-        facts = [[(each.sql, each.aliases) for each, _ in shape.views], read, columns, order]
-        digest = hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
+        read = [(use.table, use.columns) for use in shape.uses]
+        digest = view_digest([each for each, _ in shape.views], read, columns, order)
         return Table(view.id, view.schema, view.name, tuple(columns), digest, 0, tuple(order))
 
 

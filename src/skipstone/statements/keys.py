@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from skipstone.catalog import rotation
 from skipstone.catalog.commit_times import now
+from skipstone.catalog.definition_formats import KINDS
 from skipstone.catalog.keyring import ACCOUNT, QUERIES, Keyring
 from skipstone.engine.native import Params
 from skipstone.errors import ProgrammingError
@@ -47,10 +48,13 @@ def rotate_root(session: Session, statement: RotateRoot, params: Params) -> Outc
     return Outcome()
 
 
+_REKEYED = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
+
+
 def run_rekey(session: Session, statement: Rekey, params: Params) -> Outcome:
     session.check_lone("REKEY")
     done = rekey.rekey(session.lake, _keyring(session), _owner_id(session, statement.table))
-    rows = session.engine.constant_rows(dict.fromkeys(done._fields, BIGINT), [done])
+    rows = session.engine.constant_rows(_REKEYED, [done])
     return Outcome(rows, is_receipt=True)
 
 
@@ -58,7 +62,7 @@ def show(session: Session, statement: ShowKeys, params: Params) -> Outcome:
     rows, owners = [], session.snapshot.definitions.by_id
     for key in _keyring(session).stored():
         owner = owners.get(key.owner_id)
-        level = type(owner).__name__.lower() if owner else "dropped"
+        level = KINDS[type(owner)] if owner else "dropped"
         level = {ACCOUNT: "account", QUERIES: "queries"}.get(key.owner_id, level)
         name = session.lake.account.name if key.owner_id == ACCOUNT else owner and owner.name
         state, age = "retired" if key.retired else "active", (now() - key.created) / 86_400e6

@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from skipstone.common.record_format import RecordFormat
 from skipstone.errors import CorruptionError, OperationalError
 
 MARKER = "skipstone.json"
@@ -32,7 +33,10 @@ class Identity(NamedTuple):
     is_encrypted: bool = False
 
     def as_json(self) -> bytes:
-        return json.dumps(self._asdict()).encode() + b"\n"
+        return json.dumps(_MARKER_FORMAT.write(self)).encode() + b"\n"
+
+
+_MARKER_FORMAT = RecordFormat(Identity, "uuid", "format_version", "is_encrypted")
 
 
 class Folder(NamedTuple):

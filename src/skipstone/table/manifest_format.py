@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from skipstone.common.record_format import RecordFormat, Stored, sequence_of
 from skipstone.model.cube import Constant, DataFile, Foreign, Manifest
 from skipstone.model.fields import read_field_id
 from skipstone.model.keys import INT64_MAX, INT64_MIN, TOP_BYTES
@@ -19,6 +20,10 @@ from skipstone.table.ipc import ipc_bytes
 
 _FEW_VALUES = 1024
 _DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
+_CONSTANTS = sequence_of(RecordFormat(Constant, "name", "type", "text").as_array)
+_FOREIGN = RecordFormat(
+    Foreign, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed"
+).as_array
 _STATISTICS = pa.struct(
     [
         ("low_int", pa.int64()),
@@ -70,7 +75,7 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
         ),
     }
     if files[0].foreign:
-        texts = [json.dumps(file.foreign) for file in files]
+        texts = [json.dumps(_FOREIGN.write(file.foreign)) for file in files]
         row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
     return ipc_bytes(pa.record_batch(row))
 
@@ -152,12 +157,8 @@ class _Files(Sequence[DataFile]):
             return [self[each] for each in range(len(self))[at]]
         if at not in self._made:
             rows, size, offset, checksum = (int(each[at]) for each in self._numbers)
-            foreign = None if self._foreign is None else _read_foreign(self._foreign[at].as_py())
+            text = None if self._foreign is None else self._foreign[at].as_py()
+            foreign = text and _FOREIGN.read(json.loads(text))
             path = self._paths[at].as_py()
             self._made[at] = DataFile(path, rows, size, offset, checksum, foreign)
         return self._made[at]
-
-
-def _read_foreign(text: str) -> Foreign:
-    modified, width, items, constants, *changed = json.loads(text)
-    return Foreign(modified, width, items, tuple(Constant(*each) for each in constants), *changed)
