@@ -12,15 +12,15 @@ from pathlib import Path
 from lookups import timed_run
 
 import skipstone
-from skipstone.model.change import Change, Commit
-from skipstone.model.cube import DataFile
-from skipstone.model.names import new_id
-from skipstone.model.zones import Extent
-from skipstone.store.settings import Settings, Storage
-from skipstone.table.extents import merge_extents
-from skipstone.table.footers import read_blocks
+from skipstone.common.identifiers import new_id
+from skipstone.model.state.change import Change, Commit
+from skipstone.model.state.cube import DataFile
+from skipstone.model.values.zone_maps import Extent
+from skipstone.store.config import Settings, Storage
+from skipstone.table.format.column_stats import merge_extents
+from skipstone.table.format.footers import read_blocks
+from skipstone.table.format.manifest import Block, write_manifest
 from skipstone.table.lake import Lake, data_folder, manifest_path
-from skipstone.table.manifest_format import Block, write_manifest
 
 _REAL_FILES = 100
 _FILE_ROWS = 4096

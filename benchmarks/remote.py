@@ -13,7 +13,7 @@ from tpch import TABLES, texts_in
 from workload import COPIES, queries
 
 import skipstone
-from skipstone.store.roots import write_key_file
+from skipstone.store.crypto.root_keys import write_key_file
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import servers

@@ -11,7 +11,7 @@ from oracle import Twins
 from workers import Workers
 
 import skipstone
-from skipstone.store.roots import write_key_file
+from skipstone.store.crypto.root_keys import write_key_file
 
 # With SKIPSTONE_BACKEND=s3,postgres,key, or some of those, each lake of a test is such a one.
 # With pgbouncer, the catalog is in PostgreSQL, behind that pooler.

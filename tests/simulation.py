@@ -10,17 +10,18 @@ from model import Model
 
 import skipstone
 from skipstone import ConflictError, OperationalError
-from skipstone.catalog import parts
 from skipstone.catalog.catalog import Catalog
-from skipstone.catalog.connection import UnknownOutcomeError
-from skipstone.maintain import policy
-from skipstone.store.bucket import Bucket
-from skipstone.store.disk import Disk
-from skipstone.store.local import LocalStore
-from skipstone.store.staged import StagedStore
-from skipstone.table import lake, sieve
-from skipstone.table.writer import CubeWriter
-from skipstone.write import rows as new_rows
+from skipstone.catalog.db.connection import UnknownOutcomeError
+from skipstone.catalog.versions import version_store
+from skipstone.maintain.compaction import policy
+from skipstone.store.backend.disk import Disk
+from skipstone.store.backend.s3 import Bucket
+from skipstone.store.direct_store import LocalStore
+from skipstone.store.staged_store import StagedStore
+from skipstone.table import lake
+from skipstone.table.caches import delete_positions
+from skipstone.table.writer.cube_writer import CubeWriter
+from skipstone.write import row_writer as new_rows
 
 NAMES = ("a", "b")
 INJECTED = "injected failure"
@@ -33,7 +34,7 @@ FALLIBLE = [
     ),
     *((kind, "delete") for kind in (Disk, Bucket)),
     (CubeWriter, "_add"),
-    (parts, "store"),
+    (version_store, "store"),
 ]
 
 
@@ -45,8 +46,8 @@ def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
     if holds_nothing:
         monkeypatch.setattr(lake, "held_bytes", lambda _: 0)
-        monkeypatch.setattr(sieve, "SMALL_FILE_ROWS", 0)
-        monkeypatch.setattr(sieve, "NARROW_ROWS", 8)
+        monkeypatch.setattr(delete_positions, "SMALL_FILE_ROWS", 0)
+        monkeypatch.setattr(delete_positions, "NARROW_ROWS", 8)
 
 
 def failing(function, kind, fails):

@@ -23,8 +23,8 @@ import pyarrow as pa
 import pyarrow.compute
 
 import skipstone
-from skipstone.maintain import policy
-from skipstone.write import rows as new_rows
+from skipstone.maintain.compaction import policy
+from skipstone.write import row_writer as new_rows
 
 ACCOUNTS, START = 20, 1000
 SUMMED = """PRIMARY KEY (id) PARTITIONED BY (branch)

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 import skipstone
 from skipstone import AccessError, CorruptionError, NotSupportedError, ProgrammingError
 from skipstone.cli.main import main
-from skipstone.store.roots import write_key_file
+from skipstone.store.crypto.root_keys import write_key_file
 
 
 def rows(db, sql):

@@ -10,7 +10,7 @@ import pytest
 from oracle import Twins
 
 import skipstone
-from skipstone.read import query_log
+from skipstone.read.reporting import query_log
 
 ROWS = """SELECT i AS id,
     (hash(i, 1) % 50000)::INTEGER AS customer, (hash(i, 2) % 20)::INTEGER AS shop,
@@ -35,7 +35,7 @@ def source(tmp_path_factory):
 @pytest.fixture
 def shop(db, source, monkeypatch):
     """As on a slow machine, so that no advice hangs on how fast these small queries run."""
-    monkeypatch.setattr("skipstone.maintain.advice.workload._LEAST_RATE", 1e-7)
+    monkeypatch.setattr("skipstone.maintain.advisor.workload._LEAST_RATE", 1e-7)
     twins = Twins(db)
     twins.duck.execute(f"CREATE TABLE t AS FROM '{source}'")
     db.sql(f"CREATE TABLE t WITH (file_rows = 25000) AS FROM '{source}'")
@@ -152,7 +152,7 @@ def test_the_budget_goes_to_what_saves_most_and_counts_what_is_there(shop):
 
 
 def test_many_writes_outweigh_few_reads(shop, monkeypatch):
-    monkeypatch.setattr("skipstone.maintain.advice.indexes._SECONDS_A_COPIED_BYTE", 1e-3)
+    monkeypatch.setattr("skipstone.maintain.advisor.index_candidates._SECONDS_A_COPIED_BYTE", 1e-3)
     run(shop.db, LOOKUP, [1])
     assert any("(customer) INCLUDE" in each for each in advice(shop.db))
     shop.db.sql("INSERT INTO t FROM t LIMIT 50000")

@@ -17,7 +17,7 @@ from simulation import FALLIBLE, INJECTED, failing, shrink_limits
 import skipstone
 from skipstone import OperationalError
 from skipstone.catalog.catalog import Catalog
-from skipstone.catalog.connection import UnknownOutcomeError
+from skipstone.catalog.db.connection import UnknownOutcomeError
 
 NAMES = "orders", "twin"
 _MERGED = {

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import skipstone
-from skipstone.table import writer
+from skipstone.table.writer import cube_writer
 
 pytestmark = pytest.mark.plain_folder
 
@@ -76,7 +76,7 @@ def test_a_damaged_catalog(db, lake, damage, message):
 
 
 def test_a_copy_that_differs_from_its_table(db, monkeypatch):
-    write = writer.CubeWriter.write
+    write = cube_writer.CubeWriter.write
 
     def wrongly(self, link, source, **options):
         write(
@@ -84,7 +84,7 @@ def test_a_copy_that_differs_from_its_table(db, monkeypatch):
         )
 
     db.sql("CHECKPOINT")
-    monkeypatch.setattr(writer.CubeWriter, "write", wrongly)
+    monkeypatch.setattr(cube_writer.CubeWriter, "write", wrongly)
     db.sql("ALTER INDEX by_a REBUILD")
     [problem] = db.check()
     assert '"by_a"' in problem and "differ" in problem

@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-from skipstone.catalog import leases
-from skipstone.maintain import policy
+from skipstone.catalog.admin import leases
+from skipstone.maintain.compaction import policy
 
 COUNTERS = """
     CREATE TABLE t (k INT PRIMARY KEY, n INT, p INT) {} WITH (merge_engine = 'aggregation',

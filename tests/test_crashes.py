@@ -15,8 +15,8 @@ import teller
 from tellers import audit, tellers_of
 
 import skipstone
-from skipstone.catalog.sqlite_locks import Locks
-from skipstone.engine import native
+from skipstone.catalog.db.sqlite.locks import Locks
+from skipstone.engine import private_api
 
 KILLS = int(os.environ.get("SKIPSTONE_KILLS", "15"))
 
@@ -156,7 +156,7 @@ def test_ctrl_c_as_a_commit_ends_leaves_no_lock(db, lake, monkeypatch):
 def test_a_connection_is_whole_after_ctrl_c(db, monkeypatch, sql):
     """It comes just before, or just after, each statement that DuckDB runs."""
     db.sql("CREATE TABLE t AS SELECT 1 AS a; CREATE TEMP TABLE mine (seen TIMESTAMPTZ)")
-    submit, left = native.submit, 0
+    submit, left = private_api.submit, 0
 
     def interrupted(*arguments):
         nonlocal left
@@ -167,7 +167,7 @@ def test_a_connection_is_whole_after_ctrl_c(db, monkeypatch, sql):
             raise KeyboardInterrupt
         return result
 
-    monkeypatch.setattr(native, "submit", interrupted)
+    monkeypatch.setattr(private_api, "submit", interrupted)
     for point in itertools.count(1):
         left = point
         with suppress(KeyboardInterrupt):

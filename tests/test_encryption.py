@@ -16,8 +16,8 @@ from oracle import Twins
 
 import skipstone
 from skipstone.maintain import rekey
-from skipstone.store.sealing import Opened
-from skipstone.store.staged import StagedStore
+from skipstone.store.crypto.encryption import Opened
+from skipstone.store.staged_store import StagedStore
 
 DIGEST = "SELECT count(*), sum(hash(i, s)) FROM "
 

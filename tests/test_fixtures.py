@@ -16,10 +16,10 @@ from endpoint import Server
 from format_reader import Reader, read_key_file
 
 import skipstone
-from skipstone.catalog import passwords
-from skipstone.catalog.connection import Connection
-from skipstone.catalog.tables import FORMAT_VERSION
-from skipstone.store.place import Place
+from skipstone.catalog.admin import passwords
+from skipstone.catalog.db.connection import Connection
+from skipstone.catalog.db.schema import FORMAT_VERSION
+from skipstone.store.backend.base import Place
 
 pytestmark = pytest.mark.plain_folder
 

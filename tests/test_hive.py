@@ -8,7 +8,7 @@ import pytest
 
 import skipstone
 from skipstone.index.compact import Compact
-from skipstone.sql.script import parse_script
+from skipstone.sql.parser.script import parse_script
 
 INDEX_TABLE = "default__t_i__"
 

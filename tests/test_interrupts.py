@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from skipstone import OperationalError
-from skipstone.engine import native
+from skipstone.engine import private_api
 
 ENDLESS = "SELECT count(*) FROM range(1000000000000) r(i) WHERE hash(i) = 8"
 WRITES = {
@@ -27,7 +27,7 @@ class Steps:
     """Interrupts just after DuckDB has run so many more queries, when nothing is running."""
 
     def __init__(self, db, monkeypatch):
-        self.left, self.version, submit = 0, None, native.submit
+        self.left, self.version, submit = 0, None, private_api.submit
 
         def counted(*arguments):
             result = submit(*arguments)
@@ -37,7 +37,7 @@ class Steps:
                 db.interrupt()
             return result
 
-        monkeypatch.setattr(native, "submit", counted)
+        monkeypatch.setattr(private_api, "submit", counted)
 
 
 @pytest.mark.parametrize("write", WRITES)
@@ -75,14 +75,14 @@ def test_temporary_objects_stay_known_after_an_interrupt(db, monkeypatch):
 
 
 def test_an_interrupt_just_as_a_query_starts_is_repeated(db, monkeypatch):
-    submit = native.submit
+    submit = private_api.submit
 
     def interrupted_first(cursor, sql, *rest):
         if sql == ENDLESS:
             db.interrupt()
         return submit(cursor, sql, *rest)
 
-    monkeypatch.setattr(native, "submit", interrupted_first)
+    monkeypatch.setattr(private_api, "submit", interrupted_first)
     with pytest.raises(OperationalError, match="Interrupted"):
         db.sql(ENDLESS)
     assert db.sql("SELECT count(*) FROM range(30000000)").fetchone() == (30_000_000,)

@@ -16,7 +16,7 @@ from skipstone import (
     NotSupportedError,
     ProgrammingError,
 )
-from skipstone.table import sieve
+from skipstone.table.caches import delete_positions
 from skipstone.write import upsert
 
 TABLE = "CREATE TABLE t (k INT PRIMARY KEY, a INT, b VARCHAR DEFAULT 'none')"
@@ -439,8 +439,8 @@ def test_a_large_entry_is_a_file_that_is_checked_and_vacuumed(db, lake):
 
 @pytest.mark.parametrize("narrow_rows", [8, 10_000])
 def test_a_range_over_two_blocks_with_dead_rows(twins, monkeypatch, narrow_rows):
-    monkeypatch.setattr(sieve, "SMALL_FILE_ROWS", 0)
-    monkeypatch.setattr(sieve, "NARROW_ROWS", narrow_rows)
+    monkeypatch.setattr(delete_positions, "SMALL_FILE_ROWS", 0)
+    monkeypatch.setattr(delete_positions, "NARROW_ROWS", narrow_rows)
     twins.run("CREATE TABLE edge (k INT PRIMARY KEY, n INT)")
     twins.run("INSERT INTO edge SELECT i, i // 3 FROM range(40000) r(i)")
     twins.db.sql("CREATE INDEX by_n ON edge (n)")

@@ -12,8 +12,8 @@ import pytest
 from seeds import seeds
 
 import skipstone
-from skipstone.interop.line_blocks import MAX_LINE_BYTES
-from skipstone.store.spool import Spool
+from skipstone.interop.load.line_chunks import MAX_LINE_BYTES
+from skipstone.store.temp_files import Spool
 
 CLEAN = "id,city,qty\n1,Oslo,5\n2,Bonn,6\n3,Rome,7\n"
 COLUMNS, ROWS = ["id", "city", "qty"], [(1, "Oslo", 5), (2, "Bonn", 6), (3, "Rome", 7)]

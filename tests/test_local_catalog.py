@@ -17,8 +17,9 @@ from seeds import seeds
 
 import skipstone
 from skipstone import CorruptionError, OperationalError
-from skipstone.catalog import sqlite_host, tables
-from skipstone.store import machine
+from skipstone.catalog.db import schema
+from skipstone.catalog.db.sqlite import host_claim
+from skipstone.common import system
 
 pytestmark = [
     pytest.mark.plain_folder,
@@ -58,7 +59,7 @@ def test_a_read_that_has_lost_sqlites_locks_keeps_its_version(db, lake):
         writer.sql("INSERT INTO t VALUES (1)")
         (lake / "skipstone.db-shm").read_bytes()
         in_sqlites_shell(lake, "PRAGMA wal_checkpoint")
-        assert connection.run(tables.log.select()) == []
+        assert connection.run(schema.log.select()) == []
 
 
 def test_the_last_connection_leaves_only_the_catalog(lake):
@@ -275,8 +276,8 @@ def test_an_index_that_such_a_connection_has_lost_is_not_used(lake):
 def become(monkeypatch, name, boot, is_remote=True):
     """This process seems to be on that host, and the lake on a network file system."""
     monkeypatch.setattr(os, "uname", lambda: os.uname_result(("", name, "", "", "")))
-    monkeypatch.setattr(sqlite_host, "boot_id", lambda: boot)
-    monkeypatch.setattr(sqlite_host, "is_on_a_network", lambda _: is_remote)
+    monkeypatch.setattr(host_claim, "boot_id", lambda: boot)
+    monkeypatch.setattr(host_claim, "is_on_a_network", lambda _: is_remote)
 
 
 @pytest.mark.parametrize("remote", ["a", "b", "ab"])
@@ -310,7 +311,7 @@ def test_a_host_that_has_crashed_gets_its_catalog_back(lake, tmp_path, monkeypat
 
 def test_a_copy_of_an_open_lake_opens_on_any_host(db, lake, tmp_path, monkeypatch):
     db.sql("CREATE TABLE t AS SELECT 1")
-    monkeypatch.setattr(sqlite_host, "_SAME_TIME_SECONDS", -1)  # as if it were copied later
+    monkeypatch.setattr(host_claim, "_SAME_TIME_SECONDS", -1)  # as if it were copied later
     shutil.copytree(lake, tmp_path / "copy")
     become(monkeypatch, "b", "2")
     assert count(tmp_path / "copy") == 1
@@ -325,7 +326,7 @@ def test_a_network_file_system_is_known_by_its_mount(lake, tmp_path, monkeypatch
         f"24 1 0:{minor + 1} / /other rw - cifs //b/share rw\n"
         f"25 1 0:{minor} / /my\\040lakes rw shared:7 - {kind} a:/lakes rw\n"
     )
-    monkeypatch.setattr(machine, "_MOUNTS", tmp_path / "mounts")
+    monkeypatch.setattr(system, "_MOUNTS", tmp_path / "mounts")
     monkeypatch.setattr(os, "major", lambda _: 0)
     with skipstone.connect(lake) as db:
         assert json.loads((lake / "skipstone.db-host").read_text())["is_on_a_network"] == is_shared

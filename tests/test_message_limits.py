@@ -19,7 +19,7 @@ from pyarrow import flight
 
 import skipstone
 from skipstone.client import protocol
-from skipstone.interop.carriage import MESSAGE_BYTES, in_messages
+from skipstone.interop.frames.wire_format import MESSAGE_BYTES, in_messages
 
 LIMIT = 10**9 // 16
 MB = 10**6

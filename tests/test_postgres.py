@@ -12,7 +12,7 @@ from proxies import TcpProxy
 from servers import PASSWORD, free_port
 
 import skipstone
-from skipstone.catalog import postgres as catalog
+from skipstone.catalog.db import postgres as catalog
 
 
 @pytest.fixture

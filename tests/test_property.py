@@ -9,9 +9,10 @@ from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
 from seeds import ARE_USUAL, seeds
 
 import skipstone
-from skipstone.model.zones import Bounds
-from skipstone.plan import comparisons, scopes
-from skipstone.table import memtable
+from skipstone.model.values.zone_maps import Bounds
+from skipstone.plan.analysis import scopes
+from skipstone.plan.pruning import comparisons
+from skipstone.table.caches import memtable
 
 TYPES = [*VALUES, *NESTED]
 QUERIES_PER_ROUND = 40

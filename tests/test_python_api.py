@@ -248,5 +248,5 @@ def test_a_program_that_only_reads_imports_little(tmp_path):
     """
     loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path / "lake"], text=True)
     slow = {"pandas", "pyarrow.compute", "pyarrow.parquet", "fsspec", "ray", "cryptography"}
-    slow |= {"skipstone.sql.statements", "skipstone.maintain", "skipstone.write.rows"}
+    slow |= {"skipstone.sql.ast_statements", "skipstone.maintain", "skipstone.write.row_writer"}
     assert slow.isdisjoint(loaded.split()), slow.intersection(loaded.split())

@@ -6,7 +6,7 @@ import pytest
 from oracle import Twins, plain_duckdb
 
 import skipstone
-from skipstone.plan.analysis import TAKES_TABLE_NAMES
+from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES
 
 SETUP = """
     CREATE SCHEMA s;

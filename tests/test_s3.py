@@ -15,7 +15,7 @@ from oracle import Twins
 from proxies import in_sequence
 
 import skipstone
-from skipstone.store import s3
+from skipstone.store.backend import s3_client
 
 ROWS = "SELECT i, hash(i) % 100000 AS h, md5(i::VARCHAR) AS s FROM range(200000) r(i)"
 
@@ -109,7 +109,7 @@ def test_faults_are_survived(cloud, fault):
     ],
 )
 def test_a_lasting_fault_is_named_and_stores_nothing(cloud, monkeypatch, status, kind, message):
-    monkeypatch.setitem(s3._RETRIES, "max_retries", 1)
+    monkeypatch.setitem(s3_client._RETRIES, "max_retries", 1)
     options = cloud.options["storage_options"] | {"session_token": "the-token"}
     with cloud.connect(cache_size=0, storage_options=options) as db:
         db.sql("CREATE TABLE t AS FROM range(5000)")
@@ -233,7 +233,7 @@ def test_a_table_is_published_in_the_bucket(cloud):
 
 
 def test_each_request_of_a_write_may_be_the_last(cloud, monkeypatch):
-    monkeypatch.setitem(s3._RETRIES, "max_retries", 0)
+    monkeypatch.setitem(s3_client._RETRIES, "max_retries", 0)
     with cloud.connect() as db:
         db.sql(
             "CREATE TABLE t WITH (file_rows = 3000) AS FROM range(9); CREATE INDEX i ON t (range)"

@@ -8,7 +8,8 @@ import pytest
 from random_skipping import INDEXES, Draw, definition, insertion, settings
 from seeds import ARE_USUAL, seeds
 
-from skipstone.plan import filters, monotone
+from skipstone.plan.analysis import predicate_pushdown
+from skipstone.plan.pruning import monotone
 
 QUERIES_PER_KIND = 7
 
@@ -103,8 +104,10 @@ def _trust_every_call(monkeypatch):
 
 
 def _prune_every_side(monkeypatch):
-    apply = filters.Filters.apply
-    monkeypatch.setattr(filters.Filters, "apply", lambda self, c, _, w, s: apply(self, c, w, w, s))
+    apply = predicate_pushdown.Filters.apply
+    monkeypatch.setattr(
+        predicate_pushdown.Filters, "apply", lambda self, c, _, w, s: apply(self, c, w, w, s)
+    )
 
 
 @pytest.mark.parametrize("sabotage", [_trust_every_call, _prune_every_side])

@@ -8,8 +8,8 @@ import pytest
 
 import skipstone
 from skipstone import ConflictError, ProgrammingError
-from skipstone.engine.link import Link
-from skipstone.write import drafts
+from skipstone.engine.cursor import Link
+from skipstone.write import pending_files
 
 
 @pytest.fixture
@@ -195,9 +195,11 @@ def test_what_a_transaction_refuses(db, sql, message):
 
 def test_a_reader_does_not_wait_for_a_commit(db, lake, monkeypatch):
     inside, done = threading.Event(), threading.Event()
-    ids = drafts.Drafts.for_commit
+    ids = pending_files.Drafts.for_commit
     monkeypatch.setattr(
-        drafts.Drafts, "for_commit", lambda self: (inside.set(), done.wait(60), ids(self))[-1]
+        pending_files.Drafts,
+        "for_commit",
+        lambda self: (inside.set(), done.wait(60), ids(self))[-1],
     )
     with ThreadPoolExecutor(1) as pool:
         writing = pool.submit(db.sql, "DELETE FROM t")
@@ -211,7 +213,7 @@ def test_a_reader_does_not_wait_for_a_commit(db, lake, monkeypatch):
 
 def test_files_older_than_vacuums_patience_are_not_committed(db, monkeypatch):
     db.sql("BEGIN; INSERT INTO t SELECT i, 0 FROM range(9000) r(i)")
-    later = time.time() + drafts.GRACE_SECONDS
+    later = time.time() + pending_files.GRACE_SECONDS
     monkeypatch.setattr(time, "time", lambda: later)
     with pytest.raises(skipstone.OperationalError, match="24 hours"):
         db.sql("COMMIT")

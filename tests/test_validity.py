@@ -8,7 +8,7 @@ import pytest
 from endpoint import add_users
 
 import skipstone
-from skipstone.engine.link import Link
+from skipstone.engine.cursor import Link
 
 TABLES = """
     CREATE TABLE t (id INT PRIMARY KEY, a INT); INSERT INTO t VALUES (1, 1), (2, 2);

@@ -54,7 +54,7 @@ def test_a_load_is_one_commit(twins, tmp_path, form, layout):
 
 @pytest.mark.thorough
 def test_one_large_file_is_shared_out(twins, tmp_path, monkeypatch):
-    monkeypatch.setattr("skipstone.cluster.outside._LARGE_FILE_BYTES", 0)
+    monkeypatch.setattr("skipstone.cluster.query.file_splits._LARGE_FILE_BYTES", 0)
     twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
     twins.duck.execute(f"COPY t TO '{tmp_path}/a[1].parquet' (row_group_size 4096)")
     twins.db.sql(f"CREATE TABLE t {COLUMNS} {SMALL_FILES}")
@@ -215,7 +215,7 @@ def test_what_dead_workers_have_spilled_is_removed(workers, tmp_path, monkeypatc
 def test_the_files_of_a_task_whose_report_is_lost_do_not_count(twins, monkeypatch, parquet_files):
     from ray.exceptions import RayError
 
-    from skipstone.cluster.job import Job
+    from skipstone.cluster.scheduling.job import Job
 
     receive, lost = Job._receive, []
 

@@ -234,7 +234,7 @@ def test_an_error_is_that_of_one_process(spread, query, error, text):
 
 
 def test_a_result_outlives_its_warehouse(workers, db, monkeypatch):
-    monkeypatch.setattr("skipstone.cluster.exchange._HELD_BYTES", 1 << 20)
+    monkeypatch.setattr("skipstone.cluster.scheduling.exchange._HELD_BYTES", 1 << 20)
     db.sql("CREATE TABLE t WITH (file_rows = 100000) AS FROM range(900000) t(i)")
     result = workers.use(db).sql("FROM t")
     db.close()

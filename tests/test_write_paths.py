@@ -14,8 +14,8 @@ from oracle import plain_duckdb
 from seeds import seeds
 
 import skipstone
-from skipstone.sql import encoding
-from skipstone.write import rows as new_rows
+from skipstone.sql.codegen import storage_encoding
+from skipstone.write import row_writer as new_rows
 
 # For each type, the texts of some values. `None` is added to all.
 SCALARS = {
@@ -333,7 +333,7 @@ def test_fields_that_were_stored_in_another_case_are_read(lake, monkeypatch, fil
     values = "{'city': 'Oslo', 'near': MAP {'Sea': [{'km': 1}]}}"
     shouted = "{'CITY': 'Oslo', 'NEAR': MAP {'Sea': [{'KM': 1}]}}"
     with monkeypatch.context() as patch, skipstone.connect(lake) as db:
-        patch.setattr(encoding, "with_declared_names", lambda stored, _: stored)
+        patch.setattr(storage_encoding, "with_declared_names", lambda stored, _: stored)
         db.sql(f"CREATE TABLE t (p {PLACES}) WITH (file_rows = {file_rows})")
         for value in (shouted, values, shouted):
             db.sql(f"INSERT INTO t VALUES ({value})")

@@ -30,7 +30,7 @@ class Workers:
 
     def use(self, db, size="small"):
         """Ray knows a worker by its warehouse's id, and so all these warehouses get the same."""
-        with patch("skipstone.statements.warehouses.new_id", lambda: "5" * 32):
+        with patch("skipstone.statements.admin.warehouses.new_id", lambda: "5" * 32):
             db.sql(f"CREATE WAREHOUSE IF NOT EXISTS shared WITH (size = '{size}')")
         db.sql("USE WAREHOUSE shared; SET distribute = 'always'")
         return db
@@ -41,7 +41,7 @@ class Workers:
 
 def kill_workers(monkeypatch, is_due):
     """Kills a worker that has just got a task for which `is_due` holds. Gives the processes."""
-    from skipstone.cluster.job import Job
+    from skipstone.cluster.scheduling.job import Job
 
     send, killed = Job._send, []
 
@@ -73,9 +73,9 @@ def wait_until(test):
 def set_regime(monkeypatch, regime):
     """Makes few rows take the ways that many would."""
     if regime != "gathered":
-        monkeypatch.setattr("skipstone.cluster.exchange.SMALL_ROWS", 0)
+        monkeypatch.setattr("skipstone.cluster.scheduling.exchange.SMALL_ROWS", 0)
     if regime == "shuffled":
-        monkeypatch.setattr("skipstone.cluster.joins.BROADCAST_BYTES", 0)
+        monkeypatch.setattr("skipstone.cluster.query.joins.BROADCAST_BYTES", 0)
 
 
 def report(db, query):

@@ -40,7 +40,7 @@ from skipstone.index.handler import (
     SummaryHandler,
 )
 from skipstone.index.registry import register_index
-from skipstone.read.scans import Scan
+from skipstone.read.reporting.scan_stats import Scan
 
 __version__ = "0.1.0"
 

@@ -15,19 +15,20 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skipstone.catalog import commit_times, parts, tables
-from skipstone.catalog.connection import Connection, parameter
-from skipstone.catalog.database import Database
-from skipstone.catalog.history import History
-from skipstone.catalog.rosters import Rosters
+from skipstone.catalog.admin.principals import Rosters
+from skipstone.catalog.db import commit_times, schema
+from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.database import Database
+from skipstone.catalog.versions import version_store
+from skipstone.catalog.versions.history import History
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import OperationalError
-from skipstone.model.change import Commit, Event
-from skipstone.model.snapshot import Snapshot
+from skipstone.model.state.change import Commit, Event
+from skipstone.model.state.snapshot import Snapshot
 
 _log = logging.getLogger("skipstone")
 
-_lake, _commits = tables.lake, tables.commits
+_lake, _commits = schema.lake, schema.commits
 _latest = sa.select(sa.func.max(_commits.c.version)).correlate(None).scalar_subquery()
 _HEAD = sa.select(_commits).where(_commits.c.version == _latest)
 _STAMP = _HEAD.with_only_columns(_commits.c.stamp)
@@ -35,8 +36,8 @@ _STAMP_AT = sa.select(_commits.c.stamp).where(_commits.c.version == parameter("v
 _LAKE = sa.select(_lake.c.uuid, _lake.c.purged)
 _ADVANCE = sa.insert(_commits)
 _EVENT = RecordFormat(Event, "operation", "owner_id", "name", "rows_added", "rows_removed")
-_RECORD = sa.insert(tables.history)
-_FOLDER = sa.select(tables.folders).where(tables.folders.c.id == parameter("id"))
+_RECORD = sa.insert(schema.history)
+_FOLDER = sa.select(schema.folders).where(schema.folders.c.id == parameter("id"))
 
 
 class _Head(NamedTuple):
@@ -85,9 +86,9 @@ class Catalog:
             if (decided := decide(latest)) is None:
                 return False
             commit, after = decided
-            version, stamp, time = latest.version + 1, tables.new_stamp(), commit_times.after(time)
+            version, stamp, time = latest.version + 1, schema.new_stamp(), commit_times.after(time)
             connection.write(_ADVANCE, [{"version": version, "time": time, "stamp": stamp}])
-            parts.store(self.database, connection, commit, version)
+            version_store.store(self.database, connection, commit, version)
             lines = [
                 {"version": version, "line": line, "time": time, **_EVENT.write(event)}
                 for line, event in enumerate(commit.events)
@@ -123,5 +124,5 @@ class Catalog:
                     self.database.name, start.version,
                 )  # fmt: skip
             start, self.history = Snapshot(), History(self.database)
-        snapshot = parts.catch_up(connection, start, head["version"], lake["purged"])
+        snapshot = version_store.catch_up(connection, start, head["version"], lake["purged"])
         return _Head(snapshot, head["stamp"], head["time"])

@@ -13,7 +13,7 @@ from skipstone.cli.options import (
 )
 from skipstone.cli.output import note
 from skipstone.client.connection import is_server
-from skipstone.model.text import counted, printable
+from skipstone.common.formatting import counted, printable
 from skipstone.sql.quoting import identifier
 
 

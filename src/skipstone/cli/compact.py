@@ -16,8 +16,8 @@ from skipstone.cli.options import account_option, lake_options, opened, warehous
 from skipstone.cli.output import log_with_times, note
 from skipstone.client.connection import Connection, connect, is_server
 from skipstone.errors import OperationalError, ProgrammingError
-from skipstone.maintain.policy import STRATEGIES
-from skipstone.model.partitions import NULL_NAME
+from skipstone.maintain.compaction.policy import STRATEGIES
+from skipstone.model.schema.partitions import NULL_NAME
 
 
 @click.command()

@@ -19,8 +19,8 @@ from skipstone.cli.progress import progress_bar
 from skipstone.cli.script import duration_text
 from skipstone.client.connection import Connection
 from skipstone.errors import InternalError, ProgrammingError
-from skipstone.read.explain import size_text
-from skipstone.read.scans import Scan
+from skipstone.read.reporting.explain import size_text
+from skipstone.read.reporting.scan_stats import Scan
 
 _RUNS = 7
 _ADVISE = "ADVISE trips BUDGET '4x' APPLY"

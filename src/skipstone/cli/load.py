@@ -16,9 +16,9 @@ from skipstone.cli.options import (
 )
 from skipstone.cli.output import note
 from skipstone.cli.progress import progress_bar
-from skipstone.interop.options import FORMATS, FileOptions
-from skipstone.model.text import counted, printable
-from skipstone.store.outside import is_remote
+from skipstone.common.formatting import counted, printable
+from skipstone.interop.load.options import FORMATS, FileOptions
+from skipstone.store.backend.external_files import is_remote
 
 
 @click.command()

@@ -18,9 +18,9 @@ from skipstone.cli.options import lake_options, opened
 from skipstone.cli.output import Notes, note
 from skipstone.cli.serve import serve
 from skipstone.cli.sql import sql
+from skipstone.common.formatting import printable
 from skipstone.errors import Error
-from skipstone.model.text import printable
-from skipstone.store.roots import write_key_file
+from skipstone.store.crypto.root_keys import write_key_file
 
 
 class _Commands(click.Group):

@@ -12,7 +12,7 @@ import click
 from skipstone.cli.output import note
 from skipstone.cli.progress import track_progress
 from skipstone.client.connection import Connection, connect, is_server
-from skipstone.model.text import printable
+from skipstone.common.formatting import printable
 from skipstone.sql.quoting import identifier
 
 Command = TypeVar("Command", bound=Callable[..., None])

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import click
 
 from skipstone.client.result import Result
-from skipstone.model.text import counted, printable
+from skipstone.common.formatting import counted, printable
 
 FORMATS = ("table", "csv", "tsv", "json", "jsonl")
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from skipstone.cli.interrupts import interruptible
 from skipstone.client.connection import Connection
-from skipstone.model.text import printable
+from skipstone.common.formatting import printable
 
 _DELAY_SECONDS = 1.0
 _REFRESH_SECONDS = 0.1

@@ -7,7 +7,7 @@ from skipstone.cli.progress import progress_bar
 from skipstone.client.connection import Connection
 from skipstone.client.result import Result
 from skipstone.errors import Error
-from skipstone.sql.script import split_script
+from skipstone.sql.parser.script import split_script
 
 
 def run_script(db: Connection, text: str, form: str, timed: bool = False) -> None:

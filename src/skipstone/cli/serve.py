@@ -16,13 +16,13 @@ import click
 
 from skipstone.cli.options import lake_options
 from skipstone.cli.output import log_with_times, note
+from skipstone.common.system import memory_bytes
 from skipstone.errors import ProgrammingError, require
 from skipstone.server.limits import Limits
-from skipstone.store.machine import memory_bytes
-from skipstone.store.settings import Settings, size_in_bytes
+from skipstone.store.config import Settings, size_in_bytes
 
 if TYPE_CHECKING:  # they need the extra
-    from skipstone.server.hosting import Address
+    from skipstone.server.listeners import Address
 
 _WAKE_SECONDS = 0.05
 _PORT = click.IntRange(0, 65_535)
@@ -68,7 +68,7 @@ def serve(
     if math.isnan(query_seconds + token_hours):
         raise click.UsageError("--query-seconds and --token-hours must be numbers.")
     require("server")
-    from skipstone.server.hosting import Address
+    from skipstone.server.listeners import Address
 
     http_port = (port and port % 65_535 + 1) if http_port is None else http_port
     address = Address(host, port, http_port, (tls_cert, tls_key) if tls_cert and tls_key else None)
@@ -96,7 +96,7 @@ def _limits(
 
 
 def _run(settings: Settings, address: Address, limits: Limits) -> None:
-    from skipstone.server.hosting import Listeners
+    from skipstone.server.listeners import Listeners
     from skipstone.server.service import Service
 
     address.check()

@@ -17,8 +17,8 @@ from skipstone.cli.output import note
 from skipstone.cli.script import run_script
 from skipstone.client.connection import Connection
 from skipstone.errors import Error
+from skipstone.sql.parser.script import ends_statement
 from skipstone.sql.quoting import identifier
-from skipstone.sql.script import ends_statement
 
 _HISTORY_FILE = ".skipstone_history"
 _OWN_KEYWORDS = (

@@ -6,10 +6,10 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol, TypeVar
 
-from skipstone.engine.native import Params
-from skipstone.interop.options import FileOptions
-from skipstone.model.names import Name
-from skipstone.statements.session import Outcome
+from skipstone.common.identifiers import Name
+from skipstone.engine.private_api import Params
+from skipstone.interop.load.options import FileOptions
+from skipstone.statements.context.transaction_context import Outcome
 
 
 class Scope(Protocol):

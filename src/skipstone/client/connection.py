@@ -16,15 +16,15 @@ from skipstone.client.cursor import Cursor
 from skipstone.client.local import Local
 from skipstone.client.parameters import Parameters, exact
 from skipstone.client.result import Result
+from skipstone.common.identifiers import DEFAULT_ACCOUNT
 from skipstone.errors import InterfaceError, ProgrammingError
-from skipstone.interop.options import FileOptions
-from skipstone.model.definitions import Option
-from skipstone.model.names import DEFAULT_ACCOUNT
-from skipstone.sql.script import parse_name
-from skipstone.statements.workspace import Workspace
+from skipstone.interop.load.options import FileOptions
+from skipstone.model.schema.definitions import Option
+from skipstone.sql.parser.script import parse_name
+from skipstone.statements.context.connection_state import Workspace
+from skipstone.store.config import Settings
 from skipstone.store.forks import Owner, never_destroy_in_forks
 from skipstone.store.interrupts import Call
-from skipstone.store.settings import Settings
 
 PathName = str | os.PathLike[str]
 
@@ -70,7 +70,7 @@ def connect(
         raise InterfaceError("A server has its own catalog, key, cache, memory limit and threads.")
     if not (isinstance(user, str) and isinstance(password, str)):
         raise InterfaceError("A server needs user and password.")
-    from skipstone.client.line import Line  # Flight is slow to import
+    from skipstone.client.flight_client import Line  # Flight is slow to import
     from skipstone.client.remote import Remote
 
     login = f"{account}/{user}" if account else user

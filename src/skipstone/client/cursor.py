@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 from skipstone.client.result import Result
-from skipstone.engine.rows import Row
+from skipstone.engine.results import Row
 from skipstone.errors import InterfaceError
 
 if TYPE_CHECKING:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from skipstone.engine.native import Params
-from skipstone.interop.options import FileOptions
-from skipstone.model.names import Name
-from skipstone.read.veil import require_admin
+from skipstone.common.identifiers import Name
+from skipstone.engine.private_api import Params
+from skipstone.interop.load.options import FileOptions
+from skipstone.read.visibility import require_admin
 from skipstone.statements import dispatch
-from skipstone.statements.seat import Seat
-from skipstone.statements.session import Outcome
-from skipstone.statements.transactions import Context
+from skipstone.statements.context.session import Seat
+from skipstone.statements.context.transaction_context import Outcome
+from skipstone.statements.context.transaction_scope import Context
 
 
 class Local(Seat):
@@ -32,25 +32,25 @@ class Local(Seat):
         return dispatch.run_script(self, scope, text, params)
 
     def sql_many(self, scope: Context, text: str, runs: Sequence[Params]) -> int:
-        from skipstone.statements.batches import run_many
+        from skipstone.statements.execute_many import run_many
 
         return run_many(self, scope, text, runs)
 
     def write(
         self, scope: Context, table: Name, data: object, mode: str, add_columns: bool
     ) -> Outcome:
-        from skipstone.statements.loading import check_mode, write_data
+        from skipstone.statements.dml.write_data import check_mode, write_data
 
         check_mode(mode)
         return scope.run(self.workspace, lambda s: write_data(s, table, data, mode, add_columns))
 
     def load(self, scope: Context, table: Name, paths: list[str], options: FileOptions) -> Outcome:
-        from skipstone.statements.file_loads import load_files
+        from skipstone.statements.dml.copy_from import load_files
 
         return scope.run(self.workspace, lambda s: load_files(s, table, paths, options))
 
     def register(self, name: str, data: object) -> None:
-        from skipstone.interop.frames import readable
+        from skipstone.interop.frames.dataframes import readable
 
         workspace = self.workspace
         workspace.engine.register(name, readable(data, repeatedly=True))
@@ -64,7 +64,7 @@ class Local(Seat):
         partition: Mapping[str, object],
         strategy: str,
     ) -> int:
-        from skipstone.statements.storage import compact
+        from skipstone.statements.admin.compaction import compact
 
         return scope.run(
             self.workspace, lambda s: compact(s, database, table, partition, strategy)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from skipstone.engine.native import Params
+from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.model.types import DECIMAL_DIGITS
+from skipstone.model.values.types import DECIMAL_DIGITS
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 

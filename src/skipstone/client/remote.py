@@ -12,30 +12,31 @@ from typing import Any
 
 import pyarrow as pa
 
-from skipstone.client.line import Answer, Line
+from skipstone.client.flight_client import Answer, Line
 from skipstone.client.protocol import tagged
+from skipstone.common.identifiers import Name, new_id
+from skipstone.engine.cursor import Columns, Link
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Columns, Link
-from skipstone.engine.native import Params
-from skipstone.engine.rows import Rows, survives_arrow
+from skipstone.engine.private_api import Params
+from skipstone.engine.results import Rows, survives_arrow
 from skipstone.errors import DataError, Error
-from skipstone.interop import frames, inputs
-from skipstone.interop.carriage import packing, unpacking
-from skipstone.interop.files import Load
-from skipstone.interop.frame_types import Forms
-from skipstone.interop.options import FileOptions
-from skipstone.model.definitions import Column
-from skipstone.model.names import Name, new_id
-from skipstone.read.scans import Scan
-from skipstone.sql.exports import for_upload
+from skipstone.interop.frames import dataframes
+from skipstone.interop.frames.dtype_metadata import Forms
+from skipstone.interop.frames.wire_format import packing, unpacking
+from skipstone.interop.load import input_files
+from skipstone.interop.load.loader import Load
+from skipstone.interop.load.options import FileOptions
+from skipstone.model.schema.definitions import Column
+from skipstone.read.reporting.scan_stats import Scan
+from skipstone.sql.codegen.exports import for_upload
 from skipstone.sql.quoting import identifier, literal
-from skipstone.statements.session import Outcome
-from skipstone.store.outside import is_remote
-from skipstone.store.settings import Settings, Storage
-from skipstone.store.spool import Spool
-from skipstone.table.columns import widened, with_room
-from skipstone.table.mounting import reach_s3
-from skipstone.write.lossless import cast_unchanged
+from skipstone.statements.context.transaction_context import Outcome
+from skipstone.store.backend.external_files import is_remote
+from skipstone.store.config import Settings, Storage
+from skipstone.store.temp_files import Spool
+from skipstone.table.duckdb_mounts import reach_s3
+from skipstone.table.schema_change import widened, with_room
+from skipstone.write.lossless_cast import cast_unchanged
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ class Remote:
         if isinstance(data, list | tuple):
             return self._outcome(self._call(scope, "write", rows=tagged(data), **how))
         columns = []
-        if frames.needs_columns(data):
+        if dataframes.needs_columns(data):
             with self._engine.link() as link:
                 columns = _columns(link, self._call(scope, "columns", table=table).facts["value"])
         return self._outcome(self._send("write", data, columns, scopes=_ids(scope), **how))
@@ -110,7 +111,7 @@ class Remote:
             if any(map(is_remote, paths)):
                 reach_s3(engine, storage)
             with Spool(storage) as spool, engine.link() as link:
-                files = Load(link, inputs.find(paths, options, spool), options)
+                files = Load(link, input_files.find(paths, options, spool), options)
                 old = columns = _columns(link, known)
                 if old and options.add_columns:
                     columns = _widened(link, old, files.other_columns(old))
@@ -122,7 +123,7 @@ class Remote:
 
     def register(self, name: str, data: object) -> None:
         is_listed = isinstance(data, list | tuple)
-        self._send("register", frames.readable(data) if is_listed else data, None, table=name)
+        self._send("register", dataframes.readable(data) if is_listed else data, None, table=name)
 
     def compact(
         self,
@@ -171,10 +172,10 @@ class Remote:
     def _send(
         self, name: str, data: object, columns: Sequence[Column] | None, **arguments: object
     ) -> Answer:
-        if frames.is_a_frame(data):
-            with self._engine.link() as link, frames.reading(link, data, columns) as query:
-                return self._send_query(name, link, query, frames.forms(data), **arguments)
-        readable = frames.readable(data)
+        if dataframes.is_a_frame(data):
+            with self._engine.link() as link, dataframes.reading(link, data, columns) as query:
+                return self._send_query(name, link, query, dataframes.forms(data), **arguments)
+        readable = dataframes.readable(data)
         if hasattr(readable, "scanner"):
             readable = readable.scanner().to_reader()
         reader = pa.RecordBatchReader.from_stream(readable)

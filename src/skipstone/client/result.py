@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from skipstone.engine.rows import EXPORT_FORMATS, Row
+from skipstone.common.formatting import printable
+from skipstone.engine.results import EXPORT_FORMATS, Row
 from skipstone.errors import InterfaceError
-from skipstone.interop import frame_types
-from skipstone.model.text import printable
-from skipstone.read.scans import Scan
-from skipstone.sql.exports import names_tsv
-from skipstone.statements.session import Outcome
-from skipstone.store.protection import checked_destination
+from skipstone.interop.frames import dtype_metadata
+from skipstone.read.reporting.scan_stats import Scan
+from skipstone.sql.codegen.exports import names_tsv
+from skipstone.statements.context.transaction_context import Outcome
+from skipstone.store.protected_paths import checked_destination
 
 if TYPE_CHECKING:
     import pandas
@@ -97,13 +97,15 @@ class Result:
         return iter(self.fetchone, None)
 
     def to_arrow_table(self) -> pa.Table:
-        return frame_types.arrow(self._rows.arrow_table(), self._forms) if self._rows else _NOTHING
+        return (
+            dtype_metadata.arrow(self._rows.arrow_table(), self._forms) if self._rows else _NOTHING
+        )
 
     def to_arrow_reader(self) -> pa.RecordBatchReader:
         """Streams a large result in bounded memory, after which that result is used up."""
         if self._rows is None or (self._forms and not self._rows.is_streaming):
             return self.to_arrow_table().to_reader()
-        return frame_types.stream(self._rows.arrow_reader(), self._forms)
+        return dtype_metadata.stream(self._rows.arrow_reader(), self._forms)
 
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> Any:
         if self._rows is None or not self._rows.is_streaming:
@@ -115,26 +117,26 @@ class Result:
 
         rows = self._rows
         reader = pa.RecordBatchReader.from_batches(rows.arrow_schema(), batches())
-        return frame_types.stream(reader, self._forms).__arrow_c_stream__(requested_schema)
+        return dtype_metadata.stream(reader, self._forms).__arrow_c_stream__(requested_schema)
 
     def df(self) -> pandas.DataFrame:
         pandas = _library("pandas")
         if self._rows is None:
             return pandas.DataFrame()
-        return frame_types.pandas_frame(self._rows, self.to_arrow_table, self._forms)
+        return dtype_metadata.pandas_frame(self._rows, self.to_arrow_table, self._forms)
 
     def pl(self) -> polars.DataFrame:
         _library("polars")
-        frame = frame_types.polars_frame(self.to_arrow_table(), self._forms)
-        return frame_types.with_exact_columns(frame, self._rows) if self._rows else frame
+        frame = dtype_metadata.polars_frame(self.to_arrow_table(), self._forms)
+        return dtype_metadata.with_exact_columns(frame, self._rows) if self._rows else frame
 
     def _polars_batches(self, rows: int) -> Iterator[polars.DataFrame]:
         for batch in self.to_arrow_reader():
-            frame = frame_types.polars_frame(pa.table(batch), self._forms)
+            frame = dtype_metadata.polars_frame(pa.table(batch), self._forms)
             yield from frame.iter_slices(rows)
 
     @cached_property
-    def _forms(self) -> frame_types.Forms:
+    def _forms(self) -> dtype_metadata.Forms:
         return self._outcome.forms()
 
     def to_file(self, path: str | os.PathLike[str], format: str = "csv") -> None:

@@ -11,22 +11,22 @@ from typing import TypeVar
 
 from ray.exceptions import RayError
 
-from skipstone.cluster.exchange import Exchange
-from skipstone.cluster.flows import Flow, Unit
-from skipstone.cluster.hire import Hire
-from skipstone.cluster.inputs import foreign_paths
-from skipstone.cluster.job import Job
-from skipstone.cluster.parcels import Seal
-from skipstone.cluster.planning import Planning
-from skipstone.cluster.tasks import LostError, Setup
-from skipstone.cluster.writing import EachFile
+from skipstone.cluster.query.optimizer import Planning
+from skipstone.cluster.scheduling.exchange import Exchange
+from skipstone.cluster.scheduling.heartbeat import Hire
+from skipstone.cluster.scheduling.job import Job
+from skipstone.cluster.tasks.fragments import Flow, Unit
+from skipstone.cluster.tasks.shuffle_data import Seal
+from skipstone.cluster.tasks.task_inputs import foreign_paths
+from skipstone.cluster.tasks.tasks import LostError, Setup
+from skipstone.cluster.tasks.write_tasks import EachFile
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, OperationalError
-from skipstone.model.warehouse import Terms
-from skipstone.plan.pruning import Selection
+from skipstone.model.schema.warehouse import Terms
+from skipstone.plan.pruning.zone_pruning import Selection
 from skipstone.sql.quoting import literal
-from skipstone.store.sealing import KEY_BYTES
-from skipstone.store.settings import cache_folder
+from skipstone.store.config import cache_folder
+from skipstone.store.crypto.encryption import KEY_BYTES
 from skipstone.table.executor import FileWork
 from skipstone.table.lake import Lake
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from skipstone.engine.link import Link
-from skipstone.sql.clock import CURRENT_QUERY
+from skipstone.engine.cursor import Link
+from skipstone.sql.lexer.time_functions import CURRENT_QUERY
 from skipstone.sql.quoting import literal
 
 STATEMENT: ContextVar[str] = ContextVar("statement", default="")

@@ -17,18 +17,26 @@ import duckdb
 import pyarrow as pa
 from duckdb import sqltypes
 
-from skipstone.engine import confinement, native
-from skipstone.engine.failures import translated
-from skipstone.engine.functions import Functions
-from skipstone.engine.link import Link
-from skipstone.engine.rows import ArrowRows, Rows
+from skipstone.common.identifiers import CATALOG
+from skipstone.engine import private_api, sandbox
+from skipstone.engine.cursor import Link
+from skipstone.engine.error_translation import translated
+from skipstone.engine.introspection import Functions
+from skipstone.engine.results import ArrowRows, Rows
 from skipstone.errors import Error, ProgrammingError
-from skipstone.model.names import CATALOG
-from skipstone.model.semantics import Semantics
-from skipstone.model.types import BIGINT, BOOLEAN, DATE, DOUBLE, TIMESTAMPTZ, VARCHAR, SqlType
+from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.types import (
+    BIGINT,
+    BOOLEAN,
+    DATE,
+    DOUBLE,
+    TIMESTAMPTZ,
+    VARCHAR,
+    SqlType,
+)
 from skipstone.sql.quoting import literal
+from skipstone.store.backend.file_handles import Mount
 from skipstone.store.forks import never_destroy_in_forks
-from skipstone.store.handles import Mount
 from skipstone.store.interrupts import uninterrupted
 
 _CONFIG: dict[str, Any] = {
@@ -72,13 +80,13 @@ def give_back_memory() -> None:
 class _Instance:
     """Results keep this alive, and not the engine, so that a closed engine frees its memory."""
 
-    def __init__(self, root: native.Cursor) -> None:
+    def __init__(self, root: private_api.Cursor) -> None:
         self._root = root
         never_destroy_in_forks(self)
         self.settings: dict[str, str] = {}
         self.preamble = ""
 
-    def open_cursor(self) -> native.Cursor:
+    def open_cursor(self) -> private_api.Cursor:
         cursor = self._root.cursor()
         if self.preamble:
             cursor.execute(self.preamble)
@@ -206,10 +214,10 @@ class Engine:
     def confine(self, paths: Sequence[str]) -> None:
         """For good: it reaches no other files, and keeps all but a connection's own settings."""
         with self.home() as home:
-            for statement in confinement.statements(paths):
+            for statement in sandbox.statements(paths):
                 home.run(statement)
-            self._instance.preamble = confinement.PREAMBLE
-            home.cursor.execute(confinement.PREAMBLE)
+            self._instance.preamble = sandbox.PREAMBLE
+            home.cursor.execute(sandbox.PREAMBLE)
         self.renew_links()
 
     @uninterrupted()
@@ -218,12 +226,12 @@ class Engine:
         if self._has_mounts:
             with self.link() as link:
                 for value in ("false", "true"):
-                    link.run(f"SET GLOBAL {confinement.FILE_CACHE} = {value}")
+                    link.run(f"SET GLOBAL {sandbox.FILE_CACHE} = {value}")
 
     def stop_caching_footers(self) -> None:
         """DuckDB knows a Parquet footer by its file's path and time, and cannot forget just one."""
         with suppress(Error), self.link() as link:  # it may have been closed
-            link.run(f"SET GLOBAL {confinement.FOOTER_CACHE} = false")
+            link.run(f"SET GLOBAL {sandbox.FOOTER_CACHE} = false")
 
     def functions(self) -> Functions:
         """DuckDB's own, which are the same in every instance."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from skipstone.store.handles import Handle, Mount
+from skipstone.store.backend.file_handles import Handle, Mount
 
 _LONG_AGO = 10**9  # DuckDB trusts what it has kept of a file only if that is not new
 

@@ -4,7 +4,7 @@ Only those in CHANGEABLE and ADVISORY can be given another value. So a setting t
 brings is refused until it is listed here, and can never be accepted and then ignored.
 """
 
-from skipstone.model.semantics import Semantics
+from skipstone.model.values.expression_settings import Semantics
 
 ALIASES = {
     "max_memory": "memory_limit",

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from skipstone.engine.link import Link
-from skipstone.model.names import fold
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Link
 
 _RELATIONS = """
     SELECT table_name, 'TABLE', sql FROM duckdb_tables() WHERE temporary

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 
+from skipstone.common.identifiers import fold
 from skipstone.errors import Error, InterfaceError, ProgrammingError, did_you_mean
 from skipstone.index.bitmap import Bitmap
 from skipstone.index.bloom import Bloom
@@ -13,8 +14,7 @@ from skipstone.index.kdtree import KdTree
 from skipstone.index.ngram import Ngram
 from skipstone.index.sorted import Sorted
 from skipstone.index.zorder import ZOrder
-from skipstone.model.layout import Layout
-from skipstone.model.names import fold
+from skipstone.model.state.layout import Layout
 
 ENTRY_POINTS = "skipstone.indexes"
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pyarrow as pa
 
-from skipstone.model.keys import DAY
-from skipstone.model.types import SqlType
-from skipstone.sql.encoding import map_children
+from skipstone.model.values.sort_keys import DAY
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.storage_encoding import map_children
 from skipstone.sql.quoting import literal
 
 INTERVAL_PARTS = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")])

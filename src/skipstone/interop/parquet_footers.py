@@ -6,8 +6,8 @@ import re
 from typing import Any
 
 from skipstone.errors import NotSupportedError
-from skipstone.model.types import DECIMAL_DIGITS
-from skipstone.table.footers import chunk_count
+from skipstone.model.values.types import DECIMAL_DIGITS
+from skipstone.table.format.footers import chunk_count
 
 # They compared the bytes of a decimal in the wrong way.
 _UNSOUND_DECIMALS = re.compile(r"parquet-cpp version|parquet-mr( version 1\.[0-9]\.| *$)|impala|$")

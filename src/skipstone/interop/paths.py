@@ -11,8 +11,8 @@ from itertools import takewhile
 from urllib.parse import unquote
 
 from skipstone.errors import NotSupportedError, OperationalError
-from skipstone.model.partitions import NULL_NAME
-from skipstone.store.outside import Entry, Outside, is_pipe, is_remote
+from skipstone.model.schema.partitions import NULL_NAME
+from skipstone.store.backend.external_files import Entry, Outside, is_pipe, is_remote
 
 _log = logging.getLogger("skipstone")
 

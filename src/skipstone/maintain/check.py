@@ -8,28 +8,28 @@ from functools import partial
 from pyroaring import BitMap64
 
 from skipstone.engine.engine import Engine
-from skipstone.engine.rows import Row
+from skipstone.engine.results import Row
 from skipstone.errors import ConflictError, CorruptionError, DatabaseError, DataError, InternalError
-from skipstone.maintain.summarize import can_build, denies, keys_by_file
-from skipstone.model.cube import Cube, CubeSet, DataFile
-from skipstone.model.definitions import ROW_ID, Column, Table
-from skipstone.model.keys import key_space
-from skipstone.model.layout import Layout
-from skipstone.model.snapshot import Contents, Snapshot
-from skipstone.model.summary import Summary
-from skipstone.model.zones import Extent, Zones
-from skipstone.plan.pruning import select
-from skipstone.sql.encoding import with_bounds
-from skipstone.sql.keys import key_values
-from skipstone.sql.partitions import by_partition
-from skipstone.sql.projection import Projection
+from skipstone.maintain.compaction.summary_builder import can_build, denies, keys_by_file
+from skipstone.model.schema.definitions import ROW_ID, Column, Table
+from skipstone.model.state.cube import Cube, CubeSet, DataFile
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.model.state.summary import Summary
+from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.zone_maps import Extent, Zones
+from skipstone.plan.pruning.zone_pruning import select
+from skipstone.sql.codegen.key_expressions import key_values
+from skipstone.sql.codegen.partition_expressions import by_partition
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.storage_encoding import with_bounds
 from skipstone.sql.quoting import identifiers
-from skipstone.table.extents import extent_of
-from skipstone.table.files import read_files
+from skipstone.table.caches.memtable import Memtables
+from skipstone.table.caches.summary_files import summary_path
+from skipstone.table.format.column_stats import extent_of
+from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
-from skipstone.table.memtable import Memtables
-from skipstone.table.scan import Scanner
-from skipstone.table.summaries import summary_path
+from skipstone.table.scan.scanner import Scanner
 
 
 def problems(lake: Lake, engine: Engine) -> Iterator[str]:

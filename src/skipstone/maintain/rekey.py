@@ -1,7 +1,7 @@
 """The upkeep of keys. REKEY replaces each file where it lies, so history and clones follow.
 
-It may be stopped or paused at any point: a file says which key it has, and catalog/claims.py keeps
-that key from being destroyed.
+It may be stopped or paused at any point: a file says which key it has, and
+catalog/keys/rekey_leases.py keeps that key from being destroyed.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from functools import partial
 from math import inf
 from typing import NamedTuple
 
-from skipstone.catalog import claims, rotation
-from skipstone.catalog.commit_times import now
-from skipstone.catalog.keyring import Keyring
-from skipstone.catalog.leases import lease
+from skipstone.catalog.admin.leases import lease
+from skipstone.catalog.db.commit_times import now
+from skipstone.catalog.db.keyring import Keyring
+from skipstone.catalog.keys import rekey_leases, rotation
 from skipstone.errors import ConflictError, CorruptionError, Error
-from skipstone.store.disk import UNFINISHED
-from skipstone.store.place import data_folder
-from skipstone.store.staged import StagedStore
+from skipstone.store.backend.base import data_folder
+from skipstone.store.backend.disk import UNFINISHED
+from skipstone.store.staged_store import StagedStore
 from skipstone.table.lake import Lake
 
 ROTATION_DAYS = 30
@@ -47,7 +47,7 @@ def rekey(lake: Lake, keyring: Keyring, table_id: str | None) -> Rekeyed:
         with database.connect() as connection:
             folders = rotation.folder_keys(connection)
             own = rotation.folders_of(connection, table_id) if table_id else set()
-            claimed = claims.claimed_folders(connection)
+            claimed = rekey_leases.claimed_folders(connection)
         due = {
             folder_id: table_id or stored[key_id].owner_id
             for folder_id, key_id in folders.items()
@@ -89,17 +89,17 @@ def _move(lake: Lake, keyring: Keyring, folder_id: str, owner_id: str) -> list[i
     """The sizes of the files that it has encrypted anew."""
     store, database, folder = lake.store, lake.catalog.database, data_folder(folder_id)
     assert isinstance(store, StagedStore)
-    claim = database.write(lambda c: claims.claim(c, keyring, folder_id, owner_id))
+    claim = database.write(lambda c: rekey_leases.claim(c, keyring, folder_id, owner_id))
     if claim is None:
         return []
     files, sizes = store.place.folders([folder])[folder].sizes, []
     unfinished = [path for path in files if path.endswith(UNFINISHED)]
     store.place.delete_files(unfinished)  # so that a run which has been paused cannot finish them
-    renew = partial(database.write, lambda c: claims.renew(c, claim))
+    renew = partial(database.write, lambda c: rekey_leases.renew(c, claim))
     with lake.reading(folder_id):
         for path, size in files.items():
             if path not in unfinished and store.reseal(path, size, claim.key, renew):
                 sizes.append(size)
-    if not database.write(lambda c: claims.finish(c, keyring, claim)):
+    if not database.write(lambda c: rekey_leases.finish(c, keyring, claim)):
         raise ConflictError("Another REKEY has overtaken this one. Run it again.")
     return sizes

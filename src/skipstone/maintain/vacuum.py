@@ -2,12 +2,12 @@
 
 import time
 
-from skipstone.catalog import expiry
-from skipstone.maintain.published import expose
+from skipstone.catalog.versions import snapshot_expiry
+from skipstone.maintain.iceberg_metadata import expose
 from skipstone.maintain.rekey import rotate_if_due
-from skipstone.store.place import data_folder
+from skipstone.store.backend.base import data_folder
 from skipstone.table.lake import Lake
-from skipstone.write.drafts import GRACE_SECONDS
+from skipstone.write.pending_files import GRACE_SECONDS
 
 
 def vacuum(
@@ -15,7 +15,7 @@ def vacuum(
 ) -> dict[str, int]:
     """The paths and sizes of the files. The catalog gives them up before any is deleted."""
     place, database = lake.store.place, lake.catalog.database
-    garbage, kept = expiry.expire(database, table_id, retention, dry_run)
+    garbage, kept = snapshot_expiry.expire(database, table_id, retention, dry_run)
     names, found = sorted(map(data_folder, garbage)), {} if table_id else place.folders(None)
     known, oldest = {*names, *map(data_folder, kept)}, time.time() - GRACE_SECONDS
     folders = place.folders([name for name in names if name not in found])
@@ -25,5 +25,5 @@ def vacuum(
         rotate_if_due(lake)
         expose(lake)
         place.delete(folders)
-        expiry.forget(database, garbage)
+        snapshot_expiry.forget(database, garbage)
     return {path: size for folder in folders.values() for path, size in folder.sizes.items()}

@@ -8,19 +8,19 @@ from dataclasses import replace
 from typing import Any
 
 from skipstone.errors import InternalError
-from skipstone.model.definitions import ClosedView
-from skipstone.plan.blocks import Block, Enter, Leave
-from skipstone.plan.references import Count, Reference, Top, Totals
-from skipstone.plan.routing import Route, UseIndexes
-from skipstone.plan.shape import Shape
-from skipstone.plan.template import FileName
-from skipstone.read.access import Access, Place, Run
-from skipstone.read.evaluation import OF_THE_SQL
-from skipstone.read.joins import Joins
-from skipstone.read.rewriting import Rewrite, ViewChoice
-from skipstone.read.stored_views import StoredViews
-from skipstone.read.tops import take_top
-from skipstone.read.totals import take_totals
+from skipstone.model.schema.definitions import ClosedView
+from skipstone.plan.access_path import Route, UseIndexes
+from skipstone.plan.analysis.plan_cache import Shape
+from skipstone.plan.analysis.query_blocks import Block, Enter, Leave
+from skipstone.plan.analysis.sql_template import FileName
+from skipstone.plan.analysis.table_refs import Count, Reference, Top, Totals
+from skipstone.read.dynamic.join_filters import Joins
+from skipstone.read.dynamic.metadata_aggregates import take_totals
+from skipstone.read.dynamic.topk import take_top
+from skipstone.read.expression_evaluator import OF_THE_SQL
+from skipstone.read.matviews.query_rewrite import Rewrite, ViewChoice
+from skipstone.read.matviews.registry import StoredViews
+from skipstone.read.scan_plan import Access, Place, Run
 
 
 def _no_file(path: str) -> str:

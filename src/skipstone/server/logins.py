@@ -7,10 +7,10 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from skipstone.catalog import passwords
+from skipstone.catalog.admin import passwords
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold
 from skipstone.errors import AccessError
-from skipstone.model.names import DEFAULT_ACCOUNT, fold
-from skipstone.model.rights import Principal
+from skipstone.model.state.privileges import Principal
 from skipstone.server import metrics
 from skipstone.server.tenants import Tenant, Tenants
 

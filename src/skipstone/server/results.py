@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from skipstone.engine.rows import Rows
+from skipstone.common.identifiers import new_id
+from skipstone.engine.results import Rows
 from skipstone.errors import OperationalError
-from skipstone.model.names import new_id
 from skipstone.server.limits import MOST_RESULTS
 
 GONE = "The result has been fetched or cancelled, or has waited too long. Run the query again."

@@ -16,9 +16,9 @@ from skipstone.server import metrics
 from skipstone.server.limits import MOST_LOGINS, MOST_SESSIONS, PARTING, Limits
 from skipstone.server.logins import Logins
 from skipstone.server.requests import StoppingError, Watchdog
+from skipstone.server.session import Visit
 from skipstone.server.tenants import Tenant, Tenants
-from skipstone.server.visit import Visit
-from skipstone.store.settings import Settings, Storage
+from skipstone.store.config import Settings, Storage
 from skipstone.table.lake import Lake
 
 _log = logging.getLogger("skipstone.server")

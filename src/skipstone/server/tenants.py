@@ -7,12 +7,12 @@ import threading
 from contextlib import closing
 
 from skipstone.client.local import Local
+from skipstone.common.identifiers import fold
 from skipstone.errors import Error
-from skipstone.model.names import fold
 from skipstone.server import metrics
-from skipstone.statements.workspace import Workspace
+from skipstone.statements.context.connection_state import Workspace
+from skipstone.store.config import Settings
 from skipstone.store.interrupts import Call
-from skipstone.store.settings import Settings
 from skipstone.table.lake import Lake
 from skipstone.table.tenancy import Tenancy
 

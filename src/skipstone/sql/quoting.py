@@ -3,7 +3,7 @@
 import glob
 from collections.abc import Iterable, Sequence
 
-from skipstone.model.types import SqlType
+from skipstone.model.values.types import SqlType
 
 BUILTIN = "system.main."
 """Before a function's name in our own SQL, it keeps a user's macro from taking its place."""

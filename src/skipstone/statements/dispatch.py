@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from skipstone.engine.current_query import STATEMENT
-from skipstone.engine.native import Params, values_of
+from skipstone.engine.private_api import Params, values_of
 from skipstone.errors import Error, ProgrammingError
-from skipstone.sql.query import Query, Statement
-from skipstone.sql.script import parse_script
+from skipstone.sql.ast import Query, Statement
+from skipstone.sql.parser.script import parse_script
 from skipstone.statements import queries
-from skipstone.statements.seat import Seat
-from skipstone.statements.session import Outcome, Runner, Session
-from skipstone.statements.transactions import Context
+from skipstone.statements.context.session import Seat
+from skipstone.statements.context.transaction_context import Outcome, Runner, Session
+from skipstone.statements.context.transaction_scope import Context
 
 
 def run_script(seat: Seat, context: Context, text: str, params: Params) -> Outcome:
@@ -53,7 +53,7 @@ def run_statement(
         workspace.reach_s3()
     if not statement.steers:
         return context.run(workspace, work)
-    from skipstone.statements.families import steer
+    from skipstone.statements.handlers import steer
 
     steer(seat, context, statement)
     return Outcome()
@@ -62,7 +62,7 @@ def run_statement(
 def runner_of(statement: Statement) -> Runner:
     if isinstance(statement, Query):
         return queries.query
-    from skipstone.statements.families import RUNNERS
+    from skipstone.statements.handlers import RUNNERS
 
     return RUNNERS[type(statement)]
 
@@ -76,7 +76,7 @@ def admitted(session: Session, statement: Statement) -> Iterator[None]:
         if session.rights is None:
             yield
             return
-        from skipstone.statements.permissions import Permissions
+        from skipstone.statements.auth.permissions import Permissions
 
         with Permissions(session, session.rights).running(statement):
             yield

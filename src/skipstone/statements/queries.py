@@ -5,22 +5,22 @@ from __future__ import annotations
 import time
 from typing import TYPE_CHECKING
 
-from skipstone.engine.native import Params
+from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError
-from skipstone.model.types import VARCHAR
-from skipstone.read.explain import (
+from skipstone.model.values.types import VARCHAR
+from skipstone.read.purpose import Purpose
+from skipstone.read.reporting.explain import (
     describe,
     describe_traffic,
     reads_dead_rows,
     without_constants,
     without_files,
 )
-from skipstone.read.purpose import Purpose
-from skipstone.read.veil import may_see_dead_values
-from skipstone.statements.session import Outcome, Session
+from skipstone.read.visibility import may_see_dead_values
+from skipstone.statements.context.transaction_context import Outcome, Session
 
 if TYPE_CHECKING:
-    from skipstone.sql.statements import Explain, Query
+    from skipstone.sql.ast_statements import Explain, Query
 
 
 def query(session: Session, statement: Query, params: Params) -> Outcome:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 
 from skipstone.errors import ConflictError, CorruptionError
-from skipstone.model.cube import DataFile
-from skipstone.store.outside import Entry, Outside
-from skipstone.store.place import Place
-from skipstone.store.sealing import Key
+from skipstone.model.state.cube import DataFile
+from skipstone.store.backend.base import Place
+from skipstone.store.backend.external_files import Entry, Outside
+from skipstone.store.crypto.encryption import Key
 
 CHUNK_BYTES = 4 << 20
 

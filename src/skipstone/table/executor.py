@@ -6,21 +6,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
+from skipstone.common.identifiers import new_id
+from skipstone.engine.cursor import Link, Loan
 from skipstone.engine.engine import Engine
-from skipstone.engine.link import Link, Loan
-from skipstone.engine.native import Params
-from skipstone.model.deaths import DeadSet
-from skipstone.model.layout import Layout
-from skipstone.model.names import new_id
-from skipstone.model.partitions import Partition
-from skipstone.plan.pruning import Selection
-from skipstone.sql.projection import Projection
+from skipstone.engine.private_api import Params
+from skipstone.model.schema.partitions import Partition
+from skipstone.model.state.deletion_vectors import DeadSet
+from skipstone.model.state.layout import Layout
+from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier
-from skipstone.table.memtable import Slice
-from skipstone.table.shelf import Shelf
+from skipstone.table.caches.memtable import Slice
+from skipstone.table.file_context import Shelf
 
 if TYPE_CHECKING:
-    from skipstone.table.writer import CubeWriter
+    from skipstone.table.writer.cube_writer import CubeWriter
 
 T = TypeVar("T")
 

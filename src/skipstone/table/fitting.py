@@ -2,9 +2,9 @@
 
 from skipstone.errors import ProgrammingError
 from skipstone.index.registry import check_index, is_known
-from skipstone.model.definitions import Index, Table
-from skipstone.model.layout import Layout
-from skipstone.table.key_arrays import can_be_summarized
+from skipstone.model.schema.definitions import Index, Table
+from skipstone.model.state.layout import Layout
+from skipstone.table.format.sort_key_arrays import can_be_summarized
 
 
 def fits(index: Index, table: Table) -> bool:

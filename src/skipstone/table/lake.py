@@ -11,32 +11,32 @@ from weakref import WeakKeyDictionary
 
 import pyarrow as pa
 
-from skipstone.catalog.accounts import DEFAULT, Account
+from skipstone.catalog.admin.accounts import DEFAULT, Account
 from skipstone.catalog.catalog import Catalog
-from skipstone.catalog.opening import open_database
-from skipstone.engine.link import Loan
+from skipstone.catalog.db.bootstrap import open_database
+from skipstone.common.system import memory_bytes
+from skipstone.engine.cursor import Loan
 from skipstone.errors import (
     AccessError,
     ConflictError,
     CorruptionError,
     Error,
 )
-from skipstone.model.cube import Cube, DataFile, Manifest
-from skipstone.model.log import Entry
-from skipstone.model.snapshot import Contents
-from skipstone.plan.pruning import Selection
-from skipstone.store.machine import memory_bytes
-from skipstone.store.outside import is_remote
-from skipstone.store.place import DATA, SPILL, data_folder
-from skipstone.store.roots import RootKey, root_key
-from skipstone.store.settings import Settings, Storage
+from skipstone.model.state.cube import Cube, DataFile, Manifest
+from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.wal import Entry
+from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.store.backend.base import DATA, SPILL, data_folder
+from skipstone.store.backend.external_files import is_remote
+from skipstone.store.config import Settings, Storage
+from skipstone.store.crypto.root_keys import RootKey, root_key
+from skipstone.table.caches.memtable import Memtables
+from skipstone.table.caches.row_cache import RowIndex
+from skipstone.table.caches.summary_files import Summaries
+from skipstone.table.duckdb_mounts import open_store
 from skipstone.table.executor import Executor
-from skipstone.table.manifest_format import read_manifest
-from skipstone.table.memtable import Memtables
-from skipstone.table.mounting import open_store
-from skipstone.table.row_index import RowIndex
-from skipstone.table.shelf import Shelf
-from skipstone.table.summaries import Summaries
+from skipstone.table.file_context import Shelf
+from skipstone.table.format.manifest import read_manifest
 
 _LEAST_HELD_BYTES = 512 << 20
 _MACHINE_SHARES = 10

@@ -11,14 +11,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from skipstone.catalog import accounts
-from skipstone.catalog.accounts import DEFAULT, Account
-from skipstone.catalog.connection import Connection
+from skipstone.catalog.admin import accounts
+from skipstone.catalog.admin.accounts import DEFAULT, Account
+from skipstone.catalog.db.connection import Connection
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold, new_id
 from skipstone.errors import OperationalError, ProgrammingError, did_you_mean
-from skipstone.model.names import DEFAULT_ACCOUNT, fold, new_id
-from skipstone.store.place import ACCOUNTS, MARKER
-from skipstone.store.sealing import KEY_BYTES, Key
-from skipstone.store.settings import Settings, Storage
+from skipstone.store.backend.base import ACCOUNTS, MARKER
+from skipstone.store.config import Settings, Storage
+from skipstone.store.crypto.encryption import KEY_BYTES, Key
 from skipstone.table.lake import Lake
 
 

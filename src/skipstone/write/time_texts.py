@@ -4,7 +4,7 @@ DuckDB's casts ignore what they do not understand: `09:15 PM` becomes 09:15, and
 seventh digit is dropped. So a text is cast only if all of it matches its type's pattern.
 """
 
-from skipstone.model.types import SqlType
+from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import literal
 
 # The year comes first and in full: DuckDB reads 01/02/24 as a day of the year 1.

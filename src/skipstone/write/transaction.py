@@ -12,15 +12,15 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from skipstone.catalog.connection import CutOffError, UnknownOutcomeError
+from skipstone.catalog.db.connection import CutOffError, UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
-from skipstone.model.change import Change, Commit, Event, folder_of, owner_of
-from skipstone.model.definitions import Table
-from skipstone.model.needs import cascaded, check_needs
-from skipstone.model.snapshot import Snapshot
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.change import Change, Commit, Event, folder_of, owner_of
+from skipstone.model.state.dependencies import cascaded, check_needs
+from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.interrupts import check_interrupt
 from skipstone.table.lake import Lake
-from skipstone.write.drafts import Drafts
+from skipstone.write.pending_files import Drafts
 
 Step = Callable[[Snapshot], Change | None]
 

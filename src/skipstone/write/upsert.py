@@ -14,21 +14,21 @@ from typing import NamedTuple
 import numpy as np
 from pyroaring import BitMap64
 
-from skipstone.engine.link import Link
+from skipstone.engine.cursor import Link
 from skipstone.errors import ConflictError, DataError, IntegrityError
-from skipstone.model.change import Change
-from skipstone.model.cube import Cube
-from skipstone.model.deaths import id_array
-from skipstone.model.definitions import ROW_ID
-from skipstone.model.snapshot import Contents, Snapshot
-from skipstone.sql.projection import Projection
-from skipstone.table.contest import Contest, Rivals
-from skipstone.table.memtable import Segment
-from skipstone.table.merging import Rule
-from skipstone.table.scan import Scanner
-from skipstone.write.conform import null_failure
-from skipstone.write.rows import NewRows
-from skipstone.write.steps import Batch, change_of, moved, write
+from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.state.change import Change
+from skipstone.model.state.cube import Cube
+from skipstone.model.state.deletion_vectors import id_array
+from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.sql.codegen.projection import Projection
+from skipstone.table.caches.memtable import Segment
+from skipstone.table.scan.scanner import Scanner
+from skipstone.table.upsert.key_resolution import Contest, Rivals
+from skipstone.table.upsert.merge_policy import Rule
+from skipstone.write.coercion import null_failure
+from skipstone.write.row_changes import Batch, change_of, moved, write
+from skipstone.write.row_writer import NewRows
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, TooSlowError, check_unchanged
 
 _NONE = Rivals(BitMap64(), BitMap64(), BitMap64())

@@ -8,24 +8,24 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby
 
-from skipstone.engine.link import Link
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.cursor import Link
 from skipstone.errors import NotSupportedError
-from skipstone.interop.external.bounds import extent_in
-from skipstone.interop.external.fields import Field, converted, find
+from skipstone.interop.external.field_mapping import Field, converted, find
+from skipstone.interop.external.file_schemas import Shapes
+from skipstone.interop.external.footer_stats import extent_in
 from skipstone.interop.external.listing import SourceFile
-from skipstone.interop.external.shapes import Shapes
 from skipstone.interop.parquet_footers import doubtful_columns, without_statistics
-from skipstone.model.cube import Constant, Cube, DataFile, Foreign
-from skipstone.model.definitions import Column, Table
-from skipstone.model.names import fold, new_id
-from skipstone.model.types import VARCHAR
-from skipstone.model.zones import UNKNOWN_EXTENT, Extent, FieldId
-from skipstone.sql.encoding import encode, filling
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.state.cube import Constant, Cube, DataFile, Foreign
+from skipstone.model.values.types import VARCHAR
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Extent, FieldId
+from skipstone.sql.codegen.storage_encoding import encode, filling
 from skipstone.sql.quoting import identifier
-from skipstone.store.outside import Entry
-from skipstone.table.extents import extent_of, merge_extents
-from skipstone.table.manifest_format import Block, write_manifest
-from skipstone.write.lossless import cast_unchanged
+from skipstone.store.backend.external_files import Entry
+from skipstone.table.format.column_stats import extent_of, merge_extents
+from skipstone.table.format.manifest import Block, write_manifest
+from skipstone.write.lossless_cast import cast_unchanged
 
 FILES_IN_A_CUBE = 64
 """A cube that loses a file loses its summaries too, until the next refresh."""

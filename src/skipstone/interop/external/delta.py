@@ -19,8 +19,8 @@ from skipstone.interop.external.listing import (
     unchanging,
 )
 from skipstone.interop.paths import DELTA_LOG
+from skipstone.store.backend.external_files import Outside, is_remote
 from skipstone.store.forks import ForkUnsafe
-from skipstone.store.outside import Outside, is_remote
 
 _DELTALAKE = ForkUnsafe("The reader of Delta tables")
 _VERSION_DIGITS = 20

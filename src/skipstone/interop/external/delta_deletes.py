@@ -25,7 +25,7 @@ from skipstone.interop.external.deletion_vectors import (
 )
 from skipstone.interop.external.listing import plain_path, read_file
 from skipstone.interop.paths import DELTA_LOG
-from skipstone.store.outside import Outside
+from skipstone.store.backend.external_files import Outside
 
 _Z85_AS_BASE85 = str.maketrans(
     f"{string.ascii_lowercase}{string.ascii_uppercase}.-:+=^!/*?&<>()[]{{}}@%$#",

@@ -13,7 +13,7 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.errors import NotSupportedError, OperationalError, require
-from skipstone.interop.external.fields import field_id
+from skipstone.interop.external.field_mapping import field_id
 from skipstone.interop.external.iceberg_deletes import DATA, ListedFile, deleted_positions
 from skipstone.interop.external.listing import (
     Key,
@@ -25,7 +25,7 @@ from skipstone.interop.external.listing import (
     read_file,
     unchanging,
 )
-from skipstone.store.outside import Entry, Outside
+from skipstone.store.backend.external_files import Entry, Outside
 
 _ENDING = ".metadata.json"
 

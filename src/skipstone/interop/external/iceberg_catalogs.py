@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from skipstone.errors import Error, OperationalError, require
 from skipstone.interop.external.listing import read_file
+from skipstone.store.backend.external_files import Outside
 from skipstone.store.forks import Owner
 from skipstone.store.interrupts import check_interrupt
-from skipstone.store.outside import Outside
 
 T = TypeVar("T")
 

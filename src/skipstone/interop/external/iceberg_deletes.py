@@ -16,7 +16,7 @@ from pyroaring import BitMap64
 from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop.external.deletion_vectors import damaged, framed_vector
 from skipstone.interop.external.listing import plain_path
-from skipstone.model.deaths import id_set
+from skipstone.model.state.deletion_vectors import id_set
 
 DATA, POSITION_DELETES, EQUALITY_DELETES = range(3)
 _POSITION_COLUMNS = pa.schema(

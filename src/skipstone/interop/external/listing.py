@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.errors import Error, NotSupportedError, OperationalError
-from skipstone.store.outside import Entry, Outside, is_remote
+from skipstone.store.backend.external_files import Entry, Outside, is_remote
 
 _SECRETS = ("access_key_id", "secret_access_key", "session_token")
 

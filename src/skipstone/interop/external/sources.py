@@ -9,17 +9,17 @@ from collections.abc import Mapping, Sequence
 from skipstone.engine.engine import Engine
 from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop import paths
-from skipstone.interop.external import delta, folder, iceberg
-from skipstone.interop.external.drift import Drift, find_drift, holds_lake
+from skipstone.interop.external import delta, iceberg, parquet_folder
 from skipstone.interop.external.iceberg_catalogs import Catalogs
 from skipstone.interop.external.listing import Format, explained, plain_path
-from skipstone.model.definitions import External, Table
-from skipstone.model.snapshot import Snapshot
-from skipstone.store.outside import is_remote
+from skipstone.interop.external.source_diff import Drift, find_drift, holds_lake
+from skipstone.model.schema.definitions import External, Table
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.store.backend.external_files import is_remote
+from skipstone.table.duckdb_mounts import reach_s3
 from skipstone.table.lake import Lake
-from skipstone.table.mounting import reach_s3
 
-FORMATS: Mapping[str, Format] = {"parquet": folder, "delta": delta, "iceberg": iceberg}
+FORMATS: Mapping[str, Format] = {"parquet": parquet_folder, "delta": delta, "iceberg": iceberg}
 _KEPT_SNAPSHOTS = 8
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from skipstone.engine.link import Link
+from skipstone.engine.cursor import Link
 from skipstone.errors import NotSupportedError
-from skipstone.model.definitions import Column, Table
-from skipstone.model.keys import decimal_size
-from skipstone.model.types import SqlType
-from skipstone.sql.encoding import decode, is_native, stored_type
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.values.sort_keys import decimal_size
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.storage_encoding import decode, is_native, stored_type
 from skipstone.sql.quoting import identifier, with_parts
-from skipstone.table.field_ids import nested_ids
+from skipstone.table.format.field_ids import nested_ids
 
 _ICEBERG = {
     "boolean": "boolean", "tinyint": "int", "smallint": "int", "integer": "int", "bigint": "long",

@@ -14,22 +14,22 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skipstone.engine.link import Link
+from skipstone.engine.cursor import Link
 from skipstone.errors import Error
 from skipstone.interop.publishing.columns import Published
-from skipstone.model.cube import DataFile
-from skipstone.model.definitions import Table
-from skipstone.model.partitions import Partition
-from skipstone.model.snapshot import Contents
-from skipstone.model.zones import Bounds, Zones
-from skipstone.plan.pruning import Selection, select
-from skipstone.sql.partitions import by_partition, partition_of
-from skipstone.sql.projection import Projection
+from skipstone.model.schema.definitions import Table
+from skipstone.model.schema.partitions import Partition
+from skipstone.model.state.cube import DataFile
+from skipstone.model.state.snapshot import Contents
+from skipstone.model.values.zone_maps import Bounds, Zones
+from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.sql.codegen.partition_expressions import by_partition, partition_of
+from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier, literal
-from skipstone.table.field_ids import field_ids_of
-from skipstone.table.footers import read_blocks
+from skipstone.table.format.field_ids import field_ids_of
+from skipstone.table.format.footers import read_blocks
 from skipstone.table.lake import Lake
-from skipstone.table.scan import Scanner
+from skipstone.table.scan.scanner import Scanner
 
 Rewritten = Mapping[str, tuple[str, int, int]]
 

@@ -13,18 +13,18 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
-from skipstone.engine.link import Link
+from skipstone.engine.cursor import Link
 from skipstone.interop import iceberg_io
-from skipstone.interop.publishing import pruning
+from skipstone.interop.publishing import file_stats
 from skipstone.interop.publishing.columns import Published, published_columns
 from skipstone.interop.publishing.files import File, Files
-from skipstone.model.definitions import Table
-from skipstone.model.publication import Json, Publication
-from skipstone.model.snapshot import Contents
-from skipstone.plan.pruning import select
-from skipstone.sql.projection import Projection
+from skipstone.model.schema.definitions import Table
+from skipstone.model.schema.iceberg_publication import Json, Publication
+from skipstone.model.state.snapshot import Contents
+from skipstone.plan.pruning.zone_pruning import select
+from skipstone.sql.codegen.projection import Projection
 from skipstone.table.lake import Lake
-from skipstone.table.scan import Scanner
+from skipstone.table.scan.scanner import Scanner
 
 _VERSION = 2
 _CODEC = "deflate"
@@ -48,7 +48,9 @@ class SnapshotWriter:
         columns, before = published_columns(link, table, rows), self._last_entries()
         maker = Files(lake, link, table, contents, columns, self._folder)
         files = maker.all(last.rewritten if last else {}, before)
-        fields = pruning.partition_fields(link, table, columns, (each.partition for each in files))
+        fields = file_stats.partition_fields(
+            link, table, columns, (each.partition for each in files)
+        )
         schema, spec = self._schema(columns), self._spec(fields)
         entries = [self._entry(each, columns, fields) for each in files]
         snapshot = self._snapshot(schema, spec, entries, before)
@@ -83,7 +85,7 @@ class SnapshotWriter:
             return old
         return {"type": "struct", "schema-id": old["schema-id"] + 1 if old else 0, "fields": fields}
 
-    def _spec(self, fields: Sequence[pruning.Field]) -> Json:
+    def _spec(self, fields: Sequence[file_stats.Field]) -> Json:
         last, old = self._last, self._last.spec["fields"] if self._last else []
         ids = {(each["source-id"], each["transform"]): each["field-id"] for each in old}
         first = (last.last_partition_id if last else _NO_PARTITION_ID) + 1
@@ -99,9 +101,9 @@ class SnapshotWriter:
         return {"spec-id": last.spec["spec-id"] + (new != old) if last else 0, "fields": new}
 
     def _entry(
-        self, file: File, columns: Sequence[Published], fields: Sequence[pruning.Field]
+        self, file: File, columns: Sequence[Published], fields: Sequence[file_stats.Field]
     ) -> Any:
-        bounds = list(pruning.bounds(file.zones, columns)) if file.zones else []
+        bounds = list(file_stats.bounds(file.zones, columns)) if file.zones else []
         data_file = mf.DataFile.from_args(
             content=mf.DataFileContent.DATA,
             file_path=self._lake.store.show(file.path),

@@ -9,9 +9,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from werkzeug.exceptions import HTTPException
 
 from skipstone.errors import AccessError, Error
-from skipstone.read.explain import size_text
+from skipstone.read.reporting.explain import size_text
 from skipstone.server import metrics
-from skipstone.server.console import compute, entrance, tables, worksheet
+from skipstone.server.console import auth, tables, warehouses, worksheet
 from skipstone.server.service import Service
 
 LARGEST_REQUEST = 4 << 20
@@ -35,7 +35,7 @@ def make_app(service: Service, is_secure: bool) -> Flask:
     )
     app.jinja_env.filters.update(size=size_text, number="{:,}".format, utc=_in_utc)
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    for module in (entrance, worksheet, tables, compute):
+    for module in (auth, worksheet, tables, warehouses):
         app.register_blueprint(module.pages)
 
     @app.get("/healthz")
@@ -71,8 +71,8 @@ def _failed(error: Exception) -> tuple[str, int]:
     if isinstance(error, HTTPException):
         message, status = error.description, error.code or 500
     else:
-        visit = entrance.known_visit()
+        visit = auth.known_visit()
         message = visit.without_place(str(error)) if visit else str(error)
         status = 403 if isinstance(error, AccessError) else 400
-    name = "parts/failure.html" if entrance.wants_a_part() else "failure.html"
+    name = "parts/failure.html" if auth.wants_a_part() else "failure.html"
     return render_template(name, message=message), status

@@ -10,22 +10,22 @@ from flask import Blueprint, abort, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from skipstone.errors import AccessError, ProgrammingError
-from skipstone.model.definitions import Column, Table
-from skipstone.model.keys import key_space
-from skipstone.model.layout import Layout
-from skipstone.model.rights import Privilege
-from skipstone.read.veil import may_see_dead_values, require
-from skipstone.server.console.bounds import map_of
-from skipstone.server.console.entrance import current_visit
-from skipstone.server.console.grids import PAGES, records
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.privileges import Privilege
+from skipstone.model.values.sort_keys import key_space
+from skipstone.read.visibility import may_see_dead_values, require
+from skipstone.server.console.auth import current_visit
+from skipstone.server.console.file_map import map_of
+from skipstone.server.console.result_grid import PAGES, records
 from skipstone.server.console.worksheet import listed
-from skipstone.sql import statements as st
-from skipstone.sql.ddl import full_name
+from skipstone.sql import ast_statements as st
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import literal
-from skipstone.sql.script import parse_script
-from skipstone.statements.creation import kind_of
+from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.ddl.common import kind_of
 from skipstone.statements.dispatch import run_statement
-from skipstone.statements.session import Session
 
 pages = Blueprint("tables", __name__, url_prefix="/tables")
 

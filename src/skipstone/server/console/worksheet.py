@@ -7,17 +7,17 @@ from collections.abc import Iterator
 
 from flask import Blueprint, Response, abort, render_template, request
 
-from skipstone.model.definitions import Relation, Table
-from skipstone.model.names import DEFAULT_SCHEMA
-from skipstone.model.namespace import is_of_an_index
-from skipstone.server.console import grids
-from skipstone.server.console.entrance import current_visit
-from skipstone.server.console.skipping import picture_of
+from skipstone.common.identifiers import DEFAULT_SCHEMA
+from skipstone.model.schema.definitions import Relation, Table
+from skipstone.model.state.name_resolution import is_of_an_index
+from skipstone.server.console import result_grid
+from skipstone.server.console.auth import current_visit
+from skipstone.server.console.scan_chart import picture_of
 from skipstone.server.results import Kept
-from skipstone.server.visit import never
+from skipstone.server.session import never
 from skipstone.sql.quoting import identifier
-from skipstone.statements.creation import kind_of
-from skipstone.statements.session import Session
+from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.ddl.common import kind_of
 
 pages = Blueprint("worksheet", __name__)
 
@@ -47,7 +47,7 @@ def run() -> str:
         if rows and outcome.is_text:
             shown["text"] = "\n\n".join(row[-1].rstrip() for row in rows.tuples())
         elif rows and not (outcome.is_receipt and outcome.rowcount >= 0):
-            shown["grid"] = grids.Grid.of(rows, _SHOWN_ROWS)
+            shown["grid"] = result_grid.Grid.of(rows, _SHOWN_ROWS)
             kept = visit.results.add(Kept(rows, None, is_lazy=True, seconds=seconds))
             shown["ticket"] = visit.notes["ticket"] = kept.ticket
         shown["notices"] = map(visit.without_place, turn.notices)
@@ -72,7 +72,9 @@ def download(ticket: str, form: str) -> Response:
     with visit.working():
         if (rows := shown.rows) is None:
             abort(404)
-        reader = grids.for_spreadsheets(rows) if form == "csv" else grids.for_parquet(rows)
+        reader = (
+            result_grid.for_spreadsheets(rows) if form == "csv" else result_grid.for_parquet(rows)
+        )
     kept, names = (
         visit.results.add(Kept(None, reader, True, shown.seconds, is_taken=True)),
         rows.names,
@@ -82,9 +84,9 @@ def download(ticket: str, form: str) -> Response:
         try:
             batches = visit.batches(kept, never)
             yield from (
-                grids.as_csv(names, batches)
+                result_grid.as_csv(names, batches)
                 if form == "csv"
-                else grids.as_parquet(kept.schema, batches)
+                else result_grid.as_parquet(kept.schema, batches)
             )
         finally:
             visit.results.drop(kept.ticket)

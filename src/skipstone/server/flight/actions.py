@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from pyarrow import flight
 
+from skipstone.common.identifiers import CATALOG, fold
 from skipstone.errors import AccessError, Error, ProgrammingError
-from skipstone.model.names import CATALOG, fold
 from skipstone.server.flight import messages
 from skipstone.server.flight.statements import Statement, Statements
-from skipstone.server.visit import Visit
+from skipstone.server.session import Visit
 from skipstone.sql.quoting import identifier, literal
 
 _COMMIT, _ROLLBACK = 1, 2

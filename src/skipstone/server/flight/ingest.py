@@ -8,20 +8,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from skipstone.common.identifiers import TEMP, fold, new_id
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.interop.frames import readable
-from skipstone.interop.time_zones import check_zones
-from skipstone.model.definitions import Column
-from skipstone.model.names import TEMP, fold, new_id
+from skipstone.interop.frames.dataframes import readable
+from skipstone.interop.frames.time_zones import check_zones
+from skipstone.model.schema.definitions import Column
 from skipstone.server.flight.transactions import Transactions
 from skipstone.server.flight.uploads import Spooled
-from skipstone.server.visit import Turn
+from skipstone.server.session import Turn
 from skipstone.sql.quoting import identifier
-from skipstone.statements.loading import write_data
-from skipstone.statements.session import Outcome, Session
-from skipstone.statements.widening import guessed_types
-from skipstone.statements.workspace import Workspace
-from skipstone.write.lossless import cast_unchanged
+from skipstone.statements.context.connection_state import Workspace
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.dml.add_columns import guessed_types
+from skipstone.statements.dml.write_data import write_data
+from skipstone.write.lossless_cast import cast_unchanged
 
 _CREATE, _FAIL_IF_MISSING = 1, 2
 _FAIL, _APPEND, _REPLACE = 1, 2, 3

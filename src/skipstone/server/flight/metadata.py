@@ -11,16 +11,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from skipstone.engine.link import Columns
+from skipstone.common.identifiers import CATALOG, fold
+from skipstone.engine.cursor import Columns
 from skipstone.errors import Error
-from skipstone.model.definitions import Relation, Table
-from skipstone.model.keys import decimal_size
-from skipstone.model.names import CATALOG, fold
-from skipstone.server.flight import capabilities
-from skipstone.server.flight.describing import schema_of
+from skipstone.model.schema.definitions import Relation, Table
+from skipstone.model.values.sort_keys import decimal_size
+from skipstone.server.flight import sql_info
+from skipstone.server.flight.describe import schema_of
 from skipstone.server.flight.messages import name_of
-from skipstone.sql.ddl import full_name
-from skipstone.statements.session import Session
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.statements.context.transaction_context import Session
 
 _TEXT = pa.string()
 _KEY = "ARROW:FLIGHT:SQL:"
@@ -133,8 +133,8 @@ _ANSWERS: dict[str, Callable[[Session, Any], pa.Table]] = {
     "CommandGetTables": _tables,
     "CommandGetTableTypes": lambda *_: _table(_schema("table_type"), [["TABLE"], ["VIEW"]]),
     "CommandGetPrimaryKeys": _primary_keys,
-    "CommandGetSqlInfo": lambda session, command: capabilities.sql_info(session, command.info),
-    "CommandGetXdbcTypeInfo": lambda _, command: capabilities.type_info(
+    "CommandGetSqlInfo": lambda session, command: sql_info.sql_info(session, command.info),
+    "CommandGetXdbcTypeInfo": lambda _, command: sql_info.type_info(
         command.data_type if command.HasField("data_type") else None
     ),
     **dict.fromkeys(

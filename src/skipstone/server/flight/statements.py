@@ -8,18 +8,18 @@ from functools import partial
 
 import pyarrow as pa
 
-from skipstone.engine.native import Params
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.model.names import fold, new_id
-from skipstone.server.flight.describing import NOTHING, Description, describe, reader_of
+from skipstone.server.flight.describe import NOTHING, Description, describe, reader_of
+from skipstone.server.flight.parameters import as_text, exact
 from skipstone.server.flight.transactions import Transactions
-from skipstone.server.flight.values import as_text, exact
 from skipstone.server.limits import MOST_PREPARED
 from skipstone.server.requests import IsCancelled
 from skipstone.server.results import Kept
-from skipstone.server.visit import Turn, Visit
-from skipstone.sql.parameters import with_casts
-from skipstone.statements.transactions import Context
+from skipstone.server.session import Turn, Visit
+from skipstone.sql.lexer.parameters import with_casts
+from skipstone.statements.context.transaction_scope import Context
 
 
 @dataclass

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from skipstone.common.identifiers import new_id
 from skipstone.errors import OperationalError, ProgrammingError
-from skipstone.model.names import new_id
 from skipstone.server.limits import MOST_TRANSACTIONS
-from skipstone.server.visit import Turn, Visit
-from skipstone.statements.transactions import Context
+from skipstone.server.session import Turn, Visit
+from skipstone.statements.context.transaction_scope import Context
 
 
 class Transactions:

@@ -14,11 +14,11 @@ from pyarrow import flight
 
 from skipstone.client.protocol import MARK
 from skipstone.errors import DataError, OperationalError
-from skipstone.interop.frames import readable
+from skipstone.interop.frames.dataframes import readable
 from skipstone.server.requests import CancelledError, IsCancelled
-from skipstone.server.visit import Visit
-from skipstone.store.handles import Handle
-from skipstone.store.scratch import ScratchFile
+from skipstone.server.session import Visit
+from skipstone.store.backend.file_handles import Handle
+from skipstone.store.spill.scratch_files import ScratchFile
 
 _HELD_BYTES = 32 << 20
 _BUFFER_BYTES = 256 << 10

@@ -1,0 +1,1 @@
+"""Records that are in no version."""

@@ -1,0 +1,62 @@
+"""The accounts of a lake, which the default account's catalog lists."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.schema import accounts
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold
+from skipstone.common.record_format import RecordFormat
+from skipstone.errors import AccessError
+from skipstone.store.crypto.root_keys import RootKey
+
+_ALL = sa.select(accounts).order_by(accounts.c.name)
+_ADD = sa.insert(accounts)
+_REMOVE = sa.delete(accounts).where(accounts.c.id == parameter("id"))
+
+
+class Account(NamedTuple):
+    id: str
+    name: str
+    wrapped: bytes | None = None
+
+    def with_secret(self, secret: bytes, root: RootKey) -> Account:
+        return self._replace(wrapped=root.seal(secret, f"account {self.id}"))
+
+    def secret(self, root: RootKey) -> bytes:
+        """It is to the account's own keys what the root is to those of the default account."""
+        if (secret := root.unseal(self.wrapped or b"", f"account {self.id}")) is None:
+            raise AccessError("The key is not this lake's root key, or is that no longer.")
+        return secret
+
+    def catalog_url(self, lakes_url: str) -> str:
+        """Beside the lake's own catalog: another file of SQLite, or schema of PostgreSQL."""
+        url = sa.make_url(lakes_url)
+        if url.get_backend_name() == "sqlite":
+            path = Path(url.database or "")
+            url = url.set(database=str(path.with_stem(f"{path.stem}-{self.id}")))
+        else:
+            url = url.update_query_dict({"schema": f"skipstone_{self.id}"})
+        return url.render_as_string(hide_password=False)
+
+
+_FORMAT = RecordFormat(Account, "id", "name", "wrapped")
+DEFAULT = Account("", DEFAULT_ACCOUNT)
+
+
+def read(connection: Connection) -> dict[str, Account]:
+    """By their folded names."""
+    return {fold(row["name"]): _FORMAT.read(row) for row in connection.run(_ALL)}
+
+
+def put(connection: Connection, account: Account) -> None:
+    remove(connection, account)
+    connection.write(_ADD, [_FORMAT.write(account)])
+
+
+def remove(connection: Connection, account: Account) -> None:
+    connection.write(_REMOVE, [{"id": account.id}])

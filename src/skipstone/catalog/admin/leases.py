@@ -1,0 +1,81 @@
+"""Who is doing a piece of maintenance. A lease saves work; safety does not rest on it.
+
+It is short, and renewed by a thread, so that a killed holder soon stops holding others up.
+"""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import sqlalchemy as sa
+
+from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.database import Database
+from skipstone.catalog.db.schema import leases
+from skipstone.common.identifiers import new_id
+from skipstone.errors import OperationalError
+from skipstone.store.interrupts import check_interrupt, uninterrupted
+
+LEASE_SECONDS = 6.0
+_RENEWALS = 3
+_PAUSE_SECONDS = 0.02
+
+_holder, _now = parameter("id"), parameter("now")
+_IS_HELD = sa.select(sa.func.count()).where(
+    leases.c.work == parameter("name"), leases.c.expires.between(_now, parameter("latest"))
+)
+_CLEAR = sa.delete(leases).where(leases.c.work == parameter("name"))
+_GRANT = sa.insert(leases)
+_RENEW = sa.update(leases).where(leases.c.holder == _holder).values(expires=parameter("until"))
+_RELEASE = sa.delete(leases).where(leases.c.holder == _holder)
+
+
+@contextmanager
+def lease(database: Database, work: str, patience: float = 0) -> Iterator[bool]:
+    """Whether the caller got it, after waiting for at most `patience` seconds."""
+    holder, deadline = new_id(), time.monotonic() + patience
+    while not _take(database, work, holder):
+        if time.monotonic() >= deadline:
+            yield False
+            return
+        check_interrupt()
+        time.sleep(_PAUSE_SECONDS)
+    done = threading.Event()
+    threading.Thread(target=_renew, args=(database, holder, done), daemon=True).start()
+    try:
+        yield True
+    finally:
+        done.set()
+        with suppress(OperationalError), uninterrupted(), database.writing() as connection:
+            connection.write(_RELEASE, [{"id": holder}])
+
+
+def _take(database: Database, work: str, holder: str) -> bool:
+    # First without the write lock, which those who wait would keep from the writers.
+    with database.connect() as connection:
+        if _is_held(connection, work):
+            return False
+
+    def take(connection: Connection) -> bool:
+        if is_free := not _is_held(connection, work):
+            grant = {"work": work, "holder": holder, "expires": time.time() + LEASE_SECONDS}
+            connection.write(_CLEAR, [{"name": work}])
+            connection.write(_GRANT, [grant])
+        return is_free
+
+    return database.write(take)
+
+
+def _is_held(connection: Connection, work: str) -> bool:
+    """One that ends much later was given before the clock was set back."""
+    now = time.time()
+    return bool(connection.value(_IS_HELD, name=work, now=now, latest=now + 2 * LEASE_SECONDS))
+
+
+def _renew(database: Database, holder: str, done: threading.Event) -> None:
+    while not done.wait(LEASE_SECONDS / _RENEWALS):
+        with suppress(OperationalError), database.writing() as connection:
+            connection.run(_RENEW, id=holder, until=time.time() + LEASE_SECONDS)

@@ -1,0 +1,87 @@
+"""The times of commits, in microseconds since 1970. Any writer's clock may be wrong.
+
+A commit records its writer's own time, since a writer cannot tell whose clock is right when the
+previous commit seems to lie in the future. Readers sort that out, and ignore future times.
+"""
+
+from __future__ import annotations
+
+import time
+from functools import cache
+
+import sqlalchemy as sa
+
+from skipstone.catalog.db import schema
+from skipstone.catalog.db.connection import Connection, parameter
+
+FOREVER = 2**62
+
+_SKEW = 60 * 10**6
+
+_history = schema.history
+_time, _now = parameter("time"), parameter("now")
+_past = sa.select(_history.c.version, _history.c.time).where(_history.c.time <= _now)
+_commits = _past.distinct().subquery()
+_by_version = _commits.c.version
+
+_LAST_NOT_AFTER = sa.select(sa.func.max(_history.c.version)).where(_history.c.time <= _time)
+_FIRST_AFTER = _past.with_only_columns(sa.func.min(_history.c.version)).where(
+    _history.c.time > _time
+)
+_vote = sa.case((_commits.c.time <= _time, 1), else_=-1)
+_votes = sa.select(_commits, sa.func.sum(_vote).over(order_by=_by_version).label("n")).subquery()
+_MOST_VOTED = (
+    sa.select(_votes.c.version)
+    .where(_votes.c.n > 0)
+    .order_by(_votes.c.n.desc(), _votes.c.time.desc())
+    .limit(1)
+)
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def after(previous: int) -> int:
+    """The time for a new commit. Ordinary skew between clocks does not put commits out of order."""
+    own = now()
+    return previous + 1 if own <= previous < own + _SKEW else own
+
+
+def version_at(connection: Connection, moment: int) -> int:
+    """The version that was the latest at that moment, or 0.
+
+    Where times are out of order, it is the one that the most commits agree with, and among equals
+    the nearest. With the times 10, 99, 12, 13, the version at 12 is the third; and with the times
+    10, 11, 2, 13, the version at 10 is the first.
+    """
+    values = {"time": moment, "now": max(moment, now())}
+    last: int = connection.value(_LAST_NOT_AFTER, **values) or 0
+    if last < (connection.value(_FIRST_AFTER, **values) or FOREVER):
+        return last
+    return connection.value(_MOST_VOTED, **values) or 0
+
+
+def cutoff(seconds: float) -> int:
+    """The time up to which things are older than that. All is older than 0, whatever its time."""
+    return max(0, now() - int(seconds * 1e6)) if seconds else FOREVER
+
+
+def last_version_older_than(
+    connection: Connection, seconds: float, commits: sa.Table = schema.history
+) -> int:
+    """The latest version that is surely so old, or 0. VACUUM relies on it, so doubt keeps history.
+
+    A commit whose time is before an earlier commit's proves nothing.
+    """
+    if not seconds:
+        return FOREVER
+    return connection.value(_last_surely_old(commits), time=cutoff(seconds), now=now()) or 0
+
+
+@cache
+def _last_surely_old(commits: sa.Table) -> sa.Select[int]:
+    highest = sa.func.max(commits.c.time).over(order_by=commits.c.version).label("highest")
+    past = sa.select(commits.c.version, commits.c.time, highest).where(commits.c.time <= _now)
+    version, time, highest_so_far = past.subquery().c
+    return sa.select(sa.func.max(version)).where(time == highest_so_far, time <= _time)

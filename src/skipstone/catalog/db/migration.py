@@ -1,0 +1,55 @@
+"""Brings a catalog of format version 1 up to date, or reads it as if it were.
+
+Both follow from one query for each table that has changed, which gives that table's rows in
+today's form. Parquet files are the same in both versions.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any, cast
+
+import sqlalchemy as sa
+from sqlalchemy.sql import visitors
+
+from skipstone.catalog.db import schema
+from skipstone.catalog.db.connection import Connection
+
+_old = sa.MetaData()
+_lake = sa.Table("lake", _old, *map(sa.Column, ["version", "time", *schema.lake.c.keys()]))
+_grants = sa.Table("grants", _old, *map(sa.Column, ["grantee_id", "privilege", "object_id"]))
+
+# Version 1 kept the latest version in `lake`. Without that column, a program of that release
+# which is still running can no longer commit.
+_ROWS: dict[sa.Table, sa.Select[Any]] = {
+    schema.lake: sa.select(*(_lake.c[column.name] for column in schema.lake.c)),
+    schema.commits: sa.select(_lake.c.version, _lake.c.time, _lake.c.time.label("stamp")),
+    schema.grants: sa.select(_grants, sa.literal_column("0").label("since")),
+}
+_SUBQUERIES = {table: rows.subquery(table.name) for table, rows in _ROWS.items()}
+_FORMAT = sa.select(schema.lake.c.format_version)
+_SET_FORMAT = sa.update(schema.lake).values(format_version=schema.FORMAT_VERSION)
+
+
+def upgrade(connection: Connection) -> None:
+    """Rewrite the changed tables, in the connection's write transaction, unless that is done."""
+    if connection.value(_FORMAT) >= schema.FORMAT_VERSION:
+        return
+    found = {table: connection.run(rows) for table, rows in _ROWS.items()}
+    for table, rows in found.items():
+        connection.run(sa.schema.DropTable(table, if_exists=True))
+        connection.create(table)
+        connection.write(sa.insert(table), rows)
+    connection.run(_SET_FORMAT)
+
+
+@lru_cache(maxsize=256)
+def for_version_1(query: sa.ClauseElement) -> sa.ClauseElement:
+    """A query of today's tables, rewritten for a catalog that has not been upgraded."""
+
+    def replace(element: Any, **_: Any) -> Any:
+        if isinstance(element, sa.Column) and element.table in _SUBQUERIES:
+            return _SUBQUERIES[element.table].c[element.name]
+        return _SUBQUERIES.get(element) if isinstance(element, sa.Table) else None
+
+    return cast(sa.ClauseElement, visitors.replacement_traverse(query, {}, replace))

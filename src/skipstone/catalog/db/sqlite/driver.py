@@ -1,0 +1,137 @@
+"""A catalog in SQLite, in WAL mode."""
+
+from __future__ import annotations
+
+import shutil
+import sqlite3
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import sqlite
+
+from skipstone.catalog.db.connection import (
+    LOCK_TIMEOUT_SECONDS,
+    Connection,
+    Found,
+    Record,
+    UnknownOutcomeError,
+)
+from skipstone.catalog.db.sqlite.handle import Handle, error_code
+from skipstone.errors import AccessError, CorruptionError, OperationalError
+from skipstone.store.backend.disk import explained as file_errors_explained
+
+_LITTLE_SPACE = 64 << 10
+_DIALECT = sqlite.dialect(paramstyle="named")
+
+
+class Sqlite:
+    def __init__(self, path: Path, read_only: bool) -> None:
+        self.name = str(path)
+        self._path, self._read_only = path, read_only
+        self._may_create = not read_only
+
+    def may_exist(self) -> bool:
+        return self._path.exists()
+
+    def connect(self) -> Connection:
+        with file_errors_explained("open the catalog", self._path):
+            if self._may_create and not self._path.exists():
+                self._path.touch(0o660)  # SQLite's own would let everyone read
+            self._may_create = False
+            return _Connection(Handle(self._path.resolve(), self._read_only))
+
+    def destroy(self) -> None:
+        for ending in ("", "-wal", "-shm", "-host"):
+            Path(f"{self._path}{ending}").unlink(missing_ok=True)
+
+    def explain(self, error: Exception, committing: bool = False) -> Exception:
+        if not isinstance(error, sqlite3.Error):
+            return error
+        path, code, cause = self._path, error_code(error), str(error)
+        if code == sqlite3.SQLITE_IOERR and shutil.disk_usage(path.parent).free < _LITTLE_SPACE:
+            cause = "the disk is full"
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR):
+            return CorruptionError(f'The catalog "{path}" is damaged: {cause}.')
+        if code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_PERM):
+            return AccessError(f'Cannot write the catalog "{path}": {cause}.')
+        if committing and code != sqlite3.SQLITE_FULL:
+            return UnknownOutcomeError(
+                f'The commit to the catalog "{path}" failed: {cause}. It is stored whole or not at '
+                "all; reconnect to see which."
+            )
+        return OperationalError(f'Cannot use the catalog "{path}": {cause}.')
+
+
+class _Connection(Connection):
+    def __init__(self, handle: Handle) -> None:
+        super().__init__(_DIALECT)
+        self._handle, self._locks = handle, handle.locks
+        self._polled: dict[sa.ClauseElement, object] = {}
+        self._expected: dict[sa.ClauseElement, object] = {}
+        self._polled_at = b""
+
+    def poll(self, statement: sa.ClauseElement) -> Any:
+        """Every commit changes the header of the log's index, which is far quicker to read."""
+        self._locks.check_index()
+        if not (header := self._locks.index_header()) or header != self._polled_at:
+            self._polled, self._polled_at = {}, header
+        if statement not in self._polled:
+            self._polled[statement] = self.value(statement)
+        return self._polled[statement]
+
+    def expect(self, statement: sa.ClauseElement, value: object) -> None:
+        self._expected[statement] = value
+
+    def _execute(self, sql: str, values: Record) -> Found:
+        if not self._locks.in_transaction:
+            self._locks.begin_reading()  # until the rollback that ends each loan
+        rows = self._handle.run(sql, values)
+        return [column[0] for column in self._handle.cursor.description] if rows else [], rows
+
+    def _write(self, sql: str, records: Sequence[Record]) -> None:
+        self._handle.cursor.executemany(sql, records)
+
+    def begin_reading(self) -> None:
+        self._handle.cursor.execute("BEGIN")
+
+    def begin_writing(self, patience: float) -> None:
+        self._locks.begin_writing(patience)
+        self._handle.run("BEGIN IMMEDIATE", patience=patience)
+
+    def commit(self) -> None:
+        self._handle.cursor.connection.commit()
+        self._polled, self._polled_at = self._expected, self._locks.index_header()
+
+    def rollback(self) -> None:
+        try:
+            self._expected = {}
+            self._handle.cursor.connection.rollback()
+        finally:
+            self._locks.end_transaction()
+
+    def suspend(self) -> None:
+        self._handle.suspend()
+
+    def resume(self) -> None:
+        self._handle.resume()
+
+    def close(self) -> None:
+        self._handle.close()
+
+    def has_tables(self) -> bool:
+        return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = 'lake'", {})[1])
+
+    def prepare_new(self) -> None:
+        """Opening has done that."""
+
+    def give_back_space(self) -> None:
+        """The log stays as it is if a reader is using it just then."""
+        self._locks.begin_writing(LOCK_TIMEOUT_SECONDS)
+        self._handle.cursor.executescript(
+            "PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)"
+        )
+
+    def damage(self) -> list[str]:
+        return [text for (text,) in self._execute("PRAGMA integrity_check", {})[1] if text != "ok"]

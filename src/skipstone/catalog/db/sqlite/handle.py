@@ -1,0 +1,222 @@
+"""Opens and closes a SQLite catalog, so that no connection is left with files that others replace.
+
+The first connection checks the write-ahead log, and the last moves that into the database and
+deletes it. In between, each holds the locks of sqlite_locks.py.
+"""
+
+from __future__ import annotations
+
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, Record
+from skipstone.catalog.db.pool import delaying_forks
+from skipstone.catalog.db.sqlite import host_claim
+from skipstone.catalog.db.sqlite.locks import Locks, attempts
+from skipstone.catalog.db.sqlite.wal_check import check_log, mark_index
+from skipstone.errors import OperationalError
+from skipstone.store.forks import Owner, never_destroy_in_forks
+
+_BUSY_SECONDS = 0.1
+_CLOSING_SECONDS = 1
+_LINGER_SECONDS = 0.1
+_FAILURES = OperationalError, OSError, sqlite3.Error
+
+_Part = Locks | sqlite3.Connection | sqlite3.Cursor
+
+_open: weakref.WeakSet[Handle] = weakref.WeakSet()
+_inherited_inodes: set[int] = set()
+
+
+def error_code(error: Exception) -> int:
+    extended: int = getattr(error, "sqlite_errorcode", 0)
+    return extended & 0xFF
+
+
+class Handle:
+    """One connection of SQLite's to the catalog, with its locks.
+
+    While it is suspended, SQLite is closed and the locks stay.
+    """
+
+    cursor: sqlite3.Cursor
+
+    def __init__(self, path: Path, read_only: bool) -> None:
+        self.locks = Locks(path)
+        self._path, self._read_only = path, read_only
+        # Closed last to first. So if the handle is just dropped, SQLite leaves the log as it is.
+        self._parts: list[_Part] = [self.locks]
+        self._drop = weakref.finalize(self, _close_from, self._parts, 0)
+        self._drop.atexit = False
+        try:
+            with self.locks.opening():
+                self._open_first_time()
+        except BaseException:
+            self.suspend()
+            if self.locks.has_lost_index:
+                self._linger()
+            else:
+                self._drop()
+            raise
+
+    @property
+    def is_suspended(self) -> bool:
+        return len(self._parts) <= 1
+
+    def run(
+        self, sql: str, values: Record | tuple[()] = (), patience: float = LOCK_TIMEOUT_SECONDS
+    ) -> list[Any]:
+        """Run a statement. Another program, such as SQLite's shell, may have SQLite's own locks."""
+        for _ in attempts(patience):
+            try:
+                return self.cursor.execute(sql, values).fetchall()
+            except sqlite3.OperationalError as error:
+                if error_code(error) != sqlite3.SQLITE_BUSY:
+                    raise
+        raise OperationalError(f'Another program has kept the catalog "{self._path}" locked.')
+
+    def suspend(self) -> None:
+        _close_from(self._parts, 1)
+
+    def resume(self) -> None:
+        if self.is_suspended:
+            with self.locks.opening():
+                self._reopen()
+
+    def close(self) -> None:
+        end: Callable[[], object] = self._drop
+        try:
+            with suppress(*_FAILURES), self.locks.opening(_CLOSING_SECONDS):
+                _open.discard(self)
+                self._reopen()
+                self.locks.leave()
+                self.suspend()
+                is_last = all(each.locks.inode != self.locks.inode for each in list(_open))
+                if not self.locks.is_open_here():
+                    self._release_host()
+                elif is_last:
+                    self.locks.join()
+                    end = self._linger
+                elif self.locks.has_readers():  # whose locks would go with our descriptors
+                    # The lambda keeps this handle alive, and so its finalizer from running early.
+                    end = partial(_after, self.locks.has_readers, lambda: self._drop())
+        finally:
+            _open.discard(self)
+            end()
+
+    def disown(self) -> None:
+        """In a fork. Unless suspended, SQLite would share its state with the child's own."""
+        if not self.is_suspended:
+            _inherited_inodes.add(self.locks.inode)
+        self.locks.close()  # or the locks would outlive the parent
+
+    def _open_first_time(self) -> None:
+        if self.locks.inode in _inherited_inodes:
+            raise OperationalError(
+                f'This process was forked during a transaction on the catalog "{self._path}", and '
+                "so cannot use it. Start the process in another way, such as by spawning."
+            )
+        host_claim.claim(self._path, is_in_use := self.locks.is_in_use())
+        try:
+            self.locks.check_others()
+            if not is_in_use:
+                check_log(self._path)
+            self._connect()
+        except BaseException:
+            self._release_host()
+            raise
+        if not is_in_use:
+            mark_index(self._path)
+        _open.add(never_destroy_in_forks(self))
+
+    def _reopen(self) -> None:
+        self.locks.check_files()
+        if self.is_suspended:
+            try:
+                self._connect()
+            except BaseException:
+                self.suspend()
+                raise
+
+    def _connect(self) -> None:
+        driver = sqlite3.connect(
+            f"{self._path.as_uri()}?mode={'ro' if self._read_only else 'rw'}",
+            uri=True,
+            timeout=_BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        self.cursor = driver.cursor()
+        self._parts += driver, self.cursor  # an open cursor would put the driver's closing off
+        self.run("PRAGMA synchronous = FULL")
+        # Erased values and destroyed keys must not linger in free space. Builds differ in this.
+        self.run("PRAGMA secure_delete = ON")
+        if self.locks.may_write and not self._read_only:
+            if self.run("PRAGMA page_count") == [(0,)]:
+                self.run("PRAGMA auto_vacuum = INCREMENTAL")  # so that the file can shrink
+            self.run("PRAGMA journal_mode = WAL")
+        self.run("PRAGMA schema_version")  # the first read opens the log
+        if self.run("PRAGMA journal_mode") == [("wal",)]:
+            self.locks.join()
+
+    def _linger(self) -> None:
+        """Keep the locks until the program has closed a connection of its own, made with sqlite3.
+
+        That one's locks are lost when ours are closed. It might then take itself for the last, and
+        delete a log that has other processes' commits.
+        """
+
+        def is_needed() -> bool:
+            return self.locks.is_open_here() or self.locks.has_deleted_index_here()
+
+        def release_host() -> None:
+            with suppress(*_FAILURES), self.locks.opening(patience=0):
+                self._release_host()
+
+        def end() -> None:
+            """The log is left to the next connection: the program may be copying the files."""
+            at_exit()
+            _open.discard(self)
+            self._drop()
+
+        _open.add(never_destroy_in_forks(self))
+        at_exit = weakref.finalize(self, Owner().run, release_host)
+        _after(is_needed, end)
+
+    def _release_host(self) -> None:
+        if not self.locks.has_company():
+            host_claim.release(self._path)
+
+
+def _after(is_needed: Callable[[], bool], end: Callable[[], object]) -> None:
+    """Call `end` from another thread, once `is_needed` gives False."""
+
+    def wait() -> None:
+        while is_needed():
+            time.sleep(_LINGER_SECONDS)
+        with delaying_forks():
+            end()
+
+    with suppress(RuntimeError):  # the program is ending
+        threading.Thread(target=wait, daemon=True).start()
+
+
+def _close_from(parts: list[_Part], first: int) -> None:
+    while len(parts) > first:
+        parts.pop().close()
+
+
+def _disown_all() -> None:
+    while _open:
+        _open.pop().disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)

@@ -1,0 +1,104 @@
+"""Lets one host at a time open a SQLite catalog that is on a network file system.
+
+SQLite's connections share the index of the write-ahead log as mapped memory, which two hosts do
+not, so each would overwrite the other's commits. Locks cannot prevent that, since many network file
+systems keep them to one host. So while a catalog is open, a file beside it names its host. That is
+so on a local disk too, which other hosts may have mounted.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from skipstone.common.record_format import RecordFormat
+from skipstone.common.system import boot_id, is_on_a_network, machine_id
+from skipstone.errors import OperationalError
+
+_SAME_TIME_SECONDS = 1.5  # some file systems give only whole seconds
+
+
+class _Claim(NamedTuple):
+    """A host's claim to a catalog. Processes share memory if they agree on `boot` and `device`.
+
+    `inode` is the catalog's, and `time` is when the claim was made, by the file system's clock.
+    """
+
+    name: str = "unknown"
+    machine: str = ""
+    boot: str = "unknown"
+    device: int = 0
+    is_on_a_network: bool = False
+    inode: int = 0
+    time: float | None = None
+
+
+_FORMAT = RecordFormat(
+    _Claim, "name", "machine", "boot", "device", "is_on_a_network", "inode", "time"
+)
+
+
+def claim(database: Path, is_in_use: bool) -> None:
+    """Raise unless this host may open the catalog. `is_in_use` is what the locks say."""
+    file, status = Path(f"{database}-host"), database.stat()
+    own = _Claim(
+        os.uname().nodename, machine_id(), boot_id(), status.st_dev, is_on_a_network(database),
+        status.st_ino,
+    )  # fmt: skip
+    with suppress(FileExistsError):
+        _write(file, own, status.st_mode)
+    held = _read(file) or own
+    if not _is_a_copy(file, held, own):
+        if (held.boot, held.device) == (own.boot, own.device):
+            return
+        has_restarted = (held.name, held.machine) == (own.name, own.machine) and not is_in_use
+        is_free = has_restarted and held.boot != own.boot
+        if not is_free and (held.is_on_a_network or own.is_on_a_network):
+            raise OperationalError(
+                f'The catalog "{database}" is open on the host "{held.name}", or through another '
+                "mount. SQLite cannot be shared over a network file system, so a lake for several "
+                "hosts needs a catalog in PostgreSQL. If no program has it open, as after a crash, "
+                f'delete "{file}".'
+            )
+    release(database)
+    with suppress(FileExistsError):  # in a sticky folder, another user's cannot be replaced
+        _write(file, own, status.st_mode)
+
+
+def release(database: Path) -> None:
+    """Free the catalog for other hosts, once no connection has it open."""
+    with suppress(OSError):
+        os.unlink(f"{database}-host")
+
+
+def _is_a_copy(file: Path, held: _Claim, own: _Claim) -> bool:
+    """Whether the claim came with a copy of the folder. Inodes alone may differ between hosts."""
+    if held.time is None or held.inode == own.inode:
+        return False
+    return abs(file.stat().st_ctime - held.time) > _SAME_TIME_SECONDS
+
+
+def _read(file: Path) -> _Claim | None:
+    try:
+        return _FORMAT.read(dict(json.loads(file.read_bytes())))
+    except FileNotFoundError:
+        return None
+    except (PermissionError, ValueError, TypeError):  # its writer is not done, or has crashed
+        return _Claim()
+
+
+def _write(file: Path, own: _Claim, mode: int) -> None:
+    """A user who may not write there cannot change the catalog's log either."""
+    if not os.access(file.parent, os.W_OK):
+        return
+    with file.open("x") as opened:
+        with suppress(OSError):  # whatever the umask, the catalog's users must be able to read it
+            os.fchmod(opened.fileno(), mode & 0o666)
+        dated = own._replace(time=os.fstat(opened.fileno()).st_ctime)
+        opened.write(json.dumps(_FORMAT.write(dated)))
+        if own.is_on_a_network:
+            opened.flush()
+            os.fsync(opened)

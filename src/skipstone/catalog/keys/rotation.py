@@ -1,0 +1,125 @@
+"""Retires keys, moves the catalog's rows to new ones, and destroys those that nothing needs."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection
+
+import sqlalchemy as sa
+
+from skipstone.catalog.admin import accounts
+from skipstone.catalog.db import schema
+from skipstone.catalog.db.commit_times import now
+from skipstone.catalog.db.connection import Connection, Record, parameter
+from skipstone.catalog.db.keyring import ACCOUNT, QUERIES, Keyring, StoredKey, add_keys
+from skipstone.common.identifiers import new_id
+from skipstone.errors import AccessError
+from skipstone.store.crypto.encryption import KEY_BYTES
+from skipstone.store.crypto.root_keys import RootKey
+
+_ROWS_AT_ONCE = 256
+
+_keys, _folders, _claims = schema.keys, schema.folders, schema.claims
+_is_key = _keys.c.id == parameter("key")
+_RETIRE = sa.update(_keys).where(_is_key).values(retired=parameter("time"))
+_REWRAP = sa.update(_keys).where(_is_key).values(wrapped=parameter("data"))
+_DESTROY = sa.delete(_keys).where(_is_key)
+_IN_USE = sa.union(*(sa.select(table.c.key_id) for table in (*schema.SEALED, _claims)))
+_DROP_VAIN_CLAIMS = sa.delete(_claims).where(_claims.c.folder_id.not_in(sa.select(_folders.c.id)))
+_OWNERS = sa.select(schema.definitions.c.owner_id).distinct()
+_FOLDERS = sa.select(_folders.c.id, _folders.c.key_id)
+_FOLDERS_OF = sa.union(*(
+    sa.select(column).where(column.table.c.owner_id == parameter("owner"))
+    for column in (schema.cubes.c.id, schema.summaries.c.id, schema.log.c.folder_id)
+))  # fmt: skip
+_UNDER_A_KEY = {
+    table: sa.select(table).where(table.c.key_id == parameter("key")).limit(_ROWS_AT_ONCE)
+    for table in schema.SEALED
+    if table is not _folders
+}
+_RESEAL = {
+    table: sa.update(table)
+    .where(*(column == parameter(f"its_{column.name}") for column in table.primary_key))
+    .values(key_id=parameter("key"), sealed=parameter("data"))
+    for table in schema.SEALED
+}
+
+
+def rotate(connection: Connection, keyring: Keyring, is_due: Callable[[StoredKey], bool]) -> int:
+    """Each active key that is due gets a successor, as do those that it wraps. It counts them."""
+    active = [each for each in keyring.stored(connection) if each.retired is None]
+    [account] = (each for each in active if each.parent_id is None)
+    parent, new = keyring.open(account), []
+    if is_due(account):
+        keyring.secret_of(account)  # so that a root which has been replaced wraps nothing
+        new.append(keyring.wrapped(new_id(), ACCOUNT, os.urandom(KEY_BYTES), None))
+        parent = keyring.open(new[0])
+    due = [each for each in active if is_due(each) or is_due(account)]
+    new += (
+        keyring.wrapped(new_id(), each.owner_id, os.urandom(KEY_BYTES), parent)
+        for each in due
+        if each.parent_id
+    )
+    if due:
+        connection.write(_RETIRE, [{"key": each.id, "time": now()} for each in due])
+        add_keys(connection, new)
+    return len(due)
+
+
+def change_root(connection: Connection, keyring: Keyring, root: RootKey) -> None:
+    for each in (each for each in keyring.stored(connection) if each.parent_id is None):
+        secret, context = keyring.secret_of(each), f"{keyring.lake_id} {each.id}"
+        wrapped = root.seal(secret, context)
+        if root.unseal(wrapped, context) != secret:  # KMS may allow the one and not the other
+            raise AccessError("The new root key cannot open what it has wrapped.")
+        connection.write(_REWRAP, [{"key": each.id, "data": wrapped}])
+    for account in accounts.read(connection).values():
+        accounts.put(connection, account.with_secret(account.secret(keyring.root), root))
+    add_keys(connection, [])
+
+
+def folder_keys(connection: Connection) -> dict[str, str]:
+    return {row["id"]: row["key_id"] for row in connection.run(_FOLDERS)}
+
+
+def folders_of(connection: Connection, owner_id: str) -> set[str]:
+    """At any version that is retained."""
+    return {row["id"] for row in connection.run(_FOLDERS_OF, owner=owner_id)}
+
+
+def move_rows(connection: Connection, keyring: Keyring, old: StoredKey) -> int:
+    """Some of those under a retired key. It counts them."""
+    found = connection.run_together(list(_UNDER_A_KEY.values()), key=old.id)
+    for table, rows in zip(_UNDER_A_KEY, found, strict=True):
+        if rows:
+            reseal(connection, keyring, table, rows, keyring.use(connection, old.owner_id).id)
+    return sum(map(len, found))
+
+
+def destroy_unused(
+    connection: Connection, keyring: Keyring, retired_ids: Collection[str] = ()
+) -> int:
+    """Of the keys with those ids, and of all whose owner is gone, those that seal nothing."""
+    stored = keyring.stored(connection)
+    connection.run(_DROP_VAIN_CLAIMS)
+    in_use = {row["key_id"] for row in connection.run(_IN_USE)}
+    owners = {ACCOUNT, QUERIES, *(row["owner_id"] for row in connection.run(_OWNERS))}
+    gone = {each.id for each in stored if each.id in retired_ids or each.owner_id not in owners}
+    gone -= in_use
+    gone -= {each.parent_id for each in stored if each.id not in gone}
+    if gone:
+        connection.write(_DESTROY, [{"key": id_} for id_ in gone])
+        add_keys(connection, [])
+    return len(gone)
+
+
+def reseal(
+    connection: Connection, keyring: Keyring, table: sa.Table, rows: list[Record], key_id: str
+) -> None:
+    key = keyring.use(connection, "", key_id)
+    records = [
+        {f"its_{column.name}": row[column.name] for column in table.primary_key}
+        | {"key": key.id, "data": keyring.resealed(row, key)}
+        for row in rows
+    ]
+    connection.write(_RESEAL[table], records)

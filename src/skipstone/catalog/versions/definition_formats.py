@@ -1,0 +1,141 @@
+"""The JSON in which schemas, tables, views and indexes are stored. docs/format.md describes it."""
+
+from typing import Any
+
+from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, sequence_of
+from skipstone.model.schema.definitions import (
+    AggregateIndex,
+    Column,
+    Computed,
+    External,
+    HiveClauses,
+    Index,
+    Materialization,
+    MergeEngine,
+    Need,
+    PartitionField,
+    PrimaryKey,
+    Schema,
+    SortKey,
+    Table,
+    View,
+)
+from skipstone.model.values.types import SqlType
+
+_CHILD = Codec(
+    lambda child: [child[0], _TYPE.write(child[1])], lambda child: (child[0], _TYPE.read(child[1]))
+)
+_TYPE: RecordFormat[SqlType] = RecordFormat(
+    SqlType, "id", "text", Stored("children", sequence_of(_CHILD)), "collation"
+)
+_COLUMN = RecordFormat(
+    Column,
+    "id",
+    "name",
+    "stored_name",
+    Stored("type", _TYPE.as_object),
+    "not_null",
+    "default",
+    "fill",
+    "comment",
+    "form",
+)
+_SORT_KEYS = sequence_of(RecordFormat(SortKey, "column_id", "descending").as_object)
+_BY_COLUMN_ID = Codec(dict, lambda stored: {int(id_): value for id_, value in stored.items()})
+_PRIMARY_KEY = RecordFormat(
+    PrimaryKey,
+    Stored("column_ids", TUPLES),
+    Stored("engine", Codec(str, MergeEngine)),
+    "sequence_id",
+    Stored("functions", _BY_COLUMN_ID),
+)
+_PARTITION_FIELD = RecordFormat(PartitionField, "column_id", "period")
+_EXTERNAL = RecordFormat(
+    External, "location", "format", "state", "keys", "catalog", Stored("folders", TUPLES)
+)
+_TABLE = RecordFormat(
+    Table,
+    "id",
+    "schema",
+    "name",
+    Stored("columns", sequence_of(_COLUMN.as_object)),
+    "generation",
+    "last_column_id",
+    Stored("cluster_by", _SORT_KEYS),
+    "properties",
+    Stored("key", _PRIMARY_KEY.as_object),
+    Stored("partition_by", sequence_of(_PARTITION_FIELD.as_object)),
+    "text_format",
+    "comment",
+    Stored("external", _EXTERNAL.as_object),
+    "creator_id",
+)
+
+_DEPENDENCY = RecordFormat(Need, "schema", "name", Stored("columns", TUPLES))
+_AGGREGATE_INDEX = RecordFormat(
+    AggregateIndex,
+    "table_id",
+    "name",
+    Stored("keys", TUPLES),
+    Stored("partition_by", TUPLES),
+    "properties",
+    "comment",
+    "is_deferred",
+)
+_MATERIALIZATION = RecordFormat(
+    Materialization,
+    Stored("needs", sequence_of(_DEPENDENCY.as_object)),
+    Stored("cluster_by", _SORT_KEYS),
+    Stored("store", _TABLE.as_object),
+    Stored("index", _AGGREGATE_INDEX.as_object),
+    "is_advised",
+)
+_VIEW = RecordFormat(
+    View,
+    "id",
+    "schema",
+    "name",
+    "sql",
+    Stored("aliases", TUPLES),
+    Stored("materialization", _MATERIALIZATION.as_object),
+    "creator_id",
+)
+
+_EXPRESSION_KEY = RecordFormat(
+    Computed, Stored("column", _COLUMN.as_object), "sql", Stored("inputs", TUPLES), "zone"
+)
+_HIVE_CLAUSES = RecordFormat(
+    HiveClauses,
+    "table_name",
+    Stored("partition_ids", TUPLES),
+    "properties",
+    "storage",
+    "comment",
+    "location",
+)
+_INDEX = RecordFormat(
+    Index,
+    "id",
+    "table_id",
+    "name",
+    "kind",
+    Stored("keys", _SORT_KEYS),
+    Stored("include", TUPLES),
+    "options",
+    "inherited",
+    "is_summary",
+    Stored("computed", sequence_of(_EXPRESSION_KEY.as_object)),
+    Stored("only_for", TUPLES),
+    Stored("hive", _HIVE_CLAUSES.as_object),
+    "is_advised",
+)
+
+FORMATS: dict[str, RecordFormat[Any]] = {
+    "schema": RecordFormat(Schema, "id", "name", "creator_id"),
+    "table": _TABLE,
+    "view": _VIEW,
+    "index": _INDEX,
+}
+"""By the `kind` of a definition's row in the catalog."""
+
+KINDS = {Schema: "schema", Table: "table", View: "view", Index: "index"}

@@ -1,0 +1,69 @@
+"""The published snapshots of tables. VACUUM keeps every folder that one of them pins."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Collection
+
+import sqlalchemy as sa
+
+from skipstone.catalog.db import schema
+from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.database import Database
+from skipstone.catalog.versions.version_store import check_kept, keep
+from skipstone.common.record_format import RecordFormat
+from skipstone.errors import ConflictError
+from skipstone.model.schema.iceberg_publication import Publication
+
+_publications, _pins = schema.publications, schema.pins
+_owner, _number = parameter("owner"), parameter("number")
+_FORMAT = RecordFormat(
+    Publication, "table_id", "number", "time", "table_schema", "table_name", "uuid", "schema",
+    "spec", "snapshot", "last_column_id", "last_partition_id", "rewritten",
+)  # fmt: skip
+
+_ALL = sa.select(_publications).order_by(_publications.c.owner_id, _publications.c.number)
+_OF_A_TABLE = _ALL.where(_publications.c.owner_id == _owner)
+_TIMES = sa.select(*(_publications.c[name] for name in ("owner_id", "number", "time")))
+_ADD, _PIN = sa.insert(_publications), sa.insert(_pins)
+_REMOVE_BELOW = [
+    sa.delete(table).where(table.c.owner_id == _owner, table.c.number < _number)
+    for table in (_publications, _pins)
+]
+
+
+def read(connection: Connection, table_id: str | None = None) -> dict[str, list[Publication]]:
+    """By table, oldest first."""
+    found: dict[str, list[Publication]] = {}
+    for row in connection.run(_OF_A_TABLE, owner=table_id) if table_id else connection.run(_ALL):
+        found.setdefault(row["owner_id"], []).append(_FORMAT.read(json.loads(row["body"])))
+    return found
+
+
+def add(
+    database: Database,
+    connection: Connection,
+    new: Publication,
+    previous: Publication | None,
+    own_folder: str,
+    other_folders: Collection[str],
+) -> None:
+    if read(connection, new.table_id).get(new.table_id, [])[-1:] != [previous] * bool(previous):
+        raise ConflictError(f'Another statement has published "{new.table_name}" meanwhile.')
+    key = {"owner_id": new.table_id, "number": new.number}
+    connection.run(_ADD, **key, time=new.time, body=json.dumps(_FORMAT.write(new)))
+    check_kept(connection, set(other_folders) - {own_folder})
+    keep(database, connection, {"id": own_folder, "manifest": None}, new.table_id)
+    connection.write(_PIN, [key | {"folder_id": id_} for id_ in {own_folder, *other_folders}])
+
+
+def remove(connection: Connection, table_id: str, below: int = 2**62) -> None:
+    for statement in _REMOVE_BELOW:
+        connection.run(statement, owner=table_id, number=below)
+
+
+def expire(connection: Connection, horizon_of: Callable[[str], int | None]) -> None:
+    """Each goes once its successor is older than the table's horizon, a time. So the last stays."""
+    for row in connection.run(_TIMES):
+        if (horizon := horizon_of(row["owner_id"])) is not None and row["time"] <= horizon:
+            remove(connection, row["owner_id"], below=row["number"])

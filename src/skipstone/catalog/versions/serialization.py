@@ -1,0 +1,133 @@
+"""Converts the versioned metadata of a lake to rows of the catalog, and back."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import sqlalchemy as sa
+from pyroaring import BitMap64
+
+from skipstone.catalog.db import schema
+from skipstone.catalog.db.connection import Record
+from skipstone.catalog.versions.definition_formats import FORMATS, KINDS
+from skipstone.common.record_format import (
+    TUPLES,
+    Codec,
+    RecordFormat,
+    Stored,
+    as_json_text,
+    sequence_of,
+)
+from skipstone.model.schema.definitions import Definition
+from skipstone.model.state.change import Part, owner_of
+from skipstone.model.state.cube import Cube
+from skipstone.model.state.deletion_vectors import Deaths
+from skipstone.model.state.matview_state import Coverage, TableState
+from skipstone.model.state.summary import Summary
+from skipstone.model.state.wal import Entry
+from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.nested_fields import read_field_id
+from skipstone.model.values.sort_keys import Key
+from skipstone.model.values.zone_maps import Extent, FieldId
+
+
+def _write_extents(extents: Mapping[FieldId, Extent]) -> dict[FieldId, list[object]]:
+    return {
+        id_: [_write_key(each.low), _write_key(each.high), each.has_nulls, each.has_values]
+        for id_, each in extents.items()
+    }
+
+
+def _read_extents(stored: Mapping[str, Any]) -> dict[FieldId, Extent]:
+    return {
+        read_field_id(id_): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
+        for id_, (low, high, has_nulls, has_values) in stored.items()
+    }
+
+
+def _write_key(key: Key | None) -> int | str | None:
+    return key.hex() if isinstance(key, bytes) else key
+
+
+def _read_key(value: int | str | None) -> Key | None:
+    return bytes.fromhex(value) if isinstance(value, str) else value
+
+
+_OWNER = Stored("owner_id", attribute="table_id")
+_CUBE = RecordFormat(
+    Cube,
+    "id",
+    _OWNER,
+    "layout_id",
+    "first_row",
+    "end_row",
+    "built_at",
+    "stores_ids",
+    "rows",
+    "bytes",
+    "files",
+    "blocks",
+    Stored("extents", as_json_text(Codec(_write_extents, _read_extents))),
+    "rows_written",
+    Stored("partition", as_json_text(TUPLES)),
+    Stored("only_ids", Codec(BitMap64.serialize, BitMap64.deserialize)),
+    unstored=["manifest"],
+)
+_ENTRY = RecordFormat(
+    Entry, _OWNER, "first_row", "end_row", "size", "checksum", "body", "folder_id"
+)
+_DELETION_VECTOR = RecordFormat(Deaths, "id", _OWNER, "died_at", "count", "body", "checksum")
+_SUMMARY = RecordFormat(Summary, "id", _OWNER, "index_id", "cube_id", "size")
+_TABLE_STATE = RecordFormat(TableState, "table_id", "generation", "next_row", "dead")
+_SETTINGS = RecordFormat(Semantics, *Semantics._fields)  # their names are DuckDB's
+_REFRESH_STATE = RecordFormat(
+    Coverage,
+    "id",
+    _OWNER,
+    "version",
+    Stored("states", as_json_text(sequence_of(_TABLE_STATE.as_array))),
+    Stored("semantics", as_json_text(_SETTINGS.as_object)),
+)
+
+_TABLES: dict[type, sa.Table] = {
+    Cube: schema.cubes,
+    Entry: schema.log,
+    Deaths: schema.deaths,
+    Summary: schema.summaries,
+    Coverage: schema.coverages,
+}
+_FORMATS: dict[sa.Table, RecordFormat[Any]] = {
+    schema.cubes: _CUBE,
+    schema.log: _ENTRY,
+    schema.deaths: _DELETION_VECTOR,
+    schema.summaries: _SUMMARY,
+    schema.coverages: _REFRESH_STATE,
+}
+
+read_cube, read_entry = _CUBE.read, _ENTRY.read
+
+
+def table_of(part: Part) -> sa.Table:
+    return _TABLES.get(type(part), schema.definitions)
+
+
+def key_record(part: Part) -> Record:
+    key = part.first_row if isinstance(part, Entry) else part.id
+    return {"owner": owner_of(part), "key": key}
+
+
+def record_of(part: Part) -> Record:
+    if not isinstance(part, Definition):
+        return _FORMATS[table_of(part)].write(part) | {"removed": None}
+    body = FORMATS[kind := KINDS[type(part)]].write(part)
+    record = {"id": body.pop("id"), "owner_id": owner_of(part), "kind": kind, "removed": None}
+    return record | {"body": json.dumps(body, separators=(",", ":"))}
+
+
+def read_part(table: sa.Table, row: Record) -> Part:
+    return read_definition(row) if table is schema.definitions else _FORMATS[table].read(row)
+
+
+def read_definition(row: Record) -> Definition:
+    definition: Definition = FORMATS[row["kind"]].read({"id": row["id"], **json.loads(row["body"])})
+    return definition

@@ -1,0 +1,109 @@
+"""Gets a build's rows to the workers: from the lake, from files, or through the coordinator."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+
+import pyarrow as pa
+
+from skipstone.cluster.coordinator import Coordinator
+from skipstone.cluster.distributed_build import Building, arrangement_of, is_shuffled
+from skipstone.cluster.query.file_splits import FileCall
+from skipstone.cluster.query.fragmenter import Splitter
+from skipstone.cluster.query.optimizer import CANNOT_SPLIT, Outline
+from skipstone.cluster.scheduling.exchange import Exchange, Stock
+from skipstone.cluster.tasks.fragments import Flow
+from skipstone.cluster.tasks.task_inputs import StoredRows, for_arrow, foreign_paths
+from skipstone.engine.cursor import Link
+from skipstone.engine.frozen_time import time_on
+from skipstone.errors import DataError
+from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.schema.warehouse import Terms
+from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.quoting import identifier
+from skipstone.table.executor import Answer, Build
+from skipstone.table.writer.cube_writer import CubeWriter
+
+Takes = Callable[[int, int], bool]
+
+
+class Intake:
+    def __init__(self, coordinator: Coordinator, terms: Terms, build: Build) -> None:
+        self._coordinator, self._planning = coordinator, coordinator.planning
+        self._terms, self._build = terms, build
+        self._arrangement = arranged = arrangement_of(build, build.new_writer().stores_ids)
+        has_ids = arranged.stores_ids or any(ROW_ID in term for term in arranged.given or ())
+        stored = Projection(tuple(build.layout.written_columns), (ROW_ID,) * has_ids, decoded=False)
+        columns = self._planning.columns_of(stored)
+        self._names = [identifier(name) for name, _ in columns]
+        self._types = [type_ for _, type_ in columns]
+
+    def write(self, link: Link, takes: Takes, may_split: bool) -> list[CubeWriter] | Answer | None:
+        """A value that fails is left to fail in the process, which can say where it stands."""
+        source, run = self._build.source, partial(self._coordinator.run, self._terms)
+        if any(part.id == "variant" for type_ in self._types for part in type_.walk()):
+            return None
+        if source.scans:
+            with suppress(DataError, UnclearError):
+                return run(self._from_the_lake)
+            return None
+        calls = self._planning.file_calls(source.sql) if may_split else []
+        if calls := [each for each in calls if each.portions]:
+            if not takes(0, sum(each.bytes for each in calls)):
+                return None
+            try:
+                with suppress(*CANNOT_SPLIT):
+                    outline = self._planning.outline(source, calls, time_on(link))
+                    return run(partial(self._from_files, calls, outline))
+            except DataError:
+                return None
+        return self._fed(link, takes)
+
+    def _from_the_lake(self, exchange: Exchange) -> list[CubeWriter]:
+        [scan] = self._build.source.scans
+        exchange.job.check_reach(foreign_paths(scan.selections))
+        source = self._planning.source_of(scan)
+        rows = source.flow([identifier(name) for name, _ in source.columns])
+        flow = replace(rows, sql=self._build.source.sql.replace(scan.name, f"({rows.sql})"))
+        flow = flow.select({name: name for name in self._names})
+        return self._written(exchange, flow, self._build.rows or scan.rows)
+
+    def _from_files(
+        self, calls: Sequence[FileCall], outline: Outline, exchange: Exchange
+    ) -> list[CubeWriter]:
+        exchange.job.check_reach(str(each.home) for call in calls for each in call.portions)
+        flow = Splitter(exchange, outline.scan).flow(outline.plan)
+        flow = flow.renamed([identifier(name) for name, _ in outline.columns])
+        if flow.is_single or is_shuffled(self._arrangement):
+            flow = exchange.store(flow, in_order=True).divided()
+        return self._written(exchange, flow, flow.rows)
+
+    def _fed(self, link: Link, takes: Takes) -> list[CubeWriter] | Answer:
+        """Rows that only the coordinator can read, and only once."""
+        names, types, source = self._names, self._types, self._build.source
+        query = f"SELECT {for_arrow(names, types)} FROM ({source.sql})"
+        batches, seen = link.batches(query, source.params), list[pa.RecordBatch]()
+
+        def work(exchange: Exchange) -> list[CubeWriter]:
+            stock = Stock(names, types, exchange.feed(chain(seen, batches)), is_ordered=True)
+            return self._written(exchange, stock.divided(), stock.rows)
+
+        for batch in batches:
+            seen.append(batch)
+            if takes(sum(map(len, seen)), sum(each.nbytes for each in seen)):
+                return self._coordinator.run(self._terms, work, can_repeat=False)
+        loans = [link.lend(pa.Table.from_batches(seen))] if seen else []
+        rows = StoredRows(types)
+        sql = rows.of_lent(loans[0].name) if loans else rows.query((), None)
+        return Answer(f"FROM ({sql}) AS given({', '.join(names)})", loans, "")
+
+    def _written(self, exchange: Exchange, flow: Flow, rows: int) -> list[CubeWriter]:
+        lake, engine = self._coordinator.lake, self._coordinator.engine
+        return Building(exchange, lake.store, engine, self._build).write(
+            flow, self._arrangement, rows
+        )

@@ -1,0 +1,1 @@
+"""DuckDB's optimized plan, with no I/O."""

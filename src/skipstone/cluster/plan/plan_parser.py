@@ -1,0 +1,206 @@
+"""Reads the operators out of the SQL as which DuckDB exports an optimized plan.
+
+That SQL has few forms. Any other raises UnclearError.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, pairwise
+
+from skipstone.cluster.plan import operators as op
+from skipstone.cluster.plan.exported_expressions import aggregate, equalities, window_keys
+from skipstone.cluster.plan.operators import MARK, Operator
+from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.sql.lexer.token_tree import Phrase
+
+_QUOTED = r"""'[^']*'|"[^"]*\""""
+_SPELLING = re.compile(rf'"system"\.main\.|({_QUOTED})|\b((?:r[0-9]+|exported_query)\.\w+)|(\s+)')
+_NUMBER = re.compile(r"CAST\(([0-9]+) AS BIGINT\)|([0-9]+)")
+_CLAUSES = ("FROM", "WHERE", "GROUP BY", "ORDER BY", "LIMIT", "OFFSET")
+_UNKNOWN_CLAUSES = ("HAVING", "QUALIFY", "WINDOW", "USING", "TABLESAMPLE")
+_SET_OPERATIONS = ("UNION", "EXCEPT", "INTERSECT")
+_GENERATORS = ("range", "generate_series", "unnest", "repeat")
+_JOINS = {
+    **{
+        f"{kind} JOIN": kind for kind in ("INNER", "LEFT", "RIGHT", "FULL", "SEMI", "ANTI", "CROSS")
+    },
+    **{f"ASOF {kind} JOIN": f"ASOF {kind}" for kind in ("INNER", "LEFT")},
+}
+TYPED_JOINS = ("MARK", "SINGLE", "RIGHT_SEMI", "RIGHT_ANTI")
+
+
+def placeholder(tag: str, columns: Sequence[tuple[str, str]], rows: int) -> str:
+    """A query that is planned as a source of so many rows, and is read back as a Scan."""
+    nulls = "".join(f"CAST(NULL AS {type_}), " for _, type_ in columns)
+    names = ", ".join(name for name, _ in columns)
+    call = f"repeat_row({nulls}'{tag}', num_rows := {max(rows, 2)})"
+    return f"SELECT {names} FROM {call} AS placeholder({names})"
+
+
+def read_plan(sql: str, is_aggregate: Callable[[str], bool]) -> Operator:
+    return _Reader(is_aggregate).query(Phrase.of(_SPELLING.sub(_respelled, sql)), None)
+
+
+def _respelled(match: re.Match[str]) -> str:
+    quoted, column, space = match.groups()
+    return quoted or (f'"{column}"' if column else " " if space else "")
+
+
+class _Reader:
+    def __init__(self, is_aggregate: Callable[[str], bool]) -> None:
+        self._is_aggregate = is_aggregate
+        self._names = (f'"r0.made{number}"' for number in count())
+
+    def query(self, query: Phrase, names: Sequence[str] | None) -> Operator:
+        """`names` are for its first columns."""
+        query = query.bare
+        if query.has("WITH") and query.has("( AS MATERIALIZED (", 2) and query.keyword(6) != ",":
+            definition, body = self.query(query[5:6], None), self.query(query[6:], names)
+            return op.With(body.columns, query[1:2].text, definition, body)
+        if query.has("SELECT"):
+            return self._select(query[1:], names)
+        if query.has("VALUES") and (first := query.inside(1)):
+            return _generated(f"({query.text})", self._named(names, len(first.split())))
+        if query.has("(") and query.keyword(1) in _SET_OPERATIONS:
+            return self._set_operation(query, names)
+        raise UnclearError("an unknown form of query")
+
+    def _set_operation(self, query: Phrase, names: Sequence[str] | None) -> Operator:
+        places = [at for at in range(len(query)) if query.has("(", at)]
+        kinds = {query[a + 1 : b].text for a, b in pairwise(places)}
+        if len(kinds) > 1 or places[-1] != len(query) - 1 or "NAME" in min(kinds):
+            raise UnclearError("an unknown form of set operation")
+        parts = [self.query(query[at : at + 1], None) for at in places]
+        return op.SetOperation(self._named(names, len(parts[0].columns)), kinds.pop(), parts)
+
+    def _select(self, select: Phrase, names: Sequence[str] | None) -> Operator:
+        keys = select.inside(2) if select.has("DISTINCT ON") else None
+        clauses = _clauses(select[3:] if keys else select)
+        items = [each[:-2] if each.has("AS", -2) else each for each in clauses[""].split()]
+        columns = self._named(names, len(items))
+        source = self._relation(clauses["FROM"]) if "FROM" in clauses else None
+        source = source or _generated("(VALUES (1))", self._named(None, 1))
+        if "WHERE" in clauses:
+            source = op.Filter(source.columns, source, clauses["WHERE"].text)
+        order = clauses["ORDER BY"].text if "ORDER BY" in clauses else ""
+        limit, offset = _number(clauses.get("LIMIT")), _number(clauses.get("OFFSET")) or 0
+
+        def sorted_(rows: Operator) -> Operator:
+            is_needed = order or limit is not None or offset
+            return op.Sort(rows.columns, rows, order, limit, offset) if is_needed else rows
+
+        terms = clauses["ORDER BY"].split() if order else []
+        values = [
+            term[: term.find("COLLATE") or term.find("ASC") or term.find("DESC")] for term in terms
+        ]
+        hidden = self._named(None, len(terms))
+        if made := self._made([*columns, *hidden], source, [*items, *values], clauses):
+            if keys:
+                raise UnclearError("several operators in one SELECT")
+            ends = (term[len(value) :].text for term, value in zip(terms, values, strict=True))
+            order = ", ".join(map(" ".join, zip(hidden, ends, strict=True)))
+            return op.Project(columns, sorted_(made), columns) if order else sorted_(made)
+        if keys:
+            source = op.Distinct(source.columns, source, [k.text for k in keys.split()], order)
+        return op.Project(columns, sorted_(source), [each.text for each in items])
+
+    def _made(
+        self, columns: list[str], source: Operator, items: list[Phrase], clauses: dict[str, Phrase]
+    ) -> Operator | None:
+        """What a SELECT makes if it has windows, aggregates or unnesting."""
+        texts, grouping = [each.text for each in items], clauses.get("GROUP BY")
+        if (keys := window_keys(items)) is not None:
+            if grouping:
+                raise UnclearError("several operators in one SELECT")
+            return op.Window(columns, source, texts, keys)
+        made = aggregate(columns, source, items, grouping, self._is_aggregate, self._names)
+        unnests = any("unnest(" in each for each in texts)
+        return made or (op.Project(columns, source, texts) if unnests else None)
+
+    def _relation(self, relation: Phrase) -> Operator:
+        relation = relation.bare
+        if (at := relation.find("JOIN")) is not None:
+            return self._join(relation, at)
+        if not (relation.has("AS", -3) and (aliases := relation.inside(-1))):
+            raise UnclearError("a relation with no names")
+        alias, source = relation[-2:-1].text, relation[:-3]
+        columns = [f'"{alias}.{each.text}"' for each in aliases.split()]
+        if len(source) == 1 and source.has("("):
+            return self.query(source, columns)
+        if len(source) == 1:
+            return op.Recall(columns, source.text)
+        function, arguments = source.parts[0].token.value, source.inside(1)
+        if len(source) == 2 and function == "repeat_row" and arguments:
+            tag = arguments.split()[-2].inside(1)
+            return op.Scan(columns[:-1], tag.parts[0].token.value if tag else "")
+        if function in _GENERATORS:
+            return _generated(source.text, columns)
+        raise UnclearError(f"the table function {function}")
+
+    def _join(self, join: Phrase, at: int) -> Operator:
+        if join.has("BY (", at + 1):
+            kind, first, after = join[at + 2 : at + 3].bare[1:].text, at, at + 3
+        else:
+            first, after = at - (2 if join.has("ASOF", at - 2) else 1), at + 1
+            kind = _JOINS.get(join[first:after].text, "")
+        on = join.find("ON") or len(join)
+        if kind not in (*_JOINS.values(), *TYPED_JOINS) or len(join.split("JOIN")) > 2:
+            raise UnclearError("an unknown form of join")
+        left, right = self._relation(join[:first]), self._relation(join[after:on])
+        condition = _checked(join[on + 1 :])
+        if isinstance(right, op.Generate) and op.columns_in([right.sql]) & set(left.columns):
+            ending = f" ON {condition.text}" if condition else ""
+            lateral = f"{join[first:after].text} LATERAL ({right.sql}){ending}"
+            return op.Lateral([*left.columns, *right.columns], left, lateral)
+        columns = [] if kind.startswith("RIGHT_") else [*left.columns]
+        columns += [MARK] if kind == "MARK" else [] if kind in ("SEMI", "ANTI") else right.columns
+        if MARK in (*left.columns, *right.columns):
+            raise UnclearError("a join of a mark")
+        keys = equalities(condition, left.columns, right.columns)
+        return op.Join(columns, kind, left, right, condition.text, keys)
+
+    def _named(self, names: Sequence[str] | None, width: int) -> list[str]:
+        return [
+            names[at] if names and at < len(names) else next(self._names) for at in range(width)
+        ]
+
+
+def _generated(source: str, columns: Sequence[str]) -> op.Generate:
+    return op.Generate(columns, f"FROM {source} AS generated({', '.join(columns)})")
+
+
+def _clauses(select: Phrase) -> dict[str, Phrase]:
+    """By their keywords, of which the select list has none."""
+    if select.has("DISTINCT") or any(select.find(each) is not None for each in _UNKNOWN_CLAUSES):
+        raise UnclearError("an unknown clause")
+    starts = [("", 0), *_starts(select)]
+    ends = [at for _, at in starts[1:]] + [len(select)]
+    found = {
+        name: select[at + len(name.split()) : end]
+        for (name, at), end in zip(starts, ends, strict=True)
+    }
+    return {name: each if name == "FROM" else _checked(each) for name, each in found.items()}
+
+
+def _starts(select: Phrase) -> Iterator[tuple[str, int]]:
+    for at in range(len(select)):
+        keyword = select.keyword(at)
+        name = f"{keyword} BY" if select.has("BY", at + 1) else keyword
+        if name in _CLAUSES and not select.has("DISTINCT FROM", at - 1):
+            yield name, at
+
+
+def _checked(expressions: Phrase) -> Phrase:
+    if any(phrase.keyword(at) == "SELECT" for phrase, at in expressions.walk()):
+        raise UnclearError("a subquery in an expression")
+    return expressions
+
+
+def _number(clause: Phrase | None) -> int | None:
+    if clause is None:
+        return None
+    if not (match := _NUMBER.fullmatch(clause.text)):
+        raise UnclearError("a LIMIT that is no number")
+    return int(match[1] or match[2])

@@ -1,0 +1,89 @@
+"""Finds the calls by which a query reads files, and whether workers can share those out."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+from skipstone.cluster.tasks.task_inputs import FileRows, Portion
+from skipstone.engine.cursor import Link
+from skipstone.sql.lexer.token_tree import Phrase
+from skipstone.sql.quoting import exact_path, literal, literal_list
+from skipstone.store.backend.external_files import is_remote
+
+_READERS = ("READ_PARQUET", "READ_CSV", "READ_JSON", "READ_JSON_OBJECTS")
+_BYTES_PER_ROW = 50  # a guess, which only has to be the same for all the files
+_LARGE_FILE_BYTES = 16 << 20
+
+
+class FileCall(NamedTuple):
+    """It has `portions` if it gives the same rows when it is called on a few files at a time."""
+
+    text: Phrase
+    function: str
+    options: str
+    portions: Sequence[Portion] = ()
+    bytes: int = 0
+
+
+def file_calls(link: Link, query: Phrase) -> Iterator[FileCall]:
+    """It opens nothing that can be read only once."""
+    for phrase, at in query.walk():
+        if phrase.keyword(at) in _READERS and (arguments := phrase.inside(at + 1)):
+            call = FileCall(phrase[at : at + 2], phrase.keyword(at).lower(), arguments[2:].text)
+            options = {each.keyword(0): each[2:].text.lower() for each in arguments.split()[1:]}
+            listed = arguments.parts[0].inner if arguments.has("[ ,") else None
+            has_columns = "COLUMNS" in options or call.function not in ("read_csv", "read_json")
+            if listed and has_columns and options.get("HIVE_PARTITIONING") == "false":
+                call = _divided(link, call, listed.split())
+            yield call
+
+
+def _divided(link: Link, call: FileCall, items: Sequence[Phrase]) -> FileCall:
+    if any(len(each) > 1 or each.parts[0].token.kind != "string" for each in items):
+        return call
+    patterns = [each.parts[0].token.value for each in items]
+    if all(map(is_remote, patterns)):
+        sizes = [
+            size for (size,) in link.run(f"SELECT size FROM read_blob({literal_list(patterns)})")
+        ]
+    else:
+        paths = [os.path.realpath(path) for each in patterns for path in glob.glob(each)[:2]]
+        if len(paths) != len(patterns) or not all(map(os.path.isfile, paths)):
+            return call
+        # A link keeps its own name, whose ending may tell the compression.
+        patterns = [exact_path(os.path.abspath(glob.glob(each)[0])) for each in patterns]
+        is_own = any(each.startswith(("/dev/", "/proc/")) for each in patterns)
+        sizes = [] if is_own else list(map(os.path.getsize, paths))
+    is_parquet = call.function == "read_parquet"
+    if len(sizes) != len(patterns) or (is_parquet and not _are_alike(link, patterns)):
+        return call
+    portions = []
+    for pattern, size in zip(patterns, sizes, strict=True):
+        if is_parquet and size > _LARGE_FILE_BYTES:
+            portions += [
+                Portion(pattern, len(r), [FileRows(pattern, r)]) for r in _groups(link, pattern)
+            ]
+        else:
+            portions.append(Portion(pattern, size // _BYTES_PER_ROW + 1, [FileRows(pattern)]))
+    return call._replace(portions=portions, bytes=sum(sizes))
+
+
+def _are_alike(link: Link, patterns: Sequence[str]) -> bool:
+    """Or else the first file of a call would decide how the others are read."""
+    hashed = "file_name, hash(*COLUMNS(* EXCLUDE file_name)) AS field"
+    fields = f"SELECT {hashed} FROM parquet_schema({literal_list(patterns)})"
+    schemas = f"SELECT bit_xor(field) AS schema FROM ({fields}) GROUP BY file_name"
+    return len(patterns) == 1 or link.run(f"SELECT count(DISTINCT schema) FROM ({schemas})") == [
+        (1,)
+    ]
+
+
+def _groups(link: Link, pattern: str) -> Iterator[range]:
+    chunks = f"parquet_metadata({literal(pattern)})"
+    groups = f"SELECT DISTINCT row_group_id, row_group_num_rows FROM {chunks}"
+    ends = accumulate((rows for _, rows in sorted(link.run(groups)) if rows), initial=0)
+    return (range(start, end) for start, end in pairwise(ends))

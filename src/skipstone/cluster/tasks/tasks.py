@@ -1,0 +1,114 @@
+"""What a worker is asked to do, and what it reports."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+from skipstone.cluster.tasks.fragments import Parts, Unit, runnable
+from skipstone.cluster.tasks.shuffle_data import Packer, Piece
+from skipstone.cluster.tasks.task_inputs import Input, Reading
+from skipstone.engine.cursor import Link
+from skipstone.errors import OperationalError
+from skipstone.store.config import Settings
+
+UNIT = "(FROM this_unit)"
+"""The number of the unit that is being read, in a task whose units are kept apart."""
+
+
+def in_unit(number: int, sql: str) -> str:
+    return f"WITH this_unit AS NOT MATERIALIZED (SELECT {number}) FROM ({sql})"
+
+
+class Setup(NamedTuple):
+    """How to reach a lake, and the statements that make DuckDB behave as the connection's does.
+
+    At least so many `neighbours` share the memory of the worker's machine.
+    """
+
+    lake_id: str
+    settings: Settings
+    statements: tuple[str, ...]
+    secrets: Mapping[str, bytes] | None
+    neighbours: int
+
+
+class LostError(OperationalError):
+    """Rows that an earlier step had stored are gone, as with the machine that held them."""
+
+
+@dataclass
+class Bench:
+    """Where a task is worked on. Should the job fail, the `written` folders are removed."""
+
+    reading: Reading
+    packer: Packer
+    written: set[str]
+    results: list[tuple[int, Any]] = field(default_factory=list)
+
+
+class Work(Protocol):
+    def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+        """Yields the parcels that it has filled. `number` is that of the first unit."""
+
+
+class Task(NamedTuple):
+    """`units` are by their numbers. If `is_apart`, the work is done for each alone."""
+
+    sql: str
+    inputs: Sequence[Input]
+    shared: Parts
+    work: Work
+    is_apart: bool
+    units: Mapping[int, Unit] = {}
+    stolen: Collection[int] = ()
+
+    def paths(self, numbers: Collection[int]) -> set[str]:
+        """Of the files that these units read."""
+        homes = (self.units[number].home for number in numbers)
+        return {home for home in homes if isinstance(home, str)}
+
+    def query(self, reading: Reading, parts: Parts) -> str:
+        return runnable(self.sql, self.inputs, {**self.shared, **parts}, reading)
+
+
+class Report(NamedTuple):
+    """`results` are by the numbers of their units. `fetched` counts the files read from S3."""
+
+    pieces: Sequence[Piece] = ()
+    results: Sequence[tuple[int, Any]] = ()
+    seconds: float = 0
+    fetched: int = 0
+    error: BaseException | None = None
+
+
+class Bucketing(Protocol):
+    def query(self, link: Link, items: str) -> AbstractContextManager[str]:
+        """Of these items of a table `source`, and then of each row's bucket, as a USMALLINT."""
+
+
+class ByHash(NamedTuple):
+    keys: Sequence[str]
+    buckets: int
+
+    def query(self, link: Link, items: str) -> AbstractContextManager[str]:
+        # Hashed again, or the rows of a bucket would crowd together in DuckDB's own hash tables.
+        bucket = f"hash(hash({', '.join(self.keys)})) % {self.buckets}"
+        return nullcontext(f"SELECT {items}, CAST({bucket} AS USMALLINT) FROM source")
+
+
+class Pack(NamedTuple):
+    """Stores the rows, as these `items`."""
+
+    items: str
+    bucketing: Bucketing | None = None
+
+    def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+        link, bucketing = bench.reading.link, self.bucketing
+        plain = nullcontext(f"SELECT {self.items} FROM source")
+        with bucketing.query(link, self.items) if bucketing else plain as rows:
+            source = f"source AS NOT MATERIALIZED ({task.query(bench.reading, parts)})"
+            sql = in_unit(number, f"WITH {source} {rows}")
+            yield from bench.packer.pack(link.batches(sql), number, bucketing is not None)

@@ -1,0 +1,1 @@
+"""Ray, and the processes on it."""

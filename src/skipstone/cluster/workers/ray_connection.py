@@ -1,0 +1,158 @@
+"""The process's one tie to Ray, which all its connections share."""
+
+from __future__ import annotations
+
+import logging
+import os
+import socket
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import auto_init_hook, ray_constants
+from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+
+from skipstone.cluster.tasks.tasks import LostError
+from skipstone.cluster.workers.local_ray import ON_LOOPBACK, Head
+from skipstone.errors import OperationalError
+from skipstone.store.forks import ForkUnsafe
+
+_CONNECT_SECONDS = 3
+_JOIN_SECONDS = 15
+_GRACE_SECONDS = 0.5
+_PRINT = ray._private.worker.print_to_stdstream
+
+_lock = threading.RLock()
+_current: Cluster | None = None
+
+_RAY = ForkUnsafe("Ray")
+
+
+class Cluster:
+    """Once it is no longer `is_joined`, a call of Ray's would start another, on every interface."""
+
+    def __init__(self, spill_root: Path) -> None:
+        self.members = 0
+        self._head: Head | None = None
+        self._is_borrowed = ray.is_initialized()
+        self._environment: dict[str, str | None] = {}
+        self._has_left = self._is_lost = False
+        try:
+            if not self._is_borrowed:
+                self._connect(os.environ.get("RAY_ADDRESS") or self._start(spill_root))
+        except BaseException:
+            self.disconnect()
+            raise
+        self.address: str = ray.get_runtime_context().gcs_address
+
+    @property
+    def is_own(self) -> bool:
+        return self._head is not None
+
+    @property
+    def is_joined(self) -> bool:
+        return not (self._has_left or self._is_lost) and ray.is_initialized()
+
+    def check_joined(self) -> None:
+        if not self.is_joined:
+            raise LostError(f"The connection to Ray at {self.address} has been lost.")
+
+    def watch(self) -> None:
+        """Ray ends a process that has been without its cluster for a minute."""
+        if not self._is_borrowed and _fault_at(self.address) and _fault_at(self.address):
+            with _lock:
+                self._is_lost, auto_init_hook.enable_auto_connect = True, False
+                time.sleep(_GRACE_SECONDS)  # in which running jobs notice, and stop calling Ray
+                self.disconnect()
+
+    def leave(self) -> None:
+        with _lock:
+            self.members -= 1
+            if not self.members:
+                self.disconnect()
+
+    def disconnect(self) -> None:
+        with _lock:
+            had_left, self._has_left = self._has_left, True
+            if had_left or self._is_borrowed:
+                return
+            ray.shutdown()
+            ray._private.worker.print_to_stdstream = _PRINT
+            if self._head:
+                self._head.stop()
+                _set_environment(self._environment)
+
+    def _start(self, spill_root: Path) -> str:
+        self._head = Head(spill_root)
+        self._environment = _set_environment({**ON_LOOPBACK, **self._head.access})
+        return self._head.address
+
+    def _connect(self, address: str) -> None:
+        if address == "local" or "://" in address:
+            raise OperationalError(f'RAY_ADDRESS must be HOST:PORT or auto, and not "{address}".')
+        if address != "auto" and (fault := _fault_at(address)):
+            raise OperationalError(f'Ray cannot be reached at RAY_ADDRESS "{address}": {fault}.')
+        joined: Future[Any] = Future()
+
+        def init() -> None:
+            try:
+                joined.set_result(
+                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+                )
+            except Exception as error:
+                joined.set_exception(error)
+
+        ray._private.worker.print_to_stdstream = _log
+        # The program's signals stay its own: hence this, and the thread.
+        ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+        threading.Thread(target=init, daemon=True).start()
+        try:
+            joined.result(None if self.is_own else _JOIN_SECONDS)
+        except Exception as error:
+            cause = str(error) or "It does not answer as a Ray cluster that has a node here."
+            raise OperationalError(f'Ray at "{address}" cannot be joined. {cause}') from None
+
+
+def join(spill_root: Path) -> Cluster:
+    """To be followed by one `leave`."""
+    global _current
+    _RAY.use()
+    with _lock:
+        if _current is None or not _current.is_joined:
+            if _current:
+                _current.disconnect()
+            _current = Cluster(spill_root)
+        _current.members += 1
+        return _current
+
+
+def _log(data: dict[str, Any], ignore_prefix: bool) -> None:
+    """Ray would print its news of dead workers and nodes among the program's own output."""
+    logging.getLogger(__name__).debug("\n".join(data["lines"]))
+
+
+def _fault_at(address: str) -> str | None:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 1 << 16):
+        return "that is no HOST:PORT"
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        return error.strerror or str(error)
+    return None
+
+
+def _set_environment(values: dict[str, str | None]) -> dict[str, str | None]:
+    """Gives the old values. Ray has read them once already, and is made to read them again."""
+    old = {name: os.environ.pop(name, None) for name in values}
+    os.environ.update({name: value for name, value in values.items() if value is not None})
+    flag = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
+    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
+        flag, not ray_constants.IS_WINDOWS_OR_OSX
+    )
+    Config.initialize("")
+    AuthenticationTokenLoader.instance().reset_cache()
+    return old

@@ -1,0 +1,25 @@
+"""Stops DuckDB's clock, so that now() is the same throughout a transaction of the lake."""
+
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+
+from skipstone.engine.cursor import Link
+from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS
+
+
+@contextmanager
+def stopped(link: Link, functions: Collection[str], microseconds: int) -> Iterator[None]:
+    """Temporary macros hide the functions. No table that outlives them may get one as a default."""
+    with ExitStack() as stack:
+        for function in functions:
+            name = stack.enter_context(link.temporary("MACRO", function))
+            value = CLOCK_FUNCTIONS[function].format(f"make_timestamptz({microseconds})")
+            link.run(f"CREATE TEMP MACRO {name}() AS {value}")
+        stack.callback(setattr, link, "stopped_at", link.stopped_at)
+        link.stopped_at = microseconds
+        yield
+
+
+def time_on(link: Link) -> int:
+    """The time that a statement would see there, in microseconds."""
+    return link.stopped_at or int(link.run("SELECT epoch_us(now())")[0][0])

@@ -1,0 +1,79 @@
+"""The few entry points of DuckDB's client that are not public.
+
+The public ones bind a query twice or copy its rows, which is a quarter of a lookup's time, and
+they hide collations.
+"""
+
+from typing import Any, Literal
+
+import _duckdb
+from duckdb import DuckDBPyConnection
+from duckdb._sources.arrow import ArrowStreamSource
+from duckdb.sqltypes import DuckDBPyType
+
+from skipstone.common.identifiers import fold
+from skipstone.model.values.types import SqlType
+
+Cursor = DuckDBPyConnection
+Params = list[Any] | dict[str, Any] | None
+
+
+def values_of(params: Params) -> list[Any]:
+    return list(params.values() if isinstance(params, dict) else params or ())
+
+
+def submit(cursor: Any, sql: str, params: Params, form: Literal["rows", "arrow", "stream"]) -> Any:
+    """Run one statement. Only a "stream" returns before its last row."""
+    return cursor._submit(sql, params, form)
+
+
+def in_batches(cursor: Any, sql: str, params: Params, rows: int) -> Any:
+    """An Arrow reader."""
+    return cursor._submit(sql, params, "stream", rows).arrow_reader()
+
+
+def bind(cursor: Any, sql: str, params: Params) -> list[tuple[str, DuckDBPyType]] | None:
+    """A statement's columns, or None if they depend on the data, as those of PIVOT do."""
+    names, types, _, _, deferred = cursor._bind(sql, values=params)
+    return None if deferred else list(zip(names, types, strict=True))
+
+
+def signature(cursor: Any, sql: str) -> tuple[list[tuple[str, SqlType]] | None, dict[str, SqlType]]:
+    names, types, parameters, _, deferred = cursor._bind(sql, values=None)
+    columns = None if deferred else list(zip(names, map(sql_type, types), strict=True))
+    return columns, {fold(name): sql_type(t) for name, t in parameters if t.id != "unknown"}
+
+
+def keep_result(cursor: Any, result: Any) -> Any:
+    """A handle whose `name` reads the result's rows on this cursor while the handle lives."""
+    return cursor._register_collection(result)
+
+
+def keep_object(cursor: Any, data: object) -> Any:
+    """The same for a data frame or an Arrow stream."""
+    return cursor._register_source(data)
+
+
+class Counted(ArrowStreamSource):
+    """DuckDB would take a stream for one row, and build its hash tables of that."""
+
+    def __init__(self, stream: object, rows: int) -> None:
+        super().__init__(stream)
+        self._rows = rows
+
+    def rows(self) -> int:
+        return self._rows
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.obj.__arrow_c_stream__()
+
+
+def sql_type(type_: DuckDBPyType) -> SqlType:
+    children: list[tuple[str, Any]] = []
+    if type_.id in ("list", "array", "map", "struct", "tuple", "union"):
+        children = [child for child in type_.children if isinstance(child[1], DuckDBPyType)]
+    if type_.id == "union":
+        del children[0]  # the tag
+    collation = getattr(_duckdb, "_collation")(type_) if type_.id == "varchar" else ""  # noqa: B009
+    nested = tuple((name, sql_type(child)) for name, child in children)
+    return SqlType(type_.id, str(type_), nested, collation)

@@ -1,0 +1,364 @@
+"""The rows of a query that has run, readable many times and in any form.
+
+Rows are held as Arrow, which costs no conversion for the forms that large results take. Where
+Arrow would change a value, DuckDB holds them instead. Either way DuckDB makes the Python values.
+"""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property
+from itertools import chain
+from typing import Any, NoReturn
+
+import pyarrow as pa
+
+from skipstone.engine import private_api
+from skipstone.engine.error_translation import translated
+from skipstone.errors import Error, InterfaceError
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.exports import for_arrow, for_csv, may_look_like_rows
+from skipstone.sql.codegen.frame_exports import (
+    as_polars_text,
+    as_python,
+    changed_by_polars,
+    float_limit,
+    for_pandas,
+)
+from skipstone.sql.codegen.json_exports import has_json, json_copy
+from skipstone.sql.quoting import identifier, literal
+from skipstone.store.forks import Owner
+
+Row = tuple[Any, ...]
+
+BATCH_ROWS = 32_768  # a batch's column holds at most 2 GB
+EXPORT_FORMATS = {
+    "csv": "FORMAT csv, HEADER",
+    "tsv": "FORMAT csv, HEADER, DELIMITER '\t'",
+    "json": "FORMAT json, ARRAY",
+    "jsonl": "FORMAT json",
+}
+
+_CHANGED_BY_ARROW = frozenset({
+    "uhugeint", "time with time zone", "bit", "bignum", "interval", "variant", "geometry", "union",
+    "null",
+})  # fmt: skip
+_SAME_IN_PYTHON = frozenset({
+    "boolean", "tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger",
+    "ubigint", "hugeint", "float", "double", "decimal", "varchar", "date",
+})  # fmt: skip
+_ARROW_DEPTH = 30  # it imports 64 levels, and a map takes two
+_FEW_VALUES = 1_000
+_READ_AHEAD_BYTES = 64 << 20
+
+
+def survives_arrow(type_: SqlType) -> bool:
+    is_changed = any(part.id in _CHANGED_BY_ARROW for part in type_.walk())
+    return not is_changed and type_.depth <= _ARROW_DEPTH
+
+
+def _raise(error: Error) -> NoReturn:
+    raise error
+
+
+class Rows(ABC):
+    def __init__(
+        self, description: Sequence[Any], open_cursor: Callable[[], private_api.Cursor]
+    ) -> None:
+        self.names: list[str] = [column[0] for column in description]
+        self.duckdb_types = [column[1] for column in description]
+        self._open_cursor = open_cursor
+        self._owner = Owner()
+        self.while_reading: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    @property
+    def is_streaming(self) -> bool:
+        """Whether the query has rows yet to come."""
+        return False
+
+    @abstractmethod
+    def arrow_table(self) -> pa.Table: ...
+
+    @abstractmethod
+    def arrow_reader(self) -> pa.RecordBatchReader: ...
+
+    def arrow_schema(self) -> pa.Schema:
+        return self.arrow_reader().schema
+
+    @abstractmethod
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]: ...
+
+    @abstractmethod
+    @contextmanager
+    def _query(self, streaming: bool = False) -> Iterator[str]:
+        """SQL that gives all the rows on `_cursor`, under their own names and types."""
+
+    @abstractmethod
+    @contextmanager
+    def _head(self, count: int) -> Iterator[str]:
+        """The same for the first rows."""
+
+    @property
+    def columns(self) -> list[tuple[str, SqlType]]:
+        return list(zip(self.names, map(private_api.sql_type, self.duckdb_types), strict=True))
+
+    def head(self, items: str, count: int) -> list[Row]:
+        """What a select list makes of the first rows. It calls the columns #1, #2 and so on."""
+        with self._head(count) as sql, translated:
+            query = f"SELECT {items} FROM ({sql})"
+            return list(private_api.submit(self._cursor, query, None, "rows").fetchall())
+
+    def through(self, items: str) -> pa.RecordBatchReader:
+        """The same for all the rows. Uses up a large result."""
+
+        def batches() -> Iterator[Any]:
+            with self._query(streaming=True) as sql, translated:
+                query = f"SELECT {items} FROM ({sql})"
+                reader = private_api.in_batches(self._open_cursor(), query, None, BATCH_ROWS)
+                yield reader.schema
+                yield from reader
+
+        return pa.RecordBatchReader.from_batches(next(started := batches()), started)
+
+    def data_frame(self) -> tuple[Any, list[int]]:
+        """Return DuckDB's data frame, and the places of the columns in which it changed a value."""
+        frame, changed = self._data_frame(checks_floats=False)
+        for at, (_, type_) in enumerate(self.columns):
+            if (limit := float_limit(type_)) is not None:
+                floats = frame.iloc[:, at].to_numpy()
+                if (floats >= limit).any() or (floats <= -limit).any():
+                    return self._data_frame(checks_floats=True)
+        return frame, changed
+
+    def _data_frame(self, checks_floats: bool) -> tuple[Any, list[int]]:
+        with self._query() as sql, translated:
+            query, places = for_pandas(sql, self.columns, checks_floats)
+            frame = private_api.submit(self._cursor, query, None, "rows").df()
+        flags = [frame.pop(name) for name in frame.columns[len(self.names) :]]
+        return frame, [at for at, flag in zip(places, flags, strict=True) if flag.any()]
+
+    def python_column(self, at: int, times_as_text: bool = False) -> list[Any]:
+        """Return a column's values. Python's own types do not hold every date, time or interval."""
+        item = as_python(at, self.columns[at][1]) if times_as_text else f"#{at + 1}"
+        with self._query() as sql, translated:
+            query = f"SELECT {item} FROM ({sql})"
+            return [
+                value
+                for (value,) in private_api.submit(self._cursor, query, None, "rows").fetchall()
+            ]
+
+    def texts_for_polars(self) -> dict[int, pa.ChunkedArray]:
+        """Return, by place, the columns in which Polars would change a value, with text for it."""
+        texts = {}
+        for at, (_, type_) in enumerate(self.columns):
+            if (test := changed_by_polars(at, type_)) and self._has_row(test):
+                with self._query() as sql, translated:
+                    query = f"SELECT {as_polars_text(at, type_)} FROM ({sql})"
+                    texts[at] = private_api.submit(
+                        self._cursor, query, None, "arrow"
+                    ).arrow_table()[0]
+        return texts
+
+    def box(self, max_rows: int, max_width: int) -> str:
+        with self._query() as sql, translated:
+            result = private_api.submit(self._cursor, sql, None, "rows")
+            return str(result.to_box(max_width=max_width, max_rows=max_rows))
+
+    def export(self, path: str, format: str) -> None:
+        """Write the rows to a file or a pipe. Uses up a large result."""
+        options = EXPORT_FORMATS[format]
+        if format == "tsv" and (doubt := may_look_like_rows(self.columns)):
+            options += ", FORCE_QUOTE *" * (self.is_streaming or self._has_row(doubt))
+        options += "" if os.path.isfile(path) else ", use_tmp_file false"
+        options = f"({options})"
+        with self.while_reading(), self._query(streaming=True) as sql, translated:
+            if format in ("csv", "tsv"):
+                sql = for_csv(sql, self.columns)
+            elif has_json(self.columns):
+                sql, options = json_copy(sql, self.columns, options, is_array=format == "json")
+            private_api.submit(
+                self._cursor, f"COPY ({sql}) TO {literal(path)} {options}", None, "rows"
+            )
+
+    def _has_row(self, condition: str) -> bool:
+        with self._query() as sql, translated:
+            query = f"SELECT 1 FROM ({sql}) WHERE {condition} LIMIT 1"
+            return bool(private_api.submit(self._cursor, query, None, "rows").fetchall())
+
+    @property
+    def _cursor(self) -> private_api.Cursor:
+        self._owner.check()
+        return self._own_cursor
+
+    @cached_property
+    def _own_cursor(self) -> private_api.Cursor:
+        return self._open_cursor()
+
+
+class HeldRows(Rows):
+    """Rows that stay in DuckDB's own form."""
+
+    def __init__(self, result: Any, open_cursor: Callable[[], private_api.Cursor]) -> None:
+        super().__init__(result.description, open_cursor)
+        self._handle = private_api.keep_result(self._cursor, result)
+
+    def arrow_table(self) -> pa.Table:
+        with self._query() as sql, translated:
+            query = for_arrow(sql, self.columns)
+            return private_api.submit(self._cursor, query, None, "arrow").arrow_table()
+
+    def arrow_reader(self) -> pa.RecordBatchReader:
+        with self._query() as sql, translated:
+            self._owner.check()
+            cursor = self._open_cursor()  # since another use of the rows would end the stream
+            reader = private_api.submit(
+                cursor, for_arrow(sql, self.columns), None, "stream"
+            ).arrow_reader()
+        return pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader))
+
+    def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        """As a method, it keeps the rows alive."""
+        with translated:
+            yield from reader
+
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        window = f" LIMIT {'ALL' if count is None else count} OFFSET {start}"
+        with self._query() as sql, translated:
+            return list(private_api.submit(self._cursor, sql + window, None, "rows").fetchall())
+
+    @contextmanager
+    def _query(self, streaming: bool = False) -> Iterator[str]:
+        columns = (f"#{i} AS {identifier(name)}" for i, name in enumerate(self.names, 1))
+        yield f"SELECT {', '.join(columns)} FROM {identifier(self._handle.name)}"
+
+    @contextmanager
+    def _head(self, count: int) -> Iterator[str]:
+        with self._query() as sql:
+            yield f"{sql} LIMIT {count}"
+
+
+class ArrowRows(Rows):
+    """The start of the rows is read at once, and the rest of a large result when asked for."""
+
+    def __init__(
+        self,
+        description: Sequence[Any],
+        open_cursor: Callable[[], private_api.Cursor],
+        rows: pa.RecordBatchReader | pa.Table,
+    ) -> None:
+        super().__init__(description, open_cursor)
+        self.explain_failure: Callable[[Error], NoReturn] = _raise
+        is_whole = isinstance(rows, pa.Table)
+        self._schema = rows.schema
+        self._unread: pa.RecordBatchReader | None = None if is_whole else rows
+        self._batches: list[pa.RecordBatch] = rows.to_batches() if is_whole else []
+        self._rows: int = rows.num_rows if is_whole else 0
+        self._failure: Error | None = None
+        size = 0
+        while size < _READ_AHEAD_BYTES and self._read_batch():
+            size += self._batches[-1].get_total_buffer_size() + self._batches[-1].num_rows
+
+    @property
+    def is_streaming(self) -> bool:
+        return self._unread is not None
+
+    def arrow_table(self) -> pa.Table:
+        return self._first(None)
+
+    def arrow_schema(self) -> pa.Schema:
+        return self._schema
+
+    def arrow_reader(self) -> pa.RecordBatchReader:
+        self._check()
+        if self._unread is None:
+            return self.arrow_table().to_reader()
+        batches = chain(self._batches, self._stream(self._unread))
+        self._batches, self._unread = [], None
+        self._failure = InterfaceError(
+            "This result was too large to keep, and has been streamed. Run the query again."
+        )
+        return pa.RecordBatchReader.from_batches(self._schema, batches)
+
+    def tuples(self, start: int = 0, count: int | None = None) -> list[Row]:
+        table = self._first(None if count is None else start + count).slice(start, count)
+        if (rows := self._few_tuples(table)) is not None:
+            return rows
+        with self._over(table) as sql, translated:
+            return list(private_api.submit(self._cursor, sql, None, "rows").fetchall())
+
+    def _few_tuples(self, table: pa.Table) -> list[Row] | None:
+        """Spares a small, simple result a second statement."""
+        ids = [type_.id for type_ in self.duckdb_types]
+        if table.num_rows * len(ids) > _FEW_VALUES or not _SAME_IN_PYTHON.issuperset(ids):
+            return None
+        try:
+            columns = [column.to_pylist() for column in table.columns]
+        except (OverflowError, ValueError):  # a date beyond Python's years
+            return None
+        for i, id_ in enumerate(ids):
+            if id_ == "hugeint":
+                columns[i] = [None if value is None else int(value) for value in columns[i]]
+        return list(zip(*columns, strict=True))
+
+    @contextmanager
+    def _query(self, streaming: bool = False) -> Iterator[str]:
+        with self._over(self.arrow_reader() if streaming else self.arrow_table()) as sql:
+            yield sql
+
+    @contextmanager
+    def _head(self, count: int) -> Iterator[str]:
+        with self._over(self._first(count).slice(0, count)) as sql:
+            yield sql
+
+    @contextmanager
+    def _over(self, data: pa.Table | pa.RecordBatchReader) -> Iterator[str]:
+        handle = private_api.keep_object(self._cursor, data)
+        columns = (
+            f"CAST(#{i} AS {type_}) AS {identifier(name)}"
+            for i, (name, type_) in enumerate(zip(self.names, self.duckdb_types, strict=True), 1)
+        )
+        yield f"SELECT {', '.join(columns)} FROM {identifier(handle.name)}"
+
+    def _first(self, rows: int | None) -> pa.Table:
+        self._check()
+        with self.while_reading():  # also between the batches
+            while (rows is None or self._rows < rows) and self._read_batch():
+                pass
+        return pa.Table.from_batches(self._batches, self._schema)
+
+    def _read_batch(self) -> bool:
+        if self._unread is None:
+            return False
+        # A stream that broke off reads as ended, which must never pass for the whole answer.
+        self._failure = InterfaceError("Reading this result was interrupted. Run the query again.")
+        try:
+            batch = self._next(self._unread)
+        except Error as error:
+            self._failure = error
+            raise
+        if batch is None:
+            self._unread = None
+        else:
+            self._batches.append(batch)
+            self._rows += batch.num_rows
+        self._failure = None
+        return batch is not None
+
+    def _stream(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        while (batch := self._next(reader)) is not None:
+            yield batch
+
+    def _next(self, reader: pa.RecordBatchReader) -> pa.RecordBatch | None:
+        self._owner.check()
+        try:
+            with self.while_reading(), translated:
+                return next(reader, None)
+        except Error as error:
+            self.explain_failure(error)
+
+    def _check(self) -> None:
+        if self._failure is not None:
+            raise self._failure

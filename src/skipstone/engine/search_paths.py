@@ -1,0 +1,32 @@
+"""Applies the settings home_directory and file_search_path to paths that Skipstone opens."""
+
+import os
+from glob import glob
+
+from skipstone.engine.cursor import Link
+
+
+def in_home_directory(link: Link, path: str) -> str:
+    """Return the path with its `~` replaced, if the setting has a value."""
+    if path.partition("/")[0] == "~" and (home := _setting(link, "home_directory")):
+        return home + path[1:]
+    return path
+
+
+def searched(link: Link, path: str) -> list[str]:
+    """Return the paths to read. As in DuckDB, one that matches nothing is tried in each folder."""
+    path = in_home_directory(link, path)
+    if path.startswith(("/", "~")) or "://" in path or _matches(path):
+        return [path]
+    folders = filter(None, _setting(link, "file_search_path").split(","))
+    found = (os.path.join(in_home_directory(link, each), path) for each in folders)
+    return list(filter(_matches, found)) or [path]
+
+
+def _matches(path: str) -> bool:
+    path = os.path.expanduser(path)
+    return os.path.exists(path) or bool(glob(path, recursive=True))
+
+
+def _setting(link: Link, name: str) -> str:
+    return str(link.run("SELECT current_setting(?)", [name])[0][0] or "")

@@ -1,0 +1,120 @@
+"""The SQL that makes a column of the table from what one file has, at any depth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from skipstone.common.identifiers import fold
+from skipstone.interop.external.listing import Key
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.types import SqlType
+from skipstone.sql.quoting import identifier
+from skipstone.write.lossless_cast import cast_unchanged
+
+_WIDER = (("tinyint", "smallint", "integer", "bigint"), ("float", "double"), ("blob", "uuid"))
+_ZONED = "timestamp with time zone"
+
+
+class Field(NamedTuple):
+    """One that is wanted, or one of a file."""
+
+    name: str
+    type: SqlType
+    key: Key
+    children: Sequence[Field]
+
+
+def field_id(field: pa.Field) -> int | None:
+    id_ = (field.metadata or {}).get(b"PARQUET:field_id")
+    return int(id_) if id_ else None
+
+
+def own_key(field: pa.Field) -> Key:
+    return Key(field_id(field), [field.name])
+
+
+def field_of(
+    name: str, type_: SqlType, arrow: pa.Field | None, key_of: Callable[[pa.Field], Key]
+) -> Field:
+    """DuckDB knows the type, and Arrow the ids."""
+    parts: Sequence[pa.Field | None] = _parts(arrow.type) if arrow else []
+    if len(parts) != len(type_.children):
+        parts = [None] * len(type_.children)
+    children = [
+        field_of(*child, part, key_of) for child, part in zip(type_.children, parts, strict=True)
+    ]
+    return Field(name, type_, key_of(arrow) if arrow else Key(None, [name]), children)
+
+
+def find(wanted: Field, stored: Sequence[Field]) -> int | None:
+    """Its position among those of a file."""
+    ids = [each.key.id for each in stored]
+    if wanted.key.id is not None and any(id_ is not None for id_ in ids):
+        return ids.index(wanted.key.id) if wanted.key.id in ids else None
+    names = set(map(fold, wanted.key.names))
+    return next((at for at, each in enumerate(stored) if fold(each.name) in names), None)
+
+
+def converted(value: str, wanted: Field, stored: Field) -> str:
+    """No setting may change it, since copies keep what it gave."""
+    value = _rebuilt(value, wanted, stored) or _checked(value, wanted, stored)
+    return value if wanted.type == stored.type else f"CAST({value} AS {wanted.type.text})"
+
+
+def _checked(value: str, wanted: Field, stored: Field) -> str:
+    """The value, ready for a cast, or an error: the type that a folder's files share may round."""
+    if _is_within(stored.type, wanted.type):
+        return value
+    return cast_unchanged(value, stored.type, Column(0, wanted.name, "", wanted.type))
+
+
+def _is_within(stored: SqlType, wanted: SqlType) -> bool:
+    return any(wanted.id in each[each.index(stored.id) :] for each in _WIDER if stored.id in each)
+
+
+def _rebuilt(value: str, wanted: Field, stored: Field) -> str | None:
+    """None where a cast does all that is needed."""
+    ours, theirs = wanted.type.id, stored.type.id
+    if ours == _ZONED and theirs in ("timestamp", "timestamp_ns", "date"):  # Spark's INT96 is UTC
+        return f"timezone('UTC', CAST({value} AS TIMESTAMP))"
+    if theirs == _ZONED and ours != _ZONED:
+        return f"timezone('UTC', {value})"
+    if (ours, theirs) == ("varchar", "blob"):
+        return f"decode({value})"
+    item = f"item_{wanted.type.depth}"
+    if ours == theirs == "struct":
+        return _struct(value, wanted.children, stored.children)
+    if ours == theirs == "list":
+        inner = _rebuilt(item, wanted.children[0], stored.children[0])
+        return inner and f"list_transform({value}, lambda {item}: {inner})"
+    if ours == theirs == "map":
+        halves = [f"{item}['key']", f"{item}['value']"]
+        inners = list(map(_rebuilt, halves, wanted.children, stored.children))
+        checked = map(_checked, halves, wanted.children, stored.children)
+        entry = f"row({', '.join(new or old for new, old in zip(inners, checked, strict=True))})"
+        entries = f"list_transform(map_entries({value}), lambda {item}: {entry})"
+        return f"map_from_entries({entries})" if any(inners) else None
+    return None
+
+
+def _struct(value: str, wanted: Sequence[Field], stored: Sequence[Field]) -> str | None:
+    items, is_same = [], [each.name for each in wanted] == [each.name for each in stored]
+    for position, each in enumerate(wanted):
+        at, part = find(each, stored), "NULL"
+        is_same &= at == position
+        if at is not None:
+            part = f"struct_extract_at({value}, {at + 1})"
+            rebuilt = _rebuilt(part, each, stored[at])
+            part, is_same = rebuilt or _checked(part, each, stored[at]), is_same and not rebuilt
+        items.append(f"{identifier(each.name)} := {part}")
+    packed = f"CASE WHEN {value} IS NOT NULL THEN struct_pack({', '.join(items)}) END"
+    return None if is_same else packed
+
+
+def _parts(type_: pa.DataType) -> list[pa.Field]:
+    if pa.types.is_map(type_):
+        return [type_.key_field, type_.item_field]
+    return [type_.field(at) for at in range(type_.num_fields)]

@@ -1,0 +1,152 @@
+"""The columns of a source, and what each of its files has of them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Columns, Link
+from skipstone.errors import OperationalError
+from skipstone.interop.durations import Durations, duration_columns, with_intervals
+from skipstone.interop.external.field_mapping import Field, field_of, own_key
+from skipstone.interop.external.listing import Listing, SourceFile, explained
+from skipstone.interop.load.column_types import keeps_folders_apart, plain_type
+from skipstone.interop.load.formats.parquet_reader import check_zones, read_parquet
+from skipstone.interop.load.inference.numbers import PLAIN_NUMBERS
+from skipstone.interop.load.inference.value_profile import ABSENT, Looks, survey
+from skipstone.interop.parquet_footers import check_decimals, schema_text
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.types import VARCHAR, SqlType
+from skipstone.sql.quoting import identifier
+from skipstone.store.backend.external_files import Entry, Outside, side_by_side
+from skipstone.table.format.footers import chunk_count
+from skipstone.table.schema_change import with_room
+from skipstone.write.lossless_cast import cast_unchanged
+
+_KEPT_FOOTERS = 256
+
+
+class Shape(NamedTuple):
+    """The columns of some files, each with the numbers of its chunks.
+
+    `durations` has, by position, the types that DuckDB and Arrow give to a column that holds some.
+    """
+
+    fields: Sequence[Field]
+    chunks: Sequence[range]
+    durations: Mapping[int, tuple[SqlType, pa.DataType]]
+
+    def value(self, at: int, stored: str) -> str:
+        """Return SQL for a field's value, given that for what DuckDB reads from the file."""
+        if at not in self.durations:
+            return stored
+        return with_intervals(stored, *self.durations[at], self.fields[at].name)
+
+
+class Shapes:
+    """DuckDB is asked once for all the files that have one schema.
+
+    If the source `has_schema`, that gives the types. Otherwise the files do, as in a load.
+    """
+
+    def __init__(self, link: Link, outside: Outside, has_schema: bool) -> None:
+        self._link, self._outside, self.has_schema = link, outside, has_schema
+        self._known: dict[tuple[str, Durations], Shape] = {}
+        self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, outside))
+
+    def fetched(self, entries: Sequence[Entry]) -> Iterator[Entry]:
+        """The same, with their footers read some at a time."""
+        for start in range(0, len(entries), _KEPT_FOOTERS // 2):
+            some = entries[start : start + _KEPT_FOOTERS // 2]
+            side_by_side(self.footer, some, some[0].path)
+            yield from some
+
+    def rows(self, entry: Entry) -> int:
+        """Some writers leave the file's total at 0."""
+        footer = self.footer(entry)
+        return sum(footer.row_group(at).num_rows for at in range(footer.num_row_groups))
+
+    def of(self, entry: Entry) -> Shape:
+        footer = self.footer(entry)
+        with explained(entry.path, self._outside):
+            arrow = footer.schema.to_arrow_schema()
+        durations = () if self.has_schema else duration_columns(arrow)
+        key = (text := schema_text(footer)), durations
+        if key not in self._known:
+            check_decimals(text, entry.path)
+            columns = self._link.columns(f"FROM {read_parquet([self._outside.url(entry)])}") or []
+            types = {at: (columns[at][1], noted) for at, noted in durations}
+            for at, (stored, noted) in types.items():
+                value = with_intervals(f"CAST(NULL AS {stored.text})", stored, noted, "")
+                [(_, type_)] = self._link.columns(f"SELECT {value}") or []
+                columns[at] = columns[at][0], type_
+            fields, chunks, at = [], [], 0
+            for column, field in zip(columns, arrow, strict=True):
+                fields.append(field_of(*column, field, own_key))
+                chunks.append(range(at, at := at + chunk_count(field.type)))
+            self._known[key] = Shape(fields, chunks, types)
+        return self._known[key]
+
+    def wanted(self, listing: Listing, entries: Sequence[Entry]) -> list[Field]:
+        """The source's columns. `entries` are files that between them have every schema."""
+        link = self._link
+        if listing.schema is not None:
+            loan = link.lend(listing.schema.empty_table())
+            pairs = zip(link.columns(f"FROM {loan.name}") or [], listing.schema, strict=True)
+            return [field_of(*column, field, listing.key_of) for column, field in pairs]
+        examples = {id(self.of(each)): each for each in self.fetched(entries)}
+        if not examples:
+            return []
+        columns = self._common_columns(list(examples.values()))
+        keys = {fold(key): key for file in listing.files for key in file.constants}
+        for name, _ in columns:
+            keys.pop(fold(name), None)
+        for key in keys.values():
+            type_ = self._partition_type(key, listing.files)
+            columns += link.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
+        return [field_of(*column, None, listing.key_of) for column in columns]
+
+    def _common_columns(self, examples: Sequence[Entry]) -> Columns:
+        """The columns of all these files together, with the types that a load gives them."""
+        urls, shapes = list(map(self._outside.url, examples)), list(map(self.of, examples))
+        query = f"FROM {read_parquet(urls)}"
+        if any(shape.durations for shape in shapes):
+            query = " UNION ALL BY NAME ".join(map(_query, urls, shapes))
+        columns = self._link.columns(query) or []
+        check_zones([(each.name, each.type) for shape in shapes for each in shape.fields], columns)
+        return [(name, with_room(type_)) for name, type_ in columns]
+
+    def _partition_type(self, key: str, files: Sequence[SourceFile]) -> str:
+        """The type that a load gives, if a cast alone reads the names so, and else text."""
+        values = {v for each in files for k, v in each.constants.items() if fold(k) == fold(key)}
+        loan = self._link.lend(pa.table({"value": pa.array(values, pa.string())}))
+        looks = survey(self._link, f"FROM {loan.name}", {key: "value"})[key]
+        is_number = looks not in ABSENT and looks in PLAIN_NUMBERS
+        type_ = plain_type(looks) or (is_number and "DOUBLE")
+        if looks & (Looks.MISSING | Looks.EMPTY) or not type_:
+            return "VARCHAR"
+        column = Column(0, key, key, self._link.type_named(type_))
+        typed = f"CAST({cast_unchanged(identifier(key), VARCHAR, column)} AS {type_})"
+        return type_ if keeps_folders_apart(self._link, key, values, typed) else "VARCHAR"
+
+
+def _query(url: str, shape: Shape) -> str:
+    aliases = [f"c{at}" for at in range(len(shape.fields))]
+    items = (
+        f"{shape.value(at, aliases[at])} AS {identifier(field.name)}"
+        for at, field in enumerate(shape.fields)
+    )
+    return f"SELECT {', '.join(items)} FROM {read_parquet([url])} AS file({', '.join(aliases)})"
+
+
+def _footer(outside: Outside, entry: Entry) -> Any:
+    try:
+        with outside.reader(entry) as opened:
+            return pq.ParquetFile(opened, pre_buffer=False).metadata
+    except (OSError, pa.ArrowException) as error:
+        raise OperationalError(f'Cannot read "{entry.path}" as Parquet: {error}') from None

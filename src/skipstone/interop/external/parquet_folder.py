@@ -1,0 +1,29 @@
+"""Parquet files in a folder, with key=value folders as columns."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+
+from skipstone.interop import paths
+from skipstone.interop.external.listing import Listing, SourceFile
+from skipstone.store.backend.external_files import Entry, Outside, is_remote
+
+
+def state(outside: Outside, location: str) -> str:
+    return hashlib.sha256(ascii(list(_files(outside, location, False))).encode()).hexdigest()
+
+
+def listing(outside: Outside, location: str, state: str) -> Listing:
+    files = [SourceFile(*each) for each in _files(outside, location, True).items()]
+    root = paths.root_of(location)
+    return Listing(files, folders=[root] if root and root != location else [])
+
+
+def _files(outside: Outside, location: str, is_thorough: bool) -> dict[Entry, paths.Partition]:
+    found = paths.files_at(outside, location, is_thorough)
+    if not found and not is_remote(location):
+        os.stat(paths.root_of(location))  # a disk that is not mounted is not an empty table
+    return {
+        f: keys for f, keys in found.items() if paths.format_by_ending(f.path) in ("parquet", None)
+    }

@@ -1,0 +1,237 @@
+"""How a source differs from what the lake knows of it, as a change to the table.
+
+    a new file        a new cube, so a tail for every copy
+    a removed file    dead ids
+    other columns     a new generation
+
+A query applies that change to its own snapshot. REFRESH TABLE commits it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import groupby
+
+from pyroaring import BitMap64
+
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.cursor import Link
+from skipstone.errors import OperationalError
+from skipstone.interop.external.cubes import CubeMaker, checksum_of, empty_cube
+from skipstone.interop.external.field_mapping import Field, field_of, own_key
+from skipstone.interop.external.file_schemas import Shapes
+from skipstone.interop.external.listing import Listing, SourceFile
+from skipstone.model.schema.definitions import External, Table
+from skipstone.model.state.change import Change, Part
+from skipstone.model.state.cube import Cube, DataFile
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.store.backend.external_files import is_remote
+from skipstone.table.fitting import fits
+from skipstone.table.lake import Lake
+from skipstone.table.schema_change import new_columns
+from skipstone.write.row_changes import Batch, change_of
+
+OPERATION = "REFRESH TABLE"
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """It leads from the table as it is `known` to `table`.
+
+    If it `trusts_times`, it takes some file for unchanged by size and modification time alone, as
+    format 1 stored no more. Such a drift serves queries, but is not to be stored.
+    """
+
+    known: Table
+    table: Table
+    cubes: Sequence[Cube]
+    gone: Sequence[Cube]
+    dead: BitMap64
+    files_added: int
+    files_removed: int
+    trusts_times: bool
+
+    def rebased(self, snapshot: Snapshot) -> Drift | None:
+        """After its own transaction has renamed the table, say. None if that has dropped it."""
+        now = snapshot.definitions.table(self.known.id)
+        if now is self.known or now == self.known:
+            return self
+        if now is None or now.generation != self.known.generation:
+            return None
+        table = replace(self.table, name=now.name, properties=now.properties)
+        return replace(self, known=now, table=table)
+
+    def change(self, snapshot: Snapshot, is_stored: bool) -> Change:
+        """A view cannot subtract rows whose files are gone, nor cover ids that are not stored."""
+        known, contents = self.known, snapshot.contents(self.known)
+        add: list[Part] = list(self.cubes)
+        remove: list[Part] = [*self.gone, *contents.summaries_of(self.gone)]
+        if self.table.generation != known.generation:
+            indexes = snapshot.definitions.indexes(known)
+            add += [self.table, *(index for index in indexes if fits(index, self.table))]
+            remove, snapshot = snapshot.parts_of(known), _without(snapshot, known)
+        elif is_stored:
+            add, remove = [*add, self.table], [*remove, known]
+        if deaths := change_of(OPERATION, self.table, snapshot, Batch(), self.dead):
+            add, remove = [*add, *deaths.add], [*remove, *deaths.remove]
+        if self.dead or (self.cubes and not is_stored):
+            coverages = (snapshot.contents(v).coverage for v in snapshot.definitions.materialized)
+            remove += (
+                each
+                for each in coverages
+                if each and any(state.table_id == known.id for state in each.states)
+            )
+        return Change(OPERATION, add, remove)
+
+
+def _without(snapshot: Snapshot, table: Table) -> Snapshot:
+    return snapshot.after(Change("", remove=snapshot.contents(table).parts()), snapshot.version)
+
+
+def find_drift(
+    lake: Lake,
+    link: Link,
+    snapshot: Snapshot,
+    known: Table,
+    listing: Listing,
+    state: str,
+    may_trust_times: bool,
+) -> Drift:
+    assert known.external is not None
+    contents = snapshot.contents(known)
+    shapes = Shapes(link, lake.store.outside, has_schema=listing.schema is not None)
+    listed = {file.path: file for file in listing.files}
+
+    def claim(file: DataFile) -> SourceFile | None:
+        now = listed.get(file.path)
+        is_same = now and _is_same(file, now, listing.overriding, may_trust_times)
+        return listed.pop(file.path) if is_same else None
+
+    held = {cube: [(file, claim(file)) for file in lake.files(cube)] for cube in contents.own.cubes}
+    trusts_times = any(
+        now and file.foreign and file.foreign.changed != now.entry.changed
+        for files in held.values()
+        for file, now in files
+    )
+    new = list(listed.values())
+    kept = [[now for _, now in files if now] for files in held.values()]
+    removed = sum(map(len, held.values())) - sum(map(len, kept))
+    examples = [files[0].entry for files in kept if files] + [file.entry for file in new]
+    wanted = shapes.wanted(listing, examples)
+    table, wanted = _redefined(known, wanted, listing.schema is None)
+    folders = _data_folders(lake, known.external, listing)
+    external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
+    table = replace(table, external=external)
+    maker, first_row = CubeMaker(link, shapes, table, wanted, listing.overriding), contents.next_row
+    cubes, gone, dead = list[Cube](), list[Cube](), BitMap64()
+    if table.columns != known.columns or _keys(wanted) != known.external.keys:
+        table, files, first_row = replace(table, generation=new_id()), list(listing.files), 0
+    else:
+        files = new
+        for cube in (cube for cube, files in held.items() if not all(now for _, now in files)):
+            gone.append(cube)
+            cubes += _remainder(maker, table, cube, held[cube])
+        dead = contents.dead.living(BitMap64().union(*(c.ids for c in cubes if not c.files)))
+        cubes, gone = _with_gaps_joined(table, contents.own.cubes, cubes, gone)
+    cubes += maker.cubes(files, first_row)
+    for file in files if any(file.deleted for file in files) else ():
+        rows = shapes.rows(file.entry)
+        if file.deleted and file.deleted.max() >= rows:  # it would hit a row of the next file
+            raise OperationalError(
+                f'The table deletes position {file.deleted.max()} of "{file.path}", '
+                f"which has {rows} rows."
+            )
+        dead |= file.deleted.shift(first_row)
+        first_row += rows
+    return Drift(known, table, cubes, gone, dead, len(new), removed, trusts_times)
+
+
+def _data_folders(lake: Lake, external: External, listing: Listing) -> tuple[str, ...]:
+    """The places, besides its location, that a remote user's DuckDB must reach for this source.
+
+    None holds the lake: a file that lies in such a folder is listed by itself.
+    """
+    is_safe = cache(lambda folder: not holds_lake(lake, folder))
+    folders = list(filter(is_safe, listing.folders))
+    covered = tuple(f"{each}/" for each in replace(external, folders=tuple(folders)).places)
+    for path in (file.path for file in listing.files if not f"{file.path}/".startswith(covered)):
+        parent = os.path.dirname(path)
+        folders.append(parent if is_safe(parent) else path)
+    return tuple(dict.fromkeys(folders))
+
+
+def holds_lake(lake: Lake, folder: str) -> bool:
+    root = folder if is_remote(folder) else os.path.realpath(folder)
+    return lake.store.show("").startswith(f"{root.rstrip('/')}/")
+
+
+def _is_same(
+    held: DataFile, now: SourceFile, overriding: frozenset[str], may_trust_times: bool
+) -> bool:
+    """Whether the lake's record of a file still describes it."""
+    foreign, entry = held.foreign, now.entry
+    assert foreign is not None
+    return (
+        (held.bytes, foreign.modified, held.checksum)
+        == (entry.size, entry.modified, checksum_of(now))
+        and (foreign.changed == entry.changed or (may_trust_times and not foreign.changed))
+        # Format 1 read a partition's column from a file that had it.
+        and len(foreign.constants) >= len(overriding.intersection(now.constants))
+    )
+
+
+def _keys(wanted: Sequence[Field]) -> str:
+    """A column that was dropped, and added again under its name, is another one."""
+
+    def keys(field: Field) -> list[object]:
+        return [field.key.id, sorted(map(fold, field.key.names)), *map(keys, field.children)]
+
+    return hashlib.sha256(ascii(list(map(keys, wanted))).encode()).hexdigest()
+
+
+def _redefined(table: Table, wanted: list[Field], keeps_order: bool) -> tuple[Table, list[Field]]:
+    """With the source's columns. One that keeps its name keeps its id, and so its indexes."""
+    assert table.external is not None
+    if not wanted and not table.columns:
+        raise OperationalError(f'There is no Parquet file at "{table.external.location}".')
+    if not wanted:  # the folder has been emptied
+        return table, [field_of(c.name, c.type, None, own_key) for c in table.columns]
+    if keeps_order:
+        order = {fold(column.name): at for at, column in enumerate(table.columns)}
+        wanted = sorted(wanted, key=lambda each: order.get(fold(each.name), len(order)))
+    old = table.columns_by_name
+    added = [(each.name, each.type) for each in wanted if fold(each.name) not in old]
+    columns = old | {fold(column.name): column for column in new_columns(added, table)}
+    now = tuple(replace(columns[fold(f.name)], name=f.name, type=f.type) for f in wanted)
+    return replace(table, columns=now, last_column_id=table.last_column_id + len(added)), wanted
+
+
+def _remainder(
+    maker: CubeMaker, table: Table, cube: Cube, files: Sequence[tuple[DataFile, SourceFile | None]]
+) -> Iterator[Cube]:
+    """In the place of a cube that has lost files, with the same ids."""
+    for is_kept, group in groupby(files, lambda each: each[1] is not None):
+        run = list(group)
+        first_row, rows = cube.first_row + run[0][0].offset, sum(file.rows for file, _ in run)
+        if is_kept:
+            yield from maker.cubes([now for _, now in run if now], first_row)
+        else:
+            yield empty_cube(table, first_row, first_row + rows)
+
+
+def _with_gaps_joined(
+    table: Table, old: Sequence[Cube], come: list[Cube], gone: list[Cube]
+) -> tuple[list[Cube], list[Cube]]:
+    """So that empty cubes do not pile up."""
+    is_old, are_gone = set(old), set(gone)
+    standing = sorted([*(c for c in old if c not in are_gone), *come], key=lambda c: c.first_row)
+    come = [cube for cube in come if cube.files]
+    for is_gap, group in groupby(standing, lambda cube: not cube.files):
+        if is_gap and not is_old.issuperset(run := list(group)):
+            come.append(empty_cube(table, run[0].first_row, run[-1].end_row))
+            gone += (cube for cube in run if cube in is_old)
+    return come, gone

@@ -1,0 +1,60 @@
+"""What one transaction has seen of the sources of external tables."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from skipstone.errors import Error
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from skipstone.interop.external.source_diff import Drift
+    from skipstone.interop.external.sources import Sources
+
+
+class Sight:
+    """A transaction sees each source as it was when it first looked."""
+
+    def __init__(self, sources: Callable[[], Sources]) -> None:
+        self._sources = sources
+        self._found: dict[str, Drift | Error | None] = {}
+
+    def look_at(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
+        """A failure waits until the table is read, since the statement may only seem to name it."""
+        for table in (table for table in tables if table.id not in self._found):
+            try:
+                self._found[table.id] = self._sources().drift(snapshot, table)
+            except Error as error:
+                self._found[table.id] = error
+
+    def take(self, snapshot: Snapshot, table: Table) -> Drift | None:
+        """For the transaction to store."""
+        self.look_at(snapshot, [table])
+        self.check(table.id)
+        found, self._found[table.id] = self._found[table.id], None
+        if found and not isinstance(found, Error) and found.trusts_times:
+            found = self._sources().drift(snapshot, table, may_trust_times=False)
+        return found.rebased(snapshot) if found and not isinstance(found, Error) else None
+
+    def forget(self, table_id: str) -> None:
+        """The table has been replaced, so what was seen of its old source no longer counts."""
+        self._found.pop(table_id, None)
+
+    def failure(self, table_id: str) -> Error | None:
+        return found if isinstance(found := self._found.get(table_id), Error) else None
+
+    def check(self, table_id: str) -> None:
+        if failure := self.failure(table_id):
+            raise failure
+
+    def of(self, snapshot: Snapshot) -> Snapshot:
+        if not self._found:
+            return snapshot
+        drifts = [
+            drift
+            for found in self._found.values()
+            if found and not isinstance(found, Error) and (drift := found.rebased(snapshot))
+        ]
+        return self._sources().seen(snapshot, drifts) if drifts else snapshot

@@ -1,0 +1,209 @@
+"""Python's data, in a form that DuckDB reads."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.cursor import Link
+from skipstone.errors import DataError, InterfaceError
+from skipstone.interop.durations import in_days, too_fine, with_microseconds
+from skipstone.interop.frames import dtype_metadata, wide_integers
+from skipstone.interop.frames.dicts import column_of, table_of
+from skipstone.interop.frames.time_zones import check_zones
+from skipstone.interop.frames.wire_format import Carried, unpacking
+from skipstone.model.schema.definitions import Column
+from skipstone.sql.quoting import identifier
+from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
+
+
+@contextmanager
+def reading(link: Link, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
+    """A query of the data. For `columns`, see `readable`."""
+    if isinstance(data, Carried):
+        loan = link.lend(data.rows)
+        yield unpacking(link, data.names, data.types, loan.name)
+        return
+    if _library_of(data) == "polars" and (wide := wide_integers.columns_with(data)):
+        with reading(link, wide_integers.as_text(data, wide), columns) as query:
+            yield wide_integers.restored(link, query, wide)
+        return
+    frame = readable(data, columns)
+    defaults = {fold(column.name): column for column in columns or () if column.default is not None}
+    gaps = {}
+    if isinstance(data, list | tuple):
+        # A dict that lacks a key gets the column's default, which a None does not.
+        for name in frame.column_names:
+            if (column := defaults.get(fold(name))) and frame[name].null_count:
+                gaps[name] = (flag := f"lacks_{new_id()}", column)
+                frame = frame.append_column(flag, pa.array([name not in row for row in data]))
+    loan = link.lend(frame)
+    query = f"FROM {loan.name}"
+    if gaps:
+        types = dict(link.columns(query) or ())
+        filled = ", ".join(
+            f"CASE WHEN {flag} THEN CAST({column.default} AS {column.type.text}) ELSE "
+            f"CAST({cast_unchanged(identifier(name), types[name], column)}"
+            f" AS {column.type.text}) END AS {identifier(name)}"
+            for name, (flag, column) in gaps.items()
+        )
+        flags = ", ".join(flag for flag, _ in gaps.values())
+        query = f"SELECT * EXCLUDE ({flags}) REPLACE ({filled}) {query}"
+    yield query
+
+
+def forms(data: Any) -> dict[str, str]:
+    """What each column is that its SQL type will not say, by name."""
+    if isinstance(data, Carried):
+        return dict(data.forms)
+    library, found = _library_of(data), dict[str, dtype_metadata.Form]()
+    if library == "pandas":
+        found = {
+            str(name): dtype_metadata.of_pandas(t) for name, t in _with_index(data).dtypes.items()
+        }
+    elif library == "polars":
+        found = {name: dtype_metadata.of_polars(t) for name, t in data.collect_schema().items()}
+    elif isinstance(schema := getattr(data, "schema", None), pa.Schema):
+        found = {field.name: dtype_metadata.of_arrow(field.type) for field in schema}
+    return {name: json.dumps(form) for name, form in found.items() if form}
+
+
+def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: bool = False) -> Any:
+    """`columns` are those of the table to fill: none for a new one, None if it is only read."""
+    if isinstance(data, list | tuple):
+        return table_of(data, columns or ())
+    library = _library_of(data)
+    if library and any(lacks_zone(t) for column in columns or () for t in column.type.walk()):
+        check_zones(_zoned_schema(data), columns or ())
+    if library == "pandas":
+        return _from_pandas(_with_index(data), columns)
+    if library and (repeatedly or not _has_nanosecond_durations(data)):
+        return data
+    if library == "polars":
+        data = data.lazy().collect_batches()
+    elif library and hasattr(data, "scanner"):
+        data = data.scanner().to_reader()
+    if not hasattr(data, "__arrow_c_stream__"):
+        raise InterfaceError(
+            f"Cannot read a {type(data).__name__}. Give an Arrow table or stream, a pandas or "
+            "Polars data frame, or a list of dicts."
+        )
+    try:
+        reader = _in_microseconds(pa.RecordBatchReader.from_stream(data))
+        check_zones(reader.schema, columns or ())
+        return reader.read_all() if repeatedly else reader
+    except pa.ArrowException as error:
+        raise DataError(f"The data is not a table: {error}") from None
+
+
+def is_a_frame(data: Any) -> bool:
+    """Of a library whose types are not Arrow's."""
+    return _library_of(data) in ("pandas", "polars")
+
+
+def needs_columns(data: Any) -> bool:
+    """Whether a frame's reading depends on the columns to fill: it has Python objects or zones."""
+    if _library_of(data) == "pandas":
+        data = _with_index(data)
+        if any(each.name == "object" for each in data.dtypes):
+            return True
+    return is_a_frame(data) and len(_zoned_schema(data)) > 0
+
+
+def _zoned_schema(data: Any) -> pa.Schema:
+    """Return Arrow's types for the columns of a frame, or at least for those that have zones."""
+    if _library_of(data) == "polars":
+        import polars
+
+        dtypes = data.collect_schema().items()
+        zoned = {name: dtype for name, dtype in dtypes if "time_zone='" in str(dtype)}
+        return polars.DataFrame(schema=zoned).to_arrow().schema if zoned else pa.schema([])
+    if _library_of(data) != "pandas":
+        return data.schema
+    fields = []
+    for name, dtype in _with_index(data).dtypes.items():
+        dtype = dtype.categories.dtype if dtype.name == "category" else dtype
+        if zone := getattr(dtype, "tz", None):
+            fields.append((str(name), pa.timestamp("us", zone)))
+        elif "tz=" in dtype.name:
+            fields.append((str(name), dtype.pyarrow_dtype))
+    return pa.schema(fields)
+
+
+def _library_of(data: Any) -> str | None:
+    libraries = {
+        kind.__module__.partition(".")[0]
+        for kind in type(data).__mro__
+        if kind.__name__ in ("DataFrame", "LazyFrame", "Table", "RecordBatch", "Dataset")
+    }
+    return next((each for each in ("pandas", "polars", "pyarrow") if each in libraries), None)
+
+
+def _with_index(frame: Any) -> Any:
+    """DuckDB leaves the index out. But a level is data unless it only numbers the rows."""
+    index = frame.index
+    levels = [
+        at
+        for at, name in enumerate(index.names)
+        if (name is not None and name not in frame.columns)
+        or (name is None and len(frame) and index.get_level_values(at).dtype.kind not in "iu")
+    ]
+    return frame.reset_index(levels) if levels else frame
+
+
+def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
+    """DuckDB would cut nanoseconds off, retype objects, and close a column to new categories."""
+    import pandas
+
+    frame, targets = frame.copy(deep=False), {fold(c.name): c.type for c in columns or ()}
+    for at, (name, column) in enumerate(frame.items()):
+        dtype, values = column.dtype, None
+        if dtype.name == "object" and columns is not None:
+            values = column_of(name, column.tolist(), targets.get(fold(str(name))))
+        elif isinstance(dtype, pandas.SparseDtype):
+            frame.isetitem(at, column.sparse.to_dense())
+        elif isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype):
+            raise DataError(
+                f'Column "{name}" is {dtype}, which SQL lacks. Convert it with astype(str).'
+            )
+        elif isinstance(dtype, pandas.CategoricalDtype):
+            if isinstance(dtype.categories, pandas.IntervalIndex | pandas.PeriodIndex):
+                frame.isetitem(at, column.cat.rename_categories(str))  # as cut() makes them
+            elif not (dtype.ordered and dtype.categories.dtype.kind == "O"):
+                values = (encoded := pa.array(column)).cast(encoded.type.value_type)
+        elif isinstance(dtype, pandas.DatetimeTZDtype) and (column.dt.nanosecond > 0).any():
+            values = pa.array(column)
+        elif dtype.kind == "m":
+            if (column.dt.nanoseconds > 0).any():
+                raise DataError(too_fine(name))
+            values = in_days(pa.table([pa.array(column)], [""])[0].combine_chunks())
+        if values is not None:
+            frame.isetitem(at, pandas.arrays.ArrowExtensionArray(values))
+    return frame
+
+
+def _has_nanosecond_durations(data: Any) -> bool:
+    if _library_of(data) == "polars":
+        return "Duration(time_unit='ns')" in str(data.collect_schema().dtypes())
+    return any(with_microseconds(each) != each for each in data.schema.types)
+
+
+def _in_microseconds(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """The same rows, but one with a duration that DuckDB would cut is an error."""
+    types = enumerate(reader.schema.types)
+    fine = {at: coarse for at, each in types if (coarse := with_microseconds(each)) != each}
+
+    def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+        for at, coarse in fine.items():
+            try:
+                batch.column(at).cast(coarse)
+            except pa.ArrowInvalid:
+                raise DataError(too_fine(batch.schema.names[at])) from None
+        return batch
+
+    return (
+        pa.RecordBatchReader.from_batches(reader.schema, map(checked, reader)) if fine else reader
+    )

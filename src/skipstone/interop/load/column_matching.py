@@ -1,0 +1,19 @@
+"""Which column of a table a name in a file means."""
+
+from collections.abc import Sequence
+
+from skipstone.common.identifiers import fold
+from skipstone.model.schema.definitions import Column
+
+
+def loose(name: str) -> str:
+    """The same for "Order ID" and "order_id"."""
+    return "_".join(name.casefold().replace("_", " ").split())
+
+
+def column_for(name: str, columns: Sequence[Column]) -> Column | None:
+    for key in (fold, loose):
+        wanted = key(name)
+        if len(found := [each for each in columns if key(each.name) == wanted]) == 1:
+            return found[0]
+    return None

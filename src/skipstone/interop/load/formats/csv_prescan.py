@@ -1,0 +1,138 @@
+"""One quick pass over the bytes of a CSV file, for what its first lines cannot tell."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from skipstone.errors import DataError
+from skipstone.interop.load.formats.csv_sniffer import CsvLayout
+from skipstone.interop.load.formats.csv_titles import DATUM
+from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.line_chunks import (
+    HOW_TO_QUOTE,
+    HOW_TO_UNQUOTE,
+    MAX_LINE_BYTES,
+    UnclosedQuoteError,
+    count_lines,
+    line_blocks,
+)
+from skipstone.interop.load.options import FileOptions
+
+_log = logging.getLogger("skipstone")
+
+# Quoted fields of a TSV file. Each pattern starts with the quote, which makes the search quick.
+_OPENING, _CLOSING = rb'"(?<![^\t\r\n]")', rb'"(?![^\t\r\n])'
+_QUOTED = re.compile(_OPENING + rb'[^"\r\n]*+' + _CLOSING)
+_ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
+_SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")
+
+
+class Scan(NamedTuple):
+    """`layout` is the final one. The two flags after it are true if that may be so anywhere.
+
+    A file `needs_copy` if DuckDB would misread it, and is to get only its sound records. No record
+    is longer than the `longest_block`.
+    """
+
+    layout: CsvLayout
+    ends_in_delimiter: bool
+    has_empty_string: bool
+    needs_copy: bool
+    longest_block: int = MAX_LINE_BYTES
+
+
+def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
+    """Read a file to its end. Raise DataError if it is cut off or has an overlong line."""
+    ends_in_delimiter = has_empty_string = has_quotes = False
+    needs_copy, longest = layout.has_odd_start, 0
+    try:
+        for block in _blocks(source, layout):
+            longest = max(longest, len(block))
+            ends_in_delimiter = ends_in_delimiter or _ends_in(block, layout.delimiter.encode()[-1])
+            if layout.quote and layout.quote.encode() in block:
+                has_quotes = True
+                has_empty_string = has_empty_string or _has_empty_string(block, layout)
+            if options.null and layout.width == 1:  # DuckDB would skip the empty strings
+                needs_copy = needs_copy or b"" in block.splitlines()
+    except UnclosedQuoteError:
+        if source.compression or not options.rejects:
+            raise
+        scan(source, replace(layout, quote=""), replace(options, quote=""))
+        return Scan(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
+    may_guess = options.delimiter is None  # who spells the layout out may be reading a COPY back
+    is_quoting = layout.quotes_all or layout.quotes_names
+    may_be_text = layout.delimiter == "\t" and options.quote is None and not is_quoting
+    if (
+        has_quotes
+        and may_be_text
+        and layout.width > 1
+        and _quotes_are_text(source, layout, may_guess)
+    ):
+        layout = replace(layout, quote="")
+    return Scan(layout, ends_in_delimiter, has_empty_string, needs_copy, longest)
+
+
+def _blocks(source: Input, layout: CsvLayout) -> Iterator[bytes]:
+    return line_blocks(source.name, source.chunks(), layout.quote, layout.delimiter, layout.skip)
+
+
+def _ends_in(block: bytes, byte: int) -> bool:
+    """Whether any line of the block has this last byte."""
+    codes = np.frombuffer(block, np.uint8)
+    is_end = codes[1:] == ord("\n")
+    if b"\r" in block:
+        is_end |= codes[1:] == ord("\r")
+    return block[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
+
+
+def _has_empty_string(block: bytes, layout: CsvLayout) -> bool:
+    """Whether two quotes may make up a whole field. Doubled ones in a value seldom look so."""
+    if len(quote := layout.quote.encode()) > 1:
+        return True
+    codes = np.frombuffer(b"\n%s\n" % block, np.uint8)
+    is_quote = codes == quote[0]
+    pairs = np.flatnonzero(is_quote[:-1] & is_quote[1:])
+    is_edge = np.zeros(256, bool)
+    is_edge[list(b"\r\n " + layout.delimiter.encode())] = True
+    return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
+
+
+def _is_datum(cell: str) -> bool:
+    return bool(DATUM.fullmatch(cell)) and any(map(str.isdigit, cell))
+
+
+def _quotes_are_text(source: Input, layout: CsvLayout, may_guess: bool) -> bool:
+    """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
+
+    That is so if each line between such quotes has as many fields as a row. A doubled quote, or
+    any other value of several lines, shows that the file does quote. Unless those lines also share
+    a column of numbers or dates, they may as well be one value, and that is an error.
+    """
+    lines, joining, is_doubtful = 0, 0, not may_guess
+    for block in _blocks(source, layout):
+        if b'""' in block and _ESCAPING.search(block):
+            return False
+        for found in _SPANNING.finditer(block):
+            start = max(block.rfind(end, 0, found.start()) for end in (b"\n", b"\r")) + 1
+            joined = filter(None, block[start : found.end()].splitlines())
+            rows = [row.decode(errors="replace").split("\t") for row in joined]
+            if any(len(row) != layout.width for row in rows):
+                return False
+            columns = zip(*rows, strict=True)
+            is_doubtful |= not any(all(map(_is_datum, cells)) for cells in columns)
+            joining = joining or lines + count_lines(block[:start]) + 1
+        is_doubtful = is_doubtful or bool(_QUOTED.search(block))
+        lines += count_lines(block)
+    if not joining:
+        return False
+    doubt = f'"{source.name}", line {joining}: A quote would join several rows into one'
+    if is_doubtful:
+        raise DataError(f"{doubt}. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}.")
+    _log.warning("%s, so quotes were read as plain text. %s.", doubt, HOW_TO_QUOTE)
+    return True

@@ -1,0 +1,187 @@
+"""CSV and TSV files. DuckDB is told their layout, and reads every field as text."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from skipstone.common.formatting import counted
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Columns, Link
+from skipstone.errors import DataError
+from skipstone.interop.load.column_matching import loose
+from skipstone.interop.load.formats.base import Reading, Text
+from skipstone.interop.load.formats.csv_prescan import Scan, scan
+from skipstone.interop.load.formats.csv_sniffer import CsvLayout, read_layout
+from skipstone.interop.load.formats.record_offsets import (
+    Kind,
+    Records,
+    about_line,
+    csv_field,
+    csv_records,
+    first_fault,
+)
+from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.line_chunks import HOW_TO_UNQUOTE, MAX_LINE_BYTES
+from skipstone.model.schema.definitions import Option
+from skipstone.model.values.types import VARCHAR
+from skipstone.sql.lexer.size_limits import check_columns
+from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
+from skipstone.store.backend.external_files import side_by_side
+
+_SHORT_LINE_BYTES = 4 << 20
+_FIRST_RECORDS = 100_000
+_NO_NULL_TEXT = "\n"  # as DuckDB's `nullstr`: no field without quotes can be this
+
+
+class CsvReading(Reading):
+    def look_at_heads(self) -> None:
+        expected = [column.name for column in self.expected]
+
+        def read(source: Input) -> Scan:
+            return scan(source, read_layout(source, self.options, expected), self.options)
+
+        self._scans = side_by_side(read, self.inputs, self.inputs[0].name)
+        layouts = _alike_named([each.layout for each in self._scans])
+        self._given = list(zip(self.inputs, layouts, strict=True))
+        self._layouts = {each.path: layout for each, layout in self._given}
+        self._copies: set[str] = set()
+        # With smaller buffers, one thread parses while another unpacks. A scan knows no escapes.
+        are_short = all(each.longest_block < _SHORT_LINE_BYTES // 4 for each in self._scans)
+        self._has_short_lines = are_short and self.options.escape is None
+        # Where no field is "", the widths can be checked as the rows are read, at no cost.
+        self._has_no_null_text = (
+            not self.options.null
+            and any(each.ends_in_delimiter for each in self._scans)
+            and all(1 < each.layout.width == len(each.layout.names) for each in self._scans)
+            and not any(each.has_empty_string for each in self._scans)
+        )
+
+    def _own_columns(self, link: Link) -> Columns:
+        layouts = [layout for _, layout in self._given]
+        names = {fold(name): name for layout in reversed(layouts) for name in layout.names}
+        check_columns(len(names))
+        if not self._copies:
+            self._check_widths(link)
+        ordered = dict.fromkeys(names[fold(name)] for layout in layouts for name in layout.names)
+        self.has_names = layouts[0].has_header
+        self.delimiters = frozenset(layout.delimiter for layout in layouts)
+        self.quotes_all = all(layout.quotes_all for layout in layouts)
+        self.unnamed = {name for layout in layouts for name in layout.unnamed}
+        # Where NULL is spelled out, a row of NULLs is no line of delimiters.
+        keeps_empty_rows = self.options.keep_empty_rows or self.options.null
+        self.skips_empty_rows = len(ordered) > 1 and not keeps_empty_rows
+        self.texts = {name: Text(identifier(name)) for name in ordered}
+        return [(name, VARCHAR) for name in ordered]
+
+    def _check_widths(self, link: Link) -> None:
+        """Raise DataError unless DuckDB can be trusted with the files as they are.
+
+        It overlooks extra fields that are NULL, so it counts the rows once with no text as NULL.
+        """
+        unsure = []
+        for source, found in zip(self.inputs, self._scans, strict=True):
+            if found.needs_copy:
+                raise DataError(
+                    f'"{source.name}" has a stray quote, blank lines or mixed line ends.'
+                )
+            if (
+                found.ends_in_delimiter
+                or self.options.null
+                or found.layout.width > len(found.layout.names)
+            ):
+                unsure.append(source)
+        for layout, alike in self._groups([] if self._has_no_null_text else unsure):
+            call = self._call(layout, alike, layout.width, _NO_NULL_TEXT)
+            link.run(f"SELECT count(*) FROM {call}")
+
+    def records(self, link: Link, at: int) -> Records:
+        source, layout = self._given[at]
+        empty = layout.quote.encode() * 2 if self.options.null else b""
+        return Records(source, self._pattern(layout), layout.skip, layout.has_header, empty)
+
+    def check_records(self, at: int) -> None:
+        source, layout = self._given[at]
+        among = None if source.compression else _FIRST_RECORDS  # `records` would unpack to disk
+        pattern = self._pattern(layout)
+        if found := first_fault(source, pattern, layout.skip, layout.has_header, among):
+            line, kind, text = found
+            raise DataError(about_line(source.name, line, self._cause(layout, kind, text), text))
+
+    def fault(self, records: Records, at: int, number: int) -> str:
+        return self._cause(self._given[at][1], Kind(records.kinds[number]), records.text(number))
+
+    def _cause(self, layout: CsvLayout, kind: Kind, text: bytes) -> str:
+        if kind == Kind.UNREADABLE:
+            return f"A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}"
+        end = layout.delimiter.encode()
+        field = re.compile(self._field(layout) + re.escape(end), re.DOTALL)
+        found, names = field.subn(b"", text + end)[1], layout.names
+        counts = f"It has {counted(found, 'field')}, and should have {len(names)}"
+        if found < len(names):
+            return f'{counts}, so it lacks column "{names[found]}"'
+        if layout.width > len(names):
+            return f"{counts} and then end in a delimiter, as the other rows do"
+        return f'{counts}, the last being column "{names[-1]}"'
+
+    def use_copy(self, at: int, path: str) -> None:
+        self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
+        self._copies.add(path)
+        self._layouts[path] = replace(self._given[at][1], skip=0, has_header=False)
+
+    def _field(self, layout: CsvLayout) -> bytes:
+        return csv_field(layout.delimiter, layout.quote, self.options.escape)
+
+    def _pattern(self, layout: CsvLayout) -> re.Pattern[bytes]:
+        return csv_records(self._field(layout), layout.delimiter, len(layout.names), layout.width)
+
+    def _calls(
+        self, link: Link, inputs: Sequence[Input]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        for layout, alike in self._groups(inputs):
+            null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
+            yield self._call(layout, alike, len(layout.names), null), layout.names, alike
+
+    def _value(self, source: Input, at: int) -> str:
+        return f"nullif(c{at}, '')" if self._has_no_null_text else f"c{at}"
+
+    def _groups(self, inputs: Sequence[Input]) -> Iterator[tuple[CsvLayout, list[Input]]]:
+        """Yield the runs of files that one call can read."""
+        runs = groupby(inputs, lambda each: (self._layouts[each.path], each.compression))
+        return ((layout, list(alike)) for (layout, _), alike in runs)
+
+    def _call(self, layout: CsvLayout, alike: Sequence[Input], width: int, null: str) -> str:
+        escape = self.options.escape
+        is_short = self._has_short_lines and alike[0].compression
+        line_bytes = _SHORT_LINE_BYTES if is_short else MAX_LINE_BYTES
+        arguments: dict[str, Option] = {
+            "auto_detect": False,
+            "delim": layout.delimiter,
+            "header": layout.has_header,
+            "skip": layout.skip,
+            "quote": layout.quote,
+            "escape": layout.quote if escape is None else escape,
+            "nullstr": null,
+            "compression": alike[0].compression or "none",
+            "allow_quoted_nulls": False,
+            "hive_partitioning": False,
+            "max_line_size": line_bytes,
+            "buffer_size": 2 * line_bytes,
+        }
+        if alike[0].path in self._copies:  # DuckDB would go by a line end inside quotes
+            arguments["new_line"] = "\\n"
+        files = literal_list(exact_path(each.path) for each in alike)
+        columns = ", ".join(f"c{at}: 'VARCHAR'" for at in range(width))
+        listed = ", ".join(f"{name} = {literal(value)}" for name, value in arguments.items())
+        return f"read_csv({files}, columns = {{{columns}}}, {listed})"
+
+
+def _alike_named(layouts: Sequence[CsvLayout]) -> Iterator[CsvLayout]:
+    """Each column gets the spelling of the first file that has it."""
+    first: dict[str, str] = {}
+    for layout in layouts:
+        if len(set(map(loose, layout.names))) == len(layout.names):
+            layout = replace(layout, names=[first.setdefault(loose(n), n) for n in layout.names])
+        yield layout

@@ -1,0 +1,284 @@
+"""How a CSV file is laid out: its delimiter, its header, and any title above that.
+
+DuckDB's own sniffer drops the lines that do not fit its guess, so the first lines are read here,
+and DuckDB is then told to guess nothing.
+"""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from skipstone.common.identifiers import distinct
+from skipstone.errors import DataError, NotSupportedError
+from skipstone.interop.load.formats import csv_titles
+from skipstone.interop.load.formats.csv_titles import (
+    COLUMN_NAME,
+    MOST,
+    Record,
+    names_any,
+    usual_width,
+)
+from skipstone.interop.load.formats.record_offsets import csv_field
+from skipstone.interop.load.input_files import BOM, Input, head_text
+from skipstone.interop.load.line_chunks import (
+    DELIMITERS,
+    HOW_TO_QUOTE,
+    HOW_TO_UNQUOTE,
+    LINE,
+    line_blocks,
+)
+from skipstone.interop.load.options import FileOptions, how_to_give
+from skipstone.sql.lexer.size_limits import MAX_COLUMNS
+
+_log = logging.getLogger("skipstone")
+
+_HEAD_LINES = 200
+_HEAD_BYTES = 4 << 20
+_DECLARED_DELIMITER = re.compile(rb"sep=([ -~\t])\r?\n")  # a line that Excel reads
+
+
+@dataclass(frozen=True)
+class CsvLayout:
+    """`skip` counts the lines before the header, or before the first row if there is none.
+
+    Every row has `width` fields. Those beyond the `names` are empty: the row ends in delimiters.
+    """
+
+    delimiter: str
+    quote: str
+    skip: int
+    names: list[str]
+    width: int
+    has_header: bool
+    unnamed: list[str]
+    quotes_all: bool
+    quotes_names: bool = False
+    has_odd_start: bool = False
+    """Whether DuckDB could miscount the lines above the rows, for their quotes or line ends."""
+
+
+def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
+    """`expected` are the names of the columns that the rows are for, if there is a table."""
+    path, quote = source.name, options.quote_mark
+    skipped, head = _head(source, options.skip)
+    declared = _DECLARED_DELIMITER.fullmatch(head[0]) if head else None
+    if declared and not names_any([declared[0].decode()], expected):
+        delimiter = options.delimiter or declared[1].decode()
+        options = replace(options, delimiter=delimiter, skip=options.skip + 1)
+        return read_layout(source, options, expected)
+    text = b"".join(head)
+    candidates = [options.delimiter] if options.delimiter else list(DELIMITERS)
+    if source.format == "tsv":  # the first wins a tie
+        candidates.sort(key=lambda each: each != "\t")
+    readings = {each: list(_records(text, each, options)) for each in candidates}
+    fitting = [each for each, records in readings.items() if _fills(records, expected)]
+    if options.header is False and len(expected) > 1 and len(fitting) > 1:
+        raise DataError(
+            f'The delimiter of "{path}" may be {fitting[0]!r} or {fitting[1]!r}. '
+            f"Give {how_to_give('delimiter', fitting[0])}."
+        )
+    delimiter, titles = _best_reading(readings, options, expected)
+    records = readings[delimiter][titles:]
+    if not records:
+        if not (expected and options.header is False):
+            raise DataError(f'The file "{path}" is empty.')
+        records = [Record(0, [""] * len(expected), b"", has_stray_quote=False)]
+    first = records[0]
+    place = f'"{path}", line {options.skip + first.before + 1}'
+    if len(first.fields) > MAX_COLUMNS:
+        raise NotSupportedError(f"{place}: A table can have at most {MAX_COLUMNS:,} columns.")
+    if options.header is not False and not _is_expected(first, expected):
+        _check_quotes(place, first, delimiter, options)
+        if len(first.fields) == 1:
+            _check_one_column(place, first, readings)
+    if options.header is None and (other := csv_titles.doubtful_header(records, expected)):
+        raise DataError(
+            f"{place}: This may be the header, or a title above the header in line "
+            f"{options.skip + other.before + 1}. Give --skip {options.skip + other.before} or "
+            f"--header, which in COPY are (SKIP {options.skip + other.before}) and (HEADER)."
+        )
+    if titles:
+        _log.warning(
+            'Skipped the title above line %d of "%s".', options.skip + first.before + 1, path
+        )
+    has_header = options.header
+    if has_header is None:
+        has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], expected)
+        if not (has_header or expected):
+            _log.warning(
+                'Took the first line of "%s" for a row. If it has names, give --header.', path
+            )
+    rows = records[has_header:]
+    cells, width = _columns(first.fields, rows) if has_header else (first.fields, len(first.fields))
+    cells = [(cell if cell in expected else _name(cell, quote)) * has_header for cell in cells]
+    names = distinct(cell or f"column{i}" for i, cell in enumerate(cells))
+    unnamed = [n for n, cell in zip(names, cells, strict=True) if has_header and not cell]
+    above = first.before if has_header else 0
+    quoted = re.compile(
+        b'(?:"(?:[^"]|"")*+"(?:%s|\\s*$)){%d}' % (re.escape(delimiter.encode()), len(names))
+    )
+    start = head[: rows[0].before + 1] if rows else head
+    return CsvLayout(
+        delimiter,
+        quote,
+        options.skip + above,
+        names,
+        width,
+        has_header,
+        unnamed * (len(names) > 1),
+        quotes_all=sum(bool(quoted.match(row.text)) for row in rows) > len(rows) * MOST,
+        quotes_names=bool(quoted.match(first.text)),
+        has_odd_start=_has_mixed_ends(skipped + start)
+        or any(
+            r.has_stray_quote
+            for line in skipped + head[:above]
+            for r in _records(line, delimiter, options)
+        ),
+    )
+
+
+def _head(source: Input, skip: int) -> tuple[list[bytes], list[bytes]]:
+    """Return the lines that are to be skipped, and the first whole lines after them."""
+    head_text(source, _HEAD_BYTES)  # refuses another encoding
+    lines, size = list[bytes](), 0
+    for block in line_blocks(source.name, source.chunks(), "", None):
+        found = LINE.finditer(block if lines else block.removeprefix(BOM))
+        lines += [line[0] for line in islice(found, skip + _HEAD_LINES - len(lines))]
+        size += len(block) * (len(lines) > skip)
+        if len(lines) == skip + _HEAD_LINES or size > _HEAD_BYTES:
+            break
+    return lines[:skip], lines[skip:]
+
+
+def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[Record]:
+    """Yield the records that are not blank. One with a stray quote ends with its line."""
+    end, quote = delimiter.encode(), options.quote_mark
+    field = csv_field(delimiter, quote, options.escape)
+    whole = re.compile(
+        rb"%s(?:%s%s)*+(?:\r\n|\n|\r|\Z)" % (field, re.escape(end), field), re.DOTALL
+    )
+    cell = re.compile(b"(%s)%s" % (field, re.escape(end)), re.DOTALL)
+    at = before = 0
+    while line := LINE.match(text, at):
+        has_quotes = bool(quote) and quote.encode() in line[0]
+        quoted = whole.match(text, at) if has_quotes else None
+        record = (quoted or line)[0]
+        body = record.rstrip(b"\r\n")
+        if quoted:
+            found = islice(cell.finditer(body + end), MAX_COLUMNS + 1)
+            fields = [_unquoted(each[1].decode(errors="replace"), options) for each in found]
+        else:
+            fields = body.decode(errors="replace").split(delimiter, MAX_COLUMNS)
+        if any(map(str.strip, fields)):
+            yield Record(before, fields, body, has_stray_quote=has_quotes and not quoted)
+        at, before = at + len(record), before + len(record.splitlines())
+
+
+def _unquoted(field: str, options: FileOptions) -> str:
+    quote = options.quote_mark
+    if not field.removeprefix(" ").startswith(quote):
+        return field
+    escape = re.escape(options.escape or quote)
+    return re.sub(f"{escape}(.)", r"\1", field.strip(" ")[1:-1], flags=re.DOTALL)
+
+
+def _name(cell: str, quote: str) -> str:
+    """Return a header's cell without the spaces around it, and the quotes that those hid."""
+    name = cell.strip()
+    is_quoted = cell[:1].isspace() and len(name) > 1 and name[0] == name[-1] == quote
+    return name[1:-1].strip() if is_quoted else name
+
+
+def _best_reading(
+    readings: dict[str, list[Record]], options: FileOptions, expected: Sequence[str]
+) -> tuple[str, int]:
+    """Return the delimiter that fits best, and the number of titles when it is used."""
+    titles = {
+        each: csv_titles.count_titles(records, expected) if options.header is None else 0
+        for each, records in readings.items()
+    }
+
+    def fit(delimiter: str) -> tuple[int, ...]:
+        """Values have commas far more often than one of the others in every line."""
+        records = readings[delimiter][titles[delimiter] :]
+        if not records:  # the lines have nothing but this delimiter
+            return (2,) if len(expected) != 1 else ()
+        width = len(records[0].fields)
+        is_even = all(len(record.fields) == width for record in records[:-1])
+        fills_table = _fills(records, expected) and (width > 1 or delimiter == ",")
+        splits_only_a_title = any(titles.values()) and usual_width(records[1:]) == 1
+        return (
+            fills_table if options.header is False else _is_expected(records[0], expected),
+            width > 1 and not splits_only_a_title,
+            is_even,
+            not records[0].has_stray_quote,
+            -titles[delimiter],
+            width > 1 and delimiter != ",",
+            width,
+            len(records),
+        )
+
+    best = max(readings, key=fit)
+    return best, titles[best]
+
+
+def _fills(records: Sequence[Record], expected: Sequence[str]) -> bool:
+    """Whether each record has as many fields as the table has columns."""
+    return {len(record.fields) for record in records} == {len(expected)}
+
+
+def _is_expected(header: Record, expected: Sequence[str]) -> bool:
+    """Whether a record has nothing but the exact names of columns of the table."""
+    return not header.has_stray_quote and set(header.fields) <= set(expected)
+
+
+def _columns(header: list[str], rows: Sequence[Record]) -> tuple[list[str], int]:
+    """Return the header's cells and the width of a row, where only one ends in delimiters."""
+    width = usual_width(rows)
+    if 0 < width < len(header) and not any(map(str.strip, header[width:])):
+        return header[:width], width
+    extras = (row.fields[len(header) :] for row in rows if len(row.fields) == width)
+    is_on_every_row = all(len(row.fields) != len(header) for row in rows)
+    if width > len(header) and is_on_every_row and not all(map(any, extras)):
+        return header, width
+    return header, len(header)
+
+
+def _check_quotes(place: str, header: Record, delimiter: str, options: FileOptions) -> None:
+    """Refuse a header whose quote is not closed, or is closed only in what looks like a row."""
+    counts = [line.count(delimiter.encode()) + 1 for line in header.text.splitlines() if line]
+    has_rows = len(counts) > 1 and counts[0] > 1 and counts[0] >= len(header.fields)
+    if header.has_stray_quote:
+        raise DataError(
+            f"{place}: A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}."
+        )
+    if has_rows and counts[0] in counts[1:] and options.quote is None:
+        raise DataError(
+            f"{place}: A quote would join rows to the header. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}."
+        )
+
+
+def _check_one_column(place: str, header: Record, readings: dict[str, list[Record]]) -> None:
+    """A file that seems to have one column may be a table below a title that was not told."""
+    for delimiter, records in readings.items():
+        width = usual_width(rows := records[1:])
+        alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
+        if width < 2 or len(readings) == 1 or len(alike) <= len(rows) * MOST:
+            continue
+        doubt = (
+            f"{place}: This has one field, and most lines below it have {width}. If it is a "
+            "title, give --skip, and if the file has one column, a --delimiter that it lacks. "
+            "In COPY, they are SKIP and DELIMITER."
+        )
+        may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)
+        if not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
+            raise DataError(doubt)
+        _log.warning("%s", doubt)
+
+
+def _has_mixed_ends(lines: Sequence[bytes]) -> bool:
+    return len({line[len(line.rstrip(b"\r\n")) :] for line in lines} - {b""}) > 1

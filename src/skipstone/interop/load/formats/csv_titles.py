@@ -1,0 +1,222 @@
+"""Finds the header of a CSV file among its first records, below any titles and comments.
+
+A line is skipped only if it can be neither the header nor a row. Where it could be, and yet reads
+like a title, the caller refuses the file.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import dropwhile
+from operator import not_
+from typing import NamedTuple
+
+from skipstone.errors import DataError
+from skipstone.interop.load.column_matching import loose
+from skipstone.interop.load.inference.value_profile import MISSING
+
+DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
+COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
+MOST = 0.5
+
+_TITLE_LINES = 10
+_YEAR = re.compile("(19|20)[0-9]{2}")
+
+
+class Record(NamedTuple):
+    """A record that is not blank. `before` counts the lines above it."""
+
+    before: int
+    fields: list[str]
+    text: bytes
+    has_stray_quote: bool
+
+
+def count_titles(records: Sequence[Record], expected: Sequence[str]) -> int:
+    """Return how many records are plainly titles or comments above the header.
+
+    `expected` are the names of the table's columns, if there is a table.
+    """
+    for at in _candidates(records):
+        above, header = records[:at], records[at]
+        if any(names_any(line.fields, expected) for line in above if not _is_comment(line)):
+            return 0
+        names = _filled(header)
+        if len(names) < 2:
+            continue
+        if all(names_any([name], expected) for name in names):
+            if not any(_may_be_row(line, header) for line in above):
+                return at
+        elif _may_be_header(records, at, expected) and _are_titles(records, at):
+            return at
+    return 0
+
+
+def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Record | None:
+    """Return a later record that may be the header, if the first one reads like a title."""
+    if len(records) < 2 or names_any(records[0].fields, expected):
+        return None
+    first, second = records[:2]
+    if all(map(COLUMN_NAME.fullmatch, map(str.strip, first.fields))):
+        return None
+    is_prose = len(_filled(first)) > 1 and _is_prose(first) and not _is_prose(records[-1])
+    has_datum = len(first.fields) > 1 and _has_datum(first)
+    for at in _candidates(records):
+        record, is_set_apart = records[at], _is_set_apart(records, at)
+        if not _overlap(first, record):
+            # The load would fail anyway, but at a row, with no word of a title.
+            is_lone = all(len(each.fields) != len(first.fields) for each in records[at:])
+            if is_lone and len(first.fields) > 1 and _may_be_header(records, at, expected):
+                return record
+        elif _heads_values(records, at):
+            is_narrower = len(_filled(first)) < len(_filled(record))
+            if is_prose or has_datum or is_set_apart or is_narrower or _is_comment(first):
+                return record
+        elif _has_names(record.fields) and is_set_apart and (is_prose or _is_comment(first)):
+            return record
+    is_remark = first.text.startswith(b"# ") or (_is_comment(first) and is_prose)
+    is_padded = len(_filled(first)) == 1 and not COLUMN_NAME.fullmatch(first.fields[0])
+    is_title = is_remark or (is_padded and len(_filled(second)) > 1)
+    return second if is_title and _overlap(first, second) and _has_names(second.fields) else None
+
+
+def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
+    """A line is a header unless it has numbers or dates wherever the rows below it have."""
+    if names_any(first, expected) or (not expected and len(first) > 2 and _are_years(first, rest)):
+        return True
+    typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
+    if expected and not any(typed):
+        raise DataError(
+            f"The first line ({', '.join(first[:4])}) names none of the table's columns. Say "
+            "whether it is a header: --header or --no-header, or (HEADER true | false) in COPY."
+        )
+    return not any(typed) or not all(DATUM.fullmatch(cell) for cell in typed if cell)
+
+
+def names_any(fields: list[str], expected: Sequence[str]) -> bool:
+    return not set(map(loose, fields)).isdisjoint(map(loose, expected))
+
+
+def usual_width(records: Sequence[Record]) -> int:
+    """Return the commonest number of fields, the smallest in a tie, or 0 for no records."""
+    counts = Counter(len(record.fields) for record in records)
+    return max(sorted(counts), key=counts.__getitem__, default=0)
+
+
+def _may_be_header(records: Sequence[Record], at: int, expected: Sequence[str]) -> bool:
+    """Whether a record after the first has names, and rows of its width follow."""
+    header, rest = records[at], records[at + 1 :]
+    alike = [row.fields for row in rest if _overlap(header, row)]
+    if not (alike and (_has_names(header.fields[1:]) or _are_years(header.fields, alike))):
+        return False
+    if (
+        header.before > at
+        or any(_typed(header.fields, alike))
+        or names_any(header.fields, expected)
+    ):
+        return len(alike) >= len(rest) * MOST  # it stands out, so the others may be faulty rows
+    # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
+    is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
+    is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
+    return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
+
+
+def _are_titles(records: Sequence[Record], at: int) -> bool:
+    """Whether every line above a header is of one of the three kinds that are skipped.
+
+    - It has one value: `Trips`, or `Trips,,` as a spreadsheet saves it.
+    - It is a comment. The last one must differ in width, since `#id,name` may be the header.
+    - It has a date, a number or a phrase, differs in width, and a blank line ends the titles.
+    """
+    *_, last = above = records[:at]
+    header = records[at]
+
+    def is_title(line: Record) -> bool:
+        if len(_filled(line)) == 1:
+            return True
+        if _is_comment(line):
+            return not _overlap(line, header) or (line is not last and _is_comment(last))
+        is_narrower = len(_filled(above[0])) == 1 and len(_filled(line)) < len(_filled(header))
+        return (
+            _is_set_apart(records, at)
+            and (is_narrower or not _overlap(line, header))
+            and (_has_datum(line) or (_is_prose(line) and not _is_prose(header)))
+        )
+
+    return all(map(is_title, above))
+
+
+def _may_be_row(line: Record, header: Record) -> bool:
+    """Whether a line may be a row that stands above its header, as in a file that was sorted."""
+    is_phrase = line.text.startswith(b"# ") or (_is_prose(line) and not _is_prose(header))
+    return len(_filled(line)) > 1 and _overlap(line, header) and not is_phrase
+
+
+def _overlap(one: Record, other: Record) -> bool:
+    """Whether two records are equally wide, apart from empty fields at the end of either."""
+    return len(_filled(one)) <= len(other.fields) and len(_filled(other)) <= len(one.fields)
+
+
+def _candidates(records: Sequence[Record]) -> range:
+    """The positions, after the first, at which the header may be. Comments can be many."""
+    comments = next((at for at, record in enumerate(records) if not _is_comment(record)), 0)
+    return range(max(comments, 1), min(len(records), comments + _TITLE_LINES))
+
+
+def _heads_values(records: Sequence[Record], at: int) -> bool:
+    """Whether a record has only names, over some column of numbers or dates that starts there."""
+    fields, rows = records[at].fields, [record.fields for record in records[at + 1 :]]
+    if not (rows and _has_names(fields[1:])) or DATUM.fullmatch(fields[0].strip()):
+        return False
+    typed = _typed(fields, rows)
+    return any(typed) and not any(cell in MISSING for cell in typed if cell)
+
+
+def _is_set_apart(records: Sequence[Record], at: int) -> bool:
+    """Whether there is a blank line above a record, and none below it."""
+    above, line, *below = (record.before for record in records[at - 1 : at + 2])
+    return line > above + len(records[at - 1].text.splitlines()) and below == [line + 1]
+
+
+def _has_datum(record: Record) -> bool:
+    return any(map(DATUM.fullmatch, map(str.strip, record.fields)))
+
+
+def _is_comment(record: Record) -> bool:
+    return record.text.startswith(b"#")
+
+
+def _is_prose(record: Record) -> bool:
+    """Whether each delimiter has a space after it, as in "March 1, 2024"."""
+    return all(cell.startswith(" ") for cell in _filled(record)[1:])
+
+
+def _has_names(fields: list[str]) -> bool:
+    names = list(dropwhile(not_, map(str.strip, reversed(fields))))
+    return all(names) and not any(map(DATUM.fullmatch, names))
+
+
+def _filled(record: Record) -> list[str]:
+    """Return the fields, without the empty ones at the end."""
+    return list(dropwhile(lambda cell: not cell.strip(), reversed(record.fields)))[::-1]
+
+
+def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
+    """The first line's cells in those columns that hold only numbers or dates below it."""
+    if not rest:
+        return [cell for cell in map(str.strip, first) if DATUM.fullmatch(cell)]
+    columns = [
+        (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip()])
+        for i, cell in enumerate(map(str.strip, first))
+    ]
+    return [cell for cell, below in columns if below and all(map(DATUM.fullmatch, below))]
+
+
+def _are_years(first: list[str], rest: list[list[str]]) -> bool:
+    """As in a pivot table: names that are rising years, over values that are no years."""
+    years = _typed(first, rest)
+    below = [row[first.index(years[0])] for row in rest if years and years[0] in first[: len(row)]]
+    are_years = all(map(_YEAR.fullmatch, years)) and years == sorted(set(years))
+    return bool(below) and are_years and not any(map(_YEAR.fullmatch, below))

@@ -1,0 +1,197 @@
+"""SQL that takes a JSON value apart, into the lists, structs and maps of a column.
+
+For a column of an existing table, the innermost values come out as text, which the loader then
+checks as it checks CSV. The JSON that goes in may have marked numbers: see
+sql/codegen/json_numbers.py.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import NotSupportedError
+from skipstone.interop.load.formats.json_structure import (
+    ARRAY,
+    BOOLEAN,
+    FRACTION,
+    INTEGER,
+    MIXED,
+    NUMBERS,
+    OBJECT,
+    STRING,
+    Structure,
+)
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.json_numbers import MARK, unmarked
+from skipstone.sql.quoting import literal, literal_list
+
+# DuckDB binds the body of a lambda twice, so each lambda inside another doubles the planning.
+_LAMBDAS_FOR_STRUCTS, _MAX_LAMBDAS = 2, 9
+_MAX_NEW_FIELDS = 1000  # checking a struct against another takes quadratic time
+
+
+class Extraction(NamedTuple):
+    """`value` is right unless `fault`, which is SQL too, gives a cause for the row."""
+
+    value: str
+    fault: str | None = None
+    fields: int = 1
+    needs_digits: bool = False
+
+
+def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0) -> Extraction:
+    """For a column of the type `target`, or else in the type that the values show.
+
+    `depth` counts the lambdas around it.
+    """
+    kinds = found.kinds
+    if depth >= _MAX_LAMBDAS and kinds & {ARRAY, OBJECT}:
+        return as_text(json, found) if target and target.text != "JSON" else as_json(json, found)
+    if target is None:
+        if kinds == {ARRAY}:
+            return _list(json, found, None, depth)
+        if kinds == {OBJECT} and found.is_map:
+            return _map(json, found, None, depth)
+        if kinds == {OBJECT} and "" not in found.fields:  # a field must have a name
+            return _struct(json, found, None, depth)
+        if kinds <= {STRING}:  # or only nulls: text takes any later value
+            return as_text(json, found)
+        if kinds in ({BOOLEAN}, {INTEGER}, {FRACTION}, NUMBERS):
+            type_ = FRACTION if FRACTION in kinds else next(iter(kinds))
+            return Extraction(f"CAST({as_text(json, found).value} AS {type_})")
+        return as_json(json, found)
+    if target.text == "JSON" or target.id == "variant":
+        return as_json(json, found)
+    if not target.children:
+        return as_text(json, found, is_rounded=target.id in ("float", "double"))
+    takers = {"list": _list, "array": _list, "struct": _struct, "map": _map}
+    if target.id not in takers:  # a union, as {tag: value}
+        return as_json(json, found)
+    wanted = ARRAY if target.id in ("list", "array") else OBJECT
+    taken = takers[target.id](json, found, target, depth)
+    if kinds <= {wanted}:
+        return taken
+    cause = literal(f"{target.text} cannot hold a value that is not an {wanted.lower()}")
+    other = f"if(json_type({json}) NOT IN ('{wanted}', 'NULL'), {cause}, NULL)"
+    return taken._replace(fault=first_of([other, taken.fault]))
+
+
+def as_json(json: str, found: Structure) -> Extraction:
+    value = f"CAST(nullif({unmarked(json)}, 'null') AS JSON)"
+    return Extraction(value, needs_digits=has_numbers(found))
+
+
+def as_text(json: str, found: Structure, is_rounded: bool = False) -> Extraction:
+    if found.kinds <= {STRING, BOOLEAN}:
+        value = f"({json} ->> '$')"
+    elif found.kinds <= {STRING, BOOLEAN, *NUMBERS}:
+        value = f"replace({json} ->> '$', '{MARK}', '')"
+    else:
+        value = unquoted(f"nullif({unmarked(json)}, 'null')")
+    return Extraction(value, needs_digits=has_numbers(found) and not is_rounded)
+
+
+def unquoted(json: str) -> str:
+    """The text of a string, or any other value as it is spelled."""
+    return f"""if(starts_with({json}, '"'), {json} ->> '$', CAST({json} AS VARCHAR))"""
+
+
+def has_numbers(found: Structure) -> bool:
+    return any(each.kinds & {*NUMBERS, MIXED} for each in found.walk())
+
+
+def first_of(faults: Sequence[str | None]) -> str | None:
+    return f"coalesce({', '.join(filter(None, faults))})" if any(faults) else None
+
+
+class Members:
+    """Those of an object. `listed` is the SQL of all their values, which parses it only once."""
+
+    def __init__(self, json: str, found: Structure) -> None:
+        self.by_name, self._json = found.by_name(), json
+        self._places = {key: at for at, key in enumerate(found.fields, 1)}
+        self.listed = f"json_extract({json}, {literal_list(map(_pointer, found.fields or '_'))})"
+
+    def value(self, listed: str | None, keys: Sequence[str]) -> str:
+        """The value under any of these spellings. `listed` names the list of all, if it is made."""
+        values = [
+            f"{listed}[{self._places[key]}]"
+            if listed
+            else f"json_extract({self._json}, {literal(_pointer(key))})"
+            for key in keys
+        ] or ["CAST(NULL AS JSON)"]
+        return values[0] if len(values) == 1 else f"coalesce({', '.join(values)})"
+
+    @property
+    def fault(self) -> str:
+        """The cause, if the object has two keys that are one name."""
+        names = {key: keys[0] for keys, _ in self.by_name.values() for key in keys[1:]}
+        keys = f"json_keys({self._json})"
+        if names:
+            whens = " ".join(f"WHEN {literal(k)} THEN {literal(n)}" for k, n in names.items())
+            keys = f"list_transform({keys}, lambda key: CASE key {whens} ELSE key END)"
+        return _repeated(keys)
+
+
+def _pointer(key: str) -> str:
+    return "/" + key.replace("~", "~0").replace("/", "~1")
+
+
+def _repeated(keys: str) -> str:
+    twice = f"list_filter({keys}, lambda key, place: list_position({keys}, key) < place)[1]"
+    cause = f"""'An object has the key "' || {twice} || '" twice, in the same or another case'"""
+    return f"if(len({keys}) > list_unique({keys}), {cause}, NULL)"
+
+
+def _each(items: str, name: str, body: str) -> str:
+    return f"list_transform({items}, lambda {name}: {body})"
+
+
+def _any_fault(items: str, name: str, fault: str | None) -> str | None:
+    return fault and f"list_any_value({_each(items, name, fault)})"
+
+
+def _list(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
+    name, items = f"item_{depth}", f"json_extract({json}, '$[*]')"
+    item = extract(name, found.items or Structure(), target and target.children[0][1], depth + 1)
+    value = f"if(starts_with({json}, '['), {_each(items, name, item.value)}, NULL)"
+    return item._replace(value=value, fault=_any_fault(items, name, item.fault))
+
+
+def _map(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
+    name, items, keys = f"item_{depth}", f"json_extract({json}, '$.*')", f"json_keys({json})"
+    item = extract(name, found.values(), target and target.children[1][1], depth + 1)
+    value = f"if(starts_with({json}, '{{'), map({keys}, {_each(items, name, item.value)}), NULL)"
+    fault = first_of([_repeated(keys), _any_fault(items, name, item.fault)])
+    return item._replace(value=value, fault=fault)
+
+
+def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
+    """It has the fields of the target, and then those that only the files have."""
+    members = Members(json, found)
+    name = f"members_{depth}" if depth < _LAMBDAS_FOR_STRUCTS and len(found.fields) > 1 else None
+    types: dict[str, SqlType | None] = dict(target.children if target else ())
+    known = {"", *map(fold, types)}
+    types |= {keys[0]: None for key, (keys, _) in members.by_name.items() if key not in known}
+    if target and (found.overflow or len(types) - len(target.children) > _MAX_NEW_FIELDS):
+        raise NotSupportedError(
+            f"The objects for {target.text} have over {_MAX_NEW_FIELDS:,} keys that it lacks. "
+            "Load them into a MAP or JSON column."
+        )
+    fields = {}
+    for field, type_ in types.items():
+        keys, values = members.by_name.get(fold(field), ([], Structure()))
+        fields[field] = extract(members.value(name, keys), values, type_, depth + bool(name))
+    packed = ", ".join(f"{literal(field)}: {each.value}" for field, each in fields.items())
+    value, inner = f"{{{packed}}}", first_of([each.fault for each in fields.values()])
+    if name:
+        once = f"[{members.listed}]"
+        value, inner = f"{_each(once, name, value)}[1]", _any_fault(once, name, inner)
+    value, faults = f"if(starts_with({json}, '{{'), {value}, NULL)", [members.fault, inner]
+    if "" in found.fields:
+        cause = "'A struct has no field for an empty key'"
+        faults.append(f"if(list_contains(json_keys({json}), ''), {cause}, NULL)")
+    count = sum(each.fields for each in fields.values())
+    return Extraction(value, first_of(faults), count, any(f.needs_digits for f in fields.values()))

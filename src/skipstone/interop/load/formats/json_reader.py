@@ -1,0 +1,257 @@
+"""JSON and JSON Lines. DuckDB cuts a file into values, and is told how to take each apart."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+
+from skipstone.common.identifiers import distinct
+from skipstone.engine.cursor import Columns, Link
+from skipstone.errors import DataError
+from skipstone.interop.load.column_matching import column_for
+from skipstone.interop.load.formats import json_extraction
+from skipstone.interop.load.formats.base import Reading, Text
+from skipstone.interop.load.formats.json_extraction import Extraction, Members, extract, first_of
+from skipstone.interop.load.formats.json_sampling import survey_rows
+from skipstone.interop.load.formats.json_structure import (
+    FRACTION,
+    MIXED,
+    NUMBERS,
+    OBJECT,
+    STRING,
+    Structure,
+    structure_of,
+    too_many_keys,
+)
+from skipstone.interop.load.formats.record_offsets import JSON_LINES, Kind, Records
+from skipstone.interop.load.inference.value_profile import NUMERIC, TEMPORAL, Looks, survey
+from skipstone.interop.load.input_files import BOM, Input, head_text
+from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.json_numbers import long_numbers, marked, unmarked
+from skipstone.sql.lexer.size_limits import MAX_COLUMNS
+from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
+
+_TOO_LONG = f"is longer than {MAX_LINE_BYTES >> 20} MB, the most that a row can have"
+_NO_OBJECT = "It is not a JSON object"
+_UNNAMED = "column0"
+
+
+class _Key(NamedTuple):
+    """A key of the rows. `json` is the SQL of its value, and `target` the type to fill, if any."""
+
+    json: str
+    found: Structure
+    target: SqlType | None
+
+
+class _Layout(NamedTuple):
+    """The keys of the rows by column. `fault` gives the cause if a row cannot be taken apart."""
+
+    members: str
+    keys: dict[str, _Key]
+    extractions: dict[str, Extraction]
+    fault: str
+
+    def parsed(self, values: str, with_digits: bool = False) -> str:
+        """The rows of `values` as the SQL of the keys needs them."""
+        if with_digits:
+            values = f"(SELECT * REPLACE ({marked('json')} AS json) FROM {values})"
+        return f"(SELECT *, {self.members} AS members FROM {values})"
+
+
+class JsonReading(Reading):
+    def look_at_heads(self) -> None:
+        self._given = list(self.inputs)
+        self._causes: dict[int, dict[int, str]] = {}
+        for each in self.inputs:
+            ending = _ending(each) if head_text(each, 4096).lstrip().startswith("[") else b""
+            if ending.endswith(b","):  # DuckDB would take the file for whole
+                raise DataError(f'The file "{each.name}" is cut off: its array is never closed.')
+            if ending == b",]":
+                raise DataError(f'The array in "{each.name}" has a comma after its last value.')
+
+    def _own_columns(self, link: Link) -> Columns:
+        values, file = _values(self.inputs), self.inputs[0].name
+        try:
+            root, representative, with_long_numbers = survey_rows(link, values, file)
+        except DataError as error:
+            if "maximum_object_size" in str(error):
+                raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
+            raise
+        if not root.count and self.expected:
+            self.inputs = []
+            return [(column.name, column.type) for column in self.expected]
+        if not root.count or (root.kinds == {OBJECT} and not root.fields):
+            raise DataError(f'The file "{file}" is empty{", but for {}" * bool(root.count)}.')
+        self._layout = layout = self._layout_of(root)
+        self._keep_as_json(self._check_rows(link, representative))
+        for name, key in layout.keys.items():
+            if text := _text_of(identifier(name), key):
+                self.texts[name] = text
+        self._keep_long_numbers(link, with_long_numbers)
+        [(call, names, _), *_] = self._calls(link, self.inputs)
+        return list(zip(names, (t for _, t in link.columns(f"FROM {call}") or ()), strict=False))
+
+    def _layout_of(self, root: Structure) -> _Layout:
+        members = Members("json", root)
+        found = [(k[0], members.value("members", k), each) for k, each in members.by_name.values()]
+        faults: list[str | None] = [
+            f"if(starts_with(json, '{{'), {members.fault}, {literal(_NO_OBJECT)})"
+        ]
+        if OBJECT not in root.kinds:
+            found, faults = [("json", "json_extract(json, '$')", root)], []
+        unnamed = distinct([*(name for name, _, _ in found), _UNNAMED])[-1]
+        keys, extractions = {}, {}
+        for name, json, values in found:
+            column = column_for(name := name or unnamed, self.expected)
+            keys[name] = _Key(json, values, column.type if column else None)
+            extractions[name] = each = extract(*keys[name])
+            if column and each.fault:
+                faults.append(literal(f'Column "{column.name}": ') + f" || {each.fault}")
+        if sum(each.fields for each in extractions.values()) > MAX_COLUMNS:
+            raise too_many_keys(self.inputs[0].name)
+        return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
+
+    def _check_rows(self, link: Link, values: str) -> list[str]:
+        """Raise the first fault. Return the new columns in which two keys would become one."""
+        layout = self._layout
+        faults = {n: e.fault for n, e in layout.extractions.items() if not layout.keys[n].target}
+        faults = {name: fault for name, fault in faults.items() if fault}
+        counts = ", ".join(f"count({each})" for each in (layout.fault, *faults.values()))
+        [(faulty, *found)] = link.run(f"SELECT {counts} FROM {layout.parsed(values)}")
+        for each in self.inputs if faulty else ():
+            causes = f"SELECT row_number() OVER (), {layout.fault} AS cause"
+            rows = f"{causes} FROM {layout.parsed(_values([each]))}"
+            for row, cause in link.run(f"FROM ({rows}) WHERE cause IS NOT NULL LIMIT 1"):
+                raise DataError(f'"{each.name}", row {row}: {cause}.')
+        return [name for name, count in zip(faults, found, strict=True) if count]
+
+    def _keep_as_json(self, names: Sequence[str]) -> None:
+        for name in names:
+            json, found, _ = self._layout.keys[name]
+            self._layout.extractions[name] = json_extraction.as_json(json, found)
+
+    def _keep_long_numbers(self, link: Link, long: str) -> None:
+        """A new column with a number that its type would change is text, or JSON if nested."""
+        layout = self._layout
+        keys = {
+            name: key
+            for name, key in layout.keys.items()
+            if name not in self.texts and json_extraction.has_numbers(key.found)
+            if not key.target or key.target.has_structs or key.target.id == "variant"
+        }
+        if not (keys and link.run(f"SELECT 1 FROM {long} LIMIT 1")):
+            return
+        texts = {name: f"c{at}" for at, name in enumerate(keys)}
+        items = ", ".join(f"unnest({long_numbers(keys[n].json)}) AS {c}" for n, c in texts.items())
+        numbers = f"SELECT {items} FROM {layout.parsed(long, with_digits=True)}"
+        first = survey(link, f"{numbers} LIMIT 2048", texts)
+        for name, looks in survey(link, numbers, texts, first).items():
+            json, found, target = keys[name]
+            has_fractions = any(FRACTION in each.kinds for each in found.walk())
+            if Looks.TEXT not in looks and not (Looks.LONG_INTEGER in looks and has_fractions):
+                continue
+            if target and target.id == "variant":
+                if Looks.TEXT in looks:
+                    raise DataError(
+                        f'"{self.inputs[0].name}" has a number under "{name}" that a VARIANT would '
+                        "round. Load it into a JSON column."
+                    )
+            elif target:  # a struct, which may get new fields
+                for each in (each for each in found.walk() if each.kinds & NUMBERS):
+                    each.kinds |= {MIXED}  # so that a new field is JSON
+                layout.extractions[name] = extract(json, found, target)
+            elif found.kinds <= NUMBERS:
+                layout.extractions[name] = json_extraction.as_text(json, found)
+                self.texts[name] = Text(identifier(name), NUMERIC)
+            else:
+                self._keep_as_json([name])
+
+    def records(self, link: Link, at: int) -> Records | None:
+        source = self._given[at]
+        first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
+        if first_line.startswith(b"[") or first_line == b"{":
+            return None
+        deque(line_blocks(source.name, source.chunks(), "", None), maxlen=0)  # refuses a long line
+        records = Records(source, JSON_LINES)
+        read = f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors=true)"
+        lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
+        root, _ = structure_of(link, lines, source.name)
+        layout = self._layout_of(root)
+        cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {layout.fault})"
+        causes = link.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)
+        faulty = records.sound[np.asarray(causes.is_valid(), bool)]
+        records.kinds[faulty] = Kind.UNREADABLE
+        self._causes[at] = dict(zip(faulty.tolist(), causes.drop_null().to_pylist(), strict=True))
+        return records
+
+    def as_json(self, link: Link, at: int) -> str:
+        compact = f"SELECT json({marked('json')}) AS json FROM {_values([self.inputs[at]])}"
+        return f"SELECT {unmarked('json')} AS json FROM ({compact})"
+
+    def fault(self, records: Records, at: int, number: int) -> str:
+        return self._causes[at].get(number, _NO_OBJECT)
+
+    def use_copy(self, at: int, path: str) -> None:
+        self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
+
+    def _calls(
+        self, link: Link, inputs: Sequence[Input]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        for files, alike in _by_compression(inputs):
+            extractions = self._layout.extractions
+            # Only where folders need it, since workers cannot divide a call that numbers its files.
+            index = ", file_index" if any(each.partition for each in alike) else ""
+            values = f"(SELECT json{index} FROM read_json_objects({files}))"
+            rows = self._layout.parsed(values, any(e.needs_digits for e in extractions.values()))
+            items = ", ".join(f"{e.value} AS c{at}" for at, e in enumerate(extractions.values()))
+            yield f"(SELECT {items}{index} FROM {rows})", list(extractions), alike
+
+
+def _text_of(column: str, key: _Key) -> Text | None:
+    """How to read a column whose strings may spell dates, or stand among numbers."""
+    kinds, target = key.found.kinds, key.target
+    if target:
+        is_plain = not (target.children or target.text == "JSON" or target.id == "variant")
+        return Text(column) if is_plain and STRING in kinds else None
+    if kinds == {STRING}:
+        return Text(column, TEMPORAL)
+    is_mixed = len(kinds) != 1 and kinds != NUMBERS
+    return Text(json_extraction.unquoted(column), NUMERIC) if is_mixed else None
+
+
+def _ending(source: Input) -> bytes:
+    """The last two bytes of a file that are not spaces."""
+    last = b""
+    with source.open() as file:
+        if not source.compression:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - CHUNK_BYTES))
+        for chunk in iter(partial(file.read, CHUNK_BYTES), b""):
+            text = chunk.rstrip()
+            last = (last + text[:-1].rstrip()[-1:] + text[-1:])[-2:]
+    return last
+
+
+def _values(inputs: Sequence[Input]) -> str:
+    """An item of FROM with the text of each row, as `json`."""
+    reads = (f"FROM read_json_objects({files})" for files, _ in _by_compression(inputs))
+    return f"({' UNION ALL '.join(reads)})"
+
+
+def _by_compression(inputs: Sequence[Input]) -> Iterator[tuple[str, list[Input]]]:
+    for compression, group in groupby(inputs, lambda each: each.compression):
+        alike = list(group)
+        yield _files([each.path for each in alike], compression), alike
+
+
+def _files(paths: Sequence[str], compression: str | None) -> str:
+    listed, packed = literal_list(map(exact_path, paths)), literal(compression or "uncompressed")
+    return f"{listed}, compression = {packed}, hive_partitioning = false"

@@ -1,0 +1,123 @@
+"""The structure of all the rows of JSON files, found without taking each row apart.
+
+Most rows repeat the structure of the first ones. A regular expression that is made from those
+recognizes such a row several times faster than DuckDB describes it, and also proves that it has
+no key twice. Only the other rows are described, and need checking.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import NamedTuple
+
+from skipstone.engine.cursor import Link
+from skipstone.interop.load.formats.json_structure import (
+    ARRAY,
+    BOOLEAN,
+    FRACTION,
+    INTEGER,
+    NUMBERS,
+    OBJECT,
+    STRING,
+    Structure,
+    merged,
+    structure_of,
+    too_many_keys,
+)
+from skipstone.sql.codegen.json_numbers import SHORT_NUMBER_PATTERN, STRING_PATTERN, has_long_number
+from skipstone.sql.quoting import literal
+
+_SAMPLE_ROWS = 1024
+_MAX_PLACES = 300  # with more, the expression outgrows RE2's memory for its fast matcher
+_WITH_SHORT_NUMBERS = {
+    STRING: STRING_PATTERN,
+    BOOLEAN: "true|false",
+    INTEGER: "-?[0-9]{1,15}",
+    FRACTION: SHORT_NUMBER_PATTERN,
+}
+_WITH_LONG_NUMBERS = _WITH_SHORT_NUMBERS | {
+    INTEGER: "-?[0-9]{1,19}",
+    FRACTION: "-?[0-9][0-9.eE+-]*",
+}
+
+
+class Survey(NamedTuple):
+    """The structure of the rows, and two items of FROM that have some of those rows as `json`.
+
+    If any row has a fault in its keys or kinds, one of the `representative` rows has it too.
+    `with_long_numbers` has every row with a number that a DOUBLE may not hold.
+    """
+
+    root: Structure
+    representative: str
+    with_long_numbers: str
+
+
+def survey_rows(link: Link, values: str, file: str) -> Survey:
+    """Read the column `json` of `values` to its end. `file` is for messages."""
+    sample = f"(FROM {values} LIMIT {_SAMPLE_ROWS})"
+    first, _ = structure_of(link, sample, file)
+    if first.count < _SAMPLE_ROWS:
+        return Survey(first, values, _long(values))
+    if not _is_regular(first):
+        return Survey(structure_of(link, values, file)[0], values, _long(values))
+    has_long = bool(link.run(f"SELECT 1 FROM {_long(sample)} LIMIT 1"))
+    pattern = _pattern(first, _WITH_LONG_NUMBERS if has_long else _WITH_SHORT_NUMBERS)
+    is_known = f"regexp_full_match(json, {literal(pattern)})"
+    unknown = f"(SELECT if({is_known}, NULL, json) AS json FROM {values})"
+    others, known = structure_of(link, unknown, file)
+    for each in first.walk():  # the sample stands for the rows like it, in telling maps by counts
+        each.count *= max(known // _SAMPLE_ROWS, 1)
+    root = merged([first, others])
+    if root.overflow:
+        raise too_many_keys(file)
+    if others.count:
+        sample = f"(FROM {sample} UNION ALL FROM {values} WHERE NOT {is_known})"
+    return Survey(root, sample, _long(values if has_long else sample))
+
+
+def _long(values: str) -> str:
+    return f"(FROM {values} WHERE {has_long_number('json')})"
+
+
+def _is_regular(root: Structure) -> bool:
+    """Whether the rows are objects with few places, one kind at each, and keys that are names."""
+    places = list(root.walk())
+    return (
+        root.kinds == {OBJECT}
+        and len(places) <= _MAX_PLACES
+        and all(
+            (len(each.kinds) <= 1 or each.kinds == NUMBERS)
+            and each.kinds <= {OBJECT, ARRAY, *_WITH_SHORT_NUMBERS}
+            and not each.overflow
+            and len(each.by_name()) == len(each.fields)
+            and "" not in each.fields
+            for each in places
+        )
+    )
+
+
+def _pattern(found: Structure, scalars: dict[str, str]) -> str:
+    """A pattern for the values that add nothing to a structure, apart from null.
+
+    Each key may be left out, but none may come twice or out of its order. The text is known to be
+    JSON, so commas need no care.
+    """
+
+    def item(each: Structure) -> str:
+        return rf"(?:null|{_pattern(each, scalars)})[\s,]*"
+
+    if ARRAY in found.kinds:
+        return rf"\[\s*(?:{item(found.items or Structure())})*\]"
+    if OBJECT in found.kinds:
+        fields = sorted(found.fields.items(), key=lambda field: field[1].position)
+        members = (rf"(?:(?:{_spellings(key)})\s*:\s*{item(each)})?" for key, each in fields)
+        return rf"\{{\s*{''.join(members)}\}}"
+    return "|".join(scalars[kind] for kind in sorted(found.kinds)) or "null"
+
+
+def _spellings(key: str) -> str:
+    """Writers differ in whether they escape letters beyond ASCII."""
+    spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False)}
+    return "|".join(map(re.escape, sorted(spellings)))

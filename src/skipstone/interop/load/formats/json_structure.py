@@ -1,0 +1,153 @@
+"""The structure of JSON values: which kinds and keys occur at each place, over all the rows."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow.compute as pc
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Link
+from skipstone.errors import NotSupportedError
+from skipstone.sql.codegen.json_numbers import MARK, STRING_PATTERN
+from skipstone.sql.lexer.size_limits import MAX_COLUMNS
+from skipstone.sql.quoting import literal
+
+OBJECT, ARRAY, STRING, BOOLEAN = "OBJECT", "ARRAY", "VARCHAR", "BOOLEAN"
+INTEGER, FRACTION, MIXED = "BIGINT", "DOUBLE", "JSON"
+NUMBERS = frozenset({INTEGER, FRACTION})
+
+_MAX_DEPTH = 32  # no column is deeper, so values that are stay JSON
+_MAX_PLACES = 500_000
+# As in DuckDB, an object is a map if it has this many keys, or if few objects have each key.
+_MAP_KEYS, _MAP_SHARE = 200, 0.1
+
+
+class Structure:
+    """The values at one place. `count` includes nulls, and `kinds` does not.
+
+    `fields` are by key, as it is spelled. Once objects have more keys than a table can have
+    columns, the keys are forgotten, and `overflow` describes all their values together.
+    `position` is the latest at which a field's key came in its object.
+    """
+
+    __slots__ = ("count", "fields", "items", "kinds", "overflow", "position")
+
+    def __init__(self) -> None:
+        self.count = self.position = 0
+        self.kinds: frozenset[str] = frozenset()
+        self.fields: dict[str, Structure] = {}
+        self.items: Structure | None = None
+        self.overflow: Structure | None = None
+
+    def add(self, described: Any, count: int, depth: int = 0) -> None:
+        """Take in `count` values, for which DuckDB's json_structure gives `described`."""
+        self.count += count
+        if isinstance(described, str):
+            kind = INTEGER if described.endswith("INT") else described
+        elif depth > _MAX_DEPTH:
+            kind = MIXED
+        elif isinstance(described, list):
+            kind, self.items = ARRAY, self.items or Structure()
+            self.items.add(described[0], count, depth + 1)
+        else:
+            kind = OBJECT
+            described.pop(MARK, None)
+            for position, (key, value) in enumerate(described.items()):
+                field = self.fields.get(key) or self._new_field(key)
+                field.position = max(field.position, position)
+                field.add(value, count, depth + 1)
+        if kind not in self.kinds and kind != "NULL":
+            self.kinds |= {kind}
+
+    def _new_field(self, key: str) -> Structure:
+        if len(self.fields) >= MAX_COLUMNS:
+            self.overflow, self.fields = self.values(), {}
+        return self.overflow or self.fields.setdefault(key, Structure())
+
+    def values(self) -> Structure:
+        """The values of all the keys together."""
+        return self.overflow or merged(self.fields.values())
+
+    def by_name(self) -> dict[str, tuple[list[str], Structure]]:
+        """The spellings and the values of each key, by its name without case."""
+        keys: dict[str, list[str]] = {}
+        for key in self.fields:
+            keys.setdefault(fold(key), []).append(key)
+        return {name: (k, merged(self.fields[each] for each in k)) for name, k in keys.items()}
+
+    @property
+    def is_map(self) -> bool:
+        """Whether the keys are data, and not the names of fields."""
+        fields = self.fields.values()
+        if not fields or sum(each.count for each in fields) < _MAP_SHARE * self.count * len(fields):
+            return True
+        kinds = frozenset[str]().union(*(each.kinds for each in fields))
+        return len(fields) >= _MAP_KEYS and (len(kinds) <= 1 or kinds == NUMBERS)
+
+    def walk(self) -> Iterator[Structure]:
+        """This place and every place inside it."""
+        yield self
+        for each in filter(None, (*self.fields.values(), self.items, self.overflow)):
+            yield from each.walk()
+
+
+def merged(parts: Iterable[Structure]) -> Structure:
+    """The structure of the values of several places."""
+    if len(parts := list(parts)) == 1:
+        return parts[0]
+    whole, fields = Structure(), dict[str, list[Structure]]()
+    for part in parts:
+        whole.count += part.count
+        whole.kinds |= part.kinds
+        for key, field in part.fields.items():
+            fields.setdefault(key, []).append(field)
+    if items := [part.items for part in parts if part.items]:
+        whole.items = merged(items)
+    if len(fields) > MAX_COLUMNS or any(part.overflow for part in parts):
+        whole.overflow = merged(part.values() for part in parts)
+    else:
+        whole.fields = {key: merged(each) for key, each in fields.items()}
+    return whole
+
+
+def structure_of(link: Link, values: str, file: str) -> tuple[Structure, int]:
+    """Return the structure of the column `json` in `values`, and how often it is SQL's NULL.
+
+    It stops reading once there are too many keys.
+    """
+    root, nulls, unchecked = Structure(), 0, 0
+    for batch in link.batches(f"SELECT json_structure({_filled('json')}) FROM {values}"):
+        nulls += batch.column(0).null_count
+        for each in pc.value_counts(batch.column(0).drop_null()).to_pylist():
+            try:
+                root.add(json.loads(each["values"]), each["counts"])
+            except RecursionError:
+                raise NotSupportedError(f'The values in "{file}" nest too deeply.') from None
+            if root.overflow:
+                raise too_many_keys(file)
+            if (unchecked := unchecked + len(each["values"])) > 10 * _MAX_PLACES:
+                if sum(1 for _ in root.walk()) > _MAX_PLACES:
+                    raise too_many_keys(file)
+                unchecked = 0
+    return root, nulls
+
+
+def _filled(json: str) -> str:
+    """With the key MARK in each empty object, which DuckDB would describe as of mixed kinds."""
+    empty, filled = r"\{\s*\}", f'{{"{MARK}":null}}'
+    up_to_empty, after = literal(f'((?:{STRING_PATTERN}|[^"])*?){empty}'), literal(rf"\1{filled}")
+    # With one at the end, no match starts inside a string.
+    replaced = (
+        f"left(regexp_replace({json} || '{{}}', {up_to_empty}, {after}, 'g'), -{len(filled)})"
+    )
+    return f"if(regexp_matches({json}, {literal(empty)}), {replaced}, CAST({json} AS VARCHAR))"
+
+
+def too_many_keys(file: str) -> NotSupportedError:
+    return NotSupportedError(
+        f'"{file}" has too many different keys: a table can have at most {MAX_COLUMNS:,} columns '
+        "and fields. To keep each object as one JSON value, insert from read_json_objects(...)."
+    )

@@ -1,0 +1,146 @@
+"""Parquet files, which have their own types."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Columns, Link
+from skipstone.errors import NotSupportedError
+from skipstone.interop.durations import Durations, duration_columns, with_intervals
+from skipstone.interop.load.formats.base import Reading
+from skipstone.interop.load.input_files import Input
+from skipstone.interop.parquet_footers import (
+    check_decimals,
+    doubtful_columns,
+    schema_text,
+    without_statistics,
+)
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.types import SqlType
+from skipstone.sql.quoting import exact_path, identifier, literal_list
+from skipstone.store.backend.external_files import is_remote, side_by_side
+from skipstone.write.lossless_cast import cast_unchanged, part_targets
+
+
+class _Kind(NamedTuple):
+    """Files of one kind are read alike."""
+
+    schema: str
+    doubtful: frozenset[int]
+    durations: Durations = ()
+
+
+def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
+    # Other writers leave NaN out of their bounds.
+    options = f"union_by_name = {by_name}, hive_partitioning = false, can_have_nan = true"
+    return f"read_parquet({literal_list(map(exact_path, paths))}, {options})"
+
+
+class ParquetReading(Reading):
+    def look_at_heads(self) -> None:
+        kinds = side_by_side(_kind_of, self.inputs, self.inputs[0].name)
+        self._kinds = {each.path: kind for each, kind in zip(self.inputs, kinds, strict=True)}
+
+    def bare_call(self) -> str | None:
+        """If that gives the same rows. It keeps DuckDB's hidden columns, such as `filename`."""
+        kind, *others = set(self._kinds.values())
+        is_plain = not (others or kind.doubtful or kind.durations)
+        is_plain &= not any(each.partition for each in self.inputs)
+        if not is_plain or any(is_remote(each.name) for each in self.inputs):
+            return None  # for one in S3, `filename` would be a URL of Skipstone's own
+        return read_parquet(self._kinds, by_name=False)
+
+    def _own_columns(self, link: Link) -> Columns:
+        common = self._common_columns(link)
+        if len(self._columns_of) > 1:
+            check_zones([each for own in self._columns_of.values() for each in own], common)
+        return common
+
+    def _common_columns(self, link: Link) -> Columns:
+        examples = {kind: path for path, kind in self._kinds.items()}
+        self._stored_columns = {
+            kind: link.columns(f"FROM {read_parquet([path])}") or []
+            for kind, path in examples.items()
+        }
+        self._columns_of = dict(self._stored_columns)
+        if not any(kind.durations for kind in examples):
+            return link.columns(f"FROM {read_parquet(examples.values())}") or []
+        queries = []
+        for kind, path in examples.items():
+            names = [name for name, _ in self._stored_columns[kind]]
+            items = (
+                f"{self._own_value(kind, at)} AS {identifier(n)}" for at, n in enumerate(names)
+            )
+            aliases = ", ".join(f"c{at}" for at in range(len(names)))
+            queries.append(f"SELECT {', '.join(items)} FROM {read_parquet([path])} AS f({aliases})")
+            self._columns_of[kind] = link.columns(queries[-1]) or []
+        return link.columns(" UNION ALL BY NAME ".join(queries)) or []
+
+    def _own_value(self, kind: _Kind, at: int) -> str:
+        value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
+        name, type_ = self._stored_columns[kind][at]
+        noted = dict(kind.durations).get(at)
+        return value if noted is None else with_intervals(value, type_, noted, name)
+
+    def _calls(
+        self, link: Link, inputs: Sequence[Input]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        for kind, group in groupby(inputs, lambda each: self._kinds[each.path]):
+            alike, names = list(group), [name for name, _ in self._columns_of[kind]]
+            yield read_parquet((each.path for each in alike), by_name=False), names, alike
+
+    def _value(self, source: Input, at: int) -> str:
+        """The type that is common to the files may not hold every value of each."""
+        kind = self._kinds[source.path]
+        name, type_ = self._columns_of[kind][at]
+        value = self._own_value(kind, at)
+        if len(self._columns_of) == 1:
+            return value
+        common = next(each for own, each in self.columns if fold(own) == fold(name))
+        return cast_unchanged(value, type_, Column(0, name, name, common))
+
+
+def check_zones(stored: Columns, common: Columns) -> None:
+    """Refuse files whose `stored` columns would gain or lose a time zone in the `common` ones."""
+    types = {fold(name): type_ for name, type_ in common}
+    for name, type_ in stored:
+        _check_zones(name, type_, types.get(fold(name), type_))
+
+
+def _check_zones(column: str, stored: SqlType, common: SqlType) -> None:
+    """A cast to or from a time with a zone would give another value to each reader."""
+    if stored.id != "null" and _is_zoned(stored) != _is_zoned(common):
+        raise NotSupportedError(
+            f'Column "{column}" has a time zone in some files, and none in others.'
+        )
+    targets = part_targets(stored, common) or [common] * len(stored.children)
+    for (_, child), target in zip(stored.children, targets, strict=True):
+        _check_zones(column, child, target or child)
+
+
+def _is_zoned(type_: SqlType) -> bool:
+    return type_.id.startswith("timestamp") and ("zone" in type_.id or "tz" in type_.id)
+
+
+def _kind_of(source: Input) -> _Kind:
+    with source.open() as file, suppress(pa.ArrowException, OSError):
+        try:
+            opened = pq.ParquetFile(file, pre_buffer=False)
+        except pa.ArrowNotImplementedError as error:
+            if "more than 64 bits" not in str(error):
+                raise
+            raise NotSupportedError(  # DuckDB would read their bytes as a BLOB
+                f'"{source.name}" has integers of 128 bits, for which Parquet has no type. Read it '
+                "with Polars, and give the frame to db.write."
+            ) from None
+        footer = opened.metadata
+        check_decimals(schema := schema_text(footer), source.name)
+        return _Kind(schema, doubtful_columns(footer), duration_columns(opened.schema_arrow))
+    return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

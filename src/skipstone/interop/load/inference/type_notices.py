@@ -1,0 +1,87 @@
+"""Notices for columns that stay text because of a few cells among numbers or times."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping
+
+from skipstone.engine.cursor import Link
+from skipstone.interop.load.formats.base import Text
+from skipstone.interop.load.inference.value_profile import (
+    ABSENT,
+    ISO_DATES,
+    ZONED,
+    Looks,
+    classified,
+)
+
+_log = logging.getLogger("skipstone")
+
+_SAMPLE_ROWS = 256
+_MOST_NOTICES = 10
+_SHOWN_CHARACTERS = 60
+_SHORT_NUMBERS = Looks.INTEGER | Looks.ONE_POINT | Looks.ONE_COMMA
+# The looks that can share a type.
+_FAMILIES = (
+    (
+        "numbers",
+        _SHORT_NUMBERS | Looks.FRACTION | Looks.GROUPED_FRACTION | Looks.COMMAS | Looks.CODE,
+    ),
+    ("numbers", _SHORT_NUMBERS | Looks.COMMA_FRACTION | Looks.POINTS),
+    ("numbers", Looks.INTEGER | Looks.LONG_INTEGER),
+    ("dates", ISO_DATES | Looks.NANOSECONDS | Looks.SPELLED_DATE),
+    ("times with a zone", ZONED),
+    ("times", Looks.TIME),
+)
+# Digits alone, as in the postal code 00501, are text on purpose.
+_IS_CODE = f"looks = {Looks.TEXT.value} AND regexp_full_match(cell, '[0-9]+')"
+_EXAMPLE = f"min(cell) FILTER (NOT ({_IS_CODE}))"
+
+
+def report_strays(
+    link: Link, source: str, texts: Mapping[str, Text], seen: Mapping[str, Looks]
+) -> None:
+    """Give a notice for each column of which at least half the first values could have a type."""
+    names = [
+        name
+        for name, text in texts.items()
+        if any(seen[name] & text.may_be & family for _, family in _FAMILIES)
+    ]
+    if not names:
+        return
+    is_present = f"looks & {ABSENT.value} = 0"
+    # Not the first rows, but the first with a value: a column may start with a long gap.
+    has_value = f"coalesce({', '.join(f'({texts[name].sql})' for name in names)}) IS NOT NULL"
+    sample = f"FROM ({source}) WHERE {has_value} LIMIT {_SAMPLE_ROWS}"
+    cells = classified(sample, [texts[name].sql for name in names])
+    counts: dict[str, dict[int, int]] = defaultdict(dict)
+    examples: dict[tuple[str, int], str | None] = {}
+    query = f"SELECT place, looks, count(*), {_EXAMPLE} FROM ({cells}) WHERE {is_present}"
+    for place, looks, count, example in link.run(f"{query} GROUP BY ALL ORDER BY ALL"):
+        counts[names[place]][looks], examples[names[place], looks] = count, example
+    families = [(n, *found) for n in names if (found := _family(counts[n], seen[n], texts[n]))]
+    for name, kind, family in families[:_MOST_NOTICES]:
+        strays = [examples[name, looks] for looks in counts[name] if not looks & family]
+        if not strays:  # they come after the sample
+            cells = classified(source, [texts[name].sql], skipping=family & seen[name])
+            first = f"FROM ({cells}) WHERE looks & {(family | ABSENT).value} = 0 LIMIT 16"
+            strays = [cell for (cell,) in link.run(f"SELECT {_EXAMPLE} FROM ({first})")]
+        if stray := next(filter(None, strays), None):
+            report_stray(name, kind, stray)
+
+
+def report_stray(name: str, kind: str, cell: str) -> None:
+    shown = cell[:_SHOWN_CHARACTERS]
+    _log.warning("Column \"%s\" stays text: among its %s, it has '%s'.", name, kind, shown)
+
+
+def _family(counts: Mapping[int, int], seen: Looks, text: Text) -> tuple[str, Looks] | None:
+    """Return the family of most of the counted cells, if the column also has other cells."""
+
+    def size(family: Looks) -> int:
+        return sum(count for looks, count in counts.items() if looks & family & text.may_be)
+
+    kind, family = max(_FAMILIES, key=lambda each: size(each[1]))
+    is_most = 2 * size(family) >= sum(counts.values()) > 0
+    return (kind, family) if is_most and seen not in family | ABSENT else None

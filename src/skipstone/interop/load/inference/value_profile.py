@@ -1,0 +1,202 @@
+"""What the values of a text column look like, judging by every row."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from enum import IntFlag, auto
+
+from skipstone.engine.cursor import Link
+from skipstone.sql.quoting import literal
+from skipstone.write.time_texts import with_offset_joined
+
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "None", "\\N")
+"""NULL among numbers and dates, and text among text."""
+
+_WHOLE = "[+-]?(0|[1-9][0-9]*)"
+_LEADING = "[+-]?[1-9][0-9]{0,2}"
+_DATE = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_SECONDS = "[0-9]{2}:[0-9]{2}:[0-9]{2}"
+_TIME = "[0-9]{2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?"
+_ZONED = f"{_DATE}[ T]{_TIME}(Z| UTC|[+-][0-9:]{{2,8}})"
+_OFFSET = " ?(Z|[+-][0-9:]{2,8})| UTC"
+_NANOSECONDS = f"{_DATE}[ T]{_SECONDS}[.][0-9]{{7,9}}"
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_SPELLED_DAY = (
+    "[0-9]{1,2}[/.-][0-9]{1,2}[/.-][0-9]{4}|[0-9]{4}[/.-][0-9]{1,2}[/.-][0-9]{1,2}"
+    "|[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}|[0-9]{2}[.-][0-9]{2}[.-][0-9]{2}"
+    f"|[0-9]{{1,2}}[ /-]{_MONTH},?[ /-]([0-9]{{2}}){{1,2}}|{_MONTH} [0-9]{{1,2}},? [0-9]{{4}}"
+)
+_SPELLED_TIME = "(,? |T)[0-9]{1,2}:[0-9]{2}(:[0-9]{2}([.][0-9]{1,6})?)?( ?[AP]M)?"
+SPELLED_DATE = f"(?i)({_SPELLED_DAY})({_SPELLED_TIME})?"
+_SURE_DIGITS = 15
+_LONGEST_TYPED = 400  # enough for any DOUBLE that is written without an exponent
+
+
+class Looks(IntFlag):
+    NULL = auto()
+    MISSING = auto()
+    EMPTY = auto()  # ""
+    SPACED = auto()  # beside another of these
+    INTEGER = auto()
+    LONG_INTEGER = auto()  # too long for a DOUBLE
+    FRACTION = auto()  # 1.5
+    COMMA_FRACTION = auto()  # 1,5 or 1.234,5
+    GROUPED_FRACTION = auto()  # 1,234.5
+    ONE_POINT = auto()  # 1.234, which may be a thousand
+    ONE_COMMA = auto()
+    POINTS = auto()  # 1.234.567
+    COMMAS = auto()
+    BOOLEAN = auto()
+    DATE = auto()
+    TIMESTAMP = auto()
+    NANOSECONDS = auto()
+    ZONED = auto()
+    ZONED_APART = auto()  # with a space before its offset
+    ZONED_NANOSECONDS = auto()
+    SPELLED_DATE = auto()
+    TIME = auto()
+    TEXT = auto()
+    CODE = auto()  # 12E3, until the survey has seen what is beside it
+
+
+ANY = ~Looks(0)
+ABSENT = Looks.NULL | Looks.MISSING | Looks.EMPTY | Looks.SPACED
+NUMERIC = ABSENT | Looks.INTEGER | Looks.LONG_INTEGER | Looks.FRACTION | Looks.ONE_POINT
+ISO_DATES = Looks.DATE | Looks.TIMESTAMP
+ZONED = Looks.ZONED | Looks.ZONED_APART | Looks.ZONED_NANOSECONDS
+TEMPORAL = ABSENT | ISO_DATES | Looks.NANOSECONDS | ZONED | Looks.SPELLED_DATE | Looks.TIME
+
+
+def survey(
+    link: Link, source: str, texts: Mapping[str, str], seen: Mapping[str, Looks] | None = None
+) -> dict[str, Looks]:
+    """`texts` has the SQL of each column, by name. What has been `seen` need not be found again."""
+    if not texts:
+        return {}
+    if seen:
+        tests = (f"({_is_nothing_new(f'({text})', seen[name])})" for name, text in texts.items())
+        source = f"FROM ({source}) WHERE NOT ({' AND '.join(tests)})"
+    rows = _cells(source, texts.values())
+    spaced = f"CASE WHEN cell <> given THEN {Looks.SPACED.value} ELSE 0 END"
+    query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
+    found = {row[0]: row[1] for row in link.run(query)}
+    before = seen or dict.fromkeys(texts, Looks(0))
+    return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
+
+
+def classified(source: str, texts: Collection[str], skipping: Looks | None = None) -> str:
+    """Return a query of each `cell` of these columns, with its column's `place` and its `looks`.
+
+    It may leave out cells with the looks that it is `skipping`.
+    """
+    rows = _cells(source, texts)
+    is_wanted = f"NOT ({_is_nothing_new('cell', skipping)})" if skipping else "true"
+    return f"SELECT place, cell, {_looks()} AS looks FROM ({rows}) WHERE {is_wanted}"
+
+
+def _cells(source: str, texts: Collection[str]) -> str:
+    """As one column of all the cells, so that a test is planned once however wide the file is."""
+    cells = f"unnest([{', '.join(texts)}]) AS cell, unnest(range({len(texts)})) AS place"
+    items = f"{trimmed('cell')} AS cell, cell AS given, place"
+    return f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
+
+
+def _settled(looks: Looks) -> Looks:
+    if Looks.CODE not in looks:
+        return looks
+    is_number = looks & (Looks.FRACTION | Looks.ONE_POINT)
+    return looks & ~Looks.CODE | (Looks.FRACTION if is_number else Looks.TEXT)
+
+
+def trimmed(text: str) -> str:
+    """trim() is slow, and few values need it."""
+    return f"CASE WHEN contains({text}, ' ') THEN trim({text}) ELSE {text} END"
+
+
+def is_present(text: str) -> str:
+    """Not NOT IN: DuckDB plans that as a join, and one for each column takes quadratic time."""
+    others = " AND ".join(f"{text} <> {literal(missing)}" for missing in MISSING)
+    return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
+
+
+def _is_nothing_new(text: str, seen: Looks) -> str:
+    """A quick test for the commonest values. It is never NULL."""
+
+    def reads_back(type_: str) -> str:
+        return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
+
+    fraction = literal("-?(0|[1-9][0-9]*)[.][0-9]+")
+    tests = {
+        Looks.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
+        f"(strlen({text}) <= {_SURE_DIGITS + 1} OR {reads_back('DOUBLE')})",
+        Looks.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
+        Looks.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
+        Looks.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
+        f"TRY_CAST({text} AS TIMESTAMP) IS NOT NULL",
+        Looks.ZONED: f"regexp_full_match({text}, '{_ZONED}') AND "
+        f"TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL",
+        Looks.TIME: f"strlen({text}) = 8 AND {reads_back('TIME')}",
+        Looks.LONG_INTEGER: reads_back("BIGINT"),
+        Looks.BOOLEAN: f"{text} = 'true' OR {text} = 'false'",
+        Looks.MISSING: f"{text} = 'NA'",
+        Looks.NULL: f"{text} IS NULL",
+    }
+    whens = " ".join(f"WHEN {test} THEN true" for looks, test in tests.items() if looks in seen)
+    return f"CASE {whens} ELSE false END" if whens else "false"
+
+
+def _looks(text: str = "cell") -> str:
+    def matches(pattern: str, type_: str = "") -> str:
+        casts = f" AND TRY_CAST({text} AS {type_}) IS NOT NULL" if type_ else ""
+        return f"regexp_full_match({text}, {literal(pattern)}){casts}"
+
+    def is_zoned(pattern: str, type_: str) -> str:
+        cast = f"TRY_CAST({with_offset_joined(text)} AS {type_})"
+        return f"{matches(f'{pattern}({_OFFSET})')} AND {cast} IS NOT NULL"
+
+    def digits_of(number: str) -> str:
+        return f"trim(regexp_replace({number}, '[eE].*|[^0-9]', '', 'g'), '0')"
+
+    # Beyond 15 digits, only those that a DOUBLE prints.
+    digits, value = digits_of(text), f"TRY_CAST(replace({text}, ',', '.') AS DOUBLE)"
+    printed = (
+        f"CAST({value} AS VARCHAR)",
+        f"printf('%.16e', {value})",
+        f"printf('%.18e', {value})",
+    )
+    fits = " OR ".join(f"{digits} = {digits_of(each)}" for each in printed)
+    fits = f"(length({text}) <= {_SURE_DIGITS} OR length({digits}) <= {_SURE_DIGITS} OR {fits})"
+    fraction = f"({_WHOLE}([.][0-9]*)?|[+-]?[.][0-9]+)([eE][+-]?0?([0-2]?[0-9]?[0-9]|30[0-8]))?"
+    is_double = f"{matches(fraction)} AND {fits} AND isfinite(TRY_CAST({text} AS DOUBLE))"
+    is_integer = f"CAST(TRY_CAST({text} AS BIGINT) AS VARCHAR) = {text}"
+    points, commas = f"{_LEADING}([.][0-9]{{3}})+", f"{_LEADING}(,[0-9]{{3}})+"
+    cases = (
+        (f"{text} IS NULL", Looks.NULL),
+        ("given = ''", Looks.EMPTY),
+        (f"strlen({text}) > {_LONGEST_TYPED}", Looks.TEXT),  # the tests below would be slow on it
+        (f"NOT {is_present(text)}", Looks.MISSING),
+        (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
+        (is_integer, Looks.LONG_INTEGER),
+        (matches("[+-]?[0-9]+"), Looks.TEXT),
+        (f"{matches('[0-9]+E[0-9]+|[0-9]{2,}e[0-9]+')} AND {is_double}", Looks.CODE),
+        (matches(f"{_LEADING}[.][0-9]{{3}}"), Looks.ONE_POINT),
+        (is_double, Looks.FRACTION),
+        (matches("(?i)-?(nan|inf|infinity)"), Looks.FRACTION),
+        (matches("(?i)true|false"), Looks.BOOLEAN),
+        (matches(_DATE, "DATE"), Looks.DATE),
+        (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), Looks.TIMESTAMP),
+        (matches(_NANOSECONDS, "TIMESTAMP_NS"), Looks.NANOSECONDS),
+        (matches(_ZONED, "TIMESTAMPTZ"), Looks.ZONED),
+        (is_zoned(f"{_DATE}[ T]{_TIME}", "TIMESTAMPTZ"), Looks.ZONED_APART),
+        (is_zoned(_NANOSECONDS, "TIMESTAMPTZ_NS"), Looks.ZONED_NANOSECONDS),
+        (matches(_TIME, "TIME"), Looks.TIME),
+        (matches(SPELLED_DATE), Looks.SPELLED_DATE),
+        (f"NOT coalesce({fits}, false)", Looks.TEXT),
+        (matches(f"{_LEADING},[0-9]{{3}}"), Looks.ONE_COMMA),
+        (matches(f"({_WHOLE}|{points}),[0-9]+([eE][+-]?[0-9]{{1,2}})?"), Looks.COMMA_FRACTION),
+        (matches(f"{commas}[.][0-9]+"), Looks.GROUPED_FRACTION),
+        (matches(points), Looks.POINTS),
+        (matches(commas), Looks.COMMAS),
+    )
+    whens = " ".join(f"WHEN {test} THEN {looks.value}" for test, looks in cases)
+    return f"CASE {whens} ELSE {Looks.TEXT.value} END"

@@ -1,0 +1,241 @@
+"""The files of a load, each in a form that DuckDB can read more than once."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import io
+import lzma
+import mmap
+import os
+import re
+import shutil
+import sys
+import zipfile
+import zlib
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import IO
+
+import pyarrow as pa
+
+from skipstone.errors import DataError, NotSupportedError, OperationalError
+from skipstone.interop import paths
+from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
+from skipstone.interop.load.options import UTF_8, FileOptions, how_to_give
+from skipstone.store.backend.external_files import is_pipe, side_by_side
+from skipstone.store.temp_files import Spool
+
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4",
+    b"\xfd7zXZ\x00": "xz", b"PK\x03\x04": "zip",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
+}  # fmt: skip
+_READ_BY_DUCKDB = (None, "gzip", "zstd")
+_DAMAGE = (OSError, EOFError, lzma.LZMAError, zipfile.BadZipFile, zlib.error, pa.ArrowException)
+BOM = codecs.BOM_UTF8
+_MARKS = {  # UTF-32's starts as UTF-16's does, so it comes first
+    codecs.BOM_UTF32_LE: "utf-32", codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16", codecs.BOM_UTF16_BE: "utf-16", BOM: UTF_8,
+}  # fmt: skip
+_HIDDEN_IN_ZIP = re.compile(r"(^|/)(\.[^./]|__MACOSX/|thumbs\.db$|desktop\.ini$)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Input:
+    """`name` is for messages. `path` is DuckDB's for the file, or for a copy in the `spool`."""
+
+    name: str
+    path: str
+    spool: Spool
+    format: str = ""
+    compression: str | None = None
+    partition: paths.Partition = field(default_factory=dict)
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Without its compression."""
+        with _explained(self.name), ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(self.spool.reader(self.path))
+            if self.compression:
+                file = stack.enter_context(self._unpacked(file))
+            yield file
+
+    def head(self, size: int) -> bytes:
+        with self.open() as file:
+            return file.read(size)
+
+    def chunks(self, size: int = CHUNK_BYTES, encoding: str = UTF_8) -> Iterator[bytes]:
+        """Yield its content piece by piece, unpacked and in UTF-8."""
+        with self.open() as file:
+            if encoding == UTF_8:
+                yield from iter(partial(file.read, size), b"")
+                return
+            with _as_text(self, file, encoding) as text:
+                yield text.read(size).removeprefix("\ufeff").encode()
+                yield from map(str.encode, iter(partial(text.read, size), ""))
+
+    def plain(self, encoding: str = UTF_8) -> Input:
+        """Not compressed, and in UTF-8."""
+        if not self.compression and encoding == UTF_8:
+            return self
+        return self.copy_of(self.chunks(encoding=encoding))
+
+    def copy_of(self, content: Iterable[bytes]) -> Input:
+        """Return this input with `content`, which is written to the spool, as its plain bytes."""
+        with _explained(self.name), self.spool.writer(path := self.spool.new_path()) as copy:
+            copy.writelines(content)
+        return replace(self, path=path, compression=None)
+
+    def mapped(self) -> bytes | mmap.mmap:
+        """All its plain bytes."""
+        with self.plain().open() as file, suppress(io.UnsupportedOperation, ValueError):
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        with self.open() as file:  # it is empty, or no file of the system's
+            return file.read()
+
+    def _unpacked(self, file: IO[bytes]) -> IO[bytes]:
+        if self.compression == "zip":
+            archive = zipfile.ZipFile(file)
+            names = [name for name in archive.namelist() if not name.endswith("/")]
+            names = [name for name in names if not _HIDDEN_IN_ZIP.search(name)] or names
+            if len(names) != 1:
+                raise NotSupportedError(
+                    f'"{self.name}" is an archive or a workbook. Unpack it, or save it as CSV.'
+                )
+            try:
+                return archive.open(names[0])
+            except RuntimeError as error:  # it has a password, or an unknown kind of compression
+                raise NotSupportedError(f'Cannot read "{self.name}": {error}. Unpack it.') from None
+        if self.compression in ("xz", "bz2"):
+            return lzma.open(file) if self.compression == "xz" else bz2.open(file)
+        return io.BufferedReader(pa.input_stream(file, self.compression))
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = getattr(error, "strerror", None) or error
+        raise OperationalError(f'Cannot read "{name}": {cause}.') from None
+
+
+@contextmanager
+def _as_text(source: Input, file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
+    try:
+        yield io.TextIOWrapper(file, "utf-8-sig" if encoding == UTF_8 else encoding, newline="")
+    except UnicodeError:
+        raise _not_text(source.name, encoding) from None
+
+
+def head_text(source: Input, characters: int) -> str:
+    with source.open() as file, _as_text(source, file, UTF_8) as text:
+        head = text.read(characters)
+    if "\0" in head[:2]:  # UTF-16 with no mark at its start passes for UTF-8
+        raise _not_text(source.name)
+    return head
+
+
+def _not_text(name: str, encoding: str = UTF_8) -> DataError:
+    return DataError(
+        f'The file "{name}" is not {encoding} text. Save it as UTF-8, or name its encoding: '
+        f"{how_to_give('encoding', 'cp1252', 'utf-16')}."
+    )
+
+
+def is_read_once(pattern: str) -> bool:
+    return pattern == paths.STANDARD_INPUT or is_pipe(pattern)
+
+
+def find(patterns: Sequence[str], options: FileOptions, spool: Spool) -> list[Input]:
+    outside = spool.outside
+    found = [each for pattern in patterns for each in paths.expand(outside, pattern).items()]
+    if options.rejects and os.path.isfile(rejects := os.path.expanduser(options.rejects)):
+        for path in (entry.path for entry, _ in found if os.path.isfile(entry.path)):
+            if os.path.samefile(path, rejects):
+                raise OperationalError(f'"{path}" is to be loaded, so it cannot take the rejects.')
+    given = [Input(each.path, outside.url(each), spool, partition=keys) for each, keys in found]
+    return side_by_side(partial(_readable, options=options), given, found[0][0].path)
+
+
+def _readable(source: Input, options: FileOptions) -> Input:
+    form = options.format or paths.format_by_ending(source.name)
+    if is_read_once(source.path):
+        source = _saved(source)
+    head = source.head(8)
+    packed = next((name for start, name in _COMPRESSIONS.items() if head.startswith(start)), None)
+    if packed == "zip" and form in (None, "xlsx") and _is_workbook(source):
+        return replace(source, format="xlsx")
+    source = replace(source, compression=packed)
+    head = source.head(4096)
+    encoding = next((e for mark, e in _MARKS.items() if head.startswith(mark)), options.encoding)
+    form = form or _format_by_content(head, encoding)
+    source = replace(source, format=form)
+    if source.format in ("parquet", "xlsx"):
+        return source.plain()
+    if source.format.startswith("json") and head.startswith(BOM):  # DuckDB would see no array
+        return source.plain("utf-8-sig")
+    is_csv = source.format in ("csv", "tsv")
+    if packed in _READ_BY_DUCKDB and encoding == UTF_8:
+        if packed == "zstd" and not is_csv:  # DuckDB takes a cut for the end; CSV has its own pass
+            deque(source.chunks(), maxlen=0)
+        return source
+    chunks = source.chunks(encoding=encoding)
+    if is_csv:
+        quote = options.quote_mark if packed or not options.rejects else ""
+        chunks = line_blocks(source.name, chunks, quote, options.delimiter, options.skip)
+    else:
+        if source.format == "jsonl" and not head.lstrip().startswith(b"["):
+            chunks = line_blocks(source.name, chunks, "", None)
+        chunks = _of_short_objects(source.name, chunks)
+    return source.copy_of(chunks)
+
+
+def _of_short_objects(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Yield the chunks of a JSON file, which may be one line, while its objects keep ending."""
+    size = lines = line = quotes = 0
+    backslash = b""
+    for chunk in chunks:
+        text = (backslash + chunk).replace(b"\\\\", b"")
+        backslash = b"\\" * text.endswith(b"\\")
+        quotes += (found := text.count(b'"') - text.count(b'\\"'))
+        is_inside_string = quotes % 2 and not found
+        if (b"}" in chunk or b"]" in chunk) and not is_inside_string:
+            last = max(map(chunk.rfind, b'"' if quotes % 2 else b'"}]'))
+            size, line = 0, lines + chunk.count(b"\n", 0, last)
+        elif (size := size + len(chunk)) > MAX_LINE_BYTES:
+            raise DataError(
+                f'"{name}", line {line + 1}: A value is longer than '
+                f"{MAX_LINE_BYTES >> 20} MB, or is never closed."
+            )
+        lines += chunk.count(b"\n")
+        yield chunk
+
+
+def _is_workbook(source: Input) -> bool:
+    with source.open() as file:
+        return "xl/workbook.xml" in zipfile.ZipFile(file).namelist()
+
+
+def _saved(pipe: Input) -> Input:
+    is_standard, spool = pipe.path == paths.STANDARD_INPUT, pipe.spool
+    name = "standard input" if is_standard else pipe.name
+    try:
+        with ExitStack() as stack, spool.writer(path := spool.new_path()) as copy:
+            shutil.copyfileobj(
+                sys.stdin.buffer if is_standard else stack.enter_context(pipe.open()), copy
+            )
+    except OSError as error:
+        raise OperationalError(f'Cannot keep a copy of "{name}": {error.strerror}.') from None
+    return Input(name, path, spool)
+
+
+def _format_by_content(head: bytes, encoding: str) -> str:
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    start = "".join(head.decode(encoding, "ignore").removeprefix("\ufeff").split())
+    return "json" if start.startswith(('{"', "[{", "[]")) else "csv"

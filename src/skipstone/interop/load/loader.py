@@ -1,0 +1,254 @@
+"""The loader behind `FROM 'file'`, COPY FROM and `skipstone load`."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from skipstone.common.formatting import counted
+from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.search_paths import searched
+from skipstone.errors import DataError, IntegrityError, ProgrammingError, did_you_mean
+from skipstone.interop import paths
+from skipstone.interop.load import input_files
+from skipstone.interop.load.column_matching import column_for
+from skipstone.interop.load.column_types import Conversions, TextColumns
+from skipstone.interop.load.formats.base import Reading
+from skipstone.interop.load.formats.csv_reader import CsvReading
+from skipstone.interop.load.formats.json_reader import JsonReading
+from skipstone.interop.load.formats.parquet_reader import ParquetReading
+from skipstone.interop.load.formats.workbook_reader import WorkbookReading
+from skipstone.interop.load.inference.value_profile import Looks
+from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.options import FileOptions, how_to_give
+from skipstone.interop.load.rejects import CAUSE, ROW, Faults
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.types import SqlType
+from skipstone.read.shadow_catalog_sync import FileItem
+from skipstone.sql.codegen.exports import TEXT_TYPES
+from skipstone.sql.quoting import identifier, literal
+from skipstone.store.config import Storage
+from skipstone.store.temp_files import Spool
+from skipstone.write.lossless_cast import complaint, fits
+
+_log = logging.getLogger("skipstone")
+_READINGS: dict[str, type[Reading]] = {
+    **dict.fromkeys(("csv", "tsv"), CsvReading),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), JsonReading),
+    "parquet": ParquetReading,
+    "xlsx": WorkbookReading,
+}
+
+
+@contextmanager
+def read_file(storage: Storage, link: Link, path: str, must_exist: bool) -> Iterator[FileItem]:
+    """For a name in FROM. It gives no SQL if there is no such file, and need not be."""
+    found = searched(link, path)
+    if not must_exist and not paths.exists(storage.outside, found[0]):
+        yield FileItem("", is_copied=False)
+        return
+    with Spool(storage) as spool:
+        sql = Load(link, input_files.find(found, FileOptions(), spool), FileOptions()).item()
+        yield FileItem(sql, spool.is_used)
+
+
+class Load:
+    """Its queries can run for as long as the inputs' spool lasts."""
+
+    def __init__(self, link: Link, found: Sequence[Input], options: FileOptions) -> None:
+        kinds = {_READINGS[each.format]: each for each in found}
+        if len(kinds) > 1:
+            first, second, *_ = (f'"{each.name}" is {each.format}' for each in kinds.values())
+            raise ProgrammingError(f"One load takes one format, but {first} and {second}.")
+        if options.sheet is not None and WorkbookReading not in kinds:
+            raise ProgrammingError(f'"{found[0].name}" is not a workbook, so it has no sheets.')
+        self._new_reading = partial(kinds.popitem()[0], found, options)
+        self._link, self._options = link, options
+
+    def item(self) -> str:
+        """For FROM."""
+        if isinstance(reading := self._new_reading(()), ParquetReading):
+            reading.look_at_heads()
+            if call := reading.bare_call():
+                return call
+        return f"({self.query()})"
+
+    def query(self) -> str:
+        """The files' rows, with the types that fit all of them."""
+        reading, faults, text = self._survey((), lambda _: {})
+        conversions = text.typed(list(text.looks))
+        if self._options.rejects:
+            faults.set_aside(None)
+        return text.converted(self._rows(reading, text), _names(reading, text), conversions)
+
+    def other_columns(self, columns: Sequence[Column]) -> Columns:
+        """Those of the files that are not among these, or that may have more fields than these."""
+        nested = [each for each in columns if each.type.has_structs]
+        reading, _, text = self._survey(columns, partial(_types, columns, False))
+        names = [name for name in _names(reading, text) if not column_for(name, columns)]
+        found = self._guessed(reading, text, names) if names and reading.has_names else []
+        if nested and not isinstance(reading, CsvReading):
+            if not isinstance(reading, JsonReading):  # whose structs have the new fields already
+                expected = [each for each in columns if each not in nested]
+                reading, _, _ = self._survey(expected, partial(_types, columns, False))
+            matches = ((column_for(name, columns), type_) for name, type_ in reading.columns)
+            found += [(each.name, type_) for each, type_ in matches if each and each in nested]
+        return found
+
+    def _guessed(self, reading: Reading, text: TextColumns, names: Sequence[str]) -> Columns:
+        conversions = text.typed([name for name in names if name in text.looks])
+        rows = reading.rows(self._link, reading.inputs)
+        return self._link.columns(text.converted(rows, names, conversions)) or []
+
+    @contextmanager
+    def query_for(self, columns: Sequence[Column], names_may_differ: bool) -> Iterator[str]:
+        """The rows for these columns, under their names. A failure in the block gets its place."""
+        types = partial(_types, columns, names_may_differ)
+        reading, faults, text = self._survey(columns, types)
+        targets = _targets(reading, _names(reading, text), columns, names_may_differ)
+        conversions = text.for_targets()
+        if names_may_differ and _has_unmarked_nulls(reading, list(targets.values())):
+            reading.skips_empty_rows = False
+        checked = partial(_checked, reading, text, targets, conversions)
+        rows = self._rows(reading, text)
+
+        def causes(numbered: str) -> str:
+            found = checked(_filled(reading, text, numbered), [ROW])
+            return f'SELECT "{ROW}", "{CAUSE}" FROM ({found}) WHERE "{CAUSE}" IS NOT NULL'
+
+        if self._options.rejects:
+            faults.set_aside(causes)
+            rows = f'FROM ({checked(rows, [])}) WHERE "{CAUSE}" IS NULL'
+        else:
+            rows = text.converted(rows, list(targets), conversions)
+        items = (f"{identifier(name)} AS {identifier(c.name)}" for name, c in targets.items())
+        try:
+            yield f"SELECT {', '.join(items)} FROM ({rows})"
+        except (DataError, IntegrityError) as error:
+            if not self._link.in_transaction:  # which the failure has ended
+                faults.raise_first(causes, type(error))
+            raise
+
+    def _rows(self, reading: Reading, text: TextColumns) -> str:
+        rows = reading.rows(self._link, reading.inputs)
+        if is_empty := _emptiness(reading, text):
+            [(count,)] = self._link.run(f"SELECT count(*) FROM ({rows}) WHERE {is_empty}")
+            if count:
+                _log.warning(
+                    "Left out %s of only delimiters. To load them as NULLs, give %s.",
+                    counted(count, "line"),
+                    how_to_give("keep_empty_rows"),
+                )
+        return _filled(reading, text, rows)
+
+    def _survey(
+        self, columns: Sequence[Column], types: Callable[[Reading], Mapping[str, SqlType]]
+    ) -> tuple[Reading, Faults, TextColumns]:
+        link, reading = self._link, self._new_reading(columns)
+        faults = Faults(link, reading)
+        reading.look_at_heads()
+        while True:
+            try:
+                reading.describe(link)
+                return reading, faults, TextColumns(link, reading, types(reading))
+            except DataError:
+                if link.in_transaction or not faults.mend():
+                    raise
+
+
+def _names(reading: Reading, text: TextColumns) -> list[str]:
+    """Without the columns that have neither a name nor a value, as spreadsheets save them."""
+    return [
+        name
+        for name, _ in reading.columns
+        if not (name in reading.unnamed and text.looks[name] in Looks.NULL | Looks.EMPTY)
+    ]
+
+
+def _has_unmarked_nulls(reading: Reading, columns: Sequence[Column]) -> bool:
+    """Whether COPY TO would have written a row of NULLs as a line of bare delimiters."""
+    if any(column.not_null for column in columns):
+        return False
+    is_partitioned = any(each.partition for each in reading.inputs)
+    are_texts = all(column.type.id in TEXT_TYPES for column in columns)
+    return are_texts or is_partitioned or reading.options.quote == ""
+
+
+def _emptiness(reading: Reading, text: TextColumns) -> str | None:
+    """The test for a spreadsheet's empty rows, or lines of delimiters, if it may have any."""
+    if not (reading.skips_empty_rows and text.may_have_empty_rows):
+        return None
+    names = [f"CAST({identifier(name)} AS VARCHAR)" for name in reading.own_names]
+    is_bare = f"coalesce({', '.join(names)}) IS NULL"
+    # One "" among bare fields is how COPY TO marks a row of NULLs.
+    are_quoted = " AND ".join(f"{name} IS NOT DISTINCT FROM ''" for name in names)
+    return f"{is_bare} OR ({are_quoted})" if reading.quotes_all else is_bare
+
+
+def _filled(reading: Reading, text: TextColumns, rows: str) -> str:
+    is_empty = _emptiness(reading, text)
+    return f"FROM ({rows}) WHERE NOT ({is_empty})" if is_empty else rows
+
+
+def _matches(
+    reading: Reading, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
+) -> dict[str, Column | None]:
+    """As in DuckDB, COPY may go by position: here, where the file has none of the table's names."""
+    found = {name: column_for(name, columns) for name in names}
+    own = [name for name in names if name in reading.own_names]
+    may_differ = names_may_differ and not isinstance(reading, JsonReading)
+    if reading.has_names and not (may_differ and not any(found[name] for name in own)):
+        return found
+    in_folders = [found[name] for name in names if name not in own]
+    rest = [column for column in columns if column not in in_folders]
+    return found | dict.fromkeys(own) | dict(zip(own, rest, strict=False))
+
+
+def _types(
+    columns: Sequence[Column], names_may_differ: bool, reading: Reading
+) -> dict[str, SqlType]:
+    found = _matches(reading, [name for name, _ in reading.columns], columns, names_may_differ)
+    return {name: column.type for name, column in found.items() if column}
+
+
+def _targets(
+    reading: Reading, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
+) -> dict[str, Column]:
+    found = _matches(reading, names, columns, names_may_differ)
+    file = f'"{reading.inputs[0].name}"' if len(reading.inputs) == 1 else "One of the files"
+    is_named = reading.has_names and all(c is column_for(n, columns) for n, c in found.items())
+    if not is_named and len(names) != len(columns):
+        raise DataError(f"{file} has {len(names)} columns, and {len(columns)} are to be filled.")
+    for name in (name for name, column in found.items() if column is None):
+        raise ProgrammingError(
+            f'{file} has "{name}", but there is no column "{name}" to fill.'
+            f"{did_you_mean(name, (column.name for column in columns))} "
+            f"To add it, give {how_to_give('add_columns')}."
+        )
+    return {name: column for name, column in found.items() if column}
+
+
+def _checked(
+    reading: Reading,
+    text: TextColumns,
+    targets: Mapping[str, Column],
+    conversions: Conversions,
+    rows: str,
+    others: Sequence[str],
+) -> str:
+    """The converted rows with the `others` of their columns, and the CAUSE if one does not fit."""
+    raw = {name: f"{CAUSE} {at}" for at, name in enumerate(targets)}
+    copies = ", ".join(f'{identifier(name)} AS "{copy}"' for name, copy in raw.items())
+    names = [*targets, *raw.values(), *others]
+    rows = text.converted(f"SELECT *, {copies} FROM ({rows})", names, conversions)
+    types, whens = dict(reading.columns), []
+    for name, column in targets.items():
+        value = identifier(name)
+        if column.not_null:
+            empty = f'Column "{column.name}" is NOT NULL, and has no value.'
+            whens.append(f"WHEN {value} IS NULL THEN {literal(empty)}")
+        cause = complaint(identifier(raw[name]), types[name], column)
+        whens.append(f"WHEN NOT {fits(value, types[name], column.type)} THEN {cause}")
+    return f'SELECT *, CASE {" ".join(whens)} END AS "{CAUSE}" FROM ({rows})'

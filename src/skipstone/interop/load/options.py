@@ -1,0 +1,102 @@
+"""The options of a load, under COPY's names."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.model.schema.definitions import Option
+
+FORMATS = ("csv", "tsv", "json", "jsonl", "parquet", "xlsx")
+UTF_8 = "utf-8"
+
+_SPELLINGS = {
+    "delim": "delimiter",
+    "sep": "delimiter",
+    "separator": "delimiter",
+    "nullstr": "null",
+    "dateformat": "date_format",
+    "timestampformat": "timestamp_format",
+}
+_TYPES = {
+    "skip": int,
+    **dict.fromkeys(("header", "all_varchar", "keep_empty_rows", "add_columns"), bool),
+}
+_CHOICES = {"format": (*FORMATS, "ndjson"), "decimal_separator": (".", ",")}
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """None means that the file decides."""
+
+    format: str | None = None
+    sheet: str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
+    quote: str | None = None
+    escape: str | None = None
+    null: str | None = None
+    skip: int = 0
+    encoding: str = UTF_8
+    date_format: str | None = None
+    timestamp_format: str | None = None
+    decimal_separator: str | None = None
+    all_varchar: bool = False
+    keep_empty_rows: bool = False
+    add_columns: bool = False
+    rejects: str | None = None
+
+    @property
+    def quote_mark(self) -> str:
+        """The character that encloses a CSV value, or "" for none."""
+        return '"' if self.quote is None else self.quote
+
+    @staticmethod
+    def of(options: Mapping[str, Option]) -> FileOptions:
+        known = FileOptions.__dataclass_fields__
+        values: dict[str, Any] = {}
+        for given, value in options.items():
+            name = _SPELLINGS.get(given, given)
+            if name in ("auto_detect", "array", "compression"):  # the file shows these
+                continue
+            if name not in known:
+                raise NotSupportedError(
+                    f'A load has no option "{given}".{did_you_mean(given, known)} '
+                    "For DuckDB's other options, insert from read_csv(...) or read_json(...)."
+                )
+            kind = _TYPES.get(name, str)
+            if kind is bool and str(value).lower() in ("0", "1", "true", "false"):
+                value = str(value).lower() in ("1", "true")
+            if type(value) is not kind or (kind is int and int(value) < 0):
+                raise ProgrammingError(f'The option "{given}" cannot be {value!r}.')
+            values[name] = value
+        for name in _CHOICES.keys() & values.keys():
+            values[name] = values[name].lower()
+            if values[name] not in _CHOICES[name]:
+                raise ProgrammingError(f"The {name} must be one of {_CHOICES[name]}.")
+        if "encoding" in values:
+            values["encoding"] = _codec(values["encoding"])
+        if values.get("delimiter") == "\\t":
+            values["delimiter"] = "\t"
+        if any(len(values.get(name, "")) > 1 for name in ("quote", "escape")):
+            raise ProgrammingError("A quote or an escape is one character.")
+        return FileOptions(**values)
+
+
+def how_to_give(name: str, *values: str) -> str:
+    """For a message: an option as the command line spells it, and as COPY does."""
+    flag, quoted = f"--{name.replace('_', '-')}", [f" '{value}'" for value in values] or [""]
+    return f"{flag}{' or'.join(quoted)}, which in COPY is ({name.upper()}{quoted[0]})"
+
+
+def _codec(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ProgrammingError(
+            f'There is no encoding "{name}". Usual ones are utf-8, cp1252, latin-1 and utf-16.'
+        ) from None
+    return codecs.lookup(name).name

@@ -1,0 +1,142 @@
+"""The rows that a load cannot take. The first ends it, unless they have a file to go to."""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.common.formatting import counted
+from skipstone.engine.cursor import Link
+from skipstone.errors import DataError, Error, OperationalError
+from skipstone.interop.load.formats.base import Reading
+from skipstone.interop.load.formats.record_offsets import Records, about_line
+from skipstone.store.protected_paths import checked_destination
+
+_log = logging.getLogger("skipstone")
+
+ROW, CAUSE = "skipstone row", "skipstone cause"
+_REPORTED = 10
+_CHUNK_BYTES = 1 << 20
+
+Causes = Callable[[str], str]
+"""From a query of raw rows that has ROW, one of ROW and CAUSE for those that do not fit."""
+
+
+class Faults:
+    def __init__(self, link: Link, reading: Reading) -> None:
+        self._link, self._reading, self._spool = link, reading, reading.inputs[0].spool
+        self._records = cache(lambda at: reading.records(link, at))
+        self._is_mended = False
+
+    def mend(self) -> bool:
+        """Have the reading go on without the lines that are no rows. False if that is no change.
+
+        It also gets rid of lines of spaces and of mixed line ends, at which DuckDB stops.
+        """
+        reading, changes = self._reading, False
+        for at in range(len(reading.inputs)) if not self._is_mended else ():
+            if not reading.options.rejects:
+                reading.check_records(at)
+            if records := self._records(at):
+                if records.are_faulty.any() and not reading.options.rejects:
+                    raise DataError(self._about_line(at, int(records.are_faulty.argmax())))
+                reading.use_copy(at, records.copy_of_sound())
+                changes = True
+        self._is_mended = True
+        return changes
+
+    def raise_first(self, causes: Causes, kind: type[Error]) -> None:
+        """If there is a row that does not fit."""
+        for at in range(len(self._reading.inputs)):
+            for row, cause in self._link.run(f"{causes(self._numbered(at))} LIMIT 1"):
+                raise kind(f"{self._place(at, row)}: {cause}")
+
+    def set_aside(self, causes: Causes | None) -> None:
+        """Write every faulty row to the file of rejects, as its own file has it."""
+        path = checked_destination(self._reading.options.rejects or "")
+        reports, total = list[str](), 0
+        with self._spool.writer(draft := self._spool.new_path()) as kept:
+            header = b""
+            for at in range(len(self._reading.inputs)):
+                unfit = causes(self._numbered(at)) if causes else None
+                rows = self._numbers(unfit)
+                records = self._records(at) if self._is_mended or len(rows) else None
+                if records:
+                    chosen = records.are_faulty
+                    chosen[records.sound[rows]] = True
+                    if chosen.any() and header != (header := records.header):
+                        kept.write(header.rstrip(b"\r\n") + b"\n")
+                    records.write(kept, chosen)
+                elif len(rows):
+                    self._write_as_json(kept, at, rows)
+                count = int(chosen.sum()) if records else len(rows)
+                if count and total < _REPORTED:
+                    reports += self._reports(at, records, unfit)
+                total += count
+        try:
+            self._keep_earlier(path, draft)
+            with self._spool.reader(draft) as source, open(path, "wb") as target:
+                shutil.copyfileobj(source, target)
+        except OSError as error:
+            raise OperationalError(f'Cannot write "{path}": {error.strerror}.') from None
+        for report in reports[:_REPORTED]:
+            _log.warning("%s", report)
+        if total:
+            _log.warning('Left out %s, now in "%s".', counted(total, "row"), path)
+
+    def _keep_earlier(self, path: str, draft: str) -> None:
+        """It may have the only copy of an earlier load's bad lines."""
+        if not (os.path.isfile(path) and os.path.getsize(path)):
+            return
+        with self._spool.reader(draft) as new, open(path, "rb") as old:
+            pairs = iter(lambda: (new.read(_CHUNK_BYTES), old.read(_CHUNK_BYTES)), (b"", b""))
+            if all(ours == theirs for ours, theirs in pairs):
+                return
+        root, ending = os.path.splitext(path)
+        names = (f"{root}.{number}{ending}" for number in itertools.count(1))
+        os.rename(path, free := next(each for each in names if not os.path.lexists(each)))
+        _log.warning('What was in "%s" is now in "%s".', path, free)
+
+    def _numbered(self, at: int) -> str:
+        rows = self._reading.rows(self._link, [self._reading.inputs[at]])
+        return f'SELECT *, row_number() OVER () - 1 AS "{ROW}" FROM ({rows})'
+
+    def _numbers(self, unfit: str | None) -> NDArray[np.int64]:
+        if unfit is None:
+            return np.zeros(0, np.int64)
+        return np.asarray(self._link.arrow(f'SELECT "{ROW}" FROM ({unfit})').column(0), np.int64)
+
+    def _write_as_json(self, file: IO[bytes], at: int, rows: NDArray[np.int64]) -> None:
+        wanted = self._link.lend(pa.table({"row": rows}))
+        objects = self._reading.as_json(self._link, at)
+        chosen = f"FROM ({objects}) QUALIFY row_number() OVER () - 1 IN (FROM {wanted.name})"
+        lines = f"SELECT encode(json || chr(10)) FROM ({chosen})"
+        for batch in self._link.batches(lines):
+            file.writelines(batch.column(0).to_pylist())
+
+    def _reports(self, at: int, records: Records | None, unfit: str | None) -> Iterator[str]:
+        for number in np.flatnonzero(records.are_faulty)[:_REPORTED].tolist() if records else ():
+            yield self._about_line(at, number)
+        for row, cause in self._link.run(f"{unfit} LIMIT {_REPORTED}") if unfit else ():
+            yield f"{self._place(at, row)}: {cause}"
+
+    def _place(self, at: int, row: int) -> str:
+        name, records = self._reading.inputs[at].name, self._records(at)
+        if records and row < len(sound := records.sound):
+            return f'"{name}", line {self._reading.line(records, at, sound[row])}'
+        return f'"{name}", row {row + 1}'
+
+    def _about_line(self, at: int, number: int) -> str:
+        name, records = self._reading.inputs[at].name, self._records(at)
+        assert records is not None
+        cause = self._reading.fault(records, at, number)
+        return about_line(name, records.line(number), cause, records.text(number))

@@ -1,0 +1,1 @@
+"""The index and view advisor."""

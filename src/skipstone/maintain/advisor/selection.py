@@ -1,0 +1,90 @@
+"""Chooses the proposals that together save the most time within a budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from skipstone.maintain.advisor.candidates import Proposal
+from skipstone.maintain.advisor.workload import Demand
+
+Fits = Callable[[Sequence[Proposal]], bool]
+
+_LEAST_SPEEDUP = 1.5
+_WORTH_MORE_SPACE = 1.2
+
+
+class Gain(NamedTuple):
+    """Of the runs that use a proposal: their number, and how much faster the design makes them."""
+
+    proposal: Proposal
+    runs: int
+    speedup: float
+
+
+def choose(proposals: Sequence[Proposal], fits: Fits) -> list[Gain]:
+    """Greedily, by gain for a byte and by gain alone: either can be far from the best by itself."""
+    demands = {demand for proposal in proposals for demand in proposal.savings}
+    designs = [_greedy(proposals, fits, by_size) for by_size in (True, False)]
+    frugal, bold = (_seconds(demands, each) + sum(p.upkeep for p in each) for each in designs)
+    design = designs[1] if bold * _WORTH_MORE_SPACE < frugal else designs[0]
+    gains = []
+    for proposal in design:
+        helped = [each for each in proposal.savings if proposal in _plan(each, design)[1]]
+        speedup = _seconds(helped, ()) / _seconds(helped, design)
+        gains.append(Gain(proposal, round(sum(each.count for each in helped)), speedup))
+    return sorted(gains, key=lambda gain: -_net(gain.proposal, ()))
+
+
+def _greedy(proposals: Sequence[Proposal], fits: Fits, by_size: bool) -> list[Proposal]:
+    design: list[Proposal] = []
+    left = list(proposals)
+    while True:
+        # One may outdo earlier ones, whose space it then has.
+        options = [(_net(p, design), p, _needed([*design, p])) for p in left if _pays(p, design)]
+        options = [each for each in options if each[1] in each[2] and fits(each[2])]
+        if not options:
+            return design
+        _, best, design = max(options, key=lambda o: o[0] / (o[1].bytes + 1 if by_size else 1))
+        left.remove(best)
+
+
+def _needed(design: list[Proposal]) -> list[Proposal]:
+    for proposal in design[:-1]:
+        others = [each for each in design if each is not proposal]
+        if proposal.savings.keys() & design[-1].savings.keys() and not _pays(proposal, others):
+            design = others
+    return design
+
+
+def _pays(proposal: Proposal, design: Sequence[Proposal]) -> bool:
+    """It must make some shape clearly faster, and save more than it costs the writes."""
+    shapes: dict[object, list[Demand]] = {}
+    for demand in proposal.savings:
+        shapes.setdefault(demand.recorded.key, []).append(demand)
+    with_it = [*design, proposal]
+    speedups = (_seconds(each, design) / _seconds(each, with_it) for each in shapes.values())
+    return any(each >= _LEAST_SPEEDUP for each in speedups) and _net(proposal, design) > 0
+
+
+def _net(proposal: Proposal, design: Sequence[Proposal]) -> float:
+    demands = proposal.savings
+    return _seconds(demands, design) - _seconds(demands, [*design, proposal]) - proposal.upkeep
+
+
+def _seconds(demands: Iterable[Demand], design: Sequence[Proposal]) -> float:
+    return sum(_plan(demand, design)[0] for demand in demands)
+
+
+def _plan(demand: Demand, design: Sequence[Proposal]) -> tuple[float, set[Proposal | None]]:
+    """Its seconds, and what it would use. A view of a join is weighed after its tables' indexes."""
+    works = [read.work for read in demand.reads]
+    users: list[Proposal | None] = [None] * len(works)
+    joined = {at for at, read in enumerate(demand.reads) if read.is_joined}
+    savings = [(saving, each) for each in design for saving in each.savings.get(demand, ())]
+    for (reads, work), proposal in sorted(savings, key=lambda each: len(each[0].reads)):
+        if work < sum(works[at] for at in reads):
+            joined.update(sorted(reads)[1:])
+            for at in reads:
+                works[at], users[at] = work / len(reads), proposal
+    return demand.seconds(sum(works), len(joined)), set(users)

@@ -1,0 +1,160 @@
+"""The queries of the materialized views that might answer the recorded queries that group.
+
+A view groups by what a query groups and filters by, so that it serves any values. It may also take
+over the conditions that never varied.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from skipstone.common.identifiers import distinct, fold
+from skipstone.maintain.advisor.candidates import Names
+from skipstone.maintain.advisor.workload import Demand
+from skipstone.model.schema.definitions import Column
+from skipstone.model.schema.query_history import QueryShape
+from skipstone.plan.analysis.query_blocks import DISTINCT, Block, TableColumn, aggregates_in
+from skipstone.plan.expr.constants import text_operand
+from skipstone.plan.expr.expressions import Call, Term, call, leaves, parts_of, reads_clock
+from skipstone.plan.expr.predicates import HOLDS, predicate_of, tests_in
+from skipstone.plan.matviews.canonical_form import readable
+
+# From so many on, a value that has never varied is taken for a constant.
+_RUNS_OF_A_SHAPE = 3
+_RUNS_OF_A_TEXT = 20
+
+
+class Grouping(NamedTuple):
+    """A block that groups, and its place `at` among those of the demand."""
+
+    demand: Demand
+    at: int
+    block: Block
+
+
+@dataclass
+class Draft:
+    """`keys` and `totals` have a name for each, by its SQL. `seconds` are its queries' today."""
+
+    tables: tuple[str, ...]
+    conditions: tuple[str, ...]
+    keys: dict[str, str]
+    totals: dict[str, str] = field(default_factory=dict)
+    seconds: float = 0
+
+    def query(self, names: Names) -> str:
+        columns = self.keys | (self.totals or {"count(*)": "count"})
+        named = zip(columns, map(names.one, distinct(columns.values())), strict=True)
+        items = (sql if sql == name else f"{sql} AS {name}" for sql, name in named)
+        query = f"SELECT {', '.join(items)} FROM {', '.join(self.tables)}"
+        query += f" WHERE {' AND '.join(self.conditions)}" * bool(self.conditions)
+        return query + " GROUP BY ALL" * bool(self.keys)
+
+
+def drafts_for(groupings: Sequence[Grouping], names: Names, takes_conditions: bool) -> list[Draft]:
+    """Queries with the same tables, conditions and keys share one. The costliest come first."""
+    texts: dict[object, set[str]] = defaultdict(set)
+    for each in groupings:
+        for number, term in enumerate(each.block.conditions):
+            texts[each.demand.recorded.key, each.at, number].add(_sql(each, term, names))
+    drafts: dict[object, Draft] = {}
+    for grouping in groupings:
+        demand, at, block = grouping
+        joins = [term for term in block.conditions if _is_join(term)]
+        fixed = [
+            term
+            for number, term in enumerate(block.conditions)
+            if takes_conditions and _has_run_often(demand.recorded) and not reads_clock(term)
+            if term not in joins and len(texts[demand.recorded.key, at, number]) == 1
+        ]
+        is_new = fixed or not takes_conditions
+        drops_a_guard = len(joins) + len(fixed) < len(block.conditions) and _parses_text(block)
+        if drops_a_guard or not (is_new and _connect(joins, set(block.tables))):
+            continue
+        for unit in ("day", "hour"):
+            new = _draft(grouping, [*joins, *fixed], unit, names)
+            draft = drafts.setdefault((new.tables, new.conditions, *new.keys), new)
+            draft.totals |= new.totals
+            draft.seconds += demand.seconds(sum(read.work for read in demand.reads))
+    return sorted(drafts.values(), key=lambda draft: -draft.seconds)
+
+
+def _draft(grouping: Grouping, fixed: Sequence[Term], unit: str, names: Names) -> Draft:
+    """Times that the query filters by are cut to the `unit`."""
+    block, totals = grouping.block, aggregates_in(*grouping.block.results)
+    keys = [key for term in block.conditions if term not in fixed for key in _keys_for(term, unit)]
+    keys += block.keys or ()
+    keys += (total.arguments[0] for total in totals if total.name.endswith(DISTINCT))
+    plain = (total for total in totals if not total.name.endswith(DISTINCT))
+    conditions = {
+        f"({sql})" if isinstance(term, Call) and term.name == "OR" else sql
+        for term in fixed
+        for sql in [_sql(grouping, term, names)]
+    }
+    return Draft(
+        tuple(sorted(names.relation(t.schema, t.name) for t in block.tables.values())),
+        tuple(sorted(conditions)),
+        {_sql(grouping, key, names): _name_of(key) for key in keys},
+        {_sql(grouping, total, names): _name_of(total) for total in plain},
+    )
+
+
+def _sql(grouping: Grouping, term: Term, names: Names) -> str:
+    tables = grouping.block.tables
+
+    def name(column: Column) -> str:
+        assert isinstance(column, TableColumn)
+        owners = sum(fold(column.name) in table.columns_by_name for table in tables.values())
+        return f"{names.one(tables[column.table_id].name)}." * (owners > 1) + names.one(column.name)
+
+    return readable(term, grouping.demand.values, name)
+
+
+def _has_run_often(shape: QueryShape) -> bool:
+    has_varied = len({each.sql for each in shape.examples}) > 1
+    return shape.count >= (_RUNS_OF_A_SHAPE if has_varied else _RUNS_OF_A_TEXT)
+
+
+def _parses_text(block: Block) -> bool:
+    """That may fail on the rows which its filter leaves out."""
+    calls = (part for term in block.results for part in parts_of(term) if isinstance(part, Call))
+    return any(
+        any(column.type.id in ("varchar", "variant") for column in leaves(each))
+        for each in calls
+        if each.form[0] == "CAST(" or each.name == "strptime"
+    )
+
+
+def _tables_of(term: Term) -> set[str]:
+    return {column.table_id for column in leaves(term)}
+
+
+def _is_join(term: Term) -> bool:
+    return isinstance(term, Call) and term.name == "=" and len(_tables_of(term)) > 1
+
+
+def _connect(joins: Sequence[Term], table_ids: set[str]) -> bool:
+    """If not, the view would hold a product of tables."""
+    reached = {min(table_ids)}
+    for ids in [*map(_tables_of, joins)] * len(table_ids):
+        reached |= ids if ids & reached else set()
+    return reached == table_ids
+
+
+def _keys_for(condition: Term, unit: str) -> Iterator[Term]:
+    """What a view must group by, for a query to apply the condition to it."""
+    for test in tests_in(predicate_of(condition)):
+        for key in leaves(test.subject) if test.operator.endswith(HOLDS) else [test.subject]:
+            is_time = isinstance(key, Column) and key.type.id == "timestamp"
+            yield call("date_trunc", [text_operand(unit), key]) if is_time else key
+
+
+def _name_of(term: Term) -> str:
+    column = next((each.name for each in leaves(term)), "")
+    function = term.name.lower() if isinstance(term, Call) and term.name.isidentifier() else ""
+    if function in ("date_trunc", "time_bucket"):
+        return f"{column}_bucket"
+    return "_".join(filter(None, (function, column))) or "value"

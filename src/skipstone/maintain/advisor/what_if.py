@@ -1,0 +1,187 @@
+"""Samples of rows, and mock cubes of them, which the router prunes and costs like real ones."""
+
+from __future__ import annotations
+
+import math
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from skipstone.engine.cursor import Link
+from skipstone.model.schema.definitions import ROW_ID, Column, Table
+from skipstone.model.state.cube import Cube, CubeSet, DataFile, Manifest
+from skipstone.model.state.layout import Layout
+from skipstone.model.values.sort_keys import key_space
+from skipstone.model.values.zone_maps import Bounds, Zones
+from skipstone.plan.access_path import cost_of, work_for
+from skipstone.plan.analysis.plan_cache import Use
+from skipstone.plan.pruning.pruning_predicates import Condition
+from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.read.scan_plan import Run
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.storage_encoding import stored_type
+from skipstone.sql.quoting import identifier, literal
+from skipstone.store.temp_files import Spool
+from skipstone.table.format.footers import read_blocks
+from skipstone.table.format.sort_key_arrays import read_keys
+from skipstone.table.writer.cube_writer import PARQUET, sizes_for
+from skipstone.table.writer.sort_order import curve_of, order_of
+
+_ROWS = 120_000  # one block, so that it compresses as a real one does
+_MOST_BLOCKS_READ = 512
+_LEAST_ROWS_A_BLOCK = 8
+_STRETCHES = 4
+_ROWS_THAT_SHOW_A_KEY = 20
+
+
+class Sample(NamedTuple):
+    """`name` is that of a table of stored columns, whose `rows` stand for `total`.
+
+    `first_keys` is the number of values that those have of the layout's first key, if known.
+    """
+
+    name: str
+    rows: int
+    total: int
+    first_keys: int | None = None
+
+
+class Samples:
+    """They last until the `stack` is closed."""
+
+    def __init__(self, run: Run, stack: ExitStack) -> None:
+        self._run = run
+        self._stack = stack
+        self._known: dict[str, Sample] = {}
+        self._stretches: dict[tuple[str, int], Sample] = {}
+
+    def of(self, table: Table) -> Sample:
+        """With the rows' ids, by which they are drawn, so that advice does not change by chance."""
+        if table.id not in self._known:
+            (rows, step), total = self._rows(table), self._run.snapshot.contents(table).live_rows
+            share = min(1, _ROWS * step / max(1, total))
+            drawn = f"FROM ({rows}) WHERE hash({ROW_ID}) % 1000000000 < {share * 1e9}"
+            self._known[table.id] = self.keep(drawn)._replace(total=total)
+        return self._known[table.id]
+
+    def stretches(self, table: Table, key: Column) -> Sample:
+        """A few of the table's rows in the order of a key.
+
+        Where a key repeats, so may other values of its rows, which a thin sample does not show.
+        """
+        if (table.id, key.id) not in self._stretches:
+            link, thin, name = self._run.link, self.of(table), identifier(key.stored_name)
+            [(values,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {thin.name}")
+            found, share = thin, thin.rows / thin.total / _STRETCHES
+            if thin.rows < thin.total and thin.rows / _ROWS_THAT_SHOW_A_KEY < values < thin.rows:
+                starts = (np.arange(_STRETCHES) + 0.5) / _STRETCHES
+                places = np.stack([starts - share / 2, starts + share / 2], axis=1).ravel().tolist()
+                listed = f"SELECT CAST(unnest(quantile_disc({name}, {places})) AS VARCHAR)"
+                type_ = stored_type(key.type)
+                ends = [
+                    f"CAST({literal(e)} AS {type_})"
+                    for (e,) in link.run(f"{listed} FROM {thin.name}")
+                ]
+                pairs = zip(ends[::2], ends[1::2], strict=True)
+                within = " OR ".join(f"{name} BETWEEN {low} AND {high}" for low, high in pairs)
+                found = self.keep(f"FROM ({self._rows(table)[0]}) WHERE {within} LIMIT {2 * _ROWS}")
+            self._stretches[table.id, key.id] = found._replace(total=thin.total)
+        return self._stretches[table.id, key.id]
+
+    def _rows(self, table: Table) -> tuple[str, int]:
+        """A query of a large table has only one block in so many."""
+        run, contents = self._run, self._run.snapshot.contents(table)
+        step = math.ceil(max(1, contents.own.blocks) / _MOST_BLOCKS_READ)
+        whole = select(contents.own, None, run.lake.manifest)
+        some = [each._replace(blocks=each.blocks[::step]).narrowed() for each in whole]
+        log = run.lake.memtables.slices(table, contents.log)
+        return run.scanner.scan(Projection.stored(table.columns), contents.dead, some, log), step
+
+    def keep(self, query: str) -> Sample:
+        link = self._run.link
+        name = self._stack.enter_context(link.scratch_table())
+        [(rows,)] = link.run(f"CREATE TEMP TABLE {name} AS {query}")
+        return Sample(name, rows, rows)
+
+
+class Mock:
+    """What a layout would be like, with all its table's columns.
+
+    Its bounds are those of the `sample`, and its sizes those of the rows `to_weigh`.
+    """
+
+    def __init__(self, run: Run, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
+        self._run, self._layout = run, layout
+        link, total = run.link, sample.total
+        sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
+        keyed = [column for column in layout.key_columns if key_space(column.type)]
+        curve = curve_of(link, layout, f"FROM {sample.name}")
+        with order_of(link, layout, curve, stores_ids=False) as order:
+            terms = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
+            found = read_keys(link, keyed, f"FROM {sample.name} ORDER BY {terms}") if keyed else []
+            self._weigh(link, f"FROM {to_weigh.name} ORDER BY {terms}", total, sizes.block_rows)
+        if sample.first_keys and layout.key_columns:
+            self._count_once(link, layout.key_columns[0], sample, sample.first_keys)
+        keys = {column.id: each for column, each in zip(keyed, found, strict=True)}
+        rows = Zones(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
+        rows_a_zone = math.ceil(max(_LEAST_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
+        self._make_cube(rows.grouped(rows_a_zone), total, sizes.blocks_per_file)
+
+    def _weigh(self, link: Link, rows: str, total: int, block_rows: int) -> None:
+        columns = self._layout.columns
+        with Spool(self._run.lake.storage) as spool:
+            path = spool.new_path()
+            link.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
+            with spool.reader(path) as file:
+                data = file.read()
+        blocks, size = read_blocks(pa.BufferReader(data), 0, columns), len(data)
+        footer: int = pq.read_metadata(pa.BufferReader(data)).serialized_size
+        scale = total / max(1, sum(block.rows for block in blocks))
+        self._bytes = {
+            c.id: int(scale * sum(b.column_bytes[c.id] for b in blocks)) for c in columns
+        }
+        self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
+        self._bytes_a_column = footer / len(columns) * math.ceil(total / block_rows)
+
+    def _count_once(self, link: Link, key: Column, sample: Sample, values: int) -> None:
+        """Sorted, each value is stored about once, which a thin sample does not show."""
+        name = identifier(key.stored_name)
+        [(sampled,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {sample.name}")
+        share = values / sample.total * sample.rows / max(1, sampled)
+        self._bytes[key.id] = int(self._bytes[key.id] * min(1, share))
+
+    def bytes(self, column_ids: frozenset[int]) -> int:
+        return round(
+            self._other_bytes + sum(self._bytes[i] + self._bytes_a_column for i in column_ids)
+        )
+
+    def work(self, use: Use, condition: Condition | None) -> float:
+        """A value may fall between the sample's, and is then still in some block."""
+        selections = select(CubeSet([self._cube]), condition, lambda _: self._manifest)
+        selections = selections or [Selection(self._cube, self._manifest, np.arange(1))]
+        is_ordered = condition and any(
+            k.column_id in condition.column_ids for k in self._layout.keys
+        )
+        return work_for(selections, cost_of(selections, use, self._layout.id if is_ordered else ""))
+
+    def _make_cube(self, zones: Zones, rows: int, blocks_a_file: int) -> None:
+        count, layout = zones.count, self._layout
+        files = [DataFile("", 0, 0, 0)] * math.ceil(count / blocks_a_file)
+        self._manifest = Manifest(
+            files, Zones.lasting(count, zones.bounds), np.arange(count) // blocks_a_file,
+            np.full(count, rows // count), lambda id_: np.full(count, self._bytes[id_] // count),
+        )  # fmt: skip
+        self._cube = Cube(
+            "", layout.table.id, layout.id, 0, rows, 0, True, rows, 0, len(files), count, {}, rows
+        )
+
+
+def _bounds(keys: pa.Array) -> Bounds:
+    is_null = np.asarray(keys.is_null())
+    ends = keys.fill_null(0 if pa.types.is_integer(keys.type) else b"").to_numpy(
+        zero_copy_only=False
+    )
+    return Bounds.with_ends(ends, ends, is_null, ~is_null)

@@ -1,0 +1,1 @@
+"""Flushes, merges and index builds."""

@@ -1,0 +1,1 @@
+"""Refreshing materialized views."""

@@ -1,0 +1,1 @@
+"""The lake at one version."""

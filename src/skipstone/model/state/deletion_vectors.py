@@ -1,0 +1,148 @@
+"""The ids of a table's deleted rows. They are recorded once, and serve every layout.
+
+Within a generation an id never comes back and is never forgotten. So a cube holds exactly the
+live ones of its ids, and perhaps some dead ones, whatever was merged when.
+"""
+
+from __future__ import annotations
+
+import array
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from pyroaring import BitMap64
+
+from skipstone.common.identifiers import new_id
+from skipstone.errors import CorruptionError
+from skipstone.model.state.cube import Cube
+from skipstone.model.values.zone_maps import Mask
+
+Ids = NDArray[np.int64]
+
+_HANDFUL = 64
+_FEW_IDS = 4096
+_ENDINGS = 1 << 16
+_IDS_AT_ONCE = 1 << 22
+
+
+def id_set(ids: Ids) -> BitMap64:
+    return BitMap64(array.array("Q", np.sort(ids).tobytes()))
+
+
+def id_array(ids: BitMap64) -> Ids:
+    return np.frombuffer(ids.to_array(), np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Deaths:
+    """`count` ids, of which the last died at version `died_at`, as a Roaring bitmap in `body`."""
+
+    id: str
+    table_id: str
+    died_at: int
+    count: int
+    body: bytes
+    checksum: int
+
+    @staticmethod
+    def of(table_id: str, ids: BitMap64, died_at: int) -> Deaths:
+        compact = BitMap64(ids, optimize=True)
+        body = compact.serialize()
+        return Deaths(new_id(), table_id, died_at, len(compact), body, zlib.crc32(body))
+
+    @cached_property
+    def ids(self) -> BitMap64:
+        if zlib.crc32(self.body) != self.checksum:
+            raise CorruptionError("The catalog's record of deleted rows is damaged.")
+        return BitMap64.deserialize(self.body)
+
+    def holds(self, ids: Ids) -> Mask:
+        if self.count <= _FEW_IDS:
+            # Their endings rule out most rows, from a table that fits in the processor's cache.
+            is_held: Mask = self._endings.take(ids & (_ENDINGS - 1))
+            dead, candidates = id_array(self.ids), ids[is_held]
+            is_held[is_held.nonzero()] = (
+                dead.take(dead.searchsorted(candidates), mode="clip") == candidates
+            )
+            return is_held
+        before_first, bits = self._bits
+        places = ids - before_first
+        found = bits.take(places >> 3, mode="clip") >> (places.astype(np.uint8) & 7)
+        return (found & 1).view(bool)
+
+    @cached_property
+    def _endings(self) -> Mask:
+        endings = np.zeros(_ENDINGS, bool)
+        endings[id_array(self.ids) % _ENDINGS] = True
+        return endings
+
+    @cached_property
+    def _bits(self) -> tuple[int, NDArray[np.uint8]]:
+        """A bit for each id from the lowest to the highest, with an empty byte at either end."""
+        before_first = self.ids.min() - 8
+        bits = np.zeros((self.ids.max() - before_first) // 8 + 2, np.uint8)
+        for start in range(0, self.count, _IDS_AT_ONCE):
+            places = id_array(self.ids[start : start + _IDS_AT_ONCE]) - before_first
+            np.bitwise_or.at(bits, places >> 3, (1 << places % 8).astype(np.uint8))
+        return before_first, bits
+
+
+class DeadSet:
+    """All of a table's deaths at one version, as a few records that share no id, largest first."""
+
+    def __init__(self, records: Iterable[Deaths] = ()) -> None:
+        self.records = tuple(sorted(records, key=lambda record: -record.count))
+        self.count = sum(record.count for record in self.records)
+
+    def ids(self, after_version: int = -1) -> BitMap64:
+        """All that died after the version, and perhaps older ones."""
+        newer = (record.ids for record in self.records if record.died_at > after_version)
+        return BitMap64().union(*newer)
+
+    def live_between(self, first_row: int, end_row: int) -> int:
+        dead = sum(record.ids.range_cardinality(first_row, end_row) for record in self.records)
+        return end_row - first_row - dead
+
+    def since(self, cube: Cube) -> list[Deaths]:
+        """The records whose ids can be in the cube."""
+        return [record for record in self.records if record.died_at > cube.built_at]
+
+    def count_in(self, cube: Cube) -> int:
+        if not self.since(cube):
+            return 0
+        return cube.rows - self.live_in(cube)
+
+    def live_in(self, cube: Cube) -> int:
+        if (ids := cube.only_ids) is None:
+            return self.live_between(cube.first_row, cube.end_row)
+        return len(ids) - sum(record.ids.intersection_cardinality(ids) for record in self.records)
+
+    def among(self, ids: Ids, first_row: int, end_row: int) -> Mask:
+        """Which of these ids, which all lie in that interval, are dead."""
+        if len(ids) <= _HANDFUL:
+            living = id_array(self.living(id_set(ids)))
+            return np.asarray((ids[:, None] != living).all(axis=1))
+        is_dead = np.zeros(len(ids), bool)
+        for record in self.records:
+            if record.ids.range_cardinality(first_row, end_row):
+                is_dead |= record.holds(ids)
+        return is_dead
+
+    def living(self, ids: BitMap64) -> BitMap64:
+        for record in self.records:
+            ids = ids - record.ids
+        return ids
+
+    def absorbed_by(self, count: int) -> list[Deaths]:
+        """The records that a new one takes in. Sizes then double, so there are never many."""
+        absorbed = []
+        for record in reversed(self.records):
+            if record.count >= 2 * count:
+                break
+            absorbed.append(record)
+            count += record.count
+        return absorbed

@@ -1,0 +1,47 @@
+"""The state of its tables that a materialized view's stored rows stand for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from skipstone.model.values.expression_settings import Semantics
+
+
+class TableState(NamedTuple):
+    """Within a generation both counts only rise, so they tell what has happened since."""
+
+    table_id: str
+    generation: str
+    next_row: int
+    dead: int
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """`table_id` is the view's. Its tables had these `states` at `version`.
+
+    The rows hold only under `semantics`, and in any time zone if that names none.
+    """
+
+    id: str
+    table_id: str
+    version: int
+    states: tuple[TableState, ...]
+    semantics: Semantics
+
+    def suits(self, semantics: Semantics) -> bool:
+        own = self.semantics
+        return own[:-1] == semantics[:-1] and own.timezone in ("", semantics.timezone)
+
+
+class Lag(NamedTuple):
+    """The rows that a table has gained and lost since a refresh, and those that it has."""
+
+    added: int
+    removed: int
+    rows: int
+
+    @property
+    def changes(self) -> int:
+        return self.added + self.removed

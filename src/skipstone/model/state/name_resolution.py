@@ -1,0 +1,106 @@
+"""What a name means to one connection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, TEMP, Name, fold
+from skipstone.errors import ProgrammingError, did_you_mean
+from skipstone.model.schema.definitions import IndexTable, Relation, Table, View
+from skipstone.model.state.snapshot import Definitions
+
+
+@dataclass(frozen=True)
+class Private:
+    """A connection's own objects, by folded name. They live in DuckDB, and end with it.
+
+    `clock` has the functions by which the defaults of its tables may ask the time.
+    """
+
+    relations: frozenset[str] = frozenset()
+    views: Mapping[str, View] = field(default_factory=dict)
+    macros: frozenset[str] = frozenset()
+    has_variables: bool = False
+    clock: frozenset[str] = frozenset()
+
+    @property
+    def names(self) -> frozenset[str]:
+        return self.relations | self.macros
+
+    def __bool__(self) -> bool:
+        return bool(self.names or self.has_variables)
+
+
+@dataclass(frozen=True, eq=False)
+class Namespace:
+    """Looks names up as DuckDB does: temporary objects, then the search path, then `main`."""
+
+    definitions: Definitions
+    search_path: tuple[str, ...] = ()
+    private: Private = field(default_factory=Private)
+
+    def is_private(self, name: Name) -> bool:
+        *qualifiers, last = map(fold, name)
+        return last in self.private.relations and qualifiers in (
+            [],
+            [TEMP],
+            [DEFAULT_SCHEMA],
+            [TEMP, DEFAULT_SCHEMA],
+        )
+
+    def find(self, name: Name) -> Relation | None:
+        """The lake's table or view of this name, whether or not a temporary one hides it."""
+        for schema in self._schemas(name):
+            if relation := self.definitions.relations.get((schema, fold(name[-1]))):
+                return relation
+        return None
+
+    def table(self, name: Name) -> Table:
+        """The lake's table of this name, or an error that says what the name is instead."""
+        shown = ".".join(name)
+        if self.is_private(name):
+            raise ProgrammingError(f'"{shown}" is temporary; this needs a table of the lake.')
+        relation = self.find(name)
+        if isinstance(relation, View):
+            raise ProgrammingError(f'"{shown}" is a view; this needs a table.')
+        check_own(relation)
+        if relation is None:
+            hint = did_you_mean(name[-1], (table.name for table in self.definitions.tables))
+            raise ProgrammingError(f'Table "{shown}" does not exist.{hint}')
+        return relation
+
+    def schema_for_new(self, name: Name) -> str:
+        """The schema in which an object of this name is created."""
+        schemas = self.definitions.schemas
+        if found := [schemas[each] for each in self._schemas(name) if each in schemas]:
+            return found[0].name
+        shown = ".".join(name[:-1])
+        hint = did_you_mean(shown, (schema.name for schema in schemas.values()))
+        raise ProgrammingError(f'Schema "{shown}" does not exist.{hint}')
+
+    def _schemas(self, name: Name) -> tuple[str, ...]:
+        qualifiers = tuple(map(fold, name[:-1]))
+        if qualifiers[:1] == (CATALOG,):
+            qualifiers = qualifiers[1:]
+        if not qualifiers:
+            return (*self.search_path, DEFAULT_SCHEMA)
+        if qualifiers == (HIVE_DEFAULT,):
+            return (DEFAULT_SCHEMA,)
+        return qualifiers if len(qualifiers) == 1 else ()
+
+
+def is_of_an_index(relation: Relation) -> bool:
+    return (
+        relation.index is not None
+        if isinstance(relation, View)
+        else isinstance(relation, IndexTable)
+    )
+
+
+def check_own(relation: Relation | None) -> None:
+    if relation and is_of_an_index(relation):
+        raise ProgrammingError(
+            f'"{relation.name}" is the table of an index. It can only be queried, and goes with '
+            "DROP INDEX."
+        )

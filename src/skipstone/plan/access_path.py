@@ -1,0 +1,226 @@
+"""Chooses the layout that a table reference reads: the one with the fewest bytes after skipping."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.cube import CubeSet
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.plan.analysis.plan_cache import Use
+from skipstone.plan.pruning.index_pruning import Removed, Sifter, SummarySource
+from skipstone.plan.pruning.pruning_predicates import Condition
+from skipstone.plan.pruning.zone_pruning import LoadManifest, Selection, select
+
+FILE_COST = 32 << 10
+"""Opening a file takes about as long as reading this many bytes."""
+
+_ROW_COST = 0.25  # a well-compressed column still takes time to decode
+_PAGE_ROWS = 2048
+_COPY_MARGIN = 0.9
+
+
+class UseIndexes(Enum):
+    NEVER = "false"
+    BY_COST = "true"
+    ALWAYS = "always"
+
+
+@dataclass
+class Candidate:
+    """One way to read a reference: a layout's cubes, and for a copy the table's rows after them."""
+
+    layout: Layout
+    cubes: CubeSet
+    tail: CubeSet
+    selections: list[Selection] = field(default_factory=list)
+    cost: float = 0
+    is_costed: bool = False
+    verdict: str = ""
+
+    @property
+    def rows_total(self) -> int:
+        watermark = self.cubes.end_row
+        covered = sum(cube.ids_below(watermark) for cube in self.tail.cubes)
+        return self.cubes.rows + self.tail.rows - covered
+
+
+@dataclass
+class Route:
+    """A loser has a `verdict` if something other than its cost ruled it out.
+
+    `notes` are for EXPLAIN, each with a label. That of a view's store `stands_for` a table.
+    """
+
+    use: Use
+    contents: Contents
+    condition: Condition | None
+    chosen: Candidate
+    losers: list[Candidate]
+    reason: str
+    removed: Removed | None = None
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    stands_for: Table | None = None
+
+    @property
+    def cost(self) -> float:
+        return (
+            self.chosen.cost
+            if self.chosen.is_costed
+            else _cost(self.chosen, self.use, self.condition)
+        )
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """The names of the layout, and of the summaries that were asked, by their ids."""
+        layout, removed = self.chosen.layout, self.removed
+        return {layout.id: layout.name, **(removed.asked if removed else {})}
+
+    @property
+    def files(self) -> int:
+        return sum(len(each.file_numbers()) for each in self.chosen.selections)
+
+
+_NO_TAIL = CubeSet()
+
+
+def route(
+    use: Use,
+    condition: Condition | None,
+    snapshot: Snapshot,
+    load: LoadManifest,
+    mode: UseIndexes,
+    summaries: SummarySource | None = None,
+) -> Route:
+    snapshot = use.past or snapshot
+    contents = snapshot.contents(use.table)
+    own_layout, *copy_layouts = snapshot.definitions.layouts(use.table)
+    own = Candidate(own_layout, contents.own, _NO_TAIL)
+    copies = []
+    for layout in copy_layouts:
+        cubes = contents.cubes(layout.id)
+        copies.append(Candidate(layout, cubes, own.cubes.tail(cubes.end_row)))
+
+    if reason := _why_no_copy(use, condition, mode):
+        eligible = []
+    else:
+        eligible = [copy for copy in copies if _is_eligible(copy, use)]
+    for candidate in (own, *eligible):
+        _prune(candidate, condition, load, sampled=bool(eligible))
+        if eligible:
+            candidate.cost, candidate.is_costed = _cost(candidate, use, condition), True
+
+    removed = None
+    if condition and summaries and (indexes := snapshot.definitions.summaries(use.table)):
+        sifter = Sifter(condition, indexes, contents.summaries, summaries)
+        if sifter.has_questions:
+            _sift(sifter, own, eligible, use, condition, load, mode)
+            removed = sifter.removed
+
+    chosen = own
+    if eligible:
+        chosen, reason = _choose(own, eligible, condition, mode)
+    if any(selection.scale > 1 for selection in chosen.selections):
+        _prune(chosen, condition, load, sampled=False)
+    losers = [candidate for candidate in (own, *copies) if candidate is not chosen]
+    reason = reason or "no other layout can serve it"
+    return Route(use, contents, condition, chosen, losers, reason, removed)
+
+
+def _sift(
+    sifter: Sifter,
+    own: Candidate,
+    copies: list[Candidate],
+    use: Use,
+    condition: Condition,
+    load: LoadManifest,
+    mode: UseIndexes,
+) -> None:
+    """Summaries are of the table's own cubes. They can save at most what the best layout costs."""
+    if any(selection.scale > 1 for selection in own.selections):
+        _prune(own, condition, load, sampled=False)
+    best = min([_cost(own, use, condition), *(copy.cost for copy in copies)])
+    own.selections = sifter.sift(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
+    own.cost = _cost(own, use, condition) if copies else 0
+
+
+def _why_no_copy(use: Use, condition: Condition | None, mode: UseIndexes) -> str:
+    if mode is UseIndexes.NEVER:
+        return "use_indexes is false"
+    if use.keeps_order:
+        return "the query needs the table's own rows in their order"
+    if condition is None and mode is not UseIndexes.ALWAYS:
+        return "no condition can skip anything"
+    return ""
+
+
+def _is_eligible(copy: Candidate, use: Use) -> bool:
+    if not copy.layout.column_ids.issuperset(use.column_ids):
+        missing = (each.name for each in use.columns if each.id not in copy.layout.column_ids)
+        copy.verdict = f"lacks {', '.join(missing)}"
+    elif not copy.cubes.cubes:
+        copy.verdict = "covers no rows yet"
+    return not copy.verdict
+
+
+def _prune(
+    candidate: Candidate, condition: Condition | None, load: LoadManifest, sampled: bool
+) -> None:
+    candidate.selections = select(candidate.cubes, condition, load, sampled=sampled)
+    if candidate.tail.cubes:
+        watermark = candidate.cubes.end_row
+        candidate.selections += select(candidate.tail, condition, load, watermark, sampled)
+
+
+def _cost(candidate: Candidate, use: Use, condition: Condition | None) -> float:
+    is_ordered = _is_ordered_for(candidate.layout, condition)
+    return cost_of(candidate.selections, use, candidate.layout.id if is_ordered else "")
+
+
+def cost_of(selections: Sequence[Selection], use: Use, ordered_id: str = "") -> float:
+    """In bytes. The layout with `ordered_id` has its rows in an order that suits the condition."""
+    cost = 0.0
+    for selection in selections:
+        rows, blocks = selection.rows(), len(selection.blocks)
+        size = selection.bytes(use.column_ids) + rows * _ROW_COST
+        if selection.cube.layout_id == ordered_id and rows > blocks * _PAGE_ROWS:
+            # The page index skips about half of the first block and half of the last.
+            size -= size / blocks * min(blocks, 2) / 2
+        files = len(selection.file_numbers())
+        cost += (size + max(files, 1) * FILE_COST) * selection.scale
+    return cost
+
+
+def work_of(route: Route) -> float:
+    """To compare a view with its tables: rows also take work once they are read."""
+    logged = route.contents.log.rows * (1 + len(route.use.columns))
+    return work_for(route.chosen.selections, route.cost) + logged
+
+
+def work_for(selections: Sequence[Selection], cost: float) -> float:
+    return max(0, cost - FILE_COST) + sum(each.rows() for each in selections)
+
+
+def _is_ordered_for(layout: Layout, condition: Condition | None) -> bool:
+    keys = layout.keys[:1] if layout.kind == "sorted" else layout.keys
+    return condition is not None and any(key.column_id in condition.column_ids for key in keys)
+
+
+def _choose(
+    own: Candidate, copies: list[Candidate], condition: Condition | None, mode: UseIndexes
+) -> tuple[Candidate, str]:
+    if mode is UseIndexes.ALWAYS:
+        best = min(copies, key=lambda c: (c.cost, not _is_ordered_for(c.layout, condition)))
+        return best, "use_indexes is 'always', and it is the cheapest copy"
+    # The table gives its rows in the order of writing, so a copy must earn its place.
+    for copy in copies:
+        rows = sum(selection.rows() * selection.scale for selection in copy.selections)
+        if rows >= copy.rows_total * _COPY_MARGIN and not _is_ordered_for(copy.layout, condition):
+            copy.verdict = "skips next to nothing"
+    best = min((copy for copy in copies if not copy.verdict), key=lambda c: c.cost, default=own)
+    if best.cost < own.cost * _COPY_MARGIN:
+        return best, "it has the least to read"
+    return own, "no copy has clearly less to read"

@@ -1,0 +1,1 @@
+"""What a query reads; cached by shape."""

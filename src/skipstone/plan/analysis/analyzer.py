@@ -1,0 +1,405 @@
+"""Finds each table that a query reads, with the columns and predicates that apply to it.
+
+The result is the user's own text with holes in it: for the tables, and for the literals that may
+vary. Views are analysed in their turn, and their text takes the place of their name.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from skipstone.common.identifiers import DEFAULT_SCHEMA, TEMP, fold
+from skipstone.model.schema.definitions import View
+from skipstone.plan.analysis import limit_pushdown, scopes
+from skipstone.plan.analysis.findings import Findings
+from skipstone.plan.analysis.from_items import Relations
+from skipstone.plan.analysis.predicate_pushdown import Filters, Subquery
+from skipstone.plan.analysis.qualifiers import Qualifiers
+from skipstone.plan.analysis.query_block_finder import BlockFinder
+from skipstone.plan.analysis.scopes import Item, Output, Outputs, Scope
+from skipstone.plan.analysis.sql_template import Piece, Template
+from skipstone.plan.analysis.table_refs import Foreign, Origin, Reference, named
+from skipstone.plan.analysis.time_travel import CHANGES
+from skipstone.plan.analysis.view_hoisting import hoisted
+from skipstone.plan.expr import duckdb_ast
+from skipstone.plan.expr.constants import CLOCK_WORDS, Operand, read_operand
+from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.plan.expr.expressions import TermReader
+from skipstone.plan.expr.parameterize import Node, SourceText
+
+TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
+"""DuckDB's table functions that read a table which the syntax tree does not show."""
+
+_NAMED_AFTER_A_COLUMN = ("POSITIONAL_REFERENCE", "STRUCT_EXTRACT", "COLLATE")
+_FILTERED_BY_ON = {
+    "INNER": (True, True),
+    "SEMI": (True, True),
+    "LEFT": (False, True),
+    "ANTI": (False, True),
+    "RIGHT": (True, False),
+    "FULL": (False, False),
+    "OUTER": (False, False),
+}
+
+
+@dataclass(frozen=True)
+class _Context:
+    """`ctes` has each visible name. `pending` names may or may not be visible.
+
+    `outer` is the scope of the query in whose WHERE or select list this one stands. With
+    `keeps_items`, an ORDER BY outside may repeat an item of its select list.
+    """
+
+    ctes: Mapping[str, Item]
+    pending: frozenset[str] = frozenset()
+    names_matter: bool = False
+    outer: Scope | None = None
+    keeps_items: bool = False
+
+
+class Analysis:
+    def __init__(
+        self, source: SourceText, findings: Findings, views: tuple[View, ...] = ()
+    ) -> None:
+        self._source = source
+        self._findings = findings
+        self._views = views
+        self._template = Template(source)
+        root = findings.parse(source.text)
+        if root is None:
+            raise UnclearError("DuckDB gives no syntax tree for it")
+        self._root = root
+        self._mentions: Counter[str] = Counter()
+        self._unvisited: set[int] = set()
+        self._analysed: dict[int, list[tuple[Node, Item, int]]] = {}
+        self._edits_of_copies = 0
+        self._qualifiers = Qualifiers(self._template)
+        self._relations = Relations(
+            findings, views, root, self._template, self._qualifiers, self._operand, self._view
+        )
+        self._terms = TermReader(self._operand, findings.is_pure)
+        self._filters = Filters(self._terms, self._qualifiers.unqualified, findings.joins)
+        self._blocks = findings.blocks and BlockFinder(
+            findings.blocks, self._template, source, findings.parse, self._terms,
+            self._qualifiers.unqualified,
+        )  # fmt: skip
+        self._survey()
+
+    def run(self) -> tuple[list[Piece], Item]:
+        item = self._query(self._root, _Context({}, names_matter=bool(self._views)))
+        if self._unvisited:
+            raise UnclearError("a table stands in an unusual place")
+        pieces = self._template.pieces()
+        return pieces if self._views else hoisted(pieces, self._root), item
+
+    def _survey(self) -> None:
+        for node in duckdb_ast.walk(self._root):
+            kind = node.get("type")
+            self._qualifiers.survey(node)
+            if kind == "TABLE_FUNCTION":
+                self._findings.table_functions.add(name := duckdb_ast.function_name(node))
+                self._findings.outside_reads += name not in duckdb_ast.STEADY_SOURCES
+                if name in TAKES_TABLE_NAMES:
+                    raise UnclearError(f"it calls {name}()")
+            elif kind == "BASE_TABLE":
+                self._unvisited.add(id(node))
+                self._mentions[fold(node["table_name"])] += 1
+            elif kind == "VALUE_CONSTANT" and "literal" in node:
+                self._source.free(node)
+            elif kind == "OPERATOR_CAST" and _is_unplaced_literal(node["child"]):
+                self._source.free(node["child"], typed_literal=node)
+
+    def _query(self, node: Node, context: _Context) -> Item:
+        context = self._with(node, context)
+        if node["type"] == "SELECT_NODE":
+            return self._select(node, context)
+        context = replace(
+            context, outer=None, keeps_items=context.keeps_items or duckdb_ast.orders_by_items(node)
+        )
+        with self._repeating(context.keeps_items):
+            self._subqueries(node.get("modifiers"), context)
+        if node["type"] == "RECURSIVE_CTE_NODE":
+            name = fold(node["cte_name"])
+            self._query(node["left"], replace(context, pending=context.pending | {name}))
+            self._query(node["right"], replace(context, ctes={**context.ctes, name: Item()}))
+            return Item()
+        if node["type"] != "SET_OPERATION_NODE":
+            raise UnclearError("it holds a statement that is not a query")
+        if by_name := node["setop_type"] == "UNION_BY_NAME":
+            context = replace(context, names_matter=True)
+        branches = [self._query(child, context).outputs for child in node["children"]]
+        if node["setop_type"] == "UNION" and duckdb_ast.rows_are_independent(node):
+            return Item(outputs=scopes.united(branches))
+        return Item(outputs=None if by_name else scopes.without_origins(branches[0]))
+
+    def _with(self, node: Node, context: _Context) -> _Context:
+        entries = node.get("cte_map", {}).get("map", [])
+        self._findings.cte_names.update(fold(entry["key"]) for entry in entries)
+        for i, entry in enumerate(entries):
+            name, cte = fold(entry["key"]), entry["value"]
+            later = {fold(each["key"]) for each in entries[i + 1 :]}
+            inner = _Context(context.ctes, context.pending | later, names_matter=True)
+            item = self._query(cte["query_node"], inner)
+            item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
+            if self._mentions[name] > 1:
+                item = Item(outputs=scopes.without_origins(item.outputs))
+            item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner), block=None)
+            context = replace(context, ctes={**context.ctes, name: item})
+        return context
+
+    def _select(self, node: Node, context: _Context) -> Item:
+        self._note_names(fold(item.get("alias", "")) for item in node["select_list"])
+        outer, context = context.outer, replace(context, outer=None)
+        scope = self._from(node["from_table"], context, duckdb_ast.Mentions(node))
+        if "sample" in node:  # it is drawn before the filter
+            scope = self._in_table_order(scope)
+        sole = scope.sole
+        if where := node.get("where_clause"):
+            subqueries = self._subqueries(where, replace(context, outer=scope))
+            sole = sole if self._filters.apply(where, scope, scope, subqueries) else None
+            if outer:
+                self._filters.correlate(node, scope, outer)
+        with self._repeating(context.keeps_items or duckdb_ast.may_repeat_subquery(node)):
+            apart = ("cte_map", "from_table", "select_list", "where_clause")
+            self._subqueries([value for key, value in node.items() if key not in apart], context)
+            outputs = self._select_list(node["select_list"], scope, context)
+        if not duckdb_ast.rows_are_independent(node):
+            outputs = scopes.without_origins(outputs)
+        sole = sole and self._pursue(node, scope, sole, context)
+        view = self._views[-1] if self._views and node is self._root else None
+        block = self._blocks.find(node, view, not context.keeps_items) if self._blocks else None
+        return Item(outputs=outputs, sole=sole, block=block)
+
+    def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
+        outputs: Outputs = []
+        for item in items:
+            edits = self._edit_count
+            self._subqueries(item, replace(context, outer=scope))
+            if self._edit_count > edits and "alias" not in item:
+                self._name_changes(context)
+            columns = self._select_item(item, scope, context)
+            outputs = None if outputs is None or columns is None else outputs + columns
+        return outputs
+
+    @contextmanager
+    def _repeating(self, applies: bool) -> Iterator[None]:
+        """Marks the references that are found meanwhile."""
+        earlier = set(self._template.references()) if applies else set()
+        yield
+        for reference in set(self._template.references()) - earlier if applies else ():
+            reference.is_repeated = True
+
+    def _pursue(
+        self, node: Node, scope: Scope, sole: Reference, context: _Context
+    ) -> Reference | None:
+        """Note the goal of a SELECT over one table; or, if its rows go on as they are, give it."""
+        trace = partial(self._filters.term_of, scope, sole)
+        if not limit_pushdown.passes_rows(node, self._terms):
+            if not context.keeps_items:
+                limit_pushdown.note_totals(node, sole, self._terms, trace, self._template)
+            return None
+        sole.goal = limit_pushdown.top_of(node, self._terms, trace, self._source)
+        return None if "modifiers" in node else sole
+
+    def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
+        alias = fold(item["alias"]) if "alias" in item else None
+        if item["class"] == "COLUMN_REF":
+            name = alias or fold(item["column_names"][-1])
+            return [Output(name, self._filters.origins(scope, item))]
+        if alias is None and self._qualifiers.are_dropped_in(item):
+            self._name_changes(context)
+        if item["class"] == "STAR":
+            return scope.star(item) if alias is None else None
+        if duckdb_ast.expands(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
+            return None
+        is_outermost = any(item is each for each in self._root.get("select_list", ()))
+        is_read = bool(self._views) or not is_outermost
+        return [Output(alias, self._filters.origins(scope, item) if is_read else ())]
+
+    def _name_changes(self, context: _Context) -> None:
+        """DuckDB names a column after its expression's text, and that text is being edited."""
+        if context.names_matter:
+            raise UnclearError("a subquery has a column that is named after a table in it")
+        self._findings.changes_names = True
+
+    def _subqueries(self, expressions: object, context: _Context) -> dict[int, Subquery]:
+        """By the `id` of their nodes."""
+        found, inner = {}, replace(context, names_matter=False)
+        for node in duckdb_ast.walk(expressions, into_subqueries=False):
+            if node.get("class") == "SUBQUERY":
+                item = self._subquery(node["subquery"]["node"], inner)
+                found[id(node)] = Subquery(item, partial(self._excerpt, node, context))
+        return found
+
+    def _subquery(self, query: Node, context: _Context) -> Item:
+        """Analyse a subquery once, though the tree may have copies of it.
+
+        DuckDB copies the operand of CASE to each WHEN, and a named window to each use.
+        """
+        places = (
+            each["query_location"] for each in duckdb_ast.walk(query) if "query_location" in each
+        )
+        place = next(places, None)
+        earlier = [] if place is None else self._analysed.setdefault(place, [])
+        for original, item, edits in earlier:
+            if original == query:
+                self._unvisited -= set(map(id, duckdb_ast.walk(query)))
+                self._edits_of_copies += edits
+                return item
+        before = self._edit_count
+        item = self._query(query, context)
+        earlier.append((query, item, self._edit_count - before))
+        return item
+
+    @property
+    def _edit_count(self) -> int:
+        return self._template.edit_count + self._edits_of_copies
+
+    def _excerpt(self, node: Node, context: _Context) -> list[object] | None:
+        """A subquery or a table function, if it can be run beforehand with the same result."""
+        is_steady = self._is_steady(node.get("subquery", node), context)
+        return list(self._template.excerpt(node) or ()) if is_steady else None
+
+    def _cte_excerpt(self, entry: Node, context: _Context) -> list[object] | None:
+        query, aliases = entry["value"]["query_node"], entry["value"].get("aliases", ())
+        body = self._is_steady(query, context) and self._template.cte_body(entry["key"], query)
+        return ["(FROM ", *named(body, aliases), ")"] if body else None
+
+    def _is_steady(self, query: Node, context: _Context) -> bool:
+        def is_table(table: Node) -> bool:
+            name = duckdb_ast.name_of(table)
+            if "at_clause" in table or fold(name[-1]) in {*context.ctes, *context.pending}:
+                return False
+            return self._relations.has_rows(name)
+
+        return duckdb_ast.is_steady(query, is_table, self._terms.knows)
+
+    def _operand(self, node: Node) -> Operand | None:
+        operand = None
+        with suppress(RecursionError):
+            operand = read_operand(node, self._source)
+        may_be_column = operand and operand.reads_clock and not self._findings.clock_words_are_free
+        return None if may_be_column and CLOCK_WORDS & duckdb_ast.column_names(node) else operand
+
+    def _note_names(self, names: Iterable[str | None] | None) -> None:
+        """`current_date` is the clock only where no column or alias may have that name."""
+        if names is None or not CLOCK_WORDS.isdisjoint(names):
+            self._findings.clock_words_are_free = False
+
+    def _from(self, node: Node, context: _Context, mentions: duckdb_ast.Mentions | None) -> Scope:
+        """`mentions` is None where every column is needed."""
+        kind, item = node["type"], Item()
+        aliases = node.get("column_name_alias", ())
+        if kind == "EMPTY":
+            return Scope()
+        if kind == "JOIN":
+            scope = self._join(node, context, mentions)
+        else:
+            if kind == "BASE_TABLE":
+                item = self._named(node, context, None if aliases else mentions)
+            elif kind == "SUBQUERY":
+                item = self._query(node["subquery"]["node"], replace(context, names_matter=True))
+            elif kind == "SHOW_REF":
+                self._describe(node, context)
+            elif kind == "PIVOT":
+                self._from(node["source"], context, None)
+            elif kind == "TABLE_FUNCTION" and duckdb_ast.function_name(node) == CHANGES:
+                item = Item(outputs=self._relations.changes(node))
+            elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
+                self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
+                self._subqueries(node, replace(context, names_matter=True))
+                if kind == "EXPRESSION_LIST":
+                    item = Item(
+                        outputs=[Output(f"col{at}") for at in range(len(node["values"][0]))]
+                    )
+            else:
+                raise UnclearError("its FROM clause is of an unusual kind")
+            if self._blocks:
+                self._blocks.sources[id(node)] = item.block
+            alias = duckdb_ast.alias_of(node)
+            outputs = scopes.renamed(item.outputs, aliases)
+            self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
+            if kind in ("SUBQUERY", "TABLE_FUNCTION"):
+                item = replace(item, excerpt=partial(self._excerpt, node, context))
+            foreign = Origin(Foreign(item.excerpt, aliases), None) if item.excerpt else None
+            scope = Scope((Item(alias, outputs, item.sole, foreign),))
+        return self._in_table_order(scope) if "sample" in node else scope
+
+    def _describe(self, node: Node, context: _Context) -> None:
+        """The mirror's empty tables describe themselves rightly, and only SUMMARIZE reads rows."""
+        if node.get("show_type") == "SUMMARY":
+            raise UnclearError("it is a SUMMARIZE")
+        if "query" in node and any(map(_is_past, duckdb_ast.walk(node))):
+            self._query(node["query"], replace(context, names_matter=True))
+        elif self._views and self._may_describe_another_table():
+            raise UnclearError("a view describes a table whose name means another outside it")
+        self._findings.outside_reads += 1
+        self._findings.describes, self._findings.reads_only_lake = True, False
+        self._unvisited -= {id(each) for each in duckdb_ast.walk(node)}
+
+    def _may_describe_another_table(self) -> bool:
+        """DuckDB looks the name up where the view's text stands, and not in the view's schema."""
+        first = (*self._findings.namespace.search_path, DEFAULT_SCHEMA)[0]
+        is_elsewhere = fold(self._views[-1].schema) not in (first, TEMP)
+        return is_elsewhere or not self._findings.cte_names.isdisjoint(self._mentions)
+
+    def _join(self, node: Node, context: _Context, mentions: duckdb_ast.Mentions | None) -> Scope:
+        left = self._from(node["left"], context, mentions)
+        right = self._from(node["right"], context, mentions)
+        subqueries = self._subqueries(node.get("condition"), context)
+        kind, method = node["join_type"], node.get("ref_type", "REGULAR")
+        if method not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or kind not in _FILTERED_BY_ON:
+            both = self._in_table_order(scopes.side_by_side(left, right))
+            return replace(both, is_natural=True)
+        if method == "ASOF":  # which row is nearest depends on all the others
+            right = right.mapped(blocked=True)
+        else:
+            on_left, on_right = _FILTERED_BY_ON[kind]
+            sides = left.mapped(blocked=not on_left), right.mapped(blocked=not on_right)
+            if condition := node.get("condition"):
+                open_, both = scopes.side_by_side(*sides), scopes.side_by_side(left, right)
+                self._filters.apply(condition, open_, both, subqueries)
+            self._filters.apply_using(node, sides[0], right)
+            self._filters.apply_using(node, sides[1], left)
+            if kind in ("LEFT", "RIGHT"):
+                self._filters.apply_outer(node, *(left, right)[:: 1 if kind == "LEFT" else -1])
+        if kind in ("SEMI", "ANTI"):
+            return left.mapped()
+        keeps_left = kind in ("INNER", "LEFT")
+        left = left.mapped(padded=not keeps_left)
+        scope = scopes.side_by_side(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
+        using = map(fold, node.get("using_columns", ()))
+        merged = {name: left.origins((name,)) if keeps_left else () for name in using}
+        is_natural = scope.is_natural or method == "NATURAL"
+        return replace(scope, merged=scope.merged | merged, is_natural=is_natural)
+
+    def _in_table_order(self, scope: Scope) -> Scope:
+        """For what depends on the order or number of rows: any table so far may feed it."""
+        for reference in self._template.references():
+            reference.keeps_order = True
+        return scope.mapped(blocked=True)
+
+    def _named(self, node: Node, context: _Context, mentions: duckdb_ast.Mentions | None) -> Item:
+        self._unvisited.discard(id(node))
+        name = duckdb_ast.name_of(node)
+        if len(name) == 1 and fold(name[0]) in context.pending and self._relations.knows(name):
+            raise UnclearError(f'"{name[0]}" names both a table and a CTE')
+        if len(name) == 1 and fold(name[0]) in context.ctes:
+            return context.ctes[fold(name[0])]
+        return self._relations.item(node, mentions)
+
+    def _view(self, view: View) -> tuple[list[Piece], Item]:
+        return Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
+
+
+def _is_unplaced_literal(node: Node) -> bool:
+    return "literal" in node and "query_location" not in node
+
+
+def _is_past(node: Node) -> bool:
+    is_function = node.get("type") == "TABLE_FUNCTION"
+    return "at_clause" in node or (is_function and duckdb_ast.function_name(node) == CHANGES)

@@ -1,0 +1,73 @@
+"""What the equalities between two sources say of the rows that each must give.
+
+    FROM t JOIN u ON t.k = u.k WHERE u.k < 5 AND u.name = 'x'
+
+Here `k < 5` is carried over to t, and t needs only the values of k that the rows of u with that
+name have. Each such fact holds whatever the tables hold, so they can be applied one after another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.types import SqlType
+from skipstone.plan.analysis.table_refs import Join, Origin, Reference
+from skipstone.plan.expr.expressions import Term, leaves, substituted
+from skipstone.plan.expr.parameterize import Node
+from skipstone.plan.expr.predicates import Test, conjuncts, project
+
+_ROUNDS = 4
+
+
+def conjunct_nodes(condition: Node) -> Iterator[Node]:
+    if condition["type"] == "CONJUNCTION_AND":
+        for child in condition["children"]:
+            yield from conjunct_nodes(child)
+    else:
+        yield condition
+
+
+def joins_between(
+    targets: Sequence[Origin], keys: Sequence[Origin], operator: str = "="
+) -> Iterator[Join]:
+    """The keys of a UNION come from several sources, of which none has them all."""
+    for target in targets if len(keys) == 1 else ():
+        if isinstance(target.source, Reference) and target.source is not keys[0].source:
+            yield Join(target, keys[0], operator)
+
+
+def compare_alike(one: SqlType, other: SqlType) -> bool:
+    """Whether DuckDB compares values of the two types exactly, so that equal ones cast equal."""
+    first, second = key_space(one), key_space(other)
+    if first is None or second is None:
+        return False
+    if one == other:
+        return True
+    is_narrow = not (first.is_wide or second.is_wide)
+    return is_narrow and first.family is second.family is Family.NUMBER
+
+
+def carry_over(joins: Sequence[Join], binary_text: bool) -> None:
+    """Add to each target's predicates those on the column that it must equal."""
+    carried: set[object] = set()
+    # Equal values of these types can differ, as the two zeros do.
+    inexact = ("float", "double") if binary_text else ("float", "double", "varchar", "enum")
+    for join in list(joins) * _ROUNDS:
+        (target, ours, _), (source, theirs, _) = join.target, join.keys
+        if not (isinstance(ours, Column) and isinstance(theirs, Column) and join.operator == "="):
+            continue
+        if not compare_alike(ours.type, theirs.type) or ours.type.id in inexact:
+            continue
+
+        def subject(test: Test, ours: Column = ours, theirs: Column = theirs) -> Term:
+            if ours.type != theirs.type:  # a string would be cast to each one's own type
+                is_plain = test.subject == theirs and key_space(ours.type) == key_space(theirs.type)
+                return ours if is_plain else None
+            return substituted(test.subject, {theirs: ours}.get) if leaves(test.subject) else None
+
+        for part in [each for predicate in source.predicates for each in conjuncts(predicate)]:
+            if (new := project(part, subject)) and (target, new) not in carried:
+                carried |= {(target, new), (source, part)}
+                target.predicates.append(new)

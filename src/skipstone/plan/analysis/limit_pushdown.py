@@ -1,0 +1,114 @@
+"""Recognises a SELECT over one table that needs few of its rows: the first ones, or only totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold
+from skipstone.plan.analysis.sql_template import Template
+from skipstone.plan.analysis.table_refs import Order, Reference, Top, Totals
+from skipstone.plan.expr import duckdb_ast
+from skipstone.plan.expr.constants import Operand
+from skipstone.plan.expr.expressions import Term, TermReader, is_whole, leaves, plain_arguments
+from skipstone.plan.expr.parameterize import Node, SourceText
+
+Trace = Callable[[Node], Term]
+"""Gives an expression as a term of the table's columns."""
+
+_CLAUSES_THAT_COMBINE = {"group_expressions", "group_sets", "having", "qualify", "sample"}
+_EXTREMES = {"min": "ASCENDING", "max": "DESCENDING"}
+_A_TOTAL = Operand(())
+
+
+def passes_rows(select: Node, terms: TermReader) -> bool:
+    """Whether it gives one row for each that passes its filter, before any LIMIT."""
+    modifiers = select.get("modifiers", ())
+    if _combines(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
+        return False
+    return all(
+        node.get("class") not in ("WINDOW", "SUBQUERY")
+        and (node.get("class") != "FUNCTION" or _is_scalar(fold(node["function_name"]), terms))
+        for node in duckdb_ast.walk([select["select_list"], modifiers], into_subqueries=False)
+    )
+
+
+def top_of(select: Node, terms: TermReader, trace: Trace, source: SourceText) -> Top | None:
+    """For one that passes rows."""
+    modifiers = {each["type"]: each for each in select.get("modifiers", ())}
+    limit = modifiers.get("LIMIT_MODIFIER", {})
+    if "limit" not in limit or limit.get("limit_type") == "PERCENTAGE":
+        return None
+    given = [terms.operand(limit[key]) for key in ("limit", "offset") if key in limit]
+    counts = tuple(filter(None, given))
+    if len(counts) < len(given) or len(modifiers) < len(select["modifiers"]):
+        return None
+    if "ORDER_MODIFIER" not in modifiers:
+        return Top(counts, None)
+    first = modifiers["ORDER_MODIFIER"]["orders"][0]
+    if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
+        source.fix_between(*span)  # it names a column
+    term = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
+    return Top(counts, Order(term, first["type"], first["null_order"])) if term else None
+
+
+def note_totals(
+    select: Node, reference: Reference, terms: TermReader, trace: Trace, template: Template
+) -> None:
+    """If each item is made of count(*), min, max and constants, the reference gets that goal."""
+    if _combines(select) or any(m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())):
+        return
+    counts: list[tuple[tuple[int, int], bool]] = []
+    extremes: list[Order] = []
+    for item in select["select_list"]:
+
+        def total(node: Node, item: Node = item) -> Term:
+            if node["class"] != "FUNCTION":
+                return None
+            name, arguments = fold(node["function_name"]), plain_arguments(node) or ()
+            if name in _EXTREMES and len(arguments) == 1 and (term := trace(arguments[0])):
+                extremes.append(Order(term, _EXTREMES[name]))
+                return _A_TOTAL
+            is_named = "alias" in item
+            if (is_named or node is item) and (span := template.count_at(node, is_named)):
+                counts.append((span, is_named))
+                return _A_TOTAL
+            return None
+
+        term = replace(terms, special=total).read(item)
+        if not is_whole(term) or leaves(term):
+            return
+    if counts or extremes:
+        reference.goal = Totals(bool(counts), tuple(extremes))
+    for span, is_named in counts:
+        template.replace_count(span, reference, is_named)
+
+
+def _is_scalar(function: str, terms: TermReader) -> bool:
+    return function in ("now", "today", "random", "uuid", "hash") or terms.knows(function)
+
+
+def _combines(select: Node) -> bool:
+    is_grouped = select.get("aggregate_handling") != "STANDARD_HANDLING"
+    return is_grouped or bool(select.keys() & _CLAUSES_THAT_COMBINE)
+
+
+def _ordered_by(select: Node, expression: Node) -> Node | None:
+    """In ORDER BY, a number or an alias means an item of the select list before anything else."""
+    items: list[Node] = select["select_list"]
+    stars = [node for node in duckdb_ast.walk(items, False) if node.get("class") == "STAR"]
+    if any(
+        star.keys() & {"alias", "expr", "columns", "replace_list", "rename_list"} for star in stars
+    ):
+        return None
+    if expression["class"] == "CONSTANT":
+        literal = expression.get("literal", {})
+        text = literal["text"] if literal.get("kind") == "INTEGER" else ""
+        at = int(text) if text.isascii() and text.isdecimal() and not stars else 0
+        return items[at - 1] if 0 < at <= len(items) else None
+    names = duckdb_ast.column_names(expression)
+    named = [item for item in items if fold(item.get("alias", "")) in names]
+    is_bare = expression["class"] == "COLUMN_REF" and len(expression["column_names"]) == 1
+    if is_bare and len(named) == 1 and not stars:
+        return named[0]
+    return None if named else expression

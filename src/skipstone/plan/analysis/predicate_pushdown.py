@@ -1,0 +1,204 @@
+"""Records what a WHERE or ON demands of each source: by itself, and against the others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from skipstone.common.identifiers import Name, fold
+from skipstone.plan.analysis.join_equivalences import conjunct_nodes, joins_between
+from skipstone.plan.analysis.scopes import Item, Scope, side_by_side
+from skipstone.plan.analysis.table_refs import Excerpt, Foreign, Join, Origin, Reference
+from skipstone.plan.expr.expressions import (
+    COMPARISONS,
+    Term,
+    TermReader,
+    is_whole,
+    keeps_null,
+    leaves,
+    pieces_of,
+    plain_arguments,
+    reads_clock,
+    substituted,
+)
+from skipstone.plan.expr.parameterize import Node
+from skipstone.plan.expr.predicates import SWAPPED, predicate_of
+
+_JOINING = ("=", "<", "<=", ">", ">=")
+_BARE_SELECT = {"type", "cte_map", "select_list", "from_table", "aggregate_handling"}
+_BARE_STAR = {"class", "type", "relation_name", "query_location", "query_location_length"}
+
+
+class Subquery(NamedTuple):
+    item: Item
+    excerpt: Excerpt
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        outputs = self.item.outputs
+        return outputs[0].origins if outputs and len(outputs) == 1 else ()
+
+    def origins_of_keys(self) -> tuple[Origin, ...]:
+        if len(self.origins) == 1:
+            return self.origins
+        return _first_column(self.excerpt)
+
+
+class Filters:
+    def __init__(
+        self, terms: TermReader, unqualified: Callable[[Name], Name], joins: list[Join]
+    ) -> None:
+        self._terms = terms
+        self._unqualified = unqualified
+        self._joins = joins
+        self._if_matched: dict[object, list[Join]] = {}
+        self._correlations: dict[int, list[Join]] = {}
+
+    def origins(self, scope: Scope, expression: Node) -> tuple[Origin, ...]:
+        return scope.trace(self._read(expression))
+
+    def term_of(self, scope: Scope, reference: Reference, expression: Node) -> Term:
+        origins = self.origins(scope, expression)
+        return origins[0].term if [each.source for each in origins] == [reference] else None
+
+    def apply(
+        self, condition: Node, scope: Scope, whole: Scope, subqueries: Mapping[int, Subquery]
+    ) -> bool:
+        """`scope` has origins only for the sources of `whole` whose rows the condition removes.
+
+        It says whether there is one table, whose predicates now say all that the condition does.
+        """
+        for node in conjunct_nodes(condition):
+            if listed := self._list_in(node):
+                self._joins += joins_between(self.origins(scope, listed[0]), listed[1])
+            elif node["class"] == "SUBQUERY":
+                self._apply_subquery(node, scope, whole, subqueries[id(node)])
+            for one, operator, other in _comparisons(node):
+                if subqueries and (keys := self._scalar(other, subqueries)):
+                    self._joins += joins_between(self.origins(scope, one), keys, operator)
+        self._joins += self._equalities(condition, scope, whole)
+        term = self._read(condition)
+        predicate = predicate_of(term)
+        filtered, is_all = scope.filter(predicate) if predicate else ([], False)
+        for source in filtered:
+            self._joins += self._if_matched.pop(source, ())
+        return is_all and is_whole(term)
+
+    def apply_outer(self, join: Node, kept: Scope, padded: Scope) -> None:
+        """An outer join is an inner one if a later filter rejects the rows that it pads."""
+        found = self._using(join, kept, padded)
+        if condition := join.get("condition"):
+            targets = side_by_side(kept, padded.mapped(blocked=True))
+            found += self._equalities(
+                condition, targets, side_by_side(kept.mapped(blocked=True), padded)
+            )
+        for each in found:
+            self._if_matched.setdefault(each.keys.source, []).append(each)
+
+    def apply_using(self, join: Node, targets: Scope, keys: Scope) -> None:
+        self._joins += self._using(join, targets, keys)
+
+    def _using(self, join: Node, targets: Scope, keys: Scope) -> list[Join]:
+        names = [(name,) for name in join.get("using_columns", ())]
+        if join.get("ref_type") == "NATURAL":
+            known = (each for item in targets.items for each in item.outputs or ())
+            names = [(name,) for name, _ in known if name and any(i.has(name) for i in keys.items)]
+        return [
+            j for name in names for j in joins_between(targets.origins(name), keys.origins(name))
+        ]
+
+    def _equalities(self, condition: Node, targets: Scope, keys: Scope) -> Iterator[Join]:
+        for node in conjunct_nodes(condition):
+            for one, operator, other in _comparisons(node):
+                if operator == "=" and "literal" not in one and "literal" not in other:
+                    yield from joins_between(self.origins(targets, one), self.origins(keys, other))
+
+    def correlate(self, select: Node, scope: Scope, outer: Scope) -> None:
+        """For a subquery whose WHERE may say that its columns equal those of the outer query."""
+        aliases = {fold(item.get("alias", "")) for item in select["select_list"]}
+        for node in conjunct_nodes(select["where_clause"]):
+            for inner, _, other in _comparisons(node) if node["type"] == "COMPARE_EQUAL" else ():
+                names = leaves(self._read(other))
+                if all(scope.lacks(name) and fold(name[0]) not in aliases for name in names):
+                    ours, theirs = self.origins(scope, inner), self.origins(outer, other)
+                    self._joins += joins_between(ours, theirs)
+                    self._correlations.setdefault(id(select), []).extend(
+                        joins_between(theirs, ours)
+                    )
+
+    def _scalar(self, expression: Node, subqueries: Mapping[int, Subquery]) -> list[Origin]:
+        """For an expression of one scalar subquery, and of constants."""
+        found: list[Subquery] = []
+
+        def subquery(node: Node) -> Term:
+            if node.get("subquery_type") != "SCALAR":
+                return None
+            found.append(subqueries[id(node)])
+            return ()
+
+        term = replace(self._terms, special=subquery).read(expression)
+        if (
+            len(found) != 1
+            or leaves(term) != [()]
+            or not (is_whole(term) and keeps_null(term, of_lists=False))
+        ):
+            return []
+        return [
+            key._replace(term=substituted(term, {(): key.term}.get))
+            for key in found[0].origins_of_keys()
+        ]
+
+    def _list_in(self, node: Node) -> tuple[Node, tuple[Origin, ...]] | None:
+        """For `x IN list` or `x = ANY (list)`, where the list is constant: x, and the items."""
+        arguments: list[Node] = []
+        if node.get("function_name", "").lower() in ("contains", "list_contains"):
+            arguments = plain_arguments(node) or []
+        elif node.get("comparison_type") == "COMPARE_EQUAL":
+            select = node["subquery"]["node"]
+            [item, *others] = select.get("select_list", [{}])
+            has_no_from = select.get("from_table") == {"type": "EMPTY"}
+            is_bare = has_no_from and select.keys() <= _BARE_SELECT
+            if is_bare and not others and item.get("function_name", "").lower() == "unnest":
+                arguments = [*(plain_arguments(item) or ()), node["child"]]
+        items = self._terms.read(arguments[0]) if len(arguments) == 2 else None
+        if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
+            return None
+        # list_distinct takes only a list, where contains and unnest also take other things.
+        pieces = ["(SELECT unnest(list_distinct(", *pieces_of(items), ")))"]
+        return arguments[1], _first_column(lambda: pieces)
+
+    def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
+        select = node["subquery"]["node"]
+        if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
+            if targets := self.origins(scope, node["child"]):
+                self._joins += joins_between(targets, subquery.origins_of_keys())
+            self._joins += joins_between(subquery.origins, self.origins(whole, node["child"]))
+        elif node["subquery_type"] == "EXISTS" and _is_empty_without_rows(select):
+            self._joins += self._correlations.get(id(select), ())
+
+    def _read(self, expression: Node) -> Term:
+        return substituted(self._terms.read(expression), self._unqualified)
+
+
+def _first_column(excerpt: Excerpt) -> tuple[Origin, ...]:
+    return Item(foreign=Origin(Foreign(excerpt, ["first"]), None)).origins("first")
+
+
+def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:
+    """A comparison as it is, and the other way round."""
+    operator = COMPARISONS.get(node["type"], "") if node["class"] == "COMPARISON" else ""
+    if operator not in _JOINING:
+        return []
+    return [
+        (node["left"], operator, node["right"]),
+        (node["right"], SWAPPED[operator], node["left"]),
+    ]
+
+
+def _is_empty_without_rows(select: Node) -> bool:
+    """An aggregate gives a row even of none."""
+    items = select.get("select_list", ())
+    return select.keys().isdisjoint({"having", "group_sets", "modifiers", "qualify"}) and all(
+        item["class"] in ("CONSTANT", "COLUMN_REF") or item.keys() <= _BARE_STAR for item in items
+    )

@@ -1,0 +1,277 @@
+"""Reads a SELECT as a block, with DuckDB's rules for names, or says why it is none."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from skipstone.common.identifiers import Name, fold
+from skipstone.model.schema.definitions import Column
+from skipstone.plan.analysis.query_blocks import (
+    AGGREGATES,
+    COUNT,
+    MAX,
+    MIN,
+    ROWS,
+    Block,
+    aggregate,
+    aggregates_in,
+    and_parts,
+    is_aggregate,
+)
+from skipstone.plan.analysis.table_refs import Order, Reference
+from skipstone.plan.expr import duckdb_ast
+from skipstone.plan.expr.constants import Operand, call_arguments
+from skipstone.plan.expr.expressions import (
+    CASE,
+    Call,
+    Term,
+    TermReader,
+    call,
+    is_whole,
+    with_fields,
+)
+from skipstone.plan.expr.parameterize import Node, Slot, SourceText
+
+OTHER_SOURCE = "reads a CTE, a subquery that does more than filter, or no current table of the lake"
+
+_NULL, _ONE = Operand(("NULL",), plain="NULL"), Operand(("(1)",), plain="1")
+_PLAIN_STAR = {"class", "type", "relation_name", "exclude_list", "query_location"}
+_OTHER_NAMES = {"mean": "AVG", "count_star": COUNT}
+
+
+class NoBlockError(Exception):
+    """Its text is a clause that follows "the query"."""
+
+
+@dataclass(frozen=True)
+class _Terms(TermReader):
+    """It knows the aggregates that can be rolled up. A FILTER becomes a CASE."""
+
+    def read(self, node: Node, depth: int = 0) -> Term:
+        function = fold(node.get("function_name", "")) if node["class"] == "FUNCTION" else ""
+        name = _OTHER_NAMES.get(function, function.upper())
+        if name not in AGGREGATES:
+            return super().read(node, depth)
+        arguments = call_arguments(node)
+        if arguments is None or len(arguments) != (function != "count_star"):
+            return None
+        if "export_state" in node or "orders" in node.get("order_bys", ()):
+            return None
+        value = self.read(arguments[0], depth + 1) if arguments else _ONE
+        is_distinct = "distinct" in node and name not in (MIN, MAX)
+        if name == COUNT and not is_distinct and _is_never_null(value):
+            value = _ONE
+        if "filter" in node:
+            value = call(CASE, [self.read(node["filter"], depth + 1), value, _NULL])
+        return ROWS if name == COUNT and value is _ONE else aggregate(name, value, is_distinct)
+
+
+class BlockReader:
+    """For one SELECT. `sources` has what the items of its FROM are, by the `id` of their nodes."""
+
+    def __init__(
+        self,
+        terms: TermReader,
+        source: SourceText,
+        unqualified: Callable[[Name], Name],
+        sources: Mapping[int, Block | None],
+    ) -> None:
+        self._terms = _Terms(terms.operand, terms.is_pure)
+        self._source = source
+        self._unqualified = unqualified
+        self._sources = sources
+        self._references: list[Reference] = []
+        self._conditions: list[Term] = []
+        self._items: dict[str, list[tuple[str | None, Term]]] = {}
+        self._columns: list[tuple[str | None, Term]] = []
+        self._aliases: dict[str, list[Node]] = {}
+
+    def read(self, select: Node) -> Block:
+        if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
+            raise NoBlockError("has QUALIFY, a sample or several grouping sets")
+        self._columns = self._from(select["from_table"])
+        if len({each.table.id for each in self._references}) < len(self._references):
+            raise NoBlockError("reads a table twice")
+        for item in (each for each in select["select_list"] if "alias" in each):
+            self._aliases.setdefault(fold(item["alias"]), []).append(item)
+        outputs = [each for item in select["select_list"] for each in self._outputs(item)]
+        names, items = zip(*outputs, strict=True) if outputs else ((), ())
+        if where := select.get("where_clause"):
+            self._conditions += and_parts(self._term(where))
+        having = (self._term(select["having"], is_late=True),) if "having" in select else ()
+        block = Block(tuple(self._references), tuple(self._conditions), items, names, None, having)
+        for modifier in select.get("modifiers", ()):
+            block = self._modified(block, modifier)
+        block = replace(block, keys=self._keys(select, block))
+        if block.is_distinct and block.keys is None and not any(map(_is_constant, items)):
+            block = replace(block, keys=items, is_distinct=False)
+        return block
+
+    def _from(self, node: Node) -> list[tuple[str | None, Term]]:
+        """The columns that a star would give."""
+        if "sample" in node:
+            raise NoBlockError("has a sample")
+        if node["type"] == "JOIN":
+            return self._join(node)
+        block, alias = self._sources.get(id(node)), duckdb_ast.alias_of(node)
+        if block is None or not block.passes_rows or any(map(_is_constant, block.items)):
+            raise NoBlockError(OTHER_SOURCE)
+        names = renamed(block, node.get("column_name_alias", ())).names
+        known = [name for name in names if name]
+        if alias in self._items or len(set(known)) < len(known):
+            raise NoBlockError("has a name twice")
+        self._references += block.references
+        self._conditions += block.conditions
+        self._items[alias] = list(zip(names, block.items, strict=True))
+        return self._items[alias]
+
+    def _join(self, node: Node) -> list[tuple[str | None, Term]]:
+        method = node.get("ref_type", "REGULAR")
+        is_plain = method in ("REGULAR", "NATURAL", "CROSS") and "alias" not in node
+        if node["join_type"] != "INNER" or not is_plain:
+            raise NoBlockError("has a join that is not a plain inner one")
+        outer, self._items = self._items, {}
+        left, right = self._from(node["left"]), self._from(node["right"])
+        shared = list(map(fold, node.get("using_columns", ())))
+        if method == "NATURAL":
+            shared = [name for name, _ in left if name and name in dict(right)]
+        for name in shared:
+            ours, theirs = (_only(side, name) for side in (left, right))
+            if not (
+                isinstance(ours, Column) and isinstance(theirs, Column) and ours.type == theirs.type
+            ):
+                raise NoBlockError(f'joins by "{name}", which is not of one type')
+            self._conditions.append(call("=", [ours, theirs]))
+        self._columns = [*left, *(each for each in right if each[0] not in shared)]
+        if condition := node.get("condition"):
+            self._conditions += and_parts(self._term(condition))
+        if outer.keys() & self._items.keys():
+            raise NoBlockError("has a name twice")
+        self._items |= outer
+        return self._columns
+
+    def _outputs(self, item: Node) -> list[tuple[str | None, Term]]:
+        if item["class"] != "STAR":
+            own = item["column_names"][-1] if item["class"] == "COLUMN_REF" else None
+            name = item.get("alias", own)
+            return [(name and fold(name), self._term(item))]
+        alias = fold(item.get("relation_name", ""))
+        columns = self._items.get(alias) if alias else self._columns
+        if columns is None or item.keys() - {*_PLAIN_STAR, "query_location_length"}:
+            raise NoBlockError("has a star that is not a plain one")
+        excluded = set(map(fold, item.get("exclude_list", ())))
+        return [each for each in columns if each[0] not in excluded]
+
+    def _keys(self, select: Node, block: Block) -> tuple[Term, ...] | None:
+        has_totals = bool(block.having or aggregates_in(*block.results))
+        if select["aggregate_handling"] != "STANDARD_HANDLING":
+            plain = [
+                each for each in block.items if not (aggregates_in(each) or _is_constant(each))
+            ]
+            return tuple(plain) if plain or has_totals else self._refuse_constant()
+        if not (has_totals or "group_sets" in select):
+            return None
+        keys = tuple(
+            self._term(node) if at is None else block.items[at]
+            for node in select.get("group_expressions", ())
+            for at in [self._position(node, block)]
+        )
+        is_sound = (keys or has_totals) and not any(map(_is_constant, keys))
+        return keys if is_sound else self._refuse_constant()
+
+    def _refuse_constant(self) -> NoReturn:
+        raise NoBlockError("groups or orders by a constant")
+
+    def _modified(self, block: Block, modifier: Node) -> Block:
+        if modifier["type"] == "DISTINCT_MODIFIER" and "distinct_on_targets" not in modifier:
+            return replace(block, is_distinct=True)
+        if modifier["type"] == "ORDER_MODIFIER":
+            orders = (
+                Order(term, each["type"], each["null_order"])
+                for each in modifier["orders"]
+                for term in self._ordered_by(each["expression"], block)
+            )
+            return replace(block, orders=tuple(orders))
+        if modifier["type"] == "LIMIT_MODIFIER" and modifier.get("limit_type") != "PERCENTAGE":
+            words = [word for word in ("limit", "offset") if word in modifier]
+            counts = [c for word in words if (c := self._terms.operand(modifier[word]))]
+            if len(counts) == len(words):
+                return replace(block, limits=tuple(zip(words, counts, strict=True)))
+        raise NoBlockError("has DISTINCT ON, or a LIMIT that is not a number")
+
+    def _ordered_by(self, node: Node, block: Block) -> list[Term]:
+        places: Sequence[int] = ()
+        if node["class"] == "STAR" and not node.keys() & {"expr", "exclude_list", "relation_name"}:
+            places = range(len(block.items))
+        elif (at := self._position(node, block)) is not None:
+            places = [at]
+        elif len(name := node.get("column_names", ())) == 1 and fold(name[0]) in self._aliases:
+            places = [at for at, each in enumerate(block.names) if each == fold(name[0])]
+            if len(places) > 1:
+                raise NoBlockError("has a name twice")
+        if places:
+            return [Operand((str(at + 1),)) for at in places]
+        if _is_constant(term := self._term(node, is_late=True)):
+            self._refuse_constant()
+        return [term]
+
+    def _position(self, node: Node, block: Block) -> int | None:
+        literal = node.get("literal", {})
+        if literal.get("kind") != "INTEGER" or not (span := self._source.span(node)):
+            return None
+        self._source.fix_between(*span)
+        text = literal["text"]
+        return int(text) - 1 if text.isdecimal() and 0 < int(text) <= len(block.items) else None
+
+    def _term(self, node: Node, is_late: bool = False, depth: int = 0) -> Term:
+        """One that `is_late` stands in HAVING or ORDER BY, where an alias may hide a column."""
+        term = self._terms.read(node)
+        if not is_whole(term) or depth > len(self._aliases):
+            raise NoBlockError(
+                "has a subquery, a window, an aggregate other than count, sum, avg, min and max, "
+                "or a function that may vary"
+            )
+        return self._resolved(term, is_late, depth)
+
+    def _resolved(self, term: Term, is_late: bool, depth: int) -> Term:
+        if isinstance(term, Call):
+            is_late = is_late and not is_aggregate(term)
+            arguments = tuple(self._resolved(each, is_late, depth) for each in term.arguments)
+            return Call(term.name, term.form, arguments) if arguments else term
+        if not isinstance(term, tuple):
+            return term
+        name = self._unqualified(term)
+        first, named = fold(name[0]), self._aliases.get(fold(name[0]), [])
+        is_column = any(each == first for each, _ in self._columns)
+        if len(name) > 1 and first in self._items and not is_column:
+            return with_fields(_only(self._items[first], fold(name[1])), name[2:])
+        if len(named) == 1 and len(name) == 1 and not is_column and first not in self._items:
+            if not _is_constant(aliased := self._term(named[0], depth=depth + 1)):
+                return aliased
+        elif is_column and (len(name) == 1 or first not in self._items):
+            column = _only(self._columns, first)
+            if not is_late or all(self._term(each, depth=depth + 1) == column for each in named):
+                return with_fields(column, name[1:])
+        raise NoBlockError(f'names "{".".join(name)}", which is not surely a column of its tables')
+
+
+def renamed(block: Block, aliases: Sequence[str]) -> Block:
+    return replace(block, names=(*map(fold, aliases), *block.names[len(aliases) :]))
+
+
+def _only(columns: Sequence[tuple[str | None, Term]], name: str) -> Term:
+    found = [term for each, term in columns if each == name]
+    if len(found) != 1:
+        raise NoBlockError(f'names "{name}", which is not surely a column of its tables')
+    return found[0]
+
+
+def _is_constant(term: Term) -> bool:
+    return isinstance(term, Operand)
+
+
+def _is_never_null(term: Term) -> bool:
+    plain = term.plain if isinstance(term, Operand) and not term.is_date else None
+    return isinstance(plain, Slot) or (isinstance(plain, str) and plain != "NULL")

@@ -1,0 +1,152 @@
+"""Blocks: SELECTs that only join, filter and group the lake's tables, as terms of their columns.
+
+Two blocks can be compared whatever their aliases, and the order of their joins and conditions.
+A subquery or view that only joins and filters becomes part of the block that reads it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from skipstone.common.identifiers import fold
+from skipstone.model.schema.definitions import Column, Table, View
+from skipstone.plan.analysis.table_refs import Order, Reference
+from skipstone.plan.expr.constants import Operand, Parameter
+from skipstone.plan.expr.expressions import Call, Term, leaves, parts_of, substituted
+from skipstone.plan.expr.parameterize import Slot
+from skipstone.plan.expr.predicates import conjuncts, predicate_of, term_of
+from skipstone.sql.quoting import identifier
+
+COUNT, SUM, AVG, MIN, MAX = AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX")
+DISTINCT = " DISTINCT"
+ROWS = Call(COUNT, ("count(*)",), ())
+
+
+@dataclass(frozen=True)
+class TableColumn(Column):
+    """No block has a table twice, so this tells a column from all its others."""
+
+    table_id: str = ""
+
+    @staticmethod
+    def of(table: Table, column: Column) -> TableColumn:
+        return TableColumn(column.id, column.name, "", column.type, table_id=table.id)
+
+
+def column_sql(column: Column) -> str:
+    if isinstance(column, TableColumn):
+        return f'"{column.table_id} {column.id}"'
+    return identifier(column.name)
+
+
+def aggregate(name: str, argument: Term, is_distinct: bool = False) -> Call:
+    opening = f"{name.lower()}({'DISTINCT ' * is_distinct}"
+    return Call(name + DISTINCT * is_distinct, (opening, ")"), (argument,))
+
+
+def is_aggregate(term: Term) -> bool:
+    return isinstance(term, Call) and term.name.removesuffix(DISTINCT) in AGGREGATES
+
+
+def aggregates_in(*terms: Term) -> list[Call]:
+    parts = (part for term in terms for part in parts_of(term))
+    return [part for part in parts if isinstance(part, Call) and is_aggregate(part)]
+
+
+def and_parts(term: Term) -> Iterator[Term]:
+    if isinstance(term, Call) and term.name == "AND":
+        for argument in term.arguments:
+            yield from and_parts(argument)
+    else:
+        yield term
+
+
+@dataclass(eq=False)
+class Block:
+    """`keys` is None unless it groups. `names` are the items' own, folded, where they have any.
+
+    The term of an order may be an Operand, which is then a position. `limits` has LIMIT and
+    OFFSET. `text` has its pieces, if one of the `views` may take its place, and `view_id` is set
+    where it is the whole query of a view. `matches` keeps what matching has found, by the values
+    of its `constants`.
+    """
+
+    references: tuple[Reference, ...]
+    conditions: tuple[Term, ...]
+    items: tuple[Term, ...]
+    names: tuple[str | None, ...]
+    keys: tuple[Term, ...] | None = None
+    having: tuple[Term, ...] = ()
+    is_distinct: bool = False
+    orders: tuple[Order, ...] = ()
+    limits: tuple[tuple[str, Operand], ...] = ()
+    text: list[Any] | None = None
+    views: Sequence[View] = ()
+    view_id: str = ""
+    matches: dict[object, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def of(reference: Reference) -> Block:
+        table = reference.table
+        items = tuple(TableColumn.of(table, column) for column in table.columns)
+        return Block((reference,), (), items, tuple(fold(each.name) for each in items))
+
+    @property
+    def passes_rows(self) -> bool:
+        return self.keys is None and not (self.is_distinct or self.orders or self.limits)
+
+    @cached_property
+    def tables(self) -> dict[str, Table]:
+        return {each.table.id: each.table for each in self.references}
+
+    @cached_property
+    def results(self) -> tuple[Term, ...]:
+        """All its terms but the conditions."""
+        return (*self.items, *(self.keys or ()), *self.having, *(o.term for o in self.orders))
+
+    @cached_property
+    def columns(self) -> frozenset[TableColumn]:
+        return frozenset(c for term in (*self.results, *self.conditions) for c in leaves(term))
+
+    @cached_property
+    def constants(self) -> list[Slot | Parameter]:
+        """Those that may vary, outside the conditions."""
+        parts = (part for term in self.results for part in parts_of(term))
+        pieces = (piece for part in parts if isinstance(part, Operand) for piece in part.pieces)
+        return [each for each in pieces if isinstance(each, Slot | Parameter)]
+
+    @cached_property
+    def hints(self) -> list[Term]:
+        """What the query around it demands of its tables, which is known once all is analysed."""
+        own = {each for term in self.conditions for each in conjuncts(predicate_of(term))}
+        demanded = (
+            substituted(term_of(part), partial(TableColumn.of, reference.table))
+            for reference in self.references
+            for predicate in reference.predicates
+            for part in conjuncts(predicate)
+        )
+        return [term for term in demanded if predicate_of(term) not in own]
+
+    def columns_of(self, table: Table) -> tuple[Column, ...]:
+        """A scan needs a column to count rows by, though the block may read none."""
+        ids = {column.id for column in self.columns if column.table_id == table.id}
+        return tuple(column for column in table.columns if column.id in ids) or table.columns[:1]
+
+    @property
+    def can_be_replaced(self) -> bool:
+        return self.text is not None and not any(
+            each.keeps_order or each.is_repeated for each in self.references
+        )
+
+
+class Enter(NamedTuple):
+    """The pieces from here to the Leave are the block's."""
+
+    block: Block
+
+
+class Leave(NamedTuple):
+    block: Block

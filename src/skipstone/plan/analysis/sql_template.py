@@ -1,0 +1,218 @@
+"""The user's text, with holes where tables and varying literals stand.
+
+Splicing into the text, and not printing a changed tree, keeps everything else exactly as written.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import islice
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from skipstone.common.identifiers import fold
+from skipstone.model.schema.definitions import ClosedView
+from skipstone.plan.analysis.query_blocks import Block, Enter, Leave
+from skipstone.plan.analysis.table_refs import Count, Reference
+from skipstone.plan.analysis.view_hoisting import Hoist
+from skipstone.plan.expr import duckdb_ast
+from skipstone.plan.expr.constants import Parameter, Values
+from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.plan.expr.parameterize import Node, Slot, SourceText
+from skipstone.sql.ast import QUERY_STARTS
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
+from skipstone.sql.quoting import identifier
+
+
+class FileName(NamedTuple):
+    """A file that stands in FROM."""
+
+    path: str
+
+    @property
+    def alias(self) -> str:
+        return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
+
+
+Piece = str | Slot | Reference | Count | FileName | ClosedView | Enter | Leave | Hoist
+
+_BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
+_COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
+
+
+class Template:
+    def __init__(self, source: SourceText) -> None:
+        self._source = source
+        self._edits: dict[tuple[int, int], list[Piece]] = {}
+
+    @property
+    def edit_count(self) -> int:
+        return len(self._edits)
+
+    def references(self) -> Iterator[Reference]:
+        for pieces in self._edits.values():
+            yield from (piece for piece in pieces if isinstance(piece, Reference))
+
+    def replace_table(self, node: Node, pieces: list[Piece], default_alias: str) -> None:
+        name = duckdb_ast.name_of(node)
+        tokens = self._tokens(node, 2 * len(name) + 1)
+        if "alias" in node and [token.text for token in tokens[1:2]] == [":"]:  # alias: table
+            del tokens[:2]
+        _check(tokens, name)
+        alias = "" if "alias" in node else f" AS {identifier(default_alias)}"
+        self._edits[tokens[0].start, tokens[2 * len(name) - 2].end] = [" ", *pieces, alias + " "]
+
+    def cut_at_clause(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+        """Gives the pieces that are to stand for the table."""
+        reader = self._reader(node)
+        reader.next()
+        reader.until("AT ( VERSION", "AT ( TIMESTAMP")
+        span, arguments = self._cut_call(reader, "AT")
+        self._edits[span] = [" "]
+        moment = TokenReader(arguments)
+        moment.until(">")
+        moment.next()
+        return _with_parameters(pieces, node["at_clause"], moment.until())
+
+    def replace_function(self, node: Node, pieces: list[Piece]) -> None:
+        name = duckdb_ast.function_name(node)
+        alias = "" if "alias" in node else f" AS {identifier(name)}"
+        reader = self._reader(node)
+        reader.until(f"{name.upper()} (")
+        span, arguments = self._cut_call(reader, name.upper())
+        self._edits[span] = [" ", *_with_parameters(pieces, node, arguments), alias + " "]
+
+    def _cut_call(self, reader: TokenReader, word: str) -> tuple[tuple[int, int], str]:
+        start = reader.peek().start
+        if not reader.accept(f"{word} ("):
+            raise UnclearError(f"DuckDB does not say where {word} stands")
+        arguments = reader.until(")")
+        end = reader.next().end
+        self._source.fix_between(start, end)
+        return (start, end), arguments
+
+    def _reader(self, node: Node) -> TokenReader:
+        span = self._source.span(node)
+        return TokenReader(self._source.text, span[0] if span else len(self._source.text))
+
+    def drop_qualifiers(self, column: Node, count: int) -> None:
+        tokens = self._tokens(column, 2 * count + 1)
+        _check(tokens, tuple(column["column_names"][: count + 1]))
+        self._edits[tokens[0].start, tokens[-1].start] = [" "]
+
+    def count_at(self, node: Node, is_named: bool) -> tuple[int, int] | None:
+        """Where a plain count(*) is. One that has yet to get a name must not be in brackets."""
+        span = self._source.span(node)
+        end = span[1] if span and is_named else len(self._source.text)
+        match = span and _COUNT.match(self._source.text, span[0], end)
+        return span if match and match.span() == span else None
+
+    def replace_count(self, span: tuple[int, int], reference: Reference, is_named: bool) -> None:
+        text = self._source.text[slice(*span)]
+        name = identifier("count(1)" if "1" in text else "count_star()")
+        self._source.fix_between(*span)
+        self._edits[span] = [Count(reference, text), "" if is_named else f" AS {name} "]
+
+    def excerpt(self, node: Node) -> list[Piece | Parameter] | None:
+        """A subquery with its brackets, or a call of a table function, to be run by itself."""
+        span = self._source.span(node) or (0, 0)
+        reader = TokenReader(self._source.text[: span[1]], span[0])
+        if "function" not in node:
+            reader.until(*(f"( {word}" for word in QUERY_STARTS))
+        start = reader.peek().start
+        is_call = "function" in node and fold(reader.next().text) == duckdb_ast.function_name(node)
+        if is_call != ("function" in node) or not reader.accept("("):
+            return None
+        reader.until(")")
+        end = reader.next().end
+        is_sure = is_call or span[1] == end
+        return (
+            self._by_itself(start, end, node.get("subquery") or node["function"])
+            if is_sure
+            else None
+        )
+
+    def cte_body(self, name: str, query: Node) -> list[Piece | Parameter] | None:
+        """With its brackets. The tree has no place for it, so the text must have only one."""
+        spans = []
+        for token in tokenize(self._source.text):
+            if token.kind in ("word", "quoted", "string") and fold(token.value) == fold(name):
+                reader = TokenReader(self._source.text, token.end)
+                if reader.accept("("):
+                    reader.until(")")
+                    reader.next()
+                if any(map(reader.accept, _BEFORE_A_BODY)) and (start := reader.next()).text == "(":
+                    reader.until(")")
+                    spans.append((start.start, reader.next().end))
+        return self._by_itself(*spans[0], query) if len(spans) == 1 else None
+
+    def mark(
+        self, span: tuple[int, int], select: Node, block: Block
+    ) -> list[Piece | Parameter] | None:
+        """Gives the block's own pieces."""
+        start, end = span
+        text = self._by_itself(start, end, {**select, "cte_map": {}})
+        self._edits[start, start], self._edits[end, end] = [Enter(block)], [Leave(block)]
+        return text
+
+    def _by_itself(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
+        nodes = [each for each in duckdb_ast.walk(query) if each.get("class") == "PARAMETER"]
+        parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
+        if (0, 0) in parameters:
+            return None
+        pieces = self._between(start, end, parameters)
+        return [piece for piece in pieces if not isinstance(piece, Enter | Leave)]
+
+    def pieces(self) -> list[Piece]:
+        return self._between(0, len(self._source.text), {})
+
+    def _between(self, at: int, stop: int, more: Mapping[tuple[int, int], list[Any]]) -> list[Any]:
+        slots = {span: [slot] for slot, span in self._source.freed.items()}
+        edits: dict[tuple[int, int], list[Any]] = {**self._edits, **slots, **more}
+        pieces: list[Any] = []
+        for start, end in sorted(
+            span for span in edits if at <= span[0] < stop or span == (stop, stop)
+        ):
+            if start < at:
+                raise UnclearError("two of its parts overlap")
+            pieces += [self._source.text[at:start], *edits[start, end]]
+            at = end
+        return [*pieces, self._source.text[at:stop]]
+
+    def _tokens(self, node: Node, count: int) -> list[Token]:
+        span = self._source.span(node)
+        return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
+
+
+def without_rows(pieces: Iterable[Any], values: Values | None = None) -> str:
+    """Return the query over empty tables, for binding. Slots and parameters need the `values`."""
+    parts = []
+    for piece in pieces:
+        if isinstance(piece, Reference):
+            columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
+            projection = Projection(columns, piece.id_names)
+            parts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
+        elif isinstance(piece, ClosedView):
+            parts.append(f"({piece.sql})")
+        elif isinstance(piece, Count):
+            parts.append(piece.text)
+        elif not isinstance(piece, Enter | Leave | Hoist):
+            parts.append(values.sql([piece]) if values else piece)
+    return "".join(parts)
+
+
+def _with_parameters(table: list[Piece], cut: Node, text: str) -> list[Piece]:
+    """The parameters of text that is cut out must stay in their place, though they do nothing."""
+    if not any(node.get("class") == "PARAMETER" for node in duckdb_ast.walk(cut)):
+        return table
+    return ["(FROM ", *table, f" WHERE true OR row({text}\n) IS NULL)"]
+
+
+def _check(tokens: list[Token], name: tuple[str, ...]) -> None:
+    """The tree's positions are trusted only where the text there spells the name."""
+    written = [fold(token.value) for token in tokens[: 2 * len(name) - 1]]
+    if written[::2] != list(map(fold, name)) or written[1::2] != ["."] * (len(name) - 1):
+        raise UnclearError(f'DuckDB does not say where "{name[-1]}" stands')

@@ -1,0 +1,101 @@
+"""AT and changes(): what a query may ask of earlier versions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn, Protocol
+
+from pyroaring import BitMap64
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import NotSupportedError
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.state.change import Change, Part
+from skipstone.model.state.deletion_vectors import Deaths
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.analysis import scopes
+from skipstone.plan.analysis.scopes import Outputs
+from skipstone.plan.analysis.sql_template import Piece
+from skipstone.plan.analysis.table_refs import Reference
+from skipstone.plan.expr.constants import Operand
+from skipstone.plan.expr.duckdb_ast import UnclearError
+
+CHANGES = "changes"
+_CHANGE = "_change"
+_INTEGERS = frozenset({
+    "tinyint", "smallint", "integer", "bigint", "hugeint", "utinyint", "usmallint", "uinteger",
+    "ubigint",
+})  # fmt: skip
+
+
+class Then(NamedTuple):
+    """A table as it was at one version."""
+
+    table: Table
+    snapshot: Snapshot
+
+
+class Past(Protocol):
+    """An operand is None where the user's expression is not constant."""
+
+    def at(self, table: Table, unit: str, moment: Operand | None) -> Then: ...
+
+    def changes(self, arguments: Sequence[Operand | None]) -> tuple[Then | None, Then]:
+        """The table at either end, with None if it did not exist at the first."""
+
+
+class NoPast:
+    def at(self, *_: object) -> NoReturn:
+        raise UnclearError("it reads an earlier version")
+
+    changes = at
+
+
+def change_pieces(before: Then | None, after: Then) -> tuple[list[Piece], Outputs]:
+    """A subquery of the rows to delete from the one version, and to insert, to get the other.
+
+    Each side is an ordinary reference, to a version in which all other rows count as dead.
+    """
+    if _CHANGE in after.table.columns_by_name:
+        raise NotSupportedError(f'changes() cannot read a table with a column "{_CHANGE}".')
+    if before and before.table.generation == after.table.generation:
+        old, new = before.snapshot.contents(before.table), after.snapshot.contents(after.table)
+        older_ids = BitMap64(range(old.next_row))
+        deleted = new.dead.ids(before.snapshot.version) - old.dead.ids()
+        before = _without(before, older_ids - deleted, after.table)
+        after = _without(after, older_ids | new.dead.ids(), after.table)
+
+    for column in before.table.columns if before else ():
+        _check_comparable(column, after.table.columns_by_name.get(fold(column.name)))
+
+    pieces: list[Piece] = []
+    sides = []
+    for change, side in (("insert", after), ("delete", before)):
+        if side is not None:
+            reference = Reference(side.table, side.table.columns, past=side.snapshot)
+            opening = " UNION ALL BY NAME " if pieces else "("
+            pieces += [f"{opening}SELECT *, '{change}' AS {_CHANGE} FROM ", reference]
+            sides.append(scopes.outputs_of(reference))
+    has_one_schema = before is None or before.table.columns == after.table.columns
+    outputs = scopes.united(sides) if has_one_schema else None
+    return [*pieces, ")"], outputs and [*outputs, scopes.Output(_CHANGE)]
+
+
+def _check_comparable(old: Column, new: Column | None) -> None:
+    """Both share a column of the result, whose type must not change the values of either."""
+    if new and old.type != new.type and not {old.type.id, new.type.id} <= _INTEGERS:
+        raise NotSupportedError(
+            f'Column "{new.name}" changed from {old.type.text} to {new.type.text} between these '
+            "versions. Read each of them with AT."
+        )
+
+
+def _without(then: Then, dead: BitMap64, table: Table) -> Then:
+    """Under the definition `table`, whose columns older rows know by their ids."""
+    snapshot = then.snapshot
+    deaths = Deaths.of(table.id, dead, snapshot.version + 1)
+    remove: list[Part] = [then.table, *snapshot.contents(table).dead.records]
+    add: list[Part] = [table, deaths] if dead else [table]
+    # An index may have been on a column that is gone.
+    remove += (index for index in snapshot.definitions.indexes(table) if not index.suits(table))
+    return Then(table, snapshot.after(Change("", add, remove), snapshot.version))

@@ -1,0 +1,179 @@
+"""Questions about DuckDB's syntax tree."""
+
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+from skipstone.common.identifiers import fold
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.plan.expr.parameterize import Node
+
+OWN_ROW_ID = "skipstone row id"
+"""The name by which UPDATE, DELETE and MERGE ask for ids. A table may have a column `rowid`."""
+
+ROWID = "rowid"
+
+STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
+"""The table functions whose rows depend on their arguments alone."""
+
+_STEADY_FUNCTIONS = {"min", "max", "count", "count_star", "unnest", "range", "generate_series"}
+_UNSTEADY_PARTS = {"sample", "distinct_on_targets", "limit", "offset", "cte_name"}
+
+
+class UnclearError(Exception):
+    """The query cannot be edited with certainty, so it must run as it is, over whole tables."""
+
+
+def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
+    """Every node at or below the value, parents first."""
+    stack = [value]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, list):
+            stack += reversed(value)
+        elif isinstance(value, dict):
+            yield value
+            if "literal" in value:  # a long list is made of these
+                continue
+            stack += (
+                child
+                for key, child in reversed(value.items())
+                if isinstance(child, dict | list) and (into_subqueries or key != "subquery")
+            )
+
+
+def name_of(table: Node) -> tuple[str, ...]:
+    return tuple(table["qualified_name"]["path"])
+
+
+def function_name(table: Node) -> str:
+    return fold(table["function"].get("function_name", ""))
+
+
+def alias_of(table: Node) -> str:
+    """The folded name by which a query refers to an item of FROM."""
+    return fold(table["alias"] if "alias" in table else table.get("table_name", ""))
+
+
+def column_names(expression: Node) -> set[str]:
+    return {fold(name) for node in walk(expression) for name in node.get("column_names", ())}
+
+
+def expands(expression: Node) -> bool:
+    """Whether an item of the select list may become several columns."""
+    return any(
+        node.get("class") == "STAR" or fold(node.get("function_name", "")) in ("unnest", "unlist")
+        for node in walk(expression, into_subqueries=False)
+    )
+
+
+def rows_are_independent(select: Node) -> bool:
+    """Whether dropping input rows by a selected column only drops output rows with that value."""
+    for modifier in select.get("modifiers", ()):
+        if modifier["type"] not in ("ORDER_MODIFIER", "DISTINCT_MODIFIER"):
+            return False
+        if modifier.get("distinct_on_targets"):
+            return False
+    if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
+        return False
+    expressions = [select.get("select_list"), select.get("having"), select.get("modifiers")]
+    return not any(n.get("class") == "WINDOW" for n in walk(expressions, into_subqueries=False))
+
+
+def orders_by_items(operation: Node) -> bool:
+    """Whether DuckDB may look for a set operation's ORDER BY among its branches' expressions."""
+    first = operation
+    while "children" in first:
+        first = first["children"][0]
+    names = {
+        fold(item.get("alias") or item.get("column_names", [""])[-1])
+        for item in first.get("select_list", ())
+    }
+    orders = (each for m in operation.get("modifiers", ()) for each in m.get("orders", ()))
+    return not all(
+        each["class"] in ("CONSTANT", "STAR")
+        or fold(".".join(each.get("column_names", "."))) in names
+        for each in (order["expression"] for order in orders)
+    )
+
+
+def may_repeat_subquery(select: Node) -> bool:
+    """Whether DuckDB may have to see that two of its subqueries are one, to group or to order."""
+
+    def count(*keys: str) -> int:
+        nodes = walk([select.get(key) for key in keys], into_subqueries=False)
+        return sum(node.get("class") == "SUBQUERY" for node in nodes)
+
+    is_grouped = "group_sets" in select or select["aggregate_handling"] != "STANDARD_HANDLING"
+    in_all = count("select_list", "group_expressions", "having", "qualify", "modifiers")
+    return in_all > 1 and (is_grouped or count("modifiers") > 0)
+
+
+def is_steady(
+    value: Node, is_table: Callable[[Node], bool], is_pure: Callable[[str], bool]
+) -> bool:
+    """Whether it surely gives the same values each time, if `is_table` holds for its tables."""
+
+    def is_known(node: Node) -> bool:
+        if node.get("type") == "BASE_TABLE" and not is_table(node):
+            return False
+        name = fold(node.get("function_name", "min"))
+        return (
+            node.keys().isdisjoint(_UNSTEADY_PARTS)
+            and not node.get("cte_map", {}).get("map")
+            and node.get("class") != "WINDOW"
+            and node.get("type") not in ("PIVOT", "SHOW_REF")
+            and node.get("ref_type", "CROSS") in ("REGULAR", "NATURAL", "CROSS")
+            and not fold(node.get("column_names", [""])[0]).startswith(("current_", "localtime"))
+            and (name in _STEADY_FUNCTIONS or is_pure(name))
+        )
+
+    return all(map(is_known, walk(value)))
+
+
+class Mentions:
+    """The columns that a SELECT and its subqueries mention: more than it reads, never fewer."""
+
+    def __init__(self, select: Node) -> None:
+        self._paths: set[tuple[str, ...]] = set()
+        self._starred: set[str] = set()
+        for node in walk(select):
+            if node.get("class") == "COLUMN_REF":
+                self._add(node["column_names"])
+            elif node.get("class") == "STAR" and "relation_name" in node:
+                self._starred.add(fold(node["relation_name"]))
+                self._add([node["relation_name"]])  # it may be a struct
+            elif node.get("class") in ("FUNCTION", "WINDOW"):
+                self._add(node["qualified_name"]["path"][:-1])  # x.lower()
+            for name in node.get("using_columns", ()):
+                self._add([name])
+        own = {key: value for key, value in select.items() if key != "cte_map"}
+        self._everything = any(
+            node.get("class") == "POSITIONAL_REFERENCE"
+            or node.get("ref_type") == "NATURAL"
+            or (node.get("class") == "STAR" and "relation_name" not in node)
+            for node in walk(own, into_subqueries=False)
+        )
+
+    def _add(self, path: list[str]) -> None:
+        if path:
+            self._paths.add(tuple(map(fold, path)))
+
+    def takes_whole_row(self, table: Table, alias: str) -> bool:
+        is_bare = alias not in table.columns_by_name and any(p[-1] == alias for p in self._paths)
+        return self._everything or alias in self._starred or is_bare
+
+    def names(self, alias: str) -> set[str]:
+        """A path starts with a column, or has one after the alias."""
+        names = {path[0] for path in self._paths}
+        return names | {b for path in self._paths for a, b in pairwise(path) if a == alias}
+
+    def columns(self, table: Table, alias: str) -> tuple[Column, ...]:
+        if self.takes_whole_row(table, alias):
+            return table.columns
+        names = self.names(alias)
+        return tuple(column for column in table.columns if fold(column.name) in names)
+
+    def id_names(self, table: Table, alias: str) -> tuple[str, ...]:
+        """The names by which the rows' ids may be asked for."""
+        return tuple(self.names(alias) & {ROWID, OWN_ROW_ID} - table.columns_by_name.keys())

@@ -1,0 +1,281 @@
+"""Terms: the expressions of a query, in a form that can move to a table and be printed again.
+
+A term is a column, a constant, a call, or None where the planner does not understand it. A call is
+always of something pure: it gives one value a row, which depends on nothing but its arguments and
+the settings. A column is its name as written until it is traced to a table.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from skipstone.common.identifiers import Name, fold
+from skipstone.model.schema.definitions import Column
+from skipstone.plan.expr.constants import (
+    CONSTANT_FUNCTIONS,
+    OPERATORS,
+    TYPE_NAME,
+    Operand,
+    Piece,
+    call_arguments,
+    text_operand,
+)
+from skipstone.plan.expr.parameterize import Node
+from skipstone.sql.codegen.computed import input_name
+from skipstone.sql.quoting import identifier
+
+FIELD, SLICE, CAST, CASE, COALESCE = "[]", "[:]", "CAST", "CASE", "COALESCE"
+"""Names of calls that are no functions. They are in upper case, and functions are not."""
+
+COMPARISONS = {
+    "COMPARE_EQUAL": "=",
+    "COMPARE_NOTEQUAL": "<>",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+    "COMPARE_DISTINCT_FROM": "IS DISTINCT FROM",
+    "COMPARE_NOT_DISTINCT_FROM": "IS NOT DISTINCT FROM",
+}
+_OPERATORS = {
+    "COMPARE_IN": "IN",
+    "COMPARE_NOT_IN": "NOT IN",
+    "OPERATOR_IS_NULL": "IS NULL",
+    "OPERATOR_IS_NOT_NULL": "IS NOT NULL",
+    "OPERATOR_NOT": "NOT",
+    "OPERATOR_COALESCE": COALESCE,
+    "CONJUNCTION_AND": "AND",
+    "CONJUNCTION_OR": "OR",
+    "ARRAY_EXTRACT": FIELD,
+    "STRUCT_EXTRACT": FIELD,
+}
+_SAME = {
+    "->>": "json_extract_string", "struct_extract": FIELD, "variant_extract": FIELD,
+    "lcase": "lower", "ucase": "upper", "substr": "substring", "datetrunc": "date_trunc",
+    "datepart": "date_part", "ceiling": "ceil", "^@": "starts_with", "prefix": "starts_with",
+    "suffix": "ends_with", "ifnull": COALESCE, "datediff": "date_diff",
+}  # fmt: skip
+# So usual that they should not cost a look at DuckDB's list of functions.
+_PURE = {
+    *OPERATORS,
+    *CONSTANT_FUNCTIONS,
+    *_SAME,
+    "~~",
+    "!~~",
+    "~~*",
+    "contains",
+    "starts_with",
+    "if",
+    "list_value",
+}
+_AGGREGATES = {"count_star", "count", "sum", "avg", "min", "max"}
+_KEEP_NULL = {
+    *OPERATORS, *CONSTANT_FUNCTIONS, FIELD, SLICE, CAST, "date_part", "month", "day", "hour",
+    "left", "substring", "length", "json_extract_string", "json_extract", "~~*",
+    "ends_with", "regexp_matches",
+} - {"concat", "||"}  # fmt: skip
+_LOGICAL = ("AND", "OR", "NOT")
+_MAX_DEPTH = 24
+
+
+@dataclass(frozen=True)
+class Call:
+    """`form` is the SQL before, between and after the arguments."""
+
+    name: str
+    form: tuple[str, ...]
+    arguments: tuple[Term, ...]
+
+
+Leaf = Name | Column
+Term = Leaf | Operand | Call | None
+
+
+def call(name: str, arguments: Sequence[Term]) -> Call:
+    commas = (", ",) * (len(arguments) - 1)
+    if name in ("IN", "NOT IN"):
+        form = ("(", f" {name} (", *commas[1:], "))")
+    elif name.endswith("BETWEEN"):
+        form = ("(", f" {name} ", " AND ", ")")
+    elif name.endswith("NULL"):
+        form = ("(", f" {name})")
+    elif name == FIELD:
+        form = ("(", ")[", "]")
+    elif name == SLICE:
+        form = ("(", ")[", ":", "]")
+    elif name == CASE:
+        form = ("CASE WHEN ", *((" THEN ", " WHEN ") * (len(commas) // 2))[:-1], " ELSE ", " END")
+    elif name in OPERATORS or name in _LOGICAL or name in COMPARISONS.values():
+        form = ("(" if commas else f"({name} ", *(f" {name} ",) * len(commas), ")")
+    else:
+        function = name if name == COALESCE else identifier(name)
+        form = (f"{function}(", *commas, ")") if arguments else (f"{function}()",)
+    return Call(name, form, tuple(arguments))
+
+
+def cast(term: Term, type_text: str) -> Call:
+    return Call(CAST, ("CAST(", f" AS {type_text})"), (term,))
+
+
+@dataclass(frozen=True)
+class TermReader:
+    """`special` may give a function's call, or a subquery, a meaning of its own."""
+
+    operand: Callable[[Node], Operand | None]
+    is_pure: Callable[[str], bool]
+    special: Callable[[Node], Term] = lambda _: None
+
+    def knows(self, function: str) -> bool:
+        return function in _PURE or (function not in _AGGREGATES and self.is_pure(function))
+
+    def read(self, node: Node, depth: int = 0) -> Term:
+        if depth > _MAX_DEPTH:
+            return None
+        if operand := self.operand(node):
+            return operand
+        term = self._call(node, depth)
+        if not isinstance(term, Call) or term.name == "row":
+            return term
+        is_constant = all(isinstance(each, Operand) for each in term.arguments)
+        return (
+            Operand(tuple(pieces_of(term)), reads_clock=reads_clock(term)) if is_constant else term
+        )
+
+    def _call(self, node: Node, depth: int) -> Term:
+        kind, name = node["class"], _OPERATORS.get(node["type"])
+
+        def each(*nodes: Node) -> list[Term]:
+            return [self.read(child, depth + (name not in _LOGICAL)) for child in nodes]
+
+        if kind == "SUBQUERY":
+            return self.special(node)
+        if kind == "COLUMN_REF":
+            return tuple(node["column_names"])
+        if kind in ("OPERATOR", "CONJUNCTION") and name:
+            return call(name, each(*node["children"]))
+        if kind == "COMPARISON" and node["type"] in COMPARISONS:
+            return call(COMPARISONS[node["type"]], each(node["left"], node["right"]))
+        if node["type"] == "COMPARE_BETWEEN":
+            return call("BETWEEN", each(node["input"], node["lower"], node["upper"]))
+        if kind == "CASE":
+            checks = (c[part] for c in node["case_checks"] for part in ("when_expr", "then_expr"))
+            return call(CASE, each(*checks, node["else_expr"]))
+        if node["type"] == "ARRAY_SLICE" and len(node["children"]) == 3:
+            value, first, last = node["children"]
+            is_open = first.get("function_name") == "list_value"
+            start = Operand(("(1)",), plain="1") if is_open else each(first)[0]
+            is_closed = last.get("function_name") != "list_value"
+            return call(SLICE, [*each(value), start, *each(last)]) if is_closed else None
+        if kind == "CAST" and "type_expr" in node:
+            return _cast(node, each(node["child"], *node["type_expr"].get("children", ())))
+        if node.get("syntax_type") == "SINGLE_ARROW" and (path := self.operand(node["expr"])):
+            return call("json_extract", [*each(node["lhs"]), path])
+        if kind == "FUNCTION" and (arguments := plain_arguments(node)) is not None:
+            function = fold(node["function_name"])
+            if (special := self.special(node)) is not None or not self.knows(function):
+                return special
+            if function == "if" and len(arguments) == 3:
+                return call(CASE, each(*arguments))
+            return call(_SAME.get(function, function), each(*arguments))
+        return None
+
+
+def plain_arguments(function: Node) -> list[Node] | None:
+    """None also for a call with DISTINCT, FILTER or ORDER BY."""
+    if function.keys() & {"distinct", "filter", "export_state"}:
+        return None
+    return None if "orders" in function.get("order_bys", ()) else call_arguments(function)
+
+
+def _cast(node: Node, arguments: list[Term]) -> Call | None:
+    """The arguments after the first are the type's sizes."""
+    name, sizes = node["type_expr"]["type_name"], arguments[1:]
+    if fold(name) == "list" and len(sizes) == 1:
+        item = node["type_expr"]["children"][0]
+        is_plain = "children" not in item and TYPE_NAME.fullmatch(item.get("type_name", ""))
+        return (
+            cast(arguments[0], f"{item['type_name']}[]")
+            if is_plain and "try_cast" not in node
+            else None
+        )
+    if not TYPE_NAME.fullmatch(name) or not all(isinstance(each, Operand) for each in sizes):
+        return None
+    opening = "TRY_CAST(" if node.get("try_cast") else "CAST("
+    rest = (f" AS {name}(", *[", "] * (len(sizes) - 1), "))") if sizes else (f" AS {name})",)
+    return Call(CAST, (opening, *rest), tuple(arguments))
+
+
+def parts_of(term: Term) -> Iterator[Term]:
+    """The term and all within it, outer ones first."""
+    yield term
+    for argument in term.arguments if isinstance(term, Call) else ():
+        yield from parts_of(argument)
+
+
+def leaves(term: Term) -> list[Any]:
+    return [part for part in parts_of(term) if isinstance(part, tuple | Column)]
+
+
+def is_whole(term: Term) -> bool:
+    return all(part is not None for part in parts_of(term))
+
+
+def reads_clock(term: Term) -> bool:
+    return any(isinstance(part, Operand) and part.reads_clock for part in parts_of(term))
+
+
+def keeps_null(term: Term, of_lists: bool = True) -> bool:
+    """Whether it is surely NULL where all its columns are. The sum of lists is not.
+
+    `of_lists` is false for a term that is known to be no list.
+    """
+    if isinstance(term, Call):
+        is_strict = term.name in _KEEP_NULL and not (of_lists and term.name in ("+", "date_add"))
+        of_lists = of_lists or term.name not in (*OPERATORS, "date_add")
+        return is_strict and any(keeps_null(each, of_lists) for each in term.arguments)
+    return isinstance(term, tuple | Column)
+
+
+def substituted(term: Term, new: Callable[[Any], Term]) -> Term:
+    """With what `new` gives for each column."""
+    if isinstance(term, Call):
+        return Call(term.name, term.form, tuple(substituted(a, new) for a in term.arguments))
+    return new(term) if isinstance(term, tuple | Column) else term
+
+
+def replaced(term: Term, old: Term, new: Term) -> Term:
+    if term is old:
+        return new
+    if isinstance(term, Call):
+        return Call(term.name, term.form, tuple(replaced(a, old, new) for a in term.arguments))
+    return term
+
+
+def with_fields(term: Term, names: Sequence[str]) -> Term:
+    for name in names:
+        term = call(FIELD, [term, text_operand(name)])
+    return term
+
+
+def by_name(column: Column) -> str:
+    return identifier(column.name)
+
+
+def by_id(column: Column) -> str:
+    return input_name(column.id)
+
+
+def pieces_of(term: Term, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
+    """For a whole term whose columns have been traced."""
+    if isinstance(term, Call):
+        for text, argument in zip(term.form, term.arguments, strict=False):
+            yield text
+            yield from pieces_of(argument, column_sql)
+        yield term.form[-1]
+    elif isinstance(term, Operand):
+        yield from term.pieces
+    else:
+        assert isinstance(term, Column)
+        yield column_sql(term)

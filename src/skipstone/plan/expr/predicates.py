@@ -1,0 +1,164 @@
+"""Predicates: what a filter demands of a table's columns, before its constants are known.
+
+`predicate_of` finds them in a term, once for each shape of query. Whatever it does not understand
+becomes None, which every row satisfies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from skipstone.plan.expr.constants import Operand, Values
+from skipstone.plan.expr.expressions import Call, Term, call, cast, is_whole, keeps_null, leaves
+
+HOLDS = "HOLDS"
+"""The operator of a test that is just its subject."""
+
+AMONG = "AMONG"
+"""As IN, but a NULL equals a NULL. It only ever adds to a test that says as much."""
+
+_FUNCTIONS = {
+    "~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE",
+    "starts_with": "STARTS WITH", "ends_with": "ENDS WITH", "contains": "CONTAINS",
+}  # fmt: skip
+_OPPOSITES = {
+    "=": "<>",
+    "<": ">=",
+    ">": "<=",
+    "IS DISTINCT FROM": "IS NOT DISTINCT FROM",
+    "IS NULL": "IS NOT NULL",
+    **{each: f"NOT {each}" for each in ("IN", "BETWEEN", HOLDS)},
+    **{each: f"NOT {each}" for each in _FUNCTIONS.values() if not each.startswith("NOT")},
+}
+_NEGATED = _OPPOSITES | {negated: plain for plain, negated in _OPPOSITES.items()}
+_FUNCTION_OF = {operator: name for name, operator in _FUNCTIONS.items()}
+_SYMMETRIC = ("=", "<>", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+SWAPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="} | {each: each for each in _SYMMETRIC}
+NEVER_NULL = ("IS NULL", "IS NOT NULL", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+
+
+@dataclass(frozen=True)
+class Test:
+    """`subject operator operands`. The subject is a whole term."""
+
+    subject: Term
+    operator: str
+    operands: tuple[Operand, ...] = ()
+
+    @property
+    def negated(self) -> Test:
+        return replace(self, operator=_NEGATED[self.operator])
+
+
+@dataclass(frozen=True)
+class Group:
+    """All of the parts hold or, if `is_or`, at least one."""
+
+    is_or: bool
+    parts: tuple[Test | Group, ...]
+
+
+Predicate = Test | Group
+
+
+def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
+    known = tuple(part for part in parts if part is not None)
+    if not known or (is_or and len(known) < len(parts)):
+        return None
+    return known[0] if len(known) == 1 else Group(is_or, known)
+
+
+def tests_in(predicate: Predicate | None) -> Iterator[Test]:
+    if isinstance(predicate, Group):
+        for part in predicate.parts:
+            yield from tests_in(part)
+    elif predicate is not None:
+        yield predicate
+
+
+def conjuncts(predicate: Predicate | None) -> Iterator[Predicate]:
+    if isinstance(predicate, Group) and not predicate.is_or:
+        for part in predicate.parts:
+            yield from conjuncts(part)
+    elif predicate is not None:
+        yield predicate
+
+
+def project(predicate: Predicate, subject: Callable[[Test], Term]) -> Predicate | None:
+    """What the predicate implies for the tests to which `subject` gives a new subject."""
+    if isinstance(predicate, Group):
+        return group(predicate.is_or, [project(part, subject) for part in predicate.parts])
+    new = subject(predicate)
+    return replace(predicate, subject=new) if is_whole(new) else None
+
+
+def may_accept_null(test: Test) -> bool:
+    """Whether it may hold where all its columns are NULL."""
+    accepts = test.operator in (*NEVER_NULL, AMONG) and test.operator != "IS NOT NULL"
+    return accepts or not keeps_null(test.subject)
+
+
+def failure_of(predicate: Predicate | None, values: Values) -> Predicate | None:
+    """What holds where it is false, or NULL."""
+    if isinstance(predicate, Group):
+        return group(not predicate.is_or, [failure_of(part, values) for part in predicate.parts])
+    if predicate is None or predicate.operator == AMONG:
+        return None
+    if predicate.operator in NEVER_NULL:
+        return predicate.negated
+    if any(each.text is None for each in values.constants(predicate.operands)):
+        return None
+    return Group(True, (predicate.negated, Test(predicate.subject, "IS NULL")))
+
+
+def predicate_of(term: Term, negated: bool = False) -> Predicate | None:
+    """What must hold of a row for the term to be true or, if `negated`, false.
+
+    For a whole term, that is also enough.
+    """
+    if isinstance(term, Call) and term.name == "NOT":
+        return predicate_of(term.arguments[0], not negated)
+    if isinstance(term, Call) and term.name in ("AND", "OR"):
+        parts = [predicate_of(argument, negated) for argument in term.arguments]
+        return group((term.name == "OR") != negated, parts)
+    if not is_whole(term):
+        return None
+    test = (_comparison(term) if isinstance(term, Call) else None) or Test(term, HOLDS)
+    return test.negated if negated else group(False, [test, *_by_member(term)])
+
+
+def _by_member(term: Term) -> Iterator[Test]:
+    """`(a, b) IN ((1, 2), (3, 4))` implies that a is among 1 and 3, and b among 2 and 4."""
+    rows = term.arguments if isinstance(term, Call) and term.name in ("=", "IN") else ()
+    members = [row.arguments for row in rows if isinstance(row, Call) and row.name == "row"]
+    if len(members) == len(rows) and len(set(map(len, members))) == 1:
+        for subject, *others in zip(*members, strict=True):
+            operands = tuple(each for each in others if isinstance(each, Operand))
+            if leaves(subject) and len(operands) == len(others):
+                yield Test(subject, AMONG, operands)
+
+
+def _comparison(term: Call) -> Test | None:
+    operator, arguments = _FUNCTIONS.get(term.name, term.name), term.arguments
+    if operator not in _NEGATED or (term.name in _FUNCTIONS and len(arguments) != 2):
+        return None
+    if operator in SWAPPED and isinstance(arguments[0], Operand):
+        operator, arguments = SWAPPED[operator], arguments[::-1]
+    operands = tuple(each for each in arguments[1:] if isinstance(each, Operand))
+    is_test = len(operands) == len(arguments) - 1 and leaves(arguments[0])
+    return Test(arguments[0], operator, operands) if is_test else None
+
+
+def term_of(predicate: Predicate) -> Call:
+    if isinstance(predicate, Group):
+        return call("OR" if predicate.is_or else "AND", list(map(term_of, predicate.parts)))
+    operator = predicate.operator
+    if operator == HOLDS:
+        return cast(predicate.subject, "BOOLEAN")
+    if operator == AMONG:
+        tests = [replace(predicate, operator="IN"), Test(predicate.subject, "IS NULL")]
+        return call("OR", list(map(term_of, tests)))
+    if operator.startswith("NOT "):
+        return call("NOT", [term_of(predicate.negated)])
+    return call(_FUNCTION_OF.get(operator, operator), [predicate.subject, *predicate.operands])

@@ -1,0 +1,104 @@
+"""An aggregate of a query's rows, from those that a view has stored for each of its groups."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from skipstone.model.values.sort_keys import decimal_size
+from skipstone.plan.analysis.query_blocks import (
+    AVG,
+    COUNT,
+    DISTINCT,
+    MAX,
+    MIN,
+    ROWS,
+    SUM,
+    aggregate,
+)
+from skipstone.plan.expr.expressions import Call, Term, cast
+from skipstone.plan.matviews.canonical_form import Speller
+from skipstone.plan.matviews.storage_plan import Blueprint, Partial
+
+ROLLUP = "ROLLUP"
+"""The name of a call that is its argument where each group has only one row."""
+
+
+class MismatchError(Exception):
+    """Its text is a clause about the view, which is "it"."""
+
+
+class Rollups:
+    """`of_row` gives a term of the store's columns. They `are_plain` if all are of partials."""
+
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        spell: Speller,
+        of_row: Callable[[Term], Term],
+        text: Callable[[Term], str],
+    ) -> None:
+        self.need_extremes = False
+        self.are_plain = True
+        self._blueprint = blueprint
+        self._spell = spell
+        self._of_row = of_row
+        self._text = text
+
+    def of(self, term: Call) -> Term:
+        """With the type that it has over the tables."""
+        name, is_grouped = term.name, bool(self._blueprint.totals)
+        is_stored = self._spell(term) in self._blueprint.totals
+        # These do not depend on how often a value comes.
+        if not is_grouped or name.endswith(DISTINCT) or (name in (MIN, MAX) and not is_stored):
+            self.are_plain = False
+            try:
+                return Call(name, term.form, tuple(map(self._of_row, term.arguments)))
+            except MismatchError:
+                if not is_grouped:
+                    raise
+        if name == COUNT and not is_stored:
+            with suppress(MismatchError):
+                return self._count_of_key(self._of_row(term.arguments[0]))
+        if name == AVG:
+            return self._mean(term)
+        partial = self._partial(term, term)
+        if name == COUNT:
+            return Call("COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (_rolled(partial),))
+        return cast(_rolled(partial), partial.type.text) if name == SUM else _rolled(partial)
+
+    def _count_of_key(self, key: Term) -> Term:
+        self.are_plain = False
+        form = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
+        return Call("COUNTED", form, (self._partial(ROWS, ROWS).column, key))
+
+    def _mean(self, term: Call) -> Term:
+        """DuckDB divides the exact sum, with no decimal point, and so rounds only once."""
+        total, count = (self._partial(aggregate(n, term.arguments[0]), term) for n in (SUM, COUNT))
+        scale = decimal_size(total.type.text)[1] if total.type.id == "decimal" else 0
+        digits = ("replace(CAST(", " AS VARCHAR), '.', '')") if scale else ("", "")
+        form = (
+            f"(CAST({digits[0]}",
+            f"{digits[1]} AS DOUBLE) / (CAST(",
+            f" AS DOUBLE) * 1e{scale}))",
+        )
+        return Call("MEAN", form, (_rolled(total), _rolled(count)))
+
+    def _partial(self, term: Call, wanted: Call) -> Partial:
+        if (partial := self._blueprint.totals.get(self._spell(term))) is None:
+            raise MismatchError(f"it does not keep {self._text(wanted)}")
+        self.need_extremes |= not partial.can_subtract
+        return partial
+
+
+def _rolled(partial: Partial) -> Call:
+    function = partial.term.name.lower() if partial.term.name in (MIN, MAX) else "sum"
+    return Call(ROLLUP, (f"{function}(", ")"), (partial.column,))
+
+
+def unrolled(term: Term) -> Term:
+    if not isinstance(term, Call):
+        return term
+    if term.name == ROLLUP:
+        return term.arguments[0]
+    return Call(term.name, term.form, tuple(map(unrolled, term.arguments)))

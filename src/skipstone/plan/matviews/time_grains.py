@@ -1,0 +1,113 @@
+"""Time buckets, and which lie within which: days do in weeks and months, weeks do not in months.
+
+What depends only on a time's month is the same for the start of its day. So is a test whose
+answer changes only at midnight.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+import re
+from typing import NamedTuple
+
+from skipstone.model.values.sort_keys import DAY, INT64_MIN, SECOND, Key, key_space
+from skipstone.model.values.types import SqlType
+from skipstone.plan.expr.constants import UNTYPED, Operand, Values
+from skipstone.plan.expr.expressions import CAST, Call, Term
+
+TIMES = ("date", "timestamp")
+
+_EPOCH = dt.date(1970, 1, 1)
+_A_MONDAY = (dt.date(2000, 1, 3) - _EPOCH).days * DAY  # where DuckDB's buckets start
+
+
+class Grain(NamedTuple):
+    """Buckets of so many months, or else nanoseconds."""
+
+    months: int = 0
+    width: int = 0
+
+    def lies_within(self, other: Grain) -> bool:
+        if self.months:
+            return bool(other.months) and other.months % self.months == 0
+        return (DAY if other.months else other.width) % self.width == 0
+
+    def starts_at(self, key: Key | None, type_: SqlType) -> bool:
+        space = key_space(type_)
+        if key is None or key == INT64_MIN:
+            return True
+        assert space is not None and isinstance(key, int)
+        if not self.months:
+            return (key * space.tick - _A_MONDAY) % self.width == 0
+        days, rest = divmod(key * space.tick, DAY)
+        if rest or not 1 <= (ordinal := days + _EPOCH.toordinal()) <= dt.date.max.toordinal():
+            return False
+        date = dt.date.fromordinal(ordinal)
+        return date.day == 1 and ((date.year - 2000) * 12 + date.month - 1) % self.months == 0
+
+
+class Bucketing(NamedTuple):
+    """A call of the time at `position`. With `is_start`, it gives the start of its bucket."""
+
+    position: int
+    grain: Grain
+    is_start: bool = False
+
+
+_UNITS = {
+    "second": Grain(width=SECOND), "minute": Grain(width=60 * SECOND),
+    "hour": Grain(width=3600 * SECOND), "day": Grain(width=DAY), "week": Grain(width=7 * DAY),
+    "month": Grain(1), "quarter": Grain(3), "year": Grain(12),
+}  # fmt: skip
+_PARTS = _UNITS | {
+    **dict.fromkeys(("dayofweek", "dow", "isodow", "weekday", "dayname"), _UNITS["day"]),
+    **dict.fromkeys(("dayofmonth", "dayofyear", "doy"), _UNITS["day"]),
+    **dict.fromkeys(("weekofyear", "yearweek", "isoyear"), _UNITS["week"]),
+    **dict.fromkeys(("monthname", "last_day"), _UNITS["month"]),
+    **dict.fromkeys(("decade", "century", "millennium"), _UNITS["year"]),
+}
+_LETTERS = {"second": "STX", "minute": "M", "hour": "HIp", "day": "djaAwuUWVGx", "month": "mbB"}
+_INTERVAL = re.compile(r"(?:(\d+) years? ?)?(?:(\d+) months? ?)?(?:(\d+) days? ?)?(\d+:\d+:\d+)?")
+
+
+def bucketing(term: Term, values: Values) -> Bucketing | None:
+    """It holds only where the argument is one of the TIMES."""
+    if not isinstance(term, Call):
+        return None
+    name, arguments = term.name, term.arguments
+    if name == CAST and "".join(term.form).lower() == "cast( as date)":
+        return Bucketing(0, _UNITS["day"], is_start=True)
+    if len(arguments) == 1:
+        return Bucketing(0, _PARTS[name]) if name in _PARTS else None
+    position = int(name != "strftime")
+    if name not in ("date_trunc", "date_part", "time_bucket", "strftime") or len(arguments) != 2:
+        return None
+    if not isinstance(given := arguments[1 - position], Operand) or given.reads_clock:
+        return None
+    if name == "time_bucket":
+        grain = _width(values.converted([given], "CAST({} AS INTERVAL)")[0].text or "")
+        return grain and Bucketing(position, grain, is_start=True)
+    [(type_, text)] = values.constants([given])
+    if text is None or type_ != UNTYPED:
+        return None
+    unit = _finest(text) if name == "strftime" else text.lower().removesuffix("s")
+    is_start = name == "date_trunc" and unit in _UNITS
+    return Bucketing(position, _PARTS[unit], is_start) if unit in _PARTS else None
+
+
+def _finest(form: str) -> str:
+    letters = set(re.findall("%-?(.)", form)) - set("%Yy")
+    if not letters <= set("".join(_LETTERS.values())):
+        return ""
+    return next((unit for unit, own in _LETTERS.items() if letters & set(own)), "year")
+
+
+def _width(interval: str) -> Grain | None:
+    if not (match := _INTERVAL.fullmatch(interval)):
+        return None
+    years, months, days = (int(each or 0) for each in match.groups()[:3])
+    hours, minutes, seconds = map(int, (match[4] or "0:0:0").split(":"))
+    grain = Grain(
+        12 * years + months, days * DAY + (hours * 3600 + minutes * 60 + seconds) * SECOND
+    )
+    return grain if bool(grain.months) != bool(grain.width) else None

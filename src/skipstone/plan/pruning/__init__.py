@@ -1,0 +1,1 @@
+"""Which files and row groups can match."""

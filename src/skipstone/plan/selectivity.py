@@ -1,0 +1,73 @@
+"""Guesses from bounds. They only ever decide whether a first look is worth taking."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.zone_maps import Subject, Zones
+from skipstone.plan.access_path import Route
+from skipstone.plan.expr.predicates import conjuncts
+from skipstone.plan.pruning.pruning_predicates import Within, conjuncts_of
+from skipstone.plan.pruning.zone_pruning import LoadManifest
+
+_EVEN = (Family.NUMBER, Family.MOMENT, Family.INSTANT)
+_SAMPLED_ZONES = 64
+
+
+def can_set_apart(route: Route, subject: Subject, load: LoadManifest) -> bool:
+    """Whether, in some layout, a value of the subject is likely to rule out most of the rows."""
+    for candidate in (route.chosen, *route.losers):
+        cubes = candidate.cubes
+        if cubes.rows and candidate.layout.column_ids.issuperset(route.use.column_ids):
+            blocks = load(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
+            if _sets_apart(cubes.zones, subject) or _sets_apart(blocks, subject):
+                return True
+    return False
+
+
+def _sets_apart(zones: Zones, subject: Subject) -> bool:
+    """Whether a middling value lies within the bounds of at most half of the zones."""
+    bounds = zones.bounds(subject) if zones.count > 1 else None
+    if bounds is None or bounds.low is None or bounds.high is None:
+        return False
+    low, high = (ends[:: zones.count // _SAMPLED_ZONES + 1] for ends in (bounds.low, bounds.high))
+    middle = np.sort(np.concatenate([low, high]))[len(low) : len(low) + 1]
+    return bool(np.mean((low <= middle) & (middle <= high)) <= 0.5)
+
+
+def rows_in_ranges(route: Route) -> float | None:
+    """If the filter is all ranges of numbers or times, taken to be spread evenly in a block."""
+    parts = list(conjuncts_of(route.condition)) if route.condition else []
+    columns = route.use.table.columns_by_id
+    ranges: dict[int, tuple[int, int]] = {}
+    for part in parts:
+        if not (isinstance(part, Within) and isinstance(id_ := part.subject, int)):
+            return None
+        space = key_space(columns[id_].type) if id_ in columns else None
+        if not (space and space.has_numbers and space.family in _EVEN):
+            return None
+        lows, highs = (each.to_pylist() for each in part.ends())
+        if len(lows) != 1:
+            return None
+        low, high = ranges.get(id_, (lows[0], highs[0]))
+        ranges[id_] = max(low, lows[0]), min(high, highs[0])
+    if len(parts) != len(list(conjuncts(route.use.predicate))):
+        return None
+    rows = 0.0
+    for selection in route.chosen.selections:
+        counts = selection.manifest.block_rows[selection.blocks].astype(float)
+        for column_id, (low, high) in ranges.items():
+            bounds = selection.manifest.blocks.bounds(column_id)
+            if bounds is None or bounds.low is None or bounds.high is None:
+                return None
+            first, last = (
+                ends[selection.blocks].astype(float) for ends in (bounds.low, bounds.high)
+            )
+            counts *= np.clip(
+                (np.minimum(last, high) - np.maximum(first, low) + 1) / (abs(last - first) + 1),
+                0,
+                1,
+            )
+        rows += counts.sum()
+    return rows

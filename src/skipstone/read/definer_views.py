@@ -1,0 +1,82 @@
+"""Reads a closed view with its creator's rights. The query around it learns only its rows."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+from skipstone.errors import AccessError
+from skipstone.model.schema.definitions import ClosedView, Index, IndexTable, Table
+from skipstone.model.state.privileges import Privilege, Rights
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.access_path import Route
+from skipstone.plan.analysis.time_travel import NoPast
+from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.parameterize import SplitQuery
+from skipstone.plan.matviews.storage_plan import may_depend_on_zone
+from skipstone.read.planner import Planner
+from skipstone.read.planner_state import Outlook
+from skipstone.read.scan_plan import Run
+from skipstone.read.visibility import is_self_contained
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.lexer.time_functions import CURRENT_QUERY
+
+_MAX_DEPTH = 16
+
+
+def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
+    """Those whose rows it shows, as they are now."""
+    definitions, ids = snapshot.definitions, [table.id]
+    if coverage := snapshot.contents(table).coverage:
+        ids = [state.table_id for state in coverage.states]
+    elif isinstance(table, IndexTable):
+        index = definitions.by_id[table.index_id]
+        ids = [index.table_id] if isinstance(index, Index) else ids
+    return [definitions.table(id_) or replace(table, id=id_) for id_ in ids]
+
+
+class ClosedViews:
+    """Those of one run, which must end before the `stack` does. `routes` are what they read."""
+
+    def __init__(self, run: Run, outlook: Outlook, stack: ExitStack) -> None:
+        self.routes: list[Route] = []
+        self.calls_current_query = False
+        self._run, self._outlook, self._stack = run, outlook, stack
+        self._items: dict[str, str] = {}
+
+    def item(self, view: ClosedView, depth: int = 0) -> str:
+        """No filter of the user's passes an OFFSET, so none can fail on a row that is left out."""
+        if view.id not in self._items:
+            self._items[view.id] = f"(FROM ({self._query(view, depth)}\n) OFFSET (SELECT 0))"
+        return self._items[view.id]
+
+    def _query(self, view: ClosedView, depth: int) -> str:
+        run, outlook, snapshot = self._run, self._outlook, self._run.snapshot
+        shapes, rights = outlook.behind(view, snapshot.definitions)
+        views, query = outlook.views(snapshot.definitions), SplitQuery(f"FROM {full_name(view)}")
+        is_fresh = partial(views.is_fresh, snapshot=snapshot)
+        shape = shapes.find(query, is_fresh) or shapes.analyse(
+            query, run.link.parse, lambda _: None, NoPast(), is_fresh
+        )
+        tables = [each for use in shape.uses for each in tables_behind(snapshot, use.table)]
+        if depth > _MAX_DEPTH or not (is_self_contained(shape) and self._may(rights, tables)):
+            raise AccessError(
+                f'Only a user with SELECT on all that "{view.name}" reads can read it: its creator '
+                "has lost that, or it reads more than the rows of tables."
+            )
+        if outlook.has_own_zone and may_depend_on_zone(shape):
+            raise AccessError(
+                f'Another time zone might change which rows "{view.name}" shows. RESET TimeZone to '
+                "read it, and use AT TIME ZONE."
+            )
+        self.calls_current_query |= CURRENT_QUERY in shape.clock
+        run = replace(run, values=Values(query.literals, None, run.link.evaluate))
+        planner = Planner(run, shape, views=views, open_view=partial(self.item, depth=depth + 1))
+        planner.plan(self._stack)
+        self.routes += planner.routes
+        return planner.splice(shape.pieces)
+
+    def _may(self, rights: Rights, tables: list[Table]) -> bool:
+        definitions = self._run.snapshot.definitions
+        return all(rights.may(Privilege.SELECT, each, definitions) for each in tables)

@@ -1,0 +1,111 @@
+"""Has DuckDB work out, for the planner, the types and the bounds of expressions.
+
+It uses cursors of its own, since a failure would end the transaction that a query may run in.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.engine import Engine
+from skipstone.errors import DataError, NotSupportedError, ProgrammingError
+from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES, Key
+from skipstone.model.values.types import SqlType
+from skipstone.model.values.zone_maps import Bounds
+from skipstone.plan.expr.constants import fingerprint
+from skipstone.plan.pruning.prunable_fields import Chain, Params
+from skipstone.sql.codegen.storage_encoding import decode
+from skipstone.sql.quoting import identifier
+from skipstone.table.format.sort_key_arrays import for_keys, keys_of, stored_from_keys, values_of
+
+OF_THE_SQL = (DataError, ProgrammingError, NotSupportedError)
+"""Errors of a statement that planning runs. If one matters, the query will raise it too."""
+
+_KEPT_ANSWERS = 4096
+
+
+class Evaluation:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._answers: dict[Hashable, Any] = {}
+
+    @property
+    def semantics(self) -> Semantics:
+        return self._engine.semantics
+
+    def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
+        columns = ", ".join(f"{_null(type_)} AS {name}" for name, type_ in types.items())
+        query = f"SELECT {sql} FROM (SELECT {columns or 1})"
+        found = self.columns_of(query, params)
+        return found[0][1] if found else None
+
+    def columns_of(self, query: str, params: Params) -> Columns | None:
+        return self._ask(Link.columns, query, params) or None
+
+    def binds(self, query: str) -> bool:
+        return self.columns_of(query, None) is not None
+
+    def may_hold(self, sql: str, params: Params) -> bool:
+        return bool(self._ask(Link.run, f"SELECT 1 WHERE {sql}", params) != [])
+
+    def derive(self, chain: Chain, params: Params, bounds: Bounds) -> Bounds:
+        assert bounds.low is not None and bounds.high is not None
+        unknown = Bounds(None, None, np.ones_like(bounds.has_nulls), bounds.has_values)
+        ends = [
+            values_of(each, bounds.are_known, chain.given) for each in (bounds.low, bounds.high)
+        ]
+        low, high = (
+            decode(stored_from_keys(end, chain.given), chain.given) for end in ("low", "high")
+        )
+        try:
+            with self._engine.link() as link:
+                loan = link.lend(pa.table(ends, ["low", "high"]))
+                query = f"SELECT {low} AS low, {high} AS high FROM {loan.name}"
+                for step in chain.steps:
+                    query = (
+                        f"SELECT TRY({step.low}) AS low, TRY({step.high}) AS high FROM ({query})"
+                    )
+                low, high = for_keys("low", chain.result), for_keys("high", chain.result)
+                found = link.arrow(f"SELECT {low}, {high} FROM ({query})", params)
+        except OF_THE_SQL:
+            return unknown
+        return _with_keys(bounds, *(keys_of(each, chain.result) for each in found.columns))
+
+    def _ask(self, method: Callable[[Link, str, Params], Any], sql: str, params: Params) -> Any:
+        """None if it fails."""
+        key, answers = (sql, fingerprint(params), self.semantics), self._answers
+        if key not in answers:
+            if len(answers) >= _KEPT_ANSWERS:
+                answers = self._answers = {}
+            try:
+                with self._engine.link() as link:
+                    answers[key] = method(link, sql, params)
+            except OF_THE_SQL:
+                answers[key] = None
+        return answers[key]
+
+
+def _with_keys(source: Bounds, low: pa.Array, high: pa.Array) -> Bounds:
+    """Where an end is unknown, the expression may also make NULL of a value."""
+    is_known = np.asarray(low.is_valid()) & np.asarray(high.is_valid())
+    limits: tuple[Key, Key] = INT64_MIN, INT64_MAX
+    if not pa.types.is_integer(low.type):
+        limits = b"", TOP_BYTES
+    known = pa.array(np.arange(len(low)), mask=~is_known)
+    lows, highs = (
+        each.take(known).fill_null(limit) for each, limit in zip((low, high), limits, strict=True)
+    )
+    has_nulls = source.has_nulls | (source.has_values & ~is_known)
+    ends = (each.to_numpy(zero_copy_only=False) for each in (lows, highs))
+    return Bounds.with_ends(next(ends), next(ends), has_nulls, source.has_values)
+
+
+def _null(type_: SqlType) -> str:
+    collation = f" COLLATE {identifier(*type_.collation.split('.'))}" if type_.collation else ""
+    return f"CAST(NULL AS {type_.text}){collation}"

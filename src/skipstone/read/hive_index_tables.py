@@ -1,0 +1,60 @@
+"""The rows of an index table: the live rows of the cubes that the summary covers, by value."""
+
+from __future__ import annotations
+
+from skipstone.model.schema.definitions import Index, IndexTable
+from skipstone.model.schema.hive_index_tables import BUCKET, OFFSETS
+from skipstone.model.state.cube import CubeSet
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.pruning.zone_pruning import select
+from skipstone.sql.codegen.computed import with_computed
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.storage_encoding import decode
+from skipstone.sql.quoting import identifier, literal
+from skipstone.store import staged_store
+from skipstone.store.backend import external_files
+from skipstone.store.backend.s3_client import SCHEME
+from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
+
+_PLACE = ("skipstone file", "skipstone position")
+
+
+def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: IndexTable) -> str:
+    index = snapshot.definitions.by_id[shown.index_id]
+    assert isinstance(index, Index)
+    table = snapshot.definitions.table(index.table_id)
+    assert table is not None
+    contents = snapshot.contents(table)
+    covered = contents.summaries.get(index.id, {})
+    cubes = CubeSet(c for c in contents.own.cubes if c.id in covered and contents.dead.live_in(c))
+    if not cubes.cubes:
+        return scanner.scan(Projection(shown.columns), contents.dead, [])
+    stored = Projection(table.columns, decoded=False, place_names=_PLACE)
+    rows = scanner.scan(stored, contents.dead, select(cubes, None, lake.manifest))
+    file, position = map(identifier, _PLACE)
+    values = {
+        BUCKET.id: _as_others_know(lake, file),
+        OFFSETS.id: f"list({position} ORDER BY {position} ASC)",
+    }
+    items = ", ".join(
+        f"{values.get(c.id) or decode(identifier(c.stored_name), c.type)} AS {identifier(c.name)}"
+        for c in shown.columns
+    )
+    return (
+        f"SELECT {items} FROM ({with_computed(Layout.of_index(table, index), rows)}) GROUP BY ALL"
+    )
+
+
+def _as_others_know(lake: Lake, url: str) -> str:
+    """The path of a file that DuckDB reads through Skipstone."""
+    if lake.hides_place:
+        return f"regexp_extract({url}, '(data/[0-9a-f]{{32}}/)?[^/]*$')"
+    own, foreign = f"'^{staged_store.PREFIX}[0-9]+/'", f"'^{external_files.KNOWN}[0-9]+/[0-9]+/'"
+    return f"""CASE
+        WHEN regexp_matches({url}, {own})
+        THEN {literal(lake.store.show(""))} || regexp_replace({url}, {own}, '')
+        WHEN regexp_matches({url}, {foreign})
+        THEN url_decode(regexp_replace({url}, {foreign}, '{SCHEME}'))
+        ELSE {url} END"""

@@ -1,0 +1,202 @@
+"""Offers each block of a query to the materialized views, and lets the cheapest take its place."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from skipstone.model.schema.definitions import View
+from skipstone.model.state.matview_state import Lag
+from skipstone.plan.access_path import Route, work_of
+from skipstone.plan.analysis.plan_cache import Shape, Use
+from skipstone.plan.analysis.query_block_finder import Blocks
+from skipstone.plan.analysis.query_blocks import Block, column_sql
+from skipstone.plan.analysis.sql_template import without_rows
+from skipstone.plan.analysis.table_refs import Totals
+from skipstone.plan.expr.constants import Operand, Parameter
+from skipstone.plan.expr.expressions import Term, parts_of
+from skipstone.plan.matviews import view_sql
+from skipstone.plan.matviews.matching import Match, Matcher
+from skipstone.read.matviews.delta_cache import Delta
+from skipstone.read.matviews.delta_queries import rows_to_read
+from skipstone.read.matviews.registry import StoredViews
+from skipstone.read.reporting.explain import size_text
+from skipstone.read.scan_plan import Access, Place, Run
+
+_MOST_ROUTED = 4
+_WORK_A_VALUE = 2
+
+
+class Rewrite(NamedTuple):
+    """`route` is that of the view's store, which stands for the tables with these ids."""
+
+    sql: Callable[[Place | None], str]
+    route: Route
+    table_ids: frozenset[str]
+
+
+class _Offer(NamedTuple):
+    work: float
+    match: Match
+    access: Access
+    lags: Sequence[Lag]
+
+
+class ViewChoice:
+    """`accesses` are by reference. `verdicts` say why views lost, by their ids."""
+
+    def __init__(self, run: Run, views: StoredViews, accesses: Mapping[object, Access]) -> None:
+        self.verdicts: dict[str, str] = {}
+        self._run = run
+        self._views = views
+        self._accesses = accesses
+
+    def rewrite(self, shape: Shape) -> dict[Block, Rewrite]:
+        """Outer blocks first, since one may hold others."""
+        rewrites: dict[Block, Rewrite] = {}
+        for block in reversed(shape.blocks.found if shape.blocks else ()):
+            is_free = all(block.references[0] not in each.references for each in rewrites)
+            if is_free and block.can_be_replaced and (found := self._best(block)):
+                rewrites[block] = found
+        return rewrites
+
+    def explain(self, shape: Shape, rewrites: Mapping[Block, Rewrite]) -> Iterator[str]:
+        """A line for each view of the query's tables that it does not read."""
+        if (blocks := shape.blocks) is None:
+            return
+        views_of = blocks.definitions.views_of
+        views = {view.id: view for use in shape.uses for view in views_of(use.table)}
+        read = {each.route.use.table.id for each in rewrites.values()}
+        read |= {use.table.id for use in shape.uses}
+        for view in (view for view in views.values() if view.id not in read):
+            why = self.verdicts.get(view.id) or self._why_not(view, shape, blocks)
+            yield f"{view.name}: not used, since {why}"
+
+    def _why_not(self, view: View, shape: Shape, blocks: Blocks) -> str:
+        run, blueprint = self._run, self._views.blueprint(view)
+        if isinstance(lags := self._views.lags(view, run.snapshot), str):
+            return lags
+        if blueprint.block is None and any(view.id == each.id for each, _ in shape.views):
+            return "its tables have changed since its refresh"
+        near = [b for b in blocks.found if any(table.id in b.tables for table in blueprint.tables)]
+        if not near or (near[-1].passes_rows and blueprint.totals and blocks.obstacles):
+            return (
+                blueprint.remark or f"the query {[*blocks.obstacles.values(), 'is no SELECT'][0]}"
+            )
+        match = Matcher(near[-1], run.values, run.evaluator).match(blueprint)
+        return match if isinstance(match, str) else "this part of the query must stay as it is"
+
+    def _best(self, block: Block) -> Rewrite | None:
+        run = self._run
+        matcher, matches = Matcher(block, run.values, run.evaluator), []
+        for view in block.views:
+            match = matcher.match(self._views.blueprint(view))
+            if isinstance(match, str):
+                self.verdicts[view.id] = match
+            elif isinstance(lags := self._views.lags(view, run.snapshot), str):
+                self.verdicts[view.id] = lags
+            else:
+                self.verdicts[view.id] = "another view has less to read"
+                matches.append((match, lags))
+        matches.sort(key=lambda each: run.snapshot.contents(each[0].blueprint.view).own.bytes)
+        offers = [self._offer(block, *each) for each in matches[:_MOST_ROUTED]]
+        for offer in sorted(offers, key=lambda each: each.work):
+            if not isinstance(found := self._take(block, matcher, offer), str):
+                return found
+            self.verdicts[offer.match.blueprint.view.id] = found
+        return None
+
+    def _offer(self, block: Block, match: Match, lags: Sequence[Lag]) -> _Offer:
+        run, blueprint = self._run, match.blueprint
+        access = _access(run, match)
+        others = (each for each in block.references if each.table not in blueprint.tables)
+        work = work_of(access.route) + sum(work_of(self._accesses[each].route) for each in others)
+        if self._views.deltas.known(run.snapshot, blueprint) is None:
+            assert blueprint.block is not None
+            rows = rows_to_read(lags, subtracts=bool(blueprint.totals))
+            work += rows * _WORK_A_VALUE * max(1, len(blueprint.block.columns))
+        return _Offer(work, match, access, lags)
+
+    def _take(self, block: Block, matcher: Matcher, offer: _Offer) -> Rewrite | str:
+        run, (work, match, access, lags) = self._run, offer
+        blueprint, base = match.blueprint, [self._accesses[each] for each in block.references]
+        if not run.spares_no_cost:
+            if (
+                any(_needs_few_rows(each.use) for each in base)
+                and block.view_id != blueprint.view.id
+            ):
+                return "the table's bounds leave next to nothing to read"
+            if work > (theirs := sum(work_of(each.route) for each in base)):
+                return f"it has more to read ({size_text(work)}, against {size_text(theirs)})"
+        if (names := self._names(block, matcher)) is None:
+            return "this part of the query must stay as it is"
+        delta: Delta | str = Delta(run.snapshot)
+        if changes := sum(lag.changes for lag in lags):
+            delta = self._views.deltas.get(run, blueprint)
+        if isinstance(delta, str):
+            return delta
+        if delta.is_in_doubt and match.outline.needs_extremes:
+            return "deleted rows cannot be taken out of its min, max, or sum of floats"
+        route, rows = self._stored_rows(match, access, delta)
+        if changes:
+            note = f"{changes:,} rows have come or gone since its refresh, and are worked in"
+            route.notes.append(("changes", note))
+        route.reason = "it has the answer, and the least to read"
+        ids = frozenset(table.id for table in blueprint.tables)
+        is_one_a_group = delta.has_one_row_a_group
+
+        def sql(place: Place | None) -> str:
+            sources = [f"{rows(place)} AS {view_sql.STORE}"]
+            for each in (each for each in base if each.use.table.id not in ids):
+                columns = each.projection.columns
+                sources.append(view_sql.source(each.use.table, columns, each.sql(place)))
+            return view_sql.answer(match, block, names, sources, is_one_a_group, run.values)
+
+        return Rewrite(sql, route, ids)
+
+    def _stored_rows(
+        self, match: Match, access: Access, delta: Delta
+    ) -> tuple[Route, Callable[[Place | None], str]]:
+        """With an item of FROM for the view as it is now."""
+        run, store = self._run, access.use.table
+        if delta.snapshot.contents(store) is not access.route.contents:
+            access = _access(run := replace(run, snapshot=delta.snapshot), match)
+        columns = ", ".join(map(column_sql, access.projection.columns))
+        if held := self._views.deltas.held(run, store):
+            access.rows = f"SELECT {columns} FROM {run.scanner.hold(held)}"
+        if delta.loan:
+            run.scanner.hold(delta.loan)
+            access.more_rows = f"SELECT {columns} FROM ({delta.rows})"
+        name = held.name if held and not delta.loan else None
+        return access.route, lambda place: name or f"({access.sql(place)})"
+
+    def _names(self, block: Block, matcher: Matcher) -> list[str] | None:
+        """DuckDB makes them of the block's own text, and so also checks that."""
+        run = self._run
+        if (names := matcher.known.names) is None:
+            unnamed = (
+                item for item, name in zip(block.items, block.names, strict=True) if not name
+            )
+            if any(map(_has_parameter, unnamed)):
+                return None
+            query = without_rows(block.text or (), run.values)
+            columns = run.evaluator.columns_of(query, run.values.params_of(query))
+            if columns is None or len(columns) != len(block.items):
+                return None
+            names = matcher.known.names = [name for name, _ in columns]
+        return list(names)
+
+
+def _access(run: Run, match: Match) -> Access:
+    assert match.blueprint.view.store is not None
+    return Access(run, match.use(match.blueprint.view.store), is_planned=True)
+
+
+def _needs_few_rows(use: Use) -> bool:
+    return use.goal is not None and not (isinstance(use.goal, Totals) and use.predicate)
+
+
+def _has_parameter(term: Term) -> bool:
+    operands = (part for part in parts_of(term) if isinstance(part, Operand))
+    return any(isinstance(piece, Parameter) for each in operands for piece in each.pieces)

@@ -1,0 +1,125 @@
+"""The materialized views of one set of definitions, as one connection's settings see them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Columns
+from skipstone.engine.engine import Engine
+from skipstone.model.schema.definitions import IndexTable, Need, View
+from skipstone.model.state.matview_state import Lag
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.analysis.plan_cache import Shape, Shapes
+from skipstone.plan.analysis.sql_template import FileName, without_rows
+from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.duckdb_ast import STEADY_SOURCES
+from skipstone.plan.expr.parameterize import SplitQuery
+from skipstone.plan.matviews.storage_plan import Blueprint, Designer
+from skipstone.plan.pruning.prunable_fields import Evaluator
+from skipstone.read.matviews.delta_cache import Deltas
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.lexer.name_scan import Words
+from skipstone.sql.lexer.time_functions import clock_functions
+
+_VARYING = ("age", "current_", "getvariable", "txid_", "version")
+
+
+class StoredViews:
+    """`shapes` must know no temporary object, and no USE."""
+
+    def __init__(self, engine: Engine, evaluator: Evaluator, shapes: Shapes) -> None:
+        self.deltas = Deltas()
+        self._engine = engine
+        self._evaluator = evaluator
+        self._shapes = shapes
+        self._blueprints: dict[str, Blueprint] = {}
+
+    def blueprint(self, view: View) -> Blueprint:
+        if (found := self._blueprints.get(view.id)) is None:
+            found = self._blueprints[view.id] = self._design(view)
+        return found
+
+    def lags(self, view: View, snapshot: Snapshot) -> list[Lag] | str:
+        """How far each of its tables has moved on; or why its stored rows are of no use."""
+        blueprint, coverage = self.blueprint(view), snapshot.contents(view).coverage
+        if blueprint.store is None:
+            return blueprint.remark
+        if coverage is None or view.store is None:
+            return "it has not been refreshed yet"
+        if not coverage.suits(self._engine.semantics):
+            return "it was refreshed under another time zone, or other settings"
+        lags = snapshot.lags(view)
+        if lags is None or view.store.generation != blueprint.store.generation:
+            return "a table of it was replaced or altered since its refresh"
+        return lags
+
+    def is_fresh(self, view: View, snapshot: Snapshot) -> bool:
+        """Whether its store has just its rows."""
+        lags = self.lags(view, snapshot)
+        is_current = not isinstance(lags, str) and not any(lag.changes for lag in lags)
+        return is_current and not self.blueprint(view).totals
+
+    def needs(self, view: View) -> tuple[Need, ...]:
+        shape = self.blueprint(view).shape
+        columns: dict[tuple[str, str], set[str]] = {}
+        for use in shape.uses:
+            names = columns.setdefault((fold(use.table.schema), fold(use.table.name)), set())
+            names.update(fold(column.name) for column in use.columns)
+        views = [each for each, _ in shape.views]
+        if shape.unclear:
+            words, relations = (
+                self._shapes.words(view.sql),
+                self._shapes.namespace.definitions.by_id,
+            )
+            views = [
+                v for v in relations.values() if isinstance(v, View) and fold(v.name) in words.names
+            ]
+        columns |= {(fold(v.schema), fold(v.name)): set() for v in views if v.id != view.id}
+        return tuple(Need(*name, tuple(sorted(own))) for name, own in sorted(columns.items()))
+
+    def shape_of(self, view: View) -> Shape:
+        """That of any view, down to its tables."""
+        with self._engine.link() as link:
+            return self._shapes.inspect(SplitQuery(f"FROM {full_name(view)}"), link.parse)
+
+    def columns_of(self, shape: Shape) -> Columns | None:
+        return self._evaluator.columns_of(without_rows(shape.pieces), None)
+
+    def _design(self, view: View) -> Blueprint:
+        shape = self.shape_of(view)
+        if why := self._why_it_varies(view, shape):
+            return Blueprint(view, shape, remark=why)
+        if (columns := self.columns_of(shape)) is None:
+            return Blueprint(view, shape, remark="its query fails")
+        values = Values((), None, self._evaluate)
+        return Designer(view, shape, columns, values, self._evaluator).design()
+
+    def _why_it_varies(self, view: View, shape: Shape) -> str:
+        """A block has only pure functions, and the clock."""
+        words = self._shapes.words(view.sql)
+        if shape.unclear:
+            return shape.unclear
+        reads_more = (
+            shape.table_functions - STEADY_SOURCES
+            or any(isinstance(piece, FileName) for piece in shape.pieces)
+            or any(isinstance(use.table, IndexTable) or use.id_names for use in shape.uses)
+        )
+        if reads_more or shape.asks_catalog:
+            return "it reads more than the rows of the lake's tables"
+        varies = _reads_clock(words)
+        if not (shape.blocks and any(each.view_id == view.id for each in shape.blocks.found)):
+            varies |= "tablesample" in words.names or {"using", "sample"} <= words.names
+            varies |= any(name.startswith(_VARYING) for name in words.calls)
+            varies |= self._engine.are_volatile(words.calls)
+        return "its answer may vary, as with random() or now()" if varies else ""
+
+    def _evaluate(self, expressions: Sequence[str], params: Any) -> list[tuple[str, str | None]]:
+        with self._engine.link() as link:
+            return link.evaluate(expressions, params)
+
+
+def _reads_clock(words: Words) -> bool:
+    """`now` and `today` may also be columns, or texts."""
+    return bool(clock_functions(words.calls | words.names - {"now", "today", "ago"}))

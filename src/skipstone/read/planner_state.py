@@ -1,0 +1,131 @@
+"""A connection's view of the lake: the names that it sees, and its settings for planning."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Link
+from skipstone.engine.engine import Engine
+from skipstone.engine.shadow_catalog import Mirror
+from skipstone.engine.temporary import temporaries
+from skipstone.model.schema.definitions import View
+from skipstone.model.state.name_resolution import Namespace, Private
+from skipstone.model.state.privileges import ADMIN, Rights
+from skipstone.model.state.snapshot import Definitions
+from skipstone.plan.access_path import UseIndexes
+from skipstone.plan.analysis.plan_cache import Shapes
+from skipstone.read.expression_evaluator import Evaluation
+from skipstone.read.matviews.registry import StoredViews
+from skipstone.read.visibility import Veil
+from skipstone.sql.lexer.time_functions import clock_functions_in
+from skipstone.store.interrupts import uninterrupted
+
+_NAMESPACES = 4
+_CLOSED_VIEWS = 32
+
+
+class Outlook:
+    def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
+        self.mirror = Mirror(engine)
+        self.use_indexes = UseIndexes.BY_COST
+        self.evaluator = Evaluation(engine)
+        self._engine = engine
+        self._is_file = is_file
+        self.private = Private()
+        self._shapes: dict[Definitions, Shapes] = {}
+        self._views: dict[Definitions, StoredViews] = {}
+        self._behind: dict[tuple[Definitions, str], Shapes] = {}
+        self._lock = threading.RLock()
+        self.rights: Rights | None = None
+
+    @property
+    def has_own_zone(self) -> bool:
+        return self._engine.semantics.timezone != self._engine.first_zone
+
+    def follow(self, rights: Rights) -> None:
+        """From now on, it sees what they allow. With none, it sees all."""
+        if rights is not self.rights:
+            with self._lock:
+                self.rights, self._shapes, self._behind = rights, {}, {}
+
+    def shapes(self, definitions: Definitions) -> Shapes:
+        """Those of the queries that have run in this namespace. Transactions may each have one."""
+        with self._lock:
+            shapes = self._shapes.get(definitions)
+            if shapes is None:
+                seen = self._veiled(definitions, self.rights)
+                shapes = self.new_shapes(Namespace(seen, self.mirror.search_path, self.private))
+                self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
+            return shapes
+
+    def behind(self, view: View, definitions: Definitions) -> tuple[Shapes, Rights]:
+        """As the view's creator sees the lake, with none of this connection's names."""
+        assert self.rights is not None
+        rights = self.rights.roster.rights_of(view.creator_id or ADMIN.id)
+        with self._lock:
+            if (shapes := self._behind.get(key := (definitions, view.id))) is None:
+                shapes = self.new_shapes(Namespace(self._veiled(definitions, rights, view.id)))
+                self._behind = dict([*self._behind.items(), (key, shapes)][-_CLOSED_VIEWS:])
+        return shapes, rights
+
+    def _veiled(
+        self, definitions: Definitions, rights: Rights | None, opened: str = ""
+    ) -> Definitions:
+        if rights is None or (rights.is_admin and not opened):
+            return definitions
+        return Veil(definitions, rights, self.views(definitions)).definitions(opened)
+
+    def views(self, definitions: Definitions) -> StoredViews:
+        with self._lock:
+            views = self._views.get(definitions)
+            if views is None:
+                shapes = self.new_shapes(Namespace(definitions))
+                views = StoredViews(self._engine, self.evaluator, shapes)
+                self._views = dict([*self._views.items(), (definitions, views)][-_NAMESPACES:])
+            return views
+
+    def new_shapes(self, namespace: Namespace) -> Shapes:
+        engine, binds = self._engine, self.evaluator.binds
+        is_binary = engine.semantics.binary_text
+        return Shapes(namespace, self._is_file, engine.is_pure, binds, is_binary)
+
+    @uninterrupted()
+    def reread_settings(self, home: Link, is_of_path: bool) -> None:
+        [(schemas,)] = home.run("SELECT current_schemas(false)")
+        with self._lock:
+            if is_of_path:
+                self.mirror.search_path = tuple(map(fold, schemas))
+            self._shapes, self._views, self._behind = {}, {}, {}
+
+    @uninterrupted()
+    def reread_private(
+        self,
+        view: View | None = None,
+        macro: str | None = None,
+        variable: bool = False,
+        forget: str = "",
+    ) -> None:
+        """After a change to temporary objects. DuckDB lists them, but not a view's own text.
+
+        `forget` names a view that a data frame has replaced.
+        """
+        with self._engine.home() as home:
+            found = temporaries(home)
+            tables = {name: each.create for name, each in found.items() if each.kind == "TABLE"}
+            view_names = found.keys() - tables.keys()
+            with self._lock:
+                old = self.private
+                views = {**old.views, **({fold(view.name): view} if view else {})}
+                views.pop(fold(forget), None)
+                self.private = replace(
+                    old,
+                    relations=frozenset(found),
+                    views={name: each for name, each in views.items() if name in view_names},
+                    macros=old.macros | ({fold(macro)} if macro else set()),
+                    has_variables=old.has_variables or variable,
+                    clock=frozenset().union(*map(clock_functions_in, tables.values())),
+                )
+                self._shapes = {}

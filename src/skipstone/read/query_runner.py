@@ -1,0 +1,276 @@
+"""Runs a query on a snapshot: route each table reference, splice in the scans, execute."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import NoReturn
+
+from skipstone.catalog.admin.usage import Spent
+from skipstone.common.identifiers import Name
+from skipstone.engine.current_query import STATEMENT, current_query_as
+from skipstone.engine.cursor import Link
+from skipstone.engine.engine import Engine
+from skipstone.engine.frozen_time import stopped
+from skipstone.engine.private_api import Params
+from skipstone.engine.results import Rows, survives_arrow
+from skipstone.errors import (
+    AccessError,
+    DatabaseError,
+    Error,
+    ProgrammingError,
+)
+from skipstone.model.schema.definitions import View
+from skipstone.model.state.privileges import Privilege
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.access_path import Route, UseIndexes
+from skipstone.plan.analysis.plan_cache import Shape, Use
+from skipstone.plan.analysis.sql_template import FileName
+from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.parameterize import SplitQuery
+from skipstone.read.definer_views import ClosedViews, tables_behind
+from skipstone.read.offload import spread
+from skipstone.read.planner import Planner
+from skipstone.read.planner_state import Outlook
+from skipstone.read.purpose import TO_ANSWER, Purpose
+from skipstone.read.reporting.query_log import QueryLog, bytes_of
+from skipstone.read.scan_plan import Access, Run
+from skipstone.read.shadow_catalog_sync import Mirrored, NamedFiles, names_a_pipe
+from skipstone.read.time_travel import Versions
+from skipstone.read.visibility import require
+from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY
+from skipstone.sql.quoting import identifier, subquery
+from skipstone.table.executor import Answer
+from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
+
+
+@dataclass
+class Prepared:
+    """`sql` means what the user's text means, and must run on `link` while `scanner` lives.
+
+    If it `reads_pipe`, even asking for its columns uses up input, so it may only be run, once.
+    With an `answer`, workers have done their part of it, and the scanner keeps their rows.
+    """
+
+    link: Link
+    sql: str
+    shape: Shape
+    routes: list[Route]
+    scanner: Scanner
+    reads_pipe: bool
+    may_stream: bool
+    unused_views: list[str]
+    answer: Answer | None
+
+    @property
+    def reads_files(self) -> bool:
+        return self.shape.opens_paths or any(isinstance(p, FileName) for p in self.shape.pieces)
+
+
+class Reader:
+    """`now` is the time, in microseconds, that its statements see; or None for each one's own.
+
+    It tells `note_read` the id of each table that it is about to read.
+    """
+
+    def __init__(
+        self,
+        lake: Lake,
+        engine: Engine,
+        outlook: Outlook,
+        mirrored: Mirrored,
+        snapshot: Snapshot,
+        now: int | None,
+        note_read: Callable[[str], None],
+        log: QueryLog,
+    ) -> None:
+        self._note_read = note_read
+        self._log = log
+        self._lake = lake
+        self._engine = engine
+        self._outlook = outlook
+        self._mirrored = mirrored
+        self._snapshot = snapshot
+        self._now = now
+        self._shapes = outlook.shapes(snapshot.definitions)
+        has_views = bool(snapshot.definitions.materialized)
+        self._views = outlook.views(snapshot.definitions) if has_views else None
+
+    @contextmanager
+    def prepare(
+        self, text: str, params: Params, purpose: Purpose = TO_ANSWER
+    ) -> Iterator[Prepared]:
+        started, query, plans = time.perf_counter(), SplitQuery(text), list[Planner]()
+        if purpose.as_written:
+            shape = self._shapes.unclear(text, "it is not a query")
+        else:
+            shape = self._shapes.find(query, self._is_fresh) or self._analyse(query, params)
+        self._admit(shape, text)
+        if shape.reads_past:  # whose versions the catalog has just given
+            self._snapshot.check_ancestor_of(self._lake.catalog.snapshot())
+        try:
+            with ExitStack() as stack:
+                prepared = self._plan(stack, query, params, shape, purpose, plans.append)
+                yield prepared
+        except DatabaseError as error:
+            if isinstance(error, ProgrammingError) and not purpose.is_ours:
+                self._mirrored.check(purpose.statement or text, params)
+            _blame(self._lake, [each for plan in plans for each in plan.routes], None, error)
+        if shape.uses and purpose.is_recorded:
+            can_repeat = not (shape.is_private or shape.reads_past or prepared.reads_files)
+            self._log.record(
+                query, purpose.statement or purpose.stands_for, params,
+                self._shapes.namespace.search_path, prepared.routes, time.perf_counter() - started,
+                can_repeat,
+            )  # fmt: skip
+
+    def _plan(
+        self,
+        stack: ExitStack,
+        query: SplitQuery,
+        params: Params,
+        shape: Shape,
+        purpose: Purpose,
+        note_planner: Callable[[Planner], None],
+    ) -> Prepared:
+        text, mirrored, outlook = query.text, self._mirrored, self._outlook
+        needs_mirror = bool(shape.unclear) or shape.asks_catalog
+        needs_mirror |= shape.changes_names and not mirrored.is_shown
+        at_home = purpose.private or shape.is_private or needs_mirror
+        link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
+        run = Run(
+            self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator,
+            Values(query.literals, params, link.evaluate), link,
+            Scanner(self._lake, link, purpose.is_shown),
+        )  # fmt: skip
+        files, closed = NamedFiles(mirrored, link, stack), ClosedViews(run, outlook, stack)
+        note_planner(planner := Planner(run, shape, files.item, self._views, closed.item))
+        reads_pipe = shape.opens_paths and names_a_pipe(query, params)
+        if shape.unclear:
+            planner.plan(stack)
+            stack.enter_context(mirrored.files_of(link, text))
+        if needs_mirror:
+            stack.enter_context(mirrored.showing(link, text, list(map(_as_view, planner.accesses))))
+        if clock := self._clock_of(shape, purpose):
+            stack.enter_context(self.clock_stopped(link, clock, purpose.statement or ""))
+        sql, answer = text, None
+        if not shape.unclear:
+            planner.plan(stack)
+            may_spread = purpose.may_spread and not (shape.closed_views or reads_pipe)
+            if may_spread and self._lake.executor.is_on:
+                answer = spread(run, planner, shape, params)
+            sql = answer.sql if answer else planner.splice(shape.pieces)
+        if closed.calls_current_query and CURRENT_QUERY not in clock:
+            stack.enter_context(self.clock_stopped(link, clock := frozenset({CURRENT_QUERY})))
+        if closed.routes:
+            self._note_reads(route.use for route in closed.routes)
+            self._log.spend(Spent(bytes=bytes_of(closed.routes)))
+        if shape.changes_names and not reads_pipe:
+            sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
+        if files.items or shape.unclear:
+            reads_pipe |= names_a_pipe(query, None)
+        may_stream = not (at_home or reads_pipe or clock or files.are_copied)
+        unused = planner.unused_views() if purpose.is_shown else []
+        return Prepared(
+            link, sql, shape, planner.routes, run.scanner, reads_pipe, may_stream, unused, answer
+        )
+
+    def _clock_of(self, shape: Shape, purpose: Purpose) -> frozenset[str]:
+        """The functions that must give the reader's time, or the user's statement."""
+        called = purpose.clock | shape.clock
+        if self._now is None:
+            return called & {CURRENT_QUERY}
+        return called.union(CLOCK_FUNCTIONS) if shape.closed_views else called
+
+    def rows(self, prepared: Prepared, params: Params) -> Rows:
+        link, sql, shape = prepared.link, prepared.sql, prepared.shape
+        if not prepared.may_stream:
+            return link.hold(sql, params)
+        if shape.fits_arrow is None:
+            columns = link.columns(sql, params)
+            shape.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
+        if shape.fits_arrow and (rows := link.stream(sql, params)):
+            rows.explain_failure = partial(_blame, self._lake, prepared.routes, prepared.scanner)
+            return rows
+        return link.hold(sql, params)
+
+    def versions(self, values: Values) -> Versions:
+        history, namespace = self._lake.catalog.history, self._shapes.namespace
+        return Versions(history, self._snapshot.version, namespace, values, self._outlook.rights)
+
+    @contextmanager
+    def clock_stopped(
+        self, link: Link, functions: frozenset[str], text: str = ""
+    ) -> Iterator[None]:
+        """Give these functions their values. `text` is the statement, if none is known to run."""
+        functions -= self._shapes.namespace.private.macros
+        with ExitStack() as stack:
+            if CURRENT_QUERY in functions:
+                stack.enter_context(current_query_as(link, STATEMENT.get() or text))
+            if self._now is not None:
+                stack.enter_context(stopped(link, functions - {CURRENT_QUERY}, self._now))
+            yield
+
+    def _analyse(self, query: SplitQuery, params: Params) -> Shape:
+        with self._engine.link() as link:
+            versions = self.versions(Values(query.literals, params, link.evaluate))
+            return self._shapes.analyse(
+                query, link.parse, self._held_columns, versions, self._is_fresh
+            )
+
+    def _is_fresh(self, view: View) -> bool:
+        may_read = self._outlook.use_indexes is not UseIndexes.NEVER
+        return may_read and self._views is not None and self._views.is_fresh(view, self._snapshot)
+
+    def _held_columns(self, name: Name) -> list[str] | None:
+        is_private = self._shapes.namespace.is_private(name)
+        with self._engine.home() if is_private else self._engine.link() as link:
+            if link.in_transaction:  # which a failure would end
+                return None
+            with suppress(DatabaseError):
+                return [each for each, _ in link.columns(f"FROM {identifier(*name)}") or ()] or None
+        return None
+
+    def _admit(self, shape: Shape, text: str) -> None:
+        """The definitions that a user sees have the tables that he or she may only write, too."""
+        if rights := self._outlook.rights:
+            for use in shape.uses:
+                for table in tables_behind(self._snapshot, use.table):
+                    require(rights, Privilege.SELECT, table, self._snapshot.definitions)
+            if (
+                shape.unclear
+                and shape.uses
+                and "information_schema" in self._shapes.words(text).names
+            ):
+                raise AccessError(
+                    f"Query information_schema by itself here, since {shape.unclear}."
+                )
+        self._note_reads(shape.uses)
+
+    def _note_reads(self, uses: Iterable[Use]) -> None:
+        for use in uses:
+            for table in tables_behind(self._snapshot, use.table):
+                self._note_read(table.id)
+
+
+def _as_view(access: Access) -> View:
+    table = access.use.table
+    return View(table.id, table.schema, table.name, access.sql())
+
+
+def _blame(lake: Lake, routes: Sequence[Route], scanner: Scanner | None, error: Error) -> NoReturn:
+    """The `scanner` is here so that it lives as long as a result that may still fail."""
+    lake.blame(error, [each for route in routes for each in route.chosen.selections])
+
+
+def _with_own_names(link: Link, model: str, sql: str, params: Params) -> str:
+    """With the names of the model's columns. If that is spliced too, those of subqueries go."""
+    names = [name for name, _ in link.columns(model, params) or []]
+    if model is sql:
+        names = [f"column{i}" if "(SELECT " in name else name for i, name in enumerate(names)]
+    items = (f"#{i} AS {identifier(name)}" for i, name in enumerate(names, 1))
+    return f"SELECT {', '.join(items)} FROM {subquery(sql)}"

@@ -1,0 +1,168 @@
+"""How one table reference is read. It starts from the reference's filter, and can then narrow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from skipstone.engine.cursor import Link
+from skipstone.model.schema.definitions import Column, IndexTable
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.access_path import Route, UseIndexes, route
+from skipstone.plan.analysis.plan_cache import Use
+from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.expressions import Term, by_name, pieces_of
+from skipstone.plan.expr.predicates import term_of
+from skipstone.plan.pruning.predicate_binding import Binder
+from skipstone.plan.pruning.prunable_fields import Evaluator, Params
+from skipstone.plan.pruning.pruning_predicates import Condition, all_of
+from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.read.expression_evaluator import OF_THE_SQL
+from skipstone.read.hive_index_tables import index_table_rows
+from skipstone.sql.codegen.projection import Projection
+from skipstone.table.caches.point_lookup import Lookup
+from skipstone.table.executor import TableScan
+from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
+
+T = TypeVar("T")
+
+Place = Callable[["Access", TableScan], str]
+"""Gives the query that stands for a scan which others are to run."""
+
+
+@dataclass
+class Run:
+    """One run of a query, on `link`."""
+
+    lake: Lake
+    snapshot: Snapshot
+    mode: UseIndexes
+    evaluator: Evaluator
+    values: Values
+    link: Link
+    scanner: Scanner
+
+    @staticmethod
+    def of_our_own(lake: Lake, snapshot: Snapshot, evaluator: Evaluator, link: Link) -> Run:
+        """For SQL with no literal that varies."""
+        values = Values((), None, link.evaluate)
+        return Run(lake, snapshot, UseIndexes.BY_COST, evaluator, values, link, Scanner(lake, link))
+
+    @property
+    def spares_no_cost(self) -> bool:
+        return self.mode is UseIndexes.ALWAYS
+
+    def sql(self, term: Term, column_sql: Callable[[Column], str] = by_name) -> str:
+        return self.values.sql(pieces_of(term, column_sql))
+
+    def attempt(self, method: Callable[[str, Params], T], query: str) -> T | None:
+        """For a first look, with a method of the link. None if its SQL fails.
+
+        A failure ends the link's transaction, if it has one, and so is then raised.
+        """
+        try:
+            return method(query, self.values.params_of(query))
+        except OF_THE_SQL:
+            if self.link.in_transaction:
+                raise
+            return None
+
+
+class Access:
+    """`rows` is a query that stands for all the rows, if there is one; `more_rows` add to them.
+
+    `count` takes the place of count(*). `filter` is SQL that the rows can be made to pass.
+    """
+
+    def __init__(self, run: Run, use: Use, is_planned: bool) -> None:
+        self.run, self.use = run, use
+        self.rows = self.more_rows = self.count = self.filter = ""
+        self._is_narrowed = False
+        self.route = self._route(
+            self.binder.bind(use.predicate) if is_planned and use.predicate else None
+        )
+
+    @cached_property
+    def binder(self) -> Binder:
+        run, table = self.run, self.use.table
+        snapshot = self.use.past or run.snapshot
+        indexes = snapshot.definitions.indexes(table)
+        return Binder(snapshot.contents(table).own, indexes, run.values, run.evaluator)
+
+    def restrict(self, condition: Condition | None, note: tuple[str, str]) -> None:
+        """By a condition that DuckDB does not see."""
+        before, notes = self.route.files, self.route.notes
+        self.route, self._is_narrowed = self._route(all_of([self.route.condition, condition])), True
+        self.route.notes = [
+            *notes,
+            (note[0], f"{note[1]}; {self.route.files:,} files of {before:,} are left"),
+        ]
+
+    def keep_only(self, selections: list[Selection], note: tuple[str, str]) -> None:
+        self.route.chosen.selections, self.route.chosen.is_costed = selections, False
+        self.route.notes.append(note)
+
+    def passing(self, rows: str) -> str:
+        """A query of those of the rows that pass the reference's filter."""
+        predicate = self.use.predicate
+        return f"FROM ({rows}) WHERE {self.run.sql(term_of(predicate)) if predicate else 'true'}"
+
+    def some_rows(self, selections: Sequence[Selection]) -> str:
+        return self.run.scanner.scan(self.projection, self.route.contents.dead, selections)
+
+    def sql(self, place: Place | None = None) -> str:
+        if isinstance(table := self.use.table, IndexTable):
+            return index_table_rows(self.run.lake, self.run.scanner, self.run.snapshot, table)
+        rows = self.rows or self._scan(place)
+        if self.more_rows:
+            rows = f"({rows}) UNION ALL ({self.more_rows})"
+        return f"FROM ({rows}) WHERE {self.filter}" if self.filter else rows
+
+    def _route(self, condition: Condition | None) -> Route:
+        run = self.run
+        return route(
+            self.use, condition, run.snapshot, run.lake.manifest, run.mode, run.lake.summaries
+        )
+
+    @property
+    def projection(self) -> Projection:
+        if self.use.columns:
+            return self.use.projection
+        # A query needs a column to count rows by, though it reads none.
+        return Projection(self.route.chosen.layout.columns[:1], self.use.id_names)
+
+    def _scan(self, place: Place | None) -> str:
+        use, chosen, lake = self.use, self.route.chosen, self.run.lake
+        contents, condition, projection = (
+            self.route.contents,
+            self.route.condition,
+            self.projection,
+        )
+        selections, lookup = chosen.selections, None
+        if contents.dead.count and chosen.layout.kind == "sorted" and self._has_rival_runs:
+            lookup = Lookup.of(condition, use.table, chosen.layout.key_columns[0])
+        if self._is_narrowed or not use.is_plain:
+            selections = [each.narrowed() for each in selections]
+        blocks = sum(len(each.blocks) for each in selections)
+        is_pruned = use.predicate is not None and blocks < chosen.cubes.blocks + chosen.tail.blocks
+
+        if place:
+            log = lake.memtables.slices(use.table, contents.log, condition)
+            return place(self, TableScan(projection, contents.dead, selections, log, is_pruned))
+
+        def scan(by: Scanner) -> str:
+            log = lake.memtables.slices(use.table, contents.log, condition)
+            return by.scan(projection, contents.dead, selections, log, lookup, is_pruned)
+
+        if condition or self.route.notes:
+            return scan(self.run.scanner)
+        return self.run.scanner.all_rows(projection, contents, chosen.layout.id, scan)
+
+    @property
+    def _has_rival_runs(self) -> bool:
+        """Reading a block's keys pays where it may rule out a file, or spare a test for each."""
+        dead, selections = self.route.contents.dead, self.route.chosen.selections
+        return bool(self.use.table.key) or sum(dead.count_in(s.cube) > 0 for s in selections) > 1

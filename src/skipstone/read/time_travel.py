@@ -1,0 +1,178 @@
+"""Finds a table's earlier versions, and says why where there is none."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise, takewhile
+
+from skipstone.catalog.versions.history import History
+from skipstone.common.identifiers import fold
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.name_resolution import Namespace
+from skipstone.model.state.privileges import Rights
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.analysis.time_travel import Then
+from skipstone.plan.expr.constants import Operand, Values
+from skipstone.read.visibility import refusal
+from skipstone.sql.parser.script import parse_name
+
+_MICROSECONDS = "epoch_us(CAST({} AS TIMESTAMPTZ))"
+
+
+@dataclass
+class Versions:
+    """Those up to `latest`. `values` are the literals and parameters of the statement that asks."""
+
+    history: History
+    latest: int
+    namespace: Namespace
+    values: Values
+    rights: Rights | None
+
+    def at(self, table: Table, unit: str, moment: Operand | None) -> Then:
+        version = self._at_time(moment) if unit == "TIMESTAMP" else self._number(moment)
+        return self._existing(table, version)
+
+    def changes(self, arguments: Sequence[Operand | None]) -> tuple[Then | None, Then]:
+        if len(arguments) not in (2, 3):
+            raise ProgrammingError(
+                "changes() takes a table's name and two versions, as in changes('t', 12, 15)."
+            )
+        table = self.namespace.table(parse_name(self._text(arguments[0], "The table's name")))
+        first = self._number(arguments[1])
+        last = self._number(arguments[2]) if len(arguments) == 3 else self.latest
+        if first > last:
+            raise ProgrammingError(f"changes() needs the earlier version first, not {first}.")
+        before, after = self._find(table, first), self._find(table, last)
+        self._check_name(table, first, before)
+        self._check_name(table, last, after)
+        return before, after or self._existing(table, last)
+
+    def _existing(self, table: Table, version: int) -> Then:
+        if then := self._find(table, version):
+            return then
+        raise ProgrammingError(f'Table "{table.name}" did not exist at version {version}.')
+
+    def _find(self, table: Table, version: int) -> Then | None:
+        snapshot: Snapshot | None = self.history.table_at(table.id, version)
+        then = snapshot.definitions.table(table.id) if snapshot else None
+        if (then or table).external:
+            tense = "is" if table.external else "was"
+            raise NotSupportedError(
+                f'"{table.name}" {tense} external, so the lake has no history of it.'
+            )
+        if snapshot is None:
+            raise ProgrammingError(
+                f'Table "{table.name}" cannot be read at version {version}: VACUUM has removed '
+                f"all before version {self.history.horizon(table.id)}."
+            )
+        if then is None:
+            return None
+        if self.rights and not self.rights.owns(table):
+            self._check_grant(self.rights, table, Then(then, snapshot))
+        return Then(then, snapshot)
+
+    def _check_grant(self, rights: Rights, table: Table, then: Then) -> None:
+        """A grant reaches no rows from before it was made, and no column that was dropped."""
+        version = then.snapshot.version
+        since = rights.reads_since(table, self.namespace.definitions)
+        if since is None:
+            raise refusal(rights, f'SELECT on "{table.name}"')
+        if self._has_lost_a_column(table, then.table, version):
+            raise refusal(
+                rights,
+                f'to own "{table.name}", since version {version} has a column that was dropped',
+            )
+        if version < since and not self._is_unchanged(then, since):
+            raise refusal(
+                rights,
+                f'to own "{table.name}" to read version {version}, since SELECT on it was granted '
+                f"at version {since}",
+            )
+
+    def _is_unchanged(self, then: Then, version: int) -> bool:
+        """Whether the table still had just those rows and columns at a later version."""
+        later = self.history.table_at(then.table.id, version)
+        table = later.definitions.table(then.table.id) if later else None
+        if later is None or table is None or table.columns != then.table.columns:
+            return False
+        return later.state_of(table) == then.snapshot.state_of(then.table)
+
+    def _has_lost_a_column(self, table: Table, then: Table, version: int) -> bool:
+        """A replacement passes a column on by its name. DROP and ADD of one name do not."""
+        has_all = all(map(table.same_column, then.columns))
+        if has_all and (
+            then.generation == table.generation or not self._was_cloned_over(table, version)
+        ):
+            return False
+        later = [each for each in self._former_tables(version) if each.id == table.id]
+        columns = list(then.columns)
+        for old, new in pairwise([*reversed(later), table]):
+            is_replaced = old.generation != new.generation
+            found = [
+                new.same_column(c) or (new.namesake(c) if is_replaced else None) for c in columns
+            ]
+            if None in found:
+                return True
+            columns = list(filter(None, found))
+        return not later
+
+    def _was_cloned_over(self, table: Table, version: int) -> bool:
+        """If so, a column may have the id and the name of one that was dropped before."""
+        lines = self.history.lines(self.latest, table.id)
+        return any(line["operation"] == "CLONE" and line["version"] > version for line in lines)
+
+    def _check_name(self, table: Table, version: int, then: Then | None) -> None:
+        """Refuse if the name meant another table, since a follower would have that one's rows."""
+        if not version or (then and _is_namesake(then.table, table)):
+            return
+        namesakes = (each for each in self._former_tables(version) if _is_namesake(each, table))
+        for id_ in {each.id for each in namesakes} - {table.id}:
+            snapshot = self.history.table_at(id_, version)
+            other = snapshot.definitions.table(id_) if snapshot else None
+            if snapshot is None or (other and _is_namesake(other, table)):
+                raise ProgrammingError(
+                    f'"{table.name}" was another table at version {version}, which has been '
+                    "dropped or renamed since. Read the whole table again. CREATE OR REPLACE "
+                    "TABLE, also with CLONE, keeps the history of a name."
+                )
+        if version < self.history.purged():
+            raise ProgrammingError(
+                f'This table was not named "{table.name}" at version {version}, and VACUUM has '
+                "removed the record of whether another was. Read the whole table again."
+            )
+
+    def _former_tables(self, version: int) -> list[Table]:
+        """The definitions that have been superseded after this version, the most recent first."""
+        former = self.history.former_relations(Snapshot(self.latest))
+        recent = takewhile(lambda each: each[1] >= version, former)
+        return [each for each, _ in recent if isinstance(each, Table)]
+
+    def _number(self, operand: Operand | None) -> int:
+        text = self._text(operand, "A version")
+        if not (text.isascii() and text.isdecimal()):
+            raise ProgrammingError(f"A version is a whole number from 0 up, not {text!r}.")
+        if len(text) > 18 or int(text) > self.latest:
+            raise ProgrammingError(f"There is no version {text}. The latest is {self.latest}.")
+        return int(text)
+
+    def _at_time(self, operand: Operand | None) -> int:
+        time = int(self._text(operand, "A time", _MICROSECONDS))
+        return min(self.latest, self.history.version_at(time))
+
+    def _text(self, operand: Operand | None, what: str, conversion: str | None = None) -> str:
+        if operand is None:
+            raise ProgrammingError(f"{what} must be a constant or a parameter.")
+        values, operands = self.values, [operand]
+        [value] = (
+            values.converted(operands, conversion) if conversion else values.constants(operands)
+        )
+        if value.text is None:
+            raise ProgrammingError(f"{what} cannot be NULL or infinite.")
+        return value.text
+
+
+def _is_namesake(one: Table, other: Table) -> bool:
+    return (fold(one.schema), fold(one.name)) == (fold(other.schema), fold(other.name))

@@ -1,0 +1,142 @@
+"""The definitions as one user sees them. What he or she has no privilege on is not among them.
+
+The planner and the mirror know no others, so no statement can read, list or hint at the rest. A
+view that is granted without all that it reads is *closed*: only its columns show, and its rows are
+read with the rights of its creator.
+"""
+
+from __future__ import annotations
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import AccessError, Error
+from skipstone.model.schema.definitions import (
+    ClosedView,
+    Definition,
+    Index,
+    IndexTable,
+    Relation,
+    Schema,
+    Table,
+    View,
+)
+from skipstone.model.state.privileges import ADMIN, ON_ROWS, Privilege, Rights
+from skipstone.model.state.snapshot import Definitions
+from skipstone.plan.analysis.plan_cache import Shape
+from skipstone.plan.analysis.sql_template import FileName
+from skipstone.read.matviews.registry import StoredViews
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.quoting import identifier
+
+
+def refusal(rights: Rights, need: str) -> AccessError:
+    return AccessError(f'User "{rights.user.name}" needs {need}.')
+
+
+def governing(definitions: Definitions, relation: Relation) -> Relation:
+    """That whose grants count, as it is now: for the table of an index, the indexed one."""
+    id_ = relation.id
+    if isinstance(relation, IndexTable):
+        index = definitions.by_id[relation.index_id]
+        id_ = index.table_id if isinstance(index, Index) else id_
+    elif isinstance(relation, View) and relation.index:
+        id_ = relation.index.table_id
+    found = definitions.by_id.get(id_)
+    return found if isinstance(found, Table | View) else relation
+
+
+def require(
+    rights: Rights, privilege: Privilege, relation: Relation, definitions: Definitions
+) -> None:
+    if not rights.may(privilege, relation := governing(definitions, relation), definitions):
+        raise refusal(rights, f'{privilege} on "{relation.name}"')
+
+
+def require_admin(rights: Rights | None) -> None:
+    if rights and not rights.is_admin:
+        raise refusal(rights, "the role admin")
+
+
+def may_see_dead_values(rights: Rights | None) -> bool:
+    """Whether a report may have values that only deleted rows had, such as the bounds of a file.
+
+    Those rows may be older than a grant. Owning the table is not enough, since whoever may read a
+    table may own a clone of it, which has the same files.
+    """
+    return rights is None or rights.is_admin
+
+
+def is_self_contained(shape: Shape) -> bool:
+    """Whether it can be read apart from the mirror, and from any file."""
+    reads_files = shape.opens_paths or any(isinstance(each, FileName) for each in shape.pieces)
+    return not (shape.unclear or shape.asks_catalog or reads_files)
+
+
+class Veil:
+    """`views` are those of all the `definitions`."""
+
+    def __init__(self, definitions: Definitions, rights: Rights, views: StoredViews) -> None:
+        self._all, self._rights, self._views = definitions, rights, views
+        self._unreadable = {
+            name for (_, name), each in definitions.relations.items() if not self._may_read(each)
+        }
+
+    def definitions(self, opened: str = "") -> Definitions:
+        """For the user; or for reading the view with the id `opened`, which the user has made."""
+
+        def is_open(view: View) -> bool:
+            """Others can change their views, and must not read with this user's rights."""
+            creator = self._rights.roster.rights_of(view.creator_id or ADMIN.id)
+            is_trusted = not opened or creator.is_admin or creator is self._rights
+            return is_trusted and self._is_open(view)
+
+        seen: dict[str, Definition] = {}
+        for id_, each in self._all.by_id.items():
+            if isinstance(each, View) and (id_ == opened or self._may_read(each)):
+                seen[id_] = each if id_ == opened or is_open(each) else self._closed(each)
+            elif self._shows(each):
+                seen[id_] = each
+        holding = {fold(each.schema) for each in seen.values() if isinstance(each, Table | View)}
+        seen |= {each.id: each for name, each in self._all.schemas.items() if name in holding}
+        seen.pop("", None)  # the default schema is always there
+        others = (each for each in self._all.materialized if each.id not in seen)
+        return Definitions(seen.values(), unlisted=filter(self._is_open, others))
+
+    def _shows(self, definition: Definition) -> bool:
+        rights = self._rights
+        if isinstance(definition, Index):
+            return self._may_read(self._all.table(definition.table_id))
+        if isinstance(definition, Schema):
+            is_granted = any(rights.holds(each, definition.id) for each in ON_ROWS)
+            return is_granted or rights.may_create_in(definition)
+        is_table = isinstance(definition, Table)
+        return is_table and any(rights.may(each, definition, self._all) for each in ON_ROWS)
+
+    def _may_read(self, relation: Relation | None) -> bool:
+        return relation is not None and self._rights.may(
+            Privilege.SELECT, governing(self._all, relation), self._all
+        )
+
+    def _is_open(self, view: View) -> bool:
+        """Whether the user could have run its query."""
+        names = words_in(view.sql).names
+        named = (each for (_, name), each in self._all.relations.items() if name in names)
+        if all(isinstance(each, Table) for each in named) and names.isdisjoint(self._unreadable):
+            return True
+        if (shape := self._shape(view)) is None:
+            return False
+        return all(self._may_read(each) for each in shape.relations if each.id != view.id)
+
+    def _closed(self, view: View) -> ClosedView:
+        shape = self._shape(view)
+        columns = self._views.columns_of(shape) if shape and is_self_contained(shape) else None
+        items = (f"CAST(NULL AS {t.text}) AS {identifier(name)}" for name, t in columns or ())
+        return ClosedView(
+            view.id, view.schema, view.name, f"SELECT {', '.join(items) or 'NULL'} LIMIT 0",
+            creator_id=view.creator_id, was_materialized=view.materialization is not None,
+        )  # fmt: skip
+
+    def _shape(self, view: View) -> Shape | None:
+        try:
+            return self._views.shape_of(view)
+        except Error:
+            return None

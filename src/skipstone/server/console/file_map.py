@@ -1,0 +1,122 @@
+"""The map of a layout's files: each is the box of its bounds on two columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.engine.cursor import Link
+from skipstone.model.schema.definitions import Column
+from skipstone.model.state.cube import Manifest
+from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent
+from skipstone.sql.codegen.storage_encoding import decode
+from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
+
+WIDTH, HEIGHT = 640, 380
+MOST_BOXES = 1500
+_LEAST_SIDE = 2
+
+
+class Box(NamedTuple):
+    x: float
+    y: float
+    width: float
+    height: float
+    run: int
+    title: str
+
+
+class Axis(NamedTuple):
+    """For each file, its ends as shares of the axis, and as text. Unknown ones span it all."""
+
+    low: NDArray[np.float64]
+    high: NDArray[np.float64]
+    texts: list[tuple[str | None, str | None]]
+    first: str | None
+    last: str | None
+
+
+class Map(NamedTuple):
+    boxes: list[Box]
+    x: Axis
+    y: Axis
+    files: int
+
+
+def map_of(link: Link, manifests: Sequence[Manifest], x: Column, y: Column) -> Map:
+    """Of very many files, an even sample."""
+    files = [(run, m, at) for run, m in enumerate(manifests) for at in range(len(m.files))]
+    drawn = files[:: -(-len(files) // MOST_BOXES) or 1]
+    across, up = (_axis(link, [_extent(m, at, c) for _, m, at in drawn], c) for c in (x, y))
+    boxes = []
+    for i, (run, manifest, at) in enumerate(drawn):
+        left, width = _side(across.low[i], across.high[i], WIDTH)
+        top, height = _side(1 - up.high[i], 1 - up.low[i], HEIGHT)
+        ranges = (f"{c.name}: {_range(*a.texts[i])}" for c, a in ((x, across), (y, up)))
+        title = "\n".join([f"{manifest.files[at].rows:,} rows", *ranges])
+        boxes.append(Box(left, top, width, height, run, title))
+    return Map(boxes, across, up, len(files))
+
+
+def _extent(manifest: Manifest, file: int, column: Column) -> Extent:
+    bounds = manifest.blocks.bounds(column.id)
+    if bounds is None or bounds.low is None or bounds.high is None:
+        return UNKNOWN_EXTENT
+    own = slice(*np.searchsorted(manifest.block_file, [file, file + 1]))
+    part = Bounds(bounds.low[own], bounds.high[own], bounds.has_nulls[own], bounds.has_values[own])
+    if not part.has_values.any() or (part.are_known != part.has_values).any():
+        return UNKNOWN_EXTENT
+    return Extent(min(bounds.low[own].tolist()), max(bounds.high[own].tolist()), False, True)
+
+
+def _axis(link: Link, extents: list[Extent], column: Column) -> Axis:
+    bounds, count = Bounds.of(extents), len(extents)
+    if bounds.low is None or bounds.high is None:
+        return Axis(np.zeros(count), np.ones(count), [(None, None)] * count, None, None)
+    known, type_ = bounds.are_known, column.type
+    loan = link.lend(
+        pa.table(
+            [values_of(each, known, type_) for each in (bounds.low, bounds.high)], ["low", "high"]
+        )
+    )
+    low, high = (
+        f"TRY(CAST({decode(stored_from_keys(e, type_), type_)} AS VARCHAR))"
+        for e in ("low", "high")
+    )
+    texts = link.run(f"SELECT left({low}, 40), left({high}, 40) FROM {loan.name}")
+    places = _places(np.concatenate([bounds.low[known], bounds.high[known]]), column)
+    starts, ends = np.zeros(count), np.ones(count)
+    starts[known], ends[known] = np.split(places, 2)
+    first, last = np.where(known, starts, 2).argmin(), np.where(known, ends, -1).argmax()
+    return Axis(starts, ends, texts, texts[first][0], texts[last][1])
+
+
+def _places(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
+    """From 0 to 1. Text is placed by its first bytes that are not common to all."""
+    space = key_space(column.type)
+    if keys.dtype.hasobject:
+        pairs = enumerate(zip(min(keys), max(keys), strict=False))
+        start = next((at for at, (least, most) in pairs if least != most), len(min(keys)))
+        keys = np.array([int.from_bytes(key[start : start + 7].ljust(7, b"\0")) for key in keys])
+    elif space and space.family is Family.FLOAT:
+        keys = np.copysign(np.abs(keys).view(np.float64), keys)
+    halves = keys.astype(np.float64) / 2  # whose differences cannot overflow
+    finite = halves[np.isfinite(halves)]
+    if len(finite) == 0 or finite.min() == finite.max():
+        return np.full(len(keys), 0.5)
+    shares = (halves - finite.min()) / (finite.max() - finite.min())
+    return np.asarray(np.nan_to_num(shares, nan=1).clip(0, 1))
+
+
+def _side(start: float, end: float, length: int) -> tuple[float, float]:
+    size = max(_LEAST_SIDE, (end - start) * length)
+    return round(min(start * length, length - size), 1), round(size, 1)
+
+
+def _range(low: str | None, high: str | None) -> str:
+    return "no bounds" if low is None and high is None else f"{low or ''} to {high or ''}"

@@ -1,0 +1,93 @@
+"""The picture of a query's skipping: each layout as a row of files, with what is read marked."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
+
+from skipstone.plan.access_path import Candidate, Route
+from skipstone.plan.pruning.zone_pruning import LoadManifest, Selection, select
+from skipstone.read.reporting.scan_stats import Scan
+
+WIDTH = 1000
+_MOST_DRAWN_FILES = 160
+_LEAST_MARK = 3
+
+Stretch = tuple[float, float]
+"""A start and a width."""
+
+
+class Strip(NamedTuple):
+    """`files_read` is None for a layout that could not have served the query."""
+
+    name: str
+    order: str
+    remark: str
+    files_read: int | None
+    files_total: int
+    bytes: int
+    files: list[Stretch]
+    touched: list[Stretch]
+    marks: list[Stretch]
+
+
+class Picture(NamedTuple):
+    scan: Scan
+    chosen: Strip
+    losers: list[Strip]
+
+
+def picture_of(route: Route, load: LoadManifest) -> Picture:
+    losers = []
+    for each in route.losers:
+        selections: Sequence[Selection] | None = each.selections if each.is_costed else None
+        if any(selection.scale > 1 for selection in each.selections):  # the planner took a sample
+            selections = select(each.cubes, route.condition, load)
+            selections += select(each.tail, route.condition, load, each.cubes.end_row)
+        remark = each.verdict or ("it has more to read" if each.is_costed else "not considered")
+        losers.append(_strip(route, each, selections, remark))
+    chosen = _strip(route, route.chosen, route.chosen.selections, route.reason)
+    return Picture(Scan.of(route), chosen, losers)
+
+
+def _strip(
+    route: Route, candidate: Candidate, selections: Sequence[Selection] | None, remark: str
+) -> Strip:
+    """All files are equally wide. Within one, a block is as wide as its share of the rows."""
+    cubes, layout = [*candidate.cubes.cubes, *candidate.tail.cubes], candidate.layout
+    firsts = dict(
+        zip((c.id for c in cubes), accumulate((c.files for c in cubes), initial=0), strict=False)
+    )
+    total = sum(cube.files for cube in cubes)
+    width, edges, numbers = WIDTH / max(total, 1), np.zeros(WIDTH + 1, int), list[int]()
+    for each in selections or ():
+        manifest, first = each.manifest, firsts.get(each.cube.id, 0)
+        in_file = manifest.block_file[each.blocks]
+        offsets, rows = np.array([(file.offset, file.rows) for file in manifest.files])[in_file].T
+        ends = first + in_file + (manifest.block_ends[each.blocks] - offsets) / rows
+        starts = ends - manifest.block_rows[each.blocks] / rows
+        left = np.minimum(starts * width, WIDTH - _LEAST_MARK).astype(int)
+        np.add.at(edges, left, 1)
+        np.add.at(edges, np.clip(np.round(ends * width).astype(int), left + _LEAST_MARK, WIDTH), -1)
+        numbers += (first + number for number in each.file_numbers())
+    turns = np.flatnonzero(np.diff(edges.cumsum() > 0, prepend=False)).tolist()
+    is_drawn = total <= _MOST_DRAWN_FILES
+    files: list[Stretch] = (
+        [(round(at * width, 1), round(width, 1)) for at in range(total)]
+        if is_drawn
+        else [(0, WIDTH)]
+    )
+    return Strip(
+        layout.name,
+        layout.order_text,
+        remark,
+        None if selections is None else len(numbers),
+        total,
+        sum(each.bytes(route.use.column_ids) for each in selections or ()),
+        files,
+        [files[number] for number in numbers] if is_drawn else [],
+        [(start, end - start) for start, end in zip(turns[::2], turns[1::2], strict=True)],
+    )

@@ -1,0 +1,47 @@
+"""The values of parameters, from Arrow."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+
+from skipstone.engine.engine import Engine
+from skipstone.errors import DataError
+from skipstone.interop.frames.dataframes import reading
+
+_IN_PYTHON = (
+    pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating,
+    pa.types.is_decimal, pa.types.is_date, pa.types.is_string, pa.types.is_large_string,
+    pa.types.is_binary, pa.types.is_large_binary,
+)  # fmt: skip
+
+
+def exact(column: pa.ChunkedArray) -> list[Any] | None:
+    """None if Python would not keep all of it, as with nanoseconds, months and maps."""
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):
+            column = column.cast(pa.timestamp("us", column.type.tz))
+    try:
+        return column.to_pylist() if _fits_python(column.type) else None
+    except (ValueError, OverflowError):  # such as a year past 9999
+        return None
+
+
+def as_text(engine: Engine, column: pa.ChunkedArray) -> tuple[str, list[str | None]]:
+    """The type that it would be ingested as, and texts that can be cast to that."""
+    with engine.link() as link, reading(link, pa.table({"value": column}), ()) as query:
+        type_ = dict(link.columns(query) or ())["value"]
+        if any(part.id in ("union", "variant") for part in type_.walk()):
+            raise DataError(f"A parameter cannot be of the type {type_.text}. Ingest the rows.")
+        texts = link.run(f"SELECT CAST(value AS VARCHAR) FROM ({query})")
+    return type_.text, [text for (text,) in texts]
+
+
+def _fits_python(type_: pa.DataType) -> bool:
+    if pa.types.is_list(type_) or pa.types.is_large_list(type_) or pa.types.is_dictionary(type_):
+        return _fits_python(type_.value_type)
+    if pa.types.is_timestamp(type_) or pa.types.is_time(type_):
+        return bool(type_.unit != "ns")
+    return any(test(type_) for test in _IN_PYTHON)

@@ -1,0 +1,58 @@
+"""Definitions as DuckDB's DDL."""
+
+from collections.abc import Iterable, Iterator
+
+from skipstone.common.identifiers import CATALOG
+from skipstone.model.schema.definitions import Column, Relation, Table, View
+from skipstone.sql.quoting import identifier, identifiers, literal
+
+
+def full_name(relation: Relation) -> str:
+    return identifier(CATALOG, relation.schema, relation.name)
+
+
+def column_definitions(columns: Iterable[Column]) -> str:
+    return ", ".join(map(_column_definition, columns))
+
+
+def _column_definition(column: Column) -> str:
+    return (
+        f"{identifier(column.name)} {column.type.text}"
+        + (
+            f" COLLATE {identifier(*column.type.collation.split('.'))}"
+            if column.type.collation
+            else ""
+        )
+        + (" NOT NULL" if column.not_null else "")
+        + (f" DEFAULT ({column.default})" if column.default is not None else "")
+    )
+
+
+def mirrors_key(table: Table) -> bool:
+    """Whether the table has a key that DuckDB can declare. It takes no INTERVAL."""
+    return bool(table.key) and all(column.type.id != "interval" for column in table.key_columns)
+
+
+def create_relation(relation: Relation, checked: bool = False) -> str:
+    if not isinstance(relation, View):
+        definitions, key = column_definitions(relation.columns), relation.key_columns
+        if mirrors_key(relation):
+            definitions += f", PRIMARY KEY ({identifiers(column.name for column in key)})"
+        return f"CREATE TABLE {full_name(relation)} ({definitions})"
+    return f"CREATE VIEW {full_name(relation)} {view_query(relation, checked)}"
+
+
+def comments_on(table: Table) -> Iterator[str]:
+    if table.comment is not None:
+        yield f"COMMENT ON TABLE {full_name(table)} IS {literal(table.comment)}"
+    for column in table.columns:
+        if column.comment is not None:
+            name = f"{full_name(table)}.{identifier(column.name)}"
+            yield f"COMMENT ON COLUMN {name} IS {literal(column.comment)}"
+
+
+def view_query(view: View, checked: bool = False) -> str:
+    """All that follows the name in CREATE VIEW."""
+    aliases = f"({identifiers(view.aliases)})" if view.aliases else ""
+    # A view outlives the tables and files that it reads, so it must not need them to exist.
+    return f"{aliases} {'' if checked else 'WITH (defer_binding)'} AS {view.sql}"

@@ -1,0 +1,129 @@
+"""Queries for data frames. A column in which the usual type would change a value gets another.
+
+So whatever `df()` or `pl()` gives can be written back to its table unchanged.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from skipstone.model.values.sort_keys import decimal_size
+from skipstone.model.values.types import DECIMAL_DIGITS, DOUBLE_DIGITS, EXACT_POWERS, SqlType
+from skipstone.sql.codegen.exports import FOR_ARROW, Columns, replaced, with_values, without_enums
+from skipstone.sql.codegen.storage_encoding import map_children
+from skipstone.sql.quoting import literal
+
+_LISTS = ("list", "array")
+_NOT_IN_NUMPY = ("uhugeint", "time with time zone", "bignum")
+_WITH_NANOSECONDS = ("time_ns", "timestamp_ns", "timestamptz_ns")
+_DAYS = ("date", "timestamp", "timestamp_s", "timestamp_ms", "timestamp with time zone")
+_NOT_IN_PYTHON = dict.fromkeys((*_WITH_NANOSECONDS, *_DAYS, "time", "interval"), "VARCHAR")
+_NOT_IN_POLARS = dict.fromkeys(("hugeint", "time", "time_ns", "timestamp_s"), "VARCHAR")
+
+_Test = Callable[[str, SqlType], str | None]
+"""Given a value that is not nested: SQL for whether it would be changed, if it can be."""
+
+
+def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, list[int]]:
+    """Return a query for DuckDB's data frame, and the places of the columns that it may change.
+
+    The query has one more column for each of those, which is true in a row where it does so.
+    Without `checks_floats`, the columns that have a `float_limit` are left to the caller.
+    """
+    values, tests = {}, {}
+    for at, (_, type_) in enumerate(columns, 1):
+        if not checks_floats and float_limit(type_) is not None:
+            continue
+        item = type_
+        while item.id in _LISTS:
+            item = item.children[0][1]
+        if item.id in _NOT_IN_NUMPY:
+            values[at], tests[at] = "CAST(NULL AS VARCHAR)", "true"
+        elif item.id == "enum" and item is not type_:  # DuckDB would give their numbers
+            values[at] = f"CAST(#{at} AS {without_enums(type_)})"
+        elif test := _any_part(f"#{at}", type_, _in_python if item.children else _in_numpy):
+            tests[at] = test
+            if item.id == "decimal":
+                values[at] = _as_doubles(f"#{at}", type_)
+    if not (values or tests):
+        return query, []
+    flags = [f"coalesce({test}, false)" for test in tests.values()]
+    return with_values(query, columns, values, flags), [at - 1 for at in tests]
+
+
+def float_limit(type_: SqlType) -> float | None:
+    """Return the size below which DuckDB's floats are exact, for a type in which others are not."""
+    if type_.id != "decimal":
+        return 2.0**53 if type_.id == "hugeint" else None
+    digits, scale = decimal_size(type_.text)
+    if digits <= DOUBLE_DIGITS:
+        return None
+    return 10.0 ** (DOUBLE_DIGITS - scale) if scale <= EXACT_POWERS else 0.0
+
+
+def as_python(at: int, type_: SqlType) -> str:
+    """Return SQL for a column, counted from 0, whose Python values lose nothing."""
+    return f"CAST(#{at + 1} AS {replaced(type_, _NOT_IN_PYTHON)})"
+
+
+def changed_by_polars(at: int, type_: SqlType) -> str | None:
+    """Return SQL for whether Polars would change the value in a column, if it can."""
+    return _any_part(f"#{at + 1}", type_, _in_polars)
+
+
+def as_polars_text(at: int, type_: SqlType) -> str:
+    """Return SQL for a column, counted from 0, with text for what Polars may change."""
+    return f"CAST(#{at + 1} AS {replaced(type_, _NOT_IN_POLARS | FOR_ARROW)})"
+
+
+def _in_numpy(value: str, type_: SqlType) -> str | None:
+    if type_.id == "hugeint":
+        return f"{value} NOT BETWEEN {-(2**53)} AND {2**53}"
+    if type_.id == "decimal" and float_limit(type_) is not None:
+        digits = f"trim(CAST({value} AS VARCHAR), '-0.')"
+        back = f"TRY_CAST(CAST({_as_doubles(value, type_)} AS VARCHAR) AS {type_.text})"
+        differs = f"{back} IS DISTINCT FROM {value}"
+        return f"CASE WHEN strlen({digits}) > {DOUBLE_DIGITS} THEN {differs} ELSE false END"
+    return _in_python(value, type_) if type_.id in ("time", "time_ns", "interval") else None
+
+
+def _in_python(value: str, type_: SqlType) -> str | None:
+    if type_.id == "interval":
+        return f"year({value}) <> 0 OR month({value}) <> 0"
+    if type_.id == "time":
+        return _in_polars(value, type_)
+    if type_.id in _WITH_NANOSECONDS:
+        return f"regexp_matches(CAST({value} AS VARCHAR), '[.][0-9]{{7}}|infinity|^24:')"
+    if type_.id in _DAYS:
+        return f"isinf({value}) OR year({value}) NOT BETWEEN 1 AND 9999"
+    return None
+
+
+def _in_polars(value: str, type_: SqlType) -> str | None:
+    if type_.id == "hugeint":
+        return f"{value} NOT BETWEEN -{'9' * DECIMAL_DIGITS} AND {'9' * DECIMAL_DIGITS}"
+    if type_.id in ("time", "time_ns"):
+        return f"{value} = CAST('24:00:00' AS {type_.text})"
+    return f"isinf({value})" if type_.id == "timestamp_s" else None
+
+
+def _as_doubles(value: str, type_: SqlType) -> str:
+    """Return SQL for a decimal, or lists of them, as the nearest DOUBLEs, which a cast may miss."""
+    if type_.children:
+        return map_children(value, type_, _as_doubles)
+    return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE)"
+
+
+def _any_part(value: str, type_: SqlType, test: _Test) -> str | None:
+    if not type_.children:
+        return test(value, type_)
+    tests, item = [], f"item_{type_.depth}"
+    for at, (name, child) in enumerate(type_.children):
+        if type_.id == "union":
+            tests.append(_any_part(f"union_extract({value}, {literal(name)})", child, test))
+        elif type_.id in ("struct", "tuple"):
+            tests.append(_any_part(f"struct_extract_at({value}, {at + 1})", child, test))
+        elif each := _any_part(item, child, test):
+            items = f"{('map_keys', 'map_values')[at]}({value})" if type_.id == "map" else value
+            tests.append(f"list_bool_or(list_transform({items}, lambda {item}: {each}))")
+    return " OR ".join(f"({each})" for each in tests if each) or None

@@ -1,0 +1,50 @@
+"""Keys and sequence values as SQL, from stored columns. No setting may change how they compare."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.storage_encoding import decode
+from skipstone.sql.quoting import identifier, literal
+
+
+def comparable_value(value: str, type_: SqlType) -> str:
+    """Equal values get one form, and text compares by its bytes."""
+    if type_.id == "varchar":
+        return f"encode({value})"
+    return f"normalized_interval({value})" if type_.id == "interval" else value
+
+
+def comparable(stored: str, type_: SqlType) -> str:
+    return comparable_value(decode(stored, type_), type_)
+
+
+def key_values(columns: Iterable[Column]) -> list[str]:
+    return [comparable(identifier(column.stored_name), column.type) for column in columns]
+
+
+def canonical_text(value: str, type_: SqlType) -> str | None:
+    """For a type with no bounds: a text that equal values, and no others, have in common."""
+    if type_.collation:
+        return f"lower({value})" if type_.collation.lower() == "nocase" else None
+    if type_.id == "interval":
+        return f"CAST(normalized_interval({value}) AS VARCHAR)"
+    return f"CAST({value} AS VARCHAR)" if type_.id in ("bit", "bignum", "varchar") else None
+
+
+def sort_code(values: Iterable[str]) -> str:
+    """One BIGINT or BLOB that orders as the values do, with NULL first."""
+    arguments = (f"{value}, 'ASC NULLS FIRST'" for value in values)
+    return f"create_sort_key({', '.join(arguments)})"
+
+
+def key_text(table: Table) -> str:
+    """For messages: `a: 1, b: x`."""
+    parts = (
+        f"{literal(f'{column.name}: ')} || "
+        f"CAST({decode(identifier(column.stored_name), column.type)} AS VARCHAR)"
+        for column in table.key_columns
+    )
+    return " || ', ' || ".join(parts)

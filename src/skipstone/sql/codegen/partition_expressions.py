@@ -1,0 +1,49 @@
+"""The partition of a row, as SQL. No setting of a connection may change it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from skipstone.model.schema.definitions import Column, PartitionField, Table
+from skipstone.model.schema.partitions import PERIODS
+from skipstone.sql.codegen.storage_encoding import decode
+from skipstone.sql.quoting import identifier, literal
+
+_LONGEST_CODE = 128
+
+
+def partition_of(table: Table) -> str:
+    """A list of texts, from the stored columns."""
+    return f"[{', '.join(_texts(table))}]"
+
+
+def by_partition(table: Table, rows: str, *totals: str) -> str:
+    """A query of each partition that the rows have, and of these aggregates."""
+    items = ", ".join([f"any_value({partition_of(table)})", *totals])
+    return (
+        f"SELECT {items} FROM ({rows}) GROUP BY {', '.join(f'encode({t})' for t in _texts(table))}"
+    )
+
+
+def partition_code(table: Table) -> str:
+    """A text that is safe in a path, and differs between partitions."""
+    code = " || ".join(f"coalesce(hex({text}), 'N') || '-'" for text in _texts(table))
+    return f"CASE WHEN strlen({code}) <= {_LONGEST_CODE} THEN {code} ELSE sha256({code}) END"
+
+
+def field_text(field: PartitionField, column: Column, value: str) -> str:
+    """For a value of the column's type. Periods of a TIMESTAMPTZ are those of UTC."""
+    suffix = ""
+    if column.type.id == "timestamp with time zone":
+        value, suffix = f"timezone('UTC', {value})", f" || if(isfinite({value}), '+00', '')"
+    if field.period:
+        return f"strftime({value}, {literal(PERIODS[field.period])})"
+    if column.type.id in ("float", "double"):
+        value = f"CASE WHEN {value} = 0 OR isnan({value}) THEN abs({value}) ELSE {value} END"
+    return f"CAST({value} AS VARCHAR){suffix}"
+
+
+def _texts(table: Table) -> Iterator[str]:
+    for field in table.partition_by:
+        column = table.columns_by_id[field.column_id]
+        yield field_text(field, column, decode(identifier(column.stored_name), column.type))

@@ -1,0 +1,1 @@
+"""Questions that tokens alone can answer."""

@@ -1,0 +1,59 @@
+"""What a text may refer to, judged by its tokens alone: more than it does, never less."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from skipstone.common.identifiers import fold
+from skipstone.sql.lexer.size_limits import check_nesting
+from skipstone.sql.lexer.tokenizer import Token, tokenize
+
+_BEFORE_A_TABLE = frozenset({
+    "FROM", "JOIN", "USING", "TABLE", "PIVOT", "UNPIVOT", "DESCRIBE", "DESC", "SUMMARIZE", "SHOW",
+    "PIVOT_WIDER", "PIVOT_LONGER",
+})  # fmt: skip
+_WRITES = frozenset({"INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY"})
+_CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
+
+
+@dataclass
+class Words:
+    """`names` and `calls` are folded. `sources` are the quoted texts that stand as a table may."""
+
+    names: set[str] = field(default_factory=set)
+    calls: set[str] = field(default_factory=set)
+    sources: set[str] = field(default_factory=set)
+    writes_in_cte: bool = False
+
+    @property
+    def may_name_a_table(self) -> bool:
+        return any(keyword.lower() in self.names for keyword in _BEFORE_A_TABLE)
+
+    def add(self, text: str) -> Words:
+        previous = earlier = Token("end", "", 0)
+        in_from = [False]  # for each open bracket
+        for token in tokenize(text, joins_numbers=True):
+            if token.kind in ("word", "quoted", "string"):
+                self.names.add(fold(token.value))
+                if previous.text == "(" and earlier.keyword in ("AS", "MATERIALIZED"):
+                    self.writes_in_cte |= token.keyword in _WRITES
+                follows = previous.keyword in _BEFORE_A_TABLE or (
+                    previous.text == "," and in_from[-1]
+                )
+                if token.kind != "word" and follows:
+                    self.sources.add(token.value)
+                elif token.keyword in _CLAUSES:
+                    in_from[-1] = token.keyword == "FROM"
+            elif token.text in "([{":
+                if previous.kind in ("word", "quoted"):
+                    self.calls.add(fold(previous.value))
+                in_from.append(False)
+                check_nesting(len(in_from) - 1)
+            elif token.text in ")]}" and len(in_from) > 1:
+                in_from.pop()
+            earlier, previous = previous, token
+        return self
+
+
+def words_in(text: str) -> Words:
+    return Words().add(text)

@@ -1,0 +1,99 @@
+"""For a statement that is run in pieces, each with only some of its parameters."""
+
+import datetime as dt
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from itertools import count, pairwise
+from typing import Any
+from uuid import UUID
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import ProgrammingError
+from skipstone.sql.lexer.tokenizer import tokenize
+from skipstone.sql.quoting import literal
+
+Named = dict[str, Any]
+
+_CAST_FROM_TEXT = {dt.date: "DATE", dt.time: "TIME", float: "DOUBLE", UUID: "UUID"}
+
+
+def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tuple[str, Named]:
+    """The same statement with `$p_name` for every `?`, `$1` and `$name`, and their values."""
+    given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
+    values = {f"p_{fold(str(name))}": value for name, value in given}
+    pieces, at, used = [], 0, set()
+    for start, end, name in _parameters(text):
+        used.add(f"p_{name}")
+        pieces += [text[at:start], f"$p_{name} "]
+        at = end
+    if lacking := sorted(used - values.keys()):
+        raise ProgrammingError(f"No value was given for the parameter ${lacking[0][2:]}.")
+    if excess := sorted(values.keys() - used):
+        raise ProgrammingError(f"The statement has no parameter ${excess[0][2:]}.")
+    return "".join([*pieces, text[at:]]), values
+
+
+def written_in(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> str | None:
+    """With literals for its parameters. None if one has no literal."""
+    text, values = by_name(text, params)
+    for start, end, name in reversed(list(_parameters(text))):
+        if (value := _literal_of(values[name])) is None:
+            return None
+        text = text[:start] + value + text[end:]
+    return text
+
+
+def with_casts(text: str, types: Mapping[str, str]) -> str:
+    """With a cast around each parameter that has a type, by its name."""
+    for start, end, name in reversed(list(_parameters(text))) if types else ():
+        if name in types:
+            text = f"{text[:start]} CAST({text[start:end]} AS {types[name]}){text[end:]}"
+    return text
+
+
+def _literal_of(value: object) -> str | None:
+    if isinstance(value, list | tuple):
+        items = [each for each in map(_literal_of, value) if each]
+        return f"[{', '.join(items)}]" if len(items) == len(value) else None
+    if isinstance(value, dt.datetime):
+        return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value}'"
+    if isinstance(value, bytes):
+        return f"from_hex('{value.hex()}')"
+    if isinstance(value, dt.timedelta):
+        return f"to_microseconds({value // dt.timedelta(microseconds=1)})"
+    if isinstance(value, int | Decimal):
+        return f"({value})"
+    if isinstance(value, str | None):
+        return "NULL" if value is None else literal(value)
+    type_ = next((name for kind, name in _CAST_FROM_TEXT.items() if isinstance(value, kind)), None)
+    return type_ and f"CAST('{value}' AS {type_})"
+
+
+def used_in(text: str, values: Named) -> Named | None:
+    return {name: values[name] for _, _, name in _parameters(text)} or None if values else None
+
+
+def parameters_in(text: str) -> list[str]:
+    """As they are written."""
+    return [text[start:end] for start, end, _ in _parameters(text)]
+
+
+def parameter_names(text: str) -> list[str]:
+    """Each once. Numbers are in their order, and names in that of the text."""
+    names = list(dict.fromkeys(name for _, _, name in _parameters(text)))
+    return sorted(names, key=int) if all(map(str.isdecimal, names)) else names
+
+
+def _parameters(text: str) -> Iterator[tuple[int, int, str]]:
+    if "?" not in text and "$" not in text:
+        return
+    tokens = list(tokenize(text))
+    numbers = count(1)
+    for token, after in pairwise([*tokens, tokens[-1]._replace(kind="end")]):
+        is_labelled = after.start == token.end and after.kind in ("number", "word")
+        if token.text == "$" and is_labelled:
+            yield token.start, after.end, fold(after.text)
+        elif token.text == "?" and is_labelled and after.kind == "number":
+            yield token.start, after.end, after.text
+        elif token.text == "?":
+            yield token.start, token.end, str(next(numbers))

@@ -1,0 +1,44 @@
+"""The functions whose value comes from the statement that calls them, and not from its rows.
+
+One statement of the user's may be several of DuckDB's, with other texts, so Skipstone supplies
+these values. Those that read the clock are given as SQL over the current instant.
+"""
+
+from collections.abc import Iterable, Set
+from functools import lru_cache
+
+from skipstone.model.schema.definitions import Column
+from skipstone.sql.lexer.name_scan import words_in
+
+CURRENT_QUERY = "current_query"
+CLOCK_FUNCTIONS = {
+    **dict.fromkeys(("now", "get_current_timestamp", "transaction_timestamp"), "{}"),
+    **dict.fromkeys(("today", "current_date"), "CAST({} AS DATE)"),
+    "get_current_time": "CAST({} AS TIMETZ)",
+    "current_localtime": "CAST(CAST({} AS TIMESTAMP) AS TIME)",
+    "current_localtimestamp": "CAST({} AS TIMESTAMP)",
+}
+_SPELLINGS = {name: name for name in (*CLOCK_FUNCTIONS, CURRENT_QUERY)} | {
+    "current_timestamp": "get_current_timestamp",
+    "ago": "get_current_timestamp",
+    "current_time": "get_current_time",
+    "localtime": "current_localtime",
+    "localtimestamp": "current_localtimestamp",
+}
+
+
+def clock_functions(names: Set[str]) -> frozenset[str]:
+    """Those that a text with these words may call."""
+    return frozenset(function for word, function in _SPELLINGS.items() if word in names)
+
+
+@lru_cache(maxsize=256)
+def clock_functions_in(text: str) -> frozenset[str]:
+    return clock_functions(words_in(text).names)
+
+
+def clock_functions_of(columns: Iterable[Column]) -> frozenset[str]:
+    """Those that their defaults may call."""
+    return frozenset().union(
+        *(clock_functions_in(each.default) for each in columns if each.default)
+    )

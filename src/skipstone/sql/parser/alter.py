@@ -1,0 +1,198 @@
+"""Parses ALTER TABLE and ALTER VIEW."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import NotSupportedError
+from skipstone.sql.ast_statements import Options, PartitionValues
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.parser import clauses
+from skipstone.sql.parser.create_table import column_definition
+from skipstone.sql.quoting import identifier
+
+
+@dataclass(frozen=True)
+class Rename:
+    name: str
+
+
+@dataclass(frozen=True)
+class SetProperties:
+    properties: Options
+    reset: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class AddColumn:
+    column: str
+    definition: str
+    if_not_exists: bool
+
+
+@dataclass(frozen=True)
+class DropColumn:
+    column: str
+    if_exists: bool
+    cascade: bool
+
+
+@dataclass(frozen=True)
+class RenameColumn:
+    column: str
+    name: str
+
+
+@dataclass(frozen=True)
+class SetType:
+    column: str
+    type: str
+    using: str | None
+
+
+@dataclass(frozen=True)
+class SetDefault:
+    column: str
+    default: str | None
+
+
+@dataclass(frozen=True)
+class SetNotNull:
+    column: str
+    not_null: bool
+
+
+@dataclass(frozen=True)
+class DropPartitions:
+    partitions: tuple[PartitionValues, ...]
+
+
+@dataclass(frozen=True)
+class Rearrange:
+    """A change of the key, the partitions or the order. `clause` says it for CREATE TABLE.
+
+    A key on a `new_column` needs that to be added first.
+    """
+
+    clause: str
+    new_column: str | None = None
+
+
+Alteration = (
+    DropPartitions
+    | Rearrange
+    | Rename
+    | SetProperties
+    | AddColumn
+    | DropColumn
+    | RenameColumn
+    | SetType
+    | SetDefault
+    | SetNotNull
+)
+
+
+def parse_alteration(text: str, at: int) -> Alteration:
+    """`at` is the place after the table's name."""
+    reader = TokenReader(text, at)
+    alteration = _alteration(reader)
+    if reader.sees(","):
+        raise NotSupportedError("ALTER TABLE makes one change. Put several in a transaction.")
+    reader.finish()
+    return alteration
+
+
+def _alteration(reader: TokenReader) -> Alteration:
+    if clause := _arrangement_clause(reader):
+        return Rearrange(clause)
+    if reader.accept("RENAME TO"):
+        return Rename(reader.identifier())
+    if reader.accept("RENAME"):
+        column = _column(reader)
+        reader.expect("TO")
+        return RenameColumn(column, reader.identifier())
+    if reader.accept("ADD"):
+        return _add(reader)
+    if reader.accept("DROP"):
+        if reader.accept("PARTITION") or reader.accept("IF EXISTS PARTITION"):
+            return _drop_partitions(reader)
+        if reader.sees("CONSTRAINT"):
+            raise NotSupportedError("DROP CONSTRAINT is not supported.")
+        reader.accept("COLUMN")
+        if_exists = reader.accept("IF EXISTS")
+        column = _column(reader)
+        cascade = not reader.accept("RESTRICT") and reader.accept("CASCADE")
+        return DropColumn(column, if_exists, cascade)
+    if reader.accept("ALTER"):
+        return _alter_column(reader, _column(reader))
+    if reader.accept("SET"):
+        reader.accept("TBLPROPERTIES")
+        if not reader.sees("("):
+            raise NotSupportedError("Only properties can be set, as in SET (file_rows = 1000).")
+        return SetProperties(clauses.options(reader))
+    if not reader.accept("RESET"):
+        reader.fail("ADD, DROP, RENAME, ALTER, SET or RESET")
+    return SetProperties({}, tuple(map(fold, reader.each(reader.identifier))))
+
+
+def _arrangement_clause(reader: TokenReader) -> str | None:
+    if reader.sees("ADD CONSTRAINT") and reader.peek(3).keyword == "PRIMARY":
+        reader.expect("ADD")
+        return f"({reader.expression(',')})"
+    if reader.accept("ADD PRIMARY KEY"):
+        return f"(PRIMARY KEY {reader.expression(',')})"
+    if reader.accept("DROP PRIMARY KEY"):
+        return "(PRIMARY KEY ())"
+    if reader.accept("SET PARTITIONED BY"):
+        return f"PARTITIONED BY {reader.expression(',')}"
+    if reader.accept("RESET PARTITIONED BY"):
+        return "PARTITIONED BY ()"
+    return f"CLUSTER BY {reader.expression(',')}" if reader.accept("CLUSTER BY") else None
+
+
+def _drop_partitions(reader: TokenReader) -> DropPartitions:
+    partitions = [clauses.partition_values(reader)]
+    while reader.accept(", PARTITION"):
+        partitions.append(clauses.partition_values(reader))
+    reader.accept("PURGE")
+    return DropPartitions(tuple(partitions))
+
+
+def _add(reader: TokenReader) -> AddColumn | Rearrange:
+    if reader.sees("PARTITION (") or reader.sees("IF NOT EXISTS PARTITION ("):
+        raise NotSupportedError("A partition need not be added: it exists while it has rows.")
+    if reader.sees("CONSTRAINT"):
+        raise NotSupportedError("ADD CONSTRAINT is not supported.")
+    reader.accept("COLUMN")
+    if_not_exists = reader.accept("IF NOT EXISTS")
+    column = _column(TokenReader(reader.text, reader.peek().start))
+    definition = column_definition(reader)
+    if reader.accept("PRIMARY KEY"):
+        reader.until(",")
+        return Rearrange(f"(PRIMARY KEY ({identifier(column)}))", column)
+    return AddColumn(column, definition, if_not_exists)
+
+
+def _alter_column(reader: TokenReader, column: str) -> Alteration:
+    if reader.accept("SET DEFAULT"):
+        return SetDefault(column, reader.expression(","))
+    if reader.accept("DROP DEFAULT"):
+        return SetDefault(column, None)
+    if (not_null := reader.accept("SET NOT NULL")) or reader.accept("DROP NOT NULL"):
+        return SetNotNull(column, not_null)
+    if not any(map(reader.accept, ("TYPE", "SET TYPE", "SET DATA TYPE"))):
+        reader.fail("TYPE, SET DEFAULT, DROP DEFAULT, SET NOT NULL or DROP NOT NULL")
+    type_ = reader.until("USING", ",", "DEFAULT", "NOT", "PRIMARY", "UNIQUE", "CHECK", "REFERENCES")
+    using = reader.expression(",") if reader.accept("USING") else None
+    if not type_ and not using:
+        reader.fail("a type")
+    return SetType(column, type_, using)
+
+
+def _column(reader: TokenReader) -> str:
+    reader.accept("COLUMN")
+    name = reader.identifier()
+    if reader.sees("."):
+        raise NotSupportedError(f'To change the fields of "{name}", change its TYPE.')
+    return name

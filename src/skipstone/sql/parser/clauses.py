@@ -1,0 +1,131 @@
+"""Clauses that several statements share."""
+
+from itertools import pairwise
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Option
+from skipstone.model.schema.partitions import NULL_NAME, PERIODS
+from skipstone.sql.ast import QUERY_STARTS
+from skipstone.sql.ast_statements import FieldName, KeyName, PartitionValues
+from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
+
+
+def column_names(reader: TokenReader) -> tuple[str, ...] | None:
+    """A list of names in parentheses, if one comes next."""
+    if not reader.sees("(") or reader.peek(1).keyword in QUERY_STARTS:
+        # VALUES is no reserved word, so it may also name a column.
+        names_a_column = reader.sees("( VALUES") and reader.peek(2).keyword in (",", ")")
+        if not names_a_column:
+            return None
+    return reader.each(reader.identifier)
+
+
+def by_name(reader: TokenReader) -> bool:
+    reader.accept("BY POSITION")
+    return reader.accept("BY NAME")
+
+
+def returning(reader: TokenReader) -> str | None:
+    return without_query(reader.expression(), "RETURNING") if reader.accept("RETURNING") else None
+
+
+def without_query(text: str, place: str) -> str:
+    """For text that goes to DuckDB unplanned, where a query would see no rows."""
+    keywords = [token.keyword for token in tokenize(text)]
+    if any(a == "(" != b and b in QUERY_STARTS for a, b in pairwise(keywords)):
+        raise NotSupportedError(f"{place} cannot hold a query.")
+    return text
+
+
+def sort_key(reader: TokenReader) -> KeyName:
+    if reader.sees("(") or reader.peek(1).keyword in ("(", ".", "+", "-", "*", "/", "|", ":"):
+        raise NotSupportedError("CLUSTER BY takes columns. An index can be on an expression.")
+    return KeyName(reader.identifier(), _descends(reader))
+
+
+def index_key(reader: TokenReader) -> KeyName:
+    if reader.peek(1).keyword in (",", ")", "ASC", "DESC") or reader.sees(")"):
+        return KeyName(reader.identifier(), _descends(reader))
+    expression = without_query(reader.expression(",", ")", "ASC", "DESC"), "A key")
+    return KeyName(expression, _descends(reader), is_expression=True)
+
+
+def _descends(reader: TokenReader) -> bool:
+    return not reader.accept("ASC") and reader.accept("DESC")
+
+
+def sort_keys(reader: TokenReader) -> tuple[KeyName, ...]:
+    return reader.each(lambda: sort_key(reader))
+
+
+def partition_field(reader: TokenReader) -> FieldName:
+    name = reader.identifier()
+    if not reader.accept("("):
+        return FieldName(name)
+    if (period := fold(name).removesuffix("s")) not in PERIODS:
+        raise NotSupportedError(
+            f"A partition is by a column, or by {'(), '.join(PERIODS)}() of one; not by {name}()."
+        )
+    column = reader.identifier()
+    reader.expect(")")
+    return FieldName(column, period)
+
+
+def partition(reader: TokenReader) -> PartitionValues:
+    """PARTITION (...), if that comes next."""
+    return partition_values(reader) if reader.accept("PARTITION") else ()
+
+
+def partition_values(reader: TokenReader) -> PartitionValues:
+    """`(field = literal, ...)`."""
+
+    return reader.each(lambda: (partition_field(reader), partition_value(reader)))
+
+
+def partition_value(reader: TokenReader) -> str | None:
+    reader.expect("=")
+    if reader.accept("NULL"):
+        return None
+    if reader.peek().kind == "word" and reader.peek(1).kind == "string":
+        reader.next()  # a type's name, as in DATE '2012-08-10'
+    sign, token = "-" * reader.accept("-"), reader.peek()
+    if not (is_text(token) or token.kind == "number" or token.keyword in ("TRUE", "FALSE")):
+        reader.fail("a literal")
+    value = sign + reader.next().value
+    return None if value == NULL_NAME else value
+
+
+def is_text(token: Token) -> bool:
+    """Where no name can stand, double quotes make a string too, as in Hive."""
+    return token.kind == "string" or token.text.startswith('"')
+
+
+def options(reader: TokenReader) -> dict[str, Option]:
+    """`(name = value, ...)`. The sign is optional, and a name alone means true."""
+
+    def option() -> tuple[str, Option]:
+        name = fold(".".join(reader.name()))
+        if reader.sees(",") or reader.sees(")"):
+            return name, True
+        reader.accept("=")
+        return name, _value(reader)
+
+    found: dict[str, Option] = {}
+    for name, value in reader.each(option):
+        if name in found:
+            raise ProgrammingError(f'The option "{name}" is given twice.')
+        found[name] = value
+    return found
+
+
+def _value(reader: TokenReader) -> Option:
+    sign = -1 if reader.accept("-") else 1
+    token = reader.peek()
+    if token.kind == "number":
+        digits = reader.next().text.replace("_", "")
+        return sign * (int(digits) if digits.isdigit() else float(digits))
+    if sign < 0 or token.kind not in ("word", "quoted", "string"):
+        reader.fail("a value")
+    reader.next()
+    return token.keyword == "TRUE" if token.keyword in ("TRUE", "FALSE") else token.value

@@ -1,0 +1,68 @@
+"""Parses COPY."""
+
+from skipstone.common.identifiers import fold
+from skipstone.errors import NotSupportedError
+from skipstone.model.schema.definitions import Option
+from skipstone.sql import ast_statements as st
+from skipstone.sql.codegen.copy_options import as_expression
+from skipstone.sql.lexer.parameters import parameters_in
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.parser import clauses
+from skipstone.sql.quoting import identifier, identifiers, literal
+
+
+def parse_copy(reader: TokenReader) -> st.Statement:
+    reader.expect("COPY")
+    if reader.sees("FROM DATABASE"):
+        raise NotSupportedError("COPY FROM DATABASE is not supported.")
+    if reader.accept("("):
+        query = reader.until(")")
+        reader.expect(") TO")
+        return _copy_to(reader, query)
+    table = reader.name()
+    columns = clauses.column_names(reader)
+    if reader.accept("TO"):
+        query = f"SELECT {identifiers(columns) if columns else '*'} FROM {identifier(*table)}"
+        return _copy_to(reader, query)
+    if not reader.accept("FROM"):
+        reader.fail("FROM or TO")
+    path = None
+    if reader.accept("$"):
+        reader.next()
+    elif reader.peek().kind in ("string", "quoted"):
+        path = reader.next().value
+    elif not reader.accept("?"):
+        reader.fail("a path in quotes")
+    reader.accept("WITH")
+    options = clauses.options(reader) if reader.sees("(") else _bare_options(reader)
+    reader.finish()
+    return st.CopyFrom(reader.text, table, columns, path, options)
+
+
+def _copy_to(reader: TokenReader, query: str) -> st.CopyTo:
+    start = reader.peek().start
+    if reader.accept("("):
+        target = as_expression(reader.expression(")"))
+        reader.expect(")")
+    elif parameters := reader.peek().text in ("?", "$") and parameters_in(reader.rest()):
+        target = parameters[0]
+        reader = TokenReader(reader.text, start + len(target))
+    elif reader.peek().kind == "string":
+        target = reader.next().text
+    else:
+        target = literal("/dev/stdout" if reader.accept("STDOUT") else ".".join(reader.name()))
+    clauses.without_query(reader.text[start:], "A destination")
+    return st.CopyTo(reader.text, query, target, reader.until())
+
+
+def _bare_options(reader: TokenReader) -> dict[str, Option]:
+    """PostgreSQL's older form: CSV HEADER DELIMITER ';'."""
+    options: dict[str, Option] = {}
+    while reader.peek().kind == "word":
+        name = fold(reader.next().text)
+        reader.accept("AS")
+        if name == "csv":
+            options["format"] = name
+        else:
+            options[name] = reader.next().value if reader.peek().kind == "string" else True
+    return options

@@ -1,0 +1,85 @@
+"""Parses CREATE statements."""
+
+from skipstone.common.identifiers import TEMP, Name, fold
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.sql.ast_statements import (
+    CloneTable,
+    CreatePrivate,
+    CreateSchema,
+    CreateView,
+    Statement,
+)
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.parser import accounts, admin, clauses
+from skipstone.sql.parser.create_table import parse_table
+from skipstone.sql.parser.external import parse_external_table
+from skipstone.sql.parser.indexes import parse_create_index
+from skipstone.sql.parser.materialized import parse_materialized_view
+from skipstone.sql.parser.time_travel import at_clause
+
+
+def parse_create(reader: TokenReader) -> Statement:
+    reader.expect("CREATE")
+    or_replace = reader.accept("OR REPLACE")
+    temporary = any(map(reader.accept, ("TEMP", "TEMPORARY", "LOCAL TEMP", "LOCAL TEMPORARY")))
+    if reader.accept("INDEX"):
+        return parse_create_index(reader, or_replace)
+    if not temporary and reader.accept("WAREHOUSE"):
+        return admin.parse_create(reader, or_replace)
+    if not (temporary or or_replace) and reader.peek().keyword in accounts.KINDS:
+        return accounts.parse_create(reader)
+    if reader.sees("UNIQUE INDEX"):
+        raise NotSupportedError("An index cannot enforce uniqueness. Leave out UNIQUE.")
+    if reader.accept("MACRO") or reader.accept("FUNCTION"):
+        if not temporary:
+            raise NotSupportedError("The lake does not keep macros. Use CREATE TEMP MACRO.")
+        reader.accept("IF NOT EXISTS")
+        return CreatePrivate(reader.text, reader.name(), is_macro=True)
+    if reader.peek().kind != "word":
+        reader.fail("TABLE, VIEW, INDEX or SCHEMA")
+    is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
+    is_external = reader.sees("EXTERNAL TABLE") and reader.accept("EXTERNAL")
+    kind = reader.next().keyword.replace("DATABASE", "SCHEMA")
+    if kind in accounts.KINDS:
+        raise NotSupportedError(f"CREATE {kind} takes neither OR REPLACE nor TEMP.")
+    if kind not in ("TABLE", "VIEW", "SCHEMA"):
+        raise NotSupportedError(
+            f"CREATE {kind} is not supported. A lake holds tables, views, indexes and schemas."
+        )
+    if_not_exists = reader.accept("IF NOT EXISTS")
+    if or_replace and if_not_exists:
+        raise ProgrammingError("OR REPLACE and IF NOT EXISTS contradict each other. Use one.")
+    name = reader.name()
+    if kind == "SCHEMA":
+        if any(map(reader.sees, ("COMMENT", "LOCATION", "WITH DBPROPERTIES"))):
+            raise NotSupportedError("A database has only a name. Leave out what follows it.")
+        reader.finish()
+        return CreateSchema(reader.text, name, or_replace, if_not_exists)
+    temporary = temporary or (len(name) > 1 and fold(name[0]) == TEMP)
+    if is_external:
+        if temporary:
+            raise NotSupportedError("An external table cannot be temporary.")
+        return parse_external_table(reader, name, or_replace, if_not_exists)
+    if is_materialized:
+        if temporary:
+            raise NotSupportedError("A materialized view cannot be temporary.")
+        return parse_materialized_view(reader, name, or_replace, if_not_exists)
+    if kind == "VIEW":
+        aliases = clauses.column_names(reader) or ()
+        reader.expect("AS")
+        query = reader.rest()
+        return CreateView(reader.text, name, or_replace, if_not_exists, aliases, query, temporary)
+    if temporary:
+        return _temporary_table(reader, name)
+    if reader.accept("CLONE"):
+        source, moment = reader.name(), at_clause(reader)
+        reader.finish()
+        return CloneTable(reader.text, name, or_replace, if_not_exists, source, moment)
+    return parse_table(reader, name, or_replace, if_not_exists)
+
+
+def _temporary_table(reader: TokenReader, name: Name) -> CreatePrivate:
+    if reader.sees("CLONE"):
+        raise NotSupportedError("A clone cannot be temporary.")
+    reader.until("AS")
+    return CreatePrivate(reader.text, name, reader.rest() if reader.accept("AS") else None)

@@ -1,0 +1,65 @@
+"""Parses the statements that deal with other table formats."""
+
+import re
+
+from skipstone.common.identifiers import Name, fold
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.sql.ast_statements import CreateExternalTable, Publish, RefreshTable, Unpublish
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.parser import clauses
+
+_FORMATS = ("parquet", "delta", "iceberg")
+
+
+def parse_external_table(
+    reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
+) -> CreateExternalTable:
+    if reader.sees("("):
+        raise NotSupportedError(
+            "An external table has the columns of its files: CREATE EXTERNAL TABLE e FROM 'folder'."
+        )
+    reader.expect("FROM")
+    if reader.peek().kind != "string":
+        reader.fail("a folder in quotes")
+    location, form = reader.next().value, None
+    if reader.accept("FORMAT"):
+        if fold(reader.peek().value) not in _FORMATS:
+            reader.fail("parquet, delta or iceberg")
+        form = fold(reader.next().value)
+    catalog = _catalog(reader, form) if reader.accept("WITH") else None
+    reader.finish()
+    return CreateExternalTable(
+        reader.text, name, or_replace, if_not_exists, location, form, catalog
+    )
+
+
+def _catalog(reader: TokenReader, form: str | None) -> str:
+    options = clauses.options(reader)
+    catalog = options.pop("catalog", None)
+    for option in options:
+        raise ProgrammingError(
+            f'An external table has no option "{option}", only "catalog". A catalog\'s address and '
+            "credentials belong in PyIceberg's configuration."
+        )
+    if not (isinstance(catalog, str) and re.fullmatch(r"[\w. -]+", catalog)):
+        raise ProgrammingError("Give a catalog by its name in PyIceberg's configuration.")
+    if form not in (None, "iceberg"):
+        raise ProgrammingError('The option "catalog" is only for FORMAT iceberg.')
+    return catalog
+
+
+def parse_refresh_table(reader: TokenReader) -> RefreshTable:
+    reader.expect("REFRESH TABLE")
+    name = reader.name()
+    reader.finish()
+    return RefreshTable(reader.text, name)
+
+
+def parse_publish(reader: TokenReader) -> Publish | Unpublish:
+    is_undone = reader.next().keyword == "UNPUBLISH"
+    reader.expect("TABLE")
+    name = reader.name()
+    if not is_undone:
+        reader.expect("AS ICEBERG")
+    reader.finish()
+    return Unpublish(reader.text, name) if is_undone else Publish(reader.text, name)

@@ -1,0 +1,105 @@
+"""Hive's clauses for tables, and LOAD DATA."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.sql import ast_statements as st
+from skipstone.sql.lexer.tokenizer import TokenReader, unescaped
+from skipstone.sql.parser import clauses
+
+STORED_AS = "stored_as"
+SETTINGS = ("hive.", "mapred.", "mapreduce.", "tez.")
+"""These steer Hive's own engine, and have no effect."""
+
+_DELIMITERS = {
+    "FIELDS TERMINATED BY": "field.delim",
+    "ESCAPED BY": "escape.delim",
+    "COLLECTION ITEMS TERMINATED BY": "collection.delim",
+    "MAP KEYS TERMINATED BY": "mapkey.delim",
+    "LINES TERMINATED BY": "line.delim",
+}
+_FORMATS = ("TEXTFILE", "PARQUET", "ORC", "RCFILE", "SEQUENCEFILE", "AVRO", "JSONFILE")
+NULL_TEXT, HEADER_LINES = "serialization.null.format", "skip.header.line.count"
+STORAGE_PROPERTIES = frozenset({STORED_AS, NULL_TEXT, *_DELIMITERS.values()})
+
+
+def string(reader: TokenReader) -> str:
+    """In either quote, with Hive's backslashes."""
+    if not clauses.is_text(reader.peek()):
+        reader.fail("a text in quotes")
+    token = reader.next()
+    return unescaped(token.text[1:-1]) if token.text[0] in "'\"" else token.value
+
+
+def storage_clause(reader: TokenReader) -> dict[str, str] | None:
+    """ROW FORMAT or STORED AS, under the names of Hive's properties."""
+    for phrase in ("STORED BY", "ROW FORMAT SERDE", "STORED AS INPUTFORMAT"):
+        if reader.sees(phrase):
+            raise NotSupportedError(
+                f"{phrase} is not supported: it names a Java class, and Skipstone keeps its own "
+                "files. Leave the clause out."
+            )
+    if reader.accept("STORED AS"):
+        if reader.peek().keyword not in _FORMATS:
+            reader.fail(f"one of {', '.join(_FORMATS)}")
+        return {STORED_AS: reader.next().keyword}
+    if not reader.accept("ROW FORMAT DELIMITED"):
+        return None
+    found = {}
+    while phrase := next(filter(reader.accept, (*_DELIMITERS, "NULL DEFINED AS")), ""):
+        text = string(reader)
+        found[_DELIMITERS.get(phrase, NULL_TEXT)] = (
+            _character(phrase, text) if phrase in _DELIMITERS else text
+        )
+    return found
+
+
+def destination(reader: TokenReader, overwrites: bool) -> st.Destination:
+    found = st.Destination(overwrites=overwrites)
+
+    def field() -> None:
+        nonlocal found
+        name = reader.identifier()
+        if reader.sees("="):
+            value = st.FieldName(name), clauses.partition_value(reader)
+            found = replace(found, fixed=(*found.fixed, value))
+        else:
+            found = replace(found, given=(*found.given, name))
+
+    if reader.accept("PARTITION"):
+        reader.each(field)
+    return replace(found, if_not_exists=overwrites and reader.accept("IF NOT EXISTS"))
+
+
+def parse_load(reader: TokenReader) -> st.LoadData:
+    if not reader.accept("LOAD DATA"):
+        raise NotSupportedError("LOAD of an extension is not supported.")
+    reader.accept("LOCAL")
+    reader.expect("INPATH")
+    if not clauses.is_text(reader.peek()):
+        reader.fail("a path in quotes")
+    path, overwrites = reader.next().value, reader.accept("OVERWRITE")
+    reader.expect("INTO TABLE")
+    table, place = reader.name(), destination(reader, overwrites)
+    reader.finish()
+    return st.LoadData(reader.text, table, local_path(path), place)
+
+
+def local_path(url: str) -> str:
+    path = re.sub(r"^file:(//)?(?=/)", "", url)
+    if re.match("[A-Za-z][A-Za-z0-9+.-]+:/", path) or not path:
+        raise NotSupportedError(f"'{url}' is not a path on this machine.")
+    return path
+
+
+def _character(phrase: str, text: str) -> str:
+    """Hive takes a number for the character with that code."""
+    character = chr(int(text)) if re.fullmatch("[0-9]{1,3}", text) and int(text) < 128 else text
+    is_line_end = phrase.startswith("LINES")
+    if len(character) != 1 or (character == "\n") != is_line_end:
+        wanted = "'\\n'" if is_line_end else "one character, and no line end"
+        raise ProgrammingError(f"{phrase} takes {wanted}, not {text!r}.")
+    return character

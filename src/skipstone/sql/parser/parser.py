@@ -1,0 +1,334 @@
+"""Turns a script into statements. What Skipstone cannot keep is refused here."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+
+from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, fold
+from skipstone.errors import NotSupportedError, did_you_mean
+from skipstone.sql import ast_statements as st
+from skipstone.sql.ast import QUERY_STARTS
+from skipstone.sql.lexer.size_limits import check_length, check_nesting
+from skipstone.sql.lexer.tokenizer import TokenReader, syntax_error, tokenize
+from skipstone.sql.parser import accounts, admin, clauses, hive
+from skipstone.sql.parser.advise import parse_advise
+from skipstone.sql.parser.copy import parse_copy
+from skipstone.sql.parser.create import parse_create
+from skipstone.sql.parser.external import parse_publish, parse_refresh_table
+from skipstone.sql.parser.indexes import parse_alter_index
+from skipstone.sql.parser.insert import parse_insert
+from skipstone.sql.parser.materialized import parse_refresh
+from skipstone.sql.parser.rotation import parse_rekey, parse_rotate
+from skipstone.sql.parser.time_travel import parse_restore, parse_undrop, parse_vacuum
+from skipstone.sql.parser.update_delete_merge import VERBS
+from skipstone.sql.quoting import identifier
+
+_CACHED_LENGTH = 4096
+_WRITES = ("INSERT INTO", "INSERT OR", "INSERT OVERWRITE", *VERBS)
+_DESCRIBING_PRAGMAS = frozenset({
+    "table_info", "show", "show_tables", "show_tables_expanded", "show_databases", "database_list",
+    "version", "platform", "collations", "functions",
+})  # fmt: skip
+_REFUSED = (
+    "ANALYZE", "ATTACH", "COMMENT", "DEALLOCATE", "DETACH", "EXECUTE", "EXPORT", "IMPORT",
+    "INSTALL", "PREPARE", "RELEASE", "ROLLBACK TO", "SAVEPOINT",
+)  # fmt: skip
+
+
+def parse(text: str) -> tuple[st.Statement, ...]:
+    return _parse_cached(text) if len(text) <= _CACHED_LENGTH else _parse(text)
+
+
+def _parse(text: str) -> tuple[st.Statement, ...]:
+    statements, at, parts = [], 0, _split(text)
+    for number, (part, after) in enumerate(parts, 1):
+        original = text[at:after] if number < len(parts) else text[at:]
+        statements.append(replace(_statement(TokenReader(part)), original=original))
+        at = after
+    return tuple(statements)
+
+
+_parse_cached = lru_cache(maxsize=256)(_parse)
+
+
+def _split(text: str) -> list[tuple[str, int]]:
+    """Return each statement, with the position after its semicolon."""
+    statements = []
+    start, end, depth = None, 0, 0
+    for token in tokenize(text, joins_numbers=True):
+        if token.text in ("'", '"', "`"):
+            raise syntax_error("this quote is never closed", text, token.start)
+        if token.text != ";":
+            start, end = token.start if start is None else start, token.end
+            if token.kind == "symbol":
+                check_nesting(depth := depth + (token.text in "([{") - (token.text in ")]}"))
+            check_length(end - start)
+        elif start is not None:
+            statements.append((text[start:end], token.end))
+            start, depth = None, 0
+    return statements if start is None else [*statements, (text[start:end], end)]
+
+
+def _statement(reader: TokenReader) -> st.Statement:
+    verb = reader.peek().keyword
+    for phrase in _REFUSED:
+        if phrase.startswith(verb) and reader.sees(phrase):
+            raise NotSupportedError(f"{phrase} is not supported.")
+    if verb in _PARSERS:
+        return _PARSERS[verb](reader)
+    if verb in QUERY_STARTS:
+        return st.Query(reader.text)
+    hint = did_you_mean(verb, [*_PARSERS, *QUERY_STARTS]).removesuffix("?")
+    cause = f"no statement starts with {reader.peek().text[:40]}"
+    raise syntax_error(cause + (f" ({hint.strip()}?)" if hint else ""), reader.text, 0)
+
+
+def _uses_a_schema(reader: TokenReader) -> bool:
+    return reader.sees("USE") and reader.peek(2).kind == "end"
+
+
+def _with(reader: TokenReader) -> st.Statement:
+    ctes = reader.until("SELECT", "FROM", *_WRITES)
+    if reader.sees("INSERT"):
+        return parse_insert(reader, ctes)
+    return _modify(reader) if any(map(reader.sees, _WRITES)) else st.Query(reader.text)
+
+
+def _modify(reader: TokenReader) -> st.Modify:
+    reader.expect(next(verb for verb in VERBS if verb.startswith(reader.peek().keyword)))
+    return st.Modify(reader.text, reader.name())
+
+
+def _truncate(reader: TokenReader) -> st.Truncate:
+    reader.expect("TRUNCATE")
+    reader.accept("TABLE")
+    table, partition = reader.name(), clauses.partition(reader)
+    reader.finish()
+    return st.Truncate(reader.text, table, partition)
+
+
+def _begin(reader: TokenReader) -> st.Begin:
+    reader.next()
+    any(map(reader.accept, ("TRANSACTION", "WORK")))
+    read_only = not reader.accept("READ WRITE") and reader.accept("READ ONLY")
+    reader.finish()
+    return st.Begin(reader.text, read_only)
+
+
+def _end(reader: TokenReader) -> st.End:
+    verb = reader.next().keyword
+    any(map(reader.accept, ("TRANSACTION", "WORK")))
+    reader.finish()
+    return st.End(reader.text, commits=verb in ("COMMIT", "END"))
+
+
+def _alter(reader: TokenReader) -> st.Statement:
+    for kind in ("TABLE", "VIEW", "MATERIALIZED VIEW"):
+        if reader.accept(f"ALTER {kind}"):
+            if_exists, name = reader.accept("IF EXISTS"), reader.name()
+            if kind == "MATERIALIZED VIEW" and reader.accept("REBUILD"):  # Hive's REFRESH
+                reader.finish()
+                return st.RefreshView(reader.text, name, in_full=False)
+            return st.Alter(reader.text, kind.split()[-1], name, if_exists, reader.peek().start)
+    if reader.accept("ALTER WAREHOUSE"):
+        return admin.parse_alter(reader)
+    if reader.accept("ALTER USER"):
+        return accounts.parse_alter_user(reader)
+    if not reader.accept("ALTER INDEX"):
+        raise NotSupportedError(f"ALTER {reader.peek(1).keyword} is not supported.")
+    return parse_alter_index(reader)
+
+
+def _drop(reader: TokenReader) -> st.Statement:
+    reader.expect("DROP")
+    if reader.accept("WAREHOUSE"):
+        return admin.parse_drop(reader)
+    if reader.peek().keyword in accounts.KINDS:
+        return accounts.parse_drop(reader)
+    is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
+    kind = reader.peek().keyword.replace("DATABASE", "SCHEMA")
+    if kind not in ("TABLE", "VIEW", "SCHEMA", "INDEX", "MACRO", "FUNCTION"):
+        reader.fail("TABLE, VIEW, INDEX, SCHEMA or MACRO")
+    reader.next()
+    if kind == "MACRO":
+        reader.accept("TABLE")
+    if_exists = reader.accept("IF EXISTS")
+    name = reader.name()
+    table = reader.name() if kind == "INDEX" and reader.accept("ON") else None
+    cascade = reader.accept("CASCADE")
+    any(map(reader.accept, ("RESTRICT", "PURGE")))
+    reader.finish()
+    return st.Drop(
+        reader.text, "MATERIALIZED " * is_materialized + kind, name, if_exists, cascade, table
+    )
+
+
+def _explain(reader: TokenReader) -> st.Statement:
+    reader.expect("EXPLAIN")
+    analyze = any(map(reader.accept, ("ANALYZE", "ANALYSE", "( ANALYZE )")))
+    query = reader.rest()
+    has_options = reader.sees("(") and reader.peek(1).keyword not in QUERY_STARTS
+    statement = None if has_options else _statement(TokenReader(query))
+    if isinstance(statement, st.CreateIndex | st.RebuildIndex | st.ShowIndexes) and not analyze:
+        return st.ExplainIndex(reader.text, statement)
+    if not isinstance(statement, st.Query):
+        raise NotSupportedError("EXPLAIN takes a query, and no option but ANALYZE.")
+    return st.Explain(reader.text, query, analyze)
+
+
+def _show(reader: TokenReader) -> st.Statement:
+    statement: st.Statement
+    if of_accounts := accounts.parse_show(reader):
+        statement = of_accounts
+    elif reader.accept("SHOW FILES"):
+        if not any(map(reader.accept, ("FROM", "IN", "ON"))):
+            reader.fail("FROM and a table")
+        statement = st.ShowFiles(reader.text, reader.name())
+    elif reader.accept("SHOW PARTITIONS"):
+        any(map(reader.accept, ("FROM", "IN", "ON")))
+        statement = st.ShowPartitions(reader.text, reader.name(), clauses.partition(reader))
+    elif reader.accept("SHOW MATERIALIZED VIEWS"):
+        statement = st.ShowMaterializedViews(reader.text)
+    elif reader.accept("SHOW PUBLICATIONS"):
+        statement = st.ShowPublications(reader.text)
+    elif reader.accept("SHOW KEYS"):
+        statement = st.ShowKeys(reader.text)
+    elif reader.accept("SHOW WAREHOUSES"):
+        statement = st.ShowWarehouses(reader.text)
+    elif reader.accept("SHOW USAGE"):
+        statement = st.ShowUsage(reader.text)
+    elif reader.accept("SHOW QUERIES"):
+        statement = st.ShowQueries(reader.text)
+    elif reader.accept("SHOW DATABASES"):
+        statement = st.ShowDatabases(reader.text)
+    elif reader.accept("SHOW TABLES IN"):
+        schema = reader.identifier()
+        schema = DEFAULT_SCHEMA if fold(schema) == HIVE_DEFAULT else schema
+        statement = st.Query(f"SHOW TABLES FROM {identifier(CATALOG, schema)}")
+    elif reader.accept("SHOW LAYOUTS"):
+        named = any(map(reader.accept, ("FROM", "IN", "ON")))
+        statement = st.ShowLayouts(reader.text, reader.name() if named else None)
+    elif reader.accept("SHOW HISTORY"):
+        named = any(map(reader.accept, ("FOR", "FROM", "ON")))
+        statement = st.ShowHistory(reader.text, reader.name() if named else None)
+    elif any(
+        reader.accept(f"SHOW {formatted} {noun}")
+        for formatted in ("", "FORMATTED")
+        for noun in ("INDEX", "INDEXES")
+    ):
+        named = any(map(reader.accept, ("ON", "FROM", "IN")))
+        table = reader.name() if named else None
+        if table and any(map(reader.accept, ("FROM", "IN"))):
+            table = (reader.identifier(), *table)
+        statement = st.ShowIndexes(reader.text, table)
+    elif reader.accept("SHOW IDXPROPERTIES"):
+        name = reader.name()
+        statement = st.ShowIndexProperties(
+            reader.text, name, reader.name() if reader.accept("ON") else None
+        )
+    else:
+        return st.Query(reader.text)
+    reader.finish()
+    return statement
+
+
+def _set(reader: TokenReader) -> st.Statement:
+    if not _uses_a_schema(reader) and reader.accept("USE WAREHOUSE"):
+        return admin.parse_use(reader)
+    if not _uses_a_schema(reader) and reader.accept("USE ACCOUNT"):
+        return accounts.parse_use(reader)
+    verb = reader.next().keyword
+    if verb == "USE":
+        is_default = fold(reader.peek().value) == HIVE_DEFAULT and reader.peek(1).kind == "end"
+        return st.Set(
+            f"USE {DEFAULT_SCHEMA}" if is_default else reader.text, "search_path", reader.until()
+        )
+    if reader.accept("VARIABLE"):
+        return st.SetVariable(reader.text)
+    scope = next(filter(reader.accept, ("GLOBAL", "SESSION", "LOCAL")), "")
+    name = "timezone" if reader.accept("TIME ZONE") else fold(".".join(reader.name()))
+    if name.startswith(hive.SETTINGS):
+        return st.Set(reader.text, name, None)
+    if verb == "RESET":
+        reader.finish()
+        return st.Set(reader.text, name, None, scope=scope)
+    if not reader.accept("="):
+        reader.accept("TO")
+    if reader.at_end:
+        reader.fail("a value")
+    tokens = list(tokenize(clauses.without_query(reader.rest(), "The value of a setting")))
+    if len(tokens) > 1:
+        return st.Set(reader.text, name, reader.rest(), reader.rest(), scope)
+    value = None if tokens[0].keyword == "DEFAULT" else tokens[0].value
+    return st.Set(reader.text, name, value, scope=scope)
+
+
+def _pragma(reader: TokenReader) -> st.Statement:
+    reader.expect("PRAGMA")
+    if reader.peek(1).keyword == "=":
+        return _set(TokenReader("SET " + reader.rest()))
+    if (name := fold(reader.identifier())) not in _DESCRIBING_PRAGMAS:
+        raise NotSupportedError(f"PRAGMA {name} is not supported.")
+    return st.Query(reader.text)
+
+
+def _refresh(reader: TokenReader) -> st.Statement:
+    return parse_refresh_table(reader) if reader.sees("REFRESH TABLE") else parse_refresh(reader)
+
+
+def _call(reader: TokenReader) -> st.Query:
+    reader.expect("CALL")
+    return st.Query("FROM " + reader.rest())
+
+
+def _checkpoint(reader: TokenReader) -> st.Checkpoint:
+    reader.accept("FORCE")
+    reader.expect("CHECKPOINT")
+    reader.finish()
+    return st.Checkpoint(reader.text)
+
+
+def _optimize(reader: TokenReader) -> st.Optimize:
+    reader.expect("OPTIMIZE")
+    reader.accept("TABLE")
+    table = None if reader.at_end else reader.name()
+    partition = clauses.partition(reader)
+    reader.finish()
+    return st.Optimize(reader.text, table, partition)
+
+
+_PARSERS: dict[str, Callable[[TokenReader], st.Statement]] = {
+    **dict.fromkeys(("BEGIN", "START"), _begin),
+    **dict.fromkeys(("COMMIT", "END", "ROLLBACK", "ABORT"), _end),
+    **dict.fromkeys(("GRANT", "REVOKE"), accounts.parse_grant),
+    "ADVISE": parse_advise,
+    "ALTER": _alter,
+    "CALL": _call,
+    "CHECKPOINT": _checkpoint,
+    "COPY": parse_copy,
+    "CREATE": parse_create,
+    "DELETE": _modify,
+    "DROP": _drop,
+    "EXPLAIN": _explain,
+    "FORCE": _checkpoint,
+    "INSERT": parse_insert,
+    "LOAD": hive.parse_load,
+    "MERGE": _modify,
+    "OPTIMIZE": _optimize,
+    "PRAGMA": _pragma,
+    "PUBLISH": parse_publish,
+    "REFRESH": _refresh,
+    "REKEY": parse_rekey,
+    "RESET": _set,
+    "RESTORE": parse_restore,
+    "ROTATE": parse_rotate,
+    "SET": _set,
+    "SHOW": _show,
+    "TRUNCATE": _truncate,
+    "UNDROP": parse_undrop,
+    "UNPUBLISH": parse_publish,
+    "UPDATE": _modify,
+    "USE": _set,
+    "VACUUM": parse_vacuum,
+    "WITH": _with,
+}

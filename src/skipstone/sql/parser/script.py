@@ -1,0 +1,70 @@
+"""A script's statements. Most scripts are one query, which needs no parser of ours."""
+
+import re
+from dataclasses import replace
+from itertools import accumulate
+
+from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, Name
+from skipstone.errors import ProgrammingError
+from skipstone.sql.ast import Query, Statement
+from skipstone.sql.lexer.size_limits import check_length
+from skipstone.sql.lexer.tokenizer import syntax_error, tokenize
+
+_ONE_QUERY = re.compile(r"\s*((?:select|from)\s[^;]*+);?\s*", re.IGNORECASE)
+_NAME_PART = r'(?:[^\W\d]\w*|"(?:[^"]|"")+")'
+_DOTTED_NAME = re.compile(rf"{_NAME_PART}(?:\.{_NAME_PART})*")
+_DEFAULT_QUALIFIER = re.compile(rf"{HIVE_DEFAULT}\s*\.", re.IGNORECASE)
+
+
+def parse_script(text: str) -> list[Statement]:
+    """All statements are parsed before any runs."""
+    if "\0" in text:
+        raise syntax_error("SQL cannot hold a NUL character", text, text.index("\0"))
+    script, text = text, _with_default_schema(text)
+    if query := _ONE_QUERY.fullmatch(text):
+        check_length(len(text))
+        return [Query(query[1], original=script)]
+    from skipstone.sql.parser.parser import parse  # slow to import
+
+    statements = list(parse(text))
+    if text != script:  # each statement has kept its place
+        ends = accumulate(len(each.original) for each in statements)
+        return [
+            replace(each, original=script[end - len(each.original) : end])
+            for each, end in zip(statements, ends, strict=True)
+        ]
+    return statements
+
+
+def parse_name(text: str) -> Name:
+    """A table's name as given to the API: as in SQL where it can be, and else as it stands."""
+    if not text or "\0" in text:
+        raise ProgrammingError(f"{text!r} cannot name a table.")
+    if not _DOTTED_NAME.fullmatch(text):
+        return (text,)
+    return tuple(token.value for token in list(tokenize(text))[::2])
+
+
+def split_script(text: str) -> list[str]:
+    return [statement.text for statement in parse_script(text)]
+
+
+def ends_statement(text: str) -> bool:
+    """Whether the text ends in a semicolon that is outside any quotes or comment."""
+    try:
+        keywords = [token.keyword for token in tokenize(text)]
+    except ProgrammingError:
+        return False
+    return keywords[-1:] == [";"] and not {"'", '"'} & set(keywords)
+
+
+def _with_default_schema(text: str) -> str:
+    """`default.t` becomes `main.t`, since DuckDB reserves the word. All else keeps its place."""
+    if not _DEFAULT_QUALIFIER.search(text):
+        return text
+    tokens, pieces, at = list(tokenize(text)), [], 0
+    for before, token, after in zip([None, *tokens], tokens, tokens[1:], strict=False):
+        if (token.keyword, after.text) == ("DEFAULT", ".") and not (before and before.text == "."):
+            pieces += [text[at : token.start], DEFAULT_SCHEMA.rjust(len(token.text))]
+            at = token.end
+    return "".join([*pieces, text[at:]])

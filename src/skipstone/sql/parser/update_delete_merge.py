@@ -1,0 +1,201 @@
+"""Parses UPDATE, DELETE and MERGE INTO into one form: rows are joined, and actions chosen."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+
+from skipstone.common.identifiers import Name
+from skipstone.errors import NotSupportedError
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.parser import clauses
+
+VERBS = ("UPDATE", "DELETE FROM", "MERGE INTO")
+_AFTER_A_TARGET = frozenset({"SET", "USING", "WHERE", "RETURNING"})
+_AFTER_AN_ACTION = ("WHEN", "RETURNING")
+
+
+class Match(Enum):
+    BOTH = "MATCHED"
+    TARGET_ONLY = "NOT MATCHED BY SOURCE"
+    SOURCE_ONLY = "NOT MATCHED"
+
+
+@dataclass(frozen=True)
+class Action:
+    """`verb` is UPDATE, INSERT, DELETE, NOTHING or ERROR, whose one value is its message.
+
+    `values` go into `columns`, or into all if that is None. A value of None is the default.
+    `values` is None where they are the source's columns, by position unless `by_name`.
+    """
+
+    match: Match
+    verb: str
+    condition: str | None = None
+    columns: tuple[str, ...] | None = ()
+    values: tuple[str | None, ...] | None = ()
+    by_name: bool = False
+
+
+@dataclass(frozen=True)
+class Modification:
+    """The target meets the `source`, if any, on `condition` or on the columns in `using`.
+
+    `source_at` is where the source starts in the statement's text.
+    """
+
+    verb: str
+    ctes: str
+    table: Name
+    alias: str
+    has_alias: bool
+    source: str | None
+    condition: str
+    using: tuple[str, ...]
+    actions: tuple[Action, ...]
+    returning: str | None
+    source_at: int = 0
+
+    @property
+    def expressions(self) -> str:
+        """All the text in which the source's columns may be named."""
+        parts = (
+            each for action in self.actions for each in (action.condition, *(action.values or ()))
+        )
+        return "\n,".join([self.condition, *filter(None, parts)])
+
+
+def parse_modification(text: str) -> Modification:
+    reader = TokenReader(text)
+    ctes = reader.until(*VERBS)
+    verb = next(filter(reader.sees, VERBS), VERBS[0])
+    reader.expect(verb)
+    table = reader.name()
+    has_alias = reader.accept("AS") or not (
+        reader.at_end or reader.peek().keyword in _AFTER_A_TARGET
+    )
+    alias = reader.identifier() if has_alias else table[-1]
+    source: str | None
+    using: tuple[str, ...] = ()
+    if verb == "MERGE INTO":
+        reader.expect("USING")
+        source_at = reader.peek().start
+        source, condition, using = _merge_join(reader)
+        actions = [_action(reader)]
+        while reader.sees("WHEN"):
+            actions.append(_action(reader))
+    else:
+        actions = [Action(Match.BOTH, "DELETE")]
+        if verb == "UPDATE":
+            reader.expect("SET")
+            assignments = _assignments(reader, "FROM", "WHERE", "RETURNING")
+            actions = [Action(Match.BOTH, verb, None, *assignments)]
+        has_source = reader.accept("FROM" if verb == "UPDATE" else "USING")
+        source_at = reader.peek().start
+        source = reader.expression("WHERE", "RETURNING") if has_source else None
+        condition = reader.expression("RETURNING") if reader.accept("WHERE") else "true"
+    returning = clauses.returning(reader)
+    reader.finish()
+    return Modification(
+        verb.split()[0],
+        ctes,
+        table,
+        alias,
+        has_alias,
+        source,
+        condition,
+        using,
+        tuple(actions),
+        returning,
+        source_at,
+    )
+
+
+def parse_do_update(text: str) -> Action:
+    """The text after ON CONFLICT DO UPDATE."""
+    reader = TokenReader(text)
+    reader.expect("SET")
+    assignments = _assignments(reader, "WHERE")
+    condition = reader.expression() if reader.accept("WHERE") else None
+    reader.finish()
+    return Action(Match.BOTH, "UPDATE", condition, *assignments)
+
+
+def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
+    """A source that is a join has conditions of its own, so the last one is the statement's."""
+    start = reader.peek().start
+    reader.expression("ON", "USING", "WHEN")
+    while True:
+        source = reader.text[start : reader.peek().start]
+        using = reader.each(reader.identifier) if reader.accept("USING") else ()
+        if not using:
+            reader.expect("ON")
+        condition = (reader.until if using else reader.expression)("ON", "USING", "WHEN")
+        if not (reader.sees("ON") or reader.sees("USING")):
+            return source, condition or "true", using
+
+
+def _action(reader: TokenReader) -> Action:
+    reader.expect("WHEN")
+    match = next((each for each in Match if reader.accept(each.value)), None)
+    if match is None:
+        reader.fail("MATCHED or NOT MATCHED")
+    if match is Match.SOURCE_ONLY:
+        reader.accept("BY TARGET")
+    condition = reader.expression("THEN") if reader.accept("AND") else None
+    reader.expect("THEN")
+    if reader.accept("DO NOTHING"):
+        return Action(match, "NOTHING", condition)
+    if reader.accept("ERROR"):
+        message = reader.until(*_AFTER_AN_ACTION)
+        return Action(match, "ERROR", condition, values=(message,) if message else ())
+    if match is not Match.SOURCE_ONLY and reader.accept("DELETE"):
+        return Action(match, "DELETE", condition)
+    if match is not Match.SOURCE_ONLY and reader.accept("UPDATE"):
+        if reader.accept("SET") and not reader.accept("*"):
+            return Action(match, "UPDATE", condition, *_assignments(reader, *_AFTER_AN_ACTION))
+        return Action(match, "UPDATE", condition, None, None, clauses.by_name(reader))
+    reader.expect("INSERT")
+    if reader.accept("DEFAULT VALUES"):
+        return Action(match, "INSERT", condition)
+    columns = reader.each(reader.identifier) if reader.sees("(") else None
+    if columns or reader.sees("VALUES"):
+        reader.expect("VALUES")
+        return Action(match, "INSERT", condition, columns, _row(reader))
+    by_name = clauses.by_name(reader)
+    reader.accept("*")
+    return Action(match, "INSERT", condition, None, None, by_name)
+
+
+def _assignments(
+    reader: TokenReader, *stops: str
+) -> tuple[tuple[str, ...], tuple[str | None, ...]]:
+    columns: list[str] = []
+    values: list[str | None] = []
+    while not columns or (
+        reader.accept(",") and not (reader.at_end or any(map(reader.sees, stops)))
+    ):
+        is_list = reader.sees("(")
+        names = reader.each(reader.identifier) if is_list else (reader.identifier(),)
+        reader.expect("=")
+        columns += names
+        if len(names) == 1 and not (is_list and reader.sees("ROW (")):
+            values.append(_value(reader, ",", *stops))
+            continue
+        reader.accept("ROW")
+        if not reader.sees("(") or reader.peek(1).keyword in ("SELECT", "FROM", "WITH"):
+            raise NotSupportedError("Several columns are set from a list of as many values.")
+        row = _row(reader)
+        if len(row) != len(names):
+            raise NotSupportedError(f"{len(names)} columns cannot be set to {len(row)} values.")
+        values += row
+    return tuple(columns), tuple(values)
+
+
+def _row(reader: TokenReader) -> tuple[str | None, ...]:
+    return reader.each(lambda: _value(reader, ",", ")"))
+
+
+def _value(reader: TokenReader, *stops: str) -> str | None:
+    value = reader.expression(*stops)
+    return None if value.strip("() \n").upper() == "DEFAULT" else value

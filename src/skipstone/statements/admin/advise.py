@@ -1,0 +1,95 @@
+"""SHOW QUERIES and ADVISE."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skipstone.engine.private_api import Params
+from skipstone.errors import DataError, ProgrammingError
+from skipstone.maintain.advisor.advisor import Advice, Advisor
+from skipstone.maintain.advisor.budget import Room, extras_of
+from skipstone.model.schema.definitions import Table
+from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
+from skipstone.sql import ast_statements as st
+from skipstone.sql.parser.script import parse_script
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_scope import run_alone
+from skipstone.statements.ddl import drop, matviews
+from skipstone.statements.ddl.indexes import commands
+
+_log = logging.getLogger("skipstone")
+_QUERIES = {
+    "query": VARCHAR,
+    "count": BIGINT,
+    **dict.fromkeys(("total_ms", "mean_ms"), DOUBLE),
+    "mean_bytes": BIGINT,
+    "sources": VARCHAR,
+    "last_run": TIMESTAMPTZ,
+}
+_ADVICE = {
+    "statement": VARCHAR,
+    "bytes": BIGINT,
+    "queries_helped": BIGINT,
+    "expected_speedup": DOUBLE,
+}
+
+
+class _OverBudgetError(Exception):
+    """What was built is larger than was expected, and does not fit."""
+
+
+def show_queries(session: Session, statement: st.ShowQueries, params: Params) -> Outcome:
+    rows = [
+        (
+            each.text, each.count, round(each.seconds * 1000, 3),
+            round(each.seconds * 1000 / each.count, 3), each.bytes // each.count,
+            ", ".join(sorted({source.name for source in each.sources.values()})), each.last_seen,
+        )
+        for each in session.query_log.shapes()
+    ]  # fmt: skip
+    return session.report(_QUERIES, rows)
+
+
+def advise(session: Session, statement: st.Advise, params: Params) -> Outcome:
+    if statement.applies:
+        session.check_lone("ADVISE ... APPLY")
+    snapshot, namespace, history = session.seen, session.namespace, session.query_log.shapes()
+    tables = [namespace.table(statement.table)] if statement.table else snapshot.definitions.tables
+    ids = {each.id for table in tables for each, _ in extras_of(snapshot, table)}
+    if all(ids.union(table.id for table in tables).isdisjoint(each.sources) for each in history):
+        of = f' of "{tables[0].name}"' if statement.table else ""
+        raise ProgrammingError(
+            f"There is no query history{of} to advise from. Run the queries first."
+        )
+    advisor = Advisor(session.lake, session.engine, session.outlook, snapshot, namespace)
+    advice = advisor.advise(history, tables, statement.budget)
+    if statement.applies:
+        for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops make room
+            if each.is_ours and not _apply(session, each, tables, statement.budget):
+                advice.remove(each)
+    return session.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
+
+
+def _apply(session: Session, advice: Advice, tables: Sequence[Table], budget: st.Budget) -> bool:
+    """Each in a commit of its own."""
+    [statement] = parse_script(advice.statement)
+
+    def work(own: Session) -> Outcome:
+        if isinstance(statement, st.Drop):
+            return drop.drop(own, statement, None)
+        if isinstance(statement, st.CreateIndex):
+            commands.create_index(own, replace(statement, is_advised=True), None)
+        elif isinstance(statement, st.CreateMaterializedView):
+            matviews.create(own, replace(statement, is_advised=True), None)
+        if not Room(budget, own.snapshot, tables).has([(advice.table, 0)]):
+            raise _OverBudgetError("it turned out larger than the budget allows")
+        return Outcome()
+
+    try:
+        run_alone(session.workspace, work)
+    except (_OverBudgetError, DataError, ProgrammingError) as why:
+        _log.warning("Left out, since %s: %s", why, advice.statement)
+        return False
+    return True

@@ -1,0 +1,112 @@
+"""PUBLISH, UNPUBLISH and SHOW PUBLICATIONS. None makes a version of the lake."""
+
+from __future__ import annotations
+
+from pathlib import PurePath
+
+from skipstone.catalog.db.connection import UnknownOutcomeError
+from skipstone.catalog.versions import publications
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.private_api import Params
+from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError, require
+from skipstone.maintain.iceberg_metadata import expose, metadata_path
+from skipstone.model.schema.definitions import Table
+from skipstone.model.schema.iceberg_publication import Publication
+from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
+from skipstone.sql.ast_statements import Publish, ShowPublications, Unpublish
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.store.backend.base import data_folder
+
+_SHOWN = {
+    **dict.fromkeys(("table", "schema", "metadata_location"), VARCHAR),
+    **dict.fromkeys(("snapshots", "rows"), BIGINT),
+    "time": TIMESTAMPTZ,
+}
+
+
+def publish(session: Session, statement: Publish, params: Params) -> Outcome:
+    session.check_lone("PUBLISH")
+    if session.lake.catalog.database.keyring:
+        raise NotSupportedError(
+            "An encrypted lake cannot be published: no other engine has its keys."
+        )
+    require("iceberg")
+    lake, table = session.lake, session.namespace.table(statement.table)
+    if table.external:
+        raise NotSupportedError(f'"{table.name}" is external. Other engines can read its source.')
+    session.workspace.upkeep.flush(table)
+    published = _published(session)
+    session.transaction.restart(lake.catalog.snapshot())
+    table = session.namespace.table(statement.table)
+    last = published[table.id][-1] if table.id in published else None
+    folder_id = new_id()
+    try:
+        new, folder_ids = _write(session, table, last, folder_id)
+    except BaseException:
+        lake.store.discard(data_folder(folder_id))
+        raise
+    try:
+        with lake.catalog.database.writing() as connection:
+            publications.add(lake.catalog.database, connection, new, last, folder_id, folder_ids)
+    except Error as error:
+        if not isinstance(error, UnknownOutcomeError):
+            lake.store.discard(data_folder(folder_id))
+        raise
+    lake.store.release(data_folder(folder_id))
+    expose(lake)
+    return session.report({"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]])
+
+
+def unpublish(session: Session, statement: Unpublish, params: Params) -> Outcome:
+    """Also of a table that has been dropped. The next VACUUM may take the files."""
+    session.check_lone("UNPUBLISH")
+    namespace, name = session.namespace, statement.table
+    wanted = fold(namespace.schema_for_new(name) if len(name) == 1 else name[-2]), fold(name[-1])
+    table, standing = namespace.find(name), session.snapshot.definitions.by_id
+    ids = [
+        id_
+        for id_, (*_, last) in _published(session).items()
+        if (table and id_ == table.id)
+        or (id_ not in standing and (fold(last.table_schema), fold(last.table_name)) == wanted)
+    ]
+    if not ids:
+        raise ProgrammingError(f'No table "{".".join(name)}" is published.')
+    with session.lake.catalog.database.writing() as connection:
+        for id_ in ids:
+            publications.remove(connection, id_)
+    expose(session.lake)
+    return Outcome()
+
+
+def show(session: Session, statement: ShowPublications, params: Params) -> Outcome:
+    rows = []
+    for id_, kept in _published(session).items():
+        last, table = kept[-1], session.snapshot.definitions.table(id_)
+        names = (table.name, table.schema) if table else (last.table_name, last.table_schema)
+        location = session.lake.store.show(metadata_path(last))
+        count = int(last.snapshot["summary"]["total-records"])
+        rows.append((*names, location, len(kept), count, last.time))
+    return session.report(_SHOWN, sorted(rows))
+
+
+def _published(session: Session) -> dict[str, list[Publication]]:
+    with session.lake.catalog.database.connect() as connection:
+        return publications.read(connection)
+
+
+def _write(
+    session: Session, table: Table, last: Publication | None, folder_id: str
+) -> tuple[Publication, set[str]]:
+    """With the ids of the folders whose files it has."""
+    from skipstone.interop.publishing.snapshot import SnapshotWriter
+
+    lake, folder = session.lake, data_folder(folder_id)
+    lake.store.create_folder(folder)
+    try:
+        with session.engine.link() as link:
+            writer = SnapshotWriter(lake, link, folder, last)
+            new, files = writer.write(table, session.snapshot.contents(table))
+    except OSError as error:
+        raise OperationalError(f'Cannot publish "{table.name}": {error}') from None
+    lake.store.make_durable(folder, table.id)
+    return new, {PurePath(file.path).parent.name for file in files}

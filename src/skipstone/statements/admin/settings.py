@@ -1,0 +1,153 @@
+"""SET, RESET and USE. They hold for one connection."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+from skipstone.cluster.warehouse_executor import Distribute
+from skipstone.engine.cursor import Link
+from skipstone.engine.private_api import Params
+from skipstone.engine.settings import (
+    ADVISORY,
+    ALIASES,
+    CHANGEABLE,
+    FIXED,
+    HARMLESS_SINKS,
+    LOG_SINKS,
+)
+from skipstone.errors import Error, NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.plan.access_path import UseIndexes
+from skipstone.sql.ast_statements import Set
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.parser import hive
+from skipstone.sql.quoting import identifier, literal
+from skipstone.statements.admin import warehouses
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.store.config import size_in_bytes
+from skipstone.store.protected_paths import checked_destination
+
+Choice = TypeVar("Choice", UseIndexes, Distribute)
+
+OWN = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
+_SPELLINGS = {
+    **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), "true"),
+    **dict.fromkeys(("false", "f", "no", "n", "off", "0"), "false"),
+    "null": "",
+}
+
+
+def set_option(session: Session, statement: Set, params: Params) -> Outcome:
+    name, session.workspace.has_settings = statement.name, True
+    if statement.scope == "LOCAL":
+        raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")
+    if name == "use_indexes":
+        session.outlook.use_indexes = _choice(statement, UseIndexes.BY_COST)
+    elif name == "query_history":
+        session.query_log.is_on = _is_on(statement)
+    elif name == "warehouse":
+        warehouses.use(session, statement.value)
+    elif name == "distribute":
+        session.workspace.compute.distribute = _choice(statement, Distribute.AUTO)
+    elif name == "steal_files":
+        session.workspace.compute.steals_files = _is_on(statement)
+    elif not name.startswith(hive.SETTINGS):
+        with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
+            if name in CHANGEABLE or _is_harmless_sink(statement):
+                _change(session, home, statement)
+            else:
+                _check_unchanged(home, statement)
+    return Outcome()
+
+
+def _is_harmless_sink(statement: Set) -> bool:
+    return statement.name in LOG_SINKS and (statement.value or "memory").lower() in HARMLESS_SINKS
+
+
+def _change(session: Session, home: Link, statement: Set) -> None:
+    """Every cursor repeats the statement, so it must give each the same value."""
+    name, text, value = ALIASES.get(statement.name, statement.name), statement.text, statement.value
+    is_folder = name == "temp_directory"
+    if statement.expression and (is_folder or words_in(statement.expression).calls):
+        [(type_, value)] = home.evaluate([f"({statement.expression})"], None)
+        constant = "NULL" if value is None else f"CAST({literal(value)} AS {type_})"
+        text = f"SET {statement.scope} {identifier(name)} = {constant}"
+    if is_folder and value:
+        folder = checked_destination(value, only_adds=True)
+        text = f"SET {statement.scope} {name} = {literal(folder)}"
+    is_of_path = name in ("search_path", "schema")
+    session.engine.apply_setting(name, text, is_reset=statement.value is None)
+    if name == "warnings_as_errors":
+        _check_new_cursors(session, name)
+    if not (is_of_path or is_folder):
+        _keep_scopes_alike(session, home, name)
+    session.outlook.reread_settings(home, is_of_path)
+
+
+def _check_new_cursors(session: Session, name: str) -> None:
+    """Undo the setting if it makes an error of the deprecated ones that each new cursor repeats."""
+    try:
+        with session.engine.link():
+            pass
+    except Error as error:
+        session.engine.apply_setting(name, f"RESET {name}", is_reset=True)
+        raise NotSupportedError(f'"{name}" cannot be set just now. {error}') from None
+
+
+def _keep_scopes_alike(session: Session, home: Link, name: str) -> None:
+    """SET GLOBAL leaves a session's own value in force, which new cursors would not get."""
+    own = _current(home, name)
+    with session.engine.link() as link:
+        is_alike = _current(link, name) == own
+    if not is_alike and own is not None:
+        session.engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
+
+
+def _check_unchanged(home: Link, statement: Set) -> None:
+    """Accept RESET, and a SET of the value that the setting already has."""
+    name, value = statement.name, statement.value
+    try:
+        current = _current(home, name)
+    except ProgrammingError as error:
+        if hint := did_you_mean(name, OWN):
+            raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
+        raise
+    if value is None:
+        return
+    if statement.expression:
+        [(_, value)] = home.evaluate([f"({statement.expression})"], None)
+    if name in ADVISORY:
+        home.run(f"SELECT cast_to_type(?, current_setting({literal(name)}))", [value])
+    elif _comparable(value) != _comparable(current):
+        raise NotSupportedError(
+            f'The setting "{name}" cannot be changed from {literal(current or "")}. '
+            + FIXED.get(name, "It is not known to work on a lake.")
+        )
+
+
+def _current(link: Link, name: str) -> str | None:
+    value: str | None = link.run(f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)")[0][0]
+    return value
+
+
+def _comparable(value: str | None) -> object:
+    """One form for a value's spellings, such as `off` and `false`, or `16MiB` and `16.0 MiB`."""
+    text = (value or "").lower()
+    if text.endswith("b"):
+        with suppress(ProgrammingError):
+            return size_in_bytes("", text)
+    return _SPELLINGS.get(text, text)
+
+
+def _is_on(statement: Set) -> bool:
+    if (value := (statement.value or "true").lower()) not in ("true", "false"):
+        raise ProgrammingError(f"{statement.name} is true or false, not {statement.value}.")
+    return value == "true"
+
+
+def _choice(statement: Set, default: Choice) -> Choice:
+    try:
+        return default if statement.value is None else type(default)(statement.value.lower())
+    except ValueError:
+        *others, last = (literal(each.value) for each in type(default))
+        raise ProgrammingError(
+            f"{statement.name} is {', '.join(others)} or {last}, not {statement.value}."
+        ) from None

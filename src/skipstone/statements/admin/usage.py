@@ -1,0 +1,58 @@
+"""SHOW USAGE. Days are those of UTC."""
+
+from __future__ import annotations
+
+import datetime as dt
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from skipstone.catalog.admin import usage, warehouses
+from skipstone.catalog.admin.usage import DAY_SECONDS, Spent
+from skipstone.engine.private_api import Params
+from skipstone.model.values.types import BIGINT, DATE, DOUBLE, VARCHAR
+from skipstone.sql.ast_statements import ShowUsage
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.table.lake import Lake
+from skipstone.table.tenancy import Tenancy
+
+_COLUMNS = {
+    "account": VARCHAR, "day": DATE, "warehouse": VARCHAR, "compute_seconds": DOUBLE,
+    "bytes_scanned": BIGINT, "bytes_stored": BIGINT,
+}  # fmt: skip
+
+
+def show_usage(session: Session, statement: ShowUsage, params: Params) -> Outcome:
+    """In the default account, the lake's owner sees all accounts."""
+    session.workspace.compute.record()
+    session.query_log.store()
+    if session.rights or session.lake.account.id:
+        return session.report(_COLUMNS, list(_rows(session.lake)))
+    tenancy, rows = Tenancy(session.lake), list[tuple[object, ...]]()
+    for account in tenancy.all().values():
+        with tenancy.visiting(account) as lake:
+            rows += _rows(lake)
+    return session.report(_COLUMNS, rows)
+
+
+def _rows(lake: Lake) -> Iterator[tuple[object, ...]]:
+    """For each day: one for each warehouse, and then one for the statements themselves."""
+    with lake.catalog.database.connect() as connection:
+        shifts, days = warehouses.shifts_after(connection, 0), usage.read(connection)
+    today, working = int(time.time() // DAY_SECONDS), defaultdict[tuple[int, str], float](float)
+    for shift in shifts:
+        for day, length in _by_day(shift.started, min(shift.ends, time.time())):
+            working[day, shift.warehouse] += length
+    stored = sum(sum(each.sizes.values()) for each in lake.store.place.folders(None).values())
+    for day in sorted({today, *days, *(day for day, _ in working)}):
+        start = lake.account.name, dt.date(1970, 1, 1) + dt.timedelta(day)
+        for name in sorted(name for other, name in working if other == day):
+            yield *start, name, round(working[day, name], 3), None, None
+        seconds, scanned = days.get(day, Spent())
+        yield *start, None, round(seconds, 3), scanned, stored if day == today else None
+
+
+def _by_day(start: float, end: float) -> Iterator[tuple[int, float]]:
+    for day in range(int(start // DAY_SECONDS), math.ceil(end / DAY_SECONDS)):
+        yield day, max(0, min(end, (day + 1) * DAY_SECONDS) - max(start, day * DAY_SECONDS))

@@ -1,0 +1,172 @@
+"""The statements of virtual warehouses. They take effect at once, and make no version."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+
+from skipstone.catalog.admin import warehouses
+from skipstone.catalog.db.connection import Connection
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.private_api import Params
+from skipstone.errors import ProgrammingError, did_you_mean, require
+from skipstone.model.schema.definitions import Option
+from skipstone.model.schema.warehouse import SIZES, Warehouse
+from skipstone.model.state.privileges import Privilege
+from skipstone.model.values.types import BIGINT, BOOLEAN, DOUBLE, VARCHAR
+from skipstone.read.visibility import refusal
+from skipstone.sql import ast_statements as st
+from skipstone.statements.context.transaction_context import Outcome, Session
+
+_MOST_THREADS = 1024
+_OPTIONS = {
+    "size": f"one of {', '.join(SIZES)}",
+    "auto_suspend": "a number of seconds, or 0 for never",
+    "threads": f"a whole number from 1 to {_MOST_THREADS}",
+}
+
+
+def create(session: Session, statement: st.CreateWarehouse, params: Params) -> Outcome:
+    def work(connection: Connection) -> Warehouse | None:
+        old = warehouses.read(connection).get(fold(new.name))
+        if old and not (statement.or_replace or statement.if_not_exists):
+            raise ProgrammingError(f'Warehouse "{new.name}" already exists.')
+        if old and statement.if_not_exists:
+            return None
+        warehouses.put(connection, new)
+        return old
+
+    session.check_lone("CREATE WAREHOUSE")
+    new = _with(Warehouse(new_id(), statement.name), statement.options)
+    if statement.or_replace and (old := _all(session).get(fold(new.name))):
+        _find_workers(session, old)
+    if replaced := session.lake.catalog.database.write(work):
+        session.workspace.compute.dismiss(replaced, 0, is_dropped=True)
+    return Outcome()
+
+
+def alter(session: Session, statement: st.AlterWarehouse, params: Params) -> Outcome:
+    def work(connection: Connection) -> Warehouse:
+        changed = _with(warehouses.named(connection, statement.name), statement.options)
+        warehouses.put(connection, changed)
+        return changed
+
+    compute, warehouse = session.workspace.compute, _named(session, statement.name)
+    if statement.action == "RESUME":
+        compute.resume(warehouse)
+        return Outcome()
+    session.check_lone("ALTER WAREHOUSE")
+    if statement.action == "SUSPEND":
+        compute.find_workers(must=True)
+        compute.dismiss(warehouse, 0)
+        return Outcome()
+    wanted = _with(warehouse, statement.options)
+    is_running = _find_workers(session, warehouse) and compute.has_cluster
+    grows = (
+        is_running and wanted.workers > warehouse.workers and wanted.threads == warehouse.threads
+    )
+    if grows:
+        compute.check_room(wanted)
+    warehouse = session.lake.catalog.database.write(work)
+    compute.dismiss(warehouse, warehouse.workers)
+    if grows:
+        compute.resume(warehouse)
+    return Outcome()
+
+
+def drop(session: Session, statement: st.DropWarehouse, params: Params) -> Outcome:
+    session.check_lone("DROP WAREHOUSE")
+    compute = session.workspace.compute
+    if statement.if_exists and fold(statement.name) not in _all(session):
+        return Outcome()
+    warehouse = _named(session, statement.name)
+    _find_workers(session, warehouse)
+    compute.dismiss(warehouse, 0, is_dropped=True)
+    session.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
+    if fold(compute.name or "") == fold(warehouse.name):
+        compute.name = None
+    return Outcome()
+
+
+def use(session: Session, name: str | None) -> None:
+    if name is not None:
+        name = usable(session, name).name
+        require("ray")
+    session.workspace.compute.name = name
+
+
+def usable(session: Session, name: str) -> Warehouse:
+    if session.rights and not session.rights.is_admin:  # who is to get no hint either
+        found = _all(session).get(fold(name))
+        if found is None or not _may_use(session, found):
+            raise refusal(session.rights, f'USAGE of a warehouse "{name}"')
+        return found
+    return _named(session, name)
+
+
+def _may_use(session: Session, warehouse: Warehouse) -> bool:
+    return session.rights is None or session.rights.holds(Privilege.USAGE, warehouse.id)
+
+
+def show(session: Session, statement: st.ShowWarehouses, params: Params) -> Outcome:
+    columns = {
+        "name": VARCHAR, "state": VARCHAR, "size": VARCHAR, "workers": BIGINT, "running": BIGINT,
+        "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
+    }  # fmt: skip
+    running, current = _running(session), fold(session.workspace.compute.name or "")
+    rows = [
+        (
+            each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
+            running[each.id], each.threads, each.auto_suspend, key == current,
+        )
+        for key, each in _all(session).items()
+        if _may_use(session, each)
+    ]  # fmt: skip
+    return session.report(columns, rows)
+
+
+def _find_workers(session: Session, warehouse: Warehouse) -> bool:
+    """Whether it is running. If so, a Ray that is out of reach fails before anything changes."""
+    is_running = _running(session)[warehouse.id] > 0
+    session.workspace.compute.find_workers(must=is_running)
+    return is_running
+
+
+def _running(session: Session) -> Counter[str]:
+    """The workers, by their warehouse's id."""
+    session.workspace.compute.record()
+    with session.lake.catalog.database.connect() as connection:
+        shifts = warehouses.shifts_after(connection, time.time())
+    return Counter(each.warehouse_id for each in shifts)
+
+
+def _all(session: Session) -> dict[str, Warehouse]:
+    with session.lake.catalog.database.connect() as connection:
+        return warehouses.read(connection)
+
+
+def _named(session: Session, name: str) -> Warehouse:
+    with session.lake.catalog.database.connect() as connection:
+        return warehouses.named(connection, name)
+
+
+def _with(warehouse: Warehouse, options: st.Options) -> Warehouse:
+    for name, value in options.items():
+        if name not in _OPTIONS:
+            raise ProgrammingError(
+                f'Unknown warehouse option "{name}".{did_you_mean(name, _OPTIONS)} '
+                f"The options are {', '.join(_OPTIONS)}."
+            )
+        warehouse = _with_option(warehouse, name, value)
+    return warehouse
+
+
+def _with_option(warehouse: Warehouse, name: str, value: Option) -> Warehouse:
+    text = str(value).lower()
+    if name == "size" and (size := text.replace("-", "")) in SIZES:
+        return warehouse._replace(size=size)
+    if name == "auto_suspend" and text.replace(".", "", 1).isdecimal():
+        return warehouse._replace(auto_suspend=float(text))
+    if name == "threads" and text.isdecimal() and 0 < int(text) <= _MOST_THREADS:
+        return warehouse._replace(threads=int(text))
+    raise ProgrammingError(f"{name} must be {_OPTIONS[name]}, not {value!r}.")

@@ -1,0 +1,135 @@
+"""Accounts, users and roles. These statements take effect at once, and make no version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from skipstone.catalog.admin import passwords
+from skipstone.catalog.admin.principals import Amendment
+from skipstone.common.formatting import printable
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold, new_id
+from skipstone.engine.private_api import Params
+from skipstone.errors import ProgrammingError, did_you_mean
+from skipstone.model.state.privileges import ADMIN, Principal, Roster
+from skipstone.model.values.types import BOOLEAN, VARCHAR
+from skipstone.sql.parser import accounts as ac
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.table.tenancy import Tenancy, tenancy_of
+
+_LONGEST_NAME = 128
+
+
+def create_account(session: Session, statement: ac.CreateAccount, params: Params) -> Outcome:
+    session.check_lone("CREATE ACCOUNT")
+    _check_name(statement.name)
+    with _tenancy(session) as tenancy:
+        if not (tenancy.create(statement.name) or statement.if_not_exists):
+            raise ProgrammingError(f'Account "{statement.name}" already exists.')
+    return Outcome()
+
+
+def drop_account(session: Session, statement: ac.DropAccount, params: Params) -> Outcome:
+    session.check_lone("DROP ACCOUNT")
+    if fold(statement.name) in (DEFAULT_ACCOUNT, fold(session.lake.account.name)):
+        raise ProgrammingError("Neither the default account nor the one in use can be dropped.")
+    with _tenancy(session) as tenancy:
+        if statement.if_exists and fold(statement.name) not in tenancy.all():
+            return Outcome()
+        with tenancy.visiting(tenancy.named(statement.name)) as lake:
+            if lake.catalog.snapshot().version and not statement.cascade:
+                raise ProgrammingError(
+                    f'Account "{statement.name}" has been written to. CASCADE deletes all its '
+                    "data and history, for good."
+                )
+            tenancy.drop(lake)
+    return Outcome()
+
+
+def show_accounts(session: Session, statement: ac.ShowAccounts, params: Params) -> Outcome:
+    accounts = [current := session.lake.account]
+    if session.rights is None:
+        with _tenancy(session) as tenancy:
+            accounts = list(tenancy.all().values())
+    rows = [(each.name, each.id == current.id) for each in accounts]
+    return session.report({"name": VARCHAR, "is_current": BOOLEAN}, rows)
+
+
+def create_principal(session: Session, statement: ac.CreatePrincipal, params: Params) -> Outcome:
+    def change(amendment: Amendment) -> None:
+        if amendment.roster.find(statement.kind, statement.name) is None:
+            amendment.put(Principal(new_id(), statement.name, password_hash))
+        elif not statement.if_not_exists:
+            raise ProgrammingError(f'{statement.kind.title()} "{statement.name}" already exists.')
+
+    _check_name(statement.name)
+    password_hash = None if statement.password is None else passwords.hash_of(statement.password)
+    return _amend(session, "CREATE", statement, change)
+
+
+def set_password(session: Session, statement: ac.SetPassword, params: Params) -> Outcome:
+    def change(amendment: Amendment) -> None:
+        user = named(amendment.roster, "user", statement.name)
+        amendment.put(user._replace(password_hash=password_hash))
+
+    password_hash = passwords.hash_of(statement.password)
+    return _amend(session, "ALTER", statement, change)
+
+
+def drop_principal(session: Session, statement: ac.DropPrincipal, params: Params) -> Outcome:
+    def change(amendment: Amendment) -> None:
+        roster = amendment.roster
+        if roster.find(statement.kind, statement.name) == ADMIN:
+            raise ProgrammingError('The role "admin" cannot be dropped.')
+        if roster.find(statement.kind, statement.name) or not statement.if_exists:
+            amendment.drop(named(roster, statement.kind, statement.name))
+
+    return _amend(session, "DROP", statement, change)
+
+
+def show_principals(session: Session, statement: ac.ShowPrincipals, params: Params) -> Outcome:
+    roster = session.lake.catalog.rosters.latest()
+    rows = [
+        (each.name, ", ".join(roster.by_id[id_].name for id_ in roster.with_roles(each.id)[1:]))
+        for each in roster.by_id.values()
+        if each.kind == statement.kind
+    ]
+    return session.report({"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
+
+
+def named(roster: Roster, kind: str, name: str) -> Principal:
+    if (found := roster.find(kind, name)) is None:
+        hint = did_you_mean(name, (e.name for e in roster.by_id.values() if e.kind == kind))
+        raise ProgrammingError(f'{kind.title()} "{name}" does not exist.{hint}')
+    return found
+
+
+def _amend(
+    session: Session, verb: str, statement: ac.OfPrincipal, change: Callable[[Amendment], None]
+) -> Outcome:
+    session.check_lone(f"{verb} {statement.kind.upper()}")
+    if fold(statement.account or "") in ("", fold(session.lake.account.name)):
+        session.lake.catalog.rosters.amend(change)
+        return Outcome()
+    with _tenancy(session) as all_, all_.visiting(all_.named(statement.account or "")) as lake:
+        lake.catalog.rosters.amend(change)
+    return Outcome()
+
+
+@contextmanager
+def _tenancy(session: Session) -> Iterator[Tenancy]:
+    assert session.rights is None
+    if not session.lake.account.id:
+        yield Tenancy(session.lake)
+        return
+    with tenancy_of(session.workspace.settings) as tenancy:
+        yield tenancy
+
+
+def _check_name(name: str) -> None:
+    """A login is account/user, and a colon would end it."""
+    if len(name) > _LONGEST_NAME or {*"/:\n\t"} & {*name} or printable(name) != name:
+        raise ProgrammingError(
+            f"The name of an account, user or role has at most {_LONGEST_NAME} characters, and no "
+            '"/", ":" or control character.'
+        )

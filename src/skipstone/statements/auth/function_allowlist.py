@@ -1,0 +1,79 @@
+"""Refuses a remote user's text if it could name the server's files, or the engine's insides.
+
+Table functions pass by a list. Every part of a statement is screened, defaults and views too.
+"""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from itertools import pairwise
+
+from skipstone.common.identifiers import LOAN_PREFIX, fold
+from skipstone.engine.engine import Engine
+from skipstone.engine.introspection import Functions
+from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
+from skipstone.errors import AccessError
+from skipstone.sql.lexer.tokenizer import Token, tokenize
+
+_ALLOWED_IN_FROM = frozenset({
+    "duckdb_keywords", "icu_calendar_names", "json_each", "json_tree", "pg_timezone_names",
+    "pragma_collations", "pragma_table_info", "pragma_version", "repeat_row", "summary",
+    "test_all_types", "unnest",
+})  # fmt: skip
+# They run SQL that is a value, cannot be interrupted, or show paths and bounds.
+_REFUSED_CALLS = frozenset({
+    "current_query", "current_setting", "json_serialize_plan", "pg_get_viewdef", "pg_sleep",
+    "sleep_ms", "stats", "write_log",
+})  # fmt: skip
+_REFUSED_NAMES = (
+    f"{LOAN_PREFIX}\\w*|duckdb_(columns|constraints|databases|indexes|logs|schemas|tables|types|views)"
+    "|pg_settings|pg_views|sqlite_(temp_)?(master|schema)"
+)
+_SECRET_SETTINGS = r"http_proxy\w*|\w+_director(y|ies)"
+_BEFORE_A_NEW_NAME = frozenset({"EXISTS", "INTO", "TABLE", "VIEW", "WITH"})
+_IS_REFUSED_NAME = re.compile(_REFUSED_NAMES).fullmatch
+_END = Token("end", "", 0)
+
+
+def screen(engine: Engine, text: str) -> None:
+    calls, suspects = _refused(engine.functions())
+    if not suspects.search(text.lower()):
+        return
+    tokens = [_END, *tokenize(text, joins_numbers=True), _END, _END, _END]
+    for at, (before, token) in enumerate(pairwise(tokens), 1):
+        name = fold(token.value)
+        if _IS_REFUSED_NAME(name) and (
+            token.kind != "string"
+            or name.startswith(LOAN_PREFIX)
+            or before.keyword in ("FROM", "SHOW")
+        ):
+            raise AccessError(f"A remote user cannot use {name}. See information_schema.")
+        if before.keyword == "SHOW" and re.fullmatch(_SECRET_SETTINGS, name):
+            raise AccessError(NO_FILES)
+        if name in calls and tokens[at + 1].text == "(" and not _has_columns(tokens, at):
+            _check_call(name, before, *tokens[at + 2 : at + 4])
+
+
+def _has_columns(tokens: list[Token], at: int) -> bool:
+    """Whether it is the name of a table, which the list of its columns follows."""
+    while tokens[at - 1].text == "." and tokens[at - 2].kind in ("word", "quoted"):
+        at -= 2
+    if tokens[at - 1].keyword != "ON":
+        return tokens[at - 1].keyword in _BEFORE_A_NEW_NAME
+    keywords = [each.keyword for each in tokens[1:at]]
+    return keywords[:2] == ["CREATE", "INDEX"] and keywords.count("ON") == 1
+
+
+def _check_call(name: str, before: Token, argument: Token, after: Token) -> None:
+    is_plain = before.text != "." and argument.kind == "string" and after.text == ")"
+    if not (name == "current_setting" and is_plain and fold(argument.value) in OWN_SETTINGS):
+        reads = name.startswith(("read_", "parquet_", "sniff_", "glob"))
+        raise AccessError(NO_FILES if reads else f"A remote user cannot call {name}().")
+
+
+@cache
+def _refused(functions: Functions) -> tuple[frozenset[str], re.Pattern[str]]:
+    """With a quick test: a name has no escapes, so it stands in the text as it is."""
+    calls = functions.tables - _ALLOWED_IN_FROM | _REFUSED_CALLS
+    return calls, re.compile("|".join([_REFUSED_NAMES, "http_proxy|_director", *sorted(calls)]))

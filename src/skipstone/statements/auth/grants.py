@@ -1,0 +1,141 @@
+"""GRANT, REVOKE and SHOW GRANTS."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from skipstone.catalog.admin import warehouses as listed
+from skipstone.catalog.admin.principals import Amendment
+from skipstone.common.identifiers import Name, fold
+from skipstone.engine.private_api import Params
+from skipstone.errors import ProgrammingError
+from skipstone.model.schema.definitions import Relation, Schema, Table, View
+from skipstone.model.state.name_resolution import is_of_an_index
+from skipstone.model.state.privileges import (
+    ON_ROWS,
+    WHOLE_ACCOUNT,
+    Grant,
+    Principal,
+    Privilege,
+    Roster,
+)
+from skipstone.model.values.types import VARCHAR
+from skipstone.sql.parser.accounts import ChangeGrants, Grantee, ShowGrants
+from skipstone.statements.admin import warehouses
+from skipstone.statements.auth import accounts
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.ddl.common import kind_of
+
+_SUITED = {
+    "table": ON_ROWS,
+    "view": (Privilege.SELECT,),
+    "materialized view": (Privilege.SELECT,),
+    "schema": (*ON_ROWS, Privilege.CREATE),
+    "warehouse": (Privilege.USAGE,),
+    "account": (*ON_ROWS, Privilege.CREATE, Privilege.USAGE),
+    "role": (Privilege.ROLE,),
+}
+_SHOWN = dict.fromkeys(("grantee", "grantee_kind", "privilege", "object_kind", "object"), VARCHAR)
+
+
+def change_grants(session: Session, statement: ChangeGrants, params: Params) -> Outcome:
+    def change(amendment: Amendment) -> None:
+        roster, pairs = amendment.roster, wanted
+        if statement.kind == "role":
+            roles = (accounts.named(roster, "role", name[0]) for name in statement.objects)
+            pairs = [(Privilege.ROLE, role.id) for role in roles]
+        grantees = [_principal(roster, each) for each in statement.grantees]
+        amend = amendment.grant if statement.grants else amendment.revoke
+        amend(Grant(each.id, *pair) for each in grantees for pair in pairs)
+
+    session.check_lone("GRANT" if statement.grants else "REVOKE")
+    wanted = [
+        (privilege, id_)
+        for kind, id_ in _objects(session, statement)
+        for privilege in _suited(kind, statement)
+    ]
+    session.lake.catalog.rosters.amend(change)
+    return Outcome()
+
+
+def show_grants(session: Session, statement: ShowGrants, params: Params) -> Outcome:
+    """With those that come through roles. Only an admin sees others'."""
+    roster, rights = session.lake.catalog.rosters.latest(), session.rights
+    ids, objects = list(roster.by_id), _all_objects(session, roster)
+    if rights and not rights.is_admin:
+        ids = roster.with_roles(rights.user.id)
+    elif statement.grantee:
+        ids = roster.with_roles(_principal(roster, statement.grantee).id)
+    rows = [
+        (roster.by_id[id_].name, roster.by_id[id_].kind, grant.privilege, *objects[grant.object_id])
+        for id_ in ids
+        for grant in roster.grants_to(id_)
+        if grant.object_id in objects  # that on a dropped table waits for UNDROP
+    ]
+    rows += [
+        (roster.by_id[each.creator_id].name, "user", "OWNER", *objects[each.id])
+        for each in session.snapshot.definitions.by_id.values()
+        if isinstance(each, Table | View | Schema) and each.creator_id and each.creator_id in ids
+    ]
+    return session.report(_SHOWN, sorted(rows))
+
+
+def _principal(roster: Roster, grantee: Grantee) -> Principal:
+    kinds = [kind for kind in ("user", "role") if roster.find(kind, grantee.name)]
+    if grantee.kind is None and len(kinds) > 1:
+        raise ProgrammingError(f'"{grantee.name}" is a user and a role. Put USER or ROLE first.')
+    kind = grantee.kind or ("role" if kinds == ["role"] else "user")
+    return accounts.named(roster, kind, grantee.name)
+
+
+def _suited(kind: str, statement: ChangeGrants) -> tuple[Privilege, ...]:
+    for privilege in statement.privileges:
+        if privilege not in _SUITED[kind] and statement.kind != "tables":
+            raise ProgrammingError(
+                f"A {kind} has no privilege {privilege}, but {', '.join(_SUITED[kind])}."
+            )
+    return tuple(each for each in statement.privileges or _SUITED[kind] if each in _SUITED[kind])
+
+
+def _objects(session: Session, statement: ChangeGrants) -> Iterator[tuple[str, str]]:
+    """The kind and id of each, unless they are roles."""
+    if statement.kind == "account":
+        yield "account", WHOLE_ACCOUNT
+    for name in statement.objects:
+        if statement.kind == "warehouse":
+            yield "warehouse", warehouses.usable(session, ".".join(name)).id
+        elif statement.kind == "schema":
+            yield "schema", _schema(session, name).id
+        elif statement.kind == "tables":
+            schema = fold(_schema(session, name).name)
+            for (its_schema, _), each in session.snapshot.definitions.relations.items():
+                if its_schema == schema and not is_of_an_index(each):
+                    yield kind_of(each), each.id
+        elif statement.kind == "relation":
+            yield kind_of(relation := _relation(session, name)), relation.id
+
+
+def _schema(session: Session, name: Name) -> Schema:
+    namespace = session.namespace
+    return namespace.definitions.schemas[fold(namespace.schema_for_new((*name, "")))]
+
+
+def _relation(session: Session, name: Name) -> Relation:
+    found = None if session.namespace.is_private(name) else session.namespace.find(name)
+    if found and is_of_an_index(found):
+        raise ProgrammingError(
+            f'"{found.name}" is the table of an index, and has its table\'s grants.'
+        )
+    return found or session.namespace.table(name)
+
+
+def _all_objects(session: Session, roster: Roster) -> dict[str, tuple[str, str]]:
+    """The kind and name of each, by id."""
+    definitions = session.snapshot.definitions
+    with session.lake.catalog.database.connect() as connection:
+        found = {each.id: ("warehouse", each.name) for each in listed.read(connection).values()}
+    found[WHOLE_ACCOUNT] = "account", session.lake.account.name
+    found |= {id_: ("role", each.name) for id_, each in roster.by_id.items()}
+    found |= {each.id: ("schema", each.name) for each in definitions.schemas.values()}
+    relations = (each for each in definitions.by_id.values() if isinstance(each, Table | View))
+    return found | {each.id: (kind_of(each), f"{each.schema}.{each.name}") for each in relations}

@@ -1,0 +1,132 @@
+"""What all the transactions of a connection share.
+
+What no query needs is made, and imported, when it is first asked for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
+
+from skipstone.cluster.warehouse_executor import Compute
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold, new_id
+from skipstone.engine.cursor import Link
+from skipstone.engine.engine import Engine
+from skipstone.interop import paths
+from skipstone.model.values.expression_settings import Semantics
+from skipstone.read.planner_state import Outlook
+from skipstone.read.reporting.query_log import QueryLog
+from skipstone.read.shadow_catalog_sync import FileItem, ReadFile, no_file
+from skipstone.sql.quoting import literal
+from skipstone.statements.context.temp_undo import Undo
+from skipstone.store.backend.base import SPILL
+from skipstone.store.config import Settings, Storage
+from skipstone.store.forks import never_destroy_in_forks
+from skipstone.table.duckdb_mounts import confine, mount_lake, reach_s3
+from skipstone.table.lake import Lake
+from skipstone.table.tenancy import open_account
+
+if TYPE_CHECKING:
+    from skipstone.interop.external.sources import Sources
+    from skipstone.maintain.compaction.compactor import Upkeep
+    from skipstone.maintain.matviews.auto_refresh import ViewUpkeep
+
+
+class Workspace:
+    """`settings` are those of the whole lake, and `lake` may be any account's part of it.
+
+    With a `user_id` it is a remote user's, and runs one statement at a time. Without one, it is
+    the lake's owner's.
+    """
+
+    def __init__(
+        self, settings: Settings, lake: Lake | None = None, user_id: str | None = None
+    ) -> None:
+        self.storage = storage = lake.storage if lake else Storage(settings)
+        self.settings = settings if lake else replace(settings, location=storage.place.name)
+        self.user_id, self.has_settings = user_id, False
+        self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
+        self.engine = Engine(str(self._spill_folder), settings.memory_limit, settings.threads)
+        self.lake = lake or Lake(storage)
+        mount_lake(self.engine, storage, self.lake.store)
+        self.read_file: ReadFile = partial(_read_file, storage)
+        if user_id is not None:
+            confine(self.engine, storage, self.lake.catalog.snapshot().definitions)
+            self.read_file, self.lake.hides_place = no_file, True
+        self.outlook = Outlook(self.engine, paths.is_file)
+        self.compute = self.lake.executor = Compute(self.lake, self.engine, self.outlook)
+        self.query_log = QueryLog(self.lake)
+        self.temporaries_in_use: dict[str, Undo] = {}
+        never_destroy_in_forks(self)
+
+    @staticmethod
+    def of_owner(settings: Settings, account: str) -> Workspace:
+        if fold(account) == DEFAULT_ACCOUNT:
+            return Workspace(settings)
+        settings = replace(settings, location=Storage(settings).place.name)
+        return Workspace(settings, open_account(settings, account))
+
+    @cached_property
+    def upkeep(self) -> Upkeep:
+        from skipstone.maintain.compaction.compactor import Upkeep
+
+        return Upkeep(self.lake, self.engine)
+
+    @cached_property
+    def view_upkeep(self) -> ViewUpkeep:
+        from skipstone.maintain.matviews.auto_refresh import ViewUpkeep
+
+        under = partial(_upkeep_under, self.settings, self.lake)
+        return ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
+
+    @cached_property
+    def sources(self) -> Sources:
+        from skipstone.interop.external.sources import Sources
+
+        return Sources(self.lake, self.engine)
+
+    @property
+    def has_spilled(self) -> bool:
+        return self._spill_folder.exists() or self.storage.segments.is_used
+
+    def follow_grants(self) -> None:
+        """Before each statement."""
+        if self.user_id is not None:
+            self.outlook.follow(self.lake.catalog.rosters.latest().rights_of(self.user_id))
+
+    def reach_s3(self) -> None:
+        reach_s3(self.engine, self.storage)
+
+    def release(self) -> None:
+        """The part of `close` that the collector may call, and the program's exit."""
+        self.query_log.close()
+        self.compute.release()
+        self.lake.release()
+
+    def close(self) -> None:
+        self.query_log.close()
+        self.compute.close()
+        self.lake.close()
+
+
+def _read_file(
+    storage: Storage, link: Link, path: str, must_exist: bool
+) -> AbstractContextManager[FileItem]:
+    from skipstone.interop.load.loader import read_file
+
+    return read_file(storage, link, path, must_exist)
+
+
+@contextmanager
+def _upkeep_under(settings: Settings, lake: Lake, semantics: Semantics) -> Iterator[ViewUpkeep]:
+    """A view is refreshed under the settings that its rows were made with."""
+    with closing(Workspace(settings, lake.shared())) as other:
+        if other.lake.catalog.snapshot().definitions.names_s3:
+            other.reach_s3()
+        for name, value in semantics._asdict().items():
+            if value and value != getattr(other.engine.semantics, name):
+                other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
+        yield other.view_upkeep

@@ -1,0 +1,218 @@
+"""What a statement runs in, and what it gives back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from skipstone.catalog.db import commit_times
+from skipstone.engine.private_api import Params
+from skipstone.engine.results import Rows
+from skipstone.errors import NotSupportedError
+from skipstone.interop.external.source_snapshots import Sight
+from skipstone.interop.frames.dtype_metadata import Forms, forms_of
+from skipstone.model.schema.definitions import Relation, Table, View
+from skipstone.model.state.change import Part
+from skipstone.model.state.name_resolution import Namespace
+from skipstone.model.state.privileges import Privilege, Rights
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.model.values.types import SqlType
+from skipstone.plan.access_path import Route
+from skipstone.plan.analysis.plan_cache import Shapes
+from skipstone.read.matviews.registry import StoredViews
+from skipstone.read.purpose import TO_ANSWER, Purpose
+from skipstone.read.query_runner import Prepared, Reader
+from skipstone.read.reporting.scan_stats import Scan
+from skipstone.read.shadow_catalog_sync import Mirrored
+from skipstone.read.visibility import governing
+from skipstone.statements.context.connection_state import Workspace
+from skipstone.statements.context.temp_undo import Undo
+from skipstone.table.scan.checksums import mostly_read, verify
+from skipstone.write.transaction import Transaction
+
+if TYPE_CHECKING:  # a program that only reads imports none of these
+    from skipstone.maintain.compaction.cube_builder import Rewriter
+    from skipstone.maintain.matviews.refresh import Refresher
+    from skipstone.table.upsert.merge_policy import Rule
+    from skipstone.write.row_writer import NewRows
+
+R = TypeVar("R", bound=Relation)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`rowcount` is the number of rows written, or -1.
+
+    With `is_text` the rows are prose, and with `is_receipt` they only say what was done.
+    """
+
+    rows: Rows | None = None
+    routes: Sequence[Route] = ()
+    rowcount: int = -1
+    is_text: bool = False
+    is_receipt: bool = False
+
+    def scans(self) -> list[Scan]:
+        return [Scan.of(route) for route in self.routes]
+
+    def forms(self) -> Forms:
+        if self.rows is None:
+            return {}
+        tables = (route.stands_for or route.use.table for route in self.routes)
+        return forms_of(self.rows.names, list(map(str, self.rows.duckdb_types)), tables)
+
+
+class Session:
+    """One transaction, as statements see it. It `is_lone` if it is a single statement's own."""
+
+    def __init__(self, workspace: Workspace, transaction: Transaction, is_lone: bool) -> None:
+        self.workspace, self.engine, self.lake = workspace, workspace.engine, workspace.lake
+        self.outlook, self.query_log = workspace.outlook, workspace.query_log
+        self.transaction = transaction
+        self.is_lone = is_lone
+        self.can_repeat = is_lone
+        self.now: int | None = None
+        if not is_lone:
+            self.stop_clock()
+        self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
+        self.refreshed: list[View] = []
+        self.sight = Sight(lambda: workspace.sources)
+        if transaction.base.definitions.names_s3:
+            workspace.reach_s3()
+        self.dropped: list[tuple[Table, list[Part]]] = []
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self.transaction.snapshot
+
+    @property
+    def rights(self) -> Rights | None:
+        """None for the lake's owner."""
+        return self.outlook.rights
+
+    def readable(self, relations: Iterable[R]) -> list[R]:
+        rights, known = self.rights, self.snapshot.definitions
+        return [
+            each
+            for each in relations
+            if rights is None or rights.may(Privilege.SELECT, governing(known, each), known)
+        ]
+
+    def owning(self, created: R) -> R:
+        return replace(created, creator_id=self.workspace.user_id)
+
+    @property
+    def seen(self) -> Snapshot:
+        """What queries read: the snapshot, with external tables as their sources are."""
+        return self.sight.of(self.snapshot)
+
+    @property
+    def shapes(self) -> Shapes:
+        return self.outlook.shapes(self.seen.definitions)
+
+    @property
+    def namespace(self) -> Namespace:
+        return self.shapes.namespace
+
+    @property
+    def mirrored(self) -> Mirrored:
+        base, read_file = self.transaction.base, self.workspace.read_file
+        if self.rights:
+            seen = self.outlook.shapes(base.definitions).namespace.definitions
+            base = Snapshot(base.version, seen, lineage=base.lineage)
+        return Mirrored(self.engine, self.outlook.mirror, read_file, base, self.shapes)
+
+    @property
+    def reader(self) -> Reader:
+        return Reader(
+            self.lake,
+            self.engine,
+            self.outlook,
+            self.mirrored,
+            self.seen,
+            self.now,
+            self._note_read,
+            self.query_log,
+        )
+
+    @property
+    def rewriter(self) -> Rewriter:
+        from skipstone.maintain.compaction.cube_builder import Rewriter
+
+        return Rewriter(self.lake, self.engine, self.transaction)
+
+    @property
+    def refresher(self) -> Refresher:
+        from skipstone.maintain.matviews.refresh import Refresher
+
+        return Refresher(self.lake, self.engine, self.outlook, self.transaction)
+
+    @property
+    def views(self) -> StoredViews:
+        return self.outlook.views(self.snapshot.definitions)
+
+    @contextmanager
+    def prepare(
+        self, text: str, params: Params, purpose: Purpose = TO_ANSWER
+    ) -> Iterator[Prepared]:
+        """Plan a query whose rows are to be written."""
+        with self.reader.prepare(text, params, purpose) as prepared:
+            self.can_repeat &= not prepared.reads_pipe
+            for route in prepared.routes:
+                files = (
+                    mostly_read(each, route.use.column_ids) for each in route.chosen.selections
+                )
+                verify(self.lake, self.engine, files)
+            yield prepared
+
+    def stop_clock(self) -> None:
+        """For work that takes DuckDB several statements, which must all see one time."""
+        self.now = self.now or commit_times.now()
+
+    def new_rows(self, table: Table, rule: Rule | None, may_log: bool = True) -> NewRows:
+        from skipstone.write.row_writer import NewRows
+
+        return NewRows(self.lake, self.engine, self.transaction, table, may_log, rule)
+
+    def external_tables_in(self, text: str) -> list[Table]:
+        """Those that a statement may read."""
+        definitions = self.snapshot.definitions
+        if not definitions.external:
+            return []
+        shapes = self.shapes
+        named = {table.id for table in shapes.tables(shapes.words(text))}
+        indexes = {each.index_id for each in definitions.index_tables if each.id in named}
+        return [
+            table
+            for table in definitions.external
+            if table.id in named or any(i.id in indexes for i in definitions.indexes(table))
+        ]
+
+    def _note_read(self, table_id: str) -> None:
+        self.sight.check(table_id)
+        self.transaction.tables_read.add(table_id)
+
+    def has_read(self, table: Table) -> None:
+        self.transaction.tables_read.add(table.id)
+
+    def discards_rows_of(self, table: Table) -> None:
+        """Unseen rows of others may go only with a statement that takes no notice of any."""
+        if not self.is_lone or table.id in self.transaction.tables_read:
+            self.transaction.guard(table)
+
+    def check_lone(self, verb: str) -> None:
+        """For a statement that makes commits of its own."""
+        self.transaction.check_writable()
+        if not self.is_lone:
+            raise NotSupportedError(f"{verb} cannot run inside a transaction.")
+
+    def report(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Outcome:
+        return Outcome(self.engine.constant_rows(columns, rows))
+
+    def count(self, rows: int, routes: Sequence[Route] = ()) -> Outcome:
+        return Outcome(self.engine.count_rows(rows), routes, rows, is_receipt=True)
+
+
+Runner = Callable[[Session, Any, Params], Outcome]

@@ -1,0 +1,277 @@
+"""ALTER TABLE and ALTER VIEW. Files and the log know columns by id, so few changes touch rows."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.private_api import Params
+from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Column, Relation, Table, View
+from skipstone.model.state.change import Change
+from skipstone.model.state.dependencies import cascaded
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.name_resolution import check_own
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.read.purpose import OURS
+from skipstone.sql.ast_statements import Alter
+from skipstone.sql.codegen.ddl import column_definitions, full_name
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.time_functions import clock_functions_of
+from skipstone.sql.parser import alter as al
+from skipstone.sql.quoting import identifier, literal, subquery
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.ddl.columns import check_key, declared_columns
+from skipstone.statements.ddl.common import kind_of, last_publication, occupant, parts_to_remove
+from skipstone.statements.ddl.partitions import drop_partitions
+from skipstone.statements.ddl.replace_table import check_same, renewed, start_generation
+from skipstone.statements.ddl.table_definition import check_function, fixed_role
+from skipstone.statements.ddl.table_properties import (
+    NONE,
+    check_properties,
+    merge_properties,
+    property_name,
+)
+from skipstone.statements.ddl.temp_objects import check_not_a_view, define_privately
+from skipstone.table.fitting import fits
+from skipstone.table.schema_change import new_columns
+from skipstone.table.upsert.key_resolution import with_hidden_column
+from skipstone.write.coercion import conform, null_failure
+
+_log = logging.getLogger("skipstone")
+_OPERATION = "ALTER TABLE"
+
+
+def alter(session: Session, statement: Alter, params: Params) -> Outcome:
+    if session.namespace.is_private(statement.table):
+        check_not_a_view(session, statement.table)
+        session.undo.check_free(words_in(statement.text).names)  # it may take a new name
+        define_privately(session, statement.table, statement.text)
+        return Outcome()
+    session.transaction.check_writable()
+    alteration = al.parse_alteration(statement.text, statement.rest_at)
+    check_own(relation := session.namespace.find(statement.table))
+    if relation is None and statement.if_exists:
+        return Outcome()
+    if statement.kind == "VIEW" and isinstance(relation, Table):
+        raise ProgrammingError(f'"{relation.name}" is a table, not a view.')
+    if isinstance(alteration, al.Rename):
+        _rename(session, relation or session.namespace.table(statement.table), alteration.name)
+    elif isinstance(alteration, al.DropPartitions):
+        return drop_partitions(
+            session, session.namespace.table(statement.table), alteration.partitions
+        )
+    elif isinstance(relation, View) and statement.kind == "VIEW":
+        raise NotSupportedError("ALTER VIEW can only rename. Use CREATE OR REPLACE VIEW.")
+    else:
+        _alter_table(session, session.namespace.table(statement.table), alteration)
+    return Outcome()
+
+
+def _rename(session: Session, relation: Relation, name: str) -> None:
+    def step(snapshot: Snapshot) -> Change:
+        if fold(name) != fold(relation.name):
+            occupant(snapshot, relation.schema, name, kind_of(relation))
+        now = parts_to_remove(snapshot, relation)[0]
+        assert isinstance(now, Table | View)
+        return Change(f"ALTER {kind_of(now).upper()}", [replace(now, name=name)], [now])
+
+    session.transaction.apply(step)
+
+
+def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> None:
+    if not isinstance(alteration, al.SetProperties):
+        table.check_changeable()
+    match alteration:
+        case al.Rearrange():
+            raise _needs_replacement(session, table, alteration)
+        case al.SetProperties(properties, reset):
+            if fixed := merge_properties({**dict.fromkeys(reset, NONE), **properties}):
+                wanted = {property_name(name): value for name, value in properties.items()} | fixed
+                pairs = (f"{literal(name)} = {literal(value)}" for name, value in wanted.items())
+                raise _needs_replacement(session, table, al.Rearrange(f"WITH ({', '.join(pairs)})"))
+            gone = set(map(property_name, (*reset, *properties)))
+            kept = {name: value for name, value in table.properties.items() if name not in gone}
+            _define(
+                session, table, replace(table, properties=kept | check_properties(properties)[0])
+            )
+        case al.AddColumn(name, definition, if_not_exists):
+            if not (if_not_exists and fold(name) in table.columns_by_name):
+                _check_free(table, name)
+                add_column(session, table, *declared_columns(session.engine, definition, table))
+        case al.DropColumn(name, if_exists, cascade):
+            if not if_exists or fold(name) in table.columns_by_name:
+                _drop(session, table, table.column(name), cascade)
+        case al.RenameColumn(name, new_name):
+            if fold(new_name) != fold(name):
+                _check_free(table, new_name)
+            _define(session, table, _with(table, replace(table.column(name), name=new_name)))
+        case al.SetDefault(name, default):
+            column = table.column(name)
+            if default is not None:
+                definition = f"{identifier(name)} {column.type.text} DEFAULT {subquery(default)}"
+                default = declared_columns(session.engine, definition)[0].default
+            _define(session, table, _with(table, replace(column, default=default)))
+        case al.SetNotNull(name, not_null):
+            if not not_null and table.column(name) in table.key_columns:
+                _check_may_change(table, table.column(name))
+            if not_null:
+                _check_no_nulls(session, table, table.column(name))
+            _define(session, table, _with(table, replace(table.column(name), not_null=not_null)))
+        case al.SetType(name, type_, using):
+            set_type(session, table, table.column(name), type_, using or identifier(name))
+
+
+def _needs_replacement(session: Session, table: Table, change: al.Rearrange) -> NotSupportedError:
+    """The error for a change that ALTER cannot make. It ends with the statement that makes it."""
+    namespace, name = session.namespace, (table.name,)
+    if namespace.is_private(name):
+        shown = full_name(table)
+    elif namespace.schema_for_new(name) == table.schema:
+        shown = identifier(table.name)
+    else:
+        shown = identifier(table.schema, table.name)
+    first = f'Add column "{change.new_column}" by itself first. ' if change.new_column else ""
+    return NotSupportedError(
+        "A table's PRIMARY KEY, merge settings, partitions and order are fixed until it is "
+        f"replaced. {first}This makes the change, and keeps all else:\n"
+        f"CREATE OR REPLACE TABLE {shown} {change.clause} AS FROM {shown}"
+    )
+
+
+def _define(session: Session, old: Table, new: Table, cascades: bool = False) -> None:
+    def step(snapshot: Snapshot) -> Change:
+        check_same(snapshot, old)
+        for column in old.columns:
+            if column.id not in new.columns_by_id and (layout := _keyed_on(snapshot, old, column)):
+                raise ProgrammingError(
+                    f'Column "{column.name}" is a key of index "{layout.name}". Drop that first.'
+                    if layout.index
+                    else f'Column "{column.name}" is in the table\'s CLUSTER BY, and must stay.'
+                )
+        return cascaded(snapshot, Change(_OPERATION, [new], [old]), cascades)
+
+    session.transaction.apply(step)
+
+
+def add_column(session: Session, table: Table, column: Column) -> None:
+    is_constant, fill = _frozen(session, column)
+    columns = (*table.columns, replace(column, fill=fill))
+    new = replace(table, columns=columns, last_column_id=column.id)
+    if not is_constant:
+        _rewrite(session, table, new, column, column.default or "NULL")
+        return
+    if column.not_null and fill is None:
+        session.transaction.guard(table)
+        if session.snapshot.contents(table).live_rows:
+            raise IntegrityError(null_failure(table, column))
+    _define(session, table, new)
+
+
+def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
+    """Whether one literal can stand for the default in all the older rows, and that literal."""
+    if column.default is None:
+        return True, None
+    type_, calls = column.type.text, words_in(column.default).calls
+    if session.engine.are_volatile(calls):
+        return False, None
+    clock = clock_functions_of([column])
+    with session.engine.link() as link, session.reader.clock_stopped(link, clock):
+        [(text, is_exact)] = link.run(
+            f"SELECT CAST(v AS VARCHAR), TRY_CAST(CAST(v AS VARCHAR) AS {type_}) IS NOT DISTINCT"
+            f" FROM v FROM (SELECT CAST({column.default} AS {type_}) AS v)"
+        )
+    if text is None or not is_exact or "\0" in text:
+        return text is None, None
+    return True, literal(text)
+
+
+def _drop(session: Session, table: Table, column: Column, cascades: bool) -> None:
+    if len(table.columns) == 1:
+        raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
+    _check_may_change(table, column)
+    columns, key = tuple(each for each in table.columns if each is not column), table.key
+    if key:
+        key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
+    _define(session, table, replace(table, columns=columns, key=key), cascades)
+    if last_publication(session, table):
+        _log.warning(
+            '"%s" is published, so other engines may still read "%s". PUBLISH it again.',
+            table.name,
+            column.name,
+        )
+
+
+def set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:
+    _check_may_change(table, column)
+    if type_:
+        new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type
+    else:
+        query = f"SELECT {subquery(using)} AS v FROM {full_name(table)}"
+        with session.prepare(query, None, OURS) as prepared:
+            found = (prepared.link.columns(prepared.sql) or [])[0][1]
+        new_type = new_columns([(column.name, found)])[0].type
+    column = replace(column, type=new_type, form=None)
+    declared_columns(session.engine, column_definitions([column]))  # the default must still fit
+    layouts = session.snapshot.definitions.layouts(table)
+    if any(key.column_id == column.id for layout in layouts for key in layout.keys):
+        check_key(column)
+    for index in session.snapshot.definitions.indexes(table):
+        if not fits(index, _with(table, column)):
+            raise ProgrammingError(
+                f'Index "{index.name}" needs column "{column.name}" as it is. Drop that first.'
+            )
+    if table.key and column.id in table.key.functions:
+        check_function(table.key.functions[column.id], column)
+    _rewrite(session, table, _with(table, column), column, using)
+
+
+def _rewrite(session: Session, old: Table, new: Table, column: Column, value: str) -> None:
+    """With `value`, an expression over the old row, in the column."""
+    new = renewed(new)
+    items = (
+        f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'
+        for each in new.columns
+    )
+    rows, contents = session.new_rows(new, None, may_log=False), session.snapshot.contents(old)
+    with session.prepare(
+        f"SELECT {', '.join(items)} FROM {full_name(old)}", None, OURS
+    ) as prepared:
+        given = prepared.link.columns(prepared.sql) or []
+        source = conform(new, prepared.sql, given, new.columns)
+        if old.hidden_column:
+            source = with_hidden_column(session.lake, prepared.scanner, old, contents, source)
+        rows.write(prepared.link, source)
+    if start_generation(session, _OPERATION, old, new, rows) != contents.live_rows:
+        raise ProgrammingError(f'The expression for "{column.name}" must give one value a row.')
+
+
+def _check_no_nulls(session: Session, table: Table, column: Column) -> None:
+    session.transaction.guard(table)
+    query = f"SELECT 1 FROM {full_name(table)} WHERE {identifier(column.name)} IS NULL LIMIT 1"
+    with session.prepare(query, None, OURS) as prepared:
+        if prepared.link.run(prepared.sql):
+            raise IntegrityError(null_failure(table, column))
+
+
+def _check_may_change(table: Table, column: Column) -> None:
+    if role := fixed_role(table, column):
+        raise ProgrammingError(f'Column "{column.name}" is {role}, and must stay as it is.')
+
+
+def _check_free(table: Table, name: str) -> None:
+    if fold(name) in table.columns_by_name:
+        raise ProgrammingError(f'Table "{table.name}" already has a column "{name}".')
+
+
+def _keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
+    for layout in (Layout.of_table(table), *snapshot.definitions.index_layouts(table)):
+        keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
+        if column.id in keys:
+            return layout
+    return None
+
+
+def _with(table: Table, column: Column) -> Table:
+    return replace(table, columns=tuple(column if c.id == column.id else c for c in table.columns))

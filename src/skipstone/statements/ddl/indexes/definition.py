@@ -1,0 +1,217 @@
+"""The index that a statement names, or defines: its kind, keys and Hive's clauses."""
+
+from __future__ import annotations
+
+import logging
+import os
+from dataclasses import replace
+from typing import NoReturn
+
+from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
+from skipstone.index.handler import SummaryHandler
+from skipstone.index.registry import check_index, handler_of, options_of
+from skipstone.maintain.compaction.summary_builder import check_semantics
+from skipstone.model.schema.definitions import Column, Computed, HiveClauses, Index, SortKey, Table
+from skipstone.model.schema.hive_index_tables import default_name
+from skipstone.model.state.layout import Layout
+from skipstone.model.state.name_resolution import Namespace
+from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.types import SqlType
+from skipstone.plan.expr.constants import Operand, Parameter, read_operand
+from skipstone.plan.expr.expressions import (
+    Call,
+    Term,
+    TermReader,
+    by_id,
+    is_whole,
+    leaves,
+    parts_of,
+    pieces_of,
+    reads_clock,
+    substituted,
+    with_fields,
+)
+from skipstone.plan.expr.parameterize import SourceText
+from skipstone.sql.ast_statements import CreateIndex, HiveIndex, KeyName, Options
+from skipstone.sql.codegen.computed import computed_column
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.codegen.storage_encoding import check_storable
+from skipstone.sql.parser.hive import STORAGE_PROPERTIES
+from skipstone.sql.quoting import subquery
+from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.ddl.columns import check_key
+from skipstone.store.protected_paths import checked_destination
+from skipstone.table.format.sort_key_arrays import can_be_summarized
+from skipstone.write.coercion import columns_named
+
+_log = logging.getLogger("skipstone")
+_NUMBERS = (Family.NUMBER, Family.FLOAT, Family.BOOLEAN)
+
+
+def define_index(session: Session, table: Table, statement: CreateIndex) -> Index:
+    is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
+    found = [_key(session, table, key) for key in statement.keys]
+    columns = [each.column if isinstance(each, Computed) else each for each in found]
+    for column in columns:
+        _check_key(column, is_summary, columns)
+    if is_summary and statement.include:
+        raise ProgrammingError(f"A {statement.kind} index holds no rows, so it takes no INCLUDE.")
+    include = tuple(table.column(name).id for name in statement.include or ())
+    keys = (SortKey(c.id, key.descending) for c, key in zip(columns, statement.keys, strict=True))
+    index = Index(
+        new_id(), table.id, statement.name[-1], statement.kind, tuple(keys),
+        include if include or is_summary else None, statement.options, is_summary=is_summary,
+        computed=tuple(each for each in found if isinstance(each, Computed)),
+        is_advised=statement.is_advised,
+    )  # fmt: skip
+    if statement.hive:
+        index = _with_hive_clauses(session, table, index, statement.hive)
+    check_index(Layout.of_index(table, index))
+    check_semantics(session.engine, Layout.of_index(table, index))
+    return index
+
+
+def indexes_named(
+    namespace: Namespace, name: Name, on: Name | None
+) -> tuple[list[tuple[Table, Index]], list[str]]:
+    """The indexes of that name, and the names of all that it might have meant."""
+    definitions = namespace.definitions
+    tables: list[Table] = [namespace.table(on)] if on else definitions.tables
+    tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
+    pairs = [(table, index) for table in tables for index in definitions.indexes(table)]
+    found = [(table, index) for table, index in pairs if fold(index.name) == fold(name[-1])]
+    return found, [index.name for _, index in pairs]
+
+
+def find_index(namespace: Namespace, name: Name, on: Name | None) -> tuple[Table, Index]:
+    """Indexes of different tables may share a name, and then need ON."""
+    found, names = indexes_named(namespace, name, on)
+    if len(found) > 1:
+        owners = " and ".join(f'"{table.name}"' for table, _ in found)
+        raise ProgrammingError(f'{owners} each have an index "{name[-1]}". Add ON and the table.')
+    if not found:
+        hint = did_you_mean(name[-1], names)
+        raise ProgrammingError(f'Index "{".".join(name)}" does not exist.{hint}')
+    return found[0]
+
+
+def handlers_options(kind: str, properties: Options) -> Options:
+    """IDXPROPERTIES may hold anything. The handler gets those that it knows."""
+    known = options_of(handler_of(kind))
+    return {name: value for name, value in properties.items() if known is None or name in known}
+
+
+def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None:
+    check_key(column)
+    if [each.id for each in all_keys].count(column.id) > 1:
+        raise ProgrammingError(f'Column "{column.name}" is given twice.')
+    if is_summary and not can_be_summarized(column.type):
+        what = (
+            f"text with the collation {column.type.collation}"
+            if column.type.collation
+            else column.type.text
+        )
+        raise NotSupportedError(f'A summary cannot be on "{column.name}": it is {what}.')
+
+
+def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
+    if not key.is_expression:
+        return table.column(key.column)
+    term = _term(session, table, key.column)
+    if isinstance(term, Column):
+        return term
+    inputs = {by_id(column): column for column in leaves(term)}
+    types = {name: column.type for name, column in inputs.items()}
+
+    def type_of(part: Term) -> SqlType:
+        found = session.outlook.evaluator.type_of(_sql(part), types, None)
+        return found or _raise_duckdbs_error(session, table, key.column)
+
+    zone = None
+    for part in parts_of(term):
+        type_, given = type_of(part), map(type_of, part.arguments if isinstance(part, Call) else ())
+        if type_.collation:
+            raise NotSupportedError(f"An index cannot be on {key.column}: it has a collation.")
+        # A VARIANT may hold a time with a zone, which only a number does not show.
+        space = key_space(type_)
+        is_number = space is not None and space.family in _NUMBERS
+        opens_variant = any(each.id == "variant" for each in given) and type_.id != "variant"
+        if "TIME ZONE" in type_.text or (opens_variant and not is_number):
+            zone = session.engine.semantics.timezone
+    check_storable(key.column, type_of(term))
+    column = computed_column(key.column, type_of(term), _sql(term), zone)
+    return Computed(column, _sql(term), tuple((c.id, c.type.text) for c in inputs.values()), zone)
+
+
+def _sql(term: Term) -> str:
+    return "".join(map(str, pieces_of(term, by_id)))
+
+
+def _term(session: Session, table: Table, text: str) -> Term:
+    query = f"SELECT {text}\n"
+    with session.engine.link() as link:
+        node = link.parse(query)
+    if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
+        _raise_duckdbs_error(session, table, text)
+    reader = TermReader(lambda each: read_operand(each, SourceText(query)), session.engine.is_pure)
+
+    def column(name: tuple[str, ...]) -> Term:
+        is_qualified = len(name) > 1 and fold(name[0]) == fold(table.name)
+        first, *fields = (
+            name[1:] if is_qualified and fold(name[1]) in table.columns_by_name else name
+        )
+        return with_fields(table.column(first), fields)
+
+    term = substituted(reader.read(node["select_list"][0]), column)
+    pieces = [
+        piece for part in parts_of(term) if isinstance(part, Operand) for piece in part.pieces
+    ]
+    has_parameter = any(isinstance(piece, Parameter) for piece in pieces)
+    if not is_whole(term) or not leaves(term) or reads_clock(term) or has_parameter:
+        _bind(session, table, text)
+        raise NotSupportedError(
+            f"An index cannot be on {text}. An expression must be of the row's columns, through "
+            "DuckDB's own functions, and always give the same value."
+        )
+    return term
+
+
+def _raise_duckdbs_error(session: Session, table: Table, text: str) -> NoReturn:
+    _bind(session, table, text)
+    raise ProgrammingError(f"{text} is neither a column nor an expression that can be a key.")
+
+
+def _bind(session: Session, table: Table, text: str) -> None:
+    session.mirrored.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
+
+
+def _with_hive_clauses(session: Session, table: Table, index: Index, given: HiveIndex) -> Index:
+    if not index.is_summary and (given.table or given.partition_by or given.location):
+        raise NotSupportedError(
+            f"A {index.kind} index is a copy, and takes no IN TABLE, PARTITIONED BY or LOCATION."
+        )
+    name = given.table or ()
+    if len(name) > 1 and fold(session.namespace.schema_for_new(name)) != fold(table.schema):
+        raise NotSupportedError("An index table must be in the database of its table.")
+    partition_ids = [field.column_id for field in table.partition_by]
+    if given.partition_by is not None:
+        partition_ids = [column.id for column in columns_named(table, given.partition_by)]
+    if given.storage.keys() & STORAGE_PROPERTIES:
+        _log.warning(
+            'ROW FORMAT and STORED AS of index "%s" are only recorded: storage is Parquet, with '
+            "summaries in a format of their own.",
+            index.name,
+        )
+    location = given.location and os.path.realpath(
+        checked_destination(given.location, only_adds=True)
+    )
+    if location and session.lake.storage.is_staged:
+        raise NotSupportedError("An index of an encrypted lake, or of one in S3, has no LOCATION.")
+    hive = HiveClauses(
+        given.table[-1] if given.table else default_name(table, index.name),
+        tuple(dict.fromkeys(partition_ids)), given.properties, given.storage, given.comment,
+        location,
+    )  # fmt: skip
+    options = handlers_options(index.kind, given.properties)
+    return replace(index, options=options, only_for=() if given.is_deferred else None, hive=hive)

@@ -1,0 +1,137 @@
+"""Hive's aggregate handler: a materialized view under the name of the index's table."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import AggregateIndex, Materialization, Table, View
+from skipstone.model.schema.hive_index_tables import default_name
+from skipstone.model.state.change import Change
+from skipstone.model.state.dependencies import cascaded
+from skipstone.model.state.name_resolution import Namespace
+from skipstone.model.state.snapshot import Definitions, Snapshot
+from skipstone.sql.ast_statements import CreateIndex, Options
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.quoting import identifier, identifiers
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.ddl.common import occupant, parts_to_remove
+from skipstone.statements.ddl.matviews import define, refresh_now
+from skipstone.statements.ddl.views import check_view
+from skipstone.write.coercion import columns_named
+
+KIND = "aggregate"
+_FUNCTIONS = ("count", "sum", "avg", "min", "max")
+
+
+def aggregates_of(definitions: Definitions, table: Table) -> list[tuple[View, AggregateIndex]]:
+    views = definitions.views_of(table)
+    return [(view, view.index) for view in views if view.index and view.index.table_id == table.id]
+
+
+def find_aggregate(namespace: Namespace, name: Name, on: Name | None) -> View | None:
+    definitions = namespace.definitions
+    tables = [namespace.table(on)] if on else definitions.tables
+    tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
+    pairs = (pair for table in tables for pair in aggregates_of(definitions, table))
+    found = [view for view, index in pairs if fold(index.name) == fold(name[-1])]
+    others = (index for table in tables for index in definitions.indexes(table))
+    if found and len(found) + sum(fold(each.name) == fold(name[-1]) for each in others) > 1:
+        raise ProgrammingError(f'Several tables have an index "{name[-1]}". Add ON and the table.')
+    return found[0] if found else None
+
+
+def aggregate_view(session: Session, table: Table, statement: CreateIndex) -> View:
+    hive = statement.hive
+    if hive is None:
+        raise NotSupportedError("Use CREATE MATERIALIZED VIEW, or Hive's form with AS 'aggregate'.")
+    if hive.location or any(key.is_expression for key in statement.keys):
+        raise NotSupportedError("An aggregate index takes no LOCATION, and only columns as keys.")
+    if len(hive.table or ()) > 1 and fold(
+        session.namespace.schema_for_new(hive.table or ())
+    ) != fold(table.schema):
+        raise NotSupportedError("An index table must be in the database of its table.")
+    keys = columns_named(table, [key.column for key in statement.keys])
+    parts = [table.columns_by_id[each.column_id] for each in table.partition_by if not each.period]
+    if hive.partition_by is not None:
+        parts = columns_named(table, hive.partition_by)
+    index = AggregateIndex(
+        table.id, statement.name[-1], tuple(each.name for each in keys),
+        tuple(each.name for each in parts if each not in keys), hive.properties, hive.comment,
+        hive.is_deferred,
+    )  # fmt: skip
+    name = hive.table[-1] if hive.table else default_name(table, index.name)
+    view = View(
+        new_id(), table.schema, name, _query(table, index), (), Materialization((), index=index)
+    )
+    check_view(session, view)
+    return view
+
+
+def create_aggregate(session: Session, table: Table, statement: CreateIndex) -> Outcome:
+    view = aggregate_view(session, table, statement)
+    if other := occupant(session.snapshot, view.schema, view.name, "", if_not_exists=True):
+        raise ProgrammingError(f'The name "{other.name}" is in use. IN TABLE can give another.')
+    view = define(session, view, operation="CREATE INDEX")
+    is_deferred = view.index is not None and view.index.is_deferred
+    return Outcome() if is_deferred else refresh_now(session, view, operation="CREATE INDEX")
+
+
+def rebuild_aggregate(session: Session, view: View) -> Outcome:
+    """All of it, whatever partition is named. It applies IDXPROPERTIES."""
+    table, index = _parts(session, view)
+    new = replace(view, id=new_id(), sql=_query(table, index))
+    new = replace(new, materialization=Materialization((), index=replace(index, is_deferred=False)))
+    check_view(session, new)
+    return refresh_now(
+        session, define(session, new, view, "REBUILD INDEX"), operation="REBUILD INDEX"
+    )
+
+
+def set_aggregate_properties(session: Session, view: View, properties: Options) -> None:
+    table, index = _parts(session, view)
+    index = replace(index, properties={**index.properties, **properties})
+    check_view(session, replace(view, sql=_query(table, index)))
+
+    def step(snapshot: Snapshot) -> Change:
+        now = parts_to_remove(snapshot, view)[0]
+        assert isinstance(now, View) and now.materialization is not None
+        new = replace(now, materialization=replace(now.materialization, index=index))
+        return Change("ALTER INDEX", [new], [now])
+
+    session.transaction.apply(step)
+
+
+def drop_aggregate(session: Session, view: View, cascades: bool) -> None:
+    session.transaction.apply(
+        lambda now: cascaded(now, Change("DROP INDEX", remove=parts_to_remove(now, view)), cascades)
+    )
+
+
+def _parts(session: Session, view: View) -> tuple[Table, AggregateIndex]:
+    assert view.index is not None
+    table = session.snapshot.definitions.table(view.index.table_id)
+    assert table is not None
+    return table, view.index
+
+
+def _query(table: Table, index: AggregateIndex) -> str:
+    """Hive names count(key) `_count_of_key`, and count(*) `_count_of_all`."""
+    reader, totals = TokenReader(f"({index.properties.get('aggregates', 'count(*)')})"), []
+
+    def total() -> None:
+        if (function := fold(reader.peek().text)) not in _FUNCTIONS:
+            reader.fail(f"one of {', '.join(_FUNCTIONS)} in AGGREGATES")
+        reader.next()
+        reader.expect("(")
+        column = None if reader.accept("*") else table.column(reader.identifier()).name
+        reader.expect(")")
+        name = identifier(fold(f"_{function}_of_{column or 'all'}"))
+        totals.append(f"{function}({identifier(column) if column else '*'}) AS {name}")
+
+    reader.each(total)
+    reader.finish()
+    items = [identifiers(index.keys), *totals, *map(identifier, index.partition_by)]
+    keys = identifiers([*index.keys, *index.partition_by])
+    return f"SELECT {', '.join(items)} FROM {identifier(table.schema, table.name)} GROUP BY {keys}"

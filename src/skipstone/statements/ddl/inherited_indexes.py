@@ -1,0 +1,60 @@
+"""The indexes that a table keeps when its rows are replaced.
+
+An index names columns by id. A clone brings the ids of its source, since its files have those, so
+the same column may have another id afterwards. The index then follows its columns.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from skipstone.model.schema.definitions import Computed, Index, Table
+from skipstone.sql.codegen.computed import computed_column, with_other_inputs
+from skipstone.table.fitting import fits
+
+
+def carried(index: Index, old: Table, new: Table) -> Index | None:
+    """The index as it is on `new`, or None if its keys do not fit that."""
+    pairs = ((each, new.same_column(each) or new.namesake(each)) for each in old.columns)
+    ids = {column.id: now.id for column, now in pairs if now}
+    if not ids.keys() >= index.input_ids:
+        return None
+    named = {
+        *index.input_ids,
+        *(index.include or ()),
+        *(index.hive.partition_ids if index.hive else ()),
+    }
+    if any(ids.get(id_, id_) != id_ for id_ in named):
+        index = _renumbered(index, ids, new.generation)
+    if new.partition_by != old.partition_by:  # the partitions that were rebuilt are no more
+        index = replace(index, only_for=index.only_for and ())
+    return index if fits(index, new) else None
+
+
+def _renumbered(index: Index, ids: Mapping[int, int], generation: str) -> Index:
+    """Under an id of its own, so that RESTORE takes no earlier cube or summary for one of its.
+
+    That id is not random, since a commit may work the change out a second time.
+    """
+
+    def known(old_ids: Iterable[int]) -> tuple[int, ...]:
+        return tuple(ids[each] for each in old_ids if each in ids)
+
+    computed = {each.column.id: _with_inputs(each, ids) for each in index.computed}
+    key_ids = {**ids, **{id_: each.column.id for id_, each in computed.items()}}
+    return replace(
+        index,
+        id=hashlib.sha256(f"{index.id}{generation}".encode()).hexdigest()[:32],
+        keys=tuple(replace(key, column_id=key_ids[key.column_id]) for key in index.keys),
+        include=index.include and known(index.include),
+        computed=tuple(computed.values()),
+        hive=index.hive and replace(index.hive, partition_ids=known(index.hive.partition_ids)),
+    )
+
+
+def _with_inputs(computed: Computed, ids: Mapping[int, int]) -> Computed:
+    sql, zone = with_other_inputs(computed.sql, ids), computed.zone
+    column = computed_column(computed.column.name, computed.column.type, sql, zone)
+    return Computed(column, sql, tuple((ids[id_], type_) for id_, type_ in computed.inputs), zone)

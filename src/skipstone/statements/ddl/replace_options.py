@@ -1,0 +1,164 @@
+"""CREATE OR REPLACE TABLE as the way to change a table's key, merging, partitions or order.
+
+    CREATE OR REPLACE TABLE t PARTITIONED BY (day) AS FROM t
+
+A statement *rearranges* a table if its query reads the table that it replaces, and it has one of
+those clauses. It then keeps all that it does not mention. An empty clause, such as
+`PARTITIONED BY ()` or `sequence_field = ''`, says that there is to be none. With no such clause
+the statement is DuckDB's, and makes a plain table.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.engine import Engine
+from skipstone.errors import DataError, ProgrammingError
+from skipstone.model.schema.definitions import Column, MergeEngine, Option, Table
+from skipstone.sql.ast_statements import Arrangement, FieldName, KeyName
+from skipstone.statements.ddl.table_definition import define_table
+from skipstone.statements.ddl.table_properties import (
+    ENGINE,
+    NONE,
+    SEQUENCE,
+    function_property,
+    merge_properties,
+)
+
+_log = logging.getLogger("skipstone")
+_KEY, _PARTITIONS, _ORDER = "PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"
+
+
+def rearranges(stated: Arrangement) -> bool:
+    clauses = stated.key, stated.partition_by, stated.cluster_by, stated.empty_clauses
+    return any(clauses) or bool(merge_properties(stated.properties))
+
+
+def asks_for_merging(stated: Arrangement) -> bool:
+    """Whether rows that share a key are to be merged. An engine that is only kept merges none."""
+    properties = merge_properties(stated.properties).values()
+    return not stated.enforced or any(value != NONE for value in properties)
+
+
+def rearranged(old: Table, name: str, columns: Sequence[Column], stated: Arrangement) -> Table:
+    """The definition of a table with these columns, with all of `old` that is not `stated`."""
+    columns = [_with_constraints(each, old.namesake(each)) for each in columns]
+    key, partition_by, cluster_by = stated.key, stated.partition_by, stated.cluster_by
+    names = {fold(column.name) for column in columns}
+    if not (key or _KEY in stated.empty_clauses):
+        key = tuple(_kept(each, names, f"({_KEY} ())") for each in old.key_columns)
+        if key and cluster_by:
+            raise ProgrammingError(
+                f'"{old.name}" is sorted on its {_KEY}, so it takes no {_ORDER}. CREATE INDEX '
+                f"gives it another order, and ({_KEY} ()) after its name gives up the key."
+            )
+    if not (partition_by or _PARTITIONS in stated.empty_clauses):
+        partition_by = tuple(
+            FieldName(
+                _kept(old.columns_by_id[each.column_id], names, f"{_PARTITIONS} ()"), each.period
+            )
+            for each in old.partition_by
+        )
+    if not (cluster_by or key or _ORDER in stated.empty_clauses):
+        cluster_by = tuple(
+            KeyName(
+                _kept(old.columns_by_id[each.column_id], names, f"{_ORDER} ()"), each.descending
+            )
+            for each in old.cluster_by
+        )
+    comments = {each.name: each.comment for each in old.columns if each.comment is not None}
+    arrangement = replace(
+        stated,
+        key=key,
+        partition_by=partition_by,
+        cluster_by=cluster_by,
+        properties={**stated.properties, **_kept_merging(old, key, names, stated)},
+        text_format={**old.text_format, **stated.text_format},
+        comment=old.comment if stated.comment is None else stated.comment,
+        column_comments=comments,
+    )
+    table = define_table(old.schema, name, columns, arrangement, old)
+    return replace(table, properties={**old.properties, **table.properties})
+
+
+def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
+    """Drop each default that was kept, and cannot be cast to its column's new type."""
+
+    def fitted(column: Column) -> Column:
+        before = old.namesake(column)
+        if column.default is None or (before and before.type == column.type):
+            return column
+        try:
+            with engine.link() as link:
+                link.evaluate([f"CAST(({column.default}) AS {column.type.text})"], None)
+        except (DataError, ProgrammingError):
+            return replace(column, default=None)
+        return column
+
+    return replace(new, columns=tuple(map(fitted, new.columns)))
+
+
+def warn_of_losses(old: Table, new: Table, stated: Arrangement) -> None:
+    """For a table that is made of its own rows, and loses a clause that the user did not empty."""
+    clauses = (
+        (_KEY, old.key, new.key),
+        (_PARTITIONS, old.partition_by, new.partition_by),
+        (_ORDER, old.cluster_by, new.cluster_by),
+    )
+    lost = [name for name, had, has in clauses if had and not (has or name in stated.empty_clauses)]
+    if lost:
+        _log.warning('Table "%s" no longer has its %s.', new.name, " and ".join(lost))
+    for column in new.columns if rearranges(stated) else ():
+        if column.default is None and (before := old.namesake(column)) and before.default:
+            _log.warning(
+                'Column "%s" no longer has its DEFAULT %s, which does not fit %s.',
+                column.name, before.default, column.type.text,
+            )  # fmt: skip
+
+
+def merges_alike(old: Table, new: Table) -> bool:
+    """Whether the old rows' hidden column, with the age of each value, suits the new table."""
+    if not (old.key and new.key and old.hidden_column):
+        return False
+    functions = {id_: f for id_, f in old.key.functions.items() if id_ not in new.key.column_ids}
+    return replace(old.key, column_ids=new.key.column_ids, functions=functions) == new.key
+
+
+def _with_constraints(column: Column, old: Column | None) -> Column:
+    if old is None:
+        return column
+    form = old.form if old.type == column.type else None
+    return replace(column, not_null=old.not_null, default=old.default, form=form)
+
+
+def _kept_merging(
+    old: Table, key: Sequence[str], names: set[str], stated: Arrangement
+) -> dict[str, Option]:
+    """The old table's merge properties that are not stated, and still apply."""
+    given, kept = merge_properties(stated.properties), dict[str, Option]()
+    if not (key and old.key and old.key.engine) or given.get(ENGINE) == NONE:
+        return kept
+    if ENGINE not in given:
+        kept[ENGINE] = old.key.engine.value
+    if old.sequence_column and SEQUENCE not in given:
+        kept[SEQUENCE] = _kept(old.sequence_column, names, f"WITH ({SEQUENCE} = '')")
+    if fold(str((given | kept)[ENGINE])) == MergeEngine.AGGREGATION:
+        takers = names - {*map(fold, key), fold(str((given | kept).get(SEQUENCE, NONE)))}
+        for id_, function in old.key.functions.items():
+            name = fold(old.columns_by_id[id_].name)
+            if name in takers and function_property(name) not in given:
+                kept[function_property(name)] = function
+    return kept
+
+
+def _kept(column: Column, names: set[str], way_out: str) -> str:
+    """The name of a column that a kept clause needs."""
+    if fold(column.name) not in names:
+        raise ProgrammingError(
+            f"The table keeps what the statement does not mention, and so needs column "
+            f'"{column.name}". Select it, or give that clause anew: {way_out} means none.'
+        )
+    return column.name

@@ -1,0 +1,169 @@
+"""A new table's definition: its key and merge engine, its partitions and its clustering."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold, new_id
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.index.registry import check_index
+from skipstone.model.schema.definitions import (
+    Column,
+    MergeEngine,
+    PartitionField,
+    PrimaryKey,
+    Table,
+)
+from skipstone.model.schema.partitions import field_name
+from skipstone.model.state.layout import Layout
+from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.sql.ast_statements import Arrangement, FieldName
+from skipstone.sql.parser.hive import STORED_AS
+from skipstone.statements.ddl.columns import sort_keys
+from skipstone.statements.ddl.table_properties import Merging, check_properties
+from skipstone.table.upsert.merge_sql import needs
+from skipstone.write.coercion import columns_named
+
+_log = logging.getLogger("skipstone")
+_PLAIN = Arrangement()
+
+
+def define_table(
+    schema: str,
+    name: str,
+    columns: Sequence[Column],
+    arrangement: Arrangement = _PLAIN,
+    replaces: Table | None = None,
+) -> Table:
+    """A table that `replaces` another keeps its id, and those of its namesake columns."""
+    table_id, last = new_id(), len(columns)
+    if replaces:
+        table_id, last, known = replaces.id, replaces.last_column_id, replaces.columns_by_name
+        columns = [
+            replace(c, id=known[fold(c.name)].id if fold(c.name) in known else (last := last + 1))
+            for c in columns
+        ]
+    properties, merging = check_properties(arrangement.properties)
+    if replaces and "retention" in replaces.properties:  # which guards the history that it keeps
+        properties = {"retention": replaces.properties["retention"], **properties}
+    in_key = set(map(fold, arrangement.key))
+    columns = [replace(c, not_null=True) if fold(c.name) in in_key else c for c in columns]
+    comments = {fold(name): text for name, text in arrangement.column_comments.items()}
+    columns = [replace(c, comment=comments.get(fold(c.name))) for c in columns]
+    table = Table(table_id, schema, name, tuple(columns), new_id(), last, properties=properties)
+    table = replace(
+        table,
+        cluster_by=sort_keys(table, arrangement.cluster_by),
+        key=_primary_key(table, arrangement, merging),
+        partition_by=_partition_fields(table, arrangement.partition_by),
+        text_format=arrangement.text_format,
+        comment=arrangement.comment,
+    )
+    if (stored_as := table.text_format.get(STORED_AS, "PARQUET")) != "PARQUET":
+        _log.warning(
+            'Table "%s" is stored as Parquet. STORED AS %s only tells LOAD DATA what to read.',
+            name,
+            stored_as,
+        )
+    layout = Layout.of_table(table)
+    if layout.kind:
+        check_index(layout)
+    return table
+
+
+def fixed_role(table: Table, column: Column) -> str | None:
+    """Why the column, and its type, must stay."""
+    if column in table.key_columns:
+        return "in the table's PRIMARY KEY"
+    if column == table.sequence_column:
+        return "the table's sequence field"
+    if any(field.column_id == column.id for field in table.partition_by):
+        return "in the table's PARTITIONED BY"
+    return None
+
+
+def check_function(function: str, column: Column) -> None:
+    if need := needs(function, column):
+        raise ProgrammingError(
+            f'{function} needs {need}, but column "{column.name}" is {column.type.text}.'
+        )
+
+
+def _primary_key(table: Table, arrangement: Arrangement, merging: Merging) -> PrimaryKey | None:
+    if not arrangement.key:
+        if merging.engine or merging.sequence is not None or merging.functions:
+            raise ProgrammingError(
+                "merge_engine, sequence_field and aggregate functions need a PRIMARY KEY."
+            )
+        return None
+    if arrangement.cluster_by:
+        raise ProgrammingError(
+            "A table is sorted on its PRIMARY KEY, so it takes no CLUSTER BY. CREATE INDEX gives "
+            "it another order."
+        )
+    key = columns_named(table, arrangement.key)
+    sequence = None if merging.sequence is None else table.column(merging.sequence)
+    for column in key:
+        _check_ordered(column, "in a PRIMARY KEY")
+    if sequence:
+        _check_ordered(sequence, "a sequence field")
+        if sequence in key:
+            raise ProgrammingError(f'The sequence field "{sequence.name}" cannot be in the key.')
+    engine = merging.engine
+    if engine is None and (sequence or not arrangement.enforced):
+        engine = MergeEngine.DEDUPLICATE
+    functions = {}
+    for name, function in merging.functions.items():
+        column = table.column(name)
+        if engine is not MergeEngine.AGGREGATION:
+            raise ProgrammingError(
+                f"The function for column \"{column.name}\" needs merge_engine = 'aggregation'."
+            )
+        if column in key or column is sequence:
+            role = "the sequence field" if column is sequence else "in the key"
+            raise ProgrammingError(f'Column "{column.name}" is {role}, and takes no function.')
+        if function == "listagg" and sequence:
+            raise NotSupportedError(
+                f'listagg of column "{column.name}" cannot follow a sequence field: a late value '
+                "would belong in the middle of the text."
+            )
+        check_function(function, column)
+        functions[column.id] = function
+    return PrimaryKey(
+        tuple(c.id for c in key), engine, sequence.id if sequence else None, functions
+    )
+
+
+def _check_ordered(column: Column, role: str) -> None:
+    if not column.can_be_key or column.type.id == "null":
+        raise ProgrammingError(
+            f'Column "{column.name}" cannot be {role}: it is {column.type.text}.'
+        )
+    if column.type.collation:
+        raise NotSupportedError(
+            f'Column "{column.name}" cannot be {role}: that compares bytes, and it has a collation.'
+        )
+
+
+def _partition_fields(table: Table, names: Sequence[FieldName]) -> tuple[PartitionField, ...]:
+    fields: list[PartitionField] = []
+    for name in names:
+        column = table.column(name.column)
+        space, type_ = key_space(column.type), column.type.text
+        if space is None:
+            why = "text with a collation" if column.type.collation else type_
+            raise ProgrammingError(
+                f'A table cannot be partitioned by "{column.name}": {why} has no bounds.'
+            )
+        is_time = space.family in (Family.MOMENT, Family.INSTANT)
+        if name.period and (not is_time or (name.period, type_) == ("hour", "DATE")):
+            raise ProgrammingError(
+                f'{name.period}() cannot be taken of "{column.name}", a {type_}.'
+            )
+        shown = field_name(table, field := PartitionField(column.id, name.period))
+        if any(fold(field_name(table, each)) == fold(shown) for each in fields):
+            raise ProgrammingError(f'PARTITIONED BY has "{shown}" twice.')
+        fields.append(field)
+    return tuple(fields)

@@ -1,0 +1,129 @@
+"""COPY TO."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.private_api import Params
+from skipstone.engine.search_paths import in_home_directory
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.interop.workbook_writer import write_workbook
+from skipstone.read.purpose import Purpose
+from skipstone.sql.ast_statements import CopyTo
+from skipstone.sql.codegen.copy_options import (
+    export_format,
+    export_options,
+    file_name_options,
+    only_appends,
+    tsv_options,
+    writes_tabs,
+)
+from skipstone.sql.codegen.exports import for_csv, for_parquet, may_look_like_rows
+from skipstone.sql.codegen.json_exports import has_json, json_copy
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.parameters import by_name, parameters_in, used_in, written_in
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.parser.copy import parse_copy
+from skipstone.sql.quoting import literal, subquery
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.store.protected_paths import checked_destination
+
+_EXPORTS = {"csv": for_csv, "parquet": for_parquet}
+_JSON = ("json", "jsonl", "ndjson")
+
+
+def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
+    target, options = statement.target, statement.options
+    calls = words_in(f"{target} {options}").calls
+    is_private = bool(calls & {"getvariable", *session.namespace.private.macros})
+    purpose = Purpose(statement.text, private=is_private)
+    with session.reader.prepare(statement.query, params, purpose) as prepared:
+        path = _destination(prepared.link, statement, params)
+        session.can_repeat = False  # rows may have been written
+        link, sql = prepared.link, prepared.sql
+        # The target, and any options that are written anew, stay only for their parameters.
+        unused, spelled = [target], _with_literals(statement, params)
+        form = export_format(path, spelled)
+        if form == "xlsx":
+            return session.count(_to_workbook(link, sql, params, statement, path), prepared.routes)
+        has_tabs = writes_tabs(path, spelled)
+        is_known = (has_tabs or form in (*_EXPORTS, *_JSON)) and not prepared.reads_pipe
+        columns = (is_known and link.columns(_taking_all(sql, statement), params)) or []
+        is_doubtful = False
+        if has_tabs and (doubt := may_look_like_rows(columns)):
+            rows_of = subquery(_taking_all(sql, statement))
+            is_doubtful = bool(link.run(f"SELECT 1 FROM {rows_of} WHERE {doubt} LIMIT 1", params))
+        options = tsv_options(path, spelled, quotes_all=is_doubtful) or options
+        if columns and form in _EXPORTS:
+            sql = _EXPORTS[form](sql, columns)
+        elif form in _JSON and has_json(columns):
+            # DuckDB checks the options, since its CSV writer would take more of them.
+            link.run(f"EXPLAIN COPY {subquery(sql)} TO ({target}) {options}", params)
+            sql, options = _to_json(link, sql, columns, spelled)
+        if options != statement.options:
+            unused += parameters_in(statement.options)
+        # DuckDB gets the path that was checked.
+        checked = f"CASE WHEN true THEN {literal(path)} ELSE {_as_text(unused)} END"
+        rows = link.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
+    if rows.names == ["Count"]:
+        return session.count(rows.tuples()[0][0], prepared.routes)
+    return Outcome(rows, prepared.routes)
+
+
+def _to_json(link: Link, query: str, columns: Columns, options: str) -> tuple[str, str]:
+    """Return the query and the options that keep the digits in JSON columns."""
+    given, flags = export_options(options), ("array", "write_partition_columns")
+    found = link.evaluate([f"CAST({given.get(flag, 'false')} AS BOOLEAN)" for flag in flags], None)
+    return json_copy(query, columns, options, *(value == "true" for _, value in found))
+
+
+def _taking_all(query: str, statement: CopyTo) -> str:
+    """Return the same rows from a query that also has the parameters of the target and options."""
+    unused = parameters_in(f"{statement.target} {statement.options}")
+    return f"FROM {subquery(query)} WHERE true OR {_as_text(unused)} IS NULL" if unused else query
+
+
+def _as_text(expressions: Sequence[str]) -> str:
+    return " || ".join(f"CAST(({each}) AS VARCHAR)" for each in expressions)
+
+
+def _with_literals(statement: CopyTo, params: Params) -> str:
+    """Return the options with literals for their parameters, where those have any."""
+    named, values = _with_named_parameters(statement, params)
+    return written_in(named.options, used_in(named.options, values)) or statement.options
+
+
+def _to_workbook(link: Link, query: str, params: Params, statement: CopyTo, path: str) -> int:
+    """Return the number of rows written."""
+    named, values = _with_named_parameters(statement, params)
+    given = {"sheet": "'Sheet1'", "header": "true"} | export_options(named.options)
+    expressions = [given["sheet"], f"CAST({given['header']} AS BOOLEAN)"]
+    (_, sheet), (_, header) = link.evaluate(expressions, used_in(" ".join(expressions), values))
+    is_packed = path.lower().endswith((".gz", ".zst"))
+    if given.keys() - {"format", "sheet", "header"} or header != "true" or is_packed:
+        raise NotSupportedError(
+            "A workbook is one file, with a header and no packing. Its only option is SHEET."
+        )
+    return write_workbook(link, _taking_all(query, statement), params, path, sheet or "")
+
+
+def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, dict[str, Any]]:
+    text, values = by_name(statement.text, params)
+    named = parse_copy(TokenReader(text))
+    assert isinstance(named, CopyTo)
+    return named, values
+
+
+def _destination(link: Link, statement: CopyTo, params: Params) -> str:
+    """Return the path that the statement names, if Skipstone may write there."""
+    named, values = _with_named_parameters(statement, params)
+    expressions = [f"({each})" for each in (named.target, *file_name_options(named.options))]
+    found = link.evaluate(expressions, used_in(" ".join(expressions), values))
+    (type_, path), *name_parts = found
+    if type_ != "VARCHAR" or not path:
+        raise ProgrammingError("The destination of COPY must be a path, as text.")
+    if any(part and (part.startswith("/") or ".." in part.split("/")) for _, part in name_parts):
+        raise ProgrammingError("The names of COPY's files cannot lead out of its destination.")
+    has_folders = any(part and "/" in part for _, part in name_parts)
+    only_adds = only_appends(named.options) and not has_folders
+    return checked_destination(in_home_directory(link, path), only_adds)

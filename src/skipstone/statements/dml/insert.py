@@ -1,0 +1,221 @@
+"""INSERT."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+
+import pyarrow as pa
+
+from skipstone.engine.private_api import Params
+from skipstone.engine.results import Rows
+from skipstone.errors import IntegrityError, NotSupportedError
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.plan.access_path import Route
+from skipstone.read.purpose import Purpose
+from skipstone.read.query_runner import Prepared
+from skipstone.sql.ast_statements import Destination, Insert
+from skipstone.sql.codegen.ddl import column_definitions, full_name
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.lexer.literal_values import PARAMETER, is_one_row, plain_values, with_more_values
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
+from skipstone.sql.lexer.tokenizer import TokenReader
+from skipstone.sql.quoting import identifier, identifiers
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.ddl.create_table import with_known_columns
+from skipstone.statements.ddl.temp_objects import insert_privately
+from skipstone.statements.dml.on_conflict import conflict_verb, insert_or_update
+from skipstone.statements.dml.update_delete_merge import in_users_words
+from skipstone.statements.dml.write_modes import Intake, Placement
+from skipstone.statements.validation import check_insert
+from skipstone.table.scan.scanner import Scanner
+from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
+from skipstone.write.coercion import NOT_NULL_FAILED, columns_named, conform, stored_form
+from skipstone.write.fast_path import MAX_VALUES, plain_rows
+from skipstone.write.row_changes import Batch
+from skipstone.write.row_writer import NewRows
+from skipstone.write.upsert import add_rows
+
+
+def insert(session: Session, statement: Insert, params: Params) -> Outcome:
+    if session.namespace.is_private(statement.table):
+        if statement.destination:
+            session.namespace.table(statement.table)  # which refuses it
+        return insert_privately(session, statement, params)
+    if statement.destination:
+        return _insert_at(session, statement, statement.destination, params)
+    return insert_many(session, statement, [params])
+
+
+def _insert_at(
+    session: Session, statement: Insert, destination: Destination, params: Params
+) -> Outcome:
+    """Hive's forms, as an INSERT with a list of columns."""
+    table = session.namespace.table(statement.table)
+    placement = Placement.of(session, "INSERT", table, destination, statement.columns)
+    if placement is None:
+        return session.count(0)
+    names = tuple(column.name for column in (*placement.given, *placement.fixed))
+    plain = replace(statement, destination=None, columns=names, modifiers=f"({identifiers(names)})")
+    if placement.constants:  # each of the VALUES must still be cast by itself
+        listed = with_more_values(statement.query or "", placement.constants)
+        query = listed or placement.completed(statement.query or "")
+        plain = replace(plain, query=query, has_values=listed is not None)
+    # Errors are to quote what DuckDB can parse.
+    head = f"INSERT INTO {full_name(table)} AS {identifier(plain.alias)} {plain.modifiers}"
+    plain = replace(plain, head=head, text=f"{head}\n{plain.query}\n{plain.tail}".rstrip())
+    if not destination.overwrites:
+        return insert_many(session, plain, [params])
+    rows, routes, _ = _rows(session, table, plain, [params], None, placement.intake)
+    return session.count(placement.intake.finish(rows), routes)
+
+
+def can_batch(session: Session, statement: Insert) -> bool:
+    """Whether no run of the statement can depend on the rows of an earlier one."""
+    shapes, clause = session.shapes, statement.on_conflict
+    reads_tables = shapes.tables(shapes.words(statement.query or ""))
+    updates = clause is not None and clause.verb == "UPDATE"
+    return not (
+        reads_tables
+        or updates
+        or statement.destination
+        or shapes.namespace.is_private(statement.table)
+    )
+
+
+def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> Outcome:
+    """One write, for the statement run once with each set of parameters."""
+    table = session.namespace.table(statement.table)
+    verb = conflict_verb(table, statement.on_conflict)
+    if (
+        statement.returning
+        and words_in(statement.returning).calls & session.namespace.private.macros
+    ):
+        raise NotSupportedError("RETURNING cannot call a macro.")
+    with in_users_words(session, statement.text, runs[0]):
+        check_insert(session, statement, table, runs[0])
+    if verb == "UPDATE" or statement.returning is not None:
+        session.stop_clock()
+    if verb == "UPDATE":
+        return insert_or_update(session, statement, runs[0], partial(_rows, session, table))
+    # Where rows may lose or be merged, RETURNING is of those that are stored, not of the raw ones.
+    resolves = rule_for(table, verb) not in (None, UNIQUE)
+    raw = replace(statement, returning=None) if resolves and statement.returning else statement
+    rows, routes, returned = _rows(session, table, raw, runs, verb)
+    added = add_rows("INSERT", rows)
+    if resolves and (verb == "IGNORE" or statement.returning):
+        session.has_read(table)  # The answer tells of it, and must not change at the commit.
+        with in_users_words(session, statement.text, runs[0]):
+            returned = _returned(session, statement, table, added.batch)
+    if returned:
+        session.mirrored.name_columns(returned, statement.text, runs[0])
+    count = added.batch.rows if verb else added.given
+    return Outcome(returned, routes, count) if returned else session.count(count, routes)
+
+
+def _rows(
+    session: Session,
+    table: Table,
+    statement: Insert,
+    runs: Sequence[Params],
+    verb: str | None,
+    intake: Intake | None = None,
+) -> tuple[NewRows, Sequence[Route], Rows | None]:
+    """With what they were read from, and what RETURNING makes of them as they come."""
+
+    def new_rows(names: Sequence[str] | None) -> tuple[NewRows, Sequence[Column]]:
+        targets = table.columns if names is None else columns_named(table, names)
+        if intake:
+            return intake.start(targets), targets
+        return session.new_rows(table, rule_for(table, verb, targets)), targets
+
+    session.transaction.check_writable()
+    if (plain := _plain_rows(table, statement, runs)) is not None:
+        rows, _ = new_rows(statement.columns)
+        rows.hold(plain)
+        return rows, (), None
+    clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
+    plan = session.prepare(
+        statement.query or "SELECT 1", runs[0], Purpose(statement.text, clock=clock)
+    )
+    with plan as prepared, ExitStack() as stack:
+        link, params, returned = prepared.link, runs[0], None
+        known_rows = 1 if is_one_row(statement.query or "") else None
+        is_staged = statement.has_values and not known_rows
+        if is_staged or statement.returning is not None or len(runs) > 1:
+            names = statement.columns
+            if statement.by_name and table.key:
+                names = tuple(name for name, _ in link.columns(prepared.sql, params) or ()) or None
+            scratch = stack.enter_context(link.scratch_table())
+            rows, _ = new_rows(names)
+            count, returned = _stage(prepared, statement, rows.intake, scratch, runs)
+            rows.write(link, stored_form(rows.intake, scratch), rows=count)
+        else:
+            # Most upserts of a data frame fit in the log, and counting them first spares a file.
+            counts = bool(table.key) and not (known_rows or prepared.routes or prepared.reads_files)
+            source = with_known_columns(stack, prepared, params, staged=counts)
+            names = tuple(name for name, _ in source.columns) if statement.by_name else None
+            rows, targets = new_rows(names or statement.columns)
+            query = conform(rows.intake, source.query, source.columns, targets)
+            rows.write(link, query, source.params, known_rows or source.rows)
+    return rows, prepared.routes, returned
+
+
+def _returned(session: Session, statement: Insert, table: Table, batch: Batch) -> Rows | None:
+    """RETURNING, of the rows as they are stored."""
+    if statement.returning is None:
+        return None
+    clock = clock_functions_in(statement.returning)
+    with session.engine.link() as link, session.reader.clock_stopped(link, clock):
+        scanner = Scanner(session.lake, link)
+        rows = scanner.whole(Projection(table.columns), batch.parts)
+        return link.hold(
+            f"SELECT {statement.returning}\nFROM ({rows}) AS {identifier(statement.alias)}"
+        )
+
+
+def _plain_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.Table | None:
+    """For a few literals and parameters that have their columns' types."""
+    is_plain = statement.has_values and statement.returning is None and not statement.by_name
+    listed = plain_values(statement.query or "") if is_plain else None
+    if listed is None or len(runs) * len(listed) * len(table.columns) > MAX_VALUES:
+        return None
+    columns = columns_named(table, statement.columns) if statement.columns else table.columns
+    ids = [column.id for column in columns]
+    parameters = sum(value is PARAMETER for row in listed for value in row)
+    if any(len(row) != len(ids) for row in listed):
+        return None
+    rows = []
+    for params in runs:
+        if isinstance(params, dict) or len(params or ()) != parameters:
+            return None
+        given = iter(params or ())
+        filled = ([next(given) if value is PARAMETER else value for value in row] for row in listed)
+        rows += [dict(zip(ids, row, strict=True)) for row in filled]
+    return plain_rows(table, rows)
+
+
+def _stage(
+    prepared: Prepared, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
+) -> tuple[int | None, Rows | None]:
+    """DuckDB inserts into a table like the real one, so VALUES and DEFAULT keep their meaning."""
+    link = prepared.link
+    link.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
+    source = TokenReader(prepared.sql if statement.query else "DEFAULT VALUES")
+    # Each of the VALUES is cast by itself only where no WITH stands between it and the table.
+    ctes = source.until("VALUES") if statement.has_values and source.sees("WITH") else ""
+    sql = f"{ctes}\nINSERT INTO {scratch} {statement.modifiers} {source.rest()}"
+    try:
+        counts = [link.run(sql, params) for params in runs]
+    except IntegrityError as error:
+        column = str(error).partition(".")[2]
+        raise IntegrityError(f"{NOT_NULL_FAILED}: {table.name}.{column}") from None
+    count = sum(each[0][0] for each in counts) if all(counts) else None  # PIVOT gives none
+    if statement.returning is None:
+        return count, None
+    return count, link.hold(
+        f"SELECT {statement.returning}\nFROM {scratch} AS {identifier(statement.alias)}"
+    )

@@ -1,0 +1,160 @@
+"""The table of an UPDATE, DELETE or MERGE, and the source that it is joined with.
+
+A small source is read first and once, so that its keys can prune the table whatever its query is.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Loan
+from skipstone.engine.private_api import Params
+from skipstone.errors import DataError, NotSupportedError
+from skipstone.model.state.name_resolution import Namespace
+from skipstone.plan.access_path import Route
+from skipstone.plan.analysis.sql_template import FileName
+from skipstone.plan.expr import duckdb_ast
+from skipstone.plan.expr.parameterize import Node
+from skipstone.read.purpose import OURS
+from skipstone.read.query_runner import Prepared
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.lexer.name_scan import Words, words_in
+from skipstone.sql.lexer.parameters import Named, used_in
+from skipstone.sql.lexer.tokenizer import tokenize
+from skipstone.sql.parser.update_delete_merge import Modification
+from skipstone.sql.quoting import identifier, subquery
+from skipstone.statements.context.transaction_context import Session
+from skipstone.write.dml_query import Source, Target
+
+_SMALL_ROWS = 100_000
+_HIDDEN_COLUMNS = (duckdb_ast.ROWID, "filename", "file_index", "file_row_number")
+_CTE = '"the source"'
+
+
+class Sides:
+    """Its `source` can be read for as long as it lives.
+
+    So can `sample`, an item of FROM with the source's alias and first rows, if those were read.
+    """
+
+    def __init__(self, session: Session, statement: Modification, params: Named) -> None:
+        self.routes: list[Route] = []
+        self._session = session
+        self._statement = statement
+        self._table = session.namespace.table(statement.table)
+        self._params = params
+        self._rows: Loan | None = None
+        self.sample: str | None = None
+        self._reads_pipe = False
+        node = self._parse()
+        alias = self._alias(node["from_table"]) if node else None
+        # An alias that is added would hide the table from a name such as main.t.c.
+        texts = f"{statement.source}\n,{statement.expressions}"
+        is_ambiguous = fold(alias or "") == fold(statement.alias)
+        self._names_schemas = is_ambiguous or _names_a_schema(texts, session.namespace)
+        self.target = self._target()
+        self.source = self._source(node, alias) if node and alias else self._joined_source()
+
+    def _parse(self) -> Node | None:
+        """The source and the condition, unless there is no source or it is a join."""
+        statement = self._statement
+        if statement.source is None:
+            return None
+        with self._session.engine.link() as link:
+            node = link.parse(f"FROM {statement.source}\nWHERE {subquery(statement.condition)}")
+        return node if node and node["from_table"]["type"] != "JOIN" else None
+
+    def _alias(self, item: Node) -> str:
+        if "alias" in item:
+            return str(item["alias"])
+        if item["type"] != "BASE_TABLE":
+            return duckdb_ast.function_name(item) if "function" in item else "unnamed_subquery"
+        name: str = item["table_name"]
+        is_file = name in self._session.shapes.files(Words(sources={name}))
+        return FileName(name).alias if is_file else name
+
+    def _target(self) -> Target:
+        item = qualifier = full_name(self._table)
+        if self._statement.has_alias or not self._names_schemas:
+            qualifier = identifier(self._statement.alias)
+            item += f" AS {qualifier}"
+        return Target(
+            self._table, item, qualifier, f"{qualifier}.{identifier(duckdb_ast.OWN_ROW_ID)}"
+        )
+
+    def _joined_source(self) -> Source | None:
+        statement = self._statement
+        if statement.source is None:
+            return None
+        self._check_steady(f"{statement.ctes}\n{statement.source}\n{statement.condition}")
+        return Source(statement.source, statement.ctes)
+
+    def _source(self, node: Node, alias: str) -> Source:
+        statement, item = self._statement, node["from_table"]
+        self._check_steady(statement.condition)
+        unread = Source(statement.source or "", statement.ctes, identifier(alias))
+        # Once read, the rows would have no schema, and only the columns of a star.
+        hidden = {
+            *_HIDDEN_COLUMNS,
+            duckdb_ast.function_name(item) if "function" in item else duckdb_ast.ROWID,
+        }
+        hidden &= words_in(statement.expressions).names
+        keeps_name = self._names_schemas and item["type"] == "BASE_TABLE" and "alias" not in item
+        if keeps_name and (relation := self._session.namespace.find(duckdb_ast.name_of(item))):
+            unread = replace(unread, qualifier=full_name(relation))
+        query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
+        params = used_in(query, self._params)
+        try:
+            with self._session.prepare(query, params, OURS._replace(may_spread=False)) as prepared:
+                self._reads_pipe = prepared.reads_pipe
+                if (keeps_name or hidden) and not prepared.reads_pipe:
+                    names = [name for name, _ in prepared.link.columns(prepared.sql, params) or ()]
+                    if keeps_name or hidden - set(map(fold, names)):
+                        self._check_steady(query)
+                        return replace(unread, columns=tuple(names))
+                return self._read(prepared, params, unread)
+        except DataError:
+            if statement.verb == "MERGE" or self._reads_pipe:
+                raise
+            return unread  # It may fail only on rows or columns that the statement leaves out.
+
+    def _read(self, prepared: Prepared, params: Params, unread: Source) -> Source:
+        link, limit = prepared.link, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
+        rows = link.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
+        source = replace(unread, columns=tuple(dict(link.columns(f"FROM {rows.name}") or ())))
+        [(count,)] = link.run(f"SELECT count(*) FROM {rows.name}")
+        self._rows, self.sample = rows, f"{rows.name} AS {source.qualifier}"
+        if count <= _SMALL_ROWS or prepared.reads_pipe:
+            self.routes = prepared.routes
+            return replace(source, item=self.sample)
+        if not self._joins_twice:
+            return source
+        opening = f"{source.ctes}\n," if source.ctes else "WITH"
+        ctes = f"{opening} {_CTE} AS MATERIALIZED (FROM {source.item}\n)"
+        return replace(source, item=f"{_CTE} AS {source.qualifier}", ctes=ctes)
+
+    @property
+    def _joins_twice(self) -> bool:
+        """Each kind of match has its own join, and all must see the same rows."""
+        return len({action.match for action in self._statement.actions}) > 1
+
+    def _check_steady(self, text: str) -> None:
+        if self._joins_twice:
+            words = self._session.shapes.words(text)
+            if words.names & {"sample", "tablesample"} or self._session.engine.are_volatile(
+                words.calls
+            ):
+                raise NotSupportedError(
+                    "In MERGE, what is random must be in a source that is one subquery: not in ON, "
+                    "and not in a join."
+                )
+
+
+def _names_a_schema(text: str, namespace: Namespace) -> bool:
+    """Whether a column may be named with its table's schema."""
+    tokens = [fold(token.value) for token in tokenize(text)] if text.count(".") > 1 else []
+    return any(
+        tokens[i + 1] == tokens[i + 3] == "." and namespace.find((tokens[i], tokens[i + 2]))
+        for i in range(len(tokens) - 4)
+    )

@@ -1,0 +1,152 @@
+"""ON CONFLICT. DO UPDATE is a MERGE of the staged rows into those that may have their keys."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.cursor import Link
+from skipstone.engine.private_api import Params
+from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.cube import Cube
+from skipstone.model.state.snapshot import Snapshot
+from skipstone.plan.access_path import Route
+from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
+from skipstone.read.purpose import OURS
+from skipstone.sql.ast_statements import Insert, OnConflict
+from skipstone.sql.codegen.ddl import full_name, mirrors_key
+from skipstone.sql.codegen.key_expressions import comparable_value
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.parameters import by_name, used_in
+from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
+from skipstone.sql.lexer.tokenizer import tokenize
+from skipstone.sql.parser.clauses import without_query
+from skipstone.sql.parser.script import parse_script
+from skipstone.sql.parser.update_delete_merge import (
+    Action,
+    Match,
+    Modification,
+    parse_do_update,
+    parse_modification,
+)
+from skipstone.sql.quoting import identifier
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.dml.update_delete_merge import in_users_words, take_changes
+from skipstone.statements.validation import check_modification
+from skipstone.table.caches.memtable import Segment
+from skipstone.table.scan.scanner import Scanner
+from skipstone.table.upsert.key_resolution import Contest
+from skipstone.table.upsert.merge_policy import UNIQUE
+from skipstone.write.coercion import columns_named
+from skipstone.write.dml_query import Source, Target, changes_query
+from skipstone.write.row_writer import NewRows
+from skipstone.write.upsert import add_rows
+
+ReadRows = Callable[[Insert, Sequence[Params], str | None], tuple[NewRows, Sequence[Route], object]]
+
+_NEW, _ROW = (identifier(f"{name} {new_id()}") for name in ("new", "excluded"))
+
+
+def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
+    if clause is None:
+        return None
+    if table.key is None:
+        raise ProgrammingError(f'Table "{table.name}" has no PRIMARY KEY, so no row can conflict.')
+    if clause.key and set(columns_named(table, clause.key)) != set(table.key_columns):
+        key = ", ".join(column.name for column in table.key_columns)
+        raise ProgrammingError(f'ON CONFLICT must name the key of "{table.name}": ({key}).')
+    return clause.verb
+
+
+def insert_or_update(
+    session: Session, statement: Insert, params: Params, read: ReadRows
+) -> Outcome:
+    with in_users_words(session, statement.text, params):
+        text, named = by_name(statement.text, params)
+        [insert] = parse_script(text)
+        assert isinstance(insert, Insert) and insert.on_conflict
+        update = without_query(insert.on_conflict.update, "DO UPDATE")
+        if words_in(update).calls & session.namespace.private.macros:
+            raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
+        query = replace(insert, returning=None, text="")
+        raw, routes, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
+        table, new = raw.table, raw.staged()
+        merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
+        if not mirrors_key(table):  # so DuckDB could not judge the clause in its place
+            alias = identifier(insert.alias)
+            alike = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
+            check_modification(session, alike, parse_modification(alike), None, named)
+        session.has_read(table)
+        rows, expressions = session.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
+        clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
+        is_private = "getvariable" in words_in(expressions).calls
+        plan = session.prepare("SELECT 1", None, OURS._replace(private=is_private, clock=clock))
+        with plan as prepared, ExitStack() as stack:
+            link, old = prepared.link, Projection(table.columns, (OWN_ROW_ID,))
+            target = prepared.scanner.whole(old, [])
+            if new:
+                _check_once_each(session, link, table, new)
+                contest = Contest(session.lake, link, table, session.snapshot, new)
+                stack.enter_context(contest.blaming())
+                target = contest.candidates(old)
+            source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
+            changes = changes_query(merge, _target(insert, table, target), source)
+            dead, count, returned = take_changes(link, changes, merge, rows, named, is_small)
+    add_rows("INSERT", rows, dead)
+    if returned is None:
+        return session.count(count, routes)
+    session.mirrored.name_columns(returned, statement.text, params)
+    return Outcome(returned, routes, count)
+
+
+def _check_once_each(session: Session, link: Link, table: Table, new: Segment | Cube) -> None:
+    alone = Contest(session.lake, link, table, Snapshot(), new)
+    if new.end_row > 1 and (repeated := alone.rivals(UNIQUE, range(0)).lost):
+        raise IntegrityError(
+            f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '
+            "INSERT, and ON CONFLICT DO UPDATE changes a row once."
+        )
+
+
+def _excluded_as(name: str, text: str) -> str:
+    tokens, pieces, at = list(tokenize(text)), [], 0
+    for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
+        is_name = token.kind != "string" and fold(token.value) == "excluded"
+        if is_name and after.text == "." != before.text:
+            pieces += [text[at : token.start], name]
+            at = token.end
+    return "".join([*pieces, text[at:]])
+
+
+def _target(insert: Insert, table: Table, rows: str) -> Target:
+    alias = identifier(insert.alias)
+    return Target(table, f"({rows}) AS {alias}", alias, f"{alias}.{identifier(OWN_ROW_ID)}")
+
+
+def _source(scanner: Scanner, table: Table, new: Segment | Cube | None) -> Source:
+    """Each row is one struct, so that a name alone means the table's column, as it must."""
+    fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
+    rows = scanner.whole(Projection(table.columns), [new] if new else [])
+    item = f"(SELECT struct_pack({fields}) AS {_ROW} FROM ({rows})) AS {_NEW}"
+    return Source(item, "", _NEW)
+
+
+def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
+    same = (
+        " = ".join(
+            comparable_value(f"{side}.{identifier(column.name)}", column.type)
+            for side in (identifier(insert.alias), _ROW)
+        )
+        for column in table.key_columns
+    )
+    values = tuple(f"{_ROW}.{identifier(column.name)}" for column in table.columns)
+    return Modification(
+        "MERGE", "", insert.table, insert.alias, has_alias=True, source=_NEW,
+        condition=" AND ".join(same), using=(),
+        actions=(update, Action(Match.SOURCE_ONLY, "INSERT", None, None, values)),
+        returning=insert.returning,
+    )  # fmt: skip

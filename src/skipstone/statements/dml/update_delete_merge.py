@@ -1,0 +1,215 @@
+"""UPDATE, DELETE and MERGE INTO. Each is a planned query, then dead ids and new rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+from pyroaring import BitMap64
+
+from skipstone.common.identifiers import fold
+from skipstone.engine.cursor import Link
+from skipstone.engine.private_api import Params
+from skipstone.engine.results import Rows
+from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Table
+from skipstone.model.state.deletion_vectors import id_set
+from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
+from skipstone.plan.pruning.zone_pruning import select
+from skipstone.read.purpose import OURS
+from skipstone.read.query_runner import Prepared
+from skipstone.sql.ast_statements import Modify
+from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.lexer.name_scan import words_in
+from skipstone.sql.lexer.parameters import Named, by_name, used_in
+from skipstone.sql.lexer.time_functions import clock_functions_in
+from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
+from skipstone.sql.quoting import identifier
+from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.ddl.temp_objects import change_privately
+from skipstone.statements.dml.merge_source import Sides
+from skipstone.statements.validation import check_modification, in_double_quotes
+from skipstone.table.upsert.merge_policy import UNIQUE
+from skipstone.write.coercion import stored_form
+from skipstone.write.dml_query import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
+from skipstone.write.row_writer import NewRows
+from skipstone.write.upsert import add_rows
+
+_HELD_ROWS = 300_000
+_OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
+
+
+def modify(session: Session, statement: Modify, params: Params) -> Outcome:
+    if session.namespace.is_private(statement.table):
+        return change_privately(session, statement.table, statement.text, params)
+    session.namespace.table(statement.table).check_changeable()
+    session.transaction.check_writable()
+    session.stop_clock()
+    with in_users_words(session, statement.text, params):
+        text, named = by_name(statement.text, params)
+        modification = parse_modification(text)
+        sides = Sides(session, modification, named)
+        check_modification(session, text, modification, sides.sample, named)
+        outcome = _modify(session, modification, sides, named, statement.text)
+    if outcome.rows and not outcome.is_receipt:
+        session.mirrored.name_columns(outcome.rows, statement.text, params)
+    return outcome
+
+
+@contextmanager
+def in_users_words(session: Session, text: str, params: Params) -> Iterator[None]:
+    """Errors are to speak of the statement, and not of the query that was made of it."""
+    try:
+        yield
+    except ProgrammingError as error:
+        session.mirrored.check(in_double_quotes(text), params)
+        raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
+    except DataError as error:
+        _, failed, message = str(error).partition(MERGE_ERROR)
+        if failed:
+            raise IntegrityError(f"Constraint Error: {failed}{message}") from None
+        raise
+
+
+def _modify(
+    session: Session, statement: Modification, sides: Sides, params: Named, text: str
+) -> Outcome:
+    target, source, returning = sides.target, sides.source, statement.returning or ""
+    table = target.table
+    rows = session.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
+    query = changes_query(statement, target, source)
+    used = used_in(query, params)
+    calls_macro = bool(words_in(returning).calls & session.namespace.private.macros)
+    purpose = OURS._replace(
+        private=calls_macro, clock=clock_functions_in(returning), stands_for=text
+    )
+    plan = session.prepare(query, used, purpose)
+    with plan as prepared, ExitStack() as stack:
+        link, query, returned = prepared.link, prepared.sql, None
+        if prepared.shape.unclear:
+            target = stack.enter_context(_copied(session, prepared, target))
+            query = changes_query(statement, target, source)
+        is_small = source is None and _is_small(prepared)
+        if statement.verb == "DELETE" and not returning:
+            dead = _ids(link, query, is_small, used)[0]
+            count = len(dead)
+        else:
+            dead, count, returned = take_changes(link, query, statement, rows, params, is_small)
+    add_rows(statement.verb, rows, dead)
+    routes = [*sides.routes, *prepared.routes]
+    return Outcome(returned, routes, count) if returned else session.count(count, routes)
+
+
+def take_changes(
+    link: Link, query: str, statement: Modification, rows: NewRows, params: Named, is_small: bool
+) -> tuple[BitMap64, int, Rows | None]:
+    """Run a query of changes, and write its new rows. Gives the dead ids, a count and RETURNING."""
+    with ExitStack() as stack:
+        if is_small:
+            held = link.keep(query, used_in(query, params))
+            changes = held.name
+        else:
+            changes = stack.enter_context(link.scratch_table())
+            link.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
+        dead, count = _deduplicate(link, changes, is_small)
+        _write(link, changes, rows, count)
+        return dead, count, _returned(link, changes, statement, rows.table, params)
+
+
+def _may_make_keys(statement: Modification, table: Table) -> bool:
+    """Its rows are finished, and pass no merge engine: a key that exists is an error."""
+    keys = {fold(column.name) for column in table.key_columns}
+    return bool(keys) and any(
+        each.verb == "INSERT" or each.columns is None or keys & set(map(fold, each.columns))
+        for each in statement.actions
+    )
+
+
+def _ids(
+    link: Link, changes: str, is_small: bool, params: Params = None
+) -> tuple[BitMap64, int, int]:
+    """The ids that die, how often they are named, and the number of changes that name none."""
+    ids, mentions, inserts = BitMap64(), 0, 0
+    query = f"SELECT {ROW} FROM ({changes})"
+    # A stream takes longer to set up than a few rows take to fetch.
+    for batch in (
+        link.arrow(query, params).to_batches() if is_small else link.batches(query, params)
+    ):
+        column = batch.column(0)
+        named = column.drop_null() if column.null_count else column
+        ids |= id_set(named.to_numpy())
+        mentions, inserts = mentions + len(named), inserts + column.null_count
+    return ids, mentions, inserts
+
+
+def _deduplicate(link: Link, changes: str, is_small: bool) -> tuple[BitMap64, int]:
+    """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
+    dead, mentions, inserts = _ids(link, f"FROM {changes}", is_small)
+    if mentions > len(dead):
+        place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
+        later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {place} > 1"
+        link.run(f"DELETE FROM {changes} WHERE rowid IN ({later})")
+    return dead, len(dead) + inserts
+
+
+def _is_small(prepared: Prepared) -> bool:
+    """Then its changes can be held in memory, which is quicker than a table that can spill."""
+    selections = (each for route in prepared.routes for each in route.chosen.selections)
+    return sum(each.rows() for each in selections) <= _HELD_ROWS
+
+
+def _write(link: Link, changes: str, rows: NewRows, at_most: int) -> None:
+    names = list(map(value_name, rows.table.columns))
+    born = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
+    if at_most:
+        rows.write(link, born, rows=at_most)
+
+
+def _returned(
+    link: Link, changes: str, statement: Modification, table: Table, params: Named
+) -> Rows | None:
+    if statement.returning is None:
+        return None
+    values = ", ".join(f"{value_name(each)} AS {identifier(each.name)}" for each in table.columns)
+    select, alias = f"SELECT {statement.returning}\n", identifier(statement.alias)
+    query = f"{select}FROM (SELECT {values} FROM {changes}) AS {alias}"
+    if statement.verb == "MERGE" and "merge_action" in words_in(select).names:
+        # From outside, the action is there by name but not in a star.
+        actions = f"(SELECT *, {ACTION} AS merge_action FROM {changes})"
+        query = f'SELECT "the result".* FROM {actions}, ({select}FROM (SELECT {values}) AS {alias})'
+        query += ' AS "the result"'
+    return link.hold(query, used_in(select, params))
+
+
+@contextmanager
+def _copied(session: Session, prepared: Prepared, target: Target) -> Iterator[Target]:
+    """For a statement that runs as written: in the place of the table's view, a real table.
+
+    Its own rowid then leads to the ids, and no star takes them in.
+    """
+    table, link = target.table, prepared.link
+    if ROWID in table.columns_by_name:
+        raise NotSupportedError(
+            f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
+        )
+    lake, contents = session.lake, session.snapshot.contents(table)
+    files, log = (
+        select(contents.own, None, lake.manifest),
+        lake.memtables.slices(table, contents.log),
+    )
+    rows = prepared.scanner.scan(
+        Projection(table.columns, (OWN_ROW_ID,)), contents.dead, files, log
+    )
+    name, row_id = full_name(table), identifier(OWN_ROW_ID)
+    with link.scratch_table() as ids:
+        link.run(f"DROP VIEW {name}")
+        link.run(f"CREATE TABLE {name} AS {rows}")
+        link.run(f"CREATE TEMP TABLE {ids} AS SELECT rowid AS place, {row_id} AS id FROM {name}")
+        link.run(f"ALTER TABLE {name} DROP COLUMN {row_id}")
+        found = f'"the ids".place = {target.qualifier}.rowid'
+        yield replace(target, row_id=f'(SELECT id FROM {ids} AS "the ids" WHERE {found})')
+    link.run(f"DROP TABLE {name}")
+    link.run(f"CREATE VIEW {name} AS SELECT 1")  # for the mirror to drop

@@ -1,0 +1,106 @@
+"""The module that runs each kind of statement."""
+
+from skipstone.sql import ast_statements as st
+from skipstone.sql.parser import accounts as ac
+from skipstone.statements import queries
+from skipstone.statements.admin import (
+    advise,
+    compaction,
+    encryption_keys,
+    publishing,
+    settings,
+    time_travel,
+    usage,
+    warehouses,
+)
+from skipstone.statements.auth import accounts, grants
+from skipstone.statements.context.session import Seat
+from skipstone.statements.context.transaction_context import Runner
+from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.ddl import (
+    alter,
+    create_table,
+    drop,
+    external,
+    matviews,
+    partitions,
+    schemas,
+    temp_objects,
+    views,
+)
+from skipstone.statements.ddl.indexes import commands, show
+from skipstone.statements.dml import copy_from, copy_to, insert, update_delete_merge, write_data
+from skipstone.statements.validation import with_checked_alteration, with_checked_name
+
+RUNNERS: dict[type[st.Statement], Runner] = {
+    ac.ChangeGrants: grants.change_grants,
+    ac.CreateAccount: accounts.create_account,
+    ac.CreatePrincipal: accounts.create_principal,
+    ac.DropAccount: accounts.drop_account,
+    ac.DropPrincipal: accounts.drop_principal,
+    ac.SetPassword: accounts.set_password,
+    ac.ShowAccounts: accounts.show_accounts,
+    ac.ShowGrants: grants.show_grants,
+    ac.ShowPrincipals: accounts.show_principals,
+    st.Advise: advise.advise,
+    st.Alter: with_checked_alteration(alter.alter),
+    st.AlterWarehouse: warehouses.alter,
+    st.Checkpoint: compaction.checkpoint,
+    st.CloneTable: with_checked_name(time_travel.clone),
+    st.CopyFrom: copy_from.copy_from,
+    st.CopyTo: copy_to.copy_to,
+    st.CreateExternalTable: with_checked_name(external.create),
+    st.CreateIndex: with_checked_name(commands.create_index),
+    st.CreateMaterializedView: with_checked_name(matviews.create),
+    st.CreatePrivate: temp_objects.create_private,
+    st.CreateSchema: with_checked_name(schemas.create_schema),
+    st.CreateTable: with_checked_name(create_table.create_table),
+    st.CreateView: with_checked_name(views.create_view),
+    st.CreateWarehouse: warehouses.create,
+    st.Drop: drop.drop,
+    st.DropWarehouse: warehouses.drop,
+    st.Explain: queries.explain,
+    st.ExplainIndex: show.explain,
+    st.Insert: insert.insert,
+    st.LoadData: write_data.load_data,
+    st.Modify: update_delete_merge.modify,
+    st.Optimize: compaction.optimize,
+    st.Publish: publishing.publish,
+    st.RebuildIndex: commands.rebuild_index,
+    st.RefreshTable: external.refresh,
+    st.RefreshView: matviews.refresh,
+    st.Rekey: encryption_keys.run_rekey,
+    st.Restore: time_travel.restore,
+    st.RotateKeys: encryption_keys.rotate,
+    st.RotateRoot: encryption_keys.rotate_root,
+    st.Set: settings.set_option,
+    st.SetIndexProperties: commands.set_properties,
+    st.SetVariable: temp_objects.set_variable,
+    st.ShowDatabases: schemas.show_databases,
+    st.ShowFiles: compaction.show_files,
+    st.ShowHistory: time_travel.show_history,
+    st.ShowIndexProperties: show.show_properties,
+    st.ShowIndexes: show.show_indexes,
+    st.ShowKeys: encryption_keys.show,
+    st.ShowLayouts: compaction.show_layouts,
+    st.ShowMaterializedViews: matviews.show,
+    st.ShowPartitions: partitions.show_partitions,
+    st.ShowPublications: publishing.show,
+    st.ShowQueries: advise.show_queries,
+    st.ShowUsage: usage.show_usage,
+    st.ShowWarehouses: warehouses.show,
+    st.Truncate: drop.truncate,
+    st.Undrop: time_travel.undrop,
+    st.Unpublish: publishing.unpublish,
+    st.Vacuum: time_travel.run_vacuum,
+}
+
+
+def steer(seat: Seat, context: Context, statement: st.Statement) -> None:
+    match statement:
+        case ac.UseAccount():
+            seat.use_account(statement.name)
+        case st.Begin():
+            context.begin(seat.workspace, statement.read_only)
+        case st.End():
+            context.end(statement.commits)

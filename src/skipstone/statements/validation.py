@@ -1,0 +1,293 @@
+"""Has DuckDB judge whether a write is valid, before any of it is stored.
+
+A write runs as queries of Skipstone's making, and a query allows more than the write would: an
+aggregate in RETURNING, a window in SET. So the statement itself is first bound on the mirror's
+empty tables. What the mirror cannot read, such as an older version, gets a stand-in with no rows.
+
+A verdict is kept for the statement's text without its literals, while the definitions and the
+settings stay the same. Long lists of literals are cut short first. What is wrong with a literal
+shows when the queries run.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from hashlib import sha256
+from itertools import pairwise
+from weakref import WeakKeyDictionary
+
+from skipstone.common.identifiers import fold, new_id
+from skipstone.engine.private_api import Params
+from skipstone.engine.shadow_catalog import check_syntax
+from skipstone.errors import DataError, NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Table
+from skipstone.model.values.types import SqlType
+from skipstone.plan.analysis.plan_cache import Shapes
+from skipstone.plan.analysis.time_travel import CHANGES
+from skipstone.read.purpose import OURS
+from skipstone.sql.ast_statements import (
+    Alter,
+    CreateIndex,
+    CreateTable,
+    CreateView,
+    Insert,
+    Statement,
+)
+from skipstone.sql.codegen.ddl import full_name, mirrors_key
+from skipstone.sql.lexer.literal_lists import with_short_lists
+from skipstone.sql.lexer.parameters import Named, by_name, used_in, written_in
+from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
+from skipstone.sql.parser import alter as al
+from skipstone.sql.parser.script import parse_script
+from skipstone.sql.parser.update_delete_merge import Modification
+from skipstone.sql.quoting import identifier, literal
+from skipstone.statements.context.transaction_context import Outcome, Runner, Session
+
+_MOST_VERDICTS = 512
+_LONGEST_KEY = 512
+_VALID: WeakKeyDictionary[Shapes, set[str | bytes]] = WeakKeyDictionary()
+_BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
+_AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
+_MISPLACED = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
+_REFUSALS = (DataError, NotSupportedError, ProgrammingError)
+
+
+def check_insert(session: Session, statement: Insert, table: Table, params: Params) -> None:
+    """The rows' own query is not bound here, since DuckDB judges it when it runs."""
+
+    def judge() -> None:
+        text, named = by_name(statement.text, params) if statement.tail else ("", {})
+        [insert] = parse_script(text) if named else [statement]
+        assert isinstance(insert, Insert)
+        columns = [table.column(name) for name in insert.columns or ()] or table.columns
+        rows = _no_rows((each.name, each.type) for each in columns) if insert.query else ""
+        judged = f"{insert.head} {rows}\n{insert.tail}"
+        needs_key = insert.on_conflict is not None and not mirrors_key(table)
+        if needs_key or not (insert.tail or insert.by_name) or not _bind(session, judged, named):
+            _check_returning(session, judged, table, insert.alias, insert.returning, named)
+
+    tail = statement.tail and _without_literals(statement.tail)
+    _once(session, f"{statement.head}\0{tail}", judge)
+
+
+def check_modification(
+    session: Session, text: str, statement: Modification, source: str | None, params: Named
+) -> None:
+    """For UPDATE, DELETE and MERGE. `source` has the rows of their source, if that was read."""
+
+    short = with_short_lists(text)
+
+    def judge() -> None:
+        is_exact, judged = session.mirrored.can_bind(short, params), text
+        if statement.source and source and (not is_exact or _may_read_the_past(short)):
+            end = statement.source_at + len(statement.source)
+            is_exact, judged = False, f"{text[: statement.source_at]}{source}{text[end:]}"
+        # A list that is cut short may have another type, so only the whole text can be refused.
+        with suppress(*_REFUSALS):
+            if short != text and _bind(session, with_short_lists(judged), params, is_exact):
+                return
+        if not _bind(session, judged, params, is_exact):
+            _check_in_parts(session, text, statement, params)
+
+    _once(session, _without_literals(short), judge)
+
+
+def with_checked_name(run: Runner) -> Runner:
+    """For the new names in CREATE. DuckDB reads the columns' types and the query when it runs."""
+
+    def checked(session: Session, statement: Statement, params: Params) -> Outcome:
+        if outline := _outline(statement):
+            _check_syntax(session, outline)
+        return run(session, statement, params)
+
+    return checked
+
+
+def _outline(statement: Statement) -> str | None:
+    """A plain CREATE with the new names as written. None for Hive's forms, with its own words."""
+    reader = TokenReader(statement.text)
+    reader.until("TABLE", "VIEW", "INDEX", "SCHEMA", "DATABASE")
+    kind = reader.next().keyword
+    may_be_skipped = reader.accept("IF NOT EXISTS")
+    start = reader.peek().start
+    reader.name()
+    head = f"CREATE {kind} {statement.text[start : reader.peek().start]}\n"
+    if isinstance(statement, CreateIndex):
+        return None if statement.hive else f"{head} ON t (a)"
+    if kind in ("SCHEMA", "DATABASE"):
+        return head if kind == "SCHEMA" else None
+    if getattr(statement, "aliases", ()):
+        elements = reader.each(lambda: reader.until(",", ")"))
+        head += f"({', '.join(each for each in elements if len([*tokenize(each)]) == 1)})"
+    query = statement.query if isinstance(statement, CreateTable | CreateView) else None
+    return f"{head} AS {query if query and may_be_skipped else 'SELECT 1'}"
+
+
+def with_checked_alteration(run: Runner) -> Runner:
+    """For ALTER. Its other forms are Skipstone's own, or have parts that DuckDB reads anyway."""
+
+    def checked(session: Session, statement: Alter, params: Params) -> Outcome:
+        namespace, rest = session.namespace, statement.text[statement.rest_at :]
+        if not namespace.is_private(statement.table):
+            match al.parse_alteration(statement.text, statement.rest_at):
+                case al.Rename() | al.RenameColumn():
+                    _check_syntax(session, f"ALTER TABLE t {rest}")
+                case al.SetType(using=str()) as change:
+                    _check_using(session, statement, change)
+        return run(session, statement, params)
+
+    return checked
+
+
+def in_double_quotes(text: str) -> str:
+    """Return the text with the names that are in Hive's backticks quoted as DuckDB needs them."""
+    for token in reversed(list(tokenize(text))) if "`" in text else ():
+        if token.text.startswith("`"):
+            text = text[: token.start] + identifier(token.value) + text[token.end :]
+    return text
+
+
+def _check_using(session: Session, statement: Alter, change: al.SetType) -> None:
+    """Try the expression for a spare column, to which no key or default of the table applies."""
+    if type(table := session.namespace.find(statement.table)) is not Table:
+        return
+    alter, spare = f"ALTER TABLE {full_name(table)}", identifier(new_id())
+    with session.mirrored.at_home(statement.text) as home, home.transaction():
+        home.run(f"{alter} ADD {spare} VARCHAR")
+        home.run(f"{alter} ALTER {spare} TYPE VARCHAR USING {change.using}")
+        home.run(f"{alter} DROP {spare}")
+
+
+def _once(session: Session, shape: str, judge: Callable[[], None]) -> None:
+    valid = _VALID.setdefault(session.shapes, set())
+    is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
+    key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
+    if key not in valid:
+        judge()
+        if len(valid) >= _MOST_VERDICTS:
+            valid.clear()
+        valid.add(key)
+
+
+def _without_literals(text: str) -> str:
+    tokens = tokenize(text)
+    return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)
+
+
+def _bind(session: Session, text: str, params: Named, is_exact: bool = True) -> bool:
+    """Raise what DuckDB finds wrong. False if it cannot tell.
+
+    A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
+    only for an expression in the wrong place. The write's own queries find all other errors.
+    """
+    reads_past = _may_read_the_past(text)
+    try:
+        judged = _without_the_past(session, text, params) if reads_past else text
+        return _bind_on_mirror(session, judged, params)
+    except _REFUSALS as error:
+        if (is_exact and not reads_past) or _MISPLACED.match(str(error)):
+            raise
+        return False
+
+
+def _bind_on_mirror(session: Session, text: str, params: Named) -> bool:
+    """False if DuckDB would have to read rows."""
+    mirrored, text = session.mirrored, in_double_quotes(_with_plain_returning(text, params))
+    used, shapes = used_in(text, params), session.shapes
+    if mirrored.reads_pipe(text, used):
+        return False
+    files = ", ".join(map(literal, shapes.files(shapes.words(text))))
+    with mirrored.at_home(text) as home, mirrored.files_of(home, f"FROM {files}"):
+        return home.columns(text, used) is not None
+
+
+def _with_plain_returning(text: str, params: Named) -> str:
+    """Skipstone takes parameters in RETURNING, and DuckDB does not. So they become constants."""
+    (reader := TokenReader(text)).until("RETURNING")
+    at = reader.peek().start
+    if not (used := used_in(text[at:], params)):
+        return text
+    plain = written_in(text[at:], used) or written_in(text[at:], dict.fromkeys(used))
+    return f"{text[:at]}{plain}"
+
+
+def _check_in_parts(session: Session, text: str, statement: Modification, params: Named) -> None:
+    """For one that cannot be bound whole, as when a subquery reads a pipe."""
+    table, alias = session.namespace.table(statement.table), statement.alias
+    _check_returning(session, text, table, alias, statement.returning, params)
+    updates = (action for action in statement.actions if action.verb == "UPDATE")
+    for value in filter(None, (each for action in updates for each in action.values or ())):
+        # WHERE takes the same expressions as SET.
+        part = f"DELETE FROM {full_name(table)} AS {identifier(alias)} WHERE ({value}) IS NULL"
+        _bind(session, f"{statement.ctes}\n{part}", params, is_exact=False)
+
+
+def _check_returning(
+    session: Session, text: str, table: Table, alias: str, returning: str | None, params: Named
+) -> None:
+    """For a statement that is not bound whole: its syntax, and its RETURNING by itself."""
+    _check_syntax(session, text)
+    if returning:
+        merge = f"MERGE INTO {full_name(table)} AS {identifier(alias)} USING (SELECT 1) ON true"
+        _bind(session, f"{merge} WHEN MATCHED THEN DELETE RETURNING {returning}", params)
+
+
+def _check_syntax(session: Session, text: str) -> None:
+    with session.engine.link() as link:
+        check_syntax(link, in_double_quotes(text))
+
+
+def _no_rows(columns: Iterable[tuple[str, SqlType]]) -> str:
+    items = (f"CAST(NULL AS {type_.text}) AS {identifier(name)}" for name, type_ in columns)
+    return f"SELECT {', '.join(items)}"
+
+
+def _may_read_the_past(text: str) -> bool:
+    pairs = pairwise(tokenize(text))
+    return any(after.text == "(" and fold(word.value) in ("at", CHANGES) for word, after in pairs)
+
+
+def _without_the_past(session: Session, text: str, params: Named) -> str:
+    """Return the text with a stand-in for each table that has AT, and for each changes()."""
+    for start, end, alias in reversed(list(_reads_of_the_past(text))):
+        query = f"FROM {text[start:end]}"
+        used = used_in(query, params)
+        with session.reader.prepare(query, used, OURS._replace(may_spread=False)) as prepared:
+            columns = prepared.link.columns(prepared.sql, used) or []
+        text = f"{text[:start]}({_no_rows(columns)}) {alias}{text[end:]}"
+    return text
+
+
+def _reads_of_the_past(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield where each starts and ends, and the alias that a stand-in needs."""
+    tokens, end = list(tokenize(text)), 0
+    for at, token in enumerate(tokens[:-2]):
+        if tokens[at + 1].text != "(" or token.start < end:
+            continue
+        if token.keyword == "AT" and tokens[at + 2].keyword in ("VERSION", "TIMESTAMP"):
+            reader = TokenReader(text, start := _start_of_table(tokens[:at]))
+            name = reader.name()
+            has_prefix = text[:start].rstrip().endswith(":")
+            alias = text[reader.peek().start : token.start]
+            alias = alias or ("" if has_prefix else identifier(name[-1]))
+        elif fold(token.value) == CHANGES and tokens[at - 1].keyword in _BEFORE_A_TABLE:
+            start, alias = token.start, ""
+        else:
+            continue
+        reader = TokenReader(text, tokens[at + 1].end)
+        reader.until(")")
+        closing = reader.next()
+        if not any(map(reader.sees, _AFTER_A_CTES_COLUMNS)):
+            yield start, (end := closing.end), alias
+
+
+def _start_of_table(tokens: Sequence[Token]) -> int:
+    """For tokens that end in a table's name, and perhaps its alias and those of its columns."""
+    at = len(tokens) - 1
+    if tokens[at].text == ")":
+        at = max(i for i, token in enumerate(tokens) if token.text == "(") - 1
+    while at and tokens[at - 1].keyword not in _BEFORE_A_TABLE:
+        at -= 1
+    return tokens[at].start

@@ -1,0 +1,106 @@
+"""A lake's prefix in a bucket of S3."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, Place
+from skipstone.store.backend.cached_reader import Remote
+from skipstone.store.backend.s3_client import SCHEME, Entry, NotFoundError, split
+
+_LISTING_THREADS = 16
+
+
+class Bucket(Place):
+    is_remote = True
+
+    def __init__(self, url: str, remote: Remote) -> None:
+        self.name = SCHEME + "/".join(filter(None, split(url)))
+        self._remote, self._s3 = remote, remote.s3
+
+    def names(self, folder: str) -> list[str]:
+        return self._s3.names(self.show(folder))
+
+    def size(self, path: str) -> int:
+        if (found := self._s3.head(self.show(path))) is None:
+            raise self.missing(path)
+        return found.size
+
+    def get(self, path: str) -> bytes:
+        try:
+            return self._s3.get(self.show(path))[0]
+        except NotFoundError:
+            raise self.missing(path) from None
+
+    def read(self, path: str, size: int, start: int, end: int, afresh: bool = False) -> bytes:
+        read = self._remote.fetch if afresh else self._remote.read
+        return read(self._entry(path, size), start, end, partial(self._check, path, size))
+
+    def prefetch(self, path: str, size: int) -> None:
+        self._remote.prefetch(self._entry(path, size), partial(self._check, path, size))
+
+    def forget(self, path: str, size: int) -> None:
+        self._remote.cache.forget(self._remote.name_of(self._entry(path, size)))
+
+    def put(self, path: str, size: int, chunks: Iterable[bytes], is_hot: bool = False) -> None:
+        self._s3.put(self.show(path), size, chunks)
+        self.forget(path, size)
+        name, offset = self._remote.name_of(self._entry(path, size)), 0
+        for data in _in_whole_blocks(chunks, self._remote.cache.block) if is_hot else ():
+            self._remote.cache.fill(name, size, offset, data)
+            offset += len(data)
+
+    def put_new(self, path: str, data: bytes) -> None:
+        self._s3.put_new(self.show(path), data)
+
+    def folders(self, names: Collection[str] | None) -> dict[str, Folder]:
+        listed = names
+        if listed is None:
+            listed = [DATA, *filter(OWN_FOLDER.fullmatch, self.names(""))]
+        with ThreadPoolExecutor(_LISTING_THREADS) as pool:
+            listings = list(pool.map(self._s3.walk, map(self.show, listed)))
+        found = dict.fromkeys(names or (), Folder({}, 0))
+        for prefix, entries in zip(listed, listings, strict=True):
+            for entry in entries:
+                path = entry.path.removeprefix(f"{self.name}/")
+                name = "/".join(path.split("/")[:2]) if prefix == DATA else prefix
+                if names is not None or OWN_FOLDER.fullmatch(name):
+                    sizes, modified = found.get(name, Folder({}, 0))
+                    sizes = sizes or {}
+                    sizes[path] = entry.size
+                    found[name] = Folder(sizes, max(modified, entry.modified / 1e9))
+        return found
+
+    def delete(self, folders: Mapping[str, Folder]) -> None:
+        sizes = {path: size for each in folders.values() for path, size in each.sizes.items()}
+        self.delete_files(sizes)
+        for path, size in sizes.items():
+            self.forget(path, size)
+
+    def delete_files(self, paths: Collection[str]) -> None:
+        self._s3.delete(list(map(self.show, paths)))
+
+    def destroy(self) -> None:
+        sizes = {e.path.removeprefix(f"{self.name}/"): e.size for e in self._s3.walk(self.name)}
+        self.delete({"": Folder(sizes, 0)})
+
+    def _entry(self, path: str, size: int) -> Entry:
+        """With no time, since a name is never used again."""
+        return Entry(self.show(path), size, 0)
+
+    def _check(self, path: str, size: int, found: Entry | None) -> None:
+        if found is None:
+            raise self.missing(path) from None
+        self.check_size(path, found.size, size)
+
+
+def _in_whole_blocks(chunks: Iterable[bytes], block: int) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        data = rest + chunk
+        cut = len(data) // block * block
+        rest = data[cut:]
+        yield from [data[:cut]] if cut else ()
+    yield from [rest] if rest else ()

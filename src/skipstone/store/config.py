@@ -1,0 +1,102 @@
+"""How a connection reaches its lake, and the parts that follow from that."""
+
+from __future__ import annotations
+
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from skipstone.errors import NotSupportedError, ProgrammingError, require
+from skipstone.store import protected_paths
+from skipstone.store.backend.base import Place
+from skipstone.store.backend.cached_reader import Remote
+from skipstone.store.backend.disk import Disk
+from skipstone.store.backend.disk_cache import BLOCK, RangeCache
+from skipstone.store.backend.external_files import Outside, is_remote
+from skipstone.store.backend.s3 import Bucket
+from skipstone.store.backend.s3_client import S3
+from skipstone.store.crypto.encryption import SEALED_BLOCK
+from skipstone.store.spill.allocator import Segments
+from skipstone.store.spill.scratch_files import Scratch
+
+_CACHE_BYTES = 10 * 10**9
+_SQLITE_URL = re.compile(r"sqlite[\w+]*://[^/]*/([^?]+)")
+_SIZE = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The arguments of `connect`. Those that may hold a secret are never printed."""
+
+    location: str
+    catalog: str | None = field(default=None, repr=False)
+    storage_options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    cache_dir: str | None = None
+    cache_size: str | int | None = None
+    spill_size: str | int | None = None
+    key: str | None = field(default=None, repr=False)
+    read_only: bool = False
+    memory_limit: str | None = None
+    threads: int | None = None
+
+
+class Storage:
+    """Making it writes nothing, and sends no request.
+
+    With `is_staged`, DuckDB reaches the lake and its own spill only through Skipstone.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        location, s3 = settings.location, S3(settings.storage_options)
+        is_local = not is_remote(location)
+        if is_local and ("://" in location or location in ("", ":memory:") or "\0" in location):
+            shown = location.partition("://")[0] + "://..." if "://" in location else location
+            raise NotSupportedError(f"A lake is a folder or s3://bucket/prefix, and not {shown!r}.")
+        if not is_local and settings.catalog is None:
+            raise ProgrammingError(
+                "A lake in S3 needs a catalog, such as postgresql://user@host/database."
+            )
+        cache_dir = cache_folder(settings.cache_dir)
+        capacity = size_in_bytes("cache_size", settings.cache_size)
+        capacity = _CACHE_BYTES if capacity is None else capacity
+        if is_encrypted := settings.key is not None:
+            require("crypto")
+        block = SEALED_BLOCK if is_encrypted else BLOCK  # so that DuckDB's reads are whole ones
+        self.settings = settings
+        self.remote = remote = Remote(s3, RangeCache(cache_dir, capacity, block, s3.traffic))
+        self.traffic = s3.traffic
+        self.is_staged = is_encrypted or not is_local
+        self.place: Place = Disk(Path(location)) if is_local else Bucket(location, remote)
+        self.outside = Outside(remote, may_cache=not is_encrypted)
+        # Beside the data, since the system's temporary folder is often in memory.
+        self.spill_root = Path(self.place.name) if is_local else cache_dir
+        if is_local and settings.read_only:
+            self.spill_root = Path(tempfile.gettempdir())
+        overflow = None if is_local or settings.read_only else self.place
+        self.spill_bytes = size_in_bytes("spill_size", settings.spill_size)
+        self.segments = Segments(self.spill_root, self.spill_bytes, overflow)
+        self.scratch = Scratch(self.segments, is_encrypted)
+        protected_paths.protect_cache(cache_dir)
+        if is_local:
+            protected_paths.protect_lake(Path(self.place.name))
+        if sqlite := _SQLITE_URL.match(str(settings.catalog)):
+            for path in {sqlite[1], unquote(sqlite[1])}:  # only some versions of SQLAlchemy unquote
+                protected_paths.protect_catalog(Path(os.path.expanduser(path)))
+
+
+def cache_folder(given: str | None) -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "skipstone")
+    return Path(given or usual).expanduser().absolute()
+
+
+def size_in_bytes(name: str, size: str | int | None) -> int | None:
+    if size is None:
+        return None
+    if not (match := _SIZE.fullmatch(str(size))):
+        raise ProgrammingError(f"{name} is a size, such as '10GB', and not {size!r}.")
+    power = "kmgt".index(match[2].lower()) + 1 if match[2] else 0
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** power)

@@ -1,0 +1,109 @@
+"""A lake's root key, which only wraps the keys of accounts: a key file, or a key in AWS KMS."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+from skipstone.errors import AccessError, OperationalError, ProgrammingError, require
+from skipstone.store.backend.disk import explained, sync
+from skipstone.store.backend.s3_client import check_credentials
+from skipstone.store.crypto.encryption import KEY_BYTES, Key
+from skipstone.store.protected_paths import checked_destination, protect_file
+
+_FILE, _KMS = "file:", "aws-kms:"
+_LONGEST_FILE = 1024
+_NOT_ITS_KEY = ("IncorrectKeyException", "InvalidCiphertextException")
+
+
+class RootKey(Protocol):
+    def seal(self, data: bytes, context: str) -> bytes: ...
+
+    def unseal(self, sealed: bytes, context: str) -> bytes | None:
+        """None if another key has sealed it."""
+
+
+def root_key(text: object, settings: Mapping[str, str]) -> RootKey:
+    """No error shows the text, which might be a key itself."""
+    require("crypto")
+    if isinstance(text, str) and text.startswith(_FILE):
+        return _read_key_file(Path(text.removeprefix(_FILE)).expanduser())
+    if isinstance(text, str) and text.startswith(_KMS):
+        return _Kms(text.removeprefix(_KMS), settings)
+    raise ProgrammingError(
+        f'A key is "{_FILE}PATH" or "{_KMS}KEY_ID". `skipstone keygen PATH` makes a key file.'
+    )
+
+
+def write_key_file(path: Path) -> None:
+    """For its owner alone, and never in the place of another file."""
+    path = Path(checked_destination(str(path), only_adds=True))
+    with explained("create the key file", path):
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(base64.b64encode(os.urandom(KEY_BYTES)) + b"\n")
+        sync(path)
+        sync(path.absolute().parent)
+
+
+def _read_key_file(path: Path) -> Key:
+    with explained("read the key file", path), path.open("rb") as file:
+        text = file.read(_LONGEST_FILE)
+    try:
+        secret = base64.b64decode(text.removeprefix(b"\xef\xbb\xbf").strip(), validate=True)
+    except binascii.Error:
+        secret = b""
+    if len(secret) != KEY_BYTES:
+        raise AccessError(f'"{path}" is not a key file. `skipstone keygen PATH` makes one.')
+    protect_file(path)
+    return Key("", secret)
+
+
+class _Kms:
+    def __init__(self, key_id: str, settings: Mapping[str, str]) -> None:
+        self._key_id, self._settings = key_id, settings
+
+    def seal(self, data: bytes, context: str) -> bytes:
+        return bytes(self._call("encrypt", context, Plaintext=data)["CiphertextBlob"])
+
+    def unseal(self, sealed: bytes, context: str) -> bytes | None:
+        plain: bytes | None = self._call("decrypt", context, CiphertextBlob=sealed).get("Plaintext")
+        return plain
+
+    def _call(self, operation: str, context: str, **arguments: bytes) -> dict[str, Any]:
+        client = self._client
+        from botocore.exceptions import BotoCoreError, ClientError
+
+        try:
+            call, bound = getattr(client, operation), {"skipstone": context}
+            return dict(call(KeyId=self._key_id, EncryptionContext=bound, **arguments))
+        except ClientError as error:
+            code = error.response.get("Error", {}).get("Code")
+            if operation == "decrypt" and code in _NOT_ITS_KEY:
+                return {}
+            raise AccessError(f'KMS refuses to use the key "{self._key_id}" ({code}).') from None
+        except BotoCoreError as error:
+            raise OperationalError(f"Cannot use KMS ({type(error).__name__}).") from None
+
+    @cached_property
+    def _client(self) -> Any:
+        """S3's endpoint is not KMS's, unless AWS_ENDPOINT_URL names one for all services."""
+        import boto3
+        from botocore.config import Config
+
+        settings, parts = self._settings, self._key_id.split(":")
+        check_credentials(settings)
+        return boto3.session.Session().client(
+            "kms",
+            region_name=parts[3] if len(parts) > 5 else settings.get("region", "us-east-1"),
+            endpoint_url=settings.get("kms_endpoint"),
+            config=Config(retries={"mode": "standard", "max_attempts": 5}, connect_timeout=5),
+            **{
+                f"aws_{name}": settings.get(name)
+                for name in ("access_key_id", "secret_access_key", "session_token")
+            },
+        )

@@ -1,0 +1,62 @@
+"""The store of a lake that is on a local disk and not encrypted. DuckDB uses its files directly."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+
+import pyarrow as pa
+
+from skipstone.model.state.cube import DataFile
+from skipstone.store.backend.disk import Disk, explained, sync
+from skipstone.store.backend.external_files import Outside
+from skipstone.store.store import Store
+
+
+class LocalStore(Store):
+    def __init__(self, disk: Disk, outside: Outside) -> None:
+        super().__init__(disk, outside)
+        self._root = disk.root
+
+    def locate(self, path: str, size: int | None = None) -> str:
+        return self.place.show(path)
+
+    def open(self, file: DataFile) -> pa.NativeFile:
+        return pa.OSFile(self.locate(file.path))
+
+    def read(self, path: str, size: int | None = None) -> bytes:
+        return self.place.get(path)
+
+    def read_range(
+        self, path: str, size: int, start: int, count: int, afresh: bool = False
+    ) -> bytes:
+        return self.place.read(path, size, start, start + count)
+
+    def create_folder(self, folder: str) -> None:
+        with explained("create", path := self._root / folder):
+            try:
+                path.mkdir(exist_ok=True)
+            except FileNotFoundError:
+                Disk.make_folders(path.parent)
+                path.mkdir(exist_ok=True)
+
+    def write_pieces(self, path: str, pieces: Iterable[bytes]) -> int:
+        with explained("write", self._root / path), (self._root / path).open("wb") as file:
+            return sum(map(file.write, pieces))
+
+    def rename(self, folder: str, new_folder: str) -> None:
+        with explained("rename", self._root / folder):
+            (self._root / folder).rename(self._root / new_folder)
+
+    def make_durable(self, folder: str, owner_id: str) -> None:
+        with explained("write", path := self._root / folder):
+            for each in (*path.iterdir(), path, path.parent):
+                sync(each)
+
+    def discard(self, path: str) -> None:
+        if (self._root / path).is_dir():
+            shutil.rmtree(self._root / path, ignore_errors=True)
+        else:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                (self._root / path).unlink()

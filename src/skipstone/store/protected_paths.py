@@ -1,0 +1,159 @@
+"""Decides whether Skipstone may write to a path that a user has named.
+
+It may not where a lake keeps its own files. Other files can lie beside those, in the lake's folder
+too. A lake's folder is known by its marker, so that every lake is safe. What a lake keeps elsewhere
+(a catalog, a key file, the cache) is known once this process has opened the lake.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from stat import S_ISREG
+
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.store.backend.base import (
+    ACCOUNTS,
+    CATALOG_FILE,
+    DATA,
+    ICEBERG,
+    MARKER,
+    SPILL,
+    SUMMARY_FILE,
+)
+
+_ID = "[0-9a-f]{32}"
+# Letter case is ignored, as some file systems do.
+_IN_A_LAKE = re.compile(
+    f"({re.escape(MARKER)}|{re.escape(CATALOG_FILE)}).*|{DATA}|{ACCOUNTS}|{ICEBERG}|{SPILL}{_ID}",
+    re.IGNORECASE,
+)
+_IN_A_CACHE = re.compile(f"[0-9a-f]{{40}}|used|{SPILL}{_ID}", re.IGNORECASE)
+_FILE_URL = re.compile("file:(//localhost|//)?(?=/)")
+_URL = re.compile(r"[A-Za-z][\w+.-]*://")
+
+_folders: dict[re.Pattern[str], set[Path]] = {}
+"""For each pattern of protected names, the folders in which it applies."""
+
+
+def protect_lake(folder: Path) -> None:
+    _protect(folder, _IN_A_LAKE)
+    for name in (DATA, ACCOUNTS, ICEBERG, CATALOG_FILE):
+        if os.path.islink(folder / name):
+            (protect_catalog if name == CATALOG_FILE else protect_file)(folder / name)
+
+
+def protect_catalog(path: Path) -> None:
+    """Protect a file of SQLite, with its companion files and the catalogs of other accounts."""
+    for each in _spellings(path):
+        names = f"{re.escape(each.stem)}(-{_ID})?{re.escape(each.suffix)}"
+        names += ".*" if each.suffix else "([-.].*)?"
+        _protect(each.parent, re.compile(names, re.IGNORECASE))
+
+
+def protect_file(path: Path) -> None:
+    for each in _spellings(path):
+        _protect(each.parent, re.compile(re.escape(each.name), re.IGNORECASE))
+
+
+def protect_cache(folder: Path) -> None:
+    _protect(folder, _IN_A_CACHE)
+
+
+def checked_destination(path: str, only_adds: bool = False) -> str:
+    """Return the path to write to, with `~` and `file://` resolved, or raise if it is a lake's.
+
+    Args:
+        only_adds: The writer only adds files under new names of its own, so the path may be a
+            folder that contains a lake. Otherwise it may overwrite or delete anything below it,
+            and so the whole folder is searched.
+    """
+    if "\0" in path:
+        raise ProgrammingError("A path cannot hold a NUL character.")
+    local = os.path.expanduser(path[url.end() :] if (url := _FILE_URL.match(path)) else path)
+    if _URL.match(local):
+        raise NotSupportedError(
+            f'Skipstone cannot write to S3, or to any URL such as "{path}". PUBLISH gives a table '
+            "to others."
+        )
+    local = f"./{local}" if local.startswith("~") else local  # DuckDB would expand it
+    target = Path(local)
+    drafts = [target.with_name(f"tmp_{target.name}")] if os.path.isfile(target) else []  # DuckDB's
+    for each in (target, *drafts):
+        if own := _protected_at(each):
+            raise ProgrammingError(
+                f'Cannot write to "{path}": "{own}" is a lake\'s own. Choose another path.'
+            )
+    if not only_adds and (own := next(filter(None, map(_protected_below, _walk(target))), None)):
+        raise ProgrammingError(
+            f'Cannot write to the folder "{path}": it holds "{own}", which is a lake\'s own. '
+            "Choose another folder."
+        )
+    return local
+
+
+def _protect(folder: Path, names: re.Pattern[str]) -> None:
+    _folders.setdefault(names, set()).add(folder.absolute())
+
+
+def _spellings(path: Path) -> set[Path]:
+    """As written and with links followed, since either may be the lake's name for the file."""
+    return {Path(os.path.abspath(path)), Path(os.path.realpath(path))}
+
+
+def _protected_at(path: Path) -> Path | None:
+    """Return the protected file or folder that the path is, lies in, or is a link to."""
+    around = (each for spelling in _spellings(path) for each in (spelling, *spelling.parents))
+    return next(filter(_is_protected, around), None) or _hard_link_of(path)
+
+
+def _protected_below(entry: Path) -> Path | None:
+    if os.path.islink(entry):
+        return _protected_at(entry) or next(filter(_is_protected, _walk(entry)), None)
+    return entry if _is_protected(entry) else _hard_link_of(entry)
+
+
+def _is_protected(path: Path) -> bool:
+    name = path.name
+    if _IN_A_LAKE.fullmatch(name) and os.path.exists(path.parent / MARKER):
+        return True
+    if name == SUMMARY_FILE and re.fullmatch(_ID, path.parent.name):  # in an index's LOCATION
+        return True
+    return any(
+        _is_same(path.parent, folder)
+        for names, folders in _folders.copy().items()
+        if names is not _IN_A_LAKE and names.fullmatch(name)
+        for folder in folders.copy()
+    )
+
+
+def _hard_link_of(path: Path) -> Path | None:
+    """Return the protected file that has the same contents on the disk, if there is one."""
+    with suppress(OSError):
+        if S_ISREG((stat := path.stat()).st_mode) and stat.st_nlink > 1:
+            return next((each for each in _known_files() if _is_same(each, path)), None)
+    return None
+
+
+def _known_files() -> Iterator[Path]:
+    for names, folders in _folders.copy().items():
+        for folder in folders.copy():
+            with suppress(OSError):
+                for name in filter(names.fullmatch, os.listdir(folder)):
+                    yield folder / name
+                    yield from _walk(folder / name)
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    for parent, folders, files in os.walk(folder):
+        yield from (Path(parent, name) for name in (*files, *folders))
+
+
+def _is_same(one: Path, other: Path) -> bool:
+    try:
+        return one.samefile(other)
+    except OSError:
+        return False

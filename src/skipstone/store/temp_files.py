@@ -1,0 +1,56 @@
+"""Temporary files that both Python and DuckDB use. They last until the end of a `with` block."""
+
+from __future__ import annotations
+
+import io
+import shutil
+from typing import IO
+
+from skipstone.common.identifiers import new_id
+from skipstone.store.backend.base import SPILL, data_folder
+from skipstone.store.backend.disk import explained
+from skipstone.store.config import Storage
+from skipstone.store.spill import scratch_files
+
+_BUFFER_BYTES = 256 << 10
+
+
+class Spool:
+    def __init__(self, storage: Storage) -> None:
+        self.outside = storage.outside
+        self.is_used = False
+        self._scratch = storage.scratch if storage.is_staged else None
+        # Among the data, which is all that a remote user's DuckDB can reach.
+        name = f"{SPILL}{new_id()}" if storage.settings.read_only else data_folder(new_id())
+        self._local = storage.spill_root / name
+        self._folder = (
+            scratch_files.PREFIX + self._local.name if self._scratch else str(self._local)
+        )
+
+    def __enter__(self) -> Spool:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.is_used and self._scratch:
+            self._scratch.remove(self._folder)
+        elif self.is_used:
+            shutil.rmtree(self._local, ignore_errors=True)
+
+    def new_path(self) -> str:
+        self.is_used = True
+        if not self._scratch:
+            with explained("create", self._local):
+                self._local.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return f"{self._folder}/{new_id()}"
+
+    def writer(self, path: str) -> IO[bytes]:
+        if self._scratch:
+            return io.BufferedWriter(self._scratch.open(path, "wb"), _BUFFER_BYTES)
+        return open(path, "wb")
+
+    def reader(self, path: str) -> IO[bytes]:
+        """Also of a user's file, by the URL that DuckDB has for it."""
+        for prefix, mount in ((scratch_files.PREFIX, self._scratch), ("s3://", self.outside)):
+            if mount and path.startswith(prefix):
+                return io.BufferedReader(mount.open(path, "rb"), _BUFFER_BYTES)
+        return open(path, "rb")

@@ -1,0 +1,158 @@
+"""Finds the rows that have given keys, by binary search in keys that are held in memory.
+
+Each file and each segment of the log is read once. Neither ever changes, so nothing goes stale.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.common.lru import Cache
+from skipstone.engine.cursor import Link
+from skipstone.model.schema.definitions import ROW_ID, Column, Table
+from skipstone.model.state.cube import Cube, DataFile
+from skipstone.sql.codegen.key_expressions import key_values, sort_code
+from skipstone.sql.codegen.storage_encoding import from_arrow
+from skipstone.sql.quoting import identifier
+from skipstone.store.store import Store
+from skipstone.table.caches.memtable import Segment
+from skipstone.table.format.read_sql import id_offset, read_files
+
+KEY, SEQUENCE = "key", "sequence"
+
+_OWN_CODES = frozenset({
+    "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "DATE", "TIMESTAMP", "TIMESTAMP WITH TIME ZONE",
+    "VARCHAR", "BLOB",
+})  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The codes of some rows, sorted by KEY and then by id, and each row's id less a first one.
+
+    A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field. With
+    `was_sorted`, the rows came in this order.
+    """
+
+    codes: pa.RecordBatch
+    offsets: NDArray[np.unsignedinteger]
+    was_sorted: bool
+
+    @staticmethod
+    def of(codes: pa.Table, offsets: NDArray[np.int64]) -> Keys:
+        import pyarrow.compute as pc  # slow to import, and most programs do not need it
+
+        batch = pa.record_batch({name: _as_code(codes[name]) for name in codes.column_names})
+        keys = batch[KEY]
+        if is_mixed := pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
+            order = pc.array_sort_indices(keys)
+            batch, offsets = batch.take(order), offsets[order.to_numpy()]
+        return Keys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_mixed)
+
+    @property
+    def nbytes(self) -> int:
+        return int(self.codes.nbytes) + self.offsets.nbytes
+
+    def rows(self, first_row: int, positions: NDArray[np.intp] | None = None) -> pa.RecordBatch:
+        """The codes, with ROW_ID."""
+        codes, offsets = self.codes, self.offsets
+        if positions is not None:
+            codes, offsets = codes.take(positions), offsets[positions]
+        return codes.append_column(ROW_ID, pa.array(offsets.astype(np.int64) + first_row))
+
+    def find(self, wanted: Keys) -> NDArray[np.intp]:
+        """For each wanted key that is here, the position of its newest row."""
+        import pyarrow.compute as pc
+
+        keys, needles = self.codes[KEY], wanted.codes[KEY]
+        if pa.types.is_integer(keys.type):
+            numbers, sought = keys.to_numpy(), needles.to_numpy()
+            sought = sought[
+                sought.searchsorted(numbers[0]) : sought.searchsorted(numbers[-1], "right")
+            ]
+            at = numbers.searchsorted(sought, "right") - 1
+            return np.asarray(at[numbers[at] == sought])
+        first = pc.search_sorted(needles, keys[0]).as_py()
+        needles = needles[first : pc.search_sorted(needles, keys[-1], side="right").as_py()]
+        at = pc.search_sorted(keys, needles, side="right").to_numpy().astype(np.intp) - 1
+        return np.asarray(at[np.asarray(pc.equal(keys.take(at), needles), bool)])
+
+
+class KeyIndex:
+    def __init__(self, store: Store, capacity: int) -> None:
+        self._store = store
+        self._files = Cache[Keys](capacity)
+        self._segments: WeakKeyDictionary[Segment, Keys] = WeakKeyDictionary()
+
+    def has_room(self, rows: int, like: Keys) -> bool:
+        return rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= 0.9 * self._files.capacity
+
+    def has(self, file: DataFile) -> bool:
+        return self._files.peek(file.path) is not None
+
+    def of_file(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
+        """Its offsets count from the cube's first row."""
+        return self._files.get(file.path, partial(self._read, link, table, cube, file))
+
+    def in_order(self, file: DataFile, key: Column) -> Keys | None:
+        """If a writer has read them: the values of a key of one column, in the file's order."""
+        keys = self._files.peek(file.path)
+        return keys if keys and keys.was_sorted and _is_own_code([key]) else None
+
+    def of_segment(self, link: Link, table: Table, segment: Segment) -> Keys:
+        if (keys := self._segments.get(segment)) is None:
+            codes = _codes_of(link, table, segment.rows)
+            keys = self._segments[segment] = Keys.of(codes, np.arange(codes.num_rows))
+        return keys
+
+    def _read(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
+        offset, source = id_offset(cube, file), read_files(self._store, [file])
+        rows = link.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
+        return Keys.of(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
+
+
+def _coded(table: Table) -> dict[str, Sequence[Column]]:
+    sequence = table.sequence_column
+    return {KEY: table.key_columns} | ({SEQUENCE: (sequence,)} if sequence else {})
+
+
+def _is_own_code(columns: Sequence[Column]) -> bool:
+    return len(columns) == 1 and columns[0].type.text in _OWN_CODES
+
+
+def _code_items(table: Table) -> str:
+    def code(columns: Sequence[Column]) -> str:
+        if _is_own_code(columns):
+            return identifier(columns[0].stored_name)
+        return sort_code(key_values(columns))
+
+    return ", ".join(f"{code(each)} AS {identifier(name)}" for name, each in _coded(table).items())
+
+
+def _codes_of(link: Link, table: Table, rows: pa.Table) -> pa.Table:
+    coded = _coded(table)
+    if all(map(_is_own_code, coded.values())):
+        return pa.table({name: rows[str(columns[0].id)] for name, columns in coded.items()})
+    columns = [column for each in coded.values() for column in each]
+    stored = ", ".join(
+        f"{from_arrow(identifier(str(each.id)), each.type)} AS {identifier(each.stored_name)}"
+        for each in columns
+    )
+    loan = link.lend(rows.append_column(ROW_ID, pa.array(np.arange(rows.num_rows))))
+    source = f"(SELECT {stored}, {ROW_ID} FROM {loan.name})"
+    return link.arrow(f"SELECT {_code_items(table)} FROM {source} ORDER BY {ROW_ID} ASC")
+
+
+def _as_code(values: pa.ChunkedArray) -> pa.Array:
+    if not pa.types.is_primitive(values.type):
+        return values.cast(pa.large_binary()).combine_chunks()
+    if pa.types.is_date32(values.type):
+        values = values.cast(pa.int32())
+    return values.cast(pa.int64()).combine_chunks()

@@ -1,0 +1,65 @@
+"""Joins a lake's store, and DuckDB, to the place where its files lie."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from skipstone.common.identifiers import new_id
+from skipstone.engine.engine import Engine
+from skipstone.errors import NotSupportedError, require
+from skipstone.model.state.snapshot import Definitions
+from skipstone.store import staged_store
+from skipstone.store.backend.base import DATA
+from skipstone.store.backend.disk import Disk
+from skipstone.store.backend.external_files import KNOWN, is_remote
+from skipstone.store.backend.file_handles import Mount
+from skipstone.store.backend.s3_client import SCHEME
+from skipstone.store.config import Storage
+from skipstone.store.crypto.encryption import Keys
+from skipstone.store.direct_store import LocalStore
+from skipstone.store.spill import scratch_files
+from skipstone.store.staged_store import LakeMount, StagedStore
+from skipstone.store.store import Store
+
+
+def open_store(storage: Storage, keys: Keys | None) -> Store:
+    if isinstance(storage.place, Disk) and not storage.is_staged:
+        return LocalStore(storage.place, storage.outside)
+    return StagedStore(storage.place, storage.outside, storage.scratch, keys)
+
+
+def mount_lake(engine: Engine, storage: Storage, store: Store) -> None:
+    storage.outside.on_hidden_rewrite(engine.stop_caching_footers)
+    if isinstance(store, StagedStore):
+        mounts: dict[str, Mount] = {
+            staged_store.PREFIX: LakeMount(store),
+            scratch_files.PREFIX: storage.scratch,
+        }
+        engine.mount(mounts | {SCHEME: storage.outside}, f"{scratch_files.PREFIX}spill/{new_id()}")
+    if storage.place.is_remote:
+        reach_s3(engine, storage)
+
+
+def reach_s3(engine: Engine, storage: Storage) -> None:
+    """A local lake's connection pays for this only when it first has to."""
+    if not (engine.waits_side_by_side or engine.is_confined):
+        with suppress(NotSupportedError):  # what reads from S3 then names the extra
+            require("s3")
+            engine.mount({SCHEME: storage.outside})
+            engine.wait_side_by_side()
+
+
+def confine(engine: Engine, storage: Storage, definitions: Definitions) -> None:
+    """To the lake's data, and to that of the external tables which its owner has made so far."""
+    folders = (
+        [staged_store.PREFIX, scratch_files.PREFIX]
+        if storage.is_staged
+        else [storage.place.show(DATA)]
+    )
+    for path in (
+        p for table in definitions.external if table.external for p in table.external.places
+    ):
+        if is_remote(path):
+            reach_s3(engine, storage)
+        folders.append(KNOWN if is_remote(path) else path)
+    engine.confine(folders)

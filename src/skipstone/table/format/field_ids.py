@@ -1,0 +1,38 @@
+"""Parquet's field ids. Skipstone reads by name; Iceberg's readers need an id at every depth."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from skipstone.model.schema.definitions import SEQUENCES_ID
+from skipstone.model.values.types import SqlType
+from skipstone.sql.quoting import identifier
+
+_FIRST_NESTED_ID = 1_100_000_000
+_MOST_PARTS = 1024
+_MOST_COLUMN_IDS = 1_000_000
+_OWN_ID = "__duckdb_field_id"
+
+
+def nested_ids(column_id: int, type_: SqlType) -> Iterator[int] | None:
+    """For the parts of a column, each before its own parts. None if there are too few."""
+    number, parts = 0 if column_id == SEQUENCES_ID else column_id, list(type_.walk())
+    is_taken = any(name.lower() == _OWN_ID for part in parts for name, _ in part.children)
+    if number >= _MOST_COLUMN_IDS or len(parts) > _MOST_PARTS or is_taken:
+        return None
+    first = _FIRST_NESTED_ID + number * _MOST_PARTS
+    return iter(range(first, first + _MOST_PARTS))
+
+
+def field_ids_of(column_id: int, type_: SqlType) -> str:
+    """As an item of COPY's option. The type must be one that Parquet has."""
+    ids = nested_ids(column_id, type_) if type_.children else None
+    return _tree(column_id, type_, ids) if ids else str(column_id)
+
+
+def _tree(id_: int, type_: SqlType, ids: Iterator[int]) -> str:
+    parts = (
+        f"{identifier('element' if type_.id == 'list' else name)}: {_tree(next(ids), child, ids)}"
+        for name, child in type_.children
+    )
+    return f"{{{_OWN_ID}: {id_}, {', '.join(parts)}}}" if type_.children else str(id_)

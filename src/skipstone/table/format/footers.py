@@ -1,0 +1,142 @@
+"""Block bounds, read from the footer of a Parquet file that DuckDB has just written."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.nested_fields import MAX_FIELDS, field_id, shredded_type
+from skipstone.model.values.sort_keys import KeySpace, key_space
+from skipstone.model.values.types import SqlType
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Extent, FieldId
+from skipstone.table.format.column_stats import extent_between, merge_extents
+from skipstone.table.format.manifest import Block
+
+_SHREDDED = {
+    pa.bool_(): "BOOLEAN", pa.int8(): "TINYINT", pa.int16(): "SMALLINT", pa.int32(): "INTEGER",
+    pa.int64(): "BIGINT", pa.float32(): "FLOAT", pa.float64(): "DOUBLE", pa.string(): "VARCHAR",
+    pa.date32(): "DATE", pa.timestamp("us"): "TIMESTAMP",
+}  # fmt: skip
+# How Parquet's variant encoding starts a null, and a 64-bit integer.
+_NULL, _INT64 = b"\x00", b"\x18"
+
+
+class _Leaf(NamedTuple):
+    """A column chunk with bounds. A VARIANT keeps values of other types in the chunk `rest`."""
+
+    id: FieldId
+    number: int
+    type: SqlType
+    rest: int | None = None
+
+
+def read_blocks(opened: pa.NativeFile, file_number: int, columns: Sequence[Column]) -> list[Block]:
+    """`columns` are the first columns of the file, which it closes."""
+    with opened:
+        file = pq.ParquetFile(opened, pre_buffer=False)
+        footer, at = file.metadata, 0
+        leaves: list[_Leaf] = []
+        chunks: dict[FieldId, range] = {}
+        for column, field in zip(columns, footer.schema.to_arrow_schema(), strict=False):
+            leaves += islice(_leaves(column, field.type, at), MAX_FIELDS)
+            chunks[column.id] = range(at, at := at + chunk_count(field.type))
+        blocks = []
+        for number in range(footer.num_row_groups):
+            group = footer.row_group(number)
+            extents = dict.fromkeys(chunks, UNKNOWN_EXTENT)
+            extents |= {leaf.id: _leaf_extent(file, number, group, leaf) for leaf in leaves}
+            sizes = {
+                id_: sum(group.column(each).total_compressed_size for each in numbers)
+                for id_, numbers in chunks.items()
+            }
+            blocks.append(Block(file_number, group.num_rows, extents, sizes))
+    return blocks
+
+
+def chunk_count(type_: pa.DataType) -> int:
+    """Parquet stores a nested column as several chunks."""
+    type_ = getattr(type_, "storage_type", type_)
+    return sum(chunk_count(type_.field(i).type) for i in range(type_.num_fields)) or 1
+
+
+def _children(type_: pa.DataType, at: int) -> dict[str, tuple[pa.DataType, int]]:
+    """The fields of a struct, each with its first chunk."""
+    type_, found = getattr(type_, "storage_type", type_), {}
+    for field in type_ if pa.types.is_struct(type_) else ():
+        found[field.name] = field.type, at
+        at += chunk_count(field.type)
+    return found
+
+
+def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
+    def of_struct(type_: SqlType, stored: pa.DataType, at: int, path: list[str]) -> Iterator[_Leaf]:
+        if type_.id == "struct":
+            pairs = zip(type_.children, _children(stored, at).values(), strict=False)
+            for (name, child), place in pairs:
+                yield from of_struct(child, *place, [*path, name])
+        elif not getattr(stored, "storage_type", stored).num_fields:
+            yield _Leaf(field_id(column.id, path) if path else column.id, at, type_)
+
+    def of_variant(stored: pa.DataType, at: int, path: list[str]) -> Iterator[_Leaf]:
+        parts = _children(stored, at)
+        if not parts.keys() >= {"value", "typed_value"}:
+            return
+        typed, number = parts["typed_value"]
+        for name, place in _children(typed, number).items():
+            yield from of_variant(*place, [*path, name])
+        is_decimal = pa.types.is_decimal(typed)
+        if (
+            text := f"DECIMAL({typed.precision},{typed.scale})"
+            if is_decimal
+            else _SHREDDED.get(typed)
+        ):
+            id_ = field_id(column.id, path, text)
+            yield _Leaf(id_, number, shredded_type(id_), parts["value"][1])
+
+    if column.type.id == "variant":
+        return of_variant(stored, first, [])
+    return of_struct(column.type, stored, first, [])
+
+
+def _leaf_extent(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> Extent:
+    extent = _extent(group.column(leaf.number).statistics, group.num_rows, key_space(leaf.type))
+    if leaf.rest is None:
+        return extent
+    rest = group.column(leaf.rest).statistics
+    if rest is not None and rest.has_null_count and rest.null_count == group.num_rows:
+        return extent
+    if rest is None or not rest.has_min_max:
+        return UNKNOWN_EXTENT
+    if rest.max_raw == _NULL:
+        return extent._replace(has_nulls=True)
+    if leaf.type.id != "bigint" or rest.max_raw[:1] != _INT64:
+        return UNKNOWN_EXTENT
+    return merge_extents([extent, _unshredded_integers(file, number, leaf.rest)])
+
+
+def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> Extent:
+    """DuckDB takes JSON's positive integers for unsigned, and leaves those among the rest."""
+    import pyarrow.compute as pc  # slow to import, and most programs do not need it
+
+    values = file.reader.read_row_group(number, column_indices=[chunk], use_threads=False)
+    while values.column(0).type.num_fields:
+        values = values.flatten()
+    values = values.column(0).filter(pc.not_equal(values.column(0), _NULL)).combine_chunks()
+    if not pc.all(pc.starts_with(values, _INT64)).as_py():
+        return UNKNOWN_EXTENT
+    numbers = pc.binary_slice(values, 1, 9).cast(pa.binary(8)).view(pa.int64())
+    low, high = pc.min_max(numbers).as_py().values()
+    return Extent(low, high, has_nulls=True, has_values=True)
+
+
+def _extent(statistics: Any, rows: int, space: KeySpace | None) -> Extent:
+    if statistics is None or not statistics.has_null_count:
+        return UNKNOWN_EXTENT
+    has_nulls, has_values = statistics.null_count > 0, statistics.null_count < rows
+    # DuckDB writes no ends for a block with a NaN, or with very long text.
+    if space is None or not has_values or not statistics.has_min_max:
+        return Extent(None, None, has_nulls, has_values)
+    return extent_between(statistics.min_raw, statistics.max_raw, has_nulls, space)

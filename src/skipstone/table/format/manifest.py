@@ -1,0 +1,164 @@
+"""A manifest as bytes: an Arrow IPC stream of one row. docs/format.md describes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.common.record_format import RecordFormat, Stored, sequence_of
+from skipstone.model.state.cube import Constant, DataFile, Foreign, Manifest
+from skipstone.model.values.nested_fields import read_field_id
+from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
+from skipstone.table.format.ipc import ipc_bytes
+
+_FEW_VALUES = 1024
+_DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
+_CONSTANTS = sequence_of(RecordFormat(Constant, "name", "type", "text").as_array)
+_FOREIGN = RecordFormat(
+    Foreign, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed"
+).as_array
+_STATISTICS = pa.struct(
+    [
+        ("low_int", pa.int64()),
+        ("high_int", pa.int64()),
+        ("low_bytes", pa.binary()),
+        ("high_bytes", pa.binary()),
+        ("has_nulls", pa.bool_()),
+        ("has_values", pa.bool_()),
+        ("bytes", pa.int64()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Block:
+    """A Parquet row group."""
+
+    file: int
+    rows: int
+    extents: Mapping[FieldId, Extent]
+    column_bytes: Mapping[FieldId, int]
+
+
+def field_ids(blocks: Sequence[Block]) -> list[FieldId]:
+    """Files differ in the paths that they have of a VARIANT."""
+    return list({id_: None for block in blocks for id_ in block.extents})
+
+
+def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
+    def statistics(column_id: FieldId) -> list[tuple[object, ...]]:
+        found = []
+        for block in blocks:
+            low, high, *flags = block.extents.get(column_id, UNKNOWN_EXTENT)
+            ends = (None, None, low, high) if isinstance(low, bytes) else (low, high, None, None)
+            found.append((*ends, *flags, block.column_bytes.get(column_id, 0)))
+        return found
+
+    column_ids = field_ids(blocks)
+    row = {
+        "file_paths": pa.array([[file.path for file in files]], pa.list_(pa.string())),
+        "file_rows": _integers([file.rows for file in files]),
+        "file_bytes": _integers([file.bytes for file in files]),
+        "file_checksums": _integers([file.checksum for file in files]),
+        "block_files": _integers([block.file for block in blocks]),
+        "block_rows": _integers([block.rows for block in blocks]),
+        "column_ids": pa.array([list(map(str, column_ids))], pa.list_(pa.string())),
+        "statistics": pa.array(
+            [list(map(statistics, column_ids))], pa.list_(pa.list_(_STATISTICS))
+        ),
+    }
+    if files[0].foreign:
+        texts = [json.dumps(_FOREIGN.write(file.foreign)) for file in files]
+        row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
+    return ipc_bytes(pa.record_batch(row))
+
+
+def _integers(values: list[int]) -> pa.Array:
+    return pa.array([values], pa.list_(pa.int64()))
+
+
+def read_manifest(data: bytes) -> Manifest:
+    batch = pa.ipc.open_stream(data).read_next_batch()
+    batch.validate(full=True)
+    row = {name: batch[name].values for name in batch.schema.names}
+    position = {read_field_id(id_): i for i, id_ in enumerate(row["column_ids"].to_pylist())}
+    block_rows = _numpy(row["block_rows"])
+
+    def bounds(column_id: FieldId) -> Bounds | None:
+        return (
+            _bounds(row["statistics"][position[column_id]].values)
+            if column_id in position
+            else None
+        )
+
+    def column_bytes(column_id: int) -> NDArray[np.int64]:
+        if column_id not in position:
+            return np.zeros(len(block_rows), dtype=np.int64)
+        return _numpy(row["statistics"][position[column_id]].values.field("bytes"))
+
+    numbers = (_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums"))
+    files = _Files(row["file_paths"], row.get("file_foreign"), *numbers)
+    zones = Zones.lasting(len(block_rows), bounds)
+    return Manifest(files, zones, _numpy(row["block_files"]), block_rows, column_bytes)
+
+
+def _numpy(values: pa.Array, unknown: object = 0) -> NDArray[Any]:
+    """Arrow's conversion imports pandas, if that is there, and so slows a short program by half."""
+    if len(values) > _FEW_VALUES:
+        filled = values.fill_null(unknown) if values.null_count else values
+        return np.asarray(filled.to_numpy(zero_copy_only=False))
+    known = [unknown if each is None else each for each in values.to_pylist()]
+    return np.array(known, _DTYPES[values.type])
+
+
+def _bounds(statistics: pa.StructArray) -> Bounds:
+    def array(name: str, unknown: object) -> NDArray[Any]:
+        return _numpy(statistics.field(name), unknown)
+
+    has_nulls, has_values = array("has_nulls", True), array("has_values", True)
+    if statistics.field("low_bytes").null_count < len(statistics):
+        low, high = array("low_bytes", b""), array("high_bytes", TOP_BYTES)
+    elif statistics.field("low_int").null_count < len(statistics):
+        low, high = array("low_int", INT64_MIN), array("high_int", INT64_MAX)
+    else:
+        return Bounds(None, None, has_nulls, has_values)
+    return Bounds.with_ends(low, high, has_nulls, has_values)
+
+
+class _Files(Sequence[DataFile]):
+    """Makes a file's record when it is asked for: a lookup needs one of thousands."""
+
+    def __init__(
+        self, paths: pa.Array, foreign: pa.Array | None, *numbers: NDArray[np.int64]
+    ) -> None:
+        rows, sizes, checksums = numbers
+        self._paths, self._foreign = paths, foreign
+        self._numbers = rows, sizes, np.cumsum(rows) - rows, checksums
+        self._made: dict[int, DataFile] = {}
+
+    def __len__(self) -> int:
+        return len(self._paths)
+
+    @overload
+    def __getitem__(self, at: int) -> DataFile: ...
+
+    @overload
+    def __getitem__(self, at: slice) -> Sequence[DataFile]: ...
+
+    def __getitem__(self, at: int | slice) -> DataFile | Sequence[DataFile]:
+        if isinstance(at, slice):
+            return [self[each] for each in range(len(self))[at]]
+        if at not in self._made:
+            rows, size, offset, checksum = (int(each[at]) for each in self._numbers)
+            text = None if self._foreign is None else self._foreign[at].as_py()
+            foreign = text and _FOREIGN.read(json.loads(text))
+            path = self._paths[at].as_py()
+            self._made[at] = DataFile(path, rows, size, offset, checksum, foreign)
+        return self._made[at]

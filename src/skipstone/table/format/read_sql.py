@@ -1,0 +1,50 @@
+"""The SQL that reads data files as they are."""
+
+from collections.abc import Sequence
+
+from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.state.cube import Cube, DataFile, Foreign
+from skipstone.sql.quoting import BUILTIN, exact_path, identifier, literal, literal_list
+from skipstone.store.backend.external_files import is_remote
+from skipstone.store.store import Store
+
+
+def declared_rows(rows: int, is_filtered: bool) -> int:
+    """`is_filtered` says that a filter will keep most rows, where DuckDB would guess a fifth."""
+    return rows * (5 if is_filtered else 1)
+
+
+def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
+    paths = literal_list(exact_path(store.url(file)) for file in files)
+    store.prefetch(files)
+    # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
+    estimate = declared_rows(sum(file.rows for file in files), is_filtered)
+    rows = f", explicit_cardinality = {estimate}" if len(files) > 1 or is_filtered else ""
+    call = f"{BUILTIN}read_parquet({paths}, hive_partitioning = false{rows}"
+    if files[0].foreign is None:
+        return f"{call})"
+    for file in files:  # one on a disk may have been replaced since a transaction first looked
+        if file.foreign and file.foreign.modified and not is_remote(file.path):
+            store.verify(file)
+    # Other writers leave NaN out of their bounds.
+    call = f"{call}, can_have_nan = true)"
+    return _in_stored_form(call, [file.foreign for file in files if file.foreign])
+
+
+def id_offset(cube: Cube, file: DataFile) -> str:
+    """A row's id, less the first of its cube, in a scan of that one file."""
+    return f"{ROW_ID} - {cube.first_row}" if cube.stores_ids else f"file_row_number + {file.offset}"
+
+
+def _in_stored_form(call: str, files: Sequence[Foreign]) -> str:
+    """With DuckDB's hidden columns, which none of the file's can hide under these aliases."""
+    items = [files[0].items, "filename, file_index, file_row_number"]
+    for at, (name, type_, _) in enumerate(files[0].constants):
+        texts = [file.constants[at].text for file in files]
+        values = ["NULL" if text is None else literal(text) for text in texts]
+        value = f"CAST({values[0]} AS {type_})"
+        if len(set(texts)) > 1:
+            value = f"CAST([{', '.join(values)}] AS {type_}[])[CAST(file_index AS BIGINT) + 1]"
+        items.append(f"{value} AS {identifier(name)}")
+    aliases = ", ".join(f"c{at}" for at in range(files[0].width))
+    return f"(SELECT {', '.join(filter(None, items))} FROM {call} AS file({aliases}))"

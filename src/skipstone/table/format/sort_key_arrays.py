@@ -1,0 +1,119 @@
+"""Converts whole arrays to sort keys, and back. model/values/sort_keys.py defines those."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from skipstone.engine.cursor import Link
+from skipstone.model.schema.definitions import Column
+from skipstone.model.values.sort_keys import (
+    INT64_MAX,
+    INT64_MIN,
+    NAN_KEY,
+    Family,
+    decimal_size,
+    key_space,
+)
+from skipstone.model.values.types import SqlType
+from skipstone.sql.codegen.key_expressions import canonical_text
+from skipstone.sql.codegen.storage_encoding import decode, encode, stored_type, with_bounds
+from skipstone.sql.quoting import identifier
+from skipstone.table.format.column_stats import integer_keys
+
+_TEMPORAL = {
+    "date": pa.date32(),
+    "time": pa.time64("us"),
+    "time_ns": pa.time64("ns"),
+    "timestamp_ns": pa.timestamp("ns"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+}
+
+
+def can_be_summarized(type_: SqlType) -> bool:
+    return key_space(type_) is not None or canonical_text("", type_) is not None
+
+
+def read_keys(link: Link, columns: Sequence[Column], rows: str) -> list[pa.Array]:
+    """From a query of stored columns, in its order."""
+    items = (
+        with_bounds(each)
+        if key_space(each.type)
+        else for_keys(decode(identifier(each.stored_name), each.type), each.type)
+        for each in columns
+    )
+    found = link.arrow(f"SELECT {', '.join(items)} FROM ({rows})")
+    return [keys_of(each, column.type) for each, column in zip(found.columns, columns, strict=True)]
+
+
+def for_keys(value: str, type_: SqlType) -> str:
+    """SQL for a value in the form that `keys_of` takes."""
+    if key_space(type_) is None:
+        return f"encode({canonical_text(value, type_)})"
+    stored = encode(value, type_)
+    return f"CAST({stored} AS BLOB)" if stored_type(type_) == "UUID" else stored
+
+
+def keys_of(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
+    """As int64 or large_binary. NULL stays NULL."""
+    space = key_space(type_)
+    if space is None or not (space.has_numbers or space.is_decimal):
+        return values.cast(pa.large_binary()).combine_chunks()
+    array = values.combine_chunks()
+    if not len(array):
+        return pa.nulls(0, pa.int64() if space.has_numbers else pa.large_binary())
+    is_null = np.asarray(array.is_null()) if array.null_count else None
+    if space.is_wide:
+        raw = np.frombuffer(array.buffers()[1], np.uint8).reshape(-1, 16)[array.offset :]
+        digits = raw[: len(array), ::-1].copy()
+        digits[:, 0] ^= 0x80
+        wide = pa.Array.from_buffers(pa.binary(16), len(array), [None, pa.py_buffer(digits)])
+        return wide.take(pa.array(np.arange(len(array)), mask=is_null)).cast(pa.large_binary())
+    keys: NDArray[Any] | None
+    if space.family is Family.FLOAT:
+        floats = array.cast(pa.float64()).fill_null(0).to_numpy()
+        magnitudes = np.abs(floats).view(np.int64)
+        keys = np.where(np.isnan(floats), NAN_KEY, np.where(floats < 0, -magnitudes, magnitudes))
+    elif space.highest > INT64_MAX:
+        keys = array.fill_null(0).to_numpy().view(np.int64) ^ INT64_MIN
+    else:
+        numbers = array.cast(pa.int8()) if space.family is Family.BOOLEAN else array
+        keys = integer_keys(pa.chunked_array([numbers]), type_)
+    return pa.array(keys, pa.int64(), mask=is_null)
+
+
+def values_of(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -> pa.Array:
+    """For `stored_from_keys`. The rest are NULL."""
+    space = key_space(type_)
+    assert space is not None
+    keys = keys[is_known]
+    if space.is_decimal:
+        if space.is_wide:
+            digits = np.frombuffer(b"".join(keys), np.uint8).reshape(-1, 16)[:, ::-1].copy()
+            digits[:, -1] ^= 0x80
+        else:
+            digits = np.stack([keys, keys >> 63], axis=1)
+        decimal = pa.decimal128(*decimal_size(type_.text))
+        array = pa.Array.from_buffers(decimal, len(keys), [None, pa.py_buffer(digits)])
+    elif not space.has_numbers:
+        array = pa.array(keys, pa.binary())
+    elif space.family is Family.FLOAT:
+        array = pa.array(np.copysign(np.abs(keys).view(np.float64), keys))
+    elif space.highest > INT64_MAX:
+        array = pa.array((keys ^ INT64_MIN).view(np.uint64))
+    elif space.family in (Family.NUMBER, Family.BOOLEAN):
+        array = pa.array(keys)
+    else:
+        numbers = pa.array(keys.astype(np.int32 if type_.id == "date" else np.int64))
+        array = numbers.view(_TEMPORAL.get(type_.id, pa.timestamp("us")))
+    return array.take(pa.array(is_known.cumsum() - 1, mask=~is_known))
+
+
+def stored_from_keys(column: str, type_: SqlType) -> str:
+    """SQL that gives the type's stored form to a column that `values_of` made."""
+    stored = stored_type(type_)
+    return f"decode({column})" if stored == "VARCHAR" else f"CAST({column} AS {stored})"

@@ -1,0 +1,93 @@
+"""The SQL condition under which a row of a scan of several files is not dead.
+
+Rows outside the sifted ones cannot match. They are left out too, since a dead one might make an
+expression of the user's fail.
+"""
+
+from __future__ import annotations
+
+from base64 import b64encode
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from skipstone.model.state.cube import DataFile
+from skipstone.model.values.zone_maps import Mask
+from skipstone.sql.quoting import BUILTIN, literal_list
+from skipstone.table.caches.delete_positions import NARROW_ROWS, Sifted
+
+Blob = Callable[[bytes], str]
+
+ALL_LIVE = "true"
+
+_FEW_ROWS = 3
+_FEW_FILES = 32
+_MOST_STRETCHES = 16
+
+
+def inline_blob(data: bytes) -> str:
+    return f"{BUILTIN}from_base64('{b64encode(data).decode()}')"
+
+
+def is_clean(file: DataFile, sifted: Sifted) -> bool:
+    return len(sifted.rows) == file.rows and not len(sifted.dead)
+
+
+def live_in_files(files: Sequence[tuple[DataFile, Sifted]], blob: Blob) -> str:
+    if all(is_clean(*each) for each in files):
+        return ALL_LIVE
+    if 1 < len(files) <= _FEW_FILES and all(len(each.rows) <= NARROW_ROWS for _, each in files):
+        return _in_one_bitmap([each for _, each in files], blob)
+    return _by_bisection([_live_in_file(*each, blob) for each in files])
+
+
+def in_stretches(stretches: Sequence[range]) -> str:
+    """For one file. The shortest gaps between many stretches are read too."""
+    if not stretches:
+        return ALL_LIVE
+    firsts, lasts = np.array([(each[0], each[-1]) for each in stretches]).T
+    gaps = firsts[1:] - lasts[:-1] - 1
+    cuts = np.sort(np.argsort(-gaps, kind="stable")[: min(_MOST_STRETCHES, np.count_nonzero(gaps))])
+    ends = zip(firsts[np.append(0, cuts + 1)], lasts[np.append(cuts, -1)], strict=True)
+    return f"({' OR '.join(f'file_row_number BETWEEN {first} AND {last}' for first, last in ends)})"
+
+
+def _in_one_bitmap(files: Sequence[Sifted], blob: Blob) -> str:
+    """For a lookup, planning a test for each file would take longer than reading it.
+
+    Each file has a stretch of the bitmap, whose last bit stands for all the rows outside.
+    """
+    stretch = max(len(each.rows) for each in files) + 1
+    is_dead = np.ones((len(files), stretch), bool)
+    for bits, (rows, dead) in zip(is_dead, files, strict=True):
+        bits[: len(rows)] = False
+        bits[dead - rows.start] = True
+    start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
+    place = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {stretch - 1})"
+    return _is_unset(is_dead, f"(file_index::INTEGER * {stretch} + {place})", blob)
+
+
+def _live_in_file(file: DataFile, sifted: Sifted, blob: Blob) -> str:
+    rows, dead = sifted
+    within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
+    is_whole = len(rows) == file.rows
+    if len(dead) <= _FEW_ROWS:
+        tests = [within] * (not is_whole) + [f"file_row_number <> {at}" for at in dead.tolist()]
+        return " AND ".join(tests) or ALL_LIVE
+    is_dead = np.zeros(len(rows), bool)
+    is_dead[dead - rows.start] = True
+    place = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
+    is_live = _is_unset(is_dead, place, blob)
+    return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
+
+
+def _is_unset(bits: Mask, place: str, blob: Blob) -> str:
+    return f"{BUILTIN}get_bit({blob(np.packbits(bits).tobytes())}::BIT, {place}::INTEGER) = 0"
+
+
+def _by_bisection(tests: Sequence[str], first: int = 0) -> str:
+    if len(tests) == 1 or all(test == ALL_LIVE for test in tests):
+        return tests[0]
+    half = len(tests) // 2
+    below, above = _by_bisection(tests[:half], first), _by_bisection(tests[half:], first + half)
+    return f"CASE WHEN file_index < {first + half} THEN {below} ELSE {above} END"

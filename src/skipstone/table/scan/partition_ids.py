@@ -1,0 +1,43 @@
+"""Which ids belong to which partition."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pyroaring import BitMap64
+
+from skipstone.engine.cursor import Link
+from skipstone.model.schema.definitions import ROW_ID, Table
+from skipstone.model.schema.partitions import Partition
+from skipstone.model.state.deletion_vectors import DeadSet, id_set
+from skipstone.model.state.snapshot import Contents
+from skipstone.sql.codegen.partition_expressions import by_partition
+from skipstone.sql.codegen.projection import Projection
+from skipstone.table.caches.memtable import Slice
+from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
+
+
+def logged_ids(
+    lake: Lake, link: Link, table: Table, log: Sequence[Slice]
+) -> dict[Partition, BitMap64]:
+    """Dead ones too."""
+    columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
+    scanner = Scanner(lake, link)
+    rows = scanner.scan(Projection.stored(columns), DeadSet(), [], log)
+    groups = link.arrow(by_partition(table, rows, f"list({ROW_ID})"))
+    return {
+        tuple(partition.as_py()): id_set(ids.values.to_numpy())
+        for partition, ids in zip(*groups.columns, strict=True)
+    }
+
+
+def live_ids(lake: Lake, link: Link, table: Table, contents: Contents) -> dict[Partition, BitMap64]:
+    """Of the partitions that have a row."""
+    found = logged_ids(lake, link, table, lake.memtables.slices(table, contents.log))
+    for partition, cubes in contents.own.partitions.items():
+        found[partition] = BitMap64().union(
+            found.get(partition, BitMap64()), *(c.ids for c in cubes.cubes)
+        )
+    living = {partition: contents.dead.living(ids) for partition, ids in found.items()}
+    return {partition: ids for partition, ids in living.items() if ids}

@@ -1,0 +1,253 @@
+"""New rows of a keyed table against those that it has: which share a key, and which lose.
+
+This is the only place where the versions of a key meet. A few rows are looked up in the key
+index. Many, or a table too large for the index, take a join that spills.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyroaring import BitMap64
+
+from skipstone.common.identifiers import new_id
+from skipstone.engine.cursor import Link
+from skipstone.errors import DatabaseError
+from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Table
+from skipstone.model.state.cube import Cube, CubeSet
+from skipstone.model.state.deletion_vectors import DeadSet, Deaths, id_array, id_set
+from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.plan.access_path import FILE_COST
+from skipstone.plan.pruning.index_pruning import Sifter
+from skipstone.plan.pruning.pruning_predicates import Condition, Junction, OneOf, Within, all_of
+from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.sql.codegen.key_expressions import key_text, key_values
+from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.storage_encoding import stored_type, with_bounds
+from skipstone.table.caches.memtable import Segment
+from skipstone.table.caches.point_lookup import Lookup
+from skipstone.table.caches.primary_key_cache import KEY, SEQUENCE, Keys
+from skipstone.table.format.column_stats import extent_of, integer_keys
+from skipstone.table.format.sort_key_arrays import can_be_summarized, read_keys
+from skipstone.table.lake import Lake
+from skipstone.table.scan.scanner import Scanner
+from skipstone.table.upsert.merge_policy import OMITTED, Rule
+from skipstone.table.upsert.merge_sql import folded
+
+_KEY_BYTES = 8
+_OWN_NAME = new_id()  # which no column has
+
+
+class Rivals(NamedTuple):
+    """`matched` are the live ids that share a key with a new row, of which `beaten` lose.
+
+    `lost` has the positions of the new rows that lose, to an old one or to one another.
+    """
+
+    matched: BitMap64
+    beaten: BitMap64
+    lost: BitMap64
+
+
+class Contest:
+    """The `new` rows have ids from 0. Its SQL can run on `link` for as long as it lives."""
+
+    def __init__(
+        self, lake: Lake, link: Link, table: Table, snapshot: Snapshot, new: Segment | Cube
+    ) -> None:
+        self._lake = lake
+        self._link = link
+        self._table = table
+        self._contents = snapshot.contents(table)
+        self._summaries = snapshot.definitions.summaries(table)
+        self._new = new
+        self._scanner = Scanner(lake, link)
+        self._read: list[Selection] = []
+
+    def rivals(self, rule: Rule, among: range) -> Rivals:
+        """Of the table's rows, only those with ids `among` these count."""
+        selections = self._select(among.start)
+        with self.blaming():
+            if isinstance(self._new, Segment):
+                index = self._lake.key_index
+                new = index.of_segment(self._link, self._table, self._new)
+                if index.has_room(sum(f.rows for each in selections for f in each.files()), new):
+                    return self._look_up(rule, among, new, selections)
+            return self._join(rule, among, selections)
+
+    def survivors(self, lost: BitMap64) -> str:
+        """A query of the stored columns of the other new rows."""
+        dead = DeadSet([Deaths.of("", lost.shift(self._contents.next_row), 1)] if lost else [])
+        return f"SELECT * EXCLUDE ({ROW_ID}) FROM ({self._new_rows(self._all_columns, dead)})"
+
+    def folded(self, rule: Rule, with_old_rows: bool) -> str:
+        """A query of the stored columns of one row for each new key, and of ROW_ID."""
+        columns = [*self._all_columns, OMITTED] if rule.optional_ids else self._all_columns
+        rows = self._new_rows(columns)
+        if with_old_rows:
+            rows = f"{self._old_rows(columns, self._select())} UNION ALL {rows}"
+        return folded(self._table, rule, rows, 0 if rule.blends else self._contents.next_row)
+
+    def candidates(self, projection: Projection) -> str:
+        """A query of the live rows that have a new key, and of others near them."""
+        return self._scan(projection, self._select())
+
+    def key_at(self, position: int) -> str:
+        rows, row_id = self._new_rows(self._table.key_columns), self._contents.next_row + position
+        query = f"SELECT {key_text(self._table)} FROM ({rows}) WHERE {ROW_ID} = {row_id}"
+        return str(self._link.run(query)[0][0])
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        try:
+            yield
+        except DatabaseError as error:
+            self._lake.blame(error, self._read)
+
+    @property
+    def _all_columns(self) -> Sequence[Column]:
+        return self._table.stored_columns
+
+    @cached_property
+    def _condition(self) -> Condition | None:
+        """It holds for every row that has one of the new keys."""
+        new, columns = self._new, self._table.key_columns
+        if isinstance(new, Cube):
+            return all_of(Within.extent(column.id, new.extents[column.id]) for column in columns)
+        return all_of(self._within(column, new.rows[str(column.id)]) for column in columns)
+
+    def _select(self, first_row: int = 0) -> list[Selection]:
+        cubes = self._contents.own.tail(first_row) if first_row else self._contents.own
+        self._read = select(cubes, self._condition, self._lake.manifest)
+        if self._summaries:
+            index, files = self._lake.key_index, (f for each in self._read for f in each.files())
+            unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not index.has(f))
+            if unread and (sifter := self._sifter):
+                self._read = sifter.sift(self._read, budget=unread)
+        return self._read
+
+    @cached_property
+    def _sifter(self) -> Sifter | None:
+        """Summaries spare reading the keys of files that have none of the new ones."""
+        columns = [each for each in self._table.key_columns if can_be_summarized(each.type)]
+        ids = {column.id for column in columns}
+        indexes = [each for each in self._summaries if {k.column_id for k in each.keys} <= ids]
+        if not indexes or isinstance(self._new, Cube):
+            return None
+        keys = read_keys(self._link, columns, self._new_rows(columns))
+        rows = {column.id: each for column, each in zip(columns, keys, strict=True)}
+        condition = Junction(False, [OneOf(rows), *map(Within.points, rows, keys)])
+        sifter = Sifter(condition, indexes, self._contents.summaries, self._lake.summaries)
+        return sifter if sifter.has_questions else None
+
+    def _scan(self, projection: Projection, selections: Sequence[Selection]) -> str:
+        table, contents = self._table, self._contents
+        log = self._lake.memtables.slices(table, contents.log, self._condition)
+        lookup = Lookup.of(self._condition, table, table.key_columns[0])
+        return self._scanner.scan(projection, contents.dead, selections, log, lookup)
+
+    def _within(self, column: Column, values: pa.ChunkedArray) -> Condition | None:
+        if (keys := integer_keys(values, column.type)) is not None:
+            return Within.points(column.id, pa.array(keys))
+        if stored_type(column.type) == "UUID":
+            query = f"SELECT {with_bounds(column)} FROM ({self._new_rows([column])})"
+            values = self._link.arrow(query).column(0)
+        return Within.extent(column.id, extent_of(values, column.type))
+
+    def _look_up(
+        self, rule: Rule, among: range, new: Keys, selections: Sequence[Selection]
+    ) -> Rivals:
+        import pyarrow.compute as pc  # slow to import, and most programs do not need it
+
+        next_row, batches = self._contents.next_row, [new.rows(0, np.arange(0))]
+        for keys, first_row in self._pieces(among, selections):
+            if len(positions := keys.find(new)):
+                batches.append(keys.rows(first_row, positions))
+        found = pa.concat_batches(batches)
+        ids, firsts = np.unique(found[ROW_ID].to_numpy(), return_index=True)
+        matched = self._contents.dead.living(id_set(ids) & BitMap64(among))
+        old = found.take(firsts[ids.searchsorted(id_array(matched))])
+
+        # The old rows come first, and the sort is stable.
+        rows = pa.concat_batches([old, new.rows(next_row)])
+        by = [(KEY, "ascending"), *[(SEQUENCE, "ascending", "at_start")] * rule.by_sequence]
+        rows = rows.take(pc.sort_indices(rows, by))
+        keys, ids = rows[KEY], rows[ROW_ID].to_numpy()
+        has_next = np.asarray(pc.equal(keys[:-1], keys[1:]), bool)
+        return self._divided(matched, id_set((ids[:-1] if rule.keeps_last else ids[1:])[has_next]))
+
+    def _pieces(self, among: range, selections: Sequence[Selection]) -> Iterator[tuple[Keys, int]]:
+        index, link, table = self._lake.key_index, self._link, self._table
+        for selection in selections:
+            for file in selection.files():
+                yield index.of_file(link, table, selection.cube, file), selection.cube.first_row
+        for segment in self._lake.memtables.segments(self._contents.log):
+            if segment.end_row > among.start:
+                yield index.of_segment(link, table, segment), segment.first_row
+
+    def _join(self, rule: Rule, among: range, selections: Sequence[Selection]) -> Rivals:
+        table, next_row = self._table, self._contents.next_row
+        sequence = [table.sequence_column] if table.sequence_column and rule.by_sequence else []
+        columns = [*table.key_columns, *sequence]
+        rows = self._new_rows(columns)
+        if selections or self._contents.log:
+            within = f"{ROW_ID} >= {among.start} AND {ROW_ID} < {among.stop}"
+            rows = f"{self._old_rows(columns, selections)} WHERE {within} UNION ALL {rows}"
+        direction = "DESC NULLS LAST" if rule.keeps_last else "ASC NULLS FIRST"
+        order = ", ".join(f"{each} {direction}" for each in (*key_values(sequence), ROW_ID))
+        window = f"PARTITION BY {', '.join(key_values(table.key_columns))} ORDER BY {order}"
+        ranked = f"SELECT {ROW_ID}, row_number() OVER ({window}) > 1 AS loses FROM ({rows})"
+        matched, losers = BitMap64(), BitMap64()
+        for batch in self._link.batches(f"FROM ({ranked}) WHERE loses OR {ROW_ID} < {next_row}"):
+            ids = batch[ROW_ID].to_numpy()
+            matched |= id_set(ids[ids < next_row])
+            losers |= id_set(ids[np.asarray(batch["loses"], bool)])
+        return self._divided(matched, losers)
+
+    def _divided(self, matched: BitMap64, losers: BitMap64) -> Rivals:
+        return Rivals(matched, losers & matched, (losers - matched).shift(-self._contents.next_row))
+
+    def _old_rows(self, columns: Sequence[Column], selections: Sequence[Selection]) -> str:
+        """The live rows that have a new key."""
+        table, rows = self._table, self._scan(Projection.stored(columns), selections)
+        return (
+            f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, self._new_rows(table.key_columns))}"
+        )
+
+    def _new_rows(self, columns: Sequence[Column], dead: DeadSet | None = None) -> str:
+        """With ids that follow the table's."""
+        new, first, dead = self._new, self._contents.next_row, dead or DeadSet()
+        if isinstance(new, Segment):
+            return self._scanner.scan(
+                Projection.stored(columns), dead, [], [Segment(first, new.rows).whole]
+            )
+        cube = replace(new, first_row=first, end_row=first + new.rows)
+        selections = select(CubeSet([cube]), None, lambda _: self._lake.manifest(new))
+        return self._scanner.scan(Projection.stored(columns), dead, selections)
+
+
+def with_hidden_column(
+    lake: Lake, scanner: Scanner, table: Table, contents: Contents, rows: str
+) -> str:
+    """A query of rewritten rows, in which each has the hidden column of the row that it was."""
+    assert table.hidden_column
+    columns = Projection.stored([*table.key_columns, table.hidden_column])
+    selections = select(contents.own, None, lake.manifest)
+    old = scanner.scan(
+        columns, contents.dead, selections, lake.memtables.slices(table, contents.log)
+    )
+    items = f'"the rows".* EXCLUDE ({SEQUENCES}), "the keys".{SEQUENCES}'
+    return f'SELECT {items} FROM ({rows}) AS "the rows" {_join_on_key(table, old, SEQUENCES)}'
+
+
+def _join_on_key(table: Table, rows: str, *columns: str) -> str:
+    keys = {f'"{_OWN_NAME} {i}"': key for i, key in enumerate(key_values(table.key_columns))}
+    items = ", ".join([*(f"{key} AS {name}" for name, key in keys.items()), *columns])
+    same = " AND ".join(f'{key} = "the keys".{name}' for name, key in keys.items())
+    return f'JOIN (SELECT {items} FROM ({rows})) AS "the keys" ON {same}'

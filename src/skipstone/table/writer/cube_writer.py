@@ -1,0 +1,264 @@
+"""Writes the files and the manifest of one cube, in a folder of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import PurePath
+from typing import NamedTuple
+
+from skipstone.common.identifiers import new_id
+from skipstone.engine.cursor import Link
+from skipstone.engine.private_api import Params
+from skipstone.model.schema.definitions import ROW_ID
+from skipstone.model.schema.partitions import Partition
+from skipstone.model.state.cube import Cube, DataFile
+from skipstone.model.state.layout import Layout
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT
+from skipstone.sql.codegen.partition_expressions import partition_code, partition_of
+from skipstone.sql.codegen.storage_encoding import is_native
+from skipstone.sql.quoting import identifier, identifiers, literal
+from skipstone.store.backend.base import data_folder
+from skipstone.store.crypto.encryption import Key
+from skipstone.store.store import Store
+from skipstone.table.format.column_stats import merge_extents
+from skipstone.table.format.field_ids import field_ids_of
+from skipstone.table.format.footers import read_blocks
+from skipstone.table.format.manifest import Block, field_ids, write_manifest
+from skipstone.table.format.read_sql import read_files
+from skipstone.table.lake import manifest_path
+
+PARTITION = "_partition"
+ROW_ID_FIELD = 2_147_483_540  # the id that Iceberg reserves for it
+
+_VECTOR = 2048  # DuckDB rounds a row group up to a multiple of this
+_MAX_BLOCK_ROWS = 122_880
+_MIN_BLOCK_ROWS = 2 * _VECTOR
+_BLOCKS_PER_FILE = 4
+_WANTED_BLOCKS = 48
+_MINOR_BLOCK_ROWS = 16_384
+_MINOR_BLOCKS = 8
+_INLINE_MANIFEST_BYTES = 64 << 10
+_CHECKSUM_THREADS = 4
+PARQUET = (
+    "FORMAT parquet, parquet_version V2, write_page_index true, data_page_size_limit 16384, "
+    "return_stats"
+)
+
+
+class Written(NamedTuple):
+    """Durable files that one writer has made for another's cube."""
+
+    files: list[DataFile]
+    blocks: list[Block]
+
+
+class Sizes(NamedTuple):
+    block_rows: int
+    blocks_per_file: int
+
+
+def sizes_for(file_rows: int, rows: int | None, is_sorted: bool, is_minor: bool) -> Sizes:
+    """A small ordered cube gets small blocks and files, so that it still has many to skip.
+
+    A minor one, among larger cubes of its layout, is not what a lookup spends its time on.
+    """
+    # Without a sort before it, DuckDB may overfill a row group by up to a vector.
+    overfill = 0 if is_sorted else _VECTOR
+    wanted = _MAX_BLOCK_ROWS
+    if rows is not None and is_sorted and is_minor:
+        wanted = max(_MINOR_BLOCK_ROWS, min(wanted, rows // _MINOR_BLOCKS))
+    elif rows is not None and is_sorted:
+        wanted = max(_MIN_BLOCK_ROWS, min(wanted, rows // _WANTED_BLOCKS))
+        if wanted < _MAX_BLOCK_ROWS:
+            file_rows = min(file_rows, _BLOCKS_PER_FILE * (wanted + overfill))
+    blocks = max(1, round(file_rows / (wanted + overfill)))
+    block_rows = min(wanted, file_rows // blocks - overfill) // _VECTOR * _VECTOR
+    return Sizes(block_rows, blocks) if block_rows > 0 else Sizes(_VECTOR, 1)
+
+
+class CubeWriter:
+    """Its user calls `discard` unless the cube is committed, or may have been."""
+
+    def __init__(
+        self,
+        store: Store,
+        layout: Layout,
+        stores_ids: bool,
+        partition: Partition = (),
+        id_: str | None = None,
+    ) -> None:
+        self._store = store
+        self._layout = layout
+        self.stores_ids = stores_ids
+        self.partition = partition
+        self.id = id_ or new_id()
+        self._folder = data_folder(self.id)
+        ids = {
+            column.stored_name: field_ids_of(column.id, column.type)
+            if is_native(column.type)
+            else str(column.id)
+            for column in layout.written_columns
+        }
+        ids |= {ROW_ID: str(ROW_ID_FIELD)} if stores_ids else {}
+        fields = ", ".join(f"{identifier(name)}: {id_}" for name, id_ in ids.items())
+        self._options = f"{PARQUET}, field_ids {{{fields}}}"
+        self._names = identifiers(ids)
+        self.files: list[DataFile] = []
+        self._adopted: list[Block] = []
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.files)
+
+    def write(
+        self,
+        link: Link,
+        source: str,
+        params: Params = None,
+        order: Sequence[str] = (),
+        rows: int | None = None,
+        is_minor: bool = False,
+    ) -> None:
+        """`source` is a query of the layout's stored columns, and `rows` their number, if known."""
+        options = self._prepare(rows, bool(order), is_minor)
+        if order:
+            # Outside, so that the order can use what the files leave out.
+            source = f"SELECT {self._names} FROM (FROM ({source}) ORDER BY {', '.join(order)})"
+        options += ", preserve_order true"
+        self._take(link, self._copy(link, source, params, self._folder, options))
+
+    def divide(
+        self,
+        link: Link,
+        source: str,
+        params: Params,
+        order: Sequence[str],
+        writer_for: Callable[[Partition], CubeWriter],
+    ) -> list[CubeWriter]:
+        """Write each partition's rows for a writer of its own, in place of this one.
+
+        DuckDB sorts some 500,000 rows at a time, so a partition's files may overlap.
+        """
+        table, store = self._layout.table, self._store
+        options = (
+            f"{self._prepare(None, is_sorted=False, is_minor=True)}, partition_by ({PARTITION})"
+        )
+        options += f", order_by ({', '.join(order)})" if order else ""
+        source = f"SELECT {self._names}, {partition_code(table)} AS {PARTITION} FROM ({source})"
+        groups: dict[PurePath, list[DataFile]] = {}
+        for file in self._copy(link, source, params, self._folder, options):
+            if file.rows:
+                groups.setdefault(PurePath(file.path).parent, []).append(file)
+        writers = []
+        if groups:
+            firsts = read_files(store, [files[0] for files in groups.values()])
+            found = f"SELECT file_index, {partition_of(table)} FROM {firsts}"
+            values = link.run(f"{found} WHERE file_row_number = 0 ORDER BY 1 ASC")
+            writers = [writer_for(tuple(partition)) for _, partition in values]
+        for writer, files in zip(writers, groups.values(), strict=True):
+            store.rename(str(PurePath(files[0].path).parent), writer._folder)
+            paths = (f"{writer._folder}/{PurePath(file.path).name}" for file in files)
+            writer._take(link, [replace(f, path=p) for f, p in zip(files, paths, strict=True)])
+        self.discard()
+        return writers
+
+    def hand_over(self, cube_id: str, key: Key | None) -> Written:
+        """Move the files into the folder of that cube, whose writer is in another process."""
+        store, folder = self._store, data_folder(cube_id)
+        store.create_folder(folder)
+        store.reserve(folder, key)
+        for at, file in enumerate(self.files):
+            self.files[at] = replace(file, path=f"{folder}/{self.id[:12]}-{at}.parquet")
+            store.rename(file.path, self.files[at].path)
+        self.discard()
+        try:
+            return self._make_durable(folder)
+        finally:
+            store.release(folder)
+
+    def adopt(self, written: Written) -> None:
+        """In the place of writing."""
+        self._adopted += (replace(b, file=b.file + len(self.files)) for b in written.blocks)
+        for file in written.files:
+            self._add(file)
+
+    def finish(self) -> Cube:
+        """A durable cube of the ids from 0, which its user has yet to move to their place."""
+        store = self._store
+        cube = Cube(
+            self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
+            built_at=0, stores_ids=self.stores_ids, rows=self.rows,
+            bytes=sum(file.bytes for file in self.files), files=len(self.files), blocks=0,
+            extents={}, rows_written=self.rows, partition=self.partition,
+        )  # fmt: skip
+        if not self.files:
+            self.discard()
+            return cube
+        files, blocks = self.files, self._adopted
+        if not blocks:
+            files, blocks = self._make_durable(self._folder)
+        manifest = write_manifest(files, blocks)
+        if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
+            store.write(manifest_path(self.id), manifest)
+            store.make_durable(self._folder, cube.table_id)
+        extents = {
+            id_: merge_extents(block.extents.get(id_, UNKNOWN_EXTENT) for block in blocks)
+            for id_ in field_ids(blocks)
+        }
+        inline = manifest if is_inline else None
+        return replace(cube, blocks=len(blocks), extents=extents, manifest=inline)
+
+    def discard(self) -> None:
+        self._store.discard(self._folder)
+
+    def _make_durable(self, folder: str) -> Written:
+        store, blocks = self._store, list[Block]()
+        with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
+            checksums = pool.map(store.checksum, self.files)
+            for number, file in enumerate(self.files):
+                blocks += read_blocks(store.open(file), number, self._layout.written_columns)
+            store.make_durable(folder, self._layout.table.id)
+            files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
+        return Written(files, blocks)
+
+    def _prepare(self, rows: int | None, is_sorted: bool, is_minor: bool) -> str:
+        """Make the folder, and give the options of COPY."""
+        sizes = sizes_for(self._layout.table.file_rows, rows, is_sorted, is_minor)
+        self._store.create_folder(self._folder)
+        return (
+            f"{self._options}, row_group_size {sizes.block_rows}, "
+            f"row_groups_per_file {sizes.blocks_per_file}, filename_pattern '{{i}}'"
+        )
+
+    def _take(self, link: Link, written: Iterable[DataFile]) -> None:
+        limit = self._layout.table.file_rows
+        for file in sorted(written, key=lambda file: int(PurePath(file.path).stem)):
+            if 0 < file.rows <= limit:
+                self._add(file)
+                continue
+            self._split(link, file, limit)
+            self._store.discard(file.path)
+
+    def _split(self, link: Link, file: DataFile, limit: int) -> None:
+        """DuckDB cannot write files smaller than a vector, so those are cut out afterwards."""
+        for start in range(0, file.rows, limit):
+            rows = f"file_row_number >= {start} AND file_row_number < {start + limit}"
+            source = f"SELECT * FROM {read_files(self._store, [file])} WHERE {rows}"
+            path = f"{file.path.removesuffix('.parquet')}-{start // limit}.parquet"
+            options = f"{self._options}, preserve_order true, use_tmp_file false"
+            self._add(*self._copy(link, source, None, path, options))
+
+    def _copy(
+        self, link: Link, source: str, params: Params, to: str, options: str
+    ) -> list[DataFile]:
+        statement = f"COPY ({source}) TO {literal(self._store.locate(to))} ({options})"
+        return [
+            DataFile(path[path.rindex(self._folder) :], rows, size, offset=0)
+            for path, rows, size, *_ in link.run(statement, params)
+        ]
+
+    def _add(self, file: DataFile) -> None:
+        offset = self.files[-1].offset + self.files[-1].rows if self.files else 0
+        self.files.append(replace(file, offset=offset))

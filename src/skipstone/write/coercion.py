@@ -1,0 +1,69 @@
+"""Makes incoming rows fit a table: casts, defaults and constraints, then the stored form."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from skipstone.engine.cursor import Columns
+from skipstone.errors import ProgrammingError
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.sql.codegen.storage_encoding import encode, filling
+from skipstone.sql.quoting import identifier, literal, subquery
+from skipstone.write.lossless_cast import cast_unchanged
+
+NOT_NULL_FAILED = "Constraint Error: NOT NULL constraint failed"
+
+
+def columns_named(table: Table, names: Sequence[str]) -> list[Column]:
+    columns = [table.column(name) for name in names]
+    if len({column.id for column in columns}) < len(columns):
+        twice = next(column for column in columns if columns.count(column) > 1)
+        raise ProgrammingError(f'Column "{twice.name}" is given twice.')
+    return columns
+
+
+def conform(
+    table: Table, source: str, given: Columns, targets: Sequence[Column], lossless: bool = False
+) -> str:
+    """A query of the table's stored columns. `source` has the columns `given`, for `targets`.
+
+    SQL's casts round; with `lossless`, a value that a cast would change is an error.
+    """
+    if len(given) != len(targets):
+        raise ProgrammingError(
+            f'{len(targets)} columns of table "{table.name}" are to be filled, '
+            f"but the rows have {len(given)}."
+        )
+    values = {}
+    for i, (column, (_, type_)) in enumerate(zip(targets, given, strict=True)):
+        values[column.id] = cast_unchanged(f"c{i}", type_, column) if lossless else f"c{i}"
+    typed = ", ".join(
+        f"CAST({values.get(column.id) or column.default or 'NULL'} AS {column.type.text})"
+        f" AS {identifier(column.name)}"
+        for column in table.columns
+    )
+    names = ", ".join(f"c{i}" for i in range(len(given)))
+    rows = f"SELECT * FROM {subquery(source)} AS incoming({names})"
+    return stored_form(table, f"(SELECT {typed} FROM ({rows}))")
+
+
+def stored_form(table: Table, source: str, names: Sequence[str] | None = None) -> str:
+    """For an item of FROM whose columns have the table's types, and its names or these."""
+    names = names or [identifier(column.name) for column in table.columns]
+    stored = (_stored(table, *each) for each in zip(table.columns, names, strict=True))
+    items = ", ".join(stored)
+    if hidden := table.hidden_column:
+        items += f", {filling(hidden)} AS {identifier(hidden.stored_name)}"
+    return f"SELECT {items} FROM {source}"
+
+
+def null_failure(table: Table, column: Column) -> str:
+    return f"{NOT_NULL_FAILED}: {table.name}.{column.name}"
+
+
+def _stored(table: Table, column: Column, name: str) -> str:
+    value = encode(name, column.type)
+    if column.not_null:
+        failure = literal(null_failure(table, column))
+        value = f"CASE WHEN {name} IS NULL THEN error({failure}) ELSE {value} END"
+    return f"{value} AS {identifier(column.stored_name)}"

@@ -1,0 +1,136 @@
+"""UPDATE, DELETE and MERGE as one query, of the rows that die and the rows that are born.
+
+Its columns are ACTION, ROW (the id that dies, or NULL), and the row as the action leaves it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+from skipstone.errors import NotSupportedError, ProgrammingError
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.sql.parser.update_delete_merge import Action, Match, Modification
+from skipstone.sql.quoting import identifier, identifiers, literal, subquery
+from skipstone.write.coercion import columns_named
+
+ACTION, ROW = '"the action"', '"the row"'
+MERGE_ERROR = "Merge error condition"
+
+
+def value_name(column: Column) -> str:
+    return identifier(f"the value {column.id}")
+
+
+@dataclass(frozen=True)
+class Target:
+    """`item` stands in FROM, `qualifier` before its columns, and `row_id` is an expression."""
+
+    table: Table
+    item: str
+    qualifier: str
+    row_id: str
+
+
+@dataclass(frozen=True)
+class Source:
+    """`item` stands in FROM, after `ctes`. A join has no `qualifier`, and no known `columns`."""
+
+    item: str
+    ctes: str
+    qualifier: str | None = None
+    columns: tuple[str, ...] | None = None
+
+
+def changes_query(statement: Modification, target: Target, source: Source | None) -> str:
+    """A DELETE that returns nothing needs no values."""
+    is_bare = statement.verb == "DELETE" and statement.returning is None
+    builder = _Builder(statement, target, source, () if is_bare else target.table.columns)
+    actions = sorted(statement.actions, key=lambda action: list(Match).index(action.match))
+    selects = (builder.select(m, list(each)) for m, each in groupby(actions, lambda a: a.match))
+    return f"{(source or statement).ctes}\n" + "\nUNION ALL ".join(selects)
+
+
+@dataclass(frozen=True)
+class _Builder:
+    statement: Modification
+    target: Target
+    source: Source | None
+    columns: Sequence[Column]
+
+    def select(self, match: Match, actions: Sequence[Action]) -> str:
+        """Each kind of match has a join of its own, in which only its own side has names."""
+        first = actions[0]
+        if first.condition is None and first.verb not in ("NOTHING", "ERROR"):
+            items = (f"{value} AS {name}" for name, value in self._fields(first).items())
+            return f"SELECT {', '.join(items)} FROM {self._rows(match)}"
+        # One CASE for all the columns, so that a condition is evaluated once.
+        cases = (f"WHEN {subquery(a.condition or 'true')} THEN {self._result(a)}" for a in actions)
+        typed = self._result(Action(Match.SOURCE_ONLY, "DELETE"))
+        change = f"CASE {' '.join(cases)} WHEN false THEN {typed} END"
+        rows = f'SELECT {change} AS "the change" FROM {self._rows(match)}'
+        return f'SELECT "the change".* FROM ({rows}) WHERE "the change" IS NOT NULL'
+
+    def _rows(self, match: Match) -> str:
+        statement, source = self.statement, self.source
+        target = self.target.item
+        condition = subquery(statement.condition)
+        if source is None:
+            return f"{target} WHERE {condition}"
+        if statement.verb != "MERGE":
+            return f"{target}, {source.item}\nWHERE {condition}"
+        on = f"USING ({identifiers(statement.using)})" if statement.using else f"ON {condition}"
+        if match is Match.BOTH:
+            return f"{source.item}\nJOIN {target} {on}"
+        if match is Match.TARGET_ONLY:
+            right = source.item if source.qualifier else subquery(source.item)
+            return f"{target} ANTI JOIN {right}\n{on}"
+        if source.qualifier:
+            ours, theirs = self.target.qualifier, source.qualifier
+            pairs = (f"{ours}.{key} = {theirs}.{key}" for key in map(identifier, statement.using))
+            on = f"ON {' AND '.join([*pairs, condition])}"
+        return f"{source.item}\nANTI JOIN {target} {on}"
+
+    def _result(self, action: Action) -> str:
+        if action.verb == "NOTHING":
+            return "NULL"
+        if action.verb == "ERROR":
+            parts = [literal(f"{MERGE_ERROR} WHEN {action.match.value}")]
+            parts += (f"': ', {subquery(message or '')}" for message in action.values or ())
+            return f"error(concat({', '.join(parts)}))"
+        fields = (f"{name} := {value}" for name, value in self._fields(action).items())
+        return f"struct_pack({', '.join(fields)})"
+
+    def _fields(self, action: Action) -> dict[str, str]:
+        has_old = action.verb != "INSERT" and action.match is not Match.SOURCE_ONLY
+        given = self._given(action)
+        fields = {
+            ACTION: literal(action.verb),
+            ROW: self.target.row_id if has_old else "CAST(NULL AS BIGINT)",
+        }
+        for column in self.columns:
+            if has_old and column.id not in given:
+                value = f"{self.target.qualifier}.{identifier(column.name)}"
+            else:
+                new = given.get(column.id) or column.default or "NULL"
+                value = f"CAST({subquery(new)} AS {column.type.text})"
+            fields[value_name(column)] = value
+        return fields
+
+    def _given(self, action: Action) -> dict[int, str | None]:
+        table, names, values = self.target.table, action.columns, action.values
+        if values is None:
+            source = self.source
+            if source is None or source.qualifier is None or source.columns is None:
+                raise NotSupportedError(
+                    f"To {action.verb} with all the columns of a join, make it a subquery."
+                )
+            names = source.columns if action.by_name else None
+            values = tuple(f"{source.qualifier}.{identifier(name)}" for name in source.columns)
+        columns = table.columns if names is None else columns_named(table, names)
+        if len(columns) != len(values):
+            raise ProgrammingError(
+                f"{action.verb} is to fill {len(columns)} columns, but has {len(values)} values."
+            )
+        return {column.id: value for column, value in zip(columns, values, strict=True)}

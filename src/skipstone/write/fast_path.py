@@ -1,0 +1,107 @@
+"""Python values that already have their columns' types, as stored rows without DuckDB."""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Callable, Mapping, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+
+from skipstone.model.schema.definitions import Column, Table
+from skipstone.model.values.sort_keys import decimal_size
+from skipstone.model.values.types import SqlType
+from skipstone.table.caches.memtable import entry_names
+
+MAX_VALUES = 256
+"""More than this many go through DuckDB, which is then no slower."""
+
+_Fits = Callable[[Any], bool]
+
+
+def _is(kind: type) -> _Fits:
+    return lambda value: type(value) is kind
+
+
+def _is_double(value: object) -> bool:
+    """A decimal of up to 15 digits becomes the same DOUBLE here as in DuckDB."""
+    if type(value) is Decimal and value.is_finite():
+        _, digits, exponent = value.as_tuple()
+        return len(digits) <= 15 and -15 <= int(exponent) <= 0
+    return type(value) in (float, int)
+
+
+_INTEGERS = {
+    "TINYINT": "int8", "SMALLINT": "int16", "INTEGER": "int32", "BIGINT": "int64",
+    "UTINYINT": "uint8", "USMALLINT": "uint16", "UINTEGER": "uint32", "UBIGINT": "uint64",
+}  # fmt: skip
+_PLAIN: dict[str, tuple[pa.DataType, _Fits]] = {
+    **{name: (pa.type_for_alias(alias), _is(int)) for name, alias in _INTEGERS.items()},
+    "BOOLEAN": (pa.bool_(), _is(bool)),
+    "DOUBLE": (pa.float64(), _is_double),
+    "VARCHAR": (pa.string(), _is(str)),
+    "BLOB": (pa.binary(), _is(bytes)),
+    "DATE": (pa.date32(), _is(dt.date)),
+    "TIMESTAMP": (
+        pa.timestamp("us"),
+        lambda value: type(value) is dt.datetime and not value.tzinfo,
+    ),
+}
+
+
+def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table | None:
+    """Each row has values by column id. None where a cast, a default or an error is called for."""
+    arrays = []
+    for column in table.stored_columns:
+        if (array := _array(column, rows)) is None:
+            return None
+        arrays.append(array)
+    return pa.Table.from_arrays(arrays, entry_names(table.columns))
+
+
+def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
+    """The same for Arrow data, whose columns go by name."""
+    arrays = []
+    for column in table.stored_columns:
+        form = _form(column.type)
+        at = frame.schema.get_field_index(column.name)
+        if form is None or at < 0 or frame.schema.field(at).type != form[0]:
+            return None
+        arrays.append(frame.column(at))
+        if column.not_null and arrays[-1].null_count:
+            return None
+    try:
+        frame.validate(full=True)
+    except pa.ArrowException:
+        return None
+    names = entry_names(table.columns)
+    return pa.Table.from_arrays(arrays, names) if len(arrays) == frame.num_columns else None
+
+
+def _array(column: Column, rows: Sequence[Mapping[int, object]]) -> pa.Array | None:
+    form = _form(column.type)
+    if form is None or (column.default is not None and any(column.id not in row for row in rows)):
+        return None
+    type_, fits = form
+    values = [row.get(column.id) for row in rows]
+    if not all(not column.not_null if value is None else fits(value) for value in values):
+        return None
+    if column.type.id == "double":
+        values = [float(value) + 0.0 if type(value) is Decimal else value for value in values]
+    try:
+        return pa.array(values, type_, from_pandas=False)
+    except (pa.ArrowException, OverflowError, UnicodeError):  # it does not fit without loss
+        return None
+
+
+@lru_cache(maxsize=256)
+def _form(type_: SqlType) -> tuple[pa.DataType, _Fits] | None:
+    if type_.id == "decimal":
+        return pa.decimal128(*decimal_size(type_.text)), _is_exact_number
+    return _PLAIN.get(type_.text)
+
+
+def _is_exact_number(value: object) -> bool:
+    return type(value) is int or (type(value) is Decimal and value.is_finite())
