@@ -19,8 +19,8 @@ from skipstone.model.values.zone_maps import Extent
 from skipstone.store.config import Settings, Storage
 from skipstone.table.format.column_stats import merge_extents
 from skipstone.table.format.footers import read_blocks
-from skipstone.table.format.manifest import Block, write_manifest
-from skipstone.table.lake import Lake, data_folder, manifest_path
+from skipstone.table.format.manifest import Block, manifest_path, write_manifest
+from skipstone.table.lake import Lake, data_folder
 
 _REAL_FILES = 100
 _FILE_ROWS = 4096

@@ -1,7 +1,11 @@
 """DuckDB's own functions, by what they do."""
 
-from collections.abc import Iterable, Sequence
+from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from skipstone.common.identifiers import fold
 from skipstone.engine.cursor import Link
 from skipstone.engine.results import Row
 from skipstone.sql.lexer.name_scan import words_in
@@ -52,3 +56,19 @@ def _calls(definition: str) -> Iterable[str]:
     words = words_in(definition)
     unsteady = (name for name in words.names if name == "select" or name.startswith("current_"))
     return {*words.calls - _KEYWORDS, *unsteady}
+
+
+_RELATIONS = """
+    SELECT table_name, 'TABLE', sql FROM duckdb_tables() WHERE temporary
+    UNION ALL SELECT view_name, 'VIEW', sql FROM duckdb_views() WHERE temporary AND NOT internal
+"""
+
+
+class Temporary(NamedTuple):
+    name: str
+    kind: str
+    create: str
+
+
+def temporaries(home: Link) -> dict[str, Temporary]:
+    return {fold(row[0]): Temporary(*row) for row in home.run(_RELATIONS)}

@@ -8,8 +8,7 @@ from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.pruning.zone_pruning import select
-from skipstone.sql.codegen.computed import with_computed
-from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.projection import Projection, with_computed
 from skipstone.sql.codegen.storage_encoding import decode
 from skipstone.sql.quoting import identifier, literal
 from skipstone.store import staged_store

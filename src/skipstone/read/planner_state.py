@@ -9,8 +9,8 @@ from dataclasses import replace
 from skipstone.common.identifiers import fold
 from skipstone.engine.cursor import Link
 from skipstone.engine.engine import Engine
+from skipstone.engine.introspection import temporaries
 from skipstone.engine.shadow_catalog import Mirror
-from skipstone.engine.temporary import temporaries
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.name_resolution import Namespace, Private
 from skipstone.model.state.privileges import ADMIN, Rights

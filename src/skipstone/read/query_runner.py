@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from skipstone.catalog.admin.usage import Spent
 from skipstone.common.identifiers import Name
@@ -35,7 +35,6 @@ from skipstone.read.definer_views import ClosedViews, tables_behind
 from skipstone.read.offload import spread
 from skipstone.read.planner import Planner
 from skipstone.read.planner_state import Outlook
-from skipstone.read.purpose import TO_ANSWER, Purpose
 from skipstone.read.reporting.query_log import QueryLog, bytes_of
 from skipstone.read.scan_plan import Access, Run
 from skipstone.read.shadow_catalog_sync import Mirrored, NamedFiles, names_a_pipe
@@ -46,6 +45,37 @@ from skipstone.sql.quoting import identifier, subquery
 from skipstone.table.executor import Answer
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
+
+
+class Purpose(NamedTuple):
+    """The query may be part of a larger `statement`; of an empty one, if it is ours.
+
+    `private` asks for the cursor that has the temporary objects. `as_written` is for a statement
+    that is no query: it is left as it is, and sees whole tables. `is_shown` says that DuckDB's plan
+    is to be printed. `clock` has functions that the caller's SQL may call. A query of ours is in
+    the history only if it `stands_for` a statement of the user's. If it `may_spread`, workers may
+    run most of it at once.
+    """
+
+    statement: str | None = None
+    private: bool = False
+    as_written: bool = False
+    is_shown: bool = False
+    clock: frozenset[str] = frozenset()
+    stands_for: str = ""
+    may_spread: bool = True
+
+    @property
+    def is_ours(self) -> bool:
+        return self.statement == ""
+
+    @property
+    def is_recorded(self) -> bool:
+        return not self.is_shown and (not self.is_ours or bool(self.stands_for))
+
+
+TO_ANSWER = Purpose()
+OURS = Purpose(statement="")
 
 
 @dataclass

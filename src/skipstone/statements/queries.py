@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError
 from skipstone.model.values.types import VARCHAR
-from skipstone.read.purpose import Purpose
+from skipstone.read.query_runner import Purpose
 from skipstone.read.reporting.explain import (
     describe,
     describe_traffic,

@@ -26,7 +26,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import SqlType
 from skipstone.plan.analysis.plan_cache import Shapes
 from skipstone.plan.analysis.time_travel import CHANGES
-from skipstone.read.purpose import OURS
+from skipstone.read.query_runner import OURS
 from skipstone.sql.ast_statements import (
     Alter,
     CreateIndex,

@@ -26,7 +26,7 @@ from skipstone.model.state.cube import Cube, DataFile, Manifest
 from skipstone.model.state.snapshot import Contents
 from skipstone.model.state.wal import Entry
 from skipstone.plan.pruning.zone_pruning import Selection
-from skipstone.store.backend.base import DATA, SPILL, data_folder
+from skipstone.store.backend.base import DATA, SPILL
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.config import Settings, Storage
 from skipstone.store.crypto.root_keys import RootKey, root_key
@@ -36,7 +36,7 @@ from skipstone.table.caches.summary_files import Summaries
 from skipstone.table.duckdb_mounts import open_store
 from skipstone.table.executor import Executor
 from skipstone.table.file_context import Shelf
-from skipstone.table.format.manifest import read_manifest
+from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
 
 _LEAST_HELD_BYTES = 512 << 20
 _MACHINE_SHARES = 10
@@ -47,14 +47,6 @@ def held_bytes(settings: Settings) -> int:
     """For the keys that upserts look up, and as many for the rows that views subtract."""
     share = 0 if settings.memory_limit else memory_bytes() // _MACHINE_SHARES
     return max(_LEAST_HELD_BYTES, share)
-
-
-def entry_path(folder_id: str) -> str:
-    return f"{data_folder(folder_id)}/log.arrows"
-
-
-def manifest_path(cube_id: str) -> str:
-    return f"{data_folder(cube_id)}/manifest.arrows"
 
 
 class Lake(Shelf):

@@ -3,11 +3,14 @@
 from skipstone.common.identifiers import fold
 from skipstone.engine.cursor import Columns
 from skipstone.errors import ProgrammingError
-from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Table
+from skipstone.index.registry import check_index, is_known
+from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Index, Table
+from skipstone.model.state.layout import Layout
 from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.lexer.size_limits import check_columns
 from skipstone.sql.quoting import with_parts
+from skipstone.table.format.sort_key_arrays import can_be_summarized
 from skipstone.table.writer.cube_writer import PARTITION
 
 # Names that mean something else in a scan of Parquet files.
@@ -68,3 +71,17 @@ def _with_children(type_: SqlType, children: list[tuple[str, SqlType]]) -> SqlTy
     if type_.id == "array":
         text = text.removesuffix("[]") + type_.text[type_.text.rindex("[") :]
     return SqlType(new.id, text, new.children)
+
+
+def fits(index: Index, table: Table) -> bool:
+    if not index.suits(table):
+        return False
+    layout = Layout.of_index(table, index)
+    if index.is_summary and not all(can_be_summarized(c.type) for c in layout.key_columns):
+        return False
+    try:
+        if is_known(layout):
+            check_index(layout)
+    except ProgrammingError:
+        return False
+    return True

@@ -14,7 +14,7 @@ from skipstone.model.state.layout import Layout
 from skipstone.store.backend.base import data_folder
 from skipstone.store.store import Store
 from skipstone.table.caches.summary_files import summary_file, summary_path
-from skipstone.table.lake import entry_path
+from skipstone.table.format.manifest import entry_path
 
 if TYPE_CHECKING:
     from skipstone.table.writer.cube_writer import CubeWriter

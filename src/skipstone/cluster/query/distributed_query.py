@@ -9,7 +9,7 @@ from skipstone.cluster.plan.operators import keeps_every_row
 from skipstone.cluster.query.fragmenter import Splitter
 from skipstone.cluster.query.optimizer import CANNOT_SPLIT, Outline, Planning
 from skipstone.cluster.scheduling.exchange import Exchange
-from skipstone.cluster.scheduling.report import describe
+from skipstone.cluster.scheduling.job import describe
 from skipstone.cluster.tasks.fragments import Flow
 from skipstone.cluster.tasks.task_inputs import foreign_paths
 from skipstone.common.identifiers import TEMP

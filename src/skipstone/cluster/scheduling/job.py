@@ -17,6 +17,7 @@ from skipstone.cluster.tasks.shuffle_data import Piece, Portable, Seal, addresse
 from skipstone.cluster.tasks.tasks import Report, Setup, Task, Work
 from skipstone.cluster.workers.worker import Presence
 from skipstone.cluster.workers.worker_pool import POLL_SECONDS, Crew, name_of
+from skipstone.common.formatting import counted
 from skipstone.common.identifiers import new_id
 from skipstone.errors import OperationalError
 from skipstone.model.schema.warehouse import Warehouse
@@ -212,3 +213,27 @@ class Job:
         down = [since for _, since in self._probes.values()]
         if len(down) == self.warehouse.workers and time.monotonic() > max(down) + _DOWN_SECONDS:
             raise OperationalError(f'No worker of "{self.warehouse.name}" answers any more.')
+
+
+def describe(job: Job, scanned_bytes: int, unsplit: str) -> str:
+    """`unsplit` says why the workers have only scanned, if they have."""
+    warehouse = job.warehouse
+    lines = [f"Warehouse {warehouse.name} ({warehouse.size}), {counted(job.steps, 'step')}:"]
+    for number, each in enumerate(job.tallies):
+        hits = f"{each.cache_hits:,} of {each.remote_files:,}" if each.remote_files else "0"
+        presence = job.presence(number)
+        lines.append(
+            f"  worker {number} (process {presence.process} on {presence.machine}): "
+            f"files {each.files:,}, stolen {each.stolen:,}, cache hits {hits}, "
+            f"tasks {each.tasks:,}, {each.seconds * 1000:.1f} ms"
+        )
+    lines.append(
+        f"  bytes: scanned {scanned_bytes:,}, sent by workers {job.exchanged:,}, "
+        f"received by the coordinator {job.received:,}"
+    )
+    if job.repeated:
+        lines.append(f"  tasks done again after a worker had failed: {job.repeated}")
+    if unsplit:
+        cause = unsplit.partition("\n")[0]
+        lines.append(f"  The workers only scanned, and the coordinator did the rest: {cause}.")
+    return "\n".join(lines)

@@ -30,9 +30,8 @@ from skipstone.model.state.change import Change, Part
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.backend.external_files import is_remote
-from skipstone.table.fitting import fits
 from skipstone.table.lake import Lake
-from skipstone.table.schema_change import new_columns
+from skipstone.table.schema_change import fits, new_columns
 from skipstone.write.row_changes import Batch, change_of
 
 OPERATION = "REFRESH TABLE"

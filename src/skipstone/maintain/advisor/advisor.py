@@ -10,10 +10,9 @@ from typing import NamedTuple
 from skipstone.catalog.versions.history import Writes
 from skipstone.common.identifiers import fold
 from skipstone.engine.engine import Engine
-from skipstone.maintain.advisor.budget import Room, extras_of
 from skipstone.maintain.advisor.candidates import Names, Proposal
 from skipstone.maintain.advisor.index_candidates import Indexes
-from skipstone.maintain.advisor.selection import Gain, choose
+from skipstone.maintain.advisor.selection import Gain, Room, choose, extras_of
 from skipstone.maintain.advisor.view_costing import Views
 from skipstone.maintain.advisor.what_if import Samples
 from skipstone.maintain.advisor.workload import Demand, demands_of

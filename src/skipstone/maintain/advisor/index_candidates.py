@@ -18,9 +18,8 @@ from skipstone.model.state.deletion_vectors import DeadSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.values.sort_keys import key_space
 from skipstone.plan.access_path import cost_of, work_for
-from skipstone.plan.pruning.index_pruning import PROBE_COST
+from skipstone.plan.pruning.index_pruning import PROBE_COST, Ask, asks_for
 from skipstone.plan.pruning.pruning_predicates import Mentions, Within, conjuncts_of
-from skipstone.plan.pruning.questions import Ask, asks_for
 from skipstone.plan.pruning.zone_pruning import select
 from skipstone.read.scan_plan import Run
 from skipstone.sql.codegen.projection import Projection

@@ -24,8 +24,7 @@ from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Contents, Snapshot
 from skipstone.model.state.summary import Summary
 from skipstone.plan.pruning.zone_pruning import Selection, select
-from skipstone.sql.codegen.computed import with_computed
-from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.projection import Projection, with_computed
 from skipstone.table.caches.memtable import Slice
 from skipstone.table.executor import Build, TableScan, Template
 from skipstone.table.lake import Lake

@@ -15,11 +15,10 @@ from skipstone.index.registry import is_known, spec_of, summary_handler
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.deletion_vectors import DeadSet
 from skipstone.model.state.layout import Layout
+from skipstone.plan.pruning.index_pruning import Ask, asks_for
 from skipstone.plan.pruning.pruning_predicates import Within, all_of
-from skipstone.plan.pruning.questions import Ask, asks_for
 from skipstone.plan.pruning.zone_pruning import Selection, select
-from skipstone.sql.codegen.computed import with_computed
-from skipstone.sql.codegen.projection import Projection
+from skipstone.sql.codegen.projection import Projection, with_computed
 from skipstone.table.file_context import Shelf
 from skipstone.table.format.sort_key_arrays import read_keys
 from skipstone.table.lake import Lake

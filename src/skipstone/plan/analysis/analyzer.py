@@ -15,13 +15,11 @@ from functools import partial
 from skipstone.common.identifiers import DEFAULT_SCHEMA, TEMP, fold
 from skipstone.model.schema.definitions import View
 from skipstone.plan.analysis import limit_pushdown, scopes
-from skipstone.plan.analysis.findings import Findings
-from skipstone.plan.analysis.from_items import Relations
+from skipstone.plan.analysis.from_items import Findings, Relations
 from skipstone.plan.analysis.predicate_pushdown import Filters, Subquery
-from skipstone.plan.analysis.qualifiers import Qualifiers
 from skipstone.plan.analysis.query_block_finder import BlockFinder
 from skipstone.plan.analysis.scopes import Item, Output, Outputs, Scope
-from skipstone.plan.analysis.sql_template import Piece, Template
+from skipstone.plan.analysis.sql_template import Piece, Qualifiers, Template
 from skipstone.plan.analysis.table_refs import Foreign, Origin, Reference, named
 from skipstone.plan.analysis.time_travel import CHANGES
 from skipstone.plan.analysis.view_hoisting import hoisted

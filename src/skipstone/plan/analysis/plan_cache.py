@@ -12,7 +12,7 @@ from skipstone.model.schema.definitions import ClosedView, Column, Table, View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES, Analysis
-from skipstone.plan.analysis.findings import Findings, HeldColumns, Parse
+from skipstone.plan.analysis.from_items import Findings, HeldColumns, Parse
 from skipstone.plan.analysis.join_equivalences import carry_over
 from skipstone.plan.analysis.query_block_finder import Blocks
 from skipstone.plan.analysis.sql_template import Piece

@@ -23,7 +23,7 @@ from skipstone.plan.expr.constants import (
     text_operand,
 )
 from skipstone.plan.expr.parameterize import Node
-from skipstone.sql.codegen.computed import input_name
+from skipstone.sql.codegen.projection import input_name
 from skipstone.sql.quoting import identifier
 
 FIELD, SLICE, CAST, CASE, COALESCE = "[]", "[:]", "CAST", "CASE", "COALESCE"

@@ -12,7 +12,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.results import Rows
 from skipstone.errors import Error
 from skipstone.model.values.types import VARCHAR, SqlType
-from skipstone.read.purpose import OURS
+from skipstone.read.query_runner import OURS
 from skipstone.sql import ast_statements as st
 from skipstone.sql.codegen.exports import for_other_clients
 from skipstone.sql.lexer.name_scan import words_in

@@ -4,9 +4,12 @@ from skipstone.common.identifiers import TEMP, Name, fold
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.sql.ast_statements import (
     CloneTable,
+    CreateMaterializedView,
     CreatePrivate,
     CreateSchema,
     CreateView,
+    KeyName,
+    RefreshView,
     Statement,
 )
 from skipstone.sql.lexer.tokenizer import TokenReader
@@ -14,8 +17,36 @@ from skipstone.sql.parser import accounts, admin, clauses
 from skipstone.sql.parser.create_table import parse_table
 from skipstone.sql.parser.external import parse_external_table
 from skipstone.sql.parser.indexes import parse_create_index
-from skipstone.sql.parser.materialized import parse_materialized_view
 from skipstone.sql.parser.time_travel import at_clause
+
+
+def parse_materialized_view(
+    reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
+) -> CreateMaterializedView:
+    aliases = clauses.column_names(reader) or ()
+    keys: tuple[KeyName, ...] = ()
+    if reader.accept("CLUSTER BY"):
+        keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
+    reader.expect("AS")
+    reader.rest()
+    query = reader.until("WITH NO DATA", "WITH DATA", "CLUSTER BY")
+    if reader.sees("CLUSTER BY"):
+        reader.fail("CLUSTER BY before AS")
+    with_data = not reader.accept("WITH NO DATA")
+    reader.accept("WITH DATA")
+    reader.finish()
+    return CreateMaterializedView(
+        reader.text, name, or_replace, if_not_exists, aliases, query, keys, with_data
+    )
+
+
+def parse_refresh(reader: TokenReader) -> RefreshView:
+    reader.expect("REFRESH MATERIALIZED VIEW")
+    if reader.peek(1).kind != "end":
+        reader.accept("CONCURRENTLY")  # no refresh blocks a reader
+    name, in_full = reader.name(), reader.accept("FULL")
+    reader.finish()
+    return RefreshView(reader.text, name, in_full)
 
 
 def parse_create(reader: TokenReader) -> Statement:
@@ -25,7 +56,7 @@ def parse_create(reader: TokenReader) -> Statement:
     if reader.accept("INDEX"):
         return parse_create_index(reader, or_replace)
     if not temporary and reader.accept("WAREHOUSE"):
-        return admin.parse_create(reader, or_replace)
+        return admin.parse_create_warehouse(reader, or_replace)
     if not (temporary or or_replace) and reader.peek().keyword in accounts.KINDS:
         return accounts.parse_create(reader)
     if reader.sees("UNIQUE INDEX"):

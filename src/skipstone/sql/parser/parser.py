@@ -11,14 +11,12 @@ from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.lexer.size_limits import check_length, check_nesting
 from skipstone.sql.lexer.tokenizer import TokenReader, syntax_error, tokenize
 from skipstone.sql.parser import accounts, admin, clauses, hive
-from skipstone.sql.parser.advise import parse_advise
+from skipstone.sql.parser.admin import parse_advise, parse_rekey, parse_rotate
 from skipstone.sql.parser.copy import parse_copy
-from skipstone.sql.parser.create import parse_create
+from skipstone.sql.parser.create import parse_create, parse_refresh
 from skipstone.sql.parser.external import parse_publish, parse_refresh_table
 from skipstone.sql.parser.indexes import parse_alter_index
 from skipstone.sql.parser.insert import parse_insert
-from skipstone.sql.parser.materialized import parse_refresh
-from skipstone.sql.parser.rotation import parse_rekey, parse_rotate
 from skipstone.sql.parser.time_travel import parse_restore, parse_undrop, parse_vacuum
 from skipstone.sql.parser.update_delete_merge import VERBS
 from skipstone.sql.quoting import identifier
@@ -131,7 +129,7 @@ def _alter(reader: TokenReader) -> st.Statement:
                 return st.RefreshView(reader.text, name, in_full=False)
             return st.Alter(reader.text, kind.split()[-1], name, if_exists, reader.peek().start)
     if reader.accept("ALTER WAREHOUSE"):
-        return admin.parse_alter(reader)
+        return admin.parse_alter_warehouse(reader)
     if reader.accept("ALTER USER"):
         return accounts.parse_alter_user(reader)
     if not reader.accept("ALTER INDEX"):
@@ -142,7 +140,7 @@ def _alter(reader: TokenReader) -> st.Statement:
 def _drop(reader: TokenReader) -> st.Statement:
     reader.expect("DROP")
     if reader.accept("WAREHOUSE"):
-        return admin.parse_drop(reader)
+        return admin.parse_drop_warehouse(reader)
     if reader.peek().keyword in accounts.KINDS:
         return accounts.parse_drop(reader)
     is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
@@ -234,7 +232,7 @@ def _show(reader: TokenReader) -> st.Statement:
 
 def _set(reader: TokenReader) -> st.Statement:
     if not _uses_a_schema(reader) and reader.accept("USE WAREHOUSE"):
-        return admin.parse_use(reader)
+        return admin.parse_use_warehouse(reader)
     if not _uses_a_schema(reader) and reader.accept("USE ACCOUNT"):
         return accounts.parse_use(reader)
     verb = reader.next().keyword

@@ -9,7 +9,7 @@ from dataclasses import replace
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.maintain.advisor.advisor import Advice, Advisor
-from skipstone.maintain.advisor.budget import Room, extras_of
+from skipstone.maintain.advisor.selection import Room, extras_of
 from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st

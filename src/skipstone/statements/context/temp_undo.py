@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from skipstone.common.identifiers import TEMP, fold
 from skipstone.engine.cursor import Link, Loan
 from skipstone.engine.engine import Engine
-from skipstone.engine.temporary import Temporary, temporaries
+from skipstone.engine.introspection import Temporary, temporaries
 from skipstone.errors import ConflictError, NotSupportedError
 from skipstone.model.schema.definitions import View
 from skipstone.read.planner_state import Outlook

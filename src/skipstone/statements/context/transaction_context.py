@@ -22,8 +22,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.plan.access_path import Route
 from skipstone.plan.analysis.plan_cache import Shapes
 from skipstone.read.matviews.registry import StoredViews
-from skipstone.read.purpose import TO_ANSWER, Purpose
-from skipstone.read.query_runner import Prepared, Reader
+from skipstone.read.query_runner import TO_ANSWER, Prepared, Purpose, Reader
 from skipstone.read.reporting.scan_stats import Scan
 from skipstone.read.shadow_catalog_sync import Mirrored
 from skipstone.read.visibility import governing

@@ -14,7 +14,7 @@ from skipstone.model.state.dependencies import cascaded
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.name_resolution import check_own
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.read.purpose import OURS
+from skipstone.read.query_runner import OURS
 from skipstone.sql.ast_statements import Alter
 from skipstone.sql.codegen.ddl import column_definitions, full_name
 from skipstone.sql.lexer.name_scan import words_in
@@ -22,11 +22,15 @@ from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.parser import alter as al
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.statements.context.transaction_context import Outcome, Session
-from skipstone.statements.ddl.columns import check_key, declared_columns
 from skipstone.statements.ddl.common import kind_of, last_publication, occupant, parts_to_remove
 from skipstone.statements.ddl.partitions import drop_partitions
 from skipstone.statements.ddl.replace_table import check_same, renewed, start_generation
-from skipstone.statements.ddl.table_definition import check_function, fixed_role
+from skipstone.statements.ddl.table_definition import (
+    check_function,
+    check_key,
+    declared_columns,
+    fixed_role,
+)
 from skipstone.statements.ddl.table_properties import (
     NONE,
     check_properties,
@@ -34,8 +38,7 @@ from skipstone.statements.ddl.table_properties import (
     property_name,
 )
 from skipstone.statements.ddl.temp_objects import check_not_a_view, define_privately
-from skipstone.table.fitting import fits
-from skipstone.table.schema_change import new_columns
+from skipstone.table.schema_change import fits, new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
 from skipstone.write.coercion import conform, null_failure
 

@@ -16,7 +16,6 @@ from skipstone.sql.ast_statements import CreateTable
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import Outcome, Session
-from skipstone.statements.ddl.columns import declared_columns
 from skipstone.statements.ddl.common import creation, occupant
 from skipstone.statements.ddl.replace_options import (
     asks_for_merging,
@@ -27,7 +26,7 @@ from skipstone.statements.ddl.replace_options import (
     without_unfit_defaults,
 )
 from skipstone.statements.ddl.replace_table import renewed, start_generation
-from skipstone.statements.ddl.table_definition import define_table
+from skipstone.statements.ddl.table_definition import declared_columns, define_table
 from skipstone.statements.ddl.table_properties import check_properties
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column

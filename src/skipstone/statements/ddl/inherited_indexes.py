@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from skipstone.model.schema.definitions import Computed, Index, Table
-from skipstone.sql.codegen.computed import computed_column, with_other_inputs
-from skipstone.table.fitting import fits
+from skipstone.sql.codegen.projection import computed_column, with_other_inputs
+from skipstone.table.schema_change import fits
 
 
 def carried(index: Index, old: Table, new: Table) -> Index | None:

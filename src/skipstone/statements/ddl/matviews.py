@@ -15,9 +15,9 @@ from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.read.visibility import require
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.transaction_context import Outcome, Session
-from skipstone.statements.ddl.columns import sort_keys
 from skipstone.statements.ddl.common import creation, kind_of, occupant
 from skipstone.statements.ddl.external import catch_up_all
+from skipstone.statements.ddl.table_definition import sort_keys
 from skipstone.statements.ddl.views import check_readers, check_view
 from skipstone.table.schema_change import new_columns
 

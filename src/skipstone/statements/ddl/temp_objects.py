@@ -8,7 +8,7 @@ from skipstone.engine.cursor import Link
 from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import View
-from skipstone.read.purpose import Purpose
+from skipstone.read.query_runner import Purpose
 from skipstone.sql.ast_statements import CreatePrivate, Insert, SetVariable
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.statements.context.temp_undo import FOREIGN_KEYS

@@ -8,7 +8,7 @@ from skipstone.engine.private_api import Params
 from skipstone.engine.search_paths import in_home_directory
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.workbook_writer import write_workbook
-from skipstone.read.purpose import Purpose
+from skipstone.read.query_runner import Purpose
 from skipstone.sql.ast_statements import CopyTo
 from skipstone.sql.codegen.copy_options import (
     export_format,

@@ -14,8 +14,7 @@ from skipstone.engine.results import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.plan.access_path import Route
-from skipstone.read.purpose import Purpose
-from skipstone.read.query_runner import Prepared
+from skipstone.read.query_runner import Prepared, Purpose
 from skipstone.sql.ast_statements import Destination, Insert
 from skipstone.sql.codegen.ddl import column_definitions, full_name
 from skipstone.sql.codegen.projection import Projection

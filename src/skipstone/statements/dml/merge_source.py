@@ -16,8 +16,7 @@ from skipstone.plan.access_path import Route
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.parameterize import Node
-from skipstone.read.purpose import OURS
-from skipstone.read.query_runner import Prepared
+from skipstone.read.query_runner import OURS, Prepared
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.lexer.name_scan import Words, words_in
 from skipstone.sql.lexer.parameters import Named, used_in

@@ -15,7 +15,7 @@ from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.access_path import Route
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
-from skipstone.read.purpose import OURS
+from skipstone.read.query_runner import OURS
 from skipstone.sql.ast_statements import Insert, OnConflict
 from skipstone.sql.codegen.ddl import full_name, mirrors_key
 from skipstone.sql.codegen.key_expressions import comparable_value

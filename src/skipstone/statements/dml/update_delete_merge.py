@@ -18,8 +18,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.deletion_vectors import id_set
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
 from skipstone.plan.pruning.zone_pruning import select
-from skipstone.read.purpose import OURS
-from skipstone.read.query_runner import Prepared
+from skipstone.read.query_runner import OURS, Prepared
 from skipstone.sql.ast_statements import Modify
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import Projection

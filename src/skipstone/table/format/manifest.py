@@ -16,6 +16,7 @@ from skipstone.model.state.cube import Constant, DataFile, Foreign, Manifest
 from skipstone.model.values.nested_fields import read_field_id
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES
 from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
+from skipstone.store.backend.base import data_folder
 from skipstone.table.format.ipc import ipc_bytes
 
 _FEW_VALUES = 1024
@@ -162,3 +163,11 @@ class _Files(Sequence[DataFile]):
             path = self._paths[at].as_py()
             self._made[at] = DataFile(path, rows, size, offset, checksum, foreign)
         return self._made[at]
+
+
+def entry_path(folder_id: str) -> str:
+    return f"{data_folder(folder_id)}/log.arrows"
+
+
+def manifest_path(cube_id: str) -> str:
+    return f"{data_folder(cube_id)}/manifest.arrows"

@@ -25,9 +25,8 @@ from skipstone.store.store import Store
 from skipstone.table.format.column_stats import merge_extents
 from skipstone.table.format.field_ids import field_ids_of
 from skipstone.table.format.footers import read_blocks
-from skipstone.table.format.manifest import Block, field_ids, write_manifest
+from skipstone.table.format.manifest import Block, field_ids, manifest_path, write_manifest
 from skipstone.table.format.read_sql import read_files
-from skipstone.table.lake import manifest_path
 
 PARTITION = "_partition"
 ROW_ID_FIELD = 2_147_483_540  # the id that Iceberg reserves for it

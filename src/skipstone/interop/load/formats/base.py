@@ -3,26 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from skipstone.common.identifiers import fold
 from skipstone.engine.cursor import Columns, Link
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats.record_offsets import Records
-from skipstone.interop.load.inference.value_profile import ANY, Looks
+from skipstone.interop.load.inference.value_profile import Text
 from skipstone.interop.load.input_files import Input
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.quoting import identifier, literal
 from skipstone.write.lossless_cast import cast_unchanged
-
-
-class Text(NamedTuple):
-    """A column whose values are spelled out. `sql` gives that text, which `may_be` so typed."""
-
-    sql: str
-    may_be: Looks = ANY
 
 
 class Reading:

@@ -12,7 +12,7 @@ from skipstone.common.identifiers import fold
 from skipstone.engine.cursor import Columns, Link
 from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import loose
-from skipstone.interop.load.formats.base import Reading, Text
+from skipstone.interop.load.formats.base import Reading
 from skipstone.interop.load.formats.csv_prescan import Scan, scan
 from skipstone.interop.load.formats.csv_sniffer import CsvLayout, read_layout
 from skipstone.interop.load.formats.record_offsets import (
@@ -23,6 +23,7 @@ from skipstone.interop.load.formats.record_offsets import (
     csv_records,
     first_fault,
 )
+from skipstone.interop.load.inference.value_profile import Text
 from skipstone.interop.load.input_files import Input
 from skipstone.interop.load.line_chunks import HOW_TO_UNQUOTE, MAX_LINE_BYTES
 from skipstone.model.schema.definitions import Option

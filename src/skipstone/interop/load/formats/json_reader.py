@@ -17,7 +17,7 @@ from skipstone.engine.cursor import Columns, Link
 from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats import json_extraction
-from skipstone.interop.load.formats.base import Reading, Text
+from skipstone.interop.load.formats.base import Reading
 from skipstone.interop.load.formats.json_extraction import Extraction, Members, extract, first_of
 from skipstone.interop.load.formats.json_sampling import survey_rows
 from skipstone.interop.load.formats.json_structure import (
@@ -31,7 +31,7 @@ from skipstone.interop.load.formats.json_structure import (
     too_many_keys,
 )
 from skipstone.interop.load.formats.record_offsets import JSON_LINES, Kind, Records
-from skipstone.interop.load.inference.value_profile import NUMERIC, TEMPORAL, Looks, survey
+from skipstone.interop.load.inference.value_profile import NUMERIC, TEMPORAL, Looks, Text, survey
 from skipstone.interop.load.input_files import BOM, Input, head_text
 from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.model.values.types import SqlType

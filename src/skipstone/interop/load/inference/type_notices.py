@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from skipstone.engine.cursor import Link
-from skipstone.interop.load.formats.base import Text
 from skipstone.interop.load.inference.value_profile import (
     ABSENT,
     ISO_DATES,
     ZONED,
     Looks,
+    Text,
     classified,
 )
 

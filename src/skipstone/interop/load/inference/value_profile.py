@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from enum import IntFlag, auto
+from typing import NamedTuple
 
 from skipstone.engine.cursor import Link
 from skipstone.sql.quoting import literal
@@ -200,3 +201,10 @@ def _looks(text: str = "cell") -> str:
     )
     whens = " ".join(f"WHEN {test} THEN {looks.value}" for test, looks in cases)
     return f"CASE {whens} ELSE {Looks.TEXT.value} END"
+
+
+class Text(NamedTuple):
+    """A column whose values are spelled out. `sql` gives that text, which `may_be` so typed."""
+
+    sql: str
+    may_be: Looks = ANY

@@ -34,13 +34,13 @@ from skipstone.plan.expr.expressions import (
 )
 from skipstone.plan.expr.parameterize import SourceText
 from skipstone.sql.ast_statements import CreateIndex, HiveIndex, KeyName, Options
-from skipstone.sql.codegen.computed import computed_column
 from skipstone.sql.codegen.ddl import full_name
+from skipstone.sql.codegen.projection import computed_column
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.parser.hive import STORAGE_PROPERTIES
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import Session
-from skipstone.statements.ddl.columns import check_key
+from skipstone.statements.ddl.table_definition import check_key
 from skipstone.store.protected_paths import checked_destination
 from skipstone.table.format.sort_key_arrays import can_be_summarized
 from skipstone.write.coercion import columns_named
