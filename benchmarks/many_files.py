@@ -15,11 +15,11 @@ import skipstone
 from skipstone.common.identifiers import new_id
 from skipstone.model.state.change import Change, Commit
 from skipstone.model.state.cube import DataFile
-from skipstone.model.values.zone_maps import Extent
-from skipstone.store.config import Settings, Storage
+from skipstone.model.values.zone_maps import ColumnStats
+from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.table.format.column_stats import merge_extents
 from skipstone.table.format.footers import read_blocks
-from skipstone.table.format.manifest import Block, manifest_path, write_manifest
+from skipstone.table.format.manifest import RowGroupStats, manifest_path, write_manifest
 from skipstone.table.lake import Lake, data_folder
 
 _REAL_FILES = 100
@@ -52,7 +52,7 @@ def _make(folder: Path, files: int) -> skipstone.Connection:
         CREATE INDEX by_b ON t (b);
     """)
     if files > _REAL_FILES:
-        lake = Lake(Storage(Settings(str(folder))))
+        lake = Lake(StorageContext(ConnectOptions(str(folder))))
         definitions = lake.catalog.snapshot().definitions
         for layout in definitions.layouts(definitions.tables[0]):
             _pad(lake, layout, files - _REAL_FILES)
@@ -70,12 +70,12 @@ def _pad(lake: Lake, layout, extra: int) -> None:
     ]
     rows = _ROWS + extra * _FILE_ROWS
     block_rows = _FILE_ROWS // _BLOCKS_PER_FILE
-    anywhere = {column.id: Extent(0, rows, False, True) for column in layout.columns}
+    anywhere = {column.id: ColumnStats(0, rows, False, True) for column in layout.columns}
     sizes = dict.fromkeys(anywhere, block_rows * 2)
     files += [DataFile(f"data/absent/{n}.parquet", _FILE_ROWS, 1, 0) for n in range(extra)]
     for low in range(_ROWS, rows, block_rows):
-        own = {layout.keys[0].column_id: Extent(low, low + block_rows - 1, False, True)}
-        blocks.append(Block(low // _FILE_ROWS, block_rows, anywhere | own, sizes))
+        own = {layout.keys[0].column_id: ColumnStats(low, low + block_rows - 1, False, True)}
+        blocks.append(RowGroupStats(low // _FILE_ROWS, block_rows, anywhere | own, sizes))
     extents = {id_: merge_extents(block.extents[id_] for block in blocks) for id_ in anywhere}
     padded = replace(
         cube,

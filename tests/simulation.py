@@ -15,7 +15,7 @@ from skipstone.catalog.db.connection import UnknownOutcomeError
 from skipstone.catalog.versions import version_store
 from skipstone.maintain.compaction import policy
 from skipstone.store.backend.disk import Disk
-from skipstone.store.backend.s3 import Bucket
+from skipstone.store.backend.s3 import S3Backend
 from skipstone.store.direct_store import LocalStore
 from skipstone.store.staged_store import StagedStore
 from skipstone.table import lake
@@ -32,7 +32,7 @@ FALLIBLE = [
         for kind in (LocalStore, StagedStore)
         for name in ("create_folder", "make_durable")
     ),
-    *((kind, "delete") for kind in (Disk, Bucket)),
+    *((kind, "delete") for kind in (Disk, S3Backend)),
     (CubeWriter, "_add"),
     (version_store, "store"),
 ]

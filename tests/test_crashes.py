@@ -15,7 +15,7 @@ import teller
 from tellers import audit, tellers_of
 
 import skipstone
-from skipstone.catalog.db.sqlite.locks import Locks
+from skipstone.catalog.db.sqlite.locks import CatalogLocks
 from skipstone.engine import private_api
 
 KILLS = int(os.environ.get("SKIPSTONE_KILLS", "15"))
@@ -131,15 +131,15 @@ def test_ctrl_c_at_any_point(db, lake, sql):
 def test_ctrl_c_as_a_commit_ends_leaves_no_lock(db, lake, monkeypatch):
     """Also while its traceback is kept, as at Python's prompt."""
     db.sql("CREATE TABLE t (n INT)")
-    end = Locks.end_transaction
+    end = CatalogLocks.end_transaction
 
     def interrupted(locks):
         if locks.in_transaction and locks._for_transaction[0] is locks._database:
-            monkeypatch.setattr(Locks, "end_transaction", end)
+            monkeypatch.setattr(CatalogLocks, "end_transaction", end)
             raise KeyboardInterrupt
         end(locks)
 
-    monkeypatch.setattr(Locks, "end_transaction", interrupted)
+    monkeypatch.setattr(CatalogLocks, "end_transaction", interrupted)
     with pytest.raises(KeyboardInterrupt) as kept:
         db.sql("INSERT INTO t VALUES (1)")
     with skipstone.connect(lake) as other:

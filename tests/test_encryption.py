@@ -16,7 +16,7 @@ from oracle import Twins
 
 import skipstone
 from skipstone.maintain import rekey
-from skipstone.store.crypto.encryption import Opened
+from skipstone.store.crypto.encryption import DecryptingReader
 from skipstone.store.staged_store import StagedStore
 
 DIGEST = "SELECT count(*), sum(hash(i, s)) FROM "
@@ -235,7 +235,7 @@ def test_ctrl_c_inside_a_read_is_ctrl_c(db, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Opened, "read", interrupted)
+    monkeypatch.setattr(DecryptingReader, "read", interrupted)
     with pytest.raises(KeyboardInterrupt):
         db.sql(DIGEST + "t WHERE i % 2 = 0")
 

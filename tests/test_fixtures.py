@@ -17,9 +17,9 @@ from format_reader import Reader, read_key_file
 
 import skipstone
 from skipstone.catalog.admin import passwords
-from skipstone.catalog.db.connection import Connection
+from skipstone.catalog.db.connection import CatalogConnection
 from skipstone.catalog.db.schema import FORMAT_VERSION
-from skipstone.store.backend.base import Place
+from skipstone.store.backend.base import StorageBackend
 
 pytestmark = pytest.mark.plain_folder
 
@@ -150,8 +150,8 @@ def test_an_upgrade_that_is_cut_short_is_finished_later(tmp_path, monkeypatch):
 
     old = Unpacked("format-1-plain", tmp_path)
     for owner, step, left in [
-        (Connection, "create", (1, 1)),
-        (Place, "replace_identity", (1, FORMAT_VERSION)),
+        (CatalogConnection, "create", (1, 1)),
+        (StorageBackend, "replace_identity", (1, FORMAT_VERSION)),
     ]:
         with monkeypatch.context() as patch, pytest.raises(OSError, match="power"):
             patch.setattr(owner, step, fail)

@@ -13,7 +13,7 @@ from seeds import seeds
 
 import skipstone
 from skipstone.interop.load.line_chunks import MAX_LINE_BYTES
-from skipstone.store.temp_files import Spool
+from skipstone.store.temp_files import TempFiles
 
 CLEAN = "id,city,qty\n1,Oslo,5\n2,Bonn,6\n3,Rome,7\n"
 COLUMNS, ROWS = ["id", "city", "qty"], [(1, "Oslo", 5), (2, "Bonn", 6), (3, "Rome", 7)]
@@ -144,13 +144,13 @@ def test_a_packed_file_that_is_cut_off(db, save, line):
     [pytest.param(name, marks=[pytest.mark.thorough] * (name != "lz4")) for name in PACKERS],
 )
 def test_a_bomb_is_refused_before_it_is_written(db, save, monkeypatch, packing):
-    written, writer = [], Spool.writer
+    written, writer = [], TempFiles.writer
 
     def counting(spool, path):
         written.append(open(path, "ab"))  # noqa: SIM115
         return writer(spool, path)
 
-    monkeypatch.setattr(Spool, "writer", counting)
+    monkeypatch.setattr(TempFiles, "writer", counting)
     for start, filler, message in [
         (b'4,"', b'""x, ""\n', "line 5: A quote is not closed"),
         (b"4,", b"xxxxxxxx", "line 5: It is longer than 16 MB"),

@@ -9,7 +9,7 @@ from random_lakes import NESTED, VALUES, ZONES, RandomQuery, RandomTable
 from seeds import ARE_USUAL, seeds
 
 import skipstone
-from skipstone.model.values.zone_maps import Bounds
+from skipstone.model.values.zone_maps import ColumnStatsArray
 from skipstone.plan.analysis import scopes
 from skipstone.plan.pruning import comparisons
 from skipstone.table.caches import memtable
@@ -95,9 +95,9 @@ def _exclude_the_upper_end(monkeypatch):
 
 
 def _forget_nulls(monkeypatch):
-    with_ends = Bounds.with_ends
+    with_ends = ColumnStatsArray.with_ends
     monkeypatch.setattr(
-        Bounds,
+        ColumnStatsArray,
         "with_ends",
         lambda low, high, nulls, values: with_ends(low, high, nulls & ~values, values),
     )

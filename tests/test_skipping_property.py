@@ -104,9 +104,11 @@ def _trust_every_call(monkeypatch):
 
 
 def _prune_every_side(monkeypatch):
-    apply = predicate_pushdown.Filters.apply
+    apply = predicate_pushdown.PredicatePushdown.apply
     monkeypatch.setattr(
-        predicate_pushdown.Filters, "apply", lambda self, c, _, w, s: apply(self, c, w, w, s)
+        predicate_pushdown.PredicatePushdown,
+        "apply",
+        lambda self, c, _, w, s: apply(self, c, w, w, s),
     )
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import skipstone
 from skipstone import ConflictError, ProgrammingError
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.write import pending_files
 
 
@@ -195,9 +195,9 @@ def test_what_a_transaction_refuses(db, sql, message):
 
 def test_a_reader_does_not_wait_for_a_commit(db, lake, monkeypatch):
     inside, done = threading.Event(), threading.Event()
-    ids = pending_files.Drafts.for_commit
+    ids = pending_files.PendingFiles.for_commit
     monkeypatch.setattr(
-        pending_files.Drafts,
+        pending_files.PendingFiles,
         "for_commit",
         lambda self: (inside.set(), done.wait(60), ids(self))[-1],
     )
@@ -269,9 +269,9 @@ def test_a_rollback_cannot_take_anothers_temporary_rows(db):
 
 
 def test_a_reader_does_not_wait_for_work_on_temporary_tables(db, monkeypatch):
-    inside, done, hold = threading.Event(), threading.Event(), Link.hold
+    inside, done, hold = threading.Event(), threading.Event(), EngineCursor.hold
     monkeypatch.setattr(
-        Link, "hold", lambda *given: (inside.set(), done.wait(60), hold(*given))[-1]
+        EngineCursor, "hold", lambda *given: (inside.set(), done.wait(60), hold(*given))[-1]
     )
     with ThreadPoolExecutor(1) as pool:
         slow = pool.submit(db.sql, "CREATE TEMP TABLE slow AS FROM t")

@@ -8,7 +8,7 @@ import pytest
 from endpoint import add_users
 
 import skipstone
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 
 TABLES = """
     CREATE TABLE t (id INT PRIMARY KEY, a INT); INSERT INTO t VALUES (1, 1), (2, 2);
@@ -143,8 +143,10 @@ def test_a_verdict_holds_only_for_its_definitions(db):
 
 def test_a_statement_is_judged_once_whatever_its_literals(db, monkeypatch):
     db.sql(TABLES)
-    bound, columns = [], Link.columns
-    monkeypatch.setattr(Link, "columns", lambda *args: bound.append(args[1]) or columns(*args))
+    bound, columns = [], EngineCursor.columns
+    monkeypatch.setattr(
+        EngineCursor, "columns", lambda *args: bound.append(args[1]) or columns(*args)
+    )
     for number in range(3):
         db.sql(f"UPDATE t SET a = {number} WHERE id = 1")
     assert len([sql for sql in bound if sql.startswith("UPDATE")]) <= 1
@@ -213,8 +215,10 @@ def test_a_stand_in_never_refuses_a_valid_write(db, source):
 
 def test_lists_of_any_length_share_a_verdict(twins, monkeypatch):
     twins.run(TABLES)
-    bound, columns = [], Link.columns
-    monkeypatch.setattr(Link, "columns", lambda *args: bound.append(args[1]) or columns(*args))
+    bound, columns = [], EngineCursor.columns
+    monkeypatch.setattr(
+        EngineCursor, "columns", lambda *args: bound.append(args[1]) or columns(*args)
+    )
     for count in (200, 201, 3):
         rows = ", ".join(f"({n}, 'it''s {n}', NULL)" for n in range(count))
         twins.run(f"MERGE INTO u USING (VALUES {rows}) s(id) USING (id) WHEN MATCHED THEN DELETE")

@@ -15,15 +15,15 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skipstone.catalog.admin.principals import Rosters
+from skipstone.catalog.admin.principals import PrincipalStore
 from skipstone.catalog.db import commit_times, schema
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.versions import version_store
 from skipstone.catalog.versions.history import History
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import OperationalError
-from skipstone.model.state.change import Commit, Event
+from skipstone.model.state.change import Commit, HistoryEntry
 from skipstone.model.state.snapshot import Snapshot
 
 _log = logging.getLogger("skipstone")
@@ -35,7 +35,7 @@ _STAMP = _HEAD.with_only_columns(_commits.c.stamp)
 _STAMP_AT = sa.select(_commits.c.stamp).where(_commits.c.version == parameter("version"))
 _LAKE = sa.select(_lake.c.uuid, _lake.c.purged)
 _ADVANCE = sa.insert(_commits)
-_EVENT = RecordFormat(Event, "operation", "owner_id", "name", "rows_added", "rows_removed")
+_EVENT = RecordFormat(HistoryEntry, "operation", "owner_id", "name", "rows_added", "rows_removed")
 _RECORD = sa.insert(schema.history)
 _FOLDER = sa.select(schema.folders).where(schema.folders.c.id == parameter("id"))
 
@@ -52,7 +52,7 @@ class Catalog:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.history = History(self.database)
-        self.rosters = Rosters(database)
+        self.rosters = PrincipalStore(database)
         self._head = _Head(Snapshot())
         self._lock = threading.Lock()
 
@@ -110,7 +110,7 @@ class Catalog:
         with self.database.connect() as connection:
             return connection.damage()
 
-    def _catch_up(self, connection: Connection, known: _Head) -> _Head:
+    def _catch_up(self, connection: CatalogConnection, known: _Head) -> _Head:
         """The latest version, from one that was `known` before the connection's first statement."""
         start, asked = known.snapshot, [_LAKE, _HEAD, _STAMP_AT]
         [lake], [head], then = connection.run_together(asked, version=start.version)

@@ -19,7 +19,7 @@ from skipstone.cli.output import log_with_times, note
 from skipstone.common.system import memory_bytes
 from skipstone.errors import ProgrammingError, require
 from skipstone.server.limits import Limits
-from skipstone.store.config import Settings, size_in_bytes
+from skipstone.store.config import ConnectOptions, size_in_bytes
 
 if TYPE_CHECKING:  # they need the extra
     from skipstone.server.listeners import Address
@@ -73,7 +73,7 @@ def serve(
     http_port = (port and port % 65_535 + 1) if http_port is None else http_port
     address = Address(host, port, http_port, (tls_cert, tls_key) if tls_cert and tls_key else None)
     limits = _limits(memory_limit, query_memory, query_seconds, concurrency, token_hours)
-    _run(Settings(lake, **options), address, limits)
+    _run(ConnectOptions(lake, **options), address, limits)
 
 
 def _limits(
@@ -95,7 +95,7 @@ def _limits(
     )
 
 
-def _run(settings: Settings, address: Address, limits: Limits) -> None:
+def _run(settings: ConnectOptions, address: Address, limits: Limits) -> None:
     from skipstone.server.listeners import Listeners
     from skipstone.server.service import Service
 

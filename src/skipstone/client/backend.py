@@ -9,10 +9,10 @@ from typing import Protocol, TypeVar
 from skipstone.common.identifiers import Name
 from skipstone.engine.private_api import Params
 from skipstone.interop.load.options import FileOptions
-from skipstone.statements.context.transaction_context import Outcome
+from skipstone.statements.context.transaction_context import StatementResult
 
 
-class Scope(Protocol):
+class TransactionScopeProtocol(Protocol):
     """A thread or a cursor. `thread` is the one that began its transaction."""
 
     thread: threading.Thread | None
@@ -23,7 +23,7 @@ class Scope(Protocol):
     def end_if_open(self, commits: bool) -> None: ...
 
 
-S = TypeVar("S", bound=Scope)
+S = TypeVar("S", bound=TransactionScopeProtocol)
 
 
 class Backend(Protocol[S]):
@@ -38,15 +38,17 @@ class Backend(Protocol[S]):
 
     def version(self, scope: S) -> int: ...
 
-    def sql(self, scope: S, text: str, params: Params) -> Outcome: ...
+    def sql(self, scope: S, text: str, params: Params) -> StatementResult: ...
 
     def sql_many(self, scope: S, text: str, runs: Sequence[Params]) -> int: ...
 
     def write(
         self, scope: S, table: Name, data: object, mode: str, add_columns: bool
-    ) -> Outcome: ...
+    ) -> StatementResult: ...
 
-    def load(self, scope: S, table: Name, paths: list[str], options: FileOptions) -> Outcome: ...
+    def load(
+        self, scope: S, table: Name, paths: list[str], options: FileOptions
+    ) -> StatementResult: ...
 
     def register(self, name: str, data: object) -> None: ...
 

@@ -11,9 +11,9 @@ from contextvars import copy_context
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
-from skipstone.client.backend import Backend, Scope
+from skipstone.client.backend import Backend, TransactionScopeProtocol
 from skipstone.client.cursor import Cursor
-from skipstone.client.local import Local
+from skipstone.client.local import LocalBackend
 from skipstone.client.parameters import Parameters, exact
 from skipstone.client.result import Result
 from skipstone.common.identifiers import DEFAULT_ACCOUNT
@@ -21,10 +21,10 @@ from skipstone.errors import InterfaceError, ProgrammingError
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Option
 from skipstone.sql.parser.script import parse_name
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.store.config import Settings
-from skipstone.store.forks import Owner, never_destroy_in_forks
-from skipstone.store.interrupts import Call
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.store.config import ConnectOptions
+from skipstone.store.forks import OwningProcess, never_destroy_in_forks
+from skipstone.store.interrupts import InterruptibleCall
 
 PathName = str | os.PathLike[str]
 
@@ -58,23 +58,27 @@ def connect(
     """
     if not isinstance(storage_options, Mapping | None):
         raise InterfaceError("storage_options must be a dict.")
-    settings = Settings(
+    settings = ConnectOptions(
         os.fspath(location), catalog, storage_options or {}, os.fspath(cache_dir or ""),
         cache_size, spill_size, key, read_only, memory_limit, threads,
     )  # fmt: skip
     if not is_server(settings.location):
         if (user, password, tls_ca) != (None, None, None):
             raise InterfaceError("user, password and tls_ca are for a server, at grpc://host:port.")
-        return Connection(Local(Workspace.of_owner(settings, account or DEFAULT_ACCOUNT)))
-    if settings != Settings(settings.location, cache_dir="", read_only=read_only):
+        return Connection(
+            LocalBackend(ConnectionState.of_owner(settings, account or DEFAULT_ACCOUNT))
+        )
+    if settings != ConnectOptions(settings.location, cache_dir="", read_only=read_only):
         raise InterfaceError("A server has its own catalog, key, cache, memory limit and threads.")
     if not (isinstance(user, str) and isinstance(password, str)):
         raise InterfaceError("A server needs user and password.")
-    from skipstone.client.flight_client import Line  # Flight is slow to import
-    from skipstone.client.remote import Remote
+    from skipstone.client.flight_client import FlightClient  # Flight is slow to import
+    from skipstone.client.remote import RemoteBackend
 
     login = f"{account}/{user}" if account else user
-    return Connection(Remote(Line(settings.location, login, password, tls_ca, read_only)))
+    return Connection(
+        RemoteBackend(FlightClient(settings.location, login, password, tls_ca, read_only))
+    )
 
 
 def is_server(location: str) -> bool:
@@ -96,7 +100,7 @@ def _interruptible(
             with call:
                 return method(self, *arguments, **keywords)
 
-        call = Call()
+        call = InterruptibleCall()
         try:
             self._calls.add(call)
             return copy_context().run(work)  # so that not even Ctrl-C leaves the call current
@@ -114,9 +118,9 @@ class Connection:
     """
 
     def __init__(self, backend: Backend[Any]) -> None:
-        self._owner, self._owned_backend = Owner(), never_destroy_in_forks(backend)
+        self._owner, self._owned_backend = OwningProcess(), never_destroy_in_forks(backend)
         self._thread = threading.local()
-        self._calls: set[Call] = set()
+        self._calls: set[InterruptibleCall] = set()
         self._release = weakref.finalize(self, self._owner.run, backend.release)  # also at exit
 
     @property
@@ -244,21 +248,23 @@ class Connection:
         return self._owned_backend
 
     @_interruptible
-    def _commit(self, scope: Scope) -> None:
+    def _commit(self, scope: TransactionScopeProtocol) -> None:
         self._backend.check_open()
         scope.end_if_open(commits=True)
 
-    def _new_scope(self, for_cursor: bool) -> Scope:
-        scope: Scope = self._backend.new_scope(self._thread_scope if for_cursor else None)
+    def _new_scope(self, for_cursor: bool) -> TransactionScopeProtocol:
+        scope: TransactionScopeProtocol = self._backend.new_scope(
+            self._thread_scope if for_cursor else None
+        )
         return scope
 
-    def _thread_scope(self) -> Scope:
+    def _thread_scope(self) -> TransactionScopeProtocol:
         if not hasattr(self._thread, "scope"):
             self._thread.scope = self._new_scope(for_cursor=False)
             self._thread.lifeline = lifeline = _Lifeline()
             end = self._thread.scope.end_if_open
             weakref.finalize(lifeline, self._owner.run, end, False).atexit = False
-        scope: Scope = self._thread.scope
+        scope: TransactionScopeProtocol = self._thread.scope
         return scope
 
     @_interruptible
@@ -269,11 +275,15 @@ class Connection:
                 scope.end_if_open(commits)
 
     @_interruptible
-    def _run_script(self, scope: Scope, text: str, params: Parameters | None) -> Result:
+    def _run_script(
+        self, scope: TransactionScopeProtocol, text: str, params: Parameters | None
+    ) -> Result:
         return Result(self._backend.sql(scope, _checked(text), exact(params)))
 
     @_interruptible
-    def _run_many(self, scope: Scope, text: str, runs: Iterable[Parameters]) -> int:
+    def _run_many(
+        self, scope: TransactionScopeProtocol, text: str, runs: Iterable[Parameters]
+    ) -> int:
         return self._backend.sql_many(scope, _checked(text), [exact(each) for each in runs])
 
 

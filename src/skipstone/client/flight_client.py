@@ -37,12 +37,12 @@ _REFUSED = "gRPC returned resource exhausted error"
 _CHANNEL = [("grpc.keepalive_time_ms", 360_000), ("grpc.max_reconnect_backoff_ms", 1000)]
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     facts: dict[str, Any]
     rows: pa.Buffer
 
 
-class Line:
+class FlightClient:
     """A login that has ended is renewed, unless the server held some state for it."""
 
     def __init__(
@@ -74,7 +74,7 @@ class Line:
             raise InterfaceError("The connection is closed.")
         return self._client
 
-    def call(self, name: str, **arguments: object) -> Answer:
+    def call(self, name: str, **arguments: object) -> Response:
         call = {"call": name, **arguments}
         if len(body := protocol.dump(call)) > _LARGEST_CALL:
             del body
@@ -86,7 +86,7 @@ class Line:
 
     def upload(
         self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **arguments: object
-    ) -> Answer:
+    ) -> Response:
         """The server takes nothing unless it is told that the rows are whole."""
         self.call("version")  # the login is renewed now, since the rows can be read only once
         command = protocol.MARK + protocol.dump({"call": name, **arguments})
@@ -174,7 +174,7 @@ class Line:
                     self._answer(future.result())
             raise
 
-    def _answer(self, body: Any) -> Answer:
+    def _answer(self, body: Any) -> Response:
         end = (data := body.to_pybytes()).index(b"\n")
         facts = json.loads(data[:end])
         with self._lock:
@@ -185,7 +185,7 @@ class Line:
             _log.warning("%s", notice)
         if "error" in facts:
             raise protocol.error_of(*facts["error"])
-        return Answer(facts, pa.py_buffer(data[end + 1 :]))
+        return Response(facts, pa.py_buffer(data[end + 1 :]))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

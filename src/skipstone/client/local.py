@@ -9,42 +9,44 @@ from skipstone.engine.private_api import Params
 from skipstone.interop.load.options import FileOptions
 from skipstone.read.visibility import require_admin
 from skipstone.statements import dispatch
-from skipstone.statements.context.session import Seat
-from skipstone.statements.context.transaction_context import Outcome
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.session import Session
+from skipstone.statements.context.transaction_context import StatementResult
+from skipstone.statements.context.transaction_scope import TransactionScope
 
 
-class Local(Seat):
-    def new_scope(self, outer: Callable[[], Context] | None) -> Context:
-        return Context(self.open_contexts, outer)
+class LocalBackend(Session):
+    def new_scope(self, outer: Callable[[], TransactionScope] | None) -> TransactionScope:
+        return TransactionScope(self.open_contexts, outer)
 
-    def open_scopes(self) -> Collection[Context]:
+    def open_scopes(self) -> Collection[TransactionScope]:
         return list(self.open_contexts)
 
     def check_open(self) -> None:
         _ = self.workspace
 
-    def version(self, scope: Context) -> int:
+    def version(self, scope: TransactionScope) -> int:
         catalog = self.workspace.lake.catalog
         return catalog.snapshot().version if scope.version is None else scope.version
 
-    def sql(self, scope: Context, text: str, params: Params) -> Outcome:
+    def sql(self, scope: TransactionScope, text: str, params: Params) -> StatementResult:
         return dispatch.run_script(self, scope, text, params)
 
-    def sql_many(self, scope: Context, text: str, runs: Sequence[Params]) -> int:
+    def sql_many(self, scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
         from skipstone.statements.execute_many import run_many
 
         return run_many(self, scope, text, runs)
 
     def write(
-        self, scope: Context, table: Name, data: object, mode: str, add_columns: bool
-    ) -> Outcome:
+        self, scope: TransactionScope, table: Name, data: object, mode: str, add_columns: bool
+    ) -> StatementResult:
         from skipstone.statements.dml.write_data import check_mode, write_data
 
         check_mode(mode)
         return scope.run(self.workspace, lambda s: write_data(s, table, data, mode, add_columns))
 
-    def load(self, scope: Context, table: Name, paths: list[str], options: FileOptions) -> Outcome:
+    def load(
+        self, scope: TransactionScope, table: Name, paths: list[str], options: FileOptions
+    ) -> StatementResult:
         from skipstone.statements.dml.copy_from import load_files
 
         return scope.run(self.workspace, lambda s: load_files(s, table, paths, options))
@@ -58,7 +60,7 @@ class Local(Seat):
 
     def compact(
         self,
-        scope: Context,
+        scope: TransactionScope,
         database: str | None,
         table: Name | None,
         partition: Mapping[str, object],

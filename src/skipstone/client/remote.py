@@ -12,10 +12,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from skipstone.client.flight_client import Answer, Line
+from skipstone.client.flight_client import FlightClient, Response
 from skipstone.client.protocol import tagged
 from skipstone.common.identifiers import Name, new_id
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows, survives_arrow
@@ -24,23 +24,23 @@ from skipstone.interop.frames import dataframes
 from skipstone.interop.frames.dtype_metadata import Forms
 from skipstone.interop.frames.wire_format import packing, unpacking
 from skipstone.interop.load import input_files
-from skipstone.interop.load.loader import Load
+from skipstone.interop.load.loader import FileLoader
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column
 from skipstone.read.reporting.scan_stats import Scan
 from skipstone.sql.codegen.exports import for_upload
 from skipstone.sql.quoting import identifier, literal
-from skipstone.statements.context.transaction_context import Outcome
+from skipstone.statements.context.transaction_context import StatementResult
 from skipstone.store.backend.external_files import is_remote
-from skipstone.store.config import Settings, Storage
-from skipstone.store.temp_files import Spool
+from skipstone.store.config import ConnectOptions, StorageContext
+from skipstone.store.temp_files import TempFiles
 from skipstone.table.duckdb_mounts import reach_s3
 from skipstone.table.schema_change import widened, with_room
 from skipstone.write.lossless_cast import cast_unchanged
 
 
 @dataclass(frozen=True)
-class _Received(Outcome):
+class _Received(StatementResult):
     facts: Mapping[str, Any] = field(default_factory=dict)
 
     def scans(self) -> list[Scan]:
@@ -51,7 +51,7 @@ class _Received(Outcome):
 
 
 class _Scope:
-    def __init__(self, remote: Remote, outer: Callable[[], _Scope] | None) -> None:
+    def __init__(self, remote: RemoteBackend, outer: Callable[[], _Scope] | None) -> None:
         self.id, self.outer = new_id(), outer
         self.thread: threading.Thread | None = None
         self._remote = remote
@@ -66,8 +66,8 @@ class _Scope:
                 self._remote.sql(self, "COMMIT" if commits else "ROLLBACK", None)
 
 
-class Remote:
-    def __init__(self, line: Line) -> None:
+class RemoteBackend:
+    def __init__(self, line: FlightClient) -> None:
         self.line = line
         self._scopes: dict[str, _Scope] = {}
 
@@ -83,7 +83,7 @@ class Remote:
     def version(self, scope: _Scope) -> int:
         return int(self._call(scope, "version").facts["value"])
 
-    def sql(self, scope: _Scope, text: str, params: Params) -> Outcome:
+    def sql(self, scope: _Scope, text: str, params: Params) -> StatementResult:
         return self._outcome(self._call(scope, "sql", text=text, params=tagged(params)))
 
     def sql_many(self, scope: _Scope, text: str, runs: Sequence[Params]) -> int:
@@ -91,7 +91,7 @@ class Remote:
 
     def write(
         self, scope: _Scope, table: Name, data: object, mode: str, add_columns: bool
-    ) -> Outcome:
+    ) -> StatementResult:
         how = {"table": table, "mode": mode, "add_columns": add_columns}
         if isinstance(data, list | tuple):
             return self._outcome(self._call(scope, "write", rows=tagged(data), **how))
@@ -101,17 +101,22 @@ class Remote:
                 columns = _columns(link, self._call(scope, "columns", table=table).facts["value"])
         return self._outcome(self._send("write", data, columns, scopes=_ids(scope), **how))
 
-    def load(self, scope: _Scope, table: Name, paths: list[str], options: FileOptions) -> Outcome:
+    def load(
+        self, scope: _Scope, table: Name, paths: list[str], options: FileOptions
+    ) -> StatementResult:
         """The files are read here, as the table's columns need them."""
         how = {"table": table, "mode": "append", "add_columns": options.add_columns}
         known = self._call(scope, "columns", table=table).facts["value"]
         with tempfile.TemporaryDirectory() as folder:
-            engine, storage = Engine(f"{folder}/spill", None, None), Storage(Settings(folder))
+            engine, storage = (
+                Engine(f"{folder}/spill", None, None),
+                StorageContext(ConnectOptions(folder)),
+            )
             engine.apply_setting("timezone", f"SET timezone = {literal(known['timezone'])}")
             if any(map(is_remote, paths)):
                 reach_s3(engine, storage)
-            with Spool(storage) as spool, engine.link() as link:
-                files = Load(link, input_files.find(paths, options, spool), options)
+            with TempFiles(storage) as spool, engine.link() as link:
+                files = FileLoader(link, input_files.find(paths, options, spool), options)
                 old = columns = _columns(link, known)
                 if old and options.add_columns:
                     columns = _widened(link, old, files.other_columns(old))
@@ -159,7 +164,7 @@ class Remote:
     def _engine(self) -> Engine:
         return Engine("", None, None)
 
-    def _call(self, scope: _Scope, name: str, **arguments: object) -> Answer:
+    def _call(self, scope: _Scope, name: str, **arguments: object) -> Response:
         was_open = scope.is_open
         try:
             return self.line.call(name, scopes=_ids(scope), **arguments)
@@ -171,7 +176,7 @@ class Remote:
 
     def _send(
         self, name: str, data: object, columns: Sequence[Column] | None, **arguments: object
-    ) -> Answer:
+    ) -> Response:
         if dataframes.is_a_frame(data):
             with self._engine.link() as link, dataframes.reading(link, data, columns) as query:
                 return self._send_query(name, link, query, dataframes.forms(data), **arguments)
@@ -182,20 +187,25 @@ class Remote:
         return self.line.upload(name, reader.schema, _read(reader), **arguments)
 
     def _send_query(
-        self, name: str, link: Link, query: str, forms: Mapping[str, str], **arguments: object
-    ) -> Answer:
+        self,
+        name: str,
+        link: EngineCursor,
+        query: str,
+        forms: Mapping[str, str],
+        **arguments: object,
+    ) -> Response:
         columns = link.columns(query) or []
         packed = f"SELECT {packing(columns, for_upload)} FROM ({query})"
         types = [type_.text for _, type_ in columns]
         schema, batches = link.schema(packed), link.batches(packed)
         return self.line.upload(name, schema, batches, types=types, forms=forms, **arguments)
 
-    def _outcome(self, answer: Answer) -> Outcome:
+    def _outcome(self, answer: Response) -> StatementResult:
         facts = answer.facts
         rows = self._rows(answer) if "types" in facts else None
         return _Received(rows, (), facts["rowcount"], facts["is_text"], facts["is_receipt"], facts)
 
-    def _rows(self, answer: Answer) -> Rows:
+    def _rows(self, answer: Response) -> Rows:
         facts, engine = answer.facts, self._engine
         if (zone := facts["timezone"]) != engine.semantics.timezone:
             engine.apply_setting("timezone", f"SET timezone = {literal(zone)}")
@@ -213,7 +223,7 @@ class Remote:
             return link.hold(unpacking(link, table.column_names, facts["types"], loan.name))
 
 
-def _columns(link: Link, known: Mapping[str, Any]) -> list[Column]:
+def _columns(link: EngineCursor, known: Mapping[str, Any]) -> list[Column]:
     """Return a table's columns, from the server's answer."""
     return [
         Column(at, name, name, link.type_named(type_), not_null, default)
@@ -221,7 +231,7 @@ def _columns(link: Link, known: Mapping[str, Any]) -> list[Column]:
     ]
 
 
-def _widened(link: Link, columns: Sequence[Column], found: Columns) -> list[Column]:
+def _widened(link: EngineCursor, columns: Sequence[Column], found: Columns) -> list[Column]:
     """Return the columns as they will be once the server has added what was `found`."""
     by_name = {column.name: column for column in columns}
     for name, type_ in found:
@@ -230,7 +240,7 @@ def _widened(link: Link, columns: Sequence[Column], found: Columns) -> list[Colu
     return list(by_name.values())
 
 
-def _typed(link: Link, query: str, columns: Sequence[Column]) -> str:
+def _typed(link: EngineCursor, query: str, columns: Sequence[Column]) -> str:
     """Cast these columns here, since the server adds them with the types in which they arrive."""
     types = dict(link.columns(query) or ()) if columns else {}
     items = ", ".join(

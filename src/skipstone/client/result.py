@@ -18,7 +18,7 @@ from skipstone.errors import InterfaceError
 from skipstone.interop.frames import dtype_metadata
 from skipstone.read.reporting.scan_stats import Scan
 from skipstone.sql.codegen.exports import names_tsv
-from skipstone.statements.context.transaction_context import Outcome
+from skipstone.statements.context.transaction_context import StatementResult
 from skipstone.store.protected_paths import checked_destination
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Result:
     they have not taken. Every other form has all the rows.
     """
 
-    def __init__(self, outcome: Outcome) -> None:
+    def __init__(self, outcome: StatementResult) -> None:
         self._outcome = outcome
         self._rows = outcome.rows
         self._position = 0

@@ -11,29 +11,29 @@ from itertools import chain
 import pyarrow as pa
 
 from skipstone.cluster.coordinator import Coordinator
-from skipstone.cluster.distributed_build import Building, arrangement_of, is_shuffled
+from skipstone.cluster.distributed_build import DistributedBuild, arrangement_of, is_shuffled
 from skipstone.cluster.query.file_splits import FileCall
-from skipstone.cluster.query.fragmenter import Splitter
-from skipstone.cluster.query.optimizer import CANNOT_SPLIT, Outline
-from skipstone.cluster.scheduling.exchange import Exchange, Stock
-from skipstone.cluster.tasks.fragments import Flow
-from skipstone.cluster.tasks.task_inputs import StoredRows, for_arrow, foreign_paths
-from skipstone.engine.cursor import Link
+from skipstone.cluster.query.fragmenter import Fragmenter
+from skipstone.cluster.query.optimizer import CANNOT_SPLIT, OptimizedPlan
+from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
+from skipstone.cluster.tasks.fragments import Fragment
+from skipstone.cluster.tasks.task_inputs import ShuffleInput, for_arrow, foreign_paths
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.frozen_time import time_on
 from skipstone.errors import DataError
 from skipstone.model.schema.definitions import ROW_ID
-from skipstone.model.schema.warehouse import Terms
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.model.schema.warehouse import JobOptions
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier
-from skipstone.table.executor import Answer, Build
+from skipstone.table.executor import BuildRequest, DistributedResult
 from skipstone.table.writer.cube_writer import CubeWriter
 
 Takes = Callable[[int, int], bool]
 
 
-class Intake:
-    def __init__(self, coordinator: Coordinator, terms: Terms, build: Build) -> None:
+class BuildInput:
+    def __init__(self, coordinator: Coordinator, terms: JobOptions, build: BuildRequest) -> None:
         self._coordinator, self._planning = coordinator, coordinator.planning
         self._terms, self._build = terms, build
         self._arrangement = arranged = arrangement_of(build, build.new_writer().stores_ids)
@@ -43,13 +43,15 @@ class Intake:
         self._names = [identifier(name) for name, _ in columns]
         self._types = [type_ for _, type_ in columns]
 
-    def write(self, link: Link, takes: Takes, may_split: bool) -> list[CubeWriter] | Answer | None:
+    def write(
+        self, link: EngineCursor, takes: Takes, may_split: bool
+    ) -> list[CubeWriter] | DistributedResult | None:
         """A value that fails is left to fail in the process, which can say where it stands."""
         source, run = self._build.source, partial(self._coordinator.run, self._terms)
         if any(part.id == "variant" for type_ in self._types for part in type_.walk()):
             return None
         if source.scans:
-            with suppress(DataError, UnclearError):
+            with suppress(DataError, UnplannableError):
                 return run(self._from_the_lake)
             return None
         calls = self._planning.file_calls(source.sql) if may_split else []
@@ -74,23 +76,23 @@ class Intake:
         return self._written(exchange, flow, self._build.rows or scan.rows)
 
     def _from_files(
-        self, calls: Sequence[FileCall], outline: Outline, exchange: Exchange
+        self, calls: Sequence[FileCall], outline: OptimizedPlan, exchange: Exchange
     ) -> list[CubeWriter]:
         exchange.job.check_reach(str(each.home) for call in calls for each in call.portions)
-        flow = Splitter(exchange, outline.scan).flow(outline.plan)
+        flow = Fragmenter(exchange, outline.scan).flow(outline.plan)
         flow = flow.renamed([identifier(name) for name, _ in outline.columns])
         if flow.is_single or is_shuffled(self._arrangement):
             flow = exchange.store(flow, in_order=True).divided()
         return self._written(exchange, flow, flow.rows)
 
-    def _fed(self, link: Link, takes: Takes) -> list[CubeWriter] | Answer:
+    def _fed(self, link: EngineCursor, takes: Takes) -> list[CubeWriter] | DistributedResult:
         """Rows that only the coordinator can read, and only once."""
         names, types, source = self._names, self._types, self._build.source
         query = f"SELECT {for_arrow(names, types)} FROM ({source.sql})"
         batches, seen = link.batches(query, source.params), list[pa.RecordBatch]()
 
         def work(exchange: Exchange) -> list[CubeWriter]:
-            stock = Stock(names, types, exchange.feed(chain(seen, batches)), is_ordered=True)
+            stock = StageOutput(names, types, exchange.feed(chain(seen, batches)), is_ordered=True)
             return self._written(exchange, stock.divided(), stock.rows)
 
         for batch in batches:
@@ -98,12 +100,12 @@ class Intake:
             if takes(sum(map(len, seen)), sum(each.nbytes for each in seen)):
                 return self._coordinator.run(self._terms, work, can_repeat=False)
         loans = [link.lend(pa.Table.from_batches(seen))] if seen else []
-        rows = StoredRows(types)
+        rows = ShuffleInput(types)
         sql = rows.of_lent(loans[0].name) if loans else rows.query((), None)
-        return Answer(f"FROM ({sql}) AS given({', '.join(names)})", loans, "")
+        return DistributedResult(f"FROM ({sql}) AS given({', '.join(names)})", loans, "")
 
-    def _written(self, exchange: Exchange, flow: Flow, rows: int) -> list[CubeWriter]:
+    def _written(self, exchange: Exchange, flow: Fragment, rows: int) -> list[CubeWriter]:
         lake, engine = self._coordinator.lake, self._coordinator.engine
-        return Building(exchange, lake.store, engine, self._build).write(
+        return DistributedBuild(exchange, lake.store, engine, self._build).write(
             flow, self._arrangement, rows
         )

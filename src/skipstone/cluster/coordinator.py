@@ -11,19 +11,19 @@ from typing import TypeVar
 
 from ray.exceptions import RayError
 
-from skipstone.cluster.query.optimizer import Planning
+from skipstone.cluster.query.optimizer import PlanExporter
 from skipstone.cluster.scheduling.exchange import Exchange
-from skipstone.cluster.scheduling.heartbeat import Hire
+from skipstone.cluster.scheduling.heartbeat import ClusterSession
 from skipstone.cluster.scheduling.job import Job
-from skipstone.cluster.tasks.fragments import Flow, Unit
-from skipstone.cluster.tasks.shuffle_data import Seal
+from skipstone.cluster.tasks.fragments import Fragment, Split
+from skipstone.cluster.tasks.shuffle_data import WireCodec
 from skipstone.cluster.tasks.task_inputs import foreign_paths
-from skipstone.cluster.tasks.tasks import LostError, Setup
+from skipstone.cluster.tasks.tasks import ShuffleDataLostError, WorkerConfig
 from skipstone.cluster.tasks.write_tasks import EachFile
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, OperationalError
-from skipstone.model.schema.warehouse import Terms
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.model.schema.warehouse import JobOptions
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.quoting import literal
 from skipstone.store.config import cache_folder
 from skipstone.store.crypto.encryption import KEY_BYTES
@@ -43,25 +43,25 @@ class Coordinator:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self.lake, self.engine = lake, engine
         self._cache = cache_folder(lake.storage.settings.cache_dir)
-        self.hire = Hire(None if lake.read_only else lake.catalog.database, self._cache)
-        self._planning: tuple[Mapping[str, str], Planning] | None = None
-        self._seal = Seal(os.urandom(KEY_BYTES) if lake.catalog.database.keyring else None)
+        self.hire = ClusterSession(None if lake.read_only else lake.catalog.database, self._cache)
+        self._planning: tuple[Mapping[str, str], PlanExporter] | None = None
+        self._seal = WireCodec(os.urandom(KEY_BYTES) if lake.catalog.database.keyring else None)
 
     @property
-    def planning(self) -> Planning:
+    def planning(self) -> PlanExporter:
         settings = self.engine.settings
         if self._planning is None or self._planning[0] is not settings:
-            self._planning = settings, Planning(self.lake, self.engine, self._statements())
+            self._planning = settings, PlanExporter(self.lake, self.engine, self._statements())
         return self._planning[1]
 
-    def run(self, terms: Terms, work: Callable[[Exchange], T], can_repeat: bool = True) -> T:
+    def run(self, terms: JobOptions, work: Callable[[Exchange], T], can_repeat: bool = True) -> T:
         """It starts over if stored rows are lost, or if a file has got a key meanwhile."""
         for attempt in range(_ATTEMPTS, 0, -1):
             secrets = self._secrets()
             try:
                 with self._exchange(terms, secrets) as exchange:
                     return work(exchange)
-            except (LostError, RayError, CorruptionError) as error:
+            except (ShuffleDataLostError, RayError, CorruptionError) as error:
                 is_damage = isinstance(error, CorruptionError) and secrets == self._secrets()
                 if is_damage:
                     raise
@@ -69,16 +69,20 @@ class Coordinator:
                     raise OperationalError(f"The warehouse has failed. {error}") from None
         raise AssertionError
 
-    def each_file(self, terms: Terms, work: FileWork[T], files: Sequence[Selection]) -> list[T]:
+    def each_file(
+        self, terms: JobOptions, work: FileWork[T], files: Sequence[RowGroupSelection]
+    ) -> list[T]:
         def run(exchange: Exchange) -> list[T]:
             exchange.job.check_reach(foreign_paths(files))
-            units = [Unit(each.files()[0].path, each.rows(), {"": [each]}) for each in files]
-            return exchange.job.run(Flow("", (), units=units), EachFile(work), True).results
+            units = [Split(each.files()[0].path, each.rows(), {"": [each]}) for each in files]
+            return exchange.job.run(Fragment("", (), units=units), EachFile(work), True).results
 
         return self.run(terms, run)
 
     @contextmanager
-    def _exchange(self, terms: Terms, secrets: Mapping[str, bytes] | None) -> Iterator[Exchange]:
+    def _exchange(
+        self, terms: JobOptions, secrets: Mapping[str, bytes] | None
+    ) -> Iterator[Exchange]:
         warehouse, may_steal = terms
         crew, storage, planning = self.hire.crew, self.lake.storage, self.planning
         is_own = crew.cluster.is_own
@@ -90,7 +94,7 @@ class Coordinator:
             cache_dir=str(self._cache) if is_own or storage.settings.cache_dir else None,
         )  # fmt: skip
         lake_id, neighbours = self.lake.catalog.database.lake_id, warehouse.workers * is_own
-        setup = Setup(lake_id, settings, tuple(planning.statements), secrets, neighbours)
+        setup = WorkerConfig(lake_id, settings, tuple(planning.statements), secrets, neighbours)
         job = Job(crew, warehouse, setup, self._seal, may_steal)
         with self.hire.running(job), planning.link() as planner:
             exchange = Exchange(job, self.lake, self.engine, planner)

@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import replace
 
 from skipstone.cluster.scheduling.exchange import Exchange
-from skipstone.cluster.tasks.fragments import Flow
+from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.cluster.tasks.tasks import UNIT
-from skipstone.cluster.tasks.write_tasks import Arrangement, ByRange, Write, cube_id
+from skipstone.cluster.tasks.write_tasks import RangePartitioner, Write, WriteOrder, cube_id
 from skipstone.common.identifiers import new_id
 from skipstone.engine.engine import Engine
 from skipstone.errors import Error
@@ -20,30 +20,32 @@ from skipstone.sql.codegen.partition_expressions import partition_code
 from skipstone.sql.quoting import identifier
 from skipstone.store.backend.base import data_folder
 from skipstone.store.store import Store
-from skipstone.table.executor import Build
+from skipstone.table.executor import BuildRequest
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.table.writer.sort_order import SAMPLE_ROWS, curve_of
 
 _FILLING = 0.9  # a bucket that is a little too large for one file would leave a tiny second
 
 
-def arrangement_of(build: Build, stores_ids: bool) -> Arrangement:
+def arrangement_of(build: BuildRequest, stores_ids: bool) -> WriteOrder:
     layout = build.layout
     given = build.order if layout.kind in (None, "sorted") else None
-    return Arrangement(layout, stores_ids, given, build.partition if layout.is_partitioned else ())
+    return WriteOrder(layout, stores_ids, given, build.partition if layout.is_partitioned else ())
 
 
-def is_shuffled(arrangement: Arrangement) -> bool:
+def is_shuffled(arrangement: WriteOrder) -> bool:
     is_sorted = bool(arrangement.layout.kind if arrangement.given is None else arrangement.given)
     return is_sorted or arrangement.partition is None
 
 
-class Building:
-    def __init__(self, exchange: Exchange, store: Store, engine: Engine, build: Build) -> None:
+class DistributedBuild:
+    def __init__(
+        self, exchange: Exchange, store: Store, engine: Engine, build: BuildRequest
+    ) -> None:
         self._exchange, self._store, self._engine, self._build = exchange, store, engine, build
         self._key = store.active_key(build.layout.table.id)
 
-    def write(self, flow: Flow, arrangement: Arrangement, rows: int) -> list[CubeWriter]:
+    def write(self, flow: Fragment, arrangement: WriteOrder, rows: int) -> list[CubeWriter]:
         """If it is to be shuffled, the flow is read twice, and has just so many `rows`."""
         build, exchange = self._build, self._exchange
         file_rows = build.layout.table.file_rows
@@ -66,8 +68,8 @@ class Building:
         return list(writers.values())
 
     def _in_ranges(
-        self, flow: Flow, arrangement: Arrangement, rows: int, count: int
-    ) -> tuple[Flow, Arrangement]:
+        self, flow: Fragment, arrangement: WriteOrder, rows: int, count: int
+    ) -> tuple[Fragment, WriteOrder]:
         """A unit for each range of the order."""
         layout, exchange = arrangement.layout, self._exchange
         if count <= 1 and layout.kind in (None, "sorted"):
@@ -86,7 +88,7 @@ class Building:
                 [(limits,)] = link.run(f"SELECT quantile_disc({place}, {shares}) FROM ({source})")
         if count <= 1 or not limits:
             return flow.as_one_unit(), arrangement
-        stock = exchange.store_by(flow, ByRange(arrangement, limits), count, is_apart=True)
+        stock = exchange.store_by(flow, RangePartitioner(arrangement, limits), count, is_apart=True)
         return replace(stock.divided(), is_ordered=True), arrangement
 
     def _remove_strays(self, writers: Sequence[CubeWriter]) -> None:

@@ -15,18 +15,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, TypeVar
 
 from skipstone.catalog.admin import warehouses
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, Error, ProgrammingError, require
-from skipstone.model.schema.warehouse import Terms, Warehouse
-from skipstone.plan.expr.duckdb_ast import UnclearError
-from skipstone.plan.pruning.zone_pruning import Selection
-from skipstone.read.planner_state import Outlook
+from skipstone.model.schema.warehouse import JobOptions, Warehouse
+from skipstone.plan.expr.duckdb_ast import UnplannableError
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
+from skipstone.read.planner_state import PlannerState
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.store.config import cache_folder
-from skipstone.table.executor import Answer, Build, Executor, FileWork, Template
-from skipstone.table.file_context import Shelf
+from skipstone.table.executor import (
+    BuildRequest,
+    DistributedResult,
+    Executor,
+    FileWork,
+    UnboundQuery,
+)
+from skipstone.table.file_context import FileContext
 from skipstone.table.lake import Lake
 
 if TYPE_CHECKING:
@@ -45,10 +51,10 @@ class Distribute(StrEnum):
     NEVER = "never"
 
 
-class Compute(Executor):
+class WarehouseExecutor(Executor):
     """`name` is that of the warehouse in use."""
 
-    def __init__(self, lake: Lake, engine: Engine, outlook: Outlook) -> None:
+    def __init__(self, lake: Lake, engine: Engine, outlook: PlannerState) -> None:
         self.name: str | None = None
         self.distribute, self.steals_files = Distribute.AUTO, True
         self._lake, self._engine, self._outlook = lake, engine, outlook
@@ -63,34 +69,42 @@ class Compute(Executor):
         is_large = rows >= _LEAST_ROWS or size >= _LEAST_BYTES
         return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
 
-    def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
+    def answer(
+        self, link: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
+    ) -> DistributedResult | None:
         """A value that fails is left to fail in the process, which may not even come to it."""
         coordinator, private = self._coordinator, self._outlook.private
-        from skipstone.cluster.query.distributed_query import Answering
+        from skipstone.cluster.query.distributed_query import DistributedQuery
 
         own = private.relations - private.views.keys() if self._engine.is_home(link) else set()
-        with suppress(UnclearError, DataError):
-            answering = Answering(coordinator.planning, link, query, own)
+        with suppress(UnplannableError, DataError):
+            answering = DistributedQuery(coordinator.planning, link, query, own)
             if self.distribute is Distribute.ALWAYS or not answering.only_copies:
                 return coordinator.run(self._terms(), partial(answering.answer, filters))
         return None
 
-    def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
+    def write(
+        self, link: EngineCursor, build: BuildRequest
+    ) -> list[CubeWriter] | DistributedResult | None:
         size = sum(each.bytes for each in build.source.scans)
         if build.rows is not None and not self.takes(build.rows, size):
             return None
         coordinator, macros = self._coordinator, self._outlook.private.macros
-        from skipstone.cluster.build_input import Intake
+        from skipstone.cluster.build_input import BuildInput
 
         may_split = not (macros and macros & words_in(build.source.sql).calls)
-        return Intake(coordinator, self._terms(), build).write(link, self.takes, may_split)
+        return BuildInput(coordinator, self._terms(), build).write(link, self.takes, may_split)
 
     def each_file(
-        self, shelf: Shelf, engine: Engine, work: FileWork[T], files: Sequence[Selection]
+        self,
+        shelf: FileContext,
+        engine: Engine,
+        work: FileWork[T],
+        files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
         if self.takes(sum(each.rows() for each in files), 0):
             count = _FILES_PER_WORKER * (terms := self._terms()).warehouse.workers
-            with suppress(UnclearError):  # the workers lack the files, or an index's handler
+            with suppress(UnplannableError):  # the workers lack the files, or an index's handler
                 while files:
                     yield from self._coordinator.each_file(terms, work, files[:count])
                     files = files[count:]
@@ -153,12 +167,12 @@ class Compute(Executor):
                 self._made = Coordinator(self._lake, self._engine)
             return self._made
 
-    def _terms(self) -> Terms:
+    def _terms(self) -> JobOptions:
         """Another connection may have changed the warehouse."""
         with self._lake.catalog.database.connect() as connection:
-            found = warehouses.read(connection).get(fold(self.name or ""))
+            found = warehouses.read(connection).get(fold_case(self.name or ""))
         if found is None:
             raise ProgrammingError(
                 f'Warehouse "{self.name}" has been dropped. USE another, or RESET warehouse.'
             )
-        return Terms(found, self.steals_files)
+        return JobOptions(found, self.steals_files)

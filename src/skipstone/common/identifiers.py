@@ -20,7 +20,7 @@ Name = tuple[str, ...]
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
-def fold(name: str) -> str:
+def fold_case(name: str) -> str:
     return name.lower() if name.isascii() else name.translate(_ASCII_LOWER)
 
 
@@ -29,10 +29,10 @@ def distinct(names: Iterable[str]) -> list[str]:
     taken: dict[str, str] = {}
     for given in names:
         name, copies = given, 0
-        while fold(name) in taken:
+        while fold_case(name) in taken:
             copies += 1
             name = f"{given}_{copies}"
-        taken[fold(name)] = name
+        taken[fold_case(name)] = name
     return list(taken.values())
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.sql.lexer.time_functions import CURRENT_QUERY
 from skipstone.sql.quoting import literal
 
@@ -13,7 +13,7 @@ STATEMENT: ContextVar[str] = ContextVar("statement", default="")
 
 
 @contextmanager
-def current_query_as(link: Link, text: str) -> Iterator[None]:
+def current_query_as(link: EngineCursor, text: str) -> Iterator[None]:
     """Hide the function behind a temporary macro, which views and defaults call too."""
     with link.temporary("MACRO", CURRENT_QUERY) as name:
         link.run(f"CREATE OR REPLACE TEMP MACRO {name}() AS CAST({literal(text)} AS VARCHAR)")

@@ -16,7 +16,7 @@ from skipstone.common.identifiers import TEMP, new_id
 from skipstone.engine import private_api
 from skipstone.engine.error_translation import translated, translated_with_context
 from skipstone.engine.private_api import Params
-from skipstone.engine.results import BATCH_ROWS, ArrowRows, HeldRows, Row, Rows, survives_arrow
+from skipstone.engine.results import BATCH_ROWS, ArrowRows, NativeResult, Row, Rows, survives_arrow
 from skipstone.errors import DataError, Error
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
@@ -36,22 +36,22 @@ def loans_in(sql: str) -> set[str]:
     return set(_LOAN.findall(sql))
 
 
-class Loan:
+class RegisteredData:
     """Rows that SQL on any cursor can read by `name`, for as long as this object lives."""
 
-    def __init__(self, link: Link, handle: Any) -> None:
+    def __init__(self, link: EngineCursor, handle: Any) -> None:
         self.name = identifier(handle.name)
         self._kept = link, handle
 
 
-class Link:
+class EngineCursor:
     """A DuckDB cursor whose errors are Skipstone's, and whose queries the current call can stop.
 
     A streaming result outlives its call, so its cursor is among those `being_read` during a read.
     """
 
     def __init__(
-        self, open_cursor: Callable[[], private_api.Cursor], being_read: list[Link]
+        self, open_cursor: Callable[[], private_api.Cursor], being_read: list[EngineCursor]
     ) -> None:
         self._open_cursor, self._being_read = open_cursor, being_read
         never_destroy_in_forks(self)
@@ -98,7 +98,9 @@ class Link:
     def hold(self, sql: str, params: Params = None) -> Rows:
         """Run the statement to its end."""
         with translated, self._stoppable():
-            return HeldRows(private_api.submit(self.cursor, sql, params, "rows"), self._open_cursor)
+            return NativeResult(
+                private_api.submit(self.cursor, sql, params, "rows"), self._open_cursor
+            )
 
     def stream(self, sql: str, params: Params) -> ArrowRows | None:
         """Run a query as far as its first rows. None if Arrow would change their values."""
@@ -210,20 +212,20 @@ class Link:
             self.cursor.rollback()
         self.in_transaction = False
 
-    def lend(self, data: object) -> Loan:
+    def lend(self, data: object) -> RegisteredData:
         """Let SQL read a data frame, or an Arrow table or stream."""
         with translated:
-            return Loan(self, private_api.keep_object(self.cursor, data))
+            return RegisteredData(self, private_api.keep_object(self.cursor, data))
 
-    def lend_stream(self, stream: object, rows: int) -> Loan:
+    def lend_stream(self, stream: object, rows: int) -> RegisteredData:
         """The same for an Arrow stream that can be opened again, and whose rows are counted."""
-        return self.lend(private_api.Counted(stream, rows))
+        return self.lend(private_api.SizedArrowStream(stream, rows))
 
-    def keep(self, sql: str, params: Params = None) -> Loan:
+    def keep(self, sql: str, params: Params = None) -> RegisteredData:
         """Run a query, and let SQL read its rows from memory."""
         with translated, self._stoppable():
             rows = private_api.submit(self.cursor, sql, params, "rows")
-            return Loan(self, private_api.keep_result(self.cursor, rows))
+            return RegisteredData(self, private_api.keep_result(self.cursor, rows))
 
     @contextmanager
     def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:

@@ -19,12 +19,12 @@ from duckdb import sqltypes
 
 from skipstone.common.identifiers import CATALOG
 from skipstone.engine import private_api, sandbox
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.error_translation import translated
 from skipstone.engine.introspection import Functions
 from skipstone.engine.results import ArrowRows, Rows
 from skipstone.errors import Error, ProgrammingError
-from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import (
     BIGINT,
     BOOLEAN,
@@ -64,9 +64,11 @@ def _count_table(count: int) -> pa.Table:
     return pa.table({"Count": pa.array([count], pa.int64())})
 
 
-def _semantics(link: Link) -> Semantics:
-    settings = (f"CAST(current_setting('{name}') AS VARCHAR)" for name in Semantics._fields)
-    found = Semantics(*link.run(f"SELECT {', '.join(settings)}")[0])
+def _semantics(link: EngineCursor) -> ExpressionSettings:
+    settings = (
+        f"CAST(current_setting('{name}') AS VARCHAR)" for name in ExpressionSettings._fields
+    )
+    found = ExpressionSettings(*link.run(f"SELECT {', '.join(settings)}")[0])
     order, zone = found.default_order.removesuffix("ENDING"), found.timezone.removeprefix("Etc/")
     return found._replace(default_order=order, timezone=zone)
 
@@ -116,10 +118,10 @@ class Engine:
         self._spill = spill_folder
         self._types: dict[str, sqltypes.DuckDBPyType] = {}
         self._arrow_types: dict[tuple[str, str], pa.DataType] = {}
-        self._idle: list[Link] = []
-        self._busy: set[Link] = set()
-        self._being_read: list[Link] = []
-        self._home = Link(self._instance.open_cursor, self._being_read)
+        self._idle: list[EngineCursor] = []
+        self._busy: set[EngineCursor] = set()
+        self._being_read: list[EngineCursor] = []
+        self._home = EngineCursor(self._instance.open_cursor, self._being_read)
         self._home_lock = threading.RLock()
         self._home_users = 0
         self._mounting, self._has_mounts = threading.Lock(), False
@@ -133,12 +135,12 @@ class Engine:
         return self._instance.settings
 
     @contextmanager
-    def link(self) -> Iterator[Link]:
+    def link(self) -> Iterator[EngineCursor]:
         idle = self._idle
         try:
             link = idle.pop()
         except IndexError:
-            link = Link(self._instance.open_cursor, self._being_read)
+            link = EngineCursor(self._instance.open_cursor, self._being_read)
         self._busy.add(link)
         try:
             link.repair()
@@ -149,7 +151,7 @@ class Engine:
                 idle.append(link)
 
     @contextmanager
-    def home(self) -> Iterator[Link]:
+    def home(self) -> Iterator[EngineCursor]:
         with self._home_lock:
             self._home_users += 1
             try:
@@ -159,7 +161,7 @@ class Engine:
             finally:
                 self._home_users -= 1
 
-    def is_home(self, link: Link) -> bool:
+    def is_home(self, link: EngineCursor) -> bool:
         return link is self._home
 
     @uninterrupted()

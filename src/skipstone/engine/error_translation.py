@@ -56,7 +56,7 @@ _OTHER_ENCODING = (
 )
 
 
-class Translated:
+class ErrorTranslator:
     """A context in which DuckDB runs. It may quote the SQL only where that is the user's own."""
 
     def __init__(self, users_sql: bool) -> None:
@@ -110,5 +110,5 @@ def _class_of(error: Exception, message: str) -> type[errors.Error]:
     return next(mapped, errors.OperationalError)
 
 
-translated = Translated(users_sql=False)
-translated_with_context = Translated(users_sql=True)
+translated = ErrorTranslator(users_sql=False)
+translated_with_context = ErrorTranslator(users_sql=True)

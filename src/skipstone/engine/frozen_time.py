@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS
 
 
 @contextmanager
-def stopped(link: Link, functions: Collection[str], microseconds: int) -> Iterator[None]:
+def stopped(link: EngineCursor, functions: Collection[str], microseconds: int) -> Iterator[None]:
     """Temporary macros hide the functions. No table that outlives them may get one as a default."""
     with ExitStack() as stack:
         for function in functions:
@@ -20,6 +20,6 @@ def stopped(link: Link, functions: Collection[str], microseconds: int) -> Iterat
         yield
 
 
-def time_on(link: Link) -> int:
+def time_on(link: EngineCursor) -> int:
     """The time that a statement would see there, in microseconds."""
     return link.stopped_at or int(link.run("SELECT epoch_us(now())")[0][0])

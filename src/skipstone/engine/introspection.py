@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.results import Row
 from skipstone.sql.lexer.name_scan import words_in
 
@@ -25,7 +25,7 @@ class Functions:
     settings. One of `tables` can stand only in FROM.
     """
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: EngineCursor) -> None:
         listed = link.run(_LISTED)
         of_values = [row for row in listed if not row[1].startswith("table")]
         self.pure = _pure(of_values)
@@ -70,5 +70,5 @@ class Temporary(NamedTuple):
     create: str
 
 
-def temporaries(home: Link) -> dict[str, Temporary]:
-    return {fold(row[0]): Temporary(*row) for row in home.run(_RELATIONS)}
+def temporaries(home: EngineCursor) -> dict[str, Temporary]:
+    return {fold_case(row[0]): Temporary(*row) for row in home.run(_RELATIONS)}

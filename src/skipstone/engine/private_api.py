@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 from duckdb._sources.arrow import ArrowStreamSource
 from duckdb.sqltypes import DuckDBPyType
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.model.values.types import SqlType
 
 Cursor = DuckDBPyConnection
@@ -41,7 +41,7 @@ def bind(cursor: Any, sql: str, params: Params) -> list[tuple[str, DuckDBPyType]
 def signature(cursor: Any, sql: str) -> tuple[list[tuple[str, SqlType]] | None, dict[str, SqlType]]:
     names, types, parameters, _, deferred = cursor._bind(sql, values=None)
     columns = None if deferred else list(zip(names, map(sql_type, types), strict=True))
-    return columns, {fold(name): sql_type(t) for name, t in parameters if t.id != "unknown"}
+    return columns, {fold_case(name): sql_type(t) for name, t in parameters if t.id != "unknown"}
 
 
 def keep_result(cursor: Any, result: Any) -> Any:
@@ -54,7 +54,7 @@ def keep_object(cursor: Any, data: object) -> Any:
     return cursor._register_source(data)
 
 
-class Counted(ArrowStreamSource):
+class SizedArrowStream(ArrowStreamSource):
     """DuckDB would take a stream for one row, and build its hash tables of that."""
 
     def __init__(self, stream: object, rows: int) -> None:

@@ -30,7 +30,7 @@ from skipstone.sql.codegen.frame_exports import (
 )
 from skipstone.sql.codegen.json_exports import has_json, json_copy
 from skipstone.sql.quoting import identifier, literal
-from skipstone.store.forks import Owner
+from skipstone.store.forks import OwningProcess
 
 Row = tuple[Any, ...]
 
@@ -71,7 +71,7 @@ class Rows(ABC):
         self.names: list[str] = [column[0] for column in description]
         self.duckdb_types = [column[1] for column in description]
         self._open_cursor = open_cursor
-        self._owner = Owner()
+        self._owner = OwningProcess()
         self.while_reading: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
@@ -198,7 +198,7 @@ class Rows(ABC):
         return self._open_cursor()
 
 
-class HeldRows(Rows):
+class NativeResult(Rows):
     """Rows that stay in DuckDB's own form."""
 
     def __init__(self, result: Any, open_cursor: Callable[[], private_api.Cursor]) -> None:

@@ -3,17 +3,17 @@
 import os
 from glob import glob
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 
 
-def in_home_directory(link: Link, path: str) -> str:
+def in_home_directory(link: EngineCursor, path: str) -> str:
     """Return the path with its `~` replaced, if the setting has a value."""
     if path.partition("/")[0] == "~" and (home := _setting(link, "home_directory")):
         return home + path[1:]
     return path
 
 
-def searched(link: Link, path: str) -> list[str]:
+def searched(link: EngineCursor, path: str) -> list[str]:
     """Return the paths to read. As in DuckDB, one that matches nothing is tried in each folder."""
     path = in_home_directory(link, path)
     if path.startswith(("/", "~")) or "://" in path or _matches(path):
@@ -28,5 +28,5 @@ def _matches(path: str) -> bool:
     return os.path.exists(path) or bool(glob(path, recursive=True))
 
 
-def _setting(link: Link, name: str) -> str:
+def _setting(link: EngineCursor, name: str) -> str:
     return str(link.run("SELECT current_setting(?)", [name])[0][0] or "")

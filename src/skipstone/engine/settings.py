@@ -4,7 +4,7 @@ Only those in CHANGEABLE and ADVISORY can be given another value. So a setting t
 brings is refused until it is listed here, and can never be accepted and then ignored.
 """
 
-from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.expression_settings import ExpressionSettings
 
 ALIASES = {
     "max_memory": "memory_limit",
@@ -14,7 +14,7 @@ ALIASES = {
 }
 
 CHANGEABLE = frozenset({
-    *Semantics._fields, *ALIASES, *ALIASES.values(),
+    *ExpressionSettings._fields, *ALIASES, *ALIASES.values(),
     # What names mean, and which statements are accepted.
     "catalog_error_max_schemas", "disable_timestamptz_casts", "lambda_syntax",
     "max_expression_depth", "order_by_non_integer_literal", "pivot_limit", "schema", "search_path",

@@ -7,8 +7,8 @@ query may read these empty tables: each reference is either replaced in the text
 from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 
-from skipstone.common.identifiers import CATALOG, fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import CATALOG, fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.error_translation import translated
 from skipstone.model.schema.definitions import Definition, Schema, Table, View
@@ -17,7 +17,7 @@ from skipstone.sql.codegen.ddl import comments_on, create_relation, full_name
 from skipstone.sql.quoting import identifier, literal
 
 
-class Mirror:
+class ShadowCatalog:
     def __init__(self, engine: Engine) -> None:
         self.search_path: tuple[str, ...] = ()
         self._engine = engine
@@ -48,7 +48,7 @@ class Mirror:
     @contextmanager
     def showing(
         self,
-        link: Link,
+        link: EngineCursor,
         base: Snapshot,
         definitions: Definitions,
         names: Set[str] | None,
@@ -76,7 +76,11 @@ class Mirror:
                 self._change(link, come, gone, shown)
 
     def _change(
-        self, link: Link, gone: Sequence[Definition], come: Sequence[Definition], new: Definitions
+        self,
+        link: EngineCursor,
+        gone: Sequence[Definition],
+        come: Sequence[Definition],
+        new: Definitions,
     ) -> None:
         _apply(link, gone, come)
         # DuckDB takes a dropped schema off the path for good.
@@ -85,13 +89,13 @@ class Mirror:
             link.run(f"SET search_path = {literal(path)}")
 
 
-def check_syntax(link: Link, text: str) -> None:
+def check_syntax(link: EngineCursor, text: str) -> None:
     """Raise the error of DuckDB's parser, if it has one."""
     with translated:
         link.cursor.extract_statements(text)
 
 
-def _clear(link: Link) -> None:
+def _clear(link: EngineCursor) -> None:
     relations = "table_type, table_schema, table_name FROM information_schema.tables"
     for kind, *name in link.run(f"SELECT {relations} WHERE table_catalog = ?", [CATALOG]):
         link.run(f"DROP {kind.removeprefix('BASE ')} {identifier(CATALOG, *name)}")
@@ -111,10 +115,12 @@ def _mirrored(definitions: Definitions) -> dict[str, Definition]:
 
 
 def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
-    return [each for each in definitions if isinstance(each, Schema) or fold(each.name) in names]
+    return [
+        each for each in definitions if isinstance(each, Schema) or fold_case(each.name) in names
+    ]
 
 
-def _apply(link: Link, gone: Sequence[Definition], come: Sequence[Definition]) -> None:
+def _apply(link: EngineCursor, gone: Sequence[Definition], come: Sequence[Definition]) -> None:
     for each in sorted(gone, key=lambda each: isinstance(each, Schema)):
         if isinstance(each, Schema):
             link.run(f"DROP SCHEMA {identifier(CATALOG, each.name)}")

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import Error, InterfaceError, ProgrammingError, did_you_mean
 from skipstone.index.bitmap import Bitmap
 from skipstone.index.bloom import Bloom
@@ -29,7 +29,7 @@ def register_index(handler: Handler) -> None:
             "An index handler is an object with `kind` and `check`, and either `curve`, or "
             "`summarize` and `probe`."
         )
-    kind = fold(handler.kind)
+    kind = fold_case(handler.kind)
     if (known := _COPIES.get(kind) or _SUMMARIES.get(kind)) is not None:
         if type(known) is not type(handler):
             raise InterfaceError(f'The index kind "{handler.kind}" is already registered.')
@@ -104,7 +104,9 @@ def _install(kind: str) -> None:
     """An entry point has the name of its kind, so no other package's code runs."""
     from importlib.metadata import entry_points  # slow to import, and seldom needed
 
-    for entry in (each for each in entry_points(group=ENTRY_POINTS) if fold(each.name) == kind):
+    for entry in (
+        each for each in entry_points(group=ENTRY_POINTS) if fold_case(each.name) == kind
+    ):
         try:
             found = entry.load()
             register_index(found() if isinstance(found, type) else found)

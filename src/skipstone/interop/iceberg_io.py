@@ -11,7 +11,7 @@ from pyiceberg.avro.file import AvroFile
 from pyiceberg.io import FileIO, InputFile, OutputFile
 
 
-class Files(FileIO):  # type: ignore[misc]
+class IcebergFileIO(FileIO):  # type: ignore[misc]
     """It reads whole files. Those that it creates are `written`, by location."""
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
@@ -32,7 +32,7 @@ class Files(FileIO):  # type: ignore[misc]
         return self.written[location] if location in self.written else self._read(location)
 
 
-class CatalogFiles(Files):
+class CatalogFiles(IcebergFileIO):
     """The same for a catalog, which makes its FileIO from a class name and its own settings."""
 
     def __init__(self, properties: Mapping[str, Any]) -> None:
@@ -65,7 +65,7 @@ class _ExactDecoder:
 
 
 class _File(InputFile, OutputFile):  # type: ignore[misc]
-    def __init__(self, location: str, files: Files) -> None:
+    def __init__(self, location: str, files: IcebergFileIO) -> None:
         super().__init__(location)
         self._files = files
 

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.model.schema.partitions import NULL_NAME
-from skipstone.store.backend.external_files import Entry, Outside, is_pipe, is_remote
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo, is_pipe, is_remote
 
 _log = logging.getLogger("skipstone")
 
@@ -43,15 +43,15 @@ def format_by_ending(path: str) -> str | None:
     return _FORMATS.get(match[1], match[1]) if match else None
 
 
-def exists(outside: Outside, pattern: str) -> bool:
+def exists(outside: ExternalFiles, pattern: str) -> bool:
     path = os.path.expanduser(pattern)
     return os.path.exists(path) or bool(outside.matches(path) or outside.names(path))
 
 
-def expand(outside: Outside, pattern: str) -> dict[Entry, Partition]:
+def expand(outside: ExternalFiles, pattern: str) -> dict[FileInfo, Partition]:
     path = os.path.expanduser(pattern)
     if pattern == STANDARD_INPUT or is_pipe(path):
-        return {Entry(path, 0, 0): {}}
+        return {FileInfo(path, 0, 0): {}}
     if "://" in path and not is_remote(path):
         raise NotSupportedError("A file is on a local disk, or at s3://bucket/path.")
     if not (found := files_at(outside, path)):
@@ -59,7 +59,9 @@ def expand(outside: Outside, pattern: str) -> dict[Entry, Partition]:
     return found
 
 
-def files_at(outside: Outside, path: str, is_thorough: bool = True) -> dict[Entry, Partition]:
+def files_at(
+    outside: ExternalFiles, path: str, is_thorough: bool = True
+) -> dict[FileInfo, Partition]:
     """A file that is named by itself has no partition, wherever it lies.
 
     Among others, one of no bytes is a marker, or has only just been opened. A look that
@@ -85,7 +87,7 @@ def root_of(pattern: str) -> str:
     return "/".join(fixed)
 
 
-def table_format(outside: Outside, folder: str) -> str | None:
+def table_format(outside: ExternalFiles, folder: str) -> str | None:
     names = outside.names(folder or ".")
     if DELTA_LOG in names:
         return "delta"
@@ -93,7 +95,7 @@ def table_format(outside: Outside, folder: str) -> str | None:
     return "iceberg" if any(".metadata.json" in name for name in inner) else None
 
 
-def _check_no_table(outside: Outside, root: str) -> None:
+def _check_no_table(outside: ExternalFiles, root: str) -> None:
     """Also where the root is one of a table's partitions."""
     above = "/".join(_above_partitions(root.split("/")))
     for folder in dict.fromkeys([root, above, above.removesuffix("/data")]):
@@ -108,7 +110,7 @@ def _is_a_table(folder: str, kind: str) -> NotSupportedError:
     )
 
 
-def _data_files(outside: Outside, folder: str, is_thorough: bool) -> Iterator[Entry]:
+def _data_files(outside: ExternalFiles, folder: str, is_thorough: bool) -> Iterator[FileInfo]:
     """At any depth, but not what Hadoop hides, nor notes such as a README.md."""
 
     def enters(parent: str, name: str) -> bool:

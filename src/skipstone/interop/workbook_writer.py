@@ -10,7 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, OperationalError, require
 from skipstone.model.values.types import SqlType
@@ -32,7 +32,7 @@ class _Exact(float):
         return repr(float(self)).removesuffix(".0")
 
 
-def write_workbook(link: Link, query: str, params: Params, path: str, sheet: str) -> int:
+def write_workbook(link: EngineCursor, query: str, params: Params, path: str, sheet: str) -> int:
     """Return the number of rows. The file is not touched until all of them are known to fit."""
     require("excel")
     from xlsxwriter import Workbook

@@ -14,10 +14,10 @@ from skipstone.maintain.compaction.summary_builder import can_build, denies, key
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, CubeSet, DataFile
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.model.state.summary import Summary
 from skipstone.model.values.sort_keys import key_space
-from skipstone.model.values.zone_maps import Extent, Zones
+from skipstone.model.values.zone_maps import ColumnStats, ZoneMap
 from skipstone.plan.pruning.zone_pruning import select
 from skipstone.sql.codegen.key_expressions import key_values
 from skipstone.sql.codegen.partition_expressions import by_partition
@@ -131,7 +131,7 @@ class _Checker:
                         f'"{path}" has values of "{column.name}" outside their recorded bounds.'
                     )
 
-    def _check_rows(self, layout: Layout, contents: Contents) -> None:
+    def _check_rows(self, layout: Layout, contents: TableData) -> None:
         """The layout has each live id once, and a copy has the table's values for it."""
         cubes = contents.cubes(layout.id)
         log = () if layout.is_copy else contents.log.entries()
@@ -161,7 +161,7 @@ class _Checker:
                 path = self._lake.store.show(files[0].path)
                 raise CorruptionError(f'The cube of "{path}" has rows of another partition.')
 
-    def _digest(self, layout: Layout, cubes: CubeSet, contents: Contents, end_row: int) -> Row:
+    def _digest(self, layout: Layout, cubes: CubeSet, contents: TableData, end_row: int) -> Row:
         """Of the live rows below `end_row`: their number, those of ids and keys, and a hash."""
         selections = select(cubes, None, self._lake.manifest)
         # Afresh, so that the entries are read again.
@@ -190,7 +190,7 @@ def _failure(check: Callable[[], object]) -> list[str]:
     return []
 
 
-def _covers(zones: Zones, at: int, column_id: int, found: Extent) -> bool:
+def _covers(zones: ZoneMap, at: int, column_id: int, found: ColumnStats) -> bool:
     bounds = zones.bounds(column_id)
     if bounds is None:
         return True

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from skipstone.catalog.db.connection import Connection
+from skipstone.catalog.db.connection import CatalogConnection
 from skipstone.catalog.versions import publications
 from skipstone.model.schema.iceberg_publication import Json, Publication
 from skipstone.store.backend.base import ICEBERG
@@ -24,7 +24,7 @@ def expose(lake: Lake) -> None:
     """Each table's latest file lists just the snapshots that are kept. Expired files go."""
     place = lake.store.place
 
-    def write(connection: Connection) -> None:
+    def write(connection: CatalogConnection) -> None:
         """Under the lock, so that no older state is written last."""
         found = publications.read(connection)
         for table_id, kept in found.items():

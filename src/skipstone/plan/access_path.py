@@ -9,11 +9,11 @@ from enum import Enum
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents, Snapshot
-from skipstone.plan.analysis.plan_cache import Use
-from skipstone.plan.pruning.index_pruning import Removed, Sifter, SummarySource
-from skipstone.plan.pruning.pruning_predicates import Condition
-from skipstone.plan.pruning.zone_pruning import LoadManifest, Selection, select
+from skipstone.model.state.snapshot import Snapshot, TableData
+from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.pruning.index_pruning import IndexPruner, IndexPruningStats, SummarySource
+from skipstone.plan.pruning.pruning_predicates import PruningCondition
+from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select
 
 FILE_COST = 32 << 10
 """Opening a file takes about as long as reading this many bytes."""
@@ -30,13 +30,13 @@ class UseIndexes(Enum):
 
 
 @dataclass
-class Candidate:
+class LayoutOption:
     """One way to read a reference: a layout's cubes, and for a copy the table's rows after them."""
 
     layout: Layout
     cubes: CubeSet
     tail: CubeSet
-    selections: list[Selection] = field(default_factory=list)
+    selections: list[RowGroupSelection] = field(default_factory=list)
     cost: float = 0
     is_costed: bool = False
     verdict: str = ""
@@ -49,19 +49,19 @@ class Candidate:
 
 
 @dataclass
-class Route:
+class AccessPath:
     """A loser has a `verdict` if something other than its cost ruled it out.
 
     `notes` are for EXPLAIN, each with a label. That of a view's store `stands_for` a table.
     """
 
-    use: Use
-    contents: Contents
-    condition: Condition | None
-    chosen: Candidate
-    losers: list[Candidate]
+    use: ScanRequest
+    contents: TableData
+    condition: PruningCondition | None
+    chosen: LayoutOption
+    losers: list[LayoutOption]
     reason: str
-    removed: Removed | None = None
+    removed: IndexPruningStats | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
     stands_for: Table | None = None
 
@@ -88,21 +88,21 @@ _NO_TAIL = CubeSet()
 
 
 def route(
-    use: Use,
-    condition: Condition | None,
+    use: ScanRequest,
+    condition: PruningCondition | None,
     snapshot: Snapshot,
     load: LoadManifest,
     mode: UseIndexes,
     summaries: SummarySource | None = None,
-) -> Route:
+) -> AccessPath:
     snapshot = use.past or snapshot
     contents = snapshot.contents(use.table)
     own_layout, *copy_layouts = snapshot.definitions.layouts(use.table)
-    own = Candidate(own_layout, contents.own, _NO_TAIL)
+    own = LayoutOption(own_layout, contents.own, _NO_TAIL)
     copies = []
     for layout in copy_layouts:
         cubes = contents.cubes(layout.id)
-        copies.append(Candidate(layout, cubes, own.cubes.tail(cubes.end_row)))
+        copies.append(LayoutOption(layout, cubes, own.cubes.tail(cubes.end_row)))
 
     if reason := _why_no_copy(use, condition, mode):
         eligible = []
@@ -115,7 +115,7 @@ def route(
 
     removed = None
     if condition and summaries and (indexes := snapshot.definitions.summaries(use.table)):
-        sifter = Sifter(condition, indexes, contents.summaries, summaries)
+        sifter = IndexPruner(condition, indexes, contents.summaries, summaries)
         if sifter.has_questions:
             _sift(sifter, own, eligible, use, condition, load, mode)
             removed = sifter.removed
@@ -127,15 +127,15 @@ def route(
         _prune(chosen, condition, load, sampled=False)
     losers = [candidate for candidate in (own, *copies) if candidate is not chosen]
     reason = reason or "no other layout can serve it"
-    return Route(use, contents, condition, chosen, losers, reason, removed)
+    return AccessPath(use, contents, condition, chosen, losers, reason, removed)
 
 
 def _sift(
-    sifter: Sifter,
-    own: Candidate,
-    copies: list[Candidate],
-    use: Use,
-    condition: Condition,
+    sifter: IndexPruner,
+    own: LayoutOption,
+    copies: list[LayoutOption],
+    use: ScanRequest,
+    condition: PruningCondition,
     load: LoadManifest,
     mode: UseIndexes,
 ) -> None:
@@ -147,7 +147,7 @@ def _sift(
     own.cost = _cost(own, use, condition) if copies else 0
 
 
-def _why_no_copy(use: Use, condition: Condition | None, mode: UseIndexes) -> str:
+def _why_no_copy(use: ScanRequest, condition: PruningCondition | None, mode: UseIndexes) -> str:
     if mode is UseIndexes.NEVER:
         return "use_indexes is false"
     if use.keeps_order:
@@ -157,7 +157,7 @@ def _why_no_copy(use: Use, condition: Condition | None, mode: UseIndexes) -> str
     return ""
 
 
-def _is_eligible(copy: Candidate, use: Use) -> bool:
+def _is_eligible(copy: LayoutOption, use: ScanRequest) -> bool:
     if not copy.layout.column_ids.issuperset(use.column_ids):
         missing = (each.name for each in use.columns if each.id not in copy.layout.column_ids)
         copy.verdict = f"lacks {', '.join(missing)}"
@@ -167,7 +167,7 @@ def _is_eligible(copy: Candidate, use: Use) -> bool:
 
 
 def _prune(
-    candidate: Candidate, condition: Condition | None, load: LoadManifest, sampled: bool
+    candidate: LayoutOption, condition: PruningCondition | None, load: LoadManifest, sampled: bool
 ) -> None:
     candidate.selections = select(candidate.cubes, condition, load, sampled=sampled)
     if candidate.tail.cubes:
@@ -175,12 +175,14 @@ def _prune(
         candidate.selections += select(candidate.tail, condition, load, watermark, sampled)
 
 
-def _cost(candidate: Candidate, use: Use, condition: Condition | None) -> float:
+def _cost(candidate: LayoutOption, use: ScanRequest, condition: PruningCondition | None) -> float:
     is_ordered = _is_ordered_for(candidate.layout, condition)
     return cost_of(candidate.selections, use, candidate.layout.id if is_ordered else "")
 
 
-def cost_of(selections: Sequence[Selection], use: Use, ordered_id: str = "") -> float:
+def cost_of(
+    selections: Sequence[RowGroupSelection], use: ScanRequest, ordered_id: str = ""
+) -> float:
     """In bytes. The layout with `ordered_id` has its rows in an order that suits the condition."""
     cost = 0.0
     for selection in selections:
@@ -194,24 +196,27 @@ def cost_of(selections: Sequence[Selection], use: Use, ordered_id: str = "") -> 
     return cost
 
 
-def work_of(route: Route) -> float:
+def work_of(route: AccessPath) -> float:
     """To compare a view with its tables: rows also take work once they are read."""
     logged = route.contents.log.rows * (1 + len(route.use.columns))
     return work_for(route.chosen.selections, route.cost) + logged
 
 
-def work_for(selections: Sequence[Selection], cost: float) -> float:
+def work_for(selections: Sequence[RowGroupSelection], cost: float) -> float:
     return max(0, cost - FILE_COST) + sum(each.rows() for each in selections)
 
 
-def _is_ordered_for(layout: Layout, condition: Condition | None) -> bool:
+def _is_ordered_for(layout: Layout, condition: PruningCondition | None) -> bool:
     keys = layout.keys[:1] if layout.kind == "sorted" else layout.keys
     return condition is not None and any(key.column_id in condition.column_ids for key in keys)
 
 
 def _choose(
-    own: Candidate, copies: list[Candidate], condition: Condition | None, mode: UseIndexes
-) -> tuple[Candidate, str]:
+    own: LayoutOption,
+    copies: list[LayoutOption],
+    condition: PruningCondition | None,
+    mode: UseIndexes,
+) -> tuple[LayoutOption, str]:
     if mode is UseIndexes.ALWAYS:
         best = min(copies, key=lambda c: (c.cost, not _is_ordered_for(c.layout, condition)))
         return best, "use_indexes is 'always', and it is the cheapest copy"

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
-from skipstone.model.values.sort_keys import Family, key_space
-from skipstone.model.values.zone_maps import Subject, Zones
-from skipstone.plan.access_path import Route
+from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.zone_maps import Subject, ZoneMap
+from skipstone.plan.access_path import AccessPath
 from skipstone.plan.expr.predicates import conjuncts
-from skipstone.plan.pruning.pruning_predicates import Within, conjuncts_of
+from skipstone.plan.pruning.pruning_predicates import InRanges, conjuncts_of
 from skipstone.plan.pruning.zone_pruning import LoadManifest
 
-_EVEN = (Family.NUMBER, Family.MOMENT, Family.INSTANT)
+_EVEN = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT)
 _SAMPLED_ZONES = 64
 
 
-def can_set_apart(route: Route, subject: Subject, load: LoadManifest) -> bool:
+def can_set_apart(route: AccessPath, subject: Subject, load: LoadManifest) -> bool:
     """Whether, in some layout, a value of the subject is likely to rule out most of the rows."""
     for candidate in (route.chosen, *route.losers):
         cubes = candidate.cubes
@@ -26,7 +26,7 @@ def can_set_apart(route: Route, subject: Subject, load: LoadManifest) -> bool:
     return False
 
 
-def _sets_apart(zones: Zones, subject: Subject) -> bool:
+def _sets_apart(zones: ZoneMap, subject: Subject) -> bool:
     """Whether a middling value lies within the bounds of at most half of the zones."""
     bounds = zones.bounds(subject) if zones.count > 1 else None
     if bounds is None or bounds.low is None or bounds.high is None:
@@ -36,13 +36,13 @@ def _sets_apart(zones: Zones, subject: Subject) -> bool:
     return bool(np.mean((low <= middle) & (middle <= high)) <= 0.5)
 
 
-def rows_in_ranges(route: Route) -> float | None:
+def rows_in_ranges(route: AccessPath) -> float | None:
     """If the filter is all ranges of numbers or times, taken to be spread evenly in a block."""
     parts = list(conjuncts_of(route.condition)) if route.condition else []
     columns = route.use.table.columns_by_id
     ranges: dict[int, tuple[int, int]] = {}
     for part in parts:
-        if not (isinstance(part, Within) and isinstance(id_ := part.subject, int)):
+        if not (isinstance(part, InRanges) and isinstance(id_ := part.subject, int)):
             return None
         space = key_space(columns[id_].type) if id_ in columns else None
         if not (space and space.has_numbers and space.family in _EVEN):

@@ -7,17 +7,17 @@ from dataclasses import replace
 from functools import partial
 
 from skipstone.errors import AccessError
-from skipstone.model.schema.definitions import ClosedView, Index, IndexTable, Table
-from skipstone.model.state.privileges import Privilege, Rights
+from skipstone.model.schema.definitions import DefinerView, Index, IndexTable, Table
+from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import Route
+from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.time_travel import NoPast
-from skipstone.plan.expr.constants import Values
-from skipstone.plan.expr.parameterize import SplitQuery
+from skipstone.plan.expr.constants import Bindings
+from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.plan.matviews.storage_plan import may_depend_on_zone
 from skipstone.read.planner import Planner
-from skipstone.read.planner_state import Outlook
-from skipstone.read.scan_plan import Run
+from skipstone.read.planner_state import PlannerState
+from skipstone.read.scan_plan import QueryContext
 from skipstone.read.visibility import is_self_contained
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.lexer.time_functions import CURRENT_QUERY
@@ -39,22 +39,25 @@ def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
 class ClosedViews:
     """Those of one run, which must end before the `stack` does. `routes` are what they read."""
 
-    def __init__(self, run: Run, outlook: Outlook, stack: ExitStack) -> None:
-        self.routes: list[Route] = []
+    def __init__(self, run: QueryContext, outlook: PlannerState, stack: ExitStack) -> None:
+        self.routes: list[AccessPath] = []
         self.calls_current_query = False
         self._run, self._outlook, self._stack = run, outlook, stack
         self._items: dict[str, str] = {}
 
-    def item(self, view: ClosedView, depth: int = 0) -> str:
+    def item(self, view: DefinerView, depth: int = 0) -> str:
         """No filter of the user's passes an OFFSET, so none can fail on a row that is left out."""
         if view.id not in self._items:
             self._items[view.id] = f"(FROM ({self._query(view, depth)}\n) OFFSET (SELECT 0))"
         return self._items[view.id]
 
-    def _query(self, view: ClosedView, depth: int) -> str:
+    def _query(self, view: DefinerView, depth: int) -> str:
         run, outlook, snapshot = self._run, self._outlook, self._run.snapshot
         shapes, rights = outlook.behind(view, snapshot.definitions)
-        views, query = outlook.views(snapshot.definitions), SplitQuery(f"FROM {full_name(view)}")
+        views, query = (
+            outlook.views(snapshot.definitions),
+            ParameterizedQuery(f"FROM {full_name(view)}"),
+        )
         is_fresh = partial(views.is_fresh, snapshot=snapshot)
         shape = shapes.find(query, is_fresh) or shapes.analyse(
             query, run.link.parse, lambda _: None, NoPast(), is_fresh
@@ -71,12 +74,12 @@ class ClosedViews:
                 "read it, and use AT TIME ZONE."
             )
         self.calls_current_query |= CURRENT_QUERY in shape.clock
-        run = replace(run, values=Values(query.literals, None, run.link.evaluate))
+        run = replace(run, values=Bindings(query.literals, None, run.link.evaluate))
         planner = Planner(run, shape, views=views, open_view=partial(self.item, depth=depth + 1))
         planner.plan(self._stack)
         self.routes += planner.routes
         return planner.splice(shape.pieces)
 
-    def _may(self, rights: Rights, tables: list[Table]) -> bool:
+    def _may(self, rights: UserPrivileges, tables: list[Table]) -> bool:
         definitions = self._run.snapshot.definitions
         return all(rights.may(Privilege.SELECT, each, definitions) for each in tables)

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
-from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES, Key
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import Bounds
+from skipstone.model.values.zone_maps import ColumnStatsArray
 from skipstone.plan.expr.constants import fingerprint
-from skipstone.plan.pruning.prunable_fields import Chain, Params
+from skipstone.plan.pruning.prunable_fields import BoundsTransform, Params
 from skipstone.sql.codegen.storage_encoding import decode
 from skipstone.sql.quoting import identifier
 from skipstone.table.format.sort_key_arrays import for_keys, keys_of, stored_from_keys, values_of
@@ -30,13 +30,13 @@ OF_THE_SQL = (DataError, ProgrammingError, NotSupportedError)
 _KEPT_ANSWERS = 4096
 
 
-class Evaluation:
+class DuckDbEvaluator:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._answers: dict[Hashable, Any] = {}
 
     @property
-    def semantics(self) -> Semantics:
+    def semantics(self) -> ExpressionSettings:
         return self._engine.semantics
 
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
@@ -46,17 +46,19 @@ class Evaluation:
         return found[0][1] if found else None
 
     def columns_of(self, query: str, params: Params) -> Columns | None:
-        return self._ask(Link.columns, query, params) or None
+        return self._ask(EngineCursor.columns, query, params) or None
 
     def binds(self, query: str) -> bool:
         return self.columns_of(query, None) is not None
 
     def may_hold(self, sql: str, params: Params) -> bool:
-        return bool(self._ask(Link.run, f"SELECT 1 WHERE {sql}", params) != [])
+        return bool(self._ask(EngineCursor.run, f"SELECT 1 WHERE {sql}", params) != [])
 
-    def derive(self, chain: Chain, params: Params, bounds: Bounds) -> Bounds:
+    def derive(
+        self, chain: BoundsTransform, params: Params, bounds: ColumnStatsArray
+    ) -> ColumnStatsArray:
         assert bounds.low is not None and bounds.high is not None
-        unknown = Bounds(None, None, np.ones_like(bounds.has_nulls), bounds.has_values)
+        unknown = ColumnStatsArray(None, None, np.ones_like(bounds.has_nulls), bounds.has_values)
         ends = [
             values_of(each, bounds.are_known, chain.given) for each in (bounds.low, bounds.high)
         ]
@@ -77,7 +79,9 @@ class Evaluation:
             return unknown
         return _with_keys(bounds, *(keys_of(each, chain.result) for each in found.columns))
 
-    def _ask(self, method: Callable[[Link, str, Params], Any], sql: str, params: Params) -> Any:
+    def _ask(
+        self, method: Callable[[EngineCursor, str, Params], Any], sql: str, params: Params
+    ) -> Any:
         """None if it fails."""
         key, answers = (sql, fingerprint(params), self.semantics), self._answers
         if key not in answers:
@@ -91,7 +95,7 @@ class Evaluation:
         return answers[key]
 
 
-def _with_keys(source: Bounds, low: pa.Array, high: pa.Array) -> Bounds:
+def _with_keys(source: ColumnStatsArray, low: pa.Array, high: pa.Array) -> ColumnStatsArray:
     """Where an end is unknown, the expression may also make NULL of a value."""
     is_known = np.asarray(low.is_valid()) & np.asarray(high.is_valid())
     limits: tuple[Key, Key] = INT64_MIN, INT64_MAX
@@ -103,7 +107,7 @@ def _with_keys(source: Bounds, low: pa.Array, high: pa.Array) -> Bounds:
     )
     has_nulls = source.has_nulls | (source.has_values & ~is_known)
     ends = (each.to_numpy(zero_copy_only=False) for each in (lows, highs))
-    return Bounds.with_ends(next(ends), next(ends), has_nulls, source.has_values)
+    return ColumnStatsArray.with_ends(next(ends), next(ends), has_nulls, source.has_values)
 
 
 def _null(type_: SqlType) -> str:

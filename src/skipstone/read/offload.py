@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 from skipstone.engine.private_api import Params
-from skipstone.plan.analysis.plan_cache import Shape
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.read.planner import Planner
-from skipstone.read.scan_plan import Access, Run
-from skipstone.table.executor import Answer, TableScan, Template
+from skipstone.read.scan_plan import QueryContext, ScanPlan
+from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
 
 
-def _is_worth_it(run: Run, planner: Planner) -> bool:
+def _is_worth_it(run: QueryContext, planner: Planner) -> bool:
     routes = planner.routes
     chosen = [(each, route.use.column_ids) for route in routes for each in route.chosen.selections]
     rows = sum(each.rows() for each, _ in chosen) + sum(each.contents.log.rows for each in routes)
     return run.lake.executor.takes(rows, sum(each.bytes(ids) for each, ids in chosen))
 
 
-def spread(run: Run, planner: Planner, shape: Shape, params: Params) -> Answer | None:
+def spread(
+    run: QueryContext, planner: Planner, shape: AnalyzedQuery, params: Params
+) -> DistributedResult | None:
     if shape.asks_catalog or not _is_worth_it(run, planner):
         return None
     scans: list[TableScan] = []
-    filters: dict[str, Template] = {}
+    filters: dict[str, UnboundQuery] = {}
     sees_one_time = run.link.in_transaction or not shape.reads_clock
 
-    def place(access: Access, scan: TableScan) -> str:
+    def place(access: ScanPlan, scan: TableScan) -> str:
         scans.append(scan)
         if access.use.predicate and sees_one_time:
             passing = access.passing(f"FROM {scan.name}")
-            filters[scan.name] = Template(passing, run.values.params_of(passing), [scan])
+            filters[scan.name] = UnboundQuery(passing, run.values.params_of(passing), [scan])
         return f"FROM {scan.name}"
 
     sql = planner.splice(shape.pieces, place)
     if not any(scan.rows for scan in scans):
         return None
-    query = Template(sql, params, scans)
+    query = UnboundQuery(sql, params, scans)
     if answer := run.lake.executor.answer(run.link, query, filters):
         run.scanner.loans += answer.loans
     return answer

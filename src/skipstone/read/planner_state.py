@@ -6,20 +6,20 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.introspection import temporaries
-from skipstone.engine.shadow_catalog import Mirror
+from skipstone.engine.shadow_catalog import ShadowCatalog
 from skipstone.model.schema.definitions import View
-from skipstone.model.state.name_resolution import Namespace, Private
-from skipstone.model.state.privileges import ADMIN, Rights
+from skipstone.model.state.name_resolution import Namespace, TempObjects
+from skipstone.model.state.privileges import ADMIN, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.access_path import UseIndexes
-from skipstone.plan.analysis.plan_cache import Shapes
-from skipstone.read.expression_evaluator import Evaluation
-from skipstone.read.matviews.registry import StoredViews
-from skipstone.read.visibility import Veil
+from skipstone.plan.analysis.plan_cache import PlanCache
+from skipstone.read.expression_evaluator import DuckDbEvaluator
+from skipstone.read.matviews.registry import MatviewRegistry
+from skipstone.read.visibility import VisibilityFilter
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.store.interrupts import uninterrupted
 
@@ -27,31 +27,31 @@ _NAMESPACES = 4
 _CLOSED_VIEWS = 32
 
 
-class Outlook:
+class PlannerState:
     def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
-        self.mirror = Mirror(engine)
+        self.mirror = ShadowCatalog(engine)
         self.use_indexes = UseIndexes.BY_COST
-        self.evaluator = Evaluation(engine)
+        self.evaluator = DuckDbEvaluator(engine)
         self._engine = engine
         self._is_file = is_file
-        self.private = Private()
-        self._shapes: dict[Definitions, Shapes] = {}
-        self._views: dict[Definitions, StoredViews] = {}
-        self._behind: dict[tuple[Definitions, str], Shapes] = {}
+        self.private = TempObjects()
+        self._shapes: dict[Definitions, PlanCache] = {}
+        self._views: dict[Definitions, MatviewRegistry] = {}
+        self._behind: dict[tuple[Definitions, str], PlanCache] = {}
         self._lock = threading.RLock()
-        self.rights: Rights | None = None
+        self.rights: UserPrivileges | None = None
 
     @property
     def has_own_zone(self) -> bool:
         return self._engine.semantics.timezone != self._engine.first_zone
 
-    def follow(self, rights: Rights) -> None:
+    def follow(self, rights: UserPrivileges) -> None:
         """From now on, it sees what they allow. With none, it sees all."""
         if rights is not self.rights:
             with self._lock:
                 self.rights, self._shapes, self._behind = rights, {}, {}
 
-    def shapes(self, definitions: Definitions) -> Shapes:
+    def shapes(self, definitions: Definitions) -> PlanCache:
         """Those of the queries that have run in this namespace. Transactions may each have one."""
         with self._lock:
             shapes = self._shapes.get(definitions)
@@ -61,7 +61,7 @@ class Outlook:
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
             return shapes
 
-    def behind(self, view: View, definitions: Definitions) -> tuple[Shapes, Rights]:
+    def behind(self, view: View, definitions: Definitions) -> tuple[PlanCache, UserPrivileges]:
         """As the view's creator sees the lake, with none of this connection's names."""
         assert self.rights is not None
         rights = self.rights.roster.rights_of(view.creator_id or ADMIN.id)
@@ -72,32 +72,32 @@ class Outlook:
         return shapes, rights
 
     def _veiled(
-        self, definitions: Definitions, rights: Rights | None, opened: str = ""
+        self, definitions: Definitions, rights: UserPrivileges | None, opened: str = ""
     ) -> Definitions:
         if rights is None or (rights.is_admin and not opened):
             return definitions
-        return Veil(definitions, rights, self.views(definitions)).definitions(opened)
+        return VisibilityFilter(definitions, rights, self.views(definitions)).definitions(opened)
 
-    def views(self, definitions: Definitions) -> StoredViews:
+    def views(self, definitions: Definitions) -> MatviewRegistry:
         with self._lock:
             views = self._views.get(definitions)
             if views is None:
                 shapes = self.new_shapes(Namespace(definitions))
-                views = StoredViews(self._engine, self.evaluator, shapes)
+                views = MatviewRegistry(self._engine, self.evaluator, shapes)
                 self._views = dict([*self._views.items(), (definitions, views)][-_NAMESPACES:])
             return views
 
-    def new_shapes(self, namespace: Namespace) -> Shapes:
+    def new_shapes(self, namespace: Namespace) -> PlanCache:
         engine, binds = self._engine, self.evaluator.binds
         is_binary = engine.semantics.binary_text
-        return Shapes(namespace, self._is_file, engine.is_pure, binds, is_binary)
+        return PlanCache(namespace, self._is_file, engine.is_pure, binds, is_binary)
 
     @uninterrupted()
-    def reread_settings(self, home: Link, is_of_path: bool) -> None:
+    def reread_settings(self, home: EngineCursor, is_of_path: bool) -> None:
         [(schemas,)] = home.run("SELECT current_schemas(false)")
         with self._lock:
             if is_of_path:
-                self.mirror.search_path = tuple(map(fold, schemas))
+                self.mirror.search_path = tuple(map(fold_case, schemas))
             self._shapes, self._views, self._behind = {}, {}, {}
 
     @uninterrupted()
@@ -118,13 +118,13 @@ class Outlook:
             view_names = found.keys() - tables.keys()
             with self._lock:
                 old = self.private
-                views = {**old.views, **({fold(view.name): view} if view else {})}
-                views.pop(fold(forget), None)
+                views = {**old.views, **({fold_case(view.name): view} if view else {})}
+                views.pop(fold_case(forget), None)
                 self.private = replace(
                     old,
                     relations=frozenset(found),
                     views={name: each for name, each in views.items() if name in view_names},
-                    macros=old.macros | ({fold(macro)} if macro else set()),
+                    macros=old.macros | ({fold_case(macro)} if macro else set()),
                     has_variables=old.has_variables or variable,
                     clock=frozenset().union(*map(clock_functions_in, tables.values())),
                 )

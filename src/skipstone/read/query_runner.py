@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, NoReturn
 
-from skipstone.catalog.admin.usage import Spent
+from skipstone.catalog.admin.usage import Usage
 from skipstone.common.identifiers import Name
 from skipstone.engine.current_query import STATEMENT, current_query_as
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import stopped
 from skipstone.engine.private_api import Params
@@ -26,28 +26,28 @@ from skipstone.errors import (
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import Route, UseIndexes
-from skipstone.plan.analysis.plan_cache import Shape, Use
+from skipstone.plan.access_path import AccessPath, UseIndexes
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.sql_template import FileName
-from skipstone.plan.expr.constants import Values
-from skipstone.plan.expr.parameterize import SplitQuery
+from skipstone.plan.expr.constants import Bindings
+from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.read.definer_views import ClosedViews, tables_behind
 from skipstone.read.offload import spread
 from skipstone.read.planner import Planner
-from skipstone.read.planner_state import Outlook
+from skipstone.read.planner_state import PlannerState
 from skipstone.read.reporting.query_log import QueryLog, bytes_of
-from skipstone.read.scan_plan import Access, Run
-from skipstone.read.shadow_catalog_sync import Mirrored, NamedFiles, names_a_pipe
-from skipstone.read.time_travel import Versions
+from skipstone.read.scan_plan import QueryContext, ScanPlan
+from skipstone.read.shadow_catalog_sync import NamedFiles, SnapshotMirror, names_a_pipe
+from skipstone.read.time_travel import CatalogTimeTravel
 from skipstone.read.visibility import require
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY
 from skipstone.sql.quoting import identifier, subquery
-from skipstone.table.executor import Answer
+from skipstone.table.executor import DistributedResult
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
 
-class Purpose(NamedTuple):
+class PrepareOptions(NamedTuple):
     """The query may be part of a larger `statement`; of an empty one, if it is ours.
 
     `private` asks for the cursor that has the temporary objects. `as_written` is for a statement
@@ -74,8 +74,8 @@ class Purpose(NamedTuple):
         return not self.is_shown and (not self.is_ours or bool(self.stands_for))
 
 
-TO_ANSWER = Purpose()
-OURS = Purpose(statement="")
+TO_ANSWER = PrepareOptions()
+OURS = PrepareOptions(statement="")
 
 
 @dataclass
@@ -86,22 +86,22 @@ class Prepared:
     With an `answer`, workers have done their part of it, and the scanner keeps their rows.
     """
 
-    link: Link
+    link: EngineCursor
     sql: str
-    shape: Shape
-    routes: list[Route]
+    shape: AnalyzedQuery
+    routes: list[AccessPath]
     scanner: Scanner
     reads_pipe: bool
     may_stream: bool
     unused_views: list[str]
-    answer: Answer | None
+    answer: DistributedResult | None
 
     @property
     def reads_files(self) -> bool:
         return self.shape.opens_paths or any(isinstance(p, FileName) for p in self.shape.pieces)
 
 
-class Reader:
+class QueryRunner:
     """`now` is the time, in microseconds, that its statements see; or None for each one's own.
 
     It tells `note_read` the id of each table that it is about to read.
@@ -111,8 +111,8 @@ class Reader:
         self,
         lake: Lake,
         engine: Engine,
-        outlook: Outlook,
-        mirrored: Mirrored,
+        outlook: PlannerState,
+        mirrored: SnapshotMirror,
         snapshot: Snapshot,
         now: int | None,
         note_read: Callable[[str], None],
@@ -132,9 +132,9 @@ class Reader:
 
     @contextmanager
     def prepare(
-        self, text: str, params: Params, purpose: Purpose = TO_ANSWER
+        self, text: str, params: Params, purpose: PrepareOptions = TO_ANSWER
     ) -> Iterator[Prepared]:
-        started, query, plans = time.perf_counter(), SplitQuery(text), list[Planner]()
+        started, query, plans = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
         if purpose.as_written:
             shape = self._shapes.unclear(text, "it is not a query")
         else:
@@ -161,10 +161,10 @@ class Reader:
     def _plan(
         self,
         stack: ExitStack,
-        query: SplitQuery,
+        query: ParameterizedQuery,
         params: Params,
-        shape: Shape,
-        purpose: Purpose,
+        shape: AnalyzedQuery,
+        purpose: PrepareOptions,
         note_planner: Callable[[Planner], None],
     ) -> Prepared:
         text, mirrored, outlook = query.text, self._mirrored, self._outlook
@@ -172,9 +172,9 @@ class Reader:
         needs_mirror |= shape.changes_names and not mirrored.is_shown
         at_home = purpose.private or shape.is_private or needs_mirror
         link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
-        run = Run(
+        run = QueryContext(
             self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator,
-            Values(query.literals, params, link.evaluate), link,
+            Bindings(query.literals, params, link.evaluate), link,
             Scanner(self._lake, link, purpose.is_shown),
         )  # fmt: skip
         files, closed = NamedFiles(mirrored, link, stack), ClosedViews(run, outlook, stack)
@@ -198,7 +198,7 @@ class Reader:
             stack.enter_context(self.clock_stopped(link, clock := frozenset({CURRENT_QUERY})))
         if closed.routes:
             self._note_reads(route.use for route in closed.routes)
-            self._log.spend(Spent(bytes=bytes_of(closed.routes)))
+            self._log.spend(Usage(bytes=bytes_of(closed.routes)))
         if shape.changes_names and not reads_pipe:
             sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
         if files.items or shape.unclear:
@@ -209,7 +209,7 @@ class Reader:
             link, sql, shape, planner.routes, run.scanner, reads_pipe, may_stream, unused, answer
         )
 
-    def _clock_of(self, shape: Shape, purpose: Purpose) -> frozenset[str]:
+    def _clock_of(self, shape: AnalyzedQuery, purpose: PrepareOptions) -> frozenset[str]:
         """The functions that must give the reader's time, or the user's statement."""
         called = purpose.clock | shape.clock
         if self._now is None:
@@ -228,13 +228,15 @@ class Reader:
             return rows
         return link.hold(sql, params)
 
-    def versions(self, values: Values) -> Versions:
+    def versions(self, values: Bindings) -> CatalogTimeTravel:
         history, namespace = self._lake.catalog.history, self._shapes.namespace
-        return Versions(history, self._snapshot.version, namespace, values, self._outlook.rights)
+        return CatalogTimeTravel(
+            history, self._snapshot.version, namespace, values, self._outlook.rights
+        )
 
     @contextmanager
     def clock_stopped(
-        self, link: Link, functions: frozenset[str], text: str = ""
+        self, link: EngineCursor, functions: frozenset[str], text: str = ""
     ) -> Iterator[None]:
         """Give these functions their values. `text` is the statement, if none is known to run."""
         functions -= self._shapes.namespace.private.macros
@@ -245,9 +247,9 @@ class Reader:
                 stack.enter_context(stopped(link, functions - {CURRENT_QUERY}, self._now))
             yield
 
-    def _analyse(self, query: SplitQuery, params: Params) -> Shape:
+    def _analyse(self, query: ParameterizedQuery, params: Params) -> AnalyzedQuery:
         with self._engine.link() as link:
-            versions = self.versions(Values(query.literals, params, link.evaluate))
+            versions = self.versions(Bindings(query.literals, params, link.evaluate))
             return self._shapes.analyse(
                 query, link.parse, self._held_columns, versions, self._is_fresh
             )
@@ -265,7 +267,7 @@ class Reader:
                 return [each for each, _ in link.columns(f"FROM {identifier(*name)}") or ()] or None
         return None
 
-    def _admit(self, shape: Shape, text: str) -> None:
+    def _admit(self, shape: AnalyzedQuery, text: str) -> None:
         """The definitions that a user sees have the tables that he or she may only write, too."""
         if rights := self._outlook.rights:
             for use in shape.uses:
@@ -281,23 +283,25 @@ class Reader:
                 )
         self._note_reads(shape.uses)
 
-    def _note_reads(self, uses: Iterable[Use]) -> None:
+    def _note_reads(self, uses: Iterable[ScanRequest]) -> None:
         for use in uses:
             for table in tables_behind(self._snapshot, use.table):
                 self._note_read(table.id)
 
 
-def _as_view(access: Access) -> View:
+def _as_view(access: ScanPlan) -> View:
     table = access.use.table
     return View(table.id, table.schema, table.name, access.sql())
 
 
-def _blame(lake: Lake, routes: Sequence[Route], scanner: Scanner | None, error: Error) -> NoReturn:
+def _blame(
+    lake: Lake, routes: Sequence[AccessPath], scanner: Scanner | None, error: Error
+) -> NoReturn:
     """The `scanner` is here so that it lives as long as a result that may still fail."""
     lake.blame(error, [each for route in routes for each in route.chosen.selections])
 
 
-def _with_own_names(link: Link, model: str, sql: str, params: Params) -> str:
+def _with_own_names(link: EngineCursor, model: str, sql: str, params: Params) -> str:
     """With the names of the model's columns. If that is spliced too, those of subqueries go."""
     names = [name for name, _ in link.columns(model, params) or []]
     if model is sql:

@@ -7,18 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column, IndexTable
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import Route, UseIndexes, route
-from skipstone.plan.analysis.plan_cache import Use
-from skipstone.plan.expr.constants import Values
-from skipstone.plan.expr.expressions import Term, by_name, pieces_of
+from skipstone.plan.access_path import AccessPath, UseIndexes, route
+from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.expr.constants import Bindings
+from skipstone.plan.expr.expressions import Expr, by_name, pieces_of
 from skipstone.plan.expr.predicates import term_of
 from skipstone.plan.pruning.predicate_binding import Binder
 from skipstone.plan.pruning.prunable_fields import Evaluator, Params
-from skipstone.plan.pruning.pruning_predicates import Condition, all_of
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.plan.pruning.pruning_predicates import PruningCondition, all_of
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.read.expression_evaluator import OF_THE_SQL
 from skipstone.read.hive_index_tables import index_table_rows
 from skipstone.sql.codegen.projection import Projection
@@ -29,33 +29,37 @@ from skipstone.table.scan.scanner import Scanner
 
 T = TypeVar("T")
 
-Place = Callable[["Access", TableScan], str]
+ScanPlaceholder = Callable[["ScanPlan", TableScan], str]
 """Gives the query that stands for a scan which others are to run."""
 
 
 @dataclass
-class Run:
+class QueryContext:
     """One run of a query, on `link`."""
 
     lake: Lake
     snapshot: Snapshot
     mode: UseIndexes
     evaluator: Evaluator
-    values: Values
-    link: Link
+    values: Bindings
+    link: EngineCursor
     scanner: Scanner
 
     @staticmethod
-    def of_our_own(lake: Lake, snapshot: Snapshot, evaluator: Evaluator, link: Link) -> Run:
+    def of_our_own(
+        lake: Lake, snapshot: Snapshot, evaluator: Evaluator, link: EngineCursor
+    ) -> QueryContext:
         """For SQL with no literal that varies."""
-        values = Values((), None, link.evaluate)
-        return Run(lake, snapshot, UseIndexes.BY_COST, evaluator, values, link, Scanner(lake, link))
+        values = Bindings((), None, link.evaluate)
+        return QueryContext(
+            lake, snapshot, UseIndexes.BY_COST, evaluator, values, link, Scanner(lake, link)
+        )
 
     @property
     def spares_no_cost(self) -> bool:
         return self.mode is UseIndexes.ALWAYS
 
-    def sql(self, term: Term, column_sql: Callable[[Column], str] = by_name) -> str:
+    def sql(self, term: Expr, column_sql: Callable[[Column], str] = by_name) -> str:
         return self.values.sql(pieces_of(term, column_sql))
 
     def attempt(self, method: Callable[[str, Params], T], query: str) -> T | None:
@@ -71,13 +75,13 @@ class Run:
             return None
 
 
-class Access:
+class ScanPlan:
     """`rows` is a query that stands for all the rows, if there is one; `more_rows` add to them.
 
     `count` takes the place of count(*). `filter` is SQL that the rows can be made to pass.
     """
 
-    def __init__(self, run: Run, use: Use, is_planned: bool) -> None:
+    def __init__(self, run: QueryContext, use: ScanRequest, is_planned: bool) -> None:
         self.run, self.use = run, use
         self.rows = self.more_rows = self.count = self.filter = ""
         self._is_narrowed = False
@@ -92,7 +96,7 @@ class Access:
         indexes = snapshot.definitions.indexes(table)
         return Binder(snapshot.contents(table).own, indexes, run.values, run.evaluator)
 
-    def restrict(self, condition: Condition | None, note: tuple[str, str]) -> None:
+    def restrict(self, condition: PruningCondition | None, note: tuple[str, str]) -> None:
         """By a condition that DuckDB does not see."""
         before, notes = self.route.files, self.route.notes
         self.route, self._is_narrowed = self._route(all_of([self.route.condition, condition])), True
@@ -101,7 +105,7 @@ class Access:
             (note[0], f"{note[1]}; {self.route.files:,} files of {before:,} are left"),
         ]
 
-    def keep_only(self, selections: list[Selection], note: tuple[str, str]) -> None:
+    def keep_only(self, selections: list[RowGroupSelection], note: tuple[str, str]) -> None:
         self.route.chosen.selections, self.route.chosen.is_costed = selections, False
         self.route.notes.append(note)
 
@@ -110,10 +114,10 @@ class Access:
         predicate = self.use.predicate
         return f"FROM ({rows}) WHERE {self.run.sql(term_of(predicate)) if predicate else 'true'}"
 
-    def some_rows(self, selections: Sequence[Selection]) -> str:
+    def some_rows(self, selections: Sequence[RowGroupSelection]) -> str:
         return self.run.scanner.scan(self.projection, self.route.contents.dead, selections)
 
-    def sql(self, place: Place | None = None) -> str:
+    def sql(self, place: ScanPlaceholder | None = None) -> str:
         if isinstance(table := self.use.table, IndexTable):
             return index_table_rows(self.run.lake, self.run.scanner, self.run.snapshot, table)
         rows = self.rows or self._scan(place)
@@ -121,7 +125,7 @@ class Access:
             rows = f"({rows}) UNION ALL ({self.more_rows})"
         return f"FROM ({rows}) WHERE {self.filter}" if self.filter else rows
 
-    def _route(self, condition: Condition | None) -> Route:
+    def _route(self, condition: PruningCondition | None) -> AccessPath:
         run = self.run
         return route(
             self.use, condition, run.snapshot, run.lake.manifest, run.mode, run.lake.summaries
@@ -134,7 +138,7 @@ class Access:
         # A query needs a column to count rows by, though it reads none.
         return Projection(self.route.chosen.layout.columns[:1], self.use.id_names)
 
-    def _scan(self, place: Place | None) -> str:
+    def _scan(self, place: ScanPlaceholder | None) -> str:
         use, chosen, lake = self.use, self.route.chosen, self.run.lake
         contents, condition, projection = (
             self.route.contents,

@@ -8,19 +8,19 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from itertools import pairwise
 from typing import NamedTuple
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params, values_of
 from skipstone.engine.results import Rows
 from skipstone.engine.sandbox import NO_FILES
-from skipstone.engine.shadow_catalog import Mirror
+from skipstone.engine.shadow_catalog import ShadowCatalog
 from skipstone.errors import AccessError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import Shapes, opens_paths
+from skipstone.plan.analysis.plan_cache import PlanCache, opens_paths
 from skipstone.plan.analysis.sql_template import FileName
-from skipstone.plan.expr.parameterize import SplitQuery, unquote
+from skipstone.plan.expr.parameterize import ParameterizedQuery, unquote
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.store.backend.external_files import is_pipe
 
@@ -32,18 +32,23 @@ class FileItem(NamedTuple):
     is_copied: bool
 
 
-ReadFile = Callable[[Link, str, bool], AbstractContextManager[FileItem]]
+ReadFile = Callable[[EngineCursor, str, bool], AbstractContextManager[FileItem]]
 """Its last argument says whether the file must exist. If not, the item may be empty."""
 
 
-class Mirrored:
+class SnapshotMirror:
     """`base` is the committed version from which the definitions of `shapes` come.
 
     The mirror is brought up to date only here, so a query that needs none of this never waits.
     """
 
     def __init__(
-        self, engine: Engine, mirror: Mirror, read_file: ReadFile, base: Snapshot, shapes: Shapes
+        self,
+        engine: Engine,
+        mirror: ShadowCatalog,
+        read_file: ReadFile,
+        base: Snapshot,
+        shapes: PlanCache,
     ) -> None:
         self.read_file = read_file
         self._engine = engine
@@ -61,14 +66,14 @@ class Mirrored:
         self._mirror.follow(self._base)
 
     def showing(
-        self, link: Link, text: str | None, exposed: Sequence[View] = ()
+        self, link: EngineCursor, text: str | None, exposed: Sequence[View] = ()
     ) -> AbstractContextManager[None]:
         """At least what the text may name is right, or without one, everything."""
         names = None if text is None else self._shapes.relations(self._shapes.words(text))
         return self._mirror.showing(link, self._base, self._definitions, names, exposed)
 
     @contextmanager
-    def at_home(self, text: str | None) -> Iterator[Link]:
+    def at_home(self, text: str | None) -> Iterator[EngineCursor]:
         """The cursor with the temporary objects, on which the lake's tables are there but empty."""
         with self._engine.home() as home, self.showing(home, text):
             yield home
@@ -91,7 +96,7 @@ class Mirrored:
                 returned.names = [name for name, _ in columns] if columns else returned.names
 
     @contextmanager
-    def files_of(self, link: Link, text: str) -> Iterator[None]:
+    def files_of(self, link: EngineCursor, text: str) -> Iterator[None]:
         """While this lasts, DuckDB takes the files in the text's FROM as the loader does.
 
         It looks for a view of that name before it looks for a file.
@@ -113,10 +118,10 @@ class Mirrored:
         words = self._shapes.words(statement)
         if any(map(is_pipe, self._shapes.files(words))):
             return True
-        return opens_paths(words) and names_a_pipe(SplitQuery(statement), params)
+        return opens_paths(words) and names_a_pipe(ParameterizedQuery(statement), params)
 
 
-def no_file(link: Link, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:
+def no_file(link: EngineCursor, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:
     """For a remote user."""
     if must_exist:
         raise AccessError(NO_FILES)
@@ -125,14 +130,14 @@ def no_file(link: Link, path: str, must_exist: bool) -> AbstractContextManager[F
 
 def _check_alias(text: str, path: str) -> None:
     """The view has the whole path for a name, so `stem.c` would mean another table's column."""
-    stem = fold(FileName(path).alias)
-    pairs = {(one.value, fold(other.value)) for one, other in pairwise(tokenize(text))}
+    stem = fold_case(FileName(path).alias)
+    pairs = {(one.value, fold_case(other.value)) for one, other in pairwise(tokenize(text))}
     is_bare = any(first == path and second not in ("as", stem) for first, second in pairs)
-    if is_bare and any((fold(first), second) == (stem, ".") for first, second in pairs):
+    if is_bare and any((fold_case(first), second) == (stem, ".") for first, second in pairs):
         raise NotSupportedError(f'In this statement, the file "{path}" needs AS and an alias.')
 
 
-def names_a_pipe(query: SplitQuery, params: Params) -> bool:
+def names_a_pipe(query: ParameterizedQuery, params: Params) -> bool:
     texts = [unquote(literal) for literal in query.literals if literal[0] == "'"]
     return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values_of(params)))
 
@@ -140,7 +145,7 @@ def names_a_pipe(query: SplitQuery, params: Params) -> bool:
 class NamedFiles:
     """Those that a query has in the place of tables. Each is opened once, for the `stack`."""
 
-    def __init__(self, mirrored: Mirrored, link: Link, stack: ExitStack) -> None:
+    def __init__(self, mirrored: SnapshotMirror, link: EngineCursor, stack: ExitStack) -> None:
         self.items: dict[str, FileItem] = {}
         self._mirrored, self._link, self._stack = mirrored, link, stack
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from itertools import pairwise, takewhile
 
 from skipstone.catalog.versions.history import History
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.model.state.privileges import Rights
+from skipstone.model.state.privileges import UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.time_travel import Then
-from skipstone.plan.expr.constants import Operand, Values
+from skipstone.plan.analysis.time_travel import TableVersion
+from skipstone.plan.expr.constants import Bindings, ConstantExpr
 from skipstone.read.visibility import refusal
 from skipstone.sql.parser.script import parse_name
 
@@ -22,20 +22,22 @@ _MICROSECONDS = "epoch_us(CAST({} AS TIMESTAMPTZ))"
 
 
 @dataclass
-class Versions:
+class CatalogTimeTravel:
     """Those up to `latest`. `values` are the literals and parameters of the statement that asks."""
 
     history: History
     latest: int
     namespace: Namespace
-    values: Values
-    rights: Rights | None
+    values: Bindings
+    rights: UserPrivileges | None
 
-    def at(self, table: Table, unit: str, moment: Operand | None) -> Then:
+    def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion:
         version = self._at_time(moment) if unit == "TIMESTAMP" else self._number(moment)
         return self._existing(table, version)
 
-    def changes(self, arguments: Sequence[Operand | None]) -> tuple[Then | None, Then]:
+    def changes(
+        self, arguments: Sequence[ConstantExpr | None]
+    ) -> tuple[TableVersion | None, TableVersion]:
         if len(arguments) not in (2, 3):
             raise ProgrammingError(
                 "changes() takes a table's name and two versions, as in changes('t', 12, 15)."
@@ -50,12 +52,12 @@ class Versions:
         self._check_name(table, last, after)
         return before, after or self._existing(table, last)
 
-    def _existing(self, table: Table, version: int) -> Then:
+    def _existing(self, table: Table, version: int) -> TableVersion:
         if then := self._find(table, version):
             return then
         raise ProgrammingError(f'Table "{table.name}" did not exist at version {version}.')
 
-    def _find(self, table: Table, version: int) -> Then | None:
+    def _find(self, table: Table, version: int) -> TableVersion | None:
         snapshot: Snapshot | None = self.history.table_at(table.id, version)
         then = snapshot.definitions.table(table.id) if snapshot else None
         if (then or table).external:
@@ -71,10 +73,10 @@ class Versions:
         if then is None:
             return None
         if self.rights and not self.rights.owns(table):
-            self._check_grant(self.rights, table, Then(then, snapshot))
-        return Then(then, snapshot)
+            self._check_grant(self.rights, table, TableVersion(then, snapshot))
+        return TableVersion(then, snapshot)
 
-    def _check_grant(self, rights: Rights, table: Table, then: Then) -> None:
+    def _check_grant(self, rights: UserPrivileges, table: Table, then: TableVersion) -> None:
         """A grant reaches no rows from before it was made, and no column that was dropped."""
         version = then.snapshot.version
         since = rights.reads_since(table, self.namespace.definitions)
@@ -92,7 +94,7 @@ class Versions:
                 f"at version {since}",
             )
 
-    def _is_unchanged(self, then: Then, version: int) -> bool:
+    def _is_unchanged(self, then: TableVersion, version: int) -> bool:
         """Whether the table still had just those rows and columns at a later version."""
         later = self.history.table_at(then.table.id, version)
         table = later.definitions.table(then.table.id) if later else None
@@ -124,7 +126,7 @@ class Versions:
         lines = self.history.lines(self.latest, table.id)
         return any(line["operation"] == "CLONE" and line["version"] > version for line in lines)
 
-    def _check_name(self, table: Table, version: int, then: Then | None) -> None:
+    def _check_name(self, table: Table, version: int, then: TableVersion | None) -> None:
         """Refuse if the name meant another table, since a follower would have that one's rows."""
         if not version or (then and _is_namesake(then.table, table)):
             return
@@ -150,7 +152,7 @@ class Versions:
         recent = takewhile(lambda each: each[1] >= version, former)
         return [each for each, _ in recent if isinstance(each, Table)]
 
-    def _number(self, operand: Operand | None) -> int:
+    def _number(self, operand: ConstantExpr | None) -> int:
         text = self._text(operand, "A version")
         if not (text.isascii() and text.isdecimal()):
             raise ProgrammingError(f"A version is a whole number from 0 up, not {text!r}.")
@@ -158,11 +160,11 @@ class Versions:
             raise ProgrammingError(f"There is no version {text}. The latest is {self.latest}.")
         return int(text)
 
-    def _at_time(self, operand: Operand | None) -> int:
+    def _at_time(self, operand: ConstantExpr | None) -> int:
         time = int(self._text(operand, "A time", _MICROSECONDS))
         return min(self.latest, self.history.version_at(time))
 
-    def _text(self, operand: Operand | None, what: str, conversion: str | None = None) -> str:
+    def _text(self, operand: ConstantExpr | None, what: str, conversion: str | None = None) -> str:
         if operand is None:
             raise ProgrammingError(f"{what} must be a constant or a parameter.")
         values, operands = self.values, [operand]
@@ -175,4 +177,7 @@ class Versions:
 
 
 def _is_namesake(one: Table, other: Table) -> bool:
-    return (fold(one.schema), fold(one.name)) == (fold(other.schema), fold(other.name))
+    return (fold_case(one.schema), fold_case(one.name)) == (
+        fold_case(other.schema),
+        fold_case(other.name),
+    )

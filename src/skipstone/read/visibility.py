@@ -7,10 +7,10 @@ read with the rights of its creator.
 
 from __future__ import annotations
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import AccessError, Error
 from skipstone.model.schema.definitions import (
-    ClosedView,
+    DefinerView,
     Definition,
     Index,
     IndexTable,
@@ -19,16 +19,16 @@ from skipstone.model.schema.definitions import (
     Table,
     View,
 )
-from skipstone.model.state.privileges import ADMIN, ON_ROWS, Privilege, Rights
+from skipstone.model.state.privileges import ADMIN, ON_ROWS, Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
-from skipstone.plan.analysis.plan_cache import Shape
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.plan.analysis.sql_template import FileName
-from skipstone.read.matviews.registry import StoredViews
+from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.quoting import identifier
 
 
-def refusal(rights: Rights, need: str) -> AccessError:
+def refusal(rights: UserPrivileges, need: str) -> AccessError:
     return AccessError(f'User "{rights.user.name}" needs {need}.')
 
 
@@ -45,18 +45,18 @@ def governing(definitions: Definitions, relation: Relation) -> Relation:
 
 
 def require(
-    rights: Rights, privilege: Privilege, relation: Relation, definitions: Definitions
+    rights: UserPrivileges, privilege: Privilege, relation: Relation, definitions: Definitions
 ) -> None:
     if not rights.may(privilege, relation := governing(definitions, relation), definitions):
         raise refusal(rights, f'{privilege} on "{relation.name}"')
 
 
-def require_admin(rights: Rights | None) -> None:
+def require_admin(rights: UserPrivileges | None) -> None:
     if rights and not rights.is_admin:
         raise refusal(rights, "the role admin")
 
 
-def may_see_dead_values(rights: Rights | None) -> bool:
+def may_see_dead_values(rights: UserPrivileges | None) -> bool:
     """Whether a report may have values that only deleted rows had, such as the bounds of a file.
 
     Those rows may be older than a grant. Owning the table is not enough, since whoever may read a
@@ -65,16 +65,18 @@ def may_see_dead_values(rights: Rights | None) -> bool:
     return rights is None or rights.is_admin
 
 
-def is_self_contained(shape: Shape) -> bool:
+def is_self_contained(shape: AnalyzedQuery) -> bool:
     """Whether it can be read apart from the mirror, and from any file."""
     reads_files = shape.opens_paths or any(isinstance(each, FileName) for each in shape.pieces)
     return not (shape.unclear or shape.asks_catalog or reads_files)
 
 
-class Veil:
+class VisibilityFilter:
     """`views` are those of all the `definitions`."""
 
-    def __init__(self, definitions: Definitions, rights: Rights, views: StoredViews) -> None:
+    def __init__(
+        self, definitions: Definitions, rights: UserPrivileges, views: MatviewRegistry
+    ) -> None:
         self._all, self._rights, self._views = definitions, rights, views
         self._unreadable = {
             name for (_, name), each in definitions.relations.items() if not self._may_read(each)
@@ -95,7 +97,9 @@ class Veil:
                 seen[id_] = each if id_ == opened or is_open(each) else self._closed(each)
             elif self._shows(each):
                 seen[id_] = each
-        holding = {fold(each.schema) for each in seen.values() if isinstance(each, Table | View)}
+        holding = {
+            fold_case(each.schema) for each in seen.values() if isinstance(each, Table | View)
+        }
         seen |= {each.id: each for name, each in self._all.schemas.items() if name in holding}
         seen.pop("", None)  # the default schema is always there
         others = (each for each in self._all.materialized if each.id not in seen)
@@ -126,16 +130,16 @@ class Veil:
             return False
         return all(self._may_read(each) for each in shape.relations if each.id != view.id)
 
-    def _closed(self, view: View) -> ClosedView:
+    def _closed(self, view: View) -> DefinerView:
         shape = self._shape(view)
         columns = self._views.columns_of(shape) if shape and is_self_contained(shape) else None
         items = (f"CAST(NULL AS {t.text}) AS {identifier(name)}" for name, t in columns or ())
-        return ClosedView(
+        return DefinerView(
             view.id, view.schema, view.name, f"SELECT {', '.join(items) or 'NULL'} LIMIT 0",
             creator_id=view.creator_id, was_materialized=view.materialization is not None,
         )  # fmt: skip
 
-    def _shape(self, view: View) -> Shape | None:
+    def _shape(self, view: View) -> AnalyzedQuery | None:
         try:
             return self._views.shape_of(view)
         except Error:

@@ -18,7 +18,7 @@ from skipstone.common.network import is_loopback
 from skipstone.errors import AccessError, OperationalError, ProgrammingError
 from skipstone.server.console.app import LARGEST_REQUEST, make_app
 from skipstone.server.flight.flight_server import Endpoint
-from skipstone.server.relay_process import Front
+from skipstone.server.relay_process import RelayProcess
 from skipstone.server.service import Service
 
 _log = logging.getLogger("skipstone.server")
@@ -75,7 +75,7 @@ class Listeners:
         port = address.port
         try:
             with ExitStack() as stack:
-                self._front = Front(address.host, port, tls, service.limits.message_bytes)
+                self._front = RelayProcess(address.host, port, tls, service.limits.message_bytes)
                 stack.callback(self._front.close)
                 self._flight = Endpoint(service, self._front.path)
                 port = address.http_port

@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 
 from skipstone.catalog.admin import passwords
-from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case
 from skipstone.errors import AccessError
 from skipstone.model.state.privileges import Principal
 from skipstone.server import metrics
@@ -52,7 +52,7 @@ class Logins:
     def _check_in_turn(self, login: str, password: str) -> tuple[Tenant, Principal]:
         """Each failure doubles the pause before the next attempt."""
         account, _, name = login[:_LONGEST_LOGIN].rpartition("/")
-        key = fold(account or DEFAULT_ACCOUNT), fold(name)
+        key = fold_case(account or DEFAULT_ACCOUNT), fold_case(name)
         attempts = self._attempts.setdefault(key, _Attempts())
         if not attempts.lock.acquire(timeout=_LONGEST_WAIT):
             metrics.LOGINS.labels("refused").inc()

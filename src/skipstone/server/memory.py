@@ -17,7 +17,7 @@ _PAGE = os.sysconf("SC_PAGE_SIZE")
 _RESERVE = 128 << 20
 
 
-class Ceiling:
+class MemoryLimit:
     def __init__(self, limit: int) -> None:
         self.is_near = False
         self._limit = limit

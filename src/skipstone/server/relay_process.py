@@ -26,7 +26,7 @@ _START = (
 _STOP_SECONDS = 3
 
 
-class Front:
+class RelayProcess:
     """Listens from when it is made, and passes calls on to the socket at `path`.
 
     Only this user can reach that socket. A relay that dies is started again.

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from skipstone.errors import OperationalError
 from skipstone.server import metrics
 from skipstone.server.limits import Limits
-from skipstone.server.memory import Ceiling
-from skipstone.store.interrupts import Call
+from skipstone.server.memory import MemoryLimit
+from skipstone.store.interrupts import InterruptibleCall
 
 IsCancelled = Callable[[], bool]
 
@@ -78,8 +78,8 @@ class Watchdog:
 
     def __init__(self, limits: Limits) -> None:
         self.is_closing = False
-        self.ceiling = Ceiling(limits.memory)
-        self._running: dict[Request, Call] = {}
+        self.ceiling = MemoryLimit(limits.memory)
+        self._running: dict[Request, InterruptibleCall] = {}
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
         self._thread = threading.Thread(target=self._watch, daemon=True)
@@ -92,7 +92,7 @@ class Watchdog:
             if self.is_closing:
                 raise StoppingError
             request.start()
-            call = self._running[request] = Call()
+            call = self._running[request] = InterruptibleCall()
         started, outcome = time.perf_counter(), "error"
         try:
             with call:

@@ -17,7 +17,7 @@ GONE = "The result has been fetched or cancelled, or has waited too long. Run th
 
 
 @dataclass(eq=False)
-class Kept:
+class PendingResult:
     """`seconds` have gone into it so far. With `is_lazy`, reading it is work for the engine."""
 
     rows: Rows | None
@@ -39,18 +39,18 @@ class Kept:
 
 class Results:
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, Kept] = OrderedDict()
+        self._kept: OrderedDict[str, PendingResult] = OrderedDict()
 
     def __len__(self) -> int:
         return len(self._kept)
 
-    def add(self, kept: Kept) -> Kept:
+    def add(self, kept: PendingResult) -> PendingResult:
         self._kept[kept.ticket] = kept
         if len(everything := list(self._kept.values())) > MOST_RESULTS:
             self.drop(min(everything, key=lambda each: (each.is_taken, each.used)).ticket)
         return kept
 
-    def get(self, ticket: str) -> Kept:
+    def get(self, ticket: str) -> PendingResult:
         if (kept := self._kept.get(ticket)) is None or kept.is_taken:
             raise OperationalError(GONE)
         kept.used = time.monotonic()

@@ -16,9 +16,9 @@ from skipstone.server import metrics
 from skipstone.server.limits import MOST_LOGINS, MOST_SESSIONS, PARTING, Limits
 from skipstone.server.logins import Logins
 from skipstone.server.requests import StoppingError, Watchdog
-from skipstone.server.session import Visit
+from skipstone.server.session import ServerSession
 from skipstone.server.tenants import Tenant, Tenants
-from skipstone.store.config import Settings, Storage
+from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.table.lake import Lake
 
 _log = logging.getLogger("skipstone.server")
@@ -30,13 +30,13 @@ class LoginError(AccessError):
 
 
 class Service:
-    def __init__(self, settings: Settings, limits: Limits) -> None:
+    def __init__(self, settings: ConnectOptions, limits: Limits) -> None:
         settings = replace(settings, memory_limit=f"{limits.query_memory} B")
         self.limits = limits
-        self.tenants = Tenants(settings, Lake(Storage(settings)), limits.concurrency)
+        self.tenants = Tenants(settings, Lake(StorageContext(settings)), limits.concurrency)
         self._logins = Logins(self.tenants)
         self._watchdog = Watchdog(limits)
-        self._visits: dict[str, Visit] = {}
+        self._visits: dict[str, ServerSession] = {}
         self._is_closed = threading.Event()
         self._janitor = threading.Thread(target=self._do_rounds, daemon=True)
         self._janitor.start()
@@ -51,7 +51,7 @@ class Service:
             raise StoppingError
         self.tenants.tenancy.default.catalog.snapshot()
 
-    def log_in(self, login: str, password: str) -> Visit:
+    def log_in(self, login: str, password: str) -> ServerSession:
         if self._watchdog.is_closing:
             raise StoppingError
         if self._watchdog.ceiling.is_near:  # a password's hash needs what DuckDB may have kept
@@ -66,11 +66,11 @@ class Service:
         own = [each for each in self._all() if each.user.id == user.id and not each.has_expired]
         if len(own) >= MOST_LOGINS:
             min(own, key=lambda each: each.used).end()
-        visit = Visit(tenant, user, self.limits, self._watchdog, self._make_room)
+        visit = ServerSession(tenant, user, self.limits, self._watchdog, self._make_room)
         self._visits[visit.token] = visit
         return visit
 
-    def visit(self, token: str) -> Visit:
+    def visit(self, token: str) -> ServerSession:
         if (visit := self._visits.get(token)) is None or not visit.is_valid():
             raise LoginError("The login has ended. Log in again.")
         return visit
@@ -86,7 +86,7 @@ class Service:
             visit.tidy()
         self.tenants.close()
 
-    def _all(self) -> list[Visit]:
+    def _all(self) -> list[ServerSession]:
         return list(self._visits.copy().values())
 
     def _make_room(self, tenant: Tenant) -> None:
@@ -120,7 +120,7 @@ class Service:
                         tenant.maintain()
         return failures
 
-    def _tidy(self, visit: Visit) -> None:
+    def _tidy(self, visit: ServerSession) -> None:
         if visit.has_engine and not visit.has_expired and not visit.is_valid():
             visit.results.drop_idle(0)  # its user has been dropped, or has a new password
             visit.end()

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import pyarrow as pa
 
-from skipstone.catalog.admin.usage import Spent
-from skipstone.client.local import Local
+from skipstone.catalog.admin.usage import Usage
+from skipstone.client.local import LocalBackend
 from skipstone.errors import Error, OperationalError
 from skipstone.model.state.privileges import Principal
 from skipstone.server.limits import (
@@ -28,11 +28,11 @@ from skipstone.server.limits import (
 )
 from skipstone.server.notices import collecting
 from skipstone.server.requests import CancelledError, IsCancelled, Request, Watchdog
-from skipstone.server.results import GONE, Kept, Results
+from skipstone.server.results import GONE, PendingResult, Results
 from skipstone.server.tenants import Tenant
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.statements.context.transaction_context import Session
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.context.transaction_scope import TransactionScope
 
 T = TypeVar("T")
 
@@ -49,13 +49,13 @@ class State(NamedTuple):
     open: tuple[str, ...] = ()
 
 
-class Turn(NamedTuple):
-    seat: Local
-    scopes: dict[str, Context]
+class RequestContext(NamedTuple):
+    seat: LocalBackend
+    scopes: dict[str, TransactionScope]
     request: Request
     notices: list[str]
 
-    def scope(self, ids: Sequence[str]) -> Context:
+    def scope(self, ids: Sequence[str]) -> TransactionScope:
         """That of the first id. Without a transaction, it works in that of the next."""
         if len(self.seat.open_contexts) >= MOST_TRANSACTIONS and ids[0] not in self.scopes:
             raise OperationalError(f"A session can have {MOST_TRANSACTIONS} transactions open.")
@@ -66,7 +66,7 @@ class Turn(NamedTuple):
         return scope
 
 
-class Visit:
+class ServerSession:
     """`make_room` is called before it opens an engine. `notes` are for whoever serves it."""
 
     def __init__(
@@ -87,8 +87,8 @@ class Visit:
         self._ends = self.used + limits.token_seconds
         self._watchdog, self._make_room = watchdog, make_room
         self._lock = threading.Lock()
-        self._seat: Local | None = None
-        self._scopes: dict[str, Context] = {}
+        self._seat: LocalBackend | None = None
+        self._scopes: dict[str, TransactionScope] = {}
         self._interruptions, self._is_ended = 0, False
 
     @property
@@ -111,7 +111,9 @@ class Visit:
         return self.tenant.lake.catalog.rosters.latest().by_id.get(self.user.id) == self.user
 
     @contextmanager
-    def working(self, is_cancelled: IsCancelled = never, seconds: float = 0) -> Iterator[Turn]:
+    def working(
+        self, is_cancelled: IsCancelled = never, seconds: float = 0
+    ) -> Iterator[RequestContext]:
         interruptions = self._interruptions
         request = Request(
             self.limits.query_seconds,
@@ -121,7 +123,7 @@ class Visit:
         with request.holding(self._lock), request.holding(self.tenant.turns):
             seat = self._seat = self._seat or self._new_seat()
             try:
-                turn = Turn(seat, self._scopes, request, [])
+                turn = RequestContext(seat, self._scopes, request, [])
                 with self._watchdog.watching(request), collecting(turn.notices):
                     yield turn
                 self._make_memory()
@@ -130,13 +132,15 @@ class Visit:
                 self.state = State(self.state.turn + 1, seat.has_state, tuple(self._scopes))
                 self.used = time.monotonic()
 
-    def look(self, question: Callable[[Session], T], is_cancelled: IsCancelled = never) -> T:
+    def look(
+        self, question: Callable[[TransactionContext], T], is_cancelled: IsCancelled = never
+    ) -> T:
         """At the lake as the session sees it; in its transaction, if it has just one."""
         with self.working(is_cancelled) as turn:
             scope = turn.scope(list(self._scopes) if len(self._scopes) == 1 else [""])
             return scope.look(turn.seat.workspace, question)
 
-    def batches(self, kept: Kept, is_cancelled: IsCancelled) -> Iterator[pa.RecordBatch]:
+    def batches(self, kept: PendingResult, is_cancelled: IsCancelled) -> Iterator[pa.RecordBatch]:
         """While the client takes a batch, the session and its account's turn are free."""
         while (batch := self._next(kept, is_cancelled)) is not None:
             yield batch
@@ -177,15 +181,15 @@ class Visit:
             with suppress(Error):
                 self._seat.workspace.engine.forget_files()
 
-    def _new_seat(self) -> Local:
+    def _new_seat(self) -> LocalBackend:
         if self._is_ended:
             raise CancelledError("The login has ended.")
         self._make_room(self.tenant)
-        workspace = Workspace(self.tenant.settings, self.tenant.lake.shared(), self.user.id)
+        workspace = ConnectionState(self.tenant.settings, self.tenant.lake.shared(), self.user.id)
         workspace.lake.read_only = self.read_only  # only now, so that its usage is still recorded
-        return Local(workspace)
+        return LocalBackend(workspace)
 
-    def _next(self, kept: Kept, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
+    def _next(self, kept: PendingResult, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
         kept.used = self.used = time.monotonic()
         if (reader := kept.reader) is None:
             raise CancelledError(GONE)
@@ -197,4 +201,4 @@ class Visit:
                 return next(reader, None)
             finally:
                 kept.seconds += (seconds := time.perf_counter() - started)
-                turn.seat.workspace.query_log.spend(Spent(seconds))
+                turn.seat.workspace.query_log.spend(Usage(seconds))

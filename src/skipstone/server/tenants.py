@@ -6,13 +6,13 @@ import logging
 import threading
 from contextlib import closing
 
-from skipstone.client.local import Local
-from skipstone.common.identifiers import fold
+from skipstone.client.local import LocalBackend
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import Error
 from skipstone.server import metrics
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.store.config import Settings
-from skipstone.store.interrupts import Call
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.store.config import ConnectOptions
+from skipstone.store.interrupts import InterruptibleCall
 from skipstone.table.lake import Lake
 from skipstone.table.tenancy import Tenancy
 
@@ -22,12 +22,12 @@ _log = logging.getLogger("skipstone.maintenance")
 class Tenant:
     """A statement runs while it has one of the `turns`."""
 
-    def __init__(self, settings: Settings, lake: Lake, concurrency: int) -> None:
+    def __init__(self, settings: ConnectOptions, lake: Lake, concurrency: int) -> None:
         self.settings, self.lake = settings, lake
         self.turns = threading.Semaphore(concurrency)
         self.is_gone = False
         self._job = threading.Thread()
-        self._compaction = Call()
+        self._compaction = InterruptibleCall()
         self._tidy_at, self._last_failure = 0, ""
 
     def maintain(self) -> None:
@@ -46,7 +46,10 @@ class Tenant:
     def _compact(self) -> None:
         try:
             version, lake = self.lake.catalog.snapshot().version, self.lake.shared()
-            with closing(Local(Workspace(self.settings, lake))) as worker, self._compaction:
+            with (
+                closing(LocalBackend(ConnectionState(self.settings, lake))) as worker,
+                self._compaction,
+            ):
                 commits = worker.compact(worker.new_scope(None), None, None, {}, "minor")
             metrics.MAINTENANCE.inc(commits)
             self._tidy_at, self._last_failure = 0 if commits else version, ""
@@ -59,14 +62,14 @@ class Tenant:
 class Tenants:
     """`settings` are those of each engine."""
 
-    def __init__(self, settings: Settings, default: Lake, concurrency: int) -> None:
+    def __init__(self, settings: ConnectOptions, default: Lake, concurrency: int) -> None:
         self.tenancy = Tenancy(default)
         self._settings, self._concurrency = settings, concurrency
         self._open: dict[str, Tenant] = {}
         self._lock = threading.Lock()
 
     def find(self, name: str) -> Tenant | None:
-        if (account := self.tenancy.all().get(fold(name))) is None:
+        if (account := self.tenancy.all().get(fold_case(name))) is None:
             return None
         with self._lock:
             if (tenant := self._open.get(account.id)) is None:

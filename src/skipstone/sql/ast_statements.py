@@ -29,7 +29,7 @@ class Create(Statement):
 
 
 @dataclass(frozen=True)
-class KeyName:
+class SortKeySpec:
     """`column` is a name, or the text of an expression."""
 
     column: str
@@ -38,19 +38,19 @@ class KeyName:
 
 
 @dataclass(frozen=True)
-class FieldName:
+class PartitionFieldSpec:
     """A partition field: a column, or with `period` a function of one."""
 
     column: str
     period: str | None = None
 
 
-PartitionValues = tuple[tuple[FieldName, str | None], ...]
+PartitionValues = tuple[tuple[PartitionFieldSpec, str | None], ...]
 """What PARTITION (k = v, ...) says. Each value is text, or None for NULL."""
 
 
 @dataclass(frozen=True)
-class Arrangement:
+class TableOptions:
     """How a table keeps its rows. A key that is not `enforced` merges them.
 
     `empty_clauses` names those that were given with an empty list, such as "PARTITIONED BY".
@@ -58,8 +58,8 @@ class Arrangement:
 
     key: tuple[str, ...] = ()
     enforced: bool = True
-    partition_by: tuple[FieldName, ...] = ()
-    cluster_by: tuple[KeyName, ...] = ()
+    partition_by: tuple[PartitionFieldSpec, ...] = ()
+    cluster_by: tuple[SortKeySpec, ...] = ()
     properties: Options = field(default_factory=dict)
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
@@ -77,11 +77,11 @@ class CreateTable(Create):
     query: str | None
     aliases: tuple[str, ...]
     with_data: bool
-    arrangement: Arrangement
+    arrangement: TableOptions
 
 
 @dataclass(frozen=True)
-class Moment:
+class AtClause:
     """`unit` is VERSION or TIMESTAMP, and `value` an expression."""
 
     unit: str
@@ -94,7 +94,7 @@ class CloneTable(Create):
     takes_parameters = True
 
     source: Name
-    moment: Moment | None
+    moment: AtClause | None
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class CreateView(Create):
 class CreateMaterializedView(Create):
     aliases: tuple[str, ...]
     query: str
-    cluster_by: tuple[KeyName, ...] = ()
+    cluster_by: tuple[SortKeySpec, ...] = ()
     with_data: bool = True
     is_advised: bool = False
 
@@ -144,7 +144,7 @@ class HiveIndex:
 class CreateIndex(Create):
     table: Name
     kind: str
-    keys: tuple[KeyName, ...]
+    keys: tuple[SortKeySpec, ...]
     include: tuple[str, ...] | None
     options: Options
     hive: HiveIndex | None = None
@@ -152,7 +152,7 @@ class CreateIndex(Create):
 
 
 @dataclass(frozen=True)
-class CreatePrivate(Statement):
+class CreateTemporary(Statement):
     """A macro, or a temporary table, perhaps of the `query` that ends the text."""
 
     takes_parameters = True
@@ -201,7 +201,7 @@ class ExplainIndex(Statement):
 
 
 @dataclass(frozen=True)
-class Destination:
+class PartitionSpec:
     """Hive's PARTITION (...): columns that get a `fixed` value, and those that the rows `give`."""
 
     fixed: PartitionValues = ()
@@ -214,7 +214,7 @@ class Destination:
 class LoadData(Statement):
     table: Name
     path: str
-    destination: Destination
+    destination: PartitionSpec
 
 
 @dataclass(frozen=True)
@@ -246,7 +246,7 @@ class Insert(Statement):
     returning: str | None
     head: str
     tail: str
-    destination: Destination | None = None
+    destination: PartitionSpec | None = None
 
 
 @dataclass(frozen=True)
@@ -400,7 +400,7 @@ class ShowQueries(Statement):
 
 
 @dataclass(frozen=True)
-class Budget:
+class AdviceBudget:
     """Bytes for all indexes and views; or for each table with its own, a factor of its size."""
 
     amount: float
@@ -412,7 +412,7 @@ class Advise(Statement):
     reads = "all"
 
     table: Name | None
-    budget: Budget
+    budget: AdviceBudget
     applies: bool
 
 
@@ -434,7 +434,7 @@ class Begin(Statement):
 
 
 @dataclass(frozen=True)
-class End(Statement):
+class EndTransaction(Statement):
     """COMMIT or ROLLBACK."""
 
     steers = True
@@ -452,7 +452,7 @@ class Restore(Statement):
     takes_parameters = True
 
     table: Name
-    moment: Moment
+    moment: AtClause
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,18 @@ from skipstone.errors import Error, ProgrammingError
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements import queries
-from skipstone.statements.context.session import Seat
-from skipstone.statements.context.transaction_context import Outcome, Runner, Session
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.session import Session
+from skipstone.statements.context.transaction_context import (
+    Runner,
+    StatementResult,
+    TransactionContext,
+)
+from skipstone.statements.context.transaction_scope import TransactionScope
 
 
-def run_script(seat: Seat, context: Context, text: str, params: Params) -> Outcome:
+def run_script(
+    seat: Session, context: TransactionScope, text: str, params: Params
+) -> StatementResult:
     """As in DuckDB, the parameters belong to the last statement."""
     statements = statements_of(context, text)
     last = statements.pop() if statements else None
@@ -26,10 +32,10 @@ def run_script(seat: Seat, context: Context, text: str, params: Params) -> Outco
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
         run_statement(seat, context, statement, None, drains=True)
-    return run_statement(seat, context, last, params) if last else Outcome()
+    return run_statement(seat, context, last, params) if last else StatementResult()
 
 
-def statements_of(context: Context, text: str) -> list[Statement]:
+def statements_of(context: TransactionScope, text: str) -> list[Statement]:
     try:
         return parse_script(text)
     except Error:
@@ -38,9 +44,13 @@ def statements_of(context: Context, text: str) -> list[Statement]:
 
 
 def run_statement(
-    seat: Seat, context: Context, statement: Statement, params: Params, drains: bool = False
-) -> Outcome:
-    def work(session: Session) -> Outcome:
+    seat: Session,
+    context: TransactionScope,
+    statement: Statement,
+    params: Params,
+    drains: bool = False,
+) -> StatementResult:
+    def work(session: TransactionContext) -> StatementResult:
         with admitted(session, statement):
             outcome = runner_of(statement)(session, statement, params)
         if drains and outcome.rows and outcome.rows.is_streaming:
@@ -56,7 +66,7 @@ def run_statement(
     from skipstone.statements.handlers import steer
 
     steer(seat, context, statement)
-    return Outcome()
+    return StatementResult()
 
 
 def runner_of(statement: Statement) -> Runner:
@@ -68,7 +78,7 @@ def runner_of(statement: Statement) -> Runner:
 
 
 @contextmanager
-def admitted(session: Session, statement: Statement) -> Iterator[None]:
+def admitted(session: TransactionContext, statement: Statement) -> Iterator[None]:
     """The statement may run in this context, in which current_query() gives its text."""
     _look_at_sources(session, statement)
     earlier = STATEMENT.set(statement.original or STATEMENT.get())
@@ -84,7 +94,7 @@ def admitted(session: Session, statement: Statement) -> Iterator[None]:
         STATEMENT.reset(earlier)
 
 
-def _look_at_sources(session: Session, statement: Statement) -> None:
+def _look_at_sources(session: TransactionContext, statement: Statement) -> None:
     if (tables := session.snapshot.definitions.external) and statement.reads != "none":
         if statement.reads == "named":
             tables = session.external_tables_in(statement.text)

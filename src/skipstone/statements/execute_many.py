@@ -6,14 +6,14 @@ from functools import partial
 
 from skipstone.engine.private_api import Params
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.session import Seat
-from skipstone.statements.context.transaction_context import Outcome, Session
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.session import Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.dispatch import admitted, run_script, runner_of, statements_of
 from skipstone.statements.dml import insert
 
 
-def run_many(seat: Seat, context: Context, text: str, runs: Sequence[Params]) -> int:
+def run_many(seat: Session, context: TransactionScope, text: str, runs: Sequence[Params]) -> int:
     """Counts the rows written. The runs of one statement that writes rows commit together."""
     match statements_of(context, text):
         case [st.Insert() | st.Modify() as statement] if runs:
@@ -22,7 +22,9 @@ def run_many(seat: Seat, context: Context, text: str, runs: Sequence[Params]) ->
     return sum(max(0, run_script(seat, context, text, params).rowcount) for params in runs)
 
 
-def _run_all(session: Session, statement: st.Insert | st.Modify, runs: Sequence[Params]) -> Outcome:
+def _run_all(
+    session: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
+) -> StatementResult:
     run = runner_of(statement)
     with admitted(session, statement), ExitStack() as stack:
         if isinstance(statement, st.Insert) and insert.can_batch(session, statement):
@@ -31,4 +33,6 @@ def _run_all(session: Session, statement: st.Insert | st.Modify, runs: Sequence[
             home = stack.enter_context(session.engine.home())
             session.mirrored.follow()  # first, since a failure must not undo that
             stack.enter_context(home.transaction())
-        return Outcome(rowcount=sum(max(0, run(session, statement, p).rowcount) for p in runs))
+        return StatementResult(
+            rowcount=sum(max(0, run(session, statement, p).rowcount) for p in runs)
+        )

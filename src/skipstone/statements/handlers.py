@@ -14,9 +14,9 @@ from skipstone.statements.admin import (
     warehouses,
 )
 from skipstone.statements.auth import accounts, grants
-from skipstone.statements.context.session import Seat
+from skipstone.statements.context.session import Session
 from skipstone.statements.context.transaction_context import Runner
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.ddl import (
     alter,
     create_table,
@@ -52,7 +52,7 @@ RUNNERS: dict[type[st.Statement], Runner] = {
     st.CreateExternalTable: with_checked_name(external.create),
     st.CreateIndex: with_checked_name(commands.create_index),
     st.CreateMaterializedView: with_checked_name(matviews.create),
-    st.CreatePrivate: temp_objects.create_private,
+    st.CreateTemporary: temp_objects.create_private,
     st.CreateSchema: with_checked_name(schemas.create_schema),
     st.CreateTable: with_checked_name(create_table.create_table),
     st.CreateView: with_checked_name(views.create_view),
@@ -96,11 +96,11 @@ RUNNERS: dict[type[st.Statement], Runner] = {
 }
 
 
-def steer(seat: Seat, context: Context, statement: st.Statement) -> None:
+def steer(seat: Session, context: TransactionScope, statement: st.Statement) -> None:
     match statement:
         case ac.UseAccount():
             seat.use_account(statement.name)
         case st.Begin():
             context.begin(seat.workspace, statement.read_only)
-        case st.End():
+        case st.EndTransaction():
             context.end(statement.commits)

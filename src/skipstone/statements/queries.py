@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError
 from skipstone.model.values.types import VARCHAR
-from skipstone.read.query_runner import Purpose
+from skipstone.read.query_runner import PrepareOptions
 from skipstone.read.reporting.explain import (
     describe,
     describe_traffic,
@@ -17,23 +17,23 @@ from skipstone.read.reporting.explain import (
     without_files,
 )
 from skipstone.read.visibility import may_see_dead_values
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 
 if TYPE_CHECKING:
     from skipstone.sql.ast_statements import Explain, Query
 
 
-def query(session: Session, statement: Query, params: Params) -> Outcome:
+def query(session: TransactionContext, statement: Query, params: Params) -> StatementResult:
     reader = session.reader
     with reader.prepare(statement.text, params) as prepared:
-        return Outcome(reader.rows(prepared, params), prepared.routes)
+        return StatementResult(reader.rows(prepared, params), prepared.routes)
 
 
-def explain(session: Session, statement: Explain, params: Params) -> Outcome:
+def explain(session: TransactionContext, statement: Explain, params: Params) -> StatementResult:
     """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
     started, traffic = time.perf_counter(), session.lake.storage.traffic
     before = traffic.copy()
-    purpose = Purpose(is_shown=True, may_spread=statement.analyze)
+    purpose = PrepareOptions(is_shown=True, may_spread=statement.analyze)
     with session.reader.prepare(statement.query, params, purpose) as prepared:
         if closed := prepared.shape.closed_views:
             raise AccessError(f'EXPLAIN needs SELECT on all that "{closed[0].name}" reads.')
@@ -57,4 +57,4 @@ def explain(session: Session, statement: Explain, params: Params) -> Outcome:
         plans = [(key, without_constants(plan)) for key, plan in plans]
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
     rows = session.engine.constant_rows(columns, [("scans", text), *plans])
-    return Outcome(rows, prepared.routes, is_text=True)
+    return StatementResult(rows, prepared.routes, is_text=True)

@@ -18,13 +18,13 @@ from hashlib import sha256
 from itertools import pairwise
 from weakref import WeakKeyDictionary
 
-from skipstone.common.identifiers import fold, new_id
+from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.engine.shadow_catalog import check_syntax
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import SqlType
-from skipstone.plan.analysis.plan_cache import Shapes
+from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.plan.analysis.time_travel import CHANGES
 from skipstone.read.query_runner import OURS
 from skipstone.sql.ast_statements import (
@@ -43,18 +43,24 @@ from skipstone.sql.parser import alter as al
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, literal
-from skipstone.statements.context.transaction_context import Outcome, Runner, Session
+from skipstone.statements.context.transaction_context import (
+    Runner,
+    StatementResult,
+    TransactionContext,
+)
 
 _MOST_VERDICTS = 512
 _LONGEST_KEY = 512
-_VALID: WeakKeyDictionary[Shapes, set[str | bytes]] = WeakKeyDictionary()
+_VALID: WeakKeyDictionary[PlanCache, set[str | bytes]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
 _AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
 _MISPLACED = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
 _REFUSALS = (DataError, NotSupportedError, ProgrammingError)
 
 
-def check_insert(session: Session, statement: Insert, table: Table, params: Params) -> None:
+def check_insert(
+    session: TransactionContext, statement: Insert, table: Table, params: Params
+) -> None:
     """The rows' own query is not bound here, since DuckDB judges it when it runs."""
 
     def judge() -> None:
@@ -73,7 +79,11 @@ def check_insert(session: Session, statement: Insert, table: Table, params: Para
 
 
 def check_modification(
-    session: Session, text: str, statement: Modification, source: str | None, params: Named
+    session: TransactionContext,
+    text: str,
+    statement: Modification,
+    source: str | None,
+    params: Named,
 ) -> None:
     """For UPDATE, DELETE and MERGE. `source` has the rows of their source, if that was read."""
 
@@ -97,7 +107,9 @@ def check_modification(
 def with_checked_name(run: Runner) -> Runner:
     """For the new names in CREATE. DuckDB reads the columns' types and the query when it runs."""
 
-    def checked(session: Session, statement: Statement, params: Params) -> Outcome:
+    def checked(
+        session: TransactionContext, statement: Statement, params: Params
+    ) -> StatementResult:
         if outline := _outline(statement):
             _check_syntax(session, outline)
         return run(session, statement, params)
@@ -128,7 +140,7 @@ def _outline(statement: Statement) -> str | None:
 def with_checked_alteration(run: Runner) -> Runner:
     """For ALTER. Its other forms are Skipstone's own, or have parts that DuckDB reads anyway."""
 
-    def checked(session: Session, statement: Alter, params: Params) -> Outcome:
+    def checked(session: TransactionContext, statement: Alter, params: Params) -> StatementResult:
         namespace, rest = session.namespace, statement.text[statement.rest_at :]
         if not namespace.is_private(statement.table):
             match al.parse_alteration(statement.text, statement.rest_at):
@@ -149,7 +161,7 @@ def in_double_quotes(text: str) -> str:
     return text
 
 
-def _check_using(session: Session, statement: Alter, change: al.SetType) -> None:
+def _check_using(session: TransactionContext, statement: Alter, change: al.SetType) -> None:
     """Try the expression for a spare column, to which no key or default of the table applies."""
     if type(table := session.namespace.find(statement.table)) is not Table:
         return
@@ -160,7 +172,7 @@ def _check_using(session: Session, statement: Alter, change: al.SetType) -> None
         home.run(f"{alter} DROP {spare}")
 
 
-def _once(session: Session, shape: str, judge: Callable[[], None]) -> None:
+def _once(session: TransactionContext, shape: str, judge: Callable[[], None]) -> None:
     valid = _VALID.setdefault(session.shapes, set())
     is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
     key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
@@ -176,7 +188,7 @@ def _without_literals(text: str) -> str:
     return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)
 
 
-def _bind(session: Session, text: str, params: Named, is_exact: bool = True) -> bool:
+def _bind(session: TransactionContext, text: str, params: Named, is_exact: bool = True) -> bool:
     """Raise what DuckDB finds wrong. False if it cannot tell.
 
     A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
@@ -192,7 +204,7 @@ def _bind(session: Session, text: str, params: Named, is_exact: bool = True) -> 
         return False
 
 
-def _bind_on_mirror(session: Session, text: str, params: Named) -> bool:
+def _bind_on_mirror(session: TransactionContext, text: str, params: Named) -> bool:
     """False if DuckDB would have to read rows."""
     mirrored, text = session.mirrored, in_double_quotes(_with_plain_returning(text, params))
     used, shapes = used_in(text, params), session.shapes
@@ -213,7 +225,9 @@ def _with_plain_returning(text: str, params: Named) -> str:
     return f"{text[:at]}{plain}"
 
 
-def _check_in_parts(session: Session, text: str, statement: Modification, params: Named) -> None:
+def _check_in_parts(
+    session: TransactionContext, text: str, statement: Modification, params: Named
+) -> None:
     """For one that cannot be bound whole, as when a subquery reads a pipe."""
     table, alias = session.namespace.table(statement.table), statement.alias
     _check_returning(session, text, table, alias, statement.returning, params)
@@ -225,7 +239,12 @@ def _check_in_parts(session: Session, text: str, statement: Modification, params
 
 
 def _check_returning(
-    session: Session, text: str, table: Table, alias: str, returning: str | None, params: Named
+    session: TransactionContext,
+    text: str,
+    table: Table,
+    alias: str,
+    returning: str | None,
+    params: Named,
 ) -> None:
     """For a statement that is not bound whole: its syntax, and its RETURNING by itself."""
     _check_syntax(session, text)
@@ -234,7 +253,7 @@ def _check_returning(
         _bind(session, f"{merge} WHEN MATCHED THEN DELETE RETURNING {returning}", params)
 
 
-def _check_syntax(session: Session, text: str) -> None:
+def _check_syntax(session: TransactionContext, text: str) -> None:
     with session.engine.link() as link:
         check_syntax(link, in_double_quotes(text))
 
@@ -246,10 +265,12 @@ def _no_rows(columns: Iterable[tuple[str, SqlType]]) -> str:
 
 def _may_read_the_past(text: str) -> bool:
     pairs = pairwise(tokenize(text))
-    return any(after.text == "(" and fold(word.value) in ("at", CHANGES) for word, after in pairs)
+    return any(
+        after.text == "(" and fold_case(word.value) in ("at", CHANGES) for word, after in pairs
+    )
 
 
-def _without_the_past(session: Session, text: str, params: Named) -> str:
+def _without_the_past(session: TransactionContext, text: str, params: Named) -> str:
     """Return the text with a stand-in for each table that has AT, and for each changes()."""
     for start, end, alias in reversed(list(_reads_of_the_past(text))):
         query = f"FROM {text[start:end]}"
@@ -272,7 +293,7 @@ def _reads_of_the_past(text: str) -> Iterator[tuple[int, int, str]]:
             has_prefix = text[:start].rstrip().endswith(":")
             alias = text[reader.peek().start : token.start]
             alias = alias or ("" if has_prefix else identifier(name[-1]))
-        elif fold(token.value) == CHANGES and tokens[at - 1].keyword in _BEFORE_A_TABLE:
+        elif fold_case(token.value) == CHANGES and tokens[at - 1].keyword in _BEFORE_A_TABLE:
             start, alias = token.start, ""
         else:
             continue

@@ -12,15 +12,15 @@ from urllib.parse import unquote
 
 from skipstone.errors import NotSupportedError, ProgrammingError, require
 from skipstone.store import protected_paths
-from skipstone.store.backend.base import Place
-from skipstone.store.backend.cached_reader import Remote
+from skipstone.store.backend.base import StorageBackend
+from skipstone.store.backend.cached_reader import CachedS3Reader
 from skipstone.store.backend.disk import Disk
 from skipstone.store.backend.disk_cache import BLOCK, RangeCache
-from skipstone.store.backend.external_files import Outside, is_remote
-from skipstone.store.backend.s3 import Bucket
+from skipstone.store.backend.external_files import ExternalFiles, is_remote
+from skipstone.store.backend.s3 import S3Backend
 from skipstone.store.backend.s3_client import S3
 from skipstone.store.crypto.encryption import SEALED_BLOCK
-from skipstone.store.spill.allocator import Segments
+from skipstone.store.spill.allocator import ScratchAllocator
 from skipstone.store.spill.scratch_files import Scratch
 
 _CACHE_BYTES = 10 * 10**9
@@ -29,7 +29,7 @@ _SIZE = re.compile(r"\s*([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(i?))?b?\s*", re.IGNO
 
 
 @dataclass(frozen=True)
-class Settings:
+class ConnectOptions:
     """The arguments of `connect`. Those that may hold a secret are never printed."""
 
     location: str
@@ -44,13 +44,13 @@ class Settings:
     threads: int | None = None
 
 
-class Storage:
+class StorageContext:
     """Making it writes nothing, and sends no request.
 
     With `is_staged`, DuckDB reaches the lake and its own spill only through Skipstone.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: ConnectOptions) -> None:
         location, s3 = settings.location, S3(settings.storage_options)
         is_local = not is_remote(location)
         if is_local and ("://" in location or location in ("", ":memory:") or "\0" in location):
@@ -67,18 +67,22 @@ class Storage:
             require("crypto")
         block = SEALED_BLOCK if is_encrypted else BLOCK  # so that DuckDB's reads are whole ones
         self.settings = settings
-        self.remote = remote = Remote(s3, RangeCache(cache_dir, capacity, block, s3.traffic))
+        self.remote = remote = CachedS3Reader(
+            s3, RangeCache(cache_dir, capacity, block, s3.traffic)
+        )
         self.traffic = s3.traffic
         self.is_staged = is_encrypted or not is_local
-        self.place: Place = Disk(Path(location)) if is_local else Bucket(location, remote)
-        self.outside = Outside(remote, may_cache=not is_encrypted)
+        self.place: StorageBackend = (
+            Disk(Path(location)) if is_local else S3Backend(location, remote)
+        )
+        self.outside = ExternalFiles(remote, may_cache=not is_encrypted)
         # Beside the data, since the system's temporary folder is often in memory.
         self.spill_root = Path(self.place.name) if is_local else cache_dir
         if is_local and settings.read_only:
             self.spill_root = Path(tempfile.gettempdir())
         overflow = None if is_local or settings.read_only else self.place
         self.spill_bytes = size_in_bytes("spill_size", settings.spill_size)
-        self.segments = Segments(self.spill_root, self.spill_bytes, overflow)
+        self.segments = ScratchAllocator(self.spill_root, self.spill_bytes, overflow)
         self.scratch = Scratch(self.segments, is_encrypted)
         protected_paths.protect_cache(cache_dir)
         if is_local:

@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from skipstone.model.state.cube import DataFile
 from skipstone.store.backend.disk import Disk, explained, sync
-from skipstone.store.backend.external_files import Outside
+from skipstone.store.backend.external_files import ExternalFiles
 from skipstone.store.store import Store
 
 
 class LocalStore(Store):
-    def __init__(self, disk: Disk, outside: Outside) -> None:
+    def __init__(self, disk: Disk, outside: ExternalFiles) -> None:
         super().__init__(disk, outside)
         self._root = disk.root
 

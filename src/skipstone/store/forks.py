@@ -19,7 +19,7 @@ _protected: WeakValueDictionary[int, object] = WeakValueDictionary()
 _held_during_forks: list[list[object]] = []
 
 
-class Owner:
+class OwningProcess:
     """The process that has made an object, and alone may use it or clear it up."""
 
     def __init__(self) -> None:
@@ -47,7 +47,7 @@ class ForkUnsafe:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        self._users: WeakKeyDictionary[object, Owner] = WeakKeyDictionary()
+        self._users: WeakKeyDictionary[object, OwningProcess] = WeakKeyDictionary()
 
     def use(self, user: object = None) -> None:
         """Raise in such a fork. The use lasts until `stop_using`, or with no `user` for ever."""
@@ -56,7 +56,7 @@ class ForkUnsafe:
                 f"{self._name} does not work in a fork of a process that has used it. Start this "
                 'process in another way, as with multiprocessing.get_context("spawn").'
             )
-        self._users[user or self] = Owner()
+        self._users[user or self] = OwningProcess()
 
     def stop_using(self, user: object) -> None:
         self._users.pop(user, None)

@@ -17,10 +17,10 @@ from skipstone.errors import Error, OperationalError
 
 _REPEAT_SECONDS = 0.02
 
-_current: ContextVar[Call | None] = ContextVar("call", default=None)
+_current: ContextVar[InterruptibleCall | None] = ContextVar("call", default=None)
 
 
-class Call:
+class InterruptibleCall:
     """A context around the work that one interruption stops.
 
     A thread that helps with the work must run in a copy of the caller's `contextvars`.
@@ -31,7 +31,7 @@ class Call:
         self._stoppers: dict[Stoppable, Callable[[], object]] = {}
         self._lock = threading.RLock()  # a signal handler may interrupt its own thread
 
-    def __enter__(self) -> Call:
+    def __enter__(self) -> InterruptibleCall:
         self._token = _current.set(self)
         return self
 
@@ -90,5 +90,5 @@ def check_interrupt() -> None:
 @contextmanager
 def uninterrupted() -> Iterator[None]:
     """For short work that must follow what is already done, such as clearing up."""
-    with Call():
+    with InterruptibleCall():
         yield

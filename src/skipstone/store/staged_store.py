@@ -11,10 +11,17 @@ import pyarrow as pa
 
 from skipstone.errors import Error
 from skipstone.model.state.cube import DataFile
-from skipstone.store.backend.base import Place
-from skipstone.store.backend.external_files import Entry, Outside
+from skipstone.store.backend.base import StorageBackend
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo
 from skipstone.store.backend.file_handles import Handle, Ranges, Readable
-from skipstone.store.crypto.encryption import Key, Keys, Opened, Sealed, plain_size, sealed_size
+from skipstone.store.crypto.encryption import (
+    DecryptingReader,
+    EncryptingStream,
+    EncryptionKey,
+    KeyProvider,
+    plain_size,
+    sealed_size,
+)
 from skipstone.store.spill import scratch_files
 from skipstone.store.spill.scratch_files import Scratch
 from skipstone.store.store import CHUNK_BYTES, Store
@@ -31,11 +38,17 @@ _PREFETCHED_FILES = 64
 class StagedStore(Store):
     """It is also DuckDB's mount for URLs with the PREFIX."""
 
-    def __init__(self, place: Place, outside: Outside, drafts: Scratch, keys: Keys | None) -> None:
+    def __init__(
+        self,
+        place: StorageBackend,
+        outside: ExternalFiles,
+        drafts: Scratch,
+        keys: KeyProvider | None,
+    ) -> None:
         super().__init__(place, outside)
         self.caches_writes = True
         self._drafts, self._keys = drafts, keys
-        self._durable: dict[str, Key | None] = {}
+        self._durable: dict[str, EncryptionKey | None] = {}
         self._opened = lru_cache(_OPEN_FILES)(partial(_open, place, keys))
         self._announced = lru_cache(_OPEN_FILES)(partial(_prefetch, place, keys is not None))
 
@@ -65,7 +78,7 @@ class StagedStore(Store):
     def prefetch(self, files: Sequence[DataFile]) -> None:
         for file in files[:_PREFETCHED_FILES] if len(files) > 1 else ():
             if file.foreign:
-                self.outside.prefetch(Entry(file.path, file.bytes, file.foreign.modified))
+                self.outside.prefetch(FileInfo(file.path, file.bytes, file.foreign.modified))
             elif not self._drafts.find(_DRAFTS + file.path):
                 self._announced(file.path, file.bytes)
 
@@ -90,10 +103,10 @@ class StagedStore(Store):
             list(pool.map(partial(self._put, key=key), paths, drafts.values()))
         self._drafts.remove(_DRAFTS + folder)
 
-    def active_key(self, owner_id: str) -> Key | None:
+    def active_key(self, owner_id: str) -> EncryptionKey | None:
         return self._keys.active(owner_id) if self._keys else None
 
-    def reserve(self, folder: str, key: Key | None) -> None:
+    def reserve(self, folder: str, key: EncryptionKey | None) -> None:
         self._durable[folder] = key
 
     def key_of(self, folder: str) -> str | None:
@@ -109,15 +122,19 @@ class StagedStore(Store):
                 self.place.delete(self.place.folders([path]))
             self.release(path)
 
-    def reseal(self, path: str, stored_size: int, key: Key, at_last: Callable[[], None]) -> bool:
+    def reseal(
+        self, path: str, stored_size: int, key: EncryptionKey, at_last: Callable[[], None]
+    ) -> bool:
         """Encrypt a file anew in its place, unless it has that key already.
 
         `at_last` is called just before it takes that place, and may raise to prevent it.
         """
         assert self._keys is not None
-        old = Opened(self.place, path, self._plain_size(stored_size), self._keys, afresh=True)
+        old = DecryptingReader(
+            self.place, path, self._plain_size(stored_size), self._keys, afresh=True
+        )
         if is_due := old.key_id != key.id:
-            sealed = Sealed(old, path, key, self._keys.lake_id, at_last)
+            sealed = EncryptingStream(old, path, key, self._keys.lake_id, at_last)
             self.place.put(path, sealed.size, sealed)
         return is_due
 
@@ -125,9 +142,9 @@ class StagedStore(Store):
         size, path = url.removeprefix(PREFIX).split("/", 1)
         return self._readable(path, int(size))
 
-    def _put(self, path: str, source: Readable, key: Key | None) -> None:
+    def _put(self, path: str, source: Readable, key: EncryptionKey | None) -> None:
         if key and self._keys:
-            sealed = Sealed(source, path, key, self._keys.lake_id)
+            sealed = EncryptingStream(source, path, key, self._keys.lake_id)
             self.place.put(path, sealed.size, sealed, self.caches_writes)
         else:
             self.place.put(path, source.size, _Chunks(source), self.caches_writes)
@@ -168,11 +185,13 @@ class _Chunks:
             yield self._source.read(start, min(size, start + CHUNK_BYTES))
 
 
-def _open(place: Place, keys: Keys | None, path: str, size: int, afresh: bool = False) -> Readable:
+def _open(
+    place: StorageBackend, keys: KeyProvider | None, path: str, size: int, afresh: bool = False
+) -> Readable:
     if keys is None:
         return Ranges(size, partial(place.read, path, size, afresh=afresh))
-    return Opened(place, path, size, keys, afresh)
+    return DecryptingReader(place, path, size, keys, afresh)
 
 
-def _prefetch(place: Place, is_sealed: bool, path: str, size: int) -> None:
+def _prefetch(place: StorageBackend, is_sealed: bool, path: str, size: int) -> None:
     place.prefetch(path, sealed_size(size) if is_sealed else size)

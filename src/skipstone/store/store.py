@@ -10,22 +10,22 @@ import pyarrow as pa
 
 from skipstone.errors import ConflictError, CorruptionError
 from skipstone.model.state.cube import DataFile
-from skipstone.store.backend.base import Place
-from skipstone.store.backend.external_files import Entry, Outside
-from skipstone.store.crypto.encryption import Key
+from skipstone.store.backend.base import StorageBackend
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo
+from skipstone.store.crypto.encryption import EncryptionKey
 
 CHUNK_BYTES = 4 << 20
 
 
-def _entry_of(file: DataFile) -> Entry:
+def _entry_of(file: DataFile) -> FileInfo:
     assert file.foreign is not None
-    return Entry(file.path, file.bytes, file.foreign.modified, file.foreign.changed)
+    return FileInfo(file.path, file.bytes, file.foreign.modified, file.foreign.changed)
 
 
 class Store(ABC):
     """`outside` has the files that are not the lake's, such as those of an external table."""
 
-    def __init__(self, place: Place, outside: Outside) -> None:
+    def __init__(self, place: StorageBackend, outside: ExternalFiles) -> None:
         self.place, self.outside = place, outside
 
     def show(self, path: str) -> str:
@@ -68,10 +68,10 @@ class Store(ABC):
     def prefetch(self, files: Sequence[DataFile]) -> None:  # noqa: B027
         """Their footers will soon be read."""
 
-    def active_key(self, owner_id: str) -> Key | None:
+    def active_key(self, owner_id: str) -> EncryptionKey | None:
         return None
 
-    def reserve(self, folder: str, key: Key | None) -> None:  # noqa: B027
+    def reserve(self, folder: str, key: EncryptionKey | None) -> None:  # noqa: B027
         """Several processes are to make files durable in it, all under that key."""
 
     def key_of(self, folder: str) -> str | None:

@@ -9,14 +9,14 @@ from typing import IO
 from skipstone.common.identifiers import new_id
 from skipstone.store.backend.base import SPILL, data_folder
 from skipstone.store.backend.disk import explained
-from skipstone.store.config import Storage
+from skipstone.store.config import StorageContext
 from skipstone.store.spill import scratch_files
 
 _BUFFER_BYTES = 256 << 10
 
 
-class Spool:
-    def __init__(self, storage: Storage) -> None:
+class TempFiles:
+    def __init__(self, storage: StorageContext) -> None:
         self.outside = storage.outside
         self.is_used = False
         self._scratch = storage.scratch if storage.is_staged else None
@@ -27,7 +27,7 @@ class Spool:
             scratch_files.PREFIX + self._local.name if self._scratch else str(self._local)
         )
 
-    def __enter__(self) -> Spool:
+    def __enter__(self) -> TempFiles:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -14,21 +14,21 @@ from skipstone.store.backend.disk import Disk
 from skipstone.store.backend.external_files import KNOWN, is_remote
 from skipstone.store.backend.file_handles import Mount
 from skipstone.store.backend.s3_client import SCHEME
-from skipstone.store.config import Storage
-from skipstone.store.crypto.encryption import Keys
+from skipstone.store.config import StorageContext
+from skipstone.store.crypto.encryption import KeyProvider
 from skipstone.store.direct_store import LocalStore
 from skipstone.store.spill import scratch_files
 from skipstone.store.staged_store import LakeMount, StagedStore
 from skipstone.store.store import Store
 
 
-def open_store(storage: Storage, keys: Keys | None) -> Store:
+def open_store(storage: StorageContext, keys: KeyProvider | None) -> Store:
     if isinstance(storage.place, Disk) and not storage.is_staged:
         return LocalStore(storage.place, storage.outside)
     return StagedStore(storage.place, storage.outside, storage.scratch, keys)
 
 
-def mount_lake(engine: Engine, storage: Storage, store: Store) -> None:
+def mount_lake(engine: Engine, storage: StorageContext, store: Store) -> None:
     storage.outside.on_hidden_rewrite(engine.stop_caching_footers)
     if isinstance(store, StagedStore):
         mounts: dict[str, Mount] = {
@@ -40,7 +40,7 @@ def mount_lake(engine: Engine, storage: Storage, store: Store) -> None:
         reach_s3(engine, storage)
 
 
-def reach_s3(engine: Engine, storage: Storage) -> None:
+def reach_s3(engine: Engine, storage: StorageContext) -> None:
     """A local lake's connection pays for this only when it first has to."""
     if not (engine.waits_side_by_side or engine.is_confined):
         with suppress(NotSupportedError):  # what reads from S3 then names the extra
@@ -49,7 +49,7 @@ def reach_s3(engine: Engine, storage: Storage) -> None:
             engine.wait_side_by_side()
 
 
-def confine(engine: Engine, storage: Storage, definitions: Definitions) -> None:
+def confine(engine: Engine, storage: StorageContext, definitions: Definitions) -> None:
     """To the lake's data, and to that of the external tables which its owner has made so far."""
     folders = (
         [staged_store.PREFIX, scratch_files.PREFIX]

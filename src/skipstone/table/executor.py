@@ -7,24 +7,24 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeVar
 
 from skipstone.common.identifiers import new_id
-from skipstone.engine.cursor import Link, Loan
+from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.model.schema.partitions import Partition
-from skipstone.model.state.deletion_vectors import DeadSet
+from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.table.caches.memtable import Slice
-from skipstone.table.file_context import Shelf
+from skipstone.table.file_context import FileContext
 
 if TYPE_CHECKING:
     from skipstone.table.writer.cube_writer import CubeWriter
 
 T = TypeVar("T")
 
-FileWork = Callable[[Shelf, Link, Selection], T]
+FileWork = Callable[[FileContext, EngineCursor, RowGroupSelection], T]
 """It can be pickled, and reads the one file of the selection."""
 
 
@@ -33,8 +33,8 @@ class TableScan:
     """What a scanner is to read. SQL can stand for it by its `name`."""
 
     projection: Projection
-    dead: DeadSet
-    selections: Sequence[Selection]
+    dead: DeletedRows
+    selections: Sequence[RowGroupSelection]
     log: Sequence[Slice] = ()
     is_pruned: bool = False
     name: str = field(default_factory=lambda: identifier(f"scan_{new_id()}"))
@@ -50,7 +50,7 @@ class TableScan:
         return sum(each.bytes(column_ids) for each in self.selections)
 
 
-class Template(NamedTuple):
+class UnboundQuery(NamedTuple):
     """A query in which `scans` stand by their names."""
 
     sql: str
@@ -58,11 +58,11 @@ class Template(NamedTuple):
     scans: Sequence[TableScan] = ()
 
 
-class Answer(NamedTuple):
+class DistributedResult(NamedTuple):
     """`sql` can run while the `loans` live. That of a query takes the template's parameters."""
 
     sql: str
-    loans: Sequence[Loan]
+    loans: Sequence[RegisteredData]
     report: str
 
 
@@ -70,13 +70,13 @@ class NewWriter(Protocol):
     def __call__(self, partition: Partition = ..., id_: str | None = ...) -> CubeWriter: ...
 
 
-class Build(NamedTuple):
+class BuildRequest(NamedTuple):
     """Cubes of a query of stored columns, which has `rows` rows if that is known.
 
     `order` takes the place of the layout's. With no `partition`, the rows may be of any.
     """
 
-    source: Template
+    source: UnboundQuery
     layout: Layout
     new_writer: NewWriter
     order: Sequence[str] | None = None
@@ -96,19 +96,27 @@ class Executor:
         """Whether it is worth sending out the work on so many rows, and bytes of files."""
         return False
 
-    def answer(self, link: Link, query: Template, filters: Mapping[str, Template]) -> Answer | None:
+    def answer(
+        self, link: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
+    ) -> DistributedResult | None:
         """None if the process has to do it all.
 
         `filters` has, by a scan's name, a query of all those of its rows that can matter.
         """
         return None
 
-    def write(self, link: Link, build: Build) -> list[CubeWriter] | Answer | None:
+    def write(
+        self, link: EngineCursor, build: BuildRequest
+    ) -> list[CubeWriter] | DistributedResult | None:
         """Writers whose files are in order. Rows that turn out to be few are given back."""
         return None
 
     def each_file(
-        self, shelf: Shelf, engine: Engine, work: FileWork[T], files: Sequence[Selection]
+        self,
+        shelf: FileContext,
+        engine: Engine,
+        work: FileWork[T],
+        files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
         for file in files:
             with engine.link() as link:

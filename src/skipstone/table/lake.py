@@ -15,7 +15,7 @@ from skipstone.catalog.admin.accounts import DEFAULT, Account
 from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.db.bootstrap import open_database
 from skipstone.common.system import memory_bytes
-from skipstone.engine.cursor import Loan
+from skipstone.engine.cursor import RegisteredData
 from skipstone.errors import (
     AccessError,
     ConflictError,
@@ -23,19 +23,19 @@ from skipstone.errors import (
     Error,
 )
 from skipstone.model.state.cube import Cube, DataFile, Manifest
-from skipstone.model.state.snapshot import Contents
-from skipstone.model.state.wal import Entry
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.model.state.snapshot import TableData
+from skipstone.model.state.wal import WalEntry
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.store.backend.base import DATA, SPILL
 from skipstone.store.backend.external_files import is_remote
-from skipstone.store.config import Settings, Storage
+from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.crypto.root_keys import RootKey, root_key
 from skipstone.table.caches.memtable import Memtables
 from skipstone.table.caches.row_cache import RowIndex
 from skipstone.table.caches.summary_files import Summaries
 from skipstone.table.duckdb_mounts import open_store
 from skipstone.table.executor import Executor
-from skipstone.table.file_context import Shelf
+from skipstone.table.file_context import FileContext
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
 
 _LEAST_HELD_BYTES = 512 << 20
@@ -43,17 +43,17 @@ _MACHINE_SHARES = 10
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
 
 
-def held_bytes(settings: Settings) -> int:
+def held_bytes(settings: ConnectOptions) -> int:
     """For the keys that upserts look up, and as many for the rows that views subtract."""
     share = 0 if settings.memory_limit else memory_bytes() // _MACHINE_SHARES
     return max(_LEAST_HELD_BYTES, share)
 
 
-class Lake(Shelf):
+class Lake(FileContext):
     """One account's part of it: another than the default `account` has a `root` of its own."""
 
     def __init__(
-        self, storage: Storage, account: Account = DEFAULT, root: RootKey | None = None
+        self, storage: StorageContext, account: Account = DEFAULT, root: RootKey | None = None
     ) -> None:
         settings = storage.settings
         if root is None and settings.key is not None:
@@ -69,7 +69,9 @@ class Lake(Shelf):
         self.memtables = Memtables(self.read_entry)
         self.summaries = Summaries(self.store)
         self.row_index = RowIndex(self.store, held)
-        self.full_scans: WeakKeyDictionary[Contents, dict[Hashable, tuple[str, list[Loan]]]]
+        self.full_scans: WeakKeyDictionary[
+            TableData, dict[Hashable, tuple[str, list[RegisteredData]]]
+        ]
         self.full_scans = WeakKeyDictionary()
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
@@ -109,7 +111,7 @@ class Lake(Shelf):
     def files(self, cube: Cube) -> Sequence[DataFile]:
         return self.manifest(cube).files if cube.files else ()
 
-    def read_entry(self, entry: Entry) -> pa.Table:
+    def read_entry(self, entry: WalEntry) -> pa.Table:
         body, place = entry.body or b"", "The catalog's log entry"
         if entry.folder_id:
             with self.reading(entry.folder_id):
@@ -119,7 +121,7 @@ class Lake(Shelf):
             raise CorruptionError(f"{place} for row {entry.first_row} is damaged.")
         return pa.ipc.open_stream(body).read_all().combine_chunks()
 
-    def blame(self, error: Error, selections: Iterable[Selection]) -> NoReturn:
+    def blame(self, error: Error, selections: Iterable[RowGroupSelection]) -> NoReturn:
         """Raise an error that came from reading these files or, if one is gone or damaged, that."""
         text = str(error)
         for selection in () if isinstance(error, ConflictError) else selections:

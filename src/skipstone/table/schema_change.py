@@ -1,6 +1,6 @@
 """The columns of a new table, or more for one that exists."""
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns
 from skipstone.errors import ProgrammingError
 from skipstone.index.registry import check_index, is_known
@@ -20,19 +20,21 @@ _RESERVED = frozenset({ROW_ID, SEQUENCES, PARTITION, "file_index", "file_row_num
 def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
     old = table.columns if table else ()
     check_columns(len(old) + len(given))
-    names = {fold(column.name) for column in old}
+    names = {fold_case(column.name) for column in old}
     for name, type_ in given:
-        if fold(name) in names:
+        if fold_case(name) in names:
             raise ProgrammingError(f'Column "{name}" is given twice.')
-        names.add(fold(name))
+        names.add(fold_case(name))
         check_storable(name, type_)
-    taken = {*_RESERVED, *(fold(column.stored_name) for column in old)}
+    taken = {*_RESERVED, *(fold_case(column.stored_name) for column in old)}
     columns = []
     for id_, (name, type_) in enumerate(given, table.last_column_id + 1 if table else 1):
         stored_name = name
-        while fold(stored_name) in taken or (stored_name != name and fold(stored_name) in names):
+        while fold_case(stored_name) in taken or (
+            stored_name != name and fold_case(stored_name) in names
+        ):
             stored_name += "_"
-        taken.add(fold(stored_name))
+        taken.add(fold_case(stored_name))
         columns.append(Column(id_, name, stored_name, type_))
     return columns
 
@@ -49,8 +51,8 @@ def widened(type_: SqlType, found: SqlType) -> SqlType:
     if type_.id == "null" and found.id != "null":
         return with_room(found)
     if type_.id == found.id == "struct":
-        others = {fold(name): (name, child) for name, child in found.children}
-        own = [(n, widened(t, others.pop(fold(n), (n, t))[1])) for n, t in type_.children]
+        others = {fold_case(name): (name, child) for name, child in found.children}
+        own = [(n, widened(t, others.pop(fold_case(n), (n, t))[1])) for n, t in type_.children]
         return _with_children(type_, own + [(n, with_room(t)) for n, t in others.values()])
     if type_.id == found.id == "map" or {type_.id, found.id} <= {"list", "array"}:
         pairs = zip(type_.children, found.children, strict=True)

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 from skipstone.catalog.admin import accounts
 from skipstone.catalog.admin.accounts import DEFAULT, Account
-from skipstone.catalog.db.connection import Connection
-from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold, new_id
+from skipstone.catalog.db.connection import CatalogConnection
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case, new_id
 from skipstone.errors import OperationalError, ProgrammingError, did_you_mean
 from skipstone.store.backend.base import ACCOUNTS, MARKER
-from skipstone.store.config import Settings, Storage
-from skipstone.store.crypto.encryption import KEY_BYTES, Key
+from skipstone.store.config import ConnectOptions, StorageContext
+from skipstone.store.crypto.encryption import KEY_BYTES, EncryptionKey
 from skipstone.table.lake import Lake
 
 
@@ -35,7 +35,7 @@ class Tenancy:
             return {DEFAULT_ACCOUNT: DEFAULT, **accounts.read(connection)}
 
     def named(self, name: str) -> Account:
-        if (found := (known := self.all()).get(fold(name))) is None:
+        if (found := (known := self.all()).get(fold_case(name))) is None:
             hint = did_you_mean(name, (each.name for each in known.values()))
             raise ProgrammingError(f'Account "{name}" does not exist.{hint}')
         return found
@@ -60,14 +60,14 @@ class Tenancy:
     def create(self, name: str) -> bool:
         """False if the name is taken. It is listed last, so that no account is ever half made."""
 
-        def enlist(connection: Connection) -> bool:
-            if is_new := fold(name) not in accounts.read(connection):
+        def enlist(connection: CatalogConnection) -> bool:
+            if is_new := fold_case(name) not in accounts.read(connection):
                 if keyring:  # under the lock, so that a root which has been replaced wraps nothing
                     keyring.check_root(connection)
                 accounts.put(connection, account)
             return is_new
 
-        if fold(name) in self.all():
+        if fold_case(name) in self.all():
             return False
         account, keyring = Account(new_id(), name), self._database.keyring
         if keyring:
@@ -82,27 +82,27 @@ class Tenancy:
         self._database.write(lambda connection: accounts.remove(connection, lake.account))
         _destroy(lake)
 
-    def _storage(self, account: Account) -> Storage:
+    def _storage(self, account: Account) -> StorageContext:
         storage = self.default.storage
         url = storage.settings.catalog and account.catalog_url(storage.settings.catalog)
         location = storage.place.show(f"{ACCOUNTS}/{account.id}")
-        return Storage(replace(storage.settings, location=location, catalog=url))
+        return StorageContext(replace(storage.settings, location=location, catalog=url))
 
-    def _key(self, account: Account) -> Key | None:
+    def _key(self, account: Account) -> EncryptionKey | None:
         keyring = self._database.keyring
-        return Key("", account.secret(keyring.root)) if keyring else None
+        return EncryptionKey("", account.secret(keyring.root)) if keyring else None
 
 
 @contextmanager
-def tenancy_of(settings: Settings) -> Iterator[Tenancy]:
-    default = Lake(Storage(settings))
+def tenancy_of(settings: ConnectOptions) -> Iterator[Tenancy]:
+    default = Lake(StorageContext(settings))
     with closing(default.catalog):
         yield Tenancy(default)
 
 
-def open_account(settings: Settings, account: str) -> Lake:
+def open_account(settings: ConnectOptions, account: str) -> Lake:
     """Another than the default one."""
-    if (place := Storage(settings).place).identity() is None:
+    if (place := StorageContext(settings).place).identity() is None:
         raise OperationalError(f'There is no lake at "{place.name}".')
     with tenancy_of(settings) as tenancy:
         return tenancy.open(tenancy.named(account))

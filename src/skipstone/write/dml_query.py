@@ -11,7 +11,7 @@ from itertools import groupby
 
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.sql.parser.update_delete_merge import Action, Match, Modification
+from skipstone.sql.parser.update_delete_merge import Action, MatchKind, Modification
 from skipstone.sql.quoting import identifier, identifiers, literal, subquery
 from skipstone.write.coercion import columns_named
 
@@ -47,7 +47,7 @@ def changes_query(statement: Modification, target: Target, source: Source | None
     """A DELETE that returns nothing needs no values."""
     is_bare = statement.verb == "DELETE" and statement.returning is None
     builder = _Builder(statement, target, source, () if is_bare else target.table.columns)
-    actions = sorted(statement.actions, key=lambda action: list(Match).index(action.match))
+    actions = sorted(statement.actions, key=lambda action: list(MatchKind).index(action.match))
     selects = (builder.select(m, list(each)) for m, each in groupby(actions, lambda a: a.match))
     return f"{(source or statement).ctes}\n" + "\nUNION ALL ".join(selects)
 
@@ -59,7 +59,7 @@ class _Builder:
     source: Source | None
     columns: Sequence[Column]
 
-    def select(self, match: Match, actions: Sequence[Action]) -> str:
+    def select(self, match: MatchKind, actions: Sequence[Action]) -> str:
         """Each kind of match has a join of its own, in which only its own side has names."""
         first = actions[0]
         if first.condition is None and first.verb not in ("NOTHING", "ERROR"):
@@ -67,12 +67,12 @@ class _Builder:
             return f"SELECT {', '.join(items)} FROM {self._rows(match)}"
         # One CASE for all the columns, so that a condition is evaluated once.
         cases = (f"WHEN {subquery(a.condition or 'true')} THEN {self._result(a)}" for a in actions)
-        typed = self._result(Action(Match.SOURCE_ONLY, "DELETE"))
+        typed = self._result(Action(MatchKind.SOURCE_ONLY, "DELETE"))
         change = f"CASE {' '.join(cases)} WHEN false THEN {typed} END"
         rows = f'SELECT {change} AS "the change" FROM {self._rows(match)}'
         return f'SELECT "the change".* FROM ({rows}) WHERE "the change" IS NOT NULL'
 
-    def _rows(self, match: Match) -> str:
+    def _rows(self, match: MatchKind) -> str:
         statement, source = self.statement, self.source
         target = self.target.item
         condition = subquery(statement.condition)
@@ -81,9 +81,9 @@ class _Builder:
         if statement.verb != "MERGE":
             return f"{target}, {source.item}\nWHERE {condition}"
         on = f"USING ({identifiers(statement.using)})" if statement.using else f"ON {condition}"
-        if match is Match.BOTH:
+        if match is MatchKind.BOTH:
             return f"{source.item}\nJOIN {target} {on}"
-        if match is Match.TARGET_ONLY:
+        if match is MatchKind.TARGET_ONLY:
             right = source.item if source.qualifier else subquery(source.item)
             return f"{target} ANTI JOIN {right}\n{on}"
         if source.qualifier:
@@ -103,7 +103,7 @@ class _Builder:
         return f"struct_pack({', '.join(fields)})"
 
     def _fields(self, action: Action) -> dict[str, str]:
-        has_old = action.verb != "INSERT" and action.match is not Match.SOURCE_ONLY
+        has_old = action.verb != "INSERT" and action.match is not MatchKind.SOURCE_ONLY
         given = self._given(action)
         fields = {
             ACTION: literal(action.verb),

@@ -3,9 +3,9 @@
 A value fits if the cast to the column's type changes no part of it, at any depth.
 """
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import Family, decimal_size, key_space
+from skipstone.model.values.sort_keys import TypeFamily, decimal_size, key_space
 from skipstone.model.values.types import DOUBLE_DIGITS, EXACT_POWERS, VARCHAR, SqlType
 from skipstone.sql.codegen.json_numbers import survives_parsing, with_numbers_quoted
 from skipstone.sql.codegen.storage_encoding import map_children
@@ -56,8 +56,8 @@ def complaint(value: str, type_: SqlType, column: Column) -> str:
 def part_targets(type_: SqlType, target: SqlType) -> list[SqlType | None]:
     """Return the type that a cast gives to each child of `type_`, or None for one it drops."""
     if type_.id == target.id and type_.id in ("struct", "union"):
-        wanted = {fold(name): child for name, child in target.children}
-        return [wanted.get(fold(name)) for name, _ in type_.children]
+        wanted = {fold_case(name): child for name, child in target.children}
+        return [wanted.get(fold_case(name)) for name, _ in type_.children]
     if (type_.id in _LISTS and target.id in _LISTS) or type_.id == target.id == "map":
         return [child for _, child in target.children]
     if (type_.id, target.id) == ("struct", "map"):
@@ -260,10 +260,10 @@ def _same_text(text: str, cast: str, target: SqlType) -> str:
         return f"regexp_full_match({text}, {literal(pattern)})"
 
     space = key_space(target)
-    if space and space.family is Family.NUMBER:
+    if space and space.family is TypeFamily.NUMBER:
         plain = matches(f"[^.eE]*([.][0-9]{{0,{space.scale}}}0*)?")
         same = f"{plain} OR ({matches('.*[eE].*')} AND TRY_CAST({text} AS DOUBLE) = {cast})"
-    elif space and space.family is Family.FLOAT:
+    elif space and space.family is TypeFamily.FLOAT:
         whole = f"TRY_CAST({cast} AS HUGEINT) = TRY_CAST({text} AS HUGEINT)"
         same = f"length({text}) < 8 OR NOT {matches('[+-]?[0-9]+')} OR {whole}"
         return f"({same}) AND (isfinite({cast}) OR ({matches('[^0-9]*')} AND {cast} IS NOT NULL))"

@@ -5,29 +5,29 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.model.state.layout import Layout
-from skipstone.table.executor import Build, Template
+from skipstone.table.executor import BuildRequest, UnboundQuery
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.table.writer.sort_order import by_keys, curve_of, order_of, ties
-from skipstone.write.pending_files import Drafts
+from skipstone.write.pending_files import PendingFiles
 
 
 def write_arranged(
-    link: Link, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
+    link: EngineCursor, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
 ) -> None:
     """Of one partition's rows, from a `source` that may run twice."""
     with order_of(link, layout, curve_of(link, layout, source), writer.stores_ids) as order:
         writer.write(link, source, order=order, rows=rows, is_minor=is_minor)
 
 
-class Cubes:
+class PartitionedWriter:
     """First `write`, on the cursor that can read the rows; then, on any, `arranged`."""
 
-    def __init__(self, lake: Lake, drafts: Drafts, layout: Layout, stores_ids: bool) -> None:
+    def __init__(self, lake: Lake, drafts: PendingFiles, layout: Layout, stores_ids: bool) -> None:
         self.writers: list[CubeWriter] = []
         self._lake = lake
         self._are_arranged = False
@@ -36,7 +36,7 @@ class Cubes:
 
     def write(
         self,
-        link: Link,
+        link: EngineCursor,
         source: str,
         params: Params = None,
         order: Sequence[str] | None = None,
@@ -44,7 +44,9 @@ class Cubes:
     ) -> None:
         """`source` runs once. `order` takes the place of a sorted layout's."""
         layout, executor = self._layout, self._lake.executor
-        build = Build(Template(source, params), layout, self._new_writer, order, rows=rows)
+        build = BuildRequest(
+            UnboundQuery(source, params), layout, self._new_writer, order, rows=rows
+        )
         outcome = executor.write(link, build) if executor.is_on else None
         if isinstance(outcome, list):
             self.writers, self._are_arranged = outcome, True
@@ -59,7 +61,7 @@ class Cubes:
             writer.write(link, source, params, order)
             self.writers = [writer] if writer.files else []
 
-    def arranged(self, link: Link) -> list[CubeWriter]:
+    def arranged(self, link: EngineCursor) -> list[CubeWriter]:
         """A curve needs a sample, and a large partition another sort: so those are read back."""
         return [each if self._is_done(each) else self._again(link, each) for each in self.writers]
 
@@ -69,7 +71,7 @@ class Cubes:
         is_one_run = not self._layout.is_partitioned or len(writer.files) == 1
         return self._layout.kind == "sorted" and is_one_run
 
-    def _again(self, link: Link, draft: CubeWriter) -> CubeWriter:
+    def _again(self, link: EngineCursor, draft: CubeWriter) -> CubeWriter:
         writer = self._new_writer(draft.partition)
         source = f"FROM {read_files(self._lake.store, draft.files)}"
         write_arranged(link, self._layout, writer, source, draft.rows, self._layout.is_partitioned)

@@ -23,7 +23,7 @@ GRACE_SECONDS = 48 * 3600
 """VACUUM leaves a file that no commit names for this long."""
 
 
-class Drafts:
+class PendingFiles:
     """The folders that a transaction has written."""
 
     def __init__(self, store: Store) -> None:

@@ -9,28 +9,28 @@ from pyroaring import BitMap64
 
 from skipstone.errors import ConflictError
 from skipstone.model.schema.definitions import Table
-from skipstone.model.state.change import Change, Part
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.cube import Cube
-from skipstone.model.state.deletion_vectors import Deaths
+from skipstone.model.state.deletion_vectors import DeletionVector
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.state.wal import Entry
+from skipstone.model.state.wal import WalEntry
 from skipstone.write.transaction import Transaction, check_unchanged
 
 
 @dataclass(frozen=True)
-class Batch:
+class PendingRows:
     """New rows, with ids from 0 until they are placed: an entry, or a cube for each partition."""
 
-    parts: Sequence[Cube | Entry] = ()
+    parts: Sequence[Cube | WalEntry] = ()
 
     @property
     def rows(self) -> int:
         return self.parts[-1].end_row if self.parts else 0
 
-    def placed(self, table: Table, snapshot: Snapshot) -> list[Part]:
+    def placed(self, table: Table, snapshot: Snapshot) -> list[MetadataEntry]:
         """After the table's last row."""
         first = snapshot.contents(table).next_row
-        parts: list[Part] = []
+        parts: list[MetadataEntry] = []
         for part in self.parts:
             if isinstance(part, Cube):
                 part = replace(part, layout_id=table.id, built_at=snapshot.version)
@@ -48,21 +48,23 @@ def moved(ids: BitMap64, settled: int, shift: int) -> BitMap64:
 
 
 def change_of(
-    operation: str, table: Table, snapshot: Snapshot, batch: Batch, dead: BitMap64 | None
+    operation: str, table: Table, snapshot: Snapshot, batch: PendingRows, dead: BitMap64 | None
 ) -> Change | None:
     add = batch.placed(table, snapshot)
     if not dead:
         return Change(operation, add) if add else None
     absorbed = snapshot.contents(table).dead.absorbed_by(len(dead))
     ids = dead.union(*(each.ids for each in absorbed))
-    return Change(operation, [*add, Deaths.of(table.id, ids, snapshot.version + 1)], absorbed)
+    return Change(
+        operation, [*add, DeletionVector.of(table.id, ids, snapshot.version + 1)], absorbed
+    )
 
 
 def write(
     transaction: Transaction,
     operation: str,
     table: Table,
-    batch: Batch,
+    batch: PendingRows,
     dead: BitMap64 | None = None,
 ) -> None:
     """`dead` are ids of live rows, as the transaction sees them."""

@@ -7,27 +7,27 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, IntegrityError
 from skipstone.model.schema.definitions import ROW_ID, Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.wal import Entry
+from skipstone.model.state.wal import WalEntry
 from skipstone.sql.codegen.projection import Projection
-from skipstone.table.caches.memtable import Segment, entry_names
+from skipstone.table.caches.memtable import MemtableBatch, entry_names
 from skipstone.table.format.ipc import ipc_bytes
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
-from skipstone.table.upsert.merge_policy import Rule, with_omitted_column
+from skipstone.table.upsert.merge_policy import MergePolicy, with_omitted_column
 from skipstone.table.upsert.merge_sql import with_oldest
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.table.writer.sort_order import by_keys, ties
 from skipstone.write.coercion import NOT_NULL_FAILED
-from skipstone.write.partitioned_writer import Cubes
-from skipstone.write.row_changes import Batch
+from skipstone.write.partitioned_writer import PartitionedWriter
+from skipstone.write.row_changes import PendingRows
 from skipstone.write.transaction import Transaction
 
 ENTRY_ROWS = 2048
@@ -47,7 +47,7 @@ def _few_bytes(table: Table) -> int:
     return ENTRY_BYTES * (2 * KEYED_SCALE if table.key else 1)
 
 
-class NewRows:
+class RowWriter:
     """First `write`, on the cursor that can read the rows, or `hold`; then `finish`.
 
     Rows with a `rule` have yet to meet the table's keys, and end in `staged` instead.
@@ -60,7 +60,7 @@ class NewRows:
         transaction: Transaction,
         table: Table,
         may_log: bool = True,
-        rule: Rule | None = None,
+        rule: MergePolicy | None = None,
     ) -> None:
         transaction.check_writable()
         table.check_changeable()
@@ -69,7 +69,7 @@ class NewRows:
         self._raw = with_omitted_column(table) if rule and rule.optional_ids else table
         self.may_log = may_log
         self._held: pa.Table | None = None
-        self._cubes: Cubes | None = None
+        self._cubes: PartitionedWriter | None = None
 
     @property
     def intake(self) -> Table:
@@ -80,9 +80,9 @@ class NewRows:
         columns = (replace(each, not_null=each in table.key_columns) for each in table.columns)
         return replace(table, columns=tuple(columns))
 
-    def finished(self) -> NewRows:
+    def finished(self) -> RowWriter:
         """For what the rule makes of these."""
-        return NewRows(self.lake, self.engine, self.transaction, self.table, self.may_log)
+        return RowWriter(self.lake, self.engine, self.transaction, self.table, self.may_log)
 
     def hold(self, rows: pa.Table) -> None:
         """`rows` has the stored columns."""
@@ -91,7 +91,7 @@ class NewRows:
 
     def write(
         self,
-        link: Link,
+        link: EngineCursor,
         source: str,
         params: Params = None,
         rows: int | None = None,
@@ -115,26 +115,26 @@ class NewRows:
                 raise IntegrityError(failed + column) from None
             raise
 
-    def staged(self) -> Segment | Cube | None:
+    def staged(self) -> MemtableBatch | Cube | None:
         """A cube spans partitions. It is sorted by key, and then in the order of writing."""
         self._read_back()
         if self._held is not None:
-            return Segment(0, self._held.combine_chunks()) if self._held.num_rows else None
+            return MemtableBatch(0, self._held.combine_chunks()) if self._held.num_rows else None
         return self._writers[0].finish() if self._writers else None
 
     def query(self, scanner: Scanner) -> str | None:
         """Of the stored columns of the rows so far, if there are any."""
         if self._held is not None:
             stored = Projection(self.table.stored_columns, decoded=False)
-            return scanner.whole(stored, [Segment(0, self._held)])
+            return scanner.whole(stored, [MemtableBatch(0, self._held)])
         files = [file for writer in self._writers for file in writer.files]
         return f"FROM {read_files(self.lake.store, files)}" if files else None
 
-    def finish(self) -> Batch:
+    def finish(self) -> PendingRows:
         self._read_back()
         if self._held is not None and self._held.num_rows:
             if entry := self._entry(self._held):
-                return Batch([entry])
+                return PendingRows([entry])
             self._write_back()
         cubes: list[Cube] = []
         if self._cubes:
@@ -143,13 +143,13 @@ class NewRows:
             for writer in writers:
                 first = cubes[-1].end_row if cubes else 0
                 cubes.append(replace(writer.finish(), first_row=first, end_row=first + writer.rows))
-        return Batch(cubes)
+        return PendingRows(cubes)
 
     @property
     def _writers(self) -> list[CubeWriter]:
         return self._cubes.writers if self._cubes else []
 
-    def _entry(self, rows: pa.Table) -> Entry | None:
+    def _entry(self, rows: pa.Table) -> WalEntry | None:
         table = self.table
         limit = _few_bytes(table)
         # The first size is quicker to find, but counts all of what the rows are a slice of.
@@ -163,7 +163,7 @@ class NewRows:
         body = ipc_bytes(rows)
         if len(body) > limit:
             return None
-        entry = Entry(table.id, 0, rows.num_rows, len(body), zlib.crc32(body), body)
+        entry = WalEntry(table.id, 0, rows.num_rows, len(body), zlib.crc32(body), body)
         if len(body) <= ENTRY_BYTES:
             return entry
         return replace(
@@ -171,7 +171,7 @@ class NewRows:
         )
 
     def _write_files(
-        self, link: Link, source: str, params: Params, rows: int | None, in_order: bool
+        self, link: EngineCursor, source: str, params: Params, rows: int | None, in_order: bool
     ) -> None:
         layout, order = Layout.of_table(self.table), None
         if self.rule:
@@ -181,7 +181,9 @@ class NewRows:
                 order = [*by_keys(layout), *ties(stores_ids=True)]
         elif in_order and not layout.is_partitioned:
             order = []
-        self._cubes = Cubes(self.lake, self.transaction.drafts, layout, stores_ids=False)
+        self._cubes = PartitionedWriter(
+            self.lake, self.transaction.drafts, layout, stores_ids=False
+        )
         self._cubes.write(link, source, params, order, rows)
 
     def _read_back(self) -> None:

@@ -12,23 +12,23 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from skipstone.catalog.db.connection import CutOffError, UnknownOutcomeError
+from skipstone.catalog.db.connection import ConnectionLostError, UnknownOutcomeError
 from skipstone.errors import AccessError, ConflictError, Error, ProgrammingError
 from skipstone.model.schema.definitions import Table
-from skipstone.model.state.change import Change, Commit, Event, folder_of, owner_of
+from skipstone.model.state.change import Change, Commit, HistoryEntry, folder_of, owner_of
 from skipstone.model.state.dependencies import cascaded, check_needs
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.interrupts import check_interrupt
 from skipstone.table.lake import Lake
-from skipstone.write.pending_files import Drafts
+from skipstone.write.pending_files import PendingFiles
 
-Step = Callable[[Snapshot], Change | None]
+PendingOp = Callable[[Snapshot], Change | None]
 
 LONGEST_LOCK_SECONDS = 5
 _CATCH_UPS = 9
 
 
-class TooSlowError(ConflictError):
+class RetryOutsideLock(ConflictError):
     """A step has to do its work again, and that would hold the write lock for too long."""
 
 
@@ -38,9 +38,9 @@ class _Progress:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.changes: list[Change] = []
-        self.events: dict[tuple[str, str], Event] = {}
+        self.events: dict[tuple[str, str], HistoryEntry] = {}
 
-    def take(self, step: Step) -> bool:
+    def take(self, step: PendingOp) -> bool:
         before = self.snapshot
         if (change := step(before)) is None:
             return False
@@ -73,9 +73,9 @@ class Transaction:
         self._lake = lake
         self._read_only = read_only
         self._progress = _Progress(self.base)
-        self._steps: list[Step] = []
+        self._steps: list[PendingOp] = []
         self._guarded: dict[str, Table] = {}
-        self._drafts = Drafts(lake.store)
+        self._drafts = PendingFiles(lake.store)
         self._maybe_committed: set[str | None] = set()
 
     def __enter__(self) -> Transaction:
@@ -93,7 +93,7 @@ class Transaction:
         return bool(self._steps)
 
     @property
-    def events(self) -> Collection[Event]:
+    def events(self) -> Collection[HistoryEntry]:
         return self._progress.events.values()
 
     def check_writable(self) -> None:
@@ -102,11 +102,11 @@ class Transaction:
             raise AccessError("This transaction is read-only.")
 
     @property
-    def drafts(self) -> Drafts:
+    def drafts(self) -> PendingFiles:
         self.check_writable()
         return self._drafts
 
-    def apply(self, step: Step, always: bool = False) -> None:
+    def apply(self, step: PendingOp, always: bool = False) -> None:
         """A step that changes nothing now is dropped, unless it is `always` to run."""
         self.check_writable()
         if self._progress.take(step) or always:
@@ -134,9 +134,9 @@ class Transaction:
         for _ in range(_CATCH_UPS):
             try:
                 return self._commit(self._decide)
-            except TooSlowError:
+            except RetryOutsideLock:
                 self._redo(self._lake.catalog.snapshot())
-            except CutOffError:
+            except ConnectionLostError:
                 pass
         return self._commit(self._decide)
 
@@ -200,7 +200,7 @@ def changed_meanwhile(table: Table) -> ConflictError:
     return ConflictError(f'Another transaction has dropped, replaced or altered "{table.name}".')
 
 
-def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Event]:
+def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[HistoryEntry]:
     for id_ in dict.fromkeys(map(owner_of, (*change.remove, *change.add))):
         old, new = before.definitions.table(id_), after.definitions.table(id_)
         owner = after.definitions.by_id.get(id_) or before.definitions.by_id[id_]
@@ -214,4 +214,4 @@ def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Event
                 after.contents(new).live_rows if new else 0,
                 before.contents(old).live_rows if old else 0,
             )
-        yield Event(change.operation, id_, owner.name, *counts)
+        yield HistoryEntry(change.operation, id_, owner.name, *counts)

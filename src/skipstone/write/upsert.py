@@ -14,45 +14,45 @@ from typing import NamedTuple
 import numpy as np
 from pyroaring import BitMap64
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import ConflictError, DataError, IntegrityError
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.change import Change
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.deletion_vectors import id_array
-from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.sql.codegen.projection import Projection
-from skipstone.table.caches.memtable import Segment
+from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.scan.scanner import Scanner
-from skipstone.table.upsert.key_resolution import Contest, Rivals
-from skipstone.table.upsert.merge_policy import Rule
+from skipstone.table.upsert.key_resolution import KeyMatches, KeyResolver
+from skipstone.table.upsert.merge_policy import MergePolicy
 from skipstone.write.coercion import null_failure
-from skipstone.write.row_changes import Batch, change_of, moved, write
-from skipstone.write.row_writer import NewRows
-from skipstone.write.transaction import LONGEST_LOCK_SECONDS, TooSlowError, check_unchanged
+from skipstone.write.row_changes import PendingRows, change_of, moved, write
+from skipstone.write.row_writer import RowWriter
+from skipstone.write.transaction import LONGEST_LOCK_SECONDS, RetryOutsideLock, check_unchanged
 
-_NONE = Rivals(BitMap64(), BitMap64(), BitMap64())
+_NONE = KeyMatches(BitMap64(), BitMap64(), BitMap64())
 
 
-class Added(NamedTuple):
+class WriteResult(NamedTuple):
     """`given` counts the rows that came, before any lost or were folded."""
 
-    batch: Batch
+    batch: PendingRows
     given: int
 
 
-def add_rows(operation: str, rows: NewRows, dead: BitMap64 | None = None) -> Added:
+def add_rows(operation: str, rows: RowWriter, dead: BitMap64 | None = None) -> WriteResult:
     """To any table. The rows take the place of the `dead` ones, whose keys are then free."""
     transaction, table = rows.transaction, rows.table
     if rows.rule is None:
         write(transaction, operation, table, batch := rows.finish(), dead)
-        return Added(batch, batch.rows)
+        return WriteResult(batch, batch.rows)
     if dead:
-        write(transaction, operation, table, Batch(), dead)
+        write(transaction, operation, table, PendingRows(), dead)
     if (new := rows.staged()) is None:
-        return Added(Batch(), 0)
+        return WriteResult(PendingRows(), 0)
     transaction.apply(upsert := _Upsert(operation, rows, new, rows.rule), always=True)
-    return Added(upsert.batch, new.end_row)
+    return WriteResult(upsert.batch, new.end_row)
 
 
 @dataclass(frozen=True)
@@ -63,8 +63,8 @@ class _Resolution:
     the token of the previous upsert, whose rows were among the rest.
     """
 
-    rivals: Rivals
-    batch: Batch
+    rivals: KeyMatches
+    batch: PendingRows
     settled: int
     next_row: int
     token: object
@@ -74,7 +74,9 @@ class _Resolution:
 class _Upsert:
     """A step of a transaction."""
 
-    def __init__(self, operation: str, rows: NewRows, new: Segment | Cube, rule: Rule) -> None:
+    def __init__(
+        self, operation: str, rows: RowWriter, new: MemtableBatch | Cube, rule: MergePolicy
+    ) -> None:
         self._operation = operation
         self._rows = rows
         self._new = new
@@ -86,7 +88,7 @@ class _Upsert:
         self._seconds = 0.0
 
     @property
-    def batch(self) -> Batch:
+    def batch(self) -> PendingRows:
         assert self._known
         return self._known.batch
 
@@ -94,13 +96,15 @@ class _Upsert:
         check_unchanged(snapshot, self._table)
         contents, started = snapshot.contents(self._table), time.monotonic()
         with self._rows.engine.link() as link:
-            contest = Contest(self._rows.lake, link, self._table, snapshot, self._new)
+            contest = KeyResolver(self._rows.lake, link, self._table, snapshot, self._new)
             self._known = known = self._resolve(link, contest, contents)
         self._seconds = self._seconds or time.monotonic() - started
         dead = known.rivals.matched if self._rule.blends else known.rivals.beaten
         return change_of(self._operation, self._table, snapshot, known.batch, dead)
 
-    def _resolve(self, link: Link, contest: Contest, contents: Contents) -> _Resolution:
+    def _resolve(
+        self, link: EngineCursor, contest: KeyResolver, contents: TableData
+    ) -> _Resolution:
         known, earlier = self._known, self._previous and self._previous._known
         after = earlier and earlier.token
         caught_up = self._caught_up(contest, contents) if known and known.after is after else None
@@ -122,13 +126,17 @@ class _Upsert:
         token = known.token if known and known.batch is batch and known.after is after else object()
         return _Resolution(rivals, batch, settled, contents.next_row, token, after)
 
-    def _rivals(self, contest: Contest, among: range) -> Rivals:
+    def _rivals(self, contest: KeyResolver, among: range) -> KeyMatches:
         rivals = contest.rivals(self._rule, among)
         if self._rule.evicts and rivals.matched and not self._rule.refuses:
-            return Rivals(rivals.matched, rivals.matched, contest.rivals(self._rule, range(0)).lost)
+            return KeyMatches(
+                rivals.matched, rivals.matched, contest.rivals(self._rule, range(0)).lost
+            )
         return rivals
 
-    def _caught_up(self, contest: Contest, contents: Contents) -> tuple[Rivals, bool] | None:
+    def _caught_up(
+        self, contest: KeyResolver, contents: TableData
+    ) -> tuple[KeyMatches, bool] | None:
         """From what others have done since, and whether that was nothing to these keys."""
         known = self._known
         assert known
@@ -145,13 +153,17 @@ class _Upsert:
         if gone - beaten:
             return None  # A row that had lost may now win.
         lost = known.rivals.lost | newer.lost
-        return Rivals(matched - gone | newer.matched, beaten - gone | newer.beaten, lost), is_same
+        return KeyMatches(
+            matched - gone | newer.matched, beaten - gone | newer.beaten, lost
+        ), is_same
 
     def _check_time(self) -> None:
         if self._transaction.holds_lock and self._seconds > LONGEST_LOCK_SECONDS:
-            raise TooSlowError(f'Other writers kept writing the same keys of "{self._table.name}".')
+            raise RetryOutsideLock(
+                f'Other writers kept writing the same keys of "{self._table.name}".'
+            )
 
-    def _check_nulls(self, link: Link, batch: Batch) -> None:
+    def _check_nulls(self, link: EngineCursor, batch: PendingRows) -> None:
         table = self._table
         columns = tuple(
             each for each in table.columns if each.not_null and each not in table.key_columns
@@ -164,27 +176,29 @@ class _Upsert:
                 if count < batch.rows:
                     raise IntegrityError(null_failure(table, column))
 
-    def _batch(self, link: Link, contest: Contest, rivals: Rivals) -> Batch:
+    def _batch(self, link: EngineCursor, contest: KeyResolver, rivals: KeyMatches) -> PendingRows:
         new, rows = self._new, self._rows.finished()
         count = new.end_row - len(rivals.lost)
         if self._rule.optional_ids or (self._rule.functions and (rivals.matched or rivals.lost)):
             self._fold(link, contest, rivals, rows)
-        elif isinstance(new, Segment):
+        elif isinstance(new, MemtableBatch):
             stays = np.ones(new.end_row, bool)
             stays[id_array(rivals.lost)] = False
             rows.hold(new.rows.filter(stays) if rivals.lost else new.rows)
         elif not (rivals.lost or self._table.partition_by):
-            return Batch([new])
+            return PendingRows([new])
         elif count:
             rows.write(link, contest.survivors(rivals.lost), rows=count, in_order=True)
         return rows.finish()
 
-    def _fold(self, link: Link, contest: Contest, rivals: Rivals, rows: NewRows) -> None:
+    def _fold(
+        self, link: EngineCursor, contest: KeyResolver, rivals: KeyMatches, rows: RowWriter
+    ) -> None:
         rule, keys = self._rule, self._new.end_row - len(rivals.lost)
         keys += len(rivals.matched - rivals.beaten) if rule.blends else 0
         folded = contest.folded(rule, with_old_rows=bool(rivals.matched) and not rule.evicts)
         source = f"SELECT * EXCLUDE ({ROW_ID}) FROM ({folded})"
-        if isinstance(self._new, Segment):
+        if isinstance(self._new, MemtableBatch):
             source += f" ORDER BY {ROW_ID} ASC"
         try:
             with contest.blaming():

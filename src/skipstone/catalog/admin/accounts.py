@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.schema import accounts
-from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import AccessError
 from skipstone.store.crypto.root_keys import RootKey
@@ -48,15 +48,15 @@ _FORMAT = RecordFormat(Account, "id", "name", "wrapped")
 DEFAULT = Account("", DEFAULT_ACCOUNT)
 
 
-def read(connection: Connection) -> dict[str, Account]:
+def read(connection: CatalogConnection) -> dict[str, Account]:
     """By their folded names."""
-    return {fold(row["name"]): _FORMAT.read(row) for row in connection.run(_ALL)}
+    return {fold_case(row["name"]): _FORMAT.read(row) for row in connection.run(_ALL)}
 
 
-def put(connection: Connection, account: Account) -> None:
+def put(connection: CatalogConnection, account: Account) -> None:
     remove(connection, account)
     connection.write(_ADD, [_FORMAT.write(account)])
 
 
-def remove(connection: Connection, account: Account) -> None:
+def remove(connection: CatalogConnection, account: Account) -> None:
     connection.write(_REMOVE, [{"id": account.id}])

@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 
 import sqlalchemy as sa
 
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.db.schema import leases
 from skipstone.common.identifiers import new_id
@@ -59,7 +59,7 @@ def _take(database: Database, work: str, holder: str) -> bool:
         if _is_held(connection, work):
             return False
 
-    def take(connection: Connection) -> bool:
+    def take(connection: CatalogConnection) -> bool:
         if is_free := not _is_held(connection, work):
             grant = {"work": work, "holder": holder, "expires": time.time() + LEASE_SECONDS}
             connection.write(_CLEAR, [{"name": work}])
@@ -69,7 +69,7 @@ def _take(database: Database, work: str, holder: str) -> bool:
     return database.write(take)
 
 
-def _is_held(connection: Connection, work: str) -> bool:
+def _is_held(connection: CatalogConnection, work: str) -> bool:
     """One that ends much later was given before the clock was set back."""
     now = time.time()
     return bool(connection.value(_IS_HELD, name=work, now=now, latest=now + 2 * LEASE_SECONDS))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable
 
 import sqlalchemy as sa
 
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.db.schema import commits, grants, lake, new_stamp, principals
 from skipstone.common.record_format import RecordFormat
-from skipstone.model.state.privileges import Grant, Principal, Roster
+from skipstone.model.state.privileges import AccessControlList, Grant, Principal
 
 _PRINCIPAL = RecordFormat(Principal, "id", "name", "password_hash")
 _GRANT_FORMAT = RecordFormat(Grant, "grantee_id", "privilege", "object_id", "since")
@@ -28,10 +28,10 @@ _REVOKE_ALL = sa.delete(grants).where(
 )
 
 
-class Amendment:
+class PrincipalEditor:
     """Changes to a `roster`, which is the latest."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: CatalogConnection) -> None:
         self.roster = _read(connection)
         self._connection = connection
 
@@ -55,12 +55,12 @@ class Amendment:
         self._connection.write(_REVOKE, list(map(_GRANT_FORMAT.write, set(grants))))
 
 
-class Rosters:
+class PrincipalStore:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._known = Roster()
+        self._known = AccessControlList()
 
-    def latest(self) -> Roster:
+    def latest(self) -> AccessControlList:
         """The same object, until something changes."""
         known = self._known
         with self._database.connect() as connection:
@@ -69,17 +69,17 @@ class Rosters:
         known = self._known = self._database.read(_read)
         return known
 
-    def amend(self, change: Callable[[Amendment], None]) -> None:
-        def work(connection: Connection) -> None:
-            change(Amendment(connection))
+    def amend(self, change: Callable[[PrincipalEditor], None]) -> None:
+        def work(connection: CatalogConnection) -> None:
+            change(PrincipalEditor(connection))
             connection.write(_NOTE_CHANGE, [{"stamp": new_stamp()}])
 
         self._database.write(work)
 
 
-def _read(connection: Connection) -> Roster:
+def _read(connection: CatalogConnection) -> AccessControlList:
     [state], people, granted = connection.run_together(_ALL)
-    return Roster(
+    return AccessControlList(
         state["roster_changes"],
         [_PRINCIPAL.read(row) for row in people],
         [_GRANT_FORMAT.read(row) for row in granted],

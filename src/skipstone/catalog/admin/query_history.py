@@ -18,21 +18,21 @@ from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, 
 from skipstone.model.schema.query_history import (
     KEPT_SECONDS,
     MOST_SHAPES,
-    Example,
-    QueryShape,
-    Source,
+    ObjectUse,
+    QuerySample,
+    QueryStats,
 )
 
 _PATIENCE_SECONDS = 0.25
 
-_SAMPLE = RecordFormat(Example, "sql", "seconds", "work").as_array
-_USE = RecordFormat(Source, "name", "last_used").as_array
+_SAMPLE = RecordFormat(QuerySample, "sql", "seconds", "work").as_array
+_USE = RecordFormat(ObjectUse, "name", "last_used").as_array
 _USES = Codec(
     lambda uses: {id_: _USE.write(each) for id_, each in uses.items()},
     lambda stored: {id_: _USE.read(each) for id_, each in stored.items()},
 )
 _FORMAT = RecordFormat(
-    QueryShape,
+    QueryStats,
     "text",
     Stored("search_path", TUPLES),
     "first_seen",
@@ -54,17 +54,17 @@ _best = sa.select(_queries.c.id).order_by(_queries.c.worth.desc()).limit(MOST_SH
 _TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 
-def read(database: Database) -> list[QueryShape]:
+def read(database: Database) -> list[QueryStats]:
     with database.connect() as connection:
         found = [_shape(row) for row in connection.run(_ALL, time=cutoff(KEPT_SECONDS))]
-    shapes: dict[object, QueryShape] = {}
+    shapes: dict[object, QueryStats] = {}
     for shape in sorted(found, key=lambda each: each.last_seen):  # it has a row for each key
         if (earlier := shapes.setdefault(shape.key, shape)) is not shape:
             earlier.add(shape)
     return list(shapes.values())
 
 
-def add(database: Database, shapes: Sequence[QueryShape], days: Mapping[int, usage.Spent]) -> None:
+def add(database: Database, shapes: Sequence[QueryStats], days: Mapping[int, usage.Usage]) -> None:
     """It does not wait long for the lock."""
     with database.writing(_PATIENCE_SECONDS) as connection:
         usage.add(connection, days)
@@ -85,7 +85,7 @@ def add(database: Database, shapes: Sequence[QueryShape], days: Mapping[int, usa
         connection.run(_TRIM)
 
 
-def forget(database: Database, seconds: float, only: Callable[[QueryShape], bool] | None) -> None:
+def forget(database: Database, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
     """Those that have not run for so long."""
     with database.writing() as connection:
         if only is None:
@@ -96,5 +96,5 @@ def forget(database: Database, seconds: float, only: Callable[[QueryShape], bool
             connection.write(_DELETE, ids)
 
 
-def _shape(row: Record) -> QueryShape:
+def _shape(row: Record) -> QueryStats:
     return _FORMAT.read(json.loads(row["body"]))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.schema import usage
 from skipstone.common.record_format import RecordFormat
 
@@ -19,23 +19,23 @@ _REMOVE = sa.delete(usage).where(usage.c.day == parameter("day"))
 _ADD = sa.insert(usage)
 
 
-class Spent(NamedTuple):
+class Usage(NamedTuple):
     seconds: float = 0
     bytes: int = 0
 
-    def plus(self, other: Spent) -> Spent:
-        return Spent(self.seconds + other.seconds, self.bytes + other.bytes)
+    def plus(self, other: Usage) -> Usage:
+        return Usage(self.seconds + other.seconds, self.bytes + other.bytes)
 
 
-_FORMAT = RecordFormat(Spent, "seconds", "bytes")
+_FORMAT = RecordFormat(Usage, "seconds", "bytes")
 
 
-def read(connection: Connection) -> dict[int, Spent]:
+def read(connection: CatalogConnection) -> dict[int, Usage]:
     """Days count from 1970, in UTC."""
     return {row["day"]: _FORMAT.read(row) for row in connection.run(_ALL)}
 
 
-def add(connection: Connection, days: Mapping[int, Spent]) -> None:
+def add(connection: CatalogConnection, days: Mapping[int, Usage]) -> None:
     for day, spent in days.items():
         for row in connection.run(_ONE, day=day):
             spent = spent.plus(_FORMAT.read(row))

@@ -7,15 +7,15 @@ from collections.abc import Container, Iterable
 
 import sqlalchemy as sa
 
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.schema import shifts, warehouses
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.model.schema.warehouse import Shift, Warehouse
+from skipstone.model.schema.warehouse import Warehouse, WorkerUptime
 
 _WAREHOUSE = RecordFormat(Warehouse, "id", "name", "size", "auto_suspend", "threads")
-_UPTIME = RecordFormat(Shift, "id", "warehouse_id", "warehouse", "started", "seen", "ends")
+_UPTIME = RecordFormat(WorkerUptime, "id", "warehouse_id", "warehouse", "started", "seen", "ends")
 
 _ALL = sa.select(warehouses).order_by(warehouses.c.key)
 _ADD = sa.insert(warehouses)
@@ -26,32 +26,32 @@ _ADD_SHIFT = sa.insert(shifts)
 _REMOVE_SHIFT = sa.delete(shifts).where(shifts.c.id == parameter("id"))
 
 
-def read(connection: Connection) -> dict[str, Warehouse]:
+def read(connection: CatalogConnection) -> dict[str, Warehouse]:
     """By their folded names."""
-    return {fold(row["name"]): _WAREHOUSE.read(row) for row in connection.run(_ALL)}
+    return {fold_case(row["name"]): _WAREHOUSE.read(row) for row in connection.run(_ALL)}
 
 
-def named(connection: Connection, name: str) -> Warehouse:
-    if (found := (known := read(connection)).get(fold(name))) is None:
+def named(connection: CatalogConnection, name: str) -> Warehouse:
+    if (found := (known := read(connection)).get(fold_case(name))) is None:
         hint = did_you_mean(name, (each.name for each in known.values()))
         raise ProgrammingError(f'Warehouse "{name}" does not exist.{hint}')
     return found
 
 
-def put(connection: Connection, warehouse: Warehouse) -> None:
+def put(connection: CatalogConnection, warehouse: Warehouse) -> None:
     remove(connection, warehouse.name)
-    connection.write(_ADD, [_WAREHOUSE.write(warehouse) | {"key": fold(warehouse.name)}])
+    connection.write(_ADD, [_WAREHOUSE.write(warehouse) | {"key": fold_case(warehouse.name)}])
 
 
-def remove(connection: Connection, name: str) -> None:
-    connection.write(_REMOVE, [{"name": fold(name)}])
+def remove(connection: CatalogConnection, name: str) -> None:
+    connection.write(_REMOVE, [{"name": fold_case(name)}])
 
 
-def shifts_after(connection: Connection, moment: float) -> list[Shift]:
+def shifts_after(connection: CatalogConnection, moment: float) -> list[WorkerUptime]:
     return [_UPTIME.read(row) for row in connection.run(_SHIFTS, time=moment)]
 
 
-def note(connection: Connection, reports: Iterable[Shift]) -> None:
+def note(connection: CatalogConnection, reports: Iterable[WorkerUptime]) -> None:
     """Several connections hear from one worker, and its latest word holds."""
     for shift in reports:
         for row in connection.run(_SHIFT, id=shift.id):
@@ -62,7 +62,7 @@ def note(connection: Connection, reports: Iterable[Shift]) -> None:
         connection.write(_ADD_SHIFT, [_UPTIME.write(shift)])
 
 
-def write_off(connection: Connection, warehouse: Warehouse, but: Container[str]) -> None:
+def write_off(connection: CatalogConnection, warehouse: Warehouse, but: Container[str]) -> None:
     """Workers that cannot be found have gone with their cluster, after they were last seen."""
     open_ = shifts_after(connection, time.time())
     gone = (each for each in open_ if each.warehouse_id == warehouse.id and each.id not in but)

@@ -11,21 +11,23 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
-from skipstone.catalog.db.connection import Connection, Record, Server
+from skipstone.catalog.db.connection import CatalogConnection, CatalogDriver, Record
 from skipstone.catalog.db.database import Database, server_at
 from skipstone.catalog.db.keyring import Keyring, add_keys, first_account_key
 from skipstone.catalog.db.schema import FORMAT_VERSION
 from skipstone.catalog.db.sqlite.driver import Sqlite
 from skipstone.common.identifiers import new_id
 from skipstone.errors import AccessError, CorruptionError, NotSupportedError, OperationalError
-from skipstone.store.backend.base import CATALOG_FILE, MARKER, Identity, Place
+from skipstone.store.backend.base import CATALOG_FILE, MARKER, LakeMarker, StorageBackend
 from skipstone.store.crypto.root_keys import RootKey
 
 _LAKE = sa.select(schema.lake)
 _NOTE_PLACED = sa.update(schema.lake).values(is_placed=True)
 
 
-def open_database(place: Place, url: str | None, root: RootKey | None, read_only: bool) -> Database:
+def open_database(
+    place: StorageBackend, url: str | None, root: RootKey | None, read_only: bool
+) -> Database:
     """Nothing is written unless the place, the catalog and the key belong together."""
     own = Path(place.name, CATALOG_FILE)
     server = Sqlite(own, read_only) if url is None else server_at(url, read_only)
@@ -46,7 +48,7 @@ def open_database(place: Place, url: str | None, root: RootKey | None, read_only
                 marker = place.identity()  # another process may just have made it
         if lake is None or (marker is None and lake["is_placed"]):
             raise _mismatch(place, database, lake, marker, url is None)
-        identity = Identity(lake["uuid"], lake["format_version"], bool(lake["is_encrypted"]))
+        identity = LakeMarker(lake["uuid"], lake["format_version"], bool(lake["is_encrypted"]))
         if marker and marker.uuid != identity.uuid:
             raise _mismatch(place, database, lake, marker, url is None)
         _check(place, identity, root)
@@ -68,7 +70,7 @@ def open_database(place: Place, url: str | None, root: RootKey | None, read_only
     return database
 
 
-def _lake_of(database: Database, server: Server) -> Record | None:
+def _lake_of(database: Database, server: CatalogDriver) -> Record | None:
     if not server.may_exist():
         return None
     with database.connect() as connection:
@@ -76,7 +78,7 @@ def _lake_of(database: Database, server: Server) -> Record | None:
     return rows[0] if rows else None
 
 
-def _create(database: Database, place: Place, root: RootKey | None) -> Record:
+def _create(database: Database, place: StorageBackend, root: RootKey | None) -> Record:
     """Unless another process just has."""
     uuid = new_id()
     keys = [first_account_key(root, uuid)] if root else []
@@ -84,7 +86,7 @@ def _create(database: Database, place: Place, root: RootKey | None) -> Record:
     with database.connect() as connection:
         connection.prepare_new()
 
-    def create(connection: Connection) -> Record:
+    def create(connection: CatalogConnection) -> Record:
         if not connection.has_tables():
             for table in schema.metadata.sorted_tables:
                 connection.create(table)
@@ -99,7 +101,9 @@ def _create(database: Database, place: Place, root: RootKey | None) -> Record:
     return database.write(create)
 
 
-def _upgrade(place: Place, database: Database, identity: Identity, read_only: bool) -> None:
+def _upgrade(
+    place: StorageBackend, database: Database, identity: LakeMarker, read_only: bool
+) -> None:
     """Upgrade the catalog, and then the marker. A connection that may not write reads as it is."""
     from skipstone.catalog.db import migration  # most lakes never need it
 
@@ -113,7 +117,7 @@ def _upgrade(place: Place, database: Database, identity: Identity, read_only: bo
         database.translate = migration.for_version_1
 
 
-def _check(place: Place, identity: Identity, root: RootKey | None) -> None:
+def _check(place: StorageBackend, identity: LakeMarker, root: RootKey | None) -> None:
     if identity.format_version > FORMAT_VERSION:
         raise NotSupportedError(
             f'The lake "{place.name}" has format version {identity.format_version}, and this '
@@ -128,7 +132,11 @@ def _check(place: Place, identity: Identity, root: RootKey | None) -> None:
 
 
 def _mismatch(
-    place: Place, database: Database, lake: Record | None, marker: Identity | None, is_own: bool
+    place: StorageBackend,
+    database: Database,
+    lake: Record | None,
+    marker: LakeMarker | None,
+    is_own: bool,
 ) -> OperationalError:
     start = f'The catalog "{database.name}"'
     if lake is None and is_own:

@@ -12,7 +12,7 @@ from functools import cache
 import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 
 FOREVER = 2**62
 
@@ -48,7 +48,7 @@ def after(previous: int) -> int:
     return previous + 1 if own <= previous < own + _SKEW else own
 
 
-def version_at(connection: Connection, moment: int) -> int:
+def version_at(connection: CatalogConnection, moment: int) -> int:
     """The version that was the latest at that moment, or 0.
 
     Where times are out of order, it is the one that the most commits agree with, and among equals
@@ -68,7 +68,7 @@ def cutoff(seconds: float) -> int:
 
 
 def last_version_older_than(
-    connection: Connection, seconds: float, commits: sa.Table = schema.history
+    connection: CatalogConnection, seconds: float, commits: sa.Table = schema.history
 ) -> int:
     """The latest version that is surely so old, or 0. VACUUM relies on it, so doubt keeps history.
 

@@ -26,7 +26,7 @@ class UnknownOutcomeError(OperationalError):
     """A commit failed in a way that may still have stored it, so its files must stay."""
 
 
-class CutOffError(ConflictError):
+class ConnectionLostError(ConflictError):
     """The connection was lost in a transaction, of which surely nothing was stored."""
 
 
@@ -34,7 +34,7 @@ def parameter(name: str) -> sa.BindParameter[Any]:
     return sa.bindparam(name, 0)
 
 
-class Server(Protocol):
+class CatalogDriver(Protocol):
     """`name` holds no password."""
 
     name: str
@@ -42,7 +42,7 @@ class Server(Protocol):
     def may_exist(self) -> bool:
         """False if connecting would create it."""
 
-    def connect(self) -> Connection: ...
+    def connect(self) -> CatalogConnection: ...
 
     def destroy(self) -> None:
         """Remove the whole catalog."""
@@ -51,7 +51,7 @@ class Server(Protocol):
         """Skipstone's error for one of the driver's. Any other is given back."""
 
 
-class Connection(ABC):
+class CatalogConnection(ABC):
     """A connection to the catalog's database, for one thread at a time.
 
     Attributes:

@@ -12,12 +12,12 @@ import sqlalchemy as sa
 
 from skipstone.catalog.db.connection import (
     LOCK_TIMEOUT_SECONDS,
-    Connection,
-    CutOffError,
+    CatalogConnection,
+    CatalogDriver,
+    ConnectionLostError,
     Record,
-    Server,
 )
-from skipstone.catalog.db.pool import Pool
+from skipstone.catalog.db.pool import ConnectionPool
 from skipstone.catalog.db.sqlite.driver import Sqlite
 from skipstone.errors import (
     AccessError,
@@ -38,7 +38,7 @@ _ATTEMPTS = 5
 _WAKE_SECONDS = 0.1
 
 
-def server_at(url: object, read_only: bool) -> Server:
+def server_at(url: object, read_only: bool) -> CatalogDriver:
     try:
         parsed = sa.make_url(url)  # type: ignore[arg-type]
     except (sa.exc.ArgumentError, ValueError):  # its text may hold a password
@@ -64,13 +64,13 @@ class Database:
     `translate` to rewrite the queries, and cannot be written.
     """
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: CatalogDriver) -> None:
         self.name = server.name
         self.lake_id = ""
         self.keyring: Keyring | None = None
         self.translate: Callable[[sa.ClauseElement], sa.ClauseElement] | None = None
         self._server = server
-        self._pool = Pool(server)
+        self._pool = ConnectionPool(server)
         self._write_lock = threading.Lock()
 
     def close(self) -> None:
@@ -81,7 +81,7 @@ class Database:
         self._server.destroy()
 
     @contextmanager
-    def connect(self) -> Iterator[Connection]:
+    def connect(self) -> Iterator[CatalogConnection]:
         """Each statement is a transaction of its own. One that is begun and left is undone."""
         try:
             with self._pool.borrow() as connection:
@@ -97,14 +97,14 @@ class Database:
             raise ours from None
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def reading(self) -> Iterator[CatalogConnection]:
         """Every statement sees the same state."""
         with self.connect() as connection:
             connection.begin_reading()
             yield connection
 
     @contextmanager
-    def writing(self, patience: float | None = None) -> Iterator[Connection]:
+    def writing(self, patience: float | None = None) -> Iterator[CatalogConnection]:
         """Holds the lake's one write lock, and commits durably unless the block raises."""
         if self.translate:
             raise AccessError(
@@ -129,15 +129,15 @@ class Database:
         finally:
             self._write_lock.release()
 
-    def read(self, work: Callable[[Connection], T]) -> T:
+    def read(self, work: Callable[[CatalogConnection], T]) -> T:
         """In a transaction, which is begun again if its connection is lost."""
         return _repeated(self.reading, work)
 
-    def write(self, work: Callable[[Connection], T]) -> T:
+    def write(self, work: Callable[[CatalogConnection], T]) -> T:
         return _repeated(self.writing, work)
 
     def sealed(
-        self, connection: Connection, table: sa.Table, record: Record, owner_id: str
+        self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
         """A record as it is to be stored, in a transaction that writes."""
         if self.keyring is None:
@@ -146,13 +146,14 @@ class Database:
 
 
 def _repeated(
-    transaction: Callable[[], AbstractContextManager[Connection]], work: Callable[[Connection], T]
+    transaction: Callable[[], AbstractContextManager[CatalogConnection]],
+    work: Callable[[CatalogConnection], T],
 ) -> T:
     attempts_left = _ATTEMPTS
     while True:
         try:
             with transaction() as connection:
                 return work(connection)
-        except CutOffError:
+        except ConnectionLostError:
             if not (attempts_left := attempts_left - 1):
                 raise

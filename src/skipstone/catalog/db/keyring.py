@@ -16,11 +16,11 @@ import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
 from skipstone.catalog.db.commit_times import now
-from skipstone.catalog.db.connection import Connection, Record, parameter
+from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.common.identifiers import new_id
 from skipstone.common.record_format import RecordFormat
 from skipstone.errors import AccessError, ConflictError, CorruptionError
-from skipstone.store.crypto.encryption import KEY_BYTES, Key
+from skipstone.store.crypto.encryption import KEY_BYTES, EncryptionKey
 from skipstone.store.crypto.root_keys import RootKey
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class _State(NamedTuple):
 
 
 class _Unsaved(NamedTuple):
-    key: Key
+    key: EncryptionKey
     owner_id: str
 
 
@@ -67,7 +67,7 @@ def first_account_key(root: RootKey, lake_id: str) -> StoredKey:
     return StoredKey(id_, ACCOUNT, None, wrapped, now(), None)
 
 
-def add_keys(connection: Connection, keys: list[StoredKey]) -> None:
+def add_keys(connection: CatalogConnection, keys: list[StoredKey]) -> None:
     """Any change to the keys must end with this, so that other connections read them again."""
     connection.write(_ADD, list(map(_FORMAT.write, keys)))
     connection.write(_NOTE_CHANGE, [{"stamp": schema.new_stamp()}])
@@ -78,11 +78,11 @@ class Keyring:
         self.root, self.lake_id = root, lake_id
         self._database = database
         self._state = self._in_transaction = _State(-1, {}, {})
-        self._opened: dict[str, Key] = {}
+        self._opened: dict[str, EncryptionKey] = {}
         self._unsaved: dict[str, _Unsaved] = {}
         self._lock = threading.RLock()
 
-    def stored(self, connection: Connection | None = None) -> list[StoredKey]:
+    def stored(self, connection: CatalogConnection | None = None) -> list[StoredKey]:
         """The oldest first. A connection's transaction must not have changed them."""
         return list(self._current(connection).by_id.values())
 
@@ -90,14 +90,14 @@ class Keyring:
         """As far as this connection has seen."""
         return any(each.created < time for each in self._state.active.values())
 
-    def check_root(self, connection: Connection | None = None) -> None:
+    def check_root(self, connection: CatalogConnection | None = None) -> None:
         stored = self._current(connection).active[ACCOUNT]
-        self._opened[stored.id] = Key(stored.id, self.secret_of(stored))
+        self._opened[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
 
-    def active(self, owner_id: str) -> Key:
+    def active(self, owner_id: str) -> EncryptionKey:
         return self._active_in(self._current(), owner_id)
 
-    def find(self, key_id: str) -> Key | None:
+    def find(self, key_id: str) -> EncryptionKey | None:
         if key := self._opened.get(key_id):
             return key
         if unsaved := self._unsaved.get(key_id):
@@ -111,9 +111,9 @@ class Keyring:
         keys = [*map(self.open, stored), *(each.key for each in self._unsaved.copy().values())]
         return {key.id: key.secret for key in keys}
 
-    def open(self, stored: StoredKey) -> Key:
+    def open(self, stored: StoredKey) -> EncryptionKey:
         if (key := self._opened.get(stored.id)) is None:
-            key = self._opened[stored.id] = Key(stored.id, self.secret_of(stored))
+            key = self._opened[stored.id] = EncryptionKey(stored.id, self.secret_of(stored))
         return key
 
     def secret_of(self, stored: StoredKey) -> bytes:
@@ -127,11 +127,15 @@ class Keyring:
             raise CorruptionError(f"The catalog's key {stored.id} is damaged.")
         return secret
 
-    def wrapped(self, id_: str, owner_id: str, secret: bytes, parent: Key | None) -> StoredKey:
+    def wrapped(
+        self, id_: str, owner_id: str, secret: bytes, parent: EncryptionKey | None
+    ) -> StoredKey:
         sealed = (parent or self.root).seal(secret, f"{self.lake_id} {id_}")
         return StoredKey(id_, owner_id, parent.id if parent else None, sealed, now(), None)
 
-    def use(self, connection: Connection, owner_id: str, key_id: str | None = None) -> Key:
+    def use(
+        self, connection: CatalogConnection, owner_id: str, key_id: str | None = None
+    ) -> EncryptionKey:
         """That key or else the owner's, which is sure to exist when this transaction commits."""
         if not connection.sealed_with:  # the write lock lets one transaction at a time in here
             self._in_transaction = self._current(connection)
@@ -151,7 +155,7 @@ class Keyring:
         return key
 
     def seal(
-        self, connection: Connection, table: sa.Table, record: Record, owner_id: str
+        self, connection: CatalogConnection, table: sa.Table, record: Record, owner_id: str
     ) -> Record:
         """With the record's `key_id`, if it has one."""
         if not (names := table.info["secret"]):
@@ -164,7 +168,7 @@ class Keyring:
     def unseal(self, row: Record) -> Record:
         return row | _unpacked(self._plain(row)) if row["sealed"] is not None else row
 
-    def resealed(self, row: Record, key: Key) -> bytes:
+    def resealed(self, row: Record, key: EncryptionKey) -> bytes:
         return key.seal(self._plain(row), _context(row))
 
     def _plain(self, row: Record) -> bytes:
@@ -175,17 +179,17 @@ class Keyring:
             raise CorruptionError(f'A row of the catalog "{self._database.name}" is damaged.')
         return plain
 
-    def _active_in(self, state: _State, owner_id: str) -> Key:
+    def _active_in(self, state: _State, owner_id: str) -> EncryptionKey:
         if stored := state.active.get(owner_id):
             return self.open(stored)
         with self._lock:
             known = (each for each in self._unsaved.values() if each.owner_id == owner_id)
             if (unsaved := next(known, None)) is None:
-                unsaved = _Unsaved(Key(new_id(), os.urandom(KEY_BYTES)), owner_id)
+                unsaved = _Unsaved(EncryptionKey(new_id(), os.urandom(KEY_BYTES)), owner_id)
                 self._unsaved[unsaved.key.id] = unsaved
             return unsaved.key
 
-    def _current(self, connection: Connection | None = None) -> _State:
+    def _current(self, connection: CatalogConnection | None = None) -> _State:
         if connection is None:
             with self._database.connect() as own:
                 return self._current(own)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from sqlalchemy.sql import visitors
 
 from skipstone.catalog.db import schema
-from skipstone.catalog.db.connection import Connection
+from skipstone.catalog.db.connection import CatalogConnection
 
 _old = sa.MetaData()
 _lake = sa.Table("lake", _old, *map(sa.Column, ["version", "time", *schema.lake.c.keys()]))
@@ -31,7 +31,7 @@ _FORMAT = sa.select(schema.lake.c.format_version)
 _SET_FORMAT = sa.update(schema.lake).values(format_version=schema.FORMAT_VERSION)
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: CatalogConnection) -> None:
     """Rewrite the changed tables, in the connection's write transaction, unless that is done."""
     if connection.value(_FORMAT) >= schema.FORMAT_VERSION:
         return

@@ -14,24 +14,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from weakref import WeakValueDictionary
 
-from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, Connection, Server
+from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, CatalogConnection, CatalogDriver
 
 # A thread with a connection may be waiting for one that wants another, so the gate opens at times.
 _SHUT_SECONDS = 0.05
 _PAUSE_SECONDS = 0.002
 
 
-class Pool:
+class ConnectionPool:
     """After `close`, it still lends connections, but keeps none."""
 
-    def __init__(self, server: Server) -> None:
+    def __init__(self, server: CatalogDriver) -> None:
         self._server = server
-        self._idle: list[Connection] = []
+        self._idle: list[CatalogConnection] = []
         self._is_closed = False
         _pools[id(self)] = self
 
     @contextmanager
-    def borrow(self) -> Iterator[Connection]:
+    def borrow(self) -> Iterator[CatalogConnection]:
         """Lend a connection. A transaction that the borrower leaves open is rolled back."""
         gate, ticket = _gate, object()  # as in delaying_forks, but each commit is spared a context
         try:
@@ -65,14 +65,14 @@ class Pool:
         while connection := self._take_idle():
             connection.close()
 
-    def _take_idle(self) -> Connection | None:
+    def _take_idle(self) -> CatalogConnection | None:
         try:
             return self._idle.pop()
         except IndexError:
             return None
 
 
-class _Gate:
+class _ForkBarrier:
     """Keeps threads from connections while the process forks. At other times it takes no lock.
 
     `inside` has the id of the thread for each ticket with which one is using a connection.
@@ -115,8 +115,8 @@ class _Gate:
         return True
 
 
-_pools: WeakValueDictionary[int, Pool] = WeakValueDictionary()
-_gate = _Gate()
+_pools: WeakValueDictionary[int, ConnectionPool] = WeakValueDictionary()
+_gate = _ForkBarrier()
 
 
 @contextmanager
@@ -139,7 +139,7 @@ def _before_fork() -> None:
 
 def _in_child() -> None:
     global _gate
-    _gate = _Gate()
+    _gate = _ForkBarrier()
     _pools.clear()
 
 

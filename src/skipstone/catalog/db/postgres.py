@@ -26,8 +26,8 @@ from sqlalchemy.dialects.postgresql.base import PGDialect
 
 from skipstone.catalog.db.connection import (
     LOCK_TIMEOUT_SECONDS,
-    Connection,
-    CutOffError,
+    CatalogConnection,
+    ConnectionLostError,
     Found,
     Record,
     UnknownOutcomeError,
@@ -83,7 +83,7 @@ class Postgres:
     def may_exist(self) -> bool:
         return True
 
-    def connect(self) -> Connection:
+    def connect(self) -> CatalogConnection:
         return _Connection(self)
 
     def destroy(self) -> None:
@@ -135,7 +135,7 @@ class Postgres:
         return (text.replace(password, "...") if password else text).rstrip(".") + "."
 
 
-class _Connection(Connection):
+class _Connection(CatalogConnection):
     def __init__(self, server: Postgres) -> None:
         super().__init__(_DIALECT, server.schema)
         self._server, self._id, self._commits = server, f"skipstone {new_id()}", 0
@@ -267,8 +267,8 @@ class _Connection(Connection):
         driver.close()
         return None
 
-    def _cut_off(self) -> CutOffError:
-        return CutOffError(
+    def _cut_off(self) -> ConnectionLostError:
+        return ConnectionLostError(
             f'The connection to the catalog "{self._server.name}" was lost. Nothing was stored; '
             "try again."
         )

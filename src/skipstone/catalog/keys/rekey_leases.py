@@ -14,12 +14,12 @@ import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
 from skipstone.catalog.db.commit_times import now
-from skipstone.catalog.db.connection import Connection, Record, parameter
+from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.catalog.db.keyring import Keyring
 from skipstone.catalog.keys import rotation
 from skipstone.common.identifiers import new_id
 from skipstone.errors import ConflictError
-from skipstone.store.crypto.encryption import Key
+from skipstone.store.crypto.encryption import EncryptionKey
 
 _MICROSECONDS = 3600 * 10**6  # far longer than S3 honours the signature of a request
 
@@ -37,37 +37,39 @@ _DROP = sa.delete(_claims).where(_is_it)
 _DROP_UNLESS_RENEWED = _DROP.where(_claims.c.expires == parameter("time"))
 
 
-class Claim(NamedTuple):
+class RekeyLease(NamedTuple):
     """`folder` is its row, and `expired` the claims that had expired, when this one was made."""
 
     id: str
-    key: Key
+    key: EncryptionKey
     folder: Record
     expired: list[Record]
 
 
-def claimed_folders(connection: Connection) -> set[str]:
+def claimed_folders(connection: CatalogConnection) -> set[str]:
     return {row["folder_id"] for row in connection.run(_CLAIMED)}
 
 
-def claim(connection: Connection, keyring: Keyring, folder_id: str, owner_id: str) -> Claim | None:
+def claim(
+    connection: CatalogConnection, keyring: Keyring, folder_id: str, owner_id: str
+) -> RekeyLease | None:
     """For the owner's active key. None if VACUUM has given the folder up."""
     rows, expired = connection.run_together([_FOLDER, _EXPIRED], folder=folder_id, time=now())
     if not rows:
         return None
-    made = Claim(new_id(), keyring.use(connection, owner_id), rows[0], expired)
+    made = RekeyLease(new_id(), keyring.use(connection, owner_id), rows[0], expired)
     record = {"id": made.id, "folder_id": folder_id, "key_id": made.key.id}
     connection.write(_ADD, [record | {"expires": now() + _MICROSECONDS}])
     return made
 
 
-def renew(connection: Connection, made: Claim) -> None:
+def renew(connection: CatalogConnection, made: RekeyLease) -> None:
     if not connection.run(_ONE, claim=made.id):
         raise ConflictError("Another REKEY, or VACUUM, has taken over from this one.")
     connection.write(_RENEW, [{"claim": made.id, "time": now() + _MICROSECONDS}])
 
 
-def finish(connection: Connection, keyring: Keyring, made: Claim) -> bool:
+def finish(connection: CatalogConnection, keyring: Keyring, made: RekeyLease) -> bool:
     """After the folder's last file. False if another run has finished it meanwhile."""
     rows = connection.run(_FOLDER, folder=made.folder["id"])
     if rows and rows[0]["sealed"] != made.folder["sealed"]:  # each sealing has a new nonce

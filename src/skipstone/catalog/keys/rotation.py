@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from skipstone.catalog.admin import accounts
 from skipstone.catalog.db import schema
 from skipstone.catalog.db.commit_times import now
-from skipstone.catalog.db.connection import Connection, Record, parameter
+from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.catalog.db.keyring import ACCOUNT, QUERIES, Keyring, StoredKey, add_keys
 from skipstone.common.identifiers import new_id
 from skipstone.errors import AccessError
@@ -45,7 +45,9 @@ _RESEAL = {
 }
 
 
-def rotate(connection: Connection, keyring: Keyring, is_due: Callable[[StoredKey], bool]) -> int:
+def rotate(
+    connection: CatalogConnection, keyring: Keyring, is_due: Callable[[StoredKey], bool]
+) -> int:
     """Each active key that is due gets a successor, as do those that it wraps. It counts them."""
     active = [each for each in keyring.stored(connection) if each.retired is None]
     [account] = (each for each in active if each.parent_id is None)
@@ -66,7 +68,7 @@ def rotate(connection: Connection, keyring: Keyring, is_due: Callable[[StoredKey
     return len(due)
 
 
-def change_root(connection: Connection, keyring: Keyring, root: RootKey) -> None:
+def change_root(connection: CatalogConnection, keyring: Keyring, root: RootKey) -> None:
     for each in (each for each in keyring.stored(connection) if each.parent_id is None):
         secret, context = keyring.secret_of(each), f"{keyring.lake_id} {each.id}"
         wrapped = root.seal(secret, context)
@@ -78,16 +80,16 @@ def change_root(connection: Connection, keyring: Keyring, root: RootKey) -> None
     add_keys(connection, [])
 
 
-def folder_keys(connection: Connection) -> dict[str, str]:
+def folder_keys(connection: CatalogConnection) -> dict[str, str]:
     return {row["id"]: row["key_id"] for row in connection.run(_FOLDERS)}
 
 
-def folders_of(connection: Connection, owner_id: str) -> set[str]:
+def folders_of(connection: CatalogConnection, owner_id: str) -> set[str]:
     """At any version that is retained."""
     return {row["id"] for row in connection.run(_FOLDERS_OF, owner=owner_id)}
 
 
-def move_rows(connection: Connection, keyring: Keyring, old: StoredKey) -> int:
+def move_rows(connection: CatalogConnection, keyring: Keyring, old: StoredKey) -> int:
     """Some of those under a retired key. It counts them."""
     found = connection.run_together(list(_UNDER_A_KEY.values()), key=old.id)
     for table, rows in zip(_UNDER_A_KEY, found, strict=True):
@@ -97,7 +99,7 @@ def move_rows(connection: Connection, keyring: Keyring, old: StoredKey) -> int:
 
 
 def destroy_unused(
-    connection: Connection, keyring: Keyring, retired_ids: Collection[str] = ()
+    connection: CatalogConnection, keyring: Keyring, retired_ids: Collection[str] = ()
 ) -> int:
     """Of the keys with those ids, and of all whose owner is gone, those that seal nothing."""
     stored = keyring.stored(connection)
@@ -114,7 +116,11 @@ def destroy_unused(
 
 
 def reseal(
-    connection: Connection, keyring: Keyring, table: sa.Table, rows: list[Record], key_id: str
+    connection: CatalogConnection,
+    keyring: Keyring,
+    table: sa.Table,
+    rows: list[Record],
+    key_id: str,
 ) -> None:
     key = keyring.use(connection, "", key_id)
     records = [

@@ -6,13 +6,13 @@ from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, 
 from skipstone.model.schema.definitions import (
     AggregateIndex,
     Column,
-    Computed,
-    External,
+    Dependency,
+    ExpressionKey,
+    ExternalLocation,
     HiveClauses,
     Index,
     Materialization,
     MergeEngine,
-    Need,
     PartitionField,
     PrimaryKey,
     Schema,
@@ -51,7 +51,7 @@ _PRIMARY_KEY = RecordFormat(
 )
 _PARTITION_FIELD = RecordFormat(PartitionField, "column_id", "period")
 _EXTERNAL = RecordFormat(
-    External, "location", "format", "state", "keys", "catalog", Stored("folders", TUPLES)
+    ExternalLocation, "location", "format", "state", "keys", "catalog", Stored("folders", TUPLES)
 )
 _TABLE = RecordFormat(
     Table,
@@ -71,7 +71,7 @@ _TABLE = RecordFormat(
     "creator_id",
 )
 
-_DEPENDENCY = RecordFormat(Need, "schema", "name", Stored("columns", TUPLES))
+_DEPENDENCY = RecordFormat(Dependency, "schema", "name", Stored("columns", TUPLES))
 _AGGREGATE_INDEX = RecordFormat(
     AggregateIndex,
     "table_id",
@@ -102,7 +102,7 @@ _VIEW = RecordFormat(
 )
 
 _EXPRESSION_KEY = RecordFormat(
-    Computed, Stored("column", _COLUMN.as_object), "sql", Stored("inputs", TUPLES), "zone"
+    ExpressionKey, Stored("column", _COLUMN.as_object), "sql", Stored("inputs", TUPLES), "zone"
 )
 _HIVE_CLAUSES = RecordFormat(
     HiveClauses,

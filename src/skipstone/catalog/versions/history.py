@@ -15,7 +15,7 @@ from skipstone.catalog.versions import serialization, version_store
 from skipstone.model.schema.definitions import Relation, Table, View
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.state.wal import Entry
+from skipstone.model.state.wal import WalEntry
 
 _history, _definitions = schema.history, schema.definitions
 _version, _owner = parameter("version"), parameter("owner")
@@ -51,7 +51,7 @@ _FORMER_ENTRIES = sa.select(schema.log).where(
 )
 
 
-class Writes(NamedTuple):
+class WriteCounts(NamedTuple):
     commits: int = 0
     added: int = 0
     removed: int = 0
@@ -72,11 +72,11 @@ class History:
         with self._database.connect() as connection:
             return connection.value(_LAST_CHANGE, owner=owner_id) or 0
 
-    def writes_since(self, time: int) -> dict[str, Writes]:
+    def writes_since(self, time: int) -> dict[str, WriteCounts]:
         """By table id."""
         with self._database.connect() as connection:
             rows = connection.run(_WRITES, time=time)
-        return {row.pop("owner_id"): Writes(*map(int, row.values())) for row in rows}
+        return {row.pop("owner_id"): WriteCounts(*map(int, row.values())) for row in rows}
 
     def note_latest(self, version: int) -> None:
         """This version exists by now, whatever time its writer's clock has given it."""
@@ -123,7 +123,7 @@ class History:
             if isinstance(each := serialization.read_definition(row), Table | View):
                 yield each, row["removed"] - 1
 
-    def former_parts_with_files(self) -> list[Cube | Entry]:
+    def former_parts_with_files(self) -> list[Cube | WalEntry]:
         with self._database.connect() as connection:
             cubes, entries = connection.run(_FORMER_CUBES), connection.run(_FORMER_ENTRIES)
         return [*map(serialization.read_cube, cubes), *map(serialization.read_entry, entries)]

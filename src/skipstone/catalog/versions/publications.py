@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.versions.version_store import check_kept, keep
 from skipstone.common.record_format import RecordFormat
@@ -32,7 +32,9 @@ _REMOVE_BELOW = [
 ]
 
 
-def read(connection: Connection, table_id: str | None = None) -> dict[str, list[Publication]]:
+def read(
+    connection: CatalogConnection, table_id: str | None = None
+) -> dict[str, list[Publication]]:
     """By table, oldest first."""
     found: dict[str, list[Publication]] = {}
     for row in connection.run(_OF_A_TABLE, owner=table_id) if table_id else connection.run(_ALL):
@@ -42,7 +44,7 @@ def read(connection: Connection, table_id: str | None = None) -> dict[str, list[
 
 def add(
     database: Database,
-    connection: Connection,
+    connection: CatalogConnection,
     new: Publication,
     previous: Publication | None,
     own_folder: str,
@@ -57,12 +59,12 @@ def add(
     connection.write(_PIN, [key | {"folder_id": id_} for id_ in {own_folder, *other_folders}])
 
 
-def remove(connection: Connection, table_id: str, below: int = 2**62) -> None:
+def remove(connection: CatalogConnection, table_id: str, below: int = 2**62) -> None:
     for statement in _REMOVE_BELOW:
         connection.run(statement, owner=table_id, number=below)
 
 
-def expire(connection: Connection, horizon_of: Callable[[str], int | None]) -> None:
+def expire(connection: CatalogConnection, horizon_of: Callable[[str], int | None]) -> None:
     """Each goes once its successor is older than the table's horizon, a time. So the last stays."""
     for row in connection.run(_TIMES):
         if (horizon := horizon_of(row["owner_id"])) is not None and row["time"] <= horizon:

@@ -19,28 +19,28 @@ from skipstone.common.record_format import (
     sequence_of,
 )
 from skipstone.model.schema.definitions import Definition
-from skipstone.model.state.change import Part, owner_of
+from skipstone.model.state.change import MetadataEntry, owner_of
 from skipstone.model.state.cube import Cube
-from skipstone.model.state.deletion_vectors import Deaths
-from skipstone.model.state.matview_state import Coverage, TableState
+from skipstone.model.state.deletion_vectors import DeletionVector
+from skipstone.model.state.matview_state import RefreshState, TableState
 from skipstone.model.state.summary import Summary
-from skipstone.model.state.wal import Entry
-from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.state.wal import WalEntry
+from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.nested_fields import read_field_id
 from skipstone.model.values.sort_keys import Key
-from skipstone.model.values.zone_maps import Extent, FieldId
+from skipstone.model.values.zone_maps import ColumnStats, FieldId
 
 
-def _write_extents(extents: Mapping[FieldId, Extent]) -> dict[FieldId, list[object]]:
+def _write_extents(extents: Mapping[FieldId, ColumnStats]) -> dict[FieldId, list[object]]:
     return {
         id_: [_write_key(each.low), _write_key(each.high), each.has_nulls, each.has_values]
         for id_, each in extents.items()
     }
 
 
-def _read_extents(stored: Mapping[str, Any]) -> dict[FieldId, Extent]:
+def _read_extents(stored: Mapping[str, Any]) -> dict[FieldId, ColumnStats]:
     return {
-        read_field_id(id_): Extent(_read_key(low), _read_key(high), has_nulls, has_values)
+        read_field_id(id_): ColumnStats(_read_key(low), _read_key(high), has_nulls, has_values)
         for id_, (low, high, has_nulls, has_values) in stored.items()
     }
 
@@ -74,14 +74,18 @@ _CUBE = RecordFormat(
     unstored=["manifest"],
 )
 _ENTRY = RecordFormat(
-    Entry, _OWNER, "first_row", "end_row", "size", "checksum", "body", "folder_id"
+    WalEntry, _OWNER, "first_row", "end_row", "size", "checksum", "body", "folder_id"
 )
-_DELETION_VECTOR = RecordFormat(Deaths, "id", _OWNER, "died_at", "count", "body", "checksum")
+_DELETION_VECTOR = RecordFormat(
+    DeletionVector, "id", _OWNER, "died_at", "count", "body", "checksum"
+)
 _SUMMARY = RecordFormat(Summary, "id", _OWNER, "index_id", "cube_id", "size")
 _TABLE_STATE = RecordFormat(TableState, "table_id", "generation", "next_row", "dead")
-_SETTINGS = RecordFormat(Semantics, *Semantics._fields)  # their names are DuckDB's
+_SETTINGS = RecordFormat(
+    ExpressionSettings, *ExpressionSettings._fields
+)  # their names are DuckDB's
 _REFRESH_STATE = RecordFormat(
-    Coverage,
+    RefreshState,
     "id",
     _OWNER,
     "version",
@@ -91,10 +95,10 @@ _REFRESH_STATE = RecordFormat(
 
 _TABLES: dict[type, sa.Table] = {
     Cube: schema.cubes,
-    Entry: schema.log,
-    Deaths: schema.deaths,
+    WalEntry: schema.log,
+    DeletionVector: schema.deaths,
     Summary: schema.summaries,
-    Coverage: schema.coverages,
+    RefreshState: schema.coverages,
 }
 _FORMATS: dict[sa.Table, RecordFormat[Any]] = {
     schema.cubes: _CUBE,
@@ -107,16 +111,16 @@ _FORMATS: dict[sa.Table, RecordFormat[Any]] = {
 read_cube, read_entry = _CUBE.read, _ENTRY.read
 
 
-def table_of(part: Part) -> sa.Table:
+def table_of(part: MetadataEntry) -> sa.Table:
     return _TABLES.get(type(part), schema.definitions)
 
 
-def key_record(part: Part) -> Record:
-    key = part.first_row if isinstance(part, Entry) else part.id
+def key_record(part: MetadataEntry) -> Record:
+    key = part.first_row if isinstance(part, WalEntry) else part.id
     return {"owner": owner_of(part), "key": key}
 
 
-def record_of(part: Part) -> Record:
+def record_of(part: MetadataEntry) -> Record:
     if not isinstance(part, Definition):
         return _FORMATS[table_of(part)].write(part) | {"removed": None}
     body = FORMATS[kind := KINDS[type(part)]].write(part)
@@ -124,7 +128,7 @@ def record_of(part: Part) -> Record:
     return record | {"body": json.dumps(body, separators=(",", ":"))}
 
 
-def read_part(table: sa.Table, row: Record) -> Part:
+def read_part(table: sa.Table, row: Record) -> MetadataEntry:
     return read_definition(row) if table is schema.definitions else _FORMATS[table].read(row)
 
 

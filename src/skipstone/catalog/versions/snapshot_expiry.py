@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 
 from skipstone.catalog.db import commit_times, schema
-from skipstone.catalog.db.connection import Connection, parameter
+from skipstone.catalog.db.connection import CatalogConnection, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.keys import rotation
 from skipstone.catalog.versions import publications, serialization
@@ -123,7 +123,7 @@ def forget(database: Database, ids: Iterable[str]) -> None:
         connection.give_back_space()
 
 
-def _periods(connection: Connection, retention: float | None) -> dict[str, float]:
+def _periods(connection: CatalogConnection, retention: float | None) -> dict[str, float]:
     """The retention of each table, view and schema."""
     latest = {row["id"]: row for row in connection.run(_OWNERS)}
     return {
@@ -132,7 +132,7 @@ def _periods(connection: Connection, retention: float | None) -> dict[str, float
     }
 
 
-def _horizons_for(connection: Connection, periods: dict[str, float]) -> dict[str, int]:
+def _horizons_for(connection: CatalogConnection, periods: dict[str, float]) -> dict[str, int]:
     """For each, its last change that is older than its retention."""
     return {
         row["owner_id"]: row["version"]

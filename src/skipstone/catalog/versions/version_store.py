@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from skipstone.catalog.db import schema
-from skipstone.catalog.db.connection import Connection, Record, parameter
+from skipstone.catalog.db.connection import CatalogConnection, Record, parameter
 from skipstone.catalog.db.database import Database
 from skipstone.catalog.versions import serialization
 from skipstone.errors import ConflictError, CorruptionError
-from skipstone.model.state.change import Change, Commit, Part, folder_of, owner_of
+from skipstone.model.state.change import Change, Commit, MetadataEntry, folder_of, owner_of
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 
@@ -47,7 +47,9 @@ _IS_KEPT = sa.select(sa.func.count()).where(schema.folders.c.id == parameter("id
 _KEEP = sa.insert(schema.folders)
 
 
-def catch_up(connection: Connection, snapshot: Snapshot, version: int, purged: int) -> Snapshot:
+def catch_up(
+    connection: CatalogConnection, snapshot: Snapshot, version: int, purged: int
+) -> Snapshot:
     """The latest version, which is `version`, from an earlier one."""
     if version == snapshot.version:
         return snapshot
@@ -59,13 +61,15 @@ def catch_up(connection: Connection, snapshot: Snapshot, version: int, purged: i
     return snapshot.after(Change("", came, went), version)
 
 
-def read_past(connection: Connection, table_id: str, version: int) -> Snapshot:
+def read_past(connection: CatalogConnection, table_id: str, version: int) -> Snapshot:
     """One table at an earlier version."""
     [parts] = _read(connection, "past", owner=table_id, version=version)
     return Snapshot().after(Change("", parts), version)
 
 
-def _read(connection: Connection, *names: str, **values: object) -> list[list[Part]]:
+def _read(
+    connection: CatalogConnection, *names: str, **values: object
+) -> list[list[MetadataEntry]]:
     """The parts that each kind of statement finds, in the order of their commits."""
     statements = [getattr(each, name) for name in names for each in _STATEMENTS.values()]
     results, found = iter(connection.run_together(statements, **values)), []
@@ -79,7 +83,7 @@ def _read(connection: Connection, *names: str, **values: object) -> list[list[Pa
     return found
 
 
-def store(database: Database, connection: Connection, commit: Commit, version: int) -> None:
+def store(database: Database, connection: CatalogConnection, commit: Commit, version: int) -> None:
     retired: dict[sa.Table, list[Record]] = defaultdict(list)
     inserted: dict[sa.Table, list[Record]] = defaultdict(list)
     for part in commit.change.remove:
@@ -105,10 +109,10 @@ def store(database: Database, connection: Connection, commit: Commit, version: i
         connection.write(_STATEMENTS[table].insert, rows)
 
 
-def keep(database: Database, connection: Connection, folder: Record, owner_id: str) -> None:
+def keep(database: Database, connection: CatalogConnection, folder: Record, owner_id: str) -> None:
     connection.write(_KEEP, [database.sealed(connection, schema.folders, folder, owner_id)])
 
 
-def check_kept(connection: Connection, folder_ids: Iterable[str]) -> None:
+def check_kept(connection: CatalogConnection, folder_ids: Iterable[str]) -> None:
     if not all(connection.value(_IS_KEPT, id=id_) for id_ in folder_ids):
         raise ConflictError("VACUUM has removed files that this statement was to use.")

@@ -17,14 +17,14 @@ def columns_in(expressions: Iterable[str]) -> set[str]:
     return {name for each in expressions for name in _COLUMN.findall(each)}
 
 
-class Scan(NamedTuple):
+class SourceScan(NamedTuple):
     """Of a source of rows that was given this `tag`."""
 
     columns: Sequence[str]
     tag: str
 
 
-class Generate(NamedTuple):
+class ConstantScan(NamedTuple):
     """`sql` reads no source."""
 
     columns: Sequence[str]
@@ -38,7 +38,7 @@ class With(NamedTuple):
     body: Operator
 
 
-class Recall(NamedTuple):
+class CteScan(NamedTuple):
     """The rows to which a `With` has given the name."""
 
     columns: Sequence[str]
@@ -76,7 +76,7 @@ class Window(NamedTuple):
     keys: Sequence[str]
 
 
-class Call(NamedTuple):
+class AggregateCall(NamedTuple):
     """An aggregate, as `text`. `ending` is its FILTER. A plain one has no DISTINCT or ORDER BY."""
 
     text: str
@@ -96,7 +96,7 @@ class Aggregate(NamedTuple):
     source: Operator
     items: Sequence[str]
     groups: Mapping[str, str]
-    calls: Mapping[str, Call]
+    calls: Mapping[str, AggregateCall]
     sets: str | None
 
 
@@ -145,8 +145,8 @@ class SetOperation(NamedTuple):
 
 
 Operator = (
-    Scan | Generate | With | Recall | Filter | Project | Lateral | Window | Aggregate | Distinct
-    | Sort | Join | SetOperation
+    SourceScan | ConstantScan | With | CteScan | Filter | Project | Lateral | Window | Aggregate
+    | Distinct | Sort | Join | SetOperation
 )  # fmt: skip
 
 
@@ -154,4 +154,4 @@ def keeps_every_row(plan: Operator) -> bool:
     """Whether it only scans, computes and sorts."""
     if isinstance(plan, Project) or (isinstance(plan, Sort) and plan.limit is None):
         return keeps_every_row(plan.source)
-    return isinstance(plan, Scan)
+    return isinstance(plan, SourceScan)

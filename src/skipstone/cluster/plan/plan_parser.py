@@ -10,9 +10,16 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count, pairwise
 
 from skipstone.cluster.plan import operators as op
-from skipstone.cluster.plan.operators import MARK, Aggregate, Call, Equality, Operator, columns_in
-from skipstone.plan.expr.duckdb_ast import UnclearError
-from skipstone.sql.lexer.token_tree import Phrase
+from skipstone.cluster.plan.operators import (
+    MARK,
+    Aggregate,
+    AggregateCall,
+    Equality,
+    Operator,
+    columns_in,
+)
+from skipstone.plan.expr.duckdb_ast import UnplannableError
+from skipstone.sql.lexer.token_tree import TokenTree
 
 _AFTER_PARTITION = ("ORDER", "ROWS", "RANGE", "GROUPS")
 _EQUAL = ("=", "IS NOT DISTINCT FROM")
@@ -21,23 +28,23 @@ _EQUAL = ("=", "IS NOT DISTINCT FROM")
 def aggregate(
     columns: Sequence[str],
     source: Operator,
-    items: Sequence[Phrase],
-    grouping: Phrase | None,
+    items: Sequence[TokenTree],
+    grouping: TokenTree | None,
     is_aggregate: Callable[[str], bool],
     new_names: Iterator[str],
 ) -> Aggregate | None:
     """None if this SELECT is no aggregate."""
     groups: dict[str, str] = {}
     lengths: list[int] = []
-    calls: dict[str, Call] = {}
+    calls: dict[str, AggregateCall] = {}
 
-    def group(expression: Phrase) -> tuple[Phrase, str]:
+    def group(expression: TokenTree) -> tuple[TokenTree, str]:
         if expression.text not in groups:
             groups[expression.text] = next(new_names)
             lengths[:] = sorted({*lengths, len(expression)}, reverse=True)
         return expression, groups[expression.text]
 
-    def changes(phrase: Phrase) -> Iterator[tuple[Phrase, str]]:
+    def changes(phrase: TokenTree) -> Iterator[tuple[TokenTree, str]]:
         at = 0
         while at < len(phrase):
             part, arguments, end = phrase.parts[at], phrase.inside(at + 1), at + 1
@@ -64,18 +71,18 @@ def aggregate(
     if grouping is None and not calls:
         return None
     if not columns_in(texts).isdisjoint(source.columns):
-        raise UnclearError("an expression over groups")
+        raise UnplannableError("an expression over groups")
     by_name = {name: text for text, name in groups.items()}
     return Aggregate(columns, source, texts, by_name, calls, sets)
 
 
-def _call(call: Phrase, arguments: Phrase) -> Call:
+def _call(call: TokenTree, arguments: TokenTree) -> AggregateCall:
     is_plain = not arguments.has("DISTINCT") and arguments.find("ORDER BY") is None
     texts = [each.text for each in arguments.split()]
-    return Call(call.text, call.parts[0].token.value, texts, call[2:].text, is_plain)
+    return AggregateCall(call.text, call.parts[0].token.value, texts, call[2:].text, is_plain)
 
 
-def window_keys(items: Sequence[Phrase]) -> list[str] | None:
+def window_keys(items: Sequence[TokenTree]) -> list[str] | None:
     """What all the windows are partitioned by. None if there is none."""
     partitions = []
     for phrase, at in (place for item in items for place in item.walk()):
@@ -88,7 +95,7 @@ def window_keys(items: Sequence[Phrase]) -> list[str] | None:
     return [key for key in partitions[0] if all(key in each for each in partitions)]
 
 
-def equalities(condition: Phrase, left: Sequence[str], right: Sequence[str]) -> list[Equality]:
+def equalities(condition: TokenTree, left: Sequence[str], right: Sequence[str]) -> list[Equality]:
     """Those that must hold between the two sides of a join."""
     condition = condition.bare
     if any(condition.find(each) is not None for each in ("OR", "BETWEEN", "CASE")):
@@ -134,7 +141,7 @@ def placeholder(tag: str, columns: Sequence[tuple[str, str]], rows: int) -> str:
 
 
 def read_plan(sql: str, is_aggregate: Callable[[str], bool]) -> Operator:
-    return _Reader(is_aggregate).query(Phrase.of(_SPELLING.sub(_respelled, sql)), None)
+    return _Reader(is_aggregate).query(TokenTree.of(_SPELLING.sub(_respelled, sql)), None)
 
 
 def _respelled(match: re.Match[str]) -> str:
@@ -147,7 +154,7 @@ class _Reader:
         self._is_aggregate = is_aggregate
         self._names = (f'"r0.made{number}"' for number in count())
 
-    def query(self, query: Phrase, names: Sequence[str] | None) -> Operator:
+    def query(self, query: TokenTree, names: Sequence[str] | None) -> Operator:
         """`names` are for its first columns."""
         query = query.bare
         if query.has("WITH") and query.has("( AS MATERIALIZED (", 2) and query.keyword(6) != ",":
@@ -159,17 +166,17 @@ class _Reader:
             return _generated(f"({query.text})", self._named(names, len(first.split())))
         if query.has("(") and query.keyword(1) in _SET_OPERATIONS:
             return self._set_operation(query, names)
-        raise UnclearError("an unknown form of query")
+        raise UnplannableError("an unknown form of query")
 
-    def _set_operation(self, query: Phrase, names: Sequence[str] | None) -> Operator:
+    def _set_operation(self, query: TokenTree, names: Sequence[str] | None) -> Operator:
         places = [at for at in range(len(query)) if query.has("(", at)]
         kinds = {query[a + 1 : b].text for a, b in pairwise(places)}
         if len(kinds) > 1 or places[-1] != len(query) - 1 or "NAME" in min(kinds):
-            raise UnclearError("an unknown form of set operation")
+            raise UnplannableError("an unknown form of set operation")
         parts = [self.query(query[at : at + 1], None) for at in places]
         return op.SetOperation(self._named(names, len(parts[0].columns)), kinds.pop(), parts)
 
-    def _select(self, select: Phrase, names: Sequence[str] | None) -> Operator:
+    def _select(self, select: TokenTree, names: Sequence[str] | None) -> Operator:
         keys = select.inside(2) if select.has("DISTINCT ON") else None
         clauses = _clauses(select[3:] if keys else select)
         items = [each[:-2] if each.has("AS", -2) else each for each in clauses[""].split()]
@@ -192,7 +199,7 @@ class _Reader:
         hidden = self._named(None, len(terms))
         if made := self._made([*columns, *hidden], source, [*items, *values], clauses):
             if keys:
-                raise UnclearError("several operators in one SELECT")
+                raise UnplannableError("several operators in one SELECT")
             ends = (term[len(value) :].text for term, value in zip(terms, values, strict=True))
             order = ", ".join(map(" ".join, zip(hidden, ends, strict=True)))
             return op.Project(columns, sorted_(made), columns) if order else sorted_(made)
@@ -201,39 +208,43 @@ class _Reader:
         return op.Project(columns, sorted_(source), [each.text for each in items])
 
     def _made(
-        self, columns: list[str], source: Operator, items: list[Phrase], clauses: dict[str, Phrase]
+        self,
+        columns: list[str],
+        source: Operator,
+        items: list[TokenTree],
+        clauses: dict[str, TokenTree],
     ) -> Operator | None:
         """What a SELECT makes if it has windows, aggregates or unnesting."""
         texts, grouping = [each.text for each in items], clauses.get("GROUP BY")
         if (keys := window_keys(items)) is not None:
             if grouping:
-                raise UnclearError("several operators in one SELECT")
+                raise UnplannableError("several operators in one SELECT")
             return op.Window(columns, source, texts, keys)
         made = aggregate(columns, source, items, grouping, self._is_aggregate, self._names)
         unnests = any("unnest(" in each for each in texts)
         return made or (op.Project(columns, source, texts) if unnests else None)
 
-    def _relation(self, relation: Phrase) -> Operator:
+    def _relation(self, relation: TokenTree) -> Operator:
         relation = relation.bare
         if (at := relation.find("JOIN")) is not None:
             return self._join(relation, at)
         if not (relation.has("AS", -3) and (aliases := relation.inside(-1))):
-            raise UnclearError("a relation with no names")
+            raise UnplannableError("a relation with no names")
         alias, source = relation[-2:-1].text, relation[:-3]
         columns = [f'"{alias}.{each.text}"' for each in aliases.split()]
         if len(source) == 1 and source.has("("):
             return self.query(source, columns)
         if len(source) == 1:
-            return op.Recall(columns, source.text)
+            return op.CteScan(columns, source.text)
         function, arguments = source.parts[0].token.value, source.inside(1)
         if len(source) == 2 and function == "repeat_row" and arguments:
             tag = arguments.split()[-2].inside(1)
-            return op.Scan(columns[:-1], tag.parts[0].token.value if tag else "")
+            return op.SourceScan(columns[:-1], tag.parts[0].token.value if tag else "")
         if function in _GENERATORS:
             return _generated(source.text, columns)
-        raise UnclearError(f"the table function {function}")
+        raise UnplannableError(f"the table function {function}")
 
-    def _join(self, join: Phrase, at: int) -> Operator:
+    def _join(self, join: TokenTree, at: int) -> Operator:
         if join.has("BY (", at + 1):
             kind, first, after = join[at + 2 : at + 3].bare[1:].text, at, at + 3
         else:
@@ -241,17 +252,17 @@ class _Reader:
             kind = _JOINS.get(join[first:after].text, "")
         on = join.find("ON") or len(join)
         if kind not in (*_JOINS.values(), *TYPED_JOINS) or len(join.split("JOIN")) > 2:
-            raise UnclearError("an unknown form of join")
+            raise UnplannableError("an unknown form of join")
         left, right = self._relation(join[:first]), self._relation(join[after:on])
         condition = _checked(join[on + 1 :])
-        if isinstance(right, op.Generate) and op.columns_in([right.sql]) & set(left.columns):
+        if isinstance(right, op.ConstantScan) and op.columns_in([right.sql]) & set(left.columns):
             ending = f" ON {condition.text}" if condition else ""
             lateral = f"{join[first:after].text} LATERAL ({right.sql}){ending}"
             return op.Lateral([*left.columns, *right.columns], left, lateral)
         columns = [] if kind.startswith("RIGHT_") else [*left.columns]
         columns += [MARK] if kind == "MARK" else [] if kind in ("SEMI", "ANTI") else right.columns
         if MARK in (*left.columns, *right.columns):
-            raise UnclearError("a join of a mark")
+            raise UnplannableError("a join of a mark")
         keys = equalities(condition, left.columns, right.columns)
         return op.Join(columns, kind, left, right, condition.text, keys)
 
@@ -261,14 +272,14 @@ class _Reader:
         ]
 
 
-def _generated(source: str, columns: Sequence[str]) -> op.Generate:
-    return op.Generate(columns, f"FROM {source} AS generated({', '.join(columns)})")
+def _generated(source: str, columns: Sequence[str]) -> op.ConstantScan:
+    return op.ConstantScan(columns, f"FROM {source} AS generated({', '.join(columns)})")
 
 
-def _clauses(select: Phrase) -> dict[str, Phrase]:
+def _clauses(select: TokenTree) -> dict[str, TokenTree]:
     """By their keywords, of which the select list has none."""
     if select.has("DISTINCT") or any(select.find(each) is not None for each in _UNKNOWN_CLAUSES):
-        raise UnclearError("an unknown clause")
+        raise UnplannableError("an unknown clause")
     starts = [("", 0), *_starts(select)]
     ends = [at for _, at in starts[1:]] + [len(select)]
     found = {
@@ -278,7 +289,7 @@ def _clauses(select: Phrase) -> dict[str, Phrase]:
     return {name: each if name == "FROM" else _checked(each) for name, each in found.items()}
 
 
-def _starts(select: Phrase) -> Iterator[tuple[str, int]]:
+def _starts(select: TokenTree) -> Iterator[tuple[str, int]]:
     for at in range(len(select)):
         keyword = select.keyword(at)
         name = f"{keyword} BY" if select.has("BY", at + 1) else keyword
@@ -286,15 +297,15 @@ def _starts(select: Phrase) -> Iterator[tuple[str, int]]:
             yield name, at
 
 
-def _checked(expressions: Phrase) -> Phrase:
+def _checked(expressions: TokenTree) -> TokenTree:
     if any(phrase.keyword(at) == "SELECT" for phrase, at in expressions.walk()):
-        raise UnclearError("a subquery in an expression")
+        raise UnplannableError("a subquery in an expression")
     return expressions
 
 
-def _number(clause: Phrase | None) -> int | None:
+def _number(clause: TokenTree | None) -> int | None:
     if clause is None:
         return None
     if not (match := _NUMBER.fullmatch(clause.text)):
-        raise UnclearError("a LIMIT that is no number")
+        raise UnplannableError("a LIMIT that is no number")
     return int(match[1] or match[2])

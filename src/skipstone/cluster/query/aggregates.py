@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from skipstone.cluster.plan.operators import Aggregate, Call
+from skipstone.cluster.plan.operators import Aggregate, AggregateCall
 from skipstone.cluster.scheduling.exchange import Exchange
-from skipstone.cluster.tasks.fragments import Flow
+from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import literal, literal_list, with_parts
 
@@ -31,7 +31,7 @@ _BY_STATE = {
 }
 
 
-def aggregate(exchange: Exchange, plan: Aggregate, source: Flow) -> Flow:
+def aggregate(exchange: Exchange, plan: Aggregate, source: Fragment) -> Fragment:
     groups, calls = list(plan.groups), plan.calls
     source = source.select({name: name for name in source.columns} | dict(plan.groups))
     keys = groups if plan.sets is None else []
@@ -47,7 +47,7 @@ def aggregate(exchange: Exchange, plan: Aggregate, source: Flow) -> Flow:
     return _finished(plan, stock.flow() if keys else stock.whole(), finals)
 
 
-def _finished(plan: Aggregate, rows: Flow, calls: Mapping[str, str]) -> Flow:
+def _finished(plan: Aggregate, rows: Fragment, calls: Mapping[str, str]) -> Fragment:
     names = re.compile("|".join(map(re.escape, calls)) or "^$")
     items = (names.sub(lambda name: calls[name[0]], item) for item in plan.items)
     grouping = f"GROUP BY {plan.sets}" if plan.sets else _group_by(list(plan.groups))
@@ -59,14 +59,16 @@ def _group_by(groups: Sequence[str]) -> str:
     return f"GROUP BY {', '.join(groups) or '()'}"
 
 
-def _can_split(call: Call, plan: Aggregate) -> bool:
+def _can_split(call: AggregateCall, plan: Aggregate) -> bool:
     if call.function in (*_COUNTS, *_OF_THEMSELVES):
         return call.is_plain and len(call.arguments) <= 1
     has_state = _BY_STATE.get(call.function) == len(call.arguments)
     return call.is_plain and has_state and plan.sets is None
 
 
-def _halves(exchange: Exchange, source: Flow, name: str, call: Call) -> tuple[str, str]:
+def _halves(
+    exchange: Exchange, source: Fragment, name: str, call: AggregateCall
+) -> tuple[str, str]:
     """What the workers compute as the column `name`, and the aggregate over that."""
     if call.function in _COUNTS:
         return call.text, f"CAST(coalesce(sum({name}), 0) AS BIGINT)"

@@ -6,32 +6,32 @@ from collections.abc import Mapping, Set
 from contextlib import suppress
 
 from skipstone.cluster.plan.operators import keeps_every_row
-from skipstone.cluster.query.fragmenter import Splitter
-from skipstone.cluster.query.optimizer import CANNOT_SPLIT, Outline, Planning
+from skipstone.cluster.query.fragmenter import Fragmenter
+from skipstone.cluster.query.optimizer import CANNOT_SPLIT, OptimizedPlan, PlanExporter
 from skipstone.cluster.scheduling.exchange import Exchange
 from skipstone.cluster.scheduling.job import describe
-from skipstone.cluster.tasks.fragments import Flow
+from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.cluster.tasks.task_inputs import foreign_paths
 from skipstone.common.identifiers import TEMP
-from skipstone.engine.cursor import Columns, Link, Loan
+from skipstone.engine.cursor import Columns, EngineCursor, RegisteredData
 from skipstone.engine.frozen_time import time_on
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.parameters import parameters_in
 from skipstone.sql.quoting import identifier, subquery
-from skipstone.table.executor import Answer, TableScan, Template
+from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
 
 
-class Answering:
+class DistributedQuery:
     """Making it raises what is wrong with the query. `temporaries` are the link's own tables."""
 
     def __init__(
-        self, planning: Planning, link: Link, query: Template, temporaries: Set[str]
+        self, planning: PlanExporter, link: EngineCursor, query: UnboundQuery, temporaries: Set[str]
     ) -> None:
         self._planning, self._link, self._query, self._now = planning, link, query, time_on(link)
-        self._loans: list[Loan] = []
+        self._loans: list[RegisteredData] = []
         self._columns = link.columns(planning.over_placeholders(query), query.params) or []
-        self._outline: Outline | None = None
+        self._outline: OptimizedPlan | None = None
         self._unsplit = ""
         try:
             self._outline = self._outlined(self._with_copies(temporaries))
@@ -43,7 +43,7 @@ class Answering:
         """Whether the coordinator would get every row."""
         return self._outline is not None and keeps_every_row(self._outline.plan)
 
-    def answer(self, filters: Mapping[str, Template], exchange: Exchange) -> Answer:
+    def answer(self, filters: Mapping[str, UnboundQuery], exchange: Exchange) -> DistributedResult:
         query, sql = self._query, None
         exchange.job.check_reach(foreign_paths(s for scan in query.scans for s in scan.selections))
         try:
@@ -57,9 +57,9 @@ class Answering:
         elif unused := parameters_in(query.sql):
             sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"
         scanned = sum(each.bytes for each in query.scans)
-        return Answer(sql, self._loans, describe(exchange.job, scanned, self._unsplit))
+        return DistributedResult(sql, self._loans, describe(exchange.job, scanned, self._unsplit))
 
-    def _with_copies(self, temporaries: Set[str]) -> Template:
+    def _with_copies(self, temporaries: Set[str]) -> UnboundQuery:
         """Only one cursor can read a temporary table, but any can read a loan."""
         query, copies = self._query, []
         for name in temporaries and temporaries & words_in(query.sql).names:
@@ -69,24 +69,26 @@ class Answering:
             return query
         return query._replace(sql=f"WITH {', '.join(copies)} FROM {subquery(query.sql)}")
 
-    def _outlined(self, query: Template) -> Outline:
+    def _outlined(self, query: UnboundQuery) -> OptimizedPlan:
         calls = [each._replace(portions=()) for each in self._planning.file_calls(query.sql)]
         return self._planning.outline(query, calls, self._now)
 
-    def _split(self, exchange: Exchange, outline: Outline, columns: Columns) -> str:
-        flow = Splitter(exchange, outline.scan).flow(outline.plan)
+    def _split(self, exchange: Exchange, outline: OptimizedPlan, columns: Columns) -> str:
+        flow = Fragmenter(exchange, outline.scan).flow(outline.plan)
         if exchange.types(flow) != [type_ for _, type_ in columns]:
-            raise UnclearError("its plan has other types")
+            raise UnplannableError("its plan has other types")
         return self._fetched(exchange, flow, columns)
 
-    def _scanned(self, exchange: Exchange, scan: TableScan, filters: Mapping[str, Template]) -> str:
+    def _scanned(
+        self, exchange: Exchange, scan: TableScan, filters: Mapping[str, UnboundQuery]
+    ) -> str:
         columns, _, flow = self._planning.source_of(scan)
         if scan.name in filters:
             with suppress(*CANNOT_SPLIT):
                 return self._split(exchange, self._outlined(filters[scan.name]), columns)
         return self._fetched(exchange, flow([f"c{at}" for at in range(len(columns))]), columns)
 
-    def _fetched(self, exchange: Exchange, flow: Flow, columns: Columns) -> str:
+    def _fetched(self, exchange: Exchange, flow: Fragment, columns: Columns) -> str:
         sql, reading = exchange.fetch(flow, self._link)
         self._loans += reading.scanner.loans
         pairs = zip(flow.columns, columns, strict=True)

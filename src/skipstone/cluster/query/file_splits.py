@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from skipstone.cluster.tasks.task_inputs import FileRows, Portion
-from skipstone.engine.cursor import Link
-from skipstone.sql.lexer.token_tree import Phrase
+from skipstone.cluster.tasks.task_inputs import FileRows, InputSplit
+from skipstone.engine.cursor import EngineCursor
+from skipstone.sql.lexer.token_tree import TokenTree
 from skipstone.sql.quoting import exact_path, literal, literal_list
 from skipstone.store.backend.external_files import is_remote
 
@@ -22,14 +22,14 @@ _LARGE_FILE_BYTES = 16 << 20
 class FileCall(NamedTuple):
     """It has `portions` if it gives the same rows when it is called on a few files at a time."""
 
-    text: Phrase
+    text: TokenTree
     function: str
     options: str
-    portions: Sequence[Portion] = ()
+    portions: Sequence[InputSplit] = ()
     bytes: int = 0
 
 
-def file_calls(link: Link, query: Phrase) -> Iterator[FileCall]:
+def file_calls(link: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
     """It opens nothing that can be read only once."""
     for phrase, at in query.walk():
         if phrase.keyword(at) in _READERS and (arguments := phrase.inside(at + 1)):
@@ -42,7 +42,7 @@ def file_calls(link: Link, query: Phrase) -> Iterator[FileCall]:
             yield call
 
 
-def _divided(link: Link, call: FileCall, items: Sequence[Phrase]) -> FileCall:
+def _divided(link: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -> FileCall:
     if any(len(each) > 1 or each.parts[0].token.kind != "string" for each in items):
         return call
     patterns = [each.parts[0].token.value for each in items]
@@ -65,14 +65,14 @@ def _divided(link: Link, call: FileCall, items: Sequence[Phrase]) -> FileCall:
     for pattern, size in zip(patterns, sizes, strict=True):
         if is_parquet and size > _LARGE_FILE_BYTES:
             portions += [
-                Portion(pattern, len(r), [FileRows(pattern, r)]) for r in _groups(link, pattern)
+                InputSplit(pattern, len(r), [FileRows(pattern, r)]) for r in _groups(link, pattern)
             ]
         else:
-            portions.append(Portion(pattern, size // _BYTES_PER_ROW + 1, [FileRows(pattern)]))
+            portions.append(InputSplit(pattern, size // _BYTES_PER_ROW + 1, [FileRows(pattern)]))
     return call._replace(portions=portions, bytes=sum(sizes))
 
 
-def _are_alike(link: Link, patterns: Sequence[str]) -> bool:
+def _are_alike(link: EngineCursor, patterns: Sequence[str]) -> bool:
     """Or else the first file of a call would decide how the others are read."""
     hashed = "file_name, hash(*COLUMNS(* EXCLUDE file_name)) AS field"
     fields = f"SELECT {hashed} FROM parquet_schema({literal_list(patterns)})"
@@ -82,7 +82,7 @@ def _are_alike(link: Link, patterns: Sequence[str]) -> bool:
     ]
 
 
-def _groups(link: Link, pattern: str) -> Iterator[range]:
+def _groups(link: EngineCursor, pattern: str) -> Iterator[range]:
     chunks = f"parquet_metadata({literal(pattern)})"
     groups = f"SELECT DISTINCT row_group_id, row_group_num_rows FROM {chunks}"
     ends = accumulate((rows for _, rows in sorted(link.run(groups)) if rows), initial=0)

@@ -9,35 +9,35 @@ from skipstone.cluster.plan import operators as op
 from skipstone.cluster.plan.operators import Operator, columns_in
 from skipstone.cluster.query.aggregates import aggregate
 from skipstone.cluster.query.joins import join
-from skipstone.cluster.scheduling.exchange import Exchange, Stock
-from skipstone.cluster.tasks.fragments import Flow, combined
+from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
+from skipstone.cluster.tasks.fragments import Fragment, combined
 
 _GROWTH = 4
 
-Scans = Callable[[op.Scan], Flow]
+Scans = Callable[[op.SourceScan], Fragment]
 
 
-class Splitter:
+class Fragmenter:
     def __init__(self, exchange: Exchange, scans: Scans) -> None:
         self._exchange, self._scans = exchange, scans
-        self._named: dict[str, Stock] = {}
+        self._named: dict[str, StageOutput] = {}
 
-    def flow(self, plan: Operator, needed: Collection[str] | None = None) -> Flow:
+    def flow(self, plan: Operator, needed: Collection[str] | None = None) -> Fragment:
         """Of just the `needed` columns, or of all."""
         wanted = set(plan.columns if needed is None else needed).intersection(plan.columns)
         flow = self._flow(plan, wanted).only(wanted)
         is_empty = not any(any(unit.parts.values()) for unit in flow.units or ())
         return replace(flow, units=None, keys=()) if is_empty else flow
 
-    def _flow(self, plan: Operator, needed: set[str]) -> Flow:
+    def _flow(self, plan: Operator, needed: set[str]) -> Fragment:
         match plan:
-            case op.Scan():
+            case op.SourceScan():
                 return self._scans(plan)
-            case op.Generate():
-                return Flow(plan.sql, plan.columns)
+            case op.ConstantScan():
+                return Fragment(plan.sql, plan.columns)
             case op.With():
                 return self._with(plan, needed)
-            case op.Recall():
+            case op.CteScan():
                 return self._named[plan.name].flow().renamed(plan.columns)
             case op.Filter():
                 source = self.flow(plan.source, needed | columns_in([plan.condition]))
@@ -67,15 +67,15 @@ class Splitter:
             case op.SetOperation():
                 return self._union(plan, needed) if plan.kind == "UNION ALL" else self._set(plan)
 
-    def _with(self, plan: op.With, needed: set[str]) -> Flow:
+    def _with(self, plan: op.With, needed: set[str]) -> Fragment:
         flow, outer = self.flow(plan.definition), self._named
         keys = [min(key.intersection(flow.columns) or key) for key in flow.keys]
         self._named = outer | {plan.name: self._exchange.store(flow, keys, in_order=True)}
         body, self._named = self.flow(plan.body, needed), outer
         return body
 
-    def _distinct(self, plan: op.Distinct, needed: set[str]) -> Flow:
-        def firsts(rows: Flow) -> Flow:
+    def _distinct(self, plan: op.Distinct, needed: set[str]) -> Fragment:
+        def firsts(rows: Fragment) -> Fragment:
             order = f" ORDER BY {plan.order}" if plan.order else ""
             sql = f"SELECT DISTINCT ON ({', '.join(plan.keys)}) * FROM ({rows.sql}){order}"
             return replace(rows, sql=sql)
@@ -86,7 +86,7 @@ class Splitter:
             source = self._exchange.store(firsts(source), plan.keys, in_order=picks).flow()
         return replace(firsts(source), is_ordered=False)
 
-    def _sort(self, plan: op.Sort, needed: set[str]) -> Flow:
+    def _sort(self, plan: op.Sort, needed: set[str]) -> Fragment:
         source = self.flow(plan.source, needed | columns_in([plan.order]))
         order = f"ORDER BY {plan.order}" if plan.order else ""
         if plan.limit is None or source.is_single:
@@ -98,15 +98,15 @@ class Splitter:
         limit = "" if plan.limit is None else f"LIMIT {plan.limit}"
         return source.followed_by(f"{order} {limit}" + f" OFFSET {plan.offset}" * bool(plan.offset))
 
-    def _first(self, flow: Flow, rows: int) -> Flow:
+    def _first(self, flow: Fragment, rows: int) -> Fragment:
         """Reads more and more units, until they have given so many rows."""
-        units, count, stocks = flow.units or (), self._exchange.workers, list[Stock]()
+        units, count, stocks = flow.units or (), self._exchange.workers, list[StageOutput]()
         while not stocks or (units and sum(each.rows for each in stocks) < rows):
             stocks.append(self._exchange.store(replace(flow, units=units[:count]), in_order=True))
             units, count = units[count:], count * _GROWTH
         return replace(stocks[0], pieces=[p for each in stocks for p in each.pieces]).whole()
 
-    def _union(self, plan: op.SetOperation, needed: set[str]) -> Flow:
+    def _union(self, plan: op.SetOperation, needed: set[str]) -> Fragment:
         places = [at for at, name in enumerate(plan.columns) if name in needed]
         parts = []
         for part in plan.parts:
@@ -119,7 +119,7 @@ class Splitter:
         units = [unit for each in parts for unit in each.units or ()]
         return replace(flow, units=units, is_ordered=any(each.is_ordered for each in parts))
 
-    def _set(self, plan: op.SetOperation) -> Flow:
+    def _set(self, plan: op.SetOperation) -> Fragment:
         exchange, columns = self._exchange, plan.columns
         parts = [self.flow(each).renamed(columns) for each in plan.parts]
         are_alike = len({tuple(exchange.types(each)) for each in parts}) == 1
@@ -133,5 +133,5 @@ def _items(plan: op.Project | op.Window, needed: Collection[str]) -> dict[str, s
     return {name: item for name, item in items if name in needed or "unnest(" in item}
 
 
-def _joined_by(kind: str, parts: Sequence[Flow]) -> Flow:
+def _joined_by(kind: str, parts: Sequence[Fragment]) -> Fragment:
     return combined(f" {kind} ".join(f"({each.sql})" for each in parts), parts[0].columns, parts)

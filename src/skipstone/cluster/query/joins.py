@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from skipstone.cluster.plan.operators import Equality, Join
 from skipstone.cluster.plan.plan_parser import TYPED_JOINS
-from skipstone.cluster.scheduling.exchange import Exchange, Stock
-from skipstone.cluster.tasks.fragments import Flow, Keys, combined
+from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
+from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, combined
 
 BROADCAST_BYTES = 256 << 20
 _BUILD_COST = 3  # of a row in a hash table, against one that is sent
@@ -30,7 +30,9 @@ _MIRRORED = {"RIGHT": "LEFT", "RIGHT_SEMI": "SEMI", "RIGHT_ANTI": "ANTI"}
 _MIRRORED |= {b: a for a, b in _MIRRORED.items()} | {a: a for a in ("INNER", "CROSS", "FULL")}
 
 
-def join(exchange: Exchange, plan: Join, left: Flow, right: Flow, needed: Collection[str]) -> Flow:
+def join(
+    exchange: Exchange, plan: Join, left: Fragment, right: Fragment, needed: Collection[str]
+) -> Fragment:
     return _Joining(exchange, plan, needed).of(left, right)
 
 
@@ -38,7 +40,7 @@ class _Joining:
     def __init__(self, exchange: Exchange, plan: Join, needed: Collection[str]) -> None:
         self._exchange, self._plan, self._needed = exchange, plan, needed
 
-    def of(self, left: Flow, right: Flow) -> Flow:
+    def of(self, left: Fragment, right: Fragment) -> Fragment:
         exchange, kind = self._exchange, self._plan.kind
         if left.is_single and right.is_single:
             return self._joined(left, right)
@@ -47,7 +49,7 @@ class _Joining:
         if of_left and _matching(right.keys, of_left, side=1) == of_left:
             return self._joined(left, right, of_left)
         by = of_left or keys
-        probe: Stock | None = None
+        probe: StageOutput | None = None
         if left.is_single:
             probe = exchange.store(left, [each.left for each in by])
             if self._fits(probe, right) and kind in _LEFT_TO_ALL:
@@ -71,7 +73,7 @@ class _Joining:
         is_mirrored = probe is not None and probe.rows < build.rows and kind in _MIRRORED
         return self._joined(left, build.divided(), by, is_mirrored)
 
-    def _hashable(self, left: Flow, right: Flow) -> list[Equality]:
+    def _hashable(self, left: Fragment, right: Fragment) -> list[Equality]:
         keys, types = self._plan.keys, self._exchange.types
         # The mark of IN also tells of NULLs, and of an empty side, anywhere.
         if not keys or (self._plan.kind == "MARK" and any(key.operator == "=" for key in keys)):
@@ -79,14 +81,18 @@ class _Joining:
         lefts, rights = types(left, [k.left for k in keys]), types(right, [k.right for k in keys])
         return [key for key, one, other in zip(keys, lefts, rights, strict=True) if one == other]
 
-    def _fits(self, stock: Stock, other: Flow) -> bool:
+    def _fits(self, stock: StageOutput, other: Fragment) -> bool:
         """Whether sending it to all costs less than sending the other side by hash."""
         is_less = stock.is_small or stock.rows * self._exchange.workers * _BUILD_COST <= other.rows
         return is_less and stock.bytes <= BROADCAST_BYTES
 
     def _joined(
-        self, left: Flow, right: Flow, by: Sequence[Equality] = (), is_mirrored: bool = False
-    ) -> Flow:
+        self,
+        left: Fragment,
+        right: Fragment,
+        by: Sequence[Equality] = (),
+        is_mirrored: bool = False,
+    ) -> Fragment:
         """Both sides may be divided `by` some keys. `is_mirrored`, the left is the hash table."""
         plan = self._plan
         kind = _MIRRORED[plan.kind] if is_mirrored else plan.kind
@@ -96,7 +102,9 @@ class _Joining:
         sql = f"SELECT {', '.join(columns) or 'true'} FROM ({first.sql}) {words} ({second.sql})" + (
             f" ON {plan.condition}" if plan.condition else ""
         )
-        keys: Keys = left.keys if plan.kind in _RIGHT_TO_ALL and not left.is_single else right.keys
+        keys: PartitionKeys = (
+            left.keys if plan.kind in _RIGHT_TO_ALL and not left.is_single else right.keys
+        )
         if plan.kind == "FULL":
             keys = ()
         elif plan.kind == "INNER":
@@ -107,13 +115,13 @@ class _Joining:
         return flow if columns else flow.select({})
 
 
-def _matching(keys: Keys, equalities: Sequence[Equality], side: int) -> list[Equality]:
+def _matching(keys: PartitionKeys, equalities: Sequence[Equality], side: int) -> list[Equality]:
     """An equality for each key by which that side is divided, or else none."""
     found = [next((each for each in equalities if each[side] in key), None) for key in keys]
     return [each for each in found if each] if all(found) else []
 
 
-def _reduced(many: Flow, few: Stock, keys: Sequence[Equality]) -> Flow:
+def _reduced(many: Fragment, few: StageOutput, keys: Sequence[Equality]) -> Fragment:
     """Those that may have a match, so that the others need not be sent anywhere."""
     whole = few.whole()
     condition = " AND ".join(f"({each.left} {each.operator} {each.right})" for each in keys)

@@ -8,24 +8,24 @@ from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import NamedTuple
 
-from skipstone.cluster.plan.operators import Operator, Scan
+from skipstone.cluster.plan.operators import Operator, SourceScan
 from skipstone.cluster.plan.plan_parser import placeholder, read_plan
 from skipstone.cluster.query.file_splits import FileCall, file_calls
-from skipstone.cluster.tasks.fragments import Flow
-from skipstone.cluster.tasks.task_inputs import Input, OutsideRows, TableRows, portions_of
-from skipstone.engine.cursor import Columns, Link, loans_in
+from skipstone.cluster.tasks.fragments import Fragment
+from skipstone.cluster.tasks.task_inputs import FileFunctionInput, TableRows, TaskInput, portions_of
+from skipstone.engine.cursor import Columns, EngineCursor, loans_in
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import stopped
 from skipstone.errors import AccessError, InternalError, NotSupportedError, ProgrammingError
-from skipstone.model.state.deletion_vectors import DeadSet
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.model.state.deletion_vectors import DeletedRows
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.time_functions import clock_functions
-from skipstone.sql.lexer.token_tree import Phrase
+from skipstone.sql.lexer.token_tree import TokenTree
 from skipstone.sql.quoting import identifier
-from skipstone.table.executor import TableScan, Template
-from skipstone.table.file_context import Shelf
+from skipstone.table.executor import TableScan, UnboundQuery
+from skipstone.table.file_context import FileContext
 from skipstone.table.format.read_sql import declared_rows
 from skipstone.table.scan.scanner import FileScanner
 
@@ -43,29 +43,29 @@ _OF_THE_ENGINE = re.compile(
 )
 _GUESSED_ROWS = 10_000
 
-CANNOT_SPLIT = (UnclearError, ProgrammingError, NotSupportedError, InternalError)
+CANNOT_SPLIT = (UnplannableError, ProgrammingError, NotSupportedError, InternalError)
 """If a query fails so only when it is split, that is no fault of its own."""
 
 
-class Source(NamedTuple):
+class PlanSource(NamedTuple):
     columns: Columns
     rows: int
-    flow: Callable[[Sequence[str]], Flow]
+    flow: Callable[[Sequence[str]], Fragment]
 
 
-class Outline(NamedTuple):
+class OptimizedPlan(NamedTuple):
     plan: Operator
     columns: Columns
-    sources: Sequence[Source]
+    sources: Sequence[PlanSource]
 
-    def scan(self, scan: Scan) -> Flow:
+    def scan(self, scan: SourceScan) -> Fragment:
         return self.sources[int(scan.tag)].flow(scan.columns)
 
 
-class Planning:
+class PlanExporter:
     """The `statements` are the connection's settings."""
 
-    def __init__(self, shelf: Shelf, engine: Engine, statements: Sequence[str]) -> None:
+    def __init__(self, shelf: FileContext, engine: Engine, statements: Sequence[str]) -> None:
         self.statements = statements
         self._shelf, self._engine = shelf, engine
         self._planner = Engine("", None, 1)
@@ -81,11 +81,11 @@ class Planning:
         self.columns_of = lru_cache(256)(self._columns_of)
 
     @contextmanager
-    def link(self) -> Iterator[Link]:
+    def link(self) -> Iterator[EngineCursor]:
         with self._planner.link() as link:
             yield link
 
-    def over_placeholders(self, query: Template) -> str:
+    def over_placeholders(self, query: UnboundQuery) -> str:
         """It has the query's columns, or fails as the query would."""
         sql = query.sql
         for scan in query.scans:
@@ -96,79 +96,84 @@ class Planning:
         if "read_" not in sql.lower():
             return []
         with self._engine.link() as link:
-            return list(file_calls(link, Phrase.of(sql)))
+            return list(file_calls(link, TokenTree.of(sql)))
 
-    def outline(self, query: Template, calls: Sequence[FileCall], now: int) -> Outline:
+    def outline(self, query: UnboundQuery, calls: Sequence[FileCall], now: int) -> OptimizedPlan:
         """Raises UnclearError, or DuckDB's own, if it cannot be split."""
-        sources: list[Source] = []
+        sources: list[PlanSource] = []
 
-        def standing_for(source: Source) -> str:
+        def standing_for(source: PlanSource) -> str:
             sources.append(source)
             return f"({_placeholder(len(sources) - 1, source)})"
 
         sql = query.sql
         if calls:
             changes = [(each.text, standing_for(self._file_source(each))) for each in calls]
-            sql = Phrase.of(sql).replacing(changes)
+            sql = TokenTree.of(sql).replacing(changes)
         words = words_in(sql)
         if calls and words.names & _HIDDEN_COLUMNS:
-            raise UnclearError("it may use a hidden column of a file")
+            raise UnplannableError("it may use a hidden column of a file")
         is_unsteady = self._engine.are_volatile(words.calls) or any(
             map(_OF_THE_ENGINE.match, words.names)
         )
         if is_unsteady or words.names & _UNSPLITTABLE or not self._engine.semantics.binary_text:
-            raise UnclearError("it has a collation, or a function that must run in one place")
+            raise UnplannableError("it has a collation, or a function that must run in one place")
         for scan in query.scans:
             sql = sql.replace(scan.name, standing_for(self.source_of(scan)))
         for name in loans_in(sql):
             sql = sql.replace(name, standing_for(self._held(f"FROM {name}")))
         if any(part.collation for s in sources for _, t in s.columns for part in t.walk()):
-            raise UnclearError("it reads a column that has a collation")
+            raise UnplannableError("it reads a column that has a collation")
         with self.link() as link, stopped(link, clock_functions(words.names), now):
             try:
                 columns = link.columns(sql, query.params)
             except AccessError:
-                raise UnclearError("it opens files in a way of its own") from None
+                raise UnplannableError("it opens files in a way of its own") from None
             exported = link.plan_as_sql(sql, query.params)
         plan = read_plan(exported, self._engine.is_aggregate)
         if columns is None or len(columns) != len(plan.columns):
-            raise UnclearError("its columns depend on the data")
-        return Outline(plan, columns, sources)
+            raise UnplannableError("its columns depend on the data")
+        return OptimizedPlan(plan, columns, sources)
 
-    def source_of(self, scan: TableScan) -> Source:
-        def flow(names: Sequence[str]) -> Flow:
+    def source_of(self, scan: TableScan) -> PlanSource:
+        def flow(names: Sequence[str]) -> Fragment:
             rows = TableRows.of(scan, [type_ for _, type_ in columns])
-            return Flow.over(rows, names, portions_of(scan))
+            return Fragment.over(rows, names, portions_of(scan))
 
         columns = self.columns_of(scan.projection)
-        return Source(columns, declared_rows(scan.rows, scan.is_pruned), flow)
+        return PlanSource(columns, declared_rows(scan.rows, scan.is_pruned), flow)
 
     def _columns_of(self, projection: Projection) -> Columns:
         with self.link() as link:
             return (
-                link.columns(FileScanner(self._shelf, link).scan(projection, DeadSet(), [])) or []
+                link.columns(FileScanner(self._shelf, link).scan(projection, DeletedRows(), []))
+                or []
             )
 
-    def _held(self, query: str) -> Source:
+    def _held(self, query: str) -> PlanSource:
         """One that only the coordinator can read."""
         with self._engine.link() as link:
             columns = link.columns(query) or []
         types = [type_ for _, type_ in columns]
-        return Source(
-            columns, _GUESSED_ROWS, lambda names: Flow.whole(Input(types), names, [query], 0)
+        return PlanSource(
+            columns,
+            _GUESSED_ROWS,
+            lambda names: Fragment.whole(TaskInput(types), names, [query], 0),
         )
 
-    def _file_source(self, call: FileCall) -> Source:
+    def _file_source(self, call: FileCall) -> PlanSource:
         held = self._held(f"FROM {call.text.text}")
         if not call.portions:
             return held
         rows = partial(
-            OutsideRows, [type_ for _, type_ in held.columns], call.function, call.options
+            FileFunctionInput, [type_ for _, type_ in held.columns], call.function, call.options
         )
         count = sum(each.rows for each in call.portions)
-        return Source(held.columns, count, lambda names: Flow.over(rows(), names, call.portions))
+        return PlanSource(
+            held.columns, count, lambda names: Fragment.over(rows(), names, call.portions)
+        )
 
 
-def _placeholder(tag: int, source: Source) -> str:
+def _placeholder(tag: int, source: PlanSource) -> str:
     columns = [(identifier(name), type_.text) for name, type_ in source.columns]
     return placeholder(str(tag), columns, source.rows)

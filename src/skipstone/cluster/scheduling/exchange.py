@@ -10,12 +10,19 @@ import pyarrow as pa
 import ray
 
 from skipstone.cluster.scheduling.job import Job
-from skipstone.cluster.tasks.fragments import Flow, Keys, runnable
-from skipstone.cluster.tasks.shuffle_data import Packer, Piece, addressed, bytes_of
-from skipstone.cluster.tasks.shuffle_spill import Overflow
-from skipstone.cluster.tasks.task_inputs import Portion, Reading, StoredRows, for_arrow
-from skipstone.cluster.tasks.tasks import Bench, Bucketing, ByHash, Pack, Task, in_unit
-from skipstone.engine.cursor import Link
+from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, runnable
+from skipstone.cluster.tasks.shuffle_data import ShuffleBlock, ShuffleWriter, addressed, bytes_of
+from skipstone.cluster.tasks.shuffle_spill import ShuffleSpill
+from skipstone.cluster.tasks.task_inputs import InputReader, InputSplit, ShuffleInput, for_arrow
+from skipstone.cluster.tasks.tasks import (
+    HashPartitioner,
+    Partitioner,
+    ShuffleWrite,
+    Task,
+    TaskContext,
+    in_unit,
+)
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.model.values.types import SqlType
 from skipstone.table.lake import Lake
@@ -29,14 +36,14 @@ _BUCKETS_PER_WORKER, _ENOUGH_BUCKETS = 4, 64
 
 
 @dataclass(frozen=True)
-class Stock:
+class StageOutput:
     """Stored rows: in order, or in that many `buckets`."""
 
     columns: Sequence[str]
     types: Sequence[SqlType]
-    pieces: Sequence[Piece]
+    pieces: Sequence[ShuffleBlock]
     buckets: int = 0
-    keys: Keys = ()
+    keys: PartitionKeys = ()
     is_ordered: bool = False
 
     @property
@@ -51,74 +58,76 @@ class Stock:
     def is_small(self) -> bool:
         return self.rows <= SMALL_ROWS and self.bytes <= _SMALL_BYTES
 
-    def flow(self) -> Flow:
+    def flow(self) -> Fragment:
         return self.whole() if self.is_small else self.divided()
 
-    def whole(self) -> Flow:
-        return Flow.whole(StoredRows(self.types), self.columns, self.pieces, self.rows)
+    def whole(self) -> Fragment:
+        return Fragment.whole(ShuffleInput(self.types), self.columns, self.pieces, self.rows)
 
-    def divided(self) -> Flow:
-        groups: list[list[Piece]] = [[] for _ in range(self.buckets)] or [
+    def divided(self) -> Fragment:
+        groups: list[list[ShuffleBlock]] = [[] for _ in range(self.buckets)] or [
             [each] for each in self.pieces
         ]
         for piece in self.pieces if self.buckets else ():
             groups[piece.bucket].append(piece)
-        portions = (Portion(at, sum(p.rows for p in own), own) for at, own in enumerate(groups))
-        flow = Flow.over(StoredRows(self.types), self.columns, portions)
+        portions = (InputSplit(at, sum(p.rows for p in own), own) for at, own in enumerate(groups))
+        flow = Fragment.over(ShuffleInput(self.types), self.columns, portions)
         return replace(flow, keys=self.keys, is_ordered=self.is_ordered)
 
 
 class Exchange:
     """`planner` is for finding types."""
 
-    def __init__(self, job: Job, lake: Lake, engine: Engine, planner: Link) -> None:
+    def __init__(self, job: Job, lake: Lake, engine: Engine, planner: EngineCursor) -> None:
         self.job, self.workers = job, job.warehouse.workers
         self.buckets = min(_BUCKETS_PER_WORKER * self.workers, max(self.workers, _ENOUGH_BUCKETS))
-        self.overflow = Overflow(lake.storage, job.id)
+        self.overflow = ShuffleSpill(lake.storage, job.id)
         self._lake, self._engine, self._planner = lake, engine, planner
 
-    def types(self, flow: Flow, expressions: Sequence[str] = ("*",)) -> list[SqlType]:
+    def types(self, flow: Fragment, expressions: Sequence[str] = ("*",)) -> list[SqlType]:
         sql = runnable(f"SELECT {', '.join(expressions)} FROM ({flow.sql})", flow.inputs, {}, None)
         return [type_ for _, type_ in self._planner.columns(in_unit(0, sql)) or ()]
 
-    def store(self, flow: Flow, keys: Sequence[str] = (), in_order: bool = False) -> Stock:
+    def store(
+        self, flow: Fragment, keys: Sequence[str] = (), in_order: bool = False
+    ) -> StageOutput:
         """With `keys`, in buckets by their hash. `in_order` keeps the order that the flow has."""
         if not keys:
             return self.store_by(flow, None, 0, in_order and flow.is_ordered)
-        bucketing = ByHash(keys, self.buckets)
+        bucketing = HashPartitioner(keys, self.buckets)
         stock = self.store_by(flow, bucketing, self.buckets, in_order and flow.is_ordered)
         return replace(stock, keys=tuple(frozenset([key]) for key in keys))
 
     def store_by(
-        self, flow: Flow, bucketing: Bucketing | None, buckets: int, is_apart: bool
-    ) -> Stock:
+        self, flow: Fragment, bucketing: Partitioner | None, buckets: int, is_apart: bool
+    ) -> StageOutput:
         types = self.types(flow)
-        work = Pack(for_arrow(flow.columns, types), bucketing)
+        work = ShuffleWrite(for_arrow(flow.columns, types), bucketing)
         pieces = self._pack(flow, work) if flow.is_single else self.job.run(flow, work, is_apart)[0]
         is_ordered = (is_apart or flow.is_single) and not buckets
-        return Stock(flow.columns, types, pieces, buckets, is_ordered=is_ordered)
+        return StageOutput(flow.columns, types, pieces, buckets, is_ordered=is_ordered)
 
-    def feed(self, batches: Iterable[pa.RecordBatch]) -> list[Piece]:
-        packer = Packer(self.job.seal, self.overflow.take)
+    def feed(self, batches: Iterable[pa.RecordBatch]) -> list[ShuffleBlock]:
+        packer = ShuffleWriter(self.job.seal, self.overflow.take)
         return self._put(packer, packer.pack(batches, 0, has_buckets=False))
 
-    def gathered(self, flow: Flow, in_order: bool = True) -> Flow:
+    def gathered(self, flow: Fragment, in_order: bool = True) -> Fragment:
         return flow if flow.is_single else self.store(flow, in_order=in_order).whole()
 
-    def divided_by(self, flow: Flow, keys: Sequence[str]) -> Flow:
+    def divided_by(self, flow: Fragment, keys: Sequence[str]) -> Fragment:
         """Rows that agree in the keys come into one unit, and keep their order."""
         if flow.is_divided_by(keys):
             return flow
         return self.store(flow, keys, in_order=True).flow() if keys else self.gathered(flow)
 
-    def fetch(self, flow: Flow, link: Link) -> tuple[str, Reading]:
+    def fetch(self, flow: Fragment, link: EngineCursor) -> tuple[str, InputReader]:
         """A query of its rows, which needs neither Ray nor the job any more."""
         flow, job, storage = self.gathered(flow), self.job, self._lake.storage
         file, held = storage.scratch.nameless(), 0
 
         def fetched(piece: Any) -> Any:
             nonlocal held
-            if not isinstance(piece, Piece) or isinstance(piece.parcel, bytes):
+            if not isinstance(piece, ShuffleBlock) or isinstance(piece.parcel, bytes):
                 return piece
             job.check()
             data, start = bytes_of(piece, storage.place), file.size
@@ -129,21 +138,23 @@ class Exchange:
             return piece._replace(parcel=file, start=start, end=file.size)
 
         parts = {name: list(map(fetched, own)) for name, own in flow.shared.items()}
-        reading = Reading(self._lake, link, job.seal)
+        reading = InputReader(self._lake, link, job.seal)
         return runnable(flow.sql, flow.inputs, parts, reading), reading
 
-    def _pack(self, flow: Flow, work: Pack) -> list[Piece]:
+    def _pack(self, flow: Fragment, work: ShuffleWrite) -> list[ShuffleBlock]:
         """On the coordinator."""
-        pieces = (each for own in flow.shared.values() for each in own if isinstance(each, Piece))
+        pieces = (
+            each for own in flow.shared.values() for each in own if isinstance(each, ShuffleBlock)
+        )
         self.job.received += sum(p.size for p in pieces if not isinstance(p.parcel, bytes))
-        packer = Packer(self.job.seal, self.overflow.take)
+        packer = ShuffleWriter(self.job.seal, self.overflow.take)
         with self._engine.link() as link:
-            bench = Bench(Reading(self._lake, link, self.job.seal), packer, set())
+            bench = TaskContext(InputReader(self._lake, link, self.job.seal), packer, set())
             task = Task(flow.sql, flow.inputs, flow.shared, work, is_apart=False)
             with bench.reading.blamed():
                 return self._put(packer, work(bench, task, 0, {}))
 
-    def _put(self, packer: Packer, parcels: Iterator[Any]) -> list[Piece]:
+    def _put(self, packer: ShuffleWriter, parcels: Iterator[Any]) -> list[ShuffleBlock]:
         def put(parcel: Any) -> Any:
             self.job.check()
             return ray.put(parcel)

@@ -18,10 +18,10 @@ from skipstone.catalog.admin import warehouses
 from skipstone.catalog.db.database import Database
 from skipstone.cluster.scheduling.job import Job
 from skipstone.cluster.workers import ray_connection
-from skipstone.cluster.workers.worker import LEASE_SECONDS, Presence
-from skipstone.cluster.workers.worker_pool import Crew
+from skipstone.cluster.workers.worker import LEASE_SECONDS, WorkerStatus
+from skipstone.cluster.workers.worker_pool import WorkerPool
 from skipstone.errors import Error, InterfaceError
-from skipstone.model.schema.warehouse import Shift
+from skipstone.model.schema.warehouse import WorkerUptime
 
 _BEAT_SECONDS = LEASE_SECONDS / 6
 _STORE_SECONDS = 20
@@ -29,14 +29,14 @@ _OWN_LEASE_SECONDS = 60  # a process that is killed takes its cluster along, and
 _ANSWER_SECONDS = 1
 
 
-class Hire:
+class ClusterSession:
     """With no `database`, nothing is recorded."""
 
     def __init__(self, database: Database | None, spill_root: Path) -> None:
         self.jobs: set[Job] = set()
         self._database, self._spill_root = database, spill_root
-        self._crew: Crew | None = None
-        self._shifts: dict[str, Shift] = {}
+        self._crew: WorkerPool | None = None
+        self._shifts: dict[str, WorkerUptime] = {}
         self._unstored: set[str] = set()
         self._calls: list[Any] = []
         self._lock = threading.RLock()
@@ -46,13 +46,13 @@ class Hire:
         atexit.register(self.close)  # after Ray's own, so that it runs before that
 
     @property
-    def crew(self) -> Crew:
+    def crew(self) -> WorkerPool:
         with self._lock:
             if self._is_released.is_set():
                 raise InterfaceError("The connection is closed.")
             if self._crew is None or not self._crew.cluster.is_joined:
                 self._leave()
-                self._crew = Crew(ray_connection.join(self._spill_root), self._note)
+                self._crew = WorkerPool(ray_connection.join(self._spill_root), self._note)
             return self._crew
 
     @contextmanager
@@ -83,7 +83,7 @@ class Hire:
         self.release()
         self._thread.join()
 
-    def _note(self, presence: Presence) -> None:
+    def _note(self, presence: WorkerStatus) -> None:
         shift = presence.shift
         if self._crew and self._crew.cluster.is_own:
             shift = shift._replace(ends=min(shift.ends, shift.seen + _OWN_LEASE_SECONDS))

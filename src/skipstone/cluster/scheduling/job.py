@@ -12,16 +12,16 @@ import ray
 from ray.exceptions import RayError
 
 from skipstone.cluster.scheduling.scheduler import Schedule
-from skipstone.cluster.tasks.fragments import Flow, Unit
-from skipstone.cluster.tasks.shuffle_data import Piece, Portable, Seal, addressed
-from skipstone.cluster.tasks.tasks import Report, Setup, Task, Work
-from skipstone.cluster.workers.worker import Presence
-from skipstone.cluster.workers.worker_pool import POLL_SECONDS, Crew, name_of
+from skipstone.cluster.tasks.fragments import Fragment, Split
+from skipstone.cluster.tasks.shuffle_data import CloudPickled, ShuffleBlock, WireCodec, addressed
+from skipstone.cluster.tasks.tasks import Task, TaskResult, TaskSink, WorkerConfig
+from skipstone.cluster.workers.worker import WorkerStatus
+from skipstone.cluster.workers.worker_pool import POLL_SECONDS, WorkerPool, name_of
 from skipstone.common.formatting import counted
 from skipstone.common.identifiers import new_id
 from skipstone.errors import OperationalError
 from skipstone.model.schema.warehouse import Warehouse
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.interrupts import check_interrupt
 
@@ -33,7 +33,7 @@ _STOP_SECONDS = 3
 
 
 @dataclass
-class Tally:
+class WorkerMetrics:
     """Of one worker. `remote_files` are those of its files that lie in S3."""
 
     tasks: int = 0
@@ -44,10 +44,10 @@ class Tally:
     seconds: float = 0
 
 
-class Done(NamedTuple):
+class StageResult(NamedTuple):
     """Both are in the order of the units."""
 
-    pieces: list[Piece]
+    pieces: list[ShuffleBlock]
     results: list[Any]
 
 
@@ -61,10 +61,15 @@ class Job:
     """`received` counts the bytes that have come to the coordinator."""
 
     def __init__(
-        self, crew: Crew, warehouse: Warehouse, setup: Setup, seal: Seal, may_steal: bool
+        self,
+        crew: WorkerPool,
+        warehouse: Warehouse,
+        setup: WorkerConfig,
+        seal: WireCodec,
+        may_steal: bool,
     ) -> None:
         self.id, self.warehouse, self.seal, self.cluster = new_id(), warehouse, seal, crew.cluster
-        self.tallies = [Tally() for _ in range(warehouse.workers)]
+        self.tallies = [WorkerMetrics() for _ in range(warehouse.workers)]
         self.steps = self.received = self.exchanged = self.repeated = 0
         self.is_cancelled = False
         self._crew, self._may_steal = crew, may_steal
@@ -97,9 +102,9 @@ class Job:
         machines = {self.presence(number).machine for number in range(self.warehouse.workers)}
         are_here = self.cluster.is_own or machines == {ray.util.get_node_ip_address()}
         if not (are_here or all(map(is_remote, paths))):
-            raise UnclearError("the workers are on other machines than the files")
+            raise UnplannableError("the workers are on other machines than the files")
 
-    def presence(self, number: int) -> Presence:
+    def presence(self, number: int) -> WorkerStatus:
         return self._crew.presences[name_of(self.warehouse, number)]
 
     def check(self) -> None:
@@ -108,15 +113,17 @@ class Job:
         if self.is_cancelled:
             raise OperationalError("The connection was closed while the statement ran.")
 
-    def run(self, flow: Flow, work: Work, is_apart: bool) -> Done:
+    def run(self, flow: Fragment, work: TaskSink, is_apart: bool) -> StageResult:
         """Each unit counts once: a task's output is taken whole, or not at all."""
         units, workers = flow.units or (), self.warehouse.workers
-        blank = Task(flow.sql, flow.inputs, flow.shared, cast(Work, Portable(work)), is_apart)
+        blank = Task(
+            flow.sql, flow.inputs, flow.shared, cast(TaskSink, CloudPickled(work)), is_apart
+        )
         least = max(_LEAST_ROWS, _ROWS_PER_SHARED_ROW * flow.shared_rows)
         is_cached = any(self._is_cached(each.home) for each in units)
         schedule = Schedule(units, workers, least, self._may_steal, is_cached)
         running: dict[Any, _Running] = {}
-        pieces: list[Piece] = []
+        pieces: list[ShuffleBlock] = []
         results: list[tuple[int, Any]] = []
         tries = Counter[int]()
         self.steps += schedule.has_waiting
@@ -132,10 +139,10 @@ class Job:
                     pieces += report.pieces
                     results += report.results
         pieces.sort(key=lambda each: each.order)
-        return Done(pieces, [each for _, each in sorted(results, key=lambda each: each[0])])
+        return StageResult(pieces, [each for _, each in sorted(results, key=lambda each: each[0])])
 
     def _hand_out(
-        self, schedule: Schedule, blank: Task, units: Sequence[Unit], running: dict[Any, _Running]
+        self, schedule: Schedule, blank: Task, units: Sequence[Split], running: dict[Any, _Running]
     ) -> None:
         busy = {each.worker for each in running.values()} | self._probes.keys()
         for worker in 2 * [each for each in range(self.warehouse.workers) if each not in busy]:
@@ -150,7 +157,7 @@ class Job:
 
     def _collect(
         self, schedule: Schedule, call: Any, ended: _Running, tries: Counter[int]
-    ) -> Report | None:
+    ) -> TaskResult | None:
         """None if its worker has failed. Its units then wait for another."""
         worker, task, outputs = ended
         try:
@@ -173,17 +180,17 @@ class Job:
         handle = self._crew.handle(self.warehouse, worker)
         return handle.run.remote(self.id, self.seal.secret, self._setup, *self.seal.dump(task))
 
-    def _receive(self, call: Any, outputs: Any) -> Report:
+    def _receive(self, call: Any, outputs: Any) -> TaskResult:
         ray.get(call)
         *parcels, last = outputs
         self.received += len(sealed := ray.get(last))
-        report: Report = self.seal.load(sealed)
+        report: TaskResult = self.seal.load(sealed)
         if report.error:
             raise report.error
         self.exchanged += sum(each.size for each in report.pieces)
         return report._replace(pieces=addressed(report.pieces, parcels))
 
-    def _count(self, tally: Tally, task: Task, report: Report) -> None:
+    def _count(self, tally: WorkerMetrics, task: Task, report: TaskResult) -> None:
         files = task.paths(task.units)
         remote = sum(map(self._is_cached, files))
         tally.tasks += 1

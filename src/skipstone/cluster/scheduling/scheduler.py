@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from skipstone.cluster.tasks.fragments import Unit
+from skipstone.cluster.tasks.fragments import Split
 
 _FIRST_SHARE, _LATER_SHARE = 1 / 8, 1 / 2
 _LEAST_TASK_SECONDS = 0.1  # one costs about 5 ms
@@ -48,7 +48,7 @@ class Schedule:
     """A share has at least `least` rows. With `spares_cache`, only a laggard is stolen from."""
 
     def __init__(
-        self, units: Sequence[Unit], workers: int, least: int, may_steal: bool, spares_cache: bool
+        self, units: Sequence[Split], workers: int, least: int, may_steal: bool, spares_cache: bool
     ) -> None:
         self._rows = [max(1, each.rows) for each in units]
         self._homes = [home_of(each.home, workers) for each in units]

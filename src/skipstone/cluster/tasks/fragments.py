@@ -6,19 +6,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from skipstone.cluster.tasks.task_inputs import Input, Portion, Reading
+from skipstone.cluster.tasks.task_inputs import InputReader, InputSplit, TaskInput
 
 Parts = Mapping[str, Sequence[Any]]
 """By the names of their inputs."""
 
-Keys = tuple[frozenset[str], ...]
+PartitionKeys = tuple[frozenset[str], ...]
 """For each key, the expressions that are known to equal it."""
 
 NOTHING = '"r0.nothing"'
 """The one column of rows that are only counted."""
 
 
-class Unit(NamedTuple):
+class Split(NamedTuple):
     """The least work that can go to a worker."""
 
     home: str | int
@@ -27,7 +27,7 @@ class Unit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Flow:
+class Fragment:
     """Its rows are those that `sql` gives for each of the `units`, or for any several at once.
 
     Every run reads all the `shared` parts. A flow with no units runs once, on the coordinator.
@@ -37,22 +37,24 @@ class Flow:
 
     sql: str
     columns: Sequence[str]
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[TaskInput, ...] = ()
     shared: Parts = field(default_factory=dict)
-    units: Sequence[Unit] | None = None
-    keys: Keys = ()
+    units: Sequence[Split] | None = None
+    keys: PartitionKeys = ()
     is_ordered: bool = False
     shared_rows: int = 0
 
     @staticmethod
-    def over(source: Input, columns: Sequence[str], portions: Iterable[Portion]) -> Flow:
-        units = [Unit(each.home, each.rows, {source.name: each.parts}) for each in portions]
-        return Flow(_named(source, columns), columns, (source,), units=units, is_ordered=True)
+    def over(source: TaskInput, columns: Sequence[str], portions: Iterable[InputSplit]) -> Fragment:
+        units = [Split(each.home, each.rows, {source.name: each.parts}) for each in portions]
+        return Fragment(_named(source, columns), columns, (source,), units=units, is_ordered=True)
 
     @staticmethod
-    def whole(source: Input, columns: Sequence[str], parts: Sequence[Any], rows: int) -> Flow:
+    def whole(
+        source: TaskInput, columns: Sequence[str], parts: Sequence[Any], rows: int
+    ) -> Fragment:
         shared = {source.name: parts}
-        return Flow(_named(source, columns), columns, (source,), shared, shared_rows=rows)
+        return Fragment(_named(source, columns), columns, (source,), shared, shared_rows=rows)
 
     @property
     def is_single(self) -> bool:
@@ -63,10 +65,10 @@ class Flow:
         """Those that it reads."""
         return self.shared_rows if self.units is None else sum(each.rows for each in self.units)
 
-    def followed_by(self, clauses: str) -> Flow:
+    def followed_by(self, clauses: str) -> Fragment:
         return replace(self, sql=f"FROM ({self.sql}) {clauses}")
 
-    def select(self, items: Mapping[str, str], clauses: str = "") -> Flow:
+    def select(self, items: Mapping[str, str], clauses: str = "") -> Fragment:
         """The expression for each column."""
         items = items or {NOTHING: "true"}
         listed = ", ".join(n if n == each else f"{each} AS {n}" for n, each in items.items())
@@ -74,11 +76,11 @@ class Flow:
         sql = f"SELECT {listed} FROM ({self.sql}) {clauses}"
         return replace(self, sql=sql, columns=list(items), keys=_if_whole(tuple(keys)))
 
-    def only(self, needed: Collection[str]) -> Flow:
+    def only(self, needed: Collection[str]) -> Fragment:
         kept = {name: name for name in self.columns if name in needed}
         return self if len(kept) == len(self.columns) else self.select(kept)
 
-    def renamed(self, names: Sequence[str]) -> Flow:
+    def renamed(self, names: Sequence[str]) -> Fragment:
         return self.select(dict(zip(names, self.columns, strict=True)))
 
     def is_divided_by(self, expressions: Collection[str]) -> bool:
@@ -87,12 +89,12 @@ class Flow:
             bool(self.keys) and not any(k.isdisjoint(expressions) for k in self.keys)
         )
 
-    def as_one_unit(self) -> Flow:
+    def as_one_unit(self) -> Fragment:
         return self.in_runs(2 * self.rows + 1)
 
-    def in_runs(self, rows: int) -> Flow:
+    def in_runs(self, rows: int) -> Fragment:
         """With neighbouring units joined, so that each has about so many rows."""
-        runs: list[list[Unit]] = []
+        runs: list[list[Split]] = []
         size = 0
         for unit in self.units or ():
             if not runs or size + unit.rows / 2 > rows:
@@ -103,15 +105,15 @@ class Flow:
         return replace(self, units=[merged(run, at) for at, run in enumerate(runs)], keys=())
 
 
-def merged(units: Sequence[Unit], home: int = 0) -> Unit:
+def merged(units: Sequence[Split], home: int = 0) -> Split:
     parts: dict[str, list[Any]] = {}
     for unit in units:
         for name, own in unit.parts.items():
             parts.setdefault(name, []).extend(own)
-    return Unit(home, sum(each.rows for each in units), parts)
+    return Split(home, sum(each.rows for each in units), parts)
 
 
-def combined(sql: str, columns: Sequence[str], flows: Sequence[Flow]) -> Flow:
+def combined(sql: str, columns: Sequence[str], flows: Sequence[Fragment]) -> Fragment:
     """A query over flows that are single, but for one or for several with alike keys."""
     divided = [each.units for each in flows if each.units is not None]
     units = divided[0] if divided else None
@@ -120,10 +122,12 @@ def combined(sql: str, columns: Sequence[str], flows: Sequence[Flow]) -> Flow:
     inputs = {each.name: each for flow in flows for each in flow.inputs}
     shared = {name: parts for flow in flows for name, parts in flow.shared.items()}
     rows = sum(each.shared_rows for each in flows)
-    return Flow(sql, columns, tuple(inputs.values()), shared, units, shared_rows=rows)
+    return Fragment(sql, columns, tuple(inputs.values()), shared, units, shared_rows=rows)
 
 
-def runnable(sql: str, inputs: Sequence[Input], parts: Parts, reading: Reading | None) -> str:
+def runnable(
+    sql: str, inputs: Sequence[TaskInput], parts: Parts, reading: InputReader | None
+) -> str:
     """With no `reading`, it has no rows."""
     named = (
         f"{each.name} AS NOT MATERIALIZED ({each.query(parts.get(each.name, ()), reading)})"
@@ -132,9 +136,9 @@ def runnable(sql: str, inputs: Sequence[Input], parts: Parts, reading: Reading |
     return f"WITH {', '.join(named)} FROM ({sql})" if inputs else sql
 
 
-def _named(source: Input, columns: Sequence[str]) -> str:
+def _named(source: TaskInput, columns: Sequence[str]) -> str:
     return f"FROM {source.name} AS own({', '.join(columns)})"
 
 
-def _if_whole(keys: Keys) -> Keys:
+def _if_whole(keys: PartitionKeys) -> PartitionKeys:
     return keys if all(keys) else ()

@@ -14,8 +14,8 @@ import ray
 from ray import cloudpickle
 
 from skipstone.errors import CorruptionError
-from skipstone.store.backend.base import Place
-from skipstone.store.crypto.encryption import Key
+from skipstone.store.backend.base import StorageBackend
+from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.spill.scratch_files import ScratchFile
 
 _SORTED_BYTES = 32 << 20
@@ -30,7 +30,7 @@ class Spilled(NamedTuple):
     size: int
 
 
-class Piece(NamedTuple):
+class ShuffleBlock(NamedTuple):
     """Some bytes of a `parcel`, which is a reference of Ray's, Spilled, a scratch file or bytes.
 
     Its rows have one `bucket`. Among those of a bucket, `order` gives their place.
@@ -48,12 +48,12 @@ class Piece(NamedTuple):
         return self.end - self.start
 
 
-class Seal:
+class WireCodec:
     """Ray writes objects to disk when memory is short, so an encrypted lake's get a `secret`."""
 
     def __init__(self, secret: bytes | None) -> None:
         self.secret = secret
-        self._key = Key("", secret) if secret else None
+        self._key = EncryptionKey("", secret) if secret else None
 
     def close(self, data: Any) -> Any:
         return self._key.seal(_view(data), "parcel") if self._key else data
@@ -94,7 +94,7 @@ def _reference(number: int) -> None:
     """Only its name is used, in a pickle."""
 
 
-class Portable:
+class CloudPickled:
     """Unpickles as the value, which may hold closures and a script's own classes."""
 
     def __init__(self, value: object) -> None:
@@ -108,16 +108,16 @@ def _view(data: Any) -> Any:
     return memoryview(data).cast("B")
 
 
-class Packer:
+class ShuffleWriter:
     """Until they are `addressed`, its pieces have the numbers of the parcels that it has yielded.
 
     `overflow` may take a parcel, for which Ray has no room.
     """
 
-    def __init__(self, seal: Seal, overflow: Callable[[bytes], Spilled | None]) -> None:
-        self.pieces: list[Piece] = []
+    def __init__(self, seal: WireCodec, overflow: Callable[[bytes], Spilled | None]) -> None:
+        self.pieces: list[ShuffleBlock] = []
         self._seal, self._overflow = seal, overflow
-        self._waiting: list[tuple[Piece, Any]] = []
+        self._waiting: list[tuple[ShuffleBlock, Any]] = []
         self._parcels = 0
 
     def pack(
@@ -131,7 +131,9 @@ class Packer:
                     stream.write_table(part)
                 data = self._seal.close(sink.getvalue())
                 start = self._waiting[-1][0].end if self._waiting else 0
-                piece = Piece(None, start, start + len(data), len(part), bucket, (unit, number))
+                piece = ShuffleBlock(
+                    None, start, start + len(data), len(part), bucket, (unit, number)
+                )
                 self._waiting.append((piece, data))
                 if piece.end >= _PARCEL_BYTES:
                     yield from self.flush()
@@ -151,7 +153,7 @@ class Packer:
             yield np.frombuffer(data, np.uint8)  # which its readers need not copy
 
 
-def addressed(pieces: Iterable[Piece], references: Sequence[Any]) -> list[Piece]:
+def addressed(pieces: Iterable[ShuffleBlock], references: Sequence[Any]) -> list[ShuffleBlock]:
     return [
         each._replace(parcel=references[each.parcel]) if isinstance(each.parcel, int) else each
         for each in pieces
@@ -179,7 +181,7 @@ def _by_bucket(rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
             yield bucket, rows.slice(end - count, count)
 
 
-def bytes_of(piece: Piece, place: Place) -> Any:
+def bytes_of(piece: ShuffleBlock, place: StorageBackend) -> Any:
     """As they were sealed."""
     parcel, start, end = piece[:3]
     if isinstance(parcel, Spilled):
@@ -189,13 +191,15 @@ def bytes_of(piece: Piece, place: Place) -> Any:
     return memoryview(parcel if isinstance(parcel, bytes) else ray.get(parcel))[start:end]
 
 
-class Stream:
+class ShuffleReader:
     """Pieces as an Arrow stream, which fetches each when its turn comes.
 
     DuckDB keeps only the text of an error, so the error itself is kept as its `failure`.
     """
 
-    def __init__(self, pieces: Sequence[Piece], seal: Seal, place: Place) -> None:
+    def __init__(
+        self, pieces: Sequence[ShuffleBlock], seal: WireCodec, place: StorageBackend
+    ) -> None:
         self._pieces, self._seal, self._place = pieces, seal, place
         self.failure: BaseException | None = None
         self._first = self._read(pieces[0])
@@ -214,6 +218,6 @@ class Stream:
                 raise
             yield from rows.to_batches()
 
-    def _read(self, piece: Piece) -> pa.Table:
+    def _read(self, piece: ShuffleBlock) -> pa.Table:
         data = self._seal.open(bytes_of(piece, self._place))
         return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

@@ -10,15 +10,15 @@ from skipstone.cluster.tasks.shuffle_data import Spilled
 from skipstone.common.identifiers import new_id
 from skipstone.errors import Error
 from skipstone.store.backend.base import SPILL
-from skipstone.store.config import Storage, cache_folder
+from skipstone.store.config import StorageContext, cache_folder
 
 _FULL_DISK = 0.9  # a little before Ray gives up
 
 
-class Overflow:
+class ShuffleSpill:
     """One process's part in the folder of a job."""
 
-    def __init__(self, storage: Storage, job_id: str) -> None:
+    def __init__(self, storage: StorageContext, job_id: str) -> None:
         self._storage, self._folder = storage, f"{SPILL}{job_id}"
         self._stored_bytes, self._is_used = 0, False
 

@@ -8,31 +8,31 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from skipstone.cluster.tasks.shuffle_data import Piece, Seal, Stream
-from skipstone.engine.cursor import Link
+from skipstone.cluster.tasks.shuffle_data import ShuffleBlock, ShuffleReader, WireCodec
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import Error
-from skipstone.model.state.deletion_vectors import DeadSet
+from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.values.types import SqlType
-from skipstone.plan.expr.duckdb_ast import UnclearError
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.plan.expr.duckdb_ast import UnplannableError
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import decode, encode, from_arrow
 from skipstone.sql.quoting import literal_list
-from skipstone.table.caches.memtable import Segment, Slice
+from skipstone.table.caches.memtable import MemtableBatch, Slice
 from skipstone.table.executor import TableScan
-from skipstone.table.file_context import Shelf
+from skipstone.table.file_context import FileContext
 from skipstone.table.scan.scanner import FileScanner, in_order
 
 _numbers = itertools.count()
 
 
-class Reading:
+class InputReader:
     """The SQL that inputs make for it can run on the link for as long as it lives."""
 
-    def __init__(self, shelf: Shelf, link: Link, seal: Seal) -> None:
+    def __init__(self, shelf: FileContext, link: EngineCursor, seal: WireCodec) -> None:
         self.shelf, self.link, self.seal = shelf, link, seal
         self.scanner = FileScanner(shelf, link)
-        self.streams: list[Stream] = []
+        self.streams: list[ShuffleReader] = []
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
@@ -43,7 +43,7 @@ class Reading:
             raise next((each.failure for each in self.streams if each.failure), error) from None
 
 
-class Portion(NamedTuple):
+class InputSplit(NamedTuple):
     """The least of an input that can go to a worker. `home` is a file's path, or any number."""
 
     home: str | int
@@ -52,11 +52,11 @@ class Portion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Input:
+class TaskInput:
     types: Sequence[SqlType]
     name: str = field(default_factory=lambda: f"input_{next(_numbers)}", kw_only=True)
 
-    def query(self, parts: Sequence[Any], reading: Reading | None) -> str:
+    def query(self, parts: Sequence[Any], reading: InputReader | None) -> str:
         if parts and reading:
             return self._query(parts, reading)
         nulls = (
@@ -65,46 +65,48 @@ class Input:
         )
         return f"SELECT {', '.join(nulls)} LIMIT 0"
 
-    def _query(self, parts: Sequence[Any], reading: Reading) -> str:
+    def _query(self, parts: Sequence[Any], reading: InputReader) -> str:
         """Here the one part is a query, which only the coordinator can run."""
         return str(parts[0])
 
 
 @dataclass(frozen=True)
-class TableRows(Input):
+class TableRows(TaskInput):
     """Its parts are files of a layout, and slices of the log."""
 
     projection: Projection
-    dead: DeadSet
+    dead: DeletedRows
     is_pruned: bool
 
     @staticmethod
     def of(scan: TableScan, types: Sequence[SqlType]) -> TableRows:
-        dead = DeadSet(map(replace, scan.dead.records))  # without what they have cached
+        dead = DeletedRows(map(replace, scan.dead.records))  # without what they have cached
         return TableRows(types, scan.projection, dead, scan.is_pruned)
 
-    def _query(self, parts: Sequence[Any], reading: Reading) -> str:
-        files = [each for each in parts if isinstance(each, Selection)]
+    def _query(self, parts: Sequence[Any], reading: InputReader) -> str:
+        files = [each for each in parts if isinstance(each, RowGroupSelection)]
         log = [each for each in parts if isinstance(each, Slice)]
         return reading.scanner.scan(self.projection, self.dead, files, log, None, self.is_pruned)
 
 
-def portions_of(scan: TableScan) -> list[Portion]:
+def portions_of(scan: TableScan) -> list[InputSplit]:
     found = []
     sources = in_order(scan.selections, scan.log)
     for is_log, alike in itertools.groupby(sources, lambda each: isinstance(each, Slice)):
         files, log = [], []
         for each in alike:
-            if isinstance(each, Selection):
+            if isinstance(each, RowGroupSelection):
                 files += each.apart()
             else:
-                log.append(Slice(Segment(each.segment.first_row, each.segment.rows), each.ids))
-        found += [Portion(0, sum(len(each.ids) for each in log), log)] if is_log else []
-        found += [Portion(file.files()[0].path, file.rows(), [file]) for file in files]
+                log.append(
+                    Slice(MemtableBatch(each.segment.first_row, each.segment.rows), each.ids)
+                )
+        found += [InputSplit(0, sum(len(each.ids) for each in log), log)] if is_log else []
+        found += [InputSplit(file.files()[0].path, file.rows(), [file]) for file in files]
     return found
 
 
-def foreign_paths(selections: Iterable[Selection]) -> Iterator[str]:
+def foreign_paths(selections: Iterable[RowGroupSelection]) -> Iterator[str]:
     """Of the files that are not the lake's."""
     foreign = (each for each in selections if each.manifest.files[0].foreign)
     return (file.path for each in foreign for file in each.files())
@@ -118,13 +120,13 @@ class FileRows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OutsideRows(Input):
+class FileFunctionInput(TaskInput):
     """A call of `function` on a list of files, with `options` after it."""
 
     function: str
     options: str
 
-    def _query(self, parts: Sequence[FileRows], reading: Reading) -> str:
+    def _query(self, parts: Sequence[FileRows], reading: InputReader) -> str:
         queries = []
         for rows, alike in itertools.groupby(_joined(parts), lambda each: each.rows):
             files = literal_list(each.pattern for each in alike)
@@ -145,11 +147,13 @@ def _joined(parts: Sequence[FileRows]) -> list[FileRows]:
 
 
 @dataclass(frozen=True)
-class StoredRows(Input):
+class ShuffleInput(TaskInput):
     """Its parts are pieces, of the columns that `for_arrow` gives."""
 
-    def _query(self, parts: Sequence[Piece], reading: Reading) -> str:
-        reading.streams.append(stream := Stream(parts, reading.seal, reading.shelf.store.place))
+    def _query(self, parts: Sequence[ShuffleBlock], reading: InputReader) -> str:
+        reading.streams.append(
+            stream := ShuffleReader(parts, reading.seal, reading.shelf.store.place)
+        )
         loan = reading.link.lend_stream(stream, sum(each.rows for each in parts))
         return self.of_lent(reading.scanner.hold(loan))
 
@@ -162,7 +166,7 @@ def for_arrow(names: Sequence[str], types: Sequence[SqlType]) -> str:
     """A select list that Arrow carries unchanged."""
     for part in (part for type_ in types for part in type_.walk()):
         if part.id == "variant" or part.text == "AGGREGATE_STATE":
-            raise UnclearError(f"{part.text} cannot be sent")
+            raise UnplannableError(f"{part.text} cannot be sent")
     values = (n if t.id == "hugeint" else encode(n, t) for n, t in zip(names, types, strict=True))
     return ", ".join(f"{value} AS c{at}" for at, value in enumerate(values))
 

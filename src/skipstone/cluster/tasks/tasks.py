@@ -7,12 +7,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from skipstone.cluster.tasks.fragments import Parts, Unit, runnable
-from skipstone.cluster.tasks.shuffle_data import Packer, Piece
-from skipstone.cluster.tasks.task_inputs import Input, Reading
-from skipstone.engine.cursor import Link
+from skipstone.cluster.tasks.fragments import Parts, Split, runnable
+from skipstone.cluster.tasks.shuffle_data import ShuffleBlock, ShuffleWriter
+from skipstone.cluster.tasks.task_inputs import InputReader, TaskInput
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import OperationalError
-from skipstone.store.config import Settings
+from skipstone.store.config import ConnectOptions
 
 UNIT = "(FROM this_unit)"
 """The number of the unit that is being read, in a task whose units are kept apart."""
@@ -22,35 +22,35 @@ def in_unit(number: int, sql: str) -> str:
     return f"WITH this_unit AS NOT MATERIALIZED (SELECT {number}) FROM ({sql})"
 
 
-class Setup(NamedTuple):
+class WorkerConfig(NamedTuple):
     """How to reach a lake, and the statements that make DuckDB behave as the connection's does.
 
     At least so many `neighbours` share the memory of the worker's machine.
     """
 
     lake_id: str
-    settings: Settings
+    settings: ConnectOptions
     statements: tuple[str, ...]
     secrets: Mapping[str, bytes] | None
     neighbours: int
 
 
-class LostError(OperationalError):
+class ShuffleDataLostError(OperationalError):
     """Rows that an earlier step had stored are gone, as with the machine that held them."""
 
 
 @dataclass
-class Bench:
+class TaskContext:
     """Where a task is worked on. Should the job fail, the `written` folders are removed."""
 
-    reading: Reading
-    packer: Packer
+    reading: InputReader
+    packer: ShuffleWriter
     written: set[str]
     results: list[tuple[int, Any]] = field(default_factory=list)
 
 
-class Work(Protocol):
-    def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+class TaskSink(Protocol):
+    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
         """Yields the parcels that it has filled. `number` is that of the first unit."""
 
 
@@ -58,11 +58,11 @@ class Task(NamedTuple):
     """`units` are by their numbers. If `is_apart`, the work is done for each alone."""
 
     sql: str
-    inputs: Sequence[Input]
+    inputs: Sequence[TaskInput]
     shared: Parts
-    work: Work
+    work: TaskSink
     is_apart: bool
-    units: Mapping[int, Unit] = {}
+    units: Mapping[int, Split] = {}
     stolen: Collection[int] = ()
 
     def paths(self, numbers: Collection[int]) -> set[str]:
@@ -70,42 +70,42 @@ class Task(NamedTuple):
         homes = (self.units[number].home for number in numbers)
         return {home for home in homes if isinstance(home, str)}
 
-    def query(self, reading: Reading, parts: Parts) -> str:
+    def query(self, reading: InputReader, parts: Parts) -> str:
         return runnable(self.sql, self.inputs, {**self.shared, **parts}, reading)
 
 
-class Report(NamedTuple):
+class TaskResult(NamedTuple):
     """`results` are by the numbers of their units. `fetched` counts the files read from S3."""
 
-    pieces: Sequence[Piece] = ()
+    pieces: Sequence[ShuffleBlock] = ()
     results: Sequence[tuple[int, Any]] = ()
     seconds: float = 0
     fetched: int = 0
     error: BaseException | None = None
 
 
-class Bucketing(Protocol):
-    def query(self, link: Link, items: str) -> AbstractContextManager[str]:
+class Partitioner(Protocol):
+    def query(self, link: EngineCursor, items: str) -> AbstractContextManager[str]:
         """Of these items of a table `source`, and then of each row's bucket, as a USMALLINT."""
 
 
-class ByHash(NamedTuple):
+class HashPartitioner(NamedTuple):
     keys: Sequence[str]
     buckets: int
 
-    def query(self, link: Link, items: str) -> AbstractContextManager[str]:
+    def query(self, link: EngineCursor, items: str) -> AbstractContextManager[str]:
         # Hashed again, or the rows of a bucket would crowd together in DuckDB's own hash tables.
         bucket = f"hash(hash({', '.join(self.keys)})) % {self.buckets}"
         return nullcontext(f"SELECT {items}, CAST({bucket} AS USMALLINT) FROM source")
 
 
-class Pack(NamedTuple):
+class ShuffleWrite(NamedTuple):
     """Stores the rows, as these `items`."""
 
     items: str
-    bucketing: Bucketing | None = None
+    bucketing: Partitioner | None = None
 
-    def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
         link, bucketing = bench.reading.link, self.bucketing
         plain = nullcontext(f"SELECT {self.items} FROM source")
         with bucketing.query(link, self.items) if bucketing else plain as rows:

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from skipstone.cluster.tasks.fragments import Parts
-from skipstone.cluster.tasks.tasks import UNIT, Bench, Task
-from skipstone.engine.cursor import Link
+from skipstone.cluster.tasks.tasks import UNIT, Task, TaskContext
+from skipstone.engine.cursor import EngineCursor
 from skipstone.index.handler import Curve
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.layout import Layout
 from skipstone.sql.codegen.partition_expressions import partition_code
 from skipstone.store.backend.base import data_folder
-from skipstone.store.crypto.encryption import Key
+from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.table.executor import FileWork
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.writer.cube_writer import CubeWriter
@@ -24,7 +24,7 @@ from skipstone.table.writer.sort_order import order_of
 _DIRECTION = 3  # words at the end of a term, such as ASC NULLS LAST
 
 
-class Arrangement(NamedTuple):
+class WriteOrder(NamedTuple):
     """`given` takes the place of the layout's order. With no `partition`, rows may be of any."""
 
     layout: Layout
@@ -34,12 +34,12 @@ class Arrangement(NamedTuple):
     curve: Curve | None = None
 
     @contextmanager
-    def order(self, link: Link) -> Iterator[Sequence[str]]:
+    def order(self, link: EngineCursor) -> Iterator[Sequence[str]]:
         with order_of(link, self.layout, self.curve, self.stores_ids) as own:
             yield own if self.given is None else self.given
 
     @contextmanager
-    def place(self, link: Link, unit: str) -> Iterator[str]:
+    def place(self, link: EngineCursor, unit: str) -> Iterator[str]:
         """A blob that sorts as the rows are to. Their unit parts the rows that are equal."""
         with self.order(link) as order:
             first = [partition_code(self.layout.table)] if self.partition is None else []
@@ -53,14 +53,14 @@ class Arrangement(NamedTuple):
             yield f"create_sort_key({', '.join(arguments)})"
 
 
-class ByRange(NamedTuple):
+class RangePartitioner(NamedTuple):
     """The `limits` are the places at which each bucket but the first begins."""
 
-    arrangement: Arrangement
+    arrangement: WriteOrder
     limits: Sequence[bytes]
 
     @contextmanager
-    def query(self, link: Link, items: str) -> Iterator[str]:
+    def query(self, link: EngineCursor, items: str) -> Iterator[str]:
         with self.arrangement.place(link, UNIT) as place:
             bucket = f"CAST({self._bucket(0, len(self.limits))} AS USMALLINT)"
             placed = f"SELECT {items}, {place} AS place FROM source"
@@ -82,13 +82,13 @@ def cube_id(build_id: str, partition: Partition) -> str:
 class Write(NamedTuple):
     """Its results are partitions, each with the files written for it. `key` is id and secret."""
 
-    arrangement: Arrangement
+    arrangement: WriteOrder
     build_id: str
     key: tuple[str, bytes] | None
     rows: int | None
     is_minor: bool
 
-    def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
         layout, stores_ids, _, partition, _ = self.arrangement
         link, store, drafts = bench.reading.link, bench.reading.shelf.store, list[CubeWriter]()
 
@@ -114,7 +114,7 @@ class Write(NamedTuple):
                     writers[0].write(link, source, None, order, self.rows, self.is_minor)
             for writer in (each for each in writers if each.files):
                 bench.written.add(data_folder(id_ := cube_id(self.build_id, writer.partition)))
-                written = writer.hand_over(id_, Key(*self.key) if self.key else None)
+                written = writer.hand_over(id_, EncryptionKey(*self.key) if self.key else None)
                 bench.results.append((number, (writer.partition, written)))
         finally:
             for draft in drafts:
@@ -125,7 +125,7 @@ class Write(NamedTuple):
 class EachFile(NamedTuple):
     work: FileWork[Any]
 
-    def __call__(self, bench: Bench, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
         [[file]] = parts.values()
         bench.results.append((number, self.work(bench.reading.shelf, bench.reading.link, file)))
         yield from ()

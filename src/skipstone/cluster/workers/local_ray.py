@@ -31,7 +31,7 @@ _LONGEST_FOLDER = 38  # Ray's sockets lie in it, and their paths may have 107 by
 _STOP_SECONDS = 20
 
 
-class Head:
+class LocalRayCluster:
     """Other users of the machine can reach its ports, but lack its token."""
 
     def __init__(self, spill_root: Path) -> None:

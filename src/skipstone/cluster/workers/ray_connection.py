@@ -15,8 +15,8 @@ import ray
 from ray._private import auto_init_hook, ray_constants
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
-from skipstone.cluster.tasks.tasks import LostError
-from skipstone.cluster.workers.local_ray import ON_LOOPBACK, Head
+from skipstone.cluster.tasks.tasks import ShuffleDataLostError
+from skipstone.cluster.workers.local_ray import ON_LOOPBACK, LocalRayCluster
 from skipstone.errors import OperationalError
 from skipstone.store.forks import ForkUnsafe
 
@@ -26,17 +26,17 @@ _GRACE_SECONDS = 0.5
 _PRINT = ray._private.worker.print_to_stdstream
 
 _lock = threading.RLock()
-_current: Cluster | None = None
+_current: RayConnection | None = None
 
 _RAY = ForkUnsafe("Ray")
 
 
-class Cluster:
+class RayConnection:
     """Once it is no longer `is_joined`, a call of Ray's would start another, on every interface."""
 
     def __init__(self, spill_root: Path) -> None:
         self.members = 0
-        self._head: Head | None = None
+        self._head: LocalRayCluster | None = None
         self._is_borrowed = ray.is_initialized()
         self._environment: dict[str, str | None] = {}
         self._has_left = self._is_lost = False
@@ -58,7 +58,7 @@ class Cluster:
 
     def check_joined(self) -> None:
         if not self.is_joined:
-            raise LostError(f"The connection to Ray at {self.address} has been lost.")
+            raise ShuffleDataLostError(f"The connection to Ray at {self.address} has been lost.")
 
     def watch(self) -> None:
         """Ray ends a process that has been without its cluster for a minute."""
@@ -86,7 +86,7 @@ class Cluster:
                 _set_environment(self._environment)
 
     def _start(self, spill_root: Path) -> str:
-        self._head = Head(spill_root)
+        self._head = LocalRayCluster(spill_root)
         self._environment = _set_environment({**ON_LOOPBACK, **self._head.access})
         return self._head.address
 
@@ -116,7 +116,7 @@ class Cluster:
             raise OperationalError(f'Ray at "{address}" cannot be joined. {cause}') from None
 
 
-def join(spill_root: Path) -> Cluster:
+def join(spill_root: Path) -> RayConnection:
     """To be followed by one `leave`."""
     global _current
     _RAY.use()
@@ -124,7 +124,7 @@ def join(spill_root: Path) -> Cluster:
         if _current is None or not _current.is_joined:
             if _current:
                 _current.disconnect()
-            _current = Cluster(spill_root)
+            _current = RayConnection(spill_root)
         _current.members += 1
         return _current
 

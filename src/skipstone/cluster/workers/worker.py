@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 import ray
 
-from skipstone.cluster.tasks.shuffle_data import Seal
-from skipstone.cluster.tasks.tasks import LostError, Report, Setup
-from skipstone.cluster.workers.worker_runtime import Desk, Stay
+from skipstone.cluster.tasks.shuffle_data import WireCodec
+from skipstone.cluster.tasks.tasks import ShuffleDataLostError, TaskResult, WorkerConfig
+from skipstone.cluster.workers.worker_runtime import JobLease, WorkerRuntime
 from skipstone.errors import Error, InternalError
-from skipstone.model.schema.warehouse import Shift, Warehouse
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.model.schema.warehouse import Warehouse, WorkerUptime
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 
 LEASE_SECONDS = 30
 """A job that is not heard of for this long has lost its coordinator."""
@@ -33,8 +33,8 @@ _TICK_SECONDS = 0.2
 _REMEMBERED_JOBS = 1024
 
 
-class Presence(NamedTuple):
-    shift: Shift
+class WorkerStatus(NamedTuple):
+    shift: WorkerUptime
     machine: str
     process: int
     version: str
@@ -48,16 +48,16 @@ class Worker:
         context = ray.get_runtime_context()
         self._id, self._actor = context.get_actor_id(), context.current_actor
         self._place = ray.util.get_node_ip_address(), os.getpid(), version("skipstone")
-        self._stays: dict[str, Stay] = {}
+        self._stays: dict[str, JobLease] = {}
         self._finished = deque[str](maxlen=_REMEMBERED_JOBS)
-        self._desks: dict[str, Desk] = {}
+        self._desks: dict[str, WorkerRuntime] = {}
         self._caches: set[Path] = set()
         self._is_retiring = self._is_dropped = False
         self._lock, self._desk_lock = threading.Lock(), threading.Lock()
         self._turns = threading.Semaphore(_TASKS_AT_ONCE)
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def attend(self, warehouse: Warehouse | None, jobs: Sequence[str] = ()) -> Presence:
+    def attend(self, warehouse: Warehouse | None, jobs: Sequence[str] = ()) -> WorkerStatus:
         """With a `warehouse`, it is wanted anew. The `jobs` get a fresh lease."""
         with self._lock:
             if warehouse:
@@ -70,20 +70,20 @@ class Worker:
         self, job: str, secret: bytes | None, setup: bytes, task: bytes, references: list[Any]
     ) -> Iterator[Any]:
         """Yields parcels, and then its sealed report."""
-        seal = Seal(secret)
+        seal = WireCodec(secret)
         with self._lock:
             stay = self._stay(job)
         try:
             with self._turns:
                 opened = seal.load(setup)
                 for each in self._desk(opened).do(seal.load(task, references), opened, seal, stay):
-                    yield seal.dump(each)[0] if isinstance(each, Report) else each
+                    yield seal.dump(each)[0] if isinstance(each, TaskResult) else each
         except Exception as error:
             if isinstance(error, InternalError):
                 self._desks = {}  # DuckDB may refuse all further work
-            yield seal.dump(Report(error=_fit_to_send(error)))[0]
+            yield seal.dump(TaskResult(error=_fit_to_send(error)))[0]
 
-    def finish(self, job: str, has_failed: bool) -> Presence:
+    def finish(self, job: str, has_failed: bool) -> WorkerStatus:
         with self._lock:
             stay = self._stay(job)
             self._finished.append(job)
@@ -93,14 +93,14 @@ class Worker:
             self._idle_since = time.time()
             return self._presence()
 
-    def retire(self, is_dropped: bool) -> Presence:
+    def retire(self, is_dropped: bool) -> WorkerStatus:
         """It ends once its jobs have. A dropped warehouse's cache goes with it."""
         with self._lock:
             self._is_retiring, self._is_dropped = True, is_dropped
             return self._presence()
 
-    def _stay(self, job: str) -> Stay:
-        stay = self._stays.get(job) or Stay(job)
+    def _stay(self, job: str) -> JobLease:
+        stay = self._stays.get(job) or JobLease(job)
         stay.until = time.time() + LEASE_SECONDS
         if job in self._finished:
             stay.is_over = True
@@ -108,10 +108,10 @@ class Worker:
             self._stays[job] = stay
         return stay
 
-    def _desk(self, setup: Setup) -> Desk:
+    def _desk(self, setup: WorkerConfig) -> WorkerRuntime:
         key = repr((setup.lake_id, vars(setup.settings), setup.statements, setup.neighbours))
         with self._desk_lock:
-            desk = self._desks.pop(key, None) or Desk(setup, self._cache_name)
+            desk = self._desks.pop(key, None) or WorkerRuntime(setup, self._cache_name)
             self._desks = dict([*self._desks.items(), (key, desk)][-_DESKS:])
             self._caches.add(desk.cache_folder)
             return desk
@@ -121,12 +121,12 @@ class Worker:
         busy_until = max([self._idle_since, *(each.until for each in self._stays.values())])
         return busy_until + (0 if self._is_retiring else self._warehouse.auto_suspend or math.inf)
 
-    def _presence(self) -> Presence:
+    def _presence(self) -> WorkerStatus:
         now, warehouse = time.time(), self._warehouse
-        shift = Shift(
+        shift = WorkerUptime(
             self._id, warehouse.id, warehouse.name, self._started, now, max(now, self._end())
         )
-        return Presence(shift, *self._place)
+        return WorkerStatus(shift, *self._place)
 
     def _watch(self) -> None:
         while True:
@@ -145,10 +145,10 @@ class Worker:
 
 
 def _fit_to_send(error: Exception) -> Exception:
-    if isinstance(error, Error | UnclearError):
+    if isinstance(error, Error | UnplannableError):
         return error
     if isinstance(error, ray.exceptions.RayError):
-        return LostError(f"Rows that the workers had stored are lost. {error}")
+        return ShuffleDataLostError(f"Rows that the workers had stored are lost. {error}")
     if isinstance(error, ImportError):
-        return UnclearError(f"a worker lacks a module: {error}")
+        return UnplannableError(f"a worker lacks a module: {error}")
     return InternalError("A worker has failed.\n" + "".join(traceback.format_exception(error)))

@@ -15,8 +15,8 @@ import ray
 from ray.exceptions import ActorDiedError, RayError
 
 from skipstone.cluster.workers.local_ray import SLOT, SLOT_BYTES
-from skipstone.cluster.workers.ray_connection import Cluster
-from skipstone.cluster.workers.worker import Presence, Worker
+from skipstone.cluster.workers.ray_connection import RayConnection
+from skipstone.cluster.workers.worker import Worker, WorkerStatus
 from skipstone.errors import AccessError, OperationalError
 from skipstone.model.schema.warehouse import Warehouse
 
@@ -31,12 +31,12 @@ _VERSION = version("skipstone")
 _Actor = ray.remote(Worker)
 
 
-class Crew:
+class WorkerPool:
     """`note` is told whatever a worker says of itself."""
 
-    def __init__(self, cluster: Cluster, note: Callable[[Presence], None]) -> None:
+    def __init__(self, cluster: RayConnection, note: Callable[[WorkerStatus], None]) -> None:
         self.cluster = cluster
-        self.presences: dict[str, Presence] = {}
+        self.presences: dict[str, WorkerStatus] = {}
         self._note = note
         self._handles: dict[str, Any] = {}
         self._lock = threading.Lock()

@@ -11,22 +11,28 @@ from pathlib import Path
 from typing import Any
 
 from skipstone.cluster.tasks.fragments import merged
-from skipstone.cluster.tasks.shuffle_data import Packer, Seal
-from skipstone.cluster.tasks.shuffle_spill import Overflow
-from skipstone.cluster.tasks.task_inputs import Reading
-from skipstone.cluster.tasks.tasks import Bench, LostError, Report, Setup, Task
+from skipstone.cluster.tasks.shuffle_data import ShuffleWriter, WireCodec
+from skipstone.cluster.tasks.shuffle_spill import ShuffleSpill
+from skipstone.cluster.tasks.task_inputs import InputReader
+from skipstone.cluster.tasks.tasks import (
+    ShuffleDataLostError,
+    Task,
+    TaskContext,
+    TaskResult,
+    WorkerConfig,
+)
 from skipstone.common.identifiers import new_id
 from skipstone.common.system import memory_bytes
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import Error, InternalError, OperationalError
 from skipstone.store.backend.base import SPILL
 from skipstone.store.backend.external_files import is_remote
-from skipstone.store.config import Storage, cache_folder
-from skipstone.store.crypto.encryption import Key
+from skipstone.store.config import StorageContext, cache_folder
+from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.staged_store import StagedStore
 from skipstone.table.duckdb_mounts import mount_lake, open_store, reach_s3
-from skipstone.table.file_context import Shelf
+from skipstone.table.file_context import FileContext
 
 # The joins have been ordered for the whole query. With a part in view, DuckDB would do worse.
 _OWN_SETTINGS = (
@@ -36,15 +42,15 @@ _OWN_SETTINGS = (
 _SHARE_OF_MEMORY = 0.6  # Ray's object store takes up to 0.3
 
 
-class Stay:
+class JobLease:
     """A job's time with a worker, which lasts `until` it is heard of again."""
 
     def __init__(self, job_id: str) -> None:
         self.job_id, self.until = job_id, 0.0
         self.is_over = False
-        self.links: set[Link] = set()
-        self.desk: Desk | None = None
-        self.overflow: Overflow | None = None
+        self.links: set[EngineCursor] = set()
+        self.desk: WorkerRuntime | None = None
+        self.overflow: ShuffleSpill | None = None
         self.written: set[str] = set()
 
     def end(self, has_failed: bool) -> None:
@@ -64,25 +70,27 @@ class Stay:
 class _GivenKeys:
     def __init__(self, lake_id: str) -> None:
         self.lake_id = lake_id
-        self._keys: dict[str, Key] = {}
+        self._keys: dict[str, EncryptionKey] = {}
 
     def learn(self, secrets: Mapping[str, bytes]) -> None:
-        self._keys |= {id_: Key(id_, secrets[id_]) for id_ in secrets.keys() - self._keys.keys()}
+        self._keys |= {
+            id_: EncryptionKey(id_, secrets[id_]) for id_ in secrets.keys() - self._keys.keys()
+        }
 
-    def active(self, owner_id: str) -> Key:
+    def active(self, owner_id: str) -> EncryptionKey:
         raise InternalError("A worker was not told which key to write with.")
 
-    def find(self, key_id: str) -> Key | None:
+    def find(self, key_id: str) -> EncryptionKey | None:
         return self._keys.get(key_id)
 
 
-class Desk:
+class WorkerRuntime:
     """`cache_name` is the worker's own folder within the cache."""
 
-    def __init__(self, setup: Setup, cache_name: Path) -> None:
+    def __init__(self, setup: WorkerConfig, cache_name: Path) -> None:
         self.cache_folder = cache_folder(setup.settings.cache_dir) / cache_name
         settings = replace(setup.settings, cache_dir=str(self.cache_folder))
-        self._storage = storage = Storage(settings)
+        self._storage = storage = StorageContext(settings)
         self.place = storage.place
         if (identity := self.place.identity()) is None or identity.uuid != setup.lake_id:
             raise OperationalError(
@@ -93,7 +101,7 @@ class Desk:
         store = open_store(storage, None if setup.secrets is None else self._keys)
         if isinstance(store, StagedStore):
             store.caches_writes = False  # the file's home is most likely another worker
-        self._shelf = Shelf(store)
+        self._shelf = FileContext(store)
         spill = str(storage.spill_root / f"{SPILL}{new_id()}")
         sharers = max(setup.neighbours, (os.cpu_count() or 1) / (settings.threads or 1))
         memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"
@@ -105,29 +113,29 @@ class Desk:
         for statement in (*_OWN_SETTINGS, *setup.statements):
             self._engine.apply_setting(statement, statement)
 
-    def do(self, task: Task, setup: Setup, seal: Seal, stay: Stay) -> Iterator[Any]:
+    def do(self, task: Task, setup: WorkerConfig, seal: WireCodec, stay: JobLease) -> Iterator[Any]:
         """Yields parcels, and then a report."""
         started, units = time.perf_counter(), task.units
         self._keys.learn(setup.secrets or {})
         urls = set(map(self.place.show, task.paths(units)))
         if any(map(is_remote, urls)):
             reach_s3(self._engine, self._storage)
-        stay.desk, stay.overflow = self, stay.overflow or Overflow(self._storage, stay.job_id)
-        packer = Packer(seal, stay.overflow.take)
+        stay.desk, stay.overflow = self, stay.overflow or ShuffleSpill(self._storage, stay.job_id)
+        packer = ShuffleWriter(seal, stay.overflow.take)
         runs = units if task.is_apart else {min(units): merged(list(units.values()))}
         watching = self._storage.remote.watching(map(self.place.show, task.paths(task.stolen)))
         with watching as fetched, self._engine.link() as link:
             stay.links.add(link)
-            bench = Bench(Reading(self._shelf, link, seal), packer, stay.written)
+            bench = TaskContext(InputReader(self._shelf, link, seal), packer, stay.written)
             try:
                 for number, unit in runs.items():
                     if stay.is_over:
-                        raise LostError("The workers have given the statement up.")
-                    bench.reading = Reading(self._shelf, link, seal)
+                        raise ShuffleDataLostError("The workers have given the statement up.")
+                    bench.reading = InputReader(self._shelf, link, seal)
                     with bench.reading.blamed():
                         yield from task.work(bench, task, number, unit.parts)
                 yield from packer.flush()
             finally:
                 stay.links.discard(link)
         seconds = time.perf_counter() - started
-        yield Report(packer.pieces, bench.results, seconds, len(urls & fetched))
+        yield TaskResult(packer.pieces, bench.results, seconds, len(urls & fetched))

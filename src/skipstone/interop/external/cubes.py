@@ -8,29 +8,29 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby
 
-from skipstone.common.identifiers import fold, new_id
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case, new_id
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import NotSupportedError
-from skipstone.interop.external.field_mapping import Field, converted, find
-from skipstone.interop.external.file_schemas import Shapes
+from skipstone.interop.external.field_mapping import SourceField, converted, find
+from skipstone.interop.external.file_schemas import FileSchemaCache
 from skipstone.interop.external.footer_stats import extent_in
 from skipstone.interop.external.listing import SourceFile
 from skipstone.interop.parquet_footers import doubtful_columns, without_statistics
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.model.state.cube import Constant, Cube, DataFile, Foreign
+from skipstone.model.state.cube import ConstantColumn, Cube, DataFile, ExternalFileMapping
 from skipstone.model.values.types import VARCHAR
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Extent, FieldId
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, FieldId
 from skipstone.sql.codegen.storage_encoding import encode, filling
 from skipstone.sql.quoting import identifier
-from skipstone.store.backend.external_files import Entry
+from skipstone.store.backend.external_files import FileInfo
 from skipstone.table.format.column_stats import extent_of, merge_extents
-from skipstone.table.format.manifest import Block, write_manifest
+from skipstone.table.format.manifest import RowGroupStats, write_manifest
 from skipstone.write.lossless_cast import cast_unchanged
 
 FILES_IN_A_CUBE = 64
 """A cube that loses a file loses its summaries too, until the next refresh."""
 
-_ALL_NULL = Extent(None, None, has_nulls=True, has_values=False)
+_ALL_NULL = ColumnStats(None, None, has_nulls=True, has_values=False)
 
 
 def checksum_of(file: SourceFile) -> int:
@@ -55,10 +55,10 @@ class CubeMaker:
 
     def __init__(
         self,
-        link: Link,
-        shapes: Shapes,
+        link: EngineCursor,
+        shapes: FileSchemaCache,
         table: Table,
-        wanted: Sequence[Field],
+        wanted: Sequence[SourceField],
         overriding: frozenset[str],
     ) -> None:
         self._overriding = overriding
@@ -87,13 +87,13 @@ class CubeMaker:
         has_ids = any(each.key.id is not None for each in shape.fields)
         if not has_ids and not any(wanted.key.names for wanted in self._wanted):
             raise NotSupportedError(f'"{files[0].path}" has no field ids, and no name mapping.')
-        keys = {fold(key) for each in files for key in each.constants}
+        keys = {fold_case(key) for each in files for key in each.constants}
         fixed = self._overriding.intersection(files[0].constants)
         pairs = zip(self._table.columns, places, strict=True)
         places = [None if column.name in fixed else at for column, at in pairs]
         items, constant = [], []
         for column, wanted, at in zip(self._table.columns, self._wanted, places, strict=True):
-            if at is None and fold(column.name) in keys:
+            if at is None and fold_case(column.name) in keys:
                 constant.append(column)
                 continue
             value = filling(column)
@@ -102,13 +102,17 @@ class CubeMaker:
                 value = shape.value(at, value)
                 value = encode(converted(value, wanted, shape.fields[at]), column.type)
             items.append(f"{value} AS {identifier(column.stored_name)}")
-        data, blocks = [], list[Block]()
+        data, blocks = [], list[RowGroupStats]()
         for number, file in enumerate(files):
-            texts = {fold(key): value for key, value in file.constants.items()}
-            values = {column: texts.get(fold(column.name)) for column in constant}
-            constants = tuple(Constant(c.stored_name, c.type.text, v) for c, v in values.items())
+            texts = {fold_case(key): value for key, value in file.constants.items()}
+            values = {column: texts.get(fold_case(column.name)) for column in constant}
+            constants = tuple(
+                ConstantColumn(c.stored_name, c.type.text, v) for c, v in values.items()
+            )
             modified, changed = file.entry.modified, file.entry.changed
-            foreign = Foreign(modified, len(shape.fields), ", ".join(items), constants, changed)
+            foreign = ExternalFileMapping(
+                modified, len(shape.fields), ", ".join(items), constants, changed
+            )
             rows = self._shapes.rows(file.entry)
             data.append(DataFile(file.path, rows, file.entry.size, 0, checksum_of(file), foreign))
             known = {c.id: self._constant_extent(c, text) for c, text in values.items()}
@@ -130,15 +134,15 @@ class CubeMaker:
 
     def _blocks(
         self,
-        entry: Entry,
+        entry: FileInfo,
         number: int,
         places: Sequence[int | None],
-        known: dict[int, Extent],
+        known: dict[int, ColumnStats],
         doubtful: frozenset[int],
-    ) -> Iterator[Block]:
+    ) -> Iterator[RowGroupStats]:
         footer, shape = self._shapes.footer(entry), self._shapes.of(entry)
         for group in map(footer.row_group, range(footer.num_row_groups)):
-            extents, sizes = dict[FieldId, Extent](), dict[FieldId, int]()
+            extents, sizes = dict[FieldId, ColumnStats](), dict[FieldId, int]()
             for column, at in zip(self._table.columns, places, strict=True):
                 extents[column.id] = known.get(column.id, _ALL_NULL)
                 if at is not None:
@@ -148,9 +152,9 @@ class CubeMaker:
                     is_sound = at not in doubtful and at not in shape.durations
                     extents[column.id] = found if is_sound else UNKNOWN_EXTENT
             if group.num_rows:
-                yield Block(number, group.num_rows, extents, sizes)
+                yield RowGroupStats(number, group.num_rows, extents, sizes)
 
-    def _extent_of_text(self, column: Column, text: str | None) -> Extent:
+    def _extent_of_text(self, column: Column, text: str | None) -> ColumnStats:
         # A folder's name may have to fit the type that the column has in other files.
         value = "text" if self._shapes.has_schema else cast_unchanged("text", VARCHAR, column)
         given = "SELECT CAST(? AS VARCHAR) AS text"

@@ -12,14 +12,14 @@ import pyarrow as pa
 from skipstone.errors import NotSupportedError, OperationalError, require
 from skipstone.interop.external.delta_deletes import deleted_positions, logged_path
 from skipstone.interop.external.listing import (
-    Key,
+    FieldLocator,
     Listing,
     SourceFile,
     blob_text,
     unchanging,
 )
 from skipstone.interop.paths import DELTA_LOG
-from skipstone.store.backend.external_files import Outside, is_remote
+from skipstone.store.backend.external_files import ExternalFiles, is_remote
 from skipstone.store.forks import ForkUnsafe
 
 _DELTALAKE = ForkUnsafe("The reader of Delta tables")
@@ -33,7 +33,7 @@ _HONOURED = frozenset({
 _ESCAPED_BYTES = re.compile(rb"(\\u00[0-9A-Fa-f]{2})+")
 
 
-def state(outside: Outside, location: str) -> str:
+def state(outside: ExternalFiles, location: str) -> str:
     """With the time of the last commit, since a table may be deleted and written anew."""
     log = f"{location}/{DELTA_LOG}"
     listed = (
@@ -46,7 +46,7 @@ def state(outside: Outside, location: str) -> str:
     return f"{int(last[:_VERSION_DIGITS])} {commit.modified}:{commit.changed}"
 
 
-def listing(outside: Outside, location: str, state: str) -> Listing:
+def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
     require("delta")
     _DELTALAKE.use()
     from deltalake import DeltaTable
@@ -104,10 +104,10 @@ def _has_variant(type_: Any) -> bool:
     return any(map(_has_variant, [*parts, *(each["type"] for each in type_.get("fields", ()))]))
 
 
-def _key(mode: str, field: pa.Field) -> Key:
+def _key(mode: str, field: pa.Field) -> FieldLocator:
     known = field.metadata or {}
     if mode == "none":
-        return Key(None, [field.name])
+        return FieldLocator(None, [field.name])
     name = known.get(b"delta.columnMapping.physicalName", field.name.encode()).decode()
     id_ = known.get(b"delta.columnMapping.id")
-    return Key(int(id_) if id_ and mode == "id" else None, [name])
+    return FieldLocator(int(id_) if id_ and mode == "id" else None, [name])

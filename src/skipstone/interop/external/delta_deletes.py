@@ -25,7 +25,7 @@ from skipstone.interop.external.deletion_vectors import (
 )
 from skipstone.interop.external.listing import plain_path, read_file
 from skipstone.interop.paths import DELTA_LOG
-from skipstone.store.backend.external_files import Outside
+from skipstone.store.backend.external_files import ExternalFiles
 
 _Z85_AS_BASE85 = str.maketrans(
     f"{string.ascii_lowercase}{string.ascii_uppercase}.-:+=^!/*?&<>()[]{{}}@%$#",
@@ -36,7 +36,7 @@ _FIRST_OFFSET = 1  # after the file's version
 
 
 def deleted_positions(
-    outside: Outside, location: str, descriptors: Sequence[Mapping[str, Any] | None]
+    outside: ExternalFiles, location: str, descriptors: Sequence[Mapping[str, Any] | None]
 ) -> list[BitMap64]:
     """The deleted positions for each add action, given its `deletionVector`, if it has one."""
     deleted = [BitMap64() for _ in descriptors]

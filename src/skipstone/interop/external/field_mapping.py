@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold
-from skipstone.interop.external.listing import Key
+from skipstone.common.identifiers import fold_case
+from skipstone.interop.external.listing import FieldLocator
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
@@ -18,13 +18,13 @@ _WIDER = (("tinyint", "smallint", "integer", "bigint"), ("float", "double"), ("b
 _ZONED = "timestamp with time zone"
 
 
-class Field(NamedTuple):
+class SourceField(NamedTuple):
     """One that is wanted, or one of a file."""
 
     name: str
     type: SqlType
-    key: Key
-    children: Sequence[Field]
+    key: FieldLocator
+    children: Sequence[SourceField]
 
 
 def field_id(field: pa.Field) -> int | None:
@@ -32,13 +32,13 @@ def field_id(field: pa.Field) -> int | None:
     return int(id_) if id_ else None
 
 
-def own_key(field: pa.Field) -> Key:
-    return Key(field_id(field), [field.name])
+def own_key(field: pa.Field) -> FieldLocator:
+    return FieldLocator(field_id(field), [field.name])
 
 
 def field_of(
-    name: str, type_: SqlType, arrow: pa.Field | None, key_of: Callable[[pa.Field], Key]
-) -> Field:
+    name: str, type_: SqlType, arrow: pa.Field | None, key_of: Callable[[pa.Field], FieldLocator]
+) -> SourceField:
     """DuckDB knows the type, and Arrow the ids."""
     parts: Sequence[pa.Field | None] = _parts(arrow.type) if arrow else []
     if len(parts) != len(type_.children):
@@ -46,25 +46,27 @@ def field_of(
     children = [
         field_of(*child, part, key_of) for child, part in zip(type_.children, parts, strict=True)
     ]
-    return Field(name, type_, key_of(arrow) if arrow else Key(None, [name]), children)
+    return SourceField(
+        name, type_, key_of(arrow) if arrow else FieldLocator(None, [name]), children
+    )
 
 
-def find(wanted: Field, stored: Sequence[Field]) -> int | None:
+def find(wanted: SourceField, stored: Sequence[SourceField]) -> int | None:
     """Its position among those of a file."""
     ids = [each.key.id for each in stored]
     if wanted.key.id is not None and any(id_ is not None for id_ in ids):
         return ids.index(wanted.key.id) if wanted.key.id in ids else None
-    names = set(map(fold, wanted.key.names))
-    return next((at for at, each in enumerate(stored) if fold(each.name) in names), None)
+    names = set(map(fold_case, wanted.key.names))
+    return next((at for at, each in enumerate(stored) if fold_case(each.name) in names), None)
 
 
-def converted(value: str, wanted: Field, stored: Field) -> str:
+def converted(value: str, wanted: SourceField, stored: SourceField) -> str:
     """No setting may change it, since copies keep what it gave."""
     value = _rebuilt(value, wanted, stored) or _checked(value, wanted, stored)
     return value if wanted.type == stored.type else f"CAST({value} AS {wanted.type.text})"
 
 
-def _checked(value: str, wanted: Field, stored: Field) -> str:
+def _checked(value: str, wanted: SourceField, stored: SourceField) -> str:
     """The value, ready for a cast, or an error: the type that a folder's files share may round."""
     if _is_within(stored.type, wanted.type):
         return value
@@ -75,7 +77,7 @@ def _is_within(stored: SqlType, wanted: SqlType) -> bool:
     return any(wanted.id in each[each.index(stored.id) :] for each in _WIDER if stored.id in each)
 
 
-def _rebuilt(value: str, wanted: Field, stored: Field) -> str | None:
+def _rebuilt(value: str, wanted: SourceField, stored: SourceField) -> str | None:
     """None where a cast does all that is needed."""
     ours, theirs = wanted.type.id, stored.type.id
     if ours == _ZONED and theirs in ("timestamp", "timestamp_ns", "date"):  # Spark's INT96 is UTC
@@ -100,7 +102,7 @@ def _rebuilt(value: str, wanted: Field, stored: Field) -> str | None:
     return None
 
 
-def _struct(value: str, wanted: Sequence[Field], stored: Sequence[Field]) -> str | None:
+def _struct(value: str, wanted: Sequence[SourceField], stored: Sequence[SourceField]) -> str | None:
     items, is_same = [], [each.name for each in wanted] == [each.name for each in stored]
     for position, each in enumerate(wanted):
         at, part = find(each, stored), "NULL"

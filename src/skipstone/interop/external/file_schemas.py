@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import OperationalError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
-from skipstone.interop.external.field_mapping import Field, field_of, own_key
+from skipstone.interop.external.field_mapping import SourceField, field_of, own_key
 from skipstone.interop.external.listing import Listing, SourceFile, explained
 from skipstone.interop.load.column_types import keeps_folders_apart, plain_type
 from skipstone.interop.load.formats.parquet_reader import check_zones, read_parquet
 from skipstone.interop.load.inference.numbers import PLAIN_NUMBERS
-from skipstone.interop.load.inference.value_profile import ABSENT, Looks, survey
+from skipstone.interop.load.inference.value_profile import ABSENT, ValueKinds, profile_columns
 from skipstone.interop.parquet_footers import check_decimals, schema_text
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.sql.quoting import identifier
-from skipstone.store.backend.external_files import Entry, Outside, side_by_side
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo, side_by_side
 from skipstone.table.format.footers import chunk_count
 from skipstone.table.schema_change import with_room
 from skipstone.write.lossless_cast import cast_unchanged
@@ -31,13 +31,13 @@ from skipstone.write.lossless_cast import cast_unchanged
 _KEPT_FOOTERS = 256
 
 
-class Shape(NamedTuple):
+class FileSchema(NamedTuple):
     """The columns of some files, each with the numbers of its chunks.
 
     `durations` has, by position, the types that DuckDB and Arrow give to a column that holds some.
     """
 
-    fields: Sequence[Field]
+    fields: Sequence[SourceField]
     chunks: Sequence[range]
     durations: Mapping[int, tuple[SqlType, pa.DataType]]
 
@@ -48,30 +48,30 @@ class Shape(NamedTuple):
         return with_intervals(stored, *self.durations[at], self.fields[at].name)
 
 
-class Shapes:
+class FileSchemaCache:
     """DuckDB is asked once for all the files that have one schema.
 
     If the source `has_schema`, that gives the types. Otherwise the files do, as in a load.
     """
 
-    def __init__(self, link: Link, outside: Outside, has_schema: bool) -> None:
+    def __init__(self, link: EngineCursor, outside: ExternalFiles, has_schema: bool) -> None:
         self._link, self._outside, self.has_schema = link, outside, has_schema
-        self._known: dict[tuple[str, Durations], Shape] = {}
+        self._known: dict[tuple[str, Durations], FileSchema] = {}
         self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, outside))
 
-    def fetched(self, entries: Sequence[Entry]) -> Iterator[Entry]:
+    def fetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
         """The same, with their footers read some at a time."""
         for start in range(0, len(entries), _KEPT_FOOTERS // 2):
             some = entries[start : start + _KEPT_FOOTERS // 2]
             side_by_side(self.footer, some, some[0].path)
             yield from some
 
-    def rows(self, entry: Entry) -> int:
+    def rows(self, entry: FileInfo) -> int:
         """Some writers leave the file's total at 0."""
         footer = self.footer(entry)
         return sum(footer.row_group(at).num_rows for at in range(footer.num_row_groups))
 
-    def of(self, entry: Entry) -> Shape:
+    def of(self, entry: FileInfo) -> FileSchema:
         footer = self.footer(entry)
         with explained(entry.path, self._outside):
             arrow = footer.schema.to_arrow_schema()
@@ -89,10 +89,10 @@ class Shapes:
             for column, field in zip(columns, arrow, strict=True):
                 fields.append(field_of(*column, field, own_key))
                 chunks.append(range(at, at := at + chunk_count(field.type)))
-            self._known[key] = Shape(fields, chunks, types)
+            self._known[key] = FileSchema(fields, chunks, types)
         return self._known[key]
 
-    def wanted(self, listing: Listing, entries: Sequence[Entry]) -> list[Field]:
+    def wanted(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
         """The source's columns. `entries` are files that between them have every schema."""
         link = self._link
         if listing.schema is not None:
@@ -103,15 +103,15 @@ class Shapes:
         if not examples:
             return []
         columns = self._common_columns(list(examples.values()))
-        keys = {fold(key): key for file in listing.files for key in file.constants}
+        keys = {fold_case(key): key for file in listing.files for key in file.constants}
         for name, _ in columns:
-            keys.pop(fold(name), None)
+            keys.pop(fold_case(name), None)
         for key in keys.values():
             type_ = self._partition_type(key, listing.files)
             columns += link.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
         return [field_of(*column, None, listing.key_of) for column in columns]
 
-    def _common_columns(self, examples: Sequence[Entry]) -> Columns:
+    def _common_columns(self, examples: Sequence[FileInfo]) -> Columns:
         """The columns of all these files together, with the types that a load gives them."""
         urls, shapes = list(map(self._outside.url, examples)), list(map(self.of, examples))
         query = f"FROM {read_parquet(urls)}"
@@ -123,19 +123,21 @@ class Shapes:
 
     def _partition_type(self, key: str, files: Sequence[SourceFile]) -> str:
         """The type that a load gives, if a cast alone reads the names so, and else text."""
-        values = {v for each in files for k, v in each.constants.items() if fold(k) == fold(key)}
+        values = {
+            v for each in files for k, v in each.constants.items() if fold_case(k) == fold_case(key)
+        }
         loan = self._link.lend(pa.table({"value": pa.array(values, pa.string())}))
-        looks = survey(self._link, f"FROM {loan.name}", {key: "value"})[key]
+        looks = profile_columns(self._link, f"FROM {loan.name}", {key: "value"})[key]
         is_number = looks not in ABSENT and looks in PLAIN_NUMBERS
         type_ = plain_type(looks) or (is_number and "DOUBLE")
-        if looks & (Looks.MISSING | Looks.EMPTY) or not type_:
+        if looks & (ValueKinds.MISSING | ValueKinds.EMPTY) or not type_:
             return "VARCHAR"
         column = Column(0, key, key, self._link.type_named(type_))
         typed = f"CAST({cast_unchanged(identifier(key), VARCHAR, column)} AS {type_})"
         return type_ if keeps_folders_apart(self._link, key, values, typed) else "VARCHAR"
 
 
-def _query(url: str, shape: Shape) -> str:
+def _query(url: str, shape: FileSchema) -> str:
     aliases = [f"c{at}" for at in range(len(shape.fields))]
     items = (
         f"{shape.value(at, aliases[at])} AS {identifier(field.name)}"
@@ -144,7 +146,7 @@ def _query(url: str, shape: Shape) -> str:
     return f"SELECT {', '.join(items)} FROM {read_parquet([url])} AS file({', '.join(aliases)})"
 
 
-def _footer(outside: Outside, entry: Entry) -> Any:
+def _footer(outside: ExternalFiles, entry: FileInfo) -> Any:
     try:
         with outside.reader(entry) as opened:
             return pq.ParquetFile(opened, pre_buffer=False).metadata

@@ -10,9 +10,9 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from skipstone.model.values.sort_keys import LONGEST_KEY, Family, KeySpace, key_space
+from skipstone.model.values.sort_keys import LONGEST_KEY, SortKeyCodec, TypeFamily, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Extent
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats
 from skipstone.sql.codegen.storage_encoding import is_native
 from skipstone.table.format.column_stats import extent_between
 
@@ -24,7 +24,7 @@ _ALIKE = (
 )
 
 
-def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> Extent:
+def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> ColumnStats:
     """Of the chunks that DuckDB reads as `stored`, for a column of that `type_`."""
     statistics, space = chunks[0].statistics, key_space(type_)
     if statistics is None or len(chunks) > 1 or stored.children or not is_native(type_):
@@ -37,24 +37,24 @@ def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> 
         extent = ends and extent_between(*ends, has_nulls, space)
         if extent and (extent.low is None or extent.low <= extent.high):  # type: ignore[operator]
             return extent
-    return Extent(None, None, has_nulls, has_values)
+    return ColumnStats(None, None, has_nulls, has_values)
 
 
-def _ends(statistics: Any, space: KeySpace) -> tuple[Any, Any] | None:
+def _ends(statistics: Any, space: SortKeyCodec) -> tuple[Any, Any] | None:
     low, high, family = statistics.min_raw, statistics.max_raw, space.family
-    if family is Family.FLOAT:  # NaN, which is greatest, is left out of the bounds
+    if family is TypeFamily.FLOAT:  # NaN, which is greatest, is left out of the bounds
         return (low, math.nan) if isinstance(low, float) and low == low and high == high else None
-    if family in (Family.MOMENT, Family.INSTANT, Family.TIME):
+    if family in (TypeFamily.MOMENT, TypeFamily.INSTANT, TypeFamily.TIME):
         unit = json.loads(statistics.logical_type.to_json()).get("timeUnit")
         if statistics.logical_type.type == "DATE":
             return low, high
         scale = _NANOSECONDS.get(unit, 0) // space.tick
         is_small = scale and isinstance(low, int) and max(-low, high) * scale < 2**63
         return (low * scale, high * scale) if is_small else None
-    if family is Family.TEXT:  # an end may have been cut inside a character
+    if family is TypeFamily.TEXT:  # an end may have been cut inside a character
         with suppress(UnicodeError):
             return (low, high) if len(low) <= LONGEST_KEY and (low + high).decode() else None
         return None
-    if family is Family.BLOB:
+    if family is TypeFamily.BLOB:
         return low[:LONGEST_KEY], high
-    return (low, high) if family in (Family.NUMBER, Family.BOOLEAN) else None
+    return (low, high) if family in (TypeFamily.NUMBER, TypeFamily.BOOLEAN) else None

@@ -16,7 +16,7 @@ from skipstone.errors import NotSupportedError, OperationalError, require
 from skipstone.interop.external.field_mapping import field_id
 from skipstone.interop.external.iceberg_deletes import DATA, ListedFile, deleted_positions
 from skipstone.interop.external.listing import (
-    Key,
+    FieldLocator,
     Listing,
     SourceFile,
     UnknownStateError,
@@ -25,18 +25,18 @@ from skipstone.interop.external.listing import (
     read_file,
     unchanging,
 )
-from skipstone.store.backend.external_files import Entry, Outside
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo
 
 _ENDING = ".metadata.json"
 
 
-def state(outside: Outside, location: str) -> str:
+def state(outside: ExternalFiles, location: str) -> str:
     """Identify the metadata file at `location`, or the one that the folder's version hint names."""
     current = outside.file(location) or _hinted(outside, location)
     return f"{current.modified}:{current.changed} {current.path}"
 
 
-def _hinted(outside: Outside, location: str) -> Entry:
+def _hinted(outside: ExternalFiles, location: str) -> FileInfo:
     """File names prove nothing: a failed commit leaves a file, and newer ones may lie elsewhere."""
     folder = f"{location}/metadata"
     if outside.file(hint_path := f"{folder}/version-hint.text") is None:
@@ -59,14 +59,14 @@ def _hinted(outside: Outside, location: str) -> Entry:
     )
 
 
-def listing(outside: Outside, location: str, state: str) -> Listing:
+def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
     require("iceberg")
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.serializers import FromInputFile
 
-    from skipstone.interop.iceberg_io import Files
+    from skipstone.interop.iceberg_io import IcebergFileIO
 
-    io = Files(read := partial(read_file, outside))
+    io = IcebergFileIO(read := partial(read_file, outside))
     metadata = FromInputFile.table_metadata(io.new_input(state.partition(" ")[2]))
     schema, specs, files = metadata.schema(), metadata.specs(), []
     for id_, name in schema._lazy_id_to_name.items():
@@ -144,6 +144,6 @@ def _mapped(fields: Any) -> Iterator[tuple[int, list[str]]]:
         yield from _mapped(each.fields)
 
 
-def _key(names: dict[int, list[str]], field: pa.Field) -> Key:
+def _key(names: dict[int, list[str]], field: pa.Field) -> FieldLocator:
     id_ = field_id(field)
-    return Key(id_, names.get(id_ or 0, []))
+    return FieldLocator(id_, names.get(id_ or 0, []))

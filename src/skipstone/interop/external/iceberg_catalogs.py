@@ -14,8 +14,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from skipstone.errors import Error, OperationalError, require
 from skipstone.interop.external.listing import read_file
-from skipstone.store.backend.external_files import Outside
-from skipstone.store.forks import Owner
+from skipstone.store.backend.external_files import ExternalFiles
+from skipstone.store.forks import OwningProcess
 from skipstone.store.interrupts import check_interrupt
 
 T = TypeVar("T")
@@ -32,10 +32,10 @@ class _Opened(NamedTuple):
 class Catalogs:
     """The catalogs that one connection has opened. Their settings stay out of the lake."""
 
-    def __init__(self, outside: Outside) -> None:
+    def __init__(self, outside: ExternalFiles) -> None:
         self._outside = outside
         self._open: dict[str, _Opened] = {}
-        weakref.finalize(self, Owner().run, _close, self._open)
+        weakref.finalize(self, OwningProcess().run, _close, self._open)
 
     def metadata_location(self, name: str, identifier: str) -> str:
         require("iceberg")

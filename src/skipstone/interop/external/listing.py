@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.errors import Error, NotSupportedError, OperationalError
-from skipstone.store.backend.external_files import Entry, Outside, is_remote
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo, is_remote
 
 _SECRETS = ("access_key_id", "secret_access_key", "session_token")
 
@@ -23,7 +23,7 @@ class UnknownStateError(OperationalError):
     """A table was given by its folder, and nothing there says which metadata file is current."""
 
 
-class Key(NamedTuple):
+class FieldLocator(NamedTuple):
     """How a field is found in a file: by its id if the file has ids, and else by a name."""
 
     id: int | None
@@ -34,7 +34,7 @@ class Key(NamedTuple):
 class SourceFile:
     """`constants` has texts for columns that it may lack. `deleted` has positions of rows."""
 
-    entry: Entry
+    entry: FileInfo
     constants: Mapping[str, str | None] = field(default_factory=dict)
     deleted: BitMap64 = field(default_factory=BitMap64)
 
@@ -53,7 +53,7 @@ class Listing:
 
     files: Sequence[SourceFile]
     schema: pa.Schema | None = None
-    key_of: Callable[[pa.Field], Key] = lambda field: Key(None, [field.name])
+    key_of: Callable[[pa.Field], FieldLocator] = lambda field: FieldLocator(None, [field.name])
     overriding: frozenset[str] = frozenset()
     folders: Sequence[str] = ()
 
@@ -61,21 +61,21 @@ class Listing:
 class Format(Protocol):
     """Each is a module. Neither function writes anything."""
 
-    def state(self, outside: Outside, location: str) -> str:
+    def state(self, outside: ExternalFiles, location: str) -> str:
         """A text that is quick to get, and differs whenever the rows do."""
 
-    def listing(self, outside: Outside, location: str, state: str) -> Listing:
+    def listing(self, outside: ExternalFiles, location: str, state: str) -> Listing:
         """Of that state, or of a later one."""
 
 
-def unchanging(path: str, size: int) -> Entry:
+def unchanging(path: str, size: int) -> FileInfo:
     """A file of a table format, which never replaces one."""
     if not is_remote(path):
         size = os.stat(path).st_size
-    return Entry(path, size, 0)
+    return FileInfo(path, size, 0)
 
 
-def read_file(outside: Outside, location: str) -> bytes:
+def read_file(outside: ExternalFiles, location: str) -> bytes:
     """The bytes of a file that a table's metadata names."""
     if (entry := outside.file(plain_path(location, is_encoded=False))) is None:
         raise OperationalError(f'The file "{location}" of an external table is missing.')
@@ -102,7 +102,7 @@ def plain_path(location: str, is_encoded: bool = True) -> str:
 
 
 @contextmanager
-def explained(location: str, outside: Outside) -> Iterator[None]:
+def explained(location: str, outside: ExternalFiles) -> Iterator[None]:
     """The libraries raise errors of many classes, and may quote what they sent to S3."""
     try:
         yield

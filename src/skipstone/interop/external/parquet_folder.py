@@ -7,20 +7,22 @@ import os
 
 from skipstone.interop import paths
 from skipstone.interop.external.listing import Listing, SourceFile
-from skipstone.store.backend.external_files import Entry, Outside, is_remote
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo, is_remote
 
 
-def state(outside: Outside, location: str) -> str:
+def state(outside: ExternalFiles, location: str) -> str:
     return hashlib.sha256(ascii(list(_files(outside, location, False))).encode()).hexdigest()
 
 
-def listing(outside: Outside, location: str, state: str) -> Listing:
+def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
     files = [SourceFile(*each) for each in _files(outside, location, True).items()]
     root = paths.root_of(location)
     return Listing(files, folders=[root] if root and root != location else [])
 
 
-def _files(outside: Outside, location: str, is_thorough: bool) -> dict[Entry, paths.Partition]:
+def _files(
+    outside: ExternalFiles, location: str, is_thorough: bool
+) -> dict[FileInfo, paths.Partition]:
     found = paths.files_at(outside, location, is_thorough)
     if not found and not is_remote(location):
         os.stat(paths.root_of(location))  # a disk that is not mounted is not an empty table

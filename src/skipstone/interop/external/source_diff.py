@@ -18,27 +18,27 @@ from itertools import groupby
 
 from pyroaring import BitMap64
 
-from skipstone.common.identifiers import fold, new_id
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case, new_id
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import OperationalError
 from skipstone.interop.external.cubes import CubeMaker, checksum_of, empty_cube
-from skipstone.interop.external.field_mapping import Field, field_of, own_key
-from skipstone.interop.external.file_schemas import Shapes
+from skipstone.interop.external.field_mapping import SourceField, field_of, own_key
+from skipstone.interop.external.file_schemas import FileSchemaCache
 from skipstone.interop.external.listing import Listing, SourceFile
-from skipstone.model.schema.definitions import External, Table
-from skipstone.model.state.change import Change, Part
+from skipstone.model.schema.definitions import ExternalLocation, Table
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.backend.external_files import is_remote
 from skipstone.table.lake import Lake
 from skipstone.table.schema_change import fits, new_columns
-from skipstone.write.row_changes import Batch, change_of
+from skipstone.write.row_changes import PendingRows, change_of
 
 OPERATION = "REFRESH TABLE"
 
 
 @dataclass(frozen=True, eq=False)
-class Drift:
+class SourceDiff:
     """It leads from the table as it is `known` to `table`.
 
     If it `trusts_times`, it takes some file for unchanged by size and modification time alone, as
@@ -54,7 +54,7 @@ class Drift:
     files_removed: int
     trusts_times: bool
 
-    def rebased(self, snapshot: Snapshot) -> Drift | None:
+    def rebased(self, snapshot: Snapshot) -> SourceDiff | None:
         """After its own transaction has renamed the table, say. None if that has dropped it."""
         now = snapshot.definitions.table(self.known.id)
         if now is self.known or now == self.known:
@@ -67,15 +67,15 @@ class Drift:
     def change(self, snapshot: Snapshot, is_stored: bool) -> Change:
         """A view cannot subtract rows whose files are gone, nor cover ids that are not stored."""
         known, contents = self.known, snapshot.contents(self.known)
-        add: list[Part] = list(self.cubes)
-        remove: list[Part] = [*self.gone, *contents.summaries_of(self.gone)]
+        add: list[MetadataEntry] = list(self.cubes)
+        remove: list[MetadataEntry] = [*self.gone, *contents.summaries_of(self.gone)]
         if self.table.generation != known.generation:
             indexes = snapshot.definitions.indexes(known)
             add += [self.table, *(index for index in indexes if fits(index, self.table))]
             remove, snapshot = snapshot.parts_of(known), _without(snapshot, known)
         elif is_stored:
             add, remove = [*add, self.table], [*remove, known]
-        if deaths := change_of(OPERATION, self.table, snapshot, Batch(), self.dead):
+        if deaths := change_of(OPERATION, self.table, snapshot, PendingRows(), self.dead):
             add, remove = [*add, *deaths.add], [*remove, *deaths.remove]
         if self.dead or (self.cubes and not is_stored):
             coverages = (snapshot.contents(v).coverage for v in snapshot.definitions.materialized)
@@ -93,16 +93,16 @@ def _without(snapshot: Snapshot, table: Table) -> Snapshot:
 
 def find_drift(
     lake: Lake,
-    link: Link,
+    link: EngineCursor,
     snapshot: Snapshot,
     known: Table,
     listing: Listing,
     state: str,
     may_trust_times: bool,
-) -> Drift:
+) -> SourceDiff:
     assert known.external is not None
     contents = snapshot.contents(known)
-    shapes = Shapes(link, lake.store.outside, has_schema=listing.schema is not None)
+    shapes = FileSchemaCache(link, lake.store.outside, has_schema=listing.schema is not None)
     listed = {file.path: file for file in listing.files}
 
     def claim(file: DataFile) -> SourceFile | None:
@@ -146,10 +146,10 @@ def find_drift(
             )
         dead |= file.deleted.shift(first_row)
         first_row += rows
-    return Drift(known, table, cubes, gone, dead, len(new), removed, trusts_times)
+    return SourceDiff(known, table, cubes, gone, dead, len(new), removed, trusts_times)
 
 
-def _data_folders(lake: Lake, external: External, listing: Listing) -> tuple[str, ...]:
+def _data_folders(lake: Lake, external: ExternalLocation, listing: Listing) -> tuple[str, ...]:
     """The places, besides its location, that a remote user's DuckDB must reach for this source.
 
     None holds the lake: a file that lies in such a folder is listed by itself.
@@ -183,16 +183,18 @@ def _is_same(
     )
 
 
-def _keys(wanted: Sequence[Field]) -> str:
+def _keys(wanted: Sequence[SourceField]) -> str:
     """A column that was dropped, and added again under its name, is another one."""
 
-    def keys(field: Field) -> list[object]:
-        return [field.key.id, sorted(map(fold, field.key.names)), *map(keys, field.children)]
+    def keys(field: SourceField) -> list[object]:
+        return [field.key.id, sorted(map(fold_case, field.key.names)), *map(keys, field.children)]
 
     return hashlib.sha256(ascii(list(map(keys, wanted))).encode()).hexdigest()
 
 
-def _redefined(table: Table, wanted: list[Field], keeps_order: bool) -> tuple[Table, list[Field]]:
+def _redefined(
+    table: Table, wanted: list[SourceField], keeps_order: bool
+) -> tuple[Table, list[SourceField]]:
     """With the source's columns. One that keeps its name keeps its id, and so its indexes."""
     assert table.external is not None
     if not wanted and not table.columns:
@@ -200,12 +202,12 @@ def _redefined(table: Table, wanted: list[Field], keeps_order: bool) -> tuple[Ta
     if not wanted:  # the folder has been emptied
         return table, [field_of(c.name, c.type, None, own_key) for c in table.columns]
     if keeps_order:
-        order = {fold(column.name): at for at, column in enumerate(table.columns)}
-        wanted = sorted(wanted, key=lambda each: order.get(fold(each.name), len(order)))
+        order = {fold_case(column.name): at for at, column in enumerate(table.columns)}
+        wanted = sorted(wanted, key=lambda each: order.get(fold_case(each.name), len(order)))
     old = table.columns_by_name
-    added = [(each.name, each.type) for each in wanted if fold(each.name) not in old]
-    columns = old | {fold(column.name): column for column in new_columns(added, table)}
-    now = tuple(replace(columns[fold(f.name)], name=f.name, type=f.type) for f in wanted)
+    added = [(each.name, each.type) for each in wanted if fold_case(each.name) not in old]
+    columns = old | {fold_case(column.name): column for column in new_columns(added, table)}
+    now = tuple(replace(columns[fold_case(f.name)], name=f.name, type=f.type) for f in wanted)
     return replace(table, columns=now, last_column_id=table.last_column_id + len(added)), wanted
 
 

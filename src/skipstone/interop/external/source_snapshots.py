@@ -10,16 +10,16 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.state.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from skipstone.interop.external.source_diff import Drift
+    from skipstone.interop.external.source_diff import SourceDiff
     from skipstone.interop.external.sources import Sources
 
 
-class Sight:
+class SourceSnapshots:
     """A transaction sees each source as it was when it first looked."""
 
     def __init__(self, sources: Callable[[], Sources]) -> None:
         self._sources = sources
-        self._found: dict[str, Drift | Error | None] = {}
+        self._found: dict[str, SourceDiff | Error | None] = {}
 
     def look_at(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
         """A failure waits until the table is read, since the statement may only seem to name it."""
@@ -29,7 +29,7 @@ class Sight:
             except Error as error:
                 self._found[table.id] = error
 
-    def take(self, snapshot: Snapshot, table: Table) -> Drift | None:
+    def take(self, snapshot: Snapshot, table: Table) -> SourceDiff | None:
         """For the transaction to store."""
         self.look_at(snapshot, [table])
         self.check(table.id)

@@ -12,8 +12,8 @@ from skipstone.interop import paths
 from skipstone.interop.external import delta, iceberg, parquet_folder
 from skipstone.interop.external.iceberg_catalogs import Catalogs
 from skipstone.interop.external.listing import Format, explained, plain_path
-from skipstone.interop.external.source_diff import Drift, find_drift, holds_lake
-from skipstone.model.schema.definitions import External, Table
+from skipstone.interop.external.source_diff import SourceDiff, find_drift, holds_lake
+from skipstone.model.schema.definitions import ExternalLocation, Table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.backend.external_files import is_remote
 from skipstone.table.duckdb_mounts import reach_s3
@@ -26,14 +26,14 @@ _KEPT_SNAPSHOTS = 8
 class Sources:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake, self._engine = lake, engine
-        self._drifts: dict[str, tuple[object, Drift]] = {}
-        self._seen: dict[tuple[Drift, ...], tuple[Snapshot, Snapshot]] = {}
+        self._drifts: dict[str, tuple[object, SourceDiff]] = {}
+        self._seen: dict[tuple[SourceDiff, ...], tuple[Snapshot, Snapshot]] = {}
         self._catalogs = Catalogs(lake.store.outside)
         self._lock = threading.Lock()
 
-    def locate(self, location: str, format: str | None, catalog: str | None) -> External:
+    def locate(self, location: str, format: str | None, catalog: str | None) -> ExternalLocation:
         if catalog is not None:
-            return External(location, "iceberg", catalog=catalog)
+            return ExternalLocation(location, "iceberg", catalog=catalog)
         path, outside = plain_path(location), self._lake.store.outside
         path = path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
         if not (location and paths.exists(outside, path)):
@@ -46,9 +46,11 @@ class Sources:
             raise NotSupportedError(f'"{location}" is a table of {found.capitalize()}.')
         if holds_lake(self._lake, paths.root_of(path)):
             raise NotSupportedError(f'"{location}" holds the lake itself. Name a folder beside it.')
-        return External(path, format or found or "parquet")
+        return ExternalLocation(path, format or found or "parquet")
 
-    def drift(self, snapshot: Snapshot, table: Table, may_trust_times: bool = True) -> Drift | None:
+    def drift(
+        self, snapshot: Snapshot, table: Table, may_trust_times: bool = True
+    ) -> SourceDiff | None:
         """None if the source is as the lake knows it."""
         assert table.external is not None
         location, source = table.external.location, FORMATS[table.external.format]
@@ -75,7 +77,7 @@ class Sources:
                 self._drifts[table.id] = key, drift
             return self._drifts[table.id][1]
 
-    def seen(self, snapshot: Snapshot, drifts: Sequence[Drift]) -> Snapshot:
+    def seen(self, snapshot: Snapshot, drifts: Sequence[SourceDiff]) -> Snapshot:
         """The same object each time, since much is cached with a snapshot's parts."""
         base, seen = self._seen.get(key := tuple(drifts), (None, snapshot))
         if base is not snapshot:

@@ -7,23 +7,23 @@ from typing import Any
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold, new_id
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case, new_id
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError, InterfaceError
 from skipstone.interop.durations import in_days, too_fine, with_microseconds
 from skipstone.interop.frames import dtype_metadata, wide_integers
 from skipstone.interop.frames.dicts import column_of, table_of
 from skipstone.interop.frames.time_zones import check_zones
-from skipstone.interop.frames.wire_format import Carried, unpacking
+from skipstone.interop.frames.wire_format import ReceivedFrame, unpacking
 from skipstone.model.schema.definitions import Column
 from skipstone.sql.quoting import identifier
 from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
 
 
 @contextmanager
-def reading(link: Link, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
+def reading(link: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
     """A query of the data. For `columns`, see `readable`."""
-    if isinstance(data, Carried):
+    if isinstance(data, ReceivedFrame):
         loan = link.lend(data.rows)
         yield unpacking(link, data.names, data.types, loan.name)
         return
@@ -32,12 +32,14 @@ def reading(link: Link, data: Any, columns: Sequence[Column] | None) -> Iterator
             yield wide_integers.restored(link, query, wide)
         return
     frame = readable(data, columns)
-    defaults = {fold(column.name): column for column in columns or () if column.default is not None}
+    defaults = {
+        fold_case(column.name): column for column in columns or () if column.default is not None
+    }
     gaps = {}
     if isinstance(data, list | tuple):
         # A dict that lacks a key gets the column's default, which a None does not.
         for name in frame.column_names:
-            if (column := defaults.get(fold(name))) and frame[name].null_count:
+            if (column := defaults.get(fold_case(name))) and frame[name].null_count:
                 gaps[name] = (flag := f"lacks_{new_id()}", column)
                 frame = frame.append_column(flag, pa.array([name not in row for row in data]))
     loan = link.lend(frame)
@@ -57,7 +59,7 @@ def reading(link: Link, data: Any, columns: Sequence[Column] | None) -> Iterator
 
 def forms(data: Any) -> dict[str, str]:
     """What each column is that its SQL type will not say, by name."""
-    if isinstance(data, Carried):
+    if isinstance(data, ReceivedFrame):
         return dict(data.forms)
     library, found = _library_of(data), dict[str, dtype_metadata.Form]()
     if library == "pandas":
@@ -158,11 +160,11 @@ def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
     """DuckDB would cut nanoseconds off, retype objects, and close a column to new categories."""
     import pandas
 
-    frame, targets = frame.copy(deep=False), {fold(c.name): c.type for c in columns or ()}
+    frame, targets = frame.copy(deep=False), {fold_case(c.name): c.type for c in columns or ()}
     for at, (name, column) in enumerate(frame.items()):
         dtype, values = column.dtype, None
         if dtype.name == "object" and columns is not None:
-            values = column_of(name, column.tolist(), targets.get(fold(str(name))))
+            values = column_of(name, column.tolist(), targets.get(fold_case(str(name))))
         elif isinstance(dtype, pandas.SparseDtype):
             frame.isetitem(at, column.sparse.to_dense())
         elif isinstance(dtype, pandas.PeriodDtype | pandas.IntervalDtype):

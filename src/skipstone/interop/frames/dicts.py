@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import DataError, InterfaceError
 from skipstone.interop.frames.extension_types import wide_integers, zoned_times
 from skipstone.interop.frames.time_zones import HOW_TO_KEEP_ZONES
@@ -51,9 +51,9 @@ _FAMILIES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
 def table_of(rows: Sequence[Any], columns: Sequence[Column] = ()) -> pa.Table:
     """`columns` are those of the table that the rows are for, if there is one."""
     check_rows(rows)
-    types = {fold(column.name): column.type for column in columns}
+    types = {fold_case(column.name): column.type for column in columns}
     arrays = {
-        name: column_of(name, [row.get(name) for row in rows], types.get(fold(name)))
+        name: column_of(name, [row.get(name) for row in rows], types.get(fold_case(name)))
         for name in _keys(rows)
     }
     if not arrays:
@@ -90,7 +90,7 @@ def check_rows(rows: Sequence[Any]) -> None:
 def in_one_spelling(dicts: Sequence[Any]) -> Sequence[Any]:
     """Return the dicts with each key as it is first spelled, since SQL's names ignore case."""
     keys, firsts = _keys(dicts), dict[str, str]()
-    spellings = {key: firsts.setdefault(fold(key), key) for key in keys}
+    spellings = {key: firsts.setdefault(fold_case(key), key) for key in keys}
     if len(firsts) == len(keys):
         return dicts
 
@@ -243,12 +243,14 @@ def _is_sparse(dicts: list[Any]) -> bool:
 
 
 def _structs(dicts: Sequence[Any], target: SqlType | None) -> pa.Array:
-    types = {fold(name): child for name, child in target.children} if target else {}
+    types = {fold_case(name): child for name, child in target.children} if target else {}
     dicts = in_one_spelling(dicts) if types else dicts
     names = _keys(dicts)
-    if target and target.id == "struct" and not types.keys() & set(map(fold, names)):
+    if target and target.id == "struct" and not types.keys() & set(map(fold_case, names)):
         names += [name for name, _ in target.children]  # DuckDB's cast needs a field in common
-    fields = [_array([(each or {}).get(n) for each in dicts], types.get(fold(n))) for n in names]
+    fields = [
+        _array([(each or {}).get(n) for each in dicts], types.get(fold_case(n))) for n in names
+    ]
     return pa.StructArray.from_arrays(fields, names, mask=_nulls(dicts))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import DataError
 from skipstone.interop.durations import children_of
 from skipstone.model.schema.definitions import Column
@@ -20,9 +20,9 @@ _UTC = {"UTC", "Etc/UTC", "GMT", "Etc/GMT", "Z", "+00:00", "-00:00", "+0000", "+
 
 def check_zones(schema: pa.Schema, columns: Sequence[Column]) -> None:
     """Raise DataError if a column would drop a zone other than UTC, at any depth."""
-    by_name = {fold(column.name): column for column in columns}
+    by_name = {fold_case(column.name): column for column in columns}
     for field in schema:
-        column = by_name.get(fold(field.name))
+        column = by_name.get(fold_case(field.name))
         if column and (zone := next(_dropped_zones(field.type, column.type), None)):
             raise DataError(
                 f'Column "{column.name}" is {column.type.text}, which cannot hold times in the '
@@ -39,8 +39,8 @@ def _dropped_zones(type_: pa.DataType, target: SqlType) -> Iterator[str]:
         return
     targets: list[SqlType | None] = [child for _, child in target.children]
     if target.id in ("struct", "union") and not pa.types.is_map(type_):
-        wanted = {fold(name): child for name, child in target.children}
-        targets = [wanted.get(fold(type_.field(at).name)) for at in range(type_.num_fields)]
+        wanted = {fold_case(name): child for name, child in target.children}
+        targets = [wanted.get(fold_case(type_.field(at).name)) for at in range(type_.num_fields)]
     elif target.id == "map" and pa.types.is_struct(type_):
         targets = targets[1:] * type_.num_fields
     for child, its in zip(children_of(type_), targets, strict=False):

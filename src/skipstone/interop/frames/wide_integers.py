@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier, with_parts
 
@@ -18,7 +18,7 @@ def as_text(frame: Any, columns: dict[str, Any]) -> Any:
     return frame.cast({name: _text_dtype(dtype) for name, dtype in columns.items()})
 
 
-def restored(link: Link, query: str, columns: dict[str, Any]) -> str:
+def restored(link: EngineCursor, query: str, columns: dict[str, Any]) -> str:
     """Return a query of the frame as it was, given one of `as_text`."""
     types = dict(link.columns(query) or ())
     items = (

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.results import survives_arrow
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.exports import without_enums
@@ -24,7 +24,7 @@ MESSAGE_BYTES = 2 << 20  # some clients of gRPC take no more than 4 MB
 
 
 @dataclass(frozen=True)
-class Carried:
+class ReceivedFrame:
     """A data frame that has arrived. Its `rows` can be read again and again."""
 
     rows: Any
@@ -51,7 +51,7 @@ def needs_packing(type_: SqlType) -> bool:
     return not survives_arrow(type_) or without_enums(type_) != type_.text
 
 
-def unpacking(link: Link, names: Sequence[str], types: Sequence[str], source: str) -> str:
+def unpacking(link: EngineCursor, names: Sequence[str], types: Sequence[str], source: str) -> str:
     """A query of the rows as they were."""
     items = []
     for at, (name, type_) in enumerate(zip(names, map(link.type_named, types), strict=True)):

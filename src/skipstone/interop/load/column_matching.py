@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column
 
 
@@ -12,7 +12,7 @@ def loose(name: str) -> str:
 
 
 def column_for(name: str, columns: Sequence[Column]) -> Column | None:
-    for key in (fold, loose):
+    for key in (fold_case, loose):
         wanted = key(name)
         if len(found := [each for each in columns if key(each.name) == wanted]) == 1:
             return found[0]

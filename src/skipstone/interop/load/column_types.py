@@ -13,10 +13,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError
-from skipstone.interop.load.formats.base import Reading
+from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.inference import dates, numbers
 from skipstone.interop.load.inference.type_notices import report_strays
 from skipstone.interop.load.inference.value_profile import (
@@ -24,9 +24,9 @@ from skipstone.interop.load.inference.value_profile import (
     ISO_DATES,
     MISSING,
     ZONED,
-    Looks,
+    ValueKinds,
     is_present,
-    survey,
+    profile_columns,
     trimmed,
 )
 from skipstone.model.values.types import SqlType
@@ -41,14 +41,14 @@ _PADDED = re.compile(r"^[ +]| $|^-?[0-9]*[.,][0-9]+0$|^-?[0-9.]+[eE]")
 _TEXTS = ("varchar", "enum", "blob")
 _FRACTIONS = ("float", "double", "decimal")
 _TYPES = (
-    ("BIGINT", Looks.INTEGER | Looks.LONG_INTEGER),
-    ("BOOLEAN", Looks.BOOLEAN),
-    ("DATE", Looks.DATE),
+    ("BIGINT", ValueKinds.INTEGER | ValueKinds.LONG_INTEGER),
+    ("BOOLEAN", ValueKinds.BOOLEAN),
+    ("DATE", ValueKinds.DATE),
     ("TIMESTAMP", ISO_DATES),
-    ("TIMESTAMP_NS", ISO_DATES | Looks.NANOSECONDS),
-    ("TIMESTAMPTZ", Looks.ZONED | Looks.ZONED_APART),
+    ("TIMESTAMP_NS", ISO_DATES | ValueKinds.NANOSECONDS),
+    ("TIMESTAMPTZ", ValueKinds.ZONED | ValueKinds.ZONED_APART),
     ("TIMESTAMPTZ_NS", ZONED),
-    ("TIME", Looks.TIME),
+    ("TIME", ValueKinds.TIME),
 )
 
 Conversions = dict[str, str]
@@ -59,19 +59,24 @@ class TextColumns:
     """Making one reads the files to their end. `targets` are the types to fill, by name."""
 
     def __init__(
-        self, link: Link, reading: Reading, targets: Mapping[str, SqlType] | None = None
+        self,
+        link: EngineCursor,
+        reading: FormatReader,
+        targets: Mapping[str, SqlType] | None = None,
     ) -> None:
         self._link, self._reading, self._targets = link, reading, targets or {}
         self._source = source = reading.rows(link, reading.inputs)
         texts = self._texts(reading.texts)
-        first = survey(link, f"FROM ({source}) LIMIT {_FIRST_ROWS}", texts)
+        first = profile_columns(link, f"FROM ({source}) LIMIT {_FIRST_ROWS}", texts)
         open_ = [name for name in texts if self._is_open(name, first[name])]
-        whole = survey(link, source, self._texts(open_), first)
+        whole = profile_columns(link, source, self._texts(open_), first)
         if texts and not open_:
             link.run(f"SELECT count({next(iter(texts.values()))}) FROM ({source})")
         self.looks, self._known = first | whole, whole.keys()
         own = (looks for name, looks in whole.items() if name in reading.own_names)
-        self.may_have_empty_rows = all(looks & (Looks.NULL | Looks.EMPTY) for looks in own)
+        self.may_have_empty_rows = all(
+            looks & (ValueKinds.NULL | ValueKinds.EMPTY) for looks in own
+        )
         self._marks = numbers.DecimalMarks(
             self.looks.values(), reading.delimiters, reading.options.decimal_separator
         )
@@ -83,9 +88,9 @@ class TextColumns:
             return conversions
         names = [name for name in names if not self._has_empty_strings(name)]
         for name, spelling in self._spellings(names, ()).items():
-            has_times = Looks.TIMESTAMP in self.looks[name] and spelling.type == "DATE"
+            has_times = ValueKinds.TIMESTAMP in self.looks[name] and spelling.type == "DATE"
             type_ = "TIMESTAMP" if has_times else spelling.type
-            if Looks.NANOSECONDS in self.looks[name] and not type_.endswith("_NS"):
+            if ValueKinds.NANOSECONDS in self.looks[name] and not type_.endswith("_NS"):
                 type_ = "TIMESTAMPTZ_NS" if type_ == "TIMESTAMPTZ" else "TIMESTAMP_NS"
             conversions[name] = f"CAST({spelling.as_iso(identifier(name))} AS {type_})"
         for name in names:
@@ -116,10 +121,11 @@ class TextColumns:
 
     def converted(self, source: str, names: Sequence[str], conversions: Conversions) -> str:
         """`source` has these columns, and perhaps others, which are left out."""
-        texts, missing = self._texts(conversions), Looks.MISSING | Looks.EMPTY
+        texts, missing = self._texts(conversions), ValueKinds.MISSING | ValueKinds.EMPTY
         gaps = {name: identifier(name) for name in texts if self._may_have(name, missing)}
         steps = (
-            texts | {n: trimmed(f"({texts[n]})") for n in texts if self._may_have(n, Looks.SPACED)},
+            texts
+            | {n: trimmed(f"({texts[n]})") for n in texts if self._may_have(n, ValueKinds.SPACED)},
             {name: f"CASE WHEN {is_present(c)} THEN {c} END" for name, c in gaps.items()},
             conversions,
         )
@@ -132,33 +138,35 @@ class TextColumns:
         if name in self._reading.own_names:
             return True
         partitions = (each.partition.items() for each in self._reading.inputs)
-        texts = {text for each in partitions for key, text in each if fold(key) == fold(name)}
+        texts = {
+            text for each in partitions for key, text in each if fold_case(key) == fold_case(name)
+        }
         if texts & set(MISSING):
             return False
         return keeps_folders_apart(self._link, name, texts, conversion)
 
-    def _may_have(self, name: str, looks: Looks) -> bool:
+    def _may_have(self, name: str, looks: ValueKinds) -> bool:
         return name not in self._known or bool(self.looks[name] & looks)
 
-    def _is_open(self, name: str, first: Looks) -> bool:
+    def _is_open(self, name: str, first: ValueKinds) -> bool:
         """Whether the rest of the file can change how the column is read."""
         if target := self._targets.get(name):
             return _is_numeric(target) or target.id.startswith(("date", "timestamp"))
-        return Looks.TEXT not in first
+        return ValueKinds.TEXT not in first
 
     def _has_empty_strings(self, name: str) -> bool:
         """Not where even numbers have quotes, nor as the "" that marks a row of NULLs."""
         reading, looks = self._reading, self.looks[name]
-        if Looks.EMPTY not in looks or Looks.TEXT in looks or reading.quotes_all:
+        if ValueKinds.EMPTY not in looks or ValueKinds.TEXT in looks or reading.quotes_all:
             return False
         others = (f"{identifier(each)} IS NOT NULL" for each in reading.own_names if each != name)
         test = f"({reading.texts[name].sql}) = '' AND ({' OR '.join(others) or 'true'})"
         return bool(self._link.run(f"SELECT 1 FROM ({self._source}) WHERE {test} LIMIT 1"))
 
-    def _typed(self, name: str, looks: Looks) -> str | None:
+    def _typed(self, name: str, looks: ValueKinds) -> str | None:
         column = identifier(name)
         if type_ := plain_type(looks):
-            is_apart = looks & (Looks.ZONED_APART | Looks.ZONED_NANOSECONDS)
+            is_apart = looks & (ValueKinds.ZONED_APART | ValueKinds.ZONED_NANOSECONDS)
             return f"CAST({with_offset_joined(column) if is_apart else column} AS {type_})"
         if mark := self._marks.of(looks):
             plain = numbers.plain_number(column, looks, mark)
@@ -169,16 +177,16 @@ class TextColumns:
 
     def _spellings(
         self, names: Collection[str], must_be: Collection[str]
-    ) -> dict[str, dates.Spelling]:
+    ) -> dict[str, dates.DateFormats]:
         link, source, reading = self._link, self._source, self._reading
         given = dates.given_spellings(link, source, self._texts(names), reading.options)
         found = {name: each for name, each in given.items() if not each.failures}
         spelled = [
             name
             for name in names
-            if name not in found and Looks.SPELLED_DATE in (looks := self.looks[name])
+            if name not in found and ValueKinds.SPELLED_DATE in (looks := self.looks[name])
             if name in must_be
-            or looks in (ABSENT | ISO_DATES | Looks.SPELLED_DATE) & reading.texts[name].may_be
+            or looks in (ABSENT | ISO_DATES | ValueKinds.SPELLED_DATE) & reading.texts[name].may_be
         ]
         found |= dates.spellings(link, source, self._texts(spelled), reading.options, must_be)
         for name in (name for name in must_be if name in given and given[name].failures):
@@ -190,14 +198,14 @@ class TextColumns:
         return {name: self._reading.texts[name].sql for name in names}
 
 
-def plain_type(looks: Looks) -> str | None:
+def plain_type(looks: ValueKinds) -> str | None:
     """One that a cast alone gives, if there is a value to tell it by."""
     fitting = (type_ for type_, allowed in _TYPES if looks in allowed | ABSENT)
     return None if looks in ABSENT else next(fitting, None)
 
 
 def keeps_folders_apart(
-    link: Link, key: str, texts: Collection[str | None], conversion: str
+    link: EngineCursor, key: str, texts: Collection[str | None], conversion: str
 ) -> bool:
     """Whether a conversion of the column `key` gives each `key=text` folder a value of its own.
 
@@ -214,6 +222,6 @@ def _is_numeric(type_: SqlType) -> bool:
     return type_.id in _FRACTIONS or type_.id.endswith(("int", "integer"))
 
 
-def _doubt(name: str, looks: Looks) -> str:
-    example = "1.234" if Looks.ONE_POINT in looks else "1,234"
+def _doubt(name: str, looks: ValueKinds) -> str:
+    example = "1.234" if ValueKinds.ONE_POINT in looks else "1,234"
     return f'Column "{name}" has numbers such as {example}, which may be thousands or fractions'

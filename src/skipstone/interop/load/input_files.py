@@ -27,7 +27,7 @@ from skipstone.interop import paths
 from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.interop.load.options import UTF_8, FileOptions, how_to_give
 from skipstone.store.backend.external_files import is_pipe, side_by_side
-from skipstone.store.temp_files import Spool
+from skipstone.store.temp_files import TempFiles
 
 _COMPRESSIONS = {
     b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"\x04\x22\x4d\x18": "lz4",
@@ -45,12 +45,12 @@ _HIDDEN_IN_ZIP = re.compile(r"(^|/)(\.[^./]|__MACOSX/|thumbs\.db$|desktop\.ini$)
 
 
 @dataclass(frozen=True)
-class Input:
+class InputFile:
     """`name` is for messages. `path` is DuckDB's for the file, or for a copy in the `spool`."""
 
     name: str
     path: str
-    spool: Spool
+    spool: TempFiles
     format: str = ""
     compression: str | None = None
     partition: paths.Partition = field(default_factory=dict)
@@ -78,13 +78,13 @@ class Input:
                 yield text.read(size).removeprefix("\ufeff").encode()
                 yield from map(str.encode, iter(partial(text.read, size), ""))
 
-    def plain(self, encoding: str = UTF_8) -> Input:
+    def plain(self, encoding: str = UTF_8) -> InputFile:
         """Not compressed, and in UTF-8."""
         if not self.compression and encoding == UTF_8:
             return self
         return self.copy_of(self.chunks(encoding=encoding))
 
-    def copy_of(self, content: Iterable[bytes]) -> Input:
+    def copy_of(self, content: Iterable[bytes]) -> InputFile:
         """Return this input with `content`, which is written to the spool, as its plain bytes."""
         with _explained(self.name), self.spool.writer(path := self.spool.new_path()) as copy:
             copy.writelines(content)
@@ -125,14 +125,14 @@ def _explained(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _as_text(source: Input, file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
+def _as_text(source: InputFile, file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
     try:
         yield io.TextIOWrapper(file, "utf-8-sig" if encoding == UTF_8 else encoding, newline="")
     except UnicodeError:
         raise _not_text(source.name, encoding) from None
 
 
-def head_text(source: Input, characters: int) -> str:
+def head_text(source: InputFile, characters: int) -> str:
     with source.open() as file, _as_text(source, file, UTF_8) as text:
         head = text.read(characters)
     if "\0" in head[:2]:  # UTF-16 with no mark at its start passes for UTF-8
@@ -151,18 +151,18 @@ def is_read_once(pattern: str) -> bool:
     return pattern == paths.STANDARD_INPUT or is_pipe(pattern)
 
 
-def find(patterns: Sequence[str], options: FileOptions, spool: Spool) -> list[Input]:
+def find(patterns: Sequence[str], options: FileOptions, spool: TempFiles) -> list[InputFile]:
     outside = spool.outside
     found = [each for pattern in patterns for each in paths.expand(outside, pattern).items()]
     if options.rejects and os.path.isfile(rejects := os.path.expanduser(options.rejects)):
         for path in (entry.path for entry, _ in found if os.path.isfile(entry.path)):
             if os.path.samefile(path, rejects):
                 raise OperationalError(f'"{path}" is to be loaded, so it cannot take the rejects.')
-    given = [Input(each.path, outside.url(each), spool, partition=keys) for each, keys in found]
+    given = [InputFile(each.path, outside.url(each), spool, partition=keys) for each, keys in found]
     return side_by_side(partial(_readable, options=options), given, found[0][0].path)
 
 
-def _readable(source: Input, options: FileOptions) -> Input:
+def _readable(source: InputFile, options: FileOptions) -> InputFile:
     form = options.format or paths.format_by_ending(source.name)
     if is_read_once(source.path):
         source = _saved(source)
@@ -216,12 +216,12 @@ def _of_short_objects(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         yield chunk
 
 
-def _is_workbook(source: Input) -> bool:
+def _is_workbook(source: InputFile) -> bool:
     with source.open() as file:
         return "xl/workbook.xml" in zipfile.ZipFile(file).namelist()
 
 
-def _saved(pipe: Input) -> Input:
+def _saved(pipe: InputFile) -> InputFile:
     is_standard, spool = pipe.path == paths.STANDARD_INPUT, pipe.spool
     name = "standard input" if is_standard else pipe.name
     try:
@@ -231,7 +231,7 @@ def _saved(pipe: Input) -> Input:
             )
     except OSError as error:
         raise OperationalError(f'Cannot keep a copy of "{name}": {error.strerror}.') from None
-    return Input(name, path, spool)
+    return InputFile(name, path, spool)
 
 
 def _format_by_content(head: bytes, encoding: str) -> str:

@@ -8,68 +8,72 @@ from contextlib import contextmanager
 from functools import partial
 
 from skipstone.common.formatting import counted
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.search_paths import searched
 from skipstone.errors import DataError, IntegrityError, ProgrammingError, did_you_mean
 from skipstone.interop import paths
 from skipstone.interop.load import input_files
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.column_types import Conversions, TextColumns
-from skipstone.interop.load.formats.base import Reading
-from skipstone.interop.load.formats.csv_reader import CsvReading
-from skipstone.interop.load.formats.json_reader import JsonReading
-from skipstone.interop.load.formats.parquet_reader import ParquetReading
-from skipstone.interop.load.formats.workbook_reader import WorkbookReading
-from skipstone.interop.load.inference.value_profile import Looks
-from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.formats.base import FormatReader
+from skipstone.interop.load.formats.csv_reader import CsvReader
+from skipstone.interop.load.formats.json_reader import JsonReader
+from skipstone.interop.load.formats.parquet_reader import ParquetReader
+from skipstone.interop.load.formats.workbook_reader import WorkbookReader
+from skipstone.interop.load.inference.value_profile import ValueKinds
+from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.options import FileOptions, how_to_give
-from skipstone.interop.load.rejects import CAUSE, ROW, Faults
+from skipstone.interop.load.rejects import CAUSE, ROW, RejectHandler
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.read.shadow_catalog_sync import FileItem
 from skipstone.sql.codegen.exports import TEXT_TYPES
 from skipstone.sql.quoting import identifier, literal
-from skipstone.store.config import Storage
-from skipstone.store.temp_files import Spool
+from skipstone.store.config import StorageContext
+from skipstone.store.temp_files import TempFiles
 from skipstone.write.lossless_cast import complaint, fits
 
 _log = logging.getLogger("skipstone")
-_READINGS: dict[str, type[Reading]] = {
-    **dict.fromkeys(("csv", "tsv"), CsvReading),
-    **dict.fromkeys(("json", "jsonl", "ndjson"), JsonReading),
-    "parquet": ParquetReading,
-    "xlsx": WorkbookReading,
+_READINGS: dict[str, type[FormatReader]] = {
+    **dict.fromkeys(("csv", "tsv"), CsvReader),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), JsonReader),
+    "parquet": ParquetReader,
+    "xlsx": WorkbookReader,
 }
 
 
 @contextmanager
-def read_file(storage: Storage, link: Link, path: str, must_exist: bool) -> Iterator[FileItem]:
+def read_file(
+    storage: StorageContext, link: EngineCursor, path: str, must_exist: bool
+) -> Iterator[FileItem]:
     """For a name in FROM. It gives no SQL if there is no such file, and need not be."""
     found = searched(link, path)
     if not must_exist and not paths.exists(storage.outside, found[0]):
         yield FileItem("", is_copied=False)
         return
-    with Spool(storage) as spool:
-        sql = Load(link, input_files.find(found, FileOptions(), spool), FileOptions()).item()
+    with TempFiles(storage) as spool:
+        sql = FileLoader(link, input_files.find(found, FileOptions(), spool), FileOptions()).item()
         yield FileItem(sql, spool.is_used)
 
 
-class Load:
+class FileLoader:
     """Its queries can run for as long as the inputs' spool lasts."""
 
-    def __init__(self, link: Link, found: Sequence[Input], options: FileOptions) -> None:
+    def __init__(
+        self, link: EngineCursor, found: Sequence[InputFile], options: FileOptions
+    ) -> None:
         kinds = {_READINGS[each.format]: each for each in found}
         if len(kinds) > 1:
             first, second, *_ = (f'"{each.name}" is {each.format}' for each in kinds.values())
             raise ProgrammingError(f"One load takes one format, but {first} and {second}.")
-        if options.sheet is not None and WorkbookReading not in kinds:
+        if options.sheet is not None and WorkbookReader not in kinds:
             raise ProgrammingError(f'"{found[0].name}" is not a workbook, so it has no sheets.')
         self._new_reading = partial(kinds.popitem()[0], found, options)
         self._link, self._options = link, options
 
     def item(self) -> str:
         """For FROM."""
-        if isinstance(reading := self._new_reading(()), ParquetReading):
+        if isinstance(reading := self._new_reading(()), ParquetReader):
             reading.look_at_heads()
             if call := reading.bare_call():
                 return call
@@ -89,15 +93,15 @@ class Load:
         reading, _, text = self._survey(columns, partial(_types, columns, False))
         names = [name for name in _names(reading, text) if not column_for(name, columns)]
         found = self._guessed(reading, text, names) if names and reading.has_names else []
-        if nested and not isinstance(reading, CsvReading):
-            if not isinstance(reading, JsonReading):  # whose structs have the new fields already
+        if nested and not isinstance(reading, CsvReader):
+            if not isinstance(reading, JsonReader):  # whose structs have the new fields already
                 expected = [each for each in columns if each not in nested]
                 reading, _, _ = self._survey(expected, partial(_types, columns, False))
             matches = ((column_for(name, columns), type_) for name, type_ in reading.columns)
             found += [(each.name, type_) for each, type_ in matches if each and each in nested]
         return found
 
-    def _guessed(self, reading: Reading, text: TextColumns, names: Sequence[str]) -> Columns:
+    def _guessed(self, reading: FormatReader, text: TextColumns, names: Sequence[str]) -> Columns:
         conversions = text.typed([name for name in names if name in text.looks])
         rows = reading.rows(self._link, reading.inputs)
         return self._link.columns(text.converted(rows, names, conversions)) or []
@@ -131,7 +135,7 @@ class Load:
                 faults.raise_first(causes, type(error))
             raise
 
-    def _rows(self, reading: Reading, text: TextColumns) -> str:
+    def _rows(self, reading: FormatReader, text: TextColumns) -> str:
         rows = reading.rows(self._link, reading.inputs)
         if is_empty := _emptiness(reading, text):
             [(count,)] = self._link.run(f"SELECT count(*) FROM ({rows}) WHERE {is_empty}")
@@ -144,10 +148,10 @@ class Load:
         return _filled(reading, text, rows)
 
     def _survey(
-        self, columns: Sequence[Column], types: Callable[[Reading], Mapping[str, SqlType]]
-    ) -> tuple[Reading, Faults, TextColumns]:
+        self, columns: Sequence[Column], types: Callable[[FormatReader], Mapping[str, SqlType]]
+    ) -> tuple[FormatReader, RejectHandler, TextColumns]:
         link, reading = self._link, self._new_reading(columns)
-        faults = Faults(link, reading)
+        faults = RejectHandler(link, reading)
         reading.look_at_heads()
         while True:
             try:
@@ -158,16 +162,16 @@ class Load:
                     raise
 
 
-def _names(reading: Reading, text: TextColumns) -> list[str]:
+def _names(reading: FormatReader, text: TextColumns) -> list[str]:
     """Without the columns that have neither a name nor a value, as spreadsheets save them."""
     return [
         name
         for name, _ in reading.columns
-        if not (name in reading.unnamed and text.looks[name] in Looks.NULL | Looks.EMPTY)
+        if not (name in reading.unnamed and text.looks[name] in ValueKinds.NULL | ValueKinds.EMPTY)
     ]
 
 
-def _has_unmarked_nulls(reading: Reading, columns: Sequence[Column]) -> bool:
+def _has_unmarked_nulls(reading: FormatReader, columns: Sequence[Column]) -> bool:
     """Whether COPY TO would have written a row of NULLs as a line of bare delimiters."""
     if any(column.not_null for column in columns):
         return False
@@ -176,7 +180,7 @@ def _has_unmarked_nulls(reading: Reading, columns: Sequence[Column]) -> bool:
     return are_texts or is_partitioned or reading.options.quote == ""
 
 
-def _emptiness(reading: Reading, text: TextColumns) -> str | None:
+def _emptiness(reading: FormatReader, text: TextColumns) -> str | None:
     """The test for a spreadsheet's empty rows, or lines of delimiters, if it may have any."""
     if not (reading.skips_empty_rows and text.may_have_empty_rows):
         return None
@@ -187,18 +191,18 @@ def _emptiness(reading: Reading, text: TextColumns) -> str | None:
     return f"{is_bare} OR ({are_quoted})" if reading.quotes_all else is_bare
 
 
-def _filled(reading: Reading, text: TextColumns, rows: str) -> str:
+def _filled(reading: FormatReader, text: TextColumns, rows: str) -> str:
     is_empty = _emptiness(reading, text)
     return f"FROM ({rows}) WHERE NOT ({is_empty})" if is_empty else rows
 
 
 def _matches(
-    reading: Reading, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
+    reading: FormatReader, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
 ) -> dict[str, Column | None]:
     """As in DuckDB, COPY may go by position: here, where the file has none of the table's names."""
     found = {name: column_for(name, columns) for name in names}
     own = [name for name in names if name in reading.own_names]
-    may_differ = names_may_differ and not isinstance(reading, JsonReading)
+    may_differ = names_may_differ and not isinstance(reading, JsonReader)
     if reading.has_names and not (may_differ and not any(found[name] for name in own)):
         return found
     in_folders = [found[name] for name in names if name not in own]
@@ -207,14 +211,14 @@ def _matches(
 
 
 def _types(
-    columns: Sequence[Column], names_may_differ: bool, reading: Reading
+    columns: Sequence[Column], names_may_differ: bool, reading: FormatReader
 ) -> dict[str, SqlType]:
     found = _matches(reading, [name for name, _ in reading.columns], columns, names_may_differ)
     return {name: column.type for name, column in found.items() if column}
 
 
 def _targets(
-    reading: Reading, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
+    reading: FormatReader, names: Sequence[str], columns: Sequence[Column], names_may_differ: bool
 ) -> dict[str, Column]:
     found = _matches(reading, names, columns, names_may_differ)
     file = f'"{reading.inputs[0].name}"' if len(reading.inputs) == 1 else "One of the files"
@@ -231,7 +235,7 @@ def _targets(
 
 
 def _checked(
-    reading: Reading,
+    reading: FormatReader,
     text: TextColumns,
     targets: Mapping[str, Column],
     conversions: Conversions,

@@ -15,9 +15,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.common.formatting import counted
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError, Error, OperationalError
-from skipstone.interop.load.formats.base import Reading
+from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.formats.record_offsets import Records, about_line
 from skipstone.store.protected_paths import checked_destination
 
@@ -31,8 +31,8 @@ Causes = Callable[[str], str]
 """From a query of raw rows that has ROW, one of ROW and CAUSE for those that do not fit."""
 
 
-class Faults:
-    def __init__(self, link: Link, reading: Reading) -> None:
+class RejectHandler:
+    def __init__(self, link: EngineCursor, reading: FormatReader) -> None:
         self._link, self._reading, self._spool = link, reading, reading.inputs[0].spool
         self._records = cache(lambda at: reading.records(link, at))
         self._is_mended = False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.values.sort_keys import decimal_size
@@ -40,7 +40,7 @@ _NARROWER = {
 }  # fmt: skip
 
 
-class Published(NamedTuple):
+class IcebergColumn(NamedTuple):
     """`value` makes the `type` of the stored column, and is None if the files have that."""
 
     column: Column
@@ -67,7 +67,7 @@ class Published(NamedTuple):
         )
 
 
-def published_columns(link: Link, table: Table, rows: str) -> list[Published]:
+def published_columns(link: EngineCursor, table: Table, rows: str) -> list[IcebergColumn]:
     """`rows` is a query of all the table's stored rows."""
     values = [_value(link, column, rows) for column in table.columns]
     items = (
@@ -75,10 +75,12 @@ def published_columns(link: Link, table: Table, rows: str) -> list[Published]:
         for column, value in zip(table.columns, values, strict=True)
     )
     types = link.columns(f"SELECT {', '.join(items)} FROM ({rows})") or []
-    return [Published(c, t, v) for c, (_, t), v in zip(table.columns, types, values, strict=True)]
+    return [
+        IcebergColumn(c, t, v) for c, (_, t), v in zip(table.columns, types, values, strict=True)
+    ]
 
 
-def _value(link: Link, column: Column, rows: str) -> str | None:
+def _value(link: EngineCursor, column: Column, rows: str) -> str | None:
     type_ = column.type
     if type_.id in _STORED_AS_SUCH or (is_native(type_) and all(map(_is_in_iceberg, type_.walk()))):
         return None

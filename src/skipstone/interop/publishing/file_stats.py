@@ -7,12 +7,12 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from skipstone.common.identifiers import distinct
-from skipstone.engine.cursor import Link
-from skipstone.interop.publishing.columns import Published
+from skipstone.engine.cursor import EngineCursor
+from skipstone.interop.publishing.columns import IcebergColumn
 from skipstone.model.schema.definitions import PartitionField, Table
 from skipstone.model.schema.partitions import PERIODS, Partition
 from skipstone.model.values.sort_keys import Key
-from skipstone.model.values.zone_maps import Zones
+from skipstone.model.values.zone_maps import ZoneMap
 from skipstone.sql.quoting import literal
 
 _TIMES = ("date", "timestamp", "timestamp with time zone")
@@ -23,7 +23,7 @@ _WIDTHS = {
 _EPOCH = "TIMESTAMP '1970-01-01'"
 
 
-class Field(NamedTuple):
+class IcebergPartitionField(NamedTuple):
     """One of a partition spec. It is at `position` in the table's partitions."""
 
     position: int
@@ -34,8 +34,11 @@ class Field(NamedTuple):
 
 
 def partition_fields(
-    link: Link, table: Table, columns: Sequence[Published], partitions: Iterable[Partition]
-) -> list[Field]:
+    link: EngineCursor,
+    table: Table,
+    columns: Sequence[IcebergColumn],
+    partitions: Iterable[Partition],
+) -> list[IcebergPartitionField]:
     """Those of which Iceberg can hold every value."""
     by_id, partitions, fields = {each.column.id: each for each in columns}, set(partitions), []
     for at, field in enumerate(table.partition_by):
@@ -50,11 +53,13 @@ def partition_fields(
                 taken = [*(each.name for each in table.columns), f"{name}_{field.period}"]
                 name = distinct(taken)[-1]
             values = {row[0]: row[1] for row in found}
-            fields.append(Field(at, field.column_id, field.period or "identity", name, values))
+            fields.append(
+                IcebergPartitionField(at, field.column_id, field.period or "identity", name, values)
+            )
     return fields
 
 
-def _partition_value(field: PartitionField, published: Published) -> str | None:
+def _partition_value(field: PartitionField, published: IcebergColumn) -> str | None:
     type_ = published.type
     if field.period:
         start = f"try_strptime(text, {literal(PERIODS[field.period])})"
@@ -69,7 +74,7 @@ def _partition_value(field: PartitionField, published: Published) -> str | None:
     return value if is_plain or is_same_text else None
 
 
-def bounds(zones: Zones, columns: Sequence[Published]) -> Iterator[tuple[int, bytes, bytes]]:
+def bounds(zones: ZoneMap, columns: Sequence[IcebergColumn]) -> Iterator[tuple[int, bytes, bytes]]:
     """Each column's id, with its ends."""
     for column, type_, value in columns:
         found = None if value or column.type.id != type_.id else zones.bounds(column.id)

@@ -14,15 +14,15 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import Error
-from skipstone.interop.publishing.columns import Published
+from skipstone.interop.publishing.columns import IcebergColumn
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.cube import DataFile
-from skipstone.model.state.snapshot import Contents
-from skipstone.model.values.zone_maps import Bounds, Zones
-from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.model.state.snapshot import TableData
+from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.sql.codegen.partition_expressions import by_partition, partition_of
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier, literal
@@ -43,19 +43,19 @@ class File(NamedTuple):
     rows: int
     bytes: int
     partition: Partition
-    zones: Zones | None
+    zones: ZoneMap | None
 
 
-class Files:
+class DataFileExporter:
     """It writes to `folder`, and notes in `rewritten` what a later snapshot may use again."""
 
     def __init__(
         self,
         lake: Lake,
-        link: Link,
+        link: EngineCursor,
         table: Table,
-        contents: Contents,
-        columns: Sequence[Published],
+        contents: TableData,
+        columns: Sequence[IcebergColumn],
         folder: str,
     ) -> None:
         self.rewritten: dict[str, tuple[str, int, int]] = {}
@@ -77,13 +77,19 @@ class Files:
                     files.append(File(*found, whole.cube.partition, zones))
         return [*files, *self._of_the_log()]
 
-    def _zones_of(self, rewritten: DataFile) -> Zones:
+    def _zones_of(self, rewritten: DataFile) -> ZoneMap:
         columns = [replace(each.column, type=each.type) for each in self._columns]
         blocks = read_blocks(self._lake.store.open(rewritten), 0, columns)
-        return Zones(len(blocks), lambda id_: Bounds.of([each.extents[id_] for each in blocks]))
+        return ZoneMap(
+            len(blocks), lambda id_: ColumnStatsArray.of([each.extents[id_] for each in blocks])
+        )
 
     def _of_a_file(
-        self, selection: Selection, file: DataFile, earlier: Rewritten, known: Container[str]
+        self,
+        selection: RowGroupSelection,
+        file: DataFile,
+        earlier: Rewritten,
+        known: Container[str],
     ) -> tuple[str, int, int] | None:
         lake, cube, dead, deaths = self._lake, selection.cube, self._contents.dead, 0
         with lake.reading(cube.id):
@@ -141,11 +147,13 @@ class Files:
         return f"COPY (SELECT {', '.join(items)} FROM ({rows})) TO {literal(path)} ({options})"
 
 
-def _is_readable(opened: pa.NativeFile, selection: Selection, columns: Sequence[Published]) -> bool:
+def _is_readable(
+    opened: pa.NativeFile, selection: RowGroupSelection, columns: Sequence[IcebergColumn]
+) -> bool:
     """PyIceberg may refuse its schema, and Arrow refuses steps of over 32 bits."""
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
-    def may_overflow(each: Published) -> bool:
+    def may_overflow(each: IcebergColumn) -> bool:
         if each.column.id not in selection.cube.extents:
             return False
         if each.type.id not in _32_BITS:

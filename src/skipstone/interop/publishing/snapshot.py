@@ -13,14 +13,14 @@ from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.typedef import Record
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.interop import iceberg_io
 from skipstone.interop.publishing import file_stats
-from skipstone.interop.publishing.columns import Published, published_columns
-from skipstone.interop.publishing.files import File, Files
+from skipstone.interop.publishing.columns import IcebergColumn, published_columns
+from skipstone.interop.publishing.files import DataFileExporter, File
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Json, Publication
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.snapshot import TableData
 from skipstone.plan.pruning.zone_pruning import select
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.lake import Lake
@@ -34,19 +34,21 @@ _NO_PARTITION_ID = 999
 class SnapshotWriter:
     """It writes only to `folder`. `last` is the table's latest publication, if any."""
 
-    def __init__(self, lake: Lake, link: Link, folder: str, last: Publication | None) -> None:
+    def __init__(
+        self, lake: Lake, link: EngineCursor, folder: str, last: Publication | None
+    ) -> None:
         self._lake, self._link, self._folder, self._last = lake, link, folder, last
-        self._io = iceberg_io.Files(lambda location: lake.store.read(self._own(location)))
+        self._io = iceberg_io.IcebergFileIO(lambda location: lake.store.read(self._own(location)))
         self._id = secrets.randbits(63)
         self._number = last.number + 1 if last else 1
 
-    def write(self, table: Table, contents: Contents) -> tuple[Publication, list[File]]:
+    def write(self, table: Table, contents: TableData) -> tuple[Publication, list[File]]:
         lake, link, last = self._lake, self._link, self._last
         scanner, stored = Scanner(lake, link), Projection(table.columns, decoded=False)
         log = lake.memtables.slices(table, contents.log)
         rows = scanner.scan(stored, contents.dead, select(contents.own, None, lake.manifest), log)
         columns, before = published_columns(link, table, rows), self._last_entries()
-        maker = Files(lake, link, table, contents, columns, self._folder)
+        maker = DataFileExporter(lake, link, table, contents, columns, self._folder)
         files = maker.all(last.rewritten if last else {}, before)
         fields = file_stats.partition_fields(
             link, table, columns, (each.partition for each in files)
@@ -79,13 +81,13 @@ class SnapshotWriter:
             for entry in manifest.fetch_manifest_entry(self._io, discard_deleted=True)
         }
 
-    def _schema(self, columns: Sequence[Published]) -> Json:
+    def _schema(self, columns: Sequence[IcebergColumn]) -> Json:
         fields, old = [each.field for each in columns], self._last and self._last.schema
         if old and old["fields"] == fields:
             return old
         return {"type": "struct", "schema-id": old["schema-id"] + 1 if old else 0, "fields": fields}
 
-    def _spec(self, fields: Sequence[file_stats.Field]) -> Json:
+    def _spec(self, fields: Sequence[file_stats.IcebergPartitionField]) -> Json:
         last, old = self._last, self._last.spec["fields"] if self._last else []
         ids = {(each["source-id"], each["transform"]): each["field-id"] for each in old}
         first = (last.last_partition_id if last else _NO_PARTITION_ID) + 1
@@ -101,7 +103,10 @@ class SnapshotWriter:
         return {"spec-id": last.spec["spec-id"] + (new != old) if last else 0, "fields": new}
 
     def _entry(
-        self, file: File, columns: Sequence[Published], fields: Sequence[file_stats.Field]
+        self,
+        file: File,
+        columns: Sequence[IcebergColumn],
+        fields: Sequence[file_stats.IcebergPartitionField],
     ) -> Any:
         bounds = list(file_stats.bounds(file.zones, columns)) if file.zones else []
         data_file = mf.DataFile.from_args(

@@ -7,22 +7,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import NamedTuple
 
-from skipstone.catalog.versions.history import Writes
-from skipstone.common.identifiers import fold
+from skipstone.catalog.versions.history import WriteCounts
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
-from skipstone.maintain.advisor.candidates import Names, Proposal
+from skipstone.maintain.advisor.candidates import Candidate, Names
 from skipstone.maintain.advisor.index_candidates import Indexes
-from skipstone.maintain.advisor.selection import Gain, Room, choose, extras_of
+from skipstone.maintain.advisor.selection import Gain, StorageBudget, choose, extras_of
 from skipstone.maintain.advisor.view_costing import Views
 from skipstone.maintain.advisor.what_if import Samples
-from skipstone.maintain.advisor.workload import Demand, demands_of
+from skipstone.maintain.advisor.workload import WorkloadQuery, demands_of
 from skipstone.model.schema.definitions import Index, Table, View
-from skipstone.model.schema.query_history import QueryShape
+from skipstone.model.schema.query_history import QueryStats
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.read.planner_state import Outlook
-from skipstone.read.scan_plan import Run
-from skipstone.sql.ast_statements import Budget
+from skipstone.read.planner_state import PlannerState
+from skipstone.read.scan_plan import QueryContext
+from skipstone.sql.ast_statements import AdviceBudget
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.table.lake import Lake
 
@@ -45,7 +45,12 @@ class Advisor:
     """`namespace` is that in which its statements will run."""
 
     def __init__(
-        self, lake: Lake, engine: Engine, outlook: Outlook, snapshot: Snapshot, namespace: Namespace
+        self,
+        lake: Lake,
+        engine: Engine,
+        outlook: PlannerState,
+        snapshot: Snapshot,
+        namespace: Namespace,
     ) -> None:
         self._lake = lake
         self._engine = engine
@@ -54,17 +59,17 @@ class Advisor:
         self._namespace = namespace
 
     def advise(
-        self, history: Sequence[QueryShape], tables: Sequence[Table], budget: Budget
+        self, history: Sequence[QueryStats], tables: Sequence[Table], budget: AdviceBudget
     ) -> list[Advice]:
         with self._engine.link() as link:
             names = Names(link, self._namespace)
-            run = Run.of_our_own(self._lake, self._snapshot, self._outlook.evaluator, link)
+            run = QueryContext.of_our_own(self._lake, self._snapshot, self._outlook.evaluator, link)
             demands = list(demands_of(run, self._outlook, history))
             proposals = self._proposals(run, names, demands, tables)
         used = {id_ for each in history for id_ in each.sources}
         used |= {id_ for demand in demands for id_ in demand.sources}
         drops = [each for table in tables for each in self._unused(table, used, names)]
-        room = Room(budget, self._snapshot, tables)
+        room = StorageBudget(budget, self._snapshot, tables)
         for drop in drops:
             room.take(drop.table, drop.bytes if drop.is_ours else 0)
         gains = choose(
@@ -76,8 +81,12 @@ class Advisor:
         return [*(_advice(gain, names) for gain in gains), *drops]
 
     def _proposals(
-        self, run: Run, names: Names, demands: Sequence[Demand], tables: Sequence[Table]
-    ) -> list[Proposal]:
+        self,
+        run: QueryContext,
+        names: Names,
+        demands: Sequence[WorkloadQuery],
+        tables: Sequence[Table],
+    ) -> list[Candidate]:
         if not demands:
             return []
         writes = self._lake.catalog.history.writes_since(
@@ -87,7 +96,7 @@ class Advisor:
             samples = Samples(run, stack)
             found = [*Views(run, self._outlook, samples, names, demands, writes).proposals(tables)]
             for table in tables:
-                own = writes.get(table.id, Writes())
+                own = writes.get(table.id, WriteCounts())
                 found += Indexes(run, samples, names, table, demands, own).proposals()
         return [each for each in found if each.savings]
 
@@ -119,7 +128,7 @@ class Advisor:
             each for each in self._snapshot.definitions.by_id.values() if isinstance(each, View)
         )
         return any(
-            fold(extra.name) in words_in(view.sql).names for view in views if view is not extra
+            fold_case(extra.name) in words_in(view.sql).names for view in views if view is not extra
         )
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, fold
-from skipstone.engine.cursor import Link
-from skipstone.maintain.advisor.workload import Demand
+from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, fold_case
+from skipstone.engine.cursor import EngineCursor
+from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.sql.quoting import identifier
@@ -26,7 +26,7 @@ class Saving(NamedTuple):
 
 
 @dataclass(eq=False)
-class Proposal:
+class Candidate:
     """An index of the `table`, or a view that counts against its budget.
 
     Its statement has a name, of which it suggests the `stem`, and then the `definition`. `upkeep`
@@ -39,9 +39,9 @@ class Proposal:
     definition: str
     bytes: int
     upkeep: float
-    savings: dict[Demand, list[Saving]] = field(default_factory=dict)
+    savings: dict[WorkloadQuery, list[Saving]] = field(default_factory=dict)
 
-    def saves(self, demand: Demand, saving: Saving) -> None:
+    def saves(self, demand: WorkloadQuery, saving: Saving) -> None:
         if saving.work < sum(demand.reads[at].work for at in saving.reads):
             self.savings.setdefault(demand, []).append(saving)
 
@@ -49,17 +49,19 @@ class Proposal:
 class Names:
     """Names as a person would write them, with quotes only where they are needed."""
 
-    def __init__(self, link: Link, namespace: Namespace) -> None:
+    def __init__(self, link: EngineCursor, namespace: Namespace) -> None:
         listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
         self._keywords = {word for (word,) in link.run(listed)} | {"table", "if"}
         self._namespace = namespace
         definitions = namespace.definitions
-        self._taken = {fold(each.name) for each in definitions.by_id.values()}
-        self._taken |= {fold(view.index.name) for view in definitions.materialized if view.index}
+        self._taken = {fold_case(each.name) for each in definitions.by_id.values()}
+        self._taken |= {
+            fold_case(view.index.name) for view in definitions.materialized if view.index
+        }
         self._taken |= definitions.relation_names
 
     def one(self, name: str) -> str:
-        is_plain = _PLAIN.fullmatch(name) and fold(name) not in self._keywords
+        is_plain = _PLAIN.fullmatch(name) and fold_case(name) not in self._keywords
         return name if is_plain else identifier(name)
 
     def several(self, names: Iterable[str]) -> str:
@@ -67,7 +69,9 @@ class Names:
 
     def relation(self, schema: str, name: str) -> str:
         namespace = self._namespace
-        is_clear = fold(schema) == DEFAULT_SCHEMA and set(namespace.search_path) <= {DEFAULT_SCHEMA}
+        is_clear = fold_case(schema) == DEFAULT_SCHEMA and set(namespace.search_path) <= {
+            DEFAULT_SCHEMA
+        }
         parts: tuple[str, ...] = (name,) if is_clear else (schema, name)
         parts = (CATALOG, schema, name) if namespace.is_private(parts) else parts
         return ".".join(map(self.one, parts))
@@ -75,7 +79,7 @@ class Names:
     def new(self, stem: str) -> str:
         stem = name = re.sub(r"\W+", "_", stem).strip("_")[:_LONGEST_NAME] or "advised"
         copies = 1
-        while fold(name) in self._taken:
+        while fold_case(name) in self._taken:
             name = f"{stem}_{(copies := copies + 1)}"
-        self._taken.add(fold(name))
+        self._taken.add(fold_case(name))
         return name

@@ -8,20 +8,20 @@ from collections.abc import Iterator, Sequence, Set
 from itertools import combinations
 from typing import NamedTuple
 
-from skipstone.catalog.versions.history import Writes
+from skipstone.catalog.versions.history import WriteCounts
 from skipstone.index.registry import spec_of, summary_handler
-from skipstone.maintain.advisor.candidates import Names, Proposal, Saving
-from skipstone.maintain.advisor.what_if import Mock, Samples
-from skipstone.maintain.advisor.workload import Demand, Read
+from skipstone.maintain.advisor.candidates import Candidate, Names, Saving
+from skipstone.maintain.advisor.what_if import HypotheticalLayout, Samples
+from skipstone.maintain.advisor.workload import WorkloadQuery, WorkloadScan
 from skipstone.model.schema.definitions import Column, Index, SortKey, Table
-from skipstone.model.state.deletion_vectors import DeadSet
+from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
 from skipstone.model.values.sort_keys import key_space
 from skipstone.plan.access_path import cost_of, work_for
-from skipstone.plan.pruning.index_pruning import PROBE_COST, Ask, asks_for
-from skipstone.plan.pruning.pruning_predicates import Mentions, Within, conjuncts_of
+from skipstone.plan.pruning.index_pruning import PROBE_COST, IndexProbe, asks_for
+from skipstone.plan.pruning.pruning_predicates import ContainsText, InRanges, conjuncts_of
 from skipstone.plan.pruning.zone_pruning import select
-from skipstone.read.scan_plan import Run
+from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.format.sort_key_arrays import read_keys
 
@@ -34,20 +34,20 @@ _SECONDS_A_SUMMED_UP_ROW = {"bloom": 0.5e-6, "ngram": 3e-6}
 
 
 class _Ask(NamedTuple):
-    demand: Demand
+    demand: WorkloadQuery
     at: int
-    read: Read
+    read: WorkloadScan
 
 
 class Indexes:
     def __init__(
         self,
-        run: Run,
+        run: QueryContext,
         samples: Samples,
         names: Names,
         table: Table,
-        demands: Sequence[Demand],
-        writes: Writes,
+        demands: Sequence[WorkloadQuery],
+        writes: WriteCounts,
     ) -> None:
         self._run = run
         self._samples = samples
@@ -61,7 +61,7 @@ class Indexes:
             if read.use.table.id == table.id and read.condition and read.work
         ]
 
-    def proposals(self) -> Iterator[Proposal]:
+    def proposals(self) -> Iterator[Candidate]:
         orders: dict[tuple[str, tuple[Column, ...]], list[_Ask]] = defaultdict(list)
         summaries: dict[tuple[str, Column], None] = {}
         for ask in self._asks:
@@ -78,7 +78,7 @@ class Indexes:
             if has_files_to_skip and not self._exists(kind, [column], {column.id}):
                 yield self._summary(kind, column)
 
-    def _orders(self, read: Read) -> Iterator[tuple[str, tuple[Column, ...]]]:
+    def _orders(self, read: WorkloadScan) -> Iterator[tuple[str, tuple[Column, ...]]]:
         if read.condition is None or read.use.keeps_order:
             return
         ids = read.condition.column_ids
@@ -91,25 +91,27 @@ class Indexes:
         if len(columns) > 2:
             yield "kdtree", tuple(columns)
 
-    def _summaries(self, read: Read) -> Iterator[tuple[str, Column]]:
+    def _summaries(self, read: WorkloadScan) -> Iterator[tuple[str, Column]]:
         for part in conjuncts_of(read.condition) if read.condition else ():
-            subject = part.subject if isinstance(part, Within | Mentions) else None
+            subject = part.subject if isinstance(part, InRanges | ContainsText) else None
             if isinstance(subject, int) and (column := self._table.columns_by_id.get(subject)):
-                if isinstance(part, Within) and part.listed:
+                if isinstance(part, InRanges) and part.listed:
                     yield "bloom", column
-                elif isinstance(part, Mentions) and part.texts and column.type.text == "VARCHAR":
+                elif (
+                    isinstance(part, ContainsText) and part.texts and column.type.text == "VARCHAR"
+                ):
                     yield "ngram", column
 
     def _copies(
         self, kind: str, keys: tuple[Column, ...], wanted_by: Sequence[_Ask]
-    ) -> Iterator[Proposal]:
+    ) -> Iterator[Candidate]:
         """One with the columns of each read that it was thought of for, and one with them all."""
         table, key_ids = self._table, frozenset(column.id for column in keys)
         sample = self._samples.of(table)
         if not sample.rows:
             return
         to_weigh = self._samples.stretches(table, keys[0]) if kind == "sorted" else sample
-        mock = Mock(self._run, self._layout(kind, keys, False), sample, to_weigh)
+        mock = HypotheticalLayout(self._run, self._layout(kind, keys, False), sample, to_weigh)
         asks = [ask for ask in self._asks if not ask.read.use.keeps_order]
         works = [mock.work(ask.read.use, ask.read.condition) for ask in asks]
         choices = [key_ids.union(ask.read.use.column_ids) for ask in wanted_by]
@@ -127,7 +129,7 @@ class Indexes:
                     proposal.saves(demand, Saving((at,), work))
             yield proposal
 
-    def _summary(self, kind: str, column: Column) -> Proposal:
+    def _summary(self, kind: str, column: Column) -> Candidate:
         """It is built for a few of the table's files, which are then asked."""
         run, layout = self._run, self._layout(kind, (column,), True)
         own = run.snapshot.contents(self._table).own
@@ -139,7 +141,7 @@ class Indexes:
         files.sort(key=lambda file: -file.rows())
         files, pieces = files[:_SAMPLED_FILES], []
         for file in files:
-            rows = run.scanner.scan(Projection((column,), decoded=False), DeadSet(), [file])
+            rows = run.scanner.scan(Projection((column,), decoded=False), DeletedRows(), [file])
             pieces.append(
                 summary_handler(layout).summarize(
                     spec_of(layout), read_keys(run.link, [column], rows)
@@ -152,7 +154,7 @@ class Indexes:
         asked = []
         for ask in self._asks:
             found = asks_for(ask.read.condition, [layout]) if ask.read.condition else []
-            if probes := [each.probe for each in found if isinstance(each, Ask)]:
+            if probes := [each.probe for each in found if isinstance(each, IndexProbe)]:
                 asked.append(ask)
                 answers = (all(probe(memoryview(piece)) for probe in probes) for piece in pieces)
                 hits[ask.demand.recorded.key, ask.at] += answers
@@ -179,11 +181,11 @@ class Indexes:
 
     def _proposal(
         self, kind: str, keys: Sequence[Column], rest: str, size: int, upkeep: float
-    ) -> Proposal:
+    ) -> Candidate:
         table, names = self._table, [column.name for column in keys]
         using = "" if kind == "sorted" else f" USING {kind}"
         on = f"ON {self._names.relation(table.schema, table.name)}{using}"
         stem = f"{kind if kind in _SECONDS_A_SUMMED_UP_ROW else 'by'}_{'_'.join(names)}"
-        return Proposal(
+        return Candidate(
             table, False, stem, f"{on} ({self._names.several(names)}){rest}", size, upkeep
         )

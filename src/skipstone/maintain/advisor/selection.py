@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from skipstone.maintain.advisor.candidates import Proposal
-from skipstone.maintain.advisor.workload import Demand
+from skipstone.maintain.advisor.candidates import Candidate
+from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Index, Table, View
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.sql.ast_statements import Budget
+from skipstone.sql.ast_statements import AdviceBudget
 
-Fits = Callable[[Sequence[Proposal]], bool]
+Fits = Callable[[Sequence[Candidate]], bool]
 
 _LEAST_SPEEDUP = 1.5
 _WORTH_MORE_SPACE = 1.2
@@ -20,12 +20,12 @@ _WORTH_MORE_SPACE = 1.2
 class Gain(NamedTuple):
     """Of the runs that use a proposal: their number, and how much faster the design makes them."""
 
-    proposal: Proposal
+    proposal: Candidate
     runs: int
     speedup: float
 
 
-def choose(proposals: Sequence[Proposal], fits: Fits) -> list[Gain]:
+def choose(proposals: Sequence[Candidate], fits: Fits) -> list[Gain]:
     """Greedily, by gain for a byte and by gain alone: either can be far from the best by itself."""
     demands = {demand for proposal in proposals for demand in proposal.savings}
     designs = [_greedy(proposals, fits, by_size) for by_size in (True, False)]
@@ -39,8 +39,8 @@ def choose(proposals: Sequence[Proposal], fits: Fits) -> list[Gain]:
     return sorted(gains, key=lambda gain: -_net(gain.proposal, ()))
 
 
-def _greedy(proposals: Sequence[Proposal], fits: Fits, by_size: bool) -> list[Proposal]:
-    design: list[Proposal] = []
+def _greedy(proposals: Sequence[Candidate], fits: Fits, by_size: bool) -> list[Candidate]:
+    design: list[Candidate] = []
     left = list(proposals)
     while True:
         # One may outdo earlier ones, whose space it then has.
@@ -52,7 +52,7 @@ def _greedy(proposals: Sequence[Proposal], fits: Fits, by_size: bool) -> list[Pr
         left.remove(best)
 
 
-def _needed(design: list[Proposal]) -> list[Proposal]:
+def _needed(design: list[Candidate]) -> list[Candidate]:
     for proposal in design[:-1]:
         others = [each for each in design if each is not proposal]
         if proposal.savings.keys() & design[-1].savings.keys() and not _pays(proposal, others):
@@ -60,9 +60,9 @@ def _needed(design: list[Proposal]) -> list[Proposal]:
     return design
 
 
-def _pays(proposal: Proposal, design: Sequence[Proposal]) -> bool:
+def _pays(proposal: Candidate, design: Sequence[Candidate]) -> bool:
     """It must make some shape clearly faster, and save more than it costs the writes."""
-    shapes: dict[object, list[Demand]] = {}
+    shapes: dict[object, list[WorkloadQuery]] = {}
     for demand in proposal.savings:
         shapes.setdefault(demand.recorded.key, []).append(demand)
     with_it = [*design, proposal]
@@ -70,19 +70,21 @@ def _pays(proposal: Proposal, design: Sequence[Proposal]) -> bool:
     return any(each >= _LEAST_SPEEDUP for each in speedups) and _net(proposal, design) > 0
 
 
-def _net(proposal: Proposal, design: Sequence[Proposal]) -> float:
+def _net(proposal: Candidate, design: Sequence[Candidate]) -> float:
     demands = proposal.savings
     return _seconds(demands, design) - _seconds(demands, [*design, proposal]) - proposal.upkeep
 
 
-def _seconds(demands: Iterable[Demand], design: Sequence[Proposal]) -> float:
+def _seconds(demands: Iterable[WorkloadQuery], design: Sequence[Candidate]) -> float:
     return sum(_plan(demand, design)[0] for demand in demands)
 
 
-def _plan(demand: Demand, design: Sequence[Proposal]) -> tuple[float, set[Proposal | None]]:
+def _plan(
+    demand: WorkloadQuery, design: Sequence[Candidate]
+) -> tuple[float, set[Candidate | None]]:
     """Its seconds, and what it would use. A view of a join is weighed after its tables' indexes."""
     works = [read.work for read in demand.reads]
-    users: list[Proposal | None] = [None] * len(works)
+    users: list[Candidate | None] = [None] * len(works)
     joined = {at for at, read in enumerate(demand.reads) if read.is_joined}
     savings = [(saving, each) for each in design for saving in each.savings.get(demand, ())]
     for (reads, work), proposal in sorted(savings, key=lambda each: len(each[0].reads)):
@@ -106,10 +108,10 @@ def extras_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, 
             yield view, snapshot.contents(view).own.bytes
 
 
-class Room:
+class StorageBudget:
     """For the indexes and views of these tables: of each by itself, or of all together."""
 
-    def __init__(self, budget: Budget, snapshot: Snapshot, tables: Sequence[Table]) -> None:
+    def __init__(self, budget: AdviceBudget, snapshot: Snapshot, tables: Sequence[Table]) -> None:
         self._is_shared = not budget.is_factor
         self._left: dict[str, float] = {"": budget.amount}
         for table in tables:

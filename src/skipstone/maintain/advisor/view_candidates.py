@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from skipstone.common.identifiers import distinct, fold
+from skipstone.common.identifiers import distinct, fold_case
 from skipstone.maintain.advisor.candidates import Names
-from skipstone.maintain.advisor.workload import Demand
+from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.model.schema.definitions import Column
-from skipstone.model.schema.query_history import QueryShape
-from skipstone.plan.analysis.query_blocks import DISTINCT, Block, TableColumn, aggregates_in
+from skipstone.model.schema.query_history import QueryStats
+from skipstone.plan.analysis.query_blocks import DISTINCT, QueryBlock, TableColumn, aggregates_in
 from skipstone.plan.expr.constants import text_operand
-from skipstone.plan.expr.expressions import Call, Term, call, leaves, parts_of, reads_clock
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, call, leaves, parts_of, reads_clock
 from skipstone.plan.expr.predicates import HOLDS, predicate_of, tests_in
 from skipstone.plan.matviews.canonical_form import readable
 
@@ -30,13 +30,13 @@ _RUNS_OF_A_TEXT = 20
 class Grouping(NamedTuple):
     """A block that groups, and its place `at` among those of the demand."""
 
-    demand: Demand
+    demand: WorkloadQuery
     at: int
-    block: Block
+    block: QueryBlock
 
 
 @dataclass
-class Draft:
+class ViewCandidate:
     """`keys` and `totals` have a name for each, by its SQL. `seconds` are its queries' today."""
 
     tables: tuple[str, ...]
@@ -54,13 +54,15 @@ class Draft:
         return query + " GROUP BY ALL" * bool(self.keys)
 
 
-def drafts_for(groupings: Sequence[Grouping], names: Names, takes_conditions: bool) -> list[Draft]:
+def drafts_for(
+    groupings: Sequence[Grouping], names: Names, takes_conditions: bool
+) -> list[ViewCandidate]:
     """Queries with the same tables, conditions and keys share one. The costliest come first."""
     texts: dict[object, set[str]] = defaultdict(set)
     for each in groupings:
         for number, term in enumerate(each.block.conditions):
             texts[each.demand.recorded.key, each.at, number].add(_sql(each, term, names))
-    drafts: dict[object, Draft] = {}
+    drafts: dict[object, ViewCandidate] = {}
     for grouping in groupings:
         demand, at, block = grouping
         joins = [term for term in block.conditions if _is_join(term)]
@@ -82,7 +84,7 @@ def drafts_for(groupings: Sequence[Grouping], names: Names, takes_conditions: bo
     return sorted(drafts.values(), key=lambda draft: -draft.seconds)
 
 
-def _draft(grouping: Grouping, fixed: Sequence[Term], unit: str, names: Names) -> Draft:
+def _draft(grouping: Grouping, fixed: Sequence[Expr], unit: str, names: Names) -> ViewCandidate:
     """Times that the query filters by are cut to the `unit`."""
     block, totals = grouping.block, aggregates_in(*grouping.block.results)
     keys = [key for term in block.conditions if term not in fixed for key in _keys_for(term, unit)]
@@ -90,11 +92,11 @@ def _draft(grouping: Grouping, fixed: Sequence[Term], unit: str, names: Names) -
     keys += (total.arguments[0] for total in totals if total.name.endswith(DISTINCT))
     plain = (total for total in totals if not total.name.endswith(DISTINCT))
     conditions = {
-        f"({sql})" if isinstance(term, Call) and term.name == "OR" else sql
+        f"({sql})" if isinstance(term, FunctionExpr) and term.name == "OR" else sql
         for term in fixed
         for sql in [_sql(grouping, term, names)]
     }
-    return Draft(
+    return ViewCandidate(
         tuple(sorted(names.relation(t.schema, t.name) for t in block.tables.values())),
         tuple(sorted(conditions)),
         {_sql(grouping, key, names): _name_of(key) for key in keys},
@@ -102,25 +104,27 @@ def _draft(grouping: Grouping, fixed: Sequence[Term], unit: str, names: Names) -
     )
 
 
-def _sql(grouping: Grouping, term: Term, names: Names) -> str:
+def _sql(grouping: Grouping, term: Expr, names: Names) -> str:
     tables = grouping.block.tables
 
     def name(column: Column) -> str:
         assert isinstance(column, TableColumn)
-        owners = sum(fold(column.name) in table.columns_by_name for table in tables.values())
+        owners = sum(fold_case(column.name) in table.columns_by_name for table in tables.values())
         return f"{names.one(tables[column.table_id].name)}." * (owners > 1) + names.one(column.name)
 
     return readable(term, grouping.demand.values, name)
 
 
-def _has_run_often(shape: QueryShape) -> bool:
+def _has_run_often(shape: QueryStats) -> bool:
     has_varied = len({each.sql for each in shape.examples}) > 1
     return shape.count >= (_RUNS_OF_A_SHAPE if has_varied else _RUNS_OF_A_TEXT)
 
 
-def _parses_text(block: Block) -> bool:
+def _parses_text(block: QueryBlock) -> bool:
     """That may fail on the rows which its filter leaves out."""
-    calls = (part for term in block.results for part in parts_of(term) if isinstance(part, Call))
+    calls = (
+        part for term in block.results for part in parts_of(term) if isinstance(part, FunctionExpr)
+    )
     return any(
         any(column.type.id in ("varchar", "variant") for column in leaves(each))
         for each in calls
@@ -128,15 +132,15 @@ def _parses_text(block: Block) -> bool:
     )
 
 
-def _tables_of(term: Term) -> set[str]:
+def _tables_of(term: Expr) -> set[str]:
     return {column.table_id for column in leaves(term)}
 
 
-def _is_join(term: Term) -> bool:
-    return isinstance(term, Call) and term.name == "=" and len(_tables_of(term)) > 1
+def _is_join(term: Expr) -> bool:
+    return isinstance(term, FunctionExpr) and term.name == "=" and len(_tables_of(term)) > 1
 
 
-def _connect(joins: Sequence[Term], table_ids: set[str]) -> bool:
+def _connect(joins: Sequence[Expr], table_ids: set[str]) -> bool:
     """If not, the view would hold a product of tables."""
     reached = {min(table_ids)}
     for ids in [*map(_tables_of, joins)] * len(table_ids):
@@ -144,7 +148,7 @@ def _connect(joins: Sequence[Term], table_ids: set[str]) -> bool:
     return reached == table_ids
 
 
-def _keys_for(condition: Term, unit: str) -> Iterator[Term]:
+def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:
     """What a view must group by, for a query to apply the condition to it."""
     for test in tests_in(predicate_of(condition)):
         for key in leaves(test.subject) if test.operator.endswith(HOLDS) else [test.subject]:
@@ -152,9 +156,11 @@ def _keys_for(condition: Term, unit: str) -> Iterator[Term]:
             yield call("date_trunc", [text_operand(unit), key]) if is_time else key
 
 
-def _name_of(term: Term) -> str:
+def _name_of(term: Expr) -> str:
     column = next((each.name for each in leaves(term)), "")
-    function = term.name.lower() if isinstance(term, Call) and term.name.isidentifier() else ""
+    function = (
+        term.name.lower() if isinstance(term, FunctionExpr) and term.name.isidentifier() else ""
+    )
     if function in ("date_trunc", "time_bucket"):
         return f"{column}_bucket"
     return "_".join(filter(None, (function, column))) or "value"

@@ -5,28 +5,28 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from skipstone.catalog.versions.history import Writes
+from skipstone.catalog.versions.history import WriteCounts
 from skipstone.common.identifiers import DEFAULT_SCHEMA, new_id
 from skipstone.errors import Error
-from skipstone.maintain.advisor.candidates import Names, Proposal, Saving
-from skipstone.maintain.advisor.view_candidates import Draft, Grouping, drafts_for
-from skipstone.maintain.advisor.what_if import Mock, Sample, Samples
-from skipstone.maintain.advisor.workload import Demand
+from skipstone.maintain.advisor.candidates import Candidate, Names, Saving
+from skipstone.maintain.advisor.view_candidates import Grouping, ViewCandidate, drafts_for
+from skipstone.maintain.advisor.what_if import HypotheticalLayout, Sample, Samples
+from skipstone.maintain.advisor.workload import WorkloadQuery
 from skipstone.maintain.matviews.auto_refresh import ADDED_ROWS, REMOVED_ROWS
 from skipstone.model.schema.definitions import Materialization, Table, View
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.matview_state import Lag
 from skipstone.model.state.snapshot import Definitions
-from skipstone.plan.analysis.plan_cache import Use
-from skipstone.plan.analysis.query_blocks import Block, column_sql
+from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
 from skipstone.plan.matviews import view_sql
-from skipstone.plan.matviews.matching import Match, Matcher
-from skipstone.plan.matviews.storage_plan import Blueprint
+from skipstone.plan.matviews.matching import Matcher, ViewMatch
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.pruning.predicate_binding import Binder
 from skipstone.read.matviews.delta_queries import rows_to_read
-from skipstone.read.planner_state import Outlook
-from skipstone.read.scan_plan import Access, Run
+from skipstone.read.planner_state import PlannerState
+from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.codegen.projection import Projection
 from skipstone.write.coercion import conform
 
@@ -40,12 +40,12 @@ _SECONDS_A_ROW_READ = 30e-9
 class Views:
     def __init__(
         self,
-        run: Run,
-        outlook: Outlook,
+        run: QueryContext,
+        outlook: PlannerState,
         samples: Samples,
         names: Names,
-        demands: Sequence[Demand],
-        writes: Mapping[str, Writes],
+        demands: Sequence[WorkloadQuery],
+        writes: Mapping[str, WriteCounts],
     ) -> None:
         self._run = run
         self._outlook = outlook
@@ -59,9 +59,9 @@ class Views:
             if block.keys is not None
             and not any(each.keeps_order or each.is_repeated for each in block.references)
         ]
-        self._served: set[Block] = set()
+        self._served: set[QueryBlock] = set()
 
-    def proposals(self, tables: Sequence[Table]) -> Iterator[Proposal]:
+    def proposals(self, tables: Sequence[Table]) -> Iterator[Candidate]:
         """Whose largest table is one of these. They take over conditions only where they must."""
         for takes_conditions in (False, True):
             open_ = [
@@ -74,7 +74,7 @@ class Views:
                 with suppress(Error):  # it may fail on a row that the query's filter left out
                     yield from self._proposal(draft)
 
-    def _proposal(self, draft: Draft) -> Iterator[Proposal]:
+    def _proposal(self, draft: ViewCandidate) -> Iterator[Candidate]:
         query, run = draft.query(self._names), self._run
         view = View(new_id(), DEFAULT_SCHEMA, f"trial_{new_id()}", query, (), Materialization(()))
         definitions = Definitions([*run.snapshot.definitions.by_id.values(), view])
@@ -83,7 +83,7 @@ class Views:
             (demand, block, match)
             for demand, _, block in self._groupings
             if isinstance(
-                match := Matcher(block, demand.values, run.evaluator).match(blueprint), Match
+                match := Matcher(block, demand.values, run.evaluator).match(blueprint), ViewMatch
             )
         ]
         if not matches or (store := blueprint.store) is None:
@@ -91,10 +91,10 @@ class Views:
         table = self._largest(blueprint.tables)
         if (groups := self._groups(blueprint, table)) is None:
             return
-        mock = Mock(run, Layout.of_table(store), groups, groups)
+        mock = HypotheticalLayout(run, Layout.of_table(store), groups, groups)
         stem = "_".join([table.name, "by" if draft.keys else "totals", *draft.keys.values()])
         size = mock.bytes(frozenset(store.columns_by_id))
-        proposal = Proposal(table, True, stem, f"AS {query}", size, self._upkeep(blueprint))
+        proposal = Candidate(table, True, stem, f"AS {query}", size, self._upkeep(blueprint))
         for demand, block, match in matches:
             use, binder = match.use(store), Binder(CubeSet(), (), demand.values, run.evaluator)
             work = mock.work(use, binder.bind(use.predicate))
@@ -106,14 +106,16 @@ class Views:
                 self._served.add(block)
         yield proposal
 
-    def _groups(self, blueprint: Blueprint, sampled: Table) -> Sample | None:
+    def _groups(self, blueprint: ViewStoragePlan, sampled: Table) -> Sample | None:
         """Those of a sample of one table. None if the joins multiply its rows."""
         link, block, store = self._run.link, blueprint.block, blueprint.store
         assert block is not None and store is not None
         sample, whole, sources = self._samples.of(sampled), [], []
         for use in blueprint.shape.uses:
             columns = block.columns_of(use.table)
-            rows = Access(self._run, Use(use.table, columns, use.predicate, False), True).sql()
+            rows = ScanPlan(
+                self._run, ScanRequest(use.table, columns, use.predicate, False), True
+            ).sql()
             whole.append(view_sql.source(use.table, columns, rows))
             if use.table == sampled:
                 rows = f"SELECT {Projection(columns).items({}, '')} FROM {sample.name}"
@@ -132,11 +134,11 @@ class Views:
             groups = groups._replace(total=max(total, groups.rows), first_keys=first_keys)
         return groups if groups.rows else None
 
-    def _upkeep(self, blueprint: Blueprint) -> float:
+    def _upkeep(self, blueprint: ViewStoragePlan) -> float:
         rows = {each.id: self._run.snapshot.contents(each).live_rows for each in blueprint.tables}
         seconds = 0.0
         for id_ in rows:
-            commits, added, removed = self._writes.get(id_, Writes())
+            commits, added, removed = self._writes.get(id_, WriteCounts())
             if refreshes := min(commits, added / ADDED_ROWS + removed / REMOVED_ROWS):
                 lags = [Lag(0, 0, count) for other, count in rows.items() if other != id_]
                 lags.append(Lag(int(added / refreshes), int(removed / refreshes), rows[id_]))

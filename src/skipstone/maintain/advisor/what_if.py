@@ -10,21 +10,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, CubeSet, DataFile, Manifest
 from skipstone.model.state.layout import Layout
 from skipstone.model.values.sort_keys import key_space
-from skipstone.model.values.zone_maps import Bounds, Zones
+from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.access_path import cost_of, work_for
-from skipstone.plan.analysis.plan_cache import Use
-from skipstone.plan.pruning.pruning_predicates import Condition
-from skipstone.plan.pruning.zone_pruning import Selection, select
-from skipstone.read.scan_plan import Run
+from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.pruning.pruning_predicates import PruningCondition
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import stored_type
 from skipstone.sql.quoting import identifier, literal
-from skipstone.store.temp_files import Spool
+from skipstone.store.temp_files import TempFiles
 from skipstone.table.format.footers import read_blocks
 from skipstone.table.format.sort_key_arrays import read_keys
 from skipstone.table.writer.cube_writer import PARQUET, sizes_for
@@ -52,7 +52,7 @@ class Sample(NamedTuple):
 class Samples:
     """They last until the `stack` is closed."""
 
-    def __init__(self, run: Run, stack: ExitStack) -> None:
+    def __init__(self, run: QueryContext, stack: ExitStack) -> None:
         self._run = run
         self._stack = stack
         self._known: dict[str, Sample] = {}
@@ -107,13 +107,13 @@ class Samples:
         return Sample(name, rows, rows)
 
 
-class Mock:
+class HypotheticalLayout:
     """What a layout would be like, with all its table's columns.
 
     Its bounds are those of the `sample`, and its sizes those of the rows `to_weigh`.
     """
 
-    def __init__(self, run: Run, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
+    def __init__(self, run: QueryContext, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
         self._run, self._layout = run, layout
         link, total = run.link, sample.total
         sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
@@ -126,13 +126,13 @@ class Mock:
         if sample.first_keys and layout.key_columns:
             self._count_once(link, layout.key_columns[0], sample, sample.first_keys)
         keys = {column.id: each for column, each in zip(keyed, found, strict=True)}
-        rows = Zones(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
+        rows = ZoneMap(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
         rows_a_zone = math.ceil(max(_LEAST_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
         self._make_cube(rows.grouped(rows_a_zone), total, sizes.blocks_per_file)
 
-    def _weigh(self, link: Link, rows: str, total: int, block_rows: int) -> None:
+    def _weigh(self, link: EngineCursor, rows: str, total: int, block_rows: int) -> None:
         columns = self._layout.columns
-        with Spool(self._run.lake.storage) as spool:
+        with TempFiles(self._run.lake.storage) as spool:
             path = spool.new_path()
             link.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
             with spool.reader(path) as file:
@@ -146,7 +146,7 @@ class Mock:
         self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
         self._bytes_a_column = footer / len(columns) * math.ceil(total / block_rows)
 
-    def _count_once(self, link: Link, key: Column, sample: Sample, values: int) -> None:
+    def _count_once(self, link: EngineCursor, key: Column, sample: Sample, values: int) -> None:
         """Sorted, each value is stored about once, which a thin sample does not show."""
         name = identifier(key.stored_name)
         [(sampled,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {sample.name}")
@@ -158,20 +158,20 @@ class Mock:
             self._other_bytes + sum(self._bytes[i] + self._bytes_a_column for i in column_ids)
         )
 
-    def work(self, use: Use, condition: Condition | None) -> float:
+    def work(self, use: ScanRequest, condition: PruningCondition | None) -> float:
         """A value may fall between the sample's, and is then still in some block."""
         selections = select(CubeSet([self._cube]), condition, lambda _: self._manifest)
-        selections = selections or [Selection(self._cube, self._manifest, np.arange(1))]
+        selections = selections or [RowGroupSelection(self._cube, self._manifest, np.arange(1))]
         is_ordered = condition and any(
             k.column_id in condition.column_ids for k in self._layout.keys
         )
         return work_for(selections, cost_of(selections, use, self._layout.id if is_ordered else ""))
 
-    def _make_cube(self, zones: Zones, rows: int, blocks_a_file: int) -> None:
+    def _make_cube(self, zones: ZoneMap, rows: int, blocks_a_file: int) -> None:
         count, layout = zones.count, self._layout
         files = [DataFile("", 0, 0, 0)] * math.ceil(count / blocks_a_file)
         self._manifest = Manifest(
-            files, Zones.lasting(count, zones.bounds), np.arange(count) // blocks_a_file,
+            files, ZoneMap.lasting(count, zones.bounds), np.arange(count) // blocks_a_file,
             np.full(count, rows // count), lambda id_: np.full(count, self._bytes[id_] // count),
         )  # fmt: skip
         self._cube = Cube(
@@ -179,9 +179,9 @@ class Mock:
         )
 
 
-def _bounds(keys: pa.Array) -> Bounds:
+def _bounds(keys: pa.Array) -> ColumnStatsArray:
     is_null = np.asarray(keys.is_null())
     ends = keys.fill_null(0 if pa.types.is_integer(keys.type) else b"").to_numpy(
         zero_copy_only=False
     )
-    return Bounds.with_ends(ends, ends, is_null, ~is_null)
+    return ColumnStatsArray.with_ends(ends, ends, is_null, ~is_null)

@@ -16,16 +16,16 @@ from functools import partial
 from typing import NamedTuple
 
 from skipstone.errors import Error
-from skipstone.model.schema.query_history import QueryShape
+from skipstone.model.schema.query_history import QueryStats
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.access_path import UseIndexes, work_of
-from skipstone.plan.analysis.plan_cache import Shape, Use
-from skipstone.plan.expr.constants import Values
-from skipstone.plan.expr.parameterize import SplitQuery
-from skipstone.plan.pruning.pruning_predicates import Condition
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
+from skipstone.plan.expr.constants import Bindings
+from skipstone.plan.expr.parameterize import ParameterizedQuery
+from skipstone.plan.pruning.pruning_predicates import PruningCondition
 from skipstone.read.planner import Planner
-from skipstone.read.planner_state import Outlook
-from skipstone.read.scan_plan import Access, Run
+from skipstone.read.planner_state import PlannerState
+from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import subquery
 
 _MOST_SHAPES = 100
@@ -37,27 +37,27 @@ _LEAST_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first
 _WEIGHT_OF_THE_USUAL = 1e6  # a short query says little about the rate
 
 
-class Read(NamedTuple):
+class WorkloadScan(NamedTuple):
     """`condition` has all that is known of the rows, also from joins. `work` is today's.
 
     It `is_joined` if a view has it together with an earlier one.
     """
 
-    use: Use
-    condition: Condition | None
+    use: ScanRequest
+    condition: PruningCondition | None
     work: float
     is_joined: bool
 
 
 @dataclass(eq=False)
-class Demand:
+class WorkloadQuery:
     """An example, for `count` runs of its `recorded` shape. It uses the `sources` today."""
 
-    recorded: QueryShape
+    recorded: QueryStats
     count: float
-    shape: Shape
-    values: Values
-    reads: Sequence[Read]
+    shape: AnalyzedQuery
+    values: Bindings
+    reads: Sequence[WorkloadScan]
     sources: set[str]
     floor: float = 0
     rate: float = 0
@@ -68,10 +68,12 @@ class Demand:
         return self.count * (floor + self.rate * work)
 
 
-def demands_of(run: Run, outlook: Outlook, history: Sequence[QueryShape]) -> Iterator[Demand]:
+def demands_of(
+    run: QueryContext, outlook: PlannerState, history: Sequence[QueryStats]
+) -> Iterator[WorkloadQuery]:
     """Of the shapes that took the most time. One that no longer runs is left out."""
     for recorded in [each for each in history if each.examples][:_MOST_SHAPES]:
-        demands: list[Demand] = []
+        demands: list[WorkloadQuery] = []
         texts = Counter(each.sql for each in recorded.examples)
         for sql, times in texts.items():
             with suppress(Error):
@@ -83,7 +85,7 @@ def demands_of(run: Run, outlook: Outlook, history: Sequence[QueryShape]) -> Ite
                 yield from [replace(each, floor=floor, rate=rate) for each in demands]
 
 
-def _timing(run: Run, outlook: Outlook, demand: Demand) -> tuple[float, float]:
+def _timing(run: QueryContext, outlook: PlannerState, demand: WorkloadQuery) -> tuple[float, float]:
     """A short query runs again, since its recorded time may be that of a cold start."""
     run, shape, runs = replace(run, values=demand.values), demand.shape, demand.recorded.examples
     floor = _best_time(run, shape, Planner(replace(run, mode=UseIndexes.NEVER), shape), _cut_short)
@@ -96,15 +98,17 @@ def _timing(run: Run, outlook: Outlook, demand: Demand) -> tuple[float, float]:
     return floor, above / (work + _WEIGHT_OF_THE_USUAL)
 
 
-def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Demand | None:
-    definitions, query = run.snapshot.definitions, SplitQuery(sql)
+def _planned(
+    run: QueryContext, outlook: PlannerState, recorded: QueryStats, sql: str
+) -> WorkloadQuery | None:
+    definitions, query = run.snapshot.definitions, ParameterizedQuery(sql)
     views = outlook.views(definitions)
     shapes = outlook.new_shapes(Namespace(definitions, recorded.search_path))
     shape = shapes.inspect(query, run.link.parse, partial(views.is_fresh, snapshot=run.snapshot))
     may_not_end = "recursive" in shapes.words(sql).names  # on one row
     if shape.unclear or shape.asks_catalog or not shape.uses or may_not_end:
         return None
-    run = replace(run, values=Values(query.literals, None, run.link.evaluate))
+    run = replace(run, values=Bindings(query.literals, None, run.link.evaluate))
     today = Planner(run, shape, views=views)
     eager = Planner(replace(run, mode=UseIndexes.ALWAYS), shape)
     for planner in (today, eager):
@@ -113,18 +117,21 @@ def _planned(run: Run, outlook: Outlook, recorded: QueryShape, sql: str) -> Dema
     routes = today.routes
     stores = [route.stands_for and route.use.table.id for route in routes]
     reads = [
-        Read(use, known.condition, work_of(route), is_joined=False)
+        WorkloadScan(use, known.condition, work_of(route), is_joined=False)
         for use, route, known in zip(shape.uses, routes, eager.routes, strict=True)
     ]
     for at, store in ((at, each) for at, each in enumerate(stores) if each):
         work = reads[at].work / stores.count(store)
         reads[at] = reads[at]._replace(work=work, is_joined=store in stores[:at])
     sources = {id_ for route in routes for id_ in route.sources} | {v.id for v, _ in shape.views}
-    return Demand(recorded, 0, shape, run.values, reads, sources)
+    return WorkloadQuery(recorded, 0, shape, run.values, reads, sources)
 
 
 def _best_time(
-    run: Run, shape: Shape, planner: Planner, change: Callable[[Access], None] | None = None
+    run: QueryContext,
+    shape: AnalyzedQuery,
+    planner: Planner,
+    change: Callable[[ScanPlan], None] | None = None,
 ) -> float:
     times: list[float] = []
     while len(times) < _TIMED_RUNS and sum(times) < _SHORT_SECONDS / 4:
@@ -139,7 +146,7 @@ def _best_time(
     return min(times)
 
 
-def _cut_short(access: Access) -> None:
+def _cut_short(access: ScanPlan) -> None:
     """To one row."""
     first = access.route.chosen.selections[:1]
     access.rows = access.some_rows(

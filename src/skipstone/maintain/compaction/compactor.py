@@ -15,9 +15,9 @@ from skipstone.catalog.admin.leases import lease
 from skipstone.engine.engine import Engine
 from skipstone.errors import ConflictError, Error
 from skipstone.maintain.compaction import jobs, policy
-from skipstone.maintain.compaction.cube_builder import Rewriter
+from skipstone.maintain.compaction.cube_builder import CubeBuilder
 from skipstone.maintain.compaction.jobs import Plan
-from skipstone.maintain.compaction.policy import FULL, Effort
+from skipstone.maintain.compaction.policy import FULL, CompactionBudget
 from skipstone.maintain.compaction.summary_builder import can_build
 from skipstone.maintain.rekey import rotate_if_due
 from skipstone.model.schema.definitions import Relation, Table
@@ -51,7 +51,7 @@ def put_off_on_failure(relation: Relation) -> Iterator[None]:
         _log.warning('Maintenance of %s "%s" was put off: %s', kind, relation.name, cause)
 
 
-class Upkeep:
+class Compactor:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake = lake
         self._engine = engine
@@ -97,7 +97,7 @@ class Upkeep:
             commits += self._insist(table, layout.id, plan)
         return commits + (not choice and self._empty_outdated_copies(table))
 
-    def compact(self, table: Table, choice: Choice, effort: Effort) -> int:
+    def compact(self, table: Table, choice: Choice, effort: CompactionBudget) -> int:
         """The dedicated job's turn at a table, for which it waits. It counts its commits."""
         flush = partial(jobs.flush, due_at=0 if effort.is_eager else 1)
         plans: list[Plan] = [
@@ -175,7 +175,7 @@ class Upkeep:
             for layout_id in (*ids, *summaries):
                 serve(layout_id)
 
-    def _summarize(self, table: Table, effort: Effort) -> int:
+    def _summarize(self, table: Table, effort: CompactionBudget) -> int:
         plan = partial(jobs.extend, effort=effort)
         return sum(bool(self._do(table, id_, plan)) for id_ in self._summary_ids(table))
 
@@ -189,7 +189,7 @@ class Upkeep:
                 for layout_id in needs:
                     while self._do(table, layout_id, jobs.relieve):
                         pass
-                self._summarize(table, Effort())
+                self._summarize(table, CompactionBudget())
         return bool(needs)
 
     def _lease(self, work: str, patience: float = 0) -> AbstractContextManager[bool]:
@@ -221,7 +221,7 @@ class Upkeep:
             if layout is None or not (due := plan(layout, snapshot.contents(table))):
                 return None
             for job in due:
-                job.run(Rewriter(self._lake, self._engine, transaction))
+                job.run(CubeBuilder(self._lake, self._engine, transaction))
             if not transaction.commit():
                 return False
         name = f"{layout.table.schema}.{layout.table.name}"

@@ -18,25 +18,25 @@ from skipstone.maintain.compaction import policy
 from skipstone.maintain.compaction.summary_builder import check_semantics, pieces_of
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.partitions import Partition
-from skipstone.model.state.change import Change, Part
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.cube import Cube, CubeSet
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.model.state.summary import Summary
-from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.sql.codegen.projection import Projection, with_computed
 from skipstone.table.caches.memtable import Slice
-from skipstone.table.executor import Build, TableScan, Template
+from skipstone.table.executor import BuildRequest, TableScan, UnboundQuery
 from skipstone.table.lake import Lake
 from skipstone.table.scan.checksums import verify
 from skipstone.table.scan.partition_ids import logged_ids
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.writer.cube_writer import CubeWriter
-from skipstone.write.partitioned_writer import Cubes, write_arranged
+from skipstone.write.partitioned_writer import PartitionedWriter, write_arranged
 from skipstone.write.transaction import Transaction
 
 
-class Rewriter:
+class CubeBuilder:
     """Each operation reads the transaction's snapshot, and adds a step to it."""
 
     def __init__(self, lake: Lake, engine: Engine, transaction: Transaction) -> None:
@@ -56,7 +56,7 @@ class Rewriter:
             else:
                 cubes.append(self._build(layout, BitMap64(ids), (), [], rows))
 
-        def replaced(now: Contents) -> Sequence[Part] | None:
+        def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
             return log.entries() if now.log and now.log[0].first_row == log[0].first_row else None
 
         if cubes:
@@ -65,13 +65,13 @@ class Rewriter:
     def extend(self, copy: Layout, tail: Sequence[Cube]) -> None:
         watermark = self._contents(copy.table).cubes(copy.id).end_row
 
-        def replaced(now: Contents) -> Sequence[Part] | None:
+        def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
             return () if now.cubes(copy.id).end_row == watermark else None
 
         self._replace("EXTEND INDEX", copy, [self._copy(copy, tail, watermark)], replaced)
 
     def merge(self, layout: Layout, cubes: Sequence[Cube]) -> None:
-        def replaced(now: Contents) -> Sequence[Part] | None:
+        def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
             standing = {cube.id for cube in now.cubes(layout.id).cubes}
             are_there = all(cube.id in standing for cube in cubes)
             return [*cubes, *now.summaries_of(cubes)] if are_there else None
@@ -122,7 +122,7 @@ class Rewriter:
         elif index.is_kept_up() and not contents.cubes(index.id).cubes:
             self.rebuild(index, operation)
 
-    def _contents(self, table: Table) -> Contents:
+    def _contents(self, table: Table) -> TableData:
         return self._transaction.snapshot.contents(table)
 
     def _copy(self, copy: Layout, inputs: Sequence[Cube], first_row: int) -> Cube:
@@ -135,7 +135,7 @@ class Rewriter:
         layout: Layout,
         ids: BitMap64,
         partition: Partition,
-        selections: Sequence[Selection],
+        selections: Sequence[RowGroupSelection],
         log: Sequence[Slice],
     ) -> Cube:
         dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
@@ -144,8 +144,8 @@ class Rewriter:
         verify(self._lake, self._engine, (each for each in selections if dead.live_in(each.cube)))
         is_minor = 2 * rows < self._contents(layout.table).live_rows
         scan = TableScan(Projection.stored(layout.columns), dead, selections, log)
-        source = Template(with_computed(layout, f"FROM {scan.name}"), scans=[scan])
-        build = Build(source, layout, new_writer, None, partition, rows, is_minor)
+        source = UnboundQuery(with_computed(layout, f"FROM {scan.name}"), scans=[scan])
+        build = BuildRequest(source, layout, new_writer, None, partition, rows, is_minor)
         try:
             writer = self._write(build) if rows else new_writer(partition)
             check_semantics(self._engine, layout)
@@ -156,7 +156,7 @@ class Rewriter:
             raise CorruptionError(f"The cubes of {paths} do not hold the rows that they should.")
         return self._finish(writer, ids)
 
-    def _write(self, build: Build) -> CubeWriter:
+    def _write(self, build: BuildRequest) -> CubeWriter:
         [scan], executor = build.source.scans, self._lake.executor
         with self._engine.link() as link:
             writers = executor.write(link, build) if executor.is_on else None
@@ -171,7 +171,7 @@ class Rewriter:
     def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
         lake, drafts = self._lake, self._transaction.drafts
         dead = self._contents(layout.table).dead
-        cubes = Cubes(lake, drafts, layout, stores_ids=True)
+        cubes = PartitionedWriter(lake, drafts, layout, stores_ids=True)
         with self._engine.link() as link:
             scanner = Scanner(lake, link)
             cubes.write(link, scanner.scan(Projection.stored(layout.columns), dead, [], log))
@@ -193,7 +193,7 @@ class Rewriter:
         operation: str,
         layout: Layout,
         cubes: Sequence[Cube],
-        replaced: Callable[[Contents], Sequence[Part] | None],
+        replaced: Callable[[TableData], Sequence[MetadataEntry] | None],
     ) -> None:
         """`replaced` picks from the table's latest parts, or gives None if it is too late."""
 

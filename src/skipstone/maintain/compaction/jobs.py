@@ -8,62 +8,66 @@ from typing import NamedTuple
 
 from skipstone.common.formatting import counted
 from skipstone.maintain.compaction import policy
-from skipstone.maintain.compaction.cube_builder import Rewriter
-from skipstone.maintain.compaction.policy import Due, Effort
+from skipstone.maintain.compaction.cube_builder import CubeBuilder
+from skipstone.maintain.compaction.policy import CompactionBudget, CompactionPick
 from skipstone.model.schema.partitions import Choice, partition_name
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.snapshot import TableData
 
 
-class Job(NamedTuple):
+class CompactionJob(NamedTuple):
     """It writes about `rows` rows."""
 
-    run: Callable[[Rewriter], None]
+    run: Callable[[CubeBuilder], None]
     rows: int
     report: str
 
 
-Plan = Callable[[Layout, Contents], list[Job]]
+Plan = Callable[[Layout, TableData], list[CompactionJob]]
 
 
-def flush(layout: Layout, contents: Contents, due_at: float = 0) -> list[Job]:
+def flush(layout: Layout, contents: TableData, due_at: float = 0) -> list[CompactionJob]:
     log, fill = contents.log, policy.log_fill(layout.table, contents)
     if not log or fill < due_at:
         return []
     reason = "the log was due" if fill >= 1 else "all of it was asked for"
     report = f"flushed {counted(log.rows, 'row')} of {counted(len(log), 'write')}, since {reason}"
-    return [Job(partial(Rewriter.flush, table=layout.table), log.rows, report)]
+    return [CompactionJob(partial(CubeBuilder.flush, table=layout.table), log.rows, report)]
 
 
-def extend(layout: Layout, contents: Contents, effort: Effort) -> list[Job]:
+def extend(layout: Layout, contents: TableData, effort: CompactionBudget) -> list[CompactionJob]:
     if layout.is_summary:
         cubes = policy.cubes_to_summarize(layout, contents, effort)
         rows = sum(cube.rows for cube in cubes)
-        run = partial(Rewriter.summarize, index=layout, cubes=cubes)
-        return [Job(run, rows, f"summed up {rows:,} rows, since they were new")] if cubes else []
+        run = partial(CubeBuilder.summarize, index=layout, cubes=cubes)
+        return (
+            [CompactionJob(run, rows, f"summed up {rows:,} rows, since they were new")]
+            if cubes
+            else []
+        )
     due = policy.cubes_to_copy(layout, contents, effort) if layout.is_copy else None
     if due is None:
         return []
     rows = sum(cube.rows for cube in due.cubes)
-    run = partial(Rewriter.extend, copy=layout, tail=due.cubes)
-    return [Job(run, rows, f"extended the copy, since {due.reason}")]
+    run = partial(CubeBuilder.extend, copy=layout, tail=due.cubes)
+    return [CompactionJob(run, rows, f"extended the copy, since {due.reason}")]
 
 
 def merge(
-    layout: Layout, contents: Contents, effort: Effort, choice: Choice | None = None
-) -> list[Job]:
+    layout: Layout, contents: TableData, effort: CompactionBudget, choice: Choice | None = None
+) -> list[CompactionJob]:
     due = policy.cubes_to_merge(layout, contents, effort, None if layout.is_copy else choice)
     return [_merging(layout, contents, each) for each in due]
 
 
-def relieve(layout: Layout, contents: Contents) -> list[Job]:
+def relieve(layout: Layout, contents: TableData) -> list[CompactionJob]:
     """What a writer must do, or wait for, before it goes on."""
     if layout.is_copy and policy.is_far_behind(layout, contents):
-        return extend(layout, contents, Effort())
+        return extend(layout, contents, CompactionBudget())
     return [_merging(layout, contents, each) for each in policy.cubes_to_thin_out(layout, contents)]
 
 
-def rebuild(copy: Layout, contents: Contents) -> list[Job]:
+def rebuild(copy: Layout, contents: TableData) -> list[CompactionJob]:
     """Unless the copy is one cube with just the live rows and columns of the table's cubes."""
     cubes = contents.cubes(copy.id)
     is_whole = len(cubes.cubes) <= 1 and cubes.end_row == contents.base.end_row
@@ -72,14 +76,14 @@ def rebuild(copy: Layout, contents: Contents) -> list[Job]:
     ):
         return []
     report = "rebuilt the copy as one run, since the merge is full"
-    return [Job(partial(Rewriter.rebuild, copy=copy), contents.live_rows, report)]
+    return [CompactionJob(partial(CubeBuilder.rebuild, copy=copy), contents.live_rows, report)]
 
 
-def _merging(layout: Layout, contents: Contents, due: Due) -> Job:
+def _merging(layout: Layout, contents: TableData, due: CompactionPick) -> CompactionJob:
     cubes, rows = due.cubes, sum(map(contents.dead.live_in, due.cubes))
     place = partition_name(layout.table, cubes[0].partition)
     report = (
         f"merged {counted(len(cubes), 'run')}{place and f' of {place}'} with "
         f"{sum(cube.rows for cube in cubes):,} rows into one with {rows:,}, since {due.reason}"
     )
-    return Job(partial(Rewriter.merge, layout=layout, cubes=cubes), rows, report)
+    return CompactionJob(partial(CubeBuilder.merge, layout=layout, cubes=cubes), rows, report)

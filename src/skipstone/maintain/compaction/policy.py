@@ -13,9 +13,9 @@ import numpy as np
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.partitions import Choice, is_chosen
 from skipstone.model.state.cube import Cube, CubeSet
-from skipstone.model.state.deletion_vectors import DeadSet
+from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.snapshot import TableData
 
 _MERGE_AT = 5
 _KEYED_MERGE_AT = 3  # every run costs each upsert and each lookup, and soon has dead rows
@@ -39,7 +39,7 @@ _SUMMARY_SCALE = 4  # a summary takes less work than a merge, whose inputs may b
 
 
 @dataclass(frozen=True)
-class Effort:
+class CompactionBudget:
     """At most `max_rows` are rewritten for a layout, in merges of `merge_at` cubes or more, if set.
 
     A cube of up to `cheap_rows` joins a merge whatever the size of the newer ones. If `is_eager`,
@@ -54,28 +54,28 @@ class Effort:
     counts_dead: bool = True
 
 
-class Due(NamedTuple):
+class CompactionPick(NamedTuple):
     cubes: Sequence[Cube]
     reason: str
 
 
-FULL = Effort(merge_at=2, cheap_rows=math.inf, is_eager=True)
-SMALL = Effort(_BUDGET_FLOOR)
+FULL = CompactionBudget(merge_at=2, cheap_rows=math.inf, is_eager=True)
+SMALL = CompactionBudget(_BUDGET_FLOOR)
 STRATEGIES = {
-    "minor": Effort(),
-    "eager": Effort(merge_at=2, cheap_rows=_BUDGET_FLOOR, is_eager=True),
+    "minor": CompactionBudget(),
+    "eager": CompactionBudget(merge_at=2, cheap_rows=_BUDGET_FLOOR, is_eager=True),
     "full": FULL,
 }
 
 
-def writers_share(contents: Contents, added: int, removed: int) -> Effort:
+def writers_share(contents: TableData, added: int, removed: int) -> CompactionBudget:
     """Among many cubes, counting the dead rows of each is worth it only every so many deaths."""
     period, dead = len(contents.own.cubes) // _CUBES_PER_DEATH + 1, contents.dead.count
     max_rows = max(_BUDGET_FLOOR, _BUDGET_PER_ROW * (added + removed))
-    return Effort(max_rows, counts_dead=dead // period != (dead - removed) // period)
+    return CompactionBudget(max_rows, counts_dead=dead // period != (dead - removed) // period)
 
 
-def log_fill(table: Table, contents: Contents) -> float:
+def log_fill(table: Table, contents: TableData) -> float:
     """From 1 on, a flush is due. A cube after the log cannot be copied or merged until then."""
     log, scale = contents.log, _KEYED_LOG_SCALE if table.key else 1
     return max(
@@ -86,7 +86,9 @@ def log_fill(table: Table, contents: Contents) -> float:
     )
 
 
-def cubes_to_copy(copy: Layout, contents: Contents, effort: Effort) -> Due | None:
+def cubes_to_copy(
+    copy: Layout, contents: TableData, effort: CompactionBudget
+) -> CompactionPick | None:
     """The start of the tail, once the tail is large or scattered enough to slow a lookup."""
     watermark = contents.cubes(copy.id).end_row
     tail, rows = contents.base.tail(watermark).cubes, contents.base.end_row - watermark
@@ -100,10 +102,10 @@ def cubes_to_copy(copy: Layout, contents: Contents, effort: Effort) -> Due | Non
             break
         if at == len(tail) or tail[at].first_row >= end_row:  # no partition's cube lies across
             count = at
-    return Due(tail[:count], f"it lacked {rows:,} rows") if count else None
+    return CompactionPick(tail[:count], f"it lacked {rows:,} rows") if count else None
 
 
-def cubes_to_summarize(index: Layout, contents: Contents, effort: Effort) -> list[Cube]:
+def cubes_to_summarize(index: Layout, contents: TableData, effort: CompactionBudget) -> list[Cube]:
     """The newest first, since a writer's share is measured by those."""
     known, found, rows = contents.summaries.get(index.id, {}), [], 0
     for cube in reversed(contents.own.cubes):
@@ -115,9 +117,9 @@ def cubes_to_summarize(index: Layout, contents: Contents, effort: Effort) -> lis
 
 
 def cubes_to_merge(
-    layout: Layout, contents: Contents, effort: Effort, choice: Choice | None = None
-) -> list[Due]:
-    found, rows = list[Due](), 0
+    layout: Layout, contents: TableData, effort: CompactionBudget, choice: Choice | None = None
+) -> list[CompactionPick]:
+    found, rows = list[CompactionPick](), 0
     least = effort.merge_at or (_KEYED_MERGE_AT if layout.table.key else _MERGE_AT)
     for partition, cubes in contents.settled(layout.id).partitions.items():
         may_be_due = len(cubes.cubes) >= least or effort.counts_dead
@@ -130,30 +132,32 @@ def cubes_to_merge(
     return found
 
 
-def cubes_to_thin_out(layout: Layout, contents: Contents) -> list[Due]:
+def cubes_to_thin_out(layout: Layout, contents: TableData) -> list[CompactionPick]:
     """Back-pressure: where a lookup meets too many runs, a writer merges whatever that costs."""
     found = []
     for cubes in _crowded(
         contents.settled(layout.id), layout.keys[0].column_id if layout.keys else 0
     ):
         windows = [
-            each for least in (_MERGE_AT, 2) for each in _tiers(cubes, least, math.inf, Effort())
+            each
+            for least in (_MERGE_AT, 2)
+            for each in _tiers(cubes, least, math.inf, CompactionBudget())
         ]
         pairs = [cubes.cubes[at : at + 2] for at in range(len(cubes.cubes) - 1)]
         window = windows[0] if windows else min(pairs, key=lambda two: two[0].rows + two[1].rows)
-        found.append(Due(window, f"{len(cubes.cubes)} runs had piled up"))
+        found.append(CompactionPick(window, f"{len(cubes.cubes)} runs had piled up"))
     return found
 
 
-def is_far_behind(copy: Layout, contents: Contents) -> bool:
+def is_far_behind(copy: Layout, contents: TableData) -> bool:
     """Back-pressure for a copy: every lookup reads all the runs of its tail."""
     tail = contents.base.tail(contents.cubes(copy.id).end_row)
     return any(len(cubes.cubes) >= CROWDED_AT for cubes in tail.partitions.values())
 
 
 def _merges(
-    layout: Layout, cubes: CubeSet, dead: DeadSet, effort: Effort, least: int
-) -> Iterator[Due]:
+    layout: Layout, cubes: CubeSet, dead: DeletedRows, effort: CompactionBudget, least: int
+) -> Iterator[CompactionPick]:
     # With no order to improve, a cube that fills a file is as good as it will get.
     largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
     windows = _tiers(cubes, least, largest, effort) if len(cubes.cubes) >= least else ()
@@ -161,7 +165,8 @@ def _merges(
         "they were small, or of similar size" if effort.is_eager else "they were of similar size"
     )
     yield from (
-        Due(window, "the merge is full" if effort is FULL else reason) for window in windows
+        CompactionPick(window, "the merge is full" if effort is FULL else reason)
+        for window in windows
     )
     merged = {cube.id for window in windows for cube in window}
     share = _KEYED_DEAD_SHARE if layout.table.key else _DEAD_SHARE
@@ -171,15 +176,17 @@ def _merges(
             is_worth = is_cheap or count >= max(_DEAD_ROWS, cube.rows * share)
             if is_worth and cube.rows - count <= effort.max_rows:
                 merged.add(cube.id)
-                yield Due([cube], f"{count:,} of its rows were dead")
+                yield CompactionPick([cube], f"{count:,} of its rows were dead")
     for cube in cubes.cubes if effort.is_eager else ():
         is_cheap = cube.id not in merged and cube.rows <= effort.cheap_rows
         if is_cheap and layout.has_dropped_column(cube):
-            yield Due([cube], "it held a dropped column")
+            yield CompactionPick([cube], "it held a dropped column")
 
 
 @lru_cache(maxsize=64)  # every small write asks
-def _tiers(cubes: CubeSet, least: int, largest: float, effort: Effort) -> Sequence[Sequence[Cube]]:
+def _tiers(
+    cubes: CubeSet, least: int, largest: float, effort: CompactionBudget
+) -> Sequence[Sequence[Cube]]:
     """Neighbours of which each older one is no larger than the newer ones together."""
     windows, end = [], len(cubes.cubes)
     while end >= least:

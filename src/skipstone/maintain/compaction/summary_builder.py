@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, DatabaseError, NotSupportedError
 from skipstone.index.handler import Keys, SummaryHandler
 from skipstone.index.registry import is_known, spec_of, summary_handler
 from skipstone.model.state.cube import Cube, CubeSet
-from skipstone.model.state.deletion_vectors import DeadSet
+from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
-from skipstone.plan.pruning.index_pruning import Ask, asks_for
-from skipstone.plan.pruning.pruning_predicates import Within, all_of
-from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.plan.pruning.index_pruning import IndexProbe, asks_for
+from skipstone.plan.pruning.pruning_predicates import InRanges, all_of
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.sql.codegen.projection import Projection, with_computed
-from skipstone.table.file_context import Shelf
+from skipstone.table.file_context import FileContext
 from skipstone.table.format.sort_key_arrays import read_keys
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import FileScanner
@@ -54,7 +54,9 @@ class _Summarize:
     handler: SummaryHandler
     most_distinct: float
 
-    def __call__(self, shelf: Shelf, link: Link, file: Selection) -> tuple[bytes, Keys | None]:
+    def __call__(
+        self, shelf: FileContext, link: EngineCursor, file: RowGroupSelection
+    ) -> tuple[bytes, Keys | None]:
         keys = _keys(shelf, link, self.index, file)
         piece = self.handler.summarize(spec_of(self.index), keys)
         return piece, _united((), keys, self.most_distinct) if self.most_distinct else None
@@ -81,7 +83,7 @@ def pieces_of(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator
     yield piece if len(piece) <= size * _CUBES_SHARE else b""
 
 
-def files_of(lake: Lake, cube: Cube) -> list[Selection]:
+def files_of(lake: Lake, cube: Cube) -> list[RowGroupSelection]:
     return [file for each in select(CubeSet([cube]), None, lake.manifest) for file in each.apart()]
 
 
@@ -101,18 +103,20 @@ def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
     for at in range(0, len(keys[0]), len(keys[0]) // _CHECKED_ROWS + 1):
         pairs = zip(index.keys, keys, strict=True)
         row = all_of(
-            Within.points(k.column_id, each[at : at + 1]) for k, each in pairs if each[at].is_valid
+            InRanges.points(k.column_id, each[at : at + 1])
+            for k, each in pairs
+            if each[at].is_valid
         )
         for ask in asks_for(row, [index]) if row else ():
-            found = ask.probe(piece) if isinstance(ask, Ask) else True
+            found = ask.probe(piece) if isinstance(ask, IndexProbe) else True
             if not (at in found if isinstance(found, Iterable) else found):
                 return True
     return False
 
 
-def _keys(shelf: Shelf, link: Link, index: Layout, file: Selection) -> Keys:
+def _keys(shelf: FileContext, link: EngineCursor, index: Layout, file: RowGroupSelection) -> Keys:
     stored = Projection(index.columns, decoded=False)
-    rows = with_computed(index, FileScanner(shelf, link).scan(stored, DeadSet(), [file]))
+    rows = with_computed(index, FileScanner(shelf, link).scan(stored, DeletedRows(), [file]))
     keys = read_keys(link, index.key_columns, rows)
     if len(keys[0]) != file.rows():
         raise CorruptionError(f'"{shelf.store.show(file.files()[0].path)}" has lost rows.')

@@ -11,16 +11,16 @@ from skipstone.catalog.admin.leases import lease
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError
 from skipstone.maintain.compaction import policy
-from skipstone.maintain.compaction.compactor import Upkeep, put_off_on_failure
-from skipstone.maintain.compaction.policy import Effort
+from skipstone.maintain.compaction.compactor import Compactor, put_off_on_failure
+from skipstone.maintain.compaction.policy import CompactionBudget
 from skipstone.maintain.matviews.refresh import Refresher
 from skipstone.model.schema.definitions import Table, View
 from skipstone.model.state.matview_state import Lag
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.values.expression_settings import Semantics
-from skipstone.plan.matviews.storage_plan import Blueprint
+from skipstone.model.values.expression_settings import ExpressionSettings
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.read.matviews.delta_queries import can_hold, rows_to_read
-from skipstone.read.planner_state import Outlook
+from skipstone.read.planner_state import PlannerState
 from skipstone.table.lake import Lake
 from skipstone.write.transaction import Transaction
 
@@ -37,16 +37,16 @@ _EAGER = policy.STRATEGIES["eager"]
 _READING_SCALE = 16  # reading a row takes far less than rewriting it
 
 
-class ViewUpkeep:
+class AutoRefresher:
     """`under` gives that of another connection, which has other settings."""
 
     def __init__(
         self,
         lake: Lake,
         engine: Engine,
-        outlook: Outlook,
-        upkeep: Upkeep,
-        under: Callable[[Semantics], AbstractContextManager[ViewUpkeep]],
+        outlook: PlannerState,
+        upkeep: Compactor,
+        under: Callable[[ExpressionSettings], AbstractContextManager[AutoRefresher]],
     ) -> None:
         self._lake = lake
         self._engine = engine
@@ -81,7 +81,7 @@ class ViewUpkeep:
             if has_removed and self._outlook.views(snapshot.definitions).blueprint(view).totals:
                 self._try(view, _EAGER)
 
-    def refresh(self, views: Iterable[View], effort: Effort) -> int:
+    def refresh(self, views: Iterable[View], effort: CompactionBudget) -> int:
         """Those that are due. It counts its commits. A view whose query fails stops no other."""
         commits = 0
         for view in views:
@@ -112,12 +112,12 @@ class ViewUpkeep:
             self._refresher(transaction).discard(view)
             transaction.commit()
 
-    def _try(self, view: View, effort: Effort) -> bool:
+    def _try(self, view: View, effort: CompactionBudget) -> bool:
         with put_off_on_failure(view), lease(self._lake.catalog.database, view.id, 0) as granted:
             return granted and self.refresh([view], effort) > 0
         return False
 
-    def _refresh(self, view_id: str, effort: Effort) -> bool:
+    def _refresh(self, view_id: str, effort: CompactionBudget) -> bool:
         started = time.monotonic()
         with Transaction(self._lake) as transaction:
             snapshot = transaction.snapshot
@@ -148,7 +148,7 @@ class ViewUpkeep:
     def _refresher(self, transaction: Transaction) -> Refresher:
         return Refresher(self._lake, self._engine, self._outlook, transaction)
 
-    def _tidy(self, view: View, effort: Effort) -> None:
+    def _tidy(self, view: View, effort: CompactionBudget) -> None:
         """Each refresh adds a run to a large store."""
         if store := self._lake.catalog.snapshot().definitions.table(view.id):
             if effort is policy.FULL:
@@ -171,7 +171,11 @@ class _Pause:
 
 
 def _is_due(
-    lake: Lake, blueprint: Blueprint, lags: list[Lag] | str, snapshot: Snapshot, effort: Effort
+    lake: Lake,
+    blueprint: ViewStoragePlan,
+    lags: list[Lag] | str,
+    snapshot: Snapshot,
+    effort: CompactionBudget,
 ) -> bool:
     rows: float = sum(snapshot.contents(table).live_rows for table in blueprint.tables)
     most = effort.max_rows * _READING_SCALE

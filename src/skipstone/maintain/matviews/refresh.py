@@ -14,27 +14,27 @@ from typing import NamedTuple
 from pyroaring import BitMap64
 
 from skipstone.common.identifiers import new_id
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import ConflictError, DataError, OperationalError
 from skipstone.model.schema.definitions import Materialization, Table, View
 from skipstone.model.state.change import Change
-from skipstone.model.state.matview_state import Coverage, Lag
+from skipstone.model.state.matview_state import Lag, RefreshState
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import Use
+from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
-from skipstone.plan.matviews.storage_plan import Blueprint
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import DOUBT
 from skipstone.plan.pruning.zone_pruning import select
 from skipstone.read.matviews.delta_cache import ids_of, living_groups, without
-from skipstone.read.matviews.delta_queries import CatchUp, can_hold, rows_to_read
+from skipstone.read.matviews.delta_queries import DeltaQueries, can_hold, rows_to_read
 from skipstone.read.planner import Planner
-from skipstone.read.planner_state import Outlook
-from skipstone.read.scan_plan import Access, Run
+from skipstone.read.planner_state import PlannerState
+from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.table.lake import Lake
 from skipstone.write.coercion import conform
-from skipstone.write.row_changes import Batch, change_of
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_changes import PendingRows, change_of
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import Transaction
 
 OPERATION = "REFRESH"
@@ -51,7 +51,7 @@ class _Rows(NamedTuple):
 
 class Refresher:
     def __init__(
-        self, lake: Lake, engine: Engine, outlook: Outlook, transaction: Transaction
+        self, lake: Lake, engine: Engine, outlook: PlannerState, transaction: Transaction
     ) -> None:
         self._lake = lake
         self._engine = engine
@@ -80,7 +80,7 @@ class Refresher:
         if semantics != self._engine.semantics:
             raise ConflictError("A setting was changed while a view was being refreshed.")
         semantics = semantics if blueprint.depends_on_zone else semantics._replace(timezone="")
-        coverage = Coverage(new_id(), view.id, base.version, states, semantics)
+        coverage = RefreshState(new_id(), view.id, base.version, states, semantics)
         assert view.materialization is not None
         new = replace(view.materialization, store=blueprint.store, needs=views.needs(view))
         self._apply(operation, view, new, coverage, *made)
@@ -91,14 +91,16 @@ class Refresher:
         self._transaction.apply(lambda now: Change(OPERATION, remove=now.contents(view).parts()))
 
     def _make(
-        self, blueprint: Blueprint, make: Callable[[Run, Blueprint, ExitStack], _Rows]
-    ) -> tuple[Batch, BitMap64 | None]:
+        self,
+        blueprint: ViewStoragePlan,
+        make: Callable[[QueryContext, ViewStoragePlan, ExitStack], _Rows],
+    ) -> tuple[PendingRows, BitMap64 | None]:
         lake, snapshot = self._lake, self._transaction.snapshot
         assert blueprint.store is not None
         try:
             with ExitStack() as stack:
                 link = stack.enter_context(self._engine.link())
-                run = Run.of_our_own(lake, snapshot, self._outlook.evaluator, link)
+                run = QueryContext.of_our_own(lake, snapshot, self._outlook.evaluator, link)
                 query, dead = make(run, blueprint, stack)
                 return self._write(link, blueprint.store, query), dead
         except DataError as error:
@@ -107,10 +109,10 @@ class Refresher:
             layouts = (c for t in blueprint.tables for c in snapshot.contents(t).layouts.values())
             lake.blame(error, (s for cubes in layouts for s in select(cubes, None, lake.manifest)))
 
-    def _write(self, link: Link, store: Table, query: str) -> Batch:
+    def _write(self, link: EngineCursor, store: Table, query: str) -> PendingRows:
         if not query:
-            return Batch()
-        rows = NewRows(self._lake, self._engine, self._transaction, store, may_log=False)
+            return PendingRows()
+        rows = RowWriter(self._lake, self._engine, self._transaction, store, may_log=False)
         given = [(column.name, column.type) for column in store.columns]
         rows.write(link, conform(store, query, given, store.columns))
         return rows.finish()
@@ -120,8 +122,8 @@ class Refresher:
         operation: str,
         view: View,
         new: Materialization,
-        coverage: Coverage,
-        batch: Batch,
+        coverage: RefreshState,
+        batch: PendingRows,
         dead: BitMap64 | None,
     ) -> None:
         old, store = self._transaction.snapshot.contents(view).coverage, new.store
@@ -147,13 +149,13 @@ class Refresher:
         self._transaction.apply(step)
 
 
-def _pays(blueprint: Blueprint, lags: Sequence[Lag], are_held: bool) -> bool:
+def _pays(blueprint: ViewStoragePlan, lags: Sequence[Lag], are_held: bool) -> bool:
     most = max(sum(lag.rows for lag in lags), _SMALL_STORE_ROWS)
     return bool(blueprint.block) and rows_to_read(lags, bool(blueprint.totals), are_held) < most
 
 
-def _increment(run: Run, blueprint: Blueprint, stack: ExitStack) -> _Rows:
-    link, changes, parts = run.link, CatchUp(run, blueprint), []
+def _increment(run: QueryContext, blueprint: ViewStoragePlan, stack: ExitStack) -> _Rows:
+    link, changes, parts = run.link, DeltaQueries(run, blueprint), []
     if blueprint.totals:
         merged = stack.enter_context(link.scratch_table())
         link.run(f"CREATE TEMP TABLE {merged} AS {changes.merged()}")
@@ -170,19 +172,21 @@ def _increment(run: Run, blueprint: Blueprint, stack: ExitStack) -> _Rows:
         return _Rows(" UNION ALL ".join(parts), dead)
     # One file with no dead row is the quickest to read.
     rest = replace(run, snapshot=without(run.snapshot, blueprint, dead))
-    parts.append(Access(rest, Use(store, store.columns, None, False), is_planned=False).sql())
+    parts.append(
+        ScanPlan(rest, ScanRequest(store, store.columns, None, False), is_planned=False).sql()
+    )
     return _Rows(" UNION ALL ".join(f"({part})" for part in parts))
 
 
-def _whole(run: Run, blueprint: Blueprint, stack: ExitStack) -> _Rows:
+def _whole(run: QueryContext, blueprint: ViewStoragePlan, stack: ExitStack) -> _Rows:
     if blueprint.block:
-        return _Rows(CatchUp(run, blueprint).whole())
+        return _Rows(DeltaQueries(run, blueprint).whole())
     planner = Planner(run, blueprint.shape)
     planner.plan(stack)
     return _Rows(planner.splice(blueprint.shape.pieces))
 
 
-def _in_users_words(blueprint: Blueprint, message: str) -> str:
+def _in_users_words(blueprint: ViewStoragePlan, message: str) -> str:
     for column in sorted(blueprint.block.columns if blueprint.block else (), key=lambda c: -c.id):
         message = message.replace(column_sql(column).strip('"'), column.name)
     return f'The query of view "{blueprint.view.name}" fails: {message}'

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
-from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.expression_settings import ExpressionSettings
 from skipstone.model.values.types import INTEGER, SqlType
 
 ROW_ID = "_row_id"
@@ -57,7 +57,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Computed:
+class ExpressionKey:
     """An index's key that is an expression. `column` is named by the user's text for it.
 
     `sql` calls each column that it reads by its id. `inputs` has those ids, with the types. One
@@ -69,11 +69,11 @@ class Computed:
     inputs: tuple[tuple[int, str], ...]
     zone: str | None = None
 
-    def unsuited_setting(self, semantics: Semantics) -> str | None:
+    def unsuited_setting(self, semantics: ExpressionSettings) -> str | None:
         """One under which it might have another value than it was built with."""
         if self.zone not in (None, semantics.timezone):
             return "TimeZone"
-        usual = Semantics(timezone=semantics.timezone)
+        usual = ExpressionSettings(timezone=semantics.timezone)
         changed = (
             name for name in usual._fields if getattr(semantics, name) != getattr(usual, name)
         )
@@ -116,7 +116,7 @@ class PartitionField:
 
 
 @dataclass(frozen=True)
-class External:
+class ExternalLocation:
     """Where a table's files lie, if others write them.
 
     Its cubes are those of the source's `state`, and were matched to columns by the `keys` with
@@ -156,7 +156,7 @@ class Table:
     partition_by: tuple[PartitionField, ...] = ()
     text_format: Mapping[str, str] = field(default_factory=dict)
     comment: str | None = None
-    external: External | None = None
+    external: ExternalLocation | None = None
     creator_id: str | None = None
 
     @cached_property
@@ -189,7 +189,7 @@ class Table:
     @cached_property
     def columns_by_name(self) -> dict[str, Column]:
         """Keyed by folded name."""
-        return {fold(column.name): column for column in self.columns}
+        return {fold_case(column.name): column for column in self.columns}
 
     @property
     def file_rows(self) -> int:
@@ -218,17 +218,17 @@ class Table:
         return None
 
     def namesake(self, column: Column) -> Column | None:
-        return self.columns_by_name.get(fold(column.name))
+        return self.columns_by_name.get(fold_case(column.name))
 
     def column(self, name: str) -> Column:
-        if column := self.columns_by_name.get(fold(name)):
+        if column := self.columns_by_name.get(fold_case(name)):
             return column
         hint = did_you_mean(name, (column.name for column in self.columns))
         raise ProgrammingError(f'Table "{self.name}" has no column "{name}".{hint}')
 
 
 @dataclass(frozen=True)
-class Need:
+class Dependency:
     """A table or view that a materialized view reads, and its columns; all by folded name."""
 
     schema: str
@@ -256,7 +256,7 @@ class Materialization:
     `store` holds the rows. Its generation is a digest of what the query meant when they were made.
     """
 
-    needs: tuple[Need, ...]
+    needs: tuple[Dependency, ...]
     cluster_by: tuple[SortKey, ...] = ()
     store: Table | None = None
     index: AggregateIndex | None = None
@@ -280,7 +280,7 @@ class View:
         return store and replace(store, name=self.name)
 
     @property
-    def needs(self) -> tuple[Need, ...]:
+    def needs(self) -> tuple[Dependency, ...]:
         return self.materialization.needs if self.materialization else ()
 
     @property
@@ -322,7 +322,7 @@ class Index:
     options: Mapping[str, Option] = field(default_factory=dict)
     inherited: bool = False
     is_summary: bool = False
-    computed: tuple[Computed, ...] = ()
+    computed: tuple[ExpressionKey, ...] = ()
     only_for: tuple[tuple[tuple[int, str | None], ...], ...] | None = None
     hive: HiveClauses | None = None
     is_advised: bool = False
@@ -357,7 +357,7 @@ class IndexTable(Table):
 
 
 @dataclass(frozen=True)
-class ClosedView(View):
+class DefinerView(View):
     """A view as one sees it who may not read what is behind it. Its `sql` has only the columns."""
 
     was_materialized: bool = False

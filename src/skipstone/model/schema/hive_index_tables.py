@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, distinct, fold
+from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, distinct, fold_case
 from skipstone.model.schema.definitions import Column, Index, IndexTable, Table
 from skipstone.model.values.types import BIGINT, VARCHAR, SqlType
 
@@ -13,8 +13,8 @@ OFFSETS = Column(-2, "_offsets", "_offsets", SqlType("list", "BIGINT[]", (("chil
 
 
 def default_name(table: Table, index_name: str) -> str:
-    database = HIVE_DEFAULT if fold(table.schema) == DEFAULT_SCHEMA else table.schema
-    return fold(f"{database}__{table.name}_{index_name}__")
+    database = HIVE_DEFAULT if fold_case(table.schema) == DEFAULT_SCHEMA else table.schema
+    return fold_case(f"{database}__{table.name}_{index_name}__")
 
 
 def index_table(table: Table, index: Index) -> IndexTable | None:

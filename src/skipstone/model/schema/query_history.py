@@ -15,7 +15,7 @@ _DAY = 86_400_000_000
 _SOURCES_KEPT_FOR = 7 * _DAY
 
 
-class Example(NamedTuple):
+class QuerySample(NamedTuple):
     """One run, with its parameters written in. `work` is the router's measure of what it read."""
 
     sql: str
@@ -23,7 +23,7 @@ class Example(NamedTuple):
     work: float
 
 
-class Source(NamedTuple):
+class ObjectUse(NamedTuple):
     """A table, index or view."""
 
     name: str
@@ -31,7 +31,7 @@ class Source(NamedTuple):
 
 
 @dataclass
-class QueryShape:
+class QueryStats:
     """`sources` are by id. `examples` are a sample of its runs."""
 
     text: str
@@ -41,8 +41,8 @@ class QueryShape:
     count: int = 0
     seconds: float = 0
     bytes: int = 0
-    sources: dict[str, Source] = field(default_factory=dict)
-    examples: list[Example] = field(default_factory=list)
+    sources: dict[str, ObjectUse] = field(default_factory=dict)
+    examples: list[QuerySample] = field(default_factory=list)
 
     @property
     def key(self) -> tuple[str, tuple[str, ...]]:
@@ -53,7 +53,7 @@ class QueryShape:
         """The least goes first. Twice the runs are worth as much as a day."""
         return self.last_seen + int(math.log2(self.count) * _DAY)
 
-    def add(self, later: QueryShape) -> None:
+    def add(self, later: QueryStats) -> None:
         self.first_seen = min(self.first_seen, later.first_seen)
         self.last_seen = max(self.last_seen, later.last_seen)
         self.count += later.count

@@ -29,14 +29,14 @@ class Warehouse(NamedTuple):
         return f"warehouse-{self.id}"
 
 
-class Terms(NamedTuple):
+class JobOptions(NamedTuple):
     """Where and how a connection wants some work done."""
 
     warehouse: Warehouse
     may_steal: bool
 
 
-class Shift(NamedTuple):
+class WorkerUptime(NamedTuple):
     """A worker's time. As far as it knew when it was last `seen`, it `ends` then."""
 
     id: str

@@ -14,7 +14,13 @@ from numpy.typing import NDArray
 from pyroaring import BitMap64
 
 from skipstone.model.schema.partitions import Partition
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
+from skipstone.model.values.zone_maps import (
+    UNKNOWN_EXTENT,
+    ColumnStats,
+    ColumnStatsArray,
+    FieldId,
+    ZoneMap,
+)
 
 BLOCKS_PER_RUN = 256
 _CACHED_WEIGHTS = 16
@@ -43,7 +49,7 @@ class Cube:
     bytes: int
     files: int
     blocks: int
-    extents: Mapping[FieldId, Extent]
+    extents: Mapping[FieldId, ColumnStats]
     rows_written: int
     partition: Partition = ()
     only_ids: BitMap64 | None = None
@@ -82,8 +88,8 @@ class CubeSet:
         self._tails: dict[int, CubeSet] = {}
 
     @cached_property
-    def zones(self) -> Zones:
-        return Zones.lasting(len(self.cubes), self._bounds)
+    def zones(self) -> ZoneMap:
+        return ZoneMap.lasting(len(self.cubes), self._bounds)
 
     @cached_property
     def field_ids(self) -> frozenset[str]:
@@ -109,11 +115,13 @@ class CubeSet:
     def _ends(self) -> list[int]:
         return sorted(cube.end_row for cube in self.cubes)
 
-    def _bounds(self, column_id: FieldId) -> Bounds:
-        return Bounds.of([cube.extents.get(column_id, UNKNOWN_EXTENT) for cube in self.cubes])
+    def _bounds(self, column_id: FieldId) -> ColumnStatsArray:
+        return ColumnStatsArray.of(
+            [cube.extents.get(column_id, UNKNOWN_EXTENT) for cube in self.cubes]
+        )
 
 
-class Constant(NamedTuple):
+class ConstantColumn(NamedTuple):
     """A stored column that a file lacks, with its type, and the text of its value in that file."""
 
     name: str
@@ -121,13 +129,13 @@ class Constant(NamedTuple):
     text: str | None
 
 
-class Foreign(NamedTuple):
+class ExternalFileMapping(NamedTuple):
     """How to read a file of another writer. `items` makes stored columns of c0, c1 and so on."""
 
     modified: int
     width: int
     items: str
-    constants: Sequence[Constant]
+    constants: Sequence[ConstantColumn]
     changed: int = 0
 
     @property
@@ -148,7 +156,7 @@ class DataFile:
     bytes: int
     offset: int
     checksum: int = 0
-    foreign: Foreign | None = None
+    foreign: ExternalFileMapping | None = None
 
 
 @dataclass(eq=False)
@@ -156,7 +164,7 @@ class Manifest:
     """A cube's files, and the bounds and sizes of their blocks (Parquet row groups) in order."""
 
     files: Sequence[DataFile]
-    blocks: Zones
+    blocks: ZoneMap
     block_file: NDArray[np.int64]
     block_rows: NDArray[np.int64]
     column_bytes: Callable[[int], NDArray[np.int64]]
@@ -165,7 +173,7 @@ class Manifest:
         self._weights: dict[tuple[int, ...], NDArray[np.int64]] = {}
 
     @cached_property
-    def runs(self) -> Zones:
+    def runs(self) -> ZoneMap:
         """A coarse level above the blocks, so that a lookup need not test them all."""
         return self.blocks.grouped(BLOCKS_PER_RUN)
 

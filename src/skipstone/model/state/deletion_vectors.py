@@ -38,7 +38,7 @@ def id_array(ids: BitMap64) -> Ids:
 
 
 @dataclass(frozen=True, eq=False)
-class Deaths:
+class DeletionVector:
     """`count` ids, of which the last died at version `died_at`, as a Roaring bitmap in `body`."""
 
     id: str
@@ -49,10 +49,10 @@ class Deaths:
     checksum: int
 
     @staticmethod
-    def of(table_id: str, ids: BitMap64, died_at: int) -> Deaths:
+    def of(table_id: str, ids: BitMap64, died_at: int) -> DeletionVector:
         compact = BitMap64(ids, optimize=True)
         body = compact.serialize()
-        return Deaths(new_id(), table_id, died_at, len(compact), body, zlib.crc32(body))
+        return DeletionVector(new_id(), table_id, died_at, len(compact), body, zlib.crc32(body))
 
     @cached_property
     def ids(self) -> BitMap64:
@@ -91,10 +91,10 @@ class Deaths:
         return before_first, bits
 
 
-class DeadSet:
+class DeletedRows:
     """All of a table's deaths at one version, as a few records that share no id, largest first."""
 
-    def __init__(self, records: Iterable[Deaths] = ()) -> None:
+    def __init__(self, records: Iterable[DeletionVector] = ()) -> None:
         self.records = tuple(sorted(records, key=lambda record: -record.count))
         self.count = sum(record.count for record in self.records)
 
@@ -107,7 +107,7 @@ class DeadSet:
         dead = sum(record.ids.range_cardinality(first_row, end_row) for record in self.records)
         return end_row - first_row - dead
 
-    def since(self, cube: Cube) -> list[Deaths]:
+    def since(self, cube: Cube) -> list[DeletionVector]:
         """The records whose ids can be in the cube."""
         return [record for record in self.records if record.died_at > cube.built_at]
 
@@ -137,7 +137,7 @@ class DeadSet:
             ids = ids - record.ids
         return ids
 
-    def absorbed_by(self, count: int) -> list[Deaths]:
+    def absorbed_by(self, count: int) -> list[DeletionVector]:
         """The records that a new one takes in. Sizes then double, so there are never many."""
         absorbed = []
         for record in reversed(self.records):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from skipstone.model.schema.definitions import Column, Computed, Index, Option, SortKey, Table
+from skipstone.model.schema.definitions import Column, ExpressionKey, Index, Option, SortKey, Table
 from skipstone.model.schema.partitions import Partition, is_chosen
 from skipstone.model.state.cube import Cube
 
@@ -52,7 +52,7 @@ class Layout:
         return self.index.options if self.index else {}
 
     @property
-    def computed(self) -> tuple[Computed, ...]:
+    def computed(self) -> tuple[ExpressionKey, ...]:
         return self.index.computed if self.index else ()
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from skipstone.model.values.expression_settings import Semantics
+from skipstone.model.values.expression_settings import ExpressionSettings
 
 
 class TableState(NamedTuple):
@@ -18,7 +18,7 @@ class TableState(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Coverage:
+class RefreshState:
     """`table_id` is the view's. Its tables had these `states` at `version`.
 
     The rows hold only under `semantics`, and in any time zone if that names none.
@@ -28,9 +28,9 @@ class Coverage:
     table_id: str
     version: int
     states: tuple[TableState, ...]
-    semantics: Semantics
+    semantics: ExpressionSettings
 
-    def suits(self, semantics: Semantics) -> bool:
+    def suits(self, semantics: ExpressionSettings) -> bool:
         own = self.semantics
         return own[:-1] == semantics[:-1] and own.timezone in ("", semantics.timezone)
 

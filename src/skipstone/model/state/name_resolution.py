@@ -5,14 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, TEMP, Name, fold
+from skipstone.common.identifiers import (
+    CATALOG,
+    DEFAULT_SCHEMA,
+    HIVE_DEFAULT,
+    TEMP,
+    Name,
+    fold_case,
+)
 from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import IndexTable, Relation, Table, View
 from skipstone.model.state.snapshot import Definitions
 
 
 @dataclass(frozen=True)
-class Private:
+class TempObjects:
     """A connection's own objects, by folded name. They live in DuckDB, and end with it.
 
     `clock` has the functions by which the defaults of its tables may ask the time.
@@ -38,10 +45,10 @@ class Namespace:
 
     definitions: Definitions
     search_path: tuple[str, ...] = ()
-    private: Private = field(default_factory=Private)
+    private: TempObjects = field(default_factory=TempObjects)
 
     def is_private(self, name: Name) -> bool:
-        *qualifiers, last = map(fold, name)
+        *qualifiers, last = map(fold_case, name)
         return last in self.private.relations and qualifiers in (
             [],
             [TEMP],
@@ -52,7 +59,7 @@ class Namespace:
     def find(self, name: Name) -> Relation | None:
         """The lake's table or view of this name, whether or not a temporary one hides it."""
         for schema in self._schemas(name):
-            if relation := self.definitions.relations.get((schema, fold(name[-1]))):
+            if relation := self.definitions.relations.get((schema, fold_case(name[-1]))):
                 return relation
         return None
 
@@ -80,7 +87,7 @@ class Namespace:
         raise ProgrammingError(f'Schema "{shown}" does not exist.{hint}')
 
     def _schemas(self, name: Name) -> tuple[str, ...]:
-        qualifiers = tuple(map(fold, name[:-1]))
+        qualifiers = tuple(map(fold_case, name[:-1]))
         if qualifiers[:1] == (CATALOG,):
             qualifiers = qualifiers[1:]
         if not qualifiers:

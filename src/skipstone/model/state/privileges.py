@@ -15,7 +15,7 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Relation, Schema
 from skipstone.model.state.snapshot import Definitions
 
@@ -61,7 +61,7 @@ class Grant(NamedTuple):
     since: int = 0
 
 
-class Roster:
+class AccessControlList:
     """All of an account's, after so many `changes`. Users and roles may be namesakes.
 
     If it has a `version`, its rights are those for reading that version of the lake.
@@ -77,23 +77,23 @@ class Roster:
         self.changes, self.version = changes, version
         self.by_id = {each.id: each for each in (ADMIN, *principals)}
         self.users = [each for each in self.by_id.values() if each.kind == "user"]
-        self._by_name = {(each.kind, fold(each.name)): each for each in self.by_id.values()}
-        self._rights: dict[str, Rights] = {}
+        self._by_name = {(each.kind, fold_case(each.name)): each for each in self.by_id.values()}
+        self._rights: dict[str, UserPrivileges] = {}
         self._grants: dict[str, list[Grant]] = defaultdict(list)
         self._last_granted = 0
         for grant in grants:
             self._grants[grant.grantee_id].append(grant)
             self._last_granted = max(self._last_granted, grant.since)
 
-    def at(self, version: int) -> Roster:
+    def at(self, version: int) -> AccessControlList:
         """For a transaction that reads this version, which later grants of SELECT do not reach."""
         if version >= self._last_granted or version == self.version:
             return self
         grants = (grant for each in self._grants.values() for grant in each)
-        return Roster(self.changes, self.by_id.values(), grants, version)
+        return AccessControlList(self.changes, self.by_id.values(), grants, version)
 
     def find(self, kind: str, name: str) -> Principal | None:
-        return self._by_name.get((kind, fold(name)))
+        return self._by_name.get((kind, fold_case(name)))
 
     def grants_to(self, principal_id: str) -> list[Grant]:
         return self._grants.get(principal_id, [])
@@ -113,17 +113,17 @@ class Roster:
                     pending.append(role)
         return found
 
-    def rights_of(self, user_id: str) -> Rights:
+    def rights_of(self, user_id: str) -> UserPrivileges:
         """One who has been dropped has none."""
         if (rights := self._rights.get(user_id)) is None:
-            rights = self._rights[user_id] = Rights(self, user_id)
+            rights = self._rights[user_id] = UserPrivileges(self, user_id)
         return rights
 
 
-class Rights:
+class UserPrivileges:
     """One user's. Whoever has created something owns it, and may do all with it but grant."""
 
-    def __init__(self, roster: Roster, user_id: str) -> None:
+    def __init__(self, roster: AccessControlList, user_id: str) -> None:
         roles = roster.roles_since(user_id)
         self.roster = roster
         self.user = roster.by_id.get(user_id) or Principal("", "")
@@ -136,7 +136,7 @@ class Rights:
                 if not (is_too_late and grant.privilege == Privilege.SELECT):
                     self._held[key] = min(since, self._held.get(key, since))
 
-    def at(self, version: int) -> Rights:
+    def at(self, version: int) -> UserPrivileges:
         """The same user's, in a transaction that reads this version."""
         return self.roster.at(version).rights_of(self.user.id)
 
@@ -150,14 +150,14 @@ class Rights:
     def may(self, privilege: Privilege, relation: Relation, definitions: Definitions) -> bool:
         if self.owns(relation) or self.holds(privilege, relation.id):
             return True
-        schema = definitions.schemas.get(fold(relation.schema))
+        schema = definitions.schemas.get(fold_case(relation.schema))
         return schema is not None and self.holds(privilege, schema.id)
 
     def reads_since(self, relation: Relation, definitions: Definitions) -> int | None:
         """The first version of it that the user may read, or None without SELECT."""
         if self.owns(relation):
             return 0
-        schema = definitions.schemas.get(fold(relation.schema))
+        schema = definitions.schemas.get(fold_case(relation.schema))
         ids = [relation.id, WHOLE_ACCOUNT, *([schema.id] if schema else [])]
         keys = [(Privilege.SELECT, id_) for id_ in ids]
         return min((self._held[key] for key in keys if key in self._held), default=None)

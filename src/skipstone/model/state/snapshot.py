@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from skipstone.common.identifiers import DEFAULT_SCHEMA, fold
+from skipstone.common.identifiers import DEFAULT_SCHEMA, fold_case
 from skipstone.errors import ConflictError
 from skipstone.model.schema.definitions import (
-    ClosedView,
+    DefinerView,
     Definition,
     Index,
     IndexTable,
@@ -20,13 +20,13 @@ from skipstone.model.schema.definitions import (
     View,
 )
 from skipstone.model.schema.hive_index_tables import index_table
-from skipstone.model.state.change import Change, Content, Part, key_of
+from skipstone.model.state.change import Change, Content, MetadataEntry, key_of
 from skipstone.model.state.cube import Cube, CubeSet
-from skipstone.model.state.deletion_vectors import DeadSet, Deaths
+from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.matview_state import Coverage, Lag, TableState
+from skipstone.model.state.matview_state import Lag, RefreshState, TableState
 from skipstone.model.state.summary import Summary
-from skipstone.model.state.wal import Entry, Log
+from skipstone.model.state.wal import Log, WalEntry
 
 _NO_CUBES = CubeSet()
 
@@ -50,11 +50,13 @@ class Definitions:
         self._summaries: dict[str, tuple[Layout, ...]] = {}
         for definition in self.by_id.values():
             if isinstance(definition, Schema):
-                self.schemas[fold(definition.name)] = definition
+                self.schemas[fold_case(definition.name)] = definition
             elif isinstance(definition, Index):
                 self._indexes[definition.table_id].append(definition)
             else:
-                self.relations[fold(definition.schema), fold(definition.name)] = definition
+                self.relations[fold_case(definition.schema), fold_case(definition.name)] = (
+                    definition
+                )
                 if not isinstance(definition, View):
                     self.tables.append(definition)
                 elif definition.materialization:
@@ -63,7 +65,9 @@ class Definitions:
         for table in self.tables:
             for shown in filter(None, (index_table(table, each) for each in self.indexes(table))):
                 if (
-                    self.relations.setdefault((fold(shown.schema), fold(shown.name)), shown)
+                    self.relations.setdefault(
+                        (fold_case(shown.schema), fold_case(shown.name)), shown
+                    )
                     is shown
                 ):
                     self.index_tables.append(shown)
@@ -77,8 +81,8 @@ class Definitions:
         return any("s3://" in text for text in texts)
 
     @cached_property
-    def closed_views(self) -> list[ClosedView]:
-        return [each for each in self.by_id.values() if isinstance(each, ClosedView)]
+    def closed_views(self) -> list[DefinerView]:
+        return [each for each in self.by_id.values() if isinstance(each, DefinerView)]
 
     def table(self, table_id: str) -> Table | None:
         """For the id of a materialized view, its store."""
@@ -89,7 +93,7 @@ class Definitions:
 
     def views_of(self, table: Relation) -> Sequence[View]:
         """The materialized views that read it."""
-        return self._views_by_need.get((fold(table.schema), fold(table.name)), ())
+        return self._views_by_need.get((fold_case(table.schema), fold_case(table.name)), ())
 
     @cached_property
     def _views_by_need(self) -> Mapping[tuple[str, str], Sequence[View]]:
@@ -123,7 +127,7 @@ class Definitions:
 
 
 @dataclass(frozen=True, eq=False)
-class Contents:
+class TableData:
     """A table's rows: those of its own cubes and of its log, less the dead.
 
     `summaries` are by the id of their index, and then by that of their cube. The store of a
@@ -132,10 +136,10 @@ class Contents:
 
     table_id: str
     log: Log = field(default_factory=Log)
-    dead: DeadSet = field(default_factory=DeadSet)
+    dead: DeletedRows = field(default_factory=DeletedRows)
     layouts: Mapping[str, CubeSet] = field(default_factory=dict)
     summaries: Mapping[str, Mapping[str, Summary]] = field(default_factory=dict)
-    coverage: Coverage | None = None
+    coverage: RefreshState | None = None
 
     def cubes(self, layout_id: str) -> CubeSet:
         return self.layouts.get(layout_id, _NO_CUBES)
@@ -175,22 +179,22 @@ class Contents:
     def summaries_of(self, cubes: Iterable[Cube]) -> list[Summary]:
         return [each[c.id] for c in cubes for each in self.summaries.values() if c.id in each]
 
-    def after(self, add: Sequence[Part], remove: Sequence[Part]) -> Contents:
-        if len(add) == 1 and isinstance(add[0], Entry) and not remove:  # most small writes
+    def after(self, add: Sequence[MetadataEntry], remove: Sequence[MetadataEntry]) -> TableData:
+        if len(add) == 1 and isinstance(add[0], WalEntry) and not remove:  # most small writes
             log = self.log.plus(add[0])
-            return Contents(
+            return TableData(
                 self.table_id, log, self.dead, self.layouts, self.summaries, self.coverage
             )
         gone = set(map(key_of, remove))
         log, dead, layouts = self.log, self.dead, self.layouts
-        entries = [part for part in add if isinstance(part, Entry)]
-        if len(entries) > 1 or any(isinstance(part, Entry) for part in remove):
+        entries = [part for part in add if isinstance(part, WalEntry)]
+        if len(entries) > 1 or any(isinstance(part, WalEntry) for part in remove):
             log = Log([*(each for each in log.entries() if key_of(each) not in gone), *entries])
         elif entries:
             log = log.plus(entries[0])
-        if any(isinstance(part, Deaths) for part in (*add, *remove)):
+        if any(isinstance(part, DeletionVector) for part in (*add, *remove)):
             kept = (each for each in dead.records if key_of(each) not in gone)
-            dead = DeadSet([*kept, *(part for part in add if isinstance(part, Deaths))])
+            dead = DeletedRows([*kept, *(part for part in add if isinstance(part, DeletionVector))])
         for id_ in {part.layout_id for part in (*add, *remove) if isinstance(part, Cube)}:
             cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in gone]
             cubes += (part for part in add if isinstance(part, Cube) and part.layout_id == id_)
@@ -201,8 +205,8 @@ class Contents:
             found += (part for part in add if isinstance(part, Summary) and part.index_id == id_)
             summaries = {**summaries, id_: {each.cube_id: each for each in found}}
         coverage = self.coverage if self.coverage and key_of(self.coverage) not in gone else None
-        coverage = next((part for part in add if isinstance(part, Coverage)), coverage)
-        return Contents(self.table_id, log, dead, layouts, summaries, coverage)
+        coverage = next((part for part in add if isinstance(part, RefreshState)), coverage)
+        return TableData(self.table_id, log, dead, layouts, summaries, coverage)
 
 
 @dataclass(frozen=True)
@@ -211,13 +215,13 @@ class Snapshot:
 
     version: int = 0
     definitions: Definitions = field(default_factory=Definitions)
-    _contents: Mapping[str, Contents] = field(default_factory=dict)
+    _contents: Mapping[str, TableData] = field(default_factory=dict)
     lineage: object = field(default_factory=object, compare=False)
 
-    def contents(self, table: Relation) -> Contents:
-        return self._contents.get(table.id) or Contents(table.id)
+    def contents(self, table: Relation) -> TableData:
+        return self._contents.get(table.id) or TableData(table.id)
 
-    def parts_of(self, table: Relation) -> list[Part]:
+    def parts_of(self, table: Relation) -> list[MetadataEntry]:
         return [table, *self.definitions.indexes(table), *self.contents(table).parts()]
 
     def state_of(self, table: Table) -> TableState:
@@ -247,7 +251,9 @@ class Snapshot:
         return Snapshot(version, self.definitions, self._contents, self.lineage)
 
     def after(self, change: Change, version: int) -> Snapshot:
-        by_table: dict[str | None, tuple[list[Part], list[Part]]] = defaultdict(lambda: ([], []))
+        by_table: dict[str | None, tuple[list[MetadataEntry], list[MetadataEntry]]] = defaultdict(
+            lambda: ([], [])
+        )
         for side, parts in enumerate((change.add, change.remove)):
             for part in parts:
                 table_id = part.table_id if isinstance(part, Content) else None
@@ -257,13 +263,15 @@ class Snapshot:
             if table_id is None:
                 definitions = _redefined(definitions, add, remove)
             else:
-                contents[table_id] = (contents.get(table_id) or Contents(table_id)).after(
+                contents[table_id] = (contents.get(table_id) or TableData(table_id)).after(
                     add, remove
                 )
         return Snapshot(version, definitions, contents, self.lineage)
 
 
-def _redefined(old: Definitions, add: Sequence[Part], remove: Sequence[Part]) -> Definitions:
+def _redefined(
+    old: Definitions, add: Sequence[MetadataEntry], remove: Sequence[MetadataEntry]
+) -> Definitions:
     """A definition that changes keeps its place in the order."""
     gone = set(map(key_of, remove)) - set(map(key_of, add))
     kept = (each for each in old.by_id.values() if each.id not in gone)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class WalEntry:
     """The rows with ids in first_row..end_row (exclusive), in order, as an Arrow IPC stream.
 
     That has `size` bytes. It is the `body` or, if large, a file in the folder `folder_id`.
@@ -25,7 +25,7 @@ class Entry:
 class Log:
     """A table's entries at one version, in id order. A large write leaves a gap between two."""
 
-    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+    def __init__(self, entries: Iterable[WalEntry] = ()) -> None:
         self._shared = sorted(entries, key=lambda entry: entry.first_row)
         self._count = len(self._shared)
         self.rows = sum(entry.end_row - entry.first_row for entry in self._shared)
@@ -34,17 +34,17 @@ class Log:
     def __len__(self) -> int:
         return self._count
 
-    def __getitem__(self, at: int) -> Entry:
+    def __getitem__(self, at: int) -> WalEntry:
         return self._shared[range(self._count)[at]]
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[WalEntry]:
         return self._shared[: self._count]
 
     @property
     def end_row(self) -> int:
         return self[-1].end_row if self else 0
 
-    def plus(self, entry: Entry) -> Log:
+    def plus(self, entry: WalEntry) -> Log:
         """Later logs share this one's list, or a long transaction would copy it at each write."""
         if self and len(self._shared) == self._count:
             self._shared.append(entry)
@@ -56,9 +56,9 @@ class Log:
         longer.bytes = self.bytes + entry.size
         return longer
 
-    def runs(self) -> list[list[Entry]]:
+    def runs(self) -> list[list[WalEntry]]:
         """The entries, divided at the gaps."""
-        runs: list[list[Entry]] = []
+        runs: list[list[WalEntry]] = []
         for entry in self.entries():
             if runs and runs[-1][-1].end_row == entry.first_row:
                 runs[-1].append(entry)

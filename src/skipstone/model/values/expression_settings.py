@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Semantics(NamedTuple):
+class ExpressionSettings(NamedTuple):
     """Each field has the name of its setting, and DuckDB's text for the value.
 
     The defaults are DuckDB's. They also stand for a field that a stored record lacks.

@@ -28,7 +28,7 @@ SECOND = 1_000_000_000
 DAY = 86_400 * SECOND
 
 
-class Family(Enum):
+class TypeFamily(Enum):
     BOOLEAN = auto()
     NUMBER = auto()
     FLOAT = auto()
@@ -42,14 +42,14 @@ class Family(Enum):
 
 
 @dataclass(frozen=True)
-class KeySpace:
+class SortKeyCodec:
     """How a type's values become keys.
 
     Most values are whole numbers of steps: `lowest` to `highest` of them. A step is 10**-scale
     for numbers and `tick` nanoseconds for times.
     """
 
-    family: Family
+    family: TypeFamily
     lowest: int = INT64_MIN
     highest: int = INT64_MAX
     scale: int = 0
@@ -63,7 +63,11 @@ class KeySpace:
     @property
     def has_numbers(self) -> bool:
         """Whether its keys are integers, and not bytes."""
-        return not self.is_wide and self.family not in (Family.TEXT, Family.ENUM, Family.BLOB)
+        return not self.is_wide and self.family not in (
+            TypeFamily.TEXT,
+            TypeFamily.ENUM,
+            TypeFamily.BLOB,
+        )
 
     def key(self, steps: int) -> Key:
         """The key of a value between `lowest` and `highest`."""
@@ -89,35 +93,38 @@ def decimal_size(type_text: str) -> tuple[int, int]:
 _INT128 = (-(2**127), 2**127 - 1)
 _UINT128 = (0, 2**128 - 1)
 _SPACES = {
-    "boolean": KeySpace(Family.BOOLEAN),
-    **dict.fromkeys(("tinyint", "smallint", "integer", "bigint"), KeySpace(Family.NUMBER)),
-    **dict.fromkeys(("utinyint", "usmallint", "uinteger"), KeySpace(Family.NUMBER, 0, 2**32 - 1)),
-    "ubigint": KeySpace(Family.NUMBER, 0, 2**64 - 1),
-    "hugeint": KeySpace(Family.NUMBER, *_INT128),
-    "uhugeint": KeySpace(Family.NUMBER, *_UINT128),
-    **dict.fromkeys(("float", "double"), KeySpace(Family.FLOAT)),
-    "date": KeySpace(Family.MOMENT, tick=DAY),
+    "boolean": SortKeyCodec(TypeFamily.BOOLEAN),
+    **dict.fromkeys(("tinyint", "smallint", "integer", "bigint"), SortKeyCodec(TypeFamily.NUMBER)),
     **dict.fromkeys(
-        ("timestamp", "timestamp_s", "timestamp_ms"), KeySpace(Family.MOMENT, tick=MICROSECOND)
+        ("utinyint", "usmallint", "uinteger"), SortKeyCodec(TypeFamily.NUMBER, 0, 2**32 - 1)
     ),
-    "timestamp_ns": KeySpace(Family.MOMENT),
-    "timestamp with time zone": KeySpace(Family.INSTANT, tick=MICROSECOND),
-    "time": KeySpace(Family.TIME, tick=MICROSECOND),
-    "time_ns": KeySpace(Family.TIME),
-    "uuid": KeySpace(Family.UUID, *_UINT128),
-    "enum": KeySpace(Family.ENUM),
-    "blob": KeySpace(Family.BLOB),
+    "ubigint": SortKeyCodec(TypeFamily.NUMBER, 0, 2**64 - 1),
+    "hugeint": SortKeyCodec(TypeFamily.NUMBER, *_INT128),
+    "uhugeint": SortKeyCodec(TypeFamily.NUMBER, *_UINT128),
+    **dict.fromkeys(("float", "double"), SortKeyCodec(TypeFamily.FLOAT)),
+    "date": SortKeyCodec(TypeFamily.MOMENT, tick=DAY),
+    **dict.fromkeys(
+        ("timestamp", "timestamp_s", "timestamp_ms"),
+        SortKeyCodec(TypeFamily.MOMENT, tick=MICROSECOND),
+    ),
+    "timestamp_ns": SortKeyCodec(TypeFamily.MOMENT),
+    "timestamp with time zone": SortKeyCodec(TypeFamily.INSTANT, tick=MICROSECOND),
+    "time": SortKeyCodec(TypeFamily.TIME, tick=MICROSECOND),
+    "time_ns": SortKeyCodec(TypeFamily.TIME),
+    "uuid": SortKeyCodec(TypeFamily.UUID, *_UINT128),
+    "enum": SortKeyCodec(TypeFamily.ENUM),
+    "blob": SortKeyCodec(TypeFamily.BLOB),
 }
 
 
 @lru_cache(maxsize=1024)
-def key_space(type_: SqlType) -> KeySpace | None:
+def key_space(type_: SqlType) -> SortKeyCodec | None:
     """None for a type that has no bounds."""
     if type_.id == "decimal":
         precision, scale = decimal_size(type_.text)
         limits = _INT128 if precision > 18 else (INT64_MIN, INT64_MAX)
-        return KeySpace(Family.NUMBER, *limits, scale=scale, is_decimal=True)
+        return SortKeyCodec(TypeFamily.NUMBER, *limits, scale=scale, is_decimal=True)
     if type_.text == "VARCHAR":
         # Bounds are in byte order, and a collation is not.
-        return None if type_.collation else KeySpace(Family.TEXT)
+        return None if type_.collation else SortKeyCodec(TypeFamily.TEXT)
     return _SPACES.get(type_.id)

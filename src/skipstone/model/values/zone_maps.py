@@ -19,7 +19,7 @@ FieldId = int | str
 _KEPT_BOUNDS = 256
 
 
-class Extent(NamedTuple):
+class ColumnStats(NamedTuple):
     """One zone's bounds on one column. The ends are both known, or both None."""
 
     low: Key | None
@@ -28,10 +28,10 @@ class Extent(NamedTuple):
     has_values: bool
 
 
-UNKNOWN_EXTENT = Extent(None, None, has_nulls=True, has_values=True)
+UNKNOWN_EXTENT = ColumnStats(None, None, has_nulls=True, has_values=True)
 
 
-class Bounds(NamedTuple):
+class ColumnStatsArray(NamedTuple):
     """Every value of zone i that is not NULL lies in low[i]..high[i].
 
     Unknown ends are the least and greatest keys, and a zone with no values has them swapped.
@@ -44,17 +44,17 @@ class Bounds(NamedTuple):
     has_values: Mask
 
     @staticmethod
-    def of(extents: Sequence[Extent]) -> Bounds:
+    def of(extents: Sequence[ColumnStats]) -> ColumnStatsArray:
         has_nulls = np.array([extent.has_nulls for extent in extents], dtype=bool)
         has_values = np.array([extent.has_values for extent in extents], dtype=bool)
         known = next((extent.low for extent in extents if extent.low is not None), None)
         if known is None:
-            return Bounds(None, None, has_nulls, has_values)
+            return ColumnStatsArray(None, None, has_nulls, has_values)
         dtype = np.dtype(object if isinstance(known, bytes) else np.int64)
         bottom, top = _limits(dtype)
         low = np.array([bottom if e.low is None else e.low for e in extents], dtype=dtype)
         high = np.array([top if e.high is None else e.high for e in extents], dtype=dtype)
-        return Bounds.with_ends(low, high, has_nulls, has_values)
+        return ColumnStatsArray.with_ends(low, high, has_nulls, has_values)
 
     @property
     def are_known(self) -> Mask:
@@ -67,76 +67,80 @@ class Bounds(NamedTuple):
     @staticmethod
     def with_ends(
         low: NDArray[Any], high: NDArray[Any], has_nulls: Mask, has_values: Mask
-    ) -> Bounds:
+    ) -> ColumnStatsArray:
         if not has_values.all():
             low, high = low.copy(), high.copy()
             high[~has_values], low[~has_values] = _limits(low.dtype)
-        return Bounds(low, high, has_nulls, has_values)
+        return ColumnStatsArray(low, high, has_nulls, has_values)
 
 
 def _limits(dtype: np.dtype[Any]) -> tuple[Key, Key]:
     return (b"", TOP_BYTES) if dtype.hasobject else (INT64_MIN, INT64_MAX)
 
 
-class Derived:
+class MonotonicExpr:
     """An expression of one field, whose bounds follow from the field's. `key` tells it apart."""
 
-    def __init__(self, source: FieldId, key: Hashable, derive: Callable[[Bounds], Bounds]) -> None:
+    def __init__(
+        self, source: FieldId, key: Hashable, derive: Callable[[ColumnStatsArray], ColumnStatsArray]
+    ) -> None:
         self.source, self.key, self.derive = source, key, derive
 
 
-Subject = FieldId | Derived
+Subject = FieldId | MonotonicExpr
 
 
-class Zones:
+class ZoneMap:
     """A subject's bounds are worked out when a query first asks for them. None means unknown."""
 
-    def __init__(self, count: int, load: Callable[[Any], Bounds | None]) -> None:
+    def __init__(self, count: int, load: Callable[[Any], ColumnStatsArray | None]) -> None:
         self.count = count
         self._load = load
-        self._loaded: dict[Hashable, Bounds | None] = {}
+        self._loaded: dict[Hashable, ColumnStatsArray | None] = {}
 
     @staticmethod
-    def lasting(count: int, load: Callable[[FieldId], Bounds | None]) -> Zones:
+    def lasting(count: int, load: Callable[[FieldId], ColumnStatsArray | None]) -> ZoneMap:
         """Only zones that serve many queries are worth deriving bounds for."""
 
-        def load_any(subject: Subject) -> Bounds | None:
-            if not isinstance(subject, Derived):
+        def load_any(subject: Subject) -> ColumnStatsArray | None:
+            if not isinstance(subject, MonotonicExpr):
                 return load(subject)
             source = load(subject.source)
             return None if source is None or source.low is None else subject.derive(source)
 
-        return Zones(count, load_any)
+        return ZoneMap(count, load_any)
 
-    def bounds(self, subject: Subject) -> Bounds | None:
-        key, loaded = subject.key if isinstance(subject, Derived) else subject, self._loaded
+    def bounds(self, subject: Subject) -> ColumnStatsArray | None:
+        key, loaded = subject.key if isinstance(subject, MonotonicExpr) else subject, self._loaded
         if key not in loaded:
             if len(loaded) >= _KEPT_BOUNDS:
                 loaded = self._loaded = {}
             loaded[key] = self._load(subject)
         return loaded[key]
 
-    def take(self, positions: Positions) -> Zones:
-        def load(subject: Subject) -> Bounds | None:
+    def take(self, positions: Positions) -> ZoneMap:
+        def load(subject: Subject) -> ColumnStatsArray | None:
             bounds = self.bounds(subject)
             if bounds is None:
                 return None
             low, high = (None if ends is None else ends[positions] for ends in bounds[:2])
-            return Bounds(low, high, bounds.has_nulls[positions], bounds.has_values[positions])
+            return ColumnStatsArray(
+                low, high, bounds.has_nulls[positions], bounds.has_values[positions]
+            )
 
-        return Zones(len(positions), load)
+        return ZoneMap(len(positions), load)
 
-    def grouped(self, size: int) -> Zones:
+    def grouped(self, size: int) -> ZoneMap:
         """One zone for each `size` neighbours."""
         starts = np.arange(0, self.count, size)
 
-        def load(subject: Subject) -> Bounds | None:
+        def load(subject: Subject) -> ColumnStatsArray | None:
             bounds = self.bounds(subject)
-            return bounds and Bounds(
+            return bounds and ColumnStatsArray(
                 None if bounds.low is None else np.minimum.reduceat(bounds.low, starts),
                 None if bounds.high is None else np.maximum.reduceat(bounds.high, starts),
                 np.logical_or.reduceat(bounds.has_nulls, starts),
                 np.logical_or.reduceat(bounds.has_values, starts),
             )
 
-        return Zones(len(starts), load)
+        return ZoneMap(len(starts), load)

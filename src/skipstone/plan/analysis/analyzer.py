@@ -12,21 +12,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from skipstone.common.identifiers import DEFAULT_SCHEMA, TEMP, fold
+from skipstone.common.identifiers import DEFAULT_SCHEMA, TEMP, fold_case
 from skipstone.model.schema.definitions import View
 from skipstone.plan.analysis import limit_pushdown, scopes
-from skipstone.plan.analysis.from_items import Findings, Relations
-from skipstone.plan.analysis.predicate_pushdown import Filters, Subquery
+from skipstone.plan.analysis.from_items import AnalysisContext, FromResolver
+from skipstone.plan.analysis.predicate_pushdown import PredicatePushdown, Subquery
 from skipstone.plan.analysis.query_block_finder import BlockFinder
-from skipstone.plan.analysis.scopes import Item, Output, Outputs, Scope
-from skipstone.plan.analysis.sql_template import Piece, Qualifiers, Template
-from skipstone.plan.analysis.table_refs import Foreign, Origin, Reference, named
+from skipstone.plan.analysis.scopes import FromItem, OutputColumn, Outputs, Scope
+from skipstone.plan.analysis.sql_template import Piece, Qualifiers, SqlTemplate
+from skipstone.plan.analysis.table_refs import ColumnLineage, OpaqueSource, TableRef, named
 from skipstone.plan.analysis.time_travel import CHANGES
 from skipstone.plan.analysis.view_hoisting import hoisted
 from skipstone.plan.expr import duckdb_ast
-from skipstone.plan.expr.constants import CLOCK_WORDS, Operand, read_operand
-from skipstone.plan.expr.duckdb_ast import UnclearError
-from skipstone.plan.expr.expressions import TermReader
+from skipstone.plan.expr.constants import CLOCK_WORDS, ConstantExpr, read_operand
+from skipstone.plan.expr.duckdb_ast import UnplannableError
+from skipstone.plan.expr.expressions import ExprBuilder
 from skipstone.plan.expr.parameterize import Node, SourceText
 
 TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_values"})
@@ -52,7 +52,7 @@ class _Context:
     `keeps_items`, an ORDER BY outside may repeat an item of its select list.
     """
 
-    ctes: Mapping[str, Item]
+    ctes: Mapping[str, FromItem]
     pending: frozenset[str] = frozenset()
     names_matter: bool = False
     outer: Scope | None = None
@@ -61,36 +61,36 @@ class _Context:
 
 class Analysis:
     def __init__(
-        self, source: SourceText, findings: Findings, views: tuple[View, ...] = ()
+        self, source: SourceText, findings: AnalysisContext, views: tuple[View, ...] = ()
     ) -> None:
         self._source = source
         self._findings = findings
         self._views = views
-        self._template = Template(source)
+        self._template = SqlTemplate(source)
         root = findings.parse(source.text)
         if root is None:
-            raise UnclearError("DuckDB gives no syntax tree for it")
+            raise UnplannableError("DuckDB gives no syntax tree for it")
         self._root = root
         self._mentions: Counter[str] = Counter()
         self._unvisited: set[int] = set()
-        self._analysed: dict[int, list[tuple[Node, Item, int]]] = {}
+        self._analysed: dict[int, list[tuple[Node, FromItem, int]]] = {}
         self._edits_of_copies = 0
         self._qualifiers = Qualifiers(self._template)
-        self._relations = Relations(
+        self._relations = FromResolver(
             findings, views, root, self._template, self._qualifiers, self._operand, self._view
         )
-        self._terms = TermReader(self._operand, findings.is_pure)
-        self._filters = Filters(self._terms, self._qualifiers.unqualified, findings.joins)
+        self._terms = ExprBuilder(self._operand, findings.is_pure)
+        self._filters = PredicatePushdown(self._terms, self._qualifiers.unqualified, findings.joins)
         self._blocks = findings.blocks and BlockFinder(
             findings.blocks, self._template, source, findings.parse, self._terms,
             self._qualifiers.unqualified,
         )  # fmt: skip
         self._survey()
 
-    def run(self) -> tuple[list[Piece], Item]:
+    def run(self) -> tuple[list[Piece], FromItem]:
         item = self._query(self._root, _Context({}, names_matter=bool(self._views)))
         if self._unvisited:
-            raise UnclearError("a table stands in an unusual place")
+            raise UnplannableError("a table stands in an unusual place")
         pieces = self._template.pieces()
         return pieces if self._views else hoisted(pieces, self._root), item
 
@@ -102,16 +102,16 @@ class Analysis:
                 self._findings.table_functions.add(name := duckdb_ast.function_name(node))
                 self._findings.outside_reads += name not in duckdb_ast.STEADY_SOURCES
                 if name in TAKES_TABLE_NAMES:
-                    raise UnclearError(f"it calls {name}()")
+                    raise UnplannableError(f"it calls {name}()")
             elif kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
-                self._mentions[fold(node["table_name"])] += 1
+                self._mentions[fold_case(node["table_name"])] += 1
             elif kind == "VALUE_CONSTANT" and "literal" in node:
                 self._source.free(node)
             elif kind == "OPERATOR_CAST" and _is_unplaced_literal(node["child"]):
                 self._source.free(node["child"], typed_literal=node)
 
-    def _query(self, node: Node, context: _Context) -> Item:
+    def _query(self, node: Node, context: _Context) -> FromItem:
         context = self._with(node, context)
         if node["type"] == "SELECT_NODE":
             return self._select(node, context)
@@ -121,38 +121,38 @@ class Analysis:
         with self._repeating(context.keeps_items):
             self._subqueries(node.get("modifiers"), context)
         if node["type"] == "RECURSIVE_CTE_NODE":
-            name = fold(node["cte_name"])
+            name = fold_case(node["cte_name"])
             self._query(node["left"], replace(context, pending=context.pending | {name}))
-            self._query(node["right"], replace(context, ctes={**context.ctes, name: Item()}))
-            return Item()
+            self._query(node["right"], replace(context, ctes={**context.ctes, name: FromItem()}))
+            return FromItem()
         if node["type"] != "SET_OPERATION_NODE":
-            raise UnclearError("it holds a statement that is not a query")
+            raise UnplannableError("it holds a statement that is not a query")
         if by_name := node["setop_type"] == "UNION_BY_NAME":
             context = replace(context, names_matter=True)
         branches = [self._query(child, context).outputs for child in node["children"]]
         if node["setop_type"] == "UNION" and duckdb_ast.rows_are_independent(node):
-            return Item(outputs=scopes.united(branches))
-        return Item(outputs=None if by_name else scopes.without_origins(branches[0]))
+            return FromItem(outputs=scopes.united(branches))
+        return FromItem(outputs=None if by_name else scopes.without_origins(branches[0]))
 
     def _with(self, node: Node, context: _Context) -> _Context:
         entries = node.get("cte_map", {}).get("map", [])
-        self._findings.cte_names.update(fold(entry["key"]) for entry in entries)
+        self._findings.cte_names.update(fold_case(entry["key"]) for entry in entries)
         for i, entry in enumerate(entries):
-            name, cte = fold(entry["key"]), entry["value"]
-            later = {fold(each["key"]) for each in entries[i + 1 :]}
+            name, cte = fold_case(entry["key"]), entry["value"]
+            later = {fold_case(each["key"]) for each in entries[i + 1 :]}
             inner = _Context(context.ctes, context.pending | later, names_matter=True)
             item = self._query(cte["query_node"], inner)
             item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
             if self._mentions[name] > 1:
-                item = Item(outputs=scopes.without_origins(item.outputs))
+                item = FromItem(outputs=scopes.without_origins(item.outputs))
             item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner), block=None)
             context = replace(context, ctes={**context.ctes, name: item})
         return context
 
-    def _select(self, node: Node, context: _Context) -> Item:
-        self._note_names(fold(item.get("alias", "")) for item in node["select_list"])
+    def _select(self, node: Node, context: _Context) -> FromItem:
+        self._note_names(fold_case(item.get("alias", "")) for item in node["select_list"])
         outer, context = context.outer, replace(context, outer=None)
-        scope = self._from(node["from_table"], context, duckdb_ast.Mentions(node))
+        scope = self._from(node["from_table"], context, duckdb_ast.ReferencedColumns(node))
         if "sample" in node:  # it is drawn before the filter
             scope = self._in_table_order(scope)
         sole = scope.sole
@@ -170,7 +170,7 @@ class Analysis:
         sole = sole and self._pursue(node, scope, sole, context)
         view = self._views[-1] if self._views and node is self._root else None
         block = self._blocks.find(node, view, not context.keeps_items) if self._blocks else None
-        return Item(outputs=outputs, sole=sole, block=block)
+        return FromItem(outputs=outputs, sole=sole, block=block)
 
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
         outputs: Outputs = []
@@ -192,8 +192,8 @@ class Analysis:
             reference.is_repeated = True
 
     def _pursue(
-        self, node: Node, scope: Scope, sole: Reference, context: _Context
-    ) -> Reference | None:
+        self, node: Node, scope: Scope, sole: TableRef, context: _Context
+    ) -> TableRef | None:
         """Note the goal of a SELECT over one table; or, if its rows go on as they are, give it."""
         trace = partial(self._filters.term_of, scope, sole)
         if not limit_pushdown.passes_rows(node, self._terms):
@@ -204,10 +204,10 @@ class Analysis:
         return None if "modifiers" in node else sole
 
     def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
-        alias = fold(item["alias"]) if "alias" in item else None
+        alias = fold_case(item["alias"]) if "alias" in item else None
         if item["class"] == "COLUMN_REF":
-            name = alias or fold(item["column_names"][-1])
-            return [Output(name, self._filters.origins(scope, item))]
+            name = alias or fold_case(item["column_names"][-1])
+            return [OutputColumn(name, self._filters.origins(scope, item))]
         if alias is None and self._qualifiers.are_dropped_in(item):
             self._name_changes(context)
         if item["class"] == "STAR":
@@ -216,12 +216,12 @@ class Analysis:
             return None
         is_outermost = any(item is each for each in self._root.get("select_list", ()))
         is_read = bool(self._views) or not is_outermost
-        return [Output(alias, self._filters.origins(scope, item) if is_read else ())]
+        return [OutputColumn(alias, self._filters.origins(scope, item) if is_read else ())]
 
     def _name_changes(self, context: _Context) -> None:
         """DuckDB names a column after its expression's text, and that text is being edited."""
         if context.names_matter:
-            raise UnclearError("a subquery has a column that is named after a table in it")
+            raise UnplannableError("a subquery has a column that is named after a table in it")
         self._findings.changes_names = True
 
     def _subqueries(self, expressions: object, context: _Context) -> dict[int, Subquery]:
@@ -233,7 +233,7 @@ class Analysis:
                 found[id(node)] = Subquery(item, partial(self._excerpt, node, context))
         return found
 
-    def _subquery(self, query: Node, context: _Context) -> Item:
+    def _subquery(self, query: Node, context: _Context) -> FromItem:
         """Analyse a subquery once, though the tree may have copies of it.
 
         DuckDB copies the operand of CASE to each WHEN, and a named window to each use.
@@ -270,13 +270,13 @@ class Analysis:
     def _is_steady(self, query: Node, context: _Context) -> bool:
         def is_table(table: Node) -> bool:
             name = duckdb_ast.name_of(table)
-            if "at_clause" in table or fold(name[-1]) in {*context.ctes, *context.pending}:
+            if "at_clause" in table or fold_case(name[-1]) in {*context.ctes, *context.pending}:
                 return False
             return self._relations.has_rows(name)
 
         return duckdb_ast.is_steady(query, is_table, self._terms.knows)
 
-    def _operand(self, node: Node) -> Operand | None:
+    def _operand(self, node: Node) -> ConstantExpr | None:
         operand = None
         with suppress(RecursionError):
             operand = read_operand(node, self._source)
@@ -288,9 +288,11 @@ class Analysis:
         if names is None or not CLOCK_WORDS.isdisjoint(names):
             self._findings.clock_words_are_free = False
 
-    def _from(self, node: Node, context: _Context, mentions: duckdb_ast.Mentions | None) -> Scope:
+    def _from(
+        self, node: Node, context: _Context, mentions: duckdb_ast.ReferencedColumns | None
+    ) -> Scope:
         """`mentions` is None where every column is needed."""
-        kind, item = node["type"], Item()
+        kind, item = node["type"], FromItem()
         aliases = node.get("column_name_alias", ())
         if kind == "EMPTY":
             return Scope()
@@ -306,16 +308,16 @@ class Analysis:
             elif kind == "PIVOT":
                 self._from(node["source"], context, None)
             elif kind == "TABLE_FUNCTION" and duckdb_ast.function_name(node) == CHANGES:
-                item = Item(outputs=self._relations.changes(node))
+                item = FromItem(outputs=self._relations.changes(node))
             elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
                 self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
                 self._subqueries(node, replace(context, names_matter=True))
                 if kind == "EXPRESSION_LIST":
-                    item = Item(
-                        outputs=[Output(f"col{at}") for at in range(len(node["values"][0]))]
+                    item = FromItem(
+                        outputs=[OutputColumn(f"col{at}") for at in range(len(node["values"][0]))]
                     )
             else:
-                raise UnclearError("its FROM clause is of an unusual kind")
+                raise UnplannableError("its FROM clause is of an unusual kind")
             if self._blocks:
                 self._blocks.sources[id(node)] = item.block
             alias = duckdb_ast.alias_of(node)
@@ -323,18 +325,20 @@ class Analysis:
             self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
             if kind in ("SUBQUERY", "TABLE_FUNCTION"):
                 item = replace(item, excerpt=partial(self._excerpt, node, context))
-            foreign = Origin(Foreign(item.excerpt, aliases), None) if item.excerpt else None
-            scope = Scope((Item(alias, outputs, item.sole, foreign),))
+            foreign = (
+                ColumnLineage(OpaqueSource(item.excerpt, aliases), None) if item.excerpt else None
+            )
+            scope = Scope((FromItem(alias, outputs, item.sole, foreign),))
         return self._in_table_order(scope) if "sample" in node else scope
 
     def _describe(self, node: Node, context: _Context) -> None:
         """The mirror's empty tables describe themselves rightly, and only SUMMARIZE reads rows."""
         if node.get("show_type") == "SUMMARY":
-            raise UnclearError("it is a SUMMARIZE")
+            raise UnplannableError("it is a SUMMARIZE")
         if "query" in node and any(map(_is_past, duckdb_ast.walk(node))):
             self._query(node["query"], replace(context, names_matter=True))
         elif self._views and self._may_describe_another_table():
-            raise UnclearError("a view describes a table whose name means another outside it")
+            raise UnplannableError("a view describes a table whose name means another outside it")
         self._findings.outside_reads += 1
         self._findings.describes, self._findings.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in duckdb_ast.walk(node)}
@@ -342,10 +346,12 @@ class Analysis:
     def _may_describe_another_table(self) -> bool:
         """DuckDB looks the name up where the view's text stands, and not in the view's schema."""
         first = (*self._findings.namespace.search_path, DEFAULT_SCHEMA)[0]
-        is_elsewhere = fold(self._views[-1].schema) not in (first, TEMP)
+        is_elsewhere = fold_case(self._views[-1].schema) not in (first, TEMP)
         return is_elsewhere or not self._findings.cte_names.isdisjoint(self._mentions)
 
-    def _join(self, node: Node, context: _Context, mentions: duckdb_ast.Mentions | None) -> Scope:
+    def _join(
+        self, node: Node, context: _Context, mentions: duckdb_ast.ReferencedColumns | None
+    ) -> Scope:
         left = self._from(node["left"], context, mentions)
         right = self._from(node["right"], context, mentions)
         subqueries = self._subqueries(node.get("condition"), context)
@@ -370,7 +376,7 @@ class Analysis:
         keeps_left = kind in ("INNER", "LEFT")
         left = left.mapped(padded=not keeps_left)
         scope = scopes.side_by_side(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
-        using = map(fold, node.get("using_columns", ()))
+        using = map(fold_case, node.get("using_columns", ()))
         merged = {name: left.origins((name,)) if keeps_left else () for name in using}
         is_natural = scope.is_natural or method == "NATURAL"
         return replace(scope, merged=scope.merged | merged, is_natural=is_natural)
@@ -381,16 +387,18 @@ class Analysis:
             reference.keeps_order = True
         return scope.mapped(blocked=True)
 
-    def _named(self, node: Node, context: _Context, mentions: duckdb_ast.Mentions | None) -> Item:
+    def _named(
+        self, node: Node, context: _Context, mentions: duckdb_ast.ReferencedColumns | None
+    ) -> FromItem:
         self._unvisited.discard(id(node))
         name = duckdb_ast.name_of(node)
-        if len(name) == 1 and fold(name[0]) in context.pending and self._relations.knows(name):
-            raise UnclearError(f'"{name[0]}" names both a table and a CTE')
-        if len(name) == 1 and fold(name[0]) in context.ctes:
-            return context.ctes[fold(name[0])]
+        if len(name) == 1 and fold_case(name[0]) in context.pending and self._relations.knows(name):
+            raise UnplannableError(f'"{name[0]}" names both a table and a CTE')
+        if len(name) == 1 and fold_case(name[0]) in context.ctes:
+            return context.ctes[fold_case(name[0])]
         return self._relations.item(node, mentions)
 
-    def _view(self, view: View) -> tuple[list[Piece], Item]:
+    def _view(self, view: View) -> tuple[list[Piece], FromItem]:
         return Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
 
 

@@ -11,12 +11,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.plan.analysis.table_refs import Join, Origin, Reference
-from skipstone.plan.expr.expressions import Term, leaves, substituted
+from skipstone.plan.analysis.table_refs import ColumnLineage, JoinFilter, TableRef
+from skipstone.plan.expr.expressions import Expr, leaves, substituted
 from skipstone.plan.expr.parameterize import Node
-from skipstone.plan.expr.predicates import Test, conjuncts, project
+from skipstone.plan.expr.predicates import Comparison, conjuncts, project
 
 _ROUNDS = 4
 
@@ -30,12 +30,12 @@ def conjunct_nodes(condition: Node) -> Iterator[Node]:
 
 
 def joins_between(
-    targets: Sequence[Origin], keys: Sequence[Origin], operator: str = "="
-) -> Iterator[Join]:
+    targets: Sequence[ColumnLineage], keys: Sequence[ColumnLineage], operator: str = "="
+) -> Iterator[JoinFilter]:
     """The keys of a UNION come from several sources, of which none has them all."""
     for target in targets if len(keys) == 1 else ():
-        if isinstance(target.source, Reference) and target.source is not keys[0].source:
-            yield Join(target, keys[0], operator)
+        if isinstance(target.source, TableRef) and target.source is not keys[0].source:
+            yield JoinFilter(target, keys[0], operator)
 
 
 def compare_alike(one: SqlType, other: SqlType) -> bool:
@@ -46,10 +46,10 @@ def compare_alike(one: SqlType, other: SqlType) -> bool:
     if one == other:
         return True
     is_narrow = not (first.is_wide or second.is_wide)
-    return is_narrow and first.family is second.family is Family.NUMBER
+    return is_narrow and first.family is second.family is TypeFamily.NUMBER
 
 
-def carry_over(joins: Sequence[Join], binary_text: bool) -> None:
+def carry_over(joins: Sequence[JoinFilter], binary_text: bool) -> None:
     """Add to each target's predicates those on the column that it must equal."""
     carried: set[object] = set()
     # Equal values of these types can differ, as the two zeros do.
@@ -61,7 +61,7 @@ def carry_over(joins: Sequence[Join], binary_text: bool) -> None:
         if not compare_alike(ours.type, theirs.type) or ours.type.id in inexact:
             continue
 
-        def subject(test: Test, ours: Column = ours, theirs: Column = theirs) -> Term:
+        def subject(test: Comparison, ours: Column = ours, theirs: Column = theirs) -> Expr:
             if ours.type != theirs.type:  # a string would be cast to each one's own type
                 is_plain = test.subject == theirs and key_space(ours.type) == key_space(theirs.type)
                 return ours if is_plain else None

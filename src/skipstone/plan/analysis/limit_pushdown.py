@@ -5,35 +5,35 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold
-from skipstone.plan.analysis.sql_template import Template
-from skipstone.plan.analysis.table_refs import Order, Reference, Top, Totals
+from skipstone.common.identifiers import fold_case
+from skipstone.plan.analysis.sql_template import SqlTemplate
+from skipstone.plan.analysis.table_refs import MetadataAggregate, Order, TableRef, TopK
 from skipstone.plan.expr import duckdb_ast
-from skipstone.plan.expr.constants import Operand
-from skipstone.plan.expr.expressions import Term, TermReader, is_whole, leaves, plain_arguments
+from skipstone.plan.expr.constants import ConstantExpr
+from skipstone.plan.expr.expressions import Expr, ExprBuilder, is_whole, leaves, plain_arguments
 from skipstone.plan.expr.parameterize import Node, SourceText
 
-Trace = Callable[[Node], Term]
+Trace = Callable[[Node], Expr]
 """Gives an expression as a term of the table's columns."""
 
 _CLAUSES_THAT_COMBINE = {"group_expressions", "group_sets", "having", "qualify", "sample"}
 _EXTREMES = {"min": "ASCENDING", "max": "DESCENDING"}
-_A_TOTAL = Operand(())
+_A_TOTAL = ConstantExpr(())
 
 
-def passes_rows(select: Node, terms: TermReader) -> bool:
+def passes_rows(select: Node, terms: ExprBuilder) -> bool:
     """Whether it gives one row for each that passes its filter, before any LIMIT."""
     modifiers = select.get("modifiers", ())
     if _combines(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
         return False
     return all(
         node.get("class") not in ("WINDOW", "SUBQUERY")
-        and (node.get("class") != "FUNCTION" or _is_scalar(fold(node["function_name"]), terms))
+        and (node.get("class") != "FUNCTION" or _is_scalar(fold_case(node["function_name"]), terms))
         for node in duckdb_ast.walk([select["select_list"], modifiers], into_subqueries=False)
     )
 
 
-def top_of(select: Node, terms: TermReader, trace: Trace, source: SourceText) -> Top | None:
+def top_of(select: Node, terms: ExprBuilder, trace: Trace, source: SourceText) -> TopK | None:
     """For one that passes rows."""
     modifiers = {each["type"]: each for each in select.get("modifiers", ())}
     limit = modifiers.get("LIMIT_MODIFIER", {})
@@ -44,16 +44,16 @@ def top_of(select: Node, terms: TermReader, trace: Trace, source: SourceText) ->
     if len(counts) < len(given) or len(modifiers) < len(select["modifiers"]):
         return None
     if "ORDER_MODIFIER" not in modifiers:
-        return Top(counts, None)
+        return TopK(counts, None)
     first = modifiers["ORDER_MODIFIER"]["orders"][0]
     if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
         source.fix_between(*span)  # it names a column
     term = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
-    return Top(counts, Order(term, first["type"], first["null_order"])) if term else None
+    return TopK(counts, Order(term, first["type"], first["null_order"])) if term else None
 
 
 def note_totals(
-    select: Node, reference: Reference, terms: TermReader, trace: Trace, template: Template
+    select: Node, reference: TableRef, terms: ExprBuilder, trace: Trace, template: SqlTemplate
 ) -> None:
     """If each item is made of count(*), min, max and constants, the reference gets that goal."""
     if _combines(select) or any(m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())):
@@ -62,10 +62,10 @@ def note_totals(
     extremes: list[Order] = []
     for item in select["select_list"]:
 
-        def total(node: Node, item: Node = item) -> Term:
+        def total(node: Node, item: Node = item) -> Expr:
             if node["class"] != "FUNCTION":
                 return None
-            name, arguments = fold(node["function_name"]), plain_arguments(node) or ()
+            name, arguments = fold_case(node["function_name"]), plain_arguments(node) or ()
             if name in _EXTREMES and len(arguments) == 1 and (term := trace(arguments[0])):
                 extremes.append(Order(term, _EXTREMES[name]))
                 return _A_TOTAL
@@ -79,12 +79,12 @@ def note_totals(
         if not is_whole(term) or leaves(term):
             return
     if counts or extremes:
-        reference.goal = Totals(bool(counts), tuple(extremes))
+        reference.goal = MetadataAggregate(bool(counts), tuple(extremes))
     for span, is_named in counts:
         template.replace_count(span, reference, is_named)
 
 
-def _is_scalar(function: str, terms: TermReader) -> bool:
+def _is_scalar(function: str, terms: ExprBuilder) -> bool:
     return function in ("now", "today", "random", "uuid", "hash") or terms.knows(function)
 
 
@@ -107,7 +107,7 @@ def _ordered_by(select: Node, expression: Node) -> Node | None:
         at = int(text) if text.isascii() and text.isdecimal() and not stars else 0
         return items[at - 1] if 0 < at <= len(items) else None
     names = duckdb_ast.column_names(expression)
-    named = [item for item in items if fold(item.get("alias", "")) in names]
+    named = [item for item in items if fold_case(item.get("alias", "")) in names]
     is_bare = expression["class"] == "COLUMN_REF" and len(expression["column_names"]) == 1
     if is_bare and len(named) == 1 and not stars:
         return named[0]

@@ -6,14 +6,20 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.plan.analysis.join_equivalences import conjunct_nodes, joins_between
-from skipstone.plan.analysis.scopes import Item, Scope, side_by_side
-from skipstone.plan.analysis.table_refs import Excerpt, Foreign, Join, Origin, Reference
+from skipstone.plan.analysis.scopes import FromItem, Scope, side_by_side
+from skipstone.plan.analysis.table_refs import (
+    ColumnLineage,
+    Excerpt,
+    JoinFilter,
+    OpaqueSource,
+    TableRef,
+)
 from skipstone.plan.expr.expressions import (
     COMPARISONS,
-    Term,
-    TermReader,
+    Expr,
+    ExprBuilder,
     is_whole,
     keeps_null,
     leaves,
@@ -31,34 +37,34 @@ _BARE_STAR = {"class", "type", "relation_name", "query_location", "query_locatio
 
 
 class Subquery(NamedTuple):
-    item: Item
+    item: FromItem
     excerpt: Excerpt
 
     @property
-    def origins(self) -> tuple[Origin, ...]:
+    def origins(self) -> tuple[ColumnLineage, ...]:
         outputs = self.item.outputs
         return outputs[0].origins if outputs and len(outputs) == 1 else ()
 
-    def origins_of_keys(self) -> tuple[Origin, ...]:
+    def origins_of_keys(self) -> tuple[ColumnLineage, ...]:
         if len(self.origins) == 1:
             return self.origins
         return _first_column(self.excerpt)
 
 
-class Filters:
+class PredicatePushdown:
     def __init__(
-        self, terms: TermReader, unqualified: Callable[[Name], Name], joins: list[Join]
+        self, terms: ExprBuilder, unqualified: Callable[[Name], Name], joins: list[JoinFilter]
     ) -> None:
         self._terms = terms
         self._unqualified = unqualified
         self._joins = joins
-        self._if_matched: dict[object, list[Join]] = {}
-        self._correlations: dict[int, list[Join]] = {}
+        self._if_matched: dict[object, list[JoinFilter]] = {}
+        self._correlations: dict[int, list[JoinFilter]] = {}
 
-    def origins(self, scope: Scope, expression: Node) -> tuple[Origin, ...]:
+    def origins(self, scope: Scope, expression: Node) -> tuple[ColumnLineage, ...]:
         return scope.trace(self._read(expression))
 
-    def term_of(self, scope: Scope, reference: Reference, expression: Node) -> Term:
+    def term_of(self, scope: Scope, reference: TableRef, expression: Node) -> Expr:
         origins = self.origins(scope, expression)
         return origins[0].term if [each.source for each in origins] == [reference] else None
 
@@ -99,7 +105,7 @@ class Filters:
     def apply_using(self, join: Node, targets: Scope, keys: Scope) -> None:
         self._joins += self._using(join, targets, keys)
 
-    def _using(self, join: Node, targets: Scope, keys: Scope) -> list[Join]:
+    def _using(self, join: Node, targets: Scope, keys: Scope) -> list[JoinFilter]:
         names = [(name,) for name in join.get("using_columns", ())]
         if join.get("ref_type") == "NATURAL":
             known = (each for item in targets.items for each in item.outputs or ())
@@ -108,7 +114,7 @@ class Filters:
             j for name in names for j in joins_between(targets.origins(name), keys.origins(name))
         ]
 
-    def _equalities(self, condition: Node, targets: Scope, keys: Scope) -> Iterator[Join]:
+    def _equalities(self, condition: Node, targets: Scope, keys: Scope) -> Iterator[JoinFilter]:
         for node in conjunct_nodes(condition):
             for one, operator, other in _comparisons(node):
                 if operator == "=" and "literal" not in one and "literal" not in other:
@@ -116,22 +122,22 @@ class Filters:
 
     def correlate(self, select: Node, scope: Scope, outer: Scope) -> None:
         """For a subquery whose WHERE may say that its columns equal those of the outer query."""
-        aliases = {fold(item.get("alias", "")) for item in select["select_list"]}
+        aliases = {fold_case(item.get("alias", "")) for item in select["select_list"]}
         for node in conjunct_nodes(select["where_clause"]):
             for inner, _, other in _comparisons(node) if node["type"] == "COMPARE_EQUAL" else ():
                 names = leaves(self._read(other))
-                if all(scope.lacks(name) and fold(name[0]) not in aliases for name in names):
+                if all(scope.lacks(name) and fold_case(name[0]) not in aliases for name in names):
                     ours, theirs = self.origins(scope, inner), self.origins(outer, other)
                     self._joins += joins_between(ours, theirs)
                     self._correlations.setdefault(id(select), []).extend(
                         joins_between(theirs, ours)
                     )
 
-    def _scalar(self, expression: Node, subqueries: Mapping[int, Subquery]) -> list[Origin]:
+    def _scalar(self, expression: Node, subqueries: Mapping[int, Subquery]) -> list[ColumnLineage]:
         """For an expression of one scalar subquery, and of constants."""
         found: list[Subquery] = []
 
-        def subquery(node: Node) -> Term:
+        def subquery(node: Node) -> Expr:
             if node.get("subquery_type") != "SCALAR":
                 return None
             found.append(subqueries[id(node)])
@@ -149,7 +155,7 @@ class Filters:
             for key in found[0].origins_of_keys()
         ]
 
-    def _list_in(self, node: Node) -> tuple[Node, tuple[Origin, ...]] | None:
+    def _list_in(self, node: Node) -> tuple[Node, tuple[ColumnLineage, ...]] | None:
         """For `x IN list` or `x = ANY (list)`, where the list is constant: x, and the items."""
         arguments: list[Node] = []
         if node.get("function_name", "").lower() in ("contains", "list_contains"):
@@ -177,12 +183,12 @@ class Filters:
         elif node["subquery_type"] == "EXISTS" and _is_empty_without_rows(select):
             self._joins += self._correlations.get(id(select), ())
 
-    def _read(self, expression: Node) -> Term:
+    def _read(self, expression: Node) -> Expr:
         return substituted(self._terms.read(expression), self._unqualified)
 
 
-def _first_column(excerpt: Excerpt) -> tuple[Origin, ...]:
-    return Item(foreign=Origin(Foreign(excerpt, ["first"]), None)).origins("first")
+def _first_column(excerpt: Excerpt) -> tuple[ColumnLineage, ...]:
+    return FromItem(foreign=ColumnLineage(OpaqueSource(excerpt, ["first"]), None)).origins("first")
 
 
 def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.model.schema.definitions import Column
 from skipstone.plan.analysis.query_blocks import (
     AGGREGATES,
@@ -14,29 +14,29 @@ from skipstone.plan.analysis.query_blocks import (
     MAX,
     MIN,
     ROWS,
-    Block,
+    QueryBlock,
     aggregate,
     aggregates_in,
     and_parts,
     is_aggregate,
 )
-from skipstone.plan.analysis.table_refs import Order, Reference
+from skipstone.plan.analysis.table_refs import Order, TableRef
 from skipstone.plan.expr import duckdb_ast
-from skipstone.plan.expr.constants import Operand, call_arguments
+from skipstone.plan.expr.constants import ConstantExpr, call_arguments
 from skipstone.plan.expr.expressions import (
     CASE,
-    Call,
-    Term,
-    TermReader,
+    Expr,
+    ExprBuilder,
+    FunctionExpr,
     call,
     is_whole,
     with_fields,
 )
-from skipstone.plan.expr.parameterize import Node, Slot, SourceText
+from skipstone.plan.expr.parameterize import LiteralSlot, Node, SourceText
 
 OTHER_SOURCE = "reads a CTE, a subquery that does more than filter, or no current table of the lake"
 
-_NULL, _ONE = Operand(("NULL",), plain="NULL"), Operand(("(1)",), plain="1")
+_NULL, _ONE = ConstantExpr(("NULL",), plain="NULL"), ConstantExpr(("(1)",), plain="1")
 _PLAIN_STAR = {"class", "type", "relation_name", "exclude_list", "query_location"}
 _OTHER_NAMES = {"mean": "AVG", "count_star": COUNT}
 
@@ -46,11 +46,11 @@ class NoBlockError(Exception):
 
 
 @dataclass(frozen=True)
-class _Terms(TermReader):
+class _Terms(ExprBuilder):
     """It knows the aggregates that can be rolled up. A FILTER becomes a CASE."""
 
-    def read(self, node: Node, depth: int = 0) -> Term:
-        function = fold(node.get("function_name", "")) if node["class"] == "FUNCTION" else ""
+    def read(self, node: Node, depth: int = 0) -> Expr:
+        function = fold_case(node.get("function_name", "")) if node["class"] == "FUNCTION" else ""
         name = _OTHER_NAMES.get(function, function.upper())
         if name not in AGGREGATES:
             return super().read(node, depth)
@@ -73,35 +73,37 @@ class BlockReader:
 
     def __init__(
         self,
-        terms: TermReader,
+        terms: ExprBuilder,
         source: SourceText,
         unqualified: Callable[[Name], Name],
-        sources: Mapping[int, Block | None],
+        sources: Mapping[int, QueryBlock | None],
     ) -> None:
         self._terms = _Terms(terms.operand, terms.is_pure)
         self._source = source
         self._unqualified = unqualified
         self._sources = sources
-        self._references: list[Reference] = []
-        self._conditions: list[Term] = []
-        self._items: dict[str, list[tuple[str | None, Term]]] = {}
-        self._columns: list[tuple[str | None, Term]] = []
+        self._references: list[TableRef] = []
+        self._conditions: list[Expr] = []
+        self._items: dict[str, list[tuple[str | None, Expr]]] = {}
+        self._columns: list[tuple[str | None, Expr]] = []
         self._aliases: dict[str, list[Node]] = {}
 
-    def read(self, select: Node) -> Block:
+    def read(self, select: Node) -> QueryBlock:
         if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
             raise NoBlockError("has QUALIFY, a sample or several grouping sets")
         self._columns = self._from(select["from_table"])
         if len({each.table.id for each in self._references}) < len(self._references):
             raise NoBlockError("reads a table twice")
         for item in (each for each in select["select_list"] if "alias" in each):
-            self._aliases.setdefault(fold(item["alias"]), []).append(item)
+            self._aliases.setdefault(fold_case(item["alias"]), []).append(item)
         outputs = [each for item in select["select_list"] for each in self._outputs(item)]
         names, items = zip(*outputs, strict=True) if outputs else ((), ())
         if where := select.get("where_clause"):
             self._conditions += and_parts(self._term(where))
         having = (self._term(select["having"], is_late=True),) if "having" in select else ()
-        block = Block(tuple(self._references), tuple(self._conditions), items, names, None, having)
+        block = QueryBlock(
+            tuple(self._references), tuple(self._conditions), items, names, None, having
+        )
         for modifier in select.get("modifiers", ()):
             block = self._modified(block, modifier)
         block = replace(block, keys=self._keys(select, block))
@@ -109,7 +111,7 @@ class BlockReader:
             block = replace(block, keys=items, is_distinct=False)
         return block
 
-    def _from(self, node: Node) -> list[tuple[str | None, Term]]:
+    def _from(self, node: Node) -> list[tuple[str | None, Expr]]:
         """The columns that a star would give."""
         if "sample" in node:
             raise NoBlockError("has a sample")
@@ -127,14 +129,14 @@ class BlockReader:
         self._items[alias] = list(zip(names, block.items, strict=True))
         return self._items[alias]
 
-    def _join(self, node: Node) -> list[tuple[str | None, Term]]:
+    def _join(self, node: Node) -> list[tuple[str | None, Expr]]:
         method = node.get("ref_type", "REGULAR")
         is_plain = method in ("REGULAR", "NATURAL", "CROSS") and "alias" not in node
         if node["join_type"] != "INNER" or not is_plain:
             raise NoBlockError("has a join that is not a plain inner one")
         outer, self._items = self._items, {}
         left, right = self._from(node["left"]), self._from(node["right"])
-        shared = list(map(fold, node.get("using_columns", ())))
+        shared = list(map(fold_case, node.get("using_columns", ())))
         if method == "NATURAL":
             shared = [name for name, _ in left if name and name in dict(right)]
         for name in shared:
@@ -152,19 +154,19 @@ class BlockReader:
         self._items |= outer
         return self._columns
 
-    def _outputs(self, item: Node) -> list[tuple[str | None, Term]]:
+    def _outputs(self, item: Node) -> list[tuple[str | None, Expr]]:
         if item["class"] != "STAR":
             own = item["column_names"][-1] if item["class"] == "COLUMN_REF" else None
             name = item.get("alias", own)
-            return [(name and fold(name), self._term(item))]
-        alias = fold(item.get("relation_name", ""))
+            return [(name and fold_case(name), self._term(item))]
+        alias = fold_case(item.get("relation_name", ""))
         columns = self._items.get(alias) if alias else self._columns
         if columns is None or item.keys() - {*_PLAIN_STAR, "query_location_length"}:
             raise NoBlockError("has a star that is not a plain one")
-        excluded = set(map(fold, item.get("exclude_list", ())))
+        excluded = set(map(fold_case, item.get("exclude_list", ())))
         return [each for each in columns if each[0] not in excluded]
 
-    def _keys(self, select: Node, block: Block) -> tuple[Term, ...] | None:
+    def _keys(self, select: Node, block: QueryBlock) -> tuple[Expr, ...] | None:
         has_totals = bool(block.having or aggregates_in(*block.results))
         if select["aggregate_handling"] != "STANDARD_HANDLING":
             plain = [
@@ -184,7 +186,7 @@ class BlockReader:
     def _refuse_constant(self) -> NoReturn:
         raise NoBlockError("groups or orders by a constant")
 
-    def _modified(self, block: Block, modifier: Node) -> Block:
+    def _modified(self, block: QueryBlock, modifier: Node) -> QueryBlock:
         if modifier["type"] == "DISTINCT_MODIFIER" and "distinct_on_targets" not in modifier:
             return replace(block, is_distinct=True)
         if modifier["type"] == "ORDER_MODIFIER":
@@ -201,23 +203,23 @@ class BlockReader:
                 return replace(block, limits=tuple(zip(words, counts, strict=True)))
         raise NoBlockError("has DISTINCT ON, or a LIMIT that is not a number")
 
-    def _ordered_by(self, node: Node, block: Block) -> list[Term]:
+    def _ordered_by(self, node: Node, block: QueryBlock) -> list[Expr]:
         places: Sequence[int] = ()
         if node["class"] == "STAR" and not node.keys() & {"expr", "exclude_list", "relation_name"}:
             places = range(len(block.items))
         elif (at := self._position(node, block)) is not None:
             places = [at]
-        elif len(name := node.get("column_names", ())) == 1 and fold(name[0]) in self._aliases:
-            places = [at for at, each in enumerate(block.names) if each == fold(name[0])]
+        elif len(name := node.get("column_names", ())) == 1 and fold_case(name[0]) in self._aliases:
+            places = [at for at, each in enumerate(block.names) if each == fold_case(name[0])]
             if len(places) > 1:
                 raise NoBlockError("has a name twice")
         if places:
-            return [Operand((str(at + 1),)) for at in places]
+            return [ConstantExpr((str(at + 1),)) for at in places]
         if _is_constant(term := self._term(node, is_late=True)):
             self._refuse_constant()
         return [term]
 
-    def _position(self, node: Node, block: Block) -> int | None:
+    def _position(self, node: Node, block: QueryBlock) -> int | None:
         literal = node.get("literal", {})
         if literal.get("kind") != "INTEGER" or not (span := self._source.span(node)):
             return None
@@ -225,7 +227,7 @@ class BlockReader:
         text = literal["text"]
         return int(text) - 1 if text.isdecimal() and 0 < int(text) <= len(block.items) else None
 
-    def _term(self, node: Node, is_late: bool = False, depth: int = 0) -> Term:
+    def _term(self, node: Node, is_late: bool = False, depth: int = 0) -> Expr:
         """One that `is_late` stands in HAVING or ORDER BY, where an alias may hide a column."""
         term = self._terms.read(node)
         if not is_whole(term) or depth > len(self._aliases):
@@ -235,18 +237,18 @@ class BlockReader:
             )
         return self._resolved(term, is_late, depth)
 
-    def _resolved(self, term: Term, is_late: bool, depth: int) -> Term:
-        if isinstance(term, Call):
+    def _resolved(self, term: Expr, is_late: bool, depth: int) -> Expr:
+        if isinstance(term, FunctionExpr):
             is_late = is_late and not is_aggregate(term)
             arguments = tuple(self._resolved(each, is_late, depth) for each in term.arguments)
-            return Call(term.name, term.form, arguments) if arguments else term
+            return FunctionExpr(term.name, term.form, arguments) if arguments else term
         if not isinstance(term, tuple):
             return term
         name = self._unqualified(term)
-        first, named = fold(name[0]), self._aliases.get(fold(name[0]), [])
+        first, named = fold_case(name[0]), self._aliases.get(fold_case(name[0]), [])
         is_column = any(each == first for each, _ in self._columns)
         if len(name) > 1 and first in self._items and not is_column:
-            return with_fields(_only(self._items[first], fold(name[1])), name[2:])
+            return with_fields(_only(self._items[first], fold_case(name[1])), name[2:])
         if len(named) == 1 and len(name) == 1 and not is_column and first not in self._items:
             if not _is_constant(aliased := self._term(named[0], depth=depth + 1)):
                 return aliased
@@ -257,21 +259,21 @@ class BlockReader:
         raise NoBlockError(f'names "{".".join(name)}", which is not surely a column of its tables')
 
 
-def renamed(block: Block, aliases: Sequence[str]) -> Block:
-    return replace(block, names=(*map(fold, aliases), *block.names[len(aliases) :]))
+def renamed(block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:
+    return replace(block, names=(*map(fold_case, aliases), *block.names[len(aliases) :]))
 
 
-def _only(columns: Sequence[tuple[str | None, Term]], name: str) -> Term:
+def _only(columns: Sequence[tuple[str | None, Expr]], name: str) -> Expr:
     found = [term for each, term in columns if each == name]
     if len(found) != 1:
         raise NoBlockError(f'names "{name}", which is not surely a column of its tables')
     return found[0]
 
 
-def _is_constant(term: Term) -> bool:
-    return isinstance(term, Operand)
+def _is_constant(term: Expr) -> bool:
+    return isinstance(term, ConstantExpr)
 
 
-def _is_never_null(term: Term) -> bool:
-    plain = term.plain if isinstance(term, Operand) and not term.is_date else None
-    return isinstance(plain, Slot) or (isinstance(plain, str) and plain != "NULL")
+def _is_never_null(term: Expr) -> bool:
+    plain = term.plain if isinstance(term, ConstantExpr) and not term.is_date else None
+    return isinstance(plain, LiteralSlot) or (isinstance(plain, str) and plain != "NULL")

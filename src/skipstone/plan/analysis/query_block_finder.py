@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.analysis.query_block_builder import OTHER_SOURCE, BlockReader, NoBlockError
-from skipstone.plan.analysis.query_blocks import Block
-from skipstone.plan.analysis.sql_template import Template
-from skipstone.plan.expr.expressions import TermReader
+from skipstone.plan.analysis.query_blocks import QueryBlock
+from skipstone.plan.analysis.sql_template import SqlTemplate
+from skipstone.plan.expr.expressions import ExprBuilder
 from skipstone.plan.expr.parameterize import Node, SourceText
 from skipstone.sql.lexer.tokenizer import Token, tokenize
 
@@ -38,15 +38,15 @@ class Blocks:
 
     definitions: Definitions
     marks: bool = True
-    found: list[Block] = field(default_factory=list)
+    found: list[QueryBlock] = field(default_factory=list)
     obstacles: dict[str, str] = field(default_factory=dict)
 
 
-def _views_for(definitions: Definitions, block: Block) -> list[View]:
+def _views_for(definitions: Definitions, block: QueryBlock) -> list[View]:
     """Those that read only its tables, and there all its columns. The others need no analysis."""
     wanted = {
-        (fold(table.schema), fold(table.name)): {
-            fold(column.name) for column in block.columns if column.table_id == table.id
+        (fold_case(table.schema), fold_case(table.name)): {
+            fold_case(column.name) for column in block.columns if column.table_id == table.id
         }
         for table in block.tables.values()
     }
@@ -68,20 +68,20 @@ class BlockFinder:
     def __init__(
         self,
         blocks: Blocks,
-        template: Template,
+        template: SqlTemplate,
         source: SourceText,
         parse: Callable[[str], Node | None],
-        terms: TermReader,
+        terms: ExprBuilder,
         unqualified: Callable[[Name], Name],
     ) -> None:
-        self.sources: dict[int, Block | None] = {}
+        self.sources: dict[int, QueryBlock | None] = {}
         self._blocks = blocks
         self._template = template
         self._source = source
         self._parse = parse
         self._reader = partial(BlockReader, terms, source, unqualified, self.sources)
 
-    def find(self, select: Node, view: View | None, may_change: bool) -> Block | None:
+    def find(self, select: Node, view: View | None, may_change: bool) -> QueryBlock | None:
         """`view` is the one whose whole query it is."""
         try:
             block = self._reader().read(select)

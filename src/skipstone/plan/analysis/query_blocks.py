@@ -11,18 +11,18 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column, Table, View
-from skipstone.plan.analysis.table_refs import Order, Reference
-from skipstone.plan.expr.constants import Operand, Parameter
-from skipstone.plan.expr.expressions import Call, Term, leaves, parts_of, substituted
-from skipstone.plan.expr.parameterize import Slot
+from skipstone.plan.analysis.table_refs import Order, TableRef
+from skipstone.plan.expr.constants import ConstantExpr, Parameter
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, parts_of, substituted
+from skipstone.plan.expr.parameterize import LiteralSlot
 from skipstone.plan.expr.predicates import conjuncts, predicate_of, term_of
 from skipstone.sql.quoting import identifier
 
 COUNT, SUM, AVG, MIN, MAX = AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX")
 DISTINCT = " DISTINCT"
-ROWS = Call(COUNT, ("count(*)",), ())
+ROWS = FunctionExpr(COUNT, ("count(*)",), ())
 
 
 @dataclass(frozen=True)
@@ -42,22 +42,22 @@ def column_sql(column: Column) -> str:
     return identifier(column.name)
 
 
-def aggregate(name: str, argument: Term, is_distinct: bool = False) -> Call:
+def aggregate(name: str, argument: Expr, is_distinct: bool = False) -> FunctionExpr:
     opening = f"{name.lower()}({'DISTINCT ' * is_distinct}"
-    return Call(name + DISTINCT * is_distinct, (opening, ")"), (argument,))
+    return FunctionExpr(name + DISTINCT * is_distinct, (opening, ")"), (argument,))
 
 
-def is_aggregate(term: Term) -> bool:
-    return isinstance(term, Call) and term.name.removesuffix(DISTINCT) in AGGREGATES
+def is_aggregate(term: Expr) -> bool:
+    return isinstance(term, FunctionExpr) and term.name.removesuffix(DISTINCT) in AGGREGATES
 
 
-def aggregates_in(*terms: Term) -> list[Call]:
+def aggregates_in(*terms: Expr) -> list[FunctionExpr]:
     parts = (part for term in terms for part in parts_of(term))
-    return [part for part in parts if isinstance(part, Call) and is_aggregate(part)]
+    return [part for part in parts if isinstance(part, FunctionExpr) and is_aggregate(part)]
 
 
-def and_parts(term: Term) -> Iterator[Term]:
-    if isinstance(term, Call) and term.name == "AND":
+def and_parts(term: Expr) -> Iterator[Expr]:
+    if isinstance(term, FunctionExpr) and term.name == "AND":
         for argument in term.arguments:
             yield from and_parts(argument)
     else:
@@ -65,7 +65,7 @@ def and_parts(term: Term) -> Iterator[Term]:
 
 
 @dataclass(eq=False)
-class Block:
+class QueryBlock:
     """`keys` is None unless it groups. `names` are the items' own, folded, where they have any.
 
     The term of an order may be an Operand, which is then a position. `limits` has LIMIT and
@@ -74,25 +74,25 @@ class Block:
     of its `constants`.
     """
 
-    references: tuple[Reference, ...]
-    conditions: tuple[Term, ...]
-    items: tuple[Term, ...]
+    references: tuple[TableRef, ...]
+    conditions: tuple[Expr, ...]
+    items: tuple[Expr, ...]
     names: tuple[str | None, ...]
-    keys: tuple[Term, ...] | None = None
-    having: tuple[Term, ...] = ()
+    keys: tuple[Expr, ...] | None = None
+    having: tuple[Expr, ...] = ()
     is_distinct: bool = False
     orders: tuple[Order, ...] = ()
-    limits: tuple[tuple[str, Operand], ...] = ()
+    limits: tuple[tuple[str, ConstantExpr], ...] = ()
     text: list[Any] | None = None
     views: Sequence[View] = ()
     view_id: str = ""
     matches: dict[object, Any] = field(default_factory=dict)
 
     @staticmethod
-    def of(reference: Reference) -> Block:
+    def of(reference: TableRef) -> QueryBlock:
         table = reference.table
         items = tuple(TableColumn.of(table, column) for column in table.columns)
-        return Block((reference,), (), items, tuple(fold(each.name) for each in items))
+        return QueryBlock((reference,), (), items, tuple(fold_case(each.name) for each in items))
 
     @property
     def passes_rows(self) -> bool:
@@ -103,7 +103,7 @@ class Block:
         return {each.table.id: each.table for each in self.references}
 
     @cached_property
-    def results(self) -> tuple[Term, ...]:
+    def results(self) -> tuple[Expr, ...]:
         """All its terms but the conditions."""
         return (*self.items, *(self.keys or ()), *self.having, *(o.term for o in self.orders))
 
@@ -112,14 +112,16 @@ class Block:
         return frozenset(c for term in (*self.results, *self.conditions) for c in leaves(term))
 
     @cached_property
-    def constants(self) -> list[Slot | Parameter]:
+    def constants(self) -> list[LiteralSlot | Parameter]:
         """Those that may vary, outside the conditions."""
         parts = (part for term in self.results for part in parts_of(term))
-        pieces = (piece for part in parts if isinstance(part, Operand) for piece in part.pieces)
-        return [each for each in pieces if isinstance(each, Slot | Parameter)]
+        pieces = (
+            piece for part in parts if isinstance(part, ConstantExpr) for piece in part.pieces
+        )
+        return [each for each in pieces if isinstance(each, LiteralSlot | Parameter)]
 
     @cached_property
-    def hints(self) -> list[Term]:
+    def hints(self) -> list[Expr]:
         """What the query around it demands of its tables, which is known once all is analysed."""
         own = {each for term in self.conditions for each in conjuncts(predicate_of(term))}
         demanded = (
@@ -142,11 +144,11 @@ class Block:
         )
 
 
-class Enter(NamedTuple):
+class BlockStart(NamedTuple):
     """The pieces from here to the Leave are the block's."""
 
-    block: Block
+    block: QueryBlock
 
 
-class Leave(NamedTuple):
-    block: Block
+class BlockEnd(NamedTuple):
+    block: QueryBlock

@@ -12,14 +12,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
-from skipstone.plan.analysis.query_blocks import Block
-from skipstone.plan.analysis.table_refs import Excerpt, Foreign, Origin, Reference
+from skipstone.plan.analysis.query_blocks import QueryBlock
+from skipstone.plan.analysis.table_refs import ColumnLineage, Excerpt, OpaqueSource, TableRef
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
 from skipstone.plan.expr.expressions import (
-    Term,
+    Expr,
     is_whole,
     keeps_null,
     leaves,
@@ -27,26 +27,26 @@ from skipstone.plan.expr.expressions import (
     with_fields,
 )
 from skipstone.plan.expr.parameterize import Node
-from skipstone.plan.expr.predicates import Predicate, Test, may_accept_null, project, tests_in
+from skipstone.plan.expr.predicates import Comparison, Predicate, may_accept_null, project, tests_in
 
 _NUMBERED = re.compile(r"[_:][0-9]+$")
 _UNKNOWN_TYPE = SqlType("", "")
 _LARGEST_TERM = 64
 
 
-class Output(NamedTuple):
+class OutputColumn(NamedTuple):
     """A column, under its folded name if that is known. A UNION gives it several origins."""
 
     name: str | None
-    origins: tuple[Origin, ...] = ()
+    origins: tuple[ColumnLineage, ...] = ()
 
 
-Outputs = list[Output] | None
+Outputs = list[OutputColumn] | None
 """A query's columns in order, or None if they are not known."""
 
 
 @dataclass(frozen=True)
-class Item:
+class FromItem:
     """One table, subquery or function of a FROM clause.
 
     It has one row for each row of `sole` that passes that reference's predicates. `foreign` stands
@@ -55,51 +55,51 @@ class Item:
 
     alias: str = ""
     outputs: Outputs = None
-    sole: Reference | None = None
-    foreign: Origin | None = None
+    sole: TableRef | None = None
+    foreign: ColumnLineage | None = None
     excerpt: Excerpt | None = None
-    block: Block | None = None
+    block: QueryBlock | None = None
 
-    def origins(self, column: str) -> tuple[Origin, ...]:
-        found = [each.origins for each in self.outputs or () if each.name == fold(column)]
+    def origins(self, column: str) -> tuple[ColumnLineage, ...]:
+        found = [each.origins for each in self.outputs or () if each.name == fold_case(column)]
         if any(found) or self.foreign is None:
             return found[0] if len(found) == 1 else ()
         return (self.foreign._replace(term=Column(0, column, column, _UNKNOWN_TYPE)),)
 
     def has(self, column: str) -> bool:
-        return any(output.name == fold(column) for output in self.outputs or ())
+        return any(output.name == fold_case(column) for output in self.outputs or ())
 
 
 @dataclass(frozen=True)
 class Scope:
     """`merged` holds the names that USING made one column of, with its origins."""
 
-    items: tuple[Item, ...] = ()
-    merged: dict[str, tuple[Origin, ...]] = field(default_factory=dict)
+    items: tuple[FromItem, ...] = ()
+    merged: dict[str, tuple[ColumnLineage, ...]] = field(default_factory=dict)
     is_natural: bool = False
 
-    def origins(self, name: Name) -> tuple[Origin, ...]:
+    def origins(self, name: Name) -> tuple[ColumnLineage, ...]:
         """Nothing for a name that is not surely one column of this scope, or a field of one."""
-        aliases, first = [item.alias for item in self.items], fold(name[0])
+        aliases, first = [item.alias for item in self.items], fold_case(name[0])
         if len(name) > 1 and first in aliases:
             item, column, fields = self.items[aliases.index(first)], name[1], name[2:]
             is_sure = aliases.count(first) == 1 and (item.outputs is None or item.has(column))
             found = item.origins(column) if is_sure else ()
-        elif any(fold(part) in aliases for part in name[1:-1]):  # after a schema
+        elif any(fold_case(part) in aliases for part in name[1:-1]):  # after a schema
             return ()
         else:
             found, fields = self._unqualified(name[0], may_guess=len(name) == 1), name[1:]
         return tuple(each._replace(term=with_fields(each.term, fields)) for each in found)
 
-    def _unqualified(self, column: str, may_guess: bool) -> tuple[Origin, ...]:
+    def _unqualified(self, column: str, may_guess: bool) -> tuple[ColumnLineage, ...]:
         """A foreign item is asked for its columns by their full names, so a wrong guess fails."""
-        if fold(column) in self.merged or self.is_natural:
-            return self.merged.get(fold(column), ())
+        if fold_case(column) in self.merged or self.is_natural:
+            return self.merged.get(fold_case(column), ())
         items = [item for item in self.items if item.has(column)]
         items = items or [item for item in self.items if item.outputs is None and may_guess]
         return items[0].origins(column) if len(items) == 1 else ()
 
-    def trace(self, term: Term) -> tuple[Origin, ...]:
+    def trace(self, term: Expr) -> tuple[ColumnLineage, ...]:
         """The term for each source that gives all its columns."""
         if isinstance(term, tuple):
             return self.origins(term)
@@ -111,24 +111,25 @@ class Scope:
             padded = any(origin.padded for origin in own.values())
             if not is_whole(new) or len(leaves(new)) > _LARGEST_TERM:
                 return ()
-            traced.append(Origin(source, new, padded))
+            traced.append(ColumnLineage(source, new, padded))
         # A skipped row would come back as NULLs, of which the term must then make NULL.
         return () if any(o.padded for o in traced) and not keeps_null(term) else tuple(traced)
 
     def may_have(self, column: str) -> bool:
         return any(
-            item.outputs is None or any(name in (None, fold(column)) for name, _ in item.outputs)
+            item.outputs is None
+            or any(name in (None, fold_case(column)) for name, _ in item.outputs)
             for item in self.items
         )
 
     def lacks(self, name: Name) -> bool:
         """Whether the name surely belongs to an outer query."""
         own = {ROWID, OWN_ROW_ID, *(item.alias for item in self.items)}
-        return own.isdisjoint(map(fold, name[:-1] or name)) and not self.may_have(name[0])
+        return own.isdisjoint(map(fold_case, name[:-1] or name)) and not self.may_have(name[0])
 
     def star(self, node: Node) -> Outputs:
         """What a star in the select list stands for."""
-        alias = fold(node.get("relation_name", ""))
+        alias = fold_case(node.get("relation_name", ""))
         items = [item for item in self.items if not alias or item.alias == alias]
         unknown = any(item.outputs is None for item in items) or (alias and len(items) != 1)
         joined = not alias and (self.merged or self.is_natural)
@@ -136,19 +137,19 @@ class Scope:
             return None
         if "qualified_exclude_list" in node:
             return None
-        excluded = set(map(fold, node.get("exclude_list", ())))
+        excluded = set(map(fold_case, node.get("exclude_list", ())))
         return [each for item in items for each in item.outputs or () if each.name not in excluded]
 
     def mapped(self, padded: bool = False, blocked: bool = False) -> Scope:
         """This scope as a join passes it on: with NULLs for missing rows, or with no origins."""
 
-        def origins(old: tuple[Origin, ...]) -> tuple[Origin, ...]:
+        def origins(old: tuple[ColumnLineage, ...]) -> tuple[ColumnLineage, ...]:
             return () if blocked else tuple(o._replace(padded=o.padded or padded) for o in old)
 
         items = tuple(
-            Item(
+            FromItem(
                 item.alias,
-                item.outputs and [Output(name, origins(old)) for name, old in item.outputs],
+                item.outputs and [OutputColumn(name, origins(old)) for name, old in item.outputs],
                 foreign=next(iter(origins((item.foreign,) if item.foreign else ())), None),
             )
             for item in self.items
@@ -157,10 +158,10 @@ class Scope:
         return replace(self, items=items, merged=merged)
 
     @property
-    def sole(self) -> Reference | None:
+    def sole(self) -> TableRef | None:
         return self.items[0].sole if len(self.items) == 1 else None
 
-    def filter(self, predicate: Predicate) -> tuple[list[Reference | Foreign], bool]:
+    def filter(self, predicate: Predicate) -> tuple[list[TableRef | OpaqueSource], bool]:
         """Record, on each source, what the predicate demands of its rows.
 
         It gives those sources, and whether the sole one now has all of the predicate.
@@ -172,7 +173,7 @@ class Scope:
         filtered = []
         for source in sources:
 
-            def subject(test: Test, source: Reference | Foreign = source) -> Term:
+            def subject(test: Comparison, source: TableRef | OpaqueSource = source) -> Expr:
                 # A skipped row would come back as NULLs, and those must fail the test too.
                 if id(test) not in found:  # it is constant
                     is_padded = any(o.padded for o in origins if o.source is source)
@@ -188,9 +189,12 @@ class Scope:
         return filtered, list(sources) == [self.sole] and all(found.values())
 
 
-def outputs_of(reference: Reference) -> list[Output]:
+def outputs_of(reference: TableRef) -> list[OutputColumn]:
     columns = reference.table.columns
-    return [Output(fold(column.name), (Origin(reference, column),)) for column in columns]
+    return [
+        OutputColumn(fold_case(column.name), (ColumnLineage(reference, column),))
+        for column in columns
+    ]
 
 
 def side_by_side(left: Scope, right: Scope) -> Scope:
@@ -209,11 +213,13 @@ def renamed(outputs: Outputs, aliases: Sequence[str]) -> Outputs:
     if outputs is None:
         return None
     outputs = _distinct(outputs)
-    named = [Output(fold(a), each.origins) for a, each in zip(aliases, outputs, strict=False)]
+    named = [
+        OutputColumn(fold_case(a), each.origins) for a, each in zip(aliases, outputs, strict=False)
+    ]
     return _distinct(named + outputs[len(named) :])
 
 
-def _distinct(outputs: list[Output]) -> list[Output]:
+def _distinct(outputs: list[OutputColumn]) -> list[OutputColumn]:
     """DuckDB numbers repeated names, which may in turn displace a name that ends in a number."""
     names = [output.name for output in outputs if output.name is not None]
     if len(set(names)) == len(names):
@@ -222,7 +228,7 @@ def _distinct(outputs: list[Output]) -> list[Output]:
     distinct = []
     for output in outputs:
         is_sure = output.name not in seen and not _NUMBERED.search(output.name or "")
-        distinct.append(output if is_sure else Output(None))
+        distinct.append(output if is_sure else OutputColumn(None))
         seen.add(output.name)
     return distinct
 
@@ -238,9 +244,9 @@ def united(branches: Sequence[Outputs]) -> Outputs:
         types = {o.term.type if isinstance(o.term, Column) else _UNKNOWN_TYPE for o in origins}
         same = all(output.origins for output in column) and len(types - {_UNKNOWN_TYPE}) == 1
         same = same and _UNKNOWN_TYPE not in types
-        outputs.append(Output(column[0].name, origins if same else ()))
+        outputs.append(OutputColumn(column[0].name, origins if same else ()))
     return outputs
 
 
 def without_origins(outputs: Outputs) -> Outputs:
-    return outputs and [Output(output.name) for output in outputs]
+    return outputs and [OutputColumn(output.name) for output in outputs]

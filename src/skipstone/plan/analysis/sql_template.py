@@ -13,15 +13,15 @@ from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from skipstone.common.identifiers import CATALOG, Name, fold
-from skipstone.model.schema.definitions import ClosedView, Relation
-from skipstone.plan.analysis.query_blocks import Block, Enter, Leave
-from skipstone.plan.analysis.table_refs import Count, Reference
-from skipstone.plan.analysis.view_hoisting import Hoist
+from skipstone.common.identifiers import CATALOG, Name, fold_case
+from skipstone.model.schema.definitions import DefinerView, Relation
+from skipstone.plan.analysis.query_blocks import BlockEnd, BlockStart, QueryBlock
+from skipstone.plan.analysis.table_refs import Count, TableRef
+from skipstone.plan.analysis.view_hoisting import HoistedView
 from skipstone.plan.expr import duckdb_ast
-from skipstone.plan.expr.constants import Parameter, Values
-from skipstone.plan.expr.duckdb_ast import UnclearError
-from skipstone.plan.expr.parameterize import Node, Slot, SourceText
+from skipstone.plan.expr.constants import Bindings, Parameter
+from skipstone.plan.expr.duckdb_ast import UnplannableError
+from skipstone.plan.expr.parameterize import LiteralSlot, Node, SourceText
 from skipstone.sql.ast import QUERY_STARTS
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
@@ -38,13 +38,23 @@ class FileName(NamedTuple):
         return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
 
 
-Piece = str | Slot | Reference | Count | FileName | ClosedView | Enter | Leave | Hoist
+Piece = (
+    str
+    | LiteralSlot
+    | TableRef
+    | Count
+    | FileName
+    | DefinerView
+    | BlockStart
+    | BlockEnd
+    | HoistedView
+)
 
 _BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
 _COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
 
 
-class Template:
+class SqlTemplate:
     def __init__(self, source: SourceText) -> None:
         self._source = source
         self._edits: dict[tuple[int, int], list[Piece]] = {}
@@ -53,9 +63,9 @@ class Template:
     def edit_count(self) -> int:
         return len(self._edits)
 
-    def references(self) -> Iterator[Reference]:
+    def references(self) -> Iterator[TableRef]:
         for pieces in self._edits.values():
-            yield from (piece for piece in pieces if isinstance(piece, Reference))
+            yield from (piece for piece in pieces if isinstance(piece, TableRef))
 
     def replace_table(self, node: Node, pieces: list[Piece], default_alias: str) -> None:
         name = duckdb_ast.name_of(node)
@@ -89,7 +99,7 @@ class Template:
     def _cut_call(self, reader: TokenReader, word: str) -> tuple[tuple[int, int], str]:
         start = reader.peek().start
         if not reader.accept(f"{word} ("):
-            raise UnclearError(f"DuckDB does not say where {word} stands")
+            raise UnplannableError(f"DuckDB does not say where {word} stands")
         arguments = reader.until(")")
         end = reader.next().end
         self._source.fix_between(start, end)
@@ -111,7 +121,7 @@ class Template:
         match = span and _COUNT.match(self._source.text, span[0], end)
         return span if match and match.span() == span else None
 
-    def replace_count(self, span: tuple[int, int], reference: Reference, is_named: bool) -> None:
+    def replace_count(self, span: tuple[int, int], reference: TableRef, is_named: bool) -> None:
         text = self._source.text[slice(*span)]
         name = identifier("count(1)" if "1" in text else "count_star()")
         self._source.fix_between(*span)
@@ -124,7 +134,9 @@ class Template:
         if "function" not in node:
             reader.until(*(f"( {word}" for word in QUERY_STARTS))
         start = reader.peek().start
-        is_call = "function" in node and fold(reader.next().text) == duckdb_ast.function_name(node)
+        is_call = "function" in node and fold_case(reader.next().text) == duckdb_ast.function_name(
+            node
+        )
         if is_call != ("function" in node) or not reader.accept("("):
             return None
         reader.until(")")
@@ -140,7 +152,9 @@ class Template:
         """With its brackets. The tree has no place for it, so the text must have only one."""
         spans = []
         for token in tokenize(self._source.text):
-            if token.kind in ("word", "quoted", "string") and fold(token.value) == fold(name):
+            if token.kind in ("word", "quoted", "string") and fold_case(token.value) == fold_case(
+                name
+            ):
                 reader = TokenReader(self._source.text, token.end)
                 if reader.accept("("):
                     reader.until(")")
@@ -151,12 +165,12 @@ class Template:
         return self._by_itself(*spans[0], query) if len(spans) == 1 else None
 
     def mark(
-        self, span: tuple[int, int], select: Node, block: Block
+        self, span: tuple[int, int], select: Node, block: QueryBlock
     ) -> list[Piece | Parameter] | None:
         """Gives the block's own pieces."""
         start, end = span
         text = self._by_itself(start, end, {**select, "cte_map": {}})
-        self._edits[start, start], self._edits[end, end] = [Enter(block)], [Leave(block)]
+        self._edits[start, start], self._edits[end, end] = [BlockStart(block)], [BlockEnd(block)]
         return text
 
     def _by_itself(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
@@ -165,7 +179,7 @@ class Template:
         if (0, 0) in parameters:
             return None
         pieces = self._between(start, end, parameters)
-        return [piece for piece in pieces if not isinstance(piece, Enter | Leave)]
+        return [piece for piece in pieces if not isinstance(piece, BlockStart | BlockEnd)]
 
     def pieces(self) -> list[Piece]:
         return self._between(0, len(self._source.text), {})
@@ -178,7 +192,7 @@ class Template:
             span for span in edits if at <= span[0] < stop or span == (stop, stop)
         ):
             if start < at:
-                raise UnclearError("two of its parts overlap")
+                raise UnplannableError("two of its parts overlap")
             pieces += [self._source.text[at:start], *edits[start, end]]
             at = end
         return [*pieces, self._source.text[at:stop]]
@@ -188,19 +202,19 @@ class Template:
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
 
 
-def without_rows(pieces: Iterable[Any], values: Values | None = None) -> str:
+def without_rows(pieces: Iterable[Any], values: Bindings | None = None) -> str:
     """Return the query over empty tables, for binding. Slots and parameters need the `values`."""
     parts = []
     for piece in pieces:
-        if isinstance(piece, Reference):
+        if isinstance(piece, TableRef):
             columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
             projection = Projection(columns, piece.id_names)
             parts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
-        elif isinstance(piece, ClosedView):
+        elif isinstance(piece, DefinerView):
             parts.append(f"({piece.sql})")
         elif isinstance(piece, Count):
             parts.append(piece.text)
-        elif not isinstance(piece, Enter | Leave | Hoist):
+        elif not isinstance(piece, BlockStart | BlockEnd | HoistedView):
             parts.append(values.sql([piece]) if values else piece)
     return "".join(parts)
 
@@ -214,15 +228,15 @@ def _with_parameters(table: list[Piece], cut: Node, text: str) -> list[Piece]:
 
 def _check(tokens: list[Token], name: tuple[str, ...]) -> None:
     """The tree's positions are trusted only where the text there spells the name."""
-    written = [fold(token.value) for token in tokens[: 2 * len(name) - 1]]
-    if written[::2] != list(map(fold, name)) or written[1::2] != ["."] * (len(name) - 1):
-        raise UnclearError(f'DuckDB does not say where "{name[-1]}" stands')
+    written = [fold_case(token.value) for token in tokens[: 2 * len(name) - 1]]
+    if written[::2] != list(map(fold_case, name)) or written[1::2] != ["."] * (len(name) - 1):
+        raise UnplannableError(f'DuckDB does not say where "{name[-1]}" stands')
 
 
 class Qualifiers:
     """It must have been shown every node of the query before any table is replaced."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: SqlTemplate) -> None:
         self._template = template
         self._aliases: dict[str, set[object]] = defaultdict(set)
         self._columns: list[Node] = []
@@ -235,27 +249,27 @@ class Qualifiers:
         elif kind == "COLUMN_REF" and len(node["column_names"]) > 1:
             self._columns.append(node)
         elif kind in ("SUBQUERY", "TABLE_FUNCTION", "PIVOT", "JOIN") and "alias" in node:
-            self._aliases[fold(node["alias"])].add(id(node))
+            self._aliases[fold_case(node["alias"])].add(id(node))
         elif kind == "TABLE_FUNCTION":
             self._aliases[duckdb_ast.function_name(node)].add(id(node))
 
     def drop_for(self, relation: Relation) -> None:
         """For one that has been replaced, and has no alias."""
-        name, schema = fold(relation.name), fold(relation.schema)
+        name, schema = fold_case(relation.name), fold_case(relation.schema)
         self._prefixes[name] = [(CATALOG, schema, name), (schema, name), (CATALOG, name)]
         for column in self._columns:
-            parts = tuple(map(fold, column["column_names"]))
+            parts = tuple(map(fold_case, column["column_names"]))
             if (extra := len(parts) - len(self.unqualified(parts))) and parts[extra] == name:
                 is_shared = len(self._aliases[name]) > 1 or self._aliases[parts[0]]
                 if is_shared or extra + 1 == len(parts):
-                    raise UnclearError(f'"{relation.name}" is named in several ways')
+                    raise UnplannableError(f'"{relation.name}" is named in several ways')
                 self._template.drop_qualifiers(column, extra)
 
     def unqualified(self, name: Name) -> Name:
         """The name without the catalog and schema of a table that has been replaced."""
-        for table in map(fold, name[1:3]):
+        for table in map(fold_case, name[1:3]):
             for prefix in self._prefixes.get(table, ()):
-                if tuple(map(fold, name[: len(prefix)])) == prefix:
+                if tuple(map(fold_case, name[: len(prefix)])) == prefix:
                     return name[len(prefix) - 1 :]
         return name
 
@@ -265,7 +279,7 @@ class Qualifiers:
 
     def _note_table(self, table: Node) -> None:
         """Mentions with one schema count as one thing, since no qualifier tells them apart."""
-        name = tuple(map(fold, duckdb_ast.name_of(table)))
+        name = tuple(map(fold_case, duckdb_ast.name_of(table)))
         is_qualified = len(name) > 1 and "alias" not in table
         self._aliases[duckdb_ast.alias_of(table)].add(name if is_qualified else id(table))
         if "alias" not in table and len(name) == 1:  # it may be a file

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.expr.constants import Operand
-from skipstone.plan.expr.expressions import Term
+from skipstone.plan.expr.constants import ConstantExpr
+from skipstone.plan.expr.expressions import Expr
 from skipstone.plan.expr.predicates import Predicate
 from skipstone.sql.quoting import identifier, identifiers
 
@@ -17,19 +17,19 @@ from skipstone.sql.quoting import identifier, identifiers
 class Order(NamedTuple):
     """The other fields are as in DuckDB's syntax tree."""
 
-    term: Term
+    term: Expr
     direction: str
     nulls: str = "NULLS LAST"
 
 
-class Top(NamedTuple):
+class TopK(NamedTuple):
     """Of the rows that pass the filter only the first few count: as many as `counts` add up to."""
 
-    counts: tuple[Operand, ...]
+    counts: tuple[ConstantExpr, ...]
     order: Order | None
 
 
-class Totals(NamedTuple):
+class MetadataAggregate(NamedTuple):
     """The query only `counts` the rows that pass the filter, and takes their `extremes`."""
 
     counts: bool
@@ -37,7 +37,7 @@ class Totals(NamedTuple):
 
 
 @dataclass(eq=False)
-class Reference:
+class TableRef:
     """One mention of a table. If `keeps_order`, its rows must come as the table has them.
 
     `id_names` name more columns, of the rows' ids. `past` is read instead of the query's own
@@ -52,7 +52,7 @@ class Reference:
     past: Snapshot | None = None
     keeps_order: bool = False
     predicates: list[Predicate] = field(default_factory=list)
-    goal: Top | Totals | None = None
+    goal: TopK | MetadataAggregate | None = None
     is_repeated: bool = False
 
 
@@ -67,7 +67,7 @@ def named(pieces: list[Any], aliases: Sequence[str]) -> list[Any]:
 
 
 @dataclass(eq=False)
-class Foreign:
+class OpaqueSource:
     """Any other item of FROM. Its `pieces` are looked for only if a join needs them."""
 
     excerpt: Excerpt | None
@@ -82,24 +82,24 @@ class Foreign:
         return self.pieces is not None
 
 
-class Origin(NamedTuple):
+class ColumnLineage(NamedTuple):
     """A term of a source's columns. With `padded`, an outer join may have put NULL in its place."""
 
-    source: Reference | Foreign
-    term: Term
+    source: TableRef | OpaqueSource
+    term: Expr
     padded: bool = False
 
 
-class Join(NamedTuple):
+class JoinFilter(NamedTuple):
     """A row of `target` can be left out unless `target operator keys` holds with some row."""
 
-    target: Origin
-    keys: Origin
+    target: ColumnLineage
+    keys: ColumnLineage
     operator: str = "="
 
 
 class Count(NamedTuple):
     """A count(*) over a reference with Totals, as it was written."""
 
-    reference: Reference
+    reference: TableRef
     text: str

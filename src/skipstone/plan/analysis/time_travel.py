@@ -7,18 +7,18 @@ from typing import NamedTuple, NoReturn, Protocol
 
 from pyroaring import BitMap64
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.model.state.change import Change, Part
-from skipstone.model.state.deletion_vectors import Deaths
+from skipstone.model.state.change import Change, MetadataEntry
+from skipstone.model.state.deletion_vectors import DeletionVector
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis import scopes
 from skipstone.plan.analysis.scopes import Outputs
 from skipstone.plan.analysis.sql_template import Piece
-from skipstone.plan.analysis.table_refs import Reference
-from skipstone.plan.expr.constants import Operand
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.plan.analysis.table_refs import TableRef
+from skipstone.plan.expr.constants import ConstantExpr
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 
 CHANGES = "changes"
 _CHANGE = "_change"
@@ -28,30 +28,32 @@ _INTEGERS = frozenset({
 })  # fmt: skip
 
 
-class Then(NamedTuple):
+class TableVersion(NamedTuple):
     """A table as it was at one version."""
 
     table: Table
     snapshot: Snapshot
 
 
-class Past(Protocol):
+class TimeTravelResolver(Protocol):
     """An operand is None where the user's expression is not constant."""
 
-    def at(self, table: Table, unit: str, moment: Operand | None) -> Then: ...
+    def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion: ...
 
-    def changes(self, arguments: Sequence[Operand | None]) -> tuple[Then | None, Then]:
+    def changes(
+        self, arguments: Sequence[ConstantExpr | None]
+    ) -> tuple[TableVersion | None, TableVersion]:
         """The table at either end, with None if it did not exist at the first."""
 
 
 class NoPast:
     def at(self, *_: object) -> NoReturn:
-        raise UnclearError("it reads an earlier version")
+        raise UnplannableError("it reads an earlier version")
 
     changes = at
 
 
-def change_pieces(before: Then | None, after: Then) -> tuple[list[Piece], Outputs]:
+def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[list[Piece], Outputs]:
     """A subquery of the rows to delete from the one version, and to insert, to get the other.
 
     Each side is an ordinary reference, to a version in which all other rows count as dead.
@@ -66,19 +68,19 @@ def change_pieces(before: Then | None, after: Then) -> tuple[list[Piece], Output
         after = _without(after, older_ids | new.dead.ids(), after.table)
 
     for column in before.table.columns if before else ():
-        _check_comparable(column, after.table.columns_by_name.get(fold(column.name)))
+        _check_comparable(column, after.table.columns_by_name.get(fold_case(column.name)))
 
     pieces: list[Piece] = []
     sides = []
     for change, side in (("insert", after), ("delete", before)):
         if side is not None:
-            reference = Reference(side.table, side.table.columns, past=side.snapshot)
+            reference = TableRef(side.table, side.table.columns, past=side.snapshot)
             opening = " UNION ALL BY NAME " if pieces else "("
             pieces += [f"{opening}SELECT *, '{change}' AS {_CHANGE} FROM ", reference]
             sides.append(scopes.outputs_of(reference))
     has_one_schema = before is None or before.table.columns == after.table.columns
     outputs = scopes.united(sides) if has_one_schema else None
-    return [*pieces, ")"], outputs and [*outputs, scopes.Output(_CHANGE)]
+    return [*pieces, ")"], outputs and [*outputs, scopes.OutputColumn(_CHANGE)]
 
 
 def _check_comparable(old: Column, new: Column | None) -> None:
@@ -90,12 +92,12 @@ def _check_comparable(old: Column, new: Column | None) -> None:
         )
 
 
-def _without(then: Then, dead: BitMap64, table: Table) -> Then:
+def _without(then: TableVersion, dead: BitMap64, table: Table) -> TableVersion:
     """Under the definition `table`, whose columns older rows know by their ids."""
     snapshot = then.snapshot
-    deaths = Deaths.of(table.id, dead, snapshot.version + 1)
-    remove: list[Part] = [then.table, *snapshot.contents(table).dead.records]
-    add: list[Part] = [table, deaths] if dead else [table]
+    deaths = DeletionVector.of(table.id, dead, snapshot.version + 1)
+    remove: list[MetadataEntry] = [then.table, *snapshot.contents(table).dead.records]
+    add: list[MetadataEntry] = [table, deaths] if dead else [table]
     # An index may have been on a column that is gone.
     remove += (index for index in snapshot.definitions.indexes(table) if not index.suits(table))
-    return Then(table, snapshot.after(Change("", add, remove), snapshot.version))
+    return TableVersion(table, snapshot.after(Change("", add, remove), snapshot.version))

@@ -16,9 +16,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from skipstone.common.identifiers import fold
-from skipstone.plan.analysis.table_refs import Reference
-from skipstone.plan.expr.duckdb_ast import UnclearError
+from skipstone.common.identifiers import fold_case
+from skipstone.plan.analysis.table_refs import TableRef
+from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.plan.expr.parameterize import Node
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize
 from skipstone.sql.quoting import identifier
@@ -27,7 +27,7 @@ Binds = Callable[[str], bool]
 """Says whether DuckDB accepts a query, without running it."""
 
 
-class Hoist(NamedTuple):
+class HoistedView(NamedTuple):
     """Marks the start or the end of the pieces of a view that is to become a CTE."""
 
     view_id: str
@@ -35,7 +35,7 @@ class Hoist(NamedTuple):
 
 
 def marked(view_id: str, pieces: list[Any]) -> list[Any]:
-    return [Hoist(view_id, True), *pieces, Hoist(view_id, False)]
+    return [HoistedView(view_id, True), *pieces, HoistedView(view_id, False)]
 
 
 def leftmost_tables(query: Node) -> set[int]:
@@ -66,11 +66,11 @@ def ignores_outer_columns(subquery: str, binds: Binds) -> bool:
     """
     tokens = list(tokenize(subquery))
     fields: dict[str, set[str]] = {
-        fold(each.value): set() for each in tokens if each.kind in ("word", "quoted")
+        fold_case(each.value): set() for each in tokens if each.kind in ("word", "quoted")
     }
     for first, dot, second in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if dot.text == "." and {first.kind, second.kind} <= {"word", "quoted"}:
-            fields[fold(first.value)].add(fold(second.value))
+            fields[fold_case(first.value)].add(fold_case(second.value))
     columns = ", ".join(f"{_null(own)} AS {identifier(name)}" for name, own in fields.items())
     return binds(f"SELECT 1 FROM (SELECT {columns}) FULL JOIN {subquery} ON true")
 
@@ -85,15 +85,15 @@ def hoisted(pieces: list[Any], root: Node) -> list[Any]:
     ctes: dict[str, list[Any]] = {}
     stack: list[list[Any]] = [[]]
     for piece in pieces:
-        if not isinstance(piece, Hoist):
+        if not isinstance(piece, HoistedView):
             stack[-1].append(piece)
         elif piece.is_start:
             stack.append([])
         else:
             body = stack.pop()
-            references = [each for each in body if isinstance(each, Reference)]
+            references = [each for each in body if isinstance(each, TableRef)]
             if any(each.is_repeated for each in references):  # twins must have the same text
-                raise UnclearError("it repeats a subquery whose view could see the outer query")
+                raise UnplannableError("it repeats a subquery whose view could see the outer query")
             # Each mention of a table is pruned by its own filter, and so needs its own CTE.
             name = identifier(f"skipstone view {piece.view_id} {len(ctes) if references else ''}")
             ctes.setdefault(name, [f"{name} AS NOT MATERIALIZED (FROM ", *body, ")"])
@@ -107,14 +107,14 @@ def hoisted(pieces: list[Any], root: Node) -> list[Any]:
 
 def _with_ctes(ctes: list[Any], pieces: list[Any], root: Node) -> list[Any]:
     if root.get("from_table", {}).get("type") == "SHOW_REF":
-        raise UnclearError("it describes a view that could see the outer query")
+        raise UnplannableError("it describes a view that could see the outer query")
     if not root.get("cte_map", {}).get("map"):
         return ["WITH ", *ctes, " ", *pieces]
     reader = TokenReader(start := pieces[0])  # a query can have only one WITH
     while reader.accept("("):
         pass
     if not reader.accept("WITH"):
-        raise UnclearError("DuckDB does not say where WITH stands")
+        raise UnplannableError("DuckDB does not say where WITH stands")
     reader.accept("RECURSIVE")
     at = reader.peek().start
     return [start[:at], " ", *ctes, ", ", start[at:], *pieces[1:]]

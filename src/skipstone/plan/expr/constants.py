@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import ProgrammingError
-from skipstone.plan.expr.parameterize import Node, Slot, SourceText, unquote
+from skipstone.plan.expr.parameterize import LiteralSlot, Node, SourceText, unquote
 from skipstone.sql.lexer.parameters import used_in
 from skipstone.sql.quoting import identifier, literal
 
@@ -49,11 +49,11 @@ class Parameter(NamedTuple):
     name: str
 
 
-Piece = str | Slot | Parameter
+Piece = str | LiteralSlot | Parameter
 
 
 @dataclass(frozen=True)
-class Operand:
+class ConstantExpr:
     """A constant expression, as pieces of SQL.
 
     `plain` is set for the usual ones, whose value needs no statement: a literal (after `sign`),
@@ -67,10 +67,12 @@ class Operand:
     reads_clock: bool = False
 
 
-def read_operand(node: Node, source: SourceText) -> Operand | None:
+def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
     """None unless the expression is surely constant."""
 
-    def joined(opening: str, nodes: list[Node], separator: str, closing: str) -> Operand | None:
+    def joined(
+        opening: str, nodes: list[Node], separator: str, closing: str
+    ) -> ConstantExpr | None:
         pieces: list[Piece] = [opening]
         reads_clock = False
         for i, child in enumerate(nodes):
@@ -78,28 +80,28 @@ def read_operand(node: Node, source: SourceText) -> Operand | None:
                 return None
             pieces += [separator if i else "", *part.pieces]
             reads_clock |= part.reads_clock
-        return Operand((*pieces, closing), reads_clock=reads_clock)
+        return ConstantExpr((*pieces, closing), reads_clock=reads_clock)
 
     match node["class"]:
         case "CONSTANT":
             return _literal(node, source)
         case "PARAMETER":
             parameter = Parameter(node["identifier"])
-            return Operand((parameter,), plain=parameter)
+            return ConstantExpr((parameter,), plain=parameter)
         case "COLUMN_REF" if len(names := node["column_names"]) == 1:
-            if fold(names[0]) in CLOCK_WORDS:
-                return Operand((names[0],), reads_clock=True)
+            if fold_case(names[0]) in CLOCK_WORDS:
+                return ConstantExpr((names[0],), reads_clock=True)
         case "CAST" if "type_expr" in node and not node.get("try_cast"):
             name, sizes = node["type_expr"]["type_name"], node["type_expr"].get("children", [])
             child = read_operand(node["child"], source)
-            type_ = joined(f"{name}(", sizes, ", ", ")") if sizes else Operand((name,))
+            type_ = joined(f"{name}(", sizes, ", ", ")") if sizes else ConstantExpr((name,))
             if child and type_ and TYPE_NAME.fullmatch(name):
-                is_date = fold(name) == "date" and not child.is_date
+                is_date = fold_case(name) == "date" and not child.is_date
                 pieces = ("CAST(", *child.pieces, " AS ", *type_.pieces, ")")
                 plain = child.plain if is_date else None
-                return Operand(pieces, plain, child.sign, is_date, child.reads_clock)
+                return ConstantExpr(pieces, plain, child.sign, is_date, child.reads_clock)
         case "FUNCTION" if (arguments := call_arguments(node)) is not None:
-            name = fold(node["function_name"])
+            name = fold_case(node["function_name"])
             if name in OPERATORS and len(arguments) in (1, 2):
                 return joined(
                     "(" if len(arguments) == 2 else f"({name} ", arguments, f" {name} ", ")"
@@ -107,7 +109,7 @@ def read_operand(node: Node, source: SourceText) -> Operand | None:
             if name in CONSTANT_FUNCTIONS:
                 return joined(f"{identifier(name)}(", arguments, ", ", ")")
             if name in _CLOCK_FUNCTIONS and not arguments:
-                return Operand((f"{name}()",), reads_clock=True)
+                return ConstantExpr((f"{name}()",), reads_clock=True)
     return None
 
 
@@ -119,26 +121,26 @@ def call_arguments(function: Node) -> list[Node] | None:
     return [argument["expression"] for argument in arguments]
 
 
-def text_operand(text: str) -> Operand:
-    return Operand((f"({literal(text)})",), plain=literal(text))
+def text_operand(text: str) -> ConstantExpr:
+    return ConstantExpr((f"({literal(text)})",), plain=literal(text))
 
 
-def _literal(node: Node, source: SourceText) -> Operand | None:
+def _literal(node: Node, source: SourceText) -> ConstantExpr | None:
     if freed := source.slot(node):
         slot, sign = freed
-        return Operand((f"({sign}", slot, ")"), plain=slot, sign=sign)
+        return ConstantExpr((f"({sign}", slot, ")"), plain=slot, sign=sign)
     kind, text = node.get("literal", {}).get("kind"), node.get("literal", {}).get("text", "")
     if kind == "STRING" and "\0" not in text:
         return text_operand(text)
     if kind in ("INTEGER", "NUMERIC", "BOOLEAN"):
-        return Operand((f"({text})",), plain=text)
-    return Operand(("NULL",), plain="NULL") if kind and kind.startswith("NULL") else None
+        return ConstantExpr((f"({text})",), plain=text)
+    return ConstantExpr(("NULL",), plain="NULL") if kind and kind.startswith("NULL") else None
 
 
 Evaluate = Callable[[Sequence[str], dict[str, Any] | None], Sequence[tuple[str, str | None]]]
 
 
-class Values:
+class Bindings:
     """The literals and parameters of one run of a query. DuckDB evaluates what is not plain."""
 
     def __init__(
@@ -152,13 +154,13 @@ class Values:
         named = params.items() if isinstance(params, dict) else enumerate(params or (), 1)
         self._params = {_own_name(str(name)): value for name, value in named}
 
-    def constants(self, operands: Sequence[Operand]) -> list[Constant]:
+    def constants(self, operands: Sequence[ConstantExpr]) -> list[Constant]:
         plain = [self._plain(operand) for operand in operands]
         rest = [operand for operand, value in zip(operands, plain, strict=True) if value is None]
         computed = iter(self.converted(rest, "{}") if rest else ())
         return [value or next(computed) for value in plain]
 
-    def converted(self, operands: Sequence[Operand], conversion: str) -> list[Constant]:
+    def converted(self, operands: Sequence[ConstantExpr], conversion: str) -> list[Constant]:
         """Each operand's value after a conversion, which is SQL with {} for the operand."""
         expressions = [conversion.replace("{}", self.sql(each.pieces)) for each in operands]
         params = self.params_of(",".join(expressions))
@@ -170,7 +172,7 @@ class Values:
             piece
             if isinstance(piece, str)
             else self._literals[piece.number]
-            if isinstance(piece, Slot)
+            if isinstance(piece, LiteralSlot)
             else f"${_own_name(piece.name)} "
             for piece in pieces
         )
@@ -181,14 +183,14 @@ class Values:
         except KeyError as lacking:
             raise ProgrammingError(f"No value was given for the parameter {lacking}.") from None
 
-    def _plain(self, operand: Operand) -> Constant | None:
+    def _plain(self, operand: ConstantExpr) -> Constant | None:
         plain = operand.plain
         if plain is None:
             return None
         if isinstance(plain, Parameter):
             constant = _of_python(self._params.get(_own_name(plain.name)))
         else:
-            text = self._literals[plain.number] if isinstance(plain, Slot) else plain
+            text = self._literals[plain.number] if isinstance(plain, LiteralSlot) else plain
             constant = _of_literal(operand.sign + text)
         if constant and operand.is_date:
             is_iso = constant.type == UNTYPED and ISO_DATE.fullmatch(constant.text or "")
@@ -203,7 +205,7 @@ def fingerprint(params: dict[str, Any] | None) -> object:
 
 
 def _own_name(parameter: str) -> str:
-    return f"p_{fold(parameter)}"
+    return f"p_{fold_case(parameter)}"
 
 
 def _of_literal(text: str) -> Constant | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.plan.expr.parameterize import Node
 
@@ -20,7 +20,7 @@ _STEADY_FUNCTIONS = {"min", "max", "count", "count_star", "unnest", "range", "ge
 _UNSTEADY_PARTS = {"sample", "distinct_on_targets", "limit", "offset", "cte_name"}
 
 
-class UnclearError(Exception):
+class UnplannableError(Exception):
     """The query cannot be edited with certainty, so it must run as it is, over whole tables."""
 
 
@@ -47,22 +47,23 @@ def name_of(table: Node) -> tuple[str, ...]:
 
 
 def function_name(table: Node) -> str:
-    return fold(table["function"].get("function_name", ""))
+    return fold_case(table["function"].get("function_name", ""))
 
 
 def alias_of(table: Node) -> str:
     """The folded name by which a query refers to an item of FROM."""
-    return fold(table["alias"] if "alias" in table else table.get("table_name", ""))
+    return fold_case(table["alias"] if "alias" in table else table.get("table_name", ""))
 
 
 def column_names(expression: Node) -> set[str]:
-    return {fold(name) for node in walk(expression) for name in node.get("column_names", ())}
+    return {fold_case(name) for node in walk(expression) for name in node.get("column_names", ())}
 
 
 def expands(expression: Node) -> bool:
     """Whether an item of the select list may become several columns."""
     return any(
-        node.get("class") == "STAR" or fold(node.get("function_name", "")) in ("unnest", "unlist")
+        node.get("class") == "STAR"
+        or fold_case(node.get("function_name", "")) in ("unnest", "unlist")
         for node in walk(expression, into_subqueries=False)
     )
 
@@ -86,13 +87,13 @@ def orders_by_items(operation: Node) -> bool:
     while "children" in first:
         first = first["children"][0]
     names = {
-        fold(item.get("alias") or item.get("column_names", [""])[-1])
+        fold_case(item.get("alias") or item.get("column_names", [""])[-1])
         for item in first.get("select_list", ())
     }
     orders = (each for m in operation.get("modifiers", ()) for each in m.get("orders", ()))
     return not all(
         each["class"] in ("CONSTANT", "STAR")
-        or fold(".".join(each.get("column_names", "."))) in names
+        or fold_case(".".join(each.get("column_names", "."))) in names
         for each in (order["expression"] for order in orders)
     )
 
@@ -117,21 +118,23 @@ def is_steady(
     def is_known(node: Node) -> bool:
         if node.get("type") == "BASE_TABLE" and not is_table(node):
             return False
-        name = fold(node.get("function_name", "min"))
+        name = fold_case(node.get("function_name", "min"))
         return (
             node.keys().isdisjoint(_UNSTEADY_PARTS)
             and not node.get("cte_map", {}).get("map")
             and node.get("class") != "WINDOW"
             and node.get("type") not in ("PIVOT", "SHOW_REF")
             and node.get("ref_type", "CROSS") in ("REGULAR", "NATURAL", "CROSS")
-            and not fold(node.get("column_names", [""])[0]).startswith(("current_", "localtime"))
+            and not fold_case(node.get("column_names", [""])[0]).startswith(
+                ("current_", "localtime")
+            )
             and (name in _STEADY_FUNCTIONS or is_pure(name))
         )
 
     return all(map(is_known, walk(value)))
 
 
-class Mentions:
+class ReferencedColumns:
     """The columns that a SELECT and its subqueries mention: more than it reads, never fewer."""
 
     def __init__(self, select: Node) -> None:
@@ -141,7 +144,7 @@ class Mentions:
             if node.get("class") == "COLUMN_REF":
                 self._add(node["column_names"])
             elif node.get("class") == "STAR" and "relation_name" in node:
-                self._starred.add(fold(node["relation_name"]))
+                self._starred.add(fold_case(node["relation_name"]))
                 self._add([node["relation_name"]])  # it may be a struct
             elif node.get("class") in ("FUNCTION", "WINDOW"):
                 self._add(node["qualified_name"]["path"][:-1])  # x.lower()
@@ -157,7 +160,7 @@ class Mentions:
 
     def _add(self, path: list[str]) -> None:
         if path:
-            self._paths.add(tuple(map(fold, path)))
+            self._paths.add(tuple(map(fold_case, path)))
 
     def takes_whole_row(self, table: Table, alias: str) -> bool:
         is_bare = alias not in table.columns_by_name and any(p[-1] == alias for p in self._paths)
@@ -172,7 +175,7 @@ class Mentions:
         if self.takes_whole_row(table, alias):
             return table.columns
         names = self.names(alias)
-        return tuple(column for column in table.columns if fold(column.name) in names)
+        return tuple(column for column in table.columns if fold_case(column.name) in names)
 
     def id_names(self, table: Table, alias: str) -> tuple[str, ...]:
         """The names by which the rows' ids may be asked for."""

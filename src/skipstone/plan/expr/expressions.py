@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.model.schema.definitions import Column
 from skipstone.plan.expr.constants import (
     CONSTANT_FUNCTIONS,
     OPERATORS,
     TYPE_NAME,
-    Operand,
+    ConstantExpr,
     Piece,
     call_arguments,
     text_operand,
@@ -81,19 +81,19 @@ _MAX_DEPTH = 24
 
 
 @dataclass(frozen=True)
-class Call:
+class FunctionExpr:
     """`form` is the SQL before, between and after the arguments."""
 
     name: str
     form: tuple[str, ...]
-    arguments: tuple[Term, ...]
+    arguments: tuple[Expr, ...]
 
 
 Leaf = Name | Column
-Term = Leaf | Operand | Call | None
+Expr = Leaf | ConstantExpr | FunctionExpr | None
 
 
-def call(name: str, arguments: Sequence[Term]) -> Call:
+def call(name: str, arguments: Sequence[Expr]) -> FunctionExpr:
     commas = (", ",) * (len(arguments) - 1)
     if name in ("IN", "NOT IN"):
         form = ("(", f" {name} (", *commas[1:], "))")
@@ -112,41 +112,43 @@ def call(name: str, arguments: Sequence[Term]) -> Call:
     else:
         function = name if name == COALESCE else identifier(name)
         form = (f"{function}(", *commas, ")") if arguments else (f"{function}()",)
-    return Call(name, form, tuple(arguments))
+    return FunctionExpr(name, form, tuple(arguments))
 
 
-def cast(term: Term, type_text: str) -> Call:
-    return Call(CAST, ("CAST(", f" AS {type_text})"), (term,))
+def cast(term: Expr, type_text: str) -> FunctionExpr:
+    return FunctionExpr(CAST, ("CAST(", f" AS {type_text})"), (term,))
 
 
 @dataclass(frozen=True)
-class TermReader:
+class ExprBuilder:
     """`special` may give a function's call, or a subquery, a meaning of its own."""
 
-    operand: Callable[[Node], Operand | None]
+    operand: Callable[[Node], ConstantExpr | None]
     is_pure: Callable[[str], bool]
-    special: Callable[[Node], Term] = lambda _: None
+    special: Callable[[Node], Expr] = lambda _: None
 
     def knows(self, function: str) -> bool:
         return function in _PURE or (function not in _AGGREGATES and self.is_pure(function))
 
-    def read(self, node: Node, depth: int = 0) -> Term:
+    def read(self, node: Node, depth: int = 0) -> Expr:
         if depth > _MAX_DEPTH:
             return None
         if operand := self.operand(node):
             return operand
         term = self._call(node, depth)
-        if not isinstance(term, Call) or term.name == "row":
+        if not isinstance(term, FunctionExpr) or term.name == "row":
             return term
-        is_constant = all(isinstance(each, Operand) for each in term.arguments)
+        is_constant = all(isinstance(each, ConstantExpr) for each in term.arguments)
         return (
-            Operand(tuple(pieces_of(term)), reads_clock=reads_clock(term)) if is_constant else term
+            ConstantExpr(tuple(pieces_of(term)), reads_clock=reads_clock(term))
+            if is_constant
+            else term
         )
 
-    def _call(self, node: Node, depth: int) -> Term:
+    def _call(self, node: Node, depth: int) -> Expr:
         kind, name = node["class"], _OPERATORS.get(node["type"])
 
-        def each(*nodes: Node) -> list[Term]:
+        def each(*nodes: Node) -> list[Expr]:
             return [self.read(child, depth + (name not in _LOGICAL)) for child in nodes]
 
         if kind == "SUBQUERY":
@@ -165,7 +167,7 @@ class TermReader:
         if node["type"] == "ARRAY_SLICE" and len(node["children"]) == 3:
             value, first, last = node["children"]
             is_open = first.get("function_name") == "list_value"
-            start = Operand(("(1)",), plain="1") if is_open else each(first)[0]
+            start = ConstantExpr(("(1)",), plain="1") if is_open else each(first)[0]
             is_closed = last.get("function_name") != "list_value"
             return call(SLICE, [*each(value), start, *each(last)]) if is_closed else None
         if kind == "CAST" and "type_expr" in node:
@@ -173,7 +175,7 @@ class TermReader:
         if node.get("syntax_type") == "SINGLE_ARROW" and (path := self.operand(node["expr"])):
             return call("json_extract", [*each(node["lhs"]), path])
         if kind == "FUNCTION" and (arguments := plain_arguments(node)) is not None:
-            function = fold(node["function_name"])
+            function = fold_case(node["function_name"])
             if (special := self.special(node)) is not None or not self.knows(function):
                 return special
             if function == "if" and len(arguments) == 3:
@@ -189,10 +191,10 @@ def plain_arguments(function: Node) -> list[Node] | None:
     return None if "orders" in function.get("order_bys", ()) else call_arguments(function)
 
 
-def _cast(node: Node, arguments: list[Term]) -> Call | None:
+def _cast(node: Node, arguments: list[Expr]) -> FunctionExpr | None:
     """The arguments after the first are the type's sizes."""
     name, sizes = node["type_expr"]["type_name"], arguments[1:]
-    if fold(name) == "list" and len(sizes) == 1:
+    if fold_case(name) == "list" and len(sizes) == 1:
         item = node["type_expr"]["children"][0]
         is_plain = "children" not in item and TYPE_NAME.fullmatch(item.get("type_name", ""))
         return (
@@ -200,60 +202,64 @@ def _cast(node: Node, arguments: list[Term]) -> Call | None:
             if is_plain and "try_cast" not in node
             else None
         )
-    if not TYPE_NAME.fullmatch(name) or not all(isinstance(each, Operand) for each in sizes):
+    if not TYPE_NAME.fullmatch(name) or not all(isinstance(each, ConstantExpr) for each in sizes):
         return None
     opening = "TRY_CAST(" if node.get("try_cast") else "CAST("
     rest = (f" AS {name}(", *[", "] * (len(sizes) - 1), "))") if sizes else (f" AS {name})",)
-    return Call(CAST, (opening, *rest), tuple(arguments))
+    return FunctionExpr(CAST, (opening, *rest), tuple(arguments))
 
 
-def parts_of(term: Term) -> Iterator[Term]:
+def parts_of(term: Expr) -> Iterator[Expr]:
     """The term and all within it, outer ones first."""
     yield term
-    for argument in term.arguments if isinstance(term, Call) else ():
+    for argument in term.arguments if isinstance(term, FunctionExpr) else ():
         yield from parts_of(argument)
 
 
-def leaves(term: Term) -> list[Any]:
+def leaves(term: Expr) -> list[Any]:
     return [part for part in parts_of(term) if isinstance(part, tuple | Column)]
 
 
-def is_whole(term: Term) -> bool:
+def is_whole(term: Expr) -> bool:
     return all(part is not None for part in parts_of(term))
 
 
-def reads_clock(term: Term) -> bool:
-    return any(isinstance(part, Operand) and part.reads_clock for part in parts_of(term))
+def reads_clock(term: Expr) -> bool:
+    return any(isinstance(part, ConstantExpr) and part.reads_clock for part in parts_of(term))
 
 
-def keeps_null(term: Term, of_lists: bool = True) -> bool:
+def keeps_null(term: Expr, of_lists: bool = True) -> bool:
     """Whether it is surely NULL where all its columns are. The sum of lists is not.
 
     `of_lists` is false for a term that is known to be no list.
     """
-    if isinstance(term, Call):
+    if isinstance(term, FunctionExpr):
         is_strict = term.name in _KEEP_NULL and not (of_lists and term.name in ("+", "date_add"))
         of_lists = of_lists or term.name not in (*OPERATORS, "date_add")
         return is_strict and any(keeps_null(each, of_lists) for each in term.arguments)
     return isinstance(term, tuple | Column)
 
 
-def substituted(term: Term, new: Callable[[Any], Term]) -> Term:
+def substituted(term: Expr, new: Callable[[Any], Expr]) -> Expr:
     """With what `new` gives for each column."""
-    if isinstance(term, Call):
-        return Call(term.name, term.form, tuple(substituted(a, new) for a in term.arguments))
+    if isinstance(term, FunctionExpr):
+        return FunctionExpr(
+            term.name, term.form, tuple(substituted(a, new) for a in term.arguments)
+        )
     return new(term) if isinstance(term, tuple | Column) else term
 
 
-def replaced(term: Term, old: Term, new: Term) -> Term:
+def replaced(term: Expr, old: Expr, new: Expr) -> Expr:
     if term is old:
         return new
-    if isinstance(term, Call):
-        return Call(term.name, term.form, tuple(replaced(a, old, new) for a in term.arguments))
+    if isinstance(term, FunctionExpr):
+        return FunctionExpr(
+            term.name, term.form, tuple(replaced(a, old, new) for a in term.arguments)
+        )
     return term
 
 
-def with_fields(term: Term, names: Sequence[str]) -> Term:
+def with_fields(term: Expr, names: Sequence[str]) -> Expr:
     for name in names:
         term = call(FIELD, [term, text_operand(name)])
     return term
@@ -267,14 +273,14 @@ def by_id(column: Column) -> str:
     return input_name(column.id)
 
 
-def pieces_of(term: Term, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
+def pieces_of(term: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
     """For a whole term whose columns have been traced."""
-    if isinstance(term, Call):
+    if isinstance(term, FunctionExpr):
         for text, argument in zip(term.form, term.arguments, strict=False):
             yield text
             yield from pieces_of(argument, column_sql)
         yield term.form[-1]
-    elif isinstance(term, Operand):
+    elif isinstance(term, ConstantExpr):
         yield from term.pieces
     else:
         assert isinstance(term, Column)

@@ -17,13 +17,13 @@ Node = dict[str, Any]
 _LITERAL = re.compile(r"('[^']*(?:''[^']*)*'|(?<![\w.$#])[0-9]+(?:\.[0-9]+)?(?![\w.]))")
 
 
-class Slot(NamedTuple):
+class LiteralSlot(NamedTuple):
     """The nth literal of the query."""
 
     number: int
 
 
-class SplitQuery:
+class ParameterizedQuery:
     def __init__(self, text: str) -> None:
         self.text = text
         self.parts: list[str] = _LITERAL.split(text)
@@ -38,13 +38,13 @@ def unquote(literal: str) -> str:
 class SourceText:
     """The text that a syntax tree came from: a query's, or a view's, whose literals are fixed."""
 
-    def __init__(self, text: str, split: SplitQuery | None = None) -> None:
+    def __init__(self, text: str, split: ParameterizedQuery | None = None) -> None:
         self.text = text
-        self.freed: dict[Slot, tuple[int, int]] = {}
-        self._slot_of: dict[int, tuple[Slot, str]] = {}
+        self.freed: dict[LiteralSlot, tuple[int, int]] = {}
+        self._slot_of: dict[int, tuple[LiteralSlot, str]] = {}
         ends = list(accumulate(map(len, split.parts))) if split else []
         self._by_end = {
-            ends[2 * n + 1]: (Slot(n), literal)
+            ends[2 * n + 1]: (LiteralSlot(n), literal)
             for n, literal in enumerate(split.literals if split else ())
         }
         self._char_at: dict[int, int] | None = None
@@ -87,6 +87,6 @@ class SourceText:
         """For text that is cut out, with its literals."""
         self.freed = {slot: at for slot, at in self.freed.items() if not start <= at[0] < end}
 
-    def slot(self, constant: Node) -> tuple[Slot, str] | None:
+    def slot(self, constant: Node) -> tuple[LiteralSlot, str] | None:
         """A freed constant's slot, and the sign before it."""
         return self._slot_of.get(id(constant))

@@ -9,8 +9,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from skipstone.plan.expr.constants import Operand, Values
-from skipstone.plan.expr.expressions import Call, Term, call, cast, is_whole, keeps_null, leaves
+from skipstone.plan.expr.constants import Bindings, ConstantExpr
+from skipstone.plan.expr.expressions import (
+    Expr,
+    FunctionExpr,
+    call,
+    cast,
+    is_whole,
+    keeps_null,
+    leaves,
+)
 
 HOLDS = "HOLDS"
 """The operator of a test that is just its subject."""
@@ -39,38 +47,38 @@ NEVER_NULL = ("IS NULL", "IS NOT NULL", "IS DISTINCT FROM", "IS NOT DISTINCT FRO
 
 
 @dataclass(frozen=True)
-class Test:
+class Comparison:
     """`subject operator operands`. The subject is a whole term."""
 
-    subject: Term
+    subject: Expr
     operator: str
-    operands: tuple[Operand, ...] = ()
+    operands: tuple[ConstantExpr, ...] = ()
 
     @property
-    def negated(self) -> Test:
+    def negated(self) -> Comparison:
         return replace(self, operator=_NEGATED[self.operator])
 
 
 @dataclass(frozen=True)
-class Group:
+class BooleanPredicate:
     """All of the parts hold or, if `is_or`, at least one."""
 
     is_or: bool
-    parts: tuple[Test | Group, ...]
+    parts: tuple[Comparison | BooleanPredicate, ...]
 
 
-Predicate = Test | Group
+Predicate = Comparison | BooleanPredicate
 
 
 def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
     known = tuple(part for part in parts if part is not None)
     if not known or (is_or and len(known) < len(parts)):
         return None
-    return known[0] if len(known) == 1 else Group(is_or, known)
+    return known[0] if len(known) == 1 else BooleanPredicate(is_or, known)
 
 
-def tests_in(predicate: Predicate | None) -> Iterator[Test]:
-    if isinstance(predicate, Group):
+def tests_in(predicate: Predicate | None) -> Iterator[Comparison]:
+    if isinstance(predicate, BooleanPredicate):
         for part in predicate.parts:
             yield from tests_in(part)
     elif predicate is not None:
@@ -78,30 +86,30 @@ def tests_in(predicate: Predicate | None) -> Iterator[Test]:
 
 
 def conjuncts(predicate: Predicate | None) -> Iterator[Predicate]:
-    if isinstance(predicate, Group) and not predicate.is_or:
+    if isinstance(predicate, BooleanPredicate) and not predicate.is_or:
         for part in predicate.parts:
             yield from conjuncts(part)
     elif predicate is not None:
         yield predicate
 
 
-def project(predicate: Predicate, subject: Callable[[Test], Term]) -> Predicate | None:
+def project(predicate: Predicate, subject: Callable[[Comparison], Expr]) -> Predicate | None:
     """What the predicate implies for the tests to which `subject` gives a new subject."""
-    if isinstance(predicate, Group):
+    if isinstance(predicate, BooleanPredicate):
         return group(predicate.is_or, [project(part, subject) for part in predicate.parts])
     new = subject(predicate)
     return replace(predicate, subject=new) if is_whole(new) else None
 
 
-def may_accept_null(test: Test) -> bool:
+def may_accept_null(test: Comparison) -> bool:
     """Whether it may hold where all its columns are NULL."""
     accepts = test.operator in (*NEVER_NULL, AMONG) and test.operator != "IS NOT NULL"
     return accepts or not keeps_null(test.subject)
 
 
-def failure_of(predicate: Predicate | None, values: Values) -> Predicate | None:
+def failure_of(predicate: Predicate | None, values: Bindings) -> Predicate | None:
     """What holds where it is false, or NULL."""
-    if isinstance(predicate, Group):
+    if isinstance(predicate, BooleanPredicate):
         return group(not predicate.is_or, [failure_of(part, values) for part in predicate.parts])
     if predicate is None or predicate.operator == AMONG:
         return None
@@ -109,55 +117,57 @@ def failure_of(predicate: Predicate | None, values: Values) -> Predicate | None:
         return predicate.negated
     if any(each.text is None for each in values.constants(predicate.operands)):
         return None
-    return Group(True, (predicate.negated, Test(predicate.subject, "IS NULL")))
+    return BooleanPredicate(True, (predicate.negated, Comparison(predicate.subject, "IS NULL")))
 
 
-def predicate_of(term: Term, negated: bool = False) -> Predicate | None:
+def predicate_of(term: Expr, negated: bool = False) -> Predicate | None:
     """What must hold of a row for the term to be true or, if `negated`, false.
 
     For a whole term, that is also enough.
     """
-    if isinstance(term, Call) and term.name == "NOT":
+    if isinstance(term, FunctionExpr) and term.name == "NOT":
         return predicate_of(term.arguments[0], not negated)
-    if isinstance(term, Call) and term.name in ("AND", "OR"):
+    if isinstance(term, FunctionExpr) and term.name in ("AND", "OR"):
         parts = [predicate_of(argument, negated) for argument in term.arguments]
         return group((term.name == "OR") != negated, parts)
     if not is_whole(term):
         return None
-    test = (_comparison(term) if isinstance(term, Call) else None) or Test(term, HOLDS)
+    test = (_comparison(term) if isinstance(term, FunctionExpr) else None) or Comparison(
+        term, HOLDS
+    )
     return test.negated if negated else group(False, [test, *_by_member(term)])
 
 
-def _by_member(term: Term) -> Iterator[Test]:
+def _by_member(term: Expr) -> Iterator[Comparison]:
     """`(a, b) IN ((1, 2), (3, 4))` implies that a is among 1 and 3, and b among 2 and 4."""
-    rows = term.arguments if isinstance(term, Call) and term.name in ("=", "IN") else ()
-    members = [row.arguments for row in rows if isinstance(row, Call) and row.name == "row"]
+    rows = term.arguments if isinstance(term, FunctionExpr) and term.name in ("=", "IN") else ()
+    members = [row.arguments for row in rows if isinstance(row, FunctionExpr) and row.name == "row"]
     if len(members) == len(rows) and len(set(map(len, members))) == 1:
         for subject, *others in zip(*members, strict=True):
-            operands = tuple(each for each in others if isinstance(each, Operand))
+            operands = tuple(each for each in others if isinstance(each, ConstantExpr))
             if leaves(subject) and len(operands) == len(others):
-                yield Test(subject, AMONG, operands)
+                yield Comparison(subject, AMONG, operands)
 
 
-def _comparison(term: Call) -> Test | None:
+def _comparison(term: FunctionExpr) -> Comparison | None:
     operator, arguments = _FUNCTIONS.get(term.name, term.name), term.arguments
     if operator not in _NEGATED or (term.name in _FUNCTIONS and len(arguments) != 2):
         return None
-    if operator in SWAPPED and isinstance(arguments[0], Operand):
+    if operator in SWAPPED and isinstance(arguments[0], ConstantExpr):
         operator, arguments = SWAPPED[operator], arguments[::-1]
-    operands = tuple(each for each in arguments[1:] if isinstance(each, Operand))
+    operands = tuple(each for each in arguments[1:] if isinstance(each, ConstantExpr))
     is_test = len(operands) == len(arguments) - 1 and leaves(arguments[0])
-    return Test(arguments[0], operator, operands) if is_test else None
+    return Comparison(arguments[0], operator, operands) if is_test else None
 
 
-def term_of(predicate: Predicate) -> Call:
-    if isinstance(predicate, Group):
+def term_of(predicate: Predicate) -> FunctionExpr:
+    if isinstance(predicate, BooleanPredicate):
         return call("OR" if predicate.is_or else "AND", list(map(term_of, predicate.parts)))
     operator = predicate.operator
     if operator == HOLDS:
         return cast(predicate.subject, "BOOLEAN")
     if operator == AMONG:
-        tests = [replace(predicate, operator="IN"), Test(predicate.subject, "IS NULL")]
+        tests = [replace(predicate, operator="IN"), Comparison(predicate.subject, "IS NULL")]
         return call("OR", list(map(term_of, tests)))
     if operator.startswith("NOT "):
         return call("NOT", [term_of(predicate.negated)])

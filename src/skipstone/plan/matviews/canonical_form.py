@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterable, Mapping
 from operator import attrgetter
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
 from skipstone.plan.analysis.query_blocks import column_sql, is_aggregate
-from skipstone.plan.expr.constants import Operand, Values
-from skipstone.plan.expr.expressions import Call, Term, leaves, pieces_of
+from skipstone.plan.expr.constants import Bindings, ConstantExpr
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, pieces_of
 from skipstone.plan.pruning.prunable_fields import Evaluator
 
 _IN_ANY_ORDER = frozenset({"=", "<>", "*", "AND", "OR", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"})
@@ -25,26 +25,26 @@ Classes = Mapping[str, str]
 """For each column that a join makes equal to others, the one that stands for them all."""
 
 
-class Speller:
+class Canonicalizer:
     """It keeps its terms alive, so that their ids stay theirs."""
 
-    def __init__(self, values: Values, classes: Classes) -> None:
+    def __init__(self, values: Bindings, classes: Classes) -> None:
         self._values = values
         self._classes = classes
-        self._known: dict[int, tuple[Term, str]] = {}
+        self._known: dict[int, tuple[Expr, str]] = {}
 
-    def __call__(self, term: Term) -> str:
+    def __call__(self, term: Expr) -> str:
         if (known := self._known.get(id(term))) is None:
             known = self._known[id(term)] = term, self._spelled(term)
         return known[1]
 
-    def _spelled(self, term: Term) -> str:
+    def _spelled(self, term: Expr) -> str:
         if isinstance(term, Column):
             return self._classes.get(name := column_sql(term), name)
-        if isinstance(term, Operand):
+        if isinstance(term, ConstantExpr):
             text = self._values.sql(term.pieces)
             return _OUTSIDE_QUOTES.sub(lambda match: match[1] or match[0].lower(), text)
-        assert isinstance(term, Call)
+        assert isinstance(term, FunctionExpr)
         name, arguments = term.name, list(map(self, term.arguments))
         if name in _MIRRORED:
             name, arguments = _MIRRORED[name], arguments[::-1]
@@ -58,12 +58,12 @@ class Speller:
 def is_exact(type_: SqlType) -> bool:
     """Whether equal values are the same, as the two zeros are not."""
     space = key_space(type_)
-    return space is not None and space.family is not Family.FLOAT
+    return space is not None and space.family is not TypeFamily.FLOAT
 
 
-def equated(term: Term) -> tuple[str, str] | None:
+def equated(term: Expr) -> tuple[str, str] | None:
     """The two columns, if it says that either can stand for the other."""
-    if isinstance(term, Call) and term.name == "=":
+    if isinstance(term, FunctionExpr) and term.name == "=":
         one, other = term.arguments
         if isinstance(one, Column) and isinstance(other, Column) and one != other:
             is_sure = one.type == other.type and is_exact(one.type)
@@ -71,7 +71,7 @@ def equated(term: Term) -> tuple[str, str] | None:
     return None
 
 
-def classes_of(conditions: Iterable[Term]) -> Classes:
+def classes_of(conditions: Iterable[Expr]) -> Classes:
     classes: dict[str, str] = {}
     for pair in filter(None, map(equated, conditions)):
         first, second = sorted(classes.setdefault(each, each) for each in pair)
@@ -79,7 +79,7 @@ def classes_of(conditions: Iterable[Term]) -> Classes:
     return classes
 
 
-def type_of(term: Term, values: Values, evaluator: Evaluator) -> SqlType | None:
+def type_of(term: Expr, values: Bindings, evaluator: Evaluator) -> SqlType | None:
     if isinstance(term, Column):
         return term.type
     sql = values.sql(pieces_of(term, column_sql))
@@ -87,26 +87,28 @@ def type_of(term: Term, values: Values, evaluator: Evaluator) -> SqlType | None:
     return evaluator.type_of(sql, types, values.params_of(sql))
 
 
-def readable(term: Term, values: Values, name: Callable[[Column], str] = attrgetter("name")) -> str:
+def readable(
+    term: Expr, values: Bindings, name: Callable[[Column], str] = attrgetter("name")
+) -> str:
     """For people, with fewer brackets and quotes than DuckDB is otherwise given."""
 
-    def plain(part: Term) -> Term:
-        if isinstance(part, Operand):
-            return Operand((_LITERAL.sub(lambda m: m[1] or m[0], values.sql(part.pieces)),))
-        if not isinstance(part, Call):
+    def plain(part: Expr) -> Expr:
+        if isinstance(part, ConstantExpr):
+            return ConstantExpr((_LITERAL.sub(lambda m: m[1] or m[0], values.sql(part.pieces)),))
+        if not isinstance(part, FunctionExpr):
             return part
         form = (_QUOTED_FUNCTION.sub(r"\1(", part.form[0]), *part.form[1:])
         if part.name in _LIKES and len(part.arguments) == 2:
             form = ("(", f" {_LIKES[part.name]} ", ")")
         arguments = tuple(map(plain, part.arguments))
-        return Call(
+        return FunctionExpr(
             part.name, form, tuple(map(_bare, arguments)) if is_aggregate(part) else arguments
         )
 
     return values.sql(pieces_of(_bare(plain(term)), name))
 
 
-def _bare(term: Term) -> Term:
-    if isinstance(term, Call) and term.form[0] == "(" and term.form[-1][-1] == ")":
-        return Call(term.name, ("", *term.form[1:-1], term.form[-1][:-1]), term.arguments)
+def _bare(term: Expr) -> Expr:
+    if isinstance(term, FunctionExpr) and term.form[0] == "(" and term.form[-1][-1] == ")":
+        return FunctionExpr(term.name, ("", *term.form[1:-1], term.form[-1][:-1]), term.arguments)
     return term

@@ -10,13 +10,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from skipstone.model.schema.definitions import Column
-from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.expressions import reads_clock
-from skipstone.plan.expr.predicates import Group, Predicate, failure_of
-from skipstone.plan.matviews.canonical_form import Speller, type_of
-from skipstone.plan.pruning.comparisons import Field, compare
+from skipstone.plan.expr.predicates import BooleanPredicate, Predicate, failure_of
+from skipstone.plan.matviews.canonical_form import Canonicalizer, type_of
+from skipstone.plan.pruning.comparisons import PrunableField, compare
 from skipstone.plan.pruning.prunable_fields import Evaluator
-from skipstone.plan.pruning.pruning_predicates import Range, Within, conjuncts_of
+from skipstone.plan.pruning.pruning_predicates import InRanges, Range, conjuncts_of
 
 Box = dict[str, tuple[Sequence[Range], bool]]
 """For each term's spelling: its ranges, and whether it may be NULL."""
@@ -25,14 +25,14 @@ _ANY_ROW: list[Box] = [{}]
 _MOST_BOXES = 64
 
 
-class Boxes:
-    def __init__(self, spell: Speller, values: Values, evaluator: Evaluator) -> None:
+class RangeDnf:
+    def __init__(self, spell: Canonicalizer, values: Bindings, evaluator: Evaluator) -> None:
         self._spell = spell
         self._values = values
         self._evaluator = evaluator
 
     def passing(self, predicate: Predicate | None) -> list[Box]:
-        if isinstance(predicate, Group):
+        if isinstance(predicate, BooleanPredicate):
             parts = map(self.passing, predicate.parts)
             return _either(parts) if predicate.is_or else both(parts)
         if predicate is None or reads_clock(subject := predicate.subject):
@@ -41,9 +41,11 @@ class Boxes:
         if not isinstance(subject, Column) and any(map(reads_clock, predicate.operands)):
             return _ANY_ROW
         type_ = type_of(subject, self._values, self._evaluator)
-        found = type_ and compare(Field(0, type_), predicate, self._values, binary_text=True)
+        found = type_ and compare(
+            PrunableField(0, type_), predicate, self._values, binary_text=True
+        )
         known = [
-            each for each in (conjuncts_of(found) if found else ()) if isinstance(each, Within)
+            each for each in (conjuncts_of(found) if found else ()) if isinstance(each, InRanges)
         ]
         return both([{self._spell(subject): (each.ranges, each.nulls)}] for each in known)
 

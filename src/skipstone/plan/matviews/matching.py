@@ -11,70 +11,70 @@ from functools import cached_property
 from typing import NamedTuple
 
 from skipstone.model.schema.definitions import Table
-from skipstone.plan.analysis.plan_cache import Use
-from skipstone.plan.analysis.query_blocks import Block, TableColumn, is_aggregate
-from skipstone.plan.expr.constants import Operand, Values, fingerprint
-from skipstone.plan.expr.expressions import Call, Term, leaves, replaced
-from skipstone.plan.expr.predicates import Test, group, predicate_of, project
+from skipstone.plan.analysis.plan_cache import ScanRequest
+from skipstone.plan.analysis.query_blocks import QueryBlock, TableColumn, is_aggregate
+from skipstone.plan.expr.constants import Bindings, ConstantExpr, fingerprint
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, replaced
+from skipstone.plan.expr.predicates import Comparison, group, predicate_of, project
 from skipstone.plan.matviews.canonical_form import (
+    Canonicalizer,
     Classes,
-    Speller,
     classes_of,
     equated,
     readable,
     type_of,
 )
-from skipstone.plan.matviews.implication import Box, Boxes, both, overlap
+from skipstone.plan.matviews.implication import Box, RangeDnf, both, overlap
 from skipstone.plan.matviews.rollups import MismatchError, Rollups
-from skipstone.plan.matviews.storage_plan import Blueprint
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.time_grains import Grain, bucketing
 from skipstone.plan.pruning.prunable_fields import Evaluator
 
 _KEPT_OUTLINES = 64
 
 
-class Outline(NamedTuple):
+class StructuralMatch(NamedTuple):
     """All of a match but its filter. It `needs_extremes` if it reads what cannot be subtracted.
 
     If it `keeps_groups`, each of its groups is one of the view's.
     """
 
-    block: Block
+    block: QueryBlock
     needs_extremes: bool
     keeps_groups: bool
 
 
-class Match(NamedTuple):
+class ViewMatch(NamedTuple):
     """`block` is of the store's columns. Its rows may also be made to pass the `hints`."""
 
-    blueprint: Blueprint
-    outline: Outline
-    conditions: list[Term]
-    hints: list[Term]
+    blueprint: ViewStoragePlan
+    outline: StructuralMatch
+    conditions: list[Expr]
+    hints: list[Expr]
 
-    def use(self, store: Table) -> Use:
-        def of_store(test: Test) -> Term:
+    def use(self, store: Table) -> ScanRequest:
+        def of_store(test: Comparison) -> Expr:
             is_others = any(isinstance(each, TableColumn) for each in leaves(test.subject))
             return None if is_others else test.subject
 
         tests = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
         predicate = group(False, [project(each, of_store) for each in tests])
         read = {c for term in self.conditions for c in leaves(term)} | self.outline.block.columns
-        return Use(store, tuple(c for c in store.columns if c in read), predicate, False)
+        return ScanRequest(store, tuple(c for c in store.columns if c in read), predicate, False)
 
 
 @dataclass
-class Known:
+class MatchCache:
     """What holds for all runs that differ only in the values of the filter."""
 
-    outlines: dict[Blueprint, Outline | str] = field(default_factory=dict)
+    outlines: dict[ViewStoragePlan, StructuralMatch | str] = field(default_factory=dict)
     names: list[str] | None = None
 
 
 class Matcher:
     """For one block, and the values of one run."""
 
-    def __init__(self, block: Block, values: Values, evaluator: Evaluator) -> None:
+    def __init__(self, block: QueryBlock, values: Bindings, evaluator: Evaluator) -> None:
         self._block = block
         self._values = values
         self._evaluator = evaluator
@@ -83,9 +83,9 @@ class Matcher:
             block.matches.clear()
         texts = tuple(values.sql([each]) for each in block.constants)
         key = texts, fingerprint(values.params_of(",".join(texts)))
-        self.known: Known = block.matches.setdefault(key, Known())
+        self.known: MatchCache = block.matches.setdefault(key, MatchCache())
 
-    def match(self, blueprint: Blueprint) -> Match | str:
+    def match(self, blueprint: ViewStoragePlan) -> ViewMatch | str:
         """Or else why there is none, as a clause."""
         if (outline := self.known.outlines.get(blueprint)) is None:
             try:
@@ -100,11 +100,11 @@ class Matcher:
             if needed.spelling not in own.conditions and overlap(own.passing, needed.failing):
                 return f"the query's filter does not imply {needed.text}"
         try:
-            return Match(blueprint, outline, *self._conditions(blueprint, own))
+            return ViewMatch(blueprint, outline, *self._conditions(blueprint, own))
         except MismatchError as why:
             return str(why)
 
-    def _outline(self, blueprint: Blueprint) -> Outline:
+    def _outline(self, blueprint: ViewStoragePlan) -> StructuralMatch:
         block, theirs = self._block, blueprint.block
         if theirs is None or (blueprint.remark and block.view_id != blueprint.view.id):
             raise MismatchError(blueprint.remark)
@@ -121,16 +121,16 @@ class Matcher:
         rollups = Rollups(blueprint, spell, rows.of, self._text)
         keys = {spell(key): rows.of(key) for key in block.keys or ()}
 
-        def result(term: Term) -> Term:
+        def result(term: Expr) -> Expr:
             if block.keys is None:
                 return rows.of(term)
-            if isinstance(term, Operand) or spell(term) in keys:
-                return term if isinstance(term, Operand) else keys[spell(term)]
-            if not isinstance(term, Call):
+            if isinstance(term, ConstantExpr) or spell(term) in keys:
+                return term if isinstance(term, ConstantExpr) else keys[spell(term)]
+            if not isinstance(term, FunctionExpr):
                 raise MismatchError(f"the query does not group by {self._text(term)}")
             if is_aggregate(term):
                 return rollups.of(term)
-            return Call(term.name, term.form, tuple(map(result, term.arguments)))
+            return FunctionExpr(term.name, term.form, tuple(map(result, term.arguments)))
 
         new = replace(
             block,
@@ -145,9 +145,11 @@ class Matcher:
             bool(keys) and set(keys.values()) == own and len(block.tables) == len(theirs.tables)
         )
         keeps_groups = is_same and theirs.keys is not None and rollups.are_plain
-        return Outline(new, rollups.need_extremes, keeps_groups)
+        return StructuralMatch(new, rollups.need_extremes, keeps_groups)
 
-    def _conditions(self, blueprint: Blueprint, own: _Filter) -> tuple[list[Term], list[Term]]:
+    def _conditions(
+        self, blueprint: ViewStoragePlan, own: _Filter
+    ) -> tuple[list[Expr], list[Expr]]:
         rows, classes = _Rows(blueprint, own.spell, self._values), blueprint.classes
         applied = {each.spelling for each in blueprint.filters}
         conditions, hints = [], []
@@ -168,16 +170,16 @@ class Matcher:
                 continue
         return conditions, hints
 
-    def _condition(self, term: Term, rows: _Rows, own: _Filter) -> Term:
-        if isinstance(term, Call) and term.name in ("AND", "OR", "NOT"):
+    def _condition(self, term: Expr, rows: _Rows, own: _Filter) -> Expr:
+        if isinstance(term, FunctionExpr) and term.name in ("AND", "OR", "NOT"):
             parts = (self._condition(each, rows, own) for each in term.arguments)
-            return Call(term.name, term.form, tuple(parts))
+            return FunctionExpr(term.name, term.form, tuple(parts))
         try:
             return rows.of(term)
         except MismatchError:
             test = predicate_of(term)
-            buckets = rows.buckets_of(test.subject) if isinstance(test, Test) else ()
-            if not (isinstance(test, Test) and buckets):
+            buckets = rows.buckets_of(test.subject) if isinstance(test, Comparison) else ()
+            if not (isinstance(test, Comparison) and buckets):
                 raise
         sides = own.boxes.passing(test), own.boxes.passing(test.negated)
         ranges = [r for side in sides for box in side for each, _ in box.values() for r in each]
@@ -190,20 +192,20 @@ class Matcher:
     def _filter(self, classes: Classes) -> _Filter:
         key = tuple(classes.items()) if classes else ()
         if key not in self._filters:
-            spell = Speller(self._values, classes)
+            spell = Canonicalizer(self._values, classes)
             self._filters[key] = _Filter(
-                self._block, spell, Boxes(spell, self._values, self._evaluator)
+                self._block, spell, RangeDnf(spell, self._values, self._evaluator)
             )
         return self._filters[key]
 
-    def _text(self, term: Term) -> str:
+    def _text(self, term: Expr) -> str:
         return readable(term, self._values)
 
 
 class _Filter:
     """A block's own."""
 
-    def __init__(self, block: Block, spell: Speller, boxes: Boxes) -> None:
+    def __init__(self, block: QueryBlock, spell: Canonicalizer, boxes: RangeDnf) -> None:
         self.spell, self.boxes = spell, boxes
         self.conditions = {spell(term): term for term in block.conditions}
         self._block = block
@@ -217,14 +219,14 @@ class _Filter:
 class _Rows:
     """Makes a term of one row of the block into one of a row of the store."""
 
-    def __init__(self, blueprint: Blueprint, spell: Speller, values: Values) -> None:
+    def __init__(self, blueprint: ViewStoragePlan, spell: Canonicalizer, values: Bindings) -> None:
         self._blueprint = blueprint
         self._spell = spell
         self._values = values
 
-    def of(self, term: Term) -> Term:
+    def of(self, term: Expr) -> Expr:
         blueprint = self._blueprint
-        if isinstance(term, Operand):
+        if isinstance(term, ConstantExpr):
             return term
         if column := blueprint.offered.get(self._spell(term)):
             return column
@@ -233,13 +235,13 @@ class _Rows:
                 how = "keep" if blueprint.block.keys is None else "group by"
                 raise MismatchError(f"it does not {how} {term.name}")
             return term
-        assert isinstance(term, Call)
+        assert isinstance(term, FunctionExpr)
         if blueprint.buckets and (wanted := bucketing(term, self._values)):
             time = term.arguments[wanted.position]
             for grain, start in self.buckets_of(time):
                 if grain.lies_within(wanted.grain):
                     return replaced(term, time, start)
-        return Call(term.name, term.form, tuple(map(self.of, term.arguments)))
+        return FunctionExpr(term.name, term.form, tuple(map(self.of, term.arguments)))
 
-    def buckets_of(self, time: Term) -> list[tuple[Grain, Term]]:
+    def buckets_of(self, time: Expr) -> list[tuple[Grain, Expr]]:
         return self._blueprint.buckets.get(self._spell(time), [])

@@ -16,9 +16,9 @@ from skipstone.plan.analysis.query_blocks import (
     SUM,
     aggregate,
 )
-from skipstone.plan.expr.expressions import Call, Term, cast
-from skipstone.plan.matviews.canonical_form import Speller
-from skipstone.plan.matviews.storage_plan import Blueprint, Partial
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, cast
+from skipstone.plan.matviews.canonical_form import Canonicalizer
+from skipstone.plan.matviews.storage_plan import PartialAggregate, ViewStoragePlan
 
 ROLLUP = "ROLLUP"
 """The name of a call that is its argument where each group has only one row."""
@@ -33,10 +33,10 @@ class Rollups:
 
     def __init__(
         self,
-        blueprint: Blueprint,
-        spell: Speller,
-        of_row: Callable[[Term], Term],
-        text: Callable[[Term], str],
+        blueprint: ViewStoragePlan,
+        spell: Canonicalizer,
+        of_row: Callable[[Expr], Expr],
+        text: Callable[[Expr], str],
     ) -> None:
         self.need_extremes = False
         self.are_plain = True
@@ -45,7 +45,7 @@ class Rollups:
         self._of_row = of_row
         self._text = text
 
-    def of(self, term: Call) -> Term:
+    def of(self, term: FunctionExpr) -> Expr:
         """With the type that it has over the tables."""
         name, is_grouped = term.name, bool(self._blueprint.totals)
         is_stored = self._spell(term) in self._blueprint.totals
@@ -53,7 +53,7 @@ class Rollups:
         if not is_grouped or name.endswith(DISTINCT) or (name in (MIN, MAX) and not is_stored):
             self.are_plain = False
             try:
-                return Call(name, term.form, tuple(map(self._of_row, term.arguments)))
+                return FunctionExpr(name, term.form, tuple(map(self._of_row, term.arguments)))
             except MismatchError:
                 if not is_grouped:
                     raise
@@ -64,15 +64,17 @@ class Rollups:
             return self._mean(term)
         partial = self._partial(term, term)
         if name == COUNT:
-            return Call("COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (_rolled(partial),))
+            return FunctionExpr(
+                "COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (_rolled(partial),)
+            )
         return cast(_rolled(partial), partial.type.text) if name == SUM else _rolled(partial)
 
-    def _count_of_key(self, key: Term) -> Term:
+    def _count_of_key(self, key: Expr) -> Expr:
         self.are_plain = False
         form = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
-        return Call("COUNTED", form, (self._partial(ROWS, ROWS).column, key))
+        return FunctionExpr("COUNTED", form, (self._partial(ROWS, ROWS).column, key))
 
-    def _mean(self, term: Call) -> Term:
+    def _mean(self, term: FunctionExpr) -> Expr:
         """DuckDB divides the exact sum, with no decimal point, and so rounds only once."""
         total, count = (self._partial(aggregate(n, term.arguments[0]), term) for n in (SUM, COUNT))
         scale = decimal_size(total.type.text)[1] if total.type.id == "decimal" else 0
@@ -82,23 +84,23 @@ class Rollups:
             f"{digits[1]} AS DOUBLE) / (CAST(",
             f" AS DOUBLE) * 1e{scale}))",
         )
-        return Call("MEAN", form, (_rolled(total), _rolled(count)))
+        return FunctionExpr("MEAN", form, (_rolled(total), _rolled(count)))
 
-    def _partial(self, term: Call, wanted: Call) -> Partial:
+    def _partial(self, term: FunctionExpr, wanted: FunctionExpr) -> PartialAggregate:
         if (partial := self._blueprint.totals.get(self._spell(term))) is None:
             raise MismatchError(f"it does not keep {self._text(wanted)}")
         self.need_extremes |= not partial.can_subtract
         return partial
 
 
-def _rolled(partial: Partial) -> Call:
+def _rolled(partial: PartialAggregate) -> FunctionExpr:
     function = partial.term.name.lower() if partial.term.name in (MIN, MAX) else "sum"
-    return Call(ROLLUP, (f"{function}(", ")"), (partial.column,))
+    return FunctionExpr(ROLLUP, (f"{function}(", ")"), (partial.column,))
 
 
-def unrolled(term: Term) -> Term:
-    if not isinstance(term, Call):
+def unrolled(term: Expr) -> Expr:
+    if not isinstance(term, FunctionExpr):
         return term
     if term.name == ROLLUP:
         return term.arguments[0]
-    return Call(term.name, term.form, tuple(map(unrolled, term.arguments)))
+    return FunctionExpr(term.name, term.form, tuple(map(unrolled, term.arguments)))

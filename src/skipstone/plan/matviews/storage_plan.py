@@ -17,24 +17,24 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, Column, SortKey, Table, View
 from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import BIGINT, SqlType
-from skipstone.plan.analysis.plan_cache import Shape
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.plan.analysis.query_blocks import (
     AVG,
     COUNT,
     DISTINCT,
     ROWS,
     SUM,
-    Block,
+    QueryBlock,
     aggregate,
     aggregates_in,
     is_aggregate,
 )
-from skipstone.plan.expr.constants import Operand, Values
-from skipstone.plan.expr.expressions import Call, Term, call, cast, parts_of, reads_clock
+from skipstone.plan.expr.constants import Bindings, ConstantExpr
+from skipstone.plan.expr.expressions import Expr, FunctionExpr, call, cast, parts_of, reads_clock
 from skipstone.plan.expr.predicates import predicate_of
 from skipstone.plan.matviews.canonical_form import (
+    Canonicalizer,
     Classes,
-    Speller,
     classes_of,
     equated,
     is_exact,
@@ -42,7 +42,7 @@ from skipstone.plan.matviews.canonical_form import (
     type_of,
 )
 from skipstone.plan.matviews.digest import view_digest
-from skipstone.plan.matviews.implication import Box, Boxes
+from skipstone.plan.matviews.implication import Box, RangeDnf
 from skipstone.plan.matviews.time_grains import TIMES, Grain, bucketing
 from skipstone.plan.pruning.prunable_fields import Evaluator
 from skipstone.sql.codegen.storage_encoding import check_storable
@@ -52,13 +52,13 @@ _WHOLE_NUMBER = SqlType("decimal", "DECIMAL(38,0)")  # Parquet has it, and no HU
 _MAKES_ZONE = re.compile(r"(?i)timestamptz|timetz|time\s*zone|to_timestamp|extract_timestamp|%z")
 
 
-class Partial(NamedTuple):
+class PartialAggregate(NamedTuple):
     """An aggregate that is stored for each group. `type` is that of its result.
 
     A sum is `counted_in` a column that says when it has become NULL.
     """
 
-    term: Call
+    term: FunctionExpr
     column: Column
     type: SqlType
     counted_in: Column | None = None
@@ -68,7 +68,7 @@ class Partial(NamedTuple):
         return self.term.name == COUNT or (self.term.name == SUM and self.type.id != "double")
 
 
-class Filter(NamedTuple):
+class ViewFilter(NamedTuple):
     text: str
     spelling: str
     passing: list[Box]
@@ -76,7 +76,7 @@ class Filter(NamedTuple):
 
 
 @dataclass(eq=False)
-class Blueprint:
+class ViewStoragePlan:
     """`shape` reads the view from its tables. With no `store`, `remark` says why there is none;
     and otherwise, if it has a text, why no other query is rewritten to use the view.
 
@@ -84,24 +84,24 @@ class Blueprint:
     """
 
     view: View
-    shape: Shape
+    shape: AnalyzedQuery
     store: Table | None = None
     remark: str = ""
     depends_on_zone: bool = False
-    block: Block | None = None
-    values: Sequence[tuple[Term, Column]] = ()
+    block: QueryBlock | None = None
+    values: Sequence[tuple[Expr, Column]] = ()
     classes: Classes = field(default_factory=dict)
     offered: dict[str, Column] = field(default_factory=dict)
-    totals: dict[str, Partial] = field(default_factory=dict)
-    buckets: dict[str, list[tuple[Grain, Term]]] = field(default_factory=dict)
-    filters: Sequence[Filter] = ()
+    totals: dict[str, PartialAggregate] = field(default_factory=dict)
+    buckets: dict[str, list[tuple[Grain, Expr]]] = field(default_factory=dict)
+    filters: Sequence[ViewFilter] = ()
 
     @cached_property
     def tables(self) -> list[Table]:
         return list({use.table.id: use.table for use in self.shape.uses}.values())
 
     @property
-    def partials(self) -> Sequence[Partial]:
+    def partials(self) -> Sequence[PartialAggregate]:
         return list(self.totals.values())
 
     @property
@@ -114,15 +114,15 @@ class _UnfitError(Exception):
     """The block's rows cannot be kept up piece by piece."""
 
 
-class Designer:
+class ViewStoragePlanner:
     """`columns` are the names and types of the view."""
 
     def __init__(
         self,
         view: View,
-        shape: Shape,
+        shape: AnalyzedQuery,
         columns: Sequence[tuple[str, SqlType]],
-        values: Values,
+        values: Bindings,
         evaluator: Evaluator,
     ) -> None:
         self._view = view
@@ -133,7 +133,7 @@ class Designer:
         keys = view.materialization.cluster_by if view.materialization else ()
         self._cluster_by = [key for key in keys if key.column_id <= len(columns)]
 
-    def design(self) -> Blueprint:
+    def design(self) -> ViewStoragePlan:
         view, blocks = self._view, self._shape.blocks
         block = next((b for b in (blocks.found if blocks else ()) if b.view_id == view.id), None)
         try:
@@ -146,17 +146,19 @@ class Designer:
         except (_UnfitError, NotSupportedError) as why:
             return self._of_rows(str(why))
 
-    def _of_rows(self, why: str) -> Blueprint:
+    def _of_rows(self, why: str) -> ViewStoragePlan:
         try:
             store = self._store(self._columns, self._cluster_by)
         except NotSupportedError as error:
-            return Blueprint(self._view, self._shape, remark=str(error).removesuffix("."))
+            return ViewStoragePlan(self._view, self._shape, remark=str(error).removesuffix("."))
         # Only a block's expressions are understood well enough to rule that out.
-        return Blueprint(self._view, self._shape, store, why, depends_on_zone=True)
+        return ViewStoragePlan(self._view, self._shape, store, why, depends_on_zone=True)
 
-    def _of_block(self, block: Block) -> Blueprint:
-        plan = Blueprint(self._view, self._shape, block=block, classes=classes_of(block.conditions))
-        spell = Speller(self._values, plan.classes)
+    def _of_block(self, block: QueryBlock) -> ViewStoragePlan:
+        plan = ViewStoragePlan(
+            self._view, self._shape, block=block, classes=classes_of(block.conditions)
+        )
+        spell = Canonicalizer(self._values, plan.classes)
         if block.keys is None:
             self._keep_rows(plan, block)
         else:
@@ -164,9 +166,9 @@ class Designer:
         plan.offered = {spell(term): column for term, column in plan.values}
         for time, grain, start in self._buckets(plan.values):
             plan.buckets.setdefault(spell(time), []).append((grain, start))
-        boxes = Boxes(spell, self._values, self._evaluator)
+        boxes = RangeDnf(spell, self._values, self._evaluator)
         plan.filters = [
-            Filter(
+            ViewFilter(
                 readable(each, self._values), spell(each), boxes.passing(test), boxes.failing(test)
             )
             for each in block.conditions
@@ -178,7 +180,7 @@ class Designer:
         plan.remark = "it depends on the time zone" if plan.depends_on_zone else ""
         return plan
 
-    def _keep_rows(self, plan: Blueprint, block: Block) -> None:
+    def _keep_rows(self, plan: ViewStoragePlan, block: QueryBlock) -> None:
         if not block.passes_rows:
             raise _UnfitError("it has ORDER BY or LIMIT, and does not group")
         ids = range(FIRST_HIDDEN_ID, FIRST_HIDDEN_ID + len(block.tables))
@@ -186,7 +188,7 @@ class Designer:
         plan.values = list(zip(block.items, self._columns, strict=True))
         plan.store = self._store([*self._columns, *hidden], self._cluster_by)
 
-    def _keep_groups(self, plan: Blueprint, block: Block, spell: Speller) -> None:
+    def _keep_groups(self, plan: ViewStoragePlan, block: QueryBlock, spell: Canonicalizer) -> None:
         columns: list[Column] = []
 
         def column(type_: SqlType) -> Column:
@@ -212,7 +214,9 @@ class Designer:
             count = (
                 partials[spell(aggregate(COUNT, term.arguments[0]))] if term.name == SUM else None
             )
-            partials[spelling] = Partial(term, column(stored), type_, count and count.column)
+            partials[spelling] = PartialAggregate(
+                term, column(stored), type_, count and count.column
+            )
         by_key = {spell(key): own for key, own in values}
         wanted = [(by_key.get(spell(block.items[k.column_id - 1])), k) for k in self._cluster_by]
         order = [replace(key, column_id=own.id) for own, key in wanted if own]
@@ -222,31 +226,31 @@ class Designer:
         first = [SortKey(own.id) for _, own in values if own.can_be_key][:1]
         plan.store = self._store(columns, order or first)
 
-    def _buckets(self, values: Sequence[tuple[Term, Column]]) -> Iterator[tuple[Term, Grain, Term]]:
+    def _buckets(self, values: Sequence[tuple[Expr, Column]]) -> Iterator[tuple[Expr, Grain, Expr]]:
         """Each time that a value is the bucket of, and the start of that in the time's type."""
         for term, column in values:
-            if isinstance(term, Call) and (found := bucketing(term, self._values)):
+            if isinstance(term, FunctionExpr) and (found := bucketing(term, self._values)):
                 type_ = self._type(time := term.arguments[found.position])
                 is_cut = type_.id == "date" and found.grain.width % DAY  # to a date again
                 if found.is_start and type_.id in TIMES and not is_cut:
                     start = column if column.type == type_ else cast(column, type_.text)
                     yield time, found.grain, start
 
-    def _depends_on_zone(self, term: Term) -> bool:
+    def _depends_on_zone(self, term: Expr) -> bool:
         """Whether a time with a zone goes into a function. A constant's parts have no types."""
-        calls = [part for part in parts_of(term) if isinstance(part, Call)]
+        calls = [part for part in parts_of(term) if isinstance(part, FunctionExpr)]
         constants = (
-            part for part in parts_of(term) if isinstance(part, Operand) and not part.plain
+            part for part in parts_of(term) if isinstance(part, ConstantExpr) and not part.plain
         )
         return any(_MAKES_ZONE.search(self._values.sql(each.pieces)) for each in constants) or any(
             _may_have_zone(self._type(each))
             for call_ in calls
             if not (is_aggregate(call_) or equated(call_) or call_.name.endswith("NULL"))
             for each in (call_, *call_.arguments)
-            if not isinstance(each, Operand)
+            if not isinstance(each, ConstantExpr)
         )
 
-    def _type(self, term: Term) -> SqlType:
+    def _type(self, term: Expr) -> SqlType:
         if reads_clock(term) or (found := type_of(term, self._values, self._evaluator)) is None:
             raise _UnfitError("an expression of it has no type by itself")
         return found
@@ -261,7 +265,7 @@ class Designer:
         return Table(view.id, view.schema, view.name, tuple(columns), digest, 0, tuple(order))
 
 
-def _partials_for(block: Block) -> Iterator[Call]:
+def _partials_for(block: QueryBlock) -> Iterator[FunctionExpr]:
     yield ROWS
     for term in aggregates_in(*block.results):
         if term.name.endswith(DISTINCT):
@@ -272,7 +276,7 @@ def _partials_for(block: Block) -> Iterator[Call]:
             yield term
 
 
-def may_depend_on_zone(shape: Shape) -> bool:
+def may_depend_on_zone(shape: AnalyzedQuery) -> bool:
     """Judged by its texts and its columns alone."""
     texts = [view.sql for view, _ in shape.views]
     return any(_MAKES_ZONE.search(text) or clock_functions_in(text) for text in texts) or any(

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from skipstone.model.values.sort_keys import DAY, INT64_MIN, SECOND, Key, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.plan.expr.constants import UNTYPED, Operand, Values
-from skipstone.plan.expr.expressions import CAST, Call, Term
+from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
+from skipstone.plan.expr.expressions import CAST, Expr, FunctionExpr
 
 TIMES = ("date", "timestamp")
 
@@ -46,7 +46,7 @@ class Grain(NamedTuple):
         return date.day == 1 and ((date.year - 2000) * 12 + date.month - 1) % self.months == 0
 
 
-class Bucketing(NamedTuple):
+class TimeBucketCall(NamedTuple):
     """A call of the time at `position`. With `is_start`, it gives the start of its bucket."""
 
     position: int
@@ -70,29 +70,29 @@ _LETTERS = {"second": "STX", "minute": "M", "hour": "HIp", "day": "djaAwuUWVGx",
 _INTERVAL = re.compile(r"(?:(\d+) years? ?)?(?:(\d+) months? ?)?(?:(\d+) days? ?)?(\d+:\d+:\d+)?")
 
 
-def bucketing(term: Term, values: Values) -> Bucketing | None:
+def bucketing(term: Expr, values: Bindings) -> TimeBucketCall | None:
     """It holds only where the argument is one of the TIMES."""
-    if not isinstance(term, Call):
+    if not isinstance(term, FunctionExpr):
         return None
     name, arguments = term.name, term.arguments
     if name == CAST and "".join(term.form).lower() == "cast( as date)":
-        return Bucketing(0, _UNITS["day"], is_start=True)
+        return TimeBucketCall(0, _UNITS["day"], is_start=True)
     if len(arguments) == 1:
-        return Bucketing(0, _PARTS[name]) if name in _PARTS else None
+        return TimeBucketCall(0, _PARTS[name]) if name in _PARTS else None
     position = int(name != "strftime")
     if name not in ("date_trunc", "date_part", "time_bucket", "strftime") or len(arguments) != 2:
         return None
-    if not isinstance(given := arguments[1 - position], Operand) or given.reads_clock:
+    if not isinstance(given := arguments[1 - position], ConstantExpr) or given.reads_clock:
         return None
     if name == "time_bucket":
         grain = _width(values.converted([given], "CAST({} AS INTERVAL)")[0].text or "")
-        return grain and Bucketing(position, grain, is_start=True)
+        return grain and TimeBucketCall(position, grain, is_start=True)
     [(type_, text)] = values.constants([given])
     if text is None or type_ != UNTYPED:
         return None
     unit = _finest(text) if name == "strftime" else text.lower().removesuffix("s")
     is_start = name == "date_trunc" and unit in _UNITS
-    return Bucketing(position, _PARTS[unit], is_start) if unit in _PARTS else None
+    return TimeBucketCall(position, _PARTS[unit], is_start) if unit in _PARTS else None
 
 
 def _finest(form: str) -> str:

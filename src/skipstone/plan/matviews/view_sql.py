@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.plan.analysis.query_blocks import COUNT, MIN, SUM, Block, TableColumn, column_sql
-from skipstone.plan.expr.constants import Parameter, Piece, Values
-from skipstone.plan.expr.expressions import Term, pieces_of
-from skipstone.plan.matviews.matching import Match
+from skipstone.plan.analysis.query_blocks import (
+    COUNT,
+    MIN,
+    SUM,
+    QueryBlock,
+    TableColumn,
+    column_sql,
+)
+from skipstone.plan.expr.constants import Bindings, Parameter, Piece
+from skipstone.plan.expr.expressions import Expr, pieces_of
+from skipstone.plan.matviews.matching import ViewMatch
 from skipstone.plan.matviews.rollups import unrolled
-from skipstone.plan.matviews.storage_plan import Blueprint, Partial
+from skipstone.plan.matviews.storage_plan import PartialAggregate, ViewStoragePlan
 from skipstone.sql.quoting import identifier
 
 STORE = identifier("skipstone view")
@@ -34,21 +41,21 @@ def source(table: Table, columns: Sequence[Column], rows: str) -> str:
     return f"({rows}) AS {identifier(table.id)}({names})"
 
 
-def joined(block: Block, sources: Iterable[str]) -> str:
+def joined(block: QueryBlock, sources: Iterable[str]) -> str:
     """The FROM and the WHERE of a view's own block."""
     return (
         f"FROM {', '.join(sources)} WHERE {' AND '.join(map(_fixed, block.conditions)) or 'true'}"
     )
 
 
-def groups_in(blueprint: Blueprint, rows: str) -> str:
+def groups_in(blueprint: ViewStoragePlan, rows: str) -> str:
     """A query of about how many there are, and values of the first key, in what `joined` gives."""
     keys = [_fixed(term) for term, _ in blueprint.values] or ["1"]
     counts = (f"approx_count_distinct(hash({each}))" for each in (", ".join(keys), keys[0]))
     return f"SELECT {', '.join(counts)} {rows}"
 
 
-def stored_rows(blueprint: Blueprint, sources: Iterable[str], only: str = "") -> str:
+def stored_rows(blueprint: ViewStoragePlan, sources: Iterable[str], only: str = "") -> str:
     """What the view stores for these rows of its tables; or `only` for the groups in a table."""
     block, values, partials = blueprint.block, blueprint.values, blueprint.partials
     assert block is not None
@@ -65,7 +72,9 @@ def stored_rows(blueprint: Blueprint, sources: Iterable[str], only: str = "") ->
     return f"SELECT {', '.join(items)} {rest} {_grouping(len(values))} HAVING count(*) > 0"
 
 
-def merged(blueprint: Blueprint, stored: str, added: Sequence[str], removed: Sequence[str]) -> str:
+def merged(
+    blueprint: ViewStoragePlan, stored: str, added: Sequence[str], removed: Sequence[str]
+) -> str:
     """Each group that changes, as it is now, with the id of its stored row if it has one.
 
     It is in DOUBT if a row that went may have had its least or greatest value, or a part of a sum
@@ -89,18 +98,18 @@ def merged(blueprint: Blueprint, stored: str, added: Sequence[str], removed: Seq
 
 
 def answer(
-    match: Match,
-    block: Block,
+    match: ViewMatch,
+    block: QueryBlock,
     names: Sequence[str],
     sources: Iterable[str],
     has_one_row_a_group: bool,
-    values: Values,
+    values: Bindings,
 ) -> str:
     """In the place of the block's own text, with these names, and with all its parameters."""
     new = match.outline.block
     is_plain = has_one_row_a_group and match.outline.keeps_groups and not new.having
 
-    def sql(term: Term) -> str:
+    def sql(term: Expr) -> str:
         return as_written(pieces_of(unrolled(term) if is_plain else term, _qualified), values)
 
     items = (
@@ -124,7 +133,7 @@ def answer(
     return " ".join(clauses) + " "
 
 
-def as_written(pieces: Iterable[Piece], values: Values) -> str:
+def as_written(pieces: Iterable[Piece], values: Bindings) -> str:
     """With the parameters under the statement's own names."""
     return values.sql(f"${each.name} " if isinstance(each, Parameter) else each for each in pieces)
 
@@ -136,7 +145,7 @@ def _qualified(column: Column) -> str:
     )
 
 
-def _fixed(term: Term) -> str:
+def _fixed(term: Expr) -> str:
     """A view's own literals do not vary."""
     return "".join(map(str, pieces_of(term, column_sql)))
 
@@ -149,7 +158,7 @@ def _grouping(keys: int) -> str:
     return f"GROUP BY {', '.join(map(str, range(1, keys + 1))) or '()'}"
 
 
-def _as_stored(value: str, partial: Partial) -> str:
+def _as_stored(value: str, partial: PartialAggregate) -> str:
     column = partial.column
     is_typed = partial.term.name not in (COUNT, SUM)
     return (
@@ -162,18 +171,18 @@ def _net(column: Column) -> str:
     return f"sum(CASE WHEN is_gone THEN -{name} ELSE {name} END)"
 
 
-def _extreme(partial: Partial, of_gone: bool) -> str:
+def _extreme(partial: PartialAggregate, of_gone: bool) -> str:
     value = f"{partial.term.name.lower()}(every.{column_sql(partial.column)})"
     return f"{value} FILTER (is_gone = {of_gone})"
 
 
-def _merged(partial: Partial) -> str:
+def _merged(partial: PartialAggregate) -> str:
     if partial.counted_in:
         return f"CASE WHEN {_net(partial.counted_in)} > 0 THEN {_net(partial.column)} END"
     return _net(partial.column) if partial.term.name == COUNT else _extreme(partial, False)
 
 
-def _doubt(partial: Partial) -> str:
+def _doubt(partial: PartialAggregate) -> str:
     if partial.term.name == SUM:
         return f"bool_or(is_gone AND every.{column_sql(partial.column)} IS NOT NULL)"
     reaches = "<=" if partial.term.name == MIN else ">="

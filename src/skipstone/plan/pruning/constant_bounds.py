@@ -14,9 +14,16 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
-from skipstone.model.values.sort_keys import DAY, SECOND, Family, KeySpace, decimal_size, float_key
+from skipstone.model.values.sort_keys import (
+    DAY,
+    SECOND,
+    SortKeyCodec,
+    TypeFamily,
+    decimal_size,
+    float_key,
+)
 from skipstone.model.values.types import SqlType
-from skipstone.plan.expr.constants import ISO_DATE, UNTYPED, Constant, Operand, Values
+from skipstone.plan.expr.constants import ISO_DATE, UNTYPED, Bindings, Constant, ConstantExpr
 
 _INTEGERS = frozenset({
     "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "UTINYINT", "USMALLINT", "UINTEGER",
@@ -45,7 +52,7 @@ _EXACT_IN_FLOAT = 2**24
 _MAX_DIGITS = 38
 
 
-class Place(NamedTuple):
+class KeyBand(NamedTuple):
     """Values below `first` are surely less than the constant, and from `past` on surely greater.
 
     Those between are equal to it if the place is `exact`. The ends are steps of the key space,
@@ -58,8 +65,8 @@ class Place(NamedTuple):
 
 
 def places(
-    type_: SqlType, space: KeySpace, operands: Sequence[Operand], values: Values
-) -> list[Place | None] | None:
+    type_: SqlType, space: SortKeyCodec, operands: Sequence[ConstantExpr], values: Bindings
+) -> list[KeyBand | None] | None:
     """The places of the constants of one comparison: None for a NULL, or for all if unknown."""
     constants = values.constants(operands)
     # Even a NULL has a say in the common type.
@@ -67,12 +74,12 @@ def places(
     if not nulls <= {UNTYPED, '"NULL"', type_.text}:
         return None
     types = {constant.type for constant in constants if constant.text is not None}
-    if space.family is Family.INSTANT:
+    if space.family is TypeFamily.INSTANT:
         if not types <= {UNTYPED, *_MOMENTS} - {"TIMESTAMP_NS"}:
             return None
         utc = values.converted(operands, _AS_UTC)
         return _in_order(utc, _moments("TIMESTAMP", space, _known(utc)))
-    if UNTYPED in types and space.family not in (Family.TEXT, Family.ENUM):
+    if UNTYPED in types and space.family not in (TypeFamily.TEXT, TypeFamily.ENUM):
         if not types <= {UNTYPED, type_.text}:
             return None
         plain = _PLAIN_TEXT.get("INTEGER" if type_.text in _INTEGERS else type_.text)
@@ -88,33 +95,35 @@ def _known(constants: Sequence[Constant]) -> list[tuple[str, str]]:
 
 
 def _in_order(
-    constants: Sequence[Constant], found: list[Place] | None
-) -> list[Place | None] | None:
+    constants: Sequence[Constant], found: list[KeyBand] | None
+) -> list[KeyBand | None] | None:
     if found is None:
         return None
     each = iter(found)
     return [None if constant.text is None else next(each) for constant in constants]
 
 
-def _places(column: str, space: KeySpace, constants: list[tuple[str, str]]) -> list[Place] | None:
+def _places(
+    column: str, space: SortKeyCodec, constants: list[tuple[str, str]]
+) -> list[KeyBand] | None:
     types = {type_ for type_, _ in constants}
     texts = [text for _, text in constants]
     match space.family:
-        case Family.NUMBER if all(map(_is_number, types)):
+        case TypeFamily.NUMBER if all(map(_is_number, types)):
             return _numbers(column, space, constants)
-        case Family.FLOAT if all(map(_is_number, types)):
+        case TypeFamily.FLOAT if all(map(_is_number, types)):
             return _floats(column, constants)
-        case Family.MOMENT if types <= _MOMENTS:
+        case TypeFamily.MOMENT if types <= _MOMENTS:
             return _moments(column, space, constants)
-        case Family.TEXT | Family.ENUM if types <= {UNTYPED, "VARCHAR", column}:
+        case TypeFamily.TEXT | TypeFamily.ENUM if types <= {UNTYPED, "VARCHAR", column}:
             return [_of_bytes(text.encode(errors="surrogatepass")) for text in texts]
-        case Family.BLOB if types <= {column}:
+        case TypeFamily.BLOB if types <= {column}:
             return [_of_bytes(t.encode().decode("unicode_escape").encode("latin-1")) for t in texts]
-        case Family.BOOLEAN if types <= {column}:
+        case TypeFamily.BOOLEAN if types <= {column}:
             return [_around(int(text == "true")) for text in texts]
-        case Family.UUID if types <= {column}:
+        case TypeFamily.UUID if types <= {column}:
             return [_around(int(text.replace("-", ""), 16)) for text in texts]
-        case Family.TIME if types <= {column}:
+        case TypeFamily.TIME if types <= {column}:
             clocks = [match.groups() for text in texts if (match := _TIME.fullmatch(text))]
             ticks = [_around(_nanoseconds(*clock) // space.tick) for clock in clocks]
             return ticks if len(ticks) == len(texts) else None
@@ -129,15 +138,17 @@ def _is_decimal(type_: str) -> bool:
     return type_.startswith("DECIMAL") and not type_.endswith("]")
 
 
-def _of_bytes(value: bytes) -> Place:
-    return Place(value, value + b"\0")
+def _of_bytes(value: bytes) -> KeyBand:
+    return KeyBand(value, value + b"\0")
 
 
-def _around(steps: int | Fraction, slack: int | Fraction = 0) -> Place:
-    return Place(math.ceil(steps - slack), math.floor(steps + slack) + 1, exact=not slack)
+def _around(steps: int | Fraction, slack: int | Fraction = 0) -> KeyBand:
+    return KeyBand(math.ceil(steps - slack), math.floor(steps + slack) + 1, exact=not slack)
 
 
-def _numbers(column: str, space: KeySpace, constants: list[tuple[str, str]]) -> list[Place] | None:
+def _numbers(
+    column: str, space: SortKeyCodec, constants: list[tuple[str, str]]
+) -> list[KeyBand] | None:
     types = {column, *(type_ for type_, _ in constants)}
     if types <= _INTEGERS and ("UHUGEINT" not in types or len(types) == 1):
         return [_around(int(text)) for _, text in constants]
@@ -167,21 +178,23 @@ def _digits(type_: str, text: str) -> tuple[int, int]:
     return max(len(whole), 39 if type_.endswith("HUGEINT") else 20), 0
 
 
-def _floats(column: str, constants: list[tuple[str, str]]) -> list[Place]:
+def _floats(column: str, constants: list[tuple[str, str]]) -> list[KeyBand]:
     is_single = column == "FLOAT" or any(type_ == "FLOAT" for type_, _ in constants)
     error = _FLOAT_ERROR if is_single else _DOUBLE_ERROR
 
-    def place(type_: str, value: float) -> Place:
+    def place(type_: str, value: float) -> KeyBand:
         is_small_integer = type_ in _INTEGERS and abs(value) <= _EXACT_IN_FLOAT
         if type_ == "DOUBLE" or is_small_integer or not math.isfinite(value):
             return _around(float_key(value))
         slack = abs(value) * error + 1e-37  # the sum covers subnormal FLOATs
-        return Place(float_key(value - slack), float_key(value + slack) + 1, exact=False)
+        return KeyBand(float_key(value - slack), float_key(value + slack) + 1, exact=False)
 
     return [place(type_, float(text)) for type_, text in constants]
 
 
-def _moments(column: str, space: KeySpace, constants: list[tuple[str, str]]) -> list[Place] | None:
+def _moments(
+    column: str, space: SortKeyCodec, constants: list[tuple[str, str]]
+) -> list[KeyBand] | None:
     types = {column, *(type_ for type_, _ in constants)}
     exact = len(types) == 1 or types == {"DATE", "TIMESTAMP"}
     # A zoned constant is read as local time. No change of a zone's offset has exceeded a day.
@@ -199,7 +212,7 @@ def _moments(column: str, space: KeySpace, constants: list[tuple[str, str]]) -> 
         # The last key of all is infinity, which no finite constant may pass.
         if first <= space.lowest + 1 or past >= space.highest:
             return None
-        found.append(Place(first, past, exact))
+        found.append(KeyBand(first, past, exact))
     return found
 
 

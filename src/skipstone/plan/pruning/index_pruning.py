@@ -20,64 +20,64 @@ from skipstone.model.state.summary import Summary
 from skipstone.model.values.sort_keys import key_space
 from skipstone.model.values.zone_maps import Positions, Subject
 from skipstone.plan.pruning.pruning_predicates import (
-    Condition,
+    ContainsText,
+    InList,
+    InRanges,
     Junction,
-    Mentions,
-    OneOf,
-    Within,
+    PruningCondition,
     conjuncts_of,
 )
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 
 _MOST_COMBINATIONS = 100_000
 _NO_NUMBERS, _NO_BYTES = pa.nulls(0, pa.int64()), pa.nulls(0, pa.large_binary())
 
 
-class Ask(NamedTuple):
+class IndexProbe(NamedTuple):
     layout: Layout
     probe: Probe
 
 
-class Either(NamedTuple):
+class AnyProbe(NamedTuple):
     """A row matches only if, for one of the choices, the bounds allow it and all the asks do."""
 
-    choices: Sequence[tuple[Condition, Sequence[Ask | Either]]]
+    choices: Sequence[tuple[PruningCondition, Sequence[IndexProbe | AnyProbe]]]
 
 
-def asks_for(condition: Condition, indexes: Sequence[Layout]) -> list[Ask | Either]:
+def asks_for(condition: PruningCondition, indexes: Sequence[Layout]) -> list[IndexProbe | AnyProbe]:
     """A row matches only if all of them allow it."""
-    parts, asks = list(conjuncts_of(condition)), list[Ask | Either]()
+    parts, asks = list(conjuncts_of(condition)), list[IndexProbe | AnyProbe]()
     for index in indexes:
         handler, spec = summary_handler(index), spec_of(index)
         for questions in (_about_rows(parts, index), _about_keys(parts, index)):
             probes = [probe for each in questions if (probe := handler.probe(spec, each))]
-            asks += (Ask(index, probe) for probe in probes)
+            asks += (IndexProbe(index, probe) for probe in probes)
             if probes:
                 break
     for part in (each for each in parts if isinstance(each, Junction)):
         choices = [(each, asks_for(each, indexes)) for each in part.parts]
         if any(own for _, own in choices):
-            asks.append(Either(choices))
+            asks.append(AnyProbe(choices))
     return asks
 
 
-def indexes_in(ask: Ask | Either) -> Iterator[Layout]:
-    if isinstance(ask, Ask):
+def indexes_in(ask: IndexProbe | AnyProbe) -> Iterator[Layout]:
+    if isinstance(ask, IndexProbe):
         yield ask.layout
-    for _, asks in ask.choices if isinstance(ask, Either) else ():
+    for _, asks in ask.choices if isinstance(ask, AnyProbe) else ():
         for each in asks:
             yield from indexes_in(each)
 
 
-def _about_rows(parts: Sequence[Condition], index: Layout) -> Iterator[Question]:
+def _about_rows(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
     """If the values of all the keys are listed."""
     ids = [key.column_id for key in index.keys]
     lists: dict[Subject, pa.Array] = {}
     for part in parts:
-        if isinstance(part, OneOf) and part.keys.keys() >= set(ids):
+        if isinstance(part, InList) and part.keys.keys() >= set(ids):
             yield Equals([part.keys[id_] for id_ in ids])
             return
-        if isinstance(part, Within) and part.subject in ids and not part.nulls:
+        if isinstance(part, InRanges) and part.subject in ids and not part.nulls:
             known = lists.get(part.subject)
             if part.listed and (known is None or len(part.listed) < len(known)):
                 lists[part.subject] = part.listed
@@ -87,12 +87,12 @@ def _about_rows(parts: Sequence[Condition], index: Layout) -> Iterator[Question]
         yield Equals([lists[id_].take(at) for id_, at in zip(ids, grid, strict=True)])
 
 
-def _about_keys(parts: Sequence[Condition], index: Layout) -> Iterator[Question]:
+def _about_keys(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
     for number, column in enumerate(index.key_columns):
         for part in parts:
-            if isinstance(part, Mentions) and part.subject == column.id and part.texts:
+            if isinstance(part, ContainsText) and part.subject == column.id and part.texts:
                 yield Contains(number, part.texts)
-            elif isinstance(part, Within) and part.subject == column.id and not part.any_value:
+            elif isinstance(part, InRanges) and part.subject == column.id and not part.any_value:
                 lows, highs = part.ends()
                 if not len(lows):  # so their type is not known
                     space = key_space(column.type)
@@ -120,7 +120,7 @@ class SummarySource(Protocol):
 
 
 @dataclass
-class Removed:
+class IndexPruningStats:
     """What the summaries did, by the names of their indexes. `asked` has those, by their ids."""
 
     files: Counter[str] = field(default_factory=Counter)
@@ -129,12 +129,12 @@ class Removed:
     asked: dict[str, str] = field(default_factory=dict)
 
 
-class Sifter:
+class IndexPruner:
     """For one condition on a table, which has the `summaries` of these indexes."""
 
     def __init__(
         self,
-        condition: Condition,
+        condition: PruningCondition,
         indexes: Sequence[Layout],
         summaries: Mapping[str, Mapping[str, Summary]],
         source: SummarySource,
@@ -144,13 +144,15 @@ class Sifter:
         built = [each for each in indexes if summaries.get(each.id) and is_known(each)]
         self._asks = asks_for(condition, built)
         self._names = [_names(ask) for ask in self._asks]
-        self.removed = Removed(remarks=dict.fromkeys(self._names, ""))
+        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._names, ""))
 
     @property
     def has_questions(self) -> bool:
         return bool(self._asks)
 
-    def sift(self, selections: list[Selection], budget: float | None) -> list[Selection]:
+    def sift(
+        self, selections: list[RowGroupSelection], budget: float | None
+    ) -> list[RowGroupSelection]:
         """With a `budget`, in bytes, they are not asked if that would cost more, or seems vain."""
         if budget is not None and self._cost(selections) > budget:
             self._remark("not asked, since that would cost more than it can save")
@@ -180,9 +182,9 @@ class Sifter:
         return _regrouped(selections, files, kept)
 
     def _remark(self, text: str) -> None:
-        self.removed = Removed(remarks=dict.fromkeys(self._names, text))
+        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._names, text))
 
-    def _cost(self, selections: Sequence[Selection]) -> float:
+    def _cost(self, selections: Sequence[RowGroupSelection]) -> float:
         ids = {index.id for ask in self._asks for index in indexes_in(ask)}
         probes, size = 0, 0.0
         for selection in selections:
@@ -191,7 +193,7 @@ class Sifter:
                 probes, size = probes + files, size + summary.size * files / cube.files
         return probes * PROBE_COST + size * (_COST_PER_BYTE if size < self._source.capacity else 1)
 
-    def _may_hold_any(self, selection: Selection) -> bool:
+    def _may_hold_any(self, selection: RowGroupSelection) -> bool:
         for ask, name in zip(self._asks, self._names, strict=True):
             if selection.cube.files > 1 and not self._answer(ask, selection, None):
                 self.removed.files[name] += len(selection.file_numbers())
@@ -199,7 +201,7 @@ class Sifter:
                 return False
         return True
 
-    def _sift_file(self, selection: Selection, number: int, blocks: Positions) -> _Left:
+    def _sift_file(self, selection: RowGroupSelection, number: int, blocks: Positions) -> _Left:
         answer: Answer = True
         for ask, name in zip(self._asks, self._names, strict=True):
             answer, before = _both(answer, self._answer(ask, selection, number)), len(blocks)
@@ -217,8 +219,10 @@ class Sifter:
             return blocks, _runs(answer & BitMap.union(BitMap(), *map(BitMap, spans)))
         return blocks, None
 
-    def _answer(self, ask: Ask | Either, selection: Selection, number: int | None) -> Answer:
-        if isinstance(ask, Ask):
+    def _answer(
+        self, ask: IndexProbe | AnyProbe, selection: RowGroupSelection, number: int | None
+    ) -> Answer:
+        if isinstance(ask, IndexProbe):
             summary = self._summaries[ask.layout.id].get(selection.cube.id)
             piece = self._source.piece(summary, number) if summary else None
             found = True if piece is None else _as_answer(ask.probe(piece))
@@ -232,7 +236,9 @@ class Sifter:
                 break
         return answer
 
-    def _bounds_allow(self, condition: Condition, selection: Selection, number: int | None) -> bool:
+    def _bounds_allow(
+        self, condition: PruningCondition, selection: RowGroupSelection, number: int | None
+    ) -> bool:
         manifest = selection.manifest
         if number is None:
             return bool(condition.may_match(manifest.blocks).any())
@@ -240,7 +246,7 @@ class Sifter:
         return bool(condition.may_match(manifest.blocks.take(blocks)).any())
 
 
-def _names(ask: Ask | Either) -> str:
+def _names(ask: IndexProbe | AnyProbe) -> str:
     return " or ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in indexes_in(ask)))
 
 
@@ -274,10 +280,10 @@ def _runs(rows: BitMap) -> list[range]:
 
 
 def _regrouped(
-    selections: Sequence[Selection],
+    selections: Sequence[RowGroupSelection],
     files: Sequence[tuple[int, int, Positions]],
     kept: Mapping[int, _Left],
-) -> list[Selection]:
+) -> list[RowGroupSelection]:
     blocks: dict[int, list[Positions]] = {}
     stretches: dict[int, dict[int, list[range]]] = {}
     for place, (at, number, before) in enumerate(files):

@@ -15,13 +15,13 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
 from skipstone.plan.expr.constants import UNTYPED, Constant
 from skipstone.plan.expr.expressions import CAST, SLICE
 
-_NUMBERS = {Family.NUMBER, Family.FLOAT}
-_TIMES = {Family.MOMENT, Family.INSTANT}
+_NUMBERS = {TypeFamily.NUMBER, TypeFamily.FLOAT}
+_TIMES = {TypeFamily.MOMENT, TypeFamily.INSTANT}
 _ROUNDINGS = ("floor", "ceil", "round", "trunc", "sign", "round_even")
 _FROM_NUMBERS = ("to_timestamp", "epoch_ms", "make_timestamp", "sqrt", "ln", "log10", "exp")
 _COUNTS = (
@@ -41,12 +41,12 @@ _IN_CALENDAR = "year(low) >= 1000 AND year(high) <= 9999"
 _A_DAY = "INTERVAL 26 HOUR"
 
 
-class Step(NamedTuple):
+class BoundsStep(NamedTuple):
     low: str
     high: str
 
 
-class Rule(NamedTuple):
+class MonotonicCall(NamedTuple):
     """A call of one varying value, at `position`. Its other arguments are the `constants`."""
 
     name: str
@@ -56,7 +56,7 @@ class Rule(NamedTuple):
     result: SqlType
 
 
-def steps_through(rule: Rule, of_low: str, of_high: str) -> list[Step] | None:
+def steps_through(rule: MonotonicCall, of_low: str, of_high: str) -> list[BoundsStep] | None:
     """`of_low` and `of_high` are the call's SQL for either end. None if it may not keep order."""
     given, result = key_space(rule.given), key_space(rule.result)
     if given is None or result is None or any(each.text is None for each in rule.constants):
@@ -67,28 +67,30 @@ def steps_through(rule: Rule, of_low: str, of_high: str) -> list[Step] | None:
     guards = [_IN_CALENDAR] if given.family in _TIMES else []
     if period := _CYCLES.get(name):
         guards.append(f"date_trunc('{period}', low) = date_trunc('{period}', high)")
-    steps = [_around_changes()] if given.family is Family.INSTANT else []
-    steps.append(Step(f"CASE WHEN {' AND '.join(guards) or 'true'} THEN {of_low} END", of_high))
-    steps.append(Step(*(_if_both(f"{end}(low, high)") for end in ("least", "greatest"))))
-    if result.family is Family.INSTANT:
+    steps = [_around_changes()] if given.family is TypeFamily.INSTANT else []
+    steps.append(
+        BoundsStep(f"CASE WHEN {' AND '.join(guards) or 'true'} THEN {of_low} END", of_high)
+    )
+    steps.append(BoundsStep(*(_if_both(f"{end}(low, high)") for end in ("least", "greatest"))))
+    if result.family is TypeFamily.INSTANT:
         steps.append(_around_changes())
     if name == "timezone" or (name in ("+", "-", "date_add") and _may_shift_months(rule)):
-        steps.append(Step(f"low - {_A_DAY}", f"high + {_A_DAY}"))
-    if result.family is Family.FLOAT:
+        steps.append(BoundsStep(f"low - {_A_DAY}", f"high + {_A_DAY}"))
+    if result.family is TypeFamily.FLOAT:
         steps.append(_beyond_rounding(rule.result))
     return steps
 
 
-def _keeps_order(name: str, rule: Rule, given: Family, result: Family) -> bool:
+def _keeps_order(name: str, rule: MonotonicCall, given: TypeFamily, result: TypeFamily) -> bool:
     position, texts = rule.position, [constant.text or "" for constant in rule.constants]
-    if given is Family.TEXT:
+    if given is TypeFamily.TEXT:
         if name == "||":
-            return position == 1 and result is Family.TEXT
+            return position == 1 and result is TypeFamily.TEXT
         counts = texts if name == "left" else texts[1:] if texts[:1] == ["1"] else []
         is_prefix = name in ("left", "substring", SLICE) and position == 0 and len(counts) == 1
-        return is_prefix and counts[0].isdecimal() and result is Family.TEXT
+        return is_prefix and counts[0].isdecimal() and result is TypeFamily.TEXT
     if name == CAST:
-        is_iso_text = result is Family.TEXT and given is Family.MOMENT
+        is_iso_text = result is TypeFamily.TEXT and given is TypeFamily.MOMENT
         return is_iso_text or {given, result} <= _NUMBERS or {given, result} <= _TIMES
     if given in _NUMBERS:
         if name in ("+", "-"):
@@ -108,11 +110,11 @@ def _keeps_order(name: str, rule: Rule, given: Family, result: Family) -> bool:
     if name == "date_diff":
         return position > 0 and len(texts) == 2
     if name in ("+", "-", "date_add"):
-        return result is not Family.TEXT
+        return result is not TypeFamily.TEXT
     return (name in _COUNTS or name in _CYCLES) and len(texts) == (rule.name == "date_part")
 
 
-def _part(rule: Rule) -> str:
+def _part(rule: MonotonicCall) -> str:
     part = (rule.constants[0].text or "").lower().removesuffix("s") if rule.position == 1 else ""
     return part if part in _COUNTS or part in _CYCLES else ""
 
@@ -124,29 +126,31 @@ def _is_finite(text: str) -> bool:
         return False
 
 
-def _may_shift_months(rule: Rule) -> bool:
+def _may_shift_months(rule: MonotonicCall) -> bool:
     return rule.given.id.startswith("timestamp") and any(
         type_ == UNTYPED or (type_ == "INTERVAL" and re.search("month|year", text or ""))
         for type_, text in rule.constants
     )
 
 
-def _beyond_rounding(type_: SqlType) -> Step:
+def _beyond_rounding(type_: SqlType) -> BoundsStep:
     error, is_finite = (
         "1e-6" if type_.id == "float" else "1e-14",
         "isfinite(low) AND isfinite(high)",
     )
     ends = f"low - abs(low) * {error}", f"high + abs(high) * {error}"
-    return Step(*(f"CASE WHEN {is_finite} THEN CAST({end} AS {type_.text}) END" for end in ends))
+    return BoundsStep(
+        *(f"CASE WHEN {is_finite} THEN CAST({end} AS {type_.text}) END" for end in ends)
+    )
 
 
 def _if_both(end: str) -> str:
     return f"CASE WHEN low IS NOT NULL AND high IS NOT NULL THEN {end} END"
 
 
-def _around_changes() -> Step:
+def _around_changes() -> BoundsStep:
     def widened(end: str, sign: str) -> str:
         is_steady = f"timezone({end} - {_A_DAY}) = timezone({end} + {_A_DAY})"
         return f"CASE WHEN {is_steady} THEN {end} ELSE {end} {sign} {_A_DAY} END"
 
-    return Step(widened("low", "-"), widened("high", "+"))
+    return BoundsStep(widened("low", "-"), widened("high", "+"))

@@ -8,12 +8,12 @@ from dataclasses import replace
 from skipstone.model.schema.definitions import Column, Index
 from skipstone.model.state.cube import CubeSet
 from skipstone.model.values.sort_keys import key_space
-from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.expressions import (
     CASE,
     COALESCE,
-    Call,
-    Term,
+    Expr,
+    FunctionExpr,
     call,
     cast,
     leaves,
@@ -21,16 +21,23 @@ from skipstone.plan.expr.expressions import (
     reads_clock,
     replaced,
 )
-from skipstone.plan.expr.predicates import Group, Predicate, Test, failure_of, predicate_of, term_of
+from skipstone.plan.expr.predicates import (
+    BooleanPredicate,
+    Comparison,
+    Predicate,
+    failure_of,
+    predicate_of,
+    term_of,
+)
 from skipstone.plan.pruning.comparisons import (
     TEXT_TESTS,
-    Field,
+    PrunableField,
     compare,
     compare_unordered,
     mentions,
 )
 from skipstone.plan.pruning.prunable_fields import Evaluator, Fields
-from skipstone.plan.pruning.pruning_predicates import NOTHING, Condition, all_of, any_of
+from skipstone.plan.pruning.pruning_predicates import NOTHING, PruningCondition, all_of, any_of
 
 _MAX_BRANCHES = 64
 
@@ -39,7 +46,7 @@ class Binder:
     """For one table, whose own cubes and indexes these are."""
 
     def __init__(
-        self, cubes: CubeSet, indexes: Sequence[Index], values: Values, evaluator: Evaluator
+        self, cubes: CubeSet, indexes: Sequence[Index], values: Bindings, evaluator: Evaluator
     ) -> None:
         computed = [each for index in indexes for each in index.computed]
         self.fields = Fields(cubes, computed, values, evaluator)
@@ -48,26 +55,26 @@ class Binder:
         self._evaluator = evaluator
         self._branches_left = _MAX_BRANCHES
 
-    def bind(self, predicate: Predicate | None) -> Condition | None:
+    def bind(self, predicate: Predicate | None) -> PruningCondition | None:
         """It holds for every row on which the predicate is true."""
-        if isinstance(predicate, Group):
+        if isinstance(predicate, BooleanPredicate):
             parts = [self.bind(part) for part in predicate.parts]
             return any_of(parts) if predicate.is_or else all_of(parts)
         if predicate is None:
             return None
         subject = predicate.subject
         if isinstance(subject, Column):
-            return self._compare(Field(subject.id, subject.type), predicate)
+            return self._compare(PrunableField(subject.id, subject.type), predicate)
         if not leaves(subject):
             return self._constant(predicate)
         known = [self._compare(field, predicate) for field in self.fields.of(subject)]
         return all_of([*known, self._in_any_case(predicate), self._by_branch(predicate)])
 
-    def bind_failure(self, predicate: Predicate | None) -> Condition | None:
+    def bind_failure(self, predicate: Predicate | None) -> PruningCondition | None:
         """It holds for every row on which the predicate is false, or NULL."""
         return self.bind(failure_of(predicate, self._values))
 
-    def _compare(self, field: Field, test: Test) -> Condition | None:
+    def _compare(self, field: PrunableField, test: Comparison) -> PruningCondition | None:
         binary_text = self._evaluator.semantics.binary_text
         found = compare(field, test, self._values, binary_text)
         if found is None and binary_text and key_space(field.type) is None:
@@ -76,34 +83,36 @@ class Binder:
                 return compare_unordered(field, test, self._values)
         return found
 
-    def _constant(self, test: Test) -> Condition | None:
+    def _constant(self, test: Comparison) -> PruningCondition | None:
         term = term_of(test)
         if reads_clock(term):
             return None
         sql = self.fields.sql(term)
         return None if self._evaluator.may_hold(sql, self._values.params_of(sql)) else NOTHING
 
-    def _in_any_case(self, test: Test) -> Condition | None:
+    def _in_any_case(self, test: Comparison) -> PruningCondition | None:
         """What lower(x) mentions, x mentions in some letter case."""
         subject = test.subject
-        if not (isinstance(subject, Call) and subject.name == "lower" and subject.arguments):
+        if not (
+            isinstance(subject, FunctionExpr) and subject.name == "lower" and subject.arguments
+        ):
             return None
         if test.operator not in TEXT_TESTS or not self._evaluator.semantics.binary_text:
             return None
         fields = (each for each in self.fields.of(subject.arguments[0]) if key_space(each.type))
         return all_of(mentions(field.id, test, self._values) for field in fields)
 
-    def _by_branch(self, test: Test) -> Condition | None:
+    def _by_branch(self, test: Comparison) -> PruningCondition | None:
         """A test of a CASE holds where a branch is taken, and the test holds of its value."""
-        calls = (part for part in parts_of(test.subject) if isinstance(part, Call))
+        calls = (part for part in parts_of(test.subject) if isinstance(part, FunctionExpr))
         choice = next((each for each in calls if each.name in (CASE, COALESCE)), None)
         if choice is None or self._branches_left <= 0 or reads_clock(choice):
             return None
         type_ = self.fields.type_of(choice)
         if type_ is None or type_.collation or key_space(type_) is None:
             return None
-        branches: list[Condition | None] = []
-        earlier: list[Condition | None] = []
+        branches: list[PruningCondition | None] = []
+        earlier: list[PruningCondition | None] = []
         for when, value in _branches(choice):
             self._branches_left -= 1
             subject = replaced(test.subject, choice, cast(value, type_.text))
@@ -113,7 +122,7 @@ class Binder:
         return any_of(branches)
 
 
-def _branches(choice: Call) -> Iterator[tuple[Term, Term]]:
+def _branches(choice: FunctionExpr) -> Iterator[tuple[Expr, Expr]]:
     """Each one's condition, which is None for the last, and its value."""
     *arguments, last = choice.arguments
     if choice.name == CASE:

@@ -23,7 +23,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, LONGEST_KEY, TOP_BYTES, Key
-from skipstone.model.values.zone_maps import Derived, Extent, FieldId, Mask, Subject, Zones
+from skipstone.model.values.zone_maps import (
+    ColumnStats,
+    FieldId,
+    Mask,
+    MonotonicExpr,
+    Subject,
+    ZoneMap,
+)
 
 _LISTED_WIDTH = 256
 _BEYOND_BYTES = TOP_BYTES + b"\xff"
@@ -36,7 +43,7 @@ class Range(NamedTuple):
     stop: Key | None
 
 
-class Within:
+class InRanges:
     """The subject lies in one of the ranges, or is NULL where `nulls` allows that."""
 
     def __init__(self, subject: Subject, ranges: Sequence[Range], nulls: bool = False) -> None:
@@ -54,9 +61,9 @@ class Within:
             self._ends_so_far = np.maximum.accumulate(self._ends_so_far)
 
     @staticmethod
-    def points(subject: Subject, keys: pa.Array) -> Within:
+    def points(subject: Subject, keys: pa.Array) -> InRanges:
         """`keys` are int64 or large_binary, with no NULL."""
-        within = Within(subject, ())
+        within = InRanges(subject, ())
         within.listed = keys
         if pa.types.is_integer(keys.type):
             within._starts = within._ends_so_far = np.sort(keys.to_numpy())
@@ -89,12 +96,12 @@ class Within:
         return pa.array(keys, pa.large_binary() if self._byte_keys else pa.int64())
 
     @staticmethod
-    def extent(column_id: int, extent: Extent) -> Within | None:
+    def extent(column_id: int, extent: ColumnStats) -> InRanges | None:
         if extent.high is None:
             return None
         high = extent.high
         stop = high + b"\0" if isinstance(high, bytes) else high + 1
-        return Within(column_id, [Range(extent.low, stop)])
+        return InRanges(column_id, [Range(extent.low, stop)])
 
     def _ends(self, keys: Range) -> tuple[Key, Key]:
         """The first key, and the last (integers) or the one after the last (bytes)."""
@@ -105,7 +112,7 @@ class Within:
         first = start[:LONGEST_KEY] if isinstance(start, bytes) else b""
         return first, _BEYOND_BYTES if stop is None else stop
 
-    def may_match(self, zones: Zones) -> Mask:
+    def may_match(self, zones: ZoneMap) -> Mask:
         bounds = zones.bounds(self.subject)
         if bounds is None:
             return np.ones(zones.count, dtype=bool)
@@ -126,7 +133,7 @@ class Within:
         return match | has_nulls if self.nulls else match
 
 
-class Mentions:
+class ContainsText:
     """The subject is text that has each of these texts in it, in some letter case."""
 
     column_ids: frozenset[FieldId] = frozenset()
@@ -134,11 +141,11 @@ class Mentions:
     def __init__(self, subject: Subject, texts: Sequence[str]) -> None:
         self.subject, self.texts = subject, texts
 
-    def may_match(self, zones: Zones) -> Mask:
+    def may_match(self, zones: ZoneMap) -> Mask:
         return np.ones(zones.count, dtype=bool)
 
 
-class OneOf:
+class InList:
     """The columns with these ids are all equal to those of one of these rows of keys."""
 
     column_ids: frozenset[FieldId] = frozenset()
@@ -146,38 +153,38 @@ class OneOf:
     def __init__(self, keys: Mapping[int, pa.Array]) -> None:
         self.keys = keys
 
-    def may_match(self, zones: Zones) -> Mask:
+    def may_match(self, zones: ZoneMap) -> Mask:
         return np.ones(zones.count, dtype=bool)
 
 
 class Junction:
-    def __init__(self, is_or: bool, parts: Sequence[Condition]) -> None:
+    def __init__(self, is_or: bool, parts: Sequence[PruningCondition]) -> None:
         self.column_ids: frozenset[FieldId] = frozenset().union(*(p.column_ids for p in parts))
         self.is_or, self.parts = is_or, parts
 
-    def may_match(self, zones: Zones) -> Mask:
+    def may_match(self, zones: ZoneMap) -> Mask:
         matches = [part.may_match(zones) for part in self.parts] or [np.zeros(zones.count, bool)]
         return reduce(operator.or_ if self.is_or else operator.and_, matches)
 
 
-Condition = Within | Mentions | OneOf | Junction
+PruningCondition = InRanges | ContainsText | InList | Junction
 
 NOTHING = Junction(is_or=True, parts=())
 
 
-def all_of(parts: Iterable[Condition | None]) -> Condition | None:
+def all_of(parts: Iterable[PruningCondition | None]) -> PruningCondition | None:
     known = [part for part in parts if part is not None]
     return Junction(False, known) if len(known) > 1 else known[0] if known else None
 
 
-def any_of(parts: Sequence[Condition | None]) -> Condition | None:
+def any_of(parts: Sequence[PruningCondition | None]) -> PruningCondition | None:
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None
     return known[0] if len(known) == 1 else Junction(True, known)
 
 
-def conjuncts_of(condition: Condition) -> Iterator[Condition]:
+def conjuncts_of(condition: PruningCondition) -> Iterator[PruningCondition]:
     if isinstance(condition, Junction) and not condition.is_or:
         for part in condition.parts:
             yield from conjuncts_of(part)
@@ -186,4 +193,4 @@ def conjuncts_of(condition: Condition) -> Iterator[Condition]:
 
 
 def _source_of(subject: Subject) -> frozenset[FieldId]:
-    return frozenset({subject.source if isinstance(subject, Derived) else subject})
+    return frozenset({subject.source if isinstance(subject, MonotonicExpr) else subject})

@@ -7,18 +7,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from skipstone.model.values.zone_maps import Positions, Subject
-from skipstone.plan.pruning.zone_pruning import Selection
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 
 
-class Ranking:
+class TopKOrder:
     """The selected blocks that have values, numbered across the selections.
 
     Each has the rank of its `best` end and of its `worst`. A lower rank comes earlier. The
     `unbounded` selections have no ranks.
     """
 
-    def __init__(self, selections: Sequence[Selection], subject: Subject, descends: bool) -> None:
-        self._selections, self.unbounded, ends = list[Selection](), list[Selection](), []
+    def __init__(
+        self, selections: Sequence[RowGroupSelection], subject: Subject, descends: bool
+    ) -> None:
+        self._selections, self.unbounded, ends = (
+            list[RowGroupSelection](),
+            list[RowGroupSelection](),
+            [],
+        )
         for selection in selections:
             bounds = selection.manifest.blocks.bounds(subject)
             if bounds is not None and bounds.low is not None and bounds.high is not None:
@@ -50,7 +56,7 @@ class Ranking:
     def first(self, count: int) -> Positions:
         return np.asarray(self._best.argsort(kind="stable")[:count])
 
-    def selections(self, numbers: Positions) -> list[Selection]:
+    def selections(self, numbers: Positions) -> list[RowGroupSelection]:
         is_chosen = np.zeros(self.count, bool)
         is_chosen[numbers] = True
         parts = np.split(is_chosen, np.cumsum([len(each.blocks) for each in self._selections]))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skipstone.model.state.cube import BLOCKS_PER_RUN, Cube, CubeSet, DataFile, Manifest
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Positions, Zones
-from skipstone.plan.pruning.pruning_predicates import Condition
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Positions, ZoneMap
+from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
 LoadManifest = Callable[[Cube], Manifest]
 
@@ -20,7 +20,7 @@ _IN_A_RUN = np.arange(BLOCKS_PER_RUN)
 _FEW_BLOCKS = 32
 
 
-class Span(NamedTuple):
+class FileSelection(NamedTuple):
     """A file's row groups from the first selected to the last, each with its rows' positions."""
 
     file: DataFile
@@ -31,7 +31,7 @@ class Span(NamedTuple):
         return range(self.groups[min(self.groups)].start, self.groups[max(self.groups)].stop)
 
 
-class Selection(NamedTuple):
+class RowGroupSelection(NamedTuple):
     """The blocks of one cube that may match, of which only ids from `first_row` on are wanted.
 
     With a `scale` above 1, the blocks are a sample that stands for that many times as many.
@@ -52,7 +52,7 @@ class Selection(NamedTuple):
         files = self.manifest.files
         return [files[number] for number in self.file_numbers()]
 
-    def spans(self) -> list[Span]:
+    def spans(self) -> list[FileSelection]:
         manifest, blocks = self.manifest, self.blocks.tolist()
         numbers = manifest.block_file[self.blocks].tolist()
         firsts = dict(zip(reversed(numbers), reversed(blocks), strict=True))
@@ -62,14 +62,14 @@ class Selection(NamedTuple):
             ends = (manifest.block_ends[chosen] - file.offset).tolist()
             rows = map(range, [ends[0] - int(manifest.block_rows[chosen.start]), *ends], ends)
             first_group = chosen.start - int(manifest.block_file.searchsorted(number))
-            spans.append(Span(file, dict(enumerate(rows, first_group))))
+            spans.append(FileSelection(file, dict(enumerate(rows, first_group))))
         return spans
 
     def by_file(self) -> dict[int, Positions]:
         numbers, firsts = np.unique(self.manifest.block_file[self.blocks], return_index=True)
         return dict(zip(numbers.tolist(), np.split(self.blocks, firsts[1:]), strict=False))
 
-    def apart(self) -> list[Selection]:
+    def apart(self) -> list[RowGroupSelection]:
         """One for each file, with no more than a scan needs, so that it is small to send."""
         cube = replace(
             self.cube, extents=dict.fromkeys(self.cube.extents, UNKNOWN_EXTENT), manifest=None
@@ -77,10 +77,12 @@ class Selection(NamedTuple):
         manifest, found = self.manifest, []
         for number, blocks in self.by_file().items():
             first, end = manifest.block_file.searchsorted([number, number + 1]).tolist()
-            rows, zones = manifest.block_rows[first:end], Zones(end - first, _unknown)
+            rows, zones = manifest.block_rows[first:end], ZoneMap(end - first, _unknown)
             own = Manifest([manifest.files[number]], zones, np.zeros_like(rows), rows, _unknown)
             stretches = {0: self.stretches[number]} if number in self.stretches else {}
-            found.append(Selection(cube, own, blocks - first, self.first_row, 1.0, stretches))
+            found.append(
+                RowGroupSelection(cube, own, blocks - first, self.first_row, 1.0, stretches)
+            )
         return found
 
     def positions(self, number: int, blocks: Positions) -> list[range]:
@@ -88,7 +90,7 @@ class Selection(NamedTuple):
         ends = self.manifest.block_ends[blocks] - self.manifest.files[number].offset
         return list(map(range, (ends - self.manifest.block_rows[blocks]).tolist(), ends.tolist()))
 
-    def narrowed(self) -> Selection:
+    def narrowed(self) -> RowGroupSelection:
         """For blocks that DuckDB would not rule out by itself."""
         if len(self.blocks) == self.manifest.blocks.count:
             return self
@@ -118,11 +120,11 @@ def _total(values: np.ndarray) -> int:
 
 def select(
     cubes: CubeSet,
-    condition: Condition | None,
+    condition: PruningCondition | None,
     load: LoadManifest,
     first_row: int = 0,
     sampled: bool = False,
-) -> list[Selection]:
+) -> list[RowGroupSelection]:
     """A manifest is loaded only if its cube's own bounds survive."""
     survivors = cubes.cubes
     if condition is not None and survivors:
@@ -133,12 +135,12 @@ def select(
         manifest = load(cube)
         blocks, scale = _blocks(manifest, condition, sampled)
         if len(blocks) or scale > 1:
-            selections.append(Selection(cube, manifest, blocks, first_row, scale))
+            selections.append(RowGroupSelection(cube, manifest, blocks, first_row, scale))
     return selections
 
 
 def _blocks(
-    manifest: Manifest, condition: Condition | None, sampled: bool
+    manifest: Manifest, condition: PruningCondition | None, sampled: bool
 ) -> tuple[Positions, float]:
     count = manifest.blocks.count
     if condition is None or count == 1:  # a lone block has its cube's bounds

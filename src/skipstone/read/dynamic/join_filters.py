@@ -11,18 +11,24 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import Subject
 from skipstone.plan.access_path import FILE_COST
 from skipstone.plan.analysis.join_equivalences import compare_alike
-from skipstone.plan.analysis.table_refs import FOREIGN, Foreign, Join, Origin, Reference
-from skipstone.plan.expr.expressions import Term, by_name, leaves
+from skipstone.plan.analysis.table_refs import (
+    FOREIGN,
+    ColumnLineage,
+    JoinFilter,
+    OpaqueSource,
+    TableRef,
+)
+from skipstone.plan.expr.expressions import Expr, by_name, leaves
 from skipstone.plan.expr.predicates import group, term_of
-from skipstone.plan.pruning.comparisons import Field
-from skipstone.plan.pruning.pruning_predicates import Condition, Range, Within, all_of
+from skipstone.plan.pruning.comparisons import PrunableField
+from skipstone.plan.pruning.pruning_predicates import InRanges, PruningCondition, Range, all_of
 from skipstone.plan.selectivity import can_set_apart, rows_in_ranges
-from skipstone.read.scan_plan import Access, Run
+from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.table.format.sort_key_arrays import for_keys, keys_of
 
 _WORTH_A_PROBE = 1.125 * FILE_COST
@@ -43,14 +49,14 @@ class _Keys(NamedTuple):
     type: SqlType
 
 
-class Joins:
+class JoinFilterPlanner:
     """`splice` makes SQL of a query's pieces, with the accesses as they are just then."""
 
     def __init__(
         self,
-        run: Run,
-        joins: Sequence[Join],
-        accesses: Mapping[object, Access],
+        run: QueryContext,
+        joins: Sequence[JoinFilter],
+        accesses: Mapping[object, ScanPlan],
         splice: Callable[[list[Any]], str],
     ) -> None:
         self._run = run
@@ -71,7 +77,7 @@ class Joins:
                 if not is_settled and (most := self._keys_worth_reading(join)):
                     self._apply(join, most, {target})
 
-    def _keys_worth_reading(self, join: Join) -> float:
+    def _keys_worth_reading(self, join: JoinFilter) -> float:
         source, target = join.keys.source, join.target.source
         cost = self._cost(target)
         if self._run.spares_no_cost:
@@ -85,35 +91,35 @@ class Joins:
 
     def _is_slight(self, source: object) -> bool:
         """Whether it can be read whole, and then again, at next to no cost."""
-        if isinstance(source, Foreign):
+        if isinstance(source, OpaqueSource):
             return self._cost(source) <= self._slight_cost
         rows = sum(each.rows() for each in self._accesses[source].route.chosen.selections)
         is_filtered = self._accesses[source].route.chosen.rows_total > rows
         return rows <= _SLIGHT_ROWS or (is_filtered and self._cost(source) <= self._slight_cost)
 
-    def _joins_into(self, target: object) -> list[Join]:
+    def _joins_into(self, target: object) -> list[JoinFilter]:
         joins = (join for join in self._joins if join.target.source is target)
         return sorted(joins, key=lambda join: self._cost(join.keys.source))
 
     def _cost(self, source: object) -> float:
-        if isinstance(source, Foreign):
+        if isinstance(source, OpaqueSource):
             return sum(
-                self._cost(each) for each in source.pieces or () if isinstance(each, Reference)
+                self._cost(each) for each in source.pieces or () if isinstance(each, TableRef)
             )
         return self._accesses[source].route.cost
 
-    def _fields(self, join: Join) -> list[Field]:
+    def _fields(self, join: JoinFilter) -> list[PrunableField]:
         access = self._accesses[join.target.source]
         is_binary = self._run.evaluator.semantics.binary_text
         return [
             field
             for field in access.binder.fields.of(join.target.term)
             if (space := key_space(field.type))
-            and (is_binary or space.family not in (Family.TEXT, Family.ENUM))
-            and (join.operator == "=" or space.family is not Family.ENUM)
+            and (is_binary or space.family not in (TypeFamily.TEXT, TypeFamily.ENUM))
+            and (join.operator == "=" or space.family is not TypeFamily.ENUM)
         ]
 
-    def _may_gain(self, join: Join) -> bool:
+    def _may_gain(self, join: JoinFilter) -> bool:
         access = self._accesses[join.target.source]
         snapshot = access.use.past or self._run.snapshot
         ids = [field.id for field in self._fields(join)]
@@ -122,7 +128,7 @@ class Joins:
             return True
         return any(can_set_apart(access.route, id_, self._run.lake.manifest) for id_ in ids)
 
-    def _apply(self, join: Join, most: float, waiting: set[object]) -> _Keys | None:
+    def _apply(self, join: JoinFilter, most: float, waiting: set[object]) -> _Keys | None:
         """Prune the target, and give the keys. The rows of those `waiting` depend on them."""
         fields = self._fields(join)
         keys = self._keys(join.keys, most, waiting) if fields else None
@@ -139,17 +145,17 @@ class Joins:
         found = keys_of(column.drop_null() if column.null_count else column, type_)
         source = join.keys.source
         names = ", ".join(dict.fromkeys(column.name for column in leaves(join.target.term)))
-        origin = source.table.name if isinstance(source, Reference) else "a subquery or frame"
+        origin = source.table.name if isinstance(source, TableRef) else "a subquery or frame"
         note = "join", f"{names}, by {len(found):,} keys of {origin}"
         condition = all_of(_within(field.id, join.operator, found) for field in fields)
         self._accesses[join.target.source].restrict(condition, note)
         return keys
 
-    def _keys(self, origin: Origin, most: float, waiting: set[object]) -> _Keys | None:
+    def _keys(self, origin: ColumnLineage, most: float, waiting: set[object]) -> _Keys | None:
         source, run = origin.source, self._run
         if source in waiting:
             return None
-        if isinstance(source, Foreign):
+        if isinstance(source, OpaqueSource):
             return self._foreign_keys(source, origin.term, most)
         type_ = self._accesses[source].binder.fields.type_of(origin.term)
         if type_ is None or key_space(type_) is None:
@@ -161,7 +167,7 @@ class Joins:
             _Keys(f"SELECT TRY({run.sql(origin.term)}) AS key FROM {rows}", type_) if rows else None
         )
 
-    def _read(self, source: Reference, most: float, waiting: set[object]) -> str | None:
+    def _read(self, source: TableRef, most: float, waiting: set[object]) -> str | None:
         """The name of the rows that may matter, if they are few."""
         access, run, filters = self._accesses[source], self._run, []
         predicate = access.use.predicate
@@ -193,11 +199,11 @@ class Joins:
         access = self._accesses.get(source)
         return max(1, access.route.contents.live_rows) if access else _MOST_KEYS
 
-    def _foreign_keys(self, source: Foreign, term: Term, most: float) -> _Keys | None:
+    def _foreign_keys(self, source: OpaqueSource, term: Expr, most: float) -> _Keys | None:
         """Its text may be wrong by itself, and a name that was taken for its column may be none."""
         run, predicate = self._run, group(False, source.predicates)
 
-        def sql(term: Term) -> str:
+        def sql(term: Expr) -> str:
             return run.sql(term, lambda column: f"{FOREIGN}.{by_name(column)}")
 
         where = sql(term_of(predicate)) if predicate else "true"
@@ -214,9 +220,9 @@ class Joins:
         return run.scanner.hold(loan) if count <= most else None
 
 
-def _within(subject: Subject, operator: str, keys: pa.Array) -> Condition:
+def _within(subject: Subject, operator: str, keys: pa.Array) -> PruningCondition:
     if operator == "=" or not len(keys):
-        return Within.points(subject, keys)
+        return InRanges.points(subject, keys)
     least, greatest = keys.sort().take([0, len(keys) - 1]).to_pylist()
     past = greatest + (b"\0" if isinstance(greatest, bytes) else 1)
-    return Within(subject, [Range(least, None) if ">" in operator else Range(None, past)])
+    return InRanges(subject, [Range(least, None) if ">" in operator else Range(None, past)])

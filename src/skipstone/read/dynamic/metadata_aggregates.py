@@ -9,18 +9,18 @@ import numpy as np
 import pyarrow as pa
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.sort_keys import Key
-from skipstone.plan.analysis.table_refs import Order, Totals
+from skipstone.plan.analysis.table_refs import MetadataAggregate, Order
 from skipstone.read.dynamic.topk import is_ordered, take_extremes
-from skipstone.read.scan_plan import Access
+from skipstone.read.scan_plan import ScanPlan
 from skipstone.sql.codegen.storage_encoding import filling
 from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
 
 _LABEL = "metadata"
 
 
-def take_totals(access: Access, totals: Totals) -> None:
+def take_totals(access: ScanPlan, totals: MetadataAggregate) -> None:
     if access.use.predicate is not None:
         if not totals.extremes:
             _count_whole_files(access)
@@ -39,7 +39,7 @@ def take_totals(access: Access, totals: Totals) -> None:
         take_extremes(access, totals.extremes, 1, "extremes")
 
 
-def _count_whole_files(access: Access) -> None:
+def _count_whole_files(access: ScanPlan) -> None:
     """Those in which no row is dead, and none can fail the filter."""
     failure = access.binder.bind_failure(access.use.predicate)
     if failure is None:
@@ -66,7 +66,7 @@ def _count_whole_files(access: Access) -> None:
         )
 
 
-def _rows_of_bounds(access: Access, extremes: Sequence[Order]) -> str | None:
+def _rows_of_bounds(access: ScanPlan, extremes: Sequence[Order]) -> str | None:
     """A query of a row for each extreme, which is NULL in all other columns."""
     if access.use.table.external:  # other writers' bounds need not be values
         return None
@@ -96,7 +96,7 @@ def _rows_of_bounds(access: Access, extremes: Sequence[Order]) -> str | None:
     return f"SELECT {access.use.projection.items(nulls | values, '0')} FROM {name}"
 
 
-def _extreme(contents: Contents, column: Column, is_max: bool) -> list[Key] | None:
+def _extreme(contents: TableData, column: Column, is_max: bool) -> list[Key] | None:
     """The key that is least, or greatest, in the table's cubes, if any is. None if not sure."""
     cubes, bounds = contents.own.cubes, contents.own.zones.bounds(column.id)
     assert bounds is not None

@@ -12,16 +12,16 @@ from typing import NamedTuple
 import numpy as np
 
 from skipstone.model.schema.definitions import Column
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import Positions
 from skipstone.plan.access_path import FILE_COST, cost_of
-from skipstone.plan.analysis.table_refs import Order, Top
-from skipstone.plan.expr.constants import Operand
-from skipstone.plan.expr.predicates import Predicate, Test, group, term_of, tests_in
-from skipstone.plan.pruning.topk_pruning import Ranking
-from skipstone.plan.pruning.zone_pruning import Selection, select
-from skipstone.read.scan_plan import Access
+from skipstone.plan.analysis.table_refs import Order, TopK
+from skipstone.plan.expr.constants import ConstantExpr
+from skipstone.plan.expr.predicates import Comparison, Predicate, group, term_of, tests_in
+from skipstone.plan.pruning.topk_pruning import TopKOrder
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
+from skipstone.read.scan_plan import ScanPlan
 from skipstone.sql.quoting import literal
 
 _WORTH_A_LOOK = 4 * FILE_COST
@@ -33,12 +33,12 @@ class _Look(NamedTuple):
     """`cost` is that of the blocks to look at, and of those that are then left to read."""
 
     cost: float
-    ranking: Ranking
+    ranking: TopKOrder
     blocks: Positions
     type: SqlType
 
 
-def take_top(access: Access, top: Top) -> None:
+def take_top(access: ScanPlan, top: TopK) -> None:
     counts = [text or "" for _, text in access.run.values.constants(top.counts)]
     if not all(text.isascii() and text.isdecimal() for text in counts):
         return
@@ -49,7 +49,7 @@ def take_top(access: Access, top: Top) -> None:
         take_extremes(access, [top.order], rows, "top")
 
 
-def take_extremes(access: Access, orders: Sequence[Order], rows: int, label: str) -> None:
+def take_extremes(access: ScanPlan, orders: Sequence[Order], rows: int, label: str) -> None:
     """Leave only what may be among the first so many rows of one of the orders."""
     if access.route.cost < _WORTH_A_LOOK and not access.run.spares_no_cost:
         return
@@ -66,15 +66,15 @@ def take_extremes(access: Access, orders: Sequence[Order], rows: int, label: str
         access.filter = access.run.sql(term_of(predicate))
 
 
-def is_ordered(access: Access, type_: SqlType) -> bool:
+def is_ordered(access: ScanPlan, type_: SqlType) -> bool:
     """Whether ORDER BY follows the type's keys."""
     space = key_space(type_)
-    if space is None or space.family is Family.ENUM:
+    if space is None or space.family is TypeFamily.ENUM:
         return False
-    return space.family is not Family.TEXT or access.run.evaluator.semantics.binary_text
+    return space.family is not TypeFamily.TEXT or access.run.evaluator.semantics.binary_text
 
 
-def _threshold(access: Access, order: Order, rows: int) -> Predicate | None:
+def _threshold(access: ScanPlan, order: Order, rows: int) -> Predicate | None:
     run, semantics = access.run, access.run.evaluator.semantics
     descends = semantics.descends(order.direction)
     look = min(_looks(access, order, descends, rows), key=lambda each: each.cost, default=None)
@@ -98,15 +98,15 @@ def _threshold(access: Access, order: Order, rows: int) -> Predicate | None:
         for (text,) in (
             run.attempt(run.link.run, f"SELECT text FROM ({texts}) WHERE {is_exact}") or ()
         ):
-            limit = Operand((f"CAST({literal(text)} AS {look.type.text})",))
-            tests = [Test(order.term, ">=" if descends else "<=", (limit,))]
+            limit = ConstantExpr((f"CAST({literal(text)} AS {look.type.text})",))
+            tests = [Comparison(order.term, ">=" if descends else "<=", (limit,))]
             if semantics.has_nulls_first(order.nulls, descends):
-                tests.append(Test(order.term, "IS NULL"))
+                tests.append(Comparison(order.term, "IS NULL"))
             return group(True, tests)
     return None
 
 
-def _looks(access: Access, order: Order, descends: bool, rows: int) -> Iterator[_Look]:
+def _looks(access: ScanPlan, order: Order, descends: bool, rows: int) -> Iterator[_Look]:
     route, load = access.route, access.run.lake.manifest
     fields = [each for each in access.binder.fields.of(order.term) if is_ordered(access, each.type)]
     for candidate in (route.chosen, *route.losers) if fields else ():
@@ -116,14 +116,14 @@ def _looks(access: Access, order: Order, descends: bool, rows: int) -> Iterator[
         if candidate is not route.chosen:
             selections = select(candidate.cubes, route.condition, load)
         for field in fields:
-            ranking = Ranking(selections, field.id, descends)
+            ranking = TopKOrder(selections, field.id, descends)
             if ranking.count:
                 blocks, left = ranking.sure_of(rows)
                 read = [*ranking.selections(blocks), *ranking.selections(left), *ranking.unbounded]
                 yield _Look(cost_of(read, access.use), ranking, blocks, field.type)
 
 
-def _take_first_files(access: Access, rows: int) -> None:
+def _take_first_files(access: ScanPlan, rows: int) -> None:
     """The rows come in the same order, so the answer stays the same."""
     selections, dead = access.route.chosen.selections, access.route.contents.dead
     sizes = [file.rows for each in selections for file in each.files()]
@@ -149,13 +149,13 @@ def _take_first_files(access: Access, rows: int) -> None:
     access.keep_only(first, ("limit", f"the first files have the {rows:,} rows that it needs"))
 
 
-def _has_rows(access: Access, selections: Sequence[Selection], rows: int) -> bool:
+def _has_rows(access: ScanPlan, selections: Sequence[RowGroupSelection], rows: int) -> bool:
     passing = access.passing(access.some_rows(selections))
     query = f"SELECT count(*) FROM (SELECT 1 {passing} LIMIT {rows})"
     return access.run.attempt(access.run.link.run, query) == [(rows,)]
 
 
-def _first_files(selections: Sequence[Selection], count: int) -> list[Selection]:
+def _first_files(selections: Sequence[RowGroupSelection], count: int) -> list[RowGroupSelection]:
     first = []
     for selection in selections:
         if numbers := selection.file_numbers()[:count]:

@@ -10,19 +10,19 @@ from weakref import WeakKeyDictionary
 
 from pyroaring import BitMap64
 
-from skipstone.engine.cursor import Link, Loan
+from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.errors import ConflictError, DatabaseError, OperationalError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.change import Change
-from skipstone.model.state.deletion_vectors import Deaths, id_set
-from skipstone.model.state.snapshot import Contents, Snapshot
-from skipstone.plan.analysis.plan_cache import Use
+from skipstone.model.state.deletion_vectors import DeletionVector, id_set
+from skipstone.model.state.snapshot import Snapshot, TableData
+from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
-from skipstone.plan.matviews.storage_plan import Blueprint
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import DOUBT, STORED_ID
 from skipstone.read.expression_evaluator import OF_THE_SQL
-from skipstone.read.matviews.delta_queries import CatchUp
-from skipstone.read.scan_plan import Access, Run
+from skipstone.read.matviews.delta_queries import DeltaQueries
+from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
 
 _MOST_ROWS = 1_000_000
@@ -39,7 +39,7 @@ class Delta(NamedTuple):
 
     snapshot: Snapshot
     rows: str = ""
-    loan: Loan | None = None
+    loan: RegisteredData | None = None
     has_one_row_a_group: bool = True
     is_in_doubt: bool = False
 
@@ -48,10 +48,10 @@ class Deltas:
     """The latest of each view, or why it has none; and the stored rows of the small views."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[list[Contents], Delta | str]] = {}
-        self._held: WeakKeyDictionary[Contents, Loan] = WeakKeyDictionary()
+        self._known: dict[str, tuple[list[TableData], Delta | str]] = {}
+        self._held: WeakKeyDictionary[TableData, RegisteredData] = WeakKeyDictionary()
 
-    def held(self, run: Run, store: Table) -> Loan | None:
+    def held(self, run: QueryContext, store: Table) -> RegisteredData | None:
         """Opening a small view's file takes a third of a query's time."""
         contents = run.snapshot.contents(store)
         if (
@@ -60,18 +60,18 @@ class Deltas:
         ):
             return None
         if (loan := self._held.get(contents)) is None:
-            access = Access(run, Use(store, store.columns, None, False), is_planned=False)
+            access = ScanPlan(run, ScanRequest(store, store.columns, None, False), is_planned=False)
             try:
                 loan = self._held[contents] = run.link.keep(access.sql())
             except DatabaseError as error:
                 run.lake.blame(error, access.route.chosen.selections)
         return loan
 
-    def known(self, snapshot: Snapshot, blueprint: Blueprint) -> Delta | str | None:
+    def known(self, snapshot: Snapshot, blueprint: ViewStoragePlan) -> Delta | str | None:
         state, delta = self._known.get(blueprint.view.id, ([], ""))
         return delta if state == _state(snapshot, blueprint) else None
 
-    def get(self, run: Run, blueprint: Blueprint) -> Delta | str:
+    def get(self, run: QueryContext, blueprint: ViewStoragePlan) -> Delta | str:
         if (delta := self.known(run.snapshot, blueprint)) is None:
             try:
                 delta = _work_out(run, blueprint)
@@ -85,28 +85,28 @@ class Deltas:
         return delta
 
 
-def ids_of(link: Link, rows: str) -> BitMap64:
+def ids_of(link: EngineCursor, rows: str) -> BitMap64:
     """Those of the stored rows that an item of FROM names."""
     return id_set(link.arrow(f"SELECT {_ID} FROM {rows} WHERE {_ID} IS NOT NULL")[0].to_numpy())
 
 
-def living_groups(blueprint: Blueprint, merged: str) -> str:
+def living_groups(blueprint: ViewStoragePlan, merged: str) -> str:
     assert blueprint.store is not None
     columns = ", ".join(map(column_sql, blueprint.store.columns))
     return f"SELECT {columns} FROM {merged} WHERE {column_sql(blueprint.partials[0].column)} > 0"
 
 
-def without(snapshot: Snapshot, blueprint: Blueprint, dead: BitMap64) -> Snapshot:
-    deaths = [Deaths.of(blueprint.view.id, dead, snapshot.version + 1)] if dead else []
+def without(snapshot: Snapshot, blueprint: ViewStoragePlan, dead: BitMap64) -> Snapshot:
+    deaths = [DeletionVector.of(blueprint.view.id, dead, snapshot.version + 1)] if dead else []
     return snapshot.after(Change("", deaths), snapshot.version)
 
 
-def _state(snapshot: Snapshot, blueprint: Blueprint) -> list[Contents]:
+def _state(snapshot: Snapshot, blueprint: ViewStoragePlan) -> list[TableData]:
     return [snapshot.contents(blueprint.view), *map(snapshot.contents, blueprint.tables)]
 
 
-def _work_out(run: Run, blueprint: Blueprint) -> Delta | str:
-    link, changes, dead = run.link, CatchUp(run, blueprint), BitMap64()
+def _work_out(run: QueryContext, blueprint: ViewStoragePlan) -> Delta | str:
+    link, changes, dead = run.link, DeltaQueries(run, blueprint), BitMap64()
     merges = changes.has_removed and bool(blueprint.totals)
     if changes.has_removed and not merges:
         dead = ids_of(link, f"({changes.outdated()})")

@@ -20,15 +20,15 @@ from pyroaring import BitMap64
 from skipstone.errors import ConflictError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.deletion_vectors import id_array
-from skipstone.model.state.matview_state import Coverage, Lag
+from skipstone.model.state.matview_state import Lag, RefreshState
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import Use
+from skipstone.plan.analysis.plan_cache import ScanRequest
 from skipstone.plan.analysis.query_blocks import column_sql
 from skipstone.plan.matviews import view_sql
-from skipstone.plan.matviews.storage_plan import Blueprint
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.view_sql import STORED_ID, id_name
 from skipstone.plan.pruning.zone_pruning import select
-from skipstone.read.scan_plan import Access, Run
+from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
 from skipstone.table.lake import Lake
 from skipstone.table.scan.fetch_by_id import pick
@@ -49,7 +49,7 @@ def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_held: bool = False) -
     return rows
 
 
-def can_hold(lake: Lake, snapshot: Snapshot, blueprint: Blueprint) -> bool:
+def can_hold(lake: Lake, snapshot: Snapshot, blueprint: ViewStoragePlan) -> bool:
     """Whether the row index is likely to have room for what the view reads of its tables."""
     block = blueprint.block
     return block is not None and all(
@@ -58,10 +58,10 @@ def can_hold(lake: Lake, snapshot: Snapshot, blueprint: Blueprint) -> bool:
     )
 
 
-class CatchUp:
+class DeltaQueries:
     """For a view of a block. Its SQL can run for as long as the run's scanner lives."""
 
-    def __init__(self, run: Run, blueprint: Blueprint) -> None:
+    def __init__(self, run: QueryContext, blueprint: ViewStoragePlan) -> None:
         assert blueprint.block is not None and blueprint.store is not None
         self._run = run
         self._blueprint = blueprint
@@ -107,8 +107,8 @@ class CatchUp:
 
     def stored(self) -> str:
         """With the rows' ids."""
-        use = Use(self._store, self._store.columns, None, False, (STORED_ID,))
-        return Access(self._run, use, is_planned=False).sql()
+        use = ScanRequest(self._store, self._store.columns, None, False, (STORED_ID,))
+        return ScanPlan(self._run, use, is_planned=False).sql()
 
     @property
     def _needs_ids(self) -> bool:
@@ -133,7 +133,7 @@ class CatchUp:
 class _Changes:
     """Those of one table."""
 
-    def __init__(self, run: Run, use: Use, coverage: Coverage | None) -> None:
+    def __init__(self, run: QueryContext, use: ScanRequest, coverage: RefreshState | None) -> None:
         self._run = run
         self._table: Table = use.table
         self._use = replace(use, goal=None, id_names=(id_name(use.table),))
@@ -149,7 +149,7 @@ class _Changes:
 
     def now(self, with_ids: bool) -> str:
         use = self._use if with_ids else replace(self._use, id_names=())
-        return Access(self._run, use, is_planned=True).sql()
+        return ScanPlan(self._run, use, is_planned=True).sql()
 
     def kept(self, with_ids: bool) -> str:
         if not self.has_added:

@@ -8,21 +8,21 @@ from typing import NamedTuple
 
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.matview_state import Lag
-from skipstone.plan.access_path import Route, work_of
-from skipstone.plan.analysis.plan_cache import Shape, Use
+from skipstone.plan.access_path import AccessPath, work_of
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery, ScanRequest
 from skipstone.plan.analysis.query_block_finder import Blocks
-from skipstone.plan.analysis.query_blocks import Block, column_sql
+from skipstone.plan.analysis.query_blocks import QueryBlock, column_sql
 from skipstone.plan.analysis.sql_template import without_rows
-from skipstone.plan.analysis.table_refs import Totals
-from skipstone.plan.expr.constants import Operand, Parameter
-from skipstone.plan.expr.expressions import Term, parts_of
+from skipstone.plan.analysis.table_refs import MetadataAggregate
+from skipstone.plan.expr.constants import ConstantExpr, Parameter
+from skipstone.plan.expr.expressions import Expr, parts_of
 from skipstone.plan.matviews import view_sql
-from skipstone.plan.matviews.matching import Match, Matcher
+from skipstone.plan.matviews.matching import Matcher, ViewMatch
 from skipstone.read.matviews.delta_cache import Delta
 from skipstone.read.matviews.delta_queries import rows_to_read
-from skipstone.read.matviews.registry import StoredViews
+from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.reporting.explain import size_text
-from skipstone.read.scan_plan import Access, Place, Run
+from skipstone.read.scan_plan import QueryContext, ScanPlaceholder, ScanPlan
 
 _MOST_ROUTED = 4
 _WORK_A_VALUE = 2
@@ -31,37 +31,41 @@ _WORK_A_VALUE = 2
 class Rewrite(NamedTuple):
     """`route` is that of the view's store, which stands for the tables with these ids."""
 
-    sql: Callable[[Place | None], str]
-    route: Route
+    sql: Callable[[ScanPlaceholder | None], str]
+    route: AccessPath
     table_ids: frozenset[str]
 
 
 class _Offer(NamedTuple):
     work: float
-    match: Match
-    access: Access
+    match: ViewMatch
+    access: ScanPlan
     lags: Sequence[Lag]
 
 
-class ViewChoice:
+class ViewRewriter:
     """`accesses` are by reference. `verdicts` say why views lost, by their ids."""
 
-    def __init__(self, run: Run, views: StoredViews, accesses: Mapping[object, Access]) -> None:
+    def __init__(
+        self, run: QueryContext, views: MatviewRegistry, accesses: Mapping[object, ScanPlan]
+    ) -> None:
         self.verdicts: dict[str, str] = {}
         self._run = run
         self._views = views
         self._accesses = accesses
 
-    def rewrite(self, shape: Shape) -> dict[Block, Rewrite]:
+    def rewrite(self, shape: AnalyzedQuery) -> dict[QueryBlock, Rewrite]:
         """Outer blocks first, since one may hold others."""
-        rewrites: dict[Block, Rewrite] = {}
+        rewrites: dict[QueryBlock, Rewrite] = {}
         for block in reversed(shape.blocks.found if shape.blocks else ()):
             is_free = all(block.references[0] not in each.references for each in rewrites)
             if is_free and block.can_be_replaced and (found := self._best(block)):
                 rewrites[block] = found
         return rewrites
 
-    def explain(self, shape: Shape, rewrites: Mapping[Block, Rewrite]) -> Iterator[str]:
+    def explain(
+        self, shape: AnalyzedQuery, rewrites: Mapping[QueryBlock, Rewrite]
+    ) -> Iterator[str]:
         """A line for each view of the query's tables that it does not read."""
         if (blocks := shape.blocks) is None:
             return
@@ -73,7 +77,7 @@ class ViewChoice:
             why = self.verdicts.get(view.id) or self._why_not(view, shape, blocks)
             yield f"{view.name}: not used, since {why}"
 
-    def _why_not(self, view: View, shape: Shape, blocks: Blocks) -> str:
+    def _why_not(self, view: View, shape: AnalyzedQuery, blocks: Blocks) -> str:
         run, blueprint = self._run, self._views.blueprint(view)
         if isinstance(lags := self._views.lags(view, run.snapshot), str):
             return lags
@@ -87,7 +91,7 @@ class ViewChoice:
         match = Matcher(near[-1], run.values, run.evaluator).match(blueprint)
         return match if isinstance(match, str) else "this part of the query must stay as it is"
 
-    def _best(self, block: Block) -> Rewrite | None:
+    def _best(self, block: QueryBlock) -> Rewrite | None:
         run = self._run
         matcher, matches = Matcher(block, run.values, run.evaluator), []
         for view in block.views:
@@ -107,7 +111,7 @@ class ViewChoice:
             self.verdicts[offer.match.blueprint.view.id] = found
         return None
 
-    def _offer(self, block: Block, match: Match, lags: Sequence[Lag]) -> _Offer:
+    def _offer(self, block: QueryBlock, match: ViewMatch, lags: Sequence[Lag]) -> _Offer:
         run, blueprint = self._run, match.blueprint
         access = _access(run, match)
         others = (each for each in block.references if each.table not in blueprint.tables)
@@ -118,7 +122,7 @@ class ViewChoice:
             work += rows * _WORK_A_VALUE * max(1, len(blueprint.block.columns))
         return _Offer(work, match, access, lags)
 
-    def _take(self, block: Block, matcher: Matcher, offer: _Offer) -> Rewrite | str:
+    def _take(self, block: QueryBlock, matcher: Matcher, offer: _Offer) -> Rewrite | str:
         run, (work, match, access, lags) = self._run, offer
         blueprint, base = match.blueprint, [self._accesses[each] for each in block.references]
         if not run.spares_no_cost:
@@ -146,7 +150,7 @@ class ViewChoice:
         ids = frozenset(table.id for table in blueprint.tables)
         is_one_a_group = delta.has_one_row_a_group
 
-        def sql(place: Place | None) -> str:
+        def sql(place: ScanPlaceholder | None) -> str:
             sources = [f"{rows(place)} AS {view_sql.STORE}"]
             for each in (each for each in base if each.use.table.id not in ids):
                 columns = each.projection.columns
@@ -156,8 +160,8 @@ class ViewChoice:
         return Rewrite(sql, route, ids)
 
     def _stored_rows(
-        self, match: Match, access: Access, delta: Delta
-    ) -> tuple[Route, Callable[[Place | None], str]]:
+        self, match: ViewMatch, access: ScanPlan, delta: Delta
+    ) -> tuple[AccessPath, Callable[[ScanPlaceholder | None], str]]:
         """With an item of FROM for the view as it is now."""
         run, store = self._run, access.use.table
         if delta.snapshot.contents(store) is not access.route.contents:
@@ -171,7 +175,7 @@ class ViewChoice:
         name = held.name if held and not delta.loan else None
         return access.route, lambda place: name or f"({access.sql(place)})"
 
-    def _names(self, block: Block, matcher: Matcher) -> list[str] | None:
+    def _names(self, block: QueryBlock, matcher: Matcher) -> list[str] | None:
         """DuckDB makes them of the block's own text, and so also checks that."""
         run = self._run
         if (names := matcher.known.names) is None:
@@ -188,15 +192,15 @@ class ViewChoice:
         return list(names)
 
 
-def _access(run: Run, match: Match) -> Access:
+def _access(run: QueryContext, match: ViewMatch) -> ScanPlan:
     assert match.blueprint.view.store is not None
-    return Access(run, match.use(match.blueprint.view.store), is_planned=True)
+    return ScanPlan(run, match.use(match.blueprint.view.store), is_planned=True)
 
 
-def _needs_few_rows(use: Use) -> bool:
-    return use.goal is not None and not (isinstance(use.goal, Totals) and use.predicate)
+def _needs_few_rows(use: ScanRequest) -> bool:
+    return use.goal is not None and not (isinstance(use.goal, MetadataAggregate) and use.predicate)
 
 
-def _has_parameter(term: Term) -> bool:
-    operands = (part for part in parts_of(term) if isinstance(part, Operand))
+def _has_parameter(term: Expr) -> bool:
+    operands = (part for part in parts_of(term) if isinstance(part, ConstantExpr))
     return any(isinstance(piece, Parameter) for each in operands for piece in each.pieces)

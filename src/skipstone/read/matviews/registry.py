@@ -5,38 +5,38 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns
 from skipstone.engine.engine import Engine
-from skipstone.model.schema.definitions import IndexTable, Need, View
+from skipstone.model.schema.definitions import Dependency, IndexTable, View
 from skipstone.model.state.matview_state import Lag
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.plan_cache import Shape, Shapes
+from skipstone.plan.analysis.plan_cache import AnalyzedQuery, PlanCache
 from skipstone.plan.analysis.sql_template import FileName, without_rows
-from skipstone.plan.expr.constants import Values
+from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.duckdb_ast import STEADY_SOURCES
-from skipstone.plan.expr.parameterize import SplitQuery
-from skipstone.plan.matviews.storage_plan import Blueprint, Designer
+from skipstone.plan.expr.parameterize import ParameterizedQuery
+from skipstone.plan.matviews.storage_plan import ViewStoragePlan, ViewStoragePlanner
 from skipstone.plan.pruning.prunable_fields import Evaluator
 from skipstone.read.matviews.delta_cache import Deltas
 from skipstone.sql.codegen.ddl import full_name
-from skipstone.sql.lexer.name_scan import Words
+from skipstone.sql.lexer.name_scan import MentionedNames
 from skipstone.sql.lexer.time_functions import clock_functions
 
 _VARYING = ("age", "current_", "getvariable", "txid_", "version")
 
 
-class StoredViews:
+class MatviewRegistry:
     """`shapes` must know no temporary object, and no USE."""
 
-    def __init__(self, engine: Engine, evaluator: Evaluator, shapes: Shapes) -> None:
+    def __init__(self, engine: Engine, evaluator: Evaluator, shapes: PlanCache) -> None:
         self.deltas = Deltas()
         self._engine = engine
         self._evaluator = evaluator
         self._shapes = shapes
-        self._blueprints: dict[str, Blueprint] = {}
+        self._blueprints: dict[str, ViewStoragePlan] = {}
 
-    def blueprint(self, view: View) -> Blueprint:
+    def blueprint(self, view: View) -> ViewStoragePlan:
         if (found := self._blueprints.get(view.id)) is None:
             found = self._blueprints[view.id] = self._design(view)
         return found
@@ -61,12 +61,14 @@ class StoredViews:
         is_current = not isinstance(lags, str) and not any(lag.changes for lag in lags)
         return is_current and not self.blueprint(view).totals
 
-    def needs(self, view: View) -> tuple[Need, ...]:
+    def needs(self, view: View) -> tuple[Dependency, ...]:
         shape = self.blueprint(view).shape
         columns: dict[tuple[str, str], set[str]] = {}
         for use in shape.uses:
-            names = columns.setdefault((fold(use.table.schema), fold(use.table.name)), set())
-            names.update(fold(column.name) for column in use.columns)
+            names = columns.setdefault(
+                (fold_case(use.table.schema), fold_case(use.table.name)), set()
+            )
+            names.update(fold_case(column.name) for column in use.columns)
         views = [each for each, _ in shape.views]
         if shape.unclear:
             words, relations = (
@@ -74,29 +76,33 @@ class StoredViews:
                 self._shapes.namespace.definitions.by_id,
             )
             views = [
-                v for v in relations.values() if isinstance(v, View) and fold(v.name) in words.names
+                v
+                for v in relations.values()
+                if isinstance(v, View) and fold_case(v.name) in words.names
             ]
-        columns |= {(fold(v.schema), fold(v.name)): set() for v in views if v.id != view.id}
-        return tuple(Need(*name, tuple(sorted(own))) for name, own in sorted(columns.items()))
+        columns |= {
+            (fold_case(v.schema), fold_case(v.name)): set() for v in views if v.id != view.id
+        }
+        return tuple(Dependency(*name, tuple(sorted(own))) for name, own in sorted(columns.items()))
 
-    def shape_of(self, view: View) -> Shape:
+    def shape_of(self, view: View) -> AnalyzedQuery:
         """That of any view, down to its tables."""
         with self._engine.link() as link:
-            return self._shapes.inspect(SplitQuery(f"FROM {full_name(view)}"), link.parse)
+            return self._shapes.inspect(ParameterizedQuery(f"FROM {full_name(view)}"), link.parse)
 
-    def columns_of(self, shape: Shape) -> Columns | None:
+    def columns_of(self, shape: AnalyzedQuery) -> Columns | None:
         return self._evaluator.columns_of(without_rows(shape.pieces), None)
 
-    def _design(self, view: View) -> Blueprint:
+    def _design(self, view: View) -> ViewStoragePlan:
         shape = self.shape_of(view)
         if why := self._why_it_varies(view, shape):
-            return Blueprint(view, shape, remark=why)
+            return ViewStoragePlan(view, shape, remark=why)
         if (columns := self.columns_of(shape)) is None:
-            return Blueprint(view, shape, remark="its query fails")
-        values = Values((), None, self._evaluate)
-        return Designer(view, shape, columns, values, self._evaluator).design()
+            return ViewStoragePlan(view, shape, remark="its query fails")
+        values = Bindings((), None, self._evaluate)
+        return ViewStoragePlanner(view, shape, columns, values, self._evaluator).design()
 
-    def _why_it_varies(self, view: View, shape: Shape) -> str:
+    def _why_it_varies(self, view: View, shape: AnalyzedQuery) -> str:
         """A block has only pure functions, and the clock."""
         words = self._shapes.words(view.sql)
         if shape.unclear:
@@ -120,6 +126,6 @@ class StoredViews:
             return link.evaluate(expressions, params)
 
 
-def _reads_clock(words: Words) -> bool:
+def _reads_clock(words: MentionedNames) -> bool:
     """`now` and `today` may also be columns, or texts."""
     return bool(clock_functions(words.calls | words.names - {"now", "today", "ago"}))

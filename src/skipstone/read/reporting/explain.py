@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from skipstone.common.formatting import counted
 from skipstone.model.state.layout import Layout
-from skipstone.plan.access_path import Candidate, Route
+from skipstone.plan.access_path import AccessPath, LayoutOption
 from skipstone.plan.expr.expressions import leaves
 from skipstone.plan.expr.predicates import tests_in
-from skipstone.plan.pruning.index_pruning import Removed
+from skipstone.plan.pruning.index_pruning import IndexPruningStats
 from skipstone.read.reporting.scan_stats import Scan
 
 _MEASUREMENT = re.compile(
@@ -26,7 +26,7 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def describe(routes: Sequence[Route], unclear: str, views: Sequence[str] = ()) -> str:
+def describe(routes: Sequence[AccessPath], unclear: str, views: Sequence[str] = ()) -> str:
     sections = [_route(route) for route in routes] or ["Reads no table of the lake."]
     if unclear and routes:
         sections.insert(0, f"This query reads whole tables, since {unclear}.")
@@ -51,7 +51,7 @@ def without_files(plan: str, place: str) -> str:
     return "│".join(cells)
 
 
-def reads_dead_rows(route: Route) -> bool:
+def reads_dead_rows(route: AccessPath) -> bool:
     return any(route.contents.dead.count_in(each.cube) for each in route.chosen.selections)
 
 
@@ -66,14 +66,14 @@ def without_constants(plan: str) -> str:
     )
 
 
-def _route(route: Route) -> str:
+def _route(route: AccessPath) -> str:
     scan, use = Scan.of(route), route.use
     tested = dict.fromkeys(c.name for test in tests_in(use.predicate) for c in leaves(test.subject))
     facts = [
         ("why", route.reason + _cost(route.chosen)),
         ("filters on", ", ".join(tested) or "no column"),
         *route.notes,
-        *_summaries(route.removed or Removed()),
+        *_summaries(route.removed or IndexPruningStats()),
         ("cubes", _share(scan.cubes_read, scan.cubes_total)),
         ("files", _share(scan.files_read, scan.files_total)),
         ("blocks", _share(scan.blocks_read, scan.blocks_total)),
@@ -98,7 +98,7 @@ def _route(route: Route) -> str:
     return "\n".join([f"{name}: reads {_title(route.chosen.layout)}", *lines])
 
 
-def _summaries(removed: Removed) -> Iterator[tuple[str, str]]:
+def _summaries(removed: IndexPruningStats) -> Iterator[tuple[str, str]]:
     for name, remark in removed.remarks.items():
         counts = f"removed {removed.files[name]:,} files and {removed.blocks[name]:,} blocks"
         yield "summary", f"{name}: {remark or counts}"
@@ -114,11 +114,11 @@ def _share(read: int, total: int) -> str:
     return f"{read:,} of {total:,}{skipped}"
 
 
-def _cost(candidate: Candidate) -> str:
+def _cost(candidate: LayoutOption) -> str:
     return f" (cost {size_text(candidate.cost)})" if candidate.cost else ""
 
 
-def _verdict(loser: Candidate) -> str:
+def _verdict(loser: LayoutOption) -> str:
     if not loser.is_costed:
         return loser.verdict or "not considered"
     files = round(sum(len(each.file_numbers()) * each.scale for each in loser.selections))

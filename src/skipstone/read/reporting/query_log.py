@@ -16,24 +16,24 @@ from itertools import starmap
 from typing import NamedTuple
 
 from skipstone.catalog.admin import query_history
-from skipstone.catalog.admin.usage import DAY_SECONDS, Spent
+from skipstone.catalog.admin.usage import DAY_SECONDS, Usage
 from skipstone.catalog.db import commit_times
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error
 from skipstone.model.schema.query_history import (
     MOST_EXAMPLES,
     MOST_SHAPES,
-    Example,
-    QueryShape,
-    Source,
+    ObjectUse,
+    QuerySample,
+    QueryStats,
 )
-from skipstone.plan.access_path import Route, work_of
-from skipstone.plan.expr.parameterize import SplitQuery
+from skipstone.plan.access_path import AccessPath, work_of
+from skipstone.plan.expr.parameterize import ParameterizedQuery
 from skipstone.sql.lexer.parameters import written_in
 from skipstone.table.lake import Lake
 
 _DELAY_SECONDS = 5
-_NOTHING = Spent()
+_NOTHING = Usage()
 _LONGEST_EXAMPLE = 16 << 10
 _LONGEST_SHAPE = 4 << 10
 _LIST = re.compile(r"\?(?:\s*,\s*\?){2,}")
@@ -50,8 +50,8 @@ class QueryLog:
     def __init__(self, lake: Lake) -> None:
         self.is_on = True
         self._lake = lake
-        self._pending: dict[object, tuple[QueryShape, list[_Run]]] = {}
-        self._days: dict[int, Spent] = {}
+        self._pending: dict[object, tuple[QueryStats, list[_Run]]] = {}
+        self._days: dict[int, Usage] = {}
         self._lock = threading.RLock()  # the collector may close a connection at any point
         self._storing = threading.RLock()
         self._timer: threading.Timer | None = None
@@ -60,16 +60,16 @@ class QueryLog:
 
     def record(
         self,
-        query: SplitQuery,
+        query: ParameterizedQuery,
         statement: str | None,
         params: Params,
         search_path: tuple[str, ...],
-        routes: Sequence[Route],
+        routes: Sequence[AccessPath],
         seconds: float,
         can_repeat: bool,
     ) -> None:
         """The query may be part of a `statement`. The advisor plans it again if it `can_repeat`."""
-        self.spend(Spent(bytes=(size := bytes_of(routes))))
+        self.spend(Usage(bytes=(size := bytes_of(routes))))
         if not self.is_on:
             return
         key, now = (query.skeleton, search_path), commit_times.now()
@@ -78,14 +78,14 @@ class QueryLog:
                 if len(self._pending) >= MOST_SHAPES:
                     kept = sorted(self._pending.items(), key=lambda each: each[1][0].worth)
                     self._pending = dict(kept[MOST_SHAPES // 10 :])
-                text = _shape_text(SplitQuery(statement) if statement else query)
-                pending = self._pending[key] = QueryShape(text, search_path, now), []
+                text = _shape_text(ParameterizedQuery(statement) if statement else query)
+                pending = self._pending[key] = QueryStats(text, search_path, now), []
             shape, runs = pending
             shape.last_seen, shape.count = now, shape.count + 1
             shape.seconds, shape.bytes = shape.seconds + seconds, shape.bytes + size
             for route in routes:
                 shape.sources.update(
-                    (id_, Source(name, now)) for id_, name in route.sources.items()
+                    (id_, ObjectUse(name, now)) for id_, name in route.sources.items()
                 )
             # Each run is as likely as any other to be an example.
             at = len(runs) if len(runs) < MOST_EXAMPLES else self._draw.randrange(shape.count)
@@ -93,7 +93,7 @@ class QueryLog:
                 runs[at : at + 1] = [_Run(query.text, params, seconds, sum(map(work_of, routes)))]
             self._store_soon()
 
-    def spend(self, spent: Spent) -> None:
+    def spend(self, spent: Usage) -> None:
         """It goes into the account's usage, also where the history is off."""
         day = int(time.time() // DAY_SECONDS)
         with self._lock:
@@ -131,7 +131,7 @@ class QueryLog:
             with suppress(RuntimeError):  # the program is ending
                 self._timer.start()
 
-    def shapes(self) -> list[QueryShape]:
+    def shapes(self) -> list[QueryStats]:
         """Those of all connections, the ones that took the most time first."""
         self.store()
         found = {each.key: each for each in query_history.read(self._lake.catalog.database)}
@@ -142,26 +142,26 @@ class QueryLog:
                 found[shape.key].add(shape)
         return sorted(found.values(), key=lambda shape: -shape.seconds)
 
-    def forget(self, seconds: float, only: Callable[[QueryShape], bool] | None) -> None:
+    def forget(self, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
         self.store()
         query_history.forget(self._lake.catalog.database, seconds, only)
 
 
-def bytes_of(routes: Sequence[Route]) -> int:
+def bytes_of(routes: Sequence[AccessPath]) -> int:
     """Those of the blocks that are read, in the columns that are needed."""
     return sum(s.bytes(route.use.column_ids) for route in routes for s in route.chosen.selections)
 
 
-def _shape_text(query: SplitQuery) -> str:
+def _shape_text(query: ParameterizedQuery) -> str:
     text = " ".join("?".join(query.parts[::2])[: 16 * _LONGEST_SHAPE].split())
     return _LIST.sub("?, ...", text)[:_LONGEST_SHAPE]
 
 
-def _whole(shape: QueryShape, runs: Sequence[_Run]) -> QueryShape:
+def _whole(shape: QueryStats, runs: Sequence[_Run]) -> QueryStats:
     examples = []
     for text, params, seconds, work in runs:
         with suppress(Error, ValueError):
             sql = written_in(text, params) if params else text
             if sql and len(sql) <= _LONGEST_EXAMPLE:
-                examples.append(Example(sql, seconds, work))
+                examples.append(QuerySample(sql, seconds, work))
     return replace(shape, sources=dict(shape.sources), examples=examples)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from skipstone.plan.access_path import Route
+from skipstone.plan.access_path import AccessPath
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Scan:
     log_rows: int
 
     @staticmethod
-    def of(route: Route) -> Scan:
+    def of(route: AccessPath) -> Scan:
         chosen = route.chosen
         selections = chosen.selections
         tail = [each for each in selections if each.cube.layout_id != chosen.layout.id]

@@ -26,7 +26,7 @@ from werkzeug import Response
 
 from skipstone.common.network import is_loopback
 from skipstone.server.service import LoginError, Service
-from skipstone.server.session import Visit
+from skipstone.server.session import ServerSession
 
 pages = Blueprint("entrance", __name__)
 
@@ -34,13 +34,13 @@ _FOR_MACHINES = ("health", "measures", "static")
 _LARGEST_LOGIN = 64 << 10
 
 
-def known_visit() -> Visit | None:
-    found: Visit | None = g.get("visit")
+def known_visit() -> ServerSession | None:
+    found: ServerSession | None = g.get("visit")
     return found
 
 
-def current_visit() -> Visit:
-    visit: Visit = g.visit
+def current_visit() -> ServerSession:
+    visit: ServerSession = g.visit
     return visit
 
 

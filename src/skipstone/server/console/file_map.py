@@ -9,11 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column
 from skipstone.model.state.cube import Manifest
-from skipstone.model.values.sort_keys import Family, key_space
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent
+from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, ColumnStatsArray
 from skipstone.sql.codegen.storage_encoding import decode
 from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
 
@@ -48,7 +48,7 @@ class Map(NamedTuple):
     files: int
 
 
-def map_of(link: Link, manifests: Sequence[Manifest], x: Column, y: Column) -> Map:
+def map_of(link: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Column) -> Map:
     """Of very many files, an even sample."""
     files = [(run, m, at) for run, m in enumerate(manifests) for at in range(len(m.files))]
     drawn = files[:: -(-len(files) // MOST_BOXES) or 1]
@@ -63,19 +63,21 @@ def map_of(link: Link, manifests: Sequence[Manifest], x: Column, y: Column) -> M
     return Map(boxes, across, up, len(files))
 
 
-def _extent(manifest: Manifest, file: int, column: Column) -> Extent:
+def _extent(manifest: Manifest, file: int, column: Column) -> ColumnStats:
     bounds = manifest.blocks.bounds(column.id)
     if bounds is None or bounds.low is None or bounds.high is None:
         return UNKNOWN_EXTENT
     own = slice(*np.searchsorted(manifest.block_file, [file, file + 1]))
-    part = Bounds(bounds.low[own], bounds.high[own], bounds.has_nulls[own], bounds.has_values[own])
+    part = ColumnStatsArray(
+        bounds.low[own], bounds.high[own], bounds.has_nulls[own], bounds.has_values[own]
+    )
     if not part.has_values.any() or (part.are_known != part.has_values).any():
         return UNKNOWN_EXTENT
-    return Extent(min(bounds.low[own].tolist()), max(bounds.high[own].tolist()), False, True)
+    return ColumnStats(min(bounds.low[own].tolist()), max(bounds.high[own].tolist()), False, True)
 
 
-def _axis(link: Link, extents: list[Extent], column: Column) -> Axis:
-    bounds, count = Bounds.of(extents), len(extents)
+def _axis(link: EngineCursor, extents: list[ColumnStats], column: Column) -> Axis:
+    bounds, count = ColumnStatsArray.of(extents), len(extents)
     if bounds.low is None or bounds.high is None:
         return Axis(np.zeros(count), np.ones(count), [(None, None)] * count, None, None)
     known, type_ = bounds.are_known, column.type
@@ -103,7 +105,7 @@ def _places(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
         pairs = enumerate(zip(min(keys), max(keys), strict=False))
         start = next((at for at, (least, most) in pairs if least != most), len(min(keys)))
         keys = np.array([int.from_bytes(key[start : start + 7].ljust(7, b"\0")) for key in keys])
-    elif space and space.family is Family.FLOAT:
+    elif space and space.family is TypeFamily.FLOAT:
         keys = np.copysign(np.abs(keys).view(np.float64), keys)
     halves = keys.astype(np.float64) / 2  # whose differences cannot overflow
     finite = halves[np.isfinite(halves)]

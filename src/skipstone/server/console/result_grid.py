@@ -16,9 +16,9 @@ import pyarrow.parquet
 
 from skipstone.common.identifiers import distinct
 from skipstone.engine.results import Row, Rows
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.server.session import Visit
+from skipstone.server.session import ServerSession
 from skipstone.sql.codegen.exports import for_other_clients
 from skipstone.sql.quoting import identifier, literal
 
@@ -56,7 +56,7 @@ class Grid:
 
 
 def records(
-    visit: Visit, sql: str, count: int | None = None, notices: list[str] | None = None
+    visit: ServerSession, sql: str, count: int | None = None, notices: list[str] | None = None
 ) -> list[dict[str, Any]]:
     """Of a statement that a page needs. Its warnings are added to the `notices`."""
     with visit.working() as turn:
@@ -128,4 +128,4 @@ class _Pipe(io.BytesIO):
 
 def _is_number(type_: SqlType) -> bool:
     space = key_space(type_)
-    return space is not None and space.family in (Family.NUMBER, Family.FLOAT)
+    return space is not None and space.family in (TypeFamily.NUMBER, TypeFamily.FLOAT)

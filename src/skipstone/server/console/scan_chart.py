@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skipstone.plan.access_path import Candidate, Route
-from skipstone.plan.pruning.zone_pruning import LoadManifest, Selection, select
+from skipstone.plan.access_path import AccessPath, LayoutOption
+from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection, select
 from skipstone.read.reporting.scan_stats import Scan
 
 WIDTH = 1000
@@ -20,7 +20,7 @@ Stretch = tuple[float, float]
 """A start and a width."""
 
 
-class Strip(NamedTuple):
+class LayoutRow(NamedTuple):
     """`files_read` is None for a layout that could not have served the query."""
 
     name: str
@@ -34,28 +34,31 @@ class Strip(NamedTuple):
     marks: list[Stretch]
 
 
-class Picture(NamedTuple):
+class ScanChart(NamedTuple):
     scan: Scan
-    chosen: Strip
-    losers: list[Strip]
+    chosen: LayoutRow
+    losers: list[LayoutRow]
 
 
-def picture_of(route: Route, load: LoadManifest) -> Picture:
+def picture_of(route: AccessPath, load: LoadManifest) -> ScanChart:
     losers = []
     for each in route.losers:
-        selections: Sequence[Selection] | None = each.selections if each.is_costed else None
+        selections: Sequence[RowGroupSelection] | None = each.selections if each.is_costed else None
         if any(selection.scale > 1 for selection in each.selections):  # the planner took a sample
             selections = select(each.cubes, route.condition, load)
             selections += select(each.tail, route.condition, load, each.cubes.end_row)
         remark = each.verdict or ("it has more to read" if each.is_costed else "not considered")
         losers.append(_strip(route, each, selections, remark))
     chosen = _strip(route, route.chosen, route.chosen.selections, route.reason)
-    return Picture(Scan.of(route), chosen, losers)
+    return ScanChart(Scan.of(route), chosen, losers)
 
 
 def _strip(
-    route: Route, candidate: Candidate, selections: Sequence[Selection] | None, remark: str
-) -> Strip:
+    route: AccessPath,
+    candidate: LayoutOption,
+    selections: Sequence[RowGroupSelection] | None,
+    remark: str,
+) -> LayoutRow:
     """All files are equally wide. Within one, a block is as wide as its share of the rows."""
     cubes, layout = [*candidate.cubes.cubes, *candidate.tail.cubes], candidate.layout
     firsts = dict(
@@ -80,7 +83,7 @@ def _strip(
         if is_drawn
         else [(0, WIDTH)]
     )
-    return Strip(
+    return LayoutRow(
         layout.name,
         layout.order_text,
         remark,

@@ -23,7 +23,7 @@ from skipstone.sql import ast_statements as st
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import literal
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of
 from skipstone.statements.dispatch import run_statement
 
@@ -88,7 +88,7 @@ def apply(table_id: str) -> Response:
     return redirect(url_for(".page", table_id=table_id), 303)
 
 
-def _table(session: Session, table_id: str) -> Table:
+def _table(session: TransactionContext, table_id: str) -> Table:
     if not isinstance(table := session.namespace.definitions.by_id.get(table_id), Table):
         abort(404, "There is no such table.")
     if session.rights:
@@ -97,7 +97,7 @@ def _table(session: Session, table_id: str) -> Table:
     return table
 
 
-def _overview(session: Session) -> list[dict[str, Any]]:
+def _overview(session: TransactionContext) -> list[dict[str, Any]]:
     definitions, found = session.namespace.definitions, []
     for each in session.readable(listed(session)):
         facts: dict[str, Any] = {"relation": each, "kind": kind_of(each)}
@@ -109,7 +109,7 @@ def _overview(session: Session) -> list[dict[str, Any]]:
     return found
 
 
-def _facts(session: Session, table_id: str) -> dict[str, Any]:
+def _facts(session: TransactionContext, table_id: str) -> dict[str, Any]:
     table = _table(session, table_id)
     contents, definitions = session.snapshot.contents(table), session.namespace.definitions
     runs = {}
@@ -128,7 +128,7 @@ def _facts(session: Session, table_id: str) -> dict[str, Any]:
     }
 
 
-def _map(session: Session, table_id: str) -> dict[str, Any]:
+def _map(session: TransactionContext, table_id: str) -> dict[str, Any]:
     table, asked = _table(session, table_id), request.args
     layouts = session.namespace.definitions.layouts(table)
     layout = next((each for each in layouts if each.id == asked.get("layout")), layouts[0])

@@ -13,10 +13,10 @@ from skipstone.model.state.name_resolution import is_of_an_index
 from skipstone.server.console import result_grid
 from skipstone.server.console.auth import current_visit
 from skipstone.server.console.scan_chart import picture_of
-from skipstone.server.results import Kept
+from skipstone.server.results import PendingResult
 from skipstone.server.session import never
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of
 
 pages = Blueprint("worksheet", __name__)
@@ -48,7 +48,7 @@ def run() -> str:
             shown["text"] = "\n\n".join(row[-1].rstrip() for row in rows.tuples())
         elif rows and not (outcome.is_receipt and outcome.rowcount >= 0):
             shown["grid"] = result_grid.Grid.of(rows, _SHOWN_ROWS)
-            kept = visit.results.add(Kept(rows, None, is_lazy=True, seconds=seconds))
+            kept = visit.results.add(PendingResult(rows, None, is_lazy=True, seconds=seconds))
             shown["ticket"] = visit.notes["ticket"] = kept.ticket
         shown["notices"] = map(visit.without_place, turn.notices)
         load = turn.seat.workspace.lake.manifest
@@ -76,7 +76,7 @@ def download(ticket: str, form: str) -> Response:
             result_grid.for_spreadsheets(rows) if form == "csv" else result_grid.for_parquet(rows)
         )
     kept, names = (
-        visit.results.add(Kept(None, reader, True, shown.seconds, is_taken=True)),
+        visit.results.add(PendingResult(None, reader, True, shown.seconds, is_taken=True)),
         rows.names,
     )
 
@@ -96,12 +96,12 @@ def download(ticket: str, form: str) -> Response:
     return Response(pieces(), mimetype=kind, headers=headers)
 
 
-def listed(session: Session) -> list[Relation]:
+def listed(session: TransactionContext) -> list[Relation]:
     relations = session.namespace.definitions.relations
     return [relations[key] for key in sorted(relations) if not is_of_an_index(relations[key])]
 
 
-def _schemas(session: Session) -> dict[str, list[dict[str, object]]]:
+def _schemas(session: TransactionContext) -> dict[str, list[dict[str, object]]]:
     """With the names as they must be typed."""
     with session.engine.link() as link:
         reserved = link.run(

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from pyarrow import flight
 
-from skipstone.common.identifiers import CATALOG, fold
+from skipstone.common.identifiers import CATALOG, fold_case
 from skipstone.errors import AccessError, Error, ProgrammingError
 from skipstone.server.flight import messages
-from skipstone.server.flight.statements import Statement, Statements
-from skipstone.server.session import Visit
+from skipstone.server.flight.statements import FlightStatement, Statements
+from skipstone.server.session import ServerSession
 from skipstone.sql.quoting import identifier, literal
 
 _COMMIT, _ROLLBACK = 1, 2
@@ -24,9 +24,9 @@ def ticket_of(data: bytes) -> str:
     return (data if is_bare else messages.unpack(data).handle).decode("latin-1")
 
 
-def _prepare(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _prepare(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     request = messages.unpack(body)
-    handle, found = statements.prepare(Statement(request.query, request.transaction_id))
+    handle, found = statements.prepare(FlightStatement(request.query, request.transaction_id))
     result = messages.pack(
         "ActionCreatePreparedStatementResult",
         handle=handle,
@@ -37,16 +37,16 @@ def _prepare(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
     return [result]
 
 
-def _close_prepared(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _close_prepared(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     statements.close(messages.unpack(body).handle)
     return []
 
 
-def _begin(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _begin(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     return [messages.pack("ActionBeginTransactionResult", transaction_id=statements.begin())]
 
 
-def _end(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _end(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     request = messages.unpack(body)
     if request.action not in (_COMMIT, _ROLLBACK):
         raise ProgrammingError("A transaction ends with a commit or a rollback.")
@@ -54,22 +54,22 @@ def _end(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
     return []
 
 
-def _cancel_info(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _cancel_info(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     _cancel(visit, messages.load("CancelFlightInfoRequest", body).info)
     return [messages.dump("Status", status=_DONE)]
 
 
-def _cancel_query(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _cancel_query(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     _cancel(visit, messages.unpack(body).info)
     return [messages.pack("ActionCancelQueryResult", status=_DONE)]
 
 
-def _cancel(visit: Visit, info: bytes) -> None:
+def _cancel(visit: ServerSession, info: bytes) -> None:
     for endpoint in flight.FlightInfo.deserialize(info).endpoints:
         visit.results.drop(ticket_of(endpoint.ticket.ticket))
 
 
-def _get_options(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _get_options(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     found = visit.look(
         lambda session: {
             "catalog": CATALOG,
@@ -81,11 +81,11 @@ def _get_options(visit: Visit, statements: Statements, body: bytes) -> list[byte
     return [messages.dump("Options", options=options)]
 
 
-def _set_options(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _set_options(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     """Each is a setting of SET. One with no value is reset."""
     errors = []
     for option in messages.load("Options", body).options:
-        name, value = fold(option.name), option.value
+        name, value = fold_case(option.name), option.value
         given = value.flag if value.HasField("flag") else value.text
         text = f"SET {identifier(name)} = {literal(given)}"
         if name == "catalog":
@@ -93,20 +93,20 @@ def _set_options(visit: Visit, statements: Statements, body: bytes) -> list[byte
         elif not value.ListFields():
             text = f"RESET {identifier(name)}"
         try:
-            statements.update(Statement(text))
+            statements.update(FlightStatement(text))
         except Error as error:
             status = _INVALID_NAME if isinstance(error, AccessError) else _INVALID_VALUE
             errors.append({"name": option.name, "error": {"status": status}})
     return [messages.dump("OptionErrors", errors=errors)]
 
 
-def _close_session(visit: Visit, statements: Statements, body: bytes) -> list[bytes]:
+def _close_session(visit: ServerSession, statements: Statements, body: bytes) -> list[bytes]:
     visit.end()
     visit.tidy()
     return [messages.dump("Status", status=_DONE)]
 
 
-ACTIONS: dict[str, Callable[[Visit, Statements, bytes], list[bytes]]] = {
+ACTIONS: dict[str, Callable[[ServerSession, Statements, bytes], list[bytes]]] = {
     "BeginTransaction": _begin,
     "CancelFlightInfo": _cancel_info,
     "CancelQuery": _cancel_query,

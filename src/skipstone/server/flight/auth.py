@@ -15,7 +15,7 @@ from skipstone.client import protocol
 from skipstone.errors import AccessError, Error, InternalError
 from skipstone.server.requests import CancelledError, StoppingError, TimeLimitError
 from skipstone.server.service import LoginError, Service
-from skipstone.server.session import Visit
+from skipstone.server.session import ServerSession
 
 _log = logging.getLogger("skipstone.server")
 _LONGEST_MESSAGE = 600  # it travels in a header, several times over
@@ -31,7 +31,7 @@ _STATUSES = (
 
 
 @contextmanager
-def told(visit: Visit | None) -> Iterator[None]:
+def told(visit: ServerSession | None) -> Iterator[None]:
     """PyArrow would send any other exception with its traceback."""
     try:
         yield
@@ -46,32 +46,32 @@ def told(visit: Visit | None) -> Iterator[None]:
         raise status(message.rstrip("."), protocol.MARK + details) from None
 
 
-class Pass(flight.ServerMiddleware):  # type: ignore[misc]
-    def __init__(self, visit: Visit, is_new: bool) -> None:
+class AuthMiddleware(flight.ServerMiddleware):  # type: ignore[misc]
+    def __init__(self, visit: ServerSession, is_new: bool) -> None:
         self.visit, self._is_new = visit, is_new
 
     def sending_headers(self) -> dict[str, str]:
         return {"authorization": f"Bearer {self.visit.token}"} if self._is_new else {}
 
 
-class Gate(flight.ServerMiddlewareFactory):  # type: ignore[misc]
+class AuthMiddlewareFactory(flight.ServerMiddlewareFactory):  # type: ignore[misc]
     """Every call has a token, or else a login and password, for which it gets one."""
 
     def __init__(self, service: Service) -> None:
         self._service = service
 
-    def start_call(self, info: object, headers: Mapping[str, list[str]]) -> Pass:
+    def start_call(self, info: object, headers: Mapping[str, list[str]]) -> AuthMiddleware:
         given = dict(each.partition(" ")[::2] for each in headers.get("authorization", ()))
         with told(None):
             if "Bearer" in given:
-                return Pass(self._service.visit(given["Bearer"]), is_new=False)
+                return AuthMiddleware(self._service.visit(given["Bearer"]), is_new=False)
             try:  # some clients leave the padding out
                 login, password = base64.b64decode(given["Basic"] + "==").decode().split(":", 1)
             except (KeyError, ValueError):
                 raise LoginError("Log in with a user and a password.") from None
             visit = self._service.log_in(login, password)
         visit.read_only = protocol.READ_ONLY_HEADER in headers
-        return Pass(visit, is_new=True)
+        return AuthMiddleware(visit, is_new=True)
 
 
 class Handshake(flight.ServerAuthHandler):  # type: ignore[misc]

@@ -20,7 +20,7 @@ from skipstone.sql.lexer.parameters import parameter_names
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.quoting import identifier
 from skipstone.statements import dispatch
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 
 NOTHING = pa.schema([])
 
@@ -53,7 +53,7 @@ def schema_of(engine: Engine, columns: Columns) -> pa.Schema:
     return pa.schema((name, engine.arrow_type(for_other_clients(t))) for name, t in columns)
 
 
-def describe(session: Session, text: str) -> Description:
+def describe(session: TransactionContext, text: str) -> Description:
     """What is wrong with the statement is left for its run to tell."""
     names, types, columns, is_update = list[str](), dict[str, SqlType](), None, False
     with suppress(Error):
@@ -79,7 +79,7 @@ def _is_show(statement: st.Statement) -> bool:
 
 
 def _bound(
-    session: Session, statement: st.Statement, names: list[str]
+    session: TransactionContext, statement: st.Statement, names: list[str]
 ) -> tuple[Columns | None, dict[str, SqlType]]:
     """Its columns, and the types of its parameters."""
     text, nulls = statement.text, dict.fromkeys(names) or None

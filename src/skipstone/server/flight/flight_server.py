@@ -14,14 +14,14 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.frames.wire_format import in_messages
 from skipstone.server.flight import messages, metadata, native_protocol
 from skipstone.server.flight.actions import ACTIONS, ticket_of
-from skipstone.server.flight.auth import Gate, Handshake, told
+from skipstone.server.flight.auth import AuthMiddlewareFactory, Handshake, told
 from skipstone.server.flight.ingest import ingest
-from skipstone.server.flight.statements import Statement, Statements
+from skipstone.server.flight.statements import FlightStatement, Statements
 from skipstone.server.flight.transactions import Transactions
-from skipstone.server.flight.uploads import Spooled, receive
-from skipstone.server.results import Kept
+from skipstone.server.flight.uploads import SpooledUpload, receive
+from skipstone.server.results import PendingResult
 from skipstone.server.service import Service
-from skipstone.server.session import Visit
+from skipstone.server.session import ServerSession
 
 
 class Endpoint(flight.FlightServerBase):  # type: ignore[misc]
@@ -31,14 +31,14 @@ class Endpoint(flight.FlightServerBase):  # type: ignore[misc]
         super().__init__(
             flight.Location.for_grpc_unix(path),
             auth_handler=Handshake(),
-            middleware={"gate": Gate(service)},
+            middleware={"gate": AuthMiddlewareFactory(service)},
         )
 
     def get_flight_info(self, context: Any, descriptor: Any) -> flight.FlightInfo:
         with told(visit := _visit(context)):
             if metadata.is_metadata(command := _command(descriptor)):
                 reader = visit.look(partial(metadata.answer, command=command)).to_reader()
-                kept = visit.results.add(Kept(None, reader, is_lazy=False, seconds=0))
+                kept = visit.results.add(PendingResult(None, reader, is_lazy=False, seconds=0))
             else:
                 statements = Statements(visit, context.is_cancelled)
                 kept = statements.query(_query(statements, command))
@@ -95,8 +95,8 @@ class Endpoint(flight.FlightServerBase):  # type: ignore[misc]
         return []
 
 
-def _visit(context: Any) -> Visit:
-    visit: Visit = context.get_middleware("gate").visit
+def _visit(context: Any) -> ServerSession:
+    visit: ServerSession = context.get_middleware("gate").visit
     return visit
 
 
@@ -104,21 +104,21 @@ def _command(descriptor: Any) -> Any:
     return messages.unpack(descriptor.command or b"")
 
 
-def _query(statements: Statements, command: Any) -> Statement:
+def _query(statements: Statements, command: Any) -> FlightStatement:
     match messages.name_of(command):
         case "CommandStatementQuery":
-            return Statement(command.query, command.transaction_id)
+            return FlightStatement(command.query, command.transaction_id)
         case "CommandPreparedStatementQuery":
             return statements.prepared(command.handle)
     raise ProgrammingError(f"{messages.name_of(command)} is no query.")
 
 
-def _put(visit: Visit, context: Any, command: Any, reader: Any) -> bytes:
+def _put(visit: ServerSession, context: Any, command: Any, reader: Any) -> bytes:
     statements, name = Statements(visit, context.is_cancelled), messages.name_of(command)
     arriving = partial(receive, reader, visit, context.is_cancelled)
     match name:
         case "CommandStatementUpdate":
-            count = statements.update(Statement(command.query, command.transaction_id))
+            count = statements.update(FlightStatement(command.query, command.transaction_id))
         case "CommandPreparedStatementUpdate":
             count = statements.update(statements.bind(command.handle, _held(arriving())))
         case "CommandPreparedStatementQuery":
@@ -133,7 +133,7 @@ def _put(visit: Visit, context: Any, command: Any, reader: Any) -> bytes:
     return messages.dump("DoPutUpdateResult", record_count=count)
 
 
-def _held(values: pa.Table | Spooled) -> pa.Table:
-    if isinstance(values, Spooled):
+def _held(values: pa.Table | SpooledUpload) -> pa.Table:
+    if isinstance(values, SpooledUpload):
         raise NotSupportedError("Parameters can have at most 32 MB. Use bulk ingestion.")
     return values

@@ -8,17 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import TEMP, fold, new_id
+from skipstone.common.identifiers import TEMP, fold_case, new_id
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.frames.dataframes import readable
 from skipstone.interop.frames.time_zones import check_zones
 from skipstone.model.schema.definitions import Column
 from skipstone.server.flight.transactions import Transactions
-from skipstone.server.flight.uploads import Spooled
-from skipstone.server.session import Turn
+from skipstone.server.flight.uploads import SpooledUpload
+from skipstone.server.session import RequestContext
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.dml.add_columns import guessed_types
 from skipstone.statements.dml.write_data import write_data
 from skipstone.write.lossless_cast import cast_unchanged
@@ -27,7 +27,9 @@ _CREATE, _FAIL_IF_MISSING = 1, 2
 _FAIL, _APPEND, _REPLACE = 1, 2, 3
 
 
-def ingest(turn: Turn, begun: Transactions, command: Any, rows: pa.Table | Spooled) -> int:
+def ingest(
+    turn: RequestContext, begun: Transactions, command: Any, rows: pa.Table | SpooledUpload
+) -> int:
     """A table that is replaced keeps its grants, and the indexes that still fit."""
     if_missing, if_exists = command.definition.if_missing, command.definition.if_exists
     if if_missing not in (_CREATE, _FAIL_IF_MISSING) or if_exists not in (_FAIL, _APPEND, _REPLACE):
@@ -38,7 +40,7 @@ def ingest(turn: Turn, begun: Transactions, command: Any, rows: pa.Table | Spool
     name, workspace = (*parts, command.table), turn.seat.workspace
     scope = begun.scope(turn, command.transaction_id or begun.current())  # ADBC names none
 
-    def check(session: Session) -> bool:
+    def check(session: TransactionContext) -> bool:
         """Whether the table is a temporary one that exists."""
         namespace = session.namespace
         exists = namespace.is_private(name) or namespace.find(name) is not None
@@ -48,7 +50,7 @@ def ingest(turn: Turn, begun: Transactions, command: Any, rows: pa.Table | Spool
             raise ProgrammingError(f'Table "{command.table}" does not exist.')
         return namespace.is_private(name)
 
-    def append(session: Session) -> Outcome:
+    def append(session: TransactionContext) -> StatementResult:
         check(session)
         return write_data(session, name, rows, "append")
 
@@ -69,16 +71,16 @@ def ingest(turn: Turn, begun: Transactions, command: Any, rows: pa.Table | Spool
         return turn.seat.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
 
 
-def _select_list(workspace: Workspace, source: str, columns: Sequence[Column]) -> str:
+def _select_list(workspace: ConnectionState, source: str, columns: Sequence[Column]) -> str:
     """Return the values as `write` gives them to these columns, or else to new ones."""
-    by_name = {fold(column.name): column for column in columns}
+    by_name = {fold_case(column.name): column for column in columns}
     with workspace.engine.home() as home:
         given = home.columns(f"FROM {source}") or []
         guessed = dict(() if columns else guessed_types(home, given))
     items = []
     for name, type_ in given:
         value = identifier(name)
-        if column := by_name.get(fold(name)):
+        if column := by_name.get(fold_case(name)):
             value = cast_unchanged(value, type_, column)
         elif guessed.get(name, type_) != type_:
             value = f"CAST({value} AS {guessed[name].text})"
@@ -87,9 +89,11 @@ def _select_list(workspace: Workspace, source: str, columns: Sequence[Column]) -
 
 
 @contextmanager
-def _readable(workspace: Workspace, rows: pa.Table | Spooled) -> Iterator[str]:
+def _readable(workspace: ConnectionState, rows: pa.Table | SpooledUpload) -> Iterator[str]:
     name = f"ingested_{new_id()}"
-    workspace.engine.register(name, rows if isinstance(rows, Spooled) else readable(rows, (), True))
+    workspace.engine.register(
+        name, rows if isinstance(rows, SpooledUpload) else readable(rows, (), True)
+    )
     try:
         workspace.outlook.reread_private()
         yield name

@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import CATALOG, fold
+from skipstone.common.identifiers import CATALOG, fold_case
 from skipstone.engine.cursor import Columns
 from skipstone.errors import Error
 from skipstone.model.schema.definitions import Relation, Table
@@ -20,7 +20,7 @@ from skipstone.server.flight import sql_info
 from skipstone.server.flight.describe import schema_of
 from skipstone.server.flight.messages import name_of
 from skipstone.sql.codegen.ddl import full_name
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 
 _TEXT = pa.string()
 _KEY = "ARROW:FLIGHT:SQL:"
@@ -44,7 +44,7 @@ def is_metadata(command: Any) -> bool:
     return name_of(command) in _ANSWERS
 
 
-def answer(session: Session, command: Any) -> pa.Table:
+def answer(session: TransactionContext, command: Any) -> pa.Table:
     return _ANSWERS[name_of(command)](session, command)
 
 
@@ -52,13 +52,13 @@ def _table(schema: pa.Schema, rows: Iterable[Sequence[object]]) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(schema.names, r, strict=True)) for r in rows], schema)
 
 
-def _schemas(session: Session, command: Any) -> pa.Table:
+def _schemas(session: TransactionContext, command: Any) -> pa.Table:
     names = sorted(each.name for each in session.namespace.definitions.schemas.values())
     rows = [(CATALOG, name) for name in names if _is_like(command, "schemas", name)]
     return _table(_schema("catalog_name?", "db_schema_name"), rows if _is_ours(command) else [])
 
 
-def _tables(session: Session, command: Any) -> pa.Table:
+def _tables(session: TransactionContext, command: Any) -> pa.Table:
     kinds, rows = {each.upper().removeprefix("BASE ") for each in command.table_types}, []
     for relation in _relations(session, command):
         kind = "TABLE" if isinstance(relation, Table) else "VIEW"
@@ -74,23 +74,24 @@ def _tables(session: Session, command: Any) -> pa.Table:
     return _table(_schema(*_TABLE, "table_type", *fields), rows)
 
 
-def _primary_keys(session: Session, command: Any) -> pa.Table:
+def _primary_keys(session: TransactionContext, command: Any) -> pa.Table:
     rows = [
         (CATALOG, table.schema, table.name, column.name, f"{table.name}_pkey", number)
         for table in _relations(session, command)
-        if isinstance(table, Table) and fold(table.name) == fold(command.table)
-        if not command.HasField("db_schema") or fold(command.db_schema) == fold(table.schema)
+        if isinstance(table, Table) and fold_case(table.name) == fold_case(command.table)
+        if not command.HasField("db_schema")
+        or fold_case(command.db_schema) == fold_case(table.schema)
         for number, column in enumerate(table.key_columns, 1)
     ]
     return _table(_schema(*_TABLE, "column_name", "key_name?", ("key_sequence", pa.int32())), rows)
 
 
-def _relations(session: Session, command: Any) -> Iterator[Relation]:
+def _relations(session: TransactionContext, command: Any) -> Iterator[Relation]:
     relations = session.namespace.definitions.relations.values() if _is_ours(command) else ()
     return iter(sorted(relations, key=lambda each: (each.schema, each.name)))
 
 
-def _described(session: Session, relation: Relation) -> pa.Schema:
+def _described(session: TransactionContext, relation: Relation) -> pa.Schema:
     """A view whose query fails has no columns."""
     columns: Columns = []
     required = set()
@@ -115,19 +116,19 @@ def _described(session: Session, relation: Relation) -> pa.Schema:
 
 
 def _is_ours(command: Any) -> bool:
-    return not command.HasField("catalog") or fold(command.catalog) == CATALOG
+    return not command.HasField("catalog") or fold_case(command.catalog) == CATALOG
 
 
 def _is_like(command: Any, field: str, name: str) -> bool:
     """As LIKE, with a backslash for an escape, and without regard to case, as names compare."""
     if not command.HasField(field):
         return True
-    parts = re.findall(r"\\?.", fold(getattr(command, field)), re.DOTALL)
+    parts = re.findall(r"\\?.", fold_case(getattr(command, field)), re.DOTALL)
     wild = {"%": "*", "_": "?"}
-    return fnmatchcase(fold(name), "".join(wild.get(p) or glob.escape(p[-1]) for p in parts))
+    return fnmatchcase(fold_case(name), "".join(wild.get(p) or glob.escape(p[-1]) for p in parts))
 
 
-_ANSWERS: dict[str, Callable[[Session, Any], pa.Table]] = {
+_ANSWERS: dict[str, Callable[[TransactionContext, Any], pa.Table]] = {
     "CommandGetCatalogs": lambda *_: _table(_schema("catalog_name"), [[CATALOG]]),
     "CommandGetDbSchemas": _schemas,
     "CommandGetTables": _tables,

@@ -16,21 +16,21 @@ from skipstone.engine.results import ArrowRows
 from skipstone.errors import Error, NotSupportedError
 from skipstone.interop.frames.wire_format import (
     MESSAGE_BYTES,
-    Carried,
+    ReceivedFrame,
     needs_packing,
     packing,
     unpacking,
 )
-from skipstone.server.flight.uploads import Spooled, receive
+from skipstone.server.flight.uploads import SpooledUpload, receive
 from skipstone.server.requests import IsCancelled
-from skipstone.server.results import Kept
-from skipstone.server.session import Turn, Visit
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.server.results import PendingResult
+from skipstone.server.session import RequestContext, ServerSession
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 
 Call = Mapping[str, Any]
 
 
-def answer(visit: Visit, body: bytes, is_cancelled: IsCancelled) -> bytes:
+def answer(visit: ServerSession, body: bytes, is_cancelled: IsCancelled) -> bytes:
     call = json.loads(body)
     if call["call"] == "interrupt":
         visit.interrupt()
@@ -39,7 +39,10 @@ def answer(visit: Visit, body: bytes, is_cancelled: IsCancelled) -> bytes:
 
 
 def answer_upload(
-    visit: Visit, body: bytes, stream: flight.MetadataRecordBatchReader, is_cancelled: IsCancelled
+    visit: ServerSession,
+    body: bytes,
+    stream: flight.MetadataRecordBatchReader,
+    is_cancelled: IsCancelled,
 ) -> bytes:
     call = json.loads(body)
     rows = receive(stream, visit, is_cancelled, is_marked=True)
@@ -48,13 +51,17 @@ def answer_upload(
     return _answer(visit, partial(_take, call=call, rows=rows), is_cancelled)
 
 
-def _answer(visit: Visit, work: Callable[[Turn], object], is_cancelled: IsCancelled) -> bytes:
+def _answer(
+    visit: ServerSession, work: Callable[[RequestContext], object], is_cancelled: IsCancelled
+) -> bytes:
     """An error is part of it, since the client must still learn which transactions are open."""
     try:
         with visit.working(is_cancelled) as turn:
             found = work(turn)
             facts, rows = (
-                _sent(visit, turn, found) if isinstance(found, Outcome) else ({"value": found}, b"")
+                _sent(visit, turn, found)
+                if isinstance(found, StatementResult)
+                else ({"value": found}, b"")
             )
             facts["notices"] = list(map(visit.without_place, turn.notices))
     except Error as error:
@@ -62,7 +69,7 @@ def _answer(visit: Visit, work: Callable[[Turn], object], is_cancelled: IsCancel
     return b"".join([dump(facts | visit.state._asdict()), b"\n", rows])
 
 
-def _run(turn: Turn, call: Call) -> object:
+def _run(turn: RequestContext, call: Call) -> object:
     seat, scope = turn.seat, turn.scope(call.get("scopes", [""]))
     match call["call"]:
         case "sql":
@@ -83,14 +90,14 @@ def _run(turn: Turn, call: Call) -> object:
     raise NotSupportedError("The server does not know this call. Upgrade it.")
 
 
-def _take(turn: Turn, call: Call, rows: pa.Table | Spooled) -> object:
+def _take(turn: RequestContext, call: Call, rows: pa.Table | SpooledUpload) -> object:
     seat, data = turn.seat, rows
     if "types" in call:
         forms = {name: json.dumps(dict(json.loads(form))) for name, form in call["forms"].items()}
-        data = Carried(rows, rows.schema.names, call["types"], forms)
+        data = ReceivedFrame(rows, rows.schema.names, call["types"], forms)
     if call["call"] == "write":
         return _write(turn, call, data)
-    if isinstance(data, Carried):
+    if isinstance(data, ReceivedFrame):
         with seat.workspace.engine.link() as link:
             loan = link.lend(rows)
             data = link.arrow(unpacking(link, data.names, data.types, loan.name))
@@ -98,12 +105,12 @@ def _take(turn: Turn, call: Call, rows: pa.Table | Spooled) -> object:
     return None
 
 
-def _write(turn: Turn, call: Call, data: object) -> Outcome:
+def _write(turn: RequestContext, call: Call, data: object) -> StatementResult:
     scope, adds = turn.scope(call.get("scopes", [""])), bool(call.get("add_columns"))
     return turn.seat.write(scope, tuple(call["table"]), data, call["mode"], adds)
 
 
-def _columns(session: Session, name: Name) -> dict[str, object]:
+def _columns(session: TransactionContext, name: Name) -> dict[str, object]:
     """Those that a file is to fill, if the table exists."""
     found: list[tuple[object, ...]] = []
     if session.namespace.find(name):
@@ -113,7 +120,9 @@ def _columns(session: Session, name: Name) -> dict[str, object]:
     return {"columns": found, "timezone": session.engine.semantics.timezone}
 
 
-def _sent(visit: Visit, turn: Turn, outcome: Outcome) -> tuple[dict[str, Any], Any]:
+def _sent(
+    visit: ServerSession, turn: RequestContext, outcome: StatementResult
+) -> tuple[dict[str, Any], Any]:
     facts: dict[str, Any] = {
         "rowcount": outcome.rowcount,
         "is_text": outcome.is_text,
@@ -132,5 +141,7 @@ def _sent(visit: Visit, turn: Turn, outcome: Outcome) -> tuple[dict[str, Any], A
         return facts, sink.getvalue()
     facts["is_packed"] = is_packed = any(needs_packing(type_) for _, type_ in rows.columns)
     reader = rows.through(packing(rows.columns)) if is_packed else rows.arrow_reader()
-    facts["ticket"] = visit.results.add(Kept(rows, reader, is_lazy, turn.request.elapsed)).ticket
+    facts["ticket"] = visit.results.add(
+        PendingResult(rows, reader, is_lazy, turn.request.elapsed)
+    ).ticket
     return facts, b""

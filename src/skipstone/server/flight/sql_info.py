@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from skipstone.sql.lexer.size_limits import MAX_STATEMENT_LENGTH
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 
 _TEXT, _FLAG, _NUMBER, _CODE, _TEXTS = range(5)
 _KINDS = {
@@ -83,7 +83,7 @@ _TYPE_INFO = pa.schema([
 ])  # fmt: skip
 
 
-def sql_info(session: Session, wanted: Sequence[int]) -> pa.Table:
+def sql_info(session: TransactionContext, wanted: Sequence[int]) -> pa.Table:
     """With none `wanted`, all."""
     with session.engine.link() as link:
         keywords = link.run("SELECT upper(keyword_name) FROM duckdb_keywords() ORDER BY 1")

@@ -8,7 +8,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import fold, new_id
+from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.server.flight.describe import NOTHING, Description, describe, reader_of
@@ -16,14 +16,14 @@ from skipstone.server.flight.parameters import as_text, exact
 from skipstone.server.flight.transactions import Transactions
 from skipstone.server.limits import MOST_PREPARED
 from skipstone.server.requests import IsCancelled
-from skipstone.server.results import Kept
-from skipstone.server.session import Turn, Visit
+from skipstone.server.results import PendingResult
+from skipstone.server.session import RequestContext, ServerSession
 from skipstone.sql.lexer.parameters import with_casts
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.transaction_scope import TransactionScope
 
 
 @dataclass
-class Statement:
+class FlightStatement:
     """`runs` has the values of its parameters, for each time that it is to run.
 
     Its `text` is as it was `written`, with casts for the values that are given as text.
@@ -41,13 +41,13 @@ class Statement:
 class Statements:
     """Those of one call. The session keeps the prepared ones."""
 
-    def __init__(self, visit: Visit, is_cancelled: IsCancelled) -> None:
+    def __init__(self, visit: ServerSession, is_cancelled: IsCancelled) -> None:
         self._visit, self._is_cancelled = visit, is_cancelled
-        self._prepared: OrderedDict[bytes, Statement]
+        self._prepared: OrderedDict[bytes, FlightStatement]
         self._prepared = visit.notes.setdefault("prepared", OrderedDict())
         self._transactions = Transactions.of(visit)
 
-    def query(self, statement: Statement) -> Kept:
+    def query(self, statement: FlightStatement) -> PendingResult:
         with self._visit.working(self._is_cancelled) as turn:
             scope, rows, is_lazy = self._scope(turn, statement), None, False
             if len(statement.runs) == 1:
@@ -56,9 +56,11 @@ class Statements:
                 reader = reader_of(rows) if rows else NOTHING.empty_table().to_reader()
             else:
                 reader = _for_each(turn, scope, statement).to_reader()
-            return self._visit.results.add(Kept(rows, reader, is_lazy, turn.request.elapsed))
+            return self._visit.results.add(
+                PendingResult(rows, reader, is_lazy, turn.request.elapsed)
+            )
 
-    def update(self, statement: Statement) -> int:
+    def update(self, statement: FlightStatement) -> int:
         """It counts the rows written."""
         with self._visit.working(self._is_cancelled) as turn:
             scope = self._scope(turn, statement)
@@ -66,7 +68,7 @@ class Statements:
                 return max(0, turn.seat.sql(scope, statement.text, statement.runs[0]).rowcount)
             return turn.seat.sql_many(scope, statement.text, statement.runs)
 
-    def describe(self, statement: Statement) -> Description:
+    def describe(self, statement: FlightStatement) -> Description:
         if statement.description is None:
             with self._visit.working(self._is_cancelled) as turn:
                 question = partial(describe, text=statement.text)
@@ -74,26 +76,26 @@ class Statements:
                 statement.description = scope.look(turn.seat.workspace, question)
         return statement.description
 
-    def schema(self, statement: Statement) -> pa.Schema:
+    def schema(self, statement: FlightStatement) -> pa.Schema:
         if (schema := self.describe(statement).schema) is None:
             raise ProgrammingError("Only running the statement can tell its columns, or its fault.")
         return schema
 
-    def prepare(self, statement: Statement) -> tuple[bytes, Description]:
+    def prepare(self, statement: FlightStatement) -> tuple[bytes, Description]:
         description, handle = self.describe(statement), new_id().encode()
         self._prepared[handle] = statement
         if len(self._prepared) > MOST_PREPARED:
             self._prepared.popitem(last=False)
         return handle, description
 
-    def prepared(self, handle: bytes) -> Statement:
+    def prepared(self, handle: bytes) -> FlightStatement:
         try:
             self._prepared.move_to_end(handle)
             return self._prepared[handle]
         except KeyError:
             raise ProgrammingError("The prepared statement has been closed.") from None
 
-    def bind(self, handle: bytes, values: pa.Table) -> Statement:
+    def bind(self, handle: bytes, values: pa.Table) -> FlightStatement:
         """Columns go to $names by name, if they all have one, and otherwise by position."""
         statement = self.prepared(handle)
         names = self.describe(statement).parameters.names
@@ -104,7 +106,7 @@ class Statements:
             raise ProgrammingError(
                 f"The statement has {len(names)} parameters, and got {values.num_columns} values."
             )
-        given = list(map(fold, values.column_names))
+        given = list(map(fold_case, values.column_names))
         is_named = sorted(given) == sorted(names) and not names[0].isdecimal()
         columns, types = [], {}
         for name, column in zip(names := given if is_named else names, values.columns, strict=True):
@@ -130,7 +132,7 @@ class Statements:
         with self._visit.working(self._is_cancelled) as turn:
             self._transactions.end(turn, transaction_id, commits)
 
-    def _scope(self, turn: Turn, statement: Statement) -> Context:
+    def _scope(self, turn: RequestContext, statement: FlightStatement) -> TransactionScope:
         """Drivers keep a prepared statement past COMMIT, and mean the transaction that follows."""
         id_ = statement.transaction_id
         if id_ and statement.description:
@@ -138,7 +140,9 @@ class Statements:
         return self._transactions.scope(turn, id_)
 
 
-def _for_each(turn: Turn, scope: Context, statement: Statement) -> pa.Table:
+def _for_each(
+    turn: RequestContext, scope: TransactionScope, statement: FlightStatement
+) -> pa.Table:
     """The rows of all its runs, which are one transaction."""
     is_alone, tables = not scope.is_open, []
     if is_alone:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from skipstone.common.identifiers import new_id
 from skipstone.errors import OperationalError, ProgrammingError
 from skipstone.server.limits import MOST_TRANSACTIONS
-from skipstone.server.session import Turn, Visit
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.server.session import RequestContext, ServerSession
+from skipstone.statements.context.transaction_scope import TransactionScope
 
 
 class Transactions:
@@ -20,11 +20,11 @@ class Transactions:
         self._has_started: dict[str, bool] = {}
 
     @staticmethod
-    def of(visit: Visit) -> Transactions:
+    def of(visit: ServerSession) -> Transactions:
         found: Transactions = visit.notes.setdefault("transactions", Transactions())
         return found
 
-    def begin(self, turn: Turn) -> bytes:
+    def begin(self, turn: RequestContext) -> bytes:
         self._has_started = {
             id_: has for id_, has in self._has_started.items() if not has or id_ in turn.scopes
         }
@@ -33,13 +33,15 @@ class Transactions:
         self._has_started[id_ := new_id()] = False
         return id_.encode()
 
-    def end(self, turn: Turn, transaction_id: bytes, commits: bool) -> None:
+    def end(self, turn: RequestContext, transaction_id: bytes, commits: bool) -> None:
         id_ = transaction_id.decode("latin-1")
         if id_ in turn.scopes or (commits and self._has_started.get(id_, True)):
             self.scope(turn, transaction_id or b"none").end(commits)
         self._has_started.pop(id_, None)
 
-    def scope(self, turn: Turn, transaction_id: bytes, starts: bool = True) -> Context:
+    def scope(
+        self, turn: RequestContext, transaction_id: bytes, starts: bool = True
+    ) -> TransactionScope:
         """With no id, the session's own, in which SQL may begin a transaction."""
         if not (id_ := transaction_id.decode("latin-1")) or id_ in turn.scopes:
             return turn.scope([id_])

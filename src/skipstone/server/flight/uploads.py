@@ -16,7 +16,7 @@ from skipstone.client.protocol import MARK
 from skipstone.errors import DataError, OperationalError
 from skipstone.interop.frames.dataframes import readable
 from skipstone.server.requests import CancelledError, IsCancelled
-from skipstone.server.session import Visit
+from skipstone.server.session import ServerSession
 from skipstone.store.backend.file_handles import Handle
 from skipstone.store.spill.scratch_files import ScratchFile
 
@@ -24,7 +24,7 @@ _HELD_BYTES = 32 << 20
 _BUFFER_BYTES = 256 << 10
 
 
-class Spooled:
+class SpooledUpload:
     """A stream of Arrow that can be opened again."""
 
     def __init__(self, file: ScratchFile, schema: pa.Schema, rows: int) -> None:
@@ -41,10 +41,10 @@ class Spooled:
 
 def receive(
     stream: flight.MetadataRecordBatchReader,
-    visit: Visit,
+    visit: ServerSession,
     is_cancelled: IsCancelled,
     is_marked: bool = False,
-) -> pa.Table | Spooled:
+) -> pa.Table | SpooledUpload:
     """If it `is_marked`, the client says when it has sent all."""
     batches = _checked(stream, visit.limits.message_bytes, is_cancelled, is_marked)
     scratch, held, size = visit.tenant.lake.storage.scratch, [], 0
@@ -79,7 +79,9 @@ def _checked(
         raise CancelledError("The rows did not all arrive, so none was written.")
 
 
-def _spooled(schema: pa.Schema, batches: Iterator[pa.RecordBatch], file: ScratchFile) -> Spooled:
+def _spooled(
+    schema: pa.Schema, batches: Iterator[pa.RecordBatch], file: ScratchFile
+) -> SpooledUpload:
     rows = 0
     with (
         io.BufferedWriter(Handle(file), _BUFFER_BYTES) as sink,
@@ -88,4 +90,4 @@ def _spooled(schema: pa.Schema, batches: Iterator[pa.RecordBatch], file: Scratch
         for batch in batches:
             writer.write_batch(batch)
             rows += batch.num_rows
-    return Spooled(file, schema, rows)
+    return SpooledUpload(file, schema, rows)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.sql.codegen.exports import names_tsv
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize
 from skipstone.sql.quoting import identifier, literal
@@ -20,7 +20,7 @@ _RESPELLING = frozenset({
 
 def export_format(path: str, options: str) -> str:
     """Return the format that COPY TO writes, or "" for CSV with its own spellings of values."""
-    words = [fold(token.value) for token in tokenize(options)]
+    words = [fold_case(token.value) for token in tokenize(options)]
     form = _format(path, options).replace("tsv", "csv")
     return "" if form == "csv" and not _RESPELLING.isdisjoint(words) else form
 
@@ -81,8 +81,10 @@ def only_appends(options: str) -> bool:
 
 
 def _format(path: str, options: str) -> str:
-    named = [fold(token.value) for token in tokenize(written_options(options).get("format", ""))]
-    ending = _ENDING.search(fold(path))
+    named = [
+        fold_case(token.value) for token in tokenize(written_options(options).get("format", ""))
+    ]
+    ending = _ENDING.search(fold_case(path))
     return named[0] if named else ending[1] if ending else "csv"
 
 
@@ -91,7 +93,7 @@ def _delimiter(options: str) -> str | None:
     if given := written_options(options):
         options = " ".join(f"delimiter {given[name]}" for name in given.keys() & _DELIMITERS)
     tokens = iter(tokenize(options))
-    if not any(t.kind == "word" and fold(t.value) in _DELIMITERS for t in tokens):
+    if not any(t.kind == "word" and fold_case(t.value) in _DELIMITERS for t in tokens):
         return None
     return next((token.value for token in tokens if token.kind in ("string", "quoted")), "")
 
@@ -102,7 +104,7 @@ def _options_in(options: str) -> Iterator[tuple[str, str]]:
     reader.accept("WITH")
     more = reader.accept("(")
     while more and not reader.sees(")"):
-        yield fold(reader.next().value), reader.until(",", ")")
+        yield fold_case(reader.next().value), reader.until(",", ")")
         more = reader.accept(",")
 
 

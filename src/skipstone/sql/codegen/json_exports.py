@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from itertools import chain
 
-from skipstone.common.identifiers import distinct, fold
+from skipstone.common.identifiers import distinct, fold_case
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.copy_options import (
     export_options,
@@ -50,11 +50,11 @@ def json_copy(
     names = distinct(name for name, _ in columns)
     keys = listed_columns(given.get("partition_by", ""))
     keys = names if keys == ["*"] else keys
-    left_out = set() if has_keys else set(map(fold, keys))
+    left_out = set() if has_keys else set(map(fold_case, keys))
     fields = ", ".join(
         f"{identifier(name)} := {_marked(identifier(name), type_, patterns)}"
         for name, (_, type_) in zip(names, columns, strict=True)
-        if fold(name) not in left_out
+        if fold_case(name) not in left_out
     )
     json, kept = identifier(distinct([*names, "json"])[-1]), identifiers(keys)
     kept += ", " * bool(keys)

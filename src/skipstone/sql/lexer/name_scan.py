@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.sql.lexer.size_limits import check_nesting
 from skipstone.sql.lexer.tokenizer import Token, tokenize
 
@@ -17,7 +17,7 @@ _CLAUSES = frozenset({"FROM", "SELECT", "WHERE", "GROUP", "ORDER", "VALUES"})
 
 
 @dataclass
-class Words:
+class MentionedNames:
     """`names` and `calls` are folded. `sources` are the quoted texts that stand as a table may."""
 
     names: set[str] = field(default_factory=set)
@@ -29,12 +29,12 @@ class Words:
     def may_name_a_table(self) -> bool:
         return any(keyword.lower() in self.names for keyword in _BEFORE_A_TABLE)
 
-    def add(self, text: str) -> Words:
+    def add(self, text: str) -> MentionedNames:
         previous = earlier = Token("end", "", 0)
         in_from = [False]  # for each open bracket
         for token in tokenize(text, joins_numbers=True):
             if token.kind in ("word", "quoted", "string"):
-                self.names.add(fold(token.value))
+                self.names.add(fold_case(token.value))
                 if previous.text == "(" and earlier.keyword in ("AS", "MATERIALIZED"):
                     self.writes_in_cte |= token.keyword in _WRITES
                 follows = previous.keyword in _BEFORE_A_TABLE or (
@@ -46,7 +46,7 @@ class Words:
                     in_from[-1] = token.keyword == "FROM"
             elif token.text in "([{":
                 if previous.kind in ("word", "quoted"):
-                    self.calls.add(fold(previous.value))
+                    self.calls.add(fold_case(previous.value))
                 in_from.append(False)
                 check_nesting(len(in_from) - 1)
             elif token.text in ")]}" and len(in_from) > 1:
@@ -55,5 +55,5 @@ class Words:
         return self
 
 
-def words_in(text: str) -> Words:
-    return Words().add(text)
+def words_in(text: str) -> MentionedNames:
+    return MentionedNames().add(text)

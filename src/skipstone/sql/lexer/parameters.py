@@ -7,7 +7,7 @@ from itertools import count, pairwise
 from typing import Any
 from uuid import UUID
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import ProgrammingError
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.quoting import literal
@@ -20,7 +20,7 @@ _CAST_FROM_TEXT = {dt.date: "DATE", dt.time: "TIME", float: "DOUBLE", UUID: "UUI
 def by_name(text: str, params: Sequence[Any] | Mapping[str, Any] | None) -> tuple[str, Named]:
     """The same statement with `$p_name` for every `?`, `$1` and `$name`, and their values."""
     given = params.items() if isinstance(params, Mapping) else enumerate(params or (), 1)
-    values = {f"p_{fold(str(name))}": value for name, value in given}
+    values = {f"p_{fold_case(str(name))}": value for name, value in given}
     pieces, at, used = [], 0, set()
     for start, end, name in _parameters(text):
         used.add(f"p_{name}")
@@ -92,7 +92,7 @@ def _parameters(text: str) -> Iterator[tuple[int, int, str]]:
     for token, after in pairwise([*tokens, tokens[-1]._replace(kind="end")]):
         is_labelled = after.start == token.end and after.kind in ("number", "word")
         if token.text == "$" and is_labelled:
-            yield token.start, after.end, fold(after.text)
+            yield token.start, after.end, fold_case(after.text)
         elif token.text == "?" and is_labelled and after.kind == "number":
             yield token.start, after.end, after.text
         elif token.text == "?":

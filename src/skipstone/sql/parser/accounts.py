@@ -45,7 +45,7 @@ class ShowAccounts(Statement):
 
 
 @dataclass(frozen=True)
-class OfPrincipal(Statement):
+class PrincipalStatement(Statement):
     """`kind` is "user" or "role". With no `account`, it is that of the connection."""
 
     kind: str
@@ -54,18 +54,18 @@ class OfPrincipal(Statement):
 
 
 @dataclass(frozen=True)
-class CreatePrincipal(OfPrincipal):
+class CreatePrincipal(PrincipalStatement):
     if_not_exists: bool
     password: str | None = field(repr=False)
 
 
 @dataclass(frozen=True)
-class SetPassword(OfPrincipal):
+class SetPassword(PrincipalStatement):
     password: str = field(repr=False)
 
 
 @dataclass(frozen=True)
-class DropPrincipal(OfPrincipal):
+class DropPrincipal(PrincipalStatement):
     if_exists: bool
 
 

@@ -4,9 +4,9 @@ import re
 
 from skipstone.errors import ProgrammingError
 from skipstone.sql.ast_statements import (
+    AdviceBudget,
     Advise,
     AlterWarehouse,
-    Budget,
     CreateWarehouse,
     DropWarehouse,
     Rekey,
@@ -49,7 +49,7 @@ def parse_use_warehouse(reader: TokenReader) -> Set:
 
 
 _BUDGET = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,15})?) ?(x|b|([kmgt])(i?)b)", re.IGNORECASE)
-_DEFAULT = Budget(3, is_factor=True)
+_DEFAULT = AdviceBudget(3, is_factor=True)
 
 
 def parse_advise(reader: TokenReader) -> Advise:
@@ -63,7 +63,7 @@ def parse_advise(reader: TokenReader) -> Advise:
     return Advise(reader.text, table, budget, applies)
 
 
-def _budget(reader: TokenReader) -> Budget:
+def _budget(reader: TokenReader) -> AdviceBudget:
     if reader.peek().kind != "string" or not (match := _BUDGET.fullmatch(reader.peek().value)):
         reader.fail("a budget, such as '3x' or '20GB'")
     reader.next()
@@ -71,7 +71,7 @@ def _budget(reader: TokenReader) -> Budget:
     if unit == "x" and amount < 1:
         raise ProgrammingError("A budget counts the table itself, so it is at least '1x'.")
     power = "kmgt".index(prefix) + 1 if prefix else 0
-    return Budget(amount * (1024 if match[4] else 1000) ** power, is_factor=unit == "x")
+    return AdviceBudget(amount * (1024 if match[4] else 1000) ** power, is_factor=unit == "x")
 
 
 def parse_rotate(reader: TokenReader) -> RotateKeys | RotateRoot:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError
 from skipstone.sql.ast_statements import Options, PartitionValues
 from skipstone.sql.lexer.tokenizer import TokenReader
@@ -133,7 +133,7 @@ def _alteration(reader: TokenReader) -> Alteration:
         return SetProperties(clauses.options(reader))
     if not reader.accept("RESET"):
         reader.fail("ADD, DROP, RENAME, ALTER, SET or RESET")
-    return SetProperties({}, tuple(map(fold, reader.each(reader.identifier))))
+    return SetProperties({}, tuple(map(fold_case, reader.each(reader.identifier))))
 
 
 def _arrangement_clause(reader: TokenReader) -> str | None:

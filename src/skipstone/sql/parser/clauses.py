@@ -2,12 +2,12 @@
 
 from itertools import pairwise
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Option
 from skipstone.model.schema.partitions import NULL_NAME, PERIODS
 from skipstone.sql.ast import QUERY_STARTS
-from skipstone.sql.ast_statements import FieldName, KeyName, PartitionValues
+from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, SortKeySpec
 from skipstone.sql.lexer.tokenizer import Token, TokenReader, tokenize
 
 
@@ -38,38 +38,38 @@ def without_query(text: str, place: str) -> str:
     return text
 
 
-def sort_key(reader: TokenReader) -> KeyName:
+def sort_key(reader: TokenReader) -> SortKeySpec:
     if reader.sees("(") or reader.peek(1).keyword in ("(", ".", "+", "-", "*", "/", "|", ":"):
         raise NotSupportedError("CLUSTER BY takes columns. An index can be on an expression.")
-    return KeyName(reader.identifier(), _descends(reader))
+    return SortKeySpec(reader.identifier(), _descends(reader))
 
 
-def index_key(reader: TokenReader) -> KeyName:
+def index_key(reader: TokenReader) -> SortKeySpec:
     if reader.peek(1).keyword in (",", ")", "ASC", "DESC") or reader.sees(")"):
-        return KeyName(reader.identifier(), _descends(reader))
+        return SortKeySpec(reader.identifier(), _descends(reader))
     expression = without_query(reader.expression(",", ")", "ASC", "DESC"), "A key")
-    return KeyName(expression, _descends(reader), is_expression=True)
+    return SortKeySpec(expression, _descends(reader), is_expression=True)
 
 
 def _descends(reader: TokenReader) -> bool:
     return not reader.accept("ASC") and reader.accept("DESC")
 
 
-def sort_keys(reader: TokenReader) -> tuple[KeyName, ...]:
+def sort_keys(reader: TokenReader) -> tuple[SortKeySpec, ...]:
     return reader.each(lambda: sort_key(reader))
 
 
-def partition_field(reader: TokenReader) -> FieldName:
+def partition_field(reader: TokenReader) -> PartitionFieldSpec:
     name = reader.identifier()
     if not reader.accept("("):
-        return FieldName(name)
-    if (period := fold(name).removesuffix("s")) not in PERIODS:
+        return PartitionFieldSpec(name)
+    if (period := fold_case(name).removesuffix("s")) not in PERIODS:
         raise NotSupportedError(
             f"A partition is by a column, or by {'(), '.join(PERIODS)}() of one; not by {name}()."
         )
     column = reader.identifier()
     reader.expect(")")
-    return FieldName(column, period)
+    return PartitionFieldSpec(column, period)
 
 
 def partition(reader: TokenReader) -> PartitionValues:
@@ -105,7 +105,7 @@ def options(reader: TokenReader) -> dict[str, Option]:
     """`(name = value, ...)`. The sign is optional, and a name alone means true."""
 
     def option() -> tuple[str, Option]:
-        name = fold(".".join(reader.name()))
+        name = fold_case(".".join(reader.name()))
         if reader.sees(",") or reader.sees(")"):
             return name, True
         reader.accept("=")

@@ -1,6 +1,6 @@
 """Parses COPY."""
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import Option
 from skipstone.sql import ast_statements as st
@@ -59,7 +59,7 @@ def _bare_options(reader: TokenReader) -> dict[str, Option]:
     """PostgreSQL's older form: CSV HEADER DELIMITER ';'."""
     options: dict[str, Option] = {}
     while reader.peek().kind == "word":
-        name = fold(reader.next().text)
+        name = fold_case(reader.next().text)
         reader.accept("AS")
         if name == "csv":
             options["format"] = name

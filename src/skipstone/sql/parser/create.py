@@ -1,15 +1,15 @@
 """Parses CREATE statements."""
 
-from skipstone.common.identifiers import TEMP, Name, fold
+from skipstone.common.identifiers import TEMP, Name, fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.sql.ast_statements import (
     CloneTable,
     CreateMaterializedView,
-    CreatePrivate,
     CreateSchema,
+    CreateTemporary,
     CreateView,
-    KeyName,
     RefreshView,
+    SortKeySpec,
     Statement,
 )
 from skipstone.sql.lexer.tokenizer import TokenReader
@@ -24,7 +24,7 @@ def parse_materialized_view(
     reader: TokenReader, name: Name, or_replace: bool, if_not_exists: bool
 ) -> CreateMaterializedView:
     aliases = clauses.column_names(reader) or ()
-    keys: tuple[KeyName, ...] = ()
+    keys: tuple[SortKeySpec, ...] = ()
     if reader.accept("CLUSTER BY"):
         keys = clauses.sort_keys(reader) if reader.sees("(") else (clauses.sort_key(reader),)
     reader.expect("AS")
@@ -65,7 +65,7 @@ def parse_create(reader: TokenReader) -> Statement:
         if not temporary:
             raise NotSupportedError("The lake does not keep macros. Use CREATE TEMP MACRO.")
         reader.accept("IF NOT EXISTS")
-        return CreatePrivate(reader.text, reader.name(), is_macro=True)
+        return CreateTemporary(reader.text, reader.name(), is_macro=True)
     if reader.peek().kind != "word":
         reader.fail("TABLE, VIEW, INDEX or SCHEMA")
     is_materialized = reader.sees("MATERIALIZED VIEW") and reader.accept("MATERIALIZED")
@@ -86,7 +86,7 @@ def parse_create(reader: TokenReader) -> Statement:
             raise NotSupportedError("A database has only a name. Leave out what follows it.")
         reader.finish()
         return CreateSchema(reader.text, name, or_replace, if_not_exists)
-    temporary = temporary or (len(name) > 1 and fold(name[0]) == TEMP)
+    temporary = temporary or (len(name) > 1 and fold_case(name[0]) == TEMP)
     if is_external:
         if temporary:
             raise NotSupportedError("An external table cannot be temporary.")
@@ -109,8 +109,8 @@ def parse_create(reader: TokenReader) -> Statement:
     return parse_table(reader, name, or_replace, if_not_exists)
 
 
-def _temporary_table(reader: TokenReader, name: Name) -> CreatePrivate:
+def _temporary_table(reader: TokenReader, name: Name) -> CreateTemporary:
     if reader.sees("CLONE"):
         raise NotSupportedError("A clone cannot be temporary.")
     reader.until("AS")
-    return CreatePrivate(reader.text, name, reader.rest() if reader.accept("AS") else None)
+    return CreateTemporary(reader.text, name, reader.rest() if reader.accept("AS") else None)

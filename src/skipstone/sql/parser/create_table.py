@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skipstone.common.identifiers import Name
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.sql.ast_statements import Arrangement, CreateTable, FieldName
+from skipstone.sql.ast_statements import CreateTable, PartitionFieldSpec, TableOptions
 from skipstone.sql.lexer.size_limits import check_columns
 from skipstone.sql.lexer.tokenizer import TokenReader, tokenize, unescaped
 from skipstone.sql.parser import clauses, hive
@@ -79,7 +79,7 @@ class _Parts:
         self._or_replace = or_replace
         self.definitions: list[str] = []
         self.aliases: list[str] = []
-        self.arrangement = Arrangement()
+        self.arrangement = TableOptions()
         self._reader = reader
 
     def read_element(self) -> None:
@@ -153,7 +153,7 @@ class _Parts:
         enforced = not self._reader.accept("NOT ENFORCED")
         self.arrangement = replace(self.arrangement, key=names, enforced=enforced)
 
-    def _partition_field(self) -> FieldName:
+    def _partition_field(self) -> PartitionFieldSpec:
         """As in Hive, one with a type is a new column."""
         reader = self._reader
         if reader.sees(")") or reader.peek(1).keyword in ("(", ",", ")"):
@@ -163,4 +163,4 @@ class _Parts:
             reader.fail("a comma or a closing bracket")
         name = reader.peek().value
         self._define(name, column_definition(reader))
-        return FieldName(name)
+        return PartitionFieldSpec(name)

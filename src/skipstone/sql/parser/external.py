@@ -2,7 +2,7 @@
 
 import re
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.sql.ast_statements import CreateExternalTable, Publish, RefreshTable, Unpublish
 from skipstone.sql.lexer.tokenizer import TokenReader
@@ -23,9 +23,9 @@ def parse_external_table(
         reader.fail("a folder in quotes")
     location, form = reader.next().value, None
     if reader.accept("FORMAT"):
-        if fold(reader.peek().value) not in _FORMATS:
+        if fold_case(reader.peek().value) not in _FORMATS:
             reader.fail("parquet, delta or iceberg")
-        form = fold(reader.next().value)
+        form = fold_case(reader.next().value)
     catalog = _catalog(reader, form) if reader.accept("WITH") else None
     reader.finish()
     return CreateExternalTable(

@@ -57,14 +57,14 @@ def storage_clause(reader: TokenReader) -> dict[str, str] | None:
     return found
 
 
-def destination(reader: TokenReader, overwrites: bool) -> st.Destination:
-    found = st.Destination(overwrites=overwrites)
+def destination(reader: TokenReader, overwrites: bool) -> st.PartitionSpec:
+    found = st.PartitionSpec(overwrites=overwrites)
 
     def field() -> None:
         nonlocal found
         name = reader.identifier()
         if reader.sees("="):
-            value = st.FieldName(name), clauses.partition_value(reader)
+            value = st.PartitionFieldSpec(name), clauses.partition_value(reader)
             found = replace(found, fixed=(*found.fixed, value))
         else:
             found = replace(found, given=(*found.given, name))

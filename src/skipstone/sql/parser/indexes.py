@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser import clauses, hive
@@ -25,14 +25,14 @@ def parse_create_index(reader: TokenReader, or_replace: bool) -> st.CreateIndex:
     reader.expect("ON")
     is_hives = reader.accept("TABLE")
     table = reader.name()
-    kind = fold(reader.identifier()) if not is_hives and reader.accept("USING") else ""
+    kind = fold_case(reader.identifier()) if not is_hives and reader.accept("USING") else ""
     keys = reader.each(lambda: clauses.index_key(reader))
     statement = st.CreateIndex(
         reader.text, name, or_replace, if_not_exists, table, kind or "sorted", keys, None, {}
     )
     if is_hives or (not kind and reader.sees("AS")):
         reader.expect("AS")
-        handler = fold(hive.string(reader))
+        handler = fold_case(hive.string(reader))
         kind = _HIVE_CLASSES.get(handler, handler)
         statement = replace(statement, kind=kind, hive=_hive_clauses(reader))
     else:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import lru_cache
 
-from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, fold
+from skipstone.common.identifiers import CATALOG, DEFAULT_SCHEMA, HIVE_DEFAULT, fold_case
 from skipstone.errors import NotSupportedError, did_you_mean
 from skipstone.sql import ast_statements as st
 from skipstone.sql.ast import QUERY_STARTS
@@ -113,11 +113,11 @@ def _begin(reader: TokenReader) -> st.Begin:
     return st.Begin(reader.text, read_only)
 
 
-def _end(reader: TokenReader) -> st.End:
+def _end(reader: TokenReader) -> st.EndTransaction:
     verb = reader.next().keyword
     any(map(reader.accept, ("TRANSACTION", "WORK")))
     reader.finish()
-    return st.End(reader.text, commits=verb in ("COMMIT", "END"))
+    return st.EndTransaction(reader.text, commits=verb in ("COMMIT", "END"))
 
 
 def _alter(reader: TokenReader) -> st.Statement:
@@ -201,7 +201,7 @@ def _show(reader: TokenReader) -> st.Statement:
         statement = st.ShowDatabases(reader.text)
     elif reader.accept("SHOW TABLES IN"):
         schema = reader.identifier()
-        schema = DEFAULT_SCHEMA if fold(schema) == HIVE_DEFAULT else schema
+        schema = DEFAULT_SCHEMA if fold_case(schema) == HIVE_DEFAULT else schema
         statement = st.Query(f"SHOW TABLES FROM {identifier(CATALOG, schema)}")
     elif reader.accept("SHOW LAYOUTS"):
         named = any(map(reader.accept, ("FROM", "IN", "ON")))
@@ -237,14 +237,14 @@ def _set(reader: TokenReader) -> st.Statement:
         return accounts.parse_use(reader)
     verb = reader.next().keyword
     if verb == "USE":
-        is_default = fold(reader.peek().value) == HIVE_DEFAULT and reader.peek(1).kind == "end"
+        is_default = fold_case(reader.peek().value) == HIVE_DEFAULT and reader.peek(1).kind == "end"
         return st.Set(
             f"USE {DEFAULT_SCHEMA}" if is_default else reader.text, "search_path", reader.until()
         )
     if reader.accept("VARIABLE"):
         return st.SetVariable(reader.text)
     scope = next(filter(reader.accept, ("GLOBAL", "SESSION", "LOCAL")), "")
-    name = "timezone" if reader.accept("TIME ZONE") else fold(".".join(reader.name()))
+    name = "timezone" if reader.accept("TIME ZONE") else fold_case(".".join(reader.name()))
     if name.startswith(hive.SETTINGS):
         return st.Set(reader.text, name, None)
     if verb == "RESET":
@@ -265,7 +265,7 @@ def _pragma(reader: TokenReader) -> st.Statement:
     reader.expect("PRAGMA")
     if reader.peek(1).keyword == "=":
         return _set(TokenReader("SET " + reader.rest()))
-    if (name := fold(reader.identifier())) not in _DESCRIBING_PRAGMAS:
+    if (name := fold_case(reader.identifier())) not in _DESCRIBING_PRAGMAS:
         raise NotSupportedError(f"PRAGMA {name} is not supported.")
     return st.Query(reader.text)
 

@@ -3,7 +3,7 @@
 import re
 
 from skipstone.errors import NotSupportedError, ProgrammingError
-from skipstone.sql.ast_statements import Moment, Restore, Undrop, Vacuum
+from skipstone.sql.ast_statements import AtClause, Restore, Undrop, Vacuum
 from skipstone.sql.lexer.tokenizer import TokenReader
 
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86_400, "week": 7 * 86_400}
@@ -19,14 +19,14 @@ def seconds_in(period: str) -> float:
     )
 
 
-def at_clause(reader: TokenReader) -> Moment | None:
+def at_clause(reader: TokenReader) -> AtClause | None:
     if not reader.accept("AT ("):
         return None
     unit = _unit(reader)
     reader.expect("= >")
     value = reader.expression(")")
     reader.expect(")")
-    return Moment(unit, value)
+    return AtClause(unit, value)
 
 
 def parse_restore(reader: TokenReader) -> Restore:
@@ -36,7 +36,7 @@ def parse_restore(reader: TokenReader) -> Restore:
     reader.expect("TO")
     unit = _unit(reader)
     reader.accept("AS OF")
-    return Restore(reader.text, table, Moment(unit, reader.expression()))
+    return Restore(reader.text, table, AtClause(unit, reader.expression()))
 
 
 def parse_undrop(reader: TokenReader) -> Undrop:

@@ -15,7 +15,7 @@ _AFTER_A_TARGET = frozenset({"SET", "USING", "WHERE", "RETURNING"})
 _AFTER_AN_ACTION = ("WHEN", "RETURNING")
 
 
-class Match(Enum):
+class MatchKind(Enum):
     BOTH = "MATCHED"
     TARGET_ONLY = "NOT MATCHED BY SOURCE"
     SOURCE_ONLY = "NOT MATCHED"
@@ -29,7 +29,7 @@ class Action:
     `values` is None where they are the source's columns, by position unless `by_name`.
     """
 
-    match: Match
+    match: MatchKind
     verb: str
     condition: str | None = None
     columns: tuple[str, ...] | None = ()
@@ -85,11 +85,11 @@ def parse_modification(text: str) -> Modification:
         while reader.sees("WHEN"):
             actions.append(_action(reader))
     else:
-        actions = [Action(Match.BOTH, "DELETE")]
+        actions = [Action(MatchKind.BOTH, "DELETE")]
         if verb == "UPDATE":
             reader.expect("SET")
             assignments = _assignments(reader, "FROM", "WHERE", "RETURNING")
-            actions = [Action(Match.BOTH, verb, None, *assignments)]
+            actions = [Action(MatchKind.BOTH, verb, None, *assignments)]
         has_source = reader.accept("FROM" if verb == "UPDATE" else "USING")
         source_at = reader.peek().start
         source = reader.expression("WHERE", "RETURNING") if has_source else None
@@ -118,7 +118,7 @@ def parse_do_update(text: str) -> Action:
     assignments = _assignments(reader, "WHERE")
     condition = reader.expression() if reader.accept("WHERE") else None
     reader.finish()
-    return Action(Match.BOTH, "UPDATE", condition, *assignments)
+    return Action(MatchKind.BOTH, "UPDATE", condition, *assignments)
 
 
 def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
@@ -137,10 +137,10 @@ def _merge_join(reader: TokenReader) -> tuple[str, str, tuple[str, ...]]:
 
 def _action(reader: TokenReader) -> Action:
     reader.expect("WHEN")
-    match = next((each for each in Match if reader.accept(each.value)), None)
+    match = next((each for each in MatchKind if reader.accept(each.value)), None)
     if match is None:
         reader.fail("MATCHED or NOT MATCHED")
-    if match is Match.SOURCE_ONLY:
+    if match is MatchKind.SOURCE_ONLY:
         reader.accept("BY TARGET")
     condition = reader.expression("THEN") if reader.accept("AND") else None
     reader.expect("THEN")
@@ -149,9 +149,9 @@ def _action(reader: TokenReader) -> Action:
     if reader.accept("ERROR"):
         message = reader.until(*_AFTER_AN_ACTION)
         return Action(match, "ERROR", condition, values=(message,) if message else ())
-    if match is not Match.SOURCE_ONLY and reader.accept("DELETE"):
+    if match is not MatchKind.SOURCE_ONLY and reader.accept("DELETE"):
         return Action(match, "DELETE", condition)
-    if match is not Match.SOURCE_ONLY and reader.accept("UPDATE"):
+    if match is not MatchKind.SOURCE_ONLY and reader.accept("UPDATE"):
         if reader.accept("SET") and not reader.accept("*"):
             return Action(match, "UPDATE", condition, *_assignments(reader, *_AFTER_AN_ACTION))
         return Action(match, "UPDATE", condition, None, None, clauses.by_name(reader))

@@ -9,12 +9,12 @@ from dataclasses import replace
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.maintain.advisor.advisor import Advice, Advisor
-from skipstone.maintain.advisor.selection import Room, extras_of
+from skipstone.maintain.advisor.selection import StorageBudget, extras_of
 from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st
 from skipstone.sql.parser.script import parse_script
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.context.transaction_scope import run_alone
 from skipstone.statements.ddl import drop, matviews
 from skipstone.statements.ddl.indexes import commands
@@ -40,7 +40,9 @@ class _OverBudgetError(Exception):
     """What was built is larger than was expected, and does not fit."""
 
 
-def show_queries(session: Session, statement: st.ShowQueries, params: Params) -> Outcome:
+def show_queries(
+    session: TransactionContext, statement: st.ShowQueries, params: Params
+) -> StatementResult:
     rows = [
         (
             each.text, each.count, round(each.seconds * 1000, 3),
@@ -52,7 +54,7 @@ def show_queries(session: Session, statement: st.ShowQueries, params: Params) ->
     return session.report(_QUERIES, rows)
 
 
-def advise(session: Session, statement: st.Advise, params: Params) -> Outcome:
+def advise(session: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
     if statement.applies:
         session.check_lone("ADVISE ... APPLY")
     snapshot, namespace, history = session.seen, session.namespace, session.query_log.shapes()
@@ -72,20 +74,22 @@ def advise(session: Session, statement: st.Advise, params: Params) -> Outcome:
     return session.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
 
 
-def _apply(session: Session, advice: Advice, tables: Sequence[Table], budget: st.Budget) -> bool:
+def _apply(
+    session: TransactionContext, advice: Advice, tables: Sequence[Table], budget: st.AdviceBudget
+) -> bool:
     """Each in a commit of its own."""
     [statement] = parse_script(advice.statement)
 
-    def work(own: Session) -> Outcome:
+    def work(own: TransactionContext) -> StatementResult:
         if isinstance(statement, st.Drop):
             return drop.drop(own, statement, None)
         if isinstance(statement, st.CreateIndex):
             commands.create_index(own, replace(statement, is_advised=True), None)
         elif isinstance(statement, st.CreateMaterializedView):
             matviews.create(own, replace(statement, is_advised=True), None)
-        if not Room(budget, own.snapshot, tables).has([(advice.table, 0)]):
+        if not StorageBudget(budget, own.snapshot, tables).has([(advice.table, 0)]):
             raise _OverBudgetError("it turned out larger than the budget allows")
-        return Outcome()
+        return StatementResult()
 
     try:
         run_alone(session.workspace, work)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold
+from skipstone.common.identifiers import DEFAULT_SCHEMA, HIVE_DEFAULT, Name, fold_case
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error, ProgrammingError, did_you_mean
 from skipstone.maintain.compaction.policy import FULL, STRATEGIES
@@ -13,11 +13,17 @@ from skipstone.model.schema.definitions import Table, View
 from skipstone.model.schema.partitions import partition_name
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.read.visibility import may_see_dead_values, require_admin
-from skipstone.sql.ast_statements import Checkpoint, FieldName, Optimize, ShowFiles, ShowLayouts
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.sql.ast_statements import (
+    Checkpoint,
+    Optimize,
+    PartitionFieldSpec,
+    ShowFiles,
+    ShowLayouts,
+)
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.external import catch_up_all, maintainable
 from skipstone.statements.ddl.partitions import chosen
 from skipstone.table.caches.summary_files import summary_path
@@ -35,7 +41,9 @@ _LAYOUTS = {
 }
 
 
-def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcome:
+def show_files(
+    session: TransactionContext, statement: ShowFiles, params: Params
+) -> StatementResult:
     lake, snapshot, table = session.lake, session.seen, _stored(session, statement.table)
     contents = snapshot.contents(table)
 
@@ -66,7 +74,9 @@ def show_files(session: Session, statement: ShowFiles, params: Params) -> Outcom
     return session.report(_FILES, rows)
 
 
-def show_layouts(session: Session, statement: ShowLayouts, params: Params) -> Outcome:
+def show_layouts(
+    session: TransactionContext, statement: ShowLayouts, params: Params
+) -> StatementResult:
     snapshot = session.seen
     rows = [
         _summary(layout, snapshot.contents(table))
@@ -76,14 +86,16 @@ def show_layouts(session: Session, statement: ShowLayouts, params: Params) -> Ou
     return session.report(_LAYOUTS, rows)
 
 
-def checkpoint(session: Session, statement: Checkpoint, params: Params) -> Outcome:
+def checkpoint(
+    session: TransactionContext, statement: Checkpoint, params: Params
+) -> StatementResult:
     session.check_lone("CHECKPOINT")
     for table in session.snapshot.definitions.tables:
         session.workspace.upkeep.flush(table)
-    return Outcome()
+    return StatementResult()
 
 
-def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
+def optimize(session: TransactionContext, statement: Optimize, params: Params) -> StatementResult:
     session.check_lone("OPTIMIZE")
     rotate_if_due(session.lake)
     tables = _tables(session, statement.table)
@@ -91,16 +103,16 @@ def optimize(session: Session, statement: Optimize, params: Params) -> Outcome:
         catch_up_all(session, [table])
         session.workspace.upkeep.optimize(table, chosen(session, table, statement.partition))
     session.workspace.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
-    return Outcome()
+    return StatementResult()
 
 
 def compact(
-    session: Session,
+    session: TransactionContext,
     database: str | None,
     name: Name | None,
     partition: Mapping[str, object],
     strategy: str,
-) -> Outcome:
+) -> StatementResult:
     """A table that fails does not keep the others from their turn."""
     session.check_lone("Compaction")
     require_admin(session.rights)
@@ -113,7 +125,7 @@ def compact(
     tables = _tables(session, name, database)
     rotate_if_due(session.lake)
     values = tuple(
-        (FieldName(str(field)), None if value is None else str(value))
+        (PartitionFieldSpec(str(field)), None if value is None else str(value))
         for field, value in partition.items()
     )
     commits, failures = 0, []
@@ -131,10 +143,10 @@ def compact(
             failures.append(error)
     if failures:
         raise failures[0]
-    return Outcome(rowcount=commits)
+    return StatementResult(rowcount=commits)
 
 
-def _stored(session: Session, name: Name) -> Table:
+def _stored(session: TransactionContext, name: Name) -> Table:
     """A table, or the store of a materialized view."""
     view = None if session.namespace.is_private(name) else session.namespace.find(name)
     if isinstance(view, View) and view.materialization and not view.store:
@@ -142,7 +154,7 @@ def _stored(session: Session, name: Name) -> Table:
     return (isinstance(view, View) and view.store) or session.namespace.table(name)
 
 
-def _views(session: Session, tables: Sequence[Table], are_all: bool) -> list[View]:
+def _views(session: TransactionContext, tables: Sequence[Table], are_all: bool) -> list[View]:
     """The materialized views that read these tables, or have them for their stores."""
     definitions = session.snapshot.definitions
     ids = {view.id for table in tables for view in definitions.views_of(table)}
@@ -150,22 +162,24 @@ def _views(session: Session, tables: Sequence[Table], are_all: bool) -> list[Vie
     return [view for view in definitions.materialized if are_all or view.id in ids]
 
 
-def _tables(session: Session, name: Name | None, schema: str | None = None) -> list[Table]:
+def _tables(
+    session: TransactionContext, name: Name | None, schema: str | None = None
+) -> list[Table]:
     definitions = session.snapshot.definitions
     if schema is None:
         return [_stored(session, name)] if name else session.readable(definitions.tables)
-    if fold(schema) == HIVE_DEFAULT:
+    if fold_case(schema) == HIVE_DEFAULT:
         schema = DEFAULT_SCHEMA
-    if fold(schema) not in definitions.schemas:
+    if fold_case(schema) not in definitions.schemas:
         hint = did_you_mean(schema, (each.name for each in definitions.schemas.values()))
         raise ProgrammingError(f'Schema "{schema}" does not exist.{hint}')
     if name:
-        is_qualified = len(name) > 1 and fold(name[-2]) == fold(schema)
+        is_qualified = len(name) > 1 and fold_case(name[-2]) == fold_case(schema)
         return [session.namespace.table(name if is_qualified else (schema, *name))]
-    return [table for table in definitions.tables if fold(table.schema) == fold(schema)]
+    return [table for table in definitions.tables if fold_case(table.schema) == fold_case(schema)]
 
 
-def _summary(layout: Layout, contents: Contents) -> tuple[object, ...]:
+def _summary(layout: Layout, contents: TableData) -> tuple[object, ...]:
     cubes = contents.cubes(layout.id)
     partitions = ([c for c in each.cubes if c.rows] for each in cubes.partitions.values())
     runs = max(partitions, key=len, default=[])

@@ -14,7 +14,7 @@ from skipstone.errors import ProgrammingError
 from skipstone.maintain import rekey
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Rekey, RotateKeys, RotateRoot, ShowKeys
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.store.crypto.root_keys import root_key
 
 _SHOWN = {
@@ -24,18 +24,20 @@ _SHOWN = {
 }
 
 
-def rotate(session: Session, statement: RotateKeys, params: Params) -> Outcome:
+def rotate(session: TransactionContext, statement: RotateKeys, params: Params) -> StatementResult:
     session.check_lone("ROTATE KEYS")
     keyring, owner_id = _keyring(session), _owner_id(session, statement.table)
     count = session.lake.catalog.database.write(
         lambda c: rotation.rotate(c, keyring, lambda key: owner_id in (None, key.owner_id))
     )
-    return Outcome(
+    return StatementResult(
         session.engine.constant_rows({"keys_retired": BIGINT}, [[count]]), is_receipt=True
     )
 
 
-def rotate_root(session: Session, statement: RotateRoot, params: Params) -> Outcome:
+def rotate_root(
+    session: TransactionContext, statement: RotateRoot, params: Params
+) -> StatementResult:
     session.check_lone("ROTATE ROOT KEY")
     if session.lake.account.id:
         raise ProgrammingError("The root key is the whole lake's. USE ACCOUNT default first.")
@@ -45,20 +47,20 @@ def rotate_root(session: Session, statement: RotateRoot, params: Params) -> Outc
     session.workspace.settings = replace(session.workspace.settings, key=statement.key)
     with session.lake.catalog.database.connect() as connection:
         connection.give_back_space()
-    return Outcome()
+    return StatementResult()
 
 
 _REKEYED = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
 
 
-def run_rekey(session: Session, statement: Rekey, params: Params) -> Outcome:
+def run_rekey(session: TransactionContext, statement: Rekey, params: Params) -> StatementResult:
     session.check_lone("REKEY")
     done = rekey.rekey(session.lake, _keyring(session), _owner_id(session, statement.table))
     rows = session.engine.constant_rows(_REKEYED, [done])
-    return Outcome(rows, is_receipt=True)
+    return StatementResult(rows, is_receipt=True)
 
 
-def show(session: Session, statement: ShowKeys, params: Params) -> Outcome:
+def show(session: TransactionContext, statement: ShowKeys, params: Params) -> StatementResult:
     rows, owners = [], session.snapshot.definitions.by_id
     for key in _keyring(session).stored():
         owner = owners.get(key.owner_id)
@@ -70,11 +72,11 @@ def show(session: Session, statement: ShowKeys, params: Params) -> Outcome:
     return session.report(_SHOWN, sorted(rows, key=lambda row: (row[0], row[1] or "")))
 
 
-def _keyring(session: Session) -> Keyring:
+def _keyring(session: TransactionContext) -> Keyring:
     if (keyring := session.lake.catalog.database.keyring) is None:
         raise ProgrammingError("This lake is not encrypted. Only a new lake can be given a key.")
     return keyring
 
 
-def _owner_id(session: Session, name: Name | None) -> str | None:
+def _owner_id(session: TransactionContext, name: Name | None) -> str | None:
     return (session.namespace.find(name) or session.namespace.table(name)).id if name else None

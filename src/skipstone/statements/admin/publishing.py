@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from skipstone.catalog.db.connection import UnknownOutcomeError
 from skipstone.catalog.versions import publications
-from skipstone.common.identifiers import fold, new_id
+from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError, require
 from skipstone.maintain.iceberg_metadata import expose, metadata_path
@@ -14,7 +14,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Publication
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Publish, ShowPublications, Unpublish
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.store.backend.base import data_folder
 
 _SHOWN = {
@@ -24,7 +24,7 @@ _SHOWN = {
 }
 
 
-def publish(session: Session, statement: Publish, params: Params) -> Outcome:
+def publish(session: TransactionContext, statement: Publish, params: Params) -> StatementResult:
     session.check_lone("PUBLISH")
     if session.lake.catalog.database.keyring:
         raise NotSupportedError(
@@ -57,17 +57,23 @@ def publish(session: Session, statement: Publish, params: Params) -> Outcome:
     return session.report({"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]])
 
 
-def unpublish(session: Session, statement: Unpublish, params: Params) -> Outcome:
+def unpublish(session: TransactionContext, statement: Unpublish, params: Params) -> StatementResult:
     """Also of a table that has been dropped. The next VACUUM may take the files."""
     session.check_lone("UNPUBLISH")
     namespace, name = session.namespace, statement.table
-    wanted = fold(namespace.schema_for_new(name) if len(name) == 1 else name[-2]), fold(name[-1])
+    wanted = (
+        fold_case(namespace.schema_for_new(name) if len(name) == 1 else name[-2]),
+        fold_case(name[-1]),
+    )
     table, standing = namespace.find(name), session.snapshot.definitions.by_id
     ids = [
         id_
         for id_, (*_, last) in _published(session).items()
         if (table and id_ == table.id)
-        or (id_ not in standing and (fold(last.table_schema), fold(last.table_name)) == wanted)
+        or (
+            id_ not in standing
+            and (fold_case(last.table_schema), fold_case(last.table_name)) == wanted
+        )
     ]
     if not ids:
         raise ProgrammingError(f'No table "{".".join(name)}" is published.')
@@ -75,10 +81,12 @@ def unpublish(session: Session, statement: Unpublish, params: Params) -> Outcome
         for id_ in ids:
             publications.remove(connection, id_)
     expose(session.lake)
-    return Outcome()
+    return StatementResult()
 
 
-def show(session: Session, statement: ShowPublications, params: Params) -> Outcome:
+def show(
+    session: TransactionContext, statement: ShowPublications, params: Params
+) -> StatementResult:
     rows = []
     for id_, kept in _published(session).items():
         last, table = kept[-1], session.snapshot.definitions.table(id_)
@@ -89,13 +97,13 @@ def show(session: Session, statement: ShowPublications, params: Params) -> Outco
     return session.report(_SHOWN, sorted(rows))
 
 
-def _published(session: Session) -> dict[str, list[Publication]]:
+def _published(session: TransactionContext) -> dict[str, list[Publication]]:
     with session.lake.catalog.database.connect() as connection:
         return publications.read(connection)
 
 
 def _write(
-    session: Session, table: Table, last: Publication | None, folder_id: str
+    session: TransactionContext, table: Table, last: Publication | None, folder_id: str
 ) -> tuple[Publication, set[str]]:
     """With the ids of the folders whose files it has."""
     from skipstone.interop.publishing.snapshot import SnapshotWriter

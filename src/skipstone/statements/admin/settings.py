@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from skipstone.cluster.warehouse_executor import Distribute
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.engine.settings import (
     ADVISORY,
@@ -21,7 +21,7 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.parser import hive
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.admin import warehouses
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.store.config import size_in_bytes
 from skipstone.store.protected_paths import checked_destination
 
@@ -35,7 +35,7 @@ _SPELLINGS = {
 }
 
 
-def set_option(session: Session, statement: Set, params: Params) -> Outcome:
+def set_option(session: TransactionContext, statement: Set, params: Params) -> StatementResult:
     name, session.workspace.has_settings = statement.name, True
     if statement.scope == "LOCAL":
         raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")
@@ -55,14 +55,14 @@ def set_option(session: Session, statement: Set, params: Params) -> Outcome:
                 _change(session, home, statement)
             else:
                 _check_unchanged(home, statement)
-    return Outcome()
+    return StatementResult()
 
 
 def _is_harmless_sink(statement: Set) -> bool:
     return statement.name in LOG_SINKS and (statement.value or "memory").lower() in HARMLESS_SINKS
 
 
-def _change(session: Session, home: Link, statement: Set) -> None:
+def _change(session: TransactionContext, home: EngineCursor, statement: Set) -> None:
     """Every cursor repeats the statement, so it must give each the same value."""
     name, text, value = ALIASES.get(statement.name, statement.name), statement.text, statement.value
     is_folder = name == "temp_directory"
@@ -82,7 +82,7 @@ def _change(session: Session, home: Link, statement: Set) -> None:
     session.outlook.reread_settings(home, is_of_path)
 
 
-def _check_new_cursors(session: Session, name: str) -> None:
+def _check_new_cursors(session: TransactionContext, name: str) -> None:
     """Undo the setting if it makes an error of the deprecated ones that each new cursor repeats."""
     try:
         with session.engine.link():
@@ -92,7 +92,7 @@ def _check_new_cursors(session: Session, name: str) -> None:
         raise NotSupportedError(f'"{name}" cannot be set just now. {error}') from None
 
 
-def _keep_scopes_alike(session: Session, home: Link, name: str) -> None:
+def _keep_scopes_alike(session: TransactionContext, home: EngineCursor, name: str) -> None:
     """SET GLOBAL leaves a session's own value in force, which new cursors would not get."""
     own = _current(home, name)
     with session.engine.link() as link:
@@ -101,7 +101,7 @@ def _keep_scopes_alike(session: Session, home: Link, name: str) -> None:
         session.engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
 
 
-def _check_unchanged(home: Link, statement: Set) -> None:
+def _check_unchanged(home: EngineCursor, statement: Set) -> None:
     """Accept RESET, and a SET of the value that the setting already has."""
     name, value = statement.name, statement.value
     try:
@@ -123,7 +123,7 @@ def _check_unchanged(home: Link, statement: Set) -> None:
         )
 
 
-def _current(link: Link, name: str) -> str | None:
+def _current(link: EngineCursor, name: str) -> str | None:
     value: str | None = link.run(f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)")[0][0]
     return value
 

@@ -7,24 +7,24 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, ProgrammingError, did_you_mean
 from skipstone.maintain.vacuum import vacuum
 from skipstone.model.schema.definitions import Relation, Table, View
-from skipstone.model.schema.query_history import QueryShape
-from skipstone.model.state.change import Change, Part
+from skipstone.model.schema.query_history import QueryStats
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
-from skipstone.plan.analysis.time_travel import Then
-from skipstone.plan.expr.constants import Operand, Values
-from skipstone.sql.ast_statements import CloneTable, Moment, Restore, ShowHistory, Undrop, Vacuum
+from skipstone.plan.analysis.time_travel import TableVersion
+from skipstone.plan.expr.constants import Bindings, ConstantExpr
+from skipstone.sql.ast_statements import AtClause, CloneTable, Restore, ShowHistory, Undrop, Vacuum
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.parameters import by_name
 from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.quoting import subquery
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import creation, occupant
 from skipstone.statements.ddl.replace_table import create_from_parts, start_generation
 
@@ -38,7 +38,9 @@ _HISTORY = {
 }
 
 
-def show_history(session: Session, statement: ShowHistory, params: Params) -> Outcome:
+def show_history(
+    session: TransactionContext, statement: ShowHistory, params: Params
+) -> StatementResult:
     owner_id = _known_table(session, statement.table).id if statement.table else None
     lines = session.lake.catalog.history.lines(session.snapshot.version, owner_id)
     if session.rights and not (owner_id or session.rights.is_admin):
@@ -48,23 +50,23 @@ def show_history(session: Session, statement: ShowHistory, params: Params) -> Ou
     return session.report(_HISTORY, [[line[key] for key in keys] for line in lines])
 
 
-def clone(session: Session, statement: CloneTable, params: Params) -> Outcome:
+def clone(session: TransactionContext, statement: CloneTable, params: Params) -> StatementResult:
     """With the source's indexes. A table that it replaces keeps its history and its grants."""
     session.transaction.check_writable()
     schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
     old = occupant(session.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
-        return Outcome()
+        return StatementResult()
     source, snapshot = _at(session, statement.source, statement.moment, params)
     session.has_read(source)
     table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
     parts = _still_kept(session, snapshot.parts_of(source)[1:])
     create_from_parts(session, "CLONE", session.owning(table), parts, old)
-    return Outcome()
+    return StatementResult()
 
 
-def restore(session: Session, statement: Restore, params: Params) -> Outcome:
+def restore(session: TransactionContext, statement: Restore, params: Params) -> StatementResult:
     """Rows, columns and their arrangement go back. The name, properties and indexes stay."""
     session.transaction.check_writable()
     table = session.namespace.table(statement.table)
@@ -75,10 +77,10 @@ def restore(session: Session, statement: Restore, params: Params) -> Outcome:
     start_generation(
         session, "RESTORE", table, new, parts=_still_kept(session, snapshot.contents(then).parts())
     )
-    return Outcome()
+    return StatementResult()
 
 
-def undrop(session: Session, statement: Undrop, params: Params) -> Outcome:
+def undrop(session: TransactionContext, statement: Undrop, params: Params) -> StatementResult:
     session.transaction.check_writable()
     schema, name = session.namespace.schema_for_new(statement.table), statement.table[-1]
     if other := occupant(session.snapshot, schema, name, "table", if_not_exists=True):
@@ -95,10 +97,10 @@ def undrop(session: Session, statement: Undrop, params: Params) -> Outcome:
         return creation(snapshot, "UNDROP TABLE", table, parts)
 
     session.transaction.apply(step)
-    return Outcome()
+    return StatementResult()
 
 
-def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
+def run_vacuum(session: TransactionContext, statement: Vacuum, params: Params) -> StatementResult:
     session.check_lone("VACUUM")
     table = _known_table(session, statement.table) if statement.table else None
     table_id = table.id if table else None
@@ -113,7 +115,7 @@ def run_vacuum(session: Session, statement: Vacuum, params: Params) -> Outcome:
     return session.report({"path": VARCHAR, "bytes": BIGINT}, rows)
 
 
-def _is_about(session: Session, table: Relation, shape: QueryShape) -> bool:
+def _is_about(session: TransactionContext, table: Relation, shape: QueryStats) -> bool:
     """In doubt it is, since it may have read an index that is gone."""
     definitions = session.snapshot.definitions
     ids = {table.id}
@@ -123,27 +125,29 @@ def _is_about(session: Session, table: Relation, shape: QueryShape) -> bool:
     if not ids.isdisjoint(shape.sources):
         return True
     is_placed = shape.sources and shape.sources.keys() <= definitions.by_id.keys()
-    return not is_placed and fold(table.name) in words_in(shape.text).names
+    return not is_placed and fold_case(table.name) in words_in(shape.text).names
 
 
-def _at(session: Session, name: Name, moment: Moment | None, params: Params) -> Then:
+def _at(
+    session: TransactionContext, name: Name, moment: AtClause | None, params: Params
+) -> TableVersion:
     table = session.namespace.table(name)
     text, values = by_name(without_query(moment.value, "A version") if moment else "", params)
     if moment is None:
-        return Then(table, session.snapshot)
+        return TableVersion(table, session.snapshot)
     with session.engine.home() as home:
-        constants = Values((), None, lambda sql, _: home.evaluate(sql, values or None))
-        operand = Operand((subquery(text),))
+        constants = Bindings((), None, lambda sql, _: home.evaluate(sql, values or None))
+        operand = ConstantExpr((subquery(text),))
         return session.reader.versions(constants).at(table, moment.unit, operand)
 
 
-def _still_kept(session: Session, parts: Iterable[Part]) -> list[Part]:
+def _still_kept(session: TransactionContext, parts: Iterable[MetadataEntry]) -> list[MetadataEntry]:
     """VACUUM does not retain the summaries of a dropped index. Maintenance makes them again."""
     is_kept = session.lake.catalog.folder
     return [part for part in parts if not isinstance(part, Summary) or is_kept(part.id)[0]]
 
 
-def _known_table(session: Session, name: Name) -> Table:
+def _known_table(session: TransactionContext, name: Name) -> Table:
     """The table or stored view of that name or, if there is none, the last one dropped."""
     found = session.namespace.find(name)
     if isinstance(found, View) and found.store:
@@ -154,13 +158,13 @@ def _known_table(session: Session, name: Name) -> Table:
     return session.namespace.table(name)
 
 
-def _dropped(session: Session, name: Name) -> tuple[Table, Sequence[Part]]:
+def _dropped(session: TransactionContext, name: Name) -> tuple[Table, Sequence[MetadataEntry]]:
     """The last table to be dropped under that name, with its parts."""
-    wanted = fold(session.namespace.schema_for_new(name)), fold(name[-1])
+    wanted = fold_case(session.namespace.schema_for_new(name)), fold_case(name[-1])
 
     def is_wanted(table: Table) -> bool:
         is_gone = table.id not in session.snapshot.definitions.by_id
-        return is_gone and (fold(table.schema), fold(table.name)) == wanted
+        return is_gone and (fold_case(table.schema), fold_case(table.name)) == wanted
 
     for table, parts in reversed(session.dropped):
         if is_wanted(table):

@@ -9,11 +9,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from skipstone.catalog.admin import usage, warehouses
-from skipstone.catalog.admin.usage import DAY_SECONDS, Spent
+from skipstone.catalog.admin.usage import DAY_SECONDS, Usage
 from skipstone.engine.private_api import Params
 from skipstone.model.values.types import BIGINT, DATE, DOUBLE, VARCHAR
 from skipstone.sql.ast_statements import ShowUsage
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.table.lake import Lake
 from skipstone.table.tenancy import Tenancy
 
@@ -23,7 +23,9 @@ _COLUMNS = {
 }  # fmt: skip
 
 
-def show_usage(session: Session, statement: ShowUsage, params: Params) -> Outcome:
+def show_usage(
+    session: TransactionContext, statement: ShowUsage, params: Params
+) -> StatementResult:
     """In the default account, the lake's owner sees all accounts."""
     session.workspace.compute.record()
     session.query_log.store()
@@ -49,7 +51,7 @@ def _rows(lake: Lake) -> Iterator[tuple[object, ...]]:
         start = lake.account.name, dt.date(1970, 1, 1) + dt.timedelta(day)
         for name in sorted(name for other, name in working if other == day):
             yield *start, name, round(working[day, name], 3), None, None
-        seconds, scanned = days.get(day, Spent())
+        seconds, scanned = days.get(day, Usage())
         yield *start, None, round(seconds, 3), scanned, stored if day == today else None
 
 

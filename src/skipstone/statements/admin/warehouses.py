@@ -6,8 +6,8 @@ import time
 from collections import Counter
 
 from skipstone.catalog.admin import warehouses
-from skipstone.catalog.db.connection import Connection
-from skipstone.common.identifiers import fold, new_id
+from skipstone.catalog.db.connection import CatalogConnection
+from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError, did_you_mean, require
 from skipstone.model.schema.definitions import Option
@@ -16,7 +16,7 @@ from skipstone.model.state.privileges import Privilege
 from skipstone.model.values.types import BIGINT, BOOLEAN, DOUBLE, VARCHAR
 from skipstone.read.visibility import refusal
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 
 _MOST_THREADS = 1024
 _OPTIONS = {
@@ -26,9 +26,11 @@ _OPTIONS = {
 }
 
 
-def create(session: Session, statement: st.CreateWarehouse, params: Params) -> Outcome:
-    def work(connection: Connection) -> Warehouse | None:
-        old = warehouses.read(connection).get(fold(new.name))
+def create(
+    session: TransactionContext, statement: st.CreateWarehouse, params: Params
+) -> StatementResult:
+    def work(connection: CatalogConnection) -> Warehouse | None:
+        old = warehouses.read(connection).get(fold_case(new.name))
         if old and not (statement.or_replace or statement.if_not_exists):
             raise ProgrammingError(f'Warehouse "{new.name}" already exists.')
         if old and statement.if_not_exists:
@@ -38,15 +40,17 @@ def create(session: Session, statement: st.CreateWarehouse, params: Params) -> O
 
     session.check_lone("CREATE WAREHOUSE")
     new = _with(Warehouse(new_id(), statement.name), statement.options)
-    if statement.or_replace and (old := _all(session).get(fold(new.name))):
+    if statement.or_replace and (old := _all(session).get(fold_case(new.name))):
         _find_workers(session, old)
     if replaced := session.lake.catalog.database.write(work):
         session.workspace.compute.dismiss(replaced, 0, is_dropped=True)
-    return Outcome()
+    return StatementResult()
 
 
-def alter(session: Session, statement: st.AlterWarehouse, params: Params) -> Outcome:
-    def work(connection: Connection) -> Warehouse:
+def alter(
+    session: TransactionContext, statement: st.AlterWarehouse, params: Params
+) -> StatementResult:
+    def work(connection: CatalogConnection) -> Warehouse:
         changed = _with(warehouses.named(connection, statement.name), statement.options)
         warehouses.put(connection, changed)
         return changed
@@ -54,12 +58,12 @@ def alter(session: Session, statement: st.AlterWarehouse, params: Params) -> Out
     compute, warehouse = session.workspace.compute, _named(session, statement.name)
     if statement.action == "RESUME":
         compute.resume(warehouse)
-        return Outcome()
+        return StatementResult()
     session.check_lone("ALTER WAREHOUSE")
     if statement.action == "SUSPEND":
         compute.find_workers(must=True)
         compute.dismiss(warehouse, 0)
-        return Outcome()
+        return StatementResult()
     wanted = _with(warehouse, statement.options)
     is_running = _find_workers(session, warehouse) and compute.has_cluster
     grows = (
@@ -71,49 +75,53 @@ def alter(session: Session, statement: st.AlterWarehouse, params: Params) -> Out
     compute.dismiss(warehouse, warehouse.workers)
     if grows:
         compute.resume(warehouse)
-    return Outcome()
+    return StatementResult()
 
 
-def drop(session: Session, statement: st.DropWarehouse, params: Params) -> Outcome:
+def drop(
+    session: TransactionContext, statement: st.DropWarehouse, params: Params
+) -> StatementResult:
     session.check_lone("DROP WAREHOUSE")
     compute = session.workspace.compute
-    if statement.if_exists and fold(statement.name) not in _all(session):
-        return Outcome()
+    if statement.if_exists and fold_case(statement.name) not in _all(session):
+        return StatementResult()
     warehouse = _named(session, statement.name)
     _find_workers(session, warehouse)
     compute.dismiss(warehouse, 0, is_dropped=True)
     session.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
-    if fold(compute.name or "") == fold(warehouse.name):
+    if fold_case(compute.name or "") == fold_case(warehouse.name):
         compute.name = None
-    return Outcome()
+    return StatementResult()
 
 
-def use(session: Session, name: str | None) -> None:
+def use(session: TransactionContext, name: str | None) -> None:
     if name is not None:
         name = usable(session, name).name
         require("ray")
     session.workspace.compute.name = name
 
 
-def usable(session: Session, name: str) -> Warehouse:
+def usable(session: TransactionContext, name: str) -> Warehouse:
     if session.rights and not session.rights.is_admin:  # who is to get no hint either
-        found = _all(session).get(fold(name))
+        found = _all(session).get(fold_case(name))
         if found is None or not _may_use(session, found):
             raise refusal(session.rights, f'USAGE of a warehouse "{name}"')
         return found
     return _named(session, name)
 
 
-def _may_use(session: Session, warehouse: Warehouse) -> bool:
+def _may_use(session: TransactionContext, warehouse: Warehouse) -> bool:
     return session.rights is None or session.rights.holds(Privilege.USAGE, warehouse.id)
 
 
-def show(session: Session, statement: st.ShowWarehouses, params: Params) -> Outcome:
+def show(
+    session: TransactionContext, statement: st.ShowWarehouses, params: Params
+) -> StatementResult:
     columns = {
         "name": VARCHAR, "state": VARCHAR, "size": VARCHAR, "workers": BIGINT, "running": BIGINT,
         "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
     }  # fmt: skip
-    running, current = _running(session), fold(session.workspace.compute.name or "")
+    running, current = _running(session), fold_case(session.workspace.compute.name or "")
     rows = [
         (
             each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
@@ -125,14 +133,14 @@ def show(session: Session, statement: st.ShowWarehouses, params: Params) -> Outc
     return session.report(columns, rows)
 
 
-def _find_workers(session: Session, warehouse: Warehouse) -> bool:
+def _find_workers(session: TransactionContext, warehouse: Warehouse) -> bool:
     """Whether it is running. If so, a Ray that is out of reach fails before anything changes."""
     is_running = _running(session)[warehouse.id] > 0
     session.workspace.compute.find_workers(must=is_running)
     return is_running
 
 
-def _running(session: Session) -> Counter[str]:
+def _running(session: TransactionContext) -> Counter[str]:
     """The workers, by their warehouse's id."""
     session.workspace.compute.record()
     with session.lake.catalog.database.connect() as connection:
@@ -140,12 +148,12 @@ def _running(session: Session) -> Counter[str]:
     return Counter(each.warehouse_id for each in shifts)
 
 
-def _all(session: Session) -> dict[str, Warehouse]:
+def _all(session: TransactionContext) -> dict[str, Warehouse]:
     with session.lake.catalog.database.connect() as connection:
         return warehouses.read(connection)
 
 
-def _named(session: Session, name: str) -> Warehouse:
+def _named(session: TransactionContext, name: str) -> Warehouse:
     with session.lake.catalog.database.connect() as connection:
         return warehouses.named(connection, name)
 

@@ -6,36 +6,40 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from skipstone.catalog.admin import passwords
-from skipstone.catalog.admin.principals import Amendment
+from skipstone.catalog.admin.principals import PrincipalEditor
 from skipstone.common.formatting import printable
-from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold, new_id
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError, did_you_mean
-from skipstone.model.state.privileges import ADMIN, Principal, Roster
+from skipstone.model.state.privileges import ADMIN, AccessControlList, Principal
 from skipstone.model.values.types import BOOLEAN, VARCHAR
 from skipstone.sql.parser import accounts as ac
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.table.tenancy import Tenancy, tenancy_of
 
 _LONGEST_NAME = 128
 
 
-def create_account(session: Session, statement: ac.CreateAccount, params: Params) -> Outcome:
+def create_account(
+    session: TransactionContext, statement: ac.CreateAccount, params: Params
+) -> StatementResult:
     session.check_lone("CREATE ACCOUNT")
     _check_name(statement.name)
     with _tenancy(session) as tenancy:
         if not (tenancy.create(statement.name) or statement.if_not_exists):
             raise ProgrammingError(f'Account "{statement.name}" already exists.')
-    return Outcome()
+    return StatementResult()
 
 
-def drop_account(session: Session, statement: ac.DropAccount, params: Params) -> Outcome:
+def drop_account(
+    session: TransactionContext, statement: ac.DropAccount, params: Params
+) -> StatementResult:
     session.check_lone("DROP ACCOUNT")
-    if fold(statement.name) in (DEFAULT_ACCOUNT, fold(session.lake.account.name)):
+    if fold_case(statement.name) in (DEFAULT_ACCOUNT, fold_case(session.lake.account.name)):
         raise ProgrammingError("Neither the default account nor the one in use can be dropped.")
     with _tenancy(session) as tenancy:
-        if statement.if_exists and fold(statement.name) not in tenancy.all():
-            return Outcome()
+        if statement.if_exists and fold_case(statement.name) not in tenancy.all():
+            return StatementResult()
         with tenancy.visiting(tenancy.named(statement.name)) as lake:
             if lake.catalog.snapshot().version and not statement.cascade:
                 raise ProgrammingError(
@@ -43,10 +47,12 @@ def drop_account(session: Session, statement: ac.DropAccount, params: Params) ->
                     "data and history, for good."
                 )
             tenancy.drop(lake)
-    return Outcome()
+    return StatementResult()
 
 
-def show_accounts(session: Session, statement: ac.ShowAccounts, params: Params) -> Outcome:
+def show_accounts(
+    session: TransactionContext, statement: ac.ShowAccounts, params: Params
+) -> StatementResult:
     accounts = [current := session.lake.account]
     if session.rights is None:
         with _tenancy(session) as tenancy:
@@ -55,8 +61,10 @@ def show_accounts(session: Session, statement: ac.ShowAccounts, params: Params) 
     return session.report({"name": VARCHAR, "is_current": BOOLEAN}, rows)
 
 
-def create_principal(session: Session, statement: ac.CreatePrincipal, params: Params) -> Outcome:
-    def change(amendment: Amendment) -> None:
+def create_principal(
+    session: TransactionContext, statement: ac.CreatePrincipal, params: Params
+) -> StatementResult:
+    def change(amendment: PrincipalEditor) -> None:
         if amendment.roster.find(statement.kind, statement.name) is None:
             amendment.put(Principal(new_id(), statement.name, password_hash))
         elif not statement.if_not_exists:
@@ -67,8 +75,10 @@ def create_principal(session: Session, statement: ac.CreatePrincipal, params: Pa
     return _amend(session, "CREATE", statement, change)
 
 
-def set_password(session: Session, statement: ac.SetPassword, params: Params) -> Outcome:
-    def change(amendment: Amendment) -> None:
+def set_password(
+    session: TransactionContext, statement: ac.SetPassword, params: Params
+) -> StatementResult:
+    def change(amendment: PrincipalEditor) -> None:
         user = named(amendment.roster, "user", statement.name)
         amendment.put(user._replace(password_hash=password_hash))
 
@@ -76,8 +86,10 @@ def set_password(session: Session, statement: ac.SetPassword, params: Params) ->
     return _amend(session, "ALTER", statement, change)
 
 
-def drop_principal(session: Session, statement: ac.DropPrincipal, params: Params) -> Outcome:
-    def change(amendment: Amendment) -> None:
+def drop_principal(
+    session: TransactionContext, statement: ac.DropPrincipal, params: Params
+) -> StatementResult:
+    def change(amendment: PrincipalEditor) -> None:
         roster = amendment.roster
         if roster.find(statement.kind, statement.name) == ADMIN:
             raise ProgrammingError('The role "admin" cannot be dropped.')
@@ -87,7 +99,9 @@ def drop_principal(session: Session, statement: ac.DropPrincipal, params: Params
     return _amend(session, "DROP", statement, change)
 
 
-def show_principals(session: Session, statement: ac.ShowPrincipals, params: Params) -> Outcome:
+def show_principals(
+    session: TransactionContext, statement: ac.ShowPrincipals, params: Params
+) -> StatementResult:
     roster = session.lake.catalog.rosters.latest()
     rows = [
         (each.name, ", ".join(roster.by_id[id_].name for id_ in roster.with_roles(each.id)[1:]))
@@ -97,7 +111,7 @@ def show_principals(session: Session, statement: ac.ShowPrincipals, params: Para
     return session.report({"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
 
 
-def named(roster: Roster, kind: str, name: str) -> Principal:
+def named(roster: AccessControlList, kind: str, name: str) -> Principal:
     if (found := roster.find(kind, name)) is None:
         hint = did_you_mean(name, (e.name for e in roster.by_id.values() if e.kind == kind))
         raise ProgrammingError(f'{kind.title()} "{name}" does not exist.{hint}')
@@ -105,19 +119,22 @@ def named(roster: Roster, kind: str, name: str) -> Principal:
 
 
 def _amend(
-    session: Session, verb: str, statement: ac.OfPrincipal, change: Callable[[Amendment], None]
-) -> Outcome:
+    session: TransactionContext,
+    verb: str,
+    statement: ac.PrincipalStatement,
+    change: Callable[[PrincipalEditor], None],
+) -> StatementResult:
     session.check_lone(f"{verb} {statement.kind.upper()}")
-    if fold(statement.account or "") in ("", fold(session.lake.account.name)):
+    if fold_case(statement.account or "") in ("", fold_case(session.lake.account.name)):
         session.lake.catalog.rosters.amend(change)
-        return Outcome()
+        return StatementResult()
     with _tenancy(session) as all_, all_.visiting(all_.named(statement.account or "")) as lake:
         lake.catalog.rosters.amend(change)
-    return Outcome()
+    return StatementResult()
 
 
 @contextmanager
-def _tenancy(session: Session) -> Iterator[Tenancy]:
+def _tenancy(session: TransactionContext) -> Iterator[Tenancy]:
     assert session.rights is None
     if not session.lake.account.id:
         yield Tenancy(session.lake)

@@ -9,7 +9,7 @@ import re
 from functools import cache
 from itertools import pairwise
 
-from skipstone.common.identifiers import LOAN_PREFIX, fold
+from skipstone.common.identifiers import LOAN_PREFIX, fold_case
 from skipstone.engine.engine import Engine
 from skipstone.engine.introspection import Functions
 from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
@@ -42,7 +42,7 @@ def screen(engine: Engine, text: str) -> None:
         return
     tokens = [_END, *tokenize(text, joins_numbers=True), _END, _END, _END]
     for at, (before, token) in enumerate(pairwise(tokens), 1):
-        name = fold(token.value)
+        name = fold_case(token.value)
         if _IS_REFUSED_NAME(name) and (
             token.kind != "string"
             or name.startswith(LOAN_PREFIX)
@@ -67,7 +67,7 @@ def _has_columns(tokens: list[Token], at: int) -> bool:
 
 def _check_call(name: str, before: Token, argument: Token, after: Token) -> None:
     is_plain = before.text != "." and argument.kind == "string" and after.text == ")"
-    if not (name == "current_setting" and is_plain and fold(argument.value) in OWN_SETTINGS):
+    if not (name == "current_setting" and is_plain and fold_case(argument.value) in OWN_SETTINGS):
         reads = name.startswith(("read_", "parquet_", "sniff_", "glob"))
         raise AccessError(NO_FILES if reads else f"A remote user cannot call {name}().")
 

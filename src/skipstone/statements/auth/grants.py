@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from skipstone.catalog.admin import warehouses as listed
-from skipstone.catalog.admin.principals import Amendment
-from skipstone.common.identifiers import Name, fold
+from skipstone.catalog.admin.principals import PrincipalEditor
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Relation, Schema, Table, View
@@ -14,16 +14,16 @@ from skipstone.model.state.name_resolution import is_of_an_index
 from skipstone.model.state.privileges import (
     ON_ROWS,
     WHOLE_ACCOUNT,
+    AccessControlList,
     Grant,
     Principal,
     Privilege,
-    Roster,
 )
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.parser.accounts import ChangeGrants, Grantee, ShowGrants
 from skipstone.statements.admin import warehouses
 from skipstone.statements.auth import accounts
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import kind_of
 
 _SUITED = {
@@ -38,8 +38,10 @@ _SUITED = {
 _SHOWN = dict.fromkeys(("grantee", "grantee_kind", "privilege", "object_kind", "object"), VARCHAR)
 
 
-def change_grants(session: Session, statement: ChangeGrants, params: Params) -> Outcome:
-    def change(amendment: Amendment) -> None:
+def change_grants(
+    session: TransactionContext, statement: ChangeGrants, params: Params
+) -> StatementResult:
+    def change(amendment: PrincipalEditor) -> None:
         roster, pairs = amendment.roster, wanted
         if statement.kind == "role":
             roles = (accounts.named(roster, "role", name[0]) for name in statement.objects)
@@ -55,10 +57,12 @@ def change_grants(session: Session, statement: ChangeGrants, params: Params) -> 
         for privilege in _suited(kind, statement)
     ]
     session.lake.catalog.rosters.amend(change)
-    return Outcome()
+    return StatementResult()
 
 
-def show_grants(session: Session, statement: ShowGrants, params: Params) -> Outcome:
+def show_grants(
+    session: TransactionContext, statement: ShowGrants, params: Params
+) -> StatementResult:
     """With those that come through roles. Only an admin sees others'."""
     roster, rights = session.lake.catalog.rosters.latest(), session.rights
     ids, objects = list(roster.by_id), _all_objects(session, roster)
@@ -80,7 +84,7 @@ def show_grants(session: Session, statement: ShowGrants, params: Params) -> Outc
     return session.report(_SHOWN, sorted(rows))
 
 
-def _principal(roster: Roster, grantee: Grantee) -> Principal:
+def _principal(roster: AccessControlList, grantee: Grantee) -> Principal:
     kinds = [kind for kind in ("user", "role") if roster.find(kind, grantee.name)]
     if grantee.kind is None and len(kinds) > 1:
         raise ProgrammingError(f'"{grantee.name}" is a user and a role. Put USER or ROLE first.')
@@ -97,7 +101,7 @@ def _suited(kind: str, statement: ChangeGrants) -> tuple[Privilege, ...]:
     return tuple(each for each in statement.privileges or _SUITED[kind] if each in _SUITED[kind])
 
 
-def _objects(session: Session, statement: ChangeGrants) -> Iterator[tuple[str, str]]:
+def _objects(session: TransactionContext, statement: ChangeGrants) -> Iterator[tuple[str, str]]:
     """The kind and id of each, unless they are roles."""
     if statement.kind == "account":
         yield "account", WHOLE_ACCOUNT
@@ -107,7 +111,7 @@ def _objects(session: Session, statement: ChangeGrants) -> Iterator[tuple[str, s
         elif statement.kind == "schema":
             yield "schema", _schema(session, name).id
         elif statement.kind == "tables":
-            schema = fold(_schema(session, name).name)
+            schema = fold_case(_schema(session, name).name)
             for (its_schema, _), each in session.snapshot.definitions.relations.items():
                 if its_schema == schema and not is_of_an_index(each):
                     yield kind_of(each), each.id
@@ -115,12 +119,12 @@ def _objects(session: Session, statement: ChangeGrants) -> Iterator[tuple[str, s
             yield kind_of(relation := _relation(session, name)), relation.id
 
 
-def _schema(session: Session, name: Name) -> Schema:
+def _schema(session: TransactionContext, name: Name) -> Schema:
     namespace = session.namespace
-    return namespace.definitions.schemas[fold(namespace.schema_for_new((*name, "")))]
+    return namespace.definitions.schemas[fold_case(namespace.schema_for_new((*name, "")))]
 
 
-def _relation(session: Session, name: Name) -> Relation:
+def _relation(session: TransactionContext, name: Name) -> Relation:
     found = None if session.namespace.is_private(name) else session.namespace.find(name)
     if found and is_of_an_index(found):
         raise ProgrammingError(
@@ -129,7 +133,9 @@ def _relation(session: Session, name: Name) -> Relation:
     return found or session.namespace.table(name)
 
 
-def _all_objects(session: Session, roster: Roster) -> dict[str, tuple[str, str]]:
+def _all_objects(
+    session: TransactionContext, roster: AccessControlList
+) -> dict[str, tuple[str, str]]:
     """The kind and name of each, by id."""
     definitions = session.snapshot.definitions
     with session.lake.catalog.database.connect() as connection:

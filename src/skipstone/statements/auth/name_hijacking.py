@@ -5,44 +5,48 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.sandbox import NO_FILES
 from skipstone.errors import AccessError
 from skipstone.model.schema.definitions import Relation, View
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.model.state.privileges import Privilege, Rights
+from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Definitions
 from skipstone.plan.expr import duckdb_ast
 from skipstone.read.visibility import refusal, require
 from skipstone.sql.lexer.name_scan import words_in
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 
 _LIKE_A_FILE = re.compile(r"(?i)\.([ct]sv|parquet|xls[xm]|(nd)?jsonl?|(duck|d)?db)\b")
 
 
-def check_new_view(session: Session, rights: Rights, schema: str, query: str) -> None:
+def check_new_view(
+    session: TransactionContext, rights: UserPrivileges, schema: str, query: str
+) -> None:
     """Its names must mean nothing unreadable, also to those who see more and USE nothing."""
     seen, known = session.namespace, session.snapshot.definitions
     for name in _names_in(session, query):
         if _LIKE_A_FILE.search(".".join(name)):  # without its table, it would be that file
             raise AccessError(NO_FILES)
-        meant = seen.find(name), Namespace(known, (fold(schema),)).find(name)
+        meant = seen.find(name), Namespace(known, (fold_case(schema),)).find(name)
         for relation in filter(None, meant):
             require(rights, Privilege.SELECT, relation, known)
 
 
-def check_new_name(session: Session, rights: Rights, schema: str, name: str) -> None:
+def check_new_name(
+    session: TransactionContext, rights: UserPrivileges, schema: str, name: str
+) -> None:
     """A name that a view of another's is waiting for can go only to the user who last had it."""
     known, newcomer = session.snapshot.definitions, View("", schema, name, "")
-    if rights.is_admin or (fold(schema), fold(name)) in known.relations:
+    if rights.is_admin or (fold_case(schema), fold_case(name)) in known.relations:
         return
     after = Definitions([*known.by_id.values(), newcomer])
     for view in known.by_id.values():
         if not isinstance(view, View) or rights.owns(view):
             continue
-        if fold(name) not in words_in(view.sql).names:
+        if fold_case(name) not in words_in(view.sql).names:
             continue
-        path = (fold(view.schema),)
+        path = (fold_case(view.schema),)
         for each in _names_in(session, view.sql):
             if Namespace(after, path).find(each) is not newcomer:
                 continue
@@ -51,14 +55,14 @@ def check_new_name(session: Session, rights: Rights, schema: str, name: str) -> 
                 raise refusal(rights, f'to be an admin, since a view of another reads "{name}"')
 
 
-def _former(session: Session, schema: str, name: str) -> Relation | None:
-    base, key = session.transaction.base, (fold(schema), fold(name))
+def _former(session: TransactionContext, schema: str, name: str) -> Relation | None:
+    base, key = session.transaction.base, (fold_case(schema), fold_case(name))
     earlier = session.lake.catalog.history.former_relations(base)
-    named = (each for each, _ in earlier if (fold(each.schema), fold(each.name)) == key)
+    named = (each for each, _ in earlier if (fold_case(each.schema), fold_case(each.name)) == key)
     return base.definitions.relations.get(key) or next(named, None)
 
 
-def _names_in(session: Session, query: str) -> Collection[Name]:
+def _names_in(session: TransactionContext, query: str) -> Collection[Name]:
     """Of tables and views. Where the tree cannot tell, any word may be one, in any schema."""
     words = words_in(query)
     with session.engine.link() as link:

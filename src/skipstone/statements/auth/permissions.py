@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from skipstone.common.identifiers import Name, fold
+from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
 from skipstone.errors import AccessError, ProgrammingError
 from skipstone.model.schema.definitions import Relation
-from skipstone.model.state.privileges import WHOLE_ACCOUNT, Privilege, Rights
+from skipstone.model.state.privileges import WHOLE_ACCOUNT, Privilege, UserPrivileges
 from skipstone.read.visibility import governing, refusal, require, require_admin
 from skipstone.sql import ast_statements as st
 from skipstone.sql.lexer.name_scan import words_in
@@ -25,7 +25,7 @@ from skipstone.sql.parser.update_delete_merge import parse_modification
 from skipstone.statements.admin import settings, warehouses
 from skipstone.statements.auth.function_allowlist import screen
 from skipstone.statements.auth.name_hijacking import check_new_name, check_new_view
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.indexes.definition import indexes_named
 from skipstone.statements.ddl.indexes.hive_aggregate import find_aggregate
 
@@ -54,7 +54,7 @@ _WRITE_MODES = {
 
 
 class Permissions:
-    def __init__(self, session: Session, rights: Rights) -> None:
+    def __init__(self, session: TransactionContext, rights: UserPrivileges) -> None:
         """From here on, the session has the `rights` as far as they reach the version it reads."""
         self._session, self._latest_rights = session, rights
         self._rights = rights.at(session.snapshot.version)
@@ -134,18 +134,18 @@ class Permissions:
             case st.ShowIndexProperties():
                 self.on(statement.table, _SELECT)
             case st.Drop(kind="SCHEMA"):
-                self._own_schema(fold(statement.name[-1]))
+                self._own_schema(fold_case(statement.name[-1]))
             case st.Drop(kind="TABLE" | "VIEW" | "MATERIALIZED VIEW") | st.RefreshView():
                 self._own(self._find(statement.name))
             case st.Set():
                 _check_setting(statement.name)
-            case ac.OfPrincipal() if self._is_of_this_account(statement):
+            case ac.PrincipalStatement() if self._is_of_this_account(statement):
                 if not (isinstance(statement, ac.SetPassword) and self._is_user(statement.name)):
                     require_admin(self._rights)
             case ac.ShowGrants(grantee=grantee):
                 if grantee and (grantee.kind == "role" or not self._is_user(grantee.name)):
                     require_admin(self._rights)
-            case st.CreatePrivate() | st.Drop():
+            case st.CreateTemporary() | st.Drop():
                 raise AccessError("A remote user cannot have macros.")
             case _ if isinstance(statement, (*_WITH_FILES, st.CreateIndex)):
                 raise AccessError(NO_FILES)
@@ -159,7 +159,7 @@ class Permissions:
                 return self._session.namespace.is_private(statement.table)
             case st.Drop(kind="TABLE" | "VIEW"):
                 return self._session.namespace.is_private(statement.name)
-            case st.CreatePrivate(is_macro=False) | st.CreateView(temporary=True):
+            case st.CreateTemporary(is_macro=False) | st.CreateView(temporary=True):
                 return True
         return False
 
@@ -182,11 +182,11 @@ class Permissions:
                 self._own(owner)
 
     def _create(self, name: Name, or_replace: bool) -> None:
-        schema = self._all.schemas[key := fold(self._session.namespace.schema_for_new(name))]
+        schema = self._all.schemas[key := fold_case(self._session.namespace.schema_for_new(name))]
         if not self._rights.may_create_in(schema):
             raise refusal(self._rights, f'CREATE on the schema "{schema.name}"')
         if or_replace:
-            self._own(self._all.relations.get((key, fold(name[-1]))))
+            self._own(self._all.relations.get((key, fold_case(name[-1]))))
         check_new_name(self._session, self._rights, schema.name, name[-1])
 
     def _alter(self, statement: st.Alter) -> None:
@@ -209,10 +209,13 @@ class Permissions:
             warehouses.usable(self._session, name)
 
     def _is_user(self, name: str) -> bool:
-        return fold(name) == fold(self._rights.user.name)
+        return fold_case(name) == fold_case(self._rights.user.name)
 
-    def _is_of_this_account(self, statement: ac.OfPrincipal) -> bool:
-        return fold(statement.account or "") in ("", fold(self._session.lake.account.name))
+    def _is_of_this_account(self, statement: ac.PrincipalStatement) -> bool:
+        return fold_case(statement.account or "") in (
+            "",
+            fold_case(self._session.lake.account.name),
+        )
 
     @contextmanager
     def _explaining_late_grants(self, text: str) -> Iterator[None]:
@@ -229,7 +232,7 @@ class Permissions:
     def _blame_the_unseen(self, text: str, message: str) -> None:
         """What the user does not see seems not to exist. It is more help to say why."""
         seen = self._session.namespace.definitions
-        if found := _MISSING.search(fold(message.partition("\n")[0])):
+        if found := _MISSING.search(fold_case(message.partition("\n")[0])):
             unseen = {name for _, name in self._all.relations.keys() - seen.relations.keys()}
             unseen |= self._all.schemas.keys() - seen.schemas.keys()
             for name in sorted(unseen & words_in(text).names & {found[1], *found[1].split(".")}):

@@ -11,19 +11,19 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
-from skipstone.cluster.warehouse_executor import Compute
-from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold, new_id
-from skipstone.engine.cursor import Link
+from skipstone.cluster.warehouse_executor import WarehouseExecutor
+from skipstone.common.identifiers import DEFAULT_ACCOUNT, fold_case, new_id
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.interop import paths
-from skipstone.model.values.expression_settings import Semantics
-from skipstone.read.planner_state import Outlook
+from skipstone.model.values.expression_settings import ExpressionSettings
+from skipstone.read.planner_state import PlannerState
 from skipstone.read.reporting.query_log import QueryLog
 from skipstone.read.shadow_catalog_sync import FileItem, ReadFile, no_file
 from skipstone.sql.quoting import literal
-from skipstone.statements.context.temp_undo import Undo
+from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.store.backend.base import SPILL
-from skipstone.store.config import Settings, Storage
+from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.forks import never_destroy_in_forks
 from skipstone.table.duckdb_mounts import confine, mount_lake, reach_s3
 from skipstone.table.lake import Lake
@@ -31,11 +31,11 @@ from skipstone.table.tenancy import open_account
 
 if TYPE_CHECKING:
     from skipstone.interop.external.sources import Sources
-    from skipstone.maintain.compaction.compactor import Upkeep
-    from skipstone.maintain.matviews.auto_refresh import ViewUpkeep
+    from skipstone.maintain.compaction.compactor import Compactor
+    from skipstone.maintain.matviews.auto_refresh import AutoRefresher
 
 
-class Workspace:
+class ConnectionState:
     """`settings` are those of the whole lake, and `lake` may be any account's part of it.
 
     With a `user_id` it is a remote user's, and runs one statement at a time. Without one, it is
@@ -43,9 +43,9 @@ class Workspace:
     """
 
     def __init__(
-        self, settings: Settings, lake: Lake | None = None, user_id: str | None = None
+        self, settings: ConnectOptions, lake: Lake | None = None, user_id: str | None = None
     ) -> None:
-        self.storage = storage = lake.storage if lake else Storage(settings)
+        self.storage = storage = lake.storage if lake else StorageContext(settings)
         self.settings = settings if lake else replace(settings, location=storage.place.name)
         self.user_id, self.has_settings = user_id, False
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
@@ -56,31 +56,31 @@ class Workspace:
         if user_id is not None:
             confine(self.engine, storage, self.lake.catalog.snapshot().definitions)
             self.read_file, self.lake.hides_place = no_file, True
-        self.outlook = Outlook(self.engine, paths.is_file)
-        self.compute = self.lake.executor = Compute(self.lake, self.engine, self.outlook)
+        self.outlook = PlannerState(self.engine, paths.is_file)
+        self.compute = self.lake.executor = WarehouseExecutor(self.lake, self.engine, self.outlook)
         self.query_log = QueryLog(self.lake)
-        self.temporaries_in_use: dict[str, Undo] = {}
+        self.temporaries_in_use: dict[str, TempUndoLog] = {}
         never_destroy_in_forks(self)
 
     @staticmethod
-    def of_owner(settings: Settings, account: str) -> Workspace:
-        if fold(account) == DEFAULT_ACCOUNT:
-            return Workspace(settings)
-        settings = replace(settings, location=Storage(settings).place.name)
-        return Workspace(settings, open_account(settings, account))
+    def of_owner(settings: ConnectOptions, account: str) -> ConnectionState:
+        if fold_case(account) == DEFAULT_ACCOUNT:
+            return ConnectionState(settings)
+        settings = replace(settings, location=StorageContext(settings).place.name)
+        return ConnectionState(settings, open_account(settings, account))
 
     @cached_property
-    def upkeep(self) -> Upkeep:
-        from skipstone.maintain.compaction.compactor import Upkeep
+    def upkeep(self) -> Compactor:
+        from skipstone.maintain.compaction.compactor import Compactor
 
-        return Upkeep(self.lake, self.engine)
+        return Compactor(self.lake, self.engine)
 
     @cached_property
-    def view_upkeep(self) -> ViewUpkeep:
-        from skipstone.maintain.matviews.auto_refresh import ViewUpkeep
+    def view_upkeep(self) -> AutoRefresher:
+        from skipstone.maintain.matviews.auto_refresh import AutoRefresher
 
         under = partial(_upkeep_under, self.settings, self.lake)
-        return ViewUpkeep(self.lake, self.engine, self.outlook, self.upkeep, under)
+        return AutoRefresher(self.lake, self.engine, self.outlook, self.upkeep, under)
 
     @cached_property
     def sources(self) -> Sources:
@@ -113,7 +113,7 @@ class Workspace:
 
 
 def _read_file(
-    storage: Storage, link: Link, path: str, must_exist: bool
+    storage: StorageContext, link: EngineCursor, path: str, must_exist: bool
 ) -> AbstractContextManager[FileItem]:
     from skipstone.interop.load.loader import read_file
 
@@ -121,9 +121,11 @@ def _read_file(
 
 
 @contextmanager
-def _upkeep_under(settings: Settings, lake: Lake, semantics: Semantics) -> Iterator[ViewUpkeep]:
+def _upkeep_under(
+    settings: ConnectOptions, lake: Lake, semantics: ExpressionSettings
+) -> Iterator[AutoRefresher]:
     """A view is refreshed under the settings that its rows were made with."""
-    with closing(Workspace(settings, lake.shared())) as other:
+    with closing(ConnectionState(settings, lake.shared())) as other:
         if other.lake.catalog.snapshot().definitions.names_s3:
             other.reach_s3()
         for name, value in semantics._asdict().items():

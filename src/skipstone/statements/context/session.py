@@ -5,17 +5,17 @@ from __future__ import annotations
 import gc
 
 from skipstone.errors import AccessError, InterfaceError, ProgrammingError
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.statements.context.transaction_scope import Context
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.context.transaction_scope import TransactionScope
 
 
-class Seat:
-    def __init__(self, workspace: Workspace) -> None:
-        self.open_contexts: set[Context] = set()
-        self._workspace: Workspace | None = workspace
+class Session:
+    def __init__(self, workspace: ConnectionState) -> None:
+        self.open_contexts: set[TransactionScope] = set()
+        self._workspace: ConnectionState | None = workspace
 
     @property
-    def workspace(self) -> Workspace:
+    def workspace(self) -> ConnectionState:
         if self._workspace is None:
             raise InterfaceError("The connection is closed.")
         return self._workspace
@@ -32,7 +32,7 @@ class Seat:
             raise AccessError("A login is to one account. Only a local connection can USE ACCOUNT.")
         if self.open_contexts:
             raise ProgrammingError("USE ACCOUNT cannot run while a transaction is open.")
-        new = Workspace.of_owner(self.workspace.settings, name)
+        new = ConnectionState.of_owner(self.workspace.settings, name)
         old, self._workspace = self.workspace, new
         old.close()
 

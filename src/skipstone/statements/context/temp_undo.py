@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from skipstone.common.identifiers import TEMP, fold
-from skipstone.engine.cursor import Link, Loan
+from skipstone.common.identifiers import TEMP, fold_case
+from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.engine.engine import Engine
 from skipstone.engine.introspection import Temporary, temporaries
 from skipstone.errors import ConflictError, NotSupportedError
 from skipstone.model.schema.definitions import View
-from skipstone.read.planner_state import Outlook
+from skipstone.read.planner_state import PlannerState
 from skipstone.sql.codegen.ddl import view_query
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.store.interrupts import uninterrupted
@@ -29,14 +29,16 @@ _STORED_COLUMNS = """
 """
 
 
-class Undo:
+class TempUndoLog:
     """`in_use` has, for the whole connection, the relations that open transactions changed."""
 
-    def __init__(self, engine: Engine, outlook: Outlook, in_use: dict[str, Undo]) -> None:
+    def __init__(
+        self, engine: Engine, outlook: PlannerState, in_use: dict[str, TempUndoLog]
+    ) -> None:
         self._engine = engine
         self._outlook = outlook
         self._in_use = in_use
-        self._tables: list[tuple[Temporary, Loan]] = []
+        self._tables: list[tuple[Temporary, RegisteredData]] = []
         self._views: list[View] = []
         self._is_finished = False
 
@@ -49,8 +51,8 @@ class Undo:
                 yield
                 return
             before = temporaries(home)
-            if fold(name) not in self._in_use and fold(name) in before:
-                self._keep(home, before[fold(name)])
+            if fold_case(name) not in self._in_use and fold_case(name) in before:
+                self._keep(home, before[fold_case(name)])
             yield
             with uninterrupted():
                 self._in_use |= dict.fromkeys(temporaries(home).keys() - before.keys(), self)
@@ -61,7 +63,7 @@ class Undo:
 
     def check_free(self, names: Iterable[str]) -> None:
         for name in names:
-            if self._in_use.get(fold(name), self) is not self:
+            if self._in_use.get(fold_case(name), self) is not self:
                 raise ConflictError(f'An open transaction has changed the temporary "{name}".')
 
     @uninterrupted()
@@ -75,7 +77,7 @@ class Undo:
         for name in touched:
             del self._in_use[name]
 
-    def _restore(self, home: Link, touched: list[str]) -> None:
+    def _restore(self, home: EngineCursor, touched: list[str]) -> None:
         with home.transaction():
             for name, relation in temporaries(home).items():
                 if name in touched:
@@ -88,13 +90,13 @@ class Undo:
         for each in (None, *self._views):
             self._outlook.reread_private(view=each)
 
-    def _keep(self, home: Link, relation: Temporary) -> None:
+    def _keep(self, home: EngineCursor, relation: Temporary) -> None:
         if relation.kind == "TABLE":
             if home.run(_FOREIGN_KEYS, [relation.name]):
                 raise NotSupportedError(FOREIGN_KEYS)
             columns = identifiers(name for (name,) in home.run(_STORED_COLUMNS, [relation.name]))
             rows = home.keep(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
             self._tables.append((relation, rows))
-        elif view := self._outlook.private.views.get(fold(relation.name)):
+        elif view := self._outlook.private.views.get(fold_case(relation.name)):
             self._views.append(view)
-        self._in_use[fold(relation.name)] = self
+        self._in_use[fold_case(relation.name)] = self

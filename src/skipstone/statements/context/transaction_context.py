@@ -11,44 +11,44 @@ from skipstone.catalog.db import commit_times
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import NotSupportedError
-from skipstone.interop.external.source_snapshots import Sight
+from skipstone.interop.external.source_snapshots import SourceSnapshots
 from skipstone.interop.frames.dtype_metadata import Forms, forms_of
 from skipstone.model.schema.definitions import Relation, Table, View
-from skipstone.model.state.change import Part
+from skipstone.model.state.change import MetadataEntry
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.model.state.privileges import Privilege, Rights
+from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import SqlType
-from skipstone.plan.access_path import Route
-from skipstone.plan.analysis.plan_cache import Shapes
-from skipstone.read.matviews.registry import StoredViews
-from skipstone.read.query_runner import TO_ANSWER, Prepared, Purpose, Reader
+from skipstone.plan.access_path import AccessPath
+from skipstone.plan.analysis.plan_cache import PlanCache
+from skipstone.read.matviews.registry import MatviewRegistry
+from skipstone.read.query_runner import TO_ANSWER, Prepared, PrepareOptions, QueryRunner
 from skipstone.read.reporting.scan_stats import Scan
-from skipstone.read.shadow_catalog_sync import Mirrored
+from skipstone.read.shadow_catalog_sync import SnapshotMirror
 from skipstone.read.visibility import governing
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.statements.context.temp_undo import Undo
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.context.temp_undo import TempUndoLog
 from skipstone.table.scan.checksums import mostly_read, verify
 from skipstone.write.transaction import Transaction
 
 if TYPE_CHECKING:  # a program that only reads imports none of these
-    from skipstone.maintain.compaction.cube_builder import Rewriter
+    from skipstone.maintain.compaction.cube_builder import CubeBuilder
     from skipstone.maintain.matviews.refresh import Refresher
-    from skipstone.table.upsert.merge_policy import Rule
-    from skipstone.write.row_writer import NewRows
+    from skipstone.table.upsert.merge_policy import MergePolicy
+    from skipstone.write.row_writer import RowWriter
 
 R = TypeVar("R", bound=Relation)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StatementResult:
     """`rowcount` is the number of rows written, or -1.
 
     With `is_text` the rows are prose, and with `is_receipt` they only say what was done.
     """
 
     rows: Rows | None = None
-    routes: Sequence[Route] = ()
+    routes: Sequence[AccessPath] = ()
     rowcount: int = -1
     is_text: bool = False
     is_receipt: bool = False
@@ -63,10 +63,10 @@ class Outcome:
         return forms_of(self.rows.names, list(map(str, self.rows.duckdb_types)), tables)
 
 
-class Session:
+class TransactionContext:
     """One transaction, as statements see it. It `is_lone` if it is a single statement's own."""
 
-    def __init__(self, workspace: Workspace, transaction: Transaction, is_lone: bool) -> None:
+    def __init__(self, workspace: ConnectionState, transaction: Transaction, is_lone: bool) -> None:
         self.workspace, self.engine, self.lake = workspace, workspace.engine, workspace.lake
         self.outlook, self.query_log = workspace.outlook, workspace.query_log
         self.transaction = transaction
@@ -75,19 +75,19 @@ class Session:
         self.now: int | None = None
         if not is_lone:
             self.stop_clock()
-        self.undo = Undo(self.engine, self.outlook, workspace.temporaries_in_use)
+        self.undo = TempUndoLog(self.engine, self.outlook, workspace.temporaries_in_use)
         self.refreshed: list[View] = []
-        self.sight = Sight(lambda: workspace.sources)
+        self.sight = SourceSnapshots(lambda: workspace.sources)
         if transaction.base.definitions.names_s3:
             workspace.reach_s3()
-        self.dropped: list[tuple[Table, list[Part]]] = []
+        self.dropped: list[tuple[Table, list[MetadataEntry]]] = []
 
     @property
     def snapshot(self) -> Snapshot:
         return self.transaction.snapshot
 
     @property
-    def rights(self) -> Rights | None:
+    def rights(self) -> UserPrivileges | None:
         """None for the lake's owner."""
         return self.outlook.rights
 
@@ -108,7 +108,7 @@ class Session:
         return self.sight.of(self.snapshot)
 
     @property
-    def shapes(self) -> Shapes:
+    def shapes(self) -> PlanCache:
         return self.outlook.shapes(self.seen.definitions)
 
     @property
@@ -116,16 +116,16 @@ class Session:
         return self.shapes.namespace
 
     @property
-    def mirrored(self) -> Mirrored:
+    def mirrored(self) -> SnapshotMirror:
         base, read_file = self.transaction.base, self.workspace.read_file
         if self.rights:
             seen = self.outlook.shapes(base.definitions).namespace.definitions
             base = Snapshot(base.version, seen, lineage=base.lineage)
-        return Mirrored(self.engine, self.outlook.mirror, read_file, base, self.shapes)
+        return SnapshotMirror(self.engine, self.outlook.mirror, read_file, base, self.shapes)
 
     @property
-    def reader(self) -> Reader:
-        return Reader(
+    def reader(self) -> QueryRunner:
+        return QueryRunner(
             self.lake,
             self.engine,
             self.outlook,
@@ -137,10 +137,10 @@ class Session:
         )
 
     @property
-    def rewriter(self) -> Rewriter:
-        from skipstone.maintain.compaction.cube_builder import Rewriter
+    def rewriter(self) -> CubeBuilder:
+        from skipstone.maintain.compaction.cube_builder import CubeBuilder
 
-        return Rewriter(self.lake, self.engine, self.transaction)
+        return CubeBuilder(self.lake, self.engine, self.transaction)
 
     @property
     def refresher(self) -> Refresher:
@@ -149,12 +149,12 @@ class Session:
         return Refresher(self.lake, self.engine, self.outlook, self.transaction)
 
     @property
-    def views(self) -> StoredViews:
+    def views(self) -> MatviewRegistry:
         return self.outlook.views(self.snapshot.definitions)
 
     @contextmanager
     def prepare(
-        self, text: str, params: Params, purpose: Purpose = TO_ANSWER
+        self, text: str, params: Params, purpose: PrepareOptions = TO_ANSWER
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
         with self.reader.prepare(text, params, purpose) as prepared:
@@ -170,10 +170,10 @@ class Session:
         """For work that takes DuckDB several statements, which must all see one time."""
         self.now = self.now or commit_times.now()
 
-    def new_rows(self, table: Table, rule: Rule | None, may_log: bool = True) -> NewRows:
-        from skipstone.write.row_writer import NewRows
+    def new_rows(self, table: Table, rule: MergePolicy | None, may_log: bool = True) -> RowWriter:
+        from skipstone.write.row_writer import RowWriter
 
-        return NewRows(self.lake, self.engine, self.transaction, table, may_log, rule)
+        return RowWriter(self.lake, self.engine, self.transaction, table, may_log, rule)
 
     def external_tables_in(self, text: str) -> list[Table]:
         """Those that a statement may read."""
@@ -207,11 +207,13 @@ class Session:
         if not self.is_lone:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")
 
-    def report(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Outcome:
-        return Outcome(self.engine.constant_rows(columns, rows))
+    def report(
+        self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]
+    ) -> StatementResult:
+        return StatementResult(self.engine.constant_rows(columns, rows))
 
-    def count(self, rows: int, routes: Sequence[Route] = ()) -> Outcome:
-        return Outcome(self.engine.count_rows(rows), routes, rows, is_receipt=True)
+    def count(self, rows: int, routes: Sequence[AccessPath] = ()) -> StatementResult:
+        return StatementResult(self.engine.count_rows(rows), routes, rows, is_receipt=True)
 
 
-Runner = Callable[[Session, Any, Params], Outcome]
+Runner = Callable[[TransactionContext, Any, Params], StatementResult]

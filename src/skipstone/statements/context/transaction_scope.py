@@ -7,33 +7,35 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from skipstone.catalog.admin.usage import Spent
+from skipstone.catalog.admin.usage import Usage
 from skipstone.errors import ConflictError, ProgrammingError
-from skipstone.statements.context.connection_state import Workspace
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.connection_state import ConnectionState
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.store.interrupts import check_interrupt
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, Transaction
 
 T = TypeVar("T")
 
-Work = Callable[[Session], Outcome]
+StatementFn = Callable[[TransactionContext], StatementResult]
 
 _ATTEMPTS = 10
 _HOPEFUL_ATTEMPTS = 2
 
 
-class Context:
+class TransactionScope:
     """A thread or a cursor, which may have a transaction open.
 
     A cursor with none of its own works in that of its thread, which `outer` gives. While a
     transaction is open, its context is among the connection's `open_contexts`.
     """
 
-    def __init__(self, open_contexts: set[Context], outer: Callable[[], Context] | None) -> None:
+    def __init__(
+        self, open_contexts: set[TransactionScope], outer: Callable[[], TransactionScope] | None
+    ) -> None:
         self.thread: threading.Thread | None = None
         self._open_contexts = open_contexts
         self._outer = outer
-        self._session: Session | None = None
+        self._session: TransactionContext | None = None
         self._has_failed = False
 
     @property
@@ -47,12 +49,15 @@ class Context:
             return self._session.transaction.base.version
         return self._outer().version if self._outer else None
 
-    def begin(self, workspace: Workspace, read_only: bool = False) -> None:
+    def begin(self, workspace: ConnectionState, read_only: bool = False) -> None:
         if self._session is not None:
             self.fail()
             raise ProgrammingError("A transaction was already open, and has now failed.")
         transaction = Transaction(workspace.lake, read_only=read_only)
-        self._session, self._has_failed = Session(workspace, transaction, is_lone=False), False
+        self._session, self._has_failed = (
+            TransactionContext(workspace, transaction, is_lone=False),
+            False,
+        )
         self.thread = threading.current_thread()
         self._open_contexts.add(self)
 
@@ -96,7 +101,7 @@ class Context:
         elif self._outer is not None:
             self._outer().fail()
 
-    def run(self, workspace: Workspace, work: Work) -> Outcome:
+    def run(self, workspace: ConnectionState, work: StatementFn) -> StatementResult:
         if self._session is None and self._outer:
             return self._outer().run(workspace, work)
         started = time.perf_counter()
@@ -104,9 +109,9 @@ class Context:
             workspace.follow_grants()
             return self._run(workspace, work)
         finally:
-            workspace.query_log.spend(Spent(time.perf_counter() - started))
+            workspace.query_log.spend(Usage(time.perf_counter() - started))
 
-    def look(self, workspace: Workspace, question: Callable[[Session], T]) -> T:
+    def look(self, workspace: ConnectionState, question: Callable[[TransactionContext], T]) -> T:
         """It must change nothing. If it fails, the transaction does not."""
         if self._session is None and self._outer:
             return self._outer().look(workspace, question)
@@ -114,9 +119,9 @@ class Context:
         if self._session is not None:
             return question(self._session)
         with Transaction(workspace.lake, read_only=True) as transaction:
-            return question(Session(workspace, transaction, is_lone=True))
+            return question(TransactionContext(workspace, transaction, is_lone=True))
 
-    def _run(self, workspace: Workspace, work: Work) -> Outcome:
+    def _run(self, workspace: ConnectionState, work: StatementFn) -> StatementResult:
         if self._session is None:
             return run_alone(workspace, work)
         if self._has_failed:
@@ -127,20 +132,20 @@ class Context:
         self._has_failed = False
         return outcome
 
-    def _take_session(self) -> Session | None:
+    def _take_session(self) -> TransactionContext | None:
         session, self._session = self._session, None
         self._open_contexts.discard(self)
         return session
 
 
-def run_alone(workspace: Workspace, work: Work) -> Outcome:
+def run_alone(workspace: ConnectionState, work: StatementFn) -> StatementResult:
     """After a conflict, it runs again. If it is short, it then takes the lock, and cannot lose."""
     locks = False
     for attempts_left in reversed(range(_ATTEMPTS)):
         check_interrupt()
         started = time.monotonic()
         with Transaction(workspace.lake) as transaction:
-            session = Session(workspace, transaction, is_lone=True)
+            session = TransactionContext(workspace, transaction, is_lone=True)
             try:
                 outcome = _locked(session, work) if locks else work(session)
                 if not locks:
@@ -156,13 +161,13 @@ def run_alone(workspace: Workspace, work: Work) -> Outcome:
     return outcome
 
 
-def _locked(session: Session, work: Work) -> Outcome:
+def _locked(session: TransactionContext, work: StatementFn) -> StatementResult:
     outcomes = []
     session.transaction.commit_locked(lambda: outcomes.append(work(session)))
     return outcomes[0]
 
 
-def _maintain(session: Session) -> None:
+def _maintain(session: TransactionContext) -> None:
     written: dict[str, tuple[int, int]] = {}
     for event in session.transaction.events:
         added, removed = written.get(event.owner_id, (0, 0))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.private_api import Params
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Column, Relation, Table, View
@@ -21,7 +21,7 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.parser import alter as al
 from skipstone.sql.quoting import identifier, literal, subquery
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import kind_of, last_publication, occupant, parts_to_remove
 from skipstone.statements.ddl.partitions import drop_partitions
 from skipstone.statements.ddl.replace_table import check_same, renewed, start_generation
@@ -46,17 +46,17 @@ _log = logging.getLogger("skipstone")
 _OPERATION = "ALTER TABLE"
 
 
-def alter(session: Session, statement: Alter, params: Params) -> Outcome:
+def alter(session: TransactionContext, statement: Alter, params: Params) -> StatementResult:
     if session.namespace.is_private(statement.table):
         check_not_a_view(session, statement.table)
         session.undo.check_free(words_in(statement.text).names)  # it may take a new name
         define_privately(session, statement.table, statement.text)
-        return Outcome()
+        return StatementResult()
     session.transaction.check_writable()
     alteration = al.parse_alteration(statement.text, statement.rest_at)
     check_own(relation := session.namespace.find(statement.table))
     if relation is None and statement.if_exists:
-        return Outcome()
+        return StatementResult()
     if statement.kind == "VIEW" and isinstance(relation, Table):
         raise ProgrammingError(f'"{relation.name}" is a table, not a view.')
     if isinstance(alteration, al.Rename):
@@ -69,12 +69,12 @@ def alter(session: Session, statement: Alter, params: Params) -> Outcome:
         raise NotSupportedError("ALTER VIEW can only rename. Use CREATE OR REPLACE VIEW.")
     else:
         _alter_table(session, session.namespace.table(statement.table), alteration)
-    return Outcome()
+    return StatementResult()
 
 
-def _rename(session: Session, relation: Relation, name: str) -> None:
+def _rename(session: TransactionContext, relation: Relation, name: str) -> None:
     def step(snapshot: Snapshot) -> Change:
-        if fold(name) != fold(relation.name):
+        if fold_case(name) != fold_case(relation.name):
             occupant(snapshot, relation.schema, name, kind_of(relation))
         now = parts_to_remove(snapshot, relation)[0]
         assert isinstance(now, Table | View)
@@ -83,7 +83,7 @@ def _rename(session: Session, relation: Relation, name: str) -> None:
     session.transaction.apply(step)
 
 
-def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> None:
+def _alter_table(session: TransactionContext, table: Table, alteration: al.Alteration) -> None:
     if not isinstance(alteration, al.SetProperties):
         table.check_changeable()
     match alteration:
@@ -100,14 +100,14 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
                 session, table, replace(table, properties=kept | check_properties(properties)[0])
             )
         case al.AddColumn(name, definition, if_not_exists):
-            if not (if_not_exists and fold(name) in table.columns_by_name):
+            if not (if_not_exists and fold_case(name) in table.columns_by_name):
                 _check_free(table, name)
                 add_column(session, table, *declared_columns(session.engine, definition, table))
         case al.DropColumn(name, if_exists, cascade):
-            if not if_exists or fold(name) in table.columns_by_name:
+            if not if_exists or fold_case(name) in table.columns_by_name:
                 _drop(session, table, table.column(name), cascade)
         case al.RenameColumn(name, new_name):
-            if fold(new_name) != fold(name):
+            if fold_case(new_name) != fold_case(name):
                 _check_free(table, new_name)
             _define(session, table, _with(table, replace(table.column(name), name=new_name)))
         case al.SetDefault(name, default):
@@ -126,7 +126,9 @@ def _alter_table(session: Session, table: Table, alteration: al.Alteration) -> N
             set_type(session, table, table.column(name), type_, using or identifier(name))
 
 
-def _needs_replacement(session: Session, table: Table, change: al.Rearrange) -> NotSupportedError:
+def _needs_replacement(
+    session: TransactionContext, table: Table, change: al.Rearrange
+) -> NotSupportedError:
     """The error for a change that ALTER cannot make. It ends with the statement that makes it."""
     namespace, name = session.namespace, (table.name,)
     if namespace.is_private(name):
@@ -143,7 +145,7 @@ def _needs_replacement(session: Session, table: Table, change: al.Rearrange) -> 
     )
 
 
-def _define(session: Session, old: Table, new: Table, cascades: bool = False) -> None:
+def _define(session: TransactionContext, old: Table, new: Table, cascades: bool = False) -> None:
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
         for column in old.columns:
@@ -158,7 +160,7 @@ def _define(session: Session, old: Table, new: Table, cascades: bool = False) ->
     session.transaction.apply(step)
 
 
-def add_column(session: Session, table: Table, column: Column) -> None:
+def add_column(session: TransactionContext, table: Table, column: Column) -> None:
     is_constant, fill = _frozen(session, column)
     columns = (*table.columns, replace(column, fill=fill))
     new = replace(table, columns=columns, last_column_id=column.id)
@@ -172,7 +174,7 @@ def add_column(session: Session, table: Table, column: Column) -> None:
     _define(session, table, new)
 
 
-def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
+def _frozen(session: TransactionContext, column: Column) -> tuple[bool, str | None]:
     """Whether one literal can stand for the default in all the older rows, and that literal."""
     if column.default is None:
         return True, None
@@ -190,7 +192,7 @@ def _frozen(session: Session, column: Column) -> tuple[bool, str | None]:
     return True, literal(text)
 
 
-def _drop(session: Session, table: Table, column: Column, cascades: bool) -> None:
+def _drop(session: TransactionContext, table: Table, column: Column, cascades: bool) -> None:
     if len(table.columns) == 1:
         raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
     _check_may_change(table, column)
@@ -206,7 +208,9 @@ def _drop(session: Session, table: Table, column: Column, cascades: bool) -> Non
         )
 
 
-def set_type(session: Session, table: Table, column: Column, type_: str, using: str) -> None:
+def set_type(
+    session: TransactionContext, table: Table, column: Column, type_: str, using: str
+) -> None:
     _check_may_change(table, column)
     if type_:
         new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type
@@ -230,7 +234,9 @@ def set_type(session: Session, table: Table, column: Column, type_: str, using: 
     _rewrite(session, table, _with(table, column), column, using)
 
 
-def _rewrite(session: Session, old: Table, new: Table, column: Column, value: str) -> None:
+def _rewrite(
+    session: TransactionContext, old: Table, new: Table, column: Column, value: str
+) -> None:
     """With `value`, an expression over the old row, in the column."""
     new = renewed(new)
     items = (
@@ -250,7 +256,7 @@ def _rewrite(session: Session, old: Table, new: Table, column: Column, value: st
         raise ProgrammingError(f'The expression for "{column.name}" must give one value a row.')
 
 
-def _check_no_nulls(session: Session, table: Table, column: Column) -> None:
+def _check_no_nulls(session: TransactionContext, table: Table, column: Column) -> None:
     session.transaction.guard(table)
     query = f"SELECT 1 FROM {full_name(table)} WHERE {identifier(column.name)} IS NULL LIMIT 1"
     with session.prepare(query, None, OURS) as prepared:
@@ -264,7 +270,7 @@ def _check_may_change(table: Table, column: Column) -> None:
 
 
 def _check_free(table: Table, name: str) -> None:
-    if fold(name) in table.columns_by_name:
+    if fold_case(name) in table.columns_by_name:
         raise ProgrammingError(f'Table "{table.name}" already has a column "{name}".')
 
 

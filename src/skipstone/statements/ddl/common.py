@@ -6,14 +6,14 @@ import logging
 from collections.abc import Sequence
 
 from skipstone.catalog.versions import publications
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import ConflictError, ProgrammingError
-from skipstone.model.schema.definitions import ClosedView, Relation, Table
+from skipstone.model.schema.definitions import DefinerView, Relation, Table
 from skipstone.model.schema.iceberg_publication import Publication
-from skipstone.model.state.change import Change, Part
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.name_resolution import check_own
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 
 _log = logging.getLogger("skipstone")
 
@@ -21,7 +21,7 @@ _log = logging.getLogger("skipstone")
 def kind_of(relation: Relation) -> str:
     if isinstance(relation, Table):
         return "table"
-    was_materialized = isinstance(relation, ClosedView) and relation.was_materialized
+    was_materialized = isinstance(relation, DefinerView) and relation.was_materialized
     return "materialized view" if relation.materialization or was_materialized else "view"
 
 
@@ -34,9 +34,9 @@ def occupant(
     if_not_exists: bool = False,
 ) -> Relation | None:
     """What has the name now. Raises unless it may be replaced, or left as it is."""
-    if fold(schema) not in snapshot.definitions.schemas:
+    if fold_case(schema) not in snapshot.definitions.schemas:
         raise ProgrammingError(f'Schema "{schema}" does not exist.')
-    existing = snapshot.definitions.relations.get((fold(schema), fold(name)))
+    existing = snapshot.definitions.relations.get((fold_case(schema), fold_case(name)))
     if not if_not_exists:
         check_own(existing)
     if existing and not if_not_exists and not (or_replace and kind_of(existing) == kind):
@@ -48,7 +48,7 @@ def creation(
     snapshot: Snapshot,
     operation: str,
     new: Relation,
-    parts: Sequence[Part] = (),
+    parts: Sequence[MetadataEntry] = (),
     old: Relation | None = None,
 ) -> Change:
     if old is not None:
@@ -57,7 +57,7 @@ def creation(
     return Change(operation, [new, *parts])
 
 
-def note_removal(session: Session, relation: Relation) -> None:
+def note_removal(session: TransactionContext, relation: Relation) -> None:
     check_own(relation)
     if isinstance(relation, Table):
         session.discards_rows_of(relation)
@@ -67,14 +67,14 @@ def note_removal(session: Session, relation: Relation) -> None:
         session.dropped.append((relation, session.snapshot.parts_of(relation)[1:]))
 
 
-def last_publication(session: Session, table: Table) -> Publication | None:
+def last_publication(session: TransactionContext, table: Table) -> Publication | None:
     with session.lake.catalog.database.connect() as connection:
         published = publications.read(connection, table.id).get(table.id)
     return published[-1] if published else None
 
 
-def parts_to_remove(snapshot: Snapshot, relation: Relation) -> list[Part]:
-    now = snapshot.definitions.relations.get((fold(relation.schema), fold(relation.name)))
+def parts_to_remove(snapshot: Snapshot, relation: Relation) -> list[MetadataEntry]:
+    now = snapshot.definitions.relations.get((fold_case(relation.schema), fold_case(relation.name)))
     if now is None or now.id != relation.id:
         raise ConflictError(f'Another transaction has dropped or renamed "{relation.name}".')
     return snapshot.parts_of(now)

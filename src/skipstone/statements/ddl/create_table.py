@@ -15,7 +15,7 @@ from skipstone.read.query_runner import Prepared
 from skipstone.sql.ast_statements import CreateTable
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import creation, occupant
 from skipstone.statements.ddl.replace_options import (
     asks_for_merging,
@@ -32,18 +32,20 @@ from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
 from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
 from skipstone.write.coercion import conform
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 
-def create_table(session: Session, statement: CreateTable, params: Params) -> Outcome:
+def create_table(
+    session: TransactionContext, statement: CreateTable, params: Params
+) -> StatementResult:
     session.transaction.check_writable()
     schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
     check_properties(statement.arrangement.properties)
     flags = statement.or_replace, statement.if_not_exists
     found = occupant(session.snapshot, schema, name, "table", *flags)
     if found and statement.if_not_exists:
-        return Outcome()
+        return StatementResult()
     old = found if isinstance(found, Table) else None
 
     def define(columns: Sequence[Column]) -> Table:
@@ -51,7 +53,7 @@ def create_table(session: Session, statement: CreateTable, params: Params) -> Ou
 
     if statement.query is None:
         _create(session, old, define(declared_columns(session.engine, statement.columns or "")))
-        return Outcome()
+        return StatementResult()
 
     with session.prepare(statement.query, params) as prepared, ExitStack() as stack:
         source, given, params, _ = known = with_known_columns(stack, prepared, params)
@@ -75,13 +77,13 @@ def create_table(session: Session, statement: CreateTable, params: Params) -> Ou
 
 
 def _rearrange(
-    session: Session,
+    session: TransactionContext,
     old: Table,
     statement: CreateTable,
     columns: Sequence[Column],
     prepared: Prepared,
-    known: Known,
-) -> tuple[NewRows, str]:
+    known: TypedQuery,
+) -> tuple[RowWriter, str]:
     """Where the rows of the rearranged table are to go, and the query of their stored columns."""
     stated, copied = statement.arrangement, copied_name(statement.query or "")
     is_copy = False
@@ -103,14 +105,16 @@ def _rearrange(
     return rows, source
 
 
-def _create(session: Session, old: Table | None, table: Table, rows: NewRows | None = None) -> int:
+def _create(
+    session: TransactionContext, old: Table | None, table: Table, rows: RowWriter | None = None
+) -> int:
     if old is not None:
         return start_generation(session, "REPLACE TABLE", old, table, rows, inherits=True)
     session.transaction.apply(lambda snapshot: creation(snapshot, "CREATE TABLE", table))
     return add_rows("CREATE TABLE", rows).given if rows else 0
 
 
-class Known(NamedTuple):
+class TypedQuery(NamedTuple):
     """A query with its columns and parameters, and its number of rows if they were counted."""
 
     query: str
@@ -121,13 +125,13 @@ class Known(NamedTuple):
 
 def with_known_columns(
     stack: ExitStack, prepared: Prepared, params: Params, staged: bool = False
-) -> Known:
+) -> TypedQuery:
     """A PIVOT, or a pipe, has to be read first. With `staged`, any query is."""
     link, source = prepared.link, f"SELECT * FROM {subquery(prepared.sql)}"
     is_read = staged or prepared.reads_pipe
     if not is_read and (columns := link.columns(source, params)) is not None:
-        return Known(source, columns, params)
+        return TypedQuery(source, columns, params)
     scratch = stack.enter_context(link.scratch_table())
     counts = link.run(f"CREATE TEMP TABLE {scratch} AS {prepared.sql}", params)
     columns = link.columns(f"FROM {scratch}") or []
-    return Known(f"FROM {scratch}", columns, None, counts[0][0] if counts else None)
+    return TypedQuery(f"FROM {scratch}", columns, None, counts[0][0] if counts else None)

@@ -6,7 +6,7 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.dependencies import cascaded
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import Drop, Truncate
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import kind_of, note_removal, parts_to_remove
 from skipstone.statements.ddl.indexes.commands import drop_index
 from skipstone.statements.ddl.partitions import drop_partitions
@@ -15,7 +15,7 @@ from skipstone.statements.ddl.schemas import drop_schema
 from skipstone.statements.ddl.temp_objects import define_privately, run_privately
 
 
-def drop(session: Session, statement: Drop, params: Params) -> Outcome:
+def drop(session: TransactionContext, statement: Drop, params: Params) -> StatementResult:
     if statement.kind == "SCHEMA":
         drop_schema(session, statement)
     elif statement.kind == "INDEX":
@@ -28,10 +28,10 @@ def drop(session: Session, statement: Drop, params: Params) -> Outcome:
         define_privately(session, statement.name, statement.text)
     else:
         _drop_relation(session, statement)
-    return Outcome()
+    return StatementResult()
 
 
-def truncate(session: Session, statement: Truncate, params: Params) -> Outcome:
+def truncate(session: TransactionContext, statement: Truncate, params: Params) -> StatementResult:
     if statement.partition:
         table = session.namespace.table(statement.table)
         return drop_partitions(session, table, [statement.partition])
@@ -44,7 +44,7 @@ def truncate(session: Session, statement: Truncate, params: Params) -> Outcome:
     return session.count(rows)
 
 
-def _drop_relation(session: Session, statement: Drop) -> None:
+def _drop_relation(session: TransactionContext, statement: Drop) -> None:
     session.transaction.check_writable()
     relation = session.namespace.find(statement.name)
     name, kind = ".".join(statement.name), statement.kind.lower()

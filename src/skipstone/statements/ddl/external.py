@@ -9,14 +9,14 @@ from skipstone.common.identifiers import new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.interop.external.listing import UnknownStateError
-from skipstone.interop.external.source_diff import Drift
+from skipstone.interop.external.source_diff import SourceDiff
 from skipstone.maintain.compaction.policy import STRATEGIES
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.sql.ast_statements import CreateExternalTable, RefreshTable
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import occupant
 from skipstone.statements.ddl.replace_table import check_same, create_from_parts
 from skipstone.write.transaction import Transaction
@@ -25,13 +25,15 @@ _OPERATION = "CREATE EXTERNAL TABLE"
 _RECEIPT = {"table": VARCHAR, **dict.fromkeys(("rows", "files_added", "files_removed"), BIGINT)}
 
 
-def create(session: Session, statement: CreateExternalTable, params: Params) -> Outcome:
+def create(
+    session: TransactionContext, statement: CreateExternalTable, params: Params
+) -> StatementResult:
     session.transaction.check_writable()
     schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
     old = occupant(session.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
-        return Outcome()
+        return StatementResult()
     external = session.workspace.sources.locate(
         statement.location, statement.format, statement.catalog
     )
@@ -44,7 +46,9 @@ def create(session: Session, statement: CreateExternalTable, params: Params) -> 
     return _receipt(session, create_from_parts(session, _OPERATION, drift.table, parts, old), drift)
 
 
-def refresh(session: Session, statement: RefreshTable, params: Params) -> Outcome:
+def refresh(
+    session: TransactionContext, statement: RefreshTable, params: Params
+) -> StatementResult:
     session.check_lone("REFRESH TABLE")
     table = session.namespace.table(statement.table)
     if not table.external:
@@ -57,7 +61,7 @@ def refresh(session: Session, statement: RefreshTable, params: Params) -> Outcom
     return _receipt(session, table, drift)
 
 
-def catch_up(session: Session, table: Table) -> Drift | None:
+def catch_up(session: TransactionContext, table: Table) -> SourceDiff | None:
     """Store what is new in the source, if it has one. Indexes are built only of what is stored."""
     own = session.transaction
     own.check_writable()
@@ -74,12 +78,12 @@ def catch_up(session: Session, table: Table) -> Drift | None:
     return drift
 
 
-def catch_up_all(session: Session, tables: Iterable[Table]) -> None:
+def catch_up_all(session: TransactionContext, tables: Iterable[Table]) -> None:
     for table in tables:
         catch_up(session, table)
 
 
-def maintainable(session: Session, tables: Iterable[Table]) -> Iterator[Table]:
+def maintainable(session: TransactionContext, tables: Iterable[Table]) -> Iterator[Table]:
     """The tables that work on a whole lake covers: not those that first have to be redefined."""
     for table in tables:
         if table.external and table.external.format == "iceberg":
@@ -90,7 +94,7 @@ def maintainable(session: Session, tables: Iterable[Table]) -> Iterator[Table]:
             yield table
 
 
-def _store(transaction: Transaction, drift: Drift) -> None:
+def _store(transaction: Transaction, drift: SourceDiff) -> None:
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, drift.known)
         return drift.change(snapshot, is_stored=True)
@@ -99,7 +103,9 @@ def _store(transaction: Transaction, drift: Drift) -> None:
     transaction.apply(step)
 
 
-def _receipt(session: Session, table: Table, drift: Drift | None) -> Outcome:
+def _receipt(
+    session: TransactionContext, table: Table, drift: SourceDiff | None
+) -> StatementResult:
     files = (drift.files_added, drift.files_removed) if drift else (0, 0)
     row = (table.name, session.snapshot.contents(table).live_rows, *files)
-    return Outcome(session.engine.constant_rows(_RECEIPT, [row]), is_receipt=True)
+    return StatementResult(session.engine.constant_rows(_RECEIPT, [row]), is_receipt=True)

@@ -10,7 +10,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from skipstone.model.schema.definitions import Computed, Index, Table
+from skipstone.model.schema.definitions import ExpressionKey, Index, Table
 from skipstone.sql.codegen.projection import computed_column, with_other_inputs
 from skipstone.table.schema_change import fits
 
@@ -54,7 +54,9 @@ def _renumbered(index: Index, ids: Mapping[int, int], generation: str) -> Index:
     )
 
 
-def _with_inputs(computed: Computed, ids: Mapping[int, int]) -> Computed:
+def _with_inputs(computed: ExpressionKey, ids: Mapping[int, int]) -> ExpressionKey:
     sql, zone = with_other_inputs(computed.sql, ids), computed.zone
     column = computed_column(computed.column.name, computed.column.type, sql, zone)
-    return Computed(column, sql, tuple((ids[id_], type_) for id_, type_ in computed.inputs), zone)
+    return ExpressionKey(
+        column, sql, tuple((ids[id_], type_) for id_, type_ in computed.inputs), zone
+    )

@@ -5,16 +5,16 @@ from __future__ import annotations
 import logging
 from dataclasses import replace
 
-from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError, ProgrammingError, did_you_mean
-from skipstone.model.schema.definitions import ClosedView, Materialization, SortKey, Table, View
+from skipstone.model.schema.definitions import DefinerView, Materialization, SortKey, Table, View
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Definitions
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.read.visibility import require
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import creation, kind_of, occupant
 from skipstone.statements.ddl.external import catch_up_all
 from skipstone.statements.ddl.table_definition import sort_keys
@@ -31,13 +31,15 @@ _SHOWN = {
 }
 
 
-def create(session: Session, statement: st.CreateMaterializedView, params: Params) -> Outcome:
+def create(
+    session: TransactionContext, statement: st.CreateMaterializedView, params: Params
+) -> StatementResult:
     session.transaction.check_writable()
     schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
     old = occupant(session.snapshot, schema, name, _KIND, *flags)
     if old and statement.if_not_exists:
-        return Outcome()
+        return StatementResult()
     catch_up_all(session, session.external_tables_in(statement.query))
     view_id = old.id if old else new_id()  # to which grants belong
     view = session.owning(View(view_id, schema, name, statement.query, statement.aliases))
@@ -59,12 +61,12 @@ def create(session: Session, statement: st.CreateMaterializedView, params: Param
     return (
         refresh_now(session, view, operation="CREATE MATERIALIZED VIEW")
         if statement.with_data
-        else Outcome()
+        else StatementResult()
     )
 
 
 def define(
-    session: Session,
+    session: TransactionContext,
     view: View,
     old: Table | View | None = None,
     operation: str = "CREATE MATERIALIZED VIEW",
@@ -90,23 +92,27 @@ def define(
     return view
 
 
-def refresh(session: Session, statement: st.RefreshView, params: Params) -> Outcome:
+def refresh(
+    session: TransactionContext, statement: st.RefreshView, params: Params
+) -> StatementResult:
     session.transaction.check_writable()
     catch_up_all(session, session.external_tables_in(statement.text))
     return refresh_now(session, find_view(session, statement.name), statement.in_full)
 
 
 def refresh_now(
-    session: Session, view: View, in_full: bool = False, operation: str = "REFRESH"
-) -> Outcome:
+    session: TransactionContext, view: View, in_full: bool = False, operation: str = "REFRESH"
+) -> StatementResult:
     session.refresher.refresh(view, in_full, operation)
     session.refreshed.append(view)
     contents = session.snapshot.contents(view)
     row = (view.name, contents.live_rows, contents.own.files, contents.own.bytes)
-    return Outcome(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
+    return StatementResult(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
 
 
-def show(session: Session, statement: st.ShowMaterializedViews, params: Params) -> Outcome:
+def show(
+    session: TransactionContext, statement: st.ShowMaterializedViews, params: Params
+) -> StatementResult:
     snapshot, rows = session.seen, []
     known = session.namespace.definitions.by_id
     for view in (each for each in snapshot.definitions.materialized if known.get(each.id) is each):
@@ -117,10 +123,12 @@ def show(session: Session, statement: st.ShowMaterializedViews, params: Params) 
         remark = lags if isinstance(lags, str) else blueprint.remark
         sizes = contents.live_rows, contents.own.bytes, pending
         rows.append((view.name, view.schema, tables, *sizes, how, remark or None, view.sql))
-    return session.report(_SHOWN, sorted(rows, key=lambda row: (fold(row[1]), fold(row[0]))))
+    return session.report(
+        _SHOWN, sorted(rows, key=lambda row: (fold_case(row[1]), fold_case(row[0])))
+    )
 
 
-def find_view(session: Session, name: Name) -> View:
+def find_view(session: TransactionContext, name: Name) -> View:
     found = session.namespace.find(name)
     if found is None:
         views = session.readable(session.snapshot.definitions.materialized)
@@ -128,19 +136,19 @@ def find_view(session: Session, name: Name) -> View:
         raise ProgrammingError(f'Materialized view "{".".join(name)}" does not exist.{hint}')
     if not isinstance(found, View) or kind_of(found) != _KIND:
         raise ProgrammingError(f'"{found.name}" is a {kind_of(found)}, not a {_KIND}.')
-    if isinstance(found, ClosedView):
+    if isinstance(found, DefinerView):
         raise AccessError(f'A refresh needs SELECT on all that "{found.name}" reads.')
     return found
 
 
-def _is_ordered(session: Session, view: View) -> bool:
+def _is_ordered(session: TransactionContext, view: View) -> bool:
     with session.engine.link() as link:
         return any("orders" in each for each in (link.parse(view.sql) or {}).get("modifiers", ()))
 
 
-def _only_on_the_path(session: Session, view: View) -> str | None:
+def _only_on_the_path(session: TransactionContext, view: View) -> str | None:
     """A name in it that is found only through the connection's search path."""
     namespace = session.namespace
-    own = replace(namespace, search_path=(fold(view.schema),))
+    own = replace(namespace, search_path=(fold_case(view.schema),))
     names = sorted(session.shapes.words(view.sql).names)
     return next((name for name in names if namespace.find((name,)) and not own.find((name,))), None)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from pyroaring import BitMap64
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, DataError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import PartitionField, Table
@@ -20,21 +20,23 @@ from skipstone.model.schema.partitions import (
 )
 from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import VARCHAR
-from skipstone.sql.ast_statements import FieldName, PartitionValues, ShowPartitions
+from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, ShowPartitions
 from skipstone.sql.codegen.partition_expressions import by_partition, field_text
 from skipstone.sql.quoting import literal
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.table.scan.partition_ids import live_ids
 from skipstone.table.scan.scanner import Scanner
 from skipstone.write.lossless_cast import cast_unchanged
-from skipstone.write.row_changes import Batch, change_of, moved
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_changes import PendingRows, change_of, moved
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import check_unchanged
 
 
-def show_partitions(session: Session, statement: ShowPartitions, params: Params) -> Outcome:
+def show_partitions(
+    session: TransactionContext, statement: ShowPartitions, params: Params
+) -> StatementResult:
     table = session.namespace.table(statement.table)
     _check_partitioned(table)
     session.has_read(table)
@@ -47,7 +49,7 @@ def show_partitions(session: Session, statement: ShowPartitions, params: Params)
     return session.report({"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered])
 
 
-def chosen(session: Session, table: Table, values: PartitionValues) -> Choice:
+def chosen(session: TransactionContext, table: Table, values: PartitionValues) -> Choice:
     if values:
         _check_partitioned(table)
     choice: dict[int, str | None] = {}
@@ -59,7 +61,9 @@ def chosen(session: Session, table: Table, values: PartitionValues) -> Choice:
     return choice
 
 
-def drop_partitions(session: Session, table: Table, named: Sequence[PartitionValues]) -> Outcome:
+def drop_partitions(
+    session: TransactionContext, table: Table, named: Sequence[PartitionValues]
+) -> StatementResult:
     """As in Hive, one that has no rows is passed over."""
     choices, before = [chosen(session, table, each) for each in named], session.snapshot
     _empty(session, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
@@ -68,14 +72,16 @@ def drop_partitions(session: Session, table: Table, named: Sequence[PartitionVal
     )
 
 
-def has_rows(session: Session, table: Table, choice: Choice) -> bool:
+def has_rows(session: TransactionContext, table: Table, choice: Choice) -> bool:
     session.has_read(table)
     with session.engine.link() as link:
         partitions = live_ids(session.lake, link, table, session.snapshot.contents(table))
     return any(is_chosen(partition, choice) for partition in partitions)
 
 
-def overwrite_partitions(session: Session, operation: str, rows: NewRows, fixed: Choice) -> None:
+def overwrite_partitions(
+    session: TransactionContext, operation: str, rows: RowWriter, fixed: Choice
+) -> None:
     """Delete all rows of the partitions that these are for, or of the one that is `fixed`."""
     table = rows.table
     if len(fixed) == len(table.partition_by):
@@ -89,7 +95,10 @@ def overwrite_partitions(session: Session, operation: str, rows: NewRows, fixed:
 
 
 def _empty(
-    session: Session, operation: str, table: Table, is_doomed: Callable[[Partition], bool]
+    session: TransactionContext,
+    operation: str,
+    table: Table,
+    is_doomed: Callable[[Partition], bool],
 ) -> None:
     transaction = session.transaction
 
@@ -111,7 +120,7 @@ def _empty(
             raise ConflictError(
                 f'Another transaction has written to the same partitions of "{table.name}".'
             )
-        return change_of(operation, table, snapshot, Batch(), ids)
+        return change_of(operation, table, snapshot, PendingRows(), ids)
 
     session.transaction.apply(step, always=True)
 
@@ -126,19 +135,19 @@ def _place(table: Table, partition: Partition) -> list[tuple[bool, float, str]]:
     places = []
     for field, text in zip(table.partition_by, partition, strict=True):
         space = key_space(table.columns_by_id[field.column_id].type)
-        is_number = space is not None and space.family in (Family.NUMBER, Family.FLOAT)
+        is_number = space is not None and space.family in (TypeFamily.NUMBER, TypeFamily.FLOAT)
         places.append((text is None, float(text) if text and is_number else 0, text or ""))
     return places
 
 
-def _fields_named(table: Table, name: FieldName) -> list[int]:
+def _fields_named(table: Table, name: PartitionFieldSpec) -> list[int]:
     """By their own name, as in `ts_day`, or by their column's."""
-    fields, wanted = list(enumerate(table.partition_by)), fold(name.column)
+    fields, wanted = list(enumerate(table.partition_by)), fold_case(name.column)
     names = [field_name(table, field) for _, field in fields]
-    found = [at for at, _ in fields if fold(names[at]) == wanted and not name.period] or [
+    found = [at for at, _ in fields if fold_case(names[at]) == wanted and not name.period] or [
         at
         for at, field in fields
-        if fold(table.columns_by_id[field.column_id].name) == wanted
+        if fold_case(table.columns_by_id[field.column_id].name) == wanted
         and name.period in (None, field.period)
     ]
     if not found:
@@ -149,7 +158,7 @@ def _fields_named(table: Table, name: FieldName) -> list[int]:
     return found
 
 
-def _text(session: Session, table: Table, field: PartitionField, value: str) -> str:
+def _text(session: TransactionContext, table: Table, field: PartitionField, value: str) -> str:
     """A period is given as it is shown, or by a time within it."""
     column = table.columns_by_id[field.column_id]
     text = field_text(

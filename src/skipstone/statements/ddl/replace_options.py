@@ -14,11 +14,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.model.schema.definitions import Column, MergeEngine, Option, Table
-from skipstone.sql.ast_statements import Arrangement, FieldName, KeyName
+from skipstone.sql.ast_statements import PartitionFieldSpec, SortKeySpec, TableOptions
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.ddl.table_properties import (
     ENGINE,
@@ -32,22 +32,22 @@ _log = logging.getLogger("skipstone")
 _KEY, _PARTITIONS, _ORDER = "PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"
 
 
-def rearranges(stated: Arrangement) -> bool:
+def rearranges(stated: TableOptions) -> bool:
     clauses = stated.key, stated.partition_by, stated.cluster_by, stated.empty_clauses
     return any(clauses) or bool(merge_properties(stated.properties))
 
 
-def asks_for_merging(stated: Arrangement) -> bool:
+def asks_for_merging(stated: TableOptions) -> bool:
     """Whether rows that share a key are to be merged. An engine that is only kept merges none."""
     properties = merge_properties(stated.properties).values()
     return not stated.enforced or any(value != NONE for value in properties)
 
 
-def rearranged(old: Table, name: str, columns: Sequence[Column], stated: Arrangement) -> Table:
+def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOptions) -> Table:
     """The definition of a table with these columns, with all of `old` that is not `stated`."""
     columns = [_with_constraints(each, old.namesake(each)) for each in columns]
     key, partition_by, cluster_by = stated.key, stated.partition_by, stated.cluster_by
-    names = {fold(column.name) for column in columns}
+    names = {fold_case(column.name) for column in columns}
     if not (key or _KEY in stated.empty_clauses):
         key = tuple(_kept(each, names, f"({_KEY} ())") for each in old.key_columns)
         if key and cluster_by:
@@ -57,14 +57,14 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: Arrange
             )
     if not (partition_by or _PARTITIONS in stated.empty_clauses):
         partition_by = tuple(
-            FieldName(
+            PartitionFieldSpec(
                 _kept(old.columns_by_id[each.column_id], names, f"{_PARTITIONS} ()"), each.period
             )
             for each in old.partition_by
         )
     if not (cluster_by or key or _ORDER in stated.empty_clauses):
         cluster_by = tuple(
-            KeyName(
+            SortKeySpec(
                 _kept(old.columns_by_id[each.column_id], names, f"{_ORDER} ()"), each.descending
             )
             for each in old.cluster_by
@@ -101,7 +101,7 @@ def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
     return replace(new, columns=tuple(map(fitted, new.columns)))
 
 
-def warn_of_losses(old: Table, new: Table, stated: Arrangement) -> None:
+def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
     """For a table that is made of its own rows, and loses a clause that the user did not empty."""
     clauses = (
         (_KEY, old.key, new.key),
@@ -135,7 +135,7 @@ def _with_constraints(column: Column, old: Column | None) -> Column:
 
 
 def _kept_merging(
-    old: Table, key: Sequence[str], names: set[str], stated: Arrangement
+    old: Table, key: Sequence[str], names: set[str], stated: TableOptions
 ) -> dict[str, Option]:
     """The old table's merge properties that are not stated, and still apply."""
     given, kept = merge_properties(stated.properties), dict[str, Option]()
@@ -145,10 +145,10 @@ def _kept_merging(
         kept[ENGINE] = old.key.engine.value
     if old.sequence_column and SEQUENCE not in given:
         kept[SEQUENCE] = _kept(old.sequence_column, names, f"WITH ({SEQUENCE} = '')")
-    if fold(str((given | kept)[ENGINE])) == MergeEngine.AGGREGATION:
-        takers = names - {*map(fold, key), fold(str((given | kept).get(SEQUENCE, NONE)))}
+    if fold_case(str((given | kept)[ENGINE])) == MergeEngine.AGGREGATION:
+        takers = names - {*map(fold_case, key), fold_case(str((given | kept).get(SEQUENCE, NONE)))}
         for id_, function in old.key.functions.items():
-            name = fold(old.columns_by_id[id_].name)
+            name = fold_case(old.columns_by_id[id_].name)
             if name in takers and function_property(name) not in given:
                 kept[function_property(name)] = function
     return kept
@@ -156,7 +156,7 @@ def _kept_merging(
 
 def _kept(column: Column, names: set[str], way_out: str) -> str:
     """The name of a column that a kept clause needs."""
-    if fold(column.name) not in names:
+    if fold_case(column.name) not in names:
         raise ProgrammingError(
             f"The table keeps what the statement does not mention, and so needs column "
             f'"{column.name}". Select it, or give that clause anew: {way_out} means none.'

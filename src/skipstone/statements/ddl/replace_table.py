@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold, new_id
+from skipstone.common.identifiers import fold_case, new_id
 from skipstone.maintain.compaction.summary_builder import can_build
 from skipstone.model.schema.definitions import Index, Relation, Table
 from skipstone.model.schema.hive_index_tables import default_name
-from skipstone.model.state.change import Change, Content, Part
+from skipstone.model.state.change import Change, Content, MetadataEntry
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.state.summary import Summary
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation
 from skipstone.statements.ddl.inherited_indexes import carried
 from skipstone.statements.ddl.views import check_readers
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import changed_meanwhile
 from skipstone.write.upsert import add_rows
 
@@ -34,12 +34,12 @@ def renewed(table: Table) -> Table:
 
 
 def start_generation(
-    session: Session,
+    session: TransactionContext,
     operation: str,
     old: Table,
     new: Table,
-    rows: NewRows | None = None,
-    parts: Sequence[Part] = (),
+    rows: RowWriter | None = None,
+    parts: Sequence[MetadataEntry] = (),
     inherits: bool = False,
 ) -> int:
     """`new` takes the place of `old`, with `rows`, which it counts, or with those of `parts`.
@@ -47,14 +47,14 @@ def start_generation(
     An index goes only if its keys no longer fit, or one among the `parts` has its name. With
     `inherits`, each that stays may be created again.
     """
-    brought = {fold(each.name): each.id for each in parts if isinstance(each, Index)}
+    brought = {fold_case(each.name): each.id for each in parts if isinstance(each, Index)}
 
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
         indexes = [
             replace(index, inherited=index.inherited or inherits)
             for each in snapshot.definitions.indexes(old)
-            if fold(each.name) not in brought and (index := carried(each, old, new))
+            if fold_case(each.name) not in brought and (index := carried(each, old, new))
         ]
         layouts = {new.id, *brought.values(), *(index.id for index in indexes)}
         kept = (part for part in parts if _layout_of(part) in (None, *layouts))
@@ -72,7 +72,11 @@ def start_generation(
 
 
 def create_from_parts(
-    session: Session, operation: str, new: Table, parts: Iterable[Part], old: Relation | None
+    session: TransactionContext,
+    operation: str,
+    new: Table,
+    parts: Iterable[MetadataEntry],
+    old: Relation | None,
 ) -> Table:
     """Create a table whose files exist already. `parts` may still be those of another table.
 
@@ -95,14 +99,16 @@ def create_from_parts(
     return new
 
 
-def _parts_for(table: Table, parts: Iterable[Part], replaced: Iterable[Index]) -> Iterator[Part]:
+def _parts_for(
+    table: Table, parts: Iterable[MetadataEntry], replaced: Iterable[Index]
+) -> Iterator[MetadataEntry]:
     """Another table's parts, indexes first, as this one's. An index table keeps the name it had."""
-    table_names = {fold(each.name): each.hive.table_name for each in replaced if each.hive}
+    table_names = {fold_case(each.name): each.hive.table_name for each in replaced if each.hive}
     index_ids: dict[str, str] = {}
     for part in parts:
         if isinstance(part, Index):
             index_ids[part.id] = new_id()
-            name = table_names.get(fold(part.name)) or default_name(table, part.name)
+            name = table_names.get(fold_case(part.name)) or default_name(table, part.name)
             hive = part.hive and replace(part.hive, table_name=name)
             part = replace(part, id=index_ids[part.id], hive=hive)
         elif isinstance(part, Cube):
@@ -118,7 +124,7 @@ def _parts_for(table: Table, parts: Iterable[Part], replaced: Iterable[Index]) -
         yield replace(part, table_id=table.id)
 
 
-def _layout_of(part: Part) -> str | None:
+def _layout_of(part: MetadataEntry) -> str | None:
     if isinstance(part, Summary):
         return part.index_id
     return part.layout_id if isinstance(part, Cube) else None

@@ -6,7 +6,7 @@ from skipstone.common.identifiers import (
     HIVE_DEFAULT,
     TEMP,
     Name,
-    fold,
+    fold_case,
     new_id,
 )
 from skipstone.engine.private_api import Params
@@ -18,19 +18,21 @@ from skipstone.model.state.name_resolution import is_of_an_index
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import CreateSchema, Drop, ShowDatabases
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import note_removal, parts_to_remove
 
 _RESERVED = (CATALOG, TEMP, "system", "information_schema", "pg_catalog")
 
 
-def create_schema(session: Session, statement: CreateSchema, params: Params) -> Outcome:
+def create_schema(
+    session: TransactionContext, statement: CreateSchema, params: Params
+) -> StatementResult:
     name = _plain(statement.name)
-    if fold(name) in _RESERVED:
+    if fold_case(name) in _RESERVED:
         raise ProgrammingError(f'The schema name "{name}" is reserved.')
 
     def step(snapshot: Snapshot) -> Change | None:
-        if fold(name) not in snapshot.definitions.schemas:
+        if fold_case(name) not in snapshot.definitions.schemas:
             return Change("CREATE SCHEMA", [schema])
         if statement.if_not_exists:
             return None
@@ -38,15 +40,15 @@ def create_schema(session: Session, statement: CreateSchema, params: Params) -> 
 
     schema = Schema(new_id(), name, session.workspace.user_id)
     session.transaction.apply(step)
-    return Outcome()
+    return StatementResult()
 
 
-def drop_schema(session: Session, statement: Drop) -> None:
+def drop_schema(session: TransactionContext, statement: Drop) -> None:
     session.transaction.check_writable()
     name, schemas = _plain(statement.name), session.namespace.definitions.schemas
-    if fold(name) == DEFAULT_SCHEMA:
+    if fold_case(name) == DEFAULT_SCHEMA:
         raise ProgrammingError(f'The schema "{DEFAULT_SCHEMA}" cannot be dropped.')
-    if fold(name) not in schemas:
+    if fold_case(name) not in schemas:
         if statement.if_exists:
             return
         raise ProgrammingError(f'Schema "{name}" does not exist.{did_you_mean(name, schemas)}')
@@ -57,7 +59,7 @@ def drop_schema(session: Session, statement: Drop) -> None:
         )
 
     def step(snapshot: Snapshot) -> Change:
-        schema = snapshot.definitions.schemas.get(fold(name))
+        schema = snapshot.definitions.schemas.get(fold_case(name))
         if schema is None or len(_inside(snapshot, name)) != len(inside):
             raise ConflictError(f'Another transaction has changed the schema "{name}".')
         parts = (part for relation in inside for part in parts_to_remove(snapshot, relation))
@@ -68,7 +70,9 @@ def drop_schema(session: Session, statement: Drop) -> None:
     session.transaction.apply(step)
 
 
-def show_databases(session: Session, statement: ShowDatabases, params: Params) -> Outcome:
+def show_databases(
+    session: TransactionContext, statement: ShowDatabases, params: Params
+) -> StatementResult:
     """As in Hive, a database is a schema."""
     schemas = session.namespace.definitions.schemas.values()
     names = sorted(HIVE_DEFAULT if each.name == DEFAULT_SCHEMA else each.name for each in schemas)
@@ -77,11 +81,11 @@ def show_databases(session: Session, statement: ShowDatabases, params: Params) -
 
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:
     relations = snapshot.definitions.relations
-    inside = (relation for (owner, _), relation in relations.items() if owner == fold(schema))
+    inside = (relation for (owner, _), relation in relations.items() if owner == fold_case(schema))
     return [relation for relation in inside if not is_of_an_index(relation)]
 
 
 def _plain(name: Name) -> str:
-    if tuple(map(fold, name[:-1])) not in ((), (CATALOG,)):
+    if tuple(map(fold_case, name[:-1])) not in ((), (CATALOG,)):
         raise ProgrammingError(f'A schema cannot be inside "{".".join(name[:-1])}".')
-    return DEFAULT_SCHEMA if fold(name[-1]) == HIVE_DEFAULT else name[-1]
+    return DEFAULT_SCHEMA if fold_case(name[-1]) == HIVE_DEFAULT else name[-1]

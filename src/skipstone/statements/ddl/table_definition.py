@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold, new_id
+from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.engine import Engine
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.index.registry import check_index
@@ -20,10 +20,10 @@ from skipstone.model.schema.definitions import (
 )
 from skipstone.model.schema.partitions import field_name
 from skipstone.model.state.layout import Layout
-from skipstone.model.values.sort_keys import Family, key_space
-from skipstone.sql.ast_statements import Arrangement, FieldName, KeyName
+from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.sql.ast_statements import PartitionFieldSpec, SortKeySpec, TableOptions
 from skipstone.sql.parser.hive import STORED_AS
-from skipstone.statements.ddl.table_properties import Merging, check_properties
+from skipstone.statements.ddl.table_properties import MergeProperties, check_properties
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_sql import needs
 from skipstone.write.coercion import columns_named
@@ -41,7 +41,7 @@ def declared_columns(engine: Engine, definitions: str, table: Table | None = Non
     ]
 
 
-def sort_keys(table: Table, keys: Sequence[KeyName]) -> tuple[SortKey, ...]:
+def sort_keys(table: Table, keys: Sequence[SortKeySpec]) -> tuple[SortKey, ...]:
     columns = columns_named(table, [key.column for key in keys])
     for column in columns:
         check_key(column)
@@ -56,14 +56,14 @@ def check_key(column: Column) -> None:
 
 
 _log = logging.getLogger("skipstone")
-_PLAIN = Arrangement()
+_PLAIN = TableOptions()
 
 
 def define_table(
     schema: str,
     name: str,
     columns: Sequence[Column],
-    arrangement: Arrangement = _PLAIN,
+    arrangement: TableOptions = _PLAIN,
     replaces: Table | None = None,
 ) -> Table:
     """A table that `replaces` another keeps its id, and those of its namesake columns."""
@@ -71,16 +71,21 @@ def define_table(
     if replaces:
         table_id, last, known = replaces.id, replaces.last_column_id, replaces.columns_by_name
         columns = [
-            replace(c, id=known[fold(c.name)].id if fold(c.name) in known else (last := last + 1))
+            replace(
+                c,
+                id=known[fold_case(c.name)].id
+                if fold_case(c.name) in known
+                else (last := last + 1),
+            )
             for c in columns
         ]
     properties, merging = check_properties(arrangement.properties)
     if replaces and "retention" in replaces.properties:  # which guards the history that it keeps
         properties = {"retention": replaces.properties["retention"], **properties}
-    in_key = set(map(fold, arrangement.key))
-    columns = [replace(c, not_null=True) if fold(c.name) in in_key else c for c in columns]
-    comments = {fold(name): text for name, text in arrangement.column_comments.items()}
-    columns = [replace(c, comment=comments.get(fold(c.name))) for c in columns]
+    in_key = set(map(fold_case, arrangement.key))
+    columns = [replace(c, not_null=True) if fold_case(c.name) in in_key else c for c in columns]
+    comments = {fold_case(name): text for name, text in arrangement.column_comments.items()}
+    columns = [replace(c, comment=comments.get(fold_case(c.name))) for c in columns]
     table = Table(table_id, schema, name, tuple(columns), new_id(), last, properties=properties)
     table = replace(
         table,
@@ -120,7 +125,9 @@ def check_function(function: str, column: Column) -> None:
         )
 
 
-def _primary_key(table: Table, arrangement: Arrangement, merging: Merging) -> PrimaryKey | None:
+def _primary_key(
+    table: Table, arrangement: TableOptions, merging: MergeProperties
+) -> PrimaryKey | None:
     if not arrangement.key:
         if merging.engine or merging.sequence is not None or merging.functions:
             raise ProgrammingError(
@@ -176,7 +183,9 @@ def _check_ordered(column: Column, role: str) -> None:
         )
 
 
-def _partition_fields(table: Table, names: Sequence[FieldName]) -> tuple[PartitionField, ...]:
+def _partition_fields(
+    table: Table, names: Sequence[PartitionFieldSpec]
+) -> tuple[PartitionField, ...]:
     fields: list[PartitionField] = []
     for name in names:
         column = table.column(name.column)
@@ -186,13 +195,13 @@ def _partition_fields(table: Table, names: Sequence[FieldName]) -> tuple[Partiti
             raise ProgrammingError(
                 f'A table cannot be partitioned by "{column.name}": {why} has no bounds.'
             )
-        is_time = space.family in (Family.MOMENT, Family.INSTANT)
+        is_time = space.family in (TypeFamily.MOMENT, TypeFamily.INSTANT)
         if name.period and (not is_time or (name.period, type_) == ("hour", "DATE")):
             raise ProgrammingError(
                 f'{name.period}() cannot be taken of "{column.name}", a {type_}.'
             )
         shown = field_name(table, field := PartitionField(column.id, name.period))
-        if any(fold(field_name(table, each)) == fold(shown) for each in fields):
+        if any(fold_case(field_name(table, each)) == fold_case(shown) for each in fields):
             raise ProgrammingError(f'PARTITIONED BY has "{shown}" twice.')
         fields.append(field)
     return tuple(fields)

@@ -24,7 +24,7 @@ _FUNCTION = re.compile(r"fields\.(.+)\.aggregate[-_]function", re.DOTALL)
 _ALL = (*_CHANGEABLE, ENGINE, SEQUENCE, "fields.COLUMN.aggregate-function")
 
 
-class Merging(NamedTuple):
+class MergeProperties(NamedTuple):
     """Columns are named as the user named them."""
 
     engine: MergeEngine | None
@@ -32,7 +32,7 @@ class Merging(NamedTuple):
     functions: dict[str, str]
 
 
-def check_properties(given: Options) -> tuple[dict[str, Option], Merging]:
+def check_properties(given: Options) -> tuple[dict[str, Option], MergeProperties]:
     """Those that can be changed later, and the rest."""
     named: dict[str, Option] = {}
     for spelling, value in given.items():
@@ -50,7 +50,7 @@ def check_properties(given: Options) -> tuple[dict[str, Option], Merging]:
         engine = MergeEngine(_one_of("merge engine", named[ENGINE], tuple(MergeEngine)))
     sequence = str(named[SEQUENCE]) if SEQUENCE in named else None
     changeable = {name: _value(name, value) for name, value in named.items() if name in _CHANGEABLE}
-    return changeable, Merging(engine, sequence, functions)
+    return changeable, MergeProperties(engine, sequence, functions)
 
 
 def merge_properties(given: Options) -> dict[str, Option]:

@@ -4,29 +4,29 @@ from __future__ import annotations
 
 import logging
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.model.schema.definitions import Table
 from skipstone.sql.quoting import identifier
 from skipstone.statements.auth.permissions import Permissions
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.alter import add_column, set_type
 from skipstone.table.schema_change import new_columns, widened, with_room
 
 _log = logging.getLogger("skipstone")
 
 
-def widen(session: Session, table: Table, found: Columns) -> Table:
+def widen(session: TransactionContext, table: Table, found: Columns) -> Table:
     """Alter the table, in the statement's own commit, to hold rows with the `found` columns.
 
     That takes the privilege to alter it, unless it holds them already.
     """
     known = table.columns_by_name
-    new = [(name, type_) for name, type_ in found if fold(name) not in known]
+    new = [(name, type_) for name, type_ in found if fold_case(name) not in known]
     wider = {
         column.id: wide
         for name, type_ in found
-        if (column := known.get(fold(name)))
+        if (column := known.get(fold_case(name)))
         and (wide := widened(column.type, type_)) != column.type
     }
     if not (new or wider):
@@ -47,7 +47,7 @@ def widen(session: Session, table: Table, found: Columns) -> Table:
     return table
 
 
-def guessed_types(link: Link, found: Columns) -> Columns:
+def guessed_types(link: EngineCursor, found: Columns) -> Columns:
     """Return the types for new columns. What has had no value to tell a type by becomes text."""
     columns = []
     for name, type_ in found:

@@ -8,28 +8,28 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from skipstone.common.identifiers import Name
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params, values_of
 from skipstone.engine.search_paths import searched
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.load import input_files
-from skipstone.interop.load.loader import Load
+from skipstone.interop.load.loader import FileLoader
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.sql.ast_statements import CopyFrom
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.temp_objects import check_not_a_view, filling_privately
 from skipstone.statements.dml.add_columns import widen
 from skipstone.statements.dml.write_data import add_rows_of, store
-from skipstone.statements.dml.write_modes import Intake
+from skipstone.statements.dml.write_modes import WriteTarget
 from skipstone.store.backend.external_files import is_remote
-from skipstone.store.temp_files import Spool
+from skipstone.store.temp_files import TempFiles
 from skipstone.write.coercion import columns_named
 from skipstone.write.lossless_cast import cast_unchanged
 
 
-def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
+def copy_from(session: TransactionContext, statement: CopyFrom, params: Params) -> StatementResult:
     paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
@@ -44,10 +44,12 @@ def copy_from(session: Session, statement: CopyFrom, params: Params) -> Outcome:
         if statement.columns is None:
             table = files.widen(table)
         listed = columns_named(table, statement.columns) if statement.columns else table.columns
-        return add_rows_of(Intake(session, "COPY", table), listed, files.source)
+        return add_rows_of(WriteTarget(session, "COPY", table), listed, files.source)
 
 
-def load_files(session: Session, name: Name, paths: Sequence[str], options: FileOptions) -> Outcome:
+def load_files(
+    session: TransactionContext, name: Name, paths: Sequence[str], options: FileOptions
+) -> StatementResult:
     session.transaction.check_writable()
     with _Files(session, paths, options, names_may_differ=False) as files:
         if session.namespace.is_private(name) or session.namespace.find(name):
@@ -57,15 +59,19 @@ def load_files(session: Session, name: Name, paths: Sequence[str], options: File
 
 class _Files:
     def __init__(
-        self, session: Session, paths: Sequence[str], options: FileOptions, names_may_differ: bool
+        self,
+        session: TransactionContext,
+        paths: Sequence[str],
+        options: FileOptions,
+        names_may_differ: bool,
     ) -> None:
         session.can_repeat &= not any(map(input_files.is_read_once, paths))
         if any(map(is_remote, paths)):
             session.workspace.reach_s3()
         self._session, self._paths, self._options = session, paths, options
         self._names_may_differ = names_may_differ
-        self._spool = Spool(session.lake.storage)
-        self._found: list[input_files.Input] = []
+        self._spool = TempFiles(session.lake.storage)
+        self._found: list[input_files.InputFile] = []
         self._takes_nulls = False
 
     def __enter__(self) -> _Files:
@@ -86,7 +92,9 @@ class _Files:
         return widen(session, table, found)
 
     @contextmanager
-    def source(self, link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
+    def source(
+        self, link: EngineCursor, columns: Sequence[Column] | None
+    ) -> Iterator[tuple[str, bool]]:
         if columns is None:
             yield self._load(link).query(), True
             return
@@ -95,14 +103,14 @@ class _Files:
         with self._load(link).query_for(columns, self._names_may_differ) as query:
             yield query, True
 
-    def _load(self, link: Link) -> Load:
+    def _load(self, link: EngineCursor) -> FileLoader:
         self._found = self._found or input_files.find(self._paths, self._options, self._spool)
-        return Load(link, self._found, self._options)
+        return FileLoader(link, self._found, self._options)
 
 
 def _copy_privately(
-    session: Session, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
-) -> Outcome:
+    session: TransactionContext, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
+) -> StatementResult:
     check_not_a_view(session, statement.table)
     if options.add_columns:
         raise NotSupportedError("add_columns needs a table of the lake.")

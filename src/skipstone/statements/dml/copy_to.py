@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.engine.search_paths import in_home_directory
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.workbook_writer import write_workbook
-from skipstone.read.query_runner import Purpose
+from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CopyTo
 from skipstone.sql.codegen.copy_options import (
     export_format,
@@ -25,18 +25,18 @@ from skipstone.sql.lexer.parameters import by_name, parameters_in, used_in, writ
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser.copy import parse_copy
 from skipstone.sql.quoting import literal, subquery
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.store.protected_paths import checked_destination
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 _JSON = ("json", "jsonl", "ndjson")
 
 
-def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
+def copy_to(session: TransactionContext, statement: CopyTo, params: Params) -> StatementResult:
     target, options = statement.target, statement.options
     calls = words_in(f"{target} {options}").calls
     is_private = bool(calls & {"getvariable", *session.namespace.private.macros})
-    purpose = Purpose(statement.text, private=is_private)
+    purpose = PrepareOptions(statement.text, private=is_private)
     with session.reader.prepare(statement.query, params, purpose) as prepared:
         path = _destination(prepared.link, statement, params)
         session.can_repeat = False  # rows may have been written
@@ -67,10 +67,10 @@ def copy_to(session: Session, statement: CopyTo, params: Params) -> Outcome:
         rows = link.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
     if rows.names == ["Count"]:
         return session.count(rows.tuples()[0][0], prepared.routes)
-    return Outcome(rows, prepared.routes)
+    return StatementResult(rows, prepared.routes)
 
 
-def _to_json(link: Link, query: str, columns: Columns, options: str) -> tuple[str, str]:
+def _to_json(link: EngineCursor, query: str, columns: Columns, options: str) -> tuple[str, str]:
     """Return the query and the options that keep the digits in JSON columns."""
     given, flags = export_options(options), ("array", "write_partition_columns")
     found = link.evaluate([f"CAST({given.get(flag, 'false')} AS BOOLEAN)" for flag in flags], None)
@@ -93,7 +93,9 @@ def _with_literals(statement: CopyTo, params: Params) -> str:
     return written_in(named.options, used_in(named.options, values)) or statement.options
 
 
-def _to_workbook(link: Link, query: str, params: Params, statement: CopyTo, path: str) -> int:
+def _to_workbook(
+    link: EngineCursor, query: str, params: Params, statement: CopyTo, path: str
+) -> int:
     """Return the number of rows written."""
     named, values = _with_named_parameters(statement, params)
     given = {"sheet": "'Sheet1'", "header": "true"} | export_options(named.options)
@@ -114,7 +116,7 @@ def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, d
     return named, values
 
 
-def _destination(link: Link, statement: CopyTo, params: Params) -> str:
+def _destination(link: EngineCursor, statement: CopyTo, params: Params) -> str:
     """Return the path that the statement names, if Skipstone may write there."""
     named, values = _with_named_parameters(statement, params)
     expressions = [f"({each})" for each in (named.target, *file_name_options(named.options))]

@@ -13,9 +13,9 @@ from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.plan.access_path import Route
-from skipstone.read.query_runner import Prepared, Purpose
-from skipstone.sql.ast_statements import Destination, Insert
+from skipstone.plan.access_path import AccessPath
+from skipstone.read.query_runner import Prepared, PrepareOptions
+from skipstone.sql.ast_statements import Insert, PartitionSpec
 from skipstone.sql.codegen.ddl import column_definitions, full_name
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.lexer.literal_values import PARAMETER, is_one_row, plain_values, with_more_values
@@ -23,23 +23,23 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.create_table import with_known_columns
 from skipstone.statements.ddl.temp_objects import insert_privately
 from skipstone.statements.dml.on_conflict import conflict_verb, insert_or_update
 from skipstone.statements.dml.update_delete_merge import in_users_words
-from skipstone.statements.dml.write_modes import Intake, Placement
+from skipstone.statements.dml.write_modes import PartitionedTarget, WriteTarget
 from skipstone.statements.validation import check_insert
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
 from skipstone.write.coercion import NOT_NULL_FAILED, columns_named, conform, stored_form
 from skipstone.write.fast_path import MAX_VALUES, plain_rows
-from skipstone.write.row_changes import Batch
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_changes import PendingRows
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 
-def insert(session: Session, statement: Insert, params: Params) -> Outcome:
+def insert(session: TransactionContext, statement: Insert, params: Params) -> StatementResult:
     if session.namespace.is_private(statement.table):
         if statement.destination:
             session.namespace.table(statement.table)  # which refuses it
@@ -50,11 +50,11 @@ def insert(session: Session, statement: Insert, params: Params) -> Outcome:
 
 
 def _insert_at(
-    session: Session, statement: Insert, destination: Destination, params: Params
-) -> Outcome:
+    session: TransactionContext, statement: Insert, destination: PartitionSpec, params: Params
+) -> StatementResult:
     """Hive's forms, as an INSERT with a list of columns."""
     table = session.namespace.table(statement.table)
-    placement = Placement.of(session, "INSERT", table, destination, statement.columns)
+    placement = PartitionedTarget.of(session, "INSERT", table, destination, statement.columns)
     if placement is None:
         return session.count(0)
     names = tuple(column.name for column in (*placement.given, *placement.fixed))
@@ -72,7 +72,7 @@ def _insert_at(
     return session.count(placement.intake.finish(rows), routes)
 
 
-def can_batch(session: Session, statement: Insert) -> bool:
+def can_batch(session: TransactionContext, statement: Insert) -> bool:
     """Whether no run of the statement can depend on the rows of an earlier one."""
     shapes, clause = session.shapes, statement.on_conflict
     reads_tables = shapes.tables(shapes.words(statement.query or ""))
@@ -85,7 +85,9 @@ def can_batch(session: Session, statement: Insert) -> bool:
     )
 
 
-def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> Outcome:
+def insert_many(
+    session: TransactionContext, statement: Insert, runs: Sequence[Params]
+) -> StatementResult:
     """One write, for the statement run once with each set of parameters."""
     table = session.namespace.table(statement.table)
     verb = conflict_verb(table, statement.on_conflict)
@@ -112,20 +114,20 @@ def insert_many(session: Session, statement: Insert, runs: Sequence[Params]) -> 
     if returned:
         session.mirrored.name_columns(returned, statement.text, runs[0])
     count = added.batch.rows if verb else added.given
-    return Outcome(returned, routes, count) if returned else session.count(count, routes)
+    return StatementResult(returned, routes, count) if returned else session.count(count, routes)
 
 
 def _rows(
-    session: Session,
+    session: TransactionContext,
     table: Table,
     statement: Insert,
     runs: Sequence[Params],
     verb: str | None,
-    intake: Intake | None = None,
-) -> tuple[NewRows, Sequence[Route], Rows | None]:
+    intake: WriteTarget | None = None,
+) -> tuple[RowWriter, Sequence[AccessPath], Rows | None]:
     """With what they were read from, and what RETURNING makes of them as they come."""
 
-    def new_rows(names: Sequence[str] | None) -> tuple[NewRows, Sequence[Column]]:
+    def new_rows(names: Sequence[str] | None) -> tuple[RowWriter, Sequence[Column]]:
         targets = table.columns if names is None else columns_named(table, names)
         if intake:
             return intake.start(targets), targets
@@ -138,7 +140,7 @@ def _rows(
         return rows, (), None
     clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
     plan = session.prepare(
-        statement.query or "SELECT 1", runs[0], Purpose(statement.text, clock=clock)
+        statement.query or "SELECT 1", runs[0], PrepareOptions(statement.text, clock=clock)
     )
     with plan as prepared, ExitStack() as stack:
         link, params, returned = prepared.link, runs[0], None
@@ -163,7 +165,9 @@ def _rows(
     return rows, prepared.routes, returned
 
 
-def _returned(session: Session, statement: Insert, table: Table, batch: Batch) -> Rows | None:
+def _returned(
+    session: TransactionContext, statement: Insert, table: Table, batch: PendingRows
+) -> Rows | None:
     """RETURNING, of the rows as they are stored."""
     if statement.returning is None:
         return None

@@ -7,23 +7,23 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Loan
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import RegisteredData
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, NotSupportedError
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.plan.access_path import Route
+from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.sql_template import FileName
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.parameterize import Node
 from skipstone.read.query_runner import OURS, Prepared
 from skipstone.sql.codegen.ddl import full_name
-from skipstone.sql.lexer.name_scan import Words, words_in
+from skipstone.sql.lexer.name_scan import MentionedNames, words_in
 from skipstone.sql.lexer.parameters import Named, used_in
 from skipstone.sql.lexer.tokenizer import tokenize
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, subquery
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.write.dml_query import Source, Target
 
 _SMALL_ROWS = 100_000
@@ -31,26 +31,26 @@ _HIDDEN_COLUMNS = (duckdb_ast.ROWID, "filename", "file_index", "file_row_number"
 _CTE = '"the source"'
 
 
-class Sides:
+class MergeInputs:
     """Its `source` can be read for as long as it lives.
 
     So can `sample`, an item of FROM with the source's alias and first rows, if those were read.
     """
 
-    def __init__(self, session: Session, statement: Modification, params: Named) -> None:
-        self.routes: list[Route] = []
+    def __init__(self, session: TransactionContext, statement: Modification, params: Named) -> None:
+        self.routes: list[AccessPath] = []
         self._session = session
         self._statement = statement
         self._table = session.namespace.table(statement.table)
         self._params = params
-        self._rows: Loan | None = None
+        self._rows: RegisteredData | None = None
         self.sample: str | None = None
         self._reads_pipe = False
         node = self._parse()
         alias = self._alias(node["from_table"]) if node else None
         # An alias that is added would hide the table from a name such as main.t.c.
         texts = f"{statement.source}\n,{statement.expressions}"
-        is_ambiguous = fold(alias or "") == fold(statement.alias)
+        is_ambiguous = fold_case(alias or "") == fold_case(statement.alias)
         self._names_schemas = is_ambiguous or _names_a_schema(texts, session.namespace)
         self.target = self._target()
         self.source = self._source(node, alias) if node and alias else self._joined_source()
@@ -70,7 +70,7 @@ class Sides:
         if item["type"] != "BASE_TABLE":
             return duckdb_ast.function_name(item) if "function" in item else "unnamed_subquery"
         name: str = item["table_name"]
-        is_file = name in self._session.shapes.files(Words(sources={name}))
+        is_file = name in self._session.shapes.files(MentionedNames(sources={name}))
         return FileName(name).alias if is_file else name
 
     def _target(self) -> Target:
@@ -109,7 +109,7 @@ class Sides:
                 self._reads_pipe = prepared.reads_pipe
                 if (keeps_name or hidden) and not prepared.reads_pipe:
                     names = [name for name, _ in prepared.link.columns(prepared.sql, params) or ()]
-                    if keeps_name or hidden - set(map(fold, names)):
+                    if keeps_name or hidden - set(map(fold_case, names)):
                         self._check_steady(query)
                         return replace(unread, columns=tuple(names))
                 return self._read(prepared, params, unread)
@@ -152,7 +152,7 @@ class Sides:
 
 def _names_a_schema(text: str, namespace: Namespace) -> bool:
     """Whether a column may be named with its table's schema."""
-    tokens = [fold(token.value) for token in tokenize(text)] if text.count(".") > 1 else []
+    tokens = [fold_case(token.value) for token in tokenize(text)] if text.count(".") > 1 else []
     return any(
         tokens[i + 1] == tokens[i + 3] == "." and namespace.find((tokens[i], tokens[i + 2]))
         for i in range(len(tokens) - 4)

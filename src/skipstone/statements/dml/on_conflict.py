@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from skipstone.common.identifiers import fold, new_id
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case, new_id
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.errors import IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.access_path import Route
+from skipstone.plan.access_path import AccessPath
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID
 from skipstone.read.query_runner import OURS
 from skipstone.sql.ast_statements import Insert, OnConflict
@@ -28,25 +28,27 @@ from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.parser.update_delete_merge import (
     Action,
-    Match,
+    MatchKind,
     Modification,
     parse_do_update,
     parse_modification,
 )
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.dml.update_delete_merge import in_users_words, take_changes
 from skipstone.statements.validation import check_modification
-from skipstone.table.caches.memtable import Segment
+from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.scan.scanner import Scanner
-from skipstone.table.upsert.key_resolution import Contest
+from skipstone.table.upsert.key_resolution import KeyResolver
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import columns_named
 from skipstone.write.dml_query import Source, Target, changes_query
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
-ReadRows = Callable[[Insert, Sequence[Params], str | None], tuple[NewRows, Sequence[Route], object]]
+ReadRows = Callable[
+    [Insert, Sequence[Params], str | None], tuple[RowWriter, Sequence[AccessPath], object]
+]
 
 _NEW, _ROW = (identifier(f"{name} {new_id()}") for name in ("new", "excluded"))
 
@@ -63,8 +65,8 @@ def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
 
 
 def insert_or_update(
-    session: Session, statement: Insert, params: Params, read: ReadRows
-) -> Outcome:
+    session: TransactionContext, statement: Insert, params: Params, read: ReadRows
+) -> StatementResult:
     with in_users_words(session, statement.text, params):
         text, named = by_name(statement.text, params)
         [insert] = parse_script(text)
@@ -90,7 +92,7 @@ def insert_or_update(
             target = prepared.scanner.whole(old, [])
             if new:
                 _check_once_each(session, link, table, new)
-                contest = Contest(session.lake, link, table, session.snapshot, new)
+                contest = KeyResolver(session.lake, link, table, session.snapshot, new)
                 stack.enter_context(contest.blaming())
                 target = contest.candidates(old)
             source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
@@ -100,11 +102,13 @@ def insert_or_update(
     if returned is None:
         return session.count(count, routes)
     session.mirrored.name_columns(returned, statement.text, params)
-    return Outcome(returned, routes, count)
+    return StatementResult(returned, routes, count)
 
 
-def _check_once_each(session: Session, link: Link, table: Table, new: Segment | Cube) -> None:
-    alone = Contest(session.lake, link, table, Snapshot(), new)
+def _check_once_each(
+    session: TransactionContext, link: EngineCursor, table: Table, new: MemtableBatch | Cube
+) -> None:
+    alone = KeyResolver(session.lake, link, table, Snapshot(), new)
     if new.end_row > 1 and (repeated := alone.rivals(UNIQUE, range(0)).lost):
         raise IntegrityError(
             f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '
@@ -115,7 +119,7 @@ def _check_once_each(session: Session, link: Link, table: Table, new: Segment | 
 def _excluded_as(name: str, text: str) -> str:
     tokens, pieces, at = list(tokenize(text)), [], 0
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
-        is_name = token.kind != "string" and fold(token.value) == "excluded"
+        is_name = token.kind != "string" and fold_case(token.value) == "excluded"
         if is_name and after.text == "." != before.text:
             pieces += [text[at : token.start], name]
             at = token.end
@@ -127,7 +131,7 @@ def _target(insert: Insert, table: Table, rows: str) -> Target:
     return Target(table, f"({rows}) AS {alias}", alias, f"{alias}.{identifier(OWN_ROW_ID)}")
 
 
-def _source(scanner: Scanner, table: Table, new: Segment | Cube | None) -> Source:
+def _source(scanner: Scanner, table: Table, new: MemtableBatch | Cube | None) -> Source:
     """Each row is one struct, so that a name alone means the table's column, as it must."""
     fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
     rows = scanner.whole(Projection(table.columns), [new] if new else [])
@@ -147,6 +151,6 @@ def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
     return Modification(
         "MERGE", "", insert.table, insert.alias, has_alias=True, source=_NEW,
         condition=" AND ".join(same), using=(),
-        actions=(update, Action(Match.SOURCE_ONLY, "INSERT", None, None, values)),
+        actions=(update, Action(MatchKind.SOURCE_ONLY, "INSERT", None, None, values)),
         returning=insert.returning,
     )  # fmt: skip

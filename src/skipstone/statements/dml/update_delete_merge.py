@@ -9,8 +9,8 @@ from dataclasses import replace
 
 from pyroaring import BitMap64
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.engine.results import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
@@ -27,21 +27,21 @@ from skipstone.sql.lexer.parameters import Named, by_name, used_in
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.temp_objects import change_privately
-from skipstone.statements.dml.merge_source import Sides
+from skipstone.statements.dml.merge_source import MergeInputs
 from skipstone.statements.validation import check_modification, in_double_quotes
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
 from skipstone.write.dml_query import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 _HELD_ROWS = 300_000
 _OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 
 
-def modify(session: Session, statement: Modify, params: Params) -> Outcome:
+def modify(session: TransactionContext, statement: Modify, params: Params) -> StatementResult:
     if session.namespace.is_private(statement.table):
         return change_privately(session, statement.table, statement.text, params)
     session.namespace.table(statement.table).check_changeable()
@@ -50,7 +50,7 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
     with in_users_words(session, statement.text, params):
         text, named = by_name(statement.text, params)
         modification = parse_modification(text)
-        sides = Sides(session, modification, named)
+        sides = MergeInputs(session, modification, named)
         check_modification(session, text, modification, sides.sample, named)
         outcome = _modify(session, modification, sides, named, statement.text)
     if outcome.rows and not outcome.is_receipt:
@@ -59,7 +59,7 @@ def modify(session: Session, statement: Modify, params: Params) -> Outcome:
 
 
 @contextmanager
-def in_users_words(session: Session, text: str, params: Params) -> Iterator[None]:
+def in_users_words(session: TransactionContext, text: str, params: Params) -> Iterator[None]:
     """Errors are to speak of the statement, and not of the query that was made of it."""
     try:
         yield
@@ -74,8 +74,12 @@ def in_users_words(session: Session, text: str, params: Params) -> Iterator[None
 
 
 def _modify(
-    session: Session, statement: Modification, sides: Sides, params: Named, text: str
-) -> Outcome:
+    session: TransactionContext,
+    statement: Modification,
+    sides: MergeInputs,
+    params: Named,
+    text: str,
+) -> StatementResult:
     target, source, returning = sides.target, sides.source, statement.returning or ""
     table = target.table
     rows = session.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
@@ -99,11 +103,16 @@ def _modify(
             dead, count, returned = take_changes(link, query, statement, rows, params, is_small)
     add_rows(statement.verb, rows, dead)
     routes = [*sides.routes, *prepared.routes]
-    return Outcome(returned, routes, count) if returned else session.count(count, routes)
+    return StatementResult(returned, routes, count) if returned else session.count(count, routes)
 
 
 def take_changes(
-    link: Link, query: str, statement: Modification, rows: NewRows, params: Named, is_small: bool
+    link: EngineCursor,
+    query: str,
+    statement: Modification,
+    rows: RowWriter,
+    params: Named,
+    is_small: bool,
 ) -> tuple[BitMap64, int, Rows | None]:
     """Run a query of changes, and write its new rows. Gives the dead ids, a count and RETURNING."""
     with ExitStack() as stack:
@@ -120,15 +129,15 @@ def take_changes(
 
 def _may_make_keys(statement: Modification, table: Table) -> bool:
     """Its rows are finished, and pass no merge engine: a key that exists is an error."""
-    keys = {fold(column.name) for column in table.key_columns}
+    keys = {fold_case(column.name) for column in table.key_columns}
     return bool(keys) and any(
-        each.verb == "INSERT" or each.columns is None or keys & set(map(fold, each.columns))
+        each.verb == "INSERT" or each.columns is None or keys & set(map(fold_case, each.columns))
         for each in statement.actions
     )
 
 
 def _ids(
-    link: Link, changes: str, is_small: bool, params: Params = None
+    link: EngineCursor, changes: str, is_small: bool, params: Params = None
 ) -> tuple[BitMap64, int, int]:
     """The ids that die, how often they are named, and the number of changes that name none."""
     ids, mentions, inserts = BitMap64(), 0, 0
@@ -144,7 +153,7 @@ def _ids(
     return ids, mentions, inserts
 
 
-def _deduplicate(link: Link, changes: str, is_small: bool) -> tuple[BitMap64, int]:
+def _deduplicate(link: EngineCursor, changes: str, is_small: bool) -> tuple[BitMap64, int]:
     """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
     dead, mentions, inserts = _ids(link, f"FROM {changes}", is_small)
     if mentions > len(dead):
@@ -160,7 +169,7 @@ def _is_small(prepared: Prepared) -> bool:
     return sum(each.rows() for each in selections) <= _HELD_ROWS
 
 
-def _write(link: Link, changes: str, rows: NewRows, at_most: int) -> None:
+def _write(link: EngineCursor, changes: str, rows: RowWriter, at_most: int) -> None:
     names = list(map(value_name, rows.table.columns))
     born = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
     if at_most:
@@ -168,7 +177,7 @@ def _write(link: Link, changes: str, rows: NewRows, at_most: int) -> None:
 
 
 def _returned(
-    link: Link, changes: str, statement: Modification, table: Table, params: Named
+    link: EngineCursor, changes: str, statement: Modification, table: Table, params: Named
 ) -> Rows | None:
     if statement.returning is None:
         return None
@@ -184,7 +193,7 @@ def _returned(
 
 
 @contextmanager
-def _copied(session: Session, prepared: Prepared, target: Target) -> Iterator[Target]:
+def _copied(session: TransactionContext, prepared: Prepared, target: Target) -> Iterator[Target]:
     """For a statement that runs as written: in the place of the table's view, a real table.
 
     Its own rowid then leads to the ids, and no star takes them in.

@@ -9,8 +9,8 @@ from itertools import chain
 
 import pyarrow as pa
 
-from skipstone.common.identifiers import Name, fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import Name, fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.interop.frames.dataframes import forms, is_a_frame, readable, reading
@@ -23,7 +23,7 @@ from skipstone.sql.ast_statements import LoadData
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.quoting import identifiers
 from skipstone.statements.auth.permissions import Permissions
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import creation
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.dml.add_columns import guessed_types, widen
@@ -31,8 +31,8 @@ from skipstone.statements.dml.write_modes import (
     OVERWRITE,
     OVERWRITE_PARTITIONS,
     UPSERT,
-    Intake,
-    Placement,
+    PartitionedTarget,
+    WriteTarget,
 )
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_policy import OMITTED, with_omitted_column
@@ -47,22 +47,24 @@ _MODES = {
     "overwrite_partitions": OVERWRITE_PARTITIONS,
 }
 
-Source = Callable[[Link, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]]
+RowSource = Callable[
+    [EngineCursor, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]
+]
 """Given the columns to fill, if there is a table: a query, and whether it matches them by name."""
 
 
-def load_data(session: Session, statement: LoadData, params: Params) -> Outcome:
+def load_data(session: TransactionContext, statement: LoadData, params: Params) -> StatementResult:
     table = session.namespace.table(statement.table)
-    placement = Placement.of(session, "LOAD", table, statement.destination)
+    placement = PartitionedTarget.of(session, "LOAD", table, statement.destination)
     if placement is None:
         return session.count(0)
 
     @contextmanager
-    def source(link: Link, _: object) -> Iterator[tuple[str, bool]]:
+    def source(link: EngineCursor, _: object) -> Iterator[tuple[str, bool]]:
         query, by_name = hive_rows(link, statement.path, table.text_format, placement.given)
-        fixed = {fold(column.name) for column in placement.fixed}
+        fixed = {fold_case(column.name) for column in placement.fixed}
         names = [name for name, _ in link.columns(query) or ()]
-        own = identifiers(name for name in names if not (by_name and fold(name) in fixed))
+        own = identifiers(name for name in names if not (by_name and fold_case(name) in fixed))
         yield placement.completed(f"SELECT {own} FROM ({query})"), by_name
 
     return add_rows_of(placement.intake, [*placement.given, *placement.fixed], source)
@@ -75,8 +77,8 @@ def check_mode(mode: str) -> None:
 
 
 def write_data(
-    session: Session, name: Name, data: object, mode: str, add_columns: bool = False
-) -> Outcome:
+    session: TransactionContext, name: Name, data: object, mode: str, add_columns: bool = False
+) -> StatementResult:
     if session.rights:
         Permissions(session, session.rights).check_write(name, mode)
     operation, namespace = _MODES[mode], session.namespace
@@ -89,7 +91,7 @@ def write_data(
         if add_columns:
             data = data if rows is not None or is_a_frame(data) else readable(data)
             table = widen(session, table, _columns_of(session, data, table))
-        intake = Intake(session, operation, table)
+        intake = WriteTarget(session, operation, table)
         if isinstance(data, list | tuple):
             return _write_dicts(intake, data)
         is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table)
@@ -98,7 +100,7 @@ def write_data(
     return store(session, operation, name, _source_of(data), rows, None if table else forms(data))
 
 
-def _columns_of(session: Session, data: object, table: Table) -> Columns:
+def _columns_of(session: TransactionContext, data: object, table: Table) -> Columns:
     """Return the data's own columns. No row of a stream is read."""
     if isinstance(data, list | tuple):
         check_rows(data)
@@ -118,7 +120,7 @@ def _check_mode(mode: str, name: Name, table: Table | None) -> None:
         )
 
 
-def _write_dicts(intake: Intake, rows: Sequence[Mapping[str, object]]) -> Outcome:
+def _write_dicts(intake: WriteTarget, rows: Sequence[Mapping[str, object]]) -> StatementResult:
     """Where an omitted column keeps its value, each row is to say which columns it omits."""
     table = intake.table
     check_rows(rows)
@@ -143,15 +145,17 @@ def _write_dicts(intake: Intake, rows: Sequence[Mapping[str, object]]) -> Outcom
     return add_rows_of(intake, table.columns, _source_of(rows), len(rows))
 
 
-def _write_plain(intake: Intake, given: Sequence[Column] | None, rows: pa.Table) -> Outcome:
+def _write_plain(
+    intake: WriteTarget, given: Sequence[Column] | None, rows: pa.Table
+) -> StatementResult:
     held = intake.start(given)
     held.hold(rows)
     return intake.report(held)
 
 
-def _source_of(data: object) -> Source:
+def _source_of(data: object) -> RowSource:
     @contextmanager
-    def source(link: Link, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
+    def source(link: EngineCursor, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
         with reading(link, data, columns or ()) as query:
             if columns is None:
                 _check_any_typed(link.columns(query) or [])
@@ -168,18 +172,18 @@ def _check_any_typed(columns: Columns) -> None:
 
 
 def store(
-    session: Session,
+    session: TransactionContext,
     operation: str,
     name: Name,
-    source: Source,
+    source: RowSource,
     rows: int | None = None,
     forms: Mapping[str, str] | None = None,
-) -> Outcome:
+) -> StatementResult:
     """Appends or overwrites, or creates the table, whose columns then get the `forms`."""
     namespace = session.namespace
     if namespace.is_private(name) or namespace.find(name):
         table = namespace.table(name)
-        return add_rows_of(Intake(session, operation, table), table.columns, source, rows)
+        return add_rows_of(WriteTarget(session, operation, table), table.columns, source, rows)
     session.transaction.check_writable()
     with session.engine.link() as link, source(link, None) as (query, _):
         given = link.columns(f"SELECT * FROM ({query})") or []
@@ -192,7 +196,7 @@ def store(
 
     def step(snapshot: Snapshot) -> Change:
         """Several writers may find the same table missing. The later ones append to the first's."""
-        other = snapshot.definitions.relations.get((fold(table.schema), fold(table.name)))
+        other = snapshot.definitions.relations.get((fold_case(table.schema), fold_case(table.name)))
         if isinstance(other, Table) and other.columns == table.columns and may_join(other):
             return Change(operation, batch.placed(other, snapshot))
         return creation(snapshot, operation, table, batch.placed(table, snapshot))
@@ -207,8 +211,8 @@ def store(
 
 
 def add_rows_of(
-    intake: Intake, columns: Sequence[Column], source: Source, rows: int | None = None
-) -> Outcome:
+    intake: WriteTarget, columns: Sequence[Column], source: RowSource, rows: int | None = None
+) -> StatementResult:
     session, table = intake.session, intake.table
     session.transaction.check_writable()
     with (

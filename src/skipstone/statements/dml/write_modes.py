@@ -8,44 +8,44 @@ from dataclasses import dataclass, field, replace
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Column, PartitionField, Table
 from skipstone.model.schema.partitions import Choice
-from skipstone.sql.ast_statements import Destination
+from skipstone.sql.ast_statements import PartitionSpec
 from skipstone.sql.quoting import identifier, literal, subquery
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.partitions import chosen, has_rows, overwrite_partitions
 from skipstone.statements.ddl.replace_table import renewed, start_generation
-from skipstone.table.upsert.merge_policy import Rule, rule_for
+from skipstone.table.upsert.merge_policy import MergePolicy, rule_for
 from skipstone.write.coercion import columns_named
-from skipstone.write.row_writer import NewRows
+from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 UPSERT, OVERWRITE, OVERWRITE_PARTITIONS = "UPSERT", "OVERWRITE", "OVERWRITE PARTITIONS"
 
 
 @dataclass(frozen=True)
-class Intake:
+class WriteTarget:
     """`operation` is one of the above, or any other word for an append.
 
     `optional` are the columns that only some of the rows omit.
     """
 
-    session: Session
+    session: TransactionContext
     operation: str
     table: Table
     fixed: Choice = field(default_factory=dict)
     optional: Sequence[Column] = ()
 
-    def rule(self, given: Sequence[Column] | None) -> Rule | None:
+    def rule(self, given: Sequence[Column] | None) -> MergePolicy | None:
         verb = UPSERT if self.operation == UPSERT else None
         rule = rule_for(self.table, verb, given, self.optional)
         return (
             replace(rule, evicts=True) if rule and self.operation == OVERWRITE_PARTITIONS else rule
         )
 
-    def start(self, given: Sequence[Column] | None) -> NewRows:
+    def start(self, given: Sequence[Column] | None) -> RowWriter:
         table = renewed(self.table) if self.operation == OVERWRITE else self.table
         return self.session.new_rows(table, self.rule(given), may_log=table is self.table)
 
-    def finish(self, rows: NewRows) -> int:
+    def finish(self, rows: RowWriter) -> int:
         session, operation = self.session, self.operation
         if operation == OVERWRITE:
             return start_generation(session, operation, self.table, rows.table, rows)
@@ -53,15 +53,15 @@ class Intake:
             overwrite_partitions(session, operation, rows, self.fixed)
         return add_rows(operation, rows).given
 
-    def report(self, rows: NewRows) -> Outcome:
+    def report(self, rows: RowWriter) -> StatementResult:
         return self.session.count(self.finish(rows))
 
 
 @dataclass(frozen=True)
-class Placement:
+class PartitionedTarget:
     """For Hive's statements: rows have the `given` columns, and `constants` fill the `fixed`."""
 
-    intake: Intake
+    intake: WriteTarget
     given: Sequence[Column]
     fixed: Sequence[Column]
     constants: Sequence[str]
@@ -73,12 +73,12 @@ class Placement:
 
     @staticmethod
     def of(
-        session: Session,
+        session: TransactionContext,
         operation: str,
         table: Table,
-        destination: Destination,
+        destination: PartitionSpec,
         listed: Sequence[str] | None = None,
-    ) -> Placement | None:
+    ) -> PartitionedTarget | None:
         """None if the partition is to be left as it is."""
         session.transaction.check_writable()
         choice = chosen(session, table, destination.fixed)
@@ -103,4 +103,6 @@ class Placement:
         if destination.if_not_exists and has_rows(session, table, choice):
             return None
         given = [*first, *(column for column in last if column not in first)]
-        return Placement(Intake(session, operation, table, choice), given, fixed, constants)
+        return PartitionedTarget(
+            WriteTarget(session, operation, table, choice), given, fixed, constants
+        )

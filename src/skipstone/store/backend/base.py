@@ -25,7 +25,7 @@ OWN_FOLDER = re.compile(f"({DATA}/|{SPILL})[0-9a-f]{{32}}")
 _HARMLESS = (CATALOG_FILE, MARKER, ".DS_Store", "lost+found", ".gitkeep")
 
 
-class Identity(NamedTuple):
+class LakeMarker(NamedTuple):
     """Written both in the place and in the catalog, which ties them together."""
 
     uuid: str
@@ -36,7 +36,7 @@ class Identity(NamedTuple):
         return json.dumps(_MARKER_FORMAT.write(self)).encode() + b"\n"
 
 
-_MARKER_FORMAT = RecordFormat(Identity, "uuid", "format_version", "is_encrypted")
+_MARKER_FORMAT = RecordFormat(LakeMarker, "uuid", "format_version", "is_encrypted")
 
 
 class Folder(NamedTuple):
@@ -51,7 +51,7 @@ def data_folder(folder_id: str) -> str:
     return folder_id if os.path.isabs(folder_id) else f"{DATA}/{folder_id}"
 
 
-class Place(ABC):
+class StorageBackend(ABC):
     """Reading a file that is missing, or has another size, raises CorruptionError."""
 
     name: str
@@ -61,14 +61,14 @@ class Place(ABC):
         """As other programs know the file."""
         return path if os.path.isabs(path) or "://" in path else f"{self.name}/{path}"
 
-    def identity(self) -> Identity | None:
+    def identity(self) -> LakeMarker | None:
         """None if it is absent or empty, and so may become a lake."""
         names = self.names("")
         if MARKER in names:
             try:
                 marker = json.loads(self.get(MARKER))
                 version, is_encrypted = marker["format_version"], marker.get("is_encrypted")
-                return Identity(marker.get("uuid"), int(version), bool(is_encrypted))
+                return LakeMarker(marker.get("uuid"), int(version), bool(is_encrypted))
             except (ValueError, KeyError, TypeError, AttributeError):
                 raise CorruptionError(f'"{self.show(MARKER)}" is damaged.') from None
         if strangers := sorted(name for name in names if not name.startswith(_HARMLESS)):
@@ -78,10 +78,10 @@ class Place(ABC):
             )
         return None
 
-    def write_identity(self, identity: Identity) -> None:
+    def write_identity(self, identity: LakeMarker) -> None:
         self.put_new(MARKER, identity.as_json())
 
-    def replace_identity(self, identity: Identity) -> None:
+    def replace_identity(self, identity: LakeMarker) -> None:
         self.put(MARKER, len(data := identity.as_json()), [data])
 
     def missing(self, path: str) -> CorruptionError:

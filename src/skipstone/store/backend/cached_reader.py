@@ -10,14 +10,14 @@ from functools import cached_property, partial
 
 from skipstone.errors import Error, OperationalError
 from skipstone.store.backend.disk_cache import RangeCache
-from skipstone.store.backend.s3_client import S3, Entry, NotFoundError
+from skipstone.store.backend.s3_client import S3, FileInfo, NotFoundError
 
 _TAIL_BYTES = 288 << 10  # most often the footer and the page index
 _REQUEST_BYTES = 8 << 20
 _THREADS = 16
 _LOCKS = 256
 
-Check = Callable[[Entry | None], None]
+Check = Callable[[FileInfo | None], None]
 """Raises unless the object, which may be missing, is the one that is wanted."""
 
 
@@ -26,7 +26,7 @@ class _Watch:
         self.passing, self.fetched = set(passing), set[str]()
 
 
-class Remote:
+class CachedS3Reader:
     def __init__(self, s3: S3, cache: RangeCache) -> None:
         self.s3, self.cache = s3, cache
         self._tail_locks = [threading.Lock() for _ in range(_LOCKS)]
@@ -41,11 +41,11 @@ class Remote:
         finally:
             self._watches.remove(watch)
 
-    def name_of(self, entry: Entry) -> str:
+    def name_of(self, entry: FileInfo) -> str:
         """In the cache."""
         return f"{self.s3.settings.get('endpoint')} {entry.size} {entry.modified} {entry.path}"
 
-    def read(self, entry: Entry, start: int, end: int, check: Check) -> bytes:
+    def read(self, entry: FileInfo, start: int, end: int, check: Check) -> bytes:
         fetch, name = partial(self.fetch, entry, check=check), self.name_of(entry)
         if end < entry.size or self._is_passing(entry):
             return self.cache.read(name, entry.size, start, end, fetch, not self._is_passing(entry))
@@ -54,7 +54,7 @@ class Remote:
             first = start if is_cached else min(start, max(0, entry.size - _TAIL_BYTES))
             return self.cache.read(name, entry.size, first, end, fetch)[start - first :]
 
-    def prefetch(self, entry: Entry, check: Check) -> None:
+    def prefetch(self, entry: FileInfo, check: Check) -> None:
         def read_tail() -> None:
             with suppress(Error):  # the read that needs it will fail too
                 self.read(entry, entry.size - 1, entry.size, check)
@@ -64,7 +64,7 @@ class Remote:
             with suppress(RuntimeError):  # the program is ending
                 self._prefetching.submit(read_tail)
 
-    def fetch(self, entry: Entry, start: int, end: int, check: Check) -> bytes:
+    def fetch(self, entry: FileInfo, start: int, end: int, check: Check) -> bytes:
         """From no cache. A long range takes several requests at once."""
         if end - start > _REQUEST_BYTES:
             starts = range(start, end, _REQUEST_BYTES)
@@ -85,7 +85,7 @@ class Remote:
         check(found)
         return data
 
-    def _is_passing(self, entry: Entry) -> bool:
+    def _is_passing(self, entry: FileInfo) -> bool:
         return any(entry.path in watch.passing for watch in self._watches.copy())
 
     @cached_property

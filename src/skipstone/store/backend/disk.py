@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from skipstone.common.identifiers import new_id
 from skipstone.errors import AccessError, OperationalError
-from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, Place
+from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, StorageBackend
 
 UNFINISHED = ".part"
 
@@ -35,7 +35,7 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-class Disk(Place):
+class Disk(StorageBackend):
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         self.name = self.root.as_posix()

@@ -16,11 +16,11 @@ from urllib.parse import quote, unquote
 from weakref import WeakMethod
 
 from skipstone.errors import ConflictError, NotSupportedError, require
-from skipstone.store.backend.cached_reader import Remote
+from skipstone.store.backend.cached_reader import CachedS3Reader
 from skipstone.store.backend.disk import explained
 from skipstone.store.backend.file_handles import Handle, Ranges
 from skipstone.store.backend.s3_client import SCHEME
-from skipstone.store.backend.s3_client import Entry as Entry
+from skipstone.store.backend.s3_client import FileInfo as FileInfo
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -49,16 +49,16 @@ def side_by_side(work: Callable[[T], U], items: Sequence[T], place: str) -> list
         return list(pool.map(work, items))
 
 
-class Outside:
+class ExternalFiles:
     """It is also DuckDB's mount for S3. An entry with no time stands for a file that never changes.
 
     Unless it `may_cache`, nothing of S3 is kept on the disk.
     """
 
-    def __init__(self, remote: Remote, may_cache: bool) -> None:
+    def __init__(self, remote: CachedS3Reader, may_cache: bool) -> None:
         self.settings = remote.s3.settings
         self._remote, self._s3, self._may_cache = remote, remote.s3, may_cache
-        self._globbed: dict[str, Entry] = {}
+        self._globbed: dict[str, FileInfo] = {}
         self._change_times: dict[tuple[str, int], int] = {}
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
@@ -66,14 +66,14 @@ class Outside:
         """Call this method before a Parquet file is read again that changed but kept its time."""
         self._listeners = [*(each for each in self._listeners if each()), WeakMethod(listener)]
 
-    def file(self, path: str) -> Entry | None:
+    def file(self, path: str) -> FileInfo | None:
         if is_remote(path):
             return self._s3.head(path) if path.count("/") > 2 and path[-1] != "/" else None
         with suppress(OSError, ValueError):
             return _entry(path, stat) if S_ISREG((stat := os.stat(path)).st_mode) else None
         return None
 
-    def is_there(self, entry: Entry) -> bool:
+    def is_there(self, entry: FileInfo) -> bool:
         return _is_same(entry, self.file(entry.path))
 
     def names(self, folder: str) -> list[str]:
@@ -86,7 +86,7 @@ class Outside:
 
     def walk(
         self, folder: str, enters: Callable[[str, str], bool], after: str | None = None
-    ) -> Iterator[Entry]:
+    ) -> Iterator[FileInfo]:
         """The files at any depth, by name. `enters` is asked with each folder's parent and name."""
         if not is_remote(folder):
             yield from _walk(folder, enters)
@@ -98,7 +98,7 @@ class Outside:
             if all(map(enters, parents, names)):
                 yield entry
 
-    def matches(self, pattern: str) -> list[Entry]:
+    def matches(self, pattern: str) -> list[FileInfo]:
         if not is_remote(pattern):
             return list(filter(None, map(self.file, sorted(glob.glob(pattern, recursive=True)))))
         require("s3")
@@ -110,19 +110,19 @@ class Outside:
         is_match = re.compile(glob_translate(pattern)).fullmatch
         return [entry for entry in self._s3.walk(fixed) if is_match(entry.path)]
 
-    def reader(self, entry: Entry) -> IO[bytes]:
+    def reader(self, entry: FileInfo) -> IO[bytes]:
         if not is_remote(entry.path):
             return open(entry.path, "rb")
         return io.BufferedReader(self._handle(entry), _BUFFER_BYTES)
 
-    def url(self, entry: Entry) -> str:
+    def url(self, entry: FileInfo) -> str:
         """For DuckDB, which then asks S3 nothing about the file, and may keep its bytes."""
         if not is_remote(entry.path):
             self._note_read(entry)
             return entry.path
         return f"{KNOWN}{entry.size}/{entry.modified}/{quote(entry.path.removeprefix(SCHEME))}"
 
-    def prefetch(self, entry: Entry) -> None:
+    def prefetch(self, entry: FileInfo) -> None:
         if self._may_cache and is_remote(entry.path):
             self._remote.prefetch(entry, partial(_check, entry))
 
@@ -148,7 +148,7 @@ class Outside:
     def remove(self, url: str) -> None:
         """Nothing is ever written here, so nothing is left to clear up."""
 
-    def _note_read(self, entry: Entry) -> None:
+    def _note_read(self, entry: FileInfo) -> None:
         if not entry.changed and entry.modified:  # format 1 stored no change time
             entry = self.file(entry.path) or entry
         key = entry.path, entry.modified // 10**9
@@ -158,18 +158,18 @@ class Outside:
                 listener()
         self._change_times[key] = entry.changed
 
-    def _entry_of(self, url: str) -> Entry | None:
+    def _entry_of(self, url: str) -> FileInfo | None:
         if match := _KNOWN_URL.fullmatch(url):
-            return Entry(SCHEME + unquote(match[3]), int(match[1]), int(match[2]))
+            return FileInfo(SCHEME + unquote(match[3]), int(match[1]), int(match[2]))
         return self._globbed.get(url) or self.file(url)
 
-    def _handle(self, entry: Entry) -> Handle:
+    def _handle(self, entry: FileInfo) -> Handle:
         read = self._remote.read if self._may_cache else self._remote.fetch
         return Handle(Ranges(entry.size, partial(read, entry, check=partial(_check, entry))))
 
 
-def _entry(path: str, stat: os.stat_result) -> Entry:
-    return Entry(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+def _entry(path: str, stat: os.stat_result) -> FileInfo:
+    return FileInfo(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
 
 
 def _may_be_parquet(path: str) -> bool:
@@ -179,18 +179,18 @@ def _may_be_parquet(path: str) -> bool:
     return True
 
 
-def _is_same(entry: Entry, found: Entry | None) -> bool:
+def _is_same(entry: FileInfo, found: FileInfo | None) -> bool:
     if found is None or found.size != entry.size:
         return False
     return entry.modified in (0, found.modified) and entry.changed in (0, found.changed)
 
 
-def _check(entry: Entry, found: Entry | None) -> None:
+def _check(entry: FileInfo, found: FileInfo | None) -> None:
     if not _is_same(entry, found):
         raise ConflictError(f'"{entry.path}" was changed or removed while it was being read.')
 
 
-def _walk(folder: str, enters: Callable[[str, str], bool]) -> Iterator[Entry]:
+def _walk(folder: str, enters: Callable[[str, str], bool]) -> Iterator[FileInfo]:
     with explained("list", folder), os.scandir(folder) as listing:
         found = sorted(listing, key=lambda each: each.name)
     for each in found:

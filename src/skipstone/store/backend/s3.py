@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
-from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, Place
-from skipstone.store.backend.cached_reader import Remote
-from skipstone.store.backend.s3_client import SCHEME, Entry, NotFoundError, split
+from skipstone.store.backend.base import DATA, OWN_FOLDER, Folder, StorageBackend
+from skipstone.store.backend.cached_reader import CachedS3Reader
+from skipstone.store.backend.s3_client import SCHEME, FileInfo, NotFoundError, split
 
 _LISTING_THREADS = 16
 
 
-class Bucket(Place):
+class S3Backend(StorageBackend):
     is_remote = True
 
-    def __init__(self, url: str, remote: Remote) -> None:
+    def __init__(self, url: str, remote: CachedS3Reader) -> None:
         self.name = SCHEME + "/".join(filter(None, split(url)))
         self._remote, self._s3 = remote, remote.s3
 
@@ -86,11 +86,11 @@ class Bucket(Place):
         sizes = {e.path.removeprefix(f"{self.name}/"): e.size for e in self._s3.walk(self.name)}
         self.delete({"": Folder(sizes, 0)})
 
-    def _entry(self, path: str, size: int) -> Entry:
+    def _entry(self, path: str, size: int) -> FileInfo:
         """With no time, since a name is never used again."""
-        return Entry(self.show(path), size, 0)
+        return FileInfo(self.show(path), size, 0)
 
-    def _check(self, path: str, size: int, found: Entry | None) -> None:
+    def _check(self, path: str, size: int, found: FileInfo | None) -> None:
         if found is None:
             raise self.missing(path) from None
         self.check_size(path, found.size, size)

@@ -54,7 +54,7 @@ _CODE = re.compile(r"<Code>(\w+)</Code>")
 _NETWORK = re.compile("Connection refused|Connection reset|timed out|dns error|certificate", re.I)
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
     """A file. `modified` is in nanoseconds, and differs if the file has been replaced.
 
     On a disk a program can set that time back, but not `changed`, the inode's change time. That is
@@ -114,14 +114,14 @@ class S3:
         self.traffic = Counter[str]()
         self._client = cache(lambda bucket, settings=self.settings: _client(bucket, settings))
 
-    def head(self, url: str) -> Entry | None:
+    def head(self, url: str) -> FileInfo | None:
         try:
             return _entry(url, self._call("read", url, lambda client, key: client.head(key)))
         except NotFoundError:
             return None
 
-    def get(self, url: str, start: int = 0, end: int | None = None) -> tuple[bytes, Entry]:
-        def get(client: Any, key: str) -> tuple[bytes, Entry]:
+    def get(self, url: str, start: int = 0, end: int | None = None) -> tuple[bytes, FileInfo]:
+        def get(client: Any, key: str) -> tuple[bytes, FileInfo]:
             result = client.get(key, options=None if end is None else {"range": (start, end)})
             entry = _entry(url, result.meta)
             return bytes(result.bytes()), entry
@@ -150,7 +150,7 @@ class S3:
 
         self._call("write", url, put)
 
-    def walk(self, url: str, after: str | None = None) -> list[Entry]:
+    def walk(self, url: str, after: str | None = None) -> list[FileInfo]:
         """The objects under a folder, in order; only those `after` a URL, if one is given."""
 
         def walk(client: Any, key: str) -> list[Any]:
@@ -213,10 +213,10 @@ def _from_a_thread(chunks: Iterable[bytes]) -> Iterator[bytes]:
             yield chunk
 
 
-def _entry(url: str, meta: Any) -> Entry:
+def _entry(url: str, meta: Any) -> FileInfo:
     """S3's times are in whole seconds, which leaves room for a digest of the ETag."""
     digest = zlib.crc32((meta["e_tag"] or "").strip('"').encode()) % 10**9
-    return Entry(url, meta["size"], int(meta["last_modified"].timestamp()) * 10**9 + digest)
+    return FileInfo(url, meta["size"], int(meta["last_modified"].timestamp()) * 10**9 + digest)
 
 
 def _failure(

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from skipstone.errors import CorruptionError
-from skipstone.store.backend.base import Place
+from skipstone.store.backend.base import StorageBackend
 from skipstone.store.backend.disk_cache import BLOCK
 from skipstone.store.backend.file_handles import Readable
 
@@ -55,7 +55,7 @@ class Cipher:
         return True
 
 
-class Key:
+class EncryptionKey:
     def __init__(self, id_: str, secret: bytes) -> None:
         self.id, self.secret = id_, secret
         self._cipher, self._naming = Cipher(secret), hmac.digest(secret, b"names", "sha256")
@@ -72,14 +72,14 @@ class Key:
         return self._cipher.decrypt(sealed[:_NONCE], sealed[_NONCE:], context.encode())
 
 
-class Keys(Protocol):
+class KeyProvider(Protocol):
     """A lake's table keys."""
 
     lake_id: str
 
-    def active(self, owner_id: str) -> Key: ...
+    def active(self, owner_id: str) -> EncryptionKey: ...
 
-    def find(self, key_id: str) -> Key | None: ...
+    def find(self, key_id: str) -> EncryptionKey | None: ...
 
 
 def sealed_size(size: int) -> int:
@@ -90,14 +90,14 @@ def plain_size(sealed: int) -> int:
     return max(0, sealed - _TRAILER - -(-(sealed - _TRAILER) // SEALED_BLOCK) * _TAG)
 
 
-class Sealed:
+class EncryptingStream:
     """The chunks of a sealed file. They are the same each time."""
 
     def __init__(
         self,
         source: Readable,
         path: str,
-        key: Key,
+        key: EncryptionKey,
         lake_id: str,
         at_last: Callable[[], None] = lambda: None,
     ) -> None:
@@ -121,11 +121,11 @@ class Sealed:
         yield self._trailer
 
 
-class Opened:
+class DecryptingReader:
     """The plain bytes of a sealed file, which REKEY may replace while it is being read."""
 
     def __init__(
-        self, place: Place, path: str, size: int, keys: Keys, afresh: bool = False
+        self, place: StorageBackend, path: str, size: int, keys: KeyProvider, afresh: bool = False
     ) -> None:
         self.size = size
         self._place, self._path, self._keys, self._afresh = place, path, keys, afresh

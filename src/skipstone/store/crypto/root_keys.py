@@ -13,7 +13,7 @@ from typing import Any, Protocol
 from skipstone.errors import AccessError, OperationalError, ProgrammingError, require
 from skipstone.store.backend.disk import explained, sync
 from skipstone.store.backend.s3_client import check_credentials
-from skipstone.store.crypto.encryption import KEY_BYTES, Key
+from skipstone.store.crypto.encryption import KEY_BYTES, EncryptionKey
 from skipstone.store.protected_paths import checked_destination, protect_file
 
 _FILE, _KMS = "file:", "aws-kms:"
@@ -50,7 +50,7 @@ def write_key_file(path: Path) -> None:
         sync(path.absolute().parent)
 
 
-def _read_key_file(path: Path) -> Key:
+def _read_key_file(path: Path) -> EncryptionKey:
     with explained("read the key file", path), path.open("rb") as file:
         text = file.read(_LONGEST_FILE)
     try:
@@ -60,7 +60,7 @@ def _read_key_file(path: Path) -> Key:
     if len(secret) != KEY_BYTES:
         raise AccessError(f'"{path}" is not a key file. `skipstone keygen PATH` makes one.')
     protect_file(path)
-    return Key("", secret)
+    return EncryptionKey("", secret)
 
 
 class _Kms:

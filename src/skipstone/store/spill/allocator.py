@@ -15,7 +15,7 @@ from typing import IO
 
 from skipstone.common.identifiers import new_id
 from skipstone.errors import Error, OperationalError
-from skipstone.store.backend.base import SPILL, Place
+from skipstone.store.backend.base import SPILL, StorageBackend
 from skipstone.store.backend.disk import explained
 
 SEGMENT_BYTES = 8 << 20
@@ -25,7 +25,7 @@ _SWEEP_SECONDS = 2
 _HEARTBEAT_SECONDS = 3600
 
 
-class Segment:
+class ScratchChunk:
     """`used` bytes of it have been given out."""
 
     used = 0
@@ -37,7 +37,7 @@ class Segment:
         raise NotImplementedError
 
 
-class _Slot(Segment):
+class _Slot(ScratchChunk):
     def __init__(self, file: IO[bytes], number: int, folder: Path) -> None:
         self._file, self._first, self._folder = file, number * SEGMENT_BYTES, folder
 
@@ -53,10 +53,10 @@ class _Slot(Segment):
             return os.pread(self._file.fileno(), count, self._first + offset)
 
 
-class _Object(Segment):
+class _Object(ScratchChunk):
     """It is in memory until it is full and has been uploaded."""
 
-    def __init__(self, place: Place, path: str) -> None:
+    def __init__(self, place: StorageBackend, path: str) -> None:
         self._place, self._path = place, path
         self._held: bytearray | None = bytearray()
 
@@ -74,14 +74,14 @@ class _Object(Segment):
         return self._place.read(self._path, self.used, offset, offset + count, afresh=True)
 
 
-class Segments:
+class ScratchAllocator:
     """With no `budget`, it may take most of the free disk. With no `overflow`, that is all."""
 
-    def __init__(self, folder: Path, budget: int | None, overflow: Place | None) -> None:
+    def __init__(self, folder: Path, budget: int | None, overflow: StorageBackend | None) -> None:
         self._folder, self._budget, self._overflow = folder, budget, overflow
         self._file: IO[bytes] | None = None
         self._slots = 0
-        self._current: Segment | None = None
+        self._current: ScratchChunk | None = None
         self._lock = threading.Lock()
         # The collector adds to these at any point, so it can take no lock.
         self._free, self._dead = deque[int](), deque[str]()
@@ -92,7 +92,7 @@ class Segments:
     def is_used(self) -> bool:
         return self._slots > 1 or self._objects > 0
 
-    def append(self, data: bytes | memoryview) -> tuple[Segment, int]:
+    def append(self, data: bytes | memoryview) -> tuple[ScratchChunk, int]:
         with self._lock:
             segment, full = self._current, None
             if segment is None or segment.used + len(data) > SEGMENT_BYTES:
@@ -116,7 +116,7 @@ class Segments:
                 paths = [f"{self._name}/{number}" for number in range(self._objects + 1)]
                 self._overflow.delete_files(paths)
 
-    def _new_segment(self) -> Segment:
+    def _new_segment(self) -> ScratchChunk:
         if self._file is None:
             with explained("spill to", self._folder):
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -145,7 +145,7 @@ class Segments:
         weakref.finalize(new, self._dead.append, path).atexit = False
         return new
 
-    def _tend(self, place: Place) -> None:
+    def _tend(self, place: StorageBackend) -> None:
         """Delete what is dead, and show VACUUM that the folder is not that of a crashed process."""
         beaten = time.monotonic()
         while not self._is_closed.wait(_SWEEP_SECONDS):

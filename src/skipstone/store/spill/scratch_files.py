@@ -18,8 +18,8 @@ from typing import NamedTuple
 from skipstone.errors import CorruptionError
 from skipstone.store.backend.file_handles import Handle
 from skipstone.store.crypto.encryption import KEY_BYTES, Cipher
-from skipstone.store.forks import Owner
-from skipstone.store.spill.allocator import Segment, Segments
+from skipstone.store.forks import OwningProcess
+from skipstone.store.spill.allocator import ScratchAllocator, ScratchChunk
 
 PREFIX = "skipstone://"
 
@@ -32,7 +32,7 @@ class _Piece(NamedTuple):
     start: int
     end: int
     skip: int
-    segment: Segment
+    segment: ScratchChunk
     offset: int
     size: int
     nonce: bytes
@@ -41,10 +41,10 @@ class _Piece(NamedTuple):
 class Scratch:
     """It is also DuckDB's mount for URLs with the PREFIX."""
 
-    def __init__(self, segments: Segments, encrypts: bool) -> None:
+    def __init__(self, segments: ScratchAllocator, encrypts: bool) -> None:
         self._pieces = _Pieces(segments, encrypts)
         self._files: dict[str, ScratchFile] = {}
-        weakref.finalize(self._pieces, Owner().run, segments.close)
+        weakref.finalize(self._pieces, OwningProcess().run, segments.close)
 
     def find(self, url: str) -> ScratchFile | None:
         return self._files.get(url)
@@ -84,7 +84,7 @@ class Scratch:
 
 
 class _Pieces:
-    def __init__(self, segments: Segments, encrypts: bool) -> None:
+    def __init__(self, segments: ScratchAllocator, encrypts: bool) -> None:
         self._segments, self._numbers = segments, itertools.count()
         self._cipher = Cipher(os.urandom(KEY_BYTES)) if encrypts else None
 

@@ -19,18 +19,18 @@ from skipstone.common.lru import Cache
 from skipstone.errors import CorruptionError
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.cube import Cube, DataFile
-from skipstone.model.state.deletion_vectors import DeadSet, Deaths, Ids
+from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector, Ids
 from skipstone.model.values.zone_maps import Mask
-from skipstone.plan.pruning.zone_pruning import Span
+from skipstone.plan.pruning.zone_pruning import FileSelection
 from skipstone.store.store import Store
-from skipstone.table.caches.point_lookup import Lookup, Runs
-from skipstone.table.caches.primary_key_cache import KEY, KeyIndex, Keys
+from skipstone.table.caches.point_lookup import Lookup, RunLengthKeys
+from skipstone.table.caches.primary_key_cache import KEY, KeyIndex, SortedKeys
 from skipstone.table.format.column_stats import row_bounds
 
 if TYPE_CHECKING:
     import pyarrow.parquet as pq
 
-Places = NDArray[np.uint32]
+RowPositions = NDArray[np.uint32]
 """Positions of rows in a file."""
 
 SMALL_FILE_ROWS = 131_072
@@ -41,18 +41,18 @@ _FOOTER_SCALE = 8  # of its bytes in memory to those in the file
 _FEW_STRETCHES = 2  # with more, one between the ends might have no match
 
 
-class Sifted(NamedTuple):
+class FileRowFilter(NamedTuple):
     """Only `rows` of the file can match, and these of them are `dead`, in no order."""
 
     rows: range
-    dead: Places
+    dead: RowPositions
 
     @staticmethod
-    def whole(file: DataFile) -> Sifted:
-        return Sifted(range(file.rows), _NOTHING.dead)
+    def whole(file: DataFile) -> FileRowFilter:
+        return FileRowFilter(range(file.rows), _NOTHING.dead)
 
 
-_NOTHING = Sifted(range(0), np.zeros(0, np.uint32))
+_NOTHING = FileRowFilter(range(0), np.zeros(0, np.uint32))
 
 
 class _Stretch(NamedTuple):
@@ -80,12 +80,14 @@ class _Footer(NamedTuple):
         return _FOOTER_SCALE * int(self.metadata.serialized_size)
 
 
-class Sieve:
+class DeletePositions:
     def __init__(self, store: Store, key_index: KeyIndex) -> None:
         self._store, self._key_index = store, key_index
         self._kept = Cache[Any](_CACHE_BYTES)
 
-    def sift(self, cube: Cube, span: Span, dead: DeadSet, lookup: Lookup | None) -> Sifted:
+    def sift(
+        self, cube: Cube, span: FileSelection, dead: DeletedRows, lookup: Lookup | None
+    ) -> FileRowFilter:
         file, rows = span.file, span.rows
         stretches = [_Stretch(file, None, range(file.rows))]
         if file.rows > SMALL_FILE_ROWS:
@@ -98,10 +100,12 @@ class Sieve:
             stretches = [each for each, _ in found]
             rows = range(found[0][1].start, found[-1][1].stop)
             if not dead.since(cube):
-                return Sifted(rows, _NOTHING.dead)
+                return FileRowFilter(rows, _NOTHING.dead)
             if len(rows) <= NARROW_ROWS:
                 ids = np.concatenate([self._ids(cube, each, rows, lookup) for each in stretches])
-                return Sifted(rows, _places(dead.among(ids, cube.first_row, cube.end_row), rows))
+                return FileRowFilter(
+                    rows, _places(dead.among(ids, cube.first_row, cube.end_row), rows)
+                )
         places = np.concatenate([
             self._kept.get(
                 ("dead", cube.id, file.path, stretch.group, cube.first_row, record.id),
@@ -112,20 +116,20 @@ class Sieve:
         ] or [_NOTHING.dead])  # fmt: skip
         if sum(len(each.rows) for each in stretches) > len(rows):
             places = places[(places >= rows.start) & (places < rows.stop)]
-        return Sifted(rows, places)
+        return FileRowFilter(rows, places)
 
     def _matching(self, stretch: _Stretch, lookup: Lookup) -> range:
         key = "runs", stretch.file.path, stretch.group, lookup.column.id
-        runs: Runs = self._kept.get(key, partial(self._read_runs, stretch, lookup))
+        runs: RunLengthKeys = self._kept.get(key, partial(self._read_runs, stretch, lookup))
         return stretch.rows[runs.matching(lookup.condition)]
 
-    def _known(self, stretch: _Stretch, lookup: Lookup | None) -> Keys | None:
+    def _known(self, stretch: _Stretch, lookup: Lookup | None) -> SortedKeys | None:
         """What upserts hold of the file, which then need not be read."""
         if lookup is None or not lookup.is_primary_key:
             return None
         return self._key_index.in_order(stretch.file, lookup.column)
 
-    def _find(self, cube: Cube, stretch: _Stretch, record: Deaths) -> Places:
+    def _find(self, cube: Cube, stretch: _Stretch, record: DeletionVector) -> RowPositions:
         file, _, rows = stretch
         first = cube.first_row + (0 if cube.stores_ids else file.offset + rows.start)
         end = cube.end_row if cube.stores_ids else first + len(rows)
@@ -148,7 +152,7 @@ class Sieve:
         )
         return ids.offsets[start - rows.start : stop - rows.start].astype(np.int64) + ids.least
 
-    def _read_runs(self, stretch: _Stretch, lookup: Lookup) -> Runs:
+    def _read_runs(self, stretch: _Stretch, lookup: Lookup) -> RunLengthKeys:
         column, bounds = lookup.column, None
         if known := self._known(stretch, lookup):
             values = known.codes[KEY][stretch.rows.start : stretch.rows.stop]
@@ -157,7 +161,7 @@ class Sieve:
             # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
             with suppress(pa.ArrowException, OSError, KeyError):
                 bounds = row_bounds(self._read(stretch, column.stored_name), column.type)
-        return Runs.of(column, bounds, len(stretch.rows))
+        return RunLengthKeys.of(column, bounds, len(stretch.rows))
 
     def _read_ids(self, stretch: _Stretch) -> _StoredIds:
         try:
@@ -181,5 +185,5 @@ class Sieve:
             return file.read_row_group(stretch.group, [name], use_threads=False)[name]
 
 
-def _places(is_dead: Mask, rows: range) -> Places:
+def _places(is_dead: Mask, rows: range) -> RowPositions:
     return (is_dead.nonzero()[0] + rows.start).astype(np.uint32)

@@ -14,14 +14,14 @@ import numpy as np
 import pyarrow as pa
 
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
-from skipstone.model.state.deletion_vectors import DeadSet, Ids
-from skipstone.model.state.wal import Entry, Log
+from skipstone.model.state.deletion_vectors import DeletedRows, Ids
+from skipstone.model.state.wal import Log, WalEntry
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import Bounds, Zones
-from skipstone.plan.pruning.pruning_predicates import Condition
+from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
+from skipstone.plan.pruning.pruning_predicates import PruningCondition
 from skipstone.table.format.column_stats import extent_of, row_bounds
 
-ReadEntry = Callable[[Entry], pa.Table]
+ReadEntry = Callable[[WalEntry], pa.Table]
 
 # A segment takes in entries, and is copied for each, until it has this many rows.
 _SEGMENT_ROWS = 2048
@@ -32,7 +32,7 @@ def entry_names(columns: Iterable[Column]) -> list[str]:
 
 
 @dataclass(frozen=True, eq=False)
-class Segment:
+class MemtableBatch:
     """Rows of the log that follow one another, and have the same columns."""
 
     first_row: int
@@ -46,7 +46,7 @@ class Segment:
     def column_ids(self) -> frozenset[int]:
         return frozenset(map(int, self.rows.column_names))
 
-    def matching(self, table: Table, condition: Condition | None) -> Slice:
+    def matching(self, table: Table, condition: PruningCondition | None) -> Slice:
         """DuckDB is slow to filter Arrow, so the rows of a large segment are zones too."""
         count = self.rows.num_rows
         if condition is not None and count >= _SEGMENT_ROWS:
@@ -62,34 +62,37 @@ class Segment:
         return Slice(self, np.arange(self.first_row, self.end_row))
 
     @cached_property
-    def _known_bounds(self) -> dict[tuple[int, int], Bounds | None]:
+    def _known_bounds(self) -> dict[tuple[int, int], ColumnStatsArray | None]:
         return {}
 
     def _zones(
-        self, table: Table, count: int, find: Callable[[pa.ChunkedArray, SqlType], Bounds | None]
-    ) -> Zones:
-        def load(column_id: int) -> Bounds | None:
+        self,
+        table: Table,
+        count: int,
+        find: Callable[[pa.ChunkedArray, SqlType], ColumnStatsArray | None],
+    ) -> ZoneMap:
+        def load(column_id: int) -> ColumnStatsArray | None:
             known, key = self._known_bounds, (count, column_id)
             if column_id in self.column_ids and key not in known:
                 known[key] = find(self.rows[str(column_id)], table.columns_by_id[column_id].type)
             return known.get(key)
 
-        return Zones(count, load)
+        return ZoneMap(count, load)
 
 
-def _bounds(values: pa.ChunkedArray, type_: SqlType) -> Bounds:
-    return Bounds.of([extent_of(values, type_)])
+def _bounds(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray:
+    return ColumnStatsArray.of([extent_of(values, type_)])
 
 
 @dataclass(frozen=True)
 class Slice:
     """The rows of a segment that have these ids."""
 
-    segment: Segment
+    segment: MemtableBatch
     ids: Ids
 
 
-def live_rows(slices: Sequence[Slice], dead: DeadSet, columns: Iterable[Column]) -> pa.Table:
+def live_rows(slices: Sequence[Slice], dead: DeletedRows, columns: Iterable[Column]) -> pa.Table:
     """The rows that are not dead, with their ids and these columns, which all the slices have."""
     first_row, end_row = slices[0].segment.first_row, slices[-1].segment.end_row
     ids = np.concatenate([each.ids for each in slices])
@@ -119,9 +122,9 @@ class Memtables:
 
     def __init__(self, read: ReadEntry) -> None:
         self._read = read
-        self._latest: dict[str, tuple[Log, list[Segment]]] = {}
+        self._latest: dict[str, tuple[Log, list[MemtableBatch]]] = {}
 
-    def segments(self, log: Log) -> list[Segment]:
+    def segments(self, log: Log) -> list[MemtableBatch]:
         if not log:
             return []
         table_id = log[0].table_id
@@ -134,14 +137,18 @@ class Memtables:
             self._latest[table_id] = log, segments
         return segments
 
-    def slices(self, table: Table, log: Log, condition: Condition | None = None) -> list[Slice]:
+    def slices(
+        self, table: Table, log: Log, condition: PruningCondition | None = None
+    ) -> list[Slice]:
         found = (segment.matching(table, condition) for segment in self.segments(log))
         return [each for each in found if len(each.ids)]
 
-    def _replay(self, entries: Sequence[Entry], last: Sequence[Segment]) -> Iterator[Segment]:
+    def _replay(
+        self, entries: Sequence[WalEntry], last: Sequence[MemtableBatch]
+    ) -> Iterator[MemtableBatch]:
         run = list(last)
         for entry in entries:
-            segment = Segment(entry.first_row, self._read(entry))
+            segment = MemtableBatch(entry.first_row, self._read(entry))
             if run and not _goes_on(run, segment):
                 yield _joined(run)
                 run = []
@@ -184,13 +191,13 @@ def _named_like(type_: pa.DataType, model: pa.DataType) -> pa.DataType:
     return type_
 
 
-def _goes_on(run: Sequence[Segment], next_: Segment) -> bool:
+def _goes_on(run: Sequence[MemtableBatch], next_: MemtableBatch) -> bool:
     is_small = max(run[-1].end_row - run[0].first_row, next_.rows.num_rows) < _SEGMENT_ROWS
     is_alike = run[0].rows.schema.names == next_.rows.schema.names
     return is_small and is_alike and run[-1].end_row == next_.first_row
 
 
-def _joined(run: Sequence[Segment]) -> Segment:
+def _joined(run: Sequence[MemtableBatch]) -> MemtableBatch:
     if len(run) == 1:
         return run[0]
-    return Segment(run[0].first_row, concatenated([each.rows for each in run]))
+    return MemtableBatch(run[0].first_row, concatenated([each.rows for each in run]))

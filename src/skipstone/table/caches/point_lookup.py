@@ -9,23 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from skipstone.model.schema.definitions import Column, Table
-from skipstone.model.values.sort_keys import Family, key_space
-from skipstone.model.values.zone_maps import Bounds, Zones
-from skipstone.plan.pruning.pruning_predicates import Condition
+from skipstone.model.values.sort_keys import TypeFamily, key_space
+from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
+from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
 _STRIDE = 128
-_NUMBERED = (Family.NUMBER, Family.MOMENT, Family.INSTANT, Family.TIME)
+_NUMBERED = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT, TypeFamily.TIME)
 
 
 class Lookup(NamedTuple):
     """A condition on the column by which a layout is sorted."""
 
-    condition: Condition
+    condition: PruningCondition
     column: Column
     is_primary_key: bool
 
     @staticmethod
-    def of(condition: Condition | None, table: Table, column: Column) -> Lookup | None:
+    def of(condition: PruningCondition | None, table: Table, column: Column) -> Lookup | None:
         if condition is None or column.id not in condition.column_ids:
             return None
         space = key_space(column.type)
@@ -34,15 +34,15 @@ class Lookup(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Runs:
+class RunLengthKeys:
     """Some rows as runs of one value. It has bounds for each, and for strides of them."""
 
     starts: NDArray[np.integer]
-    values: Zones
-    strides: Zones
+    values: ZoneMap
+    strides: ZoneMap
 
     @staticmethod
-    def of(column: Column, bounds: Bounds | None, rows: int) -> Runs:
+    def of(column: Column, bounds: ColumnStatsArray | None, rows: int) -> RunLengthKeys:
         """From the bounds of each row. Without any, all are one run that may match."""
         starts = np.array([0, rows])
         if bounds and bounds.low is not None:
@@ -53,15 +53,15 @@ class Runs:
             else:
                 starts = np.concatenate([[True], differs, [True]]).nonzero()[0]
                 keys, is_null = keys[starts[:-1]], is_null[starts[:-1]]
-                bounds = Bounds.with_ends(keys, keys, is_null, ~is_null)
-        values = Zones(len(starts) - 1, {column.id: bounds}.get)
-        return Runs(starts.astype(np.uint32, copy=False), values, values.grouped(_STRIDE))
+                bounds = ColumnStatsArray.with_ends(keys, keys, is_null, ~is_null)
+        values = ZoneMap(len(starts) - 1, {column.id: bounds}.get)
+        return RunLengthKeys(starts.astype(np.uint32, copy=False), values, values.grouped(_STRIDE))
 
     @property
     def nbytes(self) -> int:
         return 14 * self.values.count
 
-    def matching(self, condition: Condition) -> slice:
+    def matching(self, condition: PruningCondition) -> slice:
         """From the first row that may match to the last."""
         strides = condition.may_match(self.strides).nonzero()[0]
         if not len(strides):

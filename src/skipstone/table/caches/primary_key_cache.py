@@ -15,14 +15,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.common.lru import Cache
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.sql.codegen.key_expressions import key_values, sort_code
 from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier
 from skipstone.store.store import Store
-from skipstone.table.caches.memtable import Segment
+from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.format.read_sql import id_offset, read_files
 
 KEY, SEQUENCE = "key", "sequence"
@@ -34,7 +34,7 @@ _OWN_CODES = frozenset({
 
 
 @dataclass(frozen=True)
-class Keys:
+class SortedKeys:
     """The codes of some rows, sorted by KEY and then by id, and each row's id less a first one.
 
     A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field. With
@@ -46,7 +46,7 @@ class Keys:
     was_sorted: bool
 
     @staticmethod
-    def of(codes: pa.Table, offsets: NDArray[np.int64]) -> Keys:
+    def of(codes: pa.Table, offsets: NDArray[np.int64]) -> SortedKeys:
         import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
         batch = pa.record_batch({name: _as_code(codes[name]) for name in codes.column_names})
@@ -54,7 +54,7 @@ class Keys:
         if is_mixed := pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
             order = pc.array_sort_indices(keys)
             batch, offsets = batch.take(order), offsets[order.to_numpy()]
-        return Keys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_mixed)
+        return SortedKeys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_mixed)
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +67,7 @@ class Keys:
             codes, offsets = codes.take(positions), offsets[positions]
         return codes.append_column(ROW_ID, pa.array(offsets.astype(np.int64) + first_row))
 
-    def find(self, wanted: Keys) -> NDArray[np.intp]:
+    def find(self, wanted: SortedKeys) -> NDArray[np.intp]:
         """For each wanted key that is here, the position of its newest row."""
         import pyarrow.compute as pc
 
@@ -88,34 +88,34 @@ class Keys:
 class KeyIndex:
     def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
-        self._files = Cache[Keys](capacity)
-        self._segments: WeakKeyDictionary[Segment, Keys] = WeakKeyDictionary()
+        self._files = Cache[SortedKeys](capacity)
+        self._segments: WeakKeyDictionary[MemtableBatch, SortedKeys] = WeakKeyDictionary()
 
-    def has_room(self, rows: int, like: Keys) -> bool:
+    def has_room(self, rows: int, like: SortedKeys) -> bool:
         return rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= 0.9 * self._files.capacity
 
     def has(self, file: DataFile) -> bool:
         return self._files.peek(file.path) is not None
 
-    def of_file(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
+    def of_file(self, link: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
         """Its offsets count from the cube's first row."""
         return self._files.get(file.path, partial(self._read, link, table, cube, file))
 
-    def in_order(self, file: DataFile, key: Column) -> Keys | None:
+    def in_order(self, file: DataFile, key: Column) -> SortedKeys | None:
         """If a writer has read them: the values of a key of one column, in the file's order."""
         keys = self._files.peek(file.path)
         return keys if keys and keys.was_sorted and _is_own_code([key]) else None
 
-    def of_segment(self, link: Link, table: Table, segment: Segment) -> Keys:
+    def of_segment(self, link: EngineCursor, table: Table, segment: MemtableBatch) -> SortedKeys:
         if (keys := self._segments.get(segment)) is None:
             codes = _codes_of(link, table, segment.rows)
-            keys = self._segments[segment] = Keys.of(codes, np.arange(codes.num_rows))
+            keys = self._segments[segment] = SortedKeys.of(codes, np.arange(codes.num_rows))
         return keys
 
-    def _read(self, link: Link, table: Table, cube: Cube, file: DataFile) -> Keys:
+    def _read(self, link: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
         offset, source = id_offset(cube, file), read_files(self._store, [file])
         rows = link.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
-        return Keys.of(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
+        return SortedKeys.of(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
 
 
 def _coded(table: Table) -> dict[str, Sequence[Column]]:
@@ -136,7 +136,7 @@ def _code_items(table: Table) -> str:
     return ", ".join(f"{code(each)} AS {identifier(name)}" for name, each in _coded(table).items())
 
 
-def _codes_of(link: Link, table: Table, rows: pa.Table) -> pa.Table:
+def _codes_of(link: EngineCursor, table: Table, rows: pa.Table) -> pa.Table:
     coded = _coded(table)
     if all(map(_is_own_code, coded.values())):
         return pa.table({name: rows[str(columns[0].id)] for name, columns in coded.items()})

@@ -15,7 +15,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.common.lru import Cache
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.deletion_vectors import Ids
@@ -28,7 +28,7 @@ _WIDTHS = {"decimal": 16, "integer": 4, "date": 4}
 _USUAL_WIDTH = 8
 
 
-class Piece(NamedTuple):
+class FileColumns(NamedTuple):
     """Some columns of a file."""
 
     cube: Cube
@@ -68,17 +68,17 @@ class RowIndex:
         width = sum(_WIDTHS.get(column.type.id, _USUAL_WIDTH) for column in columns)
         return rows * (width + 4) <= 0.9 * self._files.capacity
 
-    def has_room(self, link: Link, piece: Piece, rows: int) -> bool:
+    def has_room(self, link: EngineCursor, piece: FileColumns, rows: int) -> bool:
         """For so many rows like those of this piece."""
         like = self._files.peek(piece.key) or self._read(link, piece, f"LIMIT {_SAMPLED_ROWS}")
         return rows * like.nbytes / len(like.offsets) <= 0.9 * self._files.capacity
 
-    def find(self, link: Link, piece: Piece, ids: Ids) -> pa.Table:
+    def find(self, link: EngineCursor, piece: FileColumns, ids: Ids) -> pa.Table:
         """Those that it has, with ROW_ID and with the columns named as in the log."""
         held = self._files.get(piece.key, partial(self._read, link, piece))
         return held.find(ids - piece.cube.first_row, piece.cube.first_row)
 
-    def _read(self, link: Link, piece: Piece, limit: str = "") -> _Held:
+    def _read(self, link: EngineCursor, piece: FileColumns, limit: str = "") -> _Held:
         cube, file, columns = piece
         items = [f"{identifier(c.stored_name)} AS {identifier(str(c.id))}" for c in columns]
         items.append(f"{id_offset(cube, file)} AS {ROW_ID}")

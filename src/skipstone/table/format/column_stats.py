@@ -11,25 +11,25 @@ from numpy.typing import NDArray
 
 from skipstone.model.values.sort_keys import (
     LONGEST_KEY,
-    Family,
     Key,
-    KeySpace,
+    SortKeyCodec,
+    TypeFamily,
     float_key,
     key_space,
 )
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, ColumnStatsArray
 
 
-def extent_between(low: Any, high: Any, has_nulls: bool, space: KeySpace) -> Extent:
+def extent_between(low: Any, high: Any, has_nulls: bool, space: SortKeyCodec) -> ColumnStats:
     """The ends are Parquet's physical values."""
     low, high = _key(low, space), _key(high, space)
     if isinstance(high, bytes) and len(high) > LONGEST_KEY:
-        return Extent(None, None, has_nulls, has_values=True)
-    return Extent(low, high, has_nulls, has_values=True)
+        return ColumnStats(None, None, has_nulls, has_values=True)
+    return ColumnStats(low, high, has_nulls, has_values=True)
 
 
-def extent_of(values: pa.ChunkedArray, type_: SqlType) -> Extent:
+def extent_of(values: pa.ChunkedArray, type_: SqlType) -> ColumnStats:
     import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
     space = key_space(type_)
@@ -38,10 +38,10 @@ def extent_of(values: pa.ChunkedArray, type_: SqlType) -> Extent:
     has_nulls, has_values = values.null_count > 0, values.null_count < len(values)
     physical = _physical_type(values.type, space)
     if physical is None or not has_values:
-        return Extent(None, None, has_nulls, has_values)
+        return ColumnStats(None, None, has_nulls, has_values)
     values = values.cast(physical)
     low, high = pc.min_max(values).as_py().values()
-    if space.family is Family.FLOAT and pc.any(pc.is_nan(values)).as_py():
+    if space.family is TypeFamily.FLOAT and pc.any(pc.is_nan(values)).as_py():
         high = math.nan
     return extent_between(low, high, has_nulls, space)
 
@@ -61,28 +61,28 @@ def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] |
     return np.asarray(array.fill_null(0) if array.null_count else array, np.int64)
 
 
-def row_bounds(values: pa.ChunkedArray, type_: SqlType) -> Bounds | None:
+def row_bounds(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray | None:
     """With a zone for each row, where the keys are integers."""
     if (keys := integer_keys(values, type_)) is None:
         return None
     is_null = np.asarray(values.is_null()) if values.null_count else np.zeros(len(keys), bool)
-    return Bounds.with_ends(keys, keys, is_null, ~is_null)
+    return ColumnStatsArray.with_ends(keys, keys, is_null, ~is_null)
 
 
-def merge_extents(extents: Iterable[Extent]) -> Extent:
+def merge_extents(extents: Iterable[ColumnStats]) -> ColumnStats:
     extents = list(extents)
     filled = [extent for extent in extents if extent.has_values]
     has_nulls = any(extent.has_nulls for extent in extents)
     lows: list[Any] = [extent.low for extent in filled]
     highs: list[Any] = [extent.high for extent in filled]
     if not filled or None in lows:
-        return Extent(None, None, has_nulls, bool(filled))
-    return Extent(min(lows), max(highs), has_nulls, has_values=True)
+        return ColumnStats(None, None, has_nulls, bool(filled))
+    return ColumnStats(min(lows), max(highs), has_nulls, has_values=True)
 
 
-def _physical_type(type_: pa.DataType, space: KeySpace) -> pa.DataType | None:
+def _physical_type(type_: pa.DataType, space: SortKeyCodec) -> pa.DataType | None:
     """None where Arrow holds the values in another form than Parquet does."""
-    if space.family in (Family.TEXT, Family.ENUM, Family.BLOB) or type_ == pa.binary():
+    if space.family in (TypeFamily.TEXT, TypeFamily.ENUM, TypeFamily.BLOB) or type_ == pa.binary():
         return pa.large_binary()
     if pa.types.is_temporal(type_):
         return pa.int32() if type_.bit_width == 32 else pa.int64()
@@ -91,9 +91,9 @@ def _physical_type(type_: pa.DataType, space: KeySpace) -> pa.DataType | None:
     return type_ if pa.types.is_primitive(type_) else None
 
 
-def _key(raw: Any, space: KeySpace) -> Key:
+def _key(raw: Any, space: SortKeyCodec) -> Key:
     """Integers may have lost their sign, and wide ones are big-endian bytes."""
-    if space.family is Family.FLOAT:
+    if space.family is TypeFamily.FLOAT:
         return float_key(raw)
     if isinstance(raw, Decimal):
         numerator, denominator = raw.as_integer_ratio()

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.nested_fields import MAX_FIELDS, field_id, shredded_type
-from skipstone.model.values.sort_keys import KeySpace, key_space
+from skipstone.model.values.sort_keys import SortKeyCodec, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Extent, FieldId
+from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, FieldId
 from skipstone.table.format.column_stats import extent_between, merge_extents
-from skipstone.table.format.manifest import Block
+from skipstone.table.format.manifest import RowGroupStats
 
 _SHREDDED = {
     pa.bool_(): "BOOLEAN", pa.int8(): "TINYINT", pa.int16(): "SMALLINT", pa.int32(): "INTEGER",
@@ -33,7 +33,9 @@ class _Leaf(NamedTuple):
     rest: int | None = None
 
 
-def read_blocks(opened: pa.NativeFile, file_number: int, columns: Sequence[Column]) -> list[Block]:
+def read_blocks(
+    opened: pa.NativeFile, file_number: int, columns: Sequence[Column]
+) -> list[RowGroupStats]:
     """`columns` are the first columns of the file, which it closes."""
     with opened:
         file = pq.ParquetFile(opened, pre_buffer=False)
@@ -52,7 +54,7 @@ def read_blocks(opened: pa.NativeFile, file_number: int, columns: Sequence[Colum
                 id_: sum(group.column(each).total_compressed_size for each in numbers)
                 for id_, numbers in chunks.items()
             }
-            blocks.append(Block(file_number, group.num_rows, extents, sizes))
+            blocks.append(RowGroupStats(file_number, group.num_rows, extents, sizes))
     return blocks
 
 
@@ -101,7 +103,7 @@ def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
     return of_struct(column.type, stored, first, [])
 
 
-def _leaf_extent(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> Extent:
+def _leaf_extent(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> ColumnStats:
     extent = _extent(group.column(leaf.number).statistics, group.num_rows, key_space(leaf.type))
     if leaf.rest is None:
         return extent
@@ -117,7 +119,7 @@ def _leaf_extent(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> 
     return merge_extents([extent, _unshredded_integers(file, number, leaf.rest)])
 
 
-def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> Extent:
+def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> ColumnStats:
     """DuckDB takes JSON's positive integers for unsigned, and leaves those among the rest."""
     import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
@@ -129,14 +131,14 @@ def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> Exten
         return UNKNOWN_EXTENT
     numbers = pc.binary_slice(values, 1, 9).cast(pa.binary(8)).view(pa.int64())
     low, high = pc.min_max(numbers).as_py().values()
-    return Extent(low, high, has_nulls=True, has_values=True)
+    return ColumnStats(low, high, has_nulls=True, has_values=True)
 
 
-def _extent(statistics: Any, rows: int, space: KeySpace | None) -> Extent:
+def _extent(statistics: Any, rows: int, space: SortKeyCodec | None) -> ColumnStats:
     if statistics is None or not statistics.has_null_count:
         return UNKNOWN_EXTENT
     has_nulls, has_values = statistics.null_count > 0, statistics.null_count < rows
     # DuckDB writes no ends for a block with a NaN, or with very long text.
     if space is None or not has_values or not statistics.has_min_max:
-        return Extent(None, None, has_nulls, has_values)
+        return ColumnStats(None, None, has_nulls, has_values)
     return extent_between(statistics.min_raw, statistics.max_raw, has_nulls, space)

@@ -12,18 +12,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from skipstone.common.record_format import RecordFormat, Stored, sequence_of
-from skipstone.model.state.cube import Constant, DataFile, Foreign, Manifest
+from skipstone.model.state.cube import ConstantColumn, DataFile, ExternalFileMapping, Manifest
 from skipstone.model.values.nested_fields import read_field_id
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Bounds, Extent, FieldId, Zones
+from skipstone.model.values.zone_maps import (
+    UNKNOWN_EXTENT,
+    ColumnStats,
+    ColumnStatsArray,
+    FieldId,
+    ZoneMap,
+)
 from skipstone.store.backend.base import data_folder
 from skipstone.table.format.ipc import ipc_bytes
 
 _FEW_VALUES = 1024
 _DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
-_CONSTANTS = sequence_of(RecordFormat(Constant, "name", "type", "text").as_array)
+_CONSTANTS = sequence_of(RecordFormat(ConstantColumn, "name", "type", "text").as_array)
 _FOREIGN = RecordFormat(
-    Foreign, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed"
+    ExternalFileMapping, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed"
 ).as_array
 _STATISTICS = pa.struct(
     [
@@ -39,21 +45,21 @@ _STATISTICS = pa.struct(
 
 
 @dataclass(frozen=True)
-class Block:
+class RowGroupStats:
     """A Parquet row group."""
 
     file: int
     rows: int
-    extents: Mapping[FieldId, Extent]
+    extents: Mapping[FieldId, ColumnStats]
     column_bytes: Mapping[FieldId, int]
 
 
-def field_ids(blocks: Sequence[Block]) -> list[FieldId]:
+def field_ids(blocks: Sequence[RowGroupStats]) -> list[FieldId]:
     """Files differ in the paths that they have of a VARIANT."""
     return list({id_: None for block in blocks for id_ in block.extents})
 
 
-def write_manifest(files: Sequence[DataFile], blocks: Sequence[Block]) -> bytes:
+def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -> bytes:
     def statistics(column_id: FieldId) -> list[tuple[object, ...]]:
         found = []
         for block in blocks:
@@ -92,7 +98,7 @@ def read_manifest(data: bytes) -> Manifest:
     position = {read_field_id(id_): i for i, id_ in enumerate(row["column_ids"].to_pylist())}
     block_rows = _numpy(row["block_rows"])
 
-    def bounds(column_id: FieldId) -> Bounds | None:
+    def bounds(column_id: FieldId) -> ColumnStatsArray | None:
         return (
             _bounds(row["statistics"][position[column_id]].values)
             if column_id in position
@@ -106,7 +112,7 @@ def read_manifest(data: bytes) -> Manifest:
 
     numbers = (_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums"))
     files = _Files(row["file_paths"], row.get("file_foreign"), *numbers)
-    zones = Zones.lasting(len(block_rows), bounds)
+    zones = ZoneMap.lasting(len(block_rows), bounds)
     return Manifest(files, zones, _numpy(row["block_files"]), block_rows, column_bytes)
 
 
@@ -119,7 +125,7 @@ def _numpy(values: pa.Array, unknown: object = 0) -> NDArray[Any]:
     return np.array(known, _DTYPES[values.type])
 
 
-def _bounds(statistics: pa.StructArray) -> Bounds:
+def _bounds(statistics: pa.StructArray) -> ColumnStatsArray:
     def array(name: str, unknown: object) -> NDArray[Any]:
         return _numpy(statistics.field(name), unknown)
 
@@ -129,8 +135,8 @@ def _bounds(statistics: pa.StructArray) -> Bounds:
     elif statistics.field("low_int").null_count < len(statistics):
         low, high = array("low_int", INT64_MIN), array("high_int", INT64_MAX)
     else:
-        return Bounds(None, None, has_nulls, has_values)
-    return Bounds.with_ends(low, high, has_nulls, has_values)
+        return ColumnStatsArray(None, None, has_nulls, has_values)
+    return ColumnStatsArray.with_ends(low, high, has_nulls, has_values)
 
 
 class _Files(Sequence[DataFile]):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from skipstone.model.schema.definitions import ROW_ID
-from skipstone.model.state.cube import Cube, DataFile, Foreign
+from skipstone.model.state.cube import Cube, DataFile, ExternalFileMapping
 from skipstone.sql.quoting import BUILTIN, exact_path, identifier, literal, literal_list
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.store import Store
@@ -36,7 +36,7 @@ def id_offset(cube: Cube, file: DataFile) -> str:
     return f"{ROW_ID} - {cube.first_row}" if cube.stores_ids else f"file_row_number + {file.offset}"
 
 
-def _in_stored_form(call: str, files: Sequence[Foreign]) -> str:
+def _in_stored_form(call: str, files: Sequence[ExternalFileMapping]) -> str:
     """With DuckDB's hidden columns, which none of the file's can hide under these aliases."""
     items = [files[0].items, "filename, file_index, file_row_number"]
     for at, (name, type_, _) in enumerate(files[0].constants):

@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.sort_keys import (
     INT64_MAX,
     INT64_MIN,
     NAN_KEY,
-    Family,
+    TypeFamily,
     decimal_size,
     key_space,
 )
@@ -38,7 +38,7 @@ def can_be_summarized(type_: SqlType) -> bool:
     return key_space(type_) is not None or canonical_text("", type_) is not None
 
 
-def read_keys(link: Link, columns: Sequence[Column], rows: str) -> list[pa.Array]:
+def read_keys(link: EngineCursor, columns: Sequence[Column], rows: str) -> list[pa.Array]:
     """From a query of stored columns, in its order."""
     items = (
         with_bounds(each)
@@ -74,14 +74,14 @@ def keys_of(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
         wide = pa.Array.from_buffers(pa.binary(16), len(array), [None, pa.py_buffer(digits)])
         return wide.take(pa.array(np.arange(len(array)), mask=is_null)).cast(pa.large_binary())
     keys: NDArray[Any] | None
-    if space.family is Family.FLOAT:
+    if space.family is TypeFamily.FLOAT:
         floats = array.cast(pa.float64()).fill_null(0).to_numpy()
         magnitudes = np.abs(floats).view(np.int64)
         keys = np.where(np.isnan(floats), NAN_KEY, np.where(floats < 0, -magnitudes, magnitudes))
     elif space.highest > INT64_MAX:
         keys = array.fill_null(0).to_numpy().view(np.int64) ^ INT64_MIN
     else:
-        numbers = array.cast(pa.int8()) if space.family is Family.BOOLEAN else array
+        numbers = array.cast(pa.int8()) if space.family is TypeFamily.BOOLEAN else array
         keys = integer_keys(pa.chunked_array([numbers]), type_)
     return pa.array(keys, pa.int64(), mask=is_null)
 
@@ -101,11 +101,11 @@ def values_of(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -
         array = pa.Array.from_buffers(decimal, len(keys), [None, pa.py_buffer(digits)])
     elif not space.has_numbers:
         array = pa.array(keys, pa.binary())
-    elif space.family is Family.FLOAT:
+    elif space.family is TypeFamily.FLOAT:
         array = pa.array(np.copysign(np.abs(keys).view(np.float64), keys))
     elif space.highest > INT64_MAX:
         array = pa.array((keys ^ INT64_MIN).view(np.uint64))
-    elif space.family in (Family.NUMBER, Family.BOOLEAN):
+    elif space.family in (TypeFamily.NUMBER, TypeFamily.BOOLEAN):
         array = pa.array(keys)
     else:
         numbers = pa.array(keys.astype(np.int32 if type_.id == "date" else np.int64))

@@ -6,24 +6,24 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
-from skipstone.plan.pruning.zone_pruning import Selection
-from skipstone.table.file_context import Shelf
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection
+from skipstone.table.file_context import FileContext
 from skipstone.table.lake import Lake
 
 _LEAST_SHARE = 1 / 3
 _SMALL_BYTES = 256 << 10
 
 
-def verify(lake: Lake, engine: Engine, selections: Iterable[Selection]) -> None:
+def verify(lake: Lake, engine: Engine, selections: Iterable[RowGroupSelection]) -> None:
     """A source's own files have no checksum."""
     for selection in (s for s in selections if len(s.blocks) and not s.manifest.files[0].foreign):
         with lake.reading(selection.cube.id):
             list(lake.executor.each_file(lake, engine, _verify, selection.apart()))
 
 
-def mostly_read(selection: Selection, column_ids: tuple[int, ...]) -> Selection:
+def mostly_read(selection: RowGroupSelection, column_ids: tuple[int, ...]) -> RowGroupSelection:
     """Its files whose checksums cost little beside reading these columns of its blocks."""
     manifest, blocks = selection.manifest, selection.blocks
     numbers, places = np.unique(manifest.block_file[blocks], return_inverse=True)
@@ -33,5 +33,5 @@ def mostly_read(selection: Selection, column_ids: tuple[int, ...]) -> Selection:
     return selection._replace(blocks=blocks[is_cheap[places]])
 
 
-def _verify(shelf: Shelf, link: Link, file: Selection) -> None:
+def _verify(shelf: FileContext, link: EngineCursor, file: RowGroupSelection) -> None:
     shelf.store.verify(file.files()[0])

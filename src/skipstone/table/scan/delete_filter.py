@@ -14,7 +14,7 @@ import numpy as np
 from skipstone.model.state.cube import DataFile
 from skipstone.model.values.zone_maps import Mask
 from skipstone.sql.quoting import BUILTIN, literal_list
-from skipstone.table.caches.delete_positions import NARROW_ROWS, Sifted
+from skipstone.table.caches.delete_positions import NARROW_ROWS, FileRowFilter
 
 Blob = Callable[[bytes], str]
 
@@ -29,11 +29,11 @@ def inline_blob(data: bytes) -> str:
     return f"{BUILTIN}from_base64('{b64encode(data).decode()}')"
 
 
-def is_clean(file: DataFile, sifted: Sifted) -> bool:
+def is_clean(file: DataFile, sifted: FileRowFilter) -> bool:
     return len(sifted.rows) == file.rows and not len(sifted.dead)
 
 
-def live_in_files(files: Sequence[tuple[DataFile, Sifted]], blob: Blob) -> str:
+def live_in_files(files: Sequence[tuple[DataFile, FileRowFilter]], blob: Blob) -> str:
     if all(is_clean(*each) for each in files):
         return ALL_LIVE
     if 1 < len(files) <= _FEW_FILES and all(len(each.rows) <= NARROW_ROWS for _, each in files):
@@ -52,7 +52,7 @@ def in_stretches(stretches: Sequence[range]) -> str:
     return f"({' OR '.join(f'file_row_number BETWEEN {first} AND {last}' for first, last in ends)})"
 
 
-def _in_one_bitmap(files: Sequence[Sifted], blob: Blob) -> str:
+def _in_one_bitmap(files: Sequence[FileRowFilter], blob: Blob) -> str:
     """For a lookup, planning a test for each file would take longer than reading it.
 
     Each file has a stretch of the bitmap, whose last bit stands for all the rows outside.
@@ -67,7 +67,7 @@ def _in_one_bitmap(files: Sequence[Sifted], blob: Blob) -> str:
     return _is_unset(is_dead, f"(file_index::INTEGER * {stretch} + {place})", blob)
 
 
-def _live_in_file(file: DataFile, sifted: Sifted, blob: Blob) -> str:
+def _live_in_file(file: DataFile, sifted: FileRowFilter, blob: Blob) -> str:
     rows, dead = sifted
     within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
     is_whole = len(rows) == file.rows

@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 from pyroaring import BitMap64
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.state.cube import CubeSet
-from skipstone.model.state.deletion_vectors import DeadSet, Deaths, id_array
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector, id_array
+from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.sort_keys import INT64_MAX
-from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.quoting import identifier
 from skipstone.table.caches.memtable import Memtables, Slice, concatenated
-from skipstone.table.caches.row_cache import Piece
+from skipstone.table.caches.row_cache import FileColumns
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
@@ -26,10 +26,10 @@ _ROWS_A_BLOCK = 4  # with more, few blocks are spared
 
 def pick(
     lake: Lake,
-    link: Link,
+    link: EngineCursor,
     scanner: Scanner,
     projection: Projection,
-    contents: Contents,
+    contents: TableData,
     ids: BitMap64,
 ) -> str:
     """They must all be live, and the `projection` must have the ids."""
@@ -39,9 +39,9 @@ def pick(
     if parts := _from_memory(lake, link, scanner, projection, scattered, ids):
         selections = [each for each in selections if each.stretches]
     if log := _of_log(lake, contents, ids):
-        parts.append(scanner.scan(projection, DeadSet(), [], log))
+        parts.append(scanner.scan(projection, DeletedRows(), [], log))
     if selections or not parts:
-        rows = scanner.scan(projection, DeadSet(), selections)
+        rows = scanner.scan(projection, DeletedRows(), selections)
         wanted = scanner.hold(link.lend(pa.table({"id": id_array(ids)})))
         parts.append(f"FROM ({rows}) WHERE {identifier(projection.id_names[0])} IN (FROM {wanted})")
     return " UNION ALL ".join(parts)
@@ -49,10 +49,10 @@ def pick(
 
 def _from_memory(
     lake: Lake,
-    link: Link,
+    link: EngineCursor,
     scanner: Scanner,
     projection: Projection,
-    selections: Sequence[Selection],
+    selections: Sequence[RowGroupSelection],
     ids: BitMap64,
 ) -> list[str]:
     """None of them, unless the row index has room for all."""
@@ -60,7 +60,7 @@ def _from_memory(
     for selection in selections:
         cube = selection.cube
         columns = [each for each in projection.columns if each.id in cube.extents]
-        pieces = [Piece(cube, file, columns) for file in selection.files()]
+        pieces = [FileColumns(cube, file, columns) for file in selection.files()]
         with lake.reading(cube.id):
             if not index.has_room(link, pieces[0], rows):
                 return []
@@ -70,7 +70,7 @@ def _from_memory(
     return parts
 
 
-def _of_log(lake: Lake, contents: Contents, ids: BitMap64) -> list[Slice]:
+def _of_log(lake: Lake, contents: TableData, ids: BitMap64) -> list[Slice]:
     log = contents.log
     if not (log and ids.range_cardinality(log[0].first_row, log.end_row)):
         return []
@@ -80,12 +80,12 @@ def _of_log(lake: Lake, contents: Contents, ids: BitMap64) -> list[Slice]:
     return [Slice(segment, id_array(own)) for segment, own in found if own]
 
 
-def _narrowed(lake: Lake, selection: Selection, ids: BitMap64) -> Selection:
+def _narrowed(lake: Lake, selection: RowGroupSelection, ids: BitMap64) -> RowGroupSelection:
     """The sieve finds where rows are by their ids, so it is given the wanted ones as dead."""
     cube, manifest = selection.cube, selection.manifest
     if len(ids := ids & cube.ids) > _ROWS_A_BLOCK * cube.blocks:
         return selection
-    wanted, stretches = DeadSet([Deaths.of(cube.table_id, ids, INT64_MAX)]), {}
+    wanted, stretches = DeletedRows([DeletionVector.of(cube.table_id, ids, INT64_MAX)]), {}
     with lake.reading(cube.id):
         for number, span in zip(selection.file_numbers(), selection.spans(), strict=True):
             if places := sorted(lake.sieve.sift(cube, span, wanted, None).dead.tolist()):

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from pyroaring import BitMap64
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Table
 from skipstone.model.schema.partitions import Partition
-from skipstone.model.state.deletion_vectors import DeadSet, id_set
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.deletion_vectors import DeletedRows, id_set
+from skipstone.model.state.snapshot import TableData
 from skipstone.sql.codegen.partition_expressions import by_partition
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.caches.memtable import Slice
@@ -19,12 +19,12 @@ from skipstone.table.scan.scanner import Scanner
 
 
 def logged_ids(
-    lake: Lake, link: Link, table: Table, log: Sequence[Slice]
+    lake: Lake, link: EngineCursor, table: Table, log: Sequence[Slice]
 ) -> dict[Partition, BitMap64]:
     """Dead ones too."""
     columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
     scanner = Scanner(lake, link)
-    rows = scanner.scan(Projection.stored(columns), DeadSet(), [], log)
+    rows = scanner.scan(Projection.stored(columns), DeletedRows(), [], log)
     groups = link.arrow(by_partition(table, rows, f"list({ROW_ID})"))
     return {
         tuple(partition.as_py()): id_set(ids.values.to_numpy())
@@ -32,7 +32,9 @@ def logged_ids(
     }
 
 
-def live_ids(lake: Lake, link: Link, table: Table, contents: Contents) -> dict[Partition, BitMap64]:
+def live_ids(
+    lake: Lake, link: EngineCursor, table: Table, contents: TableData
+) -> dict[Partition, BitMap64]:
     """Of the partitions that have a row."""
     found = logged_ids(lake, link, table, lake.memtables.slices(table, contents.log))
     for partition, cubes in contents.own.partitions.items():

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from skipstone.engine.cursor import Link, Loan
+from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.cube import Cube, CubeSet, DataFile
-from skipstone.model.state.deletion_vectors import DeadSet
-from skipstone.model.state.snapshot import Contents
-from skipstone.model.state.wal import Entry
-from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.model.state.deletion_vectors import DeletedRows
+from skipstone.model.state.snapshot import TableData
+from skipstone.model.state.wal import WalEntry
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import from_arrow
 from skipstone.sql.quoting import identifier, literal_list
-from skipstone.table.caches.delete_positions import SMALL_FILE_ROWS, Sifted
-from skipstone.table.caches.memtable import Segment, Slice, live_rows
+from skipstone.table.caches.delete_positions import SMALL_FILE_ROWS, FileRowFilter
+from skipstone.table.caches.memtable import MemtableBatch, Slice, live_rows
 from skipstone.table.caches.point_lookup import Lookup
-from skipstone.table.file_context import Shelf
+from skipstone.table.file_context import FileContext
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.delete_filter import (
@@ -44,7 +44,7 @@ _MOST_SCANS = 256
 class _File(NamedTuple):
     cube: Cube
     file: DataFile
-    sifted: Sifted
+    sifted: FileRowFilter
     stretches: Sequence[range] = ()
 
     @property
@@ -55,17 +55,17 @@ class _File(NamedTuple):
 class FileScanner:
     """Its SQL can run for as long as it lives. With `is_shown`, DuckDB's plan is fit to print."""
 
-    def __init__(self, shelf: Shelf, link: Link, is_shown: bool = False) -> None:
+    def __init__(self, shelf: FileContext, link: EngineCursor, is_shown: bool = False) -> None:
         self._shelf = shelf
         self._link = link
         self._blob = self._lent_blob if is_shown else inline_blob
-        self.loans: list[Loan] = []
+        self.loans: list[RegisteredData] = []
 
     def scan(
         self,
         projection: Projection,
-        dead: DeadSet,
-        selections: Sequence[Selection],
+        dead: DeletedRows,
+        selections: Sequence[RowGroupSelection],
         log: Sequence[Slice] = (),
         lookup: Lookup | None = None,
         is_pruned: bool = False,
@@ -75,7 +75,7 @@ class FileScanner:
         `is_pruned` says that the query's filter has already had its effect on the choice of files.
         """
 
-        def kind(source: Selection | Slice) -> object:
+        def kind(source: RowGroupSelection | Slice) -> object:
             """Neighbours of one kind share a scan."""
             if isinstance(source, Slice):
                 return projection.column_ids.difference(source.segment.column_ids)
@@ -91,13 +91,13 @@ class FileScanner:
             if slices := [each for each in alike if isinstance(each, Slice)]:
                 parts.append(self._slices(projection, dead, slices))
             else:
-                cubes = [each for each in alike if isinstance(each, Selection)]
+                cubes = [each for each in alike if isinstance(each, RowGroupSelection)]
                 parts += self._selections(projection, dead, cubes, lookup, is_pruned)
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
 
-    def _slices(self, projection: Projection, dead: DeadSet, slices: Sequence[Slice]) -> str:
+    def _slices(self, projection: Projection, dead: DeletedRows, slices: Sequence[Slice]) -> str:
         held = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
         return self.in_memory(projection, live_rows(slices, dead, held))
 
@@ -112,8 +112,8 @@ class FileScanner:
     def _selections(
         self,
         projection: Projection,
-        dead: DeadSet,
-        selections: Sequence[Selection],
+        dead: DeletedRows,
+        selections: Sequence[RowGroupSelection],
         lookup: Lookup | None,
         is_pruned: bool,
     ) -> Iterator[str]:
@@ -137,14 +137,16 @@ class FileScanner:
             items = projection.items(fillings, row_id)
             yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
 
-    def _files(self, selection: Selection, dead: DeadSet, lookup: Lookup | None) -> list[_File]:
+    def _files(
+        self, selection: RowGroupSelection, dead: DeletedRows, lookup: Lookup | None
+    ) -> list[_File]:
         cube = selection.cube
         dead_rows, all_files = dead.count_in(cube), selection.manifest.files
         stretches = {all_files[at].path: each for at, each in selection.stretches.items()}
         # A lookup seldom has a match in a minor run, which its keys show for less than a scan.
         if not dead_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
-                _File(cube, file, Sifted.whole(file), stretches.get(file.path, ()))
+                _File(cube, file, FileRowFilter.whole(file), stretches.get(file.path, ()))
                 for file in selection.files()
             ]
         spans, sieve = selection.spans() if dead_rows < cube.rows else (), self._shelf.sieve
@@ -160,7 +162,7 @@ class FileScanner:
             ]
         return [each for each in files if len(each.sifted.dead) < len(each.sifted.rows)]
 
-    def hold(self, loan: Loan) -> str:
+    def hold(self, loan: RegisteredData) -> str:
         """Its name, which is good for as long as this scanner lives."""
         self.loans.append(loan)
         return loan.name
@@ -175,14 +177,14 @@ class FileScanner:
 class Scanner(FileScanner):
     """One that has the catalog too."""
 
-    def __init__(self, lake: Lake, link: Link, is_shown: bool = False) -> None:
+    def __init__(self, lake: Lake, link: EngineCursor, is_shown: bool = False) -> None:
         super().__init__(lake, link, is_shown)
         self._lake = lake
 
     def all_rows(
         self,
         projection: Projection,
-        contents: Contents,
+        contents: TableData,
         layout_id: str,
         make: Callable[[Scanner], str],
     ) -> str:
@@ -198,15 +200,17 @@ class Scanner(FileScanner):
         self.loans += found[1]
         return found[0]
 
-    def whole(self, projection: Projection, parts: Sequence[Cube | Entry | Segment]) -> str:
+    def whole(
+        self, projection: Projection, parts: Sequence[Cube | WalEntry | MemtableBatch]
+    ) -> str:
         """Of new rows, which are in no snapshot yet."""
         lake, cubes = self._lake, CubeSet(each for each in parts if isinstance(each, Cube))
         log = [
-            (Segment(0, lake.read_entry(each)) if isinstance(each, Entry) else each).whole
+            (MemtableBatch(0, lake.read_entry(each)) if isinstance(each, WalEntry) else each).whole
             for each in parts
             if not isinstance(each, Cube)
         ]
-        return self.scan(projection, DeadSet(), select(cubes, None, lake.manifest), log)
+        return self.scan(projection, DeletedRows(), select(cubes, None, lake.manifest), log)
 
 
 def _set_apart(files: list[_File]) -> Iterator[list[_File]]:
@@ -234,14 +238,18 @@ def _divided(files: list[_File]) -> list[list[_File]]:
     return scans
 
 
-def in_order(selections: Sequence[Selection], log: Sequence[Slice]) -> list[Selection | Slice]:
+def in_order(
+    selections: Sequence[RowGroupSelection], log: Sequence[Slice]
+) -> list[RowGroupSelection | Slice]:
     return sorted([*selections, *log], key=_first_row) if log else list(selections)
 
 
-def _first_row(source: Selection | Slice) -> int:
-    return source.cube.first_row if isinstance(source, Selection) else source.segment.first_row
+def _first_row(source: RowGroupSelection | Slice) -> int:
+    return (
+        source.cube.first_row if isinstance(source, RowGroupSelection) else source.segment.first_row
+    )
 
 
-def _wanted_from(selection: Selection) -> int:
+def _wanted_from(selection: RowGroupSelection) -> int:
     """Only a merged cube can lie across a copy's watermark, and a merged cube stores its ids."""
     return selection.first_row if selection.first_row > selection.cube.first_row else 0

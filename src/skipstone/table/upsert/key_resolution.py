@@ -17,34 +17,40 @@ import pyarrow as pa
 from pyroaring import BitMap64
 
 from skipstone.common.identifiers import new_id
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DatabaseError
 from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Table
 from skipstone.model.state.cube import Cube, CubeSet
-from skipstone.model.state.deletion_vectors import DeadSet, Deaths, id_array, id_set
-from skipstone.model.state.snapshot import Contents, Snapshot
+from skipstone.model.state.deletion_vectors import DeletedRows, DeletionVector, id_array, id_set
+from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.plan.access_path import FILE_COST
-from skipstone.plan.pruning.index_pruning import Sifter
-from skipstone.plan.pruning.pruning_predicates import Condition, Junction, OneOf, Within, all_of
-from skipstone.plan.pruning.zone_pruning import Selection, select
+from skipstone.plan.pruning.index_pruning import IndexPruner
+from skipstone.plan.pruning.pruning_predicates import (
+    InList,
+    InRanges,
+    Junction,
+    PruningCondition,
+    all_of,
+)
+from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.sql.codegen.key_expressions import key_text, key_values
 from skipstone.sql.codegen.projection import Projection
 from skipstone.sql.codegen.storage_encoding import stored_type, with_bounds
-from skipstone.table.caches.memtable import Segment
+from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.caches.point_lookup import Lookup
-from skipstone.table.caches.primary_key_cache import KEY, SEQUENCE, Keys
+from skipstone.table.caches.primary_key_cache import KEY, SEQUENCE, SortedKeys
 from skipstone.table.format.column_stats import extent_of, integer_keys
 from skipstone.table.format.sort_key_arrays import can_be_summarized, read_keys
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
-from skipstone.table.upsert.merge_policy import OMITTED, Rule
+from skipstone.table.upsert.merge_policy import OMITTED, MergePolicy
 from skipstone.table.upsert.merge_sql import folded
 
 _KEY_BYTES = 8
 _OWN_NAME = new_id()  # which no column has
 
 
-class Rivals(NamedTuple):
+class KeyMatches(NamedTuple):
     """`matched` are the live ids that share a key with a new row, of which `beaten` lose.
 
     `lost` has the positions of the new rows that lose, to an old one or to one another.
@@ -55,11 +61,16 @@ class Rivals(NamedTuple):
     lost: BitMap64
 
 
-class Contest:
+class KeyResolver:
     """The `new` rows have ids from 0. Its SQL can run on `link` for as long as it lives."""
 
     def __init__(
-        self, lake: Lake, link: Link, table: Table, snapshot: Snapshot, new: Segment | Cube
+        self,
+        lake: Lake,
+        link: EngineCursor,
+        table: Table,
+        snapshot: Snapshot,
+        new: MemtableBatch | Cube,
     ) -> None:
         self._lake = lake
         self._link = link
@@ -68,13 +79,13 @@ class Contest:
         self._summaries = snapshot.definitions.summaries(table)
         self._new = new
         self._scanner = Scanner(lake, link)
-        self._read: list[Selection] = []
+        self._read: list[RowGroupSelection] = []
 
-    def rivals(self, rule: Rule, among: range) -> Rivals:
+    def rivals(self, rule: MergePolicy, among: range) -> KeyMatches:
         """Of the table's rows, only those with ids `among` these count."""
         selections = self._select(among.start)
         with self.blaming():
-            if isinstance(self._new, Segment):
+            if isinstance(self._new, MemtableBatch):
                 index = self._lake.key_index
                 new = index.of_segment(self._link, self._table, self._new)
                 if index.has_room(sum(f.rows for each in selections for f in each.files()), new):
@@ -83,10 +94,12 @@ class Contest:
 
     def survivors(self, lost: BitMap64) -> str:
         """A query of the stored columns of the other new rows."""
-        dead = DeadSet([Deaths.of("", lost.shift(self._contents.next_row), 1)] if lost else [])
+        dead = DeletedRows(
+            [DeletionVector.of("", lost.shift(self._contents.next_row), 1)] if lost else []
+        )
         return f"SELECT * EXCLUDE ({ROW_ID}) FROM ({self._new_rows(self._all_columns, dead)})"
 
-    def folded(self, rule: Rule, with_old_rows: bool) -> str:
+    def folded(self, rule: MergePolicy, with_old_rows: bool) -> str:
         """A query of the stored columns of one row for each new key, and of ROW_ID."""
         columns = [*self._all_columns, OMITTED] if rule.optional_ids else self._all_columns
         rows = self._new_rows(columns)
@@ -115,14 +128,14 @@ class Contest:
         return self._table.stored_columns
 
     @cached_property
-    def _condition(self) -> Condition | None:
+    def _condition(self) -> PruningCondition | None:
         """It holds for every row that has one of the new keys."""
         new, columns = self._new, self._table.key_columns
         if isinstance(new, Cube):
-            return all_of(Within.extent(column.id, new.extents[column.id]) for column in columns)
+            return all_of(InRanges.extent(column.id, new.extents[column.id]) for column in columns)
         return all_of(self._within(column, new.rows[str(column.id)]) for column in columns)
 
-    def _select(self, first_row: int = 0) -> list[Selection]:
+    def _select(self, first_row: int = 0) -> list[RowGroupSelection]:
         cubes = self._contents.own.tail(first_row) if first_row else self._contents.own
         self._read = select(cubes, self._condition, self._lake.manifest)
         if self._summaries:
@@ -133,7 +146,7 @@ class Contest:
         return self._read
 
     @cached_property
-    def _sifter(self) -> Sifter | None:
+    def _sifter(self) -> IndexPruner | None:
         """Summaries spare reading the keys of files that have none of the new ones."""
         columns = [each for each in self._table.key_columns if can_be_summarized(each.type)]
         ids = {column.id for column in columns}
@@ -142,27 +155,31 @@ class Contest:
             return None
         keys = read_keys(self._link, columns, self._new_rows(columns))
         rows = {column.id: each for column, each in zip(columns, keys, strict=True)}
-        condition = Junction(False, [OneOf(rows), *map(Within.points, rows, keys)])
-        sifter = Sifter(condition, indexes, self._contents.summaries, self._lake.summaries)
+        condition = Junction(False, [InList(rows), *map(InRanges.points, rows, keys)])
+        sifter = IndexPruner(condition, indexes, self._contents.summaries, self._lake.summaries)
         return sifter if sifter.has_questions else None
 
-    def _scan(self, projection: Projection, selections: Sequence[Selection]) -> str:
+    def _scan(self, projection: Projection, selections: Sequence[RowGroupSelection]) -> str:
         table, contents = self._table, self._contents
         log = self._lake.memtables.slices(table, contents.log, self._condition)
         lookup = Lookup.of(self._condition, table, table.key_columns[0])
         return self._scanner.scan(projection, contents.dead, selections, log, lookup)
 
-    def _within(self, column: Column, values: pa.ChunkedArray) -> Condition | None:
+    def _within(self, column: Column, values: pa.ChunkedArray) -> PruningCondition | None:
         if (keys := integer_keys(values, column.type)) is not None:
-            return Within.points(column.id, pa.array(keys))
+            return InRanges.points(column.id, pa.array(keys))
         if stored_type(column.type) == "UUID":
             query = f"SELECT {with_bounds(column)} FROM ({self._new_rows([column])})"
             values = self._link.arrow(query).column(0)
-        return Within.extent(column.id, extent_of(values, column.type))
+        return InRanges.extent(column.id, extent_of(values, column.type))
 
     def _look_up(
-        self, rule: Rule, among: range, new: Keys, selections: Sequence[Selection]
-    ) -> Rivals:
+        self,
+        rule: MergePolicy,
+        among: range,
+        new: SortedKeys,
+        selections: Sequence[RowGroupSelection],
+    ) -> KeyMatches:
         import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
         next_row, batches = self._contents.next_row, [new.rows(0, np.arange(0))]
@@ -182,7 +199,9 @@ class Contest:
         has_next = np.asarray(pc.equal(keys[:-1], keys[1:]), bool)
         return self._divided(matched, id_set((ids[:-1] if rule.keeps_last else ids[1:])[has_next]))
 
-    def _pieces(self, among: range, selections: Sequence[Selection]) -> Iterator[tuple[Keys, int]]:
+    def _pieces(
+        self, among: range, selections: Sequence[RowGroupSelection]
+    ) -> Iterator[tuple[SortedKeys, int]]:
         index, link, table = self._lake.key_index, self._link, self._table
         for selection in selections:
             for file in selection.files():
@@ -191,7 +210,9 @@ class Contest:
             if segment.end_row > among.start:
                 yield index.of_segment(link, table, segment), segment.first_row
 
-    def _join(self, rule: Rule, among: range, selections: Sequence[Selection]) -> Rivals:
+    def _join(
+        self, rule: MergePolicy, among: range, selections: Sequence[RowGroupSelection]
+    ) -> KeyMatches:
         table, next_row = self._table, self._contents.next_row
         sequence = [table.sequence_column] if table.sequence_column and rule.by_sequence else []
         columns = [*table.key_columns, *sequence]
@@ -210,22 +231,24 @@ class Contest:
             losers |= id_set(ids[np.asarray(batch["loses"], bool)])
         return self._divided(matched, losers)
 
-    def _divided(self, matched: BitMap64, losers: BitMap64) -> Rivals:
-        return Rivals(matched, losers & matched, (losers - matched).shift(-self._contents.next_row))
+    def _divided(self, matched: BitMap64, losers: BitMap64) -> KeyMatches:
+        return KeyMatches(
+            matched, losers & matched, (losers - matched).shift(-self._contents.next_row)
+        )
 
-    def _old_rows(self, columns: Sequence[Column], selections: Sequence[Selection]) -> str:
+    def _old_rows(self, columns: Sequence[Column], selections: Sequence[RowGroupSelection]) -> str:
         """The live rows that have a new key."""
         table, rows = self._table, self._scan(Projection.stored(columns), selections)
         return (
             f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, self._new_rows(table.key_columns))}"
         )
 
-    def _new_rows(self, columns: Sequence[Column], dead: DeadSet | None = None) -> str:
+    def _new_rows(self, columns: Sequence[Column], dead: DeletedRows | None = None) -> str:
         """With ids that follow the table's."""
-        new, first, dead = self._new, self._contents.next_row, dead or DeadSet()
-        if isinstance(new, Segment):
+        new, first, dead = self._new, self._contents.next_row, dead or DeletedRows()
+        if isinstance(new, MemtableBatch):
             return self._scanner.scan(
-                Projection.stored(columns), dead, [], [Segment(first, new.rows).whole]
+                Projection.stored(columns), dead, [], [MemtableBatch(first, new.rows).whole]
             )
         cube = replace(new, first_row=first, end_row=first + new.rows)
         selections = select(CubeSet([cube]), None, lambda _: self._lake.manifest(new))
@@ -233,7 +256,7 @@ class Contest:
 
 
 def with_hidden_column(
-    lake: Lake, scanner: Scanner, table: Table, contents: Contents, rows: str
+    lake: Lake, scanner: Scanner, table: Table, contents: TableData, rows: str
 ) -> str:
     """A query of rewritten rows, in which each has the hidden column of the row that it was."""
     assert table.hidden_column

@@ -30,7 +30,7 @@ Such rows are always folded, so it is never stored.
 
 
 @dataclass(frozen=True)
-class Rule:
+class MergePolicy:
     """With `functions`, which has one for each column but the key's, the rows are folded.
 
     An old row that wins stays as it is, unless the rule `blends` the losers into it. With `evicts`,
@@ -56,7 +56,7 @@ class Rule:
         return not self.refuses and (self.functions is not None or not self.keeps_last)
 
 
-UNIQUE = Rule(refuses=True)
+UNIQUE = MergePolicy(refuses=True)
 
 
 def with_omitted_column(table: Table) -> Table:
@@ -68,7 +68,7 @@ def rule_for(
     verb: str | None = None,
     given: Collection[Column] | None = None,
     optional: Collection[Column] = (),
-) -> Rule | None:
+) -> MergePolicy | None:
     """Return the rule for a write's rows, or None if the table has no key.
 
     Args:
@@ -82,13 +82,13 @@ def rule_for(
     if verb == "UPSERT" and engine in (None, MergeEngine.DEDUPLICATE):
         verb = "REPLACE"
     if verb == "IGNORE":
-        return Rule()
+        return MergePolicy()
     if verb is None and engine is None:
         return UNIQUE
     replaces = verb == "REPLACE"
     blends = not replaces and engine is not None and engine.merges_columns
     keeps_last = replaces or engine is not MergeEngine.FIRST_ROW
-    whole_rows = Rule(keeps_last, by_sequence=sequence is not None)
+    whole_rows = MergePolicy(keeps_last, by_sequence=sequence is not None)
     if not (replaces or blends):
         return whole_rows
     named, functions = {column.id for column in given or table.columns}, {}

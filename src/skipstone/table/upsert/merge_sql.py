@@ -10,11 +10,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from skipstone.model.schema.definitions import ROW_ID, SEQUENCES, Column, Table
-from skipstone.model.values.sort_keys import Family, decimal_size, key_space
+from skipstone.model.values.sort_keys import TypeFamily, decimal_size, key_space
 from skipstone.sql.codegen.key_expressions import comparable, key_text, key_values, sort_code
 from skipstone.sql.codegen.storage_encoding import decode, encode, stored_type
 from skipstone.sql.quoting import identifier, literal
-from skipstone.table.upsert.merge_policy import KEPT, OMITTED, Rule
+from skipstone.table.upsert.merge_policy import KEPT, OMITTED, MergePolicy
 
 # For each: whether it takes the last, and whether it passes over NULL.
 _PICKS = {
@@ -35,7 +35,7 @@ def needs(function: str, column: Column) -> str | None:
     """What kind of column the function takes, if this is not one."""
     space = key_space(column.type)
     if function in ("sum", "product"):
-        if space is None or space.family not in (Family.NUMBER, Family.FLOAT):
+        if space is None or space.family not in (TypeFamily.NUMBER, TypeFamily.FLOAT):
             return "a number"
         if function == "product" and space.is_decimal:
             # DuckDB multiplies in 38 digits, at twice the scale.
@@ -49,7 +49,7 @@ def needs(function: str, column: Column) -> str | None:
     return None if function in _PICKS or column.can_be_key else "a type with an order"
 
 
-def folded(table: Table, rule: Rule, rows: str, winners_from: int) -> str:
+def folded(table: Table, rule: MergePolicy, rows: str, winners_from: int) -> str:
     """`rows` has the stored columns and the ids. This has those columns, and the highest id.
 
     A key is left out if its last row has an id below `winners_from`.

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from skipstone.common.identifiers import new_id
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.schema.partitions import Partition
@@ -20,12 +20,12 @@ from skipstone.sql.codegen.partition_expressions import partition_code, partitio
 from skipstone.sql.codegen.storage_encoding import is_native
 from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.store.backend.base import data_folder
-from skipstone.store.crypto.encryption import Key
+from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.store import Store
 from skipstone.table.format.column_stats import merge_extents
 from skipstone.table.format.field_ids import field_ids_of
 from skipstone.table.format.footers import read_blocks
-from skipstone.table.format.manifest import Block, field_ids, manifest_path, write_manifest
+from skipstone.table.format.manifest import RowGroupStats, field_ids, manifest_path, write_manifest
 from skipstone.table.format.read_sql import read_files
 
 PARTITION = "_partition"
@@ -46,11 +46,11 @@ PARQUET = (
 )
 
 
-class Written(NamedTuple):
+class WrittenFiles(NamedTuple):
     """Durable files that one writer has made for another's cube."""
 
     files: list[DataFile]
-    blocks: list[Block]
+    blocks: list[RowGroupStats]
 
 
 class Sizes(NamedTuple):
@@ -105,7 +105,7 @@ class CubeWriter:
         self._options = f"{PARQUET}, field_ids {{{fields}}}"
         self._names = identifiers(ids)
         self.files: list[DataFile] = []
-        self._adopted: list[Block] = []
+        self._adopted: list[RowGroupStats] = []
 
     @property
     def rows(self) -> int:
@@ -113,7 +113,7 @@ class CubeWriter:
 
     def write(
         self,
-        link: Link,
+        link: EngineCursor,
         source: str,
         params: Params = None,
         order: Sequence[str] = (),
@@ -130,7 +130,7 @@ class CubeWriter:
 
     def divide(
         self,
-        link: Link,
+        link: EngineCursor,
         source: str,
         params: Params,
         order: Sequence[str],
@@ -163,7 +163,7 @@ class CubeWriter:
         self.discard()
         return writers
 
-    def hand_over(self, cube_id: str, key: Key | None) -> Written:
+    def hand_over(self, cube_id: str, key: EncryptionKey | None) -> WrittenFiles:
         """Move the files into the folder of that cube, whose writer is in another process."""
         store, folder = self._store, data_folder(cube_id)
         store.create_folder(folder)
@@ -177,7 +177,7 @@ class CubeWriter:
         finally:
             store.release(folder)
 
-    def adopt(self, written: Written) -> None:
+    def adopt(self, written: WrittenFiles) -> None:
         """In the place of writing."""
         self._adopted += (replace(b, file=b.file + len(self.files)) for b in written.blocks)
         for file in written.files:
@@ -212,15 +212,15 @@ class CubeWriter:
     def discard(self) -> None:
         self._store.discard(self._folder)
 
-    def _make_durable(self, folder: str) -> Written:
-        store, blocks = self._store, list[Block]()
+    def _make_durable(self, folder: str) -> WrittenFiles:
+        store, blocks = self._store, list[RowGroupStats]()
         with ThreadPoolExecutor(_CHECKSUM_THREADS) as pool:
             checksums = pool.map(store.checksum, self.files)
             for number, file in enumerate(self.files):
                 blocks += read_blocks(store.open(file), number, self._layout.written_columns)
             store.make_durable(folder, self._layout.table.id)
             files = [replace(f, checksum=c) for f, c in zip(self.files, checksums, strict=True)]
-        return Written(files, blocks)
+        return WrittenFiles(files, blocks)
 
     def _prepare(self, rows: int | None, is_sorted: bool, is_minor: bool) -> str:
         """Make the folder, and give the options of COPY."""
@@ -231,7 +231,7 @@ class CubeWriter:
             f"row_groups_per_file {sizes.blocks_per_file}, filename_pattern '{{i}}'"
         )
 
-    def _take(self, link: Link, written: Iterable[DataFile]) -> None:
+    def _take(self, link: EngineCursor, written: Iterable[DataFile]) -> None:
         limit = self._layout.table.file_rows
         for file in sorted(written, key=lambda file: int(PurePath(file.path).stem)):
             if 0 < file.rows <= limit:
@@ -240,7 +240,7 @@ class CubeWriter:
             self._split(link, file, limit)
             self._store.discard(file.path)
 
-    def _split(self, link: Link, file: DataFile, limit: int) -> None:
+    def _split(self, link: EngineCursor, file: DataFile, limit: int) -> None:
         """DuckDB cannot write files smaller than a vector, so those are cut out afterwards."""
         for start in range(0, file.rows, limit):
             rows = f"file_row_number >= {start} AND file_row_number < {start + limit}"
@@ -250,7 +250,7 @@ class CubeWriter:
             self._add(*self._copy(link, source, None, path, options))
 
     def _copy(
-        self, link: Link, source: str, params: Params, to: str, options: str
+        self, link: EngineCursor, source: str, params: Params, to: str, options: str
     ) -> list[DataFile]:
         statement = f"COPY ({source}) TO {literal(self._store.locate(to))} ({options})"
         return [

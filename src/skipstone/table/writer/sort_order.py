@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.index.handler import Curve, Keys
 from skipstone.index.registry import copy_handler, spec_of
 from skipstone.model.schema.definitions import ROW_ID, Column
@@ -30,7 +30,7 @@ def by_keys(layout: Layout) -> list[str]:
     ]
 
 
-def curve_of(link: Link, layout: Layout, source: str) -> Curve | None:
+def curve_of(link: EngineCursor, layout: Layout, source: str) -> Curve | None:
     """`source` is a query of the stored columns of the keys, or more."""
 
     def sample() -> Keys:
@@ -44,7 +44,7 @@ def curve_of(link: Link, layout: Layout, source: str) -> Curve | None:
 
 @contextmanager
 def order_of(
-    link: Link, layout: Layout, curve: Curve | None, stores_ids: bool
+    link: EngineCursor, layout: Layout, curve: Curve | None, stores_ids: bool
 ) -> Iterator[list[str]]:
     """The terms of an ORDER BY over the stored columns."""
     if curve is None:

@@ -13,12 +13,12 @@ from sqlalchemy.dialects import sqlite
 
 from skipstone.catalog.db.connection import (
     LOCK_TIMEOUT_SECONDS,
-    Connection,
+    CatalogConnection,
     Found,
     Record,
     UnknownOutcomeError,
 )
-from skipstone.catalog.db.sqlite.handle import Handle, error_code
+from skipstone.catalog.db.sqlite.handle import SqliteHandle, error_code
 from skipstone.errors import AccessError, CorruptionError, OperationalError
 from skipstone.store.backend.disk import explained as file_errors_explained
 
@@ -35,12 +35,12 @@ class Sqlite:
     def may_exist(self) -> bool:
         return self._path.exists()
 
-    def connect(self) -> Connection:
+    def connect(self) -> CatalogConnection:
         with file_errors_explained("open the catalog", self._path):
             if self._may_create and not self._path.exists():
                 self._path.touch(0o660)  # SQLite's own would let everyone read
             self._may_create = False
-            return _Connection(Handle(self._path.resolve(), self._read_only))
+            return _Connection(SqliteHandle(self._path.resolve(), self._read_only))
 
     def destroy(self) -> None:
         for ending in ("", "-wal", "-shm", "-host"):
@@ -64,8 +64,8 @@ class Sqlite:
         return OperationalError(f'Cannot use the catalog "{path}": {cause}.')
 
 
-class _Connection(Connection):
-    def __init__(self, handle: Handle) -> None:
+class _Connection(CatalogConnection):
+    def __init__(self, handle: SqliteHandle) -> None:
         super().__init__(_DIALECT)
         self._handle, self._locks = handle, handle.locks
         self._polled: dict[sa.ClauseElement, object] = {}

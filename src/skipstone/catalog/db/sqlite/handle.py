@@ -20,19 +20,19 @@ from typing import Any
 from skipstone.catalog.db.connection import LOCK_TIMEOUT_SECONDS, Record
 from skipstone.catalog.db.pool import delaying_forks
 from skipstone.catalog.db.sqlite import host_claim
-from skipstone.catalog.db.sqlite.locks import Locks, attempts
+from skipstone.catalog.db.sqlite.locks import CatalogLocks, attempts
 from skipstone.catalog.db.sqlite.wal_check import check_log, mark_index
 from skipstone.errors import OperationalError
-from skipstone.store.forks import Owner, never_destroy_in_forks
+from skipstone.store.forks import OwningProcess, never_destroy_in_forks
 
 _BUSY_SECONDS = 0.1
 _CLOSING_SECONDS = 1
 _LINGER_SECONDS = 0.1
 _FAILURES = OperationalError, OSError, sqlite3.Error
 
-_Part = Locks | sqlite3.Connection | sqlite3.Cursor
+_Part = CatalogLocks | sqlite3.Connection | sqlite3.Cursor
 
-_open: weakref.WeakSet[Handle] = weakref.WeakSet()
+_open: weakref.WeakSet[SqliteHandle] = weakref.WeakSet()
 _inherited_inodes: set[int] = set()
 
 
@@ -41,7 +41,7 @@ def error_code(error: Exception) -> int:
     return extended & 0xFF
 
 
-class Handle:
+class SqliteHandle:
     """One connection of SQLite's to the catalog, with its locks.
 
     While it is suspended, SQLite is closed and the locks stay.
@@ -50,7 +50,7 @@ class Handle:
     cursor: sqlite3.Cursor
 
     def __init__(self, path: Path, read_only: bool) -> None:
-        self.locks = Locks(path)
+        self.locks = CatalogLocks(path)
         self._path, self._read_only = path, read_only
         # Closed last to first. So if the handle is just dropped, SQLite leaves the log as it is.
         self._parts: list[_Part] = [self.locks]
@@ -188,7 +188,7 @@ class Handle:
             self._drop()
 
         _open.add(never_destroy_in_forks(self))
-        at_exit = weakref.finalize(self, Owner().run, release_host)
+        at_exit = weakref.finalize(self, OwningProcess().run, release_host)
         _after(is_needed, end)
 
     def _release_host(self) -> None:

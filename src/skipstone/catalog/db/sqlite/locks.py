@@ -86,7 +86,7 @@ def _has_descriptor(test: Callable[[int], bool]) -> bool:
     return False
 
 
-class Locks:
+class CatalogLocks:
     """One connection's locks. `path` is that of the database, with no symbolic link in it.
 
     If it `has_lost_index`, SQLite has given it a deleted one, which this process still has open.

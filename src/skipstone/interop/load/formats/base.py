@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats.record_offsets import Records
-from skipstone.interop.load.inference.value_profile import Text
-from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.inference.value_profile import UntypedColumn
+from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import VARCHAR
@@ -17,7 +17,7 @@ from skipstone.sql.quoting import identifier, literal
 from skipstone.write.lossless_cast import cast_unchanged
 
 
-class Reading:
+class FormatReader:
     """`columns` are those of all the files together. `expected` are those of a table to fill."""
 
     has_names = True
@@ -26,27 +26,27 @@ class Reading:
     quotes_all = False
 
     def __init__(
-        self, inputs: Sequence[Input], options: FileOptions, expected: Sequence[Column]
+        self, inputs: Sequence[InputFile], options: FileOptions, expected: Sequence[Column]
     ) -> None:
         self.inputs, self.options, self.expected = list(inputs), options, expected
         self.columns: Columns = []
-        self.texts: dict[str, Text] = {}
+        self.texts: dict[str, UntypedColumn] = {}
         self.own_names: list[str] = []
         self.unnamed: set[str] = set()
 
     def look_at_heads(self) -> None:
         """Once, before all else."""
 
-    def describe(self, link: Link) -> None:
+    def describe(self, link: EngineCursor) -> None:
         self.texts = {}
         own = self._own_columns(link)
-        self.own_names, taken = [name for name, _ in own], {fold(name) for name, _ in own}
-        keys = {fold(key): key for each in self.inputs for key in each.partition}
+        self.own_names, taken = [name for name, _ in own], {fold_case(name) for name, _ in own}
+        keys = {fold_case(key): key for each in self.inputs for key in each.partition}
         partition = [(key, VARCHAR) for folded, key in keys.items() if folded not in taken]
         self.columns = own + partition
-        self.texts |= {key: Text(identifier(key)) for key, _ in partition}
+        self.texts |= {key: UntypedColumn(identifier(key)) for key, _ in partition}
 
-    def rows(self, link: Link, inputs: Sequence[Input]) -> str:
+    def rows(self, link: EngineCursor, inputs: Sequence[InputFile]) -> str:
         """A query of these files, with all the columns."""
         parts = [self._with_partitions(*each) for each in self._calls(link, inputs)]
         if len(parts) == 1 and len(inputs) == len(self.inputs):
@@ -55,11 +55,11 @@ class Reading:
         parts = [f"SELECT {', '.join(nulls)} WHERE false", *parts]
         return f"FROM ({' UNION ALL BY NAME '.join(parts)})"
 
-    def as_json(self, link: Link, at: int) -> str:
+    def as_json(self, link: EngineCursor, at: int) -> str:
         """A query of an input's rows, each as the text `json`."""
         return f"SELECT to_json(_) AS json FROM ({self.rows(link, [self.inputs[at]])}) AS _"
 
-    def records(self, link: Link, at: int) -> Records | None:
+    def records(self, link: EngineCursor, at: int) -> Records | None:
         """Those of an input as it was given, if it has lines."""
         return None
 
@@ -78,33 +78,33 @@ class Reading:
         """From now on, read an input's rows from a file that has only its sound records."""
         raise NotImplementedError
 
-    def _own_columns(self, link: Link) -> Columns:
+    def _own_columns(self, link: EngineCursor) -> Columns:
         raise NotImplementedError
 
     def _calls(
-        self, link: Link, inputs: Sequence[Input]
-    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        self, link: EngineCursor, inputs: Sequence[InputFile]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         """Calls of DuckDB's reader, each with the names of its columns and with its files."""
         raise NotImplementedError
 
-    def _value(self, source: Input, at: int) -> str:
+    def _value(self, source: InputFile, at: int) -> str:
         """Of a file's column, which is known by its position."""
         return f"c{at}"
 
-    def _with_partitions(self, call: str, names: Sequence[str], inputs: Sequence[Input]) -> str:
+    def _with_partitions(self, call: str, names: Sequence[str], inputs: Sequence[InputFile]) -> str:
         """A file's own column goes before a folder of that name."""
         items = [f"{self._value(inputs[0], at)} AS {identifier(n)}" for at, n in enumerate(names)]
-        partitions = [{fold(k): v for k, v in each.partition.items()} for each in inputs]
-        keys = {key for each in partitions for key in each}.difference(map(fold, names))
-        for name, type_ in (each for each in self.columns if fold(each[0]) in keys):
-            values = (each.get(fold(name)) for each in partitions)
+        partitions = [{fold_case(k): v for k, v in each.partition.items()} for each in inputs]
+        keys = {key for each in partitions for key in each}.difference(map(fold_case, names))
+        for name, type_ in (each for each in self.columns if fold_case(each[0]) in keys):
+            values = (each.get(fold_case(name)) for each in partitions)
             listed = ", ".join("NULL" if value is None else literal(value) for value in values)
             value = f"CAST([{listed}] AS VARCHAR[])[CAST(file_index AS BIGINT) + 1]"
             typed = cast_unchanged(value, VARCHAR, Column(0, name, name, type_))
             items.append(f"{typed} AS {identifier(name)}")
         for name, type_ in self.columns:
-            is_lacking = len(inputs) < len(self.inputs) and fold(name) not in {
-                *map(fold, names),
+            is_lacking = len(inputs) < len(self.inputs) and fold_case(name) not in {
+                *map(fold_case, names),
                 *keys,
             }
             if is_lacking and (column := column_for(name, self.expected)) and column.default:

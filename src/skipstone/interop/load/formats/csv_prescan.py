@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from skipstone.errors import DataError
-from skipstone.interop.load.formats.csv_sniffer import CsvLayout
+from skipstone.interop.load.formats.csv_sniffer import CsvDialect
 from skipstone.interop.load.formats.csv_titles import DATUM
-from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.line_chunks import (
     HOW_TO_QUOTE,
     HOW_TO_UNQUOTE,
@@ -33,21 +33,21 @@ _ESCAPING = re.compile(_OPENING + rb'(?:[^"\r\n]*+"")++[^"\r\n]*+' + _CLOSING)
 _SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING + rb"[^\r\n]*+")
 
 
-class Scan(NamedTuple):
+class PrescanResult(NamedTuple):
     """`layout` is the final one. The two flags after it are true if that may be so anywhere.
 
     A file `needs_copy` if DuckDB would misread it, and is to get only its sound records. No record
     is longer than the `longest_block`.
     """
 
-    layout: CsvLayout
+    layout: CsvDialect
     ends_in_delimiter: bool
     has_empty_string: bool
     needs_copy: bool
     longest_block: int = MAX_LINE_BYTES
 
 
-def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
+def prescan(source: InputFile, layout: CsvDialect, options: FileOptions) -> PrescanResult:
     """Read a file to its end. Raise DataError if it is cut off or has an overlong line."""
     ends_in_delimiter = has_empty_string = has_quotes = False
     needs_copy, longest = layout.has_odd_start, 0
@@ -63,8 +63,8 @@ def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
     except UnclosedQuoteError:
         if source.compression or not options.rejects:
             raise
-        scan(source, replace(layout, quote=""), replace(options, quote=""))
-        return Scan(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
+        prescan(source, replace(layout, quote=""), replace(options, quote=""))
+        return PrescanResult(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
     may_guess = options.delimiter is None  # who spells the layout out may be reading a COPY back
     is_quoting = layout.quotes_all or layout.quotes_names
     may_be_text = layout.delimiter == "\t" and options.quote is None and not is_quoting
@@ -75,10 +75,10 @@ def scan(source: Input, layout: CsvLayout, options: FileOptions) -> Scan:
         and _quotes_are_text(source, layout, may_guess)
     ):
         layout = replace(layout, quote="")
-    return Scan(layout, ends_in_delimiter, has_empty_string, needs_copy, longest)
+    return PrescanResult(layout, ends_in_delimiter, has_empty_string, needs_copy, longest)
 
 
-def _blocks(source: Input, layout: CsvLayout) -> Iterator[bytes]:
+def _blocks(source: InputFile, layout: CsvDialect) -> Iterator[bytes]:
     return line_blocks(source.name, source.chunks(), layout.quote, layout.delimiter, layout.skip)
 
 
@@ -91,7 +91,7 @@ def _ends_in(block: bytes, byte: int) -> bool:
     return block[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
 
 
-def _has_empty_string(block: bytes, layout: CsvLayout) -> bool:
+def _has_empty_string(block: bytes, layout: CsvDialect) -> bool:
     """Whether two quotes may make up a whole field. Doubled ones in a value seldom look so."""
     if len(quote := layout.quote.encode()) > 1:
         return True
@@ -107,7 +107,7 @@ def _is_datum(cell: str) -> bool:
     return bool(DATUM.fullmatch(cell)) and any(map(str.isdigit, cell))
 
 
-def _quotes_are_text(source: Input, layout: CsvLayout, may_guess: bool) -> bool:
+def _quotes_are_text(source: InputFile, layout: CsvDialect, may_guess: bool) -> bool:
     """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
 
     That is so if each line between such quotes has as many fields as a row. A doubled quote, or

@@ -8,13 +8,13 @@ from dataclasses import replace
 from itertools import groupby
 
 from skipstone.common.formatting import counted
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import loose
-from skipstone.interop.load.formats.base import Reading
-from skipstone.interop.load.formats.csv_prescan import Scan, scan
-from skipstone.interop.load.formats.csv_sniffer import CsvLayout, read_layout
+from skipstone.interop.load.formats.base import FormatReader
+from skipstone.interop.load.formats.csv_prescan import PrescanResult, prescan
+from skipstone.interop.load.formats.csv_sniffer import CsvDialect, read_layout
 from skipstone.interop.load.formats.record_offsets import (
     Kind,
     Records,
@@ -23,8 +23,8 @@ from skipstone.interop.load.formats.record_offsets import (
     csv_records,
     first_fault,
 )
-from skipstone.interop.load.inference.value_profile import Text
-from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.inference.value_profile import UntypedColumn
+from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.line_chunks import HOW_TO_UNQUOTE, MAX_LINE_BYTES
 from skipstone.model.schema.definitions import Option
 from skipstone.model.values.types import VARCHAR
@@ -37,12 +37,12 @@ _FIRST_RECORDS = 100_000
 _NO_NULL_TEXT = "\n"  # as DuckDB's `nullstr`: no field without quotes can be this
 
 
-class CsvReading(Reading):
+class CsvReader(FormatReader):
     def look_at_heads(self) -> None:
         expected = [column.name for column in self.expected]
 
-        def read(source: Input) -> Scan:
-            return scan(source, read_layout(source, self.options, expected), self.options)
+        def read(source: InputFile) -> PrescanResult:
+            return prescan(source, read_layout(source, self.options, expected), self.options)
 
         self._scans = side_by_side(read, self.inputs, self.inputs[0].name)
         layouts = _alike_named([each.layout for each in self._scans])
@@ -60,13 +60,15 @@ class CsvReading(Reading):
             and not any(each.has_empty_string for each in self._scans)
         )
 
-    def _own_columns(self, link: Link) -> Columns:
+    def _own_columns(self, link: EngineCursor) -> Columns:
         layouts = [layout for _, layout in self._given]
-        names = {fold(name): name for layout in reversed(layouts) for name in layout.names}
+        names = {fold_case(name): name for layout in reversed(layouts) for name in layout.names}
         check_columns(len(names))
         if not self._copies:
             self._check_widths(link)
-        ordered = dict.fromkeys(names[fold(name)] for layout in layouts for name in layout.names)
+        ordered = dict.fromkeys(
+            names[fold_case(name)] for layout in layouts for name in layout.names
+        )
         self.has_names = layouts[0].has_header
         self.delimiters = frozenset(layout.delimiter for layout in layouts)
         self.quotes_all = all(layout.quotes_all for layout in layouts)
@@ -74,10 +76,10 @@ class CsvReading(Reading):
         # Where NULL is spelled out, a row of NULLs is no line of delimiters.
         keeps_empty_rows = self.options.keep_empty_rows or self.options.null
         self.skips_empty_rows = len(ordered) > 1 and not keeps_empty_rows
-        self.texts = {name: Text(identifier(name)) for name in ordered}
+        self.texts = {name: UntypedColumn(identifier(name)) for name in ordered}
         return [(name, VARCHAR) for name in ordered]
 
-    def _check_widths(self, link: Link) -> None:
+    def _check_widths(self, link: EngineCursor) -> None:
         """Raise DataError unless DuckDB can be trusted with the files as they are.
 
         It overlooks extra fields that are NULL, so it counts the rows once with no text as NULL.
@@ -98,7 +100,7 @@ class CsvReading(Reading):
             call = self._call(layout, alike, layout.width, _NO_NULL_TEXT)
             link.run(f"SELECT count(*) FROM {call}")
 
-    def records(self, link: Link, at: int) -> Records:
+    def records(self, link: EngineCursor, at: int) -> Records:
         source, layout = self._given[at]
         empty = layout.quote.encode() * 2 if self.options.null else b""
         return Records(source, self._pattern(layout), layout.skip, layout.has_header, empty)
@@ -114,7 +116,7 @@ class CsvReading(Reading):
     def fault(self, records: Records, at: int, number: int) -> str:
         return self._cause(self._given[at][1], Kind(records.kinds[number]), records.text(number))
 
-    def _cause(self, layout: CsvLayout, kind: Kind, text: bytes) -> str:
+    def _cause(self, layout: CsvDialect, kind: Kind, text: bytes) -> str:
         if kind == Kind.UNREADABLE:
             return f"A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}"
         end = layout.delimiter.encode()
@@ -132,28 +134,28 @@ class CsvReading(Reading):
         self._copies.add(path)
         self._layouts[path] = replace(self._given[at][1], skip=0, has_header=False)
 
-    def _field(self, layout: CsvLayout) -> bytes:
+    def _field(self, layout: CsvDialect) -> bytes:
         return csv_field(layout.delimiter, layout.quote, self.options.escape)
 
-    def _pattern(self, layout: CsvLayout) -> re.Pattern[bytes]:
+    def _pattern(self, layout: CsvDialect) -> re.Pattern[bytes]:
         return csv_records(self._field(layout), layout.delimiter, len(layout.names), layout.width)
 
     def _calls(
-        self, link: Link, inputs: Sequence[Input]
-    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        self, link: EngineCursor, inputs: Sequence[InputFile]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for layout, alike in self._groups(inputs):
             null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
             yield self._call(layout, alike, len(layout.names), null), layout.names, alike
 
-    def _value(self, source: Input, at: int) -> str:
+    def _value(self, source: InputFile, at: int) -> str:
         return f"nullif(c{at}, '')" if self._has_no_null_text else f"c{at}"
 
-    def _groups(self, inputs: Sequence[Input]) -> Iterator[tuple[CsvLayout, list[Input]]]:
+    def _groups(self, inputs: Sequence[InputFile]) -> Iterator[tuple[CsvDialect, list[InputFile]]]:
         """Yield the runs of files that one call can read."""
         runs = groupby(inputs, lambda each: (self._layouts[each.path], each.compression))
         return ((layout, list(alike)) for (layout, _), alike in runs)
 
-    def _call(self, layout: CsvLayout, alike: Sequence[Input], width: int, null: str) -> str:
+    def _call(self, layout: CsvDialect, alike: Sequence[InputFile], width: int, null: str) -> str:
         escape = self.options.escape
         is_short = self._has_short_lines and alike[0].compression
         line_bytes = _SHORT_LINE_BYTES if is_short else MAX_LINE_BYTES
@@ -179,7 +181,7 @@ class CsvReading(Reading):
         return f"read_csv({files}, columns = {{{columns}}}, {listed})"
 
 
-def _alike_named(layouts: Sequence[CsvLayout]) -> Iterator[CsvLayout]:
+def _alike_named(layouts: Sequence[CsvDialect]) -> Iterator[CsvDialect]:
     """Each column gets the spelling of the first file that has it."""
     first: dict[str, str] = {}
     for layout in layouts:

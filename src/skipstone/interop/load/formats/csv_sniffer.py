@@ -18,12 +18,12 @@ from skipstone.interop.load.formats import csv_titles
 from skipstone.interop.load.formats.csv_titles import (
     COLUMN_NAME,
     MOST,
-    Record,
+    CsvRecord,
     names_any,
     usual_width,
 )
 from skipstone.interop.load.formats.record_offsets import csv_field
-from skipstone.interop.load.input_files import BOM, Input, head_text
+from skipstone.interop.load.input_files import BOM, InputFile, head_text
 from skipstone.interop.load.line_chunks import (
     DELIMITERS,
     HOW_TO_QUOTE,
@@ -42,7 +42,7 @@ _DECLARED_DELIMITER = re.compile(rb"sep=([ -~\t])\r?\n")  # a line that Excel re
 
 
 @dataclass(frozen=True)
-class CsvLayout:
+class CsvDialect:
     """`skip` counts the lines before the header, or before the first row if there is none.
 
     Every row has `width` fields. Those beyond the `names` are empty: the row ends in delimiters.
@@ -61,7 +61,9 @@ class CsvLayout:
     """Whether DuckDB could miscount the lines above the rows, for their quotes or line ends."""
 
 
-def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = ()) -> CsvLayout:
+def read_layout(
+    source: InputFile, options: FileOptions, expected: Sequence[str] = ()
+) -> CsvDialect:
     """`expected` are the names of the columns that the rows are for, if there is a table."""
     path, quote = source.name, options.quote_mark
     skipped, head = _head(source, options.skip)
@@ -86,7 +88,7 @@ def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = (
     if not records:
         if not (expected and options.header is False):
             raise DataError(f'The file "{path}" is empty.')
-        records = [Record(0, [""] * len(expected), b"", has_stray_quote=False)]
+        records = [CsvRecord(0, [""] * len(expected), b"", has_stray_quote=False)]
     first = records[0]
     place = f'"{path}", line {options.skip + first.before + 1}'
     if len(first.fields) > MAX_COLUMNS:
@@ -122,7 +124,7 @@ def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = (
         b'(?:"(?:[^"]|"")*+"(?:%s|\\s*$)){%d}' % (re.escape(delimiter.encode()), len(names))
     )
     start = head[: rows[0].before + 1] if rows else head
-    return CsvLayout(
+    return CsvDialect(
         delimiter,
         quote,
         options.skip + above,
@@ -141,7 +143,7 @@ def read_layout(source: Input, options: FileOptions, expected: Sequence[str] = (
     )
 
 
-def _head(source: Input, skip: int) -> tuple[list[bytes], list[bytes]]:
+def _head(source: InputFile, skip: int) -> tuple[list[bytes], list[bytes]]:
     """Return the lines that are to be skipped, and the first whole lines after them."""
     head_text(source, _HEAD_BYTES)  # refuses another encoding
     lines, size = list[bytes](), 0
@@ -154,7 +156,7 @@ def _head(source: Input, skip: int) -> tuple[list[bytes], list[bytes]]:
     return lines[:skip], lines[skip:]
 
 
-def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[Record]:
+def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[CsvRecord]:
     """Yield the records that are not blank. One with a stray quote ends with its line."""
     end, quote = delimiter.encode(), options.quote_mark
     field = csv_field(delimiter, quote, options.escape)
@@ -174,7 +176,7 @@ def _records(text: bytes, delimiter: str, options: FileOptions) -> Iterator[Reco
         else:
             fields = body.decode(errors="replace").split(delimiter, MAX_COLUMNS)
         if any(map(str.strip, fields)):
-            yield Record(before, fields, body, has_stray_quote=has_quotes and not quoted)
+            yield CsvRecord(before, fields, body, has_stray_quote=has_quotes and not quoted)
         at, before = at + len(record), before + len(record.splitlines())
 
 
@@ -194,7 +196,7 @@ def _name(cell: str, quote: str) -> str:
 
 
 def _best_reading(
-    readings: dict[str, list[Record]], options: FileOptions, expected: Sequence[str]
+    readings: dict[str, list[CsvRecord]], options: FileOptions, expected: Sequence[str]
 ) -> tuple[str, int]:
     """Return the delimiter that fits best, and the number of titles when it is used."""
     titles = {
@@ -226,17 +228,17 @@ def _best_reading(
     return best, titles[best]
 
 
-def _fills(records: Sequence[Record], expected: Sequence[str]) -> bool:
+def _fills(records: Sequence[CsvRecord], expected: Sequence[str]) -> bool:
     """Whether each record has as many fields as the table has columns."""
     return {len(record.fields) for record in records} == {len(expected)}
 
 
-def _is_expected(header: Record, expected: Sequence[str]) -> bool:
+def _is_expected(header: CsvRecord, expected: Sequence[str]) -> bool:
     """Whether a record has nothing but the exact names of columns of the table."""
     return not header.has_stray_quote and set(header.fields) <= set(expected)
 
 
-def _columns(header: list[str], rows: Sequence[Record]) -> tuple[list[str], int]:
+def _columns(header: list[str], rows: Sequence[CsvRecord]) -> tuple[list[str], int]:
     """Return the header's cells and the width of a row, where only one ends in delimiters."""
     width = usual_width(rows)
     if 0 < width < len(header) and not any(map(str.strip, header[width:])):
@@ -248,7 +250,7 @@ def _columns(header: list[str], rows: Sequence[Record]) -> tuple[list[str], int]
     return header, len(header)
 
 
-def _check_quotes(place: str, header: Record, delimiter: str, options: FileOptions) -> None:
+def _check_quotes(place: str, header: CsvRecord, delimiter: str, options: FileOptions) -> None:
     """Refuse a header whose quote is not closed, or is closed only in what looks like a row."""
     counts = [line.count(delimiter.encode()) + 1 for line in header.text.splitlines() if line]
     has_rows = len(counts) > 1 and counts[0] > 1 and counts[0] >= len(header.fields)
@@ -262,7 +264,7 @@ def _check_quotes(place: str, header: Record, delimiter: str, options: FileOptio
         )
 
 
-def _check_one_column(place: str, header: Record, readings: dict[str, list[Record]]) -> None:
+def _check_one_column(place: str, header: CsvRecord, readings: dict[str, list[CsvRecord]]) -> None:
     """A file that seems to have one column may be a table below a title that was not told."""
     for delimiter, records in readings.items():
         width = usual_width(rows := records[1:])

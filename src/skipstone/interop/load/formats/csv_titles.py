@@ -25,7 +25,7 @@ _TITLE_LINES = 10
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
 
-class Record(NamedTuple):
+class CsvRecord(NamedTuple):
     """A record that is not blank. `before` counts the lines above it."""
 
     before: int
@@ -34,7 +34,7 @@ class Record(NamedTuple):
     has_stray_quote: bool
 
 
-def count_titles(records: Sequence[Record], expected: Sequence[str]) -> int:
+def count_titles(records: Sequence[CsvRecord], expected: Sequence[str]) -> int:
     """Return how many records are plainly titles or comments above the header.
 
     `expected` are the names of the table's columns, if there is a table.
@@ -54,7 +54,7 @@ def count_titles(records: Sequence[Record], expected: Sequence[str]) -> int:
     return 0
 
 
-def doubtful_header(records: Sequence[Record], expected: Sequence[str]) -> Record | None:
+def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> CsvRecord | None:
     """Return a later record that may be the header, if the first one reads like a title."""
     if len(records) < 2 or names_any(records[0].fields, expected):
         return None
@@ -99,13 +99,13 @@ def names_any(fields: list[str], expected: Sequence[str]) -> bool:
     return not set(map(loose, fields)).isdisjoint(map(loose, expected))
 
 
-def usual_width(records: Sequence[Record]) -> int:
+def usual_width(records: Sequence[CsvRecord]) -> int:
     """Return the commonest number of fields, the smallest in a tie, or 0 for no records."""
     counts = Counter(len(record.fields) for record in records)
     return max(sorted(counts), key=counts.__getitem__, default=0)
 
 
-def _may_be_header(records: Sequence[Record], at: int, expected: Sequence[str]) -> bool:
+def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) -> bool:
     """Whether a record after the first has names, and rows of its width follow."""
     header, rest = records[at], records[at + 1 :]
     alike = [row.fields for row in rest if _overlap(header, row)]
@@ -123,7 +123,7 @@ def _may_be_header(records: Sequence[Record], at: int, expected: Sequence[str]) 
     return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
 
 
-def _are_titles(records: Sequence[Record], at: int) -> bool:
+def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether every line above a header is of one of the three kinds that are skipped.
 
     - It has one value: `Trips`, or `Trips,,` as a spreadsheet saves it.
@@ -133,7 +133,7 @@ def _are_titles(records: Sequence[Record], at: int) -> bool:
     *_, last = above = records[:at]
     header = records[at]
 
-    def is_title(line: Record) -> bool:
+    def is_title(line: CsvRecord) -> bool:
         if len(_filled(line)) == 1:
             return True
         if _is_comment(line):
@@ -148,24 +148,24 @@ def _are_titles(records: Sequence[Record], at: int) -> bool:
     return all(map(is_title, above))
 
 
-def _may_be_row(line: Record, header: Record) -> bool:
+def _may_be_row(line: CsvRecord, header: CsvRecord) -> bool:
     """Whether a line may be a row that stands above its header, as in a file that was sorted."""
     is_phrase = line.text.startswith(b"# ") or (_is_prose(line) and not _is_prose(header))
     return len(_filled(line)) > 1 and _overlap(line, header) and not is_phrase
 
 
-def _overlap(one: Record, other: Record) -> bool:
+def _overlap(one: CsvRecord, other: CsvRecord) -> bool:
     """Whether two records are equally wide, apart from empty fields at the end of either."""
     return len(_filled(one)) <= len(other.fields) and len(_filled(other)) <= len(one.fields)
 
 
-def _candidates(records: Sequence[Record]) -> range:
+def _candidates(records: Sequence[CsvRecord]) -> range:
     """The positions, after the first, at which the header may be. Comments can be many."""
     comments = next((at for at, record in enumerate(records) if not _is_comment(record)), 0)
     return range(max(comments, 1), min(len(records), comments + _TITLE_LINES))
 
 
-def _heads_values(records: Sequence[Record], at: int) -> bool:
+def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether a record has only names, over some column of numbers or dates that starts there."""
     fields, rows = records[at].fields, [record.fields for record in records[at + 1 :]]
     if not (rows and _has_names(fields[1:])) or DATUM.fullmatch(fields[0].strip()):
@@ -174,21 +174,21 @@ def _heads_values(records: Sequence[Record], at: int) -> bool:
     return any(typed) and not any(cell in MISSING for cell in typed if cell)
 
 
-def _is_set_apart(records: Sequence[Record], at: int) -> bool:
+def _is_set_apart(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether there is a blank line above a record, and none below it."""
     above, line, *below = (record.before for record in records[at - 1 : at + 2])
     return line > above + len(records[at - 1].text.splitlines()) and below == [line + 1]
 
 
-def _has_datum(record: Record) -> bool:
+def _has_datum(record: CsvRecord) -> bool:
     return any(map(DATUM.fullmatch, map(str.strip, record.fields)))
 
 
-def _is_comment(record: Record) -> bool:
+def _is_comment(record: CsvRecord) -> bool:
     return record.text.startswith(b"#")
 
 
-def _is_prose(record: Record) -> bool:
+def _is_prose(record: CsvRecord) -> bool:
     """Whether each delimiter has a space after it, as in "March 1, 2024"."""
     return all(cell.startswith(" ") for cell in _filled(record)[1:])
 
@@ -198,7 +198,7 @@ def _has_names(fields: list[str]) -> bool:
     return all(names) and not any(map(DATUM.fullmatch, names))
 
 
-def _filled(record: Record) -> list[str]:
+def _filled(record: CsvRecord) -> list[str]:
     """Return the fields, without the empty ones at the end."""
     return list(dropwhile(lambda cell: not cell.strip(), reversed(record.fields)))[::-1]
 

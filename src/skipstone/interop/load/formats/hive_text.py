@@ -6,8 +6,8 @@ import glob
 import os
 from collections.abc import Mapping, Sequence
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import NotSupportedError, OperationalError, ProgrammingError
 from skipstone.interop.load.formats.parquet_reader import read_parquet
 from skipstone.interop.load.line_chunks import MAX_LINE_BYTES
@@ -25,13 +25,16 @@ _WHOLE_LINES = "delim = '\x1f\x1e\x1d\x1c', quote = '', escape = '', comment = '
 
 
 def hive_rows(
-    link: Link, path: str, text_format: Mapping[str, str], columns: Sequence[Column]
+    link: EngineCursor, path: str, text_format: Mapping[str, str], columns: Sequence[Column]
 ) -> tuple[str, bool]:
     """A query, and whether it matches the columns by name."""
     form, paths = _DEFAULTS | dict(text_format), _files_at(path)
     if form[STORED_AS] == "PARQUET" or all(each.lower().endswith(".parquet") for each in paths):
-        query, wanted = f"FROM {read_parquet(paths)}", {fold(column.name) for column in columns}
-        return query, any(fold(name) in wanted for name, _ in link.columns(query) or ())
+        query, wanted = (
+            f"FROM {read_parquet(paths)}",
+            {fold_case(column.name) for column in columns},
+        )
+        return query, any(fold_case(name) in wanted for name, _ in link.columns(query) or ())
     if form[STORED_AS] != "TEXTFILE":
         raise NotSupportedError(f"LOAD DATA reads text and Parquet, not {form[STORED_AS]}.")
     if not (form[HEADER_LINES].isascii() and form[HEADER_LINES].isdecimal()):

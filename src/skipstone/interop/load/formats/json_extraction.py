@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from skipstone.common.identifiers import fold
+from skipstone.common.identifiers import fold_case
 from skipstone.errors import NotSupportedError
 from skipstone.interop.load.formats.json_structure import (
     ARRAY,
@@ -173,7 +173,7 @@ def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> 
     members = Members(json, found)
     name = f"members_{depth}" if depth < _LAMBDAS_FOR_STRUCTS and len(found.fields) > 1 else None
     types: dict[str, SqlType | None] = dict(target.children if target else ())
-    known = {"", *map(fold, types)}
+    known = {"", *map(fold_case, types)}
     types |= {keys[0]: None for key, (keys, _) in members.by_name.items() if key not in known}
     if target and (found.overflow or len(types) - len(target.children) > _MAX_NEW_FIELDS):
         raise NotSupportedError(
@@ -182,7 +182,7 @@ def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> 
         )
     fields = {}
     for field, type_ in types.items():
-        keys, values = members.by_name.get(fold(field), ([], Structure()))
+        keys, values = members.by_name.get(fold_case(field), ([], Structure()))
         fields[field] = extract(members.value(name, keys), values, type_, depth + bool(name))
     packed = ", ".join(f"{literal(field)}: {each.value}" for field, each in fields.items())
     value, inner = f"{{{packed}}}", first_of([each.fault for each in fields.values()])

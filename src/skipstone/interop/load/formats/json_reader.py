@@ -13,13 +13,13 @@ from typing import NamedTuple
 import numpy as np
 
 from skipstone.common.identifiers import distinct
-from skipstone.engine.cursor import Columns, Link
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats import json_extraction
-from skipstone.interop.load.formats.base import Reading
+from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.formats.json_extraction import Extraction, Members, extract, first_of
-from skipstone.interop.load.formats.json_sampling import survey_rows
+from skipstone.interop.load.formats.json_sampling import profile_rows
 from skipstone.interop.load.formats.json_structure import (
     FRACTION,
     MIXED,
@@ -31,8 +31,14 @@ from skipstone.interop.load.formats.json_structure import (
     too_many_keys,
 )
 from skipstone.interop.load.formats.record_offsets import JSON_LINES, Kind, Records
-from skipstone.interop.load.inference.value_profile import NUMERIC, TEMPORAL, Looks, Text, survey
-from skipstone.interop.load.input_files import BOM, Input, head_text
+from skipstone.interop.load.inference.value_profile import (
+    NUMERIC,
+    TEMPORAL,
+    UntypedColumn,
+    ValueKinds,
+    profile_columns,
+)
+from skipstone.interop.load.input_files import BOM, InputFile, head_text
 from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.json_numbers import long_numbers, marked, unmarked
@@ -67,7 +73,7 @@ class _Layout(NamedTuple):
         return f"(SELECT *, {self.members} AS members FROM {values})"
 
 
-class JsonReading(Reading):
+class JsonReader(FormatReader):
     def look_at_heads(self) -> None:
         self._given = list(self.inputs)
         self._causes: dict[int, dict[int, str]] = {}
@@ -78,10 +84,10 @@ class JsonReading(Reading):
             if ending == b",]":
                 raise DataError(f'The array in "{each.name}" has a comma after its last value.')
 
-    def _own_columns(self, link: Link) -> Columns:
+    def _own_columns(self, link: EngineCursor) -> Columns:
         values, file = _values(self.inputs), self.inputs[0].name
         try:
-            root, representative, with_long_numbers = survey_rows(link, values, file)
+            root, representative, with_long_numbers = profile_rows(link, values, file)
         except DataError as error:
             if "maximum_object_size" in str(error):
                 raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
@@ -120,7 +126,7 @@ class JsonReading(Reading):
             raise too_many_keys(self.inputs[0].name)
         return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
 
-    def _check_rows(self, link: Link, values: str) -> list[str]:
+    def _check_rows(self, link: EngineCursor, values: str) -> list[str]:
         """Raise the first fault. Return the new columns in which two keys would become one."""
         layout = self._layout
         faults = {n: e.fault for n, e in layout.extractions.items() if not layout.keys[n].target}
@@ -139,7 +145,7 @@ class JsonReading(Reading):
             json, found, _ = self._layout.keys[name]
             self._layout.extractions[name] = json_extraction.as_json(json, found)
 
-    def _keep_long_numbers(self, link: Link, long: str) -> None:
+    def _keep_long_numbers(self, link: EngineCursor, long: str) -> None:
         """A new column with a number that its type would change is text, or JSON if nested."""
         layout = self._layout
         keys = {
@@ -153,14 +159,16 @@ class JsonReading(Reading):
         texts = {name: f"c{at}" for at, name in enumerate(keys)}
         items = ", ".join(f"unnest({long_numbers(keys[n].json)}) AS {c}" for n, c in texts.items())
         numbers = f"SELECT {items} FROM {layout.parsed(long, with_digits=True)}"
-        first = survey(link, f"{numbers} LIMIT 2048", texts)
-        for name, looks in survey(link, numbers, texts, first).items():
+        first = profile_columns(link, f"{numbers} LIMIT 2048", texts)
+        for name, looks in profile_columns(link, numbers, texts, first).items():
             json, found, target = keys[name]
             has_fractions = any(FRACTION in each.kinds for each in found.walk())
-            if Looks.TEXT not in looks and not (Looks.LONG_INTEGER in looks and has_fractions):
+            if ValueKinds.TEXT not in looks and not (
+                ValueKinds.LONG_INTEGER in looks and has_fractions
+            ):
                 continue
             if target and target.id == "variant":
-                if Looks.TEXT in looks:
+                if ValueKinds.TEXT in looks:
                     raise DataError(
                         f'"{self.inputs[0].name}" has a number under "{name}" that a VARIANT would '
                         "round. Load it into a JSON column."
@@ -171,11 +179,11 @@ class JsonReading(Reading):
                 layout.extractions[name] = extract(json, found, target)
             elif found.kinds <= NUMBERS:
                 layout.extractions[name] = json_extraction.as_text(json, found)
-                self.texts[name] = Text(identifier(name), NUMERIC)
+                self.texts[name] = UntypedColumn(identifier(name), NUMERIC)
             else:
                 self._keep_as_json([name])
 
-    def records(self, link: Link, at: int) -> Records | None:
+    def records(self, link: EngineCursor, at: int) -> Records | None:
         source = self._given[at]
         first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
         if first_line.startswith(b"[") or first_line == b"{":
@@ -193,7 +201,7 @@ class JsonReading(Reading):
         self._causes[at] = dict(zip(faulty.tolist(), causes.drop_null().to_pylist(), strict=True))
         return records
 
-    def as_json(self, link: Link, at: int) -> str:
+    def as_json(self, link: EngineCursor, at: int) -> str:
         compact = f"SELECT json({marked('json')}) AS json FROM {_values([self.inputs[at]])}"
         return f"SELECT {unmarked('json')} AS json FROM ({compact})"
 
@@ -204,8 +212,8 @@ class JsonReading(Reading):
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
 
     def _calls(
-        self, link: Link, inputs: Sequence[Input]
-    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        self, link: EngineCursor, inputs: Sequence[InputFile]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for files, alike in _by_compression(inputs):
             extractions = self._layout.extractions
             # Only where folders need it, since workers cannot divide a call that numbers its files.
@@ -216,19 +224,19 @@ class JsonReading(Reading):
             yield f"(SELECT {items}{index} FROM {rows})", list(extractions), alike
 
 
-def _text_of(column: str, key: _Key) -> Text | None:
+def _text_of(column: str, key: _Key) -> UntypedColumn | None:
     """How to read a column whose strings may spell dates, or stand among numbers."""
     kinds, target = key.found.kinds, key.target
     if target:
         is_plain = not (target.children or target.text == "JSON" or target.id == "variant")
-        return Text(column) if is_plain and STRING in kinds else None
+        return UntypedColumn(column) if is_plain and STRING in kinds else None
     if kinds == {STRING}:
-        return Text(column, TEMPORAL)
+        return UntypedColumn(column, TEMPORAL)
     is_mixed = len(kinds) != 1 and kinds != NUMBERS
-    return Text(json_extraction.unquoted(column), NUMERIC) if is_mixed else None
+    return UntypedColumn(json_extraction.unquoted(column), NUMERIC) if is_mixed else None
 
 
-def _ending(source: Input) -> bytes:
+def _ending(source: InputFile) -> bytes:
     """The last two bytes of a file that are not spaces."""
     last = b""
     with source.open() as file:
@@ -240,13 +248,13 @@ def _ending(source: Input) -> bytes:
     return last
 
 
-def _values(inputs: Sequence[Input]) -> str:
+def _values(inputs: Sequence[InputFile]) -> str:
     """An item of FROM with the text of each row, as `json`."""
     reads = (f"FROM read_json_objects({files})" for files, _ in _by_compression(inputs))
     return f"({' UNION ALL '.join(reads)})"
 
 
-def _by_compression(inputs: Sequence[Input]) -> Iterator[tuple[str, list[Input]]]:
+def _by_compression(inputs: Sequence[InputFile]) -> Iterator[tuple[str, list[InputFile]]]:
     for compression, group in groupby(inputs, lambda each: each.compression):
         alike = list(group)
         yield _files([each.path for each in alike], compression), alike

@@ -11,7 +11,7 @@ import json
 import re
 from typing import NamedTuple
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.interop.load.formats.json_structure import (
     ARRAY,
     BOOLEAN,
@@ -42,7 +42,7 @@ _WITH_LONG_NUMBERS = _WITH_SHORT_NUMBERS | {
 }
 
 
-class Survey(NamedTuple):
+class RowProfile(NamedTuple):
     """The structure of the rows, and two items of FROM that have some of those rows as `json`.
 
     If any row has a fault in its keys or kinds, one of the `representative` rows has it too.
@@ -54,14 +54,14 @@ class Survey(NamedTuple):
     with_long_numbers: str
 
 
-def survey_rows(link: Link, values: str, file: str) -> Survey:
+def profile_rows(link: EngineCursor, values: str, file: str) -> RowProfile:
     """Read the column `json` of `values` to its end. `file` is for messages."""
     sample = f"(FROM {values} LIMIT {_SAMPLE_ROWS})"
     first, _ = structure_of(link, sample, file)
     if first.count < _SAMPLE_ROWS:
-        return Survey(first, values, _long(values))
+        return RowProfile(first, values, _long(values))
     if not _is_regular(first):
-        return Survey(structure_of(link, values, file)[0], values, _long(values))
+        return RowProfile(structure_of(link, values, file)[0], values, _long(values))
     has_long = bool(link.run(f"SELECT 1 FROM {_long(sample)} LIMIT 1"))
     pattern = _pattern(first, _WITH_LONG_NUMBERS if has_long else _WITH_SHORT_NUMBERS)
     is_known = f"regexp_full_match(json, {literal(pattern)})"
@@ -74,7 +74,7 @@ def survey_rows(link: Link, values: str, file: str) -> Survey:
         raise too_many_keys(file)
     if others.count:
         sample = f"(FROM {sample} UNION ALL FROM {values} WHERE NOT {is_known})"
-    return Survey(root, sample, _long(values if has_long else sample))
+    return RowProfile(root, sample, _long(values if has_long else sample))
 
 
 def _long(values: str) -> str:

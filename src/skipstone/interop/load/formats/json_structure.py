@@ -8,8 +8,8 @@ from typing import Any
 
 import pyarrow.compute as pc
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import NotSupportedError
 from skipstone.sql.codegen.json_numbers import MARK, STRING_PATTERN
 from skipstone.sql.lexer.size_limits import MAX_COLUMNS
@@ -75,7 +75,7 @@ class Structure:
         """The spellings and the values of each key, by its name without case."""
         keys: dict[str, list[str]] = {}
         for key in self.fields:
-            keys.setdefault(fold(key), []).append(key)
+            keys.setdefault(fold_case(key), []).append(key)
         return {name: (k, merged(self.fields[each] for each in k)) for name, k in keys.items()}
 
     @property
@@ -113,7 +113,7 @@ def merged(parts: Iterable[Structure]) -> Structure:
     return whole
 
 
-def structure_of(link: Link, values: str, file: str) -> tuple[Structure, int]:
+def structure_of(link: EngineCursor, values: str, file: str) -> tuple[Structure, int]:
     """Return the structure of the column `json` in `values`, and how often it is SQL's NULL.
 
     It stops reading once there are too many keys.

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import NotSupportedError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
-from skipstone.interop.load.formats.base import Reading
-from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.formats.base import FormatReader
+from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.parquet_footers import (
     check_decimals,
     doubtful_columns,
@@ -43,7 +43,7 @@ def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
     return f"read_parquet({literal_list(map(exact_path, paths))}, {options})"
 
 
-class ParquetReading(Reading):
+class ParquetReader(FormatReader):
     def look_at_heads(self) -> None:
         kinds = side_by_side(_kind_of, self.inputs, self.inputs[0].name)
         self._kinds = {each.path: kind for each, kind in zip(self.inputs, kinds, strict=True)}
@@ -57,13 +57,13 @@ class ParquetReading(Reading):
             return None  # for one in S3, `filename` would be a URL of Skipstone's own
         return read_parquet(self._kinds, by_name=False)
 
-    def _own_columns(self, link: Link) -> Columns:
+    def _own_columns(self, link: EngineCursor) -> Columns:
         common = self._common_columns(link)
         if len(self._columns_of) > 1:
             check_zones([each for own in self._columns_of.values() for each in own], common)
         return common
 
-    def _common_columns(self, link: Link) -> Columns:
+    def _common_columns(self, link: EngineCursor) -> Columns:
         examples = {kind: path for path, kind in self._kinds.items()}
         self._stored_columns = {
             kind: link.columns(f"FROM {read_parquet([path])}") or []
@@ -90,28 +90,28 @@ class ParquetReading(Reading):
         return value if noted is None else with_intervals(value, type_, noted, name)
 
     def _calls(
-        self, link: Link, inputs: Sequence[Input]
-    ) -> Iterator[tuple[str, Sequence[str], Sequence[Input]]]:
+        self, link: EngineCursor, inputs: Sequence[InputFile]
+    ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for kind, group in groupby(inputs, lambda each: self._kinds[each.path]):
             alike, names = list(group), [name for name, _ in self._columns_of[kind]]
             yield read_parquet((each.path for each in alike), by_name=False), names, alike
 
-    def _value(self, source: Input, at: int) -> str:
+    def _value(self, source: InputFile, at: int) -> str:
         """The type that is common to the files may not hold every value of each."""
         kind = self._kinds[source.path]
         name, type_ = self._columns_of[kind][at]
         value = self._own_value(kind, at)
         if len(self._columns_of) == 1:
             return value
-        common = next(each for own, each in self.columns if fold(own) == fold(name))
+        common = next(each for own, each in self.columns if fold_case(own) == fold_case(name))
         return cast_unchanged(value, type_, Column(0, name, name, common))
 
 
 def check_zones(stored: Columns, common: Columns) -> None:
     """Refuse files whose `stored` columns would gain or lose a time zone in the `common` ones."""
-    types = {fold(name): type_ for name, type_ in common}
+    types = {fold_case(name): type_ for name, type_ in common}
     for name, type_ in stored:
-        _check_zones(name, type_, types.get(fold(name), type_))
+        _check_zones(name, type_, types.get(fold_case(name), type_))
 
 
 def _check_zones(column: str, stored: SqlType, common: SqlType) -> None:
@@ -129,7 +129,7 @@ def _is_zoned(type_: SqlType) -> bool:
     return type_.id.startswith("timestamp") and ("zone" in type_.id or "tz" in type_.id)
 
 
-def _kind_of(source: Input) -> _Kind:
+def _kind_of(source: InputFile) -> _Kind:
     with source.open() as file, suppress(pa.ArrowException, OSError):
         try:
             opened = pq.ParquetFile(file, pre_buffer=False)

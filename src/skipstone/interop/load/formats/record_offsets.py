@@ -15,7 +15,7 @@ from typing import IO
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.interop.load.input_files import BOM, Input
+from skipstone.interop.load.input_files import BOM, InputFile
 from skipstone.interop.load.line_chunks import LINE, MAX_LINE_BYTES, count_lines
 from skipstone.model.values.zone_maps import Mask
 
@@ -72,7 +72,7 @@ def about_line(name: str, line: int, cause: str, text: bytes) -> str:
 
 
 def first_fault(
-    source: Input, pattern: re.Pattern[bytes], skip: int, has_header: bool, among: int | None
+    source: InputFile, pattern: re.Pattern[bytes], skip: int, has_header: bool, among: int | None
 ) -> tuple[int, Kind, bytes] | None:
     """Return the line, kind and text of the first faulty record, and read no further.
 
@@ -106,7 +106,7 @@ class Records:
 
     def __init__(
         self,
-        source: Input,
+        source: InputFile,
         pattern: re.Pattern[bytes],
         skip: int = 0,
         has_header: bool = False,

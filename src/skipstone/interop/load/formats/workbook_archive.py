@@ -73,9 +73,9 @@ class Archive:
             return False
         return True
 
-    def scan(self, sheet: Sheet) -> Scan:
+    def scan(self, sheet: Sheet) -> SheetScan:
         """Check that the sheet can be loaded, and find the cells that calamine gets wrong."""
-        scan = Scan(f'"{self._name}", sheet "{sheet.name}"', self._string_lengths())
+        scan = SheetScan(f'"{self._name}", sheet "{sheet.name}"', self._string_lengths())
         self._parse(sheet.part, scan.start, scan.end, scan.text)
         self._check_bytes(scan.shared_bytes // 4)
         if scan.rows * scan.columns > max(_ALLOWED_CELLS, _CELLS_PER_VALUE * scan.values):
@@ -128,7 +128,7 @@ class Archive:
             parser.ParseFile(file)
 
 
-class Scan:
+class SheetScan:
     """Follows the cells of a sheet. `rows` and `columns` are the extent of those with values.
 
     `corrections` are true values, and `negatives` the formatted numbers below zero, both by row and

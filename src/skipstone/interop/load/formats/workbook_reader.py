@@ -13,15 +13,15 @@ from dataclasses import replace
 from typing import IO, Any
 from xml.parsers.expat import ExpatError
 
-from skipstone.common.identifiers import fold
-from skipstone.engine.cursor import Columns, Link
+from skipstone.common.identifiers import fold_case
+from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import DataError, ProgrammingError, did_you_mean, require
 from skipstone.interop.load.column_matching import column_for
-from skipstone.interop.load.formats.csv_reader import CsvReading
+from skipstone.interop.load.formats.csv_reader import CsvReader
 from skipstone.interop.load.formats.record_offsets import Records
 from skipstone.interop.load.formats.workbook_archive import Archive, Sheet
-from skipstone.interop.load.inference.value_profile import MISSING, Looks
-from skipstone.interop.load.input_files import Input
+from skipstone.interop.load.inference.value_profile import MISSING, ValueKinds
+from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.options import FileOptions, how_to_give
 from skipstone.model.values.types import SqlType
 
@@ -39,7 +39,7 @@ class _Copy:
     `last_lines` has, for each column and kind of cell, the last line with such a cell, from 0.
     """
 
-    def __init__(self, source: Input, options: FileOptions) -> None:
+    def __init__(self, source: InputFile, options: FileOptions) -> None:
         self.last_lines: dict[tuple[int, str], int] = {}
         self._starts, self._options = array("q"), options
         path = source.spool.new_path()
@@ -67,7 +67,7 @@ class _Copy:
             line += text.count("\n")
 
 
-class WorkbookReading(CsvReading):
+class WorkbookReader(CsvReader):
     def look_at_heads(self) -> None:
         require("excel")
         self._sheets = [_Copy(each, self.options) for each in self.inputs]
@@ -75,15 +75,15 @@ class WorkbookReading(CsvReading):
         self.options = replace(self.options, delimiter=",", quote='"', escape=None, null=None)
         super().look_at_heads()
 
-    def _own_columns(self, link: Link) -> Columns:
+    def _own_columns(self, link: EngineCursor) -> Columns:
         columns, kinds = super()._own_columns(link), dict[str, set[str]]()
         for sheet, (_, layout) in zip(self._sheets, self._given, strict=True):
             for (at, kind), line in sheet.last_lines.items():
                 if kind and at < len(layout.names) and line >= layout.skip + layout.has_header:
-                    kinds.setdefault(fold(layout.names[at]), set()).add(kind)
+                    kinds.setdefault(fold_case(layout.names[at]), set()).add(kind)
         self.quotes_all, self._durations = False, set[str]()
         for name, _ in columns:
-            found = kinds.get(fold(name), set())
+            found = kinds.get(fold_case(name), set())
             column = column_for(name, self.expected)
             is_new = not self.expected or (self.has_names and not column)
             if found == {_TEXT} and (not self.expected or (column and column.type.id == "varchar")):
@@ -91,16 +91,18 @@ class WorkbookReading(CsvReading):
                 self.unnamed.discard(name)
                 del self.texts[name]
             elif _TEXT in found:  # a text cell stays text, whatever it looks like
-                self.texts[name] = self.texts[name]._replace(may_be=Looks(0))
+                self.texts[name] = self.texts[name]._replace(may_be=ValueKinds(0))
             elif found == {_DURATION} and is_new and not self.options.all_varchar:
-                self._durations.add(fold(name))
+                self._durations.add(fold_case(name))
                 self.unnamed.discard(name)
                 del self.texts[name]
-        return [(n, _INTERVAL if fold(n) in self._durations else type_) for n, type_ in columns]
+        return [
+            (n, _INTERVAL if fold_case(n) in self._durations else type_) for n, type_ in columns
+        ]
 
-    def _value(self, source: Input, at: int) -> str:
+    def _value(self, source: InputFile, at: int) -> str:
         value = super()._value(source, at)
-        is_duration = fold(self._layouts[source.path].names[at]) in self._durations
+        is_duration = fold_case(self._layouts[source.path].names[at]) in self._durations
         # What does not cast is a missing value, such as #N/A.
         return f"TRY_CAST({value} AS INTERVAL)" if is_duration else value
 

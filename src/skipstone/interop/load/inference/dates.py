@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError
 from skipstone.interop.load.inference.type_notices import report_stray
 from skipstone.interop.load.inference.value_profile import SPELLED_DATE, is_present, trimmed
@@ -18,7 +18,7 @@ _SHAPES = {"[0-9]{4}": "#", "[0-9]+": "9", "[A-Za-z]{4,}": "@", "[A-Za-z]{3}": "
 _ISO = "^[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9:.]+)?$"
 
 
-class Spelling(NamedTuple):
+class DateFormats(NamedTuple):
     """`patterns` for strptime read a column's dates, but for some `failures`."""
 
     patterns: Sequence[str]
@@ -45,8 +45,8 @@ class _Readings(NamedTuple):
     few that are dates neither way.
     """
 
-    day_first: Spelling
-    month_first: Spelling
+    day_first: DateFormats
+    month_first: DateFormats
     needs: Sequence[bool]
     in_doubt: str | None
     stray: str | None
@@ -59,8 +59,8 @@ class _Readings(NamedTuple):
 
 
 def given_spellings(
-    link: Link, source: str, texts: Mapping[str, str], options: FileOptions
-) -> dict[str, Spelling]:
+    link: EngineCursor, source: str, texts: Mapping[str, str], options: FileOptions
+) -> dict[str, DateFormats]:
     """For the columns in which a format of the options reads some value."""
     formats = [each for each in (options.date_format, options.timestamp_format) if each]
     if not (formats and texts):
@@ -72,19 +72,21 @@ def given_spellings(
     query = f"SELECT place, [{uses}], count(*) FILTER ({fails}) FROM ({rows})"
     names = list(texts)
     return {
-        names[place]: Spelling([f for f, is_used in zip(formats, used, strict=True) if is_used], n)
+        names[place]: DateFormats(
+            [f for f, is_used in zip(formats, used, strict=True) if is_used], n
+        )
         for place, used, n in link.run(f"{query} WHERE {is_present('cell')} GROUP BY 1")
         if any(used)
     }
 
 
 def spellings(
-    link: Link,
+    link: EngineCursor,
     source: str,
     texts: Mapping[str, str],
     options: FileOptions,
     must_be: Collection[str],
-) -> dict[str, Spelling]:
+) -> dict[str, DateFormats]:
     """For the columns whose values are all dates, and for those that `must_be`.
 
     Any value that is a date only with the day first, or only with it second, settles its file.
@@ -131,7 +133,7 @@ def _in_doubt(name: str, readings: _Readings, cause: str, must_be: Collection[st
     )
 
 
-def _readings(link: Link, source: str, text: str) -> _Readings:
+def _readings(link: EngineCursor, source: str, text: str) -> _Readings:
     cells = f"SELECT DISTINCT {trimmed(text)} AS cell FROM ({source})"
     shape = "cell"
     for pattern, mark in _SHAPES.items():
@@ -149,7 +151,7 @@ def _readings(link: Link, source: str, text: str) -> _Readings:
         "min(cell) FILTER (days IS NULL AND months IS NULL), count(*) "
         f"FROM (SELECT cell, {days} AS days, {months} AS months {rows})"
     )
-    day_first, month_first = map(Spelling, both, failures)
+    day_first, month_first = map(DateFormats, both, failures)
     needs = month_first.failures > neither, day_first.failures > neither
     stray = stray if 2 * neither <= total else None
     return _Readings(day_first, month_first, needs, in_doubt, stray, examples[-1])

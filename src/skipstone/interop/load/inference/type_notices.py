@@ -6,13 +6,13 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.interop.load.inference.value_profile import (
     ABSENT,
     ISO_DATES,
     ZONED,
-    Looks,
-    Text,
+    UntypedColumn,
+    ValueKinds,
     classified,
 )
 
@@ -21,26 +21,33 @@ _log = logging.getLogger("skipstone")
 _SAMPLE_ROWS = 256
 _MOST_NOTICES = 10
 _SHOWN_CHARACTERS = 60
-_SHORT_NUMBERS = Looks.INTEGER | Looks.ONE_POINT | Looks.ONE_COMMA
+_SHORT_NUMBERS = ValueKinds.INTEGER | ValueKinds.ONE_POINT | ValueKinds.ONE_COMMA
 # The looks that can share a type.
 _FAMILIES = (
     (
         "numbers",
-        _SHORT_NUMBERS | Looks.FRACTION | Looks.GROUPED_FRACTION | Looks.COMMAS | Looks.CODE,
+        _SHORT_NUMBERS
+        | ValueKinds.FRACTION
+        | ValueKinds.GROUPED_FRACTION
+        | ValueKinds.COMMAS
+        | ValueKinds.CODE,
     ),
-    ("numbers", _SHORT_NUMBERS | Looks.COMMA_FRACTION | Looks.POINTS),
-    ("numbers", Looks.INTEGER | Looks.LONG_INTEGER),
-    ("dates", ISO_DATES | Looks.NANOSECONDS | Looks.SPELLED_DATE),
+    ("numbers", _SHORT_NUMBERS | ValueKinds.COMMA_FRACTION | ValueKinds.POINTS),
+    ("numbers", ValueKinds.INTEGER | ValueKinds.LONG_INTEGER),
+    ("dates", ISO_DATES | ValueKinds.NANOSECONDS | ValueKinds.SPELLED_DATE),
     ("times with a zone", ZONED),
-    ("times", Looks.TIME),
+    ("times", ValueKinds.TIME),
 )
 # Digits alone, as in the postal code 00501, are text on purpose.
-_IS_CODE = f"looks = {Looks.TEXT.value} AND regexp_full_match(cell, '[0-9]+')"
+_IS_CODE = f"looks = {ValueKinds.TEXT.value} AND regexp_full_match(cell, '[0-9]+')"
 _EXAMPLE = f"min(cell) FILTER (NOT ({_IS_CODE}))"
 
 
 def report_strays(
-    link: Link, source: str, texts: Mapping[str, Text], seen: Mapping[str, Looks]
+    link: EngineCursor,
+    source: str,
+    texts: Mapping[str, UntypedColumn],
+    seen: Mapping[str, ValueKinds],
 ) -> None:
     """Give a notice for each column of which at least half the first values could have a type."""
     names = [
@@ -76,10 +83,12 @@ def report_stray(name: str, kind: str, cell: str) -> None:
     _log.warning("Column \"%s\" stays text: among its %s, it has '%s'.", name, kind, shown)
 
 
-def _family(counts: Mapping[int, int], seen: Looks, text: Text) -> tuple[str, Looks] | None:
+def _family(
+    counts: Mapping[int, int], seen: ValueKinds, text: UntypedColumn
+) -> tuple[str, ValueKinds] | None:
     """Return the family of most of the counted cells, if the column also has other cells."""
 
-    def size(family: Looks) -> int:
+    def size(family: ValueKinds) -> int:
         return sum(count for looks, count in counts.items() if looks & family & text.may_be)
 
     kind, family = max(_FAMILIES, key=lambda each: size(each[1]))

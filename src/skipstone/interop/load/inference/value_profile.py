@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from enum import IntFlag, auto
 from typing import NamedTuple
 
-from skipstone.engine.cursor import Link
+from skipstone.engine.cursor import EngineCursor
 from skipstone.sql.quoting import literal
 from skipstone.write.time_texts import with_offset_joined
 
@@ -33,7 +33,7 @@ _SURE_DIGITS = 15
 _LONGEST_TYPED = 400  # enough for any DOUBLE that is written without an exponent
 
 
-class Looks(IntFlag):
+class ValueKinds(IntFlag):
     NULL = auto()
     MISSING = auto()
     EMPTY = auto()  # ""
@@ -60,17 +60,28 @@ class Looks(IntFlag):
     CODE = auto()  # 12E3, until the survey has seen what is beside it
 
 
-ANY = ~Looks(0)
-ABSENT = Looks.NULL | Looks.MISSING | Looks.EMPTY | Looks.SPACED
-NUMERIC = ABSENT | Looks.INTEGER | Looks.LONG_INTEGER | Looks.FRACTION | Looks.ONE_POINT
-ISO_DATES = Looks.DATE | Looks.TIMESTAMP
-ZONED = Looks.ZONED | Looks.ZONED_APART | Looks.ZONED_NANOSECONDS
-TEMPORAL = ABSENT | ISO_DATES | Looks.NANOSECONDS | ZONED | Looks.SPELLED_DATE | Looks.TIME
+ANY = ~ValueKinds(0)
+ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | ValueKinds.SPACED
+NUMERIC = (
+    ABSENT
+    | ValueKinds.INTEGER
+    | ValueKinds.LONG_INTEGER
+    | ValueKinds.FRACTION
+    | ValueKinds.ONE_POINT
+)
+ISO_DATES = ValueKinds.DATE | ValueKinds.TIMESTAMP
+ZONED = ValueKinds.ZONED | ValueKinds.ZONED_APART | ValueKinds.ZONED_NANOSECONDS
+TEMPORAL = (
+    ABSENT | ISO_DATES | ValueKinds.NANOSECONDS | ZONED | ValueKinds.SPELLED_DATE | ValueKinds.TIME
+)
 
 
-def survey(
-    link: Link, source: str, texts: Mapping[str, str], seen: Mapping[str, Looks] | None = None
-) -> dict[str, Looks]:
+def profile_columns(
+    link: EngineCursor,
+    source: str,
+    texts: Mapping[str, str],
+    seen: Mapping[str, ValueKinds] | None = None,
+) -> dict[str, ValueKinds]:
     """`texts` has the SQL of each column, by name. What has been `seen` need not be found again."""
     if not texts:
         return {}
@@ -78,14 +89,14 @@ def survey(
         tests = (f"({_is_nothing_new(f'({text})', seen[name])})" for name, text in texts.items())
         source = f"FROM ({source}) WHERE NOT ({' AND '.join(tests)})"
     rows = _cells(source, texts.values())
-    spaced = f"CASE WHEN cell <> given THEN {Looks.SPACED.value} ELSE 0 END"
+    spaced = f"CASE WHEN cell <> given THEN {ValueKinds.SPACED.value} ELSE 0 END"
     query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
     found = {row[0]: row[1] for row in link.run(query)}
-    before = seen or dict.fromkeys(texts, Looks(0))
+    before = seen or dict.fromkeys(texts, ValueKinds(0))
     return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
 
 
-def classified(source: str, texts: Collection[str], skipping: Looks | None = None) -> str:
+def classified(source: str, texts: Collection[str], skipping: ValueKinds | None = None) -> str:
     """Return a query of each `cell` of these columns, with its column's `place` and its `looks`.
 
     It may leave out cells with the looks that it is `skipping`.
@@ -102,11 +113,11 @@ def _cells(source: str, texts: Collection[str]) -> str:
     return f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
 
 
-def _settled(looks: Looks) -> Looks:
-    if Looks.CODE not in looks:
+def _settled(looks: ValueKinds) -> ValueKinds:
+    if ValueKinds.CODE not in looks:
         return looks
-    is_number = looks & (Looks.FRACTION | Looks.ONE_POINT)
-    return looks & ~Looks.CODE | (Looks.FRACTION if is_number else Looks.TEXT)
+    is_number = looks & (ValueKinds.FRACTION | ValueKinds.ONE_POINT)
+    return looks & ~ValueKinds.CODE | (ValueKinds.FRACTION if is_number else ValueKinds.TEXT)
 
 
 def trimmed(text: str) -> str:
@@ -120,7 +131,7 @@ def is_present(text: str) -> str:
     return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
 
 
-def _is_nothing_new(text: str, seen: Looks) -> str:
+def _is_nothing_new(text: str, seen: ValueKinds) -> str:
     """A quick test for the commonest values. It is never NULL."""
 
     def reads_back(type_: str) -> str:
@@ -128,19 +139,19 @@ def _is_nothing_new(text: str, seen: Looks) -> str:
 
     fraction = literal("-?(0|[1-9][0-9]*)[.][0-9]+")
     tests = {
-        Looks.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
+        ValueKinds.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
         f"(strlen({text}) <= {_SURE_DIGITS + 1} OR {reads_back('DOUBLE')})",
-        Looks.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
-        Looks.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
-        Looks.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
+        ValueKinds.INTEGER: f"strlen({text}) <= 15 AND {reads_back('BIGINT')}",
+        ValueKinds.DATE: f"strlen({text}) = 10 AND {reads_back('DATE')}",
+        ValueKinds.TIMESTAMP: f"regexp_full_match({text}, '{_DATE}[ T]{_TIME}') AND "
         f"TRY_CAST({text} AS TIMESTAMP) IS NOT NULL",
-        Looks.ZONED: f"regexp_full_match({text}, '{_ZONED}') AND "
+        ValueKinds.ZONED: f"regexp_full_match({text}, '{_ZONED}') AND "
         f"TRY_CAST({text} AS TIMESTAMPTZ) IS NOT NULL",
-        Looks.TIME: f"strlen({text}) = 8 AND {reads_back('TIME')}",
-        Looks.LONG_INTEGER: reads_back("BIGINT"),
-        Looks.BOOLEAN: f"{text} = 'true' OR {text} = 'false'",
-        Looks.MISSING: f"{text} = 'NA'",
-        Looks.NULL: f"{text} IS NULL",
+        ValueKinds.TIME: f"strlen({text}) = 8 AND {reads_back('TIME')}",
+        ValueKinds.LONG_INTEGER: reads_back("BIGINT"),
+        ValueKinds.BOOLEAN: f"{text} = 'true' OR {text} = 'false'",
+        ValueKinds.MISSING: f"{text} = 'NA'",
+        ValueKinds.NULL: f"{text} IS NULL",
     }
     whens = " ".join(f"WHEN {test} THEN true" for looks, test in tests.items() if looks in seen)
     return f"CASE {whens} ELSE false END" if whens else "false"
@@ -172,39 +183,42 @@ def _looks(text: str = "cell") -> str:
     is_integer = f"CAST(TRY_CAST({text} AS BIGINT) AS VARCHAR) = {text}"
     points, commas = f"{_LEADING}([.][0-9]{{3}})+", f"{_LEADING}(,[0-9]{{3}})+"
     cases = (
-        (f"{text} IS NULL", Looks.NULL),
-        ("given = ''", Looks.EMPTY),
-        (f"strlen({text}) > {_LONGEST_TYPED}", Looks.TEXT),  # the tests below would be slow on it
-        (f"NOT {is_present(text)}", Looks.MISSING),
-        (f"{is_integer} AND length({text}) <= 15", Looks.INTEGER),
-        (is_integer, Looks.LONG_INTEGER),
-        (matches("[+-]?[0-9]+"), Looks.TEXT),
-        (f"{matches('[0-9]+E[0-9]+|[0-9]{2,}e[0-9]+')} AND {is_double}", Looks.CODE),
-        (matches(f"{_LEADING}[.][0-9]{{3}}"), Looks.ONE_POINT),
-        (is_double, Looks.FRACTION),
-        (matches("(?i)-?(nan|inf|infinity)"), Looks.FRACTION),
-        (matches("(?i)true|false"), Looks.BOOLEAN),
-        (matches(_DATE, "DATE"), Looks.DATE),
-        (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), Looks.TIMESTAMP),
-        (matches(_NANOSECONDS, "TIMESTAMP_NS"), Looks.NANOSECONDS),
-        (matches(_ZONED, "TIMESTAMPTZ"), Looks.ZONED),
-        (is_zoned(f"{_DATE}[ T]{_TIME}", "TIMESTAMPTZ"), Looks.ZONED_APART),
-        (is_zoned(_NANOSECONDS, "TIMESTAMPTZ_NS"), Looks.ZONED_NANOSECONDS),
-        (matches(_TIME, "TIME"), Looks.TIME),
-        (matches(SPELLED_DATE), Looks.SPELLED_DATE),
-        (f"NOT coalesce({fits}, false)", Looks.TEXT),
-        (matches(f"{_LEADING},[0-9]{{3}}"), Looks.ONE_COMMA),
-        (matches(f"({_WHOLE}|{points}),[0-9]+([eE][+-]?[0-9]{{1,2}})?"), Looks.COMMA_FRACTION),
-        (matches(f"{commas}[.][0-9]+"), Looks.GROUPED_FRACTION),
-        (matches(points), Looks.POINTS),
-        (matches(commas), Looks.COMMAS),
+        (f"{text} IS NULL", ValueKinds.NULL),
+        ("given = ''", ValueKinds.EMPTY),
+        (
+            f"strlen({text}) > {_LONGEST_TYPED}",
+            ValueKinds.TEXT,
+        ),  # the tests below would be slow on it
+        (f"NOT {is_present(text)}", ValueKinds.MISSING),
+        (f"{is_integer} AND length({text}) <= 15", ValueKinds.INTEGER),
+        (is_integer, ValueKinds.LONG_INTEGER),
+        (matches("[+-]?[0-9]+"), ValueKinds.TEXT),
+        (f"{matches('[0-9]+E[0-9]+|[0-9]{2,}e[0-9]+')} AND {is_double}", ValueKinds.CODE),
+        (matches(f"{_LEADING}[.][0-9]{{3}}"), ValueKinds.ONE_POINT),
+        (is_double, ValueKinds.FRACTION),
+        (matches("(?i)-?(nan|inf|infinity)"), ValueKinds.FRACTION),
+        (matches("(?i)true|false"), ValueKinds.BOOLEAN),
+        (matches(_DATE, "DATE"), ValueKinds.DATE),
+        (matches(f"{_DATE}[ T]{_TIME}", "TIMESTAMP"), ValueKinds.TIMESTAMP),
+        (matches(_NANOSECONDS, "TIMESTAMP_NS"), ValueKinds.NANOSECONDS),
+        (matches(_ZONED, "TIMESTAMPTZ"), ValueKinds.ZONED),
+        (is_zoned(f"{_DATE}[ T]{_TIME}", "TIMESTAMPTZ"), ValueKinds.ZONED_APART),
+        (is_zoned(_NANOSECONDS, "TIMESTAMPTZ_NS"), ValueKinds.ZONED_NANOSECONDS),
+        (matches(_TIME, "TIME"), ValueKinds.TIME),
+        (matches(SPELLED_DATE), ValueKinds.SPELLED_DATE),
+        (f"NOT coalesce({fits}, false)", ValueKinds.TEXT),
+        (matches(f"{_LEADING},[0-9]{{3}}"), ValueKinds.ONE_COMMA),
+        (matches(f"({_WHOLE}|{points}),[0-9]+([eE][+-]?[0-9]{{1,2}})?"), ValueKinds.COMMA_FRACTION),
+        (matches(f"{commas}[.][0-9]+"), ValueKinds.GROUPED_FRACTION),
+        (matches(points), ValueKinds.POINTS),
+        (matches(commas), ValueKinds.COMMAS),
     )
     whens = " ".join(f"WHEN {test} THEN {looks.value}" for test, looks in cases)
-    return f"CASE {whens} ELSE {Looks.TEXT.value} END"
+    return f"CASE {whens} ELSE {ValueKinds.TEXT.value} END"
 
 
-class Text(NamedTuple):
+class UntypedColumn(NamedTuple):
     """A column whose values are spelled out. `sql` gives that text, which `may_be` so typed."""
 
     sql: str
-    may_be: Looks = ANY
+    may_be: ValueKinds = ANY

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, NotSupportedError, ProgrammingError
 from skipstone.index.registry import check_index
 from skipstone.model.schema.definitions import Index, Table
 from skipstone.model.schema.hive_index_tables import index_table
 from skipstone.model.schema.partitions import is_chosen
-from skipstone.model.state.change import Change, Part
+from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import occupant
 from skipstone.statements.ddl.external import catch_up_all
 from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
@@ -32,17 +32,19 @@ from skipstone.write.transaction import check_unchanged
 _REBUILD = "REBUILD INDEX"
 
 
-def create_index(session: Session, statement: st.CreateIndex, params: Params) -> Outcome:
+def create_index(
+    session: TransactionContext, statement: st.CreateIndex, params: Params
+) -> StatementResult:
     if statement.or_replace:
         raise NotSupportedError("An index cannot be replaced in one step. DROP INDEX first.")
     session.transaction.check_writable()
     table, name = session.namespace.table(statement.table), statement.name[-1]
-    if fold(name) == fold(table.name):
+    if fold_case(name) == fold_case(table.name):
         raise ProgrammingError("An index cannot have the name of its table.")
     aggregate = aggregates.find_aggregate(session.namespace, statement.name, statement.table)
     other = aggregate or _namesake(session.snapshot, table, name)
     if statement.if_not_exists and other:
-        return Outcome()
+        return StatementResult()
     if aggregate or (other and statement.kind == aggregates.KIND):
         raise ProgrammingError(f'Table "{table.name}" already has an index named "{name}".')
     if statement.kind == aggregates.KIND:
@@ -50,7 +52,7 @@ def create_index(session: Session, statement: st.CreateIndex, params: Params) ->
     table = _flushed(session, statement.table)
     index, old = define_index(session, table, statement), _namesake(session.snapshot, table, name)
     if statement.if_not_exists and old:  # the flush has moved on to a later version
-        return Outcome()
+        return StatementResult()
     if old and old == replace(index, id=old.id, inherited=True):
         index = replace(index, id=old.id)
 
@@ -69,7 +71,9 @@ def create_index(session: Session, statement: st.CreateIndex, params: Params) ->
     return receipt(session, Layout.of_index(table, index))
 
 
-def rebuild_index(session: Session, statement: st.RebuildIndex, params: Params) -> Outcome:
+def rebuild_index(
+    session: TransactionContext, statement: st.RebuildIndex, params: Params
+) -> StatementResult:
     """It ends a deferral, for the partitions that it names, and applies IDXPROPERTIES."""
     session.transaction.check_writable()
     if view := aggregates.find_aggregate(session.namespace, statement.name, statement.table):
@@ -98,11 +102,13 @@ def rebuild_index(session: Session, statement: st.RebuildIndex, params: Params) 
     return receipt(session, layout)
 
 
-def set_properties(session: Session, statement: st.SetIndexProperties, params: Params) -> Outcome:
+def set_properties(
+    session: TransactionContext, statement: st.SetIndexProperties, params: Params
+) -> StatementResult:
     session.transaction.check_writable()
     if view := aggregates.find_aggregate(session.namespace, statement.name, statement.table):
         aggregates.set_aggregate_properties(session, view, statement.properties)
-        return Outcome()
+        return StatementResult()
     table, index = find_index(session.namespace, statement.name, statement.table)
     if index.hive is None:
         raise NotSupportedError(
@@ -114,10 +120,10 @@ def set_properties(session: Session, statement: st.SetIndexProperties, params: P
     )
     new = replace(index, hive=replace(index.hive, properties=properties))
     _redefine(session, "ALTER INDEX", table, index, new)
-    return Outcome()
+    return StatementResult()
 
 
-def drop_index(session: Session, statement: st.Drop) -> None:
+def drop_index(session: TransactionContext, statement: st.Drop) -> None:
     session.transaction.check_writable()
     namespace = session.namespace
     if statement.if_exists and statement.table and not namespace.find(statement.table):
@@ -138,7 +144,9 @@ def drop_index(session: Session, statement: st.Drop) -> None:
     session.transaction.apply(step)
 
 
-def _redefine(session: Session, operation: str, table: Table, old: Index, new: Index) -> None:
+def _redefine(
+    session: TransactionContext, operation: str, table: Table, old: Index, new: Index
+) -> None:
     def step(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
         if snapshot.definitions.by_id.get(old.id) != old:
@@ -162,7 +170,7 @@ def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
             )
 
 
-def _flushed(session: Session, name: Name) -> Table:
+def _flushed(session: TransactionContext, name: Name) -> Table:
     """An index is built from cubes, so a lone statement first has the log turned into one."""
     table, transaction = session.namespace.table(name), session.transaction
     if table.external:
@@ -175,8 +183,8 @@ def _flushed(session: Session, name: Name) -> Table:
 
 def _namesake(snapshot: Snapshot, table: Table, name: str) -> Index | None:
     indexes = snapshot.definitions.indexes(table)
-    return next((index for index in indexes if fold(index.name) == fold(name)), None)
+    return next((index for index in indexes if fold_case(index.name) == fold_case(name)), None)
 
 
-def _parts_of(snapshot: Snapshot, table: Table, index: Index) -> list[Part]:
+def _parts_of(snapshot: Snapshot, table: Table, index: Index) -> list[MetadataEntry]:
     return [index, *snapshot.contents(table).parts_of_index(index.id)]

@@ -7,22 +7,29 @@ import os
 from dataclasses import replace
 from typing import NoReturn
 
-from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.index.handler import SummaryHandler
 from skipstone.index.registry import check_index, handler_of, options_of
 from skipstone.maintain.compaction.summary_builder import check_semantics
-from skipstone.model.schema.definitions import Column, Computed, HiveClauses, Index, SortKey, Table
+from skipstone.model.schema.definitions import (
+    Column,
+    ExpressionKey,
+    HiveClauses,
+    Index,
+    SortKey,
+    Table,
+)
 from skipstone.model.schema.hive_index_tables import default_name
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.model.values.sort_keys import Family, key_space
+from skipstone.model.values.sort_keys import TypeFamily, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.plan.expr.constants import Operand, Parameter, read_operand
+from skipstone.plan.expr.constants import ConstantExpr, Parameter, read_operand
 from skipstone.plan.expr.expressions import (
-    Call,
-    Term,
-    TermReader,
+    Expr,
+    ExprBuilder,
+    FunctionExpr,
     by_id,
     is_whole,
     leaves,
@@ -33,26 +40,26 @@ from skipstone.plan.expr.expressions import (
     with_fields,
 )
 from skipstone.plan.expr.parameterize import SourceText
-from skipstone.sql.ast_statements import CreateIndex, HiveIndex, KeyName, Options
+from skipstone.sql.ast_statements import CreateIndex, HiveIndex, Options, SortKeySpec
 from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.codegen.projection import computed_column
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.parser.hive import STORAGE_PROPERTIES
 from skipstone.sql.quoting import subquery
-from skipstone.statements.context.transaction_context import Session
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.table_definition import check_key
 from skipstone.store.protected_paths import checked_destination
 from skipstone.table.format.sort_key_arrays import can_be_summarized
 from skipstone.write.coercion import columns_named
 
 _log = logging.getLogger("skipstone")
-_NUMBERS = (Family.NUMBER, Family.FLOAT, Family.BOOLEAN)
+_NUMBERS = (TypeFamily.NUMBER, TypeFamily.FLOAT, TypeFamily.BOOLEAN)
 
 
-def define_index(session: Session, table: Table, statement: CreateIndex) -> Index:
+def define_index(session: TransactionContext, table: Table, statement: CreateIndex) -> Index:
     is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
     found = [_key(session, table, key) for key in statement.keys]
-    columns = [each.column if isinstance(each, Computed) else each for each in found]
+    columns = [each.column if isinstance(each, ExpressionKey) else each for each in found]
     for column in columns:
         _check_key(column, is_summary, columns)
     if is_summary and statement.include:
@@ -62,7 +69,7 @@ def define_index(session: Session, table: Table, statement: CreateIndex) -> Inde
     index = Index(
         new_id(), table.id, statement.name[-1], statement.kind, tuple(keys),
         include if include or is_summary else None, statement.options, is_summary=is_summary,
-        computed=tuple(each for each in found if isinstance(each, Computed)),
+        computed=tuple(each for each in found if isinstance(each, ExpressionKey)),
         is_advised=statement.is_advised,
     )  # fmt: skip
     if statement.hive:
@@ -80,7 +87,9 @@ def indexes_named(
     tables: list[Table] = [namespace.table(on)] if on else definitions.tables
     tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
     pairs = [(table, index) for table in tables for index in definitions.indexes(table)]
-    found = [(table, index) for table, index in pairs if fold(index.name) == fold(name[-1])]
+    found = [
+        (table, index) for table, index in pairs if fold_case(index.name) == fold_case(name[-1])
+    ]
     return found, [index.name for _, index in pairs]
 
 
@@ -115,7 +124,7 @@ def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None
         raise NotSupportedError(f'A summary cannot be on "{column.name}": it is {what}.')
 
 
-def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
+def _key(session: TransactionContext, table: Table, key: SortKeySpec) -> Column | ExpressionKey:
     if not key.is_expression:
         return table.column(key.column)
     term = _term(session, table, key.column)
@@ -124,13 +133,16 @@ def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
     inputs = {by_id(column): column for column in leaves(term)}
     types = {name: column.type for name, column in inputs.items()}
 
-    def type_of(part: Term) -> SqlType:
+    def type_of(part: Expr) -> SqlType:
         found = session.outlook.evaluator.type_of(_sql(part), types, None)
         return found or _raise_duckdbs_error(session, table, key.column)
 
     zone = None
     for part in parts_of(term):
-        type_, given = type_of(part), map(type_of, part.arguments if isinstance(part, Call) else ())
+        type_, given = (
+            type_of(part),
+            map(type_of, part.arguments if isinstance(part, FunctionExpr) else ()),
+        )
         if type_.collation:
             raise NotSupportedError(f"An index cannot be on {key.column}: it has a collation.")
         # A VARIANT may hold a time with a zone, which only a number does not show.
@@ -141,31 +153,33 @@ def _key(session: Session, table: Table, key: KeyName) -> Column | Computed:
             zone = session.engine.semantics.timezone
     check_storable(key.column, type_of(term))
     column = computed_column(key.column, type_of(term), _sql(term), zone)
-    return Computed(column, _sql(term), tuple((c.id, c.type.text) for c in inputs.values()), zone)
+    return ExpressionKey(
+        column, _sql(term), tuple((c.id, c.type.text) for c in inputs.values()), zone
+    )
 
 
-def _sql(term: Term) -> str:
+def _sql(term: Expr) -> str:
     return "".join(map(str, pieces_of(term, by_id)))
 
 
-def _term(session: Session, table: Table, text: str) -> Term:
+def _term(session: TransactionContext, table: Table, text: str) -> Expr:
     query = f"SELECT {text}\n"
     with session.engine.link() as link:
         node = link.parse(query)
     if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
         _raise_duckdbs_error(session, table, text)
-    reader = TermReader(lambda each: read_operand(each, SourceText(query)), session.engine.is_pure)
+    reader = ExprBuilder(lambda each: read_operand(each, SourceText(query)), session.engine.is_pure)
 
-    def column(name: tuple[str, ...]) -> Term:
-        is_qualified = len(name) > 1 and fold(name[0]) == fold(table.name)
+    def column(name: tuple[str, ...]) -> Expr:
+        is_qualified = len(name) > 1 and fold_case(name[0]) == fold_case(table.name)
         first, *fields = (
-            name[1:] if is_qualified and fold(name[1]) in table.columns_by_name else name
+            name[1:] if is_qualified and fold_case(name[1]) in table.columns_by_name else name
         )
         return with_fields(table.column(first), fields)
 
     term = substituted(reader.read(node["select_list"][0]), column)
     pieces = [
-        piece for part in parts_of(term) if isinstance(part, Operand) for piece in part.pieces
+        piece for part in parts_of(term) if isinstance(part, ConstantExpr) for piece in part.pieces
     ]
     has_parameter = any(isinstance(piece, Parameter) for piece in pieces)
     if not is_whole(term) or not leaves(term) or reads_clock(term) or has_parameter:
@@ -177,22 +191,26 @@ def _term(session: Session, table: Table, text: str) -> Term:
     return term
 
 
-def _raise_duckdbs_error(session: Session, table: Table, text: str) -> NoReturn:
+def _raise_duckdbs_error(session: TransactionContext, table: Table, text: str) -> NoReturn:
     _bind(session, table, text)
     raise ProgrammingError(f"{text} is neither a column nor an expression that can be a key.")
 
 
-def _bind(session: Session, table: Table, text: str) -> None:
+def _bind(session: TransactionContext, table: Table, text: str) -> None:
     session.mirrored.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
 
 
-def _with_hive_clauses(session: Session, table: Table, index: Index, given: HiveIndex) -> Index:
+def _with_hive_clauses(
+    session: TransactionContext, table: Table, index: Index, given: HiveIndex
+) -> Index:
     if not index.is_summary and (given.table or given.partition_by or given.location):
         raise NotSupportedError(
             f"A {index.kind} index is a copy, and takes no IN TABLE, PARTITIONED BY or LOCATION."
         )
     name = given.table or ()
-    if len(name) > 1 and fold(session.namespace.schema_for_new(name)) != fold(table.schema):
+    if len(name) > 1 and fold_case(session.namespace.schema_for_new(name)) != fold_case(
+        table.schema
+    ):
         raise NotSupportedError("An index table must be in the database of its table.")
     partition_ids = [field.column_id for field in table.partition_by]
     if given.partition_by is not None:

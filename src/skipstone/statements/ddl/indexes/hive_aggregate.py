@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from skipstone.common.identifiers import Name, fold, new_id
+from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import AggregateIndex, Materialization, Table, View
 from skipstone.model.schema.hive_index_tables import default_name
@@ -15,7 +15,7 @@ from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.sql.ast_statements import CreateIndex, Options
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.common import occupant, parts_to_remove
 from skipstone.statements.ddl.matviews import define, refresh_now
 from skipstone.statements.ddl.views import check_view
@@ -35,22 +35,25 @@ def find_aggregate(namespace: Namespace, name: Name, on: Name | None) -> View | 
     tables = [namespace.table(on)] if on else definitions.tables
     tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
     pairs = (pair for table in tables for pair in aggregates_of(definitions, table))
-    found = [view for view, index in pairs if fold(index.name) == fold(name[-1])]
+    found = [view for view, index in pairs if fold_case(index.name) == fold_case(name[-1])]
     others = (index for table in tables for index in definitions.indexes(table))
-    if found and len(found) + sum(fold(each.name) == fold(name[-1]) for each in others) > 1:
+    if (
+        found
+        and len(found) + sum(fold_case(each.name) == fold_case(name[-1]) for each in others) > 1
+    ):
         raise ProgrammingError(f'Several tables have an index "{name[-1]}". Add ON and the table.')
     return found[0] if found else None
 
 
-def aggregate_view(session: Session, table: Table, statement: CreateIndex) -> View:
+def aggregate_view(session: TransactionContext, table: Table, statement: CreateIndex) -> View:
     hive = statement.hive
     if hive is None:
         raise NotSupportedError("Use CREATE MATERIALIZED VIEW, or Hive's form with AS 'aggregate'.")
     if hive.location or any(key.is_expression for key in statement.keys):
         raise NotSupportedError("An aggregate index takes no LOCATION, and only columns as keys.")
-    if len(hive.table or ()) > 1 and fold(
+    if len(hive.table or ()) > 1 and fold_case(
         session.namespace.schema_for_new(hive.table or ())
-    ) != fold(table.schema):
+    ) != fold_case(table.schema):
         raise NotSupportedError("An index table must be in the database of its table.")
     keys = columns_named(table, [key.column for key in statement.keys])
     parts = [table.columns_by_id[each.column_id] for each in table.partition_by if not each.period]
@@ -69,16 +72,20 @@ def aggregate_view(session: Session, table: Table, statement: CreateIndex) -> Vi
     return view
 
 
-def create_aggregate(session: Session, table: Table, statement: CreateIndex) -> Outcome:
+def create_aggregate(
+    session: TransactionContext, table: Table, statement: CreateIndex
+) -> StatementResult:
     view = aggregate_view(session, table, statement)
     if other := occupant(session.snapshot, view.schema, view.name, "", if_not_exists=True):
         raise ProgrammingError(f'The name "{other.name}" is in use. IN TABLE can give another.')
     view = define(session, view, operation="CREATE INDEX")
     is_deferred = view.index is not None and view.index.is_deferred
-    return Outcome() if is_deferred else refresh_now(session, view, operation="CREATE INDEX")
+    return (
+        StatementResult() if is_deferred else refresh_now(session, view, operation="CREATE INDEX")
+    )
 
 
-def rebuild_aggregate(session: Session, view: View) -> Outcome:
+def rebuild_aggregate(session: TransactionContext, view: View) -> StatementResult:
     """All of it, whatever partition is named. It applies IDXPROPERTIES."""
     table, index = _parts(session, view)
     new = replace(view, id=new_id(), sql=_query(table, index))
@@ -89,7 +96,7 @@ def rebuild_aggregate(session: Session, view: View) -> Outcome:
     )
 
 
-def set_aggregate_properties(session: Session, view: View, properties: Options) -> None:
+def set_aggregate_properties(session: TransactionContext, view: View, properties: Options) -> None:
     table, index = _parts(session, view)
     index = replace(index, properties={**index.properties, **properties})
     check_view(session, replace(view, sql=_query(table, index)))
@@ -103,13 +110,13 @@ def set_aggregate_properties(session: Session, view: View, properties: Options) 
     session.transaction.apply(step)
 
 
-def drop_aggregate(session: Session, view: View, cascades: bool) -> None:
+def drop_aggregate(session: TransactionContext, view: View, cascades: bool) -> None:
     session.transaction.apply(
         lambda now: cascaded(now, Change("DROP INDEX", remove=parts_to_remove(now, view)), cascades)
     )
 
 
-def _parts(session: Session, view: View) -> tuple[Table, AggregateIndex]:
+def _parts(session: TransactionContext, view: View) -> tuple[Table, AggregateIndex]:
     assert view.index is not None
     table = session.snapshot.definitions.table(view.index.table_id)
     assert table is not None
@@ -121,13 +128,13 @@ def _query(table: Table, index: AggregateIndex) -> str:
     reader, totals = TokenReader(f"({index.properties.get('aggregates', 'count(*)')})"), []
 
     def total() -> None:
-        if (function := fold(reader.peek().text)) not in _FUNCTIONS:
+        if (function := fold_case(reader.peek().text)) not in _FUNCTIONS:
             reader.fail(f"one of {', '.join(_FUNCTIONS)} in AGGREGATES")
         reader.next()
         reader.expect("(")
         column = None if reader.accept("*") else table.column(reader.identifier()).name
         reader.expect(")")
-        name = identifier(fold(f"_{function}_of_{column or 'all'}"))
+        name = identifier(fold_case(f"_{function}_of_{column or 'all'}"))
         totals.append(f"{function}({identifier(column) if column else '*'}) AS {name}")
 
     reader.each(total)

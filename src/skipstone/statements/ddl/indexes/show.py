@@ -6,11 +6,11 @@ from skipstone.engine.private_api import Params
 from skipstone.model.schema.definitions import Index, View
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import Contents
+from skipstone.model.state.snapshot import TableData
 from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import Outcome, Session
+from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
 from skipstone.statements.ddl.indexes.definition import define_index, find_index
 
@@ -24,7 +24,9 @@ _SHOWN = {
 }
 
 
-def show_indexes(session: Session, statement: st.ShowIndexes, params: Params) -> Outcome:
+def show_indexes(
+    session: TransactionContext, statement: st.ShowIndexes, params: Params
+) -> StatementResult:
     definitions, name = session.seen.definitions, statement.table
     tables = [session.namespace.table(name)] if name else session.readable(definitions.tables)
     shown = {each.index_id: each.name for each in definitions.index_tables}
@@ -61,7 +63,9 @@ def show_indexes(session: Session, statement: st.ShowIndexes, params: Params) ->
     return session.report(_SHOWN, rows)
 
 
-def show_properties(session: Session, statement: st.ShowIndexProperties, params: Params) -> Outcome:
+def show_properties(
+    session: TransactionContext, statement: st.ShowIndexProperties, params: Params
+) -> StatementResult:
     view = aggregates.find_aggregate(session.namespace, statement.name, statement.table)
     if view and view.index:
         found = view.index.properties
@@ -71,7 +75,9 @@ def show_properties(session: Session, statement: st.ShowIndexProperties, params:
     return session.report({"name": VARCHAR, "value": VARCHAR}, rows)
 
 
-def explain(session: Session, explained: st.ExplainIndex, params: Params) -> Outcome:
+def explain(
+    session: TransactionContext, explained: st.ExplainIndex, params: Params
+) -> StatementResult:
     """It checks the statement, and says what that would do."""
     statement, namespace = explained.statement, session.namespace
     if isinstance(statement, st.ShowIndexes):
@@ -99,7 +105,7 @@ def explain(session: Session, explained: st.ExplainIndex, params: Params) -> Out
         if isinstance(statement, st.CreateIndex) and index.only_for is not None:
             text += " It is empty until REBUILD."
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
-    return Outcome(session.engine.constant_rows(columns, [("index", text)]), is_text=True)
+    return StatementResult(session.engine.constant_rows(columns, [("index", text)]), is_text=True)
 
 
 def _properties(index: Index) -> st.Options:
@@ -112,7 +118,7 @@ def _properties(index: Index) -> st.Options:
     }
 
 
-def _aggregate(session: Session, statement: st.Statement) -> View | None:
+def _aggregate(session: TransactionContext, statement: st.Statement) -> View | None:
     if isinstance(statement, st.RebuildIndex):
         return aggregates.find_aggregate(session.namespace, statement.name, statement.table)
     if isinstance(statement, st.CreateIndex) and statement.kind == aggregates.KIND:
@@ -122,24 +128,24 @@ def _aggregate(session: Session, statement: st.Statement) -> View | None:
     return None
 
 
-def _share_in_view(session: Session, view: View) -> float:
+def _share_in_view(session: TransactionContext, view: View) -> float:
     if isinstance(lags := session.views.lags(view, session.seen), str):
         return 0.0
     return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 
 
-def _summed_up(index: Layout, contents: Contents) -> list[tuple[Cube, Summary]]:
+def _summed_up(index: Layout, contents: TableData) -> list[tuple[Cube, Summary]]:
     summaries = contents.summaries.get(index.id, {})
     return [(cube, summaries[cube.id]) for cube in contents.own.cubes if cube.id in summaries]
 
 
-def _covered_rows(index: Layout, contents: Contents) -> int:
+def _covered_rows(index: Layout, contents: TableData) -> int:
     if index.is_summary:
         return sum(contents.dead.live_in(cube) for cube, _ in _summed_up(index, contents))
     return contents.dead.live_between(0, contents.cubes(index.id).end_row)
 
 
-def _sizes(index: Layout, contents: Contents) -> tuple[int, int, int]:
+def _sizes(index: Layout, contents: TableData) -> tuple[int, int, int]:
     """Its rows, files and bytes."""
     if index.is_summary:
         pairs = _summed_up(index, contents)
@@ -148,6 +154,6 @@ def _sizes(index: Layout, contents: Contents) -> tuple[int, int, int]:
     return cubes.rows, cubes.files, cubes.bytes
 
 
-def receipt(session: Session, layout: Layout) -> Outcome:
+def receipt(session: TransactionContext, layout: Layout) -> StatementResult:
     row = (layout.name, layout.kind, *_sizes(layout, session.snapshot.contents(layout.table)))
-    return Outcome(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
+    return StatementResult(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
