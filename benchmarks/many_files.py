@@ -17,7 +17,7 @@ from skipstone.model.state.change import Change, Commit
 from skipstone.model.state.cube import DataFile
 from skipstone.model.values.zone_maps import ColumnStats
 from skipstone.store.config import ConnectOptions, StorageContext
-from skipstone.table.format.column_stats import merge_extents
+from skipstone.table.format.column_stats import merge_column_stats
 from skipstone.table.format.footers import read_blocks
 from skipstone.table.format.manifest import RowGroupStats, manifest_path, write_manifest
 from skipstone.table.lake import Lake, data_folder
@@ -61,7 +61,7 @@ def _make(folder: Path, files: int) -> skipstone.Connection:
 
 def _pad(lake: Lake, layout, extra: int) -> None:
     """Replace the layout's cube by one with more files, sorted on its key and on nothing else."""
-    [cube] = lake.catalog.snapshot().contents(layout.table).cubes(layout.id).cubes
+    [cube] = lake.catalog.snapshot().table_data(layout.table).cubes(layout.id).cubes
     files = list(lake.manifest(cube).files)
     blocks = [
         block
@@ -76,7 +76,9 @@ def _pad(lake: Lake, layout, extra: int) -> None:
     for low in range(_ROWS, rows, block_rows):
         own = {layout.keys[0].column_id: ColumnStats(low, low + block_rows - 1, False, True)}
         blocks.append(RowGroupStats(low // _FILE_ROWS, block_rows, anywhere | own, sizes))
-    extents = {id_: merge_extents(block.extents[id_] for block in blocks) for id_ in anywhere}
+    extents = {
+        id_: merge_column_stats(block.column_stats[id_] for block in blocks) for id_ in anywhere
+    }
     padded = replace(
         cube,
         id=new_id(),
@@ -84,7 +86,7 @@ def _pad(lake: Lake, layout, extra: int) -> None:
         rows=rows,
         files=len(files),
         blocks=len(blocks),
-        extents=extents,
+        column_stats=extents,
         manifest=None,
     )
     lake.store.create_folder(data_folder(padded.id))

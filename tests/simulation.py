@@ -40,7 +40,7 @@ FALLIBLE = [
 
 def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
     """Few rows then go through every path, also those of tables that do not fit in memory."""
-    for name, value in {"_LOG_ENTRIES": 4, "_TAIL_ROWS": 40, "_DEAD_ROWS": 5}.items():
+    for name, value in {"_LOG_ENTRIES": 4, "_TAIL_ROWS": 40, "_DELETED_ROWS": 5}.items():
         monkeypatch.setattr(policy, name, value)
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)

@@ -35,7 +35,7 @@ def source(tmp_path_factory):
 @pytest.fixture
 def shop(db, source, monkeypatch):
     """As on a slow machine, so that no advice hangs on how fast these small queries run."""
-    monkeypatch.setattr("skipstone.maintain.advisor.workload._LEAST_RATE", 1e-7)
+    monkeypatch.setattr("skipstone.maintain.advisor.workload._MIN_RATE", 1e-7)
     twins = Twins(db)
     twins.duck.execute(f"CREATE TABLE t AS FROM '{source}'")
     db.sql(f"CREATE TABLE t WITH (file_rows = 25000) AS FROM '{source}'")

@@ -69,7 +69,7 @@ def test_back_pressure(db, lake, monkeypatch):
     for _ in range(policy.CROWDED_AT - 1):
         db.sql(next(writes))
     assert layouts(db)["t"]["runs"] == policy.CROWDED_AT - 1
-    workspace = db._backend.workspace
+    workspace = db._backend.connection_state
     [table] = workspace.lake.catalog.snapshot().definitions.tables
     writer = threading.Thread(target=db.sql, args=[next(writes)])
     with leases.lease(workspace.lake.catalog.database, table.id):
@@ -171,7 +171,7 @@ def test_four_writers_of_the_same_keys_beside_two_jobs_of_which_one_is_killed(db
 
 def test_a_lease_lasts_as_long_as_its_holder(db, monkeypatch):
     monkeypatch.setattr(leases, "LEASE_SECONDS", 0.6)
-    database = db._backend.workspace.lake.catalog.database
+    database = db._backend.connection_state.lake.catalog.database
     with leases.lease(database, "work"), leases.lease(database, "work", patience=1) as granted:
         assert not granted
     monkeypatch.setattr(leases, "_renew", lambda *_: None)

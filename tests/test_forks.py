@@ -183,7 +183,7 @@ def test_a_child_that_was_forked_within_a_commit_says_so(db, lake):
             skipstone.connect(lake)
         may_end.wait()
 
-    with db._backend.workspace.lake.catalog.database.writing():
+    with db._backend.connection_state.lake.catalog.database.writing():
         child = start(connect)
     db.sql("CREATE TABLE t (n INT)")
     may_end.set()

@@ -53,7 +53,7 @@ def test_a_program_may_copy_its_own_lake(db, lake, tmp_path):
 
 def test_a_read_that_has_lost_sqlites_locks_keeps_its_version(db, lake):
     db.sql("CREATE TABLE t (n INT)")
-    database = db._backend.workspace.lake.catalog.database
+    database = db._backend.connection_state.lake.catalog.database
     with skipstone.connect(lake) as writer, database.reading() as connection:
         assert connection.has_tables()
         writer.sql("INSERT INTO t VALUES (1)")

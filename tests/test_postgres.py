@@ -63,7 +63,7 @@ def test_an_interrupt_ends_the_wait_for_the_write_lock(lake, postgres):
     url = postgres.new_url()
     with skipstone.connect(lake, catalog=url) as db, skipstone.connect(lake, catalog=url) as other:
         db.sql("CREATE TABLE t (n INT); BEGIN; INSERT INTO t VALUES (1)")
-        with other._backend.workspace.lake.catalog.database.writing() as holder:
+        with other._backend.connection_state.lake.catalog.database.writing() as holder:
             holder.has_tables()  # which takes the lock
             threading.Timer(0.1, db.interrupt).start()
             with pytest.raises(skipstone.OperationalError, match="Interrupted"):

@@ -52,7 +52,7 @@ class Catalog:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.history = History(self.database)
-        self.rosters = PrincipalStore(database)
+        self.principal_store = PrincipalStore(database)
         self._head = _Head(Snapshot())
         self._lock = threading.Lock()
 

@@ -29,7 +29,7 @@ _PORT = click.IntRange(0, 65_535)
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _SHARE_OF_THE_MACHINE = 0.8
 _SHARE_OF_A_QUERY = 0.25
-_LEAST_MEMORY, _LEAST_QUERY_MEMORY = 10**9, 32 * 10**6
+_MIN_MEMORY, _MIN_QUERY_MEMORY = 10**9, 32 * 10**6
 _FIRST_USER = "CREATE USER me PASSWORD '...'; GRANT admin TO me"
 
 
@@ -85,8 +85,8 @@ def _limits(
 ) -> Limits:
     memory = size_in_bytes("--memory-limit", memory_limit)
     each = size_in_bytes("--query-memory", query_memory)
-    if (memory is not None and memory < _LEAST_MEMORY) or (
-        each is not None and each < _LEAST_QUERY_MEMORY
+    if (memory is not None and memory < _MIN_MEMORY) or (
+        each is not None and each < _MIN_QUERY_MEMORY
     ):
         raise ProgrammingError("A server needs at least 1GB of memory, and a query 32MB.")
     memory = memory or int(memory_bytes() * _SHARE_OF_THE_MACHINE)

@@ -16,16 +16,16 @@ from skipstone.statements.context.transaction_scope import TransactionScope
 
 class LocalBackend(Session):
     def new_scope(self, outer: Callable[[], TransactionScope] | None) -> TransactionScope:
-        return TransactionScope(self.open_contexts, outer)
+        return TransactionScope(self.active_scopes, outer)
 
     def open_scopes(self) -> Collection[TransactionScope]:
-        return list(self.open_contexts)
+        return list(self.active_scopes)
 
     def check_open(self) -> None:
-        _ = self.workspace
+        _ = self.connection_state
 
     def version(self, scope: TransactionScope) -> int:
-        catalog = self.workspace.lake.catalog
+        catalog = self.connection_state.lake.catalog
         return catalog.snapshot().version if scope.version is None else scope.version
 
     def sql(self, scope: TransactionScope, text: str, params: Params) -> StatementResult:
@@ -42,21 +42,23 @@ class LocalBackend(Session):
         from skipstone.statements.dml.write_data import check_mode, write_data
 
         check_mode(mode)
-        return scope.run(self.workspace, lambda s: write_data(s, table, data, mode, add_columns))
+        return scope.run(
+            self.connection_state, lambda s: write_data(s, table, data, mode, add_columns)
+        )
 
     def load(
         self, scope: TransactionScope, table: Name, paths: list[str], options: FileOptions
     ) -> StatementResult:
         from skipstone.statements.dml.copy_from import load_files
 
-        return scope.run(self.workspace, lambda s: load_files(s, table, paths, options))
+        return scope.run(self.connection_state, lambda s: load_files(s, table, paths, options))
 
     def register(self, name: str, data: object) -> None:
         from skipstone.interop.frames.dataframes import readable
 
-        workspace = self.workspace
-        workspace.engine.register(name, readable(data, repeatedly=True))
-        workspace.outlook.reread_private(forget=name)
+        connection_state = self.connection_state
+        connection_state.engine.register(name, readable(data, repeatedly=True))
+        connection_state.planner_state.reread_private(forget=name)
 
     def compact(
         self,
@@ -69,21 +71,21 @@ class LocalBackend(Session):
         from skipstone.statements.admin.compaction import compact
 
         return scope.run(
-            self.workspace, lambda s: compact(s, database, table, partition, strategy)
+            self.connection_state, lambda s: compact(s, database, table, partition, strategy)
         ).rowcount
 
     def check(self) -> list[str]:
         from skipstone.maintain.check import problems
 
-        workspace = self.workspace
-        workspace.follow_grants()
-        require_admin(workspace.outlook.rights)
-        if workspace.lake.catalog.snapshot().definitions.names_s3:
-            workspace.reach_s3()
-        return list(problems(workspace.lake, workspace.engine))
+        connection_state = self.connection_state
+        connection_state.follow_grants()
+        require_admin(connection_state.planner_state.privileges)
+        if connection_state.lake.catalog.snapshot().definitions.names_s3:
+            connection_state.reach_s3()
+        return list(problems(connection_state.lake, connection_state.engine))
 
     def interrupt(self) -> None:
-        self.workspace.engine.interrupt_reading()
+        self.connection_state.engine.interrupt_reading()
 
     def progress(self) -> float | None:
-        return self.workspace.engine.progress()
+        return self.connection_state.engine.progress()

@@ -16,7 +16,7 @@ from skipstone.model.values.types import DECIMAL_DIGITS
 Parameters = Sequence[Any] | Mapping[str, Any]
 
 _ALWAYS_EXACT = frozenset({str, float, bool, bytes, type(None), dt.date, dt.datetime})
-_MOST_BITS = 128
+_MAX_BITS = 128
 
 
 def exact(params: Parameters | None) -> Params:
@@ -42,8 +42,8 @@ def _value(value: Any) -> Any:
         return list(map(_value, value))
     if isinstance(value, Decimal) and value.is_finite() and _digits(value) > DECIMAL_DIGITS:
         return _of_long_decimal(value)
-    if isinstance(value, int) and value.bit_length() > _MOST_BITS:
-        raise _inexact(f"an integer of over {_MOST_BITS} bits", "BIGNUM")
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise _inexact(f"an integer of over {_MAX_BITS} bits", "BIGNUM")
     # Those of pandas. Its least and greatest times stand for no limit.
     if getattr(value, "nanosecond", 0) > 0 and value not in (value.min, value.max):
         raise _too_fine()

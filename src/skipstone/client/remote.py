@@ -97,8 +97,8 @@ class RemoteBackend:
             return self._outcome(self._call(scope, "write", rows=tagged(data), **how))
         columns = []
         if dataframes.needs_columns(data):
-            with self._engine.link() as link:
-                columns = _columns(link, self._call(scope, "columns", table=table).facts["value"])
+            with self._engine.cursor() as cursor:
+                columns = _columns(cursor, self._call(scope, "columns", table=table).facts["value"])
         return self._outcome(self._send("write", data, columns, scopes=_ids(scope), **how))
 
     def load(
@@ -115,15 +115,15 @@ class RemoteBackend:
             engine.apply_setting("timezone", f"SET timezone = {literal(known['timezone'])}")
             if any(map(is_remote, paths)):
                 reach_s3(engine, storage)
-            with TempFiles(storage) as spool, engine.link() as link:
-                files = FileLoader(link, input_files.find(paths, options, spool), options)
-                old = columns = _columns(link, known)
+            with TempFiles(storage) as temp_files, engine.cursor() as cursor:
+                files = FileLoader(cursor, input_files.find(paths, options, temp_files), options)
+                old = columns = _columns(cursor, known)
                 if old and options.add_columns:
-                    columns = _widened(link, old, files.other_columns(old))
+                    columns = _widened(cursor, old, files.other_columns(old))
                 reading = files.query_for(columns, False) if columns else nullcontext(files.query())
                 with reading as query:
-                    typed = _typed(link, query, [each for each in columns if each not in old])
-                    answer = self._send_query("write", link, typed, {}, scopes=_ids(scope), **how)
+                    typed = _typed(cursor, query, [each for each in columns if each not in old])
+                    answer = self._send_query("write", cursor, typed, {}, scopes=_ids(scope), **how)
         return self._outcome(answer)
 
     def register(self, name: str, data: object) -> None:
@@ -178,8 +178,11 @@ class RemoteBackend:
         self, name: str, data: object, columns: Sequence[Column] | None, **arguments: object
     ) -> Response:
         if dataframes.is_a_frame(data):
-            with self._engine.link() as link, dataframes.reading(link, data, columns) as query:
-                return self._send_query(name, link, query, dataframes.forms(data), **arguments)
+            with (
+                self._engine.cursor() as cursor,
+                dataframes.reading(cursor, data, columns) as query,
+            ):
+                return self._send_query(name, cursor, query, dataframes.forms(data), **arguments)
         readable = dataframes.readable(data)
         if hasattr(readable, "scanner"):
             readable = readable.scanner().to_reader()
@@ -189,15 +192,15 @@ class RemoteBackend:
     def _send_query(
         self,
         name: str,
-        link: EngineCursor,
+        cursor: EngineCursor,
         query: str,
         forms: Mapping[str, str],
         **arguments: object,
     ) -> Response:
-        columns = link.columns(query) or []
+        columns = cursor.columns(query) or []
         packed = f"SELECT {packing(columns, for_upload)} FROM ({query})"
         types = [type_.text for _, type_ in columns]
-        schema, batches = link.schema(packed), link.batches(packed)
+        schema, batches = cursor.schema(packed), cursor.batches(packed)
         return self.line.upload(name, schema, batches, types=types, forms=forms, **arguments)
 
     def _outcome(self, answer: Response) -> StatementResult:
@@ -207,42 +210,46 @@ class RemoteBackend:
 
     def _rows(self, answer: Response) -> Rows:
         facts, engine = answer.facts, self._engine
-        if (zone := facts["timezone"]) != engine.semantics.timezone:
+        if (zone := facts["timezone"]) != engine.expr_settings.timezone:
             engine.apply_setting("timezone", f"SET timezone = {literal(zone)}")
         ticket = facts.get("ticket")
         reader = self.line.download(ticket) if ticket else pa.ipc.open_stream(answer.rows)
         if not facts.get("is_packed"):
             return engine.arrow_rows(facts["types"], reader)
-        with engine.link() as link:
-            if all(survives_arrow(link.type_named(each)) for each in facts["types"]):
+        with engine.cursor() as cursor:
+            if all(survives_arrow(cursor.type_named(each)) for each in facts["types"]):
                 texts = engine.arrow_rows(facts["types"], reader)
                 items = (f"#{at} AS {identifier(name)}" for at, name in enumerate(texts.names, 1))
                 return engine.arrow_rows(facts["types"], texts.through(", ".join(items)))
             table = reader.read_all()
-            loan = link.lend(table.rename_columns([f"c{at}" for at in range(table.num_columns)]))
-            return link.hold(unpacking(link, table.column_names, facts["types"], loan.name))
+            registered = cursor.register(
+                table.rename_columns([f"c{at}" for at in range(table.num_columns)])
+            )
+            return cursor.hold(
+                unpacking(cursor, table.column_names, facts["types"], registered.name)
+            )
 
 
-def _columns(link: EngineCursor, known: Mapping[str, Any]) -> list[Column]:
+def _columns(cursor: EngineCursor, known: Mapping[str, Any]) -> list[Column]:
     """Return a table's columns, from the server's answer."""
     return [
-        Column(at, name, name, link.type_named(type_), not_null, default)
+        Column(at, name, name, cursor.type_named(type_), not_null, default)
         for at, (name, type_, not_null, default) in enumerate(known["columns"], 1)
     ]
 
 
-def _widened(link: EngineCursor, columns: Sequence[Column], found: Columns) -> list[Column]:
+def _widened(cursor: EngineCursor, columns: Sequence[Column], found: Columns) -> list[Column]:
     """Return the columns as they will be once the server has added what was `found`."""
     by_name = {column.name: column for column in columns}
     for name, type_ in found:
         old = by_name.get(name) or Column(len(by_name) + 1, name, name, with_room(type_))
-        by_name[name] = replace(old, type=link.type_named(widened(old.type, type_).text))
+        by_name[name] = replace(old, type=cursor.type_named(widened(old.type, type_).text))
     return list(by_name.values())
 
 
-def _typed(link: EngineCursor, query: str, columns: Sequence[Column]) -> str:
+def _typed(cursor: EngineCursor, query: str, columns: Sequence[Column]) -> str:
     """Cast these columns here, since the server adds them with the types in which they arrive."""
-    types = dict(link.columns(query) or ()) if columns else {}
+    types = dict(cursor.columns(query) or ()) if columns else {}
     items = ", ".join(
         f"CAST({cast_unchanged(identifier(c.name), types[c.name], c)} AS {c.type.text})"
         f" AS {identifier(c.name)}"

@@ -43,7 +43,9 @@ class Coordinator:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self.lake, self.engine = lake, engine
         self._cache = cache_folder(lake.storage.settings.cache_dir)
-        self.hire = ClusterSession(None if lake.read_only else lake.catalog.database, self._cache)
+        self.cluster_session = ClusterSession(
+            None if lake.read_only else lake.catalog.database, self._cache
+        )
         self._planning: tuple[Mapping[str, str], PlanExporter] | None = None
         self._seal = WireCodec(os.urandom(KEY_BYTES) if lake.catalog.database.keyring else None)
 
@@ -54,12 +56,14 @@ class Coordinator:
             self._planning = settings, PlanExporter(self.lake, self.engine, self._statements())
         return self._planning[1]
 
-    def run(self, terms: JobOptions, work: Callable[[Exchange], T], can_repeat: bool = True) -> T:
+    def run(
+        self, job_options: JobOptions, work: Callable[[Exchange], T], can_repeat: bool = True
+    ) -> T:
         """It starts over if stored rows are lost, or if a file has got a key meanwhile."""
         for attempt in range(_ATTEMPTS, 0, -1):
             secrets = self._secrets()
             try:
-                with self._exchange(terms, secrets) as exchange:
+                with self._exchange(job_options, secrets) as exchange:
                     return work(exchange)
             except (ShuffleDataLostError, RayError, CorruptionError) as error:
                 is_damage = isinstance(error, CorruptionError) and secrets == self._secrets()
@@ -70,38 +74,38 @@ class Coordinator:
         raise AssertionError
 
     def each_file(
-        self, terms: JobOptions, work: FileWork[T], files: Sequence[RowGroupSelection]
+        self, job_options: JobOptions, work: FileWork[T], files: Sequence[RowGroupSelection]
     ) -> list[T]:
         def run(exchange: Exchange) -> list[T]:
             exchange.job.check_reach(foreign_paths(files))
             units = [Split(each.files()[0].path, each.rows(), {"": [each]}) for each in files]
             return exchange.job.run(Fragment("", (), units=units), EachFile(work), True).results
 
-        return self.run(terms, run)
+        return self.run(job_options, run)
 
     @contextmanager
     def _exchange(
-        self, terms: JobOptions, secrets: Mapping[str, bytes] | None
+        self, job_options: JobOptions, secrets: Mapping[str, bytes] | None
     ) -> Iterator[Exchange]:
-        warehouse, may_steal = terms
-        crew, storage, planning = self.hire.crew, self.lake.storage, self.planning
-        is_own = crew.cluster.is_own
+        warehouse, may_steal = job_options
+        pool, storage, planning = self.cluster_session.pool, self.lake.storage, self.planning
+        is_own = pool.cluster.is_own
         if secrets is not None and not is_own:
-            crew.check_private()
+            pool.check_private()
         settings = replace(
             storage.settings, location=storage.place.name, catalog="", threads=warehouse.threads,
-            key=None if secrets is None else "", storage_options=storage.outside.settings,
+            key=None if secrets is None else "", storage_options=storage.external_files.settings,
             cache_dir=str(self._cache) if is_own or storage.settings.cache_dir else None,
         )  # fmt: skip
         lake_id, neighbours = self.lake.catalog.database.lake_id, warehouse.workers * is_own
         setup = WorkerConfig(lake_id, settings, tuple(planning.statements), secrets, neighbours)
-        job = Job(crew, warehouse, setup, self._seal, may_steal)
-        with self.hire.running(job), planning.link() as planner:
+        job = Job(pool, warehouse, setup, self._seal, may_steal)
+        with self.cluster_session.running(job), planning.cursor() as planner:
             exchange = Exchange(job, self.lake, self.engine, planner)
             try:
                 yield exchange
             finally:
-                exchange.overflow.clear(for_the_dead=job.repeated > 0)
+                exchange.overflow.clear(for_deleted_rows=job.repeated > 0)
 
     def _secrets(self) -> Mapping[str, bytes] | None:
         keyring = self.lake.catalog.database.keyring
@@ -114,7 +118,7 @@ class Coordinator:
             for name in ("timezone", *self.engine.settings)
             if not _NOT_FOR_WORKERS.search(name)
         ]
-        with self.engine.link() as link:
+        with self.engine.cursor() as cursor:
             values = (f"CAST(current_setting({literal(name)}) AS VARCHAR)" for name in names)
-            found = zip(names, link.run(f"SELECT {', '.join(values)}")[0], strict=True)
+            found = zip(names, cursor.run(f"SELECT {', '.join(values)}")[0], strict=True)
         return [f"SET {name} = {literal(value)}" for name, value in found if value]

@@ -45,20 +45,22 @@ class DistributedBuild:
         self._exchange, self._store, self._engine, self._build = exchange, store, engine, build
         self._key = store.active_key(build.layout.table.id)
 
-    def write(self, flow: Fragment, arrangement: WriteOrder, rows: int) -> list[CubeWriter]:
+    def write(self, fragment: Fragment, arrangement: WriteOrder, rows: int) -> list[CubeWriter]:
         """If it is to be shuffled, the flow is read twice, and has just so many `rows`."""
         build, exchange = self._build, self._exchange
         file_rows = build.layout.table.file_rows
         if is_shuffled(arrangement):
             count = min(exchange.buckets, math.ceil(rows / (_FILLING * file_rows)))
-            flow, arrangement = self._in_ranges(flow, arrangement, rows, count)
+            fragment, arrangement = self._in_ranges(fragment, arrangement, rows, count)
         else:
-            flow = flow.in_runs(file_rows * math.ceil(rows / file_rows / exchange.buckets or 1))
+            fragment = fragment.in_runs(
+                file_rows * math.ceil(rows / file_rows / exchange.buckets or 1)
+            )
         known = rows if build.source.scans or arrangement.curve else None
         key = (self._key.id, self._key.secret) if self._key else None
         work = Write(arrangement, new_id(), key, known, build.is_minor)
         writers: dict[Partition, CubeWriter] = {}
-        for partition, written in exchange.job.run(flow, work, is_apart=True).results:
+        for partition, written in exchange.job.run(fragment, work, is_apart=True).results:
             if partition not in writers:
                 writers[partition] = build.new_writer(partition, cube_id(work.build_id, partition))
                 self._store.reserve(data_folder(writers[partition].id), self._key)
@@ -68,28 +70,32 @@ class DistributedBuild:
         return list(writers.values())
 
     def _in_ranges(
-        self, flow: Fragment, arrangement: WriteOrder, rows: int, count: int
+        self, fragment: Fragment, arrangement: WriteOrder, rows: int, count: int
     ) -> tuple[Fragment, WriteOrder]:
         """A unit for each range of the order."""
         layout, exchange = arrangement.layout, self._exchange
         if count <= 1 and layout.kind in (None, "sorted"):
-            return flow.as_one_unit(), arrangement
+            return fragment.as_one_unit(), arrangement
         used = " ".join([partition_code(layout.table), *(arrangement.given or ()), ROW_ID])
         names = {identifier(each.stored_name) for each in layout.key_columns}
-        items = {name: name for name in flow.columns if name in names or name.strip('"') in used}
+        items = {
+            name: name for name in fragment.columns if name in names or name.strip('"') in used
+        }
         unit = identifier(new_id())
-        sample = flow.select(items | {unit: UNIT}, f"WHERE random() * {rows} < {SAMPLE_ROWS}")
-        stock = exchange.store_by(sample, None, 0, is_apart=True)
-        with self._engine.link() as link:
-            source, _kept = exchange.fetch(stock.whole(), link)
-            arrangement = arrangement._replace(curve=curve_of(link, layout, source))
-            with arrangement.place(link, unit) as place:
+        sample = fragment.select(items | {unit: UNIT}, f"WHERE random() * {rows} < {SAMPLE_ROWS}")
+        stage_output = exchange.store_by(sample, None, 0, is_apart=True)
+        with self._engine.cursor() as cursor:
+            source, _kept = exchange.fetch(stage_output.whole(), cursor)
+            arrangement = arrangement._replace(curve=curve_of(cursor, layout, source))
+            with arrangement.place(cursor, unit) as place:
                 shares = [at / count for at in range(1, count)] or [0]
-                [(limits,)] = link.run(f"SELECT quantile_disc({place}, {shares}) FROM ({source})")
+                [(limits,)] = cursor.run(f"SELECT quantile_disc({place}, {shares}) FROM ({source})")
         if count <= 1 or not limits:
-            return flow.as_one_unit(), arrangement
-        stock = exchange.store_by(flow, RangePartitioner(arrangement, limits), count, is_apart=True)
-        return replace(stock.divided(), is_ordered=True), arrangement
+            return fragment.as_one_unit(), arrangement
+        stage_output = exchange.store_by(
+            fragment, RangePartitioner(arrangement, limits), count, is_apart=True
+        )
+        return replace(stage_output.divided(), is_ordered=True), arrangement
 
     def _remove_strays(self, writers: Sequence[CubeWriter]) -> None:
         """A worker may have died after it had handed files over."""

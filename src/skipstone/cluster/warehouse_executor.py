@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_LEAST_ROWS, _LEAST_BYTES = 2_000_000, 64 << 20
+_MIN_ROWS, _MIN_BYTES = 2_000_000, 64 << 20
 _FILES_PER_WORKER = 16  # whose results the coordinator holds at once
 
 
@@ -54,10 +54,10 @@ class Distribute(StrEnum):
 class WarehouseExecutor(Executor):
     """`name` is that of the warehouse in use."""
 
-    def __init__(self, lake: Lake, engine: Engine, outlook: PlannerState) -> None:
+    def __init__(self, lake: Lake, engine: Engine, planner_state: PlannerState) -> None:
         self.name: str | None = None
         self.distribute, self.steals_files = Distribute.AUTO, True
-        self._lake, self._engine, self._outlook = lake, engine, outlook
+        self._lake, self._engine, self._planner_state = lake, engine, planner_state
         self._made: Coordinator | None = None
         self._lock = threading.Lock()
 
@@ -66,62 +66,64 @@ class WarehouseExecutor(Executor):
         return self.name is not None and self.distribute is not Distribute.NEVER
 
     def takes(self, rows: int, size: int) -> bool:
-        is_large = rows >= _LEAST_ROWS or size >= _LEAST_BYTES
+        is_large = rows >= _MIN_ROWS or size >= _MIN_BYTES
         return self.is_on and (is_large or self.distribute is Distribute.ALWAYS)
 
     def answer(
-        self, link: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
+        self, cursor: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
     ) -> DistributedResult | None:
         """A value that fails is left to fail in the process, which may not even come to it."""
-        coordinator, private = self._coordinator, self._outlook.private
+        coordinator, private = self._coordinator, self._planner_state.private
         from skipstone.cluster.query.distributed_query import DistributedQuery
 
-        own = private.relations - private.views.keys() if self._engine.is_home(link) else set()
+        own = private.relations - private.views.keys() if self._engine.is_home(cursor) else set()
         with suppress(UnplannableError, DataError):
-            answering = DistributedQuery(coordinator.planning, link, query, own)
+            answering = DistributedQuery(coordinator.planning, cursor, query, own)
             if self.distribute is Distribute.ALWAYS or not answering.only_copies:
-                return coordinator.run(self._terms(), partial(answering.answer, filters))
+                return coordinator.run(self._job_options(), partial(answering.answer, filters))
         return None
 
     def write(
-        self, link: EngineCursor, build: BuildRequest
+        self, cursor: EngineCursor, build: BuildRequest
     ) -> list[CubeWriter] | DistributedResult | None:
         size = sum(each.bytes for each in build.source.scans)
         if build.rows is not None and not self.takes(build.rows, size):
             return None
-        coordinator, macros = self._coordinator, self._outlook.private.macros
+        coordinator, macros = self._coordinator, self._planner_state.private.macros
         from skipstone.cluster.build_input import BuildInput
 
         may_split = not (macros and macros & words_in(build.source.sql).calls)
-        return BuildInput(coordinator, self._terms(), build).write(link, self.takes, may_split)
+        return BuildInput(coordinator, self._job_options(), build).write(
+            cursor, self.takes, may_split
+        )
 
     def each_file(
         self,
-        shelf: FileContext,
+        file_context: FileContext,
         engine: Engine,
         work: FileWork[T],
         files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
         if self.takes(sum(each.rows() for each in files), 0):
-            count = _FILES_PER_WORKER * (terms := self._terms()).warehouse.workers
+            count = _FILES_PER_WORKER * (job_options := self._job_options()).warehouse.workers
             with suppress(UnplannableError):  # the workers lack the files, or an index's handler
                 while files:
-                    yield from self._coordinator.each_file(terms, work, files[:count])
+                    yield from self._coordinator.each_file(job_options, work, files[:count])
                     files = files[count:]
-        yield from super().each_file(shelf, engine, work, files)
+        yield from super().each_file(file_context, engine, work, files)
 
     def resume(self, warehouse: Warehouse) -> None:
-        self._coordinator.hire.crew.muster(warehouse, (), lambda: None)
+        self._coordinator.cluster_session.pool.muster(warehouse, (), lambda: None)
         self.record()
 
     def check_room(self, warehouse: Warehouse) -> None:
-        self._coordinator.hire.crew.check_room(warehouse)
+        self._coordinator.cluster_session.pool.check_room(warehouse)
 
     def find_workers(self, must: bool) -> None:
         """Join the cluster that RAY_ADDRESS names, if any. Unless it `must`, that may fail."""
         if os.environ.get("RAY_ADDRESS"):
             with nullcontext() if must else suppress(Error):
-                self._coordinator.hire.crew.cluster.check_joined()
+                self._coordinator.cluster_session.pool.cluster.check_joined()
 
     @property
     def has_cluster(self) -> bool:
@@ -132,7 +134,7 @@ class WarehouseExecutor(Executor):
         """All but the first `kept` of its workers end, once their running statements have."""
         heard: set[str] = set()
         if self.has_cluster:
-            heard = self._coordinator.hire.crew.dismiss(warehouse, kept, is_dropped)
+            heard = self._coordinator.cluster_session.pool.dismiss(warehouse, kept, is_dropped)
             self.record()
         if not kept:
             write_off = partial(warehouses.write_off, warehouse=warehouse, but=heard)
@@ -144,16 +146,16 @@ class WarehouseExecutor(Executor):
     def record(self) -> None:
         """Bring the catalog's record of the workers' time up to date."""
         if self._made:
-            self._made.hire.record()
+            self._made.cluster_session.record()
 
     def release(self) -> None:
         """`close` without the wait."""
         if self._made:
-            self._made.hire.release()
+            self._made.cluster_session.release()
 
     def close(self) -> None:
         if self._made:
-            self._made.hire.close()
+            self._made.cluster_session.close()
 
     @property
     def _coordinator(self) -> Coordinator:
@@ -167,7 +169,7 @@ class WarehouseExecutor(Executor):
                 self._made = Coordinator(self._lake, self._engine)
             return self._made
 
-    def _terms(self) -> JobOptions:
+    def _job_options(self) -> JobOptions:
         """Another connection may have changed the warehouse."""
         with self._lake.catalog.database.connect() as connection:
             found = warehouses.read(connection).get(fold_case(self.name or ""))

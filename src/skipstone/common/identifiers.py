@@ -11,7 +11,7 @@ HIVE_DEFAULT = "default"
 """Hive's name for the default schema."""
 
 TEMP = "temp"
-LOAN_PREFIX = "__duckdb_"
+REGISTERED_PREFIX = "__duckdb_"
 """That of the names by which DuckDB reads rows that are held in memory."""
 
 Name = tuple[str, ...]

@@ -13,8 +13,8 @@ STATEMENT: ContextVar[str] = ContextVar("statement", default="")
 
 
 @contextmanager
-def current_query_as(link: EngineCursor, text: str) -> Iterator[None]:
+def current_query_as(cursor: EngineCursor, text: str) -> Iterator[None]:
     """Hide the function behind a temporary macro, which views and defaults call too."""
-    with link.temporary("MACRO", CURRENT_QUERY) as name:
-        link.run(f"CREATE OR REPLACE TEMP MACRO {name}() AS CAST({literal(text)} AS VARCHAR)")
+    with cursor.temporary("MACRO", CURRENT_QUERY) as name:
+        cursor.run(f"CREATE OR REPLACE TEMP MACRO {name}() AS CAST({literal(text)} AS VARCHAR)")
         yield

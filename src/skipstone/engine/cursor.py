@@ -26,22 +26,22 @@ from skipstone.store.interrupts import Stoppable, uninterrupted
 Columns = list[tuple[str, SqlType]]
 
 _LINE = re.compile(r"^LINE ([0-9]+):", re.MULTILINE)
-_LOAN = re.compile(r'"__duckdb_[a-z]+_[0-9a-f_]+"')
+_REGISTERED = re.compile(r'"__duckdb_[a-z]+_[0-9a-f_]+"')
 _PARSE = "SELECT json_serialize_sql(?, skip_null := true, skip_empty := true, skip_default := true)"
 _ALWAYS_SURVIVE = frozenset({"integer", "bigint", "decimal", "double", "date", "varchar"})
 
 
-def loans_in(sql: str) -> set[str]:
+def registrations_in(sql: str) -> set[str]:
     """Their names."""
-    return set(_LOAN.findall(sql))
+    return set(_REGISTERED.findall(sql))
 
 
 class RegisteredData:
     """Rows that SQL on any cursor can read by `name`, for as long as this object lives."""
 
-    def __init__(self, link: EngineCursor, handle: Any) -> None:
+    def __init__(self, cursor: EngineCursor, handle: Any) -> None:
         self.name = identifier(handle.name)
-        self._kept = link, handle
+        self._kept = cursor, handle
 
 
 class EngineCursor:
@@ -56,7 +56,7 @@ class EngineCursor:
         self._open_cursor, self._being_read = open_cursor, being_read
         never_destroy_in_forks(self)
         with translated:
-            self.cursor = open_cursor()
+            self.raw = open_cursor()
         self.is_streaming = False
         self.in_transaction = False
         self.stopped_at: int | None = None
@@ -64,16 +64,16 @@ class EngineCursor:
 
     def run(self, sql: str, params: Params = None) -> list[Row]:
         with translated, self._stoppable():
-            return list(private_api.submit(self.cursor, sql, params, "rows").fetchall())
+            return list(private_api.submit(self.raw, sql, params, "rows").fetchall())
 
     def run_as_written(self, sql: str, params: Params = None) -> list[Row]:
         """For the user's own text, which errors may quote."""
         with translated_with_context, self._stoppable():
-            return list(private_api.submit(self.cursor, sql, params, "rows").fetchall())
+            return list(private_api.submit(self.raw, sql, params, "rows").fetchall())
 
     def arrow(self, sql: str, params: Params = None) -> pa.Table:
         with translated, self._stoppable():
-            return private_api.submit(self.cursor, sql, params, "arrow").arrow_table()
+            return private_api.submit(self.raw, sql, params, "arrow").arrow_table()
 
     def arrow_if_small(self, sql: str, params: Params = None) -> pa.Table | None:
         """None if a column has over 2 GB, which one Arrow array cannot hold."""
@@ -86,26 +86,26 @@ class EngineCursor:
 
     def batches(self, sql: str, params: Params = None) -> Iterator[pa.RecordBatch]:
         with translated, self._stoppable():
-            yield from private_api.in_batches(self.cursor, sql, params, BATCH_ROWS)
+            yield from private_api.in_batches(self.raw, sql, params, BATCH_ROWS)
 
     def schema(self, sql: str) -> pa.Schema:
         return self.arrow(f"{sql} LIMIT 0").schema
 
     def type_named(self, text: str) -> SqlType:
         with translated:
-            return private_api.sql_type(self.cursor.sqltype(text))
+            return private_api.sql_type(self.raw.sqltype(text))
 
     def hold(self, sql: str, params: Params = None) -> Rows:
         """Run the statement to its end."""
         with translated, self._stoppable():
             return NativeResult(
-                private_api.submit(self.cursor, sql, params, "rows"), self._open_cursor
+                private_api.submit(self.raw, sql, params, "rows"), self._open_cursor
             )
 
     def stream(self, sql: str, params: Params) -> ArrowRows | None:
         """Run a query as far as its first rows. None if Arrow would change their values."""
         with translated, self._stoppable():
-            result = private_api.submit(self.cursor, sql, params, "stream")
+            result = private_api.submit(self.raw, sql, params, "stream")
             description = result.description
             if not all(_survives_arrow(column[1]) for column in description):
                 result.close()
@@ -127,17 +127,17 @@ class EngineCursor:
             self._being_read.remove(self)
 
     def _stoppable(self) -> Stoppable:
-        return Stoppable(self.cursor.interrupt)
+        return Stoppable(self.raw.interrupt)
 
     def signature(self, sql: str) -> tuple[Columns | None, dict[str, SqlType]]:
         """Its columns, and the types of those parameters that it tells, by name or number."""
         with translated:
-            return private_api.signature(self.cursor, sql)
+            return private_api.signature(self.raw, sql)
 
     def columns(self, sql: str, params: Params = None) -> Columns | None:
         """What the statement would return, or None if that depends on the data."""
         with translated:
-            columns = private_api.bind(self.cursor, sql, params)
+            columns = private_api.bind(self.raw, sql, params)
         return None if columns is None else [(name, private_api.sql_type(t)) for name, t in columns]
 
     def check(self, sql: str, params: Params) -> None:
@@ -209,40 +209,40 @@ class EngineCursor:
 
     def _roll_back(self) -> None:
         with translated, suppress(duckdb.TransactionException):
-            self.cursor.rollback()
+            self.raw.rollback()
         self.in_transaction = False
 
-    def lend(self, data: object) -> RegisteredData:
+    def register(self, data: object) -> RegisteredData:
         """Let SQL read a data frame, or an Arrow table or stream."""
         with translated:
-            return RegisteredData(self, private_api.keep_object(self.cursor, data))
+            return RegisteredData(self, private_api.keep_object(self.raw, data))
 
-    def lend_stream(self, stream: object, rows: int) -> RegisteredData:
+    def register_stream(self, stream: object, rows: int) -> RegisteredData:
         """The same for an Arrow stream that can be opened again, and whose rows are counted."""
-        return self.lend(private_api.SizedArrowStream(stream, rows))
+        return self.register(private_api.SizedArrowStream(stream, rows))
 
     def keep(self, sql: str, params: Params = None) -> RegisteredData:
         """Run a query, and let SQL read its rows from memory."""
         with translated, self._stoppable():
-            rows = private_api.submit(self.cursor, sql, params, "rows")
-            return RegisteredData(self, private_api.keep_result(self.cursor, rows))
+            rows = private_api.submit(self.raw, sql, params, "rows")
+            return RegisteredData(self, private_api.keep_result(self.raw, rows))
 
     @contextmanager
     def function(self, body: Callable[..., pa.Array], types: Sequence[str]) -> Iterator[str]:
         """A name by which SQL calls `body` on batches of these types, for a UBIGINT a row."""
         name = f"function_{new_id()}"
-        self.cursor.create_function(
+        self.raw.create_function(
             name,
             body,
-            [self.cursor.sqltype(type_) for type_ in types],
-            self.cursor.sqltype("UBIGINT"),
+            [self.raw.sqltype(type_) for type_ in types],
+            self.raw.sqltype("UBIGINT"),
             type=PythonUDFType.ARROW,
             null_handling=FunctionNullHandling.SPECIAL,
         )
         try:
             yield name
         finally:
-            self.cursor.remove_function(name)
+            self.raw.remove_function(name)
 
 
 def _one_line_up(match: re.Match[str]) -> str:

@@ -55,7 +55,7 @@ _REPORTED_TYPES = {
 }
 _OF_SPILLING = ("temp_directory", "temp_file_encryption")
 _WAITING_PER_CORE = 3
-_LEAST_READ = "external_file_cache_remote_min_block_size"
+_MIN_READ = "external_file_cache_remote_min_block_size"
 _FUNCTIONS: list[Functions] = []
 
 
@@ -64,11 +64,11 @@ def _count_table(count: int) -> pa.Table:
     return pa.table({"Count": pa.array([count], pa.int64())})
 
 
-def _semantics(link: EngineCursor) -> ExpressionSettings:
+def _expr_settings(cursor: EngineCursor) -> ExpressionSettings:
     settings = (
         f"CAST(current_setting('{name}') AS VARCHAR)" for name in ExpressionSettings._fields
     )
-    found = ExpressionSettings(*link.run(f"SELECT {', '.join(settings)}")[0])
+    found = ExpressionSettings(*cursor.run(f"SELECT {', '.join(settings)}")[0])
     order, zone = found.default_order.removesuffix("ENDING"), found.timezone.removeprefix("Etc/")
     return found._replace(default_order=order, timezone=zone)
 
@@ -125,8 +125,8 @@ class Engine:
         self._home_lock = threading.RLock()
         self._home_users = 0
         self._mounting, self._has_mounts = threading.Lock(), False
-        self.semantics = _semantics(self._home)
-        self.first_zone = self.semantics.timezone
+        self.expr_settings = _expr_settings(self._home)
+        self.first_zone = self.expr_settings.timezone
         self.waits_side_by_side = False
 
     @property
@@ -135,20 +135,20 @@ class Engine:
         return self._instance.settings
 
     @contextmanager
-    def link(self) -> Iterator[EngineCursor]:
+    def cursor(self) -> Iterator[EngineCursor]:
         idle = self._idle
         try:
-            link = idle.pop()
+            cursor = idle.pop()
         except IndexError:
-            link = EngineCursor(self._instance.open_cursor, self._being_read)
-        self._busy.add(link)
+            cursor = EngineCursor(self._instance.open_cursor, self._being_read)
+        self._busy.add(cursor)
         try:
-            link.repair()
-            yield link
+            cursor.repair()
+            yield cursor
         finally:
-            self._busy.discard(link)
-            if not link.is_streaming:
-                idle.append(link)
+            self._busy.discard(cursor)
+            if not cursor.is_streaming:
+                idle.append(cursor)
 
     @contextmanager
     def home(self) -> Iterator[EngineCursor]:
@@ -161,8 +161,8 @@ class Engine:
             finally:
                 self._home_users -= 1
 
-    def is_home(self, link: EngineCursor) -> bool:
-        return link is self._home
+    def is_home(self, cursor: EngineCursor) -> bool:
+        return cursor is self._home
 
     @uninterrupted()
     def apply_setting(self, name: str, statement: str, is_reset: bool = False) -> None:
@@ -175,10 +175,10 @@ class Engine:
             # The latest statement goes last, since some settings have two names.
             kept = {each: sql for each, sql in self._instance.settings.items() if each != name}
             self._instance.settings = kept | {name: statement}
-            self.renew_links()
-            self.semantics = _semantics(home)
+            self.renew_cursors()
+            self.expr_settings = _expr_settings(home)
 
-    def renew_links(self) -> None:
+    def renew_cursors(self) -> None:
         """From now on, borrowed cursors are new ones, which take the settings afresh."""
         self._idle = []
 
@@ -190,23 +190,23 @@ class Engine:
                 return
             from skipstone.engine.filesystem import FileSystem  # slow to import
 
-            with self.link() as link, translated:
-                link.cursor.register_filesystem(FileSystem(mounts))
+            with self.cursor() as cursor, translated:
+                cursor.raw.register_filesystem(FileSystem(mounts))
                 # A read costs a call into Python, and more if another thread has to make it.
-                link.run(f"SET GLOBAL {_LEAST_READ} = {128 << 10}")
-                link.run("SET GLOBAL async_threads = 0")
+                cursor.run(f"SET GLOBAL {_MIN_READ} = {128 << 10}")
+                cursor.run("SET GLOBAL async_threads = 0")
                 if spill_url:
                     self._spill = spill_url
-                    link.run(f"SET GLOBAL temp_directory = {literal(spill_url)}")
-                    link.run("SET GLOBAL max_temp_directory_size = '1000TB'")  # the mount has one
+                    cursor.run(f"SET GLOBAL temp_directory = {literal(spill_url)}")
+                    cursor.run("SET GLOBAL max_temp_directory_size = '1000TB'")  # the mount has one
             self._has_mounts = True
 
     def wait_side_by_side(self) -> None:
         """For remote files. With more threads, reads from the cache would queue for the GIL."""
         count = _WAITING_PER_CORE * max(2, self.threads)
-        with self.link() as link:
-            link.run(f"SET GLOBAL async_threads = {count}")
-            link.run(f"SET GLOBAL {_LEAST_READ} = {64 << 10}")  # or a cold lookup fetches too much
+        with self.cursor() as cursor:
+            cursor.run(f"SET GLOBAL async_threads = {count}")
+            cursor.run(f"SET GLOBAL {_MIN_READ} = {64 << 10}")  # or a cold lookup fetches too much
         self.waits_side_by_side = True
 
     @property
@@ -219,36 +219,36 @@ class Engine:
             for statement in sandbox.statements(paths):
                 home.run(statement)
             self._instance.preamble = sandbox.PREAMBLE
-            home.cursor.execute(sandbox.PREAMBLE)
-        self.renew_links()
+            home.raw.execute(sandbox.PREAMBLE)
+        self.renew_cursors()
 
     @uninterrupted()
     def forget_files(self) -> None:
         """Free what it has kept of those that it read through a mount."""
         if self._has_mounts:
-            with self.link() as link:
+            with self.cursor() as cursor:
                 for value in ("false", "true"):
-                    link.run(f"SET GLOBAL {sandbox.FILE_CACHE} = {value}")
+                    cursor.run(f"SET GLOBAL {sandbox.FILE_CACHE} = {value}")
 
     def stop_caching_footers(self) -> None:
         """DuckDB knows a Parquet footer by its file's path and time, and cannot forget just one."""
-        with suppress(Error), self.link() as link:  # it may have been closed
-            link.run(f"SET GLOBAL {sandbox.FOOTER_CACHE} = false")
+        with suppress(Error), self.cursor() as cursor:  # it may have been closed
+            cursor.run(f"SET GLOBAL {sandbox.FOOTER_CACHE} = false")
 
     def functions(self) -> Functions:
         """DuckDB's own, which are the same in every instance."""
         if not _FUNCTIONS:
-            with self.link() as link:
-                _FUNCTIONS.append(Functions(link))
+            with self.cursor() as cursor:
+                _FUNCTIONS.append(Functions(cursor))
         return _FUNCTIONS[0]
 
     def register(self, name: str, data: object) -> None:
         with self.home() as home, translated:
-            home.cursor.register(name, data)
+            home.raw.register(name, data)
 
     def unregister(self, name: str) -> None:
         with self.home() as home, translated:
-            home.cursor.unregister(name)
+            home.raw.unregister(name)
 
     def are_volatile(self, functions: Set[str]) -> bool:
         """Whether one of them may give another value at each call."""
@@ -263,13 +263,13 @@ class Engine:
     def progress(self) -> float | None:
         """The share that is done of a running statement, if DuckDB is tracking one."""
         in_use = [self._home, *self._busy.copy(), *self._being_read]
-        percent = max(link.cursor.query_progress() for link in in_use)
+        percent = max(cursor.raw.query_progress() for cursor in in_use)
         return percent / 100 if percent >= 0 else None
 
     def interrupt_reading(self) -> None:
         """Stop the streaming results that are being read."""
-        for link in self._being_read.copy():
-            link.cursor.interrupt()
+        for cursor in self._being_read.copy():
+            cursor.raw.interrupt()
 
     def constant_rows(self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]) -> Rows:
         """Rows that Skipstone itself reports. A time is given in microseconds."""
@@ -283,17 +283,17 @@ class Engine:
         return ArrowRows(description, self._instance.open_cursor, table)
 
     def arrow_type(self, type_: str) -> pa.DataType:
-        if (key := (type_, self.semantics.timezone)) not in self._arrow_types:
-            with self.link() as link:
-                self._arrow_types[key] = link.schema(f"SELECT CAST(NULL AS {type_})").types[0]
+        if (key := (type_, self.expr_settings.timezone)) not in self._arrow_types:
+            with self.cursor() as cursor:
+                self._arrow_types[key] = cursor.schema(f"SELECT CAST(NULL AS {type_})").types[0]
         return self._arrow_types[key]
 
     def arrow_rows(self, types: Sequence[str], reader: pa.RecordBatchReader) -> Rows:
         """Those that another DuckDB gave as these types."""
         known = self._types
         for text in {*types} - known.keys():
-            with self.link() as link, translated:
-                known[text] = link.cursor.sqltype(text)
+            with self.cursor() as cursor, translated:
+                known[text] = cursor.raw.sqltype(text)
         description = [(n, known[t]) for n, t in zip(reader.schema.names, types, strict=True)]
         return ArrowRows(description, self._instance.open_cursor, reader)
 

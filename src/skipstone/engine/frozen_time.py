@@ -8,18 +8,18 @@ from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS
 
 
 @contextmanager
-def stopped(link: EngineCursor, functions: Collection[str], microseconds: int) -> Iterator[None]:
+def stopped(cursor: EngineCursor, functions: Collection[str], microseconds: int) -> Iterator[None]:
     """Temporary macros hide the functions. No table that outlives them may get one as a default."""
     with ExitStack() as stack:
         for function in functions:
-            name = stack.enter_context(link.temporary("MACRO", function))
+            name = stack.enter_context(cursor.temporary("MACRO", function))
             value = CLOCK_FUNCTIONS[function].format(f"make_timestamptz({microseconds})")
-            link.run(f"CREATE TEMP MACRO {name}() AS {value}")
-        stack.callback(setattr, link, "stopped_at", link.stopped_at)
-        link.stopped_at = microseconds
+            cursor.run(f"CREATE TEMP MACRO {name}() AS {value}")
+        stack.callback(setattr, cursor, "stopped_at", cursor.stopped_at)
+        cursor.stopped_at = microseconds
         yield
 
 
-def time_on(link: EngineCursor) -> int:
+def time_on(cursor: EngineCursor) -> int:
     """The time that a statement would see there, in microseconds."""
-    return link.stopped_at or int(link.run("SELECT epoch_us(now())")[0][0])
+    return cursor.stopped_at or int(cursor.run("SELECT epoch_us(now())")[0][0])

@@ -25,8 +25,8 @@ class Functions:
     settings. One of `tables` can stand only in FROM.
     """
 
-    def __init__(self, link: EngineCursor) -> None:
-        listed = link.run(_LISTED)
+    def __init__(self, cursor: EngineCursor) -> None:
+        listed = cursor.run(_LISTED)
         of_values = [row for row in listed if not row[1].startswith("table")]
         self.pure = _pure(of_values)
         self.aggregates = frozenset(name for name, kind, _, _ in listed if kind == "aggregate")

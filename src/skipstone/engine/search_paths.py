@@ -6,20 +6,20 @@ from glob import glob
 from skipstone.engine.cursor import EngineCursor
 
 
-def in_home_directory(link: EngineCursor, path: str) -> str:
+def in_home_directory(cursor: EngineCursor, path: str) -> str:
     """Return the path with its `~` replaced, if the setting has a value."""
-    if path.partition("/")[0] == "~" and (home := _setting(link, "home_directory")):
+    if path.partition("/")[0] == "~" and (home := _setting(cursor, "home_directory")):
         return home + path[1:]
     return path
 
 
-def searched(link: EngineCursor, path: str) -> list[str]:
+def searched(cursor: EngineCursor, path: str) -> list[str]:
     """Return the paths to read. As in DuckDB, one that matches nothing is tried in each folder."""
-    path = in_home_directory(link, path)
+    path = in_home_directory(cursor, path)
     if path.startswith(("/", "~")) or "://" in path or _matches(path):
         return [path]
-    folders = filter(None, _setting(link, "file_search_path").split(","))
-    found = (os.path.join(in_home_directory(link, each), path) for each in folders)
+    folders = filter(None, _setting(cursor, "file_search_path").split(","))
+    found = (os.path.join(in_home_directory(cursor, each), path) for each in folders)
     return list(filter(_matches, found)) or [path]
 
 
@@ -28,5 +28,5 @@ def _matches(path: str) -> bool:
     return os.path.exists(path) or bool(glob(path, recursive=True))
 
 
-def _setting(link: EngineCursor, name: str) -> str:
-    return str(link.run("SELECT current_setting(?)", [name])[0][0] or "")
+def _setting(cursor: EngineCursor, name: str) -> str:
+    return str(cursor.run("SELECT current_setting(?)", [name])[0][0] or "")

@@ -38,7 +38,7 @@ class ShadowCatalog:
                     _clear(home)
                 self._change(home, _only_in(old, new), _only_in(new, old), new)
             if shown is None or old.schemas != new.schemas:
-                self._engine.renew_links()  # a USE may name a schema that was not shown yet
+                self._engine.renew_cursors()  # a USE may name a schema that was not shown yet
             self._shown = Snapshot(committed.version, new, lineage=committed.lineage)
 
     def shows(self, definitions: Definitions) -> bool:
@@ -48,7 +48,7 @@ class ShadowCatalog:
     @contextmanager
     def showing(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         base: Snapshot,
         definitions: Definitions,
         names: Set[str] | None,
@@ -70,38 +70,38 @@ class ShadowCatalog:
             gone, come = _only_in(shown, definitions), _only_in(definitions, shown)
             if names is not None and not any(isinstance(each, Schema) for each in gone):
                 gone, come = _named(gone, names), _named(come, names)
-            with link.transaction():
-                self._change(link, gone, come, definitions)
+            with cursor.transaction():
+                self._change(cursor, gone, come, definitions)
                 yield
-                self._change(link, come, gone, shown)
+                self._change(cursor, come, gone, shown)
 
     def _change(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         gone: Sequence[Definition],
         come: Sequence[Definition],
         new: Definitions,
     ) -> None:
-        _apply(link, gone, come)
+        _apply(cursor, gone, come)
         # DuckDB takes a dropped schema off the path for good.
         if any(isinstance(each, Schema) for each in (*gone, *come)):
             path = ",".join(identifier(each) for each in self.search_path if each in new.schemas)
-            link.run(f"SET search_path = {literal(path)}")
+            cursor.run(f"SET search_path = {literal(path)}")
 
 
-def check_syntax(link: EngineCursor, text: str) -> None:
+def check_syntax(cursor: EngineCursor, text: str) -> None:
     """Raise the error of DuckDB's parser, if it has one."""
     with translated:
-        link.cursor.extract_statements(text)
+        cursor.raw.extract_statements(text)
 
 
-def _clear(link: EngineCursor) -> None:
+def _clear(cursor: EngineCursor) -> None:
     relations = "table_type, table_schema, table_name FROM information_schema.tables"
-    for kind, *name in link.run(f"SELECT {relations} WHERE table_catalog = ?", [CATALOG]):
-        link.run(f"DROP {kind.removeprefix('BASE ')} {identifier(CATALOG, *name)}")
+    for kind, *name in cursor.run(f"SELECT {relations} WHERE table_catalog = ?", [CATALOG]):
+        cursor.run(f"DROP {kind.removeprefix('BASE ')} {identifier(CATALOG, *name)}")
     schemas = "schema_name FROM duckdb_schemas() WHERE database_name = ? AND NOT internal"
-    for (name,) in link.run(f"SELECT {schemas} AND schema_name <> 'main'", [CATALOG]):
-        link.run(f"DROP SCHEMA {identifier(CATALOG, name)}")
+    for (name,) in cursor.run(f"SELECT {schemas} AND schema_name <> 'main'", [CATALOG]):
+        cursor.run(f"DROP SCHEMA {identifier(CATALOG, name)}")
 
 
 def _only_in(one: Definitions, other: Definitions) -> list[Definition]:
@@ -120,16 +120,16 @@ def _named(definitions: list[Definition], names: Set[str]) -> list[Definition]:
     ]
 
 
-def _apply(link: EngineCursor, gone: Sequence[Definition], come: Sequence[Definition]) -> None:
+def _apply(cursor: EngineCursor, gone: Sequence[Definition], come: Sequence[Definition]) -> None:
     for each in sorted(gone, key=lambda each: isinstance(each, Schema)):
         if isinstance(each, Schema):
-            link.run(f"DROP SCHEMA {identifier(CATALOG, each.name)}")
+            cursor.run(f"DROP SCHEMA {identifier(CATALOG, each.name)}")
         elif isinstance(each, Table | View):
-            link.run(f"DROP {'TABLE' if isinstance(each, Table) else 'VIEW'} {full_name(each)}")
+            cursor.run(f"DROP {'TABLE' if isinstance(each, Table) else 'VIEW'} {full_name(each)}")
     for each in sorted(come, key=lambda each: not isinstance(each, Schema)):
         if isinstance(each, Schema):
-            link.run(f"CREATE SCHEMA {identifier(CATALOG, each.name)}")
+            cursor.run(f"CREATE SCHEMA {identifier(CATALOG, each.name)}")
         elif isinstance(each, Table | View):
-            link.run(create_relation(each))
+            cursor.run(create_relation(each))
             for statement in comments_on(each) if isinstance(each, Table) else ():
-                link.run(statement)
+                cursor.run(statement)

@@ -10,8 +10,8 @@ from pyroaring import BitMap
 from skipstone.index.handler import Between, IndexSpec, Keys, Probe, Question
 from skipstone.index.postings import Postings, narrowed, pack, spread, unpack, wanted_values
 
-_MOST_BITMAPS = 4096
-_MOST_COMBINED = 64
+_MAX_BITMAPS = 4096
+_MAX_COMBINED = 64
 
 
 class Bitmap:
@@ -33,7 +33,7 @@ class Bitmap:
             firsts, ends = wanted_values(values, question)
             share = _share(len(values))
             firsts, ends = firsts // share, (ends - 1) // share + 1
-            if (ends - firsts).sum() > _MOST_COMBINED:
+            if (ends - firsts).sum() > _MAX_COMBINED:
                 return True
             found = (
                 BitMap.deserialize(bitmaps[at].as_py()) for at in spread(firsts, ends).tolist()
@@ -45,7 +45,7 @@ class Bitmap:
 
 def _share(values: int) -> int:
     """Among many values, this many neighbours have one bitmap."""
-    return values // _MOST_BITMAPS + 1
+    return values // _MAX_BITMAPS + 1
 
 
 def _with_bitmaps(postings: Postings) -> tuple[pa.Array, pa.Array]:

@@ -11,7 +11,7 @@ from skipstone.index.handler import Equals, IndexSpec, Keys, Probe, Question
 from skipstone.index.hashing import GOLDEN, Hashes, hashes_of, mixed
 
 _FPP = 0.01
-_LEAST_FPP = 1e-12
+_MIN_FPP = 1e-12
 _VALUES_PER_QUERY = 4  # fpp holds for a short IN list too
 _BATCH_ROWS = 16_384
 _FEW_HASHES = 8
@@ -61,8 +61,8 @@ def _rounds(spec: IndexSpec) -> int:
         fpp = float(given)
     except ValueError:
         fpp = math.nan
-    if not _LEAST_FPP <= fpp < 1:
-        raise ProgrammingError(f"fpp must be at least {_LEAST_FPP} and below 1, not {given!r}.")
+    if not _MIN_FPP <= fpp < 1:
+        raise ProgrammingError(f"fpp must be at least {_MIN_FPP} and below 1, not {given!r}.")
     return math.ceil(math.log2(_VALUES_PER_QUERY / fpp))
 
 

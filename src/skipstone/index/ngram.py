@@ -16,8 +16,8 @@ from skipstone.index.hashing import GOLDEN, words_of
 
 _LENGTHS = (3, 5)
 _LONGEST = 8
-_MOST_BITS = 25
-_LEAST_BITS = 6
+_MAX_BITS = 25
+_MIN_BITS = 6
 _SPARSE = 1 / 32
 _DENSE = 0.25
 _SHARE_OF_TEXT = 1 / 32
@@ -38,11 +38,11 @@ class Ngram:
 
     def summarize(self, spec: IndexSpec, keys: Keys) -> bytes:
         texts = _lowered(keys[0].drop_null())
-        width = min(_MOST_BITS, max(_LEAST_BITS, (64 * texts.nbytes).bit_length()))
+        width = min(_MAX_BITS, max(_MIN_BITS, (64 * texts.nbytes).bit_length()))
         bits = np.zeros(1 << width, bool)
         for places in _places(texts, _lengths(spec), width):
             bits[places] = True
-        while len(bits) > 1 << _LEAST_BITS:
+        while len(bits) > 1 << _MIN_BITS:
             folded = bits[::2] | bits[1::2]
             is_large = len(bits) / 8 > texts.nbytes * _SHARE_OF_TEXT
             if np.count_nonzero(folded) > len(folded) * (_DENSE if is_large else _SPARSE):
@@ -61,14 +61,14 @@ class Ngram:
         wanted = [
             [
                 at
-                for each in _places(_lowered(texts), _lengths(spec), _MOST_BITS)
+                for each in _places(_lowered(texts), _lengths(spec), _MAX_BITS)
                 for at in each.tolist()
             ]
             for texts in choices
         ]
 
         def has_all_of_any(summary: memoryview) -> bool:
-            shift = _MOST_BITS - (8 * len(summary) - 1).bit_length()
+            shift = _MAX_BITS - (8 * len(summary) - 1).bit_length()
             return any(
                 all(summary[at >> shift >> 3] >> (at >> shift & 7) & 1 for at in places)
                 for places in wanted

@@ -43,40 +43,42 @@ def format_by_ending(path: str) -> str | None:
     return _FORMATS.get(match[1], match[1]) if match else None
 
 
-def exists(outside: ExternalFiles, pattern: str) -> bool:
+def exists(external_files: ExternalFiles, pattern: str) -> bool:
     path = os.path.expanduser(pattern)
-    return os.path.exists(path) or bool(outside.matches(path) or outside.names(path))
+    return os.path.exists(path) or bool(external_files.matches(path) or external_files.names(path))
 
 
-def expand(outside: ExternalFiles, pattern: str) -> dict[FileInfo, Partition]:
+def expand(external_files: ExternalFiles, pattern: str) -> dict[FileInfo, Partition]:
     path = os.path.expanduser(pattern)
     if pattern == STANDARD_INPUT or is_pipe(path):
         return {FileInfo(path, 0, 0): {}}
     if "://" in path and not is_remote(path):
         raise NotSupportedError("A file is on a local disk, or at s3://bucket/path.")
-    if not (found := files_at(outside, path)):
+    if not (found := files_at(external_files, path)):
         raise OperationalError(f'No file matches "{pattern}".')
     return found
 
 
 def files_at(
-    outside: ExternalFiles, path: str, is_thorough: bool = True
+    external_files: ExternalFiles, path: str, is_thorough: bool = True
 ) -> dict[FileInfo, Partition]:
     """A file that is named by itself has no partition, wherever it lies.
 
     Among others, one of no bytes is a marker, or has only just been opened. A look that
     `is_thorough` also refuses the files of a table, and says which logs it leaves out.
     """
-    if named := outside.file(path):
+    if named := external_files.file(path):
         return {named: {}}
     root = root_of(path)
     if is_thorough:
-        _check_no_table(outside, root)
+        _check_no_table(external_files, root)
     if root == path.rstrip("/"):
         is_there = is_remote(path) or os.path.isdir(path)
-        found = list(_data_files(outside, path, is_thorough)) if is_there else []
+        found = list(_data_files(external_files, path, is_thorough)) if is_there else []
     else:
-        found = [each for each in outside.matches(path) if not _is_hidden_under(root, each.path)]
+        found = [
+            each for each in external_files.matches(path) if not _is_hidden_under(root, each.path)
+        ]
     return {each: _partition_of(each.path, root) for each in found if each.size}
 
 
@@ -87,19 +89,19 @@ def root_of(pattern: str) -> str:
     return "/".join(fixed)
 
 
-def table_format(outside: ExternalFiles, folder: str) -> str | None:
-    names = outside.names(folder or ".")
+def table_format(external_files: ExternalFiles, folder: str) -> str | None:
+    names = external_files.names(folder or ".")
     if DELTA_LOG in names:
         return "delta"
-    inner = outside.names(os.path.join(folder, "metadata")) if "metadata" in names else []
+    inner = external_files.names(os.path.join(folder, "metadata")) if "metadata" in names else []
     return "iceberg" if any(".metadata.json" in name for name in inner) else None
 
 
-def _check_no_table(outside: ExternalFiles, root: str) -> None:
+def _check_no_table(external_files: ExternalFiles, root: str) -> None:
     """Also where the root is one of a table's partitions."""
     above = "/".join(_above_partitions(root.split("/")))
     for folder in dict.fromkeys([root, above, above.removesuffix("/data")]):
-        if kind := table_format(outside, folder):
+        if kind := table_format(external_files, folder):
             raise _is_a_table(folder or ".", kind)
 
 
@@ -110,7 +112,9 @@ def _is_a_table(folder: str, kind: str) -> NotSupportedError:
     )
 
 
-def _data_files(outside: ExternalFiles, folder: str, is_thorough: bool) -> Iterator[FileInfo]:
+def _data_files(
+    external_files: ExternalFiles, folder: str, is_thorough: bool
+) -> Iterator[FileInfo]:
     """At any depth, but not what Hadoop hides, nor notes such as a README.md."""
 
     def enters(parent: str, name: str) -> bool:
@@ -118,7 +122,7 @@ def _data_files(outside: ExternalFiles, folder: str, is_thorough: bool) -> Itera
             raise _is_a_table(parent, "delta")
         return not _is_hidden(name)
 
-    for entry in outside.walk(folder, enters):
+    for entry in external_files.walk(folder, enters):
         name = entry.path.rpartition("/")[2]
         if name.startswith((".", "_", "~$")):  # the last is Excel's lock on an open workbook
             continue

@@ -32,19 +32,19 @@ class _Exact(float):
         return repr(float(self)).removesuffix(".0")
 
 
-def write_workbook(link: EngineCursor, query: str, params: Params, path: str, sheet: str) -> int:
+def write_workbook(cursor: EngineCursor, query: str, params: Params, path: str, sheet: str) -> int:
     """Return the number of rows. The file is not touched until all of them are known to fit."""
     require("excel")
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import XlsxWriterException
 
-    columns = link.columns(query, params)
+    columns = cursor.columns(query, params)
     if columns is None:
         raise DataError("The columns of this query depend on its data. Store it in a table first.")
     check_columns(len(columns))
     texts = ", ".join(f"CAST(#{at} AS VARCHAR) AS c{at}" for at in range(1, len(columns) + 1))
     marked = for_csv(query, columns)  # a row of NULLs gets an empty string
-    batches = link.batches(f"SELECT {texts} FROM {subquery(marked)}", params)
+    batches = cursor.batches(f"SELECT {texts} FROM {subquery(marked)}", params)
     rows = (
         row
         for batch in batches

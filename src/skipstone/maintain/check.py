@@ -26,7 +26,7 @@ from skipstone.sql.codegen.storage_encoding import with_bounds
 from skipstone.sql.quoting import identifiers
 from skipstone.table.caches.memtable import Memtables
 from skipstone.table.caches.summary_files import summary_path
-from skipstone.table.format.column_stats import extent_of
+from skipstone.table.format.column_stats import stats_of
 from skipstone.table.format.read_sql import read_files
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
@@ -57,18 +57,18 @@ class _Checker:
         self._seen: dict[str, list[str]] = {}
 
     def table(self, table: Table, kind: str = "Table", remedy: str = "") -> Iterator[str]:
-        contents, own_is_sound = self._snapshot.contents(table), True
+        table_data, own_is_sound = self._snapshot.table_data(table), True
         layouts = self._snapshot.definitions.layouts(table)
         if table.external:  # whose source may have moved on, which is no damage
-            files = (file for cube in contents.own.cubes for file in self._lake.files(cube))
+            files = (file for cube in table_data.own.cubes for file in self._lake.files(cube))
             own_is_sound = all(map(self._lake.store.is_unchanged, files))
         for layout in layouts if own_is_sound else layouts[1:]:
-            cubes = contents.cubes(layout.id).cubes
+            cubes = table_data.cubes(layout.id).cubes
             found = [
                 problem for cube in cubes for problem in self.files(cube, layout.written_columns)
             ]
             if not found and own_is_sound:
-                found = _failure(partial(self._check_rows, layout, contents))
+                found = _failure(partial(self._check_rows, layout, table_data))
                 found = found or _failure(partial(self._check_partitions, layout, cubes))
             own_is_sound &= layout.is_copy or not found
             title = f'{kind} "{table.schema}.{table.name}"{remedy}'
@@ -77,8 +77,8 @@ class _Checker:
             yield from (f"{title}: {problem}" for problem in found)
         for index in self._snapshot.definitions.summaries(table):
             title = f'Table "{table.schema}.{table.name}", index "{index.name}"'
-            for cube in contents.own.cubes:
-                if summary := contents.summaries.get(index.id, {}).get(cube.id):
+            for cube in table_data.own.cubes:
+                if summary := table_data.summaries.get(index.id, {}).get(cube.id):
                     check = partial(self._check_summary, index, cube, summary, own_is_sound)
                     for problem in _failure(check):
                         yield f"{title} (ALTER INDEX ... REBUILD mends it): {problem}"
@@ -114,68 +114,70 @@ class _Checker:
             self._lake.store.verify(file, afresh=True)
         manifest, path = self._lake.manifest(cube), self._lake.store.show(file.path)
         blocks = (manifest.block_file == number).nonzero()[0].tolist()
-        bounded = [c for c in columns if c.id in cube.extents and key_space(c.type)]
+        bounded = [c for c in columns if c.id in cube.column_stats and key_space(c.type)]
         items = ", ".join(map(with_bounds, bounded))
         cube_zones = CubeSet([cube]).zones
         for block in blocks if bounded else ():
             end = int(manifest.block_ends[block]) - file.offset
             where = f"file_row_number BETWEEN {end - manifest.block_rows[block]} AND {end - 1}"
-            with self._engine.link() as link:
+            with self._engine.cursor() as cursor:
                 source = read_files(self._lake.store, [file])
-                rows = link.arrow(f"SELECT {items} FROM {source} WHERE {where}")
+                rows = cursor.arrow(f"SELECT {items} FROM {source} WHERE {where}")
             for column, values in zip(bounded, rows.columns, strict=True):
-                found = extent_of(values, column.type)
+                found = stats_of(values, column.type)
                 levels = (manifest.blocks, block), (cube_zones, 0)
                 if not all(_covers(zones, at, column.id, found) for zones, at in levels):
                     raise CorruptionError(
                         f'"{path}" has values of "{column.name}" outside their recorded bounds.'
                     )
 
-    def _check_rows(self, layout: Layout, contents: TableData) -> None:
+    def _check_rows(self, layout: Layout, table_data: TableData) -> None:
         """The layout has each live id once, and a copy has the table's values for it."""
-        cubes = contents.cubes(layout.id)
-        log = () if layout.is_copy else contents.log.entries()
+        cubes = table_data.cubes(layout.id)
+        log = () if layout.is_copy else table_data.log.entries()
         sets = [cube.ids for cube in cubes.cubes]
         sets += (BitMap64(range(entry.first_row, entry.end_row)) for entry in log)
         end_row = sum(map(len, sets))
         if BitMap64().union(*sets) != BitMap64(range(end_row)):
             raise CorruptionError("Its cubes overlap, or leave a gap.")
-        found = self._digest(layout, cubes, contents, end_row)
-        live = contents.dead.live_between(0, end_row)
+        found = self._digest(layout, cubes, table_data, end_row)
+        live = table_data.deleted.live_between(0, end_row)
         if found[:2] != (live, live):
             raise CorruptionError(
                 f"It has {found[0]:,} rows with {found[1]:,} ids, and should have {live:,}."
             )
         if found[2] != live:
             raise CorruptionError(f"It has {live:,} rows with {found[2]:,} primary keys.")
-        if layout.is_copy and found != self._digest(layout, contents.own, contents, end_row):
+        if layout.is_copy and found != self._digest(layout, table_data.own, table_data, end_row):
             raise CorruptionError("Its rows differ from the table's.")
 
     def _check_partitions(self, layout: Layout, cubes: Sequence[Cube]) -> None:
         for cube in (cube for cube in cubes if cube.files and layout.is_partitioned):
             files = self._lake.files(cube)
-            with self._engine.link() as link, self._lake.reading(cube.id):
+            with self._engine.cursor() as cursor, self._lake.reading(cube.id):
                 source = read_files(self._lake.store, files)
-                found = link.run(by_partition(layout.table, f"FROM {source}"))
+                found = cursor.run(by_partition(layout.table, f"FROM {source}"))
             if found != [(list(cube.partition),)]:
                 path = self._lake.store.show(files[0].path)
                 raise CorruptionError(f'The cube of "{path}" has rows of another partition.')
 
-    def _digest(self, layout: Layout, cubes: CubeSet, contents: TableData, end_row: int) -> Row:
+    def _digest(self, layout: Layout, cubes: CubeSet, table_data: TableData, end_row: int) -> Row:
         """Of the live rows below `end_row`: their number, those of ids and keys, and a hash."""
         selections = select(cubes, None, self._lake.manifest)
         # Afresh, so that the entries are read again.
-        log = Memtables(self._lake.read_entry).slices(layout.table, contents.log)
+        log = Memtables(self._lake.read_entry).slices(layout.table, table_data.log)
         keys = ", ".join(key_values(() if layout.is_copy else layout.table.key_columns)) or ROW_ID
         names = identifiers([ROW_ID, *(column.stored_name for column in layout.columns)])
-        with self._engine.link() as link:
-            scanner = Scanner(self._lake, link)
+        with self._engine.cursor() as cursor:
+            scanner = Scanner(self._lake, cursor)
             stored = Projection.stored(layout.columns)
-            rows = scanner.scan(stored, contents.dead, selections, () if layout.is_copy else log)
+            rows = scanner.scan(
+                stored, table_data.deleted, selections, () if layout.is_copy else log
+            )
             sums = f"count(*), count(DISTINCT {ROW_ID}), count(DISTINCT ({keys}))"
             sums += f", sum(hash({names}))"
             try:
-                return link.run(f"SELECT {sums} FROM ({rows}) WHERE {ROW_ID} < {end_row}")[0]
+                return cursor.run(f"SELECT {sums} FROM ({rows}) WHERE {ROW_ID} < {end_row}")[0]
             except DatabaseError as error:
                 self._lake.blame(error, selections)
 

@@ -56,7 +56,7 @@ class AccessPath:
     """
 
     use: ScanRequest
-    contents: TableData
+    table_data: TableData
     condition: PruningCondition | None
     chosen: LayoutOption
     losers: list[LayoutOption]
@@ -87,7 +87,7 @@ class AccessPath:
 _NO_TAIL = CubeSet()
 
 
-def route(
+def access_path(
     use: ScanRequest,
     condition: PruningCondition | None,
     snapshot: Snapshot,
@@ -96,12 +96,12 @@ def route(
     summaries: SummarySource | None = None,
 ) -> AccessPath:
     snapshot = use.past or snapshot
-    contents = snapshot.contents(use.table)
+    table_data = snapshot.table_data(use.table)
     own_layout, *copy_layouts = snapshot.definitions.layouts(use.table)
-    own = LayoutOption(own_layout, contents.own, _NO_TAIL)
+    own = LayoutOption(own_layout, table_data.own, _NO_TAIL)
     copies = []
     for layout in copy_layouts:
-        cubes = contents.cubes(layout.id)
+        cubes = table_data.cubes(layout.id)
         copies.append(LayoutOption(layout, cubes, own.cubes.tail(cubes.end_row)))
 
     if reason := _why_no_copy(use, condition, mode):
@@ -115,10 +115,10 @@ def route(
 
     removed = None
     if condition and summaries and (indexes := snapshot.definitions.summaries(use.table)):
-        sifter = IndexPruner(condition, indexes, contents.summaries, summaries)
-        if sifter.has_questions:
-            _sift(sifter, own, eligible, use, condition, load, mode)
-            removed = sifter.removed
+        pruner = IndexPruner(condition, indexes, table_data.summaries, summaries)
+        if pruner.has_questions:
+            _sift(pruner, own, eligible, use, condition, load, mode)
+            removed = pruner.removed
 
     chosen = own
     if eligible:
@@ -127,11 +127,11 @@ def route(
         _prune(chosen, condition, load, sampled=False)
     losers = [candidate for candidate in (own, *copies) if candidate is not chosen]
     reason = reason or "no other layout can serve it"
-    return AccessPath(use, contents, condition, chosen, losers, reason, removed)
+    return AccessPath(use, table_data, condition, chosen, losers, reason, removed)
 
 
 def _sift(
-    sifter: IndexPruner,
+    pruner: IndexPruner,
     own: LayoutOption,
     copies: list[LayoutOption],
     use: ScanRequest,
@@ -143,7 +143,7 @@ def _sift(
     if any(selection.scale > 1 for selection in own.selections):
         _prune(own, condition, load, sampled=False)
     best = min([_cost(own, use, condition), *(copy.cost for copy in copies)])
-    own.selections = sifter.sift(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
+    own.selections = pruner.sift(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
     own.cost = _cost(own, use, condition) if copies else 0
 
 
@@ -196,10 +196,10 @@ def cost_of(
     return cost
 
 
-def work_of(route: AccessPath) -> float:
+def work_of(access_path: AccessPath) -> float:
     """To compare a view with its tables: rows also take work once they are read."""
-    logged = route.contents.log.rows * (1 + len(route.use.columns))
-    return work_for(route.chosen.selections, route.cost) + logged
+    logged = access_path.table_data.log.rows * (1 + len(access_path.use.columns))
+    return work_for(access_path.chosen.selections, access_path.cost) + logged
 
 
 def work_for(selections: Sequence[RowGroupSelection], cost: float) -> float:

@@ -15,11 +15,11 @@ _EVEN = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT)
 _SAMPLED_ZONES = 64
 
 
-def can_set_apart(route: AccessPath, subject: Subject, load: LoadManifest) -> bool:
+def can_set_apart(access_path: AccessPath, subject: Subject, load: LoadManifest) -> bool:
     """Whether, in some layout, a value of the subject is likely to rule out most of the rows."""
-    for candidate in (route.chosen, *route.losers):
+    for candidate in (access_path.chosen, *access_path.losers):
         cubes = candidate.cubes
-        if cubes.rows and candidate.layout.column_ids.issuperset(route.use.column_ids):
+        if cubes.rows and candidate.layout.column_ids.issuperset(access_path.use.column_ids):
             blocks = load(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
             if _sets_apart(cubes.zones, subject) or _sets_apart(blocks, subject):
                 return True
@@ -36,10 +36,10 @@ def _sets_apart(zones: ZoneMap, subject: Subject) -> bool:
     return bool(np.mean((low <= middle) & (middle <= high)) <= 0.5)
 
 
-def rows_in_ranges(route: AccessPath) -> float | None:
+def rows_in_ranges(access_path: AccessPath) -> float | None:
     """If the filter is all ranges of numbers or times, taken to be spread evenly in a block."""
-    parts = list(conjuncts_of(route.condition)) if route.condition else []
-    columns = route.use.table.columns_by_id
+    parts = list(conjuncts_of(access_path.condition)) if access_path.condition else []
+    columns = access_path.use.table.columns_by_id
     ranges: dict[int, tuple[int, int]] = {}
     for part in parts:
         if not (isinstance(part, InRanges) and isinstance(id_ := part.subject, int)):
@@ -52,10 +52,10 @@ def rows_in_ranges(route: AccessPath) -> float | None:
             return None
         low, high = ranges.get(id_, (lows[0], highs[0]))
         ranges[id_] = max(low, lows[0]), min(high, highs[0])
-    if len(parts) != len(list(conjuncts(route.use.predicate))):
+    if len(parts) != len(list(conjuncts(access_path.use.predicate))):
         return None
     rows = 0.0
-    for selection in route.chosen.selections:
+    for selection in access_path.chosen.selections:
         counts = selection.manifest.block_rows[selection.blocks].astype(float)
         for column_id, (low, high) in ranges.items():
             bounds = selection.manifest.blocks.bounds(column_id)

@@ -28,8 +28,8 @@ _MAX_DEPTH = 16
 def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
     """Those whose rows it shows, as they are now."""
     definitions, ids = snapshot.definitions, [table.id]
-    if coverage := snapshot.contents(table).coverage:
-        ids = [state.table_id for state in coverage.states]
+    if refresh_state := snapshot.table_data(table).refresh_state:
+        ids = [state.table_id for state in refresh_state.states]
     elif isinstance(table, IndexTable):
         index = definitions.by_id[table.index_id]
         ids = [index.table_id] if isinstance(index, Index) else ids
@@ -39,10 +39,10 @@ def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
 class ClosedViews:
     """Those of one run, which must end before the `stack` does. `routes` are what they read."""
 
-    def __init__(self, run: QueryContext, outlook: PlannerState, stack: ExitStack) -> None:
-        self.routes: list[AccessPath] = []
+    def __init__(self, run: QueryContext, planner_state: PlannerState, stack: ExitStack) -> None:
+        self.access_paths: list[AccessPath] = []
         self.calls_current_query = False
-        self._run, self._outlook, self._stack = run, outlook, stack
+        self._run, self._planner_state, self._stack = run, planner_state, stack
         self._items: dict[str, str] = {}
 
     def item(self, view: DefinerView, depth: int = 0) -> str:
@@ -52,34 +52,34 @@ class ClosedViews:
         return self._items[view.id]
 
     def _query(self, view: DefinerView, depth: int) -> str:
-        run, outlook, snapshot = self._run, self._outlook, self._run.snapshot
-        shapes, rights = outlook.behind(view, snapshot.definitions)
+        run, planner_state, snapshot = self._run, self._planner_state, self._run.snapshot
+        shapes, privileges = planner_state.behind(view, snapshot.definitions)
         views, query = (
-            outlook.views(snapshot.definitions),
+            planner_state.views(snapshot.definitions),
             ParameterizedQuery(f"FROM {full_name(view)}"),
         )
         is_fresh = partial(views.is_fresh, snapshot=snapshot)
         shape = shapes.find(query, is_fresh) or shapes.analyse(
-            query, run.link.parse, lambda _: None, NoPast(), is_fresh
+            query, run.cursor.parse, lambda _: None, NoPast(), is_fresh
         )
         tables = [each for use in shape.uses for each in tables_behind(snapshot, use.table)]
-        if depth > _MAX_DEPTH or not (is_self_contained(shape) and self._may(rights, tables)):
+        if depth > _MAX_DEPTH or not (is_self_contained(shape) and self._may(privileges, tables)):
             raise AccessError(
                 f'Only a user with SELECT on all that "{view.name}" reads can read it: its creator '
                 "has lost that, or it reads more than the rows of tables."
             )
-        if outlook.has_own_zone and may_depend_on_zone(shape):
+        if planner_state.has_own_zone and may_depend_on_zone(shape):
             raise AccessError(
                 f'Another time zone might change which rows "{view.name}" shows. RESET TimeZone to '
                 "read it, and use AT TIME ZONE."
             )
         self.calls_current_query |= CURRENT_QUERY in shape.clock
-        run = replace(run, values=Bindings(query.literals, None, run.link.evaluate))
+        run = replace(run, values=Bindings(query.literals, None, run.cursor.evaluate))
         planner = Planner(run, shape, views=views, open_view=partial(self.item, depth=depth + 1))
         planner.plan(self._stack)
-        self.routes += planner.routes
+        self.access_paths += planner.access_paths
         return planner.splice(shape.pieces)
 
-    def _may(self, rights: UserPrivileges, tables: list[Table]) -> bool:
+    def _may(self, privileges: UserPrivileges, tables: list[Table]) -> bool:
         definitions = self._run.snapshot.definitions
-        return all(rights.may(Privilege.SELECT, each, definitions) for each in tables)
+        return all(privileges.may(Privilege.SELECT, each, definitions) for each in tables)

@@ -36,8 +36,8 @@ class DuckDbEvaluator:
         self._answers: dict[Hashable, Any] = {}
 
     @property
-    def semantics(self) -> ExpressionSettings:
-        return self._engine.semantics
+    def expr_settings(self) -> ExpressionSettings:
+        return self._engine.expr_settings
 
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
         columns = ", ".join(f"{_null(type_)} AS {name}" for name, type_ in types.items())
@@ -66,15 +66,15 @@ class DuckDbEvaluator:
             decode(stored_from_keys(end, chain.given), chain.given) for end in ("low", "high")
         )
         try:
-            with self._engine.link() as link:
-                loan = link.lend(pa.table(ends, ["low", "high"]))
-                query = f"SELECT {low} AS low, {high} AS high FROM {loan.name}"
+            with self._engine.cursor() as cursor:
+                registered = cursor.register(pa.table(ends, ["low", "high"]))
+                query = f"SELECT {low} AS low, {high} AS high FROM {registered.name}"
                 for step in chain.steps:
                     query = (
                         f"SELECT TRY({step.low}) AS low, TRY({step.high}) AS high FROM ({query})"
                     )
                 low, high = for_keys("low", chain.result), for_keys("high", chain.result)
-                found = link.arrow(f"SELECT {low}, {high} FROM ({query})", params)
+                found = cursor.arrow(f"SELECT {low}, {high} FROM ({query})", params)
         except OF_THE_SQL:
             return unknown
         return _with_keys(bounds, *(keys_of(each, chain.result) for each in found.columns))
@@ -83,13 +83,13 @@ class DuckDbEvaluator:
         self, method: Callable[[EngineCursor, str, Params], Any], sql: str, params: Params
     ) -> Any:
         """None if it fails."""
-        key, answers = (sql, fingerprint(params), self.semantics), self._answers
+        key, answers = (sql, fingerprint(params), self.expr_settings), self._answers
         if key not in answers:
             if len(answers) >= _KEPT_ANSWERS:
                 answers = self._answers = {}
             try:
-                with self._engine.link() as link:
-                    answers[key] = method(link, sql, params)
+                with self._engine.cursor() as cursor:
+                    answers[key] = method(cursor, sql, params)
             except OF_THE_SQL:
                 answers[key] = None
         return answers[key]

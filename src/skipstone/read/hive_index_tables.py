@@ -25,13 +25,15 @@ def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: In
     assert isinstance(index, Index)
     table = snapshot.definitions.table(index.table_id)
     assert table is not None
-    contents = snapshot.contents(table)
-    covered = contents.summaries.get(index.id, {})
-    cubes = CubeSet(c for c in contents.own.cubes if c.id in covered and contents.dead.live_in(c))
+    table_data = snapshot.table_data(table)
+    covered = table_data.summaries.get(index.id, {})
+    cubes = CubeSet(
+        c for c in table_data.own.cubes if c.id in covered and table_data.deleted.live_in(c)
+    )
     if not cubes.cubes:
-        return scanner.scan(Projection(shown.columns), contents.dead, [])
+        return scanner.scan(Projection(shown.columns), table_data.deleted, [])
     stored = Projection(table.columns, decoded=False, place_names=_PLACE)
-    rows = scanner.scan(stored, contents.dead, select(cubes, None, lake.manifest))
+    rows = scanner.scan(stored, table_data.deleted, select(cubes, None, lake.manifest))
     file, position = map(identifier, _PLACE)
     values = {
         BUCKET.id: _as_others_know(lake, file),

@@ -10,9 +10,15 @@ from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
 
 
 def _is_worth_it(run: QueryContext, planner: Planner) -> bool:
-    routes = planner.routes
-    chosen = [(each, route.use.column_ids) for route in routes for each in route.chosen.selections]
-    rows = sum(each.rows() for each, _ in chosen) + sum(each.contents.log.rows for each in routes)
+    access_paths = planner.access_paths
+    chosen = [
+        (each, access_path.use.column_ids)
+        for access_path in access_paths
+        for each in access_path.chosen.selections
+    ]
+    rows = sum(each.rows() for each, _ in chosen) + sum(
+        each.table_data.log.rows for each in access_paths
+    )
     return run.lake.executor.takes(rows, sum(each.bytes(ids) for each, ids in chosen))
 
 
@@ -23,7 +29,7 @@ def spread(
         return None
     scans: list[TableScan] = []
     filters: dict[str, UnboundQuery] = {}
-    sees_one_time = run.link.in_transaction or not shape.reads_clock
+    sees_one_time = run.cursor.in_transaction or not shape.reads_clock
 
     def place(access: ScanPlan, scan: TableScan) -> str:
         scans.append(scan)
@@ -36,6 +42,6 @@ def spread(
     if not any(scan.rows for scan in scans):
         return None
     query = UnboundQuery(sql, params, scans)
-    if answer := run.lake.executor.answer(run.link, query, filters):
-        run.scanner.loans += answer.loans
+    if answer := run.lake.executor.answer(run.cursor, query, filters):
+        run.scanner.registrations += answer.registrations
     return answer

@@ -56,12 +56,12 @@ class Planner:
         run, shape = self._run, self._shape
         is_planned = run.mode is not UseIndexes.NEVER and not shape.unclear
         # A look that fails would end a transaction, and only our own can be begun again.
-        tries = (False,) if run.link.in_transaction else (True, False)
+        tries = (False,) if run.cursor.in_transaction else (True, False)
         for takes_looks in tries if is_planned else ():
             with suppress(*OF_THE_SQL), ExitStack() as clock:
                 if shape.reads_clock:
                     # now() stands still in a transaction, so the query sees the same time.
-                    clock.enter_context(run.link.transaction())
+                    clock.enter_context(run.cursor.transaction())
                 self._start(is_planned=True)
                 if takes_looks:
                     self._narrow()
@@ -70,13 +70,15 @@ class Planner:
         self._start(is_planned=False)
 
     @property
-    def routes(self) -> list[AccessPath]:
+    def access_paths(self) -> list[AccessPath]:
         """One for each reference."""
-        routes = [access.route for access in self.accesses]
-        for block, (_, route, table_ids) in self._rewrites.items():
+        access_paths = [access.access_path for access in self.accesses]
+        for block, (_, access_path, table_ids) in self._rewrites.items():
             for reference in (each for each in block.references if each.table.id in table_ids):
-                routes[self._shape.numbers[reference]] = replace(route, stands_for=reference.table)
-        return routes
+                access_paths[self._shape.numbers[reference]] = replace(
+                    access_path, stands_for=reference.table
+                )
+        return access_paths
 
     def unused_views(self) -> list[str]:
         return list(self._choice.explain(self._shape, self._rewrites)) if self._choice else []
@@ -112,12 +114,12 @@ class Planner:
         if not reference.is_repeated:
             return access.sql(place)
         # Each scan lends its rows of the log under a name of its own.
-        contents = access.route.contents
+        table_data = access.access_path.table_data
         key = (
             reference.table.generation,
             access.use.projection,
-            contents.next_row,
-            contents.dead.count,
+            table_data.next_row,
+            table_data.deleted.count,
             place,
         )
         return self._repeated.get(key) or self._repeated.setdefault(key, access.sql(place))

@@ -39,44 +39,46 @@ class PlannerState:
         self._views: dict[Definitions, MatviewRegistry] = {}
         self._behind: dict[tuple[Definitions, str], PlanCache] = {}
         self._lock = threading.RLock()
-        self.rights: UserPrivileges | None = None
+        self.privileges: UserPrivileges | None = None
 
     @property
     def has_own_zone(self) -> bool:
-        return self._engine.semantics.timezone != self._engine.first_zone
+        return self._engine.expr_settings.timezone != self._engine.first_zone
 
-    def follow(self, rights: UserPrivileges) -> None:
+    def follow(self, privileges: UserPrivileges) -> None:
         """From now on, it sees what they allow. With none, it sees all."""
-        if rights is not self.rights:
+        if privileges is not self.privileges:
             with self._lock:
-                self.rights, self._shapes, self._behind = rights, {}, {}
+                self.privileges, self._shapes, self._behind = privileges, {}, {}
 
     def shapes(self, definitions: Definitions) -> PlanCache:
         """Those of the queries that have run in this namespace. Transactions may each have one."""
         with self._lock:
             shapes = self._shapes.get(definitions)
             if shapes is None:
-                seen = self._veiled(definitions, self.rights)
+                seen = self._veiled(definitions, self.privileges)
                 shapes = self.new_shapes(Namespace(seen, self.mirror.search_path, self.private))
                 self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
             return shapes
 
     def behind(self, view: View, definitions: Definitions) -> tuple[PlanCache, UserPrivileges]:
         """As the view's creator sees the lake, with none of this connection's names."""
-        assert self.rights is not None
-        rights = self.rights.roster.rights_of(view.creator_id or ADMIN.id)
+        assert self.privileges is not None
+        privileges = self.privileges.acl.privileges_of(view.creator_id or ADMIN.id)
         with self._lock:
             if (shapes := self._behind.get(key := (definitions, view.id))) is None:
-                shapes = self.new_shapes(Namespace(self._veiled(definitions, rights, view.id)))
+                shapes = self.new_shapes(Namespace(self._veiled(definitions, privileges, view.id)))
                 self._behind = dict([*self._behind.items(), (key, shapes)][-_CLOSED_VIEWS:])
-        return shapes, rights
+        return shapes, privileges
 
     def _veiled(
-        self, definitions: Definitions, rights: UserPrivileges | None, opened: str = ""
+        self, definitions: Definitions, privileges: UserPrivileges | None, opened: str = ""
     ) -> Definitions:
-        if rights is None or (rights.is_admin and not opened):
+        if privileges is None or (privileges.is_admin and not opened):
             return definitions
-        return VisibilityFilter(definitions, rights, self.views(definitions)).definitions(opened)
+        return VisibilityFilter(definitions, privileges, self.views(definitions)).definitions(
+            opened
+        )
 
     def views(self, definitions: Definitions) -> MatviewRegistry:
         with self._lock:
@@ -89,7 +91,7 @@ class PlannerState:
 
     def new_shapes(self, namespace: Namespace) -> PlanCache:
         engine, binds = self._engine, self.evaluator.binds
-        is_binary = engine.semantics.binary_text
+        is_binary = engine.expr_settings.binary_text
         return PlanCache(namespace, self._is_file, engine.is_pure, binds, is_binary)
 
     @uninterrupted()

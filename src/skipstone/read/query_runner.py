@@ -86,10 +86,10 @@ class Prepared:
     With an `answer`, workers have done their part of it, and the scanner keeps their rows.
     """
 
-    link: EngineCursor
+    cursor: EngineCursor
     sql: str
     shape: AnalyzedQuery
-    routes: list[AccessPath]
+    access_paths: list[AccessPath]
     scanner: Scanner
     reads_pipe: bool
     may_stream: bool
@@ -111,7 +111,7 @@ class QueryRunner:
         self,
         lake: Lake,
         engine: Engine,
-        outlook: PlannerState,
+        planner_state: PlannerState,
         mirrored: SnapshotMirror,
         snapshot: Snapshot,
         now: int | None,
@@ -122,13 +122,13 @@ class QueryRunner:
         self._log = log
         self._lake = lake
         self._engine = engine
-        self._outlook = outlook
+        self._planner_state = planner_state
         self._mirrored = mirrored
         self._snapshot = snapshot
         self._now = now
-        self._shapes = outlook.shapes(snapshot.definitions)
+        self._shapes = planner_state.shapes(snapshot.definitions)
         has_views = bool(snapshot.definitions.materialized)
-        self._views = outlook.views(snapshot.definitions) if has_views else None
+        self._views = planner_state.views(snapshot.definitions) if has_views else None
 
     @contextmanager
     def prepare(
@@ -149,12 +149,13 @@ class QueryRunner:
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and not purpose.is_ours:
                 self._mirrored.check(purpose.statement or text, params)
-            _blame(self._lake, [each for plan in plans for each in plan.routes], None, error)
+            _blame(self._lake, [each for plan in plans for each in plan.access_paths], None, error)
         if shape.uses and purpose.is_recorded:
-            can_repeat = not (shape.is_private or shape.reads_past or prepared.reads_files)
+            can_repeat = not (shape.is_temporary or shape.reads_past or prepared.reads_files)
             self._log.record(
                 query, purpose.statement or purpose.stands_for, params,
-                self._shapes.namespace.search_path, prepared.routes, time.perf_counter() - started,
+                self._shapes.namespace.search_path, prepared.access_paths,
+                time.perf_counter() - started,
                 can_repeat,
             )  # fmt: skip
 
@@ -167,26 +168,28 @@ class QueryRunner:
         purpose: PrepareOptions,
         note_planner: Callable[[Planner], None],
     ) -> Prepared:
-        text, mirrored, outlook = query.text, self._mirrored, self._outlook
+        text, mirrored, planner_state = query.text, self._mirrored, self._planner_state
         needs_mirror = bool(shape.unclear) or shape.asks_catalog
         needs_mirror |= shape.changes_names and not mirrored.is_shown
-        at_home = purpose.private or shape.is_private or needs_mirror
-        link = stack.enter_context(self._engine.home() if at_home else self._engine.link())
+        at_home = purpose.private or shape.is_temporary or needs_mirror
+        cursor = stack.enter_context(self._engine.home() if at_home else self._engine.cursor())
         run = QueryContext(
-            self._lake, self._snapshot, outlook.use_indexes, outlook.evaluator,
-            Bindings(query.literals, params, link.evaluate), link,
-            Scanner(self._lake, link, purpose.is_shown),
+            self._lake, self._snapshot, planner_state.use_indexes, planner_state.evaluator,
+            Bindings(query.literals, params, cursor.evaluate), cursor,
+            Scanner(self._lake, cursor, purpose.is_shown),
         )  # fmt: skip
-        files, closed = NamedFiles(mirrored, link, stack), ClosedViews(run, outlook, stack)
+        files, closed = NamedFiles(mirrored, cursor, stack), ClosedViews(run, planner_state, stack)
         note_planner(planner := Planner(run, shape, files.item, self._views, closed.item))
         reads_pipe = shape.opens_paths and names_a_pipe(query, params)
         if shape.unclear:
             planner.plan(stack)
-            stack.enter_context(mirrored.files_of(link, text))
+            stack.enter_context(mirrored.files_of(cursor, text))
         if needs_mirror:
-            stack.enter_context(mirrored.showing(link, text, list(map(_as_view, planner.accesses))))
+            stack.enter_context(
+                mirrored.showing(cursor, text, list(map(_as_view, planner.accesses)))
+            )
         if clock := self._clock_of(shape, purpose):
-            stack.enter_context(self.clock_stopped(link, clock, purpose.statement or ""))
+            stack.enter_context(self.clock_stopped(cursor, clock, purpose.statement or ""))
         sql, answer = text, None
         if not shape.unclear:
             planner.plan(stack)
@@ -195,18 +198,26 @@ class QueryRunner:
                 answer = spread(run, planner, shape, params)
             sql = answer.sql if answer else planner.splice(shape.pieces)
         if closed.calls_current_query and CURRENT_QUERY not in clock:
-            stack.enter_context(self.clock_stopped(link, clock := frozenset({CURRENT_QUERY})))
-        if closed.routes:
-            self._note_reads(route.use for route in closed.routes)
-            self._log.spend(Usage(bytes=bytes_of(closed.routes)))
+            stack.enter_context(self.clock_stopped(cursor, clock := frozenset({CURRENT_QUERY})))
+        if closed.access_paths:
+            self._note_reads(access_path.use for access_path in closed.access_paths)
+            self._log.spend(Usage(bytes=bytes_of(closed.access_paths)))
         if shape.changes_names and not reads_pipe:
-            sql = _with_own_names(link, sql if shape.reads_past else text, sql, params)
+            sql = _with_own_names(cursor, sql if shape.reads_past else text, sql, params)
         if files.items or shape.unclear:
             reads_pipe |= names_a_pipe(query, None)
         may_stream = not (at_home or reads_pipe or clock or files.are_copied)
         unused = planner.unused_views() if purpose.is_shown else []
         return Prepared(
-            link, sql, shape, planner.routes, run.scanner, reads_pipe, may_stream, unused, answer
+            cursor,
+            sql,
+            shape,
+            planner.access_paths,
+            run.scanner,
+            reads_pipe,
+            may_stream,
+            unused,
+            answer,
         )
 
     def _clock_of(self, shape: AnalyzedQuery, purpose: PrepareOptions) -> frozenset[str]:
@@ -217,62 +228,66 @@ class QueryRunner:
         return called.union(CLOCK_FUNCTIONS) if shape.closed_views else called
 
     def rows(self, prepared: Prepared, params: Params) -> Rows:
-        link, sql, shape = prepared.link, prepared.sql, prepared.shape
+        cursor, sql, shape = prepared.cursor, prepared.sql, prepared.shape
         if not prepared.may_stream:
-            return link.hold(sql, params)
+            return cursor.hold(sql, params)
         if shape.fits_arrow is None:
-            columns = link.columns(sql, params)
+            columns = cursor.columns(sql, params)
             shape.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
-        if shape.fits_arrow and (rows := link.stream(sql, params)):
-            rows.explain_failure = partial(_blame, self._lake, prepared.routes, prepared.scanner)
+        if shape.fits_arrow and (rows := cursor.stream(sql, params)):
+            rows.explain_failure = partial(
+                _blame, self._lake, prepared.access_paths, prepared.scanner
+            )
             return rows
-        return link.hold(sql, params)
+        return cursor.hold(sql, params)
 
     def versions(self, values: Bindings) -> CatalogTimeTravel:
         history, namespace = self._lake.catalog.history, self._shapes.namespace
         return CatalogTimeTravel(
-            history, self._snapshot.version, namespace, values, self._outlook.rights
+            history, self._snapshot.version, namespace, values, self._planner_state.privileges
         )
 
     @contextmanager
     def clock_stopped(
-        self, link: EngineCursor, functions: frozenset[str], text: str = ""
+        self, cursor: EngineCursor, functions: frozenset[str], text: str = ""
     ) -> Iterator[None]:
         """Give these functions their values. `text` is the statement, if none is known to run."""
         functions -= self._shapes.namespace.private.macros
         with ExitStack() as stack:
             if CURRENT_QUERY in functions:
-                stack.enter_context(current_query_as(link, STATEMENT.get() or text))
+                stack.enter_context(current_query_as(cursor, STATEMENT.get() or text))
             if self._now is not None:
-                stack.enter_context(stopped(link, functions - {CURRENT_QUERY}, self._now))
+                stack.enter_context(stopped(cursor, functions - {CURRENT_QUERY}, self._now))
             yield
 
     def _analyse(self, query: ParameterizedQuery, params: Params) -> AnalyzedQuery:
-        with self._engine.link() as link:
-            versions = self.versions(Bindings(query.literals, params, link.evaluate))
+        with self._engine.cursor() as cursor:
+            versions = self.versions(Bindings(query.literals, params, cursor.evaluate))
             return self._shapes.analyse(
-                query, link.parse, self._held_columns, versions, self._is_fresh
+                query, cursor.parse, self._held_columns, versions, self._is_fresh
             )
 
     def _is_fresh(self, view: View) -> bool:
-        may_read = self._outlook.use_indexes is not UseIndexes.NEVER
+        may_read = self._planner_state.use_indexes is not UseIndexes.NEVER
         return may_read and self._views is not None and self._views.is_fresh(view, self._snapshot)
 
     def _held_columns(self, name: Name) -> list[str] | None:
-        is_private = self._shapes.namespace.is_private(name)
-        with self._engine.home() if is_private else self._engine.link() as link:
-            if link.in_transaction:  # which a failure would end
+        is_temporary = self._shapes.namespace.is_temporary(name)
+        with self._engine.home() if is_temporary else self._engine.cursor() as cursor:
+            if cursor.in_transaction:  # which a failure would end
                 return None
             with suppress(DatabaseError):
-                return [each for each, _ in link.columns(f"FROM {identifier(*name)}") or ()] or None
+                return [
+                    each for each, _ in cursor.columns(f"FROM {identifier(*name)}") or ()
+                ] or None
         return None
 
     def _admit(self, shape: AnalyzedQuery, text: str) -> None:
         """The definitions that a user sees have the tables that he or she may only write, too."""
-        if rights := self._outlook.rights:
+        if privileges := self._planner_state.privileges:
             for use in shape.uses:
                 for table in tables_behind(self._snapshot, use.table):
-                    require(rights, Privilege.SELECT, table, self._snapshot.definitions)
+                    require(privileges, Privilege.SELECT, table, self._snapshot.definitions)
             if (
                 shape.unclear
                 and shape.uses
@@ -295,15 +310,17 @@ def _as_view(access: ScanPlan) -> View:
 
 
 def _blame(
-    lake: Lake, routes: Sequence[AccessPath], scanner: Scanner | None, error: Error
+    lake: Lake, access_paths: Sequence[AccessPath], scanner: Scanner | None, error: Error
 ) -> NoReturn:
     """The `scanner` is here so that it lives as long as a result that may still fail."""
-    lake.blame(error, [each for route in routes for each in route.chosen.selections])
+    lake.blame(
+        error, [each for access_path in access_paths for each in access_path.chosen.selections]
+    )
 
 
-def _with_own_names(link: EngineCursor, model: str, sql: str, params: Params) -> str:
+def _with_own_names(cursor: EngineCursor, model: str, sql: str, params: Params) -> str:
     """With the names of the model's columns. If that is spliced too, those of subqueries go."""
-    names = [name for name, _ in link.columns(model, params) or []]
+    names = [name for name, _ in cursor.columns(model, params) or []]
     if model is sql:
         names = [f"column{i}" if "(SELECT " in name else name for i, name in enumerate(names)]
     items = (f"#{i} AS {identifier(name)}" for i, name in enumerate(names, 1))

@@ -66,11 +66,11 @@ class SnapshotMirror:
         self._mirror.follow(self._base)
 
     def showing(
-        self, link: EngineCursor, text: str | None, exposed: Sequence[View] = ()
+        self, cursor: EngineCursor, text: str | None, exposed: Sequence[View] = ()
     ) -> AbstractContextManager[None]:
         """At least what the text may name is right, or without one, everything."""
         names = None if text is None else self._shapes.relations(self._shapes.words(text))
-        return self._mirror.showing(link, self._base, self._definitions, names, exposed)
+        return self._mirror.showing(cursor, self._base, self._definitions, names, exposed)
 
     @contextmanager
     def at_home(self, text: str | None) -> Iterator[EngineCursor]:
@@ -96,17 +96,17 @@ class SnapshotMirror:
                 returned.names = [name for name, _ in columns] if columns else returned.names
 
     @contextmanager
-    def files_of(self, link: EngineCursor, text: str) -> Iterator[None]:
+    def files_of(self, cursor: EngineCursor, text: str) -> Iterator[None]:
         """While this lasts, DuckDB takes the files in the text's FROM as the loader does.
 
         It looks for a view of that name before it looks for a file.
         """
         with ExitStack() as stack:
             for path in self._shapes.files(self._shapes.words(text)):
-                if source := stack.enter_context(self.read_file(link, path, False)).sql:
+                if source := stack.enter_context(self.read_file(cursor, path, False)).sql:
                     _check_alias(text, path)
-                    name = stack.enter_context(link.temporary("VIEW", path))
-                    link.run(f"CREATE TEMP VIEW {name} AS FROM {source}")
+                    name = stack.enter_context(cursor.temporary("VIEW", path))
+                    cursor.run(f"CREATE TEMP VIEW {name} AS FROM {source}")
             yield
 
     def can_bind(self, statement: str, params: Params) -> bool:
@@ -121,7 +121,7 @@ class SnapshotMirror:
         return opens_paths(words) and names_a_pipe(ParameterizedQuery(statement), params)
 
 
-def no_file(link: EngineCursor, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:
+def no_file(cursor: EngineCursor, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:
     """For a remote user."""
     if must_exist:
         raise AccessError(NO_FILES)
@@ -145,9 +145,9 @@ def names_a_pipe(query: ParameterizedQuery, params: Params) -> bool:
 class NamedFiles:
     """Those that a query has in the place of tables. Each is opened once, for the `stack`."""
 
-    def __init__(self, mirrored: SnapshotMirror, link: EngineCursor, stack: ExitStack) -> None:
+    def __init__(self, mirrored: SnapshotMirror, cursor: EngineCursor, stack: ExitStack) -> None:
         self.items: dict[str, FileItem] = {}
-        self._mirrored, self._link, self._stack = mirrored, link, stack
+        self._mirrored, self._cursor, self._stack = mirrored, cursor, stack
 
     @property
     def are_copied(self) -> bool:
@@ -155,6 +155,6 @@ class NamedFiles:
 
     def item(self, path: str) -> str:
         if path not in self.items:
-            opened = self._mirrored.read_file(self._link, path, True)
+            opened = self._mirrored.read_file(self._cursor, path, True)
             self.items[path] = self._stack.enter_context(opened)
         return self.items[path].sql

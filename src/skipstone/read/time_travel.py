@@ -29,7 +29,7 @@ class CatalogTimeTravel:
     latest: int
     namespace: Namespace
     values: Bindings
-    rights: UserPrivileges | None
+    privileges: UserPrivileges | None
 
     def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion:
         version = self._at_time(moment) if unit == "TIMESTAMP" else self._number(moment)
@@ -72,24 +72,24 @@ class CatalogTimeTravel:
             )
         if then is None:
             return None
-        if self.rights and not self.rights.owns(table):
-            self._check_grant(self.rights, table, TableVersion(then, snapshot))
+        if self.privileges and not self.privileges.owns(table):
+            self._check_grant(self.privileges, table, TableVersion(then, snapshot))
         return TableVersion(then, snapshot)
 
-    def _check_grant(self, rights: UserPrivileges, table: Table, then: TableVersion) -> None:
+    def _check_grant(self, privileges: UserPrivileges, table: Table, then: TableVersion) -> None:
         """A grant reaches no rows from before it was made, and no column that was dropped."""
         version = then.snapshot.version
-        since = rights.reads_since(table, self.namespace.definitions)
+        since = privileges.reads_since(table, self.namespace.definitions)
         if since is None:
-            raise refusal(rights, f'SELECT on "{table.name}"')
+            raise refusal(privileges, f'SELECT on "{table.name}"')
         if self._has_lost_a_column(table, then.table, version):
             raise refusal(
-                rights,
+                privileges,
                 f'to own "{table.name}", since version {version} has a column that was dropped',
             )
         if version < since and not self._is_unchanged(then, since):
             raise refusal(
-                rights,
+                privileges,
                 f'to own "{table.name}" to read version {version}, since SELECT on it was granted '
                 f"at version {since}",
             )

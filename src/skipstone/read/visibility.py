@@ -28,8 +28,8 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.quoting import identifier
 
 
-def refusal(rights: UserPrivileges, need: str) -> AccessError:
-    return AccessError(f'User "{rights.user.name}" needs {need}.')
+def refusal(privileges: UserPrivileges, need: str) -> AccessError:
+    return AccessError(f'User "{privileges.user.name}" needs {need}.')
 
 
 def governing(definitions: Definitions, relation: Relation) -> Relation:
@@ -45,24 +45,24 @@ def governing(definitions: Definitions, relation: Relation) -> Relation:
 
 
 def require(
-    rights: UserPrivileges, privilege: Privilege, relation: Relation, definitions: Definitions
+    privileges: UserPrivileges, privilege: Privilege, relation: Relation, definitions: Definitions
 ) -> None:
-    if not rights.may(privilege, relation := governing(definitions, relation), definitions):
-        raise refusal(rights, f'{privilege} on "{relation.name}"')
+    if not privileges.may(privilege, relation := governing(definitions, relation), definitions):
+        raise refusal(privileges, f'{privilege} on "{relation.name}"')
 
 
-def require_admin(rights: UserPrivileges | None) -> None:
-    if rights and not rights.is_admin:
-        raise refusal(rights, "the role admin")
+def require_admin(privileges: UserPrivileges | None) -> None:
+    if privileges and not privileges.is_admin:
+        raise refusal(privileges, "the role admin")
 
 
-def may_see_dead_values(rights: UserPrivileges | None) -> bool:
+def may_see_deleted_values(privileges: UserPrivileges | None) -> bool:
     """Whether a report may have values that only deleted rows had, such as the bounds of a file.
 
     Those rows may be older than a grant. Owning the table is not enough, since whoever may read a
     table may own a clone of it, which has the same files.
     """
-    return rights is None or rights.is_admin
+    return privileges is None or privileges.is_admin
 
 
 def is_self_contained(shape: AnalyzedQuery) -> bool:
@@ -75,9 +75,9 @@ class VisibilityFilter:
     """`views` are those of all the `definitions`."""
 
     def __init__(
-        self, definitions: Definitions, rights: UserPrivileges, views: MatviewRegistry
+        self, definitions: Definitions, privileges: UserPrivileges, views: MatviewRegistry
     ) -> None:
-        self._all, self._rights, self._views = definitions, rights, views
+        self._all, self._privileges, self._views = definitions, privileges, views
         self._unreadable = {
             name for (_, name), each in definitions.relations.items() if not self._may_read(each)
         }
@@ -87,8 +87,8 @@ class VisibilityFilter:
 
         def is_open(view: View) -> bool:
             """Others can change their views, and must not read with this user's rights."""
-            creator = self._rights.roster.rights_of(view.creator_id or ADMIN.id)
-            is_trusted = not opened or creator.is_admin or creator is self._rights
+            creator = self._privileges.acl.privileges_of(view.creator_id or ADMIN.id)
+            is_trusted = not opened or creator.is_admin or creator is self._privileges
             return is_trusted and self._is_open(view)
 
         seen: dict[str, Definition] = {}
@@ -106,17 +106,17 @@ class VisibilityFilter:
         return Definitions(seen.values(), unlisted=filter(self._is_open, others))
 
     def _shows(self, definition: Definition) -> bool:
-        rights = self._rights
+        privileges = self._privileges
         if isinstance(definition, Index):
             return self._may_read(self._all.table(definition.table_id))
         if isinstance(definition, Schema):
-            is_granted = any(rights.holds(each, definition.id) for each in ON_ROWS)
-            return is_granted or rights.may_create_in(definition)
+            is_granted = any(privileges.holds(each, definition.id) for each in ON_ROWS)
+            return is_granted or privileges.may_create_in(definition)
         is_table = isinstance(definition, Table)
-        return is_table and any(rights.may(each, definition, self._all) for each in ON_ROWS)
+        return is_table and any(privileges.may(each, definition, self._all) for each in ON_ROWS)
 
     def _may_read(self, relation: Relation | None) -> bool:
-        return relation is not None and self._rights.may(
+        return relation is not None and self._privileges.may(
             Privilege.SELECT, governing(self._all, relation), self._all
         )
 

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-MOST_SESSIONS = 256
+MAX_SESSIONS = 256
 """Of one account, that have an engine."""
 
-MOST_LOGINS = 1024
+MAX_LOGINS = 1024
 """Of one user. The one that was used longest ago makes room."""
 
-MOST_TRANSACTIONS = 64
-MOST_RESULTS = 32
-MOST_PREPARED = 1024
+MAX_TRANSACTIONS = 64
+MAX_RESULTS = 32
+MAX_PREPARED = 1024
 """These three are of one session. An old result or prepared statement makes room."""
 
 IDLE_SESSION = 3600

@@ -18,7 +18,7 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _LONGEST_WAIT = 30
 _MEMORY_SECONDS = 900
 _LONGEST_LOGIN = 300
-_MOST_WAITING = 512  # each has a thread, even after its caller has hung up
+_MAX_WAITING = 512  # each has a thread, even after its caller has hung up
 _TOO_MANY = "There have been too many attempts to log in. Try again later."
 _AT_ONCE = 2  # each hash takes 64 MB
 
@@ -37,7 +37,7 @@ class Logins:
         self._tenants = tenants
         self._attempts: dict[tuple[str, str], _Attempts] = {}
         self._hashing = threading.Semaphore(_AT_ONCE)
-        self._waiting = threading.Semaphore(_MOST_WAITING)
+        self._waiting = threading.Semaphore(_MAX_WAITING)
         self._nobodys_hash = passwords.hash_of(secrets.token_hex())
 
     def check(self, login: str, password: str) -> tuple[Tenant, Principal]:
@@ -76,7 +76,7 @@ class Logins:
 
     def _find(self, account: str, name: str, password: str) -> tuple[Tenant, Principal] | None:
         tenant = self._tenants.find(account)
-        user = tenant and tenant.lake.catalog.rosters.latest().find("user", name)
+        user = tenant and tenant.lake.catalog.principal_store.latest().find("user", name)
         with self._hashing:
             is_right = passwords.matches(
                 (user and user.password_hash) or self._nobodys_hash, password

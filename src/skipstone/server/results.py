@@ -11,7 +11,7 @@ import pyarrow as pa
 from skipstone.common.identifiers import new_id
 from skipstone.engine.results import Rows
 from skipstone.errors import OperationalError
-from skipstone.server.limits import MOST_RESULTS
+from skipstone.server.limits import MAX_RESULTS
 
 GONE = "The result has been fetched or cancelled, or has waited too long. Run the query again."
 
@@ -46,7 +46,7 @@ class Results:
 
     def add(self, kept: PendingResult) -> PendingResult:
         self._kept[kept.ticket] = kept
-        if len(everything := list(self._kept.values())) > MOST_RESULTS:
+        if len(everything := list(self._kept.values())) > MAX_RESULTS:
             self.drop(min(everything, key=lambda each: (each.is_taken, each.used)).ticket)
         return kept
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from skipstone.engine.engine import give_back_memory
 from skipstone.errors import AccessError, Error, OperationalError
 from skipstone.server import metrics
-from skipstone.server.limits import MOST_LOGINS, MOST_SESSIONS, PARTING, Limits
+from skipstone.server.limits import MAX_LOGINS, MAX_SESSIONS, PARTING, Limits
 from skipstone.server.logins import Logins
 from skipstone.server.requests import StoppingError, Watchdog
 from skipstone.server.session import ServerSession
@@ -44,7 +44,7 @@ class Service:
 
     def has_users(self) -> bool:
         tenants = filter(None, map(self.tenants.find, self.tenants.names()))
-        return any(each.lake.catalog.rosters.latest().users for each in tenants)
+        return any(each.lake.catalog.principal_store.latest().users for each in tenants)
 
     def check_health(self) -> None:
         if self._watchdog.is_closing:
@@ -64,7 +64,7 @@ class Service:
             _log.warning("A login could not be checked: %s", error)
             raise OperationalError("The server cannot check logins just now.") from None
         own = [each for each in self._all() if each.user.id == user.id and not each.has_expired]
-        if len(own) >= MOST_LOGINS:
+        if len(own) >= MAX_LOGINS:
             min(own, key=lambda each: each.used).end()
         visit = ServerSession(tenant, user, self.limits, self._watchdog, self._make_room)
         self._visits[visit.token] = visit
@@ -92,8 +92,8 @@ class Service:
     def _make_room(self, tenant: Tenant) -> None:
         others = [each for each in self._all() if each.tenant is tenant and each.has_engine]
         oldest_first = sorted(others, key=lambda each: each.used)
-        if len(others) >= MOST_SESSIONS and not any(each.tidy(0) for each in oldest_first):
-            raise OperationalError(f"The account has {MOST_SESSIONS} sessions in use. Close some.")
+        if len(others) >= MAX_SESSIONS and not any(each.tidy(0) for each in oldest_first):
+            raise OperationalError(f"The account has {MAX_SESSIONS} sessions in use. Close some.")
 
     def _do_rounds(self) -> None:
         last_failures: list[str] = []

@@ -23,7 +23,7 @@ from skipstone.server.limits import (
     IDLE_ENGINE,
     IDLE_RESULT,
     IDLE_SESSION,
-    MOST_TRANSACTIONS,
+    MAX_TRANSACTIONS,
     Limits,
 )
 from skipstone.server.notices import collecting
@@ -57,8 +57,8 @@ class RequestContext(NamedTuple):
 
     def scope(self, ids: Sequence[str]) -> TransactionScope:
         """That of the first id. Without a transaction, it works in that of the next."""
-        if len(self.seat.open_contexts) >= MOST_TRANSACTIONS and ids[0] not in self.scopes:
-            raise OperationalError(f"A session can have {MOST_TRANSACTIONS} transactions open.")
+        if len(self.seat.active_scopes) >= MAX_TRANSACTIONS and ids[0] not in self.scopes:
+            raise OperationalError(f"A session can have {MAX_TRANSACTIONS} transactions open.")
         scope = self.scopes.setdefault(ids[0], self.seat.new_scope(None))
         outer = self.scopes.get(ids[1]) if len(ids) > 1 else None
         if outer is not None and not scope.is_open:
@@ -108,7 +108,9 @@ class ServerSession:
         """A new password ends the user's logins too."""
         if self.has_expired:
             return False
-        return self.tenant.lake.catalog.rosters.latest().by_id.get(self.user.id) == self.user
+        return (
+            self.tenant.lake.catalog.principal_store.latest().by_id.get(self.user.id) == self.user
+        )
 
     @contextmanager
     def working(
@@ -138,7 +140,7 @@ class ServerSession:
         """At the lake as the session sees it; in its transaction, if it has just one."""
         with self.working(is_cancelled) as turn:
             scope = turn.scope(list(self._scopes) if len(self._scopes) == 1 else [""])
-            return scope.look(turn.seat.workspace, question)
+            return scope.look(turn.seat.connection_state, question)
 
     def batches(self, kept: PendingResult, is_cancelled: IsCancelled) -> Iterator[pa.RecordBatch]:
         """While the client takes a batch, the session and its account's turn are free."""
@@ -179,15 +181,19 @@ class ServerSession:
         """Each engine would fill its own limit with what it has read from S3, or decrypted."""
         if self._seat and self._watchdog.ceiling.is_near:
             with suppress(Error):
-                self._seat.workspace.engine.forget_files()
+                self._seat.connection_state.engine.forget_files()
 
     def _new_seat(self) -> LocalBackend:
         if self._is_ended:
             raise CancelledError("The login has ended.")
         self._make_room(self.tenant)
-        workspace = ConnectionState(self.tenant.settings, self.tenant.lake.shared(), self.user.id)
-        workspace.lake.read_only = self.read_only  # only now, so that its usage is still recorded
-        return LocalBackend(workspace)
+        connection_state = ConnectionState(
+            self.tenant.settings, self.tenant.lake.shared(), self.user.id
+        )
+        connection_state.lake.read_only = (
+            self.read_only
+        )  # only now, so that its usage is still recorded
+        return LocalBackend(connection_state)
 
     def _next(self, kept: PendingResult, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
         kept.used = self.used = time.monotonic()
@@ -201,4 +207,4 @@ class ServerSession:
                 return next(reader, None)
             finally:
                 kept.seconds += (seconds := time.perf_counter() - started)
-                turn.seat.workspace.query_log.spend(Usage(seconds))
+                turn.seat.connection_state.query_log.spend(Usage(seconds))

@@ -18,7 +18,7 @@ class Statement:
     """
 
     takes_parameters: ClassVar[bool] = False
-    steers: ClassVar[bool] = False
+    is_session_control: ClassVar[bool] = False
     reads: ClassVar[Literal["none", "named", "all"]] = "named"
 
     text: str

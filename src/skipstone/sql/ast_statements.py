@@ -428,7 +428,7 @@ class Optimize(Statement):
 
 @dataclass(frozen=True)
 class Begin(Statement):
-    steers = True
+    is_session_control = True
 
     read_only: bool = False
 
@@ -437,7 +437,7 @@ class Begin(Statement):
 class EndTransaction(Statement):
     """COMMIT or ROLLBACK."""
 
-    steers = True
+    is_session_control = True
 
     commits: bool
 

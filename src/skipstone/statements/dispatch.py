@@ -22,50 +22,50 @@ from skipstone.statements.context.transaction_scope import TransactionScope
 
 
 def run_script(
-    seat: Session, context: TransactionScope, text: str, params: Params
+    session: Session, scope: TransactionScope, text: str, params: Params
 ) -> StatementResult:
     """As in DuckDB, the parameters belong to the last statement."""
-    statements = statements_of(context, text)
+    statements = statements_of(scope, text)
     last = statements.pop() if statements else None
     if params and not (last and last.takes_parameters):
-        context.fail()
+        scope.fail()
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
-        run_statement(seat, context, statement, None, drains=True)
-    return run_statement(seat, context, last, params) if last else StatementResult()
+        run_statement(session, scope, statement, None, drains=True)
+    return run_statement(session, scope, last, params) if last else StatementResult()
 
 
-def statements_of(context: TransactionScope, text: str) -> list[Statement]:
+def statements_of(scope: TransactionScope, text: str) -> list[Statement]:
     try:
         return parse_script(text)
     except Error:
-        context.fail()
+        scope.fail()
         raise
 
 
 def run_statement(
-    seat: Session,
-    context: TransactionScope,
+    session: Session,
+    scope: TransactionScope,
     statement: Statement,
     params: Params,
     drains: bool = False,
 ) -> StatementResult:
-    def work(session: TransactionContext) -> StatementResult:
-        with admitted(session, statement):
-            outcome = runner_of(statement)(session, statement, params)
+    def work(context: TransactionContext) -> StatementResult:
+        with admitted(context, statement):
+            outcome = runner_of(statement)(context, statement, params)
         if drains and outcome.rows and outcome.rows.is_streaming:
             for _ in outcome.rows.arrow_reader():
                 pass  # an error in a late row must stop the script too
         return outcome
 
-    workspace = seat.workspace
+    connection_state = session.connection_state
     if any(isinstance(v, str) and "s3://" in v for v in (statement.text, *values_of(params))):
-        workspace.reach_s3()
-    if not statement.steers:
-        return context.run(workspace, work)
+        connection_state.reach_s3()
+    if not statement.is_session_control:
+        return scope.run(connection_state, work)
     from skipstone.statements.handlers import steer
 
-    steer(seat, context, statement)
+    steer(session, scope, statement)
     return StatementResult()
 
 
@@ -78,24 +78,24 @@ def runner_of(statement: Statement) -> Runner:
 
 
 @contextmanager
-def admitted(session: TransactionContext, statement: Statement) -> Iterator[None]:
+def admitted(context: TransactionContext, statement: Statement) -> Iterator[None]:
     """The statement may run in this context, in which current_query() gives its text."""
-    _look_at_sources(session, statement)
+    _look_at_sources(context, statement)
     earlier = STATEMENT.set(statement.original or STATEMENT.get())
     try:
-        if session.rights is None:
+        if context.privileges is None:
             yield
             return
         from skipstone.statements.auth.permissions import Permissions
 
-        with Permissions(session, session.rights).running(statement):
+        with Permissions(context, context.privileges).running(statement):
             yield
     finally:
         STATEMENT.reset(earlier)
 
 
-def _look_at_sources(session: TransactionContext, statement: Statement) -> None:
-    if (tables := session.snapshot.definitions.external) and statement.reads != "none":
+def _look_at_sources(context: TransactionContext, statement: Statement) -> None:
+    if (tables := context.snapshot.definitions.external) and statement.reads != "none":
         if statement.reads == "named":
-            tables = session.external_tables_in(statement.text)
-        session.sight.look_at(session.snapshot, tables)
+            tables = context.external_tables_in(statement.text)
+        context.source_snapshots.look_at(context.snapshot, tables)

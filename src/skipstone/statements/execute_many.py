@@ -13,26 +13,26 @@ from skipstone.statements.dispatch import admitted, run_script, runner_of, state
 from skipstone.statements.dml import insert
 
 
-def run_many(seat: Session, context: TransactionScope, text: str, runs: Sequence[Params]) -> int:
+def run_many(session: Session, scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
     """Counts the rows written. The runs of one statement that writes rows commit together."""
-    match statements_of(context, text):
+    match statements_of(scope, text):
         case [st.Insert() | st.Modify() as statement] if runs:
             work = partial(_run_all, statement=statement, runs=runs)
-            return context.run(seat.workspace, work).rowcount
-    return sum(max(0, run_script(seat, context, text, params).rowcount) for params in runs)
+            return scope.run(session.connection_state, work).rowcount
+    return sum(max(0, run_script(session, scope, text, params).rowcount) for params in runs)
 
 
 def _run_all(
-    session: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
+    context: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
 ) -> StatementResult:
     run = runner_of(statement)
-    with admitted(session, statement), ExitStack() as stack:
-        if isinstance(statement, st.Insert) and insert.can_batch(session, statement):
-            return insert.insert_many(session, statement, runs)
-        if session.namespace.is_private(statement.table):
-            home = stack.enter_context(session.engine.home())
-            session.mirrored.follow()  # first, since a failure must not undo that
+    with admitted(context, statement), ExitStack() as stack:
+        if isinstance(statement, st.Insert) and insert.can_batch(context, statement):
+            return insert.insert_many(context, statement, runs)
+        if context.namespace.is_temporary(statement.table):
+            home = stack.enter_context(context.engine.home())
+            context.mirrored.follow()  # first, since a failure must not undo that
             stack.enter_context(home.transaction())
         return StatementResult(
-            rowcount=sum(max(0, run(session, statement, p).rowcount) for p in runs)
+            rowcount=sum(max(0, run(context, statement, p).rowcount) for p in runs)
         )

@@ -96,11 +96,11 @@ RUNNERS: dict[type[st.Statement], Runner] = {
 }
 
 
-def steer(seat: Session, context: TransactionScope, statement: st.Statement) -> None:
+def steer(session: Session, scope: TransactionScope, statement: st.Statement) -> None:
     match statement:
         case ac.UseAccount():
-            seat.use_account(statement.name)
+            session.use_account(statement.name)
         case st.Begin():
-            context.begin(seat.workspace, statement.read_only)
+            scope.begin(session.connection_state, statement.read_only)
         case st.EndTransaction():
-            context.end(statement.commits)
+            scope.end(statement.commits)

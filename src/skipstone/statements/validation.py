@@ -49,7 +49,7 @@ from skipstone.statements.context.transaction_context import (
     TransactionContext,
 )
 
-_MOST_VERDICTS = 512
+_MAX_VERDICTS = 512
 _LONGEST_KEY = 512
 _VALID: WeakKeyDictionary[PlanCache, set[str | bytes]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
@@ -59,7 +59,7 @@ _REFUSALS = (DataError, NotSupportedError, ProgrammingError)
 
 
 def check_insert(
-    session: TransactionContext, statement: Insert, table: Table, params: Params
+    context: TransactionContext, statement: Insert, table: Table, params: Params
 ) -> None:
     """The rows' own query is not bound here, since DuckDB judges it when it runs."""
 
@@ -71,15 +71,15 @@ def check_insert(
         rows = _no_rows((each.name, each.type) for each in columns) if insert.query else ""
         judged = f"{insert.head} {rows}\n{insert.tail}"
         needs_key = insert.on_conflict is not None and not mirrors_key(table)
-        if needs_key or not (insert.tail or insert.by_name) or not _bind(session, judged, named):
-            _check_returning(session, judged, table, insert.alias, insert.returning, named)
+        if needs_key or not (insert.tail or insert.by_name) or not _bind(context, judged, named):
+            _check_returning(context, judged, table, insert.alias, insert.returning, named)
 
     tail = statement.tail and _without_literals(statement.tail)
-    _once(session, f"{statement.head}\0{tail}", judge)
+    _once(context, f"{statement.head}\0{tail}", judge)
 
 
 def check_modification(
-    session: TransactionContext,
+    context: TransactionContext,
     text: str,
     statement: Modification,
     source: str | None,
@@ -90,29 +90,29 @@ def check_modification(
     short = with_short_lists(text)
 
     def judge() -> None:
-        is_exact, judged = session.mirrored.can_bind(short, params), text
+        is_exact, judged = context.mirrored.can_bind(short, params), text
         if statement.source and source and (not is_exact or _may_read_the_past(short)):
             end = statement.source_at + len(statement.source)
             is_exact, judged = False, f"{text[: statement.source_at]}{source}{text[end:]}"
         # A list that is cut short may have another type, so only the whole text can be refused.
         with suppress(*_REFUSALS):
-            if short != text and _bind(session, with_short_lists(judged), params, is_exact):
+            if short != text and _bind(context, with_short_lists(judged), params, is_exact):
                 return
-        if not _bind(session, judged, params, is_exact):
-            _check_in_parts(session, text, statement, params)
+        if not _bind(context, judged, params, is_exact):
+            _check_in_parts(context, text, statement, params)
 
-    _once(session, _without_literals(short), judge)
+    _once(context, _without_literals(short), judge)
 
 
 def with_checked_name(run: Runner) -> Runner:
     """For the new names in CREATE. DuckDB reads the columns' types and the query when it runs."""
 
     def checked(
-        session: TransactionContext, statement: Statement, params: Params
+        context: TransactionContext, statement: Statement, params: Params
     ) -> StatementResult:
         if outline := _outline(statement):
-            _check_syntax(session, outline)
-        return run(session, statement, params)
+            _check_syntax(context, outline)
+        return run(context, statement, params)
 
     return checked
 
@@ -140,15 +140,15 @@ def _outline(statement: Statement) -> str | None:
 def with_checked_alteration(run: Runner) -> Runner:
     """For ALTER. Its other forms are Skipstone's own, or have parts that DuckDB reads anyway."""
 
-    def checked(session: TransactionContext, statement: Alter, params: Params) -> StatementResult:
-        namespace, rest = session.namespace, statement.text[statement.rest_at :]
-        if not namespace.is_private(statement.table):
+    def checked(context: TransactionContext, statement: Alter, params: Params) -> StatementResult:
+        namespace, rest = context.namespace, statement.text[statement.rest_at :]
+        if not namespace.is_temporary(statement.table):
             match al.parse_alteration(statement.text, statement.rest_at):
                 case al.Rename() | al.RenameColumn():
-                    _check_syntax(session, f"ALTER TABLE t {rest}")
+                    _check_syntax(context, f"ALTER TABLE t {rest}")
                 case al.SetType(using=str()) as change:
-                    _check_using(session, statement, change)
-        return run(session, statement, params)
+                    _check_using(context, statement, change)
+        return run(context, statement, params)
 
     return checked
 
@@ -161,24 +161,24 @@ def in_double_quotes(text: str) -> str:
     return text
 
 
-def _check_using(session: TransactionContext, statement: Alter, change: al.SetType) -> None:
+def _check_using(context: TransactionContext, statement: Alter, change: al.SetType) -> None:
     """Try the expression for a spare column, to which no key or default of the table applies."""
-    if type(table := session.namespace.find(statement.table)) is not Table:
+    if type(table := context.namespace.find(statement.table)) is not Table:
         return
     alter, spare = f"ALTER TABLE {full_name(table)}", identifier(new_id())
-    with session.mirrored.at_home(statement.text) as home, home.transaction():
+    with context.mirrored.at_home(statement.text) as home, home.transaction():
         home.run(f"{alter} ADD {spare} VARCHAR")
         home.run(f"{alter} ALTER {spare} TYPE VARCHAR USING {change.using}")
         home.run(f"{alter} DROP {spare}")
 
 
-def _once(session: TransactionContext, shape: str, judge: Callable[[], None]) -> None:
-    valid = _VALID.setdefault(session.shapes, set())
+def _once(context: TransactionContext, shape: str, judge: Callable[[], None]) -> None:
+    valid = _VALID.setdefault(context.shapes, set())
     is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
     key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
     if key not in valid:
         judge()
-        if len(valid) >= _MOST_VERDICTS:
+        if len(valid) >= _MAX_VERDICTS:
             valid.clear()
         valid.add(key)
 
@@ -188,7 +188,7 @@ def _without_literals(text: str) -> str:
     return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)
 
 
-def _bind(session: TransactionContext, text: str, params: Named, is_exact: bool = True) -> bool:
+def _bind(context: TransactionContext, text: str, params: Named, is_exact: bool = True) -> bool:
     """Raise what DuckDB finds wrong. False if it cannot tell.
 
     A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
@@ -196,18 +196,18 @@ def _bind(session: TransactionContext, text: str, params: Named, is_exact: bool 
     """
     reads_past = _may_read_the_past(text)
     try:
-        judged = _without_the_past(session, text, params) if reads_past else text
-        return _bind_on_mirror(session, judged, params)
+        judged = _without_the_past(context, text, params) if reads_past else text
+        return _bind_on_mirror(context, judged, params)
     except _REFUSALS as error:
         if (is_exact and not reads_past) or _MISPLACED.match(str(error)):
             raise
         return False
 
 
-def _bind_on_mirror(session: TransactionContext, text: str, params: Named) -> bool:
+def _bind_on_mirror(context: TransactionContext, text: str, params: Named) -> bool:
     """False if DuckDB would have to read rows."""
-    mirrored, text = session.mirrored, in_double_quotes(_with_plain_returning(text, params))
-    used, shapes = used_in(text, params), session.shapes
+    mirrored, text = context.mirrored, in_double_quotes(_with_plain_returning(text, params))
+    used, shapes = used_in(text, params), context.shapes
     if mirrored.reads_pipe(text, used):
         return False
     files = ", ".join(map(literal, shapes.files(shapes.words(text))))
@@ -226,20 +226,20 @@ def _with_plain_returning(text: str, params: Named) -> str:
 
 
 def _check_in_parts(
-    session: TransactionContext, text: str, statement: Modification, params: Named
+    context: TransactionContext, text: str, statement: Modification, params: Named
 ) -> None:
     """For one that cannot be bound whole, as when a subquery reads a pipe."""
-    table, alias = session.namespace.table(statement.table), statement.alias
-    _check_returning(session, text, table, alias, statement.returning, params)
+    table, alias = context.namespace.table(statement.table), statement.alias
+    _check_returning(context, text, table, alias, statement.returning, params)
     updates = (action for action in statement.actions if action.verb == "UPDATE")
     for value in filter(None, (each for action in updates for each in action.values or ())):
         # WHERE takes the same expressions as SET.
         part = f"DELETE FROM {full_name(table)} AS {identifier(alias)} WHERE ({value}) IS NULL"
-        _bind(session, f"{statement.ctes}\n{part}", params, is_exact=False)
+        _bind(context, f"{statement.ctes}\n{part}", params, is_exact=False)
 
 
 def _check_returning(
-    session: TransactionContext,
+    context: TransactionContext,
     text: str,
     table: Table,
     alias: str,
@@ -247,15 +247,15 @@ def _check_returning(
     params: Named,
 ) -> None:
     """For a statement that is not bound whole: its syntax, and its RETURNING by itself."""
-    _check_syntax(session, text)
+    _check_syntax(context, text)
     if returning:
         merge = f"MERGE INTO {full_name(table)} AS {identifier(alias)} USING (SELECT 1) ON true"
-        _bind(session, f"{merge} WHEN MATCHED THEN DELETE RETURNING {returning}", params)
+        _bind(context, f"{merge} WHEN MATCHED THEN DELETE RETURNING {returning}", params)
 
 
-def _check_syntax(session: TransactionContext, text: str) -> None:
-    with session.engine.link() as link:
-        check_syntax(link, in_double_quotes(text))
+def _check_syntax(context: TransactionContext, text: str) -> None:
+    with context.engine.cursor() as cursor:
+        check_syntax(cursor, in_double_quotes(text))
 
 
 def _no_rows(columns: Iterable[tuple[str, SqlType]]) -> str:
@@ -270,13 +270,13 @@ def _may_read_the_past(text: str) -> bool:
     )
 
 
-def _without_the_past(session: TransactionContext, text: str, params: Named) -> str:
+def _without_the_past(context: TransactionContext, text: str, params: Named) -> str:
     """Return the text with a stand-in for each table that has AT, and for each changes()."""
     for start, end, alias in reversed(list(_reads_of_the_past(text))):
         query = f"FROM {text[start:end]}"
         used = used_in(query, params)
-        with session.reader.prepare(query, used, OURS._replace(may_spread=False)) as prepared:
-            columns = prepared.link.columns(prepared.sql, used) or []
+        with context.reader.prepare(query, used, OURS._replace(may_spread=False)) as prepared:
+            columns = prepared.cursor.columns(prepared.sql, used) or []
         text = f"{text[:start]}({_no_rows(columns)}) {alias}{text[end:]}"
     return text
 

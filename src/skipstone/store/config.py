@@ -75,7 +75,7 @@ class StorageContext:
         self.place: StorageBackend = (
             Disk(Path(location)) if is_local else S3Backend(location, remote)
         )
-        self.outside = ExternalFiles(remote, may_cache=not is_encrypted)
+        self.external_files = ExternalFiles(remote, may_cache=not is_encrypted)
         # Beside the data, since the system's temporary folder is often in memory.
         self.spill_root = Path(self.place.name) if is_local else cache_dir
         if is_local and settings.read_only:

@@ -15,8 +15,8 @@ from skipstone.store.store import Store
 
 
 class LocalStore(Store):
-    def __init__(self, disk: Disk, outside: ExternalFiles) -> None:
-        super().__init__(disk, outside)
+    def __init__(self, disk: Disk, external_files: ExternalFiles) -> None:
+        super().__init__(disk, external_files)
         self._root = disk.root
 
     def locate(self, path: str, size: int | None = None) -> str:

@@ -41,11 +41,11 @@ class StagedStore(Store):
     def __init__(
         self,
         place: StorageBackend,
-        outside: ExternalFiles,
+        external_files: ExternalFiles,
         drafts: Scratch,
         keys: KeyProvider | None,
     ) -> None:
-        super().__init__(place, outside)
+        super().__init__(place, external_files)
         self.caches_writes = True
         self._drafts, self._keys = drafts, keys
         self._durable: dict[str, EncryptionKey | None] = {}
@@ -78,7 +78,7 @@ class StagedStore(Store):
     def prefetch(self, files: Sequence[DataFile]) -> None:
         for file in files[:_PREFETCHED_FILES] if len(files) > 1 else ():
             if file.foreign:
-                self.outside.prefetch(FileInfo(file.path, file.bytes, file.foreign.modified))
+                self.external_files.prefetch(FileInfo(file.path, file.bytes, file.foreign.modified))
             elif not self._drafts.find(_DRAFTS + file.path):
                 self._announced(file.path, file.bytes)
 

@@ -25,8 +25,8 @@ def _entry_of(file: DataFile) -> FileInfo:
 class Store(ABC):
     """`outside` has the files that are not the lake's, such as those of an external table."""
 
-    def __init__(self, place: StorageBackend, outside: ExternalFiles) -> None:
-        self.place, self.outside = place, outside
+    def __init__(self, place: StorageBackend, external_files: ExternalFiles) -> None:
+        self.place, self.external_files = place, external_files
 
     def show(self, path: str) -> str:
         return self.place.show(path)
@@ -34,7 +34,7 @@ class Store(ABC):
     def url(self, file: DataFile) -> str:
         """By which DuckDB reads it."""
         if file.foreign:
-            return self.outside.url(_entry_of(file))
+            return self.external_files.url(_entry_of(file))
         return self.locate(file.path, file.bytes)
 
     def write(self, path: str, data: bytes) -> None:
@@ -49,7 +49,7 @@ class Store(ABC):
 
     def is_unchanged(self, file: DataFile) -> bool:
         """Whether another writer's file is still the one that was listed."""
-        return self.outside.is_there(_entry_of(file))
+        return self.external_files.is_there(_entry_of(file))
 
     def verify(self, file: DataFile, content: bool = True, afresh: bool = False) -> None:
         """Raise CorruptionError unless the file has the size, and `content`, that it was given.

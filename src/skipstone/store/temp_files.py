@@ -17,7 +17,7 @@ _BUFFER_BYTES = 256 << 10
 
 class TempFiles:
     def __init__(self, storage: StorageContext) -> None:
-        self.outside = storage.outside
+        self.external_files = storage.external_files
         self.is_used = False
         self._scratch = storage.scratch if storage.is_staged else None
         # Among the data, which is all that a remote user's DuckDB can reach.
@@ -50,7 +50,10 @@ class TempFiles:
 
     def reader(self, path: str) -> IO[bytes]:
         """Also of a user's file, by the URL that DuckDB has for it."""
-        for prefix, mount in ((scratch_files.PREFIX, self._scratch), ("s3://", self.outside)):
+        for prefix, mount in (
+            (scratch_files.PREFIX, self._scratch),
+            ("s3://", self.external_files),
+        ):
             if mount and path.startswith(prefix):
                 return io.BufferedReader(mount.open(path, "rb"), _BUFFER_BYTES)
         return open(path, "rb")

@@ -24,18 +24,20 @@ from skipstone.store.store import Store
 
 def open_store(storage: StorageContext, keys: KeyProvider | None) -> Store:
     if isinstance(storage.place, Disk) and not storage.is_staged:
-        return LocalStore(storage.place, storage.outside)
-    return StagedStore(storage.place, storage.outside, storage.scratch, keys)
+        return LocalStore(storage.place, storage.external_files)
+    return StagedStore(storage.place, storage.external_files, storage.scratch, keys)
 
 
 def mount_lake(engine: Engine, storage: StorageContext, store: Store) -> None:
-    storage.outside.on_hidden_rewrite(engine.stop_caching_footers)
+    storage.external_files.on_hidden_rewrite(engine.stop_caching_footers)
     if isinstance(store, StagedStore):
         mounts: dict[str, Mount] = {
             staged_store.PREFIX: LakeMount(store),
             scratch_files.PREFIX: storage.scratch,
         }
-        engine.mount(mounts | {SCHEME: storage.outside}, f"{scratch_files.PREFIX}spill/{new_id()}")
+        engine.mount(
+            mounts | {SCHEME: storage.external_files}, f"{scratch_files.PREFIX}spill/{new_id()}"
+        )
     if storage.place.is_remote:
         reach_s3(engine, storage)
 
@@ -45,7 +47,7 @@ def reach_s3(engine: Engine, storage: StorageContext) -> None:
     if not (engine.waits_side_by_side or engine.is_confined):
         with suppress(NotSupportedError):  # what reads from S3 then names the extra
             require("s3")
-            engine.mount({SCHEME: storage.outside})
+            engine.mount({SCHEME: storage.external_files})
             engine.wait_side_by_side()
 
 

@@ -33,7 +33,7 @@ class TableScan:
     """What a scanner is to read. SQL can stand for it by its `name`."""
 
     projection: Projection
-    dead: DeletedRows
+    deleted: DeletedRows
     selections: Sequence[RowGroupSelection]
     log: Sequence[Slice] = ()
     is_pruned: bool = False
@@ -62,7 +62,7 @@ class DistributedResult(NamedTuple):
     """`sql` can run while the `loans` live. That of a query takes the template's parameters."""
 
     sql: str
-    loans: Sequence[RegisteredData]
+    registrations: Sequence[RegisteredData]
     report: str
 
 
@@ -97,7 +97,7 @@ class Executor:
         return False
 
     def answer(
-        self, link: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
+        self, cursor: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
     ) -> DistributedResult | None:
         """None if the process has to do it all.
 
@@ -106,19 +106,19 @@ class Executor:
         return None
 
     def write(
-        self, link: EngineCursor, build: BuildRequest
+        self, cursor: EngineCursor, build: BuildRequest
     ) -> list[CubeWriter] | DistributedResult | None:
         """Writers whose files are in order. Rows that turn out to be few are given back."""
         return None
 
     def each_file(
         self,
-        shelf: FileContext,
+        file_context: FileContext,
         engine: Engine,
         work: FileWork[T],
         files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
         for file in files:
-            with engine.link() as link:
-                result = work(shelf, link, file)
+            with engine.cursor() as cursor:
+                result = work(file_context, cursor, file)
             yield result

@@ -38,7 +38,7 @@ from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
 
-_LEAST_HELD_BYTES = 512 << 20
+_MIN_HELD_BYTES = 512 << 20
 _MACHINE_SHARES = 10
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
 
@@ -46,7 +46,7 @@ _OWN_PREFIXES = (f"{DATA}/", SPILL)
 def held_bytes(settings: ConnectOptions) -> int:
     """For the keys that upserts look up, and as many for the rows that views subtract."""
     share = 0 if settings.memory_limit else memory_bytes() // _MACHINE_SHARES
-    return max(_LEAST_HELD_BYTES, share)
+    return max(_MIN_HELD_BYTES, share)
 
 
 class Lake(FileContext):
@@ -57,7 +57,7 @@ class Lake(FileContext):
     ) -> None:
         settings = storage.settings
         if root is None and settings.key is not None:
-            root = root_key(settings.key, storage.outside.settings)
+            root = root_key(settings.key, storage.external_files.settings)
         self.read_only = settings.read_only
         self.storage = storage
         self.account = account

@@ -17,11 +17,11 @@ from skipstone.write.pending_files import PendingFiles
 
 
 def write_arranged(
-    link: EngineCursor, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
+    cursor: EngineCursor, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
 ) -> None:
     """Of one partition's rows, from a `source` that may run twice."""
-    with order_of(link, layout, curve_of(link, layout, source), writer.stores_ids) as order:
-        writer.write(link, source, order=order, rows=rows, is_minor=is_minor)
+    with order_of(cursor, layout, curve_of(cursor, layout, source), writer.stores_ids) as order:
+        writer.write(cursor, source, order=order, rows=rows, is_minor=is_minor)
 
 
 class PartitionedWriter:
@@ -36,7 +36,7 @@ class PartitionedWriter:
 
     def write(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         source: str,
         params: Params = None,
         order: Sequence[str] | None = None,
@@ -47,7 +47,7 @@ class PartitionedWriter:
         build = BuildRequest(
             UnboundQuery(source, params), layout, self._new_writer, order, rows=rows
         )
-        outcome = executor.write(link, build) if executor.is_on else None
+        outcome = executor.write(cursor, build) if executor.is_on else None
         if isinstance(outcome, list):
             self.writers, self._are_arranged = outcome, True
             return
@@ -56,14 +56,14 @@ class PartitionedWriter:
         if order is None:
             order = by_keys(layout) + ties(writer.stores_ids) if layout.kind == "sorted" else []
         if layout.is_partitioned:
-            self.writers = writer.divide(link, source, params, order, self._new_writer)
+            self.writers = writer.divide(cursor, source, params, order, self._new_writer)
         else:
-            writer.write(link, source, params, order)
+            writer.write(cursor, source, params, order)
             self.writers = [writer] if writer.files else []
 
-    def arranged(self, link: EngineCursor) -> list[CubeWriter]:
+    def arranged(self, cursor: EngineCursor) -> list[CubeWriter]:
         """A curve needs a sample, and a large partition another sort: so those are read back."""
-        return [each if self._is_done(each) else self._again(link, each) for each in self.writers]
+        return [each if self._is_done(each) else self._again(cursor, each) for each in self.writers]
 
     def _is_done(self, writer: CubeWriter) -> bool:
         if self._are_arranged or self._layout.kind is None:
@@ -71,9 +71,11 @@ class PartitionedWriter:
         is_one_run = not self._layout.is_partitioned or len(writer.files) == 1
         return self._layout.kind == "sorted" and is_one_run
 
-    def _again(self, link: EngineCursor, draft: CubeWriter) -> CubeWriter:
+    def _again(self, cursor: EngineCursor, draft: CubeWriter) -> CubeWriter:
         writer = self._new_writer(draft.partition)
         source = f"FROM {read_files(self._lake.store, draft.files)}"
-        write_arranged(link, self._layout, writer, source, draft.rows, self._layout.is_partitioned)
+        write_arranged(
+            cursor, self._layout, writer, source, draft.rows, self._layout.is_partitioned
+        )
         draft.discard()
         return writer

@@ -29,7 +29,7 @@ class PendingRows:
 
     def placed(self, table: Table, snapshot: Snapshot) -> list[MetadataEntry]:
         """After the table's last row."""
-        first = snapshot.contents(table).next_row
+        first = snapshot.table_data(table).next_row
         parts: list[MetadataEntry] = []
         for part in self.parts:
             if isinstance(part, Cube):
@@ -48,13 +48,13 @@ def moved(ids: BitMap64, settled: int, shift: int) -> BitMap64:
 
 
 def change_of(
-    operation: str, table: Table, snapshot: Snapshot, batch: PendingRows, dead: BitMap64 | None
+    operation: str, table: Table, snapshot: Snapshot, batch: PendingRows, deleted: BitMap64 | None
 ) -> Change | None:
     add = batch.placed(table, snapshot)
-    if not dead:
+    if not deleted:
         return Change(operation, add) if add else None
-    absorbed = snapshot.contents(table).dead.absorbed_by(len(dead))
-    ids = dead.union(*(each.ids for each in absorbed))
+    absorbed = snapshot.table_data(table).deleted.absorbed_by(len(deleted))
+    ids = deleted.union(*(each.ids for each in absorbed))
     return Change(
         operation, [*add, DeletionVector.of(table.id, ids, snapshot.version + 1)], absorbed
     )
@@ -65,17 +65,17 @@ def write(
     operation: str,
     table: Table,
     batch: PendingRows,
-    dead: BitMap64 | None = None,
+    deleted: BitMap64 | None = None,
 ) -> None:
     """`dead` are ids of live rows, as the transaction sees them."""
-    next_row = transaction.snapshot.contents(table).next_row
+    next_row = transaction.snapshot.table_data(table).next_row
     settled = transaction.settled_rows(table)
 
     def step(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
-        contents = snapshot.contents(table)
-        ids = dead and moved(dead, settled, contents.next_row - next_row)
-        if ids and any(ids.intersect(each.ids) for each in contents.dead.records):
+        table_data = snapshot.table_data(table)
+        ids = deleted and moved(deleted, settled, table_data.next_row - next_row)
+        if ids and any(ids.intersect(each.ids) for each in table_data.deleted.records):
             raise ConflictError(
                 f'Another transaction has updated or deleted the same rows of "{table.name}".'
             )

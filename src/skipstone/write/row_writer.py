@@ -91,7 +91,7 @@ class RowWriter:
 
     def write(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         source: str,
         params: Params = None,
         rows: int | None = None,
@@ -105,10 +105,10 @@ class RowWriter:
             source = with_oldest(self.table, self.rule.kept_ids, source)
         try:
             is_few = self.may_log and rows is not None and rows <= few_rows(self.table)
-            if is_few and (held := link.arrow_if_small(source, params)) is not None:
+            if is_few and (held := cursor.arrow_if_small(source, params)) is not None:
                 self.hold(held)
             else:
-                self._write_files(link, source, params, rows, in_order)
+                self._write_files(cursor, source, params, rows, in_order)
         except DataError as error:
             _, failed, column = str(error).partition(NOT_NULL_FAILED)
             if failed:
@@ -138,8 +138,8 @@ class RowWriter:
             self._write_back()
         cubes: list[Cube] = []
         if self._cubes:
-            with self.engine.link() as link:
-                writers = self._cubes.arranged(link)
+            with self.engine.cursor() as cursor:
+                writers = self._cubes.arranged(cursor)
             for writer in writers:
                 first = cubes[-1].end_row if cubes else 0
                 cubes.append(replace(writer.finish(), first_row=first, end_row=first + writer.rows))
@@ -171,7 +171,7 @@ class RowWriter:
         )
 
     def _write_files(
-        self, link: EngineCursor, source: str, params: Params, rows: int | None, in_order: bool
+        self, cursor: EngineCursor, source: str, params: Params, rows: int | None, in_order: bool
     ) -> None:
         layout, order = Layout.of_table(self.table), None
         if self.rule:
@@ -184,7 +184,7 @@ class RowWriter:
         self._cubes = PartitionedWriter(
             self.lake, self.transaction.drafts, layout, stores_ids=False
         )
-        self._cubes.write(link, source, params, order, rows)
+        self._cubes.write(cursor, source, params, order, rows)
 
     def _read_back(self) -> None:
         """Rows that turn out to be few."""
@@ -192,8 +192,8 @@ class RowWriter:
         files = [file for writer in writers for file in writer.files]
         is_few = sum(file.rows for file in files) <= few_rows(self.table)
         if files and is_few and sum(file.bytes for file in files) <= _few_bytes(self.table):
-            with self.engine.link() as link:
-                held = link.arrow_if_small(f"FROM {read_files(self.lake.store, files)}")
+            with self.engine.cursor() as cursor:
+                held = cursor.arrow_if_small(f"FROM {read_files(self.lake.store, files)}")
             if held is None:
                 return
             self.hold(held)
@@ -202,6 +202,6 @@ class RowWriter:
             self._cubes = None
 
     def _write_back(self) -> None:
-        with self.engine.link() as link:
-            scanner = Scanner(self.lake, link)
-            self._write_files(link, self.query(scanner) or "", None, None, False)
+        with self.engine.cursor() as cursor:
+            scanner = Scanner(self.lake, cursor)
+            self._write_files(cursor, self.query(scanner) or "", None, None, False)

@@ -125,7 +125,7 @@ class Transaction:
         """Ids from here on are provisional: they move up if another write commits first."""
         original = self._onto.definitions.table(table.id)
         is_shared = original is not None and original.generation == table.generation
-        return (self._onto if is_shared else self.snapshot).contents(table).next_row
+        return (self._onto if is_shared else self.snapshot).table_data(table).next_row
 
     def commit(self) -> bool:
         """False if, by then, there is nothing to do."""
@@ -177,8 +177,8 @@ class Transaction:
         self.base.check_ancestor_of(latest)
         for table in self._guarded.values():
             check_unchanged(latest, table)
-            then, now = self.base.contents(table), latest.contents(table)
-            if (then.next_row, then.dead.count) != (now.next_row, now.dead.count):
+            then, now = self.base.table_data(table), latest.table_data(table)
+            if (then.next_row, then.deleted.count) != (now.next_row, now.deleted.count):
                 raise ConflictError(f'Another transaction has written to "{table.name}".')
         self._onto, progress = latest, _Progress(latest)
         try:
@@ -207,11 +207,11 @@ def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[Histo
         if not isinstance(owner, Table):
             counts = 0, 0
         elif old and new and old.generation == new.generation:
-            then, now = before.contents(old), after.contents(new)
-            counts = now.next_row - then.next_row, now.dead.count - then.dead.count
+            then, now = before.table_data(old), after.table_data(new)
+            counts = now.next_row - then.next_row, now.deleted.count - then.deleted.count
         else:
             counts = (
-                after.contents(new).live_rows if new else 0,
-                before.contents(old).live_rows if old else 0,
+                after.table_data(new).live_rows if new else 0,
+                before.table_data(old).live_rows if old else 0,
             )
         yield HistoryEntry(change.operation, id_, owner.name, *counts)

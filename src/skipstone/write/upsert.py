@@ -41,14 +41,14 @@ class WriteResult(NamedTuple):
     given: int
 
 
-def add_rows(operation: str, rows: RowWriter, dead: BitMap64 | None = None) -> WriteResult:
+def add_rows(operation: str, rows: RowWriter, deleted: BitMap64 | None = None) -> WriteResult:
     """To any table. The rows take the place of the `dead` ones, whose keys are then free."""
     transaction, table = rows.transaction, rows.table
     if rows.rule is None:
-        write(transaction, operation, table, batch := rows.finish(), dead)
+        write(transaction, operation, table, batch := rows.finish(), deleted)
         return WriteResult(batch, batch.rows)
-    if dead:
-        write(transaction, operation, table, PendingRows(), dead)
+    if deleted:
+        write(transaction, operation, table, PendingRows(), deleted)
     if (new := rows.staged()) is None:
         return WriteResult(PendingRows(), 0)
     transaction.apply(upsert := _Upsert(operation, rows, new, rows.rule), always=True)
@@ -63,7 +63,7 @@ class _Resolution:
     the token of the previous upsert, whose rows were among the rest.
     """
 
-    rivals: KeyMatches
+    matches: KeyMatches
     batch: PendingRows
     settled: int
     next_row: int
@@ -94,67 +94,69 @@ class _Upsert:
 
     def __call__(self, snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, self._table)
-        contents, started = snapshot.contents(self._table), time.monotonic()
-        with self._rows.engine.link() as link:
-            contest = KeyResolver(self._rows.lake, link, self._table, snapshot, self._new)
-            self._known = known = self._resolve(link, contest, contents)
+        table_data, started = snapshot.table_data(self._table), time.monotonic()
+        with self._rows.engine.cursor() as cursor:
+            resolver = KeyResolver(self._rows.lake, cursor, self._table, snapshot, self._new)
+            self._known = known = self._resolve(cursor, resolver, table_data)
         self._seconds = self._seconds or time.monotonic() - started
-        dead = known.rivals.matched if self._rule.blends else known.rivals.beaten
-        return change_of(self._operation, self._table, snapshot, known.batch, dead)
+        deleted = known.matches.matched if self._rule.blends else known.matches.superseded
+        return change_of(self._operation, self._table, snapshot, known.batch, deleted)
 
     def _resolve(
-        self, link: EngineCursor, contest: KeyResolver, contents: TableData
+        self, cursor: EngineCursor, resolver: KeyResolver, table_data: TableData
     ) -> _Resolution:
         known, earlier = self._known, self._previous and self._previous._known
         after = earlier and earlier.token
-        caught_up = self._caught_up(contest, contents) if known and known.after is after else None
+        caught_up = (
+            self._caught_up(resolver, table_data) if known and known.after is after else None
+        )
         if caught_up is None:
             self._check_time()
-        rivals, is_same = caught_up or (self._rivals(contest, range(contents.next_row)), False)
-        if self._rule.refuses and rivals.lost:
+        matches, is_same = caught_up or (self._matches(resolver, range(table_data.next_row)), False)
+        if self._rule.refuses and matches.lost:
             raise IntegrityError(
-                f'Constraint Error: Duplicate key "{contest.key_at(rivals.lost.min())}" violates '
+                f'Constraint Error: Duplicate key "{resolver.key_at(matches.lost.min())}" violates '
                 f'the primary key of "{self._table.name}".'
             )
-        if known and (is_same or (not self._rule.functions and rivals.lost == known.rivals.lost)):
+        if known and (is_same or (not self._rule.functions and matches.lost == known.matches.lost)):
             batch = known.batch
         else:
             self._check_time()
-            batch = self._batch(link, contest, rivals)
-            self._check_nulls(link, batch)
+            batch = self._batch(cursor, resolver, matches)
+            self._check_nulls(cursor, batch)
         settled = self._transaction.settled_rows(self._table)
         token = known.token if known and known.batch is batch and known.after is after else object()
-        return _Resolution(rivals, batch, settled, contents.next_row, token, after)
+        return _Resolution(matches, batch, settled, table_data.next_row, token, after)
 
-    def _rivals(self, contest: KeyResolver, among: range) -> KeyMatches:
-        rivals = contest.rivals(self._rule, among)
-        if self._rule.evicts and rivals.matched and not self._rule.refuses:
+    def _matches(self, resolver: KeyResolver, among: range) -> KeyMatches:
+        matches = resolver.matches(self._rule, among)
+        if self._rule.evicts and matches.matched and not self._rule.refuses:
             return KeyMatches(
-                rivals.matched, rivals.matched, contest.rivals(self._rule, range(0)).lost
+                matches.matched, matches.matched, resolver.matches(self._rule, range(0)).lost
             )
-        return rivals
+        return matches
 
     def _caught_up(
-        self, contest: KeyResolver, contents: TableData
+        self, resolver: KeyResolver, table_data: TableData
     ) -> tuple[KeyMatches, bool] | None:
         """From what others have done since, and whether that was nothing to these keys."""
         known = self._known
         assert known
-        shift = contents.next_row - known.next_row
-        matched, beaten = (moved(ids, known.settled, shift) for ids in known.rivals[:2])
-        gone = matched - contents.dead.living(matched)
+        shift = table_data.next_row - known.next_row
+        matched, superseded = (moved(ids, known.settled, shift) for ids in known.matches[:2])
+        gone = matched - table_data.deleted.live(matched)
         theirs = range(known.settled, known.settled + shift)
-        newer = self._rivals(contest, theirs) if theirs else _NONE
+        newer = self._matches(resolver, theirs) if theirs else _NONE
         is_same = not (gone or newer.matched)
         if not is_same and self._table.id in self._transaction.tables_read:
             raise ConflictError(
                 f'Another transaction has written the same keys of "{self._table.name}".'
             )
-        if gone - beaten:
+        if gone - superseded:
             return None  # A row that had lost may now win.
-        lost = known.rivals.lost | newer.lost
+        lost = known.matches.lost | newer.lost
         return KeyMatches(
-            matched - gone | newer.matched, beaten - gone | newer.beaten, lost
+            matched - gone | newer.matched, superseded - gone | newer.superseded, lost
         ), is_same
 
     def _check_time(self) -> None:
@@ -163,46 +165,48 @@ class _Upsert:
                 f'Other writers kept writing the same keys of "{self._table.name}".'
             )
 
-    def _check_nulls(self, link: EngineCursor, batch: PendingRows) -> None:
+    def _check_nulls(self, cursor: EngineCursor, batch: PendingRows) -> None:
         table = self._table
         columns = tuple(
             each for each in table.columns if each.not_null and each not in table.key_columns
         )
         if columns and self._rule.takes_nulls:
-            scanner = Scanner(self._rows.lake, link)
+            scanner = Scanner(self._rows.lake, cursor)
             rows = scanner.whole(Projection(columns, decoded=False), batch.parts)
-            [counts] = link.run(f"SELECT count(COLUMNS(*)) FROM ({rows})")
+            [counts] = cursor.run(f"SELECT count(COLUMNS(*)) FROM ({rows})")
             for column, count in zip(columns, counts, strict=True):
                 if count < batch.rows:
                     raise IntegrityError(null_failure(table, column))
 
-    def _batch(self, link: EngineCursor, contest: KeyResolver, rivals: KeyMatches) -> PendingRows:
+    def _batch(
+        self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches
+    ) -> PendingRows:
         new, rows = self._new, self._rows.finished()
-        count = new.end_row - len(rivals.lost)
-        if self._rule.optional_ids or (self._rule.functions and (rivals.matched or rivals.lost)):
-            self._fold(link, contest, rivals, rows)
+        count = new.end_row - len(matches.lost)
+        if self._rule.optional_ids or (self._rule.functions and (matches.matched or matches.lost)):
+            self._fold(cursor, resolver, matches, rows)
         elif isinstance(new, MemtableBatch):
             stays = np.ones(new.end_row, bool)
-            stays[id_array(rivals.lost)] = False
-            rows.hold(new.rows.filter(stays) if rivals.lost else new.rows)
-        elif not (rivals.lost or self._table.partition_by):
+            stays[id_array(matches.lost)] = False
+            rows.hold(new.rows.filter(stays) if matches.lost else new.rows)
+        elif not (matches.lost or self._table.partition_by):
             return PendingRows([new])
         elif count:
-            rows.write(link, contest.survivors(rivals.lost), rows=count, in_order=True)
+            rows.write(cursor, resolver.survivors(matches.lost), rows=count, in_order=True)
         return rows.finish()
 
     def _fold(
-        self, link: EngineCursor, contest: KeyResolver, rivals: KeyMatches, rows: RowWriter
+        self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches, rows: RowWriter
     ) -> None:
-        rule, keys = self._rule, self._new.end_row - len(rivals.lost)
-        keys += len(rivals.matched - rivals.beaten) if rule.blends else 0
-        folded = contest.folded(rule, with_old_rows=bool(rivals.matched) and not rule.evicts)
+        rule, keys = self._rule, self._new.end_row - len(matches.lost)
+        keys += len(matches.matched - matches.superseded) if rule.blends else 0
+        folded = resolver.folded(rule, with_old_rows=bool(matches.matched) and not rule.evicts)
         source = f"SELECT * EXCLUDE ({ROW_ID}) FROM ({folded})"
         if isinstance(self._new, MemtableBatch):
             source += f" ORDER BY {ROW_ID} ASC"
         try:
-            with contest.blaming():
-                rows.write(link, source, rows=keys)
+            with resolver.blaming():
+                rows.write(cursor, source, rows=keys)
         except DataError as error:
             if "verflow" not in str(error) or "does not fit" in str(error):
                 raise

@@ -32,7 +32,7 @@ class PrincipalEditor:
     """Changes to a `roster`, which is the latest."""
 
     def __init__(self, connection: CatalogConnection) -> None:
-        self.roster = _read(connection)
+        self.acl = _read(connection)
         self._connection = connection
 
     def put(self, principal: Principal) -> None:
@@ -47,7 +47,7 @@ class PrincipalEditor:
         """From the latest version on. One that is held already keeps its earlier version."""
         version, wanted = self._connection.value(_VERSION), set(grants)
         grantees = {each.grantee_id for each in wanted}
-        held = {each._replace(since=0) for id_ in grantees for each in self.roster.grants_to(id_)}
+        held = {each._replace(since=0) for id_ in grantees for each in self.acl.grants_to(id_)}
         records = [_GRANT_FORMAT.write(each._replace(since=version)) for each in wanted - held]
         self._connection.write(_GRANT, records)
 

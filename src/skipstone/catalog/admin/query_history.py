@@ -17,7 +17,7 @@ from skipstone.catalog.db.keyring import QUERIES
 from skipstone.common.record_format import TUPLES, Codec, RecordFormat, Stored, sequence_of
 from skipstone.model.schema.query_history import (
     KEPT_SECONDS,
-    MOST_SHAPES,
+    MAX_SHAPES,
     ObjectUse,
     QuerySample,
     QueryStats,
@@ -50,7 +50,7 @@ _ONE = sa.select(_queries).where(_queries.c.id == parameter("id"))
 _DELETE = sa.delete(_queries).where(_queries.c.id == parameter("id"))
 _INSERT = sa.insert(_queries)
 _EXPIRE = sa.delete(_queries).where(_queries.c.last_seen <= parameter("time"))
-_best = sa.select(_queries.c.id).order_by(_queries.c.worth.desc()).limit(MOST_SHAPES)
+_best = sa.select(_queries.c.id).order_by(_queries.c.worth.desc()).limit(MAX_SHAPES)
 _TRIM = sa.delete(_queries).where(_queries.c.id.not_in(_best))
 
 

@@ -31,14 +31,14 @@ from skipstone.model.values.sort_keys import Key
 from skipstone.model.values.zone_maps import ColumnStats, FieldId
 
 
-def _write_extents(extents: Mapping[FieldId, ColumnStats]) -> dict[FieldId, list[object]]:
+def _write_column_stats(column_stats: Mapping[FieldId, ColumnStats]) -> dict[FieldId, list[object]]:
     return {
         id_: [_write_key(each.low), _write_key(each.high), each.has_nulls, each.has_values]
-        for id_, each in extents.items()
+        for id_, each in column_stats.items()
     }
 
 
-def _read_extents(stored: Mapping[str, Any]) -> dict[FieldId, ColumnStats]:
+def _read_column_stats(stored: Mapping[str, Any]) -> dict[FieldId, ColumnStats]:
     return {
         read_field_id(id_): ColumnStats(_read_key(low), _read_key(high), has_nulls, has_values)
         for id_, (low, high, has_nulls, has_values) in stored.items()
@@ -67,7 +67,7 @@ _CUBE = RecordFormat(
     "bytes",
     "files",
     "blocks",
-    Stored("extents", as_json_text(Codec(_write_extents, _read_extents))),
+    Stored("extents", as_json_text(Codec(_write_column_stats, _read_column_stats)), "column_stats"),
     "rows_written",
     Stored("partition", as_json_text(TUPLES)),
     Stored("only_ids", Codec(BitMap64.serialize, BitMap64.deserialize)),
@@ -77,10 +77,18 @@ _ENTRY = RecordFormat(
     WalEntry, _OWNER, "first_row", "end_row", "size", "checksum", "body", "folder_id"
 )
 _DELETION_VECTOR = RecordFormat(
-    DeletionVector, "id", _OWNER, "died_at", "count", "body", "checksum"
+    DeletionVector,
+    "id",
+    _OWNER,
+    Stored("died_at", attribute="deleted_at"),
+    "count",
+    "body",
+    "checksum",
 )
 _SUMMARY = RecordFormat(Summary, "id", _OWNER, "index_id", "cube_id", "size")
-_TABLE_STATE = RecordFormat(TableState, "table_id", "generation", "next_row", "dead")
+_TABLE_STATE = RecordFormat(
+    TableState, "table_id", "generation", "next_row", Stored("dead", attribute="deleted")
+)
 _SETTINGS = RecordFormat(
     ExpressionSettings, *ExpressionSettings._fields
 )  # their names are DuckDB's
@@ -90,7 +98,7 @@ _REFRESH_STATE = RecordFormat(
     _OWNER,
     "version",
     Stored("states", as_json_text(sequence_of(_TABLE_STATE.as_array))),
-    Stored("semantics", as_json_text(_SETTINGS.as_object)),
+    Stored("semantics", as_json_text(_SETTINGS.as_object), "expr_settings"),
 )
 
 _TABLES: dict[type, sa.Table] = {

@@ -100,8 +100,8 @@ def equalities(condition: TokenTree, left: Sequence[str], right: Sequence[str]) 
     condition = condition.bare
     if any(condition.find(each) is not None for each in ("OR", "BETWEEN", "CASE")):
         return []
-    if len(terms := condition.split("AND")) > 1:
-        return [each for term in terms for each in equalities(term, left, right)]
+    if len(job_options := condition.split("AND")) > 1:
+        return [each for expr in job_options for each in equalities(expr, left, right)]
     for operator in _EQUAL:
         if (at := condition.find(operator)) and condition.keyword(at - 1) not in ("<", ">", "!"):
             one, other = condition[:at].text, condition[at + len(operator.split()) :].text
@@ -192,15 +192,18 @@ class _Reader:
             is_needed = order or limit is not None or offset
             return op.Sort(rows.columns, rows, order, limit, offset) if is_needed else rows
 
-        terms = clauses["ORDER BY"].split() if order else []
+        job_options = clauses["ORDER BY"].split() if order else []
         values = [
-            term[: term.find("COLLATE") or term.find("ASC") or term.find("DESC")] for term in terms
+            expr[: expr.find("COLLATE") or expr.find("ASC") or expr.find("DESC")]
+            for expr in job_options
         ]
-        hidden = self._named(None, len(terms))
+        hidden = self._named(None, len(job_options))
         if made := self._made([*columns, *hidden], source, [*items, *values], clauses):
             if keys:
                 raise UnplannableError("several operators in one SELECT")
-            ends = (term[len(value) :].text for term, value in zip(terms, values, strict=True))
+            ends = (
+                expr[len(value) :].text for expr, value in zip(job_options, values, strict=True)
+            )
             order = ", ".join(map(" ".join, zip(hidden, ends, strict=True)))
             return op.Project(columns, sorted_(made), columns) if order else sorted_(made)
         if keys:

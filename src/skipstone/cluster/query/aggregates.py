@@ -42,17 +42,17 @@ def aggregate(exchange: Exchange, plan: Aggregate, source: Fragment) -> Fragment
     items = {name: name for name in groups} | {name: each[0] for name, each in halves.items()}
     partial = source.select(items, _group_by(groups))
     picks = any(each.function in _PICKING for each in calls.values())
-    stock = exchange.store(partial, keys, in_order=picks)
+    stage_output = exchange.store(partial, keys, in_order=picks)
     finals = {name: each[1] for name, each in halves.items()}
-    return _finished(plan, stock.flow() if keys else stock.whole(), finals)
+    return _finished(plan, stage_output.fragment() if keys else stage_output.whole(), finals)
 
 
 def _finished(plan: Aggregate, rows: Fragment, calls: Mapping[str, str]) -> Fragment:
     names = re.compile("|".join(map(re.escape, calls)) or "^$")
     items = (names.sub(lambda name: calls[name[0]], item) for item in plan.items)
     grouping = f"GROUP BY {plan.sets}" if plan.sets else _group_by(list(plan.groups))
-    flow = rows.select(dict(zip(plan.columns, items, strict=True)), grouping)
-    return replace(flow, is_ordered=False)
+    fragment = rows.select(dict(zip(plan.columns, items, strict=True)), grouping)
+    return replace(fragment, is_ordered=False)
 
 
 def _group_by(groups: Sequence[str]) -> str:

@@ -26,11 +26,20 @@ class DistributedQuery:
     """Making it raises what is wrong with the query. `temporaries` are the link's own tables."""
 
     def __init__(
-        self, planning: PlanExporter, link: EngineCursor, query: UnboundQuery, temporaries: Set[str]
+        self,
+        planning: PlanExporter,
+        cursor: EngineCursor,
+        query: UnboundQuery,
+        temporaries: Set[str],
     ) -> None:
-        self._planning, self._link, self._query, self._now = planning, link, query, time_on(link)
-        self._loans: list[RegisteredData] = []
-        self._columns = link.columns(planning.over_placeholders(query), query.params) or []
+        self._planning, self._cursor, self._query, self._now = (
+            planning,
+            cursor,
+            query,
+            time_on(cursor),
+        )
+        self._registrations: list[RegisteredData] = []
+        self._columns = cursor.columns(planning.over_placeholders(query), query.params) or []
         self._outline: OptimizedPlan | None = None
         self._unsplit = ""
         try:
@@ -57,14 +66,18 @@ class DistributedQuery:
         elif unused := parameters_in(query.sql):
             sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"
         scanned = sum(each.bytes for each in query.scans)
-        return DistributedResult(sql, self._loans, describe(exchange.job, scanned, self._unsplit))
+        return DistributedResult(
+            sql, self._registrations, describe(exchange.job, scanned, self._unsplit)
+        )
 
     def _with_copies(self, temporaries: Set[str]) -> UnboundQuery:
         """Only one cursor can read a temporary table, but any can read a loan."""
         query, copies = self._query, []
         for name in temporaries and temporaries & words_in(query.sql).names:
-            self._loans.append(loan := self._link.keep(f"FROM {identifier(TEMP, name)}"))
-            copies.append(f"{identifier(name)} AS NOT MATERIALIZED (FROM {loan.name})")
+            self._registrations.append(
+                registered := self._cursor.keep(f"FROM {identifier(TEMP, name)}")
+            )
+            copies.append(f"{identifier(name)} AS NOT MATERIALIZED (FROM {registered.name})")
         if not copies:
             return query
         return query._replace(sql=f"WITH {', '.join(copies)} FROM {subquery(query.sql)}")
@@ -74,23 +87,23 @@ class DistributedQuery:
         return self._planning.outline(query, calls, self._now)
 
     def _split(self, exchange: Exchange, outline: OptimizedPlan, columns: Columns) -> str:
-        flow = Fragmenter(exchange, outline.scan).flow(outline.plan)
-        if exchange.types(flow) != [type_ for _, type_ in columns]:
+        fragment = Fragmenter(exchange, outline.scan).fragment(outline.plan)
+        if exchange.types(fragment) != [type_ for _, type_ in columns]:
             raise UnplannableError("its plan has other types")
-        return self._fetched(exchange, flow, columns)
+        return self._fetched(exchange, fragment, columns)
 
     def _scanned(
         self, exchange: Exchange, scan: TableScan, filters: Mapping[str, UnboundQuery]
     ) -> str:
-        columns, _, flow = self._planning.source_of(scan)
+        columns, _, fragment = self._planning.source_of(scan)
         if scan.name in filters:
             with suppress(*CANNOT_SPLIT):
                 return self._split(exchange, self._outlined(filters[scan.name]), columns)
-        return self._fetched(exchange, flow([f"c{at}" for at in range(len(columns))]), columns)
+        return self._fetched(exchange, fragment([f"c{at}" for at in range(len(columns))]), columns)
 
-    def _fetched(self, exchange: Exchange, flow: Fragment, columns: Columns) -> str:
-        sql, reading = exchange.fetch(flow, self._link)
-        self._loans += reading.scanner.loans
-        pairs = zip(flow.columns, columns, strict=True)
+    def _fetched(self, exchange: Exchange, fragment: Fragment, columns: Columns) -> str:
+        sql, reading = exchange.fetch(fragment, self._cursor)
+        self._registrations += reading.scanner.registrations
+        pairs = zip(fragment.columns, columns, strict=True)
         items = (f"{own} AS {identifier(name)}" for own, (name, _) in pairs)
         return f"SELECT {', '.join(items)} FROM ({sql})"

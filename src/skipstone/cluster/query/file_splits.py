@@ -29,7 +29,7 @@ class FileCall(NamedTuple):
     bytes: int = 0
 
 
-def file_calls(link: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
+def file_calls(cursor: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
     """It opens nothing that can be read only once."""
     for phrase, at in query.walk():
         if phrase.keyword(at) in _READERS and (arguments := phrase.inside(at + 1)):
@@ -38,17 +38,17 @@ def file_calls(link: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
             listed = arguments.parts[0].inner if arguments.has("[ ,") else None
             has_columns = "COLUMNS" in options or call.function not in ("read_csv", "read_json")
             if listed and has_columns and options.get("HIVE_PARTITIONING") == "false":
-                call = _divided(link, call, listed.split())
+                call = _divided(cursor, call, listed.split())
             yield call
 
 
-def _divided(link: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -> FileCall:
+def _divided(cursor: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -> FileCall:
     if any(len(each) > 1 or each.parts[0].token.kind != "string" for each in items):
         return call
     patterns = [each.parts[0].token.value for each in items]
     if all(map(is_remote, patterns)):
         sizes = [
-            size for (size,) in link.run(f"SELECT size FROM read_blob({literal_list(patterns)})")
+            size for (size,) in cursor.run(f"SELECT size FROM read_blob({literal_list(patterns)})")
         ]
     else:
         paths = [os.path.realpath(path) for each in patterns for path in glob.glob(each)[:2]]
@@ -59,31 +59,32 @@ def _divided(link: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -> 
         is_own = any(each.startswith(("/dev/", "/proc/")) for each in patterns)
         sizes = [] if is_own else list(map(os.path.getsize, paths))
     is_parquet = call.function == "read_parquet"
-    if len(sizes) != len(patterns) or (is_parquet and not _are_alike(link, patterns)):
+    if len(sizes) != len(patterns) or (is_parquet and not _are_alike(cursor, patterns)):
         return call
     portions = []
     for pattern, size in zip(patterns, sizes, strict=True):
         if is_parquet and size > _LARGE_FILE_BYTES:
             portions += [
-                InputSplit(pattern, len(r), [FileRows(pattern, r)]) for r in _groups(link, pattern)
+                InputSplit(pattern, len(r), [FileRows(pattern, r)])
+                for r in _groups(cursor, pattern)
             ]
         else:
             portions.append(InputSplit(pattern, size // _BYTES_PER_ROW + 1, [FileRows(pattern)]))
     return call._replace(portions=portions, bytes=sum(sizes))
 
 
-def _are_alike(link: EngineCursor, patterns: Sequence[str]) -> bool:
+def _are_alike(cursor: EngineCursor, patterns: Sequence[str]) -> bool:
     """Or else the first file of a call would decide how the others are read."""
     hashed = "file_name, hash(*COLUMNS(* EXCLUDE file_name)) AS field"
     fields = f"SELECT {hashed} FROM parquet_schema({literal_list(patterns)})"
     schemas = f"SELECT bit_xor(field) AS schema FROM ({fields}) GROUP BY file_name"
-    return len(patterns) == 1 or link.run(f"SELECT count(DISTINCT schema) FROM ({schemas})") == [
+    return len(patterns) == 1 or cursor.run(f"SELECT count(DISTINCT schema) FROM ({schemas})") == [
         (1,)
     ]
 
 
-def _groups(link: EngineCursor, pattern: str) -> Iterator[range]:
+def _groups(cursor: EngineCursor, pattern: str) -> Iterator[range]:
     chunks = f"parquet_metadata({literal(pattern)})"
     groups = f"SELECT DISTINCT row_group_id, row_group_num_rows FROM {chunks}"
-    ends = accumulate((rows for _, rows in sorted(link.run(groups)) if rows), initial=0)
+    ends = accumulate((rows for _, rows in sorted(cursor.run(groups)) if rows), initial=0)
     return (range(start, end) for start, end in pairwise(ends))

@@ -22,14 +22,14 @@ class Fragmenter:
         self._exchange, self._scans = exchange, scans
         self._named: dict[str, StageOutput] = {}
 
-    def flow(self, plan: Operator, needed: Collection[str] | None = None) -> Fragment:
+    def fragment(self, plan: Operator, needed: Collection[str] | None = None) -> Fragment:
         """Of just the `needed` columns, or of all."""
         wanted = set(plan.columns if needed is None else needed).intersection(plan.columns)
-        flow = self._flow(plan, wanted).only(wanted)
-        is_empty = not any(any(unit.parts.values()) for unit in flow.units or ())
-        return replace(flow, units=None, keys=()) if is_empty else flow
+        fragment = self._fragment(plan, wanted).only(wanted)
+        is_empty = not any(any(unit.parts.values()) for unit in fragment.units or ())
+        return replace(fragment, units=None, keys=()) if is_empty else fragment
 
-    def _flow(self, plan: Operator, needed: set[str]) -> Fragment:
+    def _fragment(self, plan: Operator, needed: set[str]) -> Fragment:
         match plan:
             case op.SourceScan():
                 return self._scans(plan)
@@ -38,40 +38,40 @@ class Fragmenter:
             case op.With():
                 return self._with(plan, needed)
             case op.CteScan():
-                return self._named[plan.name].flow().renamed(plan.columns)
+                return self._named[plan.name].fragment().renamed(plan.columns)
             case op.Filter():
-                source = self.flow(plan.source, needed | columns_in([plan.condition]))
+                source = self.fragment(plan.source, needed | columns_in([plan.condition]))
                 return source.followed_by(f"WHERE {plan.condition}")
             case op.Project():
                 items = _items(plan, needed)
-                return self.flow(plan.source, columns_in(items.values())).select(items)
+                return self.fragment(plan.source, columns_in(items.values())).select(items)
             case op.Lateral():
-                source = self.flow(plan.source, needed | columns_in([plan.join]))
+                source = self.fragment(plan.source, needed | columns_in([plan.join]))
                 columns = [*source.columns, *plan.columns[len(plan.source.columns) :]]
                 return replace(source.followed_by(plan.join), columns=columns)
             case op.Window():
                 items = _items(plan, needed)
-                source = self.flow(plan.source, columns_in([*items.values(), *plan.keys]))
+                source = self.fragment(plan.source, columns_in([*items.values(), *plan.keys]))
                 return self._exchange.divided_by(source, plan.keys).select(items)
             case op.Aggregate():
                 used = columns_in([*plan.groups.values(), *(c.text for c in plan.calls.values())])
-                return aggregate(self._exchange, plan, self.flow(plan.source, used))
+                return aggregate(self._exchange, plan, self.fragment(plan.source, used))
             case op.Distinct():
                 return self._distinct(plan, needed)
             case op.Sort():
                 return self._sort(plan, needed)
             case op.Join():
                 used = needed | columns_in([plan.condition])
-                left, right = self.flow(plan.left, used), self.flow(plan.right, used)
+                left, right = self.fragment(plan.left, used), self.fragment(plan.right, used)
                 return join(self._exchange, plan, left, right, needed)
             case op.SetOperation():
                 return self._union(plan, needed) if plan.kind == "UNION ALL" else self._set(plan)
 
     def _with(self, plan: op.With, needed: set[str]) -> Fragment:
-        flow, outer = self.flow(plan.definition), self._named
-        keys = [min(key.intersection(flow.columns) or key) for key in flow.keys]
-        self._named = outer | {plan.name: self._exchange.store(flow, keys, in_order=True)}
-        body, self._named = self.flow(plan.body, needed), outer
+        fragment, outer = self.fragment(plan.definition), self._named
+        keys = [min(key.intersection(fragment.columns) or key) for key in fragment.keys]
+        self._named = outer | {plan.name: self._exchange.store(fragment, keys, in_order=True)}
+        body, self._named = self.fragment(plan.body, needed), outer
         return body
 
     def _distinct(self, plan: op.Distinct, needed: set[str]) -> Fragment:
@@ -80,14 +80,14 @@ class Fragmenter:
             sql = f"SELECT DISTINCT ON ({', '.join(plan.keys)}) * FROM ({rows.sql}){order}"
             return replace(rows, sql=sql)
 
-        source = self.flow(plan.source, needed | columns_in([*plan.keys, plan.order]))
+        source = self.fragment(plan.source, needed | columns_in([*plan.keys, plan.order]))
         if not source.is_divided_by(plan.keys):
             picks = not needed.issubset(plan.keys)
-            source = self._exchange.store(firsts(source), plan.keys, in_order=picks).flow()
+            source = self._exchange.store(firsts(source), plan.keys, in_order=picks).fragment()
         return replace(firsts(source), is_ordered=False)
 
     def _sort(self, plan: op.Sort, needed: set[str]) -> Fragment:
-        source = self.flow(plan.source, needed | columns_in([plan.order]))
+        source = self.fragment(plan.source, needed | columns_in([plan.order]))
         order = f"ORDER BY {plan.order}" if plan.order else ""
         if plan.limit is None or source.is_single:
             source = self._exchange.gathered(source)
@@ -98,11 +98,13 @@ class Fragmenter:
         limit = "" if plan.limit is None else f"LIMIT {plan.limit}"
         return source.followed_by(f"{order} {limit}" + f" OFFSET {plan.offset}" * bool(plan.offset))
 
-    def _first(self, flow: Fragment, rows: int) -> Fragment:
+    def _first(self, fragment: Fragment, rows: int) -> Fragment:
         """Reads more and more units, until they have given so many rows."""
-        units, count, stocks = flow.units or (), self._exchange.workers, list[StageOutput]()
+        units, count, stocks = fragment.units or (), self._exchange.workers, list[StageOutput]()
         while not stocks or (units and sum(each.rows for each in stocks) < rows):
-            stocks.append(self._exchange.store(replace(flow, units=units[:count]), in_order=True))
+            stocks.append(
+                self._exchange.store(replace(fragment, units=units[:count]), in_order=True)
+            )
             units, count = units[count:], count * _GROWTH
         return replace(stocks[0], pieces=[p for each in stocks for p in each.pieces]).whole()
 
@@ -111,17 +113,17 @@ class Fragmenter:
         parts = []
         for part in plan.parts:
             items = {plan.columns[at]: part.columns[at] for at in places}
-            parts.append(self.flow(part, items.values()).select(items))
+            parts.append(self.fragment(part, items.values()).select(items))
         if all(each.is_single for each in parts):
             return _joined_by(plan.kind, parts)
         parts = [self._exchange.store(each).divided() if each.is_single else each for each in parts]
-        flow = _joined_by(plan.kind, [replace(each, units=None) for each in parts])
+        fragment = _joined_by(plan.kind, [replace(each, units=None) for each in parts])
         units = [unit for each in parts for unit in each.units or ()]
-        return replace(flow, units=units, is_ordered=any(each.is_ordered for each in parts))
+        return replace(fragment, units=units, is_ordered=any(each.is_ordered for each in parts))
 
     def _set(self, plan: op.SetOperation) -> Fragment:
         exchange, columns = self._exchange, plan.columns
-        parts = [self.flow(each).renamed(columns) for each in plan.parts]
+        parts = [self.fragment(each).renamed(columns) for each in plan.parts]
         are_alike = len({tuple(exchange.types(each)) for each in parts}) == 1
         if not are_alike or all(each.is_single for each in parts):
             return _joined_by(plan.kind, [exchange.gathered(each) for each in parts])

@@ -78,13 +78,21 @@ class _Joining:
         # The mark of IN also tells of NULLs, and of an empty side, anywhere.
         if not keys or (self._plan.kind == "MARK" and any(key.operator == "=" for key in keys)):
             return []
-        lefts, rights = types(left, [k.left for k in keys]), types(right, [k.right for k in keys])
-        return [key for key, one, other in zip(keys, lefts, rights, strict=True) if one == other]
+        lefts, privileges = (
+            types(left, [k.left for k in keys]),
+            types(right, [k.right for k in keys]),
+        )
+        return [
+            key for key, one, other in zip(keys, lefts, privileges, strict=True) if one == other
+        ]
 
-    def _fits(self, stock: StageOutput, other: Fragment) -> bool:
+    def _fits(self, stage_output: StageOutput, other: Fragment) -> bool:
         """Whether sending it to all costs less than sending the other side by hash."""
-        is_less = stock.is_small or stock.rows * self._exchange.workers * _BUILD_COST <= other.rows
-        return is_less and stock.bytes <= BROADCAST_BYTES
+        is_less = (
+            stage_output.is_small
+            or stage_output.rows * self._exchange.workers * _BUILD_COST <= other.rows
+        )
+        return is_less and stage_output.bytes <= BROADCAST_BYTES
 
     def _joined(
         self,
@@ -111,8 +119,8 @@ class _Joining:
             keys = tuple(
                 key.union(*(e[:2] for e in by if not key.isdisjoint(e[:2]))) for key in keys
             )
-        flow = replace(combined(sql, columns, [left, right]), keys=keys)
-        return flow if columns else flow.select({})
+        fragment = replace(combined(sql, columns, [left, right]), keys=keys)
+        return fragment if columns else fragment.select({})
 
 
 def _matching(keys: PartitionKeys, equalities: Sequence[Equality], side: int) -> list[Equality]:

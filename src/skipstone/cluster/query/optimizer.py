@@ -13,7 +13,7 @@ from skipstone.cluster.plan.plan_parser import placeholder, read_plan
 from skipstone.cluster.query.file_splits import FileCall, file_calls
 from skipstone.cluster.tasks.fragments import Fragment
 from skipstone.cluster.tasks.task_inputs import FileFunctionInput, TableRows, TaskInput, portions_of
-from skipstone.engine.cursor import Columns, EngineCursor, loans_in
+from skipstone.engine.cursor import Columns, EngineCursor, registrations_in
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import stopped
 from skipstone.errors import AccessError, InternalError, NotSupportedError, ProgrammingError
@@ -50,7 +50,7 @@ CANNOT_SPLIT = (UnplannableError, ProgrammingError, NotSupportedError, InternalE
 class PlanSource(NamedTuple):
     columns: Columns
     rows: int
-    flow: Callable[[Sequence[str]], Fragment]
+    fragment: Callable[[Sequence[str]], Fragment]
 
 
 class OptimizedPlan(NamedTuple):
@@ -59,15 +59,17 @@ class OptimizedPlan(NamedTuple):
     sources: Sequence[PlanSource]
 
     def scan(self, scan: SourceScan) -> Fragment:
-        return self.sources[int(scan.tag)].flow(scan.columns)
+        return self.sources[int(scan.tag)].fragment(scan.columns)
 
 
 class PlanExporter:
     """The `statements` are the connection's settings."""
 
-    def __init__(self, shelf: FileContext, engine: Engine, statements: Sequence[str]) -> None:
+    def __init__(
+        self, file_context: FileContext, engine: Engine, statements: Sequence[str]
+    ) -> None:
         self.statements = statements
-        self._shelf, self._engine = shelf, engine
+        self._file_context, self._engine = file_context, engine
         self._planner = Engine("", None, 1)
         own = (
             f"SET disabled_optimizers = '{_UNWANTED_OPTIMIZERS}'",
@@ -75,15 +77,15 @@ class PlanExporter:
         )
         for statement in statements:
             self._planner.apply_setting(statement, statement)
-        with self._planner.link() as link:
+        with self._planner.cursor() as cursor:
             for statement in own:
-                link.run(statement)
+                cursor.run(statement)
         self.columns_of = lru_cache(256)(self._columns_of)
 
     @contextmanager
-    def link(self) -> Iterator[EngineCursor]:
-        with self._planner.link() as link:
-            yield link
+    def cursor(self) -> Iterator[EngineCursor]:
+        with self._planner.cursor() as cursor:
+            yield cursor
 
     def over_placeholders(self, query: UnboundQuery) -> str:
         """It has the query's columns, or fails as the query would."""
@@ -95,8 +97,8 @@ class PlanExporter:
     def file_calls(self, sql: str) -> list[FileCall]:
         if "read_" not in sql.lower():
             return []
-        with self._engine.link() as link:
-            return list(file_calls(link, TokenTree.of(sql)))
+        with self._engine.cursor() as cursor:
+            return list(file_calls(cursor, TokenTree.of(sql)))
 
     def outline(self, query: UnboundQuery, calls: Sequence[FileCall], now: int) -> OptimizedPlan:
         """Raises UnclearError, or DuckDB's own, if it cannot be split."""
@@ -116,44 +118,46 @@ class PlanExporter:
         is_unsteady = self._engine.are_volatile(words.calls) or any(
             map(_OF_THE_ENGINE.match, words.names)
         )
-        if is_unsteady or words.names & _UNSPLITTABLE or not self._engine.semantics.binary_text:
+        if is_unsteady or words.names & _UNSPLITTABLE or not self._engine.expr_settings.binary_text:
             raise UnplannableError("it has a collation, or a function that must run in one place")
         for scan in query.scans:
             sql = sql.replace(scan.name, standing_for(self.source_of(scan)))
-        for name in loans_in(sql):
+        for name in registrations_in(sql):
             sql = sql.replace(name, standing_for(self._held(f"FROM {name}")))
         if any(part.collation for s in sources for _, t in s.columns for part in t.walk()):
             raise UnplannableError("it reads a column that has a collation")
-        with self.link() as link, stopped(link, clock_functions(words.names), now):
+        with self.cursor() as cursor, stopped(cursor, clock_functions(words.names), now):
             try:
-                columns = link.columns(sql, query.params)
+                columns = cursor.columns(sql, query.params)
             except AccessError:
                 raise UnplannableError("it opens files in a way of its own") from None
-            exported = link.plan_as_sql(sql, query.params)
+            exported = cursor.plan_as_sql(sql, query.params)
         plan = read_plan(exported, self._engine.is_aggregate)
         if columns is None or len(columns) != len(plan.columns):
             raise UnplannableError("its columns depend on the data")
         return OptimizedPlan(plan, columns, sources)
 
     def source_of(self, scan: TableScan) -> PlanSource:
-        def flow(names: Sequence[str]) -> Fragment:
+        def fragment(names: Sequence[str]) -> Fragment:
             rows = TableRows.of(scan, [type_ for _, type_ in columns])
             return Fragment.over(rows, names, portions_of(scan))
 
         columns = self.columns_of(scan.projection)
-        return PlanSource(columns, declared_rows(scan.rows, scan.is_pruned), flow)
+        return PlanSource(columns, declared_rows(scan.rows, scan.is_pruned), fragment)
 
     def _columns_of(self, projection: Projection) -> Columns:
-        with self.link() as link:
+        with self.cursor() as cursor:
             return (
-                link.columns(FileScanner(self._shelf, link).scan(projection, DeletedRows(), []))
+                cursor.columns(
+                    FileScanner(self._file_context, cursor).scan(projection, DeletedRows(), [])
+                )
                 or []
             )
 
     def _held(self, query: str) -> PlanSource:
         """One that only the coordinator can read."""
-        with self._engine.link() as link:
-            columns = link.columns(query) or []
+        with self._engine.cursor() as cursor:
+            columns = cursor.columns(query) or []
         types = [type_ for _, type_ in columns]
         return PlanSource(
             columns,

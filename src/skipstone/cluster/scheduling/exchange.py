@@ -58,7 +58,7 @@ class StageOutput:
     def is_small(self) -> bool:
         return self.rows <= SMALL_ROWS and self.bytes <= _SMALL_BYTES
 
-    def flow(self) -> Fragment:
+    def fragment(self) -> Fragment:
         return self.whole() if self.is_small else self.divided()
 
     def whole(self) -> Fragment:
@@ -71,8 +71,8 @@ class StageOutput:
         for piece in self.pieces if self.buckets else ():
             groups[piece.bucket].append(piece)
         portions = (InputSplit(at, sum(p.rows for p in own), own) for at, own in enumerate(groups))
-        flow = Fragment.over(ShuffleInput(self.types), self.columns, portions)
-        return replace(flow, keys=self.keys, is_ordered=self.is_ordered)
+        fragment = Fragment.over(ShuffleInput(self.types), self.columns, portions)
+        return replace(fragment, keys=self.keys, is_ordered=self.is_ordered)
 
 
 class Exchange:
@@ -84,45 +84,57 @@ class Exchange:
         self.overflow = ShuffleSpill(lake.storage, job.id)
         self._lake, self._engine, self._planner = lake, engine, planner
 
-    def types(self, flow: Fragment, expressions: Sequence[str] = ("*",)) -> list[SqlType]:
-        sql = runnable(f"SELECT {', '.join(expressions)} FROM ({flow.sql})", flow.inputs, {}, None)
+    def types(self, fragment: Fragment, expressions: Sequence[str] = ("*",)) -> list[SqlType]:
+        sql = runnable(
+            f"SELECT {', '.join(expressions)} FROM ({fragment.sql})", fragment.inputs, {}, None
+        )
         return [type_ for _, type_ in self._planner.columns(in_unit(0, sql)) or ()]
 
     def store(
-        self, flow: Fragment, keys: Sequence[str] = (), in_order: bool = False
+        self, fragment: Fragment, keys: Sequence[str] = (), in_order: bool = False
     ) -> StageOutput:
         """With `keys`, in buckets by their hash. `in_order` keeps the order that the flow has."""
         if not keys:
-            return self.store_by(flow, None, 0, in_order and flow.is_ordered)
+            return self.store_by(fragment, None, 0, in_order and fragment.is_ordered)
         bucketing = HashPartitioner(keys, self.buckets)
-        stock = self.store_by(flow, bucketing, self.buckets, in_order and flow.is_ordered)
-        return replace(stock, keys=tuple(frozenset([key]) for key in keys))
+        stage_output = self.store_by(
+            fragment, bucketing, self.buckets, in_order and fragment.is_ordered
+        )
+        return replace(stage_output, keys=tuple(frozenset([key]) for key in keys))
 
     def store_by(
-        self, flow: Fragment, bucketing: Partitioner | None, buckets: int, is_apart: bool
+        self, fragment: Fragment, bucketing: Partitioner | None, buckets: int, is_apart: bool
     ) -> StageOutput:
-        types = self.types(flow)
-        work = ShuffleWrite(for_arrow(flow.columns, types), bucketing)
-        pieces = self._pack(flow, work) if flow.is_single else self.job.run(flow, work, is_apart)[0]
-        is_ordered = (is_apart or flow.is_single) and not buckets
-        return StageOutput(flow.columns, types, pieces, buckets, is_ordered=is_ordered)
+        types = self.types(fragment)
+        work = ShuffleWrite(for_arrow(fragment.columns, types), bucketing)
+        pieces = (
+            self._pack(fragment, work)
+            if fragment.is_single
+            else self.job.run(fragment, work, is_apart)[0]
+        )
+        is_ordered = (is_apart or fragment.is_single) and not buckets
+        return StageOutput(fragment.columns, types, pieces, buckets, is_ordered=is_ordered)
 
     def feed(self, batches: Iterable[pa.RecordBatch]) -> list[ShuffleBlock]:
         packer = ShuffleWriter(self.job.seal, self.overflow.take)
         return self._put(packer, packer.pack(batches, 0, has_buckets=False))
 
-    def gathered(self, flow: Fragment, in_order: bool = True) -> Fragment:
-        return flow if flow.is_single else self.store(flow, in_order=in_order).whole()
+    def gathered(self, fragment: Fragment, in_order: bool = True) -> Fragment:
+        return fragment if fragment.is_single else self.store(fragment, in_order=in_order).whole()
 
-    def divided_by(self, flow: Fragment, keys: Sequence[str]) -> Fragment:
+    def divided_by(self, fragment: Fragment, keys: Sequence[str]) -> Fragment:
         """Rows that agree in the keys come into one unit, and keep their order."""
-        if flow.is_divided_by(keys):
-            return flow
-        return self.store(flow, keys, in_order=True).flow() if keys else self.gathered(flow)
+        if fragment.is_divided_by(keys):
+            return fragment
+        return (
+            self.store(fragment, keys, in_order=True).fragment()
+            if keys
+            else self.gathered(fragment)
+        )
 
-    def fetch(self, flow: Fragment, link: EngineCursor) -> tuple[str, InputReader]:
+    def fetch(self, fragment: Fragment, cursor: EngineCursor) -> tuple[str, InputReader]:
         """A query of its rows, which needs neither Ray nor the job any more."""
-        flow, job, storage = self.gathered(flow), self.job, self._lake.storage
+        fragment, job, storage = self.gathered(fragment), self.job, self._lake.storage
         file, held = storage.scratch.nameless(), 0
 
         def fetched(piece: Any) -> Any:
@@ -137,22 +149,27 @@ class Exchange:
             file.write(start, data)
             return piece._replace(parcel=file, start=start, end=file.size)
 
-        parts = {name: list(map(fetched, own)) for name, own in flow.shared.items()}
-        reading = InputReader(self._lake, link, job.seal)
-        return runnable(flow.sql, flow.inputs, parts, reading), reading
+        parts = {name: list(map(fetched, own)) for name, own in fragment.shared.items()}
+        reading = InputReader(self._lake, cursor, job.seal)
+        return runnable(fragment.sql, fragment.inputs, parts, reading), reading
 
-    def _pack(self, flow: Fragment, work: ShuffleWrite) -> list[ShuffleBlock]:
+    def _pack(self, fragment: Fragment, work: ShuffleWrite) -> list[ShuffleBlock]:
         """On the coordinator."""
         pieces = (
-            each for own in flow.shared.values() for each in own if isinstance(each, ShuffleBlock)
+            each
+            for own in fragment.shared.values()
+            for each in own
+            if isinstance(each, ShuffleBlock)
         )
         self.job.received += sum(p.size for p in pieces if not isinstance(p.parcel, bytes))
         packer = ShuffleWriter(self.job.seal, self.overflow.take)
-        with self._engine.link() as link:
-            bench = TaskContext(InputReader(self._lake, link, self.job.seal), packer, set())
-            task = Task(flow.sql, flow.inputs, flow.shared, work, is_apart=False)
-            with bench.reading.blamed():
-                return self._put(packer, work(bench, task, 0, {}))
+        with self._engine.cursor() as cursor:
+            task_context = TaskContext(
+                InputReader(self._lake, cursor, self.job.seal), packer, set()
+            )
+            task = Task(fragment.sql, fragment.inputs, fragment.shared, work, is_apart=False)
+            with task_context.reading.blamed():
+                return self._put(packer, work(task_context, task, 0, {}))
 
     def _put(self, packer: ShuffleWriter, parcels: Iterator[Any]) -> list[ShuffleBlock]:
         def put(parcel: Any) -> Any:

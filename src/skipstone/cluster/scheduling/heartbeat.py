@@ -35,7 +35,7 @@ class ClusterSession:
     def __init__(self, database: Database | None, spill_root: Path) -> None:
         self.jobs: set[Job] = set()
         self._database, self._spill_root = database, spill_root
-        self._crew: WorkerPool | None = None
+        self._pool: WorkerPool | None = None
         self._shifts: dict[str, WorkerUptime] = {}
         self._unstored: set[str] = set()
         self._calls: list[Any] = []
@@ -46,14 +46,14 @@ class ClusterSession:
         atexit.register(self.close)  # after Ray's own, so that it runs before that
 
     @property
-    def crew(self) -> WorkerPool:
+    def pool(self) -> WorkerPool:
         with self._lock:
             if self._is_released.is_set():
                 raise InterfaceError("The connection is closed.")
-            if self._crew is None or not self._crew.cluster.is_joined:
+            if self._pool is None or not self._pool.cluster.is_joined:
                 self._leave()
-                self._crew = WorkerPool(ray_connection.join(self._spill_root), self._note)
-            return self._crew
+                self._pool = WorkerPool(ray_connection.join(self._spill_root), self._note)
+            return self._pool
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
@@ -70,8 +70,8 @@ class ClusterSession:
     def record(self) -> None:
         """Ask the workers how long they have run, and store that."""
         with self._lock:
-            if self._crew and self._crew.cluster.is_joined:
-                self._calls += self._crew.ask_all()
+            if self._pool and self._pool.cluster.is_joined:
+                self._calls += self._pool.ask_all()
                 self._listen(_ANSWER_SECONDS)
         self._store()  # without the lock, which whoever has locked the catalog may be waiting for
 
@@ -85,7 +85,7 @@ class ClusterSession:
 
     def _note(self, presence: WorkerStatus) -> None:
         shift = presence.shift
-        if self._crew and self._crew.cluster.is_own:
+        if self._pool and self._pool.cluster.is_own:
             shift = shift._replace(ends=min(shift.ends, shift.seen + _OWN_LEASE_SECONDS))
         if (known := self._shifts.get(shift.id, shift)).seen <= shift.seen:
             if known is shift or known.ends != shift.ends:
@@ -113,9 +113,9 @@ class ClusterSession:
     def _tend(self) -> None:
         stored, recorder = time.monotonic() - _STORE_SECONDS, threading.Thread()
         while not self._is_released.wait(_BEAT_SECONDS):
-            if (crew := self._crew) is None or not crew.cluster.is_joined:
+            if (pool := self._pool) is None or not pool.cluster.is_joined:
                 continue
-            crew.cluster.watch()
+            pool.cluster.watch()
             for job in self.jobs.copy():
                 job.renew()
             if time.monotonic() - stored >= _STORE_SECONDS and not recorder.is_alive():
@@ -139,10 +139,10 @@ class ClusterSession:
         atexit.unregister(self.close)
 
     def _leave(self) -> None:
-        crew, self._crew, self._calls = self._crew, None, []
-        if crew:
-            crew.cluster.leave()
-            if crew.cluster.is_own and not crew.cluster.is_joined:
+        pool, self._pool, self._calls = self._pool, None, []
+        if pool:
+            pool.cluster.leave()
+            if pool.cluster.is_own and not pool.cluster.is_joined:
                 now, shifts = time.time(), self._shifts.values()
                 ended = {s.id: s._replace(seen=now, ends=now) for s in shifts if s.ends > now}
                 self._shifts |= ended

@@ -25,9 +25,9 @@ from skipstone.plan.expr.duckdb_ast import UnplannableError
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.interrupts import check_interrupt
 
-_LEAST_ROWS = 100_000
+_MIN_ROWS = 100_000
 _ROWS_PER_SHARED_ROW = 24  # each task builds its own hash table of those
-_MOST_TRIES = 4
+_MAX_TRIES = 4
 _DOWN_SECONDS = 60
 _STOP_SECONDS = 3
 
@@ -62,23 +62,23 @@ class Job:
 
     def __init__(
         self,
-        crew: WorkerPool,
+        pool: WorkerPool,
         warehouse: Warehouse,
         setup: WorkerConfig,
         seal: WireCodec,
         may_steal: bool,
     ) -> None:
-        self.id, self.warehouse, self.seal, self.cluster = new_id(), warehouse, seal, crew.cluster
+        self.id, self.warehouse, self.seal, self.cluster = new_id(), warehouse, seal, pool.cluster
         self.tallies = [WorkerMetrics() for _ in range(warehouse.workers)]
         self.steps = self.received = self.exchanged = self.repeated = 0
         self.is_cancelled = False
-        self._crew, self._may_steal = crew, may_steal
+        self._pool, self._may_steal = pool, may_steal
         self._setup = seal.dump(setup)[0]
         self._is_remote = is_remote(setup.settings.location)
         self._probes: dict[int, tuple[Any, float]] = {}
 
     def begin(self) -> None:
-        self._crew.muster(self.warehouse, [self.id], self.check)
+        self._pool.muster(self.warehouse, [self.id], self.check)
 
     def renew(self) -> None:
         for worker in self.workers if self.cluster.is_joined else ():
@@ -95,7 +95,7 @@ class Job:
 
     @property
     def workers(self) -> list[Any]:
-        return self._crew.known(self.warehouse)
+        return self._pool.known(self.warehouse)
 
     def check_reach(self, paths: Iterable[str]) -> None:
         """Raises UnclearError unless the workers can read these files, which are not the lake's."""
@@ -105,7 +105,7 @@ class Job:
             raise UnplannableError("the workers are on other machines than the files")
 
     def presence(self, number: int) -> WorkerStatus:
-        return self._crew.presences[name_of(self.warehouse, number)]
+        return self._pool.presences[name_of(self.warehouse, number)]
 
     def check(self) -> None:
         self.cluster.check_joined()
@@ -113,13 +113,17 @@ class Job:
         if self.is_cancelled:
             raise OperationalError("The connection was closed while the statement ran.")
 
-    def run(self, flow: Fragment, work: TaskSink, is_apart: bool) -> StageResult:
+    def run(self, fragment: Fragment, work: TaskSink, is_apart: bool) -> StageResult:
         """Each unit counts once: a task's output is taken whole, or not at all."""
-        units, workers = flow.units or (), self.warehouse.workers
+        units, workers = fragment.units or (), self.warehouse.workers
         blank = Task(
-            flow.sql, flow.inputs, flow.shared, cast(TaskSink, CloudPickled(work)), is_apart
+            fragment.sql,
+            fragment.inputs,
+            fragment.shared,
+            cast(TaskSink, CloudPickled(work)),
+            is_apart,
         )
-        least = max(_LEAST_ROWS, _ROWS_PER_SHARED_ROW * flow.shared_rows)
+        least = max(_MIN_ROWS, _ROWS_PER_SHARED_ROW * fragment.shared_rows)
         is_cached = any(self._is_cached(each.home) for each in units)
         schedule = Schedule(units, workers, least, self._may_steal, is_cached)
         running: dict[Any, _Running] = {}
@@ -164,9 +168,9 @@ class Job:
             report = self._receive(call, outputs)
         except RayError as error:
             tries.update(task.units.keys())
-            if max(tries.values()) >= _MOST_TRIES:
+            if max(tries.values()) >= _MAX_TRIES:
                 raise OperationalError(
-                    f"The same work has failed on {_MOST_TRIES} workers. {error}"
+                    f"The same work has failed on {_MAX_TRIES} workers. {error}"
                 ) from None
             self.repeated += 1
             schedule.give_back(worker, task.units)
@@ -177,7 +181,7 @@ class Job:
         return report
 
     def _send(self, worker: int, task: Task) -> Any:
-        handle = self._crew.handle(self.warehouse, worker)
+        handle = self._pool.handle(self.warehouse, worker)
         return handle.run.remote(self.id, self.seal.secret, self._setup, *self.seal.dump(task))
 
     def _receive(self, call: Any, outputs: Any) -> TaskResult:
@@ -204,14 +208,14 @@ class Job:
         return isinstance(home, str) and (self._is_remote or is_remote(home))
 
     def _probe(self, worker: int, since: float, anew: bool = False) -> None:
-        handle = self._crew.handle(self.warehouse, worker, anew)
+        handle = self._pool.handle(self.warehouse, worker, anew)
         self._probes[worker] = handle.attend.remote(None, [self.id]), since
 
     def _revive(self, schedule: Schedule) -> None:
         """A worker that has failed gets no work until it answers again."""
         for worker, (call, since) in list(self._probes.items()):
             if ray.wait([call], timeout=0)[0]:
-                if has_answered := self._crew.hear(self.warehouse, worker, call):
+                if has_answered := self._pool.hear(self.warehouse, worker, call):
                     del self._probes[worker]
                 else:
                     self._probe(worker, since, anew=has_answered is None)

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from skipstone.cluster.tasks.fragments import Split
 
 _FIRST_SHARE, _LATER_SHARE = 1 / 8, 1 / 2
-_LEAST_TASK_SECONDS = 0.1  # one costs about 5 ms
+_MIN_TASK_SECONDS = 0.1  # one costs about 5 ms
 _SLOW = 3
-_LEAST_DELAY_SECONDS = 0.25
+_MIN_DELAY_SECONDS = 0.25
 
 
 def home_of(home: str | int, workers: int) -> int:
@@ -103,7 +103,7 @@ class Schedule:
         fair = left * rates[worker] / sum(rates)
         if own.rows and (self._spares_cache or not self._may_steal):
             fair = min(fair * _SLOW, own.rows) if self._may_steal else own.rows
-        least = max(self._least, rates[worker] * _LEAST_TASK_SECONDS)
+        least = max(self._least, rates[worker] * _MIN_TASK_SECONDS)
         if fair < 2 * least:
             return max(fair, 1)
         return max(fair * (_LATER_SHARE if own.seconds else _FIRST_SHARE), least)
@@ -128,7 +128,7 @@ class Schedule:
             delay, own = queue.rows / rate, self._queues[thief]
             is_behind = rate * _SLOW < rates[thief] or delay > _SLOW * own.seconds + 1
             return not self._spares_cache or (
-                own.seconds > 0 and is_behind and delay > _LEAST_DELAY_SECONDS
+                own.seconds > 0 and is_behind and delay > _MIN_DELAY_SECONDS
             )
 
         found = [

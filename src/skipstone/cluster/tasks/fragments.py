@@ -113,15 +113,15 @@ def merged(units: Sequence[Split], home: int = 0) -> Split:
     return Split(home, sum(each.rows for each in units), parts)
 
 
-def combined(sql: str, columns: Sequence[str], flows: Sequence[Fragment]) -> Fragment:
+def combined(sql: str, columns: Sequence[str], fragments: Sequence[Fragment]) -> Fragment:
     """A query over flows that are single, but for one or for several with alike keys."""
-    divided = [each.units for each in flows if each.units is not None]
+    divided = [each.units for each in fragments if each.units is not None]
     units = divided[0] if divided else None
     if len(divided) > 1:
         units = [merged(each, at) for at, each in enumerate(zip(*divided, strict=True))]
-    inputs = {each.name: each for flow in flows for each in flow.inputs}
-    shared = {name: parts for flow in flows for name, parts in flow.shared.items()}
-    rows = sum(each.shared_rows for each in flows)
+    inputs = {each.name: each for fragment in fragments for each in fragment.inputs}
+    shared = {name: parts for fragment in fragments for name, parts in fragment.shared.items()}
+    rows = sum(each.shared_rows for each in fragments)
     return Fragment(sql, columns, tuple(inputs.values()), shared, units, shared_rows=rows)
 
 

@@ -30,9 +30,9 @@ class ShuffleSpill:
         self._storage.place.put(path, len(data), [bytes(data)])
         return Spilled(path, len(data))
 
-    def clear(self, for_the_dead: bool = False) -> None:
+    def clear(self, for_deleted_rows: bool = False) -> None:
         """`for_the_dead` workers, it looks even if this process has put nothing there."""
-        if self._is_used or for_the_dead:
+        if self._is_used or for_deleted_rows:
             with suppress(Error):  # VACUUM takes what is left
                 self._storage.place.delete(self._storage.place.folders([self._folder]))
 

@@ -29,9 +29,9 @@ _numbers = itertools.count()
 class InputReader:
     """The SQL that inputs make for it can run on the link for as long as it lives."""
 
-    def __init__(self, shelf: FileContext, link: EngineCursor, seal: WireCodec) -> None:
-        self.shelf, self.link, self.seal = shelf, link, seal
-        self.scanner = FileScanner(shelf, link)
+    def __init__(self, file_context: FileContext, cursor: EngineCursor, seal: WireCodec) -> None:
+        self.file_context, self.cursor, self.seal = file_context, cursor, seal
+        self.scanner = FileScanner(file_context, cursor)
         self.streams: list[ShuffleReader] = []
 
     @contextmanager
@@ -75,18 +75,18 @@ class TableRows(TaskInput):
     """Its parts are files of a layout, and slices of the log."""
 
     projection: Projection
-    dead: DeletedRows
+    deleted: DeletedRows
     is_pruned: bool
 
     @staticmethod
     def of(scan: TableScan, types: Sequence[SqlType]) -> TableRows:
-        dead = DeletedRows(map(replace, scan.dead.records))  # without what they have cached
-        return TableRows(types, scan.projection, dead, scan.is_pruned)
+        deleted = DeletedRows(map(replace, scan.deleted.records))  # without what they have cached
+        return TableRows(types, scan.projection, deleted, scan.is_pruned)
 
     def _query(self, parts: Sequence[Any], reading: InputReader) -> str:
         files = [each for each in parts if isinstance(each, RowGroupSelection)]
         log = [each for each in parts if isinstance(each, Slice)]
-        return reading.scanner.scan(self.projection, self.dead, files, log, None, self.is_pruned)
+        return reading.scanner.scan(self.projection, self.deleted, files, log, None, self.is_pruned)
 
 
 def portions_of(scan: TableScan) -> list[InputSplit]:
@@ -152,10 +152,10 @@ class ShuffleInput(TaskInput):
 
     def _query(self, parts: Sequence[ShuffleBlock], reading: InputReader) -> str:
         reading.streams.append(
-            stream := ShuffleReader(parts, reading.seal, reading.shelf.store.place)
+            stream := ShuffleReader(parts, reading.seal, reading.file_context.store.place)
         )
-        loan = reading.link.lend_stream(stream, sum(each.rows for each in parts))
-        return self.of_lent(reading.scanner.hold(loan))
+        registered = reading.cursor.register_stream(stream, sum(each.rows for each in parts))
+        return self.of_lent(reading.scanner.hold(registered))
 
     def of_lent(self, name: str) -> str:
         items = (_from_arrow(f"c{at}", type_) for at, type_ in enumerate(self.types))

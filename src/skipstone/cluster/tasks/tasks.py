@@ -50,7 +50,9 @@ class TaskContext:
 
 
 class TaskSink(Protocol):
-    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+    def __call__(
+        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+    ) -> Iterator[Any]:
         """Yields the parcels that it has filled. `number` is that of the first unit."""
 
 
@@ -85,7 +87,7 @@ class TaskResult(NamedTuple):
 
 
 class Partitioner(Protocol):
-    def query(self, link: EngineCursor, items: str) -> AbstractContextManager[str]:
+    def query(self, cursor: EngineCursor, items: str) -> AbstractContextManager[str]:
         """Of these items of a table `source`, and then of each row's bucket, as a USMALLINT."""
 
 
@@ -93,7 +95,7 @@ class HashPartitioner(NamedTuple):
     keys: Sequence[str]
     buckets: int
 
-    def query(self, link: EngineCursor, items: str) -> AbstractContextManager[str]:
+    def query(self, cursor: EngineCursor, items: str) -> AbstractContextManager[str]:
         # Hashed again, or the rows of a bucket would crowd together in DuckDB's own hash tables.
         bucket = f"hash(hash({', '.join(self.keys)})) % {self.buckets}"
         return nullcontext(f"SELECT {items}, CAST({bucket} AS USMALLINT) FROM source")
@@ -105,10 +107,12 @@ class ShuffleWrite(NamedTuple):
     items: str
     bucketing: Partitioner | None = None
 
-    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
-        link, bucketing = bench.reading.link, self.bucketing
+    def __call__(
+        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+    ) -> Iterator[Any]:
+        cursor, bucketing = task_context.reading.cursor, self.bucketing
         plain = nullcontext(f"SELECT {self.items} FROM source")
-        with bucketing.query(link, self.items) if bucketing else plain as rows:
-            source = f"source AS NOT MATERIALIZED ({task.query(bench.reading, parts)})"
+        with bucketing.query(cursor, self.items) if bucketing else plain as rows:
+            source = f"source AS NOT MATERIALIZED ({task.query(task_context.reading, parts)})"
             sql = in_unit(number, f"WITH {source} {rows}")
-            yield from bench.packer.pack(link.batches(sql), number, bucketing is not None)
+            yield from task_context.packer.pack(cursor.batches(sql), number, bucketing is not None)

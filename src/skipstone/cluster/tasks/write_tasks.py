@@ -34,21 +34,21 @@ class WriteOrder(NamedTuple):
     curve: Curve | None = None
 
     @contextmanager
-    def order(self, link: EngineCursor) -> Iterator[Sequence[str]]:
-        with order_of(link, self.layout, self.curve, self.stores_ids) as own:
+    def order(self, cursor: EngineCursor) -> Iterator[Sequence[str]]:
+        with order_of(cursor, self.layout, self.curve, self.stores_ids) as own:
             yield own if self.given is None else self.given
 
     @contextmanager
-    def place(self, link: EngineCursor, unit: str) -> Iterator[str]:
+    def place(self, cursor: EngineCursor, unit: str) -> Iterator[str]:
         """A blob that sorts as the rows are to. Their unit parts the rows that are equal."""
-        with self.order(link) as order:
+        with self.order(cursor) as order:
             first = [partition_code(self.layout.table)] if self.partition is None else []
-            terms = [
+            job_options = [
                 *(f"{each} ASC NULLS LAST" for each in first),
                 *order,
                 f"{unit} ASC NULLS LAST",
             ]
-            words = (term.rsplit(" ", _DIRECTION) for term in terms)
+            words = (expr.rsplit(" ", _DIRECTION) for expr in job_options)
             arguments = (f"{value}, '{' '.join(direction)}'" for value, *direction in words)
             yield f"create_sort_key({', '.join(arguments)})"
 
@@ -60,8 +60,8 @@ class RangePartitioner(NamedTuple):
     limits: Sequence[bytes]
 
     @contextmanager
-    def query(self, link: EngineCursor, items: str) -> Iterator[str]:
-        with self.arrangement.place(link, UNIT) as place:
+    def query(self, cursor: EngineCursor, items: str) -> Iterator[str]:
+        with self.arrangement.place(cursor, UNIT) as place:
             bucket = f"CAST({self._bucket(0, len(self.limits))} AS USMALLINT)"
             placed = f"SELECT {items}, {place} AS place FROM source"
             yield f"SELECT * EXCLUDE (place), {bucket} FROM ({placed})"
@@ -88,9 +88,15 @@ class Write(NamedTuple):
     rows: int | None
     is_minor: bool
 
-    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+    def __call__(
+        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+    ) -> Iterator[Any]:
         layout, stores_ids, _, partition, _ = self.arrangement
-        link, store, drafts = bench.reading.link, bench.reading.shelf.store, list[CubeWriter]()
+        cursor, store, drafts = (
+            task_context.reading.cursor,
+            task_context.reading.file_context.store,
+            list[CubeWriter](),
+        )
 
         def new(partition: Partition = ()) -> CubeWriter:
             drafts.append(CubeWriter(store, layout, stores_ids, partition))
@@ -98,24 +104,26 @@ class Write(NamedTuple):
 
         def sorted_again(draft: CubeWriter) -> CubeWriter:
             writer, source = new(draft.partition), f"FROM {read_files(store, draft.files)}"
-            writer.write(link, source, None, order, draft.rows, is_minor=True)
+            writer.write(cursor, source, None, order, draft.rows, is_minor=True)
             return writer
 
-        source = task.query(bench.reading, parts)
+        source = task.query(task_context.reading, parts)
         try:
-            with self.arrangement.order(link) as order:
+            with self.arrangement.order(cursor) as order:
                 if partition is None:
-                    writers = new().divide(link, source, None, order, new)
+                    writers = new().divide(cursor, source, None, order, new)
                     writers = [
                         sorted_again(w) if order and len(w.files) > 1 else w for w in writers
                     ]
                 else:
                     writers = [new(partition)]
-                    writers[0].write(link, source, None, order, self.rows, self.is_minor)
+                    writers[0].write(cursor, source, None, order, self.rows, self.is_minor)
             for writer in (each for each in writers if each.files):
-                bench.written.add(data_folder(id_ := cube_id(self.build_id, writer.partition)))
+                task_context.written.add(
+                    data_folder(id_ := cube_id(self.build_id, writer.partition))
+                )
                 written = writer.hand_over(id_, EncryptionKey(*self.key) if self.key else None)
-                bench.results.append((number, (writer.partition, written)))
+                task_context.results.append((number, (writer.partition, written)))
         finally:
             for draft in drafts:
                 draft.discard()
@@ -125,7 +133,14 @@ class Write(NamedTuple):
 class EachFile(NamedTuple):
     work: FileWork[Any]
 
-    def __call__(self, bench: TaskContext, task: Task, number: int, parts: Parts) -> Iterator[Any]:
+    def __call__(
+        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+    ) -> Iterator[Any]:
         [[file]] = parts.values()
-        bench.results.append((number, self.work(bench.reading.shelf, bench.reading.link, file)))
+        task_context.results.append(
+            (
+                number,
+                self.work(task_context.reading.file_context, task_context.reading.cursor, file),
+            )
+        )
         yield from ()

@@ -53,7 +53,7 @@ class Worker:
         self._desks: dict[str, WorkerRuntime] = {}
         self._caches: set[Path] = set()
         self._is_retiring = self._is_dropped = False
-        self._lock, self._desk_lock = threading.Lock(), threading.Lock()
+        self._lock, self._runtime_lock = threading.Lock(), threading.Lock()
         self._turns = threading.Semaphore(_TASKS_AT_ONCE)
         threading.Thread(target=self._watch, daemon=True).start()
 
@@ -76,7 +76,9 @@ class Worker:
         try:
             with self._turns:
                 opened = seal.load(setup)
-                for each in self._desk(opened).do(seal.load(task, references), opened, seal, stay):
+                for each in self._runtime(opened).do(
+                    seal.load(task, references), opened, seal, stay
+                ):
                     yield seal.dump(each)[0] if isinstance(each, TaskResult) else each
         except Exception as error:
             if isinstance(error, InternalError):
@@ -108,13 +110,13 @@ class Worker:
             self._stays[job] = stay
         return stay
 
-    def _desk(self, setup: WorkerConfig) -> WorkerRuntime:
+    def _runtime(self, setup: WorkerConfig) -> WorkerRuntime:
         key = repr((setup.lake_id, vars(setup.settings), setup.statements, setup.neighbours))
-        with self._desk_lock:
-            desk = self._desks.pop(key, None) or WorkerRuntime(setup, self._cache_name)
-            self._desks = dict([*self._desks.items(), (key, desk)][-_DESKS:])
-            self._caches.add(desk.cache_folder)
-            return desk
+        with self._runtime_lock:
+            runtime = self._desks.pop(key, None) or WorkerRuntime(setup, self._cache_name)
+            self._desks = dict([*self._desks.items(), (key, runtime)][-_DESKS:])
+            self._caches.add(runtime.cache_folder)
+            return runtime
 
     def _end(self) -> float:
         """When it stops, unless it hears more."""

@@ -26,7 +26,7 @@ _NAMESPACE = "skipstone"
 _ROOM_SECONDS = 3  # workers that were just retired give theirs up in that time
 _START_SECONDS = 60
 _CALLS_AT_ONCE = 64
-_MOST_STARTS = 3
+_MAX_STARTS = 3
 _VERSION = version("skipstone")
 _Actor = ray.remote(Worker)
 
@@ -85,7 +85,7 @@ class WorkerPool:
                         f'Ray has not started the workers of "{warehouse.name}".'
                     )
             starts += 1
-            is_last = starts > _MOST_STARTS
+            is_last = starts > _MAX_STARTS
             missing = [n for c, n in calls.items() if not self.hear(warehouse, n, c, is_last)]
             time.sleep(starts * 0.2 if missing else 0)  # it was just then ending
 

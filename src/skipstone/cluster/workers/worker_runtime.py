@@ -48,23 +48,23 @@ class JobLease:
     def __init__(self, job_id: str) -> None:
         self.job_id, self.until = job_id, 0.0
         self.is_over = False
-        self.links: set[EngineCursor] = set()
-        self.desk: WorkerRuntime | None = None
+        self.cursors: set[EngineCursor] = set()
+        self.runtime: WorkerRuntime | None = None
         self.overflow: ShuffleSpill | None = None
         self.written: set[str] = set()
 
     def end(self, has_failed: bool) -> None:
         """It returns once all the job's work here has stopped."""
         self.is_over = True
-        while links := self.links.copy():
-            for link in links:
-                link.cursor.interrupt()
+        while cursors := self.cursors.copy():
+            for cursor in cursors:
+                cursor.raw.interrupt()
             time.sleep(0.005)
         if self.overflow:
             self.overflow.clear()
-        if self.desk and has_failed:
+        if self.runtime and has_failed:
             with suppress(Error):  # VACUUM takes what is left
-                self.desk.place.delete(self.desk.place.folders(self.written))
+                self.runtime.place.delete(self.runtime.place.folders(self.written))
 
 
 class _GivenKeys:
@@ -101,15 +101,17 @@ class WorkerRuntime:
         store = open_store(storage, None if setup.secrets is None else self._keys)
         if isinstance(store, StagedStore):
             store.caches_writes = False  # the file's home is most likely another worker
-        self._shelf = FileContext(store)
+        self._file_context = FileContext(store)
         spill = str(storage.spill_root / f"{SPILL}{new_id()}")
         sharers = max(setup.neighbours, (os.cpu_count() or 1) / (settings.threads or 1))
         memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"
         self._engine = Engine(spill, memory, settings.threads)
         mount_lake(self._engine, storage, store)
         if not self._engine.waits_side_by_side:
-            with self._engine.link() as link:  # or its reads would take the cores of other workers
-                link.run("SET GLOBAL async_threads = 0")
+            with (
+                self._engine.cursor() as cursor
+            ):  # or its reads would take the cores of other workers
+                cursor.run("SET GLOBAL async_threads = 0")
         for statement in (*_OWN_SETTINGS, *setup.statements):
             self._engine.apply_setting(statement, statement)
 
@@ -120,22 +122,27 @@ class WorkerRuntime:
         urls = set(map(self.place.show, task.paths(units)))
         if any(map(is_remote, urls)):
             reach_s3(self._engine, self._storage)
-        stay.desk, stay.overflow = self, stay.overflow or ShuffleSpill(self._storage, stay.job_id)
+        stay.runtime, stay.overflow = (
+            self,
+            stay.overflow or ShuffleSpill(self._storage, stay.job_id),
+        )
         packer = ShuffleWriter(seal, stay.overflow.take)
         runs = units if task.is_apart else {min(units): merged(list(units.values()))}
         watching = self._storage.remote.watching(map(self.place.show, task.paths(task.stolen)))
-        with watching as fetched, self._engine.link() as link:
-            stay.links.add(link)
-            bench = TaskContext(InputReader(self._shelf, link, seal), packer, stay.written)
+        with watching as fetched, self._engine.cursor() as cursor:
+            stay.cursors.add(cursor)
+            task_context = TaskContext(
+                InputReader(self._file_context, cursor, seal), packer, stay.written
+            )
             try:
                 for number, unit in runs.items():
                     if stay.is_over:
                         raise ShuffleDataLostError("The workers have given the statement up.")
-                    bench.reading = InputReader(self._shelf, link, seal)
-                    with bench.reading.blamed():
-                        yield from task.work(bench, task, number, unit.parts)
+                    task_context.reading = InputReader(self._file_context, cursor, seal)
+                    with task_context.reading.blamed():
+                        yield from task.work(task_context, task, number, unit.parts)
                 yield from packer.flush()
             finally:
-                stay.links.discard(link)
+                stay.cursors.discard(cursor)
         seconds = time.perf_counter() - started
-        yield TaskResult(packer.pieces, bench.results, seconds, len(urls & fetched))
+        yield TaskResult(packer.pieces, task_context.results, seconds, len(urls & fetched))

@@ -13,17 +13,17 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import NotSupportedError
 from skipstone.interop.external.field_mapping import SourceField, converted, find
 from skipstone.interop.external.file_schemas import FileSchemaCache
-from skipstone.interop.external.footer_stats import extent_in
+from skipstone.interop.external.footer_stats import stats_in
 from skipstone.interop.external.listing import SourceFile
 from skipstone.interop.parquet_footers import doubtful_columns, without_statistics
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import ConstantColumn, Cube, DataFile, ExternalFileMapping
 from skipstone.model.values.types import VARCHAR
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, FieldId
+from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, FieldId
 from skipstone.sql.codegen.storage_encoding import encode, filling
 from skipstone.sql.quoting import identifier
 from skipstone.store.backend.external_files import FileInfo
-from skipstone.table.format.column_stats import extent_of, merge_extents
+from skipstone.table.format.column_stats import merge_column_stats, stats_of
 from skipstone.table.format.manifest import RowGroupStats, write_manifest
 from skipstone.write.lossless_cast import cast_unchanged
 
@@ -43,7 +43,7 @@ def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
     """It stands for the ids of files that are gone."""
     return Cube(
         new_id(), table.id, table.id, first_row, end_row, built_at=0, stores_ids=False, rows=0,
-        bytes=0, files=0, blocks=0, extents={}, rows_written=0,
+        bytes=0, files=0, blocks=0, column_stats={}, rows_written=0,
     )  # fmt: skip
 
 
@@ -55,15 +55,15 @@ class CubeMaker:
 
     def __init__(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         shapes: FileSchemaCache,
         table: Table,
         wanted: Sequence[SourceField],
         overriding: frozenset[str],
     ) -> None:
         self._overriding = overriding
-        self._link, self._shapes, self._table, self._wanted = link, shapes, table, wanted
-        self._constant_extent = cache(self._extent_of_text)
+        self._cursor, self._shapes, self._table, self._wanted = cursor, shapes, table, wanted
+        self._constant_stats = cache(self._stats_of_text)
 
     def cubes(self, files: Sequence[SourceFile], first_row: int) -> Iterator[Cube]:
         """With ids from `first_row` on, in the order of the files."""
@@ -115,7 +115,7 @@ class CubeMaker:
             )
             rows = self._shapes.rows(file.entry)
             data.append(DataFile(file.path, rows, file.entry.size, 0, checksum_of(file), foreign))
-            known = {c.id: self._constant_extent(c, text) for c, text in values.items()}
+            known = {c.id: self._constant_stats(c, text) for c, text in values.items()}
             blocks += self._blocks(file.entry, number, places, known, doubtful)
         rows = sum(each.rows for each in data)
         return replace(
@@ -125,8 +125,8 @@ class CubeMaker:
             bytes=sum(each.bytes for each in data),
             files=len(data),
             blocks=len(blocks),
-            extents={
-                column.id: merge_extents(block.extents[column.id] for block in blocks)
+            column_stats={
+                column.id: merge_column_stats(block.column_stats[column.id] for block in blocks)
                 for column in self._table.columns
             },
             manifest=write_manifest(data, blocks),
@@ -142,23 +142,23 @@ class CubeMaker:
     ) -> Iterator[RowGroupStats]:
         footer, shape = self._shapes.footer(entry), self._shapes.of(entry)
         for group in map(footer.row_group, range(footer.num_row_groups)):
-            extents, sizes = dict[FieldId, ColumnStats](), dict[FieldId, int]()
+            column_stats, sizes = dict[FieldId, ColumnStats](), dict[FieldId, int]()
             for column, at in zip(self._table.columns, places, strict=True):
-                extents[column.id] = known.get(column.id, _ALL_NULL)
+                column_stats[column.id] = known.get(column.id, _ALL_NULL)
                 if at is not None:
                     chunks, stored = [*map(group.column, shape.chunks[at])], shape.fields[at].type
                     sizes[column.id] = sum(each.total_compressed_size for each in chunks)
-                    found = extent_in(chunks, group.num_rows, stored, column.type)
+                    found = stats_in(chunks, group.num_rows, stored, column.type)
                     is_sound = at not in doubtful and at not in shape.durations
-                    extents[column.id] = found if is_sound else UNKNOWN_EXTENT
+                    column_stats[column.id] = found if is_sound else UNKNOWN_STATS
             if group.num_rows:
-                yield RowGroupStats(number, group.num_rows, extents, sizes)
+                yield RowGroupStats(number, group.num_rows, column_stats, sizes)
 
-    def _extent_of_text(self, column: Column, text: str | None) -> ColumnStats:
+    def _stats_of_text(self, column: Column, text: str | None) -> ColumnStats:
         # A folder's name may have to fit the type that the column has in other files.
         value = "text" if self._shapes.has_schema else cast_unchanged("text", VARCHAR, column)
         given = "SELECT CAST(? AS VARCHAR) AS text"
-        values = self._link.arrow(
+        values = self._cursor.arrow(
             f"SELECT CAST({value} AS {column.type.text}) FROM ({given})", [text]
         )
-        return extent_of(values.column(0), column.type)
+        return stats_of(values.column(0), column.type)

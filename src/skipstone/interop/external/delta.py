@@ -33,25 +33,27 @@ _HONOURED = frozenset({
 _ESCAPED_BYTES = re.compile(rb"(\\u00[0-9A-Fa-f]{2})+")
 
 
-def state(outside: ExternalFiles, location: str) -> str:
+def state(external_files: ExternalFiles, location: str) -> str:
     """With the time of the last commit, since a table may be deleted and written anew."""
     log = f"{location}/{DELTA_LOG}"
     listed = (
-        {each.path: each for each in outside.walk(log, lambda *_: False)} if is_remote(log) else {}
+        {each.path: each for each in external_files.walk(log, lambda *_: False)}
+        if is_remote(log)
+        else {}
     )
-    names = [path.rpartition("/")[2] for path in listed] or outside.names(log)
+    names = [path.rpartition("/")[2] for path in listed] or external_files.names(log)
     last = max((name for name in names if name[_VERSION_DIGITS:] == ".json"), default="")
-    if (commit := listed.get(path := f"{log}/{last}") or outside.file(path)) is None:
+    if (commit := listed.get(path := f"{log}/{last}") or external_files.file(path)) is None:
         raise OperationalError(f'There is no commit of a Delta table in "{log}".')
     return f"{int(last[:_VERSION_DIGITS])} {commit.modified}:{commit.changed}"
 
 
-def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
+def listing(external_files: ExternalFiles, location: str, state: str) -> Listing:
     require("delta")
     _DELTALAKE.use()
     from deltalake import DeltaTable
 
-    options = {k: v for k, v in outside.settings.items() if k != "kms_endpoint"}
+    options = {k: v for k, v in external_files.settings.items() if k != "kms_endpoint"}
     options = {"region": "us-east-1"} | options if is_remote(location) else {}
     table = DeltaTable(location, version=int(state.split()[0]), storage_options=options)
     if others := sorted(set(table.protocol().reader_features or ()) - _HONOURED):
@@ -72,7 +74,7 @@ def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
     }
     has_vectors = "deletion_vector" in adds.schema.names
     vectors = adds["deletion_vector"].to_pylist() if has_vectors else [None] * len(adds)
-    deleted, files = deleted_positions(outside, location, vectors), []
+    deleted, files = deleted_positions(external_files, location, vectors), []
     for at, add in enumerate(adds.select(["path", "size_bytes"]).to_pylist()):
         entry = unchanging(logged_path(location, add["path"]), add["size_bytes"])
         constants = {name: values[at] for name, values in texts.items()}

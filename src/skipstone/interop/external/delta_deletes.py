@@ -36,11 +36,11 @@ _FIRST_OFFSET = 1  # after the file's version
 
 
 def deleted_positions(
-    outside: ExternalFiles, location: str, descriptors: Sequence[Mapping[str, Any] | None]
+    external_files: ExternalFiles, location: str, descriptors: Sequence[Mapping[str, Any] | None]
 ) -> list[BitMap64]:
     """The deleted positions for each add action, given its `deletionVector`, if it has one."""
     deleted = [BitMap64() for _ in descriptors]
-    read = lru_cache(1)(partial(read_file, outside))  # one file holds many vectors
+    read = lru_cache(1)(partial(read_file, external_files))  # one file holds many vectors
     given = [(at, each) for at, each in enumerate(descriptors) if each]
     for at, vector in sorted(given, key=lambda each: each[1]["pathOrInlineDv"]):
         text, size = vector["pathOrInlineDv"], vector["sizeInBytes"]

@@ -23,7 +23,7 @@ from skipstone.interop.parquet_footers import check_decimals, schema_text
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import VARCHAR, SqlType
 from skipstone.sql.quoting import identifier
-from skipstone.store.backend.external_files import ExternalFiles, FileInfo, side_by_side
+from skipstone.store.backend.external_files import ExternalFiles, FileInfo, in_parallel
 from skipstone.table.format.footers import chunk_count
 from skipstone.table.schema_change import with_room
 from skipstone.write.lossless_cast import cast_unchanged
@@ -54,16 +54,18 @@ class FileSchemaCache:
     If the source `has_schema`, that gives the types. Otherwise the files do, as in a load.
     """
 
-    def __init__(self, link: EngineCursor, outside: ExternalFiles, has_schema: bool) -> None:
-        self._link, self._outside, self.has_schema = link, outside, has_schema
+    def __init__(
+        self, cursor: EngineCursor, external_files: ExternalFiles, has_schema: bool
+    ) -> None:
+        self._cursor, self._external_files, self.has_schema = cursor, external_files, has_schema
         self._known: dict[tuple[str, Durations], FileSchema] = {}
-        self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, outside))
+        self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, external_files))
 
     def fetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
         """The same, with their footers read some at a time."""
         for start in range(0, len(entries), _KEPT_FOOTERS // 2):
             some = entries[start : start + _KEPT_FOOTERS // 2]
-            side_by_side(self.footer, some, some[0].path)
+            in_parallel(self.footer, some, some[0].path)
             yield from some
 
     def rows(self, entry: FileInfo) -> int:
@@ -73,17 +75,20 @@ class FileSchemaCache:
 
     def of(self, entry: FileInfo) -> FileSchema:
         footer = self.footer(entry)
-        with explained(entry.path, self._outside):
+        with explained(entry.path, self._external_files):
             arrow = footer.schema.to_arrow_schema()
         durations = () if self.has_schema else duration_columns(arrow)
         key = (text := schema_text(footer)), durations
         if key not in self._known:
             check_decimals(text, entry.path)
-            columns = self._link.columns(f"FROM {read_parquet([self._outside.url(entry)])}") or []
+            columns = (
+                self._cursor.columns(f"FROM {read_parquet([self._external_files.url(entry)])}")
+                or []
+            )
             types = {at: (columns[at][1], noted) for at, noted in durations}
             for at, (stored, noted) in types.items():
                 value = with_intervals(f"CAST(NULL AS {stored.text})", stored, noted, "")
-                [(_, type_)] = self._link.columns(f"SELECT {value}") or []
+                [(_, type_)] = self._cursor.columns(f"SELECT {value}") or []
                 columns[at] = columns[at][0], type_
             fields, chunks, at = [], [], 0
             for column, field in zip(columns, arrow, strict=True):
@@ -94,10 +99,12 @@ class FileSchemaCache:
 
     def wanted(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
         """The source's columns. `entries` are files that between them have every schema."""
-        link = self._link
+        cursor = self._cursor
         if listing.schema is not None:
-            loan = link.lend(listing.schema.empty_table())
-            pairs = zip(link.columns(f"FROM {loan.name}") or [], listing.schema, strict=True)
+            registered = cursor.register(listing.schema.empty_table())
+            pairs = zip(
+                cursor.columns(f"FROM {registered.name}") or [], listing.schema, strict=True
+            )
             return [field_of(*column, field, listing.key_of) for column, field in pairs]
         examples = {id(self.of(each)): each for each in self.fetched(entries)}
         if not examples:
@@ -108,16 +115,16 @@ class FileSchemaCache:
             keys.pop(fold_case(name), None)
         for key in keys.values():
             type_ = self._partition_type(key, listing.files)
-            columns += link.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
+            columns += cursor.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
         return [field_of(*column, None, listing.key_of) for column in columns]
 
     def _common_columns(self, examples: Sequence[FileInfo]) -> Columns:
         """The columns of all these files together, with the types that a load gives them."""
-        urls, shapes = list(map(self._outside.url, examples)), list(map(self.of, examples))
+        urls, shapes = list(map(self._external_files.url, examples)), list(map(self.of, examples))
         query = f"FROM {read_parquet(urls)}"
         if any(shape.durations for shape in shapes):
             query = " UNION ALL BY NAME ".join(map(_query, urls, shapes))
-        columns = self._link.columns(query) or []
+        columns = self._cursor.columns(query) or []
         check_zones([(each.name, each.type) for shape in shapes for each in shape.fields], columns)
         return [(name, with_room(type_)) for name, type_ in columns]
 
@@ -126,15 +133,15 @@ class FileSchemaCache:
         values = {
             v for each in files for k, v in each.constants.items() if fold_case(k) == fold_case(key)
         }
-        loan = self._link.lend(pa.table({"value": pa.array(values, pa.string())}))
-        looks = profile_columns(self._link, f"FROM {loan.name}", {key: "value"})[key]
+        registered = self._cursor.register(pa.table({"value": pa.array(values, pa.string())}))
+        looks = profile_columns(self._cursor, f"FROM {registered.name}", {key: "value"})[key]
         is_number = looks not in ABSENT and looks in PLAIN_NUMBERS
         type_ = plain_type(looks) or (is_number and "DOUBLE")
         if looks & (ValueKinds.MISSING | ValueKinds.EMPTY) or not type_:
             return "VARCHAR"
-        column = Column(0, key, key, self._link.type_named(type_))
+        column = Column(0, key, key, self._cursor.type_named(type_))
         typed = f"CAST({cast_unchanged(identifier(key), VARCHAR, column)} AS {type_})"
-        return type_ if keeps_folders_apart(self._link, key, values, typed) else "VARCHAR"
+        return type_ if keeps_folders_apart(self._cursor, key, values, typed) else "VARCHAR"
 
 
 def _query(url: str, shape: FileSchema) -> str:
@@ -146,9 +153,9 @@ def _query(url: str, shape: FileSchema) -> str:
     return f"SELECT {', '.join(items)} FROM {read_parquet([url])} AS file({', '.join(aliases)})"
 
 
-def _footer(outside: ExternalFiles, entry: FileInfo) -> Any:
+def _footer(external_files: ExternalFiles, entry: FileInfo) -> Any:
     try:
-        with outside.reader(entry) as opened:
+        with external_files.reader(entry) as opened:
             return pq.ParquetFile(opened, pre_buffer=False).metadata
     except (OSError, pa.ArrowException) as error:
         raise OperationalError(f'Cannot read "{entry.path}" as Parquet: {error}') from None

@@ -12,9 +12,9 @@ from typing import Any
 
 from skipstone.model.values.sort_keys import LONGEST_KEY, SortKeyCodec, TypeFamily, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats
+from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats
 from skipstone.sql.codegen.storage_encoding import is_native
-from skipstone.table.format.column_stats import extent_between
+from skipstone.table.format.column_stats import stats_between
 
 _NANOSECONDS = {"milliseconds": 1_000_000, "microseconds": 1_000, "nanoseconds": 1}
 _ALIKE = (
@@ -24,19 +24,19 @@ _ALIKE = (
 )
 
 
-def extent_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> ColumnStats:
+def stats_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> ColumnStats:
     """Of the chunks that DuckDB reads as `stored`, for a column of that `type_`."""
     statistics, space = chunks[0].statistics, key_space(type_)
     if statistics is None or len(chunks) > 1 or stored.children or not is_native(type_):
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     nulls = statistics.null_count if statistics.has_null_count else None
     has_nulls, has_values = nulls != 0, nulls != rows
     is_alike = stored == type_ or any({stored.id, type_.id} <= each for each in _ALIKE)
     if space and is_alike and has_values and statistics.has_min_max:
         ends = _ends(statistics, space)
-        extent = ends and extent_between(*ends, has_nulls, space)
-        if extent and (extent.low is None or extent.low <= extent.high):  # type: ignore[operator]
-            return extent
+        stats = ends and stats_between(*ends, has_nulls, space)
+        if stats and (stats.low is None or stats.low <= stats.high):  # type: ignore[operator]
+            return stats
     return ColumnStats(None, None, has_nulls, has_values)
 
 

@@ -30,17 +30,17 @@ from skipstone.store.backend.external_files import ExternalFiles, FileInfo
 _ENDING = ".metadata.json"
 
 
-def state(outside: ExternalFiles, location: str) -> str:
+def state(external_files: ExternalFiles, location: str) -> str:
     """Identify the metadata file at `location`, or the one that the folder's version hint names."""
-    current = outside.file(location) or _hinted(outside, location)
+    current = external_files.file(location) or _hinted(external_files, location)
     return f"{current.modified}:{current.changed} {current.path}"
 
 
-def _hinted(outside: ExternalFiles, location: str) -> FileInfo:
+def _hinted(external_files: ExternalFiles, location: str) -> FileInfo:
     """File names prove nothing: a failed commit leaves a file, and newer ones may lie elsewhere."""
     folder = f"{location}/metadata"
-    if outside.file(hint_path := f"{folder}/version-hint.text") is None:
-        if not outside.names(folder):
+    if external_files.file(hint_path := f"{folder}/version-hint.text") is None:
+        if not external_files.names(folder):
             raise OperationalError(f'There is no metadata file of Iceberg at "{location}".')
         raise UnknownStateError(
             f'The Iceberg table at "{location}" has no version-hint.text, so only its catalog '
@@ -48,10 +48,10 @@ def _hinted(outside: ExternalFiles, location: str) -> FileInfo:
             "FROM 'namespace.table' FORMAT iceberg WITH (catalog = 'name'), or give one metadata "
             f"file, as in FROM '{folder}/<name>{_ENDING}'."
         )
-    hint = read_file(outside, hint_path).decode().strip()
+    hint = read_file(external_files, hint_path).decode().strip()
     stems = [f"v{hint}", f"v{hint}.gz", hint] if hint.isdigit() else [hint.removesuffix(_ENDING)]
     for stem in stems:
-        if found := outside.file(f"{folder}/{stem}{_ENDING}"):
+        if found := external_files.file(f"{folder}/{stem}{_ENDING}"):
             return found
     raise OperationalError(
         f'"{hint_path}" names "{stems[0][:200]}{_ENDING}", which is missing. '
@@ -59,14 +59,14 @@ def _hinted(outside: ExternalFiles, location: str) -> FileInfo:
     )
 
 
-def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
+def listing(external_files: ExternalFiles, location: str, state: str) -> Listing:
     require("iceberg")
     from pyiceberg.io.pyarrow import schema_to_pyarrow
     from pyiceberg.serializers import FromInputFile
 
     from skipstone.interop.iceberg_io import IcebergFileIO
 
-    io = IcebergFileIO(read := partial(read_file, outside))
+    io = IcebergFileIO(read := partial(read_file, external_files))
     metadata = FromInputFile.table_metadata(io.new_input(state.partition(" ")[2]))
     schema, specs, files = metadata.schema(), metadata.specs(), []
     for id_, name in schema._lazy_id_to_name.items():

@@ -32,8 +32,8 @@ class _Opened(NamedTuple):
 class Catalogs:
     """The catalogs that one connection has opened. Their settings stay out of the lake."""
 
-    def __init__(self, outside: ExternalFiles) -> None:
-        self._outside = outside
+    def __init__(self, external_files: ExternalFiles) -> None:
+        self._external_files = external_files
         self._open: dict[str, _Opened] = {}
         weakref.finalize(self, OwningProcess().run, _close, self._open)
 
@@ -69,7 +69,7 @@ class Catalogs:
                 f"It has: {', '.join(sorted(known)) or 'none'}."
             )
         settings = {**(config.get_catalog_config(name) or {}), "init_catalog_tables": "false"}
-        settings |= CatalogFiles.settings(partial(read_file, self._outside))
+        settings |= CatalogFiles.settings(partial(read_file, self._external_files))
         timeout = _timeout(name, settings.get("timeout", _DEFAULT_TIMEOUT))
         return _Opened(_within(timeout, partial(_catalog, name, settings, timeout)), timeout)
 
@@ -89,9 +89,9 @@ def _catalog(name: str, settings: dict[str, Any], timeout: float) -> Any:
     from pyiceberg.catalog.rest import RestCatalog
 
     class TimedRestCatalog(RestCatalog):  # type: ignore[misc]
-        def _config_headers(self, session: Any) -> None:  # each session's first step
-            super()._config_headers(session)
-            session.request = partial(session.request, timeout=timeout)
+        def _config_headers(self, context: Any) -> None:  # each session's first step
+            super()._config_headers(context)
+            context.request = partial(context.request, timeout=timeout)
 
     is_http = str(settings.get("uri")).startswith("http")
     kind = settings.get("py-catalog-impl") or settings.get("type") or ("rest" if is_http else None)

@@ -61,10 +61,10 @@ class Listing:
 class Format(Protocol):
     """Each is a module. Neither function writes anything."""
 
-    def state(self, outside: ExternalFiles, location: str) -> str:
+    def state(self, external_files: ExternalFiles, location: str) -> str:
         """A text that is quick to get, and differs whenever the rows do."""
 
-    def listing(self, outside: ExternalFiles, location: str, state: str) -> Listing:
+    def listing(self, external_files: ExternalFiles, location: str, state: str) -> Listing:
         """Of that state, or of a later one."""
 
 
@@ -75,11 +75,11 @@ def unchanging(path: str, size: int) -> FileInfo:
     return FileInfo(path, size, 0)
 
 
-def read_file(outside: ExternalFiles, location: str) -> bytes:
+def read_file(external_files: ExternalFiles, location: str) -> bytes:
     """The bytes of a file that a table's metadata names."""
-    if (entry := outside.file(plain_path(location, is_encoded=False))) is None:
+    if (entry := external_files.file(plain_path(location, is_encoded=False))) is None:
         raise OperationalError(f'The file "{location}" of an external table is missing.')
-    with outside.reader(entry) as file:
+    with external_files.reader(entry) as file:
         return file.read()
 
 
@@ -102,7 +102,7 @@ def plain_path(location: str, is_encoded: bool = True) -> str:
 
 
 @contextmanager
-def explained(location: str, outside: ExternalFiles) -> Iterator[None]:
+def explained(location: str, external_files: ExternalFiles) -> Iterator[None]:
     """The libraries raise errors of many classes, and may quote what they sent to S3."""
     try:
         yield
@@ -110,6 +110,6 @@ def explained(location: str, outside: ExternalFiles) -> Iterator[None]:
         raise
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        for secret in filter(None, map(outside.settings.get, _SECRETS)):
+        for secret in filter(None, map(external_files.settings.get, _SECRETS)):
             cause = cause.replace(secret, "...")
         raise OperationalError(f'Cannot read "{location}": {cause.partition("<")[0]}') from None

@@ -10,20 +10,20 @@ from skipstone.interop.external.listing import Listing, SourceFile
 from skipstone.store.backend.external_files import ExternalFiles, FileInfo, is_remote
 
 
-def state(outside: ExternalFiles, location: str) -> str:
-    return hashlib.sha256(ascii(list(_files(outside, location, False))).encode()).hexdigest()
+def state(external_files: ExternalFiles, location: str) -> str:
+    return hashlib.sha256(ascii(list(_files(external_files, location, False))).encode()).hexdigest()
 
 
-def listing(outside: ExternalFiles, location: str, state: str) -> Listing:
-    files = [SourceFile(*each) for each in _files(outside, location, True).items()]
+def listing(external_files: ExternalFiles, location: str, state: str) -> Listing:
+    files = [SourceFile(*each) for each in _files(external_files, location, True).items()]
     root = paths.root_of(location)
     return Listing(files, folders=[root] if root and root != location else [])
 
 
 def _files(
-    outside: ExternalFiles, location: str, is_thorough: bool
+    external_files: ExternalFiles, location: str, is_thorough: bool
 ) -> dict[FileInfo, paths.Partition]:
-    found = paths.files_at(outside, location, is_thorough)
+    found = paths.files_at(external_files, location, is_thorough)
     if not found and not is_remote(location):
         os.stat(paths.root_of(location))  # a disk that is not mounted is not an empty table
     return {

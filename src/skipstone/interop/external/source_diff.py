@@ -49,7 +49,7 @@ class SourceDiff:
     table: Table
     cubes: Sequence[Cube]
     gone: Sequence[Cube]
-    dead: BitMap64
+    deleted: BitMap64
     files_added: int
     files_removed: int
     trusts_times: bool
@@ -66,19 +66,21 @@ class SourceDiff:
 
     def change(self, snapshot: Snapshot, is_stored: bool) -> Change:
         """A view cannot subtract rows whose files are gone, nor cover ids that are not stored."""
-        known, contents = self.known, snapshot.contents(self.known)
+        known, table_data = self.known, snapshot.table_data(self.known)
         add: list[MetadataEntry] = list(self.cubes)
-        remove: list[MetadataEntry] = [*self.gone, *contents.summaries_of(self.gone)]
+        remove: list[MetadataEntry] = [*self.gone, *table_data.summaries_of(self.gone)]
         if self.table.generation != known.generation:
             indexes = snapshot.definitions.indexes(known)
             add += [self.table, *(index for index in indexes if fits(index, self.table))]
             remove, snapshot = snapshot.parts_of(known), _without(snapshot, known)
         elif is_stored:
             add, remove = [*add, self.table], [*remove, known]
-        if deaths := change_of(OPERATION, self.table, snapshot, PendingRows(), self.dead):
+        if deaths := change_of(OPERATION, self.table, snapshot, PendingRows(), self.deleted):
             add, remove = [*add, *deaths.add], [*remove, *deaths.remove]
-        if self.dead or (self.cubes and not is_stored):
-            coverages = (snapshot.contents(v).coverage for v in snapshot.definitions.materialized)
+        if self.deleted or (self.cubes and not is_stored):
+            coverages = (
+                snapshot.table_data(v).refresh_state for v in snapshot.definitions.materialized
+            )
             remove += (
                 each
                 for each in coverages
@@ -88,12 +90,12 @@ class SourceDiff:
 
 
 def _without(snapshot: Snapshot, table: Table) -> Snapshot:
-    return snapshot.after(Change("", remove=snapshot.contents(table).parts()), snapshot.version)
+    return snapshot.after(Change("", remove=snapshot.table_data(table).parts()), snapshot.version)
 
 
-def find_drift(
+def find_diff(
     lake: Lake,
-    link: EngineCursor,
+    cursor: EngineCursor,
     snapshot: Snapshot,
     known: Table,
     listing: Listing,
@@ -101,8 +103,10 @@ def find_drift(
     may_trust_times: bool,
 ) -> SourceDiff:
     assert known.external is not None
-    contents = snapshot.contents(known)
-    shapes = FileSchemaCache(link, lake.store.outside, has_schema=listing.schema is not None)
+    table_data = snapshot.table_data(known)
+    shapes = FileSchemaCache(
+        cursor, lake.store.external_files, has_schema=listing.schema is not None
+    )
     listed = {file.path: file for file in listing.files}
 
     def claim(file: DataFile) -> SourceFile | None:
@@ -110,7 +114,9 @@ def find_drift(
         is_same = now and _is_same(file, now, listing.overriding, may_trust_times)
         return listed.pop(file.path) if is_same else None
 
-    held = {cube: [(file, claim(file)) for file in lake.files(cube)] for cube in contents.own.cubes}
+    held = {
+        cube: [(file, claim(file)) for file in lake.files(cube)] for cube in table_data.own.cubes
+    }
     trusts_times = any(
         now and file.foreign and file.foreign.changed != now.entry.changed
         for files in held.values()
@@ -125,8 +131,11 @@ def find_drift(
     folders = _data_folders(lake, known.external, listing)
     external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
     table = replace(table, external=external)
-    maker, first_row = CubeMaker(link, shapes, table, wanted, listing.overriding), contents.next_row
-    cubes, gone, dead = list[Cube](), list[Cube](), BitMap64()
+    maker, first_row = (
+        CubeMaker(cursor, shapes, table, wanted, listing.overriding),
+        table_data.next_row,
+    )
+    cubes, gone, deleted = list[Cube](), list[Cube](), BitMap64()
     if table.columns != known.columns or _keys(wanted) != known.external.keys:
         table, files, first_row = replace(table, generation=new_id()), list(listing.files), 0
     else:
@@ -134,8 +143,8 @@ def find_drift(
         for cube in (cube for cube, files in held.items() if not all(now for _, now in files)):
             gone.append(cube)
             cubes += _remainder(maker, table, cube, held[cube])
-        dead = contents.dead.living(BitMap64().union(*(c.ids for c in cubes if not c.files)))
-        cubes, gone = _with_gaps_joined(table, contents.own.cubes, cubes, gone)
+        deleted = table_data.deleted.live(BitMap64().union(*(c.ids for c in cubes if not c.files)))
+        cubes, gone = _with_gaps_joined(table, table_data.own.cubes, cubes, gone)
     cubes += maker.cubes(files, first_row)
     for file in files if any(file.deleted for file in files) else ():
         rows = shapes.rows(file.entry)
@@ -144,9 +153,9 @@ def find_drift(
                 f'The table deletes position {file.deleted.max()} of "{file.path}", '
                 f"which has {rows} rows."
             )
-        dead |= file.deleted.shift(first_row)
+        deleted |= file.deleted.shift(first_row)
         first_row += rows
-    return SourceDiff(known, table, cubes, gone, dead, len(new), removed, trusts_times)
+    return SourceDiff(known, table, cubes, gone, deleted, len(new), removed, trusts_times)
 
 
 def _data_folders(lake: Lake, external: ExternalLocation, listing: Listing) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ class SourceSnapshots:
         """A failure waits until the table is read, since the statement may only seem to name it."""
         for table in (table for table in tables if table.id not in self._found):
             try:
-                self._found[table.id] = self._sources().drift(snapshot, table)
+                self._found[table.id] = self._sources().diff(snapshot, table)
             except Error as error:
                 self._found[table.id] = error
 
@@ -35,7 +35,7 @@ class SourceSnapshots:
         self.check(table.id)
         found, self._found[table.id] = self._found[table.id], None
         if found and not isinstance(found, Error) and found.trusts_times:
-            found = self._sources().drift(snapshot, table, may_trust_times=False)
+            found = self._sources().diff(snapshot, table, may_trust_times=False)
         return found.rebased(snapshot) if found and not isinstance(found, Error) else None
 
     def forget(self, table_id: str) -> None:
@@ -53,8 +53,8 @@ class SourceSnapshots:
         if not self._found:
             return snapshot
         drifts = [
-            drift
+            diff
             for found in self._found.values()
-            if found and not isinstance(found, Error) and (drift := found.rebased(snapshot))
+            if found and not isinstance(found, Error) and (diff := found.rebased(snapshot))
         ]
         return self._sources().seen(snapshot, drifts) if drifts else snapshot

@@ -12,7 +12,7 @@ from skipstone.interop import paths
 from skipstone.interop.external import delta, iceberg, parquet_folder
 from skipstone.interop.external.iceberg_catalogs import Catalogs
 from skipstone.interop.external.listing import Format, explained, plain_path
-from skipstone.interop.external.source_diff import SourceDiff, find_drift, holds_lake
+from skipstone.interop.external.source_diff import SourceDiff, find_diff, holds_lake
 from skipstone.model.schema.definitions import ExternalLocation, Table
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.store.backend.external_files import is_remote
@@ -28,53 +28,57 @@ class Sources:
         self._lake, self._engine = lake, engine
         self._drifts: dict[str, tuple[object, SourceDiff]] = {}
         self._seen: dict[tuple[SourceDiff, ...], tuple[Snapshot, Snapshot]] = {}
-        self._catalogs = Catalogs(lake.store.outside)
+        self._catalogs = Catalogs(lake.store.external_files)
         self._lock = threading.Lock()
 
     def locate(self, location: str, format: str | None, catalog: str | None) -> ExternalLocation:
         if catalog is not None:
             return ExternalLocation(location, "iceberg", catalog=catalog)
-        path, outside = plain_path(location), self._lake.store.outside
+        path, external_files = plain_path(location), self._lake.store.external_files
         path = path.rstrip("/") if is_remote(path) else os.path.abspath(os.path.expanduser(path))
-        if not (location and paths.exists(outside, path)):
+        if not (location and paths.exists(external_files, path)):
             advice = " For a table in a catalog, add WITH (catalog = 'name')." * (
                 format == "iceberg"
             )
             raise OperationalError(f'There is nothing at "{location}".{advice}')
-        found = "iceberg" if path.endswith(".metadata.json") else paths.table_format(outside, path)
+        found = (
+            "iceberg"
+            if path.endswith(".metadata.json")
+            else paths.table_format(external_files, path)
+        )
         if found and format not in (None, found):
             raise NotSupportedError(f'"{location}" is a table of {found.capitalize()}.')
         if holds_lake(self._lake, paths.root_of(path)):
             raise NotSupportedError(f'"{location}" holds the lake itself. Name a folder beside it.')
         return ExternalLocation(path, format or found or "parquet")
 
-    def drift(
+    def diff(
         self, snapshot: Snapshot, table: Table, may_trust_times: bool = True
     ) -> SourceDiff | None:
         """None if the source is as the lake knows it."""
         assert table.external is not None
         location, source = table.external.location, FORMATS[table.external.format]
-        outside = self._lake.store.outside
-        with explained(location, outside):
+        external_files = self._lake.store.external_files
+        with explained(location, external_files):
             current = location
             if (catalog := table.external.catalog) is not None:
                 named = self._catalogs.metadata_location(catalog, location)
                 current = plain_path(named, is_encoded=False)
-            state = source.state(outside, current)
+            state = source.state(external_files, current)
         if state == table.external.state:
             return None
         key = state, table, snapshot.state_of(table), may_trust_times
         with self._lock:
             if self._drifts.get(table.id, (None,))[0] != key:
-                with explained(location, outside):
-                    listing = source.listing(outside, location, state)
+                with explained(location, external_files):
+                    listing = source.listing(external_files, location, state)
                 if any(is_remote(file.path) for file in listing.files):
                     reach_s3(self._engine, self._lake.storage)
-                with self._engine.link() as link:
-                    drift = find_drift(
-                        self._lake, link, snapshot, table, listing, state, may_trust_times
+                with self._engine.cursor() as cursor:
+                    diff = find_diff(
+                        self._lake, cursor, snapshot, table, listing, state, may_trust_times
                     )
-                self._drifts[table.id] = key, drift
+                self._drifts[table.id] = key, diff
             return self._drifts[table.id][1]
 
     def seen(self, snapshot: Snapshot, drifts: Sequence[SourceDiff]) -> Snapshot:
@@ -82,7 +86,7 @@ class Sources:
         base, seen = self._seen.get(key := tuple(drifts), (None, snapshot))
         if base is not snapshot:
             seen = snapshot
-            for drift in drifts:
-                seen = seen.after(drift.change(seen, is_stored=False), seen.version)
+            for diff in drifts:
+                seen = seen.after(diff.change(seen, is_stored=False), seen.version)
             self._seen = dict([*self._seen.items(), (key, (snapshot, seen))][-_KEPT_SNAPSHOTS:])
         return seen

@@ -21,15 +21,15 @@ from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
 
 
 @contextmanager
-def reading(link: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
+def reading(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
     """A query of the data. For `columns`, see `readable`."""
     if isinstance(data, ReceivedFrame):
-        loan = link.lend(data.rows)
-        yield unpacking(link, data.names, data.types, loan.name)
+        registered = cursor.register(data.rows)
+        yield unpacking(cursor, data.names, data.types, registered.name)
         return
     if _library_of(data) == "polars" and (wide := wide_integers.columns_with(data)):
-        with reading(link, wide_integers.as_text(data, wide), columns) as query:
-            yield wide_integers.restored(link, query, wide)
+        with reading(cursor, wide_integers.as_text(data, wide), columns) as query:
+            yield wide_integers.restored(cursor, query, wide)
         return
     frame = readable(data, columns)
     defaults = {
@@ -42,10 +42,10 @@ def reading(link: EngineCursor, data: Any, columns: Sequence[Column] | None) -> 
             if (column := defaults.get(fold_case(name))) and frame[name].null_count:
                 gaps[name] = (flag := f"lacks_{new_id()}", column)
                 frame = frame.append_column(flag, pa.array([name not in row for row in data]))
-    loan = link.lend(frame)
-    query = f"FROM {loan.name}"
+    registered = cursor.register(frame)
+    query = f"FROM {registered.name}"
     if gaps:
-        types = dict(link.columns(query) or ())
+        types = dict(cursor.columns(query) or ())
         filled = ", ".join(
             f"CASE WHEN {flag} THEN CAST({column.default} AS {column.type.text}) ELSE "
             f"CAST({cast_unchanged(identifier(name), types[name], column)}"

@@ -28,7 +28,7 @@ Form = Mapping[str, Any]
 Forms = Mapping[int, Form]
 """By position in a result."""
 
-_MOST_CATEGORIES = 10_000
+_MAX_CATEGORIES = 10_000
 _ODD_IN_ARROW = ("hugeint", "interval", "map")  # its objects are decimals, tuples and pairs
 
 
@@ -65,7 +65,7 @@ def of_pandas(dtype: Any) -> Form:
 
 
 def _categories(values: list[Any], ordered: bool) -> dict[str, Any]:
-    are_plain = len(values) <= _MOST_CATEGORIES and {*map(type, values)} <= {str, int, float, bool}
+    are_plain = len(values) <= _MAX_CATEGORIES and {*map(type, values)} <= {str, int, float, bool}
     return {"categories": values if are_plain else [], "ordered": ordered and are_plain}
 
 

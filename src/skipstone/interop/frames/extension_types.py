@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-_MOST_OFFSET = 16 * 3600 - 1  # seconds
+_MAX_OFFSET = 16 * 3600 - 1  # seconds
 
 
 def wide_integers(values: Sequence[int | None]) -> pa.Array:
@@ -40,7 +40,7 @@ def _bignum(value: int) -> bytes:
 def _time_tz(value: dt.time) -> bytes:
     """The microseconds of the day in 40 bits, then the offset, counted down, in 24."""
     offset = value.utcoffset()
-    if offset is None or offset.microseconds or abs(offset.total_seconds()) > _MOST_OFFSET:
+    if offset is None or offset.microseconds or abs(offset.total_seconds()) > _MAX_OFFSET:
         raise ValueError(f"{value} needs a fixed offset of under 16 hours, to be a TIMETZ")
     clock = ((value.hour * 60 + value.minute) * 60 + value.second) * 10**6 + value.microsecond
-    return (clock << 24 | _MOST_OFFSET - int(offset.total_seconds())).to_bytes(8, "little")
+    return (clock << 24 | _MAX_OFFSET - int(offset.total_seconds())).to_bytes(8, "little")

@@ -18,9 +18,9 @@ def as_text(frame: Any, columns: dict[str, Any]) -> Any:
     return frame.cast({name: _text_dtype(dtype) for name, dtype in columns.items()})
 
 
-def restored(link: EngineCursor, query: str, columns: dict[str, Any]) -> str:
+def restored(cursor: EngineCursor, query: str, columns: dict[str, Any]) -> str:
     """Return a query of the frame as it was, given one of `as_text`."""
-    types = dict(link.columns(query) or ())
+    types = dict(cursor.columns(query) or ())
     items = (
         f"CAST({identifier(name)} AS {_sql_type(dtype, types[name])}) AS {identifier(name)}"
         for name, dtype in columns.items()

@@ -51,10 +51,10 @@ def needs_packing(type_: SqlType) -> bool:
     return not survives_arrow(type_) or without_enums(type_) != type_.text
 
 
-def unpacking(link: EngineCursor, names: Sequence[str], types: Sequence[str], source: str) -> str:
+def unpacking(cursor: EngineCursor, names: Sequence[str], types: Sequence[str], source: str) -> str:
     """A query of the rows as they were."""
     items = []
-    for at, (name, type_) in enumerate(zip(names, map(link.type_named, types), strict=True)):
+    for at, (name, type_) in enumerate(zip(names, map(cursor.type_named, types), strict=True)):
         value = f"CAST(c{at} AS {type_.text})"
         if not survives_arrow(type_):
             value = decode(from_arrow(f"c{at}", type_), type_)

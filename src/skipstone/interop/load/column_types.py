@@ -60,18 +60,18 @@ class TextColumns:
 
     def __init__(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         reading: FormatReader,
         targets: Mapping[str, SqlType] | None = None,
     ) -> None:
-        self._link, self._reading, self._targets = link, reading, targets or {}
-        self._source = source = reading.rows(link, reading.inputs)
+        self._cursor, self._reading, self._targets = cursor, reading, targets or {}
+        self._source = source = reading.rows(cursor, reading.inputs)
         texts = self._texts(reading.texts)
-        first = profile_columns(link, f"FROM ({source}) LIMIT {_FIRST_ROWS}", texts)
+        first = profile_columns(cursor, f"FROM ({source}) LIMIT {_FIRST_ROWS}", texts)
         open_ = [name for name in texts if self._is_open(name, first[name])]
-        whole = profile_columns(link, source, self._texts(open_), first)
+        whole = profile_columns(cursor, source, self._texts(open_), first)
         if texts and not open_:
-            link.run(f"SELECT count({next(iter(texts.values()))}) FROM ({source})")
+            cursor.run(f"SELECT count({next(iter(texts.values()))}) FROM ({source})")
         self.looks, self._known = first | whole, whole.keys()
         own = (looks for name, looks in whole.items() if name in reading.own_names)
         self.may_have_empty_rows = all(
@@ -101,7 +101,7 @@ class TextColumns:
         left = {
             n: reading.texts[n] for n in names if n not in conversions and n in reading.own_names
         }
-        report_strays(self._link, self._source, left, self.looks)
+        report_strays(self._cursor, self._source, left, self.looks)
         return {name: sql for name, sql in conversions.items() if self._may_get_type(name, sql)}
 
     def for_targets(self) -> Conversions:
@@ -143,7 +143,7 @@ class TextColumns:
         }
         if texts & set(MISSING):
             return False
-        return keeps_folders_apart(self._link, name, texts, conversion)
+        return keeps_folders_apart(self._cursor, name, texts, conversion)
 
     def _may_have(self, name: str, looks: ValueKinds) -> bool:
         return name not in self._known or bool(self.looks[name] & looks)
@@ -161,7 +161,7 @@ class TextColumns:
             return False
         others = (f"{identifier(each)} IS NOT NULL" for each in reading.own_names if each != name)
         test = f"({reading.texts[name].sql}) = '' AND ({' OR '.join(others) or 'true'})"
-        return bool(self._link.run(f"SELECT 1 FROM ({self._source}) WHERE {test} LIMIT 1"))
+        return bool(self._cursor.run(f"SELECT 1 FROM ({self._source}) WHERE {test} LIMIT 1"))
 
     def _typed(self, name: str, looks: ValueKinds) -> str | None:
         column = identifier(name)
@@ -178,8 +178,8 @@ class TextColumns:
     def _spellings(
         self, names: Collection[str], must_be: Collection[str]
     ) -> dict[str, dates.DateFormats]:
-        link, source, reading = self._link, self._source, self._reading
-        given = dates.given_spellings(link, source, self._texts(names), reading.options)
+        cursor, source, reading = self._cursor, self._source, self._reading
+        given = dates.given_spellings(cursor, source, self._texts(names), reading.options)
         found = {name: each for name, each in given.items() if not each.failures}
         spelled = [
             name
@@ -188,7 +188,7 @@ class TextColumns:
             if name in must_be
             or looks in (ABSENT | ISO_DATES | ValueKinds.SPELLED_DATE) & reading.texts[name].may_be
         ]
-        found |= dates.spellings(link, source, self._texts(spelled), reading.options, must_be)
+        found |= dates.spellings(cursor, source, self._texts(spelled), reading.options, must_be)
         for name in (name for name in must_be if name in given and given[name].failures):
             more = found[name].patterns if name in found else ()
             found[name] = given[name]._replace(patterns=[*given[name].patterns, *more])
@@ -205,7 +205,7 @@ def plain_type(looks: ValueKinds) -> str | None:
 
 
 def keeps_folders_apart(
-    link: EngineCursor, key: str, texts: Collection[str | None], conversion: str
+    cursor: EngineCursor, key: str, texts: Collection[str | None], conversion: str
 ) -> bool:
     """Whether a conversion of the column `key` gives each `key=text` folder a value of its own.
 
@@ -213,9 +213,9 @@ def keeps_folders_apart(
     """
     if any(text and _PADDED.search(text) for text in texts):
         return False
-    loan = link.lend(pa.table({key: pa.array(list(texts), pa.string())}))
+    registered = cursor.register(pa.table({key: pa.array(list(texts), pa.string())}))
     counts = f"count(DISTINCT {conversion}) = count(DISTINCT {identifier(key)})"
-    return bool(link.run(f"SELECT {counts} FROM {loan.name}")[0][0])
+    return bool(cursor.run(f"SELECT {counts} FROM {registered.name}")[0][0])
 
 
 def _is_numeric(type_: SqlType) -> bool:

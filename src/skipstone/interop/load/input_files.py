@@ -26,7 +26,7 @@ from skipstone.errors import DataError, NotSupportedError, OperationalError
 from skipstone.interop import paths
 from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
 from skipstone.interop.load.options import UTF_8, FileOptions, how_to_give
-from skipstone.store.backend.external_files import is_pipe, side_by_side
+from skipstone.store.backend.external_files import in_parallel, is_pipe
 from skipstone.store.temp_files import TempFiles
 
 _COMPRESSIONS = {
@@ -50,7 +50,7 @@ class InputFile:
 
     name: str
     path: str
-    spool: TempFiles
+    temp_files: TempFiles
     format: str = ""
     compression: str | None = None
     partition: paths.Partition = field(default_factory=dict)
@@ -59,7 +59,7 @@ class InputFile:
     def open(self) -> Iterator[IO[bytes]]:
         """Without its compression."""
         with _explained(self.name), ExitStack() as stack:
-            file: IO[bytes] = stack.enter_context(self.spool.reader(self.path))
+            file: IO[bytes] = stack.enter_context(self.temp_files.reader(self.path))
             if self.compression:
                 file = stack.enter_context(self._unpacked(file))
             yield file
@@ -86,7 +86,10 @@ class InputFile:
 
     def copy_of(self, content: Iterable[bytes]) -> InputFile:
         """Return this input with `content`, which is written to the spool, as its plain bytes."""
-        with _explained(self.name), self.spool.writer(path := self.spool.new_path()) as copy:
+        with (
+            _explained(self.name),
+            self.temp_files.writer(path := self.temp_files.new_path()) as copy,
+        ):
             copy.writelines(content)
         return replace(self, path=path, compression=None)
 
@@ -151,15 +154,18 @@ def is_read_once(pattern: str) -> bool:
     return pattern == paths.STANDARD_INPUT or is_pipe(pattern)
 
 
-def find(patterns: Sequence[str], options: FileOptions, spool: TempFiles) -> list[InputFile]:
-    outside = spool.outside
-    found = [each for pattern in patterns for each in paths.expand(outside, pattern).items()]
+def find(patterns: Sequence[str], options: FileOptions, temp_files: TempFiles) -> list[InputFile]:
+    external_files = temp_files.external_files
+    found = [each for pattern in patterns for each in paths.expand(external_files, pattern).items()]
     if options.rejects and os.path.isfile(rejects := os.path.expanduser(options.rejects)):
         for path in (entry.path for entry, _ in found if os.path.isfile(entry.path)):
             if os.path.samefile(path, rejects):
                 raise OperationalError(f'"{path}" is to be loaded, so it cannot take the rejects.')
-    given = [InputFile(each.path, outside.url(each), spool, partition=keys) for each, keys in found]
-    return side_by_side(partial(_readable, options=options), given, found[0][0].path)
+    given = [
+        InputFile(each.path, external_files.url(each), temp_files, partition=keys)
+        for each, keys in found
+    ]
+    return in_parallel(partial(_readable, options=options), given, found[0][0].path)
 
 
 def _readable(source: InputFile, options: FileOptions) -> InputFile:
@@ -222,16 +228,16 @@ def _is_workbook(source: InputFile) -> bool:
 
 
 def _saved(pipe: InputFile) -> InputFile:
-    is_standard, spool = pipe.path == paths.STANDARD_INPUT, pipe.spool
+    is_standard, temp_files = pipe.path == paths.STANDARD_INPUT, pipe.temp_files
     name = "standard input" if is_standard else pipe.name
     try:
-        with ExitStack() as stack, spool.writer(path := spool.new_path()) as copy:
+        with ExitStack() as stack, temp_files.writer(path := temp_files.new_path()) as copy:
             shutil.copyfileobj(
                 sys.stdin.buffer if is_standard else stack.enter_context(pipe.open()), copy
             )
     except OSError as error:
         raise OperationalError(f'Cannot keep a copy of "{name}": {error.strerror}.') from None
-    return InputFile(name, path, spool)
+    return InputFile(name, path, temp_files)
 
 
 def _format_by_content(head: bytes, encoding: str) -> str:

@@ -23,7 +23,7 @@ HOW_TO_QUOTE = "If quotes enclose values in this file, give " + how_to_give("quo
 LINE = re.compile(rb"(?!\Z)[^\r\n]*+(?:\r\n|\n|\r|\Z)")
 
 _NEAR_BYTES = 4096
-_MOST_AT_ONCE = 2 << 20
+_MAX_AT_ONCE = 2 << 20
 _LINE_END = re.compile(rb"[\r\n]")
 
 
@@ -44,7 +44,7 @@ def line_blocks(
     rest, lines, stream = b"", 0, iter(chunks)
     for chunk in stream:
         # What is held is searched again each time, so the steps grow with it.
-        more = islice(stream, min(len(rest), _MOST_AT_ONCE) // CHUNK_BYTES)
+        more = islice(stream, min(len(rest), _MAX_AT_ONCE) // CHUNK_BYTES)
         text = b"".join((rest, chunk, *more))
         if len(text) > MAX_LINE_BYTES and not _LINE_END.search(text, 0, MAX_LINE_BYTES + 1):
             raise DataError(

@@ -44,23 +44,25 @@ _READINGS: dict[str, type[FormatReader]] = {
 
 @contextmanager
 def read_file(
-    storage: StorageContext, link: EngineCursor, path: str, must_exist: bool
+    storage: StorageContext, cursor: EngineCursor, path: str, must_exist: bool
 ) -> Iterator[FileItem]:
     """For a name in FROM. It gives no SQL if there is no such file, and need not be."""
-    found = searched(link, path)
-    if not must_exist and not paths.exists(storage.outside, found[0]):
+    found = searched(cursor, path)
+    if not must_exist and not paths.exists(storage.external_files, found[0]):
         yield FileItem("", is_copied=False)
         return
-    with TempFiles(storage) as spool:
-        sql = FileLoader(link, input_files.find(found, FileOptions(), spool), FileOptions()).item()
-        yield FileItem(sql, spool.is_used)
+    with TempFiles(storage) as temp_files:
+        sql = FileLoader(
+            cursor, input_files.find(found, FileOptions(), temp_files), FileOptions()
+        ).item()
+        yield FileItem(sql, temp_files.is_used)
 
 
 class FileLoader:
     """Its queries can run for as long as the inputs' spool lasts."""
 
     def __init__(
-        self, link: EngineCursor, found: Sequence[InputFile], options: FileOptions
+        self, cursor: EngineCursor, found: Sequence[InputFile], options: FileOptions
     ) -> None:
         kinds = {_READINGS[each.format]: each for each in found}
         if len(kinds) > 1:
@@ -69,7 +71,7 @@ class FileLoader:
         if options.sheet is not None and WorkbookReader not in kinds:
             raise ProgrammingError(f'"{found[0].name}" is not a workbook, so it has no sheets.')
         self._new_reading = partial(kinds.popitem()[0], found, options)
-        self._link, self._options = link, options
+        self._cursor, self._options = cursor, options
 
     def item(self) -> str:
         """For FROM."""
@@ -103,8 +105,8 @@ class FileLoader:
 
     def _guessed(self, reading: FormatReader, text: TextColumns, names: Sequence[str]) -> Columns:
         conversions = text.typed([name for name in names if name in text.looks])
-        rows = reading.rows(self._link, reading.inputs)
-        return self._link.columns(text.converted(rows, names, conversions)) or []
+        rows = reading.rows(self._cursor, reading.inputs)
+        return self._cursor.columns(text.converted(rows, names, conversions)) or []
 
     @contextmanager
     def query_for(self, columns: Sequence[Column], names_may_differ: bool) -> Iterator[str]:
@@ -131,14 +133,14 @@ class FileLoader:
         try:
             yield f"SELECT {', '.join(items)} FROM ({rows})"
         except (DataError, IntegrityError) as error:
-            if not self._link.in_transaction:  # which the failure has ended
+            if not self._cursor.in_transaction:  # which the failure has ended
                 faults.raise_first(causes, type(error))
             raise
 
     def _rows(self, reading: FormatReader, text: TextColumns) -> str:
-        rows = reading.rows(self._link, reading.inputs)
+        rows = reading.rows(self._cursor, reading.inputs)
         if is_empty := _emptiness(reading, text):
-            [(count,)] = self._link.run(f"SELECT count(*) FROM ({rows}) WHERE {is_empty}")
+            [(count,)] = self._cursor.run(f"SELECT count(*) FROM ({rows}) WHERE {is_empty}")
             if count:
                 _log.warning(
                     "Left out %s of only delimiters. To load them as NULLs, give %s.",
@@ -150,15 +152,15 @@ class FileLoader:
     def _survey(
         self, columns: Sequence[Column], types: Callable[[FormatReader], Mapping[str, SqlType]]
     ) -> tuple[FormatReader, RejectHandler, TextColumns]:
-        link, reading = self._link, self._new_reading(columns)
-        faults = RejectHandler(link, reading)
+        cursor, reading = self._cursor, self._new_reading(columns)
+        faults = RejectHandler(cursor, reading)
         reading.look_at_heads()
         while True:
             try:
-                reading.describe(link)
-                return reading, faults, TextColumns(link, reading, types(reading))
+                reading.describe(cursor)
+                return reading, faults, TextColumns(cursor, reading, types(reading))
             except DataError:
-                if link.in_transaction or not faults.mend():
+                if cursor.in_transaction or not faults.mend():
                     raise
 
 

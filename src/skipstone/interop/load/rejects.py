@@ -32,9 +32,13 @@ Causes = Callable[[str], str]
 
 
 class RejectHandler:
-    def __init__(self, link: EngineCursor, reading: FormatReader) -> None:
-        self._link, self._reading, self._spool = link, reading, reading.inputs[0].spool
-        self._records = cache(lambda at: reading.records(link, at))
+    def __init__(self, cursor: EngineCursor, reading: FormatReader) -> None:
+        self._cursor, self._reading, self._temp_files = (
+            cursor,
+            reading,
+            reading.inputs[0].temp_files,
+        )
+        self._records = cache(lambda at: reading.records(cursor, at))
         self._is_mended = False
 
     def mend(self) -> bool:
@@ -57,14 +61,14 @@ class RejectHandler:
     def raise_first(self, causes: Causes, kind: type[Error]) -> None:
         """If there is a row that does not fit."""
         for at in range(len(self._reading.inputs)):
-            for row, cause in self._link.run(f"{causes(self._numbered(at))} LIMIT 1"):
+            for row, cause in self._cursor.run(f"{causes(self._numbered(at))} LIMIT 1"):
                 raise kind(f"{self._place(at, row)}: {cause}")
 
     def set_aside(self, causes: Causes | None) -> None:
         """Write every faulty row to the file of rejects, as its own file has it."""
         path = checked_destination(self._reading.options.rejects or "")
         reports, total = list[str](), 0
-        with self._spool.writer(draft := self._spool.new_path()) as kept:
+        with self._temp_files.writer(draft := self._temp_files.new_path()) as kept:
             header = b""
             for at in range(len(self._reading.inputs)):
                 unfit = causes(self._numbered(at)) if causes else None
@@ -84,7 +88,7 @@ class RejectHandler:
                 total += count
         try:
             self._keep_earlier(path, draft)
-            with self._spool.reader(draft) as source, open(path, "wb") as target:
+            with self._temp_files.reader(draft) as source, open(path, "wb") as target:
                 shutil.copyfileobj(source, target)
         except OSError as error:
             raise OperationalError(f'Cannot write "{path}": {error.strerror}.') from None
@@ -97,7 +101,7 @@ class RejectHandler:
         """It may have the only copy of an earlier load's bad lines."""
         if not (os.path.isfile(path) and os.path.getsize(path)):
             return
-        with self._spool.reader(draft) as new, open(path, "rb") as old:
+        with self._temp_files.reader(draft) as new, open(path, "rb") as old:
             pairs = iter(lambda: (new.read(_CHUNK_BYTES), old.read(_CHUNK_BYTES)), (b"", b""))
             if all(ours == theirs for ours, theirs in pairs):
                 return
@@ -107,26 +111,26 @@ class RejectHandler:
         _log.warning('What was in "%s" is now in "%s".', path, free)
 
     def _numbered(self, at: int) -> str:
-        rows = self._reading.rows(self._link, [self._reading.inputs[at]])
+        rows = self._reading.rows(self._cursor, [self._reading.inputs[at]])
         return f'SELECT *, row_number() OVER () - 1 AS "{ROW}" FROM ({rows})'
 
     def _numbers(self, unfit: str | None) -> NDArray[np.int64]:
         if unfit is None:
             return np.zeros(0, np.int64)
-        return np.asarray(self._link.arrow(f'SELECT "{ROW}" FROM ({unfit})').column(0), np.int64)
+        return np.asarray(self._cursor.arrow(f'SELECT "{ROW}" FROM ({unfit})').column(0), np.int64)
 
     def _write_as_json(self, file: IO[bytes], at: int, rows: NDArray[np.int64]) -> None:
-        wanted = self._link.lend(pa.table({"row": rows}))
-        objects = self._reading.as_json(self._link, at)
+        wanted = self._cursor.register(pa.table({"row": rows}))
+        objects = self._reading.as_json(self._cursor, at)
         chosen = f"FROM ({objects}) QUALIFY row_number() OVER () - 1 IN (FROM {wanted.name})"
         lines = f"SELECT encode(json || chr(10)) FROM ({chosen})"
-        for batch in self._link.batches(lines):
+        for batch in self._cursor.batches(lines):
             file.writelines(batch.column(0).to_pylist())
 
     def _reports(self, at: int, records: Records | None, unfit: str | None) -> Iterator[str]:
         for number in np.flatnonzero(records.are_faulty)[:_REPORTED].tolist() if records else ():
             yield self._about_line(at, number)
-        for row, cause in self._link.run(f"{unfit} LIMIT {_REPORTED}") if unfit else ():
+        for row, cause in self._cursor.run(f"{unfit} LIMIT {_REPORTED}") if unfit else ():
             yield f"{self._place(at, row)}: {cause}"
 
     def _place(self, at: int, row: int) -> str:

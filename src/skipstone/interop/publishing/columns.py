@@ -67,20 +67,20 @@ class IcebergColumn(NamedTuple):
         )
 
 
-def published_columns(link: EngineCursor, table: Table, rows: str) -> list[IcebergColumn]:
+def published_columns(cursor: EngineCursor, table: Table, rows: str) -> list[IcebergColumn]:
     """`rows` is a query of all the table's stored rows."""
-    values = [_value(link, column, rows) for column in table.columns]
+    values = [_value(cursor, column, rows) for column in table.columns]
     items = (
         value or f"CAST(NULL AS {stored_type(column.type)})"
         for column, value in zip(table.columns, values, strict=True)
     )
-    types = link.columns(f"SELECT {', '.join(items)} FROM ({rows})") or []
+    types = cursor.columns(f"SELECT {', '.join(items)} FROM ({rows})") or []
     return [
         IcebergColumn(c, t, v) for c, (_, t), v in zip(table.columns, types, values, strict=True)
     ]
 
 
-def _value(link: EngineCursor, column: Column, rows: str) -> str | None:
+def _value(cursor: EngineCursor, column: Column, rows: str) -> str | None:
     type_ = column.type
     if type_.id in _STORED_AS_SUCH or (is_native(type_) and all(map(_is_in_iceberg, type_.walk()))):
         return None
@@ -89,7 +89,7 @@ def _value(link: EngineCursor, column: Column, rows: str) -> str | None:
         return f"CASE WHEN {value} IS NOT NULL THEN CAST(CAST({value} AS JSON) AS VARCHAR) END"
     narrow, safe = _nearest(type_, _WIDER | _NARROWER), _nearest(type_, _WIDER)
     changes = f"TRY_CAST(TRY_CAST({value} AS {narrow}) AS {type_.text}) IS DISTINCT FROM {value}"
-    fits = narrow == safe or not link.run(f"SELECT 1 FROM ({rows}) WHERE {changes} LIMIT 1")
+    fits = narrow == safe or not cursor.run(f"SELECT 1 FROM ({rows}) WHERE {changes} LIMIT 1")
     return f"CAST({value} AS {narrow if fits else safe})"
 
 

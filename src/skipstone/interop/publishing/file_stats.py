@@ -34,7 +34,7 @@ class IcebergPartitionField(NamedTuple):
 
 
 def partition_fields(
-    link: EngineCursor,
+    cursor: EngineCursor,
     table: Table,
     columns: Sequence[IcebergColumn],
     partitions: Iterable[Partition],
@@ -46,7 +46,9 @@ def partition_fields(
         if (value := _partition_value(field, published)) is None:
             continue
         texts = "unnest(CAST(? AS VARCHAR[])) AS texts(text)"
-        found = link.run(f"SELECT text, {value} FROM {texts}", [[each[at] for each in partitions]])
+        found = cursor.run(
+            f"SELECT text, {value} FROM {texts}", [[each[at] for each in partitions]]
+        )
         if all((text is None) == (value is None) for text, value in found):
             name = published.column.name
             if field.period:

@@ -52,21 +52,21 @@ class DataFileExporter:
     def __init__(
         self,
         lake: Lake,
-        link: EngineCursor,
+        cursor: EngineCursor,
         table: Table,
-        contents: TableData,
+        table_data: TableData,
         columns: Sequence[IcebergColumn],
         folder: str,
     ) -> None:
         self.rewritten: dict[str, tuple[str, int, int]] = {}
-        self._lake, self._link, self._table, self._contents = lake, link, table, contents
+        self._lake, self._cursor, self._table, self._table_data = lake, cursor, table, table_data
         self._columns, self._folder = columns, folder
         self._stored = Projection(table.columns, decoded=False)
 
     def all(self, earlier: Rewritten, known: Container[str]) -> list[File]:
         """`known` are the paths that the last snapshot had, and `earlier` is what it rewrote."""
         files = []
-        for whole in select(self._contents.own, None, self._lake.manifest):
+        for whole in select(self._table_data.own, None, self._lake.manifest):
             for number, blocks in whole.by_file().items():
                 selection, file = whole._replace(blocks=blocks), whole.manifest.files[number]
                 if found := self._of_a_file(selection, file, earlier, known):
@@ -81,7 +81,8 @@ class DataFileExporter:
         columns = [replace(each.column, type=each.type) for each in self._columns]
         blocks = read_blocks(self._lake.store.open(rewritten), 0, columns)
         return ZoneMap(
-            len(blocks), lambda id_: ColumnStatsArray.of([each.extents[id_] for each in blocks])
+            len(blocks),
+            lambda id_: ColumnStatsArray.of([each.column_stats[id_] for each in blocks]),
         )
 
     def _of_a_file(
@@ -91,15 +92,15 @@ class DataFileExporter:
         earlier: Rewritten,
         known: Container[str],
     ) -> tuple[str, int, int] | None:
-        lake, cube, dead, deaths = self._lake, selection.cube, self._contents.dead, 0
+        lake, cube, deleted, deaths = self._lake, selection.cube, self._table_data.deleted, 0
         with lake.reading(cube.id):
             if lake.store.show(file.path) not in known:
                 lake.store.verify(file, content=False)
-            if dead.count_in(cube):
-                deaths = len(lake.sieve.sift(cube, selection.spans()[0], dead, None).dead)
+            if deleted.count_in(cube):
+                deaths = len(lake.sieve.sift(cube, selection.spans()[0], deleted, None).deleted)
         if deaths == file.rows:
             return None
-        fills = [c.fill for c in self._table.columns if c.fill and c.id not in cube.extents]
+        fills = [c.fill for c in self._table.columns if c.fill and c.id not in cube.column_stats]
         made_from = file.path, self._table.generation, deaths, fills, self._copy("", "")
         digest = hashlib.sha256(ascii(made_from).encode()).hexdigest()
         has_more = deaths or cube.holds_other_than(self._table.columns_by_id)
@@ -111,18 +112,18 @@ class DataFileExporter:
         if digest in earlier:
             self.rewritten[digest] = earlier[digest]
         else:
-            scanner = Scanner(lake, self._link)
+            scanner = Scanner(lake, self._cursor)
             self.rewritten[digest] = self._write(
-                digest, scanner.scan(self._stored, dead, [selection])
+                digest, scanner.scan(self._stored, deleted, [selection])
             )
         return self.rewritten[digest]
 
     def _of_the_log(self) -> Iterator[File]:
         """The rows that have come since the flush."""
-        table, link, scanner = self._table, self._link, Scanner(self._lake, self._link)
-        log = self._lake.memtables.slices(table, self._contents.log)
-        rows = scanner.scan(self._stored, self._contents.dead, [], log)
-        partitions = link.run(by_partition(table, rows)) if table.partition_by else [([],)]
+        table, cursor, scanner = self._table, self._cursor, Scanner(self._lake, self._cursor)
+        log = self._lake.memtables.slices(table, self._table_data.log)
+        rows = scanner.scan(self._stored, self._table_data.deleted, [], log)
+        partitions = cursor.run(by_partition(table, rows)) if table.partition_by else [([],)]
         for at, (partition,) in enumerate(partitions if log else ()):
             listed = ", ".join("NULL" if each is None else literal(each) for each in partition)
             same = f"to_json({partition_of(table)}) = to_json([{listed}])" if partition else "true"
@@ -131,7 +132,7 @@ class DataFileExporter:
 
     def _write(self, name: str, rows: str) -> tuple[str, int, int]:
         path = f"{self._folder}/{name}.parquet"
-        [(_, count, size, *_)] = self._link.run(self._copy(rows, self._lake.store.locate(path)))
+        [(_, count, size, *_)] = self._cursor.run(self._copy(rows, self._lake.store.locate(path)))
         return path, count, size
 
     def _copy(self, rows: str, path: str) -> str:
@@ -154,11 +155,11 @@ def _is_readable(
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
     def may_overflow(each: IcebergColumn) -> bool:
-        if each.column.id not in selection.cube.extents:
+        if each.column.id not in selection.cube.column_stats:
             return False
         if each.type.id not in _32_BITS:
             return any(part.id in _32_BITS for part in each.type.walk())
-        low, high, *_ = selection.cube.extents[each.column.id]
+        low, high, *_ = selection.cube.column_stats[each.column.id]
         return not (isinstance(low, int) and isinstance(high, int) and high - low < 2**31)
 
     try:

@@ -35,23 +35,25 @@ class SnapshotWriter:
     """It writes only to `folder`. `last` is the table's latest publication, if any."""
 
     def __init__(
-        self, lake: Lake, link: EngineCursor, folder: str, last: Publication | None
+        self, lake: Lake, cursor: EngineCursor, folder: str, last: Publication | None
     ) -> None:
-        self._lake, self._link, self._folder, self._last = lake, link, folder, last
+        self._lake, self._cursor, self._folder, self._last = lake, cursor, folder, last
         self._io = iceberg_io.IcebergFileIO(lambda location: lake.store.read(self._own(location)))
         self._id = secrets.randbits(63)
         self._number = last.number + 1 if last else 1
 
-    def write(self, table: Table, contents: TableData) -> tuple[Publication, list[File]]:
-        lake, link, last = self._lake, self._link, self._last
-        scanner, stored = Scanner(lake, link), Projection(table.columns, decoded=False)
-        log = lake.memtables.slices(table, contents.log)
-        rows = scanner.scan(stored, contents.dead, select(contents.own, None, lake.manifest), log)
-        columns, before = published_columns(link, table, rows), self._last_entries()
-        maker = DataFileExporter(lake, link, table, contents, columns, self._folder)
+    def write(self, table: Table, table_data: TableData) -> tuple[Publication, list[File]]:
+        lake, cursor, last = self._lake, self._cursor, self._last
+        scanner, stored = Scanner(lake, cursor), Projection(table.columns, decoded=False)
+        log = lake.memtables.slices(table, table_data.log)
+        rows = scanner.scan(
+            stored, table_data.deleted, select(table_data.own, None, lake.manifest), log
+        )
+        columns, before = published_columns(cursor, table, rows), self._last_entries()
+        maker = DataFileExporter(lake, cursor, table, table_data, columns, self._folder)
         files = maker.all(last.rewritten if last else {}, before)
         fields = file_stats.partition_fields(
-            link, table, columns, (each.partition for each in files)
+            cursor, table, columns, (each.partition for each in files)
         )
         schema, spec = self._schema(columns), self._spec(fields)
         entries = [self._entry(each, columns, fields) for each in files]

@@ -48,23 +48,25 @@ class Advisor:
         self,
         lake: Lake,
         engine: Engine,
-        outlook: PlannerState,
+        planner_state: PlannerState,
         snapshot: Snapshot,
         namespace: Namespace,
     ) -> None:
         self._lake = lake
         self._engine = engine
-        self._outlook = outlook
+        self._planner_state = planner_state
         self._snapshot = snapshot
         self._namespace = namespace
 
     def advise(
         self, history: Sequence[QueryStats], tables: Sequence[Table], budget: AdviceBudget
     ) -> list[Advice]:
-        with self._engine.link() as link:
-            names = Names(link, self._namespace)
-            run = QueryContext.of_our_own(self._lake, self._snapshot, self._outlook.evaluator, link)
-            demands = list(demands_of(run, self._outlook, history))
+        with self._engine.cursor() as cursor:
+            names = Names(cursor, self._namespace)
+            run = QueryContext.of_our_own(
+                self._lake, self._snapshot, self._planner_state.evaluator, cursor
+            )
+            demands = list(demands_of(run, self._planner_state, history))
             proposals = self._proposals(run, names, demands, tables)
         used = {id_ for each in history for id_ in each.sources}
         used |= {id_ for demand in demands for id_ in demand.sources}
@@ -94,7 +96,9 @@ class Advisor:
         )
         with ExitStack() as stack:
             samples = Samples(run, stack)
-            found = [*Views(run, self._outlook, samples, names, demands, writes).proposals(tables)]
+            found = [
+                *Views(run, self._planner_state, samples, names, demands, writes).proposals(tables)
+            ]
             for table in tables:
                 own = writes.get(table.id, WriteCounts())
                 found += Indexes(run, samples, names, table, demands, own).proposals()

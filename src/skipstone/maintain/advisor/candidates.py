@@ -38,7 +38,7 @@ class Candidate:
     stem: str
     definition: str
     bytes: int
-    upkeep: float
+    compactor: float
     savings: dict[WorkloadQuery, list[Saving]] = field(default_factory=dict)
 
     def saves(self, demand: WorkloadQuery, saving: Saving) -> None:
@@ -49,9 +49,9 @@ class Candidate:
 class Names:
     """Names as a person would write them, with quotes only where they are needed."""
 
-    def __init__(self, link: EngineCursor, namespace: Namespace) -> None:
+    def __init__(self, cursor: EngineCursor, namespace: Namespace) -> None:
         listed = "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
-        self._keywords = {word for (word,) in link.run(listed)} | {"table", "if"}
+        self._keywords = {word for (word,) in cursor.run(listed)} | {"table", "if"}
         self._namespace = namespace
         definitions = namespace.definitions
         self._taken = {fold_case(each.name) for each in definitions.by_id.values()}
@@ -73,7 +73,7 @@ class Names:
             DEFAULT_SCHEMA
         }
         parts: tuple[str, ...] = (name,) if is_clear else (schema, name)
-        parts = (CATALOG, schema, name) if namespace.is_private(parts) else parts
+        parts = (CATALOG, schema, name) if namespace.is_temporary(parts) else parts
         return ".".join(map(self.one, parts))
 
     def new(self, stem: str) -> str:

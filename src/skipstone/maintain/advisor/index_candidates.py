@@ -25,8 +25,8 @@ from skipstone.read.scan_plan import QueryContext
 from skipstone.sql.codegen.projection import Projection
 from skipstone.table.format.sort_key_arrays import read_keys
 
-_MOST_COLUMNS = 4
-_MOST_ORDERS = 24
+_MAX_COLUMNS = 4
+_MAX_ORDERS = 24
 _SAMPLED_FILES = 4
 # Measured on TPC-H, and with the three times that merges rewrite a row.
 _SECONDS_A_COPIED_BYTE = 60e-9
@@ -71,9 +71,9 @@ class Indexes:
         costly = sorted(
             orders, key=lambda o: -sum(a.demand.seconds(a.read.work) for a in orders[o])
         )
-        for kind, keys in costly[:_MOST_ORDERS]:
+        for kind, keys in costly[:_MAX_ORDERS]:
             yield from self._copies(kind, keys, orders[kind, keys])
-        has_files_to_skip = self._run.snapshot.contents(self._table).own.files > 1
+        has_files_to_skip = self._run.snapshot.table_data(self._table).own.files > 1
         for kind, column in summaries:
             if has_files_to_skip and not self._exists(kind, [column], {column.id}):
                 yield self._summary(kind, column)
@@ -84,7 +84,7 @@ class Indexes:
         ids = read.condition.column_ids
         columns = [c for c in self._table.columns if c.id in ids and key_space(c.type)]
         equal = {column for kind, column in self._summaries(read) if kind == "bloom"}
-        columns = sorted(columns, key=lambda column: column not in equal)[:_MOST_COLUMNS]
+        columns = sorted(columns, key=lambda column: column not in equal)[:_MAX_COLUMNS]
         yield from (("sorted", (column,)) for column in columns)
         for pair in combinations(columns, 2):
             yield "sorted" if pair[0] in equal else "kdtree", pair
@@ -122,8 +122,8 @@ class Indexes:
             has_all = len(held) == len(table.columns)
             include = "" if has_all else f" INCLUDE ({self._names.several(others)})"
             size = mock.bytes(held)
-            upkeep = self._writes.added * size / sample.total * _SECONDS_A_COPIED_BYTE
-            proposal = self._proposal(kind, keys, include, size, upkeep)
+            compactor = self._writes.added * size / sample.total * _SECONDS_A_COPIED_BYTE
+            proposal = self._proposal(kind, keys, include, size, compactor)
             for (demand, at, read), work in zip(asks, works, strict=True):
                 if held.issuperset(read.use.column_ids):
                     proposal.saves(demand, Saving((at,), work))
@@ -132,7 +132,7 @@ class Indexes:
     def _summary(self, kind: str, column: Column) -> Candidate:
         """It is built for a few of the table's files, which are then asked."""
         run, layout = self._run, self._layout(kind, (column,), True)
-        own = run.snapshot.contents(self._table).own
+        own = run.snapshot.table_data(self._table).own
         files = [
             each._replace(blocks=blocks)
             for each in select(own, None, run.lake.manifest)
@@ -144,12 +144,12 @@ class Indexes:
             rows = run.scanner.scan(Projection((column,), decoded=False), DeletedRows(), [file])
             pieces.append(
                 summary_handler(layout).summarize(
-                    spec_of(layout), read_keys(run.link, [column], rows)
+                    spec_of(layout), read_keys(run.cursor, [column], rows)
                 )
             )
         size = sum(map(len, pieces)) * own.rows // sum(file.rows() for file in files)
-        upkeep = self._writes.added * _SECONDS_A_SUMMED_UP_ROW[kind]
-        proposal = self._proposal(kind, (column,), "", size, upkeep)
+        compactor = self._writes.added * _SECONDS_A_SUMMED_UP_ROW[kind]
+        proposal = self._proposal(kind, (column,), "", size, compactor)
         hits: dict[object, list[bool]] = defaultdict(list)
         asked = []
         for ask in self._asks:
@@ -180,12 +180,12 @@ class Indexes:
         return Layout.of_index(table, index)
 
     def _proposal(
-        self, kind: str, keys: Sequence[Column], rest: str, size: int, upkeep: float
+        self, kind: str, keys: Sequence[Column], rest: str, size: int, compactor: float
     ) -> Candidate:
         table, names = self._table, [column.name for column in keys]
         using = "" if kind == "sorted" else f" USING {kind}"
         on = f"ON {self._names.relation(table.schema, table.name)}{using}"
         stem = f"{kind if kind in _SECONDS_A_SUMMED_UP_ROW else 'by'}_{'_'.join(names)}"
         return Candidate(
-            table, False, stem, f"{on} ({self._names.several(names)}){rest}", size, upkeep
+            table, False, stem, f"{on} ({self._names.several(names)}){rest}", size, compactor
         )

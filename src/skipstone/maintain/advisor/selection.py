@@ -13,7 +13,7 @@ from skipstone.sql.ast_statements import AdviceBudget
 
 Fits = Callable[[Sequence[Candidate]], bool]
 
-_LEAST_SPEEDUP = 1.5
+_MIN_SPEEDUP = 1.5
 _WORTH_MORE_SPACE = 1.2
 
 
@@ -29,7 +29,7 @@ def choose(proposals: Sequence[Candidate], fits: Fits) -> list[Gain]:
     """Greedily, by gain for a byte and by gain alone: either can be far from the best by itself."""
     demands = {demand for proposal in proposals for demand in proposal.savings}
     designs = [_greedy(proposals, fits, by_size) for by_size in (True, False)]
-    frugal, bold = (_seconds(demands, each) + sum(p.upkeep for p in each) for each in designs)
+    frugal, bold = (_seconds(demands, each) + sum(p.compactor for p in each) for each in designs)
     design = designs[1] if bold * _WORTH_MORE_SPACE < frugal else designs[0]
     gains = []
     for proposal in design:
@@ -67,12 +67,12 @@ def _pays(proposal: Candidate, design: Sequence[Candidate]) -> bool:
         shapes.setdefault(demand.recorded.key, []).append(demand)
     with_it = [*design, proposal]
     speedups = (_seconds(each, design) / _seconds(each, with_it) for each in shapes.values())
-    return any(each >= _LEAST_SPEEDUP for each in speedups) and _net(proposal, design) > 0
+    return any(each >= _MIN_SPEEDUP for each in speedups) and _net(proposal, design) > 0
 
 
 def _net(proposal: Candidate, design: Sequence[Candidate]) -> float:
     demands = proposal.savings
-    return _seconds(demands, design) - _seconds(demands, [*design, proposal]) - proposal.upkeep
+    return _seconds(demands, design) - _seconds(demands, [*design, proposal]) - proposal.compactor
 
 
 def _seconds(demands: Iterable[WorkloadQuery], design: Sequence[Candidate]) -> float:
@@ -97,15 +97,15 @@ def _plan(
 
 def extras_of(snapshot: Snapshot, table: Table) -> Iterator[tuple[Index | View, int]]:
     """Its indexes, and the views of which it is the largest table, with their bytes."""
-    definitions, contents = snapshot.definitions, snapshot.contents(table)
+    definitions, table_data = snapshot.definitions, snapshot.table_data(table)
     for index in definitions.indexes(table):
-        summaries = contents.summaries.get(index.id, {}).values()
-        yield index, contents.cubes(index.id).bytes + sum(each.size for each in summaries)
+        summaries = table_data.summaries.get(index.id, {}).values()
+        yield index, table_data.cubes(index.id).bytes + sum(each.size for each in summaries)
     for view in definitions.views_of(table):
         read = (definitions.relations[need.schema, need.name] for need in view.needs)
         tables = (each for each in read if isinstance(each, Table))
-        if max(tables, key=lambda each: snapshot.contents(each).live_rows).id == table.id:
-            yield view, snapshot.contents(view).own.bytes
+        if max(tables, key=lambda each: snapshot.table_data(each).live_rows).id == table.id:
+            yield view, snapshot.table_data(view).own.bytes
 
 
 class StorageBudget:
@@ -116,7 +116,7 @@ class StorageBudget:
         self._left: dict[str, float] = {"": budget.amount}
         for table in tables:
             if budget.is_factor:
-                self._left[table.id] = (budget.amount - 1) * snapshot.contents(table).own.bytes
+                self._left[table.id] = (budget.amount - 1) * snapshot.table_data(table).own.bytes
             self.take(table, sum(size for _, size in extras_of(snapshot, table)))
 
     def take(self, table: Table, size: int) -> None:

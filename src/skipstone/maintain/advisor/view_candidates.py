@@ -60,17 +60,17 @@ def drafts_for(
     """Queries with the same tables, conditions and keys share one. The costliest come first."""
     texts: dict[object, set[str]] = defaultdict(set)
     for each in groupings:
-        for number, term in enumerate(each.block.conditions):
-            texts[each.demand.recorded.key, each.at, number].add(_sql(each, term, names))
+        for number, expr in enumerate(each.block.conditions):
+            texts[each.demand.recorded.key, each.at, number].add(_sql(each, expr, names))
     drafts: dict[object, ViewCandidate] = {}
     for grouping in groupings:
         demand, at, block = grouping
-        joins = [term for term in block.conditions if _is_join(term)]
+        joins = [expr for expr in block.conditions if _is_join(expr)]
         fixed = [
-            term
-            for number, term in enumerate(block.conditions)
-            if takes_conditions and _has_run_often(demand.recorded) and not reads_clock(term)
-            if term not in joins and len(texts[demand.recorded.key, at, number]) == 1
+            expr
+            for number, expr in enumerate(block.conditions)
+            if takes_conditions and _has_run_often(demand.recorded) and not reads_clock(expr)
+            if expr not in joins and len(texts[demand.recorded.key, at, number]) == 1
         ]
         is_new = fixed or not takes_conditions
         drops_a_guard = len(joins) + len(fixed) < len(block.conditions) and _parses_text(block)
@@ -87,14 +87,14 @@ def drafts_for(
 def _draft(grouping: Grouping, fixed: Sequence[Expr], unit: str, names: Names) -> ViewCandidate:
     """Times that the query filters by are cut to the `unit`."""
     block, totals = grouping.block, aggregates_in(*grouping.block.results)
-    keys = [key for term in block.conditions if term not in fixed for key in _keys_for(term, unit)]
+    keys = [key for expr in block.conditions if expr not in fixed for key in _keys_for(expr, unit)]
     keys += block.keys or ()
     keys += (total.arguments[0] for total in totals if total.name.endswith(DISTINCT))
     plain = (total for total in totals if not total.name.endswith(DISTINCT))
     conditions = {
-        f"({sql})" if isinstance(term, FunctionExpr) and term.name == "OR" else sql
-        for term in fixed
-        for sql in [_sql(grouping, term, names)]
+        f"({sql})" if isinstance(expr, FunctionExpr) and expr.name == "OR" else sql
+        for expr in fixed
+        for sql in [_sql(grouping, expr, names)]
     }
     return ViewCandidate(
         tuple(sorted(names.relation(t.schema, t.name) for t in block.tables.values())),
@@ -104,7 +104,7 @@ def _draft(grouping: Grouping, fixed: Sequence[Expr], unit: str, names: Names) -
     )
 
 
-def _sql(grouping: Grouping, term: Expr, names: Names) -> str:
+def _sql(grouping: Grouping, expr: Expr, names: Names) -> str:
     tables = grouping.block.tables
 
     def name(column: Column) -> str:
@@ -112,7 +112,7 @@ def _sql(grouping: Grouping, term: Expr, names: Names) -> str:
         owners = sum(fold_case(column.name) in table.columns_by_name for table in tables.values())
         return f"{names.one(tables[column.table_id].name)}." * (owners > 1) + names.one(column.name)
 
-    return readable(term, grouping.demand.values, name)
+    return readable(expr, grouping.demand.values, name)
 
 
 def _has_run_often(shape: QueryStats) -> bool:
@@ -123,7 +123,7 @@ def _has_run_often(shape: QueryStats) -> bool:
 def _parses_text(block: QueryBlock) -> bool:
     """That may fail on the rows which its filter leaves out."""
     calls = (
-        part for term in block.results for part in parts_of(term) if isinstance(part, FunctionExpr)
+        part for expr in block.results for part in parts_of(expr) if isinstance(part, FunctionExpr)
     )
     return any(
         any(column.type.id in ("varchar", "variant") for column in leaves(each))
@@ -132,12 +132,12 @@ def _parses_text(block: QueryBlock) -> bool:
     )
 
 
-def _tables_of(term: Expr) -> set[str]:
-    return {column.table_id for column in leaves(term)}
+def _tables_of(expr: Expr) -> set[str]:
+    return {column.table_id for column in leaves(expr)}
 
 
-def _is_join(term: Expr) -> bool:
-    return isinstance(term, FunctionExpr) and term.name == "=" and len(_tables_of(term)) > 1
+def _is_join(expr: Expr) -> bool:
+    return isinstance(expr, FunctionExpr) and expr.name == "=" and len(_tables_of(expr)) > 1
 
 
 def _connect(joins: Sequence[Expr], table_ids: set[str]) -> bool:
@@ -156,10 +156,10 @@ def _keys_for(condition: Expr, unit: str) -> Iterator[Expr]:
             yield call("date_trunc", [text_operand(unit), key]) if is_time else key
 
 
-def _name_of(term: Expr) -> str:
-    column = next((each.name for each in leaves(term)), "")
+def _name_of(expr: Expr) -> str:
+    column = next((each.name for each in leaves(expr)), "")
     function = (
-        term.name.lower() if isinstance(term, FunctionExpr) and term.name.isidentifier() else ""
+        expr.name.lower() if isinstance(expr, FunctionExpr) and expr.name.isidentifier() else ""
     )
     if function in ("date_trunc", "time_bucket"):
         return f"{column}_bucket"

@@ -31,8 +31,8 @@ from skipstone.table.writer.cube_writer import PARQUET, sizes_for
 from skipstone.table.writer.sort_order import curve_of, order_of
 
 _ROWS = 120_000  # one block, so that it compresses as a real one does
-_MOST_BLOCKS_READ = 512
-_LEAST_ROWS_A_BLOCK = 8
+_MAX_BLOCKS_READ = 512
+_MIN_ROWS_A_BLOCK = 8
 _STRETCHES = 4
 _ROWS_THAT_SHOW_A_KEY = 20
 
@@ -61,7 +61,7 @@ class Samples:
     def of(self, table: Table) -> Sample:
         """With the rows' ids, by which they are drawn, so that advice does not change by chance."""
         if table.id not in self._known:
-            (rows, step), total = self._rows(table), self._run.snapshot.contents(table).live_rows
+            (rows, step), total = self._rows(table), self._run.snapshot.table_data(table).live_rows
             share = min(1, _ROWS * step / max(1, total))
             drawn = f"FROM ({rows}) WHERE hash({ROW_ID}) % 1000000000 < {share * 1e9}"
             self._known[table.id] = self.keep(drawn)._replace(total=total)
@@ -73,8 +73,8 @@ class Samples:
         Where a key repeats, so may other values of its rows, which a thin sample does not show.
         """
         if (table.id, key.id) not in self._stretches:
-            link, thin, name = self._run.link, self.of(table), identifier(key.stored_name)
-            [(values,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {thin.name}")
+            cursor, thin, name = self._run.cursor, self.of(table), identifier(key.stored_name)
+            [(values,)] = cursor.run(f"SELECT count(DISTINCT {name}) FROM {thin.name}")
             found, share = thin, thin.rows / thin.total / _STRETCHES
             if thin.rows < thin.total and thin.rows / _ROWS_THAT_SHOW_A_KEY < values < thin.rows:
                 starts = (np.arange(_STRETCHES) + 0.5) / _STRETCHES
@@ -83,7 +83,7 @@ class Samples:
                 type_ = stored_type(key.type)
                 ends = [
                     f"CAST({literal(e)} AS {type_})"
-                    for (e,) in link.run(f"{listed} FROM {thin.name}")
+                    for (e,) in cursor.run(f"{listed} FROM {thin.name}")
                 ]
                 pairs = zip(ends[::2], ends[1::2], strict=True)
                 within = " OR ".join(f"{name} BETWEEN {low} AND {high}" for low, high in pairs)
@@ -93,17 +93,19 @@ class Samples:
 
     def _rows(self, table: Table) -> tuple[str, int]:
         """A query of a large table has only one block in so many."""
-        run, contents = self._run, self._run.snapshot.contents(table)
-        step = math.ceil(max(1, contents.own.blocks) / _MOST_BLOCKS_READ)
-        whole = select(contents.own, None, run.lake.manifest)
+        run, table_data = self._run, self._run.snapshot.table_data(table)
+        step = math.ceil(max(1, table_data.own.blocks) / _MAX_BLOCKS_READ)
+        whole = select(table_data.own, None, run.lake.manifest)
         some = [each._replace(blocks=each.blocks[::step]).narrowed() for each in whole]
-        log = run.lake.memtables.slices(table, contents.log)
-        return run.scanner.scan(Projection.stored(table.columns), contents.dead, some, log), step
+        log = run.lake.memtables.slices(table, table_data.log)
+        return run.scanner.scan(
+            Projection.stored(table.columns), table_data.deleted, some, log
+        ), step
 
     def keep(self, query: str) -> Sample:
-        link = self._run.link
-        name = self._stack.enter_context(link.scratch_table())
-        [(rows,)] = link.run(f"CREATE TEMP TABLE {name} AS {query}")
+        cursor = self._run.cursor
+        name = self._stack.enter_context(cursor.scratch_table())
+        [(rows,)] = cursor.run(f"CREATE TEMP TABLE {name} AS {query}")
         return Sample(name, rows, rows)
 
 
@@ -115,27 +117,29 @@ class HypotheticalLayout:
 
     def __init__(self, run: QueryContext, layout: Layout, sample: Sample, to_weigh: Sample) -> None:
         self._run, self._layout = run, layout
-        link, total = run.link, sample.total
+        cursor, total = run.cursor, sample.total
         sizes = sizes_for(layout.table.file_rows, total, is_sorted=True, is_minor=False)
         keyed = [column for column in layout.key_columns if key_space(column.type)]
-        curve = curve_of(link, layout, f"FROM {sample.name}")
-        with order_of(link, layout, curve, stores_ids=False) as order:
-            terms = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
-            found = read_keys(link, keyed, f"FROM {sample.name} ORDER BY {terms}") if keyed else []
-            self._weigh(link, f"FROM {to_weigh.name} ORDER BY {terms}", total, sizes.block_rows)
+        curve = curve_of(cursor, layout, f"FROM {sample.name}")
+        with order_of(cursor, layout, curve, stores_ids=False) as order:
+            exprs = ", ".join([*order, ROW_ID if layout.is_copy else "rowid"])
+            found = (
+                read_keys(cursor, keyed, f"FROM {sample.name} ORDER BY {exprs}") if keyed else []
+            )
+            self._weigh(cursor, f"FROM {to_weigh.name} ORDER BY {exprs}", total, sizes.block_rows)
         if sample.first_keys and layout.key_columns:
-            self._count_once(link, layout.key_columns[0], sample, sample.first_keys)
+            self._count_once(cursor, layout.key_columns[0], sample, sample.first_keys)
         keys = {column.id: each for column, each in zip(keyed, found, strict=True)}
         rows = ZoneMap(sample.rows, lambda id_: _bounds(keys[id_]) if id_ in keys else None)
-        rows_a_zone = math.ceil(max(_LEAST_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
+        rows_a_zone = math.ceil(max(_MIN_ROWS_A_BLOCK, sizes.block_rows * sample.rows / total))
         self._make_cube(rows.grouped(rows_a_zone), total, sizes.blocks_per_file)
 
-    def _weigh(self, link: EngineCursor, rows: str, total: int, block_rows: int) -> None:
+    def _weigh(self, cursor: EngineCursor, rows: str, total: int, block_rows: int) -> None:
         columns = self._layout.columns
-        with TempFiles(self._run.lake.storage) as spool:
-            path = spool.new_path()
-            link.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
-            with spool.reader(path) as file:
+        with TempFiles(self._run.lake.storage) as temp_files:
+            path = temp_files.new_path()
+            cursor.run(f"COPY ({rows}) TO {literal(path)} ({PARQUET}, preserve_order true)")
+            with temp_files.reader(path) as file:
                 data = file.read()
         blocks, size = read_blocks(pa.BufferReader(data), 0, columns), len(data)
         footer: int = pq.read_metadata(pa.BufferReader(data)).serialized_size
@@ -146,10 +150,10 @@ class HypotheticalLayout:
         self._other_bytes = (size - footer) * scale - sum(self._bytes.values())
         self._bytes_a_column = footer / len(columns) * math.ceil(total / block_rows)
 
-    def _count_once(self, link: EngineCursor, key: Column, sample: Sample, values: int) -> None:
+    def _count_once(self, cursor: EngineCursor, key: Column, sample: Sample, values: int) -> None:
         """Sorted, each value is stored about once, which a thin sample does not show."""
         name = identifier(key.stored_name)
-        [(sampled,)] = link.run(f"SELECT count(DISTINCT {name}) FROM {sample.name}")
+        [(sampled,)] = cursor.run(f"SELECT count(DISTINCT {name}) FROM {sample.name}")
         share = values / sample.total * sample.rows / max(1, sampled)
         self._bytes[key.id] = int(self._bytes[key.id] * min(1, share))
 

@@ -28,12 +28,12 @@ from skipstone.read.planner_state import PlannerState
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import subquery
 
-_MOST_SHAPES = 100
+_MAX_SHAPES = 100
 _SHORT_SECONDS = 0.5
 _TIMED_RUNS = 3
 _TIMED_ROWS = 100_000
 _USUAL_RATE = 0.5e-9
-_LEAST_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
+_MIN_RATE = _USUAL_RATE / 8  # a streamed result is timed only up to its first rows
 _WEIGHT_OF_THE_USUAL = 1e6  # a short query says little about the rate
 
 
@@ -69,61 +69,67 @@ class WorkloadQuery:
 
 
 def demands_of(
-    run: QueryContext, outlook: PlannerState, history: Sequence[QueryStats]
+    run: QueryContext, planner_state: PlannerState, history: Sequence[QueryStats]
 ) -> Iterator[WorkloadQuery]:
     """Of the shapes that took the most time. One that no longer runs is left out."""
-    for recorded in [each for each in history if each.examples][:_MOST_SHAPES]:
+    for recorded in [each for each in history if each.examples][:_MAX_SHAPES]:
         demands: list[WorkloadQuery] = []
         texts = Counter(each.sql for each in recorded.examples)
         for sql, times in texts.items():
             with suppress(Error):
-                if demand := _planned(run, outlook, recorded, sql):
+                if demand := _planned(run, planner_state, recorded, sql):
                     demands.append(replace(demand, count=recorded.count * times / texts.total()))
         with suppress(Error):
             if demands:
-                floor, rate = _timing(run, outlook, demands[0])
+                floor, rate = _timing(run, planner_state, demands[0])
                 yield from [replace(each, floor=floor, rate=rate) for each in demands]
 
 
-def _timing(run: QueryContext, outlook: PlannerState, demand: WorkloadQuery) -> tuple[float, float]:
+def _timing(
+    run: QueryContext, planner_state: PlannerState, demand: WorkloadQuery
+) -> tuple[float, float]:
     """A short query runs again, since its recorded time may be that of a cold start."""
     run, shape, runs = replace(run, values=demand.values), demand.shape, demand.recorded.examples
     floor = _best_time(run, shape, Planner(replace(run, mode=UseIndexes.NEVER), shape), _cut_short)
     seconds = statistics.median(each.seconds for each in runs)
     work = statistics.median(each.work for each in runs)
     if seconds <= _SHORT_SECONDS:
-        planner = Planner(run, shape, views=outlook.views(run.snapshot.definitions))
+        planner = Planner(run, shape, views=planner_state.views(run.snapshot.definitions))
         seconds, work = _best_time(run, shape, planner), sum(read.work for read in demand.reads)
-    above = max(seconds - floor, _LEAST_RATE * work) + _USUAL_RATE * _WEIGHT_OF_THE_USUAL
+    above = max(seconds - floor, _MIN_RATE * work) + _USUAL_RATE * _WEIGHT_OF_THE_USUAL
     return floor, above / (work + _WEIGHT_OF_THE_USUAL)
 
 
 def _planned(
-    run: QueryContext, outlook: PlannerState, recorded: QueryStats, sql: str
+    run: QueryContext, planner_state: PlannerState, recorded: QueryStats, sql: str
 ) -> WorkloadQuery | None:
     definitions, query = run.snapshot.definitions, ParameterizedQuery(sql)
-    views = outlook.views(definitions)
-    shapes = outlook.new_shapes(Namespace(definitions, recorded.search_path))
-    shape = shapes.inspect(query, run.link.parse, partial(views.is_fresh, snapshot=run.snapshot))
+    views = planner_state.views(definitions)
+    shapes = planner_state.new_shapes(Namespace(definitions, recorded.search_path))
+    shape = shapes.inspect(query, run.cursor.parse, partial(views.is_fresh, snapshot=run.snapshot))
     may_not_end = "recursive" in shapes.words(sql).names  # on one row
     if shape.unclear or shape.asks_catalog or not shape.uses or may_not_end:
         return None
-    run = replace(run, values=Bindings(query.literals, None, run.link.evaluate))
+    run = replace(run, values=Bindings(query.literals, None, run.cursor.evaluate))
     today = Planner(run, shape, views=views)
     eager = Planner(replace(run, mode=UseIndexes.ALWAYS), shape)
     for planner in (today, eager):
         with ExitStack() as stack:
             planner.plan(stack)
-    routes = today.routes
-    stores = [route.stands_for and route.use.table.id for route in routes]
+    access_paths = today.access_paths
+    stores = [access_path.stands_for and access_path.use.table.id for access_path in access_paths]
     reads = [
-        WorkloadScan(use, known.condition, work_of(route), is_joined=False)
-        for use, route, known in zip(shape.uses, routes, eager.routes, strict=True)
+        WorkloadScan(use, known.condition, work_of(access_path), is_joined=False)
+        for use, access_path, known in zip(
+            shape.uses, access_paths, eager.access_paths, strict=True
+        )
     ]
     for at, store in ((at, each) for at, each in enumerate(stores) if each):
         work = reads[at].work / stores.count(store)
         reads[at] = reads[at]._replace(work=work, is_joined=store in stores[:at])
-    sources = {id_ for route in routes for id_ in route.sources} | {v.id for v, _ in shape.views}
+    sources = {id_ for access_path in access_paths for id_ in access_path.sources} | {
+        v.id for v, _ in shape.views
+    }
     return WorkloadQuery(recorded, 0, shape, run.values, reads, sources)
 
 
@@ -141,14 +147,14 @@ def _best_time(
             if change:
                 for access in planner.accesses:
                     change(access)
-            run.link.arrow(f"FROM {subquery(planner.splice(shape.pieces))} LIMIT {_TIMED_ROWS}")
+            run.cursor.arrow(f"FROM {subquery(planner.splice(shape.pieces))} LIMIT {_TIMED_ROWS}")
         times.append(time.perf_counter() - started)
     return min(times)
 
 
 def _cut_short(access: ScanPlan) -> None:
     """To one row."""
-    first = access.route.chosen.selections[:1]
+    first = access.access_path.chosen.selections[:1]
     access.rows = access.some_rows(
         [each._replace(blocks=each.blocks[:1], stretches={0: [range(1)]}) for each in first]
     )

@@ -126,7 +126,7 @@ class Compactor:
         def step(snapshot: Snapshot) -> Change | None:
             definitions, gone = snapshot.definitions, list[Cube]()
             for copy in definitions.layouts(table)[1:] if definitions.table(table.id) else ():
-                cubes = snapshot.contents(table).cubes(copy.id).cubes
+                cubes = snapshot.table_data(table).cubes(copy.id).cubes
                 gone += cubes if any(map(copy.has_dropped_column, cubes)) else ()
             return Change("EMPTY INDEX", remove=gone) if gone else None
 
@@ -135,7 +135,7 @@ class Compactor:
             return transaction.commit()
 
     def _flush_if_due(self, table: Table) -> None:
-        fill = policy.log_fill(table, self._lake.catalog.last_seen.contents(table))
+        fill = policy.log_fill(table, self._lake.catalog.last_seen.table_data(table))
         if fill >= 1:
             patience = _LONGEST_WAIT_SECONDS if fill >= _OVERFULL else 0
             with self._lease(f"{table.id}/log", patience) as granted:
@@ -145,15 +145,15 @@ class Compactor:
     def _merge_if_due(self, table: Table, added: int, removed: int) -> None:
         """Most small writes leave the cubes as they were when nothing was last found due."""
         snapshot = self._lake.catalog.last_seen
-        contents = snapshot.contents(table)
-        if not removed and self._in_order == (snapshot.definitions, table.id, contents.layouts):
+        table_data = snapshot.table_data(table)
+        if not removed and self._in_order == (snapshot.definitions, table.id, table_data.layouts):
             return
-        effort = policy.writers_share(contents, added, removed)
+        effort = policy.writers_share(table_data, added, removed)
         plans = [partial(plan, effort=effort) for plan in (jobs.extend, jobs.merge)]
         if needs := self._needing(snapshot, table, plans):
             self._take_a_turn(table, plans, needs)
         if not (self._relieve(table) or needs):
-            self._in_order = snapshot.definitions, table.id, contents.layouts
+            self._in_order = snapshot.definitions, table.id, table_data.layouts
 
     def _take_a_turn(self, table: Table, plans: Sequence[Plan], needs: Mapping[str, int]) -> None:
         def serve(layout_id: str) -> None:
@@ -197,9 +197,9 @@ class Compactor:
 
     def _needing(self, snapshot: Snapshot, table: Table, plans: Sequence[Plan]) -> dict[str, int]:
         """The ids of the layouts that have work, with the rows that it writes."""
-        contents, needs = snapshot.contents(table), {}
+        table_data, needs = snapshot.table_data(table), {}
         for layout in self._layouts(snapshot, table):
-            if due := [job for plan in plans for job in plan(layout, contents)]:
+            if due := [job for plan in plans for job in plan(layout, table_data)]:
                 needs[layout.id] = sum(job.rows for job in due)
         return needs
 
@@ -218,7 +218,7 @@ class Compactor:
             layout = next(
                 (each for each in self._layouts(snapshot, table) if each.id == layout_id), None
             )
-            if layout is None or not (due := plan(layout, snapshot.contents(table))):
+            if layout is None or not (due := plan(layout, snapshot.table_data(table))):
                 return None
             for job in due:
                 job.run(CubeBuilder(self._lake, self._engine, transaction))

@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, DatabaseError, InternalError
 from skipstone.maintain.compaction import policy
-from skipstone.maintain.compaction.summary_builder import check_semantics, pieces_of
+from skipstone.maintain.compaction.summary_builder import check_expr_settings, pieces_of
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.change import Change, MetadataEntry
@@ -46,7 +46,7 @@ class CubeBuilder:
 
     def flush(self, table: Table) -> None:
         """The whole log. The transaction may have written none of it."""
-        log, layout = self._contents(table).log, Layout.of_table(table)
+        log, layout = self._table_data(table).log, Layout.of_table(table)
         slices, cubes = self._lake.memtables.slices(table, log), list[Cube]()
         for run in log.runs():
             ids = range(run[0].first_row, run[-1].end_row)
@@ -63,7 +63,7 @@ class CubeBuilder:
             self._replace("FLUSH", layout, cubes, replaced)
 
     def extend(self, copy: Layout, tail: Sequence[Cube]) -> None:
-        watermark = self._contents(copy.table).cubes(copy.id).end_row
+        watermark = self._table_data(copy.table).cubes(copy.id).end_row
 
         def replaced(now: TableData) -> Sequence[MetadataEntry] | None:
             return () if now.cubes(copy.id).end_row == watermark else None
@@ -83,9 +83,12 @@ class CubeBuilder:
 
     def rebuild(self, copy: Layout, operation: str = "REBUILD INDEX") -> None:
         """From the table, so that it also mends a damaged copy."""
-        settled, contents = self._transaction.settled_rows(copy.table), self._contents(copy.table)
-        inputs = [cube for cube in contents.base.cubes if cube.end_row <= settled]
-        old = contents.cubes(copy.id).cubes
+        settled, table_data = (
+            self._transaction.settled_rows(copy.table),
+            self._table_data(copy.table),
+        )
+        inputs = [cube for cube in table_data.base.cubes if cube.end_row <= settled]
+        old = table_data.cubes(copy.id).cubes
         cubes = [_succeeding(self._copy(copy, inputs, 0), old)] if inputs else []
         self._replace(operation, copy, cubes, lambda now: now.cubes(copy.id).cubes)
 
@@ -103,8 +106,11 @@ class CubeBuilder:
             now = snapshot.definitions.table(table.id)
             if now is None or now.generation != table.generation:
                 return None
-            contents = snapshot.contents(now)
-            standing, old = {c.id for c in contents.own.cubes}, contents.summaries.get(index.id, {})
+            table_data = snapshot.table_data(now)
+            standing, old = (
+                {c.id for c in table_data.own.cubes},
+                table_data.summaries.get(index.id, {}),
+            )
             new = [each for each in made if each.cube_id in standing]
             gone = [old[each.cube_id] for each in new if each.cube_id in old]
             is_wanted = new and index.id in snapshot.definitions.by_id
@@ -114,16 +120,16 @@ class CubeBuilder:
 
     def build(self, index: Layout, operation: str) -> None:
         """A copy that has no cubes yet, or the summaries that are lacking."""
-        contents = self._contents(index.table)
+        table_data = self._table_data(index.table)
         if index.is_summary:
             self.summarize(
-                index, policy.cubes_to_summarize(index, contents, policy.FULL), operation
+                index, policy.cubes_to_summarize(index, table_data, policy.FULL), operation
             )
-        elif index.is_kept_up() and not contents.cubes(index.id).cubes:
+        elif index.is_kept_up() and not table_data.cubes(index.id).cubes:
             self.rebuild(index, operation)
 
-    def _contents(self, table: Table) -> TableData:
-        return self._transaction.snapshot.contents(table)
+    def _table_data(self, table: Table) -> TableData:
+        return self._transaction.snapshot.table_data(table)
 
     def _copy(self, copy: Layout, inputs: Sequence[Cube], first_row: int) -> Cube:
         cubes = CubeSet(inputs)
@@ -138,17 +144,19 @@ class CubeBuilder:
         selections: Sequence[RowGroupSelection],
         log: Sequence[Slice],
     ) -> Cube:
-        dead, drafts = self._contents(layout.table).dead, self._transaction.drafts
-        new_writer, rows = partial(drafts.writer, layout, True), len(dead.living(ids))
-        check_semantics(self._engine, layout)
-        verify(self._lake, self._engine, (each for each in selections if dead.live_in(each.cube)))
-        is_minor = 2 * rows < self._contents(layout.table).live_rows
-        scan = TableScan(Projection.stored(layout.columns), dead, selections, log)
+        deleted, drafts = self._table_data(layout.table).deleted, self._transaction.drafts
+        new_writer, rows = partial(drafts.writer, layout, True), len(deleted.live(ids))
+        check_expr_settings(self._engine, layout)
+        verify(
+            self._lake, self._engine, (each for each in selections if deleted.live_in(each.cube))
+        )
+        is_minor = 2 * rows < self._table_data(layout.table).live_rows
+        scan = TableScan(Projection.stored(layout.columns), deleted, selections, log)
         source = UnboundQuery(with_computed(layout, f"FROM {scan.name}"), scans=[scan])
         build = BuildRequest(source, layout, new_writer, None, partition, rows, is_minor)
         try:
             writer = self._write(build) if rows else new_writer(partition)
-            check_semantics(self._engine, layout)
+            check_expr_settings(self._engine, layout)
         except DatabaseError as error:
             self._lake.blame(error, selections)
         if writer.rows != rows:
@@ -158,26 +166,26 @@ class CubeBuilder:
 
     def _write(self, build: BuildRequest) -> CubeWriter:
         [scan], executor = build.source.scans, self._lake.executor
-        with self._engine.link() as link:
-            writers = executor.write(link, build) if executor.is_on else None
+        with self._engine.cursor() as cursor:
+            writers = executor.write(cursor, build) if executor.is_on else None
             if isinstance(writers, list) and writers:
                 return writers[0]
-            writer, scanner = build.new_writer(build.partition or ()), Scanner(self._lake, link)
-            rows = scanner.scan(scan.projection, scan.dead, scan.selections, scan.log)
+            writer, scanner = build.new_writer(build.partition or ()), Scanner(self._lake, cursor)
+            rows = scanner.scan(scan.projection, scan.deleted, scan.selections, scan.log)
             source = with_computed(build.layout, rows)
-            write_arranged(link, build.layout, writer, source, build.rows or 0, build.is_minor)
+            write_arranged(cursor, build.layout, writer, source, build.rows or 0, build.is_minor)
         return writer
 
     def _build_partitions(self, layout: Layout, log: Sequence[Slice]) -> list[Cube]:
         lake, drafts = self._lake, self._transaction.drafts
-        dead = self._contents(layout.table).dead
+        deleted = self._table_data(layout.table).deleted
         cubes = PartitionedWriter(lake, drafts, layout, stores_ids=True)
-        with self._engine.link() as link:
-            scanner = Scanner(lake, link)
-            cubes.write(link, scanner.scan(Projection.stored(layout.columns), dead, [], log))
-            writers = {writer.partition: writer for writer in cubes.arranged(link)}
-            ids = logged_ids(lake, link, layout.table, log)
-        live = {each: rows for each in ids if (rows := len(dead.living(ids[each])))}
+        with self._engine.cursor() as cursor:
+            scanner = Scanner(lake, cursor)
+            cubes.write(cursor, scanner.scan(Projection.stored(layout.columns), deleted, [], log))
+            writers = {writer.partition: writer for writer in cubes.arranged(cursor)}
+            ids = logged_ids(lake, cursor, layout.table, log)
+        live = {each: rows for each in ids if (rows := len(deleted.live(ids[each])))}
         if live != {each: writer.rows for each, writer in writers.items()}:
             raise InternalError(f'The log of "{layout.name}" did not divide into its partitions.')
         return [
@@ -201,7 +209,7 @@ class CubeBuilder:
             table = snapshot.definitions.table(layout.table.id)
             if table is None or table.generation != layout.table.generation:
                 return None
-            gone = replaced(snapshot.contents(table))
+            gone = replaced(snapshot.table_data(table))
             if gone is None or layout.id not in snapshot.definitions.by_id or not (cubes or gone):
                 return None
             return Change(operation, cubes, gone)

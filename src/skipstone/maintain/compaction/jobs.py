@@ -26,8 +26,8 @@ class CompactionJob(NamedTuple):
 Plan = Callable[[Layout, TableData], list[CompactionJob]]
 
 
-def flush(layout: Layout, contents: TableData, due_at: float = 0) -> list[CompactionJob]:
-    log, fill = contents.log, policy.log_fill(layout.table, contents)
+def flush(layout: Layout, table_data: TableData, due_at: float = 0) -> list[CompactionJob]:
+    log, fill = table_data.log, policy.log_fill(layout.table, table_data)
     if not log or fill < due_at:
         return []
     reason = "the log was due" if fill >= 1 else "all of it was asked for"
@@ -35,9 +35,9 @@ def flush(layout: Layout, contents: TableData, due_at: float = 0) -> list[Compac
     return [CompactionJob(partial(CubeBuilder.flush, table=layout.table), log.rows, report)]
 
 
-def extend(layout: Layout, contents: TableData, effort: CompactionBudget) -> list[CompactionJob]:
+def extend(layout: Layout, table_data: TableData, effort: CompactionBudget) -> list[CompactionJob]:
     if layout.is_summary:
-        cubes = policy.cubes_to_summarize(layout, contents, effort)
+        cubes = policy.cubes_to_summarize(layout, table_data, effort)
         rows = sum(cube.rows for cube in cubes)
         run = partial(CubeBuilder.summarize, index=layout, cubes=cubes)
         return (
@@ -45,7 +45,7 @@ def extend(layout: Layout, contents: TableData, effort: CompactionBudget) -> lis
             if cubes
             else []
         )
-    due = policy.cubes_to_copy(layout, contents, effort) if layout.is_copy else None
+    due = policy.cubes_to_copy(layout, table_data, effort) if layout.is_copy else None
     if due is None:
         return []
     rows = sum(cube.rows for cube in due.cubes)
@@ -54,33 +54,35 @@ def extend(layout: Layout, contents: TableData, effort: CompactionBudget) -> lis
 
 
 def merge(
-    layout: Layout, contents: TableData, effort: CompactionBudget, choice: Choice | None = None
+    layout: Layout, table_data: TableData, effort: CompactionBudget, choice: Choice | None = None
 ) -> list[CompactionJob]:
-    due = policy.cubes_to_merge(layout, contents, effort, None if layout.is_copy else choice)
-    return [_merging(layout, contents, each) for each in due]
+    due = policy.cubes_to_merge(layout, table_data, effort, None if layout.is_copy else choice)
+    return [_merging(layout, table_data, each) for each in due]
 
 
-def relieve(layout: Layout, contents: TableData) -> list[CompactionJob]:
+def relieve(layout: Layout, table_data: TableData) -> list[CompactionJob]:
     """What a writer must do, or wait for, before it goes on."""
-    if layout.is_copy and policy.is_far_behind(layout, contents):
-        return extend(layout, contents, CompactionBudget())
-    return [_merging(layout, contents, each) for each in policy.cubes_to_thin_out(layout, contents)]
+    if layout.is_copy and policy.is_far_behind(layout, table_data):
+        return extend(layout, table_data, CompactionBudget())
+    return [
+        _merging(layout, table_data, each) for each in policy.cubes_to_thin_out(layout, table_data)
+    ]
 
 
-def rebuild(copy: Layout, contents: TableData) -> list[CompactionJob]:
+def rebuild(copy: Layout, table_data: TableData) -> list[CompactionJob]:
     """Unless the copy is one cube with just the live rows and columns of the table's cubes."""
-    cubes = contents.cubes(copy.id)
-    is_whole = len(cubes.cubes) <= 1 and cubes.end_row == contents.base.end_row
+    cubes = table_data.cubes(copy.id)
+    is_whole = len(cubes.cubes) <= 1 and cubes.end_row == table_data.base.end_row
     if is_whole and not any(
-        contents.dead.count_in(cube) or copy.has_dropped_column(cube) for cube in cubes.cubes
+        table_data.deleted.count_in(cube) or copy.has_dropped_column(cube) for cube in cubes.cubes
     ):
         return []
     report = "rebuilt the copy as one run, since the merge is full"
-    return [CompactionJob(partial(CubeBuilder.rebuild, copy=copy), contents.live_rows, report)]
+    return [CompactionJob(partial(CubeBuilder.rebuild, copy=copy), table_data.live_rows, report)]
 
 
-def _merging(layout: Layout, contents: TableData, due: CompactionPick) -> CompactionJob:
-    cubes, rows = due.cubes, sum(map(contents.dead.live_in, due.cubes))
+def _merging(layout: Layout, table_data: TableData, due: CompactionPick) -> CompactionJob:
+    cubes, rows = due.cubes, sum(map(table_data.deleted.live_in, due.cubes))
     place = partition_name(layout.table, cubes[0].partition)
     report = (
         f"merged {counted(len(cubes), 'run')}{place and f' of {place}'} with "

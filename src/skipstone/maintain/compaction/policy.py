@@ -29,10 +29,10 @@ _KEYED_LOG_SCALE = 8
 _TAIL_ROWS = 8192
 _TAIL_CUBES = 4
 _SIMILAR = 1.05
-_DEAD_ROWS = 1000
-_DEAD_SHARE = 0.25
-_KEYED_DEAD_SHARE = 0.5  # upserts never stop killing rows, so a lower share would rewrite often
-_CUBES_PER_DEATH = 16
+_DELETED_ROWS = 1000
+_DELETED_SHARE = 0.25
+_KEYED_DELETED_SHARE = 0.5  # upserts never stop killing rows, so a lower share would rewrite often
+_CUBES_PER_DELETION = 16
 _BUDGET_FLOOR = 1_000_000
 _BUDGET_PER_ROW = 8
 _SUMMARY_SCALE = 4  # a summary takes less work than a merge, whose inputs may be partly dead
@@ -51,7 +51,7 @@ class CompactionBudget:
     merge_at: int | None = None
     cheap_rows: float = 64
     is_eager: bool = False
-    counts_dead: bool = True
+    counts_deleted: bool = True
 
 
 class CompactionPick(NamedTuple):
@@ -68,30 +68,32 @@ STRATEGIES = {
 }
 
 
-def writers_share(contents: TableData, added: int, removed: int) -> CompactionBudget:
+def writers_share(table_data: TableData, added: int, removed: int) -> CompactionBudget:
     """Among many cubes, counting the dead rows of each is worth it only every so many deaths."""
-    period, dead = len(contents.own.cubes) // _CUBES_PER_DEATH + 1, contents.dead.count
+    period, deleted = len(table_data.own.cubes) // _CUBES_PER_DELETION + 1, table_data.deleted.count
     max_rows = max(_BUDGET_FLOOR, _BUDGET_PER_ROW * (added + removed))
-    return CompactionBudget(max_rows, counts_dead=dead // period != (dead - removed) // period)
+    return CompactionBudget(
+        max_rows, counts_deleted=deleted // period != (deleted - removed) // period
+    )
 
 
-def log_fill(table: Table, contents: TableData) -> float:
+def log_fill(table: Table, table_data: TableData) -> float:
     """From 1 on, a flush is due. A cube after the log cannot be copied or merged until then."""
-    log, scale = contents.log, _KEYED_LOG_SCALE if table.key else 1
+    log, scale = table_data.log, _KEYED_LOG_SCALE if table.key else 1
     return max(
         len(log) / _LOG_ENTRIES,
         log.rows / min(_LOG_ROWS * scale, table.file_rows),
         log.bytes / (_LOG_BYTES * scale),
-        contents.base is not contents.own,
+        table_data.base is not table_data.own,
     )
 
 
 def cubes_to_copy(
-    copy: Layout, contents: TableData, effort: CompactionBudget
+    copy: Layout, table_data: TableData, effort: CompactionBudget
 ) -> CompactionPick | None:
     """The start of the tail, once the tail is large or scattered enough to slow a lookup."""
-    watermark = contents.cubes(copy.id).end_row
-    tail, rows = contents.base.tail(watermark).cubes, contents.base.end_row - watermark
+    watermark = table_data.cubes(copy.id).end_row
+    tail, rows = table_data.base.tail(watermark).cubes, table_data.base.end_row - watermark
     is_long = rows >= min(_TAIL_ROWS, copy.table.file_rows) or len(tail) >= _TAIL_CUBES
     if not (is_long or effort.is_eager):
         return None
@@ -105,10 +107,12 @@ def cubes_to_copy(
     return CompactionPick(tail[:count], f"it lacked {rows:,} rows") if count else None
 
 
-def cubes_to_summarize(index: Layout, contents: TableData, effort: CompactionBudget) -> list[Cube]:
+def cubes_to_summarize(
+    index: Layout, table_data: TableData, effort: CompactionBudget
+) -> list[Cube]:
     """The newest first, since a writer's share is measured by those."""
-    known, found, rows = contents.summaries.get(index.id, {}), [], 0
-    for cube in reversed(contents.own.cubes):
+    known, found, rows = table_data.summaries.get(index.id, {}), [], 0
+    for cube in reversed(table_data.own.cubes):
         is_due = cube.files and cube.id not in known and index.is_kept_up(cube.partition)
         if is_due and rows + cube.rows <= effort.max_rows * _SUMMARY_SCALE:
             found.append(cube)
@@ -117,26 +121,26 @@ def cubes_to_summarize(index: Layout, contents: TableData, effort: CompactionBud
 
 
 def cubes_to_merge(
-    layout: Layout, contents: TableData, effort: CompactionBudget, choice: Choice | None = None
+    layout: Layout, table_data: TableData, effort: CompactionBudget, choice: Choice | None = None
 ) -> list[CompactionPick]:
     found, rows = list[CompactionPick](), 0
     least = effort.merge_at or (_KEYED_MERGE_AT if layout.table.key else _MERGE_AT)
-    for partition, cubes in contents.settled(layout.id).partitions.items():
-        may_be_due = len(cubes.cubes) >= least or effort.counts_dead
+    for partition, cubes in table_data.settled(layout.id).partitions.items():
+        may_be_due = len(cubes.cubes) >= least or effort.counts_deleted
         if may_be_due and (not choice or is_chosen(partition, choice)):
-            for due in _merges(layout, cubes, contents.dead, effort, least):
-                rows += sum(map(contents.dead.live_in, due.cubes))
+            for due in _merges(layout, cubes, table_data.deleted, effort, least):
+                rows += sum(map(table_data.deleted.live_in, due.cubes))
                 if rows > effort.max_rows:
                     return found
                 found.append(due)
     return found
 
 
-def cubes_to_thin_out(layout: Layout, contents: TableData) -> list[CompactionPick]:
+def cubes_to_thin_out(layout: Layout, table_data: TableData) -> list[CompactionPick]:
     """Back-pressure: where a lookup meets too many runs, a writer merges whatever that costs."""
     found = []
     for cubes in _crowded(
-        contents.settled(layout.id), layout.keys[0].column_id if layout.keys else 0
+        table_data.settled(layout.id), layout.keys[0].column_id if layout.keys else 0
     ):
         windows = [
             each
@@ -149,14 +153,14 @@ def cubes_to_thin_out(layout: Layout, contents: TableData) -> list[CompactionPic
     return found
 
 
-def is_far_behind(copy: Layout, contents: TableData) -> bool:
+def is_far_behind(copy: Layout, table_data: TableData) -> bool:
     """Back-pressure for a copy: every lookup reads all the runs of its tail."""
-    tail = contents.base.tail(contents.cubes(copy.id).end_row)
+    tail = table_data.base.tail(table_data.cubes(copy.id).end_row)
     return any(len(cubes.cubes) >= CROWDED_AT for cubes in tail.partitions.values())
 
 
 def _merges(
-    layout: Layout, cubes: CubeSet, dead: DeletedRows, effort: CompactionBudget, least: int
+    layout: Layout, cubes: CubeSet, deleted: DeletedRows, effort: CompactionBudget, least: int
 ) -> Iterator[CompactionPick]:
     # With no order to improve, a cube that fills a file is as good as it will get.
     largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
@@ -169,11 +173,11 @@ def _merges(
         for window in windows
     )
     merged = {cube.id for window in windows for cube in window}
-    share = _KEYED_DEAD_SHARE if layout.table.key else _DEAD_SHARE
-    for cube in cubes.cubes if dead.count and effort.counts_dead else ():
-        if cube.id not in merged and (count := dead.count_in(cube)):
+    share = _KEYED_DELETED_SHARE if layout.table.key else _DELETED_SHARE
+    for cube in cubes.cubes if deleted.count and effort.counts_deleted else ():
+        if cube.id not in merged and (count := deleted.count_in(cube)):
             is_cheap = count == cube.rows or (effort.is_eager and cube.rows <= effort.cheap_rows)
-            is_worth = is_cheap or count >= max(_DEAD_ROWS, cube.rows * share)
+            is_worth = is_cheap or count >= max(_DELETED_ROWS, cube.rows * share)
             if is_worth and cube.rows - count <= effort.max_rows:
                 merged.add(cube.id)
                 yield CompactionPick([cube], f"{count:,} of its rows were dead")

@@ -24,21 +24,21 @@ from skipstone.table.format.sort_key_arrays import read_keys
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import FileScanner
 
-_MOST_DISTINCT_ROWS = 1_000_000
-_MOST_DISTINCT_BYTES = 64 << 20
+_MAX_DISTINCT_ROWS = 1_000_000
+_MAX_DISTINCT_BYTES = 64 << 20
 _CUBES_SHARE = 0.2
 _CHECKED_ROWS = 16
 
 
 def can_build(engine: Engine, index: Layout) -> bool:
     """If not, the index falls behind, until a connection that can writes or compacts."""
-    semantics = engine.semantics
-    return is_known(index) and not any(c.unsuited_setting(semantics) for c in index.computed)
+    expr_settings = engine.expr_settings
+    return is_known(index) and not any(c.unsuited_setting(expr_settings) for c in index.computed)
 
 
-def check_semantics(engine: Engine, layout: Layout) -> None:
+def check_expr_settings(engine: Engine, layout: Layout) -> None:
     for computed in layout.computed:
-        if setting := computed.unsuited_setting(engine.semantics):
+        if setting := computed.unsuited_setting(engine.expr_settings):
             needed = f"'{computed.zone}'" if setting == "TimeZone" else "its default"
             raise NotSupportedError(
                 f'Index "{layout.name}" is on an expression, and is built only with the setting '
@@ -55,23 +55,23 @@ class _Summarize:
     most_distinct: float
 
     def __call__(
-        self, shelf: FileContext, link: EngineCursor, file: RowGroupSelection
+        self, file_context: FileContext, cursor: EngineCursor, file: RowGroupSelection
     ) -> tuple[bytes, Keys | None]:
-        keys = _keys(shelf, link, self.index, file)
+        keys = _keys(file_context, cursor, self.index, file)
         piece = self.handler.summarize(spec_of(self.index), keys)
         return piece, _united((), keys, self.most_distinct) if self.most_distinct else None
 
 
 def pieces_of(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[bytes]:
     """One for each file, and then one for the cube: empty, unless its values repeat enough."""
-    most = min(_MOST_DISTINCT_ROWS, cube.rows * _CUBES_SHARE) if cube.files > 1 else 0
+    most = min(_MAX_DISTINCT_ROWS, cube.rows * _CUBES_SHARE) if cube.files > 1 else 0
     work, files = _Summarize(index, summary_handler(index), most), files_of(lake, cube)
     distinct: Keys | None = ()
     size = 0
-    check_semantics(engine, index)
+    check_expr_settings(engine, index)
     try:
         for piece, keys in lake.executor.each_file(lake, engine, work, files):
-            check_semantics(engine, index)
+            check_expr_settings(engine, index)
             yield piece
             size += len(piece)
             distinct = None if distinct is None or keys is None else _united(distinct, keys, most)
@@ -89,10 +89,10 @@ def files_of(lake: Lake, cube: Cube) -> list[RowGroupSelection]:
 
 def keys_by_file(lake: Lake, engine: Engine, index: Layout, cube: Cube) -> Iterator[Keys]:
     for file in files_of(lake, cube):
-        check_semantics(engine, index)
+        check_expr_settings(engine, index)
         try:
-            with engine.link() as link:
-                keys = _keys(lake, link, index, file)
+            with engine.cursor() as cursor:
+                keys = _keys(lake, cursor, index, file)
         except DatabaseError as error:
             lake.blame(error, [file])
         yield keys
@@ -114,12 +114,16 @@ def denies(index: Layout, keys: Keys, piece: memoryview) -> bool:
     return False
 
 
-def _keys(shelf: FileContext, link: EngineCursor, index: Layout, file: RowGroupSelection) -> Keys:
+def _keys(
+    file_context: FileContext, cursor: EngineCursor, index: Layout, file: RowGroupSelection
+) -> Keys:
     stored = Projection(index.columns, decoded=False)
-    rows = with_computed(index, FileScanner(shelf, link).scan(stored, DeletedRows(), [file]))
-    keys = read_keys(link, index.key_columns, rows)
+    rows = with_computed(
+        index, FileScanner(file_context, cursor).scan(stored, DeletedRows(), [file])
+    )
+    keys = read_keys(cursor, index.key_columns, rows)
     if len(keys[0]) != file.rows():
-        raise CorruptionError(f'"{shelf.store.show(file.files()[0].path)}" has lost rows.')
+        raise CorruptionError(f'"{file_context.store.show(file.files()[0].path)}" has lost rows.')
     return keys
 
 
@@ -131,6 +135,6 @@ def _united(known: Keys, keys: Keys, most_rows: float) -> Sequence[pa.Array] | N
     is_few = rows.num_rows <= most_rows
     return (
         [rows[name].combine_chunks() for name in names]
-        if is_few and rows.nbytes <= _MOST_DISTINCT_BYTES
+        if is_few and rows.nbytes <= _MAX_DISTINCT_BYTES
         else None
     )

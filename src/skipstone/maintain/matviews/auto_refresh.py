@@ -44,14 +44,14 @@ class AutoRefresher:
         self,
         lake: Lake,
         engine: Engine,
-        outlook: PlannerState,
-        upkeep: Compactor,
+        planner_state: PlannerState,
+        compactor: Compactor,
         under: Callable[[ExpressionSettings], AbstractContextManager[AutoRefresher]],
     ) -> None:
         self._lake = lake
         self._engine = engine
-        self._outlook = outlook
-        self._upkeep = upkeep
+        self._planner_state = planner_state
+        self._compactor = compactor
         self._under = under
         self._pauses: dict[str, _Pause] = {}
         self._failed_at: dict[str, object] = {}
@@ -64,7 +64,7 @@ class AutoRefresher:
         ):
             if (lags := snapshot.lags(view)) is None or _are_many(lags):
                 pause = self._pauses.setdefault(view.id, _Pause())
-                effort = policy.writers_share(snapshot.contents(table), added, removed)
+                effort = policy.writers_share(snapshot.table_data(table), added, removed)
                 if pause.is_over(added + removed) and self._try(view, effort):
                     self._pauses.pop(view.id, None)
 
@@ -78,7 +78,10 @@ class AutoRefresher:
         snapshot = self._lake.catalog.snapshot()
         for view in snapshot.definitions.materialized:
             has_removed = any(lag.removed for lag in snapshot.lags(view) or ())
-            if has_removed and self._outlook.views(snapshot.definitions).blueprint(view).totals:
+            if (
+                has_removed
+                and self._planner_state.views(snapshot.definitions).storage_plan(view).totals
+            ):
                 self._try(view, _EAGER)
 
     def refresh(self, views: Iterable[View], effort: CompactionBudget) -> int:
@@ -104,7 +107,7 @@ class AutoRefresher:
     def _is_obsolete(self, view: View) -> bool:
         """Whether it stores rows of a table that was replaced since, which no query can use."""
         snapshot = self._lake.catalog.snapshot()
-        return snapshot.contents(view).coverage is not None and snapshot.lags(view) is None
+        return snapshot.table_data(view).refresh_state is not None and snapshot.lags(view) is None
 
     def _discard(self, view: View) -> None:
         """Give up stored rows that cannot be refreshed: they may have values to be erased."""
@@ -124,17 +127,17 @@ class AutoRefresher:
             view = snapshot.definitions.by_id.get(view_id)
             if not isinstance(view, View) or (view.index and view.index.is_deferred):
                 return False
-            coverage, lags = snapshot.contents(view).coverage, snapshot.lags(view)
-            if coverage and not coverage.suits(self._engine.semantics):
+            refresh_state, lags = snapshot.table_data(view).refresh_state, snapshot.lags(view)
+            if refresh_state and not refresh_state.suits(self._engine.expr_settings):
                 if lags is not None and not any(lag.changes for lag in lags):
                     return False
-                with self._under(coverage.semantics) as other:
-                    return coverage.suits(other._engine.semantics) and other._refresh(
+                with self._under(refresh_state.expr_settings) as other:
+                    return refresh_state.suits(other._engine.expr_settings) and other._refresh(
                         view_id, effort
                     )
-            views = self._outlook.views(snapshot.definitions)
-            blueprint = views.blueprint(view)
-            if not _is_due(self._lake, blueprint, views.lags(view, snapshot), snapshot, effort):
+            views = self._planner_state.views(snapshot.definitions)
+            storage_plan = views.storage_plan(view)
+            if not _is_due(self._lake, storage_plan, views.lags(view, snapshot), snapshot, effort):
                 return False
             report = self._refresher(transaction).refresh(view)
             if not transaction.commit():
@@ -146,15 +149,15 @@ class AutoRefresher:
         return True
 
     def _refresher(self, transaction: Transaction) -> Refresher:
-        return Refresher(self._lake, self._engine, self._outlook, transaction)
+        return Refresher(self._lake, self._engine, self._planner_state, transaction)
 
     def _tidy(self, view: View, effort: CompactionBudget) -> None:
         """Each refresh adds a run to a large store."""
         if store := self._lake.catalog.snapshot().definitions.table(view.id):
             if effort is policy.FULL:
-                self._upkeep.optimize(store, {})
+                self._compactor.optimize(store, {})
             else:
-                self._upkeep.after_write(store, 0, 1)
+                self._compactor.after_write(store, 0, 1)
 
 
 class _Pause:
@@ -172,23 +175,23 @@ class _Pause:
 
 def _is_due(
     lake: Lake,
-    blueprint: ViewStoragePlan,
+    storage_plan: ViewStoragePlan,
     lags: list[Lag] | str,
     snapshot: Snapshot,
     effort: CompactionBudget,
 ) -> bool:
-    rows: float = sum(snapshot.contents(table).live_rows for table in blueprint.tables)
+    rows: float = sum(snapshot.table_data(table).live_rows for table in storage_plan.tables)
     most = effort.max_rows * _READING_SCALE
     if isinstance(lags, str):  # the stored rows are of no use
-        return blueprint.store is not None and rows <= most
+        return storage_plan.store is not None and rows <= most
     changes = sum(lag.changes for lag in lags)
     if effort.is_eager:
         return changes > 0
-    can_subtract = all(each.can_subtract for each in blueprint.partials)
-    if blueprint.block and (can_subtract or not any(lag.removed for lag in lags)):
+    can_subtract = all(each.can_subtract for each in storage_plan.partials)
+    if storage_plan.block and (can_subtract or not any(lag.removed for lag in lags)):
         is_scattered = sum(lag.removed for lag in lags) >= _SCATTERED_ROWS
-        are_held = is_scattered and can_hold(lake, snapshot, blueprint)
-        rows = min(rows, rows_to_read(lags, bool(blueprint.totals), are_held))
+        are_held = is_scattered and can_hold(lake, snapshot, storage_plan)
+        rows = min(rows, rows_to_read(lags, bool(storage_plan.totals), are_held))
     elif changes < _CHANGES_FOR_A_REBUILD:
         return False
     return _are_many(lags) and rows <= max(_FEW_ROWS, min(most, changes * _ROWS_READ_FOR_A_CHANGE))

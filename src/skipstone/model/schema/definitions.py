@@ -69,13 +69,13 @@ class ExpressionKey:
     inputs: tuple[tuple[int, str], ...]
     zone: str | None = None
 
-    def unsuited_setting(self, semantics: ExpressionSettings) -> str | None:
+    def unsuited_setting(self, expr_settings: ExpressionSettings) -> str | None:
         """One under which it might have another value than it was built with."""
-        if self.zone not in (None, semantics.timezone):
+        if self.zone not in (None, expr_settings.timezone):
             return "TimeZone"
-        usual = ExpressionSettings(timezone=semantics.timezone)
+        usual = ExpressionSettings(timezone=expr_settings.timezone)
         changed = (
-            name for name in usual._fields if getattr(semantics, name) != getattr(usual, name)
+            name for name in usual._fields if getattr(expr_settings, name) != getattr(usual, name)
         )
         return next(changed, None)
 

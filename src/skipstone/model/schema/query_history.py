@@ -7,8 +7,8 @@ import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-MOST_SHAPES = 500
-MOST_EXAMPLES = 8
+MAX_SHAPES = 500
+MAX_EXAMPLES = 8
 KEPT_SECONDS = 30 * 86_400
 
 _DAY = 86_400_000_000
@@ -63,9 +63,7 @@ class QueryStats:
         self.sources = {id_: each for id_, each in sources.items() if each.last_used > oldest}
         # The later runs have their share, and at least one place.
         draw = random.Random(self.last_seen)
-        places = max(
-            1, MOST_EXAMPLES * later.count // self.count, MOST_EXAMPLES - len(self.examples)
-        )
+        places = max(1, MAX_EXAMPLES * later.count // self.count, MAX_EXAMPLES - len(self.examples))
         new = draw.sample(later.examples, min(places, len(later.examples)))
-        old = draw.sample(self.examples, min(MOST_EXAMPLES - len(new), len(self.examples)))
+        old = draw.sample(self.examples, min(MAX_EXAMPLES - len(new), len(self.examples)))
         self.examples = old + new

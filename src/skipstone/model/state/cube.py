@@ -15,7 +15,7 @@ from pyroaring import BitMap64
 
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.values.zone_maps import (
-    UNKNOWN_EXTENT,
+    UNKNOWN_STATS,
     ColumnStats,
     ColumnStatsArray,
     FieldId,
@@ -49,7 +49,7 @@ class Cube:
     bytes: int
     files: int
     blocks: int
-    extents: Mapping[FieldId, ColumnStats]
+    column_stats: Mapping[FieldId, ColumnStats]
     rows_written: int
     partition: Partition = ()
     only_ids: BitMap64 | None = None
@@ -67,7 +67,7 @@ class Cube:
 
     def holds_other_than(self, column_ids: Container[int]) -> bool:
         """Whether its files have a column that is not among these, such as a dropped one."""
-        return any(isinstance(id_, int) and id_ not in column_ids for id_ in self.extents)
+        return any(isinstance(id_, int) and id_ not in column_ids for id_ in self.column_stats)
 
     def ids_below(self, row: int) -> int:
         if self.only_ids:
@@ -94,7 +94,7 @@ class CubeSet:
     @cached_property
     def field_ids(self) -> frozenset[str]:
         """Those of the parts of nested columns."""
-        return frozenset(id_ for c in self.cubes for id_ in c.extents if isinstance(id_, str))
+        return frozenset(id_ for c in self.cubes for id_ in c.column_stats if isinstance(id_, str))
 
     @cached_property
     def partitions(self) -> Mapping[Partition, CubeSet]:
@@ -117,7 +117,7 @@ class CubeSet:
 
     def _bounds(self, column_id: FieldId) -> ColumnStatsArray:
         return ColumnStatsArray.of(
-            [cube.extents.get(column_id, UNKNOWN_EXTENT) for cube in self.cubes]
+            [cube.column_stats.get(column_id, UNKNOWN_STATS) for cube in self.cubes]
         )
 
 

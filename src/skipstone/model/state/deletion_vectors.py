@@ -43,16 +43,16 @@ class DeletionVector:
 
     id: str
     table_id: str
-    died_at: int
+    deleted_at: int
     count: int
     body: bytes
     checksum: int
 
     @staticmethod
-    def of(table_id: str, ids: BitMap64, died_at: int) -> DeletionVector:
+    def of(table_id: str, ids: BitMap64, deleted_at: int) -> DeletionVector:
         compact = BitMap64(ids, optimize=True)
         body = compact.serialize()
-        return DeletionVector(new_id(), table_id, died_at, len(compact), body, zlib.crc32(body))
+        return DeletionVector(new_id(), table_id, deleted_at, len(compact), body, zlib.crc32(body))
 
     @cached_property
     def ids(self) -> BitMap64:
@@ -64,9 +64,9 @@ class DeletionVector:
         if self.count <= _FEW_IDS:
             # Their endings rule out most rows, from a table that fits in the processor's cache.
             is_held: Mask = self._endings.take(ids & (_ENDINGS - 1))
-            dead, candidates = id_array(self.ids), ids[is_held]
+            deleted, candidates = id_array(self.ids), ids[is_held]
             is_held[is_held.nonzero()] = (
-                dead.take(dead.searchsorted(candidates), mode="clip") == candidates
+                deleted.take(deleted.searchsorted(candidates), mode="clip") == candidates
             )
             return is_held
         before_first, bits = self._bits
@@ -100,16 +100,16 @@ class DeletedRows:
 
     def ids(self, after_version: int = -1) -> BitMap64:
         """All that died after the version, and perhaps older ones."""
-        newer = (record.ids for record in self.records if record.died_at > after_version)
+        newer = (record.ids for record in self.records if record.deleted_at > after_version)
         return BitMap64().union(*newer)
 
     def live_between(self, first_row: int, end_row: int) -> int:
-        dead = sum(record.ids.range_cardinality(first_row, end_row) for record in self.records)
-        return end_row - first_row - dead
+        deleted = sum(record.ids.range_cardinality(first_row, end_row) for record in self.records)
+        return end_row - first_row - deleted
 
     def since(self, cube: Cube) -> list[DeletionVector]:
         """The records whose ids can be in the cube."""
-        return [record for record in self.records if record.died_at > cube.built_at]
+        return [record for record in self.records if record.deleted_at > cube.built_at]
 
     def count_in(self, cube: Cube) -> int:
         if not self.since(cube):
@@ -124,15 +124,15 @@ class DeletedRows:
     def among(self, ids: Ids, first_row: int, end_row: int) -> Mask:
         """Which of these ids, which all lie in that interval, are dead."""
         if len(ids) <= _HANDFUL:
-            living = id_array(self.living(id_set(ids)))
-            return np.asarray((ids[:, None] != living).all(axis=1))
-        is_dead = np.zeros(len(ids), bool)
+            live = id_array(self.live(id_set(ids)))
+            return np.asarray((ids[:, None] != live).all(axis=1))
+        is_deleted = np.zeros(len(ids), bool)
         for record in self.records:
             if record.ids.range_cardinality(first_row, end_row):
-                is_dead |= record.holds(ids)
-        return is_dead
+                is_deleted |= record.holds(ids)
+        return is_deleted
 
-    def living(self, ids: BitMap64) -> BitMap64:
+    def live(self, ids: BitMap64) -> BitMap64:
         for record in self.records:
             ids = ids - record.ids
         return ids

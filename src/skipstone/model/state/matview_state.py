@@ -14,7 +14,7 @@ class TableState(NamedTuple):
     table_id: str
     generation: str
     next_row: int
-    dead: int
+    deleted: int
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class RefreshState:
     table_id: str
     version: int
     states: tuple[TableState, ...]
-    semantics: ExpressionSettings
+    expr_settings: ExpressionSettings
 
-    def suits(self, semantics: ExpressionSettings) -> bool:
-        own = self.semantics
-        return own[:-1] == semantics[:-1] and own.timezone in ("", semantics.timezone)
+    def suits(self, expr_settings: ExpressionSettings) -> bool:
+        own = self.expr_settings
+        return own[:-1] == expr_settings[:-1] and own.timezone in ("", expr_settings.timezone)
 
 
 class Lag(NamedTuple):

@@ -47,7 +47,7 @@ class Namespace:
     search_path: tuple[str, ...] = ()
     private: TempObjects = field(default_factory=TempObjects)
 
-    def is_private(self, name: Name) -> bool:
+    def is_temporary(self, name: Name) -> bool:
         *qualifiers, last = map(fold_case, name)
         return last in self.private.relations and qualifiers in (
             [],
@@ -66,7 +66,7 @@ class Namespace:
     def table(self, name: Name) -> Table:
         """The lake's table of this name, or an error that says what the name is instead."""
         shown = ".".join(name)
-        if self.is_private(name):
+        if self.is_temporary(name):
             raise ProgrammingError(f'"{shown}" is temporary; this needs a table of the lake.')
         relation = self.find(name)
         if isinstance(relation, View):

@@ -78,7 +78,7 @@ class AccessControlList:
         self.by_id = {each.id: each for each in (ADMIN, *principals)}
         self.users = [each for each in self.by_id.values() if each.kind == "user"]
         self._by_name = {(each.kind, fold_case(each.name)): each for each in self.by_id.values()}
-        self._rights: dict[str, UserPrivileges] = {}
+        self._privileges: dict[str, UserPrivileges] = {}
         self._grants: dict[str, list[Grant]] = defaultdict(list)
         self._last_granted = 0
         for grant in grants:
@@ -113,32 +113,32 @@ class AccessControlList:
                     pending.append(role)
         return found
 
-    def rights_of(self, user_id: str) -> UserPrivileges:
+    def privileges_of(self, user_id: str) -> UserPrivileges:
         """One who has been dropped has none."""
-        if (rights := self._rights.get(user_id)) is None:
-            rights = self._rights[user_id] = UserPrivileges(self, user_id)
-        return rights
+        if (privileges := self._privileges.get(user_id)) is None:
+            privileges = self._privileges[user_id] = UserPrivileges(self, user_id)
+        return privileges
 
 
 class UserPrivileges:
     """One user's. Whoever has created something owns it, and may do all with it but grant."""
 
-    def __init__(self, roster: AccessControlList, user_id: str) -> None:
-        roles = roster.roles_since(user_id)
-        self.roster = roster
-        self.user = roster.by_id.get(user_id) or Principal("", "")
+    def __init__(self, acl: AccessControlList, user_id: str) -> None:
+        roles = acl.roles_since(user_id)
+        self.acl = acl
+        self.user = acl.by_id.get(user_id) or Principal("", "")
         self.is_admin = ADMIN.id in roles
         self._held: dict[tuple[str, str], int] = {}
         for id_, role_since in roles.items():
-            for grant in roster.grants_to(id_):
+            for grant in acl.grants_to(id_):
                 key, since = (grant.privilege, grant.object_id), max(role_since, grant.since)
-                is_too_late = roster.version is not None and since > roster.version
+                is_too_late = acl.version is not None and since > acl.version
                 if not (is_too_late and grant.privilege == Privilege.SELECT):
                     self._held[key] = min(since, self._held.get(key, since))
 
     def at(self, version: int) -> UserPrivileges:
         """The same user's, in a transaction that reads this version."""
-        return self.roster.at(version).rights_of(self.user.id)
+        return self.acl.at(version).privileges_of(self.user.id)
 
     def holds(self, privilege: Privilege, object_id: str) -> bool:
         held = self._held

@@ -136,10 +136,10 @@ class TableData:
 
     table_id: str
     log: Log = field(default_factory=Log)
-    dead: DeletedRows = field(default_factory=DeletedRows)
+    deleted: DeletedRows = field(default_factory=DeletedRows)
     layouts: Mapping[str, CubeSet] = field(default_factory=dict)
     summaries: Mapping[str, Mapping[str, Summary]] = field(default_factory=dict)
-    coverage: RefreshState | None = None
+    refresh_state: RefreshState | None = None
 
     def cubes(self, layout_id: str) -> CubeSet:
         return self.layouts.get(layout_id, _NO_CUBES)
@@ -165,13 +165,13 @@ class TableData:
 
     @property
     def live_rows(self) -> int:
-        return self.next_row - self.dead.count
+        return self.next_row - self.deleted.count
 
     def parts(self) -> list[Content]:
         cubes = (cube for each in self.layouts.values() for cube in each.cubes)
         summaries = (summary for each in self.summaries.values() for summary in each.values())
-        coverage = [self.coverage] if self.coverage else []
-        return [*cubes, *self.log.entries(), *self.dead.records, *summaries, *coverage]
+        refresh_state = [self.refresh_state] if self.refresh_state else []
+        return [*cubes, *self.log.entries(), *self.deleted.records, *summaries, *refresh_state]
 
     def parts_of_index(self, index_id: str) -> list[Cube | Summary]:
         return [*self.cubes(index_id).cubes, *self.summaries.get(index_id, {}).values()]
@@ -183,18 +183,20 @@ class TableData:
         if len(add) == 1 and isinstance(add[0], WalEntry) and not remove:  # most small writes
             log = self.log.plus(add[0])
             return TableData(
-                self.table_id, log, self.dead, self.layouts, self.summaries, self.coverage
+                self.table_id, log, self.deleted, self.layouts, self.summaries, self.refresh_state
             )
         gone = set(map(key_of, remove))
-        log, dead, layouts = self.log, self.dead, self.layouts
+        log, deleted, layouts = self.log, self.deleted, self.layouts
         entries = [part for part in add if isinstance(part, WalEntry)]
         if len(entries) > 1 or any(isinstance(part, WalEntry) for part in remove):
             log = Log([*(each for each in log.entries() if key_of(each) not in gone), *entries])
         elif entries:
             log = log.plus(entries[0])
         if any(isinstance(part, DeletionVector) for part in (*add, *remove)):
-            kept = (each for each in dead.records if key_of(each) not in gone)
-            dead = DeletedRows([*kept, *(part for part in add if isinstance(part, DeletionVector))])
+            kept = (each for each in deleted.records if key_of(each) not in gone)
+            deleted = DeletedRows(
+                [*kept, *(part for part in add if isinstance(part, DeletionVector))]
+            )
         for id_ in {part.layout_id for part in (*add, *remove) if isinstance(part, Cube)}:
             cubes = [cube for cube in self.cubes(id_).cubes if key_of(cube) not in gone]
             cubes += (part for part in add if isinstance(part, Cube) and part.layout_id == id_)
@@ -204,9 +206,15 @@ class TableData:
             found = [each for each in summaries.get(id_, {}).values() if key_of(each) not in gone]
             found += (part for part in add if isinstance(part, Summary) and part.index_id == id_)
             summaries = {**summaries, id_: {each.cube_id: each for each in found}}
-        coverage = self.coverage if self.coverage and key_of(self.coverage) not in gone else None
-        coverage = next((part for part in add if isinstance(part, RefreshState)), coverage)
-        return TableData(self.table_id, log, dead, layouts, summaries, coverage)
+        refresh_state = (
+            self.refresh_state
+            if self.refresh_state and key_of(self.refresh_state) not in gone
+            else None
+        )
+        refresh_state = next(
+            (part for part in add if isinstance(part, RefreshState)), refresh_state
+        )
+        return TableData(self.table_id, log, deleted, layouts, summaries, refresh_state)
 
 
 @dataclass(frozen=True)
@@ -215,29 +223,31 @@ class Snapshot:
 
     version: int = 0
     definitions: Definitions = field(default_factory=Definitions)
-    _contents: Mapping[str, TableData] = field(default_factory=dict)
+    _table_data: Mapping[str, TableData] = field(default_factory=dict)
     lineage: object = field(default_factory=object, compare=False)
 
-    def contents(self, table: Relation) -> TableData:
-        return self._contents.get(table.id) or TableData(table.id)
+    def table_data(self, table: Relation) -> TableData:
+        return self._table_data.get(table.id) or TableData(table.id)
 
     def parts_of(self, table: Relation) -> list[MetadataEntry]:
-        return [table, *self.definitions.indexes(table), *self.contents(table).parts()]
+        return [table, *self.definitions.indexes(table), *self.table_data(table).parts()]
 
     def state_of(self, table: Table) -> TableState:
-        contents = self.contents(table)
-        return TableState(table.id, table.generation, contents.next_row, contents.dead.count)
+        table_data = self.table_data(table)
+        return TableState(table.id, table.generation, table_data.next_row, table_data.deleted.count)
 
     def lags(self, view: View) -> list[Lag] | None:
         """For each table of a materialized view. None unless its rows can be caught up."""
-        coverage, lags = self.contents(view).coverage, []
-        for table_id, generation, next_row, dead in coverage.states if coverage else ():
+        refresh_state, lags = self.table_data(view).refresh_state, []
+        for table_id, generation, next_row, deleted in (
+            refresh_state.states if refresh_state else ()
+        ):
             table = self.definitions.table(table_id)
             if table is None or table.generation != generation:
                 return None
-            now = self.contents(table)
-            lags.append(Lag(now.next_row - next_row, now.dead.count - dead, now.live_rows))
-        return lags if coverage else None
+            now = self.table_data(table)
+            lags.append(Lag(now.next_row - next_row, now.deleted.count - deleted, now.live_rows))
+        return lags if refresh_state else None
 
     def check_ancestor_of(self, latest: Snapshot) -> None:
         if latest.lineage is not self.lineage:
@@ -248,7 +258,7 @@ class Snapshot:
 
     def at(self, version: int) -> Snapshot:
         """The same contents under another number, as a commit gives them."""
-        return Snapshot(version, self.definitions, self._contents, self.lineage)
+        return Snapshot(version, self.definitions, self._table_data, self.lineage)
 
     def after(self, change: Change, version: int) -> Snapshot:
         by_table: dict[str | None, tuple[list[MetadataEntry], list[MetadataEntry]]] = defaultdict(
@@ -258,15 +268,15 @@ class Snapshot:
             for part in parts:
                 table_id = part.table_id if isinstance(part, Content) else None
                 by_table[table_id][side].append(part)
-        definitions, contents = self.definitions, dict(self._contents)
+        definitions, table_data = self.definitions, dict(self._table_data)
         for table_id, (add, remove) in by_table.items():
             if table_id is None:
                 definitions = _redefined(definitions, add, remove)
             else:
-                contents[table_id] = (contents.get(table_id) or TableData(table_id)).after(
+                table_data[table_id] = (table_data.get(table_id) or TableData(table_id)).after(
                     add, remove
                 )
-        return Snapshot(version, definitions, contents, self.lineage)
+        return Snapshot(version, definitions, table_data, self.lineage)
 
 
 def _redefined(

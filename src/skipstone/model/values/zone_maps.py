@@ -28,7 +28,7 @@ class ColumnStats(NamedTuple):
     has_values: bool
 
 
-UNKNOWN_EXTENT = ColumnStats(None, None, has_nulls=True, has_values=True)
+UNKNOWN_STATS = ColumnStats(None, None, has_nulls=True, has_values=True)
 
 
 class ColumnStatsArray(NamedTuple):
@@ -44,16 +44,16 @@ class ColumnStatsArray(NamedTuple):
     has_values: Mask
 
     @staticmethod
-    def of(extents: Sequence[ColumnStats]) -> ColumnStatsArray:
-        has_nulls = np.array([extent.has_nulls for extent in extents], dtype=bool)
-        has_values = np.array([extent.has_values for extent in extents], dtype=bool)
-        known = next((extent.low for extent in extents if extent.low is not None), None)
+    def of(column_stats: Sequence[ColumnStats]) -> ColumnStatsArray:
+        has_nulls = np.array([stats.has_nulls for stats in column_stats], dtype=bool)
+        has_values = np.array([stats.has_values for stats in column_stats], dtype=bool)
+        known = next((stats.low for stats in column_stats if stats.low is not None), None)
         if known is None:
             return ColumnStatsArray(None, None, has_nulls, has_values)
         dtype = np.dtype(object if isinstance(known, bytes) else np.int64)
         bottom, top = _limits(dtype)
-        low = np.array([bottom if e.low is None else e.low for e in extents], dtype=dtype)
-        high = np.array([top if e.high is None else e.high for e in extents], dtype=dtype)
+        low = np.array([bottom if e.low is None else e.low for e in column_stats], dtype=dtype)
+        high = np.array([top if e.high is None else e.high for e in column_stats], dtype=dtype)
         return ColumnStatsArray.with_ends(low, high, has_nulls, has_values)
 
     @property

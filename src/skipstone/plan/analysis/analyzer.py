@@ -79,10 +79,10 @@ class Analysis:
         self._relations = FromResolver(
             findings, views, root, self._template, self._qualifiers, self._operand, self._view
         )
-        self._terms = ExprBuilder(self._operand, findings.is_pure)
-        self._filters = PredicatePushdown(self._terms, self._qualifiers.unqualified, findings.joins)
+        self._exprs = ExprBuilder(self._operand, findings.is_pure)
+        self._filters = PredicatePushdown(self._exprs, self._qualifiers.unqualified, findings.joins)
         self._blocks = findings.blocks and BlockFinder(
-            findings.blocks, self._template, source, findings.parse, self._terms,
+            findings.blocks, self._template, source, findings.parse, self._exprs,
             self._qualifiers.unqualified,
         )  # fmt: skip
         self._survey()
@@ -195,12 +195,12 @@ class Analysis:
         self, node: Node, scope: Scope, sole: TableRef, context: _Context
     ) -> TableRef | None:
         """Note the goal of a SELECT over one table; or, if its rows go on as they are, give it."""
-        trace = partial(self._filters.term_of, scope, sole)
-        if not limit_pushdown.passes_rows(node, self._terms):
+        trace = partial(self._filters.expr_of, scope, sole)
+        if not limit_pushdown.passes_rows(node, self._exprs):
             if not context.keeps_items:
-                limit_pushdown.note_totals(node, sole, self._terms, trace, self._template)
+                limit_pushdown.note_totals(node, sole, self._exprs, trace, self._template)
             return None
-        sole.goal = limit_pushdown.top_of(node, self._terms, trace, self._source)
+        sole.goal = limit_pushdown.top_of(node, self._exprs, trace, self._source)
         return None if "modifiers" in node else sole
 
     def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
@@ -274,7 +274,7 @@ class Analysis:
                 return False
             return self._relations.has_rows(name)
 
-        return duckdb_ast.is_steady(query, is_table, self._terms.knows)
+        return duckdb_ast.is_steady(query, is_table, self._exprs.knows)
 
     def _operand(self, node: Node) -> ConstantExpr | None:
         operand = None
@@ -357,7 +357,7 @@ class Analysis:
         subqueries = self._subqueries(node.get("condition"), context)
         kind, method = node["join_type"], node.get("ref_type", "REGULAR")
         if method not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or kind not in _FILTERED_BY_ON:
-            both = self._in_table_order(scopes.side_by_side(left, right))
+            both = self._in_table_order(scopes.in_parallel(left, right))
             return replace(both, is_natural=True)
         if method == "ASOF":  # which row is nearest depends on all the others
             right = right.mapped(blocked=True)
@@ -365,7 +365,7 @@ class Analysis:
             on_left, on_right = _FILTERED_BY_ON[kind]
             sides = left.mapped(blocked=not on_left), right.mapped(blocked=not on_right)
             if condition := node.get("condition"):
-                open_, both = scopes.side_by_side(*sides), scopes.side_by_side(left, right)
+                open_, both = scopes.in_parallel(*sides), scopes.in_parallel(left, right)
                 self._filters.apply(condition, open_, both, subqueries)
             self._filters.apply_using(node, sides[0], right)
             self._filters.apply_using(node, sides[1], left)
@@ -375,7 +375,7 @@ class Analysis:
             return left.mapped()
         keeps_left = kind in ("INNER", "LEFT")
         left = left.mapped(padded=not keeps_left)
-        scope = scopes.side_by_side(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
+        scope = scopes.in_parallel(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
         using = map(fold_case, node.get("using_columns", ()))
         merged = {name: left.origins((name,)) if keeps_left else () for name in using}
         is_natural = scope.is_natural or method == "NATURAL"

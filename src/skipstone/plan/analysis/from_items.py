@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from skipstone.common.identifiers import LOAN_PREFIX, TEMP, Name, fold_case
+from skipstone.common.identifiers import REGISTERED_PREFIX, TEMP, Name, fold_case
 from skipstone.model.schema.definitions import FIRST_HIDDEN_ID, DefinerView, IndexTable, Table, View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.plan.analysis import scopes, view_hoisting
@@ -110,18 +110,20 @@ class FromResolver:
     def has_rows(self, name: Name) -> bool:
         """Whether it is a table of the lake, or is held in memory."""
         is_table = isinstance(self._namespace.find(name), Table)
-        return self._is_held(name) or (is_table and not self._namespace.is_private(name))
+        return self._is_held(name) or (is_table and not self._namespace.is_temporary(name))
 
     def item(self, node: Node, mentions: duckdb_ast.ReferencedColumns | None) -> FromItem:
         """`mentions` is None where every column is needed."""
         name, namespace = duckdb_ast.name_of(node), self._namespace
-        is_private = namespace.is_private(name)
+        is_temporary = namespace.is_temporary(name)
         relation = (
-            namespace.private.views.get(fold_case(name[-1])) if is_private else namespace.find(name)
+            namespace.private.views.get(fold_case(name[-1]))
+            if is_temporary
+            else namespace.find(name)
         )
         if "at_clause" in node:
             return self._table(node, namespace.table(name), mentions)
-        if is_private and (relation is None or (self._views and self._views[-1].schema != TEMP)):
+        if is_temporary and (relation is None or (self._views and self._views[-1].schema != TEMP)):
             self._findings.reads_only_lake = False
             if self._views:
                 raise UnplannableError("a view reads a temporary table")
@@ -230,9 +232,9 @@ class FromResolver:
 
     def _is_held(self, name: Name) -> bool:
         """Whether DuckDB has its rows in memory."""
-        if self._namespace.is_private(name):
+        if self._namespace.is_temporary(name):
             return fold_case(name[-1]) not in self._namespace.private.views
-        return name[-1].startswith(LOAN_PREFIX) and not self._namespace.find(name)
+        return name[-1].startswith(REGISTERED_PREFIX) and not self._namespace.find(name)
 
     def _held(self, name: Name) -> FromItem:
         columns = self._findings.held_columns(name)

@@ -21,25 +21,25 @@ _EXTREMES = {"min": "ASCENDING", "max": "DESCENDING"}
 _A_TOTAL = ConstantExpr(())
 
 
-def passes_rows(select: Node, terms: ExprBuilder) -> bool:
+def passes_rows(select: Node, exprs: ExprBuilder) -> bool:
     """Whether it gives one row for each that passes its filter, before any LIMIT."""
     modifiers = select.get("modifiers", ())
     if _combines(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
         return False
     return all(
         node.get("class") not in ("WINDOW", "SUBQUERY")
-        and (node.get("class") != "FUNCTION" or _is_scalar(fold_case(node["function_name"]), terms))
+        and (node.get("class") != "FUNCTION" or _is_scalar(fold_case(node["function_name"]), exprs))
         for node in duckdb_ast.walk([select["select_list"], modifiers], into_subqueries=False)
     )
 
 
-def top_of(select: Node, terms: ExprBuilder, trace: Trace, source: SourceText) -> TopK | None:
+def top_of(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -> TopK | None:
     """For one that passes rows."""
     modifiers = {each["type"]: each for each in select.get("modifiers", ())}
     limit = modifiers.get("LIMIT_MODIFIER", {})
     if "limit" not in limit or limit.get("limit_type") == "PERCENTAGE":
         return None
-    given = [terms.operand(limit[key]) for key in ("limit", "offset") if key in limit]
+    given = [exprs.operand(limit[key]) for key in ("limit", "offset") if key in limit]
     counts = tuple(filter(None, given))
     if len(counts) < len(given) or len(modifiers) < len(select["modifiers"]):
         return None
@@ -48,12 +48,12 @@ def top_of(select: Node, terms: ExprBuilder, trace: Trace, source: SourceText) -
     first = modifiers["ORDER_MODIFIER"]["orders"][0]
     if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
         source.fix_between(*span)  # it names a column
-    term = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
-    return TopK(counts, Order(term, first["type"], first["null_order"])) if term else None
+    expr = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
+    return TopK(counts, Order(expr, first["type"], first["null_order"])) if expr else None
 
 
 def note_totals(
-    select: Node, reference: TableRef, terms: ExprBuilder, trace: Trace, template: SqlTemplate
+    select: Node, reference: TableRef, exprs: ExprBuilder, trace: Trace, template: SqlTemplate
 ) -> None:
     """If each item is made of count(*), min, max and constants, the reference gets that goal."""
     if _combines(select) or any(m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())):
@@ -66,8 +66,8 @@ def note_totals(
             if node["class"] != "FUNCTION":
                 return None
             name, arguments = fold_case(node["function_name"]), plain_arguments(node) or ()
-            if name in _EXTREMES and len(arguments) == 1 and (term := trace(arguments[0])):
-                extremes.append(Order(term, _EXTREMES[name]))
+            if name in _EXTREMES and len(arguments) == 1 and (expr := trace(arguments[0])):
+                extremes.append(Order(expr, _EXTREMES[name]))
                 return _A_TOTAL
             is_named = "alias" in item
             if (is_named or node is item) and (span := template.count_at(node, is_named)):
@@ -75,8 +75,8 @@ def note_totals(
                 return _A_TOTAL
             return None
 
-        term = replace(terms, special=total).read(item)
-        if not is_whole(term) or leaves(term):
+        expr = replace(exprs, special=total).read(item)
+        if not is_whole(expr) or leaves(expr):
             return
     if counts or extremes:
         reference.goal = MetadataAggregate(bool(counts), tuple(extremes))
@@ -84,8 +84,8 @@ def note_totals(
         template.replace_count(span, reference, is_named)
 
 
-def _is_scalar(function: str, terms: ExprBuilder) -> bool:
-    return function in ("now", "today", "random", "uuid", "hash") or terms.knows(function)
+def _is_scalar(function: str, exprs: ExprBuilder) -> bool:
+    return function in ("now", "today", "random", "uuid", "hash") or exprs.knows(function)
 
 
 def _combines(select: Node) -> bool:

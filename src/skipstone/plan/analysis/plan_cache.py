@@ -95,7 +95,7 @@ class AnalyzedQuery:
     opens_paths: bool = False
     unclear: str = ""
     changes_names: bool = False
-    is_private: bool = False
+    is_temporary: bool = False
     asks_catalog: bool = False
     reads_past: bool = False
     clock: frozenset[str] = frozenset()
@@ -124,8 +124,8 @@ class AnalyzedQuery:
         predicates = [use.predicate for use in self.uses]
         predicates += (each for join in self.joins for each in join.keys.source.predicates)
         tests = [test for predicate in predicates for test in tests_in(predicate)]
-        terms = [term for test in tests for term in (test.subject, *test.operands)]
-        return any(map(reads_clock, terms + [join.keys.term for join in self.joins]))
+        exprs = [expr for test in tests for expr in (test.subject, *test.operands)]
+        return any(map(reads_clock, exprs + [join.keys.expr for join in self.joins]))
 
 
 class PlanCache:
@@ -215,7 +215,7 @@ class PlanCache:
         if not words.may_name_a_table:
             clock = self._clock(words)
             return AnalyzedQuery(
-                [text], is_private=bool(private), asks_catalog=asks_catalog, clock=clock
+                [text], is_temporary=bool(private), asks_catalog=asks_catalog, clock=clock
             )
         try:
             pieces, _ = Analysis(SourceText(text, query), findings).run()
@@ -232,7 +232,7 @@ class PlanCache:
             _joined(pieces),
             [_use(piece) for piece in pieces if isinstance(piece, TableRef)],
             changes_names=findings.changes_names,
-            is_private=bool(private) and (reads_private or findings.changes_names),
+            is_temporary=bool(private) and (reads_private or findings.changes_names),
             asks_catalog=asks_catalog or findings.describes or findings.has_unknown_table,
             reads_past=findings.reads_past,
             joins=joins,
@@ -264,7 +264,7 @@ class PlanCache:
             [ScanRequest(table, table.columns, None, keeps_order=True) for table in tables],
             clock=self._clock(words),
             unclear=why,
-            is_private=True,
+            is_temporary=True,
             opens_paths=opens_paths(words),
         )
 
@@ -275,7 +275,7 @@ class PlanCache:
         here = Namespace(namespace.definitions, home + namespace.search_path)
         for need in view.needs:
             name = (need.name,)
-            if namespace.is_private(name) or own.find(name) not in (None, here.find(name)):
+            if namespace.is_temporary(name) or own.find(name) not in (None, here.find(name)):
                 return need.name
         return None
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.plan.analysis.join_equivalences import conjunct_nodes, joins_between
-from skipstone.plan.analysis.scopes import FromItem, Scope, side_by_side
+from skipstone.plan.analysis.scopes import FromItem, Scope, in_parallel
 from skipstone.plan.analysis.table_refs import (
     ColumnLineage,
     Excerpt,
@@ -53,9 +53,9 @@ class Subquery(NamedTuple):
 
 class PredicatePushdown:
     def __init__(
-        self, terms: ExprBuilder, unqualified: Callable[[Name], Name], joins: list[JoinFilter]
+        self, exprs: ExprBuilder, unqualified: Callable[[Name], Name], joins: list[JoinFilter]
     ) -> None:
-        self._terms = terms
+        self._exprs = exprs
         self._unqualified = unqualified
         self._joins = joins
         self._if_matched: dict[object, list[JoinFilter]] = {}
@@ -64,9 +64,9 @@ class PredicatePushdown:
     def origins(self, scope: Scope, expression: Node) -> tuple[ColumnLineage, ...]:
         return scope.trace(self._read(expression))
 
-    def term_of(self, scope: Scope, reference: TableRef, expression: Node) -> Expr:
+    def expr_of(self, scope: Scope, reference: TableRef, expression: Node) -> Expr:
         origins = self.origins(scope, expression)
-        return origins[0].term if [each.source for each in origins] == [reference] else None
+        return origins[0].expr if [each.source for each in origins] == [reference] else None
 
     def apply(
         self, condition: Node, scope: Scope, whole: Scope, subqueries: Mapping[int, Subquery]
@@ -84,20 +84,20 @@ class PredicatePushdown:
                 if subqueries and (keys := self._scalar(other, subqueries)):
                     self._joins += joins_between(self.origins(scope, one), keys, operator)
         self._joins += self._equalities(condition, scope, whole)
-        term = self._read(condition)
-        predicate = predicate_of(term)
+        expr = self._read(condition)
+        predicate = predicate_of(expr)
         filtered, is_all = scope.filter(predicate) if predicate else ([], False)
         for source in filtered:
             self._joins += self._if_matched.pop(source, ())
-        return is_all and is_whole(term)
+        return is_all and is_whole(expr)
 
     def apply_outer(self, join: Node, kept: Scope, padded: Scope) -> None:
         """An outer join is an inner one if a later filter rejects the rows that it pads."""
         found = self._using(join, kept, padded)
         if condition := join.get("condition"):
-            targets = side_by_side(kept, padded.mapped(blocked=True))
+            targets = in_parallel(kept, padded.mapped(blocked=True))
             found += self._equalities(
-                condition, targets, side_by_side(kept.mapped(blocked=True), padded)
+                condition, targets, in_parallel(kept.mapped(blocked=True), padded)
             )
         for each in found:
             self._if_matched.setdefault(each.keys.source, []).append(each)
@@ -143,15 +143,15 @@ class PredicatePushdown:
             found.append(subqueries[id(node)])
             return ()
 
-        term = replace(self._terms, special=subquery).read(expression)
+        expr = replace(self._exprs, special=subquery).read(expression)
         if (
             len(found) != 1
-            or leaves(term) != [()]
-            or not (is_whole(term) and keeps_null(term, of_lists=False))
+            or leaves(expr) != [()]
+            or not (is_whole(expr) and keeps_null(expr, of_lists=False))
         ):
             return []
         return [
-            key._replace(term=substituted(term, {(): key.term}.get))
+            key._replace(expr=substituted(expr, {(): key.expr}.get))
             for key in found[0].origins_of_keys()
         ]
 
@@ -167,7 +167,7 @@ class PredicatePushdown:
             is_bare = has_no_from and select.keys() <= _BARE_SELECT
             if is_bare and not others and item.get("function_name", "").lower() == "unnest":
                 arguments = [*(plain_arguments(item) or ()), node["child"]]
-        items = self._terms.read(arguments[0]) if len(arguments) == 2 else None
+        items = self._exprs.read(arguments[0]) if len(arguments) == 2 else None
         if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
             return None
         # list_distinct takes only a list, where contains and unnest also take other things.
@@ -184,7 +184,7 @@ class PredicatePushdown:
             self._joins += self._correlations.get(id(select), ())
 
     def _read(self, expression: Node) -> Expr:
-        return substituted(self._terms.read(expression), self._unqualified)
+        return substituted(self._exprs.read(expression), self._unqualified)
 
 
 def _first_column(excerpt: Excerpt) -> tuple[ColumnLineage, ...]:

@@ -73,12 +73,12 @@ class BlockReader:
 
     def __init__(
         self,
-        terms: ExprBuilder,
+        exprs: ExprBuilder,
         source: SourceText,
         unqualified: Callable[[Name], Name],
         sources: Mapping[int, QueryBlock | None],
     ) -> None:
-        self._terms = _Terms(terms.operand, terms.is_pure)
+        self._exprs = _Terms(exprs.operand, exprs.is_pure)
         self._source = source
         self._unqualified = unqualified
         self._sources = sources
@@ -99,8 +99,8 @@ class BlockReader:
         outputs = [each for item in select["select_list"] for each in self._outputs(item)]
         names, items = zip(*outputs, strict=True) if outputs else ((), ())
         if where := select.get("where_clause"):
-            self._conditions += and_parts(self._term(where))
-        having = (self._term(select["having"], is_late=True),) if "having" in select else ()
+            self._conditions += and_parts(self._expr(where))
+        having = (self._expr(select["having"], is_late=True),) if "having" in select else ()
         block = QueryBlock(
             tuple(self._references), tuple(self._conditions), items, names, None, having
         )
@@ -148,7 +148,7 @@ class BlockReader:
             self._conditions.append(call("=", [ours, theirs]))
         self._columns = [*left, *(each for each in right if each[0] not in shared)]
         if condition := node.get("condition"):
-            self._conditions += and_parts(self._term(condition))
+            self._conditions += and_parts(self._expr(condition))
         if outer.keys() & self._items.keys():
             raise NoBlockError("has a name twice")
         self._items |= outer
@@ -158,7 +158,7 @@ class BlockReader:
         if item["class"] != "STAR":
             own = item["column_names"][-1] if item["class"] == "COLUMN_REF" else None
             name = item.get("alias", own)
-            return [(name and fold_case(name), self._term(item))]
+            return [(name and fold_case(name), self._expr(item))]
         alias = fold_case(item.get("relation_name", ""))
         columns = self._items.get(alias) if alias else self._columns
         if columns is None or item.keys() - {*_PLAIN_STAR, "query_location_length"}:
@@ -176,7 +176,7 @@ class BlockReader:
         if not (has_totals or "group_sets" in select):
             return None
         keys = tuple(
-            self._term(node) if at is None else block.items[at]
+            self._expr(node) if at is None else block.items[at]
             for node in select.get("group_expressions", ())
             for at in [self._position(node, block)]
         )
@@ -191,14 +191,14 @@ class BlockReader:
             return replace(block, is_distinct=True)
         if modifier["type"] == "ORDER_MODIFIER":
             orders = (
-                Order(term, each["type"], each["null_order"])
+                Order(expr, each["type"], each["null_order"])
                 for each in modifier["orders"]
-                for term in self._ordered_by(each["expression"], block)
+                for expr in self._ordered_by(each["expression"], block)
             )
             return replace(block, orders=tuple(orders))
         if modifier["type"] == "LIMIT_MODIFIER" and modifier.get("limit_type") != "PERCENTAGE":
             words = [word for word in ("limit", "offset") if word in modifier]
-            counts = [c for word in words if (c := self._terms.operand(modifier[word]))]
+            counts = [c for word in words if (c := self._exprs.operand(modifier[word]))]
             if len(counts) == len(words):
                 return replace(block, limits=tuple(zip(words, counts, strict=True)))
         raise NoBlockError("has DISTINCT ON, or a LIMIT that is not a number")
@@ -215,9 +215,9 @@ class BlockReader:
                 raise NoBlockError("has a name twice")
         if places:
             return [ConstantExpr((str(at + 1),)) for at in places]
-        if _is_constant(term := self._term(node, is_late=True)):
+        if _is_constant(expr := self._expr(node, is_late=True)):
             self._refuse_constant()
-        return [term]
+        return [expr]
 
     def _position(self, node: Node, block: QueryBlock) -> int | None:
         literal = node.get("literal", {})
@@ -227,34 +227,34 @@ class BlockReader:
         text = literal["text"]
         return int(text) - 1 if text.isdecimal() and 0 < int(text) <= len(block.items) else None
 
-    def _term(self, node: Node, is_late: bool = False, depth: int = 0) -> Expr:
+    def _expr(self, node: Node, is_late: bool = False, depth: int = 0) -> Expr:
         """One that `is_late` stands in HAVING or ORDER BY, where an alias may hide a column."""
-        term = self._terms.read(node)
-        if not is_whole(term) or depth > len(self._aliases):
+        expr = self._exprs.read(node)
+        if not is_whole(expr) or depth > len(self._aliases):
             raise NoBlockError(
                 "has a subquery, a window, an aggregate other than count, sum, avg, min and max, "
                 "or a function that may vary"
             )
-        return self._resolved(term, is_late, depth)
+        return self._resolved(expr, is_late, depth)
 
-    def _resolved(self, term: Expr, is_late: bool, depth: int) -> Expr:
-        if isinstance(term, FunctionExpr):
-            is_late = is_late and not is_aggregate(term)
-            arguments = tuple(self._resolved(each, is_late, depth) for each in term.arguments)
-            return FunctionExpr(term.name, term.form, arguments) if arguments else term
-        if not isinstance(term, tuple):
-            return term
-        name = self._unqualified(term)
+    def _resolved(self, expr: Expr, is_late: bool, depth: int) -> Expr:
+        if isinstance(expr, FunctionExpr):
+            is_late = is_late and not is_aggregate(expr)
+            arguments = tuple(self._resolved(each, is_late, depth) for each in expr.arguments)
+            return FunctionExpr(expr.name, expr.form, arguments) if arguments else expr
+        if not isinstance(expr, tuple):
+            return expr
+        name = self._unqualified(expr)
         first, named = fold_case(name[0]), self._aliases.get(fold_case(name[0]), [])
         is_column = any(each == first for each, _ in self._columns)
         if len(name) > 1 and first in self._items and not is_column:
             return with_fields(_only(self._items[first], fold_case(name[1])), name[2:])
         if len(named) == 1 and len(name) == 1 and not is_column and first not in self._items:
-            if not _is_constant(aliased := self._term(named[0], depth=depth + 1)):
+            if not _is_constant(aliased := self._expr(named[0], depth=depth + 1)):
                 return aliased
         elif is_column and (len(name) == 1 or first not in self._items):
             column = _only(self._columns, first)
-            if not is_late or all(self._term(each, depth=depth + 1) == column for each in named):
+            if not is_late or all(self._expr(each, depth=depth + 1) == column for each in named):
                 return with_fields(column, name[1:])
         raise NoBlockError(f'names "{".".join(name)}", which is not surely a column of its tables')
 
@@ -264,16 +264,16 @@ def renamed(block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:
 
 
 def _only(columns: Sequence[tuple[str | None, Expr]], name: str) -> Expr:
-    found = [term for each, term in columns if each == name]
+    found = [expr for each, expr in columns if each == name]
     if len(found) != 1:
         raise NoBlockError(f'names "{name}", which is not surely a column of its tables')
     return found[0]
 
 
-def _is_constant(term: Expr) -> bool:
-    return isinstance(term, ConstantExpr)
+def _is_constant(expr: Expr) -> bool:
+    return isinstance(expr, ConstantExpr)
 
 
-def _is_never_null(term: Expr) -> bool:
-    plain = term.plain if isinstance(term, ConstantExpr) and not term.is_date else None
+def _is_never_null(expr: Expr) -> bool:
+    plain = expr.plain if isinstance(expr, ConstantExpr) and not expr.is_date else None
     return isinstance(plain, LiteralSlot) or (isinstance(plain, str) and plain != "NULL")

@@ -71,7 +71,7 @@ class BlockFinder:
         template: SqlTemplate,
         source: SourceText,
         parse: Callable[[str], Node | None],
-        terms: ExprBuilder,
+        exprs: ExprBuilder,
         unqualified: Callable[[Name], Name],
     ) -> None:
         self.sources: dict[int, QueryBlock | None] = {}
@@ -79,7 +79,7 @@ class BlockFinder:
         self._template = template
         self._source = source
         self._parse = parse
-        self._reader = partial(BlockReader, terms, source, unqualified, self.sources)
+        self._reader = partial(BlockReader, exprs, source, unqualified, self.sources)
 
     def find(self, select: Node, view: View | None, may_change: bool) -> QueryBlock | None:
         """`view` is the one whose whole query it is."""

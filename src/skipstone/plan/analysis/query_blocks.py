@@ -17,7 +17,7 @@ from skipstone.plan.analysis.table_refs import Order, TableRef
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
 from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, parts_of, substituted
 from skipstone.plan.expr.parameterize import LiteralSlot
-from skipstone.plan.expr.predicates import conjuncts, predicate_of, term_of
+from skipstone.plan.expr.predicates import conjuncts, expr_of, predicate_of
 from skipstone.sql.quoting import identifier
 
 COUNT, SUM, AVG, MIN, MAX = AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX")
@@ -47,21 +47,21 @@ def aggregate(name: str, argument: Expr, is_distinct: bool = False) -> FunctionE
     return FunctionExpr(name + DISTINCT * is_distinct, (opening, ")"), (argument,))
 
 
-def is_aggregate(term: Expr) -> bool:
-    return isinstance(term, FunctionExpr) and term.name.removesuffix(DISTINCT) in AGGREGATES
+def is_aggregate(expr: Expr) -> bool:
+    return isinstance(expr, FunctionExpr) and expr.name.removesuffix(DISTINCT) in AGGREGATES
 
 
-def aggregates_in(*terms: Expr) -> list[FunctionExpr]:
-    parts = (part for term in terms for part in parts_of(term))
+def aggregates_in(*exprs: Expr) -> list[FunctionExpr]:
+    parts = (part for expr in exprs for part in parts_of(expr))
     return [part for part in parts if isinstance(part, FunctionExpr) and is_aggregate(part)]
 
 
-def and_parts(term: Expr) -> Iterator[Expr]:
-    if isinstance(term, FunctionExpr) and term.name == "AND":
-        for argument in term.arguments:
+def and_parts(expr: Expr) -> Iterator[Expr]:
+    if isinstance(expr, FunctionExpr) and expr.name == "AND":
+        for argument in expr.arguments:
             yield from and_parts(argument)
     else:
-        yield term
+        yield expr
 
 
 @dataclass(eq=False)
@@ -105,16 +105,16 @@ class QueryBlock:
     @cached_property
     def results(self) -> tuple[Expr, ...]:
         """All its terms but the conditions."""
-        return (*self.items, *(self.keys or ()), *self.having, *(o.term for o in self.orders))
+        return (*self.items, *(self.keys or ()), *self.having, *(o.expr for o in self.orders))
 
     @cached_property
     def columns(self) -> frozenset[TableColumn]:
-        return frozenset(c for term in (*self.results, *self.conditions) for c in leaves(term))
+        return frozenset(c for expr in (*self.results, *self.conditions) for c in leaves(expr))
 
     @cached_property
     def constants(self) -> list[LiteralSlot | Parameter]:
         """Those that may vary, outside the conditions."""
-        parts = (part for term in self.results for part in parts_of(term))
+        parts = (part for expr in self.results for part in parts_of(expr))
         pieces = (
             piece for part in parts if isinstance(part, ConstantExpr) for piece in part.pieces
         )
@@ -123,14 +123,14 @@ class QueryBlock:
     @cached_property
     def hints(self) -> list[Expr]:
         """What the query around it demands of its tables, which is known once all is analysed."""
-        own = {each for term in self.conditions for each in conjuncts(predicate_of(term))}
+        own = {each for expr in self.conditions for each in conjuncts(predicate_of(expr))}
         demanded = (
-            substituted(term_of(part), partial(TableColumn.of, reference.table))
+            substituted(expr_of(part), partial(TableColumn.of, reference.table))
             for reference in self.references
             for predicate in reference.predicates
             for part in conjuncts(predicate)
         )
-        return [term for term in demanded if predicate_of(term) not in own]
+        return [expr for expr in demanded if predicate_of(expr) not in own]
 
     def columns_of(self, table: Table) -> tuple[Column, ...]:
         """A scan needs a column to count rows by, though the block may read none."""

@@ -64,7 +64,7 @@ class FromItem:
         found = [each.origins for each in self.outputs or () if each.name == fold_case(column)]
         if any(found) or self.foreign is None:
             return found[0] if len(found) == 1 else ()
-        return (self.foreign._replace(term=Column(0, column, column, _UNKNOWN_TYPE)),)
+        return (self.foreign._replace(expr=Column(0, column, column, _UNKNOWN_TYPE)),)
 
     def has(self, column: str) -> bool:
         return any(output.name == fold_case(column) for output in self.outputs or ())
@@ -89,7 +89,7 @@ class Scope:
             return ()
         else:
             found, fields = self._unqualified(name[0], may_guess=len(name) == 1), name[1:]
-        return tuple(each._replace(term=with_fields(each.term, fields)) for each in found)
+        return tuple(each._replace(expr=with_fields(each.expr, fields)) for each in found)
 
     def _unqualified(self, column: str, may_guess: bool) -> tuple[ColumnLineage, ...]:
         """A foreign item is asked for its columns by their full names, so a wrong guess fails."""
@@ -99,21 +99,21 @@ class Scope:
         items = items or [item for item in self.items if item.outputs is None and may_guess]
         return items[0].origins(column) if len(items) == 1 else ()
 
-    def trace(self, term: Expr) -> tuple[ColumnLineage, ...]:
+    def trace(self, expr: Expr) -> tuple[ColumnLineage, ...]:
         """The term for each source that gives all its columns."""
-        if isinstance(term, tuple):
-            return self.origins(term)
-        found = {name: self.origins(name) for name in leaves(term)}
+        if isinstance(expr, tuple):
+            return self.origins(expr)
+        found = {name: self.origins(name) for name in leaves(expr)}
         traced = []
         for source in dict.fromkeys(o.source for origins in found.values() for o in origins):
             own = {n: o for n, origins in found.items() for o in origins if o.source is source}
-            new = substituted(term, {name: origin.term for name, origin in own.items()}.get)
+            new = substituted(expr, {name: origin.expr for name, origin in own.items()}.get)
             padded = any(origin.padded for origin in own.values())
             if not is_whole(new) or len(leaves(new)) > _LARGEST_TERM:
                 return ()
             traced.append(ColumnLineage(source, new, padded))
         # A skipped row would come back as NULLs, of which the term must then make NULL.
-        return () if any(o.padded for o in traced) and not keeps_null(term) else tuple(traced)
+        return () if any(o.padded for o in traced) and not keeps_null(expr) else tuple(traced)
 
     def may_have(self, column: str) -> bool:
         return any(
@@ -180,7 +180,7 @@ class Scope:
                     return None if is_padded else test.subject
                 for origin in found[id(test)]:
                     if origin.source is source and not (origin.padded and may_accept_null(test)):
-                        return origin.term
+                        return origin.expr
                 return None
 
             if own := project(predicate, subject):
@@ -197,7 +197,7 @@ def outputs_of(reference: TableRef) -> list[OutputColumn]:
     ]
 
 
-def side_by_side(left: Scope, right: Scope) -> Scope:
+def in_parallel(left: Scope, right: Scope) -> Scope:
     clashes = {
         name: ()
         for one, other in ((left, right), (right, left))
@@ -241,7 +241,7 @@ def united(branches: Sequence[Outputs]) -> Outputs:
     outputs = []
     for column in zip(*known, strict=True):
         origins = tuple(origin for output in column for origin in output.origins)
-        types = {o.term.type if isinstance(o.term, Column) else _UNKNOWN_TYPE for o in origins}
+        types = {o.expr.type if isinstance(o.expr, Column) else _UNKNOWN_TYPE for o in origins}
         same = all(output.origins for output in column) and len(types - {_UNKNOWN_TYPE}) == 1
         same = same and _UNKNOWN_TYPE not in types
         outputs.append(OutputColumn(column[0].name, origins if same else ()))

@@ -17,7 +17,7 @@ from skipstone.sql.quoting import identifier, identifiers
 class Order(NamedTuple):
     """The other fields are as in DuckDB's syntax tree."""
 
-    term: Expr
+    expr: Expr
     direction: str
     nulls: str = "NULLS LAST"
 
@@ -86,7 +86,7 @@ class ColumnLineage(NamedTuple):
     """A term of a source's columns. With `padded`, an outer join may have put NULL in its place."""
 
     source: TableRef | OpaqueSource
-    term: Expr
+    expr: Expr
     padded: bool = False
 
 

@@ -61,11 +61,11 @@ def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[lis
     if _CHANGE in after.table.columns_by_name:
         raise NotSupportedError(f'changes() cannot read a table with a column "{_CHANGE}".')
     if before and before.table.generation == after.table.generation:
-        old, new = before.snapshot.contents(before.table), after.snapshot.contents(after.table)
+        old, new = before.snapshot.table_data(before.table), after.snapshot.table_data(after.table)
         older_ids = BitMap64(range(old.next_row))
-        deleted = new.dead.ids(before.snapshot.version) - old.dead.ids()
+        deleted = new.deleted.ids(before.snapshot.version) - old.deleted.ids()
         before = _without(before, older_ids - deleted, after.table)
-        after = _without(after, older_ids | new.dead.ids(), after.table)
+        after = _without(after, older_ids | new.deleted.ids(), after.table)
 
     for column in before.table.columns if before else ():
         _check_comparable(column, after.table.columns_by_name.get(fold_case(column.name)))
@@ -92,12 +92,12 @@ def _check_comparable(old: Column, new: Column | None) -> None:
         )
 
 
-def _without(then: TableVersion, dead: BitMap64, table: Table) -> TableVersion:
+def _without(then: TableVersion, deleted: BitMap64, table: Table) -> TableVersion:
     """Under the definition `table`, whose columns older rows know by their ids."""
     snapshot = then.snapshot
-    deaths = DeletionVector.of(table.id, dead, snapshot.version + 1)
-    remove: list[MetadataEntry] = [then.table, *snapshot.contents(table).dead.records]
-    add: list[MetadataEntry] = [table, deaths] if dead else [table]
+    deaths = DeletionVector.of(table.id, deleted, snapshot.version + 1)
+    remove: list[MetadataEntry] = [then.table, *snapshot.table_data(table).deleted.records]
+    add: list[MetadataEntry] = [table, deaths] if deleted else [table]
     # An index may have been on a column that is gone.
     remove += (index for index in snapshot.definitions.indexes(table) if not index.suits(table))
     return TableVersion(table, snapshot.after(Change("", add, remove), snapshot.version))

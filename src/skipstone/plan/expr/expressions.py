@@ -115,8 +115,8 @@ def call(name: str, arguments: Sequence[Expr]) -> FunctionExpr:
     return FunctionExpr(name, form, tuple(arguments))
 
 
-def cast(term: Expr, type_text: str) -> FunctionExpr:
-    return FunctionExpr(CAST, ("CAST(", f" AS {type_text})"), (term,))
+def cast(expr: Expr, type_text: str) -> FunctionExpr:
+    return FunctionExpr(CAST, ("CAST(", f" AS {type_text})"), (expr,))
 
 
 @dataclass(frozen=True)
@@ -135,14 +135,14 @@ class ExprBuilder:
             return None
         if operand := self.operand(node):
             return operand
-        term = self._call(node, depth)
-        if not isinstance(term, FunctionExpr) or term.name == "row":
-            return term
-        is_constant = all(isinstance(each, ConstantExpr) for each in term.arguments)
+        expr = self._call(node, depth)
+        if not isinstance(expr, FunctionExpr) or expr.name == "row":
+            return expr
+        is_constant = all(isinstance(each, ConstantExpr) for each in expr.arguments)
         return (
-            ConstantExpr(tuple(pieces_of(term)), reads_clock=reads_clock(term))
+            ConstantExpr(tuple(pieces_of(expr)), reads_clock=reads_clock(expr))
             if is_constant
-            else term
+            else expr
         )
 
     def _call(self, node: Node, depth: int) -> Expr:
@@ -209,60 +209,60 @@ def _cast(node: Node, arguments: list[Expr]) -> FunctionExpr | None:
     return FunctionExpr(CAST, (opening, *rest), tuple(arguments))
 
 
-def parts_of(term: Expr) -> Iterator[Expr]:
+def parts_of(expr: Expr) -> Iterator[Expr]:
     """The term and all within it, outer ones first."""
-    yield term
-    for argument in term.arguments if isinstance(term, FunctionExpr) else ():
+    yield expr
+    for argument in expr.arguments if isinstance(expr, FunctionExpr) else ():
         yield from parts_of(argument)
 
 
-def leaves(term: Expr) -> list[Any]:
-    return [part for part in parts_of(term) if isinstance(part, tuple | Column)]
+def leaves(expr: Expr) -> list[Any]:
+    return [part for part in parts_of(expr) if isinstance(part, tuple | Column)]
 
 
-def is_whole(term: Expr) -> bool:
-    return all(part is not None for part in parts_of(term))
+def is_whole(expr: Expr) -> bool:
+    return all(part is not None for part in parts_of(expr))
 
 
-def reads_clock(term: Expr) -> bool:
-    return any(isinstance(part, ConstantExpr) and part.reads_clock for part in parts_of(term))
+def reads_clock(expr: Expr) -> bool:
+    return any(isinstance(part, ConstantExpr) and part.reads_clock for part in parts_of(expr))
 
 
-def keeps_null(term: Expr, of_lists: bool = True) -> bool:
+def keeps_null(expr: Expr, of_lists: bool = True) -> bool:
     """Whether it is surely NULL where all its columns are. The sum of lists is not.
 
     `of_lists` is false for a term that is known to be no list.
     """
-    if isinstance(term, FunctionExpr):
-        is_strict = term.name in _KEEP_NULL and not (of_lists and term.name in ("+", "date_add"))
-        of_lists = of_lists or term.name not in (*OPERATORS, "date_add")
-        return is_strict and any(keeps_null(each, of_lists) for each in term.arguments)
-    return isinstance(term, tuple | Column)
+    if isinstance(expr, FunctionExpr):
+        is_strict = expr.name in _KEEP_NULL and not (of_lists and expr.name in ("+", "date_add"))
+        of_lists = of_lists or expr.name not in (*OPERATORS, "date_add")
+        return is_strict and any(keeps_null(each, of_lists) for each in expr.arguments)
+    return isinstance(expr, tuple | Column)
 
 
-def substituted(term: Expr, new: Callable[[Any], Expr]) -> Expr:
+def substituted(expr: Expr, new: Callable[[Any], Expr]) -> Expr:
     """With what `new` gives for each column."""
-    if isinstance(term, FunctionExpr):
+    if isinstance(expr, FunctionExpr):
         return FunctionExpr(
-            term.name, term.form, tuple(substituted(a, new) for a in term.arguments)
+            expr.name, expr.form, tuple(substituted(a, new) for a in expr.arguments)
         )
-    return new(term) if isinstance(term, tuple | Column) else term
+    return new(expr) if isinstance(expr, tuple | Column) else expr
 
 
-def replaced(term: Expr, old: Expr, new: Expr) -> Expr:
-    if term is old:
+def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
+    if expr is old:
         return new
-    if isinstance(term, FunctionExpr):
+    if isinstance(expr, FunctionExpr):
         return FunctionExpr(
-            term.name, term.form, tuple(replaced(a, old, new) for a in term.arguments)
+            expr.name, expr.form, tuple(replaced(a, old, new) for a in expr.arguments)
         )
-    return term
+    return expr
 
 
-def with_fields(term: Expr, names: Sequence[str]) -> Expr:
+def with_fields(expr: Expr, names: Sequence[str]) -> Expr:
     for name in names:
-        term = call(FIELD, [term, text_operand(name)])
-    return term
+        expr = call(FIELD, [expr, text_operand(name)])
+    return expr
 
 
 def by_name(column: Column) -> str:
@@ -273,15 +273,15 @@ def by_id(column: Column) -> str:
     return input_name(column.id)
 
 
-def pieces_of(term: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
+def pieces_of(expr: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
     """For a whole term whose columns have been traced."""
-    if isinstance(term, FunctionExpr):
-        for text, argument in zip(term.form, term.arguments, strict=False):
+    if isinstance(expr, FunctionExpr):
+        for text, argument in zip(expr.form, expr.arguments, strict=False):
             yield text
             yield from pieces_of(argument, column_sql)
-        yield term.form[-1]
-    elif isinstance(term, ConstantExpr):
-        yield from term.pieces
+        yield expr.form[-1]
+    elif isinstance(expr, ConstantExpr):
+        yield from expr.pieces
     else:
-        assert isinstance(term, Column)
-        yield column_sql(term)
+        assert isinstance(expr, Column)
+        yield column_sql(expr)

@@ -120,27 +120,27 @@ def failure_of(predicate: Predicate | None, values: Bindings) -> Predicate | Non
     return BooleanPredicate(True, (predicate.negated, Comparison(predicate.subject, "IS NULL")))
 
 
-def predicate_of(term: Expr, negated: bool = False) -> Predicate | None:
+def predicate_of(expr: Expr, negated: bool = False) -> Predicate | None:
     """What must hold of a row for the term to be true or, if `negated`, false.
 
     For a whole term, that is also enough.
     """
-    if isinstance(term, FunctionExpr) and term.name == "NOT":
-        return predicate_of(term.arguments[0], not negated)
-    if isinstance(term, FunctionExpr) and term.name in ("AND", "OR"):
-        parts = [predicate_of(argument, negated) for argument in term.arguments]
-        return group((term.name == "OR") != negated, parts)
-    if not is_whole(term):
+    if isinstance(expr, FunctionExpr) and expr.name == "NOT":
+        return predicate_of(expr.arguments[0], not negated)
+    if isinstance(expr, FunctionExpr) and expr.name in ("AND", "OR"):
+        parts = [predicate_of(argument, negated) for argument in expr.arguments]
+        return group((expr.name == "OR") != negated, parts)
+    if not is_whole(expr):
         return None
-    test = (_comparison(term) if isinstance(term, FunctionExpr) else None) or Comparison(
-        term, HOLDS
+    test = (_comparison(expr) if isinstance(expr, FunctionExpr) else None) or Comparison(
+        expr, HOLDS
     )
-    return test.negated if negated else group(False, [test, *_by_member(term)])
+    return test.negated if negated else group(False, [test, *_by_member(expr)])
 
 
-def _by_member(term: Expr) -> Iterator[Comparison]:
+def _by_member(expr: Expr) -> Iterator[Comparison]:
     """`(a, b) IN ((1, 2), (3, 4))` implies that a is among 1 and 3, and b among 2 and 4."""
-    rows = term.arguments if isinstance(term, FunctionExpr) and term.name in ("=", "IN") else ()
+    rows = expr.arguments if isinstance(expr, FunctionExpr) and expr.name in ("=", "IN") else ()
     members = [row.arguments for row in rows if isinstance(row, FunctionExpr) and row.name == "row"]
     if len(members) == len(rows) and len(set(map(len, members))) == 1:
         for subject, *others in zip(*members, strict=True):
@@ -149,9 +149,9 @@ def _by_member(term: Expr) -> Iterator[Comparison]:
                 yield Comparison(subject, AMONG, operands)
 
 
-def _comparison(term: FunctionExpr) -> Comparison | None:
-    operator, arguments = _FUNCTIONS.get(term.name, term.name), term.arguments
-    if operator not in _NEGATED or (term.name in _FUNCTIONS and len(arguments) != 2):
+def _comparison(expr: FunctionExpr) -> Comparison | None:
+    operator, arguments = _FUNCTIONS.get(expr.name, expr.name), expr.arguments
+    if operator not in _NEGATED or (expr.name in _FUNCTIONS and len(arguments) != 2):
         return None
     if operator in SWAPPED and isinstance(arguments[0], ConstantExpr):
         operator, arguments = SWAPPED[operator], arguments[::-1]
@@ -160,15 +160,15 @@ def _comparison(term: FunctionExpr) -> Comparison | None:
     return Comparison(arguments[0], operator, operands) if is_test else None
 
 
-def term_of(predicate: Predicate) -> FunctionExpr:
+def expr_of(predicate: Predicate) -> FunctionExpr:
     if isinstance(predicate, BooleanPredicate):
-        return call("OR" if predicate.is_or else "AND", list(map(term_of, predicate.parts)))
+        return call("OR" if predicate.is_or else "AND", list(map(expr_of, predicate.parts)))
     operator = predicate.operator
     if operator == HOLDS:
         return cast(predicate.subject, "BOOLEAN")
     if operator == AMONG:
         tests = [replace(predicate, operator="IN"), Comparison(predicate.subject, "IS NULL")]
-        return call("OR", list(map(term_of, tests)))
+        return call("OR", list(map(expr_of, tests)))
     if operator.startswith("NOT "):
-        return call("NOT", [term_of(predicate.negated)])
+        return call("NOT", [expr_of(predicate.negated)])
     return call(_FUNCTION_OF.get(operator, operator), [predicate.subject, *predicate.operands])

@@ -33,25 +33,25 @@ class Canonicalizer:
         self._classes = classes
         self._known: dict[int, tuple[Expr, str]] = {}
 
-    def __call__(self, term: Expr) -> str:
-        if (known := self._known.get(id(term))) is None:
-            known = self._known[id(term)] = term, self._spelled(term)
+    def __call__(self, expr: Expr) -> str:
+        if (known := self._known.get(id(expr))) is None:
+            known = self._known[id(expr)] = expr, self._spelled(expr)
         return known[1]
 
-    def _spelled(self, term: Expr) -> str:
-        if isinstance(term, Column):
-            return self._classes.get(name := column_sql(term), name)
-        if isinstance(term, ConstantExpr):
-            text = self._values.sql(term.pieces)
+    def _spelled(self, expr: Expr) -> str:
+        if isinstance(expr, Column):
+            return self._classes.get(name := column_sql(expr), name)
+        if isinstance(expr, ConstantExpr):
+            text = self._values.sql(expr.pieces)
             return _OUTSIDE_QUOTES.sub(lambda match: match[1] or match[0].lower(), text)
-        assert isinstance(term, FunctionExpr)
-        name, arguments = term.name, list(map(self, term.arguments))
+        assert isinstance(expr, FunctionExpr)
+        name, arguments = expr.name, list(map(self, expr.arguments))
         if name in _MIRRORED:
             name, arguments = _MIRRORED[name], arguments[::-1]
         elif name in _IN_ANY_ORDER:
             arguments.sort()
         elif name == "CAST":
-            name = "".join(term.form).lower()
+            name = "".join(expr.form).lower()
         return f"{name}({', '.join(arguments)})"
 
 
@@ -61,10 +61,10 @@ def is_exact(type_: SqlType) -> bool:
     return space is not None and space.family is not TypeFamily.FLOAT
 
 
-def equated(term: Expr) -> tuple[str, str] | None:
+def equated(expr: Expr) -> tuple[str, str] | None:
     """The two columns, if it says that either can stand for the other."""
-    if isinstance(term, FunctionExpr) and term.name == "=":
-        one, other = term.arguments
+    if isinstance(expr, FunctionExpr) and expr.name == "=":
+        one, other = expr.arguments
         if isinstance(one, Column) and isinstance(other, Column) and one != other:
             is_sure = one.type == other.type and is_exact(one.type)
             return (column_sql(one), column_sql(other)) if is_sure else None
@@ -79,16 +79,16 @@ def classes_of(conditions: Iterable[Expr]) -> Classes:
     return classes
 
 
-def type_of(term: Expr, values: Bindings, evaluator: Evaluator) -> SqlType | None:
-    if isinstance(term, Column):
-        return term.type
-    sql = values.sql(pieces_of(term, column_sql))
-    types = {column_sql(column): column.type for column in leaves(term)}
+def type_of(expr: Expr, values: Bindings, evaluator: Evaluator) -> SqlType | None:
+    if isinstance(expr, Column):
+        return expr.type
+    sql = values.sql(pieces_of(expr, column_sql))
+    types = {column_sql(column): column.type for column in leaves(expr)}
     return evaluator.type_of(sql, types, values.params_of(sql))
 
 
 def readable(
-    term: Expr, values: Bindings, name: Callable[[Column], str] = attrgetter("name")
+    expr: Expr, values: Bindings, name: Callable[[Column], str] = attrgetter("name")
 ) -> str:
     """For people, with fewer brackets and quotes than DuckDB is otherwise given."""
 
@@ -105,10 +105,10 @@ def readable(
             part.name, form, tuple(map(_bare, arguments)) if is_aggregate(part) else arguments
         )
 
-    return values.sql(pieces_of(_bare(plain(term)), name))
+    return values.sql(pieces_of(_bare(plain(expr)), name))
 
 
-def _bare(term: Expr) -> Expr:
-    if isinstance(term, FunctionExpr) and term.form[0] == "(" and term.form[-1][-1] == ")":
-        return FunctionExpr(term.name, ("", *term.form[1:-1], term.form[-1][:-1]), term.arguments)
-    return term
+def _bare(expr: Expr) -> Expr:
+    if isinstance(expr, FunctionExpr) and expr.form[0] == "(" and expr.form[-1][-1] == ")":
+        return FunctionExpr(expr.name, ("", *expr.form[1:-1], expr.form[-1][:-1]), expr.arguments)
+    return expr

@@ -22,7 +22,7 @@ Box = dict[str, tuple[Sequence[Range], bool]]
 """For each term's spelling: its ranges, and whether it may be NULL."""
 
 _ANY_ROW: list[Box] = [{}]
-_MOST_BOXES = 64
+_MAX_BOXES = 64
 
 
 class RangeDnf:
@@ -79,7 +79,7 @@ def _are_apart(ours: Any, our_nulls: bool, theirs: Any, their_nulls: bool) -> bo
 def both(parts: Iterable[list[Box]]) -> list[Box]:
     boxes = _ANY_ROW
     for part in parts:
-        if len(boxes) * len(part) <= _MOST_BOXES:
+        if len(boxes) * len(part) <= _MAX_BOXES:
             met = (_meet(first, second) for first in boxes for second in part)
             boxes = [box for box in met if box is not None]
     return boxes
@@ -87,7 +87,7 @@ def both(parts: Iterable[list[Box]]) -> list[Box]:
 
 def _either(parts: Iterable[list[Box]]) -> list[Box]:
     boxes = [box for part in parts for box in part]
-    return boxes if len(boxes) <= _MOST_BOXES else _ANY_ROW
+    return boxes if len(boxes) <= _MAX_BOXES else _ANY_ROW
 
 
 def _meet(one: Box, other: Box) -> Box | None:

@@ -47,7 +47,7 @@ class StructuralMatch(NamedTuple):
 class ViewMatch(NamedTuple):
     """`block` is of the store's columns. Its rows may also be made to pass the `hints`."""
 
-    blueprint: ViewStoragePlan
+    storage_plan: ViewStoragePlan
     outline: StructuralMatch
     conditions: list[Expr]
     hints: list[Expr]
@@ -59,7 +59,7 @@ class ViewMatch(NamedTuple):
 
         tests = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
         predicate = group(False, [project(each, of_store) for each in tests])
-        read = {c for term in self.conditions for c in leaves(term)} | self.outline.block.columns
+        read = {c for expr in self.conditions for c in leaves(expr)} | self.outline.block.columns
         return ScanRequest(store, tuple(c for c in store.columns if c in read), predicate, False)
 
 
@@ -85,29 +85,29 @@ class Matcher:
         key = texts, fingerprint(values.params_of(",".join(texts)))
         self.known: MatchCache = block.matches.setdefault(key, MatchCache())
 
-    def match(self, blueprint: ViewStoragePlan) -> ViewMatch | str:
+    def match(self, storage_plan: ViewStoragePlan) -> ViewMatch | str:
         """Or else why there is none, as a clause."""
-        if (outline := self.known.outlines.get(blueprint)) is None:
+        if (outline := self.known.outlines.get(storage_plan)) is None:
             try:
-                outline = self._outline(blueprint)
+                outline = self._outline(storage_plan)
             except MismatchError as why:
                 outline = str(why)
-            self.known.outlines[blueprint] = outline
+            self.known.outlines[storage_plan] = outline
         if isinstance(outline, str):
             return outline
-        own = self._filter(blueprint.classes)
-        for needed in blueprint.filters:
+        own = self._filter(storage_plan.classes)
+        for needed in storage_plan.filters:
             if needed.spelling not in own.conditions and overlap(own.passing, needed.failing):
                 return f"the query's filter does not imply {needed.text}"
         try:
-            return ViewMatch(blueprint, outline, *self._conditions(blueprint, own))
+            return ViewMatch(storage_plan, outline, *self._conditions(storage_plan, own))
         except MismatchError as why:
             return str(why)
 
-    def _outline(self, blueprint: ViewStoragePlan) -> StructuralMatch:
-        block, theirs = self._block, blueprint.block
-        if theirs is None or (blueprint.remark and block.view_id != blueprint.view.id):
-            raise MismatchError(blueprint.remark)
+    def _outline(self, storage_plan: ViewStoragePlan) -> StructuralMatch:
+        block, theirs = self._block, storage_plan.block
+        if theirs is None or (storage_plan.remark and block.view_id != storage_plan.view.id):
+            raise MismatchError(storage_plan.remark)
         if lacking := [t.name for id_, t in theirs.tables.items() if id_ not in block.tables]:
             raise MismatchError(f"it joins {lacking[0]}, and the query does not")
         classes = classes_of(block.conditions)
@@ -116,21 +116,21 @@ class Matcher:
                 raise MismatchError(f"the query does not join by {self._text(condition)}")
         if theirs.keys is not None and block.keys is None:
             raise MismatchError("it groups, and the query does not")
-        spell = self._filter(blueprint.classes).spell
-        rows = _Rows(blueprint, spell, self._values)
-        rollups = Rollups(blueprint, spell, rows.of, self._text)
+        spell = self._filter(storage_plan.classes).spell
+        rows = _Rows(storage_plan, spell, self._values)
+        rollups = Rollups(storage_plan, spell, rows.of, self._text)
         keys = {spell(key): rows.of(key) for key in block.keys or ()}
 
-        def result(term: Expr) -> Expr:
+        def result(expr: Expr) -> Expr:
             if block.keys is None:
-                return rows.of(term)
-            if isinstance(term, ConstantExpr) or spell(term) in keys:
-                return term if isinstance(term, ConstantExpr) else keys[spell(term)]
-            if not isinstance(term, FunctionExpr):
-                raise MismatchError(f"the query does not group by {self._text(term)}")
-            if is_aggregate(term):
-                return rollups.of(term)
-            return FunctionExpr(term.name, term.form, tuple(map(result, term.arguments)))
+                return rows.of(expr)
+            if isinstance(expr, ConstantExpr) or spell(expr) in keys:
+                return expr if isinstance(expr, ConstantExpr) else keys[spell(expr)]
+            if not isinstance(expr, FunctionExpr):
+                raise MismatchError(f"the query does not group by {self._text(expr)}")
+            if is_aggregate(expr):
+                return rollups.of(expr)
+            return FunctionExpr(expr.name, expr.form, tuple(map(result, expr.arguments)))
 
         new = replace(
             block,
@@ -138,9 +138,9 @@ class Matcher:
             items=tuple(map(result, block.items)),
             keys=None if block.keys is None else tuple(keys.values()),
             having=tuple(map(result, block.having)),
-            orders=tuple(each._replace(term=result(each.term)) for each in block.orders),
+            orders=tuple(each._replace(expr=result(each.expr)) for each in block.orders),
         )
-        own = {column for _, column in blueprint.values}
+        own = {column for _, column in storage_plan.values}
         is_same = (
             bool(keys) and set(keys.values()) == own and len(block.tables) == len(theirs.tables)
         )
@@ -148,36 +148,36 @@ class Matcher:
         return StructuralMatch(new, rollups.need_extremes, keeps_groups)
 
     def _conditions(
-        self, blueprint: ViewStoragePlan, own: _Filter
+        self, storage_plan: ViewStoragePlan, own: _Filter
     ) -> tuple[list[Expr], list[Expr]]:
-        rows, classes = _Rows(blueprint, own.spell, self._values), blueprint.classes
-        applied = {each.spelling for each in blueprint.filters}
+        rows, classes = _Rows(storage_plan, own.spell, self._values), storage_plan.classes
+        applied = {each.spelling for each in storage_plan.filters}
         conditions, hints = [], []
-        for spelling, term in own.conditions.items():
-            pair = equated(term)
+        for spelling, expr in own.conditions.items():
+            pair = equated(expr)
             if spelling in applied or (pair and classes.get(pair[0], 0) == classes.get(pair[1], 1)):
                 continue
             try:
-                conditions.append(self._condition(term, rows, own))
+                conditions.append(self._condition(expr, rows, own))
             except MismatchError:
-                theirs = both(each.passing for each in blueprint.filters)
-                if overlap(theirs, own.boxes.failing(predicate_of(term))):
+                theirs = both(each.passing for each in storage_plan.filters)
+                if overlap(theirs, own.boxes.failing(predicate_of(expr))):
                     raise
-        for term in self._block.hints:
+        for expr in self._block.hints:
             try:
-                hints.append(self._condition(term, rows, own))
+                hints.append(self._condition(expr, rows, own))
             except MismatchError:
                 continue
         return conditions, hints
 
-    def _condition(self, term: Expr, rows: _Rows, own: _Filter) -> Expr:
-        if isinstance(term, FunctionExpr) and term.name in ("AND", "OR", "NOT"):
-            parts = (self._condition(each, rows, own) for each in term.arguments)
-            return FunctionExpr(term.name, term.form, tuple(parts))
+    def _condition(self, expr: Expr, rows: _Rows, own: _Filter) -> Expr:
+        if isinstance(expr, FunctionExpr) and expr.name in ("AND", "OR", "NOT"):
+            parts = (self._condition(each, rows, own) for each in expr.arguments)
+            return FunctionExpr(expr.name, expr.form, tuple(parts))
         try:
-            return rows.of(term)
+            return rows.of(expr)
         except MismatchError:
-            test = predicate_of(term)
+            test = predicate_of(expr)
             buckets = rows.buckets_of(test.subject) if isinstance(test, Comparison) else ()
             if not (isinstance(test, Comparison) and buckets):
                 raise
@@ -186,8 +186,8 @@ class Matcher:
         type_ = type_of(test.subject, self._values, self._evaluator)
         for grain, start in buckets if type_ and not overlap(*sides) else ():
             if type_ and all(grain.starts_at(edge, type_) for each in ranges for edge in each):
-                return replaced(term, test.subject, start)
-        raise MismatchError(f"{self._text(term)} cuts through its time buckets")
+                return replaced(expr, test.subject, start)
+        raise MismatchError(f"{self._text(expr)} cuts through its time buckets")
 
     def _filter(self, classes: Classes) -> _Filter:
         key = tuple(classes.items()) if classes else ()
@@ -198,8 +198,8 @@ class Matcher:
             )
         return self._filters[key]
 
-    def _text(self, term: Expr) -> str:
-        return readable(term, self._values)
+    def _text(self, expr: Expr) -> str:
+        return readable(expr, self._values)
 
 
 class _Filter:
@@ -207,41 +207,43 @@ class _Filter:
 
     def __init__(self, block: QueryBlock, spell: Canonicalizer, boxes: RangeDnf) -> None:
         self.spell, self.boxes = spell, boxes
-        self.conditions = {spell(term): term for term in block.conditions}
+        self.conditions = {spell(expr): expr for expr in block.conditions}
         self._block = block
 
     @cached_property
     def passing(self) -> list[Box]:
-        terms = (*self.conditions.values(), *self._block.hints)
-        return both(self.boxes.passing(predicate_of(term)) for term in terms)
+        exprs = (*self.conditions.values(), *self._block.hints)
+        return both(self.boxes.passing(predicate_of(expr)) for expr in exprs)
 
 
 class _Rows:
     """Makes a term of one row of the block into one of a row of the store."""
 
-    def __init__(self, blueprint: ViewStoragePlan, spell: Canonicalizer, values: Bindings) -> None:
-        self._blueprint = blueprint
+    def __init__(
+        self, storage_plan: ViewStoragePlan, spell: Canonicalizer, values: Bindings
+    ) -> None:
+        self._storage_plan = storage_plan
         self._spell = spell
         self._values = values
 
-    def of(self, term: Expr) -> Expr:
-        blueprint = self._blueprint
-        if isinstance(term, ConstantExpr):
-            return term
-        if column := blueprint.offered.get(self._spell(term)):
+    def of(self, expr: Expr) -> Expr:
+        storage_plan = self._storage_plan
+        if isinstance(expr, ConstantExpr):
+            return expr
+        if column := storage_plan.offered.get(self._spell(expr)):
             return column
-        if isinstance(term, TableColumn):
-            if blueprint.block and term.table_id in blueprint.block.tables:
-                how = "keep" if blueprint.block.keys is None else "group by"
-                raise MismatchError(f"it does not {how} {term.name}")
-            return term
-        assert isinstance(term, FunctionExpr)
-        if blueprint.buckets and (wanted := bucketing(term, self._values)):
-            time = term.arguments[wanted.position]
+        if isinstance(expr, TableColumn):
+            if storage_plan.block and expr.table_id in storage_plan.block.tables:
+                how = "keep" if storage_plan.block.keys is None else "group by"
+                raise MismatchError(f"it does not {how} {expr.name}")
+            return expr
+        assert isinstance(expr, FunctionExpr)
+        if storage_plan.buckets and (wanted := bucketing(expr, self._values)):
+            time = expr.arguments[wanted.position]
             for grain, start in self.buckets_of(time):
                 if grain.lies_within(wanted.grain):
-                    return replaced(term, time, start)
-        return FunctionExpr(term.name, term.form, tuple(map(self.of, term.arguments)))
+                    return replaced(expr, time, start)
+        return FunctionExpr(expr.name, expr.form, tuple(map(self.of, expr.arguments)))
 
     def buckets_of(self, time: Expr) -> list[tuple[Grain, Expr]]:
-        return self._blueprint.buckets.get(self._spell(time), [])
+        return self._storage_plan.buckets.get(self._spell(time), [])

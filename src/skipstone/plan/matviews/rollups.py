@@ -33,36 +33,36 @@ class Rollups:
 
     def __init__(
         self,
-        blueprint: ViewStoragePlan,
+        storage_plan: ViewStoragePlan,
         spell: Canonicalizer,
         of_row: Callable[[Expr], Expr],
         text: Callable[[Expr], str],
     ) -> None:
         self.need_extremes = False
         self.are_plain = True
-        self._blueprint = blueprint
+        self._storage_plan = storage_plan
         self._spell = spell
         self._of_row = of_row
         self._text = text
 
-    def of(self, term: FunctionExpr) -> Expr:
+    def of(self, expr: FunctionExpr) -> Expr:
         """With the type that it has over the tables."""
-        name, is_grouped = term.name, bool(self._blueprint.totals)
-        is_stored = self._spell(term) in self._blueprint.totals
+        name, is_grouped = expr.name, bool(self._storage_plan.totals)
+        is_stored = self._spell(expr) in self._storage_plan.totals
         # These do not depend on how often a value comes.
         if not is_grouped or name.endswith(DISTINCT) or (name in (MIN, MAX) and not is_stored):
             self.are_plain = False
             try:
-                return FunctionExpr(name, term.form, tuple(map(self._of_row, term.arguments)))
+                return FunctionExpr(name, expr.form, tuple(map(self._of_row, expr.arguments)))
             except MismatchError:
                 if not is_grouped:
                     raise
         if name == COUNT and not is_stored:
             with suppress(MismatchError):
-                return self._count_of_key(self._of_row(term.arguments[0]))
+                return self._count_of_key(self._of_row(expr.arguments[0]))
         if name == AVG:
-            return self._mean(term)
-        partial = self._partial(term, term)
+            return self._mean(expr)
+        partial = self._partial(expr, expr)
         if name == COUNT:
             return FunctionExpr(
                 "COUNTED", ("CAST(coalesce(", ", 0) AS BIGINT)"), (_rolled(partial),)
@@ -74,9 +74,9 @@ class Rollups:
         form = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
         return FunctionExpr("COUNTED", form, (self._partial(ROWS, ROWS).column, key))
 
-    def _mean(self, term: FunctionExpr) -> Expr:
+    def _mean(self, expr: FunctionExpr) -> Expr:
         """DuckDB divides the exact sum, with no decimal point, and so rounds only once."""
-        total, count = (self._partial(aggregate(n, term.arguments[0]), term) for n in (SUM, COUNT))
+        total, count = (self._partial(aggregate(n, expr.arguments[0]), expr) for n in (SUM, COUNT))
         scale = decimal_size(total.type.text)[1] if total.type.id == "decimal" else 0
         digits = ("replace(CAST(", " AS VARCHAR), '.', '')") if scale else ("", "")
         form = (
@@ -86,21 +86,21 @@ class Rollups:
         )
         return FunctionExpr("MEAN", form, (_rolled(total), _rolled(count)))
 
-    def _partial(self, term: FunctionExpr, wanted: FunctionExpr) -> PartialAggregate:
-        if (partial := self._blueprint.totals.get(self._spell(term))) is None:
+    def _partial(self, expr: FunctionExpr, wanted: FunctionExpr) -> PartialAggregate:
+        if (partial := self._storage_plan.totals.get(self._spell(expr))) is None:
             raise MismatchError(f"it does not keep {self._text(wanted)}")
         self.need_extremes |= not partial.can_subtract
         return partial
 
 
 def _rolled(partial: PartialAggregate) -> FunctionExpr:
-    function = partial.term.name.lower() if partial.term.name in (MIN, MAX) else "sum"
+    function = partial.expr.name.lower() if partial.expr.name in (MIN, MAX) else "sum"
     return FunctionExpr(ROLLUP, (f"{function}(", ")"), (partial.column,))
 
 
-def unrolled(term: Expr) -> Expr:
-    if not isinstance(term, FunctionExpr):
-        return term
-    if term.name == ROLLUP:
-        return term.arguments[0]
-    return FunctionExpr(term.name, term.form, tuple(map(unrolled, term.arguments)))
+def unrolled(expr: Expr) -> Expr:
+    if not isinstance(expr, FunctionExpr):
+        return expr
+    if expr.name == ROLLUP:
+        return expr.arguments[0]
+    return FunctionExpr(expr.name, expr.form, tuple(map(unrolled, expr.arguments)))

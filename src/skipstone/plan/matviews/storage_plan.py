@@ -58,14 +58,14 @@ class PartialAggregate(NamedTuple):
     A sum is `counted_in` a column that says when it has become NULL.
     """
 
-    term: FunctionExpr
+    expr: FunctionExpr
     column: Column
     type: SqlType
     counted_in: Column | None = None
 
     @property
     def can_subtract(self) -> bool:
-        return self.term.name == COUNT or (self.term.name == SUM and self.type.id != "double")
+        return self.expr.name == COUNT or (self.expr.name == SUM and self.type.id != "double")
 
 
 class ViewFilter(NamedTuple):
@@ -140,7 +140,7 @@ class ViewStoragePlanner:
             if block is None:
                 why = blocks.obstacles.get(view.id) if blocks else None
                 raise _UnfitError(f"its query {why or 'is not one SELECT'}")
-            if not self._evaluator.semantics.binary_text:
+            if not self._evaluator.expr_settings.binary_text:
                 raise _UnfitError("a default collation is set")
             return self._of_block(block)
         except (_UnfitError, NotSupportedError) as why:
@@ -163,7 +163,7 @@ class ViewStoragePlanner:
             self._keep_rows(plan, block)
         else:
             self._keep_groups(plan, block, spell)
-        plan.offered = {spell(term): column for term, column in plan.values}
+        plan.offered = {spell(expr): column for expr, column in plan.values}
         for time, grain, start in self._buckets(plan.values):
             plan.buckets.setdefault(spell(time), []).append((grain, start))
         boxes = RangeDnf(spell, self._values, self._evaluator)
@@ -175,8 +175,8 @@ class ViewStoragePlanner:
             for test in [predicate_of(each)]
             if not equated(each)
         ]
-        terms = (*block.results, *block.conditions, *(term for term, _ in plan.values))
-        plan.depends_on_zone = any(map(self._depends_on_zone, terms))
+        exprs = (*block.results, *block.conditions, *(expr for expr, _ in plan.values))
+        plan.depends_on_zone = any(map(self._depends_on_zone, exprs))
         plan.remark = "it depends on the time zone" if plan.depends_on_zone else ""
         return plan
 
@@ -205,17 +205,17 @@ class ViewStoragePlanner:
                 text = call("encode", [cast(key, "VARCHAR")])
                 values.append((text, column(self._type(text))))
         partials = plan.totals
-        for spelling, term in {spell(each): each for each in _partials_for(block)}.items():
-            stored = type_ = self._type(term)
-            if term.name == SUM and type_.id not in ("hugeint", "decimal", "double"):
+        for spelling, expr in {spell(each): each for each in _partials_for(block)}.items():
+            stored = type_ = self._type(expr)
+            if expr.name == SUM and type_.id not in ("hugeint", "decimal", "double"):
                 raise _UnfitError(f"it sums values of type {type_.text}")
-            if type_.id == "hugeint" and self._type(term.arguments[0]) != type_:
+            if type_.id == "hugeint" and self._type(expr.arguments[0]) != type_:
                 stored = _WHOLE_NUMBER
             count = (
-                partials[spell(aggregate(COUNT, term.arguments[0]))] if term.name == SUM else None
+                partials[spell(aggregate(COUNT, expr.arguments[0]))] if expr.name == SUM else None
             )
             partials[spelling] = PartialAggregate(
-                term, column(stored), type_, count and count.column
+                expr, column(stored), type_, count and count.column
             )
         by_key = {spell(key): own for key, own in values}
         wanted = [(by_key.get(spell(block.items[k.column_id - 1])), k) for k in self._cluster_by]
@@ -228,19 +228,19 @@ class ViewStoragePlanner:
 
     def _buckets(self, values: Sequence[tuple[Expr, Column]]) -> Iterator[tuple[Expr, Grain, Expr]]:
         """Each time that a value is the bucket of, and the start of that in the time's type."""
-        for term, column in values:
-            if isinstance(term, FunctionExpr) and (found := bucketing(term, self._values)):
-                type_ = self._type(time := term.arguments[found.position])
+        for expr, column in values:
+            if isinstance(expr, FunctionExpr) and (found := bucketing(expr, self._values)):
+                type_ = self._type(time := expr.arguments[found.position])
                 is_cut = type_.id == "date" and found.grain.width % DAY  # to a date again
                 if found.is_start and type_.id in TIMES and not is_cut:
                     start = column if column.type == type_ else cast(column, type_.text)
                     yield time, found.grain, start
 
-    def _depends_on_zone(self, term: Expr) -> bool:
+    def _depends_on_zone(self, expr: Expr) -> bool:
         """Whether a time with a zone goes into a function. A constant's parts have no types."""
-        calls = [part for part in parts_of(term) if isinstance(part, FunctionExpr)]
+        calls = [part for part in parts_of(expr) if isinstance(part, FunctionExpr)]
         constants = (
-            part for part in parts_of(term) if isinstance(part, ConstantExpr) and not part.plain
+            part for part in parts_of(expr) if isinstance(part, ConstantExpr) and not part.plain
         )
         return any(_MAKES_ZONE.search(self._values.sql(each.pieces)) for each in constants) or any(
             _may_have_zone(self._type(each))
@@ -250,8 +250,8 @@ class ViewStoragePlanner:
             if not isinstance(each, ConstantExpr)
         )
 
-    def _type(self, term: Expr) -> SqlType:
-        if reads_clock(term) or (found := type_of(term, self._values, self._evaluator)) is None:
+    def _type(self, expr: Expr) -> SqlType:
+        if reads_clock(expr) or (found := type_of(expr, self._values, self._evaluator)) is None:
             raise _UnfitError("an expression of it has no type by itself")
         return found
 
@@ -267,13 +267,13 @@ class ViewStoragePlanner:
 
 def _partials_for(block: QueryBlock) -> Iterator[FunctionExpr]:
     yield ROWS
-    for term in aggregates_in(*block.results):
-        if term.name.endswith(DISTINCT):
+    for expr in aggregates_in(*block.results):
+        if expr.name.endswith(DISTINCT):
             raise _UnfitError("it has an aggregate with DISTINCT")
-        if term.name in (SUM, AVG):
-            yield from (aggregate(name, term.arguments[0]) for name in (COUNT, SUM))
+        if expr.name in (SUM, AVG):
+            yield from (aggregate(name, expr.arguments[0]) for name in (COUNT, SUM))
         else:
-            yield term
+            yield expr
 
 
 def may_depend_on_zone(shape: AnalyzedQuery) -> bool:

@@ -70,12 +70,12 @@ _LETTERS = {"second": "STX", "minute": "M", "hour": "HIp", "day": "djaAwuUWVGx",
 _INTERVAL = re.compile(r"(?:(\d+) years? ?)?(?:(\d+) months? ?)?(?:(\d+) days? ?)?(\d+:\d+:\d+)?")
 
 
-def bucketing(term: Expr, values: Bindings) -> TimeBucketCall | None:
+def bucketing(expr: Expr, values: Bindings) -> TimeBucketCall | None:
     """It holds only where the argument is one of the TIMES."""
-    if not isinstance(term, FunctionExpr):
+    if not isinstance(expr, FunctionExpr):
         return None
-    name, arguments = term.name, term.arguments
-    if name == CAST and "".join(term.form).lower() == "cast( as date)":
+    name, arguments = expr.name, expr.arguments
+    if name == CAST and "".join(expr.form).lower() == "cast( as date)":
         return TimeBucketCall(0, _UNITS["day"], is_start=True)
     if len(arguments) == 1:
         return TimeBucketCall(0, _PARTS[name]) if name in _PARTS else None

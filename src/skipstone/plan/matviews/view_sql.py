@@ -48,39 +48,39 @@ def joined(block: QueryBlock, sources: Iterable[str]) -> str:
     )
 
 
-def groups_in(blueprint: ViewStoragePlan, rows: str) -> str:
+def groups_in(storage_plan: ViewStoragePlan, rows: str) -> str:
     """A query of about how many there are, and values of the first key, in what `joined` gives."""
-    keys = [_fixed(term) for term, _ in blueprint.values] or ["1"]
+    keys = [_fixed(expr) for expr, _ in storage_plan.values] or ["1"]
     counts = (f"approx_count_distinct(hash({each}))" for each in (", ".join(keys), keys[0]))
     return f"SELECT {', '.join(counts)} {rows}"
 
 
-def stored_rows(blueprint: ViewStoragePlan, sources: Iterable[str], only: str = "") -> str:
+def stored_rows(storage_plan: ViewStoragePlan, sources: Iterable[str], only: str = "") -> str:
     """What the view stores for these rows of its tables; or `only` for the groups in a table."""
-    block, values, partials = blueprint.block, blueprint.values, blueprint.partials
+    block, values, partials = storage_plan.block, storage_plan.values, storage_plan.partials
     assert block is not None
-    items = [f"{_fixed(term)} AS {column_sql(column)}" for term, column in values]
+    items = [f"{_fixed(expr)} AS {column_sql(column)}" for expr, column in values]
     rest = joined(block, sources)
     if only:
-        same = _same((_fixed(term), f"wanted.{column_sql(column)}") for term, column in values)
+        same = _same((_fixed(expr), f"wanted.{column_sql(column)}") for expr, column in values)
         rest += f" AND EXISTS (FROM {only} AS wanted WHERE {same})"
     if block.keys is None:
-        ids = zip(block.tables.values(), blueprint.id_columns, strict=True)
+        ids = zip(block.tables.values(), storage_plan.id_columns, strict=True)
         items += (f"{identifier(id_name(table))} AS {column_sql(own)}" for table, own in ids)
         return f"SELECT {', '.join(items)} {rest}"
-    items += (_as_stored(_fixed(each.term), each) for each in partials)
+    items += (_as_stored(_fixed(each.expr), each) for each in partials)
     return f"SELECT {', '.join(items)} {rest} {_grouping(len(values))} HAVING count(*) > 0"
 
 
 def merged(
-    blueprint: ViewStoragePlan, stored: str, added: Sequence[str], removed: Sequence[str]
+    storage_plan: ViewStoragePlan, stored: str, added: Sequence[str], removed: Sequence[str]
 ) -> str:
     """Each group that changes, as it is now, with the id of its stored row if it has one.
 
     It is in DOUBT if a row that went may have had its least or greatest value, or a part of a sum
     of floats. `stored` has the store's columns, and then the ids.
     """
-    keys = [column_sql(column) for _, column in blueprint.values]
+    keys = [column_sql(column) for _, column in storage_plan.values]
     changes = " UNION ALL ".join(
         f"SELECT *, CAST(NULL AS BIGINT) AS {_ID}, {is_gone} AS is_gone FROM ({part})"
         for is_gone, parts in (("false", added), ("true", removed))
@@ -88,8 +88,8 @@ def merged(
     )
     same = _same((f"stored.{key}", f"changes.{key}") for key in keys)
     old = f"SELECT *, false FROM ({stored}) AS stored SEMI JOIN changes ON {same}"
-    totals = [_as_stored(_merged(each), each) for each in blueprint.partials]
-    doubts = " OR ".join(_doubt(each) for each in blueprint.partials if not each.can_subtract)
+    totals = [_as_stored(_merged(each), each) for each in storage_plan.partials]
+    doubts = " OR ".join(_doubt(each) for each in storage_plan.partials if not each.can_subtract)
     items = [*keys, *totals, f"max({_ID}) AS {_ID}", f"({doubts or 'false'}) IS TRUE AS {DOUBT}"]
     return (
         f"WITH changes AS MATERIALIZED ({changes}) SELECT {', '.join(items)} "
@@ -109,11 +109,11 @@ def answer(
     new = match.outline.block
     is_plain = has_one_row_a_group and match.outline.keeps_groups and not new.having
 
-    def sql(term: Expr) -> str:
-        return as_written(pieces_of(unrolled(term) if is_plain else term, _qualified), values)
+    def sql(expr: Expr) -> str:
+        return as_written(pieces_of(unrolled(expr) if is_plain else expr, _qualified), values)
 
     items = (
-        f"{sql(term)} AS {identifier(name)}" for term, name in zip(new.items, names, strict=True)
+        f"{sql(expr)} AS {identifier(name)}" for expr, name in zip(new.items, names, strict=True)
     )
     conditions = list(map(sql, match.conditions))
     if given := [piece for piece in block.text or () if isinstance(piece, Parameter)]:
@@ -125,9 +125,9 @@ def answer(
     clauses += [f"WHERE {' AND '.join(conditions)}"] * bool(conditions)
     if new.keys and not is_plain:
         clauses.append(f"GROUP BY {', '.join(map(sql, new.keys))}")
-    clauses += (f"HAVING {sql(term)}" for term in new.having)
+    clauses += (f"HAVING {sql(expr)}" for expr in new.having)
     if new.orders:
-        orders = (f"{sql(term)} {_WORDS[way]} {_WORDS[nulls]}" for term, way, nulls in new.orders)
+        orders = (f"{sql(expr)} {_WORDS[way]} {_WORDS[nulls]}" for expr, way, nulls in new.orders)
         clauses.append(f"ORDER BY {', '.join(orders)}")
     clauses += (f"{word} {sql(count)}" for word, count in new.limits)
     return " ".join(clauses) + " "
@@ -145,9 +145,9 @@ def _qualified(column: Column) -> str:
     )
 
 
-def _fixed(term: Expr) -> str:
+def _fixed(expr: Expr) -> str:
     """A view's own literals do not vary."""
-    return "".join(map(str, pieces_of(term, column_sql)))
+    return "".join(map(str, pieces_of(expr, column_sql)))
 
 
 def _same(pairs: Iterable[tuple[str, str]]) -> str:
@@ -160,7 +160,7 @@ def _grouping(keys: int) -> str:
 
 def _as_stored(value: str, partial: PartialAggregate) -> str:
     column = partial.column
-    is_typed = partial.term.name not in (COUNT, SUM)
+    is_typed = partial.expr.name not in (COUNT, SUM)
     return (
         f"{value if is_typed else f'CAST({value} AS {column.type.text})'} AS {column_sql(column)}"
     )
@@ -172,18 +172,18 @@ def _net(column: Column) -> str:
 
 
 def _extreme(partial: PartialAggregate, of_gone: bool) -> str:
-    value = f"{partial.term.name.lower()}(every.{column_sql(partial.column)})"
+    value = f"{partial.expr.name.lower()}(every.{column_sql(partial.column)})"
     return f"{value} FILTER (is_gone = {of_gone})"
 
 
 def _merged(partial: PartialAggregate) -> str:
     if partial.counted_in:
         return f"CASE WHEN {_net(partial.counted_in)} > 0 THEN {_net(partial.column)} END"
-    return _net(partial.column) if partial.term.name == COUNT else _extreme(partial, False)
+    return _net(partial.column) if partial.expr.name == COUNT else _extreme(partial, False)
 
 
 def _doubt(partial: PartialAggregate) -> str:
-    if partial.term.name == SUM:
+    if partial.expr.name == SUM:
         return f"bool_or(is_gone AND every.{column_sql(partial.column)} IS NOT NULL)"
-    reaches = "<=" if partial.term.name == MIN else ">="
+    reaches = "<=" if partial.expr.name == MIN else ">="
     return f"{_extreme(partial, True)} {reaches} {_extreme(partial, False)}"

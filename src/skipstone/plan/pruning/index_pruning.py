@@ -29,7 +29,7 @@ from skipstone.plan.pruning.pruning_predicates import (
 )
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 
-_MOST_COMBINATIONS = 100_000
+_MAX_COMBINATIONS = 100_000
 _NO_NUMBERS, _NO_BYTES = pa.nulls(0, pa.int64()), pa.nulls(0, pa.large_binary())
 
 
@@ -82,7 +82,7 @@ def _about_rows(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Qu
             if part.listed and (known is None or len(part.listed) < len(known)):
                 lists[part.subject] = part.listed
     sizes = [len(lists.get(id_, ())) for id_ in ids]
-    if 0 < math.prod(sizes) <= max(_MOST_COMBINATIONS, *sizes):
+    if 0 < math.prod(sizes) <= max(_MAX_COMBINATIONS, *sizes):
         grid = np.indices(sizes).reshape(len(ids), -1)
         yield Equals([lists[id_].take(at) for id_, at in zip(ids, grid, strict=True)])
 

@@ -25,9 +25,9 @@ from skipstone.plan.expr.predicates import (
     BooleanPredicate,
     Comparison,
     Predicate,
+    expr_of,
     failure_of,
     predicate_of,
-    term_of,
 )
 from skipstone.plan.pruning.comparisons import (
     TEXT_TESTS,
@@ -75,7 +75,7 @@ class Binder:
         return self.bind(failure_of(predicate, self._values))
 
     def _compare(self, field: PrunableField, test: Comparison) -> PruningCondition | None:
-        binary_text = self._evaluator.semantics.binary_text
+        binary_text = self._evaluator.expr_settings.binary_text
         found = compare(field, test, self._values, binary_text)
         if found is None and binary_text and key_space(field.type) is None:
             keys = (key for index in self._indexes if index.is_summary for key in index.keys)
@@ -84,10 +84,10 @@ class Binder:
         return found
 
     def _constant(self, test: Comparison) -> PruningCondition | None:
-        term = term_of(test)
-        if reads_clock(term):
+        expr = expr_of(test)
+        if reads_clock(expr):
             return None
-        sql = self.fields.sql(term)
+        sql = self.fields.sql(expr)
         return None if self._evaluator.may_hold(sql, self._values.params_of(sql)) else NOTHING
 
     def _in_any_case(self, test: Comparison) -> PruningCondition | None:
@@ -97,7 +97,7 @@ class Binder:
             isinstance(subject, FunctionExpr) and subject.name == "lower" and subject.arguments
         ):
             return None
-        if test.operator not in TEXT_TESTS or not self._evaluator.semantics.binary_text:
+        if test.operator not in TEXT_TESTS or not self._evaluator.expr_settings.binary_text:
             return None
         fields = (each for each in self.fields.of(subject.arguments[0]) if key_space(each.type))
         return all_of(mentions(field.id, test, self._values) for field in fields)

@@ -35,7 +35,7 @@ class Evaluator(Protocol):
     """What planning asks of DuckDB."""
 
     @property
-    def semantics(self) -> ExpressionSettings: ...
+    def expr_settings(self) -> ExpressionSettings: ...
 
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
         """Of an expression over columns of these names and types. None if it is wrong."""
@@ -75,75 +75,77 @@ class Fields:
         self._values = values
         self._evaluator = evaluator
 
-    def of(self, term: Expr) -> list[PrunableField]:
+    def of(self, expr: Expr) -> list[PrunableField]:
         """Each of them has the term's type, and its values."""
-        if isinstance(term, Column):
-            return [PrunableField(term.id, term.type)]
-        return [] if reads_clock(term) else list(map(self._field, self._chains(term)))
+        if isinstance(expr, Column):
+            return [PrunableField(expr.id, expr.type)]
+        return [] if reads_clock(expr) else list(map(self._field, self._chains(expr)))
 
-    def type_of(self, term: Expr) -> SqlType | None:
-        if isinstance(term, Column):
-            return term.type
-        sql, types = self.sql(term), {by_id(column): column.type for column in leaves(term)}
+    def type_of(self, expr: Expr) -> SqlType | None:
+        if isinstance(expr, Column):
+            return expr.type
+        sql, types = self.sql(expr), {by_id(column): column.type for column in leaves(expr)}
         return self._evaluator.type_of(sql, types, self._values.params_of(sql))
 
-    def sql(self, term: Expr) -> str:
-        return self._values.sql(pieces_of(term, by_id))
+    def sql(self, expr: Expr) -> str:
+        return self._values.sql(pieces_of(expr, by_id))
 
     def _field(self, chain: BoundsTransform) -> PrunableField:
         if not chain.steps:
             return PrunableField(chain.source, chain.result)
         params = self._values.params_of(" ".join(step.high for step in chain.steps))
-        key = chain.source, chain.steps, fingerprint(params), self._evaluator.semantics
+        key = chain.source, chain.steps, fingerprint(params), self._evaluator.expr_settings
         derive = partial(self._evaluator.derive, chain, params)
         return PrunableField(MonotonicExpr(chain.source, key, derive), chain.result)
 
-    def _chains(self, term: Expr) -> Iterator[BoundsTransform]:
-        if isinstance(term, Column):
-            yield BoundsTransform(term.id, term.type, (), term.type)
-        if not isinstance(term, FunctionExpr):
+    def _chains(self, expr: Expr) -> Iterator[BoundsTransform]:
+        if isinstance(expr, Column):
+            yield BoundsTransform(expr.id, expr.type, (), expr.type)
+        if not isinstance(expr, FunctionExpr):
             return
         if self._computed:
-            sql, semantics = self.sql(term), self._evaluator.semantics
+            sql, expr_settings = self.sql(expr), self._evaluator.expr_settings
             same = (each for each in self._computed if each.sql == sql)
-            for column in {each.column for each in same if not each.unsuited_setting(semantics)}:
+            for column in {
+                each.column for each in same if not each.unsuited_setting(expr_settings)
+            }:
                 yield BoundsTransform(column.id, column.type, (), column.type)
-        if term.name == FIELD:
-            yield from self._struct_field(term)
+        if expr.name == FIELD:
+            yield from self._struct_field(expr)
             return
         varying = [
-            at for at, each in enumerate(term.arguments) if not isinstance(each, ConstantExpr)
+            at for at, each in enumerate(expr.arguments) if not isinstance(each, ConstantExpr)
         ]
         if len(varying) == 1:
-            inner = term.arguments[varying[0]]
-            chains = [*self._chains(inner), *(self._shredded(inner) if term.name == CAST else ())]
-            yield from filter(None, (self._through(each, term, varying[0]) for each in chains))
+            inner = expr.arguments[varying[0]]
+            chains = [*self._chains(inner), *(self._shredded(inner) if expr.name == CAST else ())]
+            yield from filter(None, (self._through(each, expr, varying[0]) for each in chains))
 
     def _through(
-        self, chain: BoundsTransform, term: FunctionExpr, position: int
+        self, chain: BoundsTransform, expr: FunctionExpr, position: int
     ) -> BoundsTransform | None:
-        if key_space(chain.result) is None or (result := self.type_of(term)) is None:
+        if key_space(chain.result) is None or (result := self.type_of(expr)) is None:
             return None
-        if term.name == CAST and result == chain.result:
+        if expr.name == CAST and result == chain.result:
             return chain
 
         def call_of(end: str) -> str:
             arguments = (
-                *term.arguments[:position],
+                *expr.arguments[:position],
                 ConstantExpr((end,)),
-                *term.arguments[position + 1 :],
+                *expr.arguments[position + 1 :],
             )
-            return self.sql(FunctionExpr(term.name, term.form, arguments))
+            return self.sql(FunctionExpr(expr.name, expr.form, arguments))
 
         constants = self._values.constants(
-            [a for a in term.arguments if isinstance(a, ConstantExpr)]
+            [a for a in expr.arguments if isinstance(a, ConstantExpr)]
         )
-        rule = MonotonicCall(term.name, position, constants, chain.result, result)
+        rule = MonotonicCall(expr.name, position, constants, chain.result, result)
         steps = steps_through(rule, call_of("low"), call_of("high"))
         return chain._replace(steps=(*chain.steps, *steps), result=result) if steps else None
 
-    def _struct_field(self, term: FunctionExpr) -> Iterator[BoundsTransform]:
-        column, path = self._path(term)
+    def _struct_field(self, expr: FunctionExpr) -> Iterator[BoundsTransform]:
+        column, path = self._path(expr)
         type_, names = column.type if column else None, []
         for name in path:
             children = type_.children if type_ and type_.id == "struct" else ()
@@ -155,22 +157,22 @@ class Fields:
         if column and type_ and not type_.children:
             yield BoundsTransform(field_id(column.id, names), type_, (), type_)
 
-    def _shredded(self, term: Expr) -> Iterator[BoundsTransform]:
+    def _shredded(self, expr: Expr) -> Iterator[BoundsTransform]:
         """A zone has bounds for at most one type of a VARIANT's path: that of all its values."""
-        column, path = self._path(term)
+        column, path = self._path(expr)
         if column and column.type.id == "variant":
             prefix = field_id(column.id, path)
             for id_ in sorted(each for each in self._cubes.field_ids if each.startswith(prefix)):
                 yield BoundsTransform(id_, shredded_type(id_), (), shredded_type(id_))
 
-    def _path(self, term: Expr) -> tuple[Column | None, list[str]]:
+    def _path(self, expr: Expr) -> tuple[Column | None, list[str]]:
         path: list[str] = []
-        while isinstance(term, FunctionExpr) and term.name == FIELD and len(term.arguments) == 2:
-            term, key = term.arguments
+        while isinstance(expr, FunctionExpr) and expr.name == FIELD and len(expr.arguments) == 2:
+            expr, key = expr.arguments
             [(type_, name)] = (
                 self._values.constants([key]) if isinstance(key, ConstantExpr) else [("", None)]
             )
             if name is None or type_ != UNTYPED:
                 return None, []
             path.insert(0, name)
-        return term if isinstance(term, Column) else None, path
+        return expr if isinstance(expr, Column) else None, path

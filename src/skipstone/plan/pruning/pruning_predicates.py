@@ -96,12 +96,12 @@ class InRanges:
         return pa.array(keys, pa.large_binary() if self._byte_keys else pa.int64())
 
     @staticmethod
-    def extent(column_id: int, extent: ColumnStats) -> InRanges | None:
-        if extent.high is None:
+    def stats(column_id: int, stats: ColumnStats) -> InRanges | None:
+        if stats.high is None:
             return None
-        high = extent.high
+        high = stats.high
         stop = high + b"\0" if isinstance(high, bytes) else high + 1
-        return InRanges(column_id, [Range(extent.low, stop)])
+        return InRanges(column_id, [Range(stats.low, stop)])
 
     def _ends(self, keys: Range) -> tuple[Key, Key]:
         """The first key, and the last (integers) or the one after the last (bytes)."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skipstone.model.state.cube import BLOCKS_PER_RUN, Cube, CubeSet, DataFile, Manifest
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, Positions, ZoneMap
+from skipstone.model.values.zone_maps import UNKNOWN_STATS, Positions, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
 LoadManifest = Callable[[Cube], Manifest]
@@ -72,7 +72,9 @@ class RowGroupSelection(NamedTuple):
     def apart(self) -> list[RowGroupSelection]:
         """One for each file, with no more than a scan needs, so that it is small to send."""
         cube = replace(
-            self.cube, extents=dict.fromkeys(self.cube.extents, UNKNOWN_EXTENT), manifest=None
+            self.cube,
+            column_stats=dict.fromkeys(self.cube.column_stats, UNKNOWN_STATS),
+            manifest=None,
         )
         manifest, found = self.manifest, []
         for number, blocks in self.by_file().items():

@@ -28,7 +28,7 @@ def take_totals(access: ScanPlan, totals: MetadataAggregate) -> None:
             take_extremes(access, totals.extremes, 1, "extremes")
         return
     # It stays an aggregate, so that the query still gives one row.
-    access.count = f"(count(*) * 0 + {access.route.contents.live_rows})"
+    access.count = f"(count(*) * 0 + {access.access_path.table_data.live_rows})"
     if not totals.extremes:
         access.keep_only([], (_LABEL, "the catalog has the number of rows"))
         access.rows = access.some_rows([])
@@ -45,9 +45,12 @@ def _count_whole_files(access: ScanPlan) -> None:
     if failure is None:
         return
     left, files, rows = [], 0, 0
-    for selection in access.route.chosen.selections:
+    for selection in access.access_path.chosen.selections:
         cube, manifest = selection.cube, selection.manifest
-        if selection.first_row <= cube.first_row and not access.route.contents.dead.count_in(cube):
+        if (
+            selection.first_row <= cube.first_row
+            and not access.access_path.table_data.deleted.count_in(cube)
+        ):
             numbers = manifest.block_file
             near = slice(*numbers.searchsorted(numbers[selection.blocks[[0, -1]]] + [0, 1]))
             blocks = np.arange(near.start, near.stop)
@@ -73,11 +76,13 @@ def _rows_of_bounds(access: ScanPlan, extremes: Sequence[Order]) -> str | None:
     arrays, values = {}, {}
     keys: dict[Column, list[Key]] = {}
     for order in extremes:
-        column = order.term
+        column = order.expr
         if not isinstance(column, Column) or not is_ordered(access, column.type):
             return None
         if (
-            found := _extreme(access.route.contents, column, order.direction == "DESCENDING")
+            found := _extreme(
+                access.access_path.table_data, column, order.direction == "DESCENDING"
+            )
         ) is None:
             return None
         keys.setdefault(column, []).extend(found)
@@ -92,13 +97,13 @@ def _rows_of_bounds(access: ScanPlan, extremes: Sequence[Order]) -> str | None:
     if not arrays:
         return access.some_rows([])
     nulls = {each.id: filling(replace(each, fill=None)) for each in access.use.columns}
-    name = access.run.scanner.hold(access.run.link.lend(pa.table(arrays)))
+    name = access.run.scanner.hold(access.run.cursor.register(pa.table(arrays)))
     return f"SELECT {access.use.projection.items(nulls | values, '0')} FROM {name}"
 
 
-def _extreme(contents: TableData, column: Column, is_max: bool) -> list[Key] | None:
+def _extreme(table_data: TableData, column: Column, is_max: bool) -> list[Key] | None:
     """The key that is least, or greatest, in the table's cubes, if any is. None if not sure."""
-    cubes, bounds = contents.own.cubes, contents.own.zones.bounds(column.id)
+    cubes, bounds = table_data.own.cubes, table_data.own.zones.bounds(column.id)
     assert bounds is not None
     has_values = bounds.has_values & np.array([cube.rows > 0 for cube in cubes], bool)
     if not has_values.any():
@@ -111,4 +116,4 @@ def _extreme(contents: TableData, column: Column, is_max: bool) -> list[Key] | N
     best = places[ends[places].argmax() if is_max else ends[places].argmin()]
     key: Key = ends[best : best + 1].tolist()[0]
     may_have_sign = column.type.id in ("float", "double") and key == 0  # both zeros have this key
-    return None if may_have_sign or contents.dead.count_in(cubes[best]) else [key]
+    return None if may_have_sign or table_data.deleted.count_in(cubes[best]) else [key]

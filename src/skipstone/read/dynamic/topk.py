@@ -18,7 +18,7 @@ from skipstone.model.values.zone_maps import Positions
 from skipstone.plan.access_path import FILE_COST, cost_of
 from skipstone.plan.analysis.table_refs import Order, TopK
 from skipstone.plan.expr.constants import ConstantExpr
-from skipstone.plan.expr.predicates import Comparison, Predicate, group, term_of, tests_in
+from skipstone.plan.expr.predicates import Comparison, Predicate, expr_of, group, tests_in
 from skipstone.plan.pruning.topk_pruning import TopKOrder
 from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.read.scan_plan import ScanPlan
@@ -51,7 +51,7 @@ def take_top(access: ScanPlan, top: TopK) -> None:
 
 def take_extremes(access: ScanPlan, orders: Sequence[Order], rows: int, label: str) -> None:
     """Leave only what may be among the first so many rows of one of the orders."""
-    if access.route.cost < _WORTH_A_LOOK and not access.run.spares_no_cost:
+    if access.access_path.cost < _WORTH_A_LOOK and not access.run.spares_no_cost:
         return
     found = []
     for order in orders:
@@ -63,7 +63,7 @@ def take_extremes(access: ScanPlan, orders: Sequence[Order], rows: int, label: s
     note = f"a first look found {rows:,} that no row of the other blocks can pass"
     access.restrict(access.binder.bind(predicate), (label, note))
     if all(isinstance(test.subject, Column) for test in tests_in(predicate)):  # it cannot fail
-        access.filter = access.run.sql(term_of(predicate))
+        access.filter = access.run.sql(expr_of(predicate))
 
 
 def is_ordered(access: ScanPlan, type_: SqlType) -> bool:
@@ -71,12 +71,12 @@ def is_ordered(access: ScanPlan, type_: SqlType) -> bool:
     space = key_space(type_)
     if space is None or space.family is TypeFamily.ENUM:
         return False
-    return space.family is not TypeFamily.TEXT or access.run.evaluator.semantics.binary_text
+    return space.family is not TypeFamily.TEXT or access.run.evaluator.expr_settings.binary_text
 
 
 def _threshold(access: ScanPlan, order: Order, rows: int) -> Predicate | None:
-    run, semantics = access.run, access.run.evaluator.semantics
-    descends = semantics.descends(order.direction)
+    run, expr_settings = access.run, access.run.evaluator.expr_settings
+    descends = expr_settings.descends(order.direction)
     look = min(_looks(access, order, descends, rows), key=lambda each: each.cost, default=None)
     if look is None:
         return None
@@ -85,36 +85,36 @@ def _threshold(access: ScanPlan, order: Order, rows: int) -> Predicate | None:
     if len(look.blocks) < more:
         tries.append(look.ranking.first(more))
     is_risky = access.use.predicate is not None and len(look.blocks) > more
-    if (is_risky or look.cost > access.route.cost / 2) and not run.spares_no_cost:
+    if (is_risky or look.cost > access.access_path.cost / 2) and not run.spares_no_cost:
         return None
     for blocks in tries:
         passing = access.passing(
             access.some_rows([s.narrowed() for s in look.ranking.selections(blocks)])
         )
-        values = f"FROM (SELECT {run.sql(order.term)} AS v {passing}) WHERE v IS NOT NULL"
+        values = f"FROM (SELECT {run.sql(order.expr)} AS v {passing}) WHERE v IS NOT NULL"
         last = f"{values} ORDER BY v {'DESC' if descends else 'ASC'} LIMIT 1 OFFSET {rows - 1}"
         texts = f"SELECT v, CAST(v AS VARCHAR) AS text FROM ({last})"
         is_exact = f"TRY_CAST(text AS {look.type.text}) = v AND NOT contains(text, chr(0))"
         for (text,) in (
-            run.attempt(run.link.run, f"SELECT text FROM ({texts}) WHERE {is_exact}") or ()
+            run.attempt(run.cursor.run, f"SELECT text FROM ({texts}) WHERE {is_exact}") or ()
         ):
             limit = ConstantExpr((f"CAST({literal(text)} AS {look.type.text})",))
-            tests = [Comparison(order.term, ">=" if descends else "<=", (limit,))]
-            if semantics.has_nulls_first(order.nulls, descends):
-                tests.append(Comparison(order.term, "IS NULL"))
+            tests = [Comparison(order.expr, ">=" if descends else "<=", (limit,))]
+            if expr_settings.has_nulls_first(order.nulls, descends):
+                tests.append(Comparison(order.expr, "IS NULL"))
             return group(True, tests)
     return None
 
 
 def _looks(access: ScanPlan, order: Order, descends: bool, rows: int) -> Iterator[_Look]:
-    route, load = access.route, access.run.lake.manifest
-    fields = [each for each in access.binder.fields.of(order.term) if is_ordered(access, each.type)]
-    for candidate in (route.chosen, *route.losers) if fields else ():
+    access_path, load = access.access_path, access.run.lake.manifest
+    fields = [each for each in access.binder.fields.of(order.expr) if is_ordered(access, each.type)]
+    for candidate in (access_path.chosen, *access_path.losers) if fields else ():
         if not candidate.layout.column_ids.issuperset(access.use.column_ids):
             continue
         selections = candidate.selections
-        if candidate is not route.chosen:
-            selections = select(candidate.cubes, route.condition, load)
+        if candidate is not access_path.chosen:
+            selections = select(candidate.cubes, access_path.condition, load)
         for field in fields:
             ranking = TopKOrder(selections, field.id, descends)
             if ranking.count:
@@ -125,14 +125,17 @@ def _looks(access: ScanPlan, order: Order, descends: bool, rows: int) -> Iterato
 
 def _take_first_files(access: ScanPlan, rows: int) -> None:
     """The rows come in the same order, so the answer stays the same."""
-    selections, dead = access.route.chosen.selections, access.route.contents.dead
+    selections, deleted = (
+        access.access_path.chosen.selections,
+        access.access_path.table_data.deleted,
+    )
     sizes = [file.rows for each in selections for file in each.files()]
     count = int(np.searchsorted(np.cumsum(sizes), rows)) + 1 if rows else 0
     if count >= len(sizes):
         return
     first = _first_files(selections, count)
     is_sure = access.use.predicate is None
-    if rows and not (is_sure and not any(s.first_row or dead.count_in(s.cube) for s in first)):
+    if rows and not (is_sure and not any(s.first_row or deleted.count_in(s.cube) for s in first)):
         at_risk = (
             len(sizes) - 1
             if access.run.spares_no_cost
@@ -152,7 +155,7 @@ def _take_first_files(access: ScanPlan, rows: int) -> None:
 def _has_rows(access: ScanPlan, selections: Sequence[RowGroupSelection], rows: int) -> bool:
     passing = access.passing(access.some_rows(selections))
     query = f"SELECT count(*) FROM (SELECT 1 {passing} LIMIT {rows})"
-    return access.run.attempt(access.run.link.run, query) == [(rows,)]
+    return access.run.attempt(access.run.cursor.run, query) == [(rows,)]
 
 
 def _first_files(selections: Sequence[RowGroupSelection], count: int) -> list[RowGroupSelection]:

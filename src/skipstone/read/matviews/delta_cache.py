@@ -25,7 +25,7 @@ from skipstone.read.matviews.delta_queries import DeltaQueries
 from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
 
-_MOST_ROWS = 1_000_000
+_MAX_ROWS = 1_000_000
 _HELD_VALUES = 1 << 17
 _HELD_BYTES = 1 << 20
 _ID = identifier(STORED_ID)
@@ -39,7 +39,7 @@ class Delta(NamedTuple):
 
     snapshot: Snapshot
     rows: str = ""
-    loan: RegisteredData | None = None
+    registered: RegisteredData | None = None
     has_one_row_a_group: bool = True
     is_in_doubt: bool = False
 
@@ -53,71 +53,78 @@ class Deltas:
 
     def held(self, run: QueryContext, store: Table) -> RegisteredData | None:
         """Opening a small view's file takes a third of a query's time."""
-        contents = run.snapshot.contents(store)
+        table_data = run.snapshot.table_data(store)
         if (
-            contents.own.rows * len(store.columns) > _HELD_VALUES
-            or contents.own.bytes > _HELD_BYTES
+            table_data.own.rows * len(store.columns) > _HELD_VALUES
+            or table_data.own.bytes > _HELD_BYTES
         ):
             return None
-        if (loan := self._held.get(contents)) is None:
+        if (registered := self._held.get(table_data)) is None:
             access = ScanPlan(run, ScanRequest(store, store.columns, None, False), is_planned=False)
             try:
-                loan = self._held[contents] = run.link.keep(access.sql())
+                registered = self._held[table_data] = run.cursor.keep(access.sql())
             except DatabaseError as error:
-                run.lake.blame(error, access.route.chosen.selections)
-        return loan
+                run.lake.blame(error, access.access_path.chosen.selections)
+        return registered
 
-    def known(self, snapshot: Snapshot, blueprint: ViewStoragePlan) -> Delta | str | None:
-        state, delta = self._known.get(blueprint.view.id, ([], ""))
-        return delta if state == _state(snapshot, blueprint) else None
+    def known(self, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> Delta | str | None:
+        state, delta = self._known.get(storage_plan.view.id, ([], ""))
+        return delta if state == _state(snapshot, storage_plan) else None
 
-    def get(self, run: QueryContext, blueprint: ViewStoragePlan) -> Delta | str:
-        if (delta := self.known(run.snapshot, blueprint)) is None:
+    def get(self, run: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
+        if (delta := self.known(run.snapshot, storage_plan)) is None:
             try:
-                delta = _work_out(run, blueprint)
+                delta = _work_out(run, storage_plan)
             except (ConflictError, OperationalError):  # the tables will say if a file is lost
                 return "VACUUM has taken the rows that were deleted since its refresh"
             except OF_THE_SQL:
-                if run.link.in_transaction:  # which has now failed
+                if run.cursor.in_transaction:  # which has now failed
                     raise
                 delta = "its query fails on the rows that came since its refresh"
-            self._known[blueprint.view.id] = _state(run.snapshot, blueprint), delta
+            self._known[storage_plan.view.id] = _state(run.snapshot, storage_plan), delta
         return delta
 
 
-def ids_of(link: EngineCursor, rows: str) -> BitMap64:
+def ids_of(cursor: EngineCursor, rows: str) -> BitMap64:
     """Those of the stored rows that an item of FROM names."""
-    return id_set(link.arrow(f"SELECT {_ID} FROM {rows} WHERE {_ID} IS NOT NULL")[0].to_numpy())
+    return id_set(cursor.arrow(f"SELECT {_ID} FROM {rows} WHERE {_ID} IS NOT NULL")[0].to_numpy())
 
 
-def living_groups(blueprint: ViewStoragePlan, merged: str) -> str:
-    assert blueprint.store is not None
-    columns = ", ".join(map(column_sql, blueprint.store.columns))
-    return f"SELECT {columns} FROM {merged} WHERE {column_sql(blueprint.partials[0].column)} > 0"
+def live_groups(storage_plan: ViewStoragePlan, merged: str) -> str:
+    assert storage_plan.store is not None
+    columns = ", ".join(map(column_sql, storage_plan.store.columns))
+    return f"SELECT {columns} FROM {merged} WHERE {column_sql(storage_plan.partials[0].column)} > 0"
 
 
-def without(snapshot: Snapshot, blueprint: ViewStoragePlan, dead: BitMap64) -> Snapshot:
-    deaths = [DeletionVector.of(blueprint.view.id, dead, snapshot.version + 1)] if dead else []
+def without(snapshot: Snapshot, storage_plan: ViewStoragePlan, deleted: BitMap64) -> Snapshot:
+    deaths = (
+        [DeletionVector.of(storage_plan.view.id, deleted, snapshot.version + 1)] if deleted else []
+    )
     return snapshot.after(Change("", deaths), snapshot.version)
 
 
-def _state(snapshot: Snapshot, blueprint: ViewStoragePlan) -> list[TableData]:
-    return [snapshot.contents(blueprint.view), *map(snapshot.contents, blueprint.tables)]
+def _state(snapshot: Snapshot, storage_plan: ViewStoragePlan) -> list[TableData]:
+    return [snapshot.table_data(storage_plan.view), *map(snapshot.table_data, storage_plan.tables)]
 
 
-def _work_out(run: QueryContext, blueprint: ViewStoragePlan) -> Delta | str:
-    link, changes, dead = run.link, DeltaQueries(run, blueprint), BitMap64()
-    merges = changes.has_removed and bool(blueprint.totals)
+def _work_out(run: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
+    cursor, changes, deleted = run.cursor, DeltaQueries(run, storage_plan), BitMap64()
+    merges = changes.has_removed and bool(storage_plan.totals)
     if changes.has_removed and not merges:
-        dead = ids_of(link, f"({changes.outdated()})")
+        deleted = ids_of(cursor, f"({changes.outdated()})")
     if not (query := changes.merged() if merges else " UNION ALL ".join(changes.added())):
-        return Delta(without(run.snapshot, blueprint, dead))
-    loan = link.keep(f"FROM ({query}) LIMIT {_MOST_ROWS + 1}")
-    if link.run(f"SELECT count(*) FROM {loan.name}")[0][0] > _MOST_ROWS:
+        return Delta(without(run.snapshot, storage_plan, deleted))
+    registered = cursor.keep(f"FROM ({query}) LIMIT {_MAX_ROWS + 1}")
+    if cursor.run(f"SELECT count(*) FROM {registered.name}")[0][0] > _MAX_ROWS:
         return "too many rows have changed since its refresh"
     if not merges:
-        return Delta(without(run.snapshot, blueprint, dead), f"FROM {loan.name}", loan, False)
-    rows = living_groups(blueprint, loan.name)
-    is_in_doubt = bool(link.run(f"{rows} AND {DOUBT} LIMIT 1"))
-    snapshot = without(run.snapshot, blueprint, ids_of(link, loan.name))
-    return Delta(snapshot, rows, loan, is_in_doubt=is_in_doubt)
+        return Delta(
+            without(run.snapshot, storage_plan, deleted),
+            f"FROM {registered.name}",
+            registered,
+            False,
+        )
+    rows = live_groups(storage_plan, registered.name)
+    is_in_doubt = bool(cursor.run(f"{rows} AND {DOUBT} LIMIT 1"))
+    snapshot = without(run.snapshot, storage_plan, ids_of(cursor, registered.name))
+    return Delta(snapshot, rows, registered, is_in_doubt=is_in_doubt)

@@ -49,27 +49,27 @@ def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_held: bool = False) -
     return rows
 
 
-def can_hold(lake: Lake, snapshot: Snapshot, blueprint: ViewStoragePlan) -> bool:
+def can_hold(lake: Lake, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> bool:
     """Whether the row index is likely to have room for what the view reads of its tables."""
-    block = blueprint.block
+    block = storage_plan.block
     return block is not None and all(
-        lake.row_index.may_have_room(block.columns_of(table), snapshot.contents(table).own.rows)
-        for table in blueprint.tables
+        lake.row_index.may_have_room(block.columns_of(table), snapshot.table_data(table).own.rows)
+        for table in storage_plan.tables
     )
 
 
 class DeltaQueries:
     """For a view of a block. Its SQL can run for as long as the run's scanner lives."""
 
-    def __init__(self, run: QueryContext, blueprint: ViewStoragePlan) -> None:
-        assert blueprint.block is not None and blueprint.store is not None
+    def __init__(self, run: QueryContext, storage_plan: ViewStoragePlan) -> None:
+        assert storage_plan.block is not None and storage_plan.store is not None
         self._run = run
-        self._blueprint = blueprint
-        self._store = blueprint.store
-        self._coverage = run.snapshot.contents(blueprint.view).coverage
-        uses, block = {use.table.id: use for use in blueprint.shape.uses}, blueprint.block
+        self._storage_plan = storage_plan
+        self._store = storage_plan.store
+        self._refresh_state = run.snapshot.table_data(storage_plan.view).refresh_state
+        uses, block = {use.table.id: use for use in storage_plan.shape.uses}, storage_plan.block
         self._tables = [
-            _Changes(run, replace(uses[id_], columns=block.columns_of(table)), self._coverage)
+            _Changes(run, replace(uses[id_], columns=block.columns_of(table)), self._refresh_state)
             for id_, table in block.tables.items()
         ]
 
@@ -84,7 +84,7 @@ class DeltaQueries:
     def whole(self, only: str = "") -> str:
         """All that the store should have, or `only` its groups that are in that table."""
         sources = (each.item(each.now(self._needs_ids)) for each in self._tables)
-        return view_sql.stored_rows(self._blueprint, sources, only)
+        return view_sql.stored_rows(self._storage_plan, sources, only)
 
     def added(self) -> list[str]:
         changed = [each for each in self._tables if each.has_added]
@@ -94,13 +94,13 @@ class DeltaQueries:
         """For a view that groups."""
         changed = [each for each in self._tables if each.has_removed]
         removed = self._joins(changed, _Changes.removed, _Changes.before)
-        return view_sql.merged(self._blueprint, self.stored(), self.added(), removed)
+        return view_sql.merged(self._storage_plan, self.stored(), self.added(), removed)
 
     def outdated(self) -> str:
         """For one that does not: the ids of the stored rows that were made of a removed one."""
         tests = (
-            f"{column_sql(column)} IN (FROM {each.dead_ids()})"
-            for each, column in zip(self._tables, self._blueprint.id_columns, strict=True)
+            f"{column_sql(column)} IN (FROM {each.deleted_ids()})"
+            for each, column in zip(self._tables, self._storage_plan.id_columns, strict=True)
             if each.has_removed
         )
         return f"SELECT {identifier(STORED_ID)} FROM ({self.stored()}) WHERE {' OR '.join(tests)}"
@@ -112,7 +112,7 @@ class DeltaQueries:
 
     @property
     def _needs_ids(self) -> bool:
-        return not self._blueprint.totals
+        return not self._storage_plan.totals
 
     def _joins(
         self,
@@ -126,23 +126,28 @@ class DeltaQueries:
             sources = [each.item(each.kept(self._needs_ids)) for each in self._tables[:at]]
             sources.append(table.item(own(table)))
             sources += (each.item(later(each)) for each in self._tables[at + 1 :])
-            joins.append(view_sql.stored_rows(self._blueprint, sources))
+            joins.append(view_sql.stored_rows(self._storage_plan, sources))
         return joins
 
 
 class _Changes:
     """Those of one table."""
 
-    def __init__(self, run: QueryContext, use: ScanRequest, coverage: RefreshState | None) -> None:
+    def __init__(
+        self, run: QueryContext, use: ScanRequest, refresh_state: RefreshState | None
+    ) -> None:
         self._run = run
         self._table: Table = use.table
         self._use = replace(use, goal=None, id_names=(id_name(use.table),))
-        self._version = coverage.version if coverage else 0
-        states, now = coverage.states if coverage else (), run.snapshot.state_of(use.table)
+        self._version = refresh_state.version if refresh_state else 0
+        states, now = (
+            refresh_state.states if refresh_state else (),
+            run.snapshot.state_of(use.table),
+        )
         then = next((each for each in states if each.table_id == use.table.id), now)
         self._watermark = then.next_row
-        self.has_added, self.has_removed = now.next_row > then.next_row, now.dead > then.dead
-        self._contents = run.snapshot.contents(use.table)
+        self.has_added, self.has_removed = now.next_row > then.next_row, now.deleted > then.deleted
+        self._table_data = run.snapshot.table_data(use.table)
 
     def item(self, rows: str) -> str:
         return view_sql.source(self._table, self._use.columns, rows)
@@ -163,20 +168,20 @@ class _Changes:
         return f"({self.kept(with_ids=True)}) UNION ALL ({self.removed()})"
 
     def added(self) -> str:
-        run, contents, watermark = self._run, self._contents, self._watermark
-        selections = select(contents.own.tail(watermark), None, run.lake.manifest, watermark)
-        whole = run.lake.memtables.slices(self._table, contents.log)
+        run, table_data, watermark = self._run, self._table_data, self._watermark
+        selections = select(table_data.own.tail(watermark), None, run.lake.manifest, watermark)
+        whole = run.lake.memtables.slices(self._table, table_data.log)
         log = [replace(each, ids=each.ids[each.ids >= watermark]) for each in whole]
         log = [each for each in log if len(each.ids)]
-        return run.scanner.scan(self._use.projection, contents.dead, selections, log)
+        return run.scanner.scan(self._use.projection, table_data.deleted, selections, log)
 
     def removed(self) -> str:
         return self._removed
 
-    def dead_ids(self) -> str:
+    def deleted_ids(self) -> str:
         """The name of those that died since, and perhaps of older ones."""
-        ids = id_array(self._contents.dead.ids(self._version))
-        return self._run.scanner.hold(self._run.link.lend(pa.table({"id": ids})))
+        ids = id_array(self._table_data.deleted.ids(self._version))
+        return self._run.scanner.hold(self._run.cursor.register(pa.table({"id": ids})))
 
     @cached_property
     def _removed(self) -> str:
@@ -184,7 +189,7 @@ class _Changes:
         past = self._run.lake.catalog.history.table_at(self._table.id, self._version)
         if past is None or past.definitions.table(self._table.id) is None:
             raise ConflictError(f'VACUUM has taken deleted rows of "{self._table.name}".')
-        then = past.contents(self._table)
-        ids = then.dead.living(self._contents.dead.ids(self._version))
+        then = past.table_data(self._table)
+        ids = then.deleted.live(self._table_data.deleted.ids(self._version))
         run, older = self._run, ids & BitMap64(range(self._watermark))
-        return pick(run.lake, run.link, run.scanner, self._use.projection, then, older)
+        return pick(run.lake, run.cursor, run.scanner, self._use.projection, then, older)

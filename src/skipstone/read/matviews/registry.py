@@ -34,24 +34,27 @@ class MatviewRegistry:
         self._engine = engine
         self._evaluator = evaluator
         self._shapes = shapes
-        self._blueprints: dict[str, ViewStoragePlan] = {}
+        self._storage_plans: dict[str, ViewStoragePlan] = {}
 
-    def blueprint(self, view: View) -> ViewStoragePlan:
-        if (found := self._blueprints.get(view.id)) is None:
-            found = self._blueprints[view.id] = self._design(view)
+    def storage_plan(self, view: View) -> ViewStoragePlan:
+        if (found := self._storage_plans.get(view.id)) is None:
+            found = self._storage_plans[view.id] = self._design(view)
         return found
 
     def lags(self, view: View, snapshot: Snapshot) -> list[Lag] | str:
         """How far each of its tables has moved on; or why its stored rows are of no use."""
-        blueprint, coverage = self.blueprint(view), snapshot.contents(view).coverage
-        if blueprint.store is None:
-            return blueprint.remark
-        if coverage is None or view.store is None:
+        storage_plan, refresh_state = (
+            self.storage_plan(view),
+            snapshot.table_data(view).refresh_state,
+        )
+        if storage_plan.store is None:
+            return storage_plan.remark
+        if refresh_state is None or view.store is None:
             return "it has not been refreshed yet"
-        if not coverage.suits(self._engine.semantics):
+        if not refresh_state.suits(self._engine.expr_settings):
             return "it was refreshed under another time zone, or other settings"
         lags = snapshot.lags(view)
-        if lags is None or view.store.generation != blueprint.store.generation:
+        if lags is None or view.store.generation != storage_plan.store.generation:
             return "a table of it was replaced or altered since its refresh"
         return lags
 
@@ -59,10 +62,10 @@ class MatviewRegistry:
         """Whether its store has just its rows."""
         lags = self.lags(view, snapshot)
         is_current = not isinstance(lags, str) and not any(lag.changes for lag in lags)
-        return is_current and not self.blueprint(view).totals
+        return is_current and not self.storage_plan(view).totals
 
     def needs(self, view: View) -> tuple[Dependency, ...]:
-        shape = self.blueprint(view).shape
+        shape = self.storage_plan(view).shape
         columns: dict[tuple[str, str], set[str]] = {}
         for use in shape.uses:
             names = columns.setdefault(
@@ -87,8 +90,8 @@ class MatviewRegistry:
 
     def shape_of(self, view: View) -> AnalyzedQuery:
         """That of any view, down to its tables."""
-        with self._engine.link() as link:
-            return self._shapes.inspect(ParameterizedQuery(f"FROM {full_name(view)}"), link.parse)
+        with self._engine.cursor() as cursor:
+            return self._shapes.inspect(ParameterizedQuery(f"FROM {full_name(view)}"), cursor.parse)
 
     def columns_of(self, shape: AnalyzedQuery) -> Columns | None:
         return self._evaluator.columns_of(without_rows(shape.pieces), None)
@@ -122,8 +125,8 @@ class MatviewRegistry:
         return "its answer may vary, as with random() or now()" if varies else ""
 
     def _evaluate(self, expressions: Sequence[str], params: Any) -> list[tuple[str, str | None]]:
-        with self._engine.link() as link:
-            return link.evaluate(expressions, params)
+        with self._engine.cursor() as cursor:
+            return cursor.evaluate(expressions, params)
 
 
 def _reads_clock(words: MentionedNames) -> bool:

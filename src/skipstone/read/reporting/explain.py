@@ -26,9 +26,11 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def describe(routes: Sequence[AccessPath], unclear: str, views: Sequence[str] = ()) -> str:
-    sections = [_route(route) for route in routes] or ["Reads no table of the lake."]
-    if unclear and routes:
+def describe(access_paths: Sequence[AccessPath], unclear: str, views: Sequence[str] = ()) -> str:
+    sections = [_access_path(access_path) for access_path in access_paths] or [
+        "Reads no table of the lake."
+    ]
+    if unclear and access_paths:
         sections.insert(0, f"This query reads whole tables, since {unclear}.")
     if views:
         sections.append("\n  ".join(["materialized views", *views]))
@@ -51,8 +53,10 @@ def without_files(plan: str, place: str) -> str:
     return "│".join(cells)
 
 
-def reads_dead_rows(route: AccessPath) -> bool:
-    return any(route.contents.dead.count_in(each.cube) for each in route.chosen.selections)
+def reads_deleted_rows(access_path: AccessPath) -> bool:
+    return any(
+        access_path.table_data.deleted.count_in(each.cube) for each in access_path.chosen.selections
+    )
 
 
 def without_constants(plan: str) -> str:
@@ -66,36 +70,38 @@ def without_constants(plan: str) -> str:
     )
 
 
-def _route(route: AccessPath) -> str:
-    scan, use = Scan.of(route), route.use
+def _access_path(access_path: AccessPath) -> str:
+    scan, use = Scan.of(access_path), access_path.use
     tested = dict.fromkeys(c.name for test in tests_in(use.predicate) for c in leaves(test.subject))
     facts = [
-        ("why", route.reason + _cost(route.chosen)),
+        ("why", access_path.reason + _cost(access_path.chosen)),
         ("filters on", ", ".join(tested) or "no column"),
-        *route.notes,
-        *_summaries(route.removed or IndexPruningStats()),
+        *access_path.notes,
+        *_summaries(access_path.removed or IndexPruningStats()),
         ("cubes", _share(scan.cubes_read, scan.cubes_total)),
         ("files", _share(scan.files_read, scan.files_total)),
         ("blocks", _share(scan.blocks_read, scan.blocks_total)),
-        ("rows", _share(scan.rows_read, route.chosen.rows_total)),
+        ("rows", _share(scan.rows_read, access_path.chosen.rows_total)),
         ("bytes", f"at most {size_text(scan.bytes_read)}, in {len(use.columns)} of "
                   f"{len(use.table.columns)} columns"),
     ]  # fmt: skip
-    if route.chosen.tail.cubes:
-        newer = route.chosen.rows_total - route.chosen.cubes.rows
-        files = f"{scan.tail_files_read:,} of {route.chosen.tail.files:,} files"
+    if access_path.chosen.tail.cubes:
+        newer = access_path.chosen.rows_total - access_path.chosen.cubes.rows
+        files = f"{scan.tail_files_read:,} of {access_path.chosen.tail.files:,} files"
         facts.append(("tail", f"{newer:,} newer rows are still only in the table; {files} read"))
     if scan.log_rows:
         facts.append(("log", f"{scan.log_rows:,} newest rows are in no file yet"))
-    if dead := sum(route.contents.dead.count_in(each.cube) for each in route.chosen.selections):
-        facts.append(("dead", f"{dead:,} rows of these cubes are deleted, and are filtered out"))
-    for i, loser in enumerate(route.losers):
+    if deleted := sum(
+        access_path.table_data.deleted.count_in(each.cube) for each in access_path.chosen.selections
+    ):
+        facts.append(("dead", f"{deleted:,} rows of these cubes are deleted, and are filtered out"))
+    for i, loser in enumerate(access_path.losers):
         facts.append(("" if i else "passed over", f"{_title(loser.layout)}: {_verdict(loser)}"))
     lines = [f"  {label:<12} {text}" for label, text in facts]
-    if route.stands_for:
-        return "\n".join([f"{route.stands_for.name}: reads view {use.table.name}", *lines])
+    if access_path.stands_for:
+        return "\n".join([f"{access_path.stands_for.name}: reads view {use.table.name}", *lines])
     name = use.table.name + (f" at version {use.past.version}" if use.past else "")
-    return "\n".join([f"{name}: reads {_title(route.chosen.layout)}", *lines])
+    return "\n".join([f"{name}: reads {_title(access_path.chosen.layout)}", *lines])
 
 
 def _summaries(removed: IndexPruningStats) -> Iterator[tuple[str, str]]:

@@ -21,8 +21,8 @@ from skipstone.catalog.db import commit_times
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error
 from skipstone.model.schema.query_history import (
-    MOST_EXAMPLES,
-    MOST_SHAPES,
+    MAX_EXAMPLES,
+    MAX_SHAPES,
     ObjectUse,
     QuerySample,
     QueryStats,
@@ -64,33 +64,35 @@ class QueryLog:
         statement: str | None,
         params: Params,
         search_path: tuple[str, ...],
-        routes: Sequence[AccessPath],
+        access_paths: Sequence[AccessPath],
         seconds: float,
         can_repeat: bool,
     ) -> None:
         """The query may be part of a `statement`. The advisor plans it again if it `can_repeat`."""
-        self.spend(Usage(bytes=(size := bytes_of(routes))))
+        self.spend(Usage(bytes=(size := bytes_of(access_paths))))
         if not self.is_on:
             return
         key, now = (query.skeleton, search_path), commit_times.now()
         with self._lock:
             if (pending := self._pending.get(key)) is None:
-                if len(self._pending) >= MOST_SHAPES:
+                if len(self._pending) >= MAX_SHAPES:
                     kept = sorted(self._pending.items(), key=lambda each: each[1][0].worth)
-                    self._pending = dict(kept[MOST_SHAPES // 10 :])
+                    self._pending = dict(kept[MAX_SHAPES // 10 :])
                 text = _shape_text(ParameterizedQuery(statement) if statement else query)
                 pending = self._pending[key] = QueryStats(text, search_path, now), []
             shape, runs = pending
             shape.last_seen, shape.count = now, shape.count + 1
             shape.seconds, shape.bytes = shape.seconds + seconds, shape.bytes + size
-            for route in routes:
+            for access_path in access_paths:
                 shape.sources.update(
-                    (id_, ObjectUse(name, now)) for id_, name in route.sources.items()
+                    (id_, ObjectUse(name, now)) for id_, name in access_path.sources.items()
                 )
             # Each run is as likely as any other to be an example.
-            at = len(runs) if len(runs) < MOST_EXAMPLES else self._draw.randrange(shape.count)
-            if can_repeat and at < MOST_EXAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
-                runs[at : at + 1] = [_Run(query.text, params, seconds, sum(map(work_of, routes)))]
+            at = len(runs) if len(runs) < MAX_EXAMPLES else self._draw.randrange(shape.count)
+            if can_repeat and at < MAX_EXAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
+                runs[at : at + 1] = [
+                    _Run(query.text, params, seconds, sum(map(work_of, access_paths)))
+                ]
             self._store_soon()
 
     def spend(self, spent: Usage) -> None:
@@ -147,9 +149,13 @@ class QueryLog:
         query_history.forget(self._lake.catalog.database, seconds, only)
 
 
-def bytes_of(routes: Sequence[AccessPath]) -> int:
+def bytes_of(access_paths: Sequence[AccessPath]) -> int:
     """Those of the blocks that are read, in the columns that are needed."""
-    return sum(s.bytes(route.use.column_ids) for route in routes for s in route.chosen.selections)
+    return sum(
+        s.bytes(access_path.use.column_ids)
+        for access_path in access_paths
+        for s in access_path.chosen.selections
+    )
 
 
 def _shape_text(query: ParameterizedQuery) -> str:

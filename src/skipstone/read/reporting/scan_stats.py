@@ -32,12 +32,12 @@ class Scan:
     log_rows: int
 
     @staticmethod
-    def of(route: AccessPath) -> Scan:
-        chosen = route.chosen
+    def of(access_path: AccessPath) -> Scan:
+        chosen = access_path.chosen
         selections = chosen.selections
         tail = [each for each in selections if each.cube.layout_id != chosen.layout.id]
         return Scan(
-            table=(route.stands_for or route.use.table).name,
+            table=(access_path.stands_for or access_path.use.table).name,
             source=chosen.layout.name,
             cubes_read=len(selections),
             cubes_total=len(chosen.cubes.cubes) + len(chosen.tail.cubes),
@@ -46,8 +46,8 @@ class Scan:
             blocks_read=sum(len(each.blocks) for each in selections),
             blocks_total=chosen.cubes.blocks + chosen.tail.blocks,
             rows_read=sum(each.rows() for each in selections),
-            rows_total=chosen.rows_total + route.contents.log.rows,
-            bytes_read=sum(each.bytes(route.use.column_ids) for each in selections),
+            rows_total=chosen.rows_total + access_path.table_data.log.rows,
+            bytes_read=sum(each.bytes(access_path.use.column_ids) for each in selections),
             tail_files_read=sum(len(each.file_numbers()) for each in tail),
-            log_rows=route.contents.log.rows,
+            log_rows=access_path.table_data.log.rows,
         )

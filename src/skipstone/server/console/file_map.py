@@ -13,13 +13,13 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import Column
 from skipstone.model.state.cube import Manifest
 from skipstone.model.values.sort_keys import TypeFamily, key_space
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, ColumnStatsArray
+from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, ColumnStatsArray
 from skipstone.sql.codegen.storage_encoding import decode
 from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
 
 WIDTH, HEIGHT = 640, 380
-MOST_BOXES = 1500
-_LEAST_SIDE = 2
+MAX_BOXES = 1500
+_MIN_SIDE = 2
 
 
 class Box(NamedTuple):
@@ -48,11 +48,11 @@ class Map(NamedTuple):
     files: int
 
 
-def map_of(link: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Column) -> Map:
+def map_of(cursor: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Column) -> Map:
     """Of very many files, an even sample."""
     files = [(run, m, at) for run, m in enumerate(manifests) for at in range(len(m.files))]
-    drawn = files[:: -(-len(files) // MOST_BOXES) or 1]
-    across, up = (_axis(link, [_extent(m, at, c) for _, m, at in drawn], c) for c in (x, y))
+    drawn = files[:: -(-len(files) // MAX_BOXES) or 1]
+    across, up = (_axis(cursor, [_stats(m, at, c) for _, m, at in drawn], c) for c in (x, y))
     boxes = []
     for i, (run, manifest, at) in enumerate(drawn):
         left, width = _side(across.low[i], across.high[i], WIDTH)
@@ -63,25 +63,25 @@ def map_of(link: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Colu
     return Map(boxes, across, up, len(files))
 
 
-def _extent(manifest: Manifest, file: int, column: Column) -> ColumnStats:
+def _stats(manifest: Manifest, file: int, column: Column) -> ColumnStats:
     bounds = manifest.blocks.bounds(column.id)
     if bounds is None or bounds.low is None or bounds.high is None:
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     own = slice(*np.searchsorted(manifest.block_file, [file, file + 1]))
     part = ColumnStatsArray(
         bounds.low[own], bounds.high[own], bounds.has_nulls[own], bounds.has_values[own]
     )
     if not part.has_values.any() or (part.are_known != part.has_values).any():
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     return ColumnStats(min(bounds.low[own].tolist()), max(bounds.high[own].tolist()), False, True)
 
 
-def _axis(link: EngineCursor, extents: list[ColumnStats], column: Column) -> Axis:
-    bounds, count = ColumnStatsArray.of(extents), len(extents)
+def _axis(cursor: EngineCursor, column_stats: list[ColumnStats], column: Column) -> Axis:
+    bounds, count = ColumnStatsArray.of(column_stats), len(column_stats)
     if bounds.low is None or bounds.high is None:
         return Axis(np.zeros(count), np.ones(count), [(None, None)] * count, None, None)
     known, type_ = bounds.are_known, column.type
-    loan = link.lend(
+    registered = cursor.register(
         pa.table(
             [values_of(each, known, type_) for each in (bounds.low, bounds.high)], ["low", "high"]
         )
@@ -90,7 +90,7 @@ def _axis(link: EngineCursor, extents: list[ColumnStats], column: Column) -> Axi
         f"TRY(CAST({decode(stored_from_keys(e, type_), type_)} AS VARCHAR))"
         for e in ("low", "high")
     )
-    texts = link.run(f"SELECT left({low}, 40), left({high}, 40) FROM {loan.name}")
+    texts = cursor.run(f"SELECT left({low}, 40), left({high}, 40) FROM {registered.name}")
     places = _places(np.concatenate([bounds.low[known], bounds.high[known]]), column)
     starts, ends = np.zeros(count), np.ones(count)
     starts[known], ends[known] = np.split(places, 2)
@@ -116,7 +116,7 @@ def _places(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
 
 
 def _side(start: float, end: float, length: int) -> tuple[float, float]:
-    size = max(_LEAST_SIDE, (end - start) * length)
+    size = max(_MIN_SIDE, (end - start) * length)
     return round(min(start * length, length - size), 1), round(size, 1)
 
 

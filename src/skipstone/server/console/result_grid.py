@@ -22,7 +22,7 @@ from skipstone.server.session import ServerSession
 from skipstone.sql.codegen.exports import for_other_clients
 from skipstone.sql.quoting import identifier, literal
 
-_MOST_CELLS = 20_000
+_MAX_CELLS = 20_000
 _LONGEST_CELL = 500
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _AS_TEXT = r"'\1"
@@ -41,7 +41,7 @@ class Grid:
     @staticmethod
     def of(rows: Rows, count: int) -> Grid:
         columns = rows.columns
-        count = max(1, min(count, _MOST_CELLS // len(columns)))
+        count = max(1, min(count, _MAX_CELLS // len(columns)))
         items = (
             f"CASE WHEN length({text}) > {_LONGEST_CELL} "
             f"THEN left({text}, {_LONGEST_CELL}) || '…' ELSE {text} END"

@@ -13,8 +13,8 @@ from skipstone.plan.pruning.zone_pruning import LoadManifest, RowGroupSelection,
 from skipstone.read.reporting.scan_stats import Scan
 
 WIDTH = 1000
-_MOST_DRAWN_FILES = 160
-_LEAST_MARK = 3
+_MAX_DRAWN_FILES = 160
+_MIN_MARK = 3
 
 Stretch = tuple[float, float]
 """A start and a width."""
@@ -40,21 +40,23 @@ class ScanChart(NamedTuple):
     losers: list[LayoutRow]
 
 
-def picture_of(route: AccessPath, load: LoadManifest) -> ScanChart:
+def picture_of(access_path: AccessPath, load: LoadManifest) -> ScanChart:
     losers = []
-    for each in route.losers:
+    for each in access_path.losers:
         selections: Sequence[RowGroupSelection] | None = each.selections if each.is_costed else None
         if any(selection.scale > 1 for selection in each.selections):  # the planner took a sample
-            selections = select(each.cubes, route.condition, load)
-            selections += select(each.tail, route.condition, load, each.cubes.end_row)
+            selections = select(each.cubes, access_path.condition, load)
+            selections += select(each.tail, access_path.condition, load, each.cubes.end_row)
         remark = each.verdict or ("it has more to read" if each.is_costed else "not considered")
-        losers.append(_strip(route, each, selections, remark))
-    chosen = _strip(route, route.chosen, route.chosen.selections, route.reason)
-    return ScanChart(Scan.of(route), chosen, losers)
+        losers.append(_strip(access_path, each, selections, remark))
+    chosen = _strip(
+        access_path, access_path.chosen, access_path.chosen.selections, access_path.reason
+    )
+    return ScanChart(Scan.of(access_path), chosen, losers)
 
 
 def _strip(
-    route: AccessPath,
+    access_path: AccessPath,
     candidate: LayoutOption,
     selections: Sequence[RowGroupSelection] | None,
     remark: str,
@@ -72,12 +74,12 @@ def _strip(
         offsets, rows = np.array([(file.offset, file.rows) for file in manifest.files])[in_file].T
         ends = first + in_file + (manifest.block_ends[each.blocks] - offsets) / rows
         starts = ends - manifest.block_rows[each.blocks] / rows
-        left = np.minimum(starts * width, WIDTH - _LEAST_MARK).astype(int)
+        left = np.minimum(starts * width, WIDTH - _MIN_MARK).astype(int)
         np.add.at(edges, left, 1)
-        np.add.at(edges, np.clip(np.round(ends * width).astype(int), left + _LEAST_MARK, WIDTH), -1)
+        np.add.at(edges, np.clip(np.round(ends * width).astype(int), left + _MIN_MARK, WIDTH), -1)
         numbers += (first + number for number in each.file_numbers())
     turns = np.flatnonzero(np.diff(edges.cumsum() > 0, prepend=False)).tolist()
-    is_drawn = total <= _MOST_DRAWN_FILES
+    is_drawn = total <= _MAX_DRAWN_FILES
     files: list[Stretch] = (
         [(round(at * width, 1), round(width, 1)) for at in range(total)]
         if is_drawn
@@ -89,7 +91,7 @@ def _strip(
         remark,
         None if selections is None else len(numbers),
         total,
-        sum(each.bytes(route.use.column_ids) for each in selections or ()),
+        sum(each.bytes(access_path.use.column_ids) for each in selections or ()),
         files,
         [files[number] for number in numbers] if is_drawn else [],
         [(start, end - start) for start, end in zip(turns[::2], turns[1::2], strict=True)],

@@ -14,7 +14,7 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.values.sort_keys import key_space
-from skipstone.read.visibility import may_see_dead_values, require
+from skipstone.read.visibility import may_see_deleted_values, require
 from skipstone.server.console.auth import current_visit
 from skipstone.server.console.file_map import map_of
 from skipstone.server.console.result_grid import PAGES, records
@@ -30,7 +30,7 @@ from skipstone.statements.dispatch import run_statement
 pages = Blueprint("tables", __name__, url_prefix="/tables")
 
 _HISTORY_LINES = 12
-_MOST_RUNS = 24
+_MAX_RUNS = 24
 
 
 @pages.get("/")
@@ -91,9 +91,10 @@ def apply(table_id: str) -> Response:
 def _table(session: TransactionContext, table_id: str) -> Table:
     if not isinstance(table := session.namespace.definitions.by_id.get(table_id), Table):
         abort(404, "There is no such table.")
-    if session.rights:
-        rights = session.rights.at(session.snapshot.version)  # a worksheet may have run BEGIN
-        require(rights, Privilege.SELECT, table, session.snapshot.definitions)
+    if session.privileges:
+        # A worksheet may have run BEGIN.
+        privileges = session.privileges.at(session.snapshot.version)
+        require(privileges, Privilege.SELECT, table, session.snapshot.definitions)
     return table
 
 
@@ -102,26 +103,26 @@ def _overview(session: TransactionContext) -> list[dict[str, Any]]:
     for each in session.readable(listed(session)):
         facts: dict[str, Any] = {"relation": each, "kind": kind_of(each)}
         if table := definitions.table(each.id):
-            contents = session.snapshot.contents(table)
-            facts |= {"rows": contents.live_rows, "indexes": len(definitions.indexes(table))}
-            facts["bytes"] = sum(cubes.bytes for cubes in contents.layouts.values())
+            table_data = session.snapshot.table_data(table)
+            facts |= {"rows": table_data.live_rows, "indexes": len(definitions.indexes(table))}
+            facts["bytes"] = sum(cubes.bytes for cubes in table_data.layouts.values())
         found.append(facts)
     return found
 
 
 def _facts(session: TransactionContext, table_id: str) -> dict[str, Any]:
     table = _table(session, table_id)
-    contents, definitions = session.snapshot.contents(table), session.namespace.definitions
+    table_data, definitions = session.snapshot.table_data(table), session.namespace.definitions
     runs = {}
     for layout in definitions.layouts(table):
-        cubes = [cube for cube in contents.cubes(layout.id).cubes if cube.rows]
-        runs[layout.name] = cubes[-_MOST_RUNS:], max(0, len(cubes) - _MOST_RUNS)
+        cubes = [cube for cube in table_data.cubes(layout.id).cubes if cube.rows]
+        runs[layout.name] = cubes[-_MAX_RUNS:], max(0, len(cubes) - _MAX_RUNS)
     return {
         "table": table,
-        "contents": contents,
+        "contents": table_data,
         "runs": runs,
         "views": [
-            (view, session.snapshot.contents(view).own.bytes)
+            (view, session.snapshot.table_data(view).own.bytes)
             for view in definitions.views_of(table)
             if view.id in definitions.by_id and not view.index
         ],
@@ -135,10 +136,10 @@ def _map(session: TransactionContext, table_id: str) -> dict[str, Any]:
     columns = [
         each for each in table.columns if each.id in layout.column_ids and key_space(each.type)
     ]
-    contents = session.snapshot.contents(table)
-    stored = cubes = [each for each in contents.cubes(layout.id).cubes if each.files]
-    if not may_see_dead_values(session.rights):
-        cubes = [each for each in stored if not contents.dead.count_in(each)]
+    table_data = session.snapshot.table_data(table)
+    stored = cubes = [each for each in table_data.cubes(layout.id).cubes if each.files]
+    if not may_see_deleted_values(session.privileges):
+        cubes = [each for each in stored if not table_data.deleted.count_in(each)]
     facts: dict[str, Any] = {
         "table": table,
         "layouts": layouts,
@@ -151,8 +152,8 @@ def _map(session: TransactionContext, table_id: str) -> dict[str, Any]:
     usual = _keys_first(layouts, layout, columns)
     by_id = {str(each.id): each for each in columns}
     x, y = by_id.get(asked.get("x", ""), usual[0]), by_id.get(asked.get("y", ""), usual[:2][-1])
-    with session.engine.link() as link:
-        drawn = map_of(link, list(map(session.lake.manifest, cubes)), x, y)
+    with session.engine.cursor() as cursor:
+        drawn = map_of(cursor, list(map(session.lake.manifest, cubes)), x, y)
     return facts | {"x": x, "y": y, "map": drawn}
 
 

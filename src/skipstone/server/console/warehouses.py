@@ -23,7 +23,7 @@ _ACTIONS = {
 @pages.get("/")
 def page() -> str:
     visit = current_visit()
-    is_admin = visit.look(lambda session: bool(session.rights and session.rights.is_admin))
+    is_admin = visit.look(lambda session: bool(session.privileges and session.privileges.is_admin))
     usage = records(visit, "SHOW USAGE") if is_admin else []
     days = sorted({each["day"] for each in usage})[-_DAYS:]
     return render_template(

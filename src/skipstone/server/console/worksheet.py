@@ -22,7 +22,7 @@ from skipstone.statements.ddl.common import kind_of
 pages = Blueprint("worksheet", __name__)
 
 _SHOWN_ROWS = 500
-_MOST_PICTURES = 12
+_MAX_PICTURES = 12
 
 
 @pages.get("/")
@@ -51,8 +51,10 @@ def run() -> str:
             kept = visit.results.add(PendingResult(rows, None, is_lazy=True, seconds=seconds))
             shown["ticket"] = visit.notes["ticket"] = kept.ticket
         shown["notices"] = map(visit.without_place, turn.notices)
-        load = turn.seat.workspace.lake.manifest
-        pictures = [picture_of(route, load) for route in outcome.routes[:_MOST_PICTURES]]
+        load = turn.seat.connection_state.lake.manifest
+        pictures = [
+            picture_of(access_path, load) for access_path in outcome.access_paths[:_MAX_PICTURES]
+        ]
     return render_template(
         "parts/result.html", seconds=seconds, rowcount=outcome.rowcount, pictures=pictures, **shown
     )
@@ -103,8 +105,8 @@ def listed(session: TransactionContext) -> list[Relation]:
 
 def _schemas(session: TransactionContext) -> dict[str, list[dict[str, object]]]:
     """With the names as they must be typed."""
-    with session.engine.link() as link:
-        reserved = link.run(
+    with session.engine.cursor() as cursor:
+        reserved = cursor.run(
             "SELECT keyword_name FROM duckdb_keywords() WHERE keyword_category <> 'unreserved'"
         )
 

@@ -74,7 +74,7 @@ def _get_options(visit: ServerSession, statements: Statements, body: bytes) -> l
         lambda session: {
             "catalog": CATALOG,
             "schema": session.namespace.schema_for_new(("",)),
-            "timezone": session.engine.semantics.timezone,
+            "timezone": session.engine.expr_settings.timezone,
         }
     )
     options = [{"name": name, "value": {"text": value}} for name, value in found.items()]

@@ -92,7 +92,7 @@ def _bound(
         if isinstance(statement, st.Query) and {"at", "changes"} & words_in(text).calls:
             purpose = OURS._replace(may_spread=False, is_shown=True)
             with session.reader.prepare(text, nulls, purpose) as found:
-                return found.link.columns(found.sql, nulls), {}
+                return found.cursor.columns(found.sql, nulls), {}
         if not isinstance(statement, st.Query | st.Insert | st.Modify):
             return None, {}
         with session.mirrored.at_home(text) as home:

@@ -37,44 +37,44 @@ def ingest(
     if command.options:
         raise NotSupportedError("Ingestion takes no options.")
     parts = (TEMP,) if command.temporary else filter(None, (command.catalog, command.schema))
-    name, workspace = (*parts, command.table), turn.seat.workspace
+    name, connection_state = (*parts, command.table), turn.seat.connection_state
     scope = begun.scope(turn, command.transaction_id or begun.current())  # ADBC names none
 
     def check(session: TransactionContext) -> bool:
         """Whether the table is a temporary one that exists."""
         namespace = session.namespace
-        exists = namespace.is_private(name) or namespace.find(name) is not None
+        exists = namespace.is_temporary(name) or namespace.find(name) is not None
         if exists and if_exists == _FAIL:
             raise ProgrammingError(f'A table named "{command.table}" already exists.')
         if not exists and if_missing == _FAIL_IF_MISSING:
             raise ProgrammingError(f'Table "{command.table}" does not exist.')
-        return namespace.is_private(name)
+        return namespace.is_temporary(name)
 
     def append(session: TransactionContext) -> StatementResult:
         check(session)
         return write_data(session, name, rows, "append")
 
-    is_temporary = scope.look(workspace, check)
+    is_temporary = scope.look(connection_state, check)
     if not (is_temporary or command.temporary or if_exists == _REPLACE):
-        return scope.run(workspace, append).rowcount
+        return scope.run(connection_state, append).rowcount
     sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
     if is_temporary and if_exists == _APPEND:
         sql = f"INSERT INTO {identifier(*name)} BY NAME"
-        with workspace.engine.home() as home:
+        with connection_state.engine.home() as home:
             found = home.columns(f"FROM {identifier(TEMP, command.table)}") or []
         columns = [Column(0, each, each, type_) for each, type_ in found]
     elif is_temporary or command.temporary:
         sql = f"CREATE OR REPLACE TEMP TABLE {identifier(command.table)} AS"
     check_zones(rows.schema, columns)
-    with _readable(workspace, rows) as source:
-        items = _select_list(workspace, source, columns)
+    with _readable(connection_state, rows) as source:
+        items = _select_list(connection_state, source, columns)
         return turn.seat.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
 
 
-def _select_list(workspace: ConnectionState, source: str, columns: Sequence[Column]) -> str:
+def _select_list(connection_state: ConnectionState, source: str, columns: Sequence[Column]) -> str:
     """Return the values as `write` gives them to these columns, or else to new ones."""
     by_name = {fold_case(column.name): column for column in columns}
-    with workspace.engine.home() as home:
+    with connection_state.engine.home() as home:
         given = home.columns(f"FROM {source}") or []
         guessed = dict(() if columns else guessed_types(home, given))
     items = []
@@ -89,14 +89,14 @@ def _select_list(workspace: ConnectionState, source: str, columns: Sequence[Colu
 
 
 @contextmanager
-def _readable(workspace: ConnectionState, rows: pa.Table | SpooledUpload) -> Iterator[str]:
+def _readable(connection_state: ConnectionState, rows: pa.Table | SpooledUpload) -> Iterator[str]:
     name = f"ingested_{new_id()}"
-    workspace.engine.register(
+    connection_state.engine.register(
         name, rows if isinstance(rows, SpooledUpload) else readable(rows, (), True)
     )
     try:
-        workspace.outlook.reread_private()
+        connection_state.planner_state.reread_private()
         yield name
     finally:
-        workspace.engine.unregister(name)
-        workspace.outlook.reread_private()
+        connection_state.engine.unregister(name)
+        connection_state.planner_state.reread_private()

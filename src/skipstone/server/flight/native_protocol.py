@@ -79,7 +79,7 @@ def _run(turn: RequestContext, call: Call) -> object:
         case "write":
             return _write(turn, call, untagged(call["rows"]))
         case "columns":
-            return scope.look(seat.workspace, partial(_columns, name=tuple(call["table"])))
+            return scope.look(seat.connection_state, partial(_columns, name=tuple(call["table"])))
         case "compact":
             table, partition = call["table"] and tuple(call["table"]), untagged(call["partition"])
             return seat.compact(scope, call["database"], table, partition, call["strategy"])
@@ -98,9 +98,9 @@ def _take(turn: RequestContext, call: Call, rows: pa.Table | SpooledUpload) -> o
     if call["call"] == "write":
         return _write(turn, call, data)
     if isinstance(data, ReceivedFrame):
-        with seat.workspace.engine.link() as link:
-            loan = link.lend(rows)
-            data = link.arrow(unpacking(link, data.names, data.types, loan.name))
+        with seat.connection_state.engine.cursor() as cursor:
+            registered = cursor.register(rows)
+            data = cursor.arrow(unpacking(cursor, data.names, data.types, registered.name))
     seat.register(call["table"], data)
     return None
 
@@ -117,7 +117,7 @@ def _columns(session: TransactionContext, name: Name) -> dict[str, object]:
         table = session.namespace.table(name)
         merges = bool(table.key and table.key.engine and table.key.engine.merges_columns)
         found = [(c.name, c.type.text, c.not_null and not merges, c.default) for c in table.columns]
-    return {"columns": found, "timezone": session.engine.semantics.timezone}
+    return {"columns": found, "timezone": session.engine.expr_settings.timezone}
 
 
 def _sent(
@@ -133,7 +133,7 @@ def _sent(
     if (rows := outcome.rows) is None:
         return facts, b""
     facts["types"] = list(map(str, rows.duckdb_types))
-    facts["timezone"] = turn.seat.workspace.engine.semantics.timezone
+    facts["timezone"] = turn.seat.connection_state.engine.expr_settings.timezone
     is_lazy = rows.is_streaming or not isinstance(rows, ArrowRows)
     if not is_lazy and (table := rows.arrow_table()).get_total_buffer_size() <= MESSAGE_BYTES:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:

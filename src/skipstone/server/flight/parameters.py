@@ -31,11 +31,11 @@ def exact(column: pa.ChunkedArray) -> list[Any] | None:
 
 def as_text(engine: Engine, column: pa.ChunkedArray) -> tuple[str, list[str | None]]:
     """The type that it would be ingested as, and texts that can be cast to that."""
-    with engine.link() as link, reading(link, pa.table({"value": column}), ()) as query:
-        type_ = dict(link.columns(query) or ())["value"]
+    with engine.cursor() as cursor, reading(cursor, pa.table({"value": column}), ()) as query:
+        type_ = dict(cursor.columns(query) or ())["value"]
         if any(part.id in ("union", "variant") for part in type_.walk()):
             raise DataError(f"A parameter cannot be of the type {type_.text}. Ingest the rows.")
-        texts = link.run(f"SELECT CAST(value AS VARCHAR) FROM ({query})")
+        texts = cursor.run(f"SELECT CAST(value AS VARCHAR) FROM ({query})")
     return type_.text, [text for (text,) in texts]
 
 

@@ -85,8 +85,8 @@ _TYPE_INFO = pa.schema([
 
 def sql_info(session: TransactionContext, wanted: Sequence[int]) -> pa.Table:
     """With none `wanted`, all."""
-    with session.engine.link() as link:
-        keywords = link.run("SELECT upper(keyword_name) FROM duckdb_keywords() ORDER BY 1")
+    with session.engine.cursor() as cursor:
+        keywords = cursor.run("SELECT upper(keyword_name) FROM duckdb_keywords() ORDER BY 1")
     known = _INFO | {_KEYWORDS: (_TEXTS, [word for (word,) in keywords])}
     numbers = [number for number in wanted or sorted(known) if number in known]
     children: list[list[object]] = [[] for _ in _KINDS]

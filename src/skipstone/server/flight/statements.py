@@ -14,7 +14,7 @@ from skipstone.errors import DataError, ProgrammingError
 from skipstone.server.flight.describe import NOTHING, Description, describe, reader_of
 from skipstone.server.flight.parameters import as_text, exact
 from skipstone.server.flight.transactions import Transactions
-from skipstone.server.limits import MOST_PREPARED
+from skipstone.server.limits import MAX_PREPARED
 from skipstone.server.requests import IsCancelled
 from skipstone.server.results import PendingResult
 from skipstone.server.session import RequestContext, ServerSession
@@ -73,7 +73,7 @@ class Statements:
             with self._visit.working(self._is_cancelled) as turn:
                 question = partial(describe, text=statement.text)
                 scope = self._transactions.scope(turn, statement.transaction_id, starts=False)
-                statement.description = scope.look(turn.seat.workspace, question)
+                statement.description = scope.look(turn.seat.connection_state, question)
         return statement.description
 
     def schema(self, statement: FlightStatement) -> pa.Schema:
@@ -84,7 +84,7 @@ class Statements:
     def prepare(self, statement: FlightStatement) -> tuple[bytes, Description]:
         description, handle = self.describe(statement), new_id().encode()
         self._prepared[handle] = statement
-        if len(self._prepared) > MOST_PREPARED:
+        if len(self._prepared) > MAX_PREPARED:
             self._prepared.popitem(last=False)
         return handle, description
 
@@ -112,7 +112,7 @@ class Statements:
         for name, column in zip(names := given if is_named else names, values.columns, strict=True):
             if (found := exact(column)) is None:
                 with self._visit.working(self._is_cancelled) as turn:
-                    types[name], found = as_text(turn.seat.workspace.engine, column)
+                    types[name], found = as_text(turn.seat.connection_state.engine, column)
             columns.append(found)
         statement.text = with_casts(statement.written, types)
         statement.runs = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from skipstone.common.identifiers import new_id
 from skipstone.errors import OperationalError, ProgrammingError
-from skipstone.server.limits import MOST_TRANSACTIONS
+from skipstone.server.limits import MAX_TRANSACTIONS
 from skipstone.server.session import RequestContext, ServerSession
 from skipstone.statements.context.transaction_scope import TransactionScope
 
@@ -28,8 +28,8 @@ class Transactions:
         self._has_started = {
             id_: has for id_, has in self._has_started.items() if not has or id_ in turn.scopes
         }
-        if len(self._has_started) >= MOST_TRANSACTIONS:
-            raise OperationalError(f"A session can have {MOST_TRANSACTIONS} transactions open.")
+        if len(self._has_started) >= MAX_TRANSACTIONS:
+            raise OperationalError(f"A session can have {MAX_TRANSACTIONS} transactions open.")
         self._has_started[id_ := new_id()] = False
         return id_.encode()
 

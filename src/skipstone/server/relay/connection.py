@@ -23,9 +23,9 @@ _PREFACE_BYTES, _FRAME_HEADER_BYTES = 24, 9
 _FRAME_HEADER = struct.Struct(">IBI")  # length and type, flags, stream
 
 _LARGEST_FRAME = 64 << 10
-_MOST_BEFORE_LOGIN = 512
+_MAX_BEFORE_LOGIN = 512
 """Of connections, and of their calls."""
-_MOST_CALLS = 2048
+_MAX_CALLS = 2048
 _MESSAGES_AT_ONCE = 3
 _HANDSHAKE_SECONDS = 30
 
@@ -47,8 +47,8 @@ class Relay:
 
     def __init__(self, path: str, largest_message: int, tls: ssl.SSLContext | None) -> None:
         self.path, self.largest_message, self.tls = path, largest_message, tls
-        self.before_login = Budget(_MOST_BEFORE_LOGIN, largest_message, True)
-        self.after_login = Budget(_MOST_CALLS, largest_message * _MESSAGES_AT_ONCE, False)
+        self.before_login = Budget(_MAX_BEFORE_LOGIN, largest_message, True)
+        self.after_login = Budget(_MAX_CALLS, largest_message * _MESSAGES_AT_ONCE, False)
         self.clients: set[Client] = set()
         self.strangers: dict[Client, None] = {}
 
@@ -127,7 +127,7 @@ class Client(_Side):
         self.transport, relay = transport, self.relay
         transport.pause_reading()
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if len(relay.strangers) >= _MOST_BEFORE_LOGIN:
+        if len(relay.strangers) >= _MAX_BEFORE_LOGIN:
             next(iter(relay.strangers)).drop()
         relay.clients.add(self)
         relay.strangers[self] = None

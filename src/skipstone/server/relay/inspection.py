@@ -22,7 +22,7 @@ _PREFIX_BYTES = 5
 _HEADER_FIELD, _BODY_FIELD = 2, 1000
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
-_MOST_FIELDS = 1024
+_MAX_FIELDS = 1024
 _LARGEST_HEADER = 8 << 20
 _DICTIONARY_BATCH, _RECORD_BATCH = 2, 3
 _MALFORMED = "The message is not valid in Arrow Flight"
@@ -81,7 +81,7 @@ class Inspector:
 
     def _fields(self, end: int) -> Reading[None]:
         header, has_body = b"", False
-        for _ in range(_MOST_FIELDS):
+        for _ in range(_MAX_FIELDS):
             if self._position == end:
                 return
             number, kind = divmod((yield from _varint()), 8)

@@ -35,7 +35,7 @@ class DropAccount(Statement):
 
 @dataclass(frozen=True)
 class UseAccount(Statement):
-    steers = True
+    is_session_control = True
 
     name: str
 

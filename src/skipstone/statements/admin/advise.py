@@ -41,7 +41,7 @@ class _OverBudgetError(Exception):
 
 
 def show_queries(
-    session: TransactionContext, statement: st.ShowQueries, params: Params
+    context: TransactionContext, statement: st.ShowQueries, params: Params
 ) -> StatementResult:
     rows = [
         (
@@ -49,15 +49,15 @@ def show_queries(
             round(each.seconds * 1000 / each.count, 3), each.bytes // each.count,
             ", ".join(sorted({source.name for source in each.sources.values()})), each.last_seen,
         )
-        for each in session.query_log.shapes()
+        for each in context.query_log.shapes()
     ]  # fmt: skip
-    return session.report(_QUERIES, rows)
+    return context.report(_QUERIES, rows)
 
 
-def advise(session: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
+def advise(context: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
     if statement.applies:
-        session.check_lone("ADVISE ... APPLY")
-    snapshot, namespace, history = session.seen, session.namespace, session.query_log.shapes()
+        context.check_autocommit("ADVISE ... APPLY")
+    snapshot, namespace, history = context.seen, context.namespace, context.query_log.shapes()
     tables = [namespace.table(statement.table)] if statement.table else snapshot.definitions.tables
     ids = {each.id for table in tables for each, _ in extras_of(snapshot, table)}
     if all(ids.union(table.id for table in tables).isdisjoint(each.sources) for each in history):
@@ -65,17 +65,17 @@ def advise(session: TransactionContext, statement: st.Advise, params: Params) ->
         raise ProgrammingError(
             f"There is no query history{of} to advise from. Run the queries first."
         )
-    advisor = Advisor(session.lake, session.engine, session.outlook, snapshot, namespace)
+    advisor = Advisor(context.lake, context.engine, context.planner_state, snapshot, namespace)
     advice = advisor.advise(history, tables, statement.budget)
     if statement.applies:
         for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops make room
-            if each.is_ours and not _apply(session, each, tables, statement.budget):
+            if each.is_ours and not _apply(context, each, tables, statement.budget):
                 advice.remove(each)
-    return session.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
+    return context.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
 
 
 def _apply(
-    session: TransactionContext, advice: Advice, tables: Sequence[Table], budget: st.AdviceBudget
+    context: TransactionContext, advice: Advice, tables: Sequence[Table], budget: st.AdviceBudget
 ) -> bool:
     """Each in a commit of its own."""
     [statement] = parse_script(advice.statement)
@@ -92,7 +92,7 @@ def _apply(
         return StatementResult()
 
     try:
-        run_alone(session.workspace, work)
+        run_alone(context.connection_state, work)
     except (_OverBudgetError, DataError, ProgrammingError) as why:
         _log.warning("Left out, since %s: %s", why, advice.statement)
         return False

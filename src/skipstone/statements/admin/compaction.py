@@ -15,7 +15,7 @@ from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
-from skipstone.read.visibility import may_see_dead_values, require_admin
+from skipstone.read.visibility import may_see_deleted_values, require_admin
 from skipstone.sql.ast_statements import (
     Checkpoint,
     Optimize,
@@ -42,19 +42,19 @@ _LAYOUTS = {
 
 
 def show_files(
-    session: TransactionContext, statement: ShowFiles, params: Params
+    context: TransactionContext, statement: ShowFiles, params: Params
 ) -> StatementResult:
-    lake, snapshot, table = session.lake, session.seen, _stored(session, statement.table)
-    contents = snapshot.contents(table)
+    lake, snapshot, table = context.lake, context.seen, _stored(context, statement.table)
+    table_data = snapshot.table_data(table)
 
     def partition_of(cube: Cube) -> str | None:
-        is_shown = contents.dead.live_in(cube) or may_see_dead_values(session.rights)
+        is_shown = table_data.deleted.live_in(cube) or may_see_deleted_values(context.privileges)
         return (is_shown and partition_name(table, cube.partition)) or None
 
     rows = [
         (layout.name, cube.id, partition, lake.shown(file.path), file.rows, file.bytes)
         for layout in snapshot.definitions.layouts(table)
-        for cube in contents.cubes(layout.id).cubes
+        for cube in table_data.cubes(layout.id).cubes
         for partition in [partition_of(cube)]
         for file in lake.files(cube)
     ]
@@ -68,77 +68,83 @@ def show_files(
             summary.size,
         )
         for index in snapshot.definitions.summaries(table)
-        for cube in contents.own.cubes
-        if (summary := contents.summaries.get(index.id, {}).get(cube.id))
+        for cube in table_data.own.cubes
+        if (summary := table_data.summaries.get(index.id, {}).get(cube.id))
     )
-    return session.report(_FILES, rows)
+    return context.report(_FILES, rows)
 
 
 def show_layouts(
-    session: TransactionContext, statement: ShowLayouts, params: Params
+    context: TransactionContext, statement: ShowLayouts, params: Params
 ) -> StatementResult:
-    snapshot = session.seen
+    snapshot = context.seen
     rows = [
-        _summary(layout, snapshot.contents(table))
-        for table in _tables(session, statement.table)
+        _summary(layout, snapshot.table_data(table))
+        for table in _tables(context, statement.table)
         for layout in snapshot.definitions.layouts(table)
     ]
-    return session.report(_LAYOUTS, rows)
+    return context.report(_LAYOUTS, rows)
 
 
 def checkpoint(
-    session: TransactionContext, statement: Checkpoint, params: Params
+    context: TransactionContext, statement: Checkpoint, params: Params
 ) -> StatementResult:
-    session.check_lone("CHECKPOINT")
-    for table in session.snapshot.definitions.tables:
-        session.workspace.upkeep.flush(table)
+    context.check_autocommit("CHECKPOINT")
+    for table in context.snapshot.definitions.tables:
+        context.connection_state.compactor.flush(table)
     return StatementResult()
 
 
-def optimize(session: TransactionContext, statement: Optimize, params: Params) -> StatementResult:
-    session.check_lone("OPTIMIZE")
-    rotate_if_due(session.lake)
-    tables = _tables(session, statement.table)
-    for table in tables if statement.table else maintainable(session, tables):
-        catch_up_all(session, [table])
-        session.workspace.upkeep.optimize(table, chosen(session, table, statement.partition))
-    session.workspace.view_upkeep.refresh(_views(session, tables, not statement.table), FULL)
+def optimize(context: TransactionContext, statement: Optimize, params: Params) -> StatementResult:
+    context.check_autocommit("OPTIMIZE")
+    rotate_if_due(context.lake)
+    tables = _tables(context, statement.table)
+    for table in tables if statement.table else maintainable(context, tables):
+        catch_up_all(context, [table])
+        context.connection_state.compactor.optimize(
+            table, chosen(context, table, statement.partition)
+        )
+    context.connection_state.auto_refresher.refresh(
+        _views(context, tables, not statement.table), FULL
+    )
     return StatementResult()
 
 
 def compact(
-    session: TransactionContext,
+    context: TransactionContext,
     database: str | None,
     name: Name | None,
     partition: Mapping[str, object],
     strategy: str,
 ) -> StatementResult:
     """A table that fails does not keep the others from their turn."""
-    session.check_lone("Compaction")
-    require_admin(session.rights)
+    context.check_autocommit("Compaction")
+    require_admin(context.privileges)
     if strategy not in STRATEGIES:
         raise ProgrammingError(
             f'Unknown strategy "{strategy}". Choose from {", ".join(STRATEGIES)}.'
         )
     if partition and name is None:
         raise ProgrammingError("A partition belongs to a table. Name the table too.")
-    tables = _tables(session, name, database)
-    rotate_if_due(session.lake)
+    tables = _tables(context, name, database)
+    rotate_if_due(context.lake)
     values = tuple(
         (PartitionFieldSpec(str(field)), None if value is None else str(value))
         for field, value in partition.items()
     )
     commits, failures = 0, []
-    for table in tables if name else maintainable(session, tables):
-        choice = chosen(session, table, values)
+    for table in tables if name else maintainable(context, tables):
+        choice = chosen(context, table, values)
         try:
-            catch_up_all(session, [table])
-            commits += session.workspace.upkeep.compact(table, choice, STRATEGIES[strategy])
+            catch_up_all(context, [table])
+            commits += context.connection_state.compactor.compact(
+                table, choice, STRATEGIES[strategy]
+            )
         except Error as error:
             failures.append(error)
-    for view in _views(session, tables, not (name or database)):
+    for view in _views(context, tables, not (name or database)):
         try:
-            commits += session.workspace.view_upkeep.refresh([view], STRATEGIES[strategy])
+            commits += context.connection_state.auto_refresher.refresh([view], STRATEGIES[strategy])
         except Error as error:
             failures.append(error)
     if failures:
@@ -146,28 +152,28 @@ def compact(
     return StatementResult(rowcount=commits)
 
 
-def _stored(session: TransactionContext, name: Name) -> Table:
+def _stored(context: TransactionContext, name: Name) -> Table:
     """A table, or the store of a materialized view."""
-    view = None if session.namespace.is_private(name) else session.namespace.find(name)
+    view = None if context.namespace.is_temporary(name) else context.namespace.find(name)
     if isinstance(view, View) and view.materialization and not view.store:
         raise ProgrammingError(f'Materialized view "{view.name}" has no stored rows.')
-    return (isinstance(view, View) and view.store) or session.namespace.table(name)
+    return (isinstance(view, View) and view.store) or context.namespace.table(name)
 
 
-def _views(session: TransactionContext, tables: Sequence[Table], are_all: bool) -> list[View]:
+def _views(context: TransactionContext, tables: Sequence[Table], are_all: bool) -> list[View]:
     """The materialized views that read these tables, or have them for their stores."""
-    definitions = session.snapshot.definitions
+    definitions = context.snapshot.definitions
     ids = {view.id for table in tables for view in definitions.views_of(table)}
     ids |= {table.id for table in tables}
     return [view for view in definitions.materialized if are_all or view.id in ids]
 
 
 def _tables(
-    session: TransactionContext, name: Name | None, schema: str | None = None
+    context: TransactionContext, name: Name | None, schema: str | None = None
 ) -> list[Table]:
-    definitions = session.snapshot.definitions
+    definitions = context.snapshot.definitions
     if schema is None:
-        return [_stored(session, name)] if name else session.readable(definitions.tables)
+        return [_stored(context, name)] if name else context.readable(definitions.tables)
     if fold_case(schema) == HIVE_DEFAULT:
         schema = DEFAULT_SCHEMA
     if fold_case(schema) not in definitions.schemas:
@@ -175,12 +181,12 @@ def _tables(
         raise ProgrammingError(f'Schema "{schema}" does not exist.{hint}')
     if name:
         is_qualified = len(name) > 1 and fold_case(name[-2]) == fold_case(schema)
-        return [session.namespace.table(name if is_qualified else (schema, *name))]
+        return [context.namespace.table(name if is_qualified else (schema, *name))]
     return [table for table in definitions.tables if fold_case(table.schema) == fold_case(schema)]
 
 
-def _summary(layout: Layout, contents: TableData) -> tuple[object, ...]:
-    cubes = contents.cubes(layout.id)
+def _summary(layout: Layout, table_data: TableData) -> tuple[object, ...]:
+    cubes = table_data.cubes(layout.id)
     partitions = ([c for c in each.cubes if c.rows] for each in cubes.partitions.values())
     runs = max(partitions, key=len, default=[])
     covered = sum(cube.ids_below(cube.end_row) for cube in cubes.cubes)
@@ -188,6 +194,7 @@ def _summary(layout: Layout, contents: TableData) -> tuple[object, ...]:
     return (
         layout.table.name, layout.name, layout.kind and f"{layout.kind} on {layout.key_text}",
         len(runs), sum(cube.rows > 0 for cube in cubes.cubes), cubes.files, cubes.rows,
-        sum(map(contents.dead.count_in, cubes.cubes)), contents.next_row - covered, cubes.bytes,
+        sum(map(table_data.deleted.count_in, cubes.cubes)), table_data.next_row - covered,
+        cubes.bytes,
         ", ".join(str(cube.rows) for cube in runs), written / covered if covered else None,
     )  # fmt: skip

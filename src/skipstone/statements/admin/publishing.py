@@ -24,24 +24,24 @@ _SHOWN = {
 }
 
 
-def publish(session: TransactionContext, statement: Publish, params: Params) -> StatementResult:
-    session.check_lone("PUBLISH")
-    if session.lake.catalog.database.keyring:
+def publish(context: TransactionContext, statement: Publish, params: Params) -> StatementResult:
+    context.check_autocommit("PUBLISH")
+    if context.lake.catalog.database.keyring:
         raise NotSupportedError(
             "An encrypted lake cannot be published: no other engine has its keys."
         )
     require("iceberg")
-    lake, table = session.lake, session.namespace.table(statement.table)
+    lake, table = context.lake, context.namespace.table(statement.table)
     if table.external:
         raise NotSupportedError(f'"{table.name}" is external. Other engines can read its source.')
-    session.workspace.upkeep.flush(table)
-    published = _published(session)
-    session.transaction.restart(lake.catalog.snapshot())
-    table = session.namespace.table(statement.table)
+    context.connection_state.compactor.flush(table)
+    published = _published(context)
+    context.transaction.restart(lake.catalog.snapshot())
+    table = context.namespace.table(statement.table)
     last = published[table.id][-1] if table.id in published else None
     folder_id = new_id()
     try:
-        new, folder_ids = _write(session, table, last, folder_id)
+        new, folder_ids = _write(context, table, last, folder_id)
     except BaseException:
         lake.store.discard(data_folder(folder_id))
         raise
@@ -54,21 +54,21 @@ def publish(session: TransactionContext, statement: Publish, params: Params) -> 
         raise
     lake.store.release(data_folder(folder_id))
     expose(lake)
-    return session.report({"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]])
+    return context.report({"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]])
 
 
-def unpublish(session: TransactionContext, statement: Unpublish, params: Params) -> StatementResult:
+def unpublish(context: TransactionContext, statement: Unpublish, params: Params) -> StatementResult:
     """Also of a table that has been dropped. The next VACUUM may take the files."""
-    session.check_lone("UNPUBLISH")
-    namespace, name = session.namespace, statement.table
+    context.check_autocommit("UNPUBLISH")
+    namespace, name = context.namespace, statement.table
     wanted = (
         fold_case(namespace.schema_for_new(name) if len(name) == 1 else name[-2]),
         fold_case(name[-1]),
     )
-    table, standing = namespace.find(name), session.snapshot.definitions.by_id
+    table, standing = namespace.find(name), context.snapshot.definitions.by_id
     ids = [
         id_
-        for id_, (*_, last) in _published(session).items()
+        for id_, (*_, last) in _published(context).items()
         if (table and id_ == table.id)
         or (
             id_ not in standing
@@ -77,43 +77,43 @@ def unpublish(session: TransactionContext, statement: Unpublish, params: Params)
     ]
     if not ids:
         raise ProgrammingError(f'No table "{".".join(name)}" is published.')
-    with session.lake.catalog.database.writing() as connection:
+    with context.lake.catalog.database.writing() as connection:
         for id_ in ids:
             publications.remove(connection, id_)
-    expose(session.lake)
+    expose(context.lake)
     return StatementResult()
 
 
 def show(
-    session: TransactionContext, statement: ShowPublications, params: Params
+    context: TransactionContext, statement: ShowPublications, params: Params
 ) -> StatementResult:
     rows = []
-    for id_, kept in _published(session).items():
-        last, table = kept[-1], session.snapshot.definitions.table(id_)
+    for id_, kept in _published(context).items():
+        last, table = kept[-1], context.snapshot.definitions.table(id_)
         names = (table.name, table.schema) if table else (last.table_name, last.table_schema)
-        location = session.lake.store.show(metadata_path(last))
+        location = context.lake.store.show(metadata_path(last))
         count = int(last.snapshot["summary"]["total-records"])
         rows.append((*names, location, len(kept), count, last.time))
-    return session.report(_SHOWN, sorted(rows))
+    return context.report(_SHOWN, sorted(rows))
 
 
-def _published(session: TransactionContext) -> dict[str, list[Publication]]:
-    with session.lake.catalog.database.connect() as connection:
+def _published(context: TransactionContext) -> dict[str, list[Publication]]:
+    with context.lake.catalog.database.connect() as connection:
         return publications.read(connection)
 
 
 def _write(
-    session: TransactionContext, table: Table, last: Publication | None, folder_id: str
+    context: TransactionContext, table: Table, last: Publication | None, folder_id: str
 ) -> tuple[Publication, set[str]]:
     """With the ids of the folders whose files it has."""
     from skipstone.interop.publishing.snapshot import SnapshotWriter
 
-    lake, folder = session.lake, data_folder(folder_id)
+    lake, folder = context.lake, data_folder(folder_id)
     lake.store.create_folder(folder)
     try:
-        with session.engine.link() as link:
-            writer = SnapshotWriter(lake, link, folder, last)
-            new, files = writer.write(table, session.snapshot.contents(table))
+        with context.engine.cursor() as cursor:
+            writer = SnapshotWriter(lake, cursor, folder, last)
+            new, files = writer.write(table, context.snapshot.table_data(table))
     except OSError as error:
         raise OperationalError(f'Cannot publish "{table.name}": {error}') from None
     lake.store.make_durable(folder, table.id)

@@ -35,24 +35,24 @@ _SPELLINGS = {
 }
 
 
-def set_option(session: TransactionContext, statement: Set, params: Params) -> StatementResult:
-    name, session.workspace.has_settings = statement.name, True
+def set_option(context: TransactionContext, statement: Set, params: Params) -> StatementResult:
+    name, context.connection_state.has_settings = statement.name, True
     if statement.scope == "LOCAL":
         raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")
     if name == "use_indexes":
-        session.outlook.use_indexes = _choice(statement, UseIndexes.BY_COST)
+        context.planner_state.use_indexes = _choice(statement, UseIndexes.BY_COST)
     elif name == "query_history":
-        session.query_log.is_on = _is_on(statement)
+        context.query_log.is_on = _is_on(statement)
     elif name == "warehouse":
-        warehouses.use(session, statement.value)
+        warehouses.use(context, statement.value)
     elif name == "distribute":
-        session.workspace.compute.distribute = _choice(statement, Distribute.AUTO)
+        context.connection_state.compute.distribute = _choice(statement, Distribute.AUTO)
     elif name == "steal_files":
-        session.workspace.compute.steals_files = _is_on(statement)
+        context.connection_state.compute.steals_files = _is_on(statement)
     elif not name.startswith(hive.SETTINGS):
-        with session.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
+        with context.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
             if name in CHANGEABLE or _is_harmless_sink(statement):
-                _change(session, home, statement)
+                _change(context, home, statement)
             else:
                 _check_unchanged(home, statement)
     return StatementResult()
@@ -62,7 +62,7 @@ def _is_harmless_sink(statement: Set) -> bool:
     return statement.name in LOG_SINKS and (statement.value or "memory").lower() in HARMLESS_SINKS
 
 
-def _change(session: TransactionContext, home: EngineCursor, statement: Set) -> None:
+def _change(context: TransactionContext, home: EngineCursor, statement: Set) -> None:
     """Every cursor repeats the statement, so it must give each the same value."""
     name, text, value = ALIASES.get(statement.name, statement.name), statement.text, statement.value
     is_folder = name == "temp_directory"
@@ -74,31 +74,31 @@ def _change(session: TransactionContext, home: EngineCursor, statement: Set) -> 
         folder = checked_destination(value, only_adds=True)
         text = f"SET {statement.scope} {name} = {literal(folder)}"
     is_of_path = name in ("search_path", "schema")
-    session.engine.apply_setting(name, text, is_reset=statement.value is None)
+    context.engine.apply_setting(name, text, is_reset=statement.value is None)
     if name == "warnings_as_errors":
-        _check_new_cursors(session, name)
+        _check_new_cursors(context, name)
     if not (is_of_path or is_folder):
-        _keep_scopes_alike(session, home, name)
-    session.outlook.reread_settings(home, is_of_path)
+        _keep_scopes_alike(context, home, name)
+    context.planner_state.reread_settings(home, is_of_path)
 
 
-def _check_new_cursors(session: TransactionContext, name: str) -> None:
+def _check_new_cursors(context: TransactionContext, name: str) -> None:
     """Undo the setting if it makes an error of the deprecated ones that each new cursor repeats."""
     try:
-        with session.engine.link():
+        with context.engine.cursor():
             pass
     except Error as error:
-        session.engine.apply_setting(name, f"RESET {name}", is_reset=True)
+        context.engine.apply_setting(name, f"RESET {name}", is_reset=True)
         raise NotSupportedError(f'"{name}" cannot be set just now. {error}') from None
 
 
-def _keep_scopes_alike(session: TransactionContext, home: EngineCursor, name: str) -> None:
+def _keep_scopes_alike(context: TransactionContext, home: EngineCursor, name: str) -> None:
     """SET GLOBAL leaves a session's own value in force, which new cursors would not get."""
     own = _current(home, name)
-    with session.engine.link() as link:
-        is_alike = _current(link, name) == own
+    with context.engine.cursor() as cursor:
+        is_alike = _current(cursor, name) == own
     if not is_alike and own is not None:
-        session.engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
+        context.engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
 
 
 def _check_unchanged(home: EngineCursor, statement: Set) -> None:
@@ -123,8 +123,10 @@ def _check_unchanged(home: EngineCursor, statement: Set) -> None:
         )
 
 
-def _current(link: EngineCursor, name: str) -> str | None:
-    value: str | None = link.run(f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)")[0][0]
+def _current(cursor: EngineCursor, name: str) -> str | None:
+    value: str | None = cursor.run(f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)")[0][
+        0
+    ]
     return value
 
 

@@ -24,18 +24,18 @@ _COLUMNS = {
 
 
 def show_usage(
-    session: TransactionContext, statement: ShowUsage, params: Params
+    context: TransactionContext, statement: ShowUsage, params: Params
 ) -> StatementResult:
     """In the default account, the lake's owner sees all accounts."""
-    session.workspace.compute.record()
-    session.query_log.store()
-    if session.rights or session.lake.account.id:
-        return session.report(_COLUMNS, list(_rows(session.lake)))
-    tenancy, rows = Tenancy(session.lake), list[tuple[object, ...]]()
+    context.connection_state.compute.record()
+    context.query_log.store()
+    if context.privileges or context.lake.account.id:
+        return context.report(_COLUMNS, list(_rows(context.lake)))
+    tenancy, rows = Tenancy(context.lake), list[tuple[object, ...]]()
     for account in tenancy.all().values():
         with tenancy.visiting(account) as lake:
             rows += _rows(lake)
-    return session.report(_COLUMNS, rows)
+    return context.report(_COLUMNS, rows)
 
 
 def _rows(lake: Lake) -> Iterator[tuple[object, ...]]:

@@ -18,16 +18,16 @@ from skipstone.read.visibility import refusal
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
 
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 _OPTIONS = {
     "size": f"one of {', '.join(SIZES)}",
     "auto_suspend": "a number of seconds, or 0 for never",
-    "threads": f"a whole number from 1 to {_MOST_THREADS}",
+    "threads": f"a whole number from 1 to {_MAX_THREADS}",
 }
 
 
 def create(
-    session: TransactionContext, statement: st.CreateWarehouse, params: Params
+    context: TransactionContext, statement: st.CreateWarehouse, params: Params
 ) -> StatementResult:
     def work(connection: CatalogConnection) -> Warehouse | None:
         old = warehouses.read(connection).get(fold_case(new.name))
@@ -38,40 +38,40 @@ def create(
         warehouses.put(connection, new)
         return old
 
-    session.check_lone("CREATE WAREHOUSE")
+    context.check_autocommit("CREATE WAREHOUSE")
     new = _with(Warehouse(new_id(), statement.name), statement.options)
-    if statement.or_replace and (old := _all(session).get(fold_case(new.name))):
-        _find_workers(session, old)
-    if replaced := session.lake.catalog.database.write(work):
-        session.workspace.compute.dismiss(replaced, 0, is_dropped=True)
+    if statement.or_replace and (old := _all(context).get(fold_case(new.name))):
+        _find_workers(context, old)
+    if replaced := context.lake.catalog.database.write(work):
+        context.connection_state.compute.dismiss(replaced, 0, is_dropped=True)
     return StatementResult()
 
 
 def alter(
-    session: TransactionContext, statement: st.AlterWarehouse, params: Params
+    context: TransactionContext, statement: st.AlterWarehouse, params: Params
 ) -> StatementResult:
     def work(connection: CatalogConnection) -> Warehouse:
         changed = _with(warehouses.named(connection, statement.name), statement.options)
         warehouses.put(connection, changed)
         return changed
 
-    compute, warehouse = session.workspace.compute, _named(session, statement.name)
+    compute, warehouse = context.connection_state.compute, _named(context, statement.name)
     if statement.action == "RESUME":
         compute.resume(warehouse)
         return StatementResult()
-    session.check_lone("ALTER WAREHOUSE")
+    context.check_autocommit("ALTER WAREHOUSE")
     if statement.action == "SUSPEND":
         compute.find_workers(must=True)
         compute.dismiss(warehouse, 0)
         return StatementResult()
     wanted = _with(warehouse, statement.options)
-    is_running = _find_workers(session, warehouse) and compute.has_cluster
+    is_running = _find_workers(context, warehouse) and compute.has_cluster
     grows = (
         is_running and wanted.workers > warehouse.workers and wanted.threads == warehouse.threads
     )
     if grows:
         compute.check_room(wanted)
-    warehouse = session.lake.catalog.database.write(work)
+    warehouse = context.lake.catalog.database.write(work)
     compute.dismiss(warehouse, warehouse.workers)
     if grows:
         compute.resume(warehouse)
@@ -79,82 +79,82 @@ def alter(
 
 
 def drop(
-    session: TransactionContext, statement: st.DropWarehouse, params: Params
+    context: TransactionContext, statement: st.DropWarehouse, params: Params
 ) -> StatementResult:
-    session.check_lone("DROP WAREHOUSE")
-    compute = session.workspace.compute
-    if statement.if_exists and fold_case(statement.name) not in _all(session):
+    context.check_autocommit("DROP WAREHOUSE")
+    compute = context.connection_state.compute
+    if statement.if_exists and fold_case(statement.name) not in _all(context):
         return StatementResult()
-    warehouse = _named(session, statement.name)
-    _find_workers(session, warehouse)
+    warehouse = _named(context, statement.name)
+    _find_workers(context, warehouse)
     compute.dismiss(warehouse, 0, is_dropped=True)
-    session.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
+    context.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
     if fold_case(compute.name or "") == fold_case(warehouse.name):
         compute.name = None
     return StatementResult()
 
 
-def use(session: TransactionContext, name: str | None) -> None:
+def use(context: TransactionContext, name: str | None) -> None:
     if name is not None:
-        name = usable(session, name).name
+        name = usable(context, name).name
         require("ray")
-    session.workspace.compute.name = name
+    context.connection_state.compute.name = name
 
 
-def usable(session: TransactionContext, name: str) -> Warehouse:
-    if session.rights and not session.rights.is_admin:  # who is to get no hint either
-        found = _all(session).get(fold_case(name))
-        if found is None or not _may_use(session, found):
-            raise refusal(session.rights, f'USAGE of a warehouse "{name}"')
+def usable(context: TransactionContext, name: str) -> Warehouse:
+    if context.privileges and not context.privileges.is_admin:  # who is to get no hint either
+        found = _all(context).get(fold_case(name))
+        if found is None or not _may_use(context, found):
+            raise refusal(context.privileges, f'USAGE of a warehouse "{name}"')
         return found
-    return _named(session, name)
+    return _named(context, name)
 
 
-def _may_use(session: TransactionContext, warehouse: Warehouse) -> bool:
-    return session.rights is None or session.rights.holds(Privilege.USAGE, warehouse.id)
+def _may_use(context: TransactionContext, warehouse: Warehouse) -> bool:
+    return context.privileges is None or context.privileges.holds(Privilege.USAGE, warehouse.id)
 
 
 def show(
-    session: TransactionContext, statement: st.ShowWarehouses, params: Params
+    context: TransactionContext, statement: st.ShowWarehouses, params: Params
 ) -> StatementResult:
     columns = {
         "name": VARCHAR, "state": VARCHAR, "size": VARCHAR, "workers": BIGINT, "running": BIGINT,
         "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
     }  # fmt: skip
-    running, current = _running(session), fold_case(session.workspace.compute.name or "")
+    running, current = _running(context), fold_case(context.connection_state.compute.name or "")
     rows = [
         (
             each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
             running[each.id], each.threads, each.auto_suspend, key == current,
         )
-        for key, each in _all(session).items()
-        if _may_use(session, each)
+        for key, each in _all(context).items()
+        if _may_use(context, each)
     ]  # fmt: skip
-    return session.report(columns, rows)
+    return context.report(columns, rows)
 
 
-def _find_workers(session: TransactionContext, warehouse: Warehouse) -> bool:
+def _find_workers(context: TransactionContext, warehouse: Warehouse) -> bool:
     """Whether it is running. If so, a Ray that is out of reach fails before anything changes."""
-    is_running = _running(session)[warehouse.id] > 0
-    session.workspace.compute.find_workers(must=is_running)
+    is_running = _running(context)[warehouse.id] > 0
+    context.connection_state.compute.find_workers(must=is_running)
     return is_running
 
 
-def _running(session: TransactionContext) -> Counter[str]:
+def _running(context: TransactionContext) -> Counter[str]:
     """The workers, by their warehouse's id."""
-    session.workspace.compute.record()
-    with session.lake.catalog.database.connect() as connection:
+    context.connection_state.compute.record()
+    with context.lake.catalog.database.connect() as connection:
         shifts = warehouses.shifts_after(connection, time.time())
     return Counter(each.warehouse_id for each in shifts)
 
 
-def _all(session: TransactionContext) -> dict[str, Warehouse]:
-    with session.lake.catalog.database.connect() as connection:
+def _all(context: TransactionContext) -> dict[str, Warehouse]:
+    with context.lake.catalog.database.connect() as connection:
         return warehouses.read(connection)
 
 
-def _named(session: TransactionContext, name: str) -> Warehouse:
-    with session.lake.catalog.database.connect() as connection:
+def _named(context: TransactionContext, name: str) -> Warehouse:
+    with context.lake.catalog.database.connect() as connection:
         return warehouses.named(connection, name)
 
 
@@ -175,6 +175,6 @@ def _with_option(warehouse: Warehouse, name: str, value: Option) -> Warehouse:
         return warehouse._replace(size=size)
     if name == "auto_suspend" and text.replace(".", "", 1).isdecimal():
         return warehouse._replace(auto_suspend=float(text))
-    if name == "threads" and text.isdecimal() and 0 < int(text) <= _MOST_THREADS:
+    if name == "threads" and text.isdecimal() and 0 < int(text) <= _MAX_THREADS:
         return warehouse._replace(threads=int(text))
     raise ProgrammingError(f"{name} must be {_OPTIONS[name]}, not {value!r}.")

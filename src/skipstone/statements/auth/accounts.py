@@ -21,23 +21,23 @@ _LONGEST_NAME = 128
 
 
 def create_account(
-    session: TransactionContext, statement: ac.CreateAccount, params: Params
+    context: TransactionContext, statement: ac.CreateAccount, params: Params
 ) -> StatementResult:
-    session.check_lone("CREATE ACCOUNT")
+    context.check_autocommit("CREATE ACCOUNT")
     _check_name(statement.name)
-    with _tenancy(session) as tenancy:
+    with _tenancy(context) as tenancy:
         if not (tenancy.create(statement.name) or statement.if_not_exists):
             raise ProgrammingError(f'Account "{statement.name}" already exists.')
     return StatementResult()
 
 
 def drop_account(
-    session: TransactionContext, statement: ac.DropAccount, params: Params
+    context: TransactionContext, statement: ac.DropAccount, params: Params
 ) -> StatementResult:
-    session.check_lone("DROP ACCOUNT")
-    if fold_case(statement.name) in (DEFAULT_ACCOUNT, fold_case(session.lake.account.name)):
+    context.check_autocommit("DROP ACCOUNT")
+    if fold_case(statement.name) in (DEFAULT_ACCOUNT, fold_case(context.lake.account.name)):
         raise ProgrammingError("Neither the default account nor the one in use can be dropped.")
-    with _tenancy(session) as tenancy:
+    with _tenancy(context) as tenancy:
         if statement.if_exists and fold_case(statement.name) not in tenancy.all():
             return StatementResult()
         with tenancy.visiting(tenancy.named(statement.name)) as lake:
@@ -51,95 +51,95 @@ def drop_account(
 
 
 def show_accounts(
-    session: TransactionContext, statement: ac.ShowAccounts, params: Params
+    context: TransactionContext, statement: ac.ShowAccounts, params: Params
 ) -> StatementResult:
-    accounts = [current := session.lake.account]
-    if session.rights is None:
-        with _tenancy(session) as tenancy:
+    accounts = [current := context.lake.account]
+    if context.privileges is None:
+        with _tenancy(context) as tenancy:
             accounts = list(tenancy.all().values())
     rows = [(each.name, each.id == current.id) for each in accounts]
-    return session.report({"name": VARCHAR, "is_current": BOOLEAN}, rows)
+    return context.report({"name": VARCHAR, "is_current": BOOLEAN}, rows)
 
 
 def create_principal(
-    session: TransactionContext, statement: ac.CreatePrincipal, params: Params
+    context: TransactionContext, statement: ac.CreatePrincipal, params: Params
 ) -> StatementResult:
     def change(amendment: PrincipalEditor) -> None:
-        if amendment.roster.find(statement.kind, statement.name) is None:
+        if amendment.acl.find(statement.kind, statement.name) is None:
             amendment.put(Principal(new_id(), statement.name, password_hash))
         elif not statement.if_not_exists:
             raise ProgrammingError(f'{statement.kind.title()} "{statement.name}" already exists.')
 
     _check_name(statement.name)
     password_hash = None if statement.password is None else passwords.hash_of(statement.password)
-    return _amend(session, "CREATE", statement, change)
+    return _amend(context, "CREATE", statement, change)
 
 
 def set_password(
-    session: TransactionContext, statement: ac.SetPassword, params: Params
+    context: TransactionContext, statement: ac.SetPassword, params: Params
 ) -> StatementResult:
     def change(amendment: PrincipalEditor) -> None:
-        user = named(amendment.roster, "user", statement.name)
+        user = named(amendment.acl, "user", statement.name)
         amendment.put(user._replace(password_hash=password_hash))
 
     password_hash = passwords.hash_of(statement.password)
-    return _amend(session, "ALTER", statement, change)
+    return _amend(context, "ALTER", statement, change)
 
 
 def drop_principal(
-    session: TransactionContext, statement: ac.DropPrincipal, params: Params
+    context: TransactionContext, statement: ac.DropPrincipal, params: Params
 ) -> StatementResult:
     def change(amendment: PrincipalEditor) -> None:
-        roster = amendment.roster
-        if roster.find(statement.kind, statement.name) == ADMIN:
+        acl = amendment.acl
+        if acl.find(statement.kind, statement.name) == ADMIN:
             raise ProgrammingError('The role "admin" cannot be dropped.')
-        if roster.find(statement.kind, statement.name) or not statement.if_exists:
-            amendment.drop(named(roster, statement.kind, statement.name))
+        if acl.find(statement.kind, statement.name) or not statement.if_exists:
+            amendment.drop(named(acl, statement.kind, statement.name))
 
-    return _amend(session, "DROP", statement, change)
+    return _amend(context, "DROP", statement, change)
 
 
 def show_principals(
-    session: TransactionContext, statement: ac.ShowPrincipals, params: Params
+    context: TransactionContext, statement: ac.ShowPrincipals, params: Params
 ) -> StatementResult:
-    roster = session.lake.catalog.rosters.latest()
+    acl = context.lake.catalog.principal_store.latest()
     rows = [
-        (each.name, ", ".join(roster.by_id[id_].name for id_ in roster.with_roles(each.id)[1:]))
-        for each in roster.by_id.values()
+        (each.name, ", ".join(acl.by_id[id_].name for id_ in acl.with_roles(each.id)[1:]))
+        for each in acl.by_id.values()
         if each.kind == statement.kind
     ]
-    return session.report({"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
+    return context.report({"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
 
 
-def named(roster: AccessControlList, kind: str, name: str) -> Principal:
-    if (found := roster.find(kind, name)) is None:
-        hint = did_you_mean(name, (e.name for e in roster.by_id.values() if e.kind == kind))
+def named(acl: AccessControlList, kind: str, name: str) -> Principal:
+    if (found := acl.find(kind, name)) is None:
+        hint = did_you_mean(name, (e.name for e in acl.by_id.values() if e.kind == kind))
         raise ProgrammingError(f'{kind.title()} "{name}" does not exist.{hint}')
     return found
 
 
 def _amend(
-    session: TransactionContext,
+    context: TransactionContext,
     verb: str,
     statement: ac.PrincipalStatement,
     change: Callable[[PrincipalEditor], None],
 ) -> StatementResult:
-    session.check_lone(f"{verb} {statement.kind.upper()}")
-    if fold_case(statement.account or "") in ("", fold_case(session.lake.account.name)):
-        session.lake.catalog.rosters.amend(change)
+    context.check_autocommit(f"{verb} {statement.kind.upper()}")
+    if fold_case(statement.account or "") in ("", fold_case(context.lake.account.name)):
+        context.lake.catalog.principal_store.amend(change)
         return StatementResult()
-    with _tenancy(session) as all_, all_.visiting(all_.named(statement.account or "")) as lake:
-        lake.catalog.rosters.amend(change)
+    with _tenancy(context) as all_, all_.visiting(all_.named(statement.account or "")) as lake:
+        lake.catalog.principal_store.amend(change)
     return StatementResult()
 
 
 @contextmanager
-def _tenancy(session: TransactionContext) -> Iterator[Tenancy]:
-    assert session.rights is None
-    if not session.lake.account.id:
-        yield Tenancy(session.lake)
+def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
+    assert context.privileges is None
+    if not context.lake.account.id:
+        yield Tenancy(context.lake)
         return
-    with tenancy_of(session.workspace.settings) as tenancy:
+    with tenancy_of(context.connection_state.settings) as tenancy:
         yield tenancy
 
 

@@ -9,7 +9,7 @@ import re
 from functools import cache
 from itertools import pairwise
 
-from skipstone.common.identifiers import LOAN_PREFIX, fold_case
+from skipstone.common.identifiers import REGISTERED_PREFIX, fold_case
 from skipstone.engine.engine import Engine
 from skipstone.engine.introspection import Functions
 from skipstone.engine.sandbox import NO_FILES, OWN_SETTINGS
@@ -27,7 +27,7 @@ _REFUSED_CALLS = frozenset({
     "sleep_ms", "stats", "write_log",
 })  # fmt: skip
 _REFUSED_NAMES = (
-    f"{LOAN_PREFIX}\\w*|duckdb_(columns|constraints|databases|indexes|logs|schemas|tables|types|views)"
+    f"{REGISTERED_PREFIX}\\w*|duckdb_(columns|constraints|databases|indexes|logs|schemas|tables|types|views)"
     "|pg_settings|pg_views|sqlite_(temp_)?(master|schema)"
 )
 _SECRET_SETTINGS = r"http_proxy\w*|\w+_director(y|ies)"
@@ -45,7 +45,7 @@ def screen(engine: Engine, text: str) -> None:
         name = fold_case(token.value)
         if _IS_REFUSED_NAME(name) and (
             token.kind != "string"
-            or name.startswith(LOAN_PREFIX)
+            or name.startswith(REGISTERED_PREFIX)
             or before.keyword in ("FROM", "SHOW")
         ):
             raise AccessError(f"A remote user cannot use {name}. See information_schema.")

@@ -39,57 +39,57 @@ _SHOWN = dict.fromkeys(("grantee", "grantee_kind", "privilege", "object_kind", "
 
 
 def change_grants(
-    session: TransactionContext, statement: ChangeGrants, params: Params
+    context: TransactionContext, statement: ChangeGrants, params: Params
 ) -> StatementResult:
     def change(amendment: PrincipalEditor) -> None:
-        roster, pairs = amendment.roster, wanted
+        acl, pairs = amendment.acl, wanted
         if statement.kind == "role":
-            roles = (accounts.named(roster, "role", name[0]) for name in statement.objects)
+            roles = (accounts.named(acl, "role", name[0]) for name in statement.objects)
             pairs = [(Privilege.ROLE, role.id) for role in roles]
-        grantees = [_principal(roster, each) for each in statement.grantees]
+        grantees = [_principal(acl, each) for each in statement.grantees]
         amend = amendment.grant if statement.grants else amendment.revoke
         amend(Grant(each.id, *pair) for each in grantees for pair in pairs)
 
-    session.check_lone("GRANT" if statement.grants else "REVOKE")
+    context.check_autocommit("GRANT" if statement.grants else "REVOKE")
     wanted = [
         (privilege, id_)
-        for kind, id_ in _objects(session, statement)
+        for kind, id_ in _objects(context, statement)
         for privilege in _suited(kind, statement)
     ]
-    session.lake.catalog.rosters.amend(change)
+    context.lake.catalog.principal_store.amend(change)
     return StatementResult()
 
 
 def show_grants(
-    session: TransactionContext, statement: ShowGrants, params: Params
+    context: TransactionContext, statement: ShowGrants, params: Params
 ) -> StatementResult:
     """With those that come through roles. Only an admin sees others'."""
-    roster, rights = session.lake.catalog.rosters.latest(), session.rights
-    ids, objects = list(roster.by_id), _all_objects(session, roster)
-    if rights and not rights.is_admin:
-        ids = roster.with_roles(rights.user.id)
+    acl, privileges = context.lake.catalog.principal_store.latest(), context.privileges
+    ids, objects = list(acl.by_id), _all_objects(context, acl)
+    if privileges and not privileges.is_admin:
+        ids = acl.with_roles(privileges.user.id)
     elif statement.grantee:
-        ids = roster.with_roles(_principal(roster, statement.grantee).id)
+        ids = acl.with_roles(_principal(acl, statement.grantee).id)
     rows = [
-        (roster.by_id[id_].name, roster.by_id[id_].kind, grant.privilege, *objects[grant.object_id])
+        (acl.by_id[id_].name, acl.by_id[id_].kind, grant.privilege, *objects[grant.object_id])
         for id_ in ids
-        for grant in roster.grants_to(id_)
+        for grant in acl.grants_to(id_)
         if grant.object_id in objects  # that on a dropped table waits for UNDROP
     ]
     rows += [
-        (roster.by_id[each.creator_id].name, "user", "OWNER", *objects[each.id])
-        for each in session.snapshot.definitions.by_id.values()
+        (acl.by_id[each.creator_id].name, "user", "OWNER", *objects[each.id])
+        for each in context.snapshot.definitions.by_id.values()
         if isinstance(each, Table | View | Schema) and each.creator_id and each.creator_id in ids
     ]
-    return session.report(_SHOWN, sorted(rows))
+    return context.report(_SHOWN, sorted(rows))
 
 
-def _principal(roster: AccessControlList, grantee: Grantee) -> Principal:
-    kinds = [kind for kind in ("user", "role") if roster.find(kind, grantee.name)]
+def _principal(acl: AccessControlList, grantee: Grantee) -> Principal:
+    kinds = [kind for kind in ("user", "role") if acl.find(kind, grantee.name)]
     if grantee.kind is None and len(kinds) > 1:
         raise ProgrammingError(f'"{grantee.name}" is a user and a role. Put USER or ROLE first.')
     kind = grantee.kind or ("role" if kinds == ["role"] else "user")
-    return accounts.named(roster, kind, grantee.name)
+    return accounts.named(acl, kind, grantee.name)
 
 
 def _suited(kind: str, statement: ChangeGrants) -> tuple[Privilege, ...]:
@@ -101,47 +101,45 @@ def _suited(kind: str, statement: ChangeGrants) -> tuple[Privilege, ...]:
     return tuple(each for each in statement.privileges or _SUITED[kind] if each in _SUITED[kind])
 
 
-def _objects(session: TransactionContext, statement: ChangeGrants) -> Iterator[tuple[str, str]]:
+def _objects(context: TransactionContext, statement: ChangeGrants) -> Iterator[tuple[str, str]]:
     """The kind and id of each, unless they are roles."""
     if statement.kind == "account":
         yield "account", WHOLE_ACCOUNT
     for name in statement.objects:
         if statement.kind == "warehouse":
-            yield "warehouse", warehouses.usable(session, ".".join(name)).id
+            yield "warehouse", warehouses.usable(context, ".".join(name)).id
         elif statement.kind == "schema":
-            yield "schema", _schema(session, name).id
+            yield "schema", _schema(context, name).id
         elif statement.kind == "tables":
-            schema = fold_case(_schema(session, name).name)
-            for (its_schema, _), each in session.snapshot.definitions.relations.items():
+            schema = fold_case(_schema(context, name).name)
+            for (its_schema, _), each in context.snapshot.definitions.relations.items():
                 if its_schema == schema and not is_of_an_index(each):
                     yield kind_of(each), each.id
         elif statement.kind == "relation":
-            yield kind_of(relation := _relation(session, name)), relation.id
+            yield kind_of(relation := _relation(context, name)), relation.id
 
 
-def _schema(session: TransactionContext, name: Name) -> Schema:
-    namespace = session.namespace
+def _schema(context: TransactionContext, name: Name) -> Schema:
+    namespace = context.namespace
     return namespace.definitions.schemas[fold_case(namespace.schema_for_new((*name, "")))]
 
 
-def _relation(session: TransactionContext, name: Name) -> Relation:
-    found = None if session.namespace.is_private(name) else session.namespace.find(name)
+def _relation(context: TransactionContext, name: Name) -> Relation:
+    found = None if context.namespace.is_temporary(name) else context.namespace.find(name)
     if found and is_of_an_index(found):
         raise ProgrammingError(
             f'"{found.name}" is the table of an index, and has its table\'s grants.'
         )
-    return found or session.namespace.table(name)
+    return found or context.namespace.table(name)
 
 
-def _all_objects(
-    session: TransactionContext, roster: AccessControlList
-) -> dict[str, tuple[str, str]]:
+def _all_objects(context: TransactionContext, acl: AccessControlList) -> dict[str, tuple[str, str]]:
     """The kind and name of each, by id."""
-    definitions = session.snapshot.definitions
-    with session.lake.catalog.database.connect() as connection:
+    definitions = context.snapshot.definitions
+    with context.lake.catalog.database.connect() as connection:
         found = {each.id: ("warehouse", each.name) for each in listed.read(connection).values()}
-    found[WHOLE_ACCOUNT] = "account", session.lake.account.name
-    found |= {id_: ("role", each.name) for id_, each in roster.by_id.items()}
+    found[WHOLE_ACCOUNT] = "account", context.lake.account.name
+    found |= {id_: ("role", each.name) for id_, each in acl.by_id.items()}
     found |= {each.id: ("schema", each.name) for each in definitions.schemas.values()}
     relations = (each for each in definitions.by_id.values() if isinstance(each, Table | View))
     return found | {each.id: (kind_of(each), f"{each.schema}.{each.name}") for each in relations}

@@ -21,57 +21,57 @@ _LIKE_A_FILE = re.compile(r"(?i)\.([ct]sv|parquet|xls[xm]|(nd)?jsonl?|(duck|d)?d
 
 
 def check_new_view(
-    session: TransactionContext, rights: UserPrivileges, schema: str, query: str
+    context: TransactionContext, privileges: UserPrivileges, schema: str, query: str
 ) -> None:
     """Its names must mean nothing unreadable, also to those who see more and USE nothing."""
-    seen, known = session.namespace, session.snapshot.definitions
-    for name in _names_in(session, query):
+    seen, known = context.namespace, context.snapshot.definitions
+    for name in _names_in(context, query):
         if _LIKE_A_FILE.search(".".join(name)):  # without its table, it would be that file
             raise AccessError(NO_FILES)
         meant = seen.find(name), Namespace(known, (fold_case(schema),)).find(name)
         for relation in filter(None, meant):
-            require(rights, Privilege.SELECT, relation, known)
+            require(privileges, Privilege.SELECT, relation, known)
 
 
 def check_new_name(
-    session: TransactionContext, rights: UserPrivileges, schema: str, name: str
+    context: TransactionContext, privileges: UserPrivileges, schema: str, name: str
 ) -> None:
     """A name that a view of another's is waiting for can go only to the user who last had it."""
-    known, newcomer = session.snapshot.definitions, View("", schema, name, "")
-    if rights.is_admin or (fold_case(schema), fold_case(name)) in known.relations:
+    known, newcomer = context.snapshot.definitions, View("", schema, name, "")
+    if privileges.is_admin or (fold_case(schema), fold_case(name)) in known.relations:
         return
     after = Definitions([*known.by_id.values(), newcomer])
     for view in known.by_id.values():
-        if not isinstance(view, View) or rights.owns(view):
+        if not isinstance(view, View) or privileges.owns(view):
             continue
         if fold_case(name) not in words_in(view.sql).names:
             continue
         path = (fold_case(view.schema),)
-        for each in _names_in(session, view.sql):
+        for each in _names_in(context, view.sql):
             if Namespace(after, path).find(each) is not newcomer:
                 continue
-            former = None if Namespace(known, path).find(each) else _former(session, schema, name)
-            if not (former and rights.owns(former)):
-                raise refusal(rights, f'to be an admin, since a view of another reads "{name}"')
+            former = None if Namespace(known, path).find(each) else _former(context, schema, name)
+            if not (former and privileges.owns(former)):
+                raise refusal(privileges, f'to be an admin, since a view of another reads "{name}"')
 
 
-def _former(session: TransactionContext, schema: str, name: str) -> Relation | None:
-    base, key = session.transaction.base, (fold_case(schema), fold_case(name))
-    earlier = session.lake.catalog.history.former_relations(base)
+def _former(context: TransactionContext, schema: str, name: str) -> Relation | None:
+    base, key = context.transaction.base, (fold_case(schema), fold_case(name))
+    earlier = context.lake.catalog.history.former_relations(base)
     named = (each for each, _ in earlier if (fold_case(each.schema), fold_case(each.name)) == key)
     return base.definitions.relations.get(key) or next(named, None)
 
 
-def _names_in(session: TransactionContext, query: str) -> Collection[Name]:
+def _names_in(context: TransactionContext, query: str) -> Collection[Name]:
     """Of tables and views. Where the tree cannot tell, any word may be one, in any schema."""
     words = words_in(query)
-    with session.engine.link() as link:
-        root = None if "changes" in words.calls else link.parse(query)
+    with context.engine.cursor() as cursor:
+        root = None if "changes" in words.calls else cursor.parse(query)
     if root:
         return [
             duckdb_ast.name_of(node)
             for node in duckdb_ast.walk(root)
             if node.get("type") == "BASE_TABLE"
         ]
-    schemas = words.names & session.snapshot.definitions.schemas.keys()
+    schemas = words.names & context.snapshot.definitions.schemas.keys()
     return [(*schema, name) for name in words.names for schema in ((), *zip(schemas))]

@@ -54,16 +54,16 @@ _WRITE_MODES = {
 
 
 class Permissions:
-    def __init__(self, session: TransactionContext, rights: UserPrivileges) -> None:
+    def __init__(self, context: TransactionContext, privileges: UserPrivileges) -> None:
         """From here on, the session has the `rights` as far as they reach the version it reads."""
-        self._session, self._latest_rights = session, rights
-        self._rights = rights.at(session.snapshot.version)
-        session.outlook.follow(self._rights)
-        self._all = session.snapshot.definitions
+        self._context, self._latest_privileges = context, privileges
+        self._privileges = privileges.at(context.snapshot.version)
+        context.planner_state.follow(self._privileges)
+        self._all = context.snapshot.definitions
 
     @contextmanager
     def running(self, statement: st.Statement) -> Iterator[None]:
-        screen(self._session.engine, statement.text)
+        screen(self._context.engine, statement.text)
         if not isinstance(statement, st.Set):  # so that RESET is still possible
             self._check_warehouse()
         with self._explaining_late_grants(statement.text):
@@ -89,7 +89,7 @@ class Permissions:
     def on(self, name: Name | None, *privileges: Privilege) -> None:
         if relation := name and self._find(name):
             for privilege in privileges:
-                require(self._rights, privilege, relation, self._all)
+                require(self._privileges, privilege, relation, self._all)
 
     def _check(self, statement: st.Statement) -> None:
         match statement:
@@ -102,7 +102,7 @@ class Permissions:
             case _ if isinstance(statement, _FOR_CREATORS) and statement.table:
                 self._own(self._find(statement.table))
             case _ if isinstance(statement, (*_FOR_CREATORS, *_FOR_ADMINS)):
-                require_admin(self._rights)
+                require_admin(self._privileges)
             case st.Insert():
                 self.on(statement.table, *_needs_of(statement))
             case st.Modify():
@@ -114,15 +114,15 @@ class Permissions:
                 self._create(statement.name, statement.or_replace)
             case st.CreateView():
                 self._create(statement.name, statement.or_replace)
-                schema = self._session.namespace.schema_for_new(statement.name)
-                check_new_view(self._session, self._rights, schema, statement.query)
+                schema = self._context.namespace.schema_for_new(statement.name)
+                check_new_view(self._context, self._privileges, schema, statement.query)
             case st.CloneTable():
                 self.on(statement.source, _SELECT)
                 self._create(statement.name, statement.or_replace)
             case st.Undrop():
                 self._create(statement.table, or_replace=False)
-            case st.CreateSchema() if not self._rights.holds(Privilege.CREATE, WHOLE_ACCOUNT):
-                raise refusal(self._rights, "CREATE on the account")
+            case st.CreateSchema() if not self._privileges.holds(Privilege.CREATE, WHOLE_ACCOUNT):
+                raise refusal(self._privileges, "CREATE on the account")
             case st.CreateSchema():
                 pass
             case st.CreateIndex() if not (statement.hive and statement.hive.location):
@@ -141,10 +141,10 @@ class Permissions:
                 _check_setting(statement.name)
             case ac.PrincipalStatement() if self._is_of_this_account(statement):
                 if not (isinstance(statement, ac.SetPassword) and self._is_user(statement.name)):
-                    require_admin(self._rights)
+                    require_admin(self._privileges)
             case ac.ShowGrants(grantee=grantee):
                 if grantee and (grantee.kind == "role" or not self._is_user(grantee.name)):
-                    require_admin(self._rights)
+                    require_admin(self._privileges)
             case st.CreateTemporary() | st.Drop():
                 raise AccessError("A remote user cannot have macros.")
             case _ if isinstance(statement, (*_WITH_FILES, st.CreateIndex)):
@@ -156,24 +156,24 @@ class Permissions:
         """Whether it changes a temporary table. Other statements pass such a namesake over."""
         match statement:
             case st.Insert() | st.Modify() | st.Truncate() | st.Alter():
-                return self._session.namespace.is_private(statement.table)
+                return self._context.namespace.is_temporary(statement.table)
             case st.Drop(kind="TABLE" | "VIEW"):
-                return self._session.namespace.is_private(statement.name)
+                return self._context.namespace.is_temporary(statement.name)
             case st.CreateTemporary(is_macro=False) | st.CreateView(temporary=True):
                 return True
         return False
 
     def _find(self, name: Name) -> Relation | None:
         """What the statement will find; or else what it would, if the user saw all."""
-        namespace = self._session.namespace
+        namespace = self._context.namespace
         return namespace.find(name) or replace(namespace, definitions=self._all).find(name)
 
     def _own(self, relation: Relation | None) -> None:
-        if relation and not self._rights.owns(relation := governing(self._all, relation)):
-            raise refusal(self._rights, f'to be an admin, or to have created "{relation.name}"')
+        if relation and not self._privileges.owns(relation := governing(self._all, relation)):
+            raise refusal(self._privileges, f'to be an admin, or to have created "{relation.name}"')
 
     def _own_index(self, name: Name, table: Name | None) -> None:
-        namespace = self._session.namespace
+        namespace = self._context.namespace
         if table:
             self._own(self._find(table))
         else:
@@ -182,39 +182,39 @@ class Permissions:
                 self._own(owner)
 
     def _create(self, name: Name, or_replace: bool) -> None:
-        schema = self._all.schemas[key := fold_case(self._session.namespace.schema_for_new(name))]
-        if not self._rights.may_create_in(schema):
-            raise refusal(self._rights, f'CREATE on the schema "{schema.name}"')
+        schema = self._all.schemas[key := fold_case(self._context.namespace.schema_for_new(name))]
+        if not self._privileges.may_create_in(schema):
+            raise refusal(self._privileges, f'CREATE on the schema "{schema.name}"')
         if or_replace:
             self._own(self._all.relations.get((key, fold_case(name[-1]))))
-        check_new_name(self._session, self._rights, schema.name, name[-1])
+        check_new_name(self._context, self._privileges, schema.name, name[-1])
 
     def _alter(self, statement: st.Alter) -> None:
         self._own(relation := self._find(statement.table))
         if relation and isinstance(
             to := parse_alteration(statement.text, statement.rest_at), Rename
         ):
-            check_new_name(self._session, self._rights, relation.schema, to.name)
+            check_new_name(self._context, self._privileges, relation.schema, to.name)
 
     def _own_schema(self, name: str) -> None:
         """And all that it holds."""
-        if (schema := self._all.schemas.get(name)) and not self._rights.owns(schema):
-            raise refusal(self._rights, f'to be an admin, or to have created "{schema.name}"')
+        if (schema := self._all.schemas.get(name)) and not self._privileges.owns(schema):
+            raise refusal(self._privileges, f'to be an admin, or to have created "{schema.name}"')
         inside = (each for (its, _), each in self._all.relations.items() if its == name)
-        if not all(self._rights.owns(governing(self._all, each)) for each in inside):
-            raise refusal(self._rights, f'to be an admin, or to have created all in "{name}"')
+        if not all(self._privileges.owns(governing(self._all, each)) for each in inside):
+            raise refusal(self._privileges, f'to be an admin, or to have created all in "{name}"')
 
     def _check_warehouse(self) -> None:
-        if (name := self._session.workspace.compute.name) and not self._rights.is_admin:
-            warehouses.usable(self._session, name)
+        if (name := self._context.connection_state.compute.name) and not self._privileges.is_admin:
+            warehouses.usable(self._context, name)
 
     def _is_user(self, name: str) -> bool:
-        return fold_case(name) == fold_case(self._rights.user.name)
+        return fold_case(name) == fold_case(self._privileges.user.name)
 
     def _is_of_this_account(self, statement: ac.PrincipalStatement) -> bool:
         return fold_case(statement.account or "") in (
             "",
-            fold_case(self._session.lake.account.name),
+            fold_case(self._context.lake.account.name),
         )
 
     @contextmanager
@@ -222,21 +222,23 @@ class Permissions:
         try:
             yield
         except AccessError as error:
-            names, version = words_in(text).names, self._session.snapshot.version
+            names, version = words_in(text).names, self._context.snapshot.version
             named = (each for (_, name), each in self._all.relations.items() if name in names)
-            if any((self._latest_rights.reads_since(t, self._all) or 0) > version for t in named):
+            if any(
+                (self._latest_privileges.reads_since(t, self._all) or 0) > version for t in named
+            ):
                 hint = "SELECT was granted after this transaction began. Begin another."
                 raise AccessError(f"{error} {hint}") from None
             raise
 
     def _blame_the_unseen(self, text: str, message: str) -> None:
         """What the user does not see seems not to exist. It is more help to say why."""
-        seen = self._session.namespace.definitions
+        seen = self._context.namespace.definitions
         if found := _MISSING.search(fold_case(message.partition("\n")[0])):
             unseen = {name for _, name in self._all.relations.keys() - seen.relations.keys()}
             unseen |= self._all.schemas.keys() - seen.schemas.keys()
             for name in sorted(unseen & words_in(text).names & {found[1], *found[1].split(".")}):
-                raise refusal(self._rights, f'a privilege on "{name}"') from None
+                raise refusal(self._privileges, f'a privilege on "{name}"') from None
 
 
 def _needs_of(insert: st.Insert) -> Iterator[Privilege]:

@@ -56,8 +56,10 @@ class ConnectionState:
         if user_id is not None:
             confine(self.engine, storage, self.lake.catalog.snapshot().definitions)
             self.read_file, self.lake.hides_place = no_file, True
-        self.outlook = PlannerState(self.engine, paths.is_file)
-        self.compute = self.lake.executor = WarehouseExecutor(self.lake, self.engine, self.outlook)
+        self.planner_state = PlannerState(self.engine, paths.is_file)
+        self.compute = self.lake.executor = WarehouseExecutor(
+            self.lake, self.engine, self.planner_state
+        )
         self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, TempUndoLog] = {}
         never_destroy_in_forks(self)
@@ -70,17 +72,17 @@ class ConnectionState:
         return ConnectionState(settings, open_account(settings, account))
 
     @cached_property
-    def upkeep(self) -> Compactor:
+    def compactor(self) -> Compactor:
         from skipstone.maintain.compaction.compactor import Compactor
 
         return Compactor(self.lake, self.engine)
 
     @cached_property
-    def view_upkeep(self) -> AutoRefresher:
+    def auto_refresher(self) -> AutoRefresher:
         from skipstone.maintain.matviews.auto_refresh import AutoRefresher
 
-        under = partial(_upkeep_under, self.settings, self.lake)
-        return AutoRefresher(self.lake, self.engine, self.outlook, self.upkeep, under)
+        under = partial(_compactor_under, self.settings, self.lake)
+        return AutoRefresher(self.lake, self.engine, self.planner_state, self.compactor, under)
 
     @cached_property
     def sources(self) -> Sources:
@@ -95,7 +97,9 @@ class ConnectionState:
     def follow_grants(self) -> None:
         """Before each statement."""
         if self.user_id is not None:
-            self.outlook.follow(self.lake.catalog.rosters.latest().rights_of(self.user_id))
+            self.planner_state.follow(
+                self.lake.catalog.principal_store.latest().privileges_of(self.user_id)
+            )
 
     def reach_s3(self) -> None:
         reach_s3(self.engine, self.storage)
@@ -113,22 +117,22 @@ class ConnectionState:
 
 
 def _read_file(
-    storage: StorageContext, link: EngineCursor, path: str, must_exist: bool
+    storage: StorageContext, cursor: EngineCursor, path: str, must_exist: bool
 ) -> AbstractContextManager[FileItem]:
     from skipstone.interop.load.loader import read_file
 
-    return read_file(storage, link, path, must_exist)
+    return read_file(storage, cursor, path, must_exist)
 
 
 @contextmanager
-def _upkeep_under(
-    settings: ConnectOptions, lake: Lake, semantics: ExpressionSettings
+def _compactor_under(
+    settings: ConnectOptions, lake: Lake, expr_settings: ExpressionSettings
 ) -> Iterator[AutoRefresher]:
     """A view is refreshed under the settings that its rows were made with."""
     with closing(ConnectionState(settings, lake.shared())) as other:
         if other.lake.catalog.snapshot().definitions.names_s3:
             other.reach_s3()
-        for name, value in semantics._asdict().items():
-            if value and value != getattr(other.engine.semantics, name):
+        for name, value in expr_settings._asdict().items():
+            if value and value != getattr(other.engine.expr_settings, name):
                 other.engine.apply_setting(name, f"SET {name} = {literal(value)}")
-        yield other.view_upkeep
+        yield other.auto_refresher

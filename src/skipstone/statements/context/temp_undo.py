@@ -33,10 +33,10 @@ class TempUndoLog:
     """`in_use` has, for the whole connection, the relations that open transactions changed."""
 
     def __init__(
-        self, engine: Engine, outlook: PlannerState, in_use: dict[str, TempUndoLog]
+        self, engine: Engine, planner_state: PlannerState, in_use: dict[str, TempUndoLog]
     ) -> None:
         self._engine = engine
-        self._outlook = outlook
+        self._planner_state = planner_state
         self._in_use = in_use
         self._tables: list[tuple[Temporary, RegisteredData]] = []
         self._views: list[View] = []
@@ -88,7 +88,7 @@ class TempUndoLog:
             for view in self._views:
                 home.run(f"CREATE TEMP VIEW {identifier(view.name)} {view_query(view)}")
         for each in (None, *self._views):
-            self._outlook.reread_private(view=each)
+            self._planner_state.reread_private(view=each)
 
     def _keep(self, home: EngineCursor, relation: Temporary) -> None:
         if relation.kind == "TABLE":
@@ -97,6 +97,6 @@ class TempUndoLog:
             columns = identifiers(name for (name,) in home.run(_STORED_COLUMNS, [relation.name]))
             rows = home.keep(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
             self._tables.append((relation, rows))
-        elif view := self._outlook.private.views.get(fold_case(relation.name)):
+        elif view := self._planner_state.private.views.get(fold_case(relation.name)):
             self._views.append(view)
         self._in_use[fold_case(relation.name)] = self

@@ -48,38 +48,51 @@ class StatementResult:
     """
 
     rows: Rows | None = None
-    routes: Sequence[AccessPath] = ()
+    access_paths: Sequence[AccessPath] = ()
     rowcount: int = -1
     is_text: bool = False
     is_receipt: bool = False
 
     def scans(self) -> list[Scan]:
-        return [Scan.of(route) for route in self.routes]
+        return [Scan.of(access_path) for access_path in self.access_paths]
 
     def forms(self) -> Forms:
         if self.rows is None:
             return {}
-        tables = (route.stands_for or route.use.table for route in self.routes)
+        tables = (
+            access_path.stands_for or access_path.use.table for access_path in self.access_paths
+        )
         return forms_of(self.rows.names, list(map(str, self.rows.duckdb_types)), tables)
 
 
 class TransactionContext:
     """One transaction, as statements see it. It `is_lone` if it is a single statement's own."""
 
-    def __init__(self, workspace: ConnectionState, transaction: Transaction, is_lone: bool) -> None:
-        self.workspace, self.engine, self.lake = workspace, workspace.engine, workspace.lake
-        self.outlook, self.query_log = workspace.outlook, workspace.query_log
+    def __init__(
+        self, connection_state: ConnectionState, transaction: Transaction, is_autocommit: bool
+    ) -> None:
+        self.connection_state, self.engine, self.lake = (
+            connection_state,
+            connection_state.engine,
+            connection_state.lake,
+        )
+        self.planner_state, self.query_log = (
+            connection_state.planner_state,
+            connection_state.query_log,
+        )
         self.transaction = transaction
-        self.is_lone = is_lone
-        self.can_repeat = is_lone
+        self.is_autocommit = is_autocommit
+        self.can_repeat = is_autocommit
         self.now: int | None = None
-        if not is_lone:
+        if not is_autocommit:
             self.stop_clock()
-        self.undo = TempUndoLog(self.engine, self.outlook, workspace.temporaries_in_use)
+        self.undo = TempUndoLog(
+            self.engine, self.planner_state, connection_state.temporaries_in_use
+        )
         self.refreshed: list[View] = []
-        self.sight = SourceSnapshots(lambda: workspace.sources)
+        self.source_snapshots = SourceSnapshots(lambda: connection_state.sources)
         if transaction.base.definitions.names_s3:
-            workspace.reach_s3()
+            connection_state.reach_s3()
         self.dropped: list[tuple[Table, list[MetadataEntry]]] = []
 
     @property
@@ -87,29 +100,29 @@ class TransactionContext:
         return self.transaction.snapshot
 
     @property
-    def rights(self) -> UserPrivileges | None:
+    def privileges(self) -> UserPrivileges | None:
         """None for the lake's owner."""
-        return self.outlook.rights
+        return self.planner_state.privileges
 
     def readable(self, relations: Iterable[R]) -> list[R]:
-        rights, known = self.rights, self.snapshot.definitions
+        privileges, known = self.privileges, self.snapshot.definitions
         return [
             each
             for each in relations
-            if rights is None or rights.may(Privilege.SELECT, governing(known, each), known)
+            if privileges is None or privileges.may(Privilege.SELECT, governing(known, each), known)
         ]
 
     def owning(self, created: R) -> R:
-        return replace(created, creator_id=self.workspace.user_id)
+        return replace(created, creator_id=self.connection_state.user_id)
 
     @property
     def seen(self) -> Snapshot:
         """What queries read: the snapshot, with external tables as their sources are."""
-        return self.sight.of(self.snapshot)
+        return self.source_snapshots.of(self.snapshot)
 
     @property
     def shapes(self) -> PlanCache:
-        return self.outlook.shapes(self.seen.definitions)
+        return self.planner_state.shapes(self.seen.definitions)
 
     @property
     def namespace(self) -> Namespace:
@@ -117,18 +130,18 @@ class TransactionContext:
 
     @property
     def mirrored(self) -> SnapshotMirror:
-        base, read_file = self.transaction.base, self.workspace.read_file
-        if self.rights:
-            seen = self.outlook.shapes(base.definitions).namespace.definitions
+        base, read_file = self.transaction.base, self.connection_state.read_file
+        if self.privileges:
+            seen = self.planner_state.shapes(base.definitions).namespace.definitions
             base = Snapshot(base.version, seen, lineage=base.lineage)
-        return SnapshotMirror(self.engine, self.outlook.mirror, read_file, base, self.shapes)
+        return SnapshotMirror(self.engine, self.planner_state.mirror, read_file, base, self.shapes)
 
     @property
     def reader(self) -> QueryRunner:
         return QueryRunner(
             self.lake,
             self.engine,
-            self.outlook,
+            self.planner_state,
             self.mirrored,
             self.seen,
             self.now,
@@ -146,11 +159,11 @@ class TransactionContext:
     def refresher(self) -> Refresher:
         from skipstone.maintain.matviews.refresh import Refresher
 
-        return Refresher(self.lake, self.engine, self.outlook, self.transaction)
+        return Refresher(self.lake, self.engine, self.planner_state, self.transaction)
 
     @property
     def views(self) -> MatviewRegistry:
-        return self.outlook.views(self.snapshot.definitions)
+        return self.planner_state.views(self.snapshot.definitions)
 
     @contextmanager
     def prepare(
@@ -159,9 +172,10 @@ class TransactionContext:
         """Plan a query whose rows are to be written."""
         with self.reader.prepare(text, params, purpose) as prepared:
             self.can_repeat &= not prepared.reads_pipe
-            for route in prepared.routes:
+            for access_path in prepared.access_paths:
                 files = (
-                    mostly_read(each, route.use.column_ids) for each in route.chosen.selections
+                    mostly_read(each, access_path.use.column_ids)
+                    for each in access_path.chosen.selections
                 )
                 verify(self.lake, self.engine, files)
             yield prepared
@@ -190,7 +204,7 @@ class TransactionContext:
         ]
 
     def _note_read(self, table_id: str) -> None:
-        self.sight.check(table_id)
+        self.source_snapshots.check(table_id)
         self.transaction.tables_read.add(table_id)
 
     def has_read(self, table: Table) -> None:
@@ -198,13 +212,13 @@ class TransactionContext:
 
     def discards_rows_of(self, table: Table) -> None:
         """Unseen rows of others may go only with a statement that takes no notice of any."""
-        if not self.is_lone or table.id in self.transaction.tables_read:
+        if not self.is_autocommit or table.id in self.transaction.tables_read:
             self.transaction.guard(table)
 
-    def check_lone(self, verb: str) -> None:
+    def check_autocommit(self, verb: str) -> None:
         """For a statement that makes commits of its own."""
         self.transaction.check_writable()
-        if not self.is_lone:
+        if not self.is_autocommit:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")
 
     def report(
@@ -212,8 +226,8 @@ class TransactionContext:
     ) -> StatementResult:
         return StatementResult(self.engine.constant_rows(columns, rows))
 
-    def count(self, rows: int, routes: Sequence[AccessPath] = ()) -> StatementResult:
-        return StatementResult(self.engine.count_rows(rows), routes, rows, is_receipt=True)
+    def count(self, rows: int, access_paths: Sequence[AccessPath] = ()) -> StatementResult:
+        return StatementResult(self.engine.count_rows(rows), access_paths, rows, is_receipt=True)
 
 
 Runner = Callable[[TransactionContext, Any, Params], StatementResult]

@@ -46,33 +46,33 @@ _log = logging.getLogger("skipstone")
 _OPERATION = "ALTER TABLE"
 
 
-def alter(session: TransactionContext, statement: Alter, params: Params) -> StatementResult:
-    if session.namespace.is_private(statement.table):
-        check_not_a_view(session, statement.table)
-        session.undo.check_free(words_in(statement.text).names)  # it may take a new name
-        define_privately(session, statement.table, statement.text)
+def alter(context: TransactionContext, statement: Alter, params: Params) -> StatementResult:
+    if context.namespace.is_temporary(statement.table):
+        check_not_a_view(context, statement.table)
+        context.undo.check_free(words_in(statement.text).names)  # it may take a new name
+        define_privately(context, statement.table, statement.text)
         return StatementResult()
-    session.transaction.check_writable()
+    context.transaction.check_writable()
     alteration = al.parse_alteration(statement.text, statement.rest_at)
-    check_own(relation := session.namespace.find(statement.table))
+    check_own(relation := context.namespace.find(statement.table))
     if relation is None and statement.if_exists:
         return StatementResult()
     if statement.kind == "VIEW" and isinstance(relation, Table):
         raise ProgrammingError(f'"{relation.name}" is a table, not a view.')
     if isinstance(alteration, al.Rename):
-        _rename(session, relation or session.namespace.table(statement.table), alteration.name)
+        _rename(context, relation or context.namespace.table(statement.table), alteration.name)
     elif isinstance(alteration, al.DropPartitions):
         return drop_partitions(
-            session, session.namespace.table(statement.table), alteration.partitions
+            context, context.namespace.table(statement.table), alteration.partitions
         )
     elif isinstance(relation, View) and statement.kind == "VIEW":
         raise NotSupportedError("ALTER VIEW can only rename. Use CREATE OR REPLACE VIEW.")
     else:
-        _alter_table(session, session.namespace.table(statement.table), alteration)
+        _alter_table(context, context.namespace.table(statement.table), alteration)
     return StatementResult()
 
 
-def _rename(session: TransactionContext, relation: Relation, name: str) -> None:
+def _rename(context: TransactionContext, relation: Relation, name: str) -> None:
     def step(snapshot: Snapshot) -> Change:
         if fold_case(name) != fold_case(relation.name):
             occupant(snapshot, relation.schema, name, kind_of(relation))
@@ -80,58 +80,58 @@ def _rename(session: TransactionContext, relation: Relation, name: str) -> None:
         assert isinstance(now, Table | View)
         return Change(f"ALTER {kind_of(now).upper()}", [replace(now, name=name)], [now])
 
-    session.transaction.apply(step)
+    context.transaction.apply(step)
 
 
-def _alter_table(session: TransactionContext, table: Table, alteration: al.Alteration) -> None:
+def _alter_table(context: TransactionContext, table: Table, alteration: al.Alteration) -> None:
     if not isinstance(alteration, al.SetProperties):
         table.check_changeable()
     match alteration:
         case al.Rearrange():
-            raise _needs_replacement(session, table, alteration)
+            raise _needs_replacement(context, table, alteration)
         case al.SetProperties(properties, reset):
             if fixed := merge_properties({**dict.fromkeys(reset, NONE), **properties}):
                 wanted = {property_name(name): value for name, value in properties.items()} | fixed
                 pairs = (f"{literal(name)} = {literal(value)}" for name, value in wanted.items())
-                raise _needs_replacement(session, table, al.Rearrange(f"WITH ({', '.join(pairs)})"))
+                raise _needs_replacement(context, table, al.Rearrange(f"WITH ({', '.join(pairs)})"))
             gone = set(map(property_name, (*reset, *properties)))
             kept = {name: value for name, value in table.properties.items() if name not in gone}
             _define(
-                session, table, replace(table, properties=kept | check_properties(properties)[0])
+                context, table, replace(table, properties=kept | check_properties(properties)[0])
             )
         case al.AddColumn(name, definition, if_not_exists):
             if not (if_not_exists and fold_case(name) in table.columns_by_name):
                 _check_free(table, name)
-                add_column(session, table, *declared_columns(session.engine, definition, table))
+                add_column(context, table, *declared_columns(context.engine, definition, table))
         case al.DropColumn(name, if_exists, cascade):
             if not if_exists or fold_case(name) in table.columns_by_name:
-                _drop(session, table, table.column(name), cascade)
+                _drop(context, table, table.column(name), cascade)
         case al.RenameColumn(name, new_name):
             if fold_case(new_name) != fold_case(name):
                 _check_free(table, new_name)
-            _define(session, table, _with(table, replace(table.column(name), name=new_name)))
+            _define(context, table, _with(table, replace(table.column(name), name=new_name)))
         case al.SetDefault(name, default):
             column = table.column(name)
             if default is not None:
                 definition = f"{identifier(name)} {column.type.text} DEFAULT {subquery(default)}"
-                default = declared_columns(session.engine, definition)[0].default
-            _define(session, table, _with(table, replace(column, default=default)))
+                default = declared_columns(context.engine, definition)[0].default
+            _define(context, table, _with(table, replace(column, default=default)))
         case al.SetNotNull(name, not_null):
             if not not_null and table.column(name) in table.key_columns:
                 _check_may_change(table, table.column(name))
             if not_null:
-                _check_no_nulls(session, table, table.column(name))
-            _define(session, table, _with(table, replace(table.column(name), not_null=not_null)))
+                _check_no_nulls(context, table, table.column(name))
+            _define(context, table, _with(table, replace(table.column(name), not_null=not_null)))
         case al.SetType(name, type_, using):
-            set_type(session, table, table.column(name), type_, using or identifier(name))
+            set_type(context, table, table.column(name), type_, using or identifier(name))
 
 
 def _needs_replacement(
-    session: TransactionContext, table: Table, change: al.Rearrange
+    context: TransactionContext, table: Table, change: al.Rearrange
 ) -> NotSupportedError:
     """The error for a change that ALTER cannot make. It ends with the statement that makes it."""
-    namespace, name = session.namespace, (table.name,)
-    if namespace.is_private(name):
+    namespace, name = context.namespace, (table.name,)
+    if namespace.is_temporary(name):
         shown = full_name(table)
     elif namespace.schema_for_new(name) == table.schema:
         shown = identifier(table.name)
@@ -145,7 +145,7 @@ def _needs_replacement(
     )
 
 
-def _define(session: TransactionContext, old: Table, new: Table, cascades: bool = False) -> None:
+def _define(context: TransactionContext, old: Table, new: Table, cascades: bool = False) -> None:
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
         for column in old.columns:
@@ -157,33 +157,33 @@ def _define(session: TransactionContext, old: Table, new: Table, cascades: bool 
                 )
         return cascaded(snapshot, Change(_OPERATION, [new], [old]), cascades)
 
-    session.transaction.apply(step)
+    context.transaction.apply(step)
 
 
-def add_column(session: TransactionContext, table: Table, column: Column) -> None:
-    is_constant, fill = _frozen(session, column)
+def add_column(context: TransactionContext, table: Table, column: Column) -> None:
+    is_constant, fill = _frozen(context, column)
     columns = (*table.columns, replace(column, fill=fill))
     new = replace(table, columns=columns, last_column_id=column.id)
     if not is_constant:
-        _rewrite(session, table, new, column, column.default or "NULL")
+        _rewrite(context, table, new, column, column.default or "NULL")
         return
     if column.not_null and fill is None:
-        session.transaction.guard(table)
-        if session.snapshot.contents(table).live_rows:
+        context.transaction.guard(table)
+        if context.snapshot.table_data(table).live_rows:
             raise IntegrityError(null_failure(table, column))
-    _define(session, table, new)
+    _define(context, table, new)
 
 
-def _frozen(session: TransactionContext, column: Column) -> tuple[bool, str | None]:
+def _frozen(context: TransactionContext, column: Column) -> tuple[bool, str | None]:
     """Whether one literal can stand for the default in all the older rows, and that literal."""
     if column.default is None:
         return True, None
     type_, calls = column.type.text, words_in(column.default).calls
-    if session.engine.are_volatile(calls):
+    if context.engine.are_volatile(calls):
         return False, None
     clock = clock_functions_of([column])
-    with session.engine.link() as link, session.reader.clock_stopped(link, clock):
-        [(text, is_exact)] = link.run(
+    with context.engine.cursor() as cursor, context.reader.clock_stopped(cursor, clock):
+        [(text, is_exact)] = cursor.run(
             f"SELECT CAST(v AS VARCHAR), TRY_CAST(CAST(v AS VARCHAR) AS {type_}) IS NOT DISTINCT"
             f" FROM v FROM (SELECT CAST({column.default} AS {type_}) AS v)"
         )
@@ -192,15 +192,15 @@ def _frozen(session: TransactionContext, column: Column) -> tuple[bool, str | No
     return True, literal(text)
 
 
-def _drop(session: TransactionContext, table: Table, column: Column, cascades: bool) -> None:
+def _drop(context: TransactionContext, table: Table, column: Column, cascades: bool) -> None:
     if len(table.columns) == 1:
         raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
     _check_may_change(table, column)
     columns, key = tuple(each for each in table.columns if each is not column), table.key
     if key:
         key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
-    _define(session, table, replace(table, columns=columns, key=key), cascades)
-    if last_publication(session, table):
+    _define(context, table, replace(table, columns=columns, key=key), cascades)
+    if last_publication(context, table):
         _log.warning(
             '"%s" is published, so other engines may still read "%s". PUBLISH it again.',
             table.name,
@@ -209,33 +209,33 @@ def _drop(session: TransactionContext, table: Table, column: Column, cascades: b
 
 
 def set_type(
-    session: TransactionContext, table: Table, column: Column, type_: str, using: str
+    context: TransactionContext, table: Table, column: Column, type_: str, using: str
 ) -> None:
     _check_may_change(table, column)
     if type_:
-        new_type = declared_columns(session.engine, f"{identifier(column.name)} {type_}")[0].type
+        new_type = declared_columns(context.engine, f"{identifier(column.name)} {type_}")[0].type
     else:
         query = f"SELECT {subquery(using)} AS v FROM {full_name(table)}"
-        with session.prepare(query, None, OURS) as prepared:
-            found = (prepared.link.columns(prepared.sql) or [])[0][1]
+        with context.prepare(query, None, OURS) as prepared:
+            found = (prepared.cursor.columns(prepared.sql) or [])[0][1]
         new_type = new_columns([(column.name, found)])[0].type
     column = replace(column, type=new_type, form=None)
-    declared_columns(session.engine, column_definitions([column]))  # the default must still fit
-    layouts = session.snapshot.definitions.layouts(table)
+    declared_columns(context.engine, column_definitions([column]))  # the default must still fit
+    layouts = context.snapshot.definitions.layouts(table)
     if any(key.column_id == column.id for layout in layouts for key in layout.keys):
         check_key(column)
-    for index in session.snapshot.definitions.indexes(table):
+    for index in context.snapshot.definitions.indexes(table):
         if not fits(index, _with(table, column)):
             raise ProgrammingError(
                 f'Index "{index.name}" needs column "{column.name}" as it is. Drop that first.'
             )
     if table.key and column.id in table.key.functions:
         check_function(table.key.functions[column.id], column)
-    _rewrite(session, table, _with(table, column), column, using)
+    _rewrite(context, table, _with(table, column), column, using)
 
 
 def _rewrite(
-    session: TransactionContext, old: Table, new: Table, column: Column, value: str
+    context: TransactionContext, old: Table, new: Table, column: Column, value: str
 ) -> None:
     """With `value`, an expression over the old row, in the column."""
     new = renewed(new)
@@ -243,24 +243,24 @@ def _rewrite(
         f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'
         for each in new.columns
     )
-    rows, contents = session.new_rows(new, None, may_log=False), session.snapshot.contents(old)
-    with session.prepare(
+    rows, table_data = context.new_rows(new, None, may_log=False), context.snapshot.table_data(old)
+    with context.prepare(
         f"SELECT {', '.join(items)} FROM {full_name(old)}", None, OURS
     ) as prepared:
-        given = prepared.link.columns(prepared.sql) or []
+        given = prepared.cursor.columns(prepared.sql) or []
         source = conform(new, prepared.sql, given, new.columns)
         if old.hidden_column:
-            source = with_hidden_column(session.lake, prepared.scanner, old, contents, source)
-        rows.write(prepared.link, source)
-    if start_generation(session, _OPERATION, old, new, rows) != contents.live_rows:
+            source = with_hidden_column(context.lake, prepared.scanner, old, table_data, source)
+        rows.write(prepared.cursor, source)
+    if start_generation(context, _OPERATION, old, new, rows) != table_data.live_rows:
         raise ProgrammingError(f'The expression for "{column.name}" must give one value a row.')
 
 
-def _check_no_nulls(session: TransactionContext, table: Table, column: Column) -> None:
-    session.transaction.guard(table)
+def _check_no_nulls(context: TransactionContext, table: Table, column: Column) -> None:
+    context.transaction.guard(table)
     query = f"SELECT 1 FROM {full_name(table)} WHERE {identifier(column.name)} IS NULL LIMIT 1"
-    with session.prepare(query, None, OURS) as prepared:
-        if prepared.link.run(prepared.sql):
+    with context.prepare(query, None, OURS) as prepared:
+        if prepared.cursor.run(prepared.sql):
             raise IntegrityError(null_failure(table, column))
 
 

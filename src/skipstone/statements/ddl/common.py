@@ -57,18 +57,18 @@ def creation(
     return Change(operation, [new, *parts])
 
 
-def note_removal(session: TransactionContext, relation: Relation) -> None:
+def note_removal(context: TransactionContext, relation: Relation) -> None:
     check_own(relation)
     if isinstance(relation, Table):
-        session.discards_rows_of(relation)
-        if published := last_publication(session, relation):
+        context.discards_rows_of(relation)
+        if published := last_publication(context, relation):
             name = published.table_name
             _log.warning('"%s" is published, so its files stay until UNPUBLISH TABLE.', name)
-        session.dropped.append((relation, session.snapshot.parts_of(relation)[1:]))
+        context.dropped.append((relation, context.snapshot.parts_of(relation)[1:]))
 
 
-def last_publication(session: TransactionContext, table: Table) -> Publication | None:
-    with session.lake.catalog.database.connect() as connection:
+def last_publication(context: TransactionContext, table: Table) -> Publication | None:
+    with context.lake.catalog.database.connect() as connection:
         published = publications.read(connection, table.id).get(table.id)
     return published[-1] if published else None
 

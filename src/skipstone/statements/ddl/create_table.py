@@ -37,25 +37,25 @@ from skipstone.write.upsert import add_rows
 
 
 def create_table(
-    session: TransactionContext, statement: CreateTable, params: Params
+    context: TransactionContext, statement: CreateTable, params: Params
 ) -> StatementResult:
-    session.transaction.check_writable()
-    schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
+    context.transaction.check_writable()
+    schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     check_properties(statement.arrangement.properties)
     flags = statement.or_replace, statement.if_not_exists
-    found = occupant(session.snapshot, schema, name, "table", *flags)
+    found = occupant(context.snapshot, schema, name, "table", *flags)
     if found and statement.if_not_exists:
         return StatementResult()
     old = found if isinstance(found, Table) else None
 
     def define(columns: Sequence[Column]) -> Table:
-        return session.owning(define_table(schema, name, columns, statement.arrangement, old))
+        return context.owning(define_table(schema, name, columns, statement.arrangement, old))
 
     if statement.query is None:
-        _create(session, old, define(declared_columns(session.engine, statement.columns or "")))
+        _create(context, old, define(declared_columns(context.engine, statement.columns or "")))
         return StatementResult()
 
-    with session.prepare(statement.query, params) as prepared, ExitStack() as stack:
+    with context.prepare(statement.query, params) as prepared, ExitStack() as stack:
         source, given, params, _ = known = with_known_columns(stack, prepared, params)
         if len(statement.aliases) > len(given):
             raise ProgrammingError("The table has more column names than the query has columns.")
@@ -63,21 +63,21 @@ def create_table(
         columns = new_columns([(n, t) for n, (_, t) in zip(names, given, strict=True)])
         own = old if old and any(use.table.id == old.id for use in prepared.shape.uses) else None
         if own and rearranges(statement.arrangement):
-            rows, source = _rearrange(session, own, statement, columns, prepared, known)
+            rows, source = _rearrange(context, own, statement, columns, prepared, known)
         else:
             table = define(columns)
-            rows = session.new_rows(table, rule_for(table), may_log=False)
+            rows = context.new_rows(table, rule_for(table), may_log=False)
             source = conform(rows.intake, source, given, table.columns)
         if statement.with_data:
-            rows.write(prepared.link, source, params)
-    count = _create(session, old, rows.table, rows)
+            rows.write(prepared.cursor, source, params)
+    count = _create(context, old, rows.table, rows)
     if own:
         warn_of_losses(own, rows.table, statement.arrangement)
-    return session.count(count, prepared.routes)
+    return context.count(count, prepared.access_paths)
 
 
 def _rearrange(
-    session: TransactionContext,
+    context: TransactionContext,
     old: Table,
     statement: CreateTable,
     columns: Sequence[Column],
@@ -87,30 +87,30 @@ def _rearrange(
     """Where the rows of the rearranged table are to go, and the query of their stored columns."""
     stated, copied = statement.arrangement, copied_name(statement.query or "")
     is_copy = False
-    if copied and not (statement.aliases or old.external or session.namespace.is_private(copied)):
-        is_copy = session.namespace.find(copied) == old
+    if copied and not (statement.aliases or old.external or context.namespace.is_temporary(copied)):
+        is_copy = context.namespace.find(copied) == old
     table = rearranged(
         old, statement.name[-1], renewed(old).columns if is_copy else columns, stated
     )
     # A copy has nothing that the old owner could not read. Another query may have.
-    table = replace(table, creator_id=old.creator_id) if is_copy else session.owning(table)
+    table = replace(table, creator_id=old.creator_id) if is_copy else context.owning(table)
     if not is_copy:
-        table = without_unfit_defaults(session.engine, old, table)
+        table = without_unfit_defaults(context.engine, old, table)
     rule = rule_for(table) if asks_for_merging(stated) or not table.key else UNIQUE
-    rows = session.new_rows(table, rule, may_log=False)
+    rows = context.new_rows(table, rule, may_log=False)
     source = conform(rows.intake, known.query, known.columns, table.columns)
     if is_copy and merges_alike(old, table):
-        contents = session.snapshot.contents(old)
-        source = with_hidden_column(session.lake, prepared.scanner, old, contents, source)
+        table_data = context.snapshot.table_data(old)
+        source = with_hidden_column(context.lake, prepared.scanner, old, table_data, source)
     return rows, source
 
 
 def _create(
-    session: TransactionContext, old: Table | None, table: Table, rows: RowWriter | None = None
+    context: TransactionContext, old: Table | None, table: Table, rows: RowWriter | None = None
 ) -> int:
     if old is not None:
-        return start_generation(session, "REPLACE TABLE", old, table, rows, inherits=True)
-    session.transaction.apply(lambda snapshot: creation(snapshot, "CREATE TABLE", table))
+        return start_generation(context, "REPLACE TABLE", old, table, rows, inherits=True)
+    context.transaction.apply(lambda snapshot: creation(snapshot, "CREATE TABLE", table))
     return add_rows("CREATE TABLE", rows).given if rows else 0
 
 
@@ -127,11 +127,11 @@ def with_known_columns(
     stack: ExitStack, prepared: Prepared, params: Params, staged: bool = False
 ) -> TypedQuery:
     """A PIVOT, or a pipe, has to be read first. With `staged`, any query is."""
-    link, source = prepared.link, f"SELECT * FROM {subquery(prepared.sql)}"
+    cursor, source = prepared.cursor, f"SELECT * FROM {subquery(prepared.sql)}"
     is_read = staged or prepared.reads_pipe
-    if not is_read and (columns := link.columns(source, params)) is not None:
+    if not is_read and (columns := cursor.columns(source, params)) is not None:
         return TypedQuery(source, columns, params)
-    scratch = stack.enter_context(link.scratch_table())
-    counts = link.run(f"CREATE TEMP TABLE {scratch} AS {prepared.sql}", params)
-    columns = link.columns(f"FROM {scratch}") or []
+    scratch = stack.enter_context(cursor.scratch_table())
+    counts = cursor.run(f"CREATE TEMP TABLE {scratch} AS {prepared.sql}", params)
+    columns = cursor.columns(f"FROM {scratch}") or []
     return TypedQuery(f"FROM {scratch}", columns, None, counts[0][0] if counts else None)

@@ -15,53 +15,53 @@ from skipstone.statements.ddl.schemas import drop_schema
 from skipstone.statements.ddl.temp_objects import define_privately, run_privately
 
 
-def drop(session: TransactionContext, statement: Drop, params: Params) -> StatementResult:
+def drop(context: TransactionContext, statement: Drop, params: Params) -> StatementResult:
     if statement.kind == "SCHEMA":
-        drop_schema(session, statement)
+        drop_schema(context, statement)
     elif statement.kind == "INDEX":
-        drop_index(session, statement)
+        drop_index(context, statement)
     elif statement.kind in ("MACRO", "FUNCTION"):
-        if session.undo.holds_tables:  # ROLLBACK may need it for a default
+        if context.undo.holds_tables:  # ROLLBACK may need it for a default
             raise NotSupportedError("Drop the macro after this transaction has ended.")
-        define_privately(session, None, statement.text)
-    elif session.namespace.is_private(statement.name) and statement.kind != "MATERIALIZED VIEW":
-        define_privately(session, statement.name, statement.text)
+        define_privately(context, None, statement.text)
+    elif context.namespace.is_temporary(statement.name) and statement.kind != "MATERIALIZED VIEW":
+        define_privately(context, statement.name, statement.text)
     else:
-        _drop_relation(session, statement)
+        _drop_relation(context, statement)
     return StatementResult()
 
 
-def truncate(session: TransactionContext, statement: Truncate, params: Params) -> StatementResult:
+def truncate(context: TransactionContext, statement: Truncate, params: Params) -> StatementResult:
     if statement.partition:
-        table = session.namespace.table(statement.table)
-        return drop_partitions(session, table, [statement.partition])
-    if session.namespace.is_private(statement.table):
-        return run_privately(session, statement.table, statement.text, None)
-    table = session.namespace.table(statement.table)
+        table = context.namespace.table(statement.table)
+        return drop_partitions(context, table, [statement.partition])
+    if context.namespace.is_temporary(statement.table):
+        return run_privately(context, statement.table, statement.text, None)
+    table = context.namespace.table(statement.table)
     table.check_changeable()
-    rows = session.snapshot.contents(table).live_rows
-    start_generation(session, "TRUNCATE", table, renewed(table))
-    return session.count(rows)
+    rows = context.snapshot.table_data(table).live_rows
+    start_generation(context, "TRUNCATE", table, renewed(table))
+    return context.count(rows)
 
 
-def _drop_relation(session: TransactionContext, statement: Drop) -> None:
-    session.transaction.check_writable()
-    relation = session.namespace.find(statement.name)
+def _drop_relation(context: TransactionContext, statement: Drop) -> None:
+    context.transaction.check_writable()
+    relation = context.namespace.find(statement.name)
     name, kind = ".".join(statement.name), statement.kind.lower()
     if relation is None:
         if statement.if_exists:
             return
-        names = (each.name for each in session.namespace.definitions.relations.values())
+        names = (each.name for each in context.namespace.definitions.relations.values())
         raise ProgrammingError(
             f'{kind.capitalize()} "{name}" does not exist.{did_you_mean(name, names)}'
         )
     if kind_of(relation) != kind:
         raise ProgrammingError(f'"{name}" is a {kind_of(relation)}, not a {kind}.')
-    note_removal(session, relation)
+    note_removal(context, relation)
     operation = f"DROP {statement.kind}"
 
     def step(snapshot: Snapshot) -> Change:
         change = Change(operation, remove=parts_to_remove(snapshot, relation))
         return cascaded(snapshot, change, statement.cascade)
 
-    session.transaction.apply(step)
+    context.transaction.apply(step)

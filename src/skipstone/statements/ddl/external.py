@@ -26,86 +26,84 @@ _RECEIPT = {"table": VARCHAR, **dict.fromkeys(("rows", "files_added", "files_rem
 
 
 def create(
-    session: TransactionContext, statement: CreateExternalTable, params: Params
+    context: TransactionContext, statement: CreateExternalTable, params: Params
 ) -> StatementResult:
-    session.transaction.check_writable()
-    schema, name = session.namespace.schema_for_new(statement.name), statement.name[-1]
+    context.transaction.check_writable()
+    schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
-    old = occupant(session.snapshot, schema, name, "table", *flags)
+    old = occupant(context.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
-    external = session.workspace.sources.locate(
+    external = context.connection_state.sources.locate(
         statement.location, statement.format, statement.catalog
     )
     unknown = Table(new_id(), schema, name, (), "", 0, external=external)
-    drift = session.sight.take(session.snapshot.after(Change("", [unknown]), 0), unknown)
-    assert drift is not None
-    added = drift.change(Snapshot(session.snapshot.version), is_stored=True).add
-    parts = [each for each in added if each is not drift.table]
-    session.transaction.drafts.claim(drift.cubes)
-    return _receipt(session, create_from_parts(session, _OPERATION, drift.table, parts, old), drift)
+    diff = context.source_snapshots.take(context.snapshot.after(Change("", [unknown]), 0), unknown)
+    assert diff is not None
+    added = diff.change(Snapshot(context.snapshot.version), is_stored=True).add
+    parts = [each for each in added if each is not diff.table]
+    context.transaction.drafts.claim(diff.cubes)
+    return _receipt(context, create_from_parts(context, _OPERATION, diff.table, parts, old), diff)
 
 
 def refresh(
-    session: TransactionContext, statement: RefreshTable, params: Params
+    context: TransactionContext, statement: RefreshTable, params: Params
 ) -> StatementResult:
-    session.check_lone("REFRESH TABLE")
-    table = session.namespace.table(statement.table)
+    context.check_autocommit("REFRESH TABLE")
+    table = context.namespace.table(statement.table)
     if not table.external:
         raise ProgrammingError(f'"{table.name}" is not external. OPTIMIZE brings its indexes up.')
-    drift = catch_up(session, table)
-    session.workspace.upkeep.compact(table, {}, STRATEGIES["eager"])
-    session.workspace.view_upkeep.refresh(
-        session.snapshot.definitions.views_of(table), STRATEGIES["eager"]
+    diff = catch_up(context, table)
+    context.connection_state.compactor.compact(table, {}, STRATEGIES["eager"])
+    context.connection_state.auto_refresher.refresh(
+        context.snapshot.definitions.views_of(table), STRATEGIES["eager"]
     )
-    return _receipt(session, table, drift)
+    return _receipt(context, table, diff)
 
 
-def catch_up(session: TransactionContext, table: Table) -> SourceDiff | None:
+def catch_up(context: TransactionContext, table: Table) -> SourceDiff | None:
     """Store what is new in the source, if it has one. Indexes are built only of what is stored."""
-    own = session.transaction
+    own = context.transaction
     own.check_writable()
     # As it is stored: the statement may have seen it with the source's new columns.
-    table = session.snapshot.definitions.table(table.id) or table
-    drift = session.sight.take(session.snapshot, table) if table.external else None
-    if drift and session.is_lone and not (own.holds_lock or own.has_steps):
-        with Transaction(session.lake) as transaction:
-            _store(transaction, drift)
+    table = context.snapshot.definitions.table(table.id) or table
+    diff = context.source_snapshots.take(context.snapshot, table) if table.external else None
+    if diff and context.is_autocommit and not (own.holds_lock or own.has_steps):
+        with Transaction(context.lake) as transaction:
+            _store(transaction, diff)
             transaction.commit()
-        own.restart(session.lake.catalog.snapshot())
-    elif drift:
-        _store(own, drift)
-    return drift
+        own.restart(context.lake.catalog.snapshot())
+    elif diff:
+        _store(own, diff)
+    return diff
 
 
-def catch_up_all(session: TransactionContext, tables: Iterable[Table]) -> None:
+def catch_up_all(context: TransactionContext, tables: Iterable[Table]) -> None:
     for table in tables:
-        catch_up(session, table)
+        catch_up(context, table)
 
 
-def maintainable(session: TransactionContext, tables: Iterable[Table]) -> Iterator[Table]:
+def maintainable(context: TransactionContext, tables: Iterable[Table]) -> Iterator[Table]:
     """The tables that work on a whole lake covers: not those that first have to be redefined."""
     for table in tables:
         if table.external and table.external.format == "iceberg":
-            session.sight.look_at(session.snapshot, [table])
-        if isinstance(failure := session.sight.failure(table.id), UnknownStateError):
+            context.source_snapshots.look_at(context.snapshot, [table])
+        if isinstance(failure := context.source_snapshots.failure(table.id), UnknownStateError):
             logging.getLogger("skipstone").warning('Skipped table "%s". %s', table.name, failure)
         else:
             yield table
 
 
-def _store(transaction: Transaction, drift: SourceDiff) -> None:
+def _store(transaction: Transaction, diff: SourceDiff) -> None:
     def step(snapshot: Snapshot) -> Change:
-        check_same(snapshot, drift.known)
-        return drift.change(snapshot, is_stored=True)
+        check_same(snapshot, diff.known)
+        return diff.change(snapshot, is_stored=True)
 
-    transaction.drafts.claim(drift.cubes)
+    transaction.drafts.claim(diff.cubes)
     transaction.apply(step)
 
 
-def _receipt(
-    session: TransactionContext, table: Table, drift: SourceDiff | None
-) -> StatementResult:
-    files = (drift.files_added, drift.files_removed) if drift else (0, 0)
-    row = (table.name, session.snapshot.contents(table).live_rows, *files)
-    return StatementResult(session.engine.constant_rows(_RECEIPT, [row]), is_receipt=True)
+def _receipt(context: TransactionContext, table: Table, diff: SourceDiff | None) -> StatementResult:
+    files = (diff.files_added, diff.files_removed) if diff else (0, 0)
+    row = (table.name, context.snapshot.table_data(table).live_rows, *files)
+    return StatementResult(context.engine.constant_rows(_RECEIPT, [row]), is_receipt=True)

@@ -35,94 +35,94 @@ from skipstone.write.transaction import check_unchanged
 
 
 def show_partitions(
-    session: TransactionContext, statement: ShowPartitions, params: Params
+    context: TransactionContext, statement: ShowPartitions, params: Params
 ) -> StatementResult:
-    table = session.namespace.table(statement.table)
+    table = context.namespace.table(statement.table)
     _check_partitioned(table)
-    session.has_read(table)
-    with session.engine.link() as link:
-        partitions = live_ids(session.lake, link, table, session.snapshot.contents(table))
-    choice = chosen(session, table, statement.partition)
+    context.has_read(table)
+    with context.engine.cursor() as cursor:
+        partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
+    choice = chosen(context, table, statement.partition)
     ordered = sorted(
         (p for p in partitions if is_chosen(p, choice)), key=lambda each: _place(table, each)
     )
-    return session.report({"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered])
+    return context.report({"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered])
 
 
-def chosen(session: TransactionContext, table: Table, values: PartitionValues) -> Choice:
+def chosen(context: TransactionContext, table: Table, values: PartitionValues) -> Choice:
     if values:
         _check_partitioned(table)
     choice: dict[int, str | None] = {}
     for name, value in values:
         for at in _fields_named(table, name):
-            text = None if value is None else _text(session, table, table.partition_by[at], value)
+            text = None if value is None else _text(context, table, table.partition_by[at], value)
             if choice.setdefault(at, text) != text:
                 raise ProgrammingError(f'The partition field "{name.column}" is given twice.')
     return choice
 
 
 def drop_partitions(
-    session: TransactionContext, table: Table, named: Sequence[PartitionValues]
+    context: TransactionContext, table: Table, named: Sequence[PartitionValues]
 ) -> StatementResult:
     """As in Hive, one that has no rows is passed over."""
-    choices, before = [chosen(session, table, each) for each in named], session.snapshot
-    _empty(session, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
-    return session.count(
-        before.contents(table).live_rows - session.snapshot.contents(table).live_rows
+    choices, before = [chosen(context, table, each) for each in named], context.snapshot
+    _empty(context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
+    return context.count(
+        before.table_data(table).live_rows - context.snapshot.table_data(table).live_rows
     )
 
 
-def has_rows(session: TransactionContext, table: Table, choice: Choice) -> bool:
-    session.has_read(table)
-    with session.engine.link() as link:
-        partitions = live_ids(session.lake, link, table, session.snapshot.contents(table))
+def has_rows(context: TransactionContext, table: Table, choice: Choice) -> bool:
+    context.has_read(table)
+    with context.engine.cursor() as cursor:
+        partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
     return any(is_chosen(partition, choice) for partition in partitions)
 
 
 def overwrite_partitions(
-    session: TransactionContext, operation: str, rows: RowWriter, fixed: Choice
+    context: TransactionContext, operation: str, rows: RowWriter, fixed: Choice
 ) -> None:
     """Delete all rows of the partitions that these are for, or of the one that is `fixed`."""
     table = rows.table
     if len(fixed) == len(table.partition_by):
-        _empty(session, operation, table, lambda partition: is_chosen(partition, fixed))
+        _empty(context, operation, table, lambda partition: is_chosen(partition, fixed))
         return
-    with session.engine.link() as link:
-        scanner = Scanner(session.lake, link)
+    with context.engine.cursor() as cursor:
+        scanner = Scanner(context.lake, cursor)
         source = rows.query(scanner)
-        found = link.run(by_partition(table, source)) if source else []
-    _empty(session, operation, table, {tuple(partition) for (partition,) in found}.__contains__)
+        found = cursor.run(by_partition(table, source)) if source else []
+    _empty(context, operation, table, {tuple(partition) for (partition,) in found}.__contains__)
 
 
 def _empty(
-    session: TransactionContext,
+    context: TransactionContext,
     operation: str,
     table: Table,
     is_doomed: Callable[[Partition], bool],
 ) -> None:
-    transaction = session.transaction
+    transaction = context.transaction
 
     def doomed(snapshot: Snapshot) -> BitMap64:
-        with session.engine.link() as link:
-            ids = live_ids(session.lake, link, table, snapshot.contents(table))
+        with context.engine.cursor() as cursor:
+            ids = live_ids(context.lake, cursor, table, snapshot.table_data(table))
         return BitMap64().union(*(ids[each] for each in ids if is_doomed(each)))
 
-    seen, settled = doomed(session.snapshot), transaction.settled_rows(table)
-    next_row = session.snapshot.contents(table).next_row
+    seen, settled = doomed(context.snapshot), transaction.settled_rows(table)
+    next_row = context.snapshot.table_data(table).next_row
 
     def step(snapshot: Snapshot) -> Change | None:
         """Unseen rows of others may go only with a statement that takes no notice of any."""
         check_unchanged(snapshot, table)
         ids = seen if snapshot is transaction.snapshot else doomed(snapshot)
-        shift = snapshot.contents(table).next_row - next_row
-        takes_notice = not session.is_lone or table.id in transaction.tables_read
+        shift = snapshot.table_data(table).next_row - next_row
+        takes_notice = not context.is_autocommit or table.id in transaction.tables_read
         if takes_notice and ids != moved(seen, settled, shift):
             raise ConflictError(
                 f'Another transaction has written to the same partitions of "{table.name}".'
             )
         return change_of(operation, table, snapshot, PendingRows(), ids)
 
-    session.transaction.apply(step, always=True)
+    context.transaction.apply(step, always=True)
 
 
 def _check_partitioned(table: Table) -> None:
@@ -158,7 +158,7 @@ def _fields_named(table: Table, name: PartitionFieldSpec) -> list[int]:
     return found
 
 
-def _text(session: TransactionContext, table: Table, field: PartitionField, value: str) -> str:
+def _text(context: TransactionContext, table: Table, field: PartitionField, value: str) -> str:
     """A period is given as it is shown, or by a time within it."""
     column = table.columns_by_id[field.column_id]
     text = field_text(
@@ -168,8 +168,8 @@ def _text(session: TransactionContext, table: Table, field: PartitionField, valu
         form = literal(PERIODS[field.period])
         text = f"coalesce(strftime(try_strptime(v, {form}), {form}), {text})"
     try:
-        with session.engine.link() as link:
-            return str(link.run(f"SELECT {text} FROM (SELECT ? AS v)", [value])[0][0])
+        with context.engine.cursor() as cursor:
+            return str(cursor.run(f"SELECT {text} FROM (SELECT ? AS v)", [value])[0][0])
     except DataError:
         raise ProgrammingError(
             f'"{value}" is no value of the partition field "{field_name(table, field)}".'

@@ -92,8 +92,8 @@ def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
         if column.default is None or (before and before.type == column.type):
             return column
         try:
-            with engine.link() as link:
-                link.evaluate([f"CAST(({column.default}) AS {column.type.text})"], None)
+            with engine.cursor() as cursor:
+                cursor.evaluate([f"CAST(({column.default}) AS {column.type.text})"], None)
         except (DataError, ProgrammingError):
             return replace(column, default=None)
         return column

@@ -34,7 +34,7 @@ def renewed(table: Table) -> Table:
 
 
 def start_generation(
-    session: TransactionContext,
+    context: TransactionContext,
     operation: str,
     old: Table,
     new: Table,
@@ -60,19 +60,19 @@ def start_generation(
         kept = (part for part in parts if _layout_of(part) in (None, *layouts))
         return Change(operation, [new, *indexes, *kept], snapshot.parts_of(old))
 
-    session.discards_rows_of(old)
-    session.transaction.apply(step)
+    context.discards_rows_of(old)
+    context.transaction.apply(step)
     if new.columns != old.columns:
-        check_readers(session, new)
+        check_readers(context, new)
     count = add_rows(operation, rows).given if rows else 0
-    for index in session.snapshot.definitions.index_layouts(new):
-        if can_build(session.engine, index):
-            session.rewriter.build(index, operation)
+    for index in context.snapshot.definitions.index_layouts(new):
+        if can_build(context.engine, index):
+            context.rewriter.build(index, operation)
     return count
 
 
 def create_from_parts(
-    session: TransactionContext,
+    context: TransactionContext,
     operation: str,
     new: Table,
     parts: Iterable[MetadataEntry],
@@ -84,7 +84,7 @@ def create_from_parts(
     """
     if not isinstance(old, Table):
         own = list(_parts_for(new, parts, ()))
-        session.transaction.apply(lambda now: creation(now, operation, new, own))
+        context.transaction.apply(lambda now: creation(now, operation, new, own))
         return new
     properties = dict(new.properties)
     if "retention" in old.properties:  # which guards the history that it keeps
@@ -93,9 +93,9 @@ def create_from_parts(
         del properties["retention"]
     last_column_id = max(old.last_column_id, new.last_column_id)
     new = replace(new, id=old.id, properties=properties, last_column_id=last_column_id)
-    own = list(_parts_for(new, parts, session.snapshot.definitions.indexes(old)))
-    session.sight.forget(old.id)
-    start_generation(session, operation, old, new, parts=own, inherits=True)
+    own = list(_parts_for(new, parts, context.snapshot.definitions.indexes(old)))
+    context.source_snapshots.forget(old.id)
+    start_generation(context, operation, old, new, parts=own, inherits=True)
     return new
 
 

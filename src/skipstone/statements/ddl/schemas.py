@@ -25,7 +25,7 @@ _RESERVED = (CATALOG, TEMP, "system", "information_schema", "pg_catalog")
 
 
 def create_schema(
-    session: TransactionContext, statement: CreateSchema, params: Params
+    context: TransactionContext, statement: CreateSchema, params: Params
 ) -> StatementResult:
     name = _plain(statement.name)
     if fold_case(name) in _RESERVED:
@@ -38,21 +38,21 @@ def create_schema(
             return None
         raise ProgrammingError(f'A schema named "{name}" already exists.')
 
-    schema = Schema(new_id(), name, session.workspace.user_id)
-    session.transaction.apply(step)
+    schema = Schema(new_id(), name, context.connection_state.user_id)
+    context.transaction.apply(step)
     return StatementResult()
 
 
-def drop_schema(session: TransactionContext, statement: Drop) -> None:
-    session.transaction.check_writable()
-    name, schemas = _plain(statement.name), session.namespace.definitions.schemas
+def drop_schema(context: TransactionContext, statement: Drop) -> None:
+    context.transaction.check_writable()
+    name, schemas = _plain(statement.name), context.namespace.definitions.schemas
     if fold_case(name) == DEFAULT_SCHEMA:
         raise ProgrammingError(f'The schema "{DEFAULT_SCHEMA}" cannot be dropped.')
     if fold_case(name) not in schemas:
         if statement.if_exists:
             return
         raise ProgrammingError(f'Schema "{name}" does not exist.{did_you_mean(name, schemas)}')
-    inside = _inside(session.snapshot, name)
+    inside = _inside(context.snapshot, name)
     if inside and not statement.cascade:
         raise ProgrammingError(
             f'Schema "{name}" still holds "{inside[0].name}". CASCADE drops all that it holds.'
@@ -66,17 +66,17 @@ def drop_schema(session: TransactionContext, statement: Drop) -> None:
         return cascaded(snapshot, Change("DROP SCHEMA", remove=[*parts, schema]), statement.cascade)
 
     for relation in inside:
-        note_removal(session, relation)
-    session.transaction.apply(step)
+        note_removal(context, relation)
+    context.transaction.apply(step)
 
 
 def show_databases(
-    session: TransactionContext, statement: ShowDatabases, params: Params
+    context: TransactionContext, statement: ShowDatabases, params: Params
 ) -> StatementResult:
     """As in Hive, a database is a schema."""
-    schemas = session.namespace.definitions.schemas.values()
+    schemas = context.namespace.definitions.schemas.values()
     names = sorted(HIVE_DEFAULT if each.name == DEFAULT_SCHEMA else each.name for each in schemas)
-    return session.report({"database_name": VARCHAR}, [(name,) for name in names])
+    return context.report({"database_name": VARCHAR}, [(name,) for name in names])
 
 
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:

@@ -31,10 +31,10 @@ from skipstone.write.coercion import columns_named
 
 def declared_columns(engine: Engine, definitions: str, table: Table | None = None) -> list[Column]:
     """DuckDB reads the definitions, on a cursor that no temporary object can leak in from."""
-    with engine.link() as link, link.scratch_table() as scratch:
-        link.run(f"CREATE TEMP TABLE {scratch} ({definitions}\n)")
-        columns = new_columns(link.columns(f"FROM {scratch}") or [], table)
-        described = link.run(f"DESCRIBE {scratch}")
+    with engine.cursor() as cursor, cursor.scratch_table() as scratch:
+        cursor.run(f"CREATE TEMP TABLE {scratch} ({definitions}\n)")
+        columns = new_columns(cursor.columns(f"FROM {scratch}") or [], table)
+        described = cursor.run(f"DESCRIBE {scratch}")
     return [
         replace(column, not_null=nullable == "NO", default=default)
         for column, (_, _, nullable, _, default, _) in zip(columns, described, strict=True)

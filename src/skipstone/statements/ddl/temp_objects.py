@@ -16,7 +16,7 @@ from skipstone.statements.context.transaction_context import StatementResult, Tr
 
 
 def run_privately(
-    session: TransactionContext,
+    context: TransactionContext,
     table: Name | None,
     text: str,
     params: Params,
@@ -27,99 +27,99 @@ def run_privately(
     If all that it reads is the `query` in which it ends, that is planned as any other.
     """
     head = text.removesuffix(query) if query else ""
-    clock = session.namespace.private.clock
-    plan = session.reader.prepare(
+    clock = context.namespace.private.clock
+    plan = context.reader.prepare(
         query or text, params, PrepareOptions(text, private=True, as_written=not query, clock=clock)
     )
-    with _changing(session, table), plan as prepared:
-        rows = prepared.link.hold(head + prepared.sql, params)
-        session.can_repeat = False
+    with _changing(context, table), plan as prepared:
+        rows = prepared.cursor.hold(head + prepared.sql, params)
+        context.can_repeat = False
     if rows.names != ["Count"]:
         return (
             StatementResult()
             if rows.names in ([], ["Success"])
-            else StatementResult(rows, prepared.routes)
+            else StatementResult(rows, prepared.access_paths)
         )
     counts = rows.tuples()
-    return session.count(counts[0][0], prepared.routes) if counts else StatementResult()
+    return context.count(counts[0][0], prepared.access_paths) if counts else StatementResult()
 
 
 def define_privately(
-    session: TransactionContext,
+    context: TransactionContext,
     name: Name | None,
     text: str,
     params: Params = None,
     view: View | None = None,
 ) -> None:
     """For a statement that reads no rows."""
-    mirrored = session.mirrored
+    mirrored = context.mirrored
     query = view.sql if view else ""
-    with _changing(session, name), mirrored.at_home(text) as home, mirrored.files_of(home, query):
+    with _changing(context, name), mirrored.at_home(text) as home, mirrored.files_of(home, query):
         home.run_as_written(text, params)
-    session.outlook.reread_private(view=view)
+    context.planner_state.reread_private(view=view)
 
 
 def change_privately(
-    session: TransactionContext, table: Name, text: str, params: Params
+    context: TransactionContext, table: Name, text: str, params: Params
 ) -> StatementResult:
-    check_not_a_view(session, table)
-    return run_privately(session, table, text, params)
+    check_not_a_view(context, table)
+    return run_privately(context, table, text, params)
 
 
-def check_not_a_view(session: TransactionContext, table: Name) -> None:
-    if fold_case(table[-1]) in session.namespace.private.views:
+def check_not_a_view(context: TransactionContext, table: Name) -> None:
+    if fold_case(table[-1]) in context.namespace.private.views:
         raise NotSupportedError("A temporary view can be replaced or dropped, but not changed.")
 
 
 def insert_privately(
-    session: TransactionContext, statement: Insert, params: Params
+    context: TransactionContext, statement: Insert, params: Params
 ) -> StatementResult:
     text, query = statement.text, statement.query
     ends_in_query = statement.on_conflict is None and statement.returning is None
     is_plain = query is not None and ends_in_query and text.endswith(query)
-    return run_privately(session, statement.table, text, params, query if is_plain else None)
+    return run_privately(context, statement.table, text, params, query if is_plain else None)
 
 
 @contextmanager
-def filling_privately(session: TransactionContext, table: Name) -> Iterator[EngineCursor]:
+def filling_privately(context: TransactionContext, table: Name) -> Iterator[EngineCursor]:
     """The cursor on which to write to a temporary table, with rows that are not the lake's."""
-    clock = session.namespace.private.clock
+    clock = context.namespace.private.clock
     with (
-        _changing(session, table),
-        session.engine.home() as home,
-        session.reader.clock_stopped(home, clock),
+        _changing(context, table),
+        context.engine.home() as home,
+        context.reader.clock_stopped(home, clock),
     ):
         yield home
 
 
 def create_private(
-    session: TransactionContext, statement: CreateTemporary, params: Params
+    context: TransactionContext, statement: CreateTemporary, params: Params
 ) -> StatementResult:
     if statement.query is not None:
-        outcome = run_privately(session, statement.name, statement.text, params, statement.query)
-        session.outlook.reread_private()
+        outcome = run_privately(context, statement.name, statement.text, params, statement.query)
+        context.planner_state.reread_private()
         return outcome
-    if not session.is_lone and "references" in words_in(statement.text).names:
+    if not context.is_autocommit and "references" in words_in(statement.text).names:
         raise NotSupportedError(FOREIGN_KEYS)
     define_privately(
-        session, None if statement.is_macro else statement.name, statement.text, params
+        context, None if statement.is_macro else statement.name, statement.text, params
     )
     if statement.is_macro:
-        session.outlook.reread_private(macro=statement.name[-1])
+        context.planner_state.reread_private(macro=statement.name[-1])
     return StatementResult()
 
 
 def set_variable(
-    session: TransactionContext, statement: SetVariable, params: Params
+    context: TransactionContext, statement: SetVariable, params: Params
 ) -> StatementResult:
-    run_privately(session, None, statement.text, params)
-    session.outlook.reread_private(variable=True)
+    run_privately(context, None, statement.text, params)
+    context.planner_state.reread_private(variable=True)
     return StatementResult()
 
 
-def _changing(session: TransactionContext, name: Name | None) -> AbstractContextManager[None]:
+def _changing(context: TransactionContext, name: Name | None) -> AbstractContextManager[None]:
     return (
-        session.undo.changing(name[-1], may_be_undone=not session.is_lone)
+        context.undo.changing(name[-1], may_be_undone=not context.is_autocommit)
         if name
         else nullcontext()
     )

@@ -19,46 +19,46 @@ from skipstone.statements.ddl.temp_objects import define_privately
 
 
 def create_view(
-    session: TransactionContext, statement: CreateView, params: Params
+    context: TransactionContext, statement: CreateView, params: Params
 ) -> StatementResult:
-    namespace, name = session.namespace, statement.name[-1]
+    namespace, name = context.namespace, statement.name[-1]
     if statement.temporary:
         if not (statement.if_not_exists and fold_case(name) in namespace.private.relations):
             view = View(new_id(), TEMP, name, statement.query, statement.aliases)
-            define_privately(session, statement.name, statement.text, view=view)
+            define_privately(context, statement.name, statement.text, view=view)
         return StatementResult()
 
     schema, flags = (
         namespace.schema_for_new(statement.name),
         (statement.or_replace, statement.if_not_exists),
     )
-    old = occupant(session.snapshot, schema, name, "view", *flags)
+    old = occupant(context.snapshot, schema, name, "view", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
     view = View(old.id if old else new_id(), schema, name, statement.query, statement.aliases)
-    view = session.owning(view)
-    check_view(session, view)
-    session.transaction.apply(lambda now: creation(now, "CREATE VIEW", view, old=old))
+    view = context.owning(view)
+    check_view(context, view)
+    context.transaction.apply(lambda now: creation(now, "CREATE VIEW", view, old=old))
     if old:
-        session.refreshed += check_readers(session, view)
+        context.refreshed += check_readers(context, view)
     return StatementResult()
 
 
-def check_readers(session: TransactionContext, relation: Relation) -> list[View]:
+def check_readers(context: TransactionContext, relation: Relation) -> list[View]:
     """The materialized views that read what was just replaced. They may now need other tables."""
-    readers = list(session.snapshot.definitions.views_of(relation))
+    readers = list(context.snapshot.definitions.views_of(relation))
     for view in readers:
         try:
-            check_view(session, view)
+            check_view(context, view)
         except ProgrammingError as error:
             if view.is_advised:
-                session.transaction.apply(partial(_dropping, view=view))
+                context.transaction.apply(partial(_dropping, view=view))
                 continue
             raise ProgrammingError(
                 f'Materialized view "{view.name}" needs "{relation.name}" as it is: {error}'
             ) from None
-        if (needs := session.views.needs(view)) != view.needs:
-            session.transaction.apply(partial(_with_needs, view_id=view.id, needs=needs))
+        if (needs := context.views.needs(view)) != view.needs:
+            context.transaction.apply(partial(_with_needs, view_id=view.id, needs=needs))
     return readers
 
 
@@ -74,22 +74,22 @@ def _with_needs(snapshot: Snapshot, view_id: str, needs: tuple[Dependency, ...])
     return Change("ALTER VIEW", [new], [view])
 
 
-def check_view(session: TransactionContext, view: View) -> Columns:
+def check_view(context: TransactionContext, view: View) -> Columns:
     """Try the view where no temporary object exists, since every connection must read it."""
-    trial, mirrored = replace(view, name=f"trial_{new_id()}"), session.mirrored
-    with session.engine.link() as link:
+    trial, mirrored = replace(view, name=f"trial_{new_id()}"), context.mirrored
+    with context.engine.cursor() as cursor:
         try:
             with (
-                mirrored.showing(link, view.sql),
-                mirrored.files_of(link, view.sql),
-                link.transaction(),
+                mirrored.showing(cursor, view.sql),
+                mirrored.files_of(cursor, view.sql),
+                cursor.transaction(),
             ):
-                link.run(create_relation(trial, checked=True))
-                columns = link.columns(f"FROM {full_name(trial)}")
-                link.run(f"DROP VIEW {full_name(trial)}")
+                cursor.run(create_relation(trial, checked=True))
+                columns = cursor.columns(f"FROM {full_name(trial)}")
+                cursor.run(f"DROP VIEW {full_name(trial)}")
             return columns or []
         except ProgrammingError as error:
-            if words_in(view.sql).names & session.namespace.private.names:
+            if words_in(view.sql).names & context.namespace.private.names:
                 hint = "A view of the lake cannot use temporary objects; CREATE TEMP VIEW can."
                 raise ProgrammingError(f"{error}\n{hint}") from None
             raise

@@ -16,7 +16,7 @@ from skipstone.table.schema_change import new_columns, widened, with_room
 _log = logging.getLogger("skipstone")
 
 
-def widen(session: TransactionContext, table: Table, found: Columns) -> Table:
+def widen(context: TransactionContext, table: Table, found: Columns) -> Table:
     """Alter the table, in the statement's own commit, to hold rows with the `found` columns.
 
     That takes the privilege to alter it, unless it holds them already.
@@ -31,28 +31,28 @@ def widen(session: TransactionContext, table: Table, found: Columns) -> Table:
     }
     if not (new or wider):
         return table
-    session.transaction.check_writable()
+    context.transaction.check_writable()
     table.check_changeable()
-    if session.rights:
-        Permissions(session, session.rights).check_alter(table)
+    if context.privileges:
+        Permissions(context, context.privileges).check_alter(table)
     for id_, type_ in wider.items():
         column = table.columns_by_id[id_]
-        set_type(session, table, column, type_.text, identifier(column.name))
-        table = session.snapshot.definitions.table(table.id) or table
-    with session.engine.link() as link:
-        new = guessed_types(link, new)
+        set_type(context, table, column, type_.text, identifier(column.name))
+        table = context.snapshot.definitions.table(table.id) or table
+    with context.engine.cursor() as cursor:
+        new = guessed_types(cursor, new)
     for column in new_columns(new, table):
-        add_column(session, table, column)
-        table = session.snapshot.definitions.table(table.id) or table
+        add_column(context, table, column)
+        table = context.snapshot.definitions.table(table.id) or table
     return table
 
 
-def guessed_types(link: EngineCursor, found: Columns) -> Columns:
+def guessed_types(cursor: EngineCursor, found: Columns) -> Columns:
     """Return the types for new columns. What has had no value to tell a type by becomes text."""
     columns = []
     for name, type_ in found:
         if (roomy := with_room(type_)) != type_:
-            roomy = link.type_named(roomy.text)  # as DuckDB spells it
+            roomy = cursor.type_named(roomy.text)  # as DuckDB spells it
             _log.warning(
                 'Column "%s" lacks a value to tell its type by, so it is %s.', name, roomy.text
             )

@@ -29,48 +29,48 @@ from skipstone.write.coercion import columns_named
 from skipstone.write.lossless_cast import cast_unchanged
 
 
-def copy_from(session: TransactionContext, statement: CopyFrom, params: Params) -> StatementResult:
+def copy_from(context: TransactionContext, statement: CopyFrom, params: Params) -> StatementResult:
     paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
     options = FileOptions.of(statement.options)
-    with session.engine.link() as link:
-        patterns = searched(link, os.fspath(paths[0]))
-    if session.namespace.is_private(statement.table):
-        return _copy_privately(session, statement, patterns, options)
-    table = session.namespace.table(statement.table)
-    session.transaction.check_writable()
-    with _Files(session, patterns, options, names_may_differ=True) as files:
+    with context.engine.cursor() as cursor:
+        patterns = searched(cursor, os.fspath(paths[0]))
+    if context.namespace.is_temporary(statement.table):
+        return _copy_privately(context, statement, patterns, options)
+    table = context.namespace.table(statement.table)
+    context.transaction.check_writable()
+    with _Files(context, patterns, options, names_may_differ=True) as files:
         if statement.columns is None:
             table = files.widen(table)
         listed = columns_named(table, statement.columns) if statement.columns else table.columns
-        return add_rows_of(WriteTarget(session, "COPY", table), listed, files.source)
+        return add_rows_of(WriteTarget(context, "COPY", table), listed, files.source)
 
 
 def load_files(
-    session: TransactionContext, name: Name, paths: Sequence[str], options: FileOptions
+    context: TransactionContext, name: Name, paths: Sequence[str], options: FileOptions
 ) -> StatementResult:
-    session.transaction.check_writable()
-    with _Files(session, paths, options, names_may_differ=False) as files:
-        if session.namespace.is_private(name) or session.namespace.find(name):
-            files.widen(session.namespace.table(name))
-        return store(session, "LOAD", name, files.source)
+    context.transaction.check_writable()
+    with _Files(context, paths, options, names_may_differ=False) as files:
+        if context.namespace.is_temporary(name) or context.namespace.find(name):
+            files.widen(context.namespace.table(name))
+        return store(context, "LOAD", name, files.source)
 
 
 class _Files:
     def __init__(
         self,
-        session: TransactionContext,
+        context: TransactionContext,
         paths: Sequence[str],
         options: FileOptions,
         names_may_differ: bool,
     ) -> None:
-        session.can_repeat &= not any(map(input_files.is_read_once, paths))
+        context.can_repeat &= not any(map(input_files.is_read_once, paths))
         if any(map(is_remote, paths)):
-            session.workspace.reach_s3()
-        self._session, self._paths, self._options = session, paths, options
+            context.connection_state.reach_s3()
+        self._context, self._paths, self._options = context, paths, options
         self._names_may_differ = names_may_differ
-        self._spool = TempFiles(session.lake.storage)
+        self._temp_files = TempFiles(context.lake.storage)
         self._found: list[input_files.InputFile] = []
         self._takes_nulls = False
 
@@ -78,56 +78,56 @@ class _Files:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        self._spool.__exit__(*failure)
+        self._temp_files.__exit__(*failure)
 
     def widen(self, table: Table) -> Table:
         """With the columns that only the files have, if those are to be added."""
-        session = self._session
+        context = self._context
         table.check_changeable()
         self._takes_nulls = bool(table.key and table.key.engine and table.key.engine.merges_columns)
         if not self._options.add_columns:
             return table
-        with session.engine.link() as link:
-            found = self._load(link).other_columns(table.columns)
-        return widen(session, table, found)
+        with context.engine.cursor() as cursor:
+            found = self._load(cursor).other_columns(table.columns)
+        return widen(context, table, found)
 
     @contextmanager
     def source(
-        self, link: EngineCursor, columns: Sequence[Column] | None
+        self, cursor: EngineCursor, columns: Sequence[Column] | None
     ) -> Iterator[tuple[str, bool]]:
         if columns is None:
-            yield self._load(link).query(), True
+            yield self._load(cursor).query(), True
             return
         if self._takes_nulls:  # the row that is there may have the value
             columns = [replace(column, not_null=False) for column in columns]
-        with self._load(link).query_for(columns, self._names_may_differ) as query:
+        with self._load(cursor).query_for(columns, self._names_may_differ) as query:
             yield query, True
 
-    def _load(self, link: EngineCursor) -> FileLoader:
-        self._found = self._found or input_files.find(self._paths, self._options, self._spool)
-        return FileLoader(link, self._found, self._options)
+    def _load(self, cursor: EngineCursor) -> FileLoader:
+        self._found = self._found or input_files.find(self._paths, self._options, self._temp_files)
+        return FileLoader(cursor, self._found, self._options)
 
 
 def _copy_privately(
-    session: TransactionContext, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
+    context: TransactionContext, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
 ) -> StatementResult:
-    check_not_a_view(session, statement.table)
+    check_not_a_view(context, statement.table)
     if options.add_columns:
         raise NotSupportedError("add_columns needs a table of the lake.")
     table = identifier(*statement.table)
     listed = identifiers(statement.columns) if statement.columns else "*"
     with (
-        _Files(session, patterns, options, names_may_differ=True) as files,
-        session.engine.link() as link,
+        _Files(context, patterns, options, names_may_differ=True) as files,
+        context.engine.cursor() as cursor,
     ):
-        with session.engine.home() as home:
+        with context.engine.home() as home:
             described = home.columns(f"SELECT {listed} FROM {table}") or []
         columns = {name: Column(0, name, name, type_) for name, type_ in described}
-        with files.source(link, list(columns.values())) as (query, _):
+        with files.source(cursor, list(columns.values())) as (query, _):
             items = ", ".join(
                 f"{cast_unchanged(identifier(name), type_, columns[name])} AS {identifier(name)}"
-                for name, type_ in link.columns(query) or ()
+                for name, type_ in cursor.columns(query) or ()
             )
-            with filling_privately(session, statement.table) as home:
+            with filling_privately(context, statement.table) as home:
                 counts = home.run(f"INSERT INTO {table} BY NAME SELECT {items} FROM ({query})")
-    return session.count(counts[0][0])
+    return context.count(counts[0][0])

@@ -32,48 +32,52 @@ _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
 _JSON = ("json", "jsonl", "ndjson")
 
 
-def copy_to(session: TransactionContext, statement: CopyTo, params: Params) -> StatementResult:
+def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> StatementResult:
     target, options = statement.target, statement.options
     calls = words_in(f"{target} {options}").calls
-    is_private = bool(calls & {"getvariable", *session.namespace.private.macros})
-    purpose = PrepareOptions(statement.text, private=is_private)
-    with session.reader.prepare(statement.query, params, purpose) as prepared:
-        path = _destination(prepared.link, statement, params)
-        session.can_repeat = False  # rows may have been written
-        link, sql = prepared.link, prepared.sql
+    is_temporary = bool(calls & {"getvariable", *context.namespace.private.macros})
+    purpose = PrepareOptions(statement.text, private=is_temporary)
+    with context.reader.prepare(statement.query, params, purpose) as prepared:
+        path = _destination(prepared.cursor, statement, params)
+        context.can_repeat = False  # rows may have been written
+        cursor, sql = prepared.cursor, prepared.sql
         # The target, and any options that are written anew, stay only for their parameters.
         unused, spelled = [target], _with_literals(statement, params)
         form = export_format(path, spelled)
         if form == "xlsx":
-            return session.count(_to_workbook(link, sql, params, statement, path), prepared.routes)
+            return context.count(
+                _to_workbook(cursor, sql, params, statement, path), prepared.access_paths
+            )
         has_tabs = writes_tabs(path, spelled)
         is_known = (has_tabs or form in (*_EXPORTS, *_JSON)) and not prepared.reads_pipe
-        columns = (is_known and link.columns(_taking_all(sql, statement), params)) or []
+        columns = (is_known and cursor.columns(_taking_all(sql, statement), params)) or []
         is_doubtful = False
         if has_tabs and (doubt := may_look_like_rows(columns)):
             rows_of = subquery(_taking_all(sql, statement))
-            is_doubtful = bool(link.run(f"SELECT 1 FROM {rows_of} WHERE {doubt} LIMIT 1", params))
+            is_doubtful = bool(cursor.run(f"SELECT 1 FROM {rows_of} WHERE {doubt} LIMIT 1", params))
         options = tsv_options(path, spelled, quotes_all=is_doubtful) or options
         if columns and form in _EXPORTS:
             sql = _EXPORTS[form](sql, columns)
         elif form in _JSON and has_json(columns):
             # DuckDB checks the options, since its CSV writer would take more of them.
-            link.run(f"EXPLAIN COPY {subquery(sql)} TO ({target}) {options}", params)
-            sql, options = _to_json(link, sql, columns, spelled)
+            cursor.run(f"EXPLAIN COPY {subquery(sql)} TO ({target}) {options}", params)
+            sql, options = _to_json(cursor, sql, columns, spelled)
         if options != statement.options:
             unused += parameters_in(statement.options)
         # DuckDB gets the path that was checked.
         checked = f"CASE WHEN true THEN {literal(path)} ELSE {_as_text(unused)} END"
-        rows = link.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
+        rows = cursor.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
     if rows.names == ["Count"]:
-        return session.count(rows.tuples()[0][0], prepared.routes)
-    return StatementResult(rows, prepared.routes)
+        return context.count(rows.tuples()[0][0], prepared.access_paths)
+    return StatementResult(rows, prepared.access_paths)
 
 
-def _to_json(link: EngineCursor, query: str, columns: Columns, options: str) -> tuple[str, str]:
+def _to_json(cursor: EngineCursor, query: str, columns: Columns, options: str) -> tuple[str, str]:
     """Return the query and the options that keep the digits in JSON columns."""
     given, flags = export_options(options), ("array", "write_partition_columns")
-    found = link.evaluate([f"CAST({given.get(flag, 'false')} AS BOOLEAN)" for flag in flags], None)
+    found = cursor.evaluate(
+        [f"CAST({given.get(flag, 'false')} AS BOOLEAN)" for flag in flags], None
+    )
     return json_copy(query, columns, options, *(value == "true" for _, value in found))
 
 
@@ -94,19 +98,19 @@ def _with_literals(statement: CopyTo, params: Params) -> str:
 
 
 def _to_workbook(
-    link: EngineCursor, query: str, params: Params, statement: CopyTo, path: str
+    cursor: EngineCursor, query: str, params: Params, statement: CopyTo, path: str
 ) -> int:
     """Return the number of rows written."""
     named, values = _with_named_parameters(statement, params)
     given = {"sheet": "'Sheet1'", "header": "true"} | export_options(named.options)
     expressions = [given["sheet"], f"CAST({given['header']} AS BOOLEAN)"]
-    (_, sheet), (_, header) = link.evaluate(expressions, used_in(" ".join(expressions), values))
+    (_, sheet), (_, header) = cursor.evaluate(expressions, used_in(" ".join(expressions), values))
     is_packed = path.lower().endswith((".gz", ".zst"))
     if given.keys() - {"format", "sheet", "header"} or header != "true" or is_packed:
         raise NotSupportedError(
             "A workbook is one file, with a header and no packing. Its only option is SHEET."
         )
-    return write_workbook(link, _taking_all(query, statement), params, path, sheet or "")
+    return write_workbook(cursor, _taking_all(query, statement), params, path, sheet or "")
 
 
 def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, dict[str, Any]]:
@@ -116,11 +120,11 @@ def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, d
     return named, values
 
 
-def _destination(link: EngineCursor, statement: CopyTo, params: Params) -> str:
+def _destination(cursor: EngineCursor, statement: CopyTo, params: Params) -> str:
     """Return the path that the statement names, if Skipstone may write there."""
     named, values = _with_named_parameters(statement, params)
     expressions = [f"({each})" for each in (named.target, *file_name_options(named.options))]
-    found = link.evaluate(expressions, used_in(" ".join(expressions), values))
+    found = cursor.evaluate(expressions, used_in(" ".join(expressions), values))
     (type_, path), *name_parts = found
     if type_ != "VARCHAR" or not path:
         raise ProgrammingError("The destination of COPY must be a path, as text.")
@@ -128,4 +132,4 @@ def _destination(link: EngineCursor, statement: CopyTo, params: Params) -> str:
         raise ProgrammingError("The names of COPY's files cannot lead out of its destination.")
     has_folders = any(part and "/" in part for _, part in name_parts)
     only_adds = only_appends(named.options) and not has_folders
-    return checked_destination(in_home_directory(link, path), only_adds)
+    return checked_destination(in_home_directory(cursor, path), only_adds)

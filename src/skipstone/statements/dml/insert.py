@@ -39,24 +39,24 @@ from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
 
-def insert(session: TransactionContext, statement: Insert, params: Params) -> StatementResult:
-    if session.namespace.is_private(statement.table):
+def insert(context: TransactionContext, statement: Insert, params: Params) -> StatementResult:
+    if context.namespace.is_temporary(statement.table):
         if statement.destination:
-            session.namespace.table(statement.table)  # which refuses it
-        return insert_privately(session, statement, params)
+            context.namespace.table(statement.table)  # which refuses it
+        return insert_privately(context, statement, params)
     if statement.destination:
-        return _insert_at(session, statement, statement.destination, params)
-    return insert_many(session, statement, [params])
+        return _insert_at(context, statement, statement.destination, params)
+    return insert_many(context, statement, [params])
 
 
 def _insert_at(
-    session: TransactionContext, statement: Insert, destination: PartitionSpec, params: Params
+    context: TransactionContext, statement: Insert, destination: PartitionSpec, params: Params
 ) -> StatementResult:
     """Hive's forms, as an INSERT with a list of columns."""
-    table = session.namespace.table(statement.table)
-    placement = PartitionedTarget.of(session, "INSERT", table, destination, statement.columns)
+    table = context.namespace.table(statement.table)
+    placement = PartitionedTarget.of(context, "INSERT", table, destination, statement.columns)
     if placement is None:
-        return session.count(0)
+        return context.count(0)
     names = tuple(column.name for column in (*placement.given, *placement.fixed))
     plain = replace(statement, destination=None, columns=names, modifiers=f"({identifiers(names)})")
     if placement.constants:  # each of the VALUES must still be cast by itself
@@ -67,58 +67,62 @@ def _insert_at(
     head = f"INSERT INTO {full_name(table)} AS {identifier(plain.alias)} {plain.modifiers}"
     plain = replace(plain, head=head, text=f"{head}\n{plain.query}\n{plain.tail}".rstrip())
     if not destination.overwrites:
-        return insert_many(session, plain, [params])
-    rows, routes, _ = _rows(session, table, plain, [params], None, placement.intake)
-    return session.count(placement.intake.finish(rows), routes)
+        return insert_many(context, plain, [params])
+    rows, access_paths, _ = _rows(context, table, plain, [params], None, placement.intake)
+    return context.count(placement.intake.finish(rows), access_paths)
 
 
-def can_batch(session: TransactionContext, statement: Insert) -> bool:
+def can_batch(context: TransactionContext, statement: Insert) -> bool:
     """Whether no run of the statement can depend on the rows of an earlier one."""
-    shapes, clause = session.shapes, statement.on_conflict
+    shapes, clause = context.shapes, statement.on_conflict
     reads_tables = shapes.tables(shapes.words(statement.query or ""))
     updates = clause is not None and clause.verb == "UPDATE"
     return not (
         reads_tables
         or updates
         or statement.destination
-        or shapes.namespace.is_private(statement.table)
+        or shapes.namespace.is_temporary(statement.table)
     )
 
 
 def insert_many(
-    session: TransactionContext, statement: Insert, runs: Sequence[Params]
+    context: TransactionContext, statement: Insert, runs: Sequence[Params]
 ) -> StatementResult:
     """One write, for the statement run once with each set of parameters."""
-    table = session.namespace.table(statement.table)
+    table = context.namespace.table(statement.table)
     verb = conflict_verb(table, statement.on_conflict)
     if (
         statement.returning
-        and words_in(statement.returning).calls & session.namespace.private.macros
+        and words_in(statement.returning).calls & context.namespace.private.macros
     ):
         raise NotSupportedError("RETURNING cannot call a macro.")
-    with in_users_words(session, statement.text, runs[0]):
-        check_insert(session, statement, table, runs[0])
+    with in_users_words(context, statement.text, runs[0]):
+        check_insert(context, statement, table, runs[0])
     if verb == "UPDATE" or statement.returning is not None:
-        session.stop_clock()
+        context.stop_clock()
     if verb == "UPDATE":
-        return insert_or_update(session, statement, runs[0], partial(_rows, session, table))
+        return insert_or_update(context, statement, runs[0], partial(_rows, context, table))
     # Where rows may lose or be merged, RETURNING is of those that are stored, not of the raw ones.
     resolves = rule_for(table, verb) not in (None, UNIQUE)
     raw = replace(statement, returning=None) if resolves and statement.returning else statement
-    rows, routes, returned = _rows(session, table, raw, runs, verb)
+    rows, access_paths, returned = _rows(context, table, raw, runs, verb)
     added = add_rows("INSERT", rows)
     if resolves and (verb == "IGNORE" or statement.returning):
-        session.has_read(table)  # The answer tells of it, and must not change at the commit.
-        with in_users_words(session, statement.text, runs[0]):
-            returned = _returned(session, statement, table, added.batch)
+        context.has_read(table)  # The answer tells of it, and must not change at the commit.
+        with in_users_words(context, statement.text, runs[0]):
+            returned = _returned(context, statement, table, added.batch)
     if returned:
-        session.mirrored.name_columns(returned, statement.text, runs[0])
+        context.mirrored.name_columns(returned, statement.text, runs[0])
     count = added.batch.rows if verb else added.given
-    return StatementResult(returned, routes, count) if returned else session.count(count, routes)
+    return (
+        StatementResult(returned, access_paths, count)
+        if returned
+        else context.count(count, access_paths)
+    )
 
 
 def _rows(
-    session: TransactionContext,
+    context: TransactionContext,
     table: Table,
     statement: Insert,
     runs: Sequence[Params],
@@ -131,51 +135,55 @@ def _rows(
         targets = table.columns if names is None else columns_named(table, names)
         if intake:
             return intake.start(targets), targets
-        return session.new_rows(table, rule_for(table, verb, targets)), targets
+        return context.new_rows(table, rule_for(table, verb, targets)), targets
 
-    session.transaction.check_writable()
+    context.transaction.check_writable()
     if (plain := _plain_rows(table, statement, runs)) is not None:
         rows, _ = new_rows(statement.columns)
         rows.hold(plain)
         return rows, (), None
     clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
-    plan = session.prepare(
+    plan = context.prepare(
         statement.query or "SELECT 1", runs[0], PrepareOptions(statement.text, clock=clock)
     )
     with plan as prepared, ExitStack() as stack:
-        link, params, returned = prepared.link, runs[0], None
+        cursor, params, returned = prepared.cursor, runs[0], None
         known_rows = 1 if is_one_row(statement.query or "") else None
         is_staged = statement.has_values and not known_rows
         if is_staged or statement.returning is not None or len(runs) > 1:
             names = statement.columns
             if statement.by_name and table.key:
-                names = tuple(name for name, _ in link.columns(prepared.sql, params) or ()) or None
-            scratch = stack.enter_context(link.scratch_table())
+                names = (
+                    tuple(name for name, _ in cursor.columns(prepared.sql, params) or ()) or None
+                )
+            scratch = stack.enter_context(cursor.scratch_table())
             rows, _ = new_rows(names)
             count, returned = _stage(prepared, statement, rows.intake, scratch, runs)
-            rows.write(link, stored_form(rows.intake, scratch), rows=count)
+            rows.write(cursor, stored_form(rows.intake, scratch), rows=count)
         else:
             # Most upserts of a data frame fit in the log, and counting them first spares a file.
-            counts = bool(table.key) and not (known_rows or prepared.routes or prepared.reads_files)
+            counts = bool(table.key) and not (
+                known_rows or prepared.access_paths or prepared.reads_files
+            )
             source = with_known_columns(stack, prepared, params, staged=counts)
             names = tuple(name for name, _ in source.columns) if statement.by_name else None
             rows, targets = new_rows(names or statement.columns)
             query = conform(rows.intake, source.query, source.columns, targets)
-            rows.write(link, query, source.params, known_rows or source.rows)
-    return rows, prepared.routes, returned
+            rows.write(cursor, query, source.params, known_rows or source.rows)
+    return rows, prepared.access_paths, returned
 
 
 def _returned(
-    session: TransactionContext, statement: Insert, table: Table, batch: PendingRows
+    context: TransactionContext, statement: Insert, table: Table, batch: PendingRows
 ) -> Rows | None:
     """RETURNING, of the rows as they are stored."""
     if statement.returning is None:
         return None
     clock = clock_functions_in(statement.returning)
-    with session.engine.link() as link, session.reader.clock_stopped(link, clock):
-        scanner = Scanner(session.lake, link)
+    with context.engine.cursor() as cursor, context.reader.clock_stopped(cursor, clock):
+        scanner = Scanner(context.lake, cursor)
         rows = scanner.whole(Projection(table.columns), batch.parts)
-        return link.hold(
+        return cursor.hold(
             f"SELECT {statement.returning}\nFROM ({rows}) AS {identifier(statement.alias)}"
         )
 
@@ -205,20 +213,20 @@ def _stage(
     prepared: Prepared, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
 ) -> tuple[int | None, Rows | None]:
     """DuckDB inserts into a table like the real one, so VALUES and DEFAULT keep their meaning."""
-    link = prepared.link
-    link.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
+    cursor = prepared.cursor
+    cursor.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
     source = TokenReader(prepared.sql if statement.query else "DEFAULT VALUES")
     # Each of the VALUES is cast by itself only where no WITH stands between it and the table.
     ctes = source.until("VALUES") if statement.has_values and source.sees("WITH") else ""
     sql = f"{ctes}\nINSERT INTO {scratch} {statement.modifiers} {source.rest()}"
     try:
-        counts = [link.run(sql, params) for params in runs]
+        counts = [cursor.run(sql, params) for params in runs]
     except IntegrityError as error:
         column = str(error).partition(".")[2]
         raise IntegrityError(f"{NOT_NULL_FAILED}: {table.name}.{column}") from None
     count = sum(each[0][0] for each in counts) if all(counts) else None  # PIVOT gives none
     if statement.returning is None:
         return count, None
-    return count, link.hold(
+    return count, cursor.hold(
         f"SELECT {statement.returning}\nFROM {scratch} AS {identifier(statement.alias)}"
     )

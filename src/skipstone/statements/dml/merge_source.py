@@ -37,11 +37,11 @@ class MergeInputs:
     So can `sample`, an item of FROM with the source's alias and first rows, if those were read.
     """
 
-    def __init__(self, session: TransactionContext, statement: Modification, params: Named) -> None:
-        self.routes: list[AccessPath] = []
-        self._session = session
+    def __init__(self, context: TransactionContext, statement: Modification, params: Named) -> None:
+        self.access_paths: list[AccessPath] = []
+        self._context = context
         self._statement = statement
-        self._table = session.namespace.table(statement.table)
+        self._table = context.namespace.table(statement.table)
         self._params = params
         self._rows: RegisteredData | None = None
         self.sample: str | None = None
@@ -51,7 +51,7 @@ class MergeInputs:
         # An alias that is added would hide the table from a name such as main.t.c.
         texts = f"{statement.source}\n,{statement.expressions}"
         is_ambiguous = fold_case(alias or "") == fold_case(statement.alias)
-        self._names_schemas = is_ambiguous or _names_a_schema(texts, session.namespace)
+        self._names_schemas = is_ambiguous or _names_a_schema(texts, context.namespace)
         self.target = self._target()
         self.source = self._source(node, alias) if node and alias else self._joined_source()
 
@@ -60,8 +60,8 @@ class MergeInputs:
         statement = self._statement
         if statement.source is None:
             return None
-        with self._session.engine.link() as link:
-            node = link.parse(f"FROM {statement.source}\nWHERE {subquery(statement.condition)}")
+        with self._context.engine.cursor() as cursor:
+            node = cursor.parse(f"FROM {statement.source}\nWHERE {subquery(statement.condition)}")
         return node if node and node["from_table"]["type"] != "JOIN" else None
 
     def _alias(self, item: Node) -> str:
@@ -70,7 +70,7 @@ class MergeInputs:
         if item["type"] != "BASE_TABLE":
             return duckdb_ast.function_name(item) if "function" in item else "unnamed_subquery"
         name: str = item["table_name"]
-        is_file = name in self._session.shapes.files(MentionedNames(sources={name}))
+        is_file = name in self._context.shapes.files(MentionedNames(sources={name}))
         return FileName(name).alias if is_file else name
 
     def _target(self) -> Target:
@@ -100,15 +100,17 @@ class MergeInputs:
         }
         hidden &= words_in(statement.expressions).names
         keeps_name = self._names_schemas and item["type"] == "BASE_TABLE" and "alias" not in item
-        if keeps_name and (relation := self._session.namespace.find(duckdb_ast.name_of(item))):
+        if keeps_name and (relation := self._context.namespace.find(duckdb_ast.name_of(item))):
             unread = replace(unread, qualifier=full_name(relation))
         query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
         params = used_in(query, self._params)
         try:
-            with self._session.prepare(query, params, OURS._replace(may_spread=False)) as prepared:
+            with self._context.prepare(query, params, OURS._replace(may_spread=False)) as prepared:
                 self._reads_pipe = prepared.reads_pipe
                 if (keeps_name or hidden) and not prepared.reads_pipe:
-                    names = [name for name, _ in prepared.link.columns(prepared.sql, params) or ()]
+                    names = [
+                        name for name, _ in prepared.cursor.columns(prepared.sql, params) or ()
+                    ]
                     if keeps_name or hidden - set(map(fold_case, names)):
                         self._check_steady(query)
                         return replace(unread, columns=tuple(names))
@@ -119,13 +121,13 @@ class MergeInputs:
             return unread  # It may fail only on rows or columns that the statement leaves out.
 
     def _read(self, prepared: Prepared, params: Params, unread: Source) -> Source:
-        link, limit = prepared.link, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
-        rows = link.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
-        source = replace(unread, columns=tuple(dict(link.columns(f"FROM {rows.name}") or ())))
-        [(count,)] = link.run(f"SELECT count(*) FROM {rows.name}")
+        cursor, limit = prepared.cursor, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
+        rows = cursor.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
+        source = replace(unread, columns=tuple(dict(cursor.columns(f"FROM {rows.name}") or ())))
+        [(count,)] = cursor.run(f"SELECT count(*) FROM {rows.name}")
         self._rows, self.sample = rows, f"{rows.name} AS {source.qualifier}"
         if count <= _SMALL_ROWS or prepared.reads_pipe:
-            self.routes = prepared.routes
+            self.access_paths = prepared.access_paths
             return replace(source, item=self.sample)
         if not self._joins_twice:
             return source
@@ -140,8 +142,8 @@ class MergeInputs:
 
     def _check_steady(self, text: str) -> None:
         if self._joins_twice:
-            words = self._session.shapes.words(text)
-            if words.names & {"sample", "tablesample"} or self._session.engine.are_volatile(
+            words = self._context.shapes.words(text)
+            if words.names & {"sample", "tablesample"} or self._context.engine.are_volatile(
                 words.calls
             ):
                 raise NotSupportedError(

@@ -65,51 +65,51 @@ def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
 
 
 def insert_or_update(
-    session: TransactionContext, statement: Insert, params: Params, read: ReadRows
+    context: TransactionContext, statement: Insert, params: Params, read: ReadRows
 ) -> StatementResult:
-    with in_users_words(session, statement.text, params):
+    with in_users_words(context, statement.text, params):
         text, named = by_name(statement.text, params)
         [insert] = parse_script(text)
         assert isinstance(insert, Insert) and insert.on_conflict
         update = without_query(insert.on_conflict.update, "DO UPDATE")
-        if words_in(update).calls & session.namespace.private.macros:
+        if words_in(update).calls & context.namespace.private.macros:
             raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
         query = replace(insert, returning=None, text="")
-        raw, routes, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
+        raw, access_paths, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
         table, new = raw.table, raw.staged()
         merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
         if not mirrors_key(table):  # so DuckDB could not judge the clause in its place
             alias = identifier(insert.alias)
             alike = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
-            check_modification(session, alike, parse_modification(alike), None, named)
-        session.has_read(table)
-        rows, expressions = session.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
+            check_modification(context, alike, parse_modification(alike), None, named)
+        context.has_read(table)
+        rows, expressions = context.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
-        is_private = "getvariable" in words_in(expressions).calls
-        plan = session.prepare("SELECT 1", None, OURS._replace(private=is_private, clock=clock))
+        is_temporary = "getvariable" in words_in(expressions).calls
+        plan = context.prepare("SELECT 1", None, OURS._replace(private=is_temporary, clock=clock))
         with plan as prepared, ExitStack() as stack:
-            link, old = prepared.link, Projection(table.columns, (OWN_ROW_ID,))
+            cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
             target = prepared.scanner.whole(old, [])
             if new:
-                _check_once_each(session, link, table, new)
-                contest = KeyResolver(session.lake, link, table, session.snapshot, new)
-                stack.enter_context(contest.blaming())
-                target = contest.candidates(old)
+                _check_once_each(context, cursor, table, new)
+                resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
+                stack.enter_context(resolver.blaming())
+                target = resolver.candidates(old)
             source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
             changes = changes_query(merge, _target(insert, table, target), source)
-            dead, count, returned = take_changes(link, changes, merge, rows, named, is_small)
-    add_rows("INSERT", rows, dead)
+            deleted, count, returned = take_changes(cursor, changes, merge, rows, named, is_small)
+    add_rows("INSERT", rows, deleted)
     if returned is None:
-        return session.count(count, routes)
-    session.mirrored.name_columns(returned, statement.text, params)
-    return StatementResult(returned, routes, count)
+        return context.count(count, access_paths)
+    context.mirrored.name_columns(returned, statement.text, params)
+    return StatementResult(returned, access_paths, count)
 
 
 def _check_once_each(
-    session: TransactionContext, link: EngineCursor, table: Table, new: MemtableBatch | Cube
+    context: TransactionContext, cursor: EngineCursor, table: Table, new: MemtableBatch | Cube
 ) -> None:
-    alone = KeyResolver(session.lake, link, table, Snapshot(), new)
-    if new.end_row > 1 and (repeated := alone.rivals(UNIQUE, range(0)).lost):
+    alone = KeyResolver(context.lake, cursor, table, Snapshot(), new)
+    if new.end_row > 1 and (repeated := alone.matches(UNIQUE, range(0)).lost):
         raise IntegrityError(
             f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '
             "INSERT, and ON CONFLICT DO UPDATE changes a row once."

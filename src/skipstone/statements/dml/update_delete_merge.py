@@ -41,30 +41,30 @@ _HELD_ROWS = 300_000
 _OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 
 
-def modify(session: TransactionContext, statement: Modify, params: Params) -> StatementResult:
-    if session.namespace.is_private(statement.table):
-        return change_privately(session, statement.table, statement.text, params)
-    session.namespace.table(statement.table).check_changeable()
-    session.transaction.check_writable()
-    session.stop_clock()
-    with in_users_words(session, statement.text, params):
+def modify(context: TransactionContext, statement: Modify, params: Params) -> StatementResult:
+    if context.namespace.is_temporary(statement.table):
+        return change_privately(context, statement.table, statement.text, params)
+    context.namespace.table(statement.table).check_changeable()
+    context.transaction.check_writable()
+    context.stop_clock()
+    with in_users_words(context, statement.text, params):
         text, named = by_name(statement.text, params)
         modification = parse_modification(text)
-        sides = MergeInputs(session, modification, named)
-        check_modification(session, text, modification, sides.sample, named)
-        outcome = _modify(session, modification, sides, named, statement.text)
+        sides = MergeInputs(context, modification, named)
+        check_modification(context, text, modification, sides.sample, named)
+        outcome = _modify(context, modification, sides, named, statement.text)
     if outcome.rows and not outcome.is_receipt:
-        session.mirrored.name_columns(outcome.rows, statement.text, params)
+        context.mirrored.name_columns(outcome.rows, statement.text, params)
     return outcome
 
 
 @contextmanager
-def in_users_words(session: TransactionContext, text: str, params: Params) -> Iterator[None]:
+def in_users_words(context: TransactionContext, text: str, params: Params) -> Iterator[None]:
     """Errors are to speak of the statement, and not of the query that was made of it."""
     try:
         yield
     except ProgrammingError as error:
-        session.mirrored.check(in_double_quotes(text), params)
+        context.mirrored.check(in_double_quotes(text), params)
         raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
@@ -74,7 +74,7 @@ def in_users_words(session: TransactionContext, text: str, params: Params) -> It
 
 
 def _modify(
-    session: TransactionContext,
+    context: TransactionContext,
     statement: Modification,
     sides: MergeInputs,
     params: Named,
@@ -82,32 +82,38 @@ def _modify(
 ) -> StatementResult:
     target, source, returning = sides.target, sides.source, statement.returning or ""
     table = target.table
-    rows = session.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
+    rows = context.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
     query = changes_query(statement, target, source)
     used = used_in(query, params)
-    calls_macro = bool(words_in(returning).calls & session.namespace.private.macros)
+    calls_macro = bool(words_in(returning).calls & context.namespace.private.macros)
     purpose = OURS._replace(
         private=calls_macro, clock=clock_functions_in(returning), stands_for=text
     )
-    plan = session.prepare(query, used, purpose)
+    plan = context.prepare(query, used, purpose)
     with plan as prepared, ExitStack() as stack:
-        link, query, returned = prepared.link, prepared.sql, None
+        cursor, query, returned = prepared.cursor, prepared.sql, None
         if prepared.shape.unclear:
-            target = stack.enter_context(_copied(session, prepared, target))
+            target = stack.enter_context(_copied(context, prepared, target))
             query = changes_query(statement, target, source)
         is_small = source is None and _is_small(prepared)
         if statement.verb == "DELETE" and not returning:
-            dead = _ids(link, query, is_small, used)[0]
-            count = len(dead)
+            deleted = _ids(cursor, query, is_small, used)[0]
+            count = len(deleted)
         else:
-            dead, count, returned = take_changes(link, query, statement, rows, params, is_small)
-    add_rows(statement.verb, rows, dead)
-    routes = [*sides.routes, *prepared.routes]
-    return StatementResult(returned, routes, count) if returned else session.count(count, routes)
+            deleted, count, returned = take_changes(
+                cursor, query, statement, rows, params, is_small
+            )
+    add_rows(statement.verb, rows, deleted)
+    access_paths = [*sides.access_paths, *prepared.access_paths]
+    return (
+        StatementResult(returned, access_paths, count)
+        if returned
+        else context.count(count, access_paths)
+    )
 
 
 def take_changes(
-    link: EngineCursor,
+    cursor: EngineCursor,
     query: str,
     statement: Modification,
     rows: RowWriter,
@@ -117,14 +123,14 @@ def take_changes(
     """Run a query of changes, and write its new rows. Gives the dead ids, a count and RETURNING."""
     with ExitStack() as stack:
         if is_small:
-            held = link.keep(query, used_in(query, params))
+            held = cursor.keep(query, used_in(query, params))
             changes = held.name
         else:
-            changes = stack.enter_context(link.scratch_table())
-            link.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
-        dead, count = _deduplicate(link, changes, is_small)
-        _write(link, changes, rows, count)
-        return dead, count, _returned(link, changes, statement, rows.table, params)
+            changes = stack.enter_context(cursor.scratch_table())
+            cursor.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
+        deleted, count = _deduplicate(cursor, changes, is_small)
+        _write(cursor, changes, rows, count)
+        return deleted, count, _returned(cursor, changes, statement, rows.table, params)
 
 
 def _may_make_keys(statement: Modification, table: Table) -> bool:
@@ -137,14 +143,14 @@ def _may_make_keys(statement: Modification, table: Table) -> bool:
 
 
 def _ids(
-    link: EngineCursor, changes: str, is_small: bool, params: Params = None
+    cursor: EngineCursor, changes: str, is_small: bool, params: Params = None
 ) -> tuple[BitMap64, int, int]:
     """The ids that die, how often they are named, and the number of changes that name none."""
     ids, mentions, inserts = BitMap64(), 0, 0
     query = f"SELECT {ROW} FROM ({changes})"
     # A stream takes longer to set up than a few rows take to fetch.
     for batch in (
-        link.arrow(query, params).to_batches() if is_small else link.batches(query, params)
+        cursor.arrow(query, params).to_batches() if is_small else cursor.batches(query, params)
     ):
         column = batch.column(0)
         named = column.drop_null() if column.null_count else column
@@ -153,31 +159,33 @@ def _ids(
     return ids, mentions, inserts
 
 
-def _deduplicate(link: EngineCursor, changes: str, is_small: bool) -> tuple[BitMap64, int]:
+def _deduplicate(cursor: EngineCursor, changes: str, is_small: bool) -> tuple[BitMap64, int]:
     """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
-    dead, mentions, inserts = _ids(link, f"FROM {changes}", is_small)
-    if mentions > len(dead):
+    deleted, mentions, inserts = _ids(cursor, f"FROM {changes}", is_small)
+    if mentions > len(deleted):
         place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
         later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {place} > 1"
-        link.run(f"DELETE FROM {changes} WHERE rowid IN ({later})")
-    return dead, len(dead) + inserts
+        cursor.run(f"DELETE FROM {changes} WHERE rowid IN ({later})")
+    return deleted, len(deleted) + inserts
 
 
 def _is_small(prepared: Prepared) -> bool:
     """Then its changes can be held in memory, which is quicker than a table that can spill."""
-    selections = (each for route in prepared.routes for each in route.chosen.selections)
+    selections = (
+        each for access_path in prepared.access_paths for each in access_path.chosen.selections
+    )
     return sum(each.rows() for each in selections) <= _HELD_ROWS
 
 
-def _write(link: EngineCursor, changes: str, rows: RowWriter, at_most: int) -> None:
+def _write(cursor: EngineCursor, changes: str, rows: RowWriter, at_most: int) -> None:
     names = list(map(value_name, rows.table.columns))
     born = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
     if at_most:
-        rows.write(link, born, rows=at_most)
+        rows.write(cursor, born, rows=at_most)
 
 
 def _returned(
-    link: EngineCursor, changes: str, statement: Modification, table: Table, params: Named
+    cursor: EngineCursor, changes: str, statement: Modification, table: Table, params: Named
 ) -> Rows | None:
     if statement.returning is None:
         return None
@@ -189,35 +197,35 @@ def _returned(
         actions = f"(SELECT *, {ACTION} AS merge_action FROM {changes})"
         query = f'SELECT "the result".* FROM {actions}, ({select}FROM (SELECT {values}) AS {alias})'
         query += ' AS "the result"'
-    return link.hold(query, used_in(select, params))
+    return cursor.hold(query, used_in(select, params))
 
 
 @contextmanager
-def _copied(session: TransactionContext, prepared: Prepared, target: Target) -> Iterator[Target]:
+def _copied(context: TransactionContext, prepared: Prepared, target: Target) -> Iterator[Target]:
     """For a statement that runs as written: in the place of the table's view, a real table.
 
     Its own rowid then leads to the ids, and no star takes them in.
     """
-    table, link = target.table, prepared.link
+    table, cursor = target.table, prepared.cursor
     if ROWID in table.columns_by_name:
         raise NotSupportedError(
             f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
         )
-    lake, contents = session.lake, session.snapshot.contents(table)
+    lake, table_data = context.lake, context.snapshot.table_data(table)
     files, log = (
-        select(contents.own, None, lake.manifest),
-        lake.memtables.slices(table, contents.log),
+        select(table_data.own, None, lake.manifest),
+        lake.memtables.slices(table, table_data.log),
     )
     rows = prepared.scanner.scan(
-        Projection(table.columns, (OWN_ROW_ID,)), contents.dead, files, log
+        Projection(table.columns, (OWN_ROW_ID,)), table_data.deleted, files, log
     )
     name, row_id = full_name(table), identifier(OWN_ROW_ID)
-    with link.scratch_table() as ids:
-        link.run(f"DROP VIEW {name}")
-        link.run(f"CREATE TABLE {name} AS {rows}")
-        link.run(f"CREATE TEMP TABLE {ids} AS SELECT rowid AS place, {row_id} AS id FROM {name}")
-        link.run(f"ALTER TABLE {name} DROP COLUMN {row_id}")
+    with cursor.scratch_table() as ids:
+        cursor.run(f"DROP VIEW {name}")
+        cursor.run(f"CREATE TABLE {name} AS {rows}")
+        cursor.run(f"CREATE TEMP TABLE {ids} AS SELECT rowid AS place, {row_id} AS id FROM {name}")
+        cursor.run(f"ALTER TABLE {name} DROP COLUMN {row_id}")
         found = f'"the ids".place = {target.qualifier}.rowid'
         yield replace(target, row_id=f'(SELECT id FROM {ids} AS "the ids" WHERE {found})')
-    link.run(f"DROP TABLE {name}")
-    link.run(f"CREATE VIEW {name} AS SELECT 1")  # for the mirror to drop
+    cursor.run(f"DROP TABLE {name}")
+    cursor.run(f"CREATE VIEW {name} AS SELECT 1")  # for the mirror to drop

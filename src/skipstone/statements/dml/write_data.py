@@ -53,17 +53,17 @@ RowSource = Callable[
 """Given the columns to fill, if there is a table: a query, and whether it matches them by name."""
 
 
-def load_data(session: TransactionContext, statement: LoadData, params: Params) -> StatementResult:
-    table = session.namespace.table(statement.table)
-    placement = PartitionedTarget.of(session, "LOAD", table, statement.destination)
+def load_data(context: TransactionContext, statement: LoadData, params: Params) -> StatementResult:
+    table = context.namespace.table(statement.table)
+    placement = PartitionedTarget.of(context, "LOAD", table, statement.destination)
     if placement is None:
-        return session.count(0)
+        return context.count(0)
 
     @contextmanager
-    def source(link: EngineCursor, _: object) -> Iterator[tuple[str, bool]]:
-        query, by_name = hive_rows(link, statement.path, table.text_format, placement.given)
+    def source(cursor: EngineCursor, _: object) -> Iterator[tuple[str, bool]]:
+        query, by_name = hive_rows(cursor, statement.path, table.text_format, placement.given)
         fixed = {fold_case(column.name) for column in placement.fixed}
-        names = [name for name, _ in link.columns(query) or ()]
+        names = [name for name, _ in cursor.columns(query) or ()]
         own = identifiers(name for name in names if not (by_name and fold_case(name) in fixed))
         yield placement.completed(f"SELECT {own} FROM ({query})"), by_name
 
@@ -77,38 +77,38 @@ def check_mode(mode: str) -> None:
 
 
 def write_data(
-    session: TransactionContext, name: Name, data: object, mode: str, add_columns: bool = False
+    context: TransactionContext, name: Name, data: object, mode: str, add_columns: bool = False
 ) -> StatementResult:
-    if session.rights:
-        Permissions(session, session.rights).check_write(name, mode)
-    operation, namespace = _MODES[mode], session.namespace
-    table = None if namespace.is_private(name) else namespace.find(name)
+    if context.privileges:
+        Permissions(context, context.privileges).check_write(name, mode)
+    operation, namespace = _MODES[mode], context.namespace
+    table = None if namespace.is_temporary(name) else namespace.find(name)
     if operation in (UPSERT, OVERWRITE_PARTITIONS):
         _check_mode(mode, name, table if table is None else namespace.table(name))
     rows = len(data) if isinstance(data, Sized) else None
-    session.can_repeat &= rows is not None  # a stream can be read only once
+    context.can_repeat &= rows is not None  # a stream can be read only once
     if type(table) is Table:
         if add_columns:
             data = data if rows is not None or is_a_frame(data) else readable(data)
-            table = widen(session, table, _columns_of(session, data, table))
-        intake = WriteTarget(session, operation, table)
+            table = widen(context, table, _columns_of(context, data, table))
+        intake = WriteTarget(context, operation, table)
         if isinstance(data, list | tuple):
             return _write_dicts(intake, data)
         is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table)
         if is_few and operation != OVERWRITE and (plain := plain_frame(table, data)) is not None:
             return _write_plain(intake, None, plain)
-    return store(session, operation, name, _source_of(data), rows, None if table else forms(data))
+    return store(context, operation, name, _source_of(data), rows, None if table else forms(data))
 
 
-def _columns_of(session: TransactionContext, data: object, table: Table) -> Columns:
+def _columns_of(context: TransactionContext, data: object, table: Table) -> Columns:
     """Return the data's own columns. No row of a stream is read."""
     if isinstance(data, list | tuple):
         check_rows(data)
         if not any(data := in_one_spelling(data)):
             return []
     columns = [replace(column, default=None) for column in table.columns]
-    with session.engine.link() as link, reading(link, data, columns) as query:
-        return link.columns(query) or []
+    with context.engine.cursor() as cursor, reading(cursor, data, columns) as query:
+        return cursor.columns(query) or []
 
 
 def _check_mode(mode: str, name: Name, table: Table | None) -> None:
@@ -155,10 +155,12 @@ def _write_plain(
 
 def _source_of(data: object) -> RowSource:
     @contextmanager
-    def source(link: EngineCursor, columns: Sequence[Column] | None) -> Iterator[tuple[str, bool]]:
-        with reading(link, data, columns or ()) as query:
+    def source(
+        cursor: EngineCursor, columns: Sequence[Column] | None
+    ) -> Iterator[tuple[str, bool]]:
+        with reading(cursor, data, columns or ()) as query:
             if columns is None:
-                _check_any_typed(link.columns(query) or [])
+                _check_any_typed(cursor.columns(query) or [])
             yield query, True
 
     return source
@@ -172,7 +174,7 @@ def _check_any_typed(columns: Columns) -> None:
 
 
 def store(
-    session: TransactionContext,
+    context: TransactionContext,
     operation: str,
     name: Name,
     source: RowSource,
@@ -180,18 +182,18 @@ def store(
     forms: Mapping[str, str] | None = None,
 ) -> StatementResult:
     """Appends or overwrites, or creates the table, whose columns then get the `forms`."""
-    namespace = session.namespace
-    if namespace.is_private(name) or namespace.find(name):
+    namespace = context.namespace
+    if namespace.is_temporary(name) or namespace.find(name):
         table = namespace.table(name)
-        return add_rows_of(WriteTarget(session, operation, table), table.columns, source, rows)
-    session.transaction.check_writable()
-    with session.engine.link() as link, source(link, None) as (query, _):
-        given = link.columns(f"SELECT * FROM ({query})") or []
-        guessed = guessed_types(link, given)
+        return add_rows_of(WriteTarget(context, operation, table), table.columns, source, rows)
+    context.transaction.check_writable()
+    with context.engine.cursor() as cursor, source(cursor, None) as (query, _):
+        given = cursor.columns(f"SELECT * FROM ({query})") or []
+        guessed = guessed_types(cursor, given)
         columns = [replace(c, form=(forms or {}).get(c.name)) for c in new_columns(guessed)]
-        table = session.owning(define_table(namespace.schema_for_new(name), name[-1], columns))
-        new = session.new_rows(table, None, may_log=False)
-        new.write(link, conform(table, query, given, table.columns))
+        table = context.owning(define_table(namespace.schema_for_new(name), name[-1], columns))
+        new = context.new_rows(table, None, may_log=False)
+        new.write(cursor, conform(table, query, given, table.columns))
     batch = new.finish()
 
     def step(snapshot: Snapshot) -> Change:
@@ -203,29 +205,29 @@ def store(
 
     def may_join(other: Table) -> bool:
         is_plain = not (other.cluster_by or other.properties or other.key or other.partition_by)
-        is_own = session.rights is None or session.rights.owns(other)
-        return is_plain and is_own and session.is_lone and operation != OVERWRITE
+        is_own = context.privileges is None or context.privileges.owns(other)
+        return is_plain and is_own and context.is_autocommit and operation != OVERWRITE
 
-    session.transaction.apply(step)
-    return session.count(batch.rows)
+    context.transaction.apply(step)
+    return context.count(batch.rows)
 
 
 def add_rows_of(
     intake: WriteTarget, columns: Sequence[Column], source: RowSource, rows: int | None = None
 ) -> StatementResult:
-    session, table = intake.session, intake.table
-    session.transaction.check_writable()
+    context, table = intake.context, intake.table
+    context.transaction.check_writable()
     with (
-        session.engine.link() as link,
-        session.reader.clock_stopped(link, clock_functions_of(table.columns)),
-        source(link, columns) as (query, by_name),
+        context.engine.cursor() as cursor,
+        context.reader.clock_stopped(cursor, clock_functions_of(table.columns)),
+        source(cursor, columns) as (query, by_name),
     ):
-        given = link.columns(query) or []
+        given = cursor.columns(query) or []
         raw = with_omitted_column(table) if OMITTED in columns else table
         targets = columns_named(raw, [name for name, _ in given]) if by_name else columns
         listed = {column.id for column in columns}
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
         new = intake.start(targets)
-        new.write(link, conform(new.intake, query, given, targets, lossless=True), rows=rows)
+        new.write(cursor, conform(new.intake, query, given, targets, lossless=True), rows=rows)
     return intake.report(new)

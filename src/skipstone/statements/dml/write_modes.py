@@ -28,7 +28,7 @@ class WriteTarget:
     `optional` are the columns that only some of the rows omit.
     """
 
-    session: TransactionContext
+    context: TransactionContext
     operation: str
     table: Table
     fixed: Choice = field(default_factory=dict)
@@ -43,18 +43,18 @@ class WriteTarget:
 
     def start(self, given: Sequence[Column] | None) -> RowWriter:
         table = renewed(self.table) if self.operation == OVERWRITE else self.table
-        return self.session.new_rows(table, self.rule(given), may_log=table is self.table)
+        return self.context.new_rows(table, self.rule(given), may_log=table is self.table)
 
     def finish(self, rows: RowWriter) -> int:
-        session, operation = self.session, self.operation
+        context, operation = self.context, self.operation
         if operation == OVERWRITE:
-            return start_generation(session, operation, self.table, rows.table, rows)
+            return start_generation(context, operation, self.table, rows.table, rows)
         if operation == OVERWRITE_PARTITIONS:
-            overwrite_partitions(session, operation, rows, self.fixed)
+            overwrite_partitions(context, operation, rows, self.fixed)
         return add_rows(operation, rows).given
 
     def report(self, rows: RowWriter) -> StatementResult:
-        return self.session.count(self.finish(rows))
+        return self.context.count(self.finish(rows))
 
 
 @dataclass(frozen=True)
@@ -73,15 +73,15 @@ class PartitionedTarget:
 
     @staticmethod
     def of(
-        session: TransactionContext,
+        context: TransactionContext,
         operation: str,
         table: Table,
         destination: PartitionSpec,
         listed: Sequence[str] | None = None,
     ) -> PartitionedTarget | None:
         """None if the partition is to be left as it is."""
-        session.transaction.check_writable()
-        choice = chosen(session, table, destination.fixed)
+        context.transaction.check_writable()
+        choice = chosen(context, table, destination.fixed)
         fixed_names = [name.column for name, _ in destination.fixed]
         named = columns_named(table, [*fixed_names, *destination.given])
         for column in named:
@@ -100,9 +100,9 @@ class PartitionedTarget:
             operation = OVERWRITE_PARTITIONS if table.partition_by else OVERWRITE
         if destination.if_not_exists and (not choice or len(choice) < len(table.partition_by)):
             raise ProgrammingError("IF NOT EXISTS needs a value for each partition column.")
-        if destination.if_not_exists and has_rows(session, table, choice):
+        if destination.if_not_exists and has_rows(context, table, choice):
             return None
         given = [*first, *(column for column in last if column not in first)]
         return PartitionedTarget(
-            WriteTarget(session, operation, table, choice), given, fixed, constants
+            WriteTarget(context, operation, table, choice), given, fixed, constants
         )

@@ -41,7 +41,7 @@ def is_pipe(path: str) -> bool:
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def side_by_side(work: Callable[[T], U], items: Sequence[T], place: str) -> list[U]:
+def in_parallel(work: Callable[[T], U], items: Sequence[T], place: str) -> list[U]:
     """On many threads if the files at that place are remote, since each then waits for S3."""
     if len(items) < 2 or not is_remote(place):
         return list(map(work, items))

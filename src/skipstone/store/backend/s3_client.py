@@ -21,7 +21,7 @@ T = TypeVar("T")
 SCHEME = "s3://"
 
 _PART_BYTES = 8 << 20  # S3 takes up to 10,000 parts, of at least 5 MiB
-_MOST_PARTS = 9000
+_MAX_PARTS = 9000
 _UPLOADING_PARTS = 4
 _OBSTORE = ForkUnsafe("The client for S3")
 _ATTEMPTS = 2  # obstore tries each request again, but not an upload that has failed in a part
@@ -132,7 +132,7 @@ class S3:
 
     def put(self, url: str, size: int, chunks: Iterable[bytes]) -> None:
         def put(client: Any, key: str) -> None:
-            part = max(_PART_BYTES, size // _MOST_PARTS)
+            part = max(_PART_BYTES, size // _MAX_PARTS)
             body = b"".join(chunks) if size <= part else _from_a_thread(chunks)
             client.put(
                 key, body, use_multipart=size > part, chunk_size=part,

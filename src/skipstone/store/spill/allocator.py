@@ -84,7 +84,7 @@ class ScratchAllocator:
         self._current: ScratchChunk | None = None
         self._lock = threading.Lock()
         # The collector adds to these at any point, so it can take no lock.
-        self._free, self._dead = deque[int](), deque[str]()
+        self._free, self._deleted = deque[int](), deque[str]()
         self._name, self._objects = f"{SPILL}{new_id()}", 0
         self._is_closed = threading.Event()
 
@@ -142,15 +142,15 @@ class ScratchAllocator:
             threading.Thread(target=self._tend, args=[self._overflow], daemon=True).start()
         self._objects += 1
         new = _Object(self._overflow, path := f"{self._name}/{self._objects}")
-        weakref.finalize(new, self._dead.append, path).atexit = False
+        weakref.finalize(new, self._deleted.append, path).atexit = False
         return new
 
     def _tend(self, place: StorageBackend) -> None:
         """Delete what is dead, and show VACUUM that the folder is not that of a crashed process."""
-        beaten = time.monotonic()
+        superseded = time.monotonic()
         while not self._is_closed.wait(_SWEEP_SECONDS):
             with suppress(Error):
-                place.delete_files([self._dead.popleft() for _ in range(len(self._dead))])
-                if time.monotonic() - beaten > _HEARTBEAT_SECONDS:
+                place.delete_files([self._deleted.popleft() for _ in range(len(self._deleted))])
+                if time.monotonic() - superseded > _HEARTBEAT_SECONDS:
                     place.put(f"{self._name}/0", 0, [])
-                    beaten = time.monotonic()
+                    superseded = time.monotonic()

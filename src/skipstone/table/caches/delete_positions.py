@@ -45,11 +45,11 @@ class FileRowFilter(NamedTuple):
     """Only `rows` of the file can match, and these of them are `dead`, in no order."""
 
     rows: range
-    dead: RowPositions
+    deleted: RowPositions
 
     @staticmethod
     def whole(file: DataFile) -> FileRowFilter:
-        return FileRowFilter(range(file.rows), _NOTHING.dead)
+        return FileRowFilter(range(file.rows), _NOTHING.deleted)
 
 
 _NOTHING = FileRowFilter(range(0), np.zeros(0, np.uint32))
@@ -86,25 +86,25 @@ class DeletePositions:
         self._kept = Cache[Any](_CACHE_BYTES)
 
     def sift(
-        self, cube: Cube, span: FileSelection, dead: DeletedRows, lookup: Lookup | None
+        self, cube: Cube, span: FileSelection, deleted: DeletedRows, lookup: Lookup | None
     ) -> FileRowFilter:
         file, rows = span.file, span.rows
         stretches = [_Stretch(file, None, range(file.rows))]
         if file.rows > SMALL_FILE_ROWS:
             stretches = [_Stretch(file, *each) for each in span.groups.items()]
-        has_keys = lookup and lookup.column.id in cube.extents and not file.foreign
+        has_keys = lookup and lookup.column.id in cube.column_stats and not file.foreign
         if lookup and has_keys and len(stretches) <= _FEW_STRETCHES:
             found = [(each, near) for each in stretches if (near := self._matching(each, lookup))]
             if not found:
                 return _NOTHING
             stretches = [each for each, _ in found]
             rows = range(found[0][1].start, found[-1][1].stop)
-            if not dead.since(cube):
-                return FileRowFilter(rows, _NOTHING.dead)
+            if not deleted.since(cube):
+                return FileRowFilter(rows, _NOTHING.deleted)
             if len(rows) <= NARROW_ROWS:
                 ids = np.concatenate([self._ids(cube, each, rows, lookup) for each in stretches])
                 return FileRowFilter(
-                    rows, _places(dead.among(ids, cube.first_row, cube.end_row), rows)
+                    rows, _places(deleted.among(ids, cube.first_row, cube.end_row), rows)
                 )
         places = np.concatenate([
             self._kept.get(
@@ -112,8 +112,8 @@ class DeletePositions:
                 partial(self._find, cube, stretch, record),
             )
             for stretch in stretches
-            for record in dead.since(cube)
-        ] or [_NOTHING.dead])  # fmt: skip
+            for record in deleted.since(cube)
+        ] or [_NOTHING.deleted])  # fmt: skip
         if sum(len(each.rows) for each in stretches) > len(rows):
             places = places[(places >= rows.start) & (places < rows.stop)]
         return FileRowFilter(rows, places)
@@ -134,7 +134,7 @@ class DeletePositions:
         first = cube.first_row + (0 if cube.stores_ids else file.offset + rows.start)
         end = cube.end_row if cube.stores_ids else first + len(rows)
         if not record.ids.range_cardinality(first, end):
-            return _NOTHING.dead
+            return _NOTHING.deleted
         return _places(record.holds(self._ids(cube, stretch, rows)), rows)
 
     def _ids(
@@ -185,5 +185,5 @@ class DeletePositions:
             return file.read_row_group(stretch.group, [name], use_threads=False)[name]
 
 
-def _places(is_dead: Mask, rows: range) -> RowPositions:
-    return (is_dead.nonzero()[0] + rows.start).astype(np.uint32)
+def _places(is_deleted: Mask, rows: range) -> RowPositions:
+    return (is_deleted.nonzero()[0] + rows.start).astype(np.uint32)

@@ -19,7 +19,7 @@ from skipstone.model.state.wal import Log, WalEntry
 from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
-from skipstone.table.format.column_stats import extent_of, row_bounds
+from skipstone.table.format.column_stats import row_bounds, stats_of
 
 ReadEntry = Callable[[WalEntry], pa.Table]
 
@@ -81,7 +81,7 @@ class MemtableBatch:
 
 
 def _bounds(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray:
-    return ColumnStatsArray.of([extent_of(values, type_)])
+    return ColumnStatsArray.of([stats_of(values, type_)])
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,12 @@ class Slice:
     ids: Ids
 
 
-def live_rows(slices: Sequence[Slice], dead: DeletedRows, columns: Iterable[Column]) -> pa.Table:
+def live_rows(slices: Sequence[Slice], deleted: DeletedRows, columns: Iterable[Column]) -> pa.Table:
     """The rows that are not dead, with their ids and these columns, which all the slices have."""
     first_row, end_row = slices[0].segment.first_row, slices[-1].segment.end_row
     ids = np.concatenate([each.ids for each in slices])
-    if dead.live_between(first_row, end_row) < end_row - first_row:
-        ids = ids[~dead.among(ids, first_row, end_row)]
+    if deleted.live_between(first_row, end_row) < end_row - first_row:
+        ids = ids[~deleted.among(ids, first_row, end_row)]
     if not (names := entry_names(columns)):
         return pa.table({ROW_ID: ids})
     tables, start = [], np.intp(0)

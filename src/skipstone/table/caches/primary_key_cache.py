@@ -97,24 +97,24 @@ class KeyIndex:
     def has(self, file: DataFile) -> bool:
         return self._files.peek(file.path) is not None
 
-    def of_file(self, link: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
+    def of_file(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
         """Its offsets count from the cube's first row."""
-        return self._files.get(file.path, partial(self._read, link, table, cube, file))
+        return self._files.get(file.path, partial(self._read, cursor, table, cube, file))
 
     def in_order(self, file: DataFile, key: Column) -> SortedKeys | None:
         """If a writer has read them: the values of a key of one column, in the file's order."""
         keys = self._files.peek(file.path)
         return keys if keys and keys.was_sorted and _is_own_code([key]) else None
 
-    def of_segment(self, link: EngineCursor, table: Table, segment: MemtableBatch) -> SortedKeys:
+    def of_segment(self, cursor: EngineCursor, table: Table, segment: MemtableBatch) -> SortedKeys:
         if (keys := self._segments.get(segment)) is None:
-            codes = _codes_of(link, table, segment.rows)
+            codes = _codes_of(cursor, table, segment.rows)
             keys = self._segments[segment] = SortedKeys.of(codes, np.arange(codes.num_rows))
         return keys
 
-    def _read(self, link: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
+    def _read(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
         offset, source = id_offset(cube, file), read_files(self._store, [file])
-        rows = link.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
+        rows = cursor.arrow(f"SELECT {_code_items(table)}, {offset} AS {ROW_ID} FROM {source}")
         return SortedKeys.of(rows.drop_columns(ROW_ID), rows[ROW_ID].to_numpy())
 
 
@@ -136,7 +136,7 @@ def _code_items(table: Table) -> str:
     return ", ".join(f"{code(each)} AS {identifier(name)}" for name, each in _coded(table).items())
 
 
-def _codes_of(link: EngineCursor, table: Table, rows: pa.Table) -> pa.Table:
+def _codes_of(cursor: EngineCursor, table: Table, rows: pa.Table) -> pa.Table:
     coded = _coded(table)
     if all(map(_is_own_code, coded.values())):
         return pa.table({name: rows[str(columns[0].id)] for name, columns in coded.items()})
@@ -145,9 +145,9 @@ def _codes_of(link: EngineCursor, table: Table, rows: pa.Table) -> pa.Table:
         f"{from_arrow(identifier(str(each.id)), each.type)} AS {identifier(each.stored_name)}"
         for each in columns
     )
-    loan = link.lend(rows.append_column(ROW_ID, pa.array(np.arange(rows.num_rows))))
-    source = f"(SELECT {stored}, {ROW_ID} FROM {loan.name})"
-    return link.arrow(f"SELECT {_code_items(table)} FROM {source} ORDER BY {ROW_ID} ASC")
+    registered = cursor.register(rows.append_column(ROW_ID, pa.array(np.arange(rows.num_rows))))
+    source = f"(SELECT {stored}, {ROW_ID} FROM {registered.name})"
+    return cursor.arrow(f"SELECT {_code_items(table)} FROM {source} ORDER BY {ROW_ID} ASC")
 
 
 def _as_code(values: pa.ChunkedArray) -> pa.Array:

@@ -68,22 +68,22 @@ class RowIndex:
         width = sum(_WIDTHS.get(column.type.id, _USUAL_WIDTH) for column in columns)
         return rows * (width + 4) <= 0.9 * self._files.capacity
 
-    def has_room(self, link: EngineCursor, piece: FileColumns, rows: int) -> bool:
+    def has_room(self, cursor: EngineCursor, piece: FileColumns, rows: int) -> bool:
         """For so many rows like those of this piece."""
-        like = self._files.peek(piece.key) or self._read(link, piece, f"LIMIT {_SAMPLED_ROWS}")
+        like = self._files.peek(piece.key) or self._read(cursor, piece, f"LIMIT {_SAMPLED_ROWS}")
         return rows * like.nbytes / len(like.offsets) <= 0.9 * self._files.capacity
 
-    def find(self, link: EngineCursor, piece: FileColumns, ids: Ids) -> pa.Table:
+    def find(self, cursor: EngineCursor, piece: FileColumns, ids: Ids) -> pa.Table:
         """Those that it has, with ROW_ID and with the columns named as in the log."""
-        held = self._files.get(piece.key, partial(self._read, link, piece))
+        held = self._files.get(piece.key, partial(self._read, cursor, piece))
         return held.find(ids - piece.cube.first_row, piece.cube.first_row)
 
-    def _read(self, link: EngineCursor, piece: FileColumns, limit: str = "") -> _Held:
+    def _read(self, cursor: EngineCursor, piece: FileColumns, limit: str = "") -> _Held:
         cube, file, columns = piece
         items = [f"{identifier(c.stored_name)} AS {identifier(str(c.id))}" for c in columns]
         items.append(f"{id_offset(cube, file)} AS {ROW_ID}")
         source = read_files(self._store, [file])
-        rows = link.arrow(f"SELECT {', '.join(items)} FROM {source} {limit}")
+        rows = cursor.arrow(f"SELECT {', '.join(items)} FROM {source} {limit}")
         offsets, rows = rows[ROW_ID].to_numpy(), rows.drop_columns(ROW_ID).combine_chunks()
         if (offsets[1:] < offsets[:-1]).any():
             order = offsets.argsort()

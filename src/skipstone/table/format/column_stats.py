@@ -18,10 +18,10 @@ from skipstone.model.values.sort_keys import (
     key_space,
 )
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, ColumnStatsArray
+from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, ColumnStatsArray
 
 
-def extent_between(low: Any, high: Any, has_nulls: bool, space: SortKeyCodec) -> ColumnStats:
+def stats_between(low: Any, high: Any, has_nulls: bool, space: SortKeyCodec) -> ColumnStats:
     """The ends are Parquet's physical values."""
     low, high = _key(low, space), _key(high, space)
     if isinstance(high, bytes) and len(high) > LONGEST_KEY:
@@ -29,12 +29,12 @@ def extent_between(low: Any, high: Any, has_nulls: bool, space: SortKeyCodec) ->
     return ColumnStats(low, high, has_nulls, has_values=True)
 
 
-def extent_of(values: pa.ChunkedArray, type_: SqlType) -> ColumnStats:
+def stats_of(values: pa.ChunkedArray, type_: SqlType) -> ColumnStats:
     import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
     space = key_space(type_)
     if space is None:
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     has_nulls, has_values = values.null_count > 0, values.null_count < len(values)
     physical = _physical_type(values.type, space)
     if physical is None or not has_values:
@@ -43,7 +43,7 @@ def extent_of(values: pa.ChunkedArray, type_: SqlType) -> ColumnStats:
     low, high = pc.min_max(values).as_py().values()
     if space.family is TypeFamily.FLOAT and pc.any(pc.is_nan(values)).as_py():
         high = math.nan
-    return extent_between(low, high, has_nulls, space)
+    return stats_between(low, high, has_nulls, space)
 
 
 def integer_keys(values: pa.ChunkedArray, type_: SqlType) -> NDArray[np.int64] | None:
@@ -69,12 +69,12 @@ def row_bounds(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray | No
     return ColumnStatsArray.with_ends(keys, keys, is_null, ~is_null)
 
 
-def merge_extents(extents: Iterable[ColumnStats]) -> ColumnStats:
-    extents = list(extents)
-    filled = [extent for extent in extents if extent.has_values]
-    has_nulls = any(extent.has_nulls for extent in extents)
-    lows: list[Any] = [extent.low for extent in filled]
-    highs: list[Any] = [extent.high for extent in filled]
+def merge_column_stats(column_stats: Iterable[ColumnStats]) -> ColumnStats:
+    column_stats = list(column_stats)
+    filled = [stats for stats in column_stats if stats.has_values]
+    has_nulls = any(stats.has_nulls for stats in column_stats)
+    lows: list[Any] = [stats.low for stats in filled]
+    highs: list[Any] = [stats.high for stats in filled]
     if not filled or None in lows:
         return ColumnStats(None, None, has_nulls, bool(filled))
     return ColumnStats(min(lows), max(highs), has_nulls, has_values=True)

@@ -9,8 +9,8 @@ from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import identifier
 
 _FIRST_NESTED_ID = 1_100_000_000
-_MOST_PARTS = 1024
-_MOST_COLUMN_IDS = 1_000_000
+_MAX_PARTS = 1024
+_MAX_COLUMN_IDS = 1_000_000
 _OWN_ID = "__duckdb_field_id"
 
 
@@ -18,10 +18,10 @@ def nested_ids(column_id: int, type_: SqlType) -> Iterator[int] | None:
     """For the parts of a column, each before its own parts. None if there are too few."""
     number, parts = 0 if column_id == SEQUENCES_ID else column_id, list(type_.walk())
     is_taken = any(name.lower() == _OWN_ID for part in parts for name, _ in part.children)
-    if number >= _MOST_COLUMN_IDS or len(parts) > _MOST_PARTS or is_taken:
+    if number >= _MAX_COLUMN_IDS or len(parts) > _MAX_PARTS or is_taken:
         return None
-    first = _FIRST_NESTED_ID + number * _MOST_PARTS
-    return iter(range(first, first + _MOST_PARTS))
+    first = _FIRST_NESTED_ID + number * _MAX_PARTS
+    return iter(range(first, first + _MAX_PARTS))
 
 
 def field_ids_of(column_id: int, type_: SqlType) -> str:

@@ -11,8 +11,8 @@ from skipstone.model.schema.definitions import Column
 from skipstone.model.values.nested_fields import MAX_FIELDS, field_id, shredded_type
 from skipstone.model.values.sort_keys import SortKeyCodec, key_space
 from skipstone.model.values.types import SqlType
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT, ColumnStats, FieldId
-from skipstone.table.format.column_stats import extent_between, merge_extents
+from skipstone.model.values.zone_maps import UNKNOWN_STATS, ColumnStats, FieldId
+from skipstone.table.format.column_stats import merge_column_stats, stats_between
 from skipstone.table.format.manifest import RowGroupStats
 
 _SHREDDED = {
@@ -48,13 +48,13 @@ def read_blocks(
         blocks = []
         for number in range(footer.num_row_groups):
             group = footer.row_group(number)
-            extents = dict.fromkeys(chunks, UNKNOWN_EXTENT)
-            extents |= {leaf.id: _leaf_extent(file, number, group, leaf) for leaf in leaves}
+            column_stats = dict.fromkeys(chunks, UNKNOWN_STATS)
+            column_stats |= {leaf.id: _leaf_stats(file, number, group, leaf) for leaf in leaves}
             sizes = {
                 id_: sum(group.column(each).total_compressed_size for each in numbers)
                 for id_, numbers in chunks.items()
             }
-            blocks.append(RowGroupStats(file_number, group.num_rows, extents, sizes))
+            blocks.append(RowGroupStats(file_number, group.num_rows, column_stats, sizes))
     return blocks
 
 
@@ -103,20 +103,20 @@ def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
     return of_struct(column.type, stored, first, [])
 
 
-def _leaf_extent(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> ColumnStats:
-    extent = _extent(group.column(leaf.number).statistics, group.num_rows, key_space(leaf.type))
+def _leaf_stats(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> ColumnStats:
+    stats = _stats(group.column(leaf.number).statistics, group.num_rows, key_space(leaf.type))
     if leaf.rest is None:
-        return extent
+        return stats
     rest = group.column(leaf.rest).statistics
     if rest is not None and rest.has_null_count and rest.null_count == group.num_rows:
-        return extent
+        return stats
     if rest is None or not rest.has_min_max:
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     if rest.max_raw == _NULL:
-        return extent._replace(has_nulls=True)
+        return stats._replace(has_nulls=True)
     if leaf.type.id != "bigint" or rest.max_raw[:1] != _INT64:
-        return UNKNOWN_EXTENT
-    return merge_extents([extent, _unshredded_integers(file, number, leaf.rest)])
+        return UNKNOWN_STATS
+    return merge_column_stats([stats, _unshredded_integers(file, number, leaf.rest)])
 
 
 def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> ColumnStats:
@@ -128,17 +128,17 @@ def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> Colum
         values = values.flatten()
     values = values.column(0).filter(pc.not_equal(values.column(0), _NULL)).combine_chunks()
     if not pc.all(pc.starts_with(values, _INT64)).as_py():
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     numbers = pc.binary_slice(values, 1, 9).cast(pa.binary(8)).view(pa.int64())
     low, high = pc.min_max(numbers).as_py().values()
     return ColumnStats(low, high, has_nulls=True, has_values=True)
 
 
-def _extent(statistics: Any, rows: int, space: SortKeyCodec | None) -> ColumnStats:
+def _stats(statistics: Any, rows: int, space: SortKeyCodec | None) -> ColumnStats:
     if statistics is None or not statistics.has_null_count:
-        return UNKNOWN_EXTENT
+        return UNKNOWN_STATS
     has_nulls, has_values = statistics.null_count > 0, statistics.null_count < rows
     # DuckDB writes no ends for a block with a NaN, or with very long text.
     if space is None or not has_values or not statistics.has_min_max:
         return ColumnStats(None, None, has_nulls, has_values)
-    return extent_between(statistics.min_raw, statistics.max_raw, has_nulls, space)
+    return stats_between(statistics.min_raw, statistics.max_raw, has_nulls, space)

@@ -16,7 +16,7 @@ from skipstone.model.state.cube import ConstantColumn, DataFile, ExternalFileMap
 from skipstone.model.values.nested_fields import read_field_id
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES
 from skipstone.model.values.zone_maps import (
-    UNKNOWN_EXTENT,
+    UNKNOWN_STATS,
     ColumnStats,
     ColumnStatsArray,
     FieldId,
@@ -50,20 +50,20 @@ class RowGroupStats:
 
     file: int
     rows: int
-    extents: Mapping[FieldId, ColumnStats]
+    column_stats: Mapping[FieldId, ColumnStats]
     column_bytes: Mapping[FieldId, int]
 
 
 def field_ids(blocks: Sequence[RowGroupStats]) -> list[FieldId]:
     """Files differ in the paths that they have of a VARIANT."""
-    return list({id_: None for block in blocks for id_ in block.extents})
+    return list({id_: None for block in blocks for id_ in block.column_stats})
 
 
 def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -> bytes:
     def statistics(column_id: FieldId) -> list[tuple[object, ...]]:
         found = []
         for block in blocks:
-            low, high, *flags = block.extents.get(column_id, UNKNOWN_EXTENT)
+            low, high, *flags = block.column_stats.get(column_id, UNKNOWN_STATS)
             ends = (None, None, low, high) if isinstance(low, bytes) else (low, high, None, None)
             found.append((*ends, *flags, block.column_bytes.get(column_id, 0)))
         return found

@@ -38,7 +38,7 @@ def can_be_summarized(type_: SqlType) -> bool:
     return key_space(type_) is not None or canonical_text("", type_) is not None
 
 
-def read_keys(link: EngineCursor, columns: Sequence[Column], rows: str) -> list[pa.Array]:
+def read_keys(cursor: EngineCursor, columns: Sequence[Column], rows: str) -> list[pa.Array]:
     """From a query of stored columns, in its order."""
     items = (
         with_bounds(each)
@@ -46,7 +46,7 @@ def read_keys(link: EngineCursor, columns: Sequence[Column], rows: str) -> list[
         else for_keys(decode(identifier(each.stored_name), each.type), each.type)
         for each in columns
     )
-    found = link.arrow(f"SELECT {', '.join(items)} FROM ({rows})")
+    found = cursor.arrow(f"SELECT {', '.join(items)} FROM ({rows})")
     return [keys_of(each, column.type) for each, column in zip(found.columns, columns, strict=True)]
 
 

@@ -12,7 +12,7 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 from skipstone.table.file_context import FileContext
 from skipstone.table.lake import Lake
 
-_LEAST_SHARE = 1 / 3
+_MIN_SHARE = 1 / 3
 _SMALL_BYTES = 256 << 10
 
 
@@ -29,9 +29,9 @@ def mostly_read(selection: RowGroupSelection, column_ids: tuple[int, ...]) -> Ro
     numbers, places = np.unique(manifest.block_file[blocks], return_inverse=True)
     read = np.bincount(places, manifest.block_bytes(column_ids)[blocks])
     sizes = np.array([manifest.files[number].bytes for number in numbers.tolist()])
-    is_cheap = (read >= sizes * _LEAST_SHARE) | (sizes <= _SMALL_BYTES)
+    is_cheap = (read >= sizes * _MIN_SHARE) | (sizes <= _SMALL_BYTES)
     return selection._replace(blocks=blocks[is_cheap[places]])
 
 
-def _verify(shelf: FileContext, link: EngineCursor, file: RowGroupSelection) -> None:
-    shelf.store.verify(file.files()[0])
+def _verify(file_context: FileContext, cursor: EngineCursor, file: RowGroupSelection) -> None:
+    file_context.store.verify(file.files()[0])

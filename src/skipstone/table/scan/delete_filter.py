@@ -22,7 +22,7 @@ ALL_LIVE = "true"
 
 _FEW_ROWS = 3
 _FEW_FILES = 32
-_MOST_STRETCHES = 16
+_MAX_STRETCHES = 16
 
 
 def inline_blob(data: bytes) -> str:
@@ -30,7 +30,7 @@ def inline_blob(data: bytes) -> str:
 
 
 def is_clean(file: DataFile, sifted: FileRowFilter) -> bool:
-    return len(sifted.rows) == file.rows and not len(sifted.dead)
+    return len(sifted.rows) == file.rows and not len(sifted.deleted)
 
 
 def live_in_files(files: Sequence[tuple[DataFile, FileRowFilter]], blob: Blob) -> str:
@@ -47,7 +47,7 @@ def in_stretches(stretches: Sequence[range]) -> str:
         return ALL_LIVE
     firsts, lasts = np.array([(each[0], each[-1]) for each in stretches]).T
     gaps = firsts[1:] - lasts[:-1] - 1
-    cuts = np.sort(np.argsort(-gaps, kind="stable")[: min(_MOST_STRETCHES, np.count_nonzero(gaps))])
+    cuts = np.sort(np.argsort(-gaps, kind="stable")[: min(_MAX_STRETCHES, np.count_nonzero(gaps))])
     ends = zip(firsts[np.append(0, cuts + 1)], lasts[np.append(cuts, -1)], strict=True)
     return f"({' OR '.join(f'file_row_number BETWEEN {first} AND {last}' for first, last in ends)})"
 
@@ -58,26 +58,26 @@ def _in_one_bitmap(files: Sequence[FileRowFilter], blob: Blob) -> str:
     Each file has a stretch of the bitmap, whose last bit stands for all the rows outside.
     """
     stretch = max(len(each.rows) for each in files) + 1
-    is_dead = np.ones((len(files), stretch), bool)
-    for bits, (rows, dead) in zip(is_dead, files, strict=True):
+    is_deleted = np.ones((len(files), stretch), bool)
+    for bits, (rows, deleted) in zip(is_deleted, files, strict=True):
         bits[: len(rows)] = False
-        bits[dead - rows.start] = True
+        bits[deleted - rows.start] = True
     start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
     place = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {stretch - 1})"
-    return _is_unset(is_dead, f"(file_index::INTEGER * {stretch} + {place})", blob)
+    return _is_unset(is_deleted, f"(file_index::INTEGER * {stretch} + {place})", blob)
 
 
 def _live_in_file(file: DataFile, sifted: FileRowFilter, blob: Blob) -> str:
-    rows, dead = sifted
+    rows, deleted = sifted
     within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
     is_whole = len(rows) == file.rows
-    if len(dead) <= _FEW_ROWS:
-        tests = [within] * (not is_whole) + [f"file_row_number <> {at}" for at in dead.tolist()]
+    if len(deleted) <= _FEW_ROWS:
+        tests = [within] * (not is_whole) + [f"file_row_number <> {at}" for at in deleted.tolist()]
         return " AND ".join(tests) or ALL_LIVE
-    is_dead = np.zeros(len(rows), bool)
-    is_dead[dead - rows.start] = True
+    is_deleted = np.zeros(len(rows), bool)
+    is_deleted[deleted - rows.start] = True
     place = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
-    is_live = _is_unset(is_dead, place, blob)
+    is_live = _is_unset(is_deleted, place, blob)
     return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
 
 

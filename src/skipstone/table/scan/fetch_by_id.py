@@ -26,30 +26,30 @@ _ROWS_A_BLOCK = 4  # with more, few blocks are spared
 
 def pick(
     lake: Lake,
-    link: EngineCursor,
+    cursor: EngineCursor,
     scanner: Scanner,
     projection: Projection,
-    contents: TableData,
+    table_data: TableData,
     ids: BitMap64,
 ) -> str:
     """They must all be live, and the `projection` must have the ids."""
-    cubes = CubeSet(cube for cube in contents.own.cubes if cube.ids.intersect(ids))
+    cubes = CubeSet(cube for cube in table_data.own.cubes if cube.ids.intersect(ids))
     selections = [_narrowed(lake, each, ids) for each in select(cubes, None, lake.manifest)]
     scattered = [each for each in selections if len(each.blocks) and not each.stretches]
-    if parts := _from_memory(lake, link, scanner, projection, scattered, ids):
+    if parts := _from_memory(lake, cursor, scanner, projection, scattered, ids):
         selections = [each for each in selections if each.stretches]
-    if log := _of_log(lake, contents, ids):
+    if log := _of_log(lake, table_data, ids):
         parts.append(scanner.scan(projection, DeletedRows(), [], log))
     if selections or not parts:
         rows = scanner.scan(projection, DeletedRows(), selections)
-        wanted = scanner.hold(link.lend(pa.table({"id": id_array(ids)})))
+        wanted = scanner.hold(cursor.register(pa.table({"id": id_array(ids)})))
         parts.append(f"FROM ({rows}) WHERE {identifier(projection.id_names[0])} IN (FROM {wanted})")
     return " UNION ALL ".join(parts)
 
 
 def _from_memory(
     lake: Lake,
-    link: EngineCursor,
+    cursor: EngineCursor,
     scanner: Scanner,
     projection: Projection,
     selections: Sequence[RowGroupSelection],
@@ -59,19 +59,19 @@ def _from_memory(
     index, rows, parts = lake.row_index, sum(each.cube.rows for each in selections), []
     for selection in selections:
         cube = selection.cube
-        columns = [each for each in projection.columns if each.id in cube.extents]
+        columns = [each for each in projection.columns if each.id in cube.column_stats]
         pieces = [FileColumns(cube, file, columns) for file in selection.files()]
         with lake.reading(cube.id):
-            if not index.has_room(link, pieces[0], rows):
+            if not index.has_room(cursor, pieces[0], rows):
                 return []
             wanted = id_array(ids & cube.ids)
-            found = concatenated([index.find(link, each, wanted) for each in pieces])
+            found = concatenated([index.find(cursor, each, wanted) for each in pieces])
         parts.append(scanner.in_memory(projection, found))
     return parts
 
 
-def _of_log(lake: Lake, contents: TableData, ids: BitMap64) -> list[Slice]:
-    log = contents.log
+def _of_log(lake: Lake, table_data: TableData, ids: BitMap64) -> list[Slice]:
+    log = table_data.log
     if not (log and ids.range_cardinality(log[0].first_row, log.end_row)):
         return []
     # A replay of its own, since this log may be an old one.
@@ -88,7 +88,7 @@ def _narrowed(lake: Lake, selection: RowGroupSelection, ids: BitMap64) -> RowGro
     wanted, stretches = DeletedRows([DeletionVector.of(cube.table_id, ids, INT64_MAX)]), {}
     with lake.reading(cube.id):
         for number, span in zip(selection.file_numbers(), selection.spans(), strict=True):
-            if places := sorted(lake.sieve.sift(cube, span, wanted, None).dead.tolist()):
+            if places := sorted(lake.sieve.sift(cube, span, wanted, None).deleted.tolist()):
                 stretches[number] = [range(at, at + 1) for at in places]
     blocks = np.isin(manifest.block_file, list(stretches)).nonzero()[0]
     return selection._replace(blocks=blocks, stretches=stretches)

@@ -19,13 +19,13 @@ from skipstone.table.scan.scanner import Scanner
 
 
 def logged_ids(
-    lake: Lake, link: EngineCursor, table: Table, log: Sequence[Slice]
+    lake: Lake, cursor: EngineCursor, table: Table, log: Sequence[Slice]
 ) -> dict[Partition, BitMap64]:
     """Dead ones too."""
     columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
-    scanner = Scanner(lake, link)
+    scanner = Scanner(lake, cursor)
     rows = scanner.scan(Projection.stored(columns), DeletedRows(), [], log)
-    groups = link.arrow(by_partition(table, rows, f"list({ROW_ID})"))
+    groups = cursor.arrow(by_partition(table, rows, f"list({ROW_ID})"))
     return {
         tuple(partition.as_py()): id_set(ids.values.to_numpy())
         for partition, ids in zip(*groups.columns, strict=True)
@@ -33,13 +33,13 @@ def logged_ids(
 
 
 def live_ids(
-    lake: Lake, link: EngineCursor, table: Table, contents: TableData
+    lake: Lake, cursor: EngineCursor, table: Table, table_data: TableData
 ) -> dict[Partition, BitMap64]:
     """Of the partitions that have a row."""
-    found = logged_ids(lake, link, table, lake.memtables.slices(table, contents.log))
-    for partition, cubes in contents.own.partitions.items():
+    found = logged_ids(lake, cursor, table, lake.memtables.slices(table, table_data.log))
+    for partition, cubes in table_data.own.partitions.items():
         found[partition] = BitMap64().union(
             found.get(partition, BitMap64()), *(c.ids for c in cubes.cubes)
         )
-    living = {partition: contents.dead.living(ids) for partition, ids in found.items()}
-    return {partition: ids for partition, ids in living.items() if ids}
+    live = {partition: table_data.deleted.live(ids) for partition, ids in found.items()}
+    return {partition: ids for partition, ids in live.items() if ids}

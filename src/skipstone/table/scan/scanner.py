@@ -38,7 +38,7 @@ _KEPT_SCANS = 4
 # DuckDB skips by position only where the test is the same for all the files of a scan.
 _FEW_FILES = 8
 _SPARED_ROWS_WORTH_A_SCAN = 30_000
-_MOST_SCANS = 256
+_MAX_SCANS = 256
 
 
 class _File(NamedTuple):
@@ -55,16 +55,18 @@ class _File(NamedTuple):
 class FileScanner:
     """Its SQL can run for as long as it lives. With `is_shown`, DuckDB's plan is fit to print."""
 
-    def __init__(self, shelf: FileContext, link: EngineCursor, is_shown: bool = False) -> None:
-        self._shelf = shelf
-        self._link = link
+    def __init__(
+        self, file_context: FileContext, cursor: EngineCursor, is_shown: bool = False
+    ) -> None:
+        self._file_context = file_context
+        self._cursor = cursor
         self._blob = self._lent_blob if is_shown else inline_blob
-        self.loans: list[RegisteredData] = []
+        self.registrations: list[RegisteredData] = []
 
     def scan(
         self,
         projection: Projection,
-        dead: DeletedRows,
+        deleted: DeletedRows,
         selections: Sequence[RowGroupSelection],
         log: Sequence[Slice] = (),
         lookup: Lookup | None = None,
@@ -80,7 +82,7 @@ class FileScanner:
             if isinstance(source, Slice):
                 return projection.column_ids.difference(source.segment.column_ids)
             cube = source.cube
-            lacking = projection.column_ids.difference(cube.extents)
+            lacking = projection.column_ids.difference(cube.column_stats)
             foreign = source.manifest.files[0].foreign
             reads_ids = bool(projection.id_names) and cube.stores_ids
             return lacking, _wanted_from(source), reads_ids, foreign and foreign.form
@@ -89,17 +91,17 @@ class FileScanner:
         for _, group in groupby(in_order(selections, log), kind):
             alike = list(group)
             if slices := [each for each in alike if isinstance(each, Slice)]:
-                parts.append(self._slices(projection, dead, slices))
+                parts.append(self._slices(projection, deleted, slices))
             else:
                 cubes = [each for each in alike if isinstance(each, RowGroupSelection)]
-                parts += self._selections(projection, dead, cubes, lookup, is_pruned)
+                parts += self._selections(projection, deleted, cubes, lookup, is_pruned)
         if parts:
             return " UNION ALL ".join(parts)
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
 
-    def _slices(self, projection: Projection, dead: DeletedRows, slices: Sequence[Slice]) -> str:
+    def _slices(self, projection: Projection, deleted: DeletedRows, slices: Sequence[Slice]) -> str:
         held = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
-        return self.in_memory(projection, live_rows(slices, dead, held))
+        return self.in_memory(projection, live_rows(slices, deleted, held))
 
     def in_memory(self, projection: Projection, rows: pa.Table) -> str:
         """`rows` has ROW_ID, and columns that are named as in the log."""
@@ -107,97 +109,102 @@ class FileScanner:
         held = (each for each in projection.columns if str(each.id) in names)
         values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in held}
         items = projection.items(values | projection.fillings(values), ROW_ID)
-        return f"SELECT {items} FROM {self._lend(rows)}"
+        return f"SELECT {items} FROM {self._register(rows)}"
 
     def _selections(
         self,
         projection: Projection,
-        dead: DeletedRows,
+        deleted: DeletedRows,
         selections: Sequence[RowGroupSelection],
         lookup: Lookup | None,
         is_pruned: bool,
     ) -> Iterator[str]:
         cube, first_row = selections[0].cube, _wanted_from(selections[0])
-        fillings = projection.fillings(cube.extents)
-        chosen = [file for each in selections for file in self._files(each, dead, lookup)]
+        fillings = projection.fillings(cube.column_stats)
+        chosen = [file for each in selections for file in self._files(each, deleted, lookup)]
         for files in (part for run in _set_apart(chosen) for part in _divided(run)):
             row_id = ROW_ID
             if projection.id_names and not cube.stores_ids:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
                 row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
-            loans = len(self.loans)
+            registrations = len(self.registrations)
             tests = [live_in_files([(each.file, each.sifted) for each in files], self._blob)]
             tests += [in_stretches(files[0].stretches)] if len(files) == 1 else []
             tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
-            is_in_scan = bool(where) and len(self.loans) == loans  # a lent bitmap makes a join
+            is_in_scan = (
+                bool(where) and len(self.registrations) == registrations
+            )  # a lent bitmap makes a join
             source = read_files(
-                self._shelf.store, [each.file for each in files], is_pruned or is_in_scan
+                self._file_context.store, [each.file for each in files], is_pruned or is_in_scan
             )
             items = projection.items(fillings, row_id)
             yield f"SELECT {items} FROM {source}" + (f" WHERE {where}" if where else "")
 
     def _files(
-        self, selection: RowGroupSelection, dead: DeletedRows, lookup: Lookup | None
+        self, selection: RowGroupSelection, deleted: DeletedRows, lookup: Lookup | None
     ) -> list[_File]:
         cube = selection.cube
-        dead_rows, all_files = dead.count_in(cube), selection.manifest.files
+        deleted_rows, all_files = deleted.count_in(cube), selection.manifest.files
         stretches = {all_files[at].path: each for at, each in selection.stretches.items()}
         # A lookup seldom has a match in a minor run, which its keys show for less than a scan.
-        if not dead_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
+        if not deleted_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
                 _File(cube, file, FileRowFilter.whole(file), stretches.get(file.path, ()))
                 for file in selection.files()
             ]
-        spans, sieve = selection.spans() if dead_rows < cube.rows else (), self._shelf.sieve
-        with self._shelf.reading(cube.id):
+        spans, sieve = (
+            selection.spans() if deleted_rows < cube.rows else (),
+            self._file_context.sieve,
+        )
+        with self._file_context.reading(cube.id):
             files = [
                 _File(
                     cube,
                     span.file,
-                    sieve.sift(cube, span, dead, lookup),
+                    sieve.sift(cube, span, deleted, lookup),
                     stretches.get(span.file.path, ()),
                 )
                 for span in spans
             ]
-        return [each for each in files if len(each.sifted.dead) < len(each.sifted.rows)]
+        return [each for each in files if len(each.sifted.deleted) < len(each.sifted.rows)]
 
-    def hold(self, loan: RegisteredData) -> str:
+    def hold(self, registered: RegisteredData) -> str:
         """Its name, which is good for as long as this scanner lives."""
-        self.loans.append(loan)
-        return loan.name
+        self.registrations.append(registered)
+        return registered.name
 
-    def _lend(self, rows: pa.Table) -> str:
-        return self.hold(self._link.lend(rows))
+    def _register(self, rows: pa.Table) -> str:
+        return self.hold(self._cursor.register(rows))
 
     def _lent_blob(self, data: bytes) -> str:
-        return f"(FROM {self._lend(pa.table({'dead_rows': [data]}))})"
+        return f"(FROM {self._register(pa.table({'dead_rows': [data]}))})"
 
 
 class Scanner(FileScanner):
     """One that has the catalog too."""
 
-    def __init__(self, lake: Lake, link: EngineCursor, is_shown: bool = False) -> None:
-        super().__init__(lake, link, is_shown)
+    def __init__(self, lake: Lake, cursor: EngineCursor, is_shown: bool = False) -> None:
+        super().__init__(lake, cursor, is_shown)
         self._lake = lake
 
     def all_rows(
         self,
         projection: Projection,
-        contents: TableData,
+        table_data: TableData,
         layout_id: str,
         make: Callable[[Scanner], str],
     ) -> str:
         """What `make` gives, kept until the next write: sifting a whole table takes a while."""
-        if self._blob is not inline_blob or not contents.dead.count:
+        if self._blob is not inline_blob or not table_data.deleted.count:
             return make(self)
-        known, key = self._lake.full_scans.setdefault(contents, {}), (layout_id, projection)
+        known, key = self._lake.full_scans.setdefault(table_data, {}), (layout_id, projection)
         if (found := known.get(key)) is None:
-            own = Scanner(self._lake, self._link)
-            found = make(own), own.loans
+            own = Scanner(self._lake, self._cursor)
+            found = make(own), own.registrations
             if len(known) < _KEPT_SCANS:
                 known[key] = found
-        self.loans += found[1]
+        self.registrations += found[1]
         return found[0]
 
     def whole(
@@ -217,8 +224,8 @@ def _set_apart(files: list[_File]) -> Iterator[list[_File]]:
     """A file of which only some stretches are wanted gets a scan of its own, where that pays."""
     narrowed = sorted((each.spared_rows for each in files if each.stretches), reverse=True)
     least = 1 if len(narrowed) <= _FEW_FILES else _SPARED_ROWS_WORTH_A_SCAN
-    if len(narrowed) > _MOST_SCANS:
-        least = max(least, narrowed[_MOST_SCANS] + 1)
+    if len(narrowed) > _MAX_SCANS:
+        least = max(least, narrowed[_MAX_SCANS] + 1)
     for _, run in groupby(files, lambda each: each.spared_rows >= least and each.file.path):
         yield list(run)
 

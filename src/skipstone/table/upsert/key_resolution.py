@@ -39,7 +39,7 @@ from skipstone.sql.codegen.storage_encoding import stored_type, with_bounds
 from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.caches.point_lookup import Lookup
 from skipstone.table.caches.primary_key_cache import KEY, SEQUENCE, SortedKeys
-from skipstone.table.format.column_stats import extent_of, integer_keys
+from skipstone.table.format.column_stats import integer_keys, stats_of
 from skipstone.table.format.sort_key_arrays import can_be_summarized, read_keys
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
@@ -57,7 +57,7 @@ class KeyMatches(NamedTuple):
     """
 
     matched: BitMap64
-    beaten: BitMap64
+    superseded: BitMap64
     lost: BitMap64
 
 
@@ -67,37 +67,37 @@ class KeyResolver:
     def __init__(
         self,
         lake: Lake,
-        link: EngineCursor,
+        cursor: EngineCursor,
         table: Table,
         snapshot: Snapshot,
         new: MemtableBatch | Cube,
     ) -> None:
         self._lake = lake
-        self._link = link
+        self._cursor = cursor
         self._table = table
-        self._contents = snapshot.contents(table)
+        self._table_data = snapshot.table_data(table)
         self._summaries = snapshot.definitions.summaries(table)
         self._new = new
-        self._scanner = Scanner(lake, link)
+        self._scanner = Scanner(lake, cursor)
         self._read: list[RowGroupSelection] = []
 
-    def rivals(self, rule: MergePolicy, among: range) -> KeyMatches:
+    def matches(self, rule: MergePolicy, among: range) -> KeyMatches:
         """Of the table's rows, only those with ids `among` these count."""
         selections = self._select(among.start)
         with self.blaming():
             if isinstance(self._new, MemtableBatch):
                 index = self._lake.key_index
-                new = index.of_segment(self._link, self._table, self._new)
+                new = index.of_segment(self._cursor, self._table, self._new)
                 if index.has_room(sum(f.rows for each in selections for f in each.files()), new):
                     return self._look_up(rule, among, new, selections)
             return self._join(rule, among, selections)
 
     def survivors(self, lost: BitMap64) -> str:
         """A query of the stored columns of the other new rows."""
-        dead = DeletedRows(
-            [DeletionVector.of("", lost.shift(self._contents.next_row), 1)] if lost else []
+        deleted = DeletedRows(
+            [DeletionVector.of("", lost.shift(self._table_data.next_row), 1)] if lost else []
         )
-        return f"SELECT * EXCLUDE ({ROW_ID}) FROM ({self._new_rows(self._all_columns, dead)})"
+        return f"SELECT * EXCLUDE ({ROW_ID}) FROM ({self._new_rows(self._all_columns, deleted)})"
 
     def folded(self, rule: MergePolicy, with_old_rows: bool) -> str:
         """A query of the stored columns of one row for each new key, and of ROW_ID."""
@@ -105,16 +105,16 @@ class KeyResolver:
         rows = self._new_rows(columns)
         if with_old_rows:
             rows = f"{self._old_rows(columns, self._select())} UNION ALL {rows}"
-        return folded(self._table, rule, rows, 0 if rule.blends else self._contents.next_row)
+        return folded(self._table, rule, rows, 0 if rule.blends else self._table_data.next_row)
 
     def candidates(self, projection: Projection) -> str:
         """A query of the live rows that have a new key, and of others near them."""
         return self._scan(projection, self._select())
 
     def key_at(self, position: int) -> str:
-        rows, row_id = self._new_rows(self._table.key_columns), self._contents.next_row + position
+        rows, row_id = self._new_rows(self._table.key_columns), self._table_data.next_row + position
         query = f"SELECT {key_text(self._table)} FROM ({rows}) WHERE {ROW_ID} = {row_id}"
-        return str(self._link.run(query)[0][0])
+        return str(self._cursor.run(query)[0][0])
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -132,46 +132,48 @@ class KeyResolver:
         """It holds for every row that has one of the new keys."""
         new, columns = self._new, self._table.key_columns
         if isinstance(new, Cube):
-            return all_of(InRanges.extent(column.id, new.extents[column.id]) for column in columns)
+            return all_of(
+                InRanges.stats(column.id, new.column_stats[column.id]) for column in columns
+            )
         return all_of(self._within(column, new.rows[str(column.id)]) for column in columns)
 
     def _select(self, first_row: int = 0) -> list[RowGroupSelection]:
-        cubes = self._contents.own.tail(first_row) if first_row else self._contents.own
+        cubes = self._table_data.own.tail(first_row) if first_row else self._table_data.own
         self._read = select(cubes, self._condition, self._lake.manifest)
         if self._summaries:
             index, files = self._lake.key_index, (f for each in self._read for f in each.files())
             unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not index.has(f))
-            if unread and (sifter := self._sifter):
-                self._read = sifter.sift(self._read, budget=unread)
+            if unread and (pruner := self._pruner):
+                self._read = pruner.sift(self._read, budget=unread)
         return self._read
 
     @cached_property
-    def _sifter(self) -> IndexPruner | None:
+    def _pruner(self) -> IndexPruner | None:
         """Summaries spare reading the keys of files that have none of the new ones."""
         columns = [each for each in self._table.key_columns if can_be_summarized(each.type)]
         ids = {column.id for column in columns}
         indexes = [each for each in self._summaries if {k.column_id for k in each.keys} <= ids]
         if not indexes or isinstance(self._new, Cube):
             return None
-        keys = read_keys(self._link, columns, self._new_rows(columns))
+        keys = read_keys(self._cursor, columns, self._new_rows(columns))
         rows = {column.id: each for column, each in zip(columns, keys, strict=True)}
         condition = Junction(False, [InList(rows), *map(InRanges.points, rows, keys)])
-        sifter = IndexPruner(condition, indexes, self._contents.summaries, self._lake.summaries)
-        return sifter if sifter.has_questions else None
+        pruner = IndexPruner(condition, indexes, self._table_data.summaries, self._lake.summaries)
+        return pruner if pruner.has_questions else None
 
     def _scan(self, projection: Projection, selections: Sequence[RowGroupSelection]) -> str:
-        table, contents = self._table, self._contents
-        log = self._lake.memtables.slices(table, contents.log, self._condition)
+        table, table_data = self._table, self._table_data
+        log = self._lake.memtables.slices(table, table_data.log, self._condition)
         lookup = Lookup.of(self._condition, table, table.key_columns[0])
-        return self._scanner.scan(projection, contents.dead, selections, log, lookup)
+        return self._scanner.scan(projection, table_data.deleted, selections, log, lookup)
 
     def _within(self, column: Column, values: pa.ChunkedArray) -> PruningCondition | None:
         if (keys := integer_keys(values, column.type)) is not None:
             return InRanges.points(column.id, pa.array(keys))
         if stored_type(column.type) == "UUID":
             query = f"SELECT {with_bounds(column)} FROM ({self._new_rows([column])})"
-            values = self._link.arrow(query).column(0)
-        return InRanges.extent(column.id, extent_of(values, column.type))
+            values = self._cursor.arrow(query).column(0)
+        return InRanges.stats(column.id, stats_of(values, column.type))
 
     def _look_up(
         self,
@@ -182,13 +184,13 @@ class KeyResolver:
     ) -> KeyMatches:
         import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
-        next_row, batches = self._contents.next_row, [new.rows(0, np.arange(0))]
+        next_row, batches = self._table_data.next_row, [new.rows(0, np.arange(0))]
         for keys, first_row in self._pieces(among, selections):
             if len(positions := keys.find(new)):
                 batches.append(keys.rows(first_row, positions))
         found = pa.concat_batches(batches)
         ids, firsts = np.unique(found[ROW_ID].to_numpy(), return_index=True)
-        matched = self._contents.dead.living(id_set(ids) & BitMap64(among))
+        matched = self._table_data.deleted.live(id_set(ids) & BitMap64(among))
         old = found.take(firsts[ids.searchsorted(id_array(matched))])
 
         # The old rows come first, and the sort is stable.
@@ -202,22 +204,22 @@ class KeyResolver:
     def _pieces(
         self, among: range, selections: Sequence[RowGroupSelection]
     ) -> Iterator[tuple[SortedKeys, int]]:
-        index, link, table = self._lake.key_index, self._link, self._table
+        index, cursor, table = self._lake.key_index, self._cursor, self._table
         for selection in selections:
             for file in selection.files():
-                yield index.of_file(link, table, selection.cube, file), selection.cube.first_row
-        for segment in self._lake.memtables.segments(self._contents.log):
+                yield index.of_file(cursor, table, selection.cube, file), selection.cube.first_row
+        for segment in self._lake.memtables.segments(self._table_data.log):
             if segment.end_row > among.start:
-                yield index.of_segment(link, table, segment), segment.first_row
+                yield index.of_segment(cursor, table, segment), segment.first_row
 
     def _join(
         self, rule: MergePolicy, among: range, selections: Sequence[RowGroupSelection]
     ) -> KeyMatches:
-        table, next_row = self._table, self._contents.next_row
+        table, next_row = self._table, self._table_data.next_row
         sequence = [table.sequence_column] if table.sequence_column and rule.by_sequence else []
         columns = [*table.key_columns, *sequence]
         rows = self._new_rows(columns)
-        if selections or self._contents.log:
+        if selections or self._table_data.log:
             within = f"{ROW_ID} >= {among.start} AND {ROW_ID} < {among.stop}"
             rows = f"{self._old_rows(columns, selections)} WHERE {within} UNION ALL {rows}"
         direction = "DESC NULLS LAST" if rule.keeps_last else "ASC NULLS FIRST"
@@ -225,7 +227,7 @@ class KeyResolver:
         window = f"PARTITION BY {', '.join(key_values(table.key_columns))} ORDER BY {order}"
         ranked = f"SELECT {ROW_ID}, row_number() OVER ({window}) > 1 AS loses FROM ({rows})"
         matched, losers = BitMap64(), BitMap64()
-        for batch in self._link.batches(f"FROM ({ranked}) WHERE loses OR {ROW_ID} < {next_row}"):
+        for batch in self._cursor.batches(f"FROM ({ranked}) WHERE loses OR {ROW_ID} < {next_row}"):
             ids = batch[ROW_ID].to_numpy()
             matched |= id_set(ids[ids < next_row])
             losers |= id_set(ids[np.asarray(batch["loses"], bool)])
@@ -233,7 +235,7 @@ class KeyResolver:
 
     def _divided(self, matched: BitMap64, losers: BitMap64) -> KeyMatches:
         return KeyMatches(
-            matched, losers & matched, (losers - matched).shift(-self._contents.next_row)
+            matched, losers & matched, (losers - matched).shift(-self._table_data.next_row)
         )
 
     def _old_rows(self, columns: Sequence[Column], selections: Sequence[RowGroupSelection]) -> str:
@@ -243,27 +245,27 @@ class KeyResolver:
             f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, self._new_rows(table.key_columns))}"
         )
 
-    def _new_rows(self, columns: Sequence[Column], dead: DeletedRows | None = None) -> str:
+    def _new_rows(self, columns: Sequence[Column], deleted: DeletedRows | None = None) -> str:
         """With ids that follow the table's."""
-        new, first, dead = self._new, self._contents.next_row, dead or DeletedRows()
+        new, first, deleted = self._new, self._table_data.next_row, deleted or DeletedRows()
         if isinstance(new, MemtableBatch):
             return self._scanner.scan(
-                Projection.stored(columns), dead, [], [MemtableBatch(first, new.rows).whole]
+                Projection.stored(columns), deleted, [], [MemtableBatch(first, new.rows).whole]
             )
         cube = replace(new, first_row=first, end_row=first + new.rows)
         selections = select(CubeSet([cube]), None, lambda _: self._lake.manifest(new))
-        return self._scanner.scan(Projection.stored(columns), dead, selections)
+        return self._scanner.scan(Projection.stored(columns), deleted, selections)
 
 
 def with_hidden_column(
-    lake: Lake, scanner: Scanner, table: Table, contents: TableData, rows: str
+    lake: Lake, scanner: Scanner, table: Table, table_data: TableData, rows: str
 ) -> str:
     """A query of rewritten rows, in which each has the hidden column of the row that it was."""
     assert table.hidden_column
     columns = Projection.stored([*table.key_columns, table.hidden_column])
-    selections = select(contents.own, None, lake.manifest)
+    selections = select(table_data.own, None, lake.manifest)
     old = scanner.scan(
-        columns, contents.dead, selections, lake.memtables.slices(table, contents.log)
+        columns, table_data.deleted, selections, lake.memtables.slices(table, table_data.log)
     )
     items = f'"the rows".* EXCLUDE ({SEQUENCES}), "the keys".{SEQUENCES}'
     return f'SELECT {items} FROM ({rows}) AS "the rows" {_join_on_key(table, old, SEQUENCES)}'

@@ -15,14 +15,14 @@ from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.state.cube import Cube, DataFile
 from skipstone.model.state.layout import Layout
-from skipstone.model.values.zone_maps import UNKNOWN_EXTENT
+from skipstone.model.values.zone_maps import UNKNOWN_STATS
 from skipstone.sql.codegen.partition_expressions import partition_code, partition_of
 from skipstone.sql.codegen.storage_encoding import is_native
 from skipstone.sql.quoting import identifier, identifiers, literal
 from skipstone.store.backend.base import data_folder
 from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.store import Store
-from skipstone.table.format.column_stats import merge_extents
+from skipstone.table.format.column_stats import merge_column_stats
 from skipstone.table.format.field_ids import field_ids_of
 from skipstone.table.format.footers import read_blocks
 from skipstone.table.format.manifest import RowGroupStats, field_ids, manifest_path, write_manifest
@@ -113,7 +113,7 @@ class CubeWriter:
 
     def write(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         source: str,
         params: Params = None,
         order: Sequence[str] = (),
@@ -126,11 +126,11 @@ class CubeWriter:
             # Outside, so that the order can use what the files leave out.
             source = f"SELECT {self._names} FROM (FROM ({source}) ORDER BY {', '.join(order)})"
         options += ", preserve_order true"
-        self._take(link, self._copy(link, source, params, self._folder, options))
+        self._take(cursor, self._copy(cursor, source, params, self._folder, options))
 
     def divide(
         self,
-        link: EngineCursor,
+        cursor: EngineCursor,
         source: str,
         params: Params,
         order: Sequence[str],
@@ -147,19 +147,19 @@ class CubeWriter:
         options += f", order_by ({', '.join(order)})" if order else ""
         source = f"SELECT {self._names}, {partition_code(table)} AS {PARTITION} FROM ({source})"
         groups: dict[PurePath, list[DataFile]] = {}
-        for file in self._copy(link, source, params, self._folder, options):
+        for file in self._copy(cursor, source, params, self._folder, options):
             if file.rows:
                 groups.setdefault(PurePath(file.path).parent, []).append(file)
         writers = []
         if groups:
             firsts = read_files(store, [files[0] for files in groups.values()])
             found = f"SELECT file_index, {partition_of(table)} FROM {firsts}"
-            values = link.run(f"{found} WHERE file_row_number = 0 ORDER BY 1 ASC")
+            values = cursor.run(f"{found} WHERE file_row_number = 0 ORDER BY 1 ASC")
             writers = [writer_for(tuple(partition)) for _, partition in values]
         for writer, files in zip(writers, groups.values(), strict=True):
             store.rename(str(PurePath(files[0].path).parent), writer._folder)
             paths = (f"{writer._folder}/{PurePath(file.path).name}" for file in files)
-            writer._take(link, [replace(f, path=p) for f, p in zip(files, paths, strict=True)])
+            writer._take(cursor, [replace(f, path=p) for f, p in zip(files, paths, strict=True)])
         self.discard()
         return writers
 
@@ -190,7 +190,7 @@ class CubeWriter:
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
             built_at=0, stores_ids=self.stores_ids, rows=self.rows,
             bytes=sum(file.bytes for file in self.files), files=len(self.files), blocks=0,
-            extents={}, rows_written=self.rows, partition=self.partition,
+            column_stats={}, rows_written=self.rows, partition=self.partition,
         )  # fmt: skip
         if not self.files:
             self.discard()
@@ -202,12 +202,12 @@ class CubeWriter:
         if not (is_inline := len(manifest) <= _INLINE_MANIFEST_BYTES):
             store.write(manifest_path(self.id), manifest)
             store.make_durable(self._folder, cube.table_id)
-        extents = {
-            id_: merge_extents(block.extents.get(id_, UNKNOWN_EXTENT) for block in blocks)
+        column_stats = {
+            id_: merge_column_stats(block.column_stats.get(id_, UNKNOWN_STATS) for block in blocks)
             for id_ in field_ids(blocks)
         }
         inline = manifest if is_inline else None
-        return replace(cube, blocks=len(blocks), extents=extents, manifest=inline)
+        return replace(cube, blocks=len(blocks), column_stats=column_stats, manifest=inline)
 
     def discard(self) -> None:
         self._store.discard(self._folder)
@@ -231,31 +231,31 @@ class CubeWriter:
             f"row_groups_per_file {sizes.blocks_per_file}, filename_pattern '{{i}}'"
         )
 
-    def _take(self, link: EngineCursor, written: Iterable[DataFile]) -> None:
+    def _take(self, cursor: EngineCursor, written: Iterable[DataFile]) -> None:
         limit = self._layout.table.file_rows
         for file in sorted(written, key=lambda file: int(PurePath(file.path).stem)):
             if 0 < file.rows <= limit:
                 self._add(file)
                 continue
-            self._split(link, file, limit)
+            self._split(cursor, file, limit)
             self._store.discard(file.path)
 
-    def _split(self, link: EngineCursor, file: DataFile, limit: int) -> None:
+    def _split(self, cursor: EngineCursor, file: DataFile, limit: int) -> None:
         """DuckDB cannot write files smaller than a vector, so those are cut out afterwards."""
         for start in range(0, file.rows, limit):
             rows = f"file_row_number >= {start} AND file_row_number < {start + limit}"
             source = f"SELECT * FROM {read_files(self._store, [file])} WHERE {rows}"
             path = f"{file.path.removesuffix('.parquet')}-{start // limit}.parquet"
             options = f"{self._options}, preserve_order true, use_tmp_file false"
-            self._add(*self._copy(link, source, None, path, options))
+            self._add(*self._copy(cursor, source, None, path, options))
 
     def _copy(
-        self, link: EngineCursor, source: str, params: Params, to: str, options: str
+        self, cursor: EngineCursor, source: str, params: Params, to: str, options: str
     ) -> list[DataFile]:
         statement = f"COPY ({source}) TO {literal(self._store.locate(to))} ({options})"
         return [
             DataFile(path[path.rindex(self._folder) :], rows, size, offset=0)
-            for path, rows, size, *_ in link.run(statement, params)
+            for path, rows, size, *_ in cursor.run(statement, params)
         ]
 
     def _add(self, file: DataFile) -> None:

@@ -30,13 +30,13 @@ def by_keys(layout: Layout) -> list[str]:
     ]
 
 
-def curve_of(link: EngineCursor, layout: Layout, source: str) -> Curve | None:
+def curve_of(cursor: EngineCursor, layout: Layout, source: str) -> Curve | None:
     """`source` is a query of the stored columns of the keys, or more."""
 
     def sample() -> Keys:
         arguments = ", ".join(_comparable(column)[0] for column in layout.key_columns)
         drawn = f"USING SAMPLE reservoir({SAMPLE_ROWS} ROWS) REPEATABLE (1)"
-        table = link.arrow(f"SELECT * FROM (SELECT {arguments} FROM ({source})) {drawn}")
+        table = cursor.arrow(f"SELECT * FROM (SELECT {arguments} FROM ({source})) {drawn}")
         return [_array(column) for column in table.columns]
 
     return copy_handler(layout).curve(spec_of(layout), sample) if layout.kind else None
@@ -44,7 +44,7 @@ def curve_of(link: EngineCursor, layout: Layout, source: str) -> Curve | None:
 
 @contextmanager
 def order_of(
-    link: EngineCursor, layout: Layout, curve: Curve | None, stores_ids: bool
+    cursor: EngineCursor, layout: Layout, curve: Curve | None, stores_ids: bool
 ) -> Iterator[list[str]]:
     """The terms of an ORDER BY over the stored columns."""
     if curve is None:
@@ -60,7 +60,7 @@ def order_of(
     kind = inspect.Parameter.POSITIONAL_ONLY
     parameters = [inspect.Parameter(f"key_{i}", kind) for i in range(len(inputs))]
     places.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with link.function(places, [type_ for _, type_ in inputs]) as name:
+    with cursor.function(places, [type_ for _, type_ in inputs]) as name:
         yield [f"{name}({arguments}) ASC NULLS LAST", *ties(stores_ids)]
 
 

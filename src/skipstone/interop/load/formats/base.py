@@ -37,29 +37,29 @@ class FormatReader:
     def look_at_heads(self) -> None:
         """Once, before all else."""
 
-    def describe(self, link: EngineCursor) -> None:
+    def describe(self, cursor: EngineCursor) -> None:
         self.texts = {}
-        own = self._own_columns(link)
+        own = self._own_columns(cursor)
         self.own_names, taken = [name for name, _ in own], {fold_case(name) for name, _ in own}
         keys = {fold_case(key): key for each in self.inputs for key in each.partition}
         partition = [(key, VARCHAR) for folded, key in keys.items() if folded not in taken]
         self.columns = own + partition
         self.texts |= {key: UntypedColumn(identifier(key)) for key, _ in partition}
 
-    def rows(self, link: EngineCursor, inputs: Sequence[InputFile]) -> str:
+    def rows(self, cursor: EngineCursor, inputs: Sequence[InputFile]) -> str:
         """A query of these files, with all the columns."""
-        parts = [self._with_partitions(*each) for each in self._calls(link, inputs)]
+        parts = [self._with_partitions(*each) for each in self._calls(cursor, inputs)]
         if len(parts) == 1 and len(inputs) == len(self.inputs):
             return parts[0]
         nulls = (f"CAST(NULL AS {type_.text}) AS {identifier(n)}" for n, type_ in self.columns)
         parts = [f"SELECT {', '.join(nulls)} WHERE false", *parts]
         return f"FROM ({' UNION ALL BY NAME '.join(parts)})"
 
-    def as_json(self, link: EngineCursor, at: int) -> str:
+    def as_json(self, cursor: EngineCursor, at: int) -> str:
         """A query of an input's rows, each as the text `json`."""
-        return f"SELECT to_json(_) AS json FROM ({self.rows(link, [self.inputs[at]])}) AS _"
+        return f"SELECT to_json(_) AS json FROM ({self.rows(cursor, [self.inputs[at]])}) AS _"
 
-    def records(self, link: EngineCursor, at: int) -> Records | None:
+    def records(self, cursor: EngineCursor, at: int) -> Records | None:
         """Those of an input as it was given, if it has lines."""
         return None
 
@@ -78,11 +78,11 @@ class FormatReader:
         """From now on, read an input's rows from a file that has only its sound records."""
         raise NotImplementedError
 
-    def _own_columns(self, link: EngineCursor) -> Columns:
+    def _own_columns(self, cursor: EngineCursor) -> Columns:
         raise NotImplementedError
 
     def _calls(
-        self, link: EngineCursor, inputs: Sequence[InputFile]
+        self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         """Calls of DuckDB's reader, each with the names of its columns and with its files."""
         raise NotImplementedError

@@ -30,7 +30,7 @@ from skipstone.model.schema.definitions import Option
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.lexer.size_limits import check_columns
 from skipstone.sql.quoting import exact_path, identifier, literal, literal_list
-from skipstone.store.backend.external_files import side_by_side
+from skipstone.store.backend.external_files import in_parallel
 
 _SHORT_LINE_BYTES = 4 << 20
 _FIRST_RECORDS = 100_000
@@ -44,7 +44,7 @@ class CsvReader(FormatReader):
         def read(source: InputFile) -> PrescanResult:
             return prescan(source, read_layout(source, self.options, expected), self.options)
 
-        self._scans = side_by_side(read, self.inputs, self.inputs[0].name)
+        self._scans = in_parallel(read, self.inputs, self.inputs[0].name)
         layouts = _alike_named([each.layout for each in self._scans])
         self._given = list(zip(self.inputs, layouts, strict=True))
         self._layouts = {each.path: layout for each, layout in self._given}
@@ -60,12 +60,12 @@ class CsvReader(FormatReader):
             and not any(each.has_empty_string for each in self._scans)
         )
 
-    def _own_columns(self, link: EngineCursor) -> Columns:
+    def _own_columns(self, cursor: EngineCursor) -> Columns:
         layouts = [layout for _, layout in self._given]
         names = {fold_case(name): name for layout in reversed(layouts) for name in layout.names}
         check_columns(len(names))
         if not self._copies:
-            self._check_widths(link)
+            self._check_widths(cursor)
         ordered = dict.fromkeys(
             names[fold_case(name)] for layout in layouts for name in layout.names
         )
@@ -79,7 +79,7 @@ class CsvReader(FormatReader):
         self.texts = {name: UntypedColumn(identifier(name)) for name in ordered}
         return [(name, VARCHAR) for name in ordered]
 
-    def _check_widths(self, link: EngineCursor) -> None:
+    def _check_widths(self, cursor: EngineCursor) -> None:
         """Raise DataError unless DuckDB can be trusted with the files as they are.
 
         It overlooks extra fields that are NULL, so it counts the rows once with no text as NULL.
@@ -98,9 +98,9 @@ class CsvReader(FormatReader):
                 unsure.append(source)
         for layout, alike in self._groups([] if self._has_no_null_text else unsure):
             call = self._call(layout, alike, layout.width, _NO_NULL_TEXT)
-            link.run(f"SELECT count(*) FROM {call}")
+            cursor.run(f"SELECT count(*) FROM {call}")
 
-    def records(self, link: EngineCursor, at: int) -> Records:
+    def records(self, cursor: EngineCursor, at: int) -> Records:
         source, layout = self._given[at]
         empty = layout.quote.encode() * 2 if self.options.null else b""
         return Records(source, self._pattern(layout), layout.skip, layout.has_header, empty)
@@ -141,7 +141,7 @@ class CsvReader(FormatReader):
         return csv_records(self._field(layout), layout.delimiter, len(layout.names), layout.width)
 
     def _calls(
-        self, link: EngineCursor, inputs: Sequence[InputFile]
+        self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for layout, alike in self._groups(inputs):
             null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""

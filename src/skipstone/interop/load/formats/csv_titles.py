@@ -67,8 +67,8 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         record, is_set_apart = records[at], _is_set_apart(records, at)
         if not _overlap(first, record):
             # The load would fail anyway, but at a row, with no word of a title.
-            is_lone = all(len(each.fields) != len(first.fields) for each in records[at:])
-            if is_lone and len(first.fields) > 1 and _may_be_header(records, at, expected):
+            is_autocommit = all(len(each.fields) != len(first.fields) for each in records[at:])
+            if is_autocommit and len(first.fields) > 1 and _may_be_header(records, at, expected):
                 return record
         elif _heads_values(records, at):
             is_narrower = len(_filled(first)) < len(_filled(record))

@@ -25,7 +25,7 @@ _WHOLE_LINES = "delim = '\x1f\x1e\x1d\x1c', quote = '', escape = '', comment = '
 
 
 def hive_rows(
-    link: EngineCursor, path: str, text_format: Mapping[str, str], columns: Sequence[Column]
+    cursor: EngineCursor, path: str, text_format: Mapping[str, str], columns: Sequence[Column]
 ) -> tuple[str, bool]:
     """A query, and whether it matches the columns by name."""
     form, paths = _DEFAULTS | dict(text_format), _files_at(path)
@@ -34,7 +34,7 @@ def hive_rows(
             f"FROM {read_parquet(paths)}",
             {fold_case(column.name) for column in columns},
         )
-        return query, any(fold_case(name) in wanted for name, _ in link.columns(query) or ())
+        return query, any(fold_case(name) in wanted for name, _ in cursor.columns(query) or ())
     if form[STORED_AS] != "TEXTFILE":
         raise NotSupportedError(f"LOAD DATA reads text and Parquet, not {form[STORED_AS]}.")
     if not (form[HEADER_LINES].isascii() and form[HEADER_LINES].isdecimal()):

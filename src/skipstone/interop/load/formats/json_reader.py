@@ -84,10 +84,10 @@ class JsonReader(FormatReader):
             if ending == b",]":
                 raise DataError(f'The array in "{each.name}" has a comma after its last value.')
 
-    def _own_columns(self, link: EngineCursor) -> Columns:
+    def _own_columns(self, cursor: EngineCursor) -> Columns:
         values, file = _values(self.inputs), self.inputs[0].name
         try:
-            root, representative, with_long_numbers = profile_rows(link, values, file)
+            root, representative, with_long_numbers = profile_rows(cursor, values, file)
         except DataError as error:
             if "maximum_object_size" in str(error):
                 raise DataError(f'A value in "{file}" {_TOO_LONG}, or is never closed.') from None
@@ -98,13 +98,13 @@ class JsonReader(FormatReader):
         if not root.count or (root.kinds == {OBJECT} and not root.fields):
             raise DataError(f'The file "{file}" is empty{", but for {}" * bool(root.count)}.')
         self._layout = layout = self._layout_of(root)
-        self._keep_as_json(self._check_rows(link, representative))
+        self._keep_as_json(self._check_rows(cursor, representative))
         for name, key in layout.keys.items():
             if text := _text_of(identifier(name), key):
                 self.texts[name] = text
-        self._keep_long_numbers(link, with_long_numbers)
-        [(call, names, _), *_] = self._calls(link, self.inputs)
-        return list(zip(names, (t for _, t in link.columns(f"FROM {call}") or ()), strict=False))
+        self._keep_long_numbers(cursor, with_long_numbers)
+        [(call, names, _), *_] = self._calls(cursor, self.inputs)
+        return list(zip(names, (t for _, t in cursor.columns(f"FROM {call}") or ()), strict=False))
 
     def _layout_of(self, root: Structure) -> _Layout:
         members = Members("json", root)
@@ -126,17 +126,17 @@ class JsonReader(FormatReader):
             raise too_many_keys(self.inputs[0].name)
         return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
 
-    def _check_rows(self, link: EngineCursor, values: str) -> list[str]:
+    def _check_rows(self, cursor: EngineCursor, values: str) -> list[str]:
         """Raise the first fault. Return the new columns in which two keys would become one."""
         layout = self._layout
         faults = {n: e.fault for n, e in layout.extractions.items() if not layout.keys[n].target}
         faults = {name: fault for name, fault in faults.items() if fault}
         counts = ", ".join(f"count({each})" for each in (layout.fault, *faults.values()))
-        [(faulty, *found)] = link.run(f"SELECT {counts} FROM {layout.parsed(values)}")
+        [(faulty, *found)] = cursor.run(f"SELECT {counts} FROM {layout.parsed(values)}")
         for each in self.inputs if faulty else ():
             causes = f"SELECT row_number() OVER (), {layout.fault} AS cause"
             rows = f"{causes} FROM {layout.parsed(_values([each]))}"
-            for row, cause in link.run(f"FROM ({rows}) WHERE cause IS NOT NULL LIMIT 1"):
+            for row, cause in cursor.run(f"FROM ({rows}) WHERE cause IS NOT NULL LIMIT 1"):
                 raise DataError(f'"{each.name}", row {row}: {cause}.')
         return [name for name, count in zip(faults, found, strict=True) if count]
 
@@ -145,7 +145,7 @@ class JsonReader(FormatReader):
             json, found, _ = self._layout.keys[name]
             self._layout.extractions[name] = json_extraction.as_json(json, found)
 
-    def _keep_long_numbers(self, link: EngineCursor, long: str) -> None:
+    def _keep_long_numbers(self, cursor: EngineCursor, long: str) -> None:
         """A new column with a number that its type would change is text, or JSON if nested."""
         layout = self._layout
         keys = {
@@ -154,13 +154,13 @@ class JsonReader(FormatReader):
             if name not in self.texts and json_extraction.has_numbers(key.found)
             if not key.target or key.target.has_structs or key.target.id == "variant"
         }
-        if not (keys and link.run(f"SELECT 1 FROM {long} LIMIT 1")):
+        if not (keys and cursor.run(f"SELECT 1 FROM {long} LIMIT 1")):
             return
         texts = {name: f"c{at}" for at, name in enumerate(keys)}
         items = ", ".join(f"unnest({long_numbers(keys[n].json)}) AS {c}" for n, c in texts.items())
         numbers = f"SELECT {items} FROM {layout.parsed(long, with_digits=True)}"
-        first = profile_columns(link, f"{numbers} LIMIT 2048", texts)
-        for name, looks in profile_columns(link, numbers, texts, first).items():
+        first = profile_columns(cursor, f"{numbers} LIMIT 2048", texts)
+        for name, looks in profile_columns(cursor, numbers, texts, first).items():
             json, found, target = keys[name]
             has_fractions = any(FRACTION in each.kinds for each in found.walk())
             if ValueKinds.TEXT not in looks and not (
@@ -183,7 +183,7 @@ class JsonReader(FormatReader):
             else:
                 self._keep_as_json([name])
 
-    def records(self, link: EngineCursor, at: int) -> Records | None:
+    def records(self, cursor: EngineCursor, at: int) -> Records | None:
         source = self._given[at]
         first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
         if first_line.startswith(b"[") or first_line == b"{":
@@ -192,16 +192,16 @@ class JsonReader(FormatReader):
         records = Records(source, JSON_LINES)
         read = f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors=true)"
         lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
-        root, _ = structure_of(link, lines, source.name)
+        root, _ = structure_of(cursor, lines, source.name)
         layout = self._layout_of(root)
         cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {layout.fault})"
-        causes = link.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)
+        causes = cursor.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)
         faulty = records.sound[np.asarray(causes.is_valid(), bool)]
         records.kinds[faulty] = Kind.UNREADABLE
         self._causes[at] = dict(zip(faulty.tolist(), causes.drop_null().to_pylist(), strict=True))
         return records
 
-    def as_json(self, link: EngineCursor, at: int) -> str:
+    def as_json(self, cursor: EngineCursor, at: int) -> str:
         compact = f"SELECT json({marked('json')}) AS json FROM {_values([self.inputs[at]])}"
         return f"SELECT {unmarked('json')} AS json FROM ({compact})"
 
@@ -212,7 +212,7 @@ class JsonReader(FormatReader):
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
 
     def _calls(
-        self, link: EngineCursor, inputs: Sequence[InputFile]
+        self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for files, alike in _by_compression(inputs):
             extractions = self._layout.extractions

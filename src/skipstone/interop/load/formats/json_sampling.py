@@ -54,19 +54,19 @@ class RowProfile(NamedTuple):
     with_long_numbers: str
 
 
-def profile_rows(link: EngineCursor, values: str, file: str) -> RowProfile:
+def profile_rows(cursor: EngineCursor, values: str, file: str) -> RowProfile:
     """Read the column `json` of `values` to its end. `file` is for messages."""
     sample = f"(FROM {values} LIMIT {_SAMPLE_ROWS})"
-    first, _ = structure_of(link, sample, file)
+    first, _ = structure_of(cursor, sample, file)
     if first.count < _SAMPLE_ROWS:
         return RowProfile(first, values, _long(values))
     if not _is_regular(first):
-        return RowProfile(structure_of(link, values, file)[0], values, _long(values))
-    has_long = bool(link.run(f"SELECT 1 FROM {_long(sample)} LIMIT 1"))
+        return RowProfile(structure_of(cursor, values, file)[0], values, _long(values))
+    has_long = bool(cursor.run(f"SELECT 1 FROM {_long(sample)} LIMIT 1"))
     pattern = _pattern(first, _WITH_LONG_NUMBERS if has_long else _WITH_SHORT_NUMBERS)
     is_known = f"regexp_full_match(json, {literal(pattern)})"
     unknown = f"(SELECT if({is_known}, NULL, json) AS json FROM {values})"
-    others, known = structure_of(link, unknown, file)
+    others, known = structure_of(cursor, unknown, file)
     for each in first.walk():  # the sample stands for the rows like it, in telling maps by counts
         each.count *= max(known // _SAMPLE_ROWS, 1)
     root = merged([first, others])

@@ -113,13 +113,13 @@ def merged(parts: Iterable[Structure]) -> Structure:
     return whole
 
 
-def structure_of(link: EngineCursor, values: str, file: str) -> tuple[Structure, int]:
+def structure_of(cursor: EngineCursor, values: str, file: str) -> tuple[Structure, int]:
     """Return the structure of the column `json` in `values`, and how often it is SQL's NULL.
 
     It stops reading once there are too many keys.
     """
     root, nulls, unchecked = Structure(), 0, 0
-    for batch in link.batches(f"SELECT json_structure({_filled('json')}) FROM {values}"):
+    for batch in cursor.batches(f"SELECT json_structure({_filled('json')}) FROM {values}"):
         nulls += batch.column(0).null_count
         for each in pc.value_counts(batch.column(0).drop_null()).to_pylist():
             try:

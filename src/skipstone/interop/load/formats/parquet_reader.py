@@ -25,7 +25,7 @@ from skipstone.interop.parquet_footers import (
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.types import SqlType
 from skipstone.sql.quoting import exact_path, identifier, literal_list
-from skipstone.store.backend.external_files import is_remote, side_by_side
+from skipstone.store.backend.external_files import in_parallel, is_remote
 from skipstone.write.lossless_cast import cast_unchanged, part_targets
 
 
@@ -45,7 +45,7 @@ def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
 
 class ParquetReader(FormatReader):
     def look_at_heads(self) -> None:
-        kinds = side_by_side(_kind_of, self.inputs, self.inputs[0].name)
+        kinds = in_parallel(_kind_of, self.inputs, self.inputs[0].name)
         self._kinds = {each.path: kind for each, kind in zip(self.inputs, kinds, strict=True)}
 
     def bare_call(self) -> str | None:
@@ -57,21 +57,21 @@ class ParquetReader(FormatReader):
             return None  # for one in S3, `filename` would be a URL of Skipstone's own
         return read_parquet(self._kinds, by_name=False)
 
-    def _own_columns(self, link: EngineCursor) -> Columns:
-        common = self._common_columns(link)
+    def _own_columns(self, cursor: EngineCursor) -> Columns:
+        common = self._common_columns(cursor)
         if len(self._columns_of) > 1:
             check_zones([each for own in self._columns_of.values() for each in own], common)
         return common
 
-    def _common_columns(self, link: EngineCursor) -> Columns:
+    def _common_columns(self, cursor: EngineCursor) -> Columns:
         examples = {kind: path for path, kind in self._kinds.items()}
         self._stored_columns = {
-            kind: link.columns(f"FROM {read_parquet([path])}") or []
+            kind: cursor.columns(f"FROM {read_parquet([path])}") or []
             for kind, path in examples.items()
         }
         self._columns_of = dict(self._stored_columns)
         if not any(kind.durations for kind in examples):
-            return link.columns(f"FROM {read_parquet(examples.values())}") or []
+            return cursor.columns(f"FROM {read_parquet(examples.values())}") or []
         queries = []
         for kind, path in examples.items():
             names = [name for name, _ in self._stored_columns[kind]]
@@ -80,8 +80,8 @@ class ParquetReader(FormatReader):
             )
             aliases = ", ".join(f"c{at}" for at in range(len(names)))
             queries.append(f"SELECT {', '.join(items)} FROM {read_parquet([path])} AS f({aliases})")
-            self._columns_of[kind] = link.columns(queries[-1]) or []
-        return link.columns(" UNION ALL BY NAME ".join(queries)) or []
+            self._columns_of[kind] = cursor.columns(queries[-1]) or []
+        return cursor.columns(" UNION ALL BY NAME ".join(queries)) or []
 
     def _own_value(self, kind: _Kind, at: int) -> str:
         value = without_statistics(f"c{at}") if at in kind.doubtful else f"c{at}"
@@ -90,7 +90,7 @@ class ParquetReader(FormatReader):
         return value if noted is None else with_intervals(value, type_, noted, name)
 
     def _calls(
-        self, link: EngineCursor, inputs: Sequence[InputFile]
+        self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for kind, group in groupby(inputs, lambda each: self._kinds[each.path]):
             alike, names = list(group), [name for name, _ in self._columns_of[kind]]

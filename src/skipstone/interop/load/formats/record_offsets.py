@@ -112,7 +112,7 @@ class Records:
         has_header: bool = False,
         empty: bytes = b"",
     ) -> None:
-        self._bytes, self._spool = source.mapped(), source.spool
+        self._bytes, self._temp_files = source.mapped(), source.temp_files
         self._pattern, self._empty = pattern, empty
         self._start = len(BOM) * (self._bytes[: len(BOM)] == BOM)
         for line in islice(LINE.finditer(self._bytes, self._start), skip):
@@ -148,7 +148,7 @@ class Records:
 
     def copy_of_sound(self) -> str:
         """The path of a file that has only the rows."""
-        with self._spool.writer(path := self._spool.new_path()) as copy:
+        with self._temp_files.writer(path := self._temp_files.new_path()) as copy:
             self.write(copy, self.kinds == Kind.SOUND)
         return path
 

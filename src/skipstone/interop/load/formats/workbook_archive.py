@@ -55,11 +55,11 @@ class Archive:
         self._parts = {each.filename.lower().replace("\\", "/"): each for each in parts}
 
     def sheets(self) -> list[Sheet]:
-        links = {each["Id"]: each["Target"] for each in self._elements(_LINKS, "Relationship")}
+        cursors = {each["Id"]: each["Target"] for each in self._elements(_LINKS, "Relationship")}
         sheets = []
         for each in self._elements(_WORKBOOK, "sheet"):
-            [link] = (value for key, value in each.items() if key.endswith(":id"))
-            part = posixpath.normpath(posixpath.join("xl", links[link])).lstrip("/")
+            [cursor] = (value for key, value in each.items() if key.endswith(":id"))
+            part = posixpath.normpath(posixpath.join("xl", cursors[cursor])).lstrip("/")
             sheets.append(Sheet(each["name"], part, each.get("state", "visible") != "visible"))
         return sheets
 

@@ -42,8 +42,8 @@ class _Copy:
     def __init__(self, source: InputFile, options: FileOptions) -> None:
         self.last_lines: dict[tuple[int, str], int] = {}
         self._starts, self._options = array("q"), options
-        path = source.spool.new_path()
-        with source.open() as file, source.spool.writer(path) as copy:
+        path = source.temp_files.new_path()
+        with source.open() as file, source.temp_files.writer(path) as copy:
             self._write(_rows(file, source.name, options.sheet), copy)
         self.input = replace(source, path=path, format="csv")
 
@@ -75,8 +75,8 @@ class WorkbookReader(CsvReader):
         self.options = replace(self.options, delimiter=",", quote='"', escape=None, null=None)
         super().look_at_heads()
 
-    def _own_columns(self, link: EngineCursor) -> Columns:
-        columns, kinds = super()._own_columns(link), dict[str, set[str]]()
+    def _own_columns(self, cursor: EngineCursor) -> Columns:
+        columns, kinds = super()._own_columns(cursor), dict[str, set[str]]()
         for sheet, (_, layout) in zip(self._sheets, self._given, strict=True):
             for (at, kind), line in sheet.last_lines.items():
                 if kind and at < len(layout.names) and line >= layout.skip + layout.has_header:

@@ -59,7 +59,7 @@ class _Readings(NamedTuple):
 
 
 def given_spellings(
-    link: EngineCursor, source: str, texts: Mapping[str, str], options: FileOptions
+    cursor: EngineCursor, source: str, texts: Mapping[str, str], options: FileOptions
 ) -> dict[str, DateFormats]:
     """For the columns in which a format of the options reads some value."""
     formats = [each for each in (options.date_format, options.timestamp_format) if each]
@@ -75,13 +75,13 @@ def given_spellings(
         names[place]: DateFormats(
             [f for f, is_used in zip(formats, used, strict=True) if is_used], n
         )
-        for place, used, n in link.run(f"{query} WHERE {is_present('cell')} GROUP BY 1")
+        for place, used, n in cursor.run(f"{query} WHERE {is_present('cell')} GROUP BY 1")
         if any(used)
     }
 
 
 def spellings(
-    link: EngineCursor,
+    cursor: EngineCursor,
     source: str,
     texts: Mapping[str, str],
     options: FileOptions,
@@ -91,7 +91,7 @@ def spellings(
 
     Any value that is a date only with the day first, or only with it second, settles its file.
     """
-    found = {name: _readings(link, source, text) for name, text in texts.items()}
+    found = {name: _readings(cursor, source, text) for name, text in texts.items()}
     dates = {
         name: each
         for name, each in found.items()
@@ -133,20 +133,20 @@ def _in_doubt(name: str, readings: _Readings, cause: str, must_be: Collection[st
     )
 
 
-def _readings(link: EngineCursor, source: str, text: str) -> _Readings:
+def _readings(cursor: EngineCursor, source: str, text: str) -> _Readings:
     cells = f"SELECT DISTINCT {trimmed(text)} AS cell FROM ({source})"
     shape = "cell"
     for pattern, mark in _SHAPES.items():
         shape = f"regexp_replace({shape}, '{pattern}', '{mark}', 'g')"
     is_spelled = f"regexp_full_match(cell, {literal(SPELLED_DATE)})"
     rows = f"FROM ({cells}) WHERE {is_spelled}"
-    examples = sorted(each for (each,) in link.run(f"SELECT min(cell) {rows} GROUP BY {shape}"))
+    examples = sorted(each for (each,) in cursor.run(f"SELECT min(cell) {rows} GROUP BY {shape}"))
     both = [sorted({_pattern(each, order) for each in examples}) for order in (True, False)]
     days, months = (_parsed("cell", patterns) for patterns in both)
     counts = ", ".join(
         f"count(*) - count({c})" for c in ("days", "months", "coalesce(days, months)")
     )
-    [(*failures, neither, in_doubt, stray, total)] = link.run(
+    [(*failures, neither, in_doubt, stray, total)] = cursor.run(
         f"SELECT {counts}, min(cell) FILTER (days <> months), "
         "min(cell) FILTER (days IS NULL AND months IS NULL), count(*) "
         f"FROM (SELECT cell, {days} AS days, {months} AS months {rows})"

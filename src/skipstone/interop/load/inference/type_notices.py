@@ -19,7 +19,7 @@ from skipstone.interop.load.inference.value_profile import (
 _log = logging.getLogger("skipstone")
 
 _SAMPLE_ROWS = 256
-_MOST_NOTICES = 10
+_MAX_NOTICES = 10
 _SHOWN_CHARACTERS = 60
 _SHORT_NUMBERS = ValueKinds.INTEGER | ValueKinds.ONE_POINT | ValueKinds.ONE_COMMA
 # The looks that can share a type.
@@ -44,7 +44,7 @@ _EXAMPLE = f"min(cell) FILTER (NOT ({_IS_CODE}))"
 
 
 def report_strays(
-    link: EngineCursor,
+    cursor: EngineCursor,
     source: str,
     texts: Mapping[str, UntypedColumn],
     seen: Mapping[str, ValueKinds],
@@ -65,15 +65,15 @@ def report_strays(
     counts: dict[str, dict[int, int]] = defaultdict(dict)
     examples: dict[tuple[str, int], str | None] = {}
     query = f"SELECT place, looks, count(*), {_EXAMPLE} FROM ({cells}) WHERE {is_present}"
-    for place, looks, count, example in link.run(f"{query} GROUP BY ALL ORDER BY ALL"):
+    for place, looks, count, example in cursor.run(f"{query} GROUP BY ALL ORDER BY ALL"):
         counts[names[place]][looks], examples[names[place], looks] = count, example
     families = [(n, *found) for n in names if (found := _family(counts[n], seen[n], texts[n]))]
-    for name, kind, family in families[:_MOST_NOTICES]:
+    for name, kind, family in families[:_MAX_NOTICES]:
         strays = [examples[name, looks] for looks in counts[name] if not looks & family]
         if not strays:  # they come after the sample
             cells = classified(source, [texts[name].sql], skipping=family & seen[name])
             first = f"FROM ({cells}) WHERE looks & {(family | ABSENT).value} = 0 LIMIT 16"
-            strays = [cell for (cell,) in link.run(f"SELECT {_EXAMPLE} FROM ({first})")]
+            strays = [cell for (cell,) in cursor.run(f"SELECT {_EXAMPLE} FROM ({first})")]
         if stray := next(filter(None, strays), None):
             report_stray(name, kind, stray)
 

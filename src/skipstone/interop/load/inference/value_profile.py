@@ -77,7 +77,7 @@ TEMPORAL = (
 
 
 def profile_columns(
-    link: EngineCursor,
+    cursor: EngineCursor,
     source: str,
     texts: Mapping[str, str],
     seen: Mapping[str, ValueKinds] | None = None,
@@ -91,7 +91,7 @@ def profile_columns(
     rows = _cells(source, texts.values())
     spaced = f"CASE WHEN cell <> given THEN {ValueKinds.SPACED.value} ELSE 0 END"
     query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
-    found = {row[0]: row[1] for row in link.run(query)}
+    found = {row[0]: row[1] for row in cursor.run(query)}
     before = seen or dict.fromkeys(texts, ValueKinds(0))
     return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
 

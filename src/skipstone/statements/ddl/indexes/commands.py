@@ -33,24 +33,24 @@ _REBUILD = "REBUILD INDEX"
 
 
 def create_index(
-    session: TransactionContext, statement: st.CreateIndex, params: Params
+    context: TransactionContext, statement: st.CreateIndex, params: Params
 ) -> StatementResult:
     if statement.or_replace:
         raise NotSupportedError("An index cannot be replaced in one step. DROP INDEX first.")
-    session.transaction.check_writable()
-    table, name = session.namespace.table(statement.table), statement.name[-1]
+    context.transaction.check_writable()
+    table, name = context.namespace.table(statement.table), statement.name[-1]
     if fold_case(name) == fold_case(table.name):
         raise ProgrammingError("An index cannot have the name of its table.")
-    aggregate = aggregates.find_aggregate(session.namespace, statement.name, statement.table)
-    other = aggregate or _namesake(session.snapshot, table, name)
+    aggregate = aggregates.find_aggregate(context.namespace, statement.name, statement.table)
+    other = aggregate or _namesake(context.snapshot, table, name)
     if statement.if_not_exists and other:
         return StatementResult()
     if aggregate or (other and statement.kind == aggregates.KIND):
         raise ProgrammingError(f'Table "{table.name}" already has an index named "{name}".')
     if statement.kind == aggregates.KIND:
-        return aggregates.create_aggregate(session, table, statement)
-    table = _flushed(session, statement.table)
-    index, old = define_index(session, table, statement), _namesake(session.snapshot, table, name)
+        return aggregates.create_aggregate(context, table, statement)
+    table = _flushed(context, statement.table)
+    index, old = define_index(context, table, statement), _namesake(context.snapshot, table, name)
     if statement.if_not_exists and old:  # the flush has moved on to a later version
         return StatementResult()
     if old and old == replace(index, id=old.id, inherited=True):
@@ -66,22 +66,22 @@ def create_index(
         _check_free(snapshot.after(Change("", remove=gone), snapshot.version), table, index)
         return Change("CREATE INDEX", [index], gone)
 
-    session.transaction.apply(step)
-    session.rewriter.build(Layout.of_index(table, index), "CREATE INDEX")
-    return receipt(session, Layout.of_index(table, index))
+    context.transaction.apply(step)
+    context.rewriter.build(Layout.of_index(table, index), "CREATE INDEX")
+    return receipt(context, Layout.of_index(table, index))
 
 
 def rebuild_index(
-    session: TransactionContext, statement: st.RebuildIndex, params: Params
+    context: TransactionContext, statement: st.RebuildIndex, params: Params
 ) -> StatementResult:
     """It ends a deferral, for the partitions that it names, and applies IDXPROPERTIES."""
-    session.transaction.check_writable()
-    if view := aggregates.find_aggregate(session.namespace, statement.name, statement.table):
-        return aggregates.rebuild_aggregate(session, view)
-    table = find_index(session.namespace, statement.name, statement.table)[0]
-    _flushed(session, (table.schema, table.name))
-    table, old = find_index(session.namespace, statement.name, statement.table)
-    choice, new = chosen(session, table, statement.partition), replace(old, only_for=None)
+    context.transaction.check_writable()
+    if view := aggregates.find_aggregate(context.namespace, statement.name, statement.table):
+        return aggregates.rebuild_aggregate(context, view)
+    table = find_index(context.namespace, statement.name, statement.table)[0]
+    _flushed(context, (table.schema, table.name))
+    table, old = find_index(context.namespace, statement.name, statement.table)
+    choice, new = chosen(context, table, statement.partition), replace(old, only_for=None)
     if choice and not old.is_summary:
         raise NotSupportedError("A copy spans the partitions, so it is rebuilt as a whole.")
     if choice and old.only_for is not None:
@@ -90,26 +90,26 @@ def rebuild_index(
         options = handlers_options(old.kind, old.hive.properties)
         # Under a new id, so that no summary that was built otherwise can come back.
         new = new if options == old.options else replace(new, id=new_id(), options=options)
-    _redefine(session, _REBUILD, table, old, new)
+    _redefine(context, _REBUILD, table, old, new)
     layout = Layout.of_index(table, new)
     if layout.is_summary:
-        cubes = session.snapshot.contents(table).own.cubes
-        session.rewriter.summarize(
+        cubes = context.snapshot.table_data(table).own.cubes
+        context.rewriter.summarize(
             layout, [c for c in cubes if is_chosen(c.partition, choice)], _REBUILD
         )
     else:
-        session.rewriter.rebuild(layout, _REBUILD)
-    return receipt(session, layout)
+        context.rewriter.rebuild(layout, _REBUILD)
+    return receipt(context, layout)
 
 
 def set_properties(
-    session: TransactionContext, statement: st.SetIndexProperties, params: Params
+    context: TransactionContext, statement: st.SetIndexProperties, params: Params
 ) -> StatementResult:
-    session.transaction.check_writable()
-    if view := aggregates.find_aggregate(session.namespace, statement.name, statement.table):
-        aggregates.set_aggregate_properties(session, view, statement.properties)
+    context.transaction.check_writable()
+    if view := aggregates.find_aggregate(context.namespace, statement.name, statement.table):
+        aggregates.set_aggregate_properties(context, view, statement.properties)
         return StatementResult()
-    table, index = find_index(session.namespace, statement.name, statement.table)
+    table, index = find_index(context.namespace, statement.name, statement.table)
     if index.hive is None:
         raise NotSupportedError(
             f'Index "{index.name}" was not created in Hive\'s form, so it has no IDXPROPERTIES.'
@@ -119,17 +119,17 @@ def set_properties(
         Layout.of_index(table, replace(index, options=handlers_options(index.kind, properties)))
     )
     new = replace(index, hive=replace(index.hive, properties=properties))
-    _redefine(session, "ALTER INDEX", table, index, new)
+    _redefine(context, "ALTER INDEX", table, index, new)
     return StatementResult()
 
 
-def drop_index(session: TransactionContext, statement: st.Drop) -> None:
-    session.transaction.check_writable()
-    namespace = session.namespace
+def drop_index(context: TransactionContext, statement: st.Drop) -> None:
+    context.transaction.check_writable()
+    namespace = context.namespace
     if statement.if_exists and statement.table and not namespace.find(statement.table):
         return
     if view := aggregates.find_aggregate(namespace, statement.name, statement.table):
-        aggregates.drop_aggregate(session, view, statement.cascade)
+        aggregates.drop_aggregate(context, view, statement.cascade)
         return
     if statement.if_exists and not indexes_named(namespace, statement.name, statement.table)[0]:
         return
@@ -141,11 +141,11 @@ def drop_index(session: TransactionContext, statement: st.Drop) -> None:
             raise ConflictError(f'Another transaction has dropped the index "{index.name}".')
         return Change("DROP INDEX", remove=_parts_of(snapshot, table, now))
 
-    session.transaction.apply(step)
+    context.transaction.apply(step)
 
 
 def _redefine(
-    session: TransactionContext, operation: str, table: Table, old: Index, new: Index
+    context: TransactionContext, operation: str, table: Table, old: Index, new: Index
 ) -> None:
     def step(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
@@ -154,7 +154,7 @@ def _redefine(
         gone = [old] if new.id == old.id else _parts_of(snapshot, table, old)
         return None if new == old else Change(operation, [new], gone)
 
-    session.transaction.apply(step, always=True)
+    context.transaction.apply(step, always=True)
 
 
 def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
@@ -170,15 +170,19 @@ def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
             )
 
 
-def _flushed(session: TransactionContext, name: Name) -> Table:
+def _flushed(context: TransactionContext, name: Name) -> Table:
     """An index is built from cubes, so a lone statement first has the log turned into one."""
-    table, transaction = session.namespace.table(name), session.transaction
+    table, transaction = context.namespace.table(name), context.transaction
     if table.external:
-        catch_up_all(session, [table])
-    if session.is_lone and not transaction.holds_lock and session.snapshot.contents(table).log:
-        session.workspace.upkeep.flush(table)
-        transaction.restart(session.lake.catalog.snapshot())
-    return session.namespace.table(name)
+        catch_up_all(context, [table])
+    if (
+        context.is_autocommit
+        and not transaction.holds_lock
+        and context.snapshot.table_data(table).log
+    ):
+        context.connection_state.compactor.flush(table)
+        transaction.restart(context.lake.catalog.snapshot())
+    return context.namespace.table(name)
 
 
 def _namesake(snapshot: Snapshot, table: Table, name: str) -> Index | None:
@@ -187,4 +191,4 @@ def _namesake(snapshot: Snapshot, table: Table, name: str) -> Index | None:
 
 
 def _parts_of(snapshot: Snapshot, table: Table, index: Index) -> list[MetadataEntry]:
-    return [index, *snapshot.contents(table).parts_of_index(index.id)]
+    return [index, *snapshot.table_data(table).parts_of_index(index.id)]

@@ -11,7 +11,7 @@ from skipstone.common.identifiers import Name, fold_case, new_id
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
 from skipstone.index.handler import SummaryHandler
 from skipstone.index.registry import check_index, handler_of, options_of
-from skipstone.maintain.compaction.summary_builder import check_semantics
+from skipstone.maintain.compaction.summary_builder import check_expr_settings
 from skipstone.model.schema.definitions import (
     Column,
     ExpressionKey,
@@ -56,9 +56,9 @@ _log = logging.getLogger("skipstone")
 _NUMBERS = (TypeFamily.NUMBER, TypeFamily.FLOAT, TypeFamily.BOOLEAN)
 
 
-def define_index(session: TransactionContext, table: Table, statement: CreateIndex) -> Index:
+def define_index(context: TransactionContext, table: Table, statement: CreateIndex) -> Index:
     is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
-    found = [_key(session, table, key) for key in statement.keys]
+    found = [_key(context, table, key) for key in statement.keys]
     columns = [each.column if isinstance(each, ExpressionKey) else each for each in found]
     for column in columns:
         _check_key(column, is_summary, columns)
@@ -73,9 +73,9 @@ def define_index(session: TransactionContext, table: Table, statement: CreateInd
         is_advised=statement.is_advised,
     )  # fmt: skip
     if statement.hive:
-        index = _with_hive_clauses(session, table, index, statement.hive)
+        index = _with_hive_clauses(context, table, index, statement.hive)
     check_index(Layout.of_index(table, index))
-    check_semantics(session.engine, Layout.of_index(table, index))
+    check_expr_settings(context.engine, Layout.of_index(table, index))
     return index
 
 
@@ -124,21 +124,21 @@ def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None
         raise NotSupportedError(f'A summary cannot be on "{column.name}": it is {what}.')
 
 
-def _key(session: TransactionContext, table: Table, key: SortKeySpec) -> Column | ExpressionKey:
+def _key(context: TransactionContext, table: Table, key: SortKeySpec) -> Column | ExpressionKey:
     if not key.is_expression:
         return table.column(key.column)
-    term = _term(session, table, key.column)
-    if isinstance(term, Column):
-        return term
-    inputs = {by_id(column): column for column in leaves(term)}
+    expr = _expr(context, table, key.column)
+    if isinstance(expr, Column):
+        return expr
+    inputs = {by_id(column): column for column in leaves(expr)}
     types = {name: column.type for name, column in inputs.items()}
 
     def type_of(part: Expr) -> SqlType:
-        found = session.outlook.evaluator.type_of(_sql(part), types, None)
-        return found or _raise_duckdbs_error(session, table, key.column)
+        found = context.planner_state.evaluator.type_of(_sql(part), types, None)
+        return found or _raise_duckdbs_error(context, table, key.column)
 
     zone = None
-    for part in parts_of(term):
+    for part in parts_of(expr):
         type_, given = (
             type_of(part),
             map(type_of, part.arguments if isinstance(part, FunctionExpr) else ()),
@@ -150,25 +150,25 @@ def _key(session: TransactionContext, table: Table, key: SortKeySpec) -> Column 
         is_number = space is not None and space.family in _NUMBERS
         opens_variant = any(each.id == "variant" for each in given) and type_.id != "variant"
         if "TIME ZONE" in type_.text or (opens_variant and not is_number):
-            zone = session.engine.semantics.timezone
-    check_storable(key.column, type_of(term))
-    column = computed_column(key.column, type_of(term), _sql(term), zone)
+            zone = context.engine.expr_settings.timezone
+    check_storable(key.column, type_of(expr))
+    column = computed_column(key.column, type_of(expr), _sql(expr), zone)
     return ExpressionKey(
-        column, _sql(term), tuple((c.id, c.type.text) for c in inputs.values()), zone
+        column, _sql(expr), tuple((c.id, c.type.text) for c in inputs.values()), zone
     )
 
 
-def _sql(term: Expr) -> str:
-    return "".join(map(str, pieces_of(term, by_id)))
+def _sql(expr: Expr) -> str:
+    return "".join(map(str, pieces_of(expr, by_id)))
 
 
-def _term(session: TransactionContext, table: Table, text: str) -> Expr:
+def _expr(context: TransactionContext, table: Table, text: str) -> Expr:
     query = f"SELECT {text}\n"
-    with session.engine.link() as link:
-        node = link.parse(query)
+    with context.engine.cursor() as cursor:
+        node = cursor.parse(query)
     if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
-        _raise_duckdbs_error(session, table, text)
-    reader = ExprBuilder(lambda each: read_operand(each, SourceText(query)), session.engine.is_pure)
+        _raise_duckdbs_error(context, table, text)
+    reader = ExprBuilder(lambda each: read_operand(each, SourceText(query)), context.engine.is_pure)
 
     def column(name: tuple[str, ...]) -> Expr:
         is_qualified = len(name) > 1 and fold_case(name[0]) == fold_case(table.name)
@@ -177,38 +177,38 @@ def _term(session: TransactionContext, table: Table, text: str) -> Expr:
         )
         return with_fields(table.column(first), fields)
 
-    term = substituted(reader.read(node["select_list"][0]), column)
+    expr = substituted(reader.read(node["select_list"][0]), column)
     pieces = [
-        piece for part in parts_of(term) if isinstance(part, ConstantExpr) for piece in part.pieces
+        piece for part in parts_of(expr) if isinstance(part, ConstantExpr) for piece in part.pieces
     ]
     has_parameter = any(isinstance(piece, Parameter) for piece in pieces)
-    if not is_whole(term) or not leaves(term) or reads_clock(term) or has_parameter:
-        _bind(session, table, text)
+    if not is_whole(expr) or not leaves(expr) or reads_clock(expr) or has_parameter:
+        _bind(context, table, text)
         raise NotSupportedError(
             f"An index cannot be on {text}. An expression must be of the row's columns, through "
             "DuckDB's own functions, and always give the same value."
         )
-    return term
+    return expr
 
 
-def _raise_duckdbs_error(session: TransactionContext, table: Table, text: str) -> NoReturn:
-    _bind(session, table, text)
+def _raise_duckdbs_error(context: TransactionContext, table: Table, text: str) -> NoReturn:
+    _bind(context, table, text)
     raise ProgrammingError(f"{text} is neither a column nor an expression that can be a key.")
 
 
-def _bind(session: TransactionContext, table: Table, text: str) -> None:
-    session.mirrored.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
+def _bind(context: TransactionContext, table: Table, text: str) -> None:
+    context.mirrored.check(f"SELECT {subquery(text)} FROM {full_name(table)}", None)
 
 
 def _with_hive_clauses(
-    session: TransactionContext, table: Table, index: Index, given: HiveIndex
+    context: TransactionContext, table: Table, index: Index, given: HiveIndex
 ) -> Index:
     if not index.is_summary and (given.table or given.partition_by or given.location):
         raise NotSupportedError(
             f"A {index.kind} index is a copy, and takes no IN TABLE, PARTITIONED BY or LOCATION."
         )
     name = given.table or ()
-    if len(name) > 1 and fold_case(session.namespace.schema_for_new(name)) != fold_case(
+    if len(name) > 1 and fold_case(context.namespace.schema_for_new(name)) != fold_case(
         table.schema
     ):
         raise NotSupportedError("An index table must be in the database of its table.")
@@ -224,7 +224,7 @@ def _with_hive_clauses(
     location = given.location and os.path.realpath(
         checked_destination(given.location, only_adds=True)
     )
-    if location and session.lake.storage.is_staged:
+    if location and context.lake.storage.is_staged:
         raise NotSupportedError("An index of an encrypted lake, or of one in S3, has no LOCATION.")
     hive = HiveClauses(
         given.table[-1] if given.table else default_name(table, index.name),

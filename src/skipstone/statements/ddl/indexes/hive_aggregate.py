@@ -45,14 +45,14 @@ def find_aggregate(namespace: Namespace, name: Name, on: Name | None) -> View | 
     return found[0] if found else None
 
 
-def aggregate_view(session: TransactionContext, table: Table, statement: CreateIndex) -> View:
+def aggregate_view(context: TransactionContext, table: Table, statement: CreateIndex) -> View:
     hive = statement.hive
     if hive is None:
         raise NotSupportedError("Use CREATE MATERIALIZED VIEW, or Hive's form with AS 'aggregate'.")
     if hive.location or any(key.is_expression for key in statement.keys):
         raise NotSupportedError("An aggregate index takes no LOCATION, and only columns as keys.")
     if len(hive.table or ()) > 1 and fold_case(
-        session.namespace.schema_for_new(hive.table or ())
+        context.namespace.schema_for_new(hive.table or ())
     ) != fold_case(table.schema):
         raise NotSupportedError("An index table must be in the database of its table.")
     keys = columns_named(table, [key.column for key in statement.keys])
@@ -68,38 +68,38 @@ def aggregate_view(session: TransactionContext, table: Table, statement: CreateI
     view = View(
         new_id(), table.schema, name, _query(table, index), (), Materialization((), index=index)
     )
-    check_view(session, view)
+    check_view(context, view)
     return view
 
 
 def create_aggregate(
-    session: TransactionContext, table: Table, statement: CreateIndex
+    context: TransactionContext, table: Table, statement: CreateIndex
 ) -> StatementResult:
-    view = aggregate_view(session, table, statement)
-    if other := occupant(session.snapshot, view.schema, view.name, "", if_not_exists=True):
+    view = aggregate_view(context, table, statement)
+    if other := occupant(context.snapshot, view.schema, view.name, "", if_not_exists=True):
         raise ProgrammingError(f'The name "{other.name}" is in use. IN TABLE can give another.')
-    view = define(session, view, operation="CREATE INDEX")
+    view = define(context, view, operation="CREATE INDEX")
     is_deferred = view.index is not None and view.index.is_deferred
     return (
-        StatementResult() if is_deferred else refresh_now(session, view, operation="CREATE INDEX")
+        StatementResult() if is_deferred else refresh_now(context, view, operation="CREATE INDEX")
     )
 
 
-def rebuild_aggregate(session: TransactionContext, view: View) -> StatementResult:
+def rebuild_aggregate(context: TransactionContext, view: View) -> StatementResult:
     """All of it, whatever partition is named. It applies IDXPROPERTIES."""
-    table, index = _parts(session, view)
+    table, index = _parts(context, view)
     new = replace(view, id=new_id(), sql=_query(table, index))
     new = replace(new, materialization=Materialization((), index=replace(index, is_deferred=False)))
-    check_view(session, new)
+    check_view(context, new)
     return refresh_now(
-        session, define(session, new, view, "REBUILD INDEX"), operation="REBUILD INDEX"
+        context, define(context, new, view, "REBUILD INDEX"), operation="REBUILD INDEX"
     )
 
 
-def set_aggregate_properties(session: TransactionContext, view: View, properties: Options) -> None:
-    table, index = _parts(session, view)
+def set_aggregate_properties(context: TransactionContext, view: View, properties: Options) -> None:
+    table, index = _parts(context, view)
     index = replace(index, properties={**index.properties, **properties})
-    check_view(session, replace(view, sql=_query(table, index)))
+    check_view(context, replace(view, sql=_query(table, index)))
 
     def step(snapshot: Snapshot) -> Change:
         now = parts_to_remove(snapshot, view)[0]
@@ -107,18 +107,18 @@ def set_aggregate_properties(session: TransactionContext, view: View, properties
         new = replace(now, materialization=replace(now.materialization, index=index))
         return Change("ALTER INDEX", [new], [now])
 
-    session.transaction.apply(step)
+    context.transaction.apply(step)
 
 
-def drop_aggregate(session: TransactionContext, view: View, cascades: bool) -> None:
-    session.transaction.apply(
+def drop_aggregate(context: TransactionContext, view: View, cascades: bool) -> None:
+    context.transaction.apply(
         lambda now: cascaded(now, Change("DROP INDEX", remove=parts_to_remove(now, view)), cascades)
     )
 
 
-def _parts(session: TransactionContext, view: View) -> tuple[Table, AggregateIndex]:
+def _parts(context: TransactionContext, view: View) -> tuple[Table, AggregateIndex]:
     assert view.index is not None
-    table = session.snapshot.definitions.table(view.index.table_id)
+    table = context.snapshot.definitions.table(view.index.table_id)
     assert table is not None
     return table, view.index
 

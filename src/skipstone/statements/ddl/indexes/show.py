@@ -25,18 +25,18 @@ _SHOWN = {
 
 
 def show_indexes(
-    session: TransactionContext, statement: st.ShowIndexes, params: Params
+    context: TransactionContext, statement: st.ShowIndexes, params: Params
 ) -> StatementResult:
-    definitions, name = session.seen.definitions, statement.table
-    tables = [session.namespace.table(name)] if name else session.readable(definitions.tables)
+    definitions, name = context.seen.definitions, statement.table
+    tables = [context.namespace.table(name)] if name else context.readable(definitions.tables)
     shown = {each.index_id: each.name for each in definitions.index_tables}
     rows = []
     for table in tables:
-        contents = session.seen.contents(table)
+        table_data = context.seen.table_data(table)
         for layout, index in zip(
             definitions.index_layouts(table), definitions.indexes(table), strict=True
         ):
-            comment, total = index.hive and index.hive.comment, contents.live_rows
+            comment, total = index.hive and index.hive.comment, table_data.live_rows
             names = (
                 index.name,
                 table.name,
@@ -45,10 +45,10 @@ def show_indexes(
                 index.kind,
                 comment,
             )
-            coverage = (
-                _covered_rows(layout, contents) / total if total else float(layout.is_kept_up())
+            refresh_state = (
+                _covered_rows(layout, table_data) / total if total else float(layout.is_kept_up())
             )
-            rows.append((*names, _sizes(layout, contents)[2], coverage))
+            rows.append((*names, _sizes(layout, table_data)[2], refresh_state))
         for view, own in aggregates.aggregates_of(definitions, table):
             names = (
                 own.name,
@@ -58,39 +58,39 @@ def show_indexes(
                 aggregates.KIND,
                 own.comment,
             )
-            size = session.snapshot.contents(view).own.bytes
-            rows.append((*names, size, _share_in_view(session, view)))
-    return session.report(_SHOWN, rows)
+            size = context.snapshot.table_data(view).own.bytes
+            rows.append((*names, size, _share_in_view(context, view)))
+    return context.report(_SHOWN, rows)
 
 
 def show_properties(
-    session: TransactionContext, statement: st.ShowIndexProperties, params: Params
+    context: TransactionContext, statement: st.ShowIndexProperties, params: Params
 ) -> StatementResult:
-    view = aggregates.find_aggregate(session.namespace, statement.name, statement.table)
+    view = aggregates.find_aggregate(context.namespace, statement.name, statement.table)
     if view and view.index:
         found = view.index.properties
     else:
-        found = _properties(find_index(session.namespace, statement.name, statement.table)[1])
+        found = _properties(find_index(context.namespace, statement.name, statement.table)[1])
     rows = [(name, str(value)) for name, value in found.items()]
-    return session.report({"name": VARCHAR, "value": VARCHAR}, rows)
+    return context.report({"name": VARCHAR, "value": VARCHAR}, rows)
 
 
 def explain(
-    session: TransactionContext, explained: st.ExplainIndex, params: Params
+    context: TransactionContext, explained: st.ExplainIndex, params: Params
 ) -> StatementResult:
     """It checks the statement, and says what that would do."""
-    statement, namespace = explained.statement, session.namespace
+    statement, namespace = explained.statement, context.namespace
     if isinstance(statement, st.ShowIndexes):
         owner = (
             f'table "{namespace.table(statement.table).name}"' if statement.table else "the lake"
         )
         text = f"Lists the indexes of {owner}, from the catalog."
-    elif view := _aggregate(session, statement):
+    elif view := _aggregate(context, statement):
         text = f"Stores the materialized view {view.name}: {view.sql}"
     else:
         if isinstance(statement, st.CreateIndex):
             table = namespace.table(statement.table)
-            index, verb = define_index(session, table, statement), "Creates"
+            index, verb = define_index(context, table, statement), "Creates"
         else:
             assert isinstance(statement, st.RebuildIndex)
             (table, index), verb = (
@@ -99,13 +99,13 @@ def explain(
             )
         keys, rows = (
             Layout.of_index(table, index).key_text,
-            session.snapshot.contents(table).live_rows,
+            context.snapshot.table_data(table).live_rows,
         )
         text = f"{verb} index {index.name} ({index.kind} on {keys}), over {rows:,} rows."
         if isinstance(statement, st.CreateIndex) and index.only_for is not None:
             text += " It is empty until REBUILD."
     columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
-    return StatementResult(session.engine.constant_rows(columns, [("index", text)]), is_text=True)
+    return StatementResult(context.engine.constant_rows(columns, [("index", text)]), is_text=True)
 
 
 def _properties(index: Index) -> st.Options:
@@ -118,42 +118,42 @@ def _properties(index: Index) -> st.Options:
     }
 
 
-def _aggregate(session: TransactionContext, statement: st.Statement) -> View | None:
+def _aggregate(context: TransactionContext, statement: st.Statement) -> View | None:
     if isinstance(statement, st.RebuildIndex):
-        return aggregates.find_aggregate(session.namespace, statement.name, statement.table)
+        return aggregates.find_aggregate(context.namespace, statement.name, statement.table)
     if isinstance(statement, st.CreateIndex) and statement.kind == aggregates.KIND:
         return aggregates.aggregate_view(
-            session, session.namespace.table(statement.table), statement
+            context, context.namespace.table(statement.table), statement
         )
     return None
 
 
-def _share_in_view(session: TransactionContext, view: View) -> float:
-    if isinstance(lags := session.views.lags(view, session.seen), str):
+def _share_in_view(context: TransactionContext, view: View) -> float:
+    if isinstance(lags := context.views.lags(view, context.seen), str):
         return 0.0
     return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 
 
-def _summed_up(index: Layout, contents: TableData) -> list[tuple[Cube, Summary]]:
-    summaries = contents.summaries.get(index.id, {})
-    return [(cube, summaries[cube.id]) for cube in contents.own.cubes if cube.id in summaries]
+def _summed_up(index: Layout, table_data: TableData) -> list[tuple[Cube, Summary]]:
+    summaries = table_data.summaries.get(index.id, {})
+    return [(cube, summaries[cube.id]) for cube in table_data.own.cubes if cube.id in summaries]
 
 
-def _covered_rows(index: Layout, contents: TableData) -> int:
+def _covered_rows(index: Layout, table_data: TableData) -> int:
     if index.is_summary:
-        return sum(contents.dead.live_in(cube) for cube, _ in _summed_up(index, contents))
-    return contents.dead.live_between(0, contents.cubes(index.id).end_row)
+        return sum(table_data.deleted.live_in(cube) for cube, _ in _summed_up(index, table_data))
+    return table_data.deleted.live_between(0, table_data.cubes(index.id).end_row)
 
 
-def _sizes(index: Layout, contents: TableData) -> tuple[int, int, int]:
+def _sizes(index: Layout, table_data: TableData) -> tuple[int, int, int]:
     """Its rows, files and bytes."""
     if index.is_summary:
-        pairs = _summed_up(index, contents)
+        pairs = _summed_up(index, table_data)
         return sum(cube.rows for cube, _ in pairs), len(pairs), sum(each.size for _, each in pairs)
-    cubes = contents.cubes(index.id)
+    cubes = table_data.cubes(index.id)
     return cubes.rows, cubes.files, cubes.bytes
 
 
-def receipt(session: TransactionContext, layout: Layout) -> StatementResult:
-    row = (layout.name, layout.kind, *_sizes(layout, session.snapshot.contents(layout.table)))
-    return StatementResult(session.engine.constant_rows(_BUILT, [row]), is_receipt=True)
+def receipt(context: TransactionContext, layout: Layout) -> StatementResult:
+    row = (layout.name, layout.kind, *_sizes(layout, context.snapshot.table_data(layout.table)))
+    return StatementResult(context.engine.constant_rows(_BUILT, [row]), is_receipt=True)
