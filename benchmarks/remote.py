@@ -15,7 +15,7 @@ from workload import COPIES, queries
 import skipstone
 from skipstone.store.crypto.root_keys import write_key_file
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import servers
 from proxies import S3Proxy, in_sequence
 

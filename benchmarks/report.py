@@ -1,4 +1,4 @@
-"""Figures as the lines of docs/benchmarks.md."""
+"""Figures as the lines of docs/operations/benchmarks.md."""
 
 Figures = list[tuple[str, str]]
 

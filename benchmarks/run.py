@@ -1,4 +1,4 @@
-"""Runs the systems side by side, and prints the tables of docs/benchmarks.md."""
+"""Runs the systems side by side, and prints the tables of docs/operations/benchmarks.md."""
 
 import argparse
 import tempfile

@@ -17,8 +17,8 @@ from workload import Query
 
 import skipstone
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from endpoint import Server, add_users, make_certificate
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+from server_process import Server, add_users, make_certificate
 
 _ACCOUNTS = "one", "two"
 _PROCESSES, _THREADS = 4, 8

@@ -12,7 +12,7 @@ from tpch_parameters import variants
 
 import skipstone
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 from oracle import comparable
 
 TABLES = "lineitem", "orders", "part", "partsupp", "supplier", "customer", "nation", "region"

@@ -18,10 +18,10 @@ from tpch import TABLES, texts_in
 
 import skipstone
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
 import servers
 from oracle import comparable
-from workers import report
+from shared_workers import report
 
 MODELLED = (8, 16, 32, 64, 128)
 

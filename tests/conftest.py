@@ -4,11 +4,11 @@ from functools import cache
 
 import pytest
 import servers
-from cloud import Cloud
-from endpoint import Account, Server, make_certificate
-from hundred import ROWS
+from many_files_table import ROWS
 from oracle import Twins
-from workers import Workers
+from s3_lake import Cloud
+from server_process import Account, Server, make_certificate
+from shared_workers import Workers
 
 import skipstone
 from skipstone.store.crypto.root_keys import write_key_file

@@ -1,4 +1,7 @@
-"""Hashes of whole arrays. They are stored, so they must never change; docs/format.md has them."""
+"""Hashes of whole arrays.
+
+They are stored, so they must never change. docs/internals/storage-format.md defines them.
+"""
 
 import numpy as np
 import pyarrow as pa

@@ -1,4 +1,7 @@
-"""The JSON in which schemas, tables, views and indexes are stored. docs/format.md describes it."""
+"""The JSON in which schemas, tables, views and indexes are stored.
+
+docs/internals/storage-format.md describes it.
+"""
 
 from typing import Any
 

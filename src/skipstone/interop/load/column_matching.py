@@ -1,4 +1,4 @@
-"""Which column of a table a name in a file means."""
+"""Matches the names of a file's columns to those of a table."""
 
 from collections.abc import Sequence
 

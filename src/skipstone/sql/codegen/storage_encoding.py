@@ -1,7 +1,7 @@
 """Each type's one lossless form in Parquet, as SQL that converts to it and back.
 
 Left to itself, DuckDB would store HUGEINT as DOUBLE, cut INTERVAL to milliseconds and drop the
-offset of TIMETZ. docs/format.md lists the forms.
+offset of TIMETZ. docs/internals/storage-format.md lists the forms.
 """
 
 import re

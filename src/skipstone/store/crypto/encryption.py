@@ -1,4 +1,4 @@
-"""Encrypted files, of which any range can be read. docs/format.md describes them.
+"""Encrypted files, of which any range can be read. docs/internals/storage-format.md describes them.
 
     block 0 | block 1 | ... | the table key's id, and the file's own key wrapped by that
 

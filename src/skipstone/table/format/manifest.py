@@ -1,4 +1,7 @@
-"""A manifest as bytes: an Arrow IPC stream of one row. docs/format.md describes it."""
+"""Serializes a manifest as an Arrow IPC stream of one row.
+
+docs/internals/storage-format.md describes it.
+"""
 
 from __future__ import annotations
 

@@ -1,0 +1,116 @@
+"""The examples in the README and the docs run, and the stored format is as described."""
+
+import re
+import shlex
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from server_process import Server
+
+import skipstone
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+NAMED = {page.name: page for page in PAGES}
+
+
+def examples(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if examples(p, "python")], ids=lambda p: p.name)
+def test_python_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for example in examples(page, "python"):
+        exec(compile(example, page.name, "exec"), names)
+    names["db"].close()
+    printed = without_figures(capsys.readouterr().out)
+    for output in examples(page, "text"):
+        assert without_figures(output) in printed
+
+
+def without_figures(text):
+    return re.sub(r"[0-9][0-9.,]*", "#", text)
+
+
+def test_sql_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with skipstone.connect("lake") as db:
+        for example in examples(NAMED["sql.md"], "sql"):
+            db.sql(example)
+        assert db.sql("SELECT count(*) FROM shop.sales").fetchall() == [(4,)]
+
+
+def test_examples_of_skipping_and_hive(db, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for page in ("skipping.md", "hive.md"):
+        for example in examples(NAMED[page], "sql"):
+            db.sql(example)
+    assert db.sql("SELECT id FROM web.web__hits_by_id__ ORDER BY id").fetchall() == [(3,), (4,)]
+
+
+def test_examples_of_views_and_advice(db):
+    for page in ("views.md", "advisor.md"):
+        for example in examples(NAMED[page], "sql"):
+            db.sql(example)
+    query = "SELECT month(placed), avg(amount) FROM orders WHERE placed >= '2025-02-01' GROUP BY 1"
+    assert db.sql(query).scans[0].source == "daily"
+
+
+def test_a_bloom_is_stored_as_described(db, lake):
+    """Its hashes are stored, so a change to them would lose rows of existing lakes."""
+    golden, top = 0x9E3779B97F4A7C15, 2**64
+
+    def mix(n):
+        n = (n % top ^ n % top >> 30) * 0xBF58476D1CE4E5B9 % top
+        n = (n ^ n >> 27) * 0x94D049BB133111EB % top
+        return n ^ n >> 31
+
+    db.sql("CREATE TABLE t AS SELECT -5 k, 'ten bytes!' s; CREATE INDEX i ON t USING bloom (k, s)")
+    words = (int.from_bytes(part, "little") for part in (b"ten byte", b"s!"))
+    text = mix(10 + sum(mix(word + mix(j + golden)) for j, word in enumerate(words)))
+    bits = {mix(mix(-5 + golden) * golden + text + i * golden) % 16 for i in range(1, 10)}
+    [path] = lake.glob("data/*/summary.bin")
+    assert (
+        path.read_bytes()[:6] == sum(1 << bit for bit in bits).to_bytes(2, "little") + b"\2\0\0\0"
+    )
+
+
+def test_examples_of_changes(db):
+    for example in examples(NAMED["changes.md"], "sql"):
+        db.sql(example)
+    assert db.sql("FROM goods ORDER BY ALL").fetchall() == [("jam", 5), ("rye", 9), ("tea", 4)]
+
+
+def test_examples_of_keys_and_compaction(db):
+    for page in ("keys.md", "compaction.md"):
+        for example in examples(NAMED[page], "sql"):
+            db.sql(example)
+    assert db.sql("FROM stock WHERE shop = 1 ORDER BY item").fetchall() == [
+        (1, "jam", 5, None),
+        (1, "tea", 7, "green"),
+    ]
+    assert db.sql("SELECT day(seen), hits, first_by FROM visits").fetchall() == [(2, 7, "app")]
+    assert db.sql("SHOW PARTITIONS trips").fetchone() == ("city=Lima/started_month=2024-06",)
+
+
+def test_examples_of_accounts(db):
+    for example in examples(NAMED["accounts.md"], "sql"):
+        db.sql(example)
+    assert [row[2] for row in db.sql("SHOW GRANTS TO intern")] == ["SELECT", "ROLE"]
+
+
+def test_examples_of_the_server(db, lake):
+    [commands], programs = (examples(NAMED["server.md"], each) for each in ("sh", "py"))
+    db.sql(shlex.split(commands)[3])
+    with closing(Server(lake)) as server:
+        exec("".join(programs).replace("grpc://127.0.0.1:8815", server.url), {})
+    assert db.sql("SELECT born FROM people").fetchall() == [(1815,)]
+
+
+def test_links():
+    for page in PAGES:
+        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page, target)

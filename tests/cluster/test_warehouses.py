@@ -1,0 +1,196 @@
+"""A warehouse's life: its statements, its caches, slow workers, and interruptions."""
+
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+from shared_workers import is_alive, report, wait_until
+
+import skipstone
+
+TABLE = "CREATE TABLE t WITH (file_rows = 2048) AS SELECT i FROM range(204800) r(i)"
+SUM = "SELECT sum(i), count(*) FROM t WHERE i % 3 < 3"
+TOTALS = [(sum(range(204800)), 204800)]
+ENDLESS = "SELECT count(*) FROM t a, t b, t c WHERE hash(a.i + b.i, c.i) = 1"
+
+
+def state(db):
+    return [row[:5] for row in db.sql("SHOW WAREHOUSES").fetchall()]
+
+
+@contextmanager
+def stopped(process):
+    os.kill(process, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(process, signal.SIGCONT)
+
+
+def is_working(process):
+    def ticks():
+        with open(f"/proc/{process}/stat") as file:
+            return int(file.read().rpartition(") ")[2].split()[11])
+
+    before = ticks()
+    time.sleep(0.3)
+    return ticks() - before > 3
+
+
+def test_a_warehouse_is_defined_for_every_connection(db, lake):
+    version = db.version
+    db.sql("CREATE WAREHOUSE \"Big one\" WITH (size = 'X-Large', auto_suspend = 0, threads = 4)")
+    db.sql("CREATE WAREHOUSE w; CREATE WAREHOUSE IF NOT EXISTS W WITH (size = 'large')")
+    db.sql("ALTER WAREHOUSE w SET (auto_suspend = 1.5); ALTER WAREHOUSE w SUSPEND")
+    with skipstone.connect(lake, read_only=True) as other:
+        assert other.sql("USE WAREHOUSE W; SHOW WAREHOUSES").fetchall() == [
+            ("Big one", "suspended", "xlarge", 16, 0, 4, 0, False),
+            ("w", "suspended", "xsmall", 1, 0, 1, 1.5, True),
+        ]
+        with pytest.raises(skipstone.AccessError, match="read-only"):
+            other.sql("DROP WAREHOUSE w")
+    db.sql("USE WAREHOUSE w; DROP WAREHOUSE w; DROP WAREHOUSE IF EXISTS w")
+    assert [row[0] for row in state(db)] == ["Big one"] and db.version == version
+    assert db.sql(f"SET distribute = 'always'; {TABLE}; {SUM}").fetchall() == TOTALS
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("CREATE WAREHOUSE W", "already exists"),
+        ("CREATE WAREHOUSE v WITH (size = 'huge')", "size must be one of xsmall, small"),
+        ("CREATE WAREHOUSE v WITH (sise = 'small')", 'Did you mean "size"'),
+        ("ALTER WAREHOUSE w SET (auto_suspend = -1)", "number of seconds"),
+        ("ALTER WAREHOUSE w SET (threads = 0)", "whole number"),
+        ("ALTER WAREHOUSE w GROW", "SET, SUSPEND or RESUME"),
+        ("USE WAREHOUSE ww", 'does not exist. Did you mean "w"'),
+        ("DROP WAREHOUSE v", "does not exist"),
+        ("SET distribute = 'sometimes'", "'auto', 'always' or 'never'"),
+        ("BEGIN; DROP WAREHOUSE w", "inside a transaction"),
+    ],
+)
+def test_a_wrong_statement_changes_nothing(db, statement, message):
+    db.sql("CREATE WAREHOUSE w")
+    with pytest.raises(skipstone.DatabaseError, match=message):
+        db.sql(statement)
+    db.rollback()
+    assert state(db) == [("w", "suspended", "xsmall", 1, 0)]
+
+
+def test_a_small_query_stays_in_the_process(db, workers):
+    db.sql(f"{TABLE}; CREATE TABLE large AS FROM range(2000000) r(i)")
+    workers.use(db).sql("RESET distribute")
+    assert not report(db, SUM).files and not report(db, "FROM large WHERE i = 7").files
+    assert not report(db, "SELECT i + 1 FROM large").files
+    assert report(db, large := "SELECT sum(i) FROM large").files
+    for statement in ("SET distribute = 'never'", "RESET distribute; RESET warehouse"):
+        db.sql(statement)
+        assert not report(db, large).files
+
+
+@pytest.mark.thorough
+def test_it_suspends_when_idle_and_resumes_on_demand(db, lake, workers):
+    db.sql(f"{TABLE}; CREATE WAREHOUSE w; USE WAREHOUSE w; SET distribute = 'always'")
+    started = time.time()
+    [first] = report(db, SUM).processes
+    with skipstone.connect(lake) as other:
+        other.sql("USE WAREHOUSE w; SET distribute = 'always'")
+        assert report(other, SUM).processes == [first]
+    assert state(db) == [("w", "running", "xsmall", 1, 1)]
+    db.sql("ALTER WAREHOUSE w SET (auto_suspend = 1)")
+    wait_until(lambda: not is_alive(first))
+    assert state(db) == [("w", "suspended", "xsmall", 1, 0)]
+    used, stored = db.sql("SHOW USAGE").fetchall()[-2:]
+    assert used[2] == "w" and 0 < used[3] < time.time() - started
+    assert stored[5] == sum(each.stat().st_size for each in (lake / "data").rglob("*.*"))
+
+    db.sql("ALTER WAREHOUSE w SET (auto_suspend = 600)")
+    assert db.sql("SHOW USAGE").fetchall()[-2] == used
+    [second] = report(db, SUM).processes
+    db.sql("ALTER WAREHOUSE w SUSPEND")
+    wait_until(lambda: not is_alive(second))
+    assert db.sql(SUM).fetchall() == TOTALS
+    db.sql("DROP WAREHOUSE w")
+
+
+@pytest.mark.thorough
+def test_it_is_resized_while_queries_run(db, workers):
+    def query_until_told():
+        while not is_done.is_set():
+            assert db.sql(SUM).fetchall() == TOTALS
+
+    db.sql(f"{TABLE}; CREATE WAREHOUSE w; USE WAREHOUSE w; SET distribute = 'always'")
+    is_done, [first] = threading.Event(), report(db, SUM).processes
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(query_until_told)
+        try:
+            db.sql("ALTER WAREHOUSE w SET (size = 'small')")
+            kept, added = report(db, SUM).processes
+            db.sql("ALTER WAREHOUSE w SET (size = 'xsmall')")
+            wait_until(lambda: not is_alive(added))
+            with pytest.raises(
+                skipstone.OperationalError, match=r"needs 512 workers.*has room for"
+            ):
+                db.sql("ALTER WAREHOUSE w SET (size = '6xlarge')")
+        finally:
+            is_done.set()
+        running.result()
+    assert kept == first and state(db) == [("w", "running", "xsmall", 1, 1)]
+    db.sql("DROP WAREHOUSE w")
+
+
+def test_a_file_is_cached_once_and_mostly_stays_at_home(cloud, workers):
+    with cloud.connect() as db:
+        db.sql(TABLE)
+    with cloud.connect_cold() as db:
+        workers.use(db, "xsmall").sql("SET steal_files = false")
+        assert report(db, SUM).hits == [0]
+        assert cloud.requests_of(lambda: db.sql(SUM).fetchall()) == []
+        db.sql("ALTER WAREHOUSE shared SET (size = 'small')")
+        grown, again = report(db, SUM), report(db, SUM)
+        assert grown.hits == [grown.files[0], 0] and 35 <= grown.files[0] <= 65
+        assert again.hits == again.files == grown.files
+
+
+def test_an_idle_worker_steals_files_and_does_not_cache_them(cloud, workers):
+    with cloud.connect() as db:
+        db.sql(TABLE.replace("2048)", "20480)").replace("204800", "1024000"))
+        files = len(db.sql("SHOW FILES FROM t").fetchall())
+    with cloud.connect_cold() as db, ThreadPoolExecutor() as pool:
+        slow = report(workers.use(db), "FROM t WHERE i = 1").processes[1]
+        with stopped(slow):
+            running = pool.submit(report, db, SUM)
+            wait_until(
+                lambda: (
+                    len({each.path for each in cloud.proxy.requests if each.method == "GET"})
+                    > files - 8
+                )
+            )
+        robbed = running.result()
+        assert sum(robbed.files) == files and robbed.stolen[0] > 5 and not robbed.stolen[1]
+        db.sql("SET steal_files = false; SET TimeZone = 'Asia/Tokyo'")  # no DuckDB knows them now
+        after = report(db, SUM)
+        assert after.files[1] == robbed.files[1] + robbed.stolen[0]
+        assert after.hits[0] == after.files[0] and after.hits[1] <= robbed.files[1] + 1
+        [cache] = cloud.cache.parent.glob("cache0/warehouse-*/0")
+        assert len([each for each in cache.iterdir() if each.name != "used"]) == after.files[0]
+
+
+@pytest.mark.parametrize("how", ["interrupt", "Ctrl-C"])
+@pytest.mark.thorough
+def test_cancelling_stops_every_worker(db, workers, how):
+    def cancel():
+        wait_until(lambda: all(map(is_working, processes)))
+        db.interrupt() if how == "interrupt" else signal.pthread_kill(main, signal.SIGINT)
+
+    db.sql(TABLE)
+    processes, main = report(workers.use(db), SUM).processes, threading.get_ident()
+    threading.Thread(target=cancel).start()
+    with pytest.raises(skipstone.OperationalError if how == "interrupt" else KeyboardInterrupt):
+        db.sql(ENDLESS)
+    assert not any(map(is_working, processes))
+    assert report(db, SUM).processes == processes

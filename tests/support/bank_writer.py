@@ -1,0 +1,105 @@
+"""Moves money between two tables until it is killed, and prints each transfer that has committed.
+
+`python bank_writer.py LAKE` forks a writer for each number on standard input, and prints its
+process id. So a new one starts without importing anything. TELLER_OPTIONS may have, as JSON,
+further arguments for `connect`. As it writes, a writer also forks, copies the lake's folder, and
+opens and closes other connections.
+"""
+
+import gc
+import json
+import os
+import random
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute
+
+import skipstone
+from skipstone.maintain.compaction import policy
+from skipstone.write import row_writer as new_rows
+
+ACCOUNTS, START = 20, 1000
+SUMMED = """PRIMARY KEY (id) PARTITIONED BY (branch)
+            WITH (merge_engine = 'aggregation', 'fields.n.aggregate-function' = 'sum')"""
+
+
+def open_bank(db):
+    rows = f"SELECT i AS id, {START} AS n, i % 2 AS branch, '' AS memo FROM range({ACCOUNTS}) r(i)"
+    for table, arrangement in {"checking": "", "savings": SUMMED}.items():
+        db.sql(f"CREATE TABLE {table} {arrangement} AS {rows}")
+        db.sql(f"CREATE INDEX by_n ON {table} (n)")
+    db.sql("CREATE TABLE transfers (id BIGINT, source INT, target INT, amount INT)")
+
+
+def transfer(db, rng, id_):
+    source, target, amount = rng.randrange(ACCOUNTS), rng.randrange(ACCOUNTS), rng.randint(1, 9)
+    with suppress(skipstone.ConflictError):
+        with db.transaction():
+            db.sql("UPDATE checking SET n = n - ? WHERE id = ?", [amount, source])
+            memo = "x" * rng.choice([0, new_rows.ENTRY_BYTES])  # a large entry is a file
+            db.sql("INSERT INTO savings VALUES (?, ?, NULL, ?)", [target, amount, memo])
+            db.sql("INSERT INTO transfers VALUES (?, ?, ?, ?)", [id_, source, target, amount])
+        os.write(1, b"done %d\n" % id_)
+
+
+def copy_folder(lake, options):
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(lake)) as backup, suppress(shutil.Error):
+        shutil.copytree(lake, backup, dirs_exist_ok=True)
+
+
+def fork(lake, options):
+    """The child makes a transfer on a connection of its own, and then ends as any program does."""
+    if (child := os.fork()) == 0:
+        with skipstone.connect(lake, **options) as own:
+            transfer(own, random.Random(), -random.getrandbits(62))
+        gc.collect()
+        sys.exit()
+    assert os.waitpid(child, 0)[1] == 0
+
+
+def visit(lake, options):
+    with skipstone.connect(lake, **options) as other, suppress(skipstone.ConflictError):
+        assert other.sql("SELECT count(*) FROM checking").fetchone() == (ACCOUNTS,)
+
+
+def keep_reading_the_catalog(lake):
+    """Each close drops the process's POSIX locks on that file, also within a transaction."""
+    while True:
+        for path in Path(lake).glob("skipstone.db*"):
+            with suppress(FileNotFoundError):
+                path.open("rb").close()
+        time.sleep(0.002)
+
+
+def work(lake, number):
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    rng = random.Random(number)
+    policy._LOG_ENTRIES = 8  # so that many kills fall into a flush or a merge
+    given = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
+    db = skipstone.connect(lake, **(options := json.loads(given) | {"threads": 1}))
+    threading.Thread(target=keep_reading_the_catalog, args=[lake], daemon=True).start()
+    for id_ in range(number * 10**6, (number + 1) * 10**6):
+        transfer(db, rng, id_)
+        if rng.random() < 0.2 and os.path.isdir(lake):
+            rng.choice([copy_folder, fork, visit])(lake, options)
+        if rng.random() < 0.03:
+            with suppress(skipstone.ConflictError):
+                db.sql(rng.choice(["OPTIMIZE", "VACUUM RETAIN 0 SECONDS"]))
+
+
+if __name__ == "__main__":
+    pyarrow.compute.sum(pa.array([0]))  # its first call imports more
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    for line in sys.stdin:
+        if pid := os.fork():
+            os.write(1, b"pid %d\n" % pid)
+        else:
+            work(sys.argv[1], int(line))
