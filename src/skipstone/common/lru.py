@@ -1,4 +1,4 @@
-"""What was worked out from files, which never change."""
+"""The one eviction policy of the in-memory caches: drop the least recently used entry."""
 
 from __future__ import annotations
 
@@ -7,39 +7,86 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, Protocol, TypeVar
 
-_ITEM_BYTES = 256
+_ENTRY_OVERHEAD_BYTES = 256
 
 
-class Sized(Protocol):
+class SizedInBytes(Protocol):
     @property
     def nbytes(self) -> int: ...
 
 
-Item = TypeVar("Item", bound=Sized)
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+SizedValue = TypeVar("SizedValue", bound=SizedInBytes)
 
 
-class Cache(Generic[Item]):
-    """Beyond its `capacity` in bytes, it drops what was used longest ago."""
+class LruCache(Generic[Key, Value]):
+    """A thread-safe mapping that holds at most `capacity` entries.
+
+    Beyond that, it drops the least recently used. With a capacity of 2, after `put(a)`, `put(b)`,
+    `get(a)` and `put(c)`, it holds a and c. A new `capacity` takes effect at the next `put`.
+    """
+
+    __slots__ = ("_entries", "_lock", "_total_weight", "capacity")
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self._items: OrderedDict[Hashable, Item] = OrderedDict()
-        self._bytes = 0
+        self._entries: OrderedDict[Key, tuple[Value, int]] = OrderedDict()  # with their weights
+        self._total_weight = 0
         self._lock = threading.Lock()
 
-    def peek(self, key: Hashable) -> Item | None:
-        return self._items.get(key)
+    def peek(self, key: Key) -> Value | None:
+        """Return the key's value or None, without counting that as a use."""
+        with self._lock:
+            entry = self._entries.get(key)
+        return None if entry is None else entry[0]
 
-    def get(self, key: Hashable, make: Callable[[], Item]) -> Item:
+    def get(self, key: Key) -> Value | None:
+        """Return the key's value or None."""
         with self._lock:
-            if key in self._items:
-                self._items.move_to_end(key)
-                return self._items[key]
-        made = make()
+            if (entry := self._entries.get(key)) is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def get_or_make(self, key: Key, make: Callable[[], Value]) -> Value:
+        """Return the key's value. On a miss, call `make` and cache its result, even if it is None.
+
+        `make` runs outside the lock, so it may be slow, or use this cache. Threads that miss the
+        same key at once each call it.
+        """
         with self._lock:
-            if key not in self._items:
-                self._items[key] = made
-                self._bytes += made.nbytes + _ITEM_BYTES
-            while self._bytes > self.capacity and self._items:
-                self._bytes -= self._items.popitem(last=False)[1].nbytes + _ITEM_BYTES
-        return made
+            if (entry := self._entries.get(key)) is not None:
+                self._entries.move_to_end(key)
+                return entry[0]
+        value = make()
+        self.put(key, value)
+        return value
+
+    def put(self, key: Key, value: Value) -> None:
+        weight = self._weigh(value)
+        with self._lock:
+            # Dropped values outlive the lock, since destroying one may run arbitrary code.
+            dropped = [self._entries.pop(key, (None, 0))]
+            self._entries[key] = value, weight
+            self._total_weight += weight - dropped[0][1]
+            while self._total_weight > self.capacity and self._entries:
+                dropped.append(self._entries.popitem(last=False)[1])
+                self._total_weight -= dropped[-1][1]
+
+    def clear(self) -> None:
+        with self._lock:
+            dropped, self._entries, self._total_weight = self._entries, OrderedDict(), 0
+        dropped.clear()
+
+    def _weigh(self, value: Value) -> int:
+        return 1
+
+
+class ByteLruCache(LruCache[Hashable, SizedValue]):
+    """An LruCache whose `capacity` is in bytes. A value larger than that is not retained."""
+
+    __slots__ = ()
+
+    def _weigh(self, value: SizedValue) -> int:
+        return value.nbytes + _ENTRY_OVERHEAD_BYTES

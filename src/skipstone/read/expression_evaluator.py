@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
@@ -33,7 +34,7 @@ _KEPT_ANSWERS = 4096
 class DuckDbEvaluator:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._answers: dict[Hashable, Any] = {}
+        self._answers: LruCache[Hashable, Any] = LruCache(_KEPT_ANSWERS)
 
     @property
     def expr_settings(self) -> ExpressionSettings:
@@ -83,16 +84,15 @@ class DuckDbEvaluator:
         self, method: Callable[[EngineCursor, str, Params], Any], sql: str, params: Params
     ) -> Any:
         """None if it fails."""
-        key, answers = (sql, fingerprint(params), self.expr_settings), self._answers
-        if key not in answers:
-            if len(answers) >= _KEPT_ANSWERS:
-                answers = self._answers = {}
+
+        def run() -> Any:
             try:
                 with self._engine.cursor() as cursor:
-                    answers[key] = method(cursor, sql, params)
+                    return method(cursor, sql, params)
             except OF_THE_SQL:
-                answers[key] = None
-        return answers[key]
+                return None
+
+        return self._answers.get_or_make((sql, fingerprint(params), self.expr_settings), run)
 
 
 def _with_keys(source: ColumnStatsArray, low: pa.Array, high: pa.Array) -> ColumnStatsArray:

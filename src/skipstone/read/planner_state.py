@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from skipstone.common.identifiers import fold_case
+from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
 from skipstone.engine.introspection import temporaries
@@ -35,9 +36,9 @@ class PlannerState:
         self._engine = engine
         self._is_file = is_file
         self.private = TempObjects()
-        self._shapes: dict[Definitions, PlanCache] = {}
-        self._views: dict[Definitions, MatviewRegistry] = {}
-        self._behind: dict[tuple[Definitions, str], PlanCache] = {}
+        self._shapes: LruCache[Definitions, PlanCache] = LruCache(_NAMESPACES)
+        self._views: LruCache[Definitions, MatviewRegistry] = LruCache(_NAMESPACES)
+        self._behind: LruCache[tuple[Definitions, str], PlanCache] = LruCache(_CLOSED_VIEWS)
         self._lock = threading.RLock()
         self.privileges: UserPrivileges | None = None
 
@@ -49,7 +50,9 @@ class PlannerState:
         """From now on, it sees what they allow. With none, it sees all."""
         if privileges is not self.privileges:
             with self._lock:
-                self.privileges, self._shapes, self._behind = privileges, {}, {}
+                self._shapes.clear()
+                self._behind.clear()
+                self.privileges = privileges
 
     def shapes(self, definitions: Definitions) -> PlanCache:
         """Those of the queries that have run in this namespace. Transactions may each have one."""
@@ -58,7 +61,7 @@ class PlannerState:
             if shapes is None:
                 seen = self._veiled(definitions, self.privileges)
                 shapes = self.new_shapes(Namespace(seen, self.mirror.search_path, self.private))
-                self._shapes = dict([*self._shapes.items(), (definitions, shapes)][-_NAMESPACES:])
+                self._shapes.put(definitions, shapes)
             return shapes
 
     def behind(self, view: View, definitions: Definitions) -> tuple[PlanCache, UserPrivileges]:
@@ -68,7 +71,7 @@ class PlannerState:
         with self._lock:
             if (shapes := self._behind.get(key := (definitions, view.id))) is None:
                 shapes = self.new_shapes(Namespace(self._veiled(definitions, privileges, view.id)))
-                self._behind = dict([*self._behind.items(), (key, shapes)][-_CLOSED_VIEWS:])
+                self._behind.put(key, shapes)
         return shapes, privileges
 
     def _veiled(
@@ -86,7 +89,7 @@ class PlannerState:
             if views is None:
                 shapes = self.new_shapes(Namespace(definitions))
                 views = MatviewRegistry(self._engine, self.evaluator, shapes)
-                self._views = dict([*self._views.items(), (definitions, views)][-_NAMESPACES:])
+                self._views.put(definitions, views)
             return views
 
     def new_shapes(self, namespace: Namespace) -> PlanCache:
@@ -100,7 +103,8 @@ class PlannerState:
         with self._lock:
             if is_of_path:
                 self.mirror.search_path = tuple(map(fold_case, schemas))
-            self._shapes, self._views, self._behind = {}, {}, {}
+            for cache in (self._shapes, self._views, self._behind):
+                cache.clear()
 
     @uninterrupted()
     def reread_private(
@@ -130,4 +134,4 @@ class PlannerState:
                     has_variables=old.has_variables or variable,
                     clock=frozenset().union(*map(clock_functions_in, tables.values())),
                 )
-                self._shapes = {}
+                self._shapes.clear()

@@ -19,6 +19,7 @@ from itertools import pairwise
 from weakref import WeakKeyDictionary
 
 from skipstone.common.identifiers import fold_case, new_id
+from skipstone.common.lru import LruCache
 from skipstone.engine.private_api import Params
 from skipstone.engine.shadow_catalog import check_syntax
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
@@ -51,7 +52,7 @@ from skipstone.statements.context.transaction_context import (
 
 _MAX_VERDICTS = 512
 _LONGEST_KEY = 512
-_VALID: WeakKeyDictionary[PlanCache, set[str | bytes]] = WeakKeyDictionary()
+_VALID: WeakKeyDictionary[PlanCache, LruCache[str | bytes, None]] = WeakKeyDictionary()
 _BEFORE_A_TABLE = ("FROM", "JOIN", "USING", ",", "(", ":")
 _AFTER_A_CTES_COLUMNS = ("AS (", "AS MATERIALIZED", "AS NOT", "USING KEY")
 _MISPLACED = re.compile(r'[^"\n]*(not allowed|not supported|cannot contain)')
@@ -173,14 +174,10 @@ def _check_using(context: TransactionContext, statement: Alter, change: al.SetTy
 
 
 def _once(context: TransactionContext, shape: str, judge: Callable[[], None]) -> None:
-    valid = _VALID.setdefault(context.shapes, set())
+    valid = _VALID.get(context.shapes) or _VALID.setdefault(context.shapes, LruCache(_MAX_VERDICTS))
     is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
     key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
-    if key not in valid:
-        judge()
-        if len(valid) >= _MAX_VERDICTS:
-            valid.clear()
-        valid.add(key)
+    valid.get_or_make(key, judge)
 
 
 def _without_literals(text: str) -> str:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from skipstone.catalog.admin.accounts import DEFAULT, Account
 from skipstone.catalog.catalog import Catalog
 from skipstone.catalog.db.bootstrap import open_database
+from skipstone.common.lru import LruCache
 from skipstone.common.system import memory_bytes
 from skipstone.engine.cursor import RegisteredData
 from skipstone.errors import (
@@ -70,7 +71,7 @@ class Lake(FileContext):
         self.summaries = Summaries(self.store)
         self.row_index = RowIndex(self.store, held)
         self.full_scans: WeakKeyDictionary[
-            TableData, dict[Hashable, tuple[str, list[RegisteredData]]]
+            TableData, LruCache[Hashable, tuple[str, list[RegisteredData]]]
         ]
         self.full_scans = WeakKeyDictionary()
         # A manifest stays for as long as some snapshot holds its cube.

@@ -20,6 +20,7 @@ import ray
 from skipstone.cluster.tasks.shuffle_data import WireCodec
 from skipstone.cluster.tasks.tasks import ShuffleDataLostError, TaskResult, WorkerConfig
 from skipstone.cluster.workers.worker_runtime import JobLease, WorkerRuntime
+from skipstone.common.lru import LruCache
 from skipstone.errors import Error, InternalError
 from skipstone.model.schema.warehouse import Warehouse, WorkerUptime
 from skipstone.plan.expr.duckdb_ast import UnplannableError
@@ -50,7 +51,7 @@ class Worker:
         self._place = ray.util.get_node_ip_address(), os.getpid(), version("skipstone")
         self._stays: dict[str, JobLease] = {}
         self._finished = deque[str](maxlen=_REMEMBERED_JOBS)
-        self._desks: dict[str, WorkerRuntime] = {}
+        self._desks: LruCache[str, WorkerRuntime] = LruCache(_DESKS)
         self._caches: set[Path] = set()
         self._is_retiring = self._is_dropped = False
         self._lock, self._runtime_lock = threading.Lock(), threading.Lock()
@@ -82,7 +83,7 @@ class Worker:
                     yield seal.dump(each)[0] if isinstance(each, TaskResult) else each
         except Exception as error:
             if isinstance(error, InternalError):
-                self._desks = {}  # DuckDB may refuse all further work
+                self._desks.clear()  # DuckDB may refuse all further work
             yield seal.dump(TaskResult(error=_fit_to_send(error)))[0]
 
     def finish(self, job: str, has_failed: bool) -> WorkerStatus:
@@ -113,8 +114,7 @@ class Worker:
     def _runtime(self, setup: WorkerConfig) -> WorkerRuntime:
         key = repr((setup.lake_id, vars(setup.settings), setup.statements, setup.neighbours))
         with self._runtime_lock:
-            runtime = self._desks.pop(key, None) or WorkerRuntime(setup, self._cache_name)
-            self._desks = dict([*self._desks.items(), (key, runtime)][-_DESKS:])
+            runtime = self._desks.get_or_make(key, lambda: WorkerRuntime(setup, self._cache_name))
             self._caches.add(runtime.cache_folder)
             return runtime
 

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 
+from skipstone.common.lru import LruCache
 from skipstone.engine.engine import Engine
 from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop import paths
@@ -27,7 +28,7 @@ class Sources:
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake, self._engine = lake, engine
         self._drifts: dict[str, tuple[object, SourceDiff]] = {}
-        self._seen: dict[tuple[SourceDiff, ...], tuple[Snapshot, Snapshot]] = {}
+        self._seen = LruCache[tuple[SourceDiff, ...], tuple[Snapshot, Snapshot]](_KEPT_SNAPSHOTS)
         self._catalogs = Catalogs(lake.store.external_files)
         self._lock = threading.Lock()
 
@@ -83,10 +84,10 @@ class Sources:
 
     def seen(self, snapshot: Snapshot, drifts: Sequence[SourceDiff]) -> Snapshot:
         """The same object each time, since much is cached with a snapshot's parts."""
-        base, seen = self._seen.get(key := tuple(drifts), (None, snapshot))
+        base, seen = self._seen.get(key := tuple(drifts)) or (None, snapshot)
         if base is not snapshot:
             seen = snapshot
             for diff in drifts:
                 seen = seen.after(diff.change(seen, is_stored=False), seen.version)
-            self._seen = dict([*self._seen.items(), (key, (snapshot, seen))][-_KEPT_SNAPSHOTS:])
+            self._seen.put(key, (snapshot, seen))
         return seen

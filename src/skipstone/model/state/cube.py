@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pyroaring import BitMap64
 
+from skipstone.common.lru import LruCache
 from skipstone.model.schema.partitions import Partition
 from skipstone.model.values.zone_maps import (
     UNKNOWN_STATS,
@@ -170,7 +171,7 @@ class Manifest:
     column_bytes: Callable[[int], NDArray[np.int64]]
 
     def __post_init__(self) -> None:
-        self._weights: dict[tuple[int, ...], NDArray[np.int64]] = {}
+        self._weights: LruCache[tuple[int, ...], NDArray[np.int64]] = LruCache(_CACHED_WEIGHTS)
 
     @cached_property
     def runs(self) -> ZoneMap:
@@ -187,7 +188,5 @@ class Manifest:
         weights = self._weights.get(column_ids)
         if weights is None:
             weights = sum(map(self.column_bytes, column_ids), np.zeros_like(self.block_rows))
-            if len(self._weights) >= _CACHED_WEIGHTS:
-                self._weights.clear()
-            self._weights[column_ids] = weights
+            self._weights.put(column_ids, weights)
         return weights

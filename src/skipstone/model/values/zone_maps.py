@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from skipstone.common.lru import LruCache
 from skipstone.model.values.sort_keys import INT64_MAX, INT64_MIN, TOP_BYTES, Key
 
 Positions = NDArray[np.intp]
@@ -96,7 +97,7 @@ class ZoneMap:
     def __init__(self, count: int, load: Callable[[Any], ColumnStatsArray | None]) -> None:
         self.count = count
         self._load = load
-        self._loaded: dict[Hashable, ColumnStatsArray | None] = {}
+        self._loaded: LruCache[Hashable, ColumnStatsArray | None] = LruCache(_KEPT_BOUNDS)
 
     @staticmethod
     def lasting(count: int, load: Callable[[FieldId], ColumnStatsArray | None]) -> ZoneMap:
@@ -111,12 +112,8 @@ class ZoneMap:
         return ZoneMap(count, load_any)
 
     def bounds(self, subject: Subject) -> ColumnStatsArray | None:
-        key, loaded = subject.key if isinstance(subject, MonotonicExpr) else subject, self._loaded
-        if key not in loaded:
-            if len(loaded) >= _KEPT_BOUNDS:
-                loaded = self._loaded = {}
-            loaded[key] = self._load(subject)
-        return loaded[key]
+        key = subject.key if isinstance(subject, MonotonicExpr) else subject
+        return self._loaded.get_or_make(key, lambda: self._load(subject))
 
     def take(self, positions: Positions) -> ZoneMap:
         def load(subject: Subject) -> ColumnStatsArray | None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from skipstone.common.identifiers import fold_case
+from skipstone.common.lru import LruCache
 from skipstone.errors import AccessError, NotSupportedError
 from skipstone.model.schema.definitions import Column, DefinerView, Table, View
 from skipstone.model.state.name_resolution import Namespace
@@ -144,11 +145,11 @@ class PlanCache:
         self._binds = binds
         self._binary_text = binary_text
         self._is_file = is_file
-        self._cache: dict[tuple[object, ...], list[AnalyzedQuery]] = {}
+        self._cache: LruCache[tuple[object, ...], list[AnalyzedQuery]] = LruCache(_MAX_SKELETONS)
 
     def find(self, query: ParameterizedQuery, is_fresh: IsFresh) -> AnalyzedQuery | None:
         literals = query.literals
-        for shape in self._cache.get(query.skeleton, ()):
+        for shape in self._cache.get(query.skeleton) or ():
             if all(literals[number] == text for number, text in shape.pinned.items()) and all(
                 is_fresh(view) == was for view, was in shape.views if view.store
             ):
@@ -169,10 +170,8 @@ class PlanCache:
         varying = {piece.number for piece in shape.pieces if isinstance(piece, LiteralSlot)}
         shape.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
         if len(query.text) <= _MAX_CACHED_LENGTH and not shape.reads_past:
-            if len(self._cache) >= _MAX_SKELETONS:
-                self._cache = dict(list(self._cache.items())[_MAX_SKELETONS // 2 :])
-            variants = self._cache.get(query.skeleton, [])
-            self._cache[query.skeleton] = [shape, *variants[: _MAX_VARIANTS - 1]]
+            variants = self._cache.get(query.skeleton) or []
+            self._cache.put(query.skeleton, [shape, *variants[: _MAX_VARIANTS - 1]])
         return shape
 
     def inspect(

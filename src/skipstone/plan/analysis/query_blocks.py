@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from skipstone.common.identifiers import fold_case
+from skipstone.common.lru import LruCache
 from skipstone.model.schema.definitions import Column, Table, View
 from skipstone.plan.analysis.table_refs import Order, TableRef
 from skipstone.plan.expr.constants import ConstantExpr, Parameter
@@ -21,6 +22,7 @@ from skipstone.plan.expr.predicates import conjuncts, expr_of, predicate_of
 from skipstone.sql.quoting import identifier
 
 COUNT, SUM, AVG, MIN, MAX = AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX")
+_MAX_CACHED_MATCHES = 64
 DISTINCT = " DISTINCT"
 ROWS = FunctionExpr(COUNT, ("count(*)",), ())
 
@@ -86,7 +88,7 @@ class QueryBlock:
     text: list[Any] | None = None
     views: Sequence[View] = ()
     view_id: str = ""
-    matches: dict[object, Any] = field(default_factory=dict)
+    matches: LruCache[Any, Any] = field(default_factory=lambda: LruCache(_MAX_CACHED_MATCHES))
 
     @staticmethod
     def of(reference: TableRef) -> QueryBlock:

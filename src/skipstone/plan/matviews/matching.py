@@ -30,8 +30,6 @@ from skipstone.plan.matviews.storage_plan import ViewStoragePlan
 from skipstone.plan.matviews.time_grains import Grain, bucketing
 from skipstone.plan.pruning.prunable_fields import Evaluator
 
-_KEPT_OUTLINES = 64
-
 
 class StructuralMatch(NamedTuple):
     """All of a match but its filter. It `needs_extremes` if it reads what cannot be subtracted.
@@ -79,11 +77,9 @@ class Matcher:
         self._values = values
         self._evaluator = evaluator
         self._filters: dict[object, _Filter] = {}
-        if len(block.matches) >= _KEPT_OUTLINES:
-            block.matches.clear()
         texts = tuple(values.sql([each]) for each in block.constants)
         key = texts, fingerprint(values.params_of(",".join(texts)))
-        self.known: MatchCache = block.matches.setdefault(key, MatchCache())
+        self.known: MatchCache = block.matches.get_or_make(key, MatchCache)
 
     def match(self, storage_plan: ViewStoragePlan) -> ViewMatch | str:
         """Or else why there is none, as a clause."""

@@ -15,6 +15,7 @@ from typing import IO, TypeVar
 from urllib.parse import quote, unquote
 from weakref import WeakMethod
 
+from skipstone.common.lru import LruCache
 from skipstone.errors import ConflictError, NotSupportedError, require
 from skipstone.store.backend.cached_reader import CachedS3Reader
 from skipstone.store.backend.disk import explained
@@ -58,7 +59,7 @@ class ExternalFiles:
     def __init__(self, remote: CachedS3Reader, may_cache: bool) -> None:
         self.settings = remote.s3.settings
         self._remote, self._s3, self._may_cache = remote, remote.s3, may_cache
-        self._globbed: dict[str, FileInfo] = {}
+        self._globbed: LruCache[str, FileInfo] = LruCache(_KEPT_ENTRIES)
         self._change_times: dict[tuple[str, int], int] = {}
         self._listeners: list[WeakMethod[Callable[[], None]]] = []
 
@@ -140,9 +141,9 @@ class ExternalFiles:
         if pattern.startswith(KNOWN):
             return [pattern]
         found = {entry.path: entry for entry in self.matches(pattern)}
-        if len(self._globbed) >= _KEPT_ENTRIES:
-            self._globbed = {}
-        self._globbed |= found
+        self._globbed.capacity = _KEPT_ENTRIES + len(found)  # DuckDB is about to open all of these
+        for path, entry in found.items():
+            self._globbed.put(path, entry)
         return list(found)
 
     def remove(self, url: str) -> None:

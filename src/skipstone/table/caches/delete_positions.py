@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.common.lru import Cache
+from skipstone.common.lru import ByteLruCache
 from skipstone.errors import CorruptionError
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.cube import Cube, DataFile
@@ -83,7 +83,7 @@ class _Footer(NamedTuple):
 class DeletePositions:
     def __init__(self, store: Store, key_index: KeyIndex) -> None:
         self._store, self._key_index = store, key_index
-        self._kept = Cache[Any](_CACHE_BYTES)
+        self._kept = ByteLruCache[Any](_CACHE_BYTES)
 
     def sift(
         self, cube: Cube, span: FileSelection, deleted: DeletedRows, lookup: Lookup | None
@@ -107,7 +107,7 @@ class DeletePositions:
                     rows, _places(deleted.among(ids, cube.first_row, cube.end_row), rows)
                 )
         places = np.concatenate([
-            self._kept.get(
+            self._kept.get_or_make(
                 ("dead", cube.id, file.path, stretch.group, cube.first_row, record.id),
                 partial(self._find, cube, stretch, record),
             )
@@ -120,7 +120,7 @@ class DeletePositions:
 
     def _matching(self, stretch: _Stretch, lookup: Lookup) -> range:
         key = "runs", stretch.file.path, stretch.group, lookup.column.id
-        runs: RunLengthKeys = self._kept.get(key, partial(self._read_runs, stretch, lookup))
+        runs: RunLengthKeys = self._kept.get_or_make(key, partial(self._read_runs, stretch, lookup))
         return stretch.rows[runs.matching(lookup.condition)]
 
     def _known(self, stretch: _Stretch, lookup: Lookup | None) -> SortedKeys | None:
@@ -147,7 +147,7 @@ class DeletePositions:
             return np.arange(start, stop) + (cube.first_row + file.offset)
         if known := self._known(stretch, lookup):
             return known.offsets[start:stop].astype(np.int64) + cube.first_row
-        ids: _StoredIds = self._kept.get(
+        ids: _StoredIds = self._kept.get_or_make(
             ("ids", file.path, group), partial(self._read_ids, stretch)
         )
         return ids.offsets[start - rows.start : stop - rows.start].astype(np.int64) + ids.least
@@ -178,7 +178,7 @@ class DeletePositions:
 
         with self._store.open(stretch.file) as opened:
             key = "footer", stretch.file.path
-            footer = self._kept.get(key, lambda: _Footer(pq.read_metadata(opened)))
+            footer = self._kept.get_or_make(key, lambda: _Footer(pq.read_metadata(opened)))
             file = pq.ParquetFile(opened, metadata=footer.metadata, pre_buffer=False)
             if stretch.group is None:
                 return file.read([name], use_threads=False)[name]

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.common.lru import Cache
+from skipstone.common.lru import ByteLruCache
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column, Table
 from skipstone.model.state.cube import Cube, DataFile
@@ -88,7 +88,7 @@ class SortedKeys:
 class KeyIndex:
     def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
-        self._files = Cache[SortedKeys](capacity)
+        self._files = ByteLruCache[SortedKeys](capacity)
         self._segments: WeakKeyDictionary[MemtableBatch, SortedKeys] = WeakKeyDictionary()
 
     def has_room(self, rows: int, like: SortedKeys) -> bool:
@@ -99,7 +99,7 @@ class KeyIndex:
 
     def of_file(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
         """Its offsets count from the cube's first row."""
-        return self._files.get(file.path, partial(self._read, cursor, table, cube, file))
+        return self._files.get_or_make(file.path, partial(self._read, cursor, table, cube, file))
 
     def in_order(self, file: DataFile, key: Column) -> SortedKeys | None:
         """If a writer has read them: the values of a key of one column, in the file's order."""

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from skipstone.common.lru import Cache
+from skipstone.common.lru import ByteLruCache
 from skipstone.engine.cursor import EngineCursor
 from skipstone.model.schema.definitions import ROW_ID, Column
 from skipstone.model.state.cube import Cube, DataFile
@@ -61,7 +61,7 @@ class _Held(NamedTuple):
 class RowIndex:
     def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
-        self._files = Cache[_Held](capacity)
+        self._files = ByteLruCache[_Held](capacity)
 
     def may_have_room(self, columns: Iterable[Column], rows: int) -> bool:
         """A guess from the types alone."""
@@ -75,7 +75,7 @@ class RowIndex:
 
     def find(self, cursor: EngineCursor, piece: FileColumns, ids: Ids) -> pa.Table:
         """Those that it has, with ROW_ID and with the columns named as in the log."""
-        held = self._files.get(piece.key, partial(self._read, cursor, piece))
+        held = self._files.get_or_make(piece.key, partial(self._read, cursor, piece))
         return held.find(ids - piece.cube.first_row, piece.cube.first_row)
 
     def _read(self, cursor: EngineCursor, piece: FileColumns, limit: str = "") -> _Held:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from skipstone.common.lru import Cache
+from skipstone.common.lru import ByteLruCache
 from skipstone.errors import CorruptionError
 from skipstone.model.state.summary import Summary
 from skipstone.store.backend.base import SUMMARY_FILE, data_folder
@@ -39,15 +39,17 @@ class Summaries:
     def __init__(self, store: Store) -> None:
         self.capacity = _CAPACITY
         self._store = store
-        self._pieces = Cache[memoryview](_CAPACITY)
-        self._places = Cache[NDArray[np.int64]](_CAPACITY // 16)
+        self._pieces = ByteLruCache[memoryview](_CAPACITY)
+        self._places = ByteLruCache[NDArray[np.int64]](_CAPACITY // 16)
         self._reported: set[str] = set()
 
     def piece(self, summary: Summary, file_number: int | None) -> memoryview | None:
         """A query does without one that is damaged, or that VACUUM has taken."""
         number = -1 if file_number is None else file_number
         try:
-            found = self._pieces.get((summary.id, number), lambda: self._read(summary, number))
+            found = self._pieces.get_or_make(
+                (summary.id, number), lambda: self._read(summary, number)
+            )
         except CorruptionError as error:
             if summary.id not in self._reported:
                 self._reported.add(summary.id)
@@ -61,7 +63,7 @@ class Summaries:
         return (self._checked(summary, *place) for place in places.tolist())
 
     def _read(self, summary: Summary, number: int) -> memoryview:
-        places = self._places.get(summary.id, lambda: self._read_places(summary))
+        places = self._places.get_or_make(summary.id, lambda: self._read_places(summary))
         return self._checked(summary, *places[number].tolist())
 
     def _read_places(self, summary: Summary) -> NDArray[np.int64]:

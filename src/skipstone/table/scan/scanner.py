@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from skipstone.common.lru import LruCache
 from skipstone.engine.cursor import EngineCursor, RegisteredData
 from skipstone.model.schema.definitions import ROW_ID
 from skipstone.model.state.cube import Cube, CubeSet, DataFile
@@ -198,12 +199,11 @@ class Scanner(FileScanner):
         """What `make` gives, kept until the next write: sifting a whole table takes a while."""
         if self._blob is not inline_blob or not table_data.deleted.count:
             return make(self)
-        known, key = self._lake.full_scans.setdefault(table_data, {}), (layout_id, projection)
-        if (found := known.get(key)) is None:
+        known = self._lake.full_scans.setdefault(table_data, LruCache(_KEPT_SCANS))
+        if (found := known.get(key := (layout_id, projection))) is None:
             own = Scanner(self._lake, self._cursor)
             found = make(own), own.registrations
-            if len(known) < _KEPT_SCANS:
-                known[key] = found
+            known.put(key, found)
         self.registrations += found[1]
         return found[0]
 
