@@ -9,7 +9,7 @@ from typing import Protocol, TypeVar
 from skipstone.common.identifiers import Name
 from skipstone.engine.private_api import Params
 from skipstone.interop.load.options import FileOptions
-from skipstone.statements.context.transaction_context import StatementResult
+from skipstone.statements.results import StatementResult
 
 
 class TransactionScopeProtocol(Protocol):

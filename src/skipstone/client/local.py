@@ -10,8 +10,8 @@ from skipstone.interop.load.options import FileOptions
 from skipstone.read.visibility import require_admin
 from skipstone.statements import dispatch
 from skipstone.statements.context.session import Session
-from skipstone.statements.context.transaction_context import StatementResult
 from skipstone.statements.context.transaction_scope import TransactionScope
+from skipstone.statements.results import StatementResult
 
 
 class LocalBackend(Session):

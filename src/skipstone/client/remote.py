@@ -30,7 +30,7 @@ from skipstone.model.schema.definitions import Column
 from skipstone.read.reporting.scan_stats import Scan
 from skipstone.sql.codegen.exports import for_upload
 from skipstone.sql.quoting import identifier, literal
-from skipstone.statements.context.transaction_context import StatementResult
+from skipstone.statements.results import StatementResult
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.temp_files import TempFiles

@@ -18,7 +18,7 @@ from skipstone.errors import InterfaceError
 from skipstone.interop.frames import dtype_metadata
 from skipstone.read.reporting.scan_stats import Scan
 from skipstone.sql.codegen.exports import names_tsv
-from skipstone.statements.context.transaction_context import StatementResult
+from skipstone.statements.results import StatementResult
 from skipstone.store.protected_paths import checked_destination
 
 if TYPE_CHECKING:

@@ -7,6 +7,9 @@ read with the rights of its creator.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 from skipstone.common.identifiers import fold_case
 from skipstone.errors import AccessError, Error
 from skipstone.model.schema.definitions import (
@@ -26,6 +29,8 @@ from skipstone.plan.analysis.sql_template import FileName
 from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.quoting import identifier
+
+R = TypeVar("R", bound=Relation)
 
 
 def refusal(privileges: UserPrivileges, need: str) -> AccessError:
@@ -49,6 +54,18 @@ def require(
 ) -> None:
     if not privileges.may(privilege, relation := governing(definitions, relation), definitions):
         raise refusal(privileges, f'{privilege} on "{relation.name}"')
+
+
+def readable(
+    privileges: UserPrivileges | None, relations: Iterable[R], definitions: Definitions
+) -> list[R]:
+    """Return the relations that the user has SELECT on. The lake's owner (None) may read all."""
+    return [
+        each
+        for each in relations
+        if privileges is None
+        or privileges.may(Privilege.SELECT, governing(definitions, each), definitions)
+    ]
 
 
 def require_admin(privileges: UserPrivileges | None) -> None:

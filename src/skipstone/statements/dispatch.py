@@ -13,12 +13,9 @@ from skipstone.sql.ast import Query, Statement
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements import queries
 from skipstone.statements.context.session import Session
-from skipstone.statements.context.transaction_context import (
-    Runner,
-    StatementResult,
-    TransactionContext,
-)
+from skipstone.statements.context.transaction_context import Runner, TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
+from skipstone.statements.results import StatementResult
 
 
 def run_script(

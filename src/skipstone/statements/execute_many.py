@@ -7,10 +7,11 @@ from functools import partial
 from skipstone.engine.private_api import Params
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.session import Session
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.dispatch import admitted, run_script, runner_of, statements_of
 from skipstone.statements.dml import insert
+from skipstone.statements.results import StatementResult
 
 
 def run_many(session: Session, scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:

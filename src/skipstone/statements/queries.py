@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError
-from skipstone.model.values.types import VARCHAR
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.read.reporting.explain import (
     describe,
@@ -17,7 +16,8 @@ from skipstone.read.reporting.explain import (
     without_files,
 )
 from skipstone.read.visibility import may_see_deleted_values
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, explanation
 
 if TYPE_CHECKING:
     from skipstone.sql.ast_statements import Explain, Query
@@ -57,6 +57,4 @@ def explain(context: TransactionContext, statement: Explain, params: Params) -> 
         map(reads_deleted_rows, prepared.access_paths)
     ):
         plans = [(key, without_constants(plan)) for key, plan in plans]
-    columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
-    rows = context.engine.constant_rows(columns, [("scans", text), *plans])
-    return StatementResult(rows, prepared.access_paths, is_text=True)
+    return explanation(context.engine, [("scans", text), *plans], prepared.access_paths)

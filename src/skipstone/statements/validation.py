@@ -44,11 +44,8 @@ from skipstone.sql.parser import alter as al
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, literal
-from skipstone.statements.context.transaction_context import (
-    Runner,
-    StatementResult,
-    TransactionContext,
-)
+from skipstone.statements.context.transaction_context import Runner, TransactionContext
+from skipstone.statements.results import StatementResult
 
 _MAX_VERDICTS = 512
 _LONGEST_KEY = 512

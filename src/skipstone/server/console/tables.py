@@ -14,7 +14,7 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.values.sort_keys import key_space
-from skipstone.read.visibility import may_see_deleted_values, require
+from skipstone.read.visibility import may_see_deleted_values, readable, require
 from skipstone.server.console.auth import current_visit
 from skipstone.server.console.file_map import map_of
 from skipstone.server.console.result_grid import PAGES, records
@@ -100,7 +100,7 @@ def _table(session: TransactionContext, table_id: str) -> Table:
 
 def _overview(session: TransactionContext) -> list[dict[str, Any]]:
     definitions, found = session.namespace.definitions, []
-    for each in session.readable(listed(session)):
+    for each in readable(session.privileges, listed(session), session.snapshot.definitions):
         facts: dict[str, Any] = {"relation": each, "kind": kind_of(each)}
         if table := definitions.table(each.id):
             table_data = session.snapshot.table_data(table)

@@ -18,9 +18,10 @@ from skipstone.server.flight.uploads import SpooledUpload
 from skipstone.server.session import RequestContext
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.connection_state import ConnectionState
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.dml.add_columns import guessed_types
 from skipstone.statements.dml.write_data import write_data
+from skipstone.statements.results import StatementResult
 from skipstone.write.lossless_cast import cast_unchanged
 
 _CREATE, _FAIL_IF_MISSING = 1, 2

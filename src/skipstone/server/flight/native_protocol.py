@@ -25,7 +25,8 @@ from skipstone.server.flight.uploads import SpooledUpload, receive
 from skipstone.server.requests import IsCancelled
 from skipstone.server.results import PendingResult
 from skipstone.server.session import RequestContext, ServerSession
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult
 
 Call = Mapping[str, Any]
 

@@ -14,10 +14,11 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st
 from skipstone.sql.parser.script import parse_script
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import run_alone
 from skipstone.statements.ddl import drop, matviews
 from skipstone.statements.ddl.indexes import commands
+from skipstone.statements.results import StatementResult, report
 
 _log = logging.getLogger("skipstone")
 _QUERIES = {
@@ -51,7 +52,7 @@ def show_queries(
         )
         for each in context.query_log.shapes()
     ]  # fmt: skip
-    return context.report(_QUERIES, rows)
+    return report(context.engine, _QUERIES, rows)
 
 
 def advise(context: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
@@ -71,7 +72,7 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
         for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops make room
             if each.is_ours and not _apply(context, each, tables, statement.budget):
                 advice.remove(each)
-    return context.report(_ADVICE, [each[: len(_ADVICE)] for each in advice])
+    return report(context.engine, _ADVICE, [each[: len(_ADVICE)] for each in advice])
 
 
 def _apply(

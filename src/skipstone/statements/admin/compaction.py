@@ -15,7 +15,7 @@ from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
-from skipstone.read.visibility import may_see_deleted_values, require_admin
+from skipstone.read.visibility import may_see_deleted_values, readable, require_admin
 from skipstone.sql.ast_statements import (
     Checkpoint,
     Optimize,
@@ -23,9 +23,10 @@ from skipstone.sql.ast_statements import (
     ShowFiles,
     ShowLayouts,
 )
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.external import catch_up_all, maintainable
 from skipstone.statements.ddl.partitions import chosen
+from skipstone.statements.results import StatementResult, report
 from skipstone.table.caches.summary_files import summary_path
 
 _FILES = {
@@ -71,7 +72,7 @@ def show_files(
         for cube in table_data.own.cubes
         if (summary := table_data.summaries.get(index.id, {}).get(cube.id))
     )
-    return context.report(_FILES, rows)
+    return report(context.engine, _FILES, rows)
 
 
 def show_layouts(
@@ -83,7 +84,7 @@ def show_layouts(
         for table in _tables(context, statement.table)
         for layout in snapshot.definitions.layouts(table)
     ]
-    return context.report(_LAYOUTS, rows)
+    return report(context.engine, _LAYOUTS, rows)
 
 
 def checkpoint(
@@ -173,7 +174,11 @@ def _tables(
 ) -> list[Table]:
     definitions = context.snapshot.definitions
     if schema is None:
-        return [_stored(context, name)] if name else context.readable(definitions.tables)
+        return (
+            [_stored(context, name)]
+            if name
+            else readable(context.privileges, definitions.tables, context.snapshot.definitions)
+        )
     if fold_case(schema) == HIVE_DEFAULT:
         schema = DEFAULT_SCHEMA
     if fold_case(schema) not in definitions.schemas:

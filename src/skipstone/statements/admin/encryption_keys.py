@@ -14,7 +14,8 @@ from skipstone.errors import ProgrammingError
 from skipstone.maintain import rekey
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Rekey, RotateKeys, RotateRoot, ShowKeys
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, receipt, report
 from skipstone.store.crypto.root_keys import root_key
 
 _SHOWN = {
@@ -30,9 +31,7 @@ def rotate(context: TransactionContext, statement: RotateKeys, params: Params) -
     count = context.lake.catalog.database.write(
         lambda c: rotation.rotate(c, keyring, lambda key: owner_id in (None, key.owner_id))
     )
-    return StatementResult(
-        context.engine.constant_rows({"keys_retired": BIGINT}, [[count]]), is_receipt=True
-    )
+    return receipt(context.engine, {"keys_retired": BIGINT}, [count])
 
 
 def rotate_root(
@@ -61,8 +60,7 @@ _REKEYED = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
 def run_rekey(context: TransactionContext, statement: Rekey, params: Params) -> StatementResult:
     context.check_autocommit("REKEY")
     done = rekey.rekey(context.lake, _keyring(context), _owner_id(context, statement.table))
-    rows = context.engine.constant_rows(_REKEYED, [done])
-    return StatementResult(rows, is_receipt=True)
+    return receipt(context.engine, _REKEYED, done)
 
 
 def show(context: TransactionContext, statement: ShowKeys, params: Params) -> StatementResult:
@@ -74,7 +72,7 @@ def show(context: TransactionContext, statement: ShowKeys, params: Params) -> St
         name = context.lake.account.name if key.owner_id == ACCOUNT else owner and owner.name
         state, age = "retired" if key.retired else "active", (now() - key.created) / 86_400e6
         rows.append((level, name, key.id, state, key.created, key.retired, round(age, 3)))
-    return context.report(_SHOWN, sorted(rows, key=lambda row: (row[0], row[1] or "")))
+    return report(context.engine, _SHOWN, sorted(rows, key=lambda row: (row[0], row[1] or "")))
 
 
 def _keyring(context: TransactionContext) -> Keyring:

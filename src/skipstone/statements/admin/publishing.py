@@ -14,7 +14,8 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Publication
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Publish, ShowPublications, Unpublish
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, report
 from skipstone.store.backend.base import data_folder
 
 _SHOWN = {
@@ -54,7 +55,9 @@ def publish(context: TransactionContext, statement: Publish, params: Params) -> 
         raise
     lake.store.release(data_folder(folder_id))
     expose(lake)
-    return context.report({"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]])
+    return report(
+        context.engine, {"metadata_location": VARCHAR}, [[lake.store.show(metadata_path(new))]]
+    )
 
 
 def unpublish(context: TransactionContext, statement: Unpublish, params: Params) -> StatementResult:
@@ -94,7 +97,7 @@ def show(
         location = context.lake.store.show(metadata_path(last))
         count = int(last.snapshot["summary"]["total-records"])
         rows.append((*names, location, len(kept), count, last.time))
-    return context.report(_SHOWN, sorted(rows))
+    return report(context.engine, _SHOWN, sorted(rows))
 
 
 def _published(context: TransactionContext) -> dict[str, list[Publication]]:

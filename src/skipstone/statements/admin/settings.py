@@ -21,7 +21,8 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.parser import hive
 from skipstone.sql.quoting import identifier, literal
 from skipstone.statements.admin import warehouses
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult
 from skipstone.store.config import size_in_bytes
 from skipstone.store.protected_paths import checked_destination
 

@@ -19,14 +19,16 @@ from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.plan.analysis.time_travel import TableVersion
 from skipstone.plan.expr.constants import Bindings, ConstantExpr
+from skipstone.read.visibility import readable
 from skipstone.sql.ast_statements import AtClause, CloneTable, Restore, ShowHistory, Undrop, Vacuum
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.parameters import by_name
 from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.quoting import subquery
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation, occupant
 from skipstone.statements.ddl.replace_table import create_from_parts, start_generation
+from skipstone.statements.results import StatementResult, report
 
 _HISTORY = {
     "version": BIGINT,
@@ -44,10 +46,17 @@ def show_history(
     owner_id = _known_table(context, statement.table).id if statement.table else None
     lines = context.lake.catalog.history.lines(context.snapshot.version, owner_id)
     if context.privileges and not (owner_id or context.privileges.is_admin):
-        known = {each.id for each in context.readable(context.namespace.definitions.tables)}
+        known = {
+            each.id
+            for each in readable(
+                context.privileges,
+                context.namespace.definitions.tables,
+                context.snapshot.definitions,
+            )
+        }
         lines = [line for line in lines if line["owner_id"] in known]
     keys = ["name" if column == "table" else column for column in _HISTORY]
-    return context.report(_HISTORY, [[line[key] for key in keys] for line in lines])
+    return report(context.engine, _HISTORY, [[line[key] for key in keys] for line in lines])
 
 
 def clone(context: TransactionContext, statement: CloneTable, params: Params) -> StatementResult:
@@ -116,7 +125,7 @@ def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -
             )
     sizes = vacuum(context.lake, table_id, statement.retention, statement.dry_run)
     rows = [(context.lake.shown(path), size) for path, size in sizes.items()]
-    return context.report({"path": VARCHAR, "bytes": BIGINT}, rows)
+    return report(context.engine, {"path": VARCHAR, "bytes": BIGINT}, rows)
 
 
 def _is_about(context: TransactionContext, table: Relation, shape: QueryStats) -> bool:

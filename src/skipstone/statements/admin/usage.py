@@ -13,7 +13,8 @@ from skipstone.catalog.admin.usage import DAY_SECONDS, Usage
 from skipstone.engine.private_api import Params
 from skipstone.model.values.types import BIGINT, DATE, DOUBLE, VARCHAR
 from skipstone.sql.ast_statements import ShowUsage
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake
 from skipstone.table.tenancy import Tenancy
 
@@ -30,12 +31,12 @@ def show_usage(
     context.connection_state.compute.record()
     context.query_log.store()
     if context.privileges or context.lake.account.id:
-        return context.report(_COLUMNS, list(_rows(context.lake)))
+        return report(context.engine, _COLUMNS, list(_rows(context.lake)))
     tenancy, rows = Tenancy(context.lake), list[tuple[object, ...]]()
     for account in tenancy.all().values():
         with tenancy.visiting(account) as lake:
             rows += _rows(lake)
-    return context.report(_COLUMNS, rows)
+    return report(context.engine, _COLUMNS, rows)
 
 
 def _rows(lake: Lake) -> Iterator[tuple[object, ...]]:

@@ -16,7 +16,8 @@ from skipstone.model.state.privileges import Privilege
 from skipstone.model.values.types import BIGINT, BOOLEAN, DOUBLE, VARCHAR
 from skipstone.read.visibility import refusal
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, report
 
 _MAX_THREADS = 1024
 _OPTIONS = {
@@ -130,7 +131,7 @@ def show(
         for key, each in _all(context).items()
         if _may_use(context, each)
     ]  # fmt: skip
-    return context.report(columns, rows)
+    return report(context.engine, columns, rows)
 
 
 def _find_workers(context: TransactionContext, warehouse: Warehouse) -> bool:

@@ -14,7 +14,8 @@ from skipstone.errors import ProgrammingError, did_you_mean
 from skipstone.model.state.privileges import ADMIN, AccessControlList, Principal
 from skipstone.model.values.types import BOOLEAN, VARCHAR
 from skipstone.sql.parser import accounts as ac
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, report
 from skipstone.table.tenancy import Tenancy, tenancy_of
 
 _LONGEST_NAME = 128
@@ -58,7 +59,7 @@ def show_accounts(
         with _tenancy(context) as tenancy:
             accounts = list(tenancy.all().values())
     rows = [(each.name, each.id == current.id) for each in accounts]
-    return context.report({"name": VARCHAR, "is_current": BOOLEAN}, rows)
+    return report(context.engine, {"name": VARCHAR, "is_current": BOOLEAN}, rows)
 
 
 def create_principal(
@@ -108,7 +109,7 @@ def show_principals(
         for each in acl.by_id.values()
         if each.kind == statement.kind
     ]
-    return context.report({"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
+    return report(context.engine, {"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
 
 
 def named(acl: AccessControlList, kind: str, name: str) -> Principal:

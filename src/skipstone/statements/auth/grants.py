@@ -23,8 +23,9 @@ from skipstone.model.values.types import VARCHAR
 from skipstone.sql.parser.accounts import ChangeGrants, Grantee, ShowGrants
 from skipstone.statements.admin import warehouses
 from skipstone.statements.auth import accounts
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of
+from skipstone.statements.results import StatementResult, report
 
 _SUITED = {
     "table": ON_ROWS,
@@ -81,7 +82,7 @@ def show_grants(
         for each in context.snapshot.definitions.by_id.values()
         if isinstance(each, Table | View | Schema) and each.creator_id and each.creator_id in ids
     ]
-    return context.report(_SHOWN, sorted(rows))
+    return report(context.engine, _SHOWN, sorted(rows))
 
 
 def _principal(acl: AccessControlList, grantee: Grantee) -> Principal:

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skipstone.catalog.db import commit_times
 from skipstone.engine.private_api import Params
-from skipstone.engine.results import Rows
 from skipstone.errors import NotSupportedError
 from skipstone.interop.external.source_snapshots import SourceSnapshots
-from skipstone.interop.frames.dtype_metadata import Forms, forms_of
 from skipstone.model.schema.definitions import Relation, Table, View
 from skipstone.model.state.change import MetadataEntry
 from skipstone.model.state.name_resolution import Namespace
-from skipstone.model.state.privileges import Privilege, UserPrivileges
+from skipstone.model.state.privileges import UserPrivileges
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.model.values.types import SqlType
-from skipstone.plan.access_path import AccessPath
 from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.query_runner import TO_ANSWER, Prepared, PrepareOptions, QueryRunner
-from skipstone.read.reporting.scan_stats import Scan
 from skipstone.read.shadow_catalog_sync import SnapshotMirror
-from skipstone.read.visibility import governing
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.temp_undo import TempUndoLog
+from skipstone.statements.results import StatementResult
 from skipstone.table.scan.checksums import mostly_read, verify
 from skipstone.write.transaction import Transaction
 
@@ -38,31 +33,6 @@ if TYPE_CHECKING:  # a program that only reads imports none of these
     from skipstone.write.row_writer import RowWriter
 
 R = TypeVar("R", bound=Relation)
-
-
-@dataclass(frozen=True)
-class StatementResult:
-    """`rowcount` is the number of rows written, or -1.
-
-    With `is_text` the rows are prose, and with `is_receipt` they only say what was done.
-    """
-
-    rows: Rows | None = None
-    access_paths: Sequence[AccessPath] = ()
-    rowcount: int = -1
-    is_text: bool = False
-    is_receipt: bool = False
-
-    def scans(self) -> list[Scan]:
-        return [Scan.of(access_path) for access_path in self.access_paths]
-
-    def forms(self) -> Forms:
-        if self.rows is None:
-            return {}
-        tables = (
-            access_path.stands_for or access_path.use.table for access_path in self.access_paths
-        )
-        return forms_of(self.rows.names, list(map(str, self.rows.duckdb_types)), tables)
 
 
 class TransactionContext:
@@ -82,7 +52,7 @@ class TransactionContext:
         )
         self.transaction = transaction
         self.is_autocommit = is_autocommit
-        self.can_repeat = is_autocommit
+        self._has_side_effect = False
         self.now: int | None = None
         if not is_autocommit:
             self.stop_clock()
@@ -103,14 +73,6 @@ class TransactionContext:
     def privileges(self) -> UserPrivileges | None:
         """None for the lake's owner."""
         return self.planner_state.privileges
-
-    def readable(self, relations: Iterable[R]) -> list[R]:
-        privileges, known = self.privileges, self.snapshot.definitions
-        return [
-            each
-            for each in relations
-            if privileges is None or privileges.may(Privilege.SELECT, governing(known, each), known)
-        ]
 
     def owning(self, created: R) -> R:
         return replace(created, creator_id=self.connection_state.user_id)
@@ -171,7 +133,8 @@ class TransactionContext:
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written."""
         with self.reader.prepare(text, params, purpose) as prepared:
-            self.can_repeat &= not prepared.reads_pipe
+            if prepared.reads_pipe:
+                self.note_side_effect()
             for access_path in prepared.access_paths:
                 files = (
                     mostly_read(each, access_path.use.column_ids)
@@ -179,6 +142,19 @@ class TransactionContext:
                 )
                 verify(self.lake, self.engine, files)
             yield prepared
+
+    @property
+    def can_retry(self) -> bool:
+        """Whether the statement may be run again from its start, after a conflict."""
+        return self.is_autocommit and not self._has_side_effect
+
+    def note_side_effect(self) -> None:
+        """Record that the statement does something which a rollback cannot take back.
+
+        Examples are reading a pipe, writing a user's file and changing a temporary table. A
+        conflict then reaches the user. A handler that omits this call is run again after one.
+        """
+        self._has_side_effect = True
 
     def stop_clock(self) -> None:
         """For work that takes DuckDB several statements, which must all see one time."""
@@ -220,14 +196,6 @@ class TransactionContext:
         self.transaction.check_writable()
         if not self.is_autocommit:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")
-
-    def report(
-        self, columns: Mapping[str, SqlType], rows: Sequence[Sequence[Any]]
-    ) -> StatementResult:
-        return StatementResult(self.engine.constant_rows(columns, rows))
-
-    def count(self, rows: int, access_paths: Sequence[AccessPath] = ()) -> StatementResult:
-        return StatementResult(self.engine.count_rows(rows), access_paths, rows, is_receipt=True)
 
 
 Runner = Callable[[TransactionContext, Any, Params], StatementResult]

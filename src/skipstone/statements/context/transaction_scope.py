@@ -10,7 +10,8 @@ from typing import TypeVar
 from skipstone.catalog.admin.usage import Usage
 from skipstone.errors import ConflictError, ProgrammingError
 from skipstone.statements.context.connection_state import ConnectionState
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult
 from skipstone.store.interrupts import check_interrupt
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, Transaction
 
@@ -154,7 +155,7 @@ def run_alone(connection_state: ConnectionState, work: StatementFn) -> Statement
                     transaction.commit()
                 break
             except ConflictError:
-                if not (attempts_left and context.can_repeat):
+                if not (attempts_left and context.can_retry):
                     raise
         is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
         has_hope = _ATTEMPTS - attempts_left < _HOPEFUL_ATTEMPTS

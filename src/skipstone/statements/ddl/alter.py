@@ -21,7 +21,7 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.parser import alter as al
 from skipstone.sql.quoting import identifier, literal, subquery
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of, last_publication, occupant, parts_to_remove
 from skipstone.statements.ddl.partitions import drop_partitions
 from skipstone.statements.ddl.replace_table import check_same, renewed, start_generation
@@ -38,6 +38,7 @@ from skipstone.statements.ddl.table_properties import (
     property_name,
 )
 from skipstone.statements.ddl.temp_objects import check_not_a_view, define_privately
+from skipstone.statements.results import StatementResult
 from skipstone.table.schema_change import fits, new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
 from skipstone.write.coercion import conform, null_failure

@@ -15,7 +15,7 @@ from skipstone.read.query_runner import Prepared
 from skipstone.sql.ast_statements import CreateTable
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation, occupant
 from skipstone.statements.ddl.replace_options import (
     asks_for_merging,
@@ -28,6 +28,7 @@ from skipstone.statements.ddl.replace_options import (
 from skipstone.statements.ddl.replace_table import renewed, start_generation
 from skipstone.statements.ddl.table_definition import declared_columns, define_table
 from skipstone.statements.ddl.table_properties import check_properties
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
 from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
@@ -73,7 +74,7 @@ def create_table(
     count = _create(context, old, rows.table, rows)
     if own:
         warn_of_losses(own, rows.table, statement.arrangement)
-    return context.count(count, prepared.access_paths)
+    return row_count(context.engine, count, prepared.access_paths)
 
 
 def _rearrange(

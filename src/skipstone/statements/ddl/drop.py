@@ -6,13 +6,14 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.dependencies import cascaded
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import Drop, Truncate
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of, note_removal, parts_to_remove
 from skipstone.statements.ddl.indexes.commands import drop_index
 from skipstone.statements.ddl.partitions import drop_partitions
 from skipstone.statements.ddl.replace_table import renewed, start_generation
 from skipstone.statements.ddl.schemas import drop_schema
 from skipstone.statements.ddl.temp_objects import define_privately, run_privately
+from skipstone.statements.results import StatementResult, row_count
 
 
 def drop(context: TransactionContext, statement: Drop, params: Params) -> StatementResult:
@@ -41,7 +42,7 @@ def truncate(context: TransactionContext, statement: Truncate, params: Params) -
     table.check_changeable()
     rows = context.snapshot.table_data(table).live_rows
     start_generation(context, "TRUNCATE", table, renewed(table))
-    return context.count(rows)
+    return row_count(context.engine, rows)
 
 
 def _drop_relation(context: TransactionContext, statement: Drop) -> None:

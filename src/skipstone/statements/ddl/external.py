@@ -16,9 +16,10 @@ from skipstone.model.state.change import Change
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.sql.ast_statements import CreateExternalTable, RefreshTable
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import occupant
 from skipstone.statements.ddl.replace_table import check_same, create_from_parts
+from skipstone.statements.results import StatementResult, receipt
 from skipstone.write.transaction import Transaction
 
 _OPERATION = "CREATE EXTERNAL TABLE"
@@ -106,4 +107,4 @@ def _store(transaction: Transaction, diff: SourceDiff) -> None:
 def _receipt(context: TransactionContext, table: Table, diff: SourceDiff | None) -> StatementResult:
     files = (diff.files_added, diff.files_removed) if diff else (0, 0)
     row = (table.name, context.snapshot.table_data(table).live_rows, *files)
-    return StatementResult(context.engine.constant_rows(_RECEIPT, [row]), is_receipt=True)
+    return receipt(context.engine, _RECEIPT, row)

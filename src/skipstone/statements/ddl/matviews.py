@@ -12,13 +12,14 @@ from skipstone.model.schema.definitions import DefinerView, Materialization, Sor
 from skipstone.model.state.privileges import Privilege
 from skipstone.model.state.snapshot import Definitions
 from skipstone.model.values.types import BIGINT, VARCHAR
-from skipstone.read.visibility import require
+from skipstone.read.visibility import readable, require
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation, kind_of, occupant
 from skipstone.statements.ddl.external import catch_up_all
 from skipstone.statements.ddl.table_definition import sort_keys
 from skipstone.statements.ddl.views import check_readers, check_view
+from skipstone.statements.results import StatementResult, receipt, report
 from skipstone.table.schema_change import new_columns
 
 _log = logging.getLogger("skipstone")
@@ -107,7 +108,7 @@ def refresh_now(
     context.refreshed.append(view)
     table_data = context.snapshot.table_data(view)
     row = (view.name, table_data.live_rows, table_data.own.files, table_data.own.bytes)
-    return StatementResult(context.engine.constant_rows(_BUILT, [row]), is_receipt=True)
+    return receipt(context.engine, _BUILT, row)
 
 
 def show(
@@ -126,15 +127,19 @@ def show(
         remark = lags if isinstance(lags, str) else storage_plan.remark
         sizes = table_data.live_rows, table_data.own.bytes, pending
         rows.append((view.name, view.schema, tables, *sizes, how, remark or None, view.sql))
-    return context.report(
-        _SHOWN, sorted(rows, key=lambda row: (fold_case(row[1]), fold_case(row[0])))
+    return report(
+        context.engine, _SHOWN, sorted(rows, key=lambda row: (fold_case(row[1]), fold_case(row[0])))
     )
 
 
 def find_view(context: TransactionContext, name: Name) -> View:
     found = context.namespace.find(name)
     if found is None:
-        views = context.readable(context.snapshot.definitions.materialized)
+        views = readable(
+            context.privileges,
+            context.snapshot.definitions.materialized,
+            context.snapshot.definitions,
+        )
         hint = did_you_mean(name[-1], (view.name for view in views))
         raise ProgrammingError(f'Materialized view "{".".join(name)}" does not exist.{hint}')
     if not isinstance(found, View) or kind_of(found) != _KIND:

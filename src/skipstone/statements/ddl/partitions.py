@@ -25,7 +25,8 @@ from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import PartitionFieldSpec, PartitionValues, ShowPartitions
 from skipstone.sql.codegen.partition_expressions import by_partition, field_text
 from skipstone.sql.quoting import literal
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, report, row_count
 from skipstone.table.scan.partition_ids import live_ids
 from skipstone.table.scan.scanner import Scanner
 from skipstone.write.lossless_cast import cast_unchanged
@@ -46,7 +47,9 @@ def show_partitions(
     ordered = sorted(
         (p for p in partitions if is_chosen(p, choice)), key=lambda each: _place(table, each)
     )
-    return context.report({"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered])
+    return report(
+        context.engine, {"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered]
+    )
 
 
 def chosen(context: TransactionContext, table: Table, values: PartitionValues) -> Choice:
@@ -67,8 +70,9 @@ def drop_partitions(
     """As in Hive, one that has no rows is passed over."""
     choices, before = [chosen(context, table, each) for each in named], context.snapshot
     _empty(context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
-    return context.count(
-        before.table_data(table).live_rows - context.snapshot.table_data(table).live_rows
+    return row_count(
+        context.engine,
+        before.table_data(table).live_rows - context.snapshot.table_data(table).live_rows,
     )
 
 

@@ -18,8 +18,9 @@ from skipstone.model.state.name_resolution import is_of_an_index
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import CreateSchema, Drop, ShowDatabases
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import note_removal, parts_to_remove
+from skipstone.statements.results import StatementResult, report
 
 _RESERVED = (CATALOG, TEMP, "system", "information_schema", "pg_catalog")
 
@@ -76,7 +77,7 @@ def show_databases(
     """As in Hive, a database is a schema."""
     schemas = context.namespace.definitions.schemas.values()
     names = sorted(HIVE_DEFAULT if each.name == DEFAULT_SCHEMA else each.name for each in schemas)
-    return context.report({"database_name": VARCHAR}, [(name,) for name in names])
+    return report(context.engine, {"database_name": VARCHAR}, [(name,) for name in names])
 
 
 def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:

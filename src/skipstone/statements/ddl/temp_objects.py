@@ -12,7 +12,8 @@ from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CreateTemporary, Insert, SetVariable
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.statements.context.temp_undo import FOREIGN_KEYS
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, row_count
 
 
 def run_privately(
@@ -33,7 +34,7 @@ def run_privately(
     )
     with _changing(context, table), plan as prepared:
         rows = prepared.cursor.hold(head + prepared.sql, params)
-        context.can_repeat = False
+        context.note_side_effect()
     if rows.names != ["Count"]:
         return (
             StatementResult()
@@ -41,7 +42,11 @@ def run_privately(
             else StatementResult(rows, prepared.access_paths)
         )
     counts = rows.tuples()
-    return context.count(counts[0][0], prepared.access_paths) if counts else StatementResult()
+    return (
+        row_count(context.engine, counts[0][0], prepared.access_paths)
+        if counts
+        else StatementResult()
+    )
 
 
 def define_privately(

@@ -13,9 +13,10 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import CreateView
 from skipstone.sql.codegen.ddl import create_relation, full_name
 from skipstone.sql.lexer.name_scan import words_in
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation, occupant, parts_to_remove
 from skipstone.statements.ddl.temp_objects import define_privately
+from skipstone.statements.results import StatementResult
 
 
 def create_view(

@@ -18,11 +18,12 @@ from skipstone.interop.load.options import FileOptions
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.sql.ast_statements import CopyFrom
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.temp_objects import check_not_a_view, filling_privately
 from skipstone.statements.dml.add_columns import widen
 from skipstone.statements.dml.write_data import add_rows_of, store
 from skipstone.statements.dml.write_modes import WriteTarget
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.store.backend.external_files import is_remote
 from skipstone.store.temp_files import TempFiles
 from skipstone.write.coercion import columns_named
@@ -65,7 +66,8 @@ class _Files:
         options: FileOptions,
         names_may_differ: bool,
     ) -> None:
-        context.can_repeat &= not any(map(input_files.is_read_once, paths))
+        if any(map(input_files.is_read_once, paths)):
+            context.note_side_effect()
         if any(map(is_remote, paths)):
             context.connection_state.reach_s3()
         self._context, self._paths, self._options = context, paths, options
@@ -130,4 +132,4 @@ def _copy_privately(
             )
             with filling_privately(context, statement.table) as home:
                 counts = home.run(f"INSERT INTO {table} BY NAME SELECT {items} FROM ({query})")
-    return context.count(counts[0][0])
+    return row_count(context.engine, counts[0][0])

@@ -25,7 +25,8 @@ from skipstone.sql.lexer.parameters import by_name, parameters_in, used_in, writ
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.parser.copy import parse_copy
 from skipstone.sql.quoting import literal, subquery
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.store.protected_paths import checked_destination
 
 _EXPORTS = {"csv": for_csv, "parquet": for_parquet}
@@ -39,14 +40,16 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
     purpose = PrepareOptions(statement.text, private=is_temporary)
     with context.reader.prepare(statement.query, params, purpose) as prepared:
         path = _destination(prepared.cursor, statement, params)
-        context.can_repeat = False  # rows may have been written
+        context.note_side_effect()  # rows may have been written
         cursor, sql = prepared.cursor, prepared.sql
         # The target, and any options that are written anew, stay only for their parameters.
         unused, spelled = [target], _with_literals(statement, params)
         form = export_format(path, spelled)
         if form == "xlsx":
-            return context.count(
-                _to_workbook(cursor, sql, params, statement, path), prepared.access_paths
+            return row_count(
+                context.engine,
+                _to_workbook(cursor, sql, params, statement, path),
+                prepared.access_paths,
             )
         has_tabs = writes_tabs(path, spelled)
         is_known = (has_tabs or form in (*_EXPORTS, *_JSON)) and not prepared.reads_pipe
@@ -68,7 +71,7 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
         checked = f"CASE WHEN true THEN {literal(path)} ELSE {_as_text(unused)} END"
         rows = cursor.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
     if rows.names == ["Count"]:
-        return context.count(rows.tuples()[0][0], prepared.access_paths)
+        return row_count(context.engine, rows.tuples()[0][0], prepared.access_paths)
     return StatementResult(rows, prepared.access_paths)
 
 

@@ -23,12 +23,13 @@ from skipstone.sql.lexer.name_scan import words_in
 from skipstone.sql.lexer.time_functions import clock_functions_in, clock_functions_of
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.create_table import with_known_columns
 from skipstone.statements.ddl.temp_objects import insert_privately
 from skipstone.statements.dml.on_conflict import conflict_verb, insert_or_update
 from skipstone.statements.dml.update_delete_merge import in_users_words
 from skipstone.statements.dml.write_modes import PartitionedTarget, WriteTarget
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_insert
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.merge_policy import UNIQUE, rule_for
@@ -56,7 +57,7 @@ def _insert_at(
     table = context.namespace.table(statement.table)
     placement = PartitionedTarget.of(context, "INSERT", table, destination, statement.columns)
     if placement is None:
-        return context.count(0)
+        return row_count(context.engine, 0)
     names = tuple(column.name for column in (*placement.given, *placement.fixed))
     plain = replace(statement, destination=None, columns=names, modifiers=f"({identifiers(names)})")
     if placement.constants:  # each of the VALUES must still be cast by itself
@@ -69,7 +70,7 @@ def _insert_at(
     if not destination.overwrites:
         return insert_many(context, plain, [params])
     rows, access_paths, _ = _rows(context, table, plain, [params], None, placement.intake)
-    return context.count(placement.intake.finish(rows), access_paths)
+    return row_count(context.engine, placement.intake.finish(rows), access_paths)
 
 
 def can_batch(context: TransactionContext, statement: Insert) -> bool:
@@ -117,7 +118,7 @@ def insert_many(
     return (
         StatementResult(returned, access_paths, count)
         if returned
-        else context.count(count, access_paths)
+        else row_count(context.engine, count, access_paths)
     )
 
 

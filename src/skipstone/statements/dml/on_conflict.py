@@ -34,8 +34,9 @@ from skipstone.sql.parser.update_delete_merge import (
     parse_modification,
 )
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.dml.update_delete_merge import in_users_words, take_changes
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification
 from skipstone.table.caches.memtable import MemtableBatch
 from skipstone.table.scan.scanner import Scanner
@@ -100,7 +101,7 @@ def insert_or_update(
             deleted, count, returned = take_changes(cursor, changes, merge, rows, named, is_small)
     add_rows("INSERT", rows, deleted)
     if returned is None:
-        return context.count(count, access_paths)
+        return row_count(context.engine, count, access_paths)
     context.mirrored.name_columns(returned, statement.text, params)
     return StatementResult(returned, access_paths, count)
 

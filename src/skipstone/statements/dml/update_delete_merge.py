@@ -27,9 +27,10 @@ from skipstone.sql.lexer.parameters import Named, by_name, used_in
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
 from skipstone.sql.quoting import identifier
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.temp_objects import change_privately
 from skipstone.statements.dml.merge_source import MergeInputs
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification, in_double_quotes
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
@@ -108,7 +109,7 @@ def _modify(
     return (
         StatementResult(returned, access_paths, count)
         if returned
-        else context.count(count, access_paths)
+        else row_count(context.engine, count, access_paths)
     )
 
 

@@ -23,7 +23,7 @@ from skipstone.sql.ast_statements import LoadData
 from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.quoting import identifiers
 from skipstone.statements.auth.permissions import Permissions
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.dml.add_columns import guessed_types, widen
@@ -34,6 +34,7 @@ from skipstone.statements.dml.write_modes import (
     PartitionedTarget,
     WriteTarget,
 )
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_policy import OMITTED, with_omitted_column
 from skipstone.write.coercion import columns_named, conform
@@ -57,7 +58,7 @@ def load_data(context: TransactionContext, statement: LoadData, params: Params) 
     table = context.namespace.table(statement.table)
     placement = PartitionedTarget.of(context, "LOAD", table, statement.destination)
     if placement is None:
-        return context.count(0)
+        return row_count(context.engine, 0)
 
     @contextmanager
     def source(cursor: EngineCursor, _: object) -> Iterator[tuple[str, bool]]:
@@ -86,7 +87,8 @@ def write_data(
     if operation in (UPSERT, OVERWRITE_PARTITIONS):
         _check_mode(mode, name, table if table is None else namespace.table(name))
     rows = len(data) if isinstance(data, Sized) else None
-    context.can_repeat &= rows is not None  # a stream can be read only once
+    if rows is None:
+        context.note_side_effect()  # a stream can be read only once
     if type(table) is Table:
         if add_columns:
             data = data if rows is not None or is_a_frame(data) else readable(data)
@@ -209,7 +211,7 @@ def store(
         return is_plain and is_own and context.is_autocommit and operation != OVERWRITE
 
     context.transaction.apply(step)
-    return context.count(batch.rows)
+    return row_count(context.engine, batch.rows)
 
 
 def add_rows_of(

@@ -10,9 +10,10 @@ from skipstone.model.schema.definitions import Column, PartitionField, Table
 from skipstone.model.schema.partitions import Choice
 from skipstone.sql.ast_statements import PartitionSpec
 from skipstone.sql.quoting import identifier, literal, subquery
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.partitions import chosen, has_rows, overwrite_partitions
 from skipstone.statements.ddl.replace_table import renewed, start_generation
+from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.upsert.merge_policy import MergePolicy, rule_for
 from skipstone.write.coercion import columns_named
 from skipstone.write.row_writer import RowWriter
@@ -54,7 +55,7 @@ class WriteTarget:
         return add_rows(operation, rows).given
 
     def report(self, rows: RowWriter) -> StatementResult:
-        return self.context.count(self.finish(rows))
+        return row_count(self.context.engine, self.finish(rows))
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import occupant
 from skipstone.statements.ddl.external import catch_up_all
 from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
@@ -25,8 +25,9 @@ from skipstone.statements.ddl.indexes.definition import (
     handlers_options,
     indexes_named,
 )
-from skipstone.statements.ddl.indexes.show import receipt
+from skipstone.statements.ddl.indexes.show import build_receipt
 from skipstone.statements.ddl.partitions import chosen
+from skipstone.statements.results import StatementResult
 from skipstone.write.transaction import check_unchanged
 
 _REBUILD = "REBUILD INDEX"
@@ -68,7 +69,7 @@ def create_index(
 
     context.transaction.apply(step)
     context.rewriter.build(Layout.of_index(table, index), "CREATE INDEX")
-    return receipt(context, Layout.of_index(table, index))
+    return build_receipt(context, Layout.of_index(table, index))
 
 
 def rebuild_index(
@@ -99,7 +100,7 @@ def rebuild_index(
         )
     else:
         context.rewriter.rebuild(layout, _REBUILD)
-    return receipt(context, layout)
+    return build_receipt(context, layout)
 
 
 def set_properties(

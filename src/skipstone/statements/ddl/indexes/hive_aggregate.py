@@ -15,10 +15,11 @@ from skipstone.model.state.snapshot import Definitions, Snapshot
 from skipstone.sql.ast_statements import CreateIndex, Options
 from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import occupant, parts_to_remove
 from skipstone.statements.ddl.matviews import define, refresh_now
 from skipstone.statements.ddl.views import check_view
+from skipstone.statements.results import StatementResult
 from skipstone.write.coercion import columns_named
 
 KIND = "aggregate"

@@ -9,10 +9,12 @@ from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
 from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
+from skipstone.read.visibility import readable
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.transaction_context import StatementResult, TransactionContext
+from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
 from skipstone.statements.ddl.indexes.definition import define_index, find_index
+from skipstone.statements.results import StatementResult, explanation, receipt, report
 
 _BUILT = {"index": VARCHAR, "kind": VARCHAR, "rows": BIGINT, "files": BIGINT, "bytes": BIGINT}
 _SHOWN = {
@@ -28,7 +30,11 @@ def show_indexes(
     context: TransactionContext, statement: st.ShowIndexes, params: Params
 ) -> StatementResult:
     definitions, name = context.seen.definitions, statement.table
-    tables = [context.namespace.table(name)] if name else context.readable(definitions.tables)
+    tables = (
+        [context.namespace.table(name)]
+        if name
+        else readable(context.privileges, definitions.tables, context.snapshot.definitions)
+    )
     shown = {each.index_id: each.name for each in definitions.index_tables}
     rows = []
     for table in tables:
@@ -60,7 +66,7 @@ def show_indexes(
             )
             size = context.snapshot.table_data(view).own.bytes
             rows.append((*names, size, _share_in_view(context, view)))
-    return context.report(_SHOWN, rows)
+    return report(context.engine, _SHOWN, rows)
 
 
 def show_properties(
@@ -72,7 +78,7 @@ def show_properties(
     else:
         found = _properties(find_index(context.namespace, statement.name, statement.table)[1])
     rows = [(name, str(value)) for name, value in found.items()]
-    return context.report({"name": VARCHAR, "value": VARCHAR}, rows)
+    return report(context.engine, {"name": VARCHAR, "value": VARCHAR}, rows)
 
 
 def explain(
@@ -104,8 +110,7 @@ def explain(
         text = f"{verb} index {index.name} ({index.kind} on {keys}), over {rows:,} rows."
         if isinstance(statement, st.CreateIndex) and index.only_for is not None:
             text += " It is empty until REBUILD."
-    columns = {"explain_key": VARCHAR, "explain_value": VARCHAR}
-    return StatementResult(context.engine.constant_rows(columns, [("index", text)]), is_text=True)
+    return explanation(context.engine, [("index", text)])
 
 
 def _properties(index: Index) -> st.Options:
@@ -154,6 +159,6 @@ def _sizes(index: Layout, table_data: TableData) -> tuple[int, int, int]:
     return cubes.rows, cubes.files, cubes.bytes
 
 
-def receipt(context: TransactionContext, layout: Layout) -> StatementResult:
+def build_receipt(context: TransactionContext, layout: Layout) -> StatementResult:
     row = (layout.name, layout.kind, *_sizes(layout, context.snapshot.table_data(layout.table)))
-    return StatementResult(context.engine.constant_rows(_BUILT, [row]), is_receipt=True)
+    return receipt(context.engine, _BUILT, row)
