@@ -28,7 +28,7 @@ def _run_all(
 ) -> StatementResult:
     run = runner_of(statement)
     with admitted(context, statement), ExitStack() as stack:
-        if isinstance(statement, st.Insert) and insert.can_batch(context, statement):
+        if isinstance(statement, st.Insert) and insert.can_batch(context.shapes, statement):
             return insert.insert_many(context, statement, runs)
         if context.namespace.is_temporary(statement.table):
             home = stack.enter_context(context.engine.home())

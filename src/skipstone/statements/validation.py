@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary
 
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.common.lru import LruCache
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.engine.shadow_catalog import check_syntax
 from skipstone.errors import DataError, NotSupportedError, ProgrammingError
@@ -73,7 +74,7 @@ def check_insert(
             _check_returning(context, judged, table, insert.alias, insert.returning, named)
 
     tail = statement.tail and _without_literals(statement.tail)
-    _once(context, f"{statement.head}\0{tail}", judge)
+    _once(context.shapes, f"{statement.head}\0{tail}", judge)
 
 
 def check_modification(
@@ -99,7 +100,7 @@ def check_modification(
         if not _bind(context, judged, params, is_exact):
             _check_in_parts(context, text, statement, params)
 
-    _once(context, _without_literals(short), judge)
+    _once(context.shapes, _without_literals(short), judge)
 
 
 def with_checked_name(run: Runner) -> Runner:
@@ -109,7 +110,7 @@ def with_checked_name(run: Runner) -> Runner:
         context: TransactionContext, statement: Statement, params: Params
     ) -> StatementResult:
         if outline := _outline(statement):
-            _check_syntax(context, outline)
+            _check_syntax(context.engine, outline)
         return run(context, statement, params)
 
     return checked
@@ -143,7 +144,7 @@ def with_checked_alteration(run: Runner) -> Runner:
         if not namespace.is_temporary(statement.table):
             match al.parse_alteration(statement.text, statement.rest_at):
                 case al.Rename() | al.RenameColumn():
-                    _check_syntax(context, f"ALTER TABLE t {rest}")
+                    _check_syntax(context.engine, f"ALTER TABLE t {rest}")
                 case al.SetType(using=str()) as change:
                     _check_using(context, statement, change)
         return run(context, statement, params)
@@ -170,8 +171,8 @@ def _check_using(context: TransactionContext, statement: Alter, change: al.SetTy
         home.run(f"{alter} DROP {spare}")
 
 
-def _once(context: TransactionContext, shape: str, judge: Callable[[], None]) -> None:
-    valid = _VALID.get(context.shapes) or _VALID.setdefault(context.shapes, LruCache(_MAX_VERDICTS))
+def _once(shapes: PlanCache, shape: str, judge: Callable[[], None]) -> None:
+    valid = _VALID.get(shapes) or _VALID.setdefault(shapes, LruCache(_MAX_VERDICTS))
     is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
     key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
     valid.get_or_make(key, judge)
@@ -241,14 +242,14 @@ def _check_returning(
     params: Named,
 ) -> None:
     """For a statement that is not bound whole: its syntax, and its RETURNING by itself."""
-    _check_syntax(context, text)
+    _check_syntax(context.engine, text)
     if returning:
         merge = f"MERGE INTO {full_name(table)} AS {identifier(alias)} USING (SELECT 1) ON true"
         _bind(context, f"{merge} WHEN MATCHED THEN DELETE RETURNING {returning}", params)
 
 
-def _check_syntax(context: TransactionContext, text: str) -> None:
-    with context.engine.cursor() as cursor:
+def _check_syntax(engine: Engine, text: str) -> None:
+    with engine.cursor() as cursor:
         check_syntax(cursor, in_double_quotes(text))
 
 

@@ -14,6 +14,7 @@ from skipstone.model.schema.definitions import Table
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql import ast_statements as st
 from skipstone.sql.parser.script import parse_script
+from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import run_alone
 from skipstone.statements.ddl import drop, matviews
@@ -70,13 +71,18 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
     advice = advisor.advise(history, tables, statement.budget)
     if statement.applies:
         for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops make room
-            if each.is_ours and not _apply(context, each, tables, statement.budget):
+            if each.is_ours and not _apply(
+                context.connection_state, each, tables, statement.budget
+            ):
                 advice.remove(each)
     return report(context.engine, _ADVICE, [each[: len(_ADVICE)] for each in advice])
 
 
 def _apply(
-    context: TransactionContext, advice: Advice, tables: Sequence[Table], budget: st.AdviceBudget
+    connection_state: ConnectionState,
+    advice: Advice,
+    tables: Sequence[Table],
+    budget: st.AdviceBudget,
 ) -> bool:
     """Each in a commit of its own."""
     [statement] = parse_script(advice.statement)
@@ -93,7 +99,7 @@ def _apply(
         return StatementResult()
 
     try:
-        run_alone(context.connection_state, work)
+        run_alone(connection_state, work)
     except (_OverBudgetError, DataError, ProgrammingError) as why:
         _log.warning("Left out, since %s: %s", why, advice.statement)
         return False

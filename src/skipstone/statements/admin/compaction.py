@@ -13,7 +13,8 @@ from skipstone.model.schema.definitions import Table, View
 from skipstone.model.schema.partitions import partition_name
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import TableData
+from skipstone.model.state.name_resolution import Namespace
+from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.read.visibility import may_see_deleted_values, readable, require_admin
 from skipstone.sql.ast_statements import (
@@ -45,7 +46,7 @@ _LAYOUTS = {
 def show_files(
     context: TransactionContext, statement: ShowFiles, params: Params
 ) -> StatementResult:
-    lake, snapshot, table = context.lake, context.seen, _stored(context, statement.table)
+    lake, snapshot, table = context.lake, context.seen, _stored(context.namespace, statement.table)
     table_data = snapshot.table_data(table)
 
     def partition_of(cube: Cube) -> str | None:
@@ -103,10 +104,10 @@ def optimize(context: TransactionContext, statement: Optimize, params: Params) -
     for table in tables if statement.table else maintainable(context, tables):
         catch_up_all(context, [table])
         context.connection_state.compactor.optimize(
-            table, chosen(context, table, statement.partition)
+            table, chosen(context.engine, table, statement.partition)
         )
     context.connection_state.auto_refresher.refresh(
-        _views(context, tables, not statement.table), FULL
+        _views(context.snapshot, tables, not statement.table), FULL
     )
     return StatementResult()
 
@@ -135,7 +136,7 @@ def compact(
     )
     commits, failures = 0, []
     for table in tables if name else maintainable(context, tables):
-        choice = chosen(context, table, values)
+        choice = chosen(context.engine, table, values)
         try:
             catch_up_all(context, [table])
             commits += context.connection_state.compactor.compact(
@@ -143,7 +144,7 @@ def compact(
             )
         except Error as error:
             failures.append(error)
-    for view in _views(context, tables, not (name or database)):
+    for view in _views(context.snapshot, tables, not (name or database)):
         try:
             commits += context.connection_state.auto_refresher.refresh([view], STRATEGIES[strategy])
         except Error as error:
@@ -153,17 +154,17 @@ def compact(
     return StatementResult(rowcount=commits)
 
 
-def _stored(context: TransactionContext, name: Name) -> Table:
+def _stored(namespace: Namespace, name: Name) -> Table:
     """A table, or the store of a materialized view."""
-    view = None if context.namespace.is_temporary(name) else context.namespace.find(name)
+    view = None if namespace.is_temporary(name) else namespace.find(name)
     if isinstance(view, View) and view.materialization and not view.store:
         raise ProgrammingError(f'Materialized view "{view.name}" has no stored rows.')
-    return (isinstance(view, View) and view.store) or context.namespace.table(name)
+    return (isinstance(view, View) and view.store) or namespace.table(name)
 
 
-def _views(context: TransactionContext, tables: Sequence[Table], are_all: bool) -> list[View]:
+def _views(snapshot: Snapshot, tables: Sequence[Table], are_all: bool) -> list[View]:
     """The materialized views that read these tables, or have them for their stores."""
-    definitions = context.snapshot.definitions
+    definitions = snapshot.definitions
     ids = {view.id for table in tables for view in definitions.views_of(table)}
     ids |= {table.id for table in tables}
     return [view for view in definitions.materialized if are_all or view.id in ids]
@@ -175,7 +176,7 @@ def _tables(
     definitions = context.snapshot.definitions
     if schema is None:
         return (
-            [_stored(context, name)]
+            [_stored(context.namespace, name)]
             if name
             else readable(context.privileges, definitions.tables, context.snapshot.definitions)
         )

@@ -12,11 +12,13 @@ from skipstone.common.identifiers import Name
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.maintain import rekey
+from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.values.types import BIGINT, DOUBLE, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Rekey, RotateKeys, RotateRoot, ShowKeys
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, receipt, report
 from skipstone.store.crypto.root_keys import root_key
+from skipstone.table.lake import Lake
 
 _SHOWN = {
     **dict.fromkeys(("level", "name", "key_id", "state"), VARCHAR),
@@ -27,7 +29,7 @@ _SHOWN = {
 
 def rotate(context: TransactionContext, statement: RotateKeys, params: Params) -> StatementResult:
     context.check_autocommit("ROTATE KEYS")
-    keyring, owner_id = _keyring(context), _owner_id(context, statement.table)
+    keyring, owner_id = _keyring(context.lake), _owner_id(context.namespace, statement.table)
     count = context.lake.catalog.database.write(
         lambda c: rotation.rotate(c, keyring, lambda key: owner_id in (None, key.owner_id))
     )
@@ -41,7 +43,7 @@ def rotate_root(
     if context.lake.account.id:
         raise ProgrammingError("The root key is the whole lake's. USE ACCOUNT default first.")
     keyring, root = (
-        _keyring(context),
+        _keyring(context.lake),
         root_key(statement.key, context.lake.store.external_files.settings),
     )
     context.lake.catalog.database.write(lambda c: rotation.change_root(c, keyring, root))
@@ -59,13 +61,15 @@ _REKEYED = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
 
 def run_rekey(context: TransactionContext, statement: Rekey, params: Params) -> StatementResult:
     context.check_autocommit("REKEY")
-    done = rekey.rekey(context.lake, _keyring(context), _owner_id(context, statement.table))
+    done = rekey.rekey(
+        context.lake, _keyring(context.lake), _owner_id(context.namespace, statement.table)
+    )
     return receipt(context.engine, _REKEYED, done)
 
 
 def show(context: TransactionContext, statement: ShowKeys, params: Params) -> StatementResult:
     rows, owners = [], context.snapshot.definitions.by_id
-    for key in _keyring(context).stored():
+    for key in _keyring(context.lake).stored():
         owner = owners.get(key.owner_id)
         level = KINDS[type(owner)] if owner else "dropped"
         level = {ACCOUNT: "account", QUERIES: "queries"}.get(key.owner_id, level)
@@ -75,11 +79,11 @@ def show(context: TransactionContext, statement: ShowKeys, params: Params) -> St
     return report(context.engine, _SHOWN, sorted(rows, key=lambda row: (row[0], row[1] or "")))
 
 
-def _keyring(context: TransactionContext) -> Keyring:
-    if (keyring := context.lake.catalog.database.keyring) is None:
+def _keyring(lake: Lake) -> Keyring:
+    if (keyring := lake.catalog.database.keyring) is None:
         raise ProgrammingError("This lake is not encrypted. Only a new lake can be given a key.")
     return keyring
 
 
-def _owner_id(context: TransactionContext, name: Name | None) -> str | None:
-    return (context.namespace.find(name) or context.namespace.table(name)).id if name else None
+def _owner_id(namespace: Namespace, name: Name | None) -> str | None:
+    return (namespace.find(name) or namespace.table(name)).id if name else None

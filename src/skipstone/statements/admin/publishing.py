@@ -7,16 +7,19 @@ from pathlib import PurePath
 from skipstone.catalog.db.connection import UnknownOutcomeError
 from skipstone.catalog.versions import publications
 from skipstone.common.identifiers import fold_case, new_id
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import Error, NotSupportedError, OperationalError, ProgrammingError, require
 from skipstone.maintain.iceberg_metadata import expose, metadata_path
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Publication
+from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, TIMESTAMPTZ, VARCHAR
 from skipstone.sql.ast_statements import Publish, ShowPublications, Unpublish
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
 from skipstone.store.backend.base import data_folder
+from skipstone.table.lake import Lake
 
 _SHOWN = {
     **dict.fromkeys(("table", "schema", "metadata_location"), VARCHAR),
@@ -36,13 +39,15 @@ def publish(context: TransactionContext, statement: Publish, params: Params) -> 
     if table.external:
         raise NotSupportedError(f'"{table.name}" is external. Other engines can read its source.')
     context.connection_state.compactor.flush(table)
-    published = _published(context)
+    published = _published(context.lake)
     context.transaction.restart(lake.catalog.snapshot())
     table = context.namespace.table(statement.table)
     last = published[table.id][-1] if table.id in published else None
     folder_id = new_id()
     try:
-        new, folder_ids = _write(context, table, last, folder_id)
+        new, folder_ids = _write(
+            context.lake, context.engine, context.snapshot, table, last, folder_id
+        )
     except BaseException:
         lake.store.discard(data_folder(folder_id))
         raise
@@ -71,7 +76,7 @@ def unpublish(context: TransactionContext, statement: Unpublish, params: Params)
     table, standing = namespace.find(name), context.snapshot.definitions.by_id
     ids = [
         id_
-        for id_, (*_, last) in _published(context).items()
+        for id_, (*_, last) in _published(context.lake).items()
         if (table and id_ == table.id)
         or (
             id_ not in standing
@@ -91,7 +96,7 @@ def show(
     context: TransactionContext, statement: ShowPublications, params: Params
 ) -> StatementResult:
     rows = []
-    for id_, kept in _published(context).items():
+    for id_, kept in _published(context.lake).items():
         last, table = kept[-1], context.snapshot.definitions.table(id_)
         names = (table.name, table.schema) if table else (last.table_name, last.table_schema)
         location = context.lake.store.show(metadata_path(last))
@@ -100,23 +105,28 @@ def show(
     return report(context.engine, _SHOWN, sorted(rows))
 
 
-def _published(context: TransactionContext) -> dict[str, list[Publication]]:
-    with context.lake.catalog.database.connect() as connection:
+def _published(lake: Lake) -> dict[str, list[Publication]]:
+    with lake.catalog.database.connect() as connection:
         return publications.read(connection)
 
 
 def _write(
-    context: TransactionContext, table: Table, last: Publication | None, folder_id: str
+    lake: Lake,
+    engine: Engine,
+    snapshot: Snapshot,
+    table: Table,
+    last: Publication | None,
+    folder_id: str,
 ) -> tuple[Publication, set[str]]:
     """With the ids of the folders whose files it has."""
     from skipstone.interop.publishing.snapshot import SnapshotWriter
 
-    lake, folder = context.lake, data_folder(folder_id)
+    folder = data_folder(folder_id)
     lake.store.create_folder(folder)
     try:
-        with context.engine.cursor() as cursor:
+        with engine.cursor() as cursor:
             writer = SnapshotWriter(lake, cursor, folder, last)
-            new, files = writer.write(table, context.snapshot.table_data(table))
+            new, files = writer.write(table, snapshot.table_data(table))
     except OSError as error:
         raise OperationalError(f'Cannot publish "{table.name}": {error}') from None
     lake.store.make_durable(folder, table.id)

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from skipstone.cluster.warehouse_executor import Distribute
 from skipstone.engine.cursor import EngineCursor
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.engine.settings import (
     ADVISORY,
@@ -77,29 +78,29 @@ def _change(context: TransactionContext, home: EngineCursor, statement: Set) -> 
     is_of_path = name in ("search_path", "schema")
     context.engine.apply_setting(name, text, is_reset=statement.value is None)
     if name == "warnings_as_errors":
-        _check_new_cursors(context, name)
+        _check_new_cursors(context.engine, name)
     if not (is_of_path or is_folder):
-        _keep_scopes_alike(context, home, name)
+        _keep_scopes_alike(context.engine, home, name)
     context.planner_state.reread_settings(home, is_of_path)
 
 
-def _check_new_cursors(context: TransactionContext, name: str) -> None:
+def _check_new_cursors(engine: Engine, name: str) -> None:
     """Undo the setting if it makes an error of the deprecated ones that each new cursor repeats."""
     try:
-        with context.engine.cursor():
+        with engine.cursor():
             pass
     except Error as error:
-        context.engine.apply_setting(name, f"RESET {name}", is_reset=True)
+        engine.apply_setting(name, f"RESET {name}", is_reset=True)
         raise NotSupportedError(f'"{name}" cannot be set just now. {error}') from None
 
 
-def _keep_scopes_alike(context: TransactionContext, home: EngineCursor, name: str) -> None:
+def _keep_scopes_alike(engine: Engine, home: EngineCursor, name: str) -> None:
     """SET GLOBAL leaves a session's own value in force, which new cursors would not get."""
     own = _current(home, name)
-    with context.engine.cursor() as cursor:
+    with engine.cursor() as cursor:
         is_alike = _current(cursor, name) == own
     if not is_alike and own is not None:
-        context.engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
+        engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
 
 
 def _check_unchanged(home: EngineCursor, statement: Set) -> None:

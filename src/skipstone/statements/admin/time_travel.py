@@ -29,6 +29,7 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import creation, occupant
 from skipstone.statements.ddl.replace_table import create_from_parts, start_generation
 from skipstone.statements.results import StatementResult, report
+from skipstone.table.lake import Lake
 
 _HISTORY = {
     "version": BIGINT,
@@ -70,7 +71,7 @@ def clone(context: TransactionContext, statement: CloneTable, params: Params) ->
     source, snapshot = _at(context, statement.source, statement.moment, params)
     context.has_read(source)
     table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
-    parts = _still_kept(context, snapshot.parts_of(source)[1:])
+    parts = _still_kept(context.lake, snapshot.parts_of(source)[1:])
     create_from_parts(context, "CLONE", context.owning(table), parts, old)
     return StatementResult()
 
@@ -88,7 +89,7 @@ def restore(context: TransactionContext, statement: Restore, params: Params) -> 
         "RESTORE",
         table,
         new,
-        parts=_still_kept(context, snapshot.table_data(then).parts()),
+        parts=_still_kept(context.lake, snapshot.table_data(then).parts()),
     )
     return StatementResult()
 
@@ -121,16 +122,16 @@ def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -
         context.connection_state.auto_refresher.before_vacuum()
         if statement.retention is not None:  # the history's examples have values too
             context.query_log.forget(
-                statement.retention, partial(_is_about, context, table) if table else None
+                statement.retention, partial(_is_about, context.snapshot, table) if table else None
             )
     sizes = vacuum(context.lake, table_id, statement.retention, statement.dry_run)
     rows = [(context.lake.shown(path), size) for path, size in sizes.items()]
     return report(context.engine, {"path": VARCHAR, "bytes": BIGINT}, rows)
 
 
-def _is_about(context: TransactionContext, table: Relation, shape: QueryStats) -> bool:
+def _is_about(snapshot: Snapshot, table: Relation, shape: QueryStats) -> bool:
     """In doubt it is, since it may have read an index that is gone."""
-    definitions = context.snapshot.definitions
+    definitions = snapshot.definitions
     ids = {table.id}
     if isinstance(table, Table):
         ids.update(index.id for index in definitions.indexes(table))
@@ -154,9 +155,9 @@ def _at(
         return context.reader.versions(constants).at(table, moment.unit, operand)
 
 
-def _still_kept(context: TransactionContext, parts: Iterable[MetadataEntry]) -> list[MetadataEntry]:
+def _still_kept(lake: Lake, parts: Iterable[MetadataEntry]) -> list[MetadataEntry]:
     """VACUUM does not retain the summaries of a dropped index. Maintenance makes them again."""
-    is_kept = context.lake.catalog.folder
+    is_kept = lake.catalog.folder
     return [part for part in parts if not isinstance(part, Summary) or is_kept(part.id)[0]]
 
 
@@ -190,7 +191,7 @@ def _dropped(context: TransactionContext, name: Name) -> tuple[Table, Sequence[M
     for table, version in dropped:
         snapshot = history.table_at(table.id, version) if is_wanted(table) else None
         if snapshot and snapshot.definitions.table(table.id):
-            return table, _still_kept(context, snapshot.parts_of(table)[1:])
+            return table, _still_kept(context.lake, snapshot.parts_of(table)[1:])
     hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
     raise ProgrammingError(
         f'No table "{".".join(name)}" has been dropped, or VACUUM has removed it since.{hint}'

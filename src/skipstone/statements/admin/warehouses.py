@@ -12,12 +12,13 @@ from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError, did_you_mean, require
 from skipstone.model.schema.definitions import Option
 from skipstone.model.schema.warehouse import SIZES, Warehouse
-from skipstone.model.state.privileges import Privilege
+from skipstone.model.state.privileges import Privilege, UserPrivileges
 from skipstone.model.values.types import BIGINT, BOOLEAN, DOUBLE, VARCHAR
 from skipstone.read.visibility import refusal
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
+from skipstone.table.lake import Lake
 
 _MAX_THREADS = 1024
 _OPTIONS = {
@@ -41,7 +42,7 @@ def create(
 
     context.check_autocommit("CREATE WAREHOUSE")
     new = _with(Warehouse(new_id(), statement.name), statement.options)
-    if statement.or_replace and (old := _all(context).get(fold_case(new.name))):
+    if statement.or_replace and (old := _all(context.lake).get(fold_case(new.name))):
         _find_workers(context, old)
     if replaced := context.lake.catalog.database.write(work):
         context.connection_state.compute.dismiss(replaced, 0, is_dropped=True)
@@ -56,7 +57,7 @@ def alter(
         warehouses.put(connection, changed)
         return changed
 
-    compute, warehouse = context.connection_state.compute, _named(context, statement.name)
+    compute, warehouse = context.connection_state.compute, _named(context.lake, statement.name)
     if statement.action == "RESUME":
         compute.resume(warehouse)
         return StatementResult()
@@ -84,9 +85,9 @@ def drop(
 ) -> StatementResult:
     context.check_autocommit("DROP WAREHOUSE")
     compute = context.connection_state.compute
-    if statement.if_exists and fold_case(statement.name) not in _all(context):
+    if statement.if_exists and fold_case(statement.name) not in _all(context.lake):
         return StatementResult()
-    warehouse = _named(context, statement.name)
+    warehouse = _named(context.lake, statement.name)
     _find_workers(context, warehouse)
     compute.dismiss(warehouse, 0, is_dropped=True)
     context.lake.catalog.database.write(lambda each: warehouses.remove(each, warehouse.name))
@@ -97,22 +98,22 @@ def drop(
 
 def use(context: TransactionContext, name: str | None) -> None:
     if name is not None:
-        name = usable(context, name).name
+        name = usable(context.lake, context.privileges, name).name
         require("ray")
     context.connection_state.compute.name = name
 
 
-def usable(context: TransactionContext, name: str) -> Warehouse:
-    if context.privileges and not context.privileges.is_admin:  # who is to get no hint either
-        found = _all(context).get(fold_case(name))
-        if found is None or not _may_use(context, found):
-            raise refusal(context.privileges, f'USAGE of a warehouse "{name}"')
+def usable(lake: Lake, privileges: UserPrivileges | None, name: str) -> Warehouse:
+    if privileges and not privileges.is_admin:  # who is to get no hint either
+        found = _all(lake).get(fold_case(name))
+        if found is None or not _may_use(privileges, found):
+            raise refusal(privileges, f'USAGE of a warehouse "{name}"')
         return found
-    return _named(context, name)
+    return _named(lake, name)
 
 
-def _may_use(context: TransactionContext, warehouse: Warehouse) -> bool:
-    return context.privileges is None or context.privileges.holds(Privilege.USAGE, warehouse.id)
+def _may_use(privileges: UserPrivileges | None, warehouse: Warehouse) -> bool:
+    return privileges is None or privileges.holds(Privilege.USAGE, warehouse.id)
 
 
 def show(
@@ -128,8 +129,8 @@ def show(
             each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
             running[each.id], each.threads, each.auto_suspend, key == current,
         )
-        for key, each in _all(context).items()
-        if _may_use(context, each)
+        for key, each in _all(context.lake).items()
+        if _may_use(context.privileges, each)
     ]  # fmt: skip
     return report(context.engine, columns, rows)
 
@@ -149,13 +150,13 @@ def _running(context: TransactionContext) -> Counter[str]:
     return Counter(each.warehouse_id for each in shifts)
 
 
-def _all(context: TransactionContext) -> dict[str, Warehouse]:
-    with context.lake.catalog.database.connect() as connection:
+def _all(lake: Lake) -> dict[str, Warehouse]:
+    with lake.catalog.database.connect() as connection:
         return warehouses.read(connection)
 
 
-def _named(context: TransactionContext, name: str) -> Warehouse:
-    with context.lake.catalog.database.connect() as connection:
+def _named(lake: Lake, name: str) -> Warehouse:
+    with lake.catalog.database.connect() as connection:
         return warehouses.named(connection, name)
 
 

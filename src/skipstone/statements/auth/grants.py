@@ -10,7 +10,7 @@ from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.model.schema.definitions import Relation, Schema, Table, View
-from skipstone.model.state.name_resolution import is_of_an_index
+from skipstone.model.state.name_resolution import Namespace, is_of_an_index
 from skipstone.model.state.privileges import (
     ON_ROWS,
     WHOLE_ACCOUNT,
@@ -19,6 +19,7 @@ from skipstone.model.state.privileges import (
     Principal,
     Privilege,
 )
+from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.parser.accounts import ChangeGrants, Grantee, ShowGrants
 from skipstone.statements.admin import warehouses
@@ -26,6 +27,7 @@ from skipstone.statements.auth import accounts
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.common import kind_of
 from skipstone.statements.results import StatementResult, report
+from skipstone.table.lake import Lake
 
 _SUITED = {
     "table": ON_ROWS,
@@ -66,7 +68,7 @@ def show_grants(
 ) -> StatementResult:
     """With those that come through roles. Only an admin sees others'."""
     acl, privileges = context.lake.catalog.principal_store.latest(), context.privileges
-    ids, objects = list(acl.by_id), _all_objects(context, acl)
+    ids, objects = list(acl.by_id), _all_objects(context.lake, context.snapshot, acl)
     if privileges and not privileges.is_admin:
         ids = acl.with_roles(privileges.user.id)
     elif statement.grantee:
@@ -108,38 +110,42 @@ def _objects(context: TransactionContext, statement: ChangeGrants) -> Iterator[t
         yield "account", WHOLE_ACCOUNT
     for name in statement.objects:
         if statement.kind == "warehouse":
-            yield "warehouse", warehouses.usable(context, ".".join(name)).id
+            yield (
+                "warehouse",
+                warehouses.usable(context.lake, context.privileges, ".".join(name)).id,
+            )
         elif statement.kind == "schema":
-            yield "schema", _schema(context, name).id
+            yield "schema", _schema(context.namespace, name).id
         elif statement.kind == "tables":
-            schema = fold_case(_schema(context, name).name)
+            schema = fold_case(_schema(context.namespace, name).name)
             for (its_schema, _), each in context.snapshot.definitions.relations.items():
                 if its_schema == schema and not is_of_an_index(each):
                     yield kind_of(each), each.id
         elif statement.kind == "relation":
-            yield kind_of(relation := _relation(context, name)), relation.id
+            yield kind_of(relation := _relation(context.namespace, name)), relation.id
 
 
-def _schema(context: TransactionContext, name: Name) -> Schema:
-    namespace = context.namespace
+def _schema(namespace: Namespace, name: Name) -> Schema:
     return namespace.definitions.schemas[fold_case(namespace.schema_for_new((*name, "")))]
 
 
-def _relation(context: TransactionContext, name: Name) -> Relation:
-    found = None if context.namespace.is_temporary(name) else context.namespace.find(name)
+def _relation(namespace: Namespace, name: Name) -> Relation:
+    found = None if namespace.is_temporary(name) else namespace.find(name)
     if found and is_of_an_index(found):
         raise ProgrammingError(
             f'"{found.name}" is the table of an index, and has its table\'s grants.'
         )
-    return found or context.namespace.table(name)
+    return found or namespace.table(name)
 
 
-def _all_objects(context: TransactionContext, acl: AccessControlList) -> dict[str, tuple[str, str]]:
+def _all_objects(
+    lake: Lake, snapshot: Snapshot, acl: AccessControlList
+) -> dict[str, tuple[str, str]]:
     """The kind and name of each, by id."""
-    definitions = context.snapshot.definitions
-    with context.lake.catalog.database.connect() as connection:
+    definitions = snapshot.definitions
+    with lake.catalog.database.connect() as connection:
         found = {each.id: ("warehouse", each.name) for each in listed.read(connection).values()}
-    found[WHOLE_ACCOUNT] = "account", context.lake.account.name
+    found[WHOLE_ACCOUNT] = "account", lake.account.name
     found |= {id_: ("role", each.name) for id_, each in acl.by_id.items()}
     found |= {each.id: ("schema", each.name) for each in definitions.schemas.values()}
     relations = (each for each in definitions.by_id.values() if isinstance(each, Table | View))

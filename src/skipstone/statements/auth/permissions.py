@@ -206,7 +206,7 @@ class Permissions:
 
     def _check_warehouse(self) -> None:
         if (name := self._context.connection_state.compute.name) and not self._privileges.is_admin:
-            warehouses.usable(self._context, name)
+            warehouses.usable(self._context.lake, self._context.privileges, name)
 
     def _is_user(self, name: str) -> bool:
         return fold_case(name) == fold_case(self._privileges.user.name)

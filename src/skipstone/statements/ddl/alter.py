@@ -12,7 +12,7 @@ from skipstone.model.schema.definitions import Column, Relation, Table, View
 from skipstone.model.state.change import Change
 from skipstone.model.state.dependencies import cascaded
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.name_resolution import check_own
+from skipstone.model.state.name_resolution import Namespace, check_own
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.read.query_runner import OURS
 from skipstone.sql.ast_statements import Alter
@@ -42,6 +42,7 @@ from skipstone.statements.results import StatementResult
 from skipstone.table.schema_change import fits, new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
 from skipstone.write.coercion import conform, null_failure
+from skipstone.write.transaction import Transaction
 
 _log = logging.getLogger("skipstone")
 _OPERATION = "ALTER TABLE"
@@ -49,7 +50,7 @@ _OPERATION = "ALTER TABLE"
 
 def alter(context: TransactionContext, statement: Alter, params: Params) -> StatementResult:
     if context.namespace.is_temporary(statement.table):
-        check_not_a_view(context, statement.table)
+        check_not_a_view(context.namespace, statement.table)
         context.undo.check_free(words_in(statement.text).names)  # it may take a new name
         define_privately(context, statement.table, statement.text)
         return StatementResult()
@@ -61,7 +62,11 @@ def alter(context: TransactionContext, statement: Alter, params: Params) -> Stat
     if statement.kind == "VIEW" and isinstance(relation, Table):
         raise ProgrammingError(f'"{relation.name}" is a table, not a view.')
     if isinstance(alteration, al.Rename):
-        _rename(context, relation or context.namespace.table(statement.table), alteration.name)
+        _rename(
+            context.transaction,
+            relation or context.namespace.table(statement.table),
+            alteration.name,
+        )
     elif isinstance(alteration, al.DropPartitions):
         return drop_partitions(
             context, context.namespace.table(statement.table), alteration.partitions
@@ -73,7 +78,7 @@ def alter(context: TransactionContext, statement: Alter, params: Params) -> Stat
     return StatementResult()
 
 
-def _rename(context: TransactionContext, relation: Relation, name: str) -> None:
+def _rename(transaction: Transaction, relation: Relation, name: str) -> None:
     def step(snapshot: Snapshot) -> Change:
         if fold_case(name) != fold_case(relation.name):
             occupant(snapshot, relation.schema, name, kind_of(relation))
@@ -81,7 +86,7 @@ def _rename(context: TransactionContext, relation: Relation, name: str) -> None:
         assert isinstance(now, Table | View)
         return Change(f"ALTER {kind_of(now).upper()}", [replace(now, name=name)], [now])
 
-    context.transaction.apply(step)
+    transaction.apply(step)
 
 
 def _alter_table(context: TransactionContext, table: Table, alteration: al.Alteration) -> None:
@@ -89,16 +94,20 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
         table.check_changeable()
     match alteration:
         case al.Rearrange():
-            raise _needs_replacement(context, table, alteration)
+            raise _needs_replacement(context.namespace, table, alteration)
         case al.SetProperties(properties, reset):
             if fixed := merge_properties({**dict.fromkeys(reset, NONE), **properties}):
                 wanted = {property_name(name): value for name, value in properties.items()} | fixed
                 pairs = (f"{literal(name)} = {literal(value)}" for name, value in wanted.items())
-                raise _needs_replacement(context, table, al.Rearrange(f"WITH ({', '.join(pairs)})"))
+                raise _needs_replacement(
+                    context.namespace, table, al.Rearrange(f"WITH ({', '.join(pairs)})")
+                )
             gone = set(map(property_name, (*reset, *properties)))
             kept = {name: value for name, value in table.properties.items() if name not in gone}
             _define(
-                context, table, replace(table, properties=kept | check_properties(properties)[0])
+                context.transaction,
+                table,
+                replace(table, properties=kept | check_properties(properties)[0]),
             )
         case al.AddColumn(name, definition, if_not_exists):
             if not (if_not_exists and fold_case(name) in table.columns_by_name):
@@ -110,28 +119,34 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
         case al.RenameColumn(name, new_name):
             if fold_case(new_name) != fold_case(name):
                 _check_free(table, new_name)
-            _define(context, table, _with(table, replace(table.column(name), name=new_name)))
+            _define(
+                context.transaction, table, _with(table, replace(table.column(name), name=new_name))
+            )
         case al.SetDefault(name, default):
             column = table.column(name)
             if default is not None:
                 definition = f"{identifier(name)} {column.type.text} DEFAULT {subquery(default)}"
                 default = declared_columns(context.engine, definition)[0].default
-            _define(context, table, _with(table, replace(column, default=default)))
+            _define(context.transaction, table, _with(table, replace(column, default=default)))
         case al.SetNotNull(name, not_null):
             if not not_null and table.column(name) in table.key_columns:
                 _check_may_change(table, table.column(name))
             if not_null:
                 _check_no_nulls(context, table, table.column(name))
-            _define(context, table, _with(table, replace(table.column(name), not_null=not_null)))
+            _define(
+                context.transaction,
+                table,
+                _with(table, replace(table.column(name), not_null=not_null)),
+            )
         case al.SetType(name, type_, using):
             set_type(context, table, table.column(name), type_, using or identifier(name))
 
 
 def _needs_replacement(
-    context: TransactionContext, table: Table, change: al.Rearrange
+    namespace: Namespace, table: Table, change: al.Rearrange
 ) -> NotSupportedError:
     """The error for a change that ALTER cannot make. It ends with the statement that makes it."""
-    namespace, name = context.namespace, (table.name,)
+    name = (table.name,)
     if namespace.is_temporary(name):
         shown = full_name(table)
     elif namespace.schema_for_new(name) == table.schema:
@@ -146,7 +161,7 @@ def _needs_replacement(
     )
 
 
-def _define(context: TransactionContext, old: Table, new: Table, cascades: bool = False) -> None:
+def _define(transaction: Transaction, old: Table, new: Table, cascades: bool = False) -> None:
     def step(snapshot: Snapshot) -> Change:
         check_same(snapshot, old)
         for column in old.columns:
@@ -158,7 +173,7 @@ def _define(context: TransactionContext, old: Table, new: Table, cascades: bool 
                 )
         return cascaded(snapshot, Change(_OPERATION, [new], [old]), cascades)
 
-    context.transaction.apply(step)
+    transaction.apply(step)
 
 
 def add_column(context: TransactionContext, table: Table, column: Column) -> None:
@@ -172,7 +187,7 @@ def add_column(context: TransactionContext, table: Table, column: Column) -> Non
         context.transaction.guard(table)
         if context.snapshot.table_data(table).live_rows:
             raise IntegrityError(null_failure(table, column))
-    _define(context, table, new)
+    _define(context.transaction, table, new)
 
 
 def _frozen(context: TransactionContext, column: Column) -> tuple[bool, str | None]:
@@ -200,8 +215,8 @@ def _drop(context: TransactionContext, table: Table, column: Column, cascades: b
     columns, key = tuple(each for each in table.columns if each is not column), table.key
     if key:
         key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
-    _define(context, table, replace(table, columns=columns, key=key), cascades)
-    if last_publication(context, table):
+    _define(context.transaction, table, replace(table, columns=columns, key=key), cascades)
+    if last_publication(context.lake, table):
         _log.warning(
             '"%s" is published, so other engines may still read "%s". PUBLISH it again.',
             table.name,

@@ -14,6 +14,7 @@ from skipstone.model.state.change import Change, MetadataEntry
 from skipstone.model.state.name_resolution import check_own
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.statements.context.transaction_context import TransactionContext
+from skipstone.table.lake import Lake
 
 _log = logging.getLogger("skipstone")
 
@@ -61,14 +62,14 @@ def note_removal(context: TransactionContext, relation: Relation) -> None:
     check_own(relation)
     if isinstance(relation, Table):
         context.discards_rows_of(relation)
-        if published := last_publication(context, relation):
+        if published := last_publication(context.lake, relation):
             name = published.table_name
             _log.warning('"%s" is published, so its files stay until UNPUBLISH TABLE.', name)
         context.dropped.append((relation, context.snapshot.parts_of(relation)[1:]))
 
 
-def last_publication(context: TransactionContext, table: Table) -> Publication | None:
-    with context.lake.catalog.database.connect() as connection:
+def last_publication(lake: Lake, table: Table) -> Publication | None:
+    with lake.catalog.database.connect() as connection:
         published = publications.read(connection, table.id).get(table.id)
     return published[-1] if published else None
 

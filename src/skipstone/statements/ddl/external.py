@@ -6,6 +6,7 @@ import logging
 from collections.abc import Iterable, Iterator
 
 from skipstone.common.identifiers import new_id
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import ProgrammingError
 from skipstone.interop.external.listing import UnknownStateError
@@ -44,7 +45,12 @@ def create(
     added = diff.change(Snapshot(context.snapshot.version), is_stored=True).add
     parts = [each for each in added if each is not diff.table]
     context.transaction.drafts.claim(diff.cubes)
-    return _receipt(context, create_from_parts(context, _OPERATION, diff.table, parts, old), diff)
+    return _receipt(
+        context.engine,
+        context.snapshot,
+        create_from_parts(context, _OPERATION, diff.table, parts, old),
+        diff,
+    )
 
 
 def refresh(
@@ -59,7 +65,7 @@ def refresh(
     context.connection_state.auto_refresher.refresh(
         context.snapshot.definitions.views_of(table), STRATEGIES["eager"]
     )
-    return _receipt(context, table, diff)
+    return _receipt(context.engine, context.snapshot, table, diff)
 
 
 def catch_up(context: TransactionContext, table: Table) -> SourceDiff | None:
@@ -104,7 +110,9 @@ def _store(transaction: Transaction, diff: SourceDiff) -> None:
     transaction.apply(step)
 
 
-def _receipt(context: TransactionContext, table: Table, diff: SourceDiff | None) -> StatementResult:
+def _receipt(
+    engine: Engine, snapshot: Snapshot, table: Table, diff: SourceDiff | None
+) -> StatementResult:
     files = (diff.files_added, diff.files_removed) if diff else (0, 0)
-    row = (table.name, context.snapshot.table_data(table).live_rows, *files)
-    return receipt(context.engine, _RECEIPT, row)
+    row = (table.name, snapshot.table_data(table).live_rows, *files)
+    return receipt(engine, _RECEIPT, row)

@@ -6,6 +6,7 @@ import logging
 from dataclasses import replace
 
 from skipstone.common.identifiers import Name, fold_case, new_id
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import AccessError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import DefinerView, Materialization, SortKey, Table, View
@@ -55,7 +56,11 @@ def create(
         replace(view, materialization=Materialization((), order, is_advised=statement.is_advised)),
         old,
     )
-    if order and context.views.storage_plan(view).block is None and _is_ordered(context, view):
+    if (
+        order
+        and context.views.storage_plan(view).block is None
+        and _is_ordered(context.engine, view)
+    ):
         raise ProgrammingError("This view's rows are stored in one order: ORDER BY, or CLUSTER BY.")
     if remark := context.views.storage_plan(view).remark:
         _log.warning('No query will be rewritten to use "%s", since %s.', name, remark)
@@ -149,8 +154,8 @@ def find_view(context: TransactionContext, name: Name) -> View:
     return found
 
 
-def _is_ordered(context: TransactionContext, view: View) -> bool:
-    with context.engine.cursor() as cursor:
+def _is_ordered(engine: Engine, view: View) -> bool:
+    with engine.cursor() as cursor:
         return any("orders" in each for each in (cursor.parse(view.sql) or {}).get("modifiers", ()))
 
 

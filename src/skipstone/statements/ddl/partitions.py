@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pyroaring import BitMap64
 
 from skipstone.common.identifiers import fold_case
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import ConflictError, DataError, ProgrammingError, did_you_mean
 from skipstone.model.schema.definitions import PartitionField, Table
@@ -43,7 +44,7 @@ def show_partitions(
     context.has_read(table)
     with context.engine.cursor() as cursor:
         partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
-    choice = chosen(context, table, statement.partition)
+    choice = chosen(context.engine, table, statement.partition)
     ordered = sorted(
         (p for p in partitions if is_chosen(p, choice)), key=lambda each: _place(table, each)
     )
@@ -52,13 +53,13 @@ def show_partitions(
     )
 
 
-def chosen(context: TransactionContext, table: Table, values: PartitionValues) -> Choice:
+def chosen(engine: Engine, table: Table, values: PartitionValues) -> Choice:
     if values:
         _check_partitioned(table)
     choice: dict[int, str | None] = {}
     for name, value in values:
         for at in _fields_named(table, name):
-            text = None if value is None else _text(context, table, table.partition_by[at], value)
+            text = None if value is None else _text(engine, table, table.partition_by[at], value)
             if choice.setdefault(at, text) != text:
                 raise ProgrammingError(f'The partition field "{name.column}" is given twice.')
     return choice
@@ -68,7 +69,7 @@ def drop_partitions(
     context: TransactionContext, table: Table, named: Sequence[PartitionValues]
 ) -> StatementResult:
     """As in Hive, one that has no rows is passed over."""
-    choices, before = [chosen(context, table, each) for each in named], context.snapshot
+    choices, before = [chosen(context.engine, table, each) for each in named], context.snapshot
     _empty(context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
     return row_count(
         context.engine,
@@ -162,7 +163,7 @@ def _fields_named(table: Table, name: PartitionFieldSpec) -> list[int]:
     return found
 
 
-def _text(context: TransactionContext, table: Table, field: PartitionField, value: str) -> str:
+def _text(engine: Engine, table: Table, field: PartitionField, value: str) -> str:
     """A period is given as it is shown, or by a time within it."""
     column = table.columns_by_id[field.column_id]
     text = field_text(
@@ -172,7 +173,7 @@ def _text(context: TransactionContext, table: Table, field: PartitionField, valu
         form = literal(PERIODS[field.period])
         text = f"coalesce(strftime(try_strptime(v, {form}), {form}), {text})"
     try:
-        with context.engine.cursor() as cursor:
+        with engine.cursor() as cursor:
             return str(cursor.run(f"SELECT {text} FROM (SELECT ? AS v)", [value])[0][0])
     except DataError:
         raise ProgrammingError(

@@ -8,6 +8,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError
 from skipstone.model.schema.definitions import View
+from skipstone.model.state.name_resolution import Namespace
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CreateTemporary, Insert, SetVariable
 from skipstone.sql.lexer.name_scan import words_in
@@ -67,12 +68,12 @@ def define_privately(
 def change_privately(
     context: TransactionContext, table: Name, text: str, params: Params
 ) -> StatementResult:
-    check_not_a_view(context, table)
+    check_not_a_view(context.namespace, table)
     return run_privately(context, table, text, params)
 
 
-def check_not_a_view(context: TransactionContext, table: Name) -> None:
-    if fold_case(table[-1]) in context.namespace.private.views:
+def check_not_a_view(namespace: Namespace, table: Name) -> None:
+    if fold_case(table[-1]) in namespace.private.views:
         raise NotSupportedError("A temporary view can be replaced or dropped, but not changed.")
 
 

@@ -113,7 +113,7 @@ class _Files:
 def _copy_privately(
     context: TransactionContext, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
 ) -> StatementResult:
-    check_not_a_view(context, statement.table)
+    check_not_a_view(context.namespace, statement.table)
     if options.add_columns:
         raise NotSupportedError("add_columns needs a table of the lake.")
     table = identifier(*statement.table)

@@ -14,6 +14,7 @@ from skipstone.engine.results import Rows
 from skipstone.errors import IntegrityError, NotSupportedError
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.plan.access_path import AccessPath
+from skipstone.plan.analysis.plan_cache import PlanCache
 from skipstone.read.query_runner import Prepared, PrepareOptions
 from skipstone.sql.ast_statements import Insert, PartitionSpec
 from skipstone.sql.codegen.ddl import column_definitions, full_name
@@ -73,9 +74,9 @@ def _insert_at(
     return row_count(context.engine, placement.intake.finish(rows), access_paths)
 
 
-def can_batch(context: TransactionContext, statement: Insert) -> bool:
+def can_batch(shapes: PlanCache, statement: Insert) -> bool:
     """Whether no run of the statement can depend on the rows of an earlier one."""
-    shapes, clause = context.shapes, statement.on_conflict
+    clause = statement.on_conflict
     reads_tables = shapes.tables(shapes.words(statement.query or ""))
     updates = clause is not None and clause.verb == "UPDATE"
     return not (

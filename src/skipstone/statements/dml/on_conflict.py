@@ -39,6 +39,7 @@ from skipstone.statements.dml.update_delete_merge import in_users_words, take_ch
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification
 from skipstone.table.caches.memtable import MemtableBatch
+from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 from skipstone.table.upsert.key_resolution import KeyResolver
 from skipstone.table.upsert.merge_policy import UNIQUE
@@ -92,7 +93,7 @@ def insert_or_update(
             cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
             target = prepared.scanner.whole(old, [])
             if new:
-                _check_once_each(context, cursor, table, new)
+                _check_once_each(context.lake, cursor, table, new)
                 resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
                 stack.enter_context(resolver.blaming())
                 target = resolver.candidates(old)
@@ -107,9 +108,9 @@ def insert_or_update(
 
 
 def _check_once_each(
-    context: TransactionContext, cursor: EngineCursor, table: Table, new: MemtableBatch | Cube
+    lake: Lake, cursor: EngineCursor, table: Table, new: MemtableBatch | Cube
 ) -> None:
-    alone = KeyResolver(context.lake, cursor, table, Snapshot(), new)
+    alone = KeyResolver(lake, cursor, table, Snapshot(), new)
     if new.end_row > 1 and (repeated := alone.matches(UNIQUE, range(0)).lost):
         raise IntegrityError(
             f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '

@@ -16,6 +16,7 @@ from skipstone.engine.results import Rows
 from skipstone.errors import DataError, IntegrityError, NotSupportedError, ProgrammingError
 from skipstone.model.schema.definitions import Table
 from skipstone.model.state.deletion_vectors import id_set
+from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
 from skipstone.plan.pruning.zone_pruning import select
 from skipstone.read.query_runner import OURS, Prepared
@@ -32,6 +33,7 @@ from skipstone.statements.ddl.temp_objects import change_privately
 from skipstone.statements.dml.merge_source import MergeInputs
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification, in_double_quotes
+from skipstone.table.lake import Lake
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
 from skipstone.write.dml_query import ACTION, MERGE_ERROR, ROW, Target, changes_query, value_name
@@ -94,7 +96,7 @@ def _modify(
     with plan as prepared, ExitStack() as stack:
         cursor, query, returned = prepared.cursor, prepared.sql, None
         if prepared.shape.unclear:
-            target = stack.enter_context(_copied(context, prepared, target))
+            target = stack.enter_context(_copied(context.lake, context.snapshot, prepared, target))
             query = changes_query(statement, target, source)
         is_small = source is None and _is_small(prepared)
         if statement.verb == "DELETE" and not returning:
@@ -202,7 +204,7 @@ def _returned(
 
 
 @contextmanager
-def _copied(context: TransactionContext, prepared: Prepared, target: Target) -> Iterator[Target]:
+def _copied(lake: Lake, snapshot: Snapshot, prepared: Prepared, target: Target) -> Iterator[Target]:
     """For a statement that runs as written: in the place of the table's view, a real table.
 
     Its own rowid then leads to the ids, and no star takes them in.
@@ -212,7 +214,7 @@ def _copied(context: TransactionContext, prepared: Prepared, target: Target) -> 
         raise NotSupportedError(
             f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
         )
-    lake, table_data = context.lake, context.snapshot.table_data(table)
+    table_data = snapshot.table_data(table)
     files, log = (
         select(table_data.own, None, lake.manifest),
         lake.memtables.slices(table, table_data.log),

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.interop.frames.dataframes import forms, is_a_frame, readable, reading
@@ -92,7 +93,7 @@ def write_data(
     if type(table) is Table:
         if add_columns:
             data = data if rows is not None or is_a_frame(data) else readable(data)
-            table = widen(context, table, _columns_of(context, data, table))
+            table = widen(context, table, _columns_of(context.engine, data, table))
         intake = WriteTarget(context, operation, table)
         if isinstance(data, list | tuple):
             return _write_dicts(intake, data)
@@ -102,14 +103,14 @@ def write_data(
     return store(context, operation, name, _source_of(data), rows, None if table else forms(data))
 
 
-def _columns_of(context: TransactionContext, data: object, table: Table) -> Columns:
+def _columns_of(engine: Engine, data: object, table: Table) -> Columns:
     """Return the data's own columns. No row of a stream is read."""
     if isinstance(data, list | tuple):
         check_rows(data)
         if not any(data := in_one_spelling(data)):
             return []
     columns = [replace(column, default=None) for column in table.columns]
-    with context.engine.cursor() as cursor, reading(cursor, data, columns) as query:
+    with engine.cursor() as cursor, reading(cursor, data, columns) as query:
         return cursor.columns(query) or []
 
 

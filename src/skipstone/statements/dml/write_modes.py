@@ -82,7 +82,7 @@ class PartitionedTarget:
     ) -> PartitionedTarget | None:
         """None if the partition is to be left as it is."""
         context.transaction.check_writable()
-        choice = chosen(context, table, destination.fixed)
+        choice = chosen(context.engine, table, destination.fixed)
         fixed_names = [name.column for name, _ in destination.fixed]
         named = columns_named(table, [*fixed_names, *destination.given])
         for column in named:

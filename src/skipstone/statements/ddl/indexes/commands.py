@@ -28,7 +28,7 @@ from skipstone.statements.ddl.indexes.definition import (
 from skipstone.statements.ddl.indexes.show import build_receipt
 from skipstone.statements.ddl.partitions import chosen
 from skipstone.statements.results import StatementResult
-from skipstone.write.transaction import check_unchanged
+from skipstone.write.transaction import Transaction, check_unchanged
 
 _REBUILD = "REBUILD INDEX"
 
@@ -69,7 +69,7 @@ def create_index(
 
     context.transaction.apply(step)
     context.rewriter.build(Layout.of_index(table, index), "CREATE INDEX")
-    return build_receipt(context, Layout.of_index(table, index))
+    return build_receipt(context.engine, context.snapshot, Layout.of_index(table, index))
 
 
 def rebuild_index(
@@ -82,7 +82,7 @@ def rebuild_index(
     table = find_index(context.namespace, statement.name, statement.table)[0]
     _flushed(context, (table.schema, table.name))
     table, old = find_index(context.namespace, statement.name, statement.table)
-    choice, new = chosen(context, table, statement.partition), replace(old, only_for=None)
+    choice, new = chosen(context.engine, table, statement.partition), replace(old, only_for=None)
     if choice and not old.is_summary:
         raise NotSupportedError("A copy spans the partitions, so it is rebuilt as a whole.")
     if choice and old.only_for is not None:
@@ -91,7 +91,7 @@ def rebuild_index(
         options = handlers_options(old.kind, old.hive.properties)
         # Under a new id, so that no summary that was built otherwise can come back.
         new = new if options == old.options else replace(new, id=new_id(), options=options)
-    _redefine(context, _REBUILD, table, old, new)
+    _redefine(context.transaction, _REBUILD, table, old, new)
     layout = Layout.of_index(table, new)
     if layout.is_summary:
         cubes = context.snapshot.table_data(table).own.cubes
@@ -100,7 +100,7 @@ def rebuild_index(
         )
     else:
         context.rewriter.rebuild(layout, _REBUILD)
-    return build_receipt(context, layout)
+    return build_receipt(context.engine, context.snapshot, layout)
 
 
 def set_properties(
@@ -120,7 +120,7 @@ def set_properties(
         Layout.of_index(table, replace(index, options=handlers_options(index.kind, properties)))
     )
     new = replace(index, hive=replace(index.hive, properties=properties))
-    _redefine(context, "ALTER INDEX", table, index, new)
+    _redefine(context.transaction, "ALTER INDEX", table, index, new)
     return StatementResult()
 
 
@@ -130,7 +130,7 @@ def drop_index(context: TransactionContext, statement: st.Drop) -> None:
     if statement.if_exists and statement.table and not namespace.find(statement.table):
         return
     if view := aggregates.find_aggregate(namespace, statement.name, statement.table):
-        aggregates.drop_aggregate(context, view, statement.cascade)
+        aggregates.drop_aggregate(context.transaction, view, statement.cascade)
         return
     if statement.if_exists and not indexes_named(namespace, statement.name, statement.table)[0]:
         return
@@ -146,7 +146,7 @@ def drop_index(context: TransactionContext, statement: st.Drop) -> None:
 
 
 def _redefine(
-    context: TransactionContext, operation: str, table: Table, old: Index, new: Index
+    transaction: Transaction, operation: str, table: Table, old: Index, new: Index
 ) -> None:
     def step(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
@@ -155,7 +155,7 @@ def _redefine(
         gone = [old] if new.id == old.id else _parts_of(snapshot, table, old)
         return None if new == old else Change(operation, [new], gone)
 
-    context.transaction.apply(step, always=True)
+    transaction.apply(step, always=True)
 
 
 def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:

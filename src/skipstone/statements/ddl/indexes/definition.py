@@ -50,6 +50,7 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.table_definition import check_key
 from skipstone.store.protected_paths import checked_destination
 from skipstone.table.format.sort_key_arrays import can_be_summarized
+from skipstone.table.lake import Lake
 from skipstone.write.coercion import columns_named
 
 _log = logging.getLogger("skipstone")
@@ -73,7 +74,7 @@ def define_index(context: TransactionContext, table: Table, statement: CreateInd
         is_advised=statement.is_advised,
     )  # fmt: skip
     if statement.hive:
-        index = _with_hive_clauses(context, table, index, statement.hive)
+        index = _with_hive_clauses(context.lake, context.namespace, table, index, statement.hive)
     check_index(Layout.of_index(table, index))
     check_expr_settings(context.engine, Layout.of_index(table, index))
     return index
@@ -201,16 +202,14 @@ def _bind(context: TransactionContext, table: Table, text: str) -> None:
 
 
 def _with_hive_clauses(
-    context: TransactionContext, table: Table, index: Index, given: HiveIndex
+    lake: Lake, namespace: Namespace, table: Table, index: Index, given: HiveIndex
 ) -> Index:
     if not index.is_summary and (given.table or given.partition_by or given.location):
         raise NotSupportedError(
             f"A {index.kind} index is a copy, and takes no IN TABLE, PARTITIONED BY or LOCATION."
         )
     name = given.table or ()
-    if len(name) > 1 and fold_case(context.namespace.schema_for_new(name)) != fold_case(
-        table.schema
-    ):
+    if len(name) > 1 and fold_case(namespace.schema_for_new(name)) != fold_case(table.schema):
         raise NotSupportedError("An index table must be in the database of its table.")
     partition_ids = [field.column_id for field in table.partition_by]
     if given.partition_by is not None:
@@ -224,7 +223,7 @@ def _with_hive_clauses(
     location = given.location and os.path.realpath(
         checked_destination(given.location, only_adds=True)
     )
-    if location and context.lake.storage.is_staged:
+    if location and lake.storage.is_staged:
         raise NotSupportedError("An index of an encrypted lake, or of one in S3, has no LOCATION.")
     hive = HiveClauses(
         given.table[-1] if given.table else default_name(table, index.name),

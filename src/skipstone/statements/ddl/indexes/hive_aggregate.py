@@ -21,6 +21,7 @@ from skipstone.statements.ddl.matviews import define, refresh_now
 from skipstone.statements.ddl.views import check_view
 from skipstone.statements.results import StatementResult
 from skipstone.write.coercion import columns_named
+from skipstone.write.transaction import Transaction
 
 KIND = "aggregate"
 _FUNCTIONS = ("count", "sum", "avg", "min", "max")
@@ -88,7 +89,7 @@ def create_aggregate(
 
 def rebuild_aggregate(context: TransactionContext, view: View) -> StatementResult:
     """All of it, whatever partition is named. It applies IDXPROPERTIES."""
-    table, index = _parts(context, view)
+    table, index = _parts(context.snapshot, view)
     new = replace(view, id=new_id(), sql=_query(table, index))
     new = replace(new, materialization=Materialization((), index=replace(index, is_deferred=False)))
     check_view(context, new)
@@ -98,7 +99,7 @@ def rebuild_aggregate(context: TransactionContext, view: View) -> StatementResul
 
 
 def set_aggregate_properties(context: TransactionContext, view: View, properties: Options) -> None:
-    table, index = _parts(context, view)
+    table, index = _parts(context.snapshot, view)
     index = replace(index, properties={**index.properties, **properties})
     check_view(context, replace(view, sql=_query(table, index)))
 
@@ -111,15 +112,15 @@ def set_aggregate_properties(context: TransactionContext, view: View, properties
     context.transaction.apply(step)
 
 
-def drop_aggregate(context: TransactionContext, view: View, cascades: bool) -> None:
-    context.transaction.apply(
+def drop_aggregate(transaction: Transaction, view: View, cascades: bool) -> None:
+    transaction.apply(
         lambda now: cascaded(now, Change("DROP INDEX", remove=parts_to_remove(now, view)), cascades)
     )
 
 
-def _parts(context: TransactionContext, view: View) -> tuple[Table, AggregateIndex]:
+def _parts(snapshot: Snapshot, view: View) -> tuple[Table, AggregateIndex]:
     assert view.index is not None
-    table = context.snapshot.definitions.table(view.index.table_id)
+    table = snapshot.definitions.table(view.index.table_id)
     assert table is not None
     return table, view.index
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.model.schema.definitions import Index, View
 from skipstone.model.state.cube import Cube
 from skipstone.model.state.layout import Layout
-from skipstone.model.state.snapshot import TableData
+from skipstone.model.state.snapshot import Snapshot, TableData
 from skipstone.model.state.summary import Summary
 from skipstone.model.values.types import BIGINT, DOUBLE, VARCHAR
 from skipstone.read.visibility import readable
@@ -159,6 +160,6 @@ def _sizes(index: Layout, table_data: TableData) -> tuple[int, int, int]:
     return cubes.rows, cubes.files, cubes.bytes
 
 
-def build_receipt(context: TransactionContext, layout: Layout) -> StatementResult:
-    row = (layout.name, layout.kind, *_sizes(layout, context.snapshot.table_data(layout.table)))
-    return receipt(context.engine, _BUILT, row)
+def build_receipt(engine: Engine, snapshot: Snapshot, layout: Layout) -> StatementResult:
+    row = (layout.name, layout.kind, *_sizes(layout, snapshot.table_data(layout.table)))
+    return receipt(engine, _BUILT, row)
