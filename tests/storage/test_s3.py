@@ -199,6 +199,15 @@ def test_files_in_s3_are_loaded_and_read_in_place(cloud, lake):
             db.load("people", f"{events}/missing.csv")
 
 
+def test_a_local_lake_reads_a_url_that_is_only_in_a_parameter(cloud, lake):
+    url, options = cloud.put("in/a.parquet", parquet(n=[1])), cloud.options["storage_options"]
+    with skipstone.connect(lake, storage_options=options) as db:
+        db.sql("CREATE TABLE t AS FROM read_parquet(?)", [[url]])
+    with skipstone.connect(lake, storage_options=options) as db:
+        db.cursor().executemany("INSERT INTO t FROM read_parquet(?)", [[url], [url]])
+        assert db.sql("SELECT sum(n) FROM t").fetchall() == [(3,)]
+
+
 def test_a_delta_table_in_s3_changes_under_its_index(cloud, tmp_path):
     def append(**columns):
         write_deltalake(folder := tmp_path / "delta", pa.table(columns), mode="append")

@@ -3,7 +3,7 @@
 Only that of queries is imported at once, so that a program which just reads starts quickly.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from skipstone.engine.current_query import STATEMENT
@@ -48,18 +48,15 @@ def run_statement(
     drains: bool = False,
 ) -> StatementResult:
     def work(context: TransactionContext) -> StatementResult:
-        with admitted(context, statement):
+        with admitted(context, statement, [params]):
             outcome = runner_of(statement)(context, statement, params)
         if drains and outcome.rows and outcome.rows.is_streaming:
             for _ in outcome.rows.arrow_reader():
                 pass  # an error in a late row must stop the script too
         return outcome
 
-    connection_state = session.connection_state
-    if any(isinstance(v, str) and "s3://" in v for v in (statement.text, *values_of(params))):
-        connection_state.reach_s3()
     if not statement.is_session_control:
-        return scope.run(connection_state, work)
+        return scope.run(session.connection_state, work)
     from skipstone.statements.handlers import steer
 
     steer(session, scope, statement)
@@ -75,8 +72,13 @@ def runner_of(statement: Statement) -> Runner:
 
 
 @contextmanager
-def admitted(context: TransactionContext, statement: Statement) -> Iterator[None]:
+def admitted(
+    context: TransactionContext, statement: Statement, runs: Iterable[Params] = ()
+) -> Iterator[None]:
     """The statement may run in this context, in which current_query() gives its text."""
+    context.expect_paths([statement.text])
+    for params in runs:
+        context.expect_paths(values_of(params))
     _look_at_sources(context, statement)
     earlier = STATEMENT.set(statement.original or STATEMENT.get())
     try:

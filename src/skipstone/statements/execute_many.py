@@ -27,7 +27,7 @@ def _run_all(
     context: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
 ) -> StatementResult:
     run = runner_of(statement)
-    with admitted(context, statement), ExitStack() as stack:
+    with admitted(context, statement, runs), ExitStack() as stack:
         if isinstance(statement, st.Insert) and insert.can_batch(context.shapes, statement):
             return insert.insert_many(context, statement, runs)
         if context.namespace.is_temporary(statement.table):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -155,6 +155,22 @@ class TransactionContext:
         conflict then reaches the user. A handler that omits this call is run again after one.
         """
         self._has_side_effect = True
+
+    def expect_paths(self, values: Iterable[object]) -> None:
+        """Give DuckDB its file system for S3 if any of the values may hold an s3:// URL.
+
+        DuckDB opens a URL in `read_parquet(...)` without calling Skipstone, so the file system must
+        be there beforehand. It is slow to import, and a local lake's connection starts without it.
+
+        Args:
+            values: Paths, SQL texts, or values of parameters, which may be lists of paths.
+        """
+        for value in values:
+            if isinstance(value, str):
+                if "s3://" in value:
+                    self.connection_state.reach_s3()
+            elif isinstance(value, list | tuple) and value and isinstance(value[0], str):
+                self.expect_paths(value)
 
     def stop_clock(self) -> None:
         """For work that takes DuckDB several statements, which must all see one time."""

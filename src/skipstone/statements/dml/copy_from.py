@@ -24,7 +24,6 @@ from skipstone.statements.dml.add_columns import widen
 from skipstone.statements.dml.write_data import add_rows_of, store
 from skipstone.statements.dml.write_modes import WriteTarget
 from skipstone.statements.results import StatementResult, row_count
-from skipstone.store.backend.external_files import is_remote
 from skipstone.store.temp_files import TempFiles
 from skipstone.write.coercion import columns_named
 from skipstone.write.lossless_cast import cast_unchanged
@@ -68,8 +67,7 @@ class _Files:
     ) -> None:
         if any(map(input_files.is_read_once, paths)):
             context.note_side_effect()
-        if any(map(is_remote, paths)):
-            context.connection_state.reach_s3()
+        context.expect_paths(paths)
         self._context, self._paths, self._options = context, paths, options
         self._names_may_differ = names_may_differ
         self._temp_files = TempFiles(context.lake.storage)
