@@ -92,9 +92,9 @@ class Prepared:
     access_paths: list[AccessPath]
     scanner: Scanner
     reads_pipe: bool
-    may_stream: bool
-    unused_views: list[str]
-    answer: DistributedResult | None
+    may_stream: bool = False
+    unused_views: Sequence[str] = ()
+    answer: DistributedResult | None = None
 
     @property
     def reads_files(self) -> bool:
@@ -142,14 +142,20 @@ class QueryRunner:
         self._admit(shape, text)
         if shape.reads_past:  # whose versions the catalog has just given
             self._snapshot.check_ancestor_of(self._lake.catalog.snapshot())
+        plan = self._plan_full_scans if shape.unclear else self._plan_scans
         try:
             with ExitStack() as stack:
-                prepared = self._plan(stack, query, params, shape, purpose, plans.append)
+                prepared = plan(stack, query, params, shape, purpose, plans.append)
                 yield prepared
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and not purpose.is_ours:
                 self._mirrored.check(purpose.statement or text, params)
-            _blame(self._lake, [each for plan in plans for each in plan.access_paths], None, error)
+            _blame(
+                self._lake,
+                [each for planner in plans for each in planner.access_paths],
+                None,
+                error,
+            )
         if shape.uses and purpose.is_recorded:
             can_repeat = not (shape.is_temporary or shape.reads_past or prepared.reads_files)
             self._log.record(
@@ -159,7 +165,7 @@ class QueryRunner:
                 can_repeat,
             )  # fmt: skip
 
-    def _plan(
+    def _plan_scans(
         self,
         stack: ExitStack,
         query: ParameterizedQuery,
@@ -168,56 +174,81 @@ class QueryRunner:
         purpose: PrepareOptions,
         note_planner: Callable[[Planner], None],
     ) -> Prepared:
-        text, mirrored, planner_state = query.text, self._mirrored, self._planner_state
-        needs_mirror = bool(shape.unclear) or shape.asks_catalog
-        needs_mirror |= shape.changes_names and not mirrored.is_shown
-        at_home = purpose.private or shape.is_temporary or needs_mirror
-        cursor = stack.enter_context(self._engine.home() if at_home else self._engine.cursor())
-        run = QueryContext(
-            self._lake, self._snapshot, planner_state.use_indexes, planner_state.evaluator,
-            Bindings(query.literals, params, cursor.evaluate), cursor,
-            Scanner(self._lake, cursor, purpose.is_shown),
-        )  # fmt: skip
-        files, closed = NamedFiles(mirrored, cursor, stack), ClosedViews(run, planner_state, stack)
+        """Take the usual path: put a pruned scan in the place of each table reference."""
+        mirrored = self._mirrored
+        needs_shadow = shape.asks_catalog or (shape.changes_names and not mirrored.is_shown)
+        needs_session = purpose.private or shape.is_temporary or needs_shadow
+        cursor = stack.enter_context(
+            self._engine.home() if needs_session else self._engine.cursor()
+        )
+        run = self._context(cursor, query, params, purpose)
+        files = NamedFiles(mirrored, cursor, stack)
+        closed = ClosedViews(run, self._planner_state, stack)
         note_planner(planner := Planner(run, shape, files.item, self._views, closed.item))
         reads_pipe = shape.opens_paths and names_a_pipe(query, params)
-        if shape.unclear:
-            planner.plan(stack)
-            stack.enter_context(mirrored.files_of(cursor, text))
-        if needs_mirror:
-            stack.enter_context(
-                mirrored.showing(cursor, text, list(map(_as_view, planner.accesses)))
-            )
+        if needs_shadow:
+            stack.enter_context(mirrored.showing(cursor, query.text))
         if clock := self._clock_of(shape, purpose):
             stack.enter_context(self.clock_stopped(cursor, clock, purpose.statement or ""))
-        sql, answer = text, None
-        if not shape.unclear:
-            planner.plan(stack)
-            may_spread = purpose.may_spread and not (shape.closed_views or reads_pipe)
-            if may_spread and self._lake.executor.is_on:
-                answer = spread(run, planner, shape, params)
-            sql = answer.sql if answer else planner.splice(shape.pieces)
+
+        planner.plan(stack)
+        distributed = None
+        may_distribute = purpose.may_spread and not (shape.closed_views or reads_pipe)
+        if may_distribute and self._lake.executor.is_on:
+            distributed = spread(run, planner, shape, params)
+        sql = distributed.sql if distributed else planner.splice(shape.pieces)
+
+        # Only rendering opens the files and the definer-rights views, so they are known from here.
         if closed.calls_current_query and CURRENT_QUERY not in clock:
             stack.enter_context(self.clock_stopped(cursor, clock := frozenset({CURRENT_QUERY})))
         if closed.access_paths:
-            self._note_reads(access_path.use for access_path in closed.access_paths)
+            self._note_reads(path.use for path in closed.access_paths)
             self._log.spend(Usage(bytes=bytes_of(closed.access_paths)))
         if shape.changes_names and not reads_pipe:
-            sql = _with_own_names(cursor, sql if shape.reads_past else text, sql, params)
-        if files.items or shape.unclear:
+            sql = _with_own_names(cursor, sql if shape.reads_past else query.text, sql, params)
+        if files.items:
             reads_pipe |= names_a_pipe(query, None)
-        may_stream = not (at_home or reads_pipe or clock or files.are_copied)
-        unused = planner.unused_views() if purpose.is_shown else []
+        may_stream = not (needs_session or reads_pipe or clock or files.are_copied)
+        unused_views = planner.unused_views() if purpose.is_shown else []
         return Prepared(
-            cursor,
-            sql,
-            shape,
-            planner.access_paths,
-            run.scanner,
-            reads_pipe,
-            may_stream,
-            unused,
-            answer,
+            cursor, sql, shape, planner.access_paths, run.scanner,
+            reads_pipe, may_stream, unused_views, distributed,
+        )  # fmt: skip
+
+    def _plan_full_scans(
+        self,
+        stack: ExitStack,
+        query: ParameterizedQuery,
+        params: Params,
+        shape: AnalyzedQuery,
+        purpose: PrepareOptions,
+        note_planner: Callable[[Planner], None],
+    ) -> Prepared:
+        """Take the fallback: run the text as written, with each table as a view of all its rows."""
+        cursor = stack.enter_context(self._engine.home())
+        run = self._context(cursor, query, params, purpose)
+        note_planner(planner := Planner(run, shape))
+        reads_pipe = names_a_pipe(query, params if shape.opens_paths else None)
+        planner.plan(stack)
+        stack.enter_context(self._mirrored.files_of(cursor, query.text))
+        tables_as_views = list(map(_as_view, planner.accesses))
+        stack.enter_context(self._mirrored.showing(cursor, query.text, tables_as_views))
+        if clock := self._clock_of(shape, purpose):
+            stack.enter_context(self.clock_stopped(cursor, clock, purpose.statement or ""))
+        return Prepared(cursor, query.text, shape, planner.access_paths, run.scanner, reads_pipe)
+
+    def _context(
+        self,
+        cursor: EngineCursor,
+        query: ParameterizedQuery,
+        params: Params,
+        purpose: PrepareOptions,
+    ) -> QueryContext:
+        state = self._planner_state
+        values = Bindings(query.literals, params, cursor.evaluate)
+        scanner = Scanner(self._lake, cursor, purpose.is_shown)
+        return QueryContext(
+            self._lake, self._snapshot, state.use_indexes, state.evaluator, values, cursor, scanner
         )
 
     def _clock_of(self, shape: AnalyzedQuery, purpose: PrepareOptions) -> frozenset[str]:
