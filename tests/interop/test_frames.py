@@ -153,3 +153,19 @@ def test_a_stream_of_4_gb_passes_in_and_out_in_bounded_memory(lake):
     done = subprocess.run([sys.executable, "-c", STREAMS, lake], capture_output=True, check=True)
     rows, megabytes = map(int, done.stdout.split())
     assert (rows, megabytes < 1500) == (4_000_000, True), megabytes
+
+
+def test_zoned_times_in_a_list_are_written_back_in_any_zone(db):
+    db.sql("SET TimeZone = 'America/New_York'")
+    db.sql("CREATE TABLE t AS SELECT [TIMESTAMPTZ '2024-01-01 10:00:00+00'] AS times")
+    db.write("t", db.sql("FROM t").df())
+    assert db.sql("SELECT count(*), count(DISTINCT times) FROM t").fetchone() == (2, 1)
+
+
+def test_a_short_float_goes_into_a_decimal_as_it_is_printed(db):
+    db.sql("CREATE TABLE t (a DECIMAL(12, 6), b DECIMAL(38, 9)[])")
+    short = pa.float32()
+    db.write(
+        "t", pa.table({"a": pa.array([1234.56], short), "b": pa.array([[19.99]], pa.list_(short))})
+    )
+    assert db.sql("SELECT a = 1234.56, b[1] = 19.99 FROM t").fetchone() == (True, True)

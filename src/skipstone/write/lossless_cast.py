@@ -6,7 +6,7 @@ A value fits if the cast to the column's type changes no part of it, at any dept
 from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column
 from skipstone.model.values.sort_keys import TypeFamily, decimal_size, key_space
-from skipstone.model.values.types import DOUBLE_DIGITS, EXACT_POWERS, VARCHAR, SqlType
+from skipstone.model.values.types import DOUBLE, DOUBLE_DIGITS, EXACT_POWERS, VARCHAR, SqlType
 from skipstone.sql.codegen.json_numbers import survives_parsing, with_numbers_quoted
 from skipstone.sql.codegen.storage_encoding import map_children
 from skipstone.sql.quoting import identifier, literal, with_parts
@@ -85,6 +85,8 @@ def _opened(value: str, type_: SqlType, target: SqlType) -> tuple[str, SqlType]:
         return value, type_
     if type_.id in _WITHOUT_ZONE and lacks_zone(target):
         return f"timezone('UTC', {value})", _WITHOUT_ZONE[type_.id]
+    if (type_.id, target.id) == ("float", "decimal"):  # its digits are those that it prints
+        return f"CAST(CAST({value} AS VARCHAR) AS DOUBLE)", DOUBLE
     if target.id == "union" and type_ != _JSON:
         return value, type_
     if type_.id in ("variant", "enum"):
@@ -110,8 +112,8 @@ def _cast(value: str, type_: SqlType, target: SqlType) -> str:
         # As it is printed. The cast would fill the digits beyond a DOUBLE's with noise.
         direct, printed = (f"TRY_CAST({v} AS {target.text})" for v in (value, f"{value}::VARCHAR"))
         return f"CASE WHEN {_is_short(value, target)} THEN {direct} ELSE {printed} END"
-    targets, has_doubles = part_targets(type_, target), "double" in (p.id for p in type_.walk())
-    if not any(is_temporal(t) or (has_doubles and _is_wide_decimal(t)) for t in target.walk()):
+    targets, has_floats = part_targets(type_, target), _FLOATS & {p.id for p in type_.walk()}
+    if not any(is_temporal(t) or (has_floats and t.id == "decimal") for t in target.walk()):
         value = given[0] if given[1] == VARCHAR else value
     elif targets and type_.id == "union" and type_ != target:
         members = (

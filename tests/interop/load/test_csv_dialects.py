@@ -66,6 +66,22 @@ def test_what_surrounds_the_table_makes_no_difference(db, save):
         assert _read(db, save(content)) == (COLUMNS, ROWS), content
 
 
+def test_one_column_of_a_tsv_file_is_not_split_at_commas(db, save):
+    path = save("FullName\nSmith, John\nDoe, Jane\nRoe, Jim\n", "a.tsv")
+    assert _read(db, path) == (["FullName"], [("Smith, John",), ("Doe, Jane",), ("Roe, Jim",)])
+
+
+def test_days_as_names(db, save):
+    path = save("Land,2024-01-01,2024-01-02\nNO,1,2\nSE,3,4\n")
+    assert _read(db, path) == (["Land", "2024-01-01", "2024-01-02"], [("NO", 1, 2), ("SE", 3, 4)])
+
+
+def test_labels_that_would_be_equal_as_numbers_stay_text(db, save, caplog):
+    path = save("version,price\n" + "1.25,2.50\n" * 3000 + "1.1,3.5\n1.10,4.25\n")
+    assert _read(db, path)[1][-2:] == [("1.1", 3.5), ("1.10", 4.25)]
+    assert "1.1 and 1.10 would be equal" in caplog.text
+
+
 def test_json_with_the_mark_of_utf16(db, save):
     for name in ("rows.json", "rows"):
         path = save('[{"city": "Köln"}]'.encode("utf-16"), name)
@@ -89,6 +105,12 @@ def test_what_is_in_doubt_or_damaged_is_refused(db, save):
         ('id,"city,qty\n1,Oslo 5",5\n2,Bonn,6\n', "line 1: A quote.*--quote"),
         ('id\tname\n1\t"Hi"\n2\t"a\n3\tb"\n', "line 3: A quote would join.*--quote"),
         ("# by me\nname\nAnn\n", "line 1: .*--skip 1"),
+        ("Genres\nAction|Drama\nComedy|Drama\nHorror|War\n", "line 1: This has one field"),
+        ("Name\nSmith, John\nDoe, Jane\nRoe, Jim\n", "line 1: This has one field"),
+        ("Friday, March 1, 2024\nname,city,role\nAnn,Oslo,dev\n", "line 1: .*--skip 1"),
+        ("Report,Sales,\nOwner,Ann,\n,,\nname,city,role\nAnn,Oslo,dev\n", "line 1: .*--skip 3"),
+        ("Trips,2024\nname,qty\nAnn,1\nBob,NA\nCy,3\n", "line 1: .*--skip 1"),
+        ("Trips,2024\nname,price\nAnn,$1.50\nBob,$2.00\n", "line 1: .*--skip 1"),
         ("# made by hand, twice, sorry\n" + CLEAN, "line 1: .*--skip 1"),
         ("Trips, by city, all years, draft\n" + CLEAN, "line 1: .*--skip 1"),
         ("name,trips\nAnn,2\n\n" + CLEAN, "line 1: .*--skip 3|line 4: It has 3 fields"),

@@ -224,3 +224,24 @@ def test_a_packed_file_with_an_unclosed_quote_is_not_unpacked_whole(db, save, na
     packed = bz2.compress(b'{"a": "\\\\\\""}\n{"a": "') + filler * 8 + filler[:-9]
     with pytest.raises(skipstone.DataError, match=r"line 2: .*never closed"):
         db.load("t", save(packed, name))
+
+
+def test_an_object_that_is_mostly_null_is_a_struct(db, save):
+    refund = {"cents": 250, "reason": "late"}
+    lines = (json.dumps({"refund": None if at % 20 else refund}) for at in range(2000))
+    db.load("t", save("\n".join(lines), "a.jsonl"))
+    assert rows(db, "SELECT count(*) FROM t WHERE refund.reason = 'late'") == [(100,)]
+
+
+def test_floats_of_full_precision(db, save):
+    vectors = [[0.1 + 0.2, 1 / 3, None], [1e-5 / 3, 2, -5e-300]]
+    text = "\n".join(json.dumps({"s": 'é"', "v": each}) for each in vectors)
+    db.load("t", path := save(text, "a.jsonl"))
+    db.load("t", path)
+    assert rows(db, "SELECT v FROM t") == [(each,) for each in vectors * 2]
+    for inexact in (LONG, "9007199254740993", "1e400"):
+        path = save(text.replace("2, ", f"{inexact}, "), "a.jsonl")
+        assert inexact in rows(db, f"SELECT v FROM '{path}'")[1][0]
+        if inexact != LONG:  # a column of floats rounds fractions
+            with pytest.raises(skipstone.DataError, match=r"line 2.*cannot hold"):
+                db.load("t", path)

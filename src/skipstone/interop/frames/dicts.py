@@ -64,7 +64,7 @@ def table_of(rows: Sequence[Any], columns: Sequence[Column] = ()) -> pa.Table:
 def column_of(name: object, values: list[Any], target: SqlType | None) -> pa.Array:
     """Return Python objects as an array, for a column of the target type, if one is known."""
     if not (kinds := _kinds(values)) <= _NEVER_MISSING:
-        values = [None if is_missing(value) else value for value in values]
+        values = _without_marks(values, kinds)
         if not target and all(issubclass(kind, float) for kind in kinds):
             return pa.array(values, pa.float64())  # also if all are NaN, as in a data frame
     try:
@@ -118,7 +118,7 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
     are_numbers = _families({kind for kind in kinds if kind.__name__ not in _MARKS}) == {"number"}
     holds_nan = target.id in ("float", "double") if target else are_numbers
     if not kinds <= _NEVER_MISSING:
-        values = [None if is_missing(v) and not (holds_nan and _is_float(v)) else v for v in values]
+        values = _without_marks(values, {k for k in kinds if not (holds_nan and _is_float(k))})
         kinds = _kinds(values)
     families = _families(kinds)
     if target and target.text in ("JSON", "VARIANT") and (kinds - {str} or target.id == "variant"):
@@ -296,8 +296,18 @@ def _families(kinds: set[type]) -> set[str]:
     return set(map(_family, kinds))
 
 
-def _is_float(value: object) -> bool:
-    return isinstance(value, float | np.floating)
+def _is_float(kind: type) -> bool:
+    return issubclass(kind, float | np.floating)
+
+
+def _without_marks(values: list[Any], kinds: set[type]) -> list[Any]:
+    """Return the values with None for each one of these types that marks a missing value."""
+    kinds = {kind for kind in kinds - _NEVER_MISSING if kind.__name__ != "Timestamp"}
+    if kinds == {float}:  # the commonest case, without a call for each value
+        return [None if type(value) is float and value != value else value for value in values]
+    if not kinds:
+        return values
+    return [None if type(value) in kinds and is_missing(value) else value for value in values]
 
 
 def _is_integer(type_: SqlType) -> bool:

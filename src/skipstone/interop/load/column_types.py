@@ -21,8 +21,10 @@ from skipstone.interop.load.inference import dates, numbers
 from skipstone.interop.load.inference.type_notices import report_strays
 from skipstone.interop.load.inference.value_profile import (
     ABSENT,
+    ANY,
     ISO_DATES,
     MISSING,
+    MIXED_SCALES,
     ZONED,
     ValueKinds,
     is_present,
@@ -93,7 +95,7 @@ class TextColumns:
             if ValueKinds.NANOSECONDS in self.looks[name] and not type_.endswith("_NS"):
                 type_ = "TIMESTAMPTZ_NS" if type_ == "TIMESTAMPTZ" else "TIMESTAMP_NS"
             conversions[name] = f"CAST({spelling.as_iso(identifier(name))} AS {type_})"
-        for name in names:
+        for name in (name for name in names if not self._has_equal_numbers(name)):
             looks = self.looks[name]
             is_free = name not in conversions and looks in reading.texts[name].may_be
             if is_free and looks not in ABSENT and (sql := self._typed(name, looks)):
@@ -162,6 +164,21 @@ class TextColumns:
         others = (f"{identifier(each)} IS NOT NULL" for each in reading.own_names if each != name)
         test = f"({reading.texts[name].sql}) = '' AND ({' OR '.join(others) or 'true'})"
         return bool(self._cursor.run(f"SELECT 1 FROM ({self._source}) WHERE {test} LIMIT 1"))
+
+    def _has_equal_numbers(self, name: str) -> bool:
+        """Whether a column has two texts for one fraction, such as the versions 1.1 and 1.10."""
+        column, looks = self._reading.texts[name], self.looks[name]
+        if not (MIXED_SCALES in looks in numbers.PLAIN_NUMBERS and column.may_be == ANY):
+            return False
+        texts = f"SELECT DISTINCT trim({column.sql}) AS text FROM ({self._source})"
+        fractions = f"FROM ({texts}) WHERE regexp_full_match(text, '.*[.]0*[1-9][0-9]*')"
+        pairs = f"SELECT min(text), max(text) FROM ({fractions}) GROUP BY rtrim(text, '0')"
+        found = self._cursor.run(f"{pairs} HAVING count(*) > 1 ORDER BY 1 LIMIT 1")
+        for pair in found:
+            _log.warning(
+                'Column "%s" stays text: as numbers, %s and %s would be equal.', name, *pair
+            )
+        return bool(found)
 
     def _typed(self, name: str, looks: ValueKinds) -> str | None:
         column = identifier(name)

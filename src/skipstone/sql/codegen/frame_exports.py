@@ -37,11 +37,12 @@ def for_pandas(query: str, columns: Columns, checks_floats: bool) -> tuple[str, 
         item = type_
         while item.id in _LISTS:
             item = item.children[0][1]
+        in_array = _in_numpy if item is type_ else _in_list
         if item.id in _NOT_IN_NUMPY:
             values[at], tests[at] = "CAST(NULL AS VARCHAR)", "true"
         elif item.id == "enum" and item is not type_:  # DuckDB would give their numbers
             values[at] = f"CAST(#{at} AS {without_enums(type_)})"
-        elif test := _any_part(f"#{at}", type_, _in_python if item.children else _in_numpy):
+        elif test := _any_part(f"#{at}", type_, _in_python if item.children else in_array):
             tests[at] = test
             if item.id == "decimal":
                 values[at] = _as_doubles(f"#{at}", type_)
@@ -85,6 +86,13 @@ def _in_numpy(value: str, type_: SqlType) -> str | None:
         differs = f"{back} IS DISTINCT FROM {value}"
         return f"CASE WHEN strlen({digits}) > {DOUBLE_DIGITS} THEN {differs} ELSE false END"
     return _in_python(value, type_) if type_.id in ("time", "time_ns", "interval") else None
+
+
+def _in_list(value: str, type_: SqlType) -> str | None:
+    """In a list, DuckDB gives a zoned time as UTC's clock, with no zone."""
+    if type_.id in ("timestamp with time zone", "timestamptz_ns"):
+        return f"timezone(CAST({value} AS TIMESTAMPTZ)) <> 0"
+    return _in_numpy(value, type_)
 
 
 def _in_python(value: str, type_: SqlType) -> str | None:

@@ -26,6 +26,20 @@ def has_long_number(json: str) -> str:
     return f"regexp_matches({json}, {literal(_BEFORE + _LONG)})"
 
 
+def may_have_inexact_number(json: str) -> str:
+    """Return SQL for whether a text may have a long integer, or a number that a DOUBLE changes.
+
+    Programs mostly write a DOUBLE as DuckDB does, so it is quickest to have DuckDB print it again.
+    """
+    # Apart from numbers, the two texts can differ only in spaces, and in the escapes of strings.
+    emptied = f"""regexp_replace({json}, {literal(STRING_PATTERN)}, '""', 'g')"""
+    text = f"if(contains({json}, chr(92)), {emptied}, CAST({json} AS VARCHAR))"
+    given = f"replace(replace({text}, ' ', ''), chr(10), '')"
+    differs = f"{given} <> replace(CAST(json({text}) AS VARCHAR), ' ', '')"
+    has_long_integer = f"regexp_matches({json}, {literal(_BEFORE + '-?[0-9]{16}')})"
+    return f"if({has_long_number(json)}, {has_long_integer} OR {differs}, false)"
+
+
 def marked(json: str) -> str:
     """The JSON with its numbers marked, if DuckDB might print one of them in another way."""
     # With a number at the end, each match starts where the last ended, and never inside a string.

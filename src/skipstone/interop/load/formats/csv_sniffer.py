@@ -84,6 +84,12 @@ def read_layout(
             f"Give {how_to_give('delimiter', fitting[0])}."
         )
     delimiter, titles = _best_reading(readings, options, expected)
+    is_usual = delimiter == ("\t" if source.format == "tsv" else ",")
+    may_guess = titles == 1 and not options.delimiter
+    if may_guess and csv_titles.may_be_one_column(readings[delimiter], expected, is_usual):
+        if source.format == "tsv" and not is_usual:
+            return read_layout(source, replace(options, delimiter="\t"), expected)
+        raise DataError(_one_column_or_title(f'"{path}", line {options.skip + 1}'))
     records = readings[delimiter][titles:]
     if not records:
         if not (expected and options.header is False):
@@ -103,10 +109,6 @@ def read_layout(
             f"{options.skip + other.before + 1}. Give --skip {options.skip + other.before} or "
             f"--header, which in COPY are (SKIP {options.skip + other.before}) and (HEADER)."
         )
-    if titles:
-        _log.warning(
-            'Skipped the title above line %d of "%s".', options.skip + first.before + 1, path
-        )
     has_header = options.header
     if has_header is None:
         has_header = csv_titles.is_header(first.fields, [r.fields for r in records[1:]], expected)
@@ -114,6 +116,10 @@ def read_layout(
             _log.warning(
                 'Took the first line of "%s" for a row. If it has names, give --header.', path
             )
+    if titles and has_header:
+        _log.warning(
+            'Skipped the title above line %d of "%s".', options.skip + first.before + 1, path
+        )
     rows = records[has_header:]
     cells, width = _columns(first.fields, rows) if has_header else (first.fields, len(first.fields))
     cells = [(cell if cell in expected else _name(cell, quote)) * has_header for cell in cells]
@@ -271,15 +277,19 @@ def _check_one_column(place: str, header: CsvRecord, readings: dict[str, list[Cs
         alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
         if width < 2 or len(readings) == 1 or len(alike) <= len(rows) * MOST:
             continue
-        doubt = (
-            f"{place}: This has one field, and most lines below it have {width}. If it is a "
-            "title, give --skip, and if the file has one column, a --delimiter that it lacks. "
-            "In COPY, they are SKIP and DELIMITER."
-        )
+        doubt = _one_column_or_title(place)
         may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)
         if not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
             raise DataError(doubt)
         _log.warning("%s", doubt)
+
+
+def _one_column_or_title(place: str) -> str:
+    return (
+        f"{place}: This has one field, and most lines below it have more. If it is a title, give "
+        "--skip, and if the file has one column, a --delimiter that it lacks. In COPY, they are "
+        "SKIP and DELIMITER."
+    )
 
 
 def _has_mixed_ends(lines: Sequence[bytes]) -> bool:

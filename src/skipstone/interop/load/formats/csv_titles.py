@@ -17,11 +17,15 @@ from skipstone.errors import DataError
 from skipstone.interop.load.column_matching import loose
 from skipstone.interop.load.inference.value_profile import MISSING
 
-DATUM = re.compile(r"[+-]?[0-9.][0-9.,:/eETZ +-]*|true|false", re.IGNORECASE)
+DATUM = re.compile(
+    r"[+-]?[$€£]?[0-9.][0-9.,:/eETZ +-]*|true|false|[0-9]{1,2}[ -][a-z]{3}[ -][0-9]{2,4}",
+    re.IGNORECASE,
+)
 COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
 MOST = 0.5
 
 _TITLE_LINES = 10
+_DAY = re.compile("[0-9]{1,4}([-/][0-9]{1,2}|[-/.][0-9]{1,2}[-/.][0-9]{1,4})( 00:00:00)?")
 _YEAR = re.compile("(19|20)[0-9]{2}")
 
 
@@ -67,24 +71,41 @@ def doubtful_header(records: Sequence[CsvRecord], expected: Sequence[str]) -> Cs
         record, is_set_apart = records[at], _is_set_apart(records, at)
         if not _overlap(first, record):
             # The load would fail anyway, but at a row, with no word of a title.
-            is_autocommit = all(len(each.fields) != len(first.fields) for each in records[at:])
-            if is_autocommit and len(first.fields) > 1 and _may_be_header(records, at, expected):
+            is_unique = all(len(each.fields) != len(first.fields) for each in records[at:])
+            if is_unique and len(first.fields) > 1 and _may_be_header(records, at, expected):
                 return record
-        elif _heads_values(records, at):
-            is_narrower = len(_filled(first)) < len(_filled(record))
-            if is_prose or has_datum or is_set_apart or is_narrower or _is_comment(first):
-                return record
-        elif _has_names(record.fields) and is_set_apart and (is_prose or _is_comment(first)):
+            continue
+        is_odd = is_prose or _is_comment(first) or len(_filled(first)) < len(_filled(record))
+        if _heads_values(records, at) and (is_odd or has_datum or is_set_apart):
             return record
-    is_remark = first.text.startswith(b"# ") or (_is_comment(first) and is_prose)
+        if _has_names(record.fields) and is_odd and is_set_apart:
+            return record
+    is_remark = first.text.startswith(b"# ") or (is_prose and (has_datum or _is_comment(first)))
     is_padded = len(_filled(first)) == 1 and not COLUMN_NAME.fullmatch(first.fields[0])
     is_title = is_remark or (is_padded and len(_filled(second)) > 1)
     return second if is_title and _overlap(first, second) and _has_names(second.fields) else None
 
 
+def may_be_one_column(
+    records: Sequence[CsvRecord], expected: Sequence[str], is_usual: bool
+) -> bool:
+    """Whether what seems a title above a table may be the name of one column of texts.
+
+    `Genres` above `Action|Drama` may be. A writer would have quoted a value with the delimiter that
+    `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
+    """
+    first, second = records[:2]
+    is_title = _is_comment(first) or (b" " in first.text and second.before > 1)
+    would_be_quoted = is_usual and not _is_prose(second)
+    is_table = is_title or would_be_quoted or _stands_out(records, 1, expected)
+    return len(first.fields) == 1 and not is_table
+
+
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
     """A line is a header unless it has numbers or dates wherever the rows below it have."""
-    if names_any(first, expected) or (not expected and len(first) > 2 and _are_years(first, rest)):
+    if names_any(first, expected) or (
+        not expected and len(first) > 2 and _are_periods(first, rest)
+    ):
         return True
     typed = [cell for cell in _typed(first, rest) if cell not in MISSING]
     if expected and not any(typed):
@@ -109,18 +130,21 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     """Whether a record after the first has names, and rows of its width follow."""
     header, rest = records[at], records[at + 1 :]
     alike = [row.fields for row in rest if _overlap(header, row)]
-    if not (alike and (_has_names(header.fields[1:]) or _are_years(header.fields, alike))):
+    if not (alike and (_has_names(header.fields[1:]) or _are_periods(header.fields, alike))):
         return False
-    if (
-        header.before > at
-        or any(_typed(header.fields, alike))
-        or names_any(header.fields, expected)
-    ):
-        return len(alike) >= len(rest) * MOST  # it stands out, so the others may be faulty rows
+    if header.before > at or _stands_out(records, at, expected):
+        return len(alike) >= len(rest) * MOST  # the others may be faulty rows
     # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
     is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
     return not (is_padded or is_below_name) and len(alike) >= len(rest) - 1  # one may be cut off
+
+
+def _stands_out(records: Sequence[CsvRecord], at: int, expected: Sequence[str]) -> bool:
+    """Whether a record heads a column of numbers or dates, or has a name of the table's."""
+    header = records[at]
+    alike = [row.fields for row in records[at + 1 :] if _overlap(header, row)]
+    return any(_typed(header.fields, alike)) or names_any(header.fields, expected)
 
 
 def _are_titles(records: Sequence[CsvRecord], at: int) -> bool:
@@ -208,15 +232,18 @@ def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
     if not rest:
         return [cell for cell in map(str.strip, first) if DATUM.fullmatch(cell)]
     columns = [
-        (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip()])
+        (cell, [row[i].strip() for row in rest if i < len(row) and row[i].strip() not in MISSING])
         for i, cell in enumerate(map(str.strip, first))
     ]
     return [cell for cell, below in columns if below and all(map(DATUM.fullmatch, below))]
 
 
-def _are_years(first: list[str], rest: list[list[str]]) -> bool:
-    """As in a pivot table: names that are rising years, over values that are no years."""
-    years = _typed(first, rest)
-    below = [row[first.index(years[0])] for row in rest if years and years[0] in first[: len(row)]]
-    are_years = all(map(_YEAR.fullmatch, years)) and years == sorted(set(years))
-    return bool(below) and are_years and not any(map(_YEAR.fullmatch, below))
+def _are_periods(first: list[str], rest: list[list[str]]) -> bool:
+    """Whether a line has years or days as names, over other values, as in a pivot table."""
+    names = _typed(first, rest)
+    below = [row[first.index(names[0])] for row in rest if names and names[0] in first[: len(row)]]
+    are_years = all(map(_YEAR.fullmatch, names)) and names == sorted(set(names))
+    period = _YEAR if are_years else _DAY
+    return (
+        bool(below) and all(map(period.fullmatch, names)) and not any(map(period.fullmatch, below))
+    )

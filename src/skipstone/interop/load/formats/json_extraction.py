@@ -49,6 +49,9 @@ def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0)
     kinds = found.kinds
     if depth >= _MAX_LAMBDAS and kinds & {ARRAY, OBJECT}:
         return as_text(json, found) if target and target.text != "JSON" else as_json(json, found)
+    is_vector = kinds == {ARRAY} and found.items and FRACTION in found.items.kinds <= NUMBERS
+    if is_vector and (target is None or _holds_floats(target)):
+        return Extraction(_doubles(json))
     if target is None:
         if kinds == {ARRAY}:
             return _list(json, found, None, depth)
@@ -151,6 +154,15 @@ def _each(items: str, name: str, body: str) -> str:
 
 def _any_fault(items: str, name: str, fault: str | None) -> str | None:
     return fault and f"list_any_value({_each(items, name, fault)})"
+
+
+def _holds_floats(type_: SqlType) -> bool:
+    return type_.id in ("list", "array") and type_.children[0][1].id in ("float", "double")
+
+
+def _doubles(json: str) -> str:
+    """Return SQL for a list of numbers. Embeddings are long, and one cast parses each only once."""
+    return f"CAST(CAST(replace({json}, '{MARK}', '') AS JSON) AS DOUBLE[])"
 
 
 def _list(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:

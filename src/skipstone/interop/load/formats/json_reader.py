@@ -79,7 +79,7 @@ class JsonReader(FormatReader):
         self._causes: dict[int, dict[int, str]] = {}
         for each in self.inputs:
             ending = _ending(each) if head_text(each, 4096).lstrip().startswith("[") else b""
-            if ending.endswith(b","):  # DuckDB would take the file for whole
+            if ending and not ending.endswith(b"]"):  # after a comma, DuckDB would not notice
                 raise DataError(f'The file "{each.name}" is cut off: its array is never closed.')
             if ending == b",]":
                 raise DataError(f'The array in "{each.name}" has a comma after its last value.')
@@ -152,7 +152,7 @@ class JsonReader(FormatReader):
             name: key
             for name, key in layout.keys.items()
             if name not in self.texts and json_extraction.has_numbers(key.found)
-            if not key.target or key.target.has_structs or key.target.id == "variant"
+            if not key.target or key.target.children or key.target.id == "variant"
         }
         if not (keys and cursor.run(f"SELECT 1 FROM {long} LIMIT 1")):
             return
@@ -173,9 +173,9 @@ class JsonReader(FormatReader):
                         f'"{self.inputs[0].name}" has a number under "{name}" that a VARIANT would '
                         "round. Load it into a JSON column."
                     )
-            elif target:  # a struct, which may get new fields
+            elif target:  # a struct may get new fields, and a list of floats needs its check
                 for each in (each for each in found.walk() if each.kinds & NUMBERS):
-                    each.kinds |= {MIXED}  # so that a new field is JSON
+                    each.kinds |= {MIXED}  # so that the numbers are taken as they are spelled
                 layout.extractions[name] = extract(json, found, target)
             elif found.kinds <= NUMBERS:
                 layout.extractions[name] = json_extraction.as_text(json, found)

@@ -25,7 +25,12 @@ from skipstone.interop.load.formats.json_structure import (
     structure_of,
     too_many_keys,
 )
-from skipstone.sql.codegen.json_numbers import SHORT_NUMBER_PATTERN, STRING_PATTERN, has_long_number
+from skipstone.sql.codegen.json_numbers import (
+    SHORT_NUMBER_PATTERN,
+    STRING_PATTERN,
+    has_long_number,
+    may_have_inexact_number,
+)
 from skipstone.sql.quoting import literal
 
 _SAMPLE_ROWS = 1024
@@ -62,13 +67,15 @@ def profile_rows(cursor: EngineCursor, values: str, file: str) -> RowProfile:
         return RowProfile(first, values, _long(values))
     if not _is_regular(first):
         return RowProfile(structure_of(cursor, values, file)[0], values, _long(values))
-    has_long = bool(cursor.run(f"SELECT 1 FROM {_long(sample)} LIMIT 1"))
+    has_long = bool(cursor.run(f"SELECT 1 FROM {sample} WHERE {has_long_number('json')} LIMIT 1"))
     pattern = _pattern(first, _WITH_LONG_NUMBERS if has_long else _WITH_SHORT_NUMBERS)
     is_known = f"regexp_full_match(json, {literal(pattern)})"
     unknown = f"(SELECT if({is_known}, NULL, json) AS json FROM {values})"
     others, known = structure_of(cursor, unknown, file)
-    for each in first.walk():  # the sample stands for the rows like it, in telling maps by counts
-        each.count *= max(known // _SAMPLE_ROWS, 1)
+    # The sample stands for all the rows like it, since maps are told by how rare their keys are.
+    weight = max(known // _SAMPLE_ROWS, 1)
+    for each in first.walk():
+        each.count, each.objects = each.count * weight, each.objects * weight
     root = merged([first, others])
     if root.overflow:
         raise too_many_keys(file)
@@ -78,7 +85,7 @@ def profile_rows(cursor: EngineCursor, values: str, file: str) -> RowProfile:
 
 
 def _long(values: str) -> str:
-    return f"(FROM {values} WHERE {has_long_number('json')})"
+    return f"(FROM {values} WHERE {may_have_inexact_number('json')})"
 
 
 def _is_regular(root: Structure) -> bool:

@@ -26,17 +26,17 @@ _MAP_KEYS, _MAP_SHARE = 200, 0.1
 
 
 class Structure:
-    """The values at one place. `count` includes nulls, and `kinds` does not.
+    """The values at one place. `count` includes nulls, and `kinds` and `objects` do not.
 
     `fields` are by key, as it is spelled. Once objects have more keys than a table can have
     columns, the keys are forgotten, and `overflow` describes all their values together.
     `position` is the latest at which a field's key came in its object.
     """
 
-    __slots__ = ("count", "fields", "items", "kinds", "overflow", "position")
+    __slots__ = ("count", "fields", "items", "kinds", "objects", "overflow", "position")
 
     def __init__(self) -> None:
-        self.count = self.position = 0
+        self.count = self.objects = self.position = 0
         self.kinds: frozenset[str] = frozenset()
         self.fields: dict[str, Structure] = {}
         self.items: Structure | None = None
@@ -53,7 +53,7 @@ class Structure:
             kind, self.items = ARRAY, self.items or Structure()
             self.items.add(described[0], count, depth + 1)
         else:
-            kind = OBJECT
+            kind, self.objects = OBJECT, self.objects + count
             described.pop(MARK, None)
             for position, (key, value) in enumerate(described.items()):
                 field = self.fields.get(key) or self._new_field(key)
@@ -82,7 +82,8 @@ class Structure:
     def is_map(self) -> bool:
         """Whether the keys are data, and not the names of fields."""
         fields = self.fields.values()
-        if not fields or sum(each.count for each in fields) < _MAP_SHARE * self.count * len(fields):
+        present = sum(each.count for each in fields)
+        if not fields or present < _MAP_SHARE * self.objects * len(fields):
             return True
         kinds = frozenset[str]().union(*(each.kinds for each in fields))
         return len(fields) >= _MAP_KEYS and (len(kinds) <= 1 or kinds == NUMBERS)
@@ -101,6 +102,7 @@ def merged(parts: Iterable[Structure]) -> Structure:
     whole, fields = Structure(), dict[str, list[Structure]]()
     for part in parts:
         whole.count += part.count
+        whole.objects += part.objects
         whole.kinds |= part.kinds
         for key, field in part.fields.items():
             fields.setdefault(key, []).append(field)

@@ -38,6 +38,8 @@ class ValueKinds(IntFlag):
     MISSING = auto()
     EMPTY = auto()  # ""
     SPACED = auto()  # beside another of these
+    ONE_DECIMAL = auto()  # 1.1; beside FRACTION
+    PADDED = auto()  # 1.10; beside FRACTION or ONE_POINT
     INTEGER = auto()
     LONG_INTEGER = auto()  # too long for a DOUBLE
     FRACTION = auto()  # 1.5
@@ -61,7 +63,9 @@ class ValueKinds(IntFlag):
 
 
 ANY = ~ValueKinds(0)
-ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | ValueKinds.SPACED
+MIXED_SCALES = ValueKinds.ONE_DECIMAL | ValueKinds.PADDED
+"""A column with both may have labels such as 1.1 and 1.10, which a number would make equal."""
+ABSENT = ValueKinds.NULL | ValueKinds.MISSING | ValueKinds.EMPTY | ValueKinds.SPACED | MIXED_SCALES
 NUMERIC = (
     ABSENT
     | ValueKinds.INTEGER
@@ -74,6 +78,9 @@ ZONED = ValueKinds.ZONED | ValueKinds.ZONED_APART | ValueKinds.ZONED_NANOSECONDS
 TEMPORAL = (
     ABSENT | ISO_DATES | ValueKinds.NANOSECONDS | ZONED | ValueKinds.SPELLED_DATE | ValueKinds.TIME
 )
+
+
+_DECIMALS = {ValueKinds.ONE_DECIMAL: "[1-9]", ValueKinds.PADDED: "0*[1-9][0-9]*0"}
 
 
 def profile_columns(
@@ -90,7 +97,12 @@ def profile_columns(
         source = f"FROM ({source}) WHERE NOT ({' AND '.join(tests)})"
     rows = _cells(source, texts.values())
     spaced = f"CASE WHEN cell <> given THEN {ValueKinds.SPACED.value} ELSE 0 END"
-    query = f"SELECT place, bit_or({_looks()} | {spaced}) FROM ({rows}) GROUP BY 1"
+    scales = " ".join(
+        f"WHEN regexp_full_match(cell, '{_WHOLE}[.]{decimals}') THEN {kind.value}"
+        for kind, decimals in _DECIMALS.items()
+    )
+    kinds = f"{_looks()} | {spaced} | CASE {scales} ELSE 0 END"
+    query = f"SELECT place, bit_or({kinds}) FROM ({rows}) GROUP BY 1"
     found = {row[0]: row[1] for row in cursor.run(query)}
     before = seen or dict.fromkeys(texts, ValueKinds(0))
     return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
@@ -137,7 +149,8 @@ def _is_nothing_new(text: str, seen: ValueKinds) -> str:
     def reads_back(type_: str) -> str:
         return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
 
-    fraction = literal("-?(0|[1-9][0-9]*)[.][0-9]+")
+    decimals = ["[0-9]+[1-9]", "0+", *(each for kind, each in _DECIMALS.items() if kind in seen)]
+    fraction = literal(f"-?(0|[1-9][0-9]*)[.]({'|'.join(decimals)})")
     tests = {
         ValueKinds.FRACTION: f"regexp_full_match({text}, {fraction}) AND "
         f"(strlen({text}) <= {_SURE_DIGITS + 1} OR {reads_back('DOUBLE')})",
