@@ -20,7 +20,7 @@ from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.table.format.column_stats import merge_column_stats
 from skipstone.table.format.footers import read_blocks
 from skipstone.table.format.manifest import RowGroupStats, manifest_path, write_manifest
-from skipstone.table.lake import Lake, data_folder
+from skipstone.table.lake import SharedLake, data_folder
 
 _REAL_FILES = 100
 _FILE_ROWS = 4096
@@ -52,14 +52,14 @@ def _make(folder: Path, files: int) -> skipstone.Connection:
         CREATE INDEX by_b ON t (b);
     """)
     if files > _REAL_FILES:
-        lake = Lake(StorageContext(ConnectOptions(str(folder))))
+        lake = SharedLake(StorageContext(ConnectOptions(str(folder))))
         definitions = lake.catalog.snapshot().definitions
         for layout in definitions.layouts(definitions.tables[0]):
             _pad(lake, layout, files - _REAL_FILES)
     return db
 
 
-def _pad(lake: Lake, layout, extra: int) -> None:
+def _pad(lake: SharedLake, layout, extra: int) -> None:
     """Replace the layout's cube by one with more files, sorted on its key and on nothing else."""
     [cube] = lake.catalog.snapshot().table_data(layout.table).cubes(layout.id).cubes
     files = list(lake.manifest(cube).files)

@@ -165,6 +165,16 @@ def test_interrupt_and_close(account):
         db.sql("SELECT 1")
 
 
+def test_a_read_only_login_is_metered_and_restricts_no_other(account):
+    with account.connect(read_only=True) as reader, account.connect() as writer:
+        writer.sql("CREATE TABLE t (i INT)")
+        with pytest.raises(AccessError, match="read-only"):
+            reader.sql("INSERT INTO t VALUES (1)")
+        [usage] = reader.sql("SHOW USAGE").to_arrow_table().to_pylist()
+        assert usage["compute_seconds"] > 0
+        assert writer.sql("INSERT INTO t VALUES (1)").rowcount == 1
+
+
 def test_wrong_addresses(server):
     login = {"user": "u", "password": "the password"}
     for location, options, kind, message in [

@@ -19,7 +19,7 @@ from skipstone.server.requests import StoppingError, Watchdog
 from skipstone.server.session import ServerSession
 from skipstone.server.tenants import Tenant, Tenants
 from skipstone.store.config import ConnectOptions, StorageContext
-from skipstone.table.lake import Lake
+from skipstone.table.lake import SharedLake
 
 _log = logging.getLogger("skipstone.server")
 _ROUND_SECONDS = 1
@@ -33,7 +33,7 @@ class Service:
     def __init__(self, settings: ConnectOptions, limits: Limits) -> None:
         settings = replace(settings, memory_limit=f"{limits.query_memory} B")
         self.limits = limits
-        self.tenants = Tenants(settings, Lake(StorageContext(settings)), limits.concurrency)
+        self.tenants = Tenants(settings, SharedLake(StorageContext(settings)), limits.concurrency)
         self._logins = Logins(self.tenants)
         self._watchdog = Watchdog(limits)
         self._visits: dict[str, ServerSession] = {}
@@ -51,7 +51,7 @@ class Service:
             raise StoppingError
         self.tenants.tenancy.default.catalog.snapshot()
 
-    def log_in(self, login: str, password: str) -> ServerSession:
+    def log_in(self, login: str, password: str, *, read_only: bool) -> ServerSession:
         if self._watchdog.is_closing:
             raise StoppingError
         if self._watchdog.ceiling.is_near:  # a password's hash needs what DuckDB may have kept
@@ -66,7 +66,9 @@ class Service:
         own = [each for each in self._all() if each.user.id == user.id and not each.has_expired]
         if len(own) >= MAX_LOGINS:
             min(own, key=lambda each: each.used).end()
-        visit = ServerSession(tenant, user, self.limits, self._watchdog, self._make_room)
+        visit = ServerSession(
+            tenant, user, self.limits, self._watchdog, self._make_room, read_only=read_only
+        )
         self._visits[visit.token] = visit
         return visit
 

@@ -33,6 +33,7 @@ from skipstone.server.tenants import Tenant
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
+from skipstone.table.lake import Restrictions
 
 T = TypeVar("T")
 
@@ -76,10 +77,12 @@ class ServerSession:
         limits: Limits,
         watchdog: Watchdog,
         make_room: Callable[[Tenant], None],
+        *,
+        read_only: bool,
     ) -> None:
         self.token = secrets.token_urlsafe(32)
         self.tenant, self.user, self.limits = tenant, user, limits
-        self.read_only = False
+        self._restrictions = Restrictions.for_remote_user(user.id, read_only=read_only)
         self.results = Results()
         self.notes: dict[str, Any] = {}
         self.used = time.monotonic()
@@ -187,13 +190,8 @@ class ServerSession:
         if self._is_ended:
             raise CancelledError("The login has ended.")
         self._make_room(self.tenant)
-        connection_state = ConnectionState(
-            self.tenant.settings, self.tenant.lake.shared(), self.user.id
-        )
-        connection_state.lake.read_only = (
-            self.read_only
-        )  # only now, so that its usage is still recorded
-        return LocalBackend(connection_state)
+        settings, lake = self.tenant.settings, self.tenant.lake
+        return LocalBackend(ConnectionState(settings, lake, self._restrictions, owns_lake=False))
 
     def _next(self, kept: PendingResult, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
         kept.used = self.used = time.monotonic()

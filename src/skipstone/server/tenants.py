@@ -13,7 +13,7 @@ from skipstone.server import metrics
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.store.config import ConnectOptions
 from skipstone.store.interrupts import InterruptibleCall
-from skipstone.table.lake import Lake
+from skipstone.table.lake import Restrictions, SharedLake
 from skipstone.table.tenancy import Tenancy
 
 _log = logging.getLogger("skipstone.maintenance")
@@ -22,7 +22,7 @@ _log = logging.getLogger("skipstone.maintenance")
 class Tenant:
     """A statement runs while it has one of the `turns`."""
 
-    def __init__(self, settings: ConnectOptions, lake: Lake, concurrency: int) -> None:
+    def __init__(self, settings: ConnectOptions, lake: SharedLake, concurrency: int) -> None:
         self.settings, self.lake = settings, lake
         self.turns = threading.Semaphore(concurrency)
         self.is_gone = False
@@ -45,11 +45,10 @@ class Tenant:
 
     def _compact(self) -> None:
         try:
-            version, lake = self.lake.catalog.snapshot().version, self.lake.shared()
-            with (
-                closing(LocalBackend(ConnectionState(self.settings, lake))) as worker,
-                self._compaction,
-            ):
+            version = self.lake.catalog.snapshot().version
+            as_owner = Restrictions.for_owner(read_only=self.settings.read_only)
+            state = ConnectionState(self.settings, self.lake, as_owner, owns_lake=False)
+            with closing(LocalBackend(state)) as worker, self._compaction:
                 commits = worker.compact(worker.new_scope(None), None, None, {}, "minor")
             metrics.MAINTENANCE.inc(commits)
             self._tidy_at, self._last_failure = 0 if commits else version, ""
@@ -62,7 +61,7 @@ class Tenant:
 class Tenants:
     """`settings` are those of each engine."""
 
-    def __init__(self, settings: ConnectOptions, default: Lake, concurrency: int) -> None:
+    def __init__(self, settings: ConnectOptions, default: SharedLake, concurrency: int) -> None:
         self.tenancy = Tenancy(default)
         self._settings, self._concurrency = settings, concurrency
         self._open: dict[str, Tenant] = {}

@@ -3,18 +3,36 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 
 from skipstone.store.store import Store
 from skipstone.table.caches.delete_positions import DeletePositions
 from skipstone.table.caches.primary_key_cache import KeyIndex
 
 
-class FileContext:
+class FileContext(Protocol):
+    """A lake's files and the caches over them. A `Lake` is one, and so is `LakeFiles`."""
+
+    @property
+    def store(self) -> Store: ...
+
+    @property
+    def key_index(self) -> KeyIndex: ...
+
+    @property
+    def sieve(self) -> DeletePositions: ...
+
+    def reading(self, folder_id: str) -> AbstractContextManager[None]:
+        """Return the context manager within which that folder's files are to be read."""
+
+
+class LakeFiles:
+    """A `FileContext` with no catalog, which is all that a warehouse's worker has of a lake."""
+
     def __init__(self, store: Store, held_bytes: int = 0) -> None:
         self.store = store
         self.key_index = KeyIndex(store, held_bytes)
         self.sieve = DeletePositions(store, self.key_index)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:
-        """A context in which that folder's files are read."""
         return nullcontext()

@@ -19,13 +19,13 @@ from skipstone.errors import OperationalError, ProgrammingError, did_you_mean
 from skipstone.store.backend.base import ACCOUNTS, MARKER
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.crypto.encryption import KEY_BYTES, EncryptionKey
-from skipstone.table.lake import Lake
+from skipstone.table.lake import SharedLake
 
 
 class Tenancy:
     """`default` is the lake of the default account."""
 
-    def __init__(self, default: Lake) -> None:
+    def __init__(self, default: SharedLake) -> None:
         self.default = default
         self._database = default.catalog.database
 
@@ -40,16 +40,16 @@ class Tenancy:
             raise ProgrammingError(f'Account "{name}" does not exist.{hint}')
         return found
 
-    def open(self, account: Account) -> Lake:
+    def open(self, account: Account) -> SharedLake:
         if account == DEFAULT:
             return self.default
         storage = self._storage(account)
         if storage.place.identity() is None:  # it must not come back empty
             raise storage.place.missing(MARKER)
-        return Lake(storage, account, self._key(account))
+        return SharedLake(storage, account, self._key(account))
 
     @contextmanager
-    def visiting(self, account: Account) -> Iterator[Lake]:
+    def visiting(self, account: Account) -> Iterator[SharedLake]:
         lake = self.open(account)
         try:
             yield lake
@@ -72,13 +72,13 @@ class Tenancy:
         account, keyring = Account(new_id(), name), self._database.keyring
         if keyring:
             account = account.with_secret(os.urandom(KEY_BYTES), keyring.root)
-        lake = Lake(self._storage(account), account, self._key(account))
+        lake = SharedLake(self._storage(account), account, self._key(account))
         with closing(lake.catalog):
             if not (is_created := self._database.write(enlist)):
                 _destroy(lake)
         return is_created
 
-    def drop(self, lake: Lake) -> None:
+    def drop(self, lake: SharedLake) -> None:
         self._database.write(lambda connection: accounts.remove(connection, lake.account))
         _destroy(lake)
 
@@ -95,12 +95,12 @@ class Tenancy:
 
 @contextmanager
 def tenancy_of(settings: ConnectOptions) -> Iterator[Tenancy]:
-    default = Lake(StorageContext(settings))
+    default = SharedLake(StorageContext(settings))
     with closing(default.catalog):
         yield Tenancy(default)
 
 
-def open_account(settings: ConnectOptions, account: str) -> Lake:
+def open_account(settings: ConnectOptions, account: str) -> SharedLake:
     """Another than the default one."""
     if (place := StorageContext(settings).place).identity() is None:
         raise OperationalError(f'There is no lake at "{place.name}".')
@@ -108,6 +108,6 @@ def open_account(settings: ConnectOptions, account: str) -> Lake:
         return tenancy.open(tenancy.named(account))
 
 
-def _destroy(lake: Lake) -> None:
+def _destroy(lake: SharedLake) -> None:
     lake.catalog.database.destroy()
     lake.storage.place.destroy()

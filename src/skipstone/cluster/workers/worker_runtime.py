@@ -32,7 +32,7 @@ from skipstone.store.config import StorageContext, cache_folder
 from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.staged_store import StagedStore
 from skipstone.table.duckdb_mounts import mount_lake, open_store, reach_s3
-from skipstone.table.file_context import FileContext
+from skipstone.table.file_context import LakeFiles
 
 # The joins have been ordered for the whole query. With a part in view, DuckDB would do worse.
 _OWN_SETTINGS = (
@@ -101,7 +101,7 @@ class WorkerRuntime:
         store = open_store(storage, None if setup.secrets is None else self._keys)
         if isinstance(store, StagedStore):
             store.caches_writes = False  # the file's home is most likely another worker
-        self._file_context = FileContext(store)
+        self._file_context = LakeFiles(store)
         spill = str(storage.spill_root / f"{SPILL}{new_id()}")
         sharers = max(setup.neighbours, (os.cpu_count() or 1) / (settings.threads or 1))
         memory = settings.memory_limit or f"{memory_bytes() * _SHARE_OF_MEMORY / sharers:.0f} B"

@@ -56,7 +56,8 @@ class QueryLog:
         self._storing = threading.RLock()
         self._timer: threading.Timer | None = None
         self._draw = random.Random()
-        self._may_store = not lake.read_only
+        # Not `lake.read_only`: a server records the usage of a read-only login too.
+        self._may_store = not lake.storage.settings.read_only
 
     def record(
         self,

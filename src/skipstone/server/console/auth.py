@@ -81,7 +81,7 @@ def log_in() -> Response:
     login, message = request.form.get("login", "").strip(), ""
     if request.method == "POST":
         try:
-            visit = _service().log_in(login, request.form.get("password", ""))
+            visit = _service().log_in(login, request.form.get("password", ""), read_only=False)
         except LoginError as error:
             message = str(error)
         else:

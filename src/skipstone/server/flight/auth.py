@@ -69,8 +69,8 @@ class AuthMiddlewareFactory(flight.ServerMiddlewareFactory):  # type: ignore[mis
                 login, password = base64.b64decode(given["Basic"] + "==").decode().split(":", 1)
             except (KeyError, ValueError):
                 raise LoginError("Log in with a user and a password.") from None
-            visit = self._service.log_in(login, password)
-        visit.read_only = protocol.READ_ONLY_HEADER in headers
+            read_only = protocol.READ_ONLY_HEADER in headers
+            visit = self._service.log_in(login, password, read_only=read_only)
         return AuthMiddleware(visit, is_new=True)
 
 

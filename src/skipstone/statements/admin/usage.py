@@ -15,7 +15,7 @@ from skipstone.model.values.types import BIGINT, DATE, DOUBLE, VARCHAR
 from skipstone.sql.ast_statements import ShowUsage
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, report
-from skipstone.table.lake import Lake
+from skipstone.table.lake import SharedLake
 from skipstone.table.tenancy import Tenancy
 
 _COLUMNS = {
@@ -31,15 +31,15 @@ def show_usage(
     context.connection_state.compute.record()
     context.query_log.store()
     if context.privileges or context.lake.account.id:
-        return report(context.engine, _COLUMNS, list(_rows(context.lake)))
-    tenancy, rows = Tenancy(context.lake), list[tuple[object, ...]]()
+        return report(context.engine, _COLUMNS, list(_rows(context.lake.shared)))
+    tenancy, rows = Tenancy(context.lake.shared), list[tuple[object, ...]]()
     for account in tenancy.all().values():
         with tenancy.visiting(account) as lake:
             rows += _rows(lake)
     return report(context.engine, _COLUMNS, rows)
 
 
-def _rows(lake: Lake) -> Iterator[tuple[object, ...]]:
+def _rows(lake: SharedLake) -> Iterator[tuple[object, ...]]:
     """For each day: one for each warehouse, and then one for the statements themselves."""
     with lake.catalog.database.connect() as connection:
         shifts, days = warehouses.shifts_after(connection, 0), usage.read(connection)

@@ -138,7 +138,7 @@ def _amend(
 def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
     assert context.privileges is None
     if not context.lake.account.id:
-        yield Tenancy(context.lake)
+        yield Tenancy(context.lake.shared)
         return
     with tenancy_of(context.connection_state.settings) as tenancy:
         yield tenancy

@@ -26,7 +26,8 @@ from skipstone.store.backend.base import SPILL
 from skipstone.store.config import ConnectOptions, StorageContext
 from skipstone.store.forks import never_destroy_in_forks
 from skipstone.table.duckdb_mounts import confine, mount_lake, reach_s3
-from skipstone.table.lake import Lake
+from skipstone.table.executor import Executor
+from skipstone.table.lake import Lake, Restrictions, SharedLake
 from skipstone.table.tenancy import open_account
 
 if TYPE_CHECKING:
@@ -43,33 +44,45 @@ class ConnectionState:
     """
 
     def __init__(
-        self, settings: ConnectOptions, lake: Lake | None = None, user_id: str | None = None
+        self,
+        settings: ConnectOptions,
+        shared: SharedLake | None,
+        restrictions: Restrictions,
+        *,
+        owns_lake: bool,
     ) -> None:
-        self.storage = storage = lake.storage if lake else StorageContext(settings)
-        self.settings = settings if lake else replace(settings, location=storage.place.name)
-        self.user_id, self.has_settings = user_id, False
+        self.storage = storage = shared.storage if shared else StorageContext(settings)
+        self.settings = settings if shared else replace(settings, location=storage.place.name)
+        self.has_settings, self._owns_lake = False, owns_lake
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
         self.engine = Engine(str(self._spill_folder), settings.memory_limit, settings.threads)
-        self.lake = lake or Lake(storage)
-        mount_lake(self.engine, storage, self.lake.store)
-        self.read_file: ReadFile = partial(_read_file, storage)
-        if user_id is not None:
-            confine(self.engine, storage, self.lake.catalog.snapshot().definitions)
-            self.read_file, self.lake.hides_place = no_file, True
+        shared = shared or SharedLake(storage)  # after the engine, so bad options create no lake
+        mount_lake(self.engine, storage, shared.store)
+        is_remote_user = restrictions.user_id is not None
+        if is_remote_user:
+            confine(self.engine, storage, shared.catalog.snapshot().definitions)
+        self.read_file: ReadFile = no_file if is_remote_user else partial(_read_file, storage)
         self.planner_state = PlannerState(self.engine, paths.is_file)
-        self.compute = self.lake.executor = WarehouseExecutor(
-            self.lake, self.engine, self.planner_state
-        )
+        # The executor's own Lake does not refer back to it: a cycle would keep the engine alive.
+        in_process = Lake(shared, restrictions, Executor())
+        self.compute = WarehouseExecutor(in_process, self.engine, self.planner_state)
+        self.lake = Lake(shared, restrictions, self.compute)
         self.query_log = QueryLog(self.lake)
         self.temporaries_in_use: dict[str, TempUndoLog] = {}
         never_destroy_in_forks(self)
 
     @staticmethod
     def of_owner(settings: ConnectOptions, account: str) -> ConnectionState:
+        restrictions = Restrictions.for_owner(read_only=settings.read_only)
         if fold_case(account) == DEFAULT_ACCOUNT:
-            return ConnectionState(settings)
+            return ConnectionState(settings, None, restrictions, owns_lake=True)
         settings = replace(settings, location=StorageContext(settings).place.name)
-        return ConnectionState(settings, open_account(settings, account))
+        shared = open_account(settings, account)
+        return ConnectionState(settings, shared, restrictions, owns_lake=True)
+
+    @property
+    def user_id(self) -> str | None:
+        return self.lake.restrictions.user_id
 
     @cached_property
     def compactor(self) -> Compactor:
@@ -108,12 +121,14 @@ class ConnectionState:
         """The part of `close` that the collector may call, and the program's exit."""
         self.query_log.close()
         self.compute.release()
-        self.lake.release()
+        if self._owns_lake:
+            self.lake.shared.close()
 
     def close(self) -> None:
         self.query_log.close()
         self.compute.close()
-        self.lake.close()
+        if self._owns_lake:
+            self.lake.shared.close()
 
 
 def _read_file(
@@ -129,7 +144,8 @@ def _compactor_under(
     settings: ConnectOptions, lake: Lake, expr_settings: ExpressionSettings
 ) -> Iterator[AutoRefresher]:
     """A view is refreshed under the settings that its rows were made with."""
-    with closing(ConnectionState(settings, lake.shared())) as other:
+    as_owner = replace(lake.restrictions, user_id=None)
+    with closing(ConnectionState(settings, lake.shared, as_owner, owns_lake=False)) as other:
         if other.lake.catalog.snapshot().definitions.names_s3:
             other.reach_s3()
         for name, value in expr_settings._asdict().items():
