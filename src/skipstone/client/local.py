@@ -16,7 +16,7 @@ from skipstone.statements.results import StatementResult
 
 class LocalBackend(Session):
     def new_scope(self, outer: Callable[[], TransactionScope] | None) -> TransactionScope:
-        return TransactionScope(self.active_scopes, outer)
+        return TransactionScope(self, outer)
 
     def open_scopes(self) -> Collection[TransactionScope]:
         return list(self.active_scopes)
@@ -29,12 +29,12 @@ class LocalBackend(Session):
         return catalog.snapshot().version if scope.version is None else scope.version
 
     def sql(self, scope: TransactionScope, text: str, params: Params) -> StatementResult:
-        return dispatch.run_script(self, scope, text, params)
+        return dispatch.run_script(scope, text, params)
 
     def sql_many(self, scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
         from skipstone.statements.execute_many import run_many
 
-        return run_many(self, scope, text, runs)
+        return run_many(scope, text, runs)
 
     def write(
         self, scope: TransactionScope, table: Name, data: object, mode: str, add_columns: bool
@@ -42,16 +42,14 @@ class LocalBackend(Session):
         from skipstone.statements.dml.write_data import check_mode, write_data
 
         check_mode(mode)
-        return scope.run(
-            self.connection_state, lambda s: write_data(s, table, data, mode, add_columns)
-        )
+        return scope.run(lambda s: write_data(s, table, data, mode, add_columns))
 
     def load(
         self, scope: TransactionScope, table: Name, paths: list[str], options: FileOptions
     ) -> StatementResult:
         from skipstone.statements.dml.copy_from import load_files
 
-        return scope.run(self.connection_state, lambda s: load_files(s, table, paths, options))
+        return scope.run(lambda s: load_files(s, table, paths, options))
 
     def register(self, name: str, data: object) -> None:
         from skipstone.interop.frames.dataframes import readable
@@ -70,9 +68,7 @@ class LocalBackend(Session):
     ) -> int:
         from skipstone.statements.admin.compaction import compact
 
-        return scope.run(
-            self.connection_state, lambda s: compact(s, database, table, partition, strategy)
-        ).rowcount
+        return scope.run(lambda s: compact(s, database, table, partition, strategy)).rowcount
 
     def check(self) -> list[str]:
         from skipstone.maintain.check import problems

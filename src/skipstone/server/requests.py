@@ -39,6 +39,7 @@ class Request:
 
     def __init__(self, limit: float, is_cancelled: IsCancelled, seconds: float = 0) -> None:
         self.verdict: OperationalError | None = None
+        self.notices: list[str] = []
         self._limit, self._is_cancelled, self._spent = limit, is_cancelled, seconds
         self._deadline = time.monotonic() + limit
         self._is_running = False

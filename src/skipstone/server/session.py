@@ -50,23 +50,6 @@ class State(NamedTuple):
     open: tuple[str, ...] = ()
 
 
-class RequestContext(NamedTuple):
-    seat: LocalBackend
-    scopes: dict[str, TransactionScope]
-    request: Request
-    notices: list[str]
-
-    def scope(self, ids: Sequence[str]) -> TransactionScope:
-        """That of the first id. Without a transaction, it works in that of the next."""
-        if len(self.seat.active_scopes) >= MAX_TRANSACTIONS and ids[0] not in self.scopes:
-            raise OperationalError(f"A session can have {MAX_TRANSACTIONS} transactions open.")
-        scope = self.scopes.setdefault(ids[0], self.seat.new_scope(None))
-        outer = self.scopes.get(ids[1]) if len(ids) > 1 else None
-        if outer is not None and not scope.is_open:
-            scope = self.scopes[ids[0]] = self.seat.new_scope(lambda: outer)
-        return scope
-
-
 class ServerSession:
     """`make_room` is called before it opens an engine. `notes` are for whoever serves it."""
 
@@ -92,7 +75,13 @@ class ServerSession:
         self._lock = threading.Lock()
         self._seat: LocalBackend | None = None
         self._scopes: dict[str, TransactionScope] = {}
+        self._serving_thread: int | None = None
         self._interruptions, self._is_ended = 0, False
+
+    @property
+    def backend(self) -> LocalBackend:
+        assert self._seat and self._serving_thread == threading.get_ident(), "not in a request"
+        return self._seat
 
     @property
     def has_engine(self) -> bool:
@@ -116,9 +105,7 @@ class ServerSession:
         )
 
     @contextmanager
-    def working(
-        self, is_cancelled: IsCancelled = never, seconds: float = 0
-    ) -> Iterator[RequestContext]:
+    def working(self, is_cancelled: IsCancelled = never, seconds: float = 0) -> Iterator[Request]:
         interruptions = self._interruptions
         request = Request(
             self.limits.query_seconds,
@@ -128,22 +115,36 @@ class ServerSession:
         with request.holding(self._lock), request.holding(self.tenant.turns):
             seat = self._seat = self._seat or self._new_seat()
             try:
-                turn = RequestContext(seat, self._scopes, request, [])
-                with self._watchdog.watching(request), collecting(turn.notices):
-                    yield turn
+                self._serving_thread = threading.get_ident()
+                with self._watchdog.watching(request), collecting(request.notices):
+                    yield request
                 self._make_memory()
             finally:
+                self._serving_thread = None
                 self._scopes = {id_: each for id_, each in self._scopes.items() if each.is_open}
                 self.state = State(self.state.turn + 1, seat.has_state, tuple(self._scopes))
                 self.used = time.monotonic()
+
+    def scope(self, ids: Sequence[str]) -> TransactionScope:
+        """That of the first id. Without a transaction, it works in that of the next."""
+        backend = self.backend
+        if len(backend.active_scopes) >= MAX_TRANSACTIONS and ids[0] not in self._scopes:
+            raise OperationalError(f"A session can have {MAX_TRANSACTIONS} transactions open.")
+        scope = self._scopes.setdefault(ids[0], backend.new_scope(None))
+        outer = self._scopes.get(ids[1]) if len(ids) > 1 else None
+        if outer is not None and not scope.is_open:
+            scope = self._scopes[ids[0]] = backend.new_scope(lambda: outer)
+        return scope
+
+    def has_scope(self, id_: str) -> bool:
+        return id_ in self._scopes
 
     def look(
         self, question: Callable[[TransactionContext], T], is_cancelled: IsCancelled = never
     ) -> T:
         """At the lake as the session sees it; in its transaction, if it has just one."""
-        with self.working(is_cancelled) as turn:
-            scope = turn.scope(list(self._scopes) if len(self._scopes) == 1 else [""])
-            return scope.look(turn.seat.connection_state, question)
+        with self.working(is_cancelled):
+            return self.scope(list(self._scopes) if len(self._scopes) == 1 else [""]).look(question)
 
     def batches(self, kept: PendingResult, is_cancelled: IsCancelled) -> Iterator[pa.RecordBatch]:
         """While the client takes a batch, the session and its account's turn are free."""
@@ -199,10 +200,10 @@ class ServerSession:
             raise CancelledError(GONE)
         if not kept.is_lazy:
             return next(reader, None)
-        with self.working(lambda: kept.is_dropped or is_cancelled(), kept.seconds) as turn:
+        with self.working(lambda: kept.is_dropped or is_cancelled(), kept.seconds):
             started = time.perf_counter()
             try:
                 return next(reader, None)
             finally:
                 kept.seconds += (seconds := time.perf_counter() - started)
-                turn.seat.connection_state.query_log.spend(Usage(seconds))
+                self.backend.connection_state.query_log.spend(Usage(seconds))

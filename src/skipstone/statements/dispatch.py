@@ -12,15 +12,12 @@ from skipstone.errors import Error, ProgrammingError
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements import queries
-from skipstone.statements.context.session import Session
 from skipstone.statements.context.transaction_context import Runner, TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.results import StatementResult
 
 
-def run_script(
-    session: Session, scope: TransactionScope, text: str, params: Params
-) -> StatementResult:
+def run_script(scope: TransactionScope, text: str, params: Params) -> StatementResult:
     """As in DuckDB, the parameters belong to the last statement."""
     statements = statements_of(scope, text)
     last = statements.pop() if statements else None
@@ -28,8 +25,8 @@ def run_script(
         scope.fail()
         raise ProgrammingError("Parameters were given, but the last statement takes none.")
     for statement in statements:
-        run_statement(session, scope, statement, None, drains=True)
-    return run_statement(session, scope, last, params) if last else StatementResult()
+        run_statement(scope, statement, None, drains=True)
+    return run_statement(scope, last, params) if last else StatementResult()
 
 
 def statements_of(scope: TransactionScope, text: str) -> list[Statement]:
@@ -41,7 +38,6 @@ def statements_of(scope: TransactionScope, text: str) -> list[Statement]:
 
 
 def run_statement(
-    session: Session,
     scope: TransactionScope,
     statement: Statement,
     params: Params,
@@ -56,10 +52,10 @@ def run_statement(
         return outcome
 
     if not statement.is_session_control:
-        return scope.run(session.connection_state, work)
+        return scope.run(work)
     from skipstone.statements.handlers import steer
 
-    steer(session, scope, statement)
+    steer(scope, statement)
     return StatementResult()
 
 

@@ -6,7 +6,6 @@ from functools import partial
 
 from skipstone.engine.private_api import Params
 from skipstone.sql import ast_statements as st
-from skipstone.statements.context.session import Session
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.dispatch import admitted, run_script, runner_of, statements_of
@@ -14,13 +13,13 @@ from skipstone.statements.dml import insert
 from skipstone.statements.results import StatementResult
 
 
-def run_many(session: Session, scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
+def run_many(scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
     """Counts the rows written. The runs of one statement that writes rows commit together."""
     match statements_of(scope, text):
         case [st.Insert() | st.Modify() as statement] if runs:
             work = partial(_run_all, statement=statement, runs=runs)
-            return scope.run(session.connection_state, work).rowcount
-    return sum(max(0, run_script(session, scope, text, params).rowcount) for params in runs)
+            return scope.run(work).rowcount
+    return sum(max(0, run_script(scope, text, params).rowcount) for params in runs)
 
 
 def _run_all(

@@ -14,7 +14,6 @@ from skipstone.statements.admin import (
     warehouses,
 )
 from skipstone.statements.auth import accounts, grants
-from skipstone.statements.context.session import Session
 from skipstone.statements.context.transaction_context import Runner
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.ddl import (
@@ -96,11 +95,11 @@ RUNNERS: dict[type[st.Statement], Runner] = {
 }
 
 
-def steer(session: Session, scope: TransactionScope, statement: st.Statement) -> None:
+def steer(scope: TransactionScope, statement: st.Statement) -> None:
     match statement:
         case ac.UseAccount():
-            session.use_account(statement.name)
+            scope.session.use_account(statement.name)
         case st.Begin():
-            scope.begin(session.connection_state, statement.read_only)
+            scope.begin(statement.read_only)
         case st.EndTransaction():
             scope.end(statement.commits)

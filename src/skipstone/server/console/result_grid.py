@@ -59,10 +59,10 @@ def records(
     visit: ServerSession, sql: str, count: int | None = None, notices: list[str] | None = None
 ) -> list[dict[str, Any]]:
     """Of a statement that a page needs. Its warnings are added to the `notices`."""
-    with visit.working() as turn:
-        rows = turn.seat.sql(turn.scope([PAGES]), sql, None).rows
+    with visit.working() as request:
+        rows = visit.backend.sql(visit.scope([PAGES]), sql, None).rows
         if notices is not None:
-            notices += turn.notices
+            notices += request.notices
         return (
             [dict(zip(rows.names, row, strict=True)) for row in rows.tuples(0, count)]
             if rows

@@ -83,8 +83,8 @@ def apply(table_id: str) -> Response:
             statement = drop
         case _:
             abort(400, "The advisor proposes no such statement.")
-    with current_visit().working() as turn:
-        run_statement(turn.seat, turn.scope([PAGES]), statement, None)
+    with (visit := current_visit()).working():
+        run_statement(visit.scope([PAGES]), statement, None)
     return redirect(url_for(".page", table_id=table_id), 303)
 
 

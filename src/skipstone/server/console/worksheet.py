@@ -39,9 +39,11 @@ def schemas() -> str:
 def run() -> str:
     visit = current_visit()
     visit.results.drop(visit.notes.pop("ticket", ""))
-    with visit.working() as turn:
+    with visit.working() as running:
         started = time.perf_counter()
-        outcome = turn.seat.sql(turn.scope([""]), request.form["sql"].replace("\r\n", "\n"), None)
+        outcome = visit.backend.sql(
+            visit.scope([""]), request.form["sql"].replace("\r\n", "\n"), None
+        )
         seconds, rows = time.perf_counter() - started, outcome.rows
         shown: dict[str, object] = {}
         if rows and outcome.is_text:
@@ -50,8 +52,8 @@ def run() -> str:
             shown["grid"] = result_grid.Grid.of(rows, _SHOWN_ROWS)
             kept = visit.results.add(PendingResult(rows, None, is_lazy=True, seconds=seconds))
             shown["ticket"] = visit.notes["ticket"] = kept.ticket
-        shown["notices"] = map(visit.without_place, turn.notices)
-        load = turn.seat.connection_state.lake.manifest
+        shown["notices"] = map(visit.without_place, running.notices)
+        load = visit.backend.connection_state.lake.manifest
         pictures = [
             picture_of(access_path, load) for access_path in outcome.access_paths[:_MAX_PICTURES]
         ]

@@ -126,8 +126,8 @@ def _put(visit: ServerSession, context: Any, command: Any, reader: Any) -> bytes
             return messages.dump("DoPutPreparedStatementResult", handle=command.handle)
         case "CommandStatementIngest":
             rows = arriving()
-            with visit.working(context.is_cancelled) as turn:
-                count = ingest(turn, Transactions.of(visit), command, rows)
+            with visit.working(context.is_cancelled):
+                count = ingest(visit, Transactions.of(visit), command, rows)
         case _:
             raise ProgrammingError(f"{name} takes no rows.")
     return messages.dump("DoPutUpdateResult", record_count=count)

@@ -15,7 +15,7 @@ from skipstone.interop.frames.time_zones import check_zones
 from skipstone.model.schema.definitions import Column
 from skipstone.server.flight.transactions import Transactions
 from skipstone.server.flight.uploads import SpooledUpload
-from skipstone.server.session import RequestContext
+from skipstone.server.session import ServerSession
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -29,7 +29,7 @@ _FAIL, _APPEND, _REPLACE = 1, 2, 3
 
 
 def ingest(
-    turn: RequestContext, begun: Transactions, command: Any, rows: pa.Table | SpooledUpload
+    visit: ServerSession, begun: Transactions, command: Any, rows: pa.Table | SpooledUpload
 ) -> int:
     """A table that is replaced keeps its grants, and the indexes that still fit."""
     if_missing, if_exists = command.definition.if_missing, command.definition.if_exists
@@ -38,8 +38,8 @@ def ingest(
     if command.options:
         raise NotSupportedError("Ingestion takes no options.")
     parts = (TEMP,) if command.temporary else filter(None, (command.catalog, command.schema))
-    name, connection_state = (*parts, command.table), turn.seat.connection_state
-    scope = begun.scope(turn, command.transaction_id or begun.current())  # ADBC names none
+    name, connection_state = (*parts, command.table), visit.backend.connection_state
+    scope = begun.scope(visit, command.transaction_id or begun.current())  # ADBC names none
 
     def check(session: TransactionContext) -> bool:
         """Whether the table is a temporary one that exists."""
@@ -55,9 +55,9 @@ def ingest(
         check(session)
         return write_data(session, name, rows, "append")
 
-    is_temporary = scope.look(connection_state, check)
+    is_temporary = scope.look(check)
     if not (is_temporary or command.temporary or if_exists == _REPLACE):
-        return scope.run(connection_state, append).rowcount
+        return scope.run(append).rowcount
     sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
     if is_temporary and if_exists == _APPEND:
         sql = f"INSERT INTO {identifier(*name)} BY NAME"
@@ -69,7 +69,7 @@ def ingest(
     check_zones(rows.schema, columns)
     with _readable(connection_state, rows) as source:
         items = _select_list(connection_state, source, columns)
-        return turn.seat.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
+        return visit.backend.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
 
 
 def _select_list(connection_state: ConnectionState, source: str, columns: Sequence[Column]) -> str:

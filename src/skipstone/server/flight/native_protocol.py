@@ -22,9 +22,9 @@ from skipstone.interop.frames.wire_format import (
     unpacking,
 )
 from skipstone.server.flight.uploads import SpooledUpload, receive
-from skipstone.server.requests import IsCancelled
+from skipstone.server.requests import IsCancelled, Request
 from skipstone.server.results import PendingResult
-from skipstone.server.session import RequestContext, ServerSession
+from skipstone.server.session import ServerSession
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult
 
@@ -36,7 +36,7 @@ def answer(visit: ServerSession, body: bytes, is_cancelled: IsCancelled) -> byte
     if call["call"] == "interrupt":
         visit.interrupt()
         return b""
-    return _answer(visit, partial(_run, call=call), is_cancelled)
+    return _answer(visit, partial(_run, visit, call), is_cancelled)
 
 
 def answer_upload(
@@ -48,67 +48,65 @@ def answer_upload(
     call = json.loads(body)
     rows = receive(stream, visit, is_cancelled, is_marked=True)
     if call["call"] == SPLIT:
-        return _answer(visit, lambda turn: _run(turn, joined(call, rows)), is_cancelled)
-    return _answer(visit, partial(_take, call=call, rows=rows), is_cancelled)
+        return _answer(visit, lambda: _run(visit, joined(call, rows)), is_cancelled)
+    return _answer(visit, partial(_take, visit, call, rows), is_cancelled)
 
 
-def _answer(
-    visit: ServerSession, work: Callable[[RequestContext], object], is_cancelled: IsCancelled
-) -> bytes:
+def _answer(visit: ServerSession, work: Callable[[], object], is_cancelled: IsCancelled) -> bytes:
     """An error is part of it, since the client must still learn which transactions are open."""
     try:
-        with visit.working(is_cancelled) as turn:
-            found = work(turn)
+        with visit.working(is_cancelled) as request:
+            found = work()
             facts, rows = (
-                _sent(visit, turn, found)
+                _sent(visit, request, found)
                 if isinstance(found, StatementResult)
                 else ({"value": found}, b"")
             )
-            facts["notices"] = list(map(visit.without_place, turn.notices))
+            facts["notices"] = list(map(visit.without_place, request.notices))
     except Error as error:
         facts, rows = {"error": [kind_of(error), visit.without_place(str(error))]}, b""
     return b"".join([dump(facts | visit.state._asdict()), b"\n", rows])
 
 
-def _run(turn: RequestContext, call: Call) -> object:
-    seat, scope = turn.seat, turn.scope(call.get("scopes", [""]))
+def _run(visit: ServerSession, call: Call) -> object:
+    backend, scope = visit.backend, visit.scope(call.get("scopes", [""]))
     match call["call"]:
         case "sql":
-            return seat.sql(scope, call["text"], untagged(call["params"]))
+            return backend.sql(scope, call["text"], untagged(call["params"]))
         case "sql_many":
-            return seat.sql_many(scope, call["text"], untagged(call["runs"]))
+            return backend.sql_many(scope, call["text"], untagged(call["runs"]))
         case "write":
-            return _write(turn, call, untagged(call["rows"]))
+            return _write(visit, call, untagged(call["rows"]))
         case "columns":
-            return scope.look(seat.connection_state, partial(_columns, name=tuple(call["table"])))
+            return scope.look(partial(_columns, name=tuple(call["table"])))
         case "compact":
             table, partition = call["table"] and tuple(call["table"]), untagged(call["partition"])
-            return seat.compact(scope, call["database"], table, partition, call["strategy"])
+            return backend.compact(scope, call["database"], table, partition, call["strategy"])
         case "check":
-            return seat.check()
+            return backend.check()
         case "version":
-            return seat.version(scope)
+            return backend.version(scope)
     raise NotSupportedError("The server does not know this call. Upgrade it.")
 
 
-def _take(turn: RequestContext, call: Call, rows: pa.Table | SpooledUpload) -> object:
-    seat, data = turn.seat, rows
+def _take(visit: ServerSession, call: Call, rows: pa.Table | SpooledUpload) -> object:
+    backend, data = visit.backend, rows
     if "types" in call:
         forms = {name: json.dumps(dict(json.loads(form))) for name, form in call["forms"].items()}
         data = ReceivedFrame(rows, rows.schema.names, call["types"], forms)
     if call["call"] == "write":
-        return _write(turn, call, data)
+        return _write(visit, call, data)
     if isinstance(data, ReceivedFrame):
-        with seat.connection_state.engine.cursor() as cursor:
+        with backend.connection_state.engine.cursor() as cursor:
             registered = cursor.register(rows)
             data = cursor.arrow(unpacking(cursor, data.names, data.types, registered.name))
-    seat.register(call["table"], data)
+    backend.register(call["table"], data)
     return None
 
 
-def _write(turn: RequestContext, call: Call, data: object) -> StatementResult:
-    scope, adds = turn.scope(call.get("scopes", [""])), bool(call.get("add_columns"))
-    return turn.seat.write(scope, tuple(call["table"]), data, call["mode"], adds)
+def _write(visit: ServerSession, call: Call, data: object) -> StatementResult:
+    scope, adds = visit.scope(call.get("scopes", [""])), bool(call.get("add_columns"))
+    return visit.backend.write(scope, tuple(call["table"]), data, call["mode"], adds)
 
 
 def _columns(session: TransactionContext, name: Name) -> dict[str, object]:
@@ -122,7 +120,7 @@ def _columns(session: TransactionContext, name: Name) -> dict[str, object]:
 
 
 def _sent(
-    visit: ServerSession, turn: RequestContext, outcome: StatementResult
+    visit: ServerSession, request: Request, outcome: StatementResult
 ) -> tuple[dict[str, Any], Any]:
     facts: dict[str, Any] = {
         "rowcount": outcome.rowcount,
@@ -134,7 +132,7 @@ def _sent(
     if (rows := outcome.rows) is None:
         return facts, b""
     facts["types"] = list(map(str, rows.duckdb_types))
-    facts["timezone"] = turn.seat.connection_state.engine.expr_settings.timezone
+    facts["timezone"] = visit.backend.connection_state.engine.expr_settings.timezone
     is_lazy = rows.is_streaming or not isinstance(rows, ArrowRows)
     if not is_lazy and (table := rows.arrow_table()).get_total_buffer_size() <= MESSAGE_BYTES:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
@@ -143,6 +141,6 @@ def _sent(
     facts["is_packed"] = is_packed = any(needs_packing(type_) for _, type_ in rows.columns)
     reader = rows.through(packing(rows.columns)) if is_packed else rows.arrow_reader()
     facts["ticket"] = visit.results.add(
-        PendingResult(rows, reader, is_lazy, turn.request.elapsed)
+        PendingResult(rows, reader, is_lazy, request.elapsed)
     ).ticket
     return facts, b""

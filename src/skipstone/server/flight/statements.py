@@ -17,7 +17,7 @@ from skipstone.server.flight.transactions import Transactions
 from skipstone.server.limits import MAX_PREPARED
 from skipstone.server.requests import IsCancelled
 from skipstone.server.results import PendingResult
-from skipstone.server.session import RequestContext, ServerSession
+from skipstone.server.session import ServerSession
 from skipstone.sql.lexer.parameters import with_casts
 from skipstone.statements.context.transaction_scope import TransactionScope
 
@@ -48,32 +48,34 @@ class Statements:
         self._transactions = Transactions.of(visit)
 
     def query(self, statement: FlightStatement) -> PendingResult:
-        with self._visit.working(self._is_cancelled) as turn:
-            scope, rows, is_lazy = self._scope(turn, statement), None, False
+        with self._visit.working(self._is_cancelled) as request:
+            scope, rows, is_lazy = self._scope(statement), None, False
             if len(statement.runs) == 1:
-                rows = turn.seat.sql(scope, statement.text, statement.runs[0]).rows
+                rows = self._visit.backend.sql(scope, statement.text, statement.runs[0]).rows
                 is_lazy = rows is not None and rows.is_streaming
                 reader = reader_of(rows) if rows else NOTHING.empty_table().to_reader()
             else:
-                reader = _for_each(turn, scope, statement).to_reader()
-            return self._visit.results.add(
-                PendingResult(rows, reader, is_lazy, turn.request.elapsed)
-            )
+                reader = _for_each(self._visit, scope, statement).to_reader()
+            return self._visit.results.add(PendingResult(rows, reader, is_lazy, request.elapsed))
 
     def update(self, statement: FlightStatement) -> int:
         """It counts the rows written."""
-        with self._visit.working(self._is_cancelled) as turn:
-            scope = self._scope(turn, statement)
+        with self._visit.working(self._is_cancelled):
+            scope = self._scope(statement)
             if len(statement.runs) == 1:
-                return max(0, turn.seat.sql(scope, statement.text, statement.runs[0]).rowcount)
-            return turn.seat.sql_many(scope, statement.text, statement.runs)
+                return max(
+                    0, self._visit.backend.sql(scope, statement.text, statement.runs[0]).rowcount
+                )
+            return self._visit.backend.sql_many(scope, statement.text, statement.runs)
 
     def describe(self, statement: FlightStatement) -> Description:
         if statement.description is None:
-            with self._visit.working(self._is_cancelled) as turn:
+            with self._visit.working(self._is_cancelled):
                 question = partial(describe, text=statement.text)
-                scope = self._transactions.scope(turn, statement.transaction_id, starts=False)
-                statement.description = scope.look(turn.seat.connection_state, question)
+                scope = self._transactions.scope(
+                    self._visit, statement.transaction_id, starts=False
+                )
+                statement.description = scope.look(question)
         return statement.description
 
     def schema(self, statement: FlightStatement) -> pa.Schema:
@@ -111,8 +113,10 @@ class Statements:
         columns, types = [], {}
         for name, column in zip(names := given if is_named else names, values.columns, strict=True):
             if (found := exact(column)) is None:
-                with self._visit.working(self._is_cancelled) as turn:
-                    types[name], found = as_text(turn.seat.connection_state.engine, column)
+                with self._visit.working(self._is_cancelled):
+                    types[name], found = as_text(
+                        self._visit.backend.connection_state.engine, column
+                    )
             columns.append(found)
         statement.text = with_casts(statement.written, types)
         statement.runs = [
@@ -125,31 +129,31 @@ class Statements:
         self._prepared.pop(handle, None)
 
     def begin(self) -> bytes:
-        with self._visit.working(self._is_cancelled) as turn:
-            return self._transactions.begin(turn)
+        with self._visit.working(self._is_cancelled):
+            return self._transactions.begin(self._visit)
 
     def end(self, transaction_id: bytes, commits: bool) -> None:
-        with self._visit.working(self._is_cancelled) as turn:
-            self._transactions.end(turn, transaction_id, commits)
+        with self._visit.working(self._is_cancelled):
+            self._transactions.end(self._visit, transaction_id, commits)
 
-    def _scope(self, turn: RequestContext, statement: FlightStatement) -> TransactionScope:
+    def _scope(self, statement: FlightStatement) -> TransactionScope:
         """Drivers keep a prepared statement past COMMIT, and mean the transaction that follows."""
         id_ = statement.transaction_id
         if id_ and statement.description:
             id_ = self._transactions.current(id_)
-        return self._transactions.scope(turn, id_)
+        return self._transactions.scope(self._visit, id_)
 
 
 def _for_each(
-    turn: RequestContext, scope: TransactionScope, statement: FlightStatement
+    visit: ServerSession, scope: TransactionScope, statement: FlightStatement
 ) -> pa.Table:
     """The rows of all its runs, which are one transaction."""
     is_alone, tables = not scope.is_open, []
     if is_alone:
-        turn.seat.sql(scope, "BEGIN", None)
+        visit.backend.sql(scope, "BEGIN", None)
     try:
         for params in statement.runs:
-            if rows := turn.seat.sql(scope, statement.text, params).rows:
+            if rows := visit.backend.sql(scope, statement.text, params).rows:
                 tables.append(reader_of(rows).read_all())
         if is_alone:
             scope.end(commits=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from skipstone.common.identifiers import new_id
 from skipstone.errors import OperationalError, ProgrammingError
 from skipstone.server.limits import MAX_TRANSACTIONS
-from skipstone.server.session import RequestContext, ServerSession
+from skipstone.server.session import ServerSession
 from skipstone.statements.context.transaction_scope import TransactionScope
 
 
@@ -24,33 +24,33 @@ class Transactions:
         found: Transactions = visit.notes.setdefault("transactions", Transactions())
         return found
 
-    def begin(self, turn: RequestContext) -> bytes:
+    def begin(self, visit: ServerSession) -> bytes:
         self._has_started = {
-            id_: has for id_, has in self._has_started.items() if not has or id_ in turn.scopes
+            id_: has for id_, has in self._has_started.items() if not has or visit.has_scope(id_)
         }
         if len(self._has_started) >= MAX_TRANSACTIONS:
             raise OperationalError(f"A session can have {MAX_TRANSACTIONS} transactions open.")
         self._has_started[id_ := new_id()] = False
         return id_.encode()
 
-    def end(self, turn: RequestContext, transaction_id: bytes, commits: bool) -> None:
+    def end(self, visit: ServerSession, transaction_id: bytes, commits: bool) -> None:
         id_ = transaction_id.decode("latin-1")
-        if id_ in turn.scopes or (commits and self._has_started.get(id_, True)):
-            self.scope(turn, transaction_id or b"none").end(commits)
+        if visit.has_scope(id_) or (commits and self._has_started.get(id_, True)):
+            self.scope(visit, transaction_id or b"none").end(commits)
         self._has_started.pop(id_, None)
 
     def scope(
-        self, turn: RequestContext, transaction_id: bytes, starts: bool = True
+        self, visit: ServerSession, transaction_id: bytes, starts: bool = True
     ) -> TransactionScope:
         """With no id, the session's own, in which SQL may begin a transaction."""
-        if not (id_ := transaction_id.decode("latin-1")) or id_ in turn.scopes:
-            return turn.scope([id_])
+        if not (id_ := transaction_id.decode("latin-1")) or visit.has_scope(id_):
+            return visit.scope([id_])
         if self._has_started.get(id_, True):
             raise ProgrammingError("The transaction has ended. Roll back, or connect again.")
         if starts:
-            turn.seat.sql(turn.scope([id_]), "BEGIN", None)
+            visit.backend.sql(visit.scope([id_]), "BEGIN", None)
             self._has_started[id_] = True
-        return turn.scope([id_])
+        return visit.scope([id_])
 
     def current(self, named: bytes = b"") -> bytes:
         """The one that is `named`, if it is still the client's; or else the client's only one."""

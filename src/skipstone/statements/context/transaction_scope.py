@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from skipstone.catalog.admin.usage import Usage
 from skipstone.errors import ConflictError, ProgrammingError
@@ -14,6 +14,9 @@ from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult
 from skipstone.store.interrupts import check_interrupt
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, Transaction
+
+if TYPE_CHECKING:
+    from skipstone.statements.context.session import Session
 
 T = TypeVar("T")
 
@@ -30,11 +33,9 @@ class TransactionScope:
     transaction is open, its context is among the connection's `active_scopes`.
     """
 
-    def __init__(
-        self, active_scopes: set[TransactionScope], outer: Callable[[], TransactionScope] | None
-    ) -> None:
+    def __init__(self, session: Session, outer: Callable[[], TransactionScope] | None) -> None:
         self.thread: threading.Thread | None = None
-        self._active_scopes = active_scopes
+        self.session = session
         self._outer = outer
         self._context: TransactionContext | None = None
         self._has_failed = False
@@ -50,7 +51,8 @@ class TransactionScope:
             return self._context.transaction.base.version
         return self._outer().version if self._outer else None
 
-    def begin(self, connection_state: ConnectionState, read_only: bool = False) -> None:
+    def begin(self, read_only: bool = False) -> None:
+        connection_state = self.session.connection_state
         if self._context is not None:
             self.fail()
             raise ProgrammingError("A transaction was already open, and has now failed.")
@@ -60,7 +62,7 @@ class TransactionScope:
             False,
         )
         self.thread = threading.current_thread()
-        self._active_scopes.add(self)
+        self.session.active_scopes.add(self)
 
     def end(self, commits: bool) -> None:
         """If clearing up is interrupted, the transaction stays open and failed, for ROLLBACK."""
@@ -102,22 +104,21 @@ class TransactionScope:
         elif self._outer is not None:
             self._outer().fail()
 
-    def run(self, connection_state: ConnectionState, work: StatementFn) -> StatementResult:
+    def run(self, work: StatementFn) -> StatementResult:
         if self._context is None and self._outer:
-            return self._outer().run(connection_state, work)
-        started = time.perf_counter()
+            return self._outer().run(work)
+        connection_state, started = self.session.connection_state, time.perf_counter()
         try:
             connection_state.follow_grants()
             return self._run(connection_state, work)
         finally:
             connection_state.query_log.spend(Usage(time.perf_counter() - started))
 
-    def look(
-        self, connection_state: ConnectionState, question: Callable[[TransactionContext], T]
-    ) -> T:
+    def look(self, question: Callable[[TransactionContext], T]) -> T:
         """It must change nothing. If it fails, the transaction does not."""
         if self._context is None and self._outer:
-            return self._outer().look(connection_state, question)
+            return self._outer().look(question)
+        connection_state = self.session.connection_state
         connection_state.follow_grants()
         if self._context is not None:
             return question(self._context)
@@ -137,7 +138,7 @@ class TransactionScope:
 
     def _take_session(self) -> TransactionContext | None:
         context, self._context = self._context, None
-        self._active_scopes.discard(self)
+        self.session.active_scopes.discard(self)
         return context
 
 
