@@ -1,4 +1,8 @@
-"""The examples in the README and the docs run, and the stored format is as described."""
+"""The manual's examples run, its links resolve, and the stored format is as described.
+
+A page's `python` examples run in order, and its `text` blocks must be among their output. Its `py`
+examples need a server, so the page's own test runs them.
+"""
 
 import re
 import shlex
@@ -19,13 +23,28 @@ def examples(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if examples(p, "python")], ids=lambda p: p.name)
-def test_python_examples(page, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
+def run_python_examples(page):
+    """Run the page's examples in one namespace, and return that."""
     names = {}
     for example in examples(page, "python"):
         exec(compile(example, page.name, "exec"), names)
-    names["db"].close()
+    return names
+
+
+def replaced(program, old, new):
+    """Fails if `old` is absent, so that an example never runs against the address that it shows."""
+    assert old in program
+    return program.replace(old, new)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if examples(page, "python") and page.name != "how-to.md"],
+    ids=lambda page: page.name,
+)
+def test_python_examples(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    run_python_examples(page)["db"].close()
     printed = without_figures(capsys.readouterr().out)
     for output in examples(page, "text"):
         assert without_figures(output) in printed
@@ -33,6 +52,20 @@ def test_python_examples(page, tmp_path, monkeypatch, capsys):
 
 def without_figures(text):
     return re.sub(r"[0-9][0-9.,]*", "#", text)
+
+
+@pytest.mark.plain_folder
+def test_how_to_recipes(cloud, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = NAMED["how-to.md"]
+    [commands], [move, log_in] = examples(page, "sh"), examples(page, "py")
+    names = run_python_examples(page) | {"cloud": cloud}
+    with names["db"] as db:
+        in_s3 = 'skipstone.connect("s3://bucket/lake", catalog="postgresql://db.example.com/lakes")'
+        exec(replaced(move, in_s3, "cloud.connect()"), names)
+        db.sql(shlex.split(commands)[3])
+    with closing(Server(tmp_path / "lake")) as server:
+        exec(replaced(log_in, "grpc://127.0.0.1:8815", server.url), names)
 
 
 def test_sql_examples(tmp_path, monkeypatch):
@@ -106,11 +139,28 @@ def test_examples_of_the_server(db, lake):
     [commands], programs = (examples(NAMED["server.md"], each) for each in ("sh", "py"))
     db.sql(shlex.split(commands)[3])
     with closing(Server(lake)) as server:
-        exec("".join(programs).replace("grpc://127.0.0.1:8815", server.url), {})
+        exec(replaced("".join(programs), "grpc://127.0.0.1:8815", server.url), {})
     assert db.sql("SELECT born FROM people").fetchall() == [(1815,)]
 
 
-def test_links():
-    for page in PAGES:
-        for target in re.findall(r"\]\(([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page, target)
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+
+
+def anchors(page):
+    """Return the anchors of the page's headings, as GitHub spells them."""
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    """Return the file and the anchor of each link to a file of the repository."""
+    targets = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in targets]
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_links(page):
+    for target, anchor in links(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors(target), target
