@@ -73,12 +73,14 @@ class LocalRayCluster:
 def _serve(folder: str, spill_folder: str) -> None:
     import ray
 
+    from skipstone.cluster.workers.private_api import TEMP_FOLDER_OPTION
+
     os.mkdir(spill_folder, 0o700)
     try:
         context = ray.init(
             address="local", include_dashboard=False, num_cpus=0, num_gpus=0,
             resources={SLOT: max(1, memory_bytes() // SLOT_BYTES)}, log_to_driver=False,
-            object_spilling_directory=spill_folder, _temp_dir=folder,
+            object_spilling_directory=spill_folder, **{TEMP_FOLDER_OPTION: folder},
         )  # fmt: skip
         print(context.address_info["address"], flush=True)
         sys.stdin.read(1)

@@ -7,15 +7,15 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import auto_init_hook, ray_constants
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from skipstone.cluster.tasks.tasks import ShuffleDataLostError
+from skipstone.cluster.workers import private_api
 from skipstone.cluster.workers.local_ray import ON_LOOPBACK, LocalRayCluster
 from skipstone.errors import OperationalError
 from skipstone.store.forks import ForkUnsafe
@@ -23,7 +23,7 @@ from skipstone.store.forks import ForkUnsafe
 _CONNECT_SECONDS = 3
 _JOIN_SECONDS = 15
 _GRACE_SECONDS = 0.5
-_PRINT = ray._private.worker.print_to_stdstream
+
 
 _lock = threading.RLock()
 _current: RayConnection | None = None
@@ -64,7 +64,8 @@ class RayConnection:
         """Ray ends a process that has been without its cluster for a minute."""
         if not self._is_borrowed and _fault_at(self.address) and _fault_at(self.address):
             with _lock:
-                self._is_lost, auto_init_hook.enable_auto_connect = True, False
+                self._is_lost = True
+                private_api.disable_auto_connect()
                 time.sleep(_GRACE_SECONDS)  # in which running jobs notice, and stop calling Ray
                 self.disconnect()
 
@@ -80,7 +81,7 @@ class RayConnection:
             if had_left or self._is_borrowed:
                 return
             ray.shutdown()
-            ray._private.worker.print_to_stdstream = _PRINT
+            private_api.restore_messages()
             if self._head:
                 self._head.stop()
                 _set_environment(self._environment)
@@ -105,9 +106,9 @@ class RayConnection:
             except Exception as error:
                 joined.set_exception(error)
 
-        ray._private.worker.print_to_stdstream = _log
+        private_api.redirect_messages(_log)
         # The program's signals stay its own: hence this, and the thread.
-        ray_constants.RAY_DISABLE_FAILURE_SIGNAL_HANDLER = True
+        private_api.disable_failure_signal_handler()
         threading.Thread(target=init, daemon=True).start()
         try:
             joined.result(None if self.is_own else _JOIN_SECONDS)
@@ -129,9 +130,9 @@ def join(spill_root: Path) -> RayConnection:
         return _current
 
 
-def _log(data: dict[str, Any], ignore_prefix: bool) -> None:
+def _log(lines: Sequence[str]) -> None:
     """Ray would print its news of dead workers and nodes among the program's own output."""
-    logging.getLogger(__name__).debug("\n".join(data["lines"]))
+    logging.getLogger(__name__).debug("\n".join(lines))
 
 
 def _fault_at(address: str) -> str | None:
@@ -149,10 +150,5 @@ def _set_environment(values: dict[str, str | None]) -> dict[str, str | None]:
     """Gives the old values. Ray has read them once already, and is made to read them again."""
     old = {name: os.environ.pop(name, None) for name in values}
     os.environ.update({name: value for name, value in values.items() if value is not None})
-    flag = ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR
-    ray_constants.ENABLE_RAY_CLUSTER = ray_constants.env_bool(
-        flag, not ray_constants.IS_WINDOWS_OR_OSX
-    )
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
+    private_api.reload_environment()
     return old

@@ -14,6 +14,7 @@ from typing import Any
 import ray
 from ray.exceptions import ActorDiedError, RayError
 
+from skipstone.cluster.workers import private_api
 from skipstone.cluster.workers.local_ray import SLOT, SLOT_BYTES
 from skipstone.cluster.workers.ray_connection import RayConnection
 from skipstone.cluster.workers.worker import Worker, WorkerStatus
@@ -114,7 +115,7 @@ class WorkerPool:
         deadline = time.monotonic() + _ROOM_SECONDS
         while (room := most) >= warehouse.workers:
             running = self._running(warehouse)
-            free = ray._private.state.available_resources_per_node().values()
+            free = private_api.free_resources_by_node()
             room = sum(math.floor(node.get(resource, 0) / each) for node in free)
             room += sum(name_of(warehouse, n) in running for n in range(warehouse.workers))
             if room >= warehouse.workers:
