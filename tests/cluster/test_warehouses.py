@@ -194,3 +194,25 @@ def test_cancelling_stops_every_worker(db, workers, how):
         db.sql(ENDLESS)
     assert not any(map(is_working, processes))
     assert report(db, SUM).processes == processes
+
+
+def test_a_worker_of_an_earlier_protocol_is_left_alone(workers, lake, monkeypatch):
+    """It has the name that this warehouse's worker gets, in the namespace of the first release."""
+    import ray
+
+    @ray.remote(num_cpus=0)
+    class EarlierWorker:
+        def ping(self):
+            return "alive"
+
+    warehouse_id = "7" * 32
+    monkeypatch.setattr("skipstone.statements.admin.warehouses.new_id", lambda: warehouse_id)
+    earlier = EarlierWorker.options(name=f"{warehouse_id}-1-0", namespace="skipstone").remote()
+    try:
+        with skipstone.connect(lake) as db:
+            db.sql(f"{TABLE}; CREATE WAREHOUSE w; USE WAREHOUSE w; SET distribute = 'always'")
+            assert db.sql(SUM).fetchall() == TOTALS and report(db, SUM).is_split
+            db.sql("DROP WAREHOUSE w")
+        assert ray.get(earlier.ping.remote()) == "alive"
+    finally:
+        ray.kill(earlier)

@@ -23,7 +23,10 @@ from skipstone.model.schema.warehouse import Warehouse
 
 POLL_SECONDS = 0.05
 
-_NAMESPACE = "skipstone"
+# Workers outlive the program that started them, and tasks are pickled by the names of modules,
+# classes and fields. Raise the number whenever one of those, or a method of `Worker`, changes: Ray
+# finds an actor by namespace and name, so old and new code then never meet each other's workers.
+_NAMESPACE = "skipstone-protocol-2"
 _ROOM_SECONDS = 3  # workers that were just retired give theirs up in that time
 _START_SECONDS = 60
 _CALLS_AT_ONCE = 64
@@ -165,7 +168,8 @@ class WorkerPool:
     def _running(self, warehouse: Warehouse) -> set[str]:
         self.cluster.check_joined()
         actors = ray.util.list_named_actors(all_namespaces=True)
-        return {each["name"] for each in actors if each["name"].startswith(warehouse.id)}
+        names = (each["name"] for each in actors if each["namespace"] == _NAMESPACE)
+        return {name for name in names if name.startswith(warehouse.id)}
 
 
 def name_of(warehouse: Warehouse, number: int) -> str:
