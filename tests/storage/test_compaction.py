@@ -66,9 +66,9 @@ def test_back_pressure(db, lake, monkeypatch):
         "CREATE TABLE t (k INT PRIMARY KEY) WITH (file_rows = 100); CREATE INDEX by_k ON t (k DESC)"
     )
     writes = (f"INSERT INTO t SELECT i * 99 + {turn} FROM range(100) r(i)" for turn in range(99))
-    for _ in range(policy.CROWDED_AT - 1):
+    for _ in range(policy.THRESHOLDS.stall_at - 1):
         db.sql(next(writes))
-    assert layouts(db)["t"]["runs"] == policy.CROWDED_AT - 1
+    assert layouts(db)["t"]["runs"] == policy.THRESHOLDS.stall_at - 1
     workspace = db._backend.connection_state
     [table] = workspace.lake.catalog.snapshot().definitions.tables
     writer = threading.Thread(target=db.sql, args=[next(writes)])
@@ -83,7 +83,7 @@ def test_back_pressure(db, lake, monkeypatch):
 def test_runs_that_share_no_key_are_no_burden(db, monkeypatch):
     monkeypatch.setattr(policy, "writers_share", lambda *_: policy.CompactionBudget(max_rows=0))
     db.sql("CREATE TABLE t (k INT PRIMARY KEY) WITH (file_rows = 100)")
-    for turn in range(policy.CROWDED_AT + 1):
+    for turn in range(policy.THRESHOLDS.stall_at + 1):
         db.sql(f"INSERT INTO t FROM range({turn * 100}, {turn * 100 + 100})")
     assert layouts(db)["t"]["write_amplification"] == 1
 

@@ -82,7 +82,8 @@ def keep_reading_the_catalog(lake):
 def work(lake, number):
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     rng = random.Random(number)
-    policy._LOG_ENTRIES = 8  # so that many kills fall into a flush or a merge
+    # A short log, so that many kills fall into a flush or a merge.
+    policy.THRESHOLDS = policy.CompactionThresholds(log_entries=8)
     given = os.environ.get("TELLER_OPTIONS", "{}").replace("{number}", str(number))
     db = skipstone.connect(lake, **(options := json.loads(given) | {"threads": 1}))
     threading.Thread(target=keep_reading_the_catalog, args=[lake], daemon=True).start()

@@ -40,8 +40,8 @@ FALLIBLE = [
 
 def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
     """Few rows then go through every path, also those of tables that do not fit in memory."""
-    for name, value in {"_LOG_ENTRIES": 4, "_TAIL_ROWS": 40, "_DELETED_ROWS": 5}.items():
-        monkeypatch.setattr(policy, name, value)
+    thresholds = policy.CompactionThresholds(log_entries=4, tail_rows=40, deleted_rows=5)
+    monkeypatch.setattr(policy, "THRESHOLDS", thresholds)
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
     if holds_nothing:

@@ -32,7 +32,6 @@ from skipstone.write.transaction import Transaction
 
 _log = logging.getLogger("skipstone.maintenance")
 _ATTEMPTS = 5
-_OVERFULL = 2
 _LONGEST_WAIT_SECONDS = 60
 # DuckDB does little of a small sort in parallel, so several layouts take their turns at once.
 _SIDE_BY_SIDE_ROWS = range(4096, 2_000_000)
@@ -137,7 +136,7 @@ class Compactor:
     def _flush_if_due(self, table: Table) -> None:
         fill = policy.log_fill(table, self._lake.catalog.last_seen.table_data(table))
         if fill >= 1:
-            patience = _LONGEST_WAIT_SECONDS if fill >= _OVERFULL else 0
+            patience = _LONGEST_WAIT_SECONDS if fill >= policy.THRESHOLDS.log_stall_fill else 0
             with self._lease(f"{table.id}/log", patience) as granted:
                 if granted or patience:
                     self._do(table, table.id, partial(jobs.flush, due_at=1))

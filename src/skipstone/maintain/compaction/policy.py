@@ -17,25 +17,56 @@ from skipstone.model.state.deletion_vectors import DeletedRows
 from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import TableData
 
-_MERGE_AT = 5
-_KEYED_MERGE_AT = 3  # every run costs each upsert and each lookup, and soon has dead rows
-CROWDED_AT = 12
 
-# Every new process replays the log, and every query that it may match reads all of it.
-_LOG_ENTRIES = 256
-_LOG_ROWS = 8192
-_LOG_BYTES = 2 << 20
-_KEYED_LOG_SCALE = 8
-_TAIL_ROWS = 8192
-_TAIL_CUBES = 4
-_SIMILAR = 1.05
-_DELETED_ROWS = 1000
-_DELETED_SHARE = 0.25
-_KEYED_DELETED_SHARE = 0.5  # upserts never stop killing rows, so a lower share would rewrite often
-_CUBES_PER_DELETION = 16
-_BUDGET_FLOOR = 1_000_000
-_BUDGET_PER_ROW = 8
-_SUMMARY_SCALE = 4  # a summary takes less work than a merge, whose inputs may be partly dead
+@dataclass(frozen=True)
+class CompactionThresholds:
+    """The numbers at which compaction becomes due.
+
+    The `keyed_` ones are for a table with a primary key. There, every cube slows each upsert and
+    each lookup, so merges come sooner. And upserts never stop deleting rows, so the usual share of
+    deleted rows would cause constant rewriting.
+
+    Attributes:
+        log_entries, log_rows, log_bytes: The log is flushed when it reaches any of these. They are
+            low since every new process replays the log, and a query that may match it reads all.
+        keyed_log_scale: Multiplies `log_rows` and `log_bytes`.
+        log_stall_fill: At this multiple of a full log, a writer waits for another's flush.
+        tail_rows, tail_cubes: A copy is extended when its tail reaches either of these.
+        merge_at, keyed_merge_at: The fewest adjacent cubes that are worth merging.
+        size_ratio: A cube joins a merge if it has at most this many times the rows of the newer
+            cubes in that merge.
+        stall_at: Writers stall when a lookup has to read this many cubes of one partition.
+        deleted_rows, deleted_share, keyed_deleted_share: A cube is rewritten when its deleted rows
+            reach both this number and this share.
+        cubes_per_deletion: With this many cubes, deleted rows are counted only at every second
+            deletion; with twice as many, at every third; and so on.
+        budget_floor, budget_per_row: A writer may rewrite the floor, or this many rows for each row
+            that it changed, whichever is more.
+        summary_scale: Multiplies a budget for summaries, which cost less than merges.
+    """
+
+    log_entries: int = 256
+    log_rows: int = 8192
+    log_bytes: int = 2 << 20
+    keyed_log_scale: int = 8
+    log_stall_fill: float = 2
+    tail_rows: int = 8192
+    tail_cubes: int = 4
+    merge_at: int = 5
+    keyed_merge_at: int = 3
+    size_ratio: float = 1.05
+    stall_at: int = 12
+    deleted_rows: int = 1000
+    deleted_share: float = 0.25
+    keyed_deleted_share: float = 0.5
+    cubes_per_deletion: int = 16
+    budget_floor: int = 1_000_000
+    budget_per_row: int = 8
+    summary_scale: int = 4
+
+
+THRESHOLDS = CompactionThresholds()
+"""The thresholds in force. Tests replace this object, so always read it through the module."""
 
 
 @dataclass(frozen=True)
@@ -60,18 +91,21 @@ class CompactionPick(NamedTuple):
 
 
 FULL = CompactionBudget(merge_at=2, cheap_rows=math.inf, is_eager=True)
-SMALL = CompactionBudget(_BUDGET_FLOOR)
+SMALL = CompactionBudget(THRESHOLDS.budget_floor)
 STRATEGIES = {
     "minor": CompactionBudget(),
-    "eager": CompactionBudget(merge_at=2, cheap_rows=_BUDGET_FLOOR, is_eager=True),
+    "eager": CompactionBudget(merge_at=2, cheap_rows=THRESHOLDS.budget_floor, is_eager=True),
     "full": FULL,
 }
 
 
 def writers_share(table_data: TableData, added: int, removed: int) -> CompactionBudget:
     """Among many cubes, counting the dead rows of each is worth it only every so many deaths."""
-    period, deleted = len(table_data.own.cubes) // _CUBES_PER_DELETION + 1, table_data.deleted.count
-    max_rows = max(_BUDGET_FLOOR, _BUDGET_PER_ROW * (added + removed))
+    period, deleted = (
+        len(table_data.own.cubes) // THRESHOLDS.cubes_per_deletion + 1,
+        table_data.deleted.count,
+    )
+    max_rows = max(THRESHOLDS.budget_floor, THRESHOLDS.budget_per_row * (added + removed))
     return CompactionBudget(
         max_rows, counts_deleted=deleted // period != (deleted - removed) // period
     )
@@ -79,11 +113,11 @@ def writers_share(table_data: TableData, added: int, removed: int) -> Compaction
 
 def log_fill(table: Table, table_data: TableData) -> float:
     """From 1 on, a flush is due. A cube after the log cannot be copied or merged until then."""
-    log, scale = table_data.log, _KEYED_LOG_SCALE if table.key else 1
+    log, scale = table_data.log, THRESHOLDS.keyed_log_scale if table.key else 1
     return max(
-        len(log) / _LOG_ENTRIES,
-        log.rows / min(_LOG_ROWS * scale, table.file_rows),
-        log.bytes / (_LOG_BYTES * scale),
+        len(log) / THRESHOLDS.log_entries,
+        log.rows / min(THRESHOLDS.log_rows * scale, table.file_rows),
+        log.bytes / (THRESHOLDS.log_bytes * scale),
         table_data.base is not table_data.own,
     )
 
@@ -94,7 +128,10 @@ def cubes_to_copy(
     """The start of the tail, once the tail is large or scattered enough to slow a lookup."""
     watermark = table_data.cubes(copy.id).end_row
     tail, rows = table_data.base.tail(watermark).cubes, table_data.base.end_row - watermark
-    is_long = rows >= min(_TAIL_ROWS, copy.table.file_rows) or len(tail) >= _TAIL_CUBES
+    is_long = (
+        rows >= min(THRESHOLDS.tail_rows, copy.table.file_rows)
+        or len(tail) >= THRESHOLDS.tail_cubes
+    )
     if not (is_long or effort.is_eager):
         return None
     count = end_row = 0
@@ -114,7 +151,7 @@ def cubes_to_summarize(
     known, found, rows = table_data.summaries.get(index.id, {}), [], 0
     for cube in reversed(table_data.own.cubes):
         is_due = cube.files and cube.id not in known and index.is_kept_up(cube.partition)
-        if is_due and rows + cube.rows <= effort.max_rows * _SUMMARY_SCALE:
+        if is_due and rows + cube.rows <= effort.max_rows * THRESHOLDS.summary_scale:
             found.append(cube)
             rows += cube.rows
     return found
@@ -124,7 +161,9 @@ def cubes_to_merge(
     layout: Layout, table_data: TableData, effort: CompactionBudget, choice: Choice | None = None
 ) -> list[CompactionPick]:
     found, rows = list[CompactionPick](), 0
-    least = effort.merge_at or (_KEYED_MERGE_AT if layout.table.key else _MERGE_AT)
+    least = effort.merge_at or (
+        THRESHOLDS.keyed_merge_at if layout.table.key else THRESHOLDS.merge_at
+    )
     for partition, cubes in table_data.settled(layout.id).partitions.items():
         may_be_due = len(cubes.cubes) >= least or effort.counts_deleted
         if may_be_due and (not choice or is_chosen(partition, choice)):
@@ -139,13 +178,12 @@ def cubes_to_merge(
 def cubes_to_thin_out(layout: Layout, table_data: TableData) -> list[CompactionPick]:
     """Back-pressure: where a lookup meets too many runs, a writer merges whatever that costs."""
     found = []
-    for cubes in _crowded(
-        table_data.settled(layout.id), layout.keys[0].column_id if layout.keys else 0
-    ):
+    first_key = layout.keys[0].column_id if layout.keys else 0
+    for cubes in _crowded(table_data.settled(layout.id), first_key, THRESHOLDS.stall_at):
         windows = [
             each
-            for least in (_MERGE_AT, 2)
-            for each in _tiers(cubes, least, math.inf, CompactionBudget())
+            for least in (THRESHOLDS.merge_at, 2)
+            for each in _tiers(cubes, least, math.inf, CompactionBudget(), THRESHOLDS.size_ratio)
         ]
         pairs = [cubes.cubes[at : at + 2] for at in range(len(cubes.cubes) - 1)]
         window = windows[0] if windows else min(pairs, key=lambda two: two[0].rows + two[1].rows)
@@ -156,7 +194,7 @@ def cubes_to_thin_out(layout: Layout, table_data: TableData) -> list[CompactionP
 def is_far_behind(copy: Layout, table_data: TableData) -> bool:
     """Back-pressure for a copy: every lookup reads all the runs of its tail."""
     tail = table_data.base.tail(table_data.cubes(copy.id).end_row)
-    return any(len(cubes.cubes) >= CROWDED_AT for cubes in tail.partitions.values())
+    return any(len(cubes.cubes) >= THRESHOLDS.stall_at for cubes in tail.partitions.values())
 
 
 def _merges(
@@ -164,7 +202,11 @@ def _merges(
 ) -> Iterator[CompactionPick]:
     # With no order to improve, a cube that fills a file is as good as it will get.
     largest = math.inf if layout.keys or effort is FULL else layout.table.file_rows - 1
-    windows = _tiers(cubes, least, largest, effort) if len(cubes.cubes) >= least else ()
+    windows = (
+        _tiers(cubes, least, largest, effort, THRESHOLDS.size_ratio)
+        if len(cubes.cubes) >= least
+        else ()
+    )
     reason = (
         "they were small, or of similar size" if effort.is_eager else "they were of similar size"
     )
@@ -173,11 +215,11 @@ def _merges(
         for window in windows
     )
     merged = {cube.id for window in windows for cube in window}
-    share = _KEYED_DELETED_SHARE if layout.table.key else _DELETED_SHARE
+    share = THRESHOLDS.keyed_deleted_share if layout.table.key else THRESHOLDS.deleted_share
     for cube in cubes.cubes if deleted.count and effort.counts_deleted else ():
         if cube.id not in merged and (count := deleted.count_in(cube)):
             is_cheap = count == cube.rows or (effort.is_eager and cube.rows <= effort.cheap_rows)
-            is_worth = is_cheap or count >= max(_DELETED_ROWS, cube.rows * share)
+            is_worth = is_cheap or count >= max(THRESHOLDS.deleted_rows, cube.rows * share)
             if is_worth and cube.rows - count <= effort.max_rows:
                 merged.add(cube.id)
                 yield CompactionPick([cube], f"{count:,} of its rows were dead")
@@ -189,7 +231,7 @@ def _merges(
 
 @lru_cache(maxsize=64)  # every small write asks
 def _tiers(
-    cubes: CubeSet, least: int, largest: float, effort: CompactionBudget
+    cubes: CubeSet, least: int, largest: float, effort: CompactionBudget, size_ratio: float
 ) -> Sequence[Sequence[Cube]]:
     """Neighbours of which each older one is no larger than the newer ones together."""
     windows, end = [], len(cubes.cubes)
@@ -197,7 +239,7 @@ def _tiers(
         start, rows = end, 0
         while start > 0:
             older = cubes.cubes[start - 1].rows
-            outweighs = rows and older > max(rows * _SIMILAR, effort.cheap_rows)
+            outweighs = rows and older > max(rows * size_ratio, effort.cheap_rows)
             if older > largest or rows + older > effort.max_rows or outweighs:
                 break
             start, rows = start - 1, rows + older
@@ -208,11 +250,11 @@ def _tiers(
 
 
 @lru_cache(maxsize=64)
-def _crowded(cubes: CubeSet, column_id: int) -> Sequence[CubeSet]:
+def _crowded(cubes: CubeSet, column_id: int, stall_at: int) -> Sequence[CubeSet]:
     """The partitions in which one value of the column can be in too many cubes."""
     partitions = cubes.partitions.values() if column_id else ()
-    many = (each for each in partitions if len(each.cubes) >= CROWDED_AT)
-    return [each for each in many if _depth(each, column_id) >= CROWDED_AT]
+    many = (each for each in partitions if len(each.cubes) >= stall_at)
+    return [each for each in many if _depth(each, column_id) >= stall_at]
 
 
 def _depth(cubes: CubeSet, column_id: int) -> int:
