@@ -1,5 +1,6 @@
 """The eviction policy that the in-memory caches share."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 from skipstone.common.lru import ByteLruCache, LruCache
@@ -23,6 +24,13 @@ def test_none_is_cached_until_the_cache_is_cleared() -> None:
         cache.get_or_make("a", lambda: calls.append(2))
         cache.clear()
     assert calls == [1, 1]
+
+
+def test_a_cache_is_unpickled_empty() -> None:
+    cache = LruCache[str, int](2)
+    cache.put("a", 1)
+    copy = pickle.loads(pickle.dumps(cache))
+    assert (copy.capacity, copy.peek("a"), cache.peek("a")) == (2, None, 1)
 
 
 def test_a_byte_cache_evicts_by_size() -> None:

@@ -35,6 +35,10 @@ class LruCache(Generic[Key, Value]):
         self._total_weight = 0
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        """Pickle as an empty cache. Objects that hold one are sent to a warehouse's workers."""
+        return type(self), (self.capacity,)
+
     def peek(self, key: Key) -> Value | None:
         """Return the key's value or None, without counting that as a use."""
         with self._lock:
