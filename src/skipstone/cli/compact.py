@@ -1,4 +1,4 @@
-"""`skipstone compact`, the dedicated maintenance job."""
+"""`skipstone compact`, which runs a lake's maintenance in a process of its own."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from urllib.parse import unquote
 import click
 
 from skipstone.cli.interrupts import interruptible
-from skipstone.cli.options import account_option, lake_options, opened, warehouse_option
+from skipstone.cli.options import account_option, lake_options, open_lake, warehouse_option
 from skipstone.cli.output import log_with_times, note
 from skipstone.client.connection import Connection, connect, is_server
 from skipstone.errors import OperationalError, ProgrammingError
@@ -24,21 +24,20 @@ from skipstone.model.schema.partitions import NULL_NAME
 @click.argument("lake")
 @click.option("--database", metavar="SCHEMA", help="Only the tables of this schema.")
 @click.option("--table", metavar="TABLE", help="Only this table.")
-@click.option(
-    "--partition", metavar="K=V", multiple=True, help="Only such partitions of the table."
-)
+@click.option("--partition", metavar="K=V", multiple=True, help="Only these partitions of --table.")
 @click.option("--watch", is_flag=True, help="Keep going, until Ctrl-C or SIGTERM.")
 @click.option(
     "--interval",
     type=click.FloatRange(min=0.01, max=86_400),
     default=1.0,
-    help="Seconds between looks at the lake, with --watch. Default: 1.",
+    help="Seconds between checks for new writes, with --watch. Default: 1.",
 )
 @click.option(
     "--strategy",
     type=click.Choice(list(STRATEGIES)),
-    help="minor: what is due (the default with --watch). eager: also what is cheap (the default "
-    "without). full: one run for each layout and partition.",
+    help="How much to do. minor: only the work that is due (the default with --watch). eager: also "
+    "any that is cheap (the default without). full: merge each partition into one sorted run, as "
+    "OPTIMIZE does.",
 )
 @warehouse_option
 @account_option
@@ -54,7 +53,11 @@ def compact(
     warehouse: str | None,
     **options: Any,
 ) -> None:
-    """Flush logs, extend indexes and merge runs, beside any writers. It logs what it does."""
+    """Compact the lake at LAKE, and log what was done.
+
+    Turns recent writes into Parquet files, merges small files, and brings indexes and materialized
+    views up to date. Other programs can read and write meanwhile.
+    """
     if partition and table is None:
         raise click.UsageError("--partition needs --table.")
     if math.isnan(interval):
@@ -63,7 +66,7 @@ def compact(
         raise click.UsageError("A server compacts its lake by itself. Name the lake's folder.")
     values = _partition_of(partition)
     connect(lake, read_only=True, **options).close()  # a wrong path must not become a lake
-    with opened(lake, warehouse, **options) as db:
+    with open_lake(lake, warehouse, **options) as db:
         _run_job(
             db, interval if watch else None, table=table, database=database, partition=values,
             strategy=strategy or ("minor" if watch else "eager"),
@@ -71,20 +74,24 @@ def compact(
 
 
 def _partition_of(texts: tuple[str, ...]) -> dict[str, str | None]:
-    """Each is `k=v`, or several joined with slashes, as SHOW PARTITIONS gives them."""
+    """Parse the values of --partition: `k=v`, or `k=v/k=v` as SHOW PARTITIONS prints them."""
     values: dict[str, str | None] = {}
     for text in texts:
         for name, sign, value in (part.partition("=") for part in text.split("/")):
             if not (name and sign):
                 raise click.UsageError(f"--partition takes k=v, or k=v/k=v; not {text!r}.")
-            plain = None if value == NULL_NAME else unquote(value)
-            if values.setdefault(unquote(name), plain) != plain:
+            decoded = None if value == NULL_NAME else unquote(value)
+            if values.setdefault(unquote(name), decoded) != decoded:
                 raise click.UsageError(f"--partition gives {name} twice. Run a job for each.")
     return values
 
 
 def _run_job(db: Connection, interval: float | None, **scope: Any) -> None:
-    """With an `interval`, until Ctrl-C or SIGTERM; and a later failure is only reported."""
+    """Compact once, or with an `interval`, repeatedly until Ctrl-C or SIGTERM.
+
+    Args:
+        scope: The arguments of `Connection.compact`.
+    """
     log_with_times(logging.getLogger("skipstone.maintenance"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with interruptible(db):
@@ -99,19 +106,24 @@ def _run_job(db: Connection, interval: float | None, **scope: Any) -> None:
 
 
 def _watch(db: Connection, interval: float, scope: dict[str, Any]) -> None:
+    """Compact whenever the lake has a new version, for ever.
+
+    An operational failure is logged once, and the work is tried again. A mistake such as a wrong
+    table name ends the job, but only in the first round.
+    """
     log = logging.getLogger("skipstone.maintenance")
-    passing: tuple[type[Exception], ...] = (OperationalError,)
-    last_failure, done_at = "", None
+    tolerated: tuple[type[Exception], ...] = (OperationalError,)
+    last_failure, idle_version = "", None
     while True:
         commits = 0
         try:
-            if (version := db.version) != done_at:
+            if (version := db.version) != idle_version:
                 commits = db.compact(**scope)
-                done_at = None if commits else version
+                idle_version = None if commits else version
             last_failure = ""
-        except passing as error:
+        except tolerated as error:
             if str(error) != last_failure:
                 log.warning("Put off: %s", last_failure := str(error))
-        passing = (OperationalError, ProgrammingError)  # the table may be dropped, and come back
+        tolerated = (OperationalError, ProgrammingError)  # the table may be dropped, and come back
         if not commits:
             time.sleep(interval)

@@ -1,6 +1,6 @@
-"""The main job in one command: make a table, and time its queries with and without indexes.
+"""`skipstone demo`: makes a table, and times queries on it with and without indexes.
 
-The indexes are first made by hand, and then by the advisor.
+The demo first creates indexes that were chosen in advance, and then lets the advisor choose.
 """
 
 from __future__ import annotations
@@ -38,37 +38,39 @@ _TRIPS = """
 
 
 @dataclass(frozen=True)
-class Question:
+class DemoQuery:
+    """One query of the demo, with the CREATE INDEX that speeds it up, if it needs one."""
+
     title: str
     query: str
     index: str | None
 
 
 @dataclass(frozen=True)
-class _Measured:
+class _Measurement:
     rows: object
     scan: Scan
     seconds: float
 
 
-_QUESTIONS = (
-    Question(
+_QUERIES = (
+    DemoQuery(
         "one rider's trips",
         "SELECT * FROM trips WHERE rider_id = 271828 ORDER BY trip_id",
         "CREATE INDEX by_rider ON trips (rider_id)",
     ),
-    Question(
+    DemoQuery(
         "one bike's takings",
         "SELECT count(*), sum(fare) FROM trips WHERE bike = 'BK-04242'",
         "CREATE INDEX by_bike ON trips (bike) INCLUDE (fare)",
     ),
-    Question(
+    DemoQuery(
         "trips from one area",
         "SELECT count(*), sum(fare) FROM trips "
         "WHERE lat BETWEEN 52.51 AND 52.52 AND lon BETWEEN 13.42 AND 13.43",
         "CREATE INDEX by_place ON trips USING kdtree (lat, lon) INCLUDE (fare)",
     ),
-    Question(
+    DemoQuery(
         "one day's takings",
         "SELECT sum(fare) FROM trips WHERE started >= '2025-07-14' AND started < '2025-07-15'",
         None,
@@ -77,6 +79,7 @@ _QUESTIONS = (
 
 
 def run_demo(db: Connection, folder: str | None, rows: int) -> None:
+    """Run the demo. `folder` is where the lake is kept, or None if it is temporary."""
     if ("trips",) in db.sql("SHOW TABLES").fetchall():
         raise ProgrammingError(
             f'The lake "{folder}" already has a table "trips". Name a new folder.'
@@ -88,8 +91,8 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
     note(f"It takes {size_text(size)}. That order serves a query by time, which needs no index.")
     note("Each index is a copy of its rows in another order.\n")
 
-    before = [_measure(db, question.query) for question in _QUESTIONS]
-    for index in (question.index for question in _QUESTIONS if question.index):
+    before = [_measure(db, demo.query) for demo in _QUERIES]
+    for index in (demo.index for demo in _QUERIES if demo.index):
         started = time.perf_counter()
         with progress_bar(db, index):
             added = db.sql(index).fetchall()[0][-1]
@@ -97,13 +100,13 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
         note(f"{index};\n    adds {size_text(added)} in {took}")
     console = Console(highlight=False, markup=False)
     console.print()
-    for question in _QUESTIONS:
-        console.print(f"-- {question.title}\n{question.query};", soft_wrap=True)
+    for demo in _QUERIES:
+        console.print(f"-- {demo.title}\n{demo.query};", soft_wrap=True)
     console.print(_compared(db, before))
 
     note("Now those indexes are dropped, and the advisor designs its own from the same queries.\n")
-    for question in (each for each in _QUESTIONS if each.index):
-        db.sql(f"DROP INDEX {(question.index or '').split()[2]} ON trips")
+    for demo in (each for each in _QUERIES if each.index):
+        db.sql(f"DROP INDEX {(demo.index or '').split()[2]} ON trips")
     console.print(f"{_ADVISE};")
     with progress_bar(db, _ADVISE):
         advice = db.sql(_ADVISE).fetchall()
@@ -118,27 +121,28 @@ def run_demo(db: Connection, folder: str | None, rows: int) -> None:
         note(f"To explore the lake: skipstone sql {shlex.quote(folder)}")
 
 
-def _compared(db: Connection, before: list[_Measured]) -> Table:
+def _compared(db: Connection, before: list[_Measurement]) -> Table:
+    """Time the queries again, check that their answers are unchanged, and tabulate the gains."""
     table = Table("query", box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1))
     table.add_column("source", overflow="fold")
     for heading in ("files\nbefore", "files\nafter", "time\nbefore", "time\nafter", "gain"):
         table.add_column(heading, justify="right", no_wrap=True)
-    for question, old in zip(_QUESTIONS, before, strict=True):
-        new = _measure(db, question.query)
+    for demo, old in zip(_QUERIES, before, strict=True):
+        new = _measure(db, demo.query)
         if old.rows != new.rows:
-            raise InternalError(f"An index changed the answer to: {question.query}")
+            raise InternalError(f"An index changed the answer to: {demo.query}")
         files = (f"{each.scan.files_read}/{each.scan.files_total}" for each in (old, new))
         times = map(duration_text, (old.seconds, new.seconds))
         is_helped = new.scan.source != old.scan.source
         gain = f"{old.seconds / new.seconds:.1f}x" if is_helped else "none"
-        table.add_row(question.title, new.scan.source, *files, *times, gain)
+        table.add_row(demo.title, new.scan.source, *files, *times, gain)
     return table
 
 
-def _measure(db: Connection, query: str) -> _Measured:
+def _measure(db: Connection, query: str) -> _Measurement:
     times = []
     for _ in range(_RUNS):
         started = time.perf_counter()
         result = db.sql(query)
         times.append(time.perf_counter() - started)
-    return _Measured(result.fetchall(), result.scans[0], statistics.median(times))
+    return _Measurement(result.fetchall(), result.scans[0], statistics.median(times))

@@ -15,6 +15,7 @@ from skipstone.client.connection import Connection
 
 @contextmanager
 def interruptible(db: Connection) -> Iterator[None]:
+    """Interrupt the connection at each SIGINT or SIGTERM, for as long as the context lasts."""
     listener, alarm = socket.socketpair()
     alarm.setblocking(False)
 

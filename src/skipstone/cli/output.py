@@ -1,4 +1,4 @@
-"""Results go to standard output, and all else to standard error."""
+"""Prints results to standard output, and all messages to standard error."""
 
 from __future__ import annotations
 
@@ -20,50 +20,57 @@ _UNLIMITED = 2**31 - 1
 
 
 def note(text: str) -> None:
+    """Print a message to standard error, with control characters made harmless."""
     click.echo(printable(text), err=True)
 
 
-class Notes(logging.Handler):
+class NoteHandler(logging.Handler):
+    """A logging handler that prints each record with `note`."""
+
     def emit(self, record: logging.LogRecord) -> None:
         note(self.format(record))
 
 
 def log_with_times(log: logging.Logger) -> None:
-    """For a command that runs for long."""
-    notes = Notes()
-    notes.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    log.handlers, log.propagate = [notes], False
+    """Print the logger's records from INFO up with timestamps, for a long-running command."""
+    handler = NoteHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
 
 
-def print_result(result: Result, form: str) -> None:
+def print_result(result: Result, output_format: str) -> None:
+    """Print a result in one of `FORMATS`. A receipt that would spoil the data goes to stderr."""
     if not result.columns:
         return
     if result.is_receipt and result.rowcount >= 0:
         note(f"Wrote {counted(result.rowcount, 'row')}.")
-    elif result.is_receipt and form != "table":
+    elif result.is_receipt and output_format != "table":
         note(repr(result))
-    elif form == "table":
+    elif output_format == "table":
         # Only a terminal gets a shortened table.
         whole = None if sys.stdout.isatty() else result.to_text(_UNLIMITED, _UNLIMITED)
         click.echo(whole or repr(result))
     else:
-        _stream(result, form)
+        _stream(result, output_format)
 
 
-def _stream(result: Result, form: str) -> None:
-    """DuckDB writes to a pipe, from which a thread passes the text on as it comes."""
+def _stream(result: Result, output_format: str) -> None:
+    """Print a result as CSV or JSON, without holding all of its text in memory.
+
+    DuckDB writes to a pipe, from which a thread copies the text to standard output as it comes.
+    """
     reading, writing = os.pipe()
     with ThreadPoolExecutor(1) as pool:
-        passing = pool.submit(_pass_on, reading)
+        copying = pool.submit(_copy_to_stdout, reading)
         try:
-            result.to_file(f"/dev/fd/{writing}", form)
+            result.to_file(f"/dev/fd/{writing}", output_format)
         finally:
             os.close(writing)
-            passing.result()
+            copying.result()
 
 
-def _pass_on(descriptor: int) -> None:
+def _copy_to_stdout(descriptor: int) -> None:
     with open(descriptor, "rb") as pipe:
         if sys.stdout.isatty():
             text = io.TextIOWrapper(pipe, "utf-8", newline="")

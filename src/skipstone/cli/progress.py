@@ -1,4 +1,4 @@
-"""A progress bar for work that takes more than a second, at a terminal only."""
+"""A progress bar for work that takes more than a second. It is drawn only at a terminal."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def track_progress(db: Connection) -> None:
 
 @contextmanager
 def progress_bar(db: Connection, label: str) -> Iterator[None]:
-    """For any work that may be long. Ctrl-C stops it."""
+    """Wrap work that may be long: show its progress, and let Ctrl-C stop it."""
     with interruptible(db), _painted(db, label) if sys.stderr.isatty() else nullcontext():
         yield
 
@@ -42,6 +42,7 @@ def _painted(db: Connection, label: str) -> Iterator[None]:
 
 
 def _paint(db: Connection, label: str, done: threading.Event) -> None:
+    """Redraw the bar until `done` is set. Quick work does not even import the library."""
     if done.wait(_DELAY_SECONDS):
         return
     from rich.console import Console

@@ -1,4 +1,4 @@
-"""Runs SQL for a person: statement by statement, with progress, printing each result."""
+"""Runs a script statement by statement, showing progress and printing each result."""
 
 import time
 
@@ -10,7 +10,8 @@ from skipstone.errors import Error
 from skipstone.sql.parser.script import split_script
 
 
-def run_script(db: Connection, text: str, form: str, timed: bool = False) -> None:
+def run_script(db: Connection, text: str, output_format: str, timed: bool = False) -> None:
+    """Run the statements in order. If `timed`, also print each one's time and files read."""
     try:
         statements = split_script(text)
     except Error:
@@ -20,16 +21,16 @@ def run_script(db: Connection, text: str, form: str, timed: bool = False) -> Non
         with progress_bar(db, statement):
             result = db.sql(statement)
         elapsed = time.perf_counter() - started
-        print_result(result, form)
+        print_result(result, output_format)
         if timed:
-            note("; ".join([duration_text(elapsed), *_reads(result)]))
+            note("; ".join([duration_text(elapsed), *_files_read(result)]))
 
 
 def duration_text(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms" if seconds < 1 else f"{seconds:.2f} s"
 
 
-def _reads(result: Result) -> list[str]:
+def _files_read(result: Result) -> list[str]:
     return [
         f"{scan.source}: {scan.files_read:,} of {scan.files_total:,} files" for scan in result.scans
     ]

@@ -1,4 +1,4 @@
-"""`skipstone serve`, which runs until Ctrl-C or SIGTERM."""
+"""`skipstone serve`, which runs a server until Ctrl-C or SIGTERM."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from skipstone.errors import ProgrammingError, require
 from skipstone.server.limits import Limits
 from skipstone.store.config import ConnectOptions, size_in_bytes
 
-if TYPE_CHECKING:  # they need the extra
+if TYPE_CHECKING:  # the server's modules need the "server" extra
     from skipstone.server.listeners import Address
 
 _WAKE_SECONDS = 0.05
@@ -35,16 +35,25 @@ _FIRST_USER = "CREATE USER me PASSWORD '...'; GRANT admin TO me"
 
 @click.command()
 @click.argument("lake")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any other needs TLS.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. Any but loopback needs TLS.",
+)
 @click.option("--port", type=_PORT, default=8815, show_default=True, help="For Flight SQL.")
 @click.option("--http-port", type=_PORT, help="For the console. Default: the next port.")
 @click.option("--tls-cert", type=_FILE, help="The server's certificate, in PEM.")
-@click.option("--tls-key", type=_FILE, help="Its key.")
+@click.option("--tls-key", type=_FILE, help="The certificate's private key.")
 @click.option(
     "--query-seconds", type=click.FloatRange(0.01, 1e7), default=600, show_default=True,
     help="The time that a statement may take.",
 )  # fmt: skip
-@click.option("--query-memory", metavar="SIZE", help="Default: a quarter of --memory-limit.")
+@click.option(
+    "--query-memory",
+    metavar="SIZE",
+    help="For one statement. Default: a quarter of --memory-limit.",
+)
 @click.option(
     "--concurrency", type=click.IntRange(min=1), default=8, show_default=True,
     help="The statements that one account may run at once.",
@@ -59,9 +68,11 @@ def serve(
     tls_key: Path | None, query_seconds: float, query_memory: str | None, concurrency: int,
     token_hours: float, memory_limit: str | None, **options: Any,
 ) -> None:  # fmt: skip
-    """Serve Flight SQL and a web console, and do the lake's maintenance.
+    """Serve the lake at LAKE over Flight SQL, with a web console.
 
-    --memory-limit is that of the whole server. Its default is 80% of the machine.
+    The server also does the lake's maintenance. It runs until Ctrl-C or SIGTERM.
+
+    Here --memory-limit is for the whole server, and defaults to 80% of the machine's memory.
     """
     if (tls_cert is None) != (tls_key is None):
         raise click.UsageError("--tls-cert and --tls-key go together.")
@@ -83,19 +94,21 @@ def _limits(
     concurrency: int,
     hours: float,
 ) -> Limits:
+    """Return the server's limits, with the defaults for memory filled in."""
     memory = size_in_bytes("--memory-limit", memory_limit)
-    each = size_in_bytes("--query-memory", query_memory)
+    per_query = size_in_bytes("--query-memory", query_memory)
     if (memory is not None and memory < _MIN_MEMORY) or (
-        each is not None and each < _MIN_QUERY_MEMORY
+        per_query is not None and per_query < _MIN_QUERY_MEMORY
     ):
         raise ProgrammingError("A server needs at least 1GB of memory, and a query 32MB.")
     memory = memory or int(memory_bytes() * _SHARE_OF_THE_MACHINE)
     return Limits(
-        seconds, each or int(memory * _SHARE_OF_A_QUERY), memory, concurrency, hours * 3600
+        seconds, per_query or int(memory * _SHARE_OF_A_QUERY), memory, concurrency, hours * 3600
     )
 
 
 def _run(settings: ConnectOptions, address: Address, limits: Limits) -> None:
+    """Serve until a signal arrives, and then shut down."""
     from skipstone.server.listeners import Listeners
     from skipstone.server.service import Service
 
@@ -111,7 +124,7 @@ def _run(settings: ConnectOptions, address: Address, limits: Limits) -> None:
             note(f"The lake has no user, so nobody can log in yet. Make one with:\n  {command}")
         listeners = Listeners(service, address)
         note(f"Flight SQL: {listeners.url}\nConsole:    {listeners.console_url}")
-        while not received:  # a signal that another thread has caught would end no endless wait
+        while not received:  # poll, since a signal that another thread catches ends no wait
             time.sleep(_WAKE_SECONDS)
     has_stopped = listeners.close()
     note("Stopped.")

@@ -1,4 +1,4 @@
-"""The interactive shell."""
+"""The interactive SQL shell, which `skipstone sql` opens at a terminal."""
 
 from __future__ import annotations
 
@@ -39,7 +39,12 @@ _NAMES = """
 """
 
 
-def run_shell(db: Connection, form: str, keeps_history: bool) -> None:
+def run_shell(db: Connection, output_format: str, keeps_history: bool) -> None:
+    """Read and run statements until the user quits.
+
+    Args:
+        keeps_history: Whether to save what is typed to a file in the home folder.
+    """
     completer = SqlCompleter(db)
     prompt: PromptSession[str] = PromptSession(
         lambda: "skipstone*> " if db.in_transaction else "skipstone> ",
@@ -60,7 +65,7 @@ def run_shell(db: Connection, form: str, keeps_history: bool) -> None:
                 note(_HELP)
             else:
                 completer.forget_names()
-                run_script(db, text, form, timed=True)
+                run_script(db, text, output_format, timed=True)
         except EOFError:
             return
         except KeyboardInterrupt:
@@ -70,7 +75,10 @@ def run_shell(db: Connection, form: str, keeps_history: bool) -> None:
 
 
 class SqlCompleter(Completer):
-    """Offers the lake's names first, then keywords."""
+    """Tab completion. It offers the lake's names first, and then keywords.
+
+    The names are fetched at the first Tab after each statement.
+    """
 
     def __init__(self, db: Connection) -> None:
         self._db = db
@@ -115,6 +123,8 @@ def _key_bindings() -> KeyBindings:
 
 
 class _History(FileHistory):
+    """The history file. It leaves out any entry that mentions a password."""
+
     def store_string(self, string: str) -> None:
         if "password" not in string.lower():
             super().store_string(string)
@@ -123,7 +133,7 @@ class _History(FileHistory):
 def _history() -> History:
     path = Path.home() / _HISTORY_FILE
     try:
-        path.touch(mode=0o600)  # statements hold data
+        path.touch(mode=0o600)  # statements may hold private data
     except OSError:
         return InMemoryHistory()
     return _History(path)

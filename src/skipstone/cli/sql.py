@@ -1,4 +1,4 @@
-"""`skipstone sql`."""
+"""`skipstone sql`, which runs a script or opens the shell."""
 
 from __future__ import annotations
 
@@ -8,12 +8,7 @@ from typing import Any
 
 import click
 
-from skipstone.cli.options import (
-    lake_options,
-    login_options,
-    opened,
-    warehouse_option,
-)
+from skipstone.cli.options import lake_options, login_options, open_lake, warehouse_option
 from skipstone.cli.output import FORMATS
 from skipstone.cli.script import run_script
 
@@ -22,24 +17,34 @@ from skipstone.cli.script import run_script
 @click.argument("lake")
 @click.argument("text", metavar="[SQL]", required=False)
 @click.option("-f", "--file", metavar="FILE", help="Run the SQL in this file.")
-@click.option("--format", "form", type=click.Choice(FORMATS), default="table")
+@click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(FORMATS),
+    default="table",
+    help="How to print results.",
+)
 @click.option("--read-only", is_flag=True, help="Refuse every write, and never create the lake.")
 @warehouse_option
 @login_options
 @lake_options
-def sql(lake: str, text: str | None, file: str | None, form: str, **options: Any) -> None:
-    """Run SQL from the argument, a file or standard input. At a terminal, open a shell."""
+def sql(lake: str, text: str | None, file: str | None, output_format: str, **options: Any) -> None:
+    """Run SQL on LAKE, or open an interactive shell.
+
+    LAKE is a folder, s3://bucket/prefix, or a server at grpc://host:port. The SQL comes from the
+    argument, from --file, or from standard input. With none of those, a shell opens.
+    """
     if text is not None and file is not None:
         raise click.UsageError("Give SQL or --file, not both.")
     if text is None and (file is not None or not sys.stdin.isatty()):
         text = _read_script(file or "-")
-    with opened(lake, **options) as db:
+    with open_lake(lake, **options) as db:
         if text is not None:
-            run_script(db, text, form)
+            run_script(db, text, output_format)
         else:
             from skipstone.cli.shell import run_shell
 
-            run_shell(db, form, keeps_history=options["key"] is None)
+            run_shell(db, output_format, keeps_history=options["key"] is None)
         if db.in_transaction:
             raise click.ClickException("The transaction had no COMMIT, so it was rolled back.")
 

@@ -1,6 +1,6 @@
-"""Hands each statement of a script to its family's module.
+"""Parses a script, and runs each statement with its handler, in a transaction.
 
-Only that of queries is imported at once, so that a program which just reads starts quickly.
+Only the handler of queries is imported at once, so that a program which just reads starts quickly.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,13 +12,16 @@ from skipstone.errors import Error, ProgrammingError
 from skipstone.sql.ast import Query, Statement
 from skipstone.sql.parser.script import parse_script
 from skipstone.statements import queries
-from skipstone.statements.context.transaction_context import Runner, TransactionContext
+from skipstone.statements.context.transaction_context import Handler, TransactionContext
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.results import StatementResult
 
 
 def run_script(scope: TransactionScope, text: str, params: Params) -> StatementResult:
-    """As in DuckDB, the parameters belong to the last statement."""
+    """Run the statements of a script in order, and return the last one's result.
+
+    As in DuckDB, the parameters belong to the last statement.
+    """
     statements = statements_of(scope, text)
     last = statements.pop() if statements else None
     if params and not (last and last.takes_parameters):
@@ -30,6 +33,7 @@ def run_script(scope: TransactionScope, text: str, params: Params) -> StatementR
 
 
 def statements_of(scope: TransactionScope, text: str) -> list[Statement]:
+    """Parse a script. A syntax error fails the open transaction, as any other error does."""
     try:
         return parse_script(text)
     except Error:
@@ -43,40 +47,52 @@ def run_statement(
     params: Params,
     drains: bool = False,
 ) -> StatementResult:
+    """Run one statement in the scope's open transaction, or else in one of its own.
+
+    Args:
+        drains: Whether to read a streaming result to its end, as for one that nobody will fetch.
+    """
+
     def work(context: TransactionContext) -> StatementResult:
         with admitted(context, statement, [params]):
-            outcome = runner_of(statement)(context, statement, params)
-        if drains and outcome.rows and outcome.rows.is_streaming:
-            for _ in outcome.rows.arrow_reader():
+            result = runner_of(statement)(context, statement, params)
+        if drains and result.rows and result.rows.is_streaming:
+            for _ in result.rows.arrow_reader():
                 pass  # an error in a late row must stop the script too
-        return outcome
+        return result
 
     if not statement.is_session_control:
         return scope.run(work)
-    from skipstone.statements.handlers import steer
+    from skipstone.statements.handlers import run_session_control
 
-    steer(scope, statement)
+    run_session_control(scope, statement)
     return StatementResult()
 
 
-def runner_of(statement: Statement) -> Runner:
+def runner_of(statement: Statement) -> Handler:
     if isinstance(statement, Query):
         return queries.query
-    from skipstone.statements.handlers import RUNNERS
+    from skipstone.statements.handlers import HANDLERS
 
-    return RUNNERS[type(statement)]
+    return HANDLERS[type(statement)]
 
 
 @contextmanager
 def admitted(
     context: TransactionContext, statement: Statement, runs: Iterable[Params] = ()
 ) -> Iterator[None]:
-    """The statement may run in this context, in which current_query() gives its text."""
+    """Wrap the run of any statement: make its inputs readable, and check its privileges.
+
+    Inside, `current_query()` returns the statement's text.
+
+    Args:
+        runs: The sets of parameters that the statement will run with.
+    """
     context.expect_paths([statement.text])
     for params in runs:
         context.expect_paths(values_of(params))
-    _look_at_sources(context, statement)
-    earlier = STATEMENT.set(statement.original or STATEMENT.get())
+    _poll_sources(context, statement)
+    token = STATEMENT.set(statement.original or STATEMENT.get())
     try:
         if context.privileges is None:
             yield
@@ -86,10 +102,11 @@ def admitted(
         with Permissions(context, context.privileges).running(statement):
             yield
     finally:
-        STATEMENT.reset(earlier)
+        STATEMENT.reset(token)
 
 
-def _look_at_sources(context: TransactionContext, statement: Statement) -> None:
+def _poll_sources(context: TransactionContext, statement: Statement) -> None:
+    """Poll the sources of the external tables that the statement may read."""
     if (tables := context.snapshot.definitions.external) and statement.reads != "none":
         if statement.reads == "named":
             tables = context.external_tables_in(statement.text)

@@ -1,4 +1,4 @@
-"""One text that is run with many sets of parameters."""
+"""`executemany`: runs one text with many sets of parameters."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -14,7 +14,10 @@ from skipstone.statements.results import StatementResult
 
 
 def run_many(scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
-    """Counts the rows written. The runs of one statement that writes rows commit together."""
+    """Run the text once for each set of parameters, and return the number of rows written.
+
+    If the text is a single INSERT, UPDATE, DELETE or MERGE, all its runs commit together.
+    """
     match statements_of(scope, text):
         case [st.Insert() | st.Modify() as statement] if runs:
             work = partial(_run_all, statement=statement, runs=runs)
@@ -25,14 +28,16 @@ def run_many(scope: TransactionScope, text: str, runs: Sequence[Params]) -> int:
 def _run_all(
     context: TransactionContext, statement: st.Insert | st.Modify, runs: Sequence[Params]
 ) -> StatementResult:
-    run = runner_of(statement)
+    """Run the statement for every set of parameters in one transaction, as one write if it can."""
+    handler = runner_of(statement)
     with admitted(context, statement, runs), ExitStack() as stack:
         if isinstance(statement, st.Insert) and insert.can_batch(context.shapes, statement):
             return insert.insert_many(context, statement, runs)
         if context.namespace.is_temporary(statement.table):
-            home = stack.enter_context(context.engine.home())
-            context.mirrored.follow()  # first, since a failure must not undo that
-            stack.enter_context(home.transaction())
+            cursor = stack.enter_context(context.engine.home())
+            # Sync the shadow catalog first, so that DuckDB's rollback cannot undo the sync.
+            context.mirrored.follow()
+            stack.enter_context(cursor.transaction())
         return StatementResult(
-            rowcount=sum(max(0, run(context, statement, p).rowcount) for p in runs)
+            rowcount=sum(max(0, handler(context, statement, p).rowcount) for p in runs)
         )

@@ -1,4 +1,9 @@
-"""The module that runs each kind of statement."""
+"""The table of handlers: which function runs each kind of statement.
+
+Importing it imports every handler, so `dispatch` does that only for a statement that is no query. A
+new kind of statement needs an entry here, and a rule in `auth/permissions.py` if remote users may
+run it.
+"""
 
 from skipstone.sql import ast_statements as st
 from skipstone.sql.parser import accounts as ac
@@ -14,7 +19,7 @@ from skipstone.statements.admin import (
     warehouses,
 )
 from skipstone.statements.auth import accounts, grants
-from skipstone.statements.context.transaction_context import Runner
+from skipstone.statements.context.transaction_context import Handler
 from skipstone.statements.context.transaction_scope import TransactionScope
 from skipstone.statements.ddl import (
     alter,
@@ -31,7 +36,7 @@ from skipstone.statements.ddl.indexes import commands, show
 from skipstone.statements.dml import copy_from, copy_to, insert, update_delete_merge, write_data
 from skipstone.statements.validation import with_checked_alteration, with_checked_name
 
-RUNNERS: dict[type[st.Statement], Runner] = {
+HANDLERS: dict[type[st.Statement], Handler] = {
     ac.ChangeGrants: grants.change_grants,
     ac.CreateAccount: accounts.create_account,
     ac.CreatePrincipal: accounts.create_principal,
@@ -51,7 +56,7 @@ RUNNERS: dict[type[st.Statement], Runner] = {
     st.CreateExternalTable: with_checked_name(external.create),
     st.CreateIndex: with_checked_name(commands.create_index),
     st.CreateMaterializedView: with_checked_name(matviews.create),
-    st.CreateTemporary: temp_objects.create_private,
+    st.CreateTemporary: temp_objects.create_temporary,
     st.CreateSchema: with_checked_name(schemas.create_schema),
     st.CreateTable: with_checked_name(create_table.create_table),
     st.CreateView: with_checked_name(views.create_view),
@@ -95,7 +100,8 @@ RUNNERS: dict[type[st.Statement], Runner] = {
 }
 
 
-def steer(scope: TransactionScope, statement: st.Statement) -> None:
+def run_session_control(scope: TransactionScope, statement: st.Statement) -> None:
+    """Run BEGIN, COMMIT, ROLLBACK or USE ACCOUNT, which act on the session itself."""
     match statement:
         case ac.UseAccount():
             scope.session.use_account(statement.name)

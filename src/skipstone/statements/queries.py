@@ -1,4 +1,4 @@
-"""SELECT and EXPLAIN."""
+"""Handlers of SELECT and EXPLAIN."""
 
 from __future__ import annotations
 
@@ -24,19 +24,23 @@ if TYPE_CHECKING:
 
 
 def query(context: TransactionContext, statement: Query, params: Params) -> StatementResult:
-    reader = context.reader
-    with reader.prepare(statement.text, params) as prepared:
-        return StatementResult(reader.rows(prepared, params), prepared.access_paths)
+    runner = context.reader
+    with runner.prepare(statement.text, params) as prepared:
+        return StatementResult(runner.rows(prepared, params), prepared.access_paths)
 
 
 def explain(context: TransactionContext, statement: Explain, params: Params) -> StatementResult:
-    """Skipstone's part comes first, then DuckDB's plan, in DuckDB's two columns."""
+    """Return Skipstone's account of the scans, followed by DuckDB's plan.
+
+    A remote user's plan has no paths of files. Unless the user is an admin, it also has no
+    constants if it reads files with deleted rows, since those constants may be values of such rows.
+    """
     started, traffic = time.perf_counter(), context.lake.storage.traffic
     before = traffic.copy()
-    purpose = PrepareOptions(is_shown=True, may_spread=statement.analyze)
-    with context.reader.prepare(statement.query, params, purpose) as prepared:
-        if closed := prepared.shape.closed_views:
-            raise AccessError(f'EXPLAIN needs SELECT on all that "{closed[0].name}" reads.')
+    options = PrepareOptions(is_shown=True, may_spread=statement.analyze)
+    with context.reader.prepare(statement.query, params, options) as prepared:
+        if definer_views := prepared.shape.closed_views:
+            raise AccessError(f'EXPLAIN needs SELECT on all that "{definer_views[0].name}" reads.')
         planned = time.perf_counter()
         verb = "EXPLAIN ANALYZE" if statement.analyze else "EXPLAIN"
         plans = prepared.cursor.run(f"{verb} {prepared.sql}", params)

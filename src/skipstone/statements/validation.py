@@ -1,12 +1,13 @@
-"""Has DuckDB judge whether a write is valid, before any of it is stored.
+"""Has DuckDB judge whether a write or a definition is valid, before any of it is stored.
 
-A write runs as queries of Skipstone's making, and a query allows more than the write would: an
-aggregate in RETURNING, a window in SET. So the statement itself is first bound on the mirror's
-empty tables. What the mirror cannot read, such as an older version, gets a stand-in with no rows.
+A write runs as queries that Skipstone generates, and a query allows more than the write would: an
+aggregate in RETURNING, a window in SET. So the statement itself is first bound on the empty tables
+of the shadow catalog. What those cannot supply, such as an older version of a table, is replaced by
+a *stand-in*: a subquery with the same columns and no stored rows.
 
-A verdict is kept for the statement's text without its literals, while the definitions and the
-settings stay the same. Long lists of literals are cut short first. What is wrong with a literal
-shows when the queries run.
+That a statement is valid is cached by its fingerprint, the text without its literals, for as long
+as the definitions and the settings stay the same. Long lists of literals are shortened first. What
+is wrong with a literal shows when the generated queries run.
 """
 
 from __future__ import annotations
@@ -45,7 +46,7 @@ from skipstone.sql.parser import alter as al
 from skipstone.sql.parser.script import parse_script
 from skipstone.sql.parser.update_delete_merge import Modification
 from skipstone.sql.quoting import identifier, literal
-from skipstone.statements.context.transaction_context import Runner, TransactionContext
+from skipstone.statements.context.transaction_context import Handler, TransactionContext
 from skipstone.statements.results import StatementResult
 
 _MAX_VERDICTS = 512
@@ -60,21 +61,24 @@ _REFUSALS = (DataError, NotSupportedError, ProgrammingError)
 def check_insert(
     context: TransactionContext, statement: Insert, table: Table, params: Params
 ) -> None:
-    """The rows' own query is not bound here, since DuckDB judges it when it runs."""
+    """Raise the error that DuckDB would give for this INSERT, if any.
+
+    The query of its rows is not bound here, since DuckDB judges that when it runs.
+    """
 
     def judge() -> None:
         text, named = by_name(statement.text, params) if statement.tail else ("", {})
         [insert] = parse_script(text) if named else [statement]
         assert isinstance(insert, Insert)
         columns = [table.column(name) for name in insert.columns or ()] or table.columns
-        rows = _no_rows((each.name, each.type) for each in columns) if insert.query else ""
+        rows = _stand_in((each.name, each.type) for each in columns) if insert.query else ""
         judged = f"{insert.head} {rows}\n{insert.tail}"
         needs_key = insert.on_conflict is not None and not mirrors_key(table)
         if needs_key or not (insert.tail or insert.by_name) or not _bind(context, judged, named):
             _check_returning(context, judged, table, insert.alias, insert.returning, named)
 
-    tail = statement.tail and _without_literals(statement.tail)
-    _once(context.shapes, f"{statement.head}\0{tail}", judge)
+    tail = statement.tail and _fingerprint(statement.tail)
+    _judge_once(context.shapes, f"{statement.head}\0{tail}", judge)
 
 
 def check_modification(
@@ -84,13 +88,19 @@ def check_modification(
     source: str | None,
     params: Named,
 ) -> None:
-    """For UPDATE, DELETE and MERGE. `source` has the rows of their source, if that was read."""
+    """Raise the error that DuckDB would give for this UPDATE, DELETE or MERGE, if any.
+
+    Args:
+        text: The statement, with its parameters named.
+        source: A FROM item with rows of the statement's source, if that was read. It stands in for
+            a source that DuckDB cannot bind.
+    """
 
     short = with_short_lists(text)
 
     def judge() -> None:
         is_exact, judged = context.mirrored.can_bind(short, params), text
-        if statement.source and source and (not is_exact or _may_read_the_past(short)):
+        if statement.source and source and (not is_exact or _may_time_travel(short)):
             end = statement.source_at + len(statement.source)
             is_exact, judged = False, f"{text[: statement.source_at]}{source}{text[end:]}"
         # A list that is cut short may have another type, so only the whole text can be refused.
@@ -100,24 +110,30 @@ def check_modification(
         if not _bind(context, judged, params, is_exact):
             _check_in_parts(context, text, statement, params)
 
-    _once(context.shapes, _without_literals(short), judge)
+    _judge_once(context.shapes, _fingerprint(short), judge)
 
 
-def with_checked_name(run: Runner) -> Runner:
-    """For the new names in CREATE. DuckDB reads the columns' types and the query when it runs."""
+def with_checked_name(handler: Handler) -> Handler:
+    """Wrap a CREATE handler, so that DuckDB's parser first checks the new names.
+
+    The columns' types and the query need no such check: DuckDB reads them when the handler runs.
+    """
 
     def checked(
         context: TransactionContext, statement: Statement, params: Params
     ) -> StatementResult:
         if outline := _outline(statement):
             _check_syntax(context.engine, outline)
-        return run(context, statement, params)
+        return handler(context, statement, params)
 
     return checked
 
 
 def _outline(statement: Statement) -> str | None:
-    """A plain CREATE with the new names as written. None for Hive's forms, with its own words."""
+    """Return a minimal CREATE in DuckDB's syntax that has the new names as they were written.
+
+    None for Hive's forms of CREATE INDEX and CREATE DATABASE, which have keywords of their own.
+    """
     reader = TokenReader(statement.text)
     reader.until("TABLE", "VIEW", "INDEX", "SCHEMA", "DATABASE")
     kind = reader.next().keyword
@@ -136,8 +152,11 @@ def _outline(statement: Statement) -> str | None:
     return f"{head} AS {query if query and may_be_skipped else 'SELECT 1'}"
 
 
-def with_checked_alteration(run: Runner) -> Runner:
-    """For ALTER. Its other forms are Skipstone's own, or have parts that DuckDB reads anyway."""
+def with_checked_alteration(handler: Handler) -> Handler:
+    """Wrap the ALTER handler, so that DuckDB first checks a new name or a USING expression.
+
+    The other forms of ALTER are Skipstone's own, or have parts that DuckDB reads anyway.
+    """
 
     def checked(context: TransactionContext, statement: Alter, params: Params) -> StatementResult:
         namespace, rest = context.namespace, statement.text[statement.rest_at :]
@@ -147,13 +166,13 @@ def with_checked_alteration(run: Runner) -> Runner:
                     _check_syntax(context.engine, f"ALTER TABLE t {rest}")
                 case al.SetType(using=str()) as change:
                     _check_using(context, statement, change)
-        return run(context, statement, params)
+        return handler(context, statement, params)
 
     return checked
 
 
-def in_double_quotes(text: str) -> str:
-    """Return the text with the names that are in Hive's backticks quoted as DuckDB needs them."""
+def without_backticks(text: str) -> str:
+    """Return the text with Hive's `backticks` around names changed to double quotes."""
     for token in reversed(list(tokenize(text))) if "`" in text else ():
         if token.text.startswith("`"):
             text = text[: token.start] + identifier(token.value) + text[token.end :]
@@ -161,69 +180,78 @@ def in_double_quotes(text: str) -> str:
 
 
 def _check_using(context: TransactionContext, statement: Alter, change: al.SetType) -> None:
-    """Try the expression for a spare column, to which no key or default of the table applies."""
+    """Try a USING expression on a spare column, to which no primary key or default applies."""
     if type(table := context.namespace.find(statement.table)) is not Table:
         return
     alter, spare = f"ALTER TABLE {full_name(table)}", identifier(new_id())
-    with context.mirrored.at_home(statement.text) as home, home.transaction():
-        home.run(f"{alter} ADD {spare} VARCHAR")
-        home.run(f"{alter} ALTER {spare} TYPE VARCHAR USING {change.using}")
-        home.run(f"{alter} DROP {spare}")
+    with context.mirrored.at_home(statement.text) as cursor, cursor.transaction():
+        cursor.run(f"{alter} ADD {spare} VARCHAR")
+        cursor.run(f"{alter} ALTER {spare} TYPE VARCHAR USING {change.using}")
+        cursor.run(f"{alter} DROP {spare}")
 
 
-def _once(shapes: PlanCache, shape: str, judge: Callable[[], None]) -> None:
-    valid = _VALID.get(shapes) or _VALID.setdefault(shapes, LruCache(_MAX_VERDICTS))
-    is_short = len(shape) <= _LONGEST_KEY  # a digest would be a noticeable part of a small commit
-    key = shape if is_short else sha256(shape.encode(errors="surrogatepass")).digest()
+def _judge_once(plan_cache: PlanCache, fingerprint: str, judge: Callable[[], None]) -> None:
+    """Call `judge`, unless it has already passed a statement with this fingerprint."""
+    valid = _VALID.get(plan_cache) or _VALID.setdefault(plan_cache, LruCache(_MAX_VERDICTS))
+    is_short = (
+        len(fingerprint) <= _LONGEST_KEY
+    )  # a digest would be a noticeable part of a small commit
+    key = fingerprint if is_short else sha256(fingerprint.encode(errors="surrogatepass")).digest()
     valid.get_or_make(key, judge)
 
 
-def _without_literals(text: str) -> str:
+def _fingerprint(text: str) -> str:
     tokens = tokenize(text)
     return "\0".join(t.kind if t.kind in ("string", "number") else f" {t.text}" for t in tokens)
 
 
 def _bind(context: TransactionContext, text: str, params: Named, is_exact: bool = True) -> bool:
-    """Raise what DuckDB finds wrong. False if it cannot tell.
+    """Bind the text, and raise what DuckDB finds wrong. Return False if DuckDB cannot tell.
 
     A text with a stand-in is not exact, and may fail through the stand-in's fault. It is refused
     only for an expression in the wrong place. The write's own queries find all other errors.
     """
-    reads_past = _may_read_the_past(text)
+    time_travels = _may_time_travel(text)
     try:
-        judged = _without_the_past(context, text, params) if reads_past else text
-        return _bind_on_mirror(context, judged, params)
+        judged = _without_time_travel(context, text, params) if time_travels else text
+        return _bind_on_shadow_catalog(context, judged, params)
     except _REFUSALS as error:
-        if (is_exact and not reads_past) or _MISPLACED.match(str(error)):
+        if (is_exact and not time_travels) or _MISPLACED.match(str(error)):
             raise
         return False
 
 
-def _bind_on_mirror(context: TransactionContext, text: str, params: Named) -> bool:
-    """False if DuckDB would have to read rows."""
-    mirrored, text = context.mirrored, in_double_quotes(_with_plain_returning(text, params))
-    used, shapes = used_in(text, params), context.shapes
-    if mirrored.reads_pipe(text, used):
+def _bind_on_shadow_catalog(context: TransactionContext, text: str, params: Named) -> bool:
+    """Bind the text on the shadow catalog. Return False if DuckDB would have to read rows."""
+    shadow_catalog, text = (
+        context.mirrored,
+        without_backticks(_with_constant_returning(text, params)),
+    )
+    used, plan_cache = used_in(text, params), context.shapes
+    if shadow_catalog.reads_pipe(text, used):
         return False
-    files = ", ".join(map(literal, shapes.files(shapes.words(text))))
-    with mirrored.at_home(text) as home, mirrored.files_of(home, f"FROM {files}"):
-        return home.columns(text, used) is not None
+    files = ", ".join(map(literal, plan_cache.files(plan_cache.words(text))))
+    with shadow_catalog.at_home(text) as cursor, shadow_catalog.files_of(cursor, f"FROM {files}"):
+        return cursor.columns(text, used) is not None
 
 
-def _with_plain_returning(text: str, params: Named) -> str:
-    """Skipstone takes parameters in RETURNING, and DuckDB does not. So they become constants."""
+def _with_constant_returning(text: str, params: Named) -> str:
+    """Return the text with constants for the parameters in RETURNING, where DuckDB takes none."""
     (reader := TokenReader(text)).until("RETURNING")
     at = reader.peek().start
     if not (used := used_in(text[at:], params)):
         return text
-    plain = written_in(text[at:], used) or written_in(text[at:], dict.fromkeys(used))
-    return f"{text[:at]}{plain}"
+    clause = written_in(text[at:], used) or written_in(text[at:], dict.fromkeys(used))
+    return f"{text[:at]}{clause}"
 
 
 def _check_in_parts(
     context: TransactionContext, text: str, statement: Modification, params: Named
 ) -> None:
-    """For one that cannot be bound whole, as when a subquery reads a pipe."""
+    """Check RETURNING and each value in SET separately.
+
+    This is for a statement that cannot be bound whole, as when a subquery reads a pipe.
+    """
     table, alias = context.namespace.table(statement.table), statement.alias
     _check_returning(context, text, table, alias, statement.returning, params)
     updates = (action for action in statement.actions if action.verb == "UPDATE")
@@ -241,7 +269,7 @@ def _check_returning(
     returning: str | None,
     params: Named,
 ) -> None:
-    """For a statement that is not bound whole: its syntax, and its RETURNING by itself."""
+    """Check the syntax of a statement that is not bound whole, and bind its RETURNING alone."""
     _check_syntax(context.engine, text)
     if returning:
         merge = f"MERGE INTO {full_name(table)} AS {identifier(alias)} USING (SELECT 1) ON true"
@@ -250,34 +278,36 @@ def _check_returning(
 
 def _check_syntax(engine: Engine, text: str) -> None:
     with engine.cursor() as cursor:
-        check_syntax(cursor, in_double_quotes(text))
+        check_syntax(cursor, without_backticks(text))
 
 
-def _no_rows(columns: Iterable[tuple[str, SqlType]]) -> str:
+def _stand_in(columns: Iterable[tuple[str, SqlType]]) -> str:
+    """Return a query that has these columns, and reads no table."""
     items = (f"CAST(NULL AS {type_.text}) AS {identifier(name)}" for name, type_ in columns)
     return f"SELECT {', '.join(items)}"
 
 
-def _may_read_the_past(text: str) -> bool:
+def _may_time_travel(text: str) -> bool:
+    """Whether the text may have an `AT (...)` clause or a call of `changes()`."""
     pairs = pairwise(tokenize(text))
     return any(
         after.text == "(" and fold_case(word.value) in ("at", CHANGES) for word, after in pairs
     )
 
 
-def _without_the_past(context: TransactionContext, text: str, params: Named) -> str:
+def _without_time_travel(context: TransactionContext, text: str, params: Named) -> str:
     """Return the text with a stand-in for each table that has AT, and for each changes()."""
-    for start, end, alias in reversed(list(_reads_of_the_past(text))):
+    for start, end, alias in reversed(list(_time_travel_references(text))):
         query = f"FROM {text[start:end]}"
         used = used_in(query, params)
         with context.reader.prepare(query, used, OURS._replace(may_spread=False)) as prepared:
             columns = prepared.cursor.columns(prepared.sql, used) or []
-        text = f"{text[:start]}({_no_rows(columns)}) {alias}{text[end:]}"
+        text = f"{text[:start]}({_stand_in(columns)}) {alias}{text[end:]}"
     return text
 
 
-def _reads_of_the_past(text: str) -> Iterator[tuple[int, int, str]]:
-    """Yield where each starts and ends, and the alias that a stand-in needs."""
+def _time_travel_references(text: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the start and end of each time-travel reference, and the alias for its stand-in."""
     tokens, end = list(tokenize(text)), 0
     for at, token in enumerate(tokens[:-2]):
         if tokens[at + 1].text != "(" or token.start < end:
@@ -300,7 +330,10 @@ def _reads_of_the_past(text: str) -> Iterator[tuple[int, int, str]]:
 
 
 def _start_of_table(tokens: Sequence[Token]) -> int:
-    """For tokens that end in a table's name, and perhaps its alias and those of its columns."""
+    """Return the offset of the table name in which the tokens end.
+
+    An alias, and a list of aliases of columns, may follow the name.
+    """
     at = len(tokens) - 1
     if tokens[at].text == ")":
         at = max(i for i, token in enumerate(tokens) if token.text == "(") - 1

@@ -1,1 +1,6 @@
-"""Operations."""
+"""Handlers of the statements that operate a lake, one module for each subject.
+
+They cover settings, compaction, time travel and vacuum, the advisor, warehouses, usage, encryption
+keys and publishing. Most only check their statement, and call into `maintain` or `catalog`. Those
+that make commits of their own cannot run inside a transaction.
+"""

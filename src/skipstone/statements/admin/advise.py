@@ -1,4 +1,4 @@
-"""SHOW QUERIES and ADVISE."""
+"""Handlers of SHOW QUERIES and ADVISE: the query history, and the indexes that it suggests."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ from skipstone.statements.ddl.indexes import commands
 from skipstone.statements.results import StatementResult, report
 
 _log = logging.getLogger("skipstone")
-_QUERIES = {
+_QUERIES_COLUMNS = {
     "query": VARCHAR,
     "count": BIGINT,
     **dict.fromkeys(("total_ms", "mean_ms"), DOUBLE),
@@ -30,7 +30,7 @@ _QUERIES = {
     "sources": VARCHAR,
     "last_run": TIMESTAMPTZ,
 }
-_ADVICE = {
+_ADVICE_COLUMNS = {
     "statement": VARCHAR,
     "bytes": BIGINT,
     "queries_helped": BIGINT,
@@ -39,7 +39,7 @@ _ADVICE = {
 
 
 class _OverBudgetError(Exception):
-    """What was built is larger than was expected, and does not fit."""
+    """What was built is larger than was estimated, and exceeds the storage budget."""
 
 
 def show_queries(
@@ -53,10 +53,11 @@ def show_queries(
         )
         for each in context.query_log.shapes()
     ]  # fmt: skip
-    return report(context.engine, _QUERIES, rows)
+    return report(context.engine, _QUERIES_COLUMNS, rows)
 
 
 def advise(context: TransactionContext, statement: st.Advise, params: Params) -> StatementResult:
+    """Return the advisor's statements. With APPLY, run them, and leave out those that fail."""
     if statement.applies:
         context.check_autocommit("ADVISE ... APPLY")
     snapshot, namespace, history = context.seen, context.namespace, context.query_log.shapes()
@@ -75,7 +76,9 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
                 context.connection_state, each, tables, statement.budget
             ):
                 advice.remove(each)
-    return report(context.engine, _ADVICE, [each[: len(_ADVICE)] for each in advice])
+    return report(
+        context.engine, _ADVICE_COLUMNS, [each[: len(_ADVICE_COLUMNS)] for each in advice]
+    )
 
 
 def _apply(
@@ -84,17 +87,17 @@ def _apply(
     tables: Sequence[Table],
     budget: st.AdviceBudget,
 ) -> bool:
-    """Each in a commit of its own."""
+    """Run one piece of advice in a commit of its own. Return False if it had to be left out."""
     [statement] = parse_script(advice.statement)
 
-    def work(own: TransactionContext) -> StatementResult:
+    def work(context: TransactionContext) -> StatementResult:
         if isinstance(statement, st.Drop):
-            return drop.drop(own, statement, None)
+            return drop.drop(context, statement, None)
         if isinstance(statement, st.CreateIndex):
-            commands.create_index(own, replace(statement, is_advised=True), None)
+            commands.create_index(context, replace(statement, is_advised=True), None)
         elif isinstance(statement, st.CreateMaterializedView):
-            matviews.create(own, replace(statement, is_advised=True), None)
-        if not StorageBudget(budget, own.snapshot, tables).has([(advice.table, 0)]):
+            matviews.create(context, replace(statement, is_advised=True), None)
+        if not StorageBudget(budget, context.snapshot, tables).has([(advice.table, 0)]):
             raise _OverBudgetError("it turned out larger than the budget allows")
         return StatementResult()
 

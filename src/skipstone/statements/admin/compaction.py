@@ -1,4 +1,4 @@
-"""SHOW FILES and SHOW LAYOUTS; CHECKPOINT, OPTIMIZE and the compaction job."""
+"""Handlers of SHOW FILES, SHOW LAYOUTS, CHECKPOINT and OPTIMIZE, and `Connection.compact`."""
 
 from __future__ import annotations
 
@@ -25,16 +25,16 @@ from skipstone.sql.ast_statements import (
     ShowLayouts,
 )
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.external import catch_up_all, maintainable
-from skipstone.statements.ddl.partitions import chosen
+from skipstone.statements.ddl.external import maintainable, record_all_source_changes
+from skipstone.statements.ddl.partitions import partition_choice
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.caches.summary_files import summary_path
 
-_FILES = {
+_FILES_COLUMNS = {
     **dict.fromkeys(("layout", "cube", "partition", "path"), VARCHAR),
     **dict.fromkeys(("rows", "bytes"), BIGINT),
 }
-_LAYOUTS = {
+_LAYOUTS_COLUMNS = {
     **dict.fromkeys(("table", "layout", "order"), VARCHAR),
     **dict.fromkeys(("runs", "cubes", "files", "rows", "dead_rows", "pending_rows"), BIGINT),
     "bytes": BIGINT,
@@ -46,7 +46,15 @@ _LAYOUTS = {
 def show_files(
     context: TransactionContext, statement: ShowFiles, params: Params
 ) -> StatementResult:
-    lake, snapshot, table = context.lake, context.seen, _stored(context.namespace, statement.table)
+    """List the files of a table's layouts and summaries.
+
+    The partition of a cube with no live row is a deleted value, which not every user may see.
+    """
+    lake, snapshot, table = (
+        context.lake,
+        context.seen,
+        _stored_table(context.namespace, statement.table),
+    )
     table_data = snapshot.table_data(table)
 
     def partition_of(cube: Cube) -> str | None:
@@ -73,7 +81,7 @@ def show_files(
         for cube in table_data.own.cubes
         if (summary := table_data.summaries.get(index.id, {}).get(cube.id))
     )
-    return report(context.engine, _FILES, rows)
+    return report(context.engine, _FILES_COLUMNS, rows)
 
 
 def show_layouts(
@@ -81,16 +89,17 @@ def show_layouts(
 ) -> StatementResult:
     snapshot = context.seen
     rows = [
-        _summary(layout, snapshot.table_data(table))
+        _layout_row(layout, snapshot.table_data(table))
         for table in _tables(context, statement.table)
         for layout in snapshot.definitions.layouts(table)
     ]
-    return report(context.engine, _LAYOUTS, rows)
+    return report(context.engine, _LAYOUTS_COLUMNS, rows)
 
 
 def checkpoint(
     context: TransactionContext, statement: Checkpoint, params: Params
 ) -> StatementResult:
+    """Flush every table's log into cubes."""
     context.check_autocommit("CHECKPOINT")
     for table in context.snapshot.definitions.tables:
         context.connection_state.compactor.flush(table)
@@ -98,16 +107,17 @@ def checkpoint(
 
 
 def optimize(context: TransactionContext, statement: Optimize, params: Params) -> StatementResult:
+    """Compact tables fully, and refresh the materialized views that read them."""
     context.check_autocommit("OPTIMIZE")
     rotate_if_due(context.lake)
     tables = _tables(context, statement.table)
     for table in tables if statement.table else maintainable(context, tables):
-        catch_up_all(context, [table])
+        record_all_source_changes(context, [table])
         context.connection_state.compactor.optimize(
-            table, chosen(context.engine, table, statement.partition)
+            table, partition_choice(context.engine, table, statement.partition)
         )
     context.connection_state.auto_refresher.refresh(
-        _views(context.snapshot, tables, not statement.table), FULL
+        _views_to_refresh(context.snapshot, tables, not statement.table), FULL
     )
     return StatementResult()
 
@@ -119,7 +129,15 @@ def compact(
     partition: Mapping[str, object],
     strategy: str,
 ) -> StatementResult:
-    """A table that fails does not keep the others from their turn."""
+    """Compact tables, and refresh their materialized views. `rowcount` is the number of commits.
+
+    A table or view that fails does not stop the others. The first failure is raised at the end.
+
+    Args:
+        database: A schema, to compact only its tables.
+        name: A table, to compact only that.
+        partition: Values of that table's partition fields, to compact only such partitions.
+    """
     context.check_autocommit("Compaction")
     require_admin(context.privileges)
     if strategy not in STRATEGIES:
@@ -136,15 +154,15 @@ def compact(
     )
     commits, failures = 0, []
     for table in tables if name else maintainable(context, tables):
-        choice = chosen(context.engine, table, values)
+        choice = partition_choice(context.engine, table, values)
         try:
-            catch_up_all(context, [table])
+            record_all_source_changes(context, [table])
             commits += context.connection_state.compactor.compact(
                 table, choice, STRATEGIES[strategy]
             )
         except Error as error:
             failures.append(error)
-    for view in _views(context.snapshot, tables, not (name or database)):
+    for view in _views_to_refresh(context.snapshot, tables, not (name or database)):
         try:
             commits += context.connection_state.auto_refresher.refresh([view], STRATEGIES[strategy])
         except Error as error:
@@ -154,16 +172,16 @@ def compact(
     return StatementResult(rowcount=commits)
 
 
-def _stored(namespace: Namespace, name: Name) -> Table:
-    """A table, or the store of a materialized view."""
+def _stored_table(namespace: Namespace, name: Name) -> Table:
+    """Return the table of that name, or the backing table of the materialized view."""
     view = None if namespace.is_temporary(name) else namespace.find(name)
     if isinstance(view, View) and view.materialization and not view.store:
         raise ProgrammingError(f'Materialized view "{view.name}" has no stored rows.')
     return (isinstance(view, View) and view.store) or namespace.table(name)
 
 
-def _views(snapshot: Snapshot, tables: Sequence[Table], are_all: bool) -> list[View]:
-    """The materialized views that read these tables, or have them for their stores."""
+def _views_to_refresh(snapshot: Snapshot, tables: Sequence[Table], are_all: bool) -> list[View]:
+    """Return the materialized views that read these tables or are backed by them, or all views."""
     definitions = snapshot.definitions
     ids = {view.id for table in tables for view in definitions.views_of(table)}
     ids |= {table.id for table in tables}
@@ -173,10 +191,11 @@ def _views(snapshot: Snapshot, tables: Sequence[Table], are_all: bool) -> list[V
 def _tables(
     context: TransactionContext, name: Name | None, schema: str | None = None
 ) -> list[Table]:
+    """Return the named table; or else all tables of the schema, or all that the user may read."""
     definitions = context.snapshot.definitions
     if schema is None:
         return (
-            [_stored(context.namespace, name)]
+            [_stored_table(context.namespace, name)]
             if name
             else readable(context.privileges, definitions.tables, context.snapshot.definitions)
         )
@@ -191,7 +210,8 @@ def _tables(
     return [table for table in definitions.tables if fold_case(table.schema) == fold_case(schema)]
 
 
-def _summary(layout: Layout, table_data: TableData) -> tuple[object, ...]:
+def _layout_row(layout: Layout, table_data: TableData) -> tuple[object, ...]:
+    """Return a layout's row of SHOW LAYOUTS. Its runs are those of the partition with the most."""
     cubes = table_data.cubes(layout.id)
     partitions = ([c for c in each.cubes if c.rows] for each in cubes.partitions.values())
     runs = max(partitions, key=len, default=[])

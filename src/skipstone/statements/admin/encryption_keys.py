@@ -1,4 +1,7 @@
-"""ROTATE KEYS, REKEY and SHOW KEYS. None makes a version of the lake."""
+"""Handlers of ROTATE KEYS, ROTATE ROOT KEY, REKEY and SHOW KEYS, for an encrypted lake.
+
+None of them makes a version of the lake.
+"""
 
 from __future__ import annotations
 
@@ -20,14 +23,16 @@ from skipstone.statements.results import StatementResult, receipt, report
 from skipstone.store.crypto.root_keys import root_key
 from skipstone.table.lake import Lake
 
-_SHOWN = {
+_SHOW_COLUMNS = {
     **dict.fromkeys(("level", "name", "key_id", "state"), VARCHAR),
     **dict.fromkeys(("created", "retired"), TIMESTAMPTZ),
     "age_days": DOUBLE,
 }
+_REKEY_COLUMNS = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
 
 
 def rotate(context: TransactionContext, statement: RotateKeys, params: Params) -> StatementResult:
+    """Replace the active encryption keys of one table, or all of them, by new ones."""
     context.check_autocommit("ROTATE KEYS")
     keyring, owner_id = _keyring(context.lake), _owner_id(context.namespace, statement.table)
     count = context.lake.catalog.database.write(
@@ -39,6 +44,7 @@ def rotate(context: TransactionContext, statement: RotateKeys, params: Params) -
 def rotate_root(
     context: TransactionContext, statement: RotateRoot, params: Params
 ) -> StatementResult:
+    """Wrap the accounts' keys with a new root key, which this connection uses from then on."""
     context.check_autocommit("ROTATE ROOT KEY")
     if context.lake.account.id:
         raise ProgrammingError("The root key is the whole lake's. USE ACCOUNT default first.")
@@ -56,15 +62,12 @@ def rotate_root(
     return StatementResult()
 
 
-_REKEYED = dict.fromkeys(("files", "bytes", "keys_destroyed"), BIGINT)
-
-
 def run_rekey(context: TransactionContext, statement: Rekey, params: Params) -> StatementResult:
     context.check_autocommit("REKEY")
     done = rekey.rekey(
         context.lake, _keyring(context.lake), _owner_id(context.namespace, statement.table)
     )
-    return receipt(context.engine, _REKEYED, done)
+    return receipt(context.engine, _REKEY_COLUMNS, done)
 
 
 def show(context: TransactionContext, statement: ShowKeys, params: Params) -> StatementResult:
@@ -76,7 +79,9 @@ def show(context: TransactionContext, statement: ShowKeys, params: Params) -> St
         name = context.lake.account.name if key.owner_id == ACCOUNT else owner and owner.name
         state, age = "retired" if key.retired else "active", (now() - key.created) / 86_400e6
         rows.append((level, name, key.id, state, key.created, key.retired, round(age, 3)))
-    return report(context.engine, _SHOWN, sorted(rows, key=lambda row: (row[0], row[1] or "")))
+    return report(
+        context.engine, _SHOW_COLUMNS, sorted(rows, key=lambda row: (row[0], row[1] or ""))
+    )
 
 
 def _keyring(lake: Lake) -> Keyring:
@@ -86,4 +91,5 @@ def _keyring(lake: Lake) -> Keyring:
 
 
 def _owner_id(namespace: Namespace, name: Name | None) -> str | None:
+    """Return the id under which a table or view owns encryption keys. None if none is named."""
     return (namespace.find(name) or namespace.table(name)).id if name else None

@@ -1,4 +1,7 @@
-"""PUBLISH, UNPUBLISH and SHOW PUBLICATIONS. None makes a version of the lake."""
+"""Handlers of PUBLISH, UNPUBLISH and SHOW PUBLICATIONS, which offer tables as Iceberg.
+
+None of them makes a version of the lake, apart from the flush that PUBLISH starts with.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ from skipstone.statements.results import StatementResult, report
 from skipstone.store.backend.base import data_folder
 from skipstone.table.lake import Lake
 
-_SHOWN = {
+_SHOW_COLUMNS = {
     **dict.fromkeys(("table", "schema", "metadata_location"), VARCHAR),
     **dict.fromkeys(("snapshots", "rows"), BIGINT),
     "time": TIMESTAMPTZ,
@@ -29,6 +32,10 @@ _SHOWN = {
 
 
 def publish(context: TransactionContext, statement: Publish, params: Params) -> StatementResult:
+    """Flush the table's log, and publish its current rows as a new Iceberg snapshot.
+
+    The new folder is discarded after a failure, unless the catalog may have recorded it.
+    """
     context.check_autocommit("PUBLISH")
     if context.lake.catalog.database.keyring:
         raise NotSupportedError(
@@ -45,7 +52,7 @@ def publish(context: TransactionContext, statement: Publish, params: Params) -> 
     last = published[table.id][-1] if table.id in published else None
     folder_id = new_id()
     try:
-        new, folder_ids = _write(
+        new, folder_ids = _write_snapshot(
             context.lake, context.engine, context.snapshot, table, last, folder_id
         )
     except BaseException:
@@ -66,20 +73,20 @@ def publish(context: TransactionContext, statement: Publish, params: Params) -> 
 
 
 def unpublish(context: TransactionContext, statement: Unpublish, params: Params) -> StatementResult:
-    """Also of a table that has been dropped. The next VACUUM may take the files."""
+    """Withdraw a table's publication, even if it was dropped. VACUUM may then delete the files."""
     context.check_autocommit("UNPUBLISH")
     namespace, name = context.namespace, statement.table
     wanted = (
         fold_case(namespace.schema_for_new(name) if len(name) == 1 else name[-2]),
         fold_case(name[-1]),
     )
-    table, standing = namespace.find(name), context.snapshot.definitions.by_id
+    table, existing = namespace.find(name), context.snapshot.definitions.by_id
     ids = [
         id_
         for id_, (*_, last) in _published(context.lake).items()
         if (table and id_ == table.id)
         or (
-            id_ not in standing
+            id_ not in existing
             and (fold_case(last.table_schema), fold_case(last.table_name)) == wanted
         )
     ]
@@ -96,21 +103,22 @@ def show(
     context: TransactionContext, statement: ShowPublications, params: Params
 ) -> StatementResult:
     rows = []
-    for id_, kept in _published(context.lake).items():
-        last, table = kept[-1], context.snapshot.definitions.table(id_)
+    for id_, retained in _published(context.lake).items():
+        last, table = retained[-1], context.snapshot.definitions.table(id_)
         names = (table.name, table.schema) if table else (last.table_name, last.table_schema)
         location = context.lake.store.show(metadata_path(last))
         count = int(last.snapshot["summary"]["total-records"])
-        rows.append((*names, location, len(kept), count, last.time))
-    return report(context.engine, _SHOWN, sorted(rows))
+        rows.append((*names, location, len(retained), count, last.time))
+    return report(context.engine, _SHOW_COLUMNS, sorted(rows))
 
 
 def _published(lake: Lake) -> dict[str, list[Publication]]:
+    """Return the retained publications of each table, oldest first, by the table's id."""
     with lake.catalog.database.connect() as connection:
         return publications.read(connection)
 
 
-def _write(
+def _write_snapshot(
     lake: Lake,
     engine: Engine,
     snapshot: Snapshot,
@@ -118,7 +126,7 @@ def _write(
     last: Publication | None,
     folder_id: str,
 ) -> tuple[Publication, set[str]]:
-    """With the ids of the folders whose files it has."""
+    """Write an Iceberg snapshot durably. Return it, and the ids of the folders that it reads."""
     from skipstone.interop.publishing.snapshot import SnapshotWriter
 
     folder = data_folder(folder_id)

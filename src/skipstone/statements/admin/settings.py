@@ -1,4 +1,8 @@
-"""SET, RESET and USE. They hold for one connection."""
+"""The handler of SET, RESET and USE. A setting holds for one connection.
+
+Skipstone has a few settings of its own, and ignores Hive's. One of DuckDB's is applied to all of
+the connection's cursors if it is known to be safe. Any other may only be set to the value it has.
+"""
 
 from contextlib import suppress
 from typing import TypeVar
@@ -29,8 +33,8 @@ from skipstone.store.protected_paths import checked_destination
 
 Choice = TypeVar("Choice", UseIndexes, Distribute)
 
-OWN = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
-_SPELLINGS = {
+SKIPSTONE_SETTINGS = ("use_indexes", "query_history", "warehouse", "distribute", "steal_files")
+_CANONICAL_VALUES = {
     **dict.fromkeys(("true", "t", "yes", "y", "on", "1"), "true"),
     **dict.fromkeys(("false", "f", "no", "n", "off", "0"), "false"),
     "null": "",
@@ -52,40 +56,52 @@ def set_option(context: TransactionContext, statement: Set, params: Params) -> S
     elif name == "steal_files":
         context.connection_state.compute.steals_files = _is_on(statement)
     elif not name.startswith(hive.SETTINGS):
-        with context.mirrored.at_home("") as home:  # USE needs to see the transaction's schemas
+        with context.mirrored.at_home(
+            ""
+        ) as session_cursor:  # USE needs to see the transaction's schemas
             if name in CHANGEABLE or _is_harmless_sink(statement):
-                _change(context, home, statement)
+                _apply_duckdb_setting(context, session_cursor, statement)
             else:
-                _check_unchanged(home, statement)
+                _check_unchanged(session_cursor, statement)
     return StatementResult()
 
 
 def _is_harmless_sink(statement: Set) -> bool:
+    """Whether the statement sends DuckDB's log to a destination that is allowed."""
     return statement.name in LOG_SINKS and (statement.value or "memory").lower() in HARMLESS_SINKS
 
 
-def _change(context: TransactionContext, home: EngineCursor, statement: Set) -> None:
-    """Every cursor repeats the statement, so it must give each the same value."""
+def _apply_duckdb_setting(
+    context: TransactionContext, session_cursor: EngineCursor, statement: Set
+) -> None:
+    """Apply one of DuckDB's settings to the connection.
+
+    Every cursor repeats the statement, and must get the same value. So an expression that calls a
+    function is evaluated once, here.
+    """
     name, text, value = ALIASES.get(statement.name, statement.name), statement.text, statement.value
     is_folder = name == "temp_directory"
     if statement.expression and (is_folder or words_in(statement.expression).calls):
-        [(type_, value)] = home.evaluate([f"({statement.expression})"], None)
+        [(type_, value)] = session_cursor.evaluate([f"({statement.expression})"], None)
         constant = "NULL" if value is None else f"CAST({literal(value)} AS {type_})"
         text = f"SET {statement.scope} {identifier(name)} = {constant}"
     if is_folder and value:
         folder = checked_destination(value, only_adds=True)
         text = f"SET {statement.scope} {name} = {literal(folder)}"
-    is_of_path = name in ("search_path", "schema")
+    is_search_path = name in ("search_path", "schema")
     context.engine.apply_setting(name, text, is_reset=statement.value is None)
     if name == "warnings_as_errors":
         _check_new_cursors(context.engine, name)
-    if not (is_of_path or is_folder):
-        _keep_scopes_alike(context.engine, home, name)
-    context.planner_state.reread_settings(home, is_of_path)
+    if not (is_search_path or is_folder):
+        _keep_scopes_alike(context.engine, session_cursor, name)
+    context.planner_state.reread_settings(session_cursor, is_search_path)
 
 
 def _check_new_cursors(engine: Engine, name: str) -> None:
-    """Undo the setting if it makes an error of the deprecated ones that each new cursor repeats."""
+    """Undo the setting if no new cursor can be opened under it.
+
+    Each new cursor repeats the earlier settings, and `warnings_as_errors` fails a deprecated one.
+    """
     try:
         with engine.cursor():
             pass
@@ -94,30 +110,30 @@ def _check_new_cursors(engine: Engine, name: str) -> None:
         raise NotSupportedError(f'"{name}" cannot be set just now. {error}') from None
 
 
-def _keep_scopes_alike(engine: Engine, home: EngineCursor, name: str) -> None:
-    """SET GLOBAL leaves a session's own value in force, which new cursors would not get."""
-    own = _current(home, name)
+def _keep_scopes_alike(engine: Engine, session_cursor: EngineCursor, name: str) -> None:
+    """Give new cursors the session cursor's value, which a SET GLOBAL may have left in force."""
+    own = _current(session_cursor, name)
     with engine.cursor() as cursor:
         is_alike = _current(cursor, name) == own
     if not is_alike and own is not None:
         engine.apply_setting(name, f"SET SESSION {identifier(name)} = {literal(own)}")
 
 
-def _check_unchanged(home: EngineCursor, statement: Set) -> None:
+def _check_unchanged(session_cursor: EngineCursor, statement: Set) -> None:
     """Accept RESET, and a SET of the value that the setting already has."""
     name, value = statement.name, statement.value
     try:
-        current = _current(home, name)
+        current = _current(session_cursor, name)
     except ProgrammingError as error:
-        if hint := did_you_mean(name, OWN):
+        if hint := did_you_mean(name, SKIPSTONE_SETTINGS):
             raise ProgrammingError(f'Unknown setting "{name}".{hint}') from error
         raise
     if value is None:
         return
     if statement.expression:
-        [(_, value)] = home.evaluate([f"({statement.expression})"], None)
+        [(_, value)] = session_cursor.evaluate([f"({statement.expression})"], None)
     if name in ADVISORY:
-        home.run(f"SELECT cast_to_type(?, current_setting({literal(name)}))", [value])
+        session_cursor.run(f"SELECT cast_to_type(?, current_setting({literal(name)}))", [value])
     elif _comparable(value) != _comparable(current):
         raise NotSupportedError(
             f'The setting "{name}" cannot be changed from {literal(current or "")}. '
@@ -126,19 +142,18 @@ def _check_unchanged(home: EngineCursor, statement: Set) -> None:
 
 
 def _current(cursor: EngineCursor, name: str) -> str | None:
-    value: str | None = cursor.run(f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)")[0][
-        0
-    ]
+    query = f"SELECT CAST(current_setting({literal(name)}) AS VARCHAR)"
+    value: str | None = cursor.run(query)[0][0]
     return value
 
 
 def _comparable(value: str | None) -> object:
-    """One form for a value's spellings, such as `off` and `false`, or `16MiB` and `16.0 MiB`."""
+    """Return one form for equal values, such as `off` and `false`, or `16MiB` and `16.0 MiB`."""
     text = (value or "").lower()
     if text.endswith("b"):
         with suppress(ProgrammingError):
             return size_in_bytes("", text)
-    return _SPELLINGS.get(text, text)
+    return _CANONICAL_VALUES.get(text, text)
 
 
 def _is_on(statement: Set) -> bool:

@@ -1,4 +1,7 @@
-"""SHOW HISTORY, CLONE, RESTORE, UNDROP and VACUUM. None writes a row: files are shared."""
+"""Handlers of SHOW HISTORY, CLONE, RESTORE, UNDROP and VACUUM.
+
+None of them copies a table's rows: a clone or a restored table shares the files that exist.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +29,12 @@ from skipstone.sql.lexer.parameters import by_name
 from skipstone.sql.parser.clauses import without_query
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import creation, occupant
-from skipstone.statements.ddl.replace_table import create_from_parts, start_generation
+from skipstone.statements.ddl.common import check_name_available, creation_change
+from skipstone.statements.ddl.replace_table import create_from_entries, start_generation
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake
 
-_HISTORY = {
+_HISTORY_COLUMNS = {
     "version": BIGINT,
     "time": TIMESTAMPTZ,
     "operation": VARCHAR,
@@ -56,61 +59,67 @@ def show_history(
             )
         }
         lines = [line for line in lines if line["owner_id"] in known]
-    keys = ["name" if column == "table" else column for column in _HISTORY]
-    return report(context.engine, _HISTORY, [[line[key] for key in keys] for line in lines])
+    keys = ["name" if column == "table" else column for column in _HISTORY_COLUMNS]
+    return report(context.engine, _HISTORY_COLUMNS, [[line[key] for key in keys] for line in lines])
 
 
 def clone(context: TransactionContext, statement: CloneTable, params: Params) -> StatementResult:
-    """With the source's indexes. A table that it replaces keeps its history and its grants."""
+    """Create a table that shares the files and has the indexes of another, at some version.
+
+    A table that the clone replaces keeps its history and its grants.
+    """
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
-    old = occupant(context.snapshot, schema, name, "table", *flags)
+    old = check_name_available(context.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
-    source, snapshot = _at(context, statement.source, statement.moment, params)
+    source, snapshot = _table_at(context, statement.source, statement.moment, params)
     context.has_read(source)
     table = replace(source, id=new_id(), schema=schema, name=name, generation=new_id())
-    parts = _still_kept(context.lake, snapshot.parts_of(source)[1:])
-    create_from_parts(context, "CLONE", context.owning(table), parts, old)
+    entries = _still_retained(context.lake, snapshot.parts_of(source)[1:])
+    create_from_entries(context, "CLONE", context.owning(table), entries, old)
     return StatementResult()
 
 
 def restore(context: TransactionContext, statement: Restore, params: Params) -> StatementResult:
-    """Rows, columns and their arrangement go back. The name, properties and indexes stay."""
+    """Take a table's rows, columns, primary key, partitions and order back to an earlier version.
+
+    Its name, properties and indexes stay as they are.
+    """
     context.transaction.check_writable()
     table = context.namespace.table(statement.table)
     table = context.snapshot.definitions.table(table.id) or table  # as stored, if it is external
-    then, snapshot = _at(context, statement.table, statement.moment, params)
+    then, snapshot = _table_at(context, statement.table, statement.moment, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
     new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
-    start_generation(
-        context,
-        "RESTORE",
-        table,
-        new,
-        parts=_still_kept(context.lake, snapshot.table_data(then).parts()),
-    )
+    entries = _still_retained(context.lake, snapshot.table_data(then).parts())
+    start_generation(context, "RESTORE", table, new, entries=entries)
     return StatementResult()
 
 
 def undrop(context: TransactionContext, statement: Undrop, params: Params) -> StatementResult:
+    """Bring back the table that was last dropped under the name, even in this transaction."""
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.table), statement.table[-1]
-    if other := occupant(context.snapshot, schema, name, "table", if_not_exists=True):
+    if other := check_name_available(context.snapshot, schema, name, "table", if_not_exists=True):
         raise ProgrammingError(f'The name "{other.name}" is in use. Rename what has it first.')
-    table, parts = _dropped(context, statement.table)
+    table, entries = _last_dropped(context, statement.table)
     history, began = context.lake.catalog.history, context.transaction.base.version
-    if is_own := any(table is each for each, _ in context.dropped):
-        # Its parts may be older than those that others' maintenance is working from.
+    if was_dropped_here := any(table is each for each, _ in context.dropped):
+        # Its entries may be older than those that a concurrent compaction is working from.
         table = replace(table, generation=new_id())
 
-    def step(snapshot: Snapshot) -> Change:
-        if snapshot.version > began and not is_own and history.last_change(table.id) > began:
+    def pending_op(snapshot: Snapshot) -> Change:
+        if (
+            snapshot.version > began
+            and not was_dropped_here
+            and history.last_change(table.id) > began
+        ):
             raise ConflictError(f'Another transaction has brought "{table.name}" back meanwhile.')
-        return creation(snapshot, "UNDROP TABLE", table, parts)
+        return creation_change(snapshot, "UNDROP TABLE", table, entries)
 
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
     return StatementResult()
 
 
@@ -120,31 +129,36 @@ def run_vacuum(context: TransactionContext, statement: Vacuum, params: Params) -
     table_id = table.id if table else None
     if not statement.dry_run:
         context.connection_state.auto_refresher.before_vacuum()
-        if statement.retention is not None:  # the history's examples have values too
+        if statement.retention is not None:  # the query history's examples hold values too
             context.query_log.forget(
-                statement.retention, partial(_is_about, context.snapshot, table) if table else None
+                statement.retention,
+                partial(_may_have_read, context.snapshot, table) if table else None,
             )
     sizes = vacuum(context.lake, table_id, statement.retention, statement.dry_run)
     rows = [(context.lake.shown(path), size) for path, size in sizes.items()]
     return report(context.engine, {"path": VARCHAR, "bytes": BIGINT}, rows)
 
 
-def _is_about(snapshot: Snapshot, table: Relation, shape: QueryStats) -> bool:
-    """In doubt it is, since it may have read an index that is gone."""
+def _may_have_read(snapshot: Snapshot, table: Relation, query: QueryStats) -> bool:
+    """Whether a query of the history may have read the table.
+
+    If what it read is no longer all defined, as with a dropped index, naming the table is enough.
+    """
     definitions = snapshot.definitions
     ids = {table.id}
     if isinstance(table, Table):
         ids.update(index.id for index in definitions.indexes(table))
         ids.update(view.id for view in definitions.views_of(table))
-    if not ids.isdisjoint(shape.sources):
+    if not ids.isdisjoint(query.sources):
         return True
-    is_placed = shape.sources and shape.sources.keys() <= definitions.by_id.keys()
-    return not is_placed and fold_case(table.name) in words_in(shape.text).names
+    are_sources_known = query.sources and query.sources.keys() <= definitions.by_id.keys()
+    return not are_sources_known and fold_case(table.name) in words_in(query.text).names
 
 
-def _at(
+def _table_at(
     context: TransactionContext, name: Name, moment: AtClause | None, params: Params
 ) -> TableVersion:
+    """Return the table and its snapshot at the moment of an AT clause, or now if there is none."""
     table = context.namespace.table(name)
     text, values = by_name(without_query(moment.value, "A version") if moment else "", params)
     if moment is None:
@@ -155,34 +169,40 @@ def _at(
         return context.reader.versions(constants).at(table, moment.unit, operand)
 
 
-def _still_kept(lake: Lake, parts: Iterable[MetadataEntry]) -> list[MetadataEntry]:
-    """VACUUM does not retain the summaries of a dropped index. Maintenance makes them again."""
+def _still_retained(lake: Lake, entries: Iterable[MetadataEntry]) -> list[MetadataEntry]:
+    """Return the entries without the summaries that VACUUM has deleted.
+
+    VACUUM does not retain the summaries of a dropped index. Maintenance builds them again.
+    """
     is_kept = lake.catalog.folder
-    return [part for part in parts if not isinstance(part, Summary) or is_kept(part.id)[0]]
+    return [entry for entry in entries if not isinstance(entry, Summary) or is_kept(entry.id)[0]]
 
 
 def _known_table(context: TransactionContext, name: Name) -> Table:
-    """The table or stored view of that name or, if there is none, the last one dropped."""
+    """Return the table or backing table of that name or, if there is none, the last one dropped."""
     found = context.namespace.find(name)
     if isinstance(found, View) and found.store:
         return found.store
     if found is None:
         with suppress(ProgrammingError):
-            return _dropped(context, name)[0]
+            return _last_dropped(context, name)[0]
     return context.namespace.table(name)
 
 
-def _dropped(context: TransactionContext, name: Name) -> tuple[Table, Sequence[MetadataEntry]]:
-    """The last table to be dropped under that name, with its parts."""
+def _last_dropped(context: TransactionContext, name: Name) -> tuple[Table, Sequence[MetadataEntry]]:
+    """Return the last table to be dropped under that name, with its metadata entries.
+
+    Of the tables that earlier transactions dropped, a remote user finds only those that they own.
+    """
     wanted = fold_case(context.namespace.schema_for_new(name)), fold_case(name[-1])
 
     def is_wanted(table: Table) -> bool:
         is_gone = table.id not in context.snapshot.definitions.by_id
         return is_gone and (fold_case(table.schema), fold_case(table.name)) == wanted
 
-    for table, parts in reversed(context.dropped):
+    for table, entries in reversed(context.dropped):
         if is_wanted(table):
-            return table, parts
+            return table, entries
     history = context.lake.catalog.history
     dropped = list(history.dropped_tables(context.transaction.base))
     dropped = [
@@ -191,7 +211,7 @@ def _dropped(context: TransactionContext, name: Name) -> tuple[Table, Sequence[M
     for table, version in dropped:
         snapshot = history.table_at(table.id, version) if is_wanted(table) else None
         if snapshot and snapshot.definitions.table(table.id):
-            return table, _still_kept(context.lake, snapshot.parts_of(table)[1:])
+            return table, _still_retained(context.lake, snapshot.parts_of(table)[1:])
     hint = did_you_mean(name[-1], (table.name for table, _ in dropped))
     raise ProgrammingError(
         f'No table "{".".join(name)}" has been dropped, or VACUUM has removed it since.{hint}'

@@ -1,4 +1,4 @@
-"""SHOW USAGE. Days are those of UTC."""
+"""The handler of SHOW USAGE: compute time, bytes scanned and bytes stored, by day in UTC."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _COLUMNS = {
 def show_usage(
     context: TransactionContext, statement: ShowUsage, params: Params
 ) -> StatementResult:
-    """In the default account, the lake's owner sees all accounts."""
+    """Report on this account. In the default account, the lake's owner sees all accounts."""
     context.connection_state.compute.record()
     context.query_log.store()
     if context.privileges or context.lake.account.id:
@@ -40,22 +40,26 @@ def show_usage(
 
 
 def _rows(lake: SharedLake) -> Iterator[tuple[object, ...]]:
-    """For each day: one for each warehouse, and then one for the statements themselves."""
+    """Yield, for each day, a row for each warehouse that ran, and then one for the statements."""
     with lake.catalog.database.connect() as connection:
-        shifts, days = warehouses.shifts_after(connection, 0), usage.read(connection)
-    today, working = int(time.time() // DAY_SECONDS), defaultdict[tuple[int, str], float](float)
-    for shift in shifts:
-        for day, length in _by_day(shift.started, min(shift.ends, time.time())):
-            working[day, shift.warehouse] += length
+        uptimes, days = warehouses.shifts_after(connection, 0), usage.read(connection)
+    today, worker_seconds = (
+        int(time.time() // DAY_SECONDS),
+        defaultdict[tuple[int, str], float](float),
+    )
+    for uptime in uptimes:
+        for day, length in _by_day(uptime.started, min(uptime.ends, time.time())):
+            worker_seconds[day, uptime.warehouse] += length
     stored = sum(sum(each.sizes.values()) for each in lake.store.place.folders(None).values())
-    for day in sorted({today, *days, *(day for day, _ in working)}):
+    for day in sorted({today, *days, *(day for day, _ in worker_seconds)}):
         start = lake.account.name, dt.date(1970, 1, 1) + dt.timedelta(day)
-        for name in sorted(name for other, name in working if other == day):
-            yield *start, name, round(working[day, name], 3), None, None
+        for name in sorted(name for other, name in worker_seconds if other == day):
+            yield *start, name, round(worker_seconds[day, name], 3), None, None
         seconds, scanned = days.get(day, Usage())
         yield *start, None, round(seconds, 3), scanned, stored if day == today else None
 
 
 def _by_day(start: float, end: float) -> Iterator[tuple[int, float]]:
+    """Split an interval of Unix time at midnights. Yield each day's number and its seconds."""
     for day in range(int(start // DAY_SECONDS), math.ceil(end / DAY_SECONDS)):
         yield day, max(0, min(end, (day + 1) * DAY_SECONDS) - max(start, day * DAY_SECONDS))

@@ -1,4 +1,7 @@
-"""The statements of virtual warehouses. They take effect at once, and make no version."""
+"""Handlers of the statements on warehouses, the named pools of workers that run large jobs.
+
+They take effect at once, and make no version of the lake.
+"""
 
 from __future__ import annotations
 
@@ -41,8 +44,8 @@ def create(
         return old
 
     context.check_autocommit("CREATE WAREHOUSE")
-    new = _with(Warehouse(new_id(), statement.name), statement.options)
-    if statement.or_replace and (old := _all(context.lake).get(fold_case(new.name))):
+    new = _with_options(Warehouse(new_id(), statement.name), statement.options)
+    if statement.or_replace and (old := _all_warehouses(context.lake).get(fold_case(new.name))):
         _find_workers(context, old)
     if replaced := context.lake.catalog.database.write(work):
         context.connection_state.compute.dismiss(replaced, 0, is_dropped=True)
@@ -52,8 +55,10 @@ def create(
 def alter(
     context: TransactionContext, statement: st.AlterWarehouse, params: Params
 ) -> StatementResult:
+    """Resume, suspend or resize a warehouse. A running one grows only if the cluster has room."""
+
     def work(connection: CatalogConnection) -> Warehouse:
-        changed = _with(warehouses.named(connection, statement.name), statement.options)
+        changed = _with_options(warehouses.named(connection, statement.name), statement.options)
         warehouses.put(connection, changed)
         return changed
 
@@ -66,7 +71,7 @@ def alter(
         compute.find_workers(must=True)
         compute.dismiss(warehouse, 0)
         return StatementResult()
-    wanted = _with(warehouse, statement.options)
+    wanted = _with_options(warehouse, statement.options)
     is_running = _find_workers(context, warehouse) and compute.has_cluster
     grows = (
         is_running and wanted.workers > warehouse.workers and wanted.threads == warehouse.threads
@@ -85,7 +90,7 @@ def drop(
 ) -> StatementResult:
     context.check_autocommit("DROP WAREHOUSE")
     compute = context.connection_state.compute
-    if statement.if_exists and fold_case(statement.name) not in _all(context.lake):
+    if statement.if_exists and fold_case(statement.name) not in _all_warehouses(context.lake):
         return StatementResult()
     warehouse = _named(context.lake, statement.name)
     _find_workers(context, warehouse)
@@ -97,6 +102,7 @@ def drop(
 
 
 def use(context: TransactionContext, name: str | None) -> None:
+    """Make the connection send its large jobs to the warehouse, or with None, to none."""
     if name is not None:
         name = usable(context.lake, context.privileges, name).name
         require("ray")
@@ -104,8 +110,9 @@ def use(context: TransactionContext, name: str | None) -> None:
 
 
 def usable(lake: Lake, privileges: UserPrivileges | None, name: str) -> Warehouse:
-    if privileges and not privileges.is_admin:  # who is to get no hint either
-        found = _all(lake).get(fold_case(name))
+    """Return the warehouse of that name, if the user has USAGE of it."""
+    if privileges and not privileges.is_admin:  # no hint may reveal other warehouses
+        found = _all_warehouses(lake).get(fold_case(name))
         if found is None or not _may_use(privileges, found):
             raise refusal(privileges, f'USAGE of a warehouse "{name}"')
         return found
@@ -123,34 +130,41 @@ def show(
         "name": VARCHAR, "state": VARCHAR, "size": VARCHAR, "workers": BIGINT, "running": BIGINT,
         "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
     }  # fmt: skip
-    running, current = _running(context), fold_case(context.connection_state.compute.name or "")
+    running, current = (
+        _running_workers(context),
+        fold_case(context.connection_state.compute.name or ""),
+    )
     rows = [
         (
             each.name, "running" if running[each.id] else "suspended", each.size, each.workers,
             running[each.id], each.threads, each.auto_suspend, key == current,
         )
-        for key, each in _all(context.lake).items()
+        for key, each in _all_warehouses(context.lake).items()
         if _may_use(context.privileges, each)
     ]  # fmt: skip
     return report(context.engine, columns, rows)
 
 
 def _find_workers(context: TransactionContext, warehouse: Warehouse) -> bool:
-    """Whether it is running. If so, a Ray that is out of reach fails before anything changes."""
-    is_running = _running(context)[warehouse.id] > 0
+    """Join the Ray cluster if there is one, and return whether the warehouse is running.
+
+    If it is running, a cluster that is out of reach fails the statement before anything changes.
+    """
+    is_running = _running_workers(context)[warehouse.id] > 0
     context.connection_state.compute.find_workers(must=is_running)
     return is_running
 
 
-def _running(context: TransactionContext) -> Counter[str]:
-    """The workers, by their warehouse's id."""
+def _running_workers(context: TransactionContext) -> Counter[str]:
+    """Return the number of running workers, by their warehouse's id."""
     context.connection_state.compute.record()
     with context.lake.catalog.database.connect() as connection:
-        shifts = warehouses.shifts_after(connection, time.time())
-    return Counter(each.warehouse_id for each in shifts)
+        uptimes = warehouses.shifts_after(connection, time.time())
+    return Counter(each.warehouse_id for each in uptimes)
 
 
-def _all(lake: Lake) -> dict[str, Warehouse]:
+def _all_warehouses(lake: Lake) -> dict[str, Warehouse]:
+    """Return all warehouses, by their case-folded names."""
     with lake.catalog.database.connect() as connection:
         return warehouses.read(connection)
 
@@ -160,7 +174,7 @@ def _named(lake: Lake, name: str) -> Warehouse:
         return warehouses.named(connection, name)
 
 
-def _with(warehouse: Warehouse, options: st.Options) -> Warehouse:
+def _with_options(warehouse: Warehouse, options: st.Options) -> Warehouse:
     for name, value in options.items():
         if name not in _OPTIONS:
             raise ProgrammingError(

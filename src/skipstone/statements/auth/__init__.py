@@ -1,1 +1,6 @@
-"""Who may do what."""
+"""Users, roles and privileges: the statements that manage them, and the checks on remote users.
+
+Start with `permissions`, which has the rule for each kind of statement. It calls
+`function_allowlist` and `name_hijacking`. `accounts` and `grants` are handlers. SELECT on a table
+is checked elsewhere, by `read/visibility.py`.
+"""

@@ -1,4 +1,7 @@
-"""Accounts, users and roles. These statements take effect at once, and make no version."""
+"""Handlers of the statements on accounts, users and roles.
+
+They take effect at once, outside any transaction, and make no version of the lake.
+"""
 
 from __future__ import annotations
 
@@ -54,6 +57,7 @@ def drop_account(
 def show_accounts(
     context: TransactionContext, statement: ac.ShowAccounts, params: Params
 ) -> StatementResult:
+    """List all accounts for the lake's owner, and only the current one for a remote user."""
     accounts = [current := context.lake.account]
     if context.privileges is None:
         with _tenancy(context) as tenancy:
@@ -65,39 +69,39 @@ def show_accounts(
 def create_principal(
     context: TransactionContext, statement: ac.CreatePrincipal, params: Params
 ) -> StatementResult:
-    def change(amendment: PrincipalEditor) -> None:
-        if amendment.acl.find(statement.kind, statement.name) is None:
-            amendment.put(Principal(new_id(), statement.name, password_hash))
+    def change(editor: PrincipalEditor) -> None:
+        if editor.acl.find(statement.kind, statement.name) is None:
+            editor.put(Principal(new_id(), statement.name, password_hash))
         elif not statement.if_not_exists:
             raise ProgrammingError(f'{statement.kind.title()} "{statement.name}" already exists.')
 
     _check_name(statement.name)
     password_hash = None if statement.password is None else passwords.hash_of(statement.password)
-    return _amend(context, "CREATE", statement, change)
+    return _edit_principals(context, "CREATE", statement, change)
 
 
 def set_password(
     context: TransactionContext, statement: ac.SetPassword, params: Params
 ) -> StatementResult:
-    def change(amendment: PrincipalEditor) -> None:
-        user = named(amendment.acl, "user", statement.name)
-        amendment.put(user._replace(password_hash=password_hash))
+    def change(editor: PrincipalEditor) -> None:
+        user = principal_named(editor.acl, "user", statement.name)
+        editor.put(user._replace(password_hash=password_hash))
 
     password_hash = passwords.hash_of(statement.password)
-    return _amend(context, "ALTER", statement, change)
+    return _edit_principals(context, "ALTER", statement, change)
 
 
 def drop_principal(
     context: TransactionContext, statement: ac.DropPrincipal, params: Params
 ) -> StatementResult:
-    def change(amendment: PrincipalEditor) -> None:
-        acl = amendment.acl
+    def change(editor: PrincipalEditor) -> None:
+        acl = editor.acl
         if acl.find(statement.kind, statement.name) == ADMIN:
             raise ProgrammingError('The role "admin" cannot be dropped.')
         if acl.find(statement.kind, statement.name) or not statement.if_exists:
-            amendment.drop(named(acl, statement.kind, statement.name))
+            editor.drop(principal_named(acl, statement.kind, statement.name))
 
-    return _amend(context, "DROP", statement, change)
+    return _edit_principals(context, "DROP", statement, change)
 
 
 def show_principals(
@@ -112,30 +116,36 @@ def show_principals(
     return report(context.engine, {"name": VARCHAR, "roles": VARCHAR}, sorted(rows))
 
 
-def named(acl: AccessControlList, kind: str, name: str) -> Principal:
+def principal_named(acl: AccessControlList, kind: str, name: str) -> Principal:
+    """Return the user or role of that name, or raise with a suggestion."""
     if (found := acl.find(kind, name)) is None:
         hint = did_you_mean(name, (e.name for e in acl.by_id.values() if e.kind == kind))
         raise ProgrammingError(f'{kind.title()} "{name}" does not exist.{hint}')
     return found
 
 
-def _amend(
+def _edit_principals(
     context: TransactionContext,
     verb: str,
     statement: ac.PrincipalStatement,
     change: Callable[[PrincipalEditor], None],
 ) -> StatementResult:
+    """Change the users and roles of the account that the statement names, or else this one."""
     context.check_autocommit(f"{verb} {statement.kind.upper()}")
     if fold_case(statement.account or "") in ("", fold_case(context.lake.account.name)):
         context.lake.catalog.principal_store.amend(change)
         return StatementResult()
-    with _tenancy(context) as all_, all_.visiting(all_.named(statement.account or "")) as lake:
+    with (
+        _tenancy(context) as tenancy,
+        tenancy.visiting(tenancy.named(statement.account or "")) as lake,
+    ):
         lake.catalog.principal_store.amend(change)
     return StatementResult()
 
 
 @contextmanager
 def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
+    """Yield the lake's accounts. They are listed in the default account, which may need opening."""
     assert context.privileges is None
     if not context.lake.account.id:
         yield Tenancy(context.lake.shared)
@@ -145,7 +155,7 @@ def _tenancy(context: TransactionContext) -> Iterator[Tenancy]:
 
 
 def _check_name(name: str) -> None:
-    """A login is account/user, and a colon would end it."""
+    """Refuse a name that cannot be part of a login: that is account/user, and a colon ends it."""
     if len(name) > _LONGEST_NAME or {*"/:\n\t"} & {*name} or printable(name) != name:
         raise ProgrammingError(
             f"The name of an account, user or role has at most {_LONGEST_NAME} characters, and no "

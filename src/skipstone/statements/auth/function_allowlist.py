@@ -1,6 +1,8 @@
-"""Refuses a remote user's text if it could name the server's files, or the engine's insides.
+"""Refuses a remote user's SQL if it could reach the server's files or DuckDB's internals.
 
-Table functions pass by a list. Every part of a statement is screened, defaults and views too.
+A table function is refused unless it is on the allowlist. A few scalar functions and system views
+are refused by name. The check works on tokens, so it covers every part of a statement, including
+column defaults and the text of views.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ _ALLOWED_IN_FROM = frozenset({
     "pragma_collations", "pragma_table_info", "pragma_version", "repeat_row", "summary",
     "test_all_types", "unnest",
 })  # fmt: skip
-# They run SQL that is a value, cannot be interrupted, or show paths and bounds.
+# Each runs SQL that is given as a value, cannot be interrupted, or reveals paths or statistics.
 _REFUSED_CALLS = frozenset({
     "current_query", "current_setting", "json_serialize_plan", "pg_get_viewdef", "pg_sleep",
     "sleep_ms", "stats", "write_log",
@@ -36,7 +38,8 @@ _IS_REFUSED_NAME = re.compile(_REFUSED_NAMES).fullmatch
 _END = Token("end", "", 0)
 
 
-def screen(engine: Engine, text: str) -> None:
+def check_allowed(engine: Engine, text: str) -> None:
+    """Raise an AccessError if the text has a function or a name that remote users may not use."""
     calls, suspects = _refused(engine.functions())
     if not suspects.search(text.lower()):
         return
@@ -51,12 +54,12 @@ def screen(engine: Engine, text: str) -> None:
             raise AccessError(f"A remote user cannot use {name}. See information_schema.")
         if before.keyword == "SHOW" and re.fullmatch(_SECRET_SETTINGS, name):
             raise AccessError(NO_FILES)
-        if name in calls and tokens[at + 1].text == "(" and not _has_columns(tokens, at):
+        if name in calls and tokens[at + 1].text == "(" and not _starts_column_list(tokens, at):
             _check_call(name, before, *tokens[at + 2 : at + 4])
 
 
-def _has_columns(tokens: list[Token], at: int) -> bool:
-    """Whether it is the name of a table, which the list of its columns follows."""
+def _starts_column_list(tokens: list[Token], at: int) -> bool:
+    """Whether a name before a parenthesis is a table's, as in `INSERT INTO glob (a)`."""
     while tokens[at - 1].text == "." and tokens[at - 2].kind in ("word", "quoted"):
         at -= 2
     if tokens[at - 1].keyword != "ON":
@@ -66,14 +69,22 @@ def _has_columns(tokens: list[Token], at: int) -> bool:
 
 
 def _check_call(name: str, before: Token, argument: Token, after: Token) -> None:
-    is_plain = before.text != "." and argument.kind == "string" and after.text == ")"
-    if not (name == "current_setting" and is_plain and fold_case(argument.value) in OWN_SETTINGS):
-        reads = name.startswith(("read_", "parquet_", "sniff_", "glob"))
-        raise AccessError(NO_FILES if reads else f"A remote user cannot call {name}().")
+    """Refuse the call, unless it is `current_setting` of a literal that remote users may set."""
+    takes_one_literal = before.text != "." and argument.kind == "string" and after.text == ")"
+    if not (
+        name == "current_setting"
+        and takes_one_literal
+        and fold_case(argument.value) in OWN_SETTINGS
+    ):
+        reads_files = name.startswith(("read_", "parquet_", "sniff_", "glob"))
+        raise AccessError(NO_FILES if reads_files else f"A remote user cannot call {name}().")
 
 
 @cache
 def _refused(functions: Functions) -> tuple[frozenset[str], re.Pattern[str]]:
-    """With a quick test: a name has no escapes, so it stands in the text as it is."""
+    """Return the functions that are refused, and a pattern that finds any suspect word.
+
+    A name has no escapes, so a text that the pattern does not match need not be tokenized.
+    """
     calls = functions.tables - _ALLOWED_IN_FROM | _REFUSED_CALLS
     return calls, re.compile("|".join([_REFUSED_NAMES, "http_proxy|_director", *sorted(calls)]))

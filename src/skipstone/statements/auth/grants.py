@@ -1,4 +1,7 @@
-"""GRANT, REVOKE and SHOW GRANTS."""
+"""Handlers of GRANT, REVOKE and SHOW GRANTS.
+
+Grants refer to objects by id, so they survive a rename. They take effect at once.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,7 @@ from skipstone.statements.ddl.common import kind_of
 from skipstone.statements.results import StatementResult, report
 from skipstone.table.lake import Lake
 
-_SUITED = {
+_PRIVILEGES_BY_KIND = {
     "table": ON_ROWS,
     "view": (Privilege.SELECT,),
     "materialized view": (Privilege.SELECT,),
@@ -38,26 +41,26 @@ _SUITED = {
     "account": (*ON_ROWS, Privilege.CREATE, Privilege.USAGE),
     "role": (Privilege.ROLE,),
 }
-_SHOWN = dict.fromkeys(("grantee", "grantee_kind", "privilege", "object_kind", "object"), VARCHAR)
+_COLUMNS = dict.fromkeys(("grantee", "grantee_kind", "privilege", "object_kind", "object"), VARCHAR)
 
 
 def change_grants(
     context: TransactionContext, statement: ChangeGrants, params: Params
 ) -> StatementResult:
-    def change(amendment: PrincipalEditor) -> None:
-        acl, pairs = amendment.acl, wanted
+    def change(editor: PrincipalEditor) -> None:
+        acl, pairs = editor.acl, wanted
         if statement.kind == "role":
-            roles = (accounts.named(acl, "role", name[0]) for name in statement.objects)
+            roles = (accounts.principal_named(acl, "role", name[0]) for name in statement.objects)
             pairs = [(Privilege.ROLE, role.id) for role in roles]
         grantees = [_principal(acl, each) for each in statement.grantees]
-        amend = amendment.grant if statement.grants else amendment.revoke
-        amend(Grant(each.id, *pair) for each in grantees for pair in pairs)
+        edit = editor.grant if statement.grants else editor.revoke
+        edit(Grant(each.id, *pair) for each in grantees for pair in pairs)
 
     context.check_autocommit("GRANT" if statement.grants else "REVOKE")
     wanted = [
         (privilege, id_)
         for kind, id_ in _objects(context, statement)
-        for privilege in _suited(kind, statement)
+        for privilege in _privileges_for(kind, statement)
     ]
     context.lake.catalog.principal_store.amend(change)
     return StatementResult()
@@ -66,7 +69,7 @@ def change_grants(
 def show_grants(
     context: TransactionContext, statement: ShowGrants, params: Params
 ) -> StatementResult:
-    """With those that come through roles. Only an admin sees others'."""
+    """List grants, including those through roles, and ownerships. Only an admin sees others'."""
     acl, privileges = context.lake.catalog.principal_store.latest(), context.privileges
     ids, objects = list(acl.by_id), _all_objects(context.lake, context.snapshot, acl)
     if privileges and not privileges.is_admin:
@@ -77,35 +80,41 @@ def show_grants(
         (acl.by_id[id_].name, acl.by_id[id_].kind, grant.privilege, *objects[grant.object_id])
         for id_ in ids
         for grant in acl.grants_to(id_)
-        if grant.object_id in objects  # that on a dropped table waits for UNDROP
+        if grant.object_id in objects  # a grant on a dropped table is kept for UNDROP
     ]
     rows += [
         (acl.by_id[each.creator_id].name, "user", "OWNER", *objects[each.id])
         for each in context.snapshot.definitions.by_id.values()
         if isinstance(each, Table | View | Schema) and each.creator_id and each.creator_id in ids
     ]
-    return report(context.engine, _SHOWN, sorted(rows))
+    return report(context.engine, _COLUMNS, sorted(rows))
 
 
 def _principal(acl: AccessControlList, grantee: Grantee) -> Principal:
+    """Return the grantee. A name that both a user and a role have needs USER or ROLE."""
     kinds = [kind for kind in ("user", "role") if acl.find(kind, grantee.name)]
     if grantee.kind is None and len(kinds) > 1:
         raise ProgrammingError(f'"{grantee.name}" is a user and a role. Put USER or ROLE first.')
     kind = grantee.kind or ("role" if kinds == ["role"] else "user")
-    return accounts.named(acl, kind, grantee.name)
+    return accounts.principal_named(acl, kind, grantee.name)
 
 
-def _suited(kind: str, statement: ChangeGrants) -> tuple[Privilege, ...]:
+def _privileges_for(kind: str, statement: ChangeGrants) -> tuple[Privilege, ...]:
+    """Return the statement's privileges that apply to this kind of object; for ALL, every one.
+
+    One that does not apply is an error, except for ALL TABLES, which takes in views too.
+    """
+    suited = _PRIVILEGES_BY_KIND[kind]
     for privilege in statement.privileges:
-        if privilege not in _SUITED[kind] and statement.kind != "tables":
+        if privilege not in suited and statement.kind != "tables":
             raise ProgrammingError(
-                f"A {kind} has no privilege {privilege}, but {', '.join(_SUITED[kind])}."
+                f"A {kind} has no privilege {privilege}, but {', '.join(suited)}."
             )
-    return tuple(each for each in statement.privileges or _SUITED[kind] if each in _SUITED[kind])
+    return tuple(each for each in statement.privileges or suited if each in suited)
 
 
 def _objects(context: TransactionContext, statement: ChangeGrants) -> Iterator[tuple[str, str]]:
-    """The kind and id of each, unless they are roles."""
+    """Yield the kind and id of each object that the statement names, unless they are roles."""
     if statement.kind == "account":
         yield "account", WHOLE_ACCOUNT
     for name in statement.objects:
@@ -141,7 +150,7 @@ def _relation(namespace: Namespace, name: Name) -> Relation:
 def _all_objects(
     lake: Lake, snapshot: Snapshot, acl: AccessControlList
 ) -> dict[str, tuple[str, str]]:
-    """The kind and name of each, by id."""
+    """Return the kind and name of every object that can be granted, by its id."""
     definitions = snapshot.definitions
     with lake.catalog.database.connect() as connection:
         found = {each.id: ("warehouse", each.name) for each in listed.read(connection).values()}

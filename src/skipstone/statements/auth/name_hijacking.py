@@ -1,4 +1,8 @@
-"""A view looks its names up whenever it is read. No user may change what those of others mean."""
+"""Keeps one user from changing what the names in another user's view mean.
+
+A view resolves its names each time that it is read. So if an admin's view reads `t`, a user who
+could create a `t` that the view finds first would decide what the view returns.
+"""
 
 from __future__ import annotations
 
@@ -26,25 +30,33 @@ _LIKE_A_FILE = re.compile(r"(?i)\.([ct]sv|parquet|xls[xm]|(nd)?jsonl?|(duck|d)?d
 def check_new_view(
     context: TransactionContext, privileges: UserPrivileges, schema: str, query: str
 ) -> None:
-    """Its names must mean nothing unreadable, also to those who see more and USE nothing."""
-    seen, known = context.namespace, context.snapshot.definitions
+    """Refuse a view unless its creator may read all that its names could mean.
+
+    The names are resolved twice: as the creator sees them now, and as they would be for a reader
+    who sees every definition and has run no USE.
+    """
+    namespace, definitions = context.namespace, context.snapshot.definitions
     for name in _names_in(context.engine, context.snapshot, query):
-        if _LIKE_A_FILE.search(".".join(name)):  # without its table, it would be that file
+        if _LIKE_A_FILE.search(".".join(name)):  # with no such table, DuckDB would read that file
             raise AccessError(NO_FILES)
-        meant = seen.find(name), Namespace(known, (fold_case(schema),)).find(name)
+        meant = namespace.find(name), Namespace(definitions, (fold_case(schema),)).find(name)
         for relation in filter(None, meant):
-            require(privileges, Privilege.SELECT, relation, known)
+            require(privileges, Privilege.SELECT, relation, definitions)
 
 
 def check_new_name(
     context: TransactionContext, privileges: UserPrivileges, schema: str, name: str
 ) -> None:
-    """A name that a view of another's is waiting for can go only to the user who last had it."""
-    known, newcomer = context.snapshot.definitions, View("", schema, name, "")
-    if privileges.is_admin or (fold_case(schema), fold_case(name)) in known.relations:
+    """Refuse a name for a new table or view if another user's view would then resolve to it.
+
+    Admins are exempt. So is the owner of the relation that last had the name, if the view finds
+    nothing else under it now.
+    """
+    definitions, newcomer = context.snapshot.definitions, View("", schema, name, "")
+    if privileges.is_admin or (fold_case(schema), fold_case(name)) in definitions.relations:
         return
-    after = Definitions([*known.by_id.values(), newcomer])
-    for view in known.by_id.values():
+    after = Definitions([*definitions.by_id.values(), newcomer])
+    for view in definitions.by_id.values():
         if not isinstance(view, View) or privileges.owns(view):
             continue
         if fold_case(name) not in words_in(view.sql).names:
@@ -55,14 +67,17 @@ def check_new_name(
                 continue
             former = (
                 None
-                if Namespace(known, path).find(each)
-                else _former(context.lake, context.transaction, schema, name)
+                if Namespace(definitions, path).find(each)
+                else _former_relation(context.lake, context.transaction, schema, name)
             )
             if not (former and privileges.owns(former)):
                 raise refusal(privileges, f'to be an admin, since a view of another reads "{name}"')
 
 
-def _former(lake: Lake, transaction: Transaction, schema: str, name: str) -> Relation | None:
+def _former_relation(
+    lake: Lake, transaction: Transaction, schema: str, name: str
+) -> Relation | None:
+    """Return the relation that last had the name, if any is known."""
     base, key = transaction.base, (fold_case(schema), fold_case(name))
     earlier = lake.catalog.history.former_relations(base)
     named = (each for each, _ in earlier if (fold_case(each.schema), fold_case(each.name)) == key)
@@ -70,7 +85,10 @@ def _former(lake: Lake, transaction: Transaction, schema: str, name: str) -> Rel
 
 
 def _names_in(engine: Engine, snapshot: Snapshot, query: str) -> Collection[Name]:
-    """Of tables and views. Where the tree cannot tell, any word may be one, in any schema."""
+    """Return the names of the tables and views that a query may read.
+
+    Where the syntax tree cannot tell, any word may be such a name, in any schema that is mentioned.
+    """
     words = words_in(query)
     with engine.cursor() as cursor:
         root = None if "changes" in words.calls else cursor.parse(query)

@@ -1,4 +1,8 @@
-"""Takes back a transaction's changes to temporary tables and views, which DuckDB has committed."""
+"""Rolls back a transaction's changes to temporary tables and views.
+
+Temporary objects live in DuckDB, which commits each statement on them at once. So ROLLBACK restores
+them from copies.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from skipstone.sql.codegen.ddl import view_query
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.store.interrupts import uninterrupted
 
-FOREIGN_KEYS = "A temporary table with a foreign key cannot be changed inside a transaction."
+FOREIGN_KEY_REFUSAL = "A temporary table with a foreign key cannot be changed inside a transaction."
 
 _FOREIGN_KEYS = """
     SELECT 1 FROM duckdb_constraints()
@@ -30,7 +34,16 @@ _STORED_COLUMNS = """
 
 
 class TempUndoLog:
-    """`in_use` has, for the whole connection, the relations that open transactions changed."""
+    """One transaction's copies of the temporary relations that it has changed.
+
+    A relation is copied before the transaction first changes it. Until the transaction ends, no
+    other transaction of the connection may change that relation, since a rollback would undo that
+    change too.
+
+    Args:
+        in_use: Shared by the whole connection. Maps the case-folded name of each relation that an
+            open transaction has changed to that transaction's undo log.
+    """
 
     def __init__(
         self, engine: Engine, planner_state: PlannerState, in_use: dict[str, TempUndoLog]
@@ -44,58 +57,69 @@ class TempUndoLog:
 
     @contextmanager
     def changing(self, name: str, may_be_undone: bool) -> Iterator[None]:
-        """Around a statement that creates, changes, renames or drops the relation."""
-        with self._engine.home() as home:
+        """Wrap a statement that creates, changes, renames or drops the temporary relation.
+
+        Args:
+            may_be_undone: False for an autocommit statement, for which no copy is made.
+        """
+        with self._engine.home() as cursor:
             self.check_free([name])
             if not may_be_undone:
                 yield
                 return
-            before = temporaries(home)
+            before = temporaries(cursor)
             if fold_case(name) not in self._in_use and fold_case(name) in before:
-                self._keep(home, before[fold_case(name)])
+                self._save(cursor, before[fold_case(name)])
             yield
             with uninterrupted():
-                self._in_use |= dict.fromkeys(temporaries(home).keys() - before.keys(), self)
+                self._in_use |= dict.fromkeys(temporaries(cursor).keys() - before.keys(), self)
 
     @property
     def holds_tables(self) -> bool:
+        """Whether a rollback would have to create a table again."""
         return bool(self._tables)
 
     def check_free(self, names: Iterable[str]) -> None:
+        """Raise a conflict if another open transaction has changed any of these relations."""
         for name in names:
             if self._in_use.get(fold_case(name), self) is not self:
                 raise ConflictError(f'An open transaction has changed the temporary "{name}".')
 
     @uninterrupted()
     def finish(self, undoes: bool) -> None:
-        """It can be called again if it is interrupted."""
+        """Release the changed relations, after restoring them if `undoes` is true.
+
+        It can be called again if it is interrupted. Once it has finished, a call restores nothing.
+        """
         touched = [name for name, undo in list(self._in_use.items()) if undo is self]
         if touched and undoes and not self._is_finished:
-            with self._engine.home() as home:
-                self._restore(home, touched)
+            with self._engine.home() as cursor:
+                self._restore(cursor, touched)
         self._is_finished = True
         for name in touched:
             del self._in_use[name]
 
-    def _restore(self, home: EngineCursor, touched: list[str]) -> None:
-        with home.transaction():
-            for name, relation in temporaries(home).items():
+    def _restore(self, cursor: EngineCursor, touched: list[str]) -> None:
+        """Drop what now has the `touched` names, and recreate what was saved."""
+        with cursor.transaction():
+            for name, relation in temporaries(cursor).items():
                 if name in touched:
-                    home.run(f"DROP {relation.kind} {identifier(TEMP, name)}")
+                    cursor.run(f"DROP {relation.kind} {identifier(TEMP, name)}")
             for relation, rows in self._tables:
-                home.run(relation.create)
-                home.run(f"INSERT INTO {identifier(TEMP, relation.name)} FROM {rows.name}")
+                cursor.run(relation.create)
+                cursor.run(f"INSERT INTO {identifier(TEMP, relation.name)} FROM {rows.name}")
             for view in self._views:
-                home.run(f"CREATE TEMP VIEW {identifier(view.name)} {view_query(view)}")
+                cursor.run(f"CREATE TEMP VIEW {identifier(view.name)} {view_query(view)}")
         for each in (None, *self._views):
             self._planner_state.reread_private(view=each)
 
-    def _keep(self, home: EngineCursor, relation: Temporary) -> None:
+    def _save(self, cursor: EngineCursor, relation: Temporary) -> None:
+        """Save a table's definition and rows, or a view's definition."""
         if relation.kind == "TABLE":
-            if home.run(_FOREIGN_KEYS, [relation.name]):
-                raise NotSupportedError(FOREIGN_KEYS)
-            columns = identifiers(name for (name,) in home.run(_STORED_COLUMNS, [relation.name]))
-            rows = home.keep(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
+            if cursor.run(_FOREIGN_KEYS, [relation.name]):
+                raise NotSupportedError(FOREIGN_KEY_REFUSAL)
+            columns = identifiers(name for (name,) in cursor.run(_STORED_COLUMNS, [relation.name]))
+            rows = cursor.keep(f"SELECT {columns} FROM {identifier(TEMP, relation.name)}")
             self._tables.append((relation, rows))
         elif view := self._planner_state.private.views.get(fold_case(relation.name)):
             self._views.append(view)

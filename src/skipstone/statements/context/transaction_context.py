@@ -1,4 +1,4 @@
-"""What a statement runs in, and what it gives back."""
+"""`TransactionContext`, the argument through which every handler reaches its transaction."""
 
 from __future__ import annotations
 
@@ -36,20 +36,30 @@ R = TypeVar("R", bound=Relation)
 
 
 class TransactionContext:
-    """One transaction, as statements see it. It `is_lone` if it is a single statement's own."""
+    """One transaction as statement handlers see it, with the connection that it runs on.
+
+    It lives as long as the transaction, and so may serve many statements. `snapshot`, `namespace`
+    and the other properties are computed on each access, and reflect the transaction's own changes
+    so far: read them again after applying one. A helper that needs only one or two of them takes
+    those, and not the context.
+
+    Attributes:
+        is_autocommit: Whether the transaction is a single statement's own, with no BEGIN.
+        now: The time that `now()` and its like return, or None while the clock is not stopped.
+        temp_undo: Restores temporary tables and views at a rollback.
+        refreshed_views: Materialized views to refresh again after the commit, with its own writes.
+        source_snapshots: What the transaction has seen of the sources of external tables.
+        dropped_tables: The tables that it has dropped, with their metadata entries, for UNDROP.
+    """
 
     def __init__(
         self, connection_state: ConnectionState, transaction: Transaction, is_autocommit: bool
     ) -> None:
-        self.connection_state, self.engine, self.lake = (
-            connection_state,
-            connection_state.engine,
-            connection_state.lake,
-        )
-        self.planner_state, self.query_log = (
-            connection_state.planner_state,
-            connection_state.query_log,
-        )
+        self.connection_state = connection_state
+        self.engine = connection_state.engine
+        self.lake = connection_state.lake
+        self.planner_state = connection_state.planner_state
+        self.query_log = connection_state.query_log
         self.transaction = transaction
         self.is_autocommit = is_autocommit
         self._has_side_effect = False
@@ -67,19 +77,21 @@ class TransactionContext:
 
     @property
     def snapshot(self) -> Snapshot:
+        """The version at which the transaction began, plus its own changes."""
         return self.transaction.snapshot
 
     @property
     def privileges(self) -> UserPrivileges | None:
-        """None for the lake's owner."""
+        """The remote user's privileges, or None for the lake's owner, who may do anything."""
         return self.planner_state.privileges
 
     def owning(self, created: R) -> R:
+        """Return a new table or view with the connection's user as its creator."""
         return replace(created, creator_id=self.connection_state.user_id)
 
     @property
     def seen(self) -> Snapshot:
-        """What queries read: the snapshot, with external tables as their sources are."""
+        """The snapshot that queries read: external tables are as their sources were polled."""
         return self.source_snapshots.of(self.snapshot)
 
     @property
@@ -88,14 +100,16 @@ class TransactionContext:
 
     @property
     def namespace(self) -> Namespace:
+        """Resolves names among the temporary objects and the definitions that the user sees."""
         return self.shapes.namespace
 
     @property
     def mirrored(self) -> SnapshotMirror:
+        """The transaction's definitions as empty tables in DuckDB, for binding statements."""
         base, read_file = self.transaction.base, self.connection_state.read_file
         if self.privileges:
-            seen = self.planner_state.shapes(base.definitions).namespace.definitions
-            base = Snapshot(base.version, seen, lineage=base.lineage)
+            visible = self.planner_state.shapes(base.definitions).namespace.definitions
+            base = Snapshot(base.version, visible, lineage=base.lineage)
         return SnapshotMirror(self.engine, self.planner_state.mirror, read_file, base, self.shapes)
 
     @property
@@ -107,7 +121,7 @@ class TransactionContext:
             self.mirrored,
             self.seen,
             self.now,
-            self._note_read,
+            self._note_query_read,
             self.query_log,
         )
 
@@ -129,10 +143,14 @@ class TransactionContext:
 
     @contextmanager
     def prepare(
-        self, text: str, params: Params, purpose: PrepareOptions = TO_ANSWER
+        self, text: str, params: Params, options: PrepareOptions = TO_ANSWER
     ) -> Iterator[Prepared]:
-        """Plan a query whose rows are to be written."""
-        with self.reader.prepare(text, params, purpose) as prepared:
+        """Plan a query whose rows are to be written to the lake.
+
+        The checksums of the files that it mostly reads are verified first, so that damage is not
+        copied into new files.
+        """
+        with self.reader.prepare(text, params, options) as prepared:
             if prepared.reads_pipe:
                 self.note_side_effect()
             for access_path in prepared.access_paths:
@@ -173,21 +191,28 @@ class TransactionContext:
                 self.expect_paths(value)
 
     def stop_clock(self) -> None:
-        """For work that takes DuckDB several statements, which must all see one time."""
+        """Fix the transaction's time, for work that takes DuckDB several statements."""
         self.now = self.now or commit_times.now()
 
-    def new_rows(self, table: Table, rule: MergePolicy | None, may_log: bool = True) -> RowWriter:
+    def new_rows(self, table: Table, policy: MergePolicy | None, may_log: bool = True) -> RowWriter:
+        """Return a writer of new rows for the table.
+
+        Args:
+            policy: How rows that share a primary key are resolved. None if there is nothing to
+                resolve.
+            may_log: Whether a few rows may become a log entry, and not a cube.
+        """
         from skipstone.write.row_writer import RowWriter
 
-        return RowWriter(self.lake, self.engine, self.transaction, table, may_log, rule)
+        return RowWriter(self.lake, self.engine, self.transaction, table, may_log, policy)
 
     def external_tables_in(self, text: str) -> list[Table]:
-        """Those that a statement may read."""
+        """Return the external tables that a statement may read, also through index tables."""
         definitions = self.snapshot.definitions
         if not definitions.external:
             return []
-        shapes = self.shapes
-        named = {table.id for table in shapes.tables(shapes.words(text))}
+        plan_cache = self.shapes
+        named = {table.id for table in plan_cache.tables(plan_cache.words(text))}
         indexes = {each.index_id for each in definitions.index_tables if each.id in named}
         return [
             table
@@ -195,15 +220,22 @@ class TransactionContext:
             if table.id in named or any(i.id in indexes for i in definitions.indexes(table))
         ]
 
-    def _note_read(self, table_id: str) -> None:
+    def _note_query_read(self, table_id: str) -> None:
+        """Record a query's read, or raise the error that polling the table's source gave."""
         self.source_snapshots.check(table_id)
         self.transaction.tables_read.add(table_id)
 
     def has_read(self, table: Table) -> None:
+        """Record that the statement's outcome depends on the table's rows."""
         self.transaction.tables_read.add(table.id)
 
     def discards_rows_of(self, table: Table) -> None:
-        """Unseen rows of others may go only with a statement that takes no notice of any."""
+        """Record that the statement discards all of the table's rows, as TRUNCATE does.
+
+        Rows that others commit meanwhile would be lost unseen, so the commit conflicts with them.
+        The exception is an autocommit statement that has not read the table: it might as well have
+        run after them.
+        """
         if not self.is_autocommit or table.id in self.transaction.tables_read:
             self.transaction.guard(table)
 
@@ -214,4 +246,5 @@ class TransactionContext:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")
 
 
-Runner = Callable[[TransactionContext, Any, Params], StatementResult]
+Handler = Callable[[TransactionContext, Any, Params], StatementResult]
+"""Runs one kind of statement. The second argument is the parsed statement."""

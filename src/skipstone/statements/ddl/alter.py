@@ -1,4 +1,8 @@
-"""ALTER TABLE and ALTER VIEW. Files and the log know columns by id, so few changes touch rows."""
+"""The handler of ALTER TABLE and ALTER VIEW.
+
+Files and log entries refer to columns by id, so most changes touch only the definition. The rows
+are rewritten for a new type, and for a new column whose default is not one constant.
+"""
 
 from __future__ import annotations
 
@@ -22,12 +26,21 @@ from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.parser import alter as al
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import kind_of, last_publication, occupant, parts_to_remove
+from skipstone.statements.ddl.common import (
+    check_name_available,
+    entries_to_remove,
+    kind_of,
+    last_publication,
+)
 from skipstone.statements.ddl.partitions import drop_partitions
-from skipstone.statements.ddl.replace_table import check_same, renewed, start_generation
+from skipstone.statements.ddl.replace_table import (
+    check_same_definition,
+    for_new_generation,
+    start_generation,
+)
 from skipstone.statements.ddl.table_definition import (
-    check_function,
-    check_key,
+    check_aggregate_function,
+    check_key_column,
     declared_columns,
     fixed_role,
 )
@@ -37,7 +50,7 @@ from skipstone.statements.ddl.table_properties import (
     merge_properties,
     property_name,
 )
-from skipstone.statements.ddl.temp_objects import check_not_a_view, define_privately
+from skipstone.statements.ddl.temp_objects import check_not_temp_view, run_temp_ddl
 from skipstone.statements.results import StatementResult
 from skipstone.table.schema_change import fits, new_columns
 from skipstone.table.upsert.key_resolution import with_hidden_column
@@ -50,9 +63,9 @@ _OPERATION = "ALTER TABLE"
 
 def alter(context: TransactionContext, statement: Alter, params: Params) -> StatementResult:
     if context.namespace.is_temporary(statement.table):
-        check_not_a_view(context.namespace, statement.table)
+        check_not_temp_view(context.namespace, statement.table)
         context.undo.check_free(words_in(statement.text).names)  # it may take a new name
-        define_privately(context, statement.table, statement.text)
+        run_temp_ddl(context, statement.table, statement.text)
         return StatementResult()
     context.transaction.check_writable()
     alteration = al.parse_alteration(statement.text, statement.rest_at)
@@ -79,14 +92,14 @@ def alter(context: TransactionContext, statement: Alter, params: Params) -> Stat
 
 
 def _rename(transaction: Transaction, relation: Relation, name: str) -> None:
-    def step(snapshot: Snapshot) -> Change:
+    def pending_op(snapshot: Snapshot) -> Change:
         if fold_case(name) != fold_case(relation.name):
-            occupant(snapshot, relation.schema, name, kind_of(relation))
-        now = parts_to_remove(snapshot, relation)[0]
-        assert isinstance(now, Table | View)
-        return Change(f"ALTER {kind_of(now).upper()}", [replace(now, name=name)], [now])
+            check_name_available(snapshot, relation.schema, name, kind_of(relation))
+        current = entries_to_remove(snapshot, relation)[0]
+        assert isinstance(current, Table | View)
+        return Change(f"ALTER {kind_of(current).upper()}", [replace(current, name=name)], [current])
 
-    transaction.apply(step)
+    transaction.apply(pending_op)
 
 
 def _alter_table(context: TransactionContext, table: Table, alteration: al.Alteration) -> None:
@@ -104,39 +117,43 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
                 )
             gone = set(map(property_name, (*reset, *properties)))
             kept = {name: value for name, value in table.properties.items() if name not in gone}
-            _define(
+            _redefine(
                 context.transaction,
                 table,
                 replace(table, properties=kept | check_properties(properties)[0]),
             )
         case al.AddColumn(name, definition, if_not_exists):
             if not (if_not_exists and fold_case(name) in table.columns_by_name):
-                _check_free(table, name)
+                _check_name_free(table, name)
                 add_column(context, table, *declared_columns(context.engine, definition, table))
         case al.DropColumn(name, if_exists, cascade):
             if not if_exists or fold_case(name) in table.columns_by_name:
-                _drop(context, table, table.column(name), cascade)
+                _drop_column(context, table, table.column(name), cascade)
         case al.RenameColumn(name, new_name):
             if fold_case(new_name) != fold_case(name):
-                _check_free(table, new_name)
-            _define(
-                context.transaction, table, _with(table, replace(table.column(name), name=new_name))
+                _check_name_free(table, new_name)
+            _redefine(
+                context.transaction,
+                table,
+                _with_column(table, replace(table.column(name), name=new_name)),
             )
         case al.SetDefault(name, default):
             column = table.column(name)
             if default is not None:
                 definition = f"{identifier(name)} {column.type.text} DEFAULT {subquery(default)}"
                 default = declared_columns(context.engine, definition)[0].default
-            _define(context.transaction, table, _with(table, replace(column, default=default)))
+            _redefine(
+                context.transaction, table, _with_column(table, replace(column, default=default))
+            )
         case al.SetNotNull(name, not_null):
             if not not_null and table.column(name) in table.key_columns:
                 _check_may_change(table, table.column(name))
             if not_null:
                 _check_no_nulls(context, table, table.column(name))
-            _define(
+            _redefine(
                 context.transaction,
                 table,
-                _with(table, replace(table.column(name), not_null=not_null)),
+                _with_column(table, replace(table.column(name), not_null=not_null)),
             )
         case al.SetType(name, type_, using):
             set_type(context, table, table.column(name), type_, using or identifier(name))
@@ -145,7 +162,7 @@ def _alter_table(context: TransactionContext, table: Table, alteration: al.Alter
 def _needs_replacement(
     namespace: Namespace, table: Table, change: al.Rearrange
 ) -> NotSupportedError:
-    """The error for a change that ALTER cannot make. It ends with the statement that makes it."""
+    """Return the error for a change that ALTER cannot make. It ends with a statement that can."""
     name = (table.name,)
     if namespace.is_temporary(name):
         shown = full_name(table)
@@ -161,11 +178,19 @@ def _needs_replacement(
     )
 
 
-def _define(transaction: Transaction, old: Table, new: Table, cascades: bool = False) -> None:
-    def step(snapshot: Snapshot) -> Change:
-        check_same(snapshot, old)
+def _redefine(transaction: Transaction, old: Table, new: Table, cascades: bool = False) -> None:
+    """Change the table's definition, and none of its rows.
+
+    Args:
+        cascades: Whether to drop the materialized views that the change would break.
+    """
+
+    def pending_op(snapshot: Snapshot) -> Change:
+        check_same_definition(snapshot, old)
         for column in old.columns:
-            if column.id not in new.columns_by_id and (layout := _keyed_on(snapshot, old, column)):
+            if column.id not in new.columns_by_id and (
+                layout := _layout_keyed_on(snapshot, old, column)
+            ):
                 raise ProgrammingError(
                     f'Column "{column.name}" is a key of index "{layout.name}". Drop that first.'
                     if layout.index
@@ -173,11 +198,12 @@ def _define(transaction: Transaction, old: Table, new: Table, cascades: bool = F
                 )
         return cascaded(snapshot, Change(_OPERATION, [new], [old]), cascades)
 
-    transaction.apply(step)
+    transaction.apply(pending_op)
 
 
 def add_column(context: TransactionContext, table: Table, column: Column) -> None:
-    is_constant, fill = _frozen(context, column)
+    """Add a column. Older rows read a constant for it if they can, and else are rewritten."""
+    is_constant, fill = _constant_default(context, column)
     columns = (*table.columns, replace(column, fill=fill))
     new = replace(table, columns=columns, last_column_id=column.id)
     if not is_constant:
@@ -187,11 +213,15 @@ def add_column(context: TransactionContext, table: Table, column: Column) -> Non
         context.transaction.guard(table)
         if context.snapshot.table_data(table).live_rows:
             raise IntegrityError(null_failure(table, column))
-    _define(context.transaction, table, new)
+    _redefine(context.transaction, table, new)
 
 
-def _frozen(context: TransactionContext, column: Column) -> tuple[bool, str | None]:
-    """Whether one literal can stand for the default in all the older rows, and that literal."""
+def _constant_default(context: TransactionContext, column: Column) -> tuple[bool, str | None]:
+    """Return whether one literal can stand for the default in all older rows, and that literal.
+
+    The literal is None for NULL. No literal will do if the default is volatile, such as `random()`,
+    or if its value does not survive a cast to text and back.
+    """
     if column.default is None:
         return True, None
     type_, calls = column.type.text, words_in(column.default).calls
@@ -208,14 +238,14 @@ def _frozen(context: TransactionContext, column: Column) -> tuple[bool, str | No
     return True, literal(text)
 
 
-def _drop(context: TransactionContext, table: Table, column: Column, cascades: bool) -> None:
+def _drop_column(context: TransactionContext, table: Table, column: Column, cascades: bool) -> None:
     if len(table.columns) == 1:
         raise ProgrammingError(f'"{column.name}" is the only column of table "{table.name}".')
     _check_may_change(table, column)
     columns, key = tuple(each for each in table.columns if each is not column), table.key
     if key:
         key = replace(key, functions={i: f for i, f in key.functions.items() if i != column.id})
-    _define(context.transaction, table, replace(table, columns=columns, key=key), cascades)
+    _redefine(context.transaction, table, replace(table, columns=columns, key=key), cascades)
     if last_publication(context.lake, table):
         _log.warning(
             '"%s" is published, so other engines may still read "%s". PUBLISH it again.',
@@ -227,6 +257,12 @@ def _drop(context: TransactionContext, table: Table, column: Column, cascades: b
 def set_type(
     context: TransactionContext, table: Table, column: Column, type_: str, using: str
 ) -> None:
+    """Rewrite the table with a new type for one column.
+
+    Args:
+        type_: The new type. If it is empty, the type is that of `using`.
+        using: The expression, over the old row, of the column's new value.
+    """
     _check_may_change(table, column)
     if type_:
         new_type = declared_columns(context.engine, f"{identifier(column.name)} {type_}")[0].type
@@ -239,22 +275,22 @@ def set_type(
     declared_columns(context.engine, column_definitions([column]))  # the default must still fit
     layouts = context.snapshot.definitions.layouts(table)
     if any(key.column_id == column.id for layout in layouts for key in layout.keys):
-        check_key(column)
+        check_key_column(column)
     for index in context.snapshot.definitions.indexes(table):
-        if not fits(index, _with(table, column)):
+        if not fits(index, _with_column(table, column)):
             raise ProgrammingError(
                 f'Index "{index.name}" needs column "{column.name}" as it is. Drop that first.'
             )
     if table.key and column.id in table.key.functions:
-        check_function(table.key.functions[column.id], column)
-    _rewrite(context, table, _with(table, column), column, using)
+        check_aggregate_function(table.key.functions[column.id], column)
+    _rewrite(context, table, _with_column(table, column), column, using)
 
 
 def _rewrite(
     context: TransactionContext, old: Table, new: Table, column: Column, value: str
 ) -> None:
-    """With `value`, an expression over the old row, in the column."""
-    new = renewed(new)
+    """Rewrite all rows as a new generation. `column` gets `value`, an expression of the old row."""
+    new = for_new_generation(new)
     items = (
         f'{subquery(value) if each.id == column.id else identifier(each.name)} AS "value {each.id}"'
         for each in new.columns
@@ -285,12 +321,13 @@ def _check_may_change(table: Table, column: Column) -> None:
         raise ProgrammingError(f'Column "{column.name}" is {role}, and must stay as it is.')
 
 
-def _check_free(table: Table, name: str) -> None:
+def _check_name_free(table: Table, name: str) -> None:
     if fold_case(name) in table.columns_by_name:
         raise ProgrammingError(f'Table "{table.name}" already has a column "{name}".')
 
 
-def _keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
+def _layout_keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None:
+    """Return a layout or a summary whose sort key or index key needs the column, if any."""
     for layout in (Layout.of_table(table), *snapshot.definitions.index_layouts(table)):
         keys = layout.index.input_ids if layout.index else {key.column_id for key in layout.keys}
         if column.id in keys:
@@ -298,5 +335,6 @@ def _keyed_on(snapshot: Snapshot, table: Table, column: Column) -> Layout | None
     return None
 
 
-def _with(table: Table, column: Column) -> Table:
+def _with_column(table: Table, column: Column) -> Table:
+    """Return the table with `column` in the place of the column that has its id."""
     return replace(table, columns=tuple(column if c.id == column.id else c for c in table.columns))

@@ -1,4 +1,4 @@
-"""What creating, dropping and naming tables and views have in common."""
+"""Helpers that the handlers share for creating, dropping and naming tables and views."""
 
 from __future__ import annotations
 
@@ -20,13 +20,14 @@ _log = logging.getLogger("skipstone")
 
 
 def kind_of(relation: Relation) -> str:
+    """Return "table", "view" or "materialized view"."""
     if isinstance(relation, Table):
         return "table"
     was_materialized = isinstance(relation, DefinerView) and relation.was_materialized
     return "materialized view" if relation.materialization or was_materialized else "view"
 
 
-def occupant(
+def check_name_available(
     snapshot: Snapshot,
     schema: str,
     name: str,
@@ -34,7 +35,11 @@ def occupant(
     or_replace: bool = False,
     if_not_exists: bool = False,
 ) -> Relation | None:
-    """What has the name now. Raises unless it may be replaced, or left as it is."""
+    """Return the relation that has the name now, if any.
+
+    It is an error if there is one, unless `if_not_exists` is set, or `or_replace` is set and the
+    relation is of the same `kind`.
+    """
     if fold_case(schema) not in snapshot.definitions.schemas:
         raise ProgrammingError(f'Schema "{schema}" does not exist.')
     existing = snapshot.definitions.relations.get((fold_case(schema), fold_case(name)))
@@ -45,20 +50,22 @@ def occupant(
     return existing
 
 
-def creation(
+def creation_change(
     snapshot: Snapshot,
     operation: str,
     new: Relation,
-    parts: Sequence[MetadataEntry] = (),
+    entries: Sequence[MetadataEntry] = (),
     old: Relation | None = None,
 ) -> Change:
+    """Return the change that creates `new` with its metadata entries, in the place of any `old`."""
     if old is not None:
-        return Change(operation, [new, *parts], parts_to_remove(snapshot, old))
-    occupant(snapshot, new.schema, new.name, kind_of(new))
-    return Change(operation, [new, *parts])
+        return Change(operation, [new, *entries], entries_to_remove(snapshot, old))
+    check_name_available(snapshot, new.schema, new.name, kind_of(new))
+    return Change(operation, [new, *entries])
 
 
 def note_removal(context: TransactionContext, relation: Relation) -> None:
+    """Prepare to drop a relation: for a table, guard against others' writes, and allow UNDROP."""
     check_own(relation)
     if isinstance(relation, Table):
         context.discards_rows_of(relation)
@@ -69,13 +76,20 @@ def note_removal(context: TransactionContext, relation: Relation) -> None:
 
 
 def last_publication(lake: Lake, table: Table) -> Publication | None:
+    """Return the table's latest Iceberg publication, if it is published."""
     with lake.catalog.database.connect() as connection:
         published = publications.read(connection, table.id).get(table.id)
     return published[-1] if published else None
 
 
-def parts_to_remove(snapshot: Snapshot, relation: Relation) -> list[MetadataEntry]:
-    now = snapshot.definitions.relations.get((fold_case(relation.schema), fold_case(relation.name)))
-    if now is None or now.id != relation.id:
+def entries_to_remove(snapshot: Snapshot, relation: Relation) -> list[MetadataEntry]:
+    """Return the relation's metadata entries in this snapshot, its definition first.
+
+    Raises a conflict if the relation is no longer there under its name.
+    """
+    current = snapshot.definitions.relations.get(
+        (fold_case(relation.schema), fold_case(relation.name))
+    )
+    if current is None or current.id != relation.id:
         raise ConflictError(f'Another transaction has dropped or renamed "{relation.name}".')
-    return snapshot.parts_of(now)
+    return snapshot.parts_of(current)

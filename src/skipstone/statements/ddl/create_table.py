@@ -1,4 +1,4 @@
-"""CREATE TABLE."""
+"""The handler of CREATE [OR REPLACE] TABLE, with a list of columns or AS a query."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from skipstone.sql.ast_statements import CreateTable
 from skipstone.sql.parser.create_table import copied_name
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import creation, occupant
+from skipstone.statements.ddl.common import check_name_available, creation_change
 from skipstone.statements.ddl.replace_options import (
     asks_for_merging,
     merges_alike,
@@ -25,7 +25,7 @@ from skipstone.statements.ddl.replace_options import (
     warn_of_losses,
     without_unfit_defaults,
 )
-from skipstone.statements.ddl.replace_table import renewed, start_generation
+from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
 from skipstone.statements.ddl.table_definition import declared_columns, define_table
 from skipstone.statements.ddl.table_properties import check_properties
 from skipstone.statements.results import StatementResult, row_count
@@ -44,7 +44,7 @@ def create_table(
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     check_properties(statement.arrangement.properties)
     flags = statement.or_replace, statement.if_not_exists
-    found = occupant(context.snapshot, schema, name, "table", *flags)
+    found = check_name_available(context.snapshot, schema, name, "table", *flags)
     if found and statement.if_not_exists:
         return StatementResult()
     old = found if isinstance(found, Table) else None
@@ -57,14 +57,16 @@ def create_table(
         return StatementResult()
 
     with context.prepare(statement.query, params) as prepared, ExitStack() as stack:
-        source, given, params, _ = known = with_known_columns(stack, prepared, params)
+        source, given, params, _ = typed = with_known_columns(stack, prepared, params)
         if len(statement.aliases) > len(given):
             raise ProgrammingError("The table has more column names than the query has columns.")
         names = [*statement.aliases, *(name for name, _ in given[len(statement.aliases) :])]
         columns = new_columns([(n, t) for n, (_, t) in zip(names, given, strict=True)])
-        own = old if old and any(use.table.id == old.id for use in prepared.shape.uses) else None
-        if own and rearranges(statement.arrangement):
-            rows, source = _rearrange(context, own, statement, columns, prepared, known)
+        read_table = (
+            old if old and any(use.table.id == old.id for use in prepared.shape.uses) else None
+        )
+        if read_table and rearranges(statement.arrangement):
+            rows, source = _rearrange(context, read_table, statement, columns, prepared, typed)
         else:
             table = define(columns)
             rows = context.new_rows(table, rule_for(table), may_log=False)
@@ -72,8 +74,8 @@ def create_table(
         if statement.with_data:
             rows.write(prepared.cursor, source, params)
     count = _create(context, old, rows.table, rows)
-    if own:
-        warn_of_losses(own, rows.table, statement.arrangement)
+    if read_table:
+        warn_of_losses(read_table, rows.table, statement.arrangement)
     return row_count(context.engine, count, prepared.access_paths)
 
 
@@ -83,24 +85,31 @@ def _rearrange(
     statement: CreateTable,
     columns: Sequence[Column],
     prepared: Prepared,
-    known: TypedQuery,
+    typed: TypedQuery,
 ) -> tuple[RowWriter, str]:
-    """Where the rows of the rearranged table are to go, and the query of their stored columns."""
+    """Return the row writer, and the query that feeds it, for a table that is rearranged.
+
+    See `replace_options`. If the query is just `FROM t`, the table also keeps its creator and its
+    columns' definitions.
+    """
     stated, copied = statement.arrangement, copied_name(statement.query or "")
-    is_copy = False
+    is_same_rows = False
     if copied and not (statement.aliases or old.external or context.namespace.is_temporary(copied)):
-        is_copy = context.namespace.find(copied) == old
+        is_same_rows = context.namespace.find(copied) == old
     table = rearranged(
-        old, statement.name[-1], renewed(old).columns if is_copy else columns, stated
+        old,
+        statement.name[-1],
+        for_new_generation(old).columns if is_same_rows else columns,
+        stated,
     )
-    # A copy has nothing that the old owner could not read. Another query may have.
-    table = replace(table, creator_id=old.creator_id) if is_copy else context.owning(table)
-    if not is_copy:
+    # Only with the same rows is it certain that the old creator may read all that the table has.
+    table = replace(table, creator_id=old.creator_id) if is_same_rows else context.owning(table)
+    if not is_same_rows:
         table = without_unfit_defaults(context.engine, old, table)
-    rule = rule_for(table) if asks_for_merging(stated) or not table.key else UNIQUE
-    rows = context.new_rows(table, rule, may_log=False)
-    source = conform(rows.intake, known.query, known.columns, table.columns)
-    if is_copy and merges_alike(old, table):
+    policy = rule_for(table) if asks_for_merging(stated) or not table.key else UNIQUE
+    rows = context.new_rows(table, policy, may_log=False)
+    source = conform(rows.intake, typed.query, typed.columns, table.columns)
+    if is_same_rows and merges_alike(old, table):
         table_data = context.snapshot.table_data(old)
         source = with_hidden_column(context.lake, prepared.scanner, old, table_data, source)
     return rows, source
@@ -109,9 +118,10 @@ def _rearrange(
 def _create(
     context: TransactionContext, old: Table | None, table: Table, rows: RowWriter | None = None
 ) -> int:
+    """Add the table and its rows to the transaction, and return the number of rows."""
     if old is not None:
         return start_generation(context, "REPLACE TABLE", old, table, rows, inherits=True)
-    context.transaction.apply(lambda snapshot: creation(snapshot, "CREATE TABLE", table))
+    context.transaction.apply(lambda snapshot: creation_change(snapshot, "CREATE TABLE", table))
     return add_rows("CREATE TABLE", rows).given if rows else 0
 
 
@@ -127,7 +137,14 @@ class TypedQuery(NamedTuple):
 def with_known_columns(
     stack: ExitStack, prepared: Prepared, params: Params, staged: bool = False
 ) -> TypedQuery:
-    """A PIVOT, or a pipe, has to be read first. With `staged`, any query is."""
+    """Return the query with its columns, running it into a scratch table if it must.
+
+    The columns of a PIVOT, or of a query that reads a pipe, are known only once it has run.
+
+    Args:
+        stack: Keeps the scratch table.
+        staged: Whether to run any query so, which also counts its rows.
+    """
     cursor, source = prepared.cursor, f"SELECT * FROM {subquery(prepared.sql)}"
     is_read = staged or prepared.reads_pipe
     if not is_read and (columns := cursor.columns(source, params)) is not None:

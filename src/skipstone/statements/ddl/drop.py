@@ -1,4 +1,4 @@
-"""DROP and TRUNCATE."""
+"""Handlers of DROP and TRUNCATE."""
 
 from skipstone.engine.private_api import Params
 from skipstone.errors import NotSupportedError, ProgrammingError, did_you_mean
@@ -7,12 +7,12 @@ from skipstone.model.state.dependencies import cascaded
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql.ast_statements import Drop, Truncate
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import kind_of, note_removal, parts_to_remove
+from skipstone.statements.ddl.common import entries_to_remove, kind_of, note_removal
 from skipstone.statements.ddl.indexes.commands import drop_index
 from skipstone.statements.ddl.partitions import drop_partitions
-from skipstone.statements.ddl.replace_table import renewed, start_generation
+from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
 from skipstone.statements.ddl.schemas import drop_schema
-from skipstone.statements.ddl.temp_objects import define_privately, run_privately
+from skipstone.statements.ddl.temp_objects import run_temp_ddl, run_temp_statement
 from skipstone.statements.results import StatementResult, row_count
 
 
@@ -22,11 +22,11 @@ def drop(context: TransactionContext, statement: Drop, params: Params) -> Statem
     elif statement.kind == "INDEX":
         drop_index(context, statement)
     elif statement.kind in ("MACRO", "FUNCTION"):
-        if context.undo.holds_tables:  # ROLLBACK may need it for a default
+        if context.undo.holds_tables:  # ROLLBACK may recreate a table whose default calls it
             raise NotSupportedError("Drop the macro after this transaction has ended.")
-        define_privately(context, None, statement.text)
+        run_temp_ddl(context, None, statement.text)
     elif context.namespace.is_temporary(statement.name) and statement.kind != "MATERIALIZED VIEW":
-        define_privately(context, statement.name, statement.text)
+        run_temp_ddl(context, statement.name, statement.text)
     else:
         _drop_relation(context, statement)
     return StatementResult()
@@ -37,11 +37,11 @@ def truncate(context: TransactionContext, statement: Truncate, params: Params) -
         table = context.namespace.table(statement.table)
         return drop_partitions(context, table, [statement.partition])
     if context.namespace.is_temporary(statement.table):
-        return run_privately(context, statement.table, statement.text, None)
+        return run_temp_statement(context, statement.table, statement.text, None)
     table = context.namespace.table(statement.table)
     table.check_changeable()
     rows = context.snapshot.table_data(table).live_rows
-    start_generation(context, "TRUNCATE", table, renewed(table))
+    start_generation(context, "TRUNCATE", table, for_new_generation(table))
     return row_count(context.engine, rows)
 
 
@@ -61,8 +61,8 @@ def _drop_relation(context: TransactionContext, statement: Drop) -> None:
     note_removal(context, relation)
     operation = f"DROP {statement.kind}"
 
-    def step(snapshot: Snapshot) -> Change:
-        change = Change(operation, remove=parts_to_remove(snapshot, relation))
+    def pending_op(snapshot: Snapshot) -> Change:
+        change = Change(operation, remove=entries_to_remove(snapshot, relation))
         return cascaded(snapshot, change, statement.cascade)
 
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)

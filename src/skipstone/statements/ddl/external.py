@@ -1,4 +1,8 @@
-"""CREATE EXTERNAL TABLE and REFRESH TABLE."""
+"""Handlers of CREATE EXTERNAL TABLE and REFRESH TABLE.
+
+An external table reads files that the lake does not own. Queries see its source as it is now, while
+the catalog records the source as it was at the last refresh.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +22,8 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.sql.ast_statements import CreateExternalTable, RefreshTable
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import occupant
-from skipstone.statements.ddl.replace_table import check_same, create_from_parts
+from skipstone.statements.ddl.common import check_name_available
+from skipstone.statements.ddl.replace_table import check_same_definition, create_from_entries
 from skipstone.statements.results import StatementResult, receipt
 from skipstone.write.transaction import Transaction
 
@@ -30,25 +34,26 @@ _RECEIPT = {"table": VARCHAR, **dict.fromkeys(("rows", "files_added", "files_rem
 def create(
     context: TransactionContext, statement: CreateExternalTable, params: Params
 ) -> StatementResult:
+    """Create the table as an empty one, plus the diff from that to what its source holds."""
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
-    old = occupant(context.snapshot, schema, name, "table", *flags)
+    old = check_name_available(context.snapshot, schema, name, "table", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
     external = context.connection_state.sources.locate(
         statement.location, statement.format, statement.catalog
     )
-    unknown = Table(new_id(), schema, name, (), "", 0, external=external)
-    diff = context.source_snapshots.take(context.snapshot.after(Change("", [unknown]), 0), unknown)
+    empty = Table(new_id(), schema, name, (), "", 0, external=external)
+    diff = context.source_snapshots.take(context.snapshot.after(Change("", [empty]), 0), empty)
     assert diff is not None
     added = diff.change(Snapshot(context.snapshot.version), is_stored=True).add
-    parts = [each for each in added if each is not diff.table]
+    entries = [each for each in added if each is not diff.table]
     context.transaction.drafts.claim(diff.cubes)
     return _receipt(
         context.engine,
         context.snapshot,
-        create_from_parts(context, _OPERATION, diff.table, parts, old),
+        create_from_entries(context, _OPERATION, diff.table, entries, old),
         diff,
     )
 
@@ -56,11 +61,12 @@ def create(
 def refresh(
     context: TransactionContext, statement: RefreshTable, params: Params
 ) -> StatementResult:
+    """Record the source's changes, and then bring the table's indexes and views up to date."""
     context.check_autocommit("REFRESH TABLE")
     table = context.namespace.table(statement.table)
     if not table.external:
         raise ProgrammingError(f'"{table.name}" is not external. OPTIMIZE brings its indexes up.')
-    diff = catch_up(context, table)
+    diff = record_source_changes(context, table)
     context.connection_state.compactor.compact(table, {}, STRATEGIES["eager"])
     context.connection_state.auto_refresher.refresh(
         context.snapshot.definitions.views_of(table), STRATEGIES["eager"]
@@ -68,30 +74,38 @@ def refresh(
     return _receipt(context.engine, context.snapshot, table, diff)
 
 
-def catch_up(context: TransactionContext, table: Table) -> SourceDiff | None:
-    """Store what is new in the source, if it has one. Indexes are built only of what is stored."""
+def record_source_changes(context: TransactionContext, table: Table) -> SourceDiff | None:
+    """Record in the catalog what has changed in an external table's source, and return that diff.
+
+    Indexes are built only over recorded files. An autocommit statement that has changed nothing yet
+    commits the diff by itself, and moves on to the new version. Returns None if nothing has
+    changed, or the table is not external.
+    """
     own = context.transaction
     own.check_writable()
-    # As it is stored: the statement may have seen it with the source's new columns.
+    # Take the stored definition: the statement may have seen one with the source's new columns.
     table = context.snapshot.definitions.table(table.id) or table
     diff = context.source_snapshots.take(context.snapshot, table) if table.external else None
     if diff and context.is_autocommit and not (own.holds_lock or own.has_steps):
         with Transaction(context.lake) as transaction:
-            _store(transaction, diff)
+            _apply_diff(transaction, diff)
             transaction.commit()
         own.restart(context.lake.catalog.snapshot())
     elif diff:
-        _store(own, diff)
+        _apply_diff(own, diff)
     return diff
 
 
-def catch_up_all(context: TransactionContext, tables: Iterable[Table]) -> None:
+def record_all_source_changes(context: TransactionContext, tables: Iterable[Table]) -> None:
     for table in tables:
-        catch_up(context, table)
+        record_source_changes(context, table)
 
 
 def maintainable(context: TransactionContext, tables: Iterable[Table]) -> Iterator[Table]:
-    """The tables that work on a whole lake covers: not those that first have to be redefined."""
+    """Yield the tables that maintenance of a whole lake covers.
+
+    An Iceberg table that first has to be redefined is skipped, with a warning.
+    """
     for table in tables:
         if table.external and table.external.format == "iceberg":
             context.source_snapshots.look_at(context.snapshot, [table])
@@ -101,13 +115,13 @@ def maintainable(context: TransactionContext, tables: Iterable[Table]) -> Iterat
             yield table
 
 
-def _store(transaction: Transaction, diff: SourceDiff) -> None:
-    def step(snapshot: Snapshot) -> Change:
-        check_same(snapshot, diff.known)
+def _apply_diff(transaction: Transaction, diff: SourceDiff) -> None:
+    def pending_op(snapshot: Snapshot) -> Change:
+        check_same_definition(snapshot, diff.known)
         return diff.change(snapshot, is_stored=True)
 
     transaction.drafts.claim(diff.cubes)
-    transaction.apply(step)
+    transaction.apply(pending_op)
 
 
 def _receipt(

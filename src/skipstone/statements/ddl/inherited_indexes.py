@@ -1,7 +1,7 @@
-"""The indexes that a table keeps when its rows are replaced.
+"""Carries a table's indexes over when its rows are replaced.
 
-An index names columns by id. A clone brings the ids of its source, since its files have those, so
-the same column may have another id afterwards. The index then follows its columns.
+An index refers to columns by id. A clone brings the ids of its source, since its files have those,
+so the same column may have another id afterwards. The index then follows its columns.
 """
 
 from __future__ import annotations
@@ -15,10 +15,10 @@ from skipstone.sql.codegen.projection import computed_column, with_other_inputs
 from skipstone.table.schema_change import fits
 
 
-def carried(index: Index, old: Table, new: Table) -> Index | None:
-    """The index as it is on `new`, or None if its keys do not fit that."""
+def inherited_index(index: Index, old: Table, new: Table) -> Index | None:
+    """Return the index as it is on the `new` table, or None if its keys do not fit that table."""
     pairs = ((each, new.same_column(each) or new.namesake(each)) for each in old.columns)
-    ids = {column.id: now.id for column, now in pairs if now}
+    ids = {column.id: current.id for column, current in pairs if current}
     if not ids.keys() >= index.input_ids:
         return None
     named = {
@@ -28,15 +28,16 @@ def carried(index: Index, old: Table, new: Table) -> Index | None:
     }
     if any(ids.get(id_, id_) != id_ for id_ in named):
         index = _renumbered(index, ids, new.generation)
-    if new.partition_by != old.partition_by:  # the partitions that were rebuilt are no more
+    if new.partition_by != old.partition_by:  # the partitions that were rebuilt no longer exist
         index = replace(index, only_for=index.only_for and ())
     return index if fits(index, new) else None
 
 
 def _renumbered(index: Index, ids: Mapping[int, int], generation: str) -> Index:
-    """Under an id of its own, so that RESTORE takes no earlier cube or summary for one of its.
+    """Return the index with its column ids mapped by `ids`, under a new id of its own.
 
-    That id is not random, since a commit may work the change out a second time.
+    The new id keeps RESTORE from taking an earlier cube or summary for one of this index. It is not
+    random, since a commit may compute the change a second time.
     """
 
     def known(old_ids: Iterable[int]) -> tuple[int, ...]:

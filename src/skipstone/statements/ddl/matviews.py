@@ -1,4 +1,4 @@
-"""CREATE, REFRESH and SHOW of materialized views."""
+"""Handlers of CREATE, REFRESH and SHOW for materialized views."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from skipstone.model.values.types import BIGINT, VARCHAR
 from skipstone.read.visibility import readable, require
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import creation, kind_of, occupant
-from skipstone.statements.ddl.external import catch_up_all
+from skipstone.statements.ddl.common import check_name_available, creation_change, kind_of
+from skipstone.statements.ddl.external import record_all_source_changes
 from skipstone.statements.ddl.table_definition import sort_keys
-from skipstone.statements.ddl.views import check_readers, check_view
+from skipstone.statements.ddl.views import check_dependent_views, check_view
 from skipstone.statements.results import StatementResult, receipt, report
 from skipstone.table.schema_change import new_columns
 
 _log = logging.getLogger("skipstone")
 _KIND = "materialized view"
-_BUILT = {"view": VARCHAR, "rows": BIGINT, "files": BIGINT, "bytes": BIGINT}
-_SHOWN = {
+_RECEIPT_COLUMNS = {"view": VARCHAR, "rows": BIGINT, "files": BIGINT, "bytes": BIGINT}
+_SHOW_COLUMNS = {
     **dict.fromkeys(("name", "schema", "tables"), VARCHAR),
     **dict.fromkeys(("rows", "bytes", "pending_rows"), BIGINT),
     **dict.fromkeys(("refresh", "remark", "definition"), VARCHAR),
@@ -39,11 +39,11 @@ def create(
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists
-    old = occupant(context.snapshot, schema, name, _KIND, *flags)
+    old = check_name_available(context.snapshot, schema, name, _KIND, *flags)
     if old and statement.if_not_exists:
         return StatementResult()
-    catch_up_all(context, context.external_tables_in(statement.query))
-    view_id = old.id if old else new_id()  # to which grants belong
+    record_all_source_changes(context, context.external_tables_in(statement.query))
+    view_id = old.id if old else new_id()  # grants refer to the id, so a replacement keeps them
     view = context.owning(View(view_id, schema, name, statement.query, statement.aliases))
     columns = check_view(context, view)
     order: tuple[SortKey, ...] = ()
@@ -51,7 +51,7 @@ def create(
         order = sort_keys(
             Table("", schema, name, tuple(new_columns(columns)), "", 0), statement.cluster_by
         )
-    view = define(
+    view = define_matview(
         context,
         replace(view, materialization=Materialization((), order, is_advised=statement.is_advised)),
         old,
@@ -71,30 +71,34 @@ def create(
     )
 
 
-def define(
+def define_matview(
     context: TransactionContext,
     view: View,
     old: Table | View | None = None,
     operation: str = "CREATE MATERIALIZED VIEW",
 ) -> View:
-    """Add it to the transaction, with what it needs."""
+    """Add a materialized view to the transaction, and return it with its dependencies recorded.
+
+    No rows are stored yet. The view is analyzed under a trial name, so that any `old` one that it
+    replaces still resolves, and a view that would read itself is found.
+    """
     trial = replace(view, id=new_id(), name=f"trial_{view.id}")
     views = context.planner_state.views(
         Definitions([*context.snapshot.definitions.by_id.values(), trial])
     )
-    shape, needs = views.storage_plan(trial).shape, views.needs(trial)
-    if (shape.unclear or shape.asks_catalog) and (lacking := _only_on_the_path(context, view)):
+    query, dependencies = views.storage_plan(trial).shape, views.needs(trial)
+    if (query.unclear or query.asks_catalog) and (lacking := _only_on_the_path(context, view)):
         raise ProgrammingError(f'A {_KIND} does not follow USE. Name the schema of "{lacking}".')
-    if privileges := context.privileges:  # a refresh knows nothing of grants
-        for read in shape.relations:
+    if privileges := context.privileges:  # check now, since a refresh checks no privileges
+        for read in query.relations:
             if read.id != trial.id:
                 require(privileges, Privilege.SELECT, read, context.snapshot.definitions)
-    if any(each.id == (old and old.id) for each, _ in shape.views):
+    if any(each.id == (old and old.id) for each, _ in query.views):
         raise ProgrammingError(f'"{view.name}" cannot read itself.')
     assert view.materialization is not None
-    view = replace(view, materialization=replace(view.materialization, needs=needs))
-    context.transaction.apply(lambda now: creation(now, operation, view, old=old))
-    context.refreshed += check_readers(context, view)
+    view = replace(view, materialization=replace(view.materialization, needs=dependencies))
+    context.transaction.apply(lambda snapshot: creation_change(snapshot, operation, view, old=old))
+    context.refreshed += check_dependent_views(context, view)
     return view
 
 
@@ -102,42 +106,51 @@ def refresh(
     context: TransactionContext, statement: st.RefreshView, params: Params
 ) -> StatementResult:
     context.transaction.check_writable()
-    catch_up_all(context, context.external_tables_in(statement.text))
+    record_all_source_changes(context, context.external_tables_in(statement.text))
     return refresh_now(context, find_view(context, statement.name), statement.in_full)
 
 
 def refresh_now(
     context: TransactionContext, view: View, in_full: bool = False, operation: str = "REFRESH"
 ) -> StatementResult:
+    """Refresh the view in this transaction, and return a receipt with its size."""
     context.refresher.refresh(view, in_full, operation)
     context.refreshed.append(view)
     table_data = context.snapshot.table_data(view)
     row = (view.name, table_data.live_rows, table_data.own.files, table_data.own.bytes)
-    return receipt(context.engine, _BUILT, row)
+    return receipt(context.engine, _RECEIPT_COLUMNS, row)
 
 
 def show(
     context: TransactionContext, statement: st.ShowMaterializedViews, params: Params
 ) -> StatementResult:
+    """List the materialized views whose definitions the user may see."""
     snapshot, rows = context.seen, []
-    known = context.namespace.definitions.by_id
-    for view in (each for each in snapshot.definitions.materialized if known.get(each.id) is each):
+    visible = context.namespace.definitions.by_id
+    for view in (
+        each for each in snapshot.definitions.materialized if visible.get(each.id) is each
+    ):
         storage_plan, lags = context.views.storage_plan(view), context.views.lags(view, snapshot)
-        table_data, tables = (
-            snapshot.table_data(view),
-            ", ".join(t.name for t in storage_plan.tables),
-        )
+        table_data = snapshot.table_data(view)
+        tables = ", ".join(table.name for table in storage_plan.tables)
         pending = None if isinstance(lags, str) else sum(lag.changes for lag in lags)
-        how = "incremental" if storage_plan.block else "full" if storage_plan.store else "none"
+        refresh_kind = (
+            "incremental" if storage_plan.block else "full" if storage_plan.store else "none"
+        )
         remark = lags if isinstance(lags, str) else storage_plan.remark
         sizes = table_data.live_rows, table_data.own.bytes, pending
-        rows.append((view.name, view.schema, tables, *sizes, how, remark or None, view.sql))
+        rows.append(
+            (view.name, view.schema, tables, *sizes, refresh_kind, remark or None, view.sql)
+        )
     return report(
-        context.engine, _SHOWN, sorted(rows, key=lambda row: (fold_case(row[1]), fold_case(row[0])))
+        context.engine,
+        _SHOW_COLUMNS,
+        sorted(rows, key=lambda row: (fold_case(row[1]), fold_case(row[0]))),
     )
 
 
 def find_view(context: TransactionContext, name: Name) -> View:
+    """Return the materialized view of that name, if the user may refresh it."""
     found = context.namespace.find(name)
     if found is None:
         views = readable(
@@ -155,12 +168,13 @@ def find_view(context: TransactionContext, name: Name) -> View:
 
 
 def _is_ordered(engine: Engine, view: View) -> bool:
+    """Whether the view's query ends in ORDER BY."""
     with engine.cursor() as cursor:
         return any("orders" in each for each in (cursor.parse(view.sql) or {}).get("modifiers", ()))
 
 
 def _only_on_the_path(context: TransactionContext, view: View) -> str | None:
-    """A name in it that is found only through the connection's search path."""
+    """Return a name in the view that resolves only through the connection's search path, if any."""
     namespace = context.namespace
     own = replace(namespace, search_path=(fold_case(view.schema),))
     names = sorted(context.shapes.words(view.sql).names)

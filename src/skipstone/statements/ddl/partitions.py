@@ -1,4 +1,8 @@
-"""SHOW PARTITIONS, the choice of some partitions, and dropping or overwriting them."""
+"""Statements on partitions: SHOW PARTITIONS, and dropping or overwriting some.
+
+A partition has no definition of its own. It exists while it has live rows, and dropping it deletes
+them.
+"""
 
 from __future__ import annotations
 
@@ -44,22 +48,32 @@ def show_partitions(
     context.has_read(table)
     with context.engine.cursor() as cursor:
         partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
-    choice = chosen(context.engine, table, statement.partition)
+    choice = partition_choice(context.engine, table, statement.partition)
     ordered = sorted(
-        (p for p in partitions if is_chosen(p, choice)), key=lambda each: _place(table, each)
+        (p for p in partitions if is_chosen(p, choice)),
+        key=lambda each: _listing_order(table, each),
     )
     return report(
         context.engine, {"partition": VARCHAR}, [(partition_name(table, p),) for p in ordered]
     )
 
 
-def chosen(engine: Engine, table: Table, values: PartitionValues) -> Choice:
+def partition_choice(engine: Engine, table: Table, values: PartitionValues) -> Choice:
+    """Return the partitions that a PARTITION (...) clause selects.
+
+    The result maps the position of each named partition field to its value, as canonical text. It
+    is empty, and so selects all partitions, if the clause is.
+    """
     if values:
         _check_partitioned(table)
     choice: dict[int, str | None] = {}
     for name, value in values:
         for at in _fields_named(table, name):
-            text = None if value is None else _text(engine, table, table.partition_by[at], value)
+            text = (
+                None
+                if value is None
+                else _canonical_value(engine, table, table.partition_by[at], value)
+            )
             if choice.setdefault(at, text) != text:
                 raise ProgrammingError(f'The partition field "{name.column}" is given twice.')
     return choice
@@ -68,9 +82,14 @@ def chosen(engine: Engine, table: Table, values: PartitionValues) -> Choice:
 def drop_partitions(
     context: TransactionContext, table: Table, named: Sequence[PartitionValues]
 ) -> StatementResult:
-    """As in Hive, one that has no rows is passed over."""
-    choices, before = [chosen(context.engine, table, each) for each in named], context.snapshot
-    _empty(context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices))
+    """Delete all rows of the partitions. As in Hive, one that has no rows is no error."""
+    choices, before = (
+        [partition_choice(context.engine, table, each) for each in named],
+        context.snapshot,
+    )
+    _delete_partitions(
+        context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices)
+    )
     return row_count(
         context.engine,
         before.table_data(table).live_rows - context.snapshot.table_data(table).live_rows,
@@ -78,6 +97,7 @@ def drop_partitions(
 
 
 def has_rows(context: TransactionContext, table: Table, choice: Choice) -> bool:
+    """Whether any of the chosen partitions has a live row."""
     context.has_read(table)
     with context.engine.cursor() as cursor:
         partitions = live_ids(context.lake, cursor, table, context.snapshot.table_data(table))
@@ -87,47 +107,57 @@ def has_rows(context: TransactionContext, table: Table, choice: Choice) -> bool:
 def overwrite_partitions(
     context: TransactionContext, operation: str, rows: RowWriter, fixed: Choice
 ) -> None:
-    """Delete all rows of the partitions that these are for, or of the one that is `fixed`."""
+    """Delete the existing rows of the partitions that the new `rows` fall in.
+
+    If `fixed` has a value for every partition field, that partition is emptied even with no new
+    rows.
+    """
     table = rows.table
     if len(fixed) == len(table.partition_by):
-        _empty(context, operation, table, lambda partition: is_chosen(partition, fixed))
+        _delete_partitions(context, operation, table, lambda partition: is_chosen(partition, fixed))
         return
     with context.engine.cursor() as cursor:
         scanner = Scanner(context.lake, cursor)
         source = rows.query(scanner)
         found = cursor.run(by_partition(table, source)) if source else []
-    _empty(context, operation, table, {tuple(partition) for (partition,) in found}.__contains__)
+    _delete_partitions(
+        context, operation, table, {tuple(partition) for (partition,) in found}.__contains__
+    )
 
 
-def _empty(
+def _delete_partitions(
     context: TransactionContext,
     operation: str,
     table: Table,
-    is_doomed: Callable[[Partition], bool],
+    is_selected: Callable[[Partition], bool],
 ) -> None:
+    """Delete all rows of the partitions for which `is_selected` is true."""
     transaction = context.transaction
 
-    def doomed(snapshot: Snapshot) -> BitMap64:
+    def selected_ids(snapshot: Snapshot) -> BitMap64:
         with context.engine.cursor() as cursor:
             ids = live_ids(context.lake, cursor, table, snapshot.table_data(table))
-        return BitMap64().union(*(ids[each] for each in ids if is_doomed(each)))
+        return BitMap64().union(*(ids[each] for each in ids if is_selected(each)))
 
-    seen, settled = doomed(context.snapshot), transaction.settled_rows(table)
+    seen_ids, committed_rows = selected_ids(context.snapshot), transaction.settled_rows(table)
     next_row = context.snapshot.table_data(table).next_row
 
-    def step(snapshot: Snapshot) -> Change | None:
-        """Unseen rows of others may go only with a statement that takes no notice of any."""
+    def pending_op(snapshot: Snapshot) -> Change | None:
+        """Find the rows again, and conflict if others have changed them.
+
+        Only an autocommit statement that has not read the table may delete rows that it never saw.
+        """
         check_unchanged(snapshot, table)
-        ids = seen if snapshot is transaction.snapshot else doomed(snapshot)
+        ids = seen_ids if snapshot is transaction.snapshot else selected_ids(snapshot)
         shift = snapshot.table_data(table).next_row - next_row
-        takes_notice = not context.is_autocommit or table.id in transaction.tables_read
-        if takes_notice and ids != moved(seen, settled, shift):
+        must_see_all = not context.is_autocommit or table.id in transaction.tables_read
+        if must_see_all and ids != moved(seen_ids, committed_rows, shift):
             raise ConflictError(
                 f'Another transaction has written to the same partitions of "{table.name}".'
             )
         return change_of(operation, table, snapshot, PendingRows(), ids)
 
-    context.transaction.apply(step, always=True)
+    context.transaction.apply(pending_op, always=True)
 
 
 def _check_partitioned(table: Table) -> None:
@@ -135,18 +165,18 @@ def _check_partitioned(table: Table) -> None:
         raise ProgrammingError(f'Table "{table.name}" is not partitioned.')
 
 
-def _place(table: Table, partition: Partition) -> list[tuple[bool, float, str]]:
-    """Numbers go by their value, and NULL last."""
-    places = []
+def _listing_order(table: Table, partition: Partition) -> list[tuple[bool, float, str]]:
+    """Return a sort key for listing partitions: numbers by their value, and NULL last."""
+    order = []
     for field, text in zip(table.partition_by, partition, strict=True):
         space = key_space(table.columns_by_id[field.column_id].type)
         is_number = space is not None and space.family in (TypeFamily.NUMBER, TypeFamily.FLOAT)
-        places.append((text is None, float(text) if text and is_number else 0, text or ""))
-    return places
+        order.append((text is None, float(text) if text and is_number else 0, text or ""))
+    return order
 
 
 def _fields_named(table: Table, name: PartitionFieldSpec) -> list[int]:
-    """By their own name, as in `ts_day`, or by their column's."""
+    """Return the positions of the partition fields with this name, as in `ts_day`, or column."""
     fields, wanted = list(enumerate(table.partition_by)), fold_case(name.column)
     names = [field_name(table, field) for _, field in fields]
     found = [at for at, _ in fields if fold_case(names[at]) == wanted and not name.period] or [
@@ -163,15 +193,18 @@ def _fields_named(table: Table, name: PartitionFieldSpec) -> list[int]:
     return found
 
 
-def _text(engine: Engine, table: Table, field: PartitionField, value: str) -> str:
-    """A period is given as it is shown, or by a time within it."""
+def _canonical_value(engine: Engine, table: Table, field: PartitionField, value: str) -> str:
+    """Return the canonical text of a partition value that the user gave.
+
+    A period, such as a day, is given as SHOW PARTITIONS shows it, or by any time within it.
+    """
     column = table.columns_by_id[field.column_id]
     text = field_text(
         field, column, f"CAST({cast_unchanged('v', VARCHAR, column)} AS {column.type.text})"
     )
     if field.period:
-        form = literal(PERIODS[field.period])
-        text = f"coalesce(strftime(try_strptime(v, {form}), {form}), {text})"
+        date_format = literal(PERIODS[field.period])
+        text = f"coalesce(strftime(try_strptime(v, {date_format}), {date_format}), {text})"
     try:
         with engine.cursor() as cursor:
             return str(cursor.run(f"SELECT {text} FROM (SELECT ? AS v)", [value])[0][0])

@@ -1,11 +1,12 @@
-"""CREATE OR REPLACE TABLE as the way to change a table's key, merging, partitions or order.
+"""CREATE OR REPLACE TABLE as the way to change a table's primary key, partitions or order.
 
     CREATE OR REPLACE TABLE t PARTITIONED BY (day) AS FROM t
 
-A statement *rearranges* a table if its query reads the table that it replaces, and it has one of
-those clauses. It then keeps all that it does not mention. An empty clause, such as
-`PARTITIONED BY ()` or `sequence_field = ''`, says that there is to be none. With no such clause
-the statement is DuckDB's, and makes a plain table.
+A statement *rearranges* a table if its query reads the table that it replaces, and it has a PRIMARY
+KEY, PARTITIONED BY or CLUSTER BY clause, or a merge property. The table then keeps all that the
+statement does not mention. An empty clause, such as `PARTITIONED BY ()` or `sequence_field = ''`,
+says that there is to be none. With no such clause the statement means what it does in DuckDB, and
+makes a table that has none of them.
 """
 
 from __future__ import annotations
@@ -33,23 +34,27 @@ _KEY, _PARTITIONS, _ORDER = "PRIMARY KEY", "PARTITIONED BY", "CLUSTER BY"
 
 
 def rearranges(stated: TableOptions) -> bool:
+    """Whether the statement has any of the clauses that rearrange a table."""
     clauses = stated.key, stated.partition_by, stated.cluster_by, stated.empty_clauses
     return any(clauses) or bool(merge_properties(stated.properties))
 
 
 def asks_for_merging(stated: TableOptions) -> bool:
-    """Whether rows that share a key are to be merged. An engine that is only kept merges none."""
+    """Whether the statement asks for rows that share a primary key to be merged.
+
+    A merge engine that the table merely keeps does not count: a repeated key is then an error.
+    """
     properties = merge_properties(stated.properties).values()
     return not stated.enforced or any(value != NONE for value in properties)
 
 
 def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOptions) -> Table:
-    """The definition of a table with these columns, with all of `old` that is not `stated`."""
+    """Return a table's definition with these columns, and all of `old` that is not `stated`."""
     columns = [_with_constraints(each, old.namesake(each)) for each in columns]
     key, partition_by, cluster_by = stated.key, stated.partition_by, stated.cluster_by
     names = {fold_case(column.name) for column in columns}
     if not (key or _KEY in stated.empty_clauses):
-        key = tuple(_kept(each, names, f"({_KEY} ())") for each in old.key_columns)
+        key = tuple(_needed_column(each, names, f"({_KEY} ())") for each in old.key_columns)
         if key and cluster_by:
             raise ProgrammingError(
                 f'"{old.name}" is sorted on its {_KEY}, so it takes no {_ORDER}. CREATE INDEX '
@@ -58,34 +63,36 @@ def rearranged(old: Table, name: str, columns: Sequence[Column], stated: TableOp
     if not (partition_by or _PARTITIONS in stated.empty_clauses):
         partition_by = tuple(
             PartitionFieldSpec(
-                _kept(old.columns_by_id[each.column_id], names, f"{_PARTITIONS} ()"), each.period
+                _needed_column(old.columns_by_id[each.column_id], names, f"{_PARTITIONS} ()"),
+                each.period,
             )
             for each in old.partition_by
         )
     if not (cluster_by or key or _ORDER in stated.empty_clauses):
         cluster_by = tuple(
             SortKeySpec(
-                _kept(old.columns_by_id[each.column_id], names, f"{_ORDER} ()"), each.descending
+                _needed_column(old.columns_by_id[each.column_id], names, f"{_ORDER} ()"),
+                each.descending,
             )
             for each in old.cluster_by
         )
     comments = {each.name: each.comment for each in old.columns if each.comment is not None}
-    arrangement = replace(
+    options = replace(
         stated,
         key=key,
         partition_by=partition_by,
         cluster_by=cluster_by,
-        properties={**stated.properties, **_kept_merging(old, key, names, stated)},
+        properties={**stated.properties, **_inherited_merge_properties(old, key, names, stated)},
         text_format={**old.text_format, **stated.text_format},
         comment=old.comment if stated.comment is None else stated.comment,
         column_comments=comments,
     )
-    table = define_table(old.schema, name, columns, arrangement, old)
+    table = define_table(old.schema, name, columns, options, old)
     return replace(table, properties={**old.properties, **table.properties})
 
 
 def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
-    """Drop each default that was kept, and cannot be cast to its column's new type."""
+    """Return `new` without the inherited defaults that do not fit their columns' new types."""
 
     def fitted(column: Column) -> Column:
         before = old.namesake(column)
@@ -102,7 +109,7 @@ def without_unfit_defaults(engine: Engine, old: Table, new: Table) -> Table:
 
 
 def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
-    """For a table that is made of its own rows, and loses a clause that the user did not empty."""
+    """Warn if a table that was made from its own rows has lost a clause or a default unasked."""
     clauses = (
         (_KEY, old.key, new.key),
         (_PARTITIONS, old.partition_by, new.partition_by),
@@ -120,7 +127,7 @@ def warn_of_losses(old: Table, new: Table, stated: TableOptions) -> None:
 
 
 def merges_alike(old: Table, new: Table) -> bool:
-    """Whether the old rows' hidden column, with the age of each value, suits the new table."""
+    """Whether the old rows' hidden column, which has the age of each value, suits the new table."""
     if not (old.key and new.key and old.hidden_column):
         return False
     functions = {id_: f for id_, f in old.key.functions.items() if id_ not in new.key.column_ids}
@@ -130,35 +137,43 @@ def merges_alike(old: Table, new: Table) -> bool:
 def _with_constraints(column: Column, old: Column | None) -> Column:
     if old is None:
         return column
-    form = old.form if old.type == column.type else None
-    return replace(column, not_null=old.not_null, default=old.default, form=form)
+    dtype_metadata = old.form if old.type == column.type else None
+    return replace(column, not_null=old.not_null, default=old.default, form=dtype_metadata)
 
 
-def _kept_merging(
+def _inherited_merge_properties(
     old: Table, key: Sequence[str], names: set[str], stated: TableOptions
 ) -> dict[str, Option]:
-    """The old table's merge properties that are not stated, and still apply."""
+    """Return the old table's merge properties that the statement omits, and that still apply."""
     given, kept = merge_properties(stated.properties), dict[str, Option]()
     if not (key and old.key and old.key.engine) or given.get(ENGINE) == NONE:
         return kept
     if ENGINE not in given:
         kept[ENGINE] = old.key.engine.value
     if old.sequence_column and SEQUENCE not in given:
-        kept[SEQUENCE] = _kept(old.sequence_column, names, f"WITH ({SEQUENCE} = '')")
+        kept[SEQUENCE] = _needed_column(old.sequence_column, names, f"WITH ({SEQUENCE} = '')")
     if fold_case(str((given | kept)[ENGINE])) == MergeEngine.AGGREGATION:
-        takers = names - {*map(fold_case, key), fold_case(str((given | kept).get(SEQUENCE, NONE)))}
+        aggregated = names - {
+            *map(fold_case, key),
+            fold_case(str((given | kept).get(SEQUENCE, NONE))),
+        }
         for id_, function in old.key.functions.items():
             name = fold_case(old.columns_by_id[id_].name)
-            if name in takers and function_property(name) not in given:
+            if name in aggregated and function_property(name) not in given:
                 kept[function_property(name)] = function
     return kept
 
 
-def _kept(column: Column, names: set[str], way_out: str) -> str:
-    """The name of a column that a kept clause needs."""
+def _needed_column(column: Column, names: set[str], empty_clause: str) -> str:
+    """Return the name of a column that an inherited clause needs. Raise if the query omits it.
+
+    Args:
+        names: The case-folded names of the new table's columns.
+        empty_clause: The SQL that gives the clause up, for the error message.
+    """
     if fold_case(column.name) not in names:
         raise ProgrammingError(
             f"The table keeps what the statement does not mention, and so needs column "
-            f'"{column.name}". Select it, or give that clause anew: {way_out} means none.'
+            f'"{column.name}". Select it, or give that clause anew: {empty_clause} means none.'
         )
     return column.name

@@ -1,4 +1,8 @@
-"""Statements that give a table all new rows, whose ids count from 0 again. Its indexes stay."""
+"""Replaces all rows of a table, which starts a new generation with row ids from 0.
+
+TRUNCATE, overwrites, CREATE OR REPLACE, RESTORE and an ALTER that rewrites all come here. The table
+keeps its id, and those of its indexes that still fit.
+"""
 
 from __future__ import annotations
 
@@ -14,21 +18,25 @@ from skipstone.model.state.cube import Cube
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.state.summary import Summary
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import creation
-from skipstone.statements.ddl.inherited_indexes import carried
-from skipstone.statements.ddl.views import check_readers
+from skipstone.statements.ddl.common import creation_change
+from skipstone.statements.ddl.inherited_indexes import inherited_index
+from skipstone.statements.ddl.views import check_dependent_views
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import changed_meanwhile
 from skipstone.write.upsert import add_rows
 
 
-def check_same(snapshot: Snapshot, table: Table) -> None:
+def check_same_definition(snapshot: Snapshot, table: Table) -> None:
+    """Raise a conflict unless the snapshot has exactly this definition of the table."""
     if snapshot.definitions.table(table.id) != table:
         raise changed_meanwhile(table)
 
 
-def renewed(table: Table) -> Table:
-    """With no row older than any column."""
+def for_new_generation(table: Table) -> Table:
+    """Return the table's definition for a new generation.
+
+    No row will be older than any column, so the columns lose the constants that filled older rows.
+    """
     columns = tuple(replace(column, fill=None) for column in table.columns)
     return replace(table, columns=columns, generation=new_id())
 
@@ -39,31 +47,37 @@ def start_generation(
     old: Table,
     new: Table,
     rows: RowWriter | None = None,
-    parts: Sequence[MetadataEntry] = (),
+    entries: Sequence[MetadataEntry] = (),
     inherits: bool = False,
 ) -> int:
-    """`new` takes the place of `old`, with `rows`, which it counts, or with those of `parts`.
+    """Replace the table `old` by `new`, rebuild its indexes, and return the number of `rows`.
 
-    An index goes only if its keys no longer fit, or one among the `parts` has its name. With
-    `inherits`, each that stays may be created again.
+    An index is dropped only if its keys no longer fit, or an index among the `entries` has its
+    name.
+
+    Args:
+        rows: A writer that holds the new rows.
+        entries: The metadata entries of rows whose files exist already, as for RESTORE.
+        inherits: Whether CREATE INDEX may define each surviving index again, as a script that
+            recreates the table will.
     """
-    brought = {fold_case(each.name): each.id for each in parts if isinstance(each, Index)}
+    brought = {fold_case(each.name): each.id for each in entries if isinstance(each, Index)}
 
-    def step(snapshot: Snapshot) -> Change:
-        check_same(snapshot, old)
+    def pending_op(snapshot: Snapshot) -> Change:
+        check_same_definition(snapshot, old)
         indexes = [
             replace(index, inherited=index.inherited or inherits)
             for each in snapshot.definitions.indexes(old)
-            if fold_case(each.name) not in brought and (index := carried(each, old, new))
+            if fold_case(each.name) not in brought and (index := inherited_index(each, old, new))
         ]
         layouts = {new.id, *brought.values(), *(index.id for index in indexes)}
-        kept = (part for part in parts if _layout_of(part) in (None, *layouts))
+        kept = (entry for entry in entries if _layout_of(entry) in (None, *layouts))
         return Change(operation, [new, *indexes, *kept], snapshot.parts_of(old))
 
     context.discards_rows_of(old)
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
     if new.columns != old.columns:
-        check_readers(context, new)
+        check_dependent_views(context, new)
     count = add_rows(operation, rows).given if rows else 0
     for index in context.snapshot.definitions.index_layouts(new):
         if can_build(context.engine, index):
@@ -71,60 +85,63 @@ def start_generation(
     return count
 
 
-def create_from_parts(
+def create_from_entries(
     context: TransactionContext,
     operation: str,
     new: Table,
-    parts: Iterable[MetadataEntry],
+    entries: Iterable[MetadataEntry],
     old: Relation | None,
 ) -> Table:
-    """Create a table whose files exist already. `parts` may still be those of another table.
+    """Create a table whose files exist already. The `entries` may still be another table's.
 
-    If it replaces an `old` one it takes that one's id, and so its history and its grants.
+    If it replaces an `old` table it takes that table's id, and so its history and its grants.
     """
     if not isinstance(old, Table):
-        own = list(_parts_for(new, parts, ()))
-        context.transaction.apply(lambda now: creation(now, operation, new, own))
+        own = list(_entries_for(new, entries, ()))
+        context.transaction.apply(lambda snapshot: creation_change(snapshot, operation, new, own))
         return new
     properties = dict(new.properties)
-    if "retention" in old.properties:  # which guards the history that it keeps
+    if "retention" in old.properties:  # it protects the history, which the new table takes over
         properties["retention"] = old.properties["retention"]
     elif new.retention < old.retention:
         del properties["retention"]
     last_column_id = max(old.last_column_id, new.last_column_id)
     new = replace(new, id=old.id, properties=properties, last_column_id=last_column_id)
-    own = list(_parts_for(new, parts, context.snapshot.definitions.indexes(old)))
+    own = list(_entries_for(new, entries, context.snapshot.definitions.indexes(old)))
     context.source_snapshots.forget(old.id)
-    start_generation(context, operation, old, new, parts=own, inherits=True)
+    start_generation(context, operation, old, new, entries=own, inherits=True)
     return new
 
 
-def _parts_for(
-    table: Table, parts: Iterable[MetadataEntry], replaced: Iterable[Index]
+def _entries_for(
+    table: Table, entries: Iterable[MetadataEntry], replaced: Iterable[Index]
 ) -> Iterator[MetadataEntry]:
-    """Another table's parts, indexes first, as this one's. An index table keeps the name it had."""
+    """Yield another table's entries as this table's. Indexes must come first, and get new ids.
+
+    An index table keeps the name that it had under the `replaced` index of the same name.
+    """
     table_names = {fold_case(each.name): each.hive.table_name for each in replaced if each.hive}
     index_ids: dict[str, str] = {}
-    for part in parts:
-        if isinstance(part, Index):
-            index_ids[part.id] = new_id()
-            name = table_names.get(fold_case(part.name)) or default_name(table, part.name)
-            hive = part.hive and replace(part.hive, table_name=name)
-            part = replace(part, id=index_ids[part.id], hive=hive)
-        elif isinstance(part, Cube):
-            part = replace(
-                part,
+    for entry in entries:
+        if isinstance(entry, Index):
+            index_ids[entry.id] = new_id()
+            name = table_names.get(fold_case(entry.name)) or default_name(table, entry.name)
+            hive = entry.hive and replace(entry.hive, table_name=name)
+            entry = replace(entry, id=index_ids[entry.id], hive=hive)
+        elif isinstance(entry, Cube):
+            entry = replace(
+                entry,
                 layout_id=table.id
-                if part.layout_id == part.table_id
-                else index_ids[part.layout_id],
+                if entry.layout_id == entry.table_id
+                else index_ids[entry.layout_id],
             )
-        elif isinstance(part, Summary):
-            part = replace(part, index_id=index_ids[part.index_id])
-        assert isinstance(part, Index | Content)
-        yield replace(part, table_id=table.id)
+        elif isinstance(entry, Summary):
+            entry = replace(entry, index_id=index_ids[entry.index_id])
+        assert isinstance(entry, Index | Content)
+        yield replace(entry, table_id=table.id)
 
 
-def _layout_of(part: MetadataEntry) -> str | None:
-    if isinstance(part, Summary):
-        return part.index_id
-    return part.layout_id if isinstance(part, Cube) else None
+def _layout_of(entry: MetadataEntry) -> str | None:
+    if isinstance(entry, Summary):
+        return entry.index_id
+    return entry.layout_id if isinstance(entry, Cube) else None

@@ -1,4 +1,4 @@
-"""CREATE SCHEMA, DROP SCHEMA and SHOW DATABASES."""
+"""Handlers of CREATE SCHEMA, DROP SCHEMA and SHOW DATABASES."""
 
 from skipstone.common.identifiers import (
     CATALOG,
@@ -19,7 +19,7 @@ from skipstone.model.state.snapshot import Snapshot
 from skipstone.model.values.types import VARCHAR
 from skipstone.sql.ast_statements import CreateSchema, Drop, ShowDatabases
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import note_removal, parts_to_remove
+from skipstone.statements.ddl.common import entries_to_remove, note_removal
 from skipstone.statements.results import StatementResult, report
 
 _RESERVED = (CATALOG, TEMP, "system", "information_schema", "pg_catalog")
@@ -28,11 +28,11 @@ _RESERVED = (CATALOG, TEMP, "system", "information_schema", "pg_catalog")
 def create_schema(
     context: TransactionContext, statement: CreateSchema, params: Params
 ) -> StatementResult:
-    name = _plain(statement.name)
+    name = _schema_name(statement.name)
     if fold_case(name) in _RESERVED:
         raise ProgrammingError(f'The schema name "{name}" is reserved.')
 
-    def step(snapshot: Snapshot) -> Change | None:
+    def pending_op(snapshot: Snapshot) -> Change | None:
         if fold_case(name) not in snapshot.definitions.schemas:
             return Change("CREATE SCHEMA", [schema])
         if statement.if_not_exists:
@@ -40,53 +40,57 @@ def create_schema(
         raise ProgrammingError(f'A schema named "{name}" already exists.')
 
     schema = Schema(new_id(), name, context.connection_state.user_id)
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
     return StatementResult()
 
 
 def drop_schema(context: TransactionContext, statement: Drop) -> None:
     context.transaction.check_writable()
-    name, schemas = _plain(statement.name), context.namespace.definitions.schemas
+    name, schemas = _schema_name(statement.name), context.namespace.definitions.schemas
     if fold_case(name) == DEFAULT_SCHEMA:
         raise ProgrammingError(f'The schema "{DEFAULT_SCHEMA}" cannot be dropped.')
     if fold_case(name) not in schemas:
         if statement.if_exists:
             return
         raise ProgrammingError(f'Schema "{name}" does not exist.{did_you_mean(name, schemas)}')
-    inside = _inside(context.snapshot, name)
+    inside = _relations_in(context.snapshot, name)
     if inside and not statement.cascade:
         raise ProgrammingError(
             f'Schema "{name}" still holds "{inside[0].name}". CASCADE drops all that it holds.'
         )
 
-    def step(snapshot: Snapshot) -> Change:
+    def pending_op(snapshot: Snapshot) -> Change:
         schema = snapshot.definitions.schemas.get(fold_case(name))
-        if schema is None or len(_inside(snapshot, name)) != len(inside):
+        if schema is None or len(_relations_in(snapshot, name)) != len(inside):
             raise ConflictError(f'Another transaction has changed the schema "{name}".')
-        parts = (part for relation in inside for part in parts_to_remove(snapshot, relation))
-        return cascaded(snapshot, Change("DROP SCHEMA", remove=[*parts, schema]), statement.cascade)
+        entries = (entry for relation in inside for entry in entries_to_remove(snapshot, relation))
+        return cascaded(
+            snapshot, Change("DROP SCHEMA", remove=[*entries, schema]), statement.cascade
+        )
 
     for relation in inside:
         note_removal(context, relation)
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
 
 
 def show_databases(
     context: TransactionContext, statement: ShowDatabases, params: Params
 ) -> StatementResult:
-    """As in Hive, a database is a schema."""
+    """List the schemas, which Hive calls databases."""
     schemas = context.namespace.definitions.schemas.values()
     names = sorted(HIVE_DEFAULT if each.name == DEFAULT_SCHEMA else each.name for each in schemas)
     return report(context.engine, {"database_name": VARCHAR}, [(name,) for name in names])
 
 
-def _inside(snapshot: Snapshot, schema: str) -> list[Relation]:
+def _relations_in(snapshot: Snapshot, schema: str) -> list[Relation]:
+    """Return the schema's tables and views, without the tables of indexes."""
     relations = snapshot.definitions.relations
     inside = (relation for (owner, _), relation in relations.items() if owner == fold_case(schema))
     return [relation for relation in inside if not is_of_an_index(relation)]
 
 
-def _plain(name: Name) -> str:
+def _schema_name(name: Name) -> str:
+    """Return a schema's name without its catalog. Hive's `default` means the default schema."""
     if tuple(map(fold_case, name[:-1])) not in ((), (CATALOG,)):
         raise ProgrammingError(f'A schema cannot be inside "{".".join(name[:-1])}".')
     return DEFAULT_SCHEMA if fold_case(name[-1]) == HIVE_DEFAULT else name[-1]

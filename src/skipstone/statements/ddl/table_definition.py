@@ -1,4 +1,7 @@
-"""A new table's definition: its key and merge engine, its partitions and its clustering."""
+"""Builds and checks a table's definition: columns, primary key, partitions and sort order.
+
+Nothing here touches a transaction. `define_table` is the entry point.
+"""
 
 from __future__ import annotations
 
@@ -28,9 +31,19 @@ from skipstone.table.schema_change import new_columns
 from skipstone.table.upsert.merge_sql import needs
 from skipstone.write.coercion import columns_named
 
+_log = logging.getLogger("skipstone")
+_NO_OPTIONS = TableOptions()
+
 
 def declared_columns(engine: Engine, definitions: str, table: Table | None = None) -> list[Column]:
-    """DuckDB reads the definitions, on a cursor that no temporary object can leak in from."""
+    """Return the columns that a list of SQL column definitions declares.
+
+    DuckDB reads the definitions, on a cursor that has none of the connection's temporary objects.
+
+    Args:
+        table: The table that the columns will be added to, after whose column ids they are
+            numbered.
+    """
     with engine.cursor() as cursor, cursor.scratch_table() as scratch:
         cursor.run(f"CREATE TEMP TABLE {scratch} ({definitions}\n)")
         columns = new_columns(cursor.columns(f"FROM {scratch}") or [], table)
@@ -44,56 +57,63 @@ def declared_columns(engine: Engine, definitions: str, table: Table | None = Non
 def sort_keys(table: Table, keys: Sequence[SortKeySpec]) -> tuple[SortKey, ...]:
     columns = columns_named(table, [key.column for key in keys])
     for column in columns:
-        check_key(column)
+        check_key_column(column)
     return tuple(SortKey(c.id, key.descending) for c, key in zip(columns, keys, strict=True))
 
 
-def check_key(column: Column) -> None:
+def check_key_column(column: Column) -> None:
+    """Refuse a column as a sort key or an index key if its type has no min/max statistics."""
     if not column.can_be_key:
         raise ProgrammingError(
             f'Column "{column.name}" cannot be a key: {column.type.text} has no bounds.'
         )
 
 
-_log = logging.getLogger("skipstone")
-_PLAIN = TableOptions()
-
-
 def define_table(
     schema: str,
     name: str,
     columns: Sequence[Column],
-    arrangement: TableOptions = _PLAIN,
+    options: TableOptions = _NO_OPTIONS,
     replaces: Table | None = None,
 ) -> Table:
-    """A table that `replaces` another keeps its id, and those of its namesake columns."""
-    table_id, last = new_id(), len(columns)
+    """Return the checked definition of a table with these columns and options.
+
+    A table that `replaces` another keeps that table's id and retention, and each column keeps the
+    id of the old column with its name.
+    """
+    table_id, last_column_id = new_id(), len(columns)
     if replaces:
-        table_id, last, known = replaces.id, replaces.last_column_id, replaces.columns_by_name
+        table_id, last_column_id, known = (
+            replaces.id,
+            replaces.last_column_id,
+            replaces.columns_by_name,
+        )
         columns = [
             replace(
                 c,
                 id=known[fold_case(c.name)].id
                 if fold_case(c.name) in known
-                else (last := last + 1),
+                else (last_column_id := last_column_id + 1),
             )
             for c in columns
         ]
-    properties, merging = check_properties(arrangement.properties)
-    if replaces and "retention" in replaces.properties:  # which guards the history that it keeps
+    properties, merging = check_properties(options.properties)
+    if replaces and "retention" in replaces.properties:  # it protects the history, which is kept
         properties = {"retention": replaces.properties["retention"], **properties}
-    in_key = set(map(fold_case, arrangement.key))
+    in_key = set(map(fold_case, options.key))
     columns = [replace(c, not_null=True) if fold_case(c.name) in in_key else c for c in columns]
-    comments = {fold_case(name): text for name, text in arrangement.column_comments.items()}
+    comments = {fold_case(name): text for name, text in options.column_comments.items()}
     columns = [replace(c, comment=comments.get(fold_case(c.name))) for c in columns]
-    table = Table(table_id, schema, name, tuple(columns), new_id(), last, properties=properties)
+    table = Table(
+        table_id, schema, name, tuple(columns), new_id(), last_column_id, properties=properties
+    )
     table = replace(
         table,
-        cluster_by=sort_keys(table, arrangement.cluster_by),
-        key=_primary_key(table, arrangement, merging),
-        partition_by=_partition_fields(table, arrangement.partition_by),
-        text_format=arrangement.text_format,
-        comment=arrangement.comment,
+        cluster_by=sort_keys(table, options.cluster_by),
+        key=_primary_key(table, options, merging),
+        partition_by=_partition_fields(table, options.partition_by),
+        text_format=options.text_format,
+        comment=options.comment,
     )
     if (stored_as := table.text_format.get(STORED_AS, "PARQUET")) != "PARQUET":
         _log.warning(
@@ -108,7 +128,7 @@ def define_table(
 
 
 def fixed_role(table: Table, column: Column) -> str | None:
-    """Why the column, and its type, must stay."""
+    """Return the role for which a column cannot be dropped or retyped, worded for an error."""
     if column in table.key_columns:
         return "in the table's PRIMARY KEY"
     if column == table.sequence_column:
@@ -118,7 +138,8 @@ def fixed_role(table: Table, column: Column) -> str | None:
     return None
 
 
-def check_function(function: str, column: Column) -> None:
+def check_aggregate_function(function: str, column: Column) -> None:
+    """Refuse an aggregate function of the merge engine that does not suit the column's type."""
     if need := needs(function, column):
         raise ProgrammingError(
             f'{function} needs {need}, but column "{column.name}" is {column.type.text}.'
@@ -126,20 +147,21 @@ def check_function(function: str, column: Column) -> None:
 
 
 def _primary_key(
-    table: Table, arrangement: TableOptions, merging: MergeProperties
+    table: Table, options: TableOptions, merging: MergeProperties
 ) -> PrimaryKey | None:
-    if not arrangement.key:
+    """Return the checked primary key, with its merge engine, or None if the table has none."""
+    if not options.key:
         if merging.engine or merging.sequence is not None or merging.functions:
             raise ProgrammingError(
                 "merge_engine, sequence_field and aggregate functions need a PRIMARY KEY."
             )
         return None
-    if arrangement.cluster_by:
+    if options.cluster_by:
         raise ProgrammingError(
             "A table is sorted on its PRIMARY KEY, so it takes no CLUSTER BY. CREATE INDEX gives "
             "it another order."
         )
-    key = columns_named(table, arrangement.key)
+    key = columns_named(table, options.key)
     sequence = None if merging.sequence is None else table.column(merging.sequence)
     for column in key:
         _check_ordered(column, "in a PRIMARY KEY")
@@ -148,7 +170,7 @@ def _primary_key(
         if sequence in key:
             raise ProgrammingError(f'The sequence field "{sequence.name}" cannot be in the key.')
     engine = merging.engine
-    if engine is None and (sequence or not arrangement.enforced):
+    if engine is None and (sequence or not options.enforced):
         engine = MergeEngine.DEDUPLICATE
     functions = {}
     for name, function in merging.functions.items():
@@ -165,7 +187,7 @@ def _primary_key(
                 f'listagg of column "{column.name}" cannot follow a sequence field: a late value '
                 "would belong in the middle of the text."
             )
-        check_function(function, column)
+        check_aggregate_function(function, column)
         functions[column.id] = function
     return PrimaryKey(
         tuple(c.id for c in key), engine, sequence.id if sequence else None, functions
@@ -173,6 +195,7 @@ def _primary_key(
 
 
 def _check_ordered(column: Column, role: str) -> None:
+    """Refuse a column for this role unless its stored values compare as SQL compares them."""
     if not column.can_be_key or column.type.id == "null":
         raise ProgrammingError(
             f'Column "{column.name}" cannot be {role}: it is {column.type.text}.'

@@ -1,4 +1,8 @@
-"""A table's properties, checked. Those of merging are fixed when it is created."""
+"""Parses and checks table properties, as in `WITH (retention = '7 days')`.
+
+ALTER TABLE can change `file_rows`, `write_only` and `retention`. The *merge properties*, which say
+how rows with one primary key are merged, are fixed when the table is created.
+"""
 
 from __future__ import annotations
 
@@ -18,14 +22,19 @@ _CHANGEABLE = {
 }
 ENGINE, SEQUENCE = "merge_engine", "sequence_field"
 NONE = ""
-"""The value by which a property of merging says that the table is to have none."""
+"""The value by which a merge property says that the table is to have none."""
 
 _FUNCTION = re.compile(r"fields\.(.+)\.aggregate[-_]function", re.DOTALL)
 _ALL = (*_CHANGEABLE, ENGINE, SEQUENCE, "fields.COLUMN.aggregate-function")
 
 
 class MergeProperties(NamedTuple):
-    """Columns are named as the user named them."""
+    """A table's merge properties, with columns still named as the user named them.
+
+    Attributes:
+        sequence: The column that orders the versions of a row.
+        functions: The aggregate function for each column that has one.
+    """
 
     engine: MergeEngine | None
     sequence: str | None
@@ -33,10 +42,10 @@ class MergeProperties(NamedTuple):
 
 
 def check_properties(given: Options) -> tuple[dict[str, Option], MergeProperties]:
-    """Those that can be changed later, and the rest."""
+    """Check the properties. Return those that can be changed later, and the merge properties."""
     named: dict[str, Option] = {}
-    for spelling, value in given.items():
-        if (name := property_name(spelling)) in named:
+    for given_name, value in given.items():
+        if (name := property_name(given_name)) in named:
             raise ProgrammingError(f'The property "{name}" is given twice.')
         named[name] = value
     named = {name: value for name, value in named.items() if name in _CHANGEABLE or value != NONE}
@@ -54,8 +63,8 @@ def check_properties(given: Options) -> tuple[dict[str, Option], MergeProperties
 
 
 def merge_properties(given: Options) -> dict[str, Option]:
-    """Those that are fixed when a table is created, by their usual names."""
-    named = {property_name(spelling): value for spelling, value in given.items()}
+    """Return the merge properties among those given, by their canonical names, values unchecked."""
+    named = {property_name(given_name): value for given_name, value in given.items()}
     return {name: value for name, value in named.items() if name not in _CHANGEABLE}
 
 
@@ -63,21 +72,23 @@ def function_property(column: str) -> str:
     return f"fields.{column}.aggregate-function"
 
 
-def property_name(spelling: str) -> str:
-    if match := _FUNCTION.fullmatch(spelling):
+def property_name(given_name: str) -> str:
+    """Return a property's canonical name, as `merge_engine` for `merge-engine`, or raise."""
+    if match := _FUNCTION.fullmatch(given_name):
         return function_property(match[1])
-    name = spelling.replace("-", "_").replace(".", "_")
+    name = given_name.replace("-", "_").replace(".", "_")
     if name not in _ALL:
         raise ProgrammingError(
-            f'Unknown table property "{spelling}".{did_you_mean(spelling, _ALL)} '
+            f'Unknown table property "{given_name}".{did_you_mean(given_name, _ALL)} '
             f"The properties are {', '.join(_ALL)}."
         )
     return name
 
 
 def _one_of(what: str, value: Option, choices: tuple[str, ...]) -> str:
-    by_letters = {choice.replace("-", "_"): choice for choice in choices}
-    if found := by_letters.get(str(value).lower().replace("-", "_")):
+    """Return the choice that the value names, ignoring case, and taking `-` for `_`."""
+    by_normal_form = {choice.replace("-", "_"): choice for choice in choices}
+    if found := by_normal_form.get(str(value).lower().replace("-", "_")):
         return found
     raise ProgrammingError(
         f'Unknown {what} "{value}".{did_you_mean(str(value), choices)} '

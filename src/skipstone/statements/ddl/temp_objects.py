@@ -1,4 +1,8 @@
-"""Temporary tables, macros and variables, which DuckDB keeps for one connection."""
+"""Runs statements on temporary tables, views, macros and variables.
+
+DuckDB keeps these objects on the connection's session cursor, and runs the statements itself. This
+module supplies the lake's tables to them, and records changes for ROLLBACK.
+"""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -12,21 +16,24 @@ from skipstone.model.state.name_resolution import Namespace
 from skipstone.read.query_runner import PrepareOptions
 from skipstone.sql.ast_statements import CreateTemporary, Insert, SetVariable
 from skipstone.sql.lexer.name_scan import words_in
-from skipstone.statements.context.temp_undo import FOREIGN_KEYS
+from skipstone.statements.context.temp_undo import FOREIGN_KEY_REFUSAL
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.results import StatementResult, row_count
 
 
-def run_privately(
+def run_temp_statement(
     context: TransactionContext,
     table: Name | None,
     text: str,
     params: Params,
     query: str | None = None,
 ) -> StatementResult:
-    """Run a statement that changes only this temporary table, or a variable. It may read the lake.
+    """Run a statement that changes only a temporary table or a variable. It may read the lake.
 
-    If all that it reads is the `query` in which it ends, that is planned as any other.
+    Args:
+        table: The table that it changes, or None for a variable.
+        query: The query in which the text ends, if the statement reads nothing else. That query is
+            planned like any other. Without one, the statement takes the full-scan fallback.
     """
     head = text.removesuffix(query) if query else ""
     clock = context.namespace.private.clock
@@ -50,66 +57,79 @@ def run_privately(
     )
 
 
-def define_privately(
+def run_temp_ddl(
     context: TransactionContext,
     name: Name | None,
     text: str,
     params: Params = None,
     view: View | None = None,
 ) -> None:
-    """For a statement that reads no rows."""
-    mirrored = context.mirrored
+    """Run a CREATE, ALTER or DROP of a temporary object that reads no rows.
+
+    Args:
+        name: The table or view, or None for a macro.
+        view: The definition, if the statement creates a view.
+    """
+    shadow_catalog = context.mirrored
     query = view.sql if view else ""
-    with _changing(context, name), mirrored.at_home(text) as home, mirrored.files_of(home, query):
-        home.run_as_written(text, params)
+    with (
+        _changing(context, name),
+        shadow_catalog.at_home(text) as cursor,
+        shadow_catalog.files_of(cursor, query),
+    ):
+        cursor.run_as_written(text, params)
     context.planner_state.reread_private(view=view)
 
 
-def change_privately(
+def modify_temp_table(
     context: TransactionContext, table: Name, text: str, params: Params
 ) -> StatementResult:
-    check_not_a_view(context.namespace, table)
-    return run_privately(context, table, text, params)
+    """Run an UPDATE, DELETE or MERGE of a temporary table."""
+    check_not_temp_view(context.namespace, table)
+    return run_temp_statement(context, table, text, params)
 
 
-def check_not_a_view(namespace: Namespace, table: Name) -> None:
+def check_not_temp_view(namespace: Namespace, table: Name) -> None:
     if fold_case(table[-1]) in namespace.private.views:
         raise NotSupportedError("A temporary view can be replaced or dropped, but not changed.")
 
 
-def insert_privately(
+def insert_into_temp_table(
     context: TransactionContext, statement: Insert, params: Params
 ) -> StatementResult:
     text, query = statement.text, statement.query
     ends_in_query = statement.on_conflict is None and statement.returning is None
-    is_plain = query is not None and ends_in_query and text.endswith(query)
-    return run_privately(context, statement.table, text, params, query if is_plain else None)
+    reads_only_query = query is not None and ends_in_query and text.endswith(query)
+    return run_temp_statement(
+        context, statement.table, text, params, query if reads_only_query else None
+    )
 
 
 @contextmanager
-def filling_privately(context: TransactionContext, table: Name) -> Iterator[EngineCursor]:
-    """The cursor on which to write to a temporary table, with rows that are not the lake's."""
+def temp_table_cursor(context: TransactionContext, table: Name) -> Iterator[EngineCursor]:
+    """Yield the cursor on which to write to a temporary table, with rows from outside the lake."""
     clock = context.namespace.private.clock
     with (
         _changing(context, table),
-        context.engine.home() as home,
-        context.reader.clock_stopped(home, clock),
+        context.engine.home() as cursor,
+        context.reader.clock_stopped(cursor, clock),
     ):
-        yield home
+        yield cursor
 
 
-def create_private(
+def create_temporary(
     context: TransactionContext, statement: CreateTemporary, params: Params
 ) -> StatementResult:
+    """Run CREATE of a temporary table or a macro."""
     if statement.query is not None:
-        outcome = run_privately(context, statement.name, statement.text, params, statement.query)
+        result = run_temp_statement(
+            context, statement.name, statement.text, params, statement.query
+        )
         context.planner_state.reread_private()
-        return outcome
+        return result
     if not context.is_autocommit and "references" in words_in(statement.text).names:
-        raise NotSupportedError(FOREIGN_KEYS)
-    define_privately(
-        context, None if statement.is_macro else statement.name, statement.text, params
-    )
+        raise NotSupportedError(FOREIGN_KEY_REFUSAL)
+    run_temp_ddl(context, None if statement.is_macro else statement.name, statement.text, params)
     if statement.is_macro:
         context.planner_state.reread_private(macro=statement.name[-1])
     return StatementResult()
@@ -118,7 +138,7 @@ def create_private(
 def set_variable(
     context: TransactionContext, statement: SetVariable, params: Params
 ) -> StatementResult:
-    run_privately(context, None, statement.text, params)
+    run_temp_statement(context, None, statement.text, params)
     context.planner_state.reread_private(variable=True)
     return StatementResult()
 

@@ -1,4 +1,4 @@
-"""CREATE VIEW."""
+"""The handler of CREATE VIEW, and the checks that a view's query is valid."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,8 +14,8 @@ from skipstone.sql.ast_statements import CreateView
 from skipstone.sql.codegen.ddl import create_relation, full_name
 from skipstone.sql.lexer.name_scan import words_in
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import creation, occupant, parts_to_remove
-from skipstone.statements.ddl.temp_objects import define_privately
+from skipstone.statements.ddl.common import check_name_available, creation_change, entries_to_remove
+from skipstone.statements.ddl.temp_objects import run_temp_ddl
 from skipstone.statements.results import StatementResult
 
 
@@ -26,27 +26,31 @@ def create_view(
     if statement.temporary:
         if not (statement.if_not_exists and fold_case(name) in namespace.private.relations):
             view = View(new_id(), TEMP, name, statement.query, statement.aliases)
-            define_privately(context, statement.name, statement.text, view=view)
+            run_temp_ddl(context, statement.name, statement.text, view=view)
         return StatementResult()
 
-    schema, flags = (
-        namespace.schema_for_new(statement.name),
-        (statement.or_replace, statement.if_not_exists),
-    )
-    old = occupant(context.snapshot, schema, name, "view", *flags)
+    schema = namespace.schema_for_new(statement.name)
+    flags = statement.or_replace, statement.if_not_exists
+    old = check_name_available(context.snapshot, schema, name, "view", *flags)
     if old and statement.if_not_exists:
         return StatementResult()
     view = View(old.id if old else new_id(), schema, name, statement.query, statement.aliases)
     view = context.owning(view)
     check_view(context, view)
-    context.transaction.apply(lambda now: creation(now, "CREATE VIEW", view, old=old))
+    context.transaction.apply(
+        lambda snapshot: creation_change(snapshot, "CREATE VIEW", view, old=old)
+    )
     if old:
-        context.refreshed += check_readers(context, view)
+        context.refreshed += check_dependent_views(context, view)
     return StatementResult()
 
 
-def check_readers(context: TransactionContext, relation: Relation) -> list[View]:
-    """The materialized views that read what was just replaced. They may now need other tables."""
+def check_dependent_views(context: TransactionContext, relation: Relation) -> list[View]:
+    """Check the materialized views that read a relation which was just replaced, and return them.
+
+    Their dependencies are updated, since they may now read other tables. A view that no longer
+    binds is an error, unless the advisor made it: then it is dropped.
+    """
     readers = list(context.snapshot.definitions.views_of(relation))
     for view in readers:
         try:
@@ -58,31 +62,38 @@ def check_readers(context: TransactionContext, relation: Relation) -> list[View]
             raise ProgrammingError(
                 f'Materialized view "{view.name}" needs "{relation.name}" as it is: {error}'
             ) from None
-        if (needs := context.views.needs(view)) != view.needs:
-            context.transaction.apply(partial(_with_needs, view_id=view.id, needs=needs))
+        if (dependencies := context.views.needs(view)) != view.needs:
+            context.transaction.apply(
+                partial(_with_dependencies, view_id=view.id, dependencies=dependencies)
+            )
     return readers
 
 
 def _dropping(snapshot: Snapshot, view: View) -> Change:
-    return Change("DROP MATERIALIZED VIEW", remove=parts_to_remove(snapshot, view))
+    return Change("DROP MATERIALIZED VIEW", remove=entries_to_remove(snapshot, view))
 
 
-def _with_needs(snapshot: Snapshot, view_id: str, needs: tuple[Dependency, ...]) -> Change | None:
+def _with_dependencies(
+    snapshot: Snapshot, view_id: str, dependencies: tuple[Dependency, ...]
+) -> Change | None:
     view = snapshot.definitions.by_id.get(view_id)
     if not (isinstance(view, View) and view.materialization):
         return None
-    new = replace(view, materialization=replace(view.materialization, needs=needs))
+    new = replace(view, materialization=replace(view.materialization, needs=dependencies))
     return Change("ALTER VIEW", [new], [view])
 
 
 def check_view(context: TransactionContext, view: View) -> Columns:
-    """Try the view where no temporary object exists, since every connection must read it."""
-    trial, mirrored = replace(view, name=f"trial_{new_id()}"), context.mirrored
+    """Return the view's columns, or raise if its query does not bind.
+
+    The view is tried on a cursor with no temporary objects, since every connection must read it.
+    """
+    trial, shadow_catalog = replace(view, name=f"trial_{new_id()}"), context.mirrored
     with context.engine.cursor() as cursor:
         try:
             with (
-                mirrored.showing(cursor, view.sql),
-                mirrored.files_of(cursor, view.sql),
+                shadow_catalog.showing(cursor, view.sql),
+                shadow_catalog.files_of(cursor, view.sql),
                 cursor.transaction(),
             ):
                 cursor.run(create_relation(trial, checked=True))

@@ -1,4 +1,7 @@
-"""`add_columns`: a table gets the columns and struct fields that only its new rows have."""
+"""Schema evolution on write: the `add_columns` option of loads and of `write`.
+
+The table gains the columns and struct fields that only its new rows have.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +19,17 @@ from skipstone.table.schema_change import new_columns, widened, with_room
 _log = logging.getLogger("skipstone")
 
 
-def widen(context: TransactionContext, table: Table, found: Columns) -> Table:
-    """Alter the table, in the statement's own commit, to hold rows with the `found` columns.
+def widen(context: TransactionContext, table: Table, incoming: Columns) -> Table:
+    """Alter the table so that it can hold rows with the `incoming` columns, and return it.
 
-    That takes the privilege to alter it, unless it holds them already.
+    The change is part of the statement's own commit. It takes the privilege to alter the table,
+    unless nothing has to change.
     """
     known = table.columns_by_name
-    new = [(name, type_) for name, type_ in found if fold_case(name) not in known]
+    new = [(name, type_) for name, type_ in incoming if fold_case(name) not in known]
     wider = {
         column.id: wide
-        for name, type_ in found
+        for name, type_ in incoming
         if (column := known.get(fold_case(name)))
         and (wide := widened(column.type, type_)) != column.type
     }
@@ -47,14 +51,14 @@ def widen(context: TransactionContext, table: Table, found: Columns) -> Table:
     return table
 
 
-def guessed_types(cursor: EngineCursor, found: Columns) -> Columns:
-    """Return the types for new columns. What has had no value to tell a type by becomes text."""
+def guessed_types(cursor: EngineCursor, incoming: Columns) -> Columns:
+    """Return the types for new columns. One with no value to tell its type by becomes text."""
     columns = []
-    for name, type_ in found:
-        if (roomy := with_room(type_)) != type_:
-            roomy = cursor.type_named(roomy.text)  # as DuckDB spells it
+    for name, type_ in incoming:
+        if (storable := with_room(type_)) != type_:
+            storable = cursor.type_named(storable.text)  # as DuckDB spells it
             _log.warning(
-                'Column "%s" lacks a value to tell its type by, so it is %s.', name, roomy.text
+                'Column "%s" lacks a value to tell its type by, so it is %s.', name, storable.text
             )
-        columns.append((name, roomy))
+        columns.append((name, storable))
     return columns

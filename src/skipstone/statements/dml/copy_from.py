@@ -1,4 +1,4 @@
-"""COPY FROM and `skipstone load`."""
+"""Loads files into a table: the handler of COPY FROM, and `Connection.load`."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.sql.ast_statements import CopyFrom
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.temp_objects import check_not_a_view, filling_privately
+from skipstone.statements.ddl.temp_objects import check_not_temp_view, temp_table_cursor
 from skipstone.statements.dml.add_columns import widen
-from skipstone.statements.dml.write_data import add_rows_of, store
+from skipstone.statements.dml.write_data import write_or_create, write_source
 from skipstone.statements.dml.write_modes import WriteTarget
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.store.temp_files import TempFiles
@@ -30,6 +30,7 @@ from skipstone.write.lossless_cast import cast_unchanged
 
 
 def copy_from(context: TransactionContext, statement: CopyFrom, params: Params) -> StatementResult:
+    """Append the rows of the files to a table, which must exist."""
     paths = values_of(params) + ([] if statement.path is None else [statement.path])
     if len(paths) != 1 or not isinstance(paths[0], str | os.PathLike):
         raise ProgrammingError("COPY FROM takes one path, in quotes or as its only parameter.")
@@ -37,27 +38,34 @@ def copy_from(context: TransactionContext, statement: CopyFrom, params: Params) 
     with context.engine.cursor() as cursor:
         patterns = searched(cursor, os.fspath(paths[0]))
     if context.namespace.is_temporary(statement.table):
-        return _copy_privately(context, statement, patterns, options)
+        return _copy_into_temp_table(context, statement, patterns, options)
     table = context.namespace.table(statement.table)
     context.transaction.check_writable()
-    with _Files(context, patterns, options, names_may_differ=True) as files:
+    with _LoadedFiles(context, patterns, options, names_may_differ=True) as files:
         if statement.columns is None:
             table = files.widen(table)
         listed = columns_named(table, statement.columns) if statement.columns else table.columns
-        return add_rows_of(WriteTarget(context, "COPY", table), listed, files.source)
+        return write_source(WriteTarget(context, "COPY", table), listed, files.source)
 
 
 def load_files(
     context: TransactionContext, name: Name, paths: Sequence[str], options: FileOptions
 ) -> StatementResult:
+    """Append the rows of the files to a table, which is created if it does not exist."""
     context.transaction.check_writable()
-    with _Files(context, paths, options, names_may_differ=False) as files:
+    with _LoadedFiles(context, paths, options, names_may_differ=False) as files:
         if context.namespace.is_temporary(name) or context.namespace.find(name):
             files.widen(context.namespace.table(name))
-        return store(context, "LOAD", name, files.source)
+        return write_or_create(context, "LOAD", name, files.source)
 
 
-class _Files:
+class _LoadedFiles:
+    """The files of one load. They are listed once, and temporary copies are removed at the exit.
+
+    Args:
+        names_may_differ: Whether the files' columns may be matched by position, as COPY allows.
+    """
+
     def __init__(
         self,
         context: TransactionContext,
@@ -71,63 +79,69 @@ class _Files:
         self._context, self._paths, self._options = context, paths, options
         self._names_may_differ = names_may_differ
         self._temp_files = TempFiles(context.lake.storage)
-        self._found: list[input_files.InputFile] = []
+        self._input_files: list[input_files.InputFile] = []
         self._takes_nulls = False
 
-    def __enter__(self) -> _Files:
+    def __enter__(self) -> _LoadedFiles:
         return self
 
     def __exit__(self, *failure: object) -> None:
         self._temp_files.__exit__(*failure)
 
     def widen(self, table: Table) -> Table:
-        """With the columns that only the files have, if those are to be added."""
+        """Return the table to load into: with `add_columns`, altered to have the files' columns."""
         context = self._context
         table.check_changeable()
         self._takes_nulls = bool(table.key and table.key.engine and table.key.engine.merges_columns)
         if not self._options.add_columns:
             return table
         with context.engine.cursor() as cursor:
-            found = self._load(cursor).other_columns(table.columns)
+            found = self._loader(cursor).other_columns(table.columns)
         return widen(context, table, found)
 
     @contextmanager
     def source(
         self, cursor: EngineCursor, columns: Sequence[Column] | None
     ) -> Iterator[tuple[str, bool]]:
+        """Yield the query of the files' rows. This method is a `RowSource`."""
         if columns is None:
-            yield self._load(cursor).query(), True
+            yield self._loader(cursor).query(), True
             return
-        if self._takes_nulls:  # the row that is there may have the value
+        if self._takes_nulls:  # the existing row of that primary key may supply the value
             columns = [replace(column, not_null=False) for column in columns]
-        with self._load(cursor).query_for(columns, self._names_may_differ) as query:
+        with self._loader(cursor).query_for(columns, self._names_may_differ) as query:
             yield query, True
 
-    def _load(self, cursor: EngineCursor) -> FileLoader:
-        self._found = self._found or input_files.find(self._paths, self._options, self._temp_files)
-        return FileLoader(cursor, self._found, self._options)
+    def _loader(self, cursor: EngineCursor) -> FileLoader:
+        self._input_files = self._input_files or input_files.find(
+            self._paths, self._options, self._temp_files
+        )
+        return FileLoader(cursor, self._input_files, self._options)
 
 
-def _copy_privately(
+def _copy_into_temp_table(
     context: TransactionContext, statement: CopyFrom, patterns: Sequence[str], options: FileOptions
 ) -> StatementResult:
-    check_not_a_view(context.namespace, statement.table)
+    """Run COPY FROM into a temporary table, which DuckDB holds."""
+    check_not_temp_view(context.namespace, statement.table)
     if options.add_columns:
         raise NotSupportedError("add_columns needs a table of the lake.")
     table = identifier(*statement.table)
     listed = identifiers(statement.columns) if statement.columns else "*"
     with (
-        _Files(context, patterns, options, names_may_differ=True) as files,
+        _LoadedFiles(context, patterns, options, names_may_differ=True) as files,
         context.engine.cursor() as cursor,
     ):
-        with context.engine.home() as home:
-            described = home.columns(f"SELECT {listed} FROM {table}") or []
+        with context.engine.home() as session_cursor:
+            described = session_cursor.columns(f"SELECT {listed} FROM {table}") or []
         columns = {name: Column(0, name, name, type_) for name, type_ in described}
         with files.source(cursor, list(columns.values())) as (query, _):
             items = ", ".join(
                 f"{cast_unchanged(identifier(name), type_, columns[name])} AS {identifier(name)}"
                 for name, type_ in cursor.columns(query) or ()
             )
-            with filling_privately(context, statement.table) as home:
-                counts = home.run(f"INSERT INTO {table} BY NAME SELECT {items} FROM ({query})")
+            with temp_table_cursor(context, statement.table) as session_cursor:
+                counts = session_cursor.run(
+                    f"INSERT INTO {table} BY NAME SELECT {items} FROM ({query})"
+                )
     return row_count(context.engine, counts[0][0])

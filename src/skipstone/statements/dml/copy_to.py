@@ -1,4 +1,8 @@
-"""COPY TO."""
+"""The handler of COPY TO, which exports a query's rows to a user's files.
+
+DuckDB writes the files, except for workbooks. This module checks the destination, and rewrites the
+query or the options where the format needs it.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -37,37 +41,41 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
     target, options = statement.target, statement.options
     calls = words_in(f"{target} {options}").calls
     is_temporary = bool(calls & {"getvariable", *context.namespace.private.macros})
-    purpose = PrepareOptions(statement.text, private=is_temporary)
-    with context.reader.prepare(statement.query, params, purpose) as prepared:
+    prepare_options = PrepareOptions(statement.text, private=is_temporary)
+    with context.reader.prepare(statement.query, params, prepare_options) as prepared:
         path = _destination(prepared.cursor, statement, params)
-        context.note_side_effect()  # rows may have been written
+        context.note_side_effect()  # files may have been written by the time of a failure
         cursor, sql = prepared.cursor, prepared.sql
-        # The target, and any options that are written anew, stay only for their parameters.
-        unused, spelled = [target], _with_literals(statement, params)
-        form = export_format(path, spelled)
-        if form == "xlsx":
+        # The target and any rewritten options stay in the SQL, so that every parameter is used.
+        unused, literal_options = [target], _with_literals(statement, params)
+        file_format = export_format(path, literal_options)
+        if file_format == "xlsx":
             return row_count(
                 context.engine,
                 _to_workbook(cursor, sql, params, statement, path),
                 prepared.access_paths,
             )
-        has_tabs = writes_tabs(path, spelled)
-        is_known = (has_tabs or form in (*_EXPORTS, *_JSON)) and not prepared.reads_pipe
-        columns = (is_known and cursor.columns(_taking_all(sql, statement), params)) or []
-        is_doubtful = False
-        if has_tabs and (doubt := may_look_like_rows(columns)):
-            rows_of = subquery(_taking_all(sql, statement))
-            is_doubtful = bool(cursor.run(f"SELECT 1 FROM {rows_of} WHERE {doubt} LIMIT 1", params))
-        options = tsv_options(path, spelled, quotes_all=is_doubtful) or options
-        if columns and form in _EXPORTS:
-            sql = _EXPORTS[form](sql, columns)
-        elif form in _JSON and has_json(columns):
+        has_tabs = writes_tabs(path, literal_options)
+        needs_columns = (has_tabs or file_format in (*_EXPORTS, *_JSON)) and not prepared.reads_pipe
+        columns = (
+            needs_columns and cursor.columns(_with_all_parameters(sql, statement), params)
+        ) or []
+        needs_quotes = False
+        if has_tabs and (ambiguity := may_look_like_rows(columns)):
+            rows_of = subquery(_with_all_parameters(sql, statement))
+            needs_quotes = bool(
+                cursor.run(f"SELECT 1 FROM {rows_of} WHERE {ambiguity} LIMIT 1", params)
+            )
+        options = tsv_options(path, literal_options, quotes_all=needs_quotes) or options
+        if columns and file_format in _EXPORTS:
+            sql = _EXPORTS[file_format](sql, columns)
+        elif file_format in _JSON and has_json(columns):
             # DuckDB checks the options, since its CSV writer would take more of them.
             cursor.run(f"EXPLAIN COPY {subquery(sql)} TO ({target}) {options}", params)
-            sql, options = _to_json(cursor, sql, columns, spelled)
+            sql, options = _to_json(cursor, sql, columns, literal_options)
         if options != statement.options:
             unused += parameters_in(statement.options)
-        # DuckDB gets the path that was checked.
+        # DuckDB gets the path that was checked, since the target might evaluate differently.
         checked = f"CASE WHEN true THEN {literal(path)} ELSE {_as_text(unused)} END"
         rows = cursor.hold(f"COPY {subquery(sql)} TO ({checked}) {options}", params)
     if rows.names == ["Count"]:
@@ -76,7 +84,7 @@ def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> S
 
 
 def _to_json(cursor: EngineCursor, query: str, columns: Columns, options: str) -> tuple[str, str]:
-    """Return the query and the options that keep the digits in JSON columns."""
+    """Return the query and the options with which JSON columns keep all their digits."""
     given, flags = export_options(options), ("array", "write_partition_columns")
     found = cursor.evaluate(
         [f"CAST({given.get(flag, 'false')} AS BOOLEAN)" for flag in flags], None
@@ -84,8 +92,11 @@ def _to_json(cursor: EngineCursor, query: str, columns: Columns, options: str) -
     return json_copy(query, columns, options, *(value == "true" for _, value in found))
 
 
-def _taking_all(query: str, statement: CopyTo) -> str:
-    """Return the same rows from a query that also has the parameters of the target and options."""
+def _with_all_parameters(query: str, statement: CopyTo) -> str:
+    """Return a query of the same rows that also mentions the parameters of the target and options.
+
+    It can then be run with all of the statement's parameters.
+    """
     unused = parameters_in(f"{statement.target} {statement.options}")
     return f"FROM {subquery(query)} WHERE true OR {_as_text(unused)} IS NULL" if unused else query
 
@@ -95,7 +106,7 @@ def _as_text(expressions: Sequence[str]) -> str:
 
 
 def _with_literals(statement: CopyTo, params: Params) -> str:
-    """Return the options with literals for their parameters, where those have any."""
+    """Return the options with their parameters replaced by literals, where the values have any."""
     named, values = _with_named_parameters(statement, params)
     return written_in(named.options, used_in(named.options, values)) or statement.options
 
@@ -103,20 +114,21 @@ def _with_literals(statement: CopyTo, params: Params) -> str:
 def _to_workbook(
     cursor: EngineCursor, query: str, params: Params, statement: CopyTo, path: str
 ) -> int:
-    """Return the number of rows written."""
+    """Write the query's rows to an xlsx file, and return their number."""
     named, values = _with_named_parameters(statement, params)
     given = {"sheet": "'Sheet1'", "header": "true"} | export_options(named.options)
     expressions = [given["sheet"], f"CAST({given['header']} AS BOOLEAN)"]
     (_, sheet), (_, header) = cursor.evaluate(expressions, used_in(" ".join(expressions), values))
-    is_packed = path.lower().endswith((".gz", ".zst"))
-    if given.keys() - {"format", "sheet", "header"} or header != "true" or is_packed:
+    is_compressed = path.lower().endswith((".gz", ".zst"))
+    if given.keys() - {"format", "sheet", "header"} or header != "true" or is_compressed:
         raise NotSupportedError(
-            "A workbook is one file, with a header and no packing. Its only option is SHEET."
+            "A workbook is one file, with a header and no compression. Its only option is SHEET."
         )
-    return write_workbook(cursor, _taking_all(query, statement), params, path, sheet or "")
+    return write_workbook(cursor, _with_all_parameters(query, statement), params, path, sheet or "")
 
 
 def _with_named_parameters(statement: CopyTo, params: Params) -> tuple[CopyTo, dict[str, Any]]:
+    """Return the statement with names for its parameters, and their values by those names."""
     text, values = by_name(statement.text, params)
     named = parse_copy(TokenReader(text))
     assert isinstance(named, CopyTo)

@@ -1,4 +1,9 @@
-"""INSERT."""
+"""The handler of INSERT.
+
+Rows reach the `RowWriter` in one of three ways. A few values that already have their columns' types
+are converted in Python. A query is wrapped in casts, and written directly. Other lists of VALUES,
+batches and RETURNING are first staged in a DuckDB table like the real one.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +31,7 @@ from skipstone.sql.lexer.tokenizer import TokenReader
 from skipstone.sql.quoting import identifier, identifiers
 from skipstone.statements.context.transaction_context import TransactionContext
 from skipstone.statements.ddl.create_table import with_known_columns
-from skipstone.statements.ddl.temp_objects import insert_privately
+from skipstone.statements.ddl.temp_objects import insert_into_temp_table
 from skipstone.statements.dml.on_conflict import conflict_verb, insert_or_update
 from skipstone.statements.dml.update_delete_merge import in_users_words
 from skipstone.statements.dml.write_modes import PartitionedTarget, WriteTarget
@@ -44,53 +49,59 @@ from skipstone.write.upsert import add_rows
 def insert(context: TransactionContext, statement: Insert, params: Params) -> StatementResult:
     if context.namespace.is_temporary(statement.table):
         if statement.destination:
-            context.namespace.table(statement.table)  # which refuses it
-        return insert_privately(context, statement, params)
+            context.namespace.table(statement.table)  # raises, since the table is temporary
+        return insert_into_temp_table(context, statement, params)
     if statement.destination:
-        return _insert_at(context, statement, statement.destination, params)
+        return _insert_hive_style(context, statement, statement.destination, params)
     return insert_many(context, statement, [params])
 
 
-def _insert_at(
+def _insert_hive_style(
     context: TransactionContext, statement: Insert, destination: PartitionSpec, params: Params
 ) -> StatementResult:
-    """Hive's forms, as an INSERT with a list of columns."""
+    """Run Hive's INSERT OVERWRITE or INSERT ... PARTITION, as an INSERT with a list of columns."""
     table = context.namespace.table(statement.table)
-    placement = PartitionedTarget.of(context, "INSERT", table, destination, statement.columns)
-    if placement is None:
+    partitioned = PartitionedTarget.of(context, "INSERT", table, destination, statement.columns)
+    if partitioned is None:
         return row_count(context.engine, 0)
-    names = tuple(column.name for column in (*placement.given, *placement.fixed))
-    plain = replace(statement, destination=None, columns=names, modifiers=f"({identifiers(names)})")
-    if placement.constants:  # each of the VALUES must still be cast by itself
-        listed = with_more_values(statement.query or "", placement.constants)
-        query = listed or placement.completed(statement.query or "")
-        plain = replace(plain, query=query, has_values=listed is not None)
-    # Errors are to quote what DuckDB can parse.
-    head = f"INSERT INTO {full_name(table)} AS {identifier(plain.alias)} {plain.modifiers}"
-    plain = replace(plain, head=head, text=f"{head}\n{plain.query}\n{plain.tail}".rstrip())
+    names = tuple(column.name for column in (*partitioned.given, *partitioned.fixed))
+    rewritten = replace(
+        statement, destination=None, columns=names, modifiers=f"({identifiers(names)})"
+    )
+    if partitioned.constants:  # each of the VALUES must still be cast by itself
+        listed = with_more_values(statement.query or "", partitioned.constants)
+        query = listed or partitioned.completed(statement.query or "")
+        rewritten = replace(rewritten, query=query, has_values=listed is not None)
+    # Error messages quote the text, so it must be in DuckDB's syntax.
+    head = f"INSERT INTO {full_name(table)} AS {identifier(rewritten.alias)} {rewritten.modifiers}"
+    rewritten = replace(
+        rewritten, head=head, text=f"{head}\n{rewritten.query}\n{rewritten.tail}".rstrip()
+    )
     if not destination.overwrites:
-        return insert_many(context, plain, [params])
-    rows, access_paths, _ = _rows(context, table, plain, [params], None, placement.intake)
-    return row_count(context.engine, placement.intake.finish(rows), access_paths)
+        return insert_many(context, rewritten, [params])
+    rows, access_paths, _ = _collect_rows(
+        context, table, rewritten, [params], None, partitioned.intake
+    )
+    return row_count(context.engine, partitioned.intake.finish(rows), access_paths)
 
 
-def can_batch(shapes: PlanCache, statement: Insert) -> bool:
-    """Whether no run of the statement can depend on the rows of an earlier one."""
+def can_batch(plan_cache: PlanCache, statement: Insert) -> bool:
+    """Whether the runs of `executemany` can be one write: none depends on an earlier one's rows."""
     clause = statement.on_conflict
-    reads_tables = shapes.tables(shapes.words(statement.query or ""))
+    reads_tables = plan_cache.tables(plan_cache.words(statement.query or ""))
     updates = clause is not None and clause.verb == "UPDATE"
     return not (
         reads_tables
         or updates
         or statement.destination
-        or shapes.namespace.is_temporary(statement.table)
+        or plan_cache.namespace.is_temporary(statement.table)
     )
 
 
 def insert_many(
     context: TransactionContext, statement: Insert, runs: Sequence[Params]
 ) -> StatementResult:
-    """One write, for the statement run once with each set of parameters."""
+    """Run the INSERT once for each set of parameters, as a single write."""
     table = context.namespace.table(statement.table)
     verb = conflict_verb(table, statement.on_conflict)
     if (
@@ -103,14 +114,14 @@ def insert_many(
     if verb == "UPDATE" or statement.returning is not None:
         context.stop_clock()
     if verb == "UPDATE":
-        return insert_or_update(context, statement, runs[0], partial(_rows, context, table))
-    # Where rows may lose or be merged, RETURNING is of those that are stored, not of the raw ones.
-    resolves = rule_for(table, verb) not in (None, UNIQUE)
-    raw = replace(statement, returning=None) if resolves and statement.returning else statement
-    rows, access_paths, returned = _rows(context, table, raw, runs, verb)
+        return insert_or_update(context, statement, runs[0], partial(_collect_rows, context, table))
+    # If rows may be discarded or merged, RETURNING shows the stored rows, not the incoming ones.
+    resolves_keys = rule_for(table, verb) not in (None, UNIQUE)
+    raw = replace(statement, returning=None) if resolves_keys and statement.returning else statement
+    rows, access_paths, returned = _collect_rows(context, table, raw, runs, verb)
     added = add_rows("INSERT", rows)
-    if resolves and (verb == "IGNORE" or statement.returning):
-        context.has_read(table)  # The answer tells of it, and must not change at the commit.
+    if resolves_keys and (verb == "IGNORE" or statement.returning):
+        context.has_read(table)  # the result depends on its rows, and must hold at the commit
         with in_users_words(context, statement.text, runs[0]):
             returned = _returned(context, statement, table, added.batch)
     if returned:
@@ -123,26 +134,34 @@ def insert_many(
     )
 
 
-def _rows(
+def _collect_rows(
     context: TransactionContext,
     table: Table,
     statement: Insert,
     runs: Sequence[Params],
     verb: str | None,
-    intake: WriteTarget | None = None,
+    target: WriteTarget | None = None,
 ) -> tuple[RowWriter, Sequence[AccessPath], Rows | None]:
-    """With what they were read from, and what RETURNING makes of them as they come."""
+    """Run the INSERT's query into a row writer, without adding the rows to the table yet.
 
-    def new_rows(names: Sequence[str] | None) -> tuple[RowWriter, Sequence[Column]]:
+    Args:
+        verb: What to do on a conflict of primary keys, as from `conflict_verb`.
+        target: Supplies the writer for an overwrite. None for an append.
+
+    Returns:
+        The writer, the access paths of the query, and the result of RETURNING on the incoming rows.
+    """
+
+    def start_writer(names: Sequence[str] | None) -> tuple[RowWriter, Sequence[Column]]:
         targets = table.columns if names is None else columns_named(table, names)
-        if intake:
-            return intake.start(targets), targets
+        if target:
+            return target.start(targets), targets
         return context.new_rows(table, rule_for(table, verb, targets)), targets
 
     context.transaction.check_writable()
-    if (plain := _plain_rows(table, statement, runs)) is not None:
-        rows, _ = new_rows(statement.columns)
-        rows.hold(plain)
+    if (converted := _fast_path_rows(table, statement, runs)) is not None:
+        rows, _ = start_writer(statement.columns)
+        rows.hold(converted)
         return rows, (), None
     clock = clock_functions_of(table.columns) | clock_functions_in(statement.returning or "")
     plan = context.prepare(
@@ -159,7 +178,7 @@ def _rows(
                     tuple(name for name, _ in cursor.columns(prepared.sql, params) or ()) or None
                 )
             scratch = stack.enter_context(cursor.scratch_table())
-            rows, _ = new_rows(names)
+            rows, _ = start_writer(names)
             count, returned = _stage(prepared, statement, rows.intake, scratch, runs)
             rows.write(cursor, stored_form(rows.intake, scratch), rows=count)
         else:
@@ -169,7 +188,7 @@ def _rows(
             )
             source = with_known_columns(stack, prepared, params, staged=counts)
             names = tuple(name for name, _ in source.columns) if statement.by_name else None
-            rows, targets = new_rows(names or statement.columns)
+            rows, targets = start_writer(names or statement.columns)
             query = conform(rows.intake, source.query, source.columns, targets)
             rows.write(cursor, query, source.params, known_rows or source.rows)
     return rows, prepared.access_paths, returned
@@ -178,7 +197,7 @@ def _rows(
 def _returned(
     context: TransactionContext, statement: Insert, table: Table, batch: PendingRows
 ) -> Rows | None:
-    """RETURNING, of the rows as they are stored."""
+    """Evaluate RETURNING on the rows as they are stored, after primary keys were resolved."""
     if statement.returning is None:
         return None
     clock = clock_functions_in(statement.returning)
@@ -190,10 +209,10 @@ def _returned(
         )
 
 
-def _plain_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.Table | None:
-    """For a few literals and parameters that have their columns' types."""
-    is_plain = statement.has_values and statement.returning is None and not statement.by_name
-    listed = plain_values(statement.query or "") if is_plain else None
+def _fast_path_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.Table | None:
+    """Return the rows without DuckDB's help, if they are few values of their columns' types."""
+    is_simple = statement.has_values and statement.returning is None and not statement.by_name
+    listed = plain_values(statement.query or "") if is_simple else None
     if listed is None or len(runs) * len(listed) * len(table.columns) > MAX_VALUES:
         return None
     columns = columns_named(table, statement.columns) if statement.columns else table.columns
@@ -214,7 +233,10 @@ def _plain_rows(table: Table, statement: Insert, runs: Sequence[Params]) -> pa.T
 def _stage(
     prepared: Prepared, statement: Insert, table: Table, scratch: str, runs: Sequence[Params]
 ) -> tuple[int | None, Rows | None]:
-    """DuckDB inserts into a table like the real one, so VALUES and DEFAULT keep their meaning."""
+    """Have DuckDB insert into a scratch table like the real one. Return the count and RETURNING.
+
+    VALUES and DEFAULT thus keep the meaning that they have in DuckDB's own INSERT.
+    """
     cursor = prepared.cursor
     cursor.run(f"CREATE TEMP TABLE {scratch} ({column_definitions(table.columns)})")
     source = TokenReader(prepared.sql if statement.query else "DEFAULT VALUES")

@@ -1,6 +1,7 @@
-"""The table of an UPDATE, DELETE or MERGE, and the source that it is joined with.
+"""Prepares the two sides of an UPDATE, DELETE or MERGE: the target table and the source.
 
-A small source is read first and once, so that its keys can prune the table whatever its query is.
+The source is what follows FROM or USING. A small one is read first and once, so that its join keys
+can prune the target whatever the source's query is.
 """
 
 from __future__ import annotations
@@ -32,9 +33,15 @@ _CTE = '"the source"'
 
 
 class MergeInputs:
-    """Its `source` can be read for as long as it lives.
+    """The target and the source of one UPDATE, DELETE or MERGE, as items for a FROM clause.
 
-    So can `sample`, an item of FROM with the source's alias and first rows, if those were read.
+    The items may refer to rows that this object has registered with DuckDB. Keep it alive until the
+    SQL has run.
+
+    Attributes:
+        source: None if the statement has no source.
+        sample: A FROM item with the source's alias and its first rows, if those were read.
+        access_paths: How the source was read, if all of it was read here.
     """
 
     def __init__(self, context: TransactionContext, statement: Modification, params: Named) -> None:
@@ -53,10 +60,10 @@ class MergeInputs:
         is_ambiguous = fold_case(alias or "") == fold_case(statement.alias)
         self._names_schemas = is_ambiguous or _names_a_schema(texts, context.namespace)
         self.target = self._target()
-        self.source = self._source(node, alias) if node and alias else self._joined_source()
+        self.source = self._source(node, alias) if node and alias else self._source_as_written()
 
     def _parse(self) -> Node | None:
-        """The source and the condition, unless there is no source or it is a join."""
+        """Return the syntax tree of the source and the condition. None for no source, or a join."""
         statement = self._statement
         if statement.source is None:
             return None
@@ -65,6 +72,7 @@ class MergeInputs:
         return node if node and node["from_table"]["type"] != "JOIN" else None
 
     def _alias(self, item: Node) -> str:
+        """Return the name by which DuckDB knows a FROM item."""
         if "alias" in item:
             return str(item["alias"])
         if item["type"] != "BASE_TABLE":
@@ -82,18 +90,20 @@ class MergeInputs:
             self._table, item, qualifier, f"{qualifier}.{identifier(duckdb_ast.OWN_ROW_ID)}"
         )
 
-    def _joined_source(self) -> Source | None:
+    def _source_as_written(self) -> Source | None:
+        """Return the source as it was written, for one that is a join or was not parsed."""
         statement = self._statement
         if statement.source is None:
             return None
-        self._check_steady(f"{statement.ctes}\n{statement.source}\n{statement.condition}")
+        self._check_deterministic(f"{statement.ctes}\n{statement.source}\n{statement.condition}")
         return Source(statement.source, statement.ctes)
 
     def _source(self, node: Node, alias: str) -> Source:
+        """Return a source that is one FROM item, read in advance unless that would hide a name."""
         statement, item = self._statement, node["from_table"]
-        self._check_steady(statement.condition)
-        unread = Source(statement.source or "", statement.ctes, identifier(alias))
-        # Once read, the rows would have no schema, and only the columns of a star.
+        self._check_deterministic(statement.condition)
+        as_written = Source(statement.source or "", statement.ctes, identifier(alias))
+        # Rows that are read in advance lose the table's schema name, and columns such as rowid.
         hidden = {
             *_HIDDEN_COLUMNS,
             duckdb_ast.function_name(item) if "function" in item else duckdb_ast.ROWID,
@@ -101,7 +111,7 @@ class MergeInputs:
         hidden &= words_in(statement.expressions).names
         keeps_name = self._names_schemas and item["type"] == "BASE_TABLE" and "alias" not in item
         if keeps_name and (relation := self._context.namespace.find(duckdb_ast.name_of(item))):
-            unread = replace(unread, qualifier=full_name(relation))
+            as_written = replace(as_written, qualifier=full_name(relation))
         query = f"{statement.ctes}\nSELECT * FROM {statement.source}\n"
         params = used_in(query, self._params)
         try:
@@ -112,18 +122,23 @@ class MergeInputs:
                         name for name, _ in prepared.cursor.columns(prepared.sql, params) or ()
                     ]
                     if keeps_name or hidden - set(map(fold_case, names)):
-                        self._check_steady(query)
-                        return replace(unread, columns=tuple(names))
-                return self._read(prepared, params, unread)
+                        self._check_deterministic(query)
+                        return replace(as_written, columns=tuple(names))
+                return self._read(prepared, params, as_written)
         except DataError:
             if statement.verb == "MERGE" or self._reads_pipe:
                 raise
-            return unread  # It may fail only on rows or columns that the statement leaves out.
+            return as_written  # It may fail only on rows or columns that the statement leaves out.
 
-    def _read(self, prepared: Prepared, params: Params, unread: Source) -> Source:
+    def _read(self, prepared: Prepared, params: Params, as_written: Source) -> Source:
+        """Read the source's first rows, and use them in its place if they are all of it.
+
+        A pipe is read whole. A large source stays a query, which is materialized if it is joined
+        twice.
+        """
         cursor, limit = prepared.cursor, "ALL" if prepared.reads_pipe else _SMALL_ROWS + 1
         rows = cursor.keep(f"SELECT * FROM {subquery(prepared.sql)} LIMIT {limit}", params)
-        source = replace(unread, columns=tuple(dict(cursor.columns(f"FROM {rows.name}") or ())))
+        source = replace(as_written, columns=tuple(dict(cursor.columns(f"FROM {rows.name}") or ())))
         [(count,)] = cursor.run(f"SELECT count(*) FROM {rows.name}")
         self._rows, self.sample = rows, f"{rows.name} AS {source.qualifier}"
         if count <= _SMALL_ROWS or prepared.reads_pipe:
@@ -137,10 +152,11 @@ class MergeInputs:
 
     @property
     def _joins_twice(self) -> bool:
-        """Each kind of match has its own join, and all must see the same rows."""
+        """Whether there are several kinds of match, whose joins must all see the same rows."""
         return len({action.match for action in self._statement.actions}) > 1
 
-    def _check_steady(self, text: str) -> None:
+    def _check_deterministic(self, text: str) -> None:
+        """Refuse a sample or a volatile function in text that would be evaluated twice."""
         if self._joins_twice:
             words = self._context.shapes.words(text)
             if words.names & {"sample", "tablesample"} or self._context.engine.are_volatile(

@@ -1,4 +1,9 @@
-"""ON CONFLICT. DO UPDATE is a MERGE of the staged rows into those that may have their keys."""
+"""INSERT ... ON CONFLICT: checks the clause, and runs DO UPDATE.
+
+DO UPDATE runs as a MERGE. Its source is the incoming rows, and its target is those of the table's
+rows that may have the same primary keys. The other conflict actions are merge policies, which the
+row writer applies.
+"""
 
 from __future__ import annotations
 
@@ -35,7 +40,7 @@ from skipstone.sql.parser.update_delete_merge import (
 )
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.dml.update_delete_merge import in_users_words, take_changes
+from skipstone.statements.dml.update_delete_merge import in_users_words, run_changes_query
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.statements.validation import check_modification
 from skipstone.table.caches.memtable import MemtableBatch
@@ -56,6 +61,7 @@ _NEW, _ROW = (identifier(f"{name} {new_id()}") for name in ("new", "excluded"))
 
 
 def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
+    """Check the clause against the table's primary key. Return REPLACE, IGNORE, UPDATE or None."""
     if clause is None:
         return None
     if table.key is None:
@@ -69,6 +75,12 @@ def conflict_verb(table: Table, clause: OnConflict | None) -> str | None:
 def insert_or_update(
     context: TransactionContext, statement: Insert, params: Params, read: ReadRows
 ) -> StatementResult:
+    """Run INSERT ... ON CONFLICT DO UPDATE.
+
+    Args:
+        read: Runs the INSERT's query into a row writer. It is passed in, since `insert` imports
+            this module.
+    """
     with in_users_words(context, statement.text, params):
         text, named = by_name(statement.text, params)
         [insert] = parse_script(text)
@@ -77,13 +89,13 @@ def insert_or_update(
         if words_in(update).calls & context.namespace.private.macros:
             raise NotSupportedError("DO UPDATE cannot call a macro. MERGE INTO can.")
         query = replace(insert, returning=None, text="")
-        raw, access_paths, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
-        table, new = raw.table, raw.staged()
+        incoming, access_paths, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
+        table, new = incoming.table, incoming.staged()
         merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
         if not mirrors_key(table):  # so DuckDB could not judge the clause in its place
             alias = identifier(insert.alias)
-            alike = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
-            check_modification(context, alike, parse_modification(alike), None, named)
+            as_update = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
+            check_modification(context, as_update, parse_modification(as_update), None, named)
         context.has_read(table)
         rows, expressions = context.new_rows(table, UNIQUE), f"{update}\n{insert.returning or ''}"
         clock = clock_functions_of(table.columns) | clock_functions_in(expressions)
@@ -93,13 +105,15 @@ def insert_or_update(
             cursor, old = prepared.cursor, Projection(table.columns, (OWN_ROW_ID,))
             target = prepared.scanner.whole(old, [])
             if new:
-                _check_once_each(context.lake, cursor, table, new)
+                _check_distinct_keys(context.lake, cursor, table, new)
                 resolver = KeyResolver(context.lake, cursor, table, context.snapshot, new)
                 stack.enter_context(resolver.blaming())
                 target = resolver.candidates(old)
             source, is_small = _source(prepared.scanner, table, new), not isinstance(new, Cube)
             changes = changes_query(merge, _target(insert, table, target), source)
-            deleted, count, returned = take_changes(cursor, changes, merge, rows, named, is_small)
+            deleted, count, returned = run_changes_query(
+                cursor, changes, merge, rows, named, is_small
+            )
     add_rows("INSERT", rows, deleted)
     if returned is None:
         return row_count(context.engine, count, access_paths)
@@ -107,25 +121,27 @@ def insert_or_update(
     return StatementResult(returned, access_paths, count)
 
 
-def _check_once_each(
+def _check_distinct_keys(
     lake: Lake, cursor: EngineCursor, table: Table, new: MemtableBatch | Cube
 ) -> None:
-    alone = KeyResolver(lake, cursor, table, Snapshot(), new)
-    if new.end_row > 1 and (repeated := alone.matches(UNIQUE, range(0)).lost):
+    """Refuse incoming rows that repeat a primary key among themselves."""
+    resolver = KeyResolver(lake, cursor, table, Snapshot(), new)
+    if new.end_row > 1 and (repeated := resolver.matches(UNIQUE, range(0)).lost):
         raise IntegrityError(
-            f'Constraint Error: The key "{alone.key_at(repeated.min())}" comes twice in one '
+            f'Constraint Error: The key "{resolver.key_at(repeated.min())}" comes twice in one '
             "INSERT, and ON CONFLICT DO UPDATE changes a row once."
         )
 
 
 def _excluded_as(name: str, text: str) -> str:
-    tokens, pieces, at = list(tokenize(text)), [], 0
+    """Return the text with `name` in place of the qualifier in each `excluded.column`."""
+    tokens, parts, at = list(tokenize(text)), [], 0
     for before, token, after in zip(tokens, tokens[1:], tokens[2:], strict=False):
         is_name = token.kind != "string" and fold_case(token.value) == "excluded"
         if is_name and after.text == "." != before.text:
-            pieces += [text[at : token.start], name]
+            parts += [text[at : token.start], name]
             at = token.end
-    return "".join([*pieces, text[at:]])
+    return "".join([*parts, text[at:]])
 
 
 def _target(insert: Insert, table: Table, rows: str) -> Target:
@@ -134,7 +150,10 @@ def _target(insert: Insert, table: Table, rows: str) -> Target:
 
 
 def _source(scanner: Scanner, table: Table, new: MemtableBatch | Cube | None) -> Source:
-    """Each row is one struct, so that a name alone means the table's column, as it must."""
+    """Return the incoming rows as the MERGE's source.
+
+    Each row is one struct, so that an unqualified name means the table's column, as it must.
+    """
     fields = ", ".join(f"{identifier(c.name)} := {identifier(c.name)}" for c in table.columns)
     rows = scanner.whole(Projection(table.columns), [new] if new else [])
     item = f"(SELECT struct_pack({fields}) AS {_ROW} FROM ({rows})) AS {_NEW}"
@@ -142,6 +161,7 @@ def _source(scanner: Scanner, table: Table, new: MemtableBatch | Cube | None) ->
 
 
 def _as_merge(insert: Insert, table: Table, update: Action) -> Modification:
+    """Return the MERGE that updates the row with the same primary key, or else inserts."""
     same = (
         " = ".join(
             comparable_value(f"{side}.{identifier(column.name)}", column.type)

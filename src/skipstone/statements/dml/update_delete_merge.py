@@ -1,4 +1,8 @@
-"""UPDATE, DELETE and MERGE INTO. Each is a planned query, then dead ids and new rows."""
+"""The handler of UPDATE, DELETE and MERGE INTO.
+
+Each becomes one *query of changes* (`write/dml_query.py`), which is planned like any other query. A
+row of it has an action, the id of the row to delete, if any, and the values of the row to add.
+"""
 
 from __future__ import annotations
 
@@ -29,10 +33,10 @@ from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.sql.parser.update_delete_merge import Modification, parse_modification
 from skipstone.sql.quoting import identifier
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.temp_objects import change_privately
+from skipstone.statements.ddl.temp_objects import modify_temp_table
 from skipstone.statements.dml.merge_source import MergeInputs
 from skipstone.statements.results import StatementResult, row_count
-from skipstone.statements.validation import check_modification, in_double_quotes
+from skipstone.statements.validation import check_modification, without_backticks
 from skipstone.table.lake import Lake
 from skipstone.table.upsert.merge_policy import UNIQUE
 from skipstone.write.coercion import stored_form
@@ -40,34 +44,34 @@ from skipstone.write.dml_query import ACTION, MERGE_ERROR, ROW, Target, changes_
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.upsert import add_rows
 
-_HELD_ROWS = 300_000
+_MAX_ROWS_IN_MEMORY = 300_000
 _OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 
 
 def modify(context: TransactionContext, statement: Modify, params: Params) -> StatementResult:
     if context.namespace.is_temporary(statement.table):
-        return change_privately(context, statement.table, statement.text, params)
+        return modify_temp_table(context, statement.table, statement.text, params)
     context.namespace.table(statement.table).check_changeable()
     context.transaction.check_writable()
     context.stop_clock()
     with in_users_words(context, statement.text, params):
         text, named = by_name(statement.text, params)
         modification = parse_modification(text)
-        sides = MergeInputs(context, modification, named)
-        check_modification(context, text, modification, sides.sample, named)
-        outcome = _modify(context, modification, sides, named, statement.text)
-    if outcome.rows and not outcome.is_receipt:
-        context.mirrored.name_columns(outcome.rows, statement.text, params)
-    return outcome
+        inputs = MergeInputs(context, modification, named)
+        check_modification(context, text, modification, inputs.sample, named)
+        result = _modify(context, modification, inputs, named, statement.text)
+    if result.rows and not result.is_receipt:
+        context.mirrored.name_columns(result.rows, statement.text, params)
+    return result
 
 
 @contextmanager
 def in_users_words(context: TransactionContext, text: str, params: Params) -> Iterator[None]:
-    """Errors are to speak of the statement, and not of the query that was made of it."""
+    """Reword errors so that they speak of the user's statement, not of the generated query."""
     try:
         yield
     except ProgrammingError as error:
-        context.mirrored.check(in_double_quotes(text), params)
+        context.mirrored.check(without_backticks(text), params)
         raise ProgrammingError(_OWN_NAME_AS_HINT.sub("", str(error))) from None
     except DataError as error:
         _, failed, message = str(error).partition(MERGE_ERROR)
@@ -79,35 +83,42 @@ def in_users_words(context: TransactionContext, text: str, params: Params) -> It
 def _modify(
     context: TransactionContext,
     statement: Modification,
-    sides: MergeInputs,
+    inputs: MergeInputs,
     params: Named,
     text: str,
 ) -> StatementResult:
-    target, source, returning = sides.target, sides.source, statement.returning or ""
+    """Plan and run the query of changes, and add them to the transaction.
+
+    Args:
+        text: The statement as the user wrote it, for the query history.
+    """
+    target, source, returning = inputs.target, inputs.source, statement.returning or ""
     table = target.table
-    rows = context.new_rows(table, UNIQUE if _may_make_keys(statement, table) else None)
+    rows = context.new_rows(table, UNIQUE if _may_write_new_keys(statement, table) else None)
     query = changes_query(statement, target, source)
     used = used_in(query, params)
     calls_macro = bool(words_in(returning).calls & context.namespace.private.macros)
-    purpose = OURS._replace(
+    options = OURS._replace(
         private=calls_macro, clock=clock_functions_in(returning), stands_for=text
     )
-    plan = context.prepare(query, used, purpose)
+    plan = context.prepare(query, used, options)
     with plan as prepared, ExitStack() as stack:
         cursor, query, returned = prepared.cursor, prepared.sql, None
         if prepared.shape.unclear:
-            target = stack.enter_context(_copied(context.lake, context.snapshot, prepared, target))
+            target = stack.enter_context(
+                _copied_target(context.lake, context.snapshot, prepared, target)
+            )
             query = changes_query(statement, target, source)
         is_small = source is None and _is_small(prepared)
         if statement.verb == "DELETE" and not returning:
-            deleted = _ids(cursor, query, is_small, used)[0]
+            deleted = _deleted_ids(cursor, query, is_small, used)[0]
             count = len(deleted)
         else:
-            deleted, count, returned = take_changes(
+            deleted, count, returned = run_changes_query(
                 cursor, query, statement, rows, params, is_small
             )
     add_rows(statement.verb, rows, deleted)
-    access_paths = [*sides.access_paths, *prepared.access_paths]
+    access_paths = [*inputs.access_paths, *prepared.access_paths]
     return (
         StatementResult(returned, access_paths, count)
         if returned
@@ -115,7 +126,7 @@ def _modify(
     )
 
 
-def take_changes(
+def run_changes_query(
     cursor: EngineCursor,
     query: str,
     statement: Modification,
@@ -123,11 +134,19 @@ def take_changes(
     params: Named,
     is_small: bool,
 ) -> tuple[BitMap64, int, Rows | None]:
-    """Run a query of changes, and write its new rows. Gives the dead ids, a count and RETURNING."""
+    """Run a query of changes, and give its new rows to the writer `rows`.
+
+    Args:
+        is_small: Whether the changes can be held in memory. If not, they go to a table that can
+            spill.
+
+    Returns:
+        The ids of the rows to delete, the number of changes, and the result of RETURNING.
+    """
     with ExitStack() as stack:
         if is_small:
-            held = cursor.keep(query, used_in(query, params))
-            changes = held.name
+            registered = cursor.keep(query, used_in(query, params))
+            changes = registered.name
         else:
             changes = stack.enter_context(cursor.scratch_table())
             cursor.run(f"CREATE TEMP TABLE {changes} AS {query}", used_in(query, params))
@@ -136,8 +155,11 @@ def take_changes(
         return deleted, count, _returned(cursor, changes, statement, rows.table, params)
 
 
-def _may_make_keys(statement: Modification, table: Table) -> bool:
-    """Its rows are finished, and pass no merge engine: a key that exists is an error."""
+def _may_write_new_keys(statement: Modification, table: Table) -> bool:
+    """Whether the statement may write a new value of the primary key, which must then be unique.
+
+    Its rows pass through no merge engine, so a key that already exists is an error.
+    """
     keys = {fold_case(column.name) for column in table.key_columns}
     return bool(keys) and any(
         each.verb == "INSERT" or each.columns is None or keys & set(map(fold_case, each.columns))
@@ -145,10 +167,10 @@ def _may_make_keys(statement: Modification, table: Table) -> bool:
     )
 
 
-def _ids(
+def _deleted_ids(
     cursor: EngineCursor, changes: str, is_small: bool, params: Params = None
 ) -> tuple[BitMap64, int, int]:
-    """The ids that die, how often they are named, and the number of changes that name none."""
+    """Return the row ids that the changes name, how often they do, and the number of inserts."""
     ids, mentions, inserts = BitMap64(), 0, 0
     query = f"SELECT {ROW} FROM ({changes})"
     # A stream takes longer to set up than a few rows take to fetch.
@@ -163,28 +185,33 @@ def _ids(
 
 
 def _deduplicate(cursor: EngineCursor, changes: str, is_small: bool) -> tuple[BitMap64, int]:
-    """Of several changes to one row only one stays, as in DuckDB: a DELETE, or the first."""
-    deleted, mentions, inserts = _ids(cursor, f"FROM {changes}", is_small)
+    """Keep one change for each row, as DuckDB does: a DELETE, or else the first.
+
+    Returns:
+        The ids of the rows to delete, and the number of changes that remain.
+    """
+    deleted, mentions, inserts = _deleted_ids(cursor, f"FROM {changes}", is_small)
     if mentions > len(deleted):
-        place = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
-        later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {place} > 1"
+        rank = f"row_number() OVER (PARTITION BY {ROW} ORDER BY {ACTION} ASC, rowid ASC)"
+        later = f"SELECT rowid FROM {changes} WHERE {ROW} IS NOT NULL QUALIFY {rank} > 1"
         cursor.run(f"DELETE FROM {changes} WHERE rowid IN ({later})")
     return deleted, len(deleted) + inserts
 
 
 def _is_small(prepared: Prepared) -> bool:
-    """Then its changes can be held in memory, which is quicker than a table that can spill."""
+    """Whether the query reads so few rows that its changes fit in memory, which is faster."""
     selections = (
         each for access_path in prepared.access_paths for each in access_path.chosen.selections
     )
-    return sum(each.rows() for each in selections) <= _HELD_ROWS
+    return sum(each.rows() for each in selections) <= _MAX_ROWS_IN_MEMORY
 
 
 def _write(cursor: EngineCursor, changes: str, rows: RowWriter, at_most: int) -> None:
+    """Give the writer the new rows of all the changes that are not a DELETE."""
     names = list(map(value_name, rows.table.columns))
-    born = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
+    added = f"{stored_form(rows.table, changes, names)} WHERE {ACTION} <> 'DELETE'"
     if at_most:
-        rows.write(cursor, born, rows=at_most)
+        rows.write(cursor, added, rows=at_most)
 
 
 def _returned(
@@ -196,7 +223,7 @@ def _returned(
     select, alias = f"SELECT {statement.returning}\n", identifier(statement.alias)
     query = f"{select}FROM (SELECT {values} FROM {changes}) AS {alias}"
     if statement.verb == "MERGE" and "merge_action" in words_in(select).names:
-        # From outside, the action is there by name but not in a star.
+        # As a lateral column, merge_action can be named, but a star does not include it.
         actions = f"(SELECT *, {ACTION} AS merge_action FROM {changes})"
         query = f'SELECT "the result".* FROM {actions}, ({select}FROM (SELECT {values}) AS {alias})'
         query += ' AS "the result"'
@@ -204,10 +231,13 @@ def _returned(
 
 
 @contextmanager
-def _copied(lake: Lake, snapshot: Snapshot, prepared: Prepared, target: Target) -> Iterator[Target]:
-    """For a statement that runs as written: in the place of the table's view, a real table.
+def _copied_target(
+    lake: Lake, snapshot: Snapshot, prepared: Prepared, target: Target
+) -> Iterator[Target]:
+    """Replace the target's view by a DuckDB table of its rows, for the full-scan fallback.
 
-    Its own rowid then leads to the ids, and no star takes them in.
+    The query then runs as written, so it cannot be given a column of row ids: a star would include
+    that. The copy's own `rowid` leads to the ids instead, through a scratch table.
     """
     table, cursor = target.table, prepared.cursor
     if ROWID in table.columns_by_name:
@@ -231,4 +261,4 @@ def _copied(lake: Lake, snapshot: Snapshot, prepared: Prepared, target: Target) 
         found = f'"the ids".place = {target.qualifier}.rowid'
         yield replace(target, row_id=f'(SELECT id FROM {ids} AS "the ids" WHERE {found})')
     cursor.run(f"DROP TABLE {name}")
-    cursor.run(f"CREATE VIEW {name} AS SELECT 1")  # for the mirror to drop
+    cursor.run(f"CREATE VIEW {name} AS SELECT 1")  # the shadow catalog expects a view to drop

@@ -1,4 +1,8 @@
-"""Rows from outside SQL, such as a data frame's. A value is stored unchanged, or nothing is."""
+"""Writes rows that come from outside SQL: data frames, dicts, Arrow streams and files.
+
+This serves `Connection.write` and Hive's LOAD DATA, and `copy_from` builds on it. Unlike in INSERT,
+no cast may lose anything: either every value is stored unchanged, or the write fails.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ from skipstone.sql.lexer.time_functions import clock_functions_of
 from skipstone.sql.quoting import identifiers
 from skipstone.statements.auth.permissions import Permissions
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import creation
+from skipstone.statements.ddl.common import creation_change
 from skipstone.statements.ddl.table_definition import define_table
 from skipstone.statements.dml.add_columns import guessed_types, widen
 from skipstone.statements.dml.write_modes import (
@@ -42,7 +46,7 @@ from skipstone.write.coercion import columns_named, conform
 from skipstone.write.fast_path import MAX_VALUES, plain_frame, plain_rows
 from skipstone.write.row_writer import few_rows
 
-_MODES = {
+_OPERATION_BY_MODE = {
     "append": "WRITE",
     "upsert": UPSERT,
     "overwrite": OVERWRITE,
@@ -52,41 +56,51 @@ _MODES = {
 RowSource = Callable[
     [EngineCursor, Sequence[Column] | None], AbstractContextManager[tuple[str, bool]]
 ]
-"""Given the columns to fill, if there is a table: a query, and whether it matches them by name."""
+"""Yields a query of the rows, and whether its columns are matched by name and not by position.
+
+It is given the columns to fill, or None if the table has yet to be created.
+"""
 
 
 def load_data(context: TransactionContext, statement: LoadData, params: Params) -> StatementResult:
+    """Run Hive's LOAD DATA."""
     table = context.namespace.table(statement.table)
-    placement = PartitionedTarget.of(context, "LOAD", table, statement.destination)
-    if placement is None:
+    partitioned = PartitionedTarget.of(context, "LOAD", table, statement.destination)
+    if partitioned is None:
         return row_count(context.engine, 0)
 
     @contextmanager
     def source(cursor: EngineCursor, _: object) -> Iterator[tuple[str, bool]]:
-        query, by_name = hive_rows(cursor, statement.path, table.text_format, placement.given)
-        fixed = {fold_case(column.name) for column in placement.fixed}
+        query, by_name = hive_rows(cursor, statement.path, table.text_format, partitioned.given)
+        fixed = {fold_case(column.name) for column in partitioned.fixed}
         names = [name for name, _ in cursor.columns(query) or ()]
         own = identifiers(name for name in names if not (by_name and fold_case(name) in fixed))
-        yield placement.completed(f"SELECT {own} FROM ({query})"), by_name
+        yield partitioned.completed(f"SELECT {own} FROM ({query})"), by_name
 
-    return add_rows_of(placement.intake, [*placement.given, *placement.fixed], source)
+    return write_source(partitioned.intake, [*partitioned.given, *partitioned.fixed], source)
 
 
 def check_mode(mode: str) -> None:
-    if mode not in _MODES:
-        modes = ", ".join(f'"{each}"' for each in _MODES)
+    if mode not in _OPERATION_BY_MODE:
+        modes = ", ".join(f'"{each}"' for each in _OPERATION_BY_MODE)
         raise ProgrammingError(f'Unknown mode "{mode}". The modes are {modes}.')
 
 
 def write_data(
     context: TransactionContext, name: Name, data: object, mode: str, add_columns: bool = False
 ) -> StatementResult:
+    """Write a frame, a list of dicts or a stream to a table, which is created if it is missing.
+
+    Args:
+        mode: One that `check_mode` accepts.
+        add_columns: Whether an existing table gains the columns that only the data has.
+    """
     if context.privileges:
         Permissions(context, context.privileges).check_write(name, mode)
-    operation, namespace = _MODES[mode], context.namespace
+    operation, namespace = _OPERATION_BY_MODE[mode], context.namespace
     table = None if namespace.is_temporary(name) else namespace.find(name)
     if operation in (UPSERT, OVERWRITE_PARTITIONS):
-        _check_mode(mode, name, table if table is None else namespace.table(name))
+        _check_table_suits_mode(mode, name, table if table is None else namespace.table(name))
     rows = len(data) if isinstance(data, Sized) else None
     if rows is None:
         context.note_side_effect()  # a stream can be read only once
@@ -94,13 +108,19 @@ def write_data(
         if add_columns:
             data = data if rows is not None or is_a_frame(data) else readable(data)
             table = widen(context, table, _columns_of(context.engine, data, table))
-        intake = WriteTarget(context, operation, table)
+        target = WriteTarget(context, operation, table)
         if isinstance(data, list | tuple):
-            return _write_dicts(intake, data)
+            return _write_dicts(target, data)
         is_few = isinstance(data, pa.Table) and 0 < data.num_rows <= few_rows(table)
-        if is_few and operation != OVERWRITE and (plain := plain_frame(table, data)) is not None:
-            return _write_plain(intake, None, plain)
-    return store(context, operation, name, _source_of(data), rows, None if table else forms(data))
+        if (
+            is_few
+            and operation != OVERWRITE
+            and (converted := plain_frame(table, data)) is not None
+        ):
+            return _write_converted(target, None, converted)
+    return write_or_create(
+        context, operation, name, _source_of(data), rows, None if table else forms(data)
+    )
 
 
 def _columns_of(engine: Engine, data: object, table: Table) -> Columns:
@@ -114,7 +134,8 @@ def _columns_of(engine: Engine, data: object, table: Table) -> Columns:
         return cursor.columns(query) or []
 
 
-def _check_mode(mode: str, name: Name, table: Table | None) -> None:
+def _check_table_suits_mode(mode: str, name: Name, table: Table | None) -> None:
+    """Refuse an upsert without a primary key, or an overwrite of partitions without any."""
     need = "a PRIMARY KEY" if mode == "upsert" else "PARTITIONED BY"
     if table is None or not (table.key if mode == "upsert" else table.partition_by):
         raise ProgrammingError(
@@ -123,37 +144,42 @@ def _check_mode(mode: str, name: Name, table: Table | None) -> None:
         )
 
 
-def _write_dicts(intake: WriteTarget, rows: Sequence[Mapping[str, object]]) -> StatementResult:
-    """Where an omitted column keeps its value, each row is to say which columns it omits."""
-    table = intake.table
+def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> StatementResult:
+    """Write dicts to an existing table.
+
+    Under some merge policies, a column that a dict omits keeps its old value. If the dicts differ
+    in their keys, each row then lists the columns that it omits, in an extra column.
+    """
+    table = target.table
     check_rows(rows)
     rows = in_one_spelling(rows)
     names = {name: table.column(name) for name in dict.fromkeys(chain.from_iterable(rows))}
     if table.key and any(len(row) < len(names) for row in rows):
         optional = [c for name, c in names.items() if any(name not in row for row in rows)]
-        rule = (intake := replace(intake, optional=optional)).rule(None)
+        rule = (target := replace(target, optional=optional)).rule(None)
         if rule and rule.optional_ids:
             rows = [
                 {**row, OMITTED.name: [c.id for name, c in names.items() if name not in row]}
                 for row in rows
             ]
             columns = with_omitted_column(table).columns
-            return add_rows_of(intake, columns, _source_of(rows), len(rows))
-    if len(rows) * len(table.columns) <= MAX_VALUES and all(rows) and intake.operation != OVERWRITE:
+            return write_source(target, columns, _source_of(rows), len(rows))
+    if len(rows) * len(table.columns) <= MAX_VALUES and all(rows) and target.operation != OVERWRITE:
         by_id = [
             {names[n].id: None if is_missing(v) else v for n, v in row.items()} for row in rows
         ]
-        if (plain := plain_rows(table, by_id)) is not None:
-            return _write_plain(intake, list(names.values()), plain)
-    return add_rows_of(intake, table.columns, _source_of(rows), len(rows))
+        if (converted := plain_rows(table, by_id)) is not None:
+            return _write_converted(target, list(names.values()), converted)
+    return write_source(target, table.columns, _source_of(rows), len(rows))
 
 
-def _write_plain(
-    intake: WriteTarget, given: Sequence[Column] | None, rows: pa.Table
+def _write_converted(
+    target: WriteTarget, given: Sequence[Column] | None, rows: pa.Table
 ) -> StatementResult:
-    held = intake.start(given)
-    held.hold(rows)
-    return intake.report(held)
+    """Write rows that are already in their stored form, without DuckDB."""
+    writer = target.start(given)
+    writer.hold(rows)
+    return target.report(writer)
 
 
 def _source_of(data: object) -> RowSource:
@@ -176,49 +202,60 @@ def _check_any_typed(columns: Columns) -> None:
         )
 
 
-def store(
+def write_or_create(
     context: TransactionContext,
     operation: str,
     name: Name,
     source: RowSource,
     rows: int | None = None,
-    forms: Mapping[str, str] | None = None,
+    dtype_metadata: Mapping[str, str] | None = None,
 ) -> StatementResult:
-    """Appends or overwrites, or creates the table, whose columns then get the `forms`."""
+    """Write the source's rows to the named table, or create the table from them.
+
+    Args:
+        operation: As in `WriteTarget`.
+        rows: The number of rows, if it is known.
+        dtype_metadata: Recorded with the columns of a new table, by their names.
+    """
     namespace = context.namespace
     if namespace.is_temporary(name) or namespace.find(name):
         table = namespace.table(name)
-        return add_rows_of(WriteTarget(context, operation, table), table.columns, source, rows)
+        return write_source(WriteTarget(context, operation, table), table.columns, source, rows)
     context.transaction.check_writable()
     with context.engine.cursor() as cursor, source(cursor, None) as (query, _):
         given = cursor.columns(f"SELECT * FROM ({query})") or []
         guessed = guessed_types(cursor, given)
-        columns = [replace(c, form=(forms or {}).get(c.name)) for c in new_columns(guessed)]
+        columns = [
+            replace(c, form=(dtype_metadata or {}).get(c.name)) for c in new_columns(guessed)
+        ]
         table = context.owning(define_table(namespace.schema_for_new(name), name[-1], columns))
-        new = context.new_rows(table, None, may_log=False)
-        new.write(cursor, conform(table, query, given, table.columns))
-    batch = new.finish()
+        writer = context.new_rows(table, None, may_log=False)
+        writer.write(cursor, conform(table, query, given, table.columns))
+    batch = writer.finish()
 
     def step(snapshot: Snapshot) -> Change:
-        """Several writers may find the same table missing. The later ones append to the first's."""
+        """Create the table, or append to an equal one that another writer has just created."""
         other = snapshot.definitions.relations.get((fold_case(table.schema), fold_case(table.name)))
-        if isinstance(other, Table) and other.columns == table.columns and may_join(other):
+        if isinstance(other, Table) and other.columns == table.columns and may_append_to(other):
             return Change(operation, batch.placed(other, snapshot))
-        return creation(snapshot, operation, table, batch.placed(table, snapshot))
+        return creation_change(snapshot, operation, table, batch.placed(table, snapshot))
 
-    def may_join(other: Table) -> bool:
-        is_plain = not (other.cluster_by or other.properties or other.key or other.partition_by)
+    def may_append_to(other: Table) -> bool:
+        has_no_options = not (
+            other.cluster_by or other.properties or other.key or other.partition_by
+        )
         is_own = context.privileges is None or context.privileges.owns(other)
-        return is_plain and is_own and context.is_autocommit and operation != OVERWRITE
+        return has_no_options and is_own and context.is_autocommit and operation != OVERWRITE
 
     context.transaction.apply(step)
     return row_count(context.engine, batch.rows)
 
 
-def add_rows_of(
-    intake: WriteTarget, columns: Sequence[Column], source: RowSource, rows: int | None = None
+def write_source(
+    target: WriteTarget, columns: Sequence[Column], source: RowSource, rows: int | None = None
 ) -> StatementResult:
-    context, table = intake.context, intake.table
+    """Write the source's rows to an existing table. `columns` are those that it may fill."""
+    context, table = target.context, target.table
     context.transaction.check_writable()
     with (
         context.engine.cursor() as cursor,
@@ -231,6 +268,8 @@ def add_rows_of(
         listed = {column.id for column in columns}
         if stray := [each.name for each in targets if each.id not in listed]:
             raise ProgrammingError(f'The file has the column "{stray[0]}", which is not listed.')
-        new = intake.start(targets)
-        new.write(cursor, conform(new.intake, query, given, targets, lossless=True), rows=rows)
-    return intake.report(new)
+        writer = target.start(targets)
+        writer.write(
+            cursor, conform(writer.intake, query, given, targets, lossless=True), rows=rows
+        )
+    return target.report(writer)

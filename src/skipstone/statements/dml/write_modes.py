@@ -1,4 +1,4 @@
-"""Where new rows go: after the table's, in the place of some partitions', or in that of all."""
+"""How new rows join a table: appended, upserted, or replacing some partitions or all rows."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from skipstone.model.schema.partitions import Choice
 from skipstone.sql.ast_statements import PartitionSpec
 from skipstone.sql.quoting import identifier, literal, subquery
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.partitions import chosen, has_rows, overwrite_partitions
-from skipstone.statements.ddl.replace_table import renewed, start_generation
+from skipstone.statements.ddl.partitions import has_rows, overwrite_partitions, partition_choice
+from skipstone.statements.ddl.replace_table import for_new_generation, start_generation
 from skipstone.statements.results import StatementResult, row_count
 from skipstone.table.upsert.merge_policy import MergePolicy, rule_for
 from skipstone.write.coercion import columns_named
@@ -24,9 +24,15 @@ UPSERT, OVERWRITE, OVERWRITE_PARTITIONS = "UPSERT", "OVERWRITE", "OVERWRITE PART
 
 @dataclass(frozen=True)
 class WriteTarget:
-    """`operation` is one of the above, or any other word for an append.
+    """A table, and the mode in which one write adds rows to it.
 
-    `optional` are the columns that only some of the rows omit.
+    Get a row writer from `start`, give it the rows, and pass it to `finish`.
+
+    Attributes:
+        operation: UPSERT, OVERWRITE or OVERWRITE_PARTITIONS. Any other word means an append. It is
+            also what SHOW HISTORY shows.
+        fixed: The partition values that the statement names, for OVERWRITE_PARTITIONS.
+        optional: The columns that some of the rows omit, and others have.
     """
 
     context: TransactionContext
@@ -36,17 +42,22 @@ class WriteTarget:
     optional: Sequence[Column] = ()
 
     def rule(self, given: Sequence[Column] | None) -> MergePolicy | None:
+        """Return the merge policy for rows that have the `given` columns; None means all."""
         verb = UPSERT if self.operation == UPSERT else None
-        rule = rule_for(self.table, verb, given, self.optional)
+        policy = rule_for(self.table, verb, given, self.optional)
         return (
-            replace(rule, evicts=True) if rule and self.operation == OVERWRITE_PARTITIONS else rule
+            replace(policy, evicts=True)
+            if policy and self.operation == OVERWRITE_PARTITIONS
+            else policy
         )
 
     def start(self, given: Sequence[Column] | None) -> RowWriter:
-        table = renewed(self.table) if self.operation == OVERWRITE else self.table
+        """Return a writer for rows that have the `given` columns; None means all."""
+        table = for_new_generation(self.table) if self.operation == OVERWRITE else self.table
         return self.context.new_rows(table, self.rule(given), may_log=table is self.table)
 
     def finish(self, rows: RowWriter) -> int:
+        """Add the writer's rows to the transaction, and return how many it was given."""
         context, operation = self.context, self.operation
         if operation == OVERWRITE:
             return start_generation(context, operation, self.table, rows.table, rows)
@@ -55,12 +66,22 @@ class WriteTarget:
         return add_rows(operation, rows).given
 
     def report(self, rows: RowWriter) -> StatementResult:
+        """Finish, and return the count as the statement's result."""
         return row_count(self.context.engine, self.finish(rows))
 
 
 @dataclass(frozen=True)
 class PartitionedTarget:
-    """For Hive's statements: rows have the `given` columns, and `constants` fill the `fixed`."""
+    """The target of Hive's INSERT or LOAD DATA, whose PARTITION clause may supply columns.
+
+    For `PARTITION (year = 2024, month)`, `year` is fixed, and `month` is the last of the given
+    columns.
+
+    Attributes:
+        given: The columns that the rows have, in their order.
+        fixed: The columns that the clause gives a value.
+        constants: The SQL of those values.
+    """
 
     intake: WriteTarget
     given: Sequence[Column]
@@ -68,6 +89,7 @@ class PartitionedTarget:
     constants: Sequence[str]
 
     def completed(self, query: str) -> str:
+        """Return the query with the fixed columns added at the end."""
         pairs = zip(self.constants, self.fixed, strict=True)
         items = "".join(f", {value} AS {identifier(column.name)}" for value, column in pairs)
         return f"SELECT *{items} FROM {subquery(query)}" if items else query
@@ -80,9 +102,13 @@ class PartitionedTarget:
         destination: PartitionSpec,
         listed: Sequence[str] | None = None,
     ) -> PartitionedTarget | None:
-        """None if the partition is to be left as it is."""
+        """Return the target, or None if IF NOT EXISTS finds that the partition has rows.
+
+        Args:
+            listed: The statement's list of columns, if it has one.
+        """
         context.transaction.check_writable()
-        choice = chosen(context.engine, table, destination.fixed)
+        choice = partition_choice(context.engine, table, destination.fixed)
         fixed_names = [name.column for name, _ in destination.fixed]
         named = columns_named(table, [*fixed_names, *destination.given])
         for column in named:

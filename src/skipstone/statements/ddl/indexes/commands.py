@@ -1,4 +1,4 @@
-"""CREATE, ALTER and DROP INDEX."""
+"""Handlers of CREATE, ALTER and DROP INDEX."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from skipstone.model.state.layout import Layout
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.sql import ast_statements as st
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.common import occupant
-from skipstone.statements.ddl.external import catch_up_all
+from skipstone.statements.ddl.common import check_name_available
+from skipstone.statements.ddl.external import record_all_source_changes
 from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
 from skipstone.statements.ddl.indexes.definition import (
     define_index,
     find_index,
-    handlers_options,
+    handler_options,
     indexes_named,
 )
 from skipstone.statements.ddl.indexes.show import build_receipt
-from skipstone.statements.ddl.partitions import chosen
+from skipstone.statements.ddl.partitions import partition_choice
 from skipstone.statements.results import StatementResult
 from skipstone.write.transaction import Transaction, check_unchanged
 
@@ -36,6 +36,11 @@ _REBUILD = "REBUILD INDEX"
 def create_index(
     context: TransactionContext, statement: st.CreateIndex, params: Params
 ) -> StatementResult:
+    """Define an index, and build it in the same transaction.
+
+    An index that has outlived CREATE OR REPLACE TABLE may be created again. If its definition is
+    unchanged, it keeps what was built.
+    """
     if statement.or_replace:
         raise NotSupportedError("An index cannot be replaced in one step. DROP INDEX first.")
     context.transaction.check_writable()
@@ -43,7 +48,7 @@ def create_index(
     if fold_case(name) == fold_case(table.name):
         raise ProgrammingError("An index cannot have the name of its table.")
     aggregate = aggregates.find_aggregate(context.namespace, statement.name, statement.table)
-    other = aggregate or _namesake(context.snapshot, table, name)
+    other = aggregate or _index_named(context.snapshot, table, name)
     if statement.if_not_exists and other:
         return StatementResult()
     if aggregate or (other and statement.kind == aggregates.KIND):
@@ -51,23 +56,30 @@ def create_index(
     if statement.kind == aggregates.KIND:
         return aggregates.create_aggregate(context, table, statement)
     table = _flushed(context, statement.table)
-    index, old = define_index(context, table, statement), _namesake(context.snapshot, table, name)
+    index, old = (
+        define_index(context, table, statement),
+        _index_named(context.snapshot, table, name),
+    )
     if statement.if_not_exists and old:  # the flush has moved on to a later version
         return StatementResult()
     if old and old == replace(index, id=old.id, inherited=True):
         index = replace(index, id=old.id)
 
-    def step(snapshot: Snapshot) -> Change:
+    def pending_op(snapshot: Snapshot) -> Change:
         check_unchanged(snapshot, table)
-        if _namesake(snapshot, table, name) != old or (old and not old.inherited):
+        if _index_named(snapshot, table, name) != old or (old and not old.inherited):
             raise ProgrammingError(f'Table "{table.name}" already has an index named "{name}".')
-        gone = (
-            [] if old is None else [old] if old.id == index.id else _parts_of(snapshot, table, old)
+        removed = (
+            []
+            if old is None
+            else [old]
+            if old.id == index.id
+            else _entries_of(snapshot, table, old)
         )
-        _check_free(snapshot.after(Change("", remove=gone), snapshot.version), table, index)
-        return Change("CREATE INDEX", [index], gone)
+        _check_no_clash(snapshot.after(Change("", remove=removed), snapshot.version), table, index)
+        return Change("CREATE INDEX", [index], removed)
 
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
     context.rewriter.build(Layout.of_index(table, index), "CREATE INDEX")
     return build_receipt(context.engine, context.snapshot, Layout.of_index(table, index))
 
@@ -75,21 +87,28 @@ def create_index(
 def rebuild_index(
     context: TransactionContext, statement: st.RebuildIndex, params: Params
 ) -> StatementResult:
-    """It ends a deferral, for the partitions that it names, and applies IDXPROPERTIES."""
+    """Run ALTER INDEX ... REBUILD.
+
+    It ends a DEFERRED REBUILD, for the partitions that it names or for all. Without a PARTITION
+    clause, it also applies any changed IDXPROPERTIES.
+    """
     context.transaction.check_writable()
     if view := aggregates.find_aggregate(context.namespace, statement.name, statement.table):
         return aggregates.rebuild_aggregate(context, view)
     table = find_index(context.namespace, statement.name, statement.table)[0]
     _flushed(context, (table.schema, table.name))
     table, old = find_index(context.namespace, statement.name, statement.table)
-    choice, new = chosen(context.engine, table, statement.partition), replace(old, only_for=None)
+    choice, new = (
+        partition_choice(context.engine, table, statement.partition),
+        replace(old, only_for=None),
+    )
     if choice and not old.is_summary:
         raise NotSupportedError("A copy spans the partitions, so it is rebuilt as a whole.")
     if choice and old.only_for is not None:
         new = replace(old, only_for=tuple(dict.fromkeys([*old.only_for, tuple(choice.items())])))
     elif old.hive and not choice:
-        options = handlers_options(old.kind, old.hive.properties)
-        # Under a new id, so that no summary that was built otherwise can come back.
+        options = handler_options(old.kind, old.hive.properties)
+        # A new id, so that no summary that was built with the old options can come back.
         new = new if options == old.options else replace(new, id=new_id(), options=options)
     _redefine(context.transaction, _REBUILD, table, old, new)
     layout = Layout.of_index(table, new)
@@ -106,6 +125,7 @@ def rebuild_index(
 def set_properties(
     context: TransactionContext, statement: st.SetIndexProperties, params: Params
 ) -> StatementResult:
+    """Check and record new IDXPROPERTIES. They take effect at the next REBUILD."""
     context.transaction.check_writable()
     if view := aggregates.find_aggregate(context.namespace, statement.name, statement.table):
         aggregates.set_aggregate_properties(context, view, statement.properties)
@@ -117,7 +137,7 @@ def set_properties(
         )
     properties = {**index.hive.properties, **statement.properties}
     check_index(
-        Layout.of_index(table, replace(index, options=handlers_options(index.kind, properties)))
+        Layout.of_index(table, replace(index, options=handler_options(index.kind, properties)))
     )
     new = replace(index, hive=replace(index.hive, properties=properties))
     _redefine(context.transaction, "ALTER INDEX", table, index, new)
@@ -136,31 +156,36 @@ def drop_index(context: TransactionContext, statement: st.Drop) -> None:
         return
     table, index = find_index(namespace, statement.name, statement.table)
 
-    def step(snapshot: Snapshot) -> Change:
-        now = snapshot.definitions.by_id.get(index.id)
-        if not isinstance(now, Index):
+    def pending_op(snapshot: Snapshot) -> Change:
+        current = snapshot.definitions.by_id.get(index.id)
+        if not isinstance(current, Index):
             raise ConflictError(f'Another transaction has dropped the index "{index.name}".')
-        return Change("DROP INDEX", remove=_parts_of(snapshot, table, now))
+        return Change("DROP INDEX", remove=_entries_of(snapshot, table, current))
 
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
 
 
 def _redefine(
     transaction: Transaction, operation: str, table: Table, old: Index, new: Index
 ) -> None:
-    def step(snapshot: Snapshot) -> Change | None:
+    """Replace an index's definition. If its id changes, its cubes or summaries are dropped."""
+
+    def pending_op(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
         if snapshot.definitions.by_id.get(old.id) != old:
             raise ConflictError(f'Another transaction has dropped or altered "{old.name}".')
-        gone = [old] if new.id == old.id else _parts_of(snapshot, table, old)
-        return None if new == old else Change(operation, [new], gone)
+        removed = [old] if new.id == old.id else _entries_of(snapshot, table, old)
+        return None if new == old else Change(operation, [new], removed)
 
-    transaction.apply(step, always=True)
+    transaction.apply(pending_op, always=True)
 
 
-def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
+def _check_no_clash(snapshot: Snapshot, table: Table, index: Index) -> None:
+    """Refuse an index whose index table's name, or whose expression key's id, is already taken."""
     shown = index_table(table, index)
-    if shown and (other := occupant(snapshot, shown.schema, shown.name, "", if_not_exists=True)):
+    if shown and (
+        other := check_name_available(snapshot, shown.schema, shown.name, "", if_not_exists=True)
+    ):
         raise ProgrammingError(f'The name "{other.name}" is in use. IN TABLE can give another.')
     others = (each for other in snapshot.definitions.indexes(table) for each in other.computed)
     known = {each.column.id: (each.sql, each.zone) for each in others}
@@ -172,10 +197,14 @@ def _check_free(snapshot: Snapshot, table: Table, index: Index) -> None:
 
 
 def _flushed(context: TransactionContext, name: Name) -> Table:
-    """An index is built from cubes, so a lone statement first has the log turned into one."""
+    """Return the table, after making as many of its rows as possible ready for an index.
+
+    An index is built from cubes. So an external table's source is recorded, and an autocommit
+    statement flushes the log. Either may move the transaction on to a later version.
+    """
     table, transaction = context.namespace.table(name), context.transaction
     if table.external:
-        catch_up_all(context, [table])
+        record_all_source_changes(context, [table])
     if (
         context.is_autocommit
         and not transaction.holds_lock
@@ -186,10 +215,10 @@ def _flushed(context: TransactionContext, name: Name) -> Table:
     return context.namespace.table(name)
 
 
-def _namesake(snapshot: Snapshot, table: Table, name: str) -> Index | None:
+def _index_named(snapshot: Snapshot, table: Table, name: str) -> Index | None:
     indexes = snapshot.definitions.indexes(table)
     return next((index for index in indexes if fold_case(index.name) == fold_case(name)), None)
 
 
-def _parts_of(snapshot: Snapshot, table: Table, index: Index) -> list[MetadataEntry]:
+def _entries_of(snapshot: Snapshot, table: Table, index: Index) -> list[MetadataEntry]:
     return [index, *snapshot.table_data(table).parts_of_index(index.id)]

@@ -1,4 +1,4 @@
-"""The index that a statement names, or defines: its kind, keys and Hive's clauses."""
+"""Finds the index that a statement names, and builds the definition of a new one."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.parser.hive import STORAGE_PROPERTIES
 from skipstone.sql.quoting import subquery
 from skipstone.statements.context.transaction_context import TransactionContext
-from skipstone.statements.ddl.table_definition import check_key
+from skipstone.statements.ddl.table_definition import check_key_column
 from skipstone.store.protected_paths import checked_destination
 from skipstone.table.format.sort_key_arrays import can_be_summarized
 from skipstone.table.lake import Lake
@@ -58,8 +58,9 @@ _NUMBERS = (TypeFamily.NUMBER, TypeFamily.FLOAT, TypeFamily.BOOLEAN)
 
 
 def define_index(context: TransactionContext, table: Table, statement: CreateIndex) -> Index:
+    """Return the checked definition of the index that a CREATE INDEX describes."""
     is_summary = isinstance(handler_of(statement.kind), SummaryHandler)
-    found = [_key(context, table, key) for key in statement.keys]
+    found = [_index_key(context, table, key) for key in statement.keys]
     columns = [each.column if isinstance(each, ExpressionKey) else each for each in found]
     for column in columns:
         _check_key(column, is_summary, columns)
@@ -83,7 +84,11 @@ def define_index(context: TransactionContext, table: Table, statement: CreateInd
 def indexes_named(
     namespace: Namespace, name: Name, on: Name | None
 ) -> tuple[list[tuple[Table, Index]], list[str]]:
-    """The indexes of that name, and the names of all that it might have meant."""
+    """Return the indexes of that name with their tables, and all candidates' names, for a hint.
+
+    Args:
+        on: The table in the statement's ON clause, if it has one.
+    """
     definitions = namespace.definitions
     tables: list[Table] = [namespace.table(on)] if on else definitions.tables
     tables = [table for table in tables if on or namespace.find((*name[:-1], table.name)) is table]
@@ -95,7 +100,7 @@ def indexes_named(
 
 
 def find_index(namespace: Namespace, name: Name, on: Name | None) -> tuple[Table, Index]:
-    """Indexes of different tables may share a name, and then need ON."""
+    """Return the one index of that name, with its table. A name that tables share needs ON."""
     found, names = indexes_named(namespace, name, on)
     if len(found) > 1:
         owners = " and ".join(f'"{table.name}"' for table, _ in found)
@@ -106,14 +111,14 @@ def find_index(namespace: Namespace, name: Name, on: Name | None) -> tuple[Table
     return found[0]
 
 
-def handlers_options(kind: str, properties: Options) -> Options:
-    """IDXPROPERTIES may hold anything. The handler gets those that it knows."""
+def handler_options(kind: str, properties: Options) -> Options:
+    """Return the IDXPROPERTIES that the kind's index handler knows. Hive allows any others."""
     known = options_of(handler_of(kind))
     return {name: value for name, value in properties.items() if known is None or name in known}
 
 
 def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None:
-    check_key(column)
+    check_key_column(column)
     if [each.id for each in all_keys].count(column.id) > 1:
         raise ProgrammingError(f'Column "{column.name}" is given twice.')
     if is_summary and not can_be_summarized(column.type):
@@ -125,10 +130,16 @@ def _check_key(column: Column, is_summary: bool, all_keys: list[Column]) -> None
         raise NotSupportedError(f'A summary cannot be on "{column.name}": it is {what}.')
 
 
-def _key(context: TransactionContext, table: Table, key: SortKeySpec) -> Column | ExpressionKey:
+def _index_key(
+    context: TransactionContext, table: Table, key: SortKeySpec
+) -> Column | ExpressionKey:
+    """Return the column, or the stored expression, that an index key means.
+
+    An expression whose value may depend on the time zone records the connection's zone.
+    """
     if not key.is_expression:
         return table.column(key.column)
-    expr = _expr(context, table, key.column)
+    expr = _parse_key_expression(context, table, key.column)
     if isinstance(expr, Column):
         return expr
     inputs = {by_id(column): column for column in leaves(expr)}
@@ -140,13 +151,11 @@ def _key(context: TransactionContext, table: Table, key: SortKeySpec) -> Column 
 
     zone = None
     for part in parts_of(expr):
-        type_, given = (
-            type_of(part),
-            map(type_of, part.arguments if isinstance(part, FunctionExpr) else ()),
-        )
+        type_ = type_of(part)
+        given = map(type_of, part.arguments if isinstance(part, FunctionExpr) else ())
         if type_.collation:
             raise NotSupportedError(f"An index cannot be on {key.column}: it has a collation.")
-        # A VARIANT may hold a time with a zone, which only a number does not show.
+        # A VARIANT may hold a time with a zone, so all but a number from it may depend on the zone.
         space = key_space(type_)
         is_number = space is not None and space.family in _NUMBERS
         opens_variant = any(each.id == "variant" for each in given) and type_.id != "variant"
@@ -163,13 +172,16 @@ def _sql(expr: Expr) -> str:
     return "".join(map(str, pieces_of(expr, by_id)))
 
 
-def _expr(context: TransactionContext, table: Table, text: str) -> Expr:
+def _parse_key_expression(context: TransactionContext, table: Table, text: str) -> Expr:
+    """Parse an index key's expression, which must be a deterministic function of the row."""
     query = f"SELECT {text}\n"
     with context.engine.cursor() as cursor:
         node = cursor.parse(query)
     if node is None or "alias" in node["select_list"][0] or node["from_table"]["type"] != "EMPTY":
         _raise_duckdbs_error(context, table, text)
-    reader = ExprBuilder(lambda each: read_operand(each, SourceText(query)), context.engine.is_pure)
+    builder = ExprBuilder(
+        lambda each: read_operand(each, SourceText(query)), context.engine.is_pure
+    )
 
     def column(name: tuple[str, ...]) -> Expr:
         is_qualified = len(name) > 1 and fold_case(name[0]) == fold_case(table.name)
@@ -178,7 +190,7 @@ def _expr(context: TransactionContext, table: Table, text: str) -> Expr:
         )
         return with_fields(table.column(first), fields)
 
-    expr = substituted(reader.read(node["select_list"][0]), column)
+    expr = substituted(builder.read(node["select_list"][0]), column)
     pieces = [
         piece for part in parts_of(expr) if isinstance(part, ConstantExpr) for piece in part.pieces
     ]
@@ -193,6 +205,7 @@ def _expr(context: TransactionContext, table: Table, text: str) -> Expr:
 
 
 def _raise_duckdbs_error(context: TransactionContext, table: Table, text: str) -> NoReturn:
+    """Raise DuckDB's error for a key that cannot be read, or else a general one."""
     _bind(context, table, text)
     raise ProgrammingError(f"{text} is neither a column nor an expression that can be a key.")
 
@@ -204,6 +217,7 @@ def _bind(context: TransactionContext, table: Table, text: str) -> None:
 def _with_hive_clauses(
     lake: Lake, namespace: Namespace, table: Table, index: Index, given: HiveIndex
 ) -> Index:
+    """Return the index with Hive's clauses, such as IN TABLE and DEFERRED REBUILD, checked."""
     if not index.is_summary and (given.table or given.partition_by or given.location):
         raise NotSupportedError(
             f"A {index.kind} index is a copy, and takes no IN TABLE, PARTITIONED BY or LOCATION."
@@ -230,5 +244,5 @@ def _with_hive_clauses(
         tuple(dict.fromkeys(partition_ids)), given.properties, given.storage, given.comment,
         location,
     )  # fmt: skip
-    options = handlers_options(index.kind, given.properties)
+    options = handler_options(index.kind, given.properties)
     return replace(index, options=options, only_for=() if given.is_deferred else None, hive=hive)

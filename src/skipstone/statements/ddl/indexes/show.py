@@ -1,4 +1,4 @@
-"""SHOW INDEX, SHOW IDXPROPERTIES, EXPLAIN of an index statement, and what a build reports."""
+"""Reports on indexes: SHOW INDEX, SHOW IDXPROPERTIES, EXPLAIN, and the receipt of a build."""
 
 from __future__ import annotations
 
@@ -17,8 +17,14 @@ from skipstone.statements.ddl.indexes import hive_aggregate as aggregates
 from skipstone.statements.ddl.indexes.definition import define_index, find_index
 from skipstone.statements.results import StatementResult, explanation, receipt, report
 
-_BUILT = {"index": VARCHAR, "kind": VARCHAR, "rows": BIGINT, "files": BIGINT, "bytes": BIGINT}
-_SHOWN = {
+_RECEIPT_COLUMNS = {
+    "index": VARCHAR,
+    "kind": VARCHAR,
+    "rows": BIGINT,
+    "files": BIGINT,
+    "bytes": BIGINT,
+}
+_SHOW_COLUMNS = {
     **dict.fromkeys(("idx_name", "tab_name", "col_names", "idx_tab_name"), VARCHAR),
     "idx_type": VARCHAR,
     "comment": VARCHAR,
@@ -30,13 +36,14 @@ _SHOWN = {
 def show_indexes(
     context: TransactionContext, statement: st.ShowIndexes, params: Params
 ) -> StatementResult:
+    """List indexes with their size, and their coverage: the share of live rows that they have."""
     definitions, name = context.seen.definitions, statement.table
     tables = (
         [context.namespace.table(name)]
         if name
         else readable(context.privileges, definitions.tables, context.snapshot.definitions)
     )
-    shown = {each.index_id: each.name for each in definitions.index_tables}
+    index_table_names = {each.index_id: each.name for each in definitions.index_tables}
     rows = []
     for table in tables:
         table_data = context.seen.table_data(table)
@@ -48,26 +55,26 @@ def show_indexes(
                 index.name,
                 table.name,
                 layout.key_text,
-                shown.get(index.id),
+                index_table_names.get(index.id),
                 index.kind,
                 comment,
             )
-            refresh_state = (
+            coverage = (
                 _covered_rows(layout, table_data) / total if total else float(layout.is_kept_up())
             )
-            rows.append((*names, _sizes(layout, table_data)[2], refresh_state))
-        for view, own in aggregates.aggregates_of(definitions, table):
+            rows.append((*names, _sizes(layout, table_data)[2], coverage))
+        for view, aggregate in aggregates.aggregates_of(definitions, table):
             names = (
-                own.name,
+                aggregate.name,
                 table.name,
-                ", ".join(own.keys),
+                ", ".join(aggregate.keys),
                 view.name,
                 aggregates.KIND,
-                own.comment,
+                aggregate.comment,
             )
             size = context.snapshot.table_data(view).own.bytes
-            rows.append((*names, size, _share_in_view(context, view)))
-    return report(context.engine, _SHOWN, rows)
+            rows.append((*names, size, _aggregate_coverage(context, view)))
+    return report(context.engine, _SHOW_COLUMNS, rows)
 
 
 def show_properties(
@@ -85,7 +92,7 @@ def show_properties(
 def explain(
     context: TransactionContext, explained: st.ExplainIndex, params: Params
 ) -> StatementResult:
-    """It checks the statement, and says what that would do."""
+    """Check an index statement, and say what it would do, without running it."""
     statement, namespace = explained.statement, context.namespace
     if isinstance(statement, st.ShowIndexes):
         owner = (
@@ -100,14 +107,10 @@ def explain(
             index, verb = define_index(context, table, statement), "Creates"
         else:
             assert isinstance(statement, st.RebuildIndex)
-            (table, index), verb = (
-                find_index(namespace, statement.name, statement.table),
-                "Rebuilds",
-            )
-        keys, rows = (
-            Layout.of_index(table, index).key_text,
-            context.snapshot.table_data(table).live_rows,
-        )
+            table, index = find_index(namespace, statement.name, statement.table)
+            verb = "Rebuilds"
+        keys = Layout.of_index(table, index).key_text
+        rows = context.snapshot.table_data(table).live_rows
         text = f"{verb} index {index.name} ({index.kind} on {keys}), over {rows:,} rows."
         if isinstance(statement, st.CreateIndex) and index.only_for is not None:
             text += " It is empty until REBUILD."
@@ -125,6 +128,7 @@ def _properties(index: Index) -> st.Options:
 
 
 def _aggregate(context: TransactionContext, statement: st.Statement) -> View | None:
+    """Return the view that the statement would store, if it is about an aggregate index."""
     if isinstance(statement, st.RebuildIndex):
         return aggregates.find_aggregate(context.namespace, statement.name, statement.table)
     if isinstance(statement, st.CreateIndex) and statement.kind == aggregates.KIND:
@@ -134,27 +138,31 @@ def _aggregate(context: TransactionContext, statement: st.Statement) -> View | N
     return None
 
 
-def _share_in_view(context: TransactionContext, view: View) -> float:
+def _aggregate_coverage(context: TransactionContext, view: View) -> float:
+    """Return the share of the table's rows that an aggregate index's last refresh has seen."""
     if isinstance(lags := context.views.lags(view, context.seen), str):
         return 0.0
     return max(0.0, 1 - lags[0].added / lags[0].rows) if lags[0].rows else 1.0
 
 
-def _summed_up(index: Layout, table_data: TableData) -> list[tuple[Cube, Summary]]:
+def _summarized_cubes(index: Layout, table_data: TableData) -> list[tuple[Cube, Summary]]:
+    """Return each of the table's cubes that has a summary of this index, with that summary."""
     summaries = table_data.summaries.get(index.id, {})
     return [(cube, summaries[cube.id]) for cube in table_data.own.cubes if cube.id in summaries]
 
 
 def _covered_rows(index: Layout, table_data: TableData) -> int:
     if index.is_summary:
-        return sum(table_data.deleted.live_in(cube) for cube, _ in _summed_up(index, table_data))
+        return sum(
+            table_data.deleted.live_in(cube) for cube, _ in _summarized_cubes(index, table_data)
+        )
     return table_data.deleted.live_between(0, table_data.cubes(index.id).end_row)
 
 
 def _sizes(index: Layout, table_data: TableData) -> tuple[int, int, int]:
-    """Its rows, files and bytes."""
+    """Return the index's numbers of rows, files and bytes."""
     if index.is_summary:
-        pairs = _summed_up(index, table_data)
+        pairs = _summarized_cubes(index, table_data)
         return sum(cube.rows for cube, _ in pairs), len(pairs), sum(each.size for _, each in pairs)
     cubes = table_data.cubes(index.id)
     return cubes.rows, cubes.files, cubes.bytes
@@ -162,4 +170,4 @@ def _sizes(index: Layout, table_data: TableData) -> tuple[int, int, int]:
 
 def build_receipt(engine: Engine, snapshot: Snapshot, layout: Layout) -> StatementResult:
     row = (layout.name, layout.kind, *_sizes(layout, snapshot.table_data(layout.table)))
-    return receipt(engine, _BUILT, row)
+    return receipt(engine, _RECEIPT_COLUMNS, row)
