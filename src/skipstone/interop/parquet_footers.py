@@ -30,7 +30,7 @@ def check_decimals(schema: str, path: str) -> None:
             )
 
 
-def doubtful_columns(footer: Any) -> frozenset[int]:
+def columns_with_unsafe_stats(footer: Any) -> frozenset[int]:
     """The positions of those whose statistics DuckDB must not use, since they may be wrong.
 
     A page index is doubtful where its writer has not given the bounds of the whole chunk.

@@ -15,7 +15,7 @@ from skipstone.interop.external.field_mapping import SourceField, converted, fin
 from skipstone.interop.external.file_schemas import FileSchemaCache
 from skipstone.interop.external.footer_stats import stats_in
 from skipstone.interop.external.listing import SourceFile
-from skipstone.interop.parquet_footers import doubtful_columns, without_statistics
+from skipstone.interop.parquet_footers import columns_with_unsafe_stats, without_statistics
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.cube import ConstantColumn, Cube, DataFile, ExternalFileMapping
 from skipstone.model.values.types import VARCHAR
@@ -27,7 +27,7 @@ from skipstone.table.format.column_stats import merge_column_stats, stats_of
 from skipstone.table.format.manifest import RowGroupStats, write_manifest
 from skipstone.write.lossless_cast import cast_unchanged
 
-FILES_IN_A_CUBE = 64
+FILES_PER_CUBE = 64
 """A cube that loses a file loses its summaries too, until the next refresh."""
 
 _ALL_NULL = ColumnStats(None, None, has_nulls=True, has_values=False)
@@ -47,7 +47,7 @@ def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
     )  # fmt: skip
 
 
-class CubeMaker:
+class ExternalCubeBuilder:
     """`wanted` has the source's field for each of the table's columns.
 
     For the columns in `overriding`, a partition value counts even where the file has the column.
@@ -67,9 +67,9 @@ class CubeMaker:
 
     def cubes(self, files: Sequence[SourceFile], first_row: int) -> Iterator[Cube]:
         """With ids from `first_row` on, in the order of the files."""
-        for start in range(0, len(files), FILES_IN_A_CUBE):
-            some = files[start : start + FILES_IN_A_CUBE]
-            entries = self._shapes.fetched([each.entry for each in some])
+        for start in range(0, len(files), FILES_PER_CUBE):
+            some = files[start : start + FILES_PER_CUBE]
+            entries = self._shapes.prefetched([each.info for each in some])
             filled = [f for f, entry in zip(some, entries, strict=True) if self._shapes.rows(entry)]
             for (_, doubtful, _), alike in groupby(filled, self._kind):
                 yield (cube := self._cube(list(alike), doubtful, first_row))
@@ -77,15 +77,15 @@ class CubeMaker:
 
     def _kind(self, file: SourceFile) -> tuple[int, frozenset[int], frozenset[str]]:
         """Files of one kind can share a cube."""
-        doubtful = doubtful_columns(self._shapes.footer(file.entry))
+        doubtful = columns_with_unsafe_stats(self._shapes.footer(file.info))
         fixed = self._overriding.intersection(file.constants)
-        return id(self._shapes.of(file.entry)), doubtful, fixed
+        return id(self._shapes.schema_of(file.info)), doubtful, fixed
 
     def _cube(self, files: Sequence[SourceFile], doubtful: frozenset[int], first_row: int) -> Cube:
-        shape = self._shapes.of(files[0].entry)
+        shape = self._shapes.schema_of(files[0].info)
         places = [find(wanted, shape.fields) for wanted in self._wanted]
-        has_ids = any(each.key.id is not None for each in shape.fields)
-        if not has_ids and not any(wanted.key.names for wanted in self._wanted):
+        has_ids = any(each.locator.id is not None for each in shape.fields)
+        if not has_ids and not any(wanted.locator.names for wanted in self._wanted):
             raise NotSupportedError(f'"{files[0].path}" has no field ids, and no name mapping.')
         keys = {fold_case(key) for each in files for key in each.constants}
         fixed = self._overriding.intersection(files[0].constants)
@@ -109,14 +109,14 @@ class CubeMaker:
             constants = tuple(
                 ConstantColumn(c.stored_name, c.type.text, v) for c, v in values.items()
             )
-            modified, changed = file.entry.modified, file.entry.changed
+            modified, changed = file.info.modified, file.info.changed
             foreign = ExternalFileMapping(
                 modified, len(shape.fields), ", ".join(items), constants, changed
             )
-            rows = self._shapes.rows(file.entry)
-            data.append(DataFile(file.path, rows, file.entry.size, 0, checksum_of(file), foreign))
+            rows = self._shapes.rows(file.info)
+            data.append(DataFile(file.path, rows, file.info.size, 0, checksum_of(file), foreign))
             known = {c.id: self._constant_stats(c, text) for c, text in values.items()}
-            blocks += self._blocks(file.entry, number, places, known, doubtful)
+            blocks += self._blocks(file.info, number, places, known, doubtful)
         rows = sum(each.rows for each in data)
         return replace(
             empty_cube(self._table, first_row, first_row + rows),
@@ -140,7 +140,7 @@ class CubeMaker:
         known: dict[int, ColumnStats],
         doubtful: frozenset[int],
     ) -> Iterator[RowGroupStats]:
-        footer, shape = self._shapes.footer(entry), self._shapes.of(entry)
+        footer, shape = self._shapes.footer(entry), self._shapes.schema_of(entry)
         for group in map(footer.row_group, range(footer.num_row_groups)):
             column_stats, sizes = dict[FieldId, ColumnStats](), dict[FieldId, int]()
             for column, at in zip(self._table.columns, places, strict=True):

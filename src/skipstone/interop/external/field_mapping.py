@@ -23,7 +23,7 @@ class SourceField(NamedTuple):
 
     name: str
     type: SqlType
-    key: FieldLocator
+    locator: FieldLocator
     children: Sequence[SourceField]
 
 
@@ -32,7 +32,7 @@ def field_id(field: pa.Field) -> int | None:
     return int(id_) if id_ else None
 
 
-def own_key(field: pa.Field) -> FieldLocator:
+def own_locator(field: pa.Field) -> FieldLocator:
     return FieldLocator(field_id(field), [field.name])
 
 
@@ -53,10 +53,10 @@ def field_of(
 
 def find(wanted: SourceField, stored: Sequence[SourceField]) -> int | None:
     """Its position among those of a file."""
-    ids = [each.key.id for each in stored]
-    if wanted.key.id is not None and any(id_ is not None for id_ in ids):
-        return ids.index(wanted.key.id) if wanted.key.id in ids else None
-    names = set(map(fold_case, wanted.key.names))
+    ids = [each.locator.id for each in stored]
+    if wanted.locator.id is not None and any(id_ is not None for id_ in ids):
+        return ids.index(wanted.locator.id) if wanted.locator.id in ids else None
+    names = set(map(fold_case, wanted.locator.names))
     return next((at for at, each in enumerate(stored) if fold_case(each.name) in names), None)
 
 

@@ -13,8 +13,8 @@ from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import OperationalError
 from skipstone.interop.durations import Durations, duration_columns, with_intervals
-from skipstone.interop.external.field_mapping import SourceField, field_of, own_key
-from skipstone.interop.external.listing import Listing, SourceFile, explained
+from skipstone.interop.external.field_mapping import SourceField, field_of, own_locator
+from skipstone.interop.external.listing import Listing, SourceFile, translate_errors
 from skipstone.interop.load.column_types import keeps_folders_apart, plain_type
 from skipstone.interop.load.formats.parquet_reader import check_zones, read_parquet
 from skipstone.interop.load.inference.numbers import PLAIN_NUMBERS
@@ -61,7 +61,7 @@ class FileSchemaCache:
         self._known: dict[tuple[str, Durations], FileSchema] = {}
         self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, external_files))
 
-    def fetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
+    def prefetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
         """The same, with their footers read some at a time."""
         for start in range(0, len(entries), _KEPT_FOOTERS // 2):
             some = entries[start : start + _KEPT_FOOTERS // 2]
@@ -73,9 +73,9 @@ class FileSchemaCache:
         footer = self.footer(entry)
         return sum(footer.row_group(at).num_rows for at in range(footer.num_row_groups))
 
-    def of(self, entry: FileInfo) -> FileSchema:
+    def schema_of(self, entry: FileInfo) -> FileSchema:
         footer = self.footer(entry)
-        with explained(entry.path, self._external_files):
+        with translate_errors(entry.path, self._external_files):
             arrow = footer.schema.to_arrow_schema()
         durations = () if self.has_schema else duration_columns(arrow)
         key = (text := schema_text(footer)), durations
@@ -92,12 +92,12 @@ class FileSchemaCache:
                 columns[at] = columns[at][0], type_
             fields, chunks, at = [], [], 0
             for column, field in zip(columns, arrow, strict=True):
-                fields.append(field_of(*column, field, own_key))
+                fields.append(field_of(*column, field, own_locator))
                 chunks.append(range(at, at := at + chunk_count(field.type)))
             self._known[key] = FileSchema(fields, chunks, types)
         return self._known[key]
 
-    def wanted(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
+    def source_columns(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
         """The source's columns. `entries` are files that between them have every schema."""
         cursor = self._cursor
         if listing.schema is not None:
@@ -105,8 +105,8 @@ class FileSchemaCache:
             pairs = zip(
                 cursor.columns(f"FROM {registered.name}") or [], listing.schema, strict=True
             )
-            return [field_of(*column, field, listing.key_of) for column, field in pairs]
-        examples = {id(self.of(each)): each for each in self.fetched(entries)}
+            return [field_of(*column, field, listing.locator_of) for column, field in pairs]
+        examples = {id(self.schema_of(each)): each for each in self.prefetched(entries)}
         if not examples:
             return []
         columns = self._common_columns(list(examples.values()))
@@ -116,11 +116,14 @@ class FileSchemaCache:
         for key in keys.values():
             type_ = self._partition_type(key, listing.files)
             columns += cursor.columns(f"SELECT CAST(NULL AS {type_}) AS {identifier(key)}") or []
-        return [field_of(*column, None, listing.key_of) for column in columns]
+        return [field_of(*column, None, listing.locator_of) for column in columns]
 
     def _common_columns(self, examples: Sequence[FileInfo]) -> Columns:
         """The columns of all these files together, with the types that a load gives them."""
-        urls, shapes = list(map(self._external_files.url, examples)), list(map(self.of, examples))
+        urls, shapes = (
+            list(map(self._external_files.url, examples)),
+            list(map(self.schema_of, examples)),
+        )
         query = f"FROM {read_parquet(urls)}"
         if any(shape.durations for shape in shapes):
             query = " UNION ALL BY NAME ".join(map(_query, urls, shapes))

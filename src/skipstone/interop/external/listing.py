@@ -34,13 +34,13 @@ class FieldLocator(NamedTuple):
 class SourceFile:
     """`constants` has texts for columns that it may lack. `deleted` has positions of rows."""
 
-    entry: FileInfo
+    info: FileInfo
     constants: Mapping[str, str | None] = field(default_factory=dict)
     deleted: BitMap64 = field(default_factory=BitMap64)
 
     @property
     def path(self) -> str:
-        return self.entry.path
+        return self.info.path
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Listing:
 
     files: Sequence[SourceFile]
     schema: pa.Schema | None = None
-    key_of: Callable[[pa.Field], FieldLocator] = lambda field: FieldLocator(None, [field.name])
+    locator_of: Callable[[pa.Field], FieldLocator] = lambda field: FieldLocator(None, [field.name])
     overriding: frozenset[str] = frozenset()
     folders: Sequence[str] = ()
 
@@ -68,7 +68,7 @@ class Format(Protocol):
         """Of that state, or of a later one."""
 
 
-def unchanging(path: str, size: int) -> FileInfo:
+def immutable_file(path: str, size: int) -> FileInfo:
     """A file of a table format, which never replaces one."""
     if not is_remote(path):
         size = os.stat(path).st_size
@@ -102,7 +102,7 @@ def plain_path(location: str, is_encoded: bool = True) -> str:
 
 
 @contextmanager
-def explained(location: str, external_files: ExternalFiles) -> Iterator[None]:
+def translate_errors(location: str, external_files: ExternalFiles) -> Iterator[None]:
     """The libraries raise errors of many classes, and may quote what they sent to S3."""
     try:
         yield

@@ -21,8 +21,8 @@ from pyroaring import BitMap64
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import OperationalError
-from skipstone.interop.external.cubes import CubeMaker, checksum_of, empty_cube
-from skipstone.interop.external.field_mapping import SourceField, field_of, own_key
+from skipstone.interop.external.cubes import ExternalCubeBuilder, checksum_of, empty_cube
+from skipstone.interop.external.field_mapping import SourceField, field_of, own_locator
 from skipstone.interop.external.file_schemas import FileSchemaCache
 from skipstone.interop.external.listing import Listing, SourceFile
 from skipstone.model.schema.definitions import ExternalLocation, Table
@@ -118,21 +118,21 @@ def find_diff(
         cube: [(file, claim(file)) for file in lake.files(cube)] for cube in table_data.own.cubes
     }
     trusts_times = any(
-        now and file.foreign and file.foreign.changed != now.entry.changed
+        now and file.foreign and file.foreign.changed != now.info.changed
         for files in held.values()
         for file, now in files
     )
     new = list(listed.values())
     kept = [[now for _, now in files if now] for files in held.values()]
     removed = sum(map(len, held.values())) - sum(map(len, kept))
-    examples = [files[0].entry for files in kept if files] + [file.entry for file in new]
-    wanted = shapes.wanted(listing, examples)
+    examples = [files[0].info for files in kept if files] + [file.info for file in new]
+    wanted = shapes.source_columns(listing, examples)
     table, wanted = _redefined(known, wanted, listing.schema is None)
     folders = _data_folders(lake, known.external, listing)
     external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
     table = replace(table, external=external)
     maker, first_row = (
-        CubeMaker(cursor, shapes, table, wanted, listing.overriding),
+        ExternalCubeBuilder(cursor, shapes, table, wanted, listing.overriding),
         table_data.next_row,
     )
     cubes, gone, deleted = list[Cube](), list[Cube](), BitMap64()
@@ -147,7 +147,7 @@ def find_diff(
         cubes, gone = _with_gaps_joined(table, table_data.own.cubes, cubes, gone)
     cubes += maker.cubes(files, first_row)
     for file in files if any(file.deleted for file in files) else ():
-        rows = shapes.rows(file.entry)
+        rows = shapes.rows(file.info)
         if file.deleted and file.deleted.max() >= rows:  # it would hit a row of the next file
             raise OperationalError(
                 f'The table deletes position {file.deleted.max()} of "{file.path}", '
@@ -181,7 +181,7 @@ def _is_same(
     held: DataFile, now: SourceFile, overriding: frozenset[str], may_trust_times: bool
 ) -> bool:
     """Whether the lake's record of a file still describes it."""
-    foreign, entry = held.foreign, now.entry
+    foreign, entry = held.foreign, now.info
     assert foreign is not None
     return (
         (held.bytes, foreign.modified, held.checksum)
@@ -196,7 +196,11 @@ def _keys(wanted: Sequence[SourceField]) -> str:
     """A column that was dropped, and added again under its name, is another one."""
 
     def keys(field: SourceField) -> list[object]:
-        return [field.key.id, sorted(map(fold_case, field.key.names)), *map(keys, field.children)]
+        return [
+            field.locator.id,
+            sorted(map(fold_case, field.locator.names)),
+            *map(keys, field.children),
+        ]
 
     return hashlib.sha256(ascii(list(map(keys, wanted))).encode()).hexdigest()
 
@@ -209,7 +213,7 @@ def _redefined(
     if not wanted and not table.columns:
         raise OperationalError(f'There is no Parquet file at "{table.external.location}".')
     if not wanted:  # the folder has been emptied
-        return table, [field_of(c.name, c.type, None, own_key) for c in table.columns]
+        return table, [field_of(c.name, c.type, None, own_locator) for c in table.columns]
     if keeps_order:
         order = {fold_case(column.name): at for at, column in enumerate(table.columns)}
         wanted = sorted(wanted, key=lambda each: order.get(fold_case(each.name), len(order)))
@@ -221,7 +225,10 @@ def _redefined(
 
 
 def _remainder(
-    maker: CubeMaker, table: Table, cube: Cube, files: Sequence[tuple[DataFile, SourceFile | None]]
+    maker: ExternalCubeBuilder,
+    table: Table,
+    cube: Cube,
+    files: Sequence[tuple[DataFile, SourceFile | None]],
 ) -> Iterator[Cube]:
     """In the place of a cube that has lost files, with the same ids."""
     for is_kept, group in groupby(files, lambda each: each[1] is not None):

@@ -57,4 +57,4 @@ class SourceSnapshots:
             for found in self._found.values()
             if found and not isinstance(found, Error) and (diff := found.rebased(snapshot))
         ]
-        return self._sources().seen(snapshot, drifts) if drifts else snapshot
+        return self._sources().with_diffs(snapshot, drifts) if drifts else snapshot

@@ -12,7 +12,7 @@ from skipstone.errors import NotSupportedError, OperationalError
 from skipstone.interop import paths
 from skipstone.interop.external import delta, iceberg, parquet_folder
 from skipstone.interop.external.iceberg_catalogs import Catalogs
-from skipstone.interop.external.listing import Format, explained, plain_path
+from skipstone.interop.external.listing import Format, plain_path, translate_errors
 from skipstone.interop.external.source_diff import SourceDiff, find_diff, holds_lake
 from skipstone.model.schema.definitions import ExternalLocation, Table
 from skipstone.model.state.snapshot import Snapshot
@@ -60,7 +60,7 @@ class Sources:
         assert table.external is not None
         location, source = table.external.location, FORMATS[table.external.format]
         external_files = self._lake.store.external_files
-        with explained(location, external_files):
+        with translate_errors(location, external_files):
             current = location
             if (catalog := table.external.catalog) is not None:
                 named = self._catalogs.metadata_location(catalog, location)
@@ -71,7 +71,7 @@ class Sources:
         key = state, table, snapshot.state_of(table), may_trust_times
         with self._lock:
             if self._drifts.get(table.id, (None,))[0] != key:
-                with explained(location, external_files):
+                with translate_errors(location, external_files):
                     listing = source.listing(external_files, location, state)
                 if any(is_remote(file.path) for file in listing.files):
                     reach_s3(self._engine, self._lake.storage)
@@ -82,7 +82,7 @@ class Sources:
                 self._drifts[table.id] = key, diff
             return self._drifts[table.id][1]
 
-    def seen(self, snapshot: Snapshot, drifts: Sequence[SourceDiff]) -> Snapshot:
+    def with_diffs(self, snapshot: Snapshot, drifts: Sequence[SourceDiff]) -> Snapshot:
         """The same object each time, since much is cached with a snapshot's parts."""
         base, seen = self._seen.get(key := tuple(drifts)) or (None, snapshot)
         if base is not snapshot:

@@ -64,12 +64,12 @@ def forms(data: Any) -> dict[str, str]:
     library, found = _library_of(data), dict[str, dtype_metadata.Form]()
     if library == "pandas":
         found = {
-            str(name): dtype_metadata.of_pandas(t) for name, t in _with_index(data).dtypes.items()
+            str(name): dtype_metadata.from_pandas(t) for name, t in _with_index(data).dtypes.items()
         }
     elif library == "polars":
-        found = {name: dtype_metadata.of_polars(t) for name, t in data.collect_schema().items()}
+        found = {name: dtype_metadata.from_polars(t) for name, t in data.collect_schema().items()}
     elif isinstance(schema := getattr(data, "schema", None), pa.Schema):
-        found = {field.name: dtype_metadata.of_arrow(field.type) for field in schema}
+        found = {field.name: dtype_metadata.from_arrow(field.type) for field in schema}
     return {name: json.dumps(form) for name, form in found.items() if form}
 
 

@@ -87,7 +87,7 @@ def check_rows(rows: Sequence[Any]) -> None:
         raise InterfaceError("A list of rows must hold dicts, and at least one.")
 
 
-def in_one_spelling(dicts: Sequence[Any]) -> Sequence[Any]:
+def in_one_case(dicts: Sequence[Any]) -> Sequence[Any]:
     """Return the dicts with each key as it is first spelled, since SQL's names ignore case."""
     keys, firsts = _keys(dicts), dict[str, str]()
     spellings = {key: firsts.setdefault(fold_case(key), key) for key in keys}
@@ -244,7 +244,7 @@ def _is_sparse(dicts: list[Any]) -> bool:
 
 def _structs(dicts: Sequence[Any], target: SqlType | None) -> pa.Array:
     types = {fold_case(name): child for name, child in target.children} if target else {}
-    dicts = in_one_spelling(dicts) if types else dicts
+    dicts = in_one_case(dicts) if types else dicts
     names = _keys(dicts)
     if target and target.id == "struct" and not types.keys() & set(map(fold_case, names)):
         names += [name for name, _ in target.children]  # DuckDB's cast needs a field in common

@@ -32,7 +32,7 @@ _MAX_CATEGORIES = 10_000
 _ODD_IN_ARROW = ("hugeint", "interval", "map")  # its objects are decimals, tuples and pairs
 
 
-def of_arrow(type_: pa.DataType) -> Form:
+def from_arrow(type_: pa.DataType) -> Form:
     if pa.types.is_timestamp(type_) and type_.tz:
         return {"unit": type_.unit, "zone": type_.tz}
     if pa.types.is_dictionary(type_):
@@ -40,7 +40,7 @@ def of_arrow(type_: pa.DataType) -> Form:
     return {"unit": type_.unit} if pa.types.is_duration(type_) else {}
 
 
-def of_polars(dtype: Any) -> Form:
+def from_polars(dtype: Any) -> Form:
     kind = type(dtype).__name__
     if kind == "Enum":
         return _categories(dtype.categories.to_list(), ordered=True)
@@ -51,7 +51,7 @@ def of_polars(dtype: Any) -> Form:
     return {"unit": dtype.time_unit} if kind == "Duration" else {}
 
 
-def of_pandas(dtype: Any) -> Form:
+def from_pandas(dtype: Any) -> Form:
     if dtype.name == "category":
         are_bins = type(dtype.categories).__name__ in ("IntervalIndex", "PeriodIndex")
         values = list(map(str, dtype.categories)) if are_bins else dtype.categories.tolist()
@@ -59,7 +59,7 @@ def of_pandas(dtype: Any) -> Form:
     if isinstance(dtype, np.dtype) and dtype.kind == "m":
         return {"unit": np.datetime_data(dtype)[0]}
     if getattr(dtype, "tz", None):
-        return of_arrow(pa.timestamp(dtype.unit, dtype.tz))
+        return from_arrow(pa.timestamp(dtype.unit, dtype.tz))
     is_plain = dtype.name == "str" or (isinstance(dtype, np.dtype) and dtype.kind != "O")
     return {} if is_plain else {"dtype": dtype.name}
 

@@ -6,13 +6,13 @@ from skipstone.common.identifiers import fold_case
 from skipstone.model.schema.definitions import Column
 
 
-def loose(name: str) -> str:
+def normalized_name(name: str) -> str:
     """The same for "Order ID" and "order_id"."""
     return "_".join(name.casefold().replace("_", " ").split())
 
 
 def column_for(name: str, columns: Sequence[Column]) -> Column | None:
-    for key in (fold_case, loose):
+    for key in (fold_case, normalized_name):
         wanted = key(name)
         if len(found := [each for each in columns if key(each.name) == wanted]) == 1:
             return found[0]

@@ -18,7 +18,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError
 from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.inference import dates, numbers
-from skipstone.interop.load.inference.type_notices import report_strays
+from skipstone.interop.load.inference.type_notices import report_outliers
 from skipstone.interop.load.inference.value_profile import (
     ABSENT,
     ANY,
@@ -74,50 +74,52 @@ class TextColumns:
         whole = profile_columns(cursor, source, self._texts(open_), first)
         if texts and not open_:
             cursor.run(f"SELECT count({next(iter(texts.values()))}) FROM ({source})")
-        self.looks, self._known = first | whole, whole.keys()
-        own = (looks for name, looks in whole.items() if name in reading.own_names)
+        self.kinds, self._known = first | whole, whole.keys()
+        own = (looks for name, looks in whole.items() if name in reading.file_column_names)
         self.may_have_empty_rows = all(
             looks & (ValueKinds.NULL | ValueKinds.EMPTY) for looks in own
         )
         self._marks = numbers.DecimalMarks(
-            self.looks.values(), reading.delimiters, reading.options.decimal_separator
+            self.kinds.values(), reading.delimiters, reading.options.decimal_separator
         )
 
-    def typed(self, names: Sequence[str]) -> Conversions:
+    def inferred_conversions(self, names: Sequence[str]) -> Conversions:
         """To the type that each column's values show."""
         reading, conversions = self._reading, Conversions()
         if reading.options.all_varchar:
             return conversions
         names = [name for name in names if not self._has_empty_strings(name)]
         for name, spelling in self._spellings(names, ()).items():
-            has_times = ValueKinds.TIMESTAMP in self.looks[name] and spelling.type == "DATE"
+            has_times = ValueKinds.TIMESTAMP in self.kinds[name] and spelling.type == "DATE"
             type_ = "TIMESTAMP" if has_times else spelling.type
-            if ValueKinds.NANOSECONDS in self.looks[name] and not type_.endswith("_NS"):
+            if ValueKinds.NANOSECONDS in self.kinds[name] and not type_.endswith("_NS"):
                 type_ = "TIMESTAMPTZ_NS" if type_ == "TIMESTAMPTZ" else "TIMESTAMP_NS"
             conversions[name] = f"CAST({spelling.as_iso(identifier(name))} AS {type_})"
         for name in (name for name in names if not self._has_equal_numbers(name)):
-            looks = self.looks[name]
+            looks = self.kinds[name]
             is_free = name not in conversions and looks in reading.texts[name].may_be
             if is_free and looks not in ABSENT and (sql := self._typed(name, looks)):
                 conversions[name] = sql
         left = {
-            n: reading.texts[n] for n in names if n not in conversions and n in reading.own_names
+            n: reading.texts[n]
+            for n in names
+            if n not in conversions and n in reading.file_column_names
         }
-        report_strays(self._cursor, self._source, left, self.looks)
+        report_outliers(self._cursor, self._source, left, self.kinds)
         return {name: sql for name, sql in conversions.items() if self._may_get_type(name, sql)}
 
-    def for_targets(self) -> Conversions:
+    def target_conversions(self) -> Conversions:
         """To text that casts to each column's target."""
-        targets = {n: t for n, t in self._targets.items() if n in self.looks and t.id not in _TEXTS}
+        targets = {n: t for n, t in self._targets.items() if n in self.kinds and t.id not in _TEXTS}
         conversions = {name: identifier(name) for name in targets}
         days = [name for name, t in targets.items() if t.id.startswith(("date", "timestamp"))]
         for name, spelling in self._spellings(days, days).items():
             conversions[name] = spelling.as_iso(identifier(name))
         for name in (name for name, type_ in targets.items() if _is_numeric(type_)):
-            looks = numbers.among_numbers(self.looks[name])
-            if mark := self._marks.of(looks, is_whole=targets[name].id not in _FRACTIONS):
+            looks = numbers.among_numbers(self.kinds[name])
+            if mark := self._marks.mark_for(looks, is_whole=targets[name].id not in _FRACTIONS):
                 conversions[name] = numbers.plain_number(identifier(name), looks, mark)
-            elif numbers.is_in_doubt(looks):
+            elif numbers.is_ambiguous(looks):
                 raise DataError(f"{_doubt(name, looks)}. {numbers.HOW_TO_SETTLE}.")
         return conversions
 
@@ -137,7 +139,7 @@ class TextColumns:
         return source
 
     def _may_get_type(self, name: str, conversion: str) -> bool:
-        if name in self._reading.own_names:
+        if name in self._reading.file_column_names:
             return True
         partitions = (each.partition.items() for each in self._reading.inputs)
         texts = {
@@ -148,7 +150,7 @@ class TextColumns:
         return keeps_folders_apart(self._cursor, name, texts, conversion)
 
     def _may_have(self, name: str, looks: ValueKinds) -> bool:
-        return name not in self._known or bool(self.looks[name] & looks)
+        return name not in self._known or bool(self.kinds[name] & looks)
 
     def _is_open(self, name: str, first: ValueKinds) -> bool:
         """Whether the rest of the file can change how the column is read."""
@@ -158,16 +160,18 @@ class TextColumns:
 
     def _has_empty_strings(self, name: str) -> bool:
         """Not where even numbers have quotes, nor as the "" that marks a row of NULLs."""
-        reading, looks = self._reading, self.looks[name]
+        reading, looks = self._reading, self.kinds[name]
         if ValueKinds.EMPTY not in looks or ValueKinds.TEXT in looks or reading.quotes_all:
             return False
-        others = (f"{identifier(each)} IS NOT NULL" for each in reading.own_names if each != name)
+        others = (
+            f"{identifier(each)} IS NOT NULL" for each in reading.file_column_names if each != name
+        )
         test = f"({reading.texts[name].sql}) = '' AND ({' OR '.join(others) or 'true'})"
         return bool(self._cursor.run(f"SELECT 1 FROM ({self._source}) WHERE {test} LIMIT 1"))
 
     def _has_equal_numbers(self, name: str) -> bool:
         """Whether a column has two texts for one fraction, such as the versions 1.1 and 1.10."""
-        column, looks = self._reading.texts[name], self.looks[name]
+        column, looks = self._reading.texts[name], self.kinds[name]
         if not (MIXED_SCALES in looks in numbers.PLAIN_NUMBERS and column.may_be == ANY):
             return False
         texts = f"SELECT DISTINCT trim({column.sql}) AS text FROM ({self._source})"
@@ -185,10 +189,10 @@ class TextColumns:
         if type_ := plain_type(looks):
             is_apart = looks & (ValueKinds.ZONED_APART | ValueKinds.ZONED_NANOSECONDS)
             return f"CAST({with_offset_joined(column) if is_apart else column} AS {type_})"
-        if mark := self._marks.of(looks):
+        if mark := self._marks.mark_for(looks):
             plain = numbers.plain_number(column, looks, mark)
             return f"CAST({plain} AS {numbers.type_for(looks, mark)})"
-        if numbers.is_in_doubt(looks):
+        if numbers.is_ambiguous(looks):
             _log.warning("%s, so it stays text. %s.", _doubt(name, looks), numbers.HOW_TO_SETTLE)
         return None
 
@@ -196,16 +200,16 @@ class TextColumns:
         self, names: Collection[str], must_be: Collection[str]
     ) -> dict[str, dates.DateFormats]:
         cursor, source, reading = self._cursor, self._source, self._reading
-        given = dates.given_spellings(cursor, source, self._texts(names), reading.options)
+        given = dates.given_formats(cursor, source, self._texts(names), reading.options)
         found = {name: each for name, each in given.items() if not each.failures}
         spelled = [
             name
             for name in names
-            if name not in found and ValueKinds.SPELLED_DATE in (looks := self.looks[name])
+            if name not in found and ValueKinds.SPELLED_DATE in (looks := self.kinds[name])
             if name in must_be
             or looks in (ABSENT | ISO_DATES | ValueKinds.SPELLED_DATE) & reading.texts[name].may_be
         ]
-        found |= dates.spellings(cursor, source, self._texts(spelled), reading.options, must_be)
+        found |= dates.infer_formats(cursor, source, self._texts(spelled), reading.options, must_be)
         for name in (name for name in must_be if name in given and given[name].failures):
             more = found[name].patterns if name in found else ()
             found[name] = given[name]._replace(patterns=[*given[name].patterns, *more])

@@ -24,7 +24,7 @@ import pyarrow as pa
 
 from skipstone.errors import DataError, NotSupportedError, OperationalError
 from skipstone.interop import paths
-from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
+from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_chunks
 from skipstone.interop.load.options import UTF_8, FileOptions, how_to_give
 from skipstone.store.backend.external_files import in_parallel, is_pipe
 from skipstone.store.temp_files import TempFiles
@@ -78,7 +78,7 @@ class InputFile:
                 yield text.read(size).removeprefix("\ufeff").encode()
                 yield from map(str.encode, iter(partial(text.read, size), ""))
 
-    def plain(self, encoding: str = UTF_8) -> InputFile:
+    def unpacked(self, encoding: str = UTF_8) -> InputFile:
         """Not compressed, and in UTF-8."""
         if not self.compression and encoding == UTF_8:
             return self
@@ -95,7 +95,7 @@ class InputFile:
 
     def mapped(self) -> bytes | mmap.mmap:
         """All its plain bytes."""
-        with self.plain().open() as file, suppress(io.UnsupportedOperation, ValueError):
+        with self.unpacked().open() as file, suppress(io.UnsupportedOperation, ValueError):
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with self.open() as file:  # it is empty, or no file of the system's
             return file.read()
@@ -182,9 +182,9 @@ def _readable(source: InputFile, options: FileOptions) -> InputFile:
     form = form or _format_by_content(head, encoding)
     source = replace(source, format=form)
     if source.format in ("parquet", "xlsx"):
-        return source.plain()
+        return source.unpacked()
     if source.format.startswith("json") and head.startswith(BOM):  # DuckDB would see no array
-        return source.plain("utf-8-sig")
+        return source.unpacked("utf-8-sig")
     is_csv = source.format in ("csv", "tsv")
     if packed in _READ_BY_DUCKDB and encoding == UTF_8:
         if packed == "zstd" and not is_csv:  # DuckDB takes a cut for the end; CSV has its own pass
@@ -193,10 +193,10 @@ def _readable(source: InputFile, options: FileOptions) -> InputFile:
     chunks = source.chunks(encoding=encoding)
     if is_csv:
         quote = options.quote_mark if packed or not options.rejects else ""
-        chunks = line_blocks(source.name, chunks, quote, options.delimiter, options.skip)
+        chunks = line_chunks(source.name, chunks, quote, options.delimiter, options.skip)
     else:
         if source.format == "jsonl" and not head.lstrip().startswith(b"["):
-            chunks = line_blocks(source.name, chunks, "", None)
+            chunks = line_chunks(source.name, chunks, "", None)
         chunks = _of_short_objects(source.name, chunks)
     return source.copy_of(chunks)
 

@@ -31,7 +31,7 @@ class UnclosedQuoteError(DataError):
     """A quoted field goes on for longer than a line may."""
 
 
-def line_blocks(
+def line_chunks(
     name: str, chunks: Iterable[bytes], quote: str, delimiter: str | None, skip: int = 0
 ) -> Iterator[bytes]:
     """Yield all the bytes of `chunks`, cut at line ends that are outside quotes.

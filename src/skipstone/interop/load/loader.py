@@ -76,7 +76,7 @@ class FileLoader:
     def item(self) -> str:
         """For FROM."""
         if isinstance(reading := self._new_reading(()), ParquetReader):
-            reading.look_at_heads()
+            reading.inspect_files()
             if call := reading.bare_call():
                 return call
         return f"({self.query()})"
@@ -84,9 +84,9 @@ class FileLoader:
     def query(self) -> str:
         """The files' rows, with the types that fit all of them."""
         reading, faults, text = self._survey((), lambda _: {})
-        conversions = text.typed(list(text.looks))
+        conversions = text.inferred_conversions(list(text.kinds))
         if self._options.rejects:
-            faults.set_aside(None)
+            faults.write_rejects(None)
         return text.converted(self._rows(reading, text), _names(reading, text), conversions)
 
     def other_columns(self, columns: Sequence[Column]) -> Columns:
@@ -104,7 +104,7 @@ class FileLoader:
         return found
 
     def _guessed(self, reading: FormatReader, text: TextColumns, names: Sequence[str]) -> Columns:
-        conversions = text.typed([name for name in names if name in text.looks])
+        conversions = text.inferred_conversions([name for name in names if name in text.kinds])
         rows = reading.rows(self._cursor, reading.inputs)
         return self._cursor.columns(text.converted(rows, names, conversions)) or []
 
@@ -114,7 +114,7 @@ class FileLoader:
         types = partial(_types, columns, names_may_differ)
         reading, faults, text = self._survey(columns, types)
         targets = _targets(reading, _names(reading, text), columns, names_may_differ)
-        conversions = text.for_targets()
+        conversions = text.target_conversions()
         if names_may_differ and _has_unmarked_nulls(reading, list(targets.values())):
             reading.skips_empty_rows = False
         checked = partial(_checked, reading, text, targets, conversions)
@@ -125,7 +125,7 @@ class FileLoader:
             return f'SELECT "{ROW}", "{CAUSE}" FROM ({found}) WHERE "{CAUSE}" IS NOT NULL'
 
         if self._options.rejects:
-            faults.set_aside(causes)
+            faults.write_rejects(causes)
             rows = f'FROM ({checked(rows, [])}) WHERE "{CAUSE}" IS NULL'
         else:
             rows = text.converted(rows, list(targets), conversions)
@@ -154,13 +154,13 @@ class FileLoader:
     ) -> tuple[FormatReader, RejectHandler, TextColumns]:
         cursor, reading = self._cursor, self._new_reading(columns)
         faults = RejectHandler(cursor, reading)
-        reading.look_at_heads()
+        reading.inspect_files()
         while True:
             try:
                 reading.describe(cursor)
                 return reading, faults, TextColumns(cursor, reading, types(reading))
             except DataError:
-                if cursor.in_transaction or not faults.mend():
+                if cursor.in_transaction or not faults.drop_malformed():
                     raise
 
 
@@ -169,7 +169,7 @@ def _names(reading: FormatReader, text: TextColumns) -> list[str]:
     return [
         name
         for name, _ in reading.columns
-        if not (name in reading.unnamed and text.looks[name] in ValueKinds.NULL | ValueKinds.EMPTY)
+        if not (name in reading.unnamed and text.kinds[name] in ValueKinds.NULL | ValueKinds.EMPTY)
     ]
 
 
@@ -186,7 +186,7 @@ def _emptiness(reading: FormatReader, text: TextColumns) -> str | None:
     """The test for a spreadsheet's empty rows, or lines of delimiters, if it may have any."""
     if not (reading.skips_empty_rows and text.may_have_empty_rows):
         return None
-    names = [f"CAST({identifier(name)} AS VARCHAR)" for name in reading.own_names]
+    names = [f"CAST({identifier(name)} AS VARCHAR)" for name in reading.file_column_names]
     is_bare = f"coalesce({', '.join(names)}) IS NULL"
     # One "" among bare fields is how COPY TO marks a row of NULLs.
     are_quoted = " AND ".join(f"{name} IS NOT DISTINCT FROM ''" for name in names)
@@ -203,7 +203,7 @@ def _matches(
 ) -> dict[str, Column | None]:
     """As in DuckDB, COPY may go by position: here, where the file has none of the table's names."""
     found = {name: column_for(name, columns) for name in names}
-    own = [name for name in names if name in reading.own_names]
+    own = [name for name in names if name in reading.file_column_names]
     may_differ = names_may_differ and not isinstance(reading, JsonReader)
     if reading.has_names and not (may_differ and not any(found[name] for name in own)):
         return found

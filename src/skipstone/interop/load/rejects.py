@@ -18,7 +18,7 @@ from skipstone.common.formatting import counted
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError, Error, OperationalError
 from skipstone.interop.load.formats.base import FormatReader
-from skipstone.interop.load.formats.record_offsets import Records, about_line
+from skipstone.interop.load.formats.record_offsets import Records, line_message
 from skipstone.store.protected_paths import checked_destination
 
 _log = logging.getLogger("skipstone")
@@ -41,7 +41,7 @@ class RejectHandler:
         self._records = cache(lambda at: reading.records(cursor, at))
         self._is_mended = False
 
-    def mend(self) -> bool:
+    def drop_malformed(self) -> bool:
         """Have the reading go on without the lines that are no rows. False if that is no change.
 
         It also gets rid of lines of spaces and of mixed line ends, at which DuckDB stops.
@@ -51,9 +51,9 @@ class RejectHandler:
             if not reading.options.rejects:
                 reading.check_records(at)
             if records := self._records(at):
-                if records.are_faulty.any() and not reading.options.rejects:
-                    raise DataError(self._about_line(at, int(records.are_faulty.argmax())))
-                reading.use_copy(at, records.copy_of_sound())
+                if records.are_malformed.any() and not reading.options.rejects:
+                    raise DataError(self._about_line(at, int(records.are_malformed.argmax())))
+                reading.use_copy(at, records.copy_of_valid())
                 changes = True
         self._is_mended = True
         return changes
@@ -64,7 +64,7 @@ class RejectHandler:
             for row, cause in self._cursor.run(f"{causes(self._numbered(at))} LIMIT 1"):
                 raise kind(f"{self._place(at, row)}: {cause}")
 
-    def set_aside(self, causes: Causes | None) -> None:
+    def write_rejects(self, causes: Causes | None) -> None:
         """Write every faulty row to the file of rejects, as its own file has it."""
         path = checked_destination(self._reading.options.rejects or "")
         reports, total = list[str](), 0
@@ -75,8 +75,8 @@ class RejectHandler:
                 rows = self._numbers(unfit)
                 records = self._records(at) if self._is_mended or len(rows) else None
                 if records:
-                    chosen = records.are_faulty
-                    chosen[records.sound[rows]] = True
+                    chosen = records.are_malformed
+                    chosen[records.valid[rows]] = True
                     if chosen.any() and header != (header := records.header):
                         kept.write(header.rstrip(b"\r\n") + b"\n")
                     records.write(kept, chosen)
@@ -128,19 +128,19 @@ class RejectHandler:
             file.writelines(batch.column(0).to_pylist())
 
     def _reports(self, at: int, records: Records | None, unfit: str | None) -> Iterator[str]:
-        for number in np.flatnonzero(records.are_faulty)[:_REPORTED].tolist() if records else ():
+        for number in np.flatnonzero(records.are_malformed)[:_REPORTED].tolist() if records else ():
             yield self._about_line(at, number)
         for row, cause in self._cursor.run(f"{unfit} LIMIT {_REPORTED}") if unfit else ():
             yield f"{self._place(at, row)}: {cause}"
 
     def _place(self, at: int, row: int) -> str:
         name, records = self._reading.inputs[at].name, self._records(at)
-        if records and row < len(sound := records.sound):
+        if records and row < len(sound := records.valid):
             return f'"{name}", line {self._reading.line(records, at, sound[row])}'
         return f'"{name}", row {row + 1}'
 
     def _about_line(self, at: int, number: int) -> str:
         name, records = self._reading.inputs[at].name, self._records(at)
         assert records is not None
-        cause = self._reading.fault(records, at, number)
-        return about_line(name, records.line(number), cause, records.text(number))
+        cause = self._reading.rejection_cause(records, at, number)
+        return line_message(name, records.line(number), cause, records.text(number))

@@ -36,14 +36,14 @@ Rewritten = Mapping[str, tuple[str, int, int]]
 _32_BITS = ("integer", "date")
 
 
-class File(NamedTuple):
+class ExportedFile(NamedTuple):
     """`zones` bound its stored columns, where that is known."""
 
     path: str
     rows: int
     bytes: int
     partition: Partition
-    zones: ZoneMap | None
+    zone_map: ZoneMap | None
 
 
 class DataFileExporter:
@@ -63,7 +63,7 @@ class DataFileExporter:
         self._columns, self._folder = columns, folder
         self._stored = Projection(table.columns, decoded=False)
 
-    def all(self, earlier: Rewritten, known: Container[str]) -> list[File]:
+    def export(self, earlier: Rewritten, known: Container[str]) -> list[ExportedFile]:
         """`known` are the paths that the last snapshot had, and `earlier` is what it rewrote."""
         files = []
         for whole in select(self._table_data.own, None, self._lake.manifest):
@@ -74,7 +74,7 @@ class DataFileExporter:
                     zones = whole.manifest.blocks.take(blocks)
                     if rows < file.rows:  # a bound may be the value of a dead row
                         zones = self._zones_of(DataFile(path, rows, size, offset=0))
-                    files.append(File(*found, whole.cube.partition, zones))
+                    files.append(ExportedFile(*found, whole.cube.partition, zones))
         return [*files, *self._of_the_log()]
 
     def _zones_of(self, rewritten: DataFile) -> ZoneMap:
@@ -118,7 +118,7 @@ class DataFileExporter:
             )
         return self.rewritten[digest]
 
-    def _of_the_log(self) -> Iterator[File]:
+    def _of_the_log(self) -> Iterator[ExportedFile]:
         """The rows that have come since the flush."""
         table, cursor, scanner = self._table, self._cursor, Scanner(self._lake, self._cursor)
         log = self._lake.memtables.slices(table, self._table_data.log)
@@ -128,7 +128,7 @@ class DataFileExporter:
             listed = ", ".join("NULL" if each is None else literal(each) for each in partition)
             same = f"to_json({partition_of(table)}) = to_json([{listed}])" if partition else "true"
             path, count, size = self._write(f"log-{at}", f"FROM ({rows}) WHERE {same}")
-            yield from [File(path, count, size, tuple(partition), None)] if count else ()
+            yield from [ExportedFile(path, count, size, tuple(partition), None)] if count else ()
 
     def _write(self, name: str, rows: str) -> tuple[str, int, int]:
         path = f"{self._folder}/{name}.parquet"

@@ -17,7 +17,7 @@ from skipstone.engine.cursor import EngineCursor
 from skipstone.interop import iceberg_io
 from skipstone.interop.publishing import file_stats
 from skipstone.interop.publishing.columns import IcebergColumn, published_columns
-from skipstone.interop.publishing.files import DataFileExporter, File
+from skipstone.interop.publishing.files import DataFileExporter, ExportedFile
 from skipstone.model.schema.definitions import Table
 from skipstone.model.schema.iceberg_publication import Json, Publication
 from skipstone.model.state.snapshot import TableData
@@ -42,7 +42,7 @@ class SnapshotWriter:
         self._id = secrets.randbits(63)
         self._number = last.number + 1 if last else 1
 
-    def write(self, table: Table, table_data: TableData) -> tuple[Publication, list[File]]:
+    def write(self, table: Table, table_data: TableData) -> tuple[Publication, list[ExportedFile]]:
         lake, cursor, last = self._lake, self._cursor, self._last
         scanner, stored = Scanner(lake, cursor), Projection(table.columns, decoded=False)
         log = lake.memtables.slices(table, table_data.log)
@@ -51,7 +51,7 @@ class SnapshotWriter:
         )
         columns, before = published_columns(cursor, table, rows), self._last_entries()
         maker = DataFileExporter(lake, cursor, table, table_data, columns, self._folder)
-        files = maker.all(last.rewritten if last else {}, before)
+        files = maker.export(last.rewritten if last else {}, before)
         fields = file_stats.partition_fields(
             cursor, table, columns, (each.partition for each in files)
         )
@@ -106,11 +106,11 @@ class SnapshotWriter:
 
     def _entry(
         self,
-        file: File,
+        file: ExportedFile,
         columns: Sequence[IcebergColumn],
         fields: Sequence[file_stats.IcebergPartitionField],
     ) -> Any:
-        bounds = list(file_stats.bounds(file.zones, columns)) if file.zones else []
+        bounds = list(file_stats.bounds(file.zone_map, columns)) if file.zone_map else []
         data_file = mf.DataFile.from_args(
             content=mf.DataFileContent.DATA,
             file_path=self._lake.store.show(file.path),

@@ -19,7 +19,7 @@ from skipstone.engine.engine import Engine
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
 from skipstone.interop.frames.dataframes import forms, is_a_frame, readable, reading
-from skipstone.interop.frames.dicts import check_rows, in_one_spelling, is_missing
+from skipstone.interop.frames.dicts import check_rows, in_one_case, is_missing
 from skipstone.interop.load.formats.hive_text import hive_rows
 from skipstone.model.schema.definitions import Column, Table
 from skipstone.model.state.change import Change
@@ -127,7 +127,7 @@ def _columns_of(engine: Engine, data: object, table: Table) -> Columns:
     """Return the data's own columns. No row of a stream is read."""
     if isinstance(data, list | tuple):
         check_rows(data)
-        if not any(data := in_one_spelling(data)):
+        if not any(data := in_one_case(data)):
             return []
     columns = [replace(column, default=None) for column in table.columns]
     with engine.cursor() as cursor, reading(cursor, data, columns) as query:
@@ -152,7 +152,7 @@ def _write_dicts(target: WriteTarget, rows: Sequence[Mapping[str, object]]) -> S
     """
     table = target.table
     check_rows(rows)
-    rows = in_one_spelling(rows)
+    rows = in_one_case(rows)
     names = {name: table.column(name) for name in dict.fromkeys(chain.from_iterable(rows))}
     if table.key and any(len(row) < len(names) for row in rows):
         optional = [c for name, c in names.items() if any(name not in row for row in rows)]

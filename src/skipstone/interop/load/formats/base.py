@@ -31,16 +31,19 @@ class FormatReader:
         self.inputs, self.options, self.expected = list(inputs), options, expected
         self.columns: Columns = []
         self.texts: dict[str, UntypedColumn] = {}
-        self.own_names: list[str] = []
+        self.file_column_names: list[str] = []
         self.unnamed: set[str] = set()
 
-    def look_at_heads(self) -> None:
+    def inspect_files(self) -> None:
         """Once, before all else."""
 
     def describe(self, cursor: EngineCursor) -> None:
         self.texts = {}
         own = self._own_columns(cursor)
-        self.own_names, taken = [name for name, _ in own], {fold_case(name) for name, _ in own}
+        self.file_column_names, taken = (
+            [name for name, _ in own],
+            {fold_case(name) for name, _ in own},
+        )
         keys = {fold_case(key): key for each in self.inputs for key in each.partition}
         partition = [(key, VARCHAR) for folded, key in keys.items() if folded not in taken]
         self.columns = own + partition
@@ -70,7 +73,7 @@ class FormatReader:
         """The line by which messages name a record of that input."""
         return records.line(number)
 
-    def fault(self, records: Records, at: int, number: int) -> str:
+    def rejection_cause(self, records: Records, at: int, number: int) -> str:
         """Why a record of that input is no row."""
         raise NotImplementedError
 

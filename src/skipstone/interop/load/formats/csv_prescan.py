@@ -20,7 +20,7 @@ from skipstone.interop.load.line_chunks import (
     MAX_LINE_BYTES,
     UnclosedQuoteError,
     count_lines,
-    line_blocks,
+    line_chunks,
 )
 from skipstone.interop.load.options import FileOptions
 
@@ -40,11 +40,11 @@ class PrescanResult(NamedTuple):
     is longer than the `longest_block`.
     """
 
-    layout: CsvDialect
+    dialect: CsvDialect
     ends_in_delimiter: bool
     has_empty_string: bool
     needs_copy: bool
-    longest_block: int = MAX_LINE_BYTES
+    longest_chunk: int = MAX_LINE_BYTES
 
 
 def prescan(source: InputFile, layout: CsvDialect, options: FileOptions) -> PrescanResult:
@@ -79,7 +79,7 @@ def prescan(source: InputFile, layout: CsvDialect, options: FileOptions) -> Pres
 
 
 def _blocks(source: InputFile, layout: CsvDialect) -> Iterator[bytes]:
-    return line_blocks(source.name, source.chunks(), layout.quote, layout.delimiter, layout.skip)
+    return line_chunks(source.name, source.chunks(), layout.quote, layout.delimiter, layout.skip)
 
 
 def _ends_in(block: bytes, byte: int) -> bool:

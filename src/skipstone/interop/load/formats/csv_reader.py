@@ -11,17 +11,17 @@ from skipstone.common.formatting import counted
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.errors import DataError
-from skipstone.interop.load.column_matching import loose
+from skipstone.interop.load.column_matching import normalized_name
 from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.formats.csv_prescan import PrescanResult, prescan
-from skipstone.interop.load.formats.csv_sniffer import CsvDialect, read_layout
+from skipstone.interop.load.formats.csv_sniffer import CsvDialect, sniff_dialect
 from skipstone.interop.load.formats.record_offsets import (
-    Kind,
+    RecordKind,
     Records,
-    about_line,
     csv_field,
     csv_records,
-    first_fault,
+    first_malformed,
+    line_message,
 )
 from skipstone.interop.load.inference.value_profile import UntypedColumn
 from skipstone.interop.load.input_files import InputFile
@@ -38,25 +38,25 @@ _NO_NULL_TEXT = "\n"  # as DuckDB's `nullstr`: no field without quotes can be th
 
 
 class CsvReader(FormatReader):
-    def look_at_heads(self) -> None:
+    def inspect_files(self) -> None:
         expected = [column.name for column in self.expected]
 
         def read(source: InputFile) -> PrescanResult:
-            return prescan(source, read_layout(source, self.options, expected), self.options)
+            return prescan(source, sniff_dialect(source, self.options, expected), self.options)
 
         self._scans = in_parallel(read, self.inputs, self.inputs[0].name)
-        layouts = _alike_named([each.layout for each in self._scans])
+        layouts = _alike_named([each.dialect for each in self._scans])
         self._given = list(zip(self.inputs, layouts, strict=True))
         self._layouts = {each.path: layout for each, layout in self._given}
         self._copies: set[str] = set()
         # With smaller buffers, one thread parses while another unpacks. A scan knows no escapes.
-        are_short = all(each.longest_block < _SHORT_LINE_BYTES // 4 for each in self._scans)
+        are_short = all(each.longest_chunk < _SHORT_LINE_BYTES // 4 for each in self._scans)
         self._has_short_lines = are_short and self.options.escape is None
         # Where no field is "", the widths can be checked as the rows are read, at no cost.
         self._has_no_null_text = (
             not self.options.null
             and any(each.ends_in_delimiter for each in self._scans)
-            and all(1 < each.layout.width == len(each.layout.names) for each in self._scans)
+            and all(1 < each.dialect.width == len(each.dialect.names) for each in self._scans)
             and not any(each.has_empty_string for each in self._scans)
         )
 
@@ -93,7 +93,7 @@ class CsvReader(FormatReader):
             if (
                 found.ends_in_delimiter
                 or self.options.null
-                or found.layout.width > len(found.layout.names)
+                or found.dialect.width > len(found.dialect.names)
             ):
                 unsure.append(source)
         for layout, alike in self._groups([] if self._has_no_null_text else unsure):
@@ -109,15 +109,17 @@ class CsvReader(FormatReader):
         source, layout = self._given[at]
         among = None if source.compression else _FIRST_RECORDS  # `records` would unpack to disk
         pattern = self._pattern(layout)
-        if found := first_fault(source, pattern, layout.skip, layout.has_header, among):
+        if found := first_malformed(source, pattern, layout.skip, layout.has_header, among):
             line, kind, text = found
-            raise DataError(about_line(source.name, line, self._cause(layout, kind, text), text))
+            raise DataError(line_message(source.name, line, self._cause(layout, kind, text), text))
 
-    def fault(self, records: Records, at: int, number: int) -> str:
-        return self._cause(self._given[at][1], Kind(records.kinds[number]), records.text(number))
+    def rejection_cause(self, records: Records, at: int, number: int) -> str:
+        return self._cause(
+            self._given[at][1], RecordKind(records.kinds[number]), records.text(number)
+        )
 
-    def _cause(self, layout: CsvDialect, kind: Kind, text: bytes) -> str:
-        if kind == Kind.UNREADABLE:
+    def _cause(self, layout: CsvDialect, kind: RecordKind, text: bytes) -> str:
+        if kind == RecordKind.UNREADABLE:
             return f"A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}"
         end = layout.delimiter.encode()
         field = re.compile(self._field(layout) + re.escape(end), re.DOTALL)
@@ -185,6 +187,8 @@ def _alike_named(layouts: Sequence[CsvDialect]) -> Iterator[CsvDialect]:
     """Each column gets the spelling of the first file that has it."""
     first: dict[str, str] = {}
     for layout in layouts:
-        if len(set(map(loose, layout.names))) == len(layout.names):
-            layout = replace(layout, names=[first.setdefault(loose(n), n) for n in layout.names])
+        if len(set(map(normalized_name, layout.names))) == len(layout.names):
+            layout = replace(
+                layout, names=[first.setdefault(normalized_name(n), n) for n in layout.names]
+            )
         yield layout

@@ -17,7 +17,7 @@ from skipstone.errors import DataError, NotSupportedError
 from skipstone.interop.load.formats import csv_titles
 from skipstone.interop.load.formats.csv_titles import (
     COLUMN_NAME,
-    MOST,
+    MAJORITY,
     CsvRecord,
     names_any,
     usual_width,
@@ -29,7 +29,7 @@ from skipstone.interop.load.line_chunks import (
     HOW_TO_QUOTE,
     HOW_TO_UNQUOTE,
     LINE,
-    line_blocks,
+    line_chunks,
 )
 from skipstone.interop.load.options import FileOptions, how_to_give
 from skipstone.sql.lexer.size_limits import MAX_COLUMNS
@@ -61,7 +61,7 @@ class CsvDialect:
     """Whether DuckDB could miscount the lines above the rows, for their quotes or line ends."""
 
 
-def read_layout(
+def sniff_dialect(
     source: InputFile, options: FileOptions, expected: Sequence[str] = ()
 ) -> CsvDialect:
     """`expected` are the names of the columns that the rows are for, if there is a table."""
@@ -71,7 +71,7 @@ def read_layout(
     if declared and not names_any([declared[0].decode()], expected):
         delimiter = options.delimiter or declared[1].decode()
         options = replace(options, delimiter=delimiter, skip=options.skip + 1)
-        return read_layout(source, options, expected)
+        return sniff_dialect(source, options, expected)
     text = b"".join(head)
     candidates = [options.delimiter] if options.delimiter else list(DELIMITERS)
     if source.format == "tsv":  # the first wins a tie
@@ -88,7 +88,7 @@ def read_layout(
     may_guess = titles == 1 and not options.delimiter
     if may_guess and csv_titles.may_be_one_column(readings[delimiter], expected, is_usual):
         if source.format == "tsv" and not is_usual:
-            return read_layout(source, replace(options, delimiter="\t"), expected)
+            return sniff_dialect(source, replace(options, delimiter="\t"), expected)
         raise DataError(_one_column_or_title(f'"{path}", line {options.skip + 1}'))
     records = readings[delimiter][titles:]
     if not records:
@@ -96,7 +96,7 @@ def read_layout(
             raise DataError(f'The file "{path}" is empty.')
         records = [CsvRecord(0, [""] * len(expected), b"", has_stray_quote=False)]
     first = records[0]
-    place = f'"{path}", line {options.skip + first.before + 1}'
+    place = f'"{path}", line {options.skip + first.lines_above + 1}'
     if len(first.fields) > MAX_COLUMNS:
         raise NotSupportedError(f"{place}: A table can have at most {MAX_COLUMNS:,} columns.")
     if options.header is not False and not _is_expected(first, expected):
@@ -106,8 +106,8 @@ def read_layout(
     if options.header is None and (other := csv_titles.doubtful_header(records, expected)):
         raise DataError(
             f"{place}: This may be the header, or a title above the header in line "
-            f"{options.skip + other.before + 1}. Give --skip {options.skip + other.before} or "
-            f"--header, which in COPY are (SKIP {options.skip + other.before}) and (HEADER)."
+            f"{options.skip + other.lines_above + 1}. Give --skip {options.skip + other.lines_above} or "
+            f"--header, which in COPY are (SKIP {options.skip + other.lines_above}) and (HEADER)."
         )
     has_header = options.header
     if has_header is None:
@@ -118,18 +118,18 @@ def read_layout(
             )
     if titles and has_header:
         _log.warning(
-            'Skipped the title above line %d of "%s".', options.skip + first.before + 1, path
+            'Skipped the title above line %d of "%s".', options.skip + first.lines_above + 1, path
         )
     rows = records[has_header:]
     cells, width = _columns(first.fields, rows) if has_header else (first.fields, len(first.fields))
     cells = [(cell if cell in expected else _name(cell, quote)) * has_header for cell in cells]
     names = distinct(cell or f"column{i}" for i, cell in enumerate(cells))
     unnamed = [n for n, cell in zip(names, cells, strict=True) if has_header and not cell]
-    above = first.before if has_header else 0
+    above = first.lines_above if has_header else 0
     quoted = re.compile(
         b'(?:"(?:[^"]|"")*+"(?:%s|\\s*$)){%d}' % (re.escape(delimiter.encode()), len(names))
     )
-    start = head[: rows[0].before + 1] if rows else head
+    start = head[: rows[0].lines_above + 1] if rows else head
     return CsvDialect(
         delimiter,
         quote,
@@ -138,7 +138,7 @@ def read_layout(
         width,
         has_header,
         unnamed * (len(names) > 1),
-        quotes_all=sum(bool(quoted.match(row.text)) for row in rows) > len(rows) * MOST,
+        quotes_all=sum(bool(quoted.match(row.text)) for row in rows) > len(rows) * MAJORITY,
         quotes_names=bool(quoted.match(first.text)),
         has_odd_start=_has_mixed_ends(skipped + start)
         or any(
@@ -153,7 +153,7 @@ def _head(source: InputFile, skip: int) -> tuple[list[bytes], list[bytes]]:
     """Return the lines that are to be skipped, and the first whole lines after them."""
     head_text(source, _HEAD_BYTES)  # refuses another encoding
     lines, size = list[bytes](), 0
-    for block in line_blocks(source.name, source.chunks(), "", None):
+    for block in line_chunks(source.name, source.chunks(), "", None):
         found = LINE.finditer(block if lines else block.removeprefix(BOM))
         lines += [line[0] for line in islice(found, skip + _HEAD_LINES - len(lines))]
         size += len(block) * (len(lines) > skip)
@@ -275,7 +275,7 @@ def _check_one_column(place: str, header: CsvRecord, readings: dict[str, list[Cs
     for delimiter, records in readings.items():
         width = usual_width(rows := records[1:])
         alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
-        if width < 2 or len(readings) == 1 or len(alike) <= len(rows) * MOST:
+        if width < 2 or len(readings) == 1 or len(alike) <= len(rows) * MAJORITY:
             continue
         doubt = _one_column_or_title(place)
         may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)

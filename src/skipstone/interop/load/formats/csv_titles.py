@@ -14,7 +14,7 @@ from operator import not_
 from typing import NamedTuple
 
 from skipstone.errors import DataError
-from skipstone.interop.load.column_matching import loose
+from skipstone.interop.load.column_matching import normalized_name
 from skipstone.interop.load.inference.value_profile import MISSING
 
 DATUM = re.compile(
@@ -22,7 +22,7 @@ DATUM = re.compile(
     re.IGNORECASE,
 )
 COLUMN_NAME = re.compile("[a-z_][a-z0-9_]*")
-MOST = 0.5
+MAJORITY = 0.5
 
 _TITLE_LINES = 10
 _DAY = re.compile("[0-9]{1,4}([-/][0-9]{1,2}|[-/.][0-9]{1,2}[-/.][0-9]{1,4})( 00:00:00)?")
@@ -32,7 +32,7 @@ _YEAR = re.compile("(19|20)[0-9]{2}")
 class CsvRecord(NamedTuple):
     """A record that is not blank. `before` counts the lines above it."""
 
-    before: int
+    lines_above: int
     fields: list[str]
     text: bytes
     has_stray_quote: bool
@@ -95,7 +95,7 @@ def may_be_one_column(
     `is_usual` for the kind of file, unless it uses another one, as it may for `Smith, John`.
     """
     first, second = records[:2]
-    is_title = _is_comment(first) or (b" " in first.text and second.before > 1)
+    is_title = _is_comment(first) or (b" " in first.text and second.lines_above > 1)
     would_be_quoted = is_usual and not _is_prose(second)
     is_table = is_title or would_be_quoted or _stands_out(records, 1, expected)
     return len(first.fields) == 1 and not is_table
@@ -117,7 +117,7 @@ def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) 
 
 
 def names_any(fields: list[str], expected: Sequence[str]) -> bool:
-    return not set(map(loose, fields)).isdisjoint(map(loose, expected))
+    return not set(map(normalized_name, fields)).isdisjoint(map(normalized_name, expected))
 
 
 def usual_width(records: Sequence[CsvRecord]) -> int:
@@ -132,8 +132,8 @@ def _may_be_header(records: Sequence[CsvRecord], at: int, expected: Sequence[str
     alike = [row.fields for row in rest if _overlap(header, row)]
     if not (alike and (_has_names(header.fields[1:]) or _are_periods(header.fields, alike))):
         return False
-    if header.before > at or _stands_out(records, at, expected):
-        return len(alike) >= len(rest) * MOST  # the others may be faulty rows
+    if header.lines_above > at or _stands_out(records, at, expected):
+        return len(alike) >= len(rest) * MAJORITY  # the others may be faulty rows
     # A spreadsheet pads a title with empty cells, but so looks a row of missing values.
     is_padded = any(len(_filled(line)) < len(line.fields) for line in records[:at])
     is_below_name = bool(COLUMN_NAME.fullmatch(records[0].fields[0]))
@@ -200,7 +200,7 @@ def _heads_values(records: Sequence[CsvRecord], at: int) -> bool:
 
 def _is_set_apart(records: Sequence[CsvRecord], at: int) -> bool:
     """Whether there is a blank line above a record, and none below it."""
-    above, line, *below = (record.before for record in records[at - 1 : at + 2])
+    above, line, *below = (record.lines_above for record in records[at - 1 : at + 2])
     return line > above + len(records[at - 1].text.splitlines()) and below == [line + 1]
 
 

@@ -36,7 +36,7 @@ class Extraction(NamedTuple):
     """`value` is right unless `fault`, which is SQL too, gives a cause for the row."""
 
     value: str
-    fault: str | None = None
+    error: str | None = None
     fields: int = 1
     needs_digits: bool = False
 
@@ -78,7 +78,7 @@ def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0)
         return taken
     cause = literal(f"{target.text} cannot hold a value that is not an {wanted.lower()}")
     other = f"if(json_type({json}) NOT IN ('{wanted}', 'NULL'), {cause}, NULL)"
-    return taken._replace(fault=first_of([other, taken.fault]))
+    return taken._replace(error=first_of([other, taken.error]))
 
 
 def as_json(json: str, found: Structure) -> Extraction:
@@ -128,7 +128,7 @@ class Members:
         return values[0] if len(values) == 1 else f"coalesce({', '.join(values)})"
 
     @property
-    def fault(self) -> str:
+    def error(self) -> str:
         """The cause, if the object has two keys that are one name."""
         names = {key: keys[0] for keys, _ in self.by_name.values() for key in keys[1:]}
         keys = f"json_keys({self._json})"
@@ -169,15 +169,15 @@ def _list(json: str, found: Structure, target: SqlType | None, depth: int) -> Ex
     name, items = f"item_{depth}", f"json_extract({json}, '$[*]')"
     item = extract(name, found.items or Structure(), target and target.children[0][1], depth + 1)
     value = f"if(starts_with({json}, '['), {_each(items, name, item.value)}, NULL)"
-    return item._replace(value=value, fault=_any_fault(items, name, item.fault))
+    return item._replace(value=value, error=_any_fault(items, name, item.error))
 
 
 def _map(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
     name, items, keys = f"item_{depth}", f"json_extract({json}, '$.*')", f"json_keys({json})"
     item = extract(name, found.values(), target and target.children[1][1], depth + 1)
     value = f"if(starts_with({json}, '{{'), map({keys}, {_each(items, name, item.value)}), NULL)"
-    fault = first_of([_repeated(keys), _any_fault(items, name, item.fault)])
-    return item._replace(value=value, fault=fault)
+    fault = first_of([_repeated(keys), _any_fault(items, name, item.error)])
+    return item._replace(value=value, error=fault)
 
 
 def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
@@ -197,11 +197,11 @@ def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> 
         keys, values = members.by_name.get(fold_case(field), ([], Structure()))
         fields[field] = extract(members.value(name, keys), values, type_, depth + bool(name))
     packed = ", ".join(f"{literal(field)}: {each.value}" for field, each in fields.items())
-    value, inner = f"{{{packed}}}", first_of([each.fault for each in fields.values()])
+    value, inner = f"{{{packed}}}", first_of([each.error for each in fields.values()])
     if name:
         once = f"[{members.listed}]"
         value, inner = f"{_each(once, name, value)}[1]", _any_fault(once, name, inner)
-    value, faults = f"if(starts_with({json}, '{{'), {value}, NULL)", [members.fault, inner]
+    value, faults = f"if(starts_with({json}, '{{'), {value}, NULL)", [members.error, inner]
     if "" in found.fields:
         cause = "'A struct has no field for an empty key'"
         faults.append(f"if(list_contains(json_keys({json}), ''), {cause}, NULL)")

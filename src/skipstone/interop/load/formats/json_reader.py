@@ -30,7 +30,7 @@ from skipstone.interop.load.formats.json_structure import (
     structure_of,
     too_many_keys,
 )
-from skipstone.interop.load.formats.record_offsets import JSON_LINES, Kind, Records
+from skipstone.interop.load.formats.record_offsets import JSON_LINES, RecordKind, Records
 from skipstone.interop.load.inference.value_profile import (
     NUMERIC,
     TEMPORAL,
@@ -39,7 +39,7 @@ from skipstone.interop.load.inference.value_profile import (
     profile_columns,
 )
 from skipstone.interop.load.input_files import BOM, InputFile, head_text
-from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_blocks
+from skipstone.interop.load.line_chunks import CHUNK_BYTES, MAX_LINE_BYTES, line_chunks
 from skipstone.model.values.types import SqlType
 from skipstone.sql.codegen.json_numbers import long_numbers, marked, unmarked
 from skipstone.sql.lexer.size_limits import MAX_COLUMNS
@@ -74,7 +74,7 @@ class _Layout(NamedTuple):
 
 
 class JsonReader(FormatReader):
-    def look_at_heads(self) -> None:
+    def inspect_files(self) -> None:
         self._given = list(self.inputs)
         self._causes: dict[int, dict[int, str]] = {}
         for each in self.inputs:
@@ -110,7 +110,7 @@ class JsonReader(FormatReader):
         members = Members("json", root)
         found = [(k[0], members.value("members", k), each) for k, each in members.by_name.values()]
         faults: list[str | None] = [
-            f"if(starts_with(json, '{{'), {members.fault}, {literal(_NO_OBJECT)})"
+            f"if(starts_with(json, '{{'), {members.error}, {literal(_NO_OBJECT)})"
         ]
         if OBJECT not in root.kinds:
             found, faults = [("json", "json_extract(json, '$')", root)], []
@@ -120,8 +120,8 @@ class JsonReader(FormatReader):
             column = column_for(name := name or unnamed, self.expected)
             keys[name] = _Key(json, values, column.type if column else None)
             extractions[name] = each = extract(*keys[name])
-            if column and each.fault:
-                faults.append(literal(f'Column "{column.name}": ') + f" || {each.fault}")
+            if column and each.error:
+                faults.append(literal(f'Column "{column.name}": ') + f" || {each.error}")
         if sum(each.fields for each in extractions.values()) > MAX_COLUMNS:
             raise too_many_keys(self.inputs[0].name)
         return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
@@ -129,7 +129,7 @@ class JsonReader(FormatReader):
     def _check_rows(self, cursor: EngineCursor, values: str) -> list[str]:
         """Raise the first fault. Return the new columns in which two keys would become one."""
         layout = self._layout
-        faults = {n: e.fault for n, e in layout.extractions.items() if not layout.keys[n].target}
+        faults = {n: e.error for n, e in layout.extractions.items() if not layout.keys[n].target}
         faults = {name: fault for name, fault in faults.items() if fault}
         counts = ", ".join(f"count({each})" for each in (layout.fault, *faults.values()))
         [(faulty, *found)] = cursor.run(f"SELECT {counts} FROM {layout.parsed(values)}")
@@ -188,16 +188,16 @@ class JsonReader(FormatReader):
         first_line = source.head(4096).removeprefix(BOM).lstrip().partition(b"\n")[0].strip()
         if first_line.startswith(b"[") or first_line == b"{":
             return None
-        deque(line_blocks(source.name, source.chunks(), "", None), maxlen=0)  # refuses a long line
+        deque(line_chunks(source.name, source.chunks(), "", None), maxlen=0)  # refuses a long line
         records = Records(source, JSON_LINES)
-        read = f"read_ndjson_objects({_files([records.copy_of_sound()], None)}, ignore_errors=true)"
+        read = f"read_ndjson_objects({_files([records.copy_of_valid()], None)}, ignore_errors=true)"
         lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
         root, _ = structure_of(cursor, lines, source.name)
         layout = self._layout_of(root)
         cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {layout.fault})"
         causes = cursor.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)
-        faulty = records.sound[np.asarray(causes.is_valid(), bool)]
-        records.kinds[faulty] = Kind.UNREADABLE
+        faulty = records.valid[np.asarray(causes.is_valid(), bool)]
+        records.kinds[faulty] = RecordKind.UNREADABLE
         self._causes[at] = dict(zip(faulty.tolist(), causes.drop_null().to_pylist(), strict=True))
         return records
 
@@ -205,7 +205,7 @@ class JsonReader(FormatReader):
         compact = f"SELECT json({marked('json')}) AS json FROM {_values([self.inputs[at]])}"
         return f"SELECT {unmarked('json')} AS json FROM ({compact})"
 
-    def fault(self, records: Records, at: int, number: int) -> str:
+    def rejection_cause(self, records: Records, at: int, number: int) -> str:
         return self._causes[at].get(number, _NO_OBJECT)
 
     def use_copy(self, at: int, path: str) -> None:

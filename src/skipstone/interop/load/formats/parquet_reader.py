@@ -18,7 +18,7 @@ from skipstone.interop.load.formats.base import FormatReader
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.parquet_footers import (
     check_decimals,
-    doubtful_columns,
+    columns_with_unsafe_stats,
     schema_text,
     without_statistics,
 )
@@ -44,7 +44,7 @@ def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
 
 
 class ParquetReader(FormatReader):
-    def look_at_heads(self) -> None:
+    def inspect_files(self) -> None:
         kinds = in_parallel(_kind_of, self.inputs, self.inputs[0].name)
         self._kinds = {each.path: kind for each, kind in zip(self.inputs, kinds, strict=True)}
 
@@ -142,5 +142,7 @@ def _kind_of(source: InputFile) -> _Kind:
             ) from None
         footer = opened.metadata
         check_decimals(schema := schema_text(footer), source.name)
-        return _Kind(schema, doubtful_columns(footer), duration_columns(opened.schema_arrow))
+        return _Kind(
+            schema, columns_with_unsafe_stats(footer), duration_columns(opened.schema_arrow)
+        )
     return _Kind(source.path, frozenset())  # DuckDB reads it, or says what is wrong

@@ -26,10 +26,10 @@ _SHOWN_BYTES = 200
 _NOTHING = rb"(?!)"
 
 
-class Kind(IntEnum):
+class RecordKind(IntEnum):
     """Each is the number of its group in the pattern."""
 
-    SOUND = 1
+    VALID = 1
     BLANK = 2
     MISCOUNTED = 3
     UNREADABLE = 4
@@ -66,14 +66,14 @@ def csv_records(field: bytes, delimiter: str, columns: int, width: int) -> re.Pa
     return _pattern(sound, rb"(?:[ \t\x1a]|%s)*+" % end, rb"%s(?:%s%s)*+" % (field, end, field))
 
 
-def about_line(name: str, line: int, cause: str, text: bytes) -> str:
+def line_message(name: str, line: int, cause: str, text: bytes) -> str:
     """Return the message for a faulty record."""
     return f'"{name}", line {line}: {cause}: {text[:_SHOWN_BYTES].decode(errors="replace")}'
 
 
-def first_fault(
+def first_malformed(
     source: InputFile, pattern: re.Pattern[bytes], skip: int, has_header: bool, among: int | None
-) -> tuple[int, Kind, bytes] | None:
+) -> tuple[int, RecordKind, bytes] | None:
     """Return the line, kind and text of the first faulty record, and read no further.
 
     With `among`, only that many records at the start are looked at.
@@ -89,8 +89,8 @@ def first_fault(
         for record in islice(pattern.finditer(text, at), among):
             if record.start() >= limit:
                 break
-            if (kind := record.lastindex or 0) > Kind.BLANK:
-                return line + count_lines(text[:at]), Kind(kind), record[0].rstrip(b"\r\n")
+            if (kind := record.lastindex or 0) > RecordKind.BLANK:
+                return line + count_lines(text[:at]), RecordKind(kind), record[0].rstrip(b"\r\n")
             at = record.end()
         if among:
             break
@@ -125,13 +125,13 @@ class Records:
         self._bounds: NDArray[np.int64] = np.fromiter(chain([self._start], ends), np.int64)
 
     @property
-    def sound(self) -> NDArray[np.intp]:
+    def valid(self) -> NDArray[np.intp]:
         """The numbers of the records that are rows."""
-        return np.flatnonzero(self.kinds == Kind.SOUND)
+        return np.flatnonzero(self.kinds == RecordKind.VALID)
 
     @property
-    def are_faulty(self) -> Mask:
-        return np.asarray(self.kinds > Kind.BLANK)
+    def are_malformed(self) -> Mask:
+        return np.asarray(self.kinds > RecordKind.BLANK)
 
     def text(self, number: int) -> bytes:
         return self._bytes[self._bounds[number] : self._bounds[number + 1]].rstrip(b"\r\n")
@@ -146,10 +146,10 @@ class Records:
         )
         return 1 + next(filter(None, counts), 0)
 
-    def copy_of_sound(self) -> str:
+    def copy_of_valid(self) -> str:
         """The path of a file that has only the rows."""
         with self._temp_files.writer(path := self._temp_files.new_path()) as copy:
-            self.write(copy, self.kinds == Kind.SOUND)
+            self.write(copy, self.kinds == RecordKind.VALID)
         return path
 
     def write(self, file: IO[bytes], chosen: Mask) -> None:

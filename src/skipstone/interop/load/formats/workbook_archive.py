@@ -41,7 +41,7 @@ class _HasValueError(Exception):
     """Ends a pass at the first value."""
 
 
-class Archive:
+class WorkbookArchive:
     """An xlsx file that is known to unpack to a bearable size."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
@@ -80,7 +80,7 @@ class Archive:
         self._check_bytes(scan.shared_bytes // 4)
         if scan.rows * scan.columns > max(_ALLOWED_CELLS, _CELLS_PER_VALUE * scan.values):
             raise NotSupportedError(
-                f"{scan.place}: its {scan.values:,} values lie as far out as row {scan.rows:,} and "
+                f"{scan.where}: its {scan.values:,} values lie as far out as row {scan.rows:,} and "
                 f"column {_letters(scan.columns)}. Delete the cells outside the table."
             )
         return scan
@@ -136,7 +136,7 @@ class SheetScan:
     """
 
     def __init__(self, place: str, string_lengths: array[int]) -> None:
-        self.place, self._string_lengths = place, string_lengths
+        self.where, self._string_lengths = place, string_lengths
         self.rows = self.columns = self.values = self.shared_bytes = 0
         self.corrections: dict[tuple[int, int], int | None] = {}
         self.negatives: set[tuple[int, int]] = set()
@@ -151,7 +151,7 @@ class SheetScan:
             row[at] = self.corrections.get(cell := (number, first + at), value)
             if isinstance(value, dt.date | dt.time) and cell in self.negatives:
                 raise DataError(
-                    f"{self.place}, cell {_letters(first + at + 1)}{number + 1}: A negative number "
+                    f"{self.where}, cell {_letters(first + at + 1)}{number + 1}: A negative number "
                     "is formatted as a date or time, which programs read differently. Make it text."
                 )
 
@@ -183,7 +183,7 @@ class SheetScan:
         if "f" in self._tags and not value and "is" not in self._tags:
             if self._type != "str" or "v" not in self._tags:
                 raise DataError(
-                    f"{self.place}, cell {_letters(self._column)}{self._row}: The formula has no "
+                    f"{self.where}, cell {_letters(self._column)}{self._row}: The formula has no "
                     "saved result. Open the workbook in a spreadsheet program, and save it."
                 )
             self.corrections[cell] = None  # ="" is how a formula leaves its cell blank

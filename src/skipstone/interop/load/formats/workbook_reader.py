@@ -19,7 +19,7 @@ from skipstone.errors import DataError, ProgrammingError, did_you_mean, require
 from skipstone.interop.load.column_matching import column_for
 from skipstone.interop.load.formats.csv_reader import CsvReader
 from skipstone.interop.load.formats.record_offsets import Records
-from skipstone.interop.load.formats.workbook_archive import Archive, Sheet
+from skipstone.interop.load.formats.workbook_archive import Sheet, WorkbookArchive
 from skipstone.interop.load.inference.value_profile import MISSING, ValueKinds
 from skipstone.interop.load.input_files import InputFile
 from skipstone.interop.load.options import FileOptions, how_to_give
@@ -68,12 +68,12 @@ class _Copy:
 
 
 class WorkbookReader(CsvReader):
-    def look_at_heads(self) -> None:
+    def inspect_files(self) -> None:
         require("excel")
         self._sheets = [_Copy(each, self.options) for each in self.inputs]
         self.inputs = [each.input for each in self._sheets]
         self.options = replace(self.options, delimiter=",", quote='"', escape=None, null=None)
-        super().look_at_heads()
+        super().inspect_files()
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:
         columns, kinds = super()._own_columns(cursor), dict[str, set[str]]()
@@ -115,7 +115,7 @@ def _rows(file: IO[bytes], name: str, wanted: str | None) -> Iterator[list[Any]]
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        archive = Archive(file, name)
+        archive = WorkbookArchive(file, name)
         sheet = _chosen(archive, name, wanted)
         scan = archive.scan(sheet)
         file.seek(0)
@@ -134,7 +134,7 @@ def _rows(file: IO[bytes], name: str, wanted: str | None) -> Iterator[list[Any]]
         ) from None
 
 
-def _chosen(archive: Archive, name: str, wanted: str | None) -> Sheet:
+def _chosen(archive: WorkbookArchive, name: str, wanted: str | None) -> Sheet:
     sheets = archive.sheets()
     if wanted is not None:
         for sheet in (each for each in sheets if each.name.casefold() == wanted.casefold()):

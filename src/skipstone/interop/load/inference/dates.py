@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import DataError
-from skipstone.interop.load.inference.type_notices import report_stray
+from skipstone.interop.load.inference.type_notices import report_outlier
 from skipstone.interop.load.inference.value_profile import SPELLED_DATE, is_present, trimmed
 from skipstone.interop.load.options import FileOptions, how_to_give
 from skipstone.sql.quoting import literal, literal_list
@@ -48,8 +48,8 @@ class _Readings(NamedTuple):
     day_first: DateFormats
     month_first: DateFormats
     needs: Sequence[bool]
-    in_doubt: str | None
-    stray: str | None
+    ambiguous: str | None
+    outlier: str | None
     example: str
 
     @property
@@ -58,7 +58,7 @@ class _Readings(NamedTuple):
         return None if self.needs[0] == self.needs[1] else self.needs[0]
 
 
-def given_spellings(
+def given_formats(
     cursor: EngineCursor, source: str, texts: Mapping[str, str], options: FileOptions
 ) -> dict[str, DateFormats]:
     """For the columns in which a format of the options reads some value."""
@@ -80,7 +80,7 @@ def given_spellings(
     }
 
 
-def spellings(
+def infer_formats(
     cursor: EngineCursor,
     source: str,
     texts: Mapping[str, str],
@@ -98,8 +98,8 @@ def spellings(
         if name in must_be or not (each.day_first.failures and each.month_first.failures)
     }
     for name, each in found.items():
-        if name not in dates and each.stray:
-            report_stray(name, "dates", each.stray)
+        if name not in dates and each.outlier:
+            report_outlier(name, "dates", each.outlier)
     given = options.date_format or options.timestamp_format or ""
     orders = {each.is_day_first for each in dates.values()} - {None}
     if order := re.search("%-?([dm]).*%-?[dm].*%[Yy]", given):
@@ -109,7 +109,7 @@ def spellings(
         is_day_first = each.is_day_first
         if is_day_first is None or (order and name in must_be):
             # Nowhere is a date with dots written with its month first.
-            is_clear = each.in_doubt is None or re.match(r"[0-9]+\.", each.in_doubt)
+            is_clear = each.ambiguous is None or re.match(r"[0-9]+\.", each.ambiguous)
             is_day_first = next(iter(orders)) if len(orders) == 1 else bool(is_clear) or None
         if is_day_first is None:
             raise _in_doubt(name, each, "may have the day or the month first", must_be)
@@ -120,7 +120,7 @@ def spellings(
 
 
 def _in_doubt(name: str, readings: _Readings, cause: str, must_be: Collection[str]) -> DataError:
-    example = readings.in_doubt or readings.example
+    example = readings.ambiguous or readings.example
     orders = [True, False] if readings.is_day_first is None else [readings.is_day_first]
     patterns = dict.fromkeys(
         _pattern(example, each).split("%H")[0].split("%I")[0] for each in orders

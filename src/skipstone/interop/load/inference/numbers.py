@@ -34,7 +34,7 @@ class DecimalMarks:
         numbers = [looks for looks in columns if looks in _NUMBERS]
         self._seen = {mark for mark in _PROOF if any(each & _PROOF[mark] for each in numbers)}
 
-    def of(self, looks: ValueKinds, is_whole: bool = False) -> str | None:
+    def mark_for(self, looks: ValueKinds, is_whole: bool = False) -> str | None:
         """None if the column does not hold numbers with one mark, or if it is in doubt."""
         fitting = [mark for mark, forms in _FORMS.items() if looks in forms]
         has_semicolons, all_have = ";" in self._delimiters, self._delimiters == {";"}
@@ -54,7 +54,7 @@ class DecimalMarks:
         return "," if is_usual and is_fraction else None
 
 
-def is_in_doubt(looks: ValueKinds) -> bool:
+def is_ambiguous(looks: ValueKinds) -> bool:
     """For a column that has no mark: whether giving one would make it numbers."""
     return any(looks in forms for forms in _FORMS.values()) and ValueKinds.POINTS not in looks
 

@@ -13,7 +13,7 @@ from skipstone.interop.load.inference.value_profile import (
     ZONED,
     UntypedColumn,
     ValueKinds,
-    classified,
+    classify_cells,
 )
 
 _log = logging.getLogger("skipstone")
@@ -43,7 +43,7 @@ _IS_CODE = f"looks = {ValueKinds.TEXT.value} AND regexp_full_match(cell, '[0-9]+
 _EXAMPLE = f"min(cell) FILTER (NOT ({_IS_CODE}))"
 
 
-def report_strays(
+def report_outliers(
     cursor: EngineCursor,
     source: str,
     texts: Mapping[str, UntypedColumn],
@@ -61,7 +61,7 @@ def report_strays(
     # Not the first rows, but the first with a value: a column may start with a long gap.
     has_value = f"coalesce({', '.join(f'({texts[name].sql})' for name in names)}) IS NOT NULL"
     sample = f"FROM ({source}) WHERE {has_value} LIMIT {_SAMPLE_ROWS}"
-    cells = classified(sample, [texts[name].sql for name in names])
+    cells = classify_cells(sample, [texts[name].sql for name in names])
     counts: dict[str, dict[int, int]] = defaultdict(dict)
     examples: dict[tuple[str, int], str | None] = {}
     query = f"SELECT place, looks, count(*), {_EXAMPLE} FROM ({cells}) WHERE {is_present}"
@@ -71,14 +71,14 @@ def report_strays(
     for name, kind, family in families[:_MAX_NOTICES]:
         strays = [examples[name, looks] for looks in counts[name] if not looks & family]
         if not strays:  # they come after the sample
-            cells = classified(source, [texts[name].sql], skipping=family & seen[name])
+            cells = classify_cells(source, [texts[name].sql], skipping=family & seen[name])
             first = f"FROM ({cells}) WHERE looks & {(family | ABSENT).value} = 0 LIMIT 16"
             strays = [cell for (cell,) in cursor.run(f"SELECT {_EXAMPLE} FROM ({first})")]
         if stray := next(filter(None, strays), None):
-            report_stray(name, kind, stray)
+            report_outlier(name, kind, stray)
 
 
-def report_stray(name: str, kind: str, cell: str) -> None:
+def report_outlier(name: str, kind: str, cell: str) -> None:
     shown = cell[:_SHOWN_CHARACTERS]
     _log.warning("Column \"%s\" stays text: among its %s, it has '%s'.", name, kind, shown)
 

@@ -108,7 +108,7 @@ def profile_columns(
     return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
 
 
-def classified(source: str, texts: Collection[str], skipping: ValueKinds | None = None) -> str:
+def classify_cells(source: str, texts: Collection[str], skipping: ValueKinds | None = None) -> str:
     """Return a query of each `cell` of these columns, with its column's `place` and its `looks`.
 
     It may leave out cells with the looks that it is `skipping`.
