@@ -65,7 +65,7 @@ def compact(
     if is_server(lake):
         raise click.UsageError("A server compacts its lake by itself. Name the lake's folder.")
     values = _partition_of(partition)
-    connect(lake, read_only=True, **options).close()  # a wrong path must not become a lake
+    connect(lake, read_only=True, **options).close()  # a mistyped path must not create a lake
     with open_lake(lake, warehouse, **options) as db:
         _run_job(
             db, interval if watch else None, table=table, database=database, partition=values,

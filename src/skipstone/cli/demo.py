@@ -48,6 +48,8 @@ class DemoQuery:
 
 @dataclass(frozen=True)
 class _Measurement:
+    """A query's rows, what its scan read, and its median time."""
+
     rows: object
     scan: Scan
     seconds: float

@@ -128,5 +128,5 @@ def _run(settings: ConnectOptions, address: Address, limits: Limits) -> None:
             time.sleep(_WAKE_SECONDS)
     has_stopped = listeners.close()
     note("Stopped.")
-    if not has_stopped:  # the lake is closed, and Flight would wait for ever
+    if not has_stopped:  # the lake is safely closed, and a normal exit would wait for Flight
         os._exit(0)

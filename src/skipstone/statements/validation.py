@@ -193,9 +193,7 @@ def _check_using(context: TransactionContext, statement: Alter, change: al.SetTy
 def _judge_once(plan_cache: PlanCache, fingerprint: str, judge: Callable[[], None]) -> None:
     """Call `judge`, unless it has already passed a statement with this fingerprint."""
     valid = _VALID.get(plan_cache) or _VALID.setdefault(plan_cache, LruCache(_MAX_VERDICTS))
-    is_short = (
-        len(fingerprint) <= _LONGEST_KEY
-    )  # a digest would be a noticeable part of a small commit
+    is_short = len(fingerprint) <= _LONGEST_KEY  # hashing would slow a small commit
     key = fingerprint if is_short else sha256(fingerprint.encode(errors="surrogatepass")).digest()
     valid.get_or_make(key, judge)
 
@@ -223,10 +221,8 @@ def _bind(context: TransactionContext, text: str, params: Named, is_exact: bool 
 
 def _bind_on_shadow_catalog(context: TransactionContext, text: str, params: Named) -> bool:
     """Bind the text on the shadow catalog. Return False if DuckDB would have to read rows."""
-    shadow_catalog, text = (
-        context.mirrored,
-        without_backticks(_with_constant_returning(text, params)),
-    )
+    shadow_catalog = context.mirrored
+    text = without_backticks(_with_constant_returning(text, params))
     used, plan_cache = used_in(text, params), context.shapes
     if shadow_catalog.reads_pipe(text, used):
         return False

@@ -71,7 +71,7 @@ def advise(context: TransactionContext, statement: st.Advise, params: Params) ->
     advisor = Advisor(context.lake, context.engine, context.planner_state, snapshot, namespace)
     advice = advisor.advise(history, tables, statement.budget)
     if statement.applies:
-        for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops make room
+        for each in sorted(advice, key=lambda each: each.bytes > 0):  # drops first, to make room
             if each.is_ours and not _apply(
                 context.connection_state, each, tables, statement.budget
             ):

@@ -50,11 +50,9 @@ def show_files(
 
     The partition of a cube with no live row is a deleted value, which not every user may see.
     """
-    lake, snapshot, table = (
-        context.lake,
-        context.seen,
-        _stored_table(context.namespace, statement.table),
-    )
+    lake = context.lake
+    snapshot = context.seen
+    table = _stored_table(context.namespace, statement.table)
     table_data = snapshot.table_data(table)
 
     def partition_of(cube: Cube) -> str | None:

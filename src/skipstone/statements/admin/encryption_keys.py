@@ -48,10 +48,8 @@ def rotate_root(
     context.check_autocommit("ROTATE ROOT KEY")
     if context.lake.account.id:
         raise ProgrammingError("The root key is the whole lake's. USE ACCOUNT default first.")
-    keyring, root = (
-        _keyring(context.lake),
-        root_key(statement.key, context.lake.store.external_files.settings),
-    )
+    keyring = _keyring(context.lake)
+    root = root_key(statement.key, context.lake.store.external_files.settings)
     context.lake.catalog.database.write(lambda c: rotation.change_root(c, keyring, root))
     keyring.root = root
     context.connection_state.settings = replace(

@@ -42,6 +42,7 @@ _CANONICAL_VALUES = {
 
 
 def set_option(context: TransactionContext, statement: Set, params: Params) -> StatementResult:
+    """Run SET, RESET or USE. Hive's settings are accepted, and have no effect."""
     name, context.connection_state.has_settings = statement.name, True
     if statement.scope == "LOCAL":
         raise NotSupportedError("SET LOCAL is not supported: a setting outlasts its transaction.")

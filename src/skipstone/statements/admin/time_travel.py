@@ -89,7 +89,7 @@ def restore(context: TransactionContext, statement: Restore, params: Params) -> 
     """
     context.transaction.check_writable()
     table = context.namespace.table(statement.table)
-    table = context.snapshot.definitions.table(table.id) or table  # as stored, if it is external
+    table = context.snapshot.definitions.table(table.id) or table  # not an external source's schema
     then, snapshot = _table_at(context, statement.table, statement.moment, params)
     kept = ("schema", "name", "properties", "last_column_id", "creator_id")
     new = replace(then, generation=new_id(), **{name: getattr(table, name) for name in kept})
@@ -163,8 +163,8 @@ def _table_at(
     text, values = by_name(without_query(moment.value, "A version") if moment else "", params)
     if moment is None:
         return TableVersion(table, context.snapshot)
-    with context.engine.home() as home:
-        constants = Bindings((), None, lambda sql, _: home.evaluate(sql, values or None))
+    with context.engine.home() as cursor:
+        constants = Bindings((), None, lambda sql, _: cursor.evaluate(sql, values or None))
         operand = ConstantExpr((subquery(text),))
         return context.reader.versions(constants).at(table, moment.unit, operand)
 

@@ -43,10 +43,8 @@ def _rows(lake: SharedLake) -> Iterator[tuple[object, ...]]:
     """Yield, for each day, a row for each warehouse that ran, and then one for the statements."""
     with lake.catalog.database.connect() as connection:
         uptimes, days = warehouses.shifts_after(connection, 0), usage.read(connection)
-    today, worker_seconds = (
-        int(time.time() // DAY_SECONDS),
-        defaultdict[tuple[int, str], float](float),
-    )
+    today = int(time.time() // DAY_SECONDS)
+    worker_seconds = defaultdict[tuple[int, str], float](float)
     for uptime in uptimes:
         for day, length in _by_day(uptime.started, min(uptime.ends, time.time())):
             worker_seconds[day, uptime.warehouse] += length

@@ -130,10 +130,8 @@ def show(
         "name": VARCHAR, "state": VARCHAR, "size": VARCHAR, "workers": BIGINT, "running": BIGINT,
         "threads": BIGINT, "auto_suspend": DOUBLE, "is_current": BOOLEAN,
     }  # fmt: skip
-    running, current = (
-        _running_workers(context),
-        fold_case(context.connection_state.compute.name or ""),
-    )
+    running = _running_workers(context)
+    current = fold_case(context.connection_state.compute.name or "")
     rows = [
         (
             each.name, "running" if running[each.id] else "suspended", each.size, each.workers,

@@ -96,6 +96,7 @@ class TransactionContext:
 
     @property
     def shapes(self) -> PlanCache:
+        """The cache of analyzed queries for the transaction's definitions."""
         return self.planner_state.shapes(self.seen.definitions)
 
     @property
@@ -114,6 +115,7 @@ class TransactionContext:
 
     @property
     def reader(self) -> QueryRunner:
+        """Plans and runs queries on `query_snapshot`, and records which tables they read."""
         return QueryRunner(
             self.lake,
             self.engine,
@@ -127,18 +129,21 @@ class TransactionContext:
 
     @property
     def rewriter(self) -> CubeBuilder:
+        """Builds indexes as part of this transaction."""
         from skipstone.maintain.compaction.cube_builder import CubeBuilder
 
         return CubeBuilder(self.lake, self.engine, self.transaction)
 
     @property
     def refresher(self) -> Refresher:
+        """Refreshes materialized views as part of this transaction."""
         from skipstone.maintain.matviews.refresh import Refresher
 
         return Refresher(self.lake, self.engine, self.planner_state, self.transaction)
 
     @property
     def views(self) -> MatviewRegistry:
+        """The materialized views, with their storage plans and dependencies."""
         return self.planner_state.views(self.snapshot.definitions)
 
     @contextmanager
@@ -147,8 +152,8 @@ class TransactionContext:
     ) -> Iterator[Prepared]:
         """Plan a query whose rows are to be written to the lake.
 
-        The checksums of the files that it mostly reads are verified first, so that damage is not
-        copied into new files.
+        So that damage is not copied into new files, the checksums of the files that it reads are
+        verified first, wherever that adds little to the cost of the read.
         """
         with self.reader.prepare(text, params, options) as prepared:
             if prepared.reads_pipe:
@@ -240,7 +245,7 @@ class TransactionContext:
             self.transaction.guard(table)
 
     def check_autocommit(self, verb: str) -> None:
-        """For a statement that makes commits of its own."""
+        """Refuse a statement that commits by itself, if read-only or inside a transaction."""
         self.transaction.check_writable()
         if not self.is_autocommit:
             raise NotSupportedError(f"{verb} cannot run inside a transaction.")

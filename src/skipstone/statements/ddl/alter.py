@@ -62,9 +62,10 @@ _OPERATION = "ALTER TABLE"
 
 
 def alter(context: TransactionContext, statement: Alter, params: Params) -> StatementResult:
+    """Run ALTER TABLE or ALTER VIEW. DuckDB itself alters a temporary table."""
     if context.namespace.is_temporary(statement.table):
         check_not_temp_view(context.namespace, statement.table)
-        context.undo.check_free(words_in(statement.text).names)  # it may take a new name
+        context.undo.check_free(words_in(statement.text).names)  # a new name must be free too
         run_temp_ddl(context, statement.table, statement.text)
         return StatementResult()
     context.transaction.check_writable()
@@ -103,6 +104,7 @@ def _rename(transaction: Transaction, relation: Relation, name: str) -> None:
 
 
 def _alter_table(context: TransactionContext, table: Table, alteration: al.Alteration) -> None:
+    """Apply a change to the table's properties or to one of its columns."""
     if not isinstance(alteration, al.SetProperties):
         table.check_changeable()
     match alteration:

@@ -40,6 +40,7 @@ from skipstone.write.upsert import add_rows
 def create_table(
     context: TransactionContext, statement: CreateTable, params: Params
 ) -> StatementResult:
+    """Create or replace a table. With AS, write the query's rows in the same transaction."""
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     check_properties(statement.arrangement.properties)

@@ -46,6 +46,7 @@ def truncate(context: TransactionContext, statement: Truncate, params: Params) -
 
 
 def _drop_relation(context: TransactionContext, statement: Drop) -> None:
+    """Drop a table, view or materialized view of the lake. Its files stay until VACUUM."""
     context.transaction.check_writable()
     relation = context.namespace.find(statement.name)
     name, kind = ".".join(statement.name), statement.kind.lower()

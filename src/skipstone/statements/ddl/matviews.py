@@ -36,6 +36,7 @@ _SHOW_COLUMNS = {
 def create(
     context: TransactionContext, statement: st.CreateMaterializedView, params: Params
 ) -> StatementResult:
+    """Define a materialized view and, unless it is WITH NO DATA, store its rows."""
     context.transaction.check_writable()
     schema, name = context.namespace.schema_for_new(statement.name), statement.name[-1]
     flags = statement.or_replace, statement.if_not_exists

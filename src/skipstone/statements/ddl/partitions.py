@@ -83,10 +83,8 @@ def drop_partitions(
     context: TransactionContext, table: Table, named: Sequence[PartitionValues]
 ) -> StatementResult:
     """Delete all rows of the partitions. As in Hive, one that has no rows is no error."""
-    choices, before = (
-        [partition_choice(context.engine, table, each) for each in named],
-        context.snapshot,
-    )
+    choices = [partition_choice(context.engine, table, each) for each in named]
+    before = context.snapshot
     _delete_partitions(
         context, "DROP PARTITION", table, lambda p: any(is_chosen(p, c) for c in choices)
     )

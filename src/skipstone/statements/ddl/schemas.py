@@ -45,6 +45,7 @@ def create_schema(
 
 
 def drop_schema(context: TransactionContext, statement: Drop) -> None:
+    """Drop a schema, which must be empty unless the statement has CASCADE."""
     context.transaction.check_writable()
     name, schemas = _schema_name(statement.name), context.namespace.definitions.schemas
     if fold_case(name) == DEFAULT_SCHEMA:

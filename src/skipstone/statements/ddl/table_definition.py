@@ -83,20 +83,16 @@ def define_table(
     """
     table_id, last_column_id = new_id(), len(columns)
     if replaces:
-        table_id, last_column_id, known = (
-            replaces.id,
-            replaces.last_column_id,
-            replaces.columns_by_name,
-        )
-        columns = [
-            replace(
-                c,
-                id=known[fold_case(c.name)].id
-                if fold_case(c.name) in known
-                else (last_column_id := last_column_id + 1),
-            )
-            for c in columns
-        ]
+        table_id = replaces.id
+        last_column_id = replaces.last_column_id
+        renumbered = []
+        for column in columns:
+            if old := replaces.columns_by_name.get(fold_case(column.name)):
+                renumbered.append(replace(column, id=old.id))
+            else:
+                last_column_id += 1
+                renumbered.append(replace(column, id=last_column_id))
+        columns = renumbered
     properties, merging = check_properties(options.properties)
     if replaces and "retention" in replaces.properties:  # it protects the history, which is kept
         properties = {"retention": replaces.properties["retention"], **properties}
@@ -209,6 +205,7 @@ def _check_ordered(column: Column, role: str) -> None:
 def _partition_fields(
     table: Table, names: Sequence[PartitionFieldSpec]
 ) -> tuple[PartitionField, ...]:
+    """Return the checked fields of PARTITIONED BY: columns, or periods such as `day(ts)`."""
     fields: list[PartitionField] = []
     for name in names:
         column = table.column(name.column)

@@ -22,6 +22,7 @@ from skipstone.statements.results import StatementResult
 def create_view(
     context: TransactionContext, statement: CreateView, params: Params
 ) -> StatementResult:
+    """Create or replace a view, of the lake or temporary."""
     namespace, name = context.namespace, statement.name[-1]
     if statement.temporary:
         if not (statement.if_not_exists and fold_case(name) in namespace.private.relations):

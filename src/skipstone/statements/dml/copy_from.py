@@ -63,7 +63,8 @@ class _LoadedFiles:
     """The files of one load. They are listed once, and temporary copies are removed at the exit.
 
     Args:
-        names_may_differ: Whether the files' columns may be matched by position, as COPY allows.
+        names_may_differ: Whether a file that has none of the table's column names is matched by
+            position, as in COPY.
     """
 
     def __init__(

@@ -38,6 +38,7 @@ _JSON = ("json", "jsonl", "ndjson")
 
 
 def copy_to(context: TransactionContext, statement: CopyTo, params: Params) -> StatementResult:
+    """Export the query's rows. Return their count, or whatever else DuckDB's COPY returns."""
     target, options = statement.target, statement.options
     calls = words_in(f"{target} {options}").calls
     is_temporary = bool(calls & {"getvariable", *context.namespace.private.macros})

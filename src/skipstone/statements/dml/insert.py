@@ -47,6 +47,7 @@ from skipstone.write.upsert import add_rows
 
 
 def insert(context: TransactionContext, statement: Insert, params: Params) -> StatementResult:
+    """Run an INSERT: into a temporary table, in one of Hive's forms, or in the usual form."""
     if context.namespace.is_temporary(statement.table):
         if statement.destination:
             context.namespace.table(statement.table)  # raises, since the table is temporary
@@ -68,7 +69,7 @@ def _insert_hive_style(
     rewritten = replace(
         statement, destination=None, columns=names, modifiers=f"({identifiers(names)})"
     )
-    if partitioned.constants:  # each of the VALUES must still be cast by itself
+    if partitioned.constants:  # extend the VALUES, so that each is still cast by itself
         listed = with_more_values(statement.query or "", partitioned.constants)
         query = listed or partitioned.completed(statement.query or "")
         rewritten = replace(rewritten, query=query, has_values=listed is not None)
@@ -248,7 +249,7 @@ def _stage(
     except IntegrityError as error:
         column = str(error).partition(".")[2]
         raise IntegrityError(f"{NOT_NULL_FAILED}: {table.name}.{column}") from None
-    count = sum(each[0][0] for each in counts) if all(counts) else None  # PIVOT gives none
+    count = sum(each[0][0] for each in counts) if all(counts) else None  # PIVOT gives no count
     if statement.returning is None:
         return count, None
     return count, cursor.hold(

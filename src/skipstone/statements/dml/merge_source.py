@@ -128,7 +128,7 @@ class MergeInputs:
         except DataError:
             if statement.verb == "MERGE" or self._reads_pipe:
                 raise
-            return as_written  # It may fail only on rows or columns that the statement leaves out.
+            return as_written  # the error may be in rows or columns that the statement never reads
 
     def _read(self, prepared: Prepared, params: Params, as_written: Source) -> Source:
         """Read the source's first rows, and use them in its place if they are all of it.

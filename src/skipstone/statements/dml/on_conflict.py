@@ -92,7 +92,7 @@ def insert_or_update(
         incoming, access_paths, _ = read(query, [used_in(insert.query or "", named)], "IGNORE")
         table, new = incoming.table, incoming.staged()
         merge = _as_merge(insert, table, parse_do_update(_excluded_as(_ROW, update)))
-        if not mirrors_key(table):  # so DuckDB could not judge the clause in its place
+        if not mirrors_key(table):  # DuckDB could not check DO UPDATE, so check it as an UPDATE
             alias = identifier(insert.alias)
             as_update = f"UPDATE {full_name(table)} AS {alias} {_excluded_as(alias, update)}"
             check_modification(context, as_update, parse_modification(as_update), None, named)

@@ -49,6 +49,7 @@ _OWN_NAME_AS_HINT = re.compile(rf"\nCandidate bindings:.*{OWN_ROW_ID}.*")
 
 
 def modify(context: TransactionContext, statement: Modify, params: Params) -> StatementResult:
+    """Run an UPDATE, DELETE or MERGE. DuckDB itself runs one on a temporary table."""
     if context.namespace.is_temporary(statement.table):
         return modify_temp_table(context, statement.table, statement.text, params)
     context.namespace.table(statement.table).check_changeable()
@@ -245,10 +246,8 @@ def _copied_target(
             f'A table with a column "rowid" cannot be changed so, since {prepared.shape.unclear}.'
         )
     table_data = snapshot.table_data(table)
-    files, log = (
-        select(table_data.own, None, lake.manifest),
-        lake.memtables.slices(table, table_data.log),
-    )
+    files = select(table_data.own, None, lake.manifest)
+    log = lake.memtables.slices(table, table_data.log)
     rows = prepared.scanner.scan(
         Projection(table.columns, (OWN_ROW_ID,)), table_data.deleted, files, log
     )

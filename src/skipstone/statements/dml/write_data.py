@@ -233,7 +233,7 @@ def write_or_create(
         writer.write(cursor, conform(table, query, given, table.columns))
     batch = writer.finish()
 
-    def step(snapshot: Snapshot) -> Change:
+    def pending_op(snapshot: Snapshot) -> Change:
         """Create the table, or append to an equal one that another writer has just created."""
         other = snapshot.definitions.relations.get((fold_case(table.schema), fold_case(table.name)))
         if isinstance(other, Table) and other.columns == table.columns and may_append_to(other):
@@ -247,7 +247,7 @@ def write_or_create(
         is_own = context.privileges is None or context.privileges.owns(other)
         return has_no_options and is_own and context.is_autocommit and operation != OVERWRITE
 
-    context.transaction.apply(step)
+    context.transaction.apply(pending_op)
     return row_count(context.engine, batch.rows)
 
 

@@ -56,11 +56,9 @@ def create_index(
     if statement.kind == aggregates.KIND:
         return aggregates.create_aggregate(context, table, statement)
     table = _flushed(context, statement.table)
-    index, old = (
-        define_index(context, table, statement),
-        _index_named(context.snapshot, table, name),
-    )
-    if statement.if_not_exists and old:  # the flush has moved on to a later version
+    index = define_index(context, table, statement)
+    old = _index_named(context.snapshot, table, name)
+    if statement.if_not_exists and old:  # created by another, in the version after the flush
         return StatementResult()
     if old and old == replace(index, id=old.id, inherited=True):
         index = replace(index, id=old.id)
@@ -98,10 +96,8 @@ def rebuild_index(
     table = find_index(context.namespace, statement.name, statement.table)[0]
     _flushed(context, (table.schema, table.name))
     table, old = find_index(context.namespace, statement.name, statement.table)
-    choice, new = (
-        partition_choice(context.engine, table, statement.partition),
-        replace(old, only_for=None),
-    )
+    choice = partition_choice(context.engine, table, statement.partition)
+    new = replace(old, only_for=None)
     if choice and not old.is_summary:
         raise NotSupportedError("A copy spans the partitions, so it is rebuilt as a whole.")
     if choice and old.only_for is not None:
