@@ -1,4 +1,11 @@
-"""Chooses the layout that a table reference reads: the one with the fewest bytes after skipping."""
+"""Access path selection: chooses whether a table reference reads the table or one of its copies.
+
+Each layout that has the needed columns is pruned, and costed by what is left. All layouts give the
+same rows, so the choice only affects speed and the order of the rows.
+
+Costs are in bytes. Three blocks in one file, with 100,000 rows and 400,000 bytes in the needed
+columns, cost 400,000 + 100,000 * 0.25 + 32,768 for the file.
+"""
 
 from __future__ import annotations
 
@@ -20,10 +27,12 @@ FILE_COST = 32 << 10
 
 _ROW_COST = 0.25  # a well-compressed column still takes time to decode
 _PAGE_ROWS = 2048
-_COPY_MARGIN = 0.9
+_COPY_MARGIN = 0.9  # a copy must cost less than this share of the table's cost
 
 
 class UseIndexes(Enum):
+    """The values of the setting `use_indexes`."""
+
     NEVER = "false"
     BY_COST = "true"
     ALWAYS = "always"
@@ -31,7 +40,15 @@ class UseIndexes(Enum):
 
 @dataclass
 class LayoutOption:
-    """One way to read a reference: a layout's cubes, and for a copy the table's rows after them."""
+    """One layout that a table reference could be read from.
+
+    Attributes:
+        cubes: The layout's cubes.
+        tail: For a copy, the table's own cubes that have rows above the copy's watermark.
+        selections: The blocks of both that are left after pruning.
+        is_costed: Whether `cost` was worked out. It is not if there was nothing to compare.
+        rejection: Why the layout was ruled out, if that was not for its cost.
+    """
 
     layout: Layout
     cubes: CubeSet
@@ -43,6 +60,7 @@ class LayoutOption:
 
     @property
     def rows_total(self) -> int:
+        """The rows that a scan would read with no pruning, counting none of them twice."""
         watermark = self.cubes.end_row
         covered = sum(cube.ids_below(watermark) for cube in self.tail.cubes)
         return self.cubes.rows + self.tail.rows - covered
@@ -50,9 +68,14 @@ class LayoutOption:
 
 @dataclass
 class AccessPath:
-    """A loser has a `verdict` if something other than its cost ruled it out.
+    """The chosen way to scan one table reference, with the options that were rejected.
 
-    `notes` are for EXPLAIN, each with a label. That of a view's store `stands_for` a table.
+    Attributes:
+        reason: Why `chosen` was chosen, for EXPLAIN.
+        index_stats: What index pruning did, if any summary could be probed.
+        notes: Further lines for EXPLAIN, each a label and a text.
+        stands_for: If this scans a materialized view's backing table, the table that the query
+            named.
     """
 
     use: ScanRequest
@@ -75,9 +98,9 @@ class AccessPath:
 
     @property
     def sources(self) -> dict[str, str]:
-        """The names of the layout, and of the summaries that were asked, by their ids."""
-        layout, removed = self.chosen.layout, self.removed
-        return {layout.id: layout.name, **(removed.asked if removed else {})}
+        """The names of the chosen layout and of the summary indexes that were probed, by id."""
+        layout, index_stats = self.chosen.layout, self.removed
+        return {layout.id: layout.name, **(index_stats.asked if index_stats else {})}
 
     @property
     def files(self) -> int:
@@ -88,78 +111,90 @@ _NO_TAIL = CubeSet()
 
 
 def access_path(
-    use: ScanRequest,
+    request: ScanRequest,
     condition: PruningCondition | None,
     snapshot: Snapshot,
-    load: LoadManifest,
+    load_manifest: LoadManifest,
     mode: UseIndexes,
     summaries: SummarySource | None = None,
 ) -> AccessPath:
-    snapshot = use.past or snapshot
-    table_data = snapshot.table_data(use.table)
-    own_layout, *copy_layouts = snapshot.definitions.layouts(use.table)
+    """Prune each layout that can serve the request, and return the cheapest way to scan.
+
+    Args:
+        condition: The request's predicate, bound to this execution's constants.
+        snapshot: The version to read, unless the request names an earlier one.
+        summaries: With None, no summary index is probed.
+    """
+    snapshot = request.past or snapshot
+    table_data = snapshot.table_data(request.table)
+    own_layout, *copy_layouts = snapshot.definitions.layouts(request.table)
     own = LayoutOption(own_layout, table_data.own, _NO_TAIL)
     copies = []
     for layout in copy_layouts:
         cubes = table_data.cubes(layout.id)
         copies.append(LayoutOption(layout, cubes, own.cubes.tail(cubes.end_row)))
 
-    if reason := _why_no_copy(use, condition, mode):
+    if reason := _why_no_copy(request, condition, mode):
         eligible = []
     else:
-        eligible = [copy for copy in copies if _is_eligible(copy, use)]
-    for candidate in (own, *eligible):
-        _prune(candidate, condition, load, sampled=bool(eligible))
+        eligible = [copy for copy in copies if _is_eligible(copy, request)]
+    for option in (own, *eligible):
+        _prune(option, condition, load_manifest, sampled=bool(eligible))
         if eligible:
-            candidate.cost, candidate.is_costed = _cost(candidate, use, condition), True
+            option.cost, option.is_costed = _cost(option, request, condition), True
 
-    removed = None
-    if condition and summaries and (indexes := snapshot.definitions.summaries(use.table)):
+    index_stats = None
+    if condition and summaries and (indexes := snapshot.definitions.summaries(request.table)):
         pruner = IndexPruner(condition, indexes, table_data.summaries, summaries)
         if pruner.has_questions:
-            _sift(pruner, own, eligible, use, condition, load, mode)
-            removed = pruner.removed
+            _prune_by_summaries(pruner, own, eligible, request, condition, load_manifest, mode)
+            index_stats = pruner.removed
 
     chosen = own
     if eligible:
         chosen, reason = _choose(own, eligible, condition, mode)
     if any(selection.scale > 1 for selection in chosen.selections):
-        _prune(chosen, condition, load, sampled=False)
-    losers = [candidate for candidate in (own, *copies) if candidate is not chosen]
+        _prune(chosen, condition, load_manifest, sampled=False)
+    rejected = [option for option in (own, *copies) if option is not chosen]
     reason = reason or "no other layout can serve it"
-    return AccessPath(use, table_data, condition, chosen, losers, reason, removed)
+    return AccessPath(request, table_data, condition, chosen, rejected, reason, index_stats)
 
 
-def _sift(
+def _prune_by_summaries(
     pruner: IndexPruner,
     own: LayoutOption,
     copies: list[LayoutOption],
-    use: ScanRequest,
+    request: ScanRequest,
     condition: PruningCondition,
-    load: LoadManifest,
+    load_manifest: LoadManifest,
     mode: UseIndexes,
 ) -> None:
-    """Summaries are of the table's own cubes. They can save at most what the best layout costs."""
+    """Prune the table's own layout further by its summaries. Copies have none.
+
+    Probing can save at most what the best layout costs, so it is given half of that as its budget.
+    """
     if any(selection.scale > 1 for selection in own.selections):
-        _prune(own, condition, load, sampled=False)
-    best = min([_cost(own, use, condition), *(copy.cost for copy in copies)])
+        _prune(own, condition, load_manifest, sampled=False)
+    best = min([_cost(own, request, condition), *(copy.cost for copy in copies)])
     own.selections = pruner.sift(own.selections, None if mode is UseIndexes.ALWAYS else best / 2)
-    own.cost = _cost(own, use, condition) if copies else 0
+    own.cost = _cost(own, request, condition) if copies else 0
 
 
-def _why_no_copy(use: ScanRequest, condition: PruningCondition | None, mode: UseIndexes) -> str:
+def _why_no_copy(request: ScanRequest, condition: PruningCondition | None, mode: UseIndexes) -> str:
+    """Return why no copy may be read, or "" if one may."""
     if mode is UseIndexes.NEVER:
         return "use_indexes is false"
-    if use.keeps_order:
+    if request.keeps_order:
         return "the query needs the table's own rows in their order"
     if condition is None and mode is not UseIndexes.ALWAYS:
         return "no condition can skip anything"
     return ""
 
 
-def _is_eligible(copy: LayoutOption, use: ScanRequest) -> bool:
-    if not copy.layout.column_ids.issuperset(use.column_ids):
-        missing = (each.name for each in use.columns if each.id not in copy.layout.column_ids)
+def _is_eligible(copy: LayoutOption, request: ScanRequest) -> bool:
+    """Whether the copy can serve the request. If it cannot, record why."""
+    if not copy.layout.column_ids.issuperset(request.column_ids):
+        missing = (each.name for each in request.columns if each.id not in copy.layout.column_ids)
         copy.verdict = f"lacks {', '.join(missing)}"
     elif not copy.cubes.cubes:
         copy.verdict = "covers no rows yet"
@@ -167,27 +202,35 @@ def _is_eligible(copy: LayoutOption, use: ScanRequest) -> bool:
 
 
 def _prune(
-    candidate: LayoutOption, condition: PruningCondition | None, load: LoadManifest, sampled: bool
+    option: LayoutOption,
+    condition: PruningCondition | None,
+    load_manifest: LoadManifest,
+    sampled: bool,
 ) -> None:
-    candidate.selections = select(candidate.cubes, condition, load, sampled=sampled)
-    if candidate.tail.cubes:
-        watermark = candidate.cubes.end_row
-        candidate.selections += select(candidate.tail, condition, load, watermark, sampled)
+    option.selections = select(option.cubes, condition, load_manifest, sampled=sampled)
+    if option.tail.cubes:
+        watermark = option.cubes.end_row
+        option.selections += select(option.tail, condition, load_manifest, watermark, sampled)
 
 
-def _cost(candidate: LayoutOption, use: ScanRequest, condition: PruningCondition | None) -> float:
-    is_ordered = _is_ordered_for(candidate.layout, condition)
-    return cost_of(candidate.selections, use, candidate.layout.id if is_ordered else "")
+def _cost(option: LayoutOption, request: ScanRequest, condition: PruningCondition | None) -> float:
+    is_ordered = _is_ordered_for(option.layout, condition)
+    return cost_of(option.selections, request, option.layout.id if is_ordered else "")
 
 
 def cost_of(
-    selections: Sequence[RowGroupSelection], use: ScanRequest, ordered_id: str = ""
+    selections: Sequence[RowGroupSelection], request: ScanRequest, ordered_id: str = ""
 ) -> float:
-    """In bytes. The layout with `ordered_id` has its rows in an order that suits the condition."""
+    """Return the cost of reading the request's columns in the selected blocks, in bytes.
+
+    Args:
+        ordered_id: The id of a layout that is ordered by a column of the condition. Reading it is
+            cheaper, since the matching rows are adjacent within a block.
+    """
     cost = 0.0
     for selection in selections:
         rows, blocks = selection.rows(), len(selection.blocks)
-        size = selection.bytes(use.column_ids) + rows * _ROW_COST
+        size = selection.bytes(request.column_ids) + rows * _ROW_COST
         if selection.cube.layout_id == ordered_id and rows > blocks * _PAGE_ROWS:
             # The page index skips about half of the first block and half of the last.
             size -= size / blocks * min(blocks, 2) / 2
@@ -197,16 +240,18 @@ def cost_of(
 
 
 def work_of(access_path: AccessPath) -> float:
-    """To compare a view with its tables: rows also take work once they are read."""
+    """Return the work of a scan, its log included, to compare a view with its tables."""
     logged = access_path.table_data.log.rows * (1 + len(access_path.use.columns))
     return work_for(access_path.chosen.selections, access_path.cost) + logged
 
 
 def work_for(selections: Sequence[RowGroupSelection], cost: float) -> float:
+    """Return a scan's cost beyond opening one file, plus a unit for processing each row."""
     return max(0, cost - FILE_COST) + sum(each.rows() for each in selections)
 
 
 def _is_ordered_for(layout: Layout, condition: PruningCondition | None) -> bool:
+    """Whether the condition tests the layout's first sort column, or any if it has no first."""
     keys = layout.keys[:1] if layout.kind == "sorted" else layout.keys
     return condition is not None and any(key.column_id in condition.column_ids for key in keys)
 
@@ -217,10 +262,11 @@ def _choose(
     condition: PruningCondition | None,
     mode: UseIndexes,
 ) -> tuple[LayoutOption, str]:
+    """Return the option to read, and the reason."""
     if mode is UseIndexes.ALWAYS:
         best = min(copies, key=lambda c: (c.cost, not _is_ordered_for(c.layout, condition)))
         return best, "use_indexes is 'always', and it is the cheapest copy"
-    # The table gives its rows in the order of writing, so a copy must earn its place.
+    # A copy changes the order in which rows come, so it is read only if it is clearly cheaper.
     for copy in copies:
         rows = sum(selection.rows() * selection.scale for selection in copy.selections)
         if rows >= copy.rows_total * _COPY_MARGIN and not _is_ordered_for(copy.layout, condition):

@@ -1,4 +1,8 @@
-"""Guesses from bounds. They only ever decide whether a first look is worth taking."""
+"""Estimates of selectivity, from zone maps.
+
+They only decide whether a probe query is worth running, so a bad estimate costs time and never
+changes an answer.
+"""
 
 from __future__ import annotations
 
@@ -11,23 +15,26 @@ from skipstone.plan.expr.predicates import conjuncts
 from skipstone.plan.pruning.pruning_predicates import InRanges, conjuncts_of
 from skipstone.plan.pruning.zone_pruning import LoadManifest
 
-_EVEN = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT)
+_EVENLY_SPREAD = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT)
 _SAMPLED_ZONES = 64
 
 
-def can_set_apart(access_path: AccessPath, subject: Subject, load: LoadManifest) -> bool:
-    """Whether, in some layout, a value of the subject is likely to rule out most of the rows."""
+def can_set_apart(access_path: AccessPath, subject: Subject, load_manifest: LoadManifest) -> bool:
+    """Whether one value of `subject` is likely to rule out most rows, in some usable layout.
+
+    A layout is judged by the bounds of its cubes, and by those of its largest cube's blocks.
+    """
     for candidate in (access_path.chosen, *access_path.losers):
         cubes = candidate.cubes
         if cubes.rows and candidate.layout.column_ids.issuperset(access_path.use.column_ids):
-            blocks = load(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
-            if _sets_apart(cubes.zones, subject) or _sets_apart(blocks, subject):
+            blocks = load_manifest(max(cubes.cubes, key=lambda cube: cube.rows)).blocks
+            if _is_selective_in(cubes.zones, subject) or _is_selective_in(blocks, subject):
                 return True
     return False
 
 
-def _sets_apart(zones: ZoneMap, subject: Subject) -> bool:
-    """Whether a middling value lies within the bounds of at most half of the zones."""
+def _is_selective_in(zones: ZoneMap, subject: Subject) -> bool:
+    """Whether a median value lies within the bounds of at most half of a sample of the zones."""
     bounds = zones.bounds(subject) if zones.count > 1 else None
     if bounds is None or bounds.low is None or bounds.high is None:
         return False
@@ -37,15 +44,20 @@ def _sets_apart(zones: ZoneMap, subject: Subject) -> bool:
 
 
 def rows_in_ranges(access_path: AccessPath) -> float | None:
-    """If the filter is all ranges of numbers or times, taken to be spread evenly in a block."""
+    """Estimate how many rows pass the filter, taking values to be spread evenly in each block.
+
+    For example, `x BETWEEN 10 AND 19` counts for 100 rows of a block that has 1,000 rows and the
+    bounds 0..99. Return None unless the filter is an AND of single ranges on columns of numbers or
+    times, and the blocks have bounds for them.
+    """
     parts = list(conjuncts_of(access_path.condition)) if access_path.condition else []
     columns = access_path.use.table.columns_by_id
     ranges: dict[int, tuple[int, int]] = {}
     for part in parts:
         if not (isinstance(part, InRanges) and isinstance(id_ := part.subject, int)):
             return None
-        space = key_space(columns[id_].type) if id_ in columns else None
-        if not (space and space.has_numbers and space.family in _EVEN):
+        codec = key_space(columns[id_].type) if id_ in columns else None
+        if not (codec and codec.has_numbers and codec.family in _EVENLY_SPREAD):
             return None
         lows, highs = (each.to_pylist() for each in part.ends())
         if len(lows) != 1:

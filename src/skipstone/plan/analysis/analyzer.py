@@ -1,7 +1,13 @@
-"""Finds each table that a query reads, with the columns and predicates that apply to it.
+"""The analyzer: walks a query's syntax tree, and finds each table with its columns and predicates.
 
-The result is the user's own text with holes in it: for the tables, and for the literals that may
-vary. Views are analysed in their turn, and their text takes the place of their name.
+The result is the user's own text with holes in it, for the tables and for the literals that may
+vary:
+
+    SELECT a FROM t WHERE b < 5
+    SELECT a FROM <t: the columns a and b, where b < literal 0> AS "t" WHERE b < <literal 0>
+
+A view is analysed in its turn, and its text takes the place of its name. Every table in the tree
+must be accounted for, or the query is unplannable.
 """
 
 from __future__ import annotations
@@ -33,6 +39,7 @@ TAKES_TABLE_NAMES = frozenset({"query", "query_table", "histogram", "histogram_v
 """DuckDB's table functions that read a table which the syntax tree does not show."""
 
 _NAMED_AFTER_A_COLUMN = ("POSITIONAL_REFERENCE", "STRUCT_EXTRACT", "COLLATE")
+# For each kind of join: whether ON removes rows of the left side, and rows of the right side.
 _FILTERED_BY_ON = {
     "INNER": (True, True),
     "SEMI": (True, True),
@@ -46,10 +53,16 @@ _FILTERED_BY_ON = {
 
 @dataclass(frozen=True)
 class _Context:
-    """`ctes` has each visible name. `pending` names may or may not be visible.
+    """What a query inherits from the queries around it.
 
-    `outer` is the scope of the query in whose WHERE or select list this one stands. With
-    `keeps_items`, an ORDER BY outside may repeat an item of its select list.
+    Attributes:
+        ctes: The CTEs that are visible, by name.
+        pending: The names of CTEs that may or may not be visible, such as later ones of the same
+            WITH.
+        names_matter: Whether a query around this one may refer to its columns by name.
+        outer: The scope of the query in whose WHERE or select list this one stands.
+        keeps_items: Whether an ORDER BY outside may repeat an item of this query's select list,
+            which must then stay recognisable.
     """
 
     ctes: Mapping[str, FromItem]
@@ -60,58 +73,74 @@ class _Context:
 
 
 class Analysis:
+    """The analysis of one text: a statement's query, or that of a view which it reads.
+
+    Args:
+        statement: What is shared by all the texts of the statement. The analysis adds to it.
+        views: The views that the text is nested in, outermost first. The last is the text's own.
+    """
+
     def __init__(
-        self, source: SourceText, findings: AnalysisContext, views: tuple[View, ...] = ()
+        self, source: SourceText, statement: AnalysisContext, views: tuple[View, ...] = ()
     ) -> None:
         self._source = source
-        self._findings = findings
+        self._statement = statement
         self._views = views
         self._template = SqlTemplate(source)
-        root = findings.parse(source.text)
+        root = statement.parse(source.text)
         if root is None:
             raise UnplannableError("DuckDB gives no syntax tree for it")
         self._root = root
-        self._mentions: Counter[str] = Counter()
+        self._mention_counts: Counter[str] = Counter()
         self._unvisited: set[int] = set()
         self._analysed: dict[int, list[tuple[Node, FromItem, int]]] = {}
         self._edits_of_copies = 0
         self._qualifiers = Qualifiers(self._template)
-        self._relations = FromResolver(
-            findings, views, root, self._template, self._qualifiers, self._operand, self._view
+        self._resolver = FromResolver(
+            statement, views, root, self._template, self._qualifiers, self._constant, self._view
         )
-        self._exprs = ExprBuilder(self._operand, findings.is_pure)
-        self._filters = PredicatePushdown(self._exprs, self._qualifiers.unqualified, findings.joins)
-        self._blocks = findings.blocks and BlockFinder(
-            findings.blocks, self._template, source, findings.parse, self._exprs,
+        self._exprs = ExprBuilder(self._constant, statement.is_pure)
+        self._pushdown = PredicatePushdown(
+            self._exprs, self._qualifiers.unqualified, statement.joins
+        )
+        self._query_block_finder = statement.blocks and BlockFinder(
+            statement.blocks, self._template, source, statement.parse, self._exprs,
             self._qualifiers.unqualified,
         )  # fmt: skip
-        self._survey()
+        self._prepare()
 
     def run(self) -> tuple[list[Piece], FromItem]:
+        """Return the text as template parts, and the query as an item of FROM.
+
+        Raises:
+            UnplannableError: If the text cannot be rewritten with certainty.
+        """
         item = self._query(self._root, _Context({}, names_matter=bool(self._views)))
         if self._unvisited:
             raise UnplannableError("a table stands in an unusual place")
         pieces = self._template.pieces()
         return pieces if self._views else hoisted(pieces, self._root), item
 
-    def _survey(self) -> None:
+    def _prepare(self) -> None:
+        """Make a first pass over the tree, to note its tables and parameterize its literals."""
         for node in duckdb_ast.walk(self._root):
             kind = node.get("type")
             self._qualifiers.survey(node)
             if kind == "TABLE_FUNCTION":
-                self._findings.table_functions.add(name := duckdb_ast.function_name(node))
-                self._findings.outside_reads += name not in duckdb_ast.STEADY_SOURCES
+                self._statement.table_functions.add(name := duckdb_ast.function_name(node))
+                self._statement.outside_reads += name not in duckdb_ast.STEADY_SOURCES
                 if name in TAKES_TABLE_NAMES:
                     raise UnplannableError(f"it calls {name}()")
             elif kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
-                self._mentions[fold_case(node["table_name"])] += 1
+                self._mention_counts[fold_case(node["table_name"])] += 1
             elif kind == "VALUE_CONSTANT" and "literal" in node:
                 self._source.free(node)
-            elif kind == "OPERATOR_CAST" and _is_unplaced_literal(node["child"]):
+            elif kind == "OPERATOR_CAST" and _is_literal_without_location(node["child"]):
                 self._source.free(node["child"], typed_literal=node)
 
     def _query(self, node: Node, context: _Context) -> FromItem:
+        """Analyse a SELECT, a set operation or a recursive CTE."""
         context = self._with(node, context)
         if node["type"] == "SELECT_NODE":
             return self._select(node, context)
@@ -135,15 +164,18 @@ class Analysis:
         return FromItem(outputs=None if by_name else scopes.without_origins(branches[0]))
 
     def _with(self, node: Node, context: _Context) -> _Context:
+        """Analyse the query's CTEs, and return the context in which they are visible."""
         entries = node.get("cte_map", {}).get("map", [])
-        self._findings.cte_names.update(fold_case(entry["key"]) for entry in entries)
+        self._statement.cte_names.update(fold_case(entry["key"]) for entry in entries)
         for i, entry in enumerate(entries):
             name, cte = fold_case(entry["key"]), entry["value"]
             later = {fold_case(each["key"]) for each in entries[i + 1 :]}
             inner = _Context(context.ctes, context.pending | later, names_matter=True)
             item = self._query(cte["query_node"], inner)
             item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
-            if self._mentions[name] > 1:
+            if (
+                self._mention_counts[name] > 1
+            ):  # one reader's filter must not take rows from another
                 item = FromItem(outputs=scopes.without_origins(item.outputs))
             item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner), block=None)
             context = replace(context, ctes={**context.ctes, name: item})
@@ -155,22 +187,30 @@ class Analysis:
         scope = self._from(node["from_table"], context, duckdb_ast.ReferencedColumns(node))
         if "sample" in node:  # it is drawn before the filter
             scope = self._in_table_order(scope)
-        sole = scope.sole
+        sole_table = scope.sole
         if where := node.get("where_clause"):
             subqueries = self._subqueries(where, replace(context, outer=scope))
-            sole = sole if self._filters.apply(where, scope, scope, subqueries) else None
+            sole_table = (
+                sole_table if self._pushdown.apply(where, scope, scope, subqueries) else None
+            )
             if outer:
-                self._filters.correlate(node, scope, outer)
+                self._pushdown.correlate(node, scope, outer)
         with self._repeating(context.keeps_items or duckdb_ast.may_repeat_subquery(node)):
-            apart = ("cte_map", "from_table", "select_list", "where_clause")
-            self._subqueries([value for key, value in node.items() if key not in apart], context)
+            handled_elsewhere = ("cte_map", "from_table", "select_list", "where_clause")
+            self._subqueries(
+                [value for key, value in node.items() if key not in handled_elsewhere], context
+            )
             outputs = self._select_list(node["select_list"], scope, context)
         if not duckdb_ast.rows_are_independent(node):
             outputs = scopes.without_origins(outputs)
-        sole = sole and self._pursue(node, scope, sole, context)
+        sole_table = sole_table and self._push_down_limit(node, scope, sole_table, context)
         view = self._views[-1] if self._views and node is self._root else None
-        block = self._blocks.find(node, view, not context.keeps_items) if self._blocks else None
-        return FromItem(outputs=outputs, sole=sole, block=block)
+        query_block = (
+            self._query_block_finder.find(node, view, not context.keeps_items)
+            if self._query_block_finder
+            else None
+        )
+        return FromItem(outputs=outputs, sole=sole_table, block=query_block)
 
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
         outputs: Outputs = []
@@ -178,54 +218,59 @@ class Analysis:
             edits = self._edit_count
             self._subqueries(item, replace(context, outer=scope))
             if self._edit_count > edits and "alias" not in item:
-                self._name_changes(context)
+                self._note_name_change(context)
             columns = self._select_item(item, scope, context)
             outputs = None if outputs is None or columns is None else outputs + columns
         return outputs
 
     @contextmanager
     def _repeating(self, applies: bool) -> Iterator[None]:
-        """Marks the references that are found meanwhile."""
+        """If it `applies`, mark the table references that are found meanwhile as repeated."""
         earlier = set(self._template.references()) if applies else set()
         yield
         for reference in set(self._template.references()) - earlier if applies else ():
             reference.is_repeated = True
 
-    def _pursue(
-        self, node: Node, scope: Scope, sole: TableRef, context: _Context
+    def _push_down_limit(
+        self, node: Node, scope: Scope, sole_table: TableRef, context: _Context
     ) -> TableRef | None:
-        """Note the goal of a SELECT over one table; or, if its rows go on as they are, give it."""
-        trace = partial(self._filters.expr_of, scope, sole)
+        """Push the LIMIT or the aggregates of a SELECT over one table down to that table.
+
+        Return the reference if the SELECT passes its rows on one for one, so that an outer query
+        can still push something down.
+        """
+        trace = partial(self._pushdown.expr_of, scope, sole_table)
         if not limit_pushdown.passes_rows(node, self._exprs):
             if not context.keeps_items:
-                limit_pushdown.note_totals(node, sole, self._exprs, trace, self._template)
+                limit_pushdown.note_totals(node, sole_table, self._exprs, trace, self._template)
             return None
-        sole.goal = limit_pushdown.top_of(node, self._exprs, trace, self._source)
-        return None if "modifiers" in node else sole
+        sole_table.goal = limit_pushdown.top_of(node, self._exprs, trace, self._source)
+        return None if "modifiers" in node else sole_table
 
     def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
+        """Return the columns that one select item gives, or None if they are unknown."""
         alias = fold_case(item["alias"]) if "alias" in item else None
         if item["class"] == "COLUMN_REF":
             name = alias or fold_case(item["column_names"][-1])
-            return [OutputColumn(name, self._filters.origins(scope, item))]
+            return [OutputColumn(name, self._pushdown.origins(scope, item))]
         if alias is None and self._qualifiers.are_dropped_in(item):
-            self._name_changes(context)
+            self._note_name_change(context)
         if item["class"] == "STAR":
             return scope.star(item) if alias is None else None
         if duckdb_ast.expands(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
             return None
         is_outermost = any(item is each for each in self._root.get("select_list", ()))
         is_read = bool(self._views) or not is_outermost
-        return [OutputColumn(alias, self._filters.origins(scope, item) if is_read else ())]
+        return [OutputColumn(alias, self._pushdown.origins(scope, item) if is_read else ())]
 
-    def _name_changes(self, context: _Context) -> None:
-        """DuckDB names a column after its expression's text, and that text is being edited."""
+    def _note_name_change(self, context: _Context) -> None:
+        """Note that an edit changes a column's name, which DuckDB makes from the column's text."""
         if context.names_matter:
             raise UnplannableError("a subquery has a column that is named after a table in it")
-        self._findings.changes_names = True
+        self._statement.changes_names = True
 
     def _subqueries(self, expressions: object, context: _Context) -> dict[int, Subquery]:
-        """By the `id` of their nodes."""
+        """Analyse the subqueries in these expressions. Return them by the `id` of their nodes."""
         found, inner = {}, replace(context, names_matter=False)
         for node in duckdb_ast.walk(expressions, into_subqueries=False):
             if node.get("class") == "SUBQUERY":
@@ -238,11 +283,11 @@ class Analysis:
 
         DuckDB copies the operand of CASE to each WHEN, and a named window to each use.
         """
-        places = (
+        locations = (
             each["query_location"] for each in duckdb_ast.walk(query) if "query_location" in each
         )
-        place = next(places, None)
-        earlier = [] if place is None else self._analysed.setdefault(place, [])
+        location = next(locations, None)
+        earlier = [] if location is None else self._analysed.setdefault(location, [])
         for original, item, edits in earlier:
             if original == query:
                 self._unvisited -= set(map(id, duckdb_ast.walk(query)))
@@ -258,49 +303,62 @@ class Analysis:
         return self._template.edit_count + self._edits_of_copies
 
     def _excerpt(self, node: Node, context: _Context) -> list[object] | None:
-        """A subquery or a table function, if it can be run beforehand with the same result."""
-        is_steady = self._is_steady(node.get("subquery", node), context)
-        return list(self._template.excerpt(node) or ()) if is_steady else None
+        """Return the parts of a subquery or table function, if a probe query would get its rows."""
+        is_deterministic = self._is_deterministic(node.get("subquery", node), context)
+        return list(self._template.excerpt(node) or ()) if is_deterministic else None
 
     def _cte_excerpt(self, entry: Node, context: _Context) -> list[object] | None:
+        """Return the parts of a query of a CTE's rows, if a probe query would get the same rows."""
         query, aliases = entry["value"]["query_node"], entry["value"].get("aliases", ())
-        body = self._is_steady(query, context) and self._template.cte_body(entry["key"], query)
+        body = self._is_deterministic(query, context) and self._template.cte_body(
+            entry["key"], query
+        )
         return ["(FROM ", *named(body, aliases), ")"] if body else None
 
-    def _is_steady(self, query: Node, context: _Context) -> bool:
+    def _is_deterministic(self, query: Node, context: _Context) -> bool:
         def is_table(table: Node) -> bool:
             name = duckdb_ast.name_of(table)
             if "at_clause" in table or fold_case(name[-1]) in {*context.ctes, *context.pending}:
                 return False
-            return self._relations.has_rows(name)
+            return self._resolver.has_rows(name)
 
         return duckdb_ast.is_steady(query, is_table, self._exprs.knows)
 
-    def _operand(self, node: Node) -> ConstantExpr | None:
-        operand = None
+    def _constant(self, node: Node) -> ConstantExpr | None:
+        """Return the node as a constant, or None if it may not be one."""
+        constant = None
         with suppress(RecursionError):
-            operand = read_operand(node, self._source)
-        may_be_column = operand and operand.reads_clock and not self._findings.clock_words_are_free
-        return None if may_be_column and CLOCK_WORDS & duckdb_ast.column_names(node) else operand
+            constant = read_operand(node, self._source)
+        may_be_column = (
+            constant and constant.reads_clock and not self._statement.clock_words_are_free
+        )
+        return None if may_be_column and CLOCK_WORDS & duckdb_ast.column_names(node) else constant
 
     def _note_names(self, names: Iterable[str | None] | None) -> None:
-        """`current_date` is the clock only where no column or alias may have that name."""
+        """Note names that are in scope, or with None that some are unknown.
+
+        `current_date` means the clock only where no column or alias may have that name.
+        """
         if names is None or not CLOCK_WORDS.isdisjoint(names):
-            self._findings.clock_words_are_free = False
+            self._statement.clock_words_are_free = False
 
     def _from(
-        self, node: Node, context: _Context, mentions: duckdb_ast.ReferencedColumns | None
+        self, node: Node, context: _Context, referenced: duckdb_ast.ReferencedColumns | None
     ) -> Scope:
-        """`mentions` is None where every column is needed."""
+        """Analyse a FROM clause or a part of one, and return its scope.
+
+        Args:
+            referenced: The columns that the SELECT may read, or None if it needs them all.
+        """
         kind, item = node["type"], FromItem()
         aliases = node.get("column_name_alias", ())
         if kind == "EMPTY":
             return Scope()
         if kind == "JOIN":
-            scope = self._join(node, context, mentions)
+            scope = self._join(node, context, referenced)
         else:
             if kind == "BASE_TABLE":
-                item = self._named(node, context, None if aliases else mentions)
+                item = self._named(node, context, None if aliases else referenced)
             elif kind == "SUBQUERY":
                 item = self._query(node["subquery"]["node"], replace(context, names_matter=True))
             elif kind == "SHOW_REF":
@@ -308,9 +366,9 @@ class Analysis:
             elif kind == "PIVOT":
                 self._from(node["source"], context, None)
             elif kind == "TABLE_FUNCTION" and duckdb_ast.function_name(node) == CHANGES:
-                item = FromItem(outputs=self._relations.changes(node))
+                item = FromItem(outputs=self._resolver.changes(node))
             elif kind in ("TABLE_FUNCTION", "EXPRESSION_LIST"):
-                self._findings.reads_only_lake &= kind == "EXPRESSION_LIST"
+                self._statement.reads_only_lake &= kind == "EXPRESSION_LIST"
                 self._subqueries(node, replace(context, names_matter=True))
                 if kind == "EXPRESSION_LIST":
                     item = FromItem(
@@ -318,42 +376,50 @@ class Analysis:
                     )
             else:
                 raise UnplannableError("its FROM clause is of an unusual kind")
-            if self._blocks:
-                self._blocks.sources[id(node)] = item.block
+            if self._query_block_finder:
+                self._query_block_finder.sources[id(node)] = item.block
             alias = duckdb_ast.alias_of(node)
             outputs = scopes.renamed(item.outputs, aliases)
             self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
             if kind in ("SUBQUERY", "TABLE_FUNCTION"):
                 item = replace(item, excerpt=partial(self._excerpt, node, context))
-            foreign = (
+            opaque = (
                 ColumnLineage(OpaqueSource(item.excerpt, aliases), None) if item.excerpt else None
             )
-            scope = Scope((FromItem(alias, outputs, item.sole, foreign),))
+            scope = Scope((FromItem(alias, outputs, item.sole, opaque),))
         return self._in_table_order(scope) if "sample" in node else scope
 
     def _describe(self, node: Node, context: _Context) -> None:
-        """The mirror's empty tables describe themselves rightly, and only SUMMARIZE reads rows."""
+        """Analyse a DESCRIBE or the like.
+
+        Its tables usually stay as written, since the shadow catalog's empty tables describe
+        themselves correctly. Only SUMMARIZE reads rows.
+        """
         if node.get("show_type") == "SUMMARY":
             raise UnplannableError("it is a SUMMARIZE")
-        if "query" in node and any(map(_is_past, duckdb_ast.walk(node))):
+        if "query" in node and any(map(_is_time_travel, duckdb_ast.walk(node))):
             self._query(node["query"], replace(context, names_matter=True))
         elif self._views and self._may_describe_another_table():
             raise UnplannableError("a view describes a table whose name means another outside it")
-        self._findings.outside_reads += 1
-        self._findings.describes, self._findings.reads_only_lake = True, False
+        self._statement.outside_reads += 1
+        self._statement.describes, self._statement.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in duckdb_ast.walk(node)}
 
     def _may_describe_another_table(self) -> bool:
-        """DuckDB looks the name up where the view's text stands, and not in the view's schema."""
-        first = (*self._findings.namespace.search_path, DEFAULT_SCHEMA)[0]
+        """Whether a name that a view describes may mean another table once the view is inlined.
+
+        DuckDB looks the name up where the view's text stands, and not in the view's schema.
+        """
+        first = (*self._statement.namespace.search_path, DEFAULT_SCHEMA)[0]
         is_elsewhere = fold_case(self._views[-1].schema) not in (first, TEMP)
-        return is_elsewhere or not self._findings.cte_names.isdisjoint(self._mentions)
+        return is_elsewhere or not self._statement.cte_names.isdisjoint(self._mention_counts)
 
     def _join(
-        self, node: Node, context: _Context, mentions: duckdb_ast.ReferencedColumns | None
+        self, node: Node, context: _Context, referenced: duckdb_ast.ReferencedColumns | None
     ) -> Scope:
-        left = self._from(node["left"], context, mentions)
-        right = self._from(node["right"], context, mentions)
+        """Analyse a join, push its condition down to both sides, and return its scope."""
+        left = self._from(node["left"], context, referenced)
+        right = self._from(node["right"], context, referenced)
         subqueries = self._subqueries(node.get("condition"), context)
         kind, method = node["join_type"], node.get("ref_type", "REGULAR")
         if method not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or kind not in _FILTERED_BY_ON:
@@ -365,12 +431,12 @@ class Analysis:
             on_left, on_right = _FILTERED_BY_ON[kind]
             sides = left.mapped(blocked=not on_left), right.mapped(blocked=not on_right)
             if condition := node.get("condition"):
-                open_, both = scopes.in_parallel(*sides), scopes.in_parallel(left, right)
-                self._filters.apply(condition, open_, both, subqueries)
-            self._filters.apply_using(node, sides[0], right)
-            self._filters.apply_using(node, sides[1], left)
+                filterable, both = scopes.in_parallel(*sides), scopes.in_parallel(left, right)
+                self._pushdown.apply(condition, filterable, both, subqueries)
+            self._pushdown.apply_using(node, sides[0], right)
+            self._pushdown.apply_using(node, sides[1], left)
             if kind in ("LEFT", "RIGHT"):
-                self._filters.apply_outer(node, *(left, right)[:: 1 if kind == "LEFT" else -1])
+                self._pushdown.apply_outer(node, *(left, right)[:: 1 if kind == "LEFT" else -1])
         if kind in ("SEMI", "ANTI"):
             return left.mapped()
         keeps_left = kind in ("INNER", "LEFT")
@@ -382,30 +448,35 @@ class Analysis:
         return replace(scope, merged=scope.merged | merged, is_natural=is_natural)
 
     def _in_table_order(self, scope: Scope) -> Scope:
-        """For what depends on the order or number of rows: any table so far may feed it."""
+        """Forbid reordering and skipping below something that depends on them, such as a sample.
+
+        Any table that has been found so far may feed it, so all of them must keep their order.
+        Return the scope without origins.
+        """
         for reference in self._template.references():
             reference.keeps_order = True
         return scope.mapped(blocked=True)
 
     def _named(
-        self, node: Node, context: _Context, mentions: duckdb_ast.ReferencedColumns | None
+        self, node: Node, context: _Context, referenced: duckdb_ast.ReferencedColumns | None
     ) -> FromItem:
+        """Return what a name in FROM stands for. A CTE comes before anything else."""
         self._unvisited.discard(id(node))
         name = duckdb_ast.name_of(node)
-        if len(name) == 1 and fold_case(name[0]) in context.pending and self._relations.knows(name):
+        if len(name) == 1 and fold_case(name[0]) in context.pending and self._resolver.knows(name):
             raise UnplannableError(f'"{name[0]}" names both a table and a CTE')
         if len(name) == 1 and fold_case(name[0]) in context.ctes:
             return context.ctes[fold_case(name[0])]
-        return self._relations.item(node, mentions)
+        return self._resolver.item(node, referenced)
 
     def _view(self, view: View) -> tuple[list[Piece], FromItem]:
-        return Analysis(SourceText(view.sql), self._findings, (*self._views, view)).run()
+        return Analysis(SourceText(view.sql), self._statement, (*self._views, view)).run()
 
 
-def _is_unplaced_literal(node: Node) -> bool:
+def _is_literal_without_location(node: Node) -> bool:
     return "literal" in node and "query_location" not in node
 
 
-def _is_past(node: Node) -> bool:
+def _is_time_travel(node: Node) -> bool:
     is_function = node.get("type") == "TABLE_FUNCTION"
     return "at_clause" in node or (is_function and duckdb_ast.function_name(node) == CHANGES)

@@ -1,4 +1,7 @@
-"""What the name of a table, view or file in FROM stands for, and the pieces that take its place."""
+"""Resolves a name in FROM to a table, a view or a file, and puts a hole in its place.
+
+The module also has `AnalysisContext`, the state that all the texts of one statement share.
+"""
 
 from __future__ import annotations
 
@@ -31,18 +34,31 @@ from skipstone.plan.expr.parameterize import Node
 from skipstone.sql.quoting import identifier, identifiers
 
 Parse = Callable[[str], Node | None]
+"""Returns DuckDB's syntax tree of a query, or None if it gives none."""
 
 HeldColumns = Callable[[Name], list[str] | None]
-"""The columns of a temporary table, a data frame or a loan."""
+"""Returns the column names of a temporary table, a data frame or other registered data."""
 
 
 @dataclass
 class AnalysisContext:
-    """What holds for the whole statement, its views included.
+    """The inputs and the accumulated results of one statement's analysis, its views included.
 
-    `views` has those by id, each with whether its stored rows are read as a table's would be: they
-    are if it `is_fresh`. With no `blocks`, none is looked for. `outside_reads` counts the items of
-    FROM so far whose columns can change while the namespace stays the same, such as files.
+    The fields up to `query_blocks` are inputs. The analysis fills in the others.
+
+    Attributes:
+        is_fresh: Whether a materialized view's backing table can be read in the view's place.
+        query_blocks: Collects the query blocks. With None, none is looked for.
+        views: Each view that is read, by id, and whether its backing table is read in its place.
+        external_reads: The number of FROM items so far whose columns can change while the namespace
+            stays the same, such as files.
+        reads_past: Whether the statement has AT or changes().
+        changes_names: Whether the rewrite changes the name that DuckDB gives to a result column.
+        describes: Whether the statement has a DESCRIBE or the like.
+        has_unknown_table: Whether it has a name that is left for DuckDB to resolve.
+        reads_only_lake: Whether it has no temporary table, DESCRIBE or table function of DuckDB's.
+        clock_words_are_free: Whether no column or alias so far may be called `current_date` or the
+            like, so that those words mean the clock.
     """
 
     namespace: Namespace
@@ -73,47 +89,59 @@ Analyse = Callable[[View], tuple[list[Piece], FromItem]]
 
 
 class FromResolver:
-    """For one text, which is within these `views`."""
+    """Resolves the names in the FROM clauses of one text, and edits the text's template to match.
+
+    Args:
+        views: The views that the text is nested in, outermost first. Names are looked up first in
+            the schema of the last.
+        constant: Returns a node as a constant, or None if it is not one.
+        analyse: Analyses the text of a view that this text reads.
+    """
 
     def __init__(
         self,
-        findings: AnalysisContext,
+        statement: AnalysisContext,
         views: tuple[View, ...],
         root: Node,
         template: SqlTemplate,
         qualifiers: Qualifiers,
-        operand: Callable[[Node], ConstantExpr | None],
+        constant: Callable[[Node], ConstantExpr | None],
         analyse: Analyse,
     ) -> None:
-        self._findings = findings
+        self._statement = statement
         self._views = views
         self._root = root
         self._template = template
         self._qualifiers = qualifiers
-        self._operand = operand
+        self._constant = constant
         self._analyse = analyse
-        self._namespace = findings.namespace
+        self._namespace = statement.namespace
         if views and views[-1].schema != TEMP:
-            if any(each.materialization for each in views):  # it means the same to all connections
+            # A materialized view must mean the same to all connections.
+            if any(each.materialization for each in views):
                 self._namespace = Namespace(self._namespace.definitions)
             search_path = (fold_case(views[-1].schema), *self._namespace.search_path)
             self._namespace = replace(self._namespace, search_path=search_path)
 
     def knows(self, name: Name) -> bool:
-        """Whether anything has the last part of the name."""
-        definitions, private = self._namespace.definitions, self._namespace.private
+        """Whether a table or view in any schema is called as the last part of this name."""
+        definitions, temporary = self._namespace.definitions, self._namespace.private
         return (
             fold_case(name[-1]) in definitions.relation_names
-            or fold_case(name[-1]) in private.relations
+            or fold_case(name[-1]) in temporary.relations
         )
 
     def has_rows(self, name: Name) -> bool:
-        """Whether it is a table of the lake, or is held in memory."""
+        """Whether the name is that of a table of the lake, or of rows in DuckDB's memory."""
         is_table = isinstance(self._namespace.find(name), Table)
-        return self._is_held(name) or (is_table and not self._namespace.is_temporary(name))
+        return self._is_in_memory(name) or (is_table and not self._namespace.is_temporary(name))
 
-    def item(self, node: Node, mentions: duckdb_ast.ReferencedColumns | None) -> FromItem:
-        """`mentions` is None where every column is needed."""
+    def item(self, node: Node, referenced: duckdb_ast.ReferencedColumns | None) -> FromItem:
+        """Resolve a BASE_TABLE node that does not name a CTE.
+
+        Args:
+            referenced: The columns that the SELECT may read, or None if it needs them all.
+        """
         name, namespace = duckdb_ast.name_of(node), self._namespace
         is_temporary = namespace.is_temporary(name)
         relation = (
@@ -122,49 +150,50 @@ class FromResolver:
             else namespace.find(name)
         )
         if "at_clause" in node:
-            return self._table(node, namespace.table(name), mentions)
+            return self._table(node, namespace.table(name), referenced)
         if is_temporary and (relation is None or (self._views and self._views[-1].schema != TEMP)):
-            self._findings.reads_only_lake = False
+            self._statement.reads_only_lake = False
             if self._views:
                 raise UnplannableError("a view reads a temporary table")
-            return self._held(name)
-        if len(name) == 1 and self._is_held(name):
-            return self._held(name)
+            return self._in_memory_item(name)
+        if len(name) == 1 and self._is_in_memory(name):
+            return self._in_memory_item(name)
         if isinstance(relation, Table):
-            return self._table(node, relation, mentions)
+            return self._table(node, relation, referenced)
         if isinstance(relation, View):
-            return self._view(node, relation, mentions)
-        self._findings.outside_reads += 1
-        is_file = len(name) == 1 and self._findings.is_file(name[0])
-        if self._views and not is_file and fold_case(name[-1]) in self._findings.cte_names:
+            return self._view(node, relation, referenced)
+        self._statement.outside_reads += 1
+        is_file = len(name) == 1 and self._statement.is_file(name[0])
+        if self._views and not is_file and fold_case(name[-1]) in self._statement.cte_names:
             raise UnplannableError(f'"{name[-1]}" names both a CTE and a table of a view')
         if self.knows(name):
             if fold_case(name[0]) not in ("information_schema", "pg_catalog"):
                 raise UnplannableError(f'it is unclear what "{name[-1]}" names')
-            self._findings.has_unknown_table = True
+            self._statement.has_unknown_table = True
         elif is_file:
             self._template.replace_table(node, [FileName(name[0])], FileName(name[0]).alias)
         else:
-            self._findings.has_unknown_table = True
+            self._statement.has_unknown_table = True
         return FromItem()
 
     def _table(
-        self, node: Node, table: Table, mentions: duckdb_ast.ReferencedColumns | None
+        self, node: Node, table: Table, referenced: duckdb_ast.ReferencedColumns | None
     ) -> FromItem:
+        """Put a `TableRef` in the place of the table's name."""
         alias, reference = duckdb_ast.alias_of(node), TableRef(table, table.columns)
         if clause := node.get("at_clause"):
-            self._findings.reads_past = True
-            then, past = self._findings.past.at(
-                table, clause["unit"], self._operand(clause["expr"])
+            self._statement.reads_past = True
+            past_table, past_snapshot = self._statement.past.at(
+                table, clause["unit"], self._constant(clause["expr"])
             )
-            reference = TableRef(then, then.columns, past=past)
-        if mentions:
-            reference.columns = mentions.columns(reference.table, alias)
-        reference.id_names = (mentions or duckdb_ast.ReferencedColumns(self._root)).id_names(
+            reference = TableRef(past_table, past_table.columns, past=past_snapshot)
+        if referenced:
+            reference.columns = referenced.columns(reference.table, alias)
+        reference.id_names = (referenced or duckdb_ast.ReferencedColumns(self._root)).id_names(
             reference.table, alias
         )
         if reference.id_names and (
-            not mentions or mentions.takes_whole_row(reference.table, alias)
+            not referenced or referenced.takes_whole_row(reference.table, alias)
         ):
             raise UnplannableError("it also takes the row as a whole, as a star does")
         pieces: list[Piece] = [reference]
@@ -172,38 +201,46 @@ class FromResolver:
         if isinstance(table, IndexTable):  # its rows are made from those of its table
             reference.columns = table.columns
             return FromItem(outputs=scopes.without_origins(scopes.outputs_of(reference)))
-        is_plain = self._findings.blocks and not (clause or reference.id_names)
-        block = QueryBlock.of(reference) if is_plain else None
-        return FromItem(outputs=scopes.outputs_of(reference), sole=reference, block=block)
+        is_query_block = self._statement.blocks and not (clause or reference.id_names)
+        query_block = QueryBlock.of(reference) if is_query_block else None
+        return FromItem(outputs=scopes.outputs_of(reference), sole=reference, block=query_block)
 
     def changes(self, node: Node) -> Outputs:
-        self._findings.reads_past = True
-        arguments = map(self._operand, call_arguments(node["function"]) or ())
-        pieces, outputs = change_pieces(*self._findings.past.changes(list(arguments)))
+        """Put a subquery in the place of a call of changes(), and return its columns."""
+        self._statement.reads_past = True
+        arguments = map(self._constant, call_arguments(node["function"]) or ())
+        pieces, outputs = change_pieces(*self._statement.past.changes(list(arguments)))
         self._template.replace_function(node, pieces)
         return outputs
 
     def _view(
-        self, node: Node, view: View, mentions: duckdb_ast.ReferencedColumns | None
+        self, node: Node, view: View, referenced: duckdb_ast.ReferencedColumns | None
     ) -> FromItem:
+        """Put the view's analysed text, or its backing table if that is fresh, in its name's place.
+
+        A definer-rights view stays a hole, since it is planned apart, with its creator's
+        privileges.
+        """
         if isinstance(view, DefinerView):
-            self._findings.views[view.id] = view, False
-            self._findings.outside_reads += 1  # its text is not known here
+            self._statement.views[view.id] = view, False
+            self._statement.outside_reads += 1  # its text is not known here
             is_safe = id(node) in self._leftmost
             self._replace(node, view, [view] if is_safe else view_hoisting.marked(view.id, [view]))
             return FromItem()
-        is_fresh = view.store is not None and self._findings.is_fresh(view)
-        self._findings.views[view.id] = view, is_fresh
-        if is_fresh and (store := view.store):
-            columns = tuple(column for column in store.columns if column.id < FIRST_HIDDEN_ID)
-            reference = TableRef(replace(store, columns=columns), columns)
-            if mentions:
-                reference.columns = mentions.columns(reference.table, duckdb_ast.alias_of(node))
+        is_fresh = view.store is not None and self._statement.is_fresh(view)
+        self._statement.views[view.id] = view, is_fresh
+        if is_fresh and (backing_table := view.store):
+            columns = tuple(
+                column for column in backing_table.columns if column.id < FIRST_HIDDEN_ID
+            )
+            reference = TableRef(replace(backing_table, columns=columns), columns)
+            if referenced:
+                reference.columns = referenced.columns(reference.table, duckdb_ast.alias_of(node))
             self._replace(node, view, [reference])
             return FromItem(outputs=scopes.outputs_of(reference), sole=reference)
         if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
             raise UnplannableError("its views nest too deeply")
-        outside_reads = self._findings.outside_reads
+        external_reads = self._statement.outside_reads
         pieces, item = self._analyse(view)
         pieces = ["(", *pieces, "\n)"]
         if view.aliases:
@@ -213,13 +250,13 @@ class FromResolver:
                 f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
             ]
         if id(node) not in self._leftmost and (
-            self._findings.outside_reads > outside_reads
-            or not view_hoisting.ignores_outer_columns(without_rows(pieces), self._findings.binds)
+            self._statement.outside_reads > external_reads
+            or not view_hoisting.ignores_outer_columns(without_rows(pieces), self._statement.binds)
         ):
             pieces, item = view_hoisting.marked(view.id, pieces), replace(item, block=None)
         self._replace(node, view, pieces)
-        block = item.block and renamed(item.block, view.aliases)
-        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases), block=block)
+        query_block = item.block and renamed(item.block, view.aliases)
+        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases), block=query_block)
 
     @cached_property
     def _leftmost(self) -> set[int]:
@@ -230,14 +267,14 @@ class FromResolver:
         if "alias" not in node:
             self._qualifiers.drop_for(relation)
 
-    def _is_held(self, name: Name) -> bool:
-        """Whether DuckDB has its rows in memory."""
+    def _is_in_memory(self, name: Name) -> bool:
+        """Whether the name is that of a temporary table or of registered data."""
         if self._namespace.is_temporary(name):
             return fold_case(name[-1]) not in self._namespace.private.views
         return name[-1].startswith(REGISTERED_PREFIX) and not self._namespace.find(name)
 
-    def _held(self, name: Name) -> FromItem:
-        columns = self._findings.held_columns(name)
-        self._findings.has_unknown_table |= columns is None
+    def _in_memory_item(self, name: Name) -> FromItem:
+        columns = self._statement.held_columns(name)
+        self._statement.has_unknown_table |= columns is None
         outputs = None if columns is None else [OutputColumn(fold_case(each)) for each in columns]
         return FromItem(outputs=outputs, excerpt=lambda: [identifier(*name)])

@@ -1,9 +1,10 @@
-"""What the equalities between two sources say of the rows that each must give.
+"""What an equi-join implies for each of its sides.
 
     FROM t JOIN u ON t.k = u.k WHERE u.k < 5 AND u.name = 'x'
 
-Here `k < 5` is carried over to t, and t needs only the values of k that the rows of u with that
-name have. Each such fact holds whatever the tables hold, so they can be applied one after another.
+Here `k < 5` is carried over to t, as a transitive predicate. And t needs only the values of k that
+the rows of u with that name have, which is a `JoinFilter`. Each such fact is true whatever rows the
+tables have, so they can be applied one after another.
 """
 
 from __future__ import annotations
@@ -18,10 +19,11 @@ from skipstone.plan.expr.expressions import Expr, leaves, substituted
 from skipstone.plan.expr.parameterize import Node
 from skipstone.plan.expr.predicates import Comparison, conjuncts, project
 
-_ROUNDS = 4
+_ROUNDS = 4  # each round carries a predicate across at least one more join
 
 
 def conjunct_nodes(condition: Node) -> Iterator[Node]:
+    """Yield the parts of a condition in the syntax tree that are joined by AND."""
     if condition["type"] == "CONJUNCTION_AND":
         for child in condition["children"]:
             yield from conjunct_nodes(child)
@@ -32,7 +34,11 @@ def conjunct_nodes(condition: Node) -> Iterator[Node]:
 def joins_between(
     targets: Sequence[ColumnLineage], keys: Sequence[ColumnLineage], operator: str = "="
 ) -> Iterator[JoinFilter]:
-    """The keys of a UNION come from several sources, of which none has them all."""
+    """Yield a filter for each of the targets that is in a table, other than the keys' own.
+
+    There is none if the keys have several origins, as those of a UNION do, since no one source then
+    has them all.
+    """
     for target in targets if len(keys) == 1 else ():
         if isinstance(target.source, TableRef) and target.source is not keys[0].source:
             yield JoinFilter(target, keys[0], operator)
@@ -50,9 +56,13 @@ def compare_alike(one: SqlType, other: SqlType) -> bool:
 
 
 def carry_over(joins: Sequence[JoinFilter], binary_text: bool) -> None:
-    """Add to each target's predicates those on the column that it must equal."""
+    """Add to each join's target the predicates on the column that it must equal.
+
+    Args:
+        binary_text: Whether text compares by its bytes, as it does with no default collation.
+    """
     carried: set[object] = set()
-    # Equal values of these types can differ, as the two zeros do.
+    # Equal values of these types can differ, as 0.0 and -0.0 do, and functions can tell.
     inexact = ("float", "double") if binary_text else ("float", "double", "varchar", "enum")
     for join in list(joins) * _ROUNDS:
         (target, ours, _), (source, theirs, _) = join.target, join.keys
@@ -61,11 +71,17 @@ def carry_over(joins: Sequence[JoinFilter], binary_text: bool) -> None:
         if not compare_alike(ours.type, theirs.type) or ours.type.id in inexact:
             continue
 
-        def subject(test: Comparison, ours: Column = ours, theirs: Column = theirs) -> Expr:
+        def subject(comparison: Comparison, ours: Column = ours, theirs: Column = theirs) -> Expr:
             if ours.type != theirs.type:  # a string would be cast to each one's own type
-                is_plain = test.subject == theirs and key_space(ours.type) == key_space(theirs.type)
-                return ours if is_plain else None
-            return substituted(test.subject, {theirs: ours}.get) if leaves(test.subject) else None
+                is_bare_column = comparison.subject == theirs and key_space(ours.type) == key_space(
+                    theirs.type
+                )
+                return ours if is_bare_column else None
+            return (
+                substituted(comparison.subject, {theirs: ours}.get)
+                if leaves(comparison.subject)
+                else None
+            )
 
         for part in [each for predicate in source.predicates for each in conjuncts(predicate)]:
             if (new := project(part, subject)) and (target, new) not in carried:

@@ -1,4 +1,10 @@
-"""Recognises a SELECT over one table that needs few of its rows: the first ones, or only totals."""
+"""Recognises a SELECT over one table that needs only a few of the table's rows.
+
+    SELECT * FROM t WHERE ... ORDER BY a LIMIT 10     a TopK
+    SELECT count(*), max(a) FROM t WHERE ...          a MetadataAggregate
+
+This module only records that on the table reference. `read/dynamic` acts on it.
+"""
 
 from __future__ import annotations
 
@@ -14,15 +20,15 @@ from skipstone.plan.expr.expressions import Expr, ExprBuilder, is_whole, leaves,
 from skipstone.plan.expr.parameterize import Node, SourceText
 
 Trace = Callable[[Node], Expr]
-"""Gives an expression as a term of the table's columns."""
+"""Returns a node as an expression of the table's columns, or None if it is not one."""
 
 _CLAUSES_THAT_COMBINE = {"group_expressions", "group_sets", "having", "qualify", "sample"}
 _EXTREMES = {"min": "ASCENDING", "max": "DESCENDING"}
-_A_TOTAL = ConstantExpr(())
+_AGGREGATE_PLACEHOLDER = ConstantExpr(())
 
 
 def passes_rows(select: Node, exprs: ExprBuilder) -> bool:
-    """Whether it gives one row for each that passes its filter, before any LIMIT."""
+    """Whether the SELECT gives one row for each row that passes its filter, before any LIMIT."""
     modifiers = select.get("modifiers", ())
     if _combines(select) or any(each["type"] == "DISTINCT_MODIFIER" for each in modifiers):
         return False
@@ -34,7 +40,7 @@ def passes_rows(select: Node, exprs: ExprBuilder) -> bool:
 
 
 def top_of(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -> TopK | None:
-    """For one that passes rows."""
+    """Return the SELECT's LIMIT as a `TopK`, if it can be pushed down. `passes_rows` must hold."""
     modifiers = {each["type"]: each for each in select.get("modifiers", ())}
     limit = modifiers.get("LIMIT_MODIFIER", {})
     if "limit" not in limit or limit.get("limit_type") == "PERCENTAGE":
@@ -47,7 +53,7 @@ def top_of(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -
         return TopK(counts, None)
     first = modifiers["ORDER_MODIFIER"]["orders"][0]
     if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
-        source.fix_between(*span)  # it names a column
+        source.fix_between(*span)  # in ORDER BY 2, another number would mean another column
     expr = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
     return TopK(counts, Order(expr, first["type"], first["null_order"])) if expr else None
 
@@ -55,27 +61,30 @@ def top_of(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -
 def note_totals(
     select: Node, reference: TableRef, exprs: ExprBuilder, trace: Trace, template: SqlTemplate
 ) -> None:
-    """If each item is made of count(*), min, max and constants, the reference gets that goal."""
+    """Push the aggregates down, if each select item is made of count(*), min, max and constants.
+
+    Each count(*) also becomes a hole in the template, for a count from metadata to fill.
+    """
     if _combines(select) or any(m["type"] != "LIMIT_MODIFIER" for m in select.get("modifiers", ())):
         return
     counts: list[tuple[tuple[int, int], bool]] = []
     extremes: list[Order] = []
     for item in select["select_list"]:
 
-        def total(node: Node, item: Node = item) -> Expr:
+        def note_aggregate(node: Node, item: Node = item) -> Expr:
             if node["class"] != "FUNCTION":
                 return None
             name, arguments = fold_case(node["function_name"]), plain_arguments(node) or ()
             if name in _EXTREMES and len(arguments) == 1 and (expr := trace(arguments[0])):
                 extremes.append(Order(expr, _EXTREMES[name]))
-                return _A_TOTAL
+                return _AGGREGATE_PLACEHOLDER
             is_named = "alias" in item
             if (is_named or node is item) and (span := template.count_at(node, is_named)):
                 counts.append((span, is_named))
-                return _A_TOTAL
+                return _AGGREGATE_PLACEHOLDER
             return None
 
-        expr = replace(exprs, special=total).read(item)
+        expr = replace(exprs, special=note_aggregate).read(item)
         if not is_whole(expr) or leaves(expr):
             return
     if counts or extremes:
@@ -89,12 +98,16 @@ def _is_scalar(function: str, exprs: ExprBuilder) -> bool:
 
 
 def _combines(select: Node) -> bool:
+    """Whether the SELECT has a clause that makes its rows depend on each other."""
     is_grouped = select.get("aggregate_handling") != "STANDARD_HANDLING"
     return is_grouped or bool(select.keys() & _CLAUSES_THAT_COMBINE)
 
 
 def _ordered_by(select: Node, expression: Node) -> Node | None:
-    """In ORDER BY, a number or an alias means an item of the select list before anything else."""
+    """Return the expression that an item of ORDER BY stands for, or None if that is not certain.
+
+    In ORDER BY, a number or an alias means an item of the select list before anything else.
+    """
     items: list[Node] = select["select_list"]
     stars = [node for node in duckdb_ast.walk(items, False) if node.get("class") == "STAR"]
     if any(

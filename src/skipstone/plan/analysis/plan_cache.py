@@ -1,4 +1,8 @@
-"""A query's shape: all that is known of it before its literals and parameters are."""
+"""The plan cache, which is the entry point of analysis, and the analysed queries in it.
+
+An analysis does not depend on the values of a query's literals and parameters. So `WHERE id = 1`
+and `WHERE id = 2` share one, and the second query is not parsed by the planner at all.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +39,7 @@ from skipstone.sql.lexer.name_scan import MentionedNames, words_in
 from skipstone.sql.lexer.time_functions import CLOCK_FUNCTIONS, CURRENT_QUERY, clock_functions
 
 IsFresh = Callable[[View], bool]
+"""Says whether a materialized view's backing table can be read in the view's place."""
 
 _USES_ANOTHER_CURSOR = "json_execute_serialized_sql"
 # They change settings, to report the SQL that Skipstone runs, possibly to any file.
@@ -55,7 +60,10 @@ _MAX_CACHED_LENGTH = 64 << 10
 
 @dataclass(frozen=True)
 class ScanRequest:
-    """What one table reference needs."""
+    """What one table reference needs from its scan: the final, immutable form of a `TableRef`.
+
+    `predicate` is the AND of the reference's predicates. The other fields are as in `TableRef`.
+    """
 
     table: Table
     columns: tuple[Column, ...]
@@ -71,8 +79,10 @@ class ScanRequest:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether DuckDB surely skips the same blocks for the predicate."""
-        return all(isinstance(test.subject, Column) for test in tests_in(self.predicate))
+        """Whether the predicate compares only bare columns. DuckDB then skips the same blocks."""
+        return all(
+            isinstance(comparison.subject, Column) for comparison in tests_in(self.predicate)
+        )
 
     @cached_property
     def projection(self) -> Projection:
@@ -81,13 +91,26 @@ class ScanRequest:
 
 @dataclass
 class AnalyzedQuery:
-    """`uses` has an item for each Reference among the pieces, in order.
+    """All that is known of a query before the values of its literals and parameters are.
 
-    If the query is `unclear` (this says why), it runs as written, and `uses` lists every table
-    that it might read. `pinned` holds the literals that may not vary. `opens_paths` says that it
-    calls one of DuckDB's own readers, and `asks_catalog` that it may describe the lake or name a
-    table that is unknown here. `clock` has the functions by which it may ask the time. It
-    holds only while each of its `views` is as fresh as it says.
+    Attributes:
+        parts: The query's text as a template.
+        requests: What each `TableRef` among the parts needs, in order.
+        pinned: The literals that may not vary, by number. The analysis holds only for these texts.
+        opens_paths: Whether it calls one of DuckDB's own file readers.
+        unplannable_reason: If not empty, why the query runs as written. `requests` then has a full
+            scan of every table that it might read.
+        changes_names: Whether the rewrite changes the name that DuckDB gives to a result column.
+        needs_session_cursor: Whether it may use temporary objects, which live on that cursor.
+        reads_catalog: Whether it may describe the lake, or name a table that is unknown here.
+        reads_past: Whether it has AT or changes(). Such an analysis is not cached.
+        clock: The functions by which it may ask the time.
+        fits_arrow: Whether its result's types pass through Arrow unchanged. The first execution
+            that needs to know sets this.
+        joins: The join conditions by which a probe query can prune a table.
+        query_blocks: Its query blocks, if they were looked for.
+        views: Each view that it reads, and whether the view's backing table is read in its place.
+            The analysis holds only while each materialized view is as fresh as that says.
     """
 
     pieces: list[Piece]
@@ -108,13 +131,14 @@ class AnalyzedQuery:
 
     @cached_property
     def numbers(self) -> dict[object, int]:
-        """The position of each Reference among the uses."""
+        """The index in `requests` of each `TableRef`."""
         references = (piece for piece in self.pieces if isinstance(piece, TableRef))
         return {reference: number for number, reference in enumerate(references)}
 
     @property
     def relations(self) -> list[Table | View]:
-        return [*(use.table for use in self.uses), *(view for view, _ in self.views)]
+        """The tables and views that the query reads."""
+        return [*(request.table for request in self.uses), *(view for view, _ in self.views)]
 
     @cached_property
     def closed_views(self) -> list[DefinerView]:
@@ -122,15 +146,29 @@ class AnalyzedQuery:
 
     @cached_property
     def reads_clock(self) -> bool:
-        predicates = [use.predicate for use in self.uses]
+        """Whether pruning depends on the time, which must then stand still until the query runs."""
+        predicates = [request.predicate for request in self.uses]
         predicates += (each for join in self.joins for each in join.keys.source.predicates)
-        tests = [test for predicate in predicates for test in tests_in(predicate)]
-        exprs = [expr for test in tests for expr in (test.subject, *test.operands)]
+        comparisons = [comparison for predicate in predicates for comparison in tests_in(predicate)]
+        exprs = [
+            expr
+            for comparison in comparisons
+            for expr in (comparison.subject, *comparison.operands)
+        ]
         return any(map(reads_clock, exprs + [join.keys.expr for join in self.joins]))
 
 
 class PlanCache:
-    """The shapes of recent queries, which hold for as long as the namespace does."""
+    """Analyses queries in one namespace, and caches the results by the queries' fingerprints.
+
+    The cached analyses hold for as long as the namespace does. One fingerprint may have several,
+    which differ in their pinned literals or in which views were fresh.
+
+    Args:
+        is_file: Whether a name in FROM is that of a file which Skipstone's loader reads.
+        is_pure: Whether a function depends only on its arguments and the settings.
+        binary_text: Whether text compares by its bytes, as it does with no default collation.
+    """
 
     def __init__(
         self,
@@ -148,112 +186,124 @@ class PlanCache:
         self._cache: LruCache[tuple[object, ...], list[AnalyzedQuery]] = LruCache(_MAX_SKELETONS)
 
     def find(self, query: ParameterizedQuery, is_fresh: IsFresh) -> AnalyzedQuery | None:
+        """Return a cached analysis that holds for the query, if there is one."""
         literals = query.literals
-        for shape in self._cache.get(query.skeleton) or ():
-            if all(literals[number] == text for number, text in shape.pinned.items()) and all(
-                is_fresh(view) == was for view, was in shape.views if view.store
+        for analyzed in self._cache.get(query.skeleton) or ():
+            if all(literals[number] == text for number, text in analyzed.pinned.items()) and all(
+                is_fresh(view) == was for view, was in analyzed.views if view.store
             ):
-                return shape
+                return analyzed
         return None
 
     def analyse(
         self,
         query: ParameterizedQuery,
         parse: Parse,
-        held: HeldColumns,
-        past: TimeTravelResolver,
+        in_memory_columns: HeldColumns,
+        time_travel: TimeTravelResolver,
         is_fresh: IsFresh,
     ) -> AnalyzedQuery:
+        """Analyse the query, and cache that unless it is very long or reads an earlier version."""
         definitions = self.namespace.definitions
-        blocks = Blocks(definitions) if definitions.materialized else None
-        shape = self._analyse(query, self._findings(parse, held, past, is_fresh, blocks))
-        varying = {piece.number for piece in shape.pieces if isinstance(piece, LiteralSlot)}
-        shape.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
-        if len(query.text) <= _MAX_CACHED_LENGTH and not shape.reads_past:
+        query_blocks = Blocks(definitions) if definitions.materialized else None
+        analyzed = self._analyse(
+            query, self._new_context(parse, in_memory_columns, time_travel, is_fresh, query_blocks)
+        )
+        varying = {piece.number for piece in analyzed.pieces if isinstance(piece, LiteralSlot)}
+        analyzed.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
+        if len(query.text) <= _MAX_CACHED_LENGTH and not analyzed.reads_past:
             variants = self._cache.get(query.skeleton) or []
-            self._cache.put(query.skeleton, [shape, *variants[: _MAX_VARIANTS - 1]])
-        return shape
+            self._cache.put(query.skeleton, [analyzed, *variants[: _MAX_VARIANTS - 1]])
+        return analyzed
 
     def inspect(
         self, query: ParameterizedQuery, parse: Parse, is_fresh: IsFresh | None = None
     ) -> AnalyzedQuery:
-        """With all its blocks. Without `is_fresh`, no view's stored rows take the place of any."""
-        blocks = Blocks(self.namespace.definitions, marks=is_fresh is not None)
+        """Analyse the query with all its query blocks, and do not cache the result.
+
+        Without `is_fresh`, every view is expanded, and no query block is marked for replacement.
+        """
+        query_blocks = Blocks(self.namespace.definitions, marks=is_fresh is not None)
         is_fresh = is_fresh or (lambda _: False)
         return self._analyse(
-            query, self._findings(parse, lambda _: None, NoPast(), is_fresh, blocks)
+            query, self._new_context(parse, lambda _: None, NoPast(), is_fresh, query_blocks)
         )
 
     def unclear(self, text: str, why: str) -> AnalyzedQuery:
-        """The shape of a statement that DuckDB runs as written."""
-        return self._unclear(text, self.words(text), why)
+        """Return the analysis of a statement that has to run as written, for the reason `why`."""
+        return self._unplannable(text, self.words(text), why)
 
-    def _findings(
+    def _new_context(
         self,
         parse: Parse,
-        held: HeldColumns,
-        past: TimeTravelResolver,
+        in_memory_columns: HeldColumns,
+        time_travel: TimeTravelResolver,
         is_fresh: IsFresh,
-        blocks: Blocks | None,
+        query_blocks: Blocks | None,
     ) -> AnalysisContext:
         return AnalysisContext(
-            self.namespace, parse, self._is_file, self._is_pure, self._binds, held, past, is_fresh,
-            blocks,
+            self.namespace, parse, self._is_file, self._is_pure, self._binds, in_memory_columns,
+            time_travel, is_fresh, query_blocks,
         )  # fmt: skip
 
-    def _analyse(self, query: ParameterizedQuery, findings: AnalysisContext) -> AnalyzedQuery:
-        text, private, words = query.text, self.namespace.private, self.words(query.text)
-        if words.calls & private.macros:
-            return self._unclear(text, words, "it calls a macro")
-        if CURRENT_QUERY in words.calls and words.names & {"system", "pg_catalog"}:
-            return self._unclear(text, words, "it may call current_query() by its full name")
-        files = self.files(words)
-        asks_catalog = (
-            "current_schema" in words.names or "pragma" in words.names or _are_catalogs(words.calls)
+    def _analyse(self, query: ParameterizedQuery, statement: AnalysisContext) -> AnalyzedQuery:
+        text, temporary, mentioned = query.text, self.namespace.private, self.words(query.text)
+        if mentioned.calls & temporary.macros:
+            return self._unplannable(text, mentioned, "it calls a macro")
+        if CURRENT_QUERY in mentioned.calls and mentioned.names & {"system", "pg_catalog"}:
+            return self._unplannable(
+                text, mentioned, "it may call current_query() by its full name"
+            )
+        files = self.files(mentioned)
+        reads_catalog = (
+            "current_schema" in mentioned.names
+            or "pragma" in mentioned.names
+            or _are_catalogs(mentioned.calls)
         )
-        if not words.may_name_a_table:
-            clock = self._clock(words)
+        if not mentioned.may_name_a_table:
+            clock = self._clock(mentioned)
             return AnalyzedQuery(
-                [text], is_temporary=bool(private), asks_catalog=asks_catalog, clock=clock
+                [text], is_temporary=bool(temporary), asks_catalog=reads_catalog, clock=clock
             )
         try:
-            pieces, _ = Analysis(SourceText(text, query), findings).run()
-            joins = [join for join in findings.joins if _can_follow(join)]
+            pieces, _ = Analysis(SourceText(text, query), statement).run()
+            joins = [join for join in statement.joins if _can_probe(join)]
         except UnplannableError as why:
-            return self._unclear(text, words, str(why))
+            return self._unplannable(text, mentioned, str(why))
         except RecursionError:
-            return self._unclear(text, words, "it nests too deeply")
-        if files and (findings.changes_names or findings.describes):
-            return self._unclear(text, words, "the names of its columns depend on a file")
-        reads_private = not findings.reads_only_lake or "getvariable" in words.calls
-        carry_over(findings.joins, self._binary_text)
+            return self._unplannable(text, mentioned, "it nests too deeply")
+        if files and (statement.changes_names or statement.describes):
+            return self._unplannable(text, mentioned, "the names of its columns depend on a file")
+        reads_temporary = not statement.reads_only_lake or "getvariable" in mentioned.calls
+        carry_over(statement.joins, self._binary_text)
         return AnalyzedQuery(
-            _joined(pieces),
-            [_use(piece) for piece in pieces if isinstance(piece, TableRef)],
-            changes_names=findings.changes_names,
-            is_temporary=bool(private) and (reads_private or findings.changes_names),
-            asks_catalog=asks_catalog or findings.describes or findings.has_unknown_table,
-            reads_past=findings.reads_past,
+            _with_texts_joined(pieces),
+            [_scan_request(piece) for piece in pieces if isinstance(piece, TableRef)],
+            changes_names=statement.changes_names,
+            is_temporary=bool(temporary) and (reads_temporary or statement.changes_names),
+            asks_catalog=reads_catalog or statement.describes or statement.has_unknown_table,
+            reads_past=statement.reads_past,
             joins=joins,
-            blocks=findings.blocks,
-            views=list(findings.views.values()),
-            table_functions=frozenset(findings.table_functions),
-            clock=self._clock(words),
-            opens_paths=opens_paths(words),
+            blocks=statement.blocks,
+            views=list(statement.views.values()),
+            table_functions=frozenset(statement.table_functions),
+            clock=self._clock(mentioned),
+            opens_paths=opens_paths(mentioned),
         )
 
-    def _unclear(self, text: str, words: MentionedNames, why: str) -> AnalyzedQuery:
-        tables = self.tables(words)
-        if ROWID in words.names and any(ROWID not in each.columns_by_name for each in tables):
+    def _unplannable(self, text: str, mentioned: MentionedNames, why: str) -> AnalyzedQuery:
+        """Return the fallback to full scans, or refuse a statement that would go wrong with it."""
+        tables = self.tables(mentioned)
+        if ROWID in mentioned.names and any(ROWID not in each.columns_by_name for each in tables):
             raise NotSupportedError(f"rowid cannot be read in this statement, since {why}.")
         for view in self.namespace.definitions.closed_views:
-            if fold_case(view.name) in words.names:
+            if fold_case(view.name) in mentioned.names:
                 raise AccessError(
                     f'This statement needs SELECT on all that "{view.name}" reads, since {why}. '
                     "Read the view into a temporary table first."
                 )
         for stored in self.namespace.definitions.materialized:
-            if fold_case(stored.name) in words.names and (name := self._hidden_from(stored)):
+            if fold_case(stored.name) in mentioned.names and (name := self._shadowed_name(stored)):
                 raise NotSupportedError(
                     f'"{stored.name}" cannot be read in this statement while a temporary table or '
                     f'USE gives "{name}" another meaning, since {why}.'
@@ -261,79 +311,94 @@ class PlanCache:
         return AnalyzedQuery(
             [text],
             [ScanRequest(table, table.columns, None, keeps_order=True) for table in tables],
-            clock=self._clock(words),
+            clock=self._clock(mentioned),
             unclear=why,
             is_temporary=True,
-            opens_paths=opens_paths(words),
+            opens_paths=opens_paths(mentioned),
         )
 
-    def _hidden_from(self, view: View) -> str | None:
+    def _shadowed_name(self, view: View) -> str | None:
         """Return a name that DuckDB would look up otherwise than the materialized view does."""
-        namespace, home = self.namespace, (fold_case(view.schema),)
-        own = Namespace(namespace.definitions, home)
-        here = Namespace(namespace.definitions, home + namespace.search_path)
-        for need in view.needs:
-            name = (need.name,)
+        namespace, view_path = self.namespace, (fold_case(view.schema),)
+        own = Namespace(namespace.definitions, view_path)
+        here = Namespace(namespace.definitions, view_path + namespace.search_path)
+        for dependency in view.needs:
+            name = (dependency.name,)
             if namespace.is_temporary(name) or own.find(name) not in (None, here.find(name)):
-                return need.name
+                return dependency.name
         return None
 
-    def tables(self, words: MentionedNames) -> list[Table]:
-        """Every table that a statement with these words might read."""
+    def tables(self, mentioned: MentionedNames) -> list[Table]:
+        """Return every table that a statement which mentions these names might read."""
         definitions = self.namespace.definitions
         tables = [*definitions.tables, *definitions.index_tables]
-        if self._hides_names(words):
+        if self._hides_names(mentioned):
             return tables
-        return [table for table in tables if fold_case(table.name) in words.names]
+        return [table for table in tables if fold_case(table.name) in mentioned.names]
 
-    def relations(self, words: MentionedNames) -> set[str] | None:
-        """The names of the tables and views that it might read or describe, or None for all."""
-        return None if self._hides_names(words) or _are_catalogs(words.names) else words.names
+    def relations(self, mentioned: MentionedNames) -> set[str] | None:
+        """Return the names of what the statement might read or describe, or None for anything."""
+        return (
+            None
+            if self._hides_names(mentioned) or _are_catalogs(mentioned.names)
+            else mentioned.names
+        )
 
-    def files(self, words: MentionedNames) -> list[str]:
-        """Every file that it might read through the loader."""
+    def files(self, mentioned: MentionedNames) -> list[str]:
+        """Return every file that the statement might read through the loader."""
         known = self.namespace.definitions.relation_names | self.namespace.private.relations
         return [
-            each for each in words.sources if self._is_file(each) and fold_case(each) not in known
+            each
+            for each in mentioned.sources
+            if self._is_file(each) and fold_case(each) not in known
         ]
 
     def words(self, text: str) -> MentionedNames:
-        """Those of the text, and of every view that it may read."""
-        words = words_in(text)
+        """Return the names that the text mentions, and those of every view that it may read.
+
+        Raises:
+            NotSupportedError: If it calls a function that cannot be allowed, or writes in a CTE.
+        """
+        mentioned = words_in(text)
         relations = self.namespace.definitions.relations.values()
         views = [each for each in relations if isinstance(each, View)]
         views += self.namespace.private.views.values()
-        while named := [view for view in views if fold_case(view.name) in words.names]:
-            views = [view for view in views if fold_case(view.name) not in words.names]
+        while named := [view for view in views if fold_case(view.name) in mentioned.names]:
+            views = [view for view in views if fold_case(view.name) not in mentioned.names]
             for view in named:
-                words.add(view.sql)
-        if _USES_ANOTHER_CURSOR in words.calls:
+                mentioned.add(view.sql)
+        if _USES_ANOTHER_CURSOR in mentioned.calls:
             raise NotSupportedError(f"{_USES_ANOTHER_CURSOR} cannot read the lake. Use query().")
-        if tracing := words.calls & _TRACING:
+        if tracing := mentioned.calls & _TRACING:
             raise NotSupportedError(f"{min(tracing)}() is not supported. Use EXPLAIN ANALYZE.")
-        if words.writes_in_cte:
+        if mentioned.writes_in_cte:
             raise NotSupportedError(
                 "A CTE cannot change rows or write a file. Use two statements in a transaction."
             )
-        return words
+        return mentioned
 
-    def _hides_names(self, words: MentionedNames) -> bool:
-        return bool(words.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.private.macros})
+    def _hides_names(self, mentioned: MentionedNames) -> bool:
+        """Whether the statement may read a table whose name is not among those that it mentions."""
+        return bool(mentioned.calls & {CHANGES, *TAKES_TABLE_NAMES, *self.namespace.private.macros})
 
-    def _clock(self, words: MentionedNames) -> frozenset[str]:
-        hides_calls = words.calls & {"query", *self.namespace.private.macros}
-        return clock_functions({*CLOCK_FUNCTIONS, CURRENT_QUERY} if hides_calls else words.names)
+    def _clock(self, mentioned: MentionedNames) -> frozenset[str]:
+        hides_calls = mentioned.calls & {"query", *self.namespace.private.macros}
+        return clock_functions(
+            {*CLOCK_FUNCTIONS, CURRENT_QUERY} if hides_calls else mentioned.names
+        )
 
 
 def _are_catalogs(names: Iterable[str]) -> bool:
     return any(name.startswith(_CATALOG_WORDS) for name in names)
 
 
-def opens_paths(words: MentionedNames) -> bool:
-    return any(call.startswith("read_") for call in words.calls)
+def opens_paths(mentioned: MentionedNames) -> bool:
+    """Whether the statement calls one of DuckDB's own file readers, such as read_csv."""
+    return any(call.startswith("read_") for call in mentioned.calls)
 
 
-def _can_follow(join: JoinFilter) -> bool:
+def _can_probe(join: JoinFilter) -> bool:
+    """Whether a probe query can read the join's keys, and its target may be pruned."""
     sources = join.target.source, join.keys.source
     return all(
         each.settle() if isinstance(each, OpaqueSource) else not each.is_repeated
@@ -341,17 +406,18 @@ def _can_follow(join: JoinFilter) -> bool:
     )
 
 
-def _use(reference: TableRef) -> ScanRequest:
-    predicate, goal = group(False, reference.predicates), reference.goal
+def _scan_request(reference: TableRef) -> ScanRequest:
+    predicate, pushdown = group(False, reference.predicates), reference.goal
     if reference.is_repeated:
-        predicate = goal = None
+        predicate = pushdown = None
     return ScanRequest(
         reference.table, reference.columns, predicate, reference.keeps_order, reference.id_names,
-        reference.past, goal,
+        reference.past, pushdown,
     )  # fmt: skip
 
 
-def _joined(pieces: Iterable[Piece]) -> list[Piece]:
+def _with_texts_joined(pieces: Iterable[Piece]) -> list[Piece]:
+    """Return the parts with adjacent texts joined, so that each execution has fewer to render."""
     joined: list[Piece] = []
     for piece in pieces:
         if isinstance(piece, str) and joined and isinstance(joined[-1], str):

@@ -1,4 +1,13 @@
-"""Records what a WHERE or ON demands of each source: by itself, and against the others."""
+"""Predicate pushdown: records what a WHERE or an ON demands of each source of rows.
+
+A condition on one source becomes one of that source's predicates. A condition between two becomes a
+`JoinFilter`, by which a probe query on one side can prune the other:
+
+    t.a < 5                          a predicate of t
+    t.a = u.b                        join filters from u to t, and from t to u
+    t.a IN (SELECT b FROM u)         the same two
+    t.a > (SELECT max(b) FROM u)     a join filter from the subquery to t
+"""
 
 from __future__ import annotations
 
@@ -37,43 +46,65 @@ _BARE_STAR = {"class", "type", "relation_name", "query_location", "query_locatio
 
 
 class Subquery(NamedTuple):
+    """An analysed subquery that stands in an expression."""
+
     item: FromItem
     excerpt: Excerpt
 
     @property
     def origins(self) -> tuple[ColumnLineage, ...]:
+        """The origins of its column, or none unless it has exactly one column."""
         outputs = self.item.outputs
         return outputs[0].origins if outputs and len(outputs) == 1 else ()
 
     def origins_of_keys(self) -> tuple[ColumnLineage, ...]:
+        """Return where a probe query can get its values: its column's one origin, or itself."""
         if len(self.origins) == 1:
             return self.origins
         return _first_column(self.excerpt)
 
 
 class PredicatePushdown:
+    """Pushes the conditions of one text down to their sources.
+
+    Args:
+        unqualified: Removes a replaced table's schema and catalog from a column's name.
+        joins: The statement's join filters, which this adds to.
+    """
+
     def __init__(
         self, exprs: ExprBuilder, unqualified: Callable[[Name], Name], joins: list[JoinFilter]
     ) -> None:
         self._exprs = exprs
         self._unqualified = unqualified
         self._joins = joins
+        # By a padded source: the filters that apply once something rejects its NULL padding.
         self._if_matched: dict[object, list[JoinFilter]] = {}
+        # By the `id` of a subquery's SELECT: the filters that apply if it stands in an EXISTS.
         self._correlations: dict[int, list[JoinFilter]] = {}
 
     def origins(self, scope: Scope, expression: Node) -> tuple[ColumnLineage, ...]:
+        """Return the origins of an expression in the syntax tree."""
         return scope.trace(self._read(expression))
 
     def expr_of(self, scope: Scope, reference: TableRef, expression: Node) -> Expr:
+        """Return the expression over the reference's columns, or None if it has other origins."""
         origins = self.origins(scope, expression)
         return origins[0].expr if [each.source for each in origins] == [reference] else None
 
     def apply(
         self, condition: Node, scope: Scope, whole: Scope, subqueries: Mapping[int, Subquery]
     ) -> bool:
-        """`scope` has origins only for the sources of `whole` whose rows the condition removes.
+        """Push a condition down, as predicates and as join filters.
 
-        It says whether there is one table, whose predicates now say all that the condition does.
+        Return whether there is just one table, whose predicates now say all that the condition
+        does.
+
+        Args:
+            scope: Has origins only for the sources whose rows the condition removes. For the ON of
+                a LEFT JOIN, those are the right side's.
+            whole: The same scope with all its origins. Any of these may supply join keys.
+            subqueries: The condition's subqueries, by the `id` of their nodes.
         """
         for node in conjunct_nodes(condition):
             if listed := self._list_in(node):
@@ -91,18 +122,23 @@ class PredicatePushdown:
             self._joins += self._if_matched.pop(source, ())
         return is_all and is_whole(expr)
 
-    def apply_outer(self, join: Node, kept: Scope, padded: Scope) -> None:
-        """An outer join is an inner one if a later filter rejects the rows that it pads."""
-        found = self._using(join, kept, padded)
+    def apply_outer(self, join: Node, preserved: Scope, padded: Scope) -> None:
+        """Note the join filters that apply if an outer join turns out to be an inner one.
+
+        It does if a later filter rejects the padded rows. In `t LEFT JOIN u ON t.k = u.k WHERE u.b
+        = 1`, only matched rows pass, so u's keys can prune t.
+        """
+        found = self._using(join, preserved, padded)
         if condition := join.get("condition"):
-            targets = in_parallel(kept, padded.mapped(blocked=True))
+            targets = in_parallel(preserved, padded.mapped(blocked=True))
             found += self._equalities(
-                condition, targets, in_parallel(kept.mapped(blocked=True), padded)
+                condition, targets, in_parallel(preserved.mapped(blocked=True), padded)
             )
         for each in found:
             self._if_matched.setdefault(each.keys.source, []).append(each)
 
     def apply_using(self, join: Node, targets: Scope, keys: Scope) -> None:
+        """Add the join filters of a USING or NATURAL join, from `keys` to `targets`."""
         self._joins += self._using(join, targets, keys)
 
     def _using(self, join: Node, targets: Scope, keys: Scope) -> list[JoinFilter]:
@@ -121,7 +157,11 @@ class PredicatePushdown:
                     yield from joins_between(self.origins(targets, one), self.origins(keys, other))
 
     def correlate(self, select: Node, scope: Scope, outer: Scope) -> None:
-        """For a subquery whose WHERE may say that its columns equal those of the outer query."""
+        """Add join filters for the equalities between a subquery's columns and the outer query's.
+
+        The outer query's keys can always prune the subquery. The reverse holds only under EXISTS,
+        so those filters are set aside for `apply`.
+        """
         aliases = {fold_case(item.get("alias", "")) for item in select["select_list"]}
         for node in conjunct_nodes(select["where_clause"]):
             for inner, _, other in _comparisons(node) if node["type"] == "COMPARE_EQUAL" else ():
@@ -134,14 +174,14 @@ class PredicatePushdown:
                     )
 
     def _scalar(self, expression: Node, subqueries: Mapping[int, Subquery]) -> list[ColumnLineage]:
-        """For an expression of one scalar subquery, and of constants."""
+        """Return the origins of an expression that is made of one scalar subquery and constants."""
         found: list[Subquery] = []
 
         def subquery(node: Node) -> Expr:
             if node.get("subquery_type") != "SCALAR":
                 return None
             found.append(subqueries[id(node)])
-            return ()
+            return ()  # a column with no name stands for the subquery
 
         expr = replace(self._exprs, special=subquery).read(expression)
         if (
@@ -156,7 +196,7 @@ class PredicatePushdown:
         ]
 
     def _list_in(self, node: Node) -> tuple[Node, tuple[ColumnLineage, ...]] | None:
-        """For `x IN list` or `x = ANY (list)`, where the list is constant: x, and the items."""
+        """Return x and the items' origin, for `x IN list` or `x = ANY (list)` of constants."""
         arguments: list[Node] = []
         if node.get("function_name", "").lower() in ("contains", "list_contains"):
             arguments = plain_arguments(node) or []
@@ -175,6 +215,7 @@ class PredicatePushdown:
         return arguments[1], _first_column(lambda: pieces)
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
+        """Add the join filters of `x IN (subquery)` or `EXISTS (subquery)`."""
         select = node["subquery"]["node"]
         if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
             if targets := self.origins(scope, node["child"]):
@@ -188,11 +229,12 @@ class PredicatePushdown:
 
 
 def _first_column(excerpt: Excerpt) -> tuple[ColumnLineage, ...]:
+    """Return the origin of the first column of a query that is treated as opaque."""
     return FromItem(foreign=ColumnLineage(OpaqueSource(excerpt, ["first"]), None)).origins("first")
 
 
 def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:
-    """A comparison as it is, and the other way round."""
+    """Return a comparison both ways round, as `a < b` and `b > a`. For other nodes, nothing."""
     operator = COMPARISONS.get(node["type"], "") if node["class"] == "COMPARISON" else ""
     if operator not in _JOINING:
         return []
@@ -203,7 +245,7 @@ def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:
 
 
 def _is_empty_without_rows(select: Node) -> bool:
-    """An aggregate gives a row even of none."""
+    """Whether the SELECT certainly gives no row if none passes its WHERE, unlike an aggregate."""
     items = select.get("select_list", ())
     return select.keys().isdisjoint({"having", "group_sets", "modifiers", "qualify"}) and all(
         item["class"] in ("CONSTANT", "COLUMN_REF") or item.keys() <= _BARE_STAR for item in items

@@ -1,4 +1,8 @@
-"""Reads a SELECT as a block, with DuckDB's rules for names, or says why it is none."""
+"""Builds a query block from a SELECT, or says why the SELECT is not one.
+
+The query block's SQL may be printed anew, so names must be resolved just as DuckDB resolves them.
+Wherever that is in doubt, the SELECT is refused.
+"""
 
 from __future__ import annotations
 
@@ -38,20 +42,24 @@ OTHER_SOURCE = "reads a CTE, a subquery that does more than filter, or no curren
 
 _NULL, _ONE = ConstantExpr(("NULL",), plain="NULL"), ConstantExpr(("(1)",), plain="1")
 _PLAIN_STAR = {"class", "type", "relation_name", "exclude_list", "query_location"}
-_OTHER_NAMES = {"mean": "AVG", "count_star": COUNT}
+_AGGREGATE_SYNONYMS = {"mean": "AVG", "count_star": COUNT}
 
 
 class NoBlockError(Exception):
-    """Its text is a clause that follows "the query"."""
+    """The SELECT is not a query block. The message follows "the query", as in "has a sample"."""
 
 
 @dataclass(frozen=True)
-class _Terms(ExprBuilder):
-    """It knows the aggregates that can be rolled up. A FILTER becomes a CASE."""
+class _AggregateExprBuilder(ExprBuilder):
+    """An `ExprBuilder` that also knows the aggregates that can be rolled up.
+
+    It normalises them: `count(1)` becomes `count(*)`, and `sum(x) FILTER (c)` becomes `sum(CASE
+    WHEN c THEN x ELSE NULL END)`.
+    """
 
     def read(self, node: Node, depth: int = 0) -> Expr:
         function = fold_case(node.get("function_name", "")) if node["class"] == "FUNCTION" else ""
-        name = _OTHER_NAMES.get(function, function.upper())
+        name = _AGGREGATE_SYNONYMS.get(function, function.upper())
         if name not in AGGREGATES:
             return super().read(node, depth)
         arguments = call_arguments(node)
@@ -69,7 +77,12 @@ class _Terms(ExprBuilder):
 
 
 class BlockReader:
-    """For one SELECT. `sources` has what the items of its FROM are, by the `id` of their nodes."""
+    """Builds the query block of one SELECT. An instance is used once.
+
+    Args:
+        unqualified: Removes a replaced table's schema and catalog from a column's name.
+        sources: The query block of each item of FROM, or None, by the `id` of the item's node.
+    """
 
     def __init__(
         self,
@@ -78,17 +91,18 @@ class BlockReader:
         unqualified: Callable[[Name], Name],
         sources: Mapping[int, QueryBlock | None],
     ) -> None:
-        self._exprs = _Terms(exprs.operand, exprs.is_pure)
+        self._exprs = _AggregateExprBuilder(exprs.operand, exprs.is_pure)
         self._source = source
         self._unqualified = unqualified
         self._sources = sources
         self._references: list[TableRef] = []
         self._conditions: list[Expr] = []
-        self._items: dict[str, list[tuple[str | None, Expr]]] = {}
+        self._columns_by_alias: dict[str, list[tuple[str | None, Expr]]] = {}
         self._columns: list[tuple[str | None, Expr]] = []
         self._aliases: dict[str, list[Node]] = {}
 
     def read(self, select: Node) -> QueryBlock:
+        """Return the SELECT as a query block, or raise NotAQueryBlockError."""
         if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
             raise NoBlockError("has QUALIFY, a sample or several grouping sets")
         self._columns = self._from(select["from_table"])
@@ -101,40 +115,48 @@ class BlockReader:
         if where := select.get("where_clause"):
             self._conditions += and_parts(self._expr(where))
         having = (self._expr(select["having"], is_late=True),) if "having" in select else ()
-        block = QueryBlock(
+        query_block = QueryBlock(
             tuple(self._references), tuple(self._conditions), items, names, None, having
         )
         for modifier in select.get("modifiers", ()):
-            block = self._modified(block, modifier)
-        block = replace(block, keys=self._keys(select, block))
-        if block.is_distinct and block.keys is None and not any(map(_is_constant, items)):
-            block = replace(block, keys=items, is_distinct=False)
-        return block
+            query_block = self._modified(query_block, modifier)
+        query_block = replace(query_block, keys=self._group_keys(select, query_block))
+        if (
+            query_block.is_distinct
+            and query_block.keys is None
+            and not any(map(_is_constant, items))
+        ):
+            query_block = replace(query_block, keys=items, is_distinct=False)
+        return query_block
 
     def _from(self, node: Node) -> list[tuple[str | None, Expr]]:
-        """The columns that a star would give."""
+        """Take in the tables and conditions of a FROM item, and return the columns of its star."""
         if "sample" in node:
             raise NoBlockError("has a sample")
         if node["type"] == "JOIN":
             return self._join(node)
-        block, alias = self._sources.get(id(node)), duckdb_ast.alias_of(node)
-        if block is None or not block.passes_rows or any(map(_is_constant, block.items)):
+        query_block, alias = self._sources.get(id(node)), duckdb_ast.alias_of(node)
+        if (
+            query_block is None
+            or not query_block.passes_rows
+            or any(map(_is_constant, query_block.items))
+        ):
             raise NoBlockError(OTHER_SOURCE)
-        names = renamed(block, node.get("column_name_alias", ())).names
+        names = renamed(query_block, node.get("column_name_alias", ())).names
         known = [name for name in names if name]
-        if alias in self._items or len(set(known)) < len(known):
+        if alias in self._columns_by_alias or len(set(known)) < len(known):
             raise NoBlockError("has a name twice")
-        self._references += block.references
-        self._conditions += block.conditions
-        self._items[alias] = list(zip(names, block.items, strict=True))
-        return self._items[alias]
+        self._references += query_block.references
+        self._conditions += query_block.conditions
+        self._columns_by_alias[alias] = list(zip(names, query_block.items, strict=True))
+        return self._columns_by_alias[alias]
 
     def _join(self, node: Node) -> list[tuple[str | None, Expr]]:
         method = node.get("ref_type", "REGULAR")
         is_plain = method in ("REGULAR", "NATURAL", "CROSS") and "alias" not in node
         if node["join_type"] != "INNER" or not is_plain:
             raise NoBlockError("has a join that is not a plain inner one")
-        outer, self._items = self._items, {}
+        outer, self._columns_by_alias = self._columns_by_alias, {}
         left, right = self._from(node["left"]), self._from(node["right"])
         shared = list(map(fold_case, node.get("using_columns", ())))
         if method == "NATURAL":
@@ -149,86 +171,102 @@ class BlockReader:
         self._columns = [*left, *(each for each in right if each[0] not in shared)]
         if condition := node.get("condition"):
             self._conditions += and_parts(self._expr(condition))
-        if outer.keys() & self._items.keys():
+        if outer.keys() & self._columns_by_alias.keys():
             raise NoBlockError("has a name twice")
-        self._items |= outer
+        self._columns_by_alias |= outer
         return self._columns
 
     def _outputs(self, item: Node) -> list[tuple[str | None, Expr]]:
+        """Return the name and the expression of each column that one select item gives."""
         if item["class"] != "STAR":
             own = item["column_names"][-1] if item["class"] == "COLUMN_REF" else None
             name = item.get("alias", own)
             return [(name and fold_case(name), self._expr(item))]
         alias = fold_case(item.get("relation_name", ""))
-        columns = self._items.get(alias) if alias else self._columns
+        columns = self._columns_by_alias.get(alias) if alias else self._columns
         if columns is None or item.keys() - {*_PLAIN_STAR, "query_location_length"}:
             raise NoBlockError("has a star that is not a plain one")
         excluded = set(map(fold_case, item.get("exclude_list", ())))
         return [each for each in columns if each[0] not in excluded]
 
-    def _keys(self, select: Node, block: QueryBlock) -> tuple[Expr, ...] | None:
-        has_totals = bool(block.having or aggregates_in(*block.results))
-        if select["aggregate_handling"] != "STANDARD_HANDLING":
-            plain = [
-                each for each in block.items if not (aggregates_in(each) or _is_constant(each))
+    def _group_keys(self, select: Node, query_block: QueryBlock) -> tuple[Expr, ...] | None:
+        """Return the GROUP BY expressions, or None if the SELECT does not aggregate."""
+        has_aggregates = bool(query_block.having or aggregates_in(*query_block.results))
+        if select["aggregate_handling"] != "STANDARD_HANDLING":  # GROUP BY ALL
+            ungrouped = [
+                each
+                for each in query_block.items
+                if not (aggregates_in(each) or _is_constant(each))
             ]
-            return tuple(plain) if plain or has_totals else self._refuse_constant()
-        if not (has_totals or "group_sets" in select):
+            return tuple(ungrouped) if ungrouped or has_aggregates else self._refuse_constant()
+        if not (has_aggregates or "group_sets" in select):
             return None
         keys = tuple(
-            self._expr(node) if at is None else block.items[at]
+            self._expr(node) if at is None else query_block.items[at]
             for node in select.get("group_expressions", ())
-            for at in [self._position(node, block)]
+            for at in [self._position(node, query_block)]
         )
-        is_sound = (keys or has_totals) and not any(map(_is_constant, keys))
-        return keys if is_sound else self._refuse_constant()
+        is_valid = (keys or has_aggregates) and not any(map(_is_constant, keys))
+        return keys if is_valid else self._refuse_constant()
 
     def _refuse_constant(self) -> NoReturn:
         raise NoBlockError("groups or orders by a constant")
 
-    def _modified(self, block: QueryBlock, modifier: Node) -> QueryBlock:
+    def _modified(self, query_block: QueryBlock, modifier: Node) -> QueryBlock:
+        """Return the query block with a DISTINCT, an ORDER BY or a LIMIT added."""
         if modifier["type"] == "DISTINCT_MODIFIER" and "distinct_on_targets" not in modifier:
-            return replace(block, is_distinct=True)
+            return replace(query_block, is_distinct=True)
         if modifier["type"] == "ORDER_MODIFIER":
             orders = (
                 Order(expr, each["type"], each["null_order"])
                 for each in modifier["orders"]
-                for expr in self._ordered_by(each["expression"], block)
+                for expr in self._ordered_by(each["expression"], query_block)
             )
-            return replace(block, orders=tuple(orders))
+            return replace(query_block, orders=tuple(orders))
         if modifier["type"] == "LIMIT_MODIFIER" and modifier.get("limit_type") != "PERCENTAGE":
             words = [word for word in ("limit", "offset") if word in modifier]
             counts = [c for word in words if (c := self._exprs.operand(modifier[word]))]
             if len(counts) == len(words):
-                return replace(block, limits=tuple(zip(words, counts, strict=True)))
+                return replace(query_block, limits=tuple(zip(words, counts, strict=True)))
         raise NoBlockError("has DISTINCT ON, or a LIMIT that is not a number")
 
-    def _ordered_by(self, node: Node, block: QueryBlock) -> list[Expr]:
-        places: Sequence[int] = ()
+    def _ordered_by(self, node: Node, query_block: QueryBlock) -> list[Expr]:
+        """Return what an item of ORDER BY stands for: positions, or else one expression."""
+        positions: Sequence[int] = ()
         if node["class"] == "STAR" and not node.keys() & {"expr", "exclude_list", "relation_name"}:
-            places = range(len(block.items))
-        elif (at := self._position(node, block)) is not None:
-            places = [at]
+            positions = range(len(query_block.items))
+        elif (at := self._position(node, query_block)) is not None:
+            positions = [at]
         elif len(name := node.get("column_names", ())) == 1 and fold_case(name[0]) in self._aliases:
-            places = [at for at, each in enumerate(block.names) if each == fold_case(name[0])]
-            if len(places) > 1:
+            positions = [
+                at for at, each in enumerate(query_block.names) if each == fold_case(name[0])
+            ]
+            if len(positions) > 1:
                 raise NoBlockError("has a name twice")
-        if places:
-            return [ConstantExpr((str(at + 1),)) for at in places]
+        if positions:
+            return [ConstantExpr((str(at + 1),)) for at in positions]
         if _is_constant(expr := self._expr(node, is_late=True)):
             self._refuse_constant()
         return [expr]
 
-    def _position(self, node: Node, block: QueryBlock) -> int | None:
+    def _position(self, node: Node, query_block: QueryBlock) -> int | None:
+        """Return the index of the select item that a number stands for, and pin that literal."""
         literal = node.get("literal", {})
         if literal.get("kind") != "INTEGER" or not (span := self._source.span(node)):
             return None
         self._source.fix_between(*span)
         text = literal["text"]
-        return int(text) - 1 if text.isdecimal() and 0 < int(text) <= len(block.items) else None
+        return (
+            int(text) - 1 if text.isdecimal() and 0 < int(text) <= len(query_block.items) else None
+        )
 
     def _expr(self, node: Node, is_late: bool = False, depth: int = 0) -> Expr:
-        """One that `is_late` stands in HAVING or ORDER BY, where an alias may hide a column."""
+        """Return the node as an expression of the tables' columns.
+
+        Args:
+            is_late: Whether it stands in HAVING or ORDER BY, where an alias may hide a column.
+            depth: How many aliases have been followed to get here, which stops a cycle.
+        """
         expr = self._exprs.read(node)
         if not is_whole(expr) or depth > len(self._aliases):
             raise NoBlockError(
@@ -238,6 +276,7 @@ class BlockReader:
         return self._resolved(expr, is_late, depth)
 
     def _resolved(self, expr: Expr, is_late: bool, depth: int) -> Expr:
+        """Return the expression with each name replaced by the column or alias that it means."""
         if isinstance(expr, FunctionExpr):
             is_late = is_late and not is_aggregate(expr)
             arguments = tuple(self._resolved(each, is_late, depth) for each in expr.arguments)
@@ -247,20 +286,28 @@ class BlockReader:
         name = self._unqualified(expr)
         first, named = fold_case(name[0]), self._aliases.get(fold_case(name[0]), [])
         is_column = any(each == first for each, _ in self._columns)
-        if len(name) > 1 and first in self._items and not is_column:
-            return with_fields(_only(self._items[first], fold_case(name[1])), name[2:])
-        if len(named) == 1 and len(name) == 1 and not is_column and first not in self._items:
+        if len(name) > 1 and first in self._columns_by_alias and not is_column:
+            return with_fields(_only(self._columns_by_alias[first], fold_case(name[1])), name[2:])
+        if (
+            len(named) == 1
+            and len(name) == 1
+            and not is_column
+            and first not in self._columns_by_alias
+        ):
             if not _is_constant(aliased := self._expr(named[0], depth=depth + 1)):
                 return aliased
-        elif is_column and (len(name) == 1 or first not in self._items):
+        elif is_column and (len(name) == 1 or first not in self._columns_by_alias):
             column = _only(self._columns, first)
             if not is_late or all(self._expr(each, depth=depth + 1) == column for each in named):
                 return with_fields(column, name[1:])
         raise NoBlockError(f'names "{".".join(name)}", which is not surely a column of its tables')
 
 
-def renamed(block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:
-    return replace(block, names=(*map(fold_case, aliases), *block.names[len(aliases) :]))
+def renamed(query_block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:
+    """Return the query block with these names for its first columns."""
+    return replace(
+        query_block, names=(*map(fold_case, aliases), *query_block.names[len(aliases) :])
+    )
 
 
 def _only(columns: Sequence[tuple[str | None, Expr]], name: str) -> Expr:
@@ -275,5 +322,5 @@ def _is_constant(expr: Expr) -> bool:
 
 
 def _is_never_null(expr: Expr) -> bool:
-    plain = expr.plain if isinstance(expr, ConstantExpr) and not expr.is_date else None
-    return isinstance(plain, LiteralSlot) or (isinstance(plain, str) and plain != "NULL")
+    atom = expr.plain if isinstance(expr, ConstantExpr) and not expr.is_date else None
+    return isinstance(atom, LiteralSlot) or (isinstance(atom, str) and atom != "NULL")

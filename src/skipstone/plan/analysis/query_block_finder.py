@@ -1,4 +1,4 @@
-"""Finds the blocks of one text, and marks those that a materialized view may replace."""
+"""Finds the query blocks of a text, and marks those that a materialized view may replace."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from skipstone.sql.lexer.tokenizer import Token, tokenize
 
 _SET_OPERATIONS = frozenset({"UNION", "EXCEPT", "INTERSECT"})
 _MODIFIERS = frozenset({"ORDER", "LIMIT", "OFFSET", "FETCH"})
-_OF_THE_PLACE = (
+_CONTEXT_KEYS = (
     "query_location",
     "query_location_length",
     "identifier",
@@ -30,10 +30,13 @@ _OF_THE_PLACE = (
 
 @dataclass
 class Blocks:
-    """Those of a statement, inner ones first. `obstacles` say why other SELECTs are none: for
-    each view's own by its id, and for the first of the rest by "".
+    """The query blocks of one statement, its views included.
 
-    Unless it `marks` them, none will be replaced.
+    Attributes:
+        marks: Whether their texts are marked in the template. If not, none can be replaced.
+        found: The query blocks, inner ones first.
+        obstacles: Why other SELECTs are not query blocks. A view's whole query is listed under the
+            view's id, and the first of the rest under "".
     """
 
     definitions: Definitions
@@ -42,32 +45,43 @@ class Blocks:
     obstacles: dict[str, str] = field(default_factory=dict)
 
 
-def _views_for(definitions: Definitions, block: QueryBlock) -> list[View]:
-    """Those that read only its tables, and there all its columns. The others need no analysis."""
+def _views_for(definitions: Definitions, query_block: QueryBlock) -> list[View]:
+    """Return the materialized views that may serve the query block, by their dependencies alone.
+
+    Such a view reads all the query block's columns in the tables that they share, and no column of
+    another table. The other views then need no analysis.
+    """
     wanted = {
         (fold_case(table.schema), fold_case(table.name)): {
-            fold_case(column.name) for column in block.columns if column.table_id == table.id
+            fold_case(column.name) for column in query_block.columns if column.table_id == table.id
         }
-        for table in block.tables.values()
+        for table in query_block.tables.values()
     }
 
     def may_serve(view: View) -> bool:
         return all(
-            wanted[key] <= {*need.columns} if key in wanted else not need.columns
-            for need in view.needs
-            for key in [(need.schema, need.name)]
+            wanted[key] <= {*dependency.columns} if key in wanted else not dependency.columns
+            for dependency in view.needs
+            for key in [(dependency.schema, dependency.name)]
         )
 
-    views = {view.id: view for each in block.tables.values() for view in definitions.views_of(each)}
+    views = {
+        view.id: view for each in query_block.tables.values() for view in definitions.views_of(each)
+    }
     return [view for view in views.values() if may_serve(view)]
 
 
 class BlockFinder:
-    """It must be told the `sources` of a SELECT before the SELECT itself."""
+    """Finds the query blocks of one text, as the analyzer reaches each SELECT.
+
+    Attributes:
+        sources: The query block of each item of FROM, or None, by the `id` of the item's node. The
+            analyzer must fill in a SELECT's items before it calls `find`.
+    """
 
     def __init__(
         self,
-        blocks: Blocks,
+        query_blocks: Blocks,
         template: SqlTemplate,
         source: SourceText,
         parse: Callable[[str], Node | None],
@@ -75,38 +89,48 @@ class BlockFinder:
         unqualified: Callable[[Name], Name],
     ) -> None:
         self.sources: dict[int, QueryBlock | None] = {}
-        self._blocks = blocks
+        self._query_blocks = query_blocks
         self._template = template
         self._source = source
         self._parse = parse
-        self._reader = partial(BlockReader, exprs, source, unqualified, self.sources)
+        self._new_builder = partial(BlockReader, exprs, source, unqualified, self.sources)
 
     def find(self, select: Node, view: View | None, may_change: bool) -> QueryBlock | None:
-        """`view` is the one whose whole query it is."""
+        """Record and return the SELECT's query block, or record why it is none.
+
+        Args:
+            view: The view whose whole query the SELECT is, if any.
+            may_change: Whether the SELECT's text may be replaced.
+        """
         try:
-            block = self._reader().read(select)
+            query_block = self._new_builder().read(select)
         except NoBlockError as why:
-            obstacles, owner = self._blocks.obstacles, view.id if view else ""
-            if obstacles.get(owner, OTHER_SOURCE) == OTHER_SOURCE:  # it says the least
+            obstacles, owner = self._query_blocks.obstacles, view.id if view else ""
+            if obstacles.get(owner, OTHER_SOURCE) == OTHER_SOURCE:  # the vaguest reason gives way
                 obstacles[owner] = str(why)
             return None
-        block.view_id = view.id if view else ""
-        self._blocks.found.append(block)
-        block.views = _views_for(self._blocks.definitions, block)
-        if self._blocks.marks and may_change and block.views:
+        query_block.view_id = view.id if view else ""
+        self._query_blocks.found.append(query_block)
+        query_block.views = _views_for(self._query_blocks.definitions, query_block)
+        if self._query_blocks.marks and may_change and query_block.views:
             spans = (span for span in self._spans(select) if self._is_at(select, span))
             if span := next(spans, None):
-                block.text = self._template.mark(span, select, block)
-        return block
+                query_block.text = self._template.mark(span, select, query_block)
+        return query_block
 
     def _spans(self, select: Node) -> Iterator[tuple[int, int]]:
-        """The tree has no place for a SELECT, so it is looked for around its first table."""
+        """Yield guesses at the SELECT's span in the text.
+
+        The tree has no position for a SELECT, so it is looked for around its first table.
+        """
         first = select["from_table"]
         while first["type"] == "JOIN":
             first = first["left"]
-        tokens, place = list(tokenize(self._source.text)), self._source.span(first)
+        tokens, table_span = list(tokenize(self._source.text)), self._source.span(first)
         depth, starts = 0, []
-        for at in reversed(range(sum(token.start < place[0] for token in tokens) if place else 0)):
+        for at in reversed(
+            range(sum(token.start < table_span[0] for token in tokens) if table_span else 0)
+        ):
             keyword = tokens[at].keyword
             depth = max(0, depth + (keyword == ")") - (keyword == "("))
             if not depth and keyword in ("SELECT", "FROM"):
@@ -118,11 +142,13 @@ class BlockFinder:
             yield tokens[at].start, _end_of(tokens[at:], stops)
 
     def _is_at(self, select: Node, span: tuple[int, int]) -> bool:
+        """Whether the text in the span parses to this very SELECT."""
         found = self._parse(self._source.text[slice(*span)])
-        return found is not None and _bare(found) == _bare(select)
+        return found is not None and _without_context(found) == _without_context(select)
 
 
 def _end_of(tokens: list[Token], stops: frozenset[str]) -> int:
+    """Return where the query that starts with these tokens ends."""
     depth, end = 0, 0
     for token in tokens:
         depth += (token.keyword == "(") - (token.keyword == ")")
@@ -132,8 +158,10 @@ def _end_of(tokens: list[Token], stops: frozenset[str]) -> int:
     return end
 
 
-def _bare(value: Any) -> Any:
-    """Without what depends on the text around it."""
+def _without_context(value: Any) -> Any:
+    """Return a syntax tree without the keys that depend on the text around it."""
     if isinstance(value, dict):
-        return {key: _bare(each) for key, each in value.items() if key not in _OF_THE_PLACE}
-    return list(map(_bare, value)) if isinstance(value, list) else value
+        return {
+            key: _without_context(each) for key, each in value.items() if key not in _CONTEXT_KEYS
+        }
+    return list(map(_without_context, value)) if isinstance(value, list) else value

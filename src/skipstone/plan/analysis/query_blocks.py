@@ -1,7 +1,12 @@
-"""Blocks: SELECTs that only join, filter and group the lake's tables, as terms of their columns.
+"""Query blocks: SELECTs that only join, filter and group the lake's tables, in a normal form.
 
-Two blocks can be compared whatever their aliases, and the order of their joins and conditions.
-A subquery or view that only joins and filters becomes part of the block that reads it.
+Materialized views are matched one query block at a time. All its expressions are in terms of its
+tables' columns, so two query blocks can be compared whatever their aliases, and whatever the order
+of their joins and conditions. A subquery or view that only joins and filters is merged into the
+query block that reads it. These two give the same query block:
+
+    SELECT x, count(*) FROM (SELECT a AS x FROM t WHERE b > 0) GROUP BY 1
+    SELECT t.a AS x, count(*) FROM t WHERE t.b > 0 GROUP BY t.a
 """
 
 from __future__ import annotations
@@ -29,7 +34,7 @@ ROWS = FunctionExpr(COUNT, ("count(*)",), ())
 
 @dataclass(frozen=True)
 class TableColumn(Column):
-    """No block has a table twice, so this tells a column from all its others."""
+    """A column with its table's id. That identifies it, as no query block has a table twice."""
 
     table_id: str = ""
 
@@ -39,6 +44,7 @@ class TableColumn(Column):
 
 
 def column_sql(column: Column) -> str:
+    """Return a column's name in the SQL for views. That of a `TableColumn` is made of its ids."""
     if isinstance(column, TableColumn):
         return f'"{column.table_id} {column.id}"'
     return identifier(column.name)
@@ -59,6 +65,7 @@ def aggregates_in(*exprs: Expr) -> list[FunctionExpr]:
 
 
 def and_parts(expr: Expr) -> Iterator[Expr]:
+    """Yield the parts of the expression that are joined by AND, at any depth."""
     if isinstance(expr, FunctionExpr) and expr.name == "AND":
         for argument in expr.arguments:
             yield from and_parts(argument)
@@ -68,12 +75,20 @@ def and_parts(expr: Expr) -> Iterator[Expr]:
 
 @dataclass(eq=False)
 class QueryBlock:
-    """`keys` is None unless it groups. `names` are the items' own, folded, where they have any.
+    """One SELECT that only joins, filters and groups tables of the lake.
 
-    The term of an order may be an Operand, which is then a position. `limits` has LIMIT and
-    OFFSET. `text` has its pieces, if one of the `views` may take its place, and `view_id` is set
-    where it is the whole query of a view. `matches` keeps what matching has found, by the values
-    of its `constants`.
+    Attributes:
+        conditions: The conjuncts of its WHERE and of all its joins.
+        items: The select list.
+        names: The case-folded name of each item that has one.
+        group_keys: The GROUP BY expressions. They are empty for an aggregate of all rows, and None
+            if the SELECT does not aggregate.
+        orders: The ORDER BY. A constant there is a position in the select list.
+        limits: LIMIT and OFFSET, each as its keyword and its count.
+        text: Its template parts, if its text was found and one of the `views` may replace it.
+        views: The materialized views that may have its columns.
+        view_id: The id of the view whose whole query it is, if any.
+        matches: The cache of view matching, by the values of its `constants`.
     """
 
     references: tuple[TableRef, ...]
@@ -92,21 +107,24 @@ class QueryBlock:
 
     @staticmethod
     def of(reference: TableRef) -> QueryBlock:
+        """Return the query block of `SELECT * FROM` the table."""
         table = reference.table
         items = tuple(TableColumn.of(table, column) for column in table.columns)
         return QueryBlock((reference,), (), items, tuple(fold_case(each.name) for each in items))
 
     @property
     def passes_rows(self) -> bool:
+        """Whether it only joins and filters, with no grouping, DISTINCT, ORDER BY or LIMIT."""
         return self.keys is None and not (self.is_distinct or self.orders or self.limits)
 
     @cached_property
     def tables(self) -> dict[str, Table]:
+        """Its tables, by id."""
         return {each.table.id: each.table for each in self.references}
 
     @cached_property
     def results(self) -> tuple[Expr, ...]:
-        """All its terms but the conditions."""
+        """Its expressions in the select list, GROUP BY, HAVING and ORDER BY."""
         return (*self.items, *(self.keys or ()), *self.having, *(o.expr for o in self.orders))
 
     @cached_property
@@ -115,7 +133,7 @@ class QueryBlock:
 
     @cached_property
     def constants(self) -> list[LiteralSlot | Parameter]:
-        """Those that may vary, outside the conditions."""
+        """The literals and parameters in `results`, which may vary between executions."""
         parts = (part for expr in self.results for part in parts_of(expr))
         pieces = (
             piece for part in parts if isinstance(part, ConstantExpr) for piece in part.pieces
@@ -124,7 +142,11 @@ class QueryBlock:
 
     @cached_property
     def hints(self) -> list[Expr]:
-        """What the query around it demands of its tables, which is known once all is analysed."""
+        """The further conditions that the queries around it have pushed down to its tables.
+
+        A row that fails one can be left out, but need not be. Read this only once the whole
+        statement is analysed.
+        """
         own = {each for expr in self.conditions for each in conjuncts(predicate_of(expr))}
         demanded = (
             substituted(expr_of(part), partial(TableColumn.of, reference.table))
@@ -135,22 +157,25 @@ class QueryBlock:
         return [expr for expr in demanded if predicate_of(expr) not in own]
 
     def columns_of(self, table: Table) -> tuple[Column, ...]:
-        """A scan needs a column to count rows by, though the block may read none."""
+        """Return the columns that it reads of a table: at least one, so a scan can count rows."""
         ids = {column.id for column in self.columns if column.table_id == table.id}
         return tuple(column for column in table.columns if column.id in ids) or table.columns[:1]
 
     @property
     def can_be_replaced(self) -> bool:
+        """Whether a materialized view may be read in the place of its text."""
         return self.text is not None and not any(
             each.keeps_order or each.is_repeated for each in self.references
         )
 
 
 class BlockStart(NamedTuple):
-    """The pieces from here to the Leave are the block's."""
+    """A template part that marks where the text of a query block starts."""
 
     block: QueryBlock
 
 
 class BlockEnd(NamedTuple):
+    """A template part that marks where the text of a query block ends."""
+
     block: QueryBlock

@@ -1,8 +1,14 @@
-"""The columns that a FROM clause offers, each traced back to the table that it comes from.
+"""Scopes: the columns that a FROM clause offers, each traced back to the table that it comes from.
 
-A filter on such a column may skip the table's rows, provided that the column reached the filter
-unchanged and that removing rows early changes no other row. Where it does not, a column has no
-origin.
+    SELECT * FROM (SELECT a + 1 AS x FROM t) WHERE x = 5
+
+The *origin* of x is `a + 1` in t, so t gets the predicate `a + 1 = 5`. That is sound only if
+removing rows early changes no other row. Where it might, as below a LIMIT or a window function, a
+column has no origin.
+
+Outer joins need more care. In `t LEFT JOIN u ... WHERE u.b IS NULL`, skipping a row of u could
+leave a row of t unmatched, which would then be padded with NULLs and wrongly pass. So a *padded*
+origin gets only the comparisons that reject NULL.
 """
 
 from __future__ import annotations
@@ -31,11 +37,14 @@ from skipstone.plan.expr.predicates import Comparison, Predicate, may_accept_nul
 
 _NUMBERED = re.compile(r"[_:][0-9]+$")
 _UNKNOWN_TYPE = SqlType("", "")
-_LARGEST_TERM = 64
+_MAX_COLUMNS_IN_EXPR = 64
 
 
 class OutputColumn(NamedTuple):
-    """A column, under its folded name if that is known. A UNION gives it several origins."""
+    """One column of a query or table: its case-folded name if that is known, and its origins.
+
+    A column of a UNION has an origin in each branch.
+    """
 
     name: str | None
     origins: tuple[ColumnLineage, ...] = ()
@@ -49,8 +58,12 @@ Outputs = list[OutputColumn] | None
 class FromItem:
     """One table, subquery or function of a FROM clause.
 
-    It has one row for each row of `sole` that passes that reference's predicates. `foreign` stands
-    for its columns that have no other origin. `excerpt` makes that, for each mention of it.
+    Attributes:
+        sole_table: Set if the item has exactly one row for each row of that reference that passes
+            the reference's predicates. A limit can then be pushed down.
+        opaque: Stands for the item's columns that have no other origin.
+        excerpt: Gives the item's SQL. Each mention of the item makes its own `opaque` from it.
+        query_block: The item as a query block, if it is one.
     """
 
     alias: str = ""
@@ -61,6 +74,7 @@ class FromItem:
     block: QueryBlock | None = None
 
     def origins(self, column: str) -> tuple[ColumnLineage, ...]:
+        """Return the origins of the item's column of that name. An ambiguous name has none."""
         found = [each.origins for each in self.outputs or () if each.name == fold_case(column)]
         if any(found) or self.foreign is None:
             return found[0] if len(found) == 1 else ()
@@ -72,19 +86,25 @@ class FromItem:
 
 @dataclass(frozen=True)
 class Scope:
-    """`merged` holds the names that USING made one column of, with its origins."""
+    """The items of a FROM clause, against which the names in a query are resolved.
+
+    Attributes:
+        merged: The columns that USING has merged into one, by name, with their origins.
+        is_natural: Whether unknown columns may have been merged, as by NATURAL JOIN. Other
+            unqualified names are then not traced.
+    """
 
     items: tuple[FromItem, ...] = ()
     merged: dict[str, tuple[ColumnLineage, ...]] = field(default_factory=dict)
     is_natural: bool = False
 
     def origins(self, name: Name) -> tuple[ColumnLineage, ...]:
-        """Nothing for a name that is not surely one column of this scope, or a field of one."""
+        """Return the origins of a name, if it is certainly one column here or a field of one."""
         aliases, first = [item.alias for item in self.items], fold_case(name[0])
         if len(name) > 1 and first in aliases:
             item, column, fields = self.items[aliases.index(first)], name[1], name[2:]
-            is_sure = aliases.count(first) == 1 and (item.outputs is None or item.has(column))
-            found = item.origins(column) if is_sure else ()
+            is_certain = aliases.count(first) == 1 and (item.outputs is None or item.has(column))
+            found = item.origins(column) if is_certain else ()
         elif any(fold_case(part) in aliases for part in name[1:-1]):  # after a schema
             return ()
         else:
@@ -92,7 +112,13 @@ class Scope:
         return tuple(each._replace(expr=with_fields(each.expr, fields)) for each in found)
 
     def _unqualified(self, column: str, may_guess: bool) -> tuple[ColumnLineage, ...]:
-        """A foreign item is asked for its columns by their full names, so a wrong guess fails."""
+        """Return the origins of a column that is named without its table.
+
+        Args:
+            may_guess: Whether to assume that a name which no item is known to have belongs to the
+                one item whose columns are unknown. A probe query qualifies the name, so a wrong
+                guess only makes that query fail.
+        """
         if fold_case(column) in self.merged or self.is_natural:
             return self.merged.get(fold_case(column), ())
         items = [item for item in self.items if item.has(column)]
@@ -100,7 +126,7 @@ class Scope:
         return items[0].origins(column) if len(items) == 1 else ()
 
     def trace(self, expr: Expr) -> tuple[ColumnLineage, ...]:
-        """The term for each source that gives all its columns."""
+        """Return the expression in terms of each source that supplies all its columns."""
         if isinstance(expr, tuple):
             return self.origins(expr)
         found = {name: self.origins(name) for name in leaves(expr)}
@@ -109,13 +135,14 @@ class Scope:
             own = {n: o for n, origins in found.items() for o in origins if o.source is source}
             new = substituted(expr, {name: origin.expr for name, origin in own.items()}.get)
             padded = any(origin.padded for origin in own.values())
-            if not is_whole(new) or len(leaves(new)) > _LARGEST_TERM:
+            if not is_whole(new) or len(leaves(new)) > _MAX_COLUMNS_IN_EXPR:
                 return ()
             traced.append(ColumnLineage(source, new, padded))
-        # A skipped row would come back as NULLs, of which the term must then make NULL.
+        # A skipped row may come back as NULL padding, for which the expression must be NULL too.
         return () if any(o.padded for o in traced) and not keeps_null(expr) else tuple(traced)
 
     def may_have(self, column: str) -> bool:
+        """Whether some item has, or may have, a column of that name."""
         return any(
             item.outputs is None
             or any(name in (None, fold_case(column)) for name, _ in item.outputs)
@@ -123,12 +150,12 @@ class Scope:
         )
 
     def lacks(self, name: Name) -> bool:
-        """Whether the name surely belongs to an outer query."""
+        """Whether the name certainly belongs to an outer query."""
         own = {ROWID, OWN_ROW_ID, *(item.alias for item in self.items)}
         return own.isdisjoint(map(fold_case, name[:-1] or name)) and not self.may_have(name[0])
 
     def star(self, node: Node) -> Outputs:
-        """What a star in the select list stands for."""
+        """Return the columns that a star in the select list stands for, or None if unknown."""
         alias = fold_case(node.get("relation_name", ""))
         items = [item for item in self.items if not alias or item.alias == alias]
         unknown = any(item.outputs is None for item in items) or (alias and len(items) != 1)
@@ -141,7 +168,12 @@ class Scope:
         return [each for item in items for each in item.outputs or () if each.name not in excluded]
 
     def mapped(self, padded: bool = False, blocked: bool = False) -> Scope:
-        """This scope as a join passes it on: with NULLs for missing rows, or with no origins."""
+        """Return this scope as it is seen from above a join.
+
+        Args:
+            padded: The join may fill the columns with NULLs, for rows that have no match.
+            blocked: No filter may be pushed down to these items, so their origins are dropped.
+        """
 
         def origins(old: tuple[ColumnLineage, ...]) -> tuple[ColumnLineage, ...]:
             return () if blocked else tuple(o._replace(padded=o.padded or padded) for o in old)
@@ -159,27 +191,34 @@ class Scope:
 
     @property
     def sole(self) -> TableRef | None:
+        """The `sole_table` of the scope's item, if there is only one item."""
         return self.items[0].sole if len(self.items) == 1 else None
 
     def filter(self, predicate: Predicate) -> tuple[list[TableRef | OpaqueSource], bool]:
-        """Record, on each source, what the predicate demands of its rows.
+        """Add to each source's predicates what this predicate demands of its rows.
 
-        It gives those sources, and whether the sole one now has all of the predicate.
+        Return the sources that got something, and whether `sole_table` got the whole predicate.
         """
-        tests = list(tests_in(predicate))
-        found = {id(test): self.trace(test.subject) for test in tests if leaves(test.subject)}
+        comparisons = list(tests_in(predicate))
+        found = {
+            id(comparison): self.trace(comparison.subject)
+            for comparison in comparisons
+            if leaves(comparison.subject)
+        }
         origins = [origin for each in found.values() for origin in each]
         sources = dict.fromkeys([*filter(None, [self.sole]), *(each.source for each in origins)])
         filtered = []
         for source in sources:
 
-            def subject(test: Comparison, source: TableRef | OpaqueSource = source) -> Expr:
-                # A skipped row would come back as NULLs, and those must fail the test too.
-                if id(test) not in found:  # it is constant
+            def subject(comparison: Comparison, source: TableRef | OpaqueSource = source) -> Expr:
+                # A skipped row may come back as NULL padding, which must fail the comparison too.
+                if id(comparison) not in found:  # it is constant
                     is_padded = any(o.padded for o in origins if o.source is source)
-                    return None if is_padded else test.subject
-                for origin in found[id(test)]:
-                    if origin.source is source and not (origin.padded and may_accept_null(test)):
+                    return None if is_padded else comparison.subject
+                for origin in found[id(comparison)]:
+                    if origin.source is source and not (
+                        origin.padded and may_accept_null(comparison)
+                    ):
                         return origin.expr
                 return None
 
@@ -190,6 +229,7 @@ class Scope:
 
 
 def outputs_of(reference: TableRef) -> list[OutputColumn]:
+    """Return the columns of a table, each with itself as its origin."""
     columns = reference.table.columns
     return [
         OutputColumn(fold_case(column.name), (ColumnLineage(reference, column),))
@@ -198,6 +238,7 @@ def outputs_of(reference: TableRef) -> list[OutputColumn]:
 
 
 def in_parallel(left: Scope, right: Scope) -> Scope:
+    """Return the scope that has the items of both. A merged name that both may have is untraced."""
     clashes = {
         name: ()
         for one, other in ((left, right), (right, left))
@@ -209,7 +250,7 @@ def in_parallel(left: Scope, right: Scope) -> Scope:
 
 
 def renamed(outputs: Outputs, aliases: Sequence[str]) -> Outputs:
-    """A subquery's columns as its parent sees them."""
+    """Return a subquery's columns as its parent sees them, under these column aliases."""
     if outputs is None:
         return None
     outputs = _distinct(outputs)
@@ -220,21 +261,24 @@ def renamed(outputs: Outputs, aliases: Sequence[str]) -> Outputs:
 
 
 def _distinct(outputs: list[OutputColumn]) -> list[OutputColumn]:
-    """DuckDB numbers repeated names, which may in turn displace a name that ends in a number."""
+    """Forget the names that DuckDB may change because some name is repeated.
+
+    It renames a second `a` to `a_1`, which may in turn displace a column that was called `a_1`.
+    """
     names = [output.name for output in outputs if output.name is not None]
     if len(set(names)) == len(names):
         return outputs
     seen: set[str | None] = set()
     distinct = []
     for output in outputs:
-        is_sure = output.name not in seen and not _NUMBERED.search(output.name or "")
-        distinct.append(output if is_sure else OutputColumn(None))
+        is_certain = output.name not in seen and not _NUMBERED.search(output.name or "")
+        distinct.append(output if is_certain else OutputColumn(None))
         seen.add(output.name)
     return distinct
 
 
 def united(branches: Sequence[Outputs]) -> Outputs:
-    """The columns of a UNION. One keeps its origins only if no branch's values need a cast."""
+    """Return the columns of a UNION. One keeps its origins only if no branch needs a cast."""
     known = [branch for branch in branches if branch is not None]
     if len(known) < len(branches) or len({len(branch) for branch in known}) > 1:
         return None

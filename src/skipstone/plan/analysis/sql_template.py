@@ -1,6 +1,8 @@
-"""The user's text, with holes where tables and varying literals stand.
+"""SQL templates: the user's text, with holes where the tables and the varying literals stand.
 
-Splicing into the text, and not printing a changed tree, keeps everything else exactly as written.
+The planner edits the text, and does not print a changed syntax tree, so everything else stays
+exactly as it was written. The positions in DuckDB's tree are checked against the text before they
+are used. Where they do not fit, the query is unplannable.
 """
 
 from __future__ import annotations
@@ -29,12 +31,13 @@ from skipstone.sql.quoting import identifier
 
 
 class FileName(NamedTuple):
-    """A file that stands in FROM."""
+    """A template part for a file that is named in FROM."""
 
     path: str
 
     @property
     def alias(self) -> str:
+        """The name by which the query can refer to the file: "sales" for 'data/sales.csv.gz'."""
         return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
 
 
@@ -49,12 +52,18 @@ Piece = (
     | BlockEnd
     | HoistedView
 )
+"""A part of a template: fixed text, a hole that each execution fills, or a marker."""
 
 _BEFORE_A_BODY = ("AS MATERIALIZED", "AS NOT MATERIALIZED", "AS")
 _COUNT = re.compile(r"count\s*\(\s*(\*|1|)\s*\)(?!\s*(\)|--|/\*))", re.IGNORECASE)
 
 
 class SqlTemplate:
+    """The edits to one text, each of which replaces a span of it with template parts.
+
+    Edits must not overlap. `parts()` applies them.
+    """
+
     def __init__(self, source: SourceText) -> None:
         self._source = source
         self._edits: dict[tuple[int, int], list[Piece]] = {}
@@ -64,20 +73,22 @@ class SqlTemplate:
         return len(self._edits)
 
     def references(self) -> Iterator[TableRef]:
+        """Yield the table references that have been put into the text so far."""
         for pieces in self._edits.values():
             yield from (piece for piece in pieces if isinstance(piece, TableRef))
 
     def replace_table(self, node: Node, pieces: list[Piece], default_alias: str) -> None:
+        """Put `parts` in the place of a table's name, under `default_alias` if it has no alias."""
         name = duckdb_ast.name_of(node)
         tokens = self._tokens(node, 2 * len(name) + 1)
         if "alias" in node and [token.text for token in tokens[1:2]] == [":"]:  # alias: table
             del tokens[:2]
-        _check(tokens, name)
+        _check_spelling(tokens, name)
         alias = "" if "alias" in node else f" AS {identifier(default_alias)}"
         self._edits[tokens[0].start, tokens[2 * len(name) - 2].end] = [" ", *pieces, alias + " "]
 
     def cut_at_clause(self, node: Node, pieces: list[Piece]) -> list[Piece]:
-        """Gives the pieces that are to stand for the table."""
+        """Remove a table's AT clause, and return the parts that are to stand for the table."""
         reader = self._reader(node)
         reader.next()
         reader.until("AT ( VERSION", "AT ( TIMESTAMP")
@@ -89,6 +100,7 @@ class SqlTemplate:
         return _with_parameters(pieces, node["at_clause"], moment.until())
 
     def replace_function(self, node: Node, pieces: list[Piece]) -> None:
+        """Put `parts` in the place of a call of a table function."""
         name = duckdb_ast.function_name(node)
         alias = "" if "alias" in node else f" AS {identifier(name)}"
         reader = self._reader(node)
@@ -97,6 +109,7 @@ class SqlTemplate:
         self._edits[span] = [" ", *_with_parameters(pieces, node, arguments), alias + " "]
 
     def _cut_call(self, reader: TokenReader, word: str) -> tuple[tuple[int, int], str]:
+        """Read `word (...)`, pin its literals, and return its span and the text in the brackets."""
         start = reader.peek().start
         if not reader.accept(f"{word} ("):
             raise UnplannableError(f"DuckDB does not say where {word} stands")
@@ -110,51 +123,60 @@ class SqlTemplate:
         return TokenReader(self._source.text, span[0] if span else len(self._source.text))
 
     def drop_qualifiers(self, column: Node, count: int) -> None:
+        """Remove the first `count` qualifiers from a column reference."""
         tokens = self._tokens(column, 2 * count + 1)
-        _check(tokens, tuple(column["column_names"][: count + 1]))
+        _check_spelling(tokens, tuple(column["column_names"][: count + 1]))
         self._edits[tokens[0].start, tokens[-1].start] = [" "]
 
     def count_at(self, node: Node, is_named: bool) -> tuple[int, int] | None:
-        """Where a plain count(*) is. One that has yet to get a name must not be in brackets."""
+        """Return the span of the node if it is a simple count(*), count(1) or count().
+
+        Args:
+            is_named: Whether its select item has an alias. If not, an alias will be added after the
+                call, so the call must not stand in brackets.
+        """
         span = self._source.span(node)
         end = span[1] if span and is_named else len(self._source.text)
         match = span and _COUNT.match(self._source.text, span[0], end)
         return span if match and match.span() == span else None
 
     def replace_count(self, span: tuple[int, int], reference: TableRef, is_named: bool) -> None:
+        """Put a `CountStar` in the place of a count, under the name that DuckDB would give it."""
         text = self._source.text[slice(*span)]
         name = identifier("count(1)" if "1" in text else "count_star()")
         self._source.fix_between(*span)
         self._edits[span] = [Count(reference, text), "" if is_named else f" AS {name} "]
 
     def excerpt(self, node: Node) -> list[Piece | Parameter] | None:
-        """A subquery with its brackets, or a call of a table function, to be run by itself."""
+        """Return a subquery with its brackets, or a table function's call, to be run by itself.
+
+        Return None if its extent in the text is not certain.
+        """
         span = self._source.span(node) or (0, 0)
         reader = TokenReader(self._source.text[: span[1]], span[0])
         if "function" not in node:
             reader.until(*(f"( {word}" for word in QUERY_STARTS))
         start = reader.peek().start
-        is_call = "function" in node and fold_case(reader.next().text) == duckdb_ast.function_name(
-            node
-        )
-        if is_call != ("function" in node) or not reader.accept("("):
+        is_call = "function" in node
+        if is_call and fold_case(reader.next().text) != duckdb_ast.function_name(node):
+            return None
+        if not reader.accept("("):
             return None
         reader.until(")")
         end = reader.next().end
-        is_sure = is_call or span[1] == end
-        return (
-            self._by_itself(start, end, node.get("subquery") or node["function"])
-            if is_sure
-            else None
-        )
+        if not is_call and span[1] != end:
+            return None
+        return self._standalone(start, end, node.get("subquery") or node["function"])
 
     def cte_body(self, name: str, query: Node) -> list[Piece | Parameter] | None:
-        """With its brackets. The tree has no place for it, so the text must have only one."""
-        spans = []
+        """Return a CTE's query with its brackets, to be run by itself.
+
+        The tree has no position for it, so the text is searched for `name AS (`. Return None unless
+        there is exactly one.
+        """
+        spans, name = [], fold_case(name)
         for token in tokenize(self._source.text):
-            if token.kind in ("word", "quoted", "string") and fold_case(token.value) == fold_case(
-                name
-            ):
+            if token.kind in ("word", "quoted", "string") and fold_case(token.value) == name:
                 reader = TokenReader(self._source.text, token.end)
                 if reader.accept("("):
                     reader.until(")")
@@ -162,18 +184,22 @@ class SqlTemplate:
                 if any(map(reader.accept, _BEFORE_A_BODY)) and (start := reader.next()).text == "(":
                     reader.until(")")
                     spans.append((start.start, reader.next().end))
-        return self._by_itself(*spans[0], query) if len(spans) == 1 else None
+        return self._standalone(*spans[0], query) if len(spans) == 1 else None
 
     def mark(
-        self, span: tuple[int, int], select: Node, block: QueryBlock
+        self, span: tuple[int, int], select: Node, query_block: QueryBlock
     ) -> list[Piece | Parameter] | None:
-        """Gives the block's own pieces."""
+        """Put markers around a query block's text, and return the parts of that text."""
         start, end = span
-        text = self._by_itself(start, end, {**select, "cte_map": {}})
-        self._edits[start, start], self._edits[end, end] = [BlockStart(block)], [BlockEnd(block)]
+        text = self._standalone(start, end, {**select, "cte_map": {}})
+        self._edits[start, start], self._edits[end, end] = (
+            [BlockStart(query_block)],
+            [BlockEnd(query_block)],
+        )
         return text
 
-    def _by_itself(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
+    def _standalone(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
+        """Return a span's parts, with holes for its parameters, or None if one is not found."""
         nodes = [each for each in duckdb_ast.walk(query) if each.get("class") == "PARAMETER"]
         parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
         if (0, 0) in parameters:
@@ -182,9 +208,11 @@ class SqlTemplate:
         return [piece for piece in pieces if not isinstance(piece, BlockStart | BlockEnd)]
 
     def pieces(self) -> list[Piece]:
+        """Return the whole text, with all the edits applied."""
         return self._between(0, len(self._source.text), {})
 
     def _between(self, at: int, stop: int, more: Mapping[tuple[int, int], list[Any]]) -> list[Any]:
+        """Return the parts of the text from `at` to `stop`, with the edits and `more` applied."""
         slots = {span: [slot] for slot, span in self._source.freed.items()}
         edits: dict[tuple[int, int], list[Any]] = {**self._edits, **slots, **more}
         pieces: list[Any] = []
@@ -202,39 +230,49 @@ class SqlTemplate:
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
 
 
-def without_rows(pieces: Iterable[Any], values: Bindings | None = None) -> str:
-    """Return the query over empty tables, for binding. Slots and parameters need the `values`."""
-    parts = []
+def without_rows(pieces: Iterable[Any], bindings: Bindings | None = None) -> str:
+    """Render the query with a stand-in for each table, so that DuckDB can bind it with no files.
+
+    `bindings` is needed if the parts have literal slots or parameters.
+    """
+    texts = []
     for piece in pieces:
         if isinstance(piece, TableRef):
             columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
             projection = Projection(columns, piece.id_names)
-            parts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
+            texts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
         elif isinstance(piece, DefinerView):
-            parts.append(f"({piece.sql})")
+            texts.append(f"({piece.sql})")
         elif isinstance(piece, Count):
-            parts.append(piece.text)
+            texts.append(piece.text)
         elif not isinstance(piece, BlockStart | BlockEnd | HoistedView):
-            parts.append(values.sql([piece]) if values else piece)
-    return "".join(parts)
+            texts.append(bindings.sql([piece]) if bindings else piece)
+    return "".join(texts)
 
 
 def _with_parameters(table: list[Piece], cut: Node, text: str) -> list[Piece]:
-    """The parameters of text that is cut out must stay in their place, though they do nothing."""
+    """Return the table's parts, with a filter that mentions any parameters of the cut-out `text`.
+
+    The filter does nothing, but the statement keeps all its parameters, in their order.
+    """
     if not any(node.get("class") == "PARAMETER" for node in duckdb_ast.walk(cut)):
         return table
     return ["(FROM ", *table, f" WHERE true OR row({text}\n) IS NULL)"]
 
 
-def _check(tokens: list[Token], name: tuple[str, ...]) -> None:
-    """The tree's positions are trusted only where the text there spells the name."""
+def _check_spelling(tokens: list[Token], name: tuple[str, ...]) -> None:
+    """Raise UnplannableError unless the tokens spell the name. Only then is a position trusted."""
     written = [fold_case(token.value) for token in tokens[: 2 * len(name) - 1]]
     if written[::2] != list(map(fold_case, name)) or written[1::2] != ["."] * (len(name) - 1):
         raise UnplannableError(f'DuckDB does not say where "{name[-1]}" stands')
 
 
 class Qualifiers:
-    """It must have been shown every node of the query before any table is replaced."""
+    """Removes the schema and the catalog from references to the columns of replaced tables.
+
+    Once `main.t` has become `(...) AS t`, the column `main.t.a` no longer binds, and must become
+    `t.a`. Every node of the query must be passed to `observe` before any table is replaced.
+    """
 
     def __init__(self, template: SqlTemplate) -> None:
         self._template = template
@@ -243,6 +281,7 @@ class Qualifiers:
         self._prefixes: dict[str, list[Name]] = {}
 
     def survey(self, node: Node) -> None:
+        """Note the node if it is a qualified column, or gives a name to an item of FROM."""
         kind = node.get("type")
         if kind == "BASE_TABLE":
             self._note_table(node)
@@ -254,7 +293,7 @@ class Qualifiers:
             self._aliases[duckdb_ast.function_name(node)].add(id(node))
 
     def drop_for(self, relation: Relation) -> None:
-        """For one that has been replaced, and has no alias."""
+        """Shorten the references to the columns of a replaced table or view that has no alias."""
         name, schema = fold_case(relation.name), fold_case(relation.schema)
         self._prefixes[name] = [(CATALOG, schema, name), (schema, name), (CATALOG, name)]
         for column in self._columns:
@@ -266,7 +305,7 @@ class Qualifiers:
                 self._template.drop_qualifiers(column, extra)
 
     def unqualified(self, name: Name) -> Name:
-        """The name without the catalog and schema of a table that has been replaced."""
+        """Return the name without the catalog and the schema of a table that has been replaced."""
         for table in map(fold_case, name[1:3]):
             for prefix in self._prefixes.get(table, ()):
                 if tuple(map(fold_case, name[: len(prefix)])) == prefix:
@@ -274,11 +313,12 @@ class Qualifiers:
         return name
 
     def are_dropped_in(self, expression: Node) -> bool:
+        """Whether some column reference in the expression loses a qualifier."""
         names = (tuple(node.get("column_names", ())) for node in duckdb_ast.walk(expression))
         return any(self.unqualified(name) != name for name in names)
 
     def _note_table(self, table: Node) -> None:
-        """Mentions with one schema count as one thing, since no qualifier tells them apart."""
+        """Note a table's alias. Mentions of one qualified name count as one, as they read alike."""
         name = tuple(map(fold_case, duckdb_ast.name_of(table)))
         is_qualified = len(name) > 1 and "alias" not in table
         self._aliases[duckdb_ast.alias_of(table)].add(name if is_qualified else id(table))

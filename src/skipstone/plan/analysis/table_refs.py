@@ -1,4 +1,7 @@
-"""What analysis finds out about each source of a query's rows."""
+"""The records that analysis makes about each source of a query's rows.
+
+A *source* is a table of the lake (`TableRef`), or any other item of FROM (`OpaqueSource`).
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from skipstone.sql.quoting import identifier, identifiers
 
 
 class Order(NamedTuple):
-    """The other fields are as in DuckDB's syntax tree."""
+    """One expression of an ORDER BY. `direction` and `nulls` are as in DuckDB's syntax tree."""
 
     expr: Expr
     direction: str
@@ -23,14 +26,24 @@ class Order(NamedTuple):
 
 
 class TopK(NamedTuple):
-    """Of the rows that pass the filter only the first few count: as many as `counts` add up to."""
+    """A LIMIT that is pushed down: of the rows that pass the filter, only the first few matter.
+
+    Attributes:
+        counts: The LIMIT and any OFFSET. Their sum is the number of rows needed.
+        order: The first expression of the ORDER BY, if there is one.
+    """
 
     counts: tuple[ConstantExpr, ...]
     order: Order | None
 
 
 class MetadataAggregate(NamedTuple):
-    """The query only `counts` the rows that pass the filter, and takes their `extremes`."""
+    """Aggregates that are pushed down: the query wants only count(*), min and max of a table.
+
+    Attributes:
+        counts: Whether it wants the number of rows that pass the filter.
+        extremes: Each min or max, as the order in which that value comes first.
+    """
 
     counts: bool
     extremes: tuple[Order, ...]
@@ -38,12 +51,17 @@ class MetadataAggregate(NamedTuple):
 
 @dataclass(eq=False)
 class TableRef:
-    """One mention of a table. If `keeps_order`, its rows must come as the table has them.
+    """One mention of a table in a query. Analysis fills it in as it goes.
 
-    `id_names` name more columns, of the rows' ids. `past` is read instead of the query's own
-    snapshot. A row that fails one of the `predicates` can be left out. Where there is a `goal`,
-    they are the whole filter. One that `is_repeated` must get the same SQL as its twin, and so
-    reads all the table.
+    Attributes:
+        columns: The columns that the query may read.
+        id_names: The names of extra columns that give the row id.
+        past_snapshot: An earlier version to read instead of the query's own snapshot.
+        keeps_order: Whether the rows must come in the table's own order, which rules out copies.
+        predicates: A row that fails any of these can be left out.
+        pushdown: A limit or aggregates. If it is set, the predicates are the whole filter.
+        is_repeated: Whether it is in a subquery that DuckDB may have to recognise as equal to
+            another. Both must then get the same SQL, so neither is pruned.
     """
 
     table: Table
@@ -57,18 +75,26 @@ class TableRef:
 
 
 Excerpt = Callable[[], list[Any] | None]
-"""Gives the pieces of an item of FROM, if they surely give the same rows when run by themselves."""
+"""Returns the template parts of an item of FROM, if they give the same rows when run alone."""
 
 FOREIGN = identifier("skipstone source")
 
 
 def named(pieces: list[Any], aliases: Sequence[str]) -> list[Any]:
+    """Return an item of FROM under `OPAQUE_ALIAS`, with these aliases for its columns."""
     return [*pieces, f" AS {FOREIGN}" + (f"({identifiers(aliases)})" if aliases else "")]
 
 
 @dataclass(eq=False)
 class OpaqueSource:
-    """Any other item of FROM. Its `pieces` are looked for only if a join needs them."""
+    """An item of FROM that is not traced to a table, such as a data frame or a table function.
+
+    It cannot be pruned, but a probe query can read its join keys, to prune the other side.
+
+    Attributes:
+        aliases: The aliases of its columns.
+        parts: Its SQL, once `resolve` has found that. This is done only if a join needs it.
+    """
 
     excerpt: Excerpt | None
     aliases: Sequence[str] = ()
@@ -76,6 +102,7 @@ class OpaqueSource:
     pieces: list[Any] | None = None
 
     def settle(self) -> bool:
+        """Find the source's `parts`, and return whether it can be run by itself."""
         if self.excerpt and (pieces := self.excerpt()):
             self.pieces = named(pieces, self.aliases)
         self.excerpt = None
@@ -83,7 +110,10 @@ class OpaqueSource:
 
 
 class ColumnLineage(NamedTuple):
-    """A term of a source's columns. With `padded`, an outer join may have put NULL in its place."""
+    """An *origin* of a column: the expression over one source's columns that gives its values.
+
+    If it is `padded`, an outer join may have put NULL in its place.
+    """
 
     source: TableRef | OpaqueSource
     expr: Expr
@@ -91,7 +121,11 @@ class ColumnLineage(NamedTuple):
 
 
 class JoinFilter(NamedTuple):
-    """A row of `target` can be left out unless `target operator keys` holds with some row."""
+    """A join condition by which one side can prune the other.
+
+    A row of the target's source can be left out unless `target operator keys` holds for some row of
+    the keys' source. An inner join on `t.a = u.b` gives two, one in each direction.
+    """
 
     target: ColumnLineage
     keys: ColumnLineage
@@ -99,7 +133,7 @@ class JoinFilter(NamedTuple):
 
 
 class Count(NamedTuple):
-    """A count(*) over a reference with Totals, as it was written."""
+    """A template part for a count(*) that metadata may answer. `text` is the call as written."""
 
     reference: TableRef
     text: str

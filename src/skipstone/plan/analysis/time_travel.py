@@ -1,4 +1,4 @@
-"""AT and changes(): what a query may ask of earlier versions."""
+"""The analysis of time travel: `t AT (...)` and `changes(...)`, which read earlier versions."""
 
 from __future__ import annotations
 
@@ -36,17 +36,20 @@ class TableVersion(NamedTuple):
 
 
 class TimeTravelResolver(Protocol):
-    """An operand is None where the user's expression is not constant."""
+    """Finds the versions that a query names. An argument is None if the user's is not constant."""
 
-    def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion: ...
+    def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion:
+        """Return the table as it was at `moment`. `unit` is VERSION or TIMESTAMP."""
 
     def changes(
         self, arguments: Sequence[ConstantExpr | None]
     ) -> tuple[TableVersion | None, TableVersion]:
-        """The table at either end, with None if it did not exist at the first."""
+        """Return the table at both ends of a call of changes(). The first is None if it is new."""
 
 
 class NoPast:
+    """The resolver for analyses that cannot load earlier versions. Time travel is unplannable."""
+
     def at(self, *_: object) -> NoReturn:
         raise UnplannableError("it reads an earlier version")
 
@@ -54,9 +57,15 @@ class NoPast:
 
 
 def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[list[Piece], Outputs]:
-    """A subquery of the rows to delete from the one version, and to insert, to get the other.
+    """Return the subquery that stands for changes(), and its columns.
 
-    Each side is an ordinary reference, to a version in which all other rows count as dead.
+    It gives the rows to delete from `before`, and those to insert, to get `after`. Each side is an
+    ordinary table reference, to a made-up snapshot in which all other rows are deleted. So both are
+    pruned as any scan is.
+
+    Say that `before` has the row ids 0 to 9, and then 3 is deleted, 10 and 11 are added, and 11 is
+    deleted. The "delete" side has only row 3, and the "insert" side only row 10. If all rows were
+    replaced in between, the ids do not compare, and each side has all its rows.
     """
     if _CHANGE in after.table.columns_by_name:
         raise NotSupportedError(f'changes() cannot read a table with a column "{_CHANGE}".')
@@ -64,8 +73,8 @@ def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[lis
         old, new = before.snapshot.table_data(before.table), after.snapshot.table_data(after.table)
         older_ids = BitMap64(range(old.next_row))
         deleted = new.deleted.ids(before.snapshot.version) - old.deleted.ids()
-        before = _without(before, older_ids - deleted, after.table)
-        after = _without(after, older_ids | new.deleted.ids(), after.table)
+        before = _with_deleted(before, older_ids - deleted, after.table)
+        after = _with_deleted(after, older_ids | new.deleted.ids(), after.table)
 
     for column in before.table.columns if before else ():
         _check_comparable(column, after.table.columns_by_name.get(fold_case(column.name)))
@@ -84,7 +93,7 @@ def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[lis
 
 
 def _check_comparable(old: Column, new: Column | None) -> None:
-    """Both share a column of the result, whose type must not change the values of either."""
+    """Refuse a column whose old and new types might not fit one result column without loss."""
     if new and old.type != new.type and not {old.type.id, new.type.id} <= _INTEGERS:
         raise NotSupportedError(
             f'Column "{new.name}" changed from {old.type.text} to {new.type.text} between these '
@@ -92,12 +101,15 @@ def _check_comparable(old: Column, new: Column | None) -> None:
         )
 
 
-def _without(then: TableVersion, deleted: BitMap64, table: Table) -> TableVersion:
-    """Under the definition `table`, whose columns older rows know by their ids."""
-    snapshot = then.snapshot
-    deaths = DeletionVector.of(table.id, deleted, snapshot.version + 1)
-    remove: list[MetadataEntry] = [then.table, *snapshot.table_data(table).deleted.records]
-    add: list[MetadataEntry] = [table, deaths] if deleted else [table]
+def _with_deleted(version: TableVersion, deleted: BitMap64, table: Table) -> TableVersion:
+    """Return the version with exactly these row ids deleted, and under the definition `table`.
+
+    Older rows can be read under a later definition, since they know their columns by id.
+    """
+    snapshot = version.snapshot
+    vector = DeletionVector.of(table.id, deleted, snapshot.version + 1)
+    remove: list[MetadataEntry] = [version.table, *snapshot.table_data(table).deleted.records]
+    add: list[MetadataEntry] = [table, vector] if deleted else [table]
     # An index may have been on a column that is gone.
     remove += (index for index in snapshot.definitions.indexes(table) if not index.suits(table))
     return TableVersion(table, snapshot.after(Change("", add, remove), snapshot.version))

@@ -1,7 +1,7 @@
-"""Keeps the names in a view's text from binding to the query around it.
+"""View hoisting: keeps the names in a view's text from binding to the query around it.
 
-A view's text is spliced in as a subquery, and DuckDB lets a subquery see the columns of the items
-to its left and of the enclosing queries. It looks there for a name that the view's own tables lack,
+A view's text is inlined as a subquery, and DuckDB lets a subquery see the columns of the items to
+its left and of the enclosing queries. It looks there for a name that the view's own tables lack,
 and in HAVING, QUALIFY and a few other places even before the view's own aliases.
 
 A CTE at the start of the statement sees no such column, so a view that is at risk is hoisted:
@@ -28,13 +28,14 @@ Binds = Callable[[str], bool]
 
 
 class HoistedView(NamedTuple):
-    """Marks the start or the end of the pieces of a view that is to become a CTE."""
+    """A template part that marks the start or the end of a view that is to become a CTE."""
 
     view_id: str
     is_start: bool
 
 
 def marked(view_id: str, pieces: list[Any]) -> list[Any]:
+    """Return a view's parts between the markers that `hoisted` looks for."""
     return [HoistedView(view_id, True), *pieces, HoistedView(view_id, False)]
 
 
@@ -92,7 +93,8 @@ def hoisted(pieces: list[Any], root: Node) -> list[Any]:
         else:
             body = stack.pop()
             references = [each for each in body if isinstance(each, TableRef)]
-            if any(each.is_repeated for each in references):  # twins must have the same text
+            # Both copies of a repeated subquery must have the same text, and so the same CTE.
+            if any(each.is_repeated for each in references):
                 raise UnplannableError("it repeats a subquery whose view could see the outer query")
             # Each mention of a table is pruned by its own filter, and so needs its own CTE.
             name = identifier(f"skipstone view {piece.view_id} {len(ctes) if references else ''}")
@@ -106,6 +108,7 @@ def hoisted(pieces: list[Any], root: Node) -> list[Any]:
 
 
 def _with_ctes(ctes: list[Any], pieces: list[Any], root: Node) -> list[Any]:
+    """Return the statement with these CTEs at its start, before any of its own."""
     if root.get("from_table", {}).get("type") == "SHOW_REF":
         raise UnplannableError("it describes a view that could see the outer query")
     if not root.get("cte_map", {}).get("map"):

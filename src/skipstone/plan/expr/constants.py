@@ -1,4 +1,9 @@
-"""The constant side of a comparison: how it is recognised, and how it gets its value."""
+"""Constant expressions: how one is recognised in a query, and how it gets its value.
+
+Analysis is cached for all queries that differ only in their literals, so it records a constant as
+SQL with holes (`ConstantExpr`). Each execution fills the holes from its `Bindings`, and gets a
+`Constant`.
+"""
 
 from __future__ import annotations
 
@@ -31,33 +36,42 @@ CONSTANT_FUNCTIONS = frozenset({
 _CLOCK_FUNCTIONS = frozenset({"now", "today", "get_current_timestamp", "transaction_timestamp"})
 CLOCK_WORDS = frozenset({"current_date", "current_timestamp", "localtimestamp"})
 
-_PLAIN_TYPES = (str, bytes, int, float, Decimal, dt.date, dt.timedelta, type(None))
+_TYPES_WITH_FULL_REPR = (str, bytes, int, float, Decimal, dt.date, dt.timedelta, type(None))
 
 ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 TYPE_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_ ]*")
-_PLAIN_NUMBER = re.compile(r"-?[0-9]{1,38}(\.[0-9]{1,38})?")
+_SIMPLE_NUMBER = re.compile(r"-?[0-9]{1,38}(\.[0-9]{1,38})?")
 
 
 class Constant(NamedTuple):
-    """A value as DuckDB prints it, and the name of its type. `text` is None for NULL."""
+    """A constant's value as DuckDB prints it, and the name of its type. `text` is None for NULL."""
 
     type: str
     text: str | None
 
 
 class Parameter(NamedTuple):
+    """A parameter of the query, by its name or its number as text."""
+
     name: str
 
 
 Piece = str | LiteralSlot | Parameter
+"""A part of some SQL: fixed text, or a hole that each execution fills."""
 
 
 @dataclass(frozen=True)
 class ConstantExpr:
-    """A constant expression, as pieces of SQL.
+    """An expression that reads no column, as SQL with holes for its literals and parameters.
 
-    `plain` is set for the usual ones, whose value needs no statement: a literal (after `sign`),
-    a parameter, or DATE '...' (then `is_date`).
+    Attributes:
+        parts: The SQL.
+        atom: The literal or parameter, if the expression is no more than that, perhaps with a sign
+            or a cast to DATE. Such a constant can usually be evaluated without DuckDB.
+        sign: "-" if a minus stands before the atom.
+        is_date: Whether the atom is cast to DATE, as in `DATE '2024-01-31'`.
+        reads_clock: Whether it has `now()` or the like, which is constant only within one DuckDB
+            transaction.
     """
 
     pieces: tuple[Piece, ...]
@@ -68,7 +82,7 @@ class ConstantExpr:
 
 
 def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
-    """None unless the expression is surely constant."""
+    """Return the node as a `ConstantExpr`, or None unless it is certainly constant."""
 
     def joined(
         opening: str, nodes: list[Node], separator: str, closing: str
@@ -76,10 +90,10 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
         pieces: list[Piece] = [opening]
         reads_clock = False
         for i, child in enumerate(nodes):
-            if (part := read_operand(child, source)) is None:
+            if (constant := read_operand(child, source)) is None:
                 return None
-            pieces += [separator if i else "", *part.pieces]
-            reads_clock |= part.reads_clock
+            pieces += [separator if i else "", *constant.pieces]
+            reads_clock |= constant.reads_clock
         return ConstantExpr((*pieces, closing), reads_clock=reads_clock)
 
     match node["class"]:
@@ -98,8 +112,8 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
             if child and type_ and TYPE_NAME.fullmatch(name):
                 is_date = fold_case(name) == "date" and not child.is_date
                 pieces = ("CAST(", *child.pieces, " AS ", *type_.pieces, ")")
-                plain = child.plain if is_date else None
-                return ConstantExpr(pieces, plain, child.sign, is_date, child.reads_clock)
+                atom = child.plain if is_date else None
+                return ConstantExpr(pieces, atom, child.sign, is_date, child.reads_clock)
         case "FUNCTION" if (arguments := call_arguments(node)) is not None:
             name = fold_case(node["function_name"])
             if name in OPERATORS and len(arguments) in (1, 2):
@@ -114,7 +128,10 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
 
 
 def call_arguments(function: Node) -> list[Node] | None:
-    """None for anything but a plain call: `x.f()` and named arguments move them about."""
+    """Return a call's arguments in order, or None if the call does not show that order.
+
+    It does not with a qualified name, since `x.f()` may mean `f(x)`, or with named arguments.
+    """
     arguments = function.get("arguments", [])
     if len(function["qualified_name"]["path"]) > 1 or any(len(each) > 1 for each in arguments):
         return None
@@ -122,12 +139,13 @@ def call_arguments(function: Node) -> list[Node] | None:
 
 
 def text_operand(text: str) -> ConstantExpr:
+    """Return the string literal with this value."""
     return ConstantExpr((f"({literal(text)})",), plain=literal(text))
 
 
 def _literal(node: Node, source: SourceText) -> ConstantExpr | None:
-    if freed := source.slot(node):
-        slot, sign = freed
+    if slot_and_sign := source.slot(node):
+        slot, sign = slot_and_sign
         return ConstantExpr((f"({sign}", slot, ")"), plain=slot, sign=sign)
     kind, text = node.get("literal", {}).get("kind"), node.get("literal", {}).get("text", "")
     if kind == "STRING" and "\0" not in text:
@@ -138,10 +156,17 @@ def _literal(node: Node, source: SourceText) -> ConstantExpr | None:
 
 
 Evaluate = Callable[[Sequence[str], dict[str, Any] | None], Sequence[tuple[str, str | None]]]
+"""Has DuckDB evaluate SQL expressions with these parameters. Returns each one's type and text."""
 
 
 class Bindings:
-    """The literals and parameters of one run of a query. DuckDB evaluates what is not plain."""
+    """The values of a query's literals and parameters in one execution.
+
+    Simple constants are evaluated in Python, which saves a statement. DuckDB evaluates the rest.
+
+    Args:
+        literals: The text of each literal, in the order of `LiteralSlot.number`.
+    """
 
     def __init__(
         self,
@@ -152,46 +177,49 @@ class Bindings:
         self._literals = literals
         self._evaluate = evaluate
         named = params.items() if isinstance(params, dict) else enumerate(params or (), 1)
-        self._params = {_own_name(str(name)): value for name, value in named}
+        self._params = {_internal_name(str(name)): value for name, value in named}
 
     def constants(self, operands: Sequence[ConstantExpr]) -> list[Constant]:
-        plain = [self._plain(operand) for operand in operands]
-        rest = [operand for operand, value in zip(operands, plain, strict=True) if value is None]
+        """Return the value of each operand. Those that need DuckDB are evaluated in one call."""
+        known = [self._evaluate_in_python(operand) for operand in operands]
+        rest = [operand for operand, value in zip(operands, known, strict=True) if value is None]
         computed = iter(self.converted(rest, "{}") if rest else ())
-        return [value or next(computed) for value in plain]
+        return [value or next(computed) for value in known]
 
     def converted(self, operands: Sequence[ConstantExpr], conversion: str) -> list[Constant]:
-        """Each operand's value after a conversion, which is SQL with {} for the operand."""
+        """Return each operand's value after a conversion, such as "CAST({} AS DATE)"."""
         expressions = [conversion.replace("{}", self.sql(each.pieces)) for each in operands]
         params = self.params_of(",".join(expressions))
         return [Constant(*pair) for pair in self._evaluate(expressions, params)]
 
     def sql(self, pieces: Iterable[Piece]) -> str:
-        """With this run's literals. `params_of` gives the parameters that it needs."""
+        """Render SQL with this execution's literals. Run it with the parameters of `params_of`."""
         return "".join(
             piece
             if isinstance(piece, str)
             else self._literals[piece.number]
             if isinstance(piece, LiteralSlot)
-            else f"${_own_name(piece.name)} "
+            else f"${_internal_name(piece.name)} "
             for piece in pieces
         )
 
     def params_of(self, sql: str) -> dict[str, Any] | None:
+        """Return the parameters that SQL from `sql()` uses."""
         try:
             return used_in(sql, self._params)
-        except KeyError as lacking:
-            raise ProgrammingError(f"No value was given for the parameter {lacking}.") from None
+        except KeyError as missing:
+            raise ProgrammingError(f"No value was given for the parameter {missing}.") from None
 
-    def _plain(self, operand: ConstantExpr) -> Constant | None:
-        plain = operand.plain
-        if plain is None:
+    def _evaluate_in_python(self, operand: ConstantExpr) -> Constant | None:
+        """Return the operand's value, or None if it takes DuckDB to work that out."""
+        atom = operand.plain
+        if atom is None:
             return None
-        if isinstance(plain, Parameter):
-            constant = _of_python(self._params.get(_own_name(plain.name)))
+        if isinstance(atom, Parameter):
+            constant = _from_python(self._params.get(_internal_name(atom.name)))
         else:
-            text = self._literals[plain.number] if isinstance(plain, LiteralSlot) else plain
-            constant = _of_literal(operand.sign + text)
+            text = self._literals[atom.number] if isinstance(atom, LiteralSlot) else atom
+            constant = _from_literal(operand.sign + text)
         if constant and operand.is_date:
             is_iso = constant.type == UNTYPED and ISO_DATE.fullmatch(constant.text or "")
             return Constant("DATE", constant.text) if is_iso else None
@@ -199,33 +227,42 @@ class Bindings:
 
 
 def fingerprint(params: dict[str, Any] | None) -> object:
-    """A key for a cache. Values whose text may be cut short equal no others."""
-    is_plain = all(isinstance(value, _PLAIN_TYPES) for value in (params or {}).values())
-    return repr(params) if is_plain else object()
+    """Return a cache key for these parameters.
+
+    The repr of a value such as an array may be abbreviated, so with one of those the key equals no
+    other.
+    """
+    has_full_repr = all(
+        isinstance(value, _TYPES_WITH_FULL_REPR) for value in (params or {}).values()
+    )
+    return repr(params) if has_full_repr else object()
 
 
-def _own_name(parameter: str) -> str:
+def _internal_name(parameter: str) -> str:
+    """Return a parameter's name in the planner's SQL, which may use any subset of them."""
     return f"p_{fold_case(parameter)}"
 
 
-def _of_literal(text: str) -> Constant | None:
+def _from_literal(text: str) -> Constant | None:
+    """Return the value of a literal's text, or None if it is not a simple one."""
     if text[0] == "'":
         return Constant(UNTYPED, unquote(text))
-    if len(text) < 38 and (number := _PLAIN_NUMBER.fullmatch(text)):
+    if len(text) < 38 and (number := _SIMPLE_NUMBER.fullmatch(text)):
         return Constant("DECIMAL" if number[1] else "INTEGER", text)
     if text in ("true", "false"):
         return Constant("BOOLEAN", text)
     return Constant(UNTYPED, None) if text == "NULL" else None
 
 
-def _of_python(value: object) -> Constant | None:
+def _from_python(value: object) -> Constant | None:
+    """Return the value of a parameter, or None if it is not a simple one."""
     kind = type(value)
     if value is None or isinstance(value, str):
         return Constant(UNTYPED, value)
     if kind in (int, bool):
-        return _of_literal(str(value).lower()) if abs(value) < 2**63 else None  # type: ignore[arg-type]
+        return _from_literal(str(value).lower()) if abs(value) < 2**63 else None  # type: ignore[arg-type]
     if kind is Decimal:
-        return _of_literal(str(value))
+        return _from_literal(str(value))
     if kind is float and value == value:
         return Constant("DOUBLE", repr(value))
     if kind is dt.date:

@@ -1,4 +1,7 @@
-"""Questions about DuckDB's syntax tree."""
+"""Functions that answer questions about DuckDB's syntax tree, which is nested dicts and lists.
+
+Each answer errs on the safe side: where the tree leaves doubt, it is the one that skips less.
+"""
 
 from collections.abc import Callable, Iterator
 from itertools import pairwise
@@ -9,23 +12,34 @@ from skipstone.model.schema.definitions import Column, Table
 from skipstone.plan.expr.parameterize import Node
 
 OWN_ROW_ID = "skipstone row id"
-"""The name by which UPDATE, DELETE and MERGE ask for ids. A table may have a column `rowid`."""
+"""The name by which UPDATE, DELETE and MERGE read row ids, as a column may be called `rowid`."""
 
 ROWID = "rowid"
 
 STEADY_SOURCES = frozenset({"range", "generate_series", "unnest", "json_each", "json_tree"})
 """The table functions whose rows depend on their arguments alone."""
 
-_STEADY_FUNCTIONS = {"min", "max", "count", "count_star", "unnest", "range", "generate_series"}
-_UNSTEADY_PARTS = {"sample", "distinct_on_targets", "limit", "offset", "cte_name"}
+_DETERMINISTIC_FUNCTIONS = {
+    "min",
+    "max",
+    "count",
+    "count_star",
+    "unnest",
+    "range",
+    "generate_series",
+}
+_NONDETERMINISTIC_KEYS = {"sample", "distinct_on_targets", "limit", "offset", "cte_name"}
 
 
 class UnplannableError(Exception):
-    """The query cannot be edited with certainty, so it must run as it is, over whole tables."""
+    """The planner cannot rewrite this query with certainty, so it runs as written, on full scans.
+
+    The message is a clause that can follow "since", such as "it calls a macro".
+    """
 
 
 def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
-    """Every node at or below the value, parents first."""
+    """Yield every node at or below `value`, parents first."""
     stack = [value]
     while stack:
         value = stack.pop()
@@ -33,7 +47,7 @@ def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
             stack += reversed(value)
         elif isinstance(value, dict):
             yield value
-            if "literal" in value:  # a long list is made of these
+            if "literal" in value:  # not descending into literals keeps a long IN list cheap
                 continue
             stack += (
                 child
@@ -43,19 +57,22 @@ def walk(value: Any, into_subqueries: bool = True) -> Iterator[Node]:
 
 
 def name_of(table: Node) -> tuple[str, ...]:
+    """Return the name of a BASE_TABLE node, with the qualifiers that were written."""
     return tuple(table["qualified_name"]["path"])
 
 
 def function_name(table: Node) -> str:
+    """Return the case-folded name of the function that a TABLE_FUNCTION node calls."""
     return fold_case(table["function"].get("function_name", ""))
 
 
 def alias_of(table: Node) -> str:
-    """The folded name by which a query refers to an item of FROM."""
+    """Return the case-folded name by which a query refers to an item of FROM."""
     return fold_case(table["alias"] if "alias" in table else table.get("table_name", ""))
 
 
 def column_names(expression: Node) -> set[str]:
+    """Return every identifier in the expression's column references, qualifiers included."""
     return {fold_case(name) for node in walk(expression) for name in node.get("column_names", ())}
 
 
@@ -69,7 +86,12 @@ def expands(expression: Node) -> bool:
 
 
 def rows_are_independent(select: Node) -> bool:
-    """Whether dropping input rows by a selected column only drops output rows with that value."""
+    """Whether a filter on one of the query's output columns can be applied to its input instead.
+
+    That holds if dropping the input rows with some value of the column only drops the output rows
+    with that value. It fails with LIMIT, DISTINCT ON, QUALIFY, a sample, a window function or
+    several grouping sets, where one row decides what becomes of others.
+    """
     for modifier in select.get("modifiers", ()):
         if modifier["type"] not in ("ORDER_MODIFIER", "DISTINCT_MODIFIER"):
             return False
@@ -82,7 +104,11 @@ def rows_are_independent(select: Node) -> bool:
 
 
 def orders_by_items(operation: Node) -> bool:
-    """Whether DuckDB may look for a set operation's ORDER BY among its branches' expressions."""
+    """Whether DuckDB may match a set operation's ORDER BY against its branches' expressions.
+
+    In `SELECT a + 1 FROM t UNION SELECT b FROM u ORDER BY a + 1`, DuckDB must recognise `a + 1` in
+    a select list. An ORDER BY of positions or output names needs no such match.
+    """
     first = operation
     while "children" in first:
         first = first["children"][0]
@@ -99,28 +125,37 @@ def orders_by_items(operation: Node) -> bool:
 
 
 def may_repeat_subquery(select: Node) -> bool:
-    """Whether DuckDB may have to see that two of its subqueries are one, to group or to order."""
+    """Whether DuckDB may have to recognise two subqueries of this SELECT as the same one.
+
+    It must in `SELECT (<subquery>) ... GROUP BY (<subquery>)`, so both have to be rewritten to the
+    same text.
+    """
 
     def count(*keys: str) -> int:
         nodes = walk([select.get(key) for key in keys], into_subqueries=False)
         return sum(node.get("class") == "SUBQUERY" for node in nodes)
 
     is_grouped = "group_sets" in select or select["aggregate_handling"] != "STANDARD_HANDLING"
-    in_all = count("select_list", "group_expressions", "having", "qualify", "modifiers")
-    return in_all > 1 and (is_grouped or count("modifiers") > 0)
+    total = count("select_list", "group_expressions", "having", "qualify", "modifiers")
+    return total > 1 and (is_grouped or count("modifiers") > 0)
 
 
 def is_steady(
     value: Node, is_table: Callable[[Node], bool], is_pure: Callable[[str], bool]
 ) -> bool:
-    """Whether it surely gives the same values each time, if `is_table` holds for its tables."""
+    """Whether a query or table function certainly gives the same values each time that it runs.
+
+    Args:
+        is_table: Whether a BASE_TABLE node names something whose rows stay the same meanwhile.
+        is_pure: Whether the function of that name depends only on its arguments and the settings.
+    """
 
     def is_known(node: Node) -> bool:
         if node.get("type") == "BASE_TABLE" and not is_table(node):
             return False
-        name = fold_case(node.get("function_name", "min"))
+        name = fold_case(node.get("function_name", "min"))  # a node that is no call passes as min
         return (
-            node.keys().isdisjoint(_UNSTEADY_PARTS)
+            node.keys().isdisjoint(_NONDETERMINISTIC_KEYS)
             and not node.get("cte_map", {}).get("map")
             and node.get("class") != "WINDOW"
             and node.get("type") not in ("PIVOT", "SHOW_REF")
@@ -128,14 +163,17 @@ def is_steady(
             and not fold_case(node.get("column_names", [""])[0]).startswith(
                 ("current_", "localtime")
             )
-            and (name in _STEADY_FUNCTIONS or is_pure(name))
+            and (name in _DETERMINISTIC_FUNCTIONS or is_pure(name))
         )
 
     return all(map(is_known, walk(value)))
 
 
 class ReferencedColumns:
-    """The columns that a SELECT and its subqueries mention: more than it reads, never fewer."""
+    """The columns that a SELECT and its subqueries may read, judged by the names in them.
+
+    Names are not resolved, so the answer may have more columns than are read, but never fewer.
+    """
 
     def __init__(self, select: Node) -> None:
         self._paths: set[tuple[str, ...]] = set()
@@ -151,7 +189,7 @@ class ReferencedColumns:
             for name in node.get("using_columns", ()):
                 self._add([name])
         own = {key: value for key, value in select.items() if key != "cte_map"}
-        self._everything = any(
+        self._takes_everything = any(
             node.get("class") == "POSITIONAL_REFERENCE"
             or node.get("ref_type") == "NATURAL"
             or (node.get("class") == "STAR" and "relation_name" not in node)
@@ -163,20 +201,25 @@ class ReferencedColumns:
             self._paths.add(tuple(map(fold_case, path)))
 
     def takes_whole_row(self, table: Table, alias: str) -> bool:
+        """Whether all the table's columns may be needed, as by `*`, `t.*` or a bare `t`."""
         is_bare = alias not in table.columns_by_name and any(p[-1] == alias for p in self._paths)
-        return self._everything or alias in self._starred or is_bare
+        return self._takes_everything or alias in self._starred or is_bare
 
     def names(self, alias: str) -> set[str]:
-        """A path starts with a column, or has one after the alias."""
+        """Return the identifiers that may be columns of the table with this alias.
+
+        In a dotted path, a column is either the first identifier or the one after the alias.
+        """
         names = {path[0] for path in self._paths}
         return names | {b for path in self._paths for a, b in pairwise(path) if a == alias}
 
     def columns(self, table: Table, alias: str) -> tuple[Column, ...]:
+        """Return the columns of `table` that may be read, in the table's order."""
         if self.takes_whole_row(table, alias):
             return table.columns
         names = self.names(alias)
         return tuple(column for column in table.columns if fold_case(column.name) in names)
 
     def id_names(self, table: Table, alias: str) -> tuple[str, ...]:
-        """The names by which the rows' ids may be asked for."""
+        """Return the names, such as `rowid`, under which the query may read the table's row ids."""
         return tuple(self.names(alias) & {ROWID, OWN_ROW_ID} - table.columns_by_name.keys())

@@ -1,8 +1,15 @@
-"""Terms: the expressions of a query, in a form that can move to a table and be printed again.
+"""The planner's expression tree, which can be moved from a query to a table, and printed again.
 
-A term is a column, a constant, a call, or None where the planner does not understand it. A call is
-always of something pure: it gives one value a row, which depends on nothing but its arguments and
-the settings. A column is its name as written until it is traced to a table.
+An `Expr` is one of:
+
+    a tuple of names   a column as it was written, before it is traced to a table
+    a Column           a column of a table
+    a ConstantExpr     anything that reads no column
+    a FunctionExpr     a call of a function or an operator
+    None               something that the planner does not understand
+
+`ExprBuilder` makes calls only of pure functions: those that give one value for each row, which
+depends on nothing but the arguments and the settings.
 """
 
 from __future__ import annotations
@@ -27,7 +34,7 @@ from skipstone.sql.codegen.projection import input_name
 from skipstone.sql.quoting import identifier
 
 FIELD, SLICE, CAST, CASE, COALESCE = "[]", "[:]", "CAST", "CASE", "COALESCE"
-"""Names of calls that are no functions. They are in upper case, and functions are not."""
+"""Names for syntax that is not a function. They cannot clash: function names are in lower case."""
 
 COMPARISONS = {
     "COMPARE_EQUAL": "=",
@@ -51,17 +58,18 @@ _OPERATORS = {
     "ARRAY_EXTRACT": FIELD,
     "STRUCT_EXTRACT": FIELD,
 }
-_SAME = {
+# Each of these is replaced by its synonym, so that rules need to know only one name.
+_SYNONYMS = {
     "->>": "json_extract_string", "struct_extract": FIELD, "variant_extract": FIELD,
     "lcase": "lower", "ucase": "upper", "substr": "substring", "datetrunc": "date_trunc",
     "datepart": "date_part", "ceiling": "ceil", "^@": "starts_with", "prefix": "starts_with",
     "suffix": "ends_with", "ifnull": COALESCE, "datediff": "date_diff",
 }  # fmt: skip
-# So usual that they should not cost a look at DuckDB's list of functions.
+# These are so common that it pays not to look them up in DuckDB's list of functions.
 _PURE = {
     *OPERATORS,
     *CONSTANT_FUNCTIONS,
-    *_SAME,
+    *_SYNONYMS,
     "~~",
     "!~~",
     "~~*",
@@ -71,7 +79,8 @@ _PURE = {
     "list_value",
 }
 _AGGREGATES = {"count_star", "count", "sum", "avg", "min", "max"}
-_KEEP_NULL = {
+# A NULL argument makes the result of these NULL.
+_PROPAGATE_NULL = {
     *OPERATORS, *CONSTANT_FUNCTIONS, FIELD, SLICE, CAST, "date_part", "month", "day", "hour",
     "left", "substring", "length", "json_extract_string", "json_extract", "~~*",
     "ends_with", "regexp_matches",
@@ -82,7 +91,11 @@ _MAX_DEPTH = 24
 
 @dataclass(frozen=True)
 class FunctionExpr:
-    """`form` is the SQL before, between and after the arguments."""
+    """A call of a function or an operator.
+
+    `syntax` is the SQL before, between and after the arguments. For `a + b` it is `("(", " + ",
+    ")")`.
+    """
 
     name: str
     form: tuple[str, ...]
@@ -94,25 +107,26 @@ Expr = Leaf | ConstantExpr | FunctionExpr | None
 
 
 def call(name: str, arguments: Sequence[Expr]) -> FunctionExpr:
+    """Return a call of the function or operator `name`, with the syntax that prints it."""
     commas = (", ",) * (len(arguments) - 1)
     if name in ("IN", "NOT IN"):
-        form = ("(", f" {name} (", *commas[1:], "))")
+        syntax = ("(", f" {name} (", *commas[1:], "))")
     elif name.endswith("BETWEEN"):
-        form = ("(", f" {name} ", " AND ", ")")
+        syntax = ("(", f" {name} ", " AND ", ")")
     elif name.endswith("NULL"):
-        form = ("(", f" {name})")
+        syntax = ("(", f" {name})")
     elif name == FIELD:
-        form = ("(", ")[", "]")
+        syntax = ("(", ")[", "]")
     elif name == SLICE:
-        form = ("(", ")[", ":", "]")
+        syntax = ("(", ")[", ":", "]")
     elif name == CASE:
-        form = ("CASE WHEN ", *((" THEN ", " WHEN ") * (len(commas) // 2))[:-1], " ELSE ", " END")
+        syntax = ("CASE WHEN ", *((" THEN ", " WHEN ") * (len(commas) // 2))[:-1], " ELSE ", " END")
     elif name in OPERATORS or name in _LOGICAL or name in COMPARISONS.values():
-        form = ("(" if commas else f"({name} ", *(f" {name} ",) * len(commas), ")")
+        syntax = ("(" if commas else f"({name} ", *(f" {name} ",) * len(commas), ")")
     else:
         function = name if name == COALESCE else identifier(name)
-        form = (f"{function}(", *commas, ")") if arguments else (f"{function}()",)
-    return FunctionExpr(name, form, tuple(arguments))
+        syntax = (f"{function}(", *commas, ")") if arguments else (f"{function}()",)
+    return FunctionExpr(name, syntax, tuple(arguments))
 
 
 def cast(expr: Expr, type_text: str) -> FunctionExpr:
@@ -121,16 +135,29 @@ def cast(expr: Expr, type_text: str) -> FunctionExpr:
 
 @dataclass(frozen=True)
 class ExprBuilder:
-    """`special` may give a function's call, or a subquery, a meaning of its own."""
+    """Builds an `Expr` from a node of DuckDB's syntax tree.
+
+    Attributes:
+        constant: Returns a node as a constant, or None if it is not one.
+        is_pure: Whether DuckDB's function of that name is pure.
+        special: Is offered each subquery and function call first, and may return an expression to
+            stand for it.
+    """
 
     operand: Callable[[Node], ConstantExpr | None]
     is_pure: Callable[[str], bool]
     special: Callable[[Node], Expr] = lambda _: None
 
     def knows(self, function: str) -> bool:
+        """Whether the function is known to be pure, and is no aggregate."""
         return function in _PURE or (function not in _AGGREGATES and self.is_pure(function))
 
     def read(self, node: Node, depth: int = 0) -> Expr:
+        """Return the node's expression, with None for each part that is not understood.
+
+        A call whose arguments are all constant becomes a constant. `row(...)` does not, so that its
+        members can still be compared one by one.
+        """
         if depth > _MAX_DEPTH:
             return None
         if operand := self.operand(node):
@@ -148,7 +175,7 @@ class ExprBuilder:
     def _call(self, node: Node, depth: int) -> Expr:
         kind, name = node["class"], _OPERATORS.get(node["type"])
 
-        def each(*nodes: Node) -> list[Expr]:
+        def build(*nodes: Node) -> list[Expr]:
             return [self.read(child, depth + (name not in _LOGICAL)) for child in nodes]
 
         if kind == "SUBQUERY":
@@ -156,50 +183,50 @@ class ExprBuilder:
         if kind == "COLUMN_REF":
             return tuple(node["column_names"])
         if kind in ("OPERATOR", "CONJUNCTION") and name:
-            return call(name, each(*node["children"]))
+            return call(name, build(*node["children"]))
         if kind == "COMPARISON" and node["type"] in COMPARISONS:
-            return call(COMPARISONS[node["type"]], each(node["left"], node["right"]))
+            return call(COMPARISONS[node["type"]], build(node["left"], node["right"]))
         if node["type"] == "COMPARE_BETWEEN":
-            return call("BETWEEN", each(node["input"], node["lower"], node["upper"]))
+            return call("BETWEEN", build(node["input"], node["lower"], node["upper"]))
         if kind == "CASE":
             checks = (c[part] for c in node["case_checks"] for part in ("when_expr", "then_expr"))
-            return call(CASE, each(*checks, node["else_expr"]))
+            return call(CASE, build(*checks, node["else_expr"]))
         if node["type"] == "ARRAY_SLICE" and len(node["children"]) == 3:
             value, first, last = node["children"]
             is_open = first.get("function_name") == "list_value"
-            start = ConstantExpr(("(1)",), plain="1") if is_open else each(first)[0]
+            start = ConstantExpr(("(1)",), plain="1") if is_open else build(first)[0]
             is_closed = last.get("function_name") != "list_value"
-            return call(SLICE, [*each(value), start, *each(last)]) if is_closed else None
+            return call(SLICE, [*build(value), start, *build(last)]) if is_closed else None
         if kind == "CAST" and "type_expr" in node:
-            return _cast(node, each(node["child"], *node["type_expr"].get("children", ())))
+            return _cast(node, build(node["child"], *node["type_expr"].get("children", ())))
         if node.get("syntax_type") == "SINGLE_ARROW" and (path := self.operand(node["expr"])):
-            return call("json_extract", [*each(node["lhs"]), path])
+            return call("json_extract", [*build(node["lhs"]), path])
         if kind == "FUNCTION" and (arguments := plain_arguments(node)) is not None:
             function = fold_case(node["function_name"])
             if (special := self.special(node)) is not None or not self.knows(function):
                 return special
             if function == "if" and len(arguments) == 3:
-                return call(CASE, each(*arguments))
-            return call(_SAME.get(function, function), each(*arguments))
+                return call(CASE, build(*arguments))
+            return call(_SYNONYMS.get(function, function), build(*arguments))
         return None
 
 
 def plain_arguments(function: Node) -> list[Node] | None:
-    """None also for a call with DISTINCT, FILTER or ORDER BY."""
+    """Return what `call_arguments` does, but None for a call with DISTINCT, FILTER or ORDER BY."""
     if function.keys() & {"distinct", "filter", "export_state"}:
         return None
     return None if "orders" in function.get("order_bys", ()) else call_arguments(function)
 
 
 def _cast(node: Node, arguments: list[Expr]) -> FunctionExpr | None:
-    """The arguments after the first are the type's sizes."""
+    """Return the cast of `arguments[0]`. The other arguments are sizes, as in DECIMAL(9, 2)."""
     name, sizes = node["type_expr"]["type_name"], arguments[1:]
     if fold_case(name) == "list" and len(sizes) == 1:
         item = node["type_expr"]["children"][0]
-        is_plain = "children" not in item and TYPE_NAME.fullmatch(item.get("type_name", ""))
+        is_simple = "children" not in item and TYPE_NAME.fullmatch(item.get("type_name", ""))
         return (
             cast(arguments[0], f"{item['type_name']}[]")
-            if is_plain and "try_cast" not in node
+            if is_simple and "try_cast" not in node
             else None
         )
     if not TYPE_NAME.fullmatch(name) or not all(isinstance(each, ConstantExpr) for each in sizes):
@@ -210,17 +237,19 @@ def _cast(node: Node, arguments: list[Expr]) -> FunctionExpr | None:
 
 
 def parts_of(expr: Expr) -> Iterator[Expr]:
-    """The term and all within it, outer ones first."""
+    """Yield the expression and every expression within it, outer ones first."""
     yield expr
     for argument in expr.arguments if isinstance(expr, FunctionExpr) else ():
         yield from parts_of(argument)
 
 
 def leaves(expr: Expr) -> list[Any]:
+    """Return each mention of a column in the expression, traced or not."""
     return [part for part in parts_of(expr) if isinstance(part, tuple | Column)]
 
 
 def is_whole(expr: Expr) -> bool:
+    """Whether the planner understands all of the expression: no part of it is None."""
     return all(part is not None for part in parts_of(expr))
 
 
@@ -228,20 +257,26 @@ def reads_clock(expr: Expr) -> bool:
     return any(isinstance(part, ConstantExpr) and part.reads_clock for part in parts_of(expr))
 
 
-def keeps_null(expr: Expr, of_lists: bool = True) -> bool:
-    """Whether it is surely NULL where all its columns are. The sum of lists is not.
+def keeps_null(expr: Expr, may_be_list: bool = True) -> bool:
+    """Whether the expression is certainly NULL on a row in which all its columns are NULL.
 
-    `of_lists` is false for a term that is known to be no list.
+    `a * 2` is, and `coalesce(a, 0)` is not. Nor is `a + b`, since `+` also concatenates lists, and
+    then ignores a NULL.
+
+    Args:
+        may_be_list: False if the expression's value is known not to be a list.
     """
     if isinstance(expr, FunctionExpr):
-        is_strict = expr.name in _KEEP_NULL and not (of_lists and expr.name in ("+", "date_add"))
-        of_lists = of_lists or expr.name not in (*OPERATORS, "date_add")
-        return is_strict and any(keeps_null(each, of_lists) for each in expr.arguments)
+        is_strict = expr.name in _PROPAGATE_NULL and not (
+            may_be_list and expr.name in ("+", "date_add")
+        )
+        may_be_list = may_be_list or expr.name not in (*OPERATORS, "date_add")
+        return is_strict and any(keeps_null(each, may_be_list) for each in expr.arguments)
     return isinstance(expr, tuple | Column)
 
 
 def substituted(expr: Expr, new: Callable[[Any], Expr]) -> Expr:
-    """With what `new` gives for each column."""
+    """Return the expression with each column replaced by what `new` returns for it."""
     if isinstance(expr, FunctionExpr):
         return FunctionExpr(
             expr.name, expr.form, tuple(substituted(a, new) for a in expr.arguments)
@@ -250,6 +285,7 @@ def substituted(expr: Expr, new: Callable[[Any], Expr]) -> Expr:
 
 
 def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
+    """Return the expression with `new` in the place of the very object `old`."""
     if expr is old:
         return new
     if isinstance(expr, FunctionExpr):
@@ -260,6 +296,7 @@ def replaced(expr: Expr, old: Expr, new: Expr) -> Expr:
 
 
 def with_fields(expr: Expr, names: Sequence[str]) -> Expr:
+    """Return the access to a nested field: for `a` and ["b", "c"], that is `a['b']['c']`."""
     for name in names:
         expr = call(FIELD, [expr, text_operand(name)])
     return expr
@@ -274,7 +311,11 @@ def by_id(column: Column) -> str:
 
 
 def pieces_of(expr: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
-    """For a whole term whose columns have been traced."""
+    """Yield the SQL of an expression that is fully understood, and whose columns are traced.
+
+    Args:
+        column_sql: Returns the SQL that stands for a column.
+    """
     if isinstance(expr, FunctionExpr):
         for text, argument in zip(expr.form, expr.arguments, strict=False):
             yield text

@@ -1,8 +1,12 @@
-"""Separates a query's literals from the rest, so that queries of one shape share their analysis.
+"""Splits the literals from a query, so that queries that differ only in them share one analysis.
 
-The pattern here is rough: it may take part of a comment or a name for a literal. That is safe,
-because a literal may vary only once it is `freed`: when DuckDB's parser has reported a constant
-at exactly its place. Every other one is part of the shape.
+    SELECT * FROM t WHERE a = 5 AND b = 'x'       has the literals 5 and 'x'
+
+A regular expression finds the literals, since parsing each query would be too slow. It is rough,
+and may take part of a comment or a name for a literal. That is safe, because a literal may vary
+only once it is *parameterized*: when DuckDB's parser has reported a constant at exactly its
+position. Every other literal is *pinned*: the cached analysis serves only queries that have the
+same text there.
 """
 
 from __future__ import annotations
@@ -18,12 +22,21 @@ _LITERAL = re.compile(r"('[^']*(?:''[^']*)*'|(?<![\w.$#])[0-9]+(?:\.[0-9]+)?(?![
 
 
 class LiteralSlot(NamedTuple):
-    """The nth literal of the query."""
+    """A hole for one of the query's literals, which are numbered from 0."""
 
     number: int
 
 
 class ParameterizedQuery:
+    """A query's text, split into its literals and the rest.
+
+    Attributes:
+        parts: The text between the literals and the literals themselves, alternately.
+        literals: The text of each literal, with its quotes.
+        fingerprint: The key of the plan cache: the text between the literals, and whether each
+            literal is a string or a number.
+    """
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.parts: list[str] = _LITERAL.split(text)
@@ -32,11 +45,19 @@ class ParameterizedQuery:
 
 
 def unquote(literal: str) -> str:
+    """Return the value of a string literal."""
     return literal[1:-1].replace("''", "'")
 
 
 class SourceText:
-    """The text that a syntax tree came from: a query's, or a view's, whose literals are fixed."""
+    """The text that a syntax tree came from, and which of its literals are parameterized.
+
+    Args:
+        split: The same text, split. It is None for a view, whose literals never vary.
+
+    Attributes:
+        slot_spans: The start and the end in the text of each parameterized literal.
+    """
 
     def __init__(self, text: str, split: ParameterizedQuery | None = None) -> None:
         self.text = text
@@ -53,7 +74,7 @@ class SourceText:
             self._char_at = {byte: n for n, byte in enumerate(accumulate(widths, initial=0))}
 
     def span(self, node: Node) -> tuple[int, int] | None:
-        """Where the node is, in characters. DuckDB counts bytes."""
+        """Return the node's start and end in characters, if known. The tree counts bytes."""
         if "query_location" not in node:
             return None
         start = node["query_location"]
@@ -64,7 +85,12 @@ class SourceText:
         return (self._char_at[start], self._char_at[end]) if found else None
 
     def free(self, constant: Node, typed_literal: Node | None = None) -> None:
-        """Let the literal behind a constant vary. That of DATE '...' has only its cast's place."""
+        """Let the literal behind a constant node vary, if the text there is exactly that literal.
+
+        Args:
+            typed_literal: For `DATE '...'` and the like, the cast around the constant. The tree
+                gives a position only for the cast.
+        """
         span = self.span(typed_literal or constant)
         if span is None or span[1] not in self._by_end:
             return
@@ -74,19 +100,22 @@ class SourceText:
         if literal[0] == "'":
             # The E of an escaped string, or a string before this one, changes what it means.
             before = self.text[span[0] : start]
-            alone = not before or (typed_literal and re.fullmatch(r"[A-Za-z ]+ ", before))
-            sound = kind == "STRING" and alone and value == unquote(literal)
+            stands_alone = not before or (typed_literal and re.fullmatch(r"[A-Za-z ]+ ", before))
+            is_exact = kind == "STRING" and stands_alone and value == unquote(literal)
         else:
             written = self.text[span[0] : end]
-            sound = kind in ("INTEGER", "NUMERIC") and value == written in (literal, f"-{literal}")
-        if sound:
+            is_exact = kind in ("INTEGER", "NUMERIC") and value == written in (
+                literal,
+                f"-{literal}",
+            )
+        if is_exact:
             self.freed[slot] = (start, end)
             self._slot_of[id(constant)] = (slot, "-" if self.text[span[0]] == "-" else "")
 
     def fix_between(self, start: int, end: int) -> None:
-        """For text that is cut out, with its literals."""
+        """Pin the literals in this part of the text, since it is cut out or its values matter."""
         self.freed = {slot: at for slot, at in self.freed.items() if not start <= at[0] < end}
 
     def slot(self, constant: Node) -> tuple[LiteralSlot, str] | None:
-        """A freed constant's slot, and the sign before it."""
+        """Return a parameterized constant's slot and the sign before it, or None for any other."""
         return self._slot_of.get(id(constant))

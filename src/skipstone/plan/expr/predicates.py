@@ -1,7 +1,13 @@
-"""Predicates: what a filter demands of a table's columns, before its constants are known.
+"""Predicates: what a filter demands of a table's columns, before its constants have values.
 
-`predicate_of` finds them in a term, once for each shape of query. Whatever it does not understand
-becomes None, which every row satisfies.
+A predicate is a tree of AND and OR over comparisons with constants. It has no NOT, which is pushed
+down into the operators. What the planner does not understand becomes None, which every row
+satisfies. So a predicate holds on every row that passes its filter, and maybe on more:
+
+    filter                       predicate
+    NOT (a < 5 OR b IS NULL)     a >= 5 AND b IS NOT NULL
+    5 < a AND random() < 0.1     a > 5
+    5 < a OR random() < 0.1      None
 """
 
 from __future__ import annotations
@@ -21,10 +27,10 @@ from skipstone.plan.expr.expressions import (
 )
 
 HOLDS = "HOLDS"
-"""The operator of a test that is just its subject."""
+"""The operator for a filter that is just a boolean expression, as in `WHERE is_active`."""
 
 AMONG = "AMONG"
-"""As IN, but a NULL equals a NULL. It only ever adds to a test that says as much."""
+"""Like IN, but NULL equals NULL. It only ever stands beside a comparison that implies it."""
 
 _FUNCTIONS = {
     "~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE", "!~~*": "NOT ILIKE",
@@ -39,16 +45,22 @@ _OPPOSITES = {
     **{each: f"NOT {each}" for each in ("IN", "BETWEEN", HOLDS)},
     **{each: f"NOT {each}" for each in _FUNCTIONS.values() if not each.startswith("NOT")},
 }
-_NEGATED = _OPPOSITES | {negated: plain for plain, negated in _OPPOSITES.items()}
+_NEGATED = _OPPOSITES | {negated: positive for positive, negated in _OPPOSITES.items()}
 _FUNCTION_OF = {operator: name for name, operator in _FUNCTIONS.items()}
 _SYMMETRIC = ("=", "<>", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
 SWAPPED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="} | {each: each for each in _SYMMETRIC}
+"""For each operator, the one that means the same with its sides exchanged."""
+
 NEVER_NULL = ("IS NULL", "IS NOT NULL", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
+"""The operators whose result is always true or false."""
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`subject operator operands`. The subject is a whole term."""
+    """One comparison of an expression with constants, such as `lower(a) IN ('x', 'y')`.
+
+    The `subject` is the expression, and is fully understood: it has no None in it.
+    """
 
     subject: Expr
     operator: str
@@ -56,12 +68,13 @@ class Comparison:
 
     @property
     def negated(self) -> Comparison:
+        """The comparison that is true where this one is false. Where this is NULL, so is that."""
         return replace(self, operator=_NEGATED[self.operator])
 
 
 @dataclass(frozen=True)
 class BooleanPredicate:
-    """All of the parts hold or, if `is_or`, at least one."""
+    """The AND of some predicates or, if `is_or`, their OR."""
 
     is_or: bool
     parts: tuple[Comparison | BooleanPredicate, ...]
@@ -71,6 +84,10 @@ Predicate = Comparison | BooleanPredicate
 
 
 def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
+    """Return the AND or the OR of the parts, of which None stands for "any row".
+
+    So an AND drops its None parts, and an OR with such a part is None.
+    """
     known = tuple(part for part in parts if part is not None)
     if not known or (is_or and len(known) < len(parts)):
         return None
@@ -78,6 +95,7 @@ def group(is_or: bool, parts: Sequence[Predicate | None]) -> Predicate | None:
 
 
 def tests_in(predicate: Predicate | None) -> Iterator[Comparison]:
+    """Yield every comparison in the predicate."""
     if isinstance(predicate, BooleanPredicate):
         for part in predicate.parts:
             yield from tests_in(part)
@@ -86,6 +104,7 @@ def tests_in(predicate: Predicate | None) -> Iterator[Comparison]:
 
 
 def conjuncts(predicate: Predicate | None) -> Iterator[Predicate]:
+    """Yield the parts of the predicate that are joined by AND, at any depth."""
     if isinstance(predicate, BooleanPredicate) and not predicate.is_or:
         for part in predicate.parts:
             yield from conjuncts(part)
@@ -94,36 +113,50 @@ def conjuncts(predicate: Predicate | None) -> Iterator[Predicate]:
 
 
 def project(predicate: Predicate, subject: Callable[[Comparison], Expr]) -> Predicate | None:
-    """What the predicate implies for the tests to which `subject` gives a new subject."""
+    """Return what the predicate implies once `subject` has given each comparison a new subject.
+
+    A comparison for which `subject` returns None is dropped. Projected onto the table t, `(t.a = 1
+    AND u.b = 2) OR t.a = 3` is `a = 1 OR a = 3`.
+    """
     if isinstance(predicate, BooleanPredicate):
         return group(predicate.is_or, [project(part, subject) for part in predicate.parts])
     new = subject(predicate)
     return replace(predicate, subject=new) if is_whole(new) else None
 
 
-def may_accept_null(test: Comparison) -> bool:
-    """Whether it may hold where all its columns are NULL."""
-    accepts = test.operator in (*NEVER_NULL, AMONG) and test.operator != "IS NOT NULL"
-    return accepts or not keeps_null(test.subject)
+def may_accept_null(comparison: Comparison) -> bool:
+    """Whether the comparison may be true on a row in which all its columns are NULL.
+
+    `a IS NULL` and `coalesce(a, 0) = 0` may; `a + 1 = 2` cannot.
+    """
+    accepts = comparison.operator in (*NEVER_NULL, AMONG) and comparison.operator != "IS NOT NULL"
+    return accepts or not keeps_null(comparison.subject)
 
 
-def failure_of(predicate: Predicate | None, values: Bindings) -> Predicate | None:
-    """What holds where it is false, or NULL."""
+def failure_of(predicate: Predicate | None, bindings: Bindings) -> Predicate | None:
+    """Return a predicate that holds on every row where this one is false or NULL.
+
+    This is more than the negation, since a filter also rejects the rows on which it is NULL:
+
+        a < 5               a >= 5 OR a IS NULL
+        a IS NULL           a IS NOT NULL
+        a IN (1, NULL)      None, since a NULL constant can make it NULL on other rows too
+    """
     if isinstance(predicate, BooleanPredicate):
-        return group(not predicate.is_or, [failure_of(part, values) for part in predicate.parts])
+        return group(not predicate.is_or, [failure_of(part, bindings) for part in predicate.parts])
     if predicate is None or predicate.operator == AMONG:
         return None
     if predicate.operator in NEVER_NULL:
         return predicate.negated
-    if any(each.text is None for each in values.constants(predicate.operands)):
+    if any(each.text is None for each in bindings.constants(predicate.operands)):
         return None
     return BooleanPredicate(True, (predicate.negated, Comparison(predicate.subject, "IS NULL")))
 
 
 def predicate_of(expr: Expr, negated: bool = False) -> Predicate | None:
-    """What must hold of a row for the term to be true or, if `negated`, false.
+    """Return what must hold of a row for `expr` to be true or, if `negated`, to be false.
 
-    For a whole term, that is also enough.
+    If the expression is fully understood, the predicate is sufficient as well as necessary.
     """
     if isinstance(expr, FunctionExpr) and expr.name == "NOT":
         return predicate_of(expr.arguments[0], not negated)
@@ -132,14 +165,17 @@ def predicate_of(expr: Expr, negated: bool = False) -> Predicate | None:
         return group((expr.name == "OR") != negated, parts)
     if not is_whole(expr):
         return None
-    test = (_comparison(expr) if isinstance(expr, FunctionExpr) else None) or Comparison(
+    comparison = (_comparison(expr) if isinstance(expr, FunctionExpr) else None) or Comparison(
         expr, HOLDS
     )
-    return test.negated if negated else group(False, [test, *_by_member(expr)])
+    return comparison.negated if negated else group(False, [comparison, *_by_member(expr)])
 
 
 def _by_member(expr: Expr) -> Iterator[Comparison]:
-    """`(a, b) IN ((1, 2), (3, 4))` implies that a is among 1 and 3, and b among 2 and 4."""
+    """Yield what a comparison of rows implies for each member.
+
+    `(a, b) IN ((1, 2), (3, 4))` implies `a AMONG (1, 3)` and `b AMONG (2, 4)`.
+    """
     rows = expr.arguments if isinstance(expr, FunctionExpr) and expr.name in ("=", "IN") else ()
     members = [row.arguments for row in rows if isinstance(row, FunctionExpr) and row.name == "row"]
     if len(members) == len(rows) and len(set(map(len, members))) == 1:
@@ -150,25 +186,27 @@ def _by_member(expr: Expr) -> Iterator[Comparison]:
 
 
 def _comparison(expr: FunctionExpr) -> Comparison | None:
+    """Return the call as a comparison with its constants on the right, or None if it is none."""
     operator, arguments = _FUNCTIONS.get(expr.name, expr.name), expr.arguments
     if operator not in _NEGATED or (expr.name in _FUNCTIONS and len(arguments) != 2):
         return None
     if operator in SWAPPED and isinstance(arguments[0], ConstantExpr):
         operator, arguments = SWAPPED[operator], arguments[::-1]
     operands = tuple(each for each in arguments[1:] if isinstance(each, ConstantExpr))
-    is_test = len(operands) == len(arguments) - 1 and leaves(arguments[0])
-    return Comparison(arguments[0], operator, operands) if is_test else None
+    is_comparison = len(operands) == len(arguments) - 1 and leaves(arguments[0])
+    return Comparison(arguments[0], operator, operands) if is_comparison else None
 
 
 def expr_of(predicate: Predicate) -> FunctionExpr:
+    """Return the predicate as an expression, which can be printed as SQL."""
     if isinstance(predicate, BooleanPredicate):
         return call("OR" if predicate.is_or else "AND", list(map(expr_of, predicate.parts)))
     operator = predicate.operator
     if operator == HOLDS:
         return cast(predicate.subject, "BOOLEAN")
     if operator == AMONG:
-        tests = [replace(predicate, operator="IN"), Comparison(predicate.subject, "IS NULL")]
-        return call("OR", list(map(expr_of, tests)))
+        comparisons = [replace(predicate, operator="IN"), Comparison(predicate.subject, "IS NULL")]
+        return call("OR", list(map(expr_of, comparisons)))
     if operator.startswith("NOT "):
         return call("NOT", [expr_of(predicate.negated)])
     return call(_FUNCTION_OF.get(operator, operator), [predicate.subject, *predicate.operands])

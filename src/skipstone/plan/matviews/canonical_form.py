@@ -1,4 +1,8 @@
-"""A text for each term of a block, which is the same for terms that surely mean the same."""
+"""Canonical text for expressions, by which a query's are compared with a view's.
+
+Two expressions have the same canonical text only if they certainly mean the same. `a > b` and `b <
+a` do, and so do `a * b` and `b * a`. Under the join `t.k = u.k`, so do `t.k` and `u.k`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +18,7 @@ from skipstone.plan.expr.constants import Bindings, ConstantExpr
 from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, pieces_of
 from skipstone.plan.pruning.prunable_fields import Evaluator
 
-_IN_ANY_ORDER = frozenset({"=", "<>", "*", "AND", "OR", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"})
+_COMMUTATIVE = frozenset({"=", "<>", "*", "AND", "OR", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"})
 _MIRRORED = {">": "<", ">=": "<="}
 _OUTSIDE_QUOTES = re.compile(r"('[^']*')|[^']+")
 _LIKES = {"~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE"}
@@ -22,33 +26,37 @@ _LITERAL = re.compile(r"""(?<![\w"])\((-?[0-9.]+|(?:'[^']*')+)\)|(?:'[^']*')+"""
 _QUOTED_FUNCTION = re.compile(r'^"([a-z_]+)"\(')
 
 Classes = Mapping[str, str]
-"""For each column that a join makes equal to others, the one that stands for them all."""
+"""For each column that joins make equal to others, the one that stands for them all, as SQL."""
 
 
 class Canonicalizer:
-    """It keeps its terms alive, so that their ids stay theirs."""
+    """Returns the canonical text of an expression, when it is called.
 
-    def __init__(self, values: Bindings, classes: Classes) -> None:
-        self._values = values
+    Texts are cached by the expression's `id`. The cache keeps the expression alive, so that no
+    other object gets that id.
+    """
+
+    def __init__(self, bindings: Bindings, classes: Classes) -> None:
+        self._bindings = bindings
         self._classes = classes
-        self._known: dict[int, tuple[Expr, str]] = {}
+        self._cache: dict[int, tuple[Expr, str]] = {}
 
     def __call__(self, expr: Expr) -> str:
-        if (known := self._known.get(id(expr))) is None:
-            known = self._known[id(expr)] = expr, self._spelled(expr)
-        return known[1]
+        if (cached := self._cache.get(id(expr))) is None:
+            cached = self._cache[id(expr)] = expr, self._canonical_text(expr)
+        return cached[1]
 
-    def _spelled(self, expr: Expr) -> str:
+    def _canonical_text(self, expr: Expr) -> str:
         if isinstance(expr, Column):
             return self._classes.get(name := column_sql(expr), name)
         if isinstance(expr, ConstantExpr):
-            text = self._values.sql(expr.pieces)
+            text = self._bindings.sql(expr.pieces)
             return _OUTSIDE_QUOTES.sub(lambda match: match[1] or match[0].lower(), text)
         assert isinstance(expr, FunctionExpr)
         name, arguments = expr.name, list(map(self, expr.arguments))
         if name in _MIRRORED:
             name, arguments = _MIRRORED[name], arguments[::-1]
-        elif name in _IN_ANY_ORDER:
+        elif name in _COMMUTATIVE:
             arguments.sort()
         elif name == "CAST":
             name = "".join(expr.form).lower()
@@ -56,59 +64,70 @@ class Canonicalizer:
 
 
 def is_exact(type_: SqlType) -> bool:
-    """Whether equal values are the same, as the two zeros are not."""
+    """Whether equal values of the type are certainly identical, as 0.0 and -0.0 are not."""
     space = key_space(type_)
     return space is not None and space.family is not TypeFamily.FLOAT
 
 
 def equated(expr: Expr) -> tuple[str, str] | None:
-    """The two columns, if it says that either can stand for the other."""
+    """Return the SQL of both columns, if the expression is an `a = b` that makes them identical."""
     if isinstance(expr, FunctionExpr) and expr.name == "=":
         one, other = expr.arguments
         if isinstance(one, Column) and isinstance(other, Column) and one != other:
-            is_sure = one.type == other.type and is_exact(one.type)
-            return (column_sql(one), column_sql(other)) if is_sure else None
+            are_interchangeable = one.type == other.type and is_exact(one.type)
+            return (column_sql(one), column_sql(other)) if are_interchangeable else None
     return None
 
 
 def classes_of(conditions: Iterable[Expr]) -> Classes:
+    """Return the classes of columns that the conditions make equal.
+
+    `a = b` and `b = c` map all three columns to a, which sorts first.
+    """
     classes: dict[str, str] = {}
     for pair in filter(None, map(equated, conditions)):
         first, second = sorted(classes.setdefault(each, each) for each in pair)
-        classes = {column: first if own == second else own for column, own in classes.items()}
+        classes = {
+            column: first if representative == second else representative
+            for column, representative in classes.items()
+        }
     return classes
 
 
-def type_of(expr: Expr, values: Bindings, evaluator: Evaluator) -> SqlType | None:
+def type_of(expr: Expr, bindings: Bindings, evaluator: Evaluator) -> SqlType | None:
+    """Return the type of an expression of a query block, or None if DuckDB rejects it."""
     if isinstance(expr, Column):
         return expr.type
-    sql = values.sql(pieces_of(expr, column_sql))
+    sql = bindings.sql(pieces_of(expr, column_sql))
     types = {column_sql(column): column.type for column in leaves(expr)}
-    return evaluator.type_of(sql, types, values.params_of(sql))
+    return evaluator.type_of(sql, types, bindings.params_of(sql))
 
 
 def readable(
-    expr: Expr, values: Bindings, name: Callable[[Column], str] = attrgetter("name")
+    expr: Expr, bindings: Bindings, name: Callable[[Column], str] = attrgetter("name")
 ) -> str:
-    """For people, with fewer brackets and quotes than DuckDB is otherwise given."""
+    """Return the expression's SQL for people to read, with fewer brackets and quotes."""
 
-    def plain(part: Expr) -> Expr:
+    def simplified(part: Expr) -> Expr:
         if isinstance(part, ConstantExpr):
-            return ConstantExpr((_LITERAL.sub(lambda m: m[1] or m[0], values.sql(part.pieces)),))
+            return ConstantExpr((_LITERAL.sub(lambda m: m[1] or m[0], bindings.sql(part.pieces)),))
         if not isinstance(part, FunctionExpr):
             return part
-        form = (_QUOTED_FUNCTION.sub(r"\1(", part.form[0]), *part.form[1:])
+        syntax = (_QUOTED_FUNCTION.sub(r"\1(", part.form[0]), *part.form[1:])
         if part.name in _LIKES and len(part.arguments) == 2:
-            form = ("(", f" {_LIKES[part.name]} ", ")")
-        arguments = tuple(map(plain, part.arguments))
+            syntax = ("(", f" {_LIKES[part.name]} ", ")")
+        arguments = tuple(map(simplified, part.arguments))
         return FunctionExpr(
-            part.name, form, tuple(map(_bare, arguments)) if is_aggregate(part) else arguments
+            part.name,
+            syntax,
+            tuple(map(_without_brackets, arguments)) if is_aggregate(part) else arguments,
         )
 
-    return values.sql(pieces_of(_bare(plain(expr)), name))
+    return bindings.sql(pieces_of(_without_brackets(simplified(expr)), name))
 
 
-def _bare(expr: Expr) -> Expr:
+def _without_brackets(expr: Expr) -> Expr:
+    """Return the expression without its outer brackets."""
     if isinstance(expr, FunctionExpr) and expr.form[0] == "(" and expr.form[-1][-1] == ")":
         return FunctionExpr(expr.name, ("", *expr.form[1:-1], expr.form[-1][:-1]), expr.arguments)
     return expr

@@ -1,7 +1,12 @@
-"""Whether a materialized view has what a block needs, and the block in terms of its columns.
+"""View matching: whether a materialized view can answer a query block, and the rewrite if so.
 
-The view's tables must be among the block's, its joins among the block's joins, and its filter
-implied by the block's. All else must be made of what it stores, or of the block's other tables.
+The view's tables must be among the query block's, its joins among the query block's joins, and its
+filter implied by the query block's. Everything else must be computable from what the view stores,
+or from the query block's other tables.
+
+    view      SELECT shop, day, sum(x) FROM t WHERE x > 0 GROUP BY shop, day
+    query     SELECT shop, sum(x) FROM t WHERE x > 0 AND day = $1 GROUP BY shop
+    rewrite   SELECT shop, sum(<stored sum>) FROM <view> WHERE day = $1 GROUP BY shop
 """
 
 from __future__ import annotations
@@ -32,9 +37,12 @@ from skipstone.plan.pruning.prunable_fields import Evaluator
 
 
 class StructuralMatch(NamedTuple):
-    """All of a match but its filter. It `needs_extremes` if it reads what cannot be subtracted.
+    """The part of a match that does not depend on the values in the filter, and so is cached.
 
-    If it `keeps_groups`, each of its groups is one of the view's.
+    Attributes:
+        query_block: The query block over the backing table, without its conditions.
+        needs_extremes: Whether it reads a partial aggregate that cannot be subtracted from.
+        keeps_groups: Whether each of its groups is exactly one of the view's.
     """
 
     block: QueryBlock
@@ -43,85 +51,100 @@ class StructuralMatch(NamedTuple):
 
 
 class ViewMatch(NamedTuple):
-    """`block` is of the store's columns. Its rows may also be made to pass the `hints`."""
+    """A query block, rewritten to read a view's backing table.
+
+    Attributes:
+        conditions: The query block's conditions that the view has not already applied.
+        hints: Conditions from the queries around it. They may be used for pruning, but need not be.
+    """
 
     storage_plan: ViewStoragePlan
     outline: StructuralMatch
     conditions: list[Expr]
     hints: list[Expr]
 
-    def use(self, store: Table) -> ScanRequest:
-        def of_store(test: Comparison) -> Expr:
-            is_others = any(isinstance(each, TableColumn) for each in leaves(test.subject))
-            return None if is_others else test.subject
+    def use(self, backing_table: Table) -> ScanRequest:
+        """Return what the rewritten query block needs from the scan of the backing table."""
 
-        tests = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
-        predicate = group(False, [project(each, of_store) for each in tests])
+        def stored_subject(comparison: Comparison) -> Expr:
+            is_others = any(isinstance(each, TableColumn) for each in leaves(comparison.subject))
+            return None if is_others else comparison.subject
+
+        predicates = filter(None, map(predicate_of, (*self.conditions, *self.hints)))
+        predicate = group(False, [project(each, stored_subject) for each in predicates])
         read = {c for expr in self.conditions for c in leaves(expr)} | self.outline.block.columns
-        return ScanRequest(store, tuple(c for c in store.columns if c in read), predicate, False)
+        return ScanRequest(
+            backing_table, tuple(c for c in backing_table.columns if c in read), predicate, False
+        )
 
 
 @dataclass
 class MatchCache:
-    """What holds for all runs that differ only in the values of the filter."""
+    """What holds for all executions of a query block that differ only in the filter's values.
+
+    Attributes:
+        structures: For each view, its structural match, or why there is none.
+        names: The names that DuckDB gives to the query block's columns, once they are known.
+    """
 
     outlines: dict[ViewStoragePlan, StructuralMatch | str] = field(default_factory=dict)
     names: list[str] | None = None
 
 
 class Matcher:
-    """For one block, and the values of one run."""
+    """Matches one query block against views, with the constants of one execution."""
 
-    def __init__(self, block: QueryBlock, values: Bindings, evaluator: Evaluator) -> None:
-        self._block = block
-        self._values = values
+    def __init__(self, query_block: QueryBlock, bindings: Bindings, evaluator: Evaluator) -> None:
+        self._query_block = query_block
+        self._bindings = bindings
         self._evaluator = evaluator
-        self._filters: dict[object, _Filter] = {}
-        texts = tuple(values.sql([each]) for each in block.constants)
-        key = texts, fingerprint(values.params_of(",".join(texts)))
-        self.known: MatchCache = block.matches.get_or_make(key, MatchCache)
+        self._filters: dict[object, _QueryFilter] = {}
+        texts = tuple(bindings.sql([each]) for each in query_block.constants)
+        key = texts, fingerprint(bindings.params_of(",".join(texts)))
+        self.known: MatchCache = query_block.matches.get_or_make(key, MatchCache)
 
     def match(self, storage_plan: ViewStoragePlan) -> ViewMatch | str:
-        """Or else why there is none, as a clause."""
-        if (outline := self.known.outlines.get(storage_plan)) is None:
+        """Return the query block in terms of the view, or else a clause that says why not."""
+        if (structure := self.known.outlines.get(storage_plan)) is None:
             try:
-                outline = self._outline(storage_plan)
+                structure = self._match_structure(storage_plan)
             except MismatchError as why:
-                outline = str(why)
-            self.known.outlines[storage_plan] = outline
-        if isinstance(outline, str):
-            return outline
+                structure = str(why)
+            self.known.outlines[storage_plan] = structure
+        if isinstance(structure, str):
+            return structure
         own = self._filter(storage_plan.classes)
         for needed in storage_plan.filters:
             if needed.spelling not in own.conditions and overlap(own.passing, needed.failing):
                 return f"the query's filter does not imply {needed.text}"
         try:
-            return ViewMatch(storage_plan, outline, *self._conditions(storage_plan, own))
+            return ViewMatch(storage_plan, structure, *self._conditions(storage_plan, own))
         except MismatchError as why:
             return str(why)
 
-    def _outline(self, storage_plan: ViewStoragePlan) -> StructuralMatch:
-        block, theirs = self._block, storage_plan.block
-        if theirs is None or (storage_plan.remark and block.view_id != storage_plan.view.id):
+    def _match_structure(self, storage_plan: ViewStoragePlan) -> StructuralMatch:
+        """Match all but the filter, or raise MismatchError."""
+        query_block, theirs = self._query_block, storage_plan.block
+        if theirs is None or (storage_plan.remark and query_block.view_id != storage_plan.view.id):
             raise MismatchError(storage_plan.remark)
-        if lacking := [t.name for id_, t in theirs.tables.items() if id_ not in block.tables]:
-            raise MismatchError(f"it joins {lacking[0]}, and the query does not")
-        classes = classes_of(block.conditions)
+        if missing := [t.name for id_, t in theirs.tables.items() if id_ not in query_block.tables]:
+            raise MismatchError(f"it joins {missing[0]}, and the query does not")
+        classes = classes_of(query_block.conditions)
         for condition in theirs.conditions:
             if (pair := equated(condition)) and classes.get(pair[0], 0) != classes.get(pair[1], 1):
                 raise MismatchError(f"the query does not join by {self._text(condition)}")
-        if theirs.keys is not None and block.keys is None:
+        if theirs.keys is not None and query_block.keys is None:
             raise MismatchError("it groups, and the query does not")
-        spell = self._filter(storage_plan.classes).spell
-        rows = _Rows(storage_plan, spell, self._values)
-        rollups = Rollups(storage_plan, spell, rows.of, self._text)
-        keys = {spell(key): rows.of(key) for key in block.keys or ()}
+        canonical = self._filter(storage_plan.classes).spell
+        rows = _RowRewriter(storage_plan, canonical, self._bindings)
+        rollups = Rollups(storage_plan, canonical, rows.rewrite, self._text)
+        keys = {canonical(key): rows.rewrite(key) for key in query_block.keys or ()}
 
         def result(expr: Expr) -> Expr:
-            if block.keys is None:
-                return rows.of(expr)
-            if isinstance(expr, ConstantExpr) or spell(expr) in keys:
-                return expr if isinstance(expr, ConstantExpr) else keys[spell(expr)]
+            if query_block.keys is None:
+                return rows.rewrite(expr)
+            if isinstance(expr, ConstantExpr) or canonical(expr) in keys:
+                return expr if isinstance(expr, ConstantExpr) else keys[canonical(expr)]
             if not isinstance(expr, FunctionExpr):
                 raise MismatchError(f"the query does not group by {self._text(expr)}")
             if is_aggregate(expr):
@@ -129,29 +152,37 @@ class Matcher:
             return FunctionExpr(expr.name, expr.form, tuple(map(result, expr.arguments)))
 
         new = replace(
-            block,
+            query_block,
             conditions=(),
-            items=tuple(map(result, block.items)),
-            keys=None if block.keys is None else tuple(keys.values()),
-            having=tuple(map(result, block.having)),
-            orders=tuple(each._replace(expr=result(each.expr)) for each in block.orders),
+            items=tuple(map(result, query_block.items)),
+            keys=None if query_block.keys is None else tuple(keys.values()),
+            having=tuple(map(result, query_block.having)),
+            orders=tuple(each._replace(expr=result(each.expr)) for each in query_block.orders),
         )
         own = {column for _, column in storage_plan.values}
         is_same = (
-            bool(keys) and set(keys.values()) == own and len(block.tables) == len(theirs.tables)
+            bool(keys)
+            and set(keys.values()) == own
+            and len(query_block.tables) == len(theirs.tables)
         )
         keeps_groups = is_same and theirs.keys is not None and rollups.are_plain
         return StructuralMatch(new, rollups.need_extremes, keeps_groups)
 
     def _conditions(
-        self, storage_plan: ViewStoragePlan, own: _Filter
+        self, storage_plan: ViewStoragePlan, own: _QueryFilter
     ) -> tuple[list[Expr], list[Expr]]:
-        rows, classes = _Rows(storage_plan, own.spell, self._values), storage_plan.classes
+        """Return the conditions and the hints that remain, in terms of the backing table.
+
+        A condition that cannot be rewritten is dropped if the view's own filter implies it.
+        """
+        rows, classes = _RowRewriter(storage_plan, own.spell, self._bindings), storage_plan.classes
         applied = {each.spelling for each in storage_plan.filters}
         conditions, hints = [], []
-        for spelling, expr in own.conditions.items():
+        for canonical_text, expr in own.conditions.items():
             pair = equated(expr)
-            if spelling in applied or (pair and classes.get(pair[0], 0) == classes.get(pair[1], 1)):
+            if canonical_text in applied or (
+                pair and classes.get(pair[0], 0) == classes.get(pair[1], 1)
+            ):
                 continue
             try:
                 conditions.append(self._condition(expr, rows, own))
@@ -159,74 +190,87 @@ class Matcher:
                 theirs = both(each.passing for each in storage_plan.filters)
                 if overlap(theirs, own.boxes.failing(predicate_of(expr))):
                     raise
-        for expr in self._block.hints:
+        for expr in self._query_block.hints:
             try:
                 hints.append(self._condition(expr, rows, own))
             except MismatchError:
                 continue
         return conditions, hints
 
-    def _condition(self, expr: Expr, rows: _Rows, own: _Filter) -> Expr:
+    def _condition(self, expr: Expr, rows: _RowRewriter, own: _QueryFilter) -> Expr:
+        """Return one condition in terms of the backing table, or raise MismatchError.
+
+        A comparison of a time can be made on its stored bucket if the answer changes only where a
+        bucket starts. With daily buckets, `t >= '2024-03-01'` can, and `t > '2024-03-01'` cannot:
+        it is false at midnight and true for the rest of that day.
+        """
         if isinstance(expr, FunctionExpr) and expr.name in ("AND", "OR", "NOT"):
             parts = (self._condition(each, rows, own) for each in expr.arguments)
             return FunctionExpr(expr.name, expr.form, tuple(parts))
         try:
-            return rows.of(expr)
+            return rows.rewrite(expr)
         except MismatchError:
-            test = predicate_of(expr)
-            buckets = rows.buckets_of(test.subject) if isinstance(test, Comparison) else ()
-            if not (isinstance(test, Comparison) and buckets):
+            comparison = predicate_of(expr)
+            buckets = (
+                rows.buckets_of(comparison.subject) if isinstance(comparison, Comparison) else ()
+            )
+            if not (isinstance(comparison, Comparison) and buckets):
                 raise
-        sides = own.boxes.passing(test), own.boxes.passing(test.negated)
+        sides = own.boxes.passing(comparison), own.boxes.passing(comparison.negated)
         ranges = [r for side in sides for box in side for each, _ in box.values() for r in each]
-        type_ = type_of(test.subject, self._values, self._evaluator)
+        type_ = type_of(comparison.subject, self._bindings, self._evaluator)
         for grain, start in buckets if type_ and not overlap(*sides) else ():
             if type_ and all(grain.starts_at(edge, type_) for each in ranges for edge in each):
-                return replaced(expr, test.subject, start)
+                return replaced(expr, comparison.subject, start)
         raise MismatchError(f"{self._text(expr)} cuts through its time buckets")
 
-    def _filter(self, classes: Classes) -> _Filter:
+    def _filter(self, classes: Classes) -> _QueryFilter:
+        """Return the query block's filter, in the canonical form of a view with these classes."""
         key = tuple(classes.items()) if classes else ()
         if key not in self._filters:
-            spell = Canonicalizer(self._values, classes)
-            self._filters[key] = _Filter(
-                self._block, spell, RangeDnf(spell, self._values, self._evaluator)
+            canonical = Canonicalizer(self._bindings, classes)
+            self._filters[key] = _QueryFilter(
+                self._query_block, canonical, RangeDnf(canonical, self._bindings, self._evaluator)
             )
         return self._filters[key]
 
     def _text(self, expr: Expr) -> str:
-        return readable(expr, self._values)
+        return readable(expr, self._bindings)
 
 
-class _Filter:
-    """A block's own."""
+class _QueryFilter:
+    """A query block's conditions by their canonical text, and the boxes of the rows that pass."""
 
-    def __init__(self, block: QueryBlock, spell: Canonicalizer, boxes: RangeDnf) -> None:
-        self.spell, self.boxes = spell, boxes
-        self.conditions = {spell(expr): expr for expr in block.conditions}
-        self._block = block
+    def __init__(self, query_block: QueryBlock, canonical: Canonicalizer, boxes: RangeDnf) -> None:
+        self.spell, self.boxes = canonical, boxes
+        self.conditions = {canonical(expr): expr for expr in query_block.conditions}
+        self._query_block = query_block
 
     @cached_property
     def passing(self) -> list[Box]:
-        exprs = (*self.conditions.values(), *self._block.hints)
+        exprs = (*self.conditions.values(), *self._query_block.hints)
         return both(self.boxes.passing(predicate_of(expr)) for expr in exprs)
 
 
-class _Rows:
-    """Makes a term of one row of the block into one of a row of the store."""
+class _RowRewriter:
+    """Rewrites an expression of one row of the query block to read a row of the backing table."""
 
     def __init__(
-        self, storage_plan: ViewStoragePlan, spell: Canonicalizer, values: Bindings
+        self, storage_plan: ViewStoragePlan, canonical: Canonicalizer, bindings: Bindings
     ) -> None:
         self._storage_plan = storage_plan
-        self._spell = spell
-        self._values = values
+        self._canonical = canonical
+        self._bindings = bindings
 
-    def of(self, expr: Expr) -> Expr:
+    def rewrite(self, expr: Expr) -> Expr:
+        """Return the rewritten expression, or raise MismatchError if the view lacks a column.
+
+        A function of a time may read a finer bucket instead: `year(t)` is the year of t's day.
+        """
         storage_plan = self._storage_plan
         if isinstance(expr, ConstantExpr):
             return expr
-        if column := storage_plan.offered.get(self._spell(expr)):
+        if column := storage_plan.offered.get(self._canonical(expr)):
             return column
         if isinstance(expr, TableColumn):
             if storage_plan.block and expr.table_id in storage_plan.block.tables:
@@ -234,12 +278,13 @@ class _Rows:
                 raise MismatchError(f"it does not {how} {expr.name}")
             return expr
         assert isinstance(expr, FunctionExpr)
-        if storage_plan.buckets and (wanted := bucketing(expr, self._values)):
+        if storage_plan.buckets and (wanted := bucketing(expr, self._bindings)):
             time = expr.arguments[wanted.position]
             for grain, start in self.buckets_of(time):
                 if grain.lies_within(wanted.grain):
                     return replaced(expr, time, start)
-        return FunctionExpr(expr.name, expr.form, tuple(map(self.of, expr.arguments)))
+        return FunctionExpr(expr.name, expr.form, tuple(map(self.rewrite, expr.arguments)))
 
     def buckets_of(self, time: Expr) -> list[tuple[Grain, Expr]]:
-        return self._storage_plan.buckets.get(self._spell(time), [])
+        """Return the grain and the start of each bucket that the view stores of this time."""
+        return self._storage_plan.buckets.get(self._canonical(time), [])

@@ -1,4 +1,13 @@
-"""An aggregate of a query's rows, from those that a view has stored for each of its groups."""
+"""Rollups: computes a query's aggregate from the partial aggregates that a view has stored.
+
+the query wants        from the view's groups
+count(*), count(x)     the sum of the stored counts, or 0 if there is no group
+sum(x)                 the sum of the stored sums
+min(x), max(x)         the min or max of the stored ones
+avg(x)                 the sum of the sums, divided by the sum of the counts
+count(k)               for a group key k, the sum of count(*) where k is not NULL
+min(k), count(DISTINCT k)    the same aggregate, of the stored k
+"""
 
 from __future__ import annotations
 
@@ -21,45 +30,58 @@ from skipstone.plan.matviews.canonical_form import Canonicalizer
 from skipstone.plan.matviews.storage_plan import PartialAggregate, ViewStoragePlan
 
 ROLLUP = "ROLLUP"
-"""The name of a call that is its argument where each group has only one row."""
+"""The name of a call that combines a partial aggregate over several stored rows."""
 
 
 class MismatchError(Exception):
-    """Its text is a clause about the view, which is "it"."""
+    """The view cannot answer the query. The message says why, and calls the view "it"."""
 
 
 class Rollups:
-    """`of_row` gives a term of the store's columns. They `are_plain` if all are of partials."""
+    """Rewrites the aggregates of one query block to read one view's backing table.
+
+    Args:
+        rewrite_row: Rewrites an expression of one row to read the backing table.
+        text: Returns an expression's SQL, for a message.
+
+    Attributes:
+        need_extremes: Whether any so far reads a partial aggregate that cannot be subtracted from.
+        are_all_stored: Whether all so far are made of partial aggregates alone.
+    """
 
     def __init__(
         self,
         storage_plan: ViewStoragePlan,
-        spell: Canonicalizer,
-        of_row: Callable[[Expr], Expr],
+        canonical: Canonicalizer,
+        rewrite_row: Callable[[Expr], Expr],
         text: Callable[[Expr], str],
     ) -> None:
         self.need_extremes = False
         self.are_plain = True
         self._storage_plan = storage_plan
-        self._spell = spell
-        self._of_row = of_row
+        self._canonical = canonical
+        self._rewrite_row = rewrite_row
         self._text = text
 
     def of(self, expr: FunctionExpr) -> Expr:
-        """With the type that it has over the tables."""
+        """Return the aggregate over the backing table, with the type that it has over the tables.
+
+        Raises:
+            MismatchError: If the view does not store what it takes.
+        """
         name, is_grouped = expr.name, bool(self._storage_plan.totals)
-        is_stored = self._spell(expr) in self._storage_plan.totals
-        # These do not depend on how often a value comes.
+        is_stored = self._canonical(expr) in self._storage_plan.totals
+        # DISTINCT, min and max ignore how often a value occurs, so group keys can stand for rows.
         if not is_grouped or name.endswith(DISTINCT) or (name in (MIN, MAX) and not is_stored):
             self.are_plain = False
             try:
-                return FunctionExpr(name, expr.form, tuple(map(self._of_row, expr.arguments)))
+                return FunctionExpr(name, expr.form, tuple(map(self._rewrite_row, expr.arguments)))
             except MismatchError:
                 if not is_grouped:
                     raise
         if name == COUNT and not is_stored:
             with suppress(MismatchError):
-                return self._count_of_key(self._of_row(expr.arguments[0]))
+                return self._count_of_key(self._rewrite_row(expr.arguments[0]))
         if name == AVG:
             return self._mean(expr)
         partial = self._partial(expr, expr)
@@ -71,23 +93,27 @@ class Rollups:
 
     def _count_of_key(self, key: Expr) -> Expr:
         self.are_plain = False
-        form = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
-        return FunctionExpr("COUNTED", form, (self._partial(ROWS, ROWS).column, key))
+        syntax = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
+        return FunctionExpr("COUNTED", syntax, (self._partial(ROWS, ROWS).column, key))
 
     def _mean(self, expr: FunctionExpr) -> Expr:
-        """DuckDB divides the exact sum, with no decimal point, and so rounds only once."""
+        """Return avg as DuckDB computes it, dividing the unscaled sum so as to round only once.
+
+        For a DECIMAL(9,2) with the sum 12.34 and the count 4, that is 1234 / (4 * 1e2).
+        """
         total, count = (self._partial(aggregate(n, expr.arguments[0]), expr) for n in (SUM, COUNT))
         scale = decimal_size(total.type.text)[1] if total.type.id == "decimal" else 0
         digits = ("replace(CAST(", " AS VARCHAR), '.', '')") if scale else ("", "")
-        form = (
+        syntax = (
             f"(CAST({digits[0]}",
             f"{digits[1]} AS DOUBLE) / (CAST(",
             f" AS DOUBLE) * 1e{scale}))",
         )
-        return FunctionExpr("MEAN", form, (_rolled(total), _rolled(count)))
+        return FunctionExpr("MEAN", syntax, (_rolled(total), _rolled(count)))
 
     def _partial(self, expr: FunctionExpr, wanted: FunctionExpr) -> PartialAggregate:
-        if (partial := self._storage_plan.totals.get(self._spell(expr))) is None:
+        """Return the stored aggregate `expr`, which the query's aggregate `wanted` needs."""
+        if (partial := self._storage_plan.totals.get(self._canonical(expr))) is None:
             raise MismatchError(f"it does not keep {self._text(wanted)}")
         self.need_extremes |= not partial.can_subtract
         return partial
@@ -99,6 +125,7 @@ def _rolled(partial: PartialAggregate) -> FunctionExpr:
 
 
 def unrolled(expr: Expr) -> Expr:
+    """Return the expression with each rollup replaced by its column, for groups of one row."""
     if not isinstance(expr, FunctionExpr):
         return expr
     if expr.name == ROLLUP:

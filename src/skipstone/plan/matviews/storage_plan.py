@@ -1,8 +1,15 @@
-"""What a materialized view stores, for its query as that reads now.
+"""Storage plans: what a materialized view keeps in its backing table.
 
-a block that groups    a row for each group, with sums and counts from which others follow
-any other block        its rows, each with the ids of those that it was made of
-any other query        its rows, which serve only until a table changes
+    the view's query             what is stored
+    a query block that groups    a row for each group, with partial aggregates
+    any other query block        its rows, each with the ids of the rows that it was made from
+    any other query              its rows, which serve only until a table changes
+
+The first two can be maintained incrementally, and can answer other queries. For example, `SELECT k,
+avg(x) FROM t GROUP BY k` stores k, count(*), count(x) and sum(x).
+
+A plan is not stored. Each connection works it out from the view's SQL, and uses the stored rows
+only if their digest matches.
 """
 
 from __future__ import annotations
@@ -48,14 +55,17 @@ from skipstone.plan.pruning.prunable_fields import Evaluator
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.lexer.time_functions import clock_functions_in
 
-_WHOLE_NUMBER = SqlType("decimal", "DECIMAL(38,0)")  # Parquet has it, and no HUGEINT
+_WHOLE_NUMBER = SqlType("decimal", "DECIMAL(38,0)")  # for sums, since Parquet has no HUGEINT
 _MAKES_ZONE = re.compile(r"(?i)timestamptz|timetz|time\s*zone|to_timestamp|extract_timestamp|%z")
 
 
 class PartialAggregate(NamedTuple):
-    """An aggregate that is stored for each group. `type` is that of its result.
+    """An aggregate that is stored for each group of a view.
 
-    A sum is `counted_in` a column that says when it has become NULL.
+    Attributes:
+        column: Its column in the backing table.
+        type: The type of the aggregate's result, which may differ from the column's.
+        counted_in: For sum(x), the column of count(x). When that falls to 0, the sum is NULL.
     """
 
     expr: FunctionExpr
@@ -65,10 +75,19 @@ class PartialAggregate(NamedTuple):
 
     @property
     def can_subtract(self) -> bool:
+        """Whether a deleted row can be subtracted exactly. It cannot from min, max or floats."""
         return self.expr.name == COUNT or (self.expr.name == SUM and self.type.id != "double")
 
 
 class ViewFilter(NamedTuple):
+    """One conjunct of a view's filter, other than an equality between columns.
+
+    Attributes:
+        text: Its SQL, for people to read.
+        passing: Boxes that hold every row on which it is true.
+        failing: Boxes that hold every row on which it is false or NULL.
+    """
+
     text: str
     spelling: str
     passing: list[Box]
@@ -77,10 +96,24 @@ class ViewFilter(NamedTuple):
 
 @dataclass(eq=False)
 class ViewStoragePlan:
-    """`shape` reads the view from its tables. With no `store`, `remark` says why there is none;
-    and otherwise, if it has a text, why no other query is rewritten to use the view.
+    """What one materialized view stores, and what matching needs to know about that.
 
-    `values` pairs the block's keys, or its items, with their columns in the store.
+    The dicts are keyed by the canonical text of an expression.
+
+    Attributes:
+        query: The analysed query that computes the view from its tables.
+        backing_table: The table that has its rows, or None if they cannot be stored.
+        remark: With no backing table, why there is none. Otherwise, if it is not empty, why no
+            other query is rewritten to use the view.
+        depends_on_zone: Whether its rows may depend on the time zone.
+        query_block: The view's query, if the view can be maintained incrementally.
+        stored_exprs: The group keys, or the select items if it does not group, each with its column
+            in the backing table.
+        classes: The columns that the view's joins make equal.
+        columns_by_expr: The columns of `stored_exprs`.
+        partials_by_expr: The stored aggregates.
+        buckets: For a time of which buckets are stored: each bucket's grain, and its start as an
+            expression of the backing table.
     """
 
     view: View
@@ -98,7 +131,7 @@ class ViewStoragePlan:
 
     @cached_property
     def tables(self) -> list[Table]:
-        return list({use.table.id: use.table for use in self.shape.uses}.values())
+        return list({request.table.id: request.table for request in self.shape.uses}.values())
 
     @property
     def partials(self) -> Sequence[PartialAggregate]:
@@ -106,89 +139,103 @@ class ViewStoragePlan:
 
     @property
     def id_columns(self) -> Sequence[Column]:
-        """For a block that does not group: one for each of its tables."""
+        """The hidden columns of source row ids: one for each table, if the view does not group."""
         return [c for c in (self.store.columns if self.store else ()) if c.id >= FIRST_HIDDEN_ID]
 
 
-class _UnfitError(Exception):
-    """The block's rows cannot be kept up piece by piece."""
+class _NotIncrementalError(Exception):
+    """The view cannot be maintained incrementally. The message says why."""
 
 
 class ViewStoragePlanner:
-    """`columns` are the names and types of the view."""
+    """Works out the `ViewStoragePlan` of one view.
+
+    Args:
+        query: The analysis of a query that reads the whole view, with the view expanded.
+        columns: The names and types of the view's columns.
+    """
 
     def __init__(
         self,
         view: View,
-        shape: AnalyzedQuery,
+        query: AnalyzedQuery,
         columns: Sequence[tuple[str, SqlType]],
-        values: Bindings,
+        bindings: Bindings,
         evaluator: Evaluator,
     ) -> None:
         self._view = view
-        self._shape = shape
+        self._query = query
         self._columns = [Column(n, name, f"c{n}", t) for n, (name, t) in enumerate(columns, 1)]
-        self._values = values
+        self._bindings = bindings
         self._evaluator = evaluator
         keys = view.materialization.cluster_by if view.materialization else ()
         self._cluster_by = [key for key in keys if key.column_id <= len(columns)]
 
     def design(self) -> ViewStoragePlan:
-        view, blocks = self._view, self._shape.blocks
-        block = next((b for b in (blocks.found if blocks else ()) if b.view_id == view.id), None)
+        """Return an incremental plan if the view allows one, or else a plan for full refreshes."""
+        view, query_blocks = self._view, self._query.blocks
+        found = query_blocks.found if query_blocks else ()
+        query_block = next((each for each in found if each.view_id == view.id), None)
         try:
-            if block is None:
-                why = blocks.obstacles.get(view.id) if blocks else None
-                raise _UnfitError(f"its query {why or 'is not one SELECT'}")
+            if query_block is None:
+                why = query_blocks.obstacles.get(view.id) if query_blocks else None
+                raise _NotIncrementalError(f"its query {why or 'is not one SELECT'}")
             if not self._evaluator.expr_settings.binary_text:
-                raise _UnfitError("a default collation is set")
-            return self._of_block(block)
-        except (_UnfitError, NotSupportedError) as why:
-            return self._of_rows(str(why))
+                raise _NotIncrementalError("a default collation is set")
+            return self._plan_incremental(query_block)
+        except (_NotIncrementalError, NotSupportedError) as why:
+            return self._plan_full_refresh(str(why))
 
-    def _of_rows(self, why: str) -> ViewStoragePlan:
+    def _plan_full_refresh(self, why: str) -> ViewStoragePlan:
         try:
-            store = self._store(self._columns, self._cluster_by)
+            backing_table = self._backing_table(self._columns, self._cluster_by)
         except NotSupportedError as error:
-            return ViewStoragePlan(self._view, self._shape, remark=str(error).removesuffix("."))
+            return ViewStoragePlan(self._view, self._query, remark=str(error).removesuffix("."))
         # Only a block's expressions are understood well enough to rule that out.
-        return ViewStoragePlan(self._view, self._shape, store, why, depends_on_zone=True)
+        return ViewStoragePlan(self._view, self._query, backing_table, why, depends_on_zone=True)
 
-    def _of_block(self, block: QueryBlock) -> ViewStoragePlan:
+    def _plan_incremental(self, query_block: QueryBlock) -> ViewStoragePlan:
         plan = ViewStoragePlan(
-            self._view, self._shape, block=block, classes=classes_of(block.conditions)
+            self._view, self._query, block=query_block, classes=classes_of(query_block.conditions)
         )
-        spell = Canonicalizer(self._values, plan.classes)
-        if block.keys is None:
-            self._keep_rows(plan, block)
+        canonical = Canonicalizer(self._bindings, plan.classes)
+        if query_block.keys is None:
+            self._store_rows(plan, query_block)
         else:
-            self._keep_groups(plan, block, spell)
-        plan.offered = {spell(expr): column for expr, column in plan.values}
+            self._store_groups(plan, query_block, canonical)
+        plan.offered = {canonical(expr): column for expr, column in plan.values}
         for time, grain, start in self._buckets(plan.values):
-            plan.buckets.setdefault(spell(time), []).append((grain, start))
-        boxes = RangeDnf(spell, self._values, self._evaluator)
+            plan.buckets.setdefault(canonical(time), []).append((grain, start))
+        boxes = RangeDnf(canonical, self._bindings, self._evaluator)
         plan.filters = [
             ViewFilter(
-                readable(each, self._values), spell(each), boxes.passing(test), boxes.failing(test)
+                readable(each, self._bindings),
+                canonical(each),
+                boxes.passing(predicate),
+                boxes.failing(predicate),
             )
-            for each in block.conditions
-            for test in [predicate_of(each)]
+            for each in query_block.conditions
+            for predicate in [predicate_of(each)]
             if not equated(each)
         ]
-        exprs = (*block.results, *block.conditions, *(expr for expr, _ in plan.values))
+        exprs = (*query_block.results, *query_block.conditions, *(expr for expr, _ in plan.values))
         plan.depends_on_zone = any(map(self._depends_on_zone, exprs))
         plan.remark = "it depends on the time zone" if plan.depends_on_zone else ""
         return plan
 
-    def _keep_rows(self, plan: ViewStoragePlan, block: QueryBlock) -> None:
-        if not block.passes_rows:
-            raise _UnfitError("it has ORDER BY or LIMIT, and does not group")
-        ids = range(FIRST_HIDDEN_ID, FIRST_HIDDEN_ID + len(block.tables))
+    def _store_rows(self, plan: ViewStoragePlan, query_block: QueryBlock) -> None:
+        """Plan the backing table of a view that does not group: its columns, and source row ids."""
+        if not query_block.passes_rows:
+            raise _NotIncrementalError("it has ORDER BY or LIMIT, and does not group")
+        ids = range(FIRST_HIDDEN_ID, FIRST_HIDDEN_ID + len(query_block.tables))
         hidden = [Column(id_, f"skipstone source {id_}", f"c{id_}", BIGINT) for id_ in ids]
-        plan.values = list(zip(block.items, self._columns, strict=True))
-        plan.store = self._store([*self._columns, *hidden], self._cluster_by)
+        plan.values = list(zip(query_block.items, self._columns, strict=True))
+        plan.store = self._backing_table([*self._columns, *hidden], self._cluster_by)
 
-    def _keep_groups(self, plan: ViewStoragePlan, block: QueryBlock, spell: Canonicalizer) -> None:
+    def _store_groups(
+        self, plan: ViewStoragePlan, query_block: QueryBlock, canonical: Canonicalizer
+    ) -> None:
+        """Plan the backing table of a view that groups: group keys, then partial aggregates."""
         columns: list[Column] = []
 
         def column(type_: SqlType) -> Column:
@@ -196,53 +243,83 @@ class ViewStoragePlanner:
             columns.append(Column(number, f"c{number}", f"c{number}", type_))
             return columns[-1]
 
-        keys = {spell(key): key for key in block.keys or ()}
-        values = [(key, column(self._type(key))) for key in keys.values()]
-        for key, own in list(values):
-            if any(part.id in ("variant", "geometry", "union") for part in own.type.walk()):
-                raise _UnfitError(f"it groups by a value of type {own.type.text}")
-            if not is_exact(own.type):  # so that a group of the store has only one of equal values
+        keys = {canonical(key): key for key in query_block.keys or ()}
+        stored_exprs = [(key, column(self._type(key))) for key in keys.values()]
+        for key, stored_column in list(stored_exprs):
+            if any(
+                part.id in ("variant", "geometry", "union") for part in stored_column.type.walk()
+            ):
+                raise _NotIncrementalError(
+                    f"it groups by a value of type {stored_column.type.text}"
+                )
+            # Equal values that differ, such as 0.0 and -0.0, are kept in separate groups by text.
+            if not is_exact(stored_column.type):
                 text = call("encode", [cast(key, "VARCHAR")])
-                values.append((text, column(self._type(text))))
+                stored_exprs.append((text, column(self._type(text))))
         partials = plan.totals
-        for spelling, expr in {spell(each): each for each in _partials_for(block)}.items():
+        for canonical_text, expr in {
+            canonical(each): each for each in _partials_for(query_block)
+        }.items():
             stored = type_ = self._type(expr)
             if expr.name == SUM and type_.id not in ("hugeint", "decimal", "double"):
-                raise _UnfitError(f"it sums values of type {type_.text}")
+                raise _NotIncrementalError(f"it sums values of type {type_.text}")
             if type_.id == "hugeint" and self._type(expr.arguments[0]) != type_:
                 stored = _WHOLE_NUMBER
             count = (
-                partials[spell(aggregate(COUNT, expr.arguments[0]))] if expr.name == SUM else None
+                partials[canonical(aggregate(COUNT, expr.arguments[0]))]
+                if expr.name == SUM
+                else None
             )
-            partials[spelling] = PartialAggregate(
+            partials[canonical_text] = PartialAggregate(
                 expr, column(stored), type_, count and count.column
             )
-        by_key = {spell(key): own for key, own in values}
-        wanted = [(by_key.get(spell(block.items[k.column_id - 1])), k) for k in self._cluster_by]
-        order = [replace(key, column_id=own.id) for own, key in wanted if own]
+        by_key = {canonical(key): stored_column for key, stored_column in stored_exprs}
+        wanted = [
+            (by_key.get(canonical(query_block.items[k.column_id - 1])), k) for k in self._cluster_by
+        ]
+        order = [
+            replace(key, column_id=stored_column.id)
+            for stored_column, key in wanted
+            if stored_column
+        ]
         if len(order) < len(wanted):
-            raise _UnfitError("it is clustered by a column that it does not group by")
-        plan.values = values
-        first = [SortKey(own.id) for _, own in values if own.can_be_key][:1]
-        plan.store = self._store(columns, order or first)
+            raise _NotIncrementalError("it is clustered by a column that it does not group by")
+        plan.values = stored_exprs
+        first = [
+            SortKey(stored_column.id)
+            for _, stored_column in stored_exprs
+            if stored_column.can_be_key
+        ][:1]
+        plan.store = self._backing_table(columns, order or first)
 
-    def _buckets(self, values: Sequence[tuple[Expr, Column]]) -> Iterator[tuple[Expr, Grain, Expr]]:
-        """Each time that a value is the bucket of, and the start of that in the time's type."""
-        for expr, column in values:
-            if isinstance(expr, FunctionExpr) and (found := bucketing(expr, self._values)):
+    def _buckets(
+        self, stored_exprs: Sequence[tuple[Expr, Column]]
+    ) -> Iterator[tuple[Expr, Grain, Expr]]:
+        """Yield (time, grain, start) for each stored expression that starts a time's bucket.
+
+        `start` reads the stored column, in the type of the time.
+        """
+        for expr, column in stored_exprs:
+            if isinstance(expr, FunctionExpr) and (found := bucketing(expr, self._bindings)):
                 type_ = self._type(time := expr.arguments[found.position])
-                is_cut = type_.id == "date" and found.grain.width % DAY  # to a date again
+                # A bucket that starts within a day would lose its start in the cast back to DATE.
+                is_cut = type_.id == "date" and found.grain.width % DAY
                 if found.is_start and type_.id in TIMES and not is_cut:
                     start = column if column.type == type_ else cast(column, type_.text)
                     yield time, found.grain, start
 
     def _depends_on_zone(self, expr: Expr) -> bool:
-        """Whether a time with a zone goes into a function. A constant's parts have no types."""
+        """Whether a time with a zone may go into or come out of a function in the expression.
+
+        The parts of a constant have no known types, so a constant is judged by its text.
+        """
         calls = [part for part in parts_of(expr) if isinstance(part, FunctionExpr)]
         constants = (
             part for part in parts_of(expr) if isinstance(part, ConstantExpr) and not part.plain
         )
-        return any(_MAKES_ZONE.search(self._values.sql(each.pieces)) for each in constants) or any(
+        return any(
+            _MAKES_ZONE.search(self._bindings.sql(each.pieces)) for each in constants
+        ) or any(
             _may_have_zone(self._type(each))
             for call_ in calls
             if not (is_aggregate(call_) or equated(call_) or call_.name.endswith("NULL"))
@@ -251,36 +328,38 @@ class ViewStoragePlanner:
         )
 
     def _type(self, expr: Expr) -> SqlType:
-        if reads_clock(expr) or (found := type_of(expr, self._values, self._evaluator)) is None:
-            raise _UnfitError("an expression of it has no type by itself")
+        if reads_clock(expr) or (found := type_of(expr, self._bindings, self._evaluator)) is None:
+            raise _NotIncrementalError("an expression of it has no type by itself")
         return found
 
-    def _store(self, columns: Sequence[Column], order: Sequence[SortKey]) -> Table:
+    def _backing_table(self, columns: Sequence[Column], order: Sequence[SortKey]) -> Table:
+        """Return the backing table. Its generation is the digest of what the view means."""
         for column in columns:
             check_storable(column.name, column.type)
         order = [k for k in order if any(c.id == k.column_id and c.can_be_key for c in columns)]
-        view, shape = self._view, self._shape
-        read = [(use.table, use.columns) for use in shape.uses]
-        digest = view_digest([each for each, _ in shape.views], read, columns, order)
+        view, query = self._view, self._query
+        read = [(request.table, request.columns) for request in query.uses]
+        digest = view_digest([each for each, _ in query.views], read, columns, order)
         return Table(view.id, view.schema, view.name, tuple(columns), digest, 0, tuple(order))
 
 
-def _partials_for(block: QueryBlock) -> Iterator[FunctionExpr]:
+def _partials_for(query_block: QueryBlock) -> Iterator[FunctionExpr]:
+    """Yield the aggregates to store. A sum comes after the count that it depends on."""
     yield ROWS
-    for expr in aggregates_in(*block.results):
+    for expr in aggregates_in(*query_block.results):
         if expr.name.endswith(DISTINCT):
-            raise _UnfitError("it has an aggregate with DISTINCT")
+            raise _NotIncrementalError("it has an aggregate with DISTINCT")
         if expr.name in (SUM, AVG):
             yield from (aggregate(name, expr.arguments[0]) for name in (COUNT, SUM))
         else:
             yield expr
 
 
-def may_depend_on_zone(shape: AnalyzedQuery) -> bool:
-    """Judged by its texts and its columns alone."""
-    texts = [view.sql for view, _ in shape.views]
+def may_depend_on_zone(query: AnalyzedQuery) -> bool:
+    """Whether the query may depend on the time zone, judged by view texts and column types."""
+    texts = [view.sql for view, _ in query.views]
     return any(_MAKES_ZONE.search(text) or clock_functions_in(text) for text in texts) or any(
-        _may_have_zone(column.type) for use in shape.uses for column in use.columns
+        _may_have_zone(column.type) for request in query.uses for column in request.columns
     )
 
 

@@ -1,7 +1,8 @@
-"""Time buckets, and which lie within which: days do in weeks and months, weeks do not in months.
+"""Time grains: the sizes of time buckets, and which buckets lie within which.
 
-What depends only on a time's month is the same for the start of its day. So is a test whose
-answer changes only at midnight.
+Days lie within weeks and months, but weeks do not lie within months. A view that groups by day can
+therefore answer a query that groups by month: whatever depends only on a time's month is the same
+for the start of its day. So is a comparison whose answer changes only at midnight.
 """
 
 from __future__ import annotations
@@ -22,24 +23,33 @@ _A_MONDAY = (dt.date(2000, 1, 3) - _EPOCH).days * DAY  # where DuckDB's buckets 
 
 
 class Grain(NamedTuple):
-    """Buckets of so many months, or else nanoseconds."""
+    """The size of a time bucket: a number of `months`, or else a `width` in nanoseconds.
+
+    Exactly one of the two is set. As in DuckDB, buckets of months are counted from January 2000,
+    and the others from Monday, 3 January 2000.
+    """
 
     months: int = 0
     width: int = 0
 
     def lies_within(self, other: Grain) -> bool:
+        """Whether each bucket of this grain lies wholly in one bucket of the other.
+
+        Six hours lie within a day, and so within a month. Five hours do not, and nor do two days.
+        """
         if self.months:
             return bool(other.months) and other.months % self.months == 0
         return (DAY if other.months else other.width) % self.width == 0
 
     def starts_at(self, key: Key | None, type_: SqlType) -> bool:
-        space = key_space(type_)
+        """Whether a bucket starts exactly at this sort key, or the key is a range's open end."""
+        codec = key_space(type_)
         if key is None or key == INT64_MIN:
             return True
-        assert space is not None and isinstance(key, int)
+        assert codec is not None and isinstance(key, int)
         if not self.months:
-            return (key * space.tick - _A_MONDAY) % self.width == 0
-        days, rest = divmod(key * space.tick, DAY)
+            return (key * codec.tick - _A_MONDAY) % self.width == 0
+        days, rest = divmod(key * codec.tick, DAY)
         if rest or not 1 <= (ordinal := days + _EPOCH.toordinal()) <= dt.date.max.toordinal():
             return False
         date = dt.date.fromordinal(ordinal)
@@ -47,7 +57,13 @@ class Grain(NamedTuple):
 
 
 class TimeBucketCall(NamedTuple):
-    """A call of the time at `position`. With `is_start`, it gives the start of its bucket."""
+    """A call whose value is the same for all times in one bucket of `grain`.
+
+    Attributes:
+        position: The index of the argument that is the time.
+        is_start: Whether the value is the bucket's start, as for `date_trunc('month', t)` and not
+            for `month(t)`.
+    """
 
     position: int
     grain: Grain
@@ -66,12 +82,17 @@ _PARTS = _UNITS | {
     **dict.fromkeys(("monthname", "last_day"), _UNITS["month"]),
     **dict.fromkeys(("decade", "century", "millennium"), _UNITS["year"]),
 }
+# The letters of strftime's formats, by the unit at which their text changes, finest first.
 _LETTERS = {"second": "STX", "minute": "M", "hour": "HIp", "day": "djaAwuUWVGx", "month": "mbB"}
 _INTERVAL = re.compile(r"(?:(\d+) years? ?)?(?:(\d+) months? ?)?(?:(\d+) days? ?)?(\d+:\d+:\d+)?")
 
 
-def bucketing(expr: Expr, values: Bindings) -> TimeBucketCall | None:
-    """It holds only where the argument is one of the TIMES."""
+def bucketing(expr: Expr, bindings: Bindings) -> TimeBucketCall | None:
+    """Return the expression as a `TimeBucketCall`, or None if it is not one.
+
+    The result holds only if the time's type is one of `BUCKETED_TYPES`, which the caller must
+    check.
+    """
     if not isinstance(expr, FunctionExpr):
         return None
     name, arguments = expr.name, expr.arguments
@@ -85,24 +106,26 @@ def bucketing(expr: Expr, values: Bindings) -> TimeBucketCall | None:
     if not isinstance(given := arguments[1 - position], ConstantExpr) or given.reads_clock:
         return None
     if name == "time_bucket":
-        grain = _width(values.converted([given], "CAST({} AS INTERVAL)")[0].text or "")
+        grain = _interval_grain(bindings.converted([given], "CAST({} AS INTERVAL)")[0].text or "")
         return grain and TimeBucketCall(position, grain, is_start=True)
-    [(type_, text)] = values.constants([given])
+    [(type_, text)] = bindings.constants([given])
     if text is None or type_ != UNTYPED:
         return None
-    unit = _finest(text) if name == "strftime" else text.lower().removesuffix("s")
+    unit = _finest_unit(text) if name == "strftime" else text.lower().removesuffix("s")
     is_start = name == "date_trunc" and unit in _UNITS
     return TimeBucketCall(position, _PARTS[unit], is_start) if unit in _PARTS else None
 
 
-def _finest(form: str) -> str:
-    letters = set(re.findall("%-?(.)", form)) - set("%Yy")
+def _finest_unit(date_format: str) -> str:
+    """Return the finest unit that a strftime format shows, or "" if it has an unknown letter."""
+    letters = set(re.findall("%-?(.)", date_format)) - set("%Yy")
     if not letters <= set("".join(_LETTERS.values())):
         return ""
     return next((unit for unit, own in _LETTERS.items() if letters & set(own)), "year")
 
 
-def _width(interval: str) -> Grain | None:
+def _interval_grain(interval: str) -> Grain | None:
+    """Return the grain of an interval as DuckDB prints it, or None if it mixes months with less."""
     if not (match := _INTERVAL.fullmatch(interval)):
         return None
     years, months, days = (int(each or 0) for each in match.groups()[:3])

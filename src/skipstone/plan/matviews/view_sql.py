@@ -1,4 +1,7 @@
-"""The SQL that makes a view's stored rows, changes them, and answers a block from them."""
+"""The SQL that computes a view's stored rows, merges changes into them, and answers queries.
+
+The functions only build text. Their callers supply the scans, as items of FROM.
+"""
 
 from __future__ import annotations
 
@@ -23,62 +26,80 @@ from skipstone.sql.quoting import identifier
 STORE = identifier("skipstone view")
 STORED_ID = "skipstone stored id"
 DOUBT = "doubt"
+"""The column of `merged_groups` that is true where a group has to be computed again."""
 
 _ID = identifier(STORED_ID)
-_WORDS = {
+_ORDER_KEYWORDS = {
     "ORDER_DEFAULT": "", "ASCENDING": "ASC", "DESCENDING": "DESC", "NULLS FIRST": "NULLS FIRST",
     "NULLS LAST": "NULLS LAST",
 }  # fmt: skip
 
 
 def id_name(table: Table) -> str:
+    """Return the name of the column that has the row ids of one of a view's tables."""
     return f"{table.id} id"
 
 
 def source(table: Table, columns: Sequence[Column], rows: str) -> str:
-    """An item of FROM, for a query that starts with these columns of the table."""
+    """Return an item of FROM for the query `rows`, which starts with these columns of the table."""
     names = ", ".join(column_sql(TableColumn.of(table, column)) for column in columns)
     return f"({rows}) AS {identifier(table.id)}({names})"
 
 
-def joined(block: QueryBlock, sources: Iterable[str]) -> str:
-    """The FROM and the WHERE of a view's own block."""
-    return (
-        f"FROM {', '.join(sources)} WHERE {' AND '.join(map(_fixed, block.conditions)) or 'true'}"
-    )
+def joined(query_block: QueryBlock, sources: Iterable[str]) -> str:
+    """Return the FROM and WHERE clauses of a view's own query block."""
+    conditions = " AND ".join(map(_view_expr_sql, query_block.conditions))
+    return f"FROM {', '.join(sources)} WHERE {conditions or 'true'}"
 
 
 def groups_in(storage_plan: ViewStoragePlan, rows: str) -> str:
-    """A query of about how many there are, and values of the first key, in what `joined` gives."""
-    keys = [_fixed(expr) for expr, _ in storage_plan.values] or ["1"]
+    """Return a query that estimates the number of groups, and of values of the first group key.
+
+    Args:
+        rows: The clauses that `from_where` returns.
+    """
+    keys = [_view_expr_sql(expr) for expr, _ in storage_plan.values] or ["1"]
     counts = (f"approx_count_distinct(hash({each}))" for each in (", ".join(keys), keys[0]))
     return f"SELECT {', '.join(counts)} {rows}"
 
 
 def stored_rows(storage_plan: ViewStoragePlan, sources: Iterable[str], only: str = "") -> str:
-    """What the view stores for these rows of its tables; or `only` for the groups in a table."""
-    block, values, partials = storage_plan.block, storage_plan.values, storage_plan.partials
-    assert block is not None
-    items = [f"{_fixed(expr)} AS {column_sql(column)}" for expr, column in values]
-    rest = joined(block, sources)
+    """Return the query of what the view stores for these rows of its tables.
+
+    Args:
+        sources: An item of FROM for each of the view's tables.
+        only: A table of group keys. If it is given, only those groups are computed.
+    """
+    query_block, exprs, partials = storage_plan.block, storage_plan.values, storage_plan.partials
+    assert query_block is not None
+    items = [f"{_view_expr_sql(expr)} AS {column_sql(column)}" for expr, column in exprs]
+    rest = joined(query_block, sources)
     if only:
-        same = _same((_fixed(expr), f"wanted.{column_sql(column)}") for expr, column in values)
+        same = _same(
+            (_view_expr_sql(expr), f"wanted.{column_sql(column)}") for expr, column in exprs
+        )
         rest += f" AND EXISTS (FROM {only} AS wanted WHERE {same})"
-    if block.keys is None:
-        ids = zip(block.tables.values(), storage_plan.id_columns, strict=True)
+    if query_block.keys is None:
+        ids = zip(query_block.tables.values(), storage_plan.id_columns, strict=True)
         items += (f"{identifier(id_name(table))} AS {column_sql(own)}" for table, own in ids)
         return f"SELECT {', '.join(items)} {rest}"
-    items += (_as_stored(_fixed(each.expr), each) for each in partials)
-    return f"SELECT {', '.join(items)} {rest} {_grouping(len(values))} HAVING count(*) > 0"
+    items += (_as_stored(_view_expr_sql(each.expr), each) for each in partials)
+    return f"SELECT {', '.join(items)} {rest} {_grouping(len(exprs))} HAVING count(*) > 0"
 
 
 def merged(
     storage_plan: ViewStoragePlan, stored: str, added: Sequence[str], removed: Sequence[str]
 ) -> str:
-    """Each group that changes, as it is now, with the id of its stored row if it has one.
+    """Return the query of each changed group as it is now, with the id of its stored row, if any.
 
-    It is in DOUBT if a row that went may have had its least or greatest value, or a part of a sum
-    of floats. `stored` has the store's columns, and then the ids.
+    Counts and sums are added and subtracted: a stored count of 10, with 3 rows added and 1 removed,
+    becomes 12. That cannot be done for min, max or a sum of floats. So a group is in DOUBT if a
+    removed row may have had its least or greatest value, or a part of such a sum.
+
+    Args:
+        stored: A query of the backing table's columns, followed by its row ids.
+        added: Queries from `stored_rows`, over the rows that were added.
+        removed: The same over the rows that were removed.
     """
     keys = [column_sql(column) for _, column in storage_plan.values]
     changes = " UNION ALL ".join(
@@ -88,9 +109,14 @@ def merged(
     )
     same = _same((f"stored.{key}", f"changes.{key}") for key in keys)
     old = f"SELECT *, false FROM ({stored}) AS stored SEMI JOIN changes ON {same}"
-    totals = [_as_stored(_merged(each), each) for each in storage_plan.partials]
+    aggregates = [_as_stored(_merged(each), each) for each in storage_plan.partials]
     doubts = " OR ".join(_doubt(each) for each in storage_plan.partials if not each.can_subtract)
-    items = [*keys, *totals, f"max({_ID}) AS {_ID}", f"({doubts or 'false'}) IS TRUE AS {DOUBT}"]
+    items = [
+        *keys,
+        *aggregates,
+        f"max({_ID}) AS {_ID}",
+        f"({doubts or 'false'}) IS TRUE AS {DOUBT}",
+    ]
     return (
         f"WITH changes AS MATERIALIZED ({changes}) SELECT {', '.join(items)} "
         f"FROM (FROM changes UNION ALL {old}) AS every {_grouping(len(keys))}"
@@ -99,54 +125,70 @@ def merged(
 
 def answer(
     match: ViewMatch,
-    block: QueryBlock,
+    query_block: QueryBlock,
     names: Sequence[str],
     sources: Iterable[str],
     has_one_row_a_group: bool,
-    values: Bindings,
+    bindings: Bindings,
 ) -> str:
-    """In the place of the block's own text, with these names, and with all its parameters."""
+    """Return the SQL that takes the place of a query block's text, and reads the view instead.
+
+    It mentions every parameter of that text, so that the statement still takes them all.
+
+    Args:
+        names: The names that DuckDB gives to the columns of the original text.
+        sources: Items of FROM for the backing table, and for the tables that the view lacks.
+        has_one_row_a_group: Whether the view's rows have each group only once. If the query has the
+            same groups, it then needs no GROUP BY.
+    """
     new = match.outline.block
-    is_plain = has_one_row_a_group and match.outline.keeps_groups and not new.having
+    skips_grouping = has_one_row_a_group and match.outline.keeps_groups and not new.having
 
     def sql(expr: Expr) -> str:
-        return as_written(pieces_of(unrolled(expr) if is_plain else expr, _qualified), values)
+        return as_written(
+            pieces_of(unrolled(expr) if skips_grouping else expr, _qualified), bindings
+        )
 
     items = (
         f"{sql(expr)} AS {identifier(name)}" for expr, name in zip(new.items, names, strict=True)
     )
     conditions = list(map(sql, match.conditions))
-    if given := [piece for piece in block.text or () if isinstance(piece, Parameter)]:
-        mentions = ", ".join(as_written([each], values) for each in given)
+    if given := [piece for piece in query_block.text or () if isinstance(piece, Parameter)]:
+        mentions = ", ".join(as_written([each], bindings) for each in given)
         conditions.append(f"(true OR row({mentions}) IS NULL)")
     clauses = [
         f"SELECT {'DISTINCT ' * new.is_distinct}{', '.join(items)} FROM {', '.join(sources)}"
     ]
     clauses += [f"WHERE {' AND '.join(conditions)}"] * bool(conditions)
-    if new.keys and not is_plain:
+    if new.keys and not skips_grouping:
         clauses.append(f"GROUP BY {', '.join(map(sql, new.keys))}")
     clauses += (f"HAVING {sql(expr)}" for expr in new.having)
     if new.orders:
-        orders = (f"{sql(expr)} {_WORDS[way]} {_WORDS[nulls]}" for expr, way, nulls in new.orders)
+        orders = (
+            f"{sql(expr)} {_ORDER_KEYWORDS[direction]} {_ORDER_KEYWORDS[nulls]}"
+            for expr, direction, nulls in new.orders
+        )
         clauses.append(f"ORDER BY {', '.join(orders)}")
     clauses += (f"{word} {sql(count)}" for word, count in new.limits)
     return " ".join(clauses) + " "
 
 
-def as_written(pieces: Iterable[Piece], values: Bindings) -> str:
-    """With the parameters under the statement's own names."""
-    return values.sql(f"${each.name} " if isinstance(each, Parameter) else each for each in pieces)
+def as_written(pieces: Iterable[Piece], bindings: Bindings) -> str:
+    """Render SQL with the parameters under the statement's own names, not the planner's."""
+    return bindings.sql(
+        f"${each.name} " if isinstance(each, Parameter) else each for each in pieces
+    )
 
 
 def _qualified(column: Column) -> str:
-    """In ORDER BY, an alias would hide a column of the store that has its name."""
+    """Return a column's SQL. The backing table's are qualified, or an alias could hide them."""
     return (
         column_sql(column) if isinstance(column, TableColumn) else f"{STORE}.{column_sql(column)}"
     )
 
 
-def _fixed(expr: Expr) -> str:
-    """A view's own literals do not vary."""
+def _view_expr_sql(expr: Expr) -> str:
+    """Return the SQL of one of the view's own expressions, whose literals do not vary."""
     return "".join(map(str, pieces_of(expr, column_sql)))
 
 
@@ -167,11 +209,13 @@ def _as_stored(value: str, partial: PartialAggregate) -> str:
 
 
 def _net(column: Column) -> str:
+    """Return the SQL for a column's sum over a group, with the removed rows subtracted."""
     name = f"every.{column_sql(column)}"
     return f"sum(CASE WHEN is_gone THEN -{name} ELSE {name} END)"
 
 
 def _extreme(partial: PartialAggregate, of_gone: bool) -> str:
+    """Return the SQL for the min or max over a group's removed rows, or over its other rows."""
     value = f"{partial.expr.name.lower()}(every.{column_sql(partial.column)})"
     return f"{value} FILTER (is_gone = {of_gone})"
 
@@ -183,6 +227,7 @@ def _merged(partial: PartialAggregate) -> str:
 
 
 def _doubt(partial: PartialAggregate) -> str:
+    """Return the SQL for whether the removed rows leave this aggregate of a group unknown."""
     if partial.expr.name == SUM:
         return f"bool_or(is_gone AND every.{column_sql(partial.column)} IS NOT NULL)"
     reaches = "<=" if partial.expr.name == MIN else ">="

@@ -1,1 +1,10 @@
-"""Which files and row groups can match."""
+"""Pruning: which cubes, files and blocks can hold a row that passes a filter.
+
+    WHERE x < 5                              a predicate, from analysis
+    InRanges(x, sort keys below 5)           predicate_binding.py makes a pruning condition
+    the blocks whose minimum is below 5      zone_pruning.py tests it against zone maps
+    those that no summary rules out          index_pruning.py probes the summary indexes
+
+Every stage may keep too much, and never too little: DuckDB applies the user's filter again. Start
+with `pruning_predicates.py`, which defines the conditions.
+"""

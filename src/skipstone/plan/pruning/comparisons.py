@@ -1,4 +1,15 @@
-"""Turns one test of a field, and the values of one run, into a condition on its keys."""
+"""Turns one comparison, with this execution's constants, into a condition on sort keys.
+
+Ranges include their start and exclude their stop. For an INTEGER x and a VARCHAR s:
+
+    x < 5                   [.., 5)
+    x < 4.5                 [.., 5)
+    x = 4.5                 no range: nothing matches
+    x NOT IN (3, 7)         [.., 3), [4, 7), [8, ..)
+    x NOT IN (3, NULL)      no range: it is never true
+    x IS DISTINCT FROM 3    [.., 3), [4, ..), or NULL
+    s LIKE 'ab%c'           ['ab', 'ab' + the byte FF), and s contains 'ab' and 'c'
+"""
 
 from __future__ import annotations
 
@@ -30,59 +41,72 @@ _TRUE = ConstantExpr(("true",), plain="true")
 
 
 class PrunableField(NamedTuple):
-    """Something that may have bounds or a summary: a column, a part of one, or an expression."""
+    """Something that may have bounds or a summary: a column, a nested field, or an expression.
+
+    `id` is what zone maps and summaries know it by.
+    """
 
     id: Subject
     type: SqlType
 
 
 def compare(
-    field: PrunableField, test: Comparison, values: Bindings, binary_text: bool
+    field: PrunableField, comparison: Comparison, bindings: Bindings, binary_text: bool
 ) -> PruningCondition | None:
-    """`binary_text` says that no default collation is set, so that text compares by bytes."""
-    operator, operands = test.operator, test.operands
-    space = key_space(field.type)
+    """Return a condition that holds wherever the comparison is true, or None if none is known.
+
+    Args:
+        field: What stands for the comparison's subject.
+        binary_text: Whether text compares by its bytes, as it does with no default collation.
+    """
+    operator, operands = comparison.operator, comparison.operands
+    codec = key_space(field.type)
     if operator.endswith(HOLDS):
         operator, operands = "=" if operator == HOLDS else "<>", (_TRUE,)
     if operator == "IS NULL":
         return InRanges(field.id, [], nulls=True)
     if operator == "IS NOT NULL":
         return InRanges(field.id, [_EVERYTHING])
-    if space is None or (space.family in (TypeFamily.TEXT, TypeFamily.ENUM) and not binary_text):
+    if codec is None or (codec.family in (TypeFamily.TEXT, TypeFamily.ENUM) and not binary_text):
         return None
-    if space.family is TypeFamily.ENUM and operator not in _EQUALITIES:
+    if codec.family is TypeFamily.ENUM and operator not in _EQUALITIES:
         return None  # its bounds are in the order of the labels, not of the type
     if operator.endswith(TEXT_TESTS):
-        return _bind_text(field, test, values) if space.family is TypeFamily.TEXT else None
+        return _bind_text(field, comparison, bindings) if codec.family is TypeFamily.TEXT else None
 
-    found = places(field.type, space, operands, values)
-    if found is None:
+    bands = places(field.type, codec, operands, bindings)
+    if bands is None:
         return None
     nulls = False
     if operator == AMONG:
-        operator, nulls = "IN", None in found
+        operator, nulls = "IN", None in bands
     if operator.endswith("DISTINCT FROM"):
         is_distinct = operator == "IS DISTINCT FROM"
-        if found[0] is None:
+        if bands[0] is None:
             return InRanges(field.id, [_EVERYTHING] if is_distinct else [], nulls=not is_distinct)
         operator, nulls = ("<>", True) if is_distinct else ("=", False)
-    ranges = [keys for steps in _ranges(operator, found) if (keys := _as_keys(steps, space))]
+    ranges = [keys for steps in _ranges(operator, bands) if (keys := _as_keys(steps, codec))]
     return InRanges(field.id, ranges, nulls)
 
 
-def _ranges(operator: str, found: Sequence[KeyBand | None]) -> list[Range]:
-    """The values for which the comparison may be true. With NULL, it never is."""
-    known = [place for place in found if place is not None]
+def _ranges(operator: str, bands: Sequence[KeyBand | None]) -> list[Range]:
+    """Return the ranges of values for which the comparison may be true.
+
+    Args:
+        bands: The key band of each constant, or None for a NULL, which nothing compares true with.
+            The values in an inexact band may lie on either side of the constant, so they are kept.
+    """
+    known = [band for band in bands if band is not None]
     if operator in ("=", "IN"):
-        return [Range(place.first, place.past) for place in known]
+        return [Range(band.first, band.past) for band in known]
     if operator == "NOT BETWEEN":
-        return _ranges("<", found[:1]) + _ranges(">", found[1:])
-    if len(known) < len(found):
+        return _ranges("<", bands[:1]) + _ranges(">", bands[1:])
+    if len(known) < len(bands):
         return []
     if operator in ("<>", "NOT IN"):
-        holes = sorted(place for place in known if place.exact and place.first != place.past)
-        starts = [None, *(place.past for place in holes)]
-        return list(map(Range, starts, [*(place.first for place in holes), None]))
+        holes = sorted(band for band in known if band.exact and band.first != band.past)
+        starts = [None, *(band.past for band in holes)]
+        return list(map(Range, starts, [*(band.first for band in holes), None]))
     first, past, exact = known[0]
     return [
         {
@@ -95,63 +119,79 @@ def _ranges(operator: str, found: Sequence[KeyBand | None]) -> list[Range]:
     ]
 
 
-def _as_keys(steps: Range, space: SortKeyCodec) -> Range | None:
-    """The part of the range that the type can hold, or None if that is empty."""
+def _as_keys(steps: Range, codec: SortKeyCodec) -> Range | None:
+    """Return a range of the codec's steps as sort keys, or None if the type has no value in it."""
     start, stop = steps
     if isinstance(start, bytes) and isinstance(stop, bytes):
         return steps if start < stop else None
     if isinstance(start, bytes) or isinstance(stop, bytes):
         return steps
-    start = space.lowest if start is None else max(start, space.lowest)
-    stop = space.highest + 1 if stop is None else min(stop, space.highest + 1)
+    start = codec.lowest if start is None else max(start, codec.lowest)
+    stop = codec.highest + 1 if stop is None else min(stop, codec.highest + 1)
     if start >= stop:
         return None
-    return Range(space.key(start), None if stop > space.highest else space.key(stop))
+    return Range(codec.key(start), None if stop > codec.highest else codec.key(stop))
 
 
 def compare_unordered(
-    field: PrunableField, test: Comparison, values: Bindings
+    field: PrunableField, comparison: Comparison, bindings: Bindings
 ) -> PruningCondition | None:
-    """For a type with no bounds, whose summaries hold the canonical text of each value."""
-    type_, operands = field.type, test.operands
-    if type_.collation and test.operator in TEXT_TESTS:
-        return mentions(field.id, test, values)
-    if test.operator not in ("=", "IN") or not canonical_text("", type_):
+    """Return a condition for a type that has no sort keys, such as text with a collation.
+
+    Only a summary can test such a condition. Summaries hold the canonical text of each value, so
+    they can decide equality, and for text also substrings.
+    """
+    type_, operands = field.type, comparison.operands
+    if type_.collation and comparison.operator in TEXT_TESTS:
+        return mentions(field.id, comparison, bindings)
+    if comparison.operator not in ("=", "IN") or not canonical_text("", type_):
         return None
-    own = (UNTYPED, type_.text) if not type_.collation else (UNTYPED,)
-    if any(constant.type not in own for constant in values.constants(operands)):
+    own_types = (UNTYPED, type_.text) if not type_.collation else (UNTYPED,)
+    if any(constant.type not in own_types for constant in bindings.constants(operands)):
         return None
-    texts = values.converted(operands, canonical_text(f"CAST({{}} AS {type_.text})", type_) or "")
+    texts = bindings.converted(operands, canonical_text(f"CAST({{}} AS {type_.text})", type_) or "")
     keys = [text.encode() for _, text in texts if text is not None]
     return InRanges(field.id, [Range(key, key + b"\0") for key in keys])
 
 
-def mentions(subject: Subject, test: Comparison, values: Bindings) -> ContainsText | None:
-    """For a test of text that is not negated."""
-    [(type_, pattern)] = values.constants(test.operands)
+def mentions(subject: Subject, comparison: Comparison, bindings: Bindings) -> ContainsText | None:
+    """Return the substrings that a text comparison demands. It must not be a negated one.
+
+    `s LIKE '%ab_c'` demands 'ab' and 'c'.
+    """
+    [(type_, pattern)] = bindings.constants(comparison.operands)
     if pattern is None or type_ not in (UNTYPED, "VARCHAR"):
         return None
-    texts = _WILDCARD.split(pattern) if test.operator.endswith("LIKE") else [pattern]
+    texts = _WILDCARD.split(pattern) if comparison.operator.endswith("LIKE") else [pattern]
     return ContainsText(subject, [text.encode(errors="replace").decode() for text in texts if text])
 
 
-def _bind_text(field: PrunableField, test: Comparison, values: Bindings) -> PruningCondition | None:
-    [(type_, pattern)] = values.constants(test.operands)
+def _bind_text(
+    field: PrunableField, comparison: Comparison, bindings: Bindings
+) -> PruningCondition | None:
+    """Return the condition for LIKE and its relatives: a range for a prefix, and substrings.
+
+    A negated comparison rules text out only if its pattern is no more than a prefix or a whole
+    text: `s NOT LIKE 'ab%'` does, and `s NOT LIKE 'ab%c'` does not.
+    """
+    [(type_, pattern)] = bindings.constants(comparison.operands)
     if pattern is None:
         return InRanges(field.id, [])
     if type_ not in (UNTYPED, "VARCHAR"):
         return None
-    operator = test.operator.removeprefix("NOT ")
-    has_texts = mentions(field.id, test, values) if operator == test.operator else None
+    operator = comparison.operator.removeprefix("NOT ")
+    substrings = (
+        mentions(field.id, comparison, bindings) if operator == comparison.operator else None
+    )
     if operator not in ("LIKE", "STARTS WITH"):
-        return has_texts
+        return substrings
     prefix = _WILDCARD.split(pattern)[0] if operator == "LIKE" else pattern
     rest = pattern[len(prefix) :] if operator == "LIKE" else "%"
     first = prefix.encode(errors="surrogatepass")
     past = first + (b"\xff" if rest else b"\0")  # no UTF-8 text holds the byte FF
-    if operator == test.operator:
+    if operator == comparison.operator:
         is_open = rest and not prefix
-        return all_of([None if is_open else InRanges(field.id, [Range(first, past)]), has_texts])
+        return all_of([None if is_open else InRanges(field.id, [Range(first, past)]), substrings])
     if rest.strip("%"):
         return None
     return InRanges(field.id, [Range(None, first), Range(past, None)])

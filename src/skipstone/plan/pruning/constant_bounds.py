@@ -1,8 +1,17 @@
-"""Where a constant falls among a column's keys.
+r"""Finds where a constant falls among the sort keys of a column.
 
-DuckDB compares a column with its constants in one common type. Where that type holds both
-exactly, a constant has an exact place. Where it rounds (a DOUBLE against a BIGINT, a zoned time
-against a local one), the place is a band wide enough for any rounding.
+Pruning compares sort keys, but DuckDB compares values, after casting the column and all the
+constants of a comparison to one common type. If that type holds them all exactly, a constant has an
+exact position. If the cast may round, the position is a band that is wide enough for any rounding,
+so that no matching row is pruned:
+
+    column          constant              first    past     exact
+    INTEGER         5                     5        6        yes
+    INTEGER         4.5                   5        5        yes: no value equals it
+    DECIMAL(9,2)    1.5                   150      151      yes
+    VARCHAR         'ab'                  'ab'     'ab\0'   yes
+    BIGINT          1e18, a DOUBLE        about 10,000 to either side
+    TIMESTAMP       a time with a zone    two days to either side
 """
 
 from __future__ import annotations
@@ -39,8 +48,8 @@ _AS_UTC = (
     "CASE WHEN {} IS NOT NULL THEN"
     " coalesce(make_timestamp(epoch_us(CAST({} AS TIMESTAMPTZ))), TIMESTAMP 'infinity') END"
 )
-# Texts that a cast to the type takes just as they are.
-_PLAIN_TEXT = {
+# A cast to the type reads these texts just as they are written, so DuckDB need not be asked.
+_VERBATIM_TEXT = {
     "INTEGER": re.compile("-?[0-9]{1,38}"),
     "DATE": ISO_DATE,
     "TIMESTAMP": re.compile(ISO_DATE.pattern + "( [0-9]{2}:[0-5][0-9]:[0-5][0-9])?"),
@@ -53,10 +62,15 @@ _MAX_DIGITS = 38
 
 
 class KeyBand(NamedTuple):
-    """Values below `first` are surely less than the constant, and from `past` on surely greater.
+    """The values of a column that may compare equal to a constant.
 
-    Those between are equal to it if the place is `exact`. The ends are steps of the key space,
-    or byte strings.
+    The ends are byte strings for text and blobs. For other types they count the steps of the type's
+    `SortKeyCodec`, such as hundredths or days, and may lie beyond what the type can hold.
+
+    Attributes:
+        first: Values below this are certainly less than the constant.
+        past: Values from this one on are certainly greater.
+        exact: Whether every value in between equals the constant.
     """
 
     first: int | bytes
@@ -65,67 +79,76 @@ class KeyBand(NamedTuple):
 
 
 def places(
-    type_: SqlType, space: SortKeyCodec, operands: Sequence[ConstantExpr], values: Bindings
+    type_: SqlType, codec: SortKeyCodec, operands: Sequence[ConstantExpr], bindings: Bindings
 ) -> list[KeyBand | None] | None:
-    """The places of the constants of one comparison: None for a NULL, or for all if unknown."""
-    constants = values.constants(operands)
+    """Return the key band of each constant of one comparison with a column of `type_`.
+
+    A NULL constant has None for its band. The whole result is None if the bands cannot be known.
+    The constants are taken together because all of them decide the common type.
+    """
+    constants = bindings.constants(operands)
     # Even a NULL has a say in the common type.
     nulls = {constant.type for constant in constants if constant.text is None}
     if not nulls <= {UNTYPED, '"NULL"', type_.text}:
         return None
     types = {constant.type for constant in constants if constant.text is not None}
-    if space.family is TypeFamily.INSTANT:
+    if codec.family is TypeFamily.INSTANT:
         if not types <= {UNTYPED, *_MOMENTS} - {"TIMESTAMP_NS"}:
             return None
-        utc = values.converted(operands, _AS_UTC)
-        return _in_order(utc, _moments("TIMESTAMP", space, _known(utc)))
-    if UNTYPED in types and space.family not in (TypeFamily.TEXT, TypeFamily.ENUM):
+        utc = bindings.converted(operands, _AS_UTC)
+        return _with_nulls(utc, _moment_bands("TIMESTAMP", codec, _not_null(utc)))
+    if UNTYPED in types and codec.family not in (TypeFamily.TEXT, TypeFamily.ENUM):
         if not types <= {UNTYPED, type_.text}:
             return None
-        plain = _PLAIN_TEXT.get("INTEGER" if type_.text in _INTEGERS else type_.text)
-        if plain and all(plain.fullmatch(text) for _, text in _known(constants)):
+        pattern = _VERBATIM_TEXT.get("INTEGER" if type_.text in _INTEGERS else type_.text)
+        if pattern and all(pattern.fullmatch(text) for _, text in _not_null(constants)):
             constants = [Constant(type_.text, constant.text) for constant in constants]
         else:
-            constants = values.converted(operands, f"CAST({{}} AS {type_.text})")
-    return _in_order(constants, _places(type_.text, space, _known(constants)))
+            constants = bindings.converted(operands, f"CAST({{}} AS {type_.text})")
+    return _with_nulls(constants, _bands(type_.text, codec, _not_null(constants)))
 
 
-def _known(constants: Sequence[Constant]) -> list[tuple[str, str]]:
+def _not_null(constants: Sequence[Constant]) -> list[tuple[str, str]]:
+    """Return the type and the text of each constant that is not NULL."""
     return [(type_, text) for type_, text in constants if text is not None]
 
 
-def _in_order(
-    constants: Sequence[Constant], found: list[KeyBand] | None
+def _with_nulls(
+    constants: Sequence[Constant], bands: list[KeyBand] | None
 ) -> list[KeyBand | None] | None:
-    if found is None:
+    """Return the bands of the non-NULL constants, with None put back for each NULL."""
+    if bands is None:
         return None
-    each = iter(found)
+    each = iter(bands)
     return [None if constant.text is None else next(each) for constant in constants]
 
 
-def _places(
-    column: str, space: SortKeyCodec, constants: list[tuple[str, str]]
+def _bands(
+    column_type: str, codec: SortKeyCodec, constants: list[tuple[str, str]]
 ) -> list[KeyBand] | None:
+    """Return the bands of non-NULL constants, or None if one's type or text is not understood."""
     types = {type_ for type_, _ in constants}
     texts = [text for _, text in constants]
-    match space.family:
+    match codec.family:
         case TypeFamily.NUMBER if all(map(_is_number, types)):
-            return _numbers(column, space, constants)
+            return _number_bands(column_type, codec, constants)
         case TypeFamily.FLOAT if all(map(_is_number, types)):
-            return _floats(column, constants)
+            return _float_bands(column_type, constants)
         case TypeFamily.MOMENT if types <= _MOMENTS:
-            return _moments(column, space, constants)
-        case TypeFamily.TEXT | TypeFamily.ENUM if types <= {UNTYPED, "VARCHAR", column}:
-            return [_of_bytes(text.encode(errors="surrogatepass")) for text in texts]
-        case TypeFamily.BLOB if types <= {column}:
-            return [_of_bytes(t.encode().decode("unicode_escape").encode("latin-1")) for t in texts]
-        case TypeFamily.BOOLEAN if types <= {column}:
+            return _moment_bands(column_type, codec, constants)
+        case TypeFamily.TEXT | TypeFamily.ENUM if types <= {UNTYPED, "VARCHAR", column_type}:
+            return [_bytes_band(text.encode(errors="surrogatepass")) for text in texts]
+        case TypeFamily.BLOB if types <= {column_type}:
+            return [
+                _bytes_band(t.encode().decode("unicode_escape").encode("latin-1")) for t in texts
+            ]
+        case TypeFamily.BOOLEAN if types <= {column_type}:
             return [_around(int(text == "true")) for text in texts]
-        case TypeFamily.UUID if types <= {column}:
+        case TypeFamily.UUID if types <= {column_type}:
             return [_around(int(text.replace("-", ""), 16)) for text in texts]
-        case TypeFamily.TIME if types <= {column}:
+        case TypeFamily.TIME if types <= {column_type}:
             clocks = [match.groups() for text in texts if (match := _TIME.fullmatch(text))]
-            ticks = [_around(_nanoseconds(*clock) // space.tick) for clock in clocks]
+            ticks = [_around(_nanoseconds(*clock) // codec.tick) for clock in clocks]
             return ticks if len(ticks) == len(texts) else None
     return None
 
@@ -138,37 +161,42 @@ def _is_decimal(type_: str) -> bool:
     return type_.startswith("DECIMAL") and not type_.endswith("]")
 
 
-def _of_bytes(value: bytes) -> KeyBand:
+def _bytes_band(value: bytes) -> KeyBand:
     return KeyBand(value, value + b"\0")
 
 
 def _around(steps: int | Fraction, slack: int | Fraction = 0) -> KeyBand:
+    """Return the band of the whole numbers within `slack` of `steps`. With no slack it is exact."""
     return KeyBand(math.ceil(steps - slack), math.floor(steps + slack) + 1, exact=not slack)
 
 
-def _numbers(
-    column: str, space: SortKeyCodec, constants: list[tuple[str, str]]
+def _number_bands(
+    column_type: str, codec: SortKeyCodec, constants: list[tuple[str, str]]
 ) -> list[KeyBand] | None:
-    types = {column, *(type_ for type_, _ in constants)}
+    """Return the bands for a column of integers or decimals."""
+    types = {column_type, *(type_ for type_, _ in constants)}
     if types <= _INTEGERS and ("UHUGEINT" not in types or len(types) == 1):
         return [_around(int(text)) for _, text in constants]
     if not all(text[-1].isdigit() for _, text in constants):  # NaN or infinity
         return None
-    steps = [Fraction(text) * 10**space.scale for _, text in constants]
+    steps = [Fraction(text) * 10**codec.scale for _, text in constants]
     if not types & {"FLOAT", "DOUBLE"}:
-        sizes = [_digits(column, ""), *(_digits(type_, text) for type_, text in constants)]
+        sizes = [_digits(column_type, ""), *(_digits(type_, text) for type_, text in constants)]
         if max(whole for whole, _ in sizes) + max(scale for _, scale in sizes) <= _MAX_DIGITS:
             return [_around(step) for step in steps]
         # Too many digits for one DECIMAL, so the common type may drop the fraction.
         return [
-            _around(step, abs(step) * Fraction(_DOUBLE_ERROR) + 10**space.scale) for step in steps
+            _around(step, abs(step) * Fraction(_DOUBLE_ERROR) + 10**codec.scale) for step in steps
         ]
     error = Fraction(_FLOAT_ERROR if "FLOAT" in types else _DOUBLE_ERROR)
     return [_around(step, abs(step) * error + Fraction(1, 2)) for step in steps]
 
 
 def _digits(type_: str, text: str) -> tuple[int, int]:
-    """How many digits the type has before the point, and after."""
+    """Return how many digits the type may have before the point, and after it.
+
+    A bare "DECIMAL" is a literal, whose `text` decides.
+    """
     whole, _, fraction = text.lstrip("-").partition(".")
     if type_ == "DECIMAL":
         return len(whole), len(fraction)
@@ -178,28 +206,33 @@ def _digits(type_: str, text: str) -> tuple[int, int]:
     return max(len(whole), 39 if type_.endswith("HUGEINT") else 20), 0
 
 
-def _floats(column: str, constants: list[tuple[str, str]]) -> list[KeyBand]:
-    is_single = column == "FLOAT" or any(type_ == "FLOAT" for type_, _ in constants)
+def _float_bands(column_type: str, constants: list[tuple[str, str]]) -> list[KeyBand]:
+    """Return the bands for a FLOAT or DOUBLE column."""
+    is_single = column_type == "FLOAT" or any(type_ == "FLOAT" for type_, _ in constants)
     error = _FLOAT_ERROR if is_single else _DOUBLE_ERROR
 
-    def place(type_: str, value: float) -> KeyBand:
+    def band(type_: str, value: float) -> KeyBand:
         is_small_integer = type_ in _INTEGERS and abs(value) <= _EXACT_IN_FLOAT
         if type_ == "DOUBLE" or is_small_integer or not math.isfinite(value):
             return _around(float_key(value))
-        slack = abs(value) * error + 1e-37  # the sum covers subnormal FLOATs
+        slack = abs(value) * error + 1e-37  # the added term covers subnormal FLOATs
         return KeyBand(float_key(value - slack), float_key(value + slack) + 1, exact=False)
 
-    return [place(type_, float(text)) for type_, text in constants]
+    return [band(type_, float(text)) for type_, text in constants]
 
 
-def _moments(
-    column: str, space: SortKeyCodec, constants: list[tuple[str, str]]
+def _moment_bands(
+    column_type: str, codec: SortKeyCodec, constants: list[tuple[str, str]]
 ) -> list[KeyBand] | None:
-    types = {column, *(type_ for type_, _ in constants)}
+    """Return the bands for a column of dates or timestamps.
+
+    Mixed precisions may round, so their bands are a second wider to either side.
+    """
+    types = {column_type, *(type_ for type_, _ in constants)}
     exact = len(types) == 1 or types == {"DATE", "TIMESTAMP"}
     # A zoned constant is read as local time. No change of a zone's offset has exceeded a day.
     slack = 2 * DAY if _ZONED in types else 0 if exact else SECOND
-    found = []
+    bands = []
     for _, text in constants:
         if not (match := _MOMENT.fullmatch(text)):
             return None
@@ -208,12 +241,12 @@ def _moments(
         except ValueError:
             return None
         time = days * DAY + (_nanoseconds(*match.groups()[1:]) if match[2] else 0)
-        first, past = -((slack - time) // space.tick), (time + slack) // space.tick + 1
-        # The last key of all is infinity, which no finite constant may pass.
-        if first <= space.lowest + 1 or past >= space.highest:
+        first, past = -((slack - time) // codec.tick), (time + slack) // codec.tick + 1
+        # The outermost sort keys are the infinities, which a finite constant's band must not reach.
+        if first <= codec.lowest + 1 or past >= codec.highest:
             return None
-        found.append(KeyBand(first, past, exact))
-    return found
+        bands.append(KeyBand(first, past, exact))
+    return bands
 
 
 def _nanoseconds(hours: str, minutes: str, seconds: str, fraction: str | None) -> int:

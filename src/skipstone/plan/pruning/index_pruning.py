@@ -1,4 +1,13 @@
-"""Asks the summaries which of the selected files, blocks and rows may still match."""
+"""Index pruning: probes summary indexes to rule out files, blocks and rows that bounds cannot.
+
+`probes_for` turns a pruning condition into probes, once for a query. `IndexPruner` runs them on the
+summaries of the selected files. With a Bloom filter on a and an n-gram index on s:
+
+    a = 5 AND s LIKE '%xyz%'    two probes, both of which must allow a file
+    a = 5 OR s LIKE '%xyz%'     one AnyProbe, with a choice for each side
+
+A file that has no summary is kept.
+"""
 
 from __future__ import annotations
 
@@ -34,43 +43,56 @@ _NO_NUMBERS, _NO_BYTES = pa.nulls(0, pa.int64()), pa.nulls(0, pa.large_binary())
 
 
 class IndexProbe(NamedTuple):
+    """One probe of one summary index. `layout` is the index."""
+
     layout: Layout
     probe: Probe
 
 
 class AnyProbe(NamedTuple):
-    """A row matches only if, for one of the choices, the bounds allow it and all the asks do."""
+    """The probes for an OR.
+
+    Each choice is one side of the OR, with its own probes. A row can match only if, for some
+    choice, the bounds allow the condition and all the probes allow the row.
+    """
 
     choices: Sequence[tuple[PruningCondition, Sequence[IndexProbe | AnyProbe]]]
 
 
 def asks_for(condition: PruningCondition, indexes: Sequence[Layout]) -> list[IndexProbe | AnyProbe]:
-    """A row matches only if all of them allow it."""
-    parts, asks = list(conjuncts_of(condition)), list[IndexProbe | AnyProbe]()
+    """Return the probes that these indexes offer for the condition. A match must pass them all.
+
+    An index is first asked about whole index keys, and only failing that about each key column.
+    """
+    parts, probes = list(conjuncts_of(condition)), list[IndexProbe | AnyProbe]()
     for index in indexes:
         handler, spec = summary_handler(index), spec_of(index)
-        for questions in (_about_rows(parts, index), _about_keys(parts, index)):
-            probes = [probe for each in questions if (probe := handler.probe(spec, each))]
-            asks += (IndexProbe(index, probe) for probe in probes)
-            if probes:
+        for questions in (_whole_key_questions(parts, index), _key_column_questions(parts, index)):
+            offered = [found for each in questions if (found := handler.probe(spec, each))]
+            probes += (IndexProbe(index, each) for each in offered)
+            if offered:
                 break
     for part in (each for each in parts if isinstance(each, Junction)):
         choices = [(each, asks_for(each, indexes)) for each in part.parts]
         if any(own for _, own in choices):
-            asks.append(AnyProbe(choices))
-    return asks
+            probes.append(AnyProbe(choices))
+    return probes
 
 
-def indexes_in(ask: IndexProbe | AnyProbe) -> Iterator[Layout]:
-    if isinstance(ask, IndexProbe):
-        yield ask.layout
-    for _, asks in ask.choices if isinstance(ask, AnyProbe) else ():
-        for each in asks:
+def indexes_in(probe: IndexProbe | AnyProbe) -> Iterator[Layout]:
+    """Yield each index that the probe reads."""
+    if isinstance(probe, IndexProbe):
+        yield probe.layout
+    for _, probes in probe.choices if isinstance(probe, AnyProbe) else ():
+        for each in probes:
             yield from indexes_in(each)
 
 
-def _about_rows(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
-    """If the values of all the keys are listed."""
+def _whole_key_questions(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
+    """Yield an `Equals` question, if the condition lists the values of all the index's key columns.
+
+    For an index on (a, b), `a IN (1, 2) AND b = 7` lists (1, 7) and (2, 7).
+    """
     ids = [key.column_id for key in index.keys]
     lists: dict[Subject, pa.Array] = {}
     for part in parts:
@@ -87,41 +109,54 @@ def _about_rows(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Qu
         yield Equals([lists[id_].take(at) for id_, at in zip(ids, grid, strict=True)])
 
 
-def _about_keys(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
+def _key_column_questions(parts: Sequence[PruningCondition], index: Layout) -> Iterator[Question]:
+    """Yield a `Contains` or `Between` question for each condition on one of the key columns."""
     for number, column in enumerate(index.key_columns):
         for part in parts:
             if isinstance(part, ContainsText) and part.subject == column.id and part.texts:
                 yield Contains(number, part.texts)
             elif isinstance(part, InRanges) and part.subject == column.id and not part.any_value:
                 lows, highs = part.ends()
-                if not len(lows):  # so their type is not known
-                    space = key_space(column.type)
-                    lows = highs = _NO_NUMBERS if space and space.has_numbers else _NO_BYTES
+                if not len(lows):  # with no range, the arrays may have the wrong type
+                    codec = key_space(column.type)
+                    lows = highs = _NO_NUMBERS if codec and codec.has_numbers else _NO_BYTES
                 yield Between(number, lows, highs, part.nulls)
 
 
 Answer = bool | BitMap
 """The rows of a file that may match: all, none, or those at these positions."""
 
-_Left = tuple[Positions, list[range] | None]
-"""The blocks of a file that may match; and the rows, if those are few."""
+_Survivors = tuple[Positions, list[range] | None]
+"""The blocks of a file that may match, and the ranges of its matching rows if those are few."""
 
 PROBE_COST = 2 << 10
-_COST_PER_BYTE = 1 / 32  # a summary is read once, and then kept
+"""Probing one file's summary takes about as long as reading this many bytes."""
+_COST_PER_BYTE = 1 / 32  # a summary that fits the cache is read once, for many queries
 _TRIAL_FILES = 8
 _FEW_ROWS = 4096
 
 
 class SummarySource(Protocol):
+    """Reads stored summaries, through a cache of `capacity` bytes."""
+
     capacity: int
 
     def piece(self, summary: Summary, file_number: int | None) -> memoryview | None:
-        """That of a file, or with None of the whole cube. None if there is none."""
+        """Return the summary of one file, or with None that of the whole cube, if there is one."""
 
 
 @dataclass
 class IndexPruningStats:
-    """What the summaries did, by the names of their indexes. `asked` has those, by their ids."""
+    """What index pruning did in one scan, for EXPLAIN.
+
+    The first three are keyed by a probe's label, such as "by_user (bloom)".
+
+    Attributes:
+        files: How many files each probe ruled out.
+        blocks: How many blocks each probe ruled out.
+        remarks: Why a probe was not run on all files, or "" if it was.
+        probed: The name of each index that was probed, by its id.
+    """
 
     files: Counter[str] = field(default_factory=Counter)
     blocks: Counter[str] = field(default_factory=Counter)
@@ -130,7 +165,11 @@ class IndexPruningStats:
 
 
 class IndexPruner:
-    """For one condition on a table, which has the `summaries` of these indexes."""
+    """Prunes selections of a table's own cubes by its summary indexes, for one condition.
+
+    Args:
+        summaries: The built summaries, by index id and then by cube id.
+    """
 
     def __init__(
         self,
@@ -142,18 +181,23 @@ class IndexPruner:
         self._summaries = summaries
         self._source = source
         built = [each for each in indexes if summaries.get(each.id) and is_known(each)]
-        self._asks = asks_for(condition, built)
-        self._names = [_names(ask) for ask in self._asks]
-        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._names, ""))
+        self._probes = asks_for(condition, built)
+        self._labels = [_label(probe) for probe in self._probes]
+        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._labels, ""))
 
     @property
     def has_questions(self) -> bool:
-        return bool(self._asks)
+        return bool(self._probes)
 
     def sift(
         self, selections: list[RowGroupSelection], budget: float | None
     ) -> list[RowGroupSelection]:
-        """With a `budget`, in bytes, they are not asked if that would cost more, or seems vain."""
+        """Return the selections without the files, blocks and rows that the summaries rule out.
+
+        Args:
+            budget: The most that probing may cost, in bytes, or None to probe in any case. With a
+                budget, many files are probed only if a trial on a few of them rules something out.
+        """
         if budget is not None and self._cost(selections) > budget:
             self._remark("not asked, since that would cost more than it can save")
             return selections
@@ -163,29 +207,33 @@ class IndexPruner:
             if self._may_hold_any(selection)
             for number, blocks in selection.by_file().items()
         ]
-        kept: dict[int, _Left] = {}
+        survivors: dict[int, _Survivors] = {}
 
-        def sift_files(places: range) -> None:
-            for place in (place for place in places if place not in kept):
-                at, number, blocks = files[place]
-                kept[place] = self._sift_file(selections[at], number, blocks)
+        def probe_files(positions: range) -> None:
+            for position in (position for position in positions if position not in survivors):
+                at, number, blocks = files[position]
+                survivors[position] = self._probe_file(selections[at], number, blocks)
 
         if budget is not None and len(files) >= 2 * _TRIAL_FILES:
-            sift_files(range(0, len(files), len(files) // _TRIAL_FILES))
+            probe_files(range(0, len(files), len(files) // _TRIAL_FILES))
             if all(
-                not rows and len(left) == len(files[at][2]) for at, (left, rows) in kept.items()
+                not rows and len(left) == len(files[at][2])
+                for at, (left, rows) in survivors.items()
             ):
-                self._remark(f"asked of only {len(kept)} files, of which it removed nothing")
+                self._remark(f"asked of only {len(survivors)} files, of which it removed nothing")
                 return selections
-        sift_files(range(len(files)))
-        self.removed.asked = {each.id: each.name for ask in self._asks for each in indexes_in(ask)}
-        return _regrouped(selections, files, kept)
+        probe_files(range(len(files)))
+        self.removed.asked = {
+            each.id: each.name for probe in self._probes for each in indexes_in(probe)
+        }
+        return _regrouped(selections, files, survivors)
 
     def _remark(self, text: str) -> None:
-        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._names, text))
+        self.removed = IndexPruningStats(remarks=dict.fromkeys(self._labels, text))
 
     def _cost(self, selections: Sequence[RowGroupSelection]) -> float:
-        ids = {index.id for ask in self._asks for index in indexes_in(ask)}
+        """Estimate what probing all the selected files costs, in bytes."""
+        ids = {index.id for probe in self._probes for index in indexes_in(probe)}
         probes, size = 0, 0.0
         for selection in selections:
             cube, files = selection.cube, len(selection.file_numbers())
@@ -194,47 +242,55 @@ class IndexPruner:
         return probes * PROBE_COST + size * (_COST_PER_BYTE if size < self._source.capacity else 1)
 
     def _may_hold_any(self, selection: RowGroupSelection) -> bool:
-        for ask, name in zip(self._asks, self._names, strict=True):
-            if selection.cube.files > 1 and not self._answer(ask, selection, None):
-                self.removed.files[name] += len(selection.file_numbers())
-                self.removed.blocks[name] += len(selection.blocks)
+        """Whether the summaries of the whole cube allow a match. If not, count it as ruled out."""
+        for probe, label in zip(self._probes, self._labels, strict=True):
+            if selection.cube.files > 1 and not self._matching_rows(probe, selection, None):
+                self.removed.files[label] += len(selection.file_numbers())
+                self.removed.blocks[label] += len(selection.blocks)
                 return False
         return True
 
-    def _sift_file(self, selection: RowGroupSelection, number: int, blocks: Positions) -> _Left:
-        answer: Answer = True
-        for ask, name in zip(self._asks, self._names, strict=True):
-            answer, before = _both(answer, self._answer(ask, selection, number)), len(blocks)
-            if not answer:
+    def _probe_file(
+        self, selection: RowGroupSelection, number: int, blocks: Positions
+    ) -> _Survivors:
+        """Run all the probes on one file, and return what is left of its blocks."""
+        match: Answer = True
+        for probe, label in zip(self._probes, self._labels, strict=True):
+            match, before = (
+                _intersection(match, self._matching_rows(probe, selection, number)),
+                len(blocks),
+            )
+            if not match:
                 blocks = blocks[:0]
-            elif isinstance(answer, BitMap):
+            elif isinstance(match, BitMap):
                 spans = selection.positions(number, blocks)
-                blocks = blocks[[answer.range_cardinality(s.start, s.stop) > 0 for s in spans]]
-            self.removed.blocks[name] += before - len(blocks)
+                blocks = blocks[[match.range_cardinality(s.start, s.stop) > 0 for s in spans]]
+            self.removed.blocks[label] += before - len(blocks)
             if not len(blocks):
-                self.removed.files[name] += 1
+                self.removed.files[label] += 1
                 return blocks, None
-        if isinstance(answer, BitMap) and len(answer) <= _FEW_ROWS:
+        if isinstance(match, BitMap) and len(match) <= _FEW_ROWS:
             spans = selection.positions(number, blocks)
-            return blocks, _runs(answer & BitMap.union(BitMap(), *map(BitMap, spans)))
+            return blocks, _as_ranges(match & BitMap.union(BitMap(), *map(BitMap, spans)))
         return blocks, None
 
-    def _answer(
-        self, ask: IndexProbe | AnyProbe, selection: RowGroupSelection, number: int | None
+    def _matching_rows(
+        self, probe: IndexProbe | AnyProbe, selection: RowGroupSelection, number: int | None
     ) -> Answer:
-        if isinstance(ask, IndexProbe):
-            summary = self._summaries[ask.layout.id].get(selection.cube.id)
-            piece = self._source.piece(summary, number) if summary else None
-            found = True if piece is None else _as_answer(ask.probe(piece))
+        """Return the rows that one probe allows in a file or, if `number` is None, in the cube."""
+        if isinstance(probe, IndexProbe):
+            summary = self._summaries[probe.layout.id].get(selection.cube.id)
+            data = self._source.piece(summary, number) if summary else None
+            found = True if data is None else _as_row_match(probe.probe(data))
             return bool(found) if number is None else found
-        answer: Answer = False
-        for condition, asks in ask.choices:
+        match: Answer = False
+        for condition, probes in probe.choices:
             own: Answer = self._bounds_allow(condition, selection, number)
-            for each in asks:
-                own = own and _both(own, self._answer(each, selection, number))
-            if (answer := _either(answer, own)) is True:
+            for each in probes:
+                own = own and _intersection(own, self._matching_rows(each, selection, number))
+            if (match := _union(match, own)) is True:
                 break
-        return answer
+        return match
 
     def _bounds_allow(
         self, condition: PruningCondition, selection: RowGroupSelection, number: int | None
@@ -246,33 +302,36 @@ class IndexPruner:
         return bool(condition.may_match(manifest.blocks.take(blocks)).any())
 
 
-def _names(ask: IndexProbe | AnyProbe) -> str:
-    return " or ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in indexes_in(ask)))
+def _label(probe: IndexProbe | AnyProbe) -> str:
+    """Return the probe's label in EXPLAIN."""
+    return " or ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in indexes_in(probe)))
 
 
-def _as_answer(found: bool | Iterable[int] | None) -> Answer:
+def _as_row_match(found: bool | Iterable[int] | None) -> Answer:
+    """Return what an index handler's probe found, in any of its allowed forms, as a `RowMatch`."""
     if isinstance(found, np.ndarray) and found.dtype != bool:
         return BitMap(array.array("I", found.astype(np.uint32).tobytes()))
     if isinstance(found, np.ndarray):
-        return _as_answer(found.nonzero()[0])
+        return _as_row_match(found.nonzero()[0])
     if isinstance(found, Iterable):
         return found if isinstance(found, BitMap) else BitMap(found)
     return found is None or bool(found)  # a handler that says nothing has ruled nothing out
 
 
-def _either(one: Answer, other: Answer) -> Answer:
+def _union(one: Answer, other: Answer) -> Answer:
     if isinstance(one, BitMap) and isinstance(other, BitMap):
         return one | other
     return one if one is True or not other else other
 
 
-def _both(one: Answer, other: Answer) -> Answer:
+def _intersection(one: Answer, other: Answer) -> Answer:
     if isinstance(one, BitMap) and isinstance(other, BitMap):
         return one & other
     return other if one is True or not other else one
 
 
-def _runs(rows: BitMap) -> list[range]:
+def _as_ranges(rows: BitMap) -> list[range]:
+    """Return the positions as ranges: {1, 2, 3, 7} gives range(1, 4) and range(7, 8)."""
     positions = np.frombuffer(rows.to_array(), np.uint32).astype(np.int64)
     is_last = np.append(np.diff(positions) > 1, True)
     firsts = positions[np.append(True, is_last[:-1])]
@@ -282,19 +341,25 @@ def _runs(rows: BitMap) -> list[range]:
 def _regrouped(
     selections: Sequence[RowGroupSelection],
     files: Sequence[tuple[int, int, Positions]],
-    kept: Mapping[int, _Left],
+    survivors: Mapping[int, _Survivors],
 ) -> list[RowGroupSelection]:
+    """Put what is left of each file together again, as one selection for each cube.
+
+    Args:
+        files: For each file, the index of its selection, its number, and its blocks before probing.
+        survivors: What is left of each, by its index in `files`.
+    """
     blocks: dict[int, list[Positions]] = {}
-    stretches: dict[int, dict[int, list[range]]] = {}
-    for place, (at, number, before) in enumerate(files):
-        left, rows = kept[place]
+    row_ranges: dict[int, dict[int, list[range]]] = {}
+    for position, (at, number, before) in enumerate(files):
+        left, rows = survivors[position]
         if len(left):
             blocks.setdefault(at, []).append(left)
             if rows or len(left) < len(before):
-                stretches.setdefault(at, {})[number] = rows or selections[at].positions(
+                row_ranges.setdefault(at, {})[number] = rows or selections[at].positions(
                     number, left
                 )
     return [
-        selections[at]._replace(blocks=np.concatenate(each), stretches=stretches.get(at, {}))
+        selections[at]._replace(blocks=np.concatenate(each), stretches=row_ranges.get(at, {}))
         for at, each in blocks.items()
     ]

@@ -1,10 +1,15 @@
-"""The calls that keep order, in either direction, so that bounds pass through them.
+"""Monotonic functions, through which the bounds of a column give bounds of an expression.
 
-Each becomes steps of SQL from a zone's `low` and `high` to new ones, which DuckDB evaluates. NULL
-ends are unknown. Where a call is only nearly in order, a step first widens the ends:
+If a block's dates lie in 2023-11-05..2024-02-10, then `year(d)` lies in 2023..2024, so the block
+can be skipped for `year(d) = 2020`. A function may rise or fall, since the new bounds are put in
+order afterwards: 1..5 gives -5..-1 for `0 - x`.
 
-    a time zone's clock goes back      by a day, if its offset changes within a day of an end
-    30 and 31 January + 1 month        by a day
+Each call becomes a few steps of SQL from a zone's `low` and `high` to new ones, which DuckDB
+evaluates. NULL means that the bounds are unknown, as those of `month(d)` are in the block above.
+Where a function is only nearly monotonic, a step widens the bounds:
+
+    a time zone's clock goes back      by a day, if its offset changes within a day of a bound
+    30 and 31 January + 1 month        by a day, as both give February's last, at any hour
     floats round                       by more than any rounding
 """
 
@@ -24,30 +29,41 @@ _NUMBERS = {TypeFamily.NUMBER, TypeFamily.FLOAT}
 _TIMES = {TypeFamily.MOMENT, TypeFamily.INSTANT}
 _ROUNDINGS = ("floor", "ceil", "round", "trunc", "sign", "round_even")
 _FROM_NUMBERS = ("to_timestamp", "epoch_ms", "make_timestamp", "sqrt", "ln", "log10", "exp")
-_COUNTS = (
+# These never fall as time goes on.
+_RISING_PARTS = (
     "year", "isoyear", "yearweek", "decade", "century", "millennium", "epoch", "epoch_ms",
     "epoch_us", "epoch_ns", "julian", "last_day",
 )  # fmt: skip
-# These rise only within one period of the next size.
-_CYCLES = {
+# These rise only within the period named: the month starts again with each year.
+_CYCLIC_PARTS = {
     "quarter": "year", "month": "year", "dayofyear": "year", "day": "month", "dayofmonth": "month",
     "hour": "day", "minute": "hour",
 }  # fmt: skip
-_SORTABLE = re.compile(
+# The strftime formats whose texts sort as the times do: year, month, day and so on, with no gap.
+_SORTABLE_FORMAT = re.compile(
     r"%Y(?:[^%]*%m(?:[^%]*%d(?:[^%]*%H(?:[^%]*%M(?:[^%]*%S(?:[^%]*%[fg])?)?)?)?)?)?[^%]*"
 )
 _SHORTHANDS = {"%x": "%Y-%m-%d", "%X": "%H:%M:%S", "%T": "%H:%M:%S", "%j": "%m%d"}
+# Years of four digits, outside which the text of a time does not sort as the time does.
 _IN_CALENDAR = "year(low) >= 1000 AND year(high) <= 9999"
-_A_DAY = "INTERVAL 26 HOUR"
+_A_DAY = "INTERVAL 26 HOUR"  # with a margin: time zones range from UTC-12 to UTC+14
 
 
 class BoundsStep(NamedTuple):
+    """The SQL for a zone's new bounds, in terms of its present ones, `low` and `high`."""
+
     low: str
     high: str
 
 
 class MonotonicCall(NamedTuple):
-    """A call of one varying value, at `position`. Its other arguments are the `constants`."""
+    """A call with one varying argument, which may be monotonic in that argument.
+
+    Attributes:
+        position: The index of the varying argument. It is 1 in `date_trunc('day', t)`.
+        constants: The other arguments, in order.
+        input_type: The type of the varying argument.
+    """
 
     name: str
     position: int
@@ -56,67 +72,91 @@ class MonotonicCall(NamedTuple):
     result: SqlType
 
 
-def steps_through(rule: MonotonicCall, of_low: str, of_high: str) -> list[BoundsStep] | None:
-    """`of_low` and `of_high` are the call's SQL for either end. None if it may not keep order."""
-    given, result = key_space(rule.given), key_space(rule.result)
-    if given is None or result is None or any(each.text is None for each in rule.constants):
+def steps_through(call: MonotonicCall, of_low: str, of_high: str) -> list[BoundsStep] | None:
+    """Return the steps from the argument's bounds to the call's, or None unless it is monotonic.
+
+    Args:
+        of_low: The call's SQL with `low` as its varying argument, such as "year(low)".
+        of_high: The same with `high`.
+    """
+    input_codec, result_codec = key_space(call.given), key_space(call.result)
+    if (
+        input_codec is None
+        or result_codec is None
+        or any(each.text is None for each in call.constants)
+    ):
         return None
-    name = _part(rule) if rule.name == "date_part" else rule.name
-    if not _keeps_order(name, rule, given.family, result.family):
+    name = _date_part_name(call) if call.name == "date_part" else call.name
+    if not _keeps_order(name, call, input_codec.family, result_codec.family):
         return None
-    guards = [_IN_CALENDAR] if given.family in _TIMES else []
-    if period := _CYCLES.get(name):
+    guards = [_IN_CALENDAR] if input_codec.family in _TIMES else []
+    if period := _CYCLIC_PARTS.get(name):
         guards.append(f"date_trunc('{period}', low) = date_trunc('{period}', high)")
-    steps = [_around_changes()] if given.family is TypeFamily.INSTANT else []
+    steps = [_widen_for_offset_changes()] if input_codec.family is TypeFamily.INSTANT else []
     steps.append(
         BoundsStep(f"CASE WHEN {' AND '.join(guards) or 'true'} THEN {of_low} END", of_high)
     )
-    steps.append(BoundsStep(*(_if_both(f"{end}(low, high)") for end in ("least", "greatest"))))
-    if result.family is TypeFamily.INSTANT:
-        steps.append(_around_changes())
-    if name == "timezone" or (name in ("+", "-", "date_add") and _may_shift_months(rule)):
+    steps.append(
+        BoundsStep(*(_if_both_known(f"{end}(low, high)") for end in ("least", "greatest")))
+    )
+    if result_codec.family is TypeFamily.INSTANT:
+        steps.append(_widen_for_offset_changes())
+    if name == "timezone" or (name in ("+", "-", "date_add") and _may_shift_months(call)):
         steps.append(BoundsStep(f"low - {_A_DAY}", f"high + {_A_DAY}"))
-    if result.family is TypeFamily.FLOAT:
-        steps.append(_beyond_rounding(rule.result))
+    if result_codec.family is TypeFamily.FLOAT:
+        steps.append(_widen_for_rounding(call.result))
     return steps
 
 
-def _keeps_order(name: str, rule: MonotonicCall, given: TypeFamily, result: TypeFamily) -> bool:
-    position, texts = rule.position, [constant.text or "" for constant in rule.constants]
-    if given is TypeFamily.TEXT:
+def _keeps_order(
+    name: str, call: MonotonicCall, input_family: TypeFamily, result_family: TypeFamily
+) -> bool:
+    """Whether the call is monotonic, given the guards and the widening of `bounds_steps`.
+
+    `x / 2` is, and `2 / x` is not. `'a' || s` and `left(s, 3)` are, and `s || 'a'` is not.
+    """
+    position, texts = call.position, [constant.text or "" for constant in call.constants]
+    if input_family is TypeFamily.TEXT:
         if name == "||":
-            return position == 1 and result is TypeFamily.TEXT
+            return position == 1 and result_family is TypeFamily.TEXT
         counts = texts if name == "left" else texts[1:] if texts[:1] == ["1"] else []
         is_prefix = name in ("left", "substring", SLICE) and position == 0 and len(counts) == 1
-        return is_prefix and counts[0].isdecimal() and result is TypeFamily.TEXT
+        return is_prefix and counts[0].isdecimal() and result_family is TypeFamily.TEXT
     if name == CAST:
-        is_iso_text = result is TypeFamily.TEXT and given is TypeFamily.MOMENT
-        return is_iso_text or {given, result} <= _NUMBERS or {given, result} <= _TIMES
-    if given in _NUMBERS:
+        is_iso_text = result_family is TypeFamily.TEXT and input_family is TypeFamily.MOMENT
+        return (
+            is_iso_text
+            or {input_family, result_family} <= _NUMBERS
+            or {input_family, result_family} <= _TIMES
+        )
+    if input_family in _NUMBERS:
         if name in ("+", "-"):
-            return result in _TIMES or all(map(_is_finite, texts))
+            return result_family in _TIMES or all(map(_is_finite, texts))
         if name in ("*", "/", "//"):
-            is_sound = all(_is_finite(text) and float(text) for text in texts)
-            return is_sound and (name == "*" or position == 0) and result in _NUMBERS
+            are_nonzero = all(_is_finite(text) and float(text) for text in texts)
+            return are_nonzero and (name == "*" or position == 0) and result_family in _NUMBERS
         is_rounding = name in _ROUNDINGS and position == 0
         return is_rounding or (name in _FROM_NUMBERS and not texts)
-    if given not in _TIMES:
+    if input_family not in _TIMES:
         return False
     if name == "strftime":
-        form = re.sub("%[xXTj]", lambda match: _SHORTHANDS[match[0]], texts[0])
-        return bool(_SORTABLE.fullmatch(form))
+        date_format = re.sub("%[xXTj]", lambda match: _SHORTHANDS[match[0]], texts[0])
+        return bool(_SORTABLE_FORMAT.fullmatch(date_format))
     if name in ("date_trunc", "time_bucket", "timezone"):
         return position == 1 and len(texts) == 1
     if name == "date_diff":
         return position > 0 and len(texts) == 2
     if name in ("+", "-", "date_add"):
-        return result is not TypeFamily.TEXT
-    return (name in _COUNTS or name in _CYCLES) and len(texts) == (rule.name == "date_part")
+        return result_family is not TypeFamily.TEXT
+    return (name in _RISING_PARTS or name in _CYCLIC_PARTS) and len(texts) == (
+        call.name == "date_part"
+    )
 
 
-def _part(rule: MonotonicCall) -> str:
-    part = (rule.constants[0].text or "").lower().removesuffix("s") if rule.position == 1 else ""
-    return part if part in _COUNTS or part in _CYCLES else ""
+def _date_part_name(call: MonotonicCall) -> str:
+    """Return the function that a call of date_part amounts to, such as "year", or else ""."""
+    part = (call.constants[0].text or "").lower().removesuffix("s") if call.position == 1 else ""
+    return part if part in _RISING_PARTS or part in _CYCLIC_PARTS else ""
 
 
 def _is_finite(text: str) -> bool:
@@ -126,14 +166,16 @@ def _is_finite(text: str) -> bool:
         return False
 
 
-def _may_shift_months(rule: MonotonicCall) -> bool:
-    return rule.given.id.startswith("timestamp") and any(
+def _may_shift_months(call: MonotonicCall) -> bool:
+    """Whether the call may add months or years to a timestamp."""
+    return call.given.id.startswith("timestamp") and any(
         type_ == UNTYPED or (type_ == "INTERVAL" and re.search("month|year", text or ""))
-        for type_, text in rule.constants
+        for type_, text in call.constants
     )
 
 
-def _beyond_rounding(type_: SqlType) -> BoundsStep:
+def _widen_for_rounding(type_: SqlType) -> BoundsStep:
+    """Return a step that widens float bounds by more than any rounding error."""
     error, is_finite = (
         "1e-6" if type_.id == "float" else "1e-14",
         "isfinite(low) AND isfinite(high)",
@@ -144,13 +186,15 @@ def _beyond_rounding(type_: SqlType) -> BoundsStep:
     )
 
 
-def _if_both(end: str) -> str:
+def _if_both_known(end: str) -> str:
     return f"CASE WHEN low IS NOT NULL AND high IS NOT NULL THEN {end} END"
 
 
-def _around_changes() -> BoundsStep:
+def _widen_for_offset_changes() -> BoundsStep:
+    """Return a step that widens a zoned bound by a day, if the UTC offset changes near it."""
+
     def widened(end: str, sign: str) -> str:
-        is_steady = f"timezone({end} - {_A_DAY}) = timezone({end} + {_A_DAY})"
-        return f"CASE WHEN {is_steady} THEN {end} ELSE {end} {sign} {_A_DAY} END"
+        has_one_offset = f"timezone({end} - {_A_DAY}) = timezone({end} + {_A_DAY})"
+        return f"CASE WHEN {has_one_offset} THEN {end} ELSE {end} {sign} {_A_DAY} END"
 
     return BoundsStep(widened("low", "-"), widened("high", "+"))

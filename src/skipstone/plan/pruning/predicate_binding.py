@@ -1,4 +1,4 @@
-"""Turns a predicate and the values of one run into a condition on keys."""
+"""Binds a predicate to the constants of one execution, which gives a pruning condition."""
 
 from __future__ import annotations
 
@@ -43,20 +43,28 @@ _MAX_BRANCHES = 64
 
 
 class Binder:
-    """For one table, whose own cubes and indexes these are."""
+    """Turns predicates on one table into pruning conditions, for one execution of a query.
+
+    A comparison may give several conditions, all of which hold. `lower(s) LIKE 'ab%'` gives a range
+    for an index on `lower(s)`, and a substring for a summary of `s`.
+
+    Args:
+        cubes: The table's own cubes.
+        indexes: The table's indexes, whose stored expressions can be pruned by.
+    """
 
     def __init__(
-        self, cubes: CubeSet, indexes: Sequence[Index], values: Bindings, evaluator: Evaluator
+        self, cubes: CubeSet, indexes: Sequence[Index], bindings: Bindings, evaluator: Evaluator
     ) -> None:
         computed = [each for index in indexes for each in index.computed]
-        self.fields = Fields(cubes, computed, values, evaluator)
+        self.fields = Fields(cubes, computed, bindings, evaluator)
         self._indexes = indexes
-        self._values = values
+        self._bindings = bindings
         self._evaluator = evaluator
         self._branches_left = _MAX_BRANCHES
 
     def bind(self, predicate: Predicate | None) -> PruningCondition | None:
-        """It holds for every row on which the predicate is true."""
+        """Return a condition that holds on every row on which the predicate is true."""
         if isinstance(predicate, BooleanPredicate):
             parts = [self.bind(part) for part in predicate.parts]
             return any_of(parts) if predicate.is_or else all_of(parts)
@@ -64,47 +72,57 @@ class Binder:
             return None
         subject = predicate.subject
         if isinstance(subject, Column):
-            return self._compare(PrunableField(subject.id, subject.type), predicate)
+            return self._bind_field(PrunableField(subject.id, subject.type), predicate)
         if not leaves(subject):
-            return self._constant(predicate)
-        known = [self._compare(field, predicate) for field in self.fields.of(subject)]
-        return all_of([*known, self._in_any_case(predicate), self._by_branch(predicate)])
+            return self._bind_constant(predicate)
+        known = [self._bind_field(field, predicate) for field in self.fields.of(subject)]
+        return all_of([*known, self._bind_lowercased(predicate), self._bind_branches(predicate)])
 
     def bind_failure(self, predicate: Predicate | None) -> PruningCondition | None:
-        """It holds for every row on which the predicate is false, or NULL."""
-        return self.bind(failure_of(predicate, self._values))
+        """Return a condition that holds on every row on which the predicate is false or NULL.
 
-    def _compare(self, field: PrunableField, test: Comparison) -> PruningCondition | None:
+        So in a block that cannot match that condition, every row passes the predicate.
+        """
+        return self.bind(failure_of(predicate, self._bindings))
+
+    def _bind_field(self, field: PrunableField, comparison: Comparison) -> PruningCondition | None:
         binary_text = self._evaluator.expr_settings.binary_text
-        found = compare(field, test, self._values, binary_text)
+        found = compare(field, comparison, self._bindings, binary_text)
         if found is None and binary_text and key_space(field.type) is None:
             keys = (key for index in self._indexes if index.is_summary for key in index.keys)
             if any(key.column_id == field.id for key in keys):
-                return compare_unordered(field, test, self._values)
+                return compare_unordered(field, comparison, self._bindings)
         return found
 
-    def _constant(self, test: Comparison) -> PruningCondition | None:
-        expr = expr_of(test)
+    def _bind_constant(self, comparison: Comparison) -> PruningCondition | None:
+        """Bind a comparison that reads no column, such as `1 = 0`: it passes all rows or none."""
+        expr = expr_of(comparison)
         if reads_clock(expr):
             return None
         sql = self.fields.sql(expr)
-        return None if self._evaluator.may_hold(sql, self._values.params_of(sql)) else NOTHING
+        return None if self._evaluator.may_hold(sql, self._bindings.params_of(sql)) else NOTHING
 
-    def _in_any_case(self, test: Comparison) -> PruningCondition | None:
-        """What lower(x) mentions, x mentions in some letter case."""
-        subject = test.subject
+    def _bind_lowercased(self, comparison: Comparison) -> PruningCondition | None:
+        """Bind a text comparison of `lower(x)`: x has the same substrings, in some letter case."""
+        subject = comparison.subject
         if not (
             isinstance(subject, FunctionExpr) and subject.name == "lower" and subject.arguments
         ):
             return None
-        if test.operator not in TEXT_TESTS or not self._evaluator.expr_settings.binary_text:
+        if comparison.operator not in TEXT_TESTS or not self._evaluator.expr_settings.binary_text:
             return None
         fields = (each for each in self.fields.of(subject.arguments[0]) if key_space(each.type))
-        return all_of(mentions(field.id, test, self._values) for field in fields)
+        return all_of(mentions(field.id, comparison, self._bindings) for field in fields)
 
-    def _by_branch(self, test: Comparison) -> PruningCondition | None:
-        """A test of a CASE holds where a branch is taken, and the test holds of its value."""
-        calls = (part for part in parts_of(test.subject) if isinstance(part, FunctionExpr))
+    def _bind_branches(self, comparison: Comparison) -> PruningCondition | None:
+        """Bind a comparison of a CASE or a COALESCE, as an OR over its branches.
+
+        A branch applies where its condition is true, and each earlier one is false or NULL:
+
+            CASE WHEN a < 0 THEN b ELSE c END = 7
+            (a < 0 AND b = 7) OR ((a >= 0 OR a IS NULL) AND c = 7)
+        """
+        calls = (part for part in parts_of(comparison.subject) if isinstance(part, FunctionExpr))
         choice = next((each for each in calls if each.name in (CASE, COALESCE)), None)
         if choice is None or self._branches_left <= 0 or reads_clock(choice):
             return None
@@ -115,15 +133,15 @@ class Binder:
         earlier: list[PruningCondition | None] = []
         for when, value in _branches(choice):
             self._branches_left -= 1
-            subject = replaced(test.subject, choice, cast(value, type_.text))
-            own = self.bind(replace(test, subject=subject))
-            branches.append(all_of([*earlier, self.bind(predicate_of(when)), own]))
+            subject = replaced(comparison.subject, choice, cast(value, type_.text))
+            on_value = self.bind(replace(comparison, subject=subject))
+            branches.append(all_of([*earlier, self.bind(predicate_of(when)), on_value]))
             earlier.append(self.bind_failure(predicate_of(when)))
         return any_of(branches)
 
 
 def _branches(choice: FunctionExpr) -> Iterator[tuple[Expr, Expr]]:
-    """Each one's condition, which is None for the last, and its value."""
+    """Yield the condition and the value of each branch. The last one's condition is None."""
     *arguments, last = choice.arguments
     if choice.name == CASE:
         yield from zip(arguments[::2], arguments[1::2], strict=True)

@@ -1,4 +1,12 @@
-"""Finds the fields whose bounds, or summaries, hold for a term."""
+"""Finds the fields whose bounds or summaries hold for an expression.
+
+expression          field
+a                   the column
+s.x                 the struct's member, which has bounds of its own
+CAST(v.x AS INT)    the VARIANT's path, where a file stores it with one type
+lower(a)            the stored value of an index on lower(a)
+year(d)             a monotonic function of any of the above, with derived bounds
+"""
 
 from __future__ import annotations
 
@@ -32,27 +40,31 @@ Params = dict[str, Any] | None
 
 
 class Evaluator(Protocol):
-    """What planning asks of DuckDB."""
+    """The questions that planning asks of DuckDB."""
 
     @property
     def expr_settings(self) -> ExpressionSettings: ...
 
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
-        """Of an expression over columns of these names and types. None if it is wrong."""
+        """Return the type of an expression over such columns, or None if it is invalid."""
 
     def columns_of(self, query: str, params: Params) -> list[tuple[str, SqlType]] | None:
-        """None if it is wrong."""
+        """Return the names and types of a query's columns, or None if the query is invalid."""
 
     def may_hold(self, sql: str, params: Params) -> bool:
-        """Whether a constant condition is true, or fails."""
+        """Whether a constant condition is true, or raises an error when it is evaluated."""
 
     def derive(
-        self, chain: BoundsTransform, params: Params, bounds: ColumnStatsArray
-    ) -> ColumnStatsArray: ...
+        self, transform: BoundsTransform, params: Params, bounds: ColumnStatsArray
+    ) -> ColumnStatsArray:
+        """Return the bounds of an expression in each zone, given those of its stored field."""
 
 
 class BoundsTransform(NamedTuple):
-    """From the bounds of a stored field to those of an expression of it."""
+    """The way from the bounds of a stored field, `source`, to those of an expression of it.
+
+    With no `steps`, the expression is the field itself.
+    """
 
     source: FieldId
     given: SqlType
@@ -61,44 +73,52 @@ class BoundsTransform(NamedTuple):
 
 
 class Fields:
-    """Those of one table, for one run of a query. `computed` are its indexes' expressions."""
+    """Finds the prunable fields of one table, for one execution of a query.
+
+    Args:
+        cubes: The table's own cubes, which say what paths of VARIANT columns have bounds.
+        computed: The expressions whose values the table's indexes store.
+    """
 
     def __init__(
         self,
         cubes: CubeSet,
         computed: Sequence[ExpressionKey],
-        values: Bindings,
+        bindings: Bindings,
         evaluator: Evaluator,
     ) -> None:
         self._cubes = cubes
         self._computed = computed
-        self._values = values
+        self._bindings = bindings
         self._evaluator = evaluator
 
     def of(self, expr: Expr) -> list[PrunableField]:
-        """Each of them has the term's type, and its values."""
+        """Return the fields that have the expression's type and values. There may be several."""
         if isinstance(expr, Column):
             return [PrunableField(expr.id, expr.type)]
-        return [] if reads_clock(expr) else list(map(self._field, self._chains(expr)))
+        return [] if reads_clock(expr) else list(map(self._field, self._transforms(expr)))
 
     def type_of(self, expr: Expr) -> SqlType | None:
+        """Return the expression's type, or None if DuckDB rejects the expression."""
         if isinstance(expr, Column):
             return expr.type
         sql, types = self.sql(expr), {by_id(column): column.type for column in leaves(expr)}
-        return self._evaluator.type_of(sql, types, self._values.params_of(sql))
+        return self._evaluator.type_of(sql, types, self._bindings.params_of(sql))
 
     def sql(self, expr: Expr) -> str:
-        return self._values.sql(pieces_of(expr, by_id))
+        """Return the expression's SQL, with columns named by id, as in an index's definition."""
+        return self._bindings.sql(pieces_of(expr, by_id))
 
-    def _field(self, chain: BoundsTransform) -> PrunableField:
-        if not chain.steps:
-            return PrunableField(chain.source, chain.result)
-        params = self._values.params_of(" ".join(step.high for step in chain.steps))
-        key = chain.source, chain.steps, fingerprint(params), self._evaluator.expr_settings
-        derive = partial(self._evaluator.derive, chain, params)
-        return PrunableField(MonotonicExpr(chain.source, key, derive), chain.result)
+    def _field(self, transform: BoundsTransform) -> PrunableField:
+        if not transform.steps:
+            return PrunableField(transform.source, transform.result)
+        params = self._bindings.params_of(" ".join(step.high for step in transform.steps))
+        key = transform.source, transform.steps, fingerprint(params), self._evaluator.expr_settings
+        derive = partial(self._evaluator.derive, transform, params)
+        return PrunableField(MonotonicExpr(transform.source, key, derive), transform.result)
 
-    def _chains(self, expr: Expr) -> Iterator[BoundsTransform]:
+    def _transforms(self, expr: Expr) -> Iterator[BoundsTransform]:
+        """Yield each way in which the expression's bounds follow from those of a stored field."""
         if isinstance(expr, Column):
             yield BoundsTransform(expr.id, expr.type, (), expr.type)
         if not isinstance(expr, FunctionExpr):
@@ -118,16 +138,22 @@ class Fields:
         ]
         if len(varying) == 1:
             inner = expr.arguments[varying[0]]
-            chains = [*self._chains(inner), *(self._shredded(inner) if expr.name == CAST else ())]
-            yield from filter(None, (self._through(each, expr, varying[0]) for each in chains))
+            transforms = [
+                *self._transforms(inner),
+                *(self._shredded(inner) if expr.name == CAST else ()),
+            ]
+            yield from filter(
+                None, (self._through_call(each, expr, varying[0]) for each in transforms)
+            )
 
-    def _through(
-        self, chain: BoundsTransform, expr: FunctionExpr, position: int
+    def _through_call(
+        self, transform: BoundsTransform, expr: FunctionExpr, position: int
     ) -> BoundsTransform | None:
-        if key_space(chain.result) is None or (result := self.type_of(expr)) is None:
+        """Extend an argument's transform through the call, if the call is monotonic."""
+        if key_space(transform.result) is None or (result := self.type_of(expr)) is None:
             return None
-        if expr.name == CAST and result == chain.result:
-            return chain
+        if expr.name == CAST and result == transform.result:
+            return transform
 
         def call_of(end: str) -> str:
             arguments = (
@@ -137,19 +163,23 @@ class Fields:
             )
             return self.sql(FunctionExpr(expr.name, expr.form, arguments))
 
-        constants = self._values.constants(
+        constants = self._bindings.constants(
             [a for a in expr.arguments if isinstance(a, ConstantExpr)]
         )
-        rule = MonotonicCall(expr.name, position, constants, chain.result, result)
-        steps = steps_through(rule, call_of("low"), call_of("high"))
-        return chain._replace(steps=(*chain.steps, *steps), result=result) if steps else None
+        call = MonotonicCall(expr.name, position, constants, transform.result, result)
+        steps = steps_through(call, call_of("low"), call_of("high"))
+        return (
+            transform._replace(steps=(*transform.steps, *steps), result=result) if steps else None
+        )
 
     def _struct_field(self, expr: FunctionExpr) -> Iterator[BoundsTransform]:
         column, path = self._path(expr)
         type_, names = column.type if column else None, []
         for name in path:
             children = type_.children if type_ and type_.id == "struct" else ()
-            found = {fold_case(own): (own, child) for own, child in children}.get(fold_case(name))
+            found = {
+                fold_case(stored_name): (stored_name, child) for stored_name, child in children
+            }.get(fold_case(name))
             if found is None:
                 return
             names.append(found[0])
@@ -158,7 +188,10 @@ class Fields:
             yield BoundsTransform(field_id(column.id, names), type_, (), type_)
 
     def _shredded(self, expr: Expr) -> Iterator[BoundsTransform]:
-        """A zone has bounds for at most one type of a VARIANT's path: that of all its values."""
+        """Yield a transform for each type in which files store this path of a VARIANT.
+
+        A zone has bounds for at most one of those types: the one that all its values have.
+        """
         column, path = self._path(expr)
         if column and column.type.id == "variant":
             prefix = field_id(column.id, path)
@@ -166,11 +199,12 @@ class Fields:
                 yield BoundsTransform(id_, shredded_type(id_), (), shredded_type(id_))
 
     def _path(self, expr: Expr) -> tuple[Column | None, list[str]]:
+        """Return c and ["x", "y"] for `c.x.y`. For any other expression, the column is None."""
         path: list[str] = []
         while isinstance(expr, FunctionExpr) and expr.name == FIELD and len(expr.arguments) == 2:
             expr, key = expr.arguments
             [(type_, name)] = (
-                self._values.constants([key]) if isinstance(key, ConstantExpr) else [("", None)]
+                self._bindings.constants([key]) if isinstance(key, ConstantExpr) else [("", None)]
             )
             if name is None or type_ != UNTYPED:
                 return None, []

@@ -1,14 +1,17 @@
-"""Conditions on keys, and the one question they answer: may any row of a zone match?
+"""Pruning conditions, and the one question that they answer: may any row of a zone match?
 
-A condition stands for the rows on which the user's filter is true. NOT has been pushed down to
-the comparisons by then, so NULL needs no third truth value here:
+A zone is a group of rows that has bounds, such as a cube or a block. A condition holds on every row
+on which the user's filter is true. NOT has already been pushed down into the comparisons, so NULL
+needs no third truth value here:
 
-    condition         a zone may match if
-    Within(ranges)    low..high meets one of the ranges
-    Within(nulls)     it has a NULL
-    Mentions, OneOf   always: only a summary can tell
-    And, Or           all, or any, of the parts may match
-    None              always: nothing is known
+    condition              a zone may match if
+    InRanges               its bounds meet one of the ranges
+    InRanges with nulls    they do, or it has a NULL
+    ContainsText, InList   always: only a summary can tell
+    Junction               all of the parts may match or, for OR, any
+    None                   always: nothing is known
+
+Each condition has `column_ids`: the fields whose bounds it tests.
 """
 
 from __future__ import annotations
@@ -32,23 +35,33 @@ from skipstone.model.values.zone_maps import (
     ZoneMap,
 )
 
-_LISTED_WIDTH = 256
+_MAX_LISTED_WIDTH = 256
 _BEYOND_BYTES = TOP_BYTES + b"\xff"
 
 
 class Range(NamedTuple):
-    """Keys from `start` up to, not with, `stop`. None is no limit."""
+    """The sort keys from `start` up to, but not including, `stop`. None means no limit."""
 
     start: Key | None
     stop: Key | None
 
 
 class InRanges:
-    """The subject lies in one of the ranges, or is NULL where `nulls` allows that."""
+    """The condition that the subject lies in one of the ranges or, if `nulls`, is NULL.
+
+    The ranges may overlap. They are sorted by their starts, and each is paired with the greatest
+    end so far. So one binary search tests a zone: of the ranges that start at or below its maximum,
+    does any reach its minimum? For the ranges 1..10, 2..3 and 20..30, those ends are 10, 10 and 30.
+    A zone with the bounds 5..8 finds the second range, whose end so far is 10, and may match. One
+    with 12..15 finds the same range, and cannot.
+
+    Attributes:
+        any_value: Whether every value but NULL matches.
+    """
 
     def __init__(self, subject: Subject, ranges: Sequence[Range], nulls: bool = False) -> None:
         self.subject, self.nulls = subject, nulls
-        self.column_ids = _source_of(subject)
+        self.column_ids = _stored_fields_of(subject)
         self.any_value = Range(None, None) in ranges
         self.ranges = ranges
         self._byte_keys = any(isinstance(key, bytes) for each in ranges[:1] for key in each)
@@ -62,34 +75,41 @@ class InRanges:
 
     @staticmethod
     def points(subject: Subject, keys: pa.Array) -> InRanges:
-        """`keys` are int64 or large_binary, with no NULL."""
-        within = InRanges(subject, ())
-        within.listed = keys
+        """Return the condition that the subject is one of these sort keys.
+
+        `keys` must be int64 or large_binary, with no NULL. The result's `ranges` is left empty.
+        """
+        condition = InRanges(subject, ())
+        condition.listed = keys
         if pa.types.is_integer(keys.type):
-            within._starts = within._ends_so_far = np.sort(keys.to_numpy())
+            condition._starts = condition._ends_so_far = np.sort(keys.to_numpy())
         else:
             import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
-            within._byte_keys, keys = True, keys.sort()
-            within._starts = pc.binary_slice(keys, 0, LONGEST_KEY).to_numpy(zero_copy_only=False)
-            within._ends_so_far = keys.to_numpy(zero_copy_only=False)
-        return within
+            condition._byte_keys, keys = True, keys.sort()
+            condition._starts = pc.binary_slice(keys, 0, LONGEST_KEY).to_numpy(zero_copy_only=False)
+            condition._ends_so_far = keys.to_numpy(zero_copy_only=False)
+        return condition
 
     @cached_property
     def listed(self) -> pa.Array | None:
-        """The keys of all the ranges, if each has only a few."""
+        """Every sort key in the ranges, or None if some range has too many to list."""
         keys: list[Key] = []
         for start, stop in self.ranges:
             if isinstance(start, bytes) and stop == start + b"\0":
                 keys.append(start)
-            elif isinstance(start, int) and isinstance(stop, int) and stop - start <= _LISTED_WIDTH:
+            elif (
+                isinstance(start, int)
+                and isinstance(stop, int)
+                and stop - start <= _MAX_LISTED_WIDTH
+            ):
                 keys += range(start, stop)
             else:
                 return None
         return self._array(keys)
 
     def ends(self) -> tuple[pa.Array, pa.Array]:
-        """A first and a last key around each range."""
+        """Return two arrays: a sort key at or below each range, and one at or above it."""
         return self._array(self._starts), self._array(self._ends_so_far)
 
     def _array(self, keys: Sequence[Key] | NDArray[Any]) -> pa.Array:
@@ -97,6 +117,7 @@ class InRanges:
 
     @staticmethod
     def stats(column_id: int, stats: ColumnStats) -> InRanges | None:
+        """Return the condition that a column lies in these bounds, or None if they are unknown."""
         if stats.high is None:
             return None
         high = stats.high
@@ -104,7 +125,11 @@ class InRanges:
         return InRanges(column_id, [Range(stats.low, stop)])
 
     def _ends(self, keys: Range) -> tuple[Key, Key]:
-        """The first key, and the last (integers) or the one after the last (bytes)."""
+        """Return the range's first sort key, and its last (integers) or its stop (bytes).
+
+        A byte string has no predecessor, so its stop stays exclusive. Its start is cut to the
+        length that bounds have.
+        """
         start, stop = keys
         if not self._byte_keys:
             last = stop - 1 if isinstance(stop, int) else INT64_MAX
@@ -113,6 +138,7 @@ class InRanges:
         return first, _BEYOND_BYTES if stop is None else stop
 
     def may_match(self, zones: ZoneMap) -> Mask:
+        """Return, for each zone, whether it may have a row on which the condition holds."""
         bounds = zones.bounds(self.subject)
         if bounds is None:
             return np.ones(zones.count, dtype=bool)
@@ -134,7 +160,7 @@ class InRanges:
 
 
 class ContainsText:
-    """The subject is text that has each of these texts in it, in some letter case."""
+    """The condition that the subject contains each of these texts, in some letter case."""
 
     column_ids: frozenset[FieldId] = frozenset()
 
@@ -146,7 +172,10 @@ class ContainsText:
 
 
 class InList:
-    """The columns with these ids are all equal to those of one of these rows of keys."""
+    """The condition that some columns together equal one of a list of tuples.
+
+    `keys` has an array of sort keys for each column id. The nth items of the arrays are one tuple.
+    """
 
     column_ids: frozenset[FieldId] = frozenset()
 
@@ -158,6 +187,8 @@ class InList:
 
 
 class Junction:
+    """The AND of some conditions or, if `is_or`, their OR. With no parts, nothing matches."""
+
     def __init__(self, is_or: bool, parts: Sequence[PruningCondition]) -> None:
         self.column_ids: frozenset[FieldId] = frozenset().union(*(p.column_ids for p in parts))
         self.is_or, self.parts = is_or, parts
@@ -173,11 +204,13 @@ NOTHING = Junction(is_or=True, parts=())
 
 
 def all_of(parts: Iterable[PruningCondition | None]) -> PruningCondition | None:
+    """Return the AND of the conditions. None, which every row satisfies, is left out."""
     known = [part for part in parts if part is not None]
     return Junction(False, known) if len(known) > 1 else known[0] if known else None
 
 
 def any_of(parts: Sequence[PruningCondition | None]) -> PruningCondition | None:
+    """Return the OR of the conditions, which is None if any of them is."""
     known = [part for part in parts if part is not None]
     if len(known) < len(parts):
         return None
@@ -185,6 +218,7 @@ def any_of(parts: Sequence[PruningCondition | None]) -> PruningCondition | None:
 
 
 def conjuncts_of(condition: PruningCondition) -> Iterator[PruningCondition]:
+    """Yield the parts of the condition that are joined by AND, at any depth."""
     if isinstance(condition, Junction) and not condition.is_or:
         for part in condition.parts:
             yield from conjuncts_of(part)
@@ -192,5 +226,5 @@ def conjuncts_of(condition: PruningCondition) -> Iterator[PruningCondition]:
         yield condition
 
 
-def _source_of(subject: Subject) -> frozenset[FieldId]:
+def _stored_fields_of(subject: Subject) -> frozenset[FieldId]:
     return frozenset({subject.source if isinstance(subject, MonotonicExpr) else subject})

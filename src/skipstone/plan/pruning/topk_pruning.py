@@ -1,4 +1,8 @@
-"""Which blocks of a layout hold the first rows of an order, as far as their bounds tell."""
+"""Ranks blocks by their bounds, to find those that hold the first rows of ORDER BY ... LIMIT.
+
+The ranks only suggest where a probe query should look. Bounds know nothing of deleted rows or of
+the filter, so the caller skips blocks only by what that query really finds.
+"""
 
 from __future__ import annotations
 
@@ -11,20 +15,23 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection
 
 
 class TopKOrder:
-    """The selected blocks that have values, numbered across the selections.
+    """The selected blocks of a layout, ranked by where their values come in one order.
 
-    Each has the rank of its `best` end and of its `worst`. A lower rank comes earlier. The
-    `unbounded` selections have no ranks.
+    Blocks are numbered from 0 across all the selections, leaving out those that have only NULLs.
+    Each has the rank of its best bound and of its worst, and a lower rank comes earlier. In an
+    ascending order, the best bound is the minimum.
+
+    Attributes:
+        count: The number of ranked blocks.
+        unbounded: The selections that have no bounds for the subject, and so no ranks.
     """
 
     def __init__(
         self, selections: Sequence[RowGroupSelection], subject: Subject, descends: bool
     ) -> None:
-        self._selections, self.unbounded, ends = (
-            list[RowGroupSelection](),
-            list[RowGroupSelection](),
-            [],
-        )
+        self._selections: list[RowGroupSelection] = []
+        self.unbounded: list[RowGroupSelection] = []
+        ends = []
         for selection in selections:
             bounds = selection.manifest.blocks.bounds(subject)
             if bounds is not None and bounds.low is not None and bounds.high is not None:
@@ -40,9 +47,14 @@ class TopKOrder:
             self._rows = np.concatenate([s.manifest.block_rows[s.blocks] for s in self._selections])
 
     def sure_of(self, rows: int) -> tuple[Positions, Positions]:
-        """A few blocks that have so many rows early in the order, and all that may have earlier.
+        """Return a few blocks that hold `rows` early rows, and all that may hold as early a row.
 
-        They are whole blocks that end early or, where blocks overlap, a block for each row.
+        The few are usually those that end first. Take blocks of 100 rows with the bounds 0..9,
+        5..20 and 30..40. For 50 rows, the first block is enough, and the second may also have
+        values up to 9. So the result is ([0], [0, 1]).
+
+        Where many blocks overlap, that rules out little. The few are then the `rows` blocks that
+        start first, each of which has at least one row at its best bound.
         """
         by_worst = self._worst.argsort(kind="stable")
         chosen = by_worst[: self._rows[by_worst].cumsum().searchsorted(rows) + 1]
@@ -54,14 +66,16 @@ class TopKOrder:
         return chosen, (self._best <= limit).nonzero()[0]
 
     def first(self, count: int) -> Positions:
+        """Return the numbers of the `count` blocks whose best bounds come first."""
         return np.asarray(self._best.argsort(kind="stable")[:count])
 
     def selections(self, numbers: Positions) -> list[RowGroupSelection]:
+        """Return the blocks with these numbers, as selections."""
         is_chosen = np.zeros(self.count, bool)
         is_chosen[numbers] = True
-        parts = np.split(is_chosen, np.cumsum([len(each.blocks) for each in self._selections]))
+        masks = np.split(is_chosen, np.cumsum([len(each.blocks) for each in self._selections]))
         return [
-            selection._replace(blocks=selection.blocks[own])
-            for selection, own in zip(self._selections, parts, strict=False)
-            if own.any()
+            selection._replace(blocks=selection.blocks[mask])
+            for selection, mask in zip(self._selections, masks, strict=False)
+            if mask.any()
         ]

@@ -1,4 +1,8 @@
-"""Which cubes, files and blocks of a layout may hold a match, and what reading them costs."""
+"""Zone map pruning: selects the cubes and blocks of a layout whose bounds allow a match.
+
+A condition is tested against the cubes' bounds, and then against the blocks' of each cube that is
+left. In a cube of very many blocks, there is a level in between: runs of consecutive blocks.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +20,15 @@ from skipstone.plan.pruning.pruning_predicates import PruningCondition
 LoadManifest = Callable[[Cube], Manifest]
 
 _SAMPLED_RUNS = 2
-_IN_A_RUN = np.arange(BLOCKS_PER_RUN)
+_OFFSETS_IN_RUN = np.arange(BLOCKS_PER_RUN)
 _FEW_BLOCKS = 32
 
 
 class FileSelection(NamedTuple):
-    """A file's row groups from the first selected to the last, each with its rows' positions."""
+    """The blocks of one file from the first selected to the last, including any in between.
+
+    `row_groups` maps each block's number in the file to the positions of its rows in the file.
+    """
 
     file: DataFile
     groups: dict[int, range]
@@ -32,10 +39,14 @@ class FileSelection(NamedTuple):
 
 
 class RowGroupSelection(NamedTuple):
-    """The blocks of one cube that may match, of which only ids from `first_row` on are wanted.
+    """The blocks of one cube that a scan has to read.
 
-    With a `scale` above 1, the blocks are a sample that stands for that many times as many.
-    `stretches` has, for some files by number, the only positions that need be read.
+    Attributes:
+        blocks: Their numbers in the manifest, ascending.
+        first_row: Only rows with this id or a higher one are wanted. A copy supplies the others.
+        scale: If above 1, the blocks are only a sample for costing, and stand for that many times
+            as many. Such a selection must not be scanned.
+        row_ranges: For some files, by number, the only row positions that need to be read.
     """
 
     cube: Cube
@@ -46,6 +57,7 @@ class RowGroupSelection(NamedTuple):
     stretches: Mapping[int, Sequence[range]] = MappingProxyType({})
 
     def file_numbers(self) -> list[int]:
+        """Return the numbers in the manifest of the files that have a selected block."""
         return list(dict.fromkeys(self.manifest.block_file[self.blocks].tolist()))
 
     def files(self) -> list[DataFile]:
@@ -53,24 +65,26 @@ class RowGroupSelection(NamedTuple):
         return [files[number] for number in self.file_numbers()]
 
     def spans(self) -> list[FileSelection]:
+        """Return a `FileSelection` for each file that has a selected block."""
         manifest, blocks = self.manifest, self.blocks.tolist()
         numbers = manifest.block_file[self.blocks].tolist()
         firsts = dict(zip(reversed(numbers), reversed(blocks), strict=True))
-        spans = []
+        selections = []
         for number, last in dict(zip(numbers, blocks, strict=True)).items():
             file, chosen = manifest.files[number], slice(firsts[number], last + 1)
             ends = (manifest.block_ends[chosen] - file.offset).tolist()
             rows = map(range, [ends[0] - int(manifest.block_rows[chosen.start]), *ends], ends)
             first_group = chosen.start - int(manifest.block_file.searchsorted(number))
-            spans.append(FileSelection(file, dict(enumerate(rows, first_group))))
-        return spans
+            selections.append(FileSelection(file, dict(enumerate(rows, first_group))))
+        return selections
 
     def by_file(self) -> dict[int, Positions]:
+        """Return the selected blocks of each file, by the file's number."""
         numbers, firsts = np.unique(self.manifest.block_file[self.blocks], return_index=True)
         return dict(zip(numbers.tolist(), np.split(self.blocks, firsts[1:]), strict=False))
 
     def apart(self) -> list[RowGroupSelection]:
-        """One for each file, with no more than a scan needs, so that it is small to send."""
+        """Return a selection for each file, cut down to what a scan needs, to send to a worker."""
         cube = replace(
             self.cube,
             column_stats=dict.fromkeys(self.cube.column_stats, UNKNOWN_STATS),
@@ -80,34 +94,42 @@ class RowGroupSelection(NamedTuple):
         for number, blocks in self.by_file().items():
             first, end = manifest.block_file.searchsorted([number, number + 1]).tolist()
             rows, zones = manifest.block_rows[first:end], ZoneMap(end - first, _unknown)
-            own = Manifest([manifest.files[number]], zones, np.zeros_like(rows), rows, _unknown)
-            stretches = {0: self.stretches[number]} if number in self.stretches else {}
+            file_manifest = Manifest(
+                [manifest.files[number]], zones, np.zeros_like(rows), rows, _unknown
+            )
+            row_ranges = {0: self.stretches[number]} if number in self.stretches else {}
             found.append(
-                RowGroupSelection(cube, own, blocks - first, self.first_row, 1.0, stretches)
+                RowGroupSelection(
+                    cube, file_manifest, blocks - first, self.first_row, 1.0, row_ranges
+                )
             )
         return found
 
     def positions(self, number: int, blocks: Positions) -> list[range]:
-        """Those of a file's blocks, in the file."""
+        """Return the row positions, within the file of that number, of each of these blocks."""
         ends = self.manifest.block_ends[blocks] - self.manifest.files[number].offset
         return list(map(range, (ends - self.manifest.block_rows[blocks]).tolist(), ends.tolist()))
 
     def narrowed(self) -> RowGroupSelection:
-        """For blocks that DuckDB would not rule out by itself."""
+        """Return the selection with `row_ranges` for each file that is only partly selected.
+
+        A scan needs them where DuckDB would not skip the other blocks by itself.
+        """
         if len(self.blocks) == self.manifest.blocks.count:
             return self
         counts = np.bincount(self.manifest.block_file)
-        stretches = {
+        row_ranges = {
             number: self.positions(number, blocks)
             for number, blocks in self.by_file().items()
             if len(blocks) < counts[number]
         }
-        return self._replace(stretches={**stretches, **self.stretches})
+        return self._replace(stretches={**row_ranges, **self.stretches})
 
     def rows(self) -> int:
         return _total(self.manifest.block_rows[self.blocks])
 
     def bytes(self, column_ids: tuple[int, ...]) -> int:
+        """Return the stored size of these columns in the selected blocks."""
         return _total(self.manifest.block_bytes(column_ids)[self.blocks])
 
 
@@ -123,29 +145,43 @@ def _total(values: np.ndarray) -> int:
 def select(
     cubes: CubeSet,
     condition: PruningCondition | None,
-    load: LoadManifest,
+    load_manifest: LoadManifest,
     first_row: int = 0,
     sampled: bool = False,
 ) -> list[RowGroupSelection]:
-    """A manifest is loaded only if its cube's own bounds survive."""
+    """Return the blocks of each cube that may have a row on which the condition holds.
+
+    A cube's manifest is loaded only if the cube's own bounds allow a match.
+
+    Args:
+        first_row: Is passed on to each selection.
+        sampled: Whether a sample of a very large cube's blocks will do, as it does for costing.
+    """
     survivors = cubes.cubes
     if condition is not None and survivors:
-        kept = condition.may_match(cubes.zones).tolist()
-        survivors = tuple(cube for cube, keep in zip(survivors, kept, strict=True) if keep)
+        matches = condition.may_match(cubes.zones).tolist()
+        survivors = tuple(
+            cube for cube, may_match in zip(survivors, matches, strict=True) if may_match
+        )
     selections = []
     for cube in (cube for cube in survivors if cube.files):
-        manifest = load(cube)
-        blocks, scale = _blocks(manifest, condition, sampled)
+        manifest = load_manifest(cube)
+        blocks, scale = _matching_blocks(manifest, condition, sampled)
         if len(blocks) or scale > 1:
             selections.append(RowGroupSelection(cube, manifest, blocks, first_row, scale))
     return selections
 
 
-def _blocks(
+def _matching_blocks(
     manifest: Manifest, condition: PruningCondition | None, sampled: bool
 ) -> tuple[Positions, float]:
+    """Return the numbers of a cube's matching blocks, and the `scale` of that selection.
+
+    If 10 runs may match and a sample will do, only the blocks of runs 2 and 7 of them are tested,
+    and the scale is 5.
+    """
     count = manifest.blocks.count
-    if condition is None or count == 1:  # a lone block has its cube's bounds
+    if condition is None or count == 1:  # a cube's only block has the bounds of the cube
         return np.arange(count), 1.0
     if count <= 4 * BLOCKS_PER_RUN:
         return condition.may_match(manifest.blocks).nonzero()[0], 1.0
@@ -154,6 +190,6 @@ def _blocks(
     if sampled and len(runs) > _SAMPLED_RUNS:
         scale = len(runs) / _SAMPLED_RUNS
         runs = runs[((np.arange(_SAMPLED_RUNS) + 0.5) * scale).astype(np.intp)]
-    blocks = (runs[:, None] * BLOCKS_PER_RUN + _IN_A_RUN).ravel()
+    blocks = (runs[:, None] * BLOCKS_PER_RUN + _OFFSETS_IN_RUN).ravel()
     blocks = blocks[blocks < count]
     return blocks[condition.may_match(manifest.blocks.take(blocks))], scale
