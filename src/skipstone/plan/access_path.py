@@ -100,7 +100,7 @@ class AccessPath:
     def sources(self) -> dict[str, str]:
         """The names of the chosen layout and of the summary indexes that were probed, by id."""
         layout, index_stats = self.chosen.layout, self.removed
-        return {layout.id: layout.name, **(index_stats.asked if index_stats else {})}
+        return {layout.id: layout.name, **(index_stats.probed if index_stats else {})}
 
     @property
     def files(self) -> int:
@@ -251,7 +251,7 @@ def work_for(selections: Sequence[RowGroupSelection], cost: float) -> float:
 
 
 def _is_ordered_for(layout: Layout, condition: PruningCondition | None) -> bool:
-    """Whether the condition tests the layout's first sort column, or any if it has no first."""
+    """Whether the condition tests a column that orders the layout: if it is sorted, the first."""
     keys = layout.keys[:1] if layout.kind == "sorted" else layout.keys
     return condition is not None and any(key.column_id in condition.column_ids for key in keys)
 

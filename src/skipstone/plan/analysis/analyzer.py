@@ -23,10 +23,15 @@ from skipstone.model.schema.definitions import View
 from skipstone.plan.analysis import limit_pushdown, scopes
 from skipstone.plan.analysis.from_items import AnalysisContext, FromResolver
 from skipstone.plan.analysis.predicate_pushdown import PredicatePushdown, Subquery
-from skipstone.plan.analysis.query_block_finder import BlockFinder
+from skipstone.plan.analysis.query_block_finder import QueryBlockFinder
 from skipstone.plan.analysis.scopes import FromItem, OutputColumn, Outputs, Scope
-from skipstone.plan.analysis.sql_template import Piece, Qualifiers, SqlTemplate
-from skipstone.plan.analysis.table_refs import ColumnLineage, OpaqueSource, TableRef, named
+from skipstone.plan.analysis.sql_template import QualifierRemover, SqlTemplate, TemplatePart
+from skipstone.plan.analysis.table_refs import (
+    ColumnLineage,
+    OpaqueSource,
+    TableRef,
+    with_opaque_alias,
+)
 from skipstone.plan.analysis.time_travel import CHANGES
 from skipstone.plan.analysis.view_hoisting import hoisted
 from skipstone.plan.expr import duckdb_ast
@@ -72,7 +77,7 @@ class _Context:
     keeps_items: bool = False
 
 
-class Analysis:
+class Analyzer:
     """The analysis of one text: a statement's query, or that of a view which it reads.
 
     Args:
@@ -95,7 +100,7 @@ class Analysis:
         self._unvisited: set[int] = set()
         self._analysed: dict[int, list[tuple[Node, FromItem, int]]] = {}
         self._edits_of_copies = 0
-        self._qualifiers = Qualifiers(self._template)
+        self._qualifiers = QualifierRemover(self._template)
         self._resolver = FromResolver(
             statement, views, root, self._template, self._qualifiers, self._constant, self._view
         )
@@ -103,13 +108,13 @@ class Analysis:
         self._pushdown = PredicatePushdown(
             self._exprs, self._qualifiers.unqualified, statement.joins
         )
-        self._query_block_finder = statement.blocks and BlockFinder(
-            statement.blocks, self._template, source, statement.parse, self._exprs,
+        self._finder = statement.query_blocks and QueryBlockFinder(
+            statement.query_blocks, self._template, source, statement.parse, self._exprs,
             self._qualifiers.unqualified,
         )  # fmt: skip
         self._prepare()
 
-    def run(self) -> tuple[list[Piece], FromItem]:
+    def run(self) -> tuple[list[TemplatePart], FromItem]:
         """Return the text as template parts, and the query as an item of FROM.
 
         Raises:
@@ -118,26 +123,26 @@ class Analysis:
         item = self._query(self._root, _Context({}, names_matter=bool(self._views)))
         if self._unvisited:
             raise UnplannableError("a table stands in an unusual place")
-        pieces = self._template.pieces()
-        return pieces if self._views else hoisted(pieces, self._root), item
+        parts = self._template.parts()
+        return parts if self._views else hoisted(parts, self._root), item
 
     def _prepare(self) -> None:
         """Make a first pass over the tree, to note its tables and parameterize its literals."""
         for node in duckdb_ast.walk(self._root):
             kind = node.get("type")
-            self._qualifiers.survey(node)
+            self._qualifiers.observe(node)
             if kind == "TABLE_FUNCTION":
                 self._statement.table_functions.add(name := duckdb_ast.function_name(node))
-                self._statement.outside_reads += name not in duckdb_ast.STEADY_SOURCES
+                self._statement.external_reads += name not in duckdb_ast.STEADY_SOURCES
                 if name in TAKES_TABLE_NAMES:
                     raise UnplannableError(f"it calls {name}()")
             elif kind == "BASE_TABLE":
                 self._unvisited.add(id(node))
                 self._mention_counts[fold_case(node["table_name"])] += 1
             elif kind == "VALUE_CONSTANT" and "literal" in node:
-                self._source.free(node)
+                self._source.parameterize(node)
             elif kind == "OPERATOR_CAST" and _is_literal_without_location(node["child"]):
-                self._source.free(node["child"], typed_literal=node)
+                self._source.parameterize(node["child"], typed_literal=node)
 
     def _query(self, node: Node, context: _Context) -> FromItem:
         """Analyse a SELECT, a set operation or a recursive CTE."""
@@ -160,7 +165,7 @@ class Analysis:
             context = replace(context, names_matter=True)
         branches = [self._query(child, context).outputs for child in node["children"]]
         if node["setop_type"] == "UNION" and duckdb_ast.rows_are_independent(node):
-            return FromItem(outputs=scopes.united(branches))
+            return FromItem(outputs=scopes.union_outputs(branches))
         return FromItem(outputs=None if by_name else scopes.without_origins(branches[0]))
 
     def _with(self, node: Node, context: _Context) -> _Context:
@@ -173,11 +178,10 @@ class Analysis:
             inner = _Context(context.ctes, context.pending | later, names_matter=True)
             item = self._query(cte["query_node"], inner)
             item = replace(item, outputs=scopes.renamed(item.outputs, cte.get("aliases", ())))
-            if (
-                self._mention_counts[name] > 1
-            ):  # one reader's filter must not take rows from another
+            # One reader's filter must not take rows away from another.
+            if self._mention_counts[name] > 1:
                 item = FromItem(outputs=scopes.without_origins(item.outputs))
-            item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner), block=None)
+            item = replace(item, excerpt=partial(self._cte_excerpt, entry, inner), query_block=None)
             context = replace(context, ctes={**context.ctes, name: item})
         return context
 
@@ -187,12 +191,11 @@ class Analysis:
         scope = self._from(node["from_table"], context, duckdb_ast.ReferencedColumns(node))
         if "sample" in node:  # it is drawn before the filter
             scope = self._in_table_order(scope)
-        sole_table = scope.sole
+        sole_table = scope.sole_table
         if where := node.get("where_clause"):
             subqueries = self._subqueries(where, replace(context, outer=scope))
-            sole_table = (
-                sole_table if self._pushdown.apply(where, scope, scope, subqueries) else None
-            )
+            if not self._pushdown.apply(where, scope, scope, subqueries):
+                sole_table = None
             if outer:
                 self._pushdown.correlate(node, scope, outer)
         with self._repeating(context.keeps_items or duckdb_ast.may_repeat_subquery(node)):
@@ -205,12 +208,9 @@ class Analysis:
             outputs = scopes.without_origins(outputs)
         sole_table = sole_table and self._push_down_limit(node, scope, sole_table, context)
         view = self._views[-1] if self._views and node is self._root else None
-        query_block = (
-            self._query_block_finder.find(node, view, not context.keeps_items)
-            if self._query_block_finder
-            else None
-        )
-        return FromItem(outputs=outputs, sole=sole_table, block=query_block)
+        may_change = not context.keeps_items
+        query_block = self._finder.find(node, view, may_change) if self._finder else None
+        return FromItem(outputs=outputs, sole_table=sole_table, query_block=query_block)
 
     def _select_list(self, items: list[Node], scope: Scope, context: _Context) -> Outputs:
         outputs: Outputs = []
@@ -242,9 +242,11 @@ class Analysis:
         trace = partial(self._pushdown.expr_of, scope, sole_table)
         if not limit_pushdown.passes_rows(node, self._exprs):
             if not context.keeps_items:
-                limit_pushdown.note_totals(node, sole_table, self._exprs, trace, self._template)
+                limit_pushdown.push_down_aggregates(
+                    node, sole_table, self._exprs, trace, self._template
+                )
             return None
-        sole_table.goal = limit_pushdown.top_of(node, self._exprs, trace, self._source)
+        sole_table.goal = limit_pushdown.find_top_k(node, self._exprs, trace, self._source)
         return None if "modifiers" in node else sole_table
 
     def _select_item(self, item: Node, scope: Scope, context: _Context) -> Outputs:
@@ -257,7 +259,7 @@ class Analysis:
             self._note_name_change(context)
         if item["class"] == "STAR":
             return scope.star(item) if alias is None else None
-        if duckdb_ast.expands(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
+        if duckdb_ast.may_expand(item) or (alias is None and item["type"] in _NAMED_AFTER_A_COLUMN):
             return None
         is_outermost = any(item is each for each in self._root.get("select_list", ()))
         is_read = bool(self._views) or not is_outermost
@@ -310,22 +312,22 @@ class Analysis:
     def _cte_excerpt(self, entry: Node, context: _Context) -> list[object] | None:
         """Return the parts of a query of a CTE's rows, if a probe query would get the same rows."""
         query, aliases = entry["value"]["query_node"], entry["value"].get("aliases", ())
-        body = self._is_deterministic(query, context) and self._template.cte_body(
-            entry["key"], query
-        )
-        return ["(FROM ", *named(body, aliases), ")"] if body else None
+        if not self._is_deterministic(query, context):
+            return None
+        body = self._template.cte_body(entry["key"], query)
+        return ["(FROM ", *with_opaque_alias(body, aliases), ")"] if body else None
 
     def _is_deterministic(self, query: Node, context: _Context) -> bool:
         def is_table(table: Node) -> bool:
             name = duckdb_ast.name_of(table)
             if "at_clause" in table or fold_case(name[-1]) in {*context.ctes, *context.pending}:
                 return False
-            return self._resolver.has_rows(name)
+            return self._resolver.is_table_or_in_memory(name)
 
-        return duckdb_ast.is_steady(query, is_table, self._exprs.knows)
+        return duckdb_ast.is_deterministic(query, is_table, self._exprs.is_pure_scalar)
 
     def _constant(self, node: Node) -> ConstantExpr | None:
-        """Return the node as a constant, or None if it may not be one."""
+        """Return the node as a constant, or None unless it certainly is one."""
         constant = None
         with suppress(RecursionError):
             constant = read_operand(node, self._source)
@@ -376,8 +378,8 @@ class Analysis:
                     )
             else:
                 raise UnplannableError("its FROM clause is of an unusual kind")
-            if self._query_block_finder:
-                self._query_block_finder.sources[id(node)] = item.block
+            if self._finder:
+                self._finder.sources[id(node)] = item.query_block
             alias = duckdb_ast.alias_of(node)
             outputs = scopes.renamed(item.outputs, aliases)
             self._note_names(None if outputs is None else [alias, *(name for name, _ in outputs)])
@@ -386,7 +388,7 @@ class Analysis:
             opaque = (
                 ColumnLineage(OpaqueSource(item.excerpt, aliases), None) if item.excerpt else None
             )
-            scope = Scope((FromItem(alias, outputs, item.sole, opaque),))
+            scope = Scope((FromItem(alias, outputs, item.sole_table, opaque),))
         return self._in_table_order(scope) if "sample" in node else scope
 
     def _describe(self, node: Node, context: _Context) -> None:
@@ -401,7 +403,7 @@ class Analysis:
             self._query(node["query"], replace(context, names_matter=True))
         elif self._views and self._may_describe_another_table():
             raise UnplannableError("a view describes a table whose name means another outside it")
-        self._statement.outside_reads += 1
+        self._statement.external_reads += 1
         self._statement.describes, self._statement.reads_only_lake = True, False
         self._unvisited -= {id(each) for each in duckdb_ast.walk(node)}
 
@@ -423,25 +425,25 @@ class Analysis:
         subqueries = self._subqueries(node.get("condition"), context)
         kind, method = node["join_type"], node.get("ref_type", "REGULAR")
         if method not in ("REGULAR", "NATURAL", "CROSS", "ASOF") or kind not in _FILTERED_BY_ON:
-            both = self._in_table_order(scopes.in_parallel(left, right))
+            both = self._in_table_order(scopes.side_by_side(left, right))
             return replace(both, is_natural=True)
         if method == "ASOF":  # which row is nearest depends on all the others
-            right = right.mapped(blocked=True)
+            right = right.above_join(blocked=True)
         else:
             on_left, on_right = _FILTERED_BY_ON[kind]
-            sides = left.mapped(blocked=not on_left), right.mapped(blocked=not on_right)
+            sides = left.above_join(blocked=not on_left), right.above_join(blocked=not on_right)
             if condition := node.get("condition"):
-                filterable, both = scopes.in_parallel(*sides), scopes.in_parallel(left, right)
+                filterable, both = scopes.side_by_side(*sides), scopes.side_by_side(left, right)
                 self._pushdown.apply(condition, filterable, both, subqueries)
             self._pushdown.apply_using(node, sides[0], right)
             self._pushdown.apply_using(node, sides[1], left)
             if kind in ("LEFT", "RIGHT"):
                 self._pushdown.apply_outer(node, *(left, right)[:: 1 if kind == "LEFT" else -1])
         if kind in ("SEMI", "ANTI"):
-            return left.mapped()
+            return left.above_join()
         keeps_left = kind in ("INNER", "LEFT")
-        left = left.mapped(padded=not keeps_left)
-        scope = scopes.in_parallel(left, right.mapped(padded=kind not in ("INNER", "RIGHT")))
+        left = left.above_join(padded=not keeps_left)
+        scope = scopes.side_by_side(left, right.above_join(padded=kind not in ("INNER", "RIGHT")))
         using = map(fold_case, node.get("using_columns", ()))
         merged = {name: left.origins((name,)) if keeps_left else () for name in using}
         is_natural = scope.is_natural or method == "NATURAL"
@@ -455,7 +457,7 @@ class Analysis:
         """
         for reference in self._template.references():
             reference.keeps_order = True
-        return scope.mapped(blocked=True)
+        return scope.above_join(blocked=True)
 
     def _named(
         self, node: Node, context: _Context, referenced: duckdb_ast.ReferencedColumns | None
@@ -463,14 +465,18 @@ class Analysis:
         """Return what a name in FROM stands for. A CTE comes before anything else."""
         self._unvisited.discard(id(node))
         name = duckdb_ast.name_of(node)
-        if len(name) == 1 and fold_case(name[0]) in context.pending and self._resolver.knows(name):
+        if (
+            len(name) == 1
+            and fold_case(name[0]) in context.pending
+            and self._resolver.is_name_in_use(name)
+        ):
             raise UnplannableError(f'"{name[0]}" names both a table and a CTE')
         if len(name) == 1 and fold_case(name[0]) in context.ctes:
             return context.ctes[fold_case(name[0])]
         return self._resolver.item(node, referenced)
 
-    def _view(self, view: View) -> tuple[list[Piece], FromItem]:
-        return Analysis(SourceText(view.sql), self._statement, (*self._views, view)).run()
+    def _view(self, view: View) -> tuple[list[TemplatePart], FromItem]:
+        return Analyzer(SourceText(view.sql), self._statement, (*self._views, view)).run()
 
 
 def _is_literal_without_location(node: Node) -> bool:

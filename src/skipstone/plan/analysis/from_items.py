@@ -19,13 +19,13 @@ from skipstone.plan.analysis.query_blocks import QueryBlock
 from skipstone.plan.analysis.scopes import FromItem, OutputColumn, Outputs
 from skipstone.plan.analysis.sql_template import (
     FileName,
-    Piece,
-    Qualifiers,
+    QualifierRemover,
     SqlTemplate,
+    TemplatePart,
     without_rows,
 )
 from skipstone.plan.analysis.table_refs import JoinFilter, TableRef
-from skipstone.plan.analysis.time_travel import TimeTravelResolver, change_pieces
+from skipstone.plan.analysis.time_travel import TimeTravelResolver, changes_subquery
 from skipstone.plan.analysis.view_hoisting import Binds
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.constants import ConstantExpr, call_arguments
@@ -36,7 +36,7 @@ from skipstone.sql.quoting import identifier, identifiers
 Parse = Callable[[str], Node | None]
 """Returns DuckDB's syntax tree of a query, or None if it gives none."""
 
-HeldColumns = Callable[[Name], list[str] | None]
+InMemoryColumns = Callable[[Name], list[str] | None]
 """Returns the column names of a temporary table, a data frame or other registered data."""
 
 
@@ -66,14 +66,14 @@ class AnalysisContext:
     is_file: Callable[[str], bool]
     is_pure: Callable[[str], bool]
     binds: Binds
-    held_columns: HeldColumns
-    past: TimeTravelResolver
+    in_memory_columns: InMemoryColumns
+    time_travel: TimeTravelResolver
     is_fresh: Callable[[View], bool]
-    blocks: Blocks | None
+    query_blocks: Blocks | None
     views: dict[str, tuple[View, bool]] = field(default_factory=dict)
     table_functions: set[str] = field(default_factory=set)
     cte_names: set[str] = field(default_factory=set)
-    outside_reads: int = 0
+    external_reads: int = 0
     joins: list[JoinFilter] = field(default_factory=list)
     reads_past: bool = False
     changes_names: bool = False
@@ -85,7 +85,7 @@ class AnalysisContext:
 
 _MAX_VIEW_DEPTH = 64
 
-Analyse = Callable[[View], tuple[list[Piece], FromItem]]
+AnalyseView = Callable[[View], tuple[list[TemplatePart], FromItem]]
 
 
 class FromResolver:
@@ -104,9 +104,9 @@ class FromResolver:
         views: tuple[View, ...],
         root: Node,
         template: SqlTemplate,
-        qualifiers: Qualifiers,
+        qualifiers: QualifierRemover,
         constant: Callable[[Node], ConstantExpr | None],
-        analyse: Analyse,
+        analyse: AnalyseView,
     ) -> None:
         self._statement = statement
         self._views = views
@@ -123,7 +123,7 @@ class FromResolver:
             search_path = (fold_case(views[-1].schema), *self._namespace.search_path)
             self._namespace = replace(self._namespace, search_path=search_path)
 
-    def knows(self, name: Name) -> bool:
+    def is_name_in_use(self, name: Name) -> bool:
         """Whether a table or view in any schema is called as the last part of this name."""
         definitions, temporary = self._namespace.definitions, self._namespace.private
         return (
@@ -131,7 +131,7 @@ class FromResolver:
             or fold_case(name[-1]) in temporary.relations
         )
 
-    def has_rows(self, name: Name) -> bool:
+    def is_table_or_in_memory(self, name: Name) -> bool:
         """Whether the name is that of a table of the lake, or of rows in DuckDB's memory."""
         is_table = isinstance(self._namespace.find(name), Table)
         return self._is_in_memory(name) or (is_table and not self._namespace.is_temporary(name))
@@ -162,11 +162,11 @@ class FromResolver:
             return self._table(node, relation, referenced)
         if isinstance(relation, View):
             return self._view(node, relation, referenced)
-        self._statement.outside_reads += 1
+        self._statement.external_reads += 1
         is_file = len(name) == 1 and self._statement.is_file(name[0])
         if self._views and not is_file and fold_case(name[-1]) in self._statement.cte_names:
             raise UnplannableError(f'"{name[-1]}" names both a CTE and a table of a view')
-        if self.knows(name):
+        if self.is_name_in_use(name):
             if fold_case(name[0]) not in ("information_schema", "pg_catalog"):
                 raise UnplannableError(f'it is unclear what "{name[-1]}" names')
             self._statement.has_unknown_table = True
@@ -183,34 +183,35 @@ class FromResolver:
         alias, reference = duckdb_ast.alias_of(node), TableRef(table, table.columns)
         if clause := node.get("at_clause"):
             self._statement.reads_past = True
-            past_table, past_snapshot = self._statement.past.at(
+            past_table, past_snapshot = self._statement.time_travel.at(
                 table, clause["unit"], self._constant(clause["expr"])
             )
             reference = TableRef(past_table, past_table.columns, past=past_snapshot)
         if referenced:
             reference.columns = referenced.columns(reference.table, alias)
-        reference.id_names = (referenced or duckdb_ast.ReferencedColumns(self._root)).id_names(
-            reference.table, alias
-        )
+        mentioned = referenced or duckdb_ast.ReferencedColumns(self._root)
+        reference.id_names = mentioned.id_names(reference.table, alias)
         if reference.id_names and (
             not referenced or referenced.takes_whole_row(reference.table, alias)
         ):
             raise UnplannableError("it also takes the row as a whole, as a star does")
-        pieces: list[Piece] = [reference]
-        self._replace(node, table, self._template.cut_at_clause(node, pieces) if clause else pieces)
+        parts: list[TemplatePart] = [reference]
+        self._replace(node, table, self._template.cut_at_clause(node, parts) if clause else parts)
         if isinstance(table, IndexTable):  # its rows are made from those of its table
             reference.columns = table.columns
             return FromItem(outputs=scopes.without_origins(scopes.outputs_of(reference)))
-        is_query_block = self._statement.blocks and not (clause or reference.id_names)
+        is_query_block = self._statement.query_blocks and not (clause or reference.id_names)
         query_block = QueryBlock.of(reference) if is_query_block else None
-        return FromItem(outputs=scopes.outputs_of(reference), sole=reference, block=query_block)
+        return FromItem(
+            outputs=scopes.outputs_of(reference), sole_table=reference, query_block=query_block
+        )
 
     def changes(self, node: Node) -> Outputs:
         """Put a subquery in the place of a call of changes(), and return its columns."""
         self._statement.reads_past = True
         arguments = map(self._constant, call_arguments(node["function"]) or ())
-        pieces, outputs = change_pieces(*self._statement.past.changes(list(arguments)))
-        self._template.replace_function(node, pieces)
+        parts, outputs = changes_subquery(*self._statement.time_travel.changes(list(arguments)))
+        self._template.replace_function(node, parts)
         return outputs
 
     def _view(
@@ -223,7 +224,7 @@ class FromResolver:
         """
         if isinstance(view, DefinerView):
             self._statement.views[view.id] = view, False
-            self._statement.outside_reads += 1  # its text is not known here
+            self._statement.external_reads += 1  # its text is not known here
             is_safe = id(node) in self._leftmost
             self._replace(node, view, [view] if is_safe else view_hoisting.marked(view.id, [view]))
             return FromItem()
@@ -237,33 +238,35 @@ class FromResolver:
             if referenced:
                 reference.columns = referenced.columns(reference.table, duckdb_ast.alias_of(node))
             self._replace(node, view, [reference])
-            return FromItem(outputs=scopes.outputs_of(reference), sole=reference)
+            return FromItem(outputs=scopes.outputs_of(reference), sole_table=reference)
         if view in self._views or len(self._views) >= _MAX_VIEW_DEPTH:
             raise UnplannableError("its views nest too deeply")
-        external_reads = self._statement.outside_reads
-        pieces, item = self._analyse(view)
-        pieces = ["(", *pieces, "\n)"]
+        external_reads = self._statement.external_reads
+        parts, item = self._analyse(view)
+        parts = ["(", *parts, "\n)"]
         if view.aliases:
-            pieces = [
+            parts = [
                 "(FROM ",
-                *pieces,
+                *parts,
                 f" AS {identifier(view.name)}({identifiers(view.aliases)}))",
             ]
         if id(node) not in self._leftmost and (
-            self._statement.outside_reads > external_reads
-            or not view_hoisting.ignores_outer_columns(without_rows(pieces), self._statement.binds)
+            self._statement.external_reads > external_reads
+            or not view_hoisting.ignores_outer_columns(without_rows(parts), self._statement.binds)
         ):
-            pieces, item = view_hoisting.marked(view.id, pieces), replace(item, block=None)
-        self._replace(node, view, pieces)
-        query_block = item.block and renamed(item.block, view.aliases)
-        return replace(item, outputs=scopes.renamed(item.outputs, view.aliases), block=query_block)
+            parts, item = view_hoisting.marked(view.id, parts), replace(item, query_block=None)
+        self._replace(node, view, parts)
+        query_block = item.query_block and renamed(item.query_block, view.aliases)
+        return replace(
+            item, outputs=scopes.renamed(item.outputs, view.aliases), query_block=query_block
+        )
 
     @cached_property
     def _leftmost(self) -> set[int]:
         return view_hoisting.leftmost_tables(self._root)
 
-    def _replace(self, node: Node, relation: Table | View, pieces: list[Piece]) -> None:
-        self._template.replace_table(node, pieces, node["table_name"])
+    def _replace(self, node: Node, relation: Table | View, parts: list[TemplatePart]) -> None:
+        self._template.replace_table(node, parts, node["table_name"])
         if "alias" not in node:
             self._qualifiers.drop_for(relation)
 
@@ -274,7 +277,7 @@ class FromResolver:
         return name[-1].startswith(REGISTERED_PREFIX) and not self._namespace.find(name)
 
     def _in_memory_item(self, name: Name) -> FromItem:
-        columns = self._statement.held_columns(name)
+        columns = self._statement.in_memory_columns(name)
         self._statement.has_unknown_table |= columns is None
         outputs = None if columns is None else [OutputColumn(fold_case(each)) for each in columns]
         return FromItem(outputs=outputs, excerpt=lambda: [identifier(*name)])

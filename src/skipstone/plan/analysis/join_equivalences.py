@@ -31,7 +31,7 @@ def conjunct_nodes(condition: Node) -> Iterator[Node]:
         yield condition
 
 
-def joins_between(
+def join_filters_between(
     targets: Sequence[ColumnLineage], keys: Sequence[ColumnLineage], operator: str = "="
 ) -> Iterator[JoinFilter]:
     """Yield a filter for each of the targets that is in a table, other than the keys' own.
@@ -55,7 +55,7 @@ def compare_alike(one: SqlType, other: SqlType) -> bool:
     return is_narrow and first.family is second.family is TypeFamily.NUMBER
 
 
-def carry_over(joins: Sequence[JoinFilter], binary_text: bool) -> None:
+def add_transitive_predicates(joins: Sequence[JoinFilter], binary_text: bool) -> None:
     """Add to each join's target the predicates on the column that it must equal.
 
     Args:

@@ -16,7 +16,13 @@ from skipstone.plan.analysis.sql_template import SqlTemplate
 from skipstone.plan.analysis.table_refs import MetadataAggregate, Order, TableRef, TopK
 from skipstone.plan.expr import duckdb_ast
 from skipstone.plan.expr.constants import ConstantExpr
-from skipstone.plan.expr.expressions import Expr, ExprBuilder, is_whole, leaves, plain_arguments
+from skipstone.plan.expr.expressions import (
+    Expr,
+    ExprBuilder,
+    is_whole,
+    leaves,
+    simple_call_arguments,
+)
 from skipstone.plan.expr.parameterize import Node, SourceText
 
 Trace = Callable[[Node], Expr]
@@ -39,13 +45,13 @@ def passes_rows(select: Node, exprs: ExprBuilder) -> bool:
     )
 
 
-def top_of(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -> TopK | None:
+def find_top_k(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -> TopK | None:
     """Return the SELECT's LIMIT as a `TopK`, if it can be pushed down. `passes_rows` must hold."""
     modifiers = {each["type"]: each for each in select.get("modifiers", ())}
     limit = modifiers.get("LIMIT_MODIFIER", {})
     if "limit" not in limit or limit.get("limit_type") == "PERCENTAGE":
         return None
-    given = [exprs.operand(limit[key]) for key in ("limit", "offset") if key in limit]
+    given = [exprs.constant(limit[key]) for key in ("limit", "offset") if key in limit]
     counts = tuple(filter(None, given))
     if len(counts) < len(given) or len(modifiers) < len(select["modifiers"]):
         return None
@@ -53,12 +59,12 @@ def top_of(select: Node, exprs: ExprBuilder, trace: Trace, source: SourceText) -
         return TopK(counts, None)
     first = modifiers["ORDER_MODIFIER"]["orders"][0]
     if first["expression"]["class"] == "CONSTANT" and (span := source.span(first["expression"])):
-        source.fix_between(*span)  # in ORDER BY 2, another number would mean another column
+        source.pin_between(*span)  # in ORDER BY 2, another number would mean another column
     expr = trace(ordered) if (ordered := _ordered_by(select, first["expression"])) else None
     return TopK(counts, Order(expr, first["type"], first["null_order"])) if expr else None
 
 
-def note_totals(
+def push_down_aggregates(
     select: Node, reference: TableRef, exprs: ExprBuilder, trace: Trace, template: SqlTemplate
 ) -> None:
     """Push the aggregates down, if each select item is made of count(*), min, max and constants.
@@ -74,7 +80,7 @@ def note_totals(
         def note_aggregate(node: Node, item: Node = item) -> Expr:
             if node["class"] != "FUNCTION":
                 return None
-            name, arguments = fold_case(node["function_name"]), plain_arguments(node) or ()
+            name, arguments = fold_case(node["function_name"]), simple_call_arguments(node) or ()
             if name in _EXTREMES and len(arguments) == 1 and (expr := trace(arguments[0])):
                 extremes.append(Order(expr, _EXTREMES[name]))
                 return _AGGREGATE_PLACEHOLDER
@@ -94,7 +100,7 @@ def note_totals(
 
 
 def _is_scalar(function: str, exprs: ExprBuilder) -> bool:
-    return function in ("now", "today", "random", "uuid", "hash") or exprs.knows(function)
+    return function in ("now", "today", "random", "uuid", "hash") or exprs.is_pure_scalar(function)
 
 
 def _combines(select: Node) -> bool:

@@ -16,11 +16,11 @@ from skipstone.errors import AccessError, NotSupportedError
 from skipstone.model.schema.definitions import Column, DefinerView, Table, View
 from skipstone.model.state.name_resolution import Namespace
 from skipstone.model.state.snapshot import Snapshot
-from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES, Analysis
-from skipstone.plan.analysis.from_items import AnalysisContext, HeldColumns, Parse
-from skipstone.plan.analysis.join_equivalences import carry_over
+from skipstone.plan.analysis.analyzer import TAKES_TABLE_NAMES, Analyzer
+from skipstone.plan.analysis.from_items import AnalysisContext, InMemoryColumns, Parse
+from skipstone.plan.analysis.join_equivalences import add_transitive_predicates
 from skipstone.plan.analysis.query_block_finder import Blocks
-from skipstone.plan.analysis.sql_template import Piece
+from skipstone.plan.analysis.sql_template import TemplatePart
 from skipstone.plan.analysis.table_refs import (
     JoinFilter,
     MetadataAggregate,
@@ -53,7 +53,7 @@ _CATALOG_WORDS = (
     "show",
     "current_schema",
 )
-_MAX_SKELETONS = 512
+_MAX_FINGERPRINTS = 512
 _MAX_VARIANTS = 16
 _MAX_CACHED_LENGTH = 64 << 10
 
@@ -113,7 +113,7 @@ class AnalyzedQuery:
             The analysis holds only while each materialized view is as fresh as that says.
     """
 
-    pieces: list[Piece]
+    pieces: list[TemplatePart]
     uses: list[ScanRequest] = field(default_factory=list)
     pinned: Mapping[int, str] = field(default_factory=dict)
     opens_paths: bool = False
@@ -132,7 +132,7 @@ class AnalyzedQuery:
     @cached_property
     def numbers(self) -> dict[object, int]:
         """The index in `requests` of each `TableRef`."""
-        references = (piece for piece in self.pieces if isinstance(piece, TableRef))
+        references = (part for part in self.pieces if isinstance(part, TableRef))
         return {reference: number for number, reference in enumerate(references)}
 
     @property
@@ -183,7 +183,7 @@ class PlanCache:
         self._binds = binds
         self._binary_text = binary_text
         self._is_file = is_file
-        self._cache: LruCache[tuple[object, ...], list[AnalyzedQuery]] = LruCache(_MAX_SKELETONS)
+        self._cache: LruCache[tuple[object, ...], list[AnalyzedQuery]] = LruCache(_MAX_FINGERPRINTS)
 
     def find(self, query: ParameterizedQuery, is_fresh: IsFresh) -> AnalyzedQuery | None:
         """Return a cached analysis that holds for the query, if there is one."""
@@ -199,7 +199,7 @@ class PlanCache:
         self,
         query: ParameterizedQuery,
         parse: Parse,
-        in_memory_columns: HeldColumns,
+        in_memory_columns: InMemoryColumns,
         time_travel: TimeTravelResolver,
         is_fresh: IsFresh,
     ) -> AnalyzedQuery:
@@ -209,7 +209,7 @@ class PlanCache:
         analyzed = self._analyse(
             query, self._new_context(parse, in_memory_columns, time_travel, is_fresh, query_blocks)
         )
-        varying = {piece.number for piece in analyzed.pieces if isinstance(piece, LiteralSlot)}
+        varying = {part.number for part in analyzed.pieces if isinstance(part, LiteralSlot)}
         analyzed.pinned = {n: text for n, text in enumerate(query.literals) if n not in varying}
         if len(query.text) <= _MAX_CACHED_LENGTH and not analyzed.reads_past:
             variants = self._cache.get(query.skeleton) or []
@@ -236,7 +236,7 @@ class PlanCache:
     def _new_context(
         self,
         parse: Parse,
-        in_memory_columns: HeldColumns,
+        in_memory_columns: InMemoryColumns,
         time_travel: TimeTravelResolver,
         is_fresh: IsFresh,
         query_blocks: Blocks | None,
@@ -266,7 +266,7 @@ class PlanCache:
                 [text], is_temporary=bool(temporary), asks_catalog=reads_catalog, clock=clock
             )
         try:
-            pieces, _ = Analysis(SourceText(text, query), statement).run()
+            parts, _ = Analyzer(SourceText(text, query), statement).run()
             joins = [join for join in statement.joins if _can_probe(join)]
         except UnplannableError as why:
             return self._unplannable(text, mentioned, str(why))
@@ -275,16 +275,16 @@ class PlanCache:
         if files and (statement.changes_names or statement.describes):
             return self._unplannable(text, mentioned, "the names of its columns depend on a file")
         reads_temporary = not statement.reads_only_lake or "getvariable" in mentioned.calls
-        carry_over(statement.joins, self._binary_text)
+        add_transitive_predicates(statement.joins, self._binary_text)
         return AnalyzedQuery(
-            _with_texts_joined(pieces),
-            [_scan_request(piece) for piece in pieces if isinstance(piece, TableRef)],
+            _with_texts_joined(parts),
+            [_scan_request(part) for part in parts if isinstance(part, TableRef)],
             changes_names=statement.changes_names,
             is_temporary=bool(temporary) and (reads_temporary or statement.changes_names),
             asks_catalog=reads_catalog or statement.describes or statement.has_unknown_table,
             reads_past=statement.reads_past,
             joins=joins,
-            blocks=statement.blocks,
+            blocks=statement.query_blocks,
             views=list(statement.views.values()),
             table_functions=frozenset(statement.table_functions),
             clock=self._clock(mentioned),
@@ -401,7 +401,7 @@ def _can_probe(join: JoinFilter) -> bool:
     """Whether a probe query can read the join's keys, and its target may be pruned."""
     sources = join.target.source, join.keys.source
     return all(
-        each.settle() if isinstance(each, OpaqueSource) else not each.is_repeated
+        each.resolve() if isinstance(each, OpaqueSource) else not each.is_repeated
         for each in sources
     )
 
@@ -416,12 +416,12 @@ def _scan_request(reference: TableRef) -> ScanRequest:
     )  # fmt: skip
 
 
-def _with_texts_joined(pieces: Iterable[Piece]) -> list[Piece]:
+def _with_texts_joined(parts: Iterable[TemplatePart]) -> list[TemplatePart]:
     """Return the parts with adjacent texts joined, so that each execution has fewer to render."""
-    joined: list[Piece] = []
-    for piece in pieces:
-        if isinstance(piece, str) and joined and isinstance(joined[-1], str):
-            joined[-1] += piece
+    joined: list[TemplatePart] = []
+    for part in parts:
+        if isinstance(part, str) and joined and isinstance(joined[-1], str):
+            joined[-1] += part
         else:
-            joined.append(piece)
+            joined.append(part)
     return joined

@@ -16,8 +16,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from skipstone.common.identifiers import Name, fold_case
-from skipstone.plan.analysis.join_equivalences import conjunct_nodes, joins_between
-from skipstone.plan.analysis.scopes import FromItem, Scope, in_parallel
+from skipstone.plan.analysis.join_equivalences import conjunct_nodes, join_filters_between
+from skipstone.plan.analysis.scopes import FromItem, Scope, side_by_side
 from skipstone.plan.analysis.table_refs import (
     ColumnLineage,
     Excerpt,
@@ -30,11 +30,11 @@ from skipstone.plan.expr.expressions import (
     Expr,
     ExprBuilder,
     is_whole,
-    keeps_null,
     leaves,
     pieces_of,
-    plain_arguments,
+    propagates_null,
     reads_clock,
+    simple_call_arguments,
     substituted,
 )
 from skipstone.plan.expr.parameterize import Node
@@ -108,12 +108,12 @@ class PredicatePushdown:
         """
         for node in conjunct_nodes(condition):
             if listed := self._list_in(node):
-                self._joins += joins_between(self.origins(scope, listed[0]), listed[1])
+                self._joins += join_filters_between(self.origins(scope, listed[0]), listed[1])
             elif node["class"] == "SUBQUERY":
                 self._apply_subquery(node, scope, whole, subqueries[id(node)])
             for one, operator, other in _comparisons(node):
                 if subqueries and (keys := self._scalar(other, subqueries)):
-                    self._joins += joins_between(self.origins(scope, one), keys, operator)
+                    self._joins += join_filters_between(self.origins(scope, one), keys, operator)
         self._joins += self._equalities(condition, scope, whole)
         expr = self._read(condition)
         predicate = predicate_of(expr)
@@ -125,14 +125,14 @@ class PredicatePushdown:
     def apply_outer(self, join: Node, preserved: Scope, padded: Scope) -> None:
         """Note the join filters that apply if an outer join turns out to be an inner one.
 
-        It does if a later filter rejects the padded rows. In `t LEFT JOIN u ON t.k = u.k WHERE u.b
-        = 1`, only matched rows pass, so u's keys can prune t.
+        It does if a later filter rejects the padded rows. Only matched rows pass in
+        `t LEFT JOIN u ON t.k = u.k WHERE u.b = 1`, so u's keys can prune t.
         """
         found = self._using(join, preserved, padded)
         if condition := join.get("condition"):
-            targets = in_parallel(preserved, padded.mapped(blocked=True))
+            targets = side_by_side(preserved, padded.above_join(blocked=True))
             found += self._equalities(
-                condition, targets, in_parallel(preserved.mapped(blocked=True), padded)
+                condition, targets, side_by_side(preserved.above_join(blocked=True), padded)
             )
         for each in found:
             self._if_matched.setdefault(each.keys.source, []).append(each)
@@ -147,14 +147,18 @@ class PredicatePushdown:
             known = (each for item in targets.items for each in item.outputs or ())
             names = [(name,) for name, _ in known if name and any(i.has(name) for i in keys.items)]
         return [
-            j for name in names for j in joins_between(targets.origins(name), keys.origins(name))
+            j
+            for name in names
+            for j in join_filters_between(targets.origins(name), keys.origins(name))
         ]
 
     def _equalities(self, condition: Node, targets: Scope, keys: Scope) -> Iterator[JoinFilter]:
         for node in conjunct_nodes(condition):
             for one, operator, other in _comparisons(node):
                 if operator == "=" and "literal" not in one and "literal" not in other:
-                    yield from joins_between(self.origins(targets, one), self.origins(keys, other))
+                    yield from join_filters_between(
+                        self.origins(targets, one), self.origins(keys, other)
+                    )
 
     def correlate(self, select: Node, scope: Scope, outer: Scope) -> None:
         """Add join filters for the equalities between a subquery's columns and the outer query's.
@@ -168,9 +172,9 @@ class PredicatePushdown:
                 names = leaves(self._read(other))
                 if all(scope.lacks(name) and fold_case(name[0]) not in aliases for name in names):
                     ours, theirs = self.origins(scope, inner), self.origins(outer, other)
-                    self._joins += joins_between(ours, theirs)
+                    self._joins += join_filters_between(ours, theirs)
                     self._correlations.setdefault(id(select), []).extend(
-                        joins_between(theirs, ours)
+                        join_filters_between(theirs, ours)
                     )
 
     def _scalar(self, expression: Node, subqueries: Mapping[int, Subquery]) -> list[ColumnLineage]:
@@ -187,7 +191,7 @@ class PredicatePushdown:
         if (
             len(found) != 1
             or leaves(expr) != [()]
-            or not (is_whole(expr) and keeps_null(expr, of_lists=False))
+            or not (is_whole(expr) and propagates_null(expr, may_be_list=False))
         ):
             return []
         return [
@@ -199,28 +203,30 @@ class PredicatePushdown:
         """Return x and the items' origin, for `x IN list` or `x = ANY (list)` of constants."""
         arguments: list[Node] = []
         if node.get("function_name", "").lower() in ("contains", "list_contains"):
-            arguments = plain_arguments(node) or []
+            arguments = simple_call_arguments(node) or []
         elif node.get("comparison_type") == "COMPARE_EQUAL":
             select = node["subquery"]["node"]
             [item, *others] = select.get("select_list", [{}])
             has_no_from = select.get("from_table") == {"type": "EMPTY"}
             is_bare = has_no_from and select.keys() <= _BARE_SELECT
             if is_bare and not others and item.get("function_name", "").lower() == "unnest":
-                arguments = [*(plain_arguments(item) or ()), node["child"]]
+                arguments = [*(simple_call_arguments(item) or ()), node["child"]]
         items = self._exprs.read(arguments[0]) if len(arguments) == 2 else None
         if items is None or not is_whole(items) or leaves(items) or reads_clock(items):
             return None
         # list_distinct takes only a list, where contains and unnest also take other things.
-        pieces = ["(SELECT unnest(list_distinct(", *pieces_of(items), ")))"]
-        return arguments[1], _first_column(lambda: pieces)
+        parts = ["(SELECT unnest(list_distinct(", *pieces_of(items), ")))"]
+        return arguments[1], _first_column(lambda: parts)
 
     def _apply_subquery(self, node: Node, scope: Scope, whole: Scope, subquery: Subquery) -> None:
         """Add the join filters of `x IN (subquery)` or `EXISTS (subquery)`."""
         select = node["subquery"]["node"]
         if node["subquery_type"] == "ANY" and node["comparison_type"] == "COMPARE_EQUAL":
             if targets := self.origins(scope, node["child"]):
-                self._joins += joins_between(targets, subquery.origins_of_keys())
-            self._joins += joins_between(subquery.origins, self.origins(whole, node["child"]))
+                self._joins += join_filters_between(targets, subquery.origins_of_keys())
+            self._joins += join_filters_between(
+                subquery.origins, self.origins(whole, node["child"])
+            )
         elif node["subquery_type"] == "EXISTS" and _is_empty_without_rows(select):
             self._joins += self._correlations.get(id(select), ())
 
@@ -230,7 +236,7 @@ class PredicatePushdown:
 
 def _first_column(excerpt: Excerpt) -> tuple[ColumnLineage, ...]:
     """Return the origin of the first column of a query that is treated as opaque."""
-    return FromItem(foreign=ColumnLineage(OpaqueSource(excerpt, ["first"]), None)).origins("first")
+    return FromItem(opaque=ColumnLineage(OpaqueSource(excerpt, ["first"]), None)).origins("first")
 
 
 def _comparisons(node: Node) -> list[tuple[Node, str, Node]]:

@@ -15,9 +15,9 @@ from skipstone.model.schema.definitions import Column
 from skipstone.plan.analysis.query_blocks import (
     AGGREGATES,
     COUNT,
+    COUNT_STAR,
     MAX,
     MIN,
-    ROWS,
     QueryBlock,
     aggregate,
     aggregates_in,
@@ -45,7 +45,7 @@ _PLAIN_STAR = {"class", "type", "relation_name", "exclude_list", "query_location
 _AGGREGATE_SYNONYMS = {"mean": "AVG", "count_star": COUNT}
 
 
-class NoBlockError(Exception):
+class NotAQueryBlockError(Exception):
     """The SELECT is not a query block. The message follows "the query", as in "has a sample"."""
 
 
@@ -53,8 +53,8 @@ class NoBlockError(Exception):
 class _AggregateExprBuilder(ExprBuilder):
     """An `ExprBuilder` that also knows the aggregates that can be rolled up.
 
-    It normalises them: `count(1)` becomes `count(*)`, and `sum(x) FILTER (c)` becomes `sum(CASE
-    WHEN c THEN x ELSE NULL END)`.
+    It normalises them: `count(1)` becomes `count(*)`, and `sum(x) FILTER (c)` becomes
+    `sum(CASE WHEN c THEN x ELSE NULL END)`.
     """
 
     def read(self, node: Node, depth: int = 0) -> Expr:
@@ -73,10 +73,12 @@ class _AggregateExprBuilder(ExprBuilder):
             value = _ONE
         if "filter" in node:
             value = call(CASE, [self.read(node["filter"], depth + 1), value, _NULL])
-        return ROWS if name == COUNT and value is _ONE else aggregate(name, value, is_distinct)
+        return (
+            COUNT_STAR if name == COUNT and value is _ONE else aggregate(name, value, is_distinct)
+        )
 
 
-class BlockReader:
+class QueryBlockBuilder:
     """Builds the query block of one SELECT. An instance is used once.
 
     Args:
@@ -91,7 +93,7 @@ class BlockReader:
         unqualified: Callable[[Name], Name],
         sources: Mapping[int, QueryBlock | None],
     ) -> None:
-        self._exprs = _AggregateExprBuilder(exprs.operand, exprs.is_pure)
+        self._exprs = _AggregateExprBuilder(exprs.constant, exprs.is_pure)
         self._source = source
         self._unqualified = unqualified
         self._sources = sources
@@ -104,10 +106,10 @@ class BlockReader:
     def read(self, select: Node) -> QueryBlock:
         """Return the SELECT as a query block, or raise NotAQueryBlockError."""
         if select.keys() & {"qualify", "sample"} or len(select.get("group_sets", ())) > 1:
-            raise NoBlockError("has QUALIFY, a sample or several grouping sets")
+            raise NotAQueryBlockError("has QUALIFY, a sample or several grouping sets")
         self._columns = self._from(select["from_table"])
         if len({each.table.id for each in self._references}) < len(self._references):
-            raise NoBlockError("reads a table twice")
+            raise NotAQueryBlockError("reads a table twice")
         for item in (each for each in select["select_list"] if "alias" in each):
             self._aliases.setdefault(fold_case(item["alias"]), []).append(item)
         outputs = [each for item in select["select_list"] for each in self._outputs(item)]
@@ -132,7 +134,7 @@ class BlockReader:
     def _from(self, node: Node) -> list[tuple[str | None, Expr]]:
         """Take in the tables and conditions of a FROM item, and return the columns of its star."""
         if "sample" in node:
-            raise NoBlockError("has a sample")
+            raise NotAQueryBlockError("has a sample")
         if node["type"] == "JOIN":
             return self._join(node)
         query_block, alias = self._sources.get(id(node)), duckdb_ast.alias_of(node)
@@ -141,11 +143,11 @@ class BlockReader:
             or not query_block.passes_rows
             or any(map(_is_constant, query_block.items))
         ):
-            raise NoBlockError(OTHER_SOURCE)
+            raise NotAQueryBlockError(OTHER_SOURCE)
         names = renamed(query_block, node.get("column_name_alias", ())).names
         known = [name for name in names if name]
         if alias in self._columns_by_alias or len(set(known)) < len(known):
-            raise NoBlockError("has a name twice")
+            raise NotAQueryBlockError("has a name twice")
         self._references += query_block.references
         self._conditions += query_block.conditions
         self._columns_by_alias[alias] = list(zip(names, query_block.items, strict=True))
@@ -155,7 +157,7 @@ class BlockReader:
         method = node.get("ref_type", "REGULAR")
         is_plain = method in ("REGULAR", "NATURAL", "CROSS") and "alias" not in node
         if node["join_type"] != "INNER" or not is_plain:
-            raise NoBlockError("has a join that is not a plain inner one")
+            raise NotAQueryBlockError("has a join that is not a plain inner one")
         outer, self._columns_by_alias = self._columns_by_alias, {}
         left, right = self._from(node["left"]), self._from(node["right"])
         shared = list(map(fold_case, node.get("using_columns", ())))
@@ -166,13 +168,13 @@ class BlockReader:
             if not (
                 isinstance(ours, Column) and isinstance(theirs, Column) and ours.type == theirs.type
             ):
-                raise NoBlockError(f'joins by "{name}", which is not of one type')
+                raise NotAQueryBlockError(f'joins by "{name}", which is not of one type')
             self._conditions.append(call("=", [ours, theirs]))
         self._columns = [*left, *(each for each in right if each[0] not in shared)]
         if condition := node.get("condition"):
             self._conditions += and_parts(self._expr(condition))
         if outer.keys() & self._columns_by_alias.keys():
-            raise NoBlockError("has a name twice")
+            raise NotAQueryBlockError("has a name twice")
         self._columns_by_alias |= outer
         return self._columns
 
@@ -185,7 +187,7 @@ class BlockReader:
         alias = fold_case(item.get("relation_name", ""))
         columns = self._columns_by_alias.get(alias) if alias else self._columns
         if columns is None or item.keys() - {*_PLAIN_STAR, "query_location_length"}:
-            raise NoBlockError("has a star that is not a plain one")
+            raise NotAQueryBlockError("has a star that is not a plain one")
         excluded = set(map(fold_case, item.get("exclude_list", ())))
         return [each for each in columns if each[0] not in excluded]
 
@@ -210,7 +212,7 @@ class BlockReader:
         return keys if is_valid else self._refuse_constant()
 
     def _refuse_constant(self) -> NoReturn:
-        raise NoBlockError("groups or orders by a constant")
+        raise NotAQueryBlockError("groups or orders by a constant")
 
     def _modified(self, query_block: QueryBlock, modifier: Node) -> QueryBlock:
         """Return the query block with a DISTINCT, an ORDER BY or a LIMIT added."""
@@ -225,10 +227,10 @@ class BlockReader:
             return replace(query_block, orders=tuple(orders))
         if modifier["type"] == "LIMIT_MODIFIER" and modifier.get("limit_type") != "PERCENTAGE":
             words = [word for word in ("limit", "offset") if word in modifier]
-            counts = [c for word in words if (c := self._exprs.operand(modifier[word]))]
+            counts = [c for word in words if (c := self._exprs.constant(modifier[word]))]
             if len(counts) == len(words):
                 return replace(query_block, limits=tuple(zip(words, counts, strict=True)))
-        raise NoBlockError("has DISTINCT ON, or a LIMIT that is not a number")
+        raise NotAQueryBlockError("has DISTINCT ON, or a LIMIT that is not a number")
 
     def _ordered_by(self, node: Node, query_block: QueryBlock) -> list[Expr]:
         """Return what an item of ORDER BY stands for: positions, or else one expression."""
@@ -242,7 +244,7 @@ class BlockReader:
                 at for at, each in enumerate(query_block.names) if each == fold_case(name[0])
             ]
             if len(positions) > 1:
-                raise NoBlockError("has a name twice")
+                raise NotAQueryBlockError("has a name twice")
         if positions:
             return [ConstantExpr((str(at + 1),)) for at in positions]
         if _is_constant(expr := self._expr(node, is_late=True)):
@@ -254,7 +256,7 @@ class BlockReader:
         literal = node.get("literal", {})
         if literal.get("kind") != "INTEGER" or not (span := self._source.span(node)):
             return None
-        self._source.fix_between(*span)
+        self._source.pin_between(*span)
         text = literal["text"]
         return (
             int(text) - 1 if text.isdecimal() and 0 < int(text) <= len(query_block.items) else None
@@ -269,7 +271,7 @@ class BlockReader:
         """
         expr = self._exprs.read(node)
         if not is_whole(expr) or depth > len(self._aliases):
-            raise NoBlockError(
+            raise NotAQueryBlockError(
                 "has a subquery, a window, an aggregate other than count, sum, avg, min and max, "
                 "or a function that may vary"
             )
@@ -300,7 +302,9 @@ class BlockReader:
             column = _only(self._columns, first)
             if not is_late or all(self._expr(each, depth=depth + 1) == column for each in named):
                 return with_fields(column, name[1:])
-        raise NoBlockError(f'names "{".".join(name)}", which is not surely a column of its tables')
+        raise NotAQueryBlockError(
+            f'names "{".".join(name)}", which is not surely a column of its tables'
+        )
 
 
 def renamed(query_block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:
@@ -313,7 +317,7 @@ def renamed(query_block: QueryBlock, aliases: Sequence[str]) -> QueryBlock:
 def _only(columns: Sequence[tuple[str | None, Expr]], name: str) -> Expr:
     found = [expr for each, expr in columns if each == name]
     if len(found) != 1:
-        raise NoBlockError(f'names "{name}", which is not surely a column of its tables')
+        raise NotAQueryBlockError(f'names "{name}", which is not surely a column of its tables')
     return found[0]
 
 

@@ -10,7 +10,11 @@ from typing import Any
 from skipstone.common.identifiers import Name, fold_case
 from skipstone.model.schema.definitions import View
 from skipstone.model.state.snapshot import Definitions
-from skipstone.plan.analysis.query_block_builder import OTHER_SOURCE, BlockReader, NoBlockError
+from skipstone.plan.analysis.query_block_builder import (
+    OTHER_SOURCE,
+    NotAQueryBlockError,
+    QueryBlockBuilder,
+)
 from skipstone.plan.analysis.query_blocks import QueryBlock
 from skipstone.plan.analysis.sql_template import SqlTemplate
 from skipstone.plan.expr.expressions import ExprBuilder
@@ -71,7 +75,7 @@ def _views_for(definitions: Definitions, query_block: QueryBlock) -> list[View]:
     return [view for view in views.values() if may_serve(view)]
 
 
-class BlockFinder:
+class QueryBlockFinder:
     """Finds the query blocks of one text, as the analyzer reaches each SELECT.
 
     Attributes:
@@ -93,7 +97,7 @@ class BlockFinder:
         self._template = template
         self._source = source
         self._parse = parse
-        self._new_builder = partial(BlockReader, exprs, source, unqualified, self.sources)
+        self._new_builder = partial(QueryBlockBuilder, exprs, source, unqualified, self.sources)
 
     def find(self, select: Node, view: View | None, may_change: bool) -> QueryBlock | None:
         """Record and return the SELECT's query block, or record why it is none.
@@ -104,7 +108,7 @@ class BlockFinder:
         """
         try:
             query_block = self._new_builder().read(select)
-        except NoBlockError as why:
+        except NotAQueryBlockError as why:
             obstacles, owner = self._query_blocks.obstacles, view.id if view else ""
             if obstacles.get(owner, OTHER_SOURCE) == OTHER_SOURCE:  # the vaguest reason gives way
                 obstacles[owner] = str(why)

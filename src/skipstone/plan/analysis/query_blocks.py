@@ -29,7 +29,7 @@ from skipstone.sql.quoting import identifier
 COUNT, SUM, AVG, MIN, MAX = AGGREGATES = ("COUNT", "SUM", "AVG", "MIN", "MAX")
 _MAX_CACHED_MATCHES = 64
 DISTINCT = " DISTINCT"
-ROWS = FunctionExpr(COUNT, ("count(*)",), ())
+COUNT_STAR = FunctionExpr(COUNT, ("count(*)",), ())
 
 
 @dataclass(frozen=True)
@@ -134,11 +134,9 @@ class QueryBlock:
     @cached_property
     def constants(self) -> list[LiteralSlot | Parameter]:
         """The literals and parameters in `results`, which may vary between executions."""
-        parts = (part for expr in self.results for part in parts_of(expr))
-        pieces = (
-            piece for part in parts if isinstance(part, ConstantExpr) for piece in part.pieces
-        )
-        return [each for each in pieces if isinstance(each, LiteralSlot | Parameter)]
+        exprs = (each for expr in self.results for each in parts_of(expr))
+        parts = (part for each in exprs if isinstance(each, ConstantExpr) for part in each.pieces)
+        return [each for each in parts if isinstance(each, LiteralSlot | Parameter)]
 
     @cached_property
     def hints(self) -> list[Expr]:

@@ -27,8 +27,8 @@ from skipstone.plan.expr.duckdb_ast import OWN_ROW_ID, ROWID
 from skipstone.plan.expr.expressions import (
     Expr,
     is_whole,
-    keeps_null,
     leaves,
+    propagates_null,
     substituted,
     with_fields,
 )
@@ -68,17 +68,17 @@ class FromItem:
 
     alias: str = ""
     outputs: Outputs = None
-    sole: TableRef | None = None
-    foreign: ColumnLineage | None = None
+    sole_table: TableRef | None = None
+    opaque: ColumnLineage | None = None
     excerpt: Excerpt | None = None
-    block: QueryBlock | None = None
+    query_block: QueryBlock | None = None
 
     def origins(self, column: str) -> tuple[ColumnLineage, ...]:
         """Return the origins of the item's column of that name. An ambiguous name has none."""
         found = [each.origins for each in self.outputs or () if each.name == fold_case(column)]
-        if any(found) or self.foreign is None:
+        if any(found) or self.opaque is None:
             return found[0] if len(found) == 1 else ()
-        return (self.foreign._replace(expr=Column(0, column, column, _UNKNOWN_TYPE)),)
+        return (self.opaque._replace(expr=Column(0, column, column, _UNKNOWN_TYPE)),)
 
     def has(self, column: str) -> bool:
         return any(output.name == fold_case(column) for output in self.outputs or ())
@@ -139,7 +139,7 @@ class Scope:
                 return ()
             traced.append(ColumnLineage(source, new, padded))
         # A skipped row may come back as NULL padding, for which the expression must be NULL too.
-        return () if any(o.padded for o in traced) and not keeps_null(expr) else tuple(traced)
+        return () if any(o.padded for o in traced) and not propagates_null(expr) else tuple(traced)
 
     def may_have(self, column: str) -> bool:
         """Whether some item has, or may have, a column of that name."""
@@ -167,7 +167,7 @@ class Scope:
         excluded = set(map(fold_case, node.get("exclude_list", ())))
         return [each for item in items for each in item.outputs or () if each.name not in excluded]
 
-    def mapped(self, padded: bool = False, blocked: bool = False) -> Scope:
+    def above_join(self, padded: bool = False, blocked: bool = False) -> Scope:
         """Return this scope as it is seen from above a join.
 
         Args:
@@ -182,7 +182,7 @@ class Scope:
             FromItem(
                 item.alias,
                 item.outputs and [OutputColumn(name, origins(old)) for name, old in item.outputs],
-                foreign=next(iter(origins((item.foreign,) if item.foreign else ())), None),
+                opaque=next(iter(origins((item.opaque,) if item.opaque else ())), None),
             )
             for item in self.items
         )
@@ -190,9 +190,9 @@ class Scope:
         return replace(self, items=items, merged=merged)
 
     @property
-    def sole(self) -> TableRef | None:
+    def sole_table(self) -> TableRef | None:
         """The `sole_table` of the scope's item, if there is only one item."""
-        return self.items[0].sole if len(self.items) == 1 else None
+        return self.items[0].sole_table if len(self.items) == 1 else None
 
     def filter(self, predicate: Predicate) -> tuple[list[TableRef | OpaqueSource], bool]:
         """Add to each source's predicates what this predicate demands of its rows.
@@ -206,7 +206,9 @@ class Scope:
             if leaves(comparison.subject)
         }
         origins = [origin for each in found.values() for origin in each]
-        sources = dict.fromkeys([*filter(None, [self.sole]), *(each.source for each in origins)])
+        sources = dict.fromkeys(
+            [*filter(None, [self.sole_table]), *(each.source for each in origins)]
+        )
         filtered = []
         for source in sources:
 
@@ -225,7 +227,7 @@ class Scope:
             if own := project(predicate, subject):
                 source.predicates.append(own)
                 filtered.append(source)
-        return filtered, list(sources) == [self.sole] and all(found.values())
+        return filtered, list(sources) == [self.sole_table] and all(found.values())
 
 
 def outputs_of(reference: TableRef) -> list[OutputColumn]:
@@ -237,7 +239,7 @@ def outputs_of(reference: TableRef) -> list[OutputColumn]:
     ]
 
 
-def in_parallel(left: Scope, right: Scope) -> Scope:
+def side_by_side(left: Scope, right: Scope) -> Scope:
     """Return the scope that has the items of both. A merged name that both may have is untraced."""
     clashes = {
         name: ()
@@ -277,7 +279,7 @@ def _distinct(outputs: list[OutputColumn]) -> list[OutputColumn]:
     return distinct
 
 
-def united(branches: Sequence[Outputs]) -> Outputs:
+def union_outputs(branches: Sequence[Outputs]) -> Outputs:
     """Return the columns of a UNION. One keeps its origins only if no branch needs a cast."""
     known = [branch for branch in branches if branch is not None]
     if len(known) < len(branches) or len({len(branch) for branch in known}) > 1:

@@ -41,7 +41,7 @@ class FileName(NamedTuple):
         return PurePath(self.path).name.lstrip(".").partition(".")[0] or self.path
 
 
-Piece = (
+TemplatePart = (
     str
     | LiteralSlot
     | TableRef
@@ -66,7 +66,7 @@ class SqlTemplate:
 
     def __init__(self, source: SourceText) -> None:
         self._source = source
-        self._edits: dict[tuple[int, int], list[Piece]] = {}
+        self._edits: dict[tuple[int, int], list[TemplatePart]] = {}
 
     @property
     def edit_count(self) -> int:
@@ -74,10 +74,10 @@ class SqlTemplate:
 
     def references(self) -> Iterator[TableRef]:
         """Yield the table references that have been put into the text so far."""
-        for pieces in self._edits.values():
-            yield from (piece for piece in pieces if isinstance(piece, TableRef))
+        for parts in self._edits.values():
+            yield from (part for part in parts if isinstance(part, TableRef))
 
-    def replace_table(self, node: Node, pieces: list[Piece], default_alias: str) -> None:
+    def replace_table(self, node: Node, parts: list[TemplatePart], default_alias: str) -> None:
         """Put `parts` in the place of a table's name, under `default_alias` if it has no alias."""
         name = duckdb_ast.name_of(node)
         tokens = self._tokens(node, 2 * len(name) + 1)
@@ -85,9 +85,9 @@ class SqlTemplate:
             del tokens[:2]
         _check_spelling(tokens, name)
         alias = "" if "alias" in node else f" AS {identifier(default_alias)}"
-        self._edits[tokens[0].start, tokens[2 * len(name) - 2].end] = [" ", *pieces, alias + " "]
+        self._edits[tokens[0].start, tokens[2 * len(name) - 2].end] = [" ", *parts, alias + " "]
 
-    def cut_at_clause(self, node: Node, pieces: list[Piece]) -> list[Piece]:
+    def cut_at_clause(self, node: Node, parts: list[TemplatePart]) -> list[TemplatePart]:
         """Remove a table's AT clause, and return the parts that are to stand for the table."""
         reader = self._reader(node)
         reader.next()
@@ -97,16 +97,16 @@ class SqlTemplate:
         moment = TokenReader(arguments)
         moment.until(">")
         moment.next()
-        return _with_parameters(pieces, node["at_clause"], moment.until())
+        return _with_parameters(parts, node["at_clause"], moment.until())
 
-    def replace_function(self, node: Node, pieces: list[Piece]) -> None:
+    def replace_function(self, node: Node, parts: list[TemplatePart]) -> None:
         """Put `parts` in the place of a call of a table function."""
         name = duckdb_ast.function_name(node)
         alias = "" if "alias" in node else f" AS {identifier(name)}"
         reader = self._reader(node)
         reader.until(f"{name.upper()} (")
         span, arguments = self._cut_call(reader, name.upper())
-        self._edits[span] = [" ", *_with_parameters(pieces, node, arguments), alias + " "]
+        self._edits[span] = [" ", *_with_parameters(parts, node, arguments), alias + " "]
 
     def _cut_call(self, reader: TokenReader, word: str) -> tuple[tuple[int, int], str]:
         """Read `word (...)`, pin its literals, and return its span and the text in the brackets."""
@@ -115,7 +115,7 @@ class SqlTemplate:
             raise UnplannableError(f"DuckDB does not say where {word} stands")
         arguments = reader.until(")")
         end = reader.next().end
-        self._source.fix_between(start, end)
+        self._source.pin_between(start, end)
         return (start, end), arguments
 
     def _reader(self, node: Node) -> TokenReader:
@@ -144,10 +144,10 @@ class SqlTemplate:
         """Put a `CountStar` in the place of a count, under the name that DuckDB would give it."""
         text = self._source.text[slice(*span)]
         name = identifier("count(1)" if "1" in text else "count_star()")
-        self._source.fix_between(*span)
+        self._source.pin_between(*span)
         self._edits[span] = [Count(reference, text), "" if is_named else f" AS {name} "]
 
-    def excerpt(self, node: Node) -> list[Piece | Parameter] | None:
+    def excerpt(self, node: Node) -> list[TemplatePart | Parameter] | None:
         """Return a subquery with its brackets, or a table function's call, to be run by itself.
 
         Return None if its extent in the text is not certain.
@@ -168,7 +168,7 @@ class SqlTemplate:
             return None
         return self._standalone(start, end, node.get("subquery") or node["function"])
 
-    def cte_body(self, name: str, query: Node) -> list[Piece | Parameter] | None:
+    def cte_body(self, name: str, query: Node) -> list[TemplatePart | Parameter] | None:
         """Return a CTE's query with its brackets, to be run by itself.
 
         The tree has no position for it, so the text is searched for `name AS (`. Return None unless
@@ -188,69 +188,69 @@ class SqlTemplate:
 
     def mark(
         self, span: tuple[int, int], select: Node, query_block: QueryBlock
-    ) -> list[Piece | Parameter] | None:
+    ) -> list[TemplatePart | Parameter] | None:
         """Put markers around a query block's text, and return the parts of that text."""
         start, end = span
         text = self._standalone(start, end, {**select, "cte_map": {}})
-        self._edits[start, start], self._edits[end, end] = (
-            [BlockStart(query_block)],
-            [BlockEnd(query_block)],
-        )
+        self._edits[start, start] = [BlockStart(query_block)]
+        self._edits[end, end] = [BlockEnd(query_block)]
         return text
 
-    def _standalone(self, start: int, end: int, query: Node) -> list[Piece | Parameter] | None:
+    def _standalone(
+        self, start: int, end: int, query: Node
+    ) -> list[TemplatePart | Parameter] | None:
         """Return a span's parts, with holes for its parameters, or None if one is not found."""
         nodes = [each for each in duckdb_ast.walk(query) if each.get("class") == "PARAMETER"]
         parameters = {self._source.span(n) or (0, 0): [Parameter(n["identifier"])] for n in nodes}
         if (0, 0) in parameters:
             return None
-        pieces = self._between(start, end, parameters)
-        return [piece for piece in pieces if not isinstance(piece, BlockStart | BlockEnd)]
+        parts = self._between(start, end, parameters)
+        return [part for part in parts if not isinstance(part, BlockStart | BlockEnd)]
 
-    def pieces(self) -> list[Piece]:
+    def parts(self) -> list[TemplatePart]:
         """Return the whole text, with all the edits applied."""
         return self._between(0, len(self._source.text), {})
 
     def _between(self, at: int, stop: int, more: Mapping[tuple[int, int], list[Any]]) -> list[Any]:
         """Return the parts of the text from `at` to `stop`, with the edits and `more` applied."""
-        slots = {span: [slot] for slot, span in self._source.freed.items()}
+        slots = {span: [slot] for slot, span in self._source.slot_spans.items()}
         edits: dict[tuple[int, int], list[Any]] = {**self._edits, **slots, **more}
-        pieces: list[Any] = []
+        parts: list[Any] = []
         for start, end in sorted(
             span for span in edits if at <= span[0] < stop or span == (stop, stop)
         ):
             if start < at:
                 raise UnplannableError("two of its parts overlap")
-            pieces += [self._source.text[at:start], *edits[start, end]]
+            parts += [self._source.text[at:start], *edits[start, end]]
             at = end
-        return [*pieces, self._source.text[at:stop]]
+        return [*parts, self._source.text[at:stop]]
 
     def _tokens(self, node: Node, count: int) -> list[Token]:
         span = self._source.span(node)
         return list(islice(tokenize(self._source.text, span[0]), count)) if span else []
 
 
-def without_rows(pieces: Iterable[Any], bindings: Bindings | None = None) -> str:
+def without_rows(parts: Iterable[Any], bindings: Bindings | None = None) -> str:
     """Render the query with a stand-in for each table, so that DuckDB can bind it with no files.
 
     `bindings` is needed if the parts have literal slots or parameters.
     """
     texts = []
-    for piece in pieces:
-        if isinstance(piece, TableRef):
-            columns = tuple(replace(c, fill=None) for c in piece.columns or piece.table.columns[:1])
-            projection = Projection(columns, piece.id_names)
+    for part in parts:
+        if isinstance(part, TableRef):
+            columns = tuple(replace(c, fill=None) for c in part.columns or part.table.columns[:1])
+            projection = Projection(columns, part.id_names)
             texts.append(f"(SELECT {projection.items(projection.fillings(()), '0')})")
-        elif isinstance(piece, DefinerView):
-            texts.append(f"({piece.sql})")
-        elif isinstance(piece, Count):
-            texts.append(piece.text)
-        elif not isinstance(piece, BlockStart | BlockEnd | HoistedView):
-            texts.append(bindings.sql([piece]) if bindings else piece)
+        elif isinstance(part, DefinerView):
+            texts.append(f"({part.sql})")
+        elif isinstance(part, Count):
+            texts.append(part.text)
+        elif not isinstance(part, BlockStart | BlockEnd | HoistedView):
+            texts.append(bindings.sql([part]) if bindings else part)
     return "".join(texts)
 
 
-def _with_parameters(table: list[Piece], cut: Node, text: str) -> list[Piece]:
+def _with_parameters(table: list[TemplatePart], cut: Node, text: str) -> list[TemplatePart]:
     """Return the table's parts, with a filter that mentions any parameters of the cut-out `text`.
 
     The filter does nothing, but the statement keeps all its parameters, in their order.
@@ -267,7 +267,7 @@ def _check_spelling(tokens: list[Token], name: tuple[str, ...]) -> None:
         raise UnplannableError(f'DuckDB does not say where "{name[-1]}" stands')
 
 
-class Qualifiers:
+class QualifierRemover:
     """Removes the schema and the catalog from references to the columns of replaced tables.
 
     Once `main.t` has become `(...) AS t`, the column `main.t.a` no longer binds, and must become
@@ -280,7 +280,7 @@ class Qualifiers:
         self._columns: list[Node] = []
         self._prefixes: dict[str, list[Name]] = {}
 
-    def survey(self, node: Node) -> None:
+    def observe(self, node: Node) -> None:
         """Note the node if it is a qualified column, or gives a name to an item of FROM."""
         kind = node.get("type")
         if kind == "BASE_TABLE":

@@ -80,9 +80,9 @@ Excerpt = Callable[[], list[Any] | None]
 FOREIGN = identifier("skipstone source")
 
 
-def named(pieces: list[Any], aliases: Sequence[str]) -> list[Any]:
+def with_opaque_alias(parts: list[Any], aliases: Sequence[str]) -> list[Any]:
     """Return an item of FROM under `OPAQUE_ALIAS`, with these aliases for its columns."""
-    return [*pieces, f" AS {FOREIGN}" + (f"({identifiers(aliases)})" if aliases else "")]
+    return [*parts, f" AS {FOREIGN}" + (f"({identifiers(aliases)})" if aliases else "")]
 
 
 @dataclass(eq=False)
@@ -101,10 +101,10 @@ class OpaqueSource:
     predicates: list[Predicate] = field(default_factory=list)
     pieces: list[Any] | None = None
 
-    def settle(self) -> bool:
+    def resolve(self) -> bool:
         """Find the source's `parts`, and return whether it can be run by itself."""
-        if self.excerpt and (pieces := self.excerpt()):
-            self.pieces = named(pieces, self.aliases)
+        if self.excerpt and (parts := self.excerpt()):
+            self.pieces = with_opaque_alias(parts, self.aliases)
         self.excerpt = None
         return self.pieces is not None
 

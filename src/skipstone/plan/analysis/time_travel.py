@@ -15,7 +15,7 @@ from skipstone.model.state.deletion_vectors import DeletionVector
 from skipstone.model.state.snapshot import Snapshot
 from skipstone.plan.analysis import scopes
 from skipstone.plan.analysis.scopes import Outputs
-from skipstone.plan.analysis.sql_template import Piece
+from skipstone.plan.analysis.sql_template import TemplatePart
 from skipstone.plan.analysis.table_refs import TableRef
 from skipstone.plan.expr.constants import ConstantExpr
 from skipstone.plan.expr.duckdb_ast import UnplannableError
@@ -56,7 +56,9 @@ class NoPast:
     changes = at
 
 
-def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[list[Piece], Outputs]:
+def changes_subquery(
+    before: TableVersion | None, after: TableVersion
+) -> tuple[list[TemplatePart], Outputs]:
     """Return the subquery that stands for changes(), and its columns.
 
     It gives the rows to delete from `before`, and those to insert, to get `after`. Each side is an
@@ -79,17 +81,17 @@ def change_pieces(before: TableVersion | None, after: TableVersion) -> tuple[lis
     for column in before.table.columns if before else ():
         _check_comparable(column, after.table.columns_by_name.get(fold_case(column.name)))
 
-    pieces: list[Piece] = []
+    parts: list[TemplatePart] = []
     sides = []
     for change, side in (("insert", after), ("delete", before)):
         if side is not None:
             reference = TableRef(side.table, side.table.columns, past=side.snapshot)
-            opening = " UNION ALL BY NAME " if pieces else "("
-            pieces += [f"{opening}SELECT *, '{change}' AS {_CHANGE} FROM ", reference]
+            opening = " UNION ALL BY NAME " if parts else "("
+            parts += [f"{opening}SELECT *, '{change}' AS {_CHANGE} FROM ", reference]
             sides.append(scopes.outputs_of(reference))
     has_one_schema = before is None or before.table.columns == after.table.columns
-    outputs = scopes.united(sides) if has_one_schema else None
-    return [*pieces, ")"], outputs and [*outputs, scopes.OutputColumn(_CHANGE)]
+    outputs = scopes.union_outputs(sides) if has_one_schema else None
+    return [*parts, ")"], outputs and [*outputs, scopes.OutputColumn(_CHANGE)]
 
 
 def _check_comparable(old: Column, new: Column | None) -> None:

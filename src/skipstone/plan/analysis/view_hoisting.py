@@ -34,9 +34,9 @@ class HoistedView(NamedTuple):
     is_start: bool
 
 
-def marked(view_id: str, pieces: list[Any]) -> list[Any]:
+def marked(view_id: str, parts: list[Any]) -> list[Any]:
     """Return a view's parts between the markers that `hoisted` looks for."""
-    return [HoistedView(view_id, True), *pieces, HoistedView(view_id, False)]
+    return [HoistedView(view_id, True), *parts, HoistedView(view_id, False)]
 
 
 def leftmost_tables(query: Node) -> set[int]:
@@ -81,14 +81,14 @@ def _null(fields: Iterable[str]) -> str:
     return f"{{{members}}}" if members else "NULL"
 
 
-def hoisted(pieces: list[Any], root: Node) -> list[Any]:
+def hoisted(parts: list[Any], root: Node) -> list[Any]:
     """Move the marked views of a whole statement into CTEs, each before those that read it."""
     ctes: dict[str, list[Any]] = {}
     stack: list[list[Any]] = [[]]
-    for piece in pieces:
-        if not isinstance(piece, HoistedView):
-            stack[-1].append(piece)
-        elif piece.is_start:
+    for part in parts:
+        if not isinstance(part, HoistedView):
+            stack[-1].append(part)
+        elif part.is_start:
             stack.append([])
         else:
             body = stack.pop()
@@ -97,27 +97,27 @@ def hoisted(pieces: list[Any], root: Node) -> list[Any]:
             if any(each.is_repeated for each in references):
                 raise UnplannableError("it repeats a subquery whose view could see the outer query")
             # Each mention of a table is pruned by its own filter, and so needs its own CTE.
-            name = identifier(f"skipstone view {piece.view_id} {len(ctes) if references else ''}")
+            name = identifier(f"skipstone view {part.view_id} {len(ctes) if references else ''}")
             ctes.setdefault(name, [f"{name} AS NOT MATERIALIZED (FROM ", *body, ")"])
             stack[-1].append(name)
     [rest] = stack
     if not ctes:
         return rest
-    listed = [piece for cte in ctes.values() for piece in (", ", *cte)][1:]
+    listed = [part for cte in ctes.values() for part in (", ", *cte)][1:]
     return _with_ctes(listed, rest, root)
 
 
-def _with_ctes(ctes: list[Any], pieces: list[Any], root: Node) -> list[Any]:
+def _with_ctes(ctes: list[Any], parts: list[Any], root: Node) -> list[Any]:
     """Return the statement with these CTEs at its start, before any of its own."""
     if root.get("from_table", {}).get("type") == "SHOW_REF":
         raise UnplannableError("it describes a view that could see the outer query")
     if not root.get("cte_map", {}).get("map"):
-        return ["WITH ", *ctes, " ", *pieces]
-    reader = TokenReader(start := pieces[0])  # a query can have only one WITH
+        return ["WITH ", *ctes, " ", *parts]
+    reader = TokenReader(start := parts[0])  # a query can have only one WITH
     while reader.accept("("):
         pass
     if not reader.accept("WITH"):
         raise UnplannableError("DuckDB does not say where WITH stands")
     reader.accept("RECURSIVE")
     at = reader.peek().start
-    return [start[:at], " ", *ctes, ", ", start[at:], *pieces[1:]]
+    return [start[:at], " ", *ctes, ", ", start[at:], *parts[1:]]

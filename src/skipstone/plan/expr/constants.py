@@ -56,7 +56,7 @@ class Parameter(NamedTuple):
     name: str
 
 
-Piece = str | LiteralSlot | Parameter
+SqlPart = str | LiteralSlot | Parameter
 """A part of some SQL: fixed text, or a hole that each execution fills."""
 
 
@@ -74,8 +74,8 @@ class ConstantExpr:
             transaction.
     """
 
-    pieces: tuple[Piece, ...]
-    plain: Piece | None = None
+    pieces: tuple[SqlPart, ...]
+    plain: SqlPart | None = None
     sign: str = ""
     is_date: bool = False
     reads_clock: bool = False
@@ -87,14 +87,14 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
     def joined(
         opening: str, nodes: list[Node], separator: str, closing: str
     ) -> ConstantExpr | None:
-        pieces: list[Piece] = [opening]
+        parts: list[SqlPart] = [opening]
         reads_clock = False
         for i, child in enumerate(nodes):
             if (constant := read_operand(child, source)) is None:
                 return None
-            pieces += [separator if i else "", *constant.pieces]
+            parts += [separator if i else "", *constant.pieces]
             reads_clock |= constant.reads_clock
-        return ConstantExpr((*pieces, closing), reads_clock=reads_clock)
+        return ConstantExpr((*parts, closing), reads_clock=reads_clock)
 
     match node["class"]:
         case "CONSTANT":
@@ -111,9 +111,9 @@ def read_operand(node: Node, source: SourceText) -> ConstantExpr | None:
             type_ = joined(f"{name}(", sizes, ", ", ")") if sizes else ConstantExpr((name,))
             if child and type_ and TYPE_NAME.fullmatch(name):
                 is_date = fold_case(name) == "date" and not child.is_date
-                pieces = ("CAST(", *child.pieces, " AS ", *type_.pieces, ")")
+                parts = ("CAST(", *child.pieces, " AS ", *type_.pieces, ")")
                 atom = child.plain if is_date else None
-                return ConstantExpr(pieces, atom, child.sign, is_date, child.reads_clock)
+                return ConstantExpr(parts, atom, child.sign, is_date, child.reads_clock)
         case "FUNCTION" if (arguments := call_arguments(node)) is not None:
             name = fold_case(node["function_name"])
             if name in OPERATORS and len(arguments) in (1, 2):
@@ -192,15 +192,15 @@ class Bindings:
         params = self.params_of(",".join(expressions))
         return [Constant(*pair) for pair in self._evaluate(expressions, params)]
 
-    def sql(self, pieces: Iterable[Piece]) -> str:
+    def sql(self, parts: Iterable[SqlPart]) -> str:
         """Render SQL with this execution's literals. Run it with the parameters of `params_of`."""
         return "".join(
-            piece
-            if isinstance(piece, str)
-            else self._literals[piece.number]
-            if isinstance(piece, LiteralSlot)
-            else f"${_internal_name(piece.name)} "
-            for piece in pieces
+            part
+            if isinstance(part, str)
+            else self._literals[part.number]
+            if isinstance(part, LiteralSlot)
+            else f"${_internal_name(part.name)} "
+            for part in parts
         )
 
     def params_of(self, sql: str) -> dict[str, Any] | None:

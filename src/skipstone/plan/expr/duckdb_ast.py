@@ -76,7 +76,7 @@ def column_names(expression: Node) -> set[str]:
     return {fold_case(name) for node in walk(expression) for name in node.get("column_names", ())}
 
 
-def expands(expression: Node) -> bool:
+def may_expand(expression: Node) -> bool:
     """Whether an item of the select list may become several columns."""
     return any(
         node.get("class") == "STAR"
@@ -140,7 +140,7 @@ def may_repeat_subquery(select: Node) -> bool:
     return total > 1 and (is_grouped or count("modifiers") > 0)
 
 
-def is_steady(
+def is_deterministic(
     value: Node, is_table: Callable[[Node], bool], is_pure: Callable[[str], bool]
 ) -> bool:
     """Whether a query or table function certainly gives the same values each time that it runs.

@@ -25,7 +25,7 @@ from skipstone.plan.expr.constants import (
     OPERATORS,
     TYPE_NAME,
     ConstantExpr,
-    Piece,
+    SqlPart,
     call_arguments,
     text_operand,
 )
@@ -93,8 +93,8 @@ _MAX_DEPTH = 24
 class FunctionExpr:
     """A call of a function or an operator.
 
-    `syntax` is the SQL before, between and after the arguments. For `a + b` it is `("(", " + ",
-    ")")`.
+    `syntax` is the SQL before, between and after the arguments. For `a + b` it is
+    `("(", " + ", ")")`.
     """
 
     name: str
@@ -144,11 +144,11 @@ class ExprBuilder:
             stand for it.
     """
 
-    operand: Callable[[Node], ConstantExpr | None]
+    constant: Callable[[Node], ConstantExpr | None]
     is_pure: Callable[[str], bool]
     special: Callable[[Node], Expr] = lambda _: None
 
-    def knows(self, function: str) -> bool:
+    def is_pure_scalar(self, function: str) -> bool:
         """Whether the function is known to be pure, and is no aggregate."""
         return function in _PURE or (function not in _AGGREGATES and self.is_pure(function))
 
@@ -160,8 +160,8 @@ class ExprBuilder:
         """
         if depth > _MAX_DEPTH:
             return None
-        if operand := self.operand(node):
-            return operand
+        if constant := self.constant(node):
+            return constant
         expr = self._call(node, depth)
         if not isinstance(expr, FunctionExpr) or expr.name == "row":
             return expr
@@ -199,11 +199,11 @@ class ExprBuilder:
             return call(SLICE, [*build(value), start, *build(last)]) if is_closed else None
         if kind == "CAST" and "type_expr" in node:
             return _cast(node, build(node["child"], *node["type_expr"].get("children", ())))
-        if node.get("syntax_type") == "SINGLE_ARROW" and (path := self.operand(node["expr"])):
+        if node.get("syntax_type") == "SINGLE_ARROW" and (path := self.constant(node["expr"])):
             return call("json_extract", [*build(node["lhs"]), path])
-        if kind == "FUNCTION" and (arguments := plain_arguments(node)) is not None:
+        if kind == "FUNCTION" and (arguments := simple_call_arguments(node)) is not None:
             function = fold_case(node["function_name"])
-            if (special := self.special(node)) is not None or not self.knows(function):
+            if (special := self.special(node)) is not None or not self.is_pure_scalar(function):
                 return special
             if function == "if" and len(arguments) == 3:
                 return call(CASE, build(*arguments))
@@ -211,7 +211,7 @@ class ExprBuilder:
         return None
 
 
-def plain_arguments(function: Node) -> list[Node] | None:
+def simple_call_arguments(function: Node) -> list[Node] | None:
     """Return what `call_arguments` does, but None for a call with DISTINCT, FILTER or ORDER BY."""
     if function.keys() & {"distinct", "filter", "export_state"}:
         return None
@@ -257,7 +257,7 @@ def reads_clock(expr: Expr) -> bool:
     return any(isinstance(part, ConstantExpr) and part.reads_clock for part in parts_of(expr))
 
 
-def keeps_null(expr: Expr, may_be_list: bool = True) -> bool:
+def propagates_null(expr: Expr, may_be_list: bool = True) -> bool:
     """Whether the expression is certainly NULL on a row in which all its columns are NULL.
 
     `a * 2` is, and `coalesce(a, 0)` is not. Nor is `a + b`, since `+` also concatenates lists, and
@@ -271,7 +271,7 @@ def keeps_null(expr: Expr, may_be_list: bool = True) -> bool:
             may_be_list and expr.name in ("+", "date_add")
         )
         may_be_list = may_be_list or expr.name not in (*OPERATORS, "date_add")
-        return is_strict and any(keeps_null(each, may_be_list) for each in expr.arguments)
+        return is_strict and any(propagates_null(each, may_be_list) for each in expr.arguments)
     return isinstance(expr, tuple | Column)
 
 
@@ -310,7 +310,7 @@ def by_id(column: Column) -> str:
     return input_name(column.id)
 
 
-def pieces_of(expr: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[Piece]:
+def pieces_of(expr: Expr, column_sql: Callable[[Column], str] = by_name) -> Iterator[SqlPart]:
     """Yield the SQL of an expression that is fully understood, and whose columns are traced.
 
     Args:

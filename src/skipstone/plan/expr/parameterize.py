@@ -2,11 +2,11 @@
 
     SELECT * FROM t WHERE a = 5 AND b = 'x'       has the literals 5 and 'x'
 
-A regular expression finds the literals, since parsing each query would be too slow. It is rough,
-and may take part of a comment or a name for a literal. That is safe, because a literal may vary
-only once it is *parameterized*: when DuckDB's parser has reported a constant at exactly its
-position. Every other literal is *pinned*: the cached analysis serves only queries that have the
-same text there.
+A regular expression finds the literals, so that a cached query need not be parsed. It is rough, and
+may take part of a comment or a name for a literal. That is safe, because a literal may vary only
+once it is *parameterized*: when DuckDB's parser has reported a constant at exactly its position.
+Every other literal is *pinned*: the cached analysis serves only queries that have the same text
+there.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ class SourceText:
 
     def __init__(self, text: str, split: ParameterizedQuery | None = None) -> None:
         self.text = text
-        self.freed: dict[LiteralSlot, tuple[int, int]] = {}
+        self.slot_spans: dict[LiteralSlot, tuple[int, int]] = {}
         self._slot_of: dict[int, tuple[LiteralSlot, str]] = {}
         ends = list(accumulate(map(len, split.parts))) if split else []
         self._by_end = {
@@ -84,7 +84,7 @@ class SourceText:
         found = start in self._char_at and end in self._char_at
         return (self._char_at[start], self._char_at[end]) if found else None
 
-    def free(self, constant: Node, typed_literal: Node | None = None) -> None:
+    def parameterize(self, constant: Node, typed_literal: Node | None = None) -> None:
         """Let the literal behind a constant node vary, if the text there is exactly that literal.
 
         Args:
@@ -109,12 +109,14 @@ class SourceText:
                 f"-{literal}",
             )
         if is_exact:
-            self.freed[slot] = (start, end)
+            self.slot_spans[slot] = (start, end)
             self._slot_of[id(constant)] = (slot, "-" if self.text[span[0]] == "-" else "")
 
-    def fix_between(self, start: int, end: int) -> None:
+    def pin_between(self, start: int, end: int) -> None:
         """Pin the literals in this part of the text, since it is cut out or its values matter."""
-        self.freed = {slot: at for slot, at in self.freed.items() if not start <= at[0] < end}
+        self.slot_spans = {
+            slot: at for slot, at in self.slot_spans.items() if not start <= at[0] < end
+        }
 
     def slot(self, constant: Node) -> tuple[LiteralSlot, str] | None:
         """Return a parameterized constant's slot and the sign before it, or None for any other."""

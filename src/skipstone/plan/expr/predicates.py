@@ -22,8 +22,8 @@ from skipstone.plan.expr.expressions import (
     call,
     cast,
     is_whole,
-    keeps_null,
     leaves,
+    propagates_null,
 )
 
 HOLDS = "HOLDS"
@@ -115,8 +115,8 @@ def conjuncts(predicate: Predicate | None) -> Iterator[Predicate]:
 def project(predicate: Predicate, subject: Callable[[Comparison], Expr]) -> Predicate | None:
     """Return what the predicate implies once `subject` has given each comparison a new subject.
 
-    A comparison for which `subject` returns None is dropped. Projected onto the table t, `(t.a = 1
-    AND u.b = 2) OR t.a = 3` is `a = 1 OR a = 3`.
+    A comparison for which `subject` returns None is dropped. Projected onto the table t,
+    `(t.a = 1 AND u.b = 2) OR t.a = 3` is `a = 1 OR a = 3`.
     """
     if isinstance(predicate, BooleanPredicate):
         return group(predicate.is_or, [project(part, subject) for part in predicate.parts])
@@ -130,7 +130,7 @@ def may_accept_null(comparison: Comparison) -> bool:
     `a IS NULL` and `coalesce(a, 0) = 0` may; `a + 1 = 2` cannot.
     """
     accepts = comparison.operator in (*NEVER_NULL, AMONG) and comparison.operator != "IS NOT NULL"
-    return accepts or not keeps_null(comparison.subject)
+    return accepts or not propagates_null(comparison.subject)
 
 
 def failure_of(predicate: Predicate | None, bindings: Bindings) -> Predicate | None:

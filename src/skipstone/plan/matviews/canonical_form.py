@@ -1,7 +1,8 @@
 """Canonical text for expressions, by which a query's are compared with a view's.
 
-Two expressions have the same canonical text only if they certainly mean the same. `a > b` and `b <
-a` do, and so do `a * b` and `b * a`. Under the join `t.k = u.k`, so do `t.k` and `u.k`.
+Two expressions have the same canonical text only if they certainly mean the same.
+`a > b` and `b < a` do, and so do `a * b` and `b * a`. Under the join `t.k = u.k`, so do `t.k` and
+`u.k`.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ _LIKES = {"~~": "LIKE", "!~~": "NOT LIKE", "~~*": "ILIKE"}
 _LITERAL = re.compile(r"""(?<![\w"])\((-?[0-9.]+|(?:'[^']*')+)\)|(?:'[^']*')+""")
 _QUOTED_FUNCTION = re.compile(r'^"([a-z_]+)"\(')
 
-Classes = Mapping[str, str]
+EquivalenceClasses = Mapping[str, str]
 """For each column that joins make equal to others, the one that stands for them all, as SQL."""
 
 
@@ -36,7 +37,7 @@ class Canonicalizer:
     other object gets that id.
     """
 
-    def __init__(self, bindings: Bindings, classes: Classes) -> None:
+    def __init__(self, bindings: Bindings, classes: EquivalenceClasses) -> None:
         self._bindings = bindings
         self._classes = classes
         self._cache: dict[int, tuple[Expr, str]] = {}
@@ -63,29 +64,29 @@ class Canonicalizer:
         return f"{name}({', '.join(arguments)})"
 
 
-def is_exact(type_: SqlType) -> bool:
+def equal_means_identical(type_: SqlType) -> bool:
     """Whether equal values of the type are certainly identical, as 0.0 and -0.0 are not."""
     space = key_space(type_)
     return space is not None and space.family is not TypeFamily.FLOAT
 
 
-def equated(expr: Expr) -> tuple[str, str] | None:
+def equated_columns(expr: Expr) -> tuple[str, str] | None:
     """Return the SQL of both columns, if the expression is an `a = b` that makes them identical."""
     if isinstance(expr, FunctionExpr) and expr.name == "=":
         one, other = expr.arguments
         if isinstance(one, Column) and isinstance(other, Column) and one != other:
-            are_interchangeable = one.type == other.type and is_exact(one.type)
+            are_interchangeable = one.type == other.type and equal_means_identical(one.type)
             return (column_sql(one), column_sql(other)) if are_interchangeable else None
     return None
 
 
-def classes_of(conditions: Iterable[Expr]) -> Classes:
+def equivalence_classes(conditions: Iterable[Expr]) -> EquivalenceClasses:
     """Return the classes of columns that the conditions make equal.
 
     `a = b` and `b = c` map all three columns to a, which sorts first.
     """
     classes: dict[str, str] = {}
-    for pair in filter(None, map(equated, conditions)):
+    for pair in filter(None, map(equated_columns, conditions)):
         first, second = sorted(classes.setdefault(each, each) for each in pair)
         classes = {
             column: first if representative == second else representative

@@ -23,7 +23,7 @@ from skipstone.plan.expr.constants import Bindings
 from skipstone.plan.expr.expressions import reads_clock
 from skipstone.plan.expr.predicates import BooleanPredicate, Predicate, failure_of
 from skipstone.plan.matviews.canonical_form import Canonicalizer, type_of
-from skipstone.plan.pruning.comparisons import PrunableField, compare
+from skipstone.plan.pruning.comparisons import PrunableField, bind_comparison
 from skipstone.plan.pruning.prunable_fields import Evaluator
 from skipstone.plan.pruning.pruning_predicates import InRanges, Range, conjuncts_of
 
@@ -46,20 +46,22 @@ class RangeDnf:
         """Return boxes that hold every row on which the predicate is true."""
         if isinstance(predicate, BooleanPredicate):
             parts = map(self.passing, predicate.parts)
-            return _union(parts) if predicate.is_or else both(parts)
+            return _union(parts) if predicate.is_or else intersection(parts)
         if predicate is None or reads_clock(subject := predicate.subject):
             return _ANY_ROW
         # The clock stands still for a statement only where a column is compared with it.
         if not isinstance(subject, Column) and any(map(reads_clock, predicate.operands)):
             return _ANY_ROW
         type_ = type_of(subject, self._bindings, self._evaluator)
-        found = type_ and compare(
+        found = type_ and bind_comparison(
             PrunableField(0, type_), predicate, self._bindings, binary_text=True
         )
         known = [
             each for each in (conjuncts_of(found) if found else ()) if isinstance(each, InRanges)
         ]
-        return both([{self._canonical(subject): (each.ranges, each.nulls)}] for each in known)
+        return intersection(
+            [{self._canonical(subject): (each.ranges, each.nulls)}] for each in known
+        )
 
     def failing(self, predicate: Predicate | None) -> list[Box]:
         """Return boxes that hold every row on which the predicate is false or NULL."""
@@ -91,7 +93,7 @@ def _are_disjoint(ours: Any, our_nulls: bool, theirs: Any, their_nulls: bool) ->
     return not (our_nulls and their_nulls)
 
 
-def both(parts: Iterable[list[Box]]) -> list[Box]:
+def intersection(parts: Iterable[list[Box]]) -> list[Box]:
     """Return the intersection of unions of boxes. One that would make too many boxes is ignored."""
     boxes = _ANY_ROW
     for part in parts:

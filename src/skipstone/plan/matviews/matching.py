@@ -23,16 +23,16 @@ from skipstone.plan.expr.expressions import Expr, FunctionExpr, leaves, replaced
 from skipstone.plan.expr.predicates import Comparison, group, predicate_of, project
 from skipstone.plan.matviews.canonical_form import (
     Canonicalizer,
-    Classes,
-    classes_of,
-    equated,
+    EquivalenceClasses,
+    equated_columns,
+    equivalence_classes,
     readable,
     type_of,
 )
-from skipstone.plan.matviews.implication import Box, RangeDnf, both, overlap
+from skipstone.plan.matviews.implication import Box, RangeDnf, intersection, overlap
 from skipstone.plan.matviews.rollups import MismatchError, Rollups
 from skipstone.plan.matviews.storage_plan import ViewStoragePlan
-from skipstone.plan.matviews.time_grains import Grain, bucketing
+from skipstone.plan.matviews.time_grains import Grain, as_bucket_call
 from skipstone.plan.pruning.prunable_fields import Evaluator
 
 
@@ -87,7 +87,7 @@ class MatchCache:
         names: The names that DuckDB gives to the query block's columns, once they are known.
     """
 
-    outlines: dict[ViewStoragePlan, StructuralMatch | str] = field(default_factory=dict)
+    structures: dict[ViewStoragePlan, StructuralMatch | str] = field(default_factory=dict)
     names: list[str] | None = None
 
 
@@ -105,17 +105,17 @@ class Matcher:
 
     def match(self, storage_plan: ViewStoragePlan) -> ViewMatch | str:
         """Return the query block in terms of the view, or else a clause that says why not."""
-        if (structure := self.known.outlines.get(storage_plan)) is None:
+        if (structure := self.known.structures.get(storage_plan)) is None:
             try:
                 structure = self._match_structure(storage_plan)
             except MismatchError as why:
                 structure = str(why)
-            self.known.outlines[storage_plan] = structure
+            self.known.structures[storage_plan] = structure
         if isinstance(structure, str):
             return structure
         own = self._filter(storage_plan.classes)
         for needed in storage_plan.filters:
-            if needed.spelling not in own.conditions and overlap(own.passing, needed.failing):
+            if needed.canonical_text not in own.conditions and overlap(own.passing, needed.failing):
                 return f"the query's filter does not imply {needed.text}"
         try:
             return ViewMatch(storage_plan, structure, *self._conditions(storage_plan, own))
@@ -129,13 +129,13 @@ class Matcher:
             raise MismatchError(storage_plan.remark)
         if missing := [t.name for id_, t in theirs.tables.items() if id_ not in query_block.tables]:
             raise MismatchError(f"it joins {missing[0]}, and the query does not")
-        classes = classes_of(query_block.conditions)
+        classes = equivalence_classes(query_block.conditions)
         for condition in theirs.conditions:
-            if (pair := equated(condition)) and classes.get(pair[0], 0) != classes.get(pair[1], 1):
+            if (pair := equated_columns(condition)) and not _are_joined(pair, classes):
                 raise MismatchError(f"the query does not join by {self._text(condition)}")
         if theirs.keys is not None and query_block.keys is None:
             raise MismatchError("it groups, and the query does not")
-        canonical = self._filter(storage_plan.classes).spell
+        canonical = self._filter(storage_plan.classes).canonical
         rows = _RowRewriter(storage_plan, canonical, self._bindings)
         rollups = Rollups(storage_plan, canonical, rows.rewrite, self._text)
         keys = {canonical(key): rows.rewrite(key) for key in query_block.keys or ()}
@@ -148,7 +148,7 @@ class Matcher:
             if not isinstance(expr, FunctionExpr):
                 raise MismatchError(f"the query does not group by {self._text(expr)}")
             if is_aggregate(expr):
-                return rollups.of(expr)
+                return rollups.roll_up(expr)
             return FunctionExpr(expr.name, expr.form, tuple(map(result, expr.arguments)))
 
         new = replace(
@@ -165,7 +165,7 @@ class Matcher:
             and set(keys.values()) == own
             and len(query_block.tables) == len(theirs.tables)
         )
-        keeps_groups = is_same and theirs.keys is not None and rollups.are_plain
+        keeps_groups = is_same and theirs.keys is not None and rollups.are_all_stored
         return StructuralMatch(new, rollups.need_extremes, keeps_groups)
 
     def _conditions(
@@ -175,19 +175,17 @@ class Matcher:
 
         A condition that cannot be rewritten is dropped if the view's own filter implies it.
         """
-        rows, classes = _RowRewriter(storage_plan, own.spell, self._bindings), storage_plan.classes
-        applied = {each.spelling for each in storage_plan.filters}
+        rows = _RowRewriter(storage_plan, own.canonical, self._bindings)
+        applied = {each.canonical_text for each in storage_plan.filters}
         conditions, hints = [], []
         for canonical_text, expr in own.conditions.items():
-            pair = equated(expr)
-            if canonical_text in applied or (
-                pair and classes.get(pair[0], 0) == classes.get(pair[1], 1)
-            ):
+            pair = equated_columns(expr)
+            if canonical_text in applied or (pair and _are_joined(pair, storage_plan.classes)):
                 continue
             try:
                 conditions.append(self._condition(expr, rows, own))
             except MismatchError:
-                theirs = both(each.passing for each in storage_plan.filters)
+                theirs = intersection(each.passing for each in storage_plan.filters)
                 if overlap(theirs, own.boxes.failing(predicate_of(expr))):
                     raise
         for expr in self._query_block.hints:
@@ -224,7 +222,7 @@ class Matcher:
                 return replaced(expr, comparison.subject, start)
         raise MismatchError(f"{self._text(expr)} cuts through its time buckets")
 
-    def _filter(self, classes: Classes) -> _QueryFilter:
+    def _filter(self, classes: EquivalenceClasses) -> _QueryFilter:
         """Return the query block's filter, in the canonical form of a view with these classes."""
         key = tuple(classes.items()) if classes else ()
         if key not in self._filters:
@@ -238,18 +236,23 @@ class Matcher:
         return readable(expr, self._bindings)
 
 
+def _are_joined(columns: tuple[str, str], classes: EquivalenceClasses) -> bool:
+    one, other = columns
+    return one in classes and classes[one] == classes.get(other)
+
+
 class _QueryFilter:
     """A query block's conditions by their canonical text, and the boxes of the rows that pass."""
 
     def __init__(self, query_block: QueryBlock, canonical: Canonicalizer, boxes: RangeDnf) -> None:
-        self.spell, self.boxes = canonical, boxes
+        self.canonical, self.boxes = canonical, boxes
         self.conditions = {canonical(expr): expr for expr in query_block.conditions}
         self._query_block = query_block
 
     @cached_property
     def passing(self) -> list[Box]:
         exprs = (*self.conditions.values(), *self._query_block.hints)
-        return both(self.boxes.passing(predicate_of(expr)) for expr in exprs)
+        return intersection(self.boxes.passing(predicate_of(expr)) for expr in exprs)
 
 
 class _RowRewriter:
@@ -270,7 +273,7 @@ class _RowRewriter:
         storage_plan = self._storage_plan
         if isinstance(expr, ConstantExpr):
             return expr
-        if column := storage_plan.offered.get(self._canonical(expr)):
+        if column := storage_plan.columns_by_expr.get(self._canonical(expr)):
             return column
         if isinstance(expr, TableColumn):
             if storage_plan.block and expr.table_id in storage_plan.block.tables:
@@ -278,7 +281,7 @@ class _RowRewriter:
                 raise MismatchError(f"it does not {how} {expr.name}")
             return expr
         assert isinstance(expr, FunctionExpr)
-        if storage_plan.buckets and (wanted := bucketing(expr, self._bindings)):
+        if storage_plan.buckets and (wanted := as_bucket_call(expr, self._bindings)):
             time = expr.arguments[wanted.position]
             for grain, start in self.buckets_of(time):
                 if grain.lies_within(wanted.grain):

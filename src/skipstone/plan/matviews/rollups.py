@@ -1,12 +1,14 @@
 """Rollups: computes a query's aggregate from the partial aggregates that a view has stored.
 
-the query wants        from the view's groups
-count(*), count(x)     the sum of the stored counts, or 0 if there is no group
-sum(x)                 the sum of the stored sums
-min(x), max(x)         the min or max of the stored ones
-avg(x)                 the sum of the sums, divided by the sum of the counts
-count(k)               for a group key k, the sum of count(*) where k is not NULL
-min(k), count(DISTINCT k)    the same aggregate, of the stored k
+Below, x is an expression that the view aggregates, and k is one of its group keys:
+
+    the query wants             from the view's groups
+    count(*), count(x)          the sum of the stored counts, or 0 if there is no group
+    sum(x)                      the sum of the stored sums
+    min(x), max(x)              the min or max of the stored ones
+    avg(x)                      the sum of the sums, divided by the sum of the counts
+    count(k)                    the sum of the stored count(*), where k is not NULL
+    min(k), count(DISTINCT k)   the same aggregate, of the stored k
 """
 
 from __future__ import annotations
@@ -18,10 +20,10 @@ from skipstone.model.values.sort_keys import decimal_size
 from skipstone.plan.analysis.query_blocks import (
     AVG,
     COUNT,
+    COUNT_STAR,
     DISTINCT,
     MAX,
     MIN,
-    ROWS,
     SUM,
     aggregate,
 )
@@ -57,13 +59,13 @@ class Rollups:
         text: Callable[[Expr], str],
     ) -> None:
         self.need_extremes = False
-        self.are_plain = True
+        self.are_all_stored = True
         self._storage_plan = storage_plan
         self._canonical = canonical
         self._rewrite_row = rewrite_row
         self._text = text
 
-    def of(self, expr: FunctionExpr) -> Expr:
+    def roll_up(self, expr: FunctionExpr) -> Expr:
         """Return the aggregate over the backing table, with the type that it has over the tables.
 
         Raises:
@@ -73,7 +75,7 @@ class Rollups:
         is_stored = self._canonical(expr) in self._storage_plan.totals
         # DISTINCT, min and max ignore how often a value occurs, so group keys can stand for rows.
         if not is_grouped or name.endswith(DISTINCT) or (name in (MIN, MAX) and not is_stored):
-            self.are_plain = False
+            self.are_all_stored = False
             try:
                 return FunctionExpr(name, expr.form, tuple(map(self._rewrite_row, expr.arguments)))
             except MismatchError:
@@ -92,9 +94,9 @@ class Rollups:
         return cast(_rolled(partial), partial.type.text) if name == SUM else _rolled(partial)
 
     def _count_of_key(self, key: Expr) -> Expr:
-        self.are_plain = False
+        self.are_all_stored = False
         syntax = "CAST(coalesce(sum(", ") FILTER (", " IS NOT NULL), 0) AS BIGINT)"
-        return FunctionExpr("COUNTED", syntax, (self._partial(ROWS, ROWS).column, key))
+        return FunctionExpr("COUNTED", syntax, (self._partial(COUNT_STAR, COUNT_STAR).column, key))
 
     def _mean(self, expr: FunctionExpr) -> Expr:
         """Return avg as DuckDB computes it, dividing the unscaled sum so as to round only once.

@@ -5,8 +5,8 @@
     any other query block        its rows, each with the ids of the rows that it was made from
     any other query              its rows, which serve only until a table changes
 
-The first two can be maintained incrementally, and can answer other queries. For example, `SELECT k,
-avg(x) FROM t GROUP BY k` stores k, count(*), count(x) and sum(x).
+The first two can be maintained incrementally, and can answer other queries. For example,
+`SELECT k, avg(x) FROM t GROUP BY k` stores k, count(*), count(x) and sum(x).
 
 A plan is not stored. Each connection works it out from the view's SQL, and uses the stored rows
 only if their digest matches.
@@ -28,8 +28,8 @@ from skipstone.plan.analysis.plan_cache import AnalyzedQuery
 from skipstone.plan.analysis.query_blocks import (
     AVG,
     COUNT,
+    COUNT_STAR,
     DISTINCT,
-    ROWS,
     SUM,
     QueryBlock,
     aggregate,
@@ -41,16 +41,16 @@ from skipstone.plan.expr.expressions import Expr, FunctionExpr, call, cast, part
 from skipstone.plan.expr.predicates import predicate_of
 from skipstone.plan.matviews.canonical_form import (
     Canonicalizer,
-    Classes,
-    classes_of,
-    equated,
-    is_exact,
+    EquivalenceClasses,
+    equal_means_identical,
+    equated_columns,
+    equivalence_classes,
     readable,
     type_of,
 )
 from skipstone.plan.matviews.digest import view_digest
 from skipstone.plan.matviews.implication import Box, RangeDnf
-from skipstone.plan.matviews.time_grains import TIMES, Grain, bucketing
+from skipstone.plan.matviews.time_grains import BUCKETED_TYPES, Grain, as_bucket_call
 from skipstone.plan.pruning.prunable_fields import Evaluator
 from skipstone.sql.codegen.storage_encoding import check_storable
 from skipstone.sql.lexer.time_functions import clock_functions_in
@@ -80,7 +80,7 @@ class PartialAggregate(NamedTuple):
 
 
 class ViewFilter(NamedTuple):
-    """One conjunct of a view's filter, other than an equality between columns.
+    """One conjunct of a view's filter, other than a join that makes two columns identical.
 
     Attributes:
         text: Its SQL, for people to read.
@@ -89,7 +89,7 @@ class ViewFilter(NamedTuple):
     """
 
     text: str
-    spelling: str
+    canonical_text: str
     passing: list[Box]
     failing: list[Box]
 
@@ -123,8 +123,8 @@ class ViewStoragePlan:
     depends_on_zone: bool = False
     block: QueryBlock | None = None
     values: Sequence[tuple[Expr, Column]] = ()
-    classes: Classes = field(default_factory=dict)
-    offered: dict[str, Column] = field(default_factory=dict)
+    classes: EquivalenceClasses = field(default_factory=dict)
+    columns_by_expr: dict[str, Column] = field(default_factory=dict)
     totals: dict[str, PartialAggregate] = field(default_factory=dict)
     buckets: dict[str, list[tuple[Grain, Expr]]] = field(default_factory=dict)
     filters: Sequence[ViewFilter] = ()
@@ -191,19 +191,22 @@ class ViewStoragePlanner:
             backing_table = self._backing_table(self._columns, self._cluster_by)
         except NotSupportedError as error:
             return ViewStoragePlan(self._view, self._query, remark=str(error).removesuffix("."))
-        # Only a block's expressions are understood well enough to rule that out.
+        # Only in a query block are the expressions understood well enough to rule the zone out.
         return ViewStoragePlan(self._view, self._query, backing_table, why, depends_on_zone=True)
 
     def _plan_incremental(self, query_block: QueryBlock) -> ViewStoragePlan:
         plan = ViewStoragePlan(
-            self._view, self._query, block=query_block, classes=classes_of(query_block.conditions)
+            self._view,
+            self._query,
+            block=query_block,
+            classes=equivalence_classes(query_block.conditions),
         )
         canonical = Canonicalizer(self._bindings, plan.classes)
         if query_block.keys is None:
             self._store_rows(plan, query_block)
         else:
             self._store_groups(plan, query_block, canonical)
-        plan.offered = {canonical(expr): column for expr, column in plan.values}
+        plan.columns_by_expr = {canonical(expr): column for expr, column in plan.values}
         for time, grain, start in self._buckets(plan.values):
             plan.buckets.setdefault(canonical(time), []).append((grain, start))
         boxes = RangeDnf(canonical, self._bindings, self._evaluator)
@@ -216,7 +219,7 @@ class ViewStoragePlanner:
             )
             for each in query_block.conditions
             for predicate in [predicate_of(each)]
-            if not equated(each)
+            if not equated_columns(each)
         ]
         exprs = (*query_block.results, *query_block.conditions, *(expr for expr, _ in plan.values))
         plan.depends_on_zone = any(map(self._depends_on_zone, exprs))
@@ -245,51 +248,34 @@ class ViewStoragePlanner:
 
         keys = {canonical(key): key for key in query_block.keys or ()}
         stored_exprs = [(key, column(self._type(key))) for key in keys.values()]
-        for key, stored_column in list(stored_exprs):
-            if any(
-                part.id in ("variant", "geometry", "union") for part in stored_column.type.walk()
-            ):
-                raise _NotIncrementalError(
-                    f"it groups by a value of type {stored_column.type.text}"
-                )
+        for key, key_type in [(key, stored.type) for key, stored in stored_exprs]:
+            if any(part.id in ("variant", "geometry", "union") for part in key_type.walk()):
+                raise _NotIncrementalError(f"it groups by a value of type {key_type.text}")
             # Equal values that differ, such as 0.0 and -0.0, are kept in separate groups by text.
-            if not is_exact(stored_column.type):
+            if not equal_means_identical(key_type):
                 text = call("encode", [cast(key, "VARCHAR")])
                 stored_exprs.append((text, column(self._type(text))))
         partials = plan.totals
-        for canonical_text, expr in {
-            canonical(each): each for each in _partials_for(query_block)
-        }.items():
+        needed = {canonical(each): each for each in _partials_for(query_block)}
+        for canonical_text, expr in needed.items():
             stored = type_ = self._type(expr)
             if expr.name == SUM and type_.id not in ("hugeint", "decimal", "double"):
                 raise _NotIncrementalError(f"it sums values of type {type_.text}")
             if type_.id == "hugeint" and self._type(expr.arguments[0]) != type_:
                 stored = _WHOLE_NUMBER
-            count = (
-                partials[canonical(aggregate(COUNT, expr.arguments[0]))]
-                if expr.name == SUM
-                else None
-            )
-            partials[canonical_text] = PartialAggregate(
-                expr, column(stored), type_, count and count.column
-            )
-        by_key = {canonical(key): stored_column for key, stored_column in stored_exprs}
+            counted_in = None
+            if expr.name == SUM:
+                counted_in = partials[canonical(aggregate(COUNT, expr.arguments[0]))].column
+            partials[canonical_text] = PartialAggregate(expr, column(stored), type_, counted_in)
+        by_key = {canonical(key): own for key, own in stored_exprs}
         wanted = [
             (by_key.get(canonical(query_block.items[k.column_id - 1])), k) for k in self._cluster_by
         ]
-        order = [
-            replace(key, column_id=stored_column.id)
-            for stored_column, key in wanted
-            if stored_column
-        ]
+        order = [replace(key, column_id=own.id) for own, key in wanted if own]
         if len(order) < len(wanted):
             raise _NotIncrementalError("it is clustered by a column that it does not group by")
         plan.values = stored_exprs
-        first = [
-            SortKey(stored_column.id)
-            for _, stored_column in stored_exprs
-            if stored_column.can_be_key
-        ][:1]
+        first = [SortKey(own.id) for _, own in stored_exprs if own.can_be_key][:1]
         plan.store = self._backing_table(columns, order or first)
 
     def _buckets(
@@ -300,11 +286,11 @@ class ViewStoragePlanner:
         `start` reads the stored column, in the type of the time.
         """
         for expr, column in stored_exprs:
-            if isinstance(expr, FunctionExpr) and (found := bucketing(expr, self._bindings)):
+            if isinstance(expr, FunctionExpr) and (found := as_bucket_call(expr, self._bindings)):
                 type_ = self._type(time := expr.arguments[found.position])
                 # A bucket that starts within a day would lose its start in the cast back to DATE.
                 is_cut = type_.id == "date" and found.grain.width % DAY
-                if found.is_start and type_.id in TIMES and not is_cut:
+                if found.is_start and type_.id in BUCKETED_TYPES and not is_cut:
                     start = column if column.type == type_ else cast(column, type_.text)
                     yield time, found.grain, start
 
@@ -317,12 +303,12 @@ class ViewStoragePlanner:
         constants = (
             part for part in parts_of(expr) if isinstance(part, ConstantExpr) and not part.plain
         )
+        if any(_MAKES_ZONE.search(self._bindings.sql(each.pieces)) for each in constants):
+            return True
         return any(
-            _MAKES_ZONE.search(self._bindings.sql(each.pieces)) for each in constants
-        ) or any(
             _may_have_zone(self._type(each))
             for call_ in calls
-            if not (is_aggregate(call_) or equated(call_) or call_.name.endswith("NULL"))
+            if not (is_aggregate(call_) or equated_columns(call_) or call_.name.endswith("NULL"))
             for each in (call_, *call_.arguments)
             if not isinstance(each, ConstantExpr)
         )
@@ -345,7 +331,7 @@ class ViewStoragePlanner:
 
 def _partials_for(query_block: QueryBlock) -> Iterator[FunctionExpr]:
     """Yield the aggregates to store. A sum comes after the count that it depends on."""
-    yield ROWS
+    yield COUNT_STAR
     for expr in aggregates_in(*query_block.results):
         if expr.name.endswith(DISTINCT):
             raise _NotIncrementalError("it has an aggregate with DISTINCT")

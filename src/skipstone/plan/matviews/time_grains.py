@@ -16,7 +16,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
 from skipstone.plan.expr.expressions import CAST, Expr, FunctionExpr
 
-TIMES = ("date", "timestamp")
+BUCKETED_TYPES = ("date", "timestamp")
 
 _EPOCH = dt.date(1970, 1, 1)
 _A_MONDAY = (dt.date(2000, 1, 3) - _EPOCH).days * DAY  # where DuckDB's buckets start
@@ -87,7 +87,7 @@ _LETTERS = {"second": "STX", "minute": "M", "hour": "HIp", "day": "djaAwuUWVGx",
 _INTERVAL = re.compile(r"(?:(\d+) years? ?)?(?:(\d+) months? ?)?(?:(\d+) days? ?)?(\d+:\d+:\d+)?")
 
 
-def bucketing(expr: Expr, bindings: Bindings) -> TimeBucketCall | None:
+def as_bucket_call(expr: Expr, bindings: Bindings) -> TimeBucketCall | None:
     """Return the expression as a `TimeBucketCall`, or None if it is not one.
 
     The result holds only if the time's type is one of `BUCKETED_TYPES`, which the caller must

@@ -16,7 +16,7 @@ from skipstone.plan.analysis.query_blocks import (
     TableColumn,
     column_sql,
 )
-from skipstone.plan.expr.constants import Bindings, Parameter, Piece
+from skipstone.plan.expr.constants import Bindings, Parameter, SqlPart
 from skipstone.plan.expr.expressions import Expr, pieces_of
 from skipstone.plan.matviews.matching import ViewMatch
 from skipstone.plan.matviews.rollups import unrolled
@@ -153,7 +153,7 @@ def answer(
         f"{sql(expr)} AS {identifier(name)}" for expr, name in zip(new.items, names, strict=True)
     )
     conditions = list(map(sql, match.conditions))
-    if given := [piece for piece in query_block.text or () if isinstance(piece, Parameter)]:
+    if given := [part for part in query_block.text or () if isinstance(part, Parameter)]:
         mentions = ", ".join(as_written([each], bindings) for each in given)
         conditions.append(f"(true OR row({mentions}) IS NULL)")
     clauses = [
@@ -173,11 +173,9 @@ def answer(
     return " ".join(clauses) + " "
 
 
-def as_written(pieces: Iterable[Piece], bindings: Bindings) -> str:
+def as_written(parts: Iterable[SqlPart], bindings: Bindings) -> str:
     """Render SQL with the parameters under the statement's own names, not the planner's."""
-    return bindings.sql(
-        f"${each.name} " if isinstance(each, Parameter) else each for each in pieces
-    )
+    return bindings.sql(f"${each.name} " if isinstance(each, Parameter) else each for each in parts)
 
 
 def _qualified(column: Column) -> str:

@@ -22,7 +22,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.model.values.zone_maps import Subject
 from skipstone.plan.expr.constants import UNTYPED, Bindings, ConstantExpr
 from skipstone.plan.expr.predicates import AMONG, HOLDS, Comparison
-from skipstone.plan.pruning.constant_bounds import KeyBand, places
+from skipstone.plan.pruning.constant_bounds import KeyBand, key_bands
 from skipstone.plan.pruning.pruning_predicates import (
     ContainsText,
     InRanges,
@@ -32,7 +32,7 @@ from skipstone.plan.pruning.pruning_predicates import (
 )
 from skipstone.sql.codegen.key_expressions import canonical_text
 
-TEXT_TESTS = ("LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS")
+TEXT_OPERATORS = ("LIKE", "ILIKE", "STARTS WITH", "ENDS WITH", "CONTAINS")
 
 _EVERYTHING = Range(None, None)
 _EQUALITIES = ("=", "<>", "IN", "NOT IN", "IS DISTINCT FROM", "IS NOT DISTINCT FROM")
@@ -50,7 +50,7 @@ class PrunableField(NamedTuple):
     type: SqlType
 
 
-def compare(
+def bind_comparison(
     field: PrunableField, comparison: Comparison, bindings: Bindings, binary_text: bool
 ) -> PruningCondition | None:
     """Return a condition that holds wherever the comparison is true, or None if none is known.
@@ -71,10 +71,10 @@ def compare(
         return None
     if codec.family is TypeFamily.ENUM and operator not in _EQUALITIES:
         return None  # its bounds are in the order of the labels, not of the type
-    if operator.endswith(TEXT_TESTS):
+    if operator.endswith(TEXT_OPERATORS):
         return _bind_text(field, comparison, bindings) if codec.family is TypeFamily.TEXT else None
 
-    bands = places(field.type, codec, operands, bindings)
+    bands = key_bands(field.type, codec, operands, bindings)
     if bands is None:
         return None
     nulls = False
@@ -133,7 +133,7 @@ def _as_keys(steps: Range, codec: SortKeyCodec) -> Range | None:
     return Range(codec.key(start), None if stop > codec.highest else codec.key(stop))
 
 
-def compare_unordered(
+def bind_unordered(
     field: PrunableField, comparison: Comparison, bindings: Bindings
 ) -> PruningCondition | None:
     """Return a condition for a type that has no sort keys, such as text with a collation.
@@ -142,8 +142,8 @@ def compare_unordered(
     they can decide equality, and for text also substrings.
     """
     type_, operands = field.type, comparison.operands
-    if type_.collation and comparison.operator in TEXT_TESTS:
-        return mentions(field.id, comparison, bindings)
+    if type_.collation and comparison.operator in TEXT_OPERATORS:
+        return bind_substrings(field.id, comparison, bindings)
     if comparison.operator not in ("=", "IN") or not canonical_text("", type_):
         return None
     own_types = (UNTYPED, type_.text) if not type_.collation else (UNTYPED,)
@@ -154,7 +154,9 @@ def compare_unordered(
     return InRanges(field.id, [Range(key, key + b"\0") for key in keys])
 
 
-def mentions(subject: Subject, comparison: Comparison, bindings: Bindings) -> ContainsText | None:
+def bind_substrings(
+    subject: Subject, comparison: Comparison, bindings: Bindings
+) -> ContainsText | None:
     """Return the substrings that a text comparison demands. It must not be a negated one.
 
     `s LIKE '%ab_c'` demands 'ab' and 'c'.
@@ -181,7 +183,7 @@ def _bind_text(
         return None
     operator = comparison.operator.removeprefix("NOT ")
     substrings = (
-        mentions(field.id, comparison, bindings) if operator == comparison.operator else None
+        bind_substrings(field.id, comparison, bindings) if operator == comparison.operator else None
     )
     if operator not in ("LIKE", "STARTS WITH"):
         return substrings

@@ -78,7 +78,7 @@ class KeyBand(NamedTuple):
     exact: bool = True
 
 
-def places(
+def key_bands(
     type_: SqlType, codec: SortKeyCodec, operands: Sequence[ConstantExpr], bindings: Bindings
 ) -> list[KeyBand | None] | None:
     """Return the key band of each constant of one comparison with a column of `type_`.

@@ -68,9 +68,9 @@ def asks_for(condition: PruningCondition, indexes: Sequence[Layout]) -> list[Ind
     for index in indexes:
         handler, spec = summary_handler(index), spec_of(index)
         for questions in (_whole_key_questions(parts, index), _key_column_questions(parts, index)):
-            offered = [found for each in questions if (found := handler.probe(spec, each))]
-            probes += (IndexProbe(index, each) for each in offered)
-            if offered:
+            accepted = [found for each in questions if (found := handler.probe(spec, each))]
+            probes += (IndexProbe(index, each) for each in accepted)
+            if accepted:
                 break
     for part in (each for each in parts if isinstance(each, Junction)):
         choices = [(each, asks_for(each, indexes)) for each in part.parts]
@@ -123,7 +123,7 @@ def _key_column_questions(parts: Sequence[PruningCondition], index: Layout) -> I
                 yield Between(number, lows, highs, part.nulls)
 
 
-Answer = bool | BitMap
+RowMatch = bool | BitMap
 """The rows of a file that may match: all, none, or those at these positions."""
 
 _Survivors = tuple[Positions, list[range] | None]
@@ -131,6 +131,7 @@ _Survivors = tuple[Positions, list[range] | None]
 
 PROBE_COST = 2 << 10
 """Probing one file's summary takes about as long as reading this many bytes."""
+# BLANK
 _COST_PER_BYTE = 1 / 32  # a summary that fits the cache is read once, for many queries
 _TRIAL_FILES = 8
 _FEW_ROWS = 4096
@@ -161,7 +162,7 @@ class IndexPruningStats:
     files: Counter[str] = field(default_factory=Counter)
     blocks: Counter[str] = field(default_factory=Counter)
     remarks: dict[str, str] = field(default_factory=dict)
-    asked: dict[str, str] = field(default_factory=dict)
+    probed: dict[str, str] = field(default_factory=dict)
 
 
 class IndexPruner:
@@ -209,10 +210,10 @@ class IndexPruner:
         ]
         survivors: dict[int, _Survivors] = {}
 
-        def probe_files(positions: range) -> None:
-            for position in (position for position in positions if position not in survivors):
-                at, number, blocks = files[position]
-                survivors[position] = self._probe_file(selections[at], number, blocks)
+        def probe_files(indices: range) -> None:
+            for i in (i for i in indices if i not in survivors):
+                at, number, blocks = files[i]
+                survivors[i] = self._probe_file(selections[at], number, blocks)
 
         if budget is not None and len(files) >= 2 * _TRIAL_FILES:
             probe_files(range(0, len(files), len(files) // _TRIAL_FILES))
@@ -223,7 +224,7 @@ class IndexPruner:
                 self._remark(f"asked of only {len(survivors)} files, of which it removed nothing")
                 return selections
         probe_files(range(len(files)))
-        self.removed.asked = {
+        self.removed.probed = {
             each.id: each.name for probe in self._probes for each in indexes_in(probe)
         }
         return _regrouped(selections, files, survivors)
@@ -254,12 +255,10 @@ class IndexPruner:
         self, selection: RowGroupSelection, number: int, blocks: Positions
     ) -> _Survivors:
         """Run all the probes on one file, and return what is left of its blocks."""
-        match: Answer = True
+        match: RowMatch = True
         for probe, label in zip(self._probes, self._labels, strict=True):
-            match, before = (
-                _intersection(match, self._matching_rows(probe, selection, number)),
-                len(blocks),
-            )
+            before = len(blocks)
+            match = _intersection(match, self._matching_rows(probe, selection, number))
             if not match:
                 blocks = blocks[:0]
             elif isinstance(match, BitMap):
@@ -276,16 +275,16 @@ class IndexPruner:
 
     def _matching_rows(
         self, probe: IndexProbe | AnyProbe, selection: RowGroupSelection, number: int | None
-    ) -> Answer:
+    ) -> RowMatch:
         """Return the rows that one probe allows in a file or, if `number` is None, in the cube."""
         if isinstance(probe, IndexProbe):
             summary = self._summaries[probe.layout.id].get(selection.cube.id)
             data = self._source.piece(summary, number) if summary else None
             found = True if data is None else _as_row_match(probe.probe(data))
             return bool(found) if number is None else found
-        match: Answer = False
+        match: RowMatch = False
         for condition, probes in probe.choices:
-            own: Answer = self._bounds_allow(condition, selection, number)
+            own: RowMatch = self._bounds_allow(condition, selection, number)
             for each in probes:
                 own = own and _intersection(own, self._matching_rows(each, selection, number))
             if (match := _union(match, own)) is True:
@@ -307,7 +306,7 @@ def _label(probe: IndexProbe | AnyProbe) -> str:
     return " or ".join(dict.fromkeys(f"{each.name} ({each.kind})" for each in indexes_in(probe)))
 
 
-def _as_row_match(found: bool | Iterable[int] | None) -> Answer:
+def _as_row_match(found: bool | Iterable[int] | None) -> RowMatch:
     """Return what an index handler's probe found, in any of its allowed forms, as a `RowMatch`."""
     if isinstance(found, np.ndarray) and found.dtype != bool:
         return BitMap(array.array("I", found.astype(np.uint32).tobytes()))
@@ -318,13 +317,13 @@ def _as_row_match(found: bool | Iterable[int] | None) -> Answer:
     return found is None or bool(found)  # a handler that says nothing has ruled nothing out
 
 
-def _union(one: Answer, other: Answer) -> Answer:
+def _union(one: RowMatch, other: RowMatch) -> RowMatch:
     if isinstance(one, BitMap) and isinstance(other, BitMap):
         return one | other
     return one if one is True or not other else other
 
 
-def _intersection(one: Answer, other: Answer) -> Answer:
+def _intersection(one: RowMatch, other: RowMatch) -> RowMatch:
     if isinstance(one, BitMap) and isinstance(other, BitMap):
         return one & other
     return other if one is True or not other else one
@@ -351,14 +350,13 @@ def _regrouped(
     """
     blocks: dict[int, list[Positions]] = {}
     row_ranges: dict[int, dict[int, list[range]]] = {}
-    for position, (at, number, before) in enumerate(files):
-        left, rows = survivors[position]
+    for i, (at, number, before) in enumerate(files):
+        left, rows = survivors[i]
         if len(left):
             blocks.setdefault(at, []).append(left)
             if rows or len(left) < len(before):
-                row_ranges.setdefault(at, {})[number] = rows or selections[at].positions(
-                    number, left
-                )
+                ranges = rows or selections[at].positions(number, left)
+                row_ranges.setdefault(at, {})[number] = ranges
     return [
         selections[at]._replace(blocks=np.concatenate(each), stretches=row_ranges.get(at, {}))
         for at, each in blocks.items()

@@ -46,7 +46,7 @@ _SORTABLE_FORMAT = re.compile(
 _SHORTHANDS = {"%x": "%Y-%m-%d", "%X": "%H:%M:%S", "%T": "%H:%M:%S", "%j": "%m%d"}
 # Years of four digits, outside which the text of a time does not sort as the time does.
 _IN_CALENDAR = "year(low) >= 1000 AND year(high) <= 9999"
-_A_DAY = "INTERVAL 26 HOUR"  # with a margin: time zones range from UTC-12 to UTC+14
+_A_DAY = "INTERVAL 26 HOUR"  # a day, with a margin
 
 
 class BoundsStep(NamedTuple):
@@ -68,23 +68,20 @@ class MonotonicCall(NamedTuple):
     name: str
     position: int
     constants: Sequence[Constant]
-    given: SqlType
-    result: SqlType
+    input_type: SqlType
+    result_type: SqlType
 
 
-def steps_through(call: MonotonicCall, of_low: str, of_high: str) -> list[BoundsStep] | None:
+def bounds_steps(call: MonotonicCall, of_low: str, of_high: str) -> list[BoundsStep] | None:
     """Return the steps from the argument's bounds to the call's, or None unless it is monotonic.
 
     Args:
         of_low: The call's SQL with `low` as its varying argument, such as "year(low)".
         of_high: The same with `high`.
     """
-    input_codec, result_codec = key_space(call.given), key_space(call.result)
-    if (
-        input_codec is None
-        or result_codec is None
-        or any(each.text is None for each in call.constants)
-    ):
+    input_codec, result_codec = key_space(call.input_type), key_space(call.result_type)
+    has_null = any(each.text is None for each in call.constants)
+    if input_codec is None or result_codec is None or has_null:
         return None
     name = _date_part_name(call) if call.name == "date_part" else call.name
     if not _keeps_order(name, call, input_codec.family, result_codec.family):
@@ -104,7 +101,7 @@ def steps_through(call: MonotonicCall, of_low: str, of_high: str) -> list[Bounds
     if name == "timezone" or (name in ("+", "-", "date_add") and _may_shift_months(call)):
         steps.append(BoundsStep(f"low - {_A_DAY}", f"high + {_A_DAY}"))
     if result_codec.family is TypeFamily.FLOAT:
-        steps.append(_widen_for_rounding(call.result))
+        steps.append(_widen_for_rounding(call.result_type))
     return steps
 
 
@@ -124,11 +121,8 @@ def _keeps_order(
         return is_prefix and counts[0].isdecimal() and result_family is TypeFamily.TEXT
     if name == CAST:
         is_iso_text = result_family is TypeFamily.TEXT and input_family is TypeFamily.MOMENT
-        return (
-            is_iso_text
-            or {input_family, result_family} <= _NUMBERS
-            or {input_family, result_family} <= _TIMES
-        )
+        families = {input_family, result_family}
+        return is_iso_text or families <= _NUMBERS or families <= _TIMES
     if input_family in _NUMBERS:
         if name in ("+", "-"):
             return result_family in _TIMES or all(map(_is_finite, texts))
@@ -148,9 +142,8 @@ def _keeps_order(
         return position > 0 and len(texts) == 2
     if name in ("+", "-", "date_add"):
         return result_family is not TypeFamily.TEXT
-    return (name in _RISING_PARTS or name in _CYCLIC_PARTS) and len(texts) == (
-        call.name == "date_part"
-    )
+    expected_constants = 1 if call.name == "date_part" else 0
+    return (name in _RISING_PARTS or name in _CYCLIC_PARTS) and len(texts) == expected_constants
 
 
 def _date_part_name(call: MonotonicCall) -> str:
@@ -168,7 +161,7 @@ def _is_finite(text: str) -> bool:
 
 def _may_shift_months(call: MonotonicCall) -> bool:
     """Whether the call may add months or years to a timestamp."""
-    return call.given.id.startswith("timestamp") and any(
+    return call.input_type.id.startswith("timestamp") and any(
         type_ == UNTYPED or (type_ == "INTERVAL" and re.search("month|year", text or ""))
         for type_, text in call.constants
     )
@@ -176,10 +169,8 @@ def _may_shift_months(call: MonotonicCall) -> bool:
 
 def _widen_for_rounding(type_: SqlType) -> BoundsStep:
     """Return a step that widens float bounds by more than any rounding error."""
-    error, is_finite = (
-        "1e-6" if type_.id == "float" else "1e-14",
-        "isfinite(low) AND isfinite(high)",
-    )
+    error = "1e-6" if type_.id == "float" else "1e-14"
+    is_finite = "isfinite(low) AND isfinite(high)"
     ends = f"low - abs(low) * {error}", f"high + abs(high) * {error}"
     return BoundsStep(
         *(f"CASE WHEN {is_finite} THEN CAST({end} AS {type_.text}) END" for end in ends)

@@ -30,14 +30,19 @@ from skipstone.plan.expr.predicates import (
     predicate_of,
 )
 from skipstone.plan.pruning.comparisons import (
-    TEXT_TESTS,
+    TEXT_OPERATORS,
     PrunableField,
-    compare,
-    compare_unordered,
-    mentions,
+    bind_comparison,
+    bind_substrings,
+    bind_unordered,
 )
-from skipstone.plan.pruning.prunable_fields import Evaluator, Fields
-from skipstone.plan.pruning.pruning_predicates import NOTHING, PruningCondition, all_of, any_of
+from skipstone.plan.pruning.prunable_fields import Evaluator, FieldResolver
+from skipstone.plan.pruning.pruning_predicates import (
+    MATCHES_NOTHING,
+    PruningCondition,
+    all_of,
+    any_of,
+)
 
 _MAX_BRANCHES = 64
 
@@ -57,7 +62,7 @@ class Binder:
         self, cubes: CubeSet, indexes: Sequence[Index], bindings: Bindings, evaluator: Evaluator
     ) -> None:
         computed = [each for index in indexes for each in index.computed]
-        self.fields = Fields(cubes, computed, bindings, evaluator)
+        self.fields = FieldResolver(cubes, computed, bindings, evaluator)
         self._indexes = indexes
         self._bindings = bindings
         self._evaluator = evaluator
@@ -87,11 +92,11 @@ class Binder:
 
     def _bind_field(self, field: PrunableField, comparison: Comparison) -> PruningCondition | None:
         binary_text = self._evaluator.expr_settings.binary_text
-        found = compare(field, comparison, self._bindings, binary_text)
+        found = bind_comparison(field, comparison, self._bindings, binary_text)
         if found is None and binary_text and key_space(field.type) is None:
             keys = (key for index in self._indexes if index.is_summary for key in index.keys)
             if any(key.column_id == field.id for key in keys):
-                return compare_unordered(field, comparison, self._bindings)
+                return bind_unordered(field, comparison, self._bindings)
         return found
 
     def _bind_constant(self, comparison: Comparison) -> PruningCondition | None:
@@ -100,7 +105,11 @@ class Binder:
         if reads_clock(expr):
             return None
         sql = self.fields.sql(expr)
-        return None if self._evaluator.may_hold(sql, self._bindings.params_of(sql)) else NOTHING
+        return (
+            None
+            if self._evaluator.may_hold(sql, self._bindings.params_of(sql))
+            else MATCHES_NOTHING
+        )
 
     def _bind_lowercased(self, comparison: Comparison) -> PruningCondition | None:
         """Bind a text comparison of `lower(x)`: x has the same substrings, in some letter case."""
@@ -109,10 +118,13 @@ class Binder:
             isinstance(subject, FunctionExpr) and subject.name == "lower" and subject.arguments
         ):
             return None
-        if comparison.operator not in TEXT_TESTS or not self._evaluator.expr_settings.binary_text:
+        if (
+            comparison.operator not in TEXT_OPERATORS
+            or not self._evaluator.expr_settings.binary_text
+        ):
             return None
         fields = (each for each in self.fields.of(subject.arguments[0]) if key_space(each.type))
-        return all_of(mentions(field.id, comparison, self._bindings) for field in fields)
+        return all_of(bind_substrings(field.id, comparison, self._bindings) for field in fields)
 
     def _bind_branches(self, comparison: Comparison) -> PruningCondition | None:
         """Bind a comparison of a CASE or a COALESCE, as an OR over its branches.

@@ -1,11 +1,13 @@
 """Finds the fields whose bounds or summaries hold for an expression.
 
-expression          field
-a                   the column
-s.x                 the struct's member, which has bounds of its own
-CAST(v.x AS INT)    the VARIANT's path, where a file stores it with one type
-lower(a)            the stored value of an index on lower(a)
-year(d)             a monotonic function of any of the above, with derived bounds
+A comparison can prune only if some field stands for its subject:
+
+    expression          field
+    a                   the column
+    s.x                 the struct's member, which has bounds of its own
+    CAST(v.x AS INT)    the VARIANT's path, where a file stores it with one type
+    lower(a)            the stored value of an index on lower(a)
+    year(d)             a monotonic function of any of the above, with derived bounds
 """
 
 from __future__ import annotations
@@ -34,7 +36,7 @@ from skipstone.plan.expr.expressions import (
     reads_clock,
 )
 from skipstone.plan.pruning.comparisons import PrunableField
-from skipstone.plan.pruning.monotone import BoundsStep, MonotonicCall, steps_through
+from skipstone.plan.pruning.monotone import BoundsStep, MonotonicCall, bounds_steps
 
 Params = dict[str, Any] | None
 
@@ -72,7 +74,7 @@ class BoundsTransform(NamedTuple):
     result: SqlType
 
 
-class Fields:
+class FieldResolver:
     """Finds the prunable fields of one table, for one execution of a query.
 
     Args:
@@ -167,7 +169,7 @@ class Fields:
             [a for a in expr.arguments if isinstance(a, ConstantExpr)]
         )
         call = MonotonicCall(expr.name, position, constants, transform.result, result)
-        steps = steps_through(call, call_of("low"), call_of("high"))
+        steps = bounds_steps(call, call_of("low"), call_of("high"))
         return (
             transform._replace(steps=(*transform.steps, *steps), result=result) if steps else None
         )

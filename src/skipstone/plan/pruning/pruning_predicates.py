@@ -200,7 +200,7 @@ class Junction:
 
 PruningCondition = InRanges | ContainsText | InList | Junction
 
-NOTHING = Junction(is_or=True, parts=())
+MATCHES_NOTHING = Junction(is_or=True, parts=())
 
 
 def all_of(parts: Iterable[PruningCondition | None]) -> PruningCondition | None:
