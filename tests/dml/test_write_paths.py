@@ -309,7 +309,7 @@ def test_every_way_to_write_stores_what_duckdb_does(tmp_path, monkeypatch, seed)
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", 40)
     monkeypatch.setattr(new_rows, "KEYED_SCALE", 1)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 3000)
-    monkeypatch.setattr(new_rows, "_few_bytes", lambda _: 1 << 20)
+    monkeypatch.setattr(new_rows, "_max_entry_bytes", lambda _: 1 << 20)
     run = Run(tmp_path, random.Random(seed))
     try:
         for _ in range(8):

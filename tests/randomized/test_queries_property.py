@@ -72,7 +72,7 @@ def explore(twins, seed, copies=1):
 
 @pytest.mark.parametrize("seed", seeds(5))
 def test_answers_are_duckdbs(twins, monkeypatch, seed):
-    monkeypatch.setattr(memtable, "_SEGMENT_ROWS", 3)
+    monkeypatch.setattr(memtable, "_BATCH_ROWS", 3)
     seen = explore(twins, seed)
     assert seen["queries"] >= 2 * QUERIES_PER_ROUND
     if ARE_USUAL:

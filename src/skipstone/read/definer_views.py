@@ -1,4 +1,7 @@
-"""Reads a closed view with its creator's rights. The query around it learns only its rows."""
+"""Reads definer-rights views, which run with their creator's privileges.
+
+Such a view is planned apart from the query around it, which learns nothing but the view's rows.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +29,11 @@ _MAX_DEPTH = 16
 
 
 def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
-    """Those whose rows it shows, as they are now."""
+    """Return the current definitions of the tables whose rows `table` exposes.
+
+    A view's backing table exposes the view's tables, and an index table the indexed table. Any
+    other table exposes itself.
+    """
     definitions, ids = snapshot.definitions, [table.id]
     if refresh_state := snapshot.table_data(table).refresh_state:
         ids = [state.table_id for state in refresh_state.states]
@@ -37,49 +44,70 @@ def tables_behind(snapshot: Snapshot, table: Table) -> list[Table]:
 
 
 class ClosedViews:
-    """Those of one run, which must end before the `stack` does. `routes` are what they read."""
+    """Plans the definer-rights views of one run of a query, which must end before `stack` closes.
 
-    def __init__(self, run: QueryContext, planner_state: PlannerState, stack: ExitStack) -> None:
+    Attributes:
+        access_paths: What the views planned so far will read.
+        calls_current_query: Whether any of those views calls current_query().
+    """
+
+    def __init__(
+        self, context: QueryContext, planner_state: PlannerState, stack: ExitStack
+    ) -> None:
         self.access_paths: list[AccessPath] = []
         self.calls_current_query = False
-        self._run, self._planner_state, self._stack = run, planner_state, stack
+        self._context, self._planner_state, self._stack = context, planner_state, stack
         self._items: dict[str, str] = {}
 
     def item(self, view: DefinerView, depth: int = 0) -> str:
-        """No filter of the user's passes an OFFSET, so none can fail on a row that is left out."""
+        """Return the FROM item that reads the view.
+
+        DuckDB pushes no filter through its OFFSET. So a user's filter cannot fail on a row that the
+        view leaves out, and thereby reveal that row.
+        """
         if view.id not in self._items:
             self._items[view.id] = f"(FROM ({self._query(view, depth)}\n) OFFSET (SELECT 0))"
         return self._items[view.id]
 
     def _query(self, view: DefinerView, depth: int) -> str:
-        run, planner_state, snapshot = self._run, self._planner_state, self._run.snapshot
-        shapes, privileges = planner_state.behind(view, snapshot.definitions)
+        context, planner_state, snapshot = (
+            self._context,
+            self._planner_state,
+            self._context.snapshot,
+        )
+        plan_cache, privileges = planner_state.behind(view, snapshot.definitions)
         views, query = (
             planner_state.views(snapshot.definitions),
             ParameterizedQuery(f"FROM {full_name(view)}"),
         )
         is_fresh = partial(views.is_fresh, snapshot=snapshot)
-        shape = shapes.find(query, is_fresh) or shapes.analyse(
-            query, run.cursor.parse, lambda _: None, NoPast(), is_fresh
+        analyzed = plan_cache.find(query, is_fresh) or plan_cache.analyse(
+            query, context.cursor.parse, lambda _: None, NoPast(), is_fresh
         )
-        tables = [each for use in shape.uses for each in tables_behind(snapshot, use.table)]
-        if depth > _MAX_DEPTH or not (is_self_contained(shape) and self._may(privileges, tables)):
+        tables = [
+            each for request in analyzed.uses for each in tables_behind(snapshot, request.table)
+        ]
+        if depth > _MAX_DEPTH or not (
+            is_self_contained(analyzed) and self._may_read(privileges, tables)
+        ):
             raise AccessError(
                 f'Only a user with SELECT on all that "{view.name}" reads can read it: its creator '
                 "has lost that, or it reads more than the rows of tables."
             )
-        if planner_state.has_own_zone and may_depend_on_zone(shape):
+        if planner_state.has_own_zone and may_depend_on_zone(analyzed):
             raise AccessError(
                 f'Another time zone might change which rows "{view.name}" shows. RESET TimeZone to '
                 "read it, and use AT TIME ZONE."
             )
-        self.calls_current_query |= CURRENT_QUERY in shape.clock
-        run = replace(run, values=Bindings(query.literals, None, run.cursor.evaluate))
-        planner = Planner(run, shape, views=views, open_view=partial(self.item, depth=depth + 1))
+        self.calls_current_query |= CURRENT_QUERY in analyzed.clock
+        context = replace(context, values=Bindings(query.literals, None, context.cursor.evaluate))
+        planner = Planner(
+            context, analyzed, views=views, open_view=partial(self.item, depth=depth + 1)
+        )
         planner.plan(self._stack)
         self.access_paths += planner.access_paths
-        return planner.splice(shape.pieces)
+        return planner.splice(analyzed.pieces)
 
-    def _may(self, privileges: UserPrivileges, tables: list[Table]) -> bool:
-        definitions = self._run.snapshot.definitions
+    def _may_read(self, privileges: UserPrivileges, tables: list[Table]) -> bool:
+        definitions = self._context.snapshot.definitions
         return all(privileges.may(Privilege.SELECT, each, definitions) for each in tables)

@@ -1,6 +1,6 @@
-"""Has DuckDB work out, for the planner, the types and the bounds of expressions.
+"""Asks DuckDB for the types, values and bounds of expressions, on behalf of the planner.
 
-It uses cursors of its own, since a failure would end the transaction that a query may run in.
+It borrows cursors of its own, since a failure would abort the transaction that a query may run in.
 """
 
 from __future__ import annotations
@@ -26,22 +26,27 @@ from skipstone.sql.quoting import identifier
 from skipstone.table.format.sort_key_arrays import for_keys, keys_of, stored_from_keys, values_of
 
 OF_THE_SQL = (DataError, ProgrammingError, NotSupportedError)
-"""Errors of a statement that planning runs. If one matters, the query will raise it too."""
+"""Errors that SQL run for planning may raise. If one matters, the query itself raises it too."""
 
-_KEPT_ANSWERS = 4096
+_MAX_CACHED_ANSWERS = 4096
 
 
 class DuckDbEvaluator:
+    """The planner's `Evaluator`, backed by DuckDB.
+
+    SQL that fails gives "unknown" and no error, so that the planner then prunes nothing by it.
+    """
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._answers: LruCache[Hashable, Any] = LruCache(_KEPT_ANSWERS)
+        self._answers: LruCache[Hashable, Any] = LruCache(_MAX_CACHED_ANSWERS)
 
     @property
     def expr_settings(self) -> ExpressionSettings:
         return self._engine.expr_settings
 
     def type_of(self, sql: str, types: Mapping[str, SqlType], params: Params) -> SqlType | None:
-        columns = ", ".join(f"{_null(type_)} AS {name}" for name, type_ in types.items())
+        columns = ", ".join(f"{_typed_null(type_)} AS {name}" for name, type_ in types.items())
         query = f"SELECT {sql} FROM (SELECT {columns or 1})"
         found = self.columns_of(query, params)
         return found[0][1] if found else None
@@ -53,11 +58,13 @@ class DuckDbEvaluator:
         return self.columns_of(query, None) is not None
 
     def may_hold(self, sql: str, params: Params) -> bool:
+        """Whether a constant condition is true, or fails to evaluate."""
         return bool(self._ask(EngineCursor.run, f"SELECT 1 WHERE {sql}", params) != [])
 
     def derive(
         self, chain: BoundsTransform, params: Params, bounds: ColumnStatsArray
     ) -> ColumnStatsArray:
+        """Return the statistics of a monotonic expression, from those of its input column."""
         assert bounds.low is not None and bounds.high is not None
         unknown = ColumnStatsArray(None, None, np.ones_like(bounds.has_nulls), bounds.has_values)
         ends = [
@@ -78,12 +85,12 @@ class DuckDbEvaluator:
                 found = cursor.arrow(f"SELECT {low}, {high} FROM ({query})", params)
         except OF_THE_SQL:
             return unknown
-        return _with_keys(bounds, *(keys_of(each, chain.result) for each in found.columns))
+        return _stats_with_ends(bounds, *(keys_of(each, chain.result) for each in found.columns))
 
     def _ask(
         self, method: Callable[[EngineCursor, str, Params], Any], sql: str, params: Params
     ) -> Any:
-        """None if it fails."""
+        """Return the cached result of a cursor's method for this SQL, or None if the SQL fails."""
 
         def run() -> Any:
             try:
@@ -95,8 +102,12 @@ class DuckDbEvaluator:
         return self._answers.get_or_make((sql, fingerprint(params), self.expr_settings), run)
 
 
-def _with_keys(source: ColumnStatsArray, low: pa.Array, high: pa.Array) -> ColumnStatsArray:
-    """Where an end is unknown, the expression may also make NULL of a value."""
+def _stats_with_ends(source: ColumnStatsArray, low: pa.Array, high: pa.Array) -> ColumnStatsArray:
+    """Return statistics with these sort keys as their ends, where NULL means unknown.
+
+    A zone with an unknown end is unbounded. It may also have NULLs, since the expression may turn a
+    value into NULL.
+    """
     is_known = np.asarray(low.is_valid()) & np.asarray(high.is_valid())
     limits: tuple[Key, Key] = INT64_MIN, INT64_MAX
     if not pa.types.is_integer(low.type):
@@ -110,6 +121,6 @@ def _with_keys(source: ColumnStatsArray, low: pa.Array, high: pa.Array) -> Colum
     return ColumnStatsArray.with_ends(next(ends), next(ends), has_nulls, source.has_values)
 
 
-def _null(type_: SqlType) -> str:
+def _typed_null(type_: SqlType) -> str:
     collation = f" COLLATE {identifier(*type_.collation.split('.'))}" if type_.collation else ""
     return f"CAST(NULL AS {type_.text}){collation}"

@@ -1,4 +1,7 @@
-"""The rows of an index table: the live rows of the cubes that the summary covers, by value."""
+"""Computes the rows of a Hive-style index table, which lists where each indexed value is.
+
+Nothing of it is stored. It is a GROUP BY over the live rows of the cubes that the index covers.
+"""
 
 from __future__ import annotations
 
@@ -17,11 +20,14 @@ from skipstone.store.backend.s3_client import SCHEME
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
-_PLACE = ("skipstone file", "skipstone position")
+_FILE_AND_POSITION = ("skipstone file", "skipstone position")
 
 
-def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: IndexTable) -> str:
-    index = snapshot.definitions.by_id[shown.index_id]
+def index_table_rows(
+    lake: Lake, scanner: Scanner, snapshot: Snapshot, index_table: IndexTable
+) -> str:
+    """Return a query of the index table: indexed values, their file, and their positions in it."""
+    index = snapshot.definitions.by_id[index_table.index_id]
     assert isinstance(index, Index)
     table = snapshot.definitions.table(index.table_id)
     assert table is not None
@@ -31,31 +37,31 @@ def index_table_rows(lake: Lake, scanner: Scanner, snapshot: Snapshot, shown: In
         c for c in table_data.own.cubes if c.id in covered and table_data.deleted.live_in(c)
     )
     if not cubes.cubes:
-        return scanner.scan(Projection(shown.columns), table_data.deleted, [])
-    stored = Projection(table.columns, decoded=False, place_names=_PLACE)
+        return scanner.scan(Projection(index_table.columns), table_data.deleted, [])
+    stored = Projection(table.columns, decoded=False, place_names=_FILE_AND_POSITION)
     rows = scanner.scan(stored, table_data.deleted, select(cubes, None, lake.manifest))
-    file, position = map(identifier, _PLACE)
+    file, position = map(identifier, _FILE_AND_POSITION)
     values = {
-        BUCKET.id: _as_others_know(lake, file),
+        BUCKET.id: _displayed_path(lake, file),
         OFFSETS.id: f"list({position} ORDER BY {position} ASC)",
     }
     items = ", ".join(
         f"{values.get(c.id) or decode(identifier(c.stored_name), c.type)} AS {identifier(c.name)}"
-        for c in shown.columns
+        for c in index_table.columns
     )
     return (
         f"SELECT {items} FROM ({with_computed(Layout.of_index(table, index), rows)}) GROUP BY ALL"
     )
 
 
-def _as_others_know(lake: Lake, url: str) -> str:
-    """The path of a file that DuckDB reads through Skipstone."""
+def _displayed_path(lake: Lake, url: str) -> str:
+    """Return SQL that turns the URL by which DuckDB reads a file into the path to show users."""
     if lake.hides_place:
         return f"regexp_extract({url}, '(data/[0-9a-f]{{32}}/)?[^/]*$')"
-    own, foreign = f"'^{staged_store.PREFIX}[0-9]+/'", f"'^{external_files.KNOWN}[0-9]+/[0-9]+/'"
+    own, external = f"'^{staged_store.PREFIX}[0-9]+/'", f"'^{external_files.KNOWN}[0-9]+/[0-9]+/'"
     return f"""CASE
         WHEN regexp_matches({url}, {own})
         THEN {literal(lake.store.show(""))} || regexp_replace({url}, {own}, '')
-        WHEN regexp_matches({url}, {foreign})
-        THEN url_decode(regexp_replace({url}, {foreign}, '{SCHEME}'))
+        WHEN regexp_matches({url}, {external})
+        THEN url_decode(regexp_replace({url}, {external}, '{SCHEME}'))
         ELSE {url} END"""

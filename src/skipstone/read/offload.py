@@ -1,4 +1,4 @@
-"""Offers a planned query to the executor, with a name in the place of each scan."""
+"""Offers a planned query to a warehouse's workers, with a placeholder name for each scan."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
 
 
-def _is_worth_it(run: QueryContext, planner: Planner) -> bool:
+def _is_worth_it(context: QueryContext, planner: Planner) -> bool:
+    """Whether the executor takes a query that scans this many rows and bytes."""
     access_paths = planner.access_paths
     chosen = [
         (each, access_path.use.column_ids)
@@ -19,29 +20,30 @@ def _is_worth_it(run: QueryContext, planner: Planner) -> bool:
     rows = sum(each.rows() for each, _ in chosen) + sum(
         each.table_data.log.rows for each in access_paths
     )
-    return run.lake.executor.takes(rows, sum(each.bytes(ids) for each, ids in chosen))
+    return context.lake.executor.takes(rows, sum(each.bytes(ids) for each, ids in chosen))
 
 
 def spread(
-    run: QueryContext, planner: Planner, shape: AnalyzedQuery, params: Params
+    context: QueryContext, planner: Planner, analyzed: AnalyzedQuery, params: Params
 ) -> DistributedResult | None:
-    if shape.asks_catalog or not _is_worth_it(run, planner):
+    """Run what workers can of the query. Return None if it is all to run locally."""
+    if analyzed.asks_catalog or not _is_worth_it(context, planner):
         return None
     scans: list[TableScan] = []
     filters: dict[str, UnboundQuery] = {}
-    sees_one_time = run.cursor.in_transaction or not shape.reads_clock
+    sees_one_time = context.cursor.in_transaction or not analyzed.reads_clock
 
-    def place(access: ScanPlan, scan: TableScan) -> str:
+    def placeholder(scan_plan: ScanPlan, scan: TableScan) -> str:
         scans.append(scan)
-        if access.use.predicate and sees_one_time:
-            passing = access.passing(f"FROM {scan.name}")
-            filters[scan.name] = UnboundQuery(passing, run.values.params_of(passing), [scan])
+        if scan_plan.use.predicate and sees_one_time:
+            filtered = scan_plan.passing(f"FROM {scan.name}")
+            filters[scan.name] = UnboundQuery(filtered, context.values.params_of(filtered), [scan])
         return f"FROM {scan.name}"
 
-    sql = planner.splice(shape.pieces, place)
+    sql = planner.splice(analyzed.pieces, placeholder)
     if not any(scan.rows for scan in scans):
         return None
     query = UnboundQuery(sql, params, scans)
-    if answer := run.lake.executor.answer(run.cursor, query, filters):
-        run.scanner.registrations += answer.registrations
-    return answer
+    if result := context.lake.executor.answer(context.cursor, query, filters):
+        context.scanner.registrations += result.registrations
+    return result

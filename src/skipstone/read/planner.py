@@ -1,4 +1,4 @@
-"""From a query's shape and values to its SQL: the user's text, with a scan for each table."""
+"""Turns an analyzed query and its literals into SQL: the user's text, with scans for tables."""
 
 from __future__ import annotations
 
@@ -32,117 +32,137 @@ def _no_view(view: DefinerView) -> str:
 
 
 class Planner:
-    """`read_file` and `open_view` give items of FROM. With no `views`, it uses none."""
+    """Plans the scans of one run of a query. Call `plan`, and then `render`.
+
+    Args:
+        read_file: Returns the FROM item for a file that the query names in place of a table.
+        views: The materialized views that may replace parts of the query. With None, none do.
+        open_view: Returns the FROM item for a definer-rights view.
+    """
 
     def __init__(
         self,
-        run: QueryContext,
-        shape: AnalyzedQuery,
+        context: QueryContext,
+        analyzed: AnalyzedQuery,
         read_file: Callable[[str], str] = _no_file,
         views: MatviewRegistry | None = None,
         open_view: Callable[[DefinerView], str] = _no_view,
     ) -> None:
         self.accesses: list[ScanPlan] = []
         self._views = views
-        self._choice: ViewRewriter | None = None
+        self._rewriter: ViewRewriter | None = None
         self._rewrites: dict[QueryBlock, Rewrite] = {}
-        self._run = run
-        self._shape = shape
+        self._context = context
+        self._analyzed = analyzed
         self._read_file, self._open_view = read_file, open_view
         self._repeated: dict[object, str] = {}
 
     def plan(self, stack: ExitStack) -> None:
-        """The query must run before the `stack` is closed."""
-        run, shape = self._run, self._shape
-        is_planned = run.mode is not UseIndexes.NEVER and not shape.unclear
-        # A look that fails would end a transaction, and only our own can be begun again.
-        tries = (False,) if run.cursor.in_transaction else (True, False)
-        for takes_looks in tries if is_planned else ():
+        """Make a scan plan for each table reference. The query must run before `stack` closes.
+
+        If SQL that the planner runs fails, it tries again with less: first without probe queries
+        and materialized views, and then without pruning. So planning adds no SQL error of its own.
+        """
+        context, analyzed = self._context, self._analyzed
+        is_planned = context.mode is not UseIndexes.NEVER and not analyzed.unclear
+        # A failed probe query aborts the transaction, and only one begun here can be restarted.
+        tries = (False,) if context.cursor.in_transaction else (True, False)
+        for runs_probes in tries if is_planned else ():
             with suppress(*OF_THE_SQL), ExitStack() as clock:
-                if shape.reads_clock:
+                if analyzed.reads_clock:
                     # now() stands still in a transaction, so the query sees the same time.
-                    clock.enter_context(run.cursor.transaction())
+                    clock.enter_context(context.cursor.transaction())
                 self._start(is_planned=True)
-                if takes_looks:
-                    self._narrow()
+                if runs_probes:
+                    self._optimize()
                 stack.push(clock.pop_all())
                 return
         self._start(is_planned=False)
 
     @property
     def access_paths(self) -> list[AccessPath]:
-        """One for each reference."""
-        access_paths = [access.access_path for access in self.accesses]
+        """The access path of each table reference, or of the view that replaces the reference."""
+        access_paths = [scan_plan.access_path for scan_plan in self.accesses]
         for block, (_, access_path, table_ids) in self._rewrites.items():
             for reference in (each for each in block.references if each.table.id in table_ids):
-                access_paths[self._shape.numbers[reference]] = replace(
+                access_paths[self._analyzed.numbers[reference]] = replace(
                     access_path, stands_for=reference.table
                 )
         return access_paths
 
     def unused_views(self) -> list[str]:
-        return list(self._choice.explain(self._shape, self._rewrites)) if self._choice else []
+        return (
+            list(self._rewriter.explain(self._analyzed, self._rewrites)) if self._rewriter else []
+        )
 
-    def splice(self, pieces: Sequence[Any], place: ScanPlaceholder | None = None) -> str:
-        parts, numbers, rest = [], self._shape.numbers, iter(pieces)
-        for piece in rest:
-            if isinstance(piece, str):
-                parts.append(piece)
-            elif isinstance(piece, BlockStart) and piece.block in self._rewrites:
-                parts.append(self._rewrites[piece.block].sql(place))
+    def splice(self, template: Sequence[Any], placeholder: ScanPlaceholder | None = None) -> str:
+        """Return the SQL for these parts of the query's template.
+
+        With a `placeholder`, scans are left as names, for workers to run.
+        """
+        texts, numbers, rest = [], self._analyzed.numbers, iter(template)
+        for part in rest:
+            if isinstance(part, str):
+                texts.append(part)
+            elif isinstance(part, BlockStart) and part.block in self._rewrites:
+                texts.append(self._rewrites[part.block].sql(placeholder))
                 next(
-                    each
-                    for each in rest
-                    if isinstance(each, BlockEnd) and each.block is piece.block
+                    each for each in rest if isinstance(each, BlockEnd) and each.block is part.block
                 )
-            elif isinstance(piece, BlockStart | BlockEnd):
+            elif isinstance(part, BlockStart | BlockEnd):
                 continue
-            elif isinstance(piece, TableRef):
-                parts.append(f"({self._rows(piece, place)})")
-            elif isinstance(piece, Count):
-                parts.append(self.accesses[numbers[piece.reference]].count or piece.text)
-            elif isinstance(piece, FileName):
-                parts.append(self._read_file(piece.path))
-            elif isinstance(piece, DefinerView):
-                parts.append(self._open_view(piece))
+            elif isinstance(part, TableRef):
+                texts.append(f"({self._scan_sql(part, placeholder)})")
+            elif isinstance(part, Count):
+                texts.append(self.accesses[numbers[part.reference]].count or part.text)
+            elif isinstance(part, FileName):
+                texts.append(self._read_file(part.path))
+            elif isinstance(part, DefinerView):
+                texts.append(self._open_view(part))
             else:
-                parts.append(self._run.values.sql([piece]))
-        return "".join(parts)
+                texts.append(self._context.values.sql([part]))
+        return "".join(texts)
 
-    def _rows(self, reference: TableRef, place: ScanPlaceholder | None) -> str:
-        access = self.accesses[self._shape.numbers[reference]]
+    def _scan_sql(self, reference: TableRef, placeholder: ScanPlaceholder | None) -> str:
+        scan_plan = self.accesses[self._analyzed.numbers[reference]]
         if not reference.is_repeated:
-            return access.sql(place)
-        # Each scan lends its rows of the log under a name of its own.
-        table_data = access.access_path.table_data
+            return scan_plan.sql(placeholder)
+        # Each scan registers its log rows under a new name, so reuse the SQL to keep it identical.
+        table_data = scan_plan.access_path.table_data
         key = (
             reference.table.generation,
-            access.use.projection,
+            scan_plan.use.projection,
             table_data.next_row,
             table_data.deleted.count,
-            place,
+            placeholder,
         )
-        return self._repeated.get(key) or self._repeated.setdefault(key, access.sql(place))
+        return self._repeated.get(key) or self._repeated.setdefault(key, scan_plan.sql(placeholder))
 
     def _start(self, is_planned: bool) -> None:
-        self.accesses = [ScanPlan(self._run, use, is_planned) for use in self._shape.uses]
+        self.accesses = [
+            ScanPlan(self._context, request, is_planned) for request in self._analyzed.uses
+        ]
         self._rewrites = {}
 
-    def _narrow(self) -> None:
-        shape, accesses = self._shape, self.accesses
-        if self._views and shape.blocks:
-            by_reference = dict(zip(shape.numbers, accesses, strict=True))
-            self._choice = ViewRewriter(self._run, self._views, by_reference)
-            self._rewrites = self._choice.rewrite(shape)
-        settled = {shape.numbers[each] for block in self._rewrites for each in block.references}
-        for access in (each for at, each in enumerate(accesses) if at not in settled):
-            if isinstance(goal := access.use.goal, TopK):
-                take_top(access, goal)
-            elif isinstance(goal, MetadataAggregate):
-                take_totals(access, goal)
+    def _optimize(self) -> None:
+        """Substitute materialized views, and then prune the remaining scans dynamically."""
+        analyzed, scan_plans = self._analyzed, self.accesses
+        if self._views and analyzed.blocks:
+            by_reference = dict(zip(analyzed.numbers, scan_plans, strict=True))
+            self._rewriter = ViewRewriter(self._context, self._views, by_reference)
+            self._rewrites = self._rewriter.rewrite(analyzed)
+        replaced = {analyzed.numbers[each] for block in self._rewrites for each in block.references}
+        for scan_plan in (each for at, each in enumerate(scan_plans) if at not in replaced):
+            if isinstance(pushdown := scan_plan.use.goal, TopK):
+                take_top(scan_plan, pushdown)
+            elif isinstance(pushdown, MetadataAggregate):
+                take_totals(scan_plan, pushdown)
         if joins := [
-            each for each in shape.joins if shape.numbers[each.target.source] not in settled
+            each for each in analyzed.joins if analyzed.numbers[each.target.source] not in replaced
         ]:
             JoinFilterPlanner(
-                self._run, joins, dict(zip(shape.numbers, accesses, strict=True)), self.splice
+                self._context,
+                joins,
+                dict(zip(analyzed.numbers, scan_plans, strict=True)),
+                self.splice,
             ).follow()

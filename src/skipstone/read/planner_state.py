@@ -1,4 +1,4 @@
-"""A connection's view of the lake: the names that it sees, and its settings for planning."""
+"""The planning state that a connection keeps between its statements."""
 
 from __future__ import annotations
 
@@ -24,11 +24,20 @@ from skipstone.read.visibility import VisibilityFilter
 from skipstone.sql.lexer.time_functions import clock_functions_in
 from skipstone.store.interrupts import uninterrupted
 
-_NAMESPACES = 4
-_CLOSED_VIEWS = 32
+_MAX_NAMESPACES = 4
+_MAX_DEFINER_VIEWS = 32
 
 
 class PlannerState:
+    """One connection's plan caches, temporary names, privileges and planner settings.
+
+    A cached analysis holds only under the names, privileges and settings with which it was made. So
+    each method that changes one of those drops the caches that it affects.
+
+    Args:
+        is_file: Whether a name in FROM is the path of a user's file.
+    """
+
     def __init__(self, engine: Engine, is_file: Callable[[str], bool]) -> None:
         self.mirror = ShadowCatalog(engine)
         self.use_indexes = UseIndexes.BY_COST
@@ -36,47 +45,59 @@ class PlannerState:
         self._engine = engine
         self._is_file = is_file
         self.private = TempObjects()
-        self._shapes: LruCache[Definitions, PlanCache] = LruCache(_NAMESPACES)
-        self._views: LruCache[Definitions, MatviewRegistry] = LruCache(_NAMESPACES)
-        self._behind: LruCache[tuple[Definitions, str], PlanCache] = LruCache(_CLOSED_VIEWS)
+        self._plan_caches: LruCache[Definitions, PlanCache] = LruCache(_MAX_NAMESPACES)
+        self._registries: LruCache[Definitions, MatviewRegistry] = LruCache(_MAX_NAMESPACES)
+        self._definer_caches: LruCache[tuple[Definitions, str], PlanCache] = LruCache(
+            _MAX_DEFINER_VIEWS
+        )
         self._lock = threading.RLock()
         self.privileges: UserPrivileges | None = None
 
     @property
     def has_own_zone(self) -> bool:
+        """Whether the time zone differs from the one with which the connection started."""
         return self._engine.expr_settings.timezone != self._engine.first_zone
 
     def follow(self, privileges: UserPrivileges) -> None:
-        """From now on, it sees what they allow. With none, it sees all."""
+        """Show only what these privileges allow from now on. Until the first call, all is shown."""
         if privileges is not self.privileges:
             with self._lock:
-                self._shapes.clear()
-                self._behind.clear()
+                self._plan_caches.clear()
+                self._definer_caches.clear()
                 self.privileges = privileges
 
     def shapes(self, definitions: Definitions) -> PlanCache:
-        """Those of the queries that have run in this namespace. Transactions may each have one."""
+        """Return the plan cache for these definitions, which may differ between transactions."""
         with self._lock:
-            shapes = self._shapes.get(definitions)
-            if shapes is None:
-                seen = self._veiled(definitions, self.privileges)
-                shapes = self.new_shapes(Namespace(seen, self.mirror.search_path, self.private))
-                self._shapes.put(definitions, shapes)
-            return shapes
+            plan_cache = self._plan_caches.get(definitions)
+            if plan_cache is None:
+                visible = self._visible(definitions, self.privileges)
+                plan_cache = self.new_shapes(
+                    Namespace(visible, self.mirror.search_path, self.private)
+                )
+                self._plan_caches.put(definitions, plan_cache)
+            return plan_cache
 
     def behind(self, view: View, definitions: Definitions) -> tuple[PlanCache, UserPrivileges]:
-        """As the view's creator sees the lake, with none of this connection's names."""
+        """Return the plan cache and the privileges with which a definer-rights view is read.
+
+        They see the lake as the view's creator does, without this connection's temporary objects or
+        search path.
+        """
         assert self.privileges is not None
         privileges = self.privileges.acl.privileges_of(view.creator_id or ADMIN.id)
         with self._lock:
-            if (shapes := self._behind.get(key := (definitions, view.id))) is None:
-                shapes = self.new_shapes(Namespace(self._veiled(definitions, privileges, view.id)))
-                self._behind.put(key, shapes)
-        return shapes, privileges
+            if (plan_cache := self._definer_caches.get(key := (definitions, view.id))) is None:
+                plan_cache = self.new_shapes(
+                    Namespace(self._visible(definitions, privileges, view.id))
+                )
+                self._definer_caches.put(key, plan_cache)
+        return plan_cache, privileges
 
-    def _veiled(
+    def _visible(
         self, definitions: Definitions, privileges: UserPrivileges | None, opened: str = ""
     ) -> Definitions:
+        """Return the definitions that the privileges show; see `VisibilityFilter.definitions`."""
         if privileges is None or (privileges.is_admin and not opened):
             return definitions
         return VisibilityFilter(definitions, privileges, self.views(definitions)).definitions(
@@ -84,12 +105,13 @@ class PlannerState:
         )
 
     def views(self, definitions: Definitions) -> MatviewRegistry:
+        """Return the registry of materialized views, which privileges do not filter."""
         with self._lock:
-            views = self._views.get(definitions)
+            views = self._registries.get(definitions)
             if views is None:
-                shapes = self.new_shapes(Namespace(definitions))
-                views = MatviewRegistry(self._engine, self.evaluator, shapes)
-                self._views.put(definitions, views)
+                plan_cache = self.new_shapes(Namespace(definitions))
+                views = MatviewRegistry(self._engine, self.evaluator, plan_cache)
+                self._registries.put(definitions, views)
             return views
 
     def new_shapes(self, namespace: Namespace) -> PlanCache:
@@ -98,12 +120,13 @@ class PlannerState:
         return PlanCache(namespace, self._is_file, engine.is_pure, binds, is_binary)
 
     @uninterrupted()
-    def reread_settings(self, home: EngineCursor, is_of_path: bool) -> None:
-        [(schemas,)] = home.run("SELECT current_schemas(false)")
+    def reread_settings(self, session_cursor: EngineCursor, is_search_path: bool) -> None:
+        """Drop the caches after a setting has changed, and reread the search path if that did."""
+        [(schemas,)] = session_cursor.run("SELECT current_schemas(false)")
         with self._lock:
-            if is_of_path:
+            if is_search_path:
                 self.mirror.search_path = tuple(map(fold_case, schemas))
-            for cache in (self._shapes, self._views, self._behind):
+            for cache in (self._plan_caches, self._registries, self._definer_caches):
                 cache.clear()
 
     @uninterrupted()
@@ -114,12 +137,18 @@ class PlannerState:
         variable: bool = False,
         forget: str = "",
     ) -> None:
-        """After a change to temporary objects. DuckDB lists them, but not a view's own text.
+        """Update `temp_objects` after a temporary object has changed.
 
-        `forget` names a view that a data frame has replaced.
+        DuckDB lists the temporary tables and views. The arguments tell what that list does not.
+
+        Args:
+            view: A new temporary view, with the text that the user wrote.
+            macro: The name of a new macro.
+            variable: Whether a variable was set.
+            forget: The name of a view that a data frame has replaced.
         """
-        with self._engine.home() as home:
-            found = temporaries(home)
+        with self._engine.home() as session_cursor:
+            found = temporaries(session_cursor)
             tables = {name: each.create for name, each in found.items() if each.kind == "TABLE"}
             view_names = found.keys() - tables.keys()
             with self._lock:
@@ -134,4 +163,4 @@ class PlannerState:
                     has_variables=old.has_variables or variable,
                     clock=frozenset().union(*map(clock_functions_in, tables.values())),
                 )
-                self._shapes.clear()
+                self._plan_caches.clear()

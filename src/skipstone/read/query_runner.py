@@ -1,4 +1,9 @@
-"""Runs a query on a snapshot: route each table reference, splice in the scans, execute."""
+"""The entry point for running a query on a snapshot.
+
+Usually each table reference in the user's text is replaced by a scan of the files that survive
+pruning. A statement that cannot be rewritten with certainty takes the full-scan fallback: it runs
+as written, with each table as a view of all its rows. Both paths give the same answer.
+"""
 
 from __future__ import annotations
 
@@ -48,13 +53,18 @@ from skipstone.table.scan.scanner import Scanner
 
 
 class PrepareOptions(NamedTuple):
-    """The query may be part of a larger `statement`; of an empty one, if it is ours.
+    """What the caller wants a query for, as far as that affects its preparation.
 
-    `private` asks for the cursor that has the temporary objects. `as_written` is for a statement
-    that is no query: it is left as it is, and sees whole tables. `is_shown` says that DuckDB's plan
-    is to be printed. `clock` has functions that the caller's SQL may call. A query of ours is in
-    the history only if it `stands_for` a statement of the user's. If it `may_spread`, workers may
-    run most of it at once.
+    Attributes:
+        statement: The user's whole statement, if the query is only a part of it. Empty for an
+            internal query, which no user wrote.
+        needs_session_cursor: Use the cursor that owns the connection's temporary objects.
+        as_written: The text is not a query, so take the full-scan fallback.
+        is_explained: DuckDB's plan is to be printed.
+        clock_functions: Functions such as now() that the caller's surrounding SQL may call.
+        recorded_as: The user's statement under which an internal query goes into the query history.
+            Without one, an internal query is not recorded.
+        may_distribute: Workers may run most of the query while it is being prepared.
     """
 
     statement: str | None = None
@@ -80,10 +90,16 @@ OURS = PrepareOptions(statement="")
 
 @dataclass
 class Prepared:
-    """`sql` means what the user's text means, and must run on `link` while `scanner` lives.
+    """SQL that means what the user's text means, and is ready to run.
 
-    If it `reads_pipe`, even asking for its columns uses up input, so it may only be run, once.
-    With an `answer`, workers have done their part of it, and the scanner keeps their rows.
+    It must run on `cursor`, while `scanner` is alive: the scanner keeps the registered data that
+    the SQL refers to.
+
+    Attributes:
+        reads_pipe: The query may run only once. Even asking for its columns would use up input.
+        may_stream: The result may be read after the block of `prepare` has ended.
+        unused_views: For EXPLAIN, a line on each materialized view that was passed over.
+        distributed: The workers' part of the result, if they have run some of the query.
     """
 
     cursor: EngineCursor
@@ -102,9 +118,11 @@ class Prepared:
 
 
 class QueryRunner:
-    """`now` is the time, in microseconds, that its statements see; or None for each one's own.
+    """Prepares and runs queries on one snapshot, under one connection's settings and privileges.
 
-    It tells `note_read` the id of each table that it is about to read.
+    Args:
+        now: The time that its statements see, in microseconds. With None, each sees its own.
+        note_read: Called with the id of each table before the table is read.
     """
 
     def __init__(
@@ -112,7 +130,7 @@ class QueryRunner:
         lake: Lake,
         engine: Engine,
         planner_state: PlannerState,
-        mirrored: SnapshotMirror,
+        mirror: SnapshotMirror,
         snapshot: Snapshot,
         now: int | None,
         note_read: Callable[[str], None],
@@ -123,44 +141,49 @@ class QueryRunner:
         self._lake = lake
         self._engine = engine
         self._planner_state = planner_state
-        self._mirrored = mirrored
+        self._mirror = mirror
         self._snapshot = snapshot
         self._now = now
-        self._shapes = planner_state.shapes(snapshot.definitions)
+        self._plan_cache = planner_state.shapes(snapshot.definitions)
         has_views = bool(snapshot.definitions.materialized)
-        self._views = planner_state.views(snapshot.definitions) if has_views else None
+        self._matviews = planner_state.views(snapshot.definitions) if has_views else None
 
     @contextmanager
     def prepare(
-        self, text: str, params: Params, purpose: PrepareOptions = TO_ANSWER
+        self, text: str, params: Params, options: PrepareOptions = TO_ANSWER
     ) -> Iterator[Prepared]:
-        started, query, plans = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
-        if purpose.as_written:
-            shape = self._shapes.unclear(text, "it is not a query")
+        """Analyze, authorize and plan a query. The caller starts it inside the `with` block.
+
+        An error in the block is restated in terms of the user's own text, or traced to a damaged
+        file, where possible. A query that succeeds is recorded in the query history.
+        """
+        started, query, planners = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
+        if options.as_written:
+            analyzed = self._plan_cache.unclear(text, "it is not a query")
         else:
-            shape = self._shapes.find(query, self._is_fresh) or self._analyse(query, params)
-        self._admit(shape, text)
-        if shape.reads_past:  # whose versions the catalog has just given
+            analyzed = self._plan_cache.find(query, self._is_fresh) or self._analyze(query, params)
+        self._authorize(analyzed, text)
+        if analyzed.reads_past:  # its earlier versions came from the catalog as it is now
             self._snapshot.check_ancestor_of(self._lake.catalog.snapshot())
-        plan = self._plan_full_scans if shape.unclear else self._plan_scans
+        plan = self._plan_full_scans if analyzed.unclear else self._plan_scans
         try:
             with ExitStack() as stack:
-                prepared = plan(stack, query, params, shape, purpose, plans.append)
+                prepared = plan(stack, query, params, analyzed, options, planners.append)
                 yield prepared
         except DatabaseError as error:
-            if isinstance(error, ProgrammingError) and not purpose.is_ours:
-                self._mirrored.check(purpose.statement or text, params)
-            _blame(
+            if isinstance(error, ProgrammingError) and not options.is_ours:
+                self._mirror.check(options.statement or text, params)
+            _diagnose(
                 self._lake,
-                [each for planner in plans for each in planner.access_paths],
+                [each for planner in planners for each in planner.access_paths],
                 None,
                 error,
             )
-        if shape.uses and purpose.is_recorded:
-            can_repeat = not (shape.is_temporary or shape.reads_past or prepared.reads_files)
+        if analyzed.uses and options.is_recorded:
+            can_repeat = not (analyzed.is_temporary or analyzed.reads_past or prepared.reads_files)
             self._log.record(
-                query, purpose.statement or purpose.stands_for, params,
-                self._shapes.namespace.search_path, prepared.access_paths,
+                query, options.statement or options.stands_for, params,
+                self._plan_cache.namespace.search_path, prepared.access_paths,
                 time.perf_counter() - started,
                 can_repeat,
             )  # fmt: skip
@@ -170,48 +193,52 @@ class QueryRunner:
         stack: ExitStack,
         query: ParameterizedQuery,
         params: Params,
-        shape: AnalyzedQuery,
-        purpose: PrepareOptions,
+        analyzed: AnalyzedQuery,
+        options: PrepareOptions,
         note_planner: Callable[[Planner], None],
     ) -> Prepared:
         """Take the usual path: put a pruned scan in the place of each table reference."""
-        mirrored = self._mirrored
-        needs_shadow = shape.asks_catalog or (shape.changes_names and not mirrored.is_shown)
-        needs_session = purpose.private or shape.is_temporary or needs_shadow
+        mirror = self._mirror
+        needs_shadow = analyzed.asks_catalog or (analyzed.changes_names and not mirror.is_shown)
+        needs_session = options.private or analyzed.is_temporary or needs_shadow
         cursor = stack.enter_context(
             self._engine.home() if needs_session else self._engine.cursor()
         )
-        run = self._context(cursor, query, params, purpose)
-        files = NamedFiles(mirrored, cursor, stack)
-        closed = ClosedViews(run, self._planner_state, stack)
-        note_planner(planner := Planner(run, shape, files.item, self._views, closed.item))
-        reads_pipe = shape.opens_paths and names_a_pipe(query, params)
+        context = self._context(cursor, query, params, options)
+        files = NamedFiles(mirror, cursor, stack)
+        definer_views = ClosedViews(context, self._planner_state, stack)
+        note_planner(
+            planner := Planner(context, analyzed, files.item, self._matviews, definer_views.item)
+        )
+        reads_pipe = analyzed.opens_paths and names_a_pipe(query, params)
         if needs_shadow:
-            stack.enter_context(mirrored.showing(cursor, query.text))
-        if clock := self._clock_of(shape, purpose):
-            stack.enter_context(self.clock_stopped(cursor, clock, purpose.statement or ""))
+            stack.enter_context(mirror.showing(cursor, query.text))
+        if clock := self._functions_to_freeze(analyzed, options):
+            stack.enter_context(self.clock_stopped(cursor, clock, options.statement or ""))
 
         planner.plan(stack)
         distributed = None
-        may_distribute = purpose.may_spread and not (shape.closed_views or reads_pipe)
+        may_distribute = options.may_spread and not (analyzed.closed_views or reads_pipe)
         if may_distribute and self._lake.executor.is_on:
-            distributed = spread(run, planner, shape, params)
-        sql = distributed.sql if distributed else planner.splice(shape.pieces)
+            distributed = spread(context, planner, analyzed, params)
+        sql = distributed.sql if distributed else planner.splice(analyzed.pieces)
 
         # Only rendering opens the files and the definer-rights views, so they are known from here.
-        if closed.calls_current_query and CURRENT_QUERY not in clock:
+        if definer_views.calls_current_query and CURRENT_QUERY not in clock:
             stack.enter_context(self.clock_stopped(cursor, clock := frozenset({CURRENT_QUERY})))
-        if closed.access_paths:
-            self._note_reads(path.use for path in closed.access_paths)
-            self._log.spend(Usage(bytes=bytes_of(closed.access_paths)))
-        if shape.changes_names and not reads_pipe:
-            sql = _with_own_names(cursor, sql if shape.reads_past else query.text, sql, params)
+        if definer_views.access_paths:
+            self._note_reads(path.use for path in definer_views.access_paths)
+            self._log.spend(Usage(bytes=bytes_of(definer_views.access_paths)))
+        if analyzed.changes_names and not reads_pipe:
+            sql = _with_original_names(
+                cursor, sql if analyzed.reads_past else query.text, sql, params
+            )
         if files.items:
             reads_pipe |= names_a_pipe(query, None)
         may_stream = not (needs_session or reads_pipe or clock or files.are_copied)
-        unused_views = planner.unused_views() if purpose.is_shown else []
+        unused_views = planner.unused_views() if options.is_shown else []
         return Prepared(
-            cursor, sql, shape, planner.access_paths, run.scanner,
+            cursor, sql, analyzed, planner.access_paths, context.scanner,
             reads_pipe, may_stream, unused_views, distributed,
         )  # fmt: skip
 
@@ -220,60 +247,66 @@ class QueryRunner:
         stack: ExitStack,
         query: ParameterizedQuery,
         params: Params,
-        shape: AnalyzedQuery,
-        purpose: PrepareOptions,
+        analyzed: AnalyzedQuery,
+        options: PrepareOptions,
         note_planner: Callable[[Planner], None],
     ) -> Prepared:
         """Take the fallback: run the text as written, with each table as a view of all its rows."""
         cursor = stack.enter_context(self._engine.home())
-        run = self._context(cursor, query, params, purpose)
-        note_planner(planner := Planner(run, shape))
-        reads_pipe = names_a_pipe(query, params if shape.opens_paths else None)
+        context = self._context(cursor, query, params, options)
+        note_planner(planner := Planner(context, analyzed))
+        reads_pipe = names_a_pipe(query, params if analyzed.opens_paths else None)
         planner.plan(stack)
-        stack.enter_context(self._mirrored.files_of(cursor, query.text))
+        stack.enter_context(self._mirror.files_of(cursor, query.text))
         tables_as_views = list(map(_as_view, planner.accesses))
-        stack.enter_context(self._mirrored.showing(cursor, query.text, tables_as_views))
-        if clock := self._clock_of(shape, purpose):
-            stack.enter_context(self.clock_stopped(cursor, clock, purpose.statement or ""))
-        return Prepared(cursor, query.text, shape, planner.access_paths, run.scanner, reads_pipe)
+        stack.enter_context(self._mirror.showing(cursor, query.text, tables_as_views))
+        if clock := self._functions_to_freeze(analyzed, options):
+            stack.enter_context(self.clock_stopped(cursor, clock, options.statement or ""))
+        return Prepared(
+            cursor, query.text, analyzed, planner.access_paths, context.scanner, reads_pipe
+        )
 
     def _context(
         self,
         cursor: EngineCursor,
         query: ParameterizedQuery,
         params: Params,
-        purpose: PrepareOptions,
+        options: PrepareOptions,
     ) -> QueryContext:
         state = self._planner_state
         values = Bindings(query.literals, params, cursor.evaluate)
-        scanner = Scanner(self._lake, cursor, purpose.is_shown)
+        scanner = Scanner(self._lake, cursor, options.is_shown)
         return QueryContext(
             self._lake, self._snapshot, state.use_indexes, state.evaluator, values, cursor, scanner
         )
 
-    def _clock_of(self, shape: AnalyzedQuery, purpose: PrepareOptions) -> frozenset[str]:
-        """The functions that must give the reader's time, or the user's statement."""
-        called = purpose.clock | shape.clock
+    def _functions_to_freeze(
+        self, analyzed: AnalyzedQuery, options: PrepareOptions
+    ) -> frozenset[str]:
+        """Return the functions to override, to give the runner's time or the user's statement."""
+        called = options.clock | analyzed.clock
         if self._now is None:
             return called & {CURRENT_QUERY}
-        return called.union(CLOCK_FUNCTIONS) if shape.closed_views else called
+        return called.union(CLOCK_FUNCTIONS) if analyzed.closed_views else called
 
     def rows(self, prepared: Prepared, params: Params) -> Rows:
-        cursor, sql, shape = prepared.cursor, prepared.sql, prepared.shape
+        """Run the query. Stream its result if Arrow loses nothing of it, or else materialize it."""
+        cursor, sql, analyzed = prepared.cursor, prepared.sql, prepared.shape
         if not prepared.may_stream:
             return cursor.hold(sql, params)
-        if shape.fits_arrow is None:
+        if analyzed.fits_arrow is None:
             columns = cursor.columns(sql, params)
-            shape.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
-        if shape.fits_arrow and (rows := cursor.stream(sql, params)):
+            analyzed.fits_arrow = columns is not None and all(survives_arrow(t) for _, t in columns)
+        if analyzed.fits_arrow and (rows := cursor.stream(sql, params)):
             rows.explain_failure = partial(
-                _blame, self._lake, prepared.access_paths, prepared.scanner
+                _diagnose, self._lake, prepared.access_paths, prepared.scanner
             )
             return rows
         return cursor.hold(sql, params)
 
     def versions(self, values: Bindings) -> CatalogTimeTravel:
-        history, namespace = self._lake.catalog.history, self._shapes.namespace
+        """Return what resolves time travel for a statement with these literals and parameters."""
+        history, namespace = self._lake.catalog.history, self._plan_cache.namespace
         return CatalogTimeTravel(
             history, self._snapshot.version, namespace, values, self._planner_state.privileges
         )
@@ -282,8 +315,12 @@ class QueryRunner:
     def clock_stopped(
         self, cursor: EngineCursor, functions: frozenset[str], text: str = ""
     ) -> Iterator[None]:
-        """Give these functions their values. `text` is the statement, if none is known to run."""
-        functions -= self._shapes.namespace.private.macros
+        """Make these functions give the runner's time, and current_query() the user's statement.
+
+        `text` stands for that statement if none is known to be running. A temporary macro of the
+        same name is left alone.
+        """
+        functions -= self._plan_cache.namespace.private.macros
         with ExitStack() as stack:
             if CURRENT_QUERY in functions:
                 stack.enter_context(current_query_as(cursor, STATEMENT.get() or text))
@@ -291,21 +328,26 @@ class QueryRunner:
                 stack.enter_context(stopped(cursor, functions - {CURRENT_QUERY}, self._now))
             yield
 
-    def _analyse(self, query: ParameterizedQuery, params: Params) -> AnalyzedQuery:
+    def _analyze(self, query: ParameterizedQuery, params: Params) -> AnalyzedQuery:
         with self._engine.cursor() as cursor:
-            versions = self.versions(Bindings(query.literals, params, cursor.evaluate))
-            return self._shapes.analyse(
-                query, cursor.parse, self._held_columns, versions, self._is_fresh
+            time_travel = self.versions(Bindings(query.literals, params, cursor.evaluate))
+            return self._plan_cache.analyse(
+                query, cursor.parse, self._duckdb_columns, time_travel, self._is_fresh
             )
 
     def _is_fresh(self, view: View) -> bool:
         may_read = self._planner_state.use_indexes is not UseIndexes.NEVER
-        return may_read and self._views is not None and self._views.is_fresh(view, self._snapshot)
+        return (
+            may_read
+            and self._matviews is not None
+            and self._matviews.is_fresh(view, self._snapshot)
+        )
 
-    def _held_columns(self, name: Name) -> list[str] | None:
-        is_temporary = self._shapes.namespace.is_temporary(name)
+    def _duckdb_columns(self, name: Name) -> list[str] | None:
+        """Return the column names of a relation that DuckDB holds, or None if they are unknown."""
+        is_temporary = self._plan_cache.namespace.is_temporary(name)
         with self._engine.home() if is_temporary else self._engine.cursor() as cursor:
-            if cursor.in_transaction:  # which a failure would end
+            if cursor.in_transaction:  # a failed look-up would abort the transaction
                 return None
             with suppress(DatabaseError):
                 return [
@@ -313,44 +355,54 @@ class QueryRunner:
                 ] or None
         return None
 
-    def _admit(self, shape: AnalyzedQuery, text: str) -> None:
-        """The definitions that a user sees have the tables that he or she may only write, too."""
+    def _authorize(self, analyzed: AnalyzedQuery, text: str) -> None:
+        """Require SELECT on each table that is read, and note the reads.
+
+        Name resolution is not enough: a user also sees the tables that they may only write.
+        """
         if privileges := self._planner_state.privileges:
-            for use in shape.uses:
-                for table in tables_behind(self._snapshot, use.table):
+            for request in analyzed.uses:
+                for table in tables_behind(self._snapshot, request.table):
                     require(privileges, Privilege.SELECT, table, self._snapshot.definitions)
             if (
-                shape.unclear
-                and shape.uses
-                and "information_schema" in self._shapes.words(text).names
+                analyzed.unclear
+                and analyzed.uses
+                and "information_schema" in self._plan_cache.words(text).names
             ):
                 raise AccessError(
-                    f"Query information_schema by itself here, since {shape.unclear}."
+                    f"Query information_schema by itself here, since {analyzed.unclear}."
                 )
-        self._note_reads(shape.uses)
+        self._note_reads(analyzed.uses)
 
-    def _note_reads(self, uses: Iterable[ScanRequest]) -> None:
-        for use in uses:
-            for table in tables_behind(self._snapshot, use.table):
+    def _note_reads(self, requests: Iterable[ScanRequest]) -> None:
+        for request in requests:
+            for table in tables_behind(self._snapshot, request.table):
                 self._note_read(table.id)
 
 
-def _as_view(access: ScanPlan) -> View:
-    table = access.use.table
-    return View(table.id, table.schema, table.name, access.sql())
+def _as_view(scan_plan: ScanPlan) -> View:
+    table = scan_plan.use.table
+    return View(table.id, table.schema, table.name, scan_plan.sql())
 
 
-def _blame(
+def _diagnose(
     lake: Lake, access_paths: Sequence[AccessPath], scanner: Scanner | None, error: Error
 ) -> NoReturn:
-    """The `scanner` is here so that it lives as long as a result that may still fail."""
+    """Raise the error, or one that names the damaged file behind it.
+
+    `scanner` is passed only to keep it alive for as long as a streaming result may still fail.
+    """
     lake.blame(
         error, [each for access_path in access_paths for each in access_path.chosen.selections]
     )
 
 
-def _with_own_names(cursor: EngineCursor, model: str, sql: str, params: Params) -> str:
-    """With the names of the model's columns. If that is spliced too, those of subqueries go."""
+def _with_original_names(cursor: EngineCursor, model: str, sql: str, params: Params) -> str:
+    """Return `sql` with its result columns named as those of the query `model` are.
+
+    Rewriting changes the names that DuckDB derives from expressions. If the model is itself the
+    rewritten SQL, a name that quotes a subquery becomes `column<n>`.
+    """
     names = [name for name, _ in cursor.columns(model, params) or []]
     if model is sql:
         names = [f"column{i}" if "(SELECT " in name else name for i, name in enumerate(names)]

@@ -1,4 +1,4 @@
-"""How one table reference is read. It starts from the reference's filter, and can then narrow."""
+"""The plan for reading one table reference, and the context of the query that it is part of."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ from skipstone.table.scan.scanner import Scanner
 T = TypeVar("T")
 
 ScanPlaceholder = Callable[["ScanPlan", TableScan], str]
-"""Gives the query that stands for a scan which others are to run."""
+"""Returns the SQL that stands in for a scan which workers are to run."""
 
 
 @dataclass
 class QueryContext:
-    """One run of a query, on `link`."""
+    """All that planning needs for one run of a query. The planned SQL must run on `cursor`."""
 
     lake: Lake
     snapshot: Snapshot
@@ -49,7 +49,7 @@ class QueryContext:
     def of_our_own(
         lake: Lake, snapshot: Snapshot, evaluator: Evaluator, cursor: EngineCursor
     ) -> QueryContext:
-        """For SQL with no literal that varies."""
+        """Return a context for internal SQL, which has no parameters and no literals that vary."""
         values = Bindings((), None, cursor.evaluate)
         return QueryContext(
             lake, snapshot, UseIndexes.BY_COST, evaluator, values, cursor, Scanner(lake, cursor)
@@ -57,15 +57,17 @@ class QueryContext:
 
     @property
     def spares_no_cost(self) -> bool:
+        """Whether every optimization is to be tried, even where it is not expected to pay."""
         return self.mode is UseIndexes.ALWAYS
 
     def sql(self, expr: Expr, column_sql: Callable[[Column], str] = by_name) -> str:
+        """Return the SQL of an expression, with this run's literals."""
         return self.values.sql(pieces_of(expr, column_sql))
 
     def attempt(self, method: Callable[[str, Params], T], query: str) -> T | None:
-        """For a first look, with a method of the link. None if its SQL fails.
+        """Run a probe query with a method of the cursor. Return None if its SQL fails.
 
-        A failure ends the link's transaction, if it has one, and so is then raised.
+        Inside a transaction the error is raised instead, since it has aborted the transaction.
         """
         try:
             return method(query, self.values.params_of(query))
@@ -76,28 +78,39 @@ class QueryContext:
 
 
 class ScanPlan:
-    """`rows` is a query that stands for all the rows, if there is one; `more_rows` add to them.
+    """How one table reference is read.
 
-    `count` takes the place of count(*). `filter` is SQL that the rows can be made to pass.
+    It starts as the cheapest access path for the reference's own filter, or as a full scan unless
+    `is_planned`. Dynamic pruning and view rewriting then refine it, and `sql` gives the result.
+
+    Attributes:
+        replacement_sql: A query to read in place of the scan, if any.
+        extra_rows_sql: A query of further rows to add, if any.
+        count_sql: An expression to take the place of count(*), if any.
+        filter_sql: A further condition that all the rows which matter pass, if any.
     """
 
-    def __init__(self, run: QueryContext, use: ScanRequest, is_planned: bool) -> None:
-        self.run, self.use = run, use
+    def __init__(self, context: QueryContext, request: ScanRequest, is_planned: bool) -> None:
+        self.run, self.use = context, request
         self.rows = self.more_rows = self.count = self.filter = ""
         self._is_narrowed = False
         self.access_path = self._access_path(
-            self.binder.bind(use.predicate) if is_planned and use.predicate else None
+            self.binder.bind(request.predicate) if is_planned and request.predicate else None
         )
 
     @cached_property
     def binder(self) -> Binder:
-        run, table = self.run, self.use.table
-        snapshot = self.use.past or run.snapshot
+        """The binder that turns predicates on this table into pruning conditions."""
+        context, table = self.run, self.use.table
+        snapshot = self.use.past or context.snapshot
         indexes = snapshot.definitions.indexes(table)
-        return Binder(snapshot.table_data(table).own, indexes, run.values, run.evaluator)
+        return Binder(snapshot.table_data(table).own, indexes, context.values, context.evaluator)
 
     def restrict(self, condition: PruningCondition | None, note: tuple[str, str]) -> None:
-        """By a condition that DuckDB does not see."""
+        """Choose the access path again, under one more condition, which DuckDB does not see.
+
+        `note` is a label and a text for EXPLAIN.
+        """
         before, notes = self.access_path.files, self.access_path.notes
         self.access_path, self._is_narrowed = (
             self._access_path(all_of([self.access_path.condition, condition])),
@@ -109,31 +122,39 @@ class ScanPlan:
         ]
 
     def keep_only(self, selections: list[RowGroupSelection], note: tuple[str, str]) -> None:
+        """Read only these blocks. `note` is a label and a text for EXPLAIN."""
         self.access_path.chosen.selections, self.access_path.chosen.is_costed = selections, False
         self.access_path.notes.append(note)
 
     def passing(self, rows: str) -> str:
-        """A query of those of the rows that pass the reference's filter."""
+        """Return the query `rows` with the reference's own filter applied."""
         predicate = self.use.predicate
         return f"FROM ({rows}) WHERE {self.run.sql(expr_of(predicate)) if predicate else 'true'}"
 
     def some_rows(self, selections: Sequence[RowGroupSelection]) -> str:
+        """Return a query of the live rows in just these blocks."""
         return self.run.scanner.scan(
             self.projection, self.access_path.table_data.deleted, selections
         )
 
-    def sql(self, place: ScanPlaceholder | None = None) -> str:
+    def sql(self, placeholder: ScanPlaceholder | None = None) -> str:
+        """Return the query that takes the place of the table reference."""
         if isinstance(table := self.use.table, IndexTable):
             return index_table_rows(self.run.lake, self.run.scanner, self.run.snapshot, table)
-        rows = self.rows or self._scan(place)
+        rows = self.rows or self._scan(placeholder)
         if self.more_rows:
             rows = f"({rows}) UNION ALL ({self.more_rows})"
         return f"FROM ({rows}) WHERE {self.filter}" if self.filter else rows
 
     def _access_path(self, condition: PruningCondition | None) -> AccessPath:
-        run = self.run
+        context = self.run
         return access_path(
-            self.use, condition, run.snapshot, run.lake.manifest, run.mode, run.lake.summaries
+            self.use,
+            condition,
+            context.snapshot,
+            context.lake.manifest,
+            context.mode,
+            context.lake.summaries,
         )
 
     @property
@@ -143,38 +164,43 @@ class ScanPlan:
         # A query needs a column to count rows by, though it reads none.
         return Projection(self.access_path.chosen.layout.columns[:1], self.use.id_names)
 
-    def _scan(self, place: ScanPlaceholder | None) -> str:
-        use, chosen, lake = self.use, self.access_path.chosen, self.run.lake
+    def _scan(self, placeholder: ScanPlaceholder | None) -> str:
+        request, chosen, lake = self.use, self.access_path.chosen, self.run.lake
         table_data, condition, projection = (
             self.access_path.table_data,
             self.access_path.condition,
             self.projection,
         )
         selections, lookup = chosen.selections, None
-        if table_data.deleted.count and chosen.layout.kind == "sorted" and self._has_rival_runs:
-            lookup = Lookup.of(condition, use.table, chosen.layout.key_columns[0])
-        if self._is_narrowed or not use.is_plain:
+        if table_data.deleted.count and chosen.layout.kind == "sorted" and self._gains_by_lookup:
+            lookup = Lookup.of(condition, request.table, chosen.layout.key_columns[0])
+        if self._is_narrowed or not request.is_plain:
             selections = [each.narrowed() for each in selections]
         blocks = sum(len(each.blocks) for each in selections)
-        is_pruned = use.predicate is not None and blocks < chosen.cubes.blocks + chosen.tail.blocks
+        is_pruned = (
+            request.predicate is not None and blocks < chosen.cubes.blocks + chosen.tail.blocks
+        )
 
-        if place:
-            log = lake.memtables.slices(use.table, table_data.log, condition)
-            return place(
+        if placeholder:
+            log = lake.memtables.slices(request.table, table_data.log, condition)
+            return placeholder(
                 self, TableScan(projection, table_data.deleted, selections, log, is_pruned)
             )
 
-        def scan(by: Scanner) -> str:
-            log = lake.memtables.slices(use.table, table_data.log, condition)
-            return by.scan(projection, table_data.deleted, selections, log, lookup, is_pruned)
+        def scan(scanner: Scanner) -> str:
+            log = lake.memtables.slices(request.table, table_data.log, condition)
+            return scanner.scan(projection, table_data.deleted, selections, log, lookup, is_pruned)
 
         if condition or self.access_path.notes:
             return scan(self.run.scanner)
         return self.run.scanner.all_rows(projection, table_data, chosen.layout.id, scan)
 
     @property
-    def _has_rival_runs(self) -> bool:
-        """Reading a block's keys pays where it may rule out a file, or spare a test for each."""
+    def _gains_by_lookup(self) -> bool:
+        """Whether reading a block's sort keys is likely to pay.
+
+        It does where that may rule out a file, or spare a delete filter for each of several cubes.
+        """
         deleted, selections = (
             self.access_path.table_data.deleted,
             self.access_path.chosen.selections,

@@ -1,4 +1,9 @@
-"""A snapshot's definitions as DuckDB sees them, for what DuckDB must make of a user's own text."""
+"""Shows a snapshot's definitions to DuckDB, for when it must bind a user's own text.
+
+The shadow catalog is DuckDB's copy of the lake's views, and of its tables without their rows. It
+answers DESCRIBE and information_schema, and gives errors that quote the user's SQL. This module
+also opens the files that a query names in place of tables.
+"""
 
 from __future__ import annotations
 
@@ -26,83 +31,99 @@ from skipstone.store.backend.external_files import is_pipe
 
 
 class FileItem(NamedTuple):
-    """The item of FROM that reads a user's file. If that `is_copied`, the copy is short-lived."""
+    """The FROM item that reads a user's file. If `is_copied`, it reads a short-lived copy."""
 
     sql: str
     is_copied: bool
 
 
 ReadFile = Callable[[EngineCursor, str, bool], AbstractContextManager[FileItem]]
-"""Its last argument says whether the file must exist. If not, the item may be empty."""
+"""Opens a path. The last argument says whether the file must exist; if not, `sql` may be empty."""
 
 
 class SnapshotMirror:
-    """`base` is the committed version from which the definitions of `shapes` come.
+    """The shadow catalog as one transaction needs it.
 
-    The mirror is brought up to date only here, so a query that needs none of this never waits.
+    The shadow catalog is brought up to date only on demand, through this class. So a query that
+    does not need it never waits for it.
+
+    Args:
+        base: The committed version on which the transaction's definitions build.
+        plan_cache: Its namespace has the definitions to show.
     """
 
     def __init__(
         self,
         engine: Engine,
-        mirror: ShadowCatalog,
+        shadow_catalog: ShadowCatalog,
         read_file: ReadFile,
         base: Snapshot,
-        shapes: PlanCache,
+        plan_cache: PlanCache,
     ) -> None:
         self.read_file = read_file
         self._engine = engine
-        self._mirror = mirror
+        self._shadow_catalog = shadow_catalog
         self._base = base
-        self._shapes = shapes
-        self._definitions = shapes.namespace.definitions
+        self._plan_cache = plan_cache
+        self._definitions = plan_cache.namespace.definitions
 
     @property
     def is_shown(self) -> bool:
         """Whether every cursor sees these definitions just now."""
-        return self._mirror.shows(self._definitions)
+        return self._shadow_catalog.shows(self._definitions)
 
     def follow(self) -> None:
-        self._mirror.follow(self._base)
+        """Bring the shadow catalog up to the transaction's base version."""
+        self._shadow_catalog.follow(self._base)
 
     def showing(
         self, cursor: EngineCursor, text: str | None, exposed: Sequence[View] = ()
     ) -> AbstractContextManager[None]:
-        """At least what the text may name is right, or without one, everything."""
-        names = None if text is None else self._shapes.relations(self._shapes.words(text))
-        return self._mirror.showing(cursor, self._base, self._definitions, names, exposed)
+        """Return a context in which the cursor sees the transaction's definitions.
+
+        Only those that `text` may name are sure to be right, or all if it is None. The `exposed`
+        views stand in for the empty tables of the same names.
+        """
+        names = None if text is None else self._plan_cache.relations(self._plan_cache.words(text))
+        return self._shadow_catalog.showing(cursor, self._base, self._definitions, names, exposed)
 
     @contextmanager
     def at_home(self, text: str | None) -> Iterator[EngineCursor]:
-        """The cursor with the temporary objects, on which the lake's tables are there but empty."""
-        with self._engine.home() as home, self.showing(home, text):
-            yield home
+        """Borrow the cursor with the temporary objects, on which the lake's tables are empty."""
+        with self._engine.home() as cursor, self.showing(cursor, text):
+            yield cursor
 
     def check(self, statement: str, params: Params) -> None:
-        """Raise the error that the user's own text gives, if any. Hints may name any table."""
+        """Raise the error that DuckDB finds in the user's own text, if any.
+
+        All definitions are shown, since DuckDB's suggestions may name any table.
+        """
         if self.can_bind(statement, params):
-            with suppress(NotSupportedError), self.at_home(None) as home:
+            with suppress(NotSupportedError), self.at_home(None) as cursor:
                 try:
-                    home.check(statement, params)
+                    cursor.check(statement, params)
                 except ProgrammingError as error:  # these formats are Skipstone's own
                     if not re.search('(?i)Copy Function with name "?(xlsx|tsv)', str(error)):
                         raise
 
     def name_columns(self, returned: Rows, statement: str, params: Params) -> None:
-        """RETURNING names an expression otherwise than SELECT does: without its qualifiers."""
+        """Give the rows of RETURNING the column names that DuckDB would.
+
+        Unlike SELECT, RETURNING names an expression without its qualifiers.
+        """
         if self.can_bind(statement, params):
-            with suppress(NotSupportedError, ProgrammingError), self.at_home(statement) as home:
-                columns = home.columns(statement, params)
+            with suppress(NotSupportedError, ProgrammingError), self.at_home(statement) as cursor:
+                columns = cursor.columns(statement, params)
                 returned.names = [name for name, _ in columns] if columns else returned.names
 
     @contextmanager
     def files_of(self, cursor: EngineCursor, text: str) -> Iterator[None]:
-        """While this lasts, DuckDB takes the files in the text's FROM as the loader does.
+        """Make DuckDB read the files in the text's FROM clauses as Skipstone's loader does.
 
-        It looks for a view of that name before it looks for a file.
+        Each gets a temporary view named by its path, since DuckDB looks for a view before a file.
         """
         with ExitStack() as stack:
-            for path in self._shapes.files(self._shapes.words(text)):
+            for path in self._plan_cache.files(self._plan_cache.words(text)):
                 if source := stack.enter_context(self.read_file(cursor, path, False)).sql:
                     _check_alias(text, path)
                     name = stack.enter_context(cursor.temporary("VIEW", path))
@@ -110,26 +131,33 @@ class SnapshotMirror:
             yield
 
     def can_bind(self, statement: str, params: Params) -> bool:
-        """Left to itself, DuckDB would read a file otherwise than the loader, and use up a pipe."""
-        files = self._shapes.files(self._shapes.words(statement))
+        """Whether DuckDB may bind the statement as it is written.
+
+        It may not if the statement names a file, which DuckDB would read otherwise than the loader
+        does, or a pipe, which binding would use up.
+        """
+        files = self._plan_cache.files(self._plan_cache.words(statement))
         return not files and not self.reads_pipe(statement, params)
 
     def reads_pipe(self, statement: str, params: Params) -> bool:
-        words = self._shapes.words(statement)
-        if any(map(is_pipe, self._shapes.files(words))):
+        words = self._plan_cache.words(statement)
+        if any(map(is_pipe, self._plan_cache.files(words))):
             return True
         return opens_paths(words) and names_a_pipe(ParameterizedQuery(statement), params)
 
 
 def no_file(cursor: EngineCursor, path: str, must_exist: bool) -> AbstractContextManager[FileItem]:
-    """For a remote user."""
+    """The `ReadFile` for remote users, who may read no file."""
     if must_exist:
         raise AccessError(NO_FILES)
     return nullcontext(FileItem("", is_copied=False))
 
 
 def _check_alias(text: str, path: str) -> None:
-    """The view has the whole path for a name, so `stem.c` would mean another table's column."""
+    """Refuse a file that has no alias, if columns are qualified by the stem of its name.
+
+    The view of 'data/t.csv' is named by the whole path, so `t.c` would mean another table's column.
+    """
     stem = fold_case(FileName(path).alias)
     pairs = {(one.value, fold_case(other.value)) for one, other in pairwise(tokenize(text))}
     is_bare = any(first == path and second not in ("as", stem) for first, second in pairs)
@@ -138,12 +166,13 @@ def _check_alias(text: str, path: str) -> None:
 
 
 def names_a_pipe(query: ParameterizedQuery, params: Params) -> bool:
+    """Whether any string literal or parameter is the path of a pipe."""
     texts = [unquote(literal) for literal in query.literals if literal[0] == "'"]
     return any(isinstance(value, str) and is_pipe(value) for value in (*texts, *values_of(params)))
 
 
 class NamedFiles:
-    """Those that a query has in the place of tables. Each is opened once, for the `stack`."""
+    """The files that a query names in place of tables. Each stays open until `stack` closes."""
 
     def __init__(self, mirrored: SnapshotMirror, cursor: EngineCursor, stack: ExitStack) -> None:
         self.items: dict[str, FileItem] = {}
@@ -154,6 +183,7 @@ class NamedFiles:
         return any(each.is_copied for each in self.items.values())
 
     def item(self, path: str) -> str:
+        """Return the FROM item that reads the file, which is opened on first use."""
         if path not in self.items:
             opened = self._mirrored.read_file(self._cursor, path, True)
             self.items[path] = self._stack.enter_context(opened)

@@ -1,4 +1,4 @@
-"""Finds a table's earlier versions, and says why where there is none."""
+"""Resolves AT (VERSION => ...), AT (TIMESTAMP => ...) and changes() to versions of a table."""
 
 from __future__ import annotations
 
@@ -23,7 +23,13 @@ _MICROSECONDS = "epoch_us(CAST({} AS TIMESTAMPTZ))"
 
 @dataclass
 class CatalogTimeTravel:
-    """Those up to `latest`. `values` are the literals and parameters of the statement that asks."""
+    """Finds a table's earlier versions in the catalog's history, or raises why it cannot.
+
+    Attributes:
+        latest: The newest version that the statement may see.
+        values: The literals and parameters of the statement.
+        privileges: The user's privileges, or None where nothing is restricted.
+    """
 
     history: History
     latest: int
@@ -32,19 +38,25 @@ class CatalogTimeTravel:
     privileges: UserPrivileges | None
 
     def at(self, table: Table, unit: str, moment: ConstantExpr | None) -> TableVersion:
-        version = self._at_time(moment) if unit == "TIMESTAMP" else self._number(moment)
+        version = (
+            self._version_at_time(moment) if unit == "TIMESTAMP" else self._version_number(moment)
+        )
         return self._existing(table, version)
 
     def changes(
         self, arguments: Sequence[ConstantExpr | None]
     ) -> tuple[TableVersion | None, TableVersion]:
+        """Return the table before and after, for the arguments of changes(table, first[, last]).
+
+        The first is None if the table did not exist yet.
+        """
         if len(arguments) not in (2, 3):
             raise ProgrammingError(
                 "changes() takes a table's name and two versions, as in changes('t', 12, 15)."
             )
         table = self.namespace.table(parse_name(self._text(arguments[0], "The table's name")))
-        first = self._number(arguments[1])
-        last = self._number(arguments[2]) if len(arguments) == 3 else self.latest
+        first = self._version_number(arguments[1])
+        last = self._version_number(arguments[2]) if len(arguments) == 3 else self.latest
         if first > last:
             raise ProgrammingError(f"changes() needs the earlier version first, not {first}.")
         before, after = self._find(table, first), self._find(table, last)
@@ -58,6 +70,7 @@ class CatalogTimeTravel:
         raise ProgrammingError(f'Table "{table.name}" did not exist at version {version}.')
 
     def _find(self, table: Table, version: int) -> TableVersion | None:
+        """Return the table at a version, or None if it did not exist. Raise if it is unreadable."""
         snapshot: Snapshot | None = self.history.table_at(table.id, version)
         then = snapshot.definitions.table(table.id) if snapshot else None
         if (then or table).external:
@@ -77,7 +90,10 @@ class CatalogTimeTravel:
         return TableVersion(then, snapshot)
 
     def _check_grant(self, privileges: UserPrivileges, table: Table, then: TableVersion) -> None:
-        """A grant reaches no rows from before it was made, and no column that was dropped."""
+        """Refuse a version that a grant does not reach.
+
+        A grant reaches no rows from before it was made, and no column that has been dropped.
+        """
         version = then.snapshot.version
         since = privileges.reads_since(table, self.namespace.definitions)
         if since is None:
@@ -95,7 +111,7 @@ class CatalogTimeTravel:
             )
 
     def _is_unchanged(self, then: TableVersion, version: int) -> bool:
-        """Whether the table still had just those rows and columns at a later version."""
+        """Whether the table still had exactly the rows and columns of `then` at a later version."""
         later = self.history.table_at(then.table.id, version)
         table = later.definitions.table(then.table.id) if later else None
         if later is None or table is None or table.columns != then.table.columns:
@@ -103,7 +119,10 @@ class CatalogTimeTravel:
         return later.state_of(table) == then.snapshot.state_of(then.table)
 
     def _has_lost_a_column(self, table: Table, then: Table, version: int) -> bool:
-        """A replacement passes a column on by its name. DROP and ADD of one name do not."""
+        """Whether a column that the table had at `version` has been dropped since.
+
+        Replacing a table passes a column on by its name. DROP and ADD of the same name do not.
+        """
         has_all = all(map(table.same_column, then.columns))
         if has_all and (
             then.generation == table.generation or not self._was_cloned_over(table, version)
@@ -122,19 +141,26 @@ class CatalogTimeTravel:
         return not later
 
     def _was_cloned_over(self, table: Table, version: int) -> bool:
-        """If so, a column may have the id and the name of one that was dropped before."""
+        """Whether a CLONE has replaced the table since `version`.
+
+        If so, a column may have both the id and the name of one that was dropped before.
+        """
         lines = self.history.lines(self.latest, table.id)
         return any(line["operation"] == "CLONE" and line["version"] > version for line in lines)
 
     def _check_name(self, table: Table, version: int, then: TableVersion | None) -> None:
-        """Refuse if the name meant another table, since a follower would have that one's rows."""
-        if not version or (then and _is_namesake(then.table, table)):
+        """Refuse if the table's name meant another table at `version`.
+
+        A consumer of changes() would hold that other table's rows, to which the changes do not
+        apply.
+        """
+        if not version or (then and _has_same_name(then.table, table)):
             return
-        namesakes = (each for each in self._former_tables(version) if _is_namesake(each, table))
+        namesakes = (each for each in self._former_tables(version) if _has_same_name(each, table))
         for id_ in {each.id for each in namesakes} - {table.id}:
             snapshot = self.history.table_at(id_, version)
             other = snapshot.definitions.table(id_) if snapshot else None
-            if snapshot is None or (other and _is_namesake(other, table)):
+            if snapshot is None or (other and _has_same_name(other, table)):
                 raise ProgrammingError(
                     f'"{table.name}" was another table at version {version}, which has been '
                     "dropped or renamed since. Read the whole table again. CREATE OR REPLACE "
@@ -147,12 +173,12 @@ class CatalogTimeTravel:
             )
 
     def _former_tables(self, version: int) -> list[Table]:
-        """The definitions that have been superseded after this version, the most recent first."""
+        """Return the table definitions superseded since this version, the most recent first."""
         former = self.history.former_relations(Snapshot(self.latest))
         recent = takewhile(lambda each: each[1] >= version, former)
         return [each for each, _ in recent if isinstance(each, Table)]
 
-    def _number(self, operand: ConstantExpr | None) -> int:
+    def _version_number(self, operand: ConstantExpr | None) -> int:
         text = self._text(operand, "A version")
         if not (text.isascii() and text.isdecimal()):
             raise ProgrammingError(f"A version is a whole number from 0 up, not {text!r}.")
@@ -160,11 +186,12 @@ class CatalogTimeTravel:
             raise ProgrammingError(f"There is no version {text}. The latest is {self.latest}.")
         return int(text)
 
-    def _at_time(self, operand: ConstantExpr | None) -> int:
+    def _version_at_time(self, operand: ConstantExpr | None) -> int:
         time = int(self._text(operand, "A time", _MICROSECONDS))
         return min(self.latest, self.history.version_at(time))
 
     def _text(self, operand: ConstantExpr | None, what: str, conversion: str | None = None) -> str:
+        """Return a constant's value as text. `what` names the constant in errors."""
         if operand is None:
             raise ProgrammingError(f"{what} must be a constant or a parameter.")
         values, operands = self.values, [operand]
@@ -176,7 +203,7 @@ class CatalogTimeTravel:
         return value.text
 
 
-def _is_namesake(one: Table, other: Table) -> bool:
+def _has_same_name(one: Table, other: Table) -> bool:
     return (fold_case(one.schema), fold_case(one.name)) == (
         fold_case(other.schema),
         fold_case(other.name),

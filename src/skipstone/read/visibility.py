@@ -1,8 +1,8 @@
-"""The definitions as one user sees them. What he or she has no privilege on is not among them.
+"""Filters the lake's definitions down to those on which a user has a privilege.
 
-The planner and the mirror know no others, so no statement can read, list or hint at the rest. A
-view that is granted without all that it reads is *closed*: only its columns show, and its rows are
-read with the rights of its creator.
+The planner and the shadow catalog know no others, so no statement can read, list or hint at the
+rest. A view that is granted without all that it reads becomes a definer-rights view: only its
+columns show, and its rows are read with its creator's privileges.
 """
 
 from __future__ import annotations
@@ -38,7 +38,10 @@ def refusal(privileges: UserPrivileges, need: str) -> AccessError:
 
 
 def governing(definitions: Definitions, relation: Relation) -> Relation:
-    """That whose grants count, as it is now: for the table of an index, the indexed one."""
+    """Return the current definition of the object whose grants apply to `relation`.
+
+    For an index's table or view, that is the indexed table.
+    """
     id_ = relation.id
     if isinstance(relation, IndexTable):
         index = definitions.by_id[relation.index_id]
@@ -82,14 +85,20 @@ def may_see_deleted_values(privileges: UserPrivileges | None) -> bool:
     return privileges is None or privileges.is_admin
 
 
-def is_self_contained(shape: AnalyzedQuery) -> bool:
-    """Whether it can be read apart from the mirror, and from any file."""
-    reads_files = shape.opens_paths or any(isinstance(each, FileName) for each in shape.pieces)
-    return not (shape.unclear or shape.asks_catalog or reads_files)
+def is_self_contained(analyzed: AnalyzedQuery) -> bool:
+    """Whether the query can run without the shadow catalog, and without any user's file."""
+    reads_files = analyzed.opens_paths or any(
+        isinstance(each, FileName) for each in analyzed.pieces
+    )
+    return not (analyzed.unclear or analyzed.asks_catalog or reads_files)
 
 
 class VisibilityFilter:
-    """`views` are those of all the `definitions`."""
+    """Works out which definitions one user may see.
+
+    Args:
+        views: The registry for all the `definitions`, unfiltered. It analyzes the views.
+    """
 
     def __init__(
         self, definitions: Definitions, privileges: UserPrivileges, views: MatviewRegistry
@@ -100,29 +109,41 @@ class VisibilityFilter:
         }
 
     def definitions(self, opened: str = "") -> Definitions:
-        """For the user; or for reading the view with the id `opened`, which the user has made."""
+        """Return the definitions that the user sees.
 
-        def is_open(view: View) -> bool:
-            """Others can change their views, and must not read with this user's rights."""
+        `opened` is the id of a definer-rights view that this user created, if they are wanted for
+        reading that view.
+        """
+
+        def may_expand(view: View) -> bool:
+            """Whether the view's text may be expanded.
+
+            Inside a definer-rights view, that of a third user may not: its owner could change it,
+            and so read with this user's privileges.
+            """
             creator = self._privileges.acl.privileges_of(view.creator_id or ADMIN.id)
             is_trusted = not opened or creator.is_admin or creator is self._privileges
-            return is_trusted and self._is_open(view)
+            return is_trusted and self._may_run(view)
 
-        seen: dict[str, Definition] = {}
+        visible: dict[str, Definition] = {}
         for id_, each in self._all.by_id.items():
             if isinstance(each, View) and (id_ == opened or self._may_read(each)):
-                seen[id_] = each if id_ == opened or is_open(each) else self._closed(each)
-            elif self._shows(each):
-                seen[id_] = each
-        holding = {
-            fold_case(each.schema) for each in seen.values() if isinstance(each, Table | View)
+                visible[id_] = (
+                    each if id_ == opened or may_expand(each) else self._as_definer_view(each)
+                )
+            elif self._is_visible(each):
+                visible[id_] = each
+        schemas_in_use = {
+            fold_case(each.schema) for each in visible.values() if isinstance(each, Table | View)
         }
-        seen |= {each.id: each for name, each in self._all.schemas.items() if name in holding}
-        seen.pop("", None)  # the default schema is always there
-        others = (each for each in self._all.materialized if each.id not in seen)
-        return Definitions(seen.values(), unlisted=filter(self._is_open, others))
+        visible |= {
+            each.id: each for name, each in self._all.schemas.items() if name in schemas_in_use
+        }
+        visible.pop("", None)  # the default schema is always there
+        others = (each for each in self._all.materialized if each.id not in visible)
+        return Definitions(visible.values(), unlisted=filter(self._may_run, others))
 
-    def _shows(self, definition: Definition) -> bool:
+    def _is_visible(self, definition: Definition) -> bool:
         privileges = self._privileges
         if isinstance(definition, Index):
             return self._may_read(self._all.table(definition.table_id))
@@ -137,26 +158,29 @@ class VisibilityFilter:
             Privilege.SELECT, governing(self._all, relation), self._all
         )
 
-    def _is_open(self, view: View) -> bool:
-        """Whether the user could have run its query."""
+    def _may_run(self, view: View) -> bool:
+        """Whether the user may read everything that the view's query reads."""
         names = words_in(view.sql).names
         named = (each for (_, name), each in self._all.relations.items() if name in names)
         if all(isinstance(each, Table) for each in named) and names.isdisjoint(self._unreadable):
             return True
-        if (shape := self._shape(view)) is None:
+        if (analyzed := self._analyze(view)) is None:
             return False
-        return all(self._may_read(each) for each in shape.relations if each.id != view.id)
+        return all(self._may_read(each) for each in analyzed.relations if each.id != view.id)
 
-    def _closed(self, view: View) -> DefinerView:
-        shape = self._shape(view)
-        columns = self._views.columns_of(shape) if shape and is_self_contained(shape) else None
+    def _as_definer_view(self, view: View) -> DefinerView:
+        """Return a stand-in for the view that has its columns, but not its text."""
+        analyzed = self._analyze(view)
+        columns = (
+            self._views.columns_of(analyzed) if analyzed and is_self_contained(analyzed) else None
+        )
         items = (f"CAST(NULL AS {t.text}) AS {identifier(name)}" for name, t in columns or ())
         return DefinerView(
             view.id, view.schema, view.name, f"SELECT {', '.join(items) or 'NULL'} LIMIT 0",
             creator_id=view.creator_id, was_materialized=view.materialization is not None,
         )  # fmt: skip
 
-    def _shape(self, view: View) -> AnalyzedQuery | None:
+    def _analyze(self, view: View) -> AnalyzedQuery | None:
         try:
             return self._views.shape_of(view)
         except Error:

@@ -1,1 +1,6 @@
-"""Cubes: their manifests, the SQL that reads them, and their writer."""
+"""A table's rows in storage: the files' format, and how they are scanned, cached and written.
+
+Start with `lake.py`, which ties a catalog to its files. `scan/` writes the SQL that reads rows,
+`writer/` writes cubes, and `upsert/` resolves primary keys. `format/` knows the files, and
+`caches/` holds parts of them in memory. Nothing here plans a query or commits a change.
+"""

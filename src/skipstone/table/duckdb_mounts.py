@@ -1,4 +1,4 @@
-"""Joins a lake's store, and DuckDB, to the place where its files lie."""
+"""Connects a lake's store, and DuckDB, to the storage backend that has the lake's files."""
 
 from __future__ import annotations
 
@@ -23,12 +23,14 @@ from skipstone.store.store import Store
 
 
 def open_store(storage: StorageContext, keys: KeyProvider | None) -> Store:
+    """Return a store that DuckDB uses directly if it can, and else one that stages new files."""
     if isinstance(storage.place, Disk) and not storage.is_staged:
         return LocalStore(storage.place, storage.external_files)
     return StagedStore(storage.place, storage.external_files, storage.scratch, keys)
 
 
 def mount_lake(engine: Engine, storage: StorageContext, store: Store) -> None:
+    """Register with DuckDB the file systems that it needs to read and write this lake."""
     storage.external_files.on_hidden_rewrite(engine.stop_caching_footers)
     if isinstance(store, StagedStore):
         mounts: dict[str, Mount] = {
@@ -43,16 +45,16 @@ def mount_lake(engine: Engine, storage: StorageContext, store: Store) -> None:
 
 
 def reach_s3(engine: Engine, storage: StorageContext) -> None:
-    """A local lake's connection pays for this only when it first has to."""
+    """Let DuckDB read s3:// URLs. A local lake's connection pays for that only on first need."""
     if not (engine.waits_side_by_side or engine.is_confined):
-        with suppress(NotSupportedError):  # what reads from S3 then names the extra
+        with suppress(NotSupportedError):  # a read from S3 will say which extra to install
             require("s3")
             engine.mount({SCHEME: storage.external_files})
             engine.wait_side_by_side()
 
 
 def confine(engine: Engine, storage: StorageContext, definitions: Definitions) -> None:
-    """To the lake's data, and to that of the external tables which its owner has made so far."""
+    """Restrict DuckDB to the lake's data, and to that of the external tables defined so far."""
     folders = (
         [staged_store.PREFIX, scratch_files.PREFIX]
         if storage.is_staged

@@ -1,4 +1,4 @@
-"""The columns of a new table, or more for one that exists."""
+"""Rules for changing a table's schema: new columns, wider types, and which indexes still fit."""
 
 from skipstone.common.identifiers import fold_case
 from skipstone.engine.cursor import Columns
@@ -18,6 +18,11 @@ _RESERVED = frozenset({ROW_ID, SEQUENCES, PARTITION, "file_index", "file_row_num
 
 
 def new_columns(given: Columns, table: Table | None = None) -> list[Column]:
+    """Return validated columns with fresh ids, for a new table or to add to `table`.
+
+    Each gets a stored name, under which files have it. That is its own name, with underscores added
+    if the name is reserved or taken: `filename` is stored as `filename_`.
+    """
     old = table.columns if table else ()
     check_columns(len(old) + len(given))
     names = {fold_case(column.name) for column in old}
@@ -76,6 +81,7 @@ def _with_children(type_: SqlType, children: list[tuple[str, SqlType]]) -> SqlTy
 
 
 def fits(index: Index, table: Table) -> bool:
+    """Whether the index is valid for the table with its present columns and types."""
     if not index.suits(table):
         return False
     layout = Layout.of_index(table, index)

@@ -1,4 +1,4 @@
-"""Makes incoming rows fit a table: casts, defaults and constraints, then the stored form."""
+"""SQL that fits incoming rows to a table: casts, defaults, NOT NULL, then the stored form."""
 
 from __future__ import annotations
 
@@ -25,9 +25,12 @@ def columns_named(table: Table, names: Sequence[str]) -> list[Column]:
 def conform(
     table: Table, source: str, given: Columns, targets: Sequence[Column], lossless: bool = False
 ) -> str:
-    """A query of the table's stored columns. `source` has the columns `given`, for `targets`.
+    """Return a query of the table's stored columns, made from the query `source`.
 
-    SQL's casts round; with `lossless`, a value that a cast would change is an error.
+    Args:
+        given: The names and types of the source's columns.
+        targets: The table's column that each of those fills. The others get their defaults.
+        lossless: Make it an error if a cast would change a value. SQL's own casts round.
     """
     if len(given) != len(targets):
         raise ProgrammingError(
@@ -48,7 +51,11 @@ def conform(
 
 
 def stored_form(table: Table, source: str, names: Sequence[str] | None = None) -> str:
-    """For an item of FROM whose columns have the table's types, and its names or these."""
+    """Return a query that checks NOT NULL, and encodes each column as it is stored.
+
+    `source` is a FROM item whose columns already have the table's types. They have the quoted
+    `names`, or by default the table's.
+    """
     names = names or [identifier(column.name) for column in table.columns]
     stored = (_stored(table, *each) for each in zip(table.columns, names, strict=True))
     items = ", ".join(stored)

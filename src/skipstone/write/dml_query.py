@@ -1,6 +1,7 @@
-"""UPDATE, DELETE and MERGE as one query, of the rows that die and the rows that are born.
+"""Turns UPDATE, DELETE or MERGE into one query of the rows to delete and the rows to add.
 
-Its columns are ACTION, ROW (the id that dies, or NULL), and the row as the action leaves it.
+The query has a row for each change. Its columns are ACTION (the verb), OLD_ROW_ID (the id to
+delete, or NULL), and then the row's values as the action leaves them.
 """
 
 from __future__ import annotations
@@ -20,12 +21,19 @@ MERGE_ERROR = "Merge error condition"
 
 
 def value_name(column: Column) -> str:
+    """Return the quoted name that a table's column has in the query of changes."""
     return identifier(f"the value {column.id}")
 
 
 @dataclass(frozen=True)
 class Target:
-    """`item` stands in FROM, `qualifier` before its columns, and `row_id` is an expression."""
+    """The table that a statement changes, as SQL.
+
+    Attributes:
+        item: Its FROM item.
+        qualifier: What stands before the names of its columns.
+        row_id: The expression for a row's id.
+    """
 
     table: Table
     item: str
@@ -35,7 +43,14 @@ class Target:
 
 @dataclass(frozen=True)
 class Source:
-    """`item` stands in FROM, after `ctes`. A join has no `qualifier`, and no known `columns`."""
+    """The other rows that a statement reads, such as MERGE's USING, as SQL.
+
+    Attributes:
+        item: Its FROM item.
+        ctes: The WITH clause that must begin the query.
+        qualifier: What stands before the names of its columns. None for a join.
+        columns: The names of its columns. None for a join.
+    """
 
     item: str
     ctes: str
@@ -44,23 +59,28 @@ class Source:
 
 
 def changes_query(statement: Modification, target: Target, source: Source | None) -> str:
-    """A DELETE that returns nothing needs no values."""
+    """Return the query of the statement's changes. A DELETE with no RETURNING has no values."""
     is_bare = statement.verb == "DELETE" and statement.returning is None
-    builder = _Builder(statement, target, source, () if is_bare else target.table.columns)
+    builder = _SelectBuilder(statement, target, source, () if is_bare else target.table.columns)
     actions = sorted(statement.actions, key=lambda action: list(MatchKind).index(action.match))
     selects = (builder.select(m, list(each)) for m, each in groupby(actions, lambda a: a.match))
     return f"{(source or statement).ctes}\n" + "\nUNION ALL ".join(selects)
 
 
 @dataclass(frozen=True)
-class _Builder:
+class _SelectBuilder:
+    """Writes the SELECT for each kind of match. `columns` are those whose values are wanted."""
+
     statement: Modification
     target: Target
     source: Source | None
     columns: Sequence[Column]
 
     def select(self, match: MatchKind, actions: Sequence[Action]) -> str:
-        """Each kind of match has a join of its own, in which only its own side has names."""
+        """Return the SELECT for the actions of one kind of match, of which the first to apply wins.
+
+        Each kind has a join of its own, in which only the sides that it has can be named.
+        """
         first = actions[0]
         if first.condition is None and first.verb not in ("NOTHING", "ERROR"):
             items = (f"{value} AS {name}" for name, value in self._fields(first).items())
@@ -73,6 +93,7 @@ class _Builder:
         return f'SELECT "the change".* FROM ({rows}) WHERE "the change" IS NOT NULL'
 
     def _rows(self, match: MatchKind) -> str:
+        """Return what follows FROM: the rows that have this kind of match."""
         statement, source = self.statement, self.source
         target = self.target.item
         condition = subquery(statement.condition)
@@ -93,6 +114,7 @@ class _Builder:
         return f"{source.item}\nANTI JOIN {target} {on}"
 
     def _result(self, action: Action) -> str:
+        """Return an expression for the action's change as a struct, which is NULL for no change."""
         if action.verb == "NOTHING":
             return "NULL"
         if action.verb == "ERROR":
@@ -119,6 +141,7 @@ class _Builder:
         return fields
 
     def _given(self, action: Action) -> dict[int, str | None]:
+        """Return the expression for each column that the action sets, by id. None is DEFAULT."""
         table, names, values = self.target.table, action.columns, action.values
         if values is None:
             source = self.source

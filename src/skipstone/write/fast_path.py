@@ -1,4 +1,8 @@
-"""Python values that already have their columns' types, as stored rows without DuckDB."""
+"""Builds stored rows in Arrow, without DuckDB, from values that need no cast.
+
+The result must equal what `coercion.py` would give. So in any doubt these functions return None,
+and the rows take the usual path, which also raises any error.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from skipstone.model.values.types import SqlType
 from skipstone.table.caches.memtable import entry_names
 
 MAX_VALUES = 256
-"""More than this many go through DuckDB, which is then no slower."""
+"""A write of more values than this goes through DuckDB, which is then no slower."""
 
 _Fits = Callable[[Any], bool]
 
@@ -26,7 +30,10 @@ def _is(kind: type) -> _Fits:
 
 
 def _is_double(value: object) -> bool:
-    """A decimal of up to 15 digits becomes the same DOUBLE here as in DuckDB."""
+    """Whether Python converts the value to the same DOUBLE as DuckDB does.
+
+    For a decimal, that is so with up to 15 digits.
+    """
     if type(value) is Decimal and value.is_finite():
         _, digits, exponent = value.as_tuple()
         return len(digits) <= 15 and -15 <= int(exponent) <= 0
@@ -37,7 +44,7 @@ _INTEGERS = {
     "TINYINT": "int8", "SMALLINT": "int16", "INTEGER": "int32", "BIGINT": "int64",
     "UTINYINT": "uint8", "USMALLINT": "uint16", "UINTEGER": "uint32", "UBIGINT": "uint64",
 }  # fmt: skip
-_PLAIN: dict[str, tuple[pa.DataType, _Fits]] = {
+_ARROW_TYPES: dict[str, tuple[pa.DataType, _Fits]] = {
     **{name: (pa.type_for_alias(alias), _is(int)) for name, alias in _INTEGERS.items()},
     "BOOLEAN": (pa.bool_(), _is(bool)),
     "DOUBLE": (pa.float64(), _is_double),
@@ -52,7 +59,10 @@ _PLAIN: dict[str, tuple[pa.DataType, _Fits]] = {
 
 
 def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table | None:
-    """Each row has values by column id. None where a cast, a default or an error is called for."""
+    """Return the rows in stored form, or None if a cast, a default or an error is called for.
+
+    Each row maps column ids to Python values.
+    """
     arrays = []
     for column in table.stored_columns:
         if (array := _array(column, rows)) is None:
@@ -62,12 +72,12 @@ def plain_rows(table: Table, rows: Sequence[Mapping[int, object]]) -> pa.Table |
 
 
 def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
-    """The same for Arrow data, whose columns go by name."""
+    """Return Arrow data in stored form, or None unless its columns and types are the table's."""
     arrays = []
     for column in table.stored_columns:
-        form = _form(column.type)
+        arrow_type = _arrow_type(column.type)
         at = frame.schema.get_field_index(column.name)
-        if form is None or at < 0 or frame.schema.field(at).type != form[0]:
+        if arrow_type is None or at < 0 or frame.schema.field(at).type != arrow_type[0]:
             return None
         arrays.append(frame.column(at))
         if column.not_null and arrays[-1].null_count:
@@ -81,10 +91,12 @@ def plain_frame(table: Table, frame: pa.Table) -> pa.Table | None:
 
 
 def _array(column: Column, rows: Sequence[Mapping[int, object]]) -> pa.Array | None:
-    form = _form(column.type)
-    if form is None or (column.default is not None and any(column.id not in row for row in rows)):
+    arrow_type = _arrow_type(column.type)
+    if arrow_type is None or (
+        column.default is not None and any(column.id not in row for row in rows)
+    ):
         return None
-    type_, fits = form
+    type_, fits = arrow_type
     values = [row.get(column.id) for row in rows]
     if not all(not column.not_null if value is None else fits(value) for value in values):
         return None
@@ -97,10 +109,11 @@ def _array(column: Column, rows: Sequence[Mapping[int, object]]) -> pa.Array | N
 
 
 @lru_cache(maxsize=256)
-def _form(type_: SqlType) -> tuple[pa.DataType, _Fits] | None:
+def _arrow_type(type_: SqlType) -> tuple[pa.DataType, _Fits] | None:
+    """Return a type's stored Arrow type and the test for its Python values, if it has them."""
     if type_.id == "decimal":
         return pa.decimal128(*decimal_size(type_.text)), _is_exact_number
-    return _PLAIN.get(type_.text)
+    return _ARROW_TYPES.get(type_.text)
 
 
 def _is_exact_number(value: object) -> bool:

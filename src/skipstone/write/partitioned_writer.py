@@ -1,4 +1,4 @@
-"""Writes rows in a layout's order, as a cube for each partition."""
+"""Writes rows in a layout's order, as one cube for each partition."""
 
 from __future__ import annotations
 
@@ -19,20 +19,25 @@ from skipstone.write.pending_files import PendingFiles
 def write_arranged(
     cursor: EngineCursor, layout: Layout, writer: CubeWriter, source: str, rows: int, is_minor: bool
 ) -> None:
-    """Of one partition's rows, from a `source` that may run twice."""
+    """Write one partition's rows in the layout's order. The query `source` may run twice."""
     with order_of(cursor, layout, curve_of(cursor, layout, source), writer.stores_ids) as order:
         writer.write(cursor, source, order=order, rows=rows, is_minor=is_minor)
 
 
 class PartitionedWriter:
-    """First `write`, on the cursor that can read the rows; then, on any, `arranged`."""
+    """Writes the rows of a query that may run only once, as a cube for each partition.
 
-    def __init__(self, lake: Lake, drafts: PendingFiles, layout: Layout, stores_ids: bool) -> None:
+    First call `write`, on the cursor that can read the rows. Then call `ordered_writers`, on any.
+    """
+
+    def __init__(
+        self, lake: Lake, pending_files: PendingFiles, layout: Layout, stores_ids: bool
+    ) -> None:
         self.writers: list[CubeWriter] = []
         self._lake = lake
-        self._are_arranged = False
+        self._are_ordered = False
         self._layout = layout
-        self._new_writer = partial(drafts.writer, layout, stores_ids)
+        self._new_writer = partial(pending_files.writer, layout, stores_ids)
 
     def write(
         self,
@@ -42,16 +47,19 @@ class PartitionedWriter:
         order: Sequence[str] | None = None,
         rows: int | None = None,
     ) -> None:
-        """`source` runs once. `order` takes the place of a sorted layout's."""
+        """Run `source` once and write its rows, on a warehouse if that takes the work.
+
+        `order` has ORDER BY terms to use in place of a sorted layout's own.
+        """
         layout, executor = self._layout, self._lake.executor
         build = BuildRequest(
             UnboundQuery(source, params), layout, self._new_writer, order, rows=rows
         )
-        outcome = executor.write(cursor, build) if executor.is_on else None
-        if isinstance(outcome, list):
-            self.writers, self._are_arranged = outcome, True
+        result = executor.write(cursor, build) if executor.is_on else None
+        if isinstance(result, list):
+            self.writers, self._are_ordered = result, True
             return
-        source, params = (outcome.sql, None) if outcome else (source, params)
+        source, params = (result.sql, None) if result else (source, params)
         writer = self._new_writer()
         if order is None:
             order = by_keys(layout) + ties(writer.stores_ids) if layout.kind == "sorted" else []
@@ -62,20 +70,26 @@ class PartitionedWriter:
             self.writers = [writer] if writer.files else []
 
     def arranged(self, cursor: EngineCursor) -> list[CubeWriter]:
-        """A curve needs a sample, and a large partition another sort: so those are read back."""
-        return [each if self._is_done(each) else self._again(cursor, each) for each in self.writers]
+        """Return a writer for each partition, whose files are in the layout's order.
 
-    def _is_done(self, writer: CubeWriter) -> bool:
-        if self._are_arranged or self._layout.kind is None:
+        A space-filling curve needs a sample of the rows, and a partition of several files another
+        sort. Those are read back and written again.
+        """
+        return [
+            each if self._is_ordered(each) else self._rewrite(cursor, each) for each in self.writers
+        ]
+
+    def _is_ordered(self, writer: CubeWriter) -> bool:
+        if self._are_ordered or self._layout.kind is None:
             return True
         is_one_run = not self._layout.is_partitioned or len(writer.files) == 1
         return self._layout.kind == "sorted" and is_one_run
 
-    def _again(self, cursor: EngineCursor, draft: CubeWriter) -> CubeWriter:
-        writer = self._new_writer(draft.partition)
-        source = f"FROM {read_files(self._lake.store, draft.files)}"
+    def _rewrite(self, cursor: EngineCursor, unordered: CubeWriter) -> CubeWriter:
+        writer = self._new_writer(unordered.partition)
+        source = f"FROM {read_files(self._lake.store, unordered.files)}"
         write_arranged(
-            cursor, self._layout, writer, source, draft.rows, self._layout.is_partitioned
+            cursor, self._layout, writer, source, unordered.rows, self._layout.is_partitioned
         )
-        draft.discard()
+        unordered.discard()
         return writer

@@ -1,4 +1,4 @@
-"""Files come first, then the commit. They are removed only when it surely did not happen."""
+"""Tracks the files that a transaction has written and not yet committed."""
 
 from __future__ import annotations
 
@@ -20,11 +20,15 @@ if TYPE_CHECKING:
     from skipstone.table.writer.cube_writer import CubeWriter
 
 GRACE_SECONDS = 48 * 3600
-"""VACUUM leaves a file that no commit names for this long."""
+"""For this long, VACUUM spares a file that no commit names, since it may be pending."""
 
 
 class PendingFiles:
-    """The folders that a transaction has written."""
+    """The folders that one transaction has written.
+
+    Files are made durable before the commit that names them. They are removed only when that commit
+    surely did not happen.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -39,12 +43,12 @@ class PendingFiles:
         )
 
         writer = CubeWriter(self._store, layout, stores_ids, partition, id_)
-        self._note(writer.id)
+        self._track(writer.id)
         return writer
 
     def write_entry(self, table_id: str, body: bytes) -> str:
-        """Gives the id of its folder."""
-        self._note(folder_id := new_id())
+        """Store a log entry's body as a durable file, and return the id of its folder."""
+        self._track(folder_id := new_id())
         self._store.create_folder(data_folder(folder_id))
         self._store.write(entry_path(folder_id), body)
         self._store.make_durable(data_folder(folder_id), table_id)
@@ -53,20 +57,20 @@ class PendingFiles:
     def write_summary(
         self, table_id: str, pieces: Iterable[bytes], location: str | None
     ) -> tuple[str, int]:
-        """Gives the id of its folder, and its size."""
-        self._note(folder_id := f"{location}/{new_id()}" if location else new_id())
+        """Store a summary as a durable file, and return the id of its folder and its size."""
+        self._track(folder_id := f"{location}/{new_id()}" if location else new_id())
         self._store.create_folder(data_folder(folder_id))
         size = self._store.write_pieces(summary_path(folder_id), summary_file(pieces))
         self._store.make_durable(data_folder(folder_id), table_id)
         return folder_id, size
 
     def claim(self, cubes: Iterable[Cube]) -> None:
-        """Cubes with no files of their own, of which the catalog is to keep the manifests."""
+        """Track cubes with no files of their own, so that the catalog keeps their manifests."""
         for cube in cubes:
-            self._note(cube.id)
+            self._track(cube.id)
 
     def for_commit(self) -> dict[str, str | None]:
-        """Their ids, each with that of its key."""
+        """Return the id of each folder's encryption key. Raise if it is too late to commit."""
         if self._ids and time.time() - self._first_written > GRACE_SECONDS / 2:
             raise OperationalError(
                 f"A transaction must commit within {GRACE_SECONDS // 7200} hours of writing its "
@@ -75,12 +79,13 @@ class PendingFiles:
         return {id_: self._store.key_of(data_folder(id_)) for id_ in self._ids}
 
     def discard(self, but: Container[str | None] = ()) -> None:
+        """Remove the folders, except those with an id in `but`, and stop tracking them all."""
         ids, self._ids = self._ids, []
         for folder_id in ids:
             if folder_id not in but:
                 self._store.discard(data_folder(folder_id))
             self._store.release(data_folder(folder_id))
 
-    def _note(self, folder_id: str) -> None:
+    def _track(self, folder_id: str) -> None:
         self._first_written = self._first_written or time.time()
         self._ids.append(folder_id)

@@ -1,4 +1,4 @@
-"""The step by which rows are added and deleted."""
+"""The pending operation that adds rows to a table and deletes rows from it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ from skipstone.write.transaction import Transaction, check_unchanged
 
 @dataclass(frozen=True)
 class PendingRows:
-    """New rows, with ids from 0 until they are placed: an entry, or a cube for each partition."""
+    """Rows that are written but not yet in a table: one log entry, or a cube for each partition.
+
+    Their ids count from 0. They get their place in the table's ids when the operation is applied.
+    """
 
     parts: Sequence[Cube | WalEntry] = ()
 
@@ -28,7 +31,7 @@ class PendingRows:
         return self.parts[-1].end_row if self.parts else 0
 
     def placed(self, table: Table, snapshot: Snapshot) -> list[MetadataEntry]:
-        """After the table's last row."""
+        """Return the parts with ids that follow the table's last one in this snapshot."""
         first = snapshot.table_data(table).next_row
         parts: list[MetadataEntry] = []
         for part in self.parts:
@@ -39,18 +42,27 @@ class PendingRows:
         return parts
 
 
-def moved(ids: BitMap64, settled: int, shift: int) -> BitMap64:
-    """Where provisional ids, which start at `settled`, are after others have added rows."""
+def moved(ids: BitMap64, first_provisional: int, shift: int) -> BitMap64:
+    """Return the ids as they are after other transactions have added `shift` rows.
+
+    Committed ids stay, and provisional ones move up. With `first_provisional` 100 and `shift` 10,
+    the ids {7, 100, 101} become {7, 110, 111}.
+    """
     if not (shift and ids):
         return ids
-    own = ids & BitMap64(range(settled, ids.max() + 1))
-    return ids - own | own.shift(shift)
+    provisional = ids & BitMap64(range(first_provisional, ids.max() + 1))
+    return ids - provisional | provisional.shift(shift)
 
 
 def change_of(
-    operation: str, table: Table, snapshot: Snapshot, batch: PendingRows, deleted: BitMap64 | None
+    operation: str,
+    table: Table,
+    snapshot: Snapshot,
+    pending_rows: PendingRows,
+    deleted: BitMap64 | None,
 ) -> Change | None:
-    add = batch.placed(table, snapshot)
+    """Return the change that appends the rows and deletes the ids, or None if it is empty."""
+    add = pending_rows.placed(table, snapshot)
     if not deleted:
         return Change(operation, add) if add else None
     absorbed = snapshot.table_data(table).deleted.absorbed_by(len(deleted))
@@ -64,21 +76,25 @@ def write(
     transaction: Transaction,
     operation: str,
     table: Table,
-    batch: PendingRows,
+    pending_rows: PendingRows,
     deleted: BitMap64 | None = None,
 ) -> None:
-    """`dead` are ids of live rows, as the transaction sees them."""
-    next_row = transaction.snapshot.table_data(table).next_row
-    settled = transaction.settled_rows(table)
+    """Add to the transaction an operation that appends these rows and deletes these ids.
 
-    def step(snapshot: Snapshot) -> Change | None:
+    `deleted` are ids of live rows, as the transaction sees them. The commit conflicts if another
+    transaction has deleted any of them by then.
+    """
+    next_row = transaction.snapshot.table_data(table).next_row
+    first_provisional = transaction.settled_rows(table)
+
+    def apply_to(snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, table)
         table_data = snapshot.table_data(table)
-        ids = deleted and moved(deleted, settled, table_data.next_row - next_row)
+        ids = deleted and moved(deleted, first_provisional, table_data.next_row - next_row)
         if ids and any(ids.intersect(each.ids) for each in table_data.deleted.records):
             raise ConflictError(
                 f'Another transaction has updated or deleted the same rows of "{table.name}".'
             )
-        return change_of(operation, table, snapshot, batch, ids)
+        return change_of(operation, table, snapshot, pending_rows, ids)
 
-    transaction.apply(step)
+    transaction.apply(apply_to)

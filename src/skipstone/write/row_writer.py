@@ -1,4 +1,4 @@
-"""A statement's new rows: an entry of the log if they are few, and else cubes."""
+"""Stores a statement's new rows: as one log entry if they are few, and else as cubes."""
 
 from __future__ import annotations
 
@@ -32,25 +32,29 @@ from skipstone.write.transaction import Transaction
 
 ENTRY_ROWS = 2048
 ENTRY_BYTES = 256 << 10
-"""A larger entry is a file."""
+"""A larger log entry is stored as a file, and not in the catalog."""
 
 KEYED_SCALE = 16
-"""A keyed table logs this many times more, since each of its cubes overlaps all the others."""
+"""A table with a primary key logs this many times more rows, since its cubes all overlap."""
 
 
 def few_rows(table: Table) -> int:
-    """The most that an entry has."""
+    """Return the most rows that one log entry of the table may have."""
     return min(ENTRY_ROWS * (KEYED_SCALE if table.key else 1), table.file_rows - 1)
 
 
-def _few_bytes(table: Table) -> int:
+def _max_entry_bytes(table: Table) -> int:
     return ENTRY_BYTES * (2 * KEYED_SCALE if table.key else 1)
 
 
 class RowWriter:
-    """First `write`, on the cursor that can read the rows, or `hold`; then `finish`.
+    """Stores the new rows of one statement, which are not yet part of the table.
 
-    Rows with a `rule` have yet to meet the table's keys, and end in `staged` instead.
+    Give it the rows with `write` or `set_rows`, and then call `finish`. If it has a `policy`, the
+    rows' primary keys are yet to be resolved: take them with `unresolved_rows` instead.
+
+    Args:
+        may_log: Whether a few rows may become a log entry. If not, they always become cubes.
     """
 
     def __init__(
@@ -66,28 +70,32 @@ class RowWriter:
         table.check_changeable()
         self.lake, self.engine, self.transaction, self.table = lake, engine, transaction, table
         self.rule = rule
-        self._raw = with_omitted_column(table) if rule and rule.optional_ids else table
+        self._raw_table = with_omitted_column(table) if rule and rule.optional_ids else table
         self.may_log = may_log
-        self._held: pa.Table | None = None
+        self._in_memory: pa.Table | None = None
         self._cubes: PartitionedWriter | None = None
 
     @property
     def intake(self) -> Table:
-        """The table as raw rows must fit it. Some constraints wait for the finished ones."""
-        table = self._raw
+        """The table as incoming rows must fit it.
+
+        Where the policy allows NULL in the input, NOT NULL holds only for the primary key here. The
+        other columns are checked once the keys are resolved.
+        """
+        table = self._raw_table
         if not (self.rule and self.rule.takes_nulls):
             return table
         columns = (replace(each, not_null=each in table.key_columns) for each in table.columns)
         return replace(table, columns=tuple(columns))
 
     def finished(self) -> RowWriter:
-        """For what the rule makes of these."""
+        """Return a new writer, for the rows that result from resolving these rows' keys."""
         return RowWriter(self.lake, self.engine, self.transaction, self.table, self.may_log)
 
     def hold(self, rows: pa.Table) -> None:
-        """`rows` has the stored columns."""
-        names = entry_names(self._raw.stored_columns)
-        self._held = rows if rows.schema.names == names else rows.rename_columns(names)
+        """Take the rows from Arrow. They have the stored columns, in order."""
+        names = entry_names(self._raw_table.stored_columns)
+        self._in_memory = rows if rows.schema.names == names else rows.rename_columns(names)
 
     def write(
         self,
@@ -97,16 +105,18 @@ class RowWriter:
         rows: int | None = None,
         in_order: bool = False,
     ) -> None:
-        """`source` is a query of the stored columns, with `rows` rows if known.
+        """Take the rows from a query of the stored columns, on a cursor that can run it.
 
-        Only then may it run twice. Rows that are `in_order` of the key need no sort.
+        Args:
+            rows: The number of rows, if known. Only then may `source` run twice.
+            in_order: The rows already come in the order of the primary key, and need no sort.
         """
         if self.rule and self.rule.kept_ids and self.table.hidden_column:
             source = with_oldest(self.table, self.rule.kept_ids, source)
         try:
             is_few = self.may_log and rows is not None and rows <= few_rows(self.table)
-            if is_few and (held := cursor.arrow_if_small(source, params)) is not None:
-                self.hold(held)
+            if is_few and (in_memory := cursor.arrow_if_small(source, params)) is not None:
+                self.hold(in_memory)
             else:
                 self._write_files(cursor, source, params, rows, in_order)
         except DataError as error:
@@ -116,24 +126,32 @@ class RowWriter:
             raise
 
     def staged(self) -> MemtableBatch | Cube | None:
-        """A cube spans partitions. It is sorted by key, and then in the order of writing."""
+        """Return the rows for key resolution, or None if there are none.
+
+        A cube here spans all partitions. It is sorted by primary key, and then by order of writing.
+        """
         self._read_back()
-        if self._held is not None:
-            return MemtableBatch(0, self._held.combine_chunks()) if self._held.num_rows else None
+        if self._in_memory is not None:
+            return (
+                MemtableBatch(0, self._in_memory.combine_chunks())
+                if self._in_memory.num_rows
+                else None
+            )
         return self._writers[0].finish() if self._writers else None
 
     def query(self, scanner: Scanner) -> str | None:
-        """Of the stored columns of the rows so far, if there are any."""
-        if self._held is not None:
+        """Return a query of the stored columns of the rows so far, or None if there are none."""
+        if self._in_memory is not None:
             stored = Projection(self.table.stored_columns, decoded=False)
-            return scanner.whole(stored, [MemtableBatch(0, self._held)])
+            return scanner.whole(stored, [MemtableBatch(0, self._in_memory)])
         files = [file for writer in self._writers for file in writer.files]
         return f"FROM {read_files(self.lake.store, files)}" if files else None
 
     def finish(self) -> PendingRows:
+        """Return the rows as a log entry or as durable cubes, with ids from 0."""
         self._read_back()
-        if self._held is not None and self._held.num_rows:
-            if entry := self._entry(self._held):
+        if self._in_memory is not None and self._in_memory.num_rows:
+            if entry := self._entry(self._in_memory):
                 return PendingRows([entry])
             self._write_back()
         cubes: list[Cube] = []
@@ -150,9 +168,10 @@ class RowWriter:
         return self._cubes.writers if self._cubes else []
 
     def _entry(self, rows: pa.Table) -> WalEntry | None:
+        """Return the rows as a log entry, or None if they are too large for one."""
         table = self.table
-        limit = _few_bytes(table)
-        # The first size is quicker to find, but counts all of what the rows are a slice of.
+        limit = _max_entry_bytes(table)
+        # The buffers' size is quicker to find than nbytes, but overstates that of a slice.
         if rows.num_rows > few_rows(table) or (
             rows.get_total_buffer_size() > limit and rows.nbytes > limit
         ):
@@ -175,7 +194,7 @@ class RowWriter:
     ) -> None:
         layout, order = Layout.of_table(self.table), None
         if self.rule:
-            layout = Layout.of_table(replace(self._raw, partition_by=()))
+            layout = Layout.of_table(replace(self._raw_table, partition_by=()))
             if not self.rule.refuses:  # numbering the rows takes one thread
                 source = f"SELECT *, row_number() OVER () AS {ROW_ID} FROM ({source})"
                 order = [*by_keys(layout), *ties(stores_ids=True)]
@@ -187,21 +206,22 @@ class RowWriter:
         self._cubes.write(cursor, source, params, order, rows)
 
     def _read_back(self) -> None:
-        """Rows that turn out to be few."""
+        """Move the rows from files into memory, if they turn out to be few enough for the log."""
         writers = self._writers if self.may_log else []
         files = [file for writer in writers for file in writer.files]
         is_few = sum(file.rows for file in files) <= few_rows(self.table)
-        if files and is_few and sum(file.bytes for file in files) <= _few_bytes(self.table):
+        if files and is_few and sum(file.bytes for file in files) <= _max_entry_bytes(self.table):
             with self.engine.cursor() as cursor:
-                held = cursor.arrow_if_small(f"FROM {read_files(self.lake.store, files)}")
-            if held is None:
+                in_memory = cursor.arrow_if_small(f"FROM {read_files(self.lake.store, files)}")
+            if in_memory is None:
                 return
-            self.hold(held)
+            self.hold(in_memory)
             for writer in writers:
                 writer.discard()
             self._cubes = None
 
     def _write_back(self) -> None:
+        """Move the rows from memory into files, since they are too large for the log."""
         with self.engine.cursor() as cursor:
             scanner = Scanner(self.lake, cursor)
             self._write_files(cursor, self.query(scanner) or "", None, None, False)

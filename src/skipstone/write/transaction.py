@@ -1,10 +1,12 @@
-"""Snapshot isolation: a transaction works on a private copy of the version at which it began.
+"""Transactions, with snapshot isolation and optimistic commits.
 
-    base ──step──step──> snapshot       what the transaction sees
-      └─other commits─> latest ──step──step──> the commit
+    base ──op──op──> snapshot                  what the transaction sees
+      └─other commits─> latest ──op──op──> the commit
 
-A step makes a change of a snapshot. To commit, the steps run again on the latest version, under
-the write lock, and each refuses if what it relies on is gone. Files are written only once.
+A transaction is a list of pending operations, each a function from a snapshot to a change. If
+others have committed first, the commit *rebases*: under the write lock it replays the operations on
+the latest version, and each raises a conflict if what it relies on is gone. A rebase reuses the
+files that were written, unless an upsert's rows turn out differently.
 """
 
 from __future__ import annotations
@@ -25,29 +27,30 @@ from skipstone.write.pending_files import PendingFiles
 PendingOp = Callable[[Snapshot], Change | None]
 
 LONGEST_LOCK_SECONDS = 5
-_CATCH_UPS = 9
+_MAX_RETRIES = 9
 
 
 class RetryOutsideLock(ConflictError):
-    """A step has to do its work again, and that would hold the write lock for too long."""
+    """An operation must redo its work, and that would hold the write lock for too long."""
 
 
 class _Progress:
-    """Where some steps lead from a snapshot."""
+    """The result of applying some operations to a snapshot: a new one, changes, and history."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.changes: list[Change] = []
         self.events: dict[tuple[str, str], HistoryEntry] = {}
 
-    def take(self, step: PendingOp) -> bool:
+    def take(self, operation: PendingOp) -> bool:
+        """Apply an operation, and return whether it changed anything."""
         before = self.snapshot
-        if (change := step(before)) is None:
+        if (change := operation(before)) is None:
             return False
         after = before.after(change, before.version)
         if after.definitions is not before.definitions:
-            if (wider := cascaded(before, change, cascades=False)) is not change:
-                change, after = wider, before.after(wider, before.version)
+            if (with_cascades := cascaded(before, change, cascades=False)) is not change:
+                change, after = with_cascades, before.after(with_cascades, before.version)
             check_needs(after.definitions)
         self.snapshot = after
         self.changes.append(change)
@@ -62,20 +65,28 @@ class _Progress:
 
 
 class Transaction:
-    """It is rolled back at the end of a `with` block, unless it has been committed."""
+    """A private line of changes on top of the version `base`, which commits whole or not at all.
+
+    Leaving its `with` block rolls it back, unless it has been committed.
+
+    Attributes:
+        holds_lock: Whether a commit is under way, so that operations run under the write lock.
+        tables_read: The ids of the tables that its queries have read.
+        last_upserts: Its latest upsert into each table, by the table's id.
+    """
 
     def __init__(self, lake: Lake, read_only: bool = False) -> None:
         self.base = lake.catalog.snapshot()
         self.holds_lock = False
         self.tables_read: set[str] = set()
         self.last_upserts: dict[str, Any] = {}
-        self._onto = self.base
+        self._rebased_onto = self.base
         self._lake = lake
         self._read_only = read_only
         self._progress = _Progress(self.base)
-        self._steps: list[PendingOp] = []
+        self._operations: list[PendingOp] = []
         self._guarded: dict[str, Table] = {}
-        self._drafts = PendingFiles(lake.store)
+        self._pending_files = PendingFiles(lake.store)
         self._maybe_committed: set[str | None] = set()
 
     def __enter__(self) -> Transaction:
@@ -86,11 +97,12 @@ class Transaction:
 
     @property
     def snapshot(self) -> Snapshot:
+        """The base with this transaction's own changes."""
         return self._progress.snapshot
 
     @property
     def has_steps(self) -> bool:
-        return bool(self._steps)
+        return bool(self._operations)
 
     @property
     def events(self) -> Collection[HistoryEntry]:
@@ -104,44 +116,50 @@ class Transaction:
     @property
     def drafts(self) -> PendingFiles:
         self.check_writable()
-        return self._drafts
+        return self._pending_files
 
-    def apply(self, step: PendingOp, always: bool = False) -> None:
-        """A step that changes nothing now is dropped, unless it is `always` to run."""
+    def apply(self, operation: PendingOp, always: bool = False) -> None:
+        """Apply an operation now, and keep it for the commit.
+
+        One that changes nothing now is dropped, unless it is `always` to be replayed.
+        """
         self.check_writable()
-        if self._progress.take(step) or always:
-            self._steps.append(step)
+        if self._progress.take(operation) or always:
+            self._operations.append(operation)
 
     def restart(self, base: Snapshot) -> None:
-        """Move on to a later version, before any step."""
-        self.base, self._onto, self._progress = base, base, _Progress(base)
+        """Move to a later base version. No operation may have been applied yet."""
+        self.base, self._rebased_onto, self._progress = base, base, _Progress(base)
 
     def guard(self, table: Table) -> None:
-        """Conflict with any other write to the table's rows, which this one would undo."""
+        """Make the commit conflict with any other write to the table, which it would undo."""
         if original := self.base.definitions.table(table.id):
             self._guarded[table.id] = original
 
     def settled_rows(self, table: Table) -> int:
-        """Ids from here on are provisional: they move up if another write commits first."""
-        original = self._onto.definitions.table(table.id)
+        """Return the table's first provisional row id.
+
+        Ids from there on are this transaction's own, and move up if another write commits first.
+        """
+        original = self._rebased_onto.definitions.table(table.id)
         is_shared = original is not None and original.generation == table.generation
-        return (self._onto if is_shared else self.snapshot).table_data(table).next_row
+        return (self._rebased_onto if is_shared else self.snapshot).table_data(table).next_row
 
     def commit(self) -> bool:
-        """False if, by then, there is nothing to do."""
-        if not self._steps:
+        """Commit, rebasing if need be. Return False if, by then, there is nothing to change."""
+        if not self._operations:
             return False
-        for _ in range(_CATCH_UPS):
+        for _ in range(_MAX_RETRIES):
             try:
                 return self._commit(self._decide)
             except RetryOutsideLock:
-                self._redo(self._lake.catalog.snapshot())
+                self._rebase(self._lake.catalog.snapshot())
             except ConnectionLostError:
                 pass
         return self._commit(self._decide)
 
     def commit_locked(self, work: Callable[[], None]) -> None:
-        """Do all the work under the write lock, where nothing can conflict with it."""
+        """Do `work` and commit it, all under the write lock, where nothing can conflict."""
 
         def decide(latest: Snapshot) -> tuple[Commit, Snapshot] | None:
             self.restart(latest)
@@ -151,7 +169,8 @@ class Transaction:
         self._commit(decide)
 
     def close(self) -> None:
-        self._drafts.discard(but=self._maybe_committed)
+        """Remove the pending files, except those that a commit names or may name."""
+        self._pending_files.discard(but=self._maybe_committed)
 
     def _commit(self, decide: Callable[[Snapshot], tuple[Commit, Snapshot] | None]) -> bool:
         try:
@@ -165,32 +184,37 @@ class Transaction:
             self.holds_lock = False
 
     def _decide(self, latest: Snapshot) -> tuple[Commit, Snapshot] | None:
+        """Return what to commit on top of `latest`, and the snapshot that results."""
         check_interrupt()
-        progress = self._progress if latest is self.base else self._redo(latest)
+        progress = self._progress if latest is self.base else self._rebase(latest)
         if not progress.changes:
             return None
-        change, new_folders = Change.net(progress.changes), self._drafts.for_commit()
+        change, new_folders = Change.net(progress.changes), self._pending_files.for_commit()
         self._maybe_committed = set(map(folder_of, change.add))
         return Commit(change, list(progress.events.values()), new_folders), progress.snapshot
 
-    def _redo(self, latest: Snapshot) -> _Progress:
+    def _rebase(self, latest: Snapshot) -> _Progress:
+        """Replay the operations on a later version, or raise ConflictError."""
         self.base.check_ancestor_of(latest)
         for table in self._guarded.values():
             check_unchanged(latest, table)
             then, now = self.base.table_data(table), latest.table_data(table)
             if (then.next_row, then.deleted.count) != (now.next_row, now.deleted.count):
                 raise ConflictError(f'Another transaction has written to "{table.name}".')
-        self._onto, progress = latest, _Progress(latest)
+        self._rebased_onto, progress = latest, _Progress(latest)
         try:
-            for step in self._steps:
-                progress.take(step)
+            for operation in self._operations:
+                progress.take(operation)
         except ProgrammingError as error:
             raise ConflictError(f"Another transaction has come first. {error}") from None
         return progress
 
 
 def check_unchanged(snapshot: Snapshot, table: Table) -> None:
-    """Rows and ids for the table, as it was, must still fit it."""
+    """Raise ConflictError unless the table still has the same generation and columns.
+
+    Only then do the rows and the ids that were prepared for it still fit.
+    """
     now = snapshot.definitions.table(table.id)
     if now is None or (now.generation, now.columns) != (table.generation, table.columns):
         raise changed_meanwhile(table)
@@ -201,6 +225,7 @@ def changed_meanwhile(table: Table) -> ConflictError:
 
 
 def _events(change: Change, before: Snapshot, after: Snapshot) -> Iterator[HistoryEntry]:
+    """Yield a history entry, with rows added and removed, for each object that a change touches."""
     for id_ in dict.fromkeys(map(owner_of, (*change.remove, *change.add))):
         old, new = before.definitions.table(id_), after.definitions.table(id_)
         owner = after.definitions.by_id.get(id_) or before.definitions.by_id[id_]

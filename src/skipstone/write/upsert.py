@@ -1,8 +1,8 @@
-"""Adds rows to a keyed table. Their keys are resolved now, so all that is stored is finished.
+"""Adds rows to a table, resolving primary keys at write time so that readers never merge.
 
-    raw rows ── contest ──> dead ids + rows that stay, or folded rows ──> an ordinary write
+    raw rows ── key resolution ──> ids to delete + surviving or merged rows ──> an ordinary write
 
-If others commit first, the step looks at what they did to the same keys, and resolves again.
+If others commit first, the operation looks at what they did to the same keys, and resolves again.
 """
 
 from __future__ import annotations
@@ -31,160 +31,191 @@ from skipstone.write.row_changes import PendingRows, change_of, moved, write
 from skipstone.write.row_writer import RowWriter
 from skipstone.write.transaction import LONGEST_LOCK_SECONDS, RetryOutsideLock, check_unchanged
 
-_NONE = KeyMatches(BitMap64(), BitMap64(), BitMap64())
+_NO_MATCHES = KeyMatches(BitMap64(), BitMap64(), BitMap64())
 
 
 class WriteResult(NamedTuple):
-    """`given` counts the rows that came, before any lost or were folded."""
+    """The rows that a write stored, and how many came in before any were discarded or merged."""
 
     batch: PendingRows
     given: int
 
 
 def add_rows(operation: str, rows: RowWriter, deleted: BitMap64 | None = None) -> WriteResult:
-    """To any table. The rows take the place of the `dead` ones, whose keys are then free."""
+    """Add the writer's rows to its transaction, whether or not the table has a primary key.
+
+    The rows with the ids `deleted` are deleted first, so their keys are free for the new rows.
+    """
     transaction, table = rows.transaction, rows.table
     if rows.rule is None:
-        write(transaction, operation, table, batch := rows.finish(), deleted)
-        return WriteResult(batch, batch.rows)
+        write(transaction, operation, table, pending_rows := rows.finish(), deleted)
+        return WriteResult(pending_rows, pending_rows.rows)
     if deleted:
         write(transaction, operation, table, PendingRows(), deleted)
     if (new := rows.staged()) is None:
         return WriteResult(PendingRows(), 0)
     transaction.apply(upsert := _Upsert(operation, rows, new, rows.rule), always=True)
-    return WriteResult(upsert.batch, new.end_row)
+    return WriteResult(upsert.pending_rows, new.end_row)
 
 
 @dataclass(frozen=True)
 class _Resolution:
-    """For a table with `next_row` ids, of which `settled` were committed.
+    """The result of resolving an upsert's keys against one version of the table.
 
-    `token` is replaced whenever this batch, or an earlier one of the transaction, is. `after` is
-    the token of the previous upsert, whose rows were among the rest.
+    Attributes:
+        pending_rows: The rows to append.
+        first_provisional: The table's ids below this one were committed.
+        next_row: The table's next row id at that version.
+        token: Replaced whenever these rows, or those of an earlier upsert of the transaction, are.
+        previous_token: The token of the previous upsert, whose rows were among the existing ones.
+            Once that has changed, this resolution is void.
     """
 
     matches: KeyMatches
-    batch: PendingRows
-    settled: int
+    pending_rows: PendingRows
+    first_provisional: int
     next_row: int
     token: object
-    after: object
+    previous_token: object
 
 
 class _Upsert:
-    """A step of a transaction."""
+    """The pending operation of an upsert. A replay reuses what it can of the last resolution."""
 
     def __init__(
-        self, operation: str, rows: RowWriter, new: MemtableBatch | Cube, rule: MergePolicy
+        self, operation: str, rows: RowWriter, new: MemtableBatch | Cube, policy: MergePolicy
     ) -> None:
         self._operation = operation
-        self._rows = rows
+        self._writer = rows
         self._new = new
-        self._rule = rule
+        self._policy = policy
         self._table, self._transaction = rows.table, rows.transaction
         self._previous: _Upsert | None = self._transaction.last_upserts.get(rows.table.id)
         self._transaction.last_upserts[rows.table.id] = self
-        self._known: _Resolution | None = None
-        self._seconds = 0.0
+        self._resolution: _Resolution | None = None
+        self._first_run_seconds = 0.0
 
     @property
-    def batch(self) -> PendingRows:
-        assert self._known
-        return self._known.batch
+    def pending_rows(self) -> PendingRows:
+        assert self._resolution
+        return self._resolution.pending_rows
 
     def __call__(self, snapshot: Snapshot) -> Change | None:
         check_unchanged(snapshot, self._table)
         table_data, started = snapshot.table_data(self._table), time.monotonic()
-        with self._rows.engine.cursor() as cursor:
-            resolver = KeyResolver(self._rows.lake, cursor, self._table, snapshot, self._new)
-            self._known = known = self._resolve(cursor, resolver, table_data)
-        self._seconds = self._seconds or time.monotonic() - started
-        deleted = known.matches.matched if self._rule.blends else known.matches.superseded
-        return change_of(self._operation, self._table, snapshot, known.batch, deleted)
+        with self._writer.engine.cursor() as cursor:
+            resolver = KeyResolver(self._writer.lake, cursor, self._table, snapshot, self._new)
+            self._resolution = known = self._resolve(cursor, resolver, table_data)
+        self._first_run_seconds = self._first_run_seconds or time.monotonic() - started
+        deleted = known.matches.matched if self._policy.blends else known.matches.superseded
+        return change_of(self._operation, self._table, snapshot, known.pending_rows, deleted)
 
     def _resolve(
         self, cursor: EngineCursor, resolver: KeyResolver, table_data: TableData
     ) -> _Resolution:
-        known, earlier = self._known, self._previous and self._previous._known
-        after = earlier and earlier.token
-        caught_up = (
-            self._caught_up(resolver, table_data) if known and known.after is after else None
+        known, earlier = self._resolution, self._previous and self._previous._resolution
+        previous_token = earlier and earlier.token
+        rebased = (
+            self._rebased_matches(resolver, table_data)
+            if known and known.previous_token is previous_token
+            else None
         )
-        if caught_up is None:
+        if rebased is None:
             self._check_time()
-        matches, is_same = caught_up or (self._matches(resolver, range(table_data.next_row)), False)
-        if self._rule.refuses and matches.lost:
+        matches, is_same = rebased or (self._matches(resolver, range(table_data.next_row)), False)
+        if self._policy.refuses and matches.lost:
             raise IntegrityError(
                 f'Constraint Error: Duplicate key "{resolver.key_at(matches.lost.min())}" violates '
                 f'the primary key of "{self._table.name}".'
             )
-        if known and (is_same or (not self._rule.functions and matches.lost == known.matches.lost)):
-            batch = known.batch
+        if known and (
+            is_same or (not self._policy.functions and matches.lost == known.matches.lost)
+        ):
+            pending_rows = known.pending_rows
         else:
             self._check_time()
-            batch = self._batch(cursor, resolver, matches)
-            self._check_nulls(cursor, batch)
-        settled = self._transaction.settled_rows(self._table)
-        token = known.token if known and known.batch is batch and known.after is after else object()
-        return _Resolution(matches, batch, settled, table_data.next_row, token, after)
+            pending_rows = self._write_result(cursor, resolver, matches)
+            self._check_nulls(cursor, pending_rows)
+        first_provisional = self._transaction.settled_rows(self._table)
+        token = (
+            known.token
+            if known
+            and known.pending_rows is pending_rows
+            and known.previous_token is previous_token
+            else object()
+        )
+        return _Resolution(
+            matches, pending_rows, first_provisional, table_data.next_row, token, previous_token
+        )
 
     def _matches(self, resolver: KeyResolver, among: range) -> KeyMatches:
-        matches = resolver.matches(self._rule, among)
-        if self._rule.evicts and matches.matched and not self._rule.refuses:
+        matches = resolver.matches(self._policy, among)
+        if self._policy.evicts and matches.matched and not self._policy.refuses:
             return KeyMatches(
-                matches.matched, matches.matched, resolver.matches(self._rule, range(0)).lost
+                matches.matched, matches.matched, resolver.matches(self._policy, range(0)).lost
             )
         return matches
 
-    def _caught_up(
+    def _rebased_matches(
         self, resolver: KeyResolver, table_data: TableData
     ) -> tuple[KeyMatches, bool] | None:
-        """From what others have done since, and whether that was nothing to these keys."""
-        known = self._known
+        """Update the last matches by what others have committed since, checking only their rows.
+
+        Return the matches, and whether the others left these keys alone. Return None if the keys
+        must be resolved afresh.
+        """
+        known = self._resolution
         assert known
         shift = table_data.next_row - known.next_row
-        matched, superseded = (moved(ids, known.settled, shift) for ids in known.matches[:2])
+        matched, superseded = (
+            moved(ids, known.first_provisional, shift) for ids in known.matches[:2]
+        )
         gone = matched - table_data.deleted.live(matched)
-        theirs = range(known.settled, known.settled + shift)
-        newer = self._matches(resolver, theirs) if theirs else _NONE
+        theirs = range(known.first_provisional, known.first_provisional + shift)
+        newer = self._matches(resolver, theirs) if theirs else _NO_MATCHES
         is_same = not (gone or newer.matched)
         if not is_same and self._table.id in self._transaction.tables_read:
             raise ConflictError(
                 f'Another transaction has written the same keys of "{self._table.name}".'
             )
         if gone - superseded:
-            return None  # A row that had lost may now win.
-        lost = known.matches.lost | newer.lost
+            return None  # an old row that had won is gone, so a discarded row may now win
+        discarded = known.matches.lost | newer.lost
         return KeyMatches(
-            matched - gone | newer.matched, superseded - gone | newer.superseded, lost
+            matched - gone | newer.matched, superseded - gone | newer.superseded, discarded
         ), is_same
 
     def _check_time(self) -> None:
-        if self._transaction.holds_lock and self._seconds > LONGEST_LOCK_SECONDS:
+        """Refuse to redo under the write lock what took long the first time."""
+        if self._transaction.holds_lock and self._first_run_seconds > LONGEST_LOCK_SECONDS:
             raise RetryOutsideLock(
                 f'Other writers kept writing the same keys of "{self._table.name}".'
             )
 
-    def _check_nulls(self, cursor: EngineCursor, batch: PendingRows) -> None:
+    def _check_nulls(self, cursor: EngineCursor, pending_rows: PendingRows) -> None:
+        """Check the NOT NULL constraints that the raw rows were spared."""
         table = self._table
         columns = tuple(
             each for each in table.columns if each.not_null and each not in table.key_columns
         )
-        if columns and self._rule.takes_nulls:
-            scanner = Scanner(self._rows.lake, cursor)
-            rows = scanner.whole(Projection(columns, decoded=False), batch.parts)
+        if columns and self._policy.takes_nulls:
+            scanner = Scanner(self._writer.lake, cursor)
+            rows = scanner.whole(Projection(columns, decoded=False), pending_rows.parts)
             [counts] = cursor.run(f"SELECT count(COLUMNS(*)) FROM ({rows})")
             for column, count in zip(columns, counts, strict=True):
-                if count < batch.rows:
+                if count < pending_rows.rows:
                     raise IntegrityError(null_failure(table, column))
 
-    def _batch(
+    def _write_result(
         self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches
     ) -> PendingRows:
-        new, rows = self._new, self._rows.finished()
+        """Store the rows to append: the merged rows, or else the new rows that survive."""
+        new, rows = self._new, self._writer.finished()
         count = new.end_row - len(matches.lost)
-        if self._rule.optional_ids or (self._rule.functions and (matches.matched or matches.lost)):
-            self._fold(cursor, resolver, matches, rows)
+        if self._policy.optional_ids or (
+            self._policy.functions and (matches.matched or matches.lost)
+        ):
+            self._merge(cursor, resolver, matches, rows)
         elif isinstance(new, MemtableBatch):
             stays = np.ones(new.end_row, bool)
             stays[id_array(matches.lost)] = False
@@ -195,13 +226,13 @@ class _Upsert:
             rows.write(cursor, resolver.survivors(matches.lost), rows=count, in_order=True)
         return rows.finish()
 
-    def _fold(
+    def _merge(
         self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches, rows: RowWriter
     ) -> None:
-        rule, keys = self._rule, self._new.end_row - len(matches.lost)
-        keys += len(matches.matched - matches.superseded) if rule.blends else 0
-        folded = resolver.folded(rule, with_old_rows=bool(matches.matched) and not rule.evicts)
-        source = f"SELECT * EXCLUDE ({ROW_ID}) FROM ({folded})"
+        policy, keys = self._policy, self._new.end_row - len(matches.lost)
+        keys += len(matches.matched - matches.superseded) if policy.blends else 0
+        merged = resolver.folded(policy, with_old_rows=bool(matches.matched) and not policy.evicts)
+        source = f"SELECT * EXCLUDE ({ROW_ID}) FROM ({merged})"
         if isinstance(self._new, MemtableBatch):
             source += f" ORDER BY {ROW_ID} ASC"
         try:
@@ -211,7 +242,7 @@ class _Upsert:
             if "verflow" not in str(error) or "does not fit" in str(error):
                 raise
             # A total of over 38 digits fails inside DuckDB's sum, which knows of no key.
-            functions = rule.functions or {}
+            functions = policy.functions or {}
             summed = [each.name for each in self._table.columns if functions.get(each.id) == "sum"]
             names = " or ".join(f'"{name}"' for name in summed)
             raise DataError(f"The sum of column {names} overflows.") from None

@@ -1,4 +1,4 @@
-"""Takes count(*), min and max from the catalog and the manifests, as far as those are exact."""
+"""Answers count(*), min and max from the catalog and the manifests, where those are exact."""
 
 from __future__ import annotations
 
@@ -20,36 +20,37 @@ from skipstone.table.format.sort_key_arrays import stored_from_keys, values_of
 _LABEL = "metadata"
 
 
-def take_totals(access: ScanPlan, totals: MetadataAggregate) -> None:
-    if access.use.predicate is not None:
-        if not totals.extremes:
-            _count_whole_files(access)
-        elif not totals.counts:
-            take_extremes(access, totals.extremes, 1, "extremes")
+def take_totals(scan_plan: ScanPlan, aggregate: MetadataAggregate) -> None:
+    """Drop from the scan whatever the aggregates can take from metadata instead."""
+    if scan_plan.use.predicate is not None:
+        if not aggregate.extremes:
+            _count_whole_files(scan_plan)
+        elif not aggregate.counts:
+            take_extremes(scan_plan, aggregate.extremes, 1, "extremes")
         return
     # It stays an aggregate, so that the query still gives one row.
-    access.count = f"(count(*) * 0 + {access.access_path.table_data.live_rows})"
-    if not totals.extremes:
-        access.keep_only([], (_LABEL, "the catalog has the number of rows"))
-        access.rows = access.some_rows([])
-    elif rows := _rows_of_bounds(access, totals.extremes):
-        access.keep_only([], (_LABEL, "the cubes' bounds are the least and greatest values"))
-        access.more_rows = rows
+    scan_plan.count = f"(count(*) * 0 + {scan_plan.access_path.table_data.live_rows})"
+    if not aggregate.extremes:
+        scan_plan.keep_only([], (_LABEL, "the catalog has the number of rows"))
+        scan_plan.rows = scan_plan.some_rows([])
+    elif rows := _rows_of_bounds(scan_plan, aggregate.extremes):
+        scan_plan.keep_only([], (_LABEL, "the cubes' bounds are the least and greatest values"))
+        scan_plan.more_rows = rows
     else:
-        take_extremes(access, totals.extremes, 1, "extremes")
+        take_extremes(scan_plan, aggregate.extremes, 1, "extremes")
 
 
-def _count_whole_files(access: ScanPlan) -> None:
-    """Those in which no row is dead, and none can fail the filter."""
-    failure = access.binder.bind_failure(access.use.predicate)
+def _count_whole_files(scan_plan: ScanPlan) -> None:
+    """Count, and do not read, the files with no deleted row and no row that can fail the filter."""
+    failure = scan_plan.binder.bind_failure(scan_plan.use.predicate)
     if failure is None:
         return
-    left, files, rows = [], 0, 0
-    for selection in access.access_path.chosen.selections:
+    to_scan, files, rows = [], 0, 0
+    for selection in scan_plan.access_path.chosen.selections:
         cube, manifest = selection.cube, selection.manifest
         if (
             selection.first_row <= cube.first_row
-            and not access.access_path.table_data.deleted.count_in(cube)
+            and not scan_plan.access_path.table_data.deleted.count_in(cube)
         ):
             numbers = manifest.block_file
             near = slice(*numbers.searchsorted(numbers[selection.blocks[[0, -1]]] + [0, 1]))
@@ -61,27 +62,31 @@ def _count_whole_files(access: ScanPlan) -> None:
             selection = selection._replace(
                 blocks=selection.blocks[~is_counted[selection.blocks - near.start]]
             )
-        left += [selection] if len(selection.blocks) else []
+        to_scan += [selection] if len(selection.blocks) else []
     if rows:
-        access.count = f"(count(*) + {rows})"
-        access.keep_only(
-            left, (_LABEL, f"all {rows:,} rows of {files:,} files match, so are counted")
+        scan_plan.count = f"(count(*) + {rows})"
+        scan_plan.keep_only(
+            to_scan, (_LABEL, f"all {rows:,} rows of {files:,} files match, so are counted")
         )
 
 
-def _rows_of_bounds(access: ScanPlan, extremes: Sequence[Order]) -> str | None:
-    """A query of a row for each extreme, which is NULL in all other columns."""
-    if access.use.table.external:  # other writers' bounds need not be values
+def _rows_of_bounds(scan_plan: ScanPlan, extremes: Sequence[Order]) -> str | None:
+    """Return a query of rows that hold the cubes' extreme values, and NULL in all other columns.
+
+    min and max over those rows and the log give the answer. Return None unless the statistics are
+    exact for every extreme.
+    """
+    if scan_plan.use.table.external:  # other writers' bounds need not be values that occur
         return None
     arrays, values = {}, {}
     keys: dict[Column, list[Key]] = {}
     for order in extremes:
         column = order.expr
-        if not isinstance(column, Column) or not is_ordered(access, column.type):
+        if not isinstance(column, Column) or not is_ordered(scan_plan, column.type):
             return None
         if (
             found := _extreme(
-                access.access_path.table_data, column, order.direction == "DESCENDING"
+                scan_plan.access_path.table_data, column, order.direction == "DESCENDING"
             )
         ) is None:
             return None
@@ -95,14 +100,18 @@ def _rows_of_bounds(access: ScanPlan, extremes: Sequence[Order]) -> str | None:
             )
             values[column.id] = stored_from_keys(f"c{column.id}", column.type)
     if not arrays:
-        return access.some_rows([])
-    nulls = {each.id: filling(replace(each, fill=None)) for each in access.use.columns}
-    name = access.run.scanner.hold(access.run.cursor.register(pa.table(arrays)))
-    return f"SELECT {access.use.projection.items(nulls | values, '0')} FROM {name}"
+        return scan_plan.some_rows([])
+    nulls = {each.id: filling(replace(each, fill=None)) for each in scan_plan.use.columns}
+    name = scan_plan.run.scanner.hold(scan_plan.run.cursor.register(pa.table(arrays)))
+    return f"SELECT {scan_plan.use.projection.items(nulls | values, '0')} FROM {name}"
 
 
 def _extreme(table_data: TableData, column: Column, is_max: bool) -> list[Key] | None:
-    """The key that is least, or greatest, in the table's cubes, if any is. None if not sure."""
+    """Return the column's least or greatest sort key in the table's cubes, as a list of one.
+
+    The list is empty if the cubes have no value. Return None if the key may not be that of a live
+    row.
+    """
     cubes, bounds = table_data.own.cubes, table_data.own.zones.bounds(column.id)
     assert bounds is not None
     has_values = bounds.has_values & np.array([cube.rows > 0 for cube in cubes], bool)
@@ -112,8 +121,8 @@ def _extreme(table_data: TableData, column: Column, is_max: bool) -> list[Key] |
         return None
     ends = bounds.high if is_max else bounds.low
     assert ends is not None
-    places = has_values.nonzero()[0]
-    best = places[ends[places].argmax() if is_max else ends[places].argmin()]
+    positions = has_values.nonzero()[0]
+    best = positions[ends[positions].argmax() if is_max else ends[positions].argmin()]
     key: Key = ends[best : best + 1].tolist()[0]
     may_have_sign = column.type.id in ("float", "double") and key == 0  # both zeros have this key
     return None if may_have_sign or table_data.deleted.count_in(cubes[best]) else [key]

@@ -1,7 +1,10 @@
-"""For LIMIT: reads a little of a table first, to learn which files cannot be among the first rows.
+"""Prunes for LIMIT: probes a little of a table, to learn what cannot be among the first rows.
 
-Bounds only suggest where to look. What counts is that enough live rows which pass the filter were
-really found there, so no guess can lose a row.
+For ORDER BY x DESC LIMIT 10, a probe of the most promising blocks may find that their tenth highest
+x is 95. The scan is then pruned by x >= 95.
+
+Statistics only suggest where to probe. What counts is that enough live rows which pass the filter
+were really found there, so no guess can lose a row.
 """
 
 from __future__ import annotations
@@ -24,13 +27,13 @@ from skipstone.plan.pruning.zone_pruning import RowGroupSelection, select
 from skipstone.read.scan_plan import ScanPlan
 from skipstone.sql.quoting import literal
 
-_WORTH_A_LOOK = 4 * FILE_COST
-_SHARE_AT_RISK = 1 / 16
+_WORTH_A_PROBE = 4 * FILE_COST
+_SHARE_AT_RISK = 1 / 16  # of the blocks or files, how many to spend on a probe that may fail
 _FEW_BLOCKS = 4
 
 
-class _Look(NamedTuple):
-    """`cost` is that of the blocks to look at, and of those that are then left to read."""
+class _Probe(NamedTuple):
+    """A possible probe. `cost` covers its `blocks`, and those that would be left to read."""
 
     cost: float
     ranking: TopKOrder
@@ -38,67 +41,73 @@ class _Look(NamedTuple):
     type: SqlType
 
 
-def take_top(access: ScanPlan, top: TopK) -> None:
-    counts = [text or "" for _, text in access.run.values.constants(top.counts)]
+def take_top(scan_plan: ScanPlan, top_k: TopK) -> None:
+    """Prune the scan for a LIMIT and OFFSET, with or without ORDER BY."""
+    counts = [text or "" for _, text in scan_plan.run.values.constants(top_k.counts)]
     if not all(text.isascii() and text.isdecimal() for text in counts):
         return
     rows = sum(map(int, counts))
-    if top.order is None or not rows:
-        _take_first_files(access, rows)
+    if top_k.order is None or not rows:
+        _keep_first_files(scan_plan, rows)
     else:
-        take_extremes(access, [top.order], rows, "top")
+        take_extremes(scan_plan, [top_k.order], rows, "top")
 
 
-def take_extremes(access: ScanPlan, orders: Sequence[Order], rows: int, label: str) -> None:
-    """Leave only what may be among the first so many rows of one of the orders."""
-    if access.access_path.cost < _WORTH_A_LOOK and not access.run.spares_no_cost:
+def take_extremes(scan_plan: ScanPlan, orders: Sequence[Order], rows: int, label: str) -> None:
+    """Prune the scan to what may be among the first `rows` rows in any of the orders.
+
+    `label` heads the note in EXPLAIN.
+    """
+    if scan_plan.access_path.cost < _WORTH_A_PROBE and not scan_plan.run.spares_no_cost:
         return
     found = []
     for order in orders:
-        found.append(_threshold(access, order, rows))
+        found.append(_threshold(scan_plan, order, rows))
         if found[-1] is None:
             return
     predicate = group(True, found)
     assert predicate is not None
-    note = f"a first look found {rows:,} that no row of the other blocks can pass"
-    access.restrict(access.binder.bind(predicate), (label, note))
+    note = f"a probe query found {rows:,} that no row of the other blocks can pass"
+    scan_plan.restrict(scan_plan.binder.bind(predicate), (label, note))
     if all(isinstance(test.subject, Column) for test in tests_in(predicate)):  # it cannot fail
-        access.filter = access.run.sql(expr_of(predicate))
+        scan_plan.filter = scan_plan.run.sql(expr_of(predicate))
 
 
-def is_ordered(access: ScanPlan, type_: SqlType) -> bool:
-    """Whether ORDER BY follows the type's keys."""
-    space = key_space(type_)
-    if space is None or space.family is TypeFamily.ENUM:
+def is_ordered(scan_plan: ScanPlan, type_: SqlType) -> bool:
+    """Whether ORDER BY sorts values of this type as their sort keys do."""
+    codec = key_space(type_)
+    if codec is None or codec.family is TypeFamily.ENUM:
         return False
-    return space.family is not TypeFamily.TEXT or access.run.evaluator.expr_settings.binary_text
+    return codec.family is not TypeFamily.TEXT or scan_plan.run.evaluator.expr_settings.binary_text
 
 
-def _threshold(access: ScanPlan, order: Order, rows: int) -> Predicate | None:
-    run, expr_settings = access.run, access.run.evaluator.expr_settings
+def _threshold(scan_plan: ScanPlan, order: Order, rows: int) -> Predicate | None:
+    """Probe for a predicate that the first `rows` rows in this order all pass, or return None."""
+    context, expr_settings = scan_plan.run, scan_plan.run.evaluator.expr_settings
     descends = expr_settings.descends(order.direction)
-    look = min(_looks(access, order, descends, rows), key=lambda each: each.cost, default=None)
-    if look is None:
+    probe = min(_probes(scan_plan, order, descends, rows), key=lambda each: each.cost, default=None)
+    if probe is None:
         return None
-    tries = [look.blocks]
-    more = max(_FEW_BLOCKS, int(look.ranking.count * _SHARE_AT_RISK))
-    if len(look.blocks) < more:
-        tries.append(look.ranking.first(more))
-    is_risky = access.use.predicate is not None and len(look.blocks) > more
-    if (is_risky or look.cost > access.access_path.cost / 2) and not run.spares_no_cost:
+    tries = [probe.blocks]
+    more = max(_FEW_BLOCKS, int(probe.ranking.count * _SHARE_AT_RISK))
+    if len(probe.blocks) < more:
+        tries.append(probe.ranking.first(more))
+    is_risky = scan_plan.use.predicate is not None and len(probe.blocks) > more
+    if (is_risky or probe.cost > scan_plan.access_path.cost / 2) and not context.spares_no_cost:
         return None
     for blocks in tries:
-        passing = access.passing(
-            access.some_rows([s.narrowed() for s in look.ranking.selections(blocks)])
+        passing = scan_plan.passing(
+            scan_plan.some_rows([s.narrowed() for s in probe.ranking.selections(blocks)])
         )
-        values = f"FROM (SELECT {run.sql(order.expr)} AS v {passing}) WHERE v IS NOT NULL"
+        values = f"FROM (SELECT {context.sql(order.expr)} AS v {passing}) WHERE v IS NOT NULL"
         last = f"{values} ORDER BY v {'DESC' if descends else 'ASC'} LIMIT 1 OFFSET {rows - 1}"
         texts = f"SELECT v, CAST(v AS VARCHAR) AS text FROM ({last})"
-        is_exact = f"TRY_CAST(text AS {look.type.text}) = v AND NOT contains(text, chr(0))"
+        is_exact = f"TRY_CAST(text AS {probe.type.text}) = v AND NOT contains(text, chr(0))"
         for (text,) in (
-            run.attempt(run.cursor.run, f"SELECT text FROM ({texts}) WHERE {is_exact}") or ()
+            context.attempt(context.cursor.run, f"SELECT text FROM ({texts}) WHERE {is_exact}")
+            or ()
         ):
-            limit = ConstantExpr((f"CAST({literal(text)} AS {look.type.text})",))
+            limit = ConstantExpr((f"CAST({literal(text)} AS {probe.type.text})",))
             tests = [Comparison(order.expr, ">=" if descends else "<=", (limit,))]
             if expr_settings.has_nulls_first(order.nulls, descends):
                 tests.append(Comparison(order.expr, "IS NULL"))
@@ -106,11 +115,14 @@ def _threshold(access: ScanPlan, order: Order, rows: int) -> Predicate | None:
     return None
 
 
-def _looks(access: ScanPlan, order: Order, descends: bool, rows: int) -> Iterator[_Look]:
-    access_path, load = access.access_path, access.run.lake.manifest
-    fields = [each for each in access.binder.fields.of(order.expr) if is_ordered(access, each.type)]
+def _probes(scan_plan: ScanPlan, order: Order, descends: bool, rows: int) -> Iterator[_Probe]:
+    """Yield a possible probe for each layout that has the columns, and each field that ranks."""
+    access_path, load = scan_plan.access_path, scan_plan.run.lake.manifest
+    fields = [
+        each for each in scan_plan.binder.fields.of(order.expr) if is_ordered(scan_plan, each.type)
+    ]
     for candidate in (access_path.chosen, *access_path.losers) if fields else ():
-        if not candidate.layout.column_ids.issuperset(access.use.column_ids):
+        if not candidate.layout.column_ids.issuperset(scan_plan.use.column_ids):
             continue
         selections = candidate.selections
         if candidate is not access_path.chosen:
@@ -120,25 +132,28 @@ def _looks(access: ScanPlan, order: Order, descends: bool, rows: int) -> Iterato
             if ranking.count:
                 blocks, left = ranking.sure_of(rows)
                 read = [*ranking.selections(blocks), *ranking.selections(left), *ranking.unbounded]
-                yield _Look(cost_of(read, access.use), ranking, blocks, field.type)
+                yield _Probe(cost_of(read, scan_plan.use), ranking, blocks, field.type)
 
 
-def _take_first_files(access: ScanPlan, rows: int) -> None:
-    """The rows come in the same order, so the answer stays the same."""
+def _keep_first_files(scan_plan: ScanPlan, rows: int) -> None:
+    """Keep only the first files, for a LIMIT with no ORDER BY, if they surely have enough rows.
+
+    The rows come in the same order, so the answer stays the same.
+    """
     selections, deleted = (
-        access.access_path.chosen.selections,
-        access.access_path.table_data.deleted,
+        scan_plan.access_path.chosen.selections,
+        scan_plan.access_path.table_data.deleted,
     )
     sizes = [file.rows for each in selections for file in each.files()]
     count = int(np.searchsorted(np.cumsum(sizes), rows)) + 1 if rows else 0
     if count >= len(sizes):
         return
     first = _first_files(selections, count)
-    is_sure = access.use.predicate is None
+    is_sure = scan_plan.use.predicate is None
     if rows and not (is_sure and not any(s.first_row or deleted.count_in(s.cube) for s in first)):
         at_risk = (
             len(sizes) - 1
-            if access.run.spares_no_cost
+            if scan_plan.run.spares_no_cost
             else max(len(sizes) >= 8, int(len(sizes) * _SHARE_AT_RISK))
         )
         tries = (
@@ -146,16 +161,17 @@ def _take_first_files(access: ScanPlan, rows: int) -> None:
             for n in dict.fromkeys([count, at_risk])
             if count <= n <= at_risk
         )
-        enough = (each for each in tries if _has_rows(access, each, rows))
+        enough = (each for each in tries if _has_rows(scan_plan, each, rows))
         if not (first := next(enough, [])):
             return
-    access.keep_only(first, ("limit", f"the first files have the {rows:,} rows that it needs"))
+    scan_plan.keep_only(first, ("limit", f"the first files have the {rows:,} rows that it needs"))
 
 
-def _has_rows(access: ScanPlan, selections: Sequence[RowGroupSelection], rows: int) -> bool:
-    passing = access.passing(access.some_rows(selections))
+def _has_rows(scan_plan: ScanPlan, selections: Sequence[RowGroupSelection], rows: int) -> bool:
+    """Whether at least `rows` live rows of these blocks pass the reference's filter."""
+    passing = scan_plan.passing(scan_plan.some_rows(selections))
     query = f"SELECT count(*) FROM (SELECT 1 {passing} LIMIT {rows})"
-    return access.run.attempt(access.run.cursor.run, query) == [(rows,)]
+    return scan_plan.run.attempt(scan_plan.run.cursor.run, query) == [(rows,)]
 
 
 def _first_files(selections: Sequence[RowGroupSelection], count: int) -> list[RowGroupSelection]:

@@ -1,6 +1,6 @@
-"""What a query must add to a view's stored rows, and leave out of them, to have it as it is now.
+"""Computes and caches deltas, which bring a stale materialized view up to date for a query.
 
-That is worked out once, and kept in memory until one of the tables changes again.
+A delta is computed once, and stays in memory until the view or one of its tables changes again.
 """
 
 from __future__ import annotations
@@ -26,15 +26,20 @@ from skipstone.read.scan_plan import QueryContext, ScanPlan
 from skipstone.sql.quoting import identifier
 
 _MAX_ROWS = 1_000_000
-_HELD_VALUES = 1 << 17
-_HELD_BYTES = 1 << 20
+_MAX_CACHED_VALUES = 1 << 17
+_MAX_CACHED_BYTES = 1 << 20
 _ID = identifier(STORED_ID)
 
 
 class Delta(NamedTuple):
-    """`rows` is a query of more rows, if any. In `snapshot`, the outdated stored ones are dead.
+    """The rows to add to a view's stored rows, and those to leave out, to make it current.
 
-    If it `is_in_doubt`, only the aggregates that can be subtracted are right.
+    Attributes:
+        snapshot: The query's snapshot, with the outdated stored rows marked as deleted.
+        rows: A query of the rows to add, or empty if there are none.
+        registered: The data that `rows` reads.
+        has_one_row_per_group: False if the added rows may repeat the groups of stored ones.
+        is_in_doubt: Only the aggregates that can be subtracted are right.
     """
 
     snapshot: Snapshot
@@ -45,86 +50,97 @@ class Delta(NamedTuple):
 
 
 class Deltas:
-    """The latest of each view, or why it has none; and the stored rows of the small views."""
+    """Caches each view's latest delta, or why it has none, and the stored rows of small views."""
 
     def __init__(self) -> None:
-        self._known: dict[str, tuple[list[TableData], Delta | str]] = {}
-        self._held: WeakKeyDictionary[TableData, RegisteredData] = WeakKeyDictionary()
+        self._latest: dict[str, tuple[list[TableData], Delta | str]] = {}
+        self._stored_rows: WeakKeyDictionary[TableData, RegisteredData] = WeakKeyDictionary()
 
-    def held(self, run: QueryContext, store: Table) -> RegisteredData | None:
-        """Opening a small view's file takes a third of a query's time."""
-        table_data = run.snapshot.table_data(store)
+    def held(self, context: QueryContext, backing_table: Table) -> RegisteredData | None:
+        """Return the rows of a backing table from memory, or None if it is too large to cache.
+
+        Opening a small view's file would take a third of a query's time.
+        """
+        table_data = context.snapshot.table_data(backing_table)
         if (
-            table_data.own.rows * len(store.columns) > _HELD_VALUES
-            or table_data.own.bytes > _HELD_BYTES
+            table_data.own.rows * len(backing_table.columns) > _MAX_CACHED_VALUES
+            or table_data.own.bytes > _MAX_CACHED_BYTES
         ):
             return None
-        if (registered := self._held.get(table_data)) is None:
-            access = ScanPlan(run, ScanRequest(store, store.columns, None, False), is_planned=False)
+        if (registered := self._stored_rows.get(table_data)) is None:
+            scan_plan = ScanPlan(
+                context,
+                ScanRequest(backing_table, backing_table.columns, None, False),
+                is_planned=False,
+            )
             try:
-                registered = self._held[table_data] = run.cursor.keep(access.sql())
+                registered = self._stored_rows[table_data] = context.cursor.keep(scan_plan.sql())
             except DatabaseError as error:
-                run.lake.blame(error, access.access_path.chosen.selections)
+                context.lake.blame(error, scan_plan.access_path.chosen.selections)
         return registered
 
     def known(self, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> Delta | str | None:
-        state, delta = self._known.get(storage_plan.view.id, ([], ""))
+        """Return what `get` would, if that is cached for this snapshot, and else None."""
+        state, delta = self._latest.get(storage_plan.view.id, ([], ""))
         return delta if state == _state(snapshot, storage_plan) else None
 
-    def get(self, run: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
-        if (delta := self.known(run.snapshot, storage_plan)) is None:
+    def get(self, context: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
+        """Return the view's delta, or a clause that says why there can be none."""
+        if (delta := self.known(context.snapshot, storage_plan)) is None:
             try:
-                delta = _work_out(run, storage_plan)
-            except (ConflictError, OperationalError):  # the tables will say if a file is lost
+                delta = _compute_delta(context, storage_plan)
+            except (ConflictError, OperationalError):  # a lost file will show in the tables' scan
                 return "VACUUM has taken the rows that were deleted since its refresh"
             except OF_THE_SQL:
-                if run.cursor.in_transaction:  # which has now failed
+                if context.cursor.in_transaction:  # the error has aborted the transaction
                     raise
                 delta = "its query fails on the rows that came since its refresh"
-            self._known[storage_plan.view.id] = _state(run.snapshot, storage_plan), delta
+            self._latest[storage_plan.view.id] = _state(context.snapshot, storage_plan), delta
         return delta
 
 
 def ids_of(cursor: EngineCursor, rows: str) -> BitMap64:
-    """Those of the stored rows that an item of FROM names."""
+    """Return the ids of the stored rows that the FROM item `rows` refers to."""
     return id_set(cursor.arrow(f"SELECT {_ID} FROM {rows} WHERE {_ID} IS NOT NULL")[0].to_numpy())
 
 
 def live_groups(storage_plan: ViewStoragePlan, merged: str) -> str:
+    """Return a query of the groups in `merged` that still have at least one row."""
     assert storage_plan.store is not None
     columns = ", ".join(map(column_sql, storage_plan.store.columns))
     return f"SELECT {columns} FROM {merged} WHERE {column_sql(storage_plan.partials[0].column)} > 0"
 
 
 def without(snapshot: Snapshot, storage_plan: ViewStoragePlan, deleted: BitMap64) -> Snapshot:
-    deaths = (
+    """Return the snapshot with these rows of the view's backing table marked as deleted."""
+    vectors = (
         [DeletionVector.of(storage_plan.view.id, deleted, snapshot.version + 1)] if deleted else []
     )
-    return snapshot.after(Change("", deaths), snapshot.version)
+    return snapshot.after(Change("", vectors), snapshot.version)
 
 
 def _state(snapshot: Snapshot, storage_plan: ViewStoragePlan) -> list[TableData]:
     return [snapshot.table_data(storage_plan.view), *map(snapshot.table_data, storage_plan.tables)]
 
 
-def _work_out(run: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
-    cursor, changes, deleted = run.cursor, DeltaQueries(run, storage_plan), BitMap64()
-    merges = changes.has_removed and bool(storage_plan.totals)
-    if changes.has_removed and not merges:
-        deleted = ids_of(cursor, f"({changes.outdated()})")
-    if not (query := changes.merged() if merges else " UNION ALL ".join(changes.added())):
-        return Delta(without(run.snapshot, storage_plan, deleted))
+def _compute_delta(context: QueryContext, storage_plan: ViewStoragePlan) -> Delta | str:
+    cursor, queries, deleted = context.cursor, DeltaQueries(context, storage_plan), BitMap64()
+    merges = queries.has_removed and bool(storage_plan.totals)
+    if queries.has_removed and not merges:
+        deleted = ids_of(cursor, f"({queries.outdated()})")
+    if not (query := queries.merged() if merges else " UNION ALL ".join(queries.added())):
+        return Delta(without(context.snapshot, storage_plan, deleted))
     registered = cursor.keep(f"FROM ({query}) LIMIT {_MAX_ROWS + 1}")
     if cursor.run(f"SELECT count(*) FROM {registered.name}")[0][0] > _MAX_ROWS:
         return "too many rows have changed since its refresh"
     if not merges:
         return Delta(
-            without(run.snapshot, storage_plan, deleted),
+            without(context.snapshot, storage_plan, deleted),
             f"FROM {registered.name}",
             registered,
             False,
         )
     rows = live_groups(storage_plan, registered.name)
     is_in_doubt = bool(cursor.run(f"{rows} AND {DOUBT} LIMIT 1"))
-    snapshot = without(run.snapshot, storage_plan, ids_of(cursor, registered.name))
+    snapshot = without(context.snapshot, storage_plan, ids_of(cursor, registered.name))
     return Delta(snapshot, rows, registered, is_in_doubt=is_in_doubt)

@@ -1,8 +1,8 @@
-"""The queries for what a view's tables have gained and lost since its rows were stored.
+"""Incremental view maintenance: the SQL for what a view has gained and lost since its refresh.
 
-A table's rows are now those that it kept and those that were added; before, those that it kept and
-those that were removed. So each changed row of a join is found once, by the first of its tables
-that changed:
+A table's rows *now* are those that it *kept* plus those that were *added*. Its rows *before* are
+those that it kept plus those that were *removed*. Each changed row of a join is found exactly once,
+through the first of its tables that changed. So each changed table gives one join of each form:
 
     added      kept, ..., kept, ADDED,   now, ..., now
     removed    kept, ..., kept, REMOVED, before, ..., before
@@ -33,24 +33,31 @@ from skipstone.sql.quoting import identifier
 from skipstone.table.lake import Lake
 from skipstone.table.scan.fetch_by_id import pick
 
-_ROWS_AROUND_ONE = 16_384
-_ROWS_FOR_A_HELD_ONE = 256
-_PICKING_SHARE = 1 / 2
+# The cost of fetching one removed row, in rows scanned: from a file, and from the row cache.
+_COST_FROM_FILE = 16_384
+_COST_FROM_CACHE = 256
+_FETCH_SHARE = 1 / 2
 
 
-def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_held: bool = False) -> float:
-    """About how many it takes to catch up. Removed rows that `are_held` in memory need no scan."""
+def rows_to_read(lags: Sequence[Lag], subtracts: bool, are_cached: bool = False) -> float:
+    """Estimate how many rows must be read to bring a view up to date.
+
+    Args:
+        lags: How far each of the view's tables has moved on.
+        subtracts: Whether the values of removed rows are needed, to take them out of aggregates.
+        are_cached: Whether those come from the row cache, and so need no scan.
+    """
     rows, total = 0.0, sum(lag.rows for lag in lags)
-    around = _ROWS_FOR_A_HELD_ONE if are_held else _ROWS_AROUND_ONE
+    fetch_cost = _COST_FROM_CACHE if are_cached else _COST_FROM_FILE
     for lag in lags:
         removed = lag.removed if subtracts else 0
-        rows += lag.added + min(removed * around, lag.rows + removed) * _PICKING_SHARE
+        rows += lag.added + min(removed * fetch_cost, lag.rows + removed) * _FETCH_SHARE
         rows += (total - lag.rows) * (bool(lag.added) + bool(removed))
     return rows
 
 
 def can_hold(lake: Lake, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> bool:
-    """Whether the row index is likely to have room for what the view reads of its tables."""
+    """Whether the row cache is likely to have room for what the view reads of its tables."""
     block = storage_plan.block
     return block is not None and all(
         lake.row_index.may_have_room(block.columns_of(table), snapshot.table_data(table).own.rows)
@@ -59,17 +66,27 @@ def can_hold(lake: Lake, snapshot: Snapshot, storage_plan: ViewStoragePlan) -> b
 
 
 class DeltaQueries:
-    """For a view of a block. Its SQL can run for as long as the run's scanner lives."""
+    """Writes the maintenance queries of a view that is a single query block.
 
-    def __init__(self, run: QueryContext, storage_plan: ViewStoragePlan) -> None:
+    The SQL can run for as long as the context's scanner is alive.
+    """
+
+    def __init__(self, context: QueryContext, storage_plan: ViewStoragePlan) -> None:
         assert storage_plan.block is not None and storage_plan.store is not None
-        self._run = run
+        self._context = context
         self._storage_plan = storage_plan
-        self._store = storage_plan.store
-        self._refresh_state = run.snapshot.table_data(storage_plan.view).refresh_state
-        uses, block = {use.table.id: use for use in storage_plan.shape.uses}, storage_plan.block
+        self._backing_table = storage_plan.store
+        self._refresh_state = context.snapshot.table_data(storage_plan.view).refresh_state
+        requests, block = (
+            {request.table.id: request for request in storage_plan.shape.uses},
+            storage_plan.block,
+        )
         self._tables = [
-            _Changes(run, replace(uses[id_], columns=block.columns_of(table)), self._refresh_state)
+            _TableChanges(
+                context,
+                replace(requests[id_], columns=block.columns_of(table)),
+                self._refresh_state,
+            )
             for id_, table in block.tables.items()
         ]
 
@@ -82,22 +99,26 @@ class DeltaQueries:
         return any(each.has_removed for each in self._tables)
 
     def whole(self, only: str = "") -> str:
-        """All that the store should have, or `only` its groups that are in that table."""
+        """Return a query of all that the view should store, or of the groups in table `only`."""
         sources = (each.item(each.now(self._needs_ids)) for each in self._tables)
         return view_sql.stored_rows(self._storage_plan, sources, only)
 
     def added(self) -> list[str]:
+        """Return queries of the view's new rows: one for each table that has gained rows."""
         changed = [each for each in self._tables if each.has_added]
-        return self._joins(changed, _Changes.added, lambda each: each.now(self._needs_ids))
+        return self._joins(changed, _TableChanges.added, lambda each: each.now(self._needs_ids))
 
     def merged(self) -> str:
-        """For a view that groups."""
+        """Return a query of the changed groups of an aggregating view, with their new totals."""
         changed = [each for each in self._tables if each.has_removed]
-        removed = self._joins(changed, _Changes.removed, _Changes.before)
+        removed = self._joins(changed, _TableChanges.removed, _TableChanges.before)
         return view_sql.merged(self._storage_plan, self.stored(), self.added(), removed)
 
     def outdated(self) -> str:
-        """For one that does not: the ids of the stored rows that were made of a removed one."""
+        """Return a query of the ids of the stored rows that were made from a removed row.
+
+        This is for a view that does not aggregate.
+        """
         tests = (
             f"{column_sql(column)} IN (FROM {each.deleted_ids()})"
             for each, column in zip(self._tables, self._storage_plan.id_columns, strict=True)
@@ -106,9 +127,11 @@ class DeltaQueries:
         return f"SELECT {identifier(STORED_ID)} FROM ({self.stored()}) WHERE {' OR '.join(tests)}"
 
     def stored(self) -> str:
-        """With the rows' ids."""
-        use = ScanRequest(self._store, self._store.columns, None, False, (STORED_ID,))
-        return ScanPlan(self._run, use, is_planned=False).sql()
+        """Return a query of the view's stored rows, with their ids."""
+        request = ScanRequest(
+            self._backing_table, self._backing_table.columns, None, False, (STORED_ID,)
+        )
+        return ScanPlan(self._context, request, is_planned=False).sql()
 
     @property
     def _needs_ids(self) -> bool:
@@ -116,10 +139,11 @@ class DeltaQueries:
 
     def _joins(
         self,
-        changed: Sequence[_Changes],
-        own: Callable[[_Changes], str],
-        later: Callable[[_Changes], str],
+        changed: Sequence[_TableChanges],
+        own: Callable[[_TableChanges], str],
+        later: Callable[[_TableChanges], str],
     ) -> list[str]:
+        """Return one join for each changed table, in the form that the module's docstring shows."""
         joins = []
         for table in changed:
             at = self._tables.index(table)
@@ -130,31 +154,31 @@ class DeltaQueries:
         return joins
 
 
-class _Changes:
-    """Those of one table."""
+class _TableChanges:
+    """Queries of one table's rows: now, before, kept, added and removed since the refresh."""
 
     def __init__(
-        self, run: QueryContext, use: ScanRequest, refresh_state: RefreshState | None
+        self, context: QueryContext, request: ScanRequest, refresh_state: RefreshState | None
     ) -> None:
-        self._run = run
-        self._table: Table = use.table
-        self._use = replace(use, goal=None, id_names=(id_name(use.table),))
+        self._context = context
+        self._table: Table = request.table
+        self._request = replace(request, goal=None, id_names=(id_name(request.table),))
         self._version = refresh_state.version if refresh_state else 0
         states, now = (
             refresh_state.states if refresh_state else (),
-            run.snapshot.state_of(use.table),
+            context.snapshot.state_of(request.table),
         )
-        then = next((each for each in states if each.table_id == use.table.id), now)
+        then = next((each for each in states if each.table_id == request.table.id), now)
         self._watermark = then.next_row
         self.has_added, self.has_removed = now.next_row > then.next_row, now.deleted > then.deleted
-        self._table_data = run.snapshot.table_data(use.table)
+        self._table_data = context.snapshot.table_data(request.table)
 
     def item(self, rows: str) -> str:
-        return view_sql.source(self._table, self._use.columns, rows)
+        return view_sql.source(self._table, self._request.columns, rows)
 
     def now(self, with_ids: bool) -> str:
-        use = self._use if with_ids else replace(self._use, id_names=())
-        return ScanPlan(self._run, use, is_planned=True).sql()
+        request = self._request if with_ids else replace(self._request, id_names=())
+        return ScanPlan(self._context, request, is_planned=True).sql()
 
     def kept(self, with_ids: bool) -> str:
         if not self.has_added:
@@ -168,28 +192,30 @@ class _Changes:
         return f"({self.kept(with_ids=True)}) UNION ALL ({self.removed()})"
 
     def added(self) -> str:
-        run, table_data, watermark = self._run, self._table_data, self._watermark
-        selections = select(table_data.own.tail(watermark), None, run.lake.manifest, watermark)
-        whole = run.lake.memtables.slices(self._table, table_data.log)
+        context, table_data, watermark = self._context, self._table_data, self._watermark
+        selections = select(table_data.own.tail(watermark), None, context.lake.manifest, watermark)
+        whole = context.lake.memtables.slices(self._table, table_data.log)
         log = [replace(each, ids=each.ids[each.ids >= watermark]) for each in whole]
         log = [each for each in log if len(each.ids)]
-        return run.scanner.scan(self._use.projection, table_data.deleted, selections, log)
+        return context.scanner.scan(self._request.projection, table_data.deleted, selections, log)
 
     def removed(self) -> str:
         return self._removed
 
     def deleted_ids(self) -> str:
-        """The name of those that died since, and perhaps of older ones."""
+        """Return the name of a table of the ids deleted since the refresh, and perhaps before."""
         ids = id_array(self._table_data.deleted.ids(self._version))
-        return self._run.scanner.hold(self._run.cursor.register(pa.table({"id": ids})))
+        return self._context.scanner.hold(self._context.cursor.register(pa.table({"id": ids})))
 
     @cached_property
     def _removed(self) -> str:
-        """From the version of the refresh, since a merge may have dropped them."""
-        past = self._run.lake.catalog.history.table_at(self._table.id, self._version)
+        """The removed rows, read at the refresh's version, as a merge may have dropped them."""
+        past = self._context.lake.catalog.history.table_at(self._table.id, self._version)
         if past is None or past.definitions.table(self._table.id) is None:
             raise ConflictError(f'VACUUM has taken deleted rows of "{self._table.name}".')
         then = past.table_data(self._table)
         ids = then.deleted.live(self._table_data.deleted.ids(self._version))
-        run, older = self._run, ids & BitMap64(range(self._watermark))
-        return pick(run.lake, run.cursor, run.scanner, self._use.projection, then, older)
+        context, older = self._context, ids & BitMap64(range(self._watermark))
+        return pick(
+            context.lake, context.cursor, context.scanner, self._request.projection, then, older
+        )

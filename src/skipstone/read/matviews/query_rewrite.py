@@ -1,4 +1,4 @@
-"""Offers each block of a query to the materialized views, and lets the cheapest take its place."""
+"""Rewrites a query to read materialized views, where that costs less than reading its tables."""
 
 from __future__ import annotations
 
@@ -24,12 +24,18 @@ from skipstone.read.matviews.registry import MatviewRegistry
 from skipstone.read.reporting.explain import size_text
 from skipstone.read.scan_plan import QueryContext, ScanPlaceholder, ScanPlan
 
-_MAX_ROUTED = 4
-_WORK_A_VALUE = 2
+_MAX_COSTED_VIEWS = 4  # of the matching views, only this many of the smallest are costed
+_WORK_PER_VALUE = 2
 
 
 class Rewrite(NamedTuple):
-    """`route` is that of the view's store, which stands for the tables with these ids."""
+    """The replacement of one query block by a read of a materialized view.
+
+    Attributes:
+        sql: Returns the block's new SQL.
+        access_path: How the view's backing table is read.
+        table_ids: The tables that the view stands in for.
+    """
 
     sql: Callable[[ScanPlaceholder | None], str]
     access_path: AccessPath
@@ -37,6 +43,8 @@ class Rewrite(NamedTuple):
 
 
 class _Offer(NamedTuple):
+    """A view that matches a query block, with the estimated work of answering from it."""
+
     work: float
     match: ViewMatch
     access: ScanPlan
@@ -44,44 +52,51 @@ class _Offer(NamedTuple):
 
 
 class ViewRewriter:
-    """`accesses` are by reference. `verdicts` say why views lost, by their ids."""
+    """Picks the cheapest matching view for each query block, for one run of a query.
+
+    Args:
+        scan_plans: The plan of each table reference, against whose cost the views compete.
+
+    Attributes:
+        rejections: Why each view was not used, by its id.
+    """
 
     def __init__(
-        self, run: QueryContext, views: MatviewRegistry, accesses: Mapping[object, ScanPlan]
+        self, context: QueryContext, views: MatviewRegistry, scan_plans: Mapping[object, ScanPlan]
     ) -> None:
         self.verdicts: dict[str, str] = {}
-        self._run = run
+        self._context = context
         self._views = views
-        self._accesses = accesses
+        self._scan_plans = scan_plans
 
-    def rewrite(self, shape: AnalyzedQuery) -> dict[QueryBlock, Rewrite]:
-        """Outer blocks first, since one may hold others."""
+    def rewrite(self, analyzed: AnalyzedQuery) -> dict[QueryBlock, Rewrite]:
+        """Return the rewrites of the query's blocks. An outer block wins over those inside it."""
         rewrites: dict[QueryBlock, Rewrite] = {}
-        for block in reversed(shape.blocks.found if shape.blocks else ()):
+        for block in reversed(analyzed.blocks.found if analyzed.blocks else ()):
             is_free = all(block.references[0] not in each.references for each in rewrites)
             if is_free and block.can_be_replaced and (found := self._best(block)):
                 rewrites[block] = found
         return rewrites
 
     def explain(
-        self, shape: AnalyzedQuery, rewrites: Mapping[QueryBlock, Rewrite]
+        self, analyzed: AnalyzedQuery, rewrites: Mapping[QueryBlock, Rewrite]
     ) -> Iterator[str]:
-        """A line for each view of the query's tables that it does not read."""
-        if (blocks := shape.blocks) is None:
+        """Yield a line for each unused view of the query's tables, which says why."""
+        if (blocks := analyzed.blocks) is None:
             return
         views_of = blocks.definitions.views_of
-        views = {view.id: view for use in shape.uses for view in views_of(use.table)}
+        views = {view.id: view for request in analyzed.uses for view in views_of(request.table)}
         read = {each.access_path.use.table.id for each in rewrites.values()}
-        read |= {use.table.id for use in shape.uses}
+        read |= {request.table.id for request in analyzed.uses}
         for view in (view for view in views.values() if view.id not in read):
-            why = self.verdicts.get(view.id) or self._why_not(view, shape, blocks)
+            why = self.verdicts.get(view.id) or self._why_not(view, analyzed, blocks)
             yield f"{view.name}: not used, since {why}"
 
-    def _why_not(self, view: View, shape: AnalyzedQuery, blocks: Blocks) -> str:
-        run, storage_plan = self._run, self._views.storage_plan(view)
-        if isinstance(lags := self._views.lags(view, run.snapshot), str):
+    def _why_not(self, view: View, analyzed: AnalyzedQuery, blocks: Blocks) -> str:
+        context, storage_plan = self._context, self._views.storage_plan(view)
+        if isinstance(lags := self._views.lags(view, context.snapshot), str):
             return lags
-        if storage_plan.block is None and any(view.id == each.id for each, _ in shape.views):
+        if storage_plan.block is None and any(view.id == each.id for each, _ in analyzed.views):
             return "its tables have changed since its refresh"
         near = [
             b for b in blocks.found if any(table.id in b.tables for table in storage_plan.tables)
@@ -91,119 +106,133 @@ class ViewRewriter:
                 storage_plan.remark
                 or f"the query {[*blocks.obstacles.values(), 'is no SELECT'][0]}"
             )
-        match = Matcher(near[-1], run.values, run.evaluator).match(storage_plan)
+        match = Matcher(near[-1], context.values, context.evaluator).match(storage_plan)
         return match if isinstance(match, str) else "this part of the query must stay as it is"
 
     def _best(self, block: QueryBlock) -> Rewrite | None:
-        run = self._run
-        matcher, matches = Matcher(block, run.values, run.evaluator), []
+        context = self._context
+        matcher, matches = Matcher(block, context.values, context.evaluator), []
         for view in block.views:
             match = matcher.match(self._views.storage_plan(view))
             if isinstance(match, str):
                 self.verdicts[view.id] = match
-            elif isinstance(lags := self._views.lags(view, run.snapshot), str):
+            elif isinstance(lags := self._views.lags(view, context.snapshot), str):
                 self.verdicts[view.id] = lags
             else:
                 self.verdicts[view.id] = "another view has less to read"
                 matches.append((match, lags))
-        matches.sort(key=lambda each: run.snapshot.table_data(each[0].storage_plan.view).own.bytes)
-        offers = [self._offer(block, *each) for each in matches[:_MAX_ROUTED]]
+        matches.sort(
+            key=lambda each: context.snapshot.table_data(each[0].storage_plan.view).own.bytes
+        )
+        offers = [self._offer(block, *each) for each in matches[:_MAX_COSTED_VIEWS]]
         for offer in sorted(offers, key=lambda each: each.work):
-            if not isinstance(found := self._take(block, matcher, offer), str):
+            if not isinstance(found := self._try_offer(block, matcher, offer), str):
                 return found
             self.verdicts[offer.match.storage_plan.view.id] = found
         return None
 
     def _offer(self, block: QueryBlock, match: ViewMatch, lags: Sequence[Lag]) -> _Offer:
-        run, storage_plan = self._run, match.storage_plan
-        access = _access(run, match)
+        context, storage_plan = self._context, match.storage_plan
+        scan_plan = _backing_scan(context, match)
         others = (each for each in block.references if each.table not in storage_plan.tables)
-        work = work_of(access.access_path) + sum(
-            work_of(self._accesses[each].access_path) for each in others
+        work = work_of(scan_plan.access_path) + sum(
+            work_of(self._scan_plans[each].access_path) for each in others
         )
-        if self._views.deltas.known(run.snapshot, storage_plan) is None:
+        if self._views.deltas.known(context.snapshot, storage_plan) is None:
             assert storage_plan.block is not None
             rows = rows_to_read(lags, subtracts=bool(storage_plan.totals))
-            work += rows * _WORK_A_VALUE * max(1, len(storage_plan.block.columns))
-        return _Offer(work, match, access, lags)
+            work += rows * _WORK_PER_VALUE * max(1, len(storage_plan.block.columns))
+        return _Offer(work, match, scan_plan, lags)
 
-    def _take(self, block: QueryBlock, matcher: Matcher, offer: _Offer) -> Rewrite | str:
-        run, (work, match, access, lags) = self._run, offer
-        storage_plan, base = match.storage_plan, [self._accesses[each] for each in block.references]
-        if not run.spares_no_cost:
+    def _try_offer(self, block: QueryBlock, matcher: Matcher, offer: _Offer) -> Rewrite | str:
+        """Return the rewrite that uses this offer, or a clause that says why it cannot be used."""
+        context, (work, match, scan_plan, lags) = self._context, offer
+        storage_plan, base = (
+            match.storage_plan,
+            [self._scan_plans[each] for each in block.references],
+        )
+        if not context.spares_no_cost:
             if (
                 any(_needs_few_rows(each.use) for each in base)
                 and block.view_id != storage_plan.view.id
             ):
                 return "the table's bounds leave next to nothing to read"
-            if work > (theirs := sum(work_of(each.access_path) for each in base)):
-                return f"it has more to read ({size_text(work)}, against {size_text(theirs)})"
+            if work > (base_work := sum(work_of(each.access_path) for each in base)):
+                return f"it has more to read ({size_text(work)}, against {size_text(base_work)})"
         if (names := self._names(block, matcher)) is None:
             return "this part of the query must stay as it is"
-        delta: Delta | str = Delta(run.snapshot)
+        delta: Delta | str = Delta(context.snapshot)
         if changes := sum(lag.changes for lag in lags):
-            delta = self._views.deltas.get(run, storage_plan)
+            delta = self._views.deltas.get(context, storage_plan)
         if isinstance(delta, str):
             return delta
         if delta.is_in_doubt and match.outline.needs_extremes:
             return "deleted rows cannot be taken out of its min, max, or sum of floats"
-        access_path, rows = self._stored_rows(match, access, delta)
+        access_path, rows = self._stored_rows(match, scan_plan, delta)
         if changes:
             note = f"{changes:,} rows have come or gone since its refresh, and are worked in"
             access_path.notes.append(("changes", note))
         access_path.reason = "it has the answer, and the least to read"
         ids = frozenset(table.id for table in storage_plan.tables)
-        is_one_a_group = delta.has_one_row_a_group
+        has_one_row_per_group = delta.has_one_row_a_group
 
-        def sql(place: ScanPlaceholder | None) -> str:
-            sources = [f"{rows(place)} AS {view_sql.STORE}"]
+        def sql(placeholder: ScanPlaceholder | None) -> str:
+            sources = [f"{rows(placeholder)} AS {view_sql.STORE}"]
             for each in (each for each in base if each.use.table.id not in ids):
                 columns = each.projection.columns
-                sources.append(view_sql.source(each.use.table, columns, each.sql(place)))
-            return view_sql.answer(match, block, names, sources, is_one_a_group, run.values)
+                sources.append(view_sql.source(each.use.table, columns, each.sql(placeholder)))
+            return view_sql.answer(
+                match, block, names, sources, has_one_row_per_group, context.values
+            )
 
         return Rewrite(sql, access_path, ids)
 
     def _stored_rows(
-        self, match: ViewMatch, access: ScanPlan, delta: Delta
+        self, match: ViewMatch, scan_plan: ScanPlan, delta: Delta
     ) -> tuple[AccessPath, Callable[[ScanPlaceholder | None], str]]:
-        """With an item of FROM for the view as it is now."""
-        run, store = self._run, access.use.table
-        if delta.snapshot.table_data(store) is not access.access_path.table_data:
-            access = _access(run := replace(run, snapshot=delta.snapshot), match)
-        columns = ", ".join(map(column_sql, access.projection.columns))
-        if held := self._views.deltas.held(run, store):
-            access.rows = f"SELECT {columns} FROM {run.scanner.hold(held)}"
+        """Return the view's access path, and a maker of the FROM item for its up-to-date rows."""
+        context, backing_table = self._context, scan_plan.use.table
+        if delta.snapshot.table_data(backing_table) is not scan_plan.access_path.table_data:
+            scan_plan = _backing_scan(context := replace(context, snapshot=delta.snapshot), match)
+        columns = ", ".join(map(column_sql, scan_plan.projection.columns))
+        if in_memory := self._views.deltas.held(context, backing_table):
+            scan_plan.rows = f"SELECT {columns} FROM {context.scanner.hold(in_memory)}"
         if delta.registered:
-            run.scanner.hold(delta.registered)
-            access.more_rows = f"SELECT {columns} FROM ({delta.rows})"
-        name = held.name if held and not delta.registered else None
-        return access.access_path, lambda place: name or f"({access.sql(place)})"
+            context.scanner.hold(delta.registered)
+            scan_plan.more_rows = f"SELECT {columns} FROM ({delta.rows})"
+        name = in_memory.name if in_memory and not delta.registered else None
+        return scan_plan.access_path, lambda placeholder: name or f"({scan_plan.sql(placeholder)})"
 
     def _names(self, block: QueryBlock, matcher: Matcher) -> list[str] | None:
-        """DuckDB makes them of the block's own text, and so also checks that."""
-        run = self._run
+        """Return the block's column names, or None if they cannot be kept through a rewrite.
+
+        DuckDB derives them from the block's original text, and so also checks that text.
+        """
+        context = self._context
         if (names := matcher.known.names) is None:
             unnamed = (
                 item for item, name in zip(block.items, block.names, strict=True) if not name
             )
             if any(map(_has_parameter, unnamed)):
                 return None
-            query = without_rows(block.text or (), run.values)
-            columns = run.evaluator.columns_of(query, run.values.params_of(query))
+            query = without_rows(block.text or (), context.values)
+            columns = context.evaluator.columns_of(query, context.values.params_of(query))
             if columns is None or len(columns) != len(block.items):
                 return None
             names = matcher.known.names = [name for name, _ in columns]
         return list(names)
 
 
-def _access(run: QueryContext, match: ViewMatch) -> ScanPlan:
+def _backing_scan(context: QueryContext, match: ViewMatch) -> ScanPlan:
     assert match.storage_plan.view.store is not None
-    return ScanPlan(run, match.use(match.storage_plan.view.store), is_planned=True)
+    return ScanPlan(context, match.use(match.storage_plan.view.store), is_planned=True)
 
 
-def _needs_few_rows(use: ScanRequest) -> bool:
-    return use.goal is not None and not (isinstance(use.goal, MetadataAggregate) and use.predicate)
+def _needs_few_rows(request: ScanRequest) -> bool:
+    """Whether limit pushdown or metadata aggregates are likely to leave little to scan."""
+    return request.goal is not None and not (
+        isinstance(request.goal, MetadataAggregate) and request.predicate
+    )
 
 
 def _has_parameter(expr: Expr) -> bool:

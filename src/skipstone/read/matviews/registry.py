@@ -1,4 +1,4 @@
-"""The materialized views of one set of definitions, as one connection's settings see them."""
+"""What a connection knows of each materialized view: what it stores, and how stale that is."""
 
 from __future__ import annotations
 
@@ -23,26 +23,33 @@ from skipstone.sql.codegen.ddl import full_name
 from skipstone.sql.lexer.name_scan import MentionedNames
 from skipstone.sql.lexer.time_functions import clock_functions
 
-_VARYING = ("age", "current_", "getvariable", "txid_", "version")
+# Prefixes of the names of functions whose results may differ between two runs of a query.
+_VARYING_PREFIXES = ("age", "current_", "getvariable", "txid_", "version")
 
 
 class MatviewRegistry:
-    """`shapes` must know no temporary object, and no USE."""
+    """The materialized views of one set of definitions, under one connection's settings.
 
-    def __init__(self, engine: Engine, evaluator: Evaluator, shapes: PlanCache) -> None:
+    Args:
+        plan_cache: Analyzes the views. It must know no temporary object and no search path, since a
+            view means the same in every connection.
+    """
+
+    def __init__(self, engine: Engine, evaluator: Evaluator, plan_cache: PlanCache) -> None:
         self.deltas = Deltas()
         self._engine = engine
         self._evaluator = evaluator
-        self._shapes = shapes
+        self._plan_cache = plan_cache
         self._storage_plans: dict[str, ViewStoragePlan] = {}
 
     def storage_plan(self, view: View) -> ViewStoragePlan:
+        """Return what the view stores, which is derived from its SQL on first use."""
         if (found := self._storage_plans.get(view.id)) is None:
-            found = self._storage_plans[view.id] = self._design(view)
+            found = self._storage_plans[view.id] = self._plan_storage(view)
         return found
 
     def lags(self, view: View, snapshot: Snapshot) -> list[Lag] | str:
-        """How far each of its tables has moved on; or why its stored rows are of no use."""
+        """Return how far each of the view's tables has moved on, or why the view is unusable."""
         storage_plan, refresh_state = (
             self.storage_plan(view),
             snapshot.table_data(view).refresh_state,
@@ -59,24 +66,25 @@ class MatviewRegistry:
         return lags
 
     def is_fresh(self, view: View, snapshot: Snapshot) -> bool:
-        """Whether its store has just its rows."""
+        """Whether the backing table has exactly the view's rows, and so can be read as the view."""
         lags = self.lags(view, snapshot)
         is_current = not isinstance(lags, str) and not any(lag.changes for lag in lags)
         return is_current and not self.storage_plan(view).totals
 
     def needs(self, view: View) -> tuple[Dependency, ...]:
-        shape = self.storage_plan(view).shape
+        """Return the tables, columns and views that the view depends on, by name."""
+        analyzed = self.storage_plan(view).shape
         columns: dict[tuple[str, str], set[str]] = {}
-        for use in shape.uses:
+        for request in analyzed.uses:
             names = columns.setdefault(
-                (fold_case(use.table.schema), fold_case(use.table.name)), set()
+                (fold_case(request.table.schema), fold_case(request.table.name)), set()
             )
-            names.update(fold_case(column.name) for column in use.columns)
-        views = [each for each, _ in shape.views]
-        if shape.unclear:
+            names.update(fold_case(column.name) for column in request.columns)
+        views = [each for each, _ in analyzed.views]
+        if analyzed.unclear:
             words, relations = (
-                self._shapes.words(view.sql),
-                self._shapes.namespace.definitions.by_id,
+                self._plan_cache.words(view.sql),
+                self._plan_cache.namespace.definitions.by_id,
             )
             views = [
                 v
@@ -89,38 +97,46 @@ class MatviewRegistry:
         return tuple(Dependency(*name, tuple(sorted(own))) for name, own in sorted(columns.items()))
 
     def shape_of(self, view: View) -> AnalyzedQuery:
-        """That of any view, down to its tables."""
+        """Return the analysis of a view, materialized or not, expanded down to its tables."""
         with self._engine.cursor() as cursor:
-            return self._shapes.inspect(ParameterizedQuery(f"FROM {full_name(view)}"), cursor.parse)
+            return self._plan_cache.inspect(
+                ParameterizedQuery(f"FROM {full_name(view)}"), cursor.parse
+            )
 
-    def columns_of(self, shape: AnalyzedQuery) -> Columns | None:
-        return self._evaluator.columns_of(without_rows(shape.pieces), None)
+    def columns_of(self, analyzed: AnalyzedQuery) -> Columns | None:
+        return self._evaluator.columns_of(without_rows(analyzed.pieces), None)
 
-    def _design(self, view: View) -> ViewStoragePlan:
-        shape = self.shape_of(view)
-        if why := self._why_it_varies(view, shape):
-            return ViewStoragePlan(view, shape, remark=why)
-        if (columns := self.columns_of(shape)) is None:
-            return ViewStoragePlan(view, shape, remark="its query fails")
+    def _plan_storage(self, view: View) -> ViewStoragePlan:
+        analyzed = self.shape_of(view)
+        if why := self._why_it_varies(view, analyzed):
+            return ViewStoragePlan(view, analyzed, remark=why)
+        if (columns := self.columns_of(analyzed)) is None:
+            return ViewStoragePlan(view, analyzed, remark="its query fails")
         values = Bindings((), None, self._evaluate)
-        return ViewStoragePlanner(view, shape, columns, values, self._evaluator).design()
+        return ViewStoragePlanner(view, analyzed, columns, values, self._evaluator).design()
 
-    def _why_it_varies(self, view: View, shape: AnalyzedQuery) -> str:
-        """A block has only pure functions, and the clock."""
-        words = self._shapes.words(view.sql)
-        if shape.unclear:
-            return shape.unclear
+    def _why_it_varies(self, view: View, analyzed: AnalyzedQuery) -> str:
+        """Return why the view's answer may change while its tables do not, or "" if it cannot.
+
+        A view that is a query block has only pure functions and the clock, so needs fewer checks.
+        """
+        words = self._plan_cache.words(view.sql)
+        if analyzed.unclear:
+            return analyzed.unclear
         reads_more = (
-            shape.table_functions - STEADY_SOURCES
-            or any(isinstance(piece, FileName) for piece in shape.pieces)
-            or any(isinstance(use.table, IndexTable) or use.id_names for use in shape.uses)
+            analyzed.table_functions - STEADY_SOURCES
+            or any(isinstance(piece, FileName) for piece in analyzed.pieces)
+            or any(
+                isinstance(request.table, IndexTable) or request.id_names
+                for request in analyzed.uses
+            )
         )
-        if reads_more or shape.asks_catalog:
+        if reads_more or analyzed.asks_catalog:
             return "it reads more than the rows of the lake's tables"
         varies = _reads_clock(words)
-        if not (shape.blocks and any(each.view_id == view.id for each in shape.blocks.found)):
+        if not (analyzed.blocks and any(each.view_id == view.id for each in analyzed.blocks.found)):
             varies |= "tablesample" in words.names or {"using", "sample"} <= words.names
-            varies |= any(name.startswith(_VARYING) for name in words.calls)
+            varies |= any(name.startswith(_VARYING_PREFIXES) for name in words.calls)
             varies |= self._engine.are_volatile(words.calls)
         return "its answer may vary, as with random() or now()" if varies else ""
 
@@ -130,5 +146,5 @@ class MatviewRegistry:
 
 
 def _reads_clock(words: MentionedNames) -> bool:
-    """`now` and `today` may also be columns, or texts."""
+    """Whether the text reads the clock. `now` and `today` alone may be columns or strings."""
     return bool(clock_functions(words.calls | words.names - {"now", "today", "ago"}))

@@ -1,4 +1,4 @@
-"""The text of EXPLAIN: which source won, why, and what was skipped."""
+"""The text of EXPLAIN: which layout was chosen for each table, why, and what was skipped."""
 
 import re
 from collections import Counter
@@ -19,6 +19,7 @@ _MEASUREMENT = re.compile(
 
 
 def size_text(size: float) -> str:
+    """Return a size in decimal units: 1,234 bytes are "1.2 kB", and 12,345 are "12 kB"."""
     for unit in ("B", "kB", "MB", "GB"):
         if size < 999.5:
             return f"{size:.{0 if unit == 'B' or size >= 10 else 1}f} {unit}"
@@ -26,19 +27,27 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
-def describe(access_paths: Sequence[AccessPath], unclear: str, views: Sequence[str] = ()) -> str:
-    sections = [_access_path(access_path) for access_path in access_paths] or [
+def describe(
+    access_paths: Sequence[AccessPath], fallback_reason: str, views: Sequence[str] = ()
+) -> str:
+    """Return Skipstone's part of EXPLAIN, with a section for each table reference.
+
+    Args:
+        fallback_reason: Why the query takes the full-scan fallback, or empty if it does not.
+        views: A line for each materialized view that was not used.
+    """
+    sections = [_describe_path(access_path) for access_path in access_paths] or [
         "Reads no table of the lake."
     ]
-    if unclear and access_paths:
-        sections.insert(0, f"This query reads whole tables, since {unclear}.")
+    if fallback_reason and access_paths:
+        sections.insert(0, f"This query reads whole tables, since {fallback_reason}.")
     if views:
         sections.append("\n  ".join(["materialized views", *views]))
     return "\n\n".join(sections)
 
 
 def describe_traffic(used: Counter[str]) -> str:
-    """Without what DuckDB still had in its memory."""
+    """Return a line on the use of S3 and the disk cache. DuckDB's own cache is not counted."""
     requests, hits = used["requests"], used["hits"]
     return (
         f"S3: {counted(requests, 'request')}, {size_text(used['bytes'])}. "
@@ -46,9 +55,9 @@ def describe_traffic(used: Counter[str]) -> str:
     )
 
 
-def without_files(plan: str, place: str) -> str:
-    """DuckDB's, with those lines of its boxes left empty that have a part of a file's path."""
-    marks = (".parquet", *(word for word in place.split() if "/" in word))
+def without_files(plan: str, location: str) -> str:
+    """Return DuckDB's plan with the cells blanked that show part of a file's path."""
+    marks = (".parquet", *(word for word in location.split() if "/" in word))
     cells = (" " * len(c) if any(m in c for m in marks) else c for c in plan.split("│"))
     return "│".join(cells)
 
@@ -60,7 +69,7 @@ def reads_deleted_rows(access_path: AccessPath) -> bool:
 
 
 def without_constants(plan: str) -> str:
-    """DuckDB's plan with no digits but those of its counts and times.
+    """Return DuckDB's plan with every digit masked, except in its counts and times.
 
     DuckDB derives filters from the bounds of a file, which may be the values of deleted rows.
     """
@@ -70,20 +79,22 @@ def without_constants(plan: str) -> str:
     )
 
 
-def _access_path(access_path: AccessPath) -> str:
-    scan, use = Scan.of(access_path), access_path.use
-    tested = dict.fromkeys(c.name for test in tests_in(use.predicate) for c in leaves(test.subject))
+def _describe_path(access_path: AccessPath) -> str:
+    scan, request = Scan.of(access_path), access_path.use
+    tested = dict.fromkeys(
+        c.name for test in tests_in(request.predicate) for c in leaves(test.subject)
+    )
     facts = [
         ("why", access_path.reason + _cost(access_path.chosen)),
         ("filters on", ", ".join(tested) or "no column"),
         *access_path.notes,
-        *_summaries(access_path.removed or IndexPruningStats()),
+        *_summary_facts(access_path.removed or IndexPruningStats()),
         ("cubes", _share(scan.cubes_read, scan.cubes_total)),
         ("files", _share(scan.files_read, scan.files_total)),
         ("blocks", _share(scan.blocks_read, scan.blocks_total)),
         ("rows", _share(scan.rows_read, access_path.chosen.rows_total)),
-        ("bytes", f"at most {size_text(scan.bytes_read)}, in {len(use.columns)} of "
-                  f"{len(use.table.columns)} columns"),
+        ("bytes", f"at most {size_text(scan.bytes_read)}, in {len(request.columns)} of "
+                  f"{len(request.table.columns)} columns"),
     ]  # fmt: skip
     if access_path.chosen.tail.cubes:
         newer = access_path.chosen.rows_total - access_path.chosen.cubes.rows
@@ -95,16 +106,20 @@ def _access_path(access_path: AccessPath) -> str:
         access_path.table_data.deleted.count_in(each.cube) for each in access_path.chosen.selections
     ):
         facts.append(("dead", f"{deleted:,} rows of these cubes are deleted, and are filtered out"))
-    for i, loser in enumerate(access_path.losers):
-        facts.append(("" if i else "passed over", f"{_title(loser.layout)}: {_verdict(loser)}"))
+    for i, rejected in enumerate(access_path.losers):
+        facts.append(
+            ("" if i else "passed over", f"{_title(rejected.layout)}: {_why_rejected(rejected)}")
+        )
     lines = [f"  {label:<12} {text}" for label, text in facts]
     if access_path.stands_for:
-        return "\n".join([f"{access_path.stands_for.name}: reads view {use.table.name}", *lines])
-    name = use.table.name + (f" at version {use.past.version}" if use.past else "")
+        return "\n".join(
+            [f"{access_path.stands_for.name}: reads view {request.table.name}", *lines]
+        )
+    name = request.table.name + (f" at version {request.past.version}" if request.past else "")
     return "\n".join([f"{name}: reads {_title(access_path.chosen.layout)}", *lines])
 
 
-def _summaries(removed: IndexPruningStats) -> Iterator[tuple[str, str]]:
+def _summary_facts(removed: IndexPruningStats) -> Iterator[tuple[str, str]]:
     for name, remark in removed.remarks.items():
         counts = f"removed {removed.files[name]:,} files and {removed.blocks[name]:,} blocks"
         yield "summary", f"{name}: {remark or counts}"
@@ -124,10 +139,10 @@ def _cost(candidate: LayoutOption) -> str:
     return f" (cost {size_text(candidate.cost)})" if candidate.cost else ""
 
 
-def _verdict(loser: LayoutOption) -> str:
-    if not loser.is_costed:
-        return loser.verdict or "not considered"
-    files = round(sum(len(each.file_numbers()) * each.scale for each in loser.selections))
-    total = loser.cubes.files + loser.tail.files
-    verdict = f"{loser.verdict}; " if loser.verdict else ""
-    return f"{verdict}{files:,} of {total:,} files{_cost(loser)}"
+def _why_rejected(rejected: LayoutOption) -> str:
+    if not rejected.is_costed:
+        return rejected.verdict or "not considered"
+    files = round(sum(len(each.file_numbers()) * each.scale for each in rejected.selections))
+    total = rejected.cubes.files + rejected.tail.files
+    verdict = f"{rejected.verdict}; " if rejected.verdict else ""
+    return f"{verdict}{files:,} of {total:,} files{_cost(rejected)}"

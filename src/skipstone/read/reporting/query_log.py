@@ -1,7 +1,4 @@
-"""Counts a connection's queries in memory. Another thread adds that to the lake's history.
-
-It is best effort: counts that cannot be stored wait for the next time, and are lost in a crash.
-"""
+"""Collects statistics on a connection's queries, for the lake's query history."""
 
 from __future__ import annotations
 
@@ -35,11 +32,13 @@ from skipstone.table.lake import Lake
 _DELAY_SECONDS = 5
 _NOTHING = Usage()
 _LONGEST_EXAMPLE = 16 << 10
-_LONGEST_SHAPE = 4 << 10
+_LONGEST_FINGERPRINT = 4 << 10
 _LIST = re.compile(r"\?(?:\s*,\s*\?){2,}")
 
 
 class _Run(NamedTuple):
+    """One run of a query, kept as an example for the advisor."""
+
     text: str
     params: Params
     seconds: float
@@ -47,17 +46,22 @@ class _Run(NamedTuple):
 
 
 class QueryLog:
+    """Counts queries by fingerprint in memory, and flushes the counts on a timer's thread.
+
+    It is best effort: counts that cannot be stored wait for the next flush, and a crash loses them.
+    """
+
     def __init__(self, lake: Lake) -> None:
         self.is_on = True
         self._lake = lake
         self._pending: dict[object, tuple[QueryStats, list[_Run]]] = {}
-        self._days: dict[int, Usage] = {}
-        self._lock = threading.RLock()  # the collector may close a connection at any point
-        self._storing = threading.RLock()
+        self._usage_by_day: dict[int, Usage] = {}
+        self._lock = threading.RLock()  # garbage collection may close a connection at any point
+        self._flush_lock = threading.RLock()
         self._timer: threading.Timer | None = None
-        self._draw = random.Random()
+        self._random = random.Random()
         # Not `lake.read_only`: a server records the usage of a read-only login too.
-        self._may_store = not lake.storage.settings.read_only
+        self._may_flush = not lake.storage.settings.read_only
 
     def record(
         self,
@@ -69,7 +73,12 @@ class QueryLog:
         seconds: float,
         can_repeat: bool,
     ) -> None:
-        """The query may be part of a `statement`. The advisor plans it again if it `can_repeat`."""
+        """Count one run of a query.
+
+        Args:
+            statement: The statement that the query is a part of, if any.
+            can_repeat: Whether the advisor could plan this run again, so that it may be an example.
+        """
         self.spend(Usage(bytes=(size := bytes_of(access_paths))))
         if not self.is_on:
             return
@@ -79,71 +88,72 @@ class QueryLog:
                 if len(self._pending) >= MAX_SHAPES:
                     kept = sorted(self._pending.items(), key=lambda each: each[1][0].worth)
                     self._pending = dict(kept[MAX_SHAPES // 10 :])
-                text = _shape_text(ParameterizedQuery(statement) if statement else query)
+                text = _fingerprint_text(ParameterizedQuery(statement) if statement else query)
                 pending = self._pending[key] = QueryStats(text, search_path, now), []
-            shape, runs = pending
-            shape.last_seen, shape.count = now, shape.count + 1
-            shape.seconds, shape.bytes = shape.seconds + seconds, shape.bytes + size
+            stats, runs = pending
+            stats.last_seen, stats.count = now, stats.count + 1
+            stats.seconds, stats.bytes = stats.seconds + seconds, stats.bytes + size
             for access_path in access_paths:
-                shape.sources.update(
+                stats.sources.update(
                     (id_, ObjectUse(name, now)) for id_, name in access_path.sources.items()
                 )
-            # Each run is as likely as any other to be an example.
-            at = len(runs) if len(runs) < MAX_EXAMPLES else self._draw.randrange(shape.count)
+            # Reservoir sampling: each run is as likely as any other to be an example.
+            at = len(runs) if len(runs) < MAX_EXAMPLES else self._random.randrange(stats.count)
             if can_repeat and at < MAX_EXAMPLES and len(query.text) <= _LONGEST_EXAMPLE:
                 runs[at : at + 1] = [
                     _Run(query.text, params, seconds, sum(map(work_of, access_paths)))
                 ]
-            self._store_soon()
+            self._flush_soon()
 
     def spend(self, spent: Usage) -> None:
-        """It goes into the account's usage, also where the history is off."""
+        """Add to the account's usage, which is counted even while the history is off."""
         day = int(time.time() // DAY_SECONDS)
         with self._lock:
-            self._days[day] = spent.plus(self._days.get(day, _NOTHING))
-            self._store_soon()
+            self._usage_by_day[day] = spent.plus(self._usage_by_day.get(day, _NOTHING))
+            self._flush_soon()
 
     def store(self) -> None:
-        if not self._may_store:
+        """Write the pending counts to the catalog. If that fails, keep them for the next flush."""
+        if not self._may_flush:
             return
-        with self._storing:
+        with self._flush_lock:
             with self._lock:
                 pending, self._pending, timer, self._timer = self._pending, {}, self._timer, None
-                days, self._days = self._days, {}
+                days, self._usage_by_day = self._usage_by_day, {}
             if timer:
                 timer.cancel()
             try:
                 if pending or days:
-                    shapes = list(starmap(_whole, pending.values()))
-                    query_history.add(self._lake.catalog.database, shapes, days)
+                    all_stats = list(starmap(_with_examples, pending.values()))
+                    query_history.add(self._lake.catalog.database, all_stats, days)
             except Error:
                 with self._lock:
                     self._pending = pending | self._pending
                     for day, spent in days.items():
-                        self._days[day] = spent.plus(self._days.get(day, _NOTHING))
-                    self._store_soon()
+                        self._usage_by_day[day] = spent.plus(self._usage_by_day.get(day, _NOTHING))
+                    self._flush_soon()
 
     def close(self) -> None:
         self.store()
-        self._may_store = False
+        self._may_flush = False
 
-    def _store_soon(self) -> None:
-        if self._timer is None and self._may_store:
+    def _flush_soon(self) -> None:
+        if self._timer is None and self._may_flush:
             self._timer = threading.Timer(_DELAY_SECONDS, self.store)
             self._timer.daemon = True
             with suppress(RuntimeError):  # the program is ending
                 self._timer.start()
 
     def shapes(self) -> list[QueryStats]:
-        """Those of all connections, the ones that took the most time first."""
+        """Return the history of all connections, the queries that took the most time first."""
         self.store()
         found = {each.key: each for each in query_history.read(self._lake.catalog.database)}
         with self._lock:
-            own = [_whole(*each) for each in self._pending.values()]
-        for shape in own:
-            if found.setdefault(shape.key, shape) is not shape:
-                found[shape.key].add(shape)
-        return sorted(found.values(), key=lambda shape: -shape.seconds)
+            own = [_with_examples(*each) for each in self._pending.values()]
+        for stats in own:
+            if found.setdefault(stats.key, stats) is not stats:
+                found[stats.key].add(stats)
+        return sorted(found.values(), key=lambda stats: -stats.seconds)
 
     def forget(self, seconds: float, only: Callable[[QueryStats], bool] | None) -> None:
         self.store()
@@ -151,7 +161,7 @@ class QueryLog:
 
 
 def bytes_of(access_paths: Sequence[AccessPath]) -> int:
-    """Those of the blocks that are read, in the columns that are needed."""
+    """Return the stored size of the needed columns in the blocks that are read."""
     return sum(
         s.bytes(access_path.use.column_ids)
         for access_path in access_paths
@@ -159,16 +169,18 @@ def bytes_of(access_paths: Sequence[AccessPath]) -> int:
     )
 
 
-def _shape_text(query: ParameterizedQuery) -> str:
-    text = " ".join("?".join(query.parts[::2])[: 16 * _LONGEST_SHAPE].split())
-    return _LIST.sub("?, ...", text)[:_LONGEST_SHAPE]
+def _fingerprint_text(query: ParameterizedQuery) -> str:
+    """Return the query with `?` for each literal, and `?, ...` for a list of three or more."""
+    text = " ".join("?".join(query.parts[::2])[: 16 * _LONGEST_FINGERPRINT].split())
+    return _LIST.sub("?, ...", text)[:_LONGEST_FINGERPRINT]
 
 
-def _whole(shape: QueryStats, runs: Sequence[_Run]) -> QueryStats:
+def _with_examples(stats: QueryStats, runs: Sequence[_Run]) -> QueryStats:
+    """Return a copy of the statistics, with the runs as examples that have parameters inlined."""
     examples = []
     for text, params, seconds, work in runs:
         with suppress(Error, ValueError):
             sql = written_in(text, params) if params else text
             if sql and len(sql) <= _LONGEST_EXAMPLE:
                 examples.append(QuerySample(sql, seconds, work))
-    return replace(shape, sources=dict(shape.sources), examples=examples)
+    return replace(stats, sources=dict(stats.sources), examples=examples)

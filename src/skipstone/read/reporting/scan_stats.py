@@ -1,4 +1,4 @@
-"""What a query read, for people and programs."""
+"""`Scan`, the public record of what a query read of one table."""
 
 from __future__ import annotations
 
@@ -9,12 +9,16 @@ from skipstone.plan.access_path import AccessPath
 
 @dataclass(frozen=True)
 class Scan:
-    """One table reference. `source` names the table, index or view that was read.
+    """How much of one table reference was read, and how much there was.
 
-    A copy that is behind is read together with the table's newer cubes, its tail. The counts
-    include those. `rows_read` and `bytes_read` are those of the blocks that bounds let through;
-    DuckDB skips further by page. `log_rows` are in no file yet, and count only in `rows_total`.
-    Deleted rows count until a merge drops them.
+    A copy that is behind its table is read together with the table's newer cubes, called its tail.
+    The counts include the tail. Deleted rows count until a merge drops them.
+
+    Attributes:
+        source: The name of the table, index or view that was read.
+        rows_read: The rows of the blocks that survived pruning. DuckDB skips further, by page.
+        bytes_read: The stored size of the needed columns in those blocks.
+        log_rows: The rows that are in no file yet. They count in `rows_total`, not in `rows_read`.
     """
 
     table: str

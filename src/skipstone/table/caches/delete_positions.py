@@ -1,8 +1,8 @@
-"""Finds where in a file its dead rows are.
+"""Translates deleted row ids into positions within files, and caches those.
 
-A scan then tests positions against a bitmap of just the blocks that it reads. So DuckDB reads no
-ids, and the dead rows elsewhere cost nothing. A lookup goes further: the keys of its block show
-which rows can match, and often that the file need not be read at all.
+A scan then tests each row's position against a bitmap of just the blocks that it reads. So DuckDB
+reads no ids, and deleted rows elsewhere cost nothing. A point lookup goes further: the sort keys of
+its block show which rows can match, and often that the file need not be read at all.
 """
 
 from __future__ import annotations
@@ -34,15 +34,20 @@ RowPositions = NDArray[np.uint32]
 """Positions of rows in a file."""
 
 SMALL_FILE_ROWS = 131_072
+"""A file of up to this many rows is read and cached whole, and a larger one by block."""
 NARROW_ROWS = 32_768
+"""A lookup that leaves up to this many rows of a file tests their ids directly."""
 
 _CACHE_BYTES = 288 << 20
-_FOOTER_SCALE = 8  # of its bytes in memory to those in the file
-_FEW_STRETCHES = 2  # with more, one between the ends might have no match
+_FOOTER_SCALE = 8  # how many times larger a footer is in memory than in the file
+_MAX_LOOKUP_UNITS = 2  # with more, one in the middle might have no match, and leave a gap
 
 
 class FileRowFilter(NamedTuple):
-    """Only `rows` of the file can match, and these of them are `dead`, in no order."""
+    """Which rows of a file to read: those at the positions `rows`, except the `deleted` ones.
+
+    `deleted` is in no particular order.
+    """
 
     rows: range
     deleted: RowPositions
@@ -55,8 +60,8 @@ class FileRowFilter(NamedTuple):
 _NOTHING = FileRowFilter(range(0), np.zeros(0, np.uint32))
 
 
-class _Stretch(NamedTuple):
-    """What is read at once: a row group or, with none, the whole of a small file."""
+class _ReadUnit(NamedTuple):
+    """The unit of reading and caching: one block, or all of a small file if `group` is None."""
 
     file: DataFile
     group: int | None
@@ -64,6 +69,8 @@ class _Stretch(NamedTuple):
 
 
 class _StoredIds(NamedTuple):
+    """The row ids of a read unit, as offsets from the least of them."""
+
     least: int
     offsets: NDArray[np.unsignedinteger]
 
@@ -81,109 +88,116 @@ class _Footer(NamedTuple):
 
 
 class DeletePositions:
-    def __init__(self, store: Store, key_index: KeyIndex) -> None:
-        self._store, self._key_index = store, key_index
-        self._kept = ByteLruCache[Any](_CACHE_BYTES)
+    """Finds the rows of a file that a scan must leave out, through one byte-bounded cache.
+
+    Positions are cached for each deletion vector, so a new delete leaves the others' positions
+    valid.
+    """
+
+    def __init__(self, store: Store, primary_keys: KeyIndex) -> None:
+        self._store, self._primary_keys = store, primary_keys
+        self._cache = ByteLruCache[Any](_CACHE_BYTES)
 
     def sift(
-        self, cube: Cube, span: FileSelection, deleted: DeletedRows, lookup: Lookup | None
+        self, cube: Cube, selection: FileSelection, deleted: DeletedRows, lookup: Lookup | None
     ) -> FileRowFilter:
-        file, rows = span.file, span.rows
-        stretches = [_Stretch(file, None, range(file.rows))]
+        """Return the filter for the selected blocks of one file, narrowed by a lookup if any."""
+        file, rows = selection.file, selection.rows
+        units = [_ReadUnit(file, None, range(file.rows))]
         if file.rows > SMALL_FILE_ROWS:
-            stretches = [_Stretch(file, *each) for each in span.groups.items()]
+            units = [_ReadUnit(file, *each) for each in selection.groups.items()]
         has_keys = lookup and lookup.column.id in cube.column_stats and not file.foreign
-        if lookup and has_keys and len(stretches) <= _FEW_STRETCHES:
-            found = [(each, near) for each in stretches if (near := self._matching(each, lookup))]
+        if lookup and has_keys and len(units) <= _MAX_LOOKUP_UNITS:
+            found = [(each, near) for each in units if (near := self._matching(each, lookup))]
             if not found:
                 return _NOTHING
-            stretches = [each for each, _ in found]
+            units = [each for each, _ in found]
             rows = range(found[0][1].start, found[-1][1].stop)
             if not deleted.since(cube):
                 return FileRowFilter(rows, _NOTHING.deleted)
             if len(rows) <= NARROW_ROWS:
-                ids = np.concatenate([self._ids(cube, each, rows, lookup) for each in stretches])
+                ids = np.concatenate([self._ids(cube, each, rows, lookup) for each in units])
                 return FileRowFilter(
-                    rows, _places(deleted.among(ids, cube.first_row, cube.end_row), rows)
+                    rows, _positions(deleted.among(ids, cube.first_row, cube.end_row), rows)
                 )
-        places = np.concatenate([
-            self._kept.get_or_make(
-                ("dead", cube.id, file.path, stretch.group, cube.first_row, record.id),
-                partial(self._find, cube, stretch, record),
+        positions = np.concatenate([
+            self._cache.get_or_make(
+                ("deleted", cube.id, file.path, unit.group, cube.first_row, vector.id),
+                partial(self._find, cube, unit, vector),
             )
-            for stretch in stretches
-            for record in deleted.since(cube)
+            for unit in units
+            for vector in deleted.since(cube)
         ] or [_NOTHING.deleted])  # fmt: skip
-        if sum(len(each.rows) for each in stretches) > len(rows):
-            places = places[(places >= rows.start) & (places < rows.stop)]
-        return FileRowFilter(rows, places)
+        if sum(len(each.rows) for each in units) > len(rows):
+            positions = positions[(positions >= rows.start) & (positions < rows.stop)]
+        return FileRowFilter(rows, positions)
 
-    def _matching(self, stretch: _Stretch, lookup: Lookup) -> range:
-        key = "runs", stretch.file.path, stretch.group, lookup.column.id
-        runs: RunLengthKeys = self._kept.get_or_make(key, partial(self._read_runs, stretch, lookup))
-        return stretch.rows[runs.matching(lookup.condition)]
+    def _matching(self, unit: _ReadUnit, lookup: Lookup) -> range:
+        """Return the positions from the first row that may match the lookup to the last."""
+        key = "runs", unit.file.path, unit.group, lookup.column.id
+        runs: RunLengthKeys = self._cache.get_or_make(key, partial(self._read_runs, unit, lookup))
+        return unit.rows[runs.matching(lookup.condition)]
 
-    def _known(self, stretch: _Stretch, lookup: Lookup | None) -> SortedKeys | None:
-        """What upserts hold of the file, which then need not be read."""
+    def _cached_keys(self, unit: _ReadUnit, lookup: Lookup | None) -> SortedKeys | None:
+        """Return the file's keys if an upsert has cached them, which spares reading the file."""
         if lookup is None or not lookup.is_primary_key:
             return None
-        return self._key_index.in_order(stretch.file, lookup.column)
+        return self._primary_keys.in_order(unit.file, lookup.column)
 
-    def _find(self, cube: Cube, stretch: _Stretch, record: DeletionVector) -> RowPositions:
-        file, _, rows = stretch
+    def _find(self, cube: Cube, unit: _ReadUnit, vector: DeletionVector) -> RowPositions:
+        """Return the positions in the unit of the rows that one deletion vector deletes."""
+        file, _, rows = unit
         first = cube.first_row + (0 if cube.stores_ids else file.offset + rows.start)
         end = cube.end_row if cube.stores_ids else first + len(rows)
-        if not record.ids.range_cardinality(first, end):
+        if not vector.ids.range_cardinality(first, end):
             return _NOTHING.deleted
-        return _places(record.holds(self._ids(cube, stretch, rows)), rows)
+        return _positions(vector.holds(self._ids(cube, unit, rows)), rows)
 
-    def _ids(
-        self, cube: Cube, stretch: _Stretch, among: range, lookup: Lookup | None = None
-    ) -> Ids:
-        """Of those of its rows that are `among` these."""
-        file, group, rows = stretch
+    def _ids(self, cube: Cube, unit: _ReadUnit, among: range, lookup: Lookup | None = None) -> Ids:
+        """Return the ids of the unit's rows whose positions are `among` these."""
+        file, group, rows = unit
         start, stop = max(rows.start, among.start), min(rows.stop, among.stop)
         if not cube.stores_ids:
             return np.arange(start, stop) + (cube.first_row + file.offset)
-        if known := self._known(stretch, lookup):
-            return known.offsets[start:stop].astype(np.int64) + cube.first_row
-        ids: _StoredIds = self._kept.get_or_make(
-            ("ids", file.path, group), partial(self._read_ids, stretch)
+        if cached := self._cached_keys(unit, lookup):
+            return cached.offsets[start:stop].astype(np.int64) + cube.first_row
+        ids: _StoredIds = self._cache.get_or_make(
+            ("ids", file.path, group), partial(self._read_ids, unit)
         )
         return ids.offsets[start - rows.start : stop - rows.start].astype(np.int64) + ids.least
 
-    def _read_runs(self, stretch: _Stretch, lookup: Lookup) -> RunLengthKeys:
+    def _read_runs(self, unit: _ReadUnit, lookup: Lookup) -> RunLengthKeys:
         column, bounds = lookup.column, None
-        if known := self._known(stretch, lookup):
-            values = known.codes[KEY][stretch.rows.start : stretch.rows.stop]
+        if cached := self._cached_keys(unit, lookup):
+            values = cached.codes[KEY][unit.rows.start : unit.rows.stop]
             bounds = row_bounds(pa.chunked_array([values]), column.type)
         else:
             # Arrow refuses some pages of 32-bit numbers that DuckDB writes. Nothing is then known.
             with suppress(pa.ArrowException, OSError, KeyError):
-                bounds = row_bounds(self._read(stretch, column.stored_name), column.type)
-        return RunLengthKeys.of(column, bounds, len(stretch.rows))
+                bounds = row_bounds(self._read(unit, column.stored_name), column.type)
+        return RunLengthKeys.of(column, bounds, len(unit.rows))
 
-    def _read_ids(self, stretch: _Stretch) -> _StoredIds:
+    def _read_ids(self, unit: _ReadUnit) -> _StoredIds:
         try:
-            ids: Ids = self._read(stretch, ROW_ID).to_numpy()
+            ids: Ids = self._read(unit, ROW_ID).to_numpy()
         except (pa.ArrowException, OSError, KeyError) as error:
-            self._store.verify(stretch.file)
-            path = self._store.show(stretch.file.path)
+            self._store.verify(unit.file)
+            path = self._store.show(unit.file.path)
             raise CorruptionError(f'The data file "{path}" is damaged: {error}') from None
         least = int(ids.min())
         return _StoredIds(least, (ids - least).astype(np.min_scalar_type(int(ids.max()) - least)))
 
-    def _read(self, stretch: _Stretch, name: str) -> pa.ChunkedArray:
-        import pyarrow.parquet as pq  # slow to import, and a table with no dead row needs none
+    def _read(self, unit: _ReadUnit, name: str) -> pa.ChunkedArray:
+        import pyarrow.parquet as pq  # slow to import, and needed only for deleted rows
 
-        with self._store.open(stretch.file) as opened:
-            key = "footer", stretch.file.path
-            footer = self._kept.get_or_make(key, lambda: _Footer(pq.read_metadata(opened)))
+        with self._store.open(unit.file) as opened:
+            key = "footer", unit.file.path
+            footer = self._cache.get_or_make(key, lambda: _Footer(pq.read_metadata(opened)))
             file = pq.ParquetFile(opened, metadata=footer.metadata, pre_buffer=False)
-            if stretch.group is None:
+            if unit.group is None:
                 return file.read([name], use_threads=False)[name]
-            return file.read_row_group(stretch.group, [name], use_threads=False)[name]
+            return file.read_row_group(unit.group, [name], use_threads=False)[name]
 
 
-def _places(is_deleted: Mask, rows: range) -> RowPositions:
+def _positions(is_deleted: Mask, rows: range) -> RowPositions:
     return (is_deleted.nonzero()[0] + rows.start).astype(np.uint32)

@@ -1,7 +1,7 @@
-"""A table's log, replayed into Arrow.
+"""The memtable: a table's log, replayed into Arrow so that queries can read it.
 
-An entry's columns are named by their ids and hold the stored form, as those of a file do. So an
-entry needs no rewriting when a column is added, dropped or renamed.
+A log entry's columns hold the stored form, as a file's do, and are named by their ids. So an entry
+needs no rewriting when a column is added, dropped or renamed.
 """
 
 from __future__ import annotations
@@ -23,17 +23,18 @@ from skipstone.table.format.column_stats import row_bounds, stats_of
 
 ReadEntry = Callable[[WalEntry], pa.Table]
 
-# A segment takes in entries, and is copied for each, until it has this many rows.
-_SEGMENT_ROWS = 2048
+# A batch absorbs new entries, and is copied each time, until it has this many rows.
+_BATCH_ROWS = 2048
 
 
 def entry_names(columns: Iterable[Column]) -> list[str]:
+    """Return the names that these columns have in a log entry."""
     return [str(column.id) for column in columns]
 
 
 @dataclass(frozen=True, eq=False)
 class MemtableBatch:
-    """Rows of the log that follow one another, and have the same columns."""
+    """Rows of the log that have the same columns, and consecutive ids from `first_row`."""
 
     first_row: int
     rows: pa.Table
@@ -47,13 +48,17 @@ class MemtableBatch:
         return frozenset(map(int, self.rows.column_names))
 
     def matching(self, table: Table, condition: PruningCondition | None) -> Slice:
-        """DuckDB is slow to filter Arrow, so the rows of a large segment are zones too."""
+        """Return the rows that may match the condition.
+
+        DuckDB is slow to filter Arrow. So a large batch is pruned row by row where it can be, and
+        any other as a whole.
+        """
         count = self.rows.num_rows
-        if condition is not None and count >= _SEGMENT_ROWS:
+        if condition is not None and count >= _BATCH_ROWS:
             rows = self._zones(table, count, row_bounds)
             if all(map(rows.bounds, condition.column_ids)):
                 return Slice(self, condition.may_match(rows).nonzero()[0] + self.first_row)
-        if condition is None or condition.may_match(self._zones(table, 1, _bounds))[0]:
+        if condition is None or condition.may_match(self._zones(table, 1, _stats_of_all))[0]:
             return self.whole
         return Slice(self, np.arange(0))
 
@@ -62,7 +67,7 @@ class MemtableBatch:
         return Slice(self, np.arange(self.first_row, self.end_row))
 
     @cached_property
-    def _known_bounds(self) -> dict[tuple[int, int], ColumnStatsArray | None]:
+    def _cached_stats(self) -> dict[tuple[int, int], ColumnStatsArray | None]:
         return {}
 
     def _zones(
@@ -72,7 +77,7 @@ class MemtableBatch:
         find: Callable[[pa.ChunkedArray, SqlType], ColumnStatsArray | None],
     ) -> ZoneMap:
         def load(column_id: int) -> ColumnStatsArray | None:
-            known, key = self._known_bounds, (count, column_id)
+            known, key = self._cached_stats, (count, column_id)
             if column_id in self.column_ids and key not in known:
                 known[key] = find(self.rows[str(column_id)], table.columns_by_id[column_id].type)
             return known.get(key)
@@ -80,20 +85,20 @@ class MemtableBatch:
         return ZoneMap(count, load)
 
 
-def _bounds(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray:
+def _stats_of_all(values: pa.ChunkedArray, type_: SqlType) -> ColumnStatsArray:
     return ColumnStatsArray.of([stats_of(values, type_)])
 
 
 @dataclass(frozen=True)
 class Slice:
-    """The rows of a segment that have these ids."""
+    """Some rows of one batch, given by their ids in ascending order."""
 
     segment: MemtableBatch
     ids: Ids
 
 
 def live_rows(slices: Sequence[Slice], deleted: DeletedRows, columns: Iterable[Column]) -> pa.Table:
-    """The rows that are not dead, with their ids and these columns, which all the slices have."""
+    """Return the slices' live rows, with ROW_ID and these columns, which all slices must have."""
     first_row, end_row = slices[0].segment.first_row, slices[-1].segment.end_row
     ids = np.concatenate([each.ids for each in slices])
     if deleted.live_between(first_row, end_row) < end_row - first_row:
@@ -101,15 +106,15 @@ def live_rows(slices: Sequence[Slice], deleted: DeletedRows, columns: Iterable[C
     if not (names := entry_names(columns)):
         return pa.table({ROW_ID: ids})
     tables, start = [], np.intp(0)
-    for segment in (each.segment for each in slices):
-        own, rows = ids[start : (start := ids.searchsorted(segment.end_row))], segment.rows
+    for batch in (each.segment for each in slices):
+        own, rows = ids[start : (start := ids.searchsorted(batch.end_row))], batch.rows
         rows = rows.select(names)
-        tables.append(_taken(rows, own - segment.first_row))
+        tables.append(_taken(rows, own - batch.first_row))
     return concatenated(tables).append_column(ROW_ID, pa.array(ids))
 
 
 def _taken(rows: pa.Table, positions: Ids) -> pa.Table:
-    """Of many, a filter copies whole stretches at once."""
+    """Return the rows at these ascending positions. For many, a filter is faster than a take."""
     if 2 * len(positions) < rows.num_rows:
         return rows.take(positions)
     is_taken = np.zeros(rows.num_rows, bool)
@@ -118,29 +123,31 @@ def _taken(rows: pa.Table, positions: Ids) -> pa.Table:
 
 
 class Memtables:
-    """Keeps each table's latest replay, so that the next one reads only the new entries."""
+    """Caches each table's latest replay of its log, so that the next reads only the new entries."""
 
     def __init__(self, read: ReadEntry) -> None:
         self._read = read
         self._latest: dict[str, tuple[Log, list[MemtableBatch]]] = {}
 
     def segments(self, log: Log) -> list[MemtableBatch]:
+        """Return all the log's rows, deleted ones included, in the order of their ids."""
         if not log:
             return []
         table_id = log[0].table_id
-        known, segments = self._latest.get(table_id, (Log(), []))
+        known, batches = self._latest.get(table_id, (Log(), []))
         if known is not log:
             entries = log.entries()
             if entries[: len(known)] != known.entries():
-                known, segments = Log(), []
-            segments = [*segments[:-1], *self._replay(entries[len(known) :], segments[-1:])]
-            self._latest[table_id] = log, segments
-        return segments
+                known, batches = Log(), []
+            batches = [*batches[:-1], *self._replay(entries[len(known) :], batches[-1:])]
+            self._latest[table_id] = log, batches
+        return batches
 
     def slices(
         self, table: Table, log: Log, condition: PruningCondition | None = None
     ) -> list[Slice]:
-        found = (segment.matching(table, condition) for segment in self.segments(log))
+        """Return the log's rows that may match the condition, deleted ones included."""
+        found = (batch.matching(table, condition) for batch in self.segments(log))
         return [each for each in found if len(each.ids)]
 
     def _replay(
@@ -148,17 +155,17 @@ class Memtables:
     ) -> Iterator[MemtableBatch]:
         run = list(last)
         for entry in entries:
-            segment = MemtableBatch(entry.first_row, self._read(entry))
-            if run and not _goes_on(run, segment):
+            batch = MemtableBatch(entry.first_row, self._read(entry))
+            if run and not _can_extend(run, batch):
                 yield _joined(run)
                 run = []
-            run.append(segment)
+            run.append(batch)
         if run:
             yield _joined(run)
 
 
 def concatenated(tables: Sequence[pa.Table]) -> pa.Table:
-    """As one chunk, since DuckDB takes its time over each."""
+    """Return the tables as one table of one chunk, since DuckDB has a cost for each chunk."""
     schema = tables[0].schema
     alike = (each if each.schema == schema else _with_schema(each, schema) for each in tables)
     return pa.concat_tables(alike).combine_chunks()
@@ -191,8 +198,9 @@ def _named_like(type_: pa.DataType, model: pa.DataType) -> pa.DataType:
     return type_
 
 
-def _goes_on(run: Sequence[MemtableBatch], next_: MemtableBatch) -> bool:
-    is_small = max(run[-1].end_row - run[0].first_row, next_.rows.num_rows) < _SEGMENT_ROWS
+def _can_extend(run: Sequence[MemtableBatch], next_: MemtableBatch) -> bool:
+    """Whether the next batch may be joined to the run."""
+    is_small = max(run[-1].end_row - run[0].first_row, next_.rows.num_rows) < _BATCH_ROWS
     is_alike = run[0].rows.schema.names == next_.rows.schema.names
     return is_small and is_alike and run[-1].end_row == next_.first_row
 

@@ -1,4 +1,4 @@
-"""Finds the rows of a block that can match a condition on the column by which it is sorted."""
+"""Finds the rows of a block that can match a condition on its layout's first sort column."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from skipstone.model.values.zone_maps import ColumnStatsArray, ZoneMap
 from skipstone.plan.pruning.pruning_predicates import PruningCondition
 
 _STRIDE = 128
-_NUMBERED = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT, TypeFamily.TIME)
+_INTEGER_KEYED = (TypeFamily.NUMBER, TypeFamily.MOMENT, TypeFamily.INSTANT, TypeFamily.TIME)
 
 
 class Lookup(NamedTuple):
-    """A condition on the column by which a layout is sorted."""
+    """A pruning condition that tests the first column by which a layout is sorted.
+
+    `is_primary_key` says that this column is the table's whole primary key.
+    """
 
     condition: PruningCondition
     column: Column
@@ -26,16 +29,32 @@ class Lookup(NamedTuple):
 
     @staticmethod
     def of(condition: PruningCondition | None, table: Table, column: Column) -> Lookup | None:
+        """Return a lookup if the condition tests the column, and that is a number or a time.
+
+        A decimal too wide for an integer sort key gives None too.
+        """
         if condition is None or column.id not in condition.column_ids:
             return None
-        space = key_space(column.type)
-        is_numbered = space is not None and space.family in _NUMBERED and not space.is_wide
-        return Lookup(condition, column, table.key_columns == (column,)) if is_numbered else None
+        codec = key_space(column.type)
+        has_integer_keys = (
+            codec is not None and codec.family in _INTEGER_KEYED and not codec.is_wide
+        )
+        return (
+            Lookup(condition, column, table.key_columns == (column,)) if has_integer_keys else None
+        )
 
 
 @dataclass(frozen=True)
 class RunLengthKeys:
-    """Some rows as runs of one value. It has bounds for each, and for strides of them."""
+    """A sorted column, run-length encoded, with zone maps that a condition can be tested on.
+
+    The values 5, 5, 5, 8, 9, 9 are three runs, with the starts 0, 3, 4, 6.
+
+    Attributes:
+        starts: The position at which each run starts, and lastly the number of rows.
+        values: A zone for each run.
+        strides: A zone for each group of neighbouring runs, which is tested first.
+    """
 
     starts: NDArray[np.integer]
     values: ZoneMap
@@ -43,7 +62,7 @@ class RunLengthKeys:
 
     @staticmethod
     def of(column: Column, bounds: ColumnStatsArray | None, rows: int) -> RunLengthKeys:
-        """From the bounds of each row. Without any, all are one run that may match."""
+        """Encode a column from its rows' statistics. Without any, it is one unbounded run."""
         starts = np.array([0, rows])
         if bounds and bounds.low is not None:
             keys, is_null = bounds.low, bounds.has_nulls
@@ -62,7 +81,7 @@ class RunLengthKeys:
         return 14 * self.values.count
 
     def matching(self, condition: PruningCondition) -> slice:
-        """From the first row that may match to the last."""
+        """Return the positions from the first row that may match to the last."""
         strides = condition.may_match(self.strides).nonzero()[0]
         if not len(strides):
             return slice(0, 0)

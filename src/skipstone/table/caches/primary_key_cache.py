@@ -1,6 +1,7 @@
-"""Finds the rows that have given keys, by binary search in keys that are held in memory.
+"""Caches a table's primary keys in memory, so that an upsert finds rows by binary search.
 
-Each file and each segment of the log is read once. Neither ever changes, so nothing goes stale.
+Keys are held as *codes*: one integer or byte string for a row, which compares as its key does. A
+key of one column of a simple type is its own code, and any other is encoded by DuckDB.
 """
 
 from __future__ import annotations
@@ -35,10 +36,12 @@ _OWN_CODES = frozenset({
 
 @dataclass(frozen=True)
 class SortedKeys:
-    """The codes of some rows, sorted by KEY and then by id, and each row's id less a first one.
+    """The primary keys of one file or memtable batch, sorted by key and then by row id.
 
-    A code is an integer or bytes. SEQUENCE is there only if the table has a sequence field. With
-    `was_sorted`, the rows came in this order.
+    Attributes:
+        codes: The column KEY, and SEQUENCE if the table has a sequence field.
+        offsets: Each row's id minus the first id of its cube or batch.
+        was_sorted: Whether the rows already came in this order.
     """
 
     codes: pa.RecordBatch
@@ -51,24 +54,24 @@ class SortedKeys:
 
         batch = pa.record_batch({name: _as_code(codes[name]) for name in codes.column_names})
         keys = batch[KEY]
-        if is_mixed := pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
+        if is_unsorted := pc.any(pc.greater(keys[:-1], keys[1:])).as_py():
             order = pc.array_sort_indices(keys)
             batch, offsets = batch.take(order), offsets[order.to_numpy()]
-        return SortedKeys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_mixed)
+        return SortedKeys(batch, offsets.astype(np.min_scalar_type(offsets.max())), not is_unsorted)
 
     @property
     def nbytes(self) -> int:
         return int(self.codes.nbytes) + self.offsets.nbytes
 
     def rows(self, first_row: int, positions: NDArray[np.intp] | None = None) -> pa.RecordBatch:
-        """The codes, with ROW_ID."""
+        """Return the codes at these positions, or all, with each row's id as ROW_ID."""
         codes, offsets = self.codes, self.offsets
         if positions is not None:
             codes, offsets = codes.take(positions), offsets[positions]
         return codes.append_column(ROW_ID, pa.array(offsets.astype(np.int64) + first_row))
 
     def find(self, wanted: SortedKeys) -> NDArray[np.intp]:
-        """For each wanted key that is here, the position of its newest row."""
+        """Return, for each wanted key that is here, the position of its newest row."""
         import pyarrow.compute as pc
 
         keys, needles = self.codes[KEY], wanted.codes[KEY]
@@ -86,30 +89,38 @@ class SortedKeys:
 
 
 class KeyIndex:
+    """The sorted primary keys of files and memtable batches, each read on first use.
+
+    Files' keys are evicted beyond `capacity` bytes. A batch's keys live as long as the batch.
+    """
+
     def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
         self._files = ByteLruCache[SortedKeys](capacity)
-        self._segments: WeakKeyDictionary[MemtableBatch, SortedKeys] = WeakKeyDictionary()
+        self._batches: WeakKeyDictionary[MemtableBatch, SortedKeys] = WeakKeyDictionary()
 
     def has_room(self, rows: int, like: SortedKeys) -> bool:
+        """Whether this many rows would fit, if their keys are as wide as those of `like`."""
         return rows * (int(like.codes.nbytes) / len(like.offsets) + 4) <= 0.9 * self._files.capacity
 
     def has(self, file: DataFile) -> bool:
         return self._files.peek(file.path) is not None
 
     def of_file(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
-        """Its offsets count from the cube's first row."""
+        """Return the file's keys. Their offsets count from the cube's first id."""
         return self._files.get_or_make(file.path, partial(self._read, cursor, table, cube, file))
 
     def in_order(self, file: DataFile, key: Column) -> SortedKeys | None:
-        """If a writer has read them: the values of a key of one column, in the file's order."""
+        """Return the file's keys if they are cached, in file order, and their own codes."""
         keys = self._files.peek(file.path)
         return keys if keys and keys.was_sorted and _is_own_code([key]) else None
 
-    def of_segment(self, cursor: EngineCursor, table: Table, segment: MemtableBatch) -> SortedKeys:
-        if (keys := self._segments.get(segment)) is None:
-            codes = _codes_of(cursor, table, segment.rows)
-            keys = self._segments[segment] = SortedKeys.of(codes, np.arange(codes.num_rows))
+    def of_segment(
+        self, cursor: EngineCursor, table: Table, memtable_batch: MemtableBatch
+    ) -> SortedKeys:
+        if (keys := self._batches.get(memtable_batch)) is None:
+            codes = _codes_of(cursor, table, memtable_batch.rows)
+            keys = self._batches[memtable_batch] = SortedKeys.of(codes, np.arange(codes.num_rows))
         return keys
 
     def _read(self, cursor: EngineCursor, table: Table, cube: Cube, file: DataFile) -> SortedKeys:
@@ -119,6 +130,7 @@ class KeyIndex:
 
 
 def _coded(table: Table) -> dict[str, Sequence[Column]]:
+    """Return the columns that make up each code, by the code's name."""
     sequence = table.sequence_column
     return {KEY: table.key_columns} | ({SEQUENCE: (sequence,)} if sequence else {})
 

@@ -1,7 +1,7 @@
-"""Finds rows by their ids, in columns of files that are held in memory.
+"""Caches columns of files in memory, to fetch scattered rows by their ids.
 
-A view must subtract the rows that upserts replace. Those lie all over the table, so each refresh
-would otherwise scan it.
+A materialized view must subtract the rows that upserts replace. Those lie all over the table, so
+each refresh would otherwise scan it.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _USUAL_WIDTH = 8
 
 
 class FileColumns(NamedTuple):
-    """Some columns of a file."""
+    """Some columns of one file: the unit that is cached."""
 
     cube: Cube
     file: DataFile
@@ -40,8 +40,8 @@ class FileColumns(NamedTuple):
         return self.cube.id, self.file.path, *(column.id for column in self.columns)
 
 
-class _Held(NamedTuple):
-    """A file's rows in the order of their ids, and each id less the first of its cube."""
+class _CachedRows(NamedTuple):
+    """A file's rows in the order of their ids, with each id minus the first id of the cube."""
 
     rows: pa.Table
     offsets: NDArray[np.unsignedinteger]
@@ -52,34 +52,42 @@ class _Held(NamedTuple):
 
     def find(self, offsets: Ids, first_row: int) -> pa.Table:
         within = offsets[(offsets >= self.offsets[0]) & (offsets <= self.offsets[-1])]
-        places = self.offsets.searchsorted(within.astype(self.offsets.dtype))
-        is_here = self.offsets[places] == within
-        found = {name: self.rows[name].take(places[is_here]) for name in self.rows.column_names}
+        positions = self.offsets.searchsorted(within.astype(self.offsets.dtype))
+        is_here = self.offsets[positions] == within
+        found = {name: self.rows[name].take(positions[is_here]) for name in self.rows.column_names}
         return pa.table(found | {ROW_ID: within[is_here] + first_row})
 
 
 class RowIndex:
+    """A cache of files' columns, of at most `capacity` bytes, in which rows are found by id."""
+
     def __init__(self, store: Store, capacity: int) -> None:
         self._store = store
-        self._files = ByteLruCache[_Held](capacity)
+        self._files = ByteLruCache[_CachedRows](capacity)
 
     def may_have_room(self, columns: Iterable[Column], rows: int) -> bool:
-        """A guess from the types alone."""
+        """Whether this many rows are likely to fit, judged by the columns' types alone."""
         width = sum(_WIDTHS.get(column.type.id, _USUAL_WIDTH) for column in columns)
         return rows * (width + 4) <= 0.9 * self._files.capacity
 
-    def has_room(self, cursor: EngineCursor, piece: FileColumns, rows: int) -> bool:
-        """For so many rows like those of this piece."""
-        like = self._files.peek(piece.key) or self._read(cursor, piece, f"LIMIT {_SAMPLED_ROWS}")
+    def has_room(self, cursor: EngineCursor, file_columns: FileColumns, rows: int) -> bool:
+        """Whether this many rows would fit, judged by the file's own rows or a sample of them."""
+        like = self._files.peek(file_columns.key) or self._read(
+            cursor, file_columns, f"LIMIT {_SAMPLED_ROWS}"
+        )
         return rows * like.nbytes / len(like.offsets) <= 0.9 * self._files.capacity
 
-    def find(self, cursor: EngineCursor, piece: FileColumns, ids: Ids) -> pa.Table:
-        """Those that it has, with ROW_ID and with the columns named as in the log."""
-        held = self._files.get_or_make(piece.key, partial(self._read, cursor, piece))
-        return held.find(ids - piece.cube.first_row, piece.cube.first_row)
+    def find(self, cursor: EngineCursor, file_columns: FileColumns, ids: Ids) -> pa.Table:
+        """Return the file's rows with these ids: ROW_ID, and columns named as in the log."""
+        cached = self._files.get_or_make(
+            file_columns.key, partial(self._read, cursor, file_columns)
+        )
+        return cached.find(ids - file_columns.cube.first_row, file_columns.cube.first_row)
 
-    def _read(self, cursor: EngineCursor, piece: FileColumns, limit: str = "") -> _Held:
-        cube, file, columns = piece
+    def _read(
+        self, cursor: EngineCursor, file_columns: FileColumns, limit: str = ""
+    ) -> _CachedRows:
+        cube, file, columns = file_columns
         items = [f"{identifier(c.stored_name)} AS {identifier(str(c.id))}" for c in columns]
         items.append(f"{id_offset(cube, file)} AS {ROW_ID}")
         source = read_files(self._store, [file])
@@ -88,4 +96,4 @@ class RowIndex:
         if (offsets[1:] < offsets[:-1]).any():
             order = offsets.argsort()
             rows, offsets = rows.take(order), offsets[order]
-        return _Held(rows, offsets.astype(np.min_scalar_type(offsets[-1])))
+        return _CachedRows(rows, offsets.astype(np.min_scalar_type(offsets[-1])))

@@ -1,4 +1,9 @@
-"""A summary's file: a piece for each file of its cube, perhaps one for all, and their places."""
+"""Writes, reads and caches the file that holds one summary of one cube.
+
+The file has a *piece* for each data file of the cube, and then one for the cube as a whole, which
+may be empty. A directory of each piece's size and CRC-32 follows. The last 8 bytes are the number
+of pieces and the directory's CRC-32.
+"""
 
 from __future__ import annotations
 
@@ -16,8 +21,8 @@ from skipstone.store.backend.base import SUMMARY_FILE, data_folder
 from skipstone.store.store import Store
 
 _log = logging.getLogger("skipstone")
-_PLACE = np.dtype([("size", "<u4"), ("checksum", "<u4")])
-_TRAILER = 8
+_DIRECTORY_ENTRY = np.dtype([("size", "<u4"), ("checksum", "<u4")])
+_TRAILER_BYTES = 8
 _CAPACITY = 1 << 30
 
 
@@ -26,25 +31,31 @@ def summary_path(summary_id: str) -> str:
 
 
 def summary_file(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The last piece is the cube's, and may be empty."""
-    places = []
+    """Yield the bytes of a summary file. The last of the pieces is the whole cube's."""
+    directory = []
     for piece in pieces:
-        places.append((len(piece), zlib.crc32(piece)))
+        directory.append((len(piece), zlib.crc32(piece)))
         yield piece
-    listed = np.array(places, _PLACE).tobytes()
-    yield listed + np.array([len(places), zlib.crc32(listed)], "<u4").tobytes()
+    listed = np.array(directory, _DIRECTORY_ENTRY).tobytes()
+    yield listed + np.array([len(directory), zlib.crc32(listed)], "<u4").tobytes()
 
 
 class Summaries:
+    """Reads the pieces of summaries on demand, verifies their checksums, and caches them."""
+
     def __init__(self, store: Store) -> None:
         self.capacity = _CAPACITY
         self._store = store
         self._pieces = ByteLruCache[memoryview](_CAPACITY)
-        self._places = ByteLruCache[NDArray[np.int64]](_CAPACITY // 16)
+        self._directories = ByteLruCache[NDArray[np.int64]](_CAPACITY // 16)
         self._reported: set[str] = set()
 
     def piece(self, summary: Summary, file_number: int | None) -> memoryview | None:
-        """A query does without one that is damaged, or that VACUUM has taken."""
+        """Return the piece for one data file, or with None the whole cube's, if that has one.
+
+        Return None for a piece that is damaged, or that VACUUM has removed. A query does without
+        it.
+        """
         number = -1 if file_number is None else file_number
         try:
             found = self._pieces.get_or_make(
@@ -58,28 +69,31 @@ class Summaries:
         return found if len(found) or file_number is not None else None
 
     def read_all(self, summary: Summary) -> Iterator[memoryview]:
-        """Afresh, and raising CorruptionError."""
-        places = self._read_places(summary)
-        return (self._checked(summary, *place) for place in places.tolist())
+        """Return every piece, bypassing the cache. Damage raises CorruptionError."""
+        directory = self._read_directory(summary)
+        return (self._read_checked(summary, *entry) for entry in directory.tolist())
 
     def _read(self, summary: Summary, number: int) -> memoryview:
-        places = self._places.get_or_make(summary.id, lambda: self._read_places(summary))
-        return self._checked(summary, *places[number].tolist())
+        directory = self._directories.get_or_make(summary.id, lambda: self._read_directory(summary))
+        return self._read_checked(summary, *directory[number].tolist())
 
-    def _read_places(self, summary: Summary) -> NDArray[np.int64]:
-        """The start, size and checksum of each piece."""
-        end = summary.size - _TRAILER
+    def _read_directory(self, summary: Summary) -> NDArray[np.int64]:
+        """Return the start, size and checksum of each piece."""
+        end = summary.size - _TRAILER_BYTES
         count, checksum = np.frombuffer(
-            self._store.read_range(summary_path(summary.id), summary.size, end, _TRAILER), "<u4"
+            self._store.read_range(summary_path(summary.id), summary.size, end, _TRAILER_BYTES),
+            "<u4",
         ).tolist()
-        size = min(end, count * _PLACE.itemsize)
-        listed = np.frombuffer(self._checked(summary, end - size, size, checksum), _PLACE)
+        size = min(end, count * _DIRECTORY_ENTRY.itemsize)
+        listed = np.frombuffer(
+            self._read_checked(summary, end - size, size, checksum), _DIRECTORY_ENTRY
+        )
         sizes = listed["size"].astype(np.int64)
         if sizes.sum() + size != end:
             raise self._damaged(summary)
         return np.stack([sizes.cumsum() - sizes, sizes, listed["checksum"]], axis=1)
 
-    def _checked(self, summary: Summary, start: int, size: int, checksum: int) -> memoryview:
+    def _read_checked(self, summary: Summary, start: int, size: int, checksum: int) -> memoryview:
         data = self._store.read_range(summary_path(summary.id), summary.size, start, size)
         if zlib.crc32(data) != checksum:
             raise self._damaged(summary)

@@ -1,4 +1,8 @@
-"""Parquet's field ids. Skipstone reads by name; Iceberg's readers need an id at every depth."""
+"""Assigns Parquet field ids, which Iceberg's readers need at every depth of a nested column.
+
+Skipstone itself reads by name. A column's field id is its own id, and its nested fields get a fixed
+range of ids that follows from that.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +19,10 @@ _OWN_ID = "__duckdb_field_id"
 
 
 def nested_ids(column_id: int, type_: SqlType) -> Iterator[int] | None:
-    """For the parts of a column, each before its own parts. None if there are too few."""
+    """Return the ids for a column's nested fields, in pre-order, or None if it cannot have any.
+
+    It cannot if the ids would run out, or if a field has the name that DuckDB reserves for an id.
+    """
     number, parts = 0 if column_id == SEQUENCES_ID else column_id, list(type_.walk())
     is_taken = any(name.lower() == _OWN_ID for part in parts for name, _ in part.children)
     if number >= _MAX_COLUMN_IDS or len(parts) > _MAX_PARTS or is_taken:
@@ -25,7 +32,7 @@ def nested_ids(column_id: int, type_: SqlType) -> Iterator[int] | None:
 
 
 def field_ids_of(column_id: int, type_: SqlType) -> str:
-    """As an item of COPY's option. The type must be one that Parquet has."""
+    """Return the column's value in COPY's `field_ids` option. Parquet must have the type."""
     ids = nested_ids(column_id, type_) if type_.children else None
     return _tree(column_id, type_, ids) if ids else str(column_id)
 

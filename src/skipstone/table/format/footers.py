@@ -1,4 +1,4 @@
-"""Block bounds, read from the footer of a Parquet file that DuckDB has just written."""
+"""Reads each block's statistics from the footer of a Parquet file that DuckDB has written."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -25,7 +25,12 @@ _NULL, _INT64 = b"\x00", b"\x18"
 
 
 class _Leaf(NamedTuple):
-    """A column chunk with bounds. A VARIANT keeps values of other types in the chunk `rest`."""
+    """A column, or a nested field of one, that has statistics.
+
+    Attributes:
+        number: The number of its column chunk in a row group.
+        rest: For a shredded field of a VARIANT, the chunk that has its values of other types.
+    """
 
     id: FieldId
     number: int
@@ -36,7 +41,7 @@ class _Leaf(NamedTuple):
 def read_blocks(
     opened: pa.NativeFile, file_number: int, columns: Sequence[Column]
 ) -> list[RowGroupStats]:
-    """`columns` are the first columns of the file, which it closes."""
+    """Return the statistics of each block, and close the file. It must begin with `columns`."""
     with opened:
         file = pq.ParquetFile(opened, pre_buffer=False)
         footer, at = file.metadata, 0
@@ -59,13 +64,13 @@ def read_blocks(
 
 
 def chunk_count(type_: pa.DataType) -> int:
-    """Parquet stores a nested column as several chunks."""
+    """Return how many column chunks Parquet stores for a type: one for each leaf."""
     type_ = getattr(type_, "storage_type", type_)
     return sum(chunk_count(type_.field(i).type) for i in range(type_.num_fields)) or 1
 
 
 def _children(type_: pa.DataType, at: int) -> dict[str, tuple[pa.DataType, int]]:
-    """The fields of a struct, each with its first chunk."""
+    """Return each field of a struct with its type and first chunk, given the struct's first."""
     type_, found = getattr(type_, "storage_type", type_), {}
     for field in type_ if pa.types.is_struct(type_) else ():
         found[field.name] = field.type, at
@@ -74,11 +79,13 @@ def _children(type_: pa.DataType, at: int) -> dict[str, tuple[pa.DataType, int]]
 
 
 def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
+    """Yield the column's leaves that are outside lists and maps. `first` is its first chunk."""
+
     def of_struct(type_: SqlType, stored: pa.DataType, at: int, path: list[str]) -> Iterator[_Leaf]:
         if type_.id == "struct":
             pairs = zip(type_.children, _children(stored, at).values(), strict=False)
-            for (name, child), place in pairs:
-                yield from of_struct(child, *place, [*path, name])
+            for (name, child), type_and_chunk in pairs:
+                yield from of_struct(child, *type_and_chunk, [*path, name])
         elif not getattr(stored, "storage_type", stored).num_fields:
             yield _Leaf(field_id(column.id, path) if path else column.id, at, type_)
 
@@ -87,8 +94,8 @@ def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
         if not parts.keys() >= {"value", "typed_value"}:
             return
         typed, number = parts["typed_value"]
-        for name, place in _children(typed, number).items():
-            yield from of_variant(*place, [*path, name])
+        for name, type_and_chunk in _children(typed, number).items():
+            yield from of_variant(*type_and_chunk, [*path, name])
         is_decimal = pa.types.is_decimal(typed)
         if (
             text := f"DECIMAL({typed.precision},{typed.scale})"
@@ -104,6 +111,7 @@ def _leaves(column: Column, stored: pa.DataType, first: int) -> Iterator[_Leaf]:
 
 
 def _leaf_stats(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> ColumnStats:
+    """Return a leaf's statistics in one block, which cover a VARIANT's unshredded values too."""
     stats = _stats(group.column(leaf.number).statistics, group.num_rows, key_space(leaf.type))
     if leaf.rest is None:
         return stats
@@ -120,7 +128,10 @@ def _leaf_stats(file: pq.ParquetFile, number: int, group: Any, leaf: _Leaf) -> C
 
 
 def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> ColumnStats:
-    """DuckDB takes JSON's positive integers for unsigned, and leaves those among the rest."""
+    """Return the statistics of a VARIANT's unshredded values, if all are 64-bit integers or null.
+
+    DuckDB takes JSON's positive integers for unsigned, and so leaves them unshredded.
+    """
     import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
     values = file.reader.read_row_group(number, column_indices=[chunk], use_threads=False)
@@ -134,11 +145,11 @@ def _unshredded_integers(file: pq.ParquetFile, number: int, chunk: int) -> Colum
     return ColumnStats(low, high, has_nulls=True, has_values=True)
 
 
-def _stats(statistics: Any, rows: int, space: SortKeyCodec | None) -> ColumnStats:
+def _stats(statistics: Any, rows: int, codec: SortKeyCodec | None) -> ColumnStats:
     if statistics is None or not statistics.has_null_count:
         return UNKNOWN_STATS
     has_nulls, has_values = statistics.null_count > 0, statistics.null_count < rows
-    # DuckDB writes no ends for a block with a NaN, or with very long text.
-    if space is None or not has_values or not statistics.has_min_max:
+    # DuckDB writes no min and max for a block with a NaN, or with very long text.
+    if codec is None or not has_values or not statistics.has_min_max:
         return ColumnStats(None, None, has_nulls, has_values)
-    return stats_between(statistics.min_raw, statistics.max_raw, has_nulls, space)
+    return stats_between(statistics.min_raw, statistics.max_raw, has_nulls, codec)

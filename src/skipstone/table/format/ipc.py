@@ -1,4 +1,4 @@
-"""Arrow's stream format, in which the catalog keeps log entries and manifests."""
+"""Serializes Arrow data as an IPC stream, the format of log entries and manifests."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
-"""Serializes a manifest as an Arrow IPC stream of one row.
+"""Reads and writes manifests, which list a cube's files and the statistics of their blocks.
 
-docs/internals/storage-format.md describes it.
+A manifest is an Arrow IPC stream of one row. docs/internals/storage-format.md describes it.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ from skipstone.table.format.ipc import ipc_bytes
 _FEW_VALUES = 1024
 _DTYPES = {pa.int64(): np.int64, pa.bool_(): np.bool_, pa.binary(): object}
 _CONSTANTS = sequence_of(RecordFormat(ConstantColumn, "name", "type", "text").as_array)
-_FOREIGN = RecordFormat(
+_EXTERNAL_MAPPING = RecordFormat(
     ExternalFileMapping, "modified", "width", "items", Stored("constants", _CONSTANTS), "changed"
 ).as_array
 _STATISTICS = pa.struct(
@@ -49,7 +49,7 @@ _STATISTICS = pa.struct(
 
 @dataclass(frozen=True)
 class RowGroupStats:
-    """A Parquet row group."""
+    """A manifest's entry for one block. `file` is the position of its file in the cube."""
 
     file: int
     rows: int
@@ -58,7 +58,7 @@ class RowGroupStats:
 
 
 def field_ids(blocks: Sequence[RowGroupStats]) -> list[FieldId]:
-    """Files differ in the paths that they have of a VARIANT."""
+    """Return every field that any block has statistics for. VARIANT paths differ between files."""
     return list({id_: None for block in blocks for id_ in block.column_stats})
 
 
@@ -85,7 +85,7 @@ def write_manifest(files: Sequence[DataFile], blocks: Sequence[RowGroupStats]) -
         ),
     }
     if files[0].foreign:
-        texts = [json.dumps(_FOREIGN.write(file.foreign)) for file in files]
+        texts = [json.dumps(_EXTERNAL_MAPPING.write(file.foreign)) for file in files]
         row["file_foreign"] = pa.array([texts], pa.list_(pa.string()))
     return ipc_bytes(pa.record_batch(row))
 
@@ -95,6 +95,7 @@ def _integers(values: list[int]) -> pa.Array:
 
 
 def read_manifest(data: bytes) -> Manifest:
+    """Parse a manifest. A column's statistics are decoded only when they are first needed."""
     batch = pa.ipc.open_stream(data).read_next_batch()
     batch.validate(full=True)
     row = {name: batch[name].values for name in batch.schema.names}
@@ -103,7 +104,7 @@ def read_manifest(data: bytes) -> Manifest:
 
     def bounds(column_id: FieldId) -> ColumnStatsArray | None:
         return (
-            _bounds(row["statistics"][position[column_id]].values)
+            _stats_array(row["statistics"][position[column_id]].values)
             if column_id in position
             else None
         )
@@ -114,13 +115,17 @@ def read_manifest(data: bytes) -> Manifest:
         return _numpy(row["statistics"][position[column_id]].values.field("bytes"))
 
     numbers = (_numpy(row[f"file_{name}"]) for name in ("rows", "bytes", "checksums"))
-    files = _Files(row["file_paths"], row.get("file_foreign"), *numbers)
+    files = _LazyFiles(row["file_paths"], row.get("file_foreign"), *numbers)
     zones = ZoneMap.lasting(len(block_rows), bounds)
     return Manifest(files, zones, _numpy(row["block_files"]), block_rows, column_bytes)
 
 
 def _numpy(values: pa.Array, unknown: object = 0) -> NDArray[Any]:
-    """Arrow's conversion imports pandas, if that is there, and so slows a short program by half."""
+    """Return the values as a NumPy array, with `unknown` for NULL.
+
+    A few values go through Python. Arrow's own conversion imports pandas, if it is installed, and
+    so slows a short program by half.
+    """
     if len(values) > _FEW_VALUES:
         filled = values.fill_null(unknown) if values.null_count else values
         return np.asarray(filled.to_numpy(zero_copy_only=False))
@@ -128,7 +133,7 @@ def _numpy(values: pa.Array, unknown: object = 0) -> NDArray[Any]:
     return np.array(known, _DTYPES[values.type])
 
 
-def _bounds(statistics: pa.StructArray) -> ColumnStatsArray:
+def _stats_array(statistics: pa.StructArray) -> ColumnStatsArray:
     def array(name: str, unknown: object) -> NDArray[Any]:
         return _numpy(statistics.field(name), unknown)
 
@@ -142,16 +147,16 @@ def _bounds(statistics: pa.StructArray) -> ColumnStatsArray:
     return ColumnStatsArray.with_ends(low, high, has_nulls, has_values)
 
 
-class _Files(Sequence[DataFile]):
-    """Makes a file's record when it is asked for: a lookup needs one of thousands."""
+class _LazyFiles(Sequence[DataFile]):
+    """A manifest's files, each decoded on demand, since a lookup needs one among thousands."""
 
     def __init__(
-        self, paths: pa.Array, foreign: pa.Array | None, *numbers: NDArray[np.int64]
+        self, paths: pa.Array, external: pa.Array | None, *numbers: NDArray[np.int64]
     ) -> None:
         rows, sizes, checksums = numbers
-        self._paths, self._foreign = paths, foreign
+        self._paths, self._external = paths, external
         self._numbers = rows, sizes, np.cumsum(rows) - rows, checksums
-        self._made: dict[int, DataFile] = {}
+        self._decoded: dict[int, DataFile] = {}
 
     def __len__(self) -> int:
         return len(self._paths)
@@ -165,13 +170,13 @@ class _Files(Sequence[DataFile]):
     def __getitem__(self, at: int | slice) -> DataFile | Sequence[DataFile]:
         if isinstance(at, slice):
             return [self[each] for each in range(len(self))[at]]
-        if at not in self._made:
+        if at not in self._decoded:
             rows, size, offset, checksum = (int(each[at]) for each in self._numbers)
-            text = None if self._foreign is None else self._foreign[at].as_py()
-            foreign = text and _FOREIGN.read(json.loads(text))
+            text = None if self._external is None else self._external[at].as_py()
+            external = text and _EXTERNAL_MAPPING.read(json.loads(text))
             path = self._paths[at].as_py()
-            self._made[at] = DataFile(path, rows, size, offset, checksum, foreign)
-        return self._made[at]
+            self._decoded[at] = DataFile(path, rows, size, offset, checksum, external)
+        return self._decoded[at]
 
 
 def entry_path(folder_id: str) -> str:

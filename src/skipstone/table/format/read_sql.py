@@ -1,4 +1,4 @@
-"""The SQL that reads data files as they are."""
+"""The SQL that reads data files in their stored form, deleted rows included."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,19 @@ from skipstone.store.store import Store
 
 
 def declared_rows(rows: int, is_filtered: bool) -> int:
-    """`is_filtered` says that a filter will keep most rows, where DuckDB would guess a fifth."""
+    """Return the row count to declare to DuckDB's optimizer.
+
+    DuckDB guesses that a filter keeps a fifth of the rows. `is_filtered` says that a filter will
+    keep most of them, so five times as many are declared.
+    """
     return rows * (5 if is_filtered else 1)
 
 
 def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = False) -> str:
+    """Return a FROM item that reads the files, and start to prefetch them.
+
+    External files must all have the same schema. `is_filtered` is as for `declared_rows`.
+    """
     paths = literal_list(exact_path(store.url(file)) for file in files)
     store.prefetch(files)
     # Left alone, DuckDB guesses the rows from the first file, and reads key=value folders as data.
@@ -23,7 +31,7 @@ def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = Fals
     call = f"{BUILTIN}read_parquet({paths}, hive_partitioning = false{rows}"
     if files[0].foreign is None:
         return f"{call})"
-    for file in files:  # one on a disk may have been replaced since a transaction first looked
+    for file in files:  # a local file may have been replaced since the transaction listed it
         if file.foreign and file.foreign.modified and not is_remote(file.path):
             store.verify(file)
     # Other writers leave NaN out of their bounds.
@@ -32,12 +40,16 @@ def read_files(store: Store, files: Sequence[DataFile], is_filtered: bool = Fals
 
 
 def id_offset(cube: Cube, file: DataFile) -> str:
-    """A row's id, less the first of its cube, in a scan of that one file."""
+    """Return SQL for a row's id minus its cube's first id, in a scan of this one file."""
     return f"{ROW_ID} - {cube.first_row}" if cube.stores_ids else f"file_row_number + {file.offset}"
 
 
 def _in_stored_form(call: str, files: Sequence[ExternalFileMapping]) -> str:
-    """With DuckDB's hidden columns, which none of the file's can hide under these aliases."""
+    """Wrap a read_parquet call on external files so that it gives the table's stored columns.
+
+    DuckDB's virtual columns, such as file_row_number, are passed on. The file's own columns are
+    aliased by position, so none can hide them.
+    """
     items = [files[0].items, "filename, file_index, file_row_number"]
     for at, (name, type_, _) in enumerate(files[0].constants):
         texts = [file.constants[at].text for file in files]

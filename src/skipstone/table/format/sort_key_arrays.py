@@ -1,4 +1,10 @@
-"""Converts whole arrays to sort keys, and back. model/values/sort_keys.py defines those."""
+"""Converts whole arrays of values to sort keys, and back.
+
+model/values/sort_keys.py defines the keys. Each way has a step in SQL and a step in Arrow:
+
+    value ── sort_key_input (SQL) ── to_sort_keys ──> sort key
+    sort key ── from_sort_keys ── stored_from_keys (SQL) ──> stored form
+"""
 
 from __future__ import annotations
 
@@ -35,11 +41,12 @@ _TEMPORAL = {
 
 
 def can_be_summarized(type_: SqlType) -> bool:
+    """Whether a summary can index the type: it has sort keys, or else a canonical text."""
     return key_space(type_) is not None or canonical_text("", type_) is not None
 
 
 def read_keys(cursor: EngineCursor, columns: Sequence[Column], rows: str) -> list[pa.Array]:
-    """From a query of stored columns, in its order."""
+    """Return the sort keys of each column, for the rows of a query of stored columns, in order."""
     items = (
         with_bounds(each)
         if key_space(each.type)
@@ -51,7 +58,7 @@ def read_keys(cursor: EngineCursor, columns: Sequence[Column], rows: str) -> lis
 
 
 def for_keys(value: str, type_: SqlType) -> str:
-    """SQL for a value in the form that `keys_of` takes."""
+    """Return SQL that converts a value to the form that `to_sort_keys` takes."""
     if key_space(type_) is None:
         return f"encode({canonical_text(value, type_)})"
     stored = encode(value, type_)
@@ -59,53 +66,53 @@ def for_keys(value: str, type_: SqlType) -> str:
 
 
 def keys_of(values: pa.ChunkedArray, type_: SqlType) -> pa.Array:
-    """As int64 or large_binary. NULL stays NULL."""
-    space = key_space(type_)
-    if space is None or not (space.has_numbers or space.is_decimal):
+    """Return the values' sort keys, as int64 or large_binary. NULL stays NULL."""
+    codec = key_space(type_)
+    if codec is None or not (codec.has_numbers or codec.is_decimal):
         return values.cast(pa.large_binary()).combine_chunks()
     array = values.combine_chunks()
     if not len(array):
-        return pa.nulls(0, pa.int64() if space.has_numbers else pa.large_binary())
+        return pa.nulls(0, pa.int64() if codec.has_numbers else pa.large_binary())
     is_null = np.asarray(array.is_null()) if array.null_count else None
-    if space.is_wide:
+    if codec.is_wide:
         raw = np.frombuffer(array.buffers()[1], np.uint8).reshape(-1, 16)[array.offset :]
         digits = raw[: len(array), ::-1].copy()
         digits[:, 0] ^= 0x80
         wide = pa.Array.from_buffers(pa.binary(16), len(array), [None, pa.py_buffer(digits)])
         return wide.take(pa.array(np.arange(len(array)), mask=is_null)).cast(pa.large_binary())
     keys: NDArray[Any] | None
-    if space.family is TypeFamily.FLOAT:
+    if codec.family is TypeFamily.FLOAT:
         floats = array.cast(pa.float64()).fill_null(0).to_numpy()
         magnitudes = np.abs(floats).view(np.int64)
         keys = np.where(np.isnan(floats), NAN_KEY, np.where(floats < 0, -magnitudes, magnitudes))
-    elif space.highest > INT64_MAX:
+    elif codec.highest > INT64_MAX:
         keys = array.fill_null(0).to_numpy().view(np.int64) ^ INT64_MIN
     else:
-        numbers = array.cast(pa.int8()) if space.family is TypeFamily.BOOLEAN else array
+        numbers = array.cast(pa.int8()) if codec.family is TypeFamily.BOOLEAN else array
         keys = integer_keys(pa.chunked_array([numbers]), type_)
     return pa.array(keys, pa.int64(), mask=is_null)
 
 
 def values_of(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -> pa.Array:
-    """For `stored_from_keys`. The rest are NULL."""
-    space = key_space(type_)
-    assert space is not None
+    """Return the values of sort keys, for `stored_from_keys`. They are NULL unless `is_known`."""
+    codec = key_space(type_)
+    assert codec is not None
     keys = keys[is_known]
-    if space.is_decimal:
-        if space.is_wide:
+    if codec.is_decimal:
+        if codec.is_wide:
             digits = np.frombuffer(b"".join(keys), np.uint8).reshape(-1, 16)[:, ::-1].copy()
             digits[:, -1] ^= 0x80
         else:
             digits = np.stack([keys, keys >> 63], axis=1)
         decimal = pa.decimal128(*decimal_size(type_.text))
         array = pa.Array.from_buffers(decimal, len(keys), [None, pa.py_buffer(digits)])
-    elif not space.has_numbers:
+    elif not codec.has_numbers:
         array = pa.array(keys, pa.binary())
-    elif space.family is TypeFamily.FLOAT:
+    elif codec.family is TypeFamily.FLOAT:
         array = pa.array(np.copysign(np.abs(keys).view(np.float64), keys))
-    elif space.highest > INT64_MAX:
+    elif codec.highest > INT64_MAX:
         array = pa.array((keys ^ INT64_MIN).view(np.uint64))
-    elif space.family in (TypeFamily.NUMBER, TypeFamily.BOOLEAN):
+    elif codec.family in (TypeFamily.NUMBER, TypeFamily.BOOLEAN):
         array = pa.array(keys)
     else:
         numbers = pa.array(keys.astype(np.int32 if type_.id == "date" else np.int64))
@@ -114,6 +121,6 @@ def values_of(keys: NDArray[Any], is_known: NDArray[np.bool_], type_: SqlType) -
 
 
 def stored_from_keys(column: str, type_: SqlType) -> str:
-    """SQL that gives the type's stored form to a column that `values_of` made."""
+    """Return SQL that gives the type's stored form to a column made by `from_sort_keys`."""
     stored = stored_type(type_)
     return f"decode({column})" if stored == "VARCHAR" else f"CAST({column} AS {stored})"

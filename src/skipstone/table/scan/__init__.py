@@ -1,1 +1,4 @@
-"""SQL that reads rows."""
+"""Writes the SQL that reads a table's live rows from chosen files and from the log.
+
+Start with `scanner.py`. `delete_filter.py` writes its conditions that hide deleted rows.
+"""

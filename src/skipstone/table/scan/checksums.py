@@ -1,4 +1,4 @@
-"""Checks files before their rows are written anew, since a new checksum must not hide damage."""
+"""Verifies files before their rows are rewritten, since a new checksum would hide damage."""
 
 from __future__ import annotations
 
@@ -17,20 +17,23 @@ _SMALL_BYTES = 256 << 10
 
 
 def verify(lake: Lake, engine: Engine, selections: Iterable[RowGroupSelection]) -> None:
-    """A source's own files have no checksum."""
+    """Raise if a selected file fails its checksum. External files have none, and are skipped."""
     for selection in (s for s in selections if len(s.blocks) and not s.manifest.files[0].foreign):
         with lake.reading(selection.cube.id):
             list(lake.executor.each_file(lake, engine, _verify, selection.apart()))
 
 
 def mostly_read(selection: RowGroupSelection, column_ids: tuple[int, ...]) -> RowGroupSelection:
-    """Its files whose checksums cost little beside reading these columns of its blocks."""
+    """Return the selection, narrowed to the files that are cheap to verify.
+
+    Those are the small files, and those of which these columns and blocks make up a third or more.
+    """
     manifest, blocks = selection.manifest, selection.blocks
-    numbers, places = np.unique(manifest.block_file[blocks], return_inverse=True)
-    read = np.bincount(places, manifest.block_bytes(column_ids)[blocks])
+    numbers, file_of_block = np.unique(manifest.block_file[blocks], return_inverse=True)
+    read = np.bincount(file_of_block, manifest.block_bytes(column_ids)[blocks])
     sizes = np.array([manifest.files[number].bytes for number in numbers.tolist()])
     is_cheap = (read >= sizes * _MIN_SHARE) | (sizes <= _SMALL_BYTES)
-    return selection._replace(blocks=blocks[is_cheap[places]])
+    return selection._replace(blocks=blocks[is_cheap[file_of_block]])
 
 
 def _verify(file_context: FileContext, cursor: EngineCursor, file: RowGroupSelection) -> None:

@@ -1,7 +1,7 @@
-"""The SQL condition under which a row of a scan of several files is not dead.
+"""Writes the SQL conditions that hide deleted rows, by their file_index and file_row_number.
 
-Rows outside the sifted ones cannot match. They are left out too, since a dead one might make an
-expression of the user's fail.
+They also leave out the rows outside a filter's range. Those cannot match, and a deleted one among
+them might make an expression of the user's fail.
 """
 
 from __future__ import annotations
@@ -17,23 +17,25 @@ from skipstone.sql.quoting import BUILTIN, literal_list
 from skipstone.table.caches.delete_positions import NARROW_ROWS, FileRowFilter
 
 Blob = Callable[[bytes], str]
+"""Returns an SQL expression for these bytes."""
 
 ALL_LIVE = "true"
 
 _FEW_ROWS = 3
 _FEW_FILES = 32
-_MAX_STRETCHES = 16
+_MAX_RANGES = 16
 
 
 def inline_blob(data: bytes) -> str:
     return f"{BUILTIN}from_base64('{b64encode(data).decode()}')"
 
 
-def is_clean(file: DataFile, sifted: FileRowFilter) -> bool:
-    return len(sifted.rows) == file.rows and not len(sifted.deleted)
+def is_clean(file: DataFile, row_filter: FileRowFilter) -> bool:
+    return len(row_filter.rows) == file.rows and not len(row_filter.deleted)
 
 
 def live_in_files(files: Sequence[tuple[DataFile, FileRowFilter]], blob: Blob) -> str:
+    """Return the condition for the rows to keep in one scan of these files, in this order."""
     if all(is_clean(*each) for each in files):
         return ALL_LIVE
     if 1 < len(files) <= _FEW_FILES and all(len(each.rows) <= NARROW_ROWS for _, each in files):
@@ -41,34 +43,38 @@ def live_in_files(files: Sequence[tuple[DataFile, FileRowFilter]], blob: Blob) -
     return _by_bisection([_live_in_file(*each, blob) for each in files])
 
 
-def in_stretches(stretches: Sequence[range]) -> str:
-    """For one file. The shortest gaps between many stretches are read too."""
-    if not stretches:
+def in_stretches(row_ranges: Sequence[range]) -> str:
+    """Return a condition for these ranges of positions in one file. No ranges means all rows.
+
+    To keep the condition short, the smallest gaps between many ranges are let through too.
+    """
+    if not row_ranges:
         return ALL_LIVE
-    firsts, lasts = np.array([(each[0], each[-1]) for each in stretches]).T
+    firsts, lasts = np.array([(each[0], each[-1]) for each in row_ranges]).T
     gaps = firsts[1:] - lasts[:-1] - 1
-    cuts = np.sort(np.argsort(-gaps, kind="stable")[: min(_MAX_STRETCHES, np.count_nonzero(gaps))])
+    cuts = np.sort(np.argsort(-gaps, kind="stable")[: min(_MAX_RANGES, np.count_nonzero(gaps))])
     ends = zip(firsts[np.append(0, cuts + 1)], lasts[np.append(cuts, -1)], strict=True)
     return f"({' OR '.join(f'file_row_number BETWEEN {first} AND {last}' for first, last in ends)})"
 
 
 def _in_one_bitmap(files: Sequence[FileRowFilter], blob: Blob) -> str:
-    """For a lookup, planning a test for each file would take longer than reading it.
+    """Return one test for all files, since a lookup would spend longer planning one for each.
 
-    Each file has a stretch of the bitmap, whose last bit stands for all the rows outside.
+    Each file has an equal section of the bitmap, whose last bit stands for all the rows outside the
+    file's range.
     """
-    stretch = max(len(each.rows) for each in files) + 1
-    is_deleted = np.ones((len(files), stretch), bool)
+    section = max(len(each.rows) for each in files) + 1
+    is_deleted = np.ones((len(files), section), bool)
     for bits, (rows, deleted) in zip(is_deleted, files, strict=True):
         bits[: len(rows)] = False
         bits[deleted - rows.start] = True
     start = f"{literal_list(each.rows.start for each in files)}[file_index::INTEGER + 1]"
-    place = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {stretch - 1})"
-    return _is_unset(is_deleted, f"(file_index::INTEGER * {stretch} + {place})", blob)
+    position = f"{BUILTIN}least((file_row_number - {start}) & {2**31 - 1}, {section - 1})"
+    return _is_unset(is_deleted, f"(file_index::INTEGER * {section} + {position})", blob)
 
 
-def _live_in_file(file: DataFile, sifted: FileRowFilter, blob: Blob) -> str:
-    rows, deleted = sifted
+def _live_in_file(file: DataFile, row_filter: FileRowFilter, blob: Blob) -> str:
+    rows, deleted = row_filter
     within = f"file_row_number BETWEEN {rows[0]} AND {rows[-1]}"
     is_whole = len(rows) == file.rows
     if len(deleted) <= _FEW_ROWS:
@@ -76,16 +82,17 @@ def _live_in_file(file: DataFile, sifted: FileRowFilter, blob: Blob) -> str:
         return " AND ".join(tests) or ALL_LIVE
     is_deleted = np.zeros(len(rows), bool)
     is_deleted[deleted - rows.start] = True
-    place = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
-    is_live = _is_unset(is_deleted, place, blob)
+    position = f"(file_row_number - {rows.start})" if rows.start else "file_row_number"
+    is_live = _is_unset(is_deleted, position, blob)
     return is_live if is_whole else f"CASE WHEN {within} THEN {is_live} ELSE false END"
 
 
-def _is_unset(bits: Mask, place: str, blob: Blob) -> str:
-    return f"{BUILTIN}get_bit({blob(np.packbits(bits).tobytes())}::BIT, {place}::INTEGER) = 0"
+def _is_unset(bits: Mask, position: str, blob: Blob) -> str:
+    return f"{BUILTIN}get_bit({blob(np.packbits(bits).tobytes())}::BIT, {position}::INTEGER) = 0"
 
 
 def _by_bisection(tests: Sequence[str], first: int = 0) -> str:
+    """Return a binary tree of CASEs that picks each file's test by file_index."""
     if len(tests) == 1 or all(test == ALL_LIVE for test in tests):
         return tests[0]
     half = len(tests) // 2

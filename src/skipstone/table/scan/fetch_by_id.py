@@ -1,4 +1,4 @@
-"""The SQL that reads just the rows with some ids."""
+"""Writes the SQL that reads just the rows with given ids."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from skipstone.table.caches.row_cache import FileColumns
 from skipstone.table.lake import Lake
 from skipstone.table.scan.scanner import Scanner
 
-_ROWS_A_BLOCK = 4  # with more, few blocks are spared
+_MAX_ROWS_PER_BLOCK = 4  # with more wanted rows for each block, few blocks could be skipped
 
 
 def pick(
@@ -32,13 +32,17 @@ def pick(
     table_data: TableData,
     ids: BitMap64,
 ) -> str:
-    """They must all be live, and the `projection` must have the ids."""
+    """Return a query of the rows with these ids, which must all be live.
+
+    The projection must include the id. A few rows of a cube are read by position. Many come from
+    the row cache if that has room, and else from a scan.
+    """
     cubes = CubeSet(cube for cube in table_data.own.cubes if cube.ids.intersect(ids))
     selections = [_narrowed(lake, each, ids) for each in select(cubes, None, lake.manifest)]
     scattered = [each for each in selections if len(each.blocks) and not each.stretches]
     if parts := _from_memory(lake, cursor, scanner, projection, scattered, ids):
         selections = [each for each in selections if each.stretches]
-    if log := _of_log(lake, table_data, ids):
+    if log := _from_log(lake, table_data, ids):
         parts.append(scanner.scan(projection, DeletedRows(), [], log))
     if selections or not parts:
         rows = scanner.scan(projection, DeletedRows(), selections)
@@ -55,40 +59,43 @@ def _from_memory(
     selections: Sequence[RowGroupSelection],
     ids: BitMap64,
 ) -> list[str]:
-    """None of them, unless the row index has room for all."""
-    index, rows, parts = lake.row_index, sum(each.cube.rows for each in selections), []
+    """Return queries of the rows from the row cache, or none unless it has room for them all."""
+    cache, rows, parts = lake.row_index, sum(each.cube.rows for each in selections), []
     for selection in selections:
         cube = selection.cube
         columns = [each for each in projection.columns if each.id in cube.column_stats]
-        pieces = [FileColumns(cube, file, columns) for file in selection.files()]
+        files = [FileColumns(cube, file, columns) for file in selection.files()]
         with lake.reading(cube.id):
-            if not index.has_room(cursor, pieces[0], rows):
+            if not cache.has_room(cursor, files[0], rows):
                 return []
             wanted = id_array(ids & cube.ids)
-            found = concatenated([index.find(cursor, each, wanted) for each in pieces])
+            found = concatenated([cache.find(cursor, each, wanted) for each in files])
         parts.append(scanner.in_memory(projection, found))
     return parts
 
 
-def _of_log(lake: Lake, table_data: TableData, ids: BitMap64) -> list[Slice]:
+def _from_log(lake: Lake, table_data: TableData, ids: BitMap64) -> list[Slice]:
     log = table_data.log
     if not (log and ids.range_cardinality(log[0].first_row, log.end_row)):
         return []
-    # A replay of its own, since this log may be an old one.
-    segments = Memtables(lake.read_entry).segments(log)
-    found = ((each, ids & BitMap64(range(each.first_row, each.end_row))) for each in segments)
-    return [Slice(segment, id_array(own)) for segment, own in found if own]
+    # This log may be an old version's, so its replay must not displace the lake's latest one.
+    batches = Memtables(lake.read_entry).segments(log)
+    found = ((each, ids & BitMap64(range(each.first_row, each.end_row))) for each in batches)
+    return [Slice(batch, id_array(own)) for batch, own in found if own]
 
 
 def _narrowed(lake: Lake, selection: RowGroupSelection, ids: BitMap64) -> RowGroupSelection:
-    """The sieve finds where rows are by their ids, so it is given the wanted ones as dead."""
+    """Narrow the selection to the positions of these ids, unless they are too many.
+
+    The delete filter already translates ids into positions, so it is given the ids as if deleted.
+    """
     cube, manifest = selection.cube, selection.manifest
-    if len(ids := ids & cube.ids) > _ROWS_A_BLOCK * cube.blocks:
+    if len(ids := ids & cube.ids) > _MAX_ROWS_PER_BLOCK * cube.blocks:
         return selection
-    wanted, stretches = DeletedRows([DeletionVector.of(cube.table_id, ids, INT64_MAX)]), {}
+    wanted, row_ranges = DeletedRows([DeletionVector.of(cube.table_id, ids, INT64_MAX)]), {}
     with lake.reading(cube.id):
         for number, span in zip(selection.file_numbers(), selection.spans(), strict=True):
-            if places := sorted(lake.sieve.sift(cube, span, wanted, None).deleted.tolist()):
-                stretches[number] = [range(at, at + 1) for at in places]
-    blocks = np.isin(manifest.block_file, list(stretches)).nonzero()[0]
-    return selection._replace(blocks=blocks, stretches=stretches)
+            if positions := sorted(lake.sieve.sift(cube, span, wanted, None).deleted.tolist()):
+                row_ranges[number] = [range(at, at + 1) for at in positions]
+    blocks = np.isin(manifest.block_file, list(row_ranges)).nonzero()[0]
+    return selection._replace(blocks=blocks, stretches=row_ranges)

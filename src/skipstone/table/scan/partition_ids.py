@@ -1,4 +1,4 @@
-"""Which ids belong to which partition."""
+"""Finds which row ids belong to each partition of a table."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from skipstone.table.scan.scanner import Scanner
 def logged_ids(
     lake: Lake, cursor: EngineCursor, table: Table, log: Sequence[Slice]
 ) -> dict[Partition, BitMap64]:
-    """Dead ones too."""
+    """Return the ids of these log rows by partition, deleted ones included."""
     columns = {table.columns_by_id[field.column_id]: None for field in table.partition_by}
     scanner = Scanner(lake, cursor)
     rows = scanner.scan(Projection.stored(columns), DeletedRows(), [], log)
@@ -35,7 +35,7 @@ def logged_ids(
 def live_ids(
     lake: Lake, cursor: EngineCursor, table: Table, table_data: TableData
 ) -> dict[Partition, BitMap64]:
-    """Of the partitions that have a row."""
+    """Return the ids of the table's live rows by partition, without the empty partitions."""
     found = logged_ids(lake, cursor, table, lake.memtables.slices(table, table_data.log))
     for partition, cubes in table_data.own.partitions.items():
         found[partition] = BitMap64().union(

@@ -1,4 +1,4 @@
-"""The SQL that reads chosen files and rows of the log, without the dead ones."""
+"""Writes the SQL that reads chosen blocks and log rows, without the deleted rows."""
 
 from __future__ import annotations
 
@@ -33,35 +33,46 @@ from skipstone.table.scan.delete_filter import (
     live_in_files,
 )
 
-# Clean files get a scan of their own once testing their rows would cost more than planning it.
+# Files that need no filter get a scan of their own, if testing them would cost more than that.
 _ROWS_WORTH_A_SCAN = 500_000
-_KEPT_SCANS = 4
+_MAX_CACHED_SCANS = 4
 # DuckDB skips by position only where the test is the same for all the files of a scan.
 _FEW_FILES = 8
 _SPARED_ROWS_WORTH_A_SCAN = 30_000
 _MAX_SCANS = 256
 
 
-class _File(NamedTuple):
+class _ScannedFile(NamedTuple):
+    """A file to scan. `row_ranges` are the positions to read, or empty for all."""
+
     cube: Cube
     file: DataFile
-    sifted: FileRowFilter
-    stretches: Sequence[range] = ()
+    row_filter: FileRowFilter
+    row_ranges: Sequence[range] = ()
 
     @property
     def spared_rows(self) -> int:
-        return self.file.rows - sum(map(len, self.stretches)) if self.stretches else 0
+        """How many of the file's rows are outside its ranges."""
+        return self.file.rows - sum(map(len, self.row_ranges)) if self.row_ranges else 0
 
 
 class FileScanner:
-    """Its SQL can run for as long as it lives. With `is_shown`, DuckDB's plan is fit to print."""
+    """Writes scans of files and memtable batches. It needs no catalog, so workers can use it.
+
+    Its SQL may refer to data that it has registered with DuckDB. Keep the scanner alive until that
+    SQL has run.
+
+    Args:
+        is_explained: Register delete bitmaps instead of inlining them, so that DuckDB's plan is fit
+            to print.
+    """
 
     def __init__(
-        self, file_context: FileContext, cursor: EngineCursor, is_shown: bool = False
+        self, file_context: FileContext, cursor: EngineCursor, is_explained: bool = False
     ) -> None:
         self._file_context = file_context
         self._cursor = cursor
-        self._blob = self._lent_blob if is_shown else inline_blob
+        self._blob = self._registered_blob if is_explained else inline_blob
         self.registrations: list[RegisteredData] = []
 
     def scan(
@@ -73,20 +84,23 @@ class FileScanner:
         lookup: Lookup | None = None,
         is_pruned: bool = False,
     ) -> str:
-        """The rows in the order of their cubes' ids, with those of the log in their place.
+        """Return a query of the live rows, with cubes and log slices in the order of their ids.
 
-        `is_pruned` says that the query's filter has already had its effect on the choice of files.
+        Args:
+            lookup: A condition on the first sort column, by which to narrow each file further.
+            is_pruned: The query's filter has already had its effect on the choice of files, so
+                DuckDB should not expect it to drop most of these rows.
         """
 
         def kind(source: RowGroupSelection | Slice) -> object:
-            """Neighbours of one kind share a scan."""
+            """Return a value that is equal for sources which can share a scan, if adjacent."""
             if isinstance(source, Slice):
                 return projection.column_ids.difference(source.segment.column_ids)
             cube = source.cube
             lacking = projection.column_ids.difference(cube.column_stats)
-            foreign = source.manifest.files[0].foreign
+            external = source.manifest.files[0].foreign
             reads_ids = bool(projection.id_names) and cube.stores_ids
-            return lacking, _wanted_from(source), reads_ids, foreign and foreign.form
+            return lacking, _wanted_from(source), reads_ids, external and external.form
 
         parts: list[str] = []
         for _, group in groupby(in_order(selections, log), kind):
@@ -101,14 +115,14 @@ class FileScanner:
         return f"SELECT {projection.items(projection.fillings(()), 'CAST(0 AS BIGINT)')} LIMIT 0"
 
     def _slices(self, projection: Projection, deleted: DeletedRows, slices: Sequence[Slice]) -> str:
-        held = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
-        return self.in_memory(projection, live_rows(slices, deleted, held))
+        present = [each for each in projection.columns if each.id in slices[0].segment.column_ids]
+        return self.in_memory(projection, live_rows(slices, deleted, present))
 
     def in_memory(self, projection: Projection, rows: pa.Table) -> str:
-        """`rows` has ROW_ID, and columns that are named as in the log."""
+        """Return a query of Arrow rows that have ROW_ID, and columns named as in the log."""
         names = rows.column_names
-        held = (each for each in projection.columns if str(each.id) in names)
-        values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in held}
+        present = (each for each in projection.columns if str(each.id) in names)
+        values = {each.id: from_arrow(identifier(str(each.id)), each.type) for each in present}
         items = projection.items(values | projection.fillings(values), ROW_ID)
         return f"SELECT {items} FROM {self._register(rows)}"
 
@@ -129,13 +143,12 @@ class FileScanner:
                 firsts = literal_list(each.cube.first_row + each.file.offset for each in files)
                 row_id = f"{firsts}[CAST(file_index AS BIGINT) + 1] + file_row_number"
             registrations = len(self.registrations)
-            tests = [live_in_files([(each.file, each.sifted) for each in files], self._blob)]
-            tests += [in_stretches(files[0].stretches)] if len(files) == 1 else []
+            tests = [live_in_files([(each.file, each.row_filter) for each in files], self._blob)]
+            tests += [in_stretches(files[0].row_ranges)] if len(files) == 1 else []
             tests += [f"{ROW_ID} >= {first_row}"] if first_row else []
             where = " AND ".join(test for test in tests if test != ALL_LIVE)
-            is_in_scan = (
-                bool(where) and len(self.registrations) == registrations
-            )  # a lent bitmap makes a join
+            # A registered bitmap makes the filter a join, which DuckDB does not run in the scan.
+            is_in_scan = bool(where) and len(self.registrations) == registrations
             source = read_files(
                 self._file_context.store, [each.file for each in files], is_pruned or is_in_scan
             )
@@ -144,49 +157,50 @@ class FileScanner:
 
     def _files(
         self, selection: RowGroupSelection, deleted: DeletedRows, lookup: Lookup | None
-    ) -> list[_File]:
+    ) -> list[_ScannedFile]:
+        """Return the selection's files that have a row to read, each with its row filter."""
         cube = selection.cube
         deleted_rows, all_files = deleted.count_in(cube), selection.manifest.files
-        stretches = {all_files[at].path: each for at, each in selection.stretches.items()}
-        # A lookup seldom has a match in a minor run, which its keys show for less than a scan.
+        row_ranges = {all_files[at].path: each for at, each in selection.stretches.items()}
+        # A lookup seldom matches in a small cube, and the keys show that for less than a scan.
         if not deleted_rows and not (lookup and cube.rows <= SMALL_FILE_ROWS):
             return [
-                _File(cube, file, FileRowFilter.whole(file), stretches.get(file.path, ()))
+                _ScannedFile(cube, file, FileRowFilter.whole(file), row_ranges.get(file.path, ()))
                 for file in selection.files()
             ]
-        spans, sieve = (
+        spans, positions = (
             selection.spans() if deleted_rows < cube.rows else (),
             self._file_context.sieve,
         )
         with self._file_context.reading(cube.id):
             files = [
-                _File(
+                _ScannedFile(
                     cube,
                     span.file,
-                    sieve.sift(cube, span, deleted, lookup),
-                    stretches.get(span.file.path, ()),
+                    positions.sift(cube, span, deleted, lookup),
+                    row_ranges.get(span.file.path, ()),
                 )
                 for span in spans
             ]
-        return [each for each in files if len(each.sifted.deleted) < len(each.sifted.rows)]
+        return [each for each in files if len(each.row_filter.deleted) < len(each.row_filter.rows)]
 
     def hold(self, registered: RegisteredData) -> str:
-        """Its name, which is good for as long as this scanner lives."""
+        """Keep registered data alive for as long as this scanner is, and return its name."""
         self.registrations.append(registered)
         return registered.name
 
     def _register(self, rows: pa.Table) -> str:
         return self.hold(self._cursor.register(rows))
 
-    def _lent_blob(self, data: bytes) -> str:
-        return f"(FROM {self._register(pa.table({'dead_rows': [data]}))})"
+    def _registered_blob(self, data: bytes) -> str:
+        return f"(FROM {self._register(pa.table({'deleted_rows': [data]}))})"
 
 
 class Scanner(FileScanner):
-    """One that has the catalog too."""
+    """A FileScanner that also has the lake, and so its manifests, its log and its cached scans."""
 
-    def __init__(self, lake: Lake, cursor: EngineCursor, is_shown: bool = False) -> None:
-        super().__init__(lake, cursor, is_shown)
+    def __init__(self, lake: Lake, cursor: EngineCursor, is_explained: bool = False) -> None:
+        super().__init__(lake, cursor, is_explained)
         self._lake = lake
 
     def all_rows(
@@ -196,21 +210,24 @@ class Scanner(FileScanner):
         layout_id: str,
         make: Callable[[Scanner], str],
     ) -> str:
-        """What `make` gives, kept until the next write: sifting a whole table takes a while."""
+        """Return the full scan that `make` writes, cached until the table's next write.
+
+        Finding the deleted positions of a whole table takes a while.
+        """
         if self._blob is not inline_blob or not table_data.deleted.count:
             return make(self)
-        known = self._lake.full_scans.setdefault(table_data, LruCache(_KEPT_SCANS))
-        if (found := known.get(key := (layout_id, projection))) is None:
+        cache = self._lake.full_scans.setdefault(table_data, LruCache(_MAX_CACHED_SCANS))
+        if (found := cache.get(key := (layout_id, projection))) is None:
             own = Scanner(self._lake, self._cursor)
             found = make(own), own.registrations
-            known.put(key, found)
+            cache.put(key, found)
         self.registrations += found[1]
         return found[0]
 
     def whole(
         self, projection: Projection, parts: Sequence[Cube | WalEntry | MemtableBatch]
     ) -> str:
-        """Of new rows, which are in no snapshot yet."""
+        """Return a query of all the rows of new parts, which are in no snapshot yet."""
         lake, cubes = self._lake, CubeSet(each for each in parts if isinstance(each, Cube))
         log = [
             (MemtableBatch(0, lake.read_entry(each)) if isinstance(each, WalEntry) else each).whole
@@ -220,9 +237,9 @@ class Scanner(FileScanner):
         return self.scan(projection, DeletedRows(), select(cubes, None, lake.manifest), log)
 
 
-def _set_apart(files: list[_File]) -> Iterator[list[_File]]:
-    """A file of which only some stretches are wanted gets a scan of its own, where that pays."""
-    narrowed = sorted((each.spared_rows for each in files if each.stretches), reverse=True)
+def _set_apart(files: list[_ScannedFile]) -> Iterator[list[_ScannedFile]]:
+    """Split the files into runs. One that is read in part gets its own, where that pays."""
+    narrowed = sorted((each.spared_rows for each in files if each.row_ranges), reverse=True)
     least = 1 if len(narrowed) <= _FEW_FILES else _SPARED_ROWS_WORTH_A_SCAN
     if len(narrowed) > _MAX_SCANS:
         least = max(least, narrowed[_MAX_SCANS] + 1)
@@ -230,24 +247,25 @@ def _set_apart(files: list[_File]) -> Iterator[list[_File]]:
         yield list(run)
 
 
-def _divided(files: list[_File]) -> list[list[_File]]:
-    """Into scans: each long run of clean files, and all that lies between two."""
-    scans: list[list[_File]] = []
-    goes_on = False
-    for are_clean, group in groupby(files, lambda each: is_clean(each.file, each.sifted)):
+def _divided(files: list[_ScannedFile]) -> list[list[_ScannedFile]]:
+    """Split the files into scans: each long run that needs no filter, and what lies between."""
+    scans: list[list[_ScannedFile]] = []
+    extends_last = False
+    for are_unfiltered, group in groupby(files, lambda each: is_clean(each.file, each.row_filter)):
         run = list(group)
-        is_long = are_clean and sum(each.file.rows for each in run) > _ROWS_WORTH_A_SCAN
-        if goes_on and not is_long:
+        is_long = are_unfiltered and sum(each.file.rows for each in run) > _ROWS_WORTH_A_SCAN
+        if extends_last and not is_long:
             scans[-1] += run
         else:
             scans.append(run)
-        goes_on = not is_long
+        extends_last = not is_long
     return scans
 
 
 def in_order(
     selections: Sequence[RowGroupSelection], log: Sequence[Slice]
 ) -> list[RowGroupSelection | Slice]:
+    """Return the selections and the log slices together, in the order of their first ids."""
     return sorted([*selections, *log], key=_first_row) if log else list(selections)
 
 
@@ -258,5 +276,8 @@ def _first_row(source: RowGroupSelection | Slice) -> int:
 
 
 def _wanted_from(selection: RowGroupSelection) -> int:
-    """Only a merged cube can lie across a copy's watermark, and a merged cube stores its ids."""
+    """Return the first id to read if the cube's earlier ids are not wanted, and else 0.
+
+    Only a merged cube can straddle a copy's watermark, and a merged cube stores its ids.
+    """
     return selection.first_row if selection.first_row > selection.cube.first_row else 0

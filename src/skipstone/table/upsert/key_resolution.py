@@ -1,7 +1,7 @@
-"""New rows of a keyed table against those that it has: which share a key, and which lose.
+"""Key resolution: matches a write's new rows with the table's rows of the same primary key.
 
-This is the only place where the versions of a key meet. A few rows are looked up in the key
-index. Many, or a table too large for the index, take a join that spills.
+This is the only place where the versions of a key meet. A few rows are looked up in the primary key
+cache. Many rows, or a table too large for that cache, take a join that can spill.
 """
 
 from __future__ import annotations
@@ -47,13 +47,19 @@ from skipstone.table.upsert.merge_policy import OMITTED, MergePolicy
 from skipstone.table.upsert.merge_sql import folded
 
 _KEY_BYTES = 8
-_OWN_NAME = new_id()  # which no column has
+_OWN_NAME = new_id()  # a name that no column has
 
 
 class KeyMatches(NamedTuple):
-    """`matched` are the live ids that share a key with a new row, of which `beaten` lose.
+    """Which old and new rows share a key, and which of them lose.
 
-    `lost` has the positions of the new rows that lose, to an old one or to one another.
+    Say that the last row wins, the old row with id 12 has the key "a", and the new rows have the
+    keys "b", "a", "b". Then id 12 is matched and superseded, and position 0 is discarded.
+
+    Attributes:
+        matched: The ids of the live rows that share a key with a new row.
+        superseded: Those of the matched ids that lose to a new row.
+        discarded: The positions of the new rows that lose, to an old row or to another new one.
     """
 
     matched: BitMap64
@@ -62,7 +68,13 @@ class KeyMatches(NamedTuple):
 
 
 class KeyResolver:
-    """The `new` rows have ids from 0. Its SQL can run on `link` for as long as it lives."""
+    """Resolves the primary keys of one write against one snapshot of the table.
+
+    The SQL that it returns must run on `cursor`, while the resolver is alive.
+
+    Args:
+        new: The incoming rows, with ids from 0. In that SQL, their ids follow the table's.
+    """
 
     def __init__(
         self,
@@ -79,49 +91,53 @@ class KeyResolver:
         self._summaries = snapshot.definitions.summaries(table)
         self._new = new
         self._scanner = Scanner(lake, cursor)
-        self._read: list[RowGroupSelection] = []
+        self._selected: list[RowGroupSelection] = []
 
-    def matches(self, rule: MergePolicy, among: range) -> KeyMatches:
-        """Of the table's rows, only those with ids `among` these count."""
+    def matches(self, policy: MergePolicy, among: range) -> KeyMatches:
+        """Resolve the new rows against one another, and the old rows with ids `among` these."""
         selections = self._select(among.start)
         with self.blaming():
             if isinstance(self._new, MemtableBatch):
-                index = self._lake.key_index
-                new = index.of_segment(self._cursor, self._table, self._new)
-                if index.has_room(sum(f.rows for each in selections for f in each.files()), new):
-                    return self._look_up(rule, among, new, selections)
-            return self._join(rule, among, selections)
+                cache = self._lake.key_index
+                new = cache.of_segment(self._cursor, self._table, self._new)
+                if cache.has_room(sum(f.rows for each in selections for f in each.files()), new):
+                    return self._look_up(policy, among, new, selections)
+            return self._join(policy, among, selections)
 
-    def survivors(self, lost: BitMap64) -> str:
-        """A query of the stored columns of the other new rows."""
+    def survivors(self, discarded: BitMap64) -> str:
+        """Return a query of the stored columns of the new rows that are not discarded."""
         deleted = DeletedRows(
-            [DeletionVector.of("", lost.shift(self._table_data.next_row), 1)] if lost else []
+            [DeletionVector.of("", discarded.shift(self._table_data.next_row), 1)]
+            if discarded
+            else []
         )
         return f"SELECT * EXCLUDE ({ROW_ID}) FROM ({self._new_rows(self._all_columns, deleted)})"
 
-    def folded(self, rule: MergePolicy, with_old_rows: bool) -> str:
-        """A query of the stored columns of one row for each new key, and of ROW_ID."""
-        columns = [*self._all_columns, OMITTED] if rule.optional_ids else self._all_columns
+    def folded(self, policy: MergePolicy, with_old_rows: bool) -> str:
+        """Return a query of a merged row for each new key, with the stored columns and ROW_ID."""
+        columns = [*self._all_columns, OMITTED] if policy.optional_ids else self._all_columns
         rows = self._new_rows(columns)
         if with_old_rows:
             rows = f"{self._old_rows(columns, self._select())} UNION ALL {rows}"
-        return folded(self._table, rule, rows, 0 if rule.blends else self._table_data.next_row)
+        return folded(self._table, policy, rows, 0 if policy.blends else self._table_data.next_row)
 
     def candidates(self, projection: Projection) -> str:
-        """A query of the live rows that have a new key, and of others near them."""
+        """Return a query of the live rows that have a new key, and of others near them."""
         return self._scan(projection, self._select())
 
     def key_at(self, position: int) -> str:
+        """Return the key of the new row at this position, as text for a message."""
         rows, row_id = self._new_rows(self._table.key_columns), self._table_data.next_row + position
         query = f"SELECT {key_text(self._table)} FROM ({rows}) WHERE {ROW_ID} = {row_id}"
         return str(self._cursor.run(query)[0][0])
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
+        """Trace an error in the `with` block to a damaged file, if one is the cause."""
         try:
             yield
         except DatabaseError as error:
-            self._lake.blame(error, self._read)
+            self._lake.blame(error, self._selected)
 
     @property
     def _all_columns(self) -> Sequence[Column]:
@@ -129,7 +145,7 @@ class KeyResolver:
 
     @cached_property
     def _condition(self) -> PruningCondition | None:
-        """It holds for every row that has one of the new keys."""
+        """A pruning condition that holds for every row which has one of the new keys."""
         new, columns = self._new, self._table.key_columns
         if isinstance(new, Cube):
             return all_of(
@@ -138,18 +154,22 @@ class KeyResolver:
         return all_of(self._within(column, new.rows[str(column.id)]) for column in columns)
 
     def _select(self, first_row: int = 0) -> list[RowGroupSelection]:
+        """Return the blocks that may have a new key, in the cubes with ids from `first_row`."""
         cubes = self._table_data.own.tail(first_row) if first_row else self._table_data.own
-        self._read = select(cubes, self._condition, self._lake.manifest)
+        self._selected = select(cubes, self._condition, self._lake.manifest)
         if self._summaries:
-            index, files = self._lake.key_index, (f for each in self._read for f in each.files())
-            unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not index.has(f))
+            cache, files = (
+                self._lake.key_index,
+                (f for each in self._selected for f in each.files()),
+            )
+            unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not cache.has(f))
             if unread and (pruner := self._pruner):
-                self._read = pruner.sift(self._read, budget=unread)
-        return self._read
+                self._selected = pruner.sift(self._selected, budget=unread)
+        return self._selected
 
     @cached_property
     def _pruner(self) -> IndexPruner | None:
-        """Summaries spare reading the keys of files that have none of the new ones."""
+        """A pruner by summaries, to avoid reading the keys of files that have no new key."""
         columns = [each for each in self._table.key_columns if can_be_summarized(each.type)]
         ids = {column.id for column in columns}
         indexes = [each for each in self._summaries if {k.column_id for k in each.keys} <= ids]
@@ -177,15 +197,16 @@ class KeyResolver:
 
     def _look_up(
         self,
-        rule: MergePolicy,
+        policy: MergePolicy,
         among: range,
         new: SortedKeys,
         selections: Sequence[RowGroupSelection],
     ) -> KeyMatches:
+        """Find the matches by binary search in the primary key cache."""
         import pyarrow.compute as pc  # slow to import, and most programs do not need it
 
         next_row, batches = self._table_data.next_row, [new.rows(0, np.arange(0))]
-        for keys, first_row in self._pieces(among, selections):
+        for keys, first_row in self._cached_keys(among, selections):
             if len(positions := keys.find(new)):
                 batches.append(keys.rows(first_row, positions))
         found = pa.concat_batches(batches)
@@ -195,34 +216,38 @@ class KeyResolver:
 
         # The old rows come first, and the sort is stable.
         rows = pa.concat_batches([old, new.rows(next_row)])
-        by = [(KEY, "ascending"), *[(SEQUENCE, "ascending", "at_start")] * rule.by_sequence]
+        by = [(KEY, "ascending"), *[(SEQUENCE, "ascending", "at_start")] * policy.by_sequence]
         rows = rows.take(pc.sort_indices(rows, by))
         keys, ids = rows[KEY], rows[ROW_ID].to_numpy()
         has_next = np.asarray(pc.equal(keys[:-1], keys[1:]), bool)
-        return self._divided(matched, id_set((ids[:-1] if rule.keeps_last else ids[1:])[has_next]))
+        return self._divided(
+            matched, id_set((ids[:-1] if policy.keeps_last else ids[1:])[has_next])
+        )
 
-    def _pieces(
+    def _cached_keys(
         self, among: range, selections: Sequence[RowGroupSelection]
     ) -> Iterator[tuple[SortedKeys, int]]:
-        index, cursor, table = self._lake.key_index, self._cursor, self._table
+        """Yield the keys of each file and memtable batch, with the id that offsets count from."""
+        cache, cursor, table = self._lake.key_index, self._cursor, self._table
         for selection in selections:
             for file in selection.files():
-                yield index.of_file(cursor, table, selection.cube, file), selection.cube.first_row
-        for segment in self._lake.memtables.segments(self._table_data.log):
-            if segment.end_row > among.start:
-                yield index.of_segment(cursor, table, segment), segment.first_row
+                yield cache.of_file(cursor, table, selection.cube, file), selection.cube.first_row
+        for batch in self._lake.memtables.segments(self._table_data.log):
+            if batch.end_row > among.start:
+                yield cache.of_segment(cursor, table, batch), batch.first_row
 
     def _join(
-        self, rule: MergePolicy, among: range, selections: Sequence[RowGroupSelection]
+        self, policy: MergePolicy, among: range, selections: Sequence[RowGroupSelection]
     ) -> KeyMatches:
+        """Find the matches in DuckDB, by ranking the old and new rows of each key."""
         table, next_row = self._table, self._table_data.next_row
-        sequence = [table.sequence_column] if table.sequence_column and rule.by_sequence else []
+        sequence = [table.sequence_column] if table.sequence_column and policy.by_sequence else []
         columns = [*table.key_columns, *sequence]
         rows = self._new_rows(columns)
         if selections or self._table_data.log:
             within = f"{ROW_ID} >= {among.start} AND {ROW_ID} < {among.stop}"
             rows = f"{self._old_rows(columns, selections)} WHERE {within} UNION ALL {rows}"
-        direction = "DESC NULLS LAST" if rule.keeps_last else "ASC NULLS FIRST"
+        direction = "DESC NULLS LAST" if policy.keeps_last else "ASC NULLS FIRST"
         order = ", ".join(f"{each} {direction}" for each in (*key_values(sequence), ROW_ID))
         window = f"PARTITION BY {', '.join(key_values(table.key_columns))} ORDER BY {order}"
         ranked = f"SELECT {ROW_ID}, row_number() OVER ({window}) > 1 AS loses FROM ({rows})"
@@ -234,19 +259,20 @@ class KeyResolver:
         return self._divided(matched, losers)
 
     def _divided(self, matched: BitMap64, losers: BitMap64) -> KeyMatches:
+        """Divide the ids of all losers into superseded old rows and discarded new ones."""
         return KeyMatches(
             matched, losers & matched, (losers - matched).shift(-self._table_data.next_row)
         )
 
     def _old_rows(self, columns: Sequence[Column], selections: Sequence[RowGroupSelection]) -> str:
-        """The live rows that have a new key."""
+        """Return a query of the live rows that have a new key."""
         table, rows = self._table, self._scan(Projection.stored(columns), selections)
         return (
             f"SELECT * FROM ({rows}) SEMI {_join_on_key(table, self._new_rows(table.key_columns))}"
         )
 
     def _new_rows(self, columns: Sequence[Column], deleted: DeletedRows | None = None) -> str:
-        """With ids that follow the table's."""
+        """Return a query of the new rows, with ids that follow the table's."""
         new, first, deleted = self._new, self._table_data.next_row, deleted or DeletedRows()
         if isinstance(new, MemtableBatch):
             return self._scanner.scan(
@@ -260,7 +286,7 @@ class KeyResolver:
 def with_hidden_column(
     lake: Lake, scanner: Scanner, table: Table, table_data: TableData, rows: str
 ) -> str:
-    """A query of rewritten rows, in which each has the hidden column of the row that it was."""
+    """Return the query `rows`, with each row's hidden column taken from the live row of its key."""
     assert table.hidden_column
     columns = Projection.stored([*table.key_columns, table.hidden_column])
     selections = select(table_data.own, None, lake.manifest)
@@ -272,6 +298,7 @@ def with_hidden_column(
 
 
 def _join_on_key(table: Table, rows: str, *columns: str) -> str:
+    """Return a JOIN clause on the primary key, whose right side also offers these columns."""
     keys = {f'"{_OWN_NAME} {i}"': key for i, key in enumerate(key_values(table.key_columns))}
     items = ", ".join([*(f"{key} AS {name}" for name, key in keys.items()), *columns])
     same = " AND ".join(f'{key} = "the keys".{name}' for name, key in keys.items())

@@ -1,7 +1,8 @@
-"""What becomes of several rows with one key: the merge engines, and INSERT's conflict clauses.
+"""The rules for rows that share a primary key: merge engines, and INSERT's conflict clauses.
 
-Rows are ordered by the sequence field, with NULL first, and then by id: that is by commit, and
-by position in the write. Either one of them stays as it is, or all are folded column by column.
+The rows of a key are ordered by the sequence field, with NULL first, and then by id: that is by
+commit, and by position in the write. Either one of them survives as it is, or all are merged column
+by column.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from skipstone.model.values.types import INTEGER, SqlType
 
 DEFAULT_FUNCTION = "last_non_null_value"
 KEPT = "kept"
-"""In the place of an aggregate function: a column that the write did not name."""
+"""The pseudo-function for a column that the write did not name, which keeps its old value."""
 
 _OMITTED_NAME = "the columns that this row omits"
 OMITTED = Column(
@@ -23,19 +24,27 @@ OMITTED = Column(
     _OMITTED_NAME,
     SqlType("list", "INTEGER[]", (("child", INTEGER),)),
 )
-"""One more column of raw rows that differ in what they omit: the ids of those columns.
+"""An extra column of a write whose rows omit different columns. It lists each row's omitted ids.
 
-Such rows are always folded, so it is never stored.
+Such rows are always merged, so this column never reaches the table.
 """
 
 
 @dataclass(frozen=True)
 class MergePolicy:
-    """With `functions`, which has one for each column but the key's, the rows are folded.
+    """How one write resolves the rows of a key. By default the first row survives.
 
-    An old row that wins stays as it is, unless the rule `blends` the losers into it. With `evicts`,
-    an old row goes whatever it holds, and the new ones meet only one another. `optional_ids` are
-    the columns that only some new rows omit. Those rows list them in OMITTED, and keep their value.
+    Attributes:
+        keeps_last: The last row wins, and not the first.
+        by_sequence: Rows are ordered by the sequence field before their ids.
+        functions: The aggregate function of each column outside the key, by its id, if rows are
+            merged. None if one row survives whole.
+        merges_into_old: New rows are merged even into an old row that wins. Otherwise that row
+            stays as it is.
+        evicts_old: An old row is deleted whatever it holds, and the new rows meet only one another.
+        refuses_duplicates: A second row of a key is an error.
+        optional_ids: The columns that only some new rows omit. Those rows list them in OMITTED, and
+            leave their values as they were.
     """
 
     keeps_last: bool = False
@@ -48,11 +57,12 @@ class MergePolicy:
 
     @property
     def kept_ids(self) -> list[int]:
+        """The ids of the columns that the write leaves as they were."""
         return [id_ for id_, function in (self.functions or {}).items() if function == KEPT]
 
     @property
     def takes_nulls(self) -> bool:
-        """Whether a new row may well have a NULL that never reaches the table."""
+        """Whether a new row may have a NULL that never reaches the table."""
         return not self.refuses and (self.functions is not None or not self.keeps_last)
 
 
@@ -69,7 +79,7 @@ def rule_for(
     given: Collection[Column] | None = None,
     optional: Collection[Column] = (),
 ) -> MergePolicy | None:
-    """Return the rule for a write's rows, or None if the table has no key.
+    """Return the policy for a write's rows, or None if the table has no primary key.
 
     Args:
         verb: REPLACE or IGNORE for INSERT's clauses, UPSERT for that mode of `write`, or None.
@@ -86,27 +96,29 @@ def rule_for(
     if verb is None and engine is None:
         return UNIQUE
     replaces = verb == "REPLACE"
-    blends = not replaces and engine is not None and engine.merges_columns
+    merges_columns = not replaces and engine is not None and engine.merges_columns
     keeps_last = replaces or engine is not MergeEngine.FIRST_ROW
     whole_rows = MergePolicy(keeps_last, by_sequence=sequence is not None)
-    if not (replaces or blends):
+    if not (replaces or merges_columns):
         return whole_rows
     named, functions = {column.id for column in given or table.columns}, {}
     optional_ids = set()
     for column in table.columns:
         if column.id in table.key.column_ids:
             continue
-        function = table.key.functions.get(column.id, DEFAULT_FUNCTION) if blends else "last_value"
+        function = (
+            table.key.functions.get(column.id, DEFAULT_FUNCTION) if merges_columns else "last_value"
+        )
         if column is sequence:
             function = "last_value"
         elif _stays_if_omitted(column, function, verb):
             function = function if column.id in named else KEPT
             optional_ids |= {column.id} if column in optional else set()
         functions[column.id] = function
-    if not (optional_ids or KEPT in functions.values() or (blends and functions)):
+    if not (optional_ids or KEPT in functions.values() or (merges_columns and functions)):
         return whole_rows
     return replace(
-        whole_rows, functions=functions, blends=blends, optional_ids=frozenset(optional_ids)
+        whole_rows, functions=functions, blends=merges_columns, optional_ids=frozenset(optional_ids)
     )
 
 

@@ -1,8 +1,9 @@
-"""The query that folds the rows of each key into one, with an aggregate function a column.
+"""Writes the query that merges the rows of each key, with an aggregate function per column.
 
-A row that was folded before stands for several writes. With a sequence field, its values may be
-of different ages, which the table's hidden column records. So a late write lands the same
-whatever was folded when.
+A row that was merged before stands for several writes. With a sequence field, each of its values
+has an *age*: the sequence value of the write that gave it. The table's hidden column records the
+ages that differ from the row's own. So a late write has the same effect however the earlier ones
+were merged.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from skipstone.sql.codegen.storage_encoding import decode, encode, stored_type
 from skipstone.sql.quoting import identifier, literal
 from skipstone.table.upsert.merge_policy import KEPT, OMITTED, MergePolicy
 
-# For each: whether it takes the last, and whether it passes over NULL.
+# The functions that pick one row's value: whether each takes the last, and whether it skips NULL.
 _PICKS = {
     "first_value": (False, False),
     "last_value": (True, False),
@@ -32,7 +33,7 @@ FUNCTIONS = (
 
 
 def needs(function: str, column: Column) -> str | None:
-    """What kind of column the function takes, if this is not one."""
+    """Return the kind of column that the function requires, or None if this column will do."""
     space = key_space(column.type)
     if function in ("sum", "product"):
         if space is None or space.family not in (TypeFamily.NUMBER, TypeFamily.FLOAT):
@@ -49,13 +50,15 @@ def needs(function: str, column: Column) -> str | None:
     return None if function in _PICKS or column.can_be_key else "a type with an order"
 
 
-def folded(table: Table, rule: MergePolicy, rows: str, winners_from: int) -> str:
-    """`rows` has the stored columns and the ids. This has those columns, and the highest id.
+def folded(table: Table, policy: MergePolicy, rows: str, winners_from: int) -> str:
+    """Return a query of one merged row for each key, with the highest id of the key's rows.
 
-    A key is left out if its last row has an id below `winners_from`.
+    Args:
+        rows: A query of the stored columns and ROW_ID. The result has the same columns.
+        winners_from: A key is left out if its last row by sequence has an id below this.
     """
-    assert rule.functions is not None
-    functions = rule.functions
+    assert policy.functions is not None
+    functions = policy.functions
     totals, items, ages = [f"max({ROW_ID}) AS {ROW_ID}"], [], []
     for column in table.columns:
         name, function = identifier(column.stored_name), functions.get(column.id, KEPT)
@@ -63,12 +66,12 @@ def folded(table: Table, rule: MergePolicy, rows: str, winners_from: int) -> str
             totals.append(f"{_total(function, column)} AS {name}")
             items.append(f"{_checked(table, function, column)} AS {name}")
             continue
-        pick = _pick_given if column.id in rule.optional_ids else _pick
+        pick = _pick_given if column.id in policy.optional_ids else _pick
         totals.append(f"{pick(table, function, column, name)} AS {name}")
         items.append(name)
         if table.hidden_column and column.id in functions:
             age = _age(table, column)
-            if column.id in rule.optional_ids:
+            if column.id in policy.optional_ids:
                 age = f"CASE WHEN {_is_given(column)} THEN {age} END"
             age = pick(table, function, column, age, is_flat=True)
             ages.append(f"{{'key': {column.id}, 'value': {age}}}")
@@ -86,7 +89,10 @@ def folded(table: Table, rule: MergePolicy, rows: str, winners_from: int) -> str
 
 
 def with_oldest(table: Table, column_ids: Iterable[int], rows: str) -> str:
-    """Raw rows in which these columns, which have only their defaults, give way to any value."""
+    """Return the query `rows` with these columns marked as older than any write.
+
+    They hold only their defaults, which must give way to any value that was written.
+    """
     assert table.hidden_column
     ages = ", ".join(f"{id_}: NULL" for id_ in column_ids)
     hidden = f"CAST(MAP {{{ages}}} AS {stored_type(table.hidden_column.type)})"
@@ -99,13 +105,16 @@ def _sequence(table: Table) -> str:
 
 
 def _age(table: Table, column: Column) -> str:
-    """The stored sequence value of the write that gave the column its value."""
+    """Return SQL for the stored sequence value of the write that gave the column its value."""
     is_older = f"map_contains({SEQUENCES}, {column.id})"
     return f"CASE WHEN {is_older} THEN {SEQUENCES}[{column.id}] ELSE {_sequence(table)} END"
 
 
 def _pick(table: Table, function: str, column: Column, value: str, is_flat: bool = False) -> str:
-    """The value from the row that the function chooses for the column."""
+    """Return an aggregate that takes `value` from the row which the function picks for the column.
+
+    `is_flat` says that `value` is not nested, even if the column is.
+    """
     takes_last, skips_nulls = _PICKS[function]
     order = ROW_ID if function == KEPT else _order(table, column)
     end = "max" if takes_last else "min"
@@ -119,7 +128,10 @@ def _pick(table: Table, function: str, column: Column, value: str, is_flat: bool
 def _pick_given(
     table: Table, function: str, column: Column, value: str, is_flat: bool = False
 ) -> str:
-    """The value from the last row that gives the column or, as for KEPT, from the first row."""
+    """Return an aggregate that takes `value` from the last row which gives the column.
+
+    If no row gives it, the value is the first row's, as for KEPT.
+    """
     counts = _is_given(column)
     if _PICKS[function][1]:
         counts += f" AND {identifier(column.stored_name)} IS NOT NULL"
@@ -128,12 +140,12 @@ def _pick_given(
 
 
 def _is_given(column: Column) -> str:
-    """Old rows have NULL in OMITTED."""
+    """Return SQL for whether a row gives the column. Old rows do: they have NULL in OMITTED."""
     return f"list_contains({identifier(OMITTED.stored_name)}, {column.id}) IS NOT TRUE"
 
 
 def _order(table: Table, column: Column) -> str:
-    """A value by which the rows of a key sort from the oldest value of the column to the newest."""
+    """Return SQL that sorts a key's rows from the column's oldest value to its newest."""
     if (sequence := table.sequence_column) is None:
         return ROW_ID
     has_own_age = table.hidden_column and column is not sequence
@@ -142,11 +154,12 @@ def _order(table: Table, column: Column) -> str:
 
 
 def _goes_by_steps(function: str, column: Column) -> bool:
-    """Each is then rounded to the column's type, as between two writes."""
+    """Whether values are combined one at a time, each result rounded as between two writes."""
     return function == "product" or (function == "sum" and column.type.id in _FLOATS)
 
 
 def _total(function: str, column: Column) -> str:
+    """Return the aggregate for a function that combines values. `_checked` finishes its result."""
     type_ = column.type
     value = decode(identifier(column.stored_name), type_)
     if function == "listagg":
@@ -161,13 +174,13 @@ def _total(function: str, column: Column) -> str:
 
 
 def _checked(table: Table, function: str, column: Column) -> str:
-    """The column's total in its stored form, or an error that names it and the key."""
+    """Return SQL for the total in stored form. An overflow raises, naming the column and key."""
     name, type_ = identifier(column.stored_name), column.type
     if function not in ("sum", "product"):
         return encode(name, type_)
     value = f"TRY_CAST({name} AS {type_.text})"
     if _goes_by_steps(function, column):
-        # No column has these names.
+        # The lambda's parameters take reserved names, which no column has.
         so_far, next_ = ROW_ID, SEQUENCES
         step = f"{so_far} {'+' if function == 'sum' else '*'} {next_}"
         if type_.id == "decimal":

@@ -47,21 +47,25 @@ PARQUET = (
 
 
 class WrittenFiles(NamedTuple):
-    """Durable files that one writer has made for another's cube."""
+    """Durable files that a worker has written for a cube, with the statistics of their blocks."""
 
     files: list[DataFile]
     blocks: list[RowGroupStats]
 
 
 class Sizes(NamedTuple):
+    """The rows of a block and the blocks of a file, for one cube."""
+
     block_rows: int
     blocks_per_file: int
 
 
 def sizes_for(file_rows: int, rows: int | None, is_sorted: bool, is_minor: bool) -> Sizes:
-    """A small ordered cube gets small blocks and files, so that it still has many to skip.
+    """Return the sizes for a cube of `rows` rows, if known, in files of at most `file_rows`.
 
-    A minor one, among larger cubes of its layout, is not what a lookup spends its time on.
+    A small sorted cube gets small blocks and files, so that it still has many to skip: a million
+    rows get blocks of 20,480. A *minor* cube lies among larger ones of its layout. Lookups spend
+    little of their time on it, so it gets fewer blocks.
     """
     # Without a sort before it, DuckDB may overfill a row group by up to a vector.
     overfill = 0 if is_sorted else _VECTOR
@@ -78,7 +82,13 @@ def sizes_for(file_rows: int, rows: int | None, is_sorted: bool, is_minor: bool)
 
 
 class CubeWriter:
-    """Its user calls `discard` unless the cube is committed, or may have been."""
+    """Writes one cube. Fill it with `write` or `adopt`, and then call `finish`.
+
+    The caller must call `discard`, unless the cube is committed or may have been.
+
+    Args:
+        stores_ids: Whether the files have a column of row ids. If not, ids follow from positions.
+    """
 
     def __init__(
         self,
@@ -120,10 +130,15 @@ class CubeWriter:
         rows: int | None = None,
         is_minor: bool = False,
     ) -> None:
-        """`source` is a query of the layout's stored columns, and `rows` their number, if known."""
+        """Write the rows of `source`, a query of the layout's stored columns.
+
+        Args:
+            order: ORDER BY terms. With none, the rows keep the order in which they come.
+            rows: The number of rows, if known. It and `is_minor` are for `sizes_for`.
+        """
         options = self._prepare(rows, bool(order), is_minor)
         if order:
-            # Outside, so that the order can use what the files leave out.
+            # Project after sorting, so that the order can use columns that the files leave out.
             source = f"SELECT {self._names} FROM (FROM ({source}) ORDER BY {', '.join(order)})"
         options += ", preserve_order true"
         self._take(cursor, self._copy(cursor, source, params, self._folder, options))
@@ -136,9 +151,9 @@ class CubeWriter:
         order: Sequence[str],
         writer_for: Callable[[Partition], CubeWriter],
     ) -> list[CubeWriter]:
-        """Write each partition's rows for a writer of its own, in place of this one.
+        """Write the rows by partition, and return a writer for each. This writer is discarded.
 
-        DuckDB sorts some 500,000 rows at a time, so a partition's files may overlap.
+        DuckDB sorts some 500,000 rows at a time, so the files of one partition may overlap.
         """
         table, store = self._layout.table, self._store
         options = (
@@ -164,7 +179,7 @@ class CubeWriter:
         return writers
 
     def hand_over(self, cube_id: str, key: EncryptionKey | None) -> WrittenFiles:
-        """Move the files into the folder of that cube, whose writer is in another process."""
+        """Move the files into the folder of a cube that another process writes, to `adopt` them."""
         store, folder = self._store, data_folder(cube_id)
         store.create_folder(folder)
         store.reserve(folder, key)
@@ -178,13 +193,13 @@ class CubeWriter:
             store.release(folder)
 
     def adopt(self, written: WrittenFiles) -> None:
-        """In the place of writing."""
+        """Append files that a worker has handed over. A writer either adopts or writes."""
         self._adopted += (replace(b, file=b.file + len(self.files)) for b in written.blocks)
         for file in written.files:
             self._add(file)
 
     def finish(self) -> Cube:
-        """A durable cube of the ids from 0, which its user has yet to move to their place."""
+        """Make the files durable and return the cube, whose ids from 0 the caller must move."""
         store = self._store
         cube = Cube(
             self.id, self._layout.table.id, self._layout.id, first_row=0, end_row=self.rows,
@@ -223,7 +238,7 @@ class CubeWriter:
         return WrittenFiles(files, blocks)
 
     def _prepare(self, rows: int | None, is_sorted: bool, is_minor: bool) -> str:
-        """Make the folder, and give the options of COPY."""
+        """Create the folder, and return the options for COPY."""
         sizes = sizes_for(self._layout.table.file_rows, rows, is_sorted, is_minor)
         self._store.create_folder(self._folder)
         return (
@@ -232,6 +247,7 @@ class CubeWriter:
         )
 
     def _take(self, cursor: EngineCursor, written: Iterable[DataFile]) -> None:
+        """Add the files that COPY wrote, in order. Drop empty ones, and split oversized ones."""
         limit = self._layout.table.file_rows
         for file in sorted(written, key=lambda file: int(PurePath(file.path).stem)):
             if 0 < file.rows <= limit:
@@ -241,7 +257,7 @@ class CubeWriter:
             self._store.discard(file.path)
 
     def _split(self, cursor: EngineCursor, file: DataFile, limit: int) -> None:
-        """DuckDB cannot write files smaller than a vector, so those are cut out afterwards."""
+        """Cut a file into files of `limit` rows. DuckDB cannot write any smaller than a vector."""
         for start in range(0, file.rows, limit):
             rows = f"file_row_number >= {start} AND file_row_number < {start + limit}"
             source = f"SELECT * FROM {read_files(self._store, [file])} WHERE {rows}"

@@ -1,4 +1,4 @@
-"""Asks a layout's handler for its order, and gives that to DuckDB."""
+"""Writes the ORDER BY for a layout: by its keys, or along its handler's space-filling curve."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _TIMES = frozenset({"date", "timestamp", "timestamp_s", "timestamp_ms", "timesta
 
 
 def by_keys(layout: Layout) -> list[str]:
+    """Return the ORDER BY terms for the layout's keys, over the stored columns."""
     return [
         f"{_in_byte_order(column)} {'DESC' if key.descending else 'ASC'} NULLS LAST"
         for key, column in zip(layout.keys, layout.key_columns, strict=True)
@@ -31,7 +32,10 @@ def by_keys(layout: Layout) -> list[str]:
 
 
 def curve_of(cursor: EngineCursor, layout: Layout, source: str) -> Curve | None:
-    """`source` is a query of the stored columns of the keys, or more."""
+    """Return the layout's curve, fitted to a sample of `source`, or None if it has no curve.
+
+    `source` is a query that has at least the stored columns of the layout's keys.
+    """
 
     def sample() -> Keys:
         arguments = ", ".join(_comparable(column)[0] for column in layout.key_columns)
@@ -46,31 +50,37 @@ def curve_of(cursor: EngineCursor, layout: Layout, source: str) -> Curve | None:
 def order_of(
     cursor: EngineCursor, layout: Layout, curve: Curve | None, stores_ids: bool
 ) -> Iterator[list[str]]:
-    """The terms of an ORDER BY over the stored columns."""
+    """Yield the layout's ORDER BY terms, over the stored columns.
+
+    A curve is registered with DuckDB as a function, so the terms are valid only inside the block.
+    """
     if curve is None:
         yield by_keys(layout) + ties(stores_ids) if layout.kind else []
         return
     inputs = [_comparable(column) for column in layout.key_columns]
     arguments = ", ".join(sql for sql, _ in inputs)
 
-    def places(*keys: pa.Array) -> pa.Array:
+    def curve_positions(*keys: pa.Array) -> pa.Array:
         return pa.array(curve([_array(key) for key in keys]), pa.uint64())
 
     # DuckDB counts a function's parameters.
     kind = inspect.Parameter.POSITIONAL_ONLY
     parameters = [inspect.Parameter(f"key_{i}", kind) for i in range(len(inputs))]
-    places.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with cursor.function(places, [type_ for _, type_ in inputs]) as name:
+    curve_positions.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with cursor.function(curve_positions, [type_ for _, type_ in inputs]) as name:
         yield [f"{name}({arguments}) ASC NULLS LAST", *ties(stores_ids)]
 
 
 def ties(stores_ids: bool) -> list[str]:
-    """Equal keys stay in the order of writing, which also keeps their ids small."""
+    """Return the last ORDER BY term, if ids are stored: equal keys stay in the order of writing.
+
+    That also keeps the stored column of ids small.
+    """
     return [f"{ROW_ID} ASC NULLS LAST"] if stores_ids else []
 
 
 def _in_byte_order(column: Column) -> str:
-    """Bounds compare bytes, so the order must, whatever default_collation says."""
+    """Return the column so that it sorts by bytes, as statistics do, whatever the collation."""
     is_text = column.type.text == "VARCHAR" or column.type.id == "enum"
     return identifier(column.stored_name) + (' COLLATE "binary"' if is_text else "")
 
@@ -80,7 +90,7 @@ def _array(values: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def _comparable(column: Column) -> tuple[str, str]:
-    """The column as handlers get it, and that form's type."""
+    """Return SQL for the column in the form that handlers get, and the type of that form."""
     name = identifier(column.stored_name)
     if column.type.id in _NUMBERS:
         value = f"CAST({name} AS DOUBLE)"
