@@ -51,7 +51,7 @@ def describe_traffic(used: Counter[str]) -> str:
     requests, hits = used["requests"], used["hits"]
     return (
         f"S3: {counted(requests, 'request')}, {size_text(used['bytes'])}. "
-        f"Cache: {counted(hits, 'hit')} of {counted(hits + used['misses'], 'block')}."
+        f"Cache: {counted(hits, 'hit')} of {counted(hits + used['misses'], 'page')}."
     )
 
 
@@ -105,7 +105,7 @@ def _describe_path(access_path: AccessPath) -> str:
     if deleted := sum(
         access_path.table_data.deleted.count_in(each.cube) for each in access_path.chosen.selections
     ):
-        facts.append(("dead", f"{deleted:,} rows of these cubes are deleted, and are filtered out"))
+        facts.append(("deleted", f"{deleted:,} rows of these cubes are deleted, and filtered out"))
     for i, rejected in enumerate(access_path.losers):
         facts.append(
             ("" if i else "passed over", f"{_title(rejected.layout)}: {_why_rejected(rejected)}")
