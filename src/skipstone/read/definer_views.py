@@ -70,16 +70,12 @@ class ClosedViews:
         return self._items[view.id]
 
     def _query(self, view: DefinerView, depth: int) -> str:
-        context, planner_state, snapshot = (
-            self._context,
-            self._planner_state,
-            self._context.snapshot,
-        )
+        context = self._context
+        planner_state = self._planner_state
+        snapshot = self._context.snapshot
         plan_cache, privileges = planner_state.behind(view, snapshot.definitions)
-        views, query = (
-            planner_state.views(snapshot.definitions),
-            ParameterizedQuery(f"FROM {full_name(view)}"),
-        )
+        views = planner_state.views(snapshot.definitions)
+        query = ParameterizedQuery(f"FROM {full_name(view)}")
         is_fresh = partial(views.is_fresh, snapshot=snapshot)
         analyzed = plan_cache.find(query, is_fresh) or plan_cache.analyse(
             query, context.cursor.parse, lambda _: None, NoPast(), is_fresh

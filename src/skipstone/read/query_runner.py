@@ -97,7 +97,7 @@ class Prepared:
 
     Attributes:
         reads_pipe: The query may run only once. Even asking for its columns would use up input.
-        may_stream: The result may be read after the block of `prepare` has ended.
+        may_stream: The result may be read after the context of `prepare` has ended.
         unused_views: For EXPLAIN, a line on each materialized view that was passed over.
         distributed: The workers' part of the result, if they have run some of the query.
     """
@@ -152,9 +152,9 @@ class QueryRunner:
     def prepare(
         self, text: str, params: Params, options: PrepareOptions = TO_ANSWER
     ) -> Iterator[Prepared]:
-        """Analyze, authorize and plan a query. The caller starts it inside the `with` block.
+        """Analyze, authorize and plan a query. The caller starts it inside the context.
 
-        An error in the block is restated in terms of the user's own text, or traced to a damaged
+        An error raised there is restated in terms of the user's own text, or traced to a damaged
         file, where possible. A query that succeeds is recorded in the query history.
         """
         started, query, planners = time.perf_counter(), ParameterizedQuery(text), list[Planner]()
@@ -173,12 +173,8 @@ class QueryRunner:
         except DatabaseError as error:
             if isinstance(error, ProgrammingError) and not options.is_ours:
                 self._mirror.check(options.statement or text, params)
-            _diagnose(
-                self._lake,
-                [each for planner in planners for each in planner.access_paths],
-                None,
-                error,
-            )
+            paths = [path for planner in planners for path in planner.access_paths]
+            _diagnose(self._lake, paths, None, error)
         if analyzed.uses and options.is_recorded:
             can_repeat = not (analyzed.is_temporary or analyzed.reads_past or prepared.reads_files)
             self._log.record(
@@ -207,9 +203,8 @@ class QueryRunner:
         context = self._context(cursor, query, params, options)
         files = NamedFiles(mirror, cursor, stack)
         definer_views = ClosedViews(context, self._planner_state, stack)
-        note_planner(
-            planner := Planner(context, analyzed, files.item, self._matviews, definer_views.item)
-        )
+        planner = Planner(context, analyzed, files.item, self._matviews, definer_views.item)
+        note_planner(planner)
         reads_pipe = analyzed.opens_paths and names_a_pipe(query, params)
         if needs_shadow:
             stack.enter_context(mirror.showing(cursor, query.text))
@@ -230,9 +225,8 @@ class QueryRunner:
             self._note_reads(path.use for path in definer_views.access_paths)
             self._log.spend(Usage(bytes=bytes_of(definer_views.access_paths)))
         if analyzed.changes_names and not reads_pipe:
-            sql = _with_original_names(
-                cursor, sql if analyzed.reads_past else query.text, sql, params
-            )
+            model = sql if analyzed.reads_past else query.text
+            sql = _with_original_names(cursor, model, sql, params)
         if files.items:
             reads_pipe |= names_a_pipe(query, None)
         may_stream = not (needs_session or reads_pipe or clock or files.are_copied)
@@ -392,9 +386,7 @@ def _diagnose(
 
     `scanner` is passed only to keep it alive for as long as a streaming result may still fail.
     """
-    lake.blame(
-        error, [each for access_path in access_paths for each in access_path.chosen.selections]
-    )
+    lake.blame(error, [each for path in access_paths for each in path.chosen.selections])
 
 
 def _with_original_names(cursor: EngineCursor, model: str, sql: str, params: Params) -> str:

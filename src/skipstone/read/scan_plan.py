@@ -112,10 +112,8 @@ class ScanPlan:
         `note` is a label and a text for EXPLAIN.
         """
         before, notes = self.access_path.files, self.access_path.notes
-        self.access_path, self._is_narrowed = (
-            self._access_path(all_of([self.access_path.condition, condition])),
-            True,
-        )
+        self.access_path = self._access_path(all_of([self.access_path.condition, condition]))
+        self._is_narrowed = True
         self.access_path.notes = [
             *notes,
             (note[0], f"{note[1]}; {self.access_path.files:,} files of {before:,} are left"),
@@ -166,11 +164,9 @@ class ScanPlan:
 
     def _scan(self, placeholder: ScanPlaceholder | None) -> str:
         request, chosen, lake = self.use, self.access_path.chosen, self.run.lake
-        table_data, condition, projection = (
-            self.access_path.table_data,
-            self.access_path.condition,
-            self.projection,
-        )
+        table_data = self.access_path.table_data
+        condition = self.access_path.condition
+        projection = self.projection
         selections, lookup = chosen.selections, None
         if table_data.deleted.count and chosen.layout.kind == "sorted" and self._gains_by_lookup:
             lookup = Lookup.of(condition, request.table, chosen.layout.key_columns[0])
@@ -201,8 +197,6 @@ class ScanPlan:
 
         It does where that may rule out a file, or spare a delete filter for each of several cubes.
         """
-        deleted, selections = (
-            self.access_path.table_data.deleted,
-            self.access_path.chosen.selections,
-        )
+        deleted = self.access_path.table_data.deleted
+        selections = self.access_path.chosen.selections
         return bool(self.use.table.key) or sum(deleted.count_in(s.cube) > 0 for s in selections) > 1

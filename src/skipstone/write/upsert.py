@@ -113,13 +113,12 @@ class _Upsert:
     def _resolve(
         self, cursor: EngineCursor, resolver: KeyResolver, table_data: TableData
     ) -> _Resolution:
+        """Resolve the keys against this version, and store new rows only if the old will not do."""
         known, earlier = self._resolution, self._previous and self._previous._resolution
         previous_token = earlier and earlier.token
-        rebased = (
-            self._rebased_matches(resolver, table_data)
-            if known and known.previous_token is previous_token
-            else None
-        )
+        rebased = None
+        if known and known.previous_token is previous_token:
+            rebased = self._rebased_matches(resolver, table_data)
         if rebased is None:
             self._check_time()
         matches, is_same = rebased or (self._matches(resolver, range(table_data.next_row)), False)
@@ -137,18 +136,15 @@ class _Upsert:
             pending_rows = self._write_result(cursor, resolver, matches)
             self._check_nulls(cursor, pending_rows)
         first_provisional = self._transaction.settled_rows(self._table)
-        token = (
-            known.token
-            if known
-            and known.pending_rows is pending_rows
-            and known.previous_token is previous_token
-            else object()
-        )
+        token = object()
+        if known and known.pending_rows is pending_rows and known.previous_token is previous_token:
+            token = known.token
         return _Resolution(
             matches, pending_rows, first_provisional, table_data.next_row, token, previous_token
         )
 
     def _matches(self, resolver: KeyResolver, among: range) -> KeyMatches:
+        """Return the matches with the old rows `among` these ids, allowing for `evicts_old`."""
         matches = resolver.matches(self._policy, among)
         if self._policy.evicts and matches.matched and not self._policy.refuses:
             return KeyMatches(
@@ -181,9 +177,9 @@ class _Upsert:
         if gone - superseded:
             return None  # an old row that had won is gone, so a discarded row may now win
         discarded = known.matches.lost | newer.lost
-        return KeyMatches(
-            matched - gone | newer.matched, superseded - gone | newer.superseded, discarded
-        ), is_same
+        matched = matched - gone | newer.matched
+        superseded = superseded - gone | newer.superseded
+        return KeyMatches(matched, superseded, discarded), is_same
 
     def _check_time(self) -> None:
         """Refuse to redo under the write lock what took long the first time."""
@@ -229,6 +225,7 @@ class _Upsert:
     def _merge(
         self, cursor: EngineCursor, resolver: KeyResolver, matches: KeyMatches, rows: RowWriter
     ) -> None:
+        """Write one merged row for each key to `rows`."""
         policy, keys = self._policy, self._new.end_row - len(matches.lost)
         keys += len(matches.matched - matches.superseded) if policy.blends else 0
         merged = resolver.folded(policy, with_old_rows=bool(matches.matched) and not policy.evicts)

@@ -140,10 +140,8 @@ def _keep_first_files(scan_plan: ScanPlan, rows: int) -> None:
 
     The rows come in the same order, so the answer stays the same.
     """
-    selections, deleted = (
-        scan_plan.access_path.chosen.selections,
-        scan_plan.access_path.table_data.deleted,
-    )
+    selections = scan_plan.access_path.chosen.selections
+    deleted = scan_plan.access_path.table_data.deleted
     sizes = [file.rows for each in selections for file in each.files()]
     count = int(np.searchsorted(np.cumsum(sizes), rows)) + 1 if rows else 0
     if count >= len(sizes):

@@ -77,10 +77,8 @@ class DeltaQueries:
         self._storage_plan = storage_plan
         self._backing_table = storage_plan.store
         self._refresh_state = context.snapshot.table_data(storage_plan.view).refresh_state
-        requests, block = (
-            {request.table.id: request for request in storage_plan.shape.uses},
-            storage_plan.block,
-        )
+        requests = {request.table.id: request for request in storage_plan.shape.uses}
+        block = storage_plan.block
         self._tables = [
             _TableChanges(
                 context,
@@ -164,10 +162,8 @@ class _TableChanges:
         self._table: Table = request.table
         self._request = replace(request, goal=None, id_names=(id_name(request.table),))
         self._version = refresh_state.version if refresh_state else 0
-        states, now = (
-            refresh_state.states if refresh_state else (),
-            context.snapshot.state_of(request.table),
-        )
+        states = refresh_state.states if refresh_state else ()
+        now = context.snapshot.state_of(request.table)
         then = next((each for each in states if each.table_id == request.table.id), now)
         self._watermark = then.next_row
         self.has_added, self.has_removed = now.next_row > then.next_row, now.deleted > then.deleted

@@ -147,10 +147,8 @@ class ViewRewriter:
     def _try_offer(self, block: QueryBlock, matcher: Matcher, offer: _Offer) -> Rewrite | str:
         """Return the rewrite that uses this offer, or a clause that says why it cannot be used."""
         context, (work, match, scan_plan, lags) = self._context, offer
-        storage_plan, base = (
-            match.storage_plan,
-            [self._scan_plans[each] for each in block.references],
-        )
+        storage_plan = match.storage_plan
+        base = [self._scan_plans[each] for each in block.references]
         if not context.spares_no_cost:
             if (
                 any(_needs_few_rows(each.use) for each in base)

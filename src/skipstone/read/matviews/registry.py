@@ -50,10 +50,8 @@ class MatviewRegistry:
 
     def lags(self, view: View, snapshot: Snapshot) -> list[Lag] | str:
         """Return how far each of the view's tables has moved on, or why the view is unusable."""
-        storage_plan, refresh_state = (
-            self.storage_plan(view),
-            snapshot.table_data(view).refresh_state,
-        )
+        storage_plan = self.storage_plan(view)
+        refresh_state = snapshot.table_data(view).refresh_state
         if storage_plan.store is None:
             return storage_plan.remark
         if refresh_state is None or view.store is None:
@@ -82,10 +80,8 @@ class MatviewRegistry:
             names.update(fold_case(column.name) for column in request.columns)
         views = [each for each, _ in analyzed.views]
         if analyzed.unclear:
-            words, relations = (
-                self._plan_cache.words(view.sql),
-                self._plan_cache.namespace.definitions.by_id,
-            )
+            words = self._plan_cache.words(view.sql)
+            relations = self._plan_cache.namespace.definitions.by_id
             views = [
                 v
                 for v in relations.values()

@@ -168,10 +168,8 @@ class FileScanner:
                 _ScannedFile(cube, file, FileRowFilter.whole(file), row_ranges.get(file.path, ()))
                 for file in selection.files()
             ]
-        spans, positions = (
-            selection.spans() if deleted_rows < cube.rows else (),
-            self._file_context.sieve,
-        )
+        spans = selection.spans() if deleted_rows < cube.rows else ()
+        positions = self._file_context.sieve
         with self._file_context.reading(cube.id):
             files = [
                 _ScannedFile(

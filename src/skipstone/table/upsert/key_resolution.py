@@ -158,10 +158,8 @@ class KeyResolver:
         cubes = self._table_data.own.tail(first_row) if first_row else self._table_data.own
         self._selected = select(cubes, self._condition, self._lake.manifest)
         if self._summaries:
-            cache, files = (
-                self._lake.key_index,
-                (f for each in self._selected for f in each.files()),
-            )
+            cache = self._lake.key_index
+            files = (f for each in self._selected for f in each.files())
             unread = sum(f.rows * _KEY_BYTES + FILE_COST for f in files if not cache.has(f))
             if unread and (pruner := self._pruner):
                 self._selected = pruner.sift(self._selected, budget=unread)
