@@ -141,6 +141,9 @@ def failure_of(predicate: Predicate | None, bindings: Bindings) -> Predicate | N
         a < 5               a >= 5 OR a IS NULL
         a IS NULL           a IS NOT NULL
         a IN (1, NULL)      None, since a NULL constant can make it NULL on other rows too
+
+    To stand for the rows that a filter rejects, the predicate must come from a filter that is fully
+    understood. A conjunct that was dropped could reject further rows.
     """
     if isinstance(predicate, BooleanPredicate):
         return group(not predicate.is_or, [failure_of(part, bindings) for part in predicate.parts])

@@ -64,7 +64,10 @@ class RangeDnf:
         )
 
     def failing(self, predicate: Predicate | None) -> list[Box]:
-        """Return boxes that hold every row on which the predicate is false or NULL."""
+        """Return boxes that hold every row on which the predicate is false or NULL.
+
+        As for `failure_of`, the predicate's filter must be fully understood.
+        """
         return self.passing(failure_of(predicate, self._bindings))
 
 
