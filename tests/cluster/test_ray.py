@@ -48,7 +48,7 @@ class Program:
         return self.evaluate(f"db.sql({text!r}).fetchall()")
 
     def workers(self):
-        return eval(self.evaluate(f"__import__('workers').report(db, {QUERY!r}).processes"))
+        return eval(self.evaluate(f"__import__('shared_workers').report(db, {QUERY!r}).processes"))
 
     def family(self):
         """It and all that it has started. A worker overwrites its environment with its title."""

@@ -190,11 +190,11 @@ def test_an_encrypted_lake_stays_so(workers, tmp_path, root_key, monkeypatch):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("step", ["Pack", "Write", "EachFile"])
-def test_a_build_survives_the_death_of_a_worker(twins, monkeypatch, parquet_files, step):
+@pytest.mark.parametrize("sink", ["ShuffleWrite", "CubeWrite", "FileWorkSink"])
+def test_a_build_survives_the_death_of_a_worker(twins, monkeypatch, parquet_files, sink):
     twins.duck.execute(f"CREATE TABLE t AS {ROWS}")
     twins.db.sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}")
-    killed = kill_workers(monkeypatch, lambda task, n: not n and step.encode() in dumps(task.work))
+    killed = kill_workers(monkeypatch, lambda task, n: not n and sink.encode() in dumps(task.sink))
     twins.db.sql("CREATE INDEX by_h ON t (h); CREATE INDEX by_s ON t USING bloom (s)")
     assert killed and twins.db.check() == []
     twins.check("FROM t WHERE h < 500 OR s = 'secret 1'")
@@ -205,7 +205,7 @@ def test_what_dead_workers_have_spilled_is_removed(workers, tmp_path, monkeypatc
     with skipstone.connect(tmp_path / "tight", spill_size=0) as db:
         workers.use(db, "xsmall").sql(f"CREATE TABLE t {SMALL_FILES} AS {ROWS}")
         killed = kill_workers(
-            monkeypatch, lambda task, n: not n and 0 in task.units and not task.paths(task.units)
+            monkeypatch, lambda task, n: not n and 0 in task.splits and not task.paths(task.splits)
         )
         query = "SELECT count(m) FROM (SELECT id, min(s) AS m FROM t GROUP BY id)"
         assert db.sql(query).fetchall() == [(60000,)] and killed

@@ -46,7 +46,7 @@ def kill_workers(monkeypatch, is_due):
     send, killed = Job._send, []
 
     def send_and_kill(job, worker, task):
-        outputs, process = send(job, worker, task), job.presence(worker).process
+        outputs, process = send(job, worker, task), job.status(worker).process
         if process not in killed and is_due(task, len(killed)):
             killed.append(process)
             os.kill(process, signal.SIGKILL)

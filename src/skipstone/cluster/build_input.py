@@ -1,4 +1,7 @@
-"""Gets a build's rows to the workers: from the lake, from files, or through the coordinator."""
+"""Gets the input rows of a build to the workers.
+
+A build writes rows as the cubes of a layout: for a large INSERT, a merge or an index.
+"""
 
 from __future__ import annotations
 
@@ -11,13 +14,13 @@ from itertools import chain
 import pyarrow as pa
 
 from skipstone.cluster.coordinator import Coordinator
-from skipstone.cluster.distributed_build import DistributedBuild, arrangement_of, is_shuffled
+from skipstone.cluster.distributed_build import DistributedBuild, needs_shuffle, write_order_for
 from skipstone.cluster.query.file_splits import FileCall
 from skipstone.cluster.query.fragmenter import Fragmenter
-from skipstone.cluster.query.optimizer import CANNOT_SPLIT, OptimizedPlan
+from skipstone.cluster.query.optimizer import CANNOT_DISTRIBUTE, OptimizedPlan
 from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
 from skipstone.cluster.tasks.fragments import Fragment
-from skipstone.cluster.tasks.task_inputs import ShuffleInput, for_arrow, foreign_paths
+from skipstone.cluster.tasks.task_inputs import ShuffleInput, arrow_select_list, external_paths
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.frozen_time import time_on
 from skipstone.errors import DataError
@@ -33,22 +36,38 @@ Takes = Callable[[int, int], bool]
 
 
 class BuildInput:
+    """The input of one build, and the choice of how the workers get it.
+
+    Workers read the lake's own files, and lists of Parquet, CSV or JSON files, by themselves. Any
+    other source is read by the coordinator, which passes the rows on through Ray.
+    """
+
     def __init__(
         self, coordinator: Coordinator, job_options: JobOptions, build: BuildRequest
     ) -> None:
-        self._coordinator, self._planning = coordinator, coordinator.planning
+        self._coordinator, self._exporter = coordinator, coordinator.exporter
         self._job_options, self._build = job_options, build
-        self._arrangement = arranged = arrangement_of(build, build.new_writer().stores_ids)
-        has_ids = arranged.stores_ids or any(ROW_ID in expr for expr in arranged.given or ())
+        self._write_order = order = write_order_for(build, build.new_writer().stores_ids)
+        has_ids = order.stores_ids or any(ROW_ID in expr for expr in order.override or ())
         stored = Projection(tuple(build.layout.written_columns), (ROW_ID,) * has_ids, decoded=False)
-        columns = self._planning.columns_of(stored)
+        columns = self._exporter.columns_of(stored)
         self._names = [identifier(name) for name, _ in columns]
         self._types = [type_ for _, type_ in columns]
 
     def write(
         self, cursor: EngineCursor, takes: Takes, may_split: bool
     ) -> list[CubeWriter] | DistributedResult | None:
-        """A value that fails is left to fail in the process, which can say where it stands."""
+        """Run the build on the workers, if that is possible and worthwhile.
+
+        Args:
+            takes: Says whether so many rows, or bytes, are worth distributing.
+            may_split: False if only this connection can evaluate the source query.
+
+        Returns:
+            A writer for each new cube, with its files written. Or the rows themselves, if they were
+            consumed and turned out to be few. Or None, if this process has to do the build. That
+            includes a value that fails on a worker, since this process can say where the value is.
+        """
         source, run = self._build.source, partial(self._coordinator.run, self._job_options)
         if any(part.id == "variant" for type_ in self._types for part in type_.walk()):
             return None
@@ -56,48 +75,58 @@ class BuildInput:
             with suppress(DataError, UnplannableError):
                 return run(self._from_the_lake)
             return None
-        calls = self._planning.file_calls(source.sql) if may_split else []
-        if calls := [each for each in calls if each.portions]:
+        calls = self._exporter.file_calls(source.sql) if may_split else []
+        if calls := [each for each in calls if each.input_splits]:
             if not takes(0, sum(each.bytes for each in calls)):
                 return None
             try:
-                with suppress(*CANNOT_SPLIT):
-                    outline = self._planning.outline(source, calls, time_on(cursor))
-                    return run(partial(self._from_files, calls, outline))
+                with suppress(*CANNOT_DISTRIBUTE):
+                    optimized = self._exporter.optimize(source, calls, time_on(cursor))
+                    return run(partial(self._from_files, calls, optimized))
             except DataError:
                 return None
-        return self._fed(cursor, takes)
+        return self._through_coordinator(cursor, takes)
 
     def _from_the_lake(self, exchange: Exchange) -> list[CubeWriter]:
+        """Build from one scan of a table, as a merge or an index build does."""
         [scan] = self._build.source.scans
-        exchange.job.check_reach(foreign_paths(scan.selections))
-        source = self._planning.source_of(scan)
+        exchange.job.check_reachable(external_paths(scan.selections))
+        source = self._exporter.source_of(scan)
         rows = source.fragment([identifier(name) for name, _ in source.columns])
         fragment = replace(rows, sql=self._build.source.sql.replace(scan.name, f"({rows.sql})"))
         fragment = fragment.select({name: name for name in self._names})
-        return self._written(exchange, fragment, self._build.rows or scan.rows)
+        return self._write_cubes(exchange, fragment, self._build.rows or scan.rows)
 
     def _from_files(
-        self, calls: Sequence[FileCall], outline: OptimizedPlan, exchange: Exchange
+        self, calls: Sequence[FileCall], optimized: OptimizedPlan, exchange: Exchange
     ) -> list[CubeWriter]:
-        exchange.job.check_reach(str(each.home) for call in calls for each in call.portions)
-        fragment = Fragmenter(exchange, outline.scan).fragment(outline.plan)
-        fragment = fragment.renamed([identifier(name) for name, _ in outline.columns])
-        if fragment.is_single or is_shuffled(self._arrangement):
-            fragment = exchange.store(fragment, in_order=True).divided()
-        return self._written(exchange, fragment, fragment.rows)
+        """Build from a query over external files, which the workers read."""
+        exchange.job.check_reachable(
+            str(each.affinity) for call in calls for each in call.input_splits
+        )
+        fragment = Fragmenter(exchange, optimized.scan).fragment(optimized.plan)
+        fragment = fragment.renamed([identifier(name) for name, _ in optimized.columns])
+        if fragment.is_single or needs_shuffle(self._write_order):
+            fragment = exchange.store(fragment, in_order=True).as_splits()
+        return self._write_cubes(exchange, fragment, fragment.rows)
 
-    def _fed(self, cursor: EngineCursor, takes: Takes) -> list[CubeWriter] | DistributedResult:
-        """Rows that only the coordinator can read, and only once."""
+    def _through_coordinator(
+        self, cursor: EngineCursor, takes: Takes
+    ) -> list[CubeWriter] | DistributedResult:
+        """Build from rows that only the coordinator can read, and only once.
+
+        The rows are buffered until they are enough to distribute. If the source ends before that,
+        they are returned as a query.
+        """
         names, types, source = self._names, self._types, self._build.source
-        query = f"SELECT {for_arrow(names, types)} FROM ({source.sql})"
+        query = f"SELECT {arrow_select_list(names, types)} FROM ({source.sql})"
         batches, seen = cursor.batches(query, source.params), list[pa.RecordBatch]()
 
         def work(exchange: Exchange) -> list[CubeWriter]:
             stage_output = StageOutput(
                 names, types, exchange.feed(chain(seen, batches)), is_ordered=True
             )
-            return self._written(exchange, stage_output.divided(), stage_output.rows)
+            return self._write_cubes(exchange, stage_output.as_splits(), stage_output.rows)
 
         for batch in batches:
             seen.append(batch)
@@ -105,11 +134,13 @@ class BuildInput:
                 return self._coordinator.run(self._job_options, work, can_repeat=False)
         registrations = [cursor.register(pa.Table.from_batches(seen))] if seen else []
         rows = ShuffleInput(types)
-        sql = rows.of_lent(registrations[0].name) if registrations else rows.query((), None)
+        sql = (
+            rows.query_registered(registrations[0].name) if registrations else rows.query((), None)
+        )
         return DistributedResult(f"FROM ({sql}) AS given({', '.join(names)})", registrations, "")
 
-    def _written(self, exchange: Exchange, fragment: Fragment, rows: int) -> list[CubeWriter]:
+    def _write_cubes(self, exchange: Exchange, fragment: Fragment, rows: int) -> list[CubeWriter]:
         lake, engine = self._coordinator.lake, self._coordinator.engine
         return DistributedBuild(exchange, lake.store, engine, self._build).write(
-            fragment, self._arrangement, rows
+            fragment, self._write_order, rows
         )

@@ -1,4 +1,4 @@
-"""Does a connection's large work with a warehouse, in one job for each piece of it."""
+"""Sets up a job on a warehouse for each piece of distributed work, and retries it."""
 
 from __future__ import annotations
 
@@ -17,9 +17,9 @@ from skipstone.cluster.scheduling.heartbeat import ClusterSession
 from skipstone.cluster.scheduling.job import Job
 from skipstone.cluster.tasks.fragments import Fragment, Split
 from skipstone.cluster.tasks.shuffle_data import WireCodec
-from skipstone.cluster.tasks.task_inputs import foreign_paths
+from skipstone.cluster.tasks.task_inputs import external_paths
 from skipstone.cluster.tasks.tasks import ShuffleDataLostError, WorkerConfig
-from skipstone.cluster.tasks.write_tasks import EachFile
+from skipstone.cluster.tasks.write_tasks import FileWorkSink
 from skipstone.engine.engine import Engine
 from skipstone.errors import CorruptionError, OperationalError
 from skipstone.model.schema.warehouse import JobOptions
@@ -40,26 +40,44 @@ _NOT_FOR_WORKERS = re.compile(
 
 
 class Coordinator:
+    """One connection's means of running jobs on a warehouse.
+
+    A worker has no catalog, so each job brings all that the worker needs: the lake's location, the
+    connection's DuckDB settings, and the encryption keys.
+    """
+
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self.lake, self.engine = lake, engine
         self._cache = cache_folder(lake.storage.settings.cache_dir)
         self.cluster_session = ClusterSession(
             None if lake.read_only else lake.catalog.database, self._cache
         )
-        self._planning: tuple[Mapping[str, str], PlanExporter] | None = None
-        self._seal = WireCodec(os.urandom(KEY_BYTES) if lake.catalog.database.keyring else None)
+        self._exporter: tuple[Mapping[str, str], PlanExporter] | None = None
+        self._codec = WireCodec(os.urandom(KEY_BYTES) if lake.catalog.database.keyring else None)
 
     @property
-    def planning(self) -> PlanExporter:
+    def exporter(self) -> PlanExporter:
+        """The plan exporter for the connection's settings. It is replaced when those change."""
         settings = self.engine.settings
-        if self._planning is None or self._planning[0] is not settings:
-            self._planning = settings, PlanExporter(self.lake, self.engine, self._statements())
-        return self._planning[1]
+        if self._exporter is None or self._exporter[0] is not settings:
+            self._exporter = (
+                settings,
+                PlanExporter(self.lake, self.engine, self._setting_statements()),
+            )
+        return self._exporter[1]
 
     def run(
         self, job_options: JobOptions, work: Callable[[Exchange], T], can_repeat: bool = True
     ) -> T:
-        """It starts over if stored rows are lost, or if a file has got a key meanwhile."""
+        """Call `work` with the exchange of a new job, and return its result.
+
+        The work starts over if shuffle data is lost or Ray fails. It also starts over if a worker
+        reports corruption and the encryption keys have changed, since the file may just have a key
+        that the worker was not given.
+
+        Args:
+            can_repeat: False if `work` consumes an input that can be read only once.
+        """
         for attempt in range(_ATTEMPTS, 0, -1):
             secrets = self._secrets()
             try:
@@ -76,10 +94,14 @@ class Coordinator:
     def each_file(
         self, job_options: JobOptions, work: FileWork[T], files: Sequence[RowGroupSelection]
     ) -> list[T]:
+        """Run `work` on the workers for each file, and return the results in order."""
+
         def run(exchange: Exchange) -> list[T]:
-            exchange.job.check_reach(foreign_paths(files))
-            units = [Split(each.files()[0].path, each.rows(), {"": [each]}) for each in files]
-            return exchange.job.run(Fragment("", (), units=units), EachFile(work), True).results
+            exchange.job.check_reachable(external_paths(files))
+            splits = [Split(each.files()[0].path, each.rows(), {"": [each]}) for each in files]
+            return exchange.job.run(
+                Fragment("", (), splits=splits), FileWorkSink(work), True
+            ).results
 
         return self.run(job_options, run)
 
@@ -87,32 +109,42 @@ class Coordinator:
     def _exchange(
         self, job_options: JobOptions, secrets: Mapping[str, bytes] | None
     ) -> Iterator[Exchange]:
+        """Begin a job and give its exchange. Afterwards, end the job and remove its spill."""
         warehouse, may_steal = job_options
-        pool, storage, planning = self.cluster_session.pool, self.lake.storage, self.planning
-        is_own = pool.cluster.is_own
-        if secrets is not None and not is_own:
-            pool.check_private()
+        pool, storage, exporter = self.cluster_session.pool, self.lake.storage, self.exporter
+        is_local = pool.cluster.is_local
+        if secrets is not None and not is_local:
+            pool.check_tls()
         settings = replace(
             storage.settings, location=storage.place.name, catalog="", threads=warehouse.threads,
             key=None if secrets is None else "", storage_options=storage.external_files.settings,
-            cache_dir=str(self._cache) if is_own or storage.settings.cache_dir else None,
+            cache_dir=str(self._cache) if is_local or storage.settings.cache_dir else None,
         )  # fmt: skip
-        lake_id, neighbours = self.lake.catalog.database.lake_id, warehouse.workers * is_own
-        setup = WorkerConfig(lake_id, settings, tuple(planning.statements), secrets, neighbours)
-        job = Job(pool, warehouse, setup, self._seal, may_steal)
-        with self.cluster_session.running(job), planning.cursor() as planner:
+        lake_id, workers_per_machine = (
+            self.lake.catalog.database.lake_id,
+            warehouse.workers * is_local,
+        )
+        config = WorkerConfig(
+            lake_id, settings, tuple(exporter.statements), secrets, workers_per_machine
+        )
+        job = Job(pool, warehouse, config, self._codec, may_steal)
+        with self.cluster_session.running(job), exporter.cursor() as planner:
             exchange = Exchange(job, self.lake, self.engine, planner)
             try:
                 yield exchange
             finally:
-                exchange.overflow.clear(for_deleted_rows=job.repeated > 0)
+                exchange.spill.clear(after_worker_failure=job.retried_tasks > 0)
 
     def _secrets(self) -> Mapping[str, bytes] | None:
+        """Return the tables' encryption keys by id, or None if the lake is not encrypted."""
         keyring = self.lake.catalog.database.keyring
         return keyring.table_secrets() if keyring else None
 
-    def _statements(self) -> Sequence[str]:
-        """By their values, since a statement may depend on where it runs."""
+    def _setting_statements(self) -> Sequence[str]:
+        """Return SET statements that give another DuckDB the connection's settings.
+
+        They have the present values, since the user's own SET may mean something else on a worker.
+        """
         names = [
             name
             for name in ("timezone", *self.engine.settings)

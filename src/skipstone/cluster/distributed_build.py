@@ -1,4 +1,7 @@
-"""The coordinator's side of a build. Workers write the files, and it makes cubes of them."""
+"""The coordinator's side of a build: it range-partitions the rows, and collects the files.
+
+The workers' side is in `tasks/write_tasks.py`.
+"""
 
 from __future__ import annotations
 
@@ -9,8 +12,8 @@ from dataclasses import replace
 
 from skipstone.cluster.scheduling.exchange import Exchange
 from skipstone.cluster.tasks.fragments import Fragment
-from skipstone.cluster.tasks.tasks import UNIT
-from skipstone.cluster.tasks.write_tasks import RangePartitioner, Write, WriteOrder, cube_id
+from skipstone.cluster.tasks.tasks import SPLIT_NUMBER
+from skipstone.cluster.tasks.write_tasks import CubeWrite, RangePartitioner, WriteOrder, cube_id
 from skipstone.common.identifiers import new_id
 from skipstone.engine.engine import Engine
 from skipstone.errors import Error
@@ -24,82 +27,106 @@ from skipstone.table.executor import BuildRequest
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.table.writer.sort_order import SAMPLE_ROWS, curve_of
 
-_FILLING = 0.9  # a bucket that is a little too large for one file would leave a tiny second
+# A range that is slightly too large for one file would leave a tiny second file.
+_TARGET_FILE_FILL = 0.9
 
 
-def arrangement_of(build: BuildRequest, stores_ids: bool) -> WriteOrder:
+def write_order_for(build: BuildRequest, stores_ids: bool) -> WriteOrder:
     layout = build.layout
-    given = build.order if layout.kind in (None, "sorted") else None
-    return WriteOrder(layout, stores_ids, given, build.partition if layout.is_partitioned else ())
+    override = build.order if layout.kind in (None, "sorted") else None
+    return WriteOrder(
+        layout, stores_ids, override, build.partition if layout.is_partitioned else ()
+    )
 
 
-def is_shuffled(arrangement: WriteOrder) -> bool:
-    is_sorted = bool(arrangement.layout.kind if arrangement.given is None else arrangement.given)
-    return is_sorted or arrangement.partition is None
+def needs_shuffle(write_order: WriteOrder) -> bool:
+    """Whether the rows must be shuffled: to sort them, or to group them by table partition."""
+    is_sorted = bool(
+        write_order.layout.kind if write_order.override is None else write_order.override
+    )
+    return is_sorted or write_order.partition is None
 
 
 class DistributedBuild:
+    """One build whose files are written by workers.
+
+    Each worker sorts a separate range of the layout's order, so the files need no merging. Only the
+    files that a finished task has reported become part of a cube. The caller commits the cubes.
+    """
+
     def __init__(
         self, exchange: Exchange, store: Store, engine: Engine, build: BuildRequest
     ) -> None:
         self._exchange, self._store, self._engine, self._build = exchange, store, engine, build
         self._key = store.active_key(build.layout.table.id)
 
-    def write(self, fragment: Fragment, arrangement: WriteOrder, rows: int) -> list[CubeWriter]:
-        """If it is to be shuffled, the flow is read twice, and has just so many `rows`."""
+    def write(self, fragment: Fragment, write_order: WriteOrder, rows: int) -> list[CubeWriter]:
+        """Have the workers write the fragment's rows, and return a writer for each table partition.
+
+        If `needs_shuffle`, the fragment is run twice, first for a sample. It must then give the
+        same rows each time, and `rows` must be their exact number.
+        """
         build, exchange = self._build, self._exchange
         file_rows = build.layout.table.file_rows
-        if is_shuffled(arrangement):
-            count = min(exchange.buckets, math.ceil(rows / (_FILLING * file_rows)))
-            fragment, arrangement = self._in_ranges(fragment, arrangement, rows, count)
+        if needs_shuffle(write_order):
+            count = min(exchange.partition_count, math.ceil(rows / (_TARGET_FILE_FILL * file_rows)))
+            fragment, write_order = self._range_partitioned(fragment, write_order, rows, count)
         else:
-            fragment = fragment.in_runs(
-                file_rows * math.ceil(rows / file_rows / exchange.buckets or 1)
+            fragment = fragment.coalesced(
+                file_rows * math.ceil(rows / file_rows / exchange.partition_count or 1)
             )
-        known = rows if build.source.scans or arrangement.curve else None
+        known = rows if build.source.scans or write_order.curve else None
         key = (self._key.id, self._key.secret) if self._key else None
-        work = Write(arrangement, new_id(), key, known, build.is_minor)
+        sink = CubeWrite(write_order, new_id(), key, known, build.is_minor)
         writers: dict[Partition, CubeWriter] = {}
-        for partition, written in exchange.job.run(fragment, work, is_apart=True).results:
+        for partition, written in exchange.job.run(fragment, sink, per_split=True).results:
             if partition not in writers:
-                writers[partition] = build.new_writer(partition, cube_id(work.build_id, partition))
+                writers[partition] = build.new_writer(partition, cube_id(sink.build_id, partition))
                 self._store.reserve(data_folder(writers[partition].id), self._key)
             writers[partition].adopt(written)
-        if exchange.job.repeated:
-            self._remove_strays(list(writers.values()))
+        if exchange.job.retried_tasks:
+            self._remove_orphan_files(list(writers.values()))
         return list(writers.values())
 
-    def _in_ranges(
-        self, fragment: Fragment, arrangement: WriteOrder, rows: int, count: int
+    def _range_partitioned(
+        self, fragment: Fragment, write_order: WriteOrder, rows: int, count: int
     ) -> tuple[Fragment, WriteOrder]:
-        """A unit for each range of the order."""
-        layout, exchange = arrangement.layout, self._exchange
+        """Return the rows as up to `count` splits, each of which is one range of the order.
+
+        The boundaries are quantiles of a sample. The order is returned too, with the curve that was
+        fitted to that sample, so that all workers use the same one.
+        """
+        layout, exchange = write_order.layout, self._exchange
         if count <= 1 and layout.kind in (None, "sorted"):
-            return fragment.as_one_unit(), arrangement
-        used = " ".join([partition_code(layout.table), *(arrangement.given or ()), ROW_ID])
+            return fragment.as_one_split(), write_order
+        used = " ".join([partition_code(layout.table), *(write_order.override or ()), ROW_ID])
         names = {identifier(each.stored_name) for each in layout.key_columns}
         items = {
             name: name for name in fragment.columns if name in names or name.strip('"') in used
         }
-        unit = identifier(new_id())
-        sample = fragment.select(items | {unit: UNIT}, f"WHERE random() * {rows} < {SAMPLE_ROWS}")
-        stage_output = exchange.store_by(sample, None, 0, is_apart=True)
-        with self._engine.cursor() as cursor:
-            source, _kept = exchange.fetch(stage_output.whole(), cursor)
-            arrangement = arrangement._replace(curve=curve_of(cursor, layout, source))
-            with arrangement.place(cursor, unit) as place:
-                shares = [at / count for at in range(1, count)] or [0]
-                [(limits,)] = cursor.run(f"SELECT quantile_disc({place}, {shares}) FROM ({source})")
-        if count <= 1 or not limits:
-            return fragment.as_one_unit(), arrangement
-        stage_output = exchange.store_by(
-            fragment, RangePartitioner(arrangement, limits), count, is_apart=True
+        split = identifier(new_id())
+        sample = fragment.select(
+            items | {split: SPLIT_NUMBER}, f"WHERE random() * {rows} < {SAMPLE_ROWS}"
         )
-        return replace(stage_output.divided(), is_ordered=True), arrangement
+        stage_output = exchange.run_stage(sample, None, 0, per_split=True)
+        with self._engine.cursor() as cursor:
+            source, _reader = exchange.fetch(stage_output.as_shared(), cursor)
+            write_order = write_order._replace(curve=curve_of(cursor, layout, source))
+            with write_order.sort_key(cursor, split) as sort_key:
+                quantiles = [at / count for at in range(1, count)] or [0]
+                [(boundaries,)] = cursor.run(
+                    f"SELECT quantile_disc({sort_key}, {quantiles}) FROM ({source})"
+                )
+        if count <= 1 or not boundaries:
+            return fragment.as_one_split(), write_order
+        stage_output = exchange.run_stage(
+            fragment, RangePartitioner(write_order, boundaries), count, per_split=True
+        )
+        return replace(stage_output.as_splits(), is_ordered=True), write_order
 
-    def _remove_strays(self, writers: Sequence[CubeWriter]) -> None:
-        """A worker may have died after it had handed files over."""
+    def _remove_orphan_files(self, writers: Sequence[CubeWriter]) -> None:
+        """Delete the files that a worker moved into a cube's folder but died before reporting."""
         place, kept = self._store.place, {file.path for each in writers for file in each.files}
-        with suppress(Error):  # they go with their cubes
+        with suppress(Error):  # any that are left are deleted with the cube's folder
             for folder in place.folders([data_folder(each.id) for each in writers]).values():
                 place.delete_files(folder.sizes.keys() - kept)

@@ -1,4 +1,7 @@
-"""A connection's choice of warehouse. Ray is imported only when there is work for one."""
+"""Decides which work goes to a connection's warehouse.
+
+Every connection imports this module, so Ray is imported only once a warehouse is needed.
+"""
 
 from __future__ import annotations
 
@@ -41,24 +44,33 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_MIN_ROWS, _MIN_BYTES = 2_000_000, 64 << 20
-_FILES_PER_WORKER = 16  # whose results the coordinator holds at once
+_MIN_ROWS, _MIN_BYTES = 2_000_000, 64 << 20  # work that reaches either is worth distributing
+_FILES_PER_WORKER = 16  # bounds the results that the coordinator has in memory at once
 
 
 class Distribute(StrEnum):
+    """The values of the setting `distribute`. Under AUTO, only large work is distributed."""
+
     AUTO = "auto"
     ALWAYS = "always"
     NEVER = "never"
 
 
 class WarehouseExecutor(Executor):
-    """`name` is that of the warehouse in use."""
+    """The `Executor` that sends large queries and builds to the warehouse in use.
+
+    It may decline any work, which the connection's own process then does, with the same result.
+
+    Attributes:
+        name: The warehouse that USE WAREHOUSE has chosen, if any.
+        steals_files: Whether an idle worker may take splits that are queued for another.
+    """
 
     def __init__(self, lake: Lake, engine: Engine, planner_state: PlannerState) -> None:
         self.name: str | None = None
         self.distribute, self.steals_files = Distribute.AUTO, True
         self._lake, self._engine, self._planner_state = lake, engine, planner_state
-        self._made: Coordinator | None = None
+        self._started_coordinator: Coordinator | None = None
         self._lock = threading.Lock()
 
     @property
@@ -72,20 +84,27 @@ class WarehouseExecutor(Executor):
     def answer(
         self, cursor: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
     ) -> DistributedResult | None:
-        """A value that fails is left to fail in the process, which may not even come to it."""
+        """Run the query on the warehouse, or return None to leave it to this process.
+
+        A query that fails on a value is also left to this process, whose plan may never evaluate
+        that value. So is one that would only send every row back, unless `distribute` is 'always'.
+        """
         coordinator, private = self._coordinator, self._planner_state.private
         from skipstone.cluster.query.distributed_query import DistributedQuery
 
-        own = private.relations - private.views.keys() if self._engine.is_home(cursor) else set()
+        temp_tables = (
+            private.relations - private.views.keys() if self._engine.is_home(cursor) else set()
+        )
         with suppress(UnplannableError, DataError):
-            answering = DistributedQuery(coordinator.planning, cursor, query, own)
-            if self.distribute is Distribute.ALWAYS or not answering.only_copies:
-                return coordinator.run(self._job_options(), partial(answering.answer, filters))
+            distributed = DistributedQuery(coordinator.exporter, cursor, query, temp_tables)
+            if self.distribute is Distribute.ALWAYS or not distributed.keeps_all_rows:
+                return coordinator.run(self._job_options(), partial(distributed.answer, filters))
         return None
 
     def write(
         self, cursor: EngineCursor, build: BuildRequest
     ) -> list[CubeWriter] | DistributedResult | None:
+        """Have the workers write a build's files. See `BuildInput.write` for the result."""
         size = sum(each.bytes for each in build.source.scans)
         if build.rows is not None and not self.takes(build.rows, size):
             return None
@@ -104,6 +123,7 @@ class WarehouseExecutor(Executor):
         work: FileWork[T],
         files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
+        """Yield the result of `work` for each file in order, from the workers where they can."""
         if self.takes(sum(each.rows() for each in files), 0):
             count = _FILES_PER_WORKER * (job_options := self._job_options()).warehouse.workers
             with suppress(UnplannableError):  # the workers lack the files, or an index's handler
@@ -113,64 +133,71 @@ class WarehouseExecutor(Executor):
         yield from super().each_file(file_context, engine, work, files)
 
     def resume(self, warehouse: Warehouse) -> None:
-        self._coordinator.cluster_session.pool.muster(warehouse, (), lambda: None)
+        """Start the warehouse's workers, and wait for them."""
+        self._coordinator.cluster_session.pool.start(warehouse, (), lambda: None)
         self.record()
 
     def check_room(self, warehouse: Warehouse) -> None:
-        self._coordinator.cluster_session.pool.check_room(warehouse)
+        """Raise OperationalError unless the Ray cluster has room for all of the workers."""
+        self._coordinator.cluster_session.pool.check_capacity(warehouse)
 
     def find_workers(self, must: bool) -> None:
-        """Join the cluster that RAY_ADDRESS names, if any. Unless it `must`, that may fail."""
+        """Connect to the cluster that RAY_ADDRESS names, if any. Raise a failure only if `must`."""
         if os.environ.get("RAY_ADDRESS"):
             with nullcontext() if must else suppress(Error):
-                self._coordinator.cluster_session.pool.cluster.check_joined()
+                self._coordinator.cluster_session.pool.cluster.check_connected()
 
     @property
     def has_cluster(self) -> bool:
+        """Whether this process is connected to Ray. Asking does not import Ray."""
         ray = sys.modules.get("ray")
         return bool(ray and ray.is_initialized())
 
     def dismiss(self, warehouse: Warehouse, kept: int, is_dropped: bool = False) -> None:
-        """All but the first `kept` of its workers end, once their running statements have."""
-        heard: set[str] = set()
+        """Stop all but the first `kept` workers, once their running statements have ended.
+
+        Args:
+            is_dropped: Whether the warehouse no longer exists, so that its caches are removed too.
+        """
+        answered: set[str] = set()
         if self.has_cluster:
-            heard = self._coordinator.cluster_session.pool.dismiss(warehouse, kept, is_dropped)
+            answered = self._coordinator.cluster_session.pool.stop(warehouse, kept, is_dropped)
             self.record()
         if not kept:
-            write_off = partial(warehouses.write_off, warehouse=warehouse, but=heard)
+            write_off = partial(warehouses.write_off, warehouse=warehouse, but=answered)
             self._lake.catalog.database.write(write_off)
         if is_dropped:  # the caches on this machine may have no worker to remove them
             folder = cache_folder(self._lake.storage.settings.cache_dir) / warehouse.cache_name
             shutil.rmtree(folder, ignore_errors=True)
 
     def record(self) -> None:
-        """Bring the catalog's record of the workers' time up to date."""
-        if self._made:
-            self._made.cluster_session.record()
+        """Bring the catalog's record of the workers' uptime up to date."""
+        if self._started_coordinator:
+            self._started_coordinator.cluster_session.record()
 
     def release(self) -> None:
-        """`close` without the wait."""
-        if self._made:
-            self._made.cluster_session.release()
+        """Start to close, without waiting. A finalizer may call this."""
+        if self._started_coordinator:
+            self._started_coordinator.cluster_session.release()
 
     def close(self) -> None:
-        if self._made:
-            self._made.cluster_session.close()
+        if self._started_coordinator:
+            self._started_coordinator.cluster_session.close()
 
     @property
     def _coordinator(self) -> Coordinator:
         with self._lock:
-            if self._made is None:
+            if self._started_coordinator is None:
                 require("ray")
-                with ThreadPoolExecutor() as aside:  # where Ctrl-C cannot leave it half imported
-                    aside.submit(import_module, "ray").result()
+                with ThreadPoolExecutor() as importer:  # there, Ctrl-C cannot cut the import short
+                    importer.submit(import_module, "ray").result()
                 from skipstone.cluster.coordinator import Coordinator
 
-                self._made = Coordinator(self._lake, self._engine)
-            return self._made
+                self._started_coordinator = Coordinator(self._lake, self._engine)
+            return self._started_coordinator
 
     def _job_options(self) -> JobOptions:
-        """Another connection may have changed the warehouse."""
+        """Read the warehouse's definition anew, since another connection may have changed it."""
         with self._lake.catalog.database.connect() as connection:
             found = warehouses.read(connection).get(fold_case(self.name or ""))
         if found is None:

@@ -1,1 +1,4 @@
-"""DuckDB's optimized plan, with no I/O."""
+"""DuckDB's optimized plan as a tree of operators. Nothing here does I/O.
+
+`operators.py` defines the tree, and `plan_parser.py` builds it from the SQL that DuckDB exports.
+"""

@@ -1,4 +1,8 @@
-"""A query's plan, as operators over expressions in SQL. No two columns have the same name."""
+"""The operators of a query plan, whose expressions are SQL text.
+
+Each operator has the quoted names of its output `columns`, such as `"r2.column0"`. No two columns
+of a plan share a name, so a search of an expression's text finds the columns that it uses.
+"""
 
 from __future__ import annotations
 
@@ -13,25 +17,27 @@ _COLUMN = re.compile(rf'"(?:r[0-9]+|exported_query)\.\w+"|{MARK}')
 
 
 def columns_in(expressions: Iterable[str]) -> set[str]:
-    """And perhaps more, out of their literals."""
+    """Return the columns that the expressions use, and any that a string literal only mentions."""
     return {name for each in expressions for name in _COLUMN.findall(each)}
 
 
 class SourceScan(NamedTuple):
-    """Of a source of rows that was given this `tag`."""
+    """A scan of the source for which the placeholder with this `tag` stood."""
 
     columns: Sequence[str]
     tag: str
 
 
 class ConstantScan(NamedTuple):
-    """`sql` reads no source."""
+    """Rows from `sql`, which reads no source: VALUES, or a function such as `range`."""
 
     columns: Sequence[str]
     sql: str
 
 
 class With(NamedTuple):
+    """A materialized CTE, whose `definition` runs once for all the scans of it in `body`."""
+
     columns: Sequence[str]
     name: str
     definition: Operator
@@ -39,20 +45,22 @@ class With(NamedTuple):
 
 
 class CteScan(NamedTuple):
-    """The rows to which a `With` has given the name."""
+    """A scan of the CTE that an enclosing `With` defines under this `name`."""
 
     columns: Sequence[str]
     name: str
 
 
 class Filter(NamedTuple):
+    """The rows of `source` for which the `condition` is true."""
+
     columns: Sequence[str]
     source: Operator
     condition: str
 
 
 class Project(NamedTuple):
-    """An item may unnest a list."""
+    """A select list, with an item for each column. An item that unnests a list changes the rows."""
 
     columns: Sequence[str]
     source: Operator
@@ -60,7 +68,7 @@ class Project(NamedTuple):
 
 
 class Lateral(NamedTuple):
-    """Each row with those that a table function gives for it."""
+    """A lateral join of each row with a table function. `join` is the whole JOIN clause."""
 
     columns: Sequence[str]
     source: Operator
@@ -68,7 +76,7 @@ class Lateral(NamedTuple):
 
 
 class Window(NamedTuple):
-    """All of its windows are partitioned by the `keys`, and perhaps by more."""
+    """A select list with window functions. `keys` are the PARTITION BY terms that all share."""
 
     columns: Sequence[str]
     source: Operator
@@ -77,7 +85,13 @@ class Window(NamedTuple):
 
 
 class AggregateCall(NamedTuple):
-    """An aggregate, as `text`. `ending` is its FILTER. A plain one has no DISTINCT or ORDER BY."""
+    """One call of an aggregate function, such as `sum(x) FILTER (WHERE y)`.
+
+    Attributes:
+        text: The whole call.
+        ending: Its FILTER clause, if any.
+        is_plain: Whether it has neither DISTINCT nor ORDER BY.
+    """
 
     text: str
     function: str
@@ -87,9 +101,13 @@ class AggregateCall(NamedTuple):
 
 
 class Aggregate(NamedTuple):
-    """In the `items`, the names that `groups` and `calls` give stand for their values.
+    """A GROUP BY, or an aggregate over all rows.
 
-    `sets` are grouping sets of those names, unless there is just the one of all the groups.
+    Attributes:
+        items: The select list, in terms of the names in `groups` and `calls`.
+        groups: The grouping expressions, each under a new name.
+        calls: The aggregate calls, each under a new name.
+        sets: A GROUPING SETS clause over the groups' names, or None for an ordinary GROUP BY.
     """
 
     columns: Sequence[str]
@@ -101,7 +119,7 @@ class Aggregate(NamedTuple):
 
 
 class Distinct(NamedTuple):
-    """For each value of the keys, the first row in that order."""
+    """DISTINCT ON: for each value of the `keys`, the first row by `order`, which may be empty."""
 
     columns: Sequence[str]
     source: Operator
@@ -110,7 +128,7 @@ class Distinct(NamedTuple):
 
 
 class Sort(NamedTuple):
-    """The `order` may be empty."""
+    """ORDER BY, LIMIT and OFFSET. For a LIMIT or an OFFSET alone, `order` is empty."""
 
     columns: Sequence[str]
     source: Operator
@@ -120,13 +138,20 @@ class Sort(NamedTuple):
 
 
 class Equality(NamedTuple):
+    """An equi-join key: an expression of each side, compared by = or IS NOT DISTINCT FROM."""
+
     left: str
     right: str
     operator: str
 
 
 class Join(NamedTuple):
-    """DuckDB would build its hash table of the `right`. `keys` are a part of the `condition`."""
+    """A join, with `right` as the side that DuckDB has chosen for the hash table.
+
+    Attributes:
+        kind: Such as INNER, SEMI, MARK or ASOF LEFT.
+        keys: The equalities between the sides that are conjuncts of `condition`.
+    """
 
     columns: Sequence[str]
     kind: str
@@ -137,7 +162,7 @@ class Join(NamedTuple):
 
 
 class SetOperation(NamedTuple):
-    """`kind` is such as UNION ALL or EXCEPT."""
+    """A set operation of one `kind`, such as UNION ALL or EXCEPT, over two or more `parts`."""
 
     columns: Sequence[str]
     kind: str
@@ -151,7 +176,7 @@ Operator = (
 
 
 def keeps_every_row(plan: Operator) -> bool:
-    """Whether it only scans, computes and sorts."""
+    """Whether the plan only scans, projects and sorts, with no filter, join or limit."""
     if isinstance(plan, Project) or (isinstance(plan, Sort) and plan.limit is None):
         return keeps_every_row(plan.source)
     return isinstance(plan, SourceScan)

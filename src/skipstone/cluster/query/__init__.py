@@ -1,1 +1,5 @@
-"""Distributed queries."""
+"""Runs a query on a warehouse.
+
+Start with `distributed_query.py`. It gets a plan from `optimizer.py`, and has `fragmenter.py` cut
+that into stages. `joins.py` and `aggregates.py` distribute those two operators.
+"""

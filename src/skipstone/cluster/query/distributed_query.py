@@ -1,4 +1,4 @@
-"""Answers a query: split if it can be, or else on the coordinator over the workers' scans."""
+"""Runs one query on a warehouse: its whole plan if possible, or else only its scans."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from skipstone.cluster.plan.operators import keeps_every_row
 from skipstone.cluster.query.fragmenter import Fragmenter
-from skipstone.cluster.query.optimizer import CANNOT_SPLIT, OptimizedPlan, PlanExporter
+from skipstone.cluster.query.optimizer import CANNOT_DISTRIBUTE, OptimizedPlan, PlanExporter
 from skipstone.cluster.scheduling.exchange import Exchange
 from skipstone.cluster.scheduling.job import describe
 from skipstone.cluster.tasks.fragments import Fragment
-from skipstone.cluster.tasks.task_inputs import foreign_paths
+from skipstone.cluster.tasks.task_inputs import external_paths
 from skipstone.common.identifiers import TEMP
 from skipstone.engine.cursor import Columns, EngineCursor, RegisteredData
 from skipstone.engine.frozen_time import time_on
@@ -23,57 +23,72 @@ from skipstone.table.executor import DistributedResult, TableScan, UnboundQuery
 
 
 class DistributedQuery:
-    """Making it raises what is wrong with the query. `temporaries` are the link's own tables."""
+    """One query on its way through a warehouse.
+
+    The constructor binds the query, and raises any error that the query itself has. So a later
+    failure to plan or bind means only that it cannot be split. The workers then run just its scans,
+    and the coordinator does the rest.
+
+    Args:
+        temp_tables: The names of the temporary tables that `cursor` has.
+    """
 
     def __init__(
         self,
-        planning: PlanExporter,
+        exporter: PlanExporter,
         cursor: EngineCursor,
         query: UnboundQuery,
-        temporaries: Set[str],
+        temp_tables: Set[str],
     ) -> None:
-        self._planning, self._cursor, self._query, self._now = (
-            planning,
-            cursor,
-            query,
-            time_on(cursor),
-        )
+        self._exporter, self._cursor, self._query = exporter, cursor, query
+        self._now = time_on(cursor)
         self._registrations: list[RegisteredData] = []
-        self._columns = cursor.columns(planning.over_placeholders(query), query.params) or []
-        self._outline: OptimizedPlan | None = None
-        self._unsplit = ""
+        self._columns = cursor.columns(exporter.over_placeholders(query), query.params) or []
+        self._optimized: OptimizedPlan | None = None
+        self._fallback_reason = ""
         try:
-            self._outline = self._outlined(self._with_copies(temporaries))
-        except CANNOT_SPLIT as error:
-            self._unsplit = str(error)
+            self._optimized = self._optimize(self._with_temp_tables_copied(temp_tables))
+        except CANNOT_DISTRIBUTE as error:
+            self._fallback_reason = str(error)
 
     @property
-    def only_copies(self) -> bool:
-        """Whether the coordinator would get every row."""
-        return self._outline is not None and keeps_every_row(self._outline.plan)
+    def keeps_all_rows(self) -> bool:
+        """Whether the workers would send every row to the coordinator, and so save it nothing."""
+        return self._optimized is not None and keeps_every_row(self._optimized.plan)
 
     def answer(self, filters: Mapping[str, UnboundQuery], exchange: Exchange) -> DistributedResult:
+        """Run the workers' share, and return a query that finishes the work in this process.
+
+        Args:
+            filters: By a scan's name, a query of those of its rows that can matter. They are used
+                only if the plan cannot be split.
+        """
         query, sql = self._query, None
-        exchange.job.check_reach(foreign_paths(s for scan in query.scans for s in scan.selections))
+        exchange.job.check_reachable(
+            external_paths(s for scan in query.scans for s in scan.selections)
+        )
         try:
-            sql = self._outline and self._split(exchange, self._outline, self._columns)
-        except CANNOT_SPLIT as error:
-            self._unsplit = str(error)
+            sql = self._optimized and self._run_plan(exchange, self._optimized, self._columns)
+        except CANNOT_DISTRIBUTE as error:
+            self._fallback_reason = str(error)
         if sql is None:
             sql = query.sql
             for scan in query.scans:
-                sql = sql.replace(scan.name, f"({self._scanned(exchange, scan, filters)})")
-        elif unused := parameters_in(query.sql):
+                sql = sql.replace(scan.name, f"({self._run_scan(exchange, scan, filters)})")
+        elif unused := parameters_in(query.sql):  # the caller will still pass their values
             sql = f"WITH unused AS (SELECT {', '.join(unused)}) {sql}"
         scanned = sum(each.bytes for each in query.scans)
         return DistributedResult(
-            sql, self._registrations, describe(exchange.job, scanned, self._unsplit)
+            sql, self._registrations, describe(exchange.job, scanned, self._fallback_reason)
         )
 
-    def _with_copies(self, temporaries: Set[str]) -> UnboundQuery:
-        """Only one cursor can read a temporary table, but any can read a loan."""
+    def _with_temp_tables_copied(self, temp_tables: Set[str]) -> UnboundQuery:
+        """Return the query over registered copies of its temporary tables.
+
+        Only one cursor can read a temporary table, whereas any can read registered data.
+        """
         query, copies = self._query, []
-        for name in temporaries and temporaries & words_in(query.sql).names:
+        for name in temp_tables and temp_tables & words_in(query.sql).names:
             self._registrations.append(
                 registered := self._cursor.keep(f"FROM {identifier(TEMP, name)}")
             )
@@ -82,28 +97,32 @@ class DistributedQuery:
             return query
         return query._replace(sql=f"WITH {', '.join(copies)} FROM {subquery(query.sql)}")
 
-    def _outlined(self, query: UnboundQuery) -> OptimizedPlan:
-        calls = [each._replace(portions=()) for each in self._planning.file_calls(query.sql)]
-        return self._planning.outline(query, calls, self._now)
+    def _optimize(self, query: UnboundQuery) -> OptimizedPlan:
+        """Optimize a query. Any external files that it names are read by the coordinator."""
+        calls = [each._replace(input_splits=()) for each in self._exporter.file_calls(query.sql)]
+        return self._exporter.optimize(query, calls, self._now)
 
-    def _split(self, exchange: Exchange, outline: OptimizedPlan, columns: Columns) -> str:
-        fragment = Fragmenter(exchange, outline.scan).fragment(outline.plan)
+    def _run_plan(self, exchange: Exchange, optimized: OptimizedPlan, columns: Columns) -> str:
+        """Run the plan's stages, and return a local query of the result."""
+        fragment = Fragmenter(exchange, optimized.scan).fragment(optimized.plan)
         if exchange.types(fragment) != [type_ for _, type_ in columns]:
             raise UnplannableError("its plan has other types")
-        return self._fetched(exchange, fragment, columns)
+        return self._fetch(exchange, fragment, columns)
 
-    def _scanned(
+    def _run_scan(
         self, exchange: Exchange, scan: TableScan, filters: Mapping[str, UnboundQuery]
     ) -> str:
-        columns, _, fragment = self._planning.source_of(scan)
+        """Run one scan on the workers, filtered if possible, and return a local query of it."""
+        columns, _, fragment = self._exporter.source_of(scan)
         if scan.name in filters:
-            with suppress(*CANNOT_SPLIT):
-                return self._split(exchange, self._outlined(filters[scan.name]), columns)
-        return self._fetched(exchange, fragment([f"c{at}" for at in range(len(columns))]), columns)
+            with suppress(*CANNOT_DISTRIBUTE):
+                return self._run_plan(exchange, self._optimize(filters[scan.name]), columns)
+        return self._fetch(exchange, fragment([f"c{at}" for at in range(len(columns))]), columns)
 
-    def _fetched(self, exchange: Exchange, fragment: Fragment, columns: Columns) -> str:
-        sql, reading = exchange.fetch(fragment, self._cursor)
-        self._registrations += reading.scanner.registrations
+    def _fetch(self, exchange: Exchange, fragment: Fragment, columns: Columns) -> str:
+        """Copy the fragment's rows to this process, and return a query of them as these columns."""
+        sql, reader = exchange.fetch(fragment, self._cursor)
+        self._registrations += reader.scanner.registrations
         pairs = zip(fragment.columns, columns, strict=True)
         items = (f"{own} AS {identifier(name)}" for own, (name, _) in pairs)
         return f"SELECT {', '.join(items)} FROM ({sql})"

@@ -1,4 +1,4 @@
-"""Finds the calls by which a query reads files, and whether workers can share those out."""
+"""Finds a query's calls of `read_parquet`, `read_csv` and `read_json`, and splits their files."""
 
 from __future__ import annotations
 
@@ -20,17 +20,27 @@ _LARGE_FILE_BYTES = 16 << 20
 
 
 class FileCall(NamedTuple):
-    """It has `portions` if it gives the same rows when it is called on a few files at a time."""
+    """A call of a table function that reads a list of files.
+
+    Attributes:
+        options: The SQL of the arguments after that list.
+        input_splits: Empty, unless calls on a few files at a time give the same rows as this call.
+        bytes: The total size of the files, if there are splits.
+    """
 
     text: TokenTree
     function: str
     options: str
-    portions: Sequence[InputSplit] = ()
+    input_splits: Sequence[InputSplit] = ()
     bytes: int = 0
 
 
 def file_calls(cursor: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
-    """It opens nothing that can be read only once."""
+    """Yield the query's calls that read files, each with its splits if it can have any.
+
+    That needs a literal list of files, and options that leave nothing to be inferred from all the
+    files together. Nothing that can be read only once, such as a pipe, is opened here.
+    """
     for phrase, at in query.walk():
         if phrase.keyword(at) in _READERS and (arguments := phrase.inside(at + 1)):
             call = FileCall(phrase[at : at + 2], phrase.keyword(at).lower(), arguments[2:].text)
@@ -38,11 +48,15 @@ def file_calls(cursor: EngineCursor, query: TokenTree) -> Iterator[FileCall]:
             listed = arguments.parts[0].inner if arguments.has("[ ,") else None
             has_columns = "COLUMNS" in options or call.function not in ("read_csv", "read_json")
             if listed and has_columns and options.get("HIVE_PARTITIONING") == "false":
-                call = _divided(cursor, call, listed.split())
+                call = _with_splits(cursor, call, listed.split())
             yield call
 
 
-def _divided(cursor: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -> FileCall:
+def _with_splits(cursor: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -> FileCall:
+    """Return the call with its splits, or unchanged unless each item names one ordinary file.
+
+    A large Parquet file gets a split for each row group. Any other file is one split.
+    """
     if any(len(each) > 1 or each.parts[0].token.kind != "string" for each in items):
         return call
     patterns = [each.parts[0].token.value for each in items]
@@ -54,27 +68,29 @@ def _divided(cursor: EngineCursor, call: FileCall, items: Sequence[TokenTree]) -
         paths = [os.path.realpath(path) for each in patterns for path in glob.glob(each)[:2]]
         if len(paths) != len(patterns) or not all(map(os.path.isfile, paths)):
             return call
-        # A link keeps its own name, whose ending may tell the compression.
+        # A symbolic link keeps its own name, since the extension may give the compression.
         patterns = [exact_path(os.path.abspath(glob.glob(each)[0])) for each in patterns]
-        is_own = any(each.startswith(("/dev/", "/proc/")) for each in patterns)
-        sizes = [] if is_own else list(map(os.path.getsize, paths))
+        is_per_process = any(each.startswith(("/dev/", "/proc/")) for each in patterns)
+        sizes = [] if is_per_process else list(map(os.path.getsize, paths))
     is_parquet = call.function == "read_parquet"
-    if len(sizes) != len(patterns) or (is_parquet and not _are_alike(cursor, patterns)):
+    if len(sizes) != len(patterns) or (is_parquet and not _have_same_schema(cursor, patterns)):
         return call
-    portions = []
+    input_splits = []
     for pattern, size in zip(patterns, sizes, strict=True):
         if is_parquet and size > _LARGE_FILE_BYTES:
-            portions += [
+            input_splits += [
                 InputSplit(pattern, len(r), [FileRows(pattern, r)])
-                for r in _groups(cursor, pattern)
+                for r in _row_group_ranges(cursor, pattern)
             ]
         else:
-            portions.append(InputSplit(pattern, size // _BYTES_PER_ROW + 1, [FileRows(pattern)]))
-    return call._replace(portions=portions, bytes=sum(sizes))
+            input_splits.append(
+                InputSplit(pattern, size // _BYTES_PER_ROW + 1, [FileRows(pattern)])
+            )
+    return call._replace(input_splits=input_splits, bytes=sum(sizes))
 
 
-def _are_alike(cursor: EngineCursor, patterns: Sequence[str]) -> bool:
-    """Or else the first file of a call would decide how the others are read."""
+def _have_same_schema(cursor: EngineCursor, patterns: Sequence[str]) -> bool:
+    """Whether the Parquet files have one schema. If not, a call's first file affects the rest."""
     hashed = "file_name, hash(*COLUMNS(* EXCLUDE file_name)) AS field"
     fields = f"SELECT {hashed} FROM parquet_schema({literal_list(patterns)})"
     schemas = f"SELECT bit_xor(field) AS schema FROM ({fields}) GROUP BY file_name"
@@ -83,7 +99,7 @@ def _are_alike(cursor: EngineCursor, patterns: Sequence[str]) -> bool:
     ]
 
 
-def _groups(cursor: EngineCursor, pattern: str) -> Iterator[range]:
+def _row_group_ranges(cursor: EngineCursor, pattern: str) -> Iterator[range]:
     chunks = f"parquet_metadata({literal(pattern)})"
     groups = f"SELECT DISTINCT row_group_id, row_group_num_rows FROM {chunks}"
     ends = accumulate((rows for _, rows in sorted(cursor.run(groups)) if rows), initial=0)

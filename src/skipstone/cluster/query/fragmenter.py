@@ -1,4 +1,4 @@
-"""Turns a plan into a flow, and runs on the way each step whose rows have to be divided anew."""
+"""Cuts a plan into fragments wherever rows must be exchanged, and runs those as it goes."""
 
 from __future__ import annotations
 
@@ -10,24 +10,33 @@ from skipstone.cluster.plan.operators import Operator, columns_in
 from skipstone.cluster.query.aggregates import aggregate
 from skipstone.cluster.query.joins import join
 from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
-from skipstone.cluster.tasks.fragments import Fragment, combined
+from skipstone.cluster.tasks.fragments import Fragment, combine_fragments
 
-_GROWTH = 4
+_GROWTH = 4  # of each batch of splits over the last, for a LIMIT with no order
 
 Scans = Callable[[op.SourceScan], Fragment]
 
 
 class Fragmenter:
+    """Turns a plan into its last fragment, by running all the stages before that.
+
+    It works from the leaves up. An operator that can work on each split alone, such as a filter,
+    only wraps its source's SQL. Any other has its source run and shuffled first.
+
+    Args:
+        scans: Gives the fragment that reads a source.
+    """
+
     def __init__(self, exchange: Exchange, scans: Scans) -> None:
         self._exchange, self._scans = exchange, scans
-        self._named: dict[str, StageOutput] = {}
+        self._ctes: dict[str, StageOutput] = {}
 
     def fragment(self, plan: Operator, needed: Collection[str] | None = None) -> Fragment:
-        """Of just the `needed` columns, or of all."""
+        """Return a fragment for the plan's rows, with the `needed` columns or else with all."""
         wanted = set(plan.columns if needed is None else needed).intersection(plan.columns)
         fragment = self._fragment(plan, wanted).only(wanted)
-        is_empty = not any(any(unit.parts.values()) for unit in fragment.units or ())
-        return replace(fragment, units=None, keys=()) if is_empty else fragment
+        is_empty = not any(any(split.parts.values()) for split in fragment.splits or ())
+        return replace(fragment, splits=None, keys=()) if is_empty else fragment
 
     def _fragment(self, plan: Operator, needed: set[str]) -> Fragment:
         match plan:
@@ -38,7 +47,7 @@ class Fragmenter:
             case op.With():
                 return self._with(plan, needed)
             case op.CteScan():
-                return self._named[plan.name].fragment().renamed(plan.columns)
+                return self._ctes[plan.name].fragment().renamed(plan.columns)
             case op.Filter():
                 source = self.fragment(plan.source, needed | columns_in([plan.condition]))
                 return source.followed_by(f"WHERE {plan.condition}")
@@ -52,7 +61,7 @@ class Fragmenter:
             case op.Window():
                 items = _items(plan, needed)
                 source = self.fragment(plan.source, columns_in([*items.values(), *plan.keys]))
-                return self._exchange.divided_by(source, plan.keys).select(items)
+                return self._exchange.repartitioned(source, plan.keys).select(items)
             case op.Aggregate():
                 used = columns_in([*plan.groups.values(), *(c.text for c in plan.calls.values())])
                 return aggregate(self._exchange, plan, self.fragment(plan.source, used))
@@ -65,28 +74,36 @@ class Fragmenter:
                 left, right = self.fragment(plan.left, used), self.fragment(plan.right, used)
                 return join(self._exchange, plan, left, right, needed)
             case op.SetOperation():
-                return self._union(plan, needed) if plan.kind == "UNION ALL" else self._set(plan)
+                return (
+                    self._union(plan, needed)
+                    if plan.kind == "UNION ALL"
+                    else self._set_operation(plan)
+                )
 
     def _with(self, plan: op.With, needed: set[str]) -> Fragment:
-        fragment, outer = self.fragment(plan.definition), self._named
+        """Run a CTE's definition once, and return the fragment of the body that reads it."""
+        fragment, outer = self.fragment(plan.definition), self._ctes
         keys = [min(key.intersection(fragment.columns) or key) for key in fragment.keys]
-        self._named = outer | {plan.name: self._exchange.store(fragment, keys, in_order=True)}
-        body, self._named = self.fragment(plan.body, needed), outer
+        self._ctes = outer | {plan.name: self._exchange.store(fragment, keys, in_order=True)}
+        body, self._ctes = self.fragment(plan.body, needed), outer
         return body
 
     def _distinct(self, plan: op.Distinct, needed: set[str]) -> Fragment:
-        def firsts(rows: Fragment) -> Fragment:
+        """Remove duplicates within each task, and again after a shuffle if they can span splits."""
+
+        def first_rows(rows: Fragment) -> Fragment:
             order = f" ORDER BY {plan.order}" if plan.order else ""
             sql = f"SELECT DISTINCT ON ({', '.join(plan.keys)}) * FROM ({rows.sql}){order}"
             return replace(rows, sql=sql)
 
         source = self.fragment(plan.source, needed | columns_in([*plan.keys, plan.order]))
-        if not source.is_divided_by(plan.keys):
+        if not source.is_partitioned_by(plan.keys):
             picks = not needed.issubset(plan.keys)
-            source = self._exchange.store(firsts(source), plan.keys, in_order=picks).fragment()
-        return replace(firsts(source), is_ordered=False)
+            source = self._exchange.store(first_rows(source), plan.keys, in_order=picks).fragment()
+        return replace(first_rows(source), is_ordered=False)
 
     def _sort(self, plan: op.Sort, needed: set[str]) -> Fragment:
+        """Sort on the coordinator. Under a LIMIT, each task sends only its own first rows."""
         source = self.fragment(plan.source, needed | columns_in([plan.order]))
         order = f"ORDER BY {plan.order}" if plan.order else ""
         if plan.limit is None or source.is_single:
@@ -94,46 +111,60 @@ class Fragmenter:
         else:
             rows = min(plan.limit + plan.offset, 2**62)
             tops = source.followed_by(f"{order} LIMIT {rows}")
-            source = self._exchange.gathered(tops, False) if order else self._first(tops, rows)
+            source = self._exchange.gathered(tops, False) if order else self._first_rows(tops, rows)
         limit = "" if plan.limit is None else f"LIMIT {plan.limit}"
         return source.followed_by(f"{order} {limit}" + f" OFFSET {plan.offset}" * bool(plan.offset))
 
-    def _first(self, fragment: Fragment, rows: int) -> Fragment:
-        """Reads more and more units, until they have given so many rows."""
-        units, count, stocks = fragment.units or (), self._exchange.workers, list[StageOutput]()
-        while not stocks or (units and sum(each.rows for each in stocks) < rows):
-            stocks.append(
-                self._exchange.store(replace(fragment, units=units[:count]), in_order=True)
+    def _first_rows(self, fragment: Fragment, rows: int) -> Fragment:
+        """Run ever larger batches of splits, in order, until they have given `rows` rows."""
+        splits, count, outputs = fragment.splits or (), self._exchange.workers, list[StageOutput]()
+        while not outputs or (splits and sum(each.rows for each in outputs) < rows):
+            outputs.append(
+                self._exchange.store(replace(fragment, splits=splits[:count]), in_order=True)
             )
-            units, count = units[count:], count * _GROWTH
-        return replace(stocks[0], pieces=[p for each in stocks for p in each.pieces]).whole()
+            splits, count = splits[count:], count * _GROWTH
+        return replace(
+            outputs[0], shuffle_blocks=[p for each in outputs for p in each.shuffle_blocks]
+        ).as_shared()
 
     def _union(self, plan: op.SetOperation, needed: set[str]) -> Fragment:
-        places = [at for at, name in enumerate(plan.columns) if name in needed]
+        """Return a UNION ALL as one fragment that has the splits of all its parts."""
+        positions = [at for at, name in enumerate(plan.columns) if name in needed]
         parts = []
         for part in plan.parts:
-            items = {plan.columns[at]: part.columns[at] for at in places}
+            items = {plan.columns[at]: part.columns[at] for at in positions}
             parts.append(self.fragment(part, items.values()).select(items))
         if all(each.is_single for each in parts):
-            return _joined_by(plan.kind, parts)
-        parts = [self._exchange.store(each).divided() if each.is_single else each for each in parts]
-        fragment = _joined_by(plan.kind, [replace(each, units=None) for each in parts])
-        units = [unit for each in parts for unit in each.units or ()]
-        return replace(fragment, units=units, is_ordered=any(each.is_ordered for each in parts))
+            return _combined_by(plan.kind, parts)
+        parts = [
+            self._exchange.store(each).as_splits() if each.is_single else each for each in parts
+        ]
+        fragment = _combined_by(plan.kind, [replace(each, splits=None) for each in parts])
+        splits = [split for each in parts for split in each.splits or ()]
+        return replace(fragment, splits=splits, is_ordered=any(each.is_ordered for each in parts))
 
-    def _set(self, plan: op.SetOperation) -> Fragment:
+    def _set_operation(self, plan: op.SetOperation) -> Fragment:
+        """Hash-partition the parts of any other set operation by all their columns.
+
+        Equal values of different types may hash differently, so such parts are gathered instead.
+        """
         exchange, columns = self._exchange, plan.columns
         parts = [self.fragment(each).renamed(columns) for each in plan.parts]
         are_alike = len({tuple(exchange.types(each)) for each in parts}) == 1
         if not are_alike or all(each.is_single for each in parts):
-            return _joined_by(plan.kind, [exchange.gathered(each) for each in parts])
-        return _joined_by(plan.kind, [exchange.store(each, columns).divided() for each in parts])
+            return _combined_by(plan.kind, [exchange.gathered(each) for each in parts])
+        return _combined_by(
+            plan.kind, [exchange.store(each, columns).as_splits() for each in parts]
+        )
 
 
 def _items(plan: op.Project | op.Window, needed: Collection[str]) -> dict[str, str]:
+    """Return the needed items by column. One that unnests is kept, since it changes the rows."""
     items = zip(plan.columns, plan.items, strict=True)
     return {name: item for name, item in items if name in needed or "unnest(" in item}
 
 
-def _joined_by(kind: str, parts: Sequence[Fragment]) -> Fragment:
-    return combined(f" {kind} ".join(f"({each.sql})" for each in parts), parts[0].columns, parts)
+def _combined_by(kind: str, parts: Sequence[Fragment]) -> Fragment:
+    return combine_fragments(
+        f" {kind} ".join(f"({each.sql})" for each in parts), parts[0].columns, parts
+    )

@@ -1,4 +1,4 @@
-"""Brings the rows that a join can match together: by sending one side to all, or both by hash."""
+"""Distributes a join: by broadcasting one side, or by hash-partitioning both."""
 
 from __future__ import annotations
 
@@ -8,13 +8,14 @@ from dataclasses import replace
 from skipstone.cluster.plan.operators import Equality, Join
 from skipstone.cluster.plan.plan_parser import TYPED_JOINS
 from skipstone.cluster.scheduling.exchange import Exchange, StageOutput
-from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, combined
+from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, combine_fragments
 
 BROADCAST_BYTES = 256 << 20
-_BUILD_COST = 3  # of a row in a hash table, against one that is sent
+_BUILD_COST = 3  # adding a row to a hash table costs this many times as much as shuffling it
 
-# A side may go to every worker if its rows matter only where they match.
-_RIGHT_TO_ALL = (
+# A side can be broadcast only if the join outputs none of its rows for having no match, or just
+# for having one: a task sees only a share of the other side, and cannot tell.
+_CAN_BROADCAST_RIGHT = (
     "INNER",
     "CROSS",
     "LEFT",
@@ -25,69 +26,81 @@ _RIGHT_TO_ALL = (
     "ASOF INNER",
     "ASOF LEFT",
 )
-_LEFT_TO_ALL = ("INNER", "CROSS", "RIGHT", "RIGHT_SEMI", "RIGHT_ANTI")
-_MIRRORED = {"RIGHT": "LEFT", "RIGHT_SEMI": "SEMI", "RIGHT_ANTI": "ANTI"}
-_MIRRORED |= {b: a for a, b in _MIRRORED.items()} | {a: a for a in ("INNER", "CROSS", "FULL")}
+_CAN_BROADCAST_LEFT = ("INNER", "CROSS", "RIGHT", "RIGHT_SEMI", "RIGHT_ANTI")
+_SWAPPED = {"RIGHT": "LEFT", "RIGHT_SEMI": "SEMI", "RIGHT_ANTI": "ANTI"}
+_SWAPPED |= {b: a for a, b in _SWAPPED.items()} | {a: a for a in ("INNER", "CROSS", "FULL")}
 
 
 def join(
     exchange: Exchange, plan: Join, left: Fragment, right: Fragment, needed: Collection[str]
 ) -> Fragment:
-    return _Joining(exchange, plan, needed).of(left, right)
+    """Return a fragment for the `needed` columns of the join, running any stages that it needs."""
+    return _JoinStrategy(exchange, plan, needed).distribute(left, right)
 
 
-class _Joining:
+class _JoinStrategy:
+    """Chooses how one join is distributed, from the true sizes of the sides that it has run.
+
+    The left side is the probe side, and the right the build side, unless they are swapped.
+    """
+
     def __init__(self, exchange: Exchange, plan: Join, needed: Collection[str]) -> None:
         self._exchange, self._plan, self._needed = exchange, plan, needed
 
-    def of(self, left: Fragment, right: Fragment) -> Fragment:
+    def distribute(self, left: Fragment, right: Fragment) -> Fragment:
+        """Return the join's fragment, by the first of these ways that applies.
+
+        - Both sides are on the coordinator, or partitioned by the join's keys: join them in place.
+        - A side is small enough, and the kind of join allows it: broadcast that side.
+        - There is no key to hash: the left side is gathered, and the right stays split if it may.
+        - Otherwise, hash-partition both sides. A small side that cannot be broadcast first filters
+          the other, so that fewer rows are shuffled.
+        """
         exchange, kind = self._exchange, self._plan.kind
         if left.is_single and right.is_single:
             return self._joined(left, right)
-        keys = self._hashable(left, right)
-        of_left = _matching(left.keys, keys, side=0)
-        if of_left and _matching(right.keys, of_left, side=1) == of_left:
-            return self._joined(left, right, of_left)
-        by = of_left or keys
+        keys = self._hash_keys(left, right)
+        left_keys = _aligned_keys(left.keys, keys, side=0)
+        if left_keys and _aligned_keys(right.keys, left_keys, side=1) == left_keys:
+            return self._joined(left, right, left_keys)
+        partition_by = left_keys or keys
         probe: StageOutput | None = None
         if left.is_single:
-            probe = exchange.store(left, [each.left for each in by])
-            if self._fits(probe, right) and kind in _LEFT_TO_ALL:
-                return self._joined(probe.whole(), right, is_mirrored=True)
-            if self._fits(probe, right) and keys and kind in _RIGHT_TO_ALL:
-                right = _reduced(right, probe, keys)
-            left, of_left = probe.divided(), by
-        build = exchange.store(right, [each.right for each in by])
+            probe = exchange.store(left, [each.left for each in partition_by])
+            if self._should_broadcast(probe, right) and kind in _CAN_BROADCAST_LEFT:
+                return self._joined(probe.as_shared(), right, swap_sides=True)
+            if self._should_broadcast(probe, right) and keys and kind in _CAN_BROADCAST_RIGHT:
+                right = _semi_join_reduced(right, probe, keys)
+            left, left_keys = probe.as_splits(), partition_by
+        build = exchange.store(right, [each.right for each in partition_by])
         if probe and probe.is_small and build.is_small:
-            return self._joined(probe.whole(), build.whole())
-        if kind in _RIGHT_TO_ALL and (not keys or self._fits(build, left)):
-            return self._joined(left, build.whole())
+            return self._joined(probe.as_shared(), build.as_shared())
+        if kind in _CAN_BROADCAST_RIGHT and (not keys or self._should_broadcast(build, left)):
+            return self._joined(left, build.as_shared())
         if not keys:
-            whole = probe.whole() if probe else exchange.gathered(left, in_order=False)
-            return self._joined(whole, build.divided() if kind in _LEFT_TO_ALL else build.whole())
-        if not of_left:
-            if kind in _LEFT_TO_ALL and self._fits(build, left):
-                left = _reduced(left, build, keys)
-            probe = exchange.store(left, [each.left for each in by])
-            left = probe.divided()
-        is_mirrored = probe is not None and probe.rows < build.rows and kind in _MIRRORED
-        return self._joined(left, build.divided(), by, is_mirrored)
+            whole = probe.as_shared() if probe else exchange.gathered(left, in_order=False)
+            return self._joined(
+                whole, build.as_splits() if kind in _CAN_BROADCAST_LEFT else build.as_shared()
+            )
+        if not left_keys:
+            if kind in _CAN_BROADCAST_LEFT and self._should_broadcast(build, left):
+                left = _semi_join_reduced(left, build, keys)
+            probe = exchange.store(left, [each.left for each in partition_by])
+            left = probe.as_splits()
+        swap_sides = probe is not None and probe.rows < build.rows and kind in _SWAPPED
+        return self._joined(left, build.as_splits(), partition_by, swap_sides)
 
-    def _hashable(self, left: Fragment, right: Fragment) -> list[Equality]:
+    def _hash_keys(self, left: Fragment, right: Fragment) -> list[Equality]:
+        """Return the keys to hash by: those that have the same type on both sides."""
         keys, types = self._plan.keys, self._exchange.types
-        # The mark of IN also tells of NULLs, and of an empty side, anywhere.
+        # The result of IN depends on whether the whole other side is empty, or has a NULL.
         if not keys or (self._plan.kind == "MARK" and any(key.operator == "=" for key in keys)):
             return []
-        lefts, privileges = (
-            types(left, [k.left for k in keys]),
-            types(right, [k.right for k in keys]),
-        )
-        return [
-            key for key, one, other in zip(keys, lefts, privileges, strict=True) if one == other
-        ]
+        lefts, rights = types(left, [k.left for k in keys]), types(right, [k.right for k in keys])
+        return [key for key, one, other in zip(keys, lefts, rights, strict=True) if one == other]
 
-    def _fits(self, stage_output: StageOutput, other: Fragment) -> bool:
-        """Whether sending it to all costs less than sending the other side by hash."""
+    def _should_broadcast(self, stage_output: StageOutput, other: Fragment) -> bool:
+        """Whether the output is small enough to broadcast, at less cost than shuffling `other`."""
         is_less = (
             stage_output.is_small
             or stage_output.rows * self._exchange.workers * _BUILD_COST <= other.rows
@@ -98,40 +111,49 @@ class _Joining:
         self,
         left: Fragment,
         right: Fragment,
-        by: Sequence[Equality] = (),
-        is_mirrored: bool = False,
+        partition_by: Sequence[Equality] = (),
+        swap_sides: bool = False,
     ) -> Fragment:
-        """Both sides may be divided `by` some keys. `is_mirrored`, the left is the hash table."""
+        """Return the fragment that joins two sides whose matching rows are already together.
+
+        Args:
+            partition_by: The keys by which both sides are partitioned, if they are.
+            swap_sides: Whether the hash table is built of the left side.
+        """
         plan = self._plan
-        kind = _MIRRORED[plan.kind] if is_mirrored else plan.kind
-        first, second = (right, left) if is_mirrored else (left, right)
+        kind = _SWAPPED[plan.kind] if swap_sides else plan.kind
+        first, second = (right, left) if swap_sides else (left, right)
         words = f"JOIN BY (TYPE {kind})" if kind in TYPED_JOINS else f"{kind} JOIN"
         columns = [name for name in plan.columns if name in self._needed]
         sql = f"SELECT {', '.join(columns) or 'true'} FROM ({first.sql}) {words} ({second.sql})" + (
             f" ON {plan.condition}" if plan.condition else ""
         )
         keys: PartitionKeys = (
-            left.keys if plan.kind in _RIGHT_TO_ALL and not left.is_single else right.keys
+            left.keys if plan.kind in _CAN_BROADCAST_RIGHT and not left.is_single else right.keys
         )
         if plan.kind == "FULL":
             keys = ()
         elif plan.kind == "INNER":
             keys = tuple(
-                key.union(*(e[:2] for e in by if not key.isdisjoint(e[:2]))) for key in keys
+                key.union(*(e[:2] for e in partition_by if not key.isdisjoint(e[:2])))
+                for key in keys
             )
-        fragment = replace(combined(sql, columns, [left, right]), keys=keys)
+        fragment = replace(combine_fragments(sql, columns, [left, right]), keys=keys)
         return fragment if columns else fragment.select({})
 
 
-def _matching(keys: PartitionKeys, equalities: Sequence[Equality], side: int) -> list[Equality]:
-    """An equality for each key by which that side is divided, or else none."""
+def _aligned_keys(keys: PartitionKeys, equalities: Sequence[Equality], side: int) -> list[Equality]:
+    """Return an equality for each key that a side is partitioned by, or none if a key has none.
+
+    `side` is 0 for the left and 1 for the right.
+    """
     found = [next((each for each in equalities if each[side] in key), None) for key in keys]
     return [each for each in found if each] if all(found) else []
 
 
-def _reduced(many: Fragment, few: StageOutput, keys: Sequence[Equality]) -> Fragment:
-    """Those that may have a match, so that the others need not be sent anywhere."""
-    whole = few.whole()
+def _semi_join_reduced(many: Fragment, few: StageOutput, keys: Sequence[Equality]) -> Fragment:
+    """Return the rows of `many` that match the keys of `few`, so that no others are shuffled."""
+    whole = few.as_shared()
     condition = " AND ".join(f"({each.left} {each.operator} {each.right})" for each in keys)
     sql = f"FROM ({many.sql}) SEMI JOIN ({whole.sql}) ON {condition}"
-    return combined(sql, many.columns, [many, whole])
+    return combine_fragments(sql, many.columns, [many, whole])

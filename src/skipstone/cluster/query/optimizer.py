@@ -1,4 +1,8 @@
-"""Has DuckDB optimize a query, over placeholders for its sources, on an engine of its own."""
+"""Gets DuckDB's optimized plan for a query, without reading the query's sources.
+
+Each source is replaced by a placeholder that has its types and its number of rows. In the plan,
+subqueries have become joins, and the joins are ordered, so Skipstone needs no optimizer of its own.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +13,15 @@ from functools import lru_cache, partial
 from typing import NamedTuple
 
 from skipstone.cluster.plan.operators import Operator, SourceScan
-from skipstone.cluster.plan.plan_parser import placeholder, read_plan
+from skipstone.cluster.plan.plan_parser import parse_plan, placeholder
 from skipstone.cluster.query.file_splits import FileCall, file_calls
 from skipstone.cluster.tasks.fragments import Fragment
-from skipstone.cluster.tasks.task_inputs import FileFunctionInput, TableRows, TaskInput, portions_of
+from skipstone.cluster.tasks.task_inputs import (
+    FileFunctionInput,
+    TableInput,
+    TaskInput,
+    scan_splits,
+)
 from skipstone.engine.cursor import Columns, EngineCursor, registrations_in
 from skipstone.engine.engine import Engine
 from skipstone.engine.frozen_time import stopped
@@ -29,41 +38,57 @@ from skipstone.table.file_context import FileContext
 from skipstone.table.format.read_sql import declared_rows
 from skipstone.table.scan.scanner import FileScanner
 
-# The first would believe a placeholder's count of rows, and drop a LIMIT above it. The others make
-# plans that cannot be exported, or that read a source twice.
+# statistics_propagation would take a placeholder's row count for exact, and drop a LIMIT above it.
+# The others make plans that cannot be exported, or that read a source twice.
 _UNWANTED_OPTIMIZERS = (
     "statistics_propagation,in_clause,grouping_sets,compressed_materialization,"
     "late_materialization,partial_aggregate_pushdown"
 )
-# Equal keys may differ in their bytes, or the value depends on the engine that computes it.
+# With these, values that compare equal may differ in their bytes, which breaks hash partitioning.
 _UNSPLITTABLE = frozenset({"collate", "variant"})
 _HIDDEN_COLUMNS = frozenset({"filename", "file_index", "file_row_number"})
-_OF_THE_ENGINE = re.compile(
+# Functions whose result depends on which DuckDB instance evaluates them.
+_ENGINE_DEPENDENT = re.compile(
     r"current_(?!date|time|localtime)|duckdb_|pragma_|(getvariable|stats|txid_current|in_search_path)$"
 )
 _GUESSED_ROWS = 10_000
 
-CANNOT_SPLIT = (UnplannableError, ProgrammingError, NotSupportedError, InternalError)
-"""If a query fails so only when it is split, that is no fault of its own."""
+CANNOT_DISTRIBUTE = (UnplannableError, ProgrammingError, NotSupportedError, InternalError)
+"""The errors which, from a query that is known to be valid, mean only that it cannot be split."""
 
 
 class PlanSource(NamedTuple):
+    """A source of rows that a placeholder stands for.
+
+    Attributes:
+        rows: The number of rows that DuckDB is told to expect.
+        fragment: Makes the fragment that reads the source, under the given column names.
+    """
+
     columns: Columns
     rows: int
     fragment: Callable[[Sequence[str]], Fragment]
 
 
 class OptimizedPlan(NamedTuple):
+    """A query's operators and result columns. The tag of a SourceScan indexes `sources`."""
+
     plan: Operator
     columns: Columns
     sources: Sequence[PlanSource]
 
     def scan(self, scan: SourceScan) -> Fragment:
+        """Return the fragment that reads a SourceScan's source."""
         return self.sources[int(scan.tag)].fragment(scan.columns)
 
 
 class PlanExporter:
-    """The `statements` are the connection's settings."""
+    """Optimizes queries on a separate DuckDB instance, which can open no file.
+
+    Args:
+        engine: The connection's own engine, which is asked about functions and external files.
+        statements: SET statements that give the separate instance the connection's settings.
+    """
 
     def __init__(
         self, file_context: FileContext, engine: Engine, statements: Sequence[str]
@@ -84,46 +109,53 @@ class PlanExporter:
 
     @contextmanager
     def cursor(self) -> Iterator[EngineCursor]:
+        """Borrow a cursor of the separate instance."""
         with self._planner.cursor() as cursor:
             yield cursor
 
     def over_placeholders(self, query: UnboundQuery) -> str:
-        """It has the query's columns, or fails as the query would."""
+        """Return the query with placeholders for its scans, which binds just as the query does."""
         sql = query.sql
         for scan in query.scans:
             sql = sql.replace(scan.name, f"({_placeholder(0, self.source_of(scan))})")
         return sql
 
     def file_calls(self, sql: str) -> list[FileCall]:
+        """Return the query's calls that read external files."""
         if "read_" not in sql.lower():
             return []
         with self._engine.cursor() as cursor:
             return list(file_calls(cursor, TokenTree.of(sql)))
 
-    def outline(self, query: UnboundQuery, calls: Sequence[FileCall], now: int) -> OptimizedPlan:
-        """Raises UnclearError, or DuckDB's own, if it cannot be split."""
+    def optimize(self, query: UnboundQuery, calls: Sequence[FileCall], now: int) -> OptimizedPlan:
+        """Return the query's optimized plan, or raise one of CANNOT_DISTRIBUTE.
+
+        Args:
+            calls: The query's calls that read external files.
+            now: The statement's time, which functions such as `now()` are fixed at.
+        """
         sources: list[PlanSource] = []
 
-        def standing_for(source: PlanSource) -> str:
+        def placeholder_for(source: PlanSource) -> str:
             sources.append(source)
             return f"({_placeholder(len(sources) - 1, source)})"
 
         sql = query.sql
         if calls:
-            changes = [(each.text, standing_for(self._file_source(each))) for each in calls]
+            changes = [(each.text, placeholder_for(self._file_source(each))) for each in calls]
             sql = TokenTree.of(sql).replacing(changes)
         words = words_in(sql)
         if calls and words.names & _HIDDEN_COLUMNS:
             raise UnplannableError("it may use a hidden column of a file")
-        is_unsteady = self._engine.are_volatile(words.calls) or any(
-            map(_OF_THE_ENGINE.match, words.names)
+        is_volatile = self._engine.are_volatile(words.calls) or any(
+            map(_ENGINE_DEPENDENT.match, words.names)
         )
-        if is_unsteady or words.names & _UNSPLITTABLE or not self._engine.expr_settings.binary_text:
+        if is_volatile or words.names & _UNSPLITTABLE or not self._engine.expr_settings.binary_text:
             raise UnplannableError("it has a collation, or a function that must run in one place")
         for scan in query.scans:
-            sql = sql.replace(scan.name, standing_for(self.source_of(scan)))
+            sql = sql.replace(scan.name, placeholder_for(self.source_of(scan)))
         for name in registrations_in(sql):
-            sql = sql.replace(name, standing_for(self._held(f"FROM {name}")))
+            sql = sql.replace(name, placeholder_for(self._coordinator_source(f"FROM {name}")))
         if any(part.collation for s in sources for _, t in s.columns for part in t.walk()):
             raise UnplannableError("it reads a column that has a collation")
         with self.cursor() as cursor, stopped(cursor, clock_functions(words.names), now):
@@ -132,15 +164,17 @@ class PlanExporter:
             except AccessError:
                 raise UnplannableError("it opens files in a way of its own") from None
             exported = cursor.plan_as_sql(sql, query.params)
-        plan = read_plan(exported, self._engine.is_aggregate)
+        plan = parse_plan(exported, self._engine.is_aggregate)
         if columns is None or len(columns) != len(plan.columns):
             raise UnplannableError("its columns depend on the data")
         return OptimizedPlan(plan, columns, sources)
 
     def source_of(self, scan: TableScan) -> PlanSource:
+        """Return the source for a scan of one of the lake's tables."""
+
         def fragment(names: Sequence[str]) -> Fragment:
-            rows = TableRows.of(scan, [type_ for _, type_ in columns])
-            return Fragment.over(rows, names, portions_of(scan))
+            rows = TableInput.from_scan(scan, [type_ for _, type_ in columns])
+            return Fragment.from_splits(rows, names, scan_splits(scan))
 
         columns = self.columns_of(scan.projection)
         return PlanSource(columns, declared_rows(scan.rows, scan.is_pruned), fragment)
@@ -154,27 +188,32 @@ class PlanExporter:
                 or []
             )
 
-    def _held(self, query: str) -> PlanSource:
-        """One that only the coordinator can read."""
+    def _coordinator_source(self, query: str) -> PlanSource:
+        """Return the source for a query that only the coordinator can run."""
         with self._engine.cursor() as cursor:
             columns = cursor.columns(query) or []
         types = [type_ for _, type_ in columns]
         return PlanSource(
             columns,
             _GUESSED_ROWS,
-            lambda names: Fragment.whole(TaskInput(types), names, [query], 0),
+            lambda names: Fragment.from_shared(TaskInput(types), names, [query], 0),
         )
 
     def _file_source(self, call: FileCall) -> PlanSource:
-        held = self._held(f"FROM {call.text.text}")
-        if not call.portions:
-            return held
+        on_coordinator = self._coordinator_source(f"FROM {call.text.text}")
+        if not call.input_splits:
+            return on_coordinator
         rows = partial(
-            FileFunctionInput, [type_ for _, type_ in held.columns], call.function, call.options
+            FileFunctionInput,
+            [type_ for _, type_ in on_coordinator.columns],
+            call.function,
+            call.options,
         )
-        count = sum(each.rows for each in call.portions)
+        count = sum(each.rows for each in call.input_splits)
         return PlanSource(
-            held.columns, count, lambda names: Fragment.over(rows(), names, call.portions)
+            on_coordinator.columns,
+            count,
+            lambda names: Fragment.from_splits(rows(), names, call.input_splits),
         )
 
 

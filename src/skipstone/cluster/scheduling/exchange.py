@@ -1,4 +1,4 @@
-"""Runs flows, and stores their rows so that they can be divided anew."""
+"""Runs fragments as stages, and stores their output for the next stage to read."""
 
 from __future__ import annotations
 
@@ -10,17 +10,27 @@ import pyarrow as pa
 import ray
 
 from skipstone.cluster.scheduling.job import Job
-from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, runnable
-from skipstone.cluster.tasks.shuffle_data import ShuffleBlock, ShuffleWriter, addressed, bytes_of
+from skipstone.cluster.tasks.fragments import Fragment, PartitionKeys, bind_inputs
+from skipstone.cluster.tasks.shuffle_data import (
+    ShuffleBlock,
+    ShuffleWriter,
+    read_bytes,
+    with_references,
+)
 from skipstone.cluster.tasks.shuffle_spill import ShuffleSpill
-from skipstone.cluster.tasks.task_inputs import InputReader, InputSplit, ShuffleInput, for_arrow
+from skipstone.cluster.tasks.task_inputs import (
+    InputReader,
+    InputSplit,
+    ShuffleInput,
+    arrow_select_list,
+)
 from skipstone.cluster.tasks.tasks import (
     HashPartitioner,
     Partitioner,
     ShuffleWrite,
     Task,
     TaskContext,
-    in_unit,
+    with_split_number,
 )
 from skipstone.engine.cursor import EngineCursor
 from skipstone.engine.engine import Engine
@@ -28,103 +38,147 @@ from skipstone.model.values.types import SqlType
 from skipstone.table.lake import Lake
 
 SMALL_ROWS = 20_000
-"""So few are not worth another step on the workers."""
+"""A stage's output of at most this many rows is processed further by the coordinator."""
 
 _SMALL_BYTES = 8 << 20
 _HELD_BYTES = 64 << 20
-_BUCKETS_PER_WORKER, _ENOUGH_BUCKETS = 4, 64
+_PARTITIONS_PER_WORKER, _ENOUGH_PARTITIONS = 4, 64
 
 
 @dataclass(frozen=True)
 class StageOutput:
-    """Stored rows: in order, or in that many `buckets`."""
+    """The stored rows of a finished stage. They outlive the workers that computed them.
+
+    Attributes:
+        partition_count: The number of shuffle partitions, or 0 if the rows are not partitioned.
+        keys: The expressions by whose hash the rows are partitioned, if they are.
+        is_ordered: Whether the shuffle blocks have the rows in the order that one process would
+            give.
+    """
 
     columns: Sequence[str]
     types: Sequence[SqlType]
-    pieces: Sequence[ShuffleBlock]
-    buckets: int = 0
+    shuffle_blocks: Sequence[ShuffleBlock]
+    partition_count: int = 0
     keys: PartitionKeys = ()
     is_ordered: bool = False
 
     @property
     def rows(self) -> int:
-        return sum(each.rows for each in self.pieces)
+        return sum(each.rows for each in self.shuffle_blocks)
 
     @property
     def bytes(self) -> int:
-        return sum(each.size for each in self.pieces)
+        return sum(each.size for each in self.shuffle_blocks)
 
     @property
     def is_small(self) -> bool:
         return self.rows <= SMALL_ROWS and self.bytes <= _SMALL_BYTES
 
     def fragment(self) -> Fragment:
-        return self.whole() if self.is_small else self.divided()
+        """Return a fragment that reads the rows: on the coordinator if few, or else in splits."""
+        return self.as_shared() if self.is_small else self.as_splits()
 
-    def whole(self) -> Fragment:
-        return Fragment.whole(ShuffleInput(self.types), self.columns, self.pieces, self.rows)
+    def as_shared(self) -> Fragment:
+        """Return a fragment with no splits, which reads all the rows, as a broadcast does."""
+        return Fragment.from_shared(
+            ShuffleInput(self.types), self.columns, self.shuffle_blocks, self.rows
+        )
 
-    def divided(self) -> Fragment:
-        groups: list[list[ShuffleBlock]] = [[] for _ in range(self.buckets)] or [
-            [each] for each in self.pieces
+    def as_splits(self) -> Fragment:
+        """Return a fragment with a split for each partition, or else for each shuffle block."""
+        groups: list[list[ShuffleBlock]] = [[] for _ in range(self.partition_count)] or [
+            [each] for each in self.shuffle_blocks
         ]
-        for piece in self.pieces if self.buckets else ():
-            groups[piece.bucket].append(piece)
-        portions = (InputSplit(at, sum(p.rows for p in own), own) for at, own in enumerate(groups))
-        fragment = Fragment.over(ShuffleInput(self.types), self.columns, portions)
+        for part in self.shuffle_blocks if self.partition_count else ():
+            groups[part.partition].append(part)
+        input_splits = (
+            InputSplit(at, sum(part.rows for part in own), own) for at, own in enumerate(groups)
+        )
+        fragment = Fragment.from_splits(ShuffleInput(self.types), self.columns, input_splits)
         return replace(fragment, keys=self.keys, is_ordered=self.is_ordered)
 
 
 class Exchange:
-    """`planner` is for finding types."""
+    """Moves rows between the stages of one job: by shuffle, by broadcast or to the coordinator.
+
+    A stage runs at once, and to its end. So the caller knows the true size of each output when it
+    plans the next stage.
+
+    Args:
+        planner: A cursor that is used only to find the types of columns.
+    """
 
     def __init__(self, job: Job, lake: Lake, engine: Engine, planner: EngineCursor) -> None:
         self.job, self.workers = job, job.warehouse.workers
-        self.buckets = min(_BUCKETS_PER_WORKER * self.workers, max(self.workers, _ENOUGH_BUCKETS))
-        self.overflow = ShuffleSpill(lake.storage, job.id)
+        self.partition_count = min(
+            _PARTITIONS_PER_WORKER * self.workers, max(self.workers, _ENOUGH_PARTITIONS)
+        )
+        self.spill = ShuffleSpill(lake.storage, job.id)
         self._lake, self._engine, self._planner = lake, engine, planner
 
     def types(self, fragment: Fragment, expressions: Sequence[str] = ("*",)) -> list[SqlType]:
-        sql = runnable(
+        """Return the types of these expressions over the fragment, without reading any rows."""
+        sql = bind_inputs(
             f"SELECT {', '.join(expressions)} FROM ({fragment.sql})", fragment.inputs, {}, None
         )
-        return [type_ for _, type_ in self._planner.columns(in_unit(0, sql)) or ()]
+        return [type_ for _, type_ in self._planner.columns(with_split_number(0, sql)) or ()]
 
     def store(
         self, fragment: Fragment, keys: Sequence[str] = (), in_order: bool = False
     ) -> StageOutput:
-        """With `keys`, in buckets by their hash. `in_order` keeps the order that the flow has."""
+        """Run the fragment and store its rows.
+
+        Args:
+            keys: Expressions by whose hash the rows are partitioned, if any.
+            in_order: Whether to keep the rows' order, if the fragment has one.
+        """
         if not keys:
-            return self.store_by(fragment, None, 0, in_order and fragment.is_ordered)
-        bucketing = HashPartitioner(keys, self.buckets)
-        stage_output = self.store_by(
-            fragment, bucketing, self.buckets, in_order and fragment.is_ordered
+            return self.run_stage(fragment, None, 0, in_order and fragment.is_ordered)
+        partitioner = HashPartitioner(keys, self.partition_count)
+        stage_output = self.run_stage(
+            fragment, partitioner, self.partition_count, in_order and fragment.is_ordered
         )
         return replace(stage_output, keys=tuple(frozenset([key]) for key in keys))
 
-    def store_by(
-        self, fragment: Fragment, bucketing: Partitioner | None, buckets: int, is_apart: bool
+    def run_stage(
+        self,
+        fragment: Fragment,
+        partitioner: Partitioner | None,
+        partition_count: int,
+        per_split: bool,
     ) -> StageOutput:
+        """Run the fragment, and store its rows in the partitions that `partitioner` assigns.
+
+        Args:
+            per_split: Whether each split is run as a query of its own, which keeps the rows' order.
+        """
         types = self.types(fragment)
-        work = ShuffleWrite(for_arrow(fragment.columns, types), bucketing)
-        pieces = (
-            self._pack(fragment, work)
+        sink = ShuffleWrite(arrow_select_list(fragment.columns, types), partitioner)
+        shuffle_blocks = (
+            self._run_on_coordinator(fragment, sink)
             if fragment.is_single
-            else self.job.run(fragment, work, is_apart)[0]
+            else self.job.run(fragment, sink, per_split)[0]
         )
-        is_ordered = (is_apart or fragment.is_single) and not buckets
-        return StageOutput(fragment.columns, types, pieces, buckets, is_ordered=is_ordered)
+        is_ordered = (per_split or fragment.is_single) and not partition_count
+        return StageOutput(
+            fragment.columns, types, shuffle_blocks, partition_count, is_ordered=is_ordered
+        )
 
     def feed(self, batches: Iterable[pa.RecordBatch]) -> list[ShuffleBlock]:
-        packer = ShuffleWriter(self.job.seal, self.overflow.take)
-        return self._put(packer, packer.pack(batches, 0, has_buckets=False))
+        """Store rows that the coordinator has, in order, so that workers can read them."""
+        writer = ShuffleWriter(self.job.codec, self.spill.spill_if_full)
+        return self._put(writer, writer.pack(batches, 0, is_partitioned=False))
 
     def gathered(self, fragment: Fragment, in_order: bool = True) -> Fragment:
-        return fragment if fragment.is_single else self.store(fragment, in_order=in_order).whole()
+        """Return a fragment that has all the rows in one place. This runs a stage if need be."""
+        return (
+            fragment if fragment.is_single else self.store(fragment, in_order=in_order).as_shared()
+        )
 
-    def divided_by(self, fragment: Fragment, keys: Sequence[str]) -> Fragment:
-        """Rows that agree in the keys come into one unit, and keep their order."""
-        if fragment.is_divided_by(keys):
+    def repartitioned(self, fragment: Fragment, keys: Sequence[str]) -> Fragment:
+        """Return a fragment in which rows with equal keys are in one split, in their old order."""
+        if fragment.is_partitioned_by(keys):
             return fragment
         return (
             self.store(fragment, keys, in_order=True).fragment()
@@ -133,48 +187,54 @@ class Exchange:
         )
 
     def fetch(self, fragment: Fragment, cursor: EngineCursor) -> tuple[str, InputReader]:
-        """A query of its rows, which needs neither Ray nor the job any more."""
-        fragment, job, storage = self.gathered(fragment), self.job, self._lake.storage
-        file, held = storage.scratch.nameless(), 0
+        """Copy the fragment's rows to the coordinator, and return a query that reads them.
 
-        def fetched(piece: Any) -> Any:
-            nonlocal held
-            if not isinstance(piece, ShuffleBlock) or isinstance(piece.parcel, bytes):
-                return piece
+        The query needs neither Ray nor the job. It can run on `cursor` for as long as the returned
+        reader lives. Rows beyond a limit go to a scratch file instead of memory.
+        """
+        fragment, job, storage = self.gathered(fragment), self.job, self._lake.storage
+        file, in_memory = storage.scratch.nameless(), 0
+
+        def fetched(part: Any) -> Any:
+            nonlocal in_memory
+            if not isinstance(part, ShuffleBlock) or isinstance(part.shuffle_object, bytes):
+                return part
             job.check()
-            data, start = bytes_of(piece, storage.place), file.size
-            job.received += piece.size
-            if (held := held + piece.size) <= _HELD_BYTES:
-                return piece._replace(parcel=bytes(data), start=0, end=piece.size)
+            data, start = read_bytes(part, storage.place), file.size
+            job.received_bytes += part.size
+            if (in_memory := in_memory + part.size) <= _HELD_BYTES:
+                return part._replace(shuffle_object=bytes(data), start=0, end=part.size)
             file.write(start, data)
-            return piece._replace(parcel=file, start=start, end=file.size)
+            return part._replace(shuffle_object=file, start=start, end=file.size)
 
         parts = {name: list(map(fetched, own)) for name, own in fragment.shared.items()}
-        reading = InputReader(self._lake, cursor, job.seal)
-        return runnable(fragment.sql, fragment.inputs, parts, reading), reading
+        reader = InputReader(self._lake, cursor, job.codec)
+        return bind_inputs(fragment.sql, fragment.inputs, parts, reader), reader
 
-    def _pack(self, fragment: Fragment, work: ShuffleWrite) -> list[ShuffleBlock]:
-        """On the coordinator."""
-        pieces = (
+    def _run_on_coordinator(self, fragment: Fragment, sink: ShuffleWrite) -> list[ShuffleBlock]:
+        """Run a fragment that has no splits in this process, and store its rows."""
+        shuffle_blocks = (
             each
             for own in fragment.shared.values()
             for each in own
             if isinstance(each, ShuffleBlock)
         )
-        self.job.received += sum(p.size for p in pieces if not isinstance(p.parcel, bytes))
-        packer = ShuffleWriter(self.job.seal, self.overflow.take)
+        self.job.received_bytes += sum(
+            part.size for part in shuffle_blocks if not isinstance(part.shuffle_object, bytes)
+        )
+        writer = ShuffleWriter(self.job.codec, self.spill.spill_if_full)
         with self._engine.cursor() as cursor:
-            task_context = TaskContext(
-                InputReader(self._lake, cursor, self.job.seal), packer, set()
-            )
-            task = Task(fragment.sql, fragment.inputs, fragment.shared, work, is_apart=False)
-            with task_context.reading.blamed():
-                return self._put(packer, work(task_context, task, 0, {}))
+            context = TaskContext(InputReader(self._lake, cursor, self.job.codec), writer, set())
+            task = Task(fragment.sql, fragment.inputs, fragment.shared, sink, per_split=False)
+            with context.reader.original_errors():
+                return self._put(writer, sink(context, task, 0, {}))
 
-    def _put(self, packer: ShuffleWriter, parcels: Iterator[Any]) -> list[ShuffleBlock]:
-        def put(parcel: Any) -> Any:
+    def _put(self, writer: ShuffleWriter, shuffle_objects: Iterator[Any]) -> list[ShuffleBlock]:
+        """Put the objects into Ray's store, and return the shuffle blocks that they contain."""
+
+        def put(shuffle_object: Any) -> Any:
             self.job.check()
-            return ray.put(parcel)
+            return ray.put(shuffle_object)
 
-        references = [*map(put, parcels), *map(put, packer.flush())]
-        return addressed(packer.pieces, references)
+        references = [*map(put, shuffle_objects), *map(put, writer.flush())]
+        return with_references(writer.shuffle_blocks, references)

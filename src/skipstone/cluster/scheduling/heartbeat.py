@@ -1,4 +1,4 @@
-"""A connection's hold on Ray. A thread keeps its jobs alive, and records the workers' time."""
+"""Holds a connection's use of Ray, renews its jobs' leases, and records the workers' uptime."""
 
 from __future__ import annotations
 
@@ -23,40 +23,52 @@ from skipstone.cluster.workers.worker_pool import WorkerPool
 from skipstone.errors import Error, InterfaceError
 from skipstone.model.schema.warehouse import WorkerUptime
 
-_BEAT_SECONDS = LEASE_SECONDS / 6
+_HEARTBEAT_SECONDS = LEASE_SECONDS / 6
 _STORE_SECONDS = 20
-_OWN_LEASE_SECONDS = 60  # a process that is killed takes its cluster along, and cannot say so
+# A local worker's uptime is recorded only this far ahead. If this process is killed, its cluster
+# dies too, and nobody is left to record that.
+_LOCAL_UPTIME_SECONDS = 60
 _ANSWER_SECONDS = 1
 
 
 class ClusterSession:
-    """With no `database`, nothing is recorded."""
+    """One connection's use of the Ray cluster, from the first need of workers until `close`.
+
+    A background thread sends heartbeats for the running jobs, since workers give up a job whose
+    lease has run out. It also writes the uptime that workers report to the catalog, for SHOW USAGE.
+
+    Args:
+        database: The catalog that gets the uptime. With None, as when read-only, none is recorded.
+        spill_root: Where a local cluster spills, should one have to be started.
+    """
 
     def __init__(self, database: Database | None, spill_root: Path) -> None:
         self.jobs: set[Job] = set()
         self._database, self._spill_root = database, spill_root
         self._pool: WorkerPool | None = None
-        self._shifts: dict[str, WorkerUptime] = {}
+        self._uptimes: dict[str, WorkerUptime] = {}
         self._unstored: set[str] = set()
         self._calls: list[Any] = []
         self._lock = threading.RLock()
         self._is_released = threading.Event()
-        self._thread = threading.Thread(target=self._tend, daemon=True)
+        self._thread = threading.Thread(target=self._run_heartbeats, daemon=True)
         self._thread.start()
-        atexit.register(self.close)  # after Ray's own, so that it runs before that
+        atexit.register(self.close)  # registered after Ray's exit handler, so it runs first
 
     @property
     def pool(self) -> WorkerPool:
+        """The worker pool. This connects to Ray at first use, and after a lost connection."""
         with self._lock:
             if self._is_released.is_set():
                 raise InterfaceError("The connection is closed.")
-            if self._pool is None or not self._pool.cluster.is_joined:
-                self._leave()
-                self._pool = WorkerPool(ray_connection.join(self._spill_root), self._note)
+            if self._pool is None or not self._pool.cluster.is_connected:
+                self._release_cluster()
+                self._pool = WorkerPool(ray_connection.acquire(self._spill_root), self._note_status)
             return self._pool
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:
+        """Begin the job, keep renewing its lease, and end it on exit."""
         self.jobs.add(job)
         has_failed = True
         try:
@@ -68,82 +80,85 @@ class ClusterSession:
             self._calls += job.end(has_failed)
 
     def record(self) -> None:
-        """Ask the workers how long they have run, and store that."""
+        """Ask the workers for their uptime, and store it in the catalog."""
         with self._lock:
-            if self._pool and self._pool.cluster.is_joined:
-                self._calls += self._pool.ask_all()
-                self._listen(_ANSWER_SECONDS)
-        self._store()  # without the lock, which whoever has locked the catalog may be waiting for
+            if self._pool and self._pool.cluster.is_connected:
+                self._calls += self._pool.request_statuses()
+                self._collect_replies(_ANSWER_SECONDS)
+        self._store()  # outside our lock: the holder of the catalog's lock may be waiting for it
 
     def release(self) -> None:
-        """Safe wherever the collector may call it."""
+        """Tell the thread to shut down, without waiting. The garbage collector may call this."""
         self._is_released.set()
 
     def close(self) -> None:
         self.release()
         self._thread.join()
 
-    def _note(self, presence: WorkerStatus) -> None:
-        shift = presence.shift
-        if self._pool and self._pool.cluster.is_own:
-            shift = shift._replace(ends=min(shift.ends, shift.seen + _OWN_LEASE_SECONDS))
-        if (known := self._shifts.get(shift.id, shift)).seen <= shift.seen:
-            if known is shift or known.ends != shift.ends:
-                self._unstored.add(shift.id)
-            self._shifts[shift.id] = shift._replace(started=min(known.started, shift.started))
+    def _note_status(self, status: WorkerStatus) -> None:
+        """Remember a worker's latest uptime. It must be stored if it is new or its end moved."""
+        uptime = status.uptime
+        if self._pool and self._pool.cluster.is_local:
+            uptime = uptime._replace(ends=min(uptime.ends, uptime.seen + _LOCAL_UPTIME_SECONDS))
+        if (known := self._uptimes.get(uptime.id, uptime)).seen <= uptime.seen:
+            if known is uptime or known.ends != uptime.ends:
+                self._unstored.add(uptime.id)
+            self._uptimes[uptime.id] = uptime._replace(started=min(known.started, uptime.started))
 
-    def _listen(self, seconds: float) -> None:
+    def _collect_replies(self, seconds: float) -> None:
+        """Take in the statuses that workers have sent, waiting up to `seconds` for the rest."""
         calls = [self._calls.pop() for _ in range(len(self._calls))]
         answered, unanswered = ray.wait(calls, num_returns=len(calls), timeout=seconds)
         self._calls += unanswered
         for call in answered:
             with suppress(RayError):
-                self._note(ray.get(call))
+                self._note_status(ray.get(call))
 
     def _store(self) -> None:
+        """Write the changed uptimes to the catalog. After a failure, they stay due."""
         ids = {self._unstored.pop() for _ in range(len(self._unstored))}
         if self._database and ids:
             try:
                 self._database.write(
-                    partial(warehouses.note, reports=[self._shifts[i] for i in ids])
+                    partial(warehouses.note, reports=[self._uptimes[i] for i in ids])
                 )
             except Error:
                 self._unstored |= ids
 
-    def _tend(self) -> None:
+    def _run_heartbeats(self) -> None:
+        """Send heartbeats until released. Then cancel the jobs, record the uptime and leave Ray."""
         stored, recorder = time.monotonic() - _STORE_SECONDS, threading.Thread()
-        while not self._is_released.wait(_BEAT_SECONDS):
-            if (pool := self._pool) is None or not pool.cluster.is_joined:
+        while not self._is_released.wait(_HEARTBEAT_SECONDS):
+            if (pool := self._pool) is None or not pool.cluster.is_connected:
                 continue
             pool.cluster.watch()
             for job in self.jobs.copy():
                 job.renew()
             if time.monotonic() - stored >= _STORE_SECONDS and not recorder.is_alive():
-                stored, recorder = (
-                    time.monotonic(),
-                    threading.Thread(target=self.record, daemon=True),
-                )
+                stored = time.monotonic()
+                recorder = threading.Thread(target=self.record, daemon=True)
                 with suppress(RuntimeError):  # the program is ending
-                    recorder.start()  # it may have to wait for the catalog, and the jobs cannot
+                    recorder.start()  # heartbeats must not wait for the catalog's lock
         for job in self.jobs.copy():
             job.is_cancelled = True
-        deadline = time.monotonic() + _BEAT_SECONDS
+        deadline = time.monotonic() + _HEARTBEAT_SECONDS
         while (self.jobs or recorder.is_alive()) and time.monotonic() < deadline:
             time.sleep(0.01)
         try:
             self.record()
         finally:
             with self._lock:
-                self._leave()
+                self._release_cluster()
         self._store()
         atexit.unregister(self.close)
 
-    def _leave(self) -> None:
+    def _release_cluster(self) -> None:
+        """Give up the connection to Ray. If that stops a local cluster, its workers end now."""
         pool, self._pool, self._calls = self._pool, None, []
         if pool:
-            pool.cluster.leave()
-            if pool.cluster.is_own and not pool.cluster.is_joined:
-                now, shifts = time.time(), self._shifts.values()
-                ended = {s.id: s._replace(seen=now, ends=now) for s in shifts if s.ends > now}
-                self._shifts |= ended
+            pool.cluster.release()
+            if pool.cluster.is_local and not pool.cluster.is_connected:
+                now, uptimes = time.time(), self._uptimes.values()
+                ended = {s.id: s._replace(seen=now, ends=now) for s in uptimes if s.ends > now}
+                self._uptimes |= ended
                 self._unstored |= ended.keys()

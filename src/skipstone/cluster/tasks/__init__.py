@@ -1,1 +1,5 @@
-"""What travels to a worker."""
+"""What travels between the coordinator and the workers: tasks, their inputs and their output.
+
+Start with `fragments.py` and `tasks.py`. These classes are pickled by name, so renaming or moving
+one needs a new protocol number in `workers/worker_pool.py`.
+"""

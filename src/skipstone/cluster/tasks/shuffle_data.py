@@ -1,4 +1,9 @@
-"""Rows on their way between processes: pieces of Arrow, packed into objects of Ray's store."""
+"""Serializes what travels between processes, above all the rows of a shuffle.
+
+A shuffle block is an Arrow IPC stream with rows of one shuffle partition. It is unrelated to a
+block of a Parquet file. Small shuffle blocks are packed together into one shuffle object, which is
+an object in Ray's store.
+"""
 
 from __future__ import annotations
 
@@ -18,29 +23,33 @@ from skipstone.store.backend.base import StorageBackend
 from skipstone.store.crypto.encryption import EncryptionKey
 from skipstone.store.spill.scratch_files import ScratchFile
 
-_SORTED_BYTES = 32 << 20
-_PARCEL_BYTES = 1 << 20
-_INLINE_BYTES = 64 << 10
+_BUFFER_BYTES = 32 << 20  # this much is divided into partitions at a time
+_OBJECT_BYTES = 1 << 20  # a shuffle object is complete at this size
+_INLINE_BYTES = 64 << 10  # up to this size, data travels in the task's result instead
+_ENCRYPTION_LABEL = "parcel"  # authenticated with the data, so both ends must use the same
 
 
-class Spilled(NamedTuple):
-    """A parcel that lies in the lake."""
+class SpilledObject(NamedTuple):
+    """A shuffle object that was written to a file in the lake, instead of to Ray's store."""
 
     path: str
     size: int
 
 
 class ShuffleBlock(NamedTuple):
-    """Some bytes of a `parcel`, which is a reference of Ray's, Spilled, a scratch file or bytes.
+    """Where to find some rows of one shuffle partition: bytes `start` to `end` of an object.
 
-    Its rows have one `bucket`. Among those of a bucket, `order` gives their place.
+    Attributes:
+        shuffle_object: A Ray object reference, a SpilledObject, a scratch file or the bytes
+            themselves. Until `with_references` is applied, a number stands for a reference.
+        order: Sorts the shuffle blocks of a partition: the split's position, then the batch's.
     """
 
-    parcel: Any
+    shuffle_object: Any
     start: int
     end: int
     rows: int
-    bucket: int
+    partition: int
     order: tuple[int, int]
 
     @property
@@ -49,22 +58,28 @@ class ShuffleBlock(NamedTuple):
 
 
 class WireCodec:
-    """Ray writes objects to disk when memory is short, so an encrypted lake's get a `secret`."""
+    """Pickles what travels between processes, and encrypts it if there is a `secret`.
+
+    An encrypted lake needs that, because Ray writes objects to disk when memory is short.
+    """
 
     def __init__(self, secret: bytes | None) -> None:
         self.secret = secret
         self._key = EncryptionKey("", secret) if secret else None
 
-    def close(self, data: Any) -> Any:
-        return self._key.seal(_view(data), "parcel") if self._key else data
+    def encrypt(self, data: Any) -> Any:
+        return self._key.seal(_view(data), _ENCRYPTION_LABEL) if self._key else data
 
-    def open(self, data: Any) -> Any:
-        if self._key and (data := self._key.unseal(_view(data), "parcel")) is None:
+    def decrypt(self, data: Any) -> Any:
+        if self._key and (data := self._key.unseal(_view(data), _ENCRYPTION_LABEL)) is None:
             raise CorruptionError("Data has been changed on its way between workers.")
         return data
 
     def dump(self, value: object) -> tuple[bytes, list[Any]]:
-        """With the references in it, of which Ray must know in order to keep their objects."""
+        """Return the encoded value, and the Ray object references that were taken out of it.
+
+        Pass the references to Ray beside the bytes. It keeps an object only while it sees one.
+        """
         references: dict[Any, int] = {}
 
         def reduce(reference: Any) -> tuple[Any, ...]:
@@ -73,13 +88,16 @@ class WireCodec:
         pickler = pickle.Pickler(file := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.dispatch_table = copyreg.dispatch_table | {ray.ObjectRef: reduce}
         pickler.dump(value)
-        return self.close(file.getvalue()), list(references)
+        return self.encrypt(file.getvalue()), list(references)
 
     def load(self, data: bytes, references: Sequence[Any] = ()) -> Any:
-        return _Unpickler(self.open(data), references).load()
+        """Return the value that `dump` has encoded."""
+        return _Unpickler(self.decrypt(data), references).load()
 
 
 class _Unpickler(pickle.Unpickler):
+    """Puts back the object references that `WireCodec.dump` has replaced by numbers."""
+
     def __init__(self, data: bytes, references: Sequence[Any]) -> None:
         super().__init__(io.BytesIO(data))
         self._references = references
@@ -91,11 +109,11 @@ class _Unpickler(pickle.Unpickler):
 
 
 def _reference(number: int) -> None:
-    """Only its name is used, in a pickle."""
+    """Stand for an object reference in a pickle. It is replaced on loading, and never called."""
 
 
 class CloudPickled:
-    """Unpickles as the value, which may hold closures and a script's own classes."""
+    """A wrapper that unpickles as its value, which may have closures or a script's own classes."""
 
     def __init__(self, value: object) -> None:
         self._pickled = cloudpickle.dumps(value)
@@ -109,100 +127,123 @@ def _view(data: Any) -> Any:
 
 
 class ShuffleWriter:
-    """Until they are `addressed`, its pieces have the numbers of the parcels that it has yielded.
+    """Turns Arrow batches into shuffle blocks, and packs those into shuffle objects.
 
-    `overflow` may take a parcel, for which Ray has no room.
+    It yields the objects, which the caller puts into Ray's store. Its `shuffle_blocks` refer to
+    them by number, in the order yielded, until `with_references` is applied.
+
+    Args:
+        spill: Is offered each object first, and returns None to leave it to Ray.
     """
 
-    def __init__(self, seal: WireCodec, overflow: Callable[[bytes], Spilled | None]) -> None:
-        self.pieces: list[ShuffleBlock] = []
-        self._seal, self._overflow = seal, overflow
-        self._waiting: list[tuple[ShuffleBlock, Any]] = []
-        self._parcels = 0
+    def __init__(self, codec: WireCodec, spill: Callable[[bytes], SpilledObject | None]) -> None:
+        self.shuffle_blocks: list[ShuffleBlock] = []
+        self._codec, self._spill = codec, spill
+        self._pending: list[tuple[ShuffleBlock, Any]] = []
+        self._object_count = 0
 
     def pack(
-        self, batches: Iterable[pa.RecordBatch], unit: int, has_buckets: bool
+        self, batches: Iterable[pa.RecordBatch], split: int, is_partitioned: bool
     ) -> Iterator[Any]:
-        """The last column may have the rows' buckets."""
+        """Add the rows of the split at this position, and yield each object that fills up.
+
+        Args:
+            is_partitioned: Whether the last column is each row's partition. That is not stored.
+        """
         for number, rows in enumerate(_tables(batches)):
-            for bucket, part in _by_bucket(rows) if has_buckets else [(0, rows)]:
+            for partition, part in _by_partition(rows) if is_partitioned else [(0, rows)]:
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, part.schema) as stream:
                     stream.write_table(part)
-                data = self._seal.close(sink.getvalue())
-                start = self._waiting[-1][0].end if self._waiting else 0
-                piece = ShuffleBlock(
-                    None, start, start + len(data), len(part), bucket, (unit, number)
+                data = self._codec.encrypt(sink.getvalue())
+                start = self._pending[-1][0].end if self._pending else 0
+                shuffle_block = ShuffleBlock(
+                    None, start, start + len(data), len(part), partition, (split, number)
                 )
-                self._waiting.append((piece, data))
-                if piece.end >= _PARCEL_BYTES:
+                self._pending.append((shuffle_block, data))
+                if shuffle_block.end >= _OBJECT_BYTES:
                     yield from self.flush()
 
     def flush(self) -> Iterator[Any]:
-        waiting, self._waiting = self._waiting, []
-        if not waiting:
+        """Yield the pending shuffle blocks as one object, unless they are inlined or spilled."""
+        pending, self._pending = self._pending, []
+        if not pending:
             return
-        if waiting[-1][0].end <= _INLINE_BYTES:
-            self.pieces += (p._replace(parcel=bytes(d), start=0, end=len(d)) for p, d in waiting)
+        if pending[-1][0].end <= _INLINE_BYTES:
+            self.shuffle_blocks += (
+                p._replace(shuffle_object=bytes(d), start=0, end=len(d)) for p, d in pending
+            )
             return
-        data = waiting[0][1] if len(waiting) == 1 else b"".join(data for _, data in waiting)
-        spilled = self._overflow(data)
-        self.pieces += (piece._replace(parcel=spilled or self._parcels) for piece, _ in waiting)
+        data = pending[0][1] if len(pending) == 1 else b"".join(data for _, data in pending)
+        spilled = self._spill(data)
+        self.shuffle_blocks += (
+            shuffle_block._replace(shuffle_object=spilled or self._object_count)
+            for shuffle_block, _ in pending
+        )
         if not spilled:
-            self._parcels += 1
-            yield np.frombuffer(data, np.uint8)  # which its readers need not copy
+            self._object_count += 1
+            yield np.frombuffer(data, np.uint8)  # Ray lets readers map an array without a copy
 
 
-def addressed(pieces: Iterable[ShuffleBlock], references: Sequence[Any]) -> list[ShuffleBlock]:
+def with_references(
+    shuffle_blocks: Iterable[ShuffleBlock], references: Sequence[Any]
+) -> list[ShuffleBlock]:
+    """Return the shuffle blocks with each object's number replaced by its Ray reference."""
     return [
-        each._replace(parcel=references[each.parcel]) if isinstance(each.parcel, int) else each
-        for each in pieces
+        each._replace(shuffle_object=references[each.shuffle_object])
+        if isinstance(each.shuffle_object, int)
+        else each
+        for each in shuffle_blocks
     ]
 
 
 def _tables(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held, size = [], 0
+    """Yield the batches in order, gathered into tables of about _BUFFER_BYTES."""
+    buffered, size = [], 0
     for batch in filter(len, batches):
-        held.append(batch)
-        if (size := size + batch.get_total_buffer_size()) >= _SORTED_BYTES:
-            yield pa.Table.from_batches(held)
-            held, size = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
+        buffered.append(batch)
+        if (size := size + batch.get_total_buffer_size()) >= _BUFFER_BYTES:
+            yield pa.Table.from_batches(buffered)
+            buffered, size = [], 0
+    if buffered:
+        yield pa.Table.from_batches(buffered)
 
 
-def _by_bucket(rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
-    buckets = rows.column(last := rows.num_columns - 1).to_numpy()
-    rows, counts = rows.remove_column(last), np.bincount(buckets)
+def _by_partition(rows: pa.Table) -> Iterator[tuple[int, pa.Table]]:
+    """Yield each partition that the last column names, with its rows in their old order."""
+    numbers = rows.column(last := rows.num_columns - 1).to_numpy()
+    rows, counts = rows.remove_column(last), np.bincount(numbers)
     if counts.max() < len(rows):
-        rows = rows.take(np.argsort(buckets, kind="stable"))
-    for bucket, end in enumerate(np.cumsum(counts).tolist()):
-        if count := int(counts[bucket]):
-            yield bucket, rows.slice(end - count, count)
+        rows = rows.take(np.argsort(numbers, kind="stable"))
+    for partition, end in enumerate(np.cumsum(counts).tolist()):
+        if count := int(counts[partition]):
+            yield partition, rows.slice(end - count, count)
 
 
-def bytes_of(piece: ShuffleBlock, place: StorageBackend) -> Any:
-    """As they were sealed."""
-    parcel, start, end = piece[:3]
-    if isinstance(parcel, Spilled):
-        return place.read(parcel.path, parcel.size, start, end, afresh=True)
-    if isinstance(parcel, ScratchFile):
-        return parcel.read(start, end)
-    return memoryview(parcel if isinstance(parcel, bytes) else ray.get(parcel))[start:end]
+def read_bytes(shuffle_block: ShuffleBlock, backend: StorageBackend) -> Any:
+    """Return a shuffle block's bytes from wherever they are, without decrypting them."""
+    shuffle_object, start, end = shuffle_block[:3]
+    if isinstance(shuffle_object, SpilledObject):
+        return backend.read(shuffle_object.path, shuffle_object.size, start, end, afresh=True)
+    if isinstance(shuffle_object, ScratchFile):
+        return shuffle_object.read(start, end)
+    return memoryview(
+        shuffle_object if isinstance(shuffle_object, bytes) else ray.get(shuffle_object)
+    )[start:end]
 
 
 class ShuffleReader:
-    """Pieces as an Arrow stream, which fetches each when its turn comes.
+    """An Arrow stream over shuffle blocks, which fetches each only when it is reached.
 
-    DuckDB keeps only the text of an error, so the error itself is kept as its `failure`.
+    DuckDB passes on only the text of a stream's exception, so `failure` has the exception itself.
     """
 
     def __init__(
-        self, pieces: Sequence[ShuffleBlock], seal: WireCodec, place: StorageBackend
+        self, shuffle_blocks: Sequence[ShuffleBlock], codec: WireCodec, backend: StorageBackend
     ) -> None:
-        self._pieces, self._seal, self._place = pieces, seal, place
+        self._shuffle_blocks, self._codec, self._backend = shuffle_blocks, codec, backend
         self.failure: BaseException | None = None
-        self._first = self._read(pieces[0])
+        self._first = self._read(shuffle_blocks[0])
         self.schema = self._first.schema
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -210,14 +251,14 @@ class ShuffleReader:
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         yield from self._first.to_batches()
-        for piece in self._pieces[1:]:
+        for shuffle_block in self._shuffle_blocks[1:]:
             try:
-                rows = self._read(piece)
+                rows = self._read(shuffle_block)
             except Exception as error:
                 self.failure = error
                 raise
             yield from rows.to_batches()
 
-    def _read(self, piece: ShuffleBlock) -> pa.Table:
-        data = self._seal.open(bytes_of(piece, self._place))
+    def _read(self, shuffle_block: ShuffleBlock) -> pa.Table:
+        data = self._codec.decrypt(read_bytes(shuffle_block, self._backend))
         return pa.ipc.open_stream(pa.py_buffer(data)).read_all()

@@ -1,4 +1,8 @@
-"""Ray moves parcels from memory to its disk. Those for which that has no room go to the lake."""
+"""Spills shuffle objects to the lake.
+
+Ray itself spills from memory to the local disk. This is for when that disk is nearly full, or
+`spill_size` is used up.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from skipstone.cluster.tasks.shuffle_data import Spilled
+from skipstone.cluster.tasks.shuffle_data import SpilledObject
 from skipstone.common.identifiers import new_id
 from skipstone.errors import Error
 from skipstone.store.backend.base import SPILL
@@ -16,24 +20,29 @@ _FULL_DISK = 0.9  # a little before Ray gives up
 
 
 class ShuffleSpill:
-    """One process's part in the folder of a job."""
+    """One process's spilling for one job. All the job's processes share a folder in the lake."""
 
     def __init__(self, storage: StorageContext, job_id: str) -> None:
         self._storage, self._folder = storage, f"{SPILL}{job_id}"
         self._stored_bytes, self._is_used = 0, False
 
-    def take(self, data: bytes) -> Spilled | None:
+    def spill_if_full(self, data: bytes) -> SpilledObject | None:
+        """Write the object to the lake if there is no room for it here. Otherwise return None."""
         self._stored_bytes += len(data)
         if self._storage.settings.read_only or self._has_room():
             return None
         self._is_used, path = True, f"{self._folder}/{new_id()}"
         self._storage.place.put(path, len(data), [bytes(data)])
-        return Spilled(path, len(data))
+        return SpilledObject(path, len(data))
 
-    def clear(self, for_deleted_rows: bool = False) -> None:
-        """`for_the_dead` workers, it looks even if this process has put nothing there."""
-        if self._is_used or for_deleted_rows:
-            with suppress(Error):  # VACUUM takes what is left
+    def clear(self, after_worker_failure: bool = False) -> None:
+        """Delete the job's folder, if this process has spilled.
+
+        Args:
+            after_worker_failure: Delete it in any case, since a dead worker cannot.
+        """
+        if self._is_used or after_worker_failure:
+            with suppress(Error):  # VACUUM deletes what is left
                 self._storage.place.delete(self._storage.place.folders([self._folder]))
 
     def _has_room(self) -> bool:

@@ -1,4 +1,8 @@
-"""The sources of rows that a task reads. Each comes in parts, of which a task may get any."""
+"""The sources of rows that a task can read: tables, external files and shuffle data.
+
+An input says how to read, and its parts say what: files, slices of the log, or shuffle blocks. A
+task may get any subset of an input's parts.
+"""
 
 from __future__ import annotations
 
@@ -27,16 +31,20 @@ _numbers = itertools.count()
 
 
 class InputReader:
-    """The SQL that inputs make for it can run on the link for as long as it lives."""
+    """Opens a task's inputs on one cursor.
 
-    def __init__(self, file_context: FileContext, cursor: EngineCursor, seal: WireCodec) -> None:
-        self.file_context, self.cursor, self.seal = file_context, cursor, seal
+    The SQL that the inputs return refers to data that is registered through this object. Keep the
+    object alive until that SQL has run.
+    """
+
+    def __init__(self, file_context: FileContext, cursor: EngineCursor, codec: WireCodec) -> None:
+        self.file_context, self.cursor, self.codec = file_context, cursor, codec
         self.scanner = FileScanner(file_context, cursor)
         self.streams: list[ShuffleReader] = []
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """An error that a stream has caused is raised as it was."""
+    def original_errors(self) -> Iterator[None]:
+        """Raise a shuffle reader's own exception in place of DuckDB's, which has only its text."""
         try:
             yield
         except Error as error:
@@ -44,52 +52,64 @@ class InputReader:
 
 
 class InputSplit(NamedTuple):
-    """The least of an input that can go to a worker. `home` is a file's path, or any number."""
+    """The smallest share of one input that can go to a worker.
 
-    home: str | int
+    Attributes:
+        affinity: Picks the preferred worker. It is the path of the file that is read, or any
+            number.
+    """
+
+    affinity: str | int
     rows: int
     parts: Sequence[Any]
 
 
 @dataclass(frozen=True)
 class TaskInput:
+    """A source of rows with columns of these `types`. A fragment's SQL refers to it by `name`.
+
+    The base class is for rows that only the coordinator can read: its one part is a query.
+    """
+
     types: Sequence[SqlType]
     name: str = field(default_factory=lambda: f"input_{next(_numbers)}", kw_only=True)
 
-    def query(self, parts: Sequence[Any], reading: InputReader | None) -> str:
-        if parts and reading:
-            return self._query(parts, reading)
+    def query(self, parts: Sequence[Any], reader: InputReader | None) -> str:
+        """Return a query of the rows of these parts. With no parts or no reader, it is empty."""
+        if parts and reader:
+            return self._query(parts, reader)
         nulls = (
             decode(f"CAST(NULL AS {t.text})", t) if t.collation else f"CAST(NULL AS {t.text})"
             for t in self.types
         )
         return f"SELECT {', '.join(nulls)} LIMIT 0"
 
-    def _query(self, parts: Sequence[Any], reading: InputReader) -> str:
-        """Here the one part is a query, which only the coordinator can run."""
+    def _query(self, parts: Sequence[Any], reader: InputReader) -> str:
+        """Return a query of one or more parts. Each subclass has its own kind of part."""
         return str(parts[0])
 
 
 @dataclass(frozen=True)
-class TableRows(TaskInput):
-    """Its parts are files of a layout, and slices of the log."""
+class TableInput(TaskInput):
+    """A scan of a table's live rows. Its parts are files of one layout, and slices of the log."""
 
     projection: Projection
     deleted: DeletedRows
     is_pruned: bool
 
     @staticmethod
-    def of(scan: TableScan, types: Sequence[SqlType]) -> TableRows:
-        deleted = DeletedRows(map(replace, scan.deleted.records))  # without what they have cached
-        return TableRows(types, scan.projection, deleted, scan.is_pruned)
+    def from_scan(scan: TableScan, types: Sequence[SqlType]) -> TableInput:
+        deleted = DeletedRows(map(replace, scan.deleted.records))  # copies, without cached bitmaps
+        return TableInput(types, scan.projection, deleted, scan.is_pruned)
 
-    def _query(self, parts: Sequence[Any], reading: InputReader) -> str:
+    def _query(self, parts: Sequence[Any], reader: InputReader) -> str:
         files = [each for each in parts if isinstance(each, RowGroupSelection)]
         log = [each for each in parts if isinstance(each, Slice)]
-        return reading.scanner.scan(self.projection, self.deleted, files, log, None, self.is_pruned)
+        return reader.scanner.scan(self.projection, self.deleted, files, log, None, self.is_pruned)
 
 
-def portions_of(scan: TableScan) -> list[InputSplit]:
+def scan_splits(scan: TableScan) -> list[InputSplit]:
+    """Return a scan's splits in order: one for each file, and one for adjacent log slices."""
     found = []
     sources = in_order(scan.selections, scan.log)
     for is_log, alike in itertools.groupby(sources, lambda each: isinstance(each, Slice)):
@@ -106,14 +126,17 @@ def portions_of(scan: TableScan) -> list[InputSplit]:
     return found
 
 
-def foreign_paths(selections: Iterable[RowGroupSelection]) -> Iterator[str]:
-    """Of the files that are not the lake's."""
+def external_paths(selections: Iterable[RowGroupSelection]) -> Iterator[str]:
+    """Yield the paths of the selected files that are outside the lake."""
     foreign = (each for each in selections if each.manifest.files[0].foreign)
     return (file.path for each in foreign for file in each.files())
 
 
 class FileRows(NamedTuple):
-    """Of a file as DuckDB's readers name it. Only of Parquet can it be just some `rows`."""
+    """An external file, or a range of its rows. Only a Parquet file can have a range.
+
+    `pattern` is the path as DuckDB's readers take it, which is as a glob.
+    """
 
     pattern: str
     rows: range | None = None
@@ -121,21 +144,22 @@ class FileRows(NamedTuple):
 
 @dataclass(frozen=True)
 class FileFunctionInput(TaskInput):
-    """A call of `function` on a list of files, with `options` after it."""
+    """A call such as `read_csv([files], options)`. Its parts are FileRows."""
 
     function: str
     options: str
 
-    def _query(self, parts: Sequence[FileRows], reading: InputReader) -> str:
+    def _query(self, parts: Sequence[FileRows], reader: InputReader) -> str:
         queries = []
-        for rows, alike in itertools.groupby(_joined(parts), lambda each: each.rows):
+        for rows, alike in itertools.groupby(_coalesced(parts), lambda each: each.rows):
             files = literal_list(each.pattern for each in alike)
             test = rows and f" WHERE file_row_number BETWEEN {rows.start} AND {rows.stop - 1}"
             queries.append(f"FROM {self.function}({files}, {self.options}){test or ''}")
         return " UNION ALL ".join(queries)
 
 
-def _joined(parts: Sequence[FileRows]) -> list[FileRows]:
+def _coalesced(parts: Sequence[FileRows]) -> list[FileRows]:
+    """Join adjacent ranges of one file: rows 0-99 and rows 100-199 become rows 0-199."""
     joined = list(parts[:1])
     for part in parts[1:]:
         pattern, rows = joined[-1]
@@ -148,22 +172,26 @@ def _joined(parts: Sequence[FileRows]) -> list[FileRows]:
 
 @dataclass(frozen=True)
 class ShuffleInput(TaskInput):
-    """Its parts are pieces, of the columns that `for_arrow` gives."""
+    """An earlier stage's output. Its parts are shuffle blocks, encoded by `arrow_select_list`."""
 
-    def _query(self, parts: Sequence[ShuffleBlock], reading: InputReader) -> str:
-        reading.streams.append(
-            stream := ShuffleReader(parts, reading.seal, reading.file_context.store.place)
+    def _query(self, parts: Sequence[ShuffleBlock], reader: InputReader) -> str:
+        reader.streams.append(
+            stream := ShuffleReader(parts, reader.codec, reader.file_context.store.place)
         )
-        registered = reading.cursor.register_stream(stream, sum(each.rows for each in parts))
-        return self.of_lent(reading.scanner.hold(registered))
+        registered = reader.cursor.register_stream(stream, sum(each.rows for each in parts))
+        return self.query_registered(reader.scanner.hold(registered))
 
-    def of_lent(self, name: str) -> str:
+    def query_registered(self, name: str) -> str:
+        """Return a query that decodes the Arrow data that is registered under `name`."""
         items = (_from_arrow(f"c{at}", type_) for at, type_ in enumerate(self.types))
         return f"SELECT {', '.join(items)} FROM {name}"
 
 
-def for_arrow(names: Sequence[str], types: Sequence[SqlType]) -> str:
-    """A select list that Arrow carries unchanged."""
+def arrow_select_list(names: Sequence[str], types: Sequence[SqlType]) -> str:
+    """Return a select list that encodes these columns, as c0, c1..., so that Arrow loses nothing.
+
+    Raises UnplannableError for a type that has no such encoding.
+    """
     for part in (part for type_ in types for part in type_.walk()):
         if part.id == "variant" or part.text == "AGGREGATE_STATE":
             raise UnplannableError(f"{part.text} cannot be sent")
@@ -172,5 +200,6 @@ def for_arrow(names: Sequence[str], types: Sequence[SqlType]) -> str:
 
 
 def _from_arrow(name: str, type_: SqlType) -> str:
-    is_sum = type_.id == "hugeint"  # which Arrow holds exactly, and faster than Parquet's form
+    # Sums are HUGEINT. Arrow carries that exactly, and faster than in its encoding for Parquet.
+    is_sum = type_.id == "hugeint"
     return f"CAST({name} AS HUGEINT)" if is_sum else decode(from_arrow(name, type_), type_)

@@ -1,4 +1,4 @@
-"""What a worker is asked to do, and what it reports."""
+"""A task, which is what a worker is asked to run, and the result that it sends back."""
 
 from __future__ import annotations
 
@@ -7,79 +7,107 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from skipstone.cluster.tasks.fragments import Parts, Split, runnable
+from skipstone.cluster.tasks.fragments import Parts, Split, bind_inputs
 from skipstone.cluster.tasks.shuffle_data import ShuffleBlock, ShuffleWriter
 from skipstone.cluster.tasks.task_inputs import InputReader, TaskInput
 from skipstone.engine.cursor import EngineCursor
 from skipstone.errors import OperationalError
 from skipstone.store.config import ConnectOptions
 
-UNIT = "(FROM this_unit)"
-"""The number of the unit that is being read, in a task whose units are kept apart."""
+SPLIT_NUMBER = "(FROM this_split)"
+"""An SQL expression for the position of the split being read, in a task that runs `per_split`."""
 
 
-def in_unit(number: int, sql: str) -> str:
-    return f"WITH this_unit AS NOT MATERIALIZED (SELECT {number}) FROM ({sql})"
+def with_split_number(number: int, sql: str) -> str:
+    """Wrap a query so that SPLIT_NUMBER has the value `number` in it."""
+    return f"WITH this_split AS NOT MATERIALIZED (SELECT {number}) FROM ({sql})"
 
 
 class WorkerConfig(NamedTuple):
-    """How to reach a lake, and the statements that make DuckDB behave as the connection's does.
+    """All that a worker needs in order to open a lake, and to evaluate SQL as the connection does.
 
-    At least so many `neighbours` share the memory of the worker's machine.
+    Attributes:
+        statements: SET statements for the connection's DuckDB settings.
+        secrets: The encryption keys by id, or None if the lake is not encrypted.
+        workers_per_machine: At least this many workers share the machine's memory. 0 if unknown.
     """
 
     lake_id: str
     settings: ConnectOptions
     statements: tuple[str, ...]
     secrets: Mapping[str, bytes] | None
-    neighbours: int
+    workers_per_machine: int
 
 
 class ShuffleDataLostError(OperationalError):
-    """Rows that an earlier step had stored are gone, as with the machine that held them."""
+    """An earlier stage's output is gone, as when its machine fails. The job must start over."""
 
 
 @dataclass
 class TaskContext:
-    """Where a task is worked on. Should the job fail, the `written` folders are removed."""
+    """What a running task reads with and writes to.
 
-    reading: InputReader
-    packer: ShuffleWriter
+    Attributes:
+        written: The folders that the job has written to from here. They are deleted if it fails.
+        results: Values for the coordinator, each with the position of its split.
+    """
+
+    reader: InputReader
+    shuffle_writer: ShuffleWriter
     written: set[str]
     results: list[tuple[int, Any]] = field(default_factory=list)
 
 
 class TaskSink(Protocol):
+    """What a task does with its rows, such as shuffling them or writing files."""
+
     def __call__(
-        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+        self, context: TaskContext, task: Task, number: int, parts: Parts
     ) -> Iterator[Any]:
-        """Yields the parcels that it has filled. `number` is that of the first unit."""
+        """Process these parts of the task's inputs, and yield any shuffle objects that fill up.
+
+        Args:
+            number: The position of the first split that the parts are from.
+        """
 
 
 class Task(NamedTuple):
-    """`units` are by their numbers. If `is_apart`, the work is done for each alone."""
+    """Some splits of one stage, with the fragment's SQL and the sink for its rows.
+
+    Attributes:
+        shared: The parts of the inputs that every task reads.
+        per_split: Whether the sink is called for each split alone, instead of once for all.
+        splits: The task's splits, by their positions in the stage.
+        stolen: The positions of the splits that were queued for another worker.
+    """
 
     sql: str
     inputs: Sequence[TaskInput]
     shared: Parts
-    work: TaskSink
-    is_apart: bool
-    units: Mapping[int, Split] = {}
+    sink: TaskSink
+    per_split: bool
+    splits: Mapping[int, Split] = {}
     stolen: Collection[int] = ()
 
     def paths(self, numbers: Collection[int]) -> set[str]:
-        """Of the files that these units read."""
-        homes = (self.units[number].home for number in numbers)
-        return {home for home in homes if isinstance(home, str)}
+        """Return the paths of the files that the splits at these positions read."""
+        affinities = (self.splits[number].affinity for number in numbers)
+        return {affinity for affinity in affinities if isinstance(affinity, str)}
 
-    def query(self, reading: InputReader, parts: Parts) -> str:
-        return runnable(self.sql, self.inputs, {**self.shared, **parts}, reading)
+    def query(self, reader: InputReader, parts: Parts) -> str:
+        """Return the fragment's SQL over these parts and the shared ones."""
+        return bind_inputs(self.sql, self.inputs, {**self.shared, **parts}, reader)
 
 
 class TaskResult(NamedTuple):
-    """`results` are by the numbers of their units. `fetched` counts the files read from S3."""
+    """What a worker sends last for a task: its output and metrics, or else its `error`.
 
-    pieces: Sequence[ShuffleBlock] = ()
+    Attributes:
+        results: The sink's values, each with the position of its split.
+        fetched: How many of the task's files needed a request to S3.
+    """
+
+    shuffle_blocks: Sequence[ShuffleBlock] = ()
     results: Sequence[tuple[int, Any]] = ()
     seconds: float = 0
     fetched: int = 0
@@ -87,32 +115,38 @@ class TaskResult(NamedTuple):
 
 
 class Partitioner(Protocol):
+    """Assigns rows to shuffle partitions."""
+
     def query(self, cursor: EngineCursor, items: str) -> AbstractContextManager[str]:
-        """Of these items of a table `source`, and then of each row's bucket, as a USMALLINT."""
+        """Give a query of the table `source`: these items, then the partition as a USMALLINT."""
 
 
 class HashPartitioner(NamedTuple):
+    """Assigns rows with equal `keys` to the same partition."""
+
     keys: Sequence[str]
-    buckets: int
+    partition_count: int
 
     def query(self, cursor: EngineCursor, items: str) -> AbstractContextManager[str]:
-        # Hashed again, or the rows of a bucket would crowd together in DuckDB's own hash tables.
-        bucket = f"hash(hash({', '.join(self.keys)})) % {self.buckets}"
-        return nullcontext(f"SELECT {items}, CAST({bucket} AS USMALLINT) FROM source")
+        # Hashed twice, or a partition's rows would crowd together in DuckDB's own hash tables.
+        partition = f"hash(hash({', '.join(self.keys)})) % {self.partition_count}"
+        return nullcontext(f"SELECT {items}, CAST({partition} AS USMALLINT) FROM source")
 
 
 class ShuffleWrite(NamedTuple):
-    """Stores the rows, as these `items`."""
+    """The sink that stores rows for a later stage. `items` is the select list to store."""
 
     items: str
-    bucketing: Partitioner | None = None
+    partitioner: Partitioner | None = None
 
     def __call__(
-        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+        self, context: TaskContext, task: Task, number: int, parts: Parts
     ) -> Iterator[Any]:
-        cursor, bucketing = task_context.reading.cursor, self.bucketing
+        cursor, partitioner = context.reader.cursor, self.partitioner
         plain = nullcontext(f"SELECT {self.items} FROM source")
-        with bucketing.query(cursor, self.items) if bucketing else plain as rows:
-            source = f"source AS NOT MATERIALIZED ({task.query(task_context.reading, parts)})"
-            sql = in_unit(number, f"WITH {source} {rows}")
-            yield from task_context.packer.pack(cursor.batches(sql), number, bucketing is not None)
+        with partitioner.query(cursor, self.items) if partitioner else plain as rows:
+            source = f"source AS NOT MATERIALIZED ({task.query(context.reader, parts)})"
+            sql = with_split_number(number, f"WITH {source} {rows}")
+            yield from context.shuffle_writer.pack(
+                cursor.batches(sql), number, partitioner is not None
+            )

@@ -1,4 +1,4 @@
-"""The workers' side of a build: dividing rows by ranges of an order, and writing their files."""
+"""The workers' side of a build: range partitioning, and the sinks that work on files."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from skipstone.cluster.tasks.fragments import Parts
-from skipstone.cluster.tasks.tasks import UNIT, Task, TaskContext
+from skipstone.cluster.tasks.tasks import SPLIT_NUMBER, Task, TaskContext
 from skipstone.engine.cursor import EngineCursor
 from skipstone.index.handler import Curve
 from skipstone.model.schema.partitions import Partition
@@ -21,95 +21,118 @@ from skipstone.table.format.read_sql import read_files
 from skipstone.table.writer.cube_writer import CubeWriter
 from skipstone.table.writer.sort_order import order_of
 
-_DIRECTION = 3  # words at the end of a term, such as ASC NULLS LAST
+_DIRECTION_WORDS = 3  # at the end of each ORDER BY term, such as ASC NULLS LAST
 
 
 class WriteOrder(NamedTuple):
-    """`given` takes the place of the layout's order. With no `partition`, rows may be of any."""
+    """The order in which a build's rows are written. All its workers must use the same.
+
+    Attributes:
+        override: ORDER BY terms to use instead of the layout's own order.
+        partition: The table partition of all the rows, or None if they may be of any.
+        curve: For a layout that is ordered along a curve, that curve as fitted to a sample.
+    """
 
     layout: Layout
     stores_ids: bool
-    given: Sequence[str] | None
+    override: Sequence[str] | None
     partition: Partition | None
     curve: Curve | None = None
 
     @contextmanager
     def order(self, cursor: EngineCursor) -> Iterator[Sequence[str]]:
-        with order_of(cursor, self.layout, self.curve, self.stores_ids) as own:
-            yield own if self.given is None else self.given
+        """Give the ORDER BY terms, which can be used on this cursor until the context exits."""
+        with order_of(cursor, self.layout, self.curve, self.stores_ids) as layouts_own:
+            yield layouts_own if self.override is None else self.override
 
     @contextmanager
-    def place(self, cursor: EngineCursor, unit: str) -> Iterator[str]:
-        """A blob that sorts as the rows are to. Their unit parts the rows that are equal."""
+    def sort_key(self, cursor: EngineCursor, split: str) -> Iterator[str]:
+        """Give an SQL expression for a blob that sorts by table partition, and then in this order.
+
+        Args:
+            split: An expression for the position of a row's split. It breaks ties, so that many
+                equal rows can be spread over several ranges.
+        """
         with self.order(cursor) as order:
             first = [partition_code(self.layout.table)] if self.partition is None else []
-            job_options = [
+            terms = [
                 *(f"{each} ASC NULLS LAST" for each in first),
                 *order,
-                f"{unit} ASC NULLS LAST",
+                f"{split} ASC NULLS LAST",
             ]
-            words = (expr.rsplit(" ", _DIRECTION) for expr in job_options)
+            words = (expr.rsplit(" ", _DIRECTION_WORDS) for expr in terms)
             arguments = (f"{value}, '{' '.join(direction)}'" for value, *direction in words)
             yield f"create_sort_key({', '.join(arguments)})"
 
 
 class RangePartitioner(NamedTuple):
-    """The `limits` are the places at which each bucket but the first begins."""
+    """Assigns rows to partitions by ranges of their sort key.
 
-    arrangement: WriteOrder
-    limits: Sequence[bytes]
+    With the `boundaries` [b, d], keys below b go to partition 0, those from b up to but not
+    including d go to partition 1, and the rest to partition 2.
+    """
+
+    write_order: WriteOrder
+    boundaries: Sequence[bytes]
 
     @contextmanager
     def query(self, cursor: EngineCursor, items: str) -> Iterator[str]:
-        with self.arrangement.place(cursor, UNIT) as place:
-            bucket = f"CAST({self._bucket(0, len(self.limits))} AS USMALLINT)"
-            placed = f"SELECT {items}, {place} AS place FROM source"
-            yield f"SELECT * EXCLUDE (place), {bucket} FROM ({placed})"
+        with self.write_order.sort_key(cursor, SPLIT_NUMBER) as sort_key:
+            partition = f"CAST({self._partition_sql(0, len(self.boundaries))} AS USMALLINT)"
+            placed = f"SELECT {items}, {sort_key} AS place FROM source"
+            yield f"SELECT * EXCLUDE (place), {partition} FROM ({placed})"
 
-    def _bucket(self, first: int, last: int) -> str:
+    def _partition_sql(self, first: int, last: int) -> str:
+        """Return a binary search among the partitions `first` to `last`, as nested CASEs."""
         if first == last:
             return str(first)
         middle = (first + last) // 2
-        low, high = self._bucket(first, middle), self._bucket(middle + 1, last)
-        return f"CASE WHEN place < unhex('{self.limits[middle].hex()}') THEN {low} ELSE {high} END"
+        low, high = self._partition_sql(first, middle), self._partition_sql(middle + 1, last)
+        return (
+            f"CASE WHEN place < unhex('{self.boundaries[middle].hex()}') THEN {low} ELSE {high} END"
+        )
 
 
 def cube_id(build_id: str, partition: Partition) -> str:
-    """The same on every worker that has rows of the partition."""
+    """Return the id of a build's cube for a table partition. Every worker derives the same one."""
     return hashlib.blake2b(repr((build_id, partition)).encode(), digest_size=16).hexdigest()
 
 
-class Write(NamedTuple):
-    """Its results are partitions, each with the files written for it. `key` is id and secret."""
+class CubeWrite(NamedTuple):
+    """The sink that sorts a split's rows, and writes them as files into the folders of new cubes.
 
-    arrangement: WriteOrder
+    Each of its results is a table partition, with the files that were written for it.
+
+    Attributes:
+        key: The id and the secret of the encryption key, if the lake is encrypted.
+        rows: The number of rows in the whole build, if it is known.
+    """
+
+    write_order: WriteOrder
     build_id: str
     key: tuple[str, bytes] | None
     rows: int | None
     is_minor: bool
 
     def __call__(
-        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+        self, context: TaskContext, task: Task, number: int, parts: Parts
     ) -> Iterator[Any]:
-        layout, stores_ids, _, partition, _ = self.arrangement
-        cursor, store, drafts = (
-            task_context.reading.cursor,
-            task_context.reading.file_context.store,
-            list[CubeWriter](),
-        )
+        layout, stores_ids, _, partition, _ = self.write_order
+        cursor, store = context.reader.cursor, context.reader.file_context.store
+        pending: list[CubeWriter] = []
 
         def new(partition: Partition = ()) -> CubeWriter:
-            drafts.append(CubeWriter(store, layout, stores_ids, partition))
-            return drafts[-1]
+            pending.append(CubeWriter(store, layout, stores_ids, partition))
+            return pending[-1]
 
-        def sorted_again(draft: CubeWriter) -> CubeWriter:
-            writer, source = new(draft.partition), f"FROM {read_files(store, draft.files)}"
-            writer.write(cursor, source, None, order, draft.rows, is_minor=True)
+        def sorted_again(unsorted: CubeWriter) -> CubeWriter:
+            writer, source = new(unsorted.partition), f"FROM {read_files(store, unsorted.files)}"
+            writer.write(cursor, source, None, order, unsorted.rows, is_minor=True)
             return writer
 
-        source = task.query(task_context.reading, parts)
+        source = task.query(context.reader, parts)
         try:
-            with self.arrangement.order(cursor) as order:
+            with self.write_order.order(cursor) as order:
                 if partition is None:
                     writers = new().divide(cursor, source, None, order, new)
                     writers = [
@@ -119,28 +142,24 @@ class Write(NamedTuple):
                     writers = [new(partition)]
                     writers[0].write(cursor, source, None, order, self.rows, self.is_minor)
             for writer in (each for each in writers if each.files):
-                task_context.written.add(
-                    data_folder(id_ := cube_id(self.build_id, writer.partition))
-                )
+                context.written.add(data_folder(id_ := cube_id(self.build_id, writer.partition)))
                 written = writer.hand_over(id_, EncryptionKey(*self.key) if self.key else None)
-                task_context.results.append((number, (writer.partition, written)))
+                context.results.append((number, (writer.partition, written)))
         finally:
-            for draft in drafts:
-                draft.discard()
+            for each in pending:
+                each.discard()
         yield from ()
 
 
-class EachFile(NamedTuple):
+class FileWorkSink(NamedTuple):
+    """The sink that calls `work` on a split's one file. Its result is what `work` returns."""
+
     work: FileWork[Any]
 
     def __call__(
-        self, task_context: TaskContext, task: Task, number: int, parts: Parts
+        self, context: TaskContext, task: Task, number: int, parts: Parts
     ) -> Iterator[Any]:
         [[file]] = parts.values()
-        task_context.results.append(
-            (
-                number,
-                self.work(task_context.reading.file_context, task_context.reading.cursor, file),
-            )
-        )
+        result = self.work(context.reader.file_context, context.reader.cursor, file)
+        context.results.append((number, result))
         yield from ()

@@ -1,4 +1,4 @@
-"""A Ray cluster on this machine alone. It is a child process, which ends with its parent."""
+"""Starts a private Ray cluster on this machine. The child process runs this module as a script."""
 
 from __future__ import annotations
 
@@ -18,44 +18,50 @@ from skipstone.errors import OperationalError
 from skipstone.store.backend.disk import explained
 
 SLOT = "skipstone_worker"
-"""The resource that a worker takes here, where there may be more workers than cores."""
+"""The Ray resource that a local worker reserves instead of CPUs, so workers may outnumber cores."""
 
-SLOT_BYTES = 512 << 20
+SLOT_BYTES = 512 << 20  # the machine has one slot for this much of its memory
 ON_LOOPBACK = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "",
 }
 
-_LONGEST_FOLDER = 38  # Ray's sockets lie in it, and their paths may have 107 bytes
+_LONGEST_FOLDER = 38  # Ray's sockets are in it, and a socket's path has at most 107 bytes
 _STOP_SECONDS = 20
 
 
 class LocalRayCluster:
-    """Other users of the machine can reach its ports, but lack its token."""
+    """A one-node Ray cluster in a child process, which listens only on loopback.
+
+    The child stops when its standard input closes, so it cannot outlive this process. Other users
+    of the machine can reach its ports, but lack its token.
+
+    Attributes:
+        auth_environment: The environment variables, with that token, that a client needs.
+    """
 
     def __init__(self, spill_root: Path) -> None:
         with explained("create", spill_root):
             spill_root.mkdir(mode=0o700, parents=True, exist_ok=True)
         is_short = len(tempfile.gettempdir()) + len("/ray-12345678") <= _LONGEST_FOLDER
         folder = Path(tempfile.mkdtemp(prefix="ray-", dir=None if is_short else "/tmp"))
-        # With no such file in its home, Ray asks the clouds' metadata services where it runs.
+        # Without this file in HOME, Ray asks the cloud providers' metadata services where it runs.
         (folder / "ray_bootstrap_config.yaml").write_text("{}")
         self._folders = folder, spill_root / folder.name
-        self.access = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+        self.auth_environment = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
         own = {"HOME": str(folder), "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         with tempfile.TemporaryFile("w+") as log:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, *self._folders],
                 stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, cwd=folder, text=True,
-                env=os.environ | ON_LOOPBACK | self.access | own, start_new_session=True,
+                env=os.environ | ON_LOOPBACK | self.auth_environment | own, start_new_session=True,
             )  # fmt: skip
             assert self._process.stdout
             try:
                 self.address = self._process.stdout.readline().strip()
-            except (
-                BaseException
-            ):  # it cannot stop before it has started, which Ctrl-C need not await
+            except BaseException:
+                # The child can stop only once it has started, and Ctrl-C should not wait for that.
                 threading.Thread(target=self.stop, daemon=True).start()
                 raise
             if not self.address:
@@ -67,10 +73,11 @@ class LocalRayCluster:
     def stop(self) -> None:
         with suppress(subprocess.TimeoutExpired):
             self._process.communicate(".", _STOP_SECONDS)  # a fork may hold the pipe open
-        _remove(self._folders)  # it does so itself, unless it is killed
+        _remove(self._folders)  # the child removes them too, unless it was killed
 
 
 def _serve(folder: str, spill_folder: str) -> None:
+    """In the child: start Ray, print its address, and stop at any input or at the end of input."""
     import ray
 
     from skipstone.cluster.workers.private_api import TEMP_FOLDER_OPTION

@@ -1,4 +1,8 @@
-"""A worker: a Ray actor that runs tasks for any connection, and ends itself when it is idle."""
+"""The Ray actor that is one worker of a warehouse.
+
+Ray calls its public methods by name, as in `handle.heartbeat.remote(...)`, which no type checker
+verifies.
+"""
 
 from __future__ import annotations
 
@@ -26,127 +30,154 @@ from skipstone.model.schema.warehouse import Warehouse, WorkerUptime
 from skipstone.plan.expr.duckdb_ast import UnplannableError
 
 LEASE_SECONDS = 30
-"""A job that is not heard of for this long has lost its coordinator."""
+"""A job that sends no heartbeat for this long is taken to have lost its coordinator."""
 
 _TASKS_AT_ONCE = 4
-_DESKS = 4
+_MAX_RUNTIMES = 4
 _TICK_SECONDS = 0.2
 _REMEMBERED_JOBS = 1024
 
 
 class WorkerStatus(NamedTuple):
-    shift: WorkerUptime
+    """What a worker reports about itself: its uptime, address, process id and Skipstone version."""
+
+    uptime: WorkerUptime
     machine: str
     process: int
     version: str
 
 
 class Worker:
+    """One process of a warehouse, which runs tasks for any connection that uses that warehouse.
+
+    It ends itself after `auto_suspend` idle seconds, so nothing has to watch it. It never ends
+    itself while a job has a lease on it.
+    """
+
     def __init__(self, warehouse: Warehouse, number: int) -> None:
         self._warehouse = warehouse
         self._cache_name = Path(warehouse.cache_name, str(number))
         self._started = self._idle_since = time.time()
         context = ray.get_runtime_context()
         self._id, self._actor = context.get_actor_id(), context.current_actor
-        self._place = ray.util.get_node_ip_address(), os.getpid(), version("skipstone")
-        self._stays: dict[str, JobLease] = {}
+        self._identity = ray.util.get_node_ip_address(), os.getpid(), version("skipstone")
+        self._leases: dict[str, JobLease] = {}
         self._finished = deque[str](maxlen=_REMEMBERED_JOBS)
-        self._desks: LruCache[str, WorkerRuntime] = LruCache(_DESKS)
+        self._runtimes: LruCache[str, WorkerRuntime] = LruCache(_MAX_RUNTIMES)
         self._caches: set[Path] = set()
         self._is_retiring = self._is_dropped = False
         self._lock, self._runtime_lock = threading.Lock(), threading.Lock()
-        self._turns = threading.Semaphore(_TASKS_AT_ONCE)
+        self._task_slots = threading.Semaphore(_TASKS_AT_ONCE)
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def attend(self, warehouse: Warehouse | None, jobs: Sequence[str] = ()) -> WorkerStatus:
-        """With a `warehouse`, it is wanted anew. The `jobs` get a fresh lease."""
+    def heartbeat(self, warehouse: Warehouse | None, jobs: Sequence[str] = ()) -> WorkerStatus:
+        """Renew the leases of these jobs, and return the worker's status.
+
+        Args:
+            warehouse: If given, the warehouse's latest definition. It restarts the idle time, and
+                cancels any retirement.
+        """
         with self._lock:
             if warehouse:
                 self._warehouse, self._is_retiring, self._idle_since = warehouse, False, time.time()
             for job in jobs:
-                self._stay(job)
-            return self._presence()
+                self._renew_lease(job)
+            return self._status()
 
     def run(
-        self, job: str, secret: bytes | None, setup: bytes, task: bytes, references: list[Any]
+        self, job: str, secret: bytes | None, config: bytes, task: bytes, references: list[Any]
     ) -> Iterator[Any]:
-        """Yields parcels, and then its sealed report."""
-        seal = WireCodec(secret)
+        """Run a task. Yield its shuffle objects, and last its encoded TaskResult, even if it fails.
+
+        Args:
+            secret: The key of the WireCodec that has encoded `config` and `task`.
+            references: The Ray object references that belong in `task`.
+        """
+        codec = WireCodec(secret)
         with self._lock:
-            stay = self._stay(job)
+            lease = self._renew_lease(job)
         try:
-            with self._turns:
-                opened = seal.load(setup)
-                for each in self._runtime(opened).do(
-                    seal.load(task, references), opened, seal, stay
+            with self._task_slots:
+                decoded_config = codec.load(config)
+                for each in self._runtime(decoded_config).run_task(
+                    codec.load(task, references), decoded_config, codec, lease
                 ):
-                    yield seal.dump(each)[0] if isinstance(each, TaskResult) else each
+                    yield codec.dump(each)[0] if isinstance(each, TaskResult) else each
         except Exception as error:
             if isinstance(error, InternalError):
-                self._desks.clear()  # DuckDB may refuse all further work
-            yield seal.dump(TaskResult(error=_fit_to_send(error)))[0]
+                self._runtimes.clear()  # DuckDB may refuse all further work
+            yield codec.dump(TaskResult(error=_sendable_error(error)))[0]
 
     def finish(self, job: str, has_failed: bool) -> WorkerStatus:
+        """Stop the job's tasks, clear up after it, and end its lease."""
         with self._lock:
-            stay = self._stay(job)
+            lease = self._renew_lease(job)
             self._finished.append(job)
-        stay.end(has_failed)
+        lease.end(has_failed)
         with self._lock:
-            self._stays.pop(job, None)
+            self._leases.pop(job, None)
             self._idle_since = time.time()
-            return self._presence()
+            return self._status()
 
     def retire(self, is_dropped: bool) -> WorkerStatus:
-        """It ends once its jobs have. A dropped warehouse's cache goes with it."""
+        """Have the worker end once its jobs have. If `is_dropped`, it deletes its caches too."""
         with self._lock:
             self._is_retiring, self._is_dropped = True, is_dropped
-            return self._presence()
+            return self._status()
 
-    def _stay(self, job: str) -> JobLease:
-        stay = self._stays.get(job) or JobLease(job)
-        stay.until = time.time() + LEASE_SECONDS
+    def _renew_lease(self, job: str) -> JobLease:
+        """Return the job's lease, extended. A late call for a finished job does not revive it."""
+        lease = self._leases.get(job) or JobLease(job)
+        lease.until = time.time() + LEASE_SECONDS
         if job in self._finished:
-            stay.is_over = True
+            lease.is_over = True
         else:
-            self._stays[job] = stay
-        return stay
+            self._leases[job] = lease
+        return lease
 
-    def _runtime(self, setup: WorkerConfig) -> WorkerRuntime:
-        key = repr((setup.lake_id, vars(setup.settings), setup.statements, setup.neighbours))
+    def _runtime(self, config: WorkerConfig) -> WorkerRuntime:
+        """Return the runtime for this configuration. The few most recently used stay open."""
+        key = repr(
+            (config.lake_id, vars(config.settings), config.statements, config.workers_per_machine)
+        )
         with self._runtime_lock:
-            runtime = self._desks.get_or_make(key, lambda: WorkerRuntime(setup, self._cache_name))
+            runtime = self._runtimes.get_or_make(
+                key, lambda: WorkerRuntime(config, self._cache_name)
+            )
             self._caches.add(runtime.cache_folder)
             return runtime
 
-    def _end(self) -> float:
-        """When it stops, unless it hears more."""
-        busy_until = max([self._idle_since, *(each.until for each in self._stays.values())])
+    def _stop_time(self) -> float:
+        """Return the time at which the worker will end, unless it gets another call."""
+        busy_until = max([self._idle_since, *(each.until for each in self._leases.values())])
         return busy_until + (0 if self._is_retiring else self._warehouse.auto_suspend or math.inf)
 
-    def _presence(self) -> WorkerStatus:
+    def _status(self) -> WorkerStatus:
         now, warehouse = time.time(), self._warehouse
-        shift = WorkerUptime(
-            self._id, warehouse.id, warehouse.name, self._started, now, max(now, self._end())
+        uptime = WorkerUptime(
+            self._id, warehouse.id, warehouse.name, self._started, now, max(now, self._stop_time())
         )
-        return WorkerStatus(shift, *self._place)
+        return WorkerStatus(uptime, *self._identity)
 
     def _watch(self) -> None:
+        """Finish the jobs whose leases have run out, and end the worker when its time has come."""
         while True:
             time.sleep(_TICK_SECONDS)
-            for job, stay in self._stays.copy().items():
-                if stay.until < time.time():
-                    self.finish(job, has_failed=False)  # for all that is known, it has committed
+            for job, lease in self._leases.copy().items():
+                if lease.until < time.time():
+                    self.finish(job, has_failed=False)  # it may have committed: keep its files
             with self._lock:
-                if self._end() <= time.time():
-                    self._desks.clear()  # DuckDB then removes its folder for spilling
+                if self._stop_time() <= time.time():
+                    self._runtimes.clear()  # DuckDB then removes its folder for spilling
                     gc.collect()
                     for folder in self._caches if self._is_dropped else ():
                         shutil.rmtree(folder, ignore_errors=True)
                     ray.kill(self._actor, no_restart=True)
-                    time.sleep(LEASE_SECONDS)  # with the lock, so that it takes no more work
+                    time.sleep(LEASE_SECONDS)  # holding the lock, so that no new work is accepted
 
 
-def _fit_to_send(error: Exception) -> Exception:
+def _sendable_error(error: Exception) -> Exception:
+    """Return the error that the coordinator should raise for an exception in a task."""
     if isinstance(error, Error | UnplannableError):
         return error
     if isinstance(error, ray.exceptions.RayError):
