@@ -1,4 +1,7 @@
-"""Arrow's durations, which have a unit, as INTERVAL, which keeps microseconds."""
+"""Converts Arrow's durations, which have a unit, to INTERVAL, which keeps microseconds.
+
+A duration with a finer part is an error.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +15,10 @@ INTERVAL_PARTS = np.dtype([("months", "i4"), ("days", "i4"), ("nanoseconds", "i8
 _MICROSECONDS = {"s": 1_000_000, "ms": 1000, "us": 1}
 
 Durations = tuple[tuple[int, pa.DataType], ...]
-"""The columns that have some, by position. In Parquet, only Arrow's note gives their unit."""
+"""The positions and Arrow types of the columns that hold durations.
+
+Parquet stores a duration as an integer. Only the Arrow schema in the footer gives its unit.
+"""
 
 
 def has_durations(type_: pa.DataType) -> bool:

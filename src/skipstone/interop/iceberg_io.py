@@ -1,4 +1,7 @@
-"""pyiceberg's files, through Skipstone's own stores. Its own would need a second client for S3."""
+"""Lets PyIceberg read and write through Skipstone's own stores.
+
+PyIceberg's own file access would need a second client for S3, with its own settings.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,10 @@ from pyiceberg.io import FileIO, InputFile, OutputFile
 
 
 class IcebergFileIO(FileIO):  # type: ignore[misc]
-    """It reads whole files. Those that it creates are `written`, by location."""
+    """A FileIO that reads whole files through a function, and writes only to memory.
+
+    The files that PyIceberg has created are in `written`, by location.
+    """
 
     def __init__(self, read: Callable[[str], bytes]) -> None:
         super().__init__()
@@ -33,7 +39,7 @@ class IcebergFileIO(FileIO):  # type: ignore[misc]
 
 
 class CatalogFiles(IcebergFileIO):
-    """The same for a catalog, which makes its FileIO from a class name and its own settings."""
+    """The FileIO for a catalog, which builds it from a class name and from settings."""
 
     def __init__(self, properties: Mapping[str, Any]) -> None:
         super().__init__(properties["skipstone.read"])

@@ -1,4 +1,4 @@
-"""What the footer of another writer's file says of how to read it."""
+"""Checks of the footers of Parquet files that other programs have written."""
 
 from __future__ import annotations
 
@@ -9,19 +9,22 @@ from skipstone.errors import NotSupportedError
 from skipstone.model.values.types import DECIMAL_DIGITS
 from skipstone.table.format.footers import chunk_count
 
-# They compared the bytes of a decimal in the wrong way.
+# These writers compared the bytes of decimals in the wrong way.
 _UNSOUND_DECIMALS = re.compile(r"parquet-cpp version|parquet-mr( version 1\.[0-9]\.| *$)|impala|$")
 _DECIMAL = re.compile(r"field_id=\S+ (.*) \(Decimal\(precision=([0-9]+)")
 
 
 def schema_text(footer: Any) -> str:
-    """The same for files whose columns DuckDB reads alike. A writer's note makes a geometry."""
+    """Return a text that is equal for all files whose columns DuckDB reads alike.
+
+    It says whether the file has GeoParquet's metadata, which turns a BLOB into a GEOMETRY.
+    """
     _address, _, columns = str(footer.schema).partition("\n")
     return f"{columns}{b'geo' in (footer.metadata or {})}"
 
 
 def check_decimals(schema: str, path: str) -> None:
-    """DuckDB would read one that is too wide as a DOUBLE."""
+    """Refuse a decimal of over 38 digits, which DuckDB would round to a DOUBLE."""
     for name, digits in _DECIMAL.findall(schema):
         if int(digits) > DECIMAL_DIGITS:
             raise NotSupportedError(
@@ -31,9 +34,10 @@ def check_decimals(schema: str, path: str) -> None:
 
 
 def columns_with_unsafe_stats(footer: Any) -> frozenset[int]:
-    """The positions of those whose statistics DuckDB must not use, since they may be wrong.
+    """Return the positions of the columns whose statistics may be wrong.
 
-    A page index is doubtful where its writer has not given the bounds of the whole chunk.
+    Some writers ordered the bytes of decimals wrongly. A page index is not trusted where its writer
+    has not also given the bounds of the whole column chunk.
     """
     if not footer.num_row_groups:
         return frozenset()
@@ -49,5 +53,5 @@ def columns_with_unsafe_stats(footer: Any) -> frozenset[int]:
 
 
 def without_statistics(value: str) -> str:
-    """The same value. DuckDB's optimizer does not look through this."""
+    """Return SQL for the same value, which DuckDB will not prune by statistics."""
     return f"TRY({value})"

@@ -1,4 +1,7 @@
-"""Which files a path, a pattern or a folder names, and the key=value folders that they lie in."""
+"""Finds the files that a path, a pattern or a folder names.
+
+Each file comes with its partition: the values of the Hive-style `key=value` folders above it.
+"""
 
 from __future__ import annotations
 
@@ -49,6 +52,7 @@ def exists(external_files: ExternalFiles, pattern: str) -> bool:
 
 
 def expand(external_files: ExternalFiles, pattern: str) -> dict[FileInfo, Partition]:
+    """Return the files of a load, with their partitions. Raise if there is none."""
     path = os.path.expanduser(pattern)
     if pattern == STANDARD_INPUT or is_pipe(path):
         return {FileInfo(path, 0, 0): {}}
@@ -62,10 +66,14 @@ def expand(external_files: ExternalFiles, pattern: str) -> dict[FileInfo, Partit
 def files_at(
     external_files: ExternalFiles, path: str, is_thorough: bool = True
 ) -> dict[FileInfo, Partition]:
-    """A file that is named by itself has no partition, wherever it lies.
+    """Return the data files that a path names, with their partitions.
 
-    Among others, one of no bytes is a marker, or has only just been opened. A look that
-    `is_thorough` also refuses the files of a table, and says which logs it leaves out.
+    A file that is named by itself has no partition, wherever it lies. Among several files, an empty
+    one is left out: it is a marker, or its writer has only just opened it.
+
+    Args:
+        is_thorough: Also refuse the files of a Delta or Iceberg table, and give a notice for each
+            `.log` file that is left out.
     """
     if named := external_files.file(path):
         return {named: {}}
@@ -83,13 +91,14 @@ def files_at(
 
 
 def root_of(pattern: str) -> str:
-    """The folder in which all its matches lie."""
+    """Return the folder in which all the matches of a pattern lie."""
     parts = pattern.rstrip("/").split("/")
     fixed = parts if os.path.exists(pattern) else takewhile(lambda p: not glob.has_magic(p), parts)
     return "/".join(fixed)
 
 
 def table_format(external_files: ExternalFiles, folder: str) -> str | None:
+    """Return "delta" or "iceberg" if the folder is such a table, and otherwise None."""
     names = external_files.names(folder or ".")
     if DELTA_LOG in names:
         return "delta"
@@ -98,7 +107,7 @@ def table_format(external_files: ExternalFiles, folder: str) -> str | None:
 
 
 def _check_no_table(external_files: ExternalFiles, root: str) -> None:
-    """Also where the root is one of a table's partitions."""
+    """Refuse a folder that is a Delta or Iceberg table, or a partition of one."""
     above = "/".join(_above_partitions(root.split("/")))
     for folder in dict.fromkeys([root, above, above.removesuffix("/data")]):
         if kind := table_format(external_files, folder):
@@ -115,7 +124,7 @@ def _is_a_table(folder: str, kind: str) -> NotSupportedError:
 def _data_files(
     external_files: ExternalFiles, folder: str, is_thorough: bool
 ) -> Iterator[FileInfo]:
-    """At any depth, but not what Hadoop hides, nor notes such as a README.md."""
+    """Yield the files at any depth, without those that Hadoop hides or notes like README.md."""
 
     def enters(parent: str, name: str) -> bool:
         if name == DELTA_LOG:
@@ -146,7 +155,10 @@ def _above_partitions(parts: list[str]) -> list[str]:
 
 
 def _partition_of(path: str, root: str) -> Partition:
-    """From the folders below the root, and those of the form key=value in which the root ends."""
+    """Return the values of the `key=value` folders above a file.
+
+    Those below `root` count, and so do those in which `root` itself ends.
+    """
     if "=" not in path:
         return {}
     below = path[len("/".join(_above_partitions(root.split("/")))) :]

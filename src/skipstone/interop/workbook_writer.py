@@ -1,4 +1,7 @@
-"""Writes a query's rows as a workbook. A value that its kind of cell would change becomes text."""
+"""Writes a query's rows as an xlsx workbook.
+
+A value that a number or date cell would change is written as text.
+"""
 
 from __future__ import annotations
 
@@ -26,14 +29,17 @@ _FORMATS = {"date": "yyyy-mm-dd", "time": "hh:mm:ss", "timestamp": "yyyy-mm-dd h
 
 
 class _Exact(float):
-    """XlsxWriter formats a number with 16 digits, and a float may need 17."""
+    """A float that prints all its digits. XlsxWriter prints 16, and a float may need 17."""
 
     def __format__(self, spec: str) -> str:
         return repr(float(self)).removesuffix(".0")
 
 
 def write_workbook(cursor: EngineCursor, query: str, params: Params, path: str, sheet: str) -> int:
-    """Return the number of rows. The file is not touched until all of them are known to fit."""
+    """Write the rows as one sheet, and return how many there were.
+
+    The file is not touched until all the rows are known to fit.
+    """
     require("excel")
     from xlsxwriter import Workbook
     from xlsxwriter.exceptions import XlsxWriterException
@@ -112,7 +118,7 @@ def _kind(type_: SqlType) -> str:
 
 
 def _number(text: str, kind: str) -> float | None:
-    """What a cell holds for the value, or None if no number stands for exactly that value."""
+    """Return the number that a cell holds for the value, or None if none is exactly that."""
     if kind == "double":
         return number if math.isfinite(number := float(text)) else None
     if kind == "decimal":

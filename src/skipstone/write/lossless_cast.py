@@ -1,6 +1,7 @@
-"""Decides whether a value fits a column, for every way in but SQL, whose casts round and cut.
+"""Decides whether a value fits a column: whether the cast changes no part of it, at any depth.
 
-A value fits if the cast to the column's type changes no part of it, at any depth.
+Every way of writing uses this but SQL, whose casts round and cut. For example, 6.0 and '6' fit an
+INTEGER, and 6.75 does not.
 """
 
 from skipstone.common.identifiers import fold_case
@@ -37,13 +38,13 @@ def cast_unchanged(value: str, type_: SqlType, column: Column) -> str:
 
 
 def fits(value: str, type_: SqlType, target: SqlType) -> str:
-    """Whether `cast_unchanged`, and then a cast, would take the value. It is never NULL."""
+    """Return SQL, never NULL, for whether `cast_unchanged` and then a cast would take the value."""
     same = _test(value, type_, target) or f"TRY_CAST({value} AS {target.text}) IS NOT NULL"
     return f"coalesce({value} IS NULL OR {same}, false)"
 
 
 def complaint(value: str, type_: SqlType, column: Column) -> str:
-    """The SQL of a sentence."""
+    """Return SQL for the message that a column cannot hold the value."""
     target, hint = column.type, ""
     if type_.id == "varchar" and target.id.startswith(("date", "timestamp")):
         hint = " A date of another form needs its date_format or timestamp_format."
@@ -75,7 +76,7 @@ def _has_new_field(type_: SqlType, target: SqlType) -> bool:
     return any(kept is None or _has_new_field(child, kept) for (_, child), kept in pairs)
 
 
-def _opened(value: str, type_: SqlType, target: SqlType) -> tuple[str, SqlType]:
+def _normalized(value: str, type_: SqlType, target: SqlType) -> tuple[str, SqlType]:
     """Return a value in the form in which it is tested and cast.
 
     A text, ENUM, JSON or VARIANT becomes texts in the target's shape. A zoned time that is to lose
@@ -105,7 +106,7 @@ def _opened(value: str, type_: SqlType, target: SqlType) -> tuple[str, SqlType]:
 
 def _cast(value: str, type_: SqlType, target: SqlType) -> str:
     """Return SQL for the value in the target type. It is right only for a value that fits."""
-    given, (value, type_) = (value, type_), _opened(value, type_, target)
+    given, (value, type_) = (value, type_), _normalized(value, type_, target)
     if type_.id == "varchar" and is_temporal(target):
         return exact_time(value, target)
     if type_.id == "double" and _is_wide_decimal(target):
@@ -148,7 +149,7 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
     if (type_.text, target.id) == ("DECIMAL(38,0)", "hugeint"):
         return "true"  # Arrow's form of a HUGEINT, which may have a 39th digit
     given, cast = value, _cast(value, type_, target)
-    is_json, (value, type_) = type_ == _JSON, _opened(value, type_, target)
+    is_json, (value, type_) = type_ == _JSON, _normalized(value, type_, target)
     if targets := part_targets(type_, target):
         same = " AND ".join([f"{cast} IS NOT NULL", *_part_tests(value, type_, targets)])
     elif target.id == "union":
@@ -163,7 +164,7 @@ def _test(value: str, type_: SqlType, target: SqlType) -> str | None:
 
 
 def _same_in_variant(value: str, type_: SqlType, variant: SqlType) -> str | None:
-    """A VARIANT keeps every value, but for the long numbers in JSON."""
+    """Return the test for a VARIANT, which keeps every value but JSON's long numbers."""
     if type_ == _JSON:
         return survives_parsing(value)
     if _JSON not in type_.walk():
@@ -223,7 +224,10 @@ def _with_field_names(json: str, type_: SqlType) -> str:
 
 
 def _of_texts(type_: SqlType, is_json: bool) -> SqlType:
-    """The same lists, structs and maps, but of text. Only JSON names the member of a union."""
+    """Return the same lists, structs and maps, but of text.
+
+    A union is taken apart only for JSON, since only JSON names its member.
+    """
     if is_json and type_.id == "variant":
         return _JSON
     if type_.id not in _TAKEN_APART and not (is_json and type_.id == "union"):
@@ -234,7 +238,7 @@ def _of_texts(type_: SqlType, is_json: bool) -> SqlType:
 
 
 def _same_member(value: str, cast: str, source: SqlType, union: SqlType) -> str:
-    """The value fits the member that the cast has chosen."""
+    """Return SQL for whether the value fits the member that the cast has chosen."""
     tests = []
     for name, member in union.children:
         is_alike = part_targets(source, member) or not (source.children or member.children)
@@ -245,7 +249,10 @@ def _same_member(value: str, cast: str, source: SqlType, union: SqlType) -> str:
 
 
 def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str:
-    """The value survives the way back. A float column may round a fraction: that is its nature."""
+    """Return SQL for whether the value survives a cast there and back.
+
+    A FLOAT or DOUBLE column may round a fraction: that is its nature.
+    """
     rounds = _FLOATS & {part.id for part in target.walk()}
     if source.id == "decimal" and rounds and not decimal_size(source.text)[1]:
         return f"TRY_CAST({cast} AS HUGEINT) = CAST({value} AS HUGEINT)"  # it has no fraction
@@ -258,6 +265,8 @@ def _same(value: str, cast: str, source: SqlType, target: SqlType) -> str:
 
 
 def _same_text(text: str, cast: str, target: SqlType) -> str:
+    """Return SQL for whether the cast has kept all that a text says."""
+
     def matches(pattern: str) -> str:
         return f"regexp_full_match({text}, {literal(pattern)})"
 

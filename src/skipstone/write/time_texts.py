@@ -1,4 +1,4 @@
-"""The texts that a type of date, time or duration holds whole.
+"""Casts texts to dates, times and durations, only where nothing of the text is lost.
 
 DuckDB's casts ignore what they do not understand: `09:15 PM` becomes 09:15, and a zone's name or a
 seventh digit is dropped. So a text is cast only if all of it matches its type's pattern.

@@ -1,4 +1,7 @@
-"""Cubes of other writers' files. Their rows have ids by position, as those of a new file do."""
+"""Describes the files of an external table as cubes, from their footers alone.
+
+A row's id follows from its position, as it does in a file that Skipstone has just written.
+"""
 
 from __future__ import annotations
 
@@ -34,13 +37,16 @@ _ALL_NULL = ColumnStats(None, None, has_nulls=True, has_values=False)
 
 
 def checksum_of(file: SourceFile) -> int:
-    """Of what the source says of it. It is another file if that changes."""
+    """Return a checksum of a file's partition values and deleted rows.
+
+    If either changes, the file counts as a new one.
+    """
     said = ascii(sorted(file.constants.items())).encode()
     return zlib.crc32(file.deleted.to_array(), zlib.crc32(said))
 
 
 def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
-    """It stands for the ids of files that are gone."""
+    """Return a cube with no files, which stands for the row ids of files that are gone."""
     return Cube(
         new_id(), table.id, table.id, first_row, end_row, built_at=0, stores_ids=False, rows=0,
         bytes=0, files=0, blocks=0, column_stats={}, rows_written=0,
@@ -48,59 +54,61 @@ def empty_cube(table: Table, first_row: int, end_row: int) -> Cube:
 
 
 class ExternalCubeBuilder:
-    """`wanted` has the source's field for each of the table's columns.
+    """Makes the cubes and manifests of some files of an external table.
 
-    For the columns in `overriding`, a partition value counts even where the file has the column.
+    Args:
+        wanted: The source's field for each of the table's columns.
+        overriding: The columns whose partition value counts even where the file has the column.
     """
 
     def __init__(
         self,
         cursor: EngineCursor,
-        shapes: FileSchemaCache,
+        schemas: FileSchemaCache,
         table: Table,
         wanted: Sequence[SourceField],
         overriding: frozenset[str],
     ) -> None:
         self._overriding = overriding
-        self._cursor, self._shapes, self._table, self._wanted = cursor, shapes, table, wanted
+        self._cursor, self._schemas, self._table, self._wanted = cursor, schemas, table, wanted
         self._constant_stats = cache(self._stats_of_text)
 
     def cubes(self, files: Sequence[SourceFile], first_row: int) -> Iterator[Cube]:
-        """With ids from `first_row` on, in the order of the files."""
+        """Yield the cubes of these files, with row ids from `first_row` on."""
         for start in range(0, len(files), FILES_PER_CUBE):
             some = files[start : start + FILES_PER_CUBE]
-            entries = self._shapes.prefetched([each.info for each in some])
-            filled = [f for f, entry in zip(some, entries, strict=True) if self._shapes.rows(entry)]
-            for (_, doubtful, _), alike in groupby(filled, self._kind):
-                yield (cube := self._cube(list(alike), doubtful, first_row))
+            infos = self._schemas.prefetched([each.info for each in some])
+            filled = [f for f, info in zip(some, infos, strict=True) if self._schemas.rows(info)]
+            for (_, unsafe, _), alike in groupby(filled, self._kind):
+                yield (cube := self._cube(list(alike), unsafe, first_row))
                 first_row = cube.end_row
 
     def _kind(self, file: SourceFile) -> tuple[int, frozenset[int], frozenset[str]]:
-        """Files of one kind can share a cube."""
-        doubtful = columns_with_unsafe_stats(self._shapes.footer(file.info))
+        """Return a key that is equal for files that can share a cube."""
+        unsafe = columns_with_unsafe_stats(self._schemas.footer(file.info))
         fixed = self._overriding.intersection(file.constants)
-        return id(self._shapes.schema_of(file.info)), doubtful, fixed
+        return id(self._schemas.schema_of(file.info)), unsafe, fixed
 
-    def _cube(self, files: Sequence[SourceFile], doubtful: frozenset[int], first_row: int) -> Cube:
-        shape = self._shapes.schema_of(files[0].info)
-        places = [find(wanted, shape.fields) for wanted in self._wanted]
-        has_ids = any(each.locator.id is not None for each in shape.fields)
+    def _cube(self, files: Sequence[SourceFile], unsafe: frozenset[int], first_row: int) -> Cube:
+        schema = self._schemas.schema_of(files[0].info)
+        positions = [find(wanted, schema.fields) for wanted in self._wanted]
+        has_ids = any(each.locator.id is not None for each in schema.fields)
         if not has_ids and not any(wanted.locator.names for wanted in self._wanted):
             raise NotSupportedError(f'"{files[0].path}" has no field ids, and no name mapping.')
         keys = {fold_case(key) for each in files for key in each.constants}
         fixed = self._overriding.intersection(files[0].constants)
-        pairs = zip(self._table.columns, places, strict=True)
-        places = [None if column.name in fixed else at for column, at in pairs]
+        pairs = zip(self._table.columns, positions, strict=True)
+        positions = [None if column.name in fixed else at for column, at in pairs]
         items, constant = [], []
-        for column, wanted, at in zip(self._table.columns, self._wanted, places, strict=True):
+        for column, wanted, at in zip(self._table.columns, self._wanted, positions, strict=True):
             if at is None and fold_case(column.name) in keys:
                 constant.append(column)
                 continue
             value = filling(column)
             if at is not None:
-                value = without_statistics(f"c{at}") if at in doubtful else f"c{at}"
-                value = shape.value(at, value)
-                value = encode(converted(value, wanted, shape.fields[at]), column.type)
+                value = without_statistics(f"c{at}") if at in unsafe else f"c{at}"
+                value = schema.value(at, value)
+                value = encode(converted(value, wanted, schema.fields[at]), column.type)
             items.append(f"{value} AS {identifier(column.stored_name)}")
         data, blocks = [], list[RowGroupStats]()
         for number, file in enumerate(files):
@@ -110,13 +118,13 @@ class ExternalCubeBuilder:
                 ConstantColumn(c.stored_name, c.type.text, v) for c, v in values.items()
             )
             modified, changed = file.info.modified, file.info.changed
-            foreign = ExternalFileMapping(
-                modified, len(shape.fields), ", ".join(items), constants, changed
+            mapping = ExternalFileMapping(
+                modified, len(schema.fields), ", ".join(items), constants, changed
             )
-            rows = self._shapes.rows(file.info)
-            data.append(DataFile(file.path, rows, file.info.size, 0, checksum_of(file), foreign))
+            rows = self._schemas.rows(file.info)
+            data.append(DataFile(file.path, rows, file.info.size, 0, checksum_of(file), mapping))
             known = {c.id: self._constant_stats(c, text) for c, text in values.items()}
-            blocks += self._blocks(file.info, number, places, known, doubtful)
+            blocks += self._blocks(file.info, number, positions, known, unsafe)
         rows = sum(each.rows for each in data)
         return replace(
             empty_cube(self._table, first_row, first_row + rows),
@@ -134,29 +142,29 @@ class ExternalCubeBuilder:
 
     def _blocks(
         self,
-        entry: FileInfo,
+        info: FileInfo,
         number: int,
-        places: Sequence[int | None],
+        positions: Sequence[int | None],
         known: dict[int, ColumnStats],
-        doubtful: frozenset[int],
+        unsafe: frozenset[int],
     ) -> Iterator[RowGroupStats]:
-        footer, shape = self._shapes.footer(entry), self._shapes.schema_of(entry)
+        footer, schema = self._schemas.footer(info), self._schemas.schema_of(info)
         for group in map(footer.row_group, range(footer.num_row_groups)):
             column_stats, sizes = dict[FieldId, ColumnStats](), dict[FieldId, int]()
-            for column, at in zip(self._table.columns, places, strict=True):
+            for column, at in zip(self._table.columns, positions, strict=True):
                 column_stats[column.id] = known.get(column.id, _ALL_NULL)
                 if at is not None:
-                    chunks, stored = [*map(group.column, shape.chunks[at])], shape.fields[at].type
+                    chunks, stored = [*map(group.column, schema.chunks[at])], schema.fields[at].type
                     sizes[column.id] = sum(each.total_compressed_size for each in chunks)
                     found = stats_in(chunks, group.num_rows, stored, column.type)
-                    is_sound = at not in doubtful and at not in shape.durations
-                    column_stats[column.id] = found if is_sound else UNKNOWN_STATS
+                    is_safe = at not in unsafe and at not in schema.durations
+                    column_stats[column.id] = found if is_safe else UNKNOWN_STATS
             if group.num_rows:
                 yield RowGroupStats(number, group.num_rows, column_stats, sizes)
 
     def _stats_of_text(self, column: Column, text: str | None) -> ColumnStats:
         # A folder's name may have to fit the type that the column has in other files.
-        value = "text" if self._shapes.has_schema else cast_unchanged("text", VARCHAR, column)
+        value = "text" if self._schemas.has_schema else cast_unchanged("text", VARCHAR, column)
         given = "SELECT CAST(? AS VARCHAR) AS text"
         values = self._cursor.arrow(
             f"SELECT CAST({value} AS {column.type.text}) FROM ({given})", [text]

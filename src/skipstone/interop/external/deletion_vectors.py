@@ -14,7 +14,7 @@ from pyroaring import BitMap64
 from skipstone.errors import OperationalError
 
 FRAME_BYTES = 8
-"""Those of the length and the checksum."""
+"""The size of the length and the checksum together."""
 
 _MAGIC = bytes.fromhex("d1d33964")
 

@@ -1,4 +1,4 @@
-"""A Delta table, through deltalake. The statistics in its log are not used."""
+"""Lists a Delta table, through deltalake. The statistics in its log are not used."""
 
 from __future__ import annotations
 
@@ -34,7 +34,10 @@ _ESCAPED_BYTES = re.compile(rb"(\\u00[0-9A-Fa-f]{2})+")
 
 
 def state(external_files: ExternalFiles, location: str) -> str:
-    """With the time of the last commit, since a table may be deleted and written anew."""
+    """Return the latest version, with the time of its commit file.
+
+    The time is needed because a table may be deleted and written anew.
+    """
     log = f"{location}/{DELTA_LOG}"
     listed = (
         {each.path: each for each in external_files.walk(log, lambda *_: False)}
@@ -81,7 +84,7 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
         files.append(SourceFile(entry, constants, deleted[at]))
     mode = metadata.configuration.get("delta.columnMapping.mode", "none").lower()
     schema = pa.schema(table.schema().to_arrow())
-    return Listing(files, schema, partial(_key, mode), frozenset(texts))
+    return Listing(files, schema, partial(_locator, mode), frozenset(texts))
 
 
 def _texts(values: pa.Array) -> list[str | None]:
@@ -93,7 +96,10 @@ def _texts(values: pa.Array) -> list[str | None]:
 
 
 def _unescaped(value: bytes) -> bytes:
-    """A binary partition value. Spark logs the bytes, and deltalake an escape for each."""
+    """Return the bytes of a binary partition value.
+
+    Spark logs the bytes themselves, and deltalake an escape for each.
+    """
     if _ESCAPED_BYTES.fullmatch(value):
         return value.decode("unicode_escape").encode("latin-1")
     return value
@@ -106,7 +112,7 @@ def _has_variant(type_: Any) -> bool:
     return any(map(_has_variant, [*parts, *(each["type"] for each in type_.get("fields", ()))]))
 
 
-def _key(mode: str, field: pa.Field) -> FieldLocator:
+def _locator(mode: str, field: pa.Field) -> FieldLocator:
     known = field.metadata or {}
     if mode == "none":
         return FieldLocator(None, [field.name])

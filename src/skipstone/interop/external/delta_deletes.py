@@ -1,4 +1,4 @@
-"""The rows that a Delta table's deletion vectors remove.
+"""Reads the deletion vectors of a Delta table.
 
 deltalake reads them only for tables that it could scan, which leaves out `variantShredding`.
 """
@@ -38,7 +38,7 @@ _FIRST_OFFSET = 1  # after the file's version
 def deleted_positions(
     external_files: ExternalFiles, location: str, descriptors: Sequence[Mapping[str, Any] | None]
 ) -> list[BitMap64]:
-    """The deleted positions for each add action, given its `deletionVector`, if it has one."""
+    """Return the deleted row positions for each add action's `deletionVector`."""
     deleted = [BitMap64() for _ in descriptors]
     read = lru_cache(1)(partial(read_file, external_files))  # one file holds many vectors
     given = [(at, each) for at, each in enumerate(descriptors) if each]
@@ -57,7 +57,7 @@ def deleted_positions(
 
 
 def logged_path(location: str, logged: str) -> str:
-    """The file that the log names by a URI, which may be relative to the table."""
+    """Return the path of a file that the log names by a URI, perhaps relative to the table."""
     path = unquote(logged)
     return plain_path(path, is_encoded=False) if ":/" in logged else os.path.join(location, path)
 

@@ -1,4 +1,7 @@
-"""The SQL that makes a column of the table from what one file has, at any depth."""
+"""Maps the fields of one external file to the table's columns, at any depth.
+
+Files of one table may differ in the order, names and types of their fields.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _ZONED = "timestamp with time zone"
 
 
 class SourceField(NamedTuple):
-    """One that is wanted, or one of a file."""
+    """A column or nested field, either of the source's schema or of one of its files."""
 
     name: str
     type: SqlType
@@ -37,22 +40,26 @@ def own_locator(field: pa.Field) -> FieldLocator:
 
 
 def field_of(
-    name: str, type_: SqlType, arrow: pa.Field | None, key_of: Callable[[pa.Field], FieldLocator]
+    name: str,
+    type_: SqlType,
+    arrow: pa.Field | None,
+    locator_of: Callable[[pa.Field], FieldLocator],
 ) -> SourceField:
-    """DuckDB knows the type, and Arrow the ids."""
+    """Return a field from its type, which DuckDB knows, and its ids, which Arrow knows."""
     parts: Sequence[pa.Field | None] = _parts(arrow.type) if arrow else []
     if len(parts) != len(type_.children):
         parts = [None] * len(type_.children)
     children = [
-        field_of(*child, part, key_of) for child, part in zip(type_.children, parts, strict=True)
+        field_of(*child, part, locator_of)
+        for child, part in zip(type_.children, parts, strict=True)
     ]
     return SourceField(
-        name, type_, key_of(arrow) if arrow else FieldLocator(None, [name]), children
+        name, type_, locator_of(arrow) if arrow else FieldLocator(None, [name]), children
     )
 
 
 def find(wanted: SourceField, stored: Sequence[SourceField]) -> int | None:
-    """Its position among those of a file."""
+    """Return the position of the wanted field among those of a file, or None."""
     ids = [each.locator.id for each in stored]
     if wanted.locator.id is not None and any(id_ is not None for id_ in ids):
         return ids.index(wanted.locator.id) if wanted.locator.id in ids else None
@@ -61,13 +68,16 @@ def find(wanted: SourceField, stored: Sequence[SourceField]) -> int | None:
 
 
 def converted(value: str, wanted: SourceField, stored: SourceField) -> str:
-    """No setting may change it, since copies keep what it gave."""
+    """Return SQL for a file's value in the table's type.
+
+    The result depends on no setting, since copies and views store it.
+    """
     value = _rebuilt(value, wanted, stored) or _checked(value, wanted, stored)
     return value if wanted.type == stored.type else f"CAST({value} AS {wanted.type.text})"
 
 
 def _checked(value: str, wanted: SourceField, stored: SourceField) -> str:
-    """The value, ready for a cast, or an error: the type that a folder's files share may round."""
+    """Return SQL for the value, or for an error if the cast to the wanted type would round it."""
     if _is_within(stored.type, wanted.type):
         return value
     return cast_unchanged(value, stored.type, Column(0, wanted.name, "", wanted.type))
@@ -78,7 +88,7 @@ def _is_within(stored: SqlType, wanted: SqlType) -> bool:
 
 
 def _rebuilt(value: str, wanted: SourceField, stored: SourceField) -> str | None:
-    """None where a cast does all that is needed."""
+    """Return SQL that converts a value where a cast would be wrong, and otherwise None."""
     ours, theirs = wanted.type.id, stored.type.id
     if ours == _ZONED and theirs in ("timestamp", "timestamp_ns", "date"):  # Spark's INT96 is UTC
         return f"timezone('UTC', CAST({value} AS TIMESTAMP))"

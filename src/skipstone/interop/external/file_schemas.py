@@ -1,4 +1,4 @@
-"""The columns of a source, and what each of its files has of them."""
+"""Reads the schemas of an external table's files, and derives the table's columns."""
 
 from __future__ import annotations
 
@@ -32,9 +32,12 @@ _KEPT_FOOTERS = 256
 
 
 class FileSchema(NamedTuple):
-    """The columns of some files, each with the numbers of its chunks.
+    """The columns of some Parquet files.
 
-    `durations` has, by position, the types that DuckDB and Arrow give to a column that holds some.
+    Attributes:
+        chunks: For each field, the numbers of its column chunks in a row group.
+        durations: By position, the types that DuckDB and Arrow give to a column that holds
+            durations.
     """
 
     fields: Sequence[SourceField]
@@ -49,7 +52,7 @@ class FileSchema(NamedTuple):
 
 
 class FileSchemaCache:
-    """DuckDB is asked once for all the files that have one schema.
+    """Reads footers, and asks DuckDB once for all the files that have one schema.
 
     If the source `has_schema`, that gives the types. Otherwise the files do, as in a load.
     """
@@ -62,14 +65,14 @@ class FileSchemaCache:
         self.footer = lru_cache(_KEPT_FOOTERS)(partial(_footer, external_files))
 
     def prefetched(self, entries: Sequence[FileInfo]) -> Iterator[FileInfo]:
-        """The same, with their footers read some at a time."""
+        """Yield the same files, with their footers read in parallel ahead of use."""
         for start in range(0, len(entries), _KEPT_FOOTERS // 2):
             some = entries[start : start + _KEPT_FOOTERS // 2]
             in_parallel(self.footer, some, some[0].path)
             yield from some
 
     def rows(self, entry: FileInfo) -> int:
-        """Some writers leave the file's total at 0."""
+        """Return a file's number of rows. Some writers leave the footer's total at 0."""
         footer = self.footer(entry)
         return sum(footer.row_group(at).num_rows for at in range(footer.num_row_groups))
 
@@ -98,7 +101,7 @@ class FileSchemaCache:
         return self._known[key]
 
     def source_columns(self, listing: Listing, entries: Sequence[FileInfo]) -> list[SourceField]:
-        """The source's columns. `entries` are files that between them have every schema."""
+        """Return the source's columns. Between them, `entries` have every schema."""
         cursor = self._cursor
         if listing.schema is not None:
             registered = cursor.register(listing.schema.empty_table())
@@ -119,39 +122,44 @@ class FileSchemaCache:
         return [field_of(*column, None, listing.locator_of) for column in columns]
 
     def _common_columns(self, examples: Sequence[FileInfo]) -> Columns:
-        """The columns of all these files together, with the types that a load gives them."""
-        urls, shapes = (
+        """Return the columns of all these files, with the types of a load."""
+        urls, schemas = (
             list(map(self._external_files.url, examples)),
             list(map(self.schema_of, examples)),
         )
         query = f"FROM {read_parquet(urls)}"
-        if any(shape.durations for shape in shapes):
-            query = " UNION ALL BY NAME ".join(map(_query, urls, shapes))
+        if any(schema.durations for schema in schemas):
+            query = " UNION ALL BY NAME ".join(map(_query, urls, schemas))
         columns = self._cursor.columns(query) or []
-        check_zones([(each.name, each.type) for shape in shapes for each in shape.fields], columns)
+        check_zones(
+            [(each.name, each.type) for schema in schemas for each in schema.fields], columns
+        )
         return [(name, with_room(type_)) for name, type_ in columns]
 
     def _partition_type(self, key: str, files: Sequence[SourceFile]) -> str:
-        """The type that a load gives, if a cast alone reads the names so, and else text."""
+        """Return the type of a `key=value` column.
+
+        It is the type that a load gives if a cast alone reads the values, and otherwise text.
+        """
         values = {
             v for each in files for k, v in each.constants.items() if fold_case(k) == fold_case(key)
         }
         registered = self._cursor.register(pa.table({"value": pa.array(values, pa.string())}))
-        looks = profile_columns(self._cursor, f"FROM {registered.name}", {key: "value"})[key]
-        is_number = looks not in ABSENT and looks in PLAIN_NUMBERS
-        type_ = plain_type(looks) or (is_number and "DOUBLE")
-        if looks & (ValueKinds.MISSING | ValueKinds.EMPTY) or not type_:
+        kinds = profile_columns(self._cursor, f"FROM {registered.name}", {key: "value"})[key]
+        is_number = kinds not in ABSENT and kinds in PLAIN_NUMBERS
+        type_ = plain_type(kinds) or (is_number and "DOUBLE")
+        if kinds & (ValueKinds.MISSING | ValueKinds.EMPTY) or not type_:
             return "VARCHAR"
         column = Column(0, key, key, self._cursor.type_named(type_))
         typed = f"CAST({cast_unchanged(identifier(key), VARCHAR, column)} AS {type_})"
         return type_ if keeps_folders_apart(self._cursor, key, values, typed) else "VARCHAR"
 
 
-def _query(url: str, shape: FileSchema) -> str:
-    aliases = [f"c{at}" for at in range(len(shape.fields))]
+def _query(url: str, schema: FileSchema) -> str:
+    aliases = [f"c{at}" for at in range(len(schema.fields))]
     items = (
-        f"{shape.value(at, aliases[at])} AS {identifier(field.name)}"
-        for at, field in enumerate(shape.fields)
+        f"{schema.value(at, aliases[at])} AS {identifier(field.name)}"
+        for at, field in enumerate(schema.fields)
     )
     return f"SELECT {', '.join(items)} FROM {read_parquet([url])} AS file({', '.join(aliases)})"
 

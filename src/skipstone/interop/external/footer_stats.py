@@ -1,6 +1,7 @@
-"""Bounds from another writer's footer, as far as they are sound. They need not be exact.
+"""Reads column statistics from another writer's footer, as far as they can be trusted.
 
-Arrow already withholds those that a writer is known to get wrong, or ordered in another way.
+The bounds need not be tight. Arrow already withholds those that a writer is known to get wrong, or
+has ordered in another way.
 """
 
 from __future__ import annotations
@@ -25,7 +26,10 @@ _ALIKE = (
 
 
 def stats_in(chunks: list[Any], rows: int, stored: SqlType, type_: SqlType) -> ColumnStats:
-    """Of the chunks that DuckDB reads as `stored`, for a column of that `type_`."""
+    """Return the statistics of one column in one row group.
+
+    DuckDB reads its `chunks` as `stored`, and the table's column has `type_`.
+    """
     statistics, space = chunks[0].statistics, key_space(type_)
     if statistics is None or len(chunks) > 1 or stored.children or not is_native(type_):
         return UNKNOWN_STATS

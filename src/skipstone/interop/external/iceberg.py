@@ -1,4 +1,4 @@
-"""An Iceberg table, through pyiceberg. The statistics in its manifests are not used."""
+"""Lists an Iceberg table, through PyIceberg. The statistics in its manifests are not used."""
 
 from __future__ import annotations
 
@@ -37,7 +37,10 @@ def state(external_files: ExternalFiles, location: str) -> str:
 
 
 def _hinted(external_files: ExternalFiles, location: str) -> FileInfo:
-    """File names prove nothing: a failed commit leaves a file, and newer ones may lie elsewhere."""
+    """Return the metadata file that a table's version-hint.text names.
+
+    File names alone prove nothing: a failed commit leaves a file, and newer ones may lie elsewhere.
+    """
     folder = f"{location}/metadata"
     if external_files.file(hint_path := f"{folder}/version-hint.text") is None:
         if not external_files.names(folder):
@@ -62,6 +65,7 @@ def _hinted(external_files: ExternalFiles, location: str) -> FileInfo:
 def listing(external_files: ExternalFiles, location: str, state: str) -> Listing:
     require("iceberg")
     from pyiceberg.io.pyarrow import schema_to_pyarrow
+    from pyiceberg.schema import index_name_by_id
     from pyiceberg.serializers import FromInputFile
 
     from skipstone.interop.iceberg_io import IcebergFileIO
@@ -69,7 +73,7 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
     io = IcebergFileIO(read := partial(read_file, external_files))
     metadata = FromInputFile.table_metadata(io.new_input(state.partition(" ")[2]))
     schema, specs, files = metadata.schema(), metadata.specs(), []
-    for id_, name in schema._lazy_id_to_name.items():
+    for id_, name in index_name_by_id(schema).items():
         if schema.find_field(id_).initial_default is not None:
             raise NotSupportedError(f'Column "{name}" of "{location}" has an initial default.')
     listed = list(_live_files(metadata.current_snapshot(), io))
@@ -85,11 +89,11 @@ def listing(external_files: ExternalFiles, location: str, state: str) -> Listing
     paths = [plain_path(folder, is_encoded=False).rstrip("/") for folder in folders]
     # PyIceberg rounds a double to a float whenever it rewrites a manifest.
     overriding = frozenset(each.name for each in schema.fields if str(each.field_type) != "double")
-    return Listing(files, schema_to_pyarrow(schema), partial(_key, names), overriding, paths)
+    return Listing(files, schema_to_pyarrow(schema), partial(_locator, names), overriding, paths)
 
 
 def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:
-    """A snapshot's data and delete files, oldest first."""
+    """Yield a snapshot's data files and delete files, oldest first."""
     from pyiceberg import manifest as spec
 
     from skipstone.interop.iceberg_io import ExactAvroFile
@@ -120,7 +124,7 @@ def _live_files(snapshot: Any, io: Any) -> Iterator[ListedFile]:
 
 
 def _constants(schema: Any, spec: Any, values: Any) -> Iterator[tuple[str, str | None]]:
-    """The columns that a file's identity partitions fix, with their values as text."""
+    """Yield the columns that a file's identity partitions fix, with their values as text."""
     columns = {column.field_id: column for column in schema.fields}
     for at, each in enumerate(spec.fields):
         if str(each.transform) == "identity" and (column := columns.get(each.source_id)):
@@ -144,6 +148,6 @@ def _mapped(fields: Any) -> Iterator[tuple[int, list[str]]]:
         yield from _mapped(each.fields)
 
 
-def _key(names: dict[int, list[str]], field: pa.Field) -> FieldLocator:
+def _locator(names: dict[int, list[str]], field: pa.Field) -> FieldLocator:
     id_ = field_id(field)
     return FieldLocator(id_, names.get(id_ or 0, []))

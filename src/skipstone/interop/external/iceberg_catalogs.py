@@ -84,14 +84,14 @@ def _timeout(name: str, given: Any) -> float:
 
 
 def _catalog(name: str, settings: dict[str, Any], timeout: float) -> Any:
-    """PyIceberg's catalog. One of REST also ends its own requests, so that none piles up."""
+    """Open a catalog. One of REST also times its requests out, so that none piles up."""
     from pyiceberg.catalog import load_catalog
     from pyiceberg.catalog.rest import RestCatalog
 
     class TimedRestCatalog(RestCatalog):  # type: ignore[misc]
-        def _config_headers(self, context: Any) -> None:  # each session's first step
-            super()._config_headers(context)
-            context.request = partial(context.request, timeout=timeout)
+        def _config_headers(self, session: Any) -> None:  # each session's first step
+            super()._config_headers(session)
+            session.request = partial(session.request, timeout=timeout)
 
     is_http = str(settings.get("uri")).startswith("http")
     kind = settings.get("py-catalog-impl") or settings.get("type") or ("rest" if is_http else None)
@@ -103,20 +103,20 @@ def _within(seconds: float, call: Callable[[], T]) -> T:
 
     PyIceberg sets no time limit, and has no way to cancel a call.
     """
-    outcome, deadline = Future[T](), time.monotonic() + seconds
+    result, deadline = Future[T](), time.monotonic() + seconds
 
     def run() -> None:
         try:
-            outcome.set_result(call())
+            result.set_result(call())
         except Exception as error:
-            outcome.set_exception(error)
+            result.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()  # a pool would join it at the exit
-    while not wait([outcome], _POLL_SECONDS).done:
+    while not wait([result], _POLL_SECONDS).done:
         check_interrupt()
         if time.monotonic() > deadline:
             raise TimeoutError
-    return outcome.result()
+    return result.result()
 
 
 def _close(catalogs: dict[str, _Opened]) -> None:
@@ -125,7 +125,7 @@ def _close(catalogs: dict[str, _Opened]) -> None:
 
 
 def _cause(error: Exception) -> str:
-    """The kind of a failure. Its message may quote a password, a token or a signed request."""
+    """Describe the kind of a failure. Its own message may quote a password or a token."""
     from pyiceberg import exceptions
     from requests import Timeout
 

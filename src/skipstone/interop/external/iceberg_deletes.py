@@ -1,4 +1,4 @@
-"""The rows that an Iceberg table's position delete files and deletion vectors remove."""
+"""Reads the position delete files and deletion vectors of an Iceberg table."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class ListedFile(NamedTuple):
 def deleted_positions(
     files: Sequence[ListedFile], read: Callable[[str], bytes]
 ) -> dict[str, BitMap64]:
-    """The deleted positions of each data file, by its path.
+    """Return the deleted row positions of each data file, by its path.
 
     A delete applies only to data files that are no newer than itself. A deletion vector replaces
     all position delete files for its data file.
@@ -78,7 +78,7 @@ def deleted_positions(
 
 
 def _by_path(files: Iterable[ListedFile]) -> dict[str, ListedFile]:
-    """Iceberg leaves the rows undefined if a snapshot has a data file twice."""
+    """Return the data files by path. Refuse a repeated one, whose rows Iceberg leaves undefined."""
     found: dict[str, ListedFile] = {}
     for file in files:
         if found.setdefault(file.path, file) is not file:
@@ -87,7 +87,10 @@ def _by_path(files: Iterable[ListedFile]) -> dict[str, ListedFile]:
 
 
 def _check_partition(deletes: ListedFile, target: ListedFile) -> None:
-    """The specification ignores a delete from another partition, but some engines apply it."""
+    """Refuse a delete from another partition.
+
+    The specification ignores such a delete, but some engines apply it.
+    """
     if _partition_key(deletes) != _partition_key(target):
         raise OperationalError(
             f'The delete file "{deletes.path}" names "{target.path}", which is in another '
@@ -100,7 +103,10 @@ def _partition_key(file: ListedFile) -> list[object]:
 
 
 def _comparable(value: object) -> object:
-    """NaN equals itself, and a double equals the float that PyIceberg may have rounded it to."""
+    """Return a partition value in a form for comparing.
+
+    NaN equals itself, and a double equals the float that PyIceberg may have rounded it to.
+    """
     if isinstance(value, float):
         with np.errstate(over="ignore"):
             return str(np.float32(value))
@@ -123,7 +129,7 @@ def _positions(file: ListedFile, data: bytes) -> Iterator[tuple[str, BitMap64]]:
 
 
 def _vectors(file: ListedFile, data: bytes) -> Iterator[tuple[str, BitMap64]]:
-    """Only the vector that the entry points at, since others in the file may be outdated."""
+    """Yield the vector that the entry points at. Others in its file may be outdated."""
     if file.data_file is None or file.offset is None or file.length is None:
         places = _vectors_in_footer(file, data)
     else:
@@ -133,7 +139,10 @@ def _vectors(file: ListedFile, data: bytes) -> Iterator[tuple[str, BitMap64]]:
 
 
 def _vectors_in_footer(file: ListedFile, data: bytes) -> list[tuple[str, int, int]]:
-    """For an entry that has lost its offset, as in a manifest rewritten for version 2."""
+    """Return the data file, offset and length of each vector in a Puffin file.
+
+    It serves an entry that has lost its offset, as in a manifest that was rewritten for version 2.
+    """
     from pyiceberg.table.puffin import PuffinFile
 
     try:

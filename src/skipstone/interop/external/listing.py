@@ -1,4 +1,4 @@
-"""What a source holds at one moment, whatever its format."""
+"""The list of an external table's files at one moment, in the same form for every format."""
 
 from __future__ import annotations
 
@@ -32,7 +32,12 @@ class FieldLocator(NamedTuple):
 
 @dataclass(frozen=True)
 class SourceFile:
-    """`constants` has texts for columns that it may lack. `deleted` has positions of rows."""
+    """One data file of a source.
+
+    Attributes:
+        constants: Its partition values as text, by column.
+        deleted: The positions of the rows that the source has deleted.
+    """
 
     info: FileInfo
     constants: Mapping[str, str | None] = field(default_factory=dict)
@@ -45,10 +50,13 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class Listing:
-    """A source's files. With no `schema`, their own columns are the table's.
+    """A source's data files and schema.
 
-    For the columns in `overriding`, a file's constant counts even where the file has that column.
-    `folders` are where the source says that it keeps its data files.
+    Attributes:
+        schema: None if the files' own columns are the table's.
+        locator_of: Tells how a field of the schema is found in a file.
+        overriding: The columns whose partition value counts even where the file has the column.
+        folders: Where the source says that it keeps its data files.
     """
 
     files: Sequence[SourceFile]
@@ -59,24 +67,24 @@ class Listing:
 
 
 class Format(Protocol):
-    """Each is a module. Neither function writes anything."""
+    """The interface of the module for each table format. Neither function writes anything."""
 
     def state(self, external_files: ExternalFiles, location: str) -> str:
-        """A text that is quick to get, and differs whenever the rows do."""
+        """Return a text that is quick to get, and differs whenever the source's rows do."""
 
     def listing(self, external_files: ExternalFiles, location: str, state: str) -> Listing:
-        """Of that state, or of a later one."""
+        """Return the files of that state, or of a later one."""
 
 
 def immutable_file(path: str, size: int) -> FileInfo:
-    """A file of a table format, which never replaces one."""
+    """Return the record of a Delta or Iceberg data file, which is never replaced."""
     if not is_remote(path):
         size = os.stat(path).st_size
     return FileInfo(path, size, 0)
 
 
 def read_file(external_files: ExternalFiles, location: str) -> bytes:
-    """The bytes of a file that a table's metadata names."""
+    """Return the bytes of a file that a table's metadata names."""
     if (entry := external_files.file(plain_path(location, is_encoded=False))) is None:
         raise OperationalError(f'The file "{location}" of an external table is missing.')
     with external_files.reader(entry) as file:
@@ -84,12 +92,12 @@ def read_file(external_files: ExternalFiles, location: str) -> bytes:
 
 
 def blob_text(value: bytes) -> str:
-    """The text that DuckDB casts to these bytes."""
+    """Return the text that DuckDB casts to these bytes."""
     return "".join(map(r"\x{:02X}".format, value))
 
 
 def plain_path(location: str, is_encoded: bool = True) -> str:
-    """A path on the disk, or a URL of S3."""
+    """Return a location as a path on the disk or an s3:// URL. Refuse other schemes."""
     if re.match("s3[an]?://", location):
         return "s3:" + location.partition(":")[2]
     if not location.startswith("file:") and "://" in location:
@@ -103,7 +111,10 @@ def plain_path(location: str, is_encoded: bool = True) -> str:
 
 @contextmanager
 def translate_errors(location: str, external_files: ExternalFiles) -> Iterator[None]:
-    """The libraries raise errors of many classes, and may quote what they sent to S3."""
+    """Raise any failure of deltalake or PyIceberg as OperationalError.
+
+    The libraries raise errors of many classes, and may quote the credentials that they sent to S3.
+    """
     try:
         yield
     except Error:

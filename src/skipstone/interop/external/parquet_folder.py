@@ -1,4 +1,4 @@
-"""Parquet files in a folder, with key=value folders as columns."""
+"""Lists a folder of Parquet files, whose `key=value` folders are columns."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""How a source differs from what the lake knows of it, as a change to the table.
+"""Expresses how a source differs from the catalog as an ordinary change to its table.
 
-    a new file        a new cube, so a tail for every copy
-    a removed file    dead ids
+    a new file        a new cube, and so a tail for every copy
+    a removed file    deleted row ids
     other columns     a new generation
 
 A query applies that change to its own snapshot. REFRESH TABLE commits it.
@@ -39,10 +39,17 @@ OPERATION = "REFRESH TABLE"
 
 @dataclass(frozen=True, eq=False)
 class SourceDiff:
-    """It leads from the table as it is `known` to `table`.
+    """The difference between an external table in the catalog and its source.
 
-    If it `trusts_times`, it takes some file for unchanged by size and modification time alone, as
-    format 1 stored no more. Such a drift serves queries, but is not to be stored.
+    Attributes:
+        known: The table's definition in the catalog.
+        table: Its definition according to the source.
+        cubes: The cubes to add.
+        removed_cubes: The cubes that they replace, or whose files are gone.
+        deleted: The ids of the rows that the source no longer has.
+        trusts_times: Whether some file is taken for unchanged by its size and modification time
+            alone, since format version 1 stored no more. Such a diff serves queries, but must not
+            be stored.
     """
 
     known: Table
@@ -55,7 +62,10 @@ class SourceDiff:
     trusts_times: bool
 
     def rebased(self, snapshot: Snapshot) -> SourceDiff | None:
-        """After its own transaction has renamed the table, say. None if that has dropped it."""
+        """Return the diff for a snapshot in which its own transaction has altered the table.
+
+        Return None if the table has been dropped or replaced.
+        """
         now = snapshot.definitions.table(self.known.id)
         if now is self.known or now == self.known:
             return self
@@ -65,7 +75,11 @@ class SourceDiff:
         return replace(self, known=now, table=table)
 
     def change(self, snapshot: Snapshot, is_stored: bool) -> Change:
-        """A view cannot subtract rows whose files are gone, nor cover ids that are not stored."""
+        """Return the diff as a change. `is_stored` says whether it will be committed.
+
+        It may also remove the refresh state of materialized views. A view cannot subtract rows
+        whose files are gone, nor cover row ids that are not stored.
+        """
         known, table_data = self.known, snapshot.table_data(self.known)
         add: list[MetadataEntry] = list(self.cubes)
         remove: list[MetadataEntry] = [*self.gone, *table_data.summaries_of(self.gone)]
@@ -75,15 +89,15 @@ class SourceDiff:
             remove, snapshot = snapshot.parts_of(known), _without(snapshot, known)
         elif is_stored:
             add, remove = [*add, self.table], [*remove, known]
-        if deaths := change_of(OPERATION, self.table, snapshot, PendingRows(), self.deleted):
-            add, remove = [*add, *deaths.add], [*remove, *deaths.remove]
+        if deletion := change_of(OPERATION, self.table, snapshot, PendingRows(), self.deleted):
+            add, remove = [*add, *deletion.add], [*remove, *deletion.remove]
         if self.deleted or (self.cubes and not is_stored):
-            coverages = (
+            refresh_states = (
                 snapshot.table_data(v).refresh_state for v in snapshot.definitions.materialized
             )
             remove += (
                 each
-                for each in coverages
+                for each in refresh_states
                 if each and any(state.table_id == known.id for state in each.states)
             )
         return Change(OPERATION, add, remove)
@@ -102,9 +116,10 @@ def find_diff(
     state: str,
     may_trust_times: bool,
 ) -> SourceDiff:
+    """Compare a source's listing with the files that the table has in the snapshot."""
     assert known.external is not None
     table_data = snapshot.table_data(known)
-    shapes = FileSchemaCache(
+    schemas = FileSchemaCache(
         cursor, lake.store.external_files, has_schema=listing.schema is not None
     )
     listed = {file.path: file for file in listing.files}
@@ -114,25 +129,25 @@ def find_diff(
         is_same = now and _is_same(file, now, listing.overriding, may_trust_times)
         return listed.pop(file.path) if is_same else None
 
-    held = {
+    recorded = {
         cube: [(file, claim(file)) for file in lake.files(cube)] for cube in table_data.own.cubes
     }
     trusts_times = any(
         now and file.foreign and file.foreign.changed != now.info.changed
-        for files in held.values()
+        for files in recorded.values()
         for file, now in files
     )
     new = list(listed.values())
-    kept = [[now for _, now in files if now] for files in held.values()]
-    removed = sum(map(len, held.values())) - sum(map(len, kept))
+    kept = [[now for _, now in files if now] for files in recorded.values()]
+    removed = sum(map(len, recorded.values())) - sum(map(len, kept))
     examples = [files[0].info for files in kept if files] + [file.info for file in new]
-    wanted = shapes.source_columns(listing, examples)
+    wanted = schemas.source_columns(listing, examples)
     table, wanted = _redefined(known, wanted, listing.schema is None)
     folders = _data_folders(lake, known.external, listing)
     external = replace(known.external, state=state, keys=_keys(wanted), folders=folders)
     table = replace(table, external=external)
-    maker, first_row = (
-        ExternalCubeBuilder(cursor, shapes, table, wanted, listing.overriding),
+    builder, first_row = (
+        ExternalCubeBuilder(cursor, schemas, table, wanted, listing.overriding),
         table_data.next_row,
     )
     cubes, gone, deleted = list[Cube](), list[Cube](), BitMap64()
@@ -140,14 +155,14 @@ def find_diff(
         table, files, first_row = replace(table, generation=new_id()), list(listing.files), 0
     else:
         files = new
-        for cube in (cube for cube, files in held.items() if not all(now for _, now in files)):
+        for cube in (cube for cube, files in recorded.items() if not all(now for _, now in files)):
             gone.append(cube)
-            cubes += _remainder(maker, table, cube, held[cube])
+            cubes += _remainder(builder, table, cube, recorded[cube])
         deleted = table_data.deleted.live(BitMap64().union(*(c.ids for c in cubes if not c.files)))
         cubes, gone = _with_gaps_joined(table, table_data.own.cubes, cubes, gone)
-    cubes += maker.cubes(files, first_row)
+    cubes += builder.cubes(files, first_row)
     for file in files if any(file.deleted for file in files) else ():
-        rows = shapes.rows(file.info)
+        rows = schemas.rows(file.info)
         if file.deleted and file.deleted.max() >= rows:  # it would hit a row of the next file
             raise OperationalError(
                 f'The table deletes position {file.deleted.max()} of "{file.path}", '
@@ -159,9 +174,9 @@ def find_diff(
 
 
 def _data_folders(lake: Lake, external: ExternalLocation, listing: Listing) -> tuple[str, ...]:
-    """The places, besides its location, that a remote user's DuckDB must reach for this source.
+    """Return the folders, besides its location, that a remote user's DuckDB must reach.
 
-    None holds the lake: a file that lies in such a folder is listed by itself.
+    None of them holds the lake: a file that lies in such a folder is listed by itself.
     """
     is_safe = cache(lambda folder: not holds_lake(lake, folder))
     folders = list(filter(is_safe, listing.folders))
@@ -178,22 +193,25 @@ def holds_lake(lake: Lake, folder: str) -> bool:
 
 
 def _is_same(
-    held: DataFile, now: SourceFile, overriding: frozenset[str], may_trust_times: bool
+    recorded: DataFile, now: SourceFile, overriding: frozenset[str], may_trust_times: bool
 ) -> bool:
     """Whether the lake's record of a file still describes it."""
-    foreign, entry = held.foreign, now.info
-    assert foreign is not None
+    mapping, entry = recorded.foreign, now.info
+    assert mapping is not None
     return (
-        (held.bytes, foreign.modified, held.checksum)
+        (recorded.bytes, mapping.modified, recorded.checksum)
         == (entry.size, entry.modified, checksum_of(now))
-        and (foreign.changed == entry.changed or (may_trust_times and not foreign.changed))
+        and (mapping.changed == entry.changed or (may_trust_times and not mapping.changed))
         # Format 1 read a partition's column from a file that had it.
-        and len(foreign.constants) >= len(overriding.intersection(now.constants))
+        and len(mapping.constants) >= len(overriding.intersection(now.constants))
     )
 
 
 def _keys(wanted: Sequence[SourceField]) -> str:
-    """A column that was dropped, and added again under its name, is another one."""
+    """Return a digest of the fields' ids and physical names.
+
+    It tells a column that was dropped, and added again under its name, from the old one.
+    """
 
     def keys(field: SourceField) -> list[object]:
         return [
@@ -208,7 +226,10 @@ def _keys(wanted: Sequence[SourceField]) -> str:
 def _redefined(
     table: Table, wanted: list[SourceField], keeps_order: bool
 ) -> tuple[Table, list[SourceField]]:
-    """With the source's columns. One that keeps its name keeps its id, and so its indexes."""
+    """Return the table with the source's columns, and those in the table's order.
+
+    A column that keeps its name keeps its id, and so its indexes.
+    """
     assert table.external is not None
     if not wanted and not table.columns:
         raise OperationalError(f'There is no Parquet file at "{table.external.location}".')
@@ -225,30 +246,30 @@ def _redefined(
 
 
 def _remainder(
-    maker: ExternalCubeBuilder,
+    builder: ExternalCubeBuilder,
     table: Table,
     cube: Cube,
     files: Sequence[tuple[DataFile, SourceFile | None]],
 ) -> Iterator[Cube]:
-    """In the place of a cube that has lost files, with the same ids."""
+    """Yield the cubes that replace one that has lost files. They cover the same row ids."""
     for is_kept, group in groupby(files, lambda each: each[1] is not None):
         run = list(group)
         first_row, rows = cube.first_row + run[0][0].offset, sum(file.rows for file, _ in run)
         if is_kept:
-            yield from maker.cubes([now for _, now in run if now], first_row)
+            yield from builder.cubes([now for _, now in run if now], first_row)
         else:
             yield empty_cube(table, first_row, first_row + rows)
 
 
 def _with_gaps_joined(
-    table: Table, old: Sequence[Cube], come: list[Cube], gone: list[Cube]
+    table: Table, old: Sequence[Cube], added: list[Cube], gone: list[Cube]
 ) -> tuple[list[Cube], list[Cube]]:
-    """So that empty cubes do not pile up."""
+    """Return the cubes to add and to remove, with adjacent empty cubes made one."""
     is_old, are_gone = set(old), set(gone)
-    standing = sorted([*(c for c in old if c not in are_gone), *come], key=lambda c: c.first_row)
-    come = [cube for cube in come if cube.files]
+    standing = sorted([*(c for c in old if c not in are_gone), *added], key=lambda c: c.first_row)
+    added = [cube for cube in added if cube.files]
     for is_gap, group in groupby(standing, lambda cube: not cube.files):
         if is_gap and not is_old.issuperset(run := list(group)):
-            come.append(empty_cube(table, run[0].first_row, run[-1].end_row))
+            added.append(empty_cube(table, run[0].first_row, run[-1].end_row))
             gone += (cube for cube in run if cube in is_old)
-    return come, gone
+    return added, gone

@@ -1,4 +1,4 @@
-"""What one transaction has seen of the sources of external tables."""
+"""Keeps each external table at one state for the length of a transaction."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ if TYPE_CHECKING:
 
 
 class SourceSnapshots:
-    """A transaction sees each source as it was when it first looked."""
+    """The state of each source when one transaction first named its table."""
 
     def __init__(self, sources: Callable[[], Sources]) -> None:
         self._sources = sources
         self._found: dict[str, SourceDiff | Error | None] = {}
 
     def look_at(self, snapshot: Snapshot, tables: Iterable[Table]) -> None:
-        """A failure waits until the table is read, since the statement may only seem to name it."""
+        """Find how these tables' sources have changed, unless that is known already.
+
+        A failure is kept until the table is read, since the statement may only seem to name it.
+        """
         for table in (table for table in tables if table.id not in self._found):
             try:
                 self._found[table.id] = self._sources().diff(snapshot, table)
@@ -30,7 +33,7 @@ class SourceSnapshots:
                 self._found[table.id] = error
 
     def take(self, snapshot: Snapshot, table: Table) -> SourceDiff | None:
-        """For the transaction to store."""
+        """Return a table's diff for the transaction to store, and stop applying it."""
         self.look_at(snapshot, [table])
         self.check(table.id)
         found, self._found[table.id] = self._found[table.id], None
@@ -39,7 +42,7 @@ class SourceSnapshots:
         return found.rebased(snapshot) if found and not isinstance(found, Error) else None
 
     def forget(self, table_id: str) -> None:
-        """The table has been replaced, so what was seen of its old source no longer counts."""
+        """Drop what is known of a table's source, since the table has been replaced."""
         self._found.pop(table_id, None)
 
     def failure(self, table_id: str) -> Error | None:
@@ -50,11 +53,12 @@ class SourceSnapshots:
             raise failure
 
     def of(self, snapshot: Snapshot) -> Snapshot:
+        """Return the snapshot with every source's changes applied."""
         if not self._found:
             return snapshot
-        drifts = [
+        diffs = [
             diff
             for found in self._found.values()
             if found and not isinstance(found, Error) and (diff := found.rebased(snapshot))
         ]
-        return self._sources().with_diffs(snapshot, drifts) if drifts else snapshot
+        return self._sources().with_diffs(snapshot, diffs) if diffs else snapshot

@@ -1,4 +1,4 @@
-"""Looks at the sources of external tables, and remembers what it last found."""
+"""Polls the sources of external tables."""
 
 from __future__ import annotations
 
@@ -25,14 +25,21 @@ _KEPT_SNAPSHOTS = 8
 
 
 class Sources:
+    """One connection's access to the sources of external tables.
+
+    It caches the latest diff of each table, so a source that has not changed again is not listed
+    again.
+    """
+
     def __init__(self, lake: Lake, engine: Engine) -> None:
         self._lake, self._engine = lake, engine
-        self._drifts: dict[str, tuple[object, SourceDiff]] = {}
+        self._diffs: dict[str, tuple[object, SourceDiff]] = {}
         self._seen = LruCache[tuple[SourceDiff, ...], tuple[Snapshot, Snapshot]](_KEPT_SNAPSHOTS)
         self._catalogs = Catalogs(lake.store.external_files)
         self._lock = threading.Lock()
 
     def locate(self, location: str, format: str | None, catalog: str | None) -> ExternalLocation:
+        """Check the location of a new external table, and find its format."""
         if catalog is not None:
             return ExternalLocation(location, "iceberg", catalog=catalog)
         path, external_files = plain_path(location), self._lake.store.external_files
@@ -56,7 +63,7 @@ class Sources:
     def diff(
         self, snapshot: Snapshot, table: Table, may_trust_times: bool = True
     ) -> SourceDiff | None:
-        """None if the source is as the lake knows it."""
+        """Return how the source differs from the snapshot, or None if it does not."""
         assert table.external is not None
         location, source = table.external.location, FORMATS[table.external.format]
         external_files = self._lake.store.external_files
@@ -70,7 +77,7 @@ class Sources:
             return None
         key = state, table, snapshot.state_of(table), may_trust_times
         with self._lock:
-            if self._drifts.get(table.id, (None,))[0] != key:
+            if self._diffs.get(table.id, (None,))[0] != key:
                 with translate_errors(location, external_files):
                     listing = source.listing(external_files, location, state)
                 if any(is_remote(file.path) for file in listing.files):
@@ -79,15 +86,19 @@ class Sources:
                     diff = find_diff(
                         self._lake, cursor, snapshot, table, listing, state, may_trust_times
                     )
-                self._drifts[table.id] = key, diff
-            return self._drifts[table.id][1]
+                self._diffs[table.id] = key, diff
+            return self._diffs[table.id][1]
 
-    def with_diffs(self, snapshot: Snapshot, drifts: Sequence[SourceDiff]) -> Snapshot:
-        """The same object each time, since much is cached with a snapshot's parts."""
-        base, seen = self._seen.get(key := tuple(drifts)) or (None, snapshot)
+    def with_diffs(self, snapshot: Snapshot, diffs: Sequence[SourceDiff]) -> Snapshot:
+        """Return the snapshot with these diffs applied.
+
+        It is the same object each time, since much is cached by the identity of a snapshot's
+        metadata.
+        """
+        base, seen = self._seen.get(key := tuple(diffs)) or (None, snapshot)
         if base is not snapshot:
             seen = snapshot
-            for diff in drifts:
+            for diff in diffs:
                 seen = seen.after(diff.change(seen, is_stored=False), seen.version)
             self._seen.put(key, (snapshot, seen))
         return seen

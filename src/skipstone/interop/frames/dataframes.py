@@ -1,4 +1,4 @@
-"""Python's data, in a form that DuckDB reads."""
+"""Makes a data frame, Arrow data or a list of dicts readable by DuckDB, with no value changed."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -22,7 +22,10 @@ from skipstone.write.lossless_cast import cast_unchanged, lacks_zone
 
 @contextmanager
 def reading(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -> Iterator[str]:
-    """A query of the data. For `columns`, see `readable`."""
+    """Register the data with the cursor, and yield a query of its rows.
+
+    The query can run until the block ends. `columns` are as for `readable`.
+    """
     if isinstance(data, ReceivedFrame):
         registered = cursor.register(data.rows)
         yield unpacking(cursor, data.names, data.types, registered.name)
@@ -35,30 +38,30 @@ def reading(cursor: EngineCursor, data: Any, columns: Sequence[Column] | None) -
     defaults = {
         fold_case(column.name): column for column in columns or () if column.default is not None
     }
-    gaps = {}
+    defaulted = {}
     if isinstance(data, list | tuple):
         # A dict that lacks a key gets the column's default, which a None does not.
         for name in frame.column_names:
             if (column := defaults.get(fold_case(name))) and frame[name].null_count:
-                gaps[name] = (flag := f"lacks_{new_id()}", column)
+                defaulted[name] = (flag := f"lacks_{new_id()}", column)
                 frame = frame.append_column(flag, pa.array([name not in row for row in data]))
     registered = cursor.register(frame)
     query = f"FROM {registered.name}"
-    if gaps:
+    if defaulted:
         types = dict(cursor.columns(query) or ())
         filled = ", ".join(
             f"CASE WHEN {flag} THEN CAST({column.default} AS {column.type.text}) ELSE "
             f"CAST({cast_unchanged(identifier(name), types[name], column)}"
             f" AS {column.type.text}) END AS {identifier(name)}"
-            for name, (flag, column) in gaps.items()
+            for name, (flag, column) in defaulted.items()
         )
-        flags = ", ".join(flag for flag, _ in gaps.values())
+        flags = ", ".join(flag for flag, _ in defaulted.values())
         query = f"SELECT * EXCLUDE ({flags}) REPLACE ({filled}) {query}"
     yield query
 
 
 def forms(data: Any) -> dict[str, str]:
-    """What each column is that its SQL type will not say, by name."""
+    """Return, by column name, the JSON of those details of a dtype that its SQL type lacks."""
     if isinstance(data, ReceivedFrame):
         return dict(data.forms)
     library, found = _library_of(data), dict[str, dtype_metadata.Form]()
@@ -74,7 +77,13 @@ def forms(data: Any) -> dict[str, str]:
 
 
 def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: bool = False) -> Any:
-    """`columns` are those of the table to fill: none for a new one, None if it is only read."""
+    """Return the data as an object that DuckDB can scan.
+
+    Args:
+        columns: Those of the table to fill. They are empty for a new table, and None if a query
+            only reads the data.
+        repeatedly: Whether it will be scanned more than once, which a stream cannot be.
+    """
     if isinstance(data, list | tuple):
         return table_of(data, columns or ())
     library = _library_of(data)
@@ -102,12 +111,15 @@ def readable(data: Any, columns: Sequence[Column] | None = None, repeatedly: boo
 
 
 def is_a_frame(data: Any) -> bool:
-    """Of a library whose types are not Arrow's."""
+    """Whether the data belongs to pandas or Polars, whose types are not Arrow's."""
     return _library_of(data) in ("pandas", "polars")
 
 
 def needs_columns(data: Any) -> bool:
-    """Whether a frame's reading depends on the columns to fill: it has Python objects or zones."""
+    """Whether the way to read a frame depends on the columns that it is to fill.
+
+    That is so if it has Python objects or time zones.
+    """
     if _library_of(data) == "pandas":
         data = _with_index(data)
         if any(each.name == "object" for each in data.dtypes):
@@ -145,7 +157,10 @@ def _library_of(data: Any) -> str | None:
 
 
 def _with_index(frame: Any) -> Any:
-    """DuckDB leaves the index out. But a level is data unless it only numbers the rows."""
+    """Return a pandas frame with its index as columns, which DuckDB would leave out.
+
+    A level that only numbers the rows is no data, and stays out.
+    """
     index = frame.index
     levels = [
         at
@@ -157,7 +172,11 @@ def _with_index(frame: Any) -> Any:
 
 
 def _from_pandas(frame: Any, columns: Sequence[Column] | None) -> Any:
-    """DuckDB would cut nanoseconds off, retype objects, and close a column to new categories."""
+    """Return a pandas frame with Arrow arrays for the columns that DuckDB would change.
+
+    DuckDB would cut nanoseconds off, retype objects, and make categories an ENUM that takes no new
+    one.
+    """
     import pandas
 
     frame, targets = frame.copy(deep=False), {fold_case(c.name): c.type for c in columns or ()}
@@ -194,7 +213,7 @@ def _has_nanosecond_durations(data: Any) -> bool:
 
 
 def _in_microseconds(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """The same rows, but one with a duration that DuckDB would cut is an error."""
+    """Return the same stream, which raises at a duration that DuckDB would cut."""
     types = enumerate(reader.schema.types)
     fine = {at: coarse for at, each in types if (coarse := with_microseconds(each)) != each}
 

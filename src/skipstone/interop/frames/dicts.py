@@ -1,4 +1,4 @@
-"""A list of dicts, or a column of Python objects, as Arrow, with no value changed on the way.
+"""Converts a list of dicts, or a column of Python objects, to Arrow with no value changed.
 
 Left to guess, Arrow takes its columns from the first row, cuts the time off datetimes that follow a
 date, and gives every dict the keys of all the others.
@@ -49,7 +49,7 @@ _FAMILIES: dict[str, tuple[tuple[type, ...], tuple[str, ...]]] = {
 
 
 def table_of(rows: Sequence[Any], columns: Sequence[Column] = ()) -> pa.Table:
-    """`columns` are those of the table that the rows are for, if there is one."""
+    """Return the dicts as an Arrow table. `columns` are those of the table to fill, if any."""
     check_rows(rows)
     types = {fold_case(column.name): column.type for column in columns}
     arrays = {
@@ -113,6 +113,7 @@ def _keys(dicts: Sequence[Mapping[Any, Any] | None]) -> list[str]:
 
 
 def _array(values: list[Any], target: SqlType | None) -> pa.Array:
+    """Return the values, at any depth of nesting, as an array that suits the target type."""
     children = [child for _, child in target.children] if target else []
     kinds = _kinds(values)
     are_numbers = _families({kind for kind in kinds if kind.__name__ not in _MARKS}) == {"number"}
@@ -151,6 +152,7 @@ def _array(values: list[Any], target: SqlType | None) -> pa.Array:
 
 
 def _scalars(values: list[Any], kinds: set[type], target: SqlType | None) -> pa.Array:
+    """Return values that are not nested as an array. `kinds` are their Python types."""
     if len(kinds) > 1 and _families(kinds) == {"number"}:
         values = [value.item() if isinstance(value, np.generic) else value for value in values]
         kinds = _kinds(values)
@@ -204,7 +206,7 @@ def _lists(lists: list[Any], kinds: set[type], item_type: SqlType | None) -> pa.
 
 
 def _unions(values: list[Any], union: SqlType) -> pa.Array:
-    """Each value goes to the first member of its own kind."""
+    """Return an array of a union, in which each value has the first member of its own kind."""
 
     def member_for(kind: type) -> int:
         is_whole = issubclass(kind, int | np.integer) and kind is not bool
@@ -236,7 +238,7 @@ def _maps(dicts: list[Any], key_type: SqlType | None, value_type: SqlType | None
 
 
 def _is_sparse(dicts: list[Any]) -> bool:
-    """Whether they have no key, or many that few of them share. A struct suits neither."""
+    """Whether the dicts have no key, or many keys that few share. A struct suits neither."""
     keys = _items(dicts)
     distinct = len(set(keys))
     return not keys or (distinct > _MANY_KEYS and 10 * len(keys) < distinct * len(dicts))

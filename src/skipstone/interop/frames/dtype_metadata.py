@@ -1,7 +1,7 @@
-"""What a data frame's column was that its SQL type does not say, such as a zone or categories.
+"""Keeps the details of a dtype that SQL's types lack, such as a time zone or categories.
 
-A table that `write` creates keeps this as each column's `form`. A column of a result that has such
-a column's name and type gets it back. No form changes a value.
+A table that `db.write` creates stores them with each column. A column of a result gets them back if
+it has that column's name and type. They never change a value.
 """
 
 from __future__ import annotations
@@ -23,13 +23,13 @@ from skipstone.model.values.sort_keys import DAY
 from skipstone.model.values.types import SqlType
 
 Form = Mapping[str, Any]
-"""It may have `unit`, `zone`, `categories`, `ordered`, `dictionary`, and pandas's `dtype`."""
+"""The details of one column: `unit`, `zone`, `categories`, `ordered`, `dictionary` or `dtype`."""
 
 Forms = Mapping[int, Form]
-"""By position in a result."""
+"""The details of a result's columns, by position."""
 
 _MAX_CATEGORIES = 10_000
-_ODD_IN_ARROW = ("hugeint", "interval", "map")  # its objects are decimals, tuples and pairs
+_ODD_IN_ARROW = ("hugeint", "interval", "map")  # Arrow gives decimals, tuples and pairs for these
 
 
 def from_arrow(type_: pa.DataType) -> Form:
@@ -70,62 +70,68 @@ def _categories(values: list[Any], ordered: bool) -> dict[str, Any]:
 
 
 def forms_of(names: Sequence[str], types: Sequence[str], tables: Iterable[Table]) -> Forms:
+    """Return the details for each column of a result that matches a column of these tables."""
     known = {(c.name, c.type.text): c.form for table in tables for c in table.columns if c.form}
     found = enumerate(map(known.get, zip(names, types, strict=True))) if known else ()
-    return {at: json.loads(form) for at, form in found if form}
+    return {at: json.loads(details) for at, details in found if details}
 
 
-def arrow(table: pa.Table, forms: Forms) -> pa.Table:
-    for at, form in forms.items():
+def arrow(table: pa.Table, metadata: Forms) -> pa.Table:
+    """Return an Arrow table with its zones, units and dictionaries restored."""
+    for at, details in metadata.items():
         column = table.column(at)
-        if "dictionary" in form and not column.type.num_fields:
+        if "dictionary" in details and not column.type.num_fields:
             column = column.dictionary_encode()
-        if "zone" in form:
-            column = column.cast(pa.timestamp(column.type.unit, form["zone"]))
-        table = table.set_column(at, table.column_names[at], _in_unit(column, form.get("unit")))
+        if "zone" in details:
+            column = column.cast(pa.timestamp(column.type.unit, details["zone"]))
+        table = table.set_column(at, table.column_names[at], _in_unit(column, details.get("unit")))
     return table
 
 
-def stream(reader: pa.RecordBatchReader, forms: Forms) -> pa.RecordBatchReader:
-    """With the zones alone, since a row to come may not suit a unit."""
-    zones = {at: {"zone": form["zone"]} for at, form in forms.items() if "zone" in form}
+def stream(reader: pa.RecordBatchReader, metadata: Forms) -> pa.RecordBatchReader:
+    """Return a stream with its zones restored. Units are not, since a later row may not fit one."""
+    zones = {at: {"zone": details["zone"]} for at, details in metadata.items() if "zone" in details}
     return reader.cast(arrow(reader.schema.empty_table(), zones).schema) if zones else reader
 
 
-def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], forms: Forms) -> Any:
-    """A column in which DuckDB's frame has changed a value gets Python's objects instead."""
+def pandas_frame(rows: Rows, as_arrow: Callable[[], pa.Table], metadata: Forms) -> Any:
+    """Return the rows as a pandas frame, with its dtypes restored where the values fit.
+
+    A column in which DuckDB's own frame would change a value gets Python objects instead.
+    """
     import pandas
 
     frame, exact = rows.data_frame()
     for at in exact:
         frame.isetitem(at, pandas.Series(rows.python_column(at, times_as_text=True), dtype=object))
-    for at, form in forms.items():
-        if at in exact and not form.get("dtype", "").endswith("[pyarrow]"):
+    for at, details in metadata.items():
+        if at in exact and not details.get("dtype", "").endswith("[pyarrow]"):
             continue
         column = frame.iloc[:, at]
-        with suppress(TypeError, ValueError, OverflowError):  # the values have outgrown the form
-            if "categories" in form:
+        with suppress(TypeError, ValueError, OverflowError):  # the values no longer fit the dtype
+            if "categories" in details:
                 column = column.astype(object) if column.dtype == "category" else column
-                known = pandas.Index(form["categories"])
+                known = pandas.Index(details["categories"])
                 new = pandas.Index(column.dropna().unique()).difference(known)
                 categories = pandas.Index([*known, *new])
-                column = column.astype(pandas.CategoricalDtype(categories, form["ordered"]))
-            elif "unit" in form:
+                column = column.astype(pandas.CategoricalDtype(categories, details["ordered"]))
+            elif "unit" in details:
                 values = as_arrow().column(at)
                 column = column if _is_interval(values) else values.to_pandas()
-            elif form["dtype"].endswith("[pyarrow]"):
+            elif details["dtype"].endswith("[pyarrow]"):
                 column = pandas.arrays.ArrowExtensionArray(as_arrow().column(at))
-            elif form["dtype"] == "object":
+            elif details["dtype"] == "object":
                 is_odd = any(part.id in _ODD_IN_ARROW for part in rows.columns[at][1].walk())
                 objects = rows.python_column(at) if is_odd else as_arrow()[at].to_pylist()
                 column = pandas.Series(objects, dtype=object)
             else:
-                column = column.astype(form["dtype"])
+                column = column.astype(details["dtype"])
             frame.isetitem(at, column)
     return frame
 
 
-def polars_frame(table: pa.Table, forms: Forms) -> Any:
+def polars_frame(table: pa.Table, metadata: Forms) -> Any:
+    """Return an Arrow table as a Polars frame, with its categories restored."""
     import polars
 
     columns = [
@@ -135,9 +141,9 @@ def polars_frame(table: pa.Table, forms: Forms) -> Any:
         frame = polars.from_arrow(pa.table(columns, distinct(table.column_names)), rechunk=False)
     except (polars.exceptions.PolarsError, polars.exceptions.PanicException) as error:
         raise NotSupportedError(f"Polars cannot hold this result: {error}") from None
-    for at, form in forms.items():
-        if "categories" in form and (column := frame.to_series(at)).dtype == polars.String:
-            dtype = polars.Enum(form["categories"]) if form["ordered"] else polars.Categorical
+    for at, details in metadata.items():
+        if "categories" in details and (column := frame.to_series(at)).dtype == polars.String:
+            dtype = polars.Enum(details["categories"]) if details["ordered"] else polars.Categorical
             with suppress(polars.exceptions.InvalidOperationError):
                 frame.replace_column(at, column.cast(dtype))
     return frame
@@ -166,7 +172,10 @@ def _is_interval(column: pa.ChunkedArray) -> bool:
 
 
 def _in_unit(column: pa.ChunkedArray, unit: str | None) -> pa.ChunkedArray:
-    """As it is, unless every value is a whole number of that unit. A month is not."""
+    """Return times or intervals in that unit, if every value is a whole number of it.
+
+    Otherwise return them as they are. A month is no whole number of any unit.
+    """
     if unit is None:
         return column
     with suppress(pa.ArrowInvalid):

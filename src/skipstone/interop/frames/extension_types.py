@@ -1,4 +1,4 @@
-"""Python values that only DuckDB has a type for, as the Arrow extension types that it reads."""
+"""Builds Arrow extension arrays for Python values that only DuckDB has a type for."""
 
 import datetime as dt
 from collections.abc import Callable, Sequence
@@ -10,7 +10,7 @@ _MAX_OFFSET = 16 * 3600 - 1  # seconds
 
 
 def wide_integers(values: Sequence[int | None]) -> pa.Array:
-    """Return them as the first of HUGEINT, UHUGEINT and BIGNUM that holds them all."""
+    """Return integers as the first of HUGEINT, UHUGEINT and BIGNUM that holds them all."""
     present = [value for value in values if value is not None]
     least, most = min(present), max(present)
     if least >= -(2**127) and most < 2**127:
@@ -21,7 +21,7 @@ def wide_integers(values: Sequence[int | None]) -> pa.Array:
 
 
 def zoned_times(values: Sequence[dt.time | None]) -> pa.Array:
-    """Return them as TIMETZ. Raise ValueError for one without a fixed offset."""
+    """Return times as TIMETZ. Raise ValueError for one without a fixed offset."""
     return _array("time_tz", 8, values, _time_tz)
 
 
@@ -31,14 +31,21 @@ def _array(name: str, size: int, values: Sequence[Any], pack: Callable[[Any], by
 
 
 def _bignum(value: int) -> bytes:
-    """A flag and the length in three bytes, then the magnitude; all inverted if it is negative."""
+    """Return DuckDB's bytes for a BIGNUM.
+
+    Three bytes have a flag and the length, and the magnitude follows. All are inverted if the value
+    is negative.
+    """
     size = max(1, (abs(value).bit_length() + 7) // 8)
     packed = (size | 1 << 23).to_bytes(3) + abs(value).to_bytes(size)
     return packed if value >= 0 else bytes(byte ^ 0xFF for byte in packed)
 
 
 def _time_tz(value: dt.time) -> bytes:
-    """The microseconds of the day in 40 bits, then the offset, counted down, in 24."""
+    """Return DuckDB's bytes for a TIMETZ.
+
+    The microseconds of the day take 40 bits. The offset, counted down from its maximum, takes 24.
+    """
     offset = value.utcoffset()
     if offset is None or offset.microseconds or abs(offset.total_seconds()) > _MAX_OFFSET:
         raise ValueError(f"{value} needs a fixed offset of under 16 hours, to be a TIMETZ")

@@ -1,4 +1,4 @@
-"""Polars's integers of 128 bits. Arrow has no type for them, so they reach DuckDB as text."""
+"""Passes Polars's integers of 128 bits to DuckDB as text, since Arrow has no type for them."""
 
 from typing import Any
 

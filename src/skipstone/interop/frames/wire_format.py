@@ -1,4 +1,4 @@
-"""Rows between two processes that both run Skipstone: Arrow, and the names of DuckDB's types.
+"""The encoding of rows between Skipstone's client and server: Arrow, with DuckDB's type names.
 
 A column that Arrow would change travels in its stored form. An ENUM travels as text, since
 PyArrow's Flight server cannot stream a dictionary.
@@ -25,7 +25,7 @@ MESSAGE_BYTES = 2 << 20  # some clients of gRPC take no more than 4 MB
 
 @dataclass(frozen=True)
 class ReceivedFrame:
-    """A data frame that has arrived. Its `rows` can be read again and again."""
+    """A data frame that a client has sent. Its `rows` can be scanned more than once."""
 
     rows: Any
     names: Sequence[str]
@@ -37,7 +37,10 @@ class ReceivedFrame:
 
 
 def packing(columns: Columns, sent_as: Callable[[SqlType], str] = without_enums) -> str:
-    """A select list. `sent_as` gives the type in which a column that Arrow can hold travels."""
+    """Return the select list that encodes these columns for sending.
+
+    `sent_as` gives the type in which a column travels if Arrow can hold it.
+    """
     items = []
     for at, (name, type_) in enumerate(columns, 1):
         value = f"CAST(#{at} AS {sent_as(type_)})"
@@ -52,7 +55,7 @@ def needs_packing(type_: SqlType) -> bool:
 
 
 def unpacking(cursor: EngineCursor, names: Sequence[str], types: Sequence[str], source: str) -> str:
-    """A query of the rows as they were."""
+    """Return a query that decodes the rows of `source` to their original names and types."""
     items = []
     for at, (name, type_) in enumerate(zip(names, map(cursor.type_named, types), strict=True)):
         value = f"CAST(c{at} AS {type_.text})"

@@ -7,11 +7,15 @@ from skipstone.model.schema.definitions import Column
 
 
 def normalized_name(name: str) -> str:
-    """The same for "Order ID" and "order_id"."""
+    """Return a form that is equal for names such as "Order ID" and "order_id"."""
     return "_".join(name.casefold().replace("_", " ").split())
 
 
 def column_for(name: str, columns: Sequence[Column]) -> Column | None:
+    """Return the table's column for a file's name, if exactly one matches.
+
+    A match that ignores only letter case goes before one that also ignores spaces and underscores.
+    """
     for key in (fold_case, normalized_name):
         wanted = key(name)
         if len(found := [each for each in columns if key(each.name) == wanted]) == 1:

@@ -1,4 +1,8 @@
-"""The files of a load, each in a form that DuckDB can read more than once."""
+"""Finds the files of a load, and makes each one readable by DuckDB more than once.
+
+A pipe, another encoding than UTF-8, and a compression that DuckDB lacks are copied to a temporary
+file.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +50,13 @@ _HIDDEN_IN_ZIP = re.compile(r"(^|/)(\.[^./]|__MACOSX/|thumbs\.db$|desktop\.ini$)
 
 @dataclass(frozen=True)
 class InputFile:
-    """`name` is for messages. `path` is DuckDB's for the file, or for a copy in the `spool`."""
+    """One file of a load.
+
+    Attributes:
+        name: What messages call it.
+        path: What DuckDB opens: the file itself, or a copy among the `temp_files`.
+        partition: The values of the `key=value` folders above it.
+    """
 
     name: str
     path: str
@@ -57,8 +67,8 @@ class InputFile:
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
-        """Without its compression."""
-        with _explained(self.name), ExitStack() as stack:
+        """Open the file, and decompress it as it is read."""
+        with _translate_errors(self.name), ExitStack() as stack:
             file: IO[bytes] = stack.enter_context(self.temp_files.reader(self.path))
             if self.compression:
                 file = stack.enter_context(self._unpacked(file))
@@ -79,22 +89,22 @@ class InputFile:
                 yield from map(str.encode, iter(partial(text.read, size), ""))
 
     def unpacked(self, encoding: str = UTF_8) -> InputFile:
-        """Not compressed, and in UTF-8."""
+        """Return this file without compression and in UTF-8, as a copy if need be."""
         if not self.compression and encoding == UTF_8:
             return self
         return self.copy_of(self.chunks(encoding=encoding))
 
     def copy_of(self, content: Iterable[bytes]) -> InputFile:
-        """Return this input with `content`, which is written to the spool, as its plain bytes."""
+        """Write `content` to a temporary file, and return this input with those bytes."""
         with (
-            _explained(self.name),
+            _translate_errors(self.name),
             self.temp_files.writer(path := self.temp_files.new_path()) as copy,
         ):
             copy.writelines(content)
         return replace(self, path=path, compression=None)
 
     def mapped(self) -> bytes | mmap.mmap:
-        """All its plain bytes."""
+        """Return all the decompressed bytes, mapped into memory where that can be done."""
         with self.unpacked().open() as file, suppress(io.UnsupportedOperation, ValueError):
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         with self.open() as file:  # it is empty, or no file of the system's
@@ -119,7 +129,7 @@ class InputFile:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def _translate_errors(name: str) -> Iterator[None]:
     try:
         yield
     except _DAMAGE as error:
@@ -155,6 +165,7 @@ def is_read_once(pattern: str) -> bool:
 
 
 def find(patterns: Sequence[str], options: FileOptions, temp_files: TempFiles) -> list[InputFile]:
+    """Return the files that the patterns name, each with its format and compression."""
     external_files = temp_files.external_files
     found = [each for pattern in patterns for each in paths.expand(external_files, pattern).items()]
     if options.rejects and os.path.isfile(rejects := os.path.expanduser(options.rejects)):
@@ -228,6 +239,7 @@ def _is_workbook(source: InputFile) -> bool:
 
 
 def _saved(pipe: InputFile) -> InputFile:
+    """Copy a pipe to a temporary file, and return that."""
     is_standard, temp_files = pipe.path == paths.STANDARD_INPUT, pipe.temp_files
     name = "standard input" if is_standard else pipe.name
     try:

@@ -1,7 +1,7 @@
-"""Reads a CSV file in blocks of whole lines, and stops at damage that DuckDB would not report.
+"""Reads a text file in chunks of whole lines, and stops at damage that DuckDB would miss.
 
-DuckDB drops a last line that outgrows its buffer, and takes a tail of NUL bytes for text. Memory
-is bounded by the longest line allowed, so a decompression bomb is refused as it is unpacked.
+DuckDB drops a last line that outgrows its buffer, and takes a tail of NUL bytes for text. Memory is
+bounded by the longest line allowed, so a decompression bomb is refused as it is unpacked.
 """
 
 from __future__ import annotations
@@ -61,10 +61,10 @@ def line_chunks(
                     f'"{name}", line {lines + count_lines(text[:cut]) + 1}: A quote is not closed '
                     f"within {MAX_LINE_BYTES >> 20} MB. {HOW_TO_UNQUOTE}."
                 )
-        block, rest = text[:cut], text[cut:]
-        lines += count_lines(block)
-        if block:
-            yield block
+        whole_lines, rest = text[:cut], text[cut:]
+        lines += count_lines(whole_lines)
+        if whole_lines:
+            yield whole_lines
     if rest.endswith(b"\0"):
         raise DataError(
             f'"{name}", line {lines + count_lines(rest) + 1}: The file ends in NUL bytes, '

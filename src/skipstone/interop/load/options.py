@@ -30,7 +30,10 @@ _CHOICES = {"format": (*FORMATS, "ndjson"), "decimal_separator": (".", ",")}
 
 @dataclass(frozen=True)
 class FileOptions:
-    """None means that the file decides."""
+    """The options of one load. None means that the file's content decides.
+
+    docs/reference/files.md describes each.
+    """
 
     format: str | None = None
     sheet: str | None = None
@@ -56,6 +59,7 @@ class FileOptions:
 
     @staticmethod
     def of(options: Mapping[str, Option]) -> FileOptions:
+        """Check the options as a user gave them, in any of DuckDB's spellings."""
         known = FileOptions.__dataclass_fields__
         values: dict[str, Any] = {}
         for given, value in options.items():
@@ -87,7 +91,7 @@ class FileOptions:
 
 
 def how_to_give(name: str, *values: str) -> str:
-    """For a message: an option as the command line spells it, and as COPY does."""
+    """Return, for a message, an option as the command line spells it and as COPY does."""
     flag, quoted = f"--{name.replace('_', '-')}", [f" '{value}'" for value in values] or [""]
     return f"{flag}{' or'.join(quoted)}, which in COPY is ({name.upper()}{quoted[0]})"
 

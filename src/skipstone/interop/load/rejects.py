@@ -1,4 +1,7 @@
-"""The rows that a load cannot take. The first ends it, unless they have a file to go to."""
+"""Handles the rows that a load cannot take.
+
+Without the option `rejects`, the first such row fails the load. With it, they all go to that file.
+"""
 
 from __future__ import annotations
 
@@ -28,52 +31,59 @@ _REPORTED = 10
 _CHUNK_BYTES = 1 << 20
 
 Causes = Callable[[str], str]
-"""From a query of raw rows that has ROW, one of ROW and CAUSE for those that do not fit."""
+"""Turns a query of raw rows with ROW into one of ROW and CAUSE, for the rows that do not fit."""
 
 
 class RejectHandler:
-    def __init__(self, cursor: EngineCursor, reading: FormatReader) -> None:
-        self._cursor, self._reading, self._temp_files = (
+    """Finds the bad rows of one load, and reports them or writes them to a file.
+
+    A row is bad if its line is malformed, or if a value does not fit its column. The files are cut
+    into lines only once something has gone wrong.
+    """
+
+    def __init__(self, cursor: EngineCursor, reader: FormatReader) -> None:
+        self._cursor, self._reader, self._temp_files = (
             cursor,
-            reading,
-            reading.inputs[0].temp_files,
+            reader,
+            reader.inputs[0].temp_files,
         )
-        self._records = cache(lambda at: reading.records(cursor, at))
-        self._is_mended = False
+        self._records = cache(lambda at: reader.records(cursor, at))
+        self._has_dropped_malformed = False
 
     def drop_malformed(self) -> bool:
-        """Have the reading go on without the lines that are no rows. False if that is no change.
+        """Have the reader go on with copies of the files that lack malformed lines.
 
-        It also gets rid of lines of spaces and of mixed line ends, at which DuckDB stops.
+        Raise at the first such line, unless it can go to the rejects. The copies also lack lines of
+        spaces and mixed line ends, at which DuckDB stops. Return False if nothing has changed.
         """
-        reading, changes = self._reading, False
-        for at in range(len(reading.inputs)) if not self._is_mended else ():
-            if not reading.options.rejects:
-                reading.check_records(at)
+        reader, changes = self._reader, False
+        for at in range(len(reader.inputs)) if not self._has_dropped_malformed else ():
+            if not reader.options.rejects:
+                reader.check_records(at)
             if records := self._records(at):
-                if records.are_malformed.any() and not reading.options.rejects:
+                if records.are_malformed.any() and not reader.options.rejects:
                     raise DataError(self._about_line(at, int(records.are_malformed.argmax())))
-                reading.use_copy(at, records.copy_of_valid())
+                reader.use_copy(at, records.copy_of_valid())
                 changes = True
-        self._is_mended = True
+        self._has_dropped_malformed = True
         return changes
 
     def raise_first(self, causes: Causes, kind: type[Error]) -> None:
-        """If there is a row that does not fit."""
-        for at in range(len(self._reading.inputs)):
+        """Raise an error of this kind for the first row that does not fit, if any."""
+        for at in range(len(self._reader.inputs)):
             for row, cause in self._cursor.run(f"{causes(self._numbered(at))} LIMIT 1"):
-                raise kind(f"{self._place(at, row)}: {cause}")
+                raise kind(f"{self._location(at, row)}: {cause}")
 
     def write_rejects(self, causes: Causes | None) -> None:
-        """Write every faulty row to the file of rejects, as its own file has it."""
-        path = checked_destination(self._reading.options.rejects or "")
+        """Write every bad row to the file of rejects, as its own file has it."""
+        path = checked_destination(self._reader.options.rejects or "")
         reports, total = list[str](), 0
         with self._temp_files.writer(draft := self._temp_files.new_path()) as kept:
             header = b""
-            for at in range(len(self._reading.inputs)):
+            for at in range(len(self._reader.inputs)):
                 unfit = causes(self._numbered(at)) if causes else None
                 rows = self._numbers(unfit)
-                records = self._records(at) if self._is_mended or len(rows) else None
+                records = self._records(at) if self._has_dropped_malformed or len(rows) else None
                 if records:
                     chosen = records.are_malformed
                     chosen[records.valid[rows]] = True
@@ -98,7 +108,10 @@ class RejectHandler:
             _log.warning('Left out %s, now in "%s".', counted(total, "row"), path)
 
     def _keep_earlier(self, path: str, draft: str) -> None:
-        """It may have the only copy of an earlier load's bad lines."""
+        """Move an existing file of rejects aside, unless it has the same content.
+
+        It may be the only copy of an earlier load's bad lines.
+        """
         if not (os.path.isfile(path) and os.path.getsize(path)):
             return
         with self._temp_files.reader(draft) as new, open(path, "rb") as old:
@@ -111,7 +124,7 @@ class RejectHandler:
         _log.warning('What was in "%s" is now in "%s".', path, free)
 
     def _numbered(self, at: int) -> str:
-        rows = self._reading.rows(self._cursor, [self._reading.inputs[at]])
+        rows = self._reader.rows(self._cursor, [self._reader.inputs[at]])
         return f'SELECT *, row_number() OVER () - 1 AS "{ROW}" FROM ({rows})'
 
     def _numbers(self, unfit: str | None) -> NDArray[np.int64]:
@@ -121,7 +134,7 @@ class RejectHandler:
 
     def _write_as_json(self, file: IO[bytes], at: int, rows: NDArray[np.int64]) -> None:
         wanted = self._cursor.register(pa.table({"row": rows}))
-        objects = self._reading.as_json(self._cursor, at)
+        objects = self._reader.as_json(self._cursor, at)
         chosen = f"FROM ({objects}) QUALIFY row_number() OVER () - 1 IN (FROM {wanted.name})"
         lines = f"SELECT encode(json || chr(10)) FROM ({chosen})"
         for batch in self._cursor.batches(lines):
@@ -131,16 +144,16 @@ class RejectHandler:
         for number in np.flatnonzero(records.are_malformed)[:_REPORTED].tolist() if records else ():
             yield self._about_line(at, number)
         for row, cause in self._cursor.run(f"{unfit} LIMIT {_REPORTED}") if unfit else ():
-            yield f"{self._place(at, row)}: {cause}"
+            yield f"{self._location(at, row)}: {cause}"
 
-    def _place(self, at: int, row: int) -> str:
-        name, records = self._reading.inputs[at].name, self._records(at)
+    def _location(self, at: int, row: int) -> str:
+        name, records = self._reader.inputs[at].name, self._records(at)
         if records and row < len(sound := records.valid):
-            return f'"{name}", line {self._reading.line(records, at, sound[row])}'
+            return f'"{name}", line {self._reader.line(records, at, sound[row])}'
         return f'"{name}", row {row + 1}'
 
     def _about_line(self, at: int, number: int) -> str:
-        name, records = self._reading.inputs[at].name, self._records(at)
+        name, records = self._reader.inputs[at].name, self._records(at)
         assert records is not None
-        cause = self._reading.rejection_cause(records, at, number)
+        cause = self._reader.rejection_cause(records, at, number)
         return line_message(name, records.line(number), cause, records.text(number))

@@ -1,1 +1,4 @@
-"""A table's rows as a snapshot of Iceberg, over its own files wherever those will do."""
+"""Publishes a table as an Iceberg snapshot, over its own files wherever those will do.
+
+Start with snapshot.py.
+"""

@@ -1,4 +1,8 @@
-"""A column as Iceberg has it: as it is stored, or in the nearest type that keeps its values."""
+"""Maps a table's columns to Iceberg's types.
+
+A column keeps its stored form if Iceberg has that type, and else gets the nearest type that changes
+none of its values.
+"""
 
 from __future__ import annotations
 
@@ -41,7 +45,11 @@ _NARROWER = {
 
 
 class IcebergColumn(NamedTuple):
-    """`value` makes the `type` of the stored column, and is None if the files have that."""
+    """A column as it is published.
+
+    `value` is the SQL that converts the stored column to `type`, or None if the files have that
+    type.
+    """
 
     column: Column
     type: SqlType
@@ -68,7 +76,7 @@ class IcebergColumn(NamedTuple):
 
 
 def published_columns(cursor: EngineCursor, table: Table, rows: str) -> list[IcebergColumn]:
-    """`rows` is a query of all the table's stored rows."""
+    """Return the table's columns for Iceberg. `rows` is a query of its stored rows."""
     values = [_value(cursor, column, rows) for column in table.columns]
     items = (
         value or f"CAST(NULL AS {stored_type(column.type)})"

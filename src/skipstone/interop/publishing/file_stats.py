@@ -1,4 +1,4 @@
-"""What lets other engines skip: the partition and the bounds of each file, in Iceberg's forms."""
+"""Gives the partition and the bounds of each file in Iceberg's forms, so that others can skip."""
 
 from __future__ import annotations
 
@@ -24,7 +24,12 @@ _EPOCH = "TIMESTAMP '1970-01-01'"
 
 
 class IcebergPartitionField(NamedTuple):
-    """One of a partition spec. It is at `position` in the table's partitions."""
+    """One field of an Iceberg partition spec.
+
+    Attributes:
+        position: Its position among the table's partition fields.
+        values: Iceberg's value for each of the table's partition texts.
+    """
 
     position: int
     source_id: int
@@ -39,7 +44,7 @@ def partition_fields(
     columns: Sequence[IcebergColumn],
     partitions: Iterable[Partition],
 ) -> list[IcebergPartitionField]:
-    """Those of which Iceberg can hold every value."""
+    """Return the table's partition fields of which Iceberg can hold every value."""
     by_id, partitions, fields = {each.column.id: each for each in columns}, set(partitions), []
     for at, field in enumerate(table.partition_by):
         published = by_id[field.column_id]
@@ -76,10 +81,12 @@ def _partition_value(field: PartitionField, published: IcebergColumn) -> str | N
     return value if is_plain or is_same_text else None
 
 
-def bounds(zones: ZoneMap, columns: Sequence[IcebergColumn]) -> Iterator[tuple[int, bytes, bytes]]:
-    """Each column's id, with its ends."""
+def bounds(
+    zone_map: ZoneMap, columns: Sequence[IcebergColumn]
+) -> Iterator[tuple[int, bytes, bytes]]:
+    """Yield the id, the lower bound and the upper bound of each column that has known bounds."""
     for column, type_, value in columns:
-        found = None if value or column.type.id != type_.id else zones.bounds(column.id)
+        found = None if value or column.type.id != type_.id else zone_map.bounds(column.id)
         if found is None or found.low is None or found.high is None:
             continue
         if found.has_values.any() and found.are_known[found.has_values].all():

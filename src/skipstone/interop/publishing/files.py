@@ -1,7 +1,7 @@
-"""The files of a snapshot. A file is handed out as it is only if it has just what the table shows.
+"""Chooses or writes the data files of a published snapshot.
 
-Whoever gets a file can read all its bytes, so one with a dead row, a dropped column or the hidden
-column of a merge engine is written anew. So is one from which Iceberg would not give the live rows.
+Whoever gets a file can read all its bytes. So a file is written anew if it has a deleted row, a
+dropped column or the hidden column of a merge engine, or if Iceberg would not give its rows.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ _32_BITS = ("integer", "date")
 
 
 class ExportedFile(NamedTuple):
-    """`zones` bound its stored columns, where that is known."""
+    """A data file of a snapshot. `zone_map` bounds its stored columns, where that is known."""
 
     path: str
     rows: int
@@ -47,7 +47,11 @@ class ExportedFile(NamedTuple):
 
 
 class DataFileExporter:
-    """It writes to `folder`, and notes in `rewritten` what a later snapshot may use again."""
+    """Collects the data files of one snapshot, and writes new ones to `folder`.
+
+    It notes each new file in `rewritten`, by a digest of what it was made from, so that a later
+    snapshot can use it again.
+    """
 
     def __init__(
         self,
@@ -64,20 +68,25 @@ class DataFileExporter:
         self._stored = Projection(table.columns, decoded=False)
 
     def export(self, earlier: Rewritten, known: Container[str]) -> list[ExportedFile]:
-        """`known` are the paths that the last snapshot had, and `earlier` is what it rewrote."""
+        """Return the files that together hold the table's rows.
+
+        Args:
+            earlier: What the last snapshot rewrote.
+            known: The paths that the last snapshot had.
+        """
         files = []
         for whole in select(self._table_data.own, None, self._lake.manifest):
             for number, blocks in whole.by_file().items():
                 selection, file = whole._replace(blocks=blocks), whole.manifest.files[number]
                 if found := self._of_a_file(selection, file, earlier, known):
                     path, rows, size = found
-                    zones = whole.manifest.blocks.take(blocks)
-                    if rows < file.rows:  # a bound may be the value of a dead row
-                        zones = self._zones_of(DataFile(path, rows, size, offset=0))
-                    files.append(ExportedFile(*found, whole.cube.partition, zones))
+                    zone_map = whole.manifest.blocks.take(blocks)
+                    if rows < file.rows:  # a bound may be the value of a deleted row
+                        zone_map = self._zone_map_of(DataFile(path, rows, size, offset=0))
+                    files.append(ExportedFile(*found, whole.cube.partition, zone_map))
         return [*files, *self._of_the_log()]
 
-    def _zones_of(self, rewritten: DataFile) -> ZoneMap:
+    def _zone_map_of(self, rewritten: DataFile) -> ZoneMap:
         columns = [replace(each.column, type=each.type) for each in self._columns]
         blocks = read_blocks(self._lake.store.open(rewritten), 0, columns)
         return ZoneMap(
@@ -92,18 +101,21 @@ class DataFileExporter:
         earlier: Rewritten,
         known: Container[str],
     ) -> tuple[str, int, int] | None:
-        lake, cube, deleted, deaths = self._lake, selection.cube, self._table_data.deleted, 0
+        """Return the path, rows and bytes to publish for a file, or None for no rows."""
+        lake, cube, deleted, deleted_count = self._lake, selection.cube, self._table_data.deleted, 0
         with lake.reading(cube.id):
             if lake.store.show(file.path) not in known:
                 lake.store.verify(file, content=False)
             if deleted.count_in(cube):
-                deaths = len(lake.sieve.sift(cube, selection.spans()[0], deleted, None).deleted)
-        if deaths == file.rows:
+                deleted_count = len(
+                    lake.sieve.sift(cube, selection.spans()[0], deleted, None).deleted
+                )
+        if deleted_count == file.rows:
             return None
         fills = [c.fill for c in self._table.columns if c.fill and c.id not in cube.column_stats]
-        made_from = file.path, self._table.generation, deaths, fills, self._copy("", "")
+        made_from = file.path, self._table.generation, deleted_count, fills, self._copy("", "")
         digest = hashlib.sha256(ascii(made_from).encode()).hexdigest()
-        has_more = deaths or cube.holds_other_than(self._table.columns_by_id)
+        has_more = deleted_count or cube.holds_other_than(self._table.columns_by_id)
         is_as_stored = not (has_more or fills or any(each.value for each in self._columns))
         if is_as_stored and digest not in earlier:
             is_known = lake.store.show(file.path) in known
@@ -119,7 +131,7 @@ class DataFileExporter:
         return self.rewritten[digest]
 
     def _of_the_log(self) -> Iterator[ExportedFile]:
-        """The rows that have come since the flush."""
+        """Write the rows that are still in the log, as a file for each partition."""
         table, cursor, scanner = self._table, self._cursor, Scanner(self._lake, self._cursor)
         log = self._lake.memtables.slices(table, self._table_data.log)
         rows = scanner.scan(self._stored, self._table_data.deleted, [], log)
@@ -136,7 +148,7 @@ class DataFileExporter:
         return path, count, size
 
     def _copy(self, rows: str, path: str) -> str:
-        """In Parquet's first version, which every reader knows."""
+        """Return the COPY that writes rows in Parquet's first version, which all can read."""
         items, ids = [], []
         for column, type_, value in self._columns:
             name = identifier(column.stored_name)
@@ -151,7 +163,11 @@ class DataFileExporter:
 def _is_readable(
     opened: pa.NativeFile, selection: RowGroupSelection, columns: Sequence[IcebergColumn]
 ) -> bool:
-    """PyIceberg may refuse its schema, and Arrow refuses steps of over 32 bits."""
+    """Whether PyIceberg and Arrow can read a file as it is.
+
+    PyIceberg may refuse its schema, and Arrow refuses deltas of over 32 bits in a column of 32
+    bits.
+    """
     from pyiceberg.io.pyarrow import pyarrow_to_schema
 
     def may_overflow(each: IcebergColumn) -> bool:

@@ -1,4 +1,4 @@
-"""Writes a snapshot's manifests, with pyiceberg's writers."""
+"""Writes the manifests of an Iceberg snapshot, with PyIceberg's writers."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ _NO_PARTITION_ID = 999
 
 
 class SnapshotWriter:
-    """It writes only to `folder`. `last` is the table's latest publication, if any."""
+    """Writes one snapshot of a table, only to `folder`.
+
+    `last` is the table's latest publication, if it has one.
+    """
 
     def __init__(
         self, lake: Lake, cursor: EngineCursor, folder: str, last: Publication | None
@@ -43,6 +46,7 @@ class SnapshotWriter:
         self._number = last.number + 1 if last else 1
 
     def write(self, table: Table, table_data: TableData) -> tuple[Publication, list[ExportedFile]]:
+        """Write the snapshot, and return its record for the catalog with its data files."""
         lake, cursor, last = self._lake, self._cursor, self._last
         scanner, stored = Scanner(lake, cursor), Projection(table.columns, decoded=False)
         log = lake.memtables.slices(table, table_data.log)
@@ -50,8 +54,8 @@ class SnapshotWriter:
             stored, table_data.deleted, select(table_data.own, None, lake.manifest), log
         )
         columns, before = published_columns(cursor, table, rows), self._last_entries()
-        maker = DataFileExporter(lake, cursor, table, table_data, columns, self._folder)
-        files = maker.export(last.rewritten if last else {}, before)
+        exporter = DataFileExporter(lake, cursor, table, table_data, columns, self._folder)
+        files = exporter.export(last.rewritten if last else {}, before)
         fields = file_stats.partition_fields(
             cursor, table, columns, (each.partition for each in files)
         )
@@ -66,14 +70,14 @@ class SnapshotWriter:
             last.uuid if last else str(uuid.uuid4()), schema, spec, snapshot,
             max(last.last_column_id if last else 0, *(each.last_id for each in columns)),
             max([last.last_partition_id if last else _NO_PARTITION_ID, *partition_ids]),
-            maker.rewritten,
+            exporter.rewritten,
         ), files  # fmt: skip
 
     def _own(self, location: str) -> str:
         return location.removeprefix(self._lake.store.show(""))
 
     def _last_entries(self) -> dict[str, Any]:
-        """By path. There are none if the lake has been moved."""
+        """Return the last snapshot's entries by path; none if the lake has moved."""
         listed = self._last.snapshot["manifest-list"] if self._last else ""
         if not listed.startswith(self._lake.store.show("")):
             return {}
@@ -182,7 +186,10 @@ class SnapshotWriter:
 
 
 def _without_bounds(data_file: Any) -> Any:
-    """The record of a file that leaves. Its bounds may be of deleted rows, or dropped columns."""
+    """Return the record of a removed file without its bounds.
+
+    They may be values of deleted rows, or of dropped columns.
+    """
     kept = (
         "content",
         "file_path",

@@ -1,1 +1,1 @@
-"""One reader for each format."""
+"""One reader for each file format, with its helpers. base.py has their common interface."""

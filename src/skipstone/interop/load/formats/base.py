@@ -1,4 +1,4 @@
-"""What the loader needs of a format: the files' rows, before any text among them gets a type."""
+"""The interface between the loader and the reader of each format."""
 
 from __future__ import annotations
 
@@ -18,7 +18,18 @@ from skipstone.write.lossless_cast import cast_unchanged
 
 
 class FormatReader:
-    """`columns` are those of all the files together. `expected` are those of a table to fill."""
+    """Gives the rows of some files of one format, before any text among them gets a type.
+
+    The loader calls `inspect_files` once, then `describe`, and then asks for `rows`.
+
+    Attributes:
+        expected: The columns of the table to fill, if there is one.
+        columns: The names and types of the columns of all the files, and of their `key=value`
+            folders.
+        file_column_names: The names of those that are in the files themselves.
+        texts: The columns whose type is still to be inferred, by name.
+        unnamed: The columns for which the header has no name.
+    """
 
     has_names = True
     skips_empty_rows = False
@@ -35,9 +46,10 @@ class FormatReader:
         self.unnamed: set[str] = set()
 
     def inspect_files(self) -> None:
-        """Once, before all else."""
+        """Read what the format needs before any query, such as headers."""
 
     def describe(self, cursor: EngineCursor) -> None:
+        """Find the columns. It is called again after malformed lines are dropped."""
         self.texts = {}
         own = self._own_columns(cursor)
         self.file_column_names, taken = (
@@ -50,7 +62,7 @@ class FormatReader:
         self.texts |= {key: UntypedColumn(identifier(key)) for key, _ in partition}
 
     def rows(self, cursor: EngineCursor, inputs: Sequence[InputFile]) -> str:
-        """A query of these files, with all the columns."""
+        """Return a query of these files, with the columns of all the files."""
         parts = [self._with_partitions(*each) for each in self._calls(cursor, inputs)]
         if len(parts) == 1 and len(inputs) == len(self.inputs):
             return parts[0]
@@ -59,26 +71,29 @@ class FormatReader:
         return f"FROM ({' UNION ALL BY NAME '.join(parts)})"
 
     def as_json(self, cursor: EngineCursor, at: int) -> str:
-        """A query of an input's rows, each as the text `json`."""
+        """Return a query of one input's rows, each as a text in the column `json`."""
         return f"SELECT to_json(_) AS json FROM ({self.rows(cursor, [self.inputs[at]])}) AS _"
 
     def records(self, cursor: EngineCursor, at: int) -> Records | None:
-        """Those of an input as it was given, if it has lines."""
+        """Return the records of one input as it was given, if the format has lines."""
         return None
 
     def check_records(self, at: int) -> None:
-        """Raise DataError at an input's first faulty record, if that is quicker than `records`."""
+        """Raise DataError at an input's first malformed record.
+
+        A format does so only where that is quicker than `records`.
+        """
 
     def line(self, records: Records, at: int, number: int) -> int:
-        """The line by which messages name a record of that input."""
+        """Return the line number by which messages name a record of that input."""
         return records.line(number)
 
     def rejection_cause(self, records: Records, at: int, number: int) -> str:
-        """Why a record of that input is no row."""
+        """Return why a record of that input is malformed."""
         raise NotImplementedError
 
     def use_copy(self, at: int, path: str) -> None:
-        """From now on, read an input's rows from a file that has only its sound records."""
+        """From now on, read an input from a file that has only its valid records."""
         raise NotImplementedError
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:
@@ -87,15 +102,18 @@ class FormatReader:
     def _calls(
         self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
-        """Calls of DuckDB's reader, each with the names of its columns and with its files."""
+        """Yield calls of DuckDB's reader, each with its columns' names and its files."""
         raise NotImplementedError
 
     def _value(self, source: InputFile, at: int) -> str:
-        """Of a file's column, which is known by its position."""
+        """Return the SQL of a file's column, by its position."""
         return f"c{at}"
 
     def _with_partitions(self, call: str, names: Sequence[str], inputs: Sequence[InputFile]) -> str:
-        """A file's own column goes before a folder of that name."""
+        """Return a query of one call, with a column for each `key=value` folder.
+
+        A file's own column goes before a folder of that name.
+        """
         items = [f"{self._value(inputs[0], at)} AS {identifier(n)}" for at, n in enumerate(names)]
         partitions = [{fold_case(k): v for k, v in each.partition.items()} for each in inputs]
         keys = {key for each in partitions for key in each}.difference(map(fold_case, names))

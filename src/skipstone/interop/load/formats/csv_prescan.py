@@ -1,4 +1,4 @@
-"""One quick pass over the bytes of a CSV file, for what its first lines cannot tell."""
+"""One quick pass over all the bytes of a CSV file, for what its first lines cannot tell."""
 
 from __future__ import annotations
 
@@ -34,10 +34,14 @@ _SPANNING = re.compile(_OPENING + rb'[^"\r\n]*+[\r\n](?:[^"]++|"")*+' + _CLOSING
 
 
 class PrescanResult(NamedTuple):
-    """`layout` is the final one. The two flags after it are true if that may be so anywhere.
+    """What a pass over a CSV file has found.
 
-    A file `needs_copy` if DuckDB would misread it, and is to get only its sound records. No record
-    is longer than the `longest_block`.
+    Attributes:
+        dialect: The final one. Quotes may have turned out to be plain text.
+        ends_in_delimiter: Whether some line may end in the delimiter.
+        has_empty_string: Whether some field may be "".
+        needs_copy: Whether DuckDB would misread the file, and must get a copy of its valid records.
+        longest_chunk: A length that no record exceeds.
     """
 
     dialect: CsvDialect
@@ -47,59 +51,61 @@ class PrescanResult(NamedTuple):
     longest_chunk: int = MAX_LINE_BYTES
 
 
-def prescan(source: InputFile, layout: CsvDialect, options: FileOptions) -> PrescanResult:
+def prescan(source: InputFile, dialect: CsvDialect, options: FileOptions) -> PrescanResult:
     """Read a file to its end. Raise DataError if it is cut off or has an overlong line."""
     ends_in_delimiter = has_empty_string = has_quotes = False
-    needs_copy, longest = layout.has_odd_start, 0
+    needs_copy, longest = dialect.has_odd_start, 0
     try:
-        for block in _blocks(source, layout):
-            longest = max(longest, len(block))
-            ends_in_delimiter = ends_in_delimiter or _ends_in(block, layout.delimiter.encode()[-1])
-            if layout.quote and layout.quote.encode() in block:
+        for chunk in _chunks(source, dialect):
+            longest = max(longest, len(chunk))
+            ends_in_delimiter = ends_in_delimiter or _ends_in(chunk, dialect.delimiter.encode()[-1])
+            if dialect.quote and dialect.quote.encode() in chunk:
                 has_quotes = True
-                has_empty_string = has_empty_string or _has_empty_string(block, layout)
-            if options.null and layout.width == 1:  # DuckDB would skip the empty strings
-                needs_copy = needs_copy or b"" in block.splitlines()
+                has_empty_string = has_empty_string or _has_empty_string(chunk, dialect)
+            if options.null and dialect.width == 1:  # DuckDB would skip the empty strings
+                needs_copy = needs_copy or b"" in chunk.splitlines()
     except UnclosedQuoteError:
         if source.compression or not options.rejects:
             raise
-        prescan(source, replace(layout, quote=""), replace(options, quote=""))
-        return PrescanResult(layout, ends_in_delimiter=True, has_empty_string=True, needs_copy=True)
+        prescan(source, replace(dialect, quote=""), replace(options, quote=""))
+        return PrescanResult(
+            dialect, ends_in_delimiter=True, has_empty_string=True, needs_copy=True
+        )
     may_guess = options.delimiter is None  # who spells the layout out may be reading a COPY back
-    is_quoting = layout.quotes_all or layout.quotes_names
-    may_be_text = layout.delimiter == "\t" and options.quote is None and not is_quoting
+    is_quoting = dialect.quotes_all or dialect.quotes_names
+    may_be_text = dialect.delimiter == "\t" and options.quote is None and not is_quoting
     if (
         has_quotes
         and may_be_text
-        and layout.width > 1
-        and _quotes_are_text(source, layout, may_guess)
+        and dialect.width > 1
+        and _quotes_are_text(source, dialect, may_guess)
     ):
-        layout = replace(layout, quote="")
-    return PrescanResult(layout, ends_in_delimiter, has_empty_string, needs_copy, longest)
+        dialect = replace(dialect, quote="")
+    return PrescanResult(dialect, ends_in_delimiter, has_empty_string, needs_copy, longest)
 
 
-def _blocks(source: InputFile, layout: CsvDialect) -> Iterator[bytes]:
-    return line_chunks(source.name, source.chunks(), layout.quote, layout.delimiter, layout.skip)
+def _chunks(source: InputFile, dialect: CsvDialect) -> Iterator[bytes]:
+    return line_chunks(source.name, source.chunks(), dialect.quote, dialect.delimiter, dialect.skip)
 
 
-def _ends_in(block: bytes, byte: int) -> bool:
-    """Whether any line of the block has this last byte."""
-    codes = np.frombuffer(block, np.uint8)
+def _ends_in(chunk: bytes, byte: int) -> bool:
+    """Whether any line of the chunk has this last byte."""
+    codes = np.frombuffer(chunk, np.uint8)
     is_end = codes[1:] == ord("\n")
-    if b"\r" in block:
+    if b"\r" in chunk:
         is_end |= codes[1:] == ord("\r")
-    return block[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
+    return chunk[-1] == byte or bool((is_end & (codes[:-1] == byte)).any())
 
 
-def _has_empty_string(block: bytes, layout: CsvDialect) -> bool:
+def _has_empty_string(chunk: bytes, dialect: CsvDialect) -> bool:
     """Whether two quotes may make up a whole field. Doubled ones in a value seldom look so."""
-    if len(quote := layout.quote.encode()) > 1:
+    if len(quote := dialect.quote.encode()) > 1:
         return True
-    codes = np.frombuffer(b"\n%s\n" % block, np.uint8)
+    codes = np.frombuffer(b"\n%s\n" % chunk, np.uint8)
     is_quote = codes == quote[0]
     pairs = np.flatnonzero(is_quote[:-1] & is_quote[1:])
     is_edge = np.zeros(256, bool)
-    is_edge[list(b"\r\n " + layout.delimiter.encode())] = True
+    is_edge[list(b"\r\n " + dialect.delimiter.encode())] = True
     return bool((is_edge[codes[pairs - 1]] & is_edge[codes[pairs + 2]]).any())
 
 
@@ -107,7 +113,7 @@ def _is_datum(cell: str) -> bool:
     return bool(DATUM.fullmatch(cell)) and any(map(str.isdigit, cell))
 
 
-def _quotes_are_text(source: InputFile, layout: CsvDialect, may_guess: bool) -> bool:
+def _quotes_are_text(source: InputFile, dialect: CsvDialect, may_guess: bool) -> bool:
     """Whether a TSV file quotes nothing, and has quotes that would join rows into one.
 
     That is so if each line between such quotes has as many fields as a row. A doubled quote, or
@@ -115,20 +121,20 @@ def _quotes_are_text(source: InputFile, layout: CsvDialect, may_guess: bool) -> 
     a column of numbers or dates, they may as well be one value, and that is an error.
     """
     lines, joining, is_doubtful = 0, 0, not may_guess
-    for block in _blocks(source, layout):
-        if b'""' in block and _ESCAPING.search(block):
+    for chunk in _chunks(source, dialect):
+        if b'""' in chunk and _ESCAPING.search(chunk):
             return False
-        for found in _SPANNING.finditer(block):
-            start = max(block.rfind(end, 0, found.start()) for end in (b"\n", b"\r")) + 1
-            joined = filter(None, block[start : found.end()].splitlines())
+        for found in _SPANNING.finditer(chunk):
+            start = max(chunk.rfind(end, 0, found.start()) for end in (b"\n", b"\r")) + 1
+            joined = filter(None, chunk[start : found.end()].splitlines())
             rows = [row.decode(errors="replace").split("\t") for row in joined]
-            if any(len(row) != layout.width for row in rows):
+            if any(len(row) != dialect.width for row in rows):
                 return False
             columns = zip(*rows, strict=True)
             is_doubtful |= not any(all(map(_is_datum, cells)) for cells in columns)
-            joining = joining or lines + count_lines(block[:start]) + 1
-        is_doubtful = is_doubtful or bool(_QUOTED.search(block))
-        lines += count_lines(block)
+            joining = joining or lines + count_lines(chunk[:start]) + 1
+        is_doubtful = is_doubtful or bool(_QUOTED.search(chunk))
+        lines += count_lines(chunk)
     if not joining:
         return False
     doubt = f'"{source.name}", line {joining}: A quote would join several rows into one'

@@ -1,4 +1,4 @@
-"""CSV and TSV files. DuckDB is told their layout, and reads every field as text."""
+"""Reads CSV and TSV files. DuckDB is told their dialect, and reads every field as text."""
 
 from __future__ import annotations
 
@@ -38,41 +38,44 @@ _NO_NULL_TEXT = "\n"  # as DuckDB's `nullstr`: no field without quotes can be th
 
 
 class CsvReader(FormatReader):
+    """The reader of CSV and TSV files, each of which may have its own dialect and columns."""
+
     def inspect_files(self) -> None:
         expected = [column.name for column in self.expected]
 
         def read(source: InputFile) -> PrescanResult:
             return prescan(source, sniff_dialect(source, self.options, expected), self.options)
 
-        self._scans = in_parallel(read, self.inputs, self.inputs[0].name)
-        layouts = _alike_named([each.dialect for each in self._scans])
-        self._given = list(zip(self.inputs, layouts, strict=True))
-        self._layouts = {each.path: layout for each, layout in self._given}
+        self._prescans = in_parallel(read, self.inputs, self.inputs[0].name)
+        dialects = _alike_named([each.dialect for each in self._prescans])
+        self._given = list(zip(self.inputs, dialects, strict=True))
+        self._dialects = {each.path: dialect for each, dialect in self._given}
         self._copies: set[str] = set()
-        # With smaller buffers, one thread parses while another unpacks. A scan knows no escapes.
-        are_short = all(each.longest_chunk < _SHORT_LINE_BYTES // 4 for each in self._scans)
+        # With smaller buffers, one thread parses while another unpacks. The prescan's lengths are
+        # unsure where quotes have an escape of their own.
+        are_short = all(each.longest_chunk < _SHORT_LINE_BYTES // 4 for each in self._prescans)
         self._has_short_lines = are_short and self.options.escape is None
         # Where no field is "", the widths can be checked as the rows are read, at no cost.
         self._has_no_null_text = (
             not self.options.null
-            and any(each.ends_in_delimiter for each in self._scans)
-            and all(1 < each.dialect.width == len(each.dialect.names) for each in self._scans)
-            and not any(each.has_empty_string for each in self._scans)
+            and any(each.ends_in_delimiter for each in self._prescans)
+            and all(1 < each.dialect.width == len(each.dialect.names) for each in self._prescans)
+            and not any(each.has_empty_string for each in self._prescans)
         )
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:
-        layouts = [layout for _, layout in self._given]
-        names = {fold_case(name): name for layout in reversed(layouts) for name in layout.names}
+        dialects = [dialect for _, dialect in self._given]
+        names = {fold_case(name): name for dialect in reversed(dialects) for name in dialect.names}
         check_columns(len(names))
         if not self._copies:
             self._check_widths(cursor)
         ordered = dict.fromkeys(
-            names[fold_case(name)] for layout in layouts for name in layout.names
+            names[fold_case(name)] for dialect in dialects for name in dialect.names
         )
-        self.has_names = layouts[0].has_header
-        self.delimiters = frozenset(layout.delimiter for layout in layouts)
-        self.quotes_all = all(layout.quotes_all for layout in layouts)
-        self.unnamed = {name for layout in layouts for name in layout.unnamed}
+        self.has_names = dialects[0].has_header
+        self.delimiters = frozenset(dialect.delimiter for dialect in dialects)
+        self.quotes_all = all(dialect.quotes_all for dialect in dialects)
+        self.unnamed = {name for dialect in dialects for name in dialect.unnamed}
         # Where NULL is spelled out, a row of NULLs is no line of delimiters.
         keeps_empty_rows = self.options.keep_empty_rows or self.options.null
         self.skips_empty_rows = len(ordered) > 1 and not keeps_empty_rows
@@ -85,7 +88,7 @@ class CsvReader(FormatReader):
         It overlooks extra fields that are NULL, so it counts the rows once with no text as NULL.
         """
         unsure = []
-        for source, found in zip(self.inputs, self._scans, strict=True):
+        for source, found in zip(self.inputs, self._prescans, strict=True):
             if found.needs_copy:
                 raise DataError(
                     f'"{source.name}" has a stray quote, blank lines or mixed line ends.'
@@ -96,78 +99,80 @@ class CsvReader(FormatReader):
                 or found.dialect.width > len(found.dialect.names)
             ):
                 unsure.append(source)
-        for layout, alike in self._groups([] if self._has_no_null_text else unsure):
-            call = self._call(layout, alike, layout.width, _NO_NULL_TEXT)
+        for dialect, alike in self._groups([] if self._has_no_null_text else unsure):
+            call = self._call(dialect, alike, dialect.width, _NO_NULL_TEXT)
             cursor.run(f"SELECT count(*) FROM {call}")
 
     def records(self, cursor: EngineCursor, at: int) -> Records:
-        source, layout = self._given[at]
-        empty = layout.quote.encode() * 2 if self.options.null else b""
-        return Records(source, self._pattern(layout), layout.skip, layout.has_header, empty)
+        source, dialect = self._given[at]
+        empty = dialect.quote.encode() * 2 if self.options.null else b""
+        return Records(source, self._pattern(dialect), dialect.skip, dialect.has_header, empty)
 
     def check_records(self, at: int) -> None:
-        source, layout = self._given[at]
+        source, dialect = self._given[at]
         among = None if source.compression else _FIRST_RECORDS  # `records` would unpack to disk
-        pattern = self._pattern(layout)
-        if found := first_malformed(source, pattern, layout.skip, layout.has_header, among):
+        pattern = self._pattern(dialect)
+        if found := first_malformed(source, pattern, dialect.skip, dialect.has_header, among):
             line, kind, text = found
-            raise DataError(line_message(source.name, line, self._cause(layout, kind, text), text))
+            raise DataError(line_message(source.name, line, self._cause(dialect, kind, text), text))
 
     def rejection_cause(self, records: Records, at: int, number: int) -> str:
         return self._cause(
             self._given[at][1], RecordKind(records.kinds[number]), records.text(number)
         )
 
-    def _cause(self, layout: CsvDialect, kind: RecordKind, text: bytes) -> str:
+    def _cause(self, dialect: CsvDialect, kind: RecordKind, text: bytes) -> str:
         if kind == RecordKind.UNREADABLE:
             return f"A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}"
-        end = layout.delimiter.encode()
-        field = re.compile(self._field(layout) + re.escape(end), re.DOTALL)
-        found, names = field.subn(b"", text + end)[1], layout.names
+        end = dialect.delimiter.encode()
+        field = re.compile(self._field(dialect) + re.escape(end), re.DOTALL)
+        found, names = field.subn(b"", text + end)[1], dialect.names
         counts = f"It has {counted(found, 'field')}, and should have {len(names)}"
         if found < len(names):
             return f'{counts}, so it lacks column "{names[found]}"'
-        if layout.width > len(names):
+        if dialect.width > len(names):
             return f"{counts} and then end in a delimiter, as the other rows do"
         return f'{counts}, the last being column "{names[-1]}"'
 
     def use_copy(self, at: int, path: str) -> None:
         self.inputs[at] = replace(self.inputs[at], path=path, compression=None)
         self._copies.add(path)
-        self._layouts[path] = replace(self._given[at][1], skip=0, has_header=False)
+        self._dialects[path] = replace(self._given[at][1], skip=0, has_header=False)
 
-    def _field(self, layout: CsvDialect) -> bytes:
-        return csv_field(layout.delimiter, layout.quote, self.options.escape)
+    def _field(self, dialect: CsvDialect) -> bytes:
+        return csv_field(dialect.delimiter, dialect.quote, self.options.escape)
 
-    def _pattern(self, layout: CsvDialect) -> re.Pattern[bytes]:
-        return csv_records(self._field(layout), layout.delimiter, len(layout.names), layout.width)
+    def _pattern(self, dialect: CsvDialect) -> re.Pattern[bytes]:
+        return csv_records(
+            self._field(dialect), dialect.delimiter, len(dialect.names), dialect.width
+        )
 
     def _calls(
         self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
-        for layout, alike in self._groups(inputs):
+        for dialect, alike in self._groups(inputs):
             null = _NO_NULL_TEXT if self._has_no_null_text else self.options.null or ""
-            yield self._call(layout, alike, len(layout.names), null), layout.names, alike
+            yield self._call(dialect, alike, len(dialect.names), null), dialect.names, alike
 
     def _value(self, source: InputFile, at: int) -> str:
         return f"nullif(c{at}, '')" if self._has_no_null_text else f"c{at}"
 
     def _groups(self, inputs: Sequence[InputFile]) -> Iterator[tuple[CsvDialect, list[InputFile]]]:
         """Yield the runs of files that one call can read."""
-        runs = groupby(inputs, lambda each: (self._layouts[each.path], each.compression))
-        return ((layout, list(alike)) for (layout, _), alike in runs)
+        runs = groupby(inputs, lambda each: (self._dialects[each.path], each.compression))
+        return ((dialect, list(alike)) for (dialect, _), alike in runs)
 
-    def _call(self, layout: CsvDialect, alike: Sequence[InputFile], width: int, null: str) -> str:
+    def _call(self, dialect: CsvDialect, alike: Sequence[InputFile], width: int, null: str) -> str:
         escape = self.options.escape
         is_short = self._has_short_lines and alike[0].compression
         line_bytes = _SHORT_LINE_BYTES if is_short else MAX_LINE_BYTES
         arguments: dict[str, Option] = {
             "auto_detect": False,
-            "delim": layout.delimiter,
-            "header": layout.has_header,
-            "skip": layout.skip,
-            "quote": layout.quote,
-            "escape": layout.quote if escape is None else escape,
+            "delim": dialect.delimiter,
+            "header": dialect.has_header,
+            "skip": dialect.skip,
+            "quote": dialect.quote,
+            "escape": dialect.quote if escape is None else escape,
             "nullstr": null,
             "compression": alike[0].compression or "none",
             "allow_quoted_nulls": False,
@@ -183,12 +188,12 @@ class CsvReader(FormatReader):
         return f"read_csv({files}, columns = {{{columns}}}, {listed})"
 
 
-def _alike_named(layouts: Sequence[CsvDialect]) -> Iterator[CsvDialect]:
-    """Each column gets the spelling of the first file that has it."""
+def _alike_named(dialects: Sequence[CsvDialect]) -> Iterator[CsvDialect]:
+    """Yield the dialects with each column spelled as in the first file that has it."""
     first: dict[str, str] = {}
-    for layout in layouts:
-        if len(set(map(normalized_name, layout.names))) == len(layout.names):
-            layout = replace(
-                layout, names=[first.setdefault(normalized_name(n), n) for n in layout.names]
+    for dialect in dialects:
+        if len(set(map(normalized_name, dialect.names))) == len(dialect.names):
+            dialect = replace(
+                dialect, names=[first.setdefault(normalized_name(n), n) for n in dialect.names]
             )
-        yield layout
+        yield dialect

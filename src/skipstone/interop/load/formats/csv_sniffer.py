@@ -1,6 +1,6 @@
-"""How a CSV file is laid out: its delimiter, its header, and any title above that.
+"""Detects the dialect of a CSV file: its delimiter, its header, and any titles above that.
 
-DuckDB's own sniffer drops the lines that do not fit its guess, so the first lines are read here,
+DuckDB's own sniffer drops the lines that do not fit its guess. So the first lines are read here,
 and DuckDB is then told to guess nothing.
 """
 
@@ -43,9 +43,14 @@ _DECLARED_DELIMITER = re.compile(rb"sep=([ -~\t])\r?\n")  # a line that Excel re
 
 @dataclass(frozen=True)
 class CsvDialect:
-    """`skip` counts the lines before the header, or before the first row if there is none.
+    """How one CSV file is written.
 
-    Every row has `width` fields. Those beyond the `names` are empty: the row ends in delimiters.
+    Attributes:
+        skip: The number of lines before the header, or before the first row if there is no header.
+        width: The number of fields in each row. Those beyond the `names` must be empty.
+        unnamed: The names that were made up for columns whose header is empty.
+        quotes_all: Whether most rows quote every field.
+        quotes_names: Whether the header quotes every name.
     """
 
     delimiter: str
@@ -64,7 +69,10 @@ class CsvDialect:
 def sniff_dialect(
     source: InputFile, options: FileOptions, expected: Sequence[str] = ()
 ) -> CsvDialect:
-    """`expected` are the names of the columns that the rows are for, if there is a table."""
+    """Return the dialect of a file. Raise DataError, naming an option, if it is in doubt.
+
+    `expected` are the names of the table's columns, if there is a table.
+    """
     path, quote = source.name, options.quote_mark
     skipped, head = _head(source, options.skip)
     declared = _DECLARED_DELIMITER.fullmatch(head[0]) if head else None
@@ -76,38 +84,38 @@ def sniff_dialect(
     candidates = [options.delimiter] if options.delimiter else list(DELIMITERS)
     if source.format == "tsv":  # the first wins a tie
         candidates.sort(key=lambda each: each != "\t")
-    readings = {each: list(_records(text, each, options)) for each in candidates}
-    fitting = [each for each, records in readings.items() if _fills(records, expected)]
+    splits = {each: list(_records(text, each, options)) for each in candidates}
+    fitting = [each for each, records in splits.items() if _fills(records, expected)]
     if options.header is False and len(expected) > 1 and len(fitting) > 1:
         raise DataError(
             f'The delimiter of "{path}" may be {fitting[0]!r} or {fitting[1]!r}. '
             f"Give {how_to_give('delimiter', fitting[0])}."
         )
-    delimiter, titles = _best_reading(readings, options, expected)
+    delimiter, titles = _best_delimiter(splits, options, expected)
     is_usual = delimiter == ("\t" if source.format == "tsv" else ",")
     may_guess = titles == 1 and not options.delimiter
-    if may_guess and csv_titles.may_be_one_column(readings[delimiter], expected, is_usual):
+    if may_guess and csv_titles.may_be_one_column(splits[delimiter], expected, is_usual):
         if source.format == "tsv" and not is_usual:
             return sniff_dialect(source, replace(options, delimiter="\t"), expected)
         raise DataError(_one_column_or_title(f'"{path}", line {options.skip + 1}'))
-    records = readings[delimiter][titles:]
+    records = splits[delimiter][titles:]
     if not records:
         if not (expected and options.header is False):
             raise DataError(f'The file "{path}" is empty.')
         records = [CsvRecord(0, [""] * len(expected), b"", has_stray_quote=False)]
     first = records[0]
-    place = f'"{path}", line {options.skip + first.lines_above + 1}'
+    location = f'"{path}", line {options.skip + first.lines_above + 1}'
     if len(first.fields) > MAX_COLUMNS:
-        raise NotSupportedError(f"{place}: A table can have at most {MAX_COLUMNS:,} columns.")
+        raise NotSupportedError(f"{location}: A table can have at most {MAX_COLUMNS:,} columns.")
     if options.header is not False and not _is_expected(first, expected):
-        _check_quotes(place, first, delimiter, options)
+        _check_quotes(location, first, delimiter, options)
         if len(first.fields) == 1:
-            _check_one_column(place, first, readings)
+            _check_one_column(location, first, splits)
     if options.header is None and (other := csv_titles.doubtful_header(records, expected)):
+        skip = options.skip + other.lines_above
         raise DataError(
-            f"{place}: This may be the header, or a title above the header in line "
-            f"{options.skip + other.lines_above + 1}. Give --skip {options.skip + other.lines_above} or "
-            f"--header, which in COPY are (SKIP {options.skip + other.lines_above}) and (HEADER)."
+            f"{location}: This may be the header, or a title above the header in line {skip + 1}. "
+            f"Give --skip {skip} or --header, which in COPY are (SKIP {skip}) and (HEADER)."
         )
     has_header = options.header
     if has_header is None:
@@ -201,18 +209,18 @@ def _name(cell: str, quote: str) -> str:
     return name[1:-1].strip() if is_quoted else name
 
 
-def _best_reading(
-    readings: dict[str, list[CsvRecord]], options: FileOptions, expected: Sequence[str]
+def _best_delimiter(
+    splits: dict[str, list[CsvRecord]], options: FileOptions, expected: Sequence[str]
 ) -> tuple[str, int]:
     """Return the delimiter that fits best, and the number of titles when it is used."""
     titles = {
         each: csv_titles.count_titles(records, expected) if options.header is None else 0
-        for each, records in readings.items()
+        for each, records in splits.items()
     }
 
     def fit(delimiter: str) -> tuple[int, ...]:
         """Values have commas far more often than one of the others in every line."""
-        records = readings[delimiter][titles[delimiter] :]
+        records = splits[delimiter][titles[delimiter] :]
         if not records:  # the lines have nothing but this delimiter
             return (2,) if len(expected) != 1 else ()
         width = len(records[0].fields)
@@ -230,7 +238,7 @@ def _best_reading(
             len(records),
         )
 
-    best = max(readings, key=fit)
+    best = max(splits, key=fit)
     return best, titles[best]
 
 
@@ -256,39 +264,39 @@ def _columns(header: list[str], rows: Sequence[CsvRecord]) -> tuple[list[str], i
     return header, len(header)
 
 
-def _check_quotes(place: str, header: CsvRecord, delimiter: str, options: FileOptions) -> None:
+def _check_quotes(location: str, header: CsvRecord, delimiter: str, options: FileOptions) -> None:
     """Refuse a header whose quote is not closed, or is closed only in what looks like a row."""
     counts = [line.count(delimiter.encode()) + 1 for line in header.text.splitlines() if line]
     has_rows = len(counts) > 1 and counts[0] > 1 and counts[0] >= len(header.fields)
     if header.has_stray_quote:
         raise DataError(
-            f"{place}: A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}."
+            f"{location}: A quote is never closed, or has text after it. {HOW_TO_UNQUOTE}."
         )
     if has_rows and counts[0] in counts[1:] and options.quote is None:
         raise DataError(
-            f"{place}: A quote would join rows to the header. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}."
+            f"{location}: A quote would join rows to the header. {HOW_TO_UNQUOTE}. {HOW_TO_QUOTE}."
         )
 
 
-def _check_one_column(place: str, header: CsvRecord, readings: dict[str, list[CsvRecord]]) -> None:
+def _check_one_column(location: str, header: CsvRecord, splits: dict[str, list[CsvRecord]]) -> None:
     """A file that seems to have one column may be a table below a title that was not told."""
-    for delimiter, records in readings.items():
+    for delimiter, records in splits.items():
         width = usual_width(rows := records[1:])
         alike = [row for row in rows if len(row.fields) == width and not row.has_stray_quote]
-        if width < 2 or len(readings) == 1 or len(alike) <= len(rows) * MAJORITY:
+        if width < 2 or len(splits) == 1 or len(alike) <= len(rows) * MAJORITY:
             continue
-        doubt = _one_column_or_title(place)
+        doubt = _one_column_or_title(location)
         may_be_text = delimiter in ";|" or (delimiter, width) == (",", 2)
         if not (may_be_text or COLUMN_NAME.fullmatch(header.fields[0])):
             raise DataError(doubt)
         _log.warning("%s", doubt)
 
 
-def _one_column_or_title(place: str) -> str:
+def _one_column_or_title(location: str) -> str:
     return (
-        f"{place}: This has one field, and most lines below it have more. If it is a title, give "
-        "--skip, and if the file has one column, a --delimiter that it lacks. In COPY, they are "
-        "SKIP and DELIMITER."
+        f"{location}: This has one field, and most lines below it have more. If it is a title, "
+        "give --skip, and if the file has one column, a --delimiter that it lacks. In COPY, they "
+        "are SKIP and DELIMITER."
     )
 
 

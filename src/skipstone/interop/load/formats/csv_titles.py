@@ -30,7 +30,7 @@ _YEAR = re.compile("(19|20)[0-9]{2}")
 
 
 class CsvRecord(NamedTuple):
-    """A record that is not blank. `before` counts the lines above it."""
+    """A record of a CSV file that is not blank, split into its fields."""
 
     lines_above: int
     fields: list[str]
@@ -102,7 +102,10 @@ def may_be_one_column(
 
 
 def is_header(first: list[str], rest: list[list[str]], expected: Sequence[str]) -> bool:
-    """A line is a header unless it has numbers or dates wherever the rows below it have."""
+    """Whether the first line is a header. Raise DataError if the table's names leave it open.
+
+    It is, unless it has numbers or dates wherever the rows below it have.
+    """
     if names_any(first, expected) or (
         not expected and len(first) > 2 and _are_periods(first, rest)
     ):
@@ -184,7 +187,10 @@ def _overlap(one: CsvRecord, other: CsvRecord) -> bool:
 
 
 def _candidates(records: Sequence[CsvRecord]) -> range:
-    """The positions, after the first, at which the header may be. Comments can be many."""
+    """Return the positions after the first at which the header may be.
+
+    Any number of comments may come before it, but only a few titles.
+    """
     comments = next((at for at, record in enumerate(records) if not _is_comment(record)), 0)
     return range(max(comments, 1), min(len(records), comments + _TITLE_LINES))
 
@@ -228,7 +234,7 @@ def _filled(record: CsvRecord) -> list[str]:
 
 
 def _typed(first: list[str], rest: list[list[str]]) -> list[str]:
-    """The first line's cells in those columns that hold only numbers or dates below it."""
+    """Return the first line's cells in the columns that hold only numbers or dates below it."""
     if not rest:
         return [cell for cell in map(str.strip, first) if DATUM.fullmatch(cell)]
     columns = [

@@ -1,4 +1,4 @@
-"""The files of LOAD DATA. Hive's text has no header and no quotes."""
+"""Reads the files of Hive's LOAD DATA: Parquet, or text with no header and no quotes."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _WHOLE_LINES = "delim = '\x1f\x1e\x1d\x1c', quote = '', escape = '', comment = '
 def hive_rows(
     cursor: EngineCursor, path: str, text_format: Mapping[str, str], columns: Sequence[Column]
 ) -> tuple[str, bool]:
-    """A query, and whether it matches the columns by name."""
+    """Return a query of the files' rows, and whether it matches the columns by name."""
     form, paths = _DEFAULTS | dict(text_format), _files_at(path)
     if form[STORED_AS] == "PARQUET" or all(each.lower().endswith(".parquet") for each in paths):
         query, wanted = (
@@ -59,7 +59,7 @@ def hive_rows(
 
 
 def _files_at(path: str) -> list[str]:
-    """Of a folder, those that are not hidden, as in Hadoop."""
+    """Return the files that a path names. As in Hadoop, a folder's hidden files are left out."""
     path = os.path.expanduser(path)
     found = [path] if os.path.exists(path) else sorted(glob.glob(path))
     paths = []
@@ -76,6 +76,8 @@ def _files_at(path: str) -> list[str]:
 
 
 class _Text:
+    """Writes the SQL that splits and converts Hive's text, for one ROW FORMAT."""
+
     def __init__(self, form: Mapping[str, str]) -> None:
         self._form = form
         self._escape = _pattern(form["escape.delim"]) if "escape.delim" in form else None
@@ -126,7 +128,10 @@ class _Text:
         return f"CASE WHEN {self._is_given(text)} THEN CAST({value} AS {type_.text}) END"
 
     def _plain(self, text: str, type_: SqlType) -> str:
-        """An empty field is the empty string, or else NULL."""
+        """Return SQL for a field that is not nested.
+
+        An empty field is the empty string in a column of text or bytes, and NULL in any other.
+        """
         value = text if type_.id in ("varchar", "blob") else f"nullif({text}, '')"
         if self._escape:
             value = f"regexp_replace({value}, {literal(self._escape + '(.)')}, '\\1', 'g')"

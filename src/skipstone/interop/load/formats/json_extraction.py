@@ -1,8 +1,7 @@
-"""SQL that takes a JSON value apart, into the lists, structs and maps of a column.
+"""Writes the SQL that takes a JSON value apart into the lists, structs and maps of a column.
 
 For a column of an existing table, the innermost values come out as text, which the loader then
-checks as it checks CSV. The JSON that goes in may have marked numbers: see
-sql/codegen/json_numbers.py.
+checks as it checks CSV. The JSON may have marked numbers: see sql/codegen/json_numbers.py.
 """
 
 from __future__ import annotations
@@ -33,7 +32,14 @@ _MAX_NEW_FIELDS = 1000  # checking a struct against another takes quadratic time
 
 
 class Extraction(NamedTuple):
-    """`value` is right unless `fault`, which is SQL too, gives a cause for the row."""
+    """The SQL that makes one value from JSON.
+
+    Attributes:
+        value: Right for every row in which `error` is NULL.
+        error: SQL for the reason why a row cannot be taken apart, if any can fail.
+        fields: How many columns and struct fields the value has.
+        needs_digits: Whether the numbers must be marked, to keep their spelling.
+    """
 
     value: str
     error: str | None = None
@@ -42,9 +48,10 @@ class Extraction(NamedTuple):
 
 
 def extract(json: str, found: Structure, target: SqlType | None, depth: int = 0) -> Extraction:
-    """For a column of the type `target`, or else in the type that the values show.
+    """Return the extraction of JSON with this structure, for a column of the type `target`.
 
-    `depth` counts the lambdas around it.
+    With no target, the value gets the type that the structure shows. `depth` counts the lambdas
+    around the SQL.
     """
     kinds = found.kinds
     if depth >= _MAX_LAMBDAS and kinds & {ARRAY, OBJECT}:
@@ -97,7 +104,7 @@ def as_text(json: str, found: Structure, is_rounded: bool = False) -> Extraction
 
 
 def unquoted(json: str) -> str:
-    """The text of a string, or any other value as it is spelled."""
+    """Return SQL for the text of a JSON string, or for any other value as it is spelled."""
     return f"""if(starts_with({json}, '"'), {json} ->> '$', CAST({json} AS VARCHAR))"""
 
 
@@ -105,12 +112,15 @@ def has_numbers(found: Structure) -> bool:
     return any(each.kinds & {*NUMBERS, MIXED} for each in found.walk())
 
 
-def first_of(faults: Sequence[str | None]) -> str | None:
-    return f"coalesce({', '.join(filter(None, faults))})" if any(faults) else None
+def first_of(errors: Sequence[str | None]) -> str | None:
+    return f"coalesce({', '.join(filter(None, errors))})" if any(errors) else None
 
 
 class Members:
-    """Those of an object. `listed` is the SQL of all their values, which parses it only once."""
+    """The members of the JSON objects at one position.
+
+    `listed` is the SQL for a list of all their values, which parses each object only once.
+    """
 
     def __init__(self, json: str, found: Structure) -> None:
         self.by_name, self._json = found.by_name(), json
@@ -118,7 +128,10 @@ class Members:
         self.listed = f"json_extract({json}, {literal_list(map(_pointer, found.fields or '_'))})"
 
     def value(self, listed: str | None, keys: Sequence[str]) -> str:
-        """The value under any of these spellings. `listed` names the list of all, if it is made."""
+        """Return SQL for the value under any of these spellings of a key.
+
+        `listed` is the name of the list of all values, if the query has made that.
+        """
         values = [
             f"{listed}[{self._places[key]}]"
             if listed
@@ -129,7 +142,7 @@ class Members:
 
     @property
     def error(self) -> str:
-        """The cause, if the object has two keys that are one name."""
+        """SQL for a message if the object has two keys that are the same name."""
         names = {key: keys[0] for keys, _ in self.by_name.values() for key in keys[1:]}
         keys = f"json_keys({self._json})"
         if names:
@@ -152,8 +165,8 @@ def _each(items: str, name: str, body: str) -> str:
     return f"list_transform({items}, lambda {name}: {body})"
 
 
-def _any_fault(items: str, name: str, fault: str | None) -> str | None:
-    return fault and f"list_any_value({_each(items, name, fault)})"
+def _any_error(items: str, name: str, error: str | None) -> str | None:
+    return error and f"list_any_value({_each(items, name, error)})"
 
 
 def _holds_floats(type_: SqlType) -> bool:
@@ -169,19 +182,19 @@ def _list(json: str, found: Structure, target: SqlType | None, depth: int) -> Ex
     name, items = f"item_{depth}", f"json_extract({json}, '$[*]')"
     item = extract(name, found.items or Structure(), target and target.children[0][1], depth + 1)
     value = f"if(starts_with({json}, '['), {_each(items, name, item.value)}, NULL)"
-    return item._replace(value=value, error=_any_fault(items, name, item.error))
+    return item._replace(value=value, error=_any_error(items, name, item.error))
 
 
 def _map(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
     name, items, keys = f"item_{depth}", f"json_extract({json}, '$.*')", f"json_keys({json})"
     item = extract(name, found.values(), target and target.children[1][1], depth + 1)
     value = f"if(starts_with({json}, '{{'), map({keys}, {_each(items, name, item.value)}), NULL)"
-    fault = first_of([_repeated(keys), _any_fault(items, name, item.error)])
-    return item._replace(value=value, error=fault)
+    error = first_of([_repeated(keys), _any_error(items, name, item.error)])
+    return item._replace(value=value, error=error)
 
 
 def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> Extraction:
-    """It has the fields of the target, and then those that only the files have."""
+    """Return the extraction of a struct: the target's fields, then those only the files have."""
     members = Members(json, found)
     name = f"members_{depth}" if depth < _LAMBDAS_FOR_STRUCTS and len(found.fields) > 1 else None
     types: dict[str, SqlType | None] = dict(target.children if target else ())
@@ -200,10 +213,10 @@ def _struct(json: str, found: Structure, target: SqlType | None, depth: int) -> 
     value, inner = f"{{{packed}}}", first_of([each.error for each in fields.values()])
     if name:
         once = f"[{members.listed}]"
-        value, inner = f"{_each(once, name, value)}[1]", _any_fault(once, name, inner)
-    value, faults = f"if(starts_with({json}, '{{'), {value}, NULL)", [members.error, inner]
+        value, inner = f"{_each(once, name, value)}[1]", _any_error(once, name, inner)
+    value, errors = f"if(starts_with({json}, '{{'), {value}, NULL)", [members.error, inner]
     if "" in found.fields:
         cause = "'A struct has no field for an empty key'"
-        faults.append(f"if(list_contains(json_keys({json}), ''), {cause}, NULL)")
+        errors.append(f"if(list_contains(json_keys({json}), ''), {cause}, NULL)")
     count = sum(each.fields for each in fields.values())
-    return Extraction(value, first_of(faults), count, any(f.needs_digits for f in fields.values()))
+    return Extraction(value, first_of(errors), count, any(f.needs_digits for f in fields.values()))

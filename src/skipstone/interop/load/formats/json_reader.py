@@ -1,4 +1,8 @@
-"""JSON and JSON Lines. DuckDB cuts a file into values, and is told how to take each apart."""
+"""Reads JSON and JSON Lines.
+
+DuckDB only cuts a file into the texts of its rows. Its own detection would round numbers and merge
+keys, so the structure is found here, and DuckDB is told how to take each row apart.
+"""
 
 from __future__ import annotations
 
@@ -58,8 +62,11 @@ class _Key(NamedTuple):
     target: SqlType | None
 
 
-class _Layout(NamedTuple):
-    """The keys of the rows by column. `fault` gives the cause if a row cannot be taken apart."""
+class _RowPlan(NamedTuple):
+    """The keys of the rows, by column, with the SQL that extracts each.
+
+    `fault` is SQL for the reason why a row cannot be taken apart.
+    """
 
     members: str
     keys: dict[str, _Key]
@@ -67,13 +74,15 @@ class _Layout(NamedTuple):
     fault: str
 
     def parsed(self, values: str, with_digits: bool = False) -> str:
-        """The rows of `values` as the SQL of the keys needs them."""
+        """Return the rows of `values`, with the column `members` that the keys' SQL reads."""
         if with_digits:
             values = f"(SELECT * REPLACE ({marked('json')} AS json) FROM {values})"
         return f"(SELECT *, {self.members} AS members FROM {values})"
 
 
 class JsonReader(FormatReader):
+    """The reader of files that hold an array of objects, or objects one after another."""
+
     def inspect_files(self) -> None:
         self._given = list(self.inputs)
         self._causes: dict[int, dict[int, str]] = {}
@@ -97,23 +106,23 @@ class JsonReader(FormatReader):
             return [(column.name, column.type) for column in self.expected]
         if not root.count or (root.kinds == {OBJECT} and not root.fields):
             raise DataError(f'The file "{file}" is empty{", but for {}" * bool(root.count)}.')
-        self._layout = layout = self._layout_of(root)
+        self._plan = plan = self._plan_for(root)
         self._keep_as_json(self._check_rows(cursor, representative))
-        for name, key in layout.keys.items():
+        for name, key in plan.keys.items():
             if text := _text_of(identifier(name), key):
                 self.texts[name] = text
         self._keep_long_numbers(cursor, with_long_numbers)
         [(call, names, _), *_] = self._calls(cursor, self.inputs)
         return list(zip(names, (t for _, t in cursor.columns(f"FROM {call}") or ()), strict=False))
 
-    def _layout_of(self, root: Structure) -> _Layout:
+    def _plan_for(self, root: Structure) -> _RowPlan:
         members = Members("json", root)
         found = [(k[0], members.value("members", k), each) for k, each in members.by_name.values()]
-        faults: list[str | None] = [
+        errors: list[str | None] = [
             f"if(starts_with(json, '{{'), {members.error}, {literal(_NO_OBJECT)})"
         ]
         if OBJECT not in root.kinds:
-            found, faults = [("json", "json_extract(json, '$')", root)], []
+            found, errors = [("json", "json_extract(json, '$')", root)], []
         unnamed = distinct([*(name for name, _, _ in found), _UNNAMED])[-1]
         keys, extractions = {}, {}
         for name, json, values in found:
@@ -121,36 +130,42 @@ class JsonReader(FormatReader):
             keys[name] = _Key(json, values, column.type if column else None)
             extractions[name] = each = extract(*keys[name])
             if column and each.error:
-                faults.append(literal(f'Column "{column.name}": ') + f" || {each.error}")
+                errors.append(literal(f'Column "{column.name}": ') + f" || {each.error}")
         if sum(each.fields for each in extractions.values()) > MAX_COLUMNS:
             raise too_many_keys(self.inputs[0].name)
-        return _Layout(members.listed, keys, extractions, first_of(faults) or "NULL")
+        return _RowPlan(members.listed, keys, extractions, first_of(errors) or "NULL")
 
     def _check_rows(self, cursor: EngineCursor, values: str) -> list[str]:
-        """Raise the first fault. Return the new columns in which two keys would become one."""
-        layout = self._layout
-        faults = {n: e.error for n, e in layout.extractions.items() if not layout.keys[n].target}
-        faults = {name: fault for name, fault in faults.items() if fault}
-        counts = ", ".join(f"count({each})" for each in (layout.fault, *faults.values()))
-        [(faulty, *found)] = cursor.run(f"SELECT {counts} FROM {layout.parsed(values)}")
+        """Raise at the first bad row. Return the new columns that must stay JSON.
+
+        Those have an object in which two keys would become one field.
+        """
+        plan = self._plan
+        errors = {n: e.error for n, e in plan.extractions.items() if not plan.keys[n].target}
+        errors = {name: fault for name, fault in errors.items() if fault}
+        counts = ", ".join(f"count({each})" for each in (plan.fault, *errors.values()))
+        [(faulty, *found)] = cursor.run(f"SELECT {counts} FROM {plan.parsed(values)}")
         for each in self.inputs if faulty else ():
-            causes = f"SELECT row_number() OVER (), {layout.fault} AS cause"
-            rows = f"{causes} FROM {layout.parsed(_values([each]))}"
+            causes = f"SELECT row_number() OVER (), {plan.fault} AS cause"
+            rows = f"{causes} FROM {plan.parsed(_values([each]))}"
             for row, cause in cursor.run(f"FROM ({rows}) WHERE cause IS NOT NULL LIMIT 1"):
                 raise DataError(f'"{each.name}", row {row}: {cause}.')
-        return [name for name, count in zip(faults, found, strict=True) if count]
+        return [name for name, count in zip(errors, found, strict=True) if count]
 
     def _keep_as_json(self, names: Sequence[str]) -> None:
         for name in names:
-            json, found, _ = self._layout.keys[name]
-            self._layout.extractions[name] = json_extraction.as_json(json, found)
+            json, found, _ = self._plan.keys[name]
+            self._plan.extractions[name] = json_extraction.as_json(json, found)
 
     def _keep_long_numbers(self, cursor: EngineCursor, long: str) -> None:
-        """A new column with a number that its type would change is text, or JSON if nested."""
-        layout = self._layout
+        """Change the extraction of each column in which a number would be rounded.
+
+        A new column becomes text, or JSON if it is nested. `long` has the rows to look at.
+        """
+        plan = self._plan
         keys = {
             name: key
-            for name, key in layout.keys.items()
+            for name, key in plan.keys.items()
             if name not in self.texts and json_extraction.has_numbers(key.found)
             if not key.target or key.target.children or key.target.id == "variant"
         }
@@ -158,17 +173,17 @@ class JsonReader(FormatReader):
             return
         texts = {name: f"c{at}" for at, name in enumerate(keys)}
         items = ", ".join(f"unnest({long_numbers(keys[n].json)}) AS {c}" for n, c in texts.items())
-        numbers = f"SELECT {items} FROM {layout.parsed(long, with_digits=True)}"
+        numbers = f"SELECT {items} FROM {plan.parsed(long, with_digits=True)}"
         first = profile_columns(cursor, f"{numbers} LIMIT 2048", texts)
-        for name, looks in profile_columns(cursor, numbers, texts, first).items():
+        for name, kinds in profile_columns(cursor, numbers, texts, first).items():
             json, found, target = keys[name]
             has_fractions = any(FRACTION in each.kinds for each in found.walk())
-            if ValueKinds.TEXT not in looks and not (
-                ValueKinds.LONG_INTEGER in looks and has_fractions
+            if ValueKinds.TEXT not in kinds and not (
+                ValueKinds.LONG_INTEGER in kinds and has_fractions
             ):
                 continue
             if target and target.id == "variant":
-                if ValueKinds.TEXT in looks:
+                if ValueKinds.TEXT in kinds:
                     raise DataError(
                         f'"{self.inputs[0].name}" has a number under "{name}" that a VARIANT would '
                         "round. Load it into a JSON column."
@@ -176,9 +191,9 @@ class JsonReader(FormatReader):
             elif target:  # a struct may get new fields, and a list of floats needs its check
                 for each in (each for each in found.walk() if each.kinds & NUMBERS):
                     each.kinds |= {MIXED}  # so that the numbers are taken as they are spelled
-                layout.extractions[name] = extract(json, found, target)
+                plan.extractions[name] = extract(json, found, target)
             elif found.kinds <= NUMBERS:
-                layout.extractions[name] = json_extraction.as_text(json, found)
+                plan.extractions[name] = json_extraction.as_text(json, found)
                 self.texts[name] = UntypedColumn(identifier(name), NUMERIC)
             else:
                 self._keep_as_json([name])
@@ -193,9 +208,9 @@ class JsonReader(FormatReader):
         read = f"read_ndjson_objects({_files([records.copy_of_valid()], None)}, ignore_errors=true)"
         lines = f"(SELECT if(starts_with(json, '{{'), json, NULL) AS json FROM {read})"
         root, _ = structure_of(cursor, lines, source.name)
-        layout = self._layout_of(root)
-        cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {layout.fault})"
-        causes = cursor.arrow(f"SELECT {cause} FROM {layout.parsed(lines)}").column(0)
+        plan = self._plan_for(root)
+        cause = f"if(json IS NULL, {literal(_NO_OBJECT)}, {plan.fault})"
+        causes = cursor.arrow(f"SELECT {cause} FROM {plan.parsed(lines)}").column(0)
         faulty = records.valid[np.asarray(causes.is_valid(), bool)]
         records.kinds[faulty] = RecordKind.UNREADABLE
         self._causes[at] = dict(zip(faulty.tolist(), causes.drop_null().to_pylist(), strict=True))
@@ -215,17 +230,17 @@ class JsonReader(FormatReader):
         self, cursor: EngineCursor, inputs: Sequence[InputFile]
     ) -> Iterator[tuple[str, Sequence[str], Sequence[InputFile]]]:
         for files, alike in _by_compression(inputs):
-            extractions = self._layout.extractions
+            extractions = self._plan.extractions
             # Only where folders need it, since workers cannot divide a call that numbers its files.
             index = ", file_index" if any(each.partition for each in alike) else ""
             values = f"(SELECT json{index} FROM read_json_objects({files}))"
-            rows = self._layout.parsed(values, any(e.needs_digits for e in extractions.values()))
+            rows = self._plan.parsed(values, any(e.needs_digits for e in extractions.values()))
             items = ", ".join(f"{e.value} AS c{at}" for at, e in enumerate(extractions.values()))
             yield f"(SELECT {items}{index} FROM {rows})", list(extractions), alike
 
 
 def _text_of(column: str, key: _Key) -> UntypedColumn | None:
-    """How to read a column whose strings may spell dates, or stand among numbers."""
+    """Return how to infer a column whose strings may spell dates, or stand among numbers."""
     kinds, target = key.found.kinds, key.target
     if target:
         is_plain = not (target.children or target.text == "JSON" or target.id == "variant")
@@ -237,7 +252,7 @@ def _text_of(column: str, key: _Key) -> UntypedColumn | None:
 
 
 def _ending(source: InputFile) -> bytes:
-    """The last two bytes of a file that are not spaces."""
+    """Return the last two bytes of a file that are not spaces."""
     last = b""
     with source.open() as file:
         if not source.compression:
@@ -249,7 +264,7 @@ def _ending(source: InputFile) -> bytes:
 
 
 def _values(inputs: Sequence[InputFile]) -> str:
-    """An item of FROM with the text of each row, as `json`."""
+    """Return an item of FROM with the text of each row, in the column `json`."""
     reads = (f"FROM read_json_objects({files})" for files, _ in _by_compression(inputs))
     return f"({' UNION ALL '.join(reads)})"
 

@@ -1,8 +1,8 @@
-"""The structure of all the rows of JSON files, found without taking each row apart.
+"""Finds the structure of all the rows of JSON files, without taking each row apart.
 
 Most rows repeat the structure of the first ones. A regular expression that is made from those
-recognizes such a row several times faster than DuckDB describes it, and also proves that it has
-no key twice. Only the other rows are described, and need checking.
+recognizes such a row several times faster than DuckDB describes it, and also proves that it has no
+key twice. Only the other rows are described, and need checking.
 """
 
 from __future__ import annotations
@@ -106,7 +106,7 @@ def _is_regular(root: Structure) -> bool:
 
 
 def _pattern(found: Structure, scalars: dict[str, str]) -> str:
-    """A pattern for the values that add nothing to a structure, apart from null.
+    """Return a pattern for the values that add nothing to a structure, apart from null.
 
     Each key may be left out, but none may come twice or out of its order. The text is known to be
     JSON, so commas need no care.
@@ -125,6 +125,6 @@ def _pattern(found: Structure, scalars: dict[str, str]) -> str:
 
 
 def _spellings(key: str) -> str:
-    """Writers differ in whether they escape letters beyond ASCII."""
+    """Return a pattern for a key. Writers differ in whether they escape letters beyond ASCII."""
     spellings = {json.dumps(key), json.dumps(key, ensure_ascii=False)}
     return "|".join(map(re.escape, sorted(spellings)))

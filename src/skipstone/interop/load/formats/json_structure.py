@@ -1,4 +1,4 @@
-"""The structure of JSON values: which kinds and keys occur at each place, over all the rows."""
+"""The structure of JSON values: which kinds and keys occur at each path, over all the rows."""
 
 from __future__ import annotations
 
@@ -20,17 +20,23 @@ INTEGER, FRACTION, MIXED = "BIGINT", "DOUBLE", "JSON"
 NUMBERS = frozenset({INTEGER, FRACTION})
 
 _MAX_DEPTH = 32  # no column is deeper, so values that are stay JSON
-_MAX_PLACES = 500_000
+_MAX_PATHS = 500_000
 # As in DuckDB, an object is a map if it has this many keys, or if few objects have each key.
 _MAP_KEYS, _MAP_SHARE = 200, 0.1
 
 
 class Structure:
-    """The values at one place. `count` includes nulls, and `kinds` and `objects` do not.
+    """What the rows have at one path, such as `$.user.tags[*]`.
 
-    `fields` are by key, as it is spelled. Once objects have more keys than a table can have
-    columns, the keys are forgotten, and `overflow` describes all their values together.
-    `position` is the latest at which a field's key came in its object.
+    Attributes:
+        count: The number of values, nulls included.
+        objects: How many of them are objects.
+        kinds: The kinds of those that are not null.
+        fields: The structure under each key of the objects, as the key is spelled.
+        items: The structure of the items of the arrays.
+        overflow: The structure under all keys together. It replaces `fields` once there are more
+            keys than a table can have columns.
+        position: For a field, the latest position at which its key came in an object.
     """
 
     __slots__ = ("count", "fields", "items", "kinds", "objects", "overflow", "position")
@@ -68,11 +74,11 @@ class Structure:
         return self.overflow or self.fields.setdefault(key, Structure())
 
     def values(self) -> Structure:
-        """The values of all the keys together."""
+        """Return the structure under all the keys together."""
         return self.overflow or merged(self.fields.values())
 
     def by_name(self) -> dict[str, tuple[list[str], Structure]]:
-        """The spellings and the values of each key, by its name without case."""
+        """Return the spellings and the structure of each key, by its name without case."""
         keys: dict[str, list[str]] = {}
         for key in self.fields:
             keys.setdefault(fold_case(key), []).append(key)
@@ -89,14 +95,14 @@ class Structure:
         return len(fields) >= _MAP_KEYS and (len(kinds) <= 1 or kinds == NUMBERS)
 
     def walk(self) -> Iterator[Structure]:
-        """This place and every place inside it."""
+        """Yield this structure and every one inside it."""
         yield self
         for each in filter(None, (*self.fields.values(), self.items, self.overflow)):
             yield from each.walk()
 
 
 def merged(parts: Iterable[Structure]) -> Structure:
-    """The structure of the values of several places."""
+    """Return the structure of the values at several paths together."""
     if len(parts := list(parts)) == 1:
         return parts[0]
     whole, fields = Structure(), dict[str, list[Structure]]()
@@ -130,15 +136,18 @@ def structure_of(cursor: EngineCursor, values: str, file: str) -> tuple[Structur
                 raise NotSupportedError(f'The values in "{file}" nest too deeply.') from None
             if root.overflow:
                 raise too_many_keys(file)
-            if (unchecked := unchecked + len(each["values"])) > 10 * _MAX_PLACES:
-                if sum(1 for _ in root.walk()) > _MAX_PLACES:
+            if (unchecked := unchecked + len(each["values"])) > 10 * _MAX_PATHS:
+                if sum(1 for _ in root.walk()) > _MAX_PATHS:
                     raise too_many_keys(file)
                 unchecked = 0
     return root, nulls
 
 
 def _filled(json: str) -> str:
-    """With the key MARK in each empty object, which DuckDB would describe as of mixed kinds."""
+    """Return SQL for the JSON with the key MARK in each empty object.
+
+    DuckDB would describe an empty object as a value of mixed kinds.
+    """
     empty, filled = r"\{\s*\}", f'{{"{MARK}":null}}'
     up_to_empty, after = literal(f'((?:{STRING_PATTERN}|[^"])*?){empty}'), literal(rf"\1{filled}")
     # With one at the end, no match starts inside a string.

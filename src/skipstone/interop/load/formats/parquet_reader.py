@@ -1,4 +1,4 @@
-"""Parquet files, which have their own types."""
+"""Reads Parquet files, which have their own types."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ from skipstone.write.lossless_cast import cast_unchanged, part_targets
 
 
 class _Kind(NamedTuple):
-    """Files of one kind are read alike."""
+    """What decides how a file is read. Files of one kind share a call of read_parquet."""
 
     schema: str
     doubtful: frozenset[int]
@@ -44,12 +44,21 @@ def read_parquet(paths: Iterable[str], by_name: bool = True) -> str:
 
 
 class ParquetReader(FormatReader):
+    """The reader of Parquet files, which may differ in their columns and types.
+
+    Each column gets the type that is common to all the files, and a value that this type would
+    change is an error.
+    """
+
     def inspect_files(self) -> None:
         kinds = in_parallel(_kind_of, self.inputs, self.inputs[0].name)
         self._kinds = {each.path: kind for each, kind in zip(self.inputs, kinds, strict=True)}
 
     def bare_call(self) -> str | None:
-        """If that gives the same rows. It keeps DuckDB's hidden columns, such as `filename`."""
+        """Return a plain call of read_parquet, if that gives the same rows.
+
+        Such a call keeps DuckDB's hidden columns, such as `filename`.
+        """
         kind, *others = set(self._kinds.values())
         is_plain = not (others or kind.doubtful or kind.durations)
         is_plain &= not any(each.partition for each in self.inputs)
@@ -97,7 +106,7 @@ class ParquetReader(FormatReader):
             yield read_parquet((each.path for each in alike), by_name=False), names, alike
 
     def _value(self, source: InputFile, at: int) -> str:
-        """The type that is common to the files may not hold every value of each."""
+        """Return SQL for a file's column, checked against the files' common type."""
         kind = self._kinds[source.path]
         name, type_ = self._columns_of[kind][at]
         value = self._own_value(kind, at)
@@ -115,7 +124,7 @@ def check_zones(stored: Columns, common: Columns) -> None:
 
 
 def _check_zones(column: str, stored: SqlType, common: SqlType) -> None:
-    """A cast to or from a time with a zone would give another value to each reader."""
+    """Refuse a cast to or from a zoned time, whose result would depend on the session."""
     if stored.id != "null" and _is_zoned(stored) != _is_zoned(common):
         raise NotSupportedError(
             f'Column "{column}" has a time zone in some files, and none in others.'

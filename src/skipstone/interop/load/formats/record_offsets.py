@@ -1,6 +1,7 @@
-"""Where each record of a text file lies. Only a load that meets a fault needs to know.
+"""Cuts a text file into records, to name a bad line or to set it aside.
 
-One regular expression cuts the whole file up, so no Python code runs for a sound record.
+Only a load that has failed needs this. One regular expression cuts the whole file up, so no Python
+code runs for a valid record.
 """
 
 from __future__ import annotations
@@ -27,7 +28,7 @@ _NOTHING = rb"(?!)"
 
 
 class RecordKind(IntEnum):
-    """Each is the number of its group in the pattern."""
+    """What a record is. Each value is the number of its group in the pattern."""
 
     VALID = 1
     BLANK = 2
@@ -35,8 +36,8 @@ class RecordKind(IntEnum):
     UNREADABLE = 4
 
 
-def _pattern(sound: bytes, blank: bytes, miscounted: bytes) -> re.Pattern[bytes]:
-    kinds = b"|".join(b"(%s)" % each for each in (sound, blank, miscounted, _LINE))
+def _pattern(valid: bytes, blank: bytes, miscounted: bytes) -> re.Pattern[bytes]:
+    kinds = b"|".join(b"(%s)" % each for each in (valid, blank, miscounted, _LINE))
     return re.compile(rb"(?!\Z)(?:%s)%s" % (kinds, _END), re.DOTALL)
 
 
@@ -44,7 +45,7 @@ JSON_LINES = _pattern(rb"[ \t]*+[^\s]" + _LINE, rb"[ \t]*+", _NOTHING)
 
 
 def csv_field(delimiter: str, quote: str, escape: str | None) -> bytes:
-    """As DuckDB reads one: a quote counts only at its start."""
+    """Return a pattern for one field as DuckDB reads it: a quote counts only at its start."""
     end, mark = re.escape(delimiter.encode()), re.escape(quote.encode())
     is_short = len(delimiter.encode()) == 1
     plain = rb"[^\r\n%s]*+" % end if is_short else rb"(?:(?!%s)[^\r\n])*+" % end
@@ -60,21 +61,24 @@ def csv_field(delimiter: str, quote: str, escape: str | None) -> bytes:
 
 
 def csv_records(field: bytes, delimiter: str, columns: int, width: int) -> re.Pattern[bytes]:
-    """A row has `width` fields, and those after the first `columns` are empty."""
+    """Return the pattern that cuts a CSV file into records.
+
+    A valid row has `width` fields, of which those after the first `columns` are empty.
+    """
     end = re.escape(delimiter.encode())
-    sound = rb"%s(?:%s%s){%d}(?:%s){%d}" % (field, end, field, columns - 1, end, width - columns)
-    return _pattern(sound, rb"(?:[ \t\x1a]|%s)*+" % end, rb"%s(?:%s%s)*+" % (field, end, field))
+    valid = rb"%s(?:%s%s){%d}(?:%s){%d}" % (field, end, field, columns - 1, end, width - columns)
+    return _pattern(valid, rb"(?:[ \t\x1a]|%s)*+" % end, rb"%s(?:%s%s)*+" % (field, end, field))
 
 
 def line_message(name: str, line: int, cause: str, text: bytes) -> str:
-    """Return the message for a faulty record."""
+    """Return the message for a malformed record."""
     return f'"{name}", line {line}: {cause}: {text[:_SHOWN_BYTES].decode(errors="replace")}'
 
 
 def first_malformed(
     source: InputFile, pattern: re.Pattern[bytes], skip: int, has_header: bool, among: int | None
 ) -> tuple[int, RecordKind, bytes] | None:
-    """Return the line, kind and text of the first faulty record, and read no further.
+    """Return the line, kind and text of the first malformed record, and read no further.
 
     With `among`, only that many records at the start are looked at.
     """
@@ -99,9 +103,9 @@ def first_malformed(
 
 
 class Records:
-    """Those of a file, after `skip` lines and perhaps a header.
+    """The kinds and byte offsets of a file's records, after `skip` lines and perhaps a header.
 
-    An empty line that is a row is written as `empty`.
+    When records are written out, an empty line that is a row becomes `empty`.
     """
 
     def __init__(
@@ -137,7 +141,7 @@ class Records:
         return self._bytes[self._bounds[number] : self._bounds[number + 1]].rstrip(b"\r\n")
 
     def line(self, number: int) -> int:
-        """On which the record starts, from 1."""
+        """Return the line on which a record starts, counted from 1."""
         end = int(self._bounds[number])
         starts = range(0, end, _CHUNK_BYTES)
         counts = (
@@ -147,13 +151,13 @@ class Records:
         return 1 + next(filter(None, counts), 0)
 
     def copy_of_valid(self) -> str:
-        """The path of a file that has only the rows."""
+        """Write the valid records to a temporary file, and return its path."""
         with self._temp_files.writer(path := self._temp_files.new_path()) as copy:
             self.write(copy, self.kinds == RecordKind.VALID)
         return path
 
     def write(self, file: IO[bytes], chosen: Mask) -> None:
-        """These records, all with one kind of line end."""
+        """Write the chosen records, all with the same kind of line end."""
         matches = compress(self._matches(), chosen.tobytes())
         bodies: Iterator[bytes] = map(methodcaller("rstrip", b"\r\n"), map(itemgetter(0), matches))
         if self._empty:

@@ -1,4 +1,4 @@
-"""What an xlsx archive shows before its cells are loaded.
+"""Checks an xlsx archive before its cells are loaded.
 
 Calamine builds a sheet as one rectangle in memory, takes a formula with no result for an empty
 cell, and parses every number as a float. One streaming pass over the XML finds those cases first.
@@ -32,6 +32,8 @@ Attributes = dict[str, str]
 
 
 class Sheet(NamedTuple):
+    """One sheet of a workbook. `part` is the path of its XML in the archive."""
+
     name: str
     part: str
     is_hidden: bool
@@ -42,7 +44,7 @@ class _HasValueError(Exception):
 
 
 class WorkbookArchive:
-    """An xlsx file that is known to unpack to a bearable size."""
+    """The zip archive of an xlsx file, which is known to unpack to a bearable size."""
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self._zip, self._name = zipfile.ZipFile(file), name
@@ -55,11 +57,11 @@ class WorkbookArchive:
         self._parts = {each.filename.lower().replace("\\", "/"): each for each in parts}
 
     def sheets(self) -> list[Sheet]:
-        cursors = {each["Id"]: each["Target"] for each in self._elements(_LINKS, "Relationship")}
+        targets = {each["Id"]: each["Target"] for each in self._elements(_LINKS, "Relationship")}
         sheets = []
         for each in self._elements(_WORKBOOK, "sheet"):
-            [cursor] = (value for key, value in each.items() if key.endswith(":id"))
-            part = posixpath.normpath(posixpath.join("xl", cursors[cursor])).lstrip("/")
+            [target_id] = (value for key, value in each.items() if key.endswith(":id"))
+            part = posixpath.normpath(posixpath.join("xl", targets[target_id])).lstrip("/")
             sheets.append(Sheet(each["name"], part, each.get("state", "visible") != "visible"))
         return sheets
 
@@ -92,7 +94,10 @@ class WorkbookArchive:
             )
 
     def _string_lengths(self) -> array[int]:
-        """Calamine copies a shared string for each cell that has it."""
+        """Return the length of each shared string.
+
+        Calamine copies such a string for each cell that has it.
+        """
         lengths = array("q", [0])
 
         def end(tag: str) -> None:
@@ -129,14 +134,16 @@ class WorkbookArchive:
 
 
 class SheetScan:
-    """Follows the cells of a sheet. `rows` and `columns` are the extent of those with values.
+    """The handlers of one pass over a sheet's XML, and what they find.
 
-    `corrections` are true values, and `negatives` the formatted numbers below zero, both by row and
-    column from 0.
+    Attributes:
+        rows: The last row that has a value. `columns` is the last such column.
+        corrections: The true values of cells that calamine gets wrong, by row and column from 0.
+        negatives: The cells with a formatted number below zero, which may be shown as a date.
     """
 
-    def __init__(self, place: str, string_lengths: array[int]) -> None:
-        self.where, self._string_lengths = place, string_lengths
+    def __init__(self, where: str, string_lengths: array[int]) -> None:
+        self.where, self._string_lengths = where, string_lengths
         self.rows = self.columns = self.values = self.shared_bytes = 0
         self.corrections: dict[tuple[int, int], int | None] = {}
         self.negatives: set[tuple[int, int]] = set()

@@ -1,4 +1,7 @@
-"""Workbooks. A sheet is copied to CSV, and the types of its cells limit those of its columns."""
+"""Reads xlsx workbooks, by copying a sheet to CSV.
+
+The kinds of its cells then limit the types that its columns can get, so a text cell stays text.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,7 @@ _TEXT, _DURATION, _OTHER = "text", "duration", "other"
 
 
 class _Copy:
-    """A sheet as CSV, with a record for each row.
+    """A sheet as a temporary CSV file, with a record for each row.
 
     `last_lines` has, for each column and kind of cell, the last line with such a cell, from 0.
     """
@@ -48,7 +51,7 @@ class _Copy:
         self.input = replace(source, path=path, format="csv")
 
     def row_at(self, line: int) -> int:
-        """The sheet's number for the row on a line of the copy. Both count from 1."""
+        """Return the sheet's number for the row on a line of the copy. Both count from 1."""
         return bisect_right(self._starts, line - 1)
 
     def _write(self, rows: Iterator[list[Any]], copy: IO[bytes]) -> None:
@@ -68,6 +71,8 @@ class _Copy:
 
 
 class WorkbookReader(CsvReader):
+    """The reader of workbooks. Titles, headers and rejects work as for CSV."""
+
     def inspect_files(self) -> None:
         require("excel")
         self._sheets = [_Copy(each, self.options) for each in self.inputs]
@@ -77,10 +82,10 @@ class WorkbookReader(CsvReader):
 
     def _own_columns(self, cursor: EngineCursor) -> Columns:
         columns, kinds = super()._own_columns(cursor), dict[str, set[str]]()
-        for sheet, (_, layout) in zip(self._sheets, self._given, strict=True):
+        for sheet, (_, dialect) in zip(self._sheets, self._given, strict=True):
             for (at, kind), line in sheet.last_lines.items():
-                if kind and at < len(layout.names) and line >= layout.skip + layout.has_header:
-                    kinds.setdefault(fold_case(layout.names[at]), set()).add(kind)
+                if kind and at < len(dialect.names) and line >= dialect.skip + dialect.has_header:
+                    kinds.setdefault(fold_case(dialect.names[at]), set()).add(kind)
         self.quotes_all, self._durations = False, set[str]()
         for name, _ in columns:
             found = kinds.get(fold_case(name), set())
@@ -102,7 +107,7 @@ class WorkbookReader(CsvReader):
 
     def _value(self, source: InputFile, at: int) -> str:
         value = super()._value(source, at)
-        is_duration = fold_case(self._layouts[source.path].names[at]) in self._durations
+        is_duration = fold_case(self._dialects[source.path].names[at]) in self._durations
         # What does not cast is a missing value, such as #N/A.
         return f"TRY_CAST({value} AS INTERVAL)" if is_duration else value
 
@@ -111,7 +116,7 @@ class WorkbookReader(CsvReader):
 
 
 def _rows(file: IO[bytes], name: str, wanted: str | None) -> Iterator[list[Any]]:
-    """Those of a sheet, from its first, without the empty columns on the left."""
+    """Yield the rows of a sheet from its first, without the empty columns on the left."""
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
@@ -155,7 +160,7 @@ def _listed(sheets: list[Sheet]) -> str:
 
 
 def _field(cell: Any, decimal_separator: str) -> tuple[str, str]:
-    """The kind of a cell, which is "" for a missing value, and the cell as a field of CSV."""
+    """Return a cell's kind, which is "" for a missing value, and the cell as a field of CSV."""
     if cell is None:
         return "", ""
     if isinstance(cell, float):

@@ -1,4 +1,7 @@
-"""Dates that are not spelled as in ISO 8601, such as 31/01/2024 and Jan 31, 2024 2:30 PM."""
+"""Infers the formats of dates that are not ISO 8601, such as 31/01/2024 or Jan 31, 2024 2:30 PM.
+
+Where the day and the month could be either way round, it raises and does not guess.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ _ISO = "^[0-9]{4}-[0-9]{2}-[0-9]{2}([ T][0-9]{2}:[0-9:.]+)?$"
 
 
 class DateFormats(NamedTuple):
-    """`patterns` for strptime read a column's dates, but for some `failures`."""
+    """The strptime `patterns` that read a column's dates, and how many values none reads."""
 
     patterns: Sequence[str]
     failures: int
@@ -34,15 +37,17 @@ class DateFormats(NamedTuple):
         return "TIMESTAMP" if re.search("%-?[HIMSTXc]", joined) else "DATE"
 
     def as_iso(self, text: str) -> str:
-        """What no pattern reads stays as it is."""
+        """Return SQL for the text in ISO 8601. A text that no pattern reads stays as it is."""
         return f"coalesce(CAST({_parsed(text, self.patterns)} AS VARCHAR), {text})"
 
 
-class _Readings(NamedTuple):
-    """`needs` says whether some value is a date only the first way, and some only the second.
+class _Orders(NamedTuple):
+    """The formats of one column with the day first, and with the month first.
 
-    `in_doubt` is a value that is a date either way, and not the same one. `stray` is one of a
-    few that are dates neither way.
+    Attributes:
+        needs: Whether some value is a date only the first way, and whether some only the second.
+        ambiguous: A value that is a date either way, but not the same one.
+        outlier: One of a few values that are dates neither way.
     """
 
     day_first: DateFormats
@@ -54,28 +59,30 @@ class _Readings(NamedTuple):
 
     @property
     def is_day_first(self) -> bool | None:
-        """None unless some values need the one order, and none the other."""
+        """Which order the values need. None if they need neither, or both."""
         return None if self.needs[0] == self.needs[1] else self.needs[0]
 
 
 def given_formats(
     cursor: EngineCursor, source: str, texts: Mapping[str, str], options: FileOptions
 ) -> dict[str, DateFormats]:
-    """For the columns in which a format of the options reads some value."""
+    """Return the formats from the options, for each column in which they read a value."""
     formats = [each for each in (options.date_format, options.timestamp_format) if each]
     if not (formats and texts):
         return {}
-    cells = f"unnest([{', '.join(texts.values())}]) AS cell, unnest(range({len(texts)})) AS place"
-    rows = f"SELECT {trimmed('cell')} AS cell, place FROM (SELECT {cells} FROM ({source}))"
+    cells = (
+        f"unnest([{', '.join(texts.values())}]) AS cell, unnest(range({len(texts)})) AS column_at"
+    )
+    rows = f"SELECT {trimmed('cell')} AS cell, column_at FROM (SELECT {cells} FROM ({source}))"
     uses = ", ".join(f"bool_or({_parsed('cell', [each])} IS NOT NULL)" for each in formats)
     fails = f"{_parsed('cell', formats)} IS NULL AND NOT regexp_matches(cell, '{_ISO}')"
-    query = f"SELECT place, [{uses}], count(*) FILTER ({fails}) FROM ({rows})"
+    query = f"SELECT column_at, [{uses}], count(*) FILTER ({fails}) FROM ({rows})"
     names = list(texts)
     return {
-        names[place]: DateFormats(
+        names[position]: DateFormats(
             [f for f, is_used in zip(formats, used, strict=True) if is_used], n
         )
-        for place, used, n in cursor.run(f"{query} WHERE {is_present('cell')} GROUP BY 1")
+        for position, used, n in cursor.run(f"{query} WHERE {is_present('cell')} GROUP BY 1")
         if any(used)
     }
 
@@ -87,11 +94,12 @@ def infer_formats(
     options: FileOptions,
     must_be: Collection[str],
 ) -> dict[str, DateFormats]:
-    """For the columns whose values are all dates, and for those that `must_be`.
+    """Return the formats of the columns that hold only dates, and of those that `must_be`.
 
-    Any value that is a date only with the day first, or only with it second, settles its file.
+    A value in any column that is a date in only one order, such as 31/01/2024, settles the order
+    for the whole file.
     """
-    found = {name: _readings(cursor, source, text) for name, text in texts.items()}
+    found = {name: _both_orders(cursor, source, text) for name, text in texts.items()}
     dates = {
         name: each
         for name, each in found.items()
@@ -112,14 +120,16 @@ def infer_formats(
             is_clear = each.ambiguous is None or re.match(r"[0-9]+\.", each.ambiguous)
             is_day_first = next(iter(orders)) if len(orders) == 1 else bool(is_clear) or None
         if is_day_first is None:
-            raise _in_doubt(name, each, "may have the day or the month first", must_be)
+            raise _ambiguity_error(name, each, "may have the day or the month first", must_be)
         chosen[name] = each.day_first if is_day_first else each.month_first
         if "%y" in "".join(chosen[name].patterns) and "%y" not in given:
-            raise _in_doubt(name, each, "has a year of two digits", must_be)
+            raise _ambiguity_error(name, each, "has a year of two digits", must_be)
     return chosen
 
 
-def _in_doubt(name: str, readings: _Readings, cause: str, must_be: Collection[str]) -> DataError:
+def _ambiguity_error(
+    name: str, readings: _Orders, cause: str, must_be: Collection[str]
+) -> DataError:
     example = readings.ambiguous or readings.example
     orders = [True, False] if readings.is_day_first is None else [readings.is_day_first]
     patterns = dict.fromkeys(
@@ -133,7 +143,7 @@ def _in_doubt(name: str, readings: _Readings, cause: str, must_be: Collection[st
     )
 
 
-def _readings(cursor: EngineCursor, source: str, text: str) -> _Readings:
+def _both_orders(cursor: EngineCursor, source: str, text: str) -> _Orders:
     cells = f"SELECT DISTINCT {trimmed(text)} AS cell FROM ({source})"
     shape = "cell"
     for pattern, mark in _SHAPES.items():
@@ -146,18 +156,19 @@ def _readings(cursor: EngineCursor, source: str, text: str) -> _Readings:
     counts = ", ".join(
         f"count(*) - count({c})" for c in ("days", "months", "coalesce(days, months)")
     )
-    [(*failures, neither, in_doubt, stray, total)] = cursor.run(
+    [(*failures, neither, ambiguous, outlier, total)] = cursor.run(
         f"SELECT {counts}, min(cell) FILTER (days <> months), "
         "min(cell) FILTER (days IS NULL AND months IS NULL), count(*) "
         f"FROM (SELECT cell, {days} AS days, {months} AS months {rows})"
     )
     day_first, month_first = map(DateFormats, both, failures)
     needs = month_first.failures > neither, day_first.failures > neither
-    stray = stray if 2 * neither <= total else None
-    return _Readings(day_first, month_first, needs, in_doubt, stray, examples[-1])
+    outlier = outlier if 2 * neither <= total else None
+    return _Orders(day_first, month_first, needs, ambiguous, outlier, examples[-1])
 
 
 def _pattern(example: str, is_day_first: bool) -> str:
+    """Return the strptime pattern for an example: "%d/%m/%Y" for "31/01/2024"."""
     parts = _PART.findall(example)
     first, second, third = parts[:3]
     year = "%Y" if len(third) == 4 else "%y"
@@ -175,7 +186,10 @@ def _pattern(example: str, is_day_first: bool) -> str:
 
 
 def _parsed(text: str, patterns: Sequence[str]) -> str:
-    """strptime would take 24 for the year 24, so it gets that pattern only with four digits."""
+    """Return SQL for a text as read by the first pattern that fits, or NULL.
+
+    strptime would take 24 for the year 24, so %Y is tried only on a text with four digits in a row.
+    """
     tries = [
         f"CASE WHEN {test} THEN try_strptime({text}, {literal_list(alike)}) END"
         for is_long, test in ((True, f"regexp_matches({text}, '[0-9]{{4}}')"), (False, "true"))

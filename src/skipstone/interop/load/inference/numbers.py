@@ -1,4 +1,4 @@
-"""Numbers with decimal commas, or with their thousands set apart."""
+"""Reads numbers that have a decimal comma, or their thousands set apart."""
 
 from __future__ import annotations
 
@@ -19,53 +19,57 @@ _THOUSAND = {".": ValueKinds.ONE_COMMA, ",": ValueKinds.ONE_POINT}
 _NUMBERS = _FORMS["."] | _FORMS[","]
 
 PLAIN_NUMBERS = ABSENT | ValueKinds.INTEGER | ValueKinds.FRACTION | ValueKinds.ONE_POINT
-"""Those that SQL reads as they are spelled."""
+"""The kinds of number that SQL reads as they are spelled."""
 
 HOW_TO_SETTLE = f"Give {how_to_give('decimal_separator', ',', '.')}"
 
 
 class DecimalMarks:
-    """A value such as 1,5 shows its column's mark. Where none does, the other columns may."""
+    """Decides for each column of a load whether its decimal mark is a point or a comma.
+
+    A value such as 1,5 shows its column's mark, but 1,234 does not. Where no value of a column
+    does, the other columns and the delimiter may.
+    """
 
     def __init__(
         self, columns: Collection[ValueKinds], delimiters: Set[str], given: str | None
     ) -> None:
         self._given, self._delimiters = given, delimiters
-        numbers = [looks for looks in columns if looks in _NUMBERS]
+        numbers = [kinds for kinds in columns if kinds in _NUMBERS]
         self._seen = {mark for mark in _PROOF if any(each & _PROOF[mark] for each in numbers)}
 
-    def mark_for(self, looks: ValueKinds, is_whole: bool = False) -> str | None:
-        """None if the column does not hold numbers with one mark, or if it is in doubt."""
-        fitting = [mark for mark, forms in _FORMS.items() if looks in forms]
+    def mark_for(self, kinds: ValueKinds, is_whole: bool = False) -> str | None:
+        """Return a column's mark. None if it is ambiguous, or the values are no numbers."""
+        fitting = [mark for mark, forms in _FORMS.items() if kinds in forms]
         has_semicolons, all_have = ";" in self._delimiters, self._delimiters == {";"}
         if self._given in fitting:
             return self._given
-        for mark in (mark for mark in fitting if looks & _PROOF[mark]):
+        for mark in (mark for mark in fitting if kinds & _PROOF[mark]):
             # One stray value must not make the others a thousand times larger.
             is_usual = all_have if mark == "," else not has_semicolons
-            return mark if is_usual or not looks & _THOUSAND[mark] else None
-        if looks in ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_POINT:
+            return mark if is_usual or not kinds & _THOUSAND[mark] else None
+        if kinds in ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_POINT:
             may_be_thousands = "," in self._seen or (is_whole and has_semicolons)
-            return None if ValueKinds.ONE_POINT in looks and may_be_thousands else "."
+            return None if ValueKinds.ONE_POINT in kinds and may_be_thousands else "."
         is_usual = len(self._delimiters) == 1 and (
             self._seen == {","} or (all_have and not self._seen)
         )
-        is_fraction = looks in ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_COMMA and not is_whole
+        is_fraction = kinds in ABSENT | ValueKinds.INTEGER | ValueKinds.ONE_COMMA and not is_whole
         return "," if is_usual and is_fraction else None
 
 
-def is_ambiguous(looks: ValueKinds) -> bool:
-    """For a column that has no mark: whether giving one would make it numbers."""
-    return any(looks in forms for forms in _FORMS.values()) and ValueKinds.POINTS not in looks
+def is_ambiguous(kinds: ValueKinds) -> bool:
+    """Whether a column that has no mark would be numbers if the user gave one."""
+    return any(kinds in forms for forms in _FORMS.values()) and ValueKinds.POINTS not in kinds
 
 
-def type_for(looks: ValueKinds, mark: str) -> str:
-    return "DOUBLE" if looks & _IS_FRACTION[mark] else "BIGINT"
+def type_for(kinds: ValueKinds, mark: str) -> str:
+    return "DOUBLE" if kinds & _IS_FRACTION[mark] else "BIGINT"
 
 
-def plain_number(text: str, looks: ValueKinds, mark: str) -> str:
-    """The text as SQL spells a number. One that is no such number stays as it is."""
-    if mark == "." and looks in PLAIN_NUMBERS:
+def plain_number(text: str, kinds: ValueKinds, mark: str) -> str:
+    """Return SQL for the text as SQL spells a number. Any other text stays as it is."""
+    if mark == "." and kinds in PLAIN_NUMBERS:
         return text
     apart = "." if mark == "," else ","
     pattern = f"[+-]?([0-9]+|[0-9]{{1,3}}([{apart}][0-9]{{3}})+)([{mark}][0-9eE+-]+)?"
@@ -73,6 +77,6 @@ def plain_number(text: str, looks: ValueKinds, mark: str) -> str:
     return f"CASE WHEN regexp_full_match({text}, {literal(pattern)}) THEN {plain} ELSE {text} END"
 
 
-def among_numbers(looks: ValueKinds) -> ValueKinds:
-    """Without the values that are no numbers, which are faults of their own rows."""
-    return looks & _NUMBERS
+def among_numbers(kinds: ValueKinds) -> ValueKinds:
+    """Return only the kinds that are numbers. Any other value is rejected in its own row."""
+    return kinds & _NUMBERS

@@ -1,4 +1,4 @@
-"""Notices for columns that stay text because of a few cells among numbers or times."""
+"""Notices for columns that stay text because of a few outliers among numbers or times."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _SAMPLE_ROWS = 256
 _MAX_NOTICES = 10
 _SHOWN_CHARACTERS = 60
 _SHORT_NUMBERS = ValueKinds.INTEGER | ValueKinds.ONE_POINT | ValueKinds.ONE_COMMA
-# The looks that can share a type.
+# The kinds of value that can share a type.
 _FAMILIES = (
     (
         "numbers",
@@ -39,7 +39,7 @@ _FAMILIES = (
     ("times", ValueKinds.TIME),
 )
 # Digits alone, as in the postal code 00501, are text on purpose.
-_IS_CODE = f"looks = {ValueKinds.TEXT.value} AND regexp_full_match(cell, '[0-9]+')"
+_IS_CODE = f"kind = {ValueKinds.TEXT.value} AND regexp_full_match(cell, '[0-9]+')"
 _EXAMPLE = f"min(cell) FILTER (NOT ({_IS_CODE}))"
 
 
@@ -57,25 +57,25 @@ def report_outliers(
     ]
     if not names:
         return
-    is_present = f"looks & {ABSENT.value} = 0"
+    is_present = f"kind & {ABSENT.value} = 0"
     # Not the first rows, but the first with a value: a column may start with a long gap.
     has_value = f"coalesce({', '.join(f'({texts[name].sql})' for name in names)}) IS NOT NULL"
     sample = f"FROM ({source}) WHERE {has_value} LIMIT {_SAMPLE_ROWS}"
     cells = classify_cells(sample, [texts[name].sql for name in names])
     counts: dict[str, dict[int, int]] = defaultdict(dict)
     examples: dict[tuple[str, int], str | None] = {}
-    query = f"SELECT place, looks, count(*), {_EXAMPLE} FROM ({cells}) WHERE {is_present}"
-    for place, looks, count, example in cursor.run(f"{query} GROUP BY ALL ORDER BY ALL"):
-        counts[names[place]][looks], examples[names[place], looks] = count, example
+    query = f"SELECT column_at, kind, count(*), {_EXAMPLE} FROM ({cells}) WHERE {is_present}"
+    for position, kinds, count, example in cursor.run(f"{query} GROUP BY ALL ORDER BY ALL"):
+        counts[names[position]][kinds], examples[names[position], kinds] = count, example
     families = [(n, *found) for n in names if (found := _family(counts[n], seen[n], texts[n]))]
     for name, kind, family in families[:_MAX_NOTICES]:
-        strays = [examples[name, looks] for looks in counts[name] if not looks & family]
-        if not strays:  # they come after the sample
+        outliers = [examples[name, kinds] for kinds in counts[name] if not kinds & family]
+        if not outliers:  # they come after the sample
             cells = classify_cells(source, [texts[name].sql], skipping=family & seen[name])
-            first = f"FROM ({cells}) WHERE looks & {(family | ABSENT).value} = 0 LIMIT 16"
-            strays = [cell for (cell,) in cursor.run(f"SELECT {_EXAMPLE} FROM ({first})")]
-        if stray := next(filter(None, strays), None):
-            report_outlier(name, kind, stray)
+            first = f"FROM ({cells}) WHERE kind & {(family | ABSENT).value} = 0 LIMIT 16"
+            outliers = [cell for (cell,) in cursor.run(f"SELECT {_EXAMPLE} FROM ({first})")]
+        if outlier := next(filter(None, outliers), None):
+            report_outlier(name, kind, outlier)
 
 
 def report_outlier(name: str, kind: str, cell: str) -> None:
@@ -89,7 +89,7 @@ def _family(
     """Return the family of most of the counted cells, if the column also has other cells."""
 
     def size(family: ValueKinds) -> int:
-        return sum(count for looks, count in counts.items() if looks & family & text.may_be)
+        return sum(count for kinds, count in counts.items() if kinds & family & text.may_be)
 
     kind, family = max(_FAMILIES, key=lambda each: size(each[1]))
     is_most = 2 * size(family) >= sum(counts.values()) > 0

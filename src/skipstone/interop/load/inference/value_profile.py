@@ -1,4 +1,7 @@
-"""What the values of a text column look like, judging by every row."""
+"""Classifies every value of text columns, inside DuckDB, as an integer, a date and so on.
+
+A column's profile is the set of all the kinds that it has. column_types.py turns that into a type.
+"""
 
 from __future__ import annotations
 
@@ -34,6 +37,11 @@ _LONGEST_TYPED = 400  # enough for any DOUBLE that is written without an exponen
 
 
 class ValueKinds(IntFlag):
+    """A set of kinds of text value.
+
+    Each value has one main kind. SPACED, ONE_DECIMAL and PADDED only come on top of one.
+    """
+
     NULL = auto()
     MISSING = auto()
     EMPTY = auto()  # ""
@@ -59,7 +67,7 @@ class ValueKinds(IntFlag):
     SPELLED_DATE = auto()
     TIME = auto()
     TEXT = auto()
-    CODE = auto()  # 12E3, until the survey has seen what is beside it
+    CODE = auto()  # 12E3: a number beside fractions, and otherwise text
 
 
 ANY = ~ValueKinds(0)
@@ -89,7 +97,12 @@ def profile_columns(
     texts: Mapping[str, str],
     seen: Mapping[str, ValueKinds] | None = None,
 ) -> dict[str, ValueKinds]:
-    """`texts` has the SQL of each column, by name. What has been `seen` need not be found again."""
+    """Return the kinds of value in each column of `source`, over all its rows.
+
+    Args:
+        texts: The SQL of each column, by name.
+        seen: The kinds in the first rows. A quick test passes over rows that only repeat those.
+    """
     if not texts:
         return {}
     if seen:
@@ -101,50 +114,56 @@ def profile_columns(
         f"WHEN regexp_full_match(cell, '{_WHOLE}[.]{decimals}') THEN {kind.value}"
         for kind, decimals in _DECIMALS.items()
     )
-    kinds = f"{_looks()} | {spaced} | CASE {scales} ELSE 0 END"
-    query = f"SELECT place, bit_or({kinds}) FROM ({rows}) GROUP BY 1"
+    kinds = f"{_kind_of()} | {spaced} | CASE {scales} ELSE 0 END"
+    query = f"SELECT column_at, bit_or({kinds}) FROM ({rows}) GROUP BY 1"
     found = {row[0]: row[1] for row in cursor.run(query)}
     before = seen or dict.fromkeys(texts, ValueKinds(0))
-    return {name: _settled(before[name] | found.get(at, 0)) for at, name in enumerate(texts)}
+    return {
+        name: _with_codes_resolved(before[name] | found.get(at, 0)) for at, name in enumerate(texts)
+    }
 
 
 def classify_cells(source: str, texts: Collection[str], skipping: ValueKinds | None = None) -> str:
-    """Return a query of each `cell` of these columns, with its column's `place` and its `looks`.
+    """Return a query of each `cell` of these columns, with its `kind`.
 
-    It may leave out cells with the looks that it is `skipping`.
+    `column_at` is the position of its column. Cells of the kinds in `skipping` may be left out.
     """
     rows = _cells(source, texts)
     is_wanted = f"NOT ({_is_nothing_new('cell', skipping)})" if skipping else "true"
-    return f"SELECT place, cell, {_looks()} AS looks FROM ({rows}) WHERE {is_wanted}"
+    return f"SELECT column_at, cell, {_kind_of()} AS kind FROM ({rows}) WHERE {is_wanted}"
 
 
 def _cells(source: str, texts: Collection[str]) -> str:
-    """As one column of all the cells, so that a test is planned once however wide the file is."""
-    cells = f"unnest([{', '.join(texts)}]) AS cell, unnest(range({len(texts)})) AS place"
-    items = f"{trimmed('cell')} AS cell, cell AS given, place"
+    """Return a query of all the cells as one column, so that a test is planned only once."""
+    cells = f"unnest([{', '.join(texts)}]) AS cell, unnest(range({len(texts)})) AS column_at"
+    items = f"{trimmed('cell')} AS cell, cell AS given, column_at"
     return f"SELECT {items} FROM (SELECT {cells} FROM ({source}))"
 
 
-def _settled(looks: ValueKinds) -> ValueKinds:
-    if ValueKinds.CODE not in looks:
-        return looks
-    is_number = looks & (ValueKinds.FRACTION | ValueKinds.ONE_POINT)
-    return looks & ~ValueKinds.CODE | (ValueKinds.FRACTION if is_number else ValueKinds.TEXT)
+def _with_codes_resolved(kinds: ValueKinds) -> ValueKinds:
+    if ValueKinds.CODE not in kinds:
+        return kinds
+    is_number = kinds & (ValueKinds.FRACTION | ValueKinds.ONE_POINT)
+    return kinds & ~ValueKinds.CODE | (ValueKinds.FRACTION if is_number else ValueKinds.TEXT)
 
 
 def trimmed(text: str) -> str:
-    """trim() is slow, and few values need it."""
+    """Return SQL for the text without spaces around it. trim() is slow, and few values need it."""
     return f"CASE WHEN contains({text}, ' ') THEN trim({text}) ELSE {text} END"
 
 
 def is_present(text: str) -> str:
-    """Not NOT IN: DuckDB plans that as a join, and one for each column takes quadratic time."""
+    """Return SQL for whether a text is none of those that mean a missing value.
+
+    It avoids NOT IN: DuckDB plans that as a join, and one join for each column takes quadratic
+    time.
+    """
     others = " AND ".join(f"{text} <> {literal(missing)}" for missing in MISSING)
     return f"(strlen({text}) > {max(map(len, MISSING))} OR ({others}))"
 
 
 def _is_nothing_new(text: str, seen: ValueKinds) -> str:
-    """A quick test for the commonest values. It is never NULL."""
+    """Return a quick SQL test, never NULL, for the commonest values of the kinds seen."""
 
     def reads_back(type_: str) -> str:
         return f"CAST(TRY_CAST({text} AS {type_}) AS VARCHAR) = {text}"
@@ -166,11 +185,11 @@ def _is_nothing_new(text: str, seen: ValueKinds) -> str:
         ValueKinds.MISSING: f"{text} = 'NA'",
         ValueKinds.NULL: f"{text} IS NULL",
     }
-    whens = " ".join(f"WHEN {test} THEN true" for looks, test in tests.items() if looks in seen)
+    whens = " ".join(f"WHEN {test} THEN true" for kinds, test in tests.items() if kinds in seen)
     return f"CASE {whens} ELSE false END" if whens else "false"
 
 
-def _looks(text: str = "cell") -> str:
+def _kind_of(text: str = "cell") -> str:
     def matches(pattern: str, type_: str = "") -> str:
         casts = f" AND TRY_CAST({text} AS {type_}) IS NOT NULL" if type_ else ""
         return f"regexp_full_match({text}, {literal(pattern)}){casts}"
@@ -226,12 +245,16 @@ def _looks(text: str = "cell") -> str:
         (matches(points), ValueKinds.POINTS),
         (matches(commas), ValueKinds.COMMAS),
     )
-    whens = " ".join(f"WHEN {test} THEN {looks.value}" for test, looks in cases)
+    whens = " ".join(f"WHEN {test} THEN {kinds.value}" for test, kinds in cases)
     return f"CASE {whens} ELSE {ValueKinds.TEXT.value} END"
 
 
 class UntypedColumn(NamedTuple):
-    """A column whose values are spelled out. `sql` gives that text, which `may_be` so typed."""
+    """A column whose type is to be inferred from its text.
+
+    `sql` gives the text. The column gets a type only if all its values are of kinds that it
+    `may_be`.
+    """
 
     sql: str
     may_be: ValueKinds = ANY
