@@ -172,7 +172,10 @@ def test_metadata(account, bare):
     assert connection.adbc_current_db_schema == "shop"
 
     for pattern, names in (("i_ems", ["items"]), ("i\\_ems", []), ("a\\_%", ["a_view"]), ("*", [])):
-        assert [r["table_name"] for r in client.rows("CommandGetTables", tables=pattern)] == names
+        assert [
+            r["table_name"]
+            for r in client.rows("CommandGetTables", table_name_filter_pattern=pattern)
+        ] == names
     assert client.rows("CommandGetDbSchemas", catalog="other") == []
     [key] = client.rows("CommandGetPrimaryKeys", table="items")
     assert (key["db_schema_name"], key["column_name"], key["key_sequence"]) == ("shop", "id", 1)

@@ -45,7 +45,7 @@ def shrink_limits(monkeypatch, entry_rows=12, holds_nothing=False):
     monkeypatch.setattr(new_rows, "ENTRY_ROWS", entry_rows)
     monkeypatch.setattr(new_rows, "ENTRY_BYTES", 2000)
     if holds_nothing:
-        monkeypatch.setattr(lake, "held_bytes", lambda _: 0)
+        monkeypatch.setattr(lake, "key_cache_bytes", lambda _: 0)
         monkeypatch.setattr(delete_positions, "SMALL_FILE_ROWS", 0)
         monkeypatch.setattr(delete_positions, "NARROW_ROWS", 8)
 

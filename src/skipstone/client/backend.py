@@ -1,4 +1,4 @@
-"""What a connection needs of its lake, whether that is open in this process or behind a server."""
+"""The interface between a `Connection` and its lake, which may be local or behind a server."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ from skipstone.statements.results import StatementResult
 
 
 class TransactionScopeProtocol(Protocol):
-    """A thread or a cursor. `thread` is the one that began its transaction."""
+    """The transaction state of one thread or cursor.
+
+    Attributes:
+        thread: The thread that began the open transaction.
+    """
 
     thread: threading.Thread | None
 
@@ -27,20 +31,27 @@ S = TypeVar("S", bound=TransactionScopeProtocol)
 
 
 class Backend(Protocol[S]):
-    """The methods mean what those of a Connection do, whose arguments have been checked."""
+    """Carries out the calls of a `Connection`, which has already checked their arguments.
+
+    A method means what the `Connection` method of the same name does. Its `scope` says in which
+    transaction the call runs.
+    """
 
     def new_scope(self, outer: Callable[[], S] | None) -> S:
-        """With no transaction of its own, it works in that of the `outer` one."""
+        """Return a new scope. While it has no transaction, it works in that of `outer()`."""
 
-    def open_scopes(self) -> Collection[S]: ...
+    def open_scopes(self) -> Collection[S]:
+        """Return the scopes that have a transaction open."""
 
-    def check_open(self) -> None: ...
+    def check_open(self) -> None:
+        """Raise InterfaceError if the connection is closed."""
 
     def version(self, scope: S) -> int: ...
 
     def sql(self, scope: S, text: str, params: Params) -> StatementResult: ...
 
-    def sql_many(self, scope: S, text: str, runs: Sequence[Params]) -> int: ...
+    def sql_many(self, scope: S, text: str, runs: Sequence[Params]) -> int:
+        """Run the text once for each set of parameters, and return the number of rows written."""
 
     def write(
         self, scope: S, table: Name, data: object, mode: str, add_columns: bool
@@ -64,11 +75,11 @@ class Backend(Protocol[S]):
     def check(self) -> list[str]: ...
 
     def interrupt(self) -> None:
-        """Stop the results that are being read. The calls that are running stop themselves."""
+        """Stop the results that are being read. The `Connection` stops running calls itself."""
 
     def progress(self) -> float | None: ...
 
     def release(self) -> None:
-        """The part of `close` that the collector may call, and the program's exit."""
+        """Do the part of `close` that is safe in the garbage collector and at exit."""
 
     def close(self) -> None: ...

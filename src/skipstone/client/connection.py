@@ -1,4 +1,4 @@
-"""Connections."""
+"""`connect` and `Connection`, the entry points of the Python API."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from skipstone.client.backend import Backend, TransactionScopeProtocol
 from skipstone.client.cursor import Cursor
 from skipstone.client.local import LocalBackend
-from skipstone.client.parameters import Parameters, exact
+from skipstone.client.parameters import Parameters, checked_parameters
 from skipstone.client.result import Result
 from skipstone.common.identifiers import DEFAULT_ACCOUNT
 from skipstone.errors import InterfaceError, ProgrammingError
@@ -49,26 +49,48 @@ def connect(
     password: str | None = None,
     tls_ca: PathName | None = None,
 ) -> Connection:
-    """Open the lake in a folder or at s3://bucket/prefix. Unless `read_only`, it is made if absent.
+    """Open a lake, or log in to a server, and return the connection.
 
-    `catalog` is a URL of PostgreSQL or SQLite. `key` is file:PATH or aws-kms:KEY_ID.
+    Example:
+        with skipstone.connect("lake") as db:
+            db.write("people", [{"name": "Ada", "born": 1815}])
+            db.sql("SELECT name FROM people WHERE born < ?", [1900]).fetchall()
 
-    At grpc://host:port or grpc+tls://host:port it logs in to a server, as "account/user" or "user".
-    `tls_ca` is a file of the certificates to trust there, in the place of the system's.
+    Args:
+        location: A folder, s3://bucket/prefix, or a server at grpc://host:port or
+            grpc+tls://host:port. A missing or empty folder or prefix becomes a new lake, unless
+            `read_only` is set.
+        catalog: The URL of a PostgreSQL or SQLite database that holds the lake's catalog. By
+            default, the catalog is a SQLite file in the lake's folder.
+        storage_options: Settings for S3, such as the endpoint and the credentials.
+        cache_dir: The local folder for data cached from S3.
+        cache_size: The size limit of that cache, in bytes or as text such as "10GB".
+        spill_size: The local disk space for spilled data, beyond which it goes to S3.
+        key: The root encryption key, as file:PATH or aws-kms:KEY_ID.
+        read_only: Refuse every statement that writes.
+        memory_limit: DuckDB's memory limit, such as "2GB". Larger sorts spill to disk.
+        threads: The number of DuckDB's threads.
+        account: The account to use instead of the default one.
+        user: For a server: the user to log in as, either "user" or "account/user".
+        password: For a server: that user's password.
+        tls_ca: For a server: a file of the certificates to trust, instead of the system's.
+
+    A server has its own catalog, storage, cache, key, memory limit and threads, so those options
+    cannot be given with one.
     """
     if not isinstance(storage_options, Mapping | None):
         raise InterfaceError("storage_options must be a dict.")
-    settings = ConnectOptions(
+    options = ConnectOptions(
         os.fspath(location), catalog, storage_options or {}, os.fspath(cache_dir or ""),
         cache_size, spill_size, key, read_only, memory_limit, threads,
     )  # fmt: skip
-    if not is_server(settings.location):
+    if not is_server(options.location):
         if (user, password, tls_ca) != (None, None, None):
             raise InterfaceError("user, password and tls_ca are for a server, at grpc://host:port.")
         return Connection(
-            LocalBackend(ConnectionState.of_owner(settings, account or DEFAULT_ACCOUNT))
+            LocalBackend(ConnectionState.for_owner(options, account or DEFAULT_ACCOUNT))
         )
-    if settings != ConnectOptions(settings.location, cache_dir="", read_only=read_only):
+    if options != ConnectOptions(options.location, cache_dir="", read_only=read_only):
         raise InterfaceError("A server has its own catalog, key, cache, memory limit and threads.")
     if not (isinstance(user, str) and isinstance(password, str)):
         raise InterfaceError("A server needs user and password.")
@@ -77,22 +99,23 @@ def connect(
 
     login = f"{account}/{user}" if account else user
     return Connection(
-        RemoteBackend(FlightClient(settings.location, login, password, tls_ca, read_only))
+        RemoteBackend(FlightClient(options.location, login, password, tls_ca, read_only))
     )
 
 
 def is_server(location: str) -> bool:
+    """Whether the location is the address of a server, and not that of a lake."""
     return location.startswith(("grpc://", "grpc+tcp://", "grpc+tls://"))
 
 
-class _Lifeline:
-    """It goes when its thread ends, and that thread's transaction is then rolled back."""
+class _ThreadSentinel:
+    """A thread-local object that is freed when its thread ends, to roll back its transaction."""
 
 
 def _interruptible(
     method: Callable[Concatenate[Connection, P], T],
 ) -> Callable[Concatenate[Connection, P], T]:
-    """Make each run of the method one call, which `Connection.interrupt` stops."""
+    """Decorate a method so that `Connection.interrupt` can stop each call of it."""
 
     @wraps(method)
     def run(self: Connection, /, *arguments: P.args, **keywords: P.kwargs) -> T:
@@ -103,7 +126,7 @@ def _interruptible(
         call = InterruptibleCall()
         try:
             self._calls.add(call)
-            return copy_context().run(work)  # so that not even Ctrl-C leaves the call current
+            return copy_context().run(work)  # in a copy, so Ctrl-C cannot leave the call current
         finally:
             self._calls.discard(call)
 
@@ -111,10 +134,13 @@ def _interruptible(
 
 
 class Connection:
-    """A connection to a lake. Outside a transaction, each statement commits by itself.
+    """A connection to a lake. Get one from `skipstone.connect`.
 
-    Any thread of the process that opened it may use it. In a fork, closing it does nothing, and
-    all else raises InterfaceError.
+    Outside a transaction, each statement commits by itself. Each thread has its own transactions,
+    and any thread of the process that opened the connection may use it. In a forked child, `close`
+    does nothing, and every other call raises InterfaceError.
+
+    As a context manager, the connection closes itself at the end of the block.
     """
 
     def __init__(self, backend: Backend[Any]) -> None:
@@ -134,27 +160,45 @@ class Connection:
         return self._thread_scope().is_open
 
     def sql(self, text: str, params: Parameters | None = None) -> Result:
-        """Run the statements now, and return the result of the last, which gets the parameters."""
+        """Run one or more SQL statements now, and return the result of the last.
+
+        Args:
+            text: The statements, separated by semicolons.
+            params: The parameters of the last statement: a list for ? or $1, or a dict for $name.
+        """
         return self._run_script(self._thread_scope(), text, params)
 
     @_interruptible
     def write(
         self, table: str, data: object, mode: str = "append", *, add_columns: bool = False
     ) -> Result:
-        """Store a data frame, an Arrow table or stream, or a list of dicts, by column name.
+        """Write rows to a table in one commit, matching columns by name.
 
-        "append" creates a missing table. "upsert" replaces or merges the rows with the same keys.
-        "overwrite" replaces all rows, and "overwrite_partitions" those of the data's partitions.
-        With `add_columns`, the table gets the data's other columns and fields, in the same commit.
+        Args:
+            table: The table's name, as in SQL, such as "shop.sales".
+            data: A pandas or Polars data frame, an Arrow table or stream, or a list of dicts.
+            mode: "append" adds the rows, and creates the table if it is missing. "upsert" replaces
+                or merges the rows that have the same primary keys. "overwrite" replaces all rows.
+                "overwrite_partitions" replaces the rows of the partitions that occur in the data.
+            add_columns: Add the columns and struct fields that the table lacks, in the same commit.
+
+        Returns:
+            A result whose `rowcount` is the number of rows written.
         """
         scope, name = self._thread_scope(), parse_name(table)
         return Result(self._backend.write(scope, name, data, str(mode), bool(add_columns)))
 
     @_interruptible
     def load(self, /, table: str, *paths: PathName, **options: Option | PathName) -> Result:
-        """Append CSV, TSV, JSON or Parquet files in one commit, with the options of COPY.
+        """Append CSV, TSV, JSON or Parquet files to a table in one commit.
 
-        A path may be a pattern, a folder, or "-" for standard input. A missing table is created.
+        Args:
+            table: The table's name, as in SQL. A missing table is created.
+            *paths: Files, glob patterns, folders, or "-" for standard input.
+            **options: The options of the COPY statement, such as `header=False`.
+
+        Returns:
+            A result whose `rowcount` is the number of rows loaded.
         """
         if not paths:
             raise ProgrammingError("Name at least one file to load.")
@@ -164,23 +208,31 @@ class Connection:
 
     @_interruptible
     def register(self, name: str, data: object) -> None:
-        """Let this connection's SQL read a data frame under a name, until DROP VIEW."""
+        """Let this connection's SQL read `data` under `name`, until DROP VIEW removes it.
+
+        The data may be of any kind that `write` takes. It is not stored in the lake.
+        """
         self._backend.register(name, data)
 
     def cursor(self) -> Cursor:
+        """Return a new DB-API 2.0 cursor."""
         return Cursor(self)
 
     def interrupt(self) -> None:
-        """From another thread: make the running statements fail, with nothing of them stored."""
+        """Make this connection's running calls fail. Call it from another thread.
+
+        Nothing that they have not yet committed is stored.
+        """
         backend = self._backend
         for call in self._calls.copy():
             call.interrupt()
         backend.interrupt()
 
     def progress(self) -> float | None:
-        """From another thread: the share that is done of a running statement, if it is known.
+        """Return the fraction of a running statement that is done, or None if it is unknown.
 
-        DuckDB counts it after SET enable_progress_bar = true.
+        Call it from another thread. DuckDB tracks progress only after `SET enable_progress_bar =
+        true`, and a server does not report it.
         """
         return self._backend.progress()
 
@@ -193,10 +245,16 @@ class Connection:
         partition: Mapping[str, object] | None = None,
         strategy: str = "eager",
     ) -> int:
-        """Do the maintenance of a table, a schema or the lake, and count the commits that it made.
+        """Compact a table, a schema or the whole lake, and return the number of commits made.
 
-        "minor" is only what is due, "eager" also what is cheap, and "full" is OPTIMIZE. The logger
-        "skipstone.maintenance" says what was done, and why.
+        The logger "skipstone.maintenance" reports what was done, and why.
+
+        Args:
+            table: Compact only this table.
+            database: Compact only the tables of this schema.
+            partition: Compact only these partitions of `table`, such as {"dt": "2012-08-10"}.
+            strategy: "minor" does only the work that is due, "eager" also the work that is cheap,
+                and "full" all that OPTIMIZE does.
         """
         if not all(isinstance(each, str | None) for each in (table, database, strategy)):
             raise InterfaceError("table, database and strategy must be texts.")
@@ -208,12 +266,23 @@ class Connection:
 
     @_interruptible
     def check(self) -> list[str]:
-        """Read all of the account, and describe what is damaged. A sound one gives nothing."""
+        """Read all the data of the account, and return a description of each problem found.
+
+        The list is empty if nothing is damaged.
+        """
         return self._backend.check()
 
     @contextmanager
     def transaction(self) -> Iterator[Self]:
-        """For this thread: it commits at the end of the block, and an exception rolls it back."""
+        """Run a `with` block as one transaction of this thread.
+
+        The transaction commits at the end of the block. An exception rolls it back.
+
+        Example:
+            with db.transaction():
+                db.sql("UPDATE accounts SET balance = balance - 10 WHERE id = 1")
+                db.sql("UPDATE accounts SET balance = balance + 10 WHERE id = 2")
+        """
         scope = self._thread_scope()
         self._backend.sql(scope, "BEGIN", None)
         try:
@@ -224,15 +293,24 @@ class Connection:
         self._commit(scope)
 
     def commit(self) -> None:
-        """Commit what is open of this thread's transaction and of those that its cursors began."""
+        """Commit this thread's transaction, and any that it began through cursors.
+
+        If none is open, do nothing.
+        """
         self._end_all(commits=True)
 
     def rollback(self) -> None:
-        """Roll back what `commit` would commit."""
+        """Roll back this thread's transaction, and any that it began through cursors.
+
+        If none is open, do nothing.
+        """
         self._end_all(commits=False)
 
     def close(self) -> None:
-        """Open transactions are rolled back. Results that were returned stay readable."""
+        """Close the connection, and roll back its open transactions.
+
+        Results that it has returned stay readable.
+        """
         self._release.detach()
         self._owner.run(self._owned_backend.close)
 
@@ -259,11 +337,12 @@ class Connection:
         return scope
 
     def _thread_scope(self) -> TransactionScopeProtocol:
+        """Return the calling thread's scope, making it on first use."""
         if not hasattr(self._thread, "scope"):
             self._thread.scope = self._new_scope(for_cursor=False)
-            self._thread.lifeline = lifeline = _Lifeline()
+            self._thread.sentinel = sentinel = _ThreadSentinel()
             end = self._thread.scope.end_if_open
-            weakref.finalize(lifeline, self._owner.run, end, False).atexit = False
+            weakref.finalize(sentinel, self._owner.run, end, False).atexit = False
         scope: TransactionScopeProtocol = self._thread.scope
         return scope
 
@@ -278,16 +357,18 @@ class Connection:
     def _run_script(
         self, scope: TransactionScopeProtocol, text: str, params: Parameters | None
     ) -> Result:
-        return Result(self._backend.sql(scope, _checked(text), exact(params)))
+        return Result(self._backend.sql(scope, _checked_sql(text), checked_parameters(params)))
 
     @_interruptible
     def _run_many(
         self, scope: TransactionScopeProtocol, text: str, runs: Iterable[Parameters]
     ) -> int:
-        return self._backend.sql_many(scope, _checked(text), [exact(each) for each in runs])
+        return self._backend.sql_many(
+            scope, _checked_sql(text), [checked_parameters(each) for each in runs]
+        )
 
 
-def _checked(text: object) -> str:
+def _checked_sql(text: object) -> str:
     if not isinstance(text, str):
         raise InterfaceError(f"SQL must be a str, not {type(text).__name__}.")
     if not text.isascii():

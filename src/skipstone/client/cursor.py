@@ -1,4 +1,4 @@
-"""DB-API 2.0 cursors."""
+"""The DB-API 2.0 cursor."""
 
 from __future__ import annotations
 
@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from skipstone.client.parameters import Parameters
 
 
-def _introduce_to_polars() -> None:
-    """With a driver that it does not know, read_database guesses types from the first rows."""
+def _register_with_polars() -> None:
+    """Add Skipstone to Polars' private registry of database drivers, if Polars has loaded it.
+
+    For a driver that it does not know, `polars.read_database` guesses the types from the first
+    rows.
+    """
     module = sys.modules.get("polars.io.database._arrow_registry")
     driver = {
         "fetch_all": "_to_polars", "fetch_batches": "_to_polars_batches", "exact_batch_size": True,
@@ -26,10 +30,21 @@ def _introduce_to_polars() -> None:
 
 
 class Cursor:
-    """BEGIN gives it a transaction of its own. Without one, it works in that of its thread."""
+    """A DB-API 2.0 cursor. Get one from `Connection.cursor`.
+
+    Executing BEGIN gives the cursor a transaction of its own. Without one, it works in the
+    transaction of the calling thread, or else commits each statement by itself.
+
+    Attributes:
+        connection: The connection that made this cursor.
+        arraysize: The number of rows that `fetchmany` returns by default.
+        rowcount: The number of rows that the last statement wrote, or -1.
+        description: A tuple for each column of the result, starting with its name and its type.
+            None if there is no result set.
+    """
 
     def __init__(self, connection: Connection) -> None:
-        _introduce_to_polars()
+        _register_with_polars()
         self.connection = connection
         self._scope = connection._new_scope(for_cursor=True)
         self.arraysize = 1
@@ -45,28 +60,35 @@ class Cursor:
         return self.connection._backend.version(self._scope)
 
     def execute(self, operation: str, parameters: Parameters | None = None) -> Self:
+        """Run SQL as `Connection.sql` does, and return the cursor, to fetch the rows from."""
         self._reset()
         result = self._result = self.connection._run_script(self._scope, operation, parameters)
         self.description, self.rowcount = result.description, result.rowcount
         return self
 
     def executemany(self, operation: str, seq_of_parameters: Iterable[Parameters]) -> Self:
-        """All the runs of an INSERT, UPDATE, DELETE or MERGE are stored, or none."""
+        """Run a statement once for each set of parameters, and return the cursor.
+
+        The runs of an INSERT, UPDATE, DELETE or MERGE are one commit: all are stored, or none.
+        """
         self._reset()
         self.rowcount = self.connection._run_many(self._scope, operation, seq_of_parameters)
         return self
 
     def fetchone(self) -> Row | None:
+        """Return the next row, or None if there are no more."""
         rows = self.fetchmany(1)
         return rows[0] if rows else None
 
     def fetchmany(self, size: int | None = None) -> list[Row]:
+        """Return up to `size` more rows, by default `arraysize`."""
         result = self._current()
         return (
             [] if self._is_drained else result.fetchmany(self.arraysize if size is None else size)
         )
 
     def fetchall(self) -> list[Row]:
+        """Return all the remaining rows. Later fetches return none."""
         result = self._current()
         rows = [] if self._is_drained else result.fetchall()
         self._is_drained = True
@@ -88,7 +110,7 @@ class Cursor:
         """Required by DB-API 2.0, which allows it to do nothing."""
 
     def close(self) -> None:
-        """A transaction of its own is rolled back."""
+        """Close the cursor, and roll back its own transaction if one is open."""
         self._result, self._is_closed = None, True
         self.connection._owner.run(self._scope.end_if_open, False)
 

@@ -1,4 +1,4 @@
-"""The constants and constructors that DB-API 2.0 asks of a module."""
+"""The constants and type constructors that DB-API 2.0 (PEP 249) requires of a module."""
 
 import datetime as dt
 

@@ -1,4 +1,4 @@
-"""A login to a server, and the calls that are made under it."""
+"""The transport to a server: logging in, and the Flight calls of the native protocol."""
 
 from __future__ import annotations
 
@@ -30,20 +30,29 @@ T = TypeVar("T")
 _log = logging.getLogger("skipstone")
 _GRPC = ForkUnsafe("The client for a server")
 _LOGIN_SECONDS = 60
-_PARTING_SECONDS = 2
+_GRACE_SECONDS = 2
 _LARGEST_CALL = 8 << 20
 _REFUSED = "gRPC returned resource exhausted error"
-# Or a server that has gone silent would be waited for without end. gRPC allows no more pings.
-_CHANNEL = [("grpc.keepalive_time_ms", 360_000), ("grpc.max_reconnect_backoff_ms", 1000)]
+# Pings detect a server that has gone silent. gRPC does not allow more frequent ones.
+_CHANNEL_OPTIONS = [("grpc.keepalive_time_ms", 360_000), ("grpc.max_reconnect_backoff_ms", 1000)]
 
 
 class Response(NamedTuple):
-    facts: dict[str, Any]
+    """A server's reply to a call: its JSON header, and the Arrow stream after it, if any."""
+
+    header: dict[str, Any]
     rows: pa.Buffer
 
 
 class FlightClient:
-    """A login that has ended is renewed, unless the server held some state for it."""
+    """A Flight connection that is logged in to a server. Several threads may use it at once.
+
+    If the login expires, the client logs in again unnoticed. It raises instead if the server's
+    session had transactions, settings or temporary objects, since those are lost.
+
+    Attributes:
+        open_scopes: The ids of the scopes that have a transaction open, as of the latest response.
+    """
 
     def __init__(
         self,
@@ -54,27 +63,29 @@ class FlightClient:
         read_only: bool,
     ) -> None:
         self.open_scopes: frozenset[str] = frozenset()
-        self.location, uses_tls = _checked(location)
+        self.location, uses_tls = _parse_location(location)
         self._credentials = login, password
         self._headers = [(protocol.READ_ONLY_HEADER.encode(), b"1")] if read_only else []
         self._client: flight.FlightClient | None = None
         self._has_state, self._last_turn = False, 0
         self._lock = threading.Lock()
-        self._aside = ThreadPoolExecutor(1)
-        with self._translated():
-            roots = _roots(tls_ca) if uses_tls else None
+        self._waiter = ThreadPoolExecutor(1)
+        with self._translating_errors():
+            roots = _trusted_certificates(tls_ca) if uses_tls else None
             _GRPC.use(self)
             self._client = flight.connect(
-                self.location, tls_root_certs=roots, generic_options=_CHANNEL
+                self.location, tls_root_certs=roots, generic_options=_CHANNEL_OPTIONS
             )
             self._log_in()
 
     def check_open(self) -> flight.FlightClient:
+        """Return PyArrow's client, or raise InterfaceError if the connection is closed."""
         if self._client is None:
             raise InterfaceError("The connection is closed.")
         return self._client
 
     def call(self, name: str, **arguments: object) -> Response:
+        """Make a call, and return its response. One that is too large goes as an upload."""
         call = {"call": name, **arguments}
         if len(body := protocol.dump(call)) > _LARGEST_CALL:
             del body
@@ -82,15 +93,19 @@ class FlightClient:
             return self.upload(protocol.SPLIT, protocol.ITEMS, items, rest=rest)
         action = flight.Action(protocol.ACTION, body)
         with Stoppable(self.interrupt):
-            return self._answer(self._patiently(lambda: self._act(action)))
+            return self._read_response(self._wait_interruptibly(lambda: self._do_action(action)))
 
     def upload(
         self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **arguments: object
     ) -> Response:
-        """The server takes nothing unless it is told that the rows are whole."""
-        self.call("version")  # the login is renewed now, since the rows can be read only once
+        """Make a call that carries rows.
+
+        The server acts only once it has seen the end mark, so an upload that breaks off writes
+        nothing.
+        """
+        self.call("version")  # renews the login first, since the rows can be read only once
         command = protocol.MARK + protocol.dump({"call": name, **arguments})
-        with self._translated():
+        with self._translating_errors():
             writer, replies = self.check_open().do_put(
                 flight.FlightDescriptor.for_command(command), schema, self._options
             )
@@ -100,38 +115,41 @@ class FlightClient:
                 with Stoppable(self.interrupt):
                     writer.write_metadata(protocol.MARK)
                     writer.done_writing()
-                    reply = self._patiently(replies.read)
+                    reply = self._wait_interruptibly(replies.read)
             except BaseException:
                 with suppress(pa.ArrowException):
                     writer.close()
                 raise
             writer.close()
-        return self._answer(reply)
+        return self._read_response(reply)
 
     def download(self, ticket: str) -> pa.RecordBatchReader:
+        """Return the stream of a result that was too large to come with its response."""
+
         def batches() -> Iterator[pa.RecordBatch]:
             try:
-                with self._translated():
+                with self._translating_errors():
                     yield from (chunk.data for chunk in stream)
             finally:
                 stream.cancel()
 
-        with self._translated():
+        with self._translating_errors():
             stream = self.check_open().do_get(flight.Ticket(ticket.encode()), self._options)
             return pa.RecordBatchReader.from_batches(stream.schema, batches())
 
     def interrupt(self) -> None:
-        with self._translated():
-            self._act(flight.Action(protocol.ACTION, protocol.dump({"call": "interrupt"})))
+        """Cancel the session's running and waiting requests."""
+        with self._translating_errors():
+            self._do_action(flight.Action(protocol.ACTION, protocol.dump({"call": "interrupt"})))
 
     def close(self) -> None:
-        """Results that are on their way still arrive."""
+        """Log out. Downloads that have begun still finish."""
         client, self._client, self.open_scopes = self._client, None, frozenset()
         if client is not None:
-            options = flight.FlightCallOptions(_PARTING_SECONDS, headers=[self._token])
+            options = flight.FlightCallOptions(_GRACE_SECONDS, headers=[self._token])
             with suppress(pa.ArrowException):
                 list(client.do_action(flight.Action("CloseSession", b""), options))
-            self._aside.shutdown(wait=False)
+            self._waiter.shutdown(wait=False)
             _GRPC.stop_using(self)
 
     def _log_in(self) -> None:
@@ -139,8 +157,9 @@ class FlightClient:
         self._token = self.check_open().authenticate_basic_token(*self._credentials, options)
         self._options, self._last_turn = flight.FlightCallOptions(headers=[self._token]), 0
 
-    def _act(self, action: flight.Action) -> pa.Buffer:
-        with self._translated():
+    def _do_action(self, action: flight.Action) -> pa.Buffer:
+        """Run a Flight action, logging in again if the login has ended and nothing is lost."""
+        with self._translating_errors():
             try:
                 [result] = self.check_open().do_action(action, options := self._options)
             except flight.FlightUnauthenticatedError:
@@ -156,44 +175,49 @@ class FlightClient:
                 [result] = self.check_open().do_action(action, self._options)
         return result.body
 
-    def _patiently(self, waiting: Callable[[], T]) -> T:
-        """A call of Flight is deaf to Ctrl-C, so the main thread leaves it to another."""
+    def _wait_interruptibly(self, blocking_call: Callable[[], T]) -> T:
+        """Return the result of a blocking Flight call, and cancel it on Ctrl-C.
+
+        A Flight call ignores signals, so the main thread hands it to another thread, and waits.
+        """
         self.check_open()
         if threading.current_thread() is not threading.main_thread():
-            return waiting()
+            return blocking_call()
         try:
-            future = self._aside.submit(waiting)
+            future = self._waiter.submit(blocking_call)
         except RuntimeError:  # the program is ending
-            return waiting()
+            return blocking_call()
         try:
             return future.result()
         except KeyboardInterrupt:
             with suppress(Error, pa.ArrowException):
                 self.interrupt()
-                if wait([future], _PARTING_SECONDS).done:
-                    self._answer(future.result())
+                if wait([future], _GRACE_SECONDS).done:
+                    self._read_response(future.result())
             raise
 
-    def _answer(self, body: Any) -> Response:
+    def _read_response(self, body: Any) -> Response:
+        """Parse a response, note the session's state, log its notices, and raise its error."""
         end = (data := body.to_pybytes()).index(b"\n")
-        facts = json.loads(data[:end])
+        header = json.loads(data[:end])
         with self._lock:
-            if facts["turn"] > self._last_turn:  # the answers to two threads may cross
-                self._last_turn, self._has_state = facts["turn"], facts["has_state"]
-                self.open_scopes = frozenset(facts["open"])
-        for notice in facts.get("notices", ()):
+            if header["turn"] > self._last_turn:  # the responses to two threads may cross
+                self._last_turn, self._has_state = header["turn"], header["has_state"]
+                self.open_scopes = frozenset(header["open"])
+        for notice in header.get("notices", ()):
             _log.warning("%s", notice)
-        if "error" in facts:
-            raise protocol.error_of(*facts["error"])
-        return Response(facts, pa.py_buffer(data[end + 1 :]))
+        if "error" in header:
+            raise protocol.error_from_kind(*header["error"])
+        return Response(header, pa.py_buffer(data[end + 1 :]))
 
     @contextmanager
-    def _translated(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Raise the errors of Flight as Skipstone's, with the class that the server gave them."""
         try:
             yield
         except flight.FlightError as error:
             if error.extra_info.startswith(protocol.MARK):
-                raise protocol.error_of(
+                raise protocol.error_from_kind(
                     *json.loads(error.extra_info[len(protocol.MARK) :])
                 ) from None
             cause = _cause_of(error)
@@ -209,12 +233,16 @@ class FlightClient:
 
 
 def _cause_of(error: Exception) -> str:
+    """Return the message of a gRPC error without gRPC's own wrapping."""
     cause = str(error).partition(". gRPC client debug context")[0]
     return cause.rpartition("with message: ")[2].partition(". Detail: ")[0].rstrip(".")
 
 
-def _checked(location: str) -> tuple[str, bool]:
-    """With whether it uses TLS. No error shows it, since it might hold a password."""
+def _parse_location(location: str) -> tuple[str, bool]:
+    """Return a server's normalized address, and whether it uses TLS.
+
+    No error shows the address, since it might hold a password.
+    """
     try:
         url = urlsplit(location)
         is_whole = url.hostname and url.port and not (url.username or url.path.strip("/"))
@@ -227,7 +255,7 @@ def _checked(location: str) -> tuple[str, bool]:
     return f"{url.scheme}://{url.netloc}", uses_tls
 
 
-def _roots(tls_ca: str | os.PathLike[str] | None) -> bytes | None:
+def _trusted_certificates(tls_ca: str | os.PathLike[str] | None) -> bytes | None:
     if (path := tls_ca or ssl.get_default_verify_paths().cafile) is None:
         return None
     with explained("read the certificates in", path):

@@ -1,4 +1,7 @@
-"""A lake that is open in this process. What no query needs is imported when it is called."""
+"""The backend for a lake that is open in this process.
+
+Modules that no query needs are imported on first use, to keep start-up short.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,11 @@ from skipstone.statements.results import StatementResult
 
 
 class LocalBackend(Session):
+    """A `Session` with the methods of `Backend`. It adds no state of its own.
+
+    A local `Connection` calls it directly, and a server calls it on behalf of a remote one.
+    """
+
     def new_scope(self, outer: Callable[[], TransactionScope] | None) -> TransactionScope:
         return TransactionScope(self, outer)
 
@@ -42,14 +50,14 @@ class LocalBackend(Session):
         from skipstone.statements.dml.write_data import check_mode, write_data
 
         check_mode(mode)
-        return scope.run(lambda s: write_data(s, table, data, mode, add_columns))
+        return scope.run(lambda context: write_data(context, table, data, mode, add_columns))
 
     def load(
         self, scope: TransactionScope, table: Name, paths: list[str], options: FileOptions
     ) -> StatementResult:
         from skipstone.statements.dml.copy_from import load_files
 
-        return scope.run(lambda s: load_files(s, table, paths, options))
+        return scope.run(lambda context: load_files(context, table, paths, options))
 
     def register(self, name: str, data: object) -> None:
         from skipstone.interop.frames.dataframes import readable
@@ -68,13 +76,15 @@ class LocalBackend(Session):
     ) -> int:
         from skipstone.statements.admin.compaction import compact
 
-        return scope.run(lambda s: compact(s, database, table, partition, strategy)).rowcount
+        return scope.run(
+            lambda context: compact(context, database, table, partition, strategy)
+        ).rowcount
 
     def check(self) -> list[str]:
         from skipstone.maintain.check import problems
 
         connection_state = self.connection_state
-        connection_state.follow_grants()
+        connection_state.refresh_privileges()
         require_admin(connection_state.planner_state.privileges)
         if connection_state.lake.catalog.snapshot().definitions.names_s3:
             connection_state.reach_s3()

@@ -1,4 +1,8 @@
-"""The values of parameters. DuckDB would cut some of them short, and so match other rows."""
+"""Checks the values of query parameters before they reach DuckDB.
+
+DuckDB would silently truncate some values, such as a time with nanoseconds, and the query would
+then match other rows. Such a value is converted without loss, or else refused.
+"""
 
 from __future__ import annotations
 
@@ -19,48 +23,50 @@ _ALWAYS_EXACT = frozenset({str, float, bool, bytes, type(None), dt.date, dt.date
 _MAX_BITS = 128
 
 
-def exact(params: Parameters | None) -> Params:
+def checked_parameters(params: Parameters | None) -> Params:
+    """Return the parameters as a list or dict that DuckDB binds exactly, or None if empty."""
     if params is None:
         return None
     if isinstance(params, Mapping):
-        return {name: _value(each) for name, each in params.items()} or None
+        return {name: _checked_value(each) for name, each in params.items()} or None
     if isinstance(params, str | bytes) or not isinstance(params, Iterable):
         raise ProgrammingError(f"Parameters go in a list or a dict, not a {type(params).__name__}.")
-    return list(map(_value, params)) or None
+    return list(map(_checked_value, params)) or None
 
 
-def _value(value: Any) -> Any:
+def _checked_value(value: Any) -> Any:
     if (kind := type(value)) in _ALWAYS_EXACT:
         return value
     if kind is list or kind is tuple:
-        return kind(map(_value, value))
+        return kind(map(_checked_value, value))
     if isinstance(value, dict):
-        return {key: _value(each) for key, each in value.items()}
+        return {key: _checked_value(each) for key, each in value.items()}
     if isinstance(value, np.generic):
-        return _of_numpy(value)
+        return _from_numpy(value)
     if isinstance(value, np.ndarray) and value.dtype.kind in "mM":
-        return list(map(_value, value))
+        return list(map(_checked_value, value))
     if isinstance(value, Decimal) and value.is_finite() and _digits(value) > DECIMAL_DIGITS:
-        return _of_long_decimal(value)
+        return _from_long_decimal(value)
     if isinstance(value, int) and value.bit_length() > _MAX_BITS:
         raise _inexact(f"an integer of over {_MAX_BITS} bits", "BIGNUM")
-    # Those of pandas. Its least and greatest times stand for no limit.
+    # pandas' Timestamp and Timedelta. Timestamp.min and .max stand for "no limit", so they pass.
     if getattr(value, "nanosecond", 0) > 0 and value not in (value.min, value.max):
-        raise _too_fine()
+        raise _too_precise()
     if getattr(value, "nanoseconds", 0) > 0:
-        raise _too_fine()
+        raise _too_precise()
     return value
 
 
-def _of_numpy(value: Any) -> Any:
+def _from_numpy(value: Any) -> Any:
     if isinstance(value, np.datetime64 | np.timedelta64) and isinstance(value.item(), int):
         if np.datetime_data(value.dtype)[0] != "ns" or value.item() % 1000:
-            raise _too_fine()
+            raise _too_precise()
         return value.astype(f"{value.dtype.kind}8[us]").item()
     return value.item()
 
 
-def _of_long_decimal(value: Decimal) -> Decimal | float:
+def _from_long_decimal(value: Decimal) -> Decimal | float:
+    """Return an equal Decimal that fits DECIMAL, or else an equal float, or else raise."""
     if _digits(shorter := value.normalize(Context(prec=MAX_PREC))) <= DECIMAL_DIGITS:
         return shorter
     if float(value) != value:
@@ -69,11 +75,12 @@ def _of_long_decimal(value: Decimal) -> Decimal | float:
 
 
 def _digits(value: Decimal) -> int:
+    """Return the precision that a DECIMAL needs for this value: 3 for 1.50, and for 0.001."""
     _, digits, exponent = value.as_tuple()
     return max(len(digits) + max(int(exponent), 0), -int(exponent))
 
 
-def _too_fine() -> DataError:
+def _too_precise() -> DataError:
     return _inexact("a time that Python's own cannot hold, as with nanoseconds", "TIMESTAMP_NS")
 
 

@@ -1,7 +1,12 @@
-"""Skipstone's own calls, beside those of Flight SQL.
+"""The native protocol, which Skipstone's own client speaks to a server beside Flight SQL.
 
-They take one round trip, keep every type and kind of error, and tell what was scanned. A message
-is JSON; after a line end, an answer may have its rows, as a stream of Arrow.
+Unlike Flight SQL, it takes one round trip, preserves every type and every class of error, and
+reports what was scanned. The server's side is `server/flight/native_protocol.py`.
+
+- A call is a Flight action whose body is JSON: {"call": "sql", "text": ..., ...}.
+- A call that carries rows is a DoPut, whose command is `MARK` followed by that JSON.
+- A response is a line of JSON, the header. A small result follows it as an Arrow stream. For a
+  larger one, the header has a ticket for DoGet.
 
 A server limits the size of a message, so a call with many rows or parameters is split: it becomes
 an upload, each of whose rows is the JSON of one item.
@@ -24,16 +29,16 @@ from skipstone import errors
 
 ACTION = "skipstone"
 MARK = b"skipstone "
-"""It starts the command of an upload and the details of an error, and it ends an upload."""
+"""Starts the command of an upload and the details of an error, and marks the end of an upload."""
 
 READ_ONLY_HEADER = "skipstone-read-only"
 
 SPLIT = "split"
 ITEMS = pa.schema({"item": pa.large_binary()})
-_LISTS = ("rows", "runs", "params")
-_ITEMS_AT_ONCE = 1024
+_LIST_ARGUMENTS = ("rows", "runs", "params")
+_ITEMS_PER_BATCH = 1024
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+_DECODERS: dict[str, Callable[[Any], Any]] = {
     "bytes": base64.b64decode,
     "date": dt.date.fromisoformat,
     "datetime": dt.datetime.fromisoformat,
@@ -50,7 +55,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 
 
 def _pandas() -> Any:
-    """Only its objects hold nanoseconds."""
+    """Import pandas, whose time objects are the only ones that hold nanoseconds."""
     try:
         import pandas
     except ImportError:
@@ -61,55 +66,59 @@ def _pandas() -> Any:
 
 
 def dump(message: object) -> bytes:
-    """As UTF-8. Only a lone surrogate, which that cannot hold, becomes an escape."""
+    """Return a message as UTF-8 JSON. Only lone surrogates, which UTF-8 lacks, are escaped."""
     text = json.dumps(message, separators=(",", ":"), ensure_ascii=False)
     return text.encode(errors="backslashreplace")
 
 
 def split(call: Mapping[str, Any]) -> tuple[dict[str, Any], Iterator[pa.RecordBatch]]:
-    """Return the call with its list emptied, and that list's items as batches."""
+    """Return the call with its list argument emptied, and that list's items as batches."""
     items, rest = [], dict(call)
-    if (name := _list_in(call)) and isinstance(items := call[name], dict):
+    if (name := _list_argument(call)) and isinstance(items := call[name], dict):
         [(tag, items)] = items.items()
         rest[name] = {tag: []}
     elif name:
         rest[name] = []
-    parts = (items[at : at + _ITEMS_AT_ONCE] for at in range(0, len(items), _ITEMS_AT_ONCE))
+    parts = (items[at : at + _ITEMS_PER_BATCH] for at in range(0, len(items), _ITEMS_PER_BATCH))
     return rest, (pa.record_batch([list(map(dump, part))], schema=ITEMS) for part in parts)
 
 
-def joined(upload: Mapping[str, Any], rows: object) -> dict[str, Any]:
-    """Return the call that was `split` into this upload and its rows."""
+def join_split(upload: Mapping[str, Any], rows: object) -> dict[str, Any]:
+    """Reassemble the call that `split` turned into this upload and its rows."""
     call: dict[str, Any] = upload["rest"]
-    if name := _list_in(call):
+    if name := _list_argument(call):
         [items] = call[name].values() if isinstance(call[name], dict) else [call[name]]
         for batch in pa.RecordBatchReader.from_stream(rows):
             items.extend(map(json.loads, batch.column(0).to_pylist()))
     return call
 
 
-def _list_in(call: Mapping[str, Any]) -> str | None:
-    return next((name for name in _LISTS if call.get(name) is not None), None)
+def _list_argument(call: Mapping[str, Any]) -> str | None:
+    return next((name for name in _LIST_ARGUMENTS if call.get(name) is not None), None)
 
 
-def tagged(value: Any) -> Any:
-    """A parameter, or a list of rows, as JSON can hold it. No dict stands for itself."""
+def to_json(value: Any) -> Any:
+    """Return a parameter, or a list of rows, in a form that JSON can hold.
+
+    A value of a type that JSON lacks becomes a dict with one tag, such as {"date": "2020-01-31"}. A
+    real dict is tagged too, so a tag can never be mistaken for data.
+    """
     match value:
         case _ if type(value).__name__ in ("NaTType", "NAType", "MaskedConstant"):
             return None
         case np.ndarray() if type(value).__name__ == "MaskedArray":
-            return [tagged(each) for each in value]
+            return [to_json(each) for each in value]
         case np.ndarray() | np.generic() if value.dtype.kind in "biufMm":
             plain = value.astype(np.int64) if value.dtype.kind in "Mm" else value
             return {"numpy": [value.dtype.str, plain.tolist()]}
         case None | str() | int() | float():
             return value
         case list() | np.ndarray():
-            return [tagged(each) for each in value]
+            return [to_json(each) for each in value]
         case tuple():
-            return {"tuple": [tagged(each) for each in value]}
+            return {"tuple": [to_json(each) for each in value]}
         case Mapping():
-            return {"dict": [[tagged(key), tagged(each)] for key, each in value.items()]}
+            return {"dict": [[to_json(key), to_json(each)] for key, each in value.items()]}
         case bytes() | bytearray() | memoryview():
             return {"bytes": base64.b64encode(value).decode()}
         case dt.datetime() if getattr(value, "nanosecond", 0):
@@ -126,21 +135,23 @@ def tagged(value: Any) -> Any:
     raise errors.NotSupportedError(f"A {type(value).__name__} cannot be sent to a server.")
 
 
-def untagged(value: Any) -> Any:
+def from_json(value: Any) -> Any:
+    """Return the value that `to_json` encoded."""
     if isinstance(value, list):
-        return [untagged(each) for each in value]
+        return [from_json(each) for each in value]
     if isinstance(value, dict):
         [(tag, content)] = value.items()
-        return _READERS[tag](untagged(content))
+        return _DECODERS[tag](from_json(content))
     return value
 
 
-def kind_of(error: errors.Error) -> str:
-    """The name of its nearest public class."""
+def error_kind(error: errors.Error) -> str:
+    """Return the name of the error's nearest public class, to send to the client."""
     return next(each.__name__ for each in type(error).__mro__ if each.__module__ == errors.__name__)
 
 
-def error_of(kind: str, message: str) -> errors.Error:
+def error_from_kind(kind: str, message: str) -> errors.Error:
+    """Rebuild an error that a server sent. An unknown kind becomes OperationalError."""
     found = getattr(errors, kind, None)
     is_ours = isinstance(found, type) and issubclass(found, errors.Error)
     error: errors.Error = (found if found and is_ours else errors.OperationalError)(message)

@@ -1,4 +1,8 @@
-"""A lake behind a server. A DuckDB of its own reads the user's frames, files and results."""
+"""The backend for a lake behind a server.
+
+The server runs all SQL. A small DuckDB in the client reads the user's data frames and files for
+upload, and converts results, so that both behave as they do with a local lake.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +17,7 @@ from typing import Any
 import pyarrow as pa
 
 from skipstone.client.flight_client import FlightClient, Response
-from skipstone.client.protocol import tagged
+from skipstone.client.protocol import to_json
 from skipstone.common.identifiers import Name, new_id
 from skipstone.engine.cursor import Columns, EngineCursor
 from skipstone.engine.engine import Engine
@@ -40,25 +44,29 @@ from skipstone.write.lossless_cast import cast_unchanged
 
 
 @dataclass(frozen=True)
-class _Received(StatementResult):
-    facts: Mapping[str, Any] = field(default_factory=dict)
+class _RemoteResult(StatementResult):
+    """A result from a server, whose scans and dtype metadata come in the response's header."""
+
+    header: Mapping[str, Any] = field(default_factory=dict)
 
     def scans(self) -> list[Scan]:
-        return [Scan(**each) for each in self.facts["scans"]]
+        return [Scan(**each) for each in self.header["scans"]]
 
     def forms(self) -> Forms:
-        return dict(self.facts["forms"])
+        return dict(self.header["forms"])
 
 
-class _Scope:
-    def __init__(self, remote: RemoteBackend, outer: Callable[[], _Scope] | None) -> None:
+class _RemoteScope:
+    """The client's handle on a transaction scope, which the server knows by its `id`."""
+
+    def __init__(self, remote: RemoteBackend, outer: Callable[[], _RemoteScope] | None) -> None:
         self.id, self.outer = new_id(), outer
         self.thread: threading.Thread | None = None
         self._remote = remote
 
     @property
     def is_open(self) -> bool:
-        return self.id in self._remote.line.open_scopes
+        return self.id in self._remote.client.open_scopes
 
     def end_if_open(self, commits: bool) -> None:
         if self.is_open:
@@ -67,72 +75,80 @@ class _Scope:
 
 
 class RemoteBackend:
-    def __init__(self, line: FlightClient) -> None:
-        self.line = line
-        self._scopes: dict[str, _Scope] = {}
+    """The `Backend` that forwards each call to a server."""
 
-    def new_scope(self, outer: Callable[[], _Scope] | None) -> _Scope:
-        return _Scope(self, outer)
+    def __init__(self, client: FlightClient) -> None:
+        self.client = client
+        self._scopes: dict[str, _RemoteScope] = {}
 
-    def open_scopes(self) -> Collection[_Scope]:
+    def new_scope(self, outer: Callable[[], _RemoteScope] | None) -> _RemoteScope:
+        return _RemoteScope(self, outer)
+
+    def open_scopes(self) -> Collection[_RemoteScope]:
         return [each for each in self._scopes.copy().values() if each.is_open]
 
     def check_open(self) -> None:
-        self.line.check_open()
+        self.client.check_open()
 
-    def version(self, scope: _Scope) -> int:
-        return int(self._call(scope, "version").facts["value"])
+    def version(self, scope: _RemoteScope) -> int:
+        return int(self._call(scope, "version").header["value"])
 
-    def sql(self, scope: _Scope, text: str, params: Params) -> StatementResult:
-        return self._outcome(self._call(scope, "sql", text=text, params=tagged(params)))
+    def sql(self, scope: _RemoteScope, text: str, params: Params) -> StatementResult:
+        return self._result(self._call(scope, "sql", text=text, params=to_json(params)))
 
-    def sql_many(self, scope: _Scope, text: str, runs: Sequence[Params]) -> int:
-        return int(self._call(scope, "sql_many", text=text, runs=tagged(runs)).facts["value"])
+    def sql_many(self, scope: _RemoteScope, text: str, runs: Sequence[Params]) -> int:
+        return int(self._call(scope, "sql_many", text=text, runs=to_json(runs)).header["value"])
 
     def write(
-        self, scope: _Scope, table: Name, data: object, mode: str, add_columns: bool
+        self, scope: _RemoteScope, table: Name, data: object, mode: str, add_columns: bool
     ) -> StatementResult:
-        how = {"table": table, "mode": mode, "add_columns": add_columns}
+        arguments = {"table": table, "mode": mode, "add_columns": add_columns}
         if isinstance(data, list | tuple):
-            return self._outcome(self._call(scope, "write", rows=tagged(data), **how))
+            return self._result(self._call(scope, "write", rows=to_json(data), **arguments))
         columns = []
         if dataframes.needs_columns(data):
             with self._engine.cursor() as cursor:
-                columns = _columns(cursor, self._call(scope, "columns", table=table).facts["value"])
-        return self._outcome(self._send("write", data, columns, scopes=_ids(scope), **how))
+                columns = _columns(
+                    cursor, self._call(scope, "columns", table=table).header["value"]
+                )
+        return self._result(
+            self._upload("write", data, columns, scopes=_scope_ids(scope), **arguments)
+        )
 
     def load(
-        self, scope: _Scope, table: Name, paths: list[str], options: FileOptions
+        self, scope: _RemoteScope, table: Name, paths: list[str], options: FileOptions
     ) -> StatementResult:
-        """The files are read here, as the table's columns need them."""
-        how = {"table": table, "mode": "append", "add_columns": options.add_columns}
-        known = self._call(scope, "columns", table=table).facts["value"]
+        """Read the files here, parsed for the table's columns, and upload their rows."""
+        arguments = {"table": table, "mode": "append", "add_columns": options.add_columns}
+        target = self._call(scope, "columns", table=table).header["value"]
         with tempfile.TemporaryDirectory() as folder:
             engine, storage = (
                 Engine(f"{folder}/spill", None, None),
                 StorageContext(ConnectOptions(folder)),
             )
-            engine.apply_setting("timezone", f"SET timezone = {literal(known['timezone'])}")
+            engine.apply_setting("timezone", f"SET timezone = {literal(target['timezone'])}")
             if any(map(is_remote, paths)):
                 reach_s3(engine, storage)
             with TempFiles(storage) as temp_files, engine.cursor() as cursor:
                 files = FileLoader(cursor, input_files.find(paths, options, temp_files), options)
-                old = columns = _columns(cursor, known)
+                old = columns = _columns(cursor, target)
                 if old and options.add_columns:
                     columns = _widened(cursor, old, files.other_columns(old))
                 reading = files.query_for(columns, False) if columns else nullcontext(files.query())
                 with reading as query:
                     typed = _typed(cursor, query, [each for each in columns if each not in old])
-                    answer = self._send_query("write", cursor, typed, {}, scopes=_ids(scope), **how)
-        return self._outcome(answer)
+                    response = self._upload_query(
+                        "write", cursor, typed, {}, scopes=_scope_ids(scope), **arguments
+                    )
+        return self._result(response)
 
     def register(self, name: str, data: object) -> None:
-        is_listed = isinstance(data, list | tuple)
-        self._send("register", dataframes.readable(data) if is_listed else data, None, table=name)
+        is_list = isinstance(data, list | tuple)
+        self._upload("register", dataframes.readable(data) if is_list else data, None, table=name)
 
     def compact(
         self,
-        scope: _Scope,
+        scope: _RemoteScope,
         database: str | None,
         table: Name | None,
         partition: Mapping[str, object],
@@ -140,101 +156,113 @@ class RemoteBackend:
     ) -> int:
         given = {"database": database, "table": table, "strategy": strategy}
         return int(
-            self._call(scope, "compact", partition=tagged(partition), **given).facts["value"]
+            self._call(scope, "compact", partition=to_json(partition), **given).header["value"]
         )
 
     def check(self) -> list[str]:
-        return list(self.line.call("check").facts["value"])
+        return list(self.client.call("check").header["value"])
 
     def interrupt(self) -> None:
-        self.line.interrupt()
+        self.client.interrupt()
 
     def progress(self) -> float | None:
-        """A server does not tell."""
+        """Return None, since a server does not report progress."""
         return None
 
     def release(self) -> None:
-        self.line.close()
+        self.client.close()
 
     def close(self) -> None:
-        self.line.close()
+        self.client.close()
         self._scopes.clear()
 
     @cached_property
     def _engine(self) -> Engine:
         return Engine("", None, None)
 
-    def _call(self, scope: _Scope, name: str, **arguments: object) -> Response:
+    def _call(self, scope: _RemoteScope, name: str, **arguments: object) -> Response:
+        """Make a call in a scope, and note whether that opened or ended its transaction."""
         was_open = scope.is_open
         try:
-            return self.line.call(name, scopes=_ids(scope), **arguments)
+            return self.client.call(name, scopes=_scope_ids(scope), **arguments)
         finally:
             if not scope.is_open:
                 self._scopes.pop(scope.id, None)
             elif not was_open:
                 self._scopes[scope.id], scope.thread = scope, threading.current_thread()
 
-    def _send(
+    def _upload(
         self, name: str, data: object, columns: Sequence[Column] | None, **arguments: object
     ) -> Response:
+        """Make a call that carries a data frame or Arrow data.
+
+        Args:
+            columns: The target table's columns, where reading the frame depends on them.
+        """
         if dataframes.is_a_frame(data):
             with (
                 self._engine.cursor() as cursor,
                 dataframes.reading(cursor, data, columns) as query,
             ):
-                return self._send_query(name, cursor, query, dataframes.forms(data), **arguments)
+                return self._upload_query(name, cursor, query, dataframes.forms(data), **arguments)
         readable = dataframes.readable(data)
         if hasattr(readable, "scanner"):
             readable = readable.scanner().to_reader()
         reader = pa.RecordBatchReader.from_stream(readable)
-        return self.line.upload(name, reader.schema, _read(reader), **arguments)
+        return self.client.upload(name, reader.schema, _read(reader), **arguments)
 
-    def _send_query(
+    def _upload_query(
         self,
         name: str,
         cursor: EngineCursor,
         query: str,
-        forms: Mapping[str, str],
+        dtype_metadata: Mapping[str, str],
         **arguments: object,
     ) -> Response:
+        """Upload the rows of a local query, with the types and dtype metadata of its columns."""
         columns = cursor.columns(query) or []
         packed = f"SELECT {packing(columns, for_upload)} FROM ({query})"
         types = [type_.text for _, type_ in columns]
         schema, batches = cursor.schema(packed), cursor.batches(packed)
-        return self.line.upload(name, schema, batches, types=types, forms=forms, **arguments)
+        return self.client.upload(
+            name, schema, batches, types=types, forms=dtype_metadata, **arguments
+        )
 
-    def _outcome(self, answer: Response) -> StatementResult:
-        facts = answer.facts
-        rows = self._rows(answer) if "types" in facts else None
-        return _Received(rows, (), facts["rowcount"], facts["is_text"], facts["is_receipt"], facts)
+    def _result(self, response: Response) -> StatementResult:
+        header = response.header
+        rows = self._rows(response) if "types" in header else None
+        return _RemoteResult(
+            rows, (), header["rowcount"], header["is_text"], header["is_receipt"], header
+        )
 
-    def _rows(self, answer: Response) -> Rows:
-        facts, engine = answer.facts, self._engine
-        if (zone := facts["timezone"]) != engine.expr_settings.timezone:
+    def _rows(self, response: Response) -> Rows:
+        """Return a response's rows with their DuckDB types, unpacking those that Arrow lacks."""
+        header, engine = response.header, self._engine
+        if (zone := header["timezone"]) != engine.expr_settings.timezone:
             engine.apply_setting("timezone", f"SET timezone = {literal(zone)}")
-        ticket = facts.get("ticket")
-        reader = self.line.download(ticket) if ticket else pa.ipc.open_stream(answer.rows)
-        if not facts.get("is_packed"):
-            return engine.arrow_rows(facts["types"], reader)
+        ticket = header.get("ticket")
+        reader = self.client.download(ticket) if ticket else pa.ipc.open_stream(response.rows)
+        if not header.get("is_packed"):
+            return engine.arrow_rows(header["types"], reader)
         with engine.cursor() as cursor:
-            if all(survives_arrow(cursor.type_named(each)) for each in facts["types"]):
-                texts = engine.arrow_rows(facts["types"], reader)
+            if all(survives_arrow(cursor.type_named(each)) for each in header["types"]):
+                texts = engine.arrow_rows(header["types"], reader)
                 items = (f"#{at} AS {identifier(name)}" for at, name in enumerate(texts.names, 1))
-                return engine.arrow_rows(facts["types"], texts.through(", ".join(items)))
+                return engine.arrow_rows(header["types"], texts.through(", ".join(items)))
             table = reader.read_all()
             registered = cursor.register(
                 table.rename_columns([f"c{at}" for at in range(table.num_columns)])
             )
             return cursor.hold(
-                unpacking(cursor, table.column_names, facts["types"], registered.name)
+                unpacking(cursor, table.column_names, header["types"], registered.name)
             )
 
 
-def _columns(cursor: EngineCursor, known: Mapping[str, Any]) -> list[Column]:
-    """Return a table's columns, from the server's answer."""
+def _columns(cursor: EngineCursor, target: Mapping[str, Any]) -> list[Column]:
+    """Return a table's columns, from the response to the call "columns"."""
     return [
         Column(at, name, name, cursor.type_named(type_), not_null, default)
-        for at, (name, type_, not_null, default) in enumerate(known["columns"], 1)
+        for at, (name, type_, not_null, default) in enumerate(target["columns"], 1)
     ]
 
 
@@ -248,7 +276,10 @@ def _widened(cursor: EngineCursor, columns: Sequence[Column], found: Columns) ->
 
 
 def _typed(cursor: EngineCursor, query: str, columns: Sequence[Column]) -> str:
-    """Cast these columns here, since the server adds them with the types in which they arrive."""
+    """Return the query with these new columns cast to the types that they are to have.
+
+    The server gives a new column the type in which its values arrive.
+    """
     types = dict(cursor.columns(query) or ()) if columns else {}
     items = ", ".join(
         f"CAST({cast_unchanged(identifier(c.name), types[c.name], c)} AS {c.type.text})"
@@ -259,6 +290,7 @@ def _typed(cursor: EngineCursor, query: str, columns: Sequence[Column]) -> str:
 
 
 def _read(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Yield the reader's batches, and raise its errors as DataError."""
     try:
         yield from reader
     except (pa.ArrowException, OSError) as error:
@@ -267,5 +299,6 @@ def _read(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
         ) from None
 
 
-def _ids(scope: _Scope) -> list[str]:
+def _scope_ids(scope: _RemoteScope) -> list[str]:
+    """Return the scope's id and, for a cursor, then that of the calling thread's scope."""
     return [scope.id, scope.outer().id] if scope.outer else [scope.id]

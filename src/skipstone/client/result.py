@@ -1,4 +1,4 @@
-"""The result of a statement."""
+"""`Result`: the rows of a statement, as tuples, Arrow, data frames, files or text."""
 
 from __future__ import annotations
 
@@ -27,24 +27,29 @@ if TYPE_CHECKING:
 
 _BUFFERED_ROWS = 8192
 _SHOWN_ROWS = 40
-_NOTHING = pa.table({})
+_EMPTY_TABLE = pa.table({})
 
 
 class Result:
-    """The statement has run. Its rows can be read in any form, as often as needed.
+    """The result of a statement that has run.
 
-    `fetchone`, `fetchmany` and iteration move through the rows, and `fetchall` gives those that
+    Its rows can be read in any form, as often as needed, even after the connection is closed. The
+    exception is a large result that is streamed with `to_arrow_reader` or `to_file`, which uses it
+    up.
+
+    `fetchone`, `fetchmany` and iteration move through the rows, and `fetchall` returns those that
     they have not taken. Every other form has all the rows.
     """
 
-    def __init__(self, outcome: StatementResult) -> None:
-        self._outcome = outcome
-        self._rows = outcome.rows
+    def __init__(self, result: StatementResult) -> None:
+        self._result = result
+        self._rows = result.rows
         self._position = 0
         self._buffer: list[Row] = []  # the next rows, last first
 
     @property
     def columns(self) -> list[str]:
+        """The names of the columns."""
         return list(self._rows.names) if self._rows else []
 
     @property
@@ -54,7 +59,7 @@ class Result:
 
     @property
     def description(self) -> list[tuple[Any, ...]] | None:
-        """As in DB-API 2.0."""
+        """The columns as DB-API 2.0 describes them, or None if there is no result set."""
         if self._rows is None:
             return None
         columns = zip(self._rows.names, self._rows.duckdb_types, strict=True)
@@ -63,23 +68,25 @@ class Result:
     @property
     def rowcount(self) -> int:
         """The number of rows that the statement wrote, or -1."""
-        return self._outcome.rowcount
+        return self._result.rowcount
 
     @property
     def is_receipt(self) -> bool:
         """Whether the rows only report what a statement did, as those of INSERT do."""
-        return self._outcome.is_receipt
+        return self._result.is_receipt
 
     @cached_property
     def scans(self) -> list[Scan]:
-        """What each table reference read, in the order of the text."""
-        return self._outcome.scans()
+        """What the query read and skipped: a `Scan` for each table reference, in text order."""
+        return self._result.scans()
 
     def fetchone(self) -> Row | None:
+        """Return the next row as a tuple, or None if there are no more."""
         rows = self.fetchmany(1)
         return rows[0] if rows else None
 
     def fetchmany(self, size: int = 1) -> list[Row]:
+        """Return up to `size` more rows, as tuples."""
         rows = self._buffer[: -size - 1 : -1] if size > 0 else []
         del self._buffer[len(self._buffer) - len(rows) :]
         if len(rows) < size and self._rows:
@@ -91,58 +98,73 @@ class Result:
         return rows
 
     def fetchall(self) -> list[Row]:
+        """Return the rows that `fetchone`, `fetchmany` and iteration have not taken.
+
+        It does not move the position, so a second call returns the same rows.
+        """
         return self._rows.tuples(self._position) if self._rows else []
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.fetchone, None)
 
     def to_arrow_table(self) -> pa.Table:
+        """Return all the rows as a PyArrow table."""
         return (
-            dtype_metadata.arrow(self._rows.arrow_table(), self._forms) if self._rows else _NOTHING
+            dtype_metadata.arrow(self._rows.arrow_table(), self._dtypes)
+            if self._rows
+            else _EMPTY_TABLE
         )
 
     def to_arrow_reader(self) -> pa.RecordBatchReader:
-        """Streams a large result in bounded memory, after which that result is used up."""
-        if self._rows is None or (self._forms and not self._rows.is_streaming):
+        """Return all the rows as a stream of Arrow record batches.
+
+        A large result is streamed in bounded memory, and cannot be read again afterwards.
+        """
+        if self._rows is None or (self._dtypes and not self._rows.is_streaming):
             return self.to_arrow_table().to_reader()
-        return dtype_metadata.stream(self._rows.arrow_reader(), self._forms)
+        return dtype_metadata.stream(self._rows.arrow_reader(), self._dtypes)
 
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> Any:
+        """Export all the rows through the Arrow PyCapsule interface."""
         if self._rows is None or not self._rows.is_streaming:
             return self.to_arrow_reader().__arrow_c_stream__(requested_schema)
 
         def batches() -> Iterator[pa.RecordBatch]:
-            """Not before the first is wanted: DuckDB, for one, first asks just for the schema."""
+            """Start only when a batch is wanted: some readers first ask only for the schema."""
             yield from rows.arrow_reader()
 
         rows = self._rows
         reader = pa.RecordBatchReader.from_batches(rows.arrow_schema(), batches())
-        return dtype_metadata.stream(reader, self._forms).__arrow_c_stream__(requested_schema)
+        return dtype_metadata.stream(reader, self._dtypes).__arrow_c_stream__(requested_schema)
 
     def df(self) -> pandas.DataFrame:
-        pandas = _library("pandas")
+        """Return all the rows as a pandas data frame."""
+        pandas = _import_optional("pandas")
         if self._rows is None:
             return pandas.DataFrame()
-        return dtype_metadata.pandas_frame(self._rows, self.to_arrow_table, self._forms)
+        return dtype_metadata.pandas_frame(self._rows, self.to_arrow_table, self._dtypes)
 
     def pl(self) -> polars.DataFrame:
-        _library("polars")
-        frame = dtype_metadata.polars_frame(self.to_arrow_table(), self._forms)
+        """Return all the rows as a Polars data frame."""
+        _import_optional("polars")
+        frame = dtype_metadata.polars_frame(self.to_arrow_table(), self._dtypes)
         return dtype_metadata.with_exact_columns(frame, self._rows) if self._rows else frame
 
     def _polars_batches(self, rows: int) -> Iterator[polars.DataFrame]:
         for batch in self.to_arrow_reader():
-            frame = dtype_metadata.polars_frame(pa.table(batch), self._forms)
+            frame = dtype_metadata.polars_frame(pa.table(batch), self._dtypes)
             yield from frame.iter_slices(rows)
 
     @cached_property
-    def _forms(self) -> dtype_metadata.Forms:
-        return self._outcome.forms()
+    def _dtypes(self) -> dtype_metadata.Forms:
+        return self._result.forms()
 
     def to_file(self, path: str | os.PathLike[str], format: str = "csv") -> None:
-        """Write "csv", "tsv", "json" or "jsonl". Like `to_arrow_reader`, it uses up a large result.
+        """Write all the rows to a file. Like `to_arrow_reader`, this uses up a large result.
 
-        CSV has tabs if the path ends in `.tsv`.
+        Args:
+            path: The file to write.
+            format: "csv", "tsv", "json" or "jsonl". CSV gets tabs if the path ends in `.tsv`.
         """
         if format not in EXPORT_FORMATS:
             raise InterfaceError(f"The format must be one of {', '.join(EXPORT_FORMATS)}.")
@@ -153,6 +175,12 @@ class Result:
         self._rows.export(checked_destination(path), format)
 
     def show(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> None:
+        """Print the rows as a table.
+
+        Args:
+            max_rows: The most rows to print.
+            max_width: The width in characters. By default, that of the terminal.
+        """
         print(self.to_text(max_rows, max_width))
 
     def __repr__(self) -> str:
@@ -161,7 +189,7 @@ class Result:
     def _repr_html_(self) -> str | None:
         if self._rows is None:
             return None
-        if self._outcome.is_text:
+        if self._result.is_text:
             return f"<pre>{html.escape(repr(self))}</pre>"
         head = "".join(
             f"<th>{html.escape(name)}<br><small>{html.escape(type_)}</small></th>"
@@ -174,10 +202,10 @@ class Result:
         return f'<table class="dataframe">{table}</table>{more}'
 
     def to_text(self, max_rows: int = _SHOWN_ROWS, max_width: int | None = None) -> str:
-        """What `show` prints."""
+        """Return the text that `show` prints."""
         if self._rows is None:
             return ""
-        if self._outcome.is_text:
+        if self._result.is_text:
             return printable("\n\n".join(row[-1].rstrip() for row in self._rows.tuples()))
         width = max_width or shutil.get_terminal_size((120, 0)).columns
         return printable(self._rows.box(max_rows, width).rstrip())
@@ -187,7 +215,7 @@ def _html_cell(value: object) -> str:
     return "<td><i>NULL</i></td>" if value is None else f"<td>{html.escape(str(value))}</td>"
 
 
-def _library(name: str) -> Any:
+def _import_optional(name: str) -> Any:
     try:
         return import_module(name)
     except ImportError:

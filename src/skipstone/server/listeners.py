@@ -1,4 +1,4 @@
-"""Starts and stops the two listeners of a server."""
+"""Starts and stops a server's two listeners: Flight SQL, and HTTP for the console."""
 
 from __future__ import annotations
 
@@ -17,18 +17,23 @@ from cheroot.ssl.builtin import BuiltinSSLAdapter
 from skipstone.common.network import is_loopback
 from skipstone.errors import AccessError, OperationalError, ProgrammingError
 from skipstone.server.console.app import LARGEST_REQUEST, make_app
-from skipstone.server.flight.flight_server import Endpoint
+from skipstone.server.flight.flight_server import FlightServer
 from skipstone.server.relay_process import RelayProcess
 from skipstone.server.service import Service
 
 _log = logging.getLogger("skipstone.server")
 _HTTP_THREADS = 64
-_PARTING_SECONDS = 3
+_GRACE_SECONDS = 3
 
 
 @dataclass(frozen=True)
 class Address:
-    """A port of 0 is any that is free. `tls` has the files of a certificate and of its key."""
+    """Where a server listens.
+
+    Attributes:
+        port: The port of Flight SQL. 0 picks any free port, as it does for `http_port`.
+        tls: The PEM files of the certificate and of its private key.
+    """
 
     host: str
     port: int
@@ -36,6 +41,7 @@ class Address:
     tls: tuple[Path, Path] | None
 
     def check(self) -> None:
+        """Raise if the host is not loopback and there is no TLS, or if the TLS files are bad."""
         if self.tls is None and not is_loopback(self.host):
             raise AccessError(
                 f"To listen on {self.host}, the server needs TLS: give --tls-cert and --tls-key."
@@ -52,32 +58,36 @@ class Address:
         return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"
 
 
-class _Http(wsgi.Server):
+class _HttpServer(wsgi.Server):
+    """The console's WSGI server, with limits on the size of a request."""
+
     max_request_header_size = 64 << 10
-    max_request_body_size = LARGEST_REQUEST  # or it would read a body that no page wants, whole
+    max_request_body_size = LARGEST_REQUEST  # or it would read all of a body that no page wants
 
     def error_log(self, msg: str = "", level: int = 0, traceback: bool = False) -> None:
-        """Not of each client that hangs up, or does not trust the certificate."""
+        """Log only errors, and not every client that hangs up or distrusts the certificate."""
         if level >= logging.ERROR:
             _log.error("A request to the console was cut short: %s", msg)
 
 
 class Listeners:
+    """The running front ends of a server. They accept connections as soon as this is made."""
+
     def __init__(self, service: Service, address: Address) -> None:
         tls = address.tls
         app = make_app(service, is_secure=tls is not None)
-        self._http = _Http(
+        self._http = _HttpServer(
             (address.host, address.http_port), app, _HTTP_THREADS, "skipstone",
-            request_queue_size=socket.SOMAXCONN, shutdown_timeout=_PARTING_SECONDS,
+            request_queue_size=socket.SOMAXCONN, shutdown_timeout=_GRACE_SECONDS,
         )  # fmt: skip
         if tls:
             self._http.ssl_adapter = BuiltinSSLAdapter(str(tls[0]), str(tls[1]))
         port = address.port
         try:
             with ExitStack() as stack:
-                self._front = RelayProcess(address.host, port, tls, service.limits.message_bytes)
-                stack.callback(self._front.close)
-                self._flight = Endpoint(service, self._front.path)
+                self._relay = RelayProcess(address.host, port, tls, service.limits.message_bytes)
+                stack.callback(self._relay.close)
+                self._flight = FlightServer(service, self._relay.path)
                 port = address.http_port
                 self._http.prepare()
                 stack.pop_all()
@@ -86,13 +96,13 @@ class Listeners:
             raise OperationalError(
                 f"Cannot listen on {address.with_port(port)}: {cause}."
             ) from None
-        self._front.start()
+        self._relay.start()
         threading.Thread(target=self._http.serve, daemon=True).start()
-        self.url = f"grpc{'+tls' * bool(tls)}://{address.with_port(self._front.port)}"
+        self.url = f"grpc{'+tls' * bool(tls)}://{address.with_port(self._relay.port)}"
         self.console_url = f"http{'s' * bool(tls)}://{address.with_port(self._http.bind_addr[1])}"
 
     def close(self) -> bool:
-        """False if a client that does not read is still holding a call open."""
+        """Stop both. Return False if a client that does not read still holds a call open."""
         stops = [
             threading.Thread(target=s, daemon=True)
             for s in (self._flight.shutdown, self._http.stop)
@@ -100,6 +110,6 @@ class Listeners:
         for stop in stops:
             stop.start()
         for stop in stops:
-            stop.join(_PARTING_SECONDS)
-        self._front.close()
+            stop.join(_GRACE_SECONDS)
+        self._relay.close()
         return not any(stop.is_alive() for stop in stops)

@@ -1,7 +1,8 @@
-"""Keeps the whole process under its limit, on Linux.
+"""Keeps the whole server process under its memory limit, on Linux.
 
-DuckDB counts what it can spill, but not single values or rows that it holds. Here an allocation
-beyond the limit fails, and so does its statement. Otherwise the system would kill the server.
+DuckDB's own limit counts what it can spill, but not single values or the rows that it holds. With
+this one, an allocation beyond the limit fails, and so does its statement. Without it, the system
+would kill the server.
 """
 
 from __future__ import annotations
@@ -18,27 +19,40 @@ _RESERVE = 128 << 20
 
 
 class MemoryLimit:
+    """A limit on the process's private resident memory, in bytes, enforced through RLIMIT_DATA.
+
+    Attributes:
+        is_tight: Whether more than half of the limit was in use at the last `adjust`.
+    """
+
     def __init__(self, limit: int) -> None:
-        self.is_near = False
+        self.is_tight = False
         self._limit = limit
         self._original = resource.getrlimit(resource.RLIMIT_DATA)
 
-    def adjust(self, least_room: int = 0) -> None:
-        """Often, since the system can limit only what is mapped, and not what is in use."""
+    def adjust(self, min_headroom: int = 0) -> None:
+        """Set RLIMIT_DATA to what is mapped now, plus the room that is left under the limit.
+
+        Call this often, since the system can limit only mapped memory, and not memory in use.
+
+        Args:
+            min_headroom: The bytes to allow even if the process is at its limit.
+        """
         if sys.platform == "linux":
             _, resident, shared, _, _, mapped, _ = map(
                 int, Path("/proc/self/statm").read_text().split()
             )
-            allowed = mapped * _PAGE + max(self._limit - (resident - shared) * _PAGE, least_room)
-            self.is_near = (resident - shared) * _PAGE > self._limit / 2
+            allowed = mapped * _PAGE + max(self._limit - (resident - shared) * _PAGE, min_headroom)
+            self.is_tight = (resident - shared) * _PAGE > self._limit / 2
             if (most := self._original[1]) == resource.RLIM_INFINITY or allowed <= most:
                 resource.setrlimit(resource.RLIMIT_DATA, (allowed, most))
 
     def recover(self) -> None:
-        """After a statement has run out of memory."""
+        """Return freed memory to the system, and allow a reserve, as after running out of it."""
         self.adjust(_RESERVE)
         give_back_memory()
         self.adjust(_RESERVE)
 
-    def lift(self) -> None:
+    def restore(self) -> None:
+        """Put back the limit that the process started with."""
         resource.setrlimit(resource.RLIMIT_DATA, self._original)

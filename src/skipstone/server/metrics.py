@@ -1,4 +1,4 @@
-"""For Prometheus. Anyone may read them, so none names an account."""
+"""The server's Prometheus metrics. Anyone may read them, so none names an account."""
 
 from typing import Any
 
@@ -7,17 +7,17 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 REGISTRY = CollectorRegistry()
 ProcessCollector(registry=REGISTRY)
 
-_OWN: dict[str, Any] = {"namespace": "skipstone", "registry": REGISTRY}
+_COMMON: dict[str, Any] = {"namespace": "skipstone", "registry": REGISTRY}
 
-REQUESTS = Counter("requests", "Those that needed an engine.", ["outcome"], **_OWN)
+REQUESTS = Counter("requests", "Requests that needed DuckDB.", ["outcome"], **_COMMON)
 REQUEST_SECONDS = Histogram(
     "request_seconds",
-    "The time that they ran.",
+    "The running time of requests.",
     buckets=(0.002, 0.01, 0.05, 0.25, 1, 5, 30, 300),
-    **_OWN,
+    **_COMMON,
 )
-RUNNING = Gauge("requests_running", "Those that run now.", **_OWN)
-WAITING = Gauge("requests_waiting", "Those that wait for their account's turn.", **_OWN)
-SESSIONS = Gauge("sessions", "Logins that have not ended.", **_OWN)
-LOGINS = Counter("logins", "Attempts to log in.", ["outcome"], **_OWN)
-MAINTENANCE = Counter("maintenance_commits", "Flushes, merges and refreshes.", **_OWN)
+RUNNING = Gauge("requests_running", "Requests that are running now.", **_COMMON)
+WAITING = Gauge("requests_waiting", "Requests that are waiting to start.", **_COMMON)
+SESSIONS = Gauge("sessions", "Logins that have not ended.", **_COMMON)
+LOGINS = Counter("logins", "Attempts to log in.", ["outcome"], **_COMMON)
+MAINTENANCE = Counter("maintenance_commits", "Flushes, merges and refreshes.", **_COMMON)

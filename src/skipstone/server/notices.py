@@ -1,4 +1,4 @@
-"""A statement's warnings are for the user who runs it, and not for the server's log."""
+"""Diverts the warnings that a statement logs to the user who ran it, from the server's log."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ _notices: ContextVar[list[str] | None] = ContextVar("notices", default=None)
 
 
 @contextmanager
-def collecting(notices: list[str]) -> Iterator[None]:
-    """Those of this thread."""
+def collecting_notices(notices: list[str]) -> Iterator[None]:
+    """Within this, append the warnings that this thread logs to `notices`."""
     token = _notices.set(notices)
     try:
         yield

@@ -1,4 +1,7 @@
-"""Flight's public port, and the relay that serves it. Its package says why there is one."""
+"""Opens Flight's public port, and supervises the relay process that serves it.
+
+The `relay` package explains why there is a relay.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from pathlib import Path
 _log = logging.getLogger("skipstone.server")
 _LONGEST_FOLDER = 64  # the path of a socket may have about 100 bytes
 _RESTART_SECONDS = 1
-# Not as a part of `skipstone`, which would import DuckDB and PyArrow.
+# The relay is imported as a top-level package, since `skipstone` would import DuckDB and PyArrow.
 _START = (
     "import json, sys; sys.path.append(sys.argv[1]); "
     "from relay.main import main; main(**json.loads(sys.argv[2]))"
@@ -27,9 +30,13 @@ _STOP_SECONDS = 3
 
 
 class RelayProcess:
-    """Listens from when it is made, and passes calls on to the socket at `path`.
+    """The server's handle on the relay, which it restarts whenever that dies.
 
-    Only this user can reach that socket. A relay that dies is started again.
+    The port is open as soon as this is made, and stays open across restarts.
+
+    Attributes:
+        path: The Unix socket to which the relay forwards calls. Only the operating-system user who
+            runs the server can reach it.
     """
 
     def __init__(
@@ -51,7 +58,7 @@ class RelayProcess:
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Call this once the server listens at `path`."""
+        """Start the relay. Call this once the Flight server listens at `path`."""
         threading.Thread(target=self._keep_running, daemon=True).start()
 
     def close(self) -> None:
@@ -74,7 +81,7 @@ class RelayProcess:
                 with self._lock:
                     if self._is_closed.is_set():
                         return
-                    # In a session of its own, so that it outlasts Ctrl-C as running calls do.
+                    # In its own process session, so that it outlasts Ctrl-C, as running calls do.
                     self._process = subprocess.Popen(
                         command, stdin=subprocess.PIPE, pass_fds=self._descriptors,
                         start_new_session=True,
@@ -87,7 +94,7 @@ class RelayProcess:
 
 
 def _listen(host: str, port: int) -> list[socket.socket]:
-    """On each address of the host that this machine has, all with one port."""
+    """Return a listening socket for each local address of the host, all on the same port."""
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     addresses = list(dict.fromkeys((family, address) for family, *_, address in found))
     sockets: list[socket.socket] = []

@@ -1,4 +1,4 @@
-"""Work that needs an engine, and the thread that stops it when it is overdue or cancelled."""
+"""Requests, and the watchdog thread that stops those which are overdue or cancelled."""
 
 from __future__ import annotations
 
@@ -19,26 +19,38 @@ _TICK_SECONDS = 0.05
 
 
 class CancelledError(OperationalError):
-    pass
+    """The request was cancelled, or its login or its result is gone."""
 
 
 class TimeLimitError(OperationalError):
-    pass
+    """The request waited, or ran, for longer than the server allows."""
 
 
 class StoppingError(OperationalError):
+    """The server is shutting down."""
+
     def __init__(self) -> None:
         super().__init__("The server is stopping.")
 
 
 class Request:
-    """It waits for its turn, and then runs. Each of the two may take the time limit.
+    """One piece of work on a session's DuckDB, such as a statement or a batch of its result.
 
-    `seconds` are those that earlier requests have spent on the same statement.
+    It lives for one `with ServerSession.serving()` block. It first waits for its session and for a
+    slot of its account, and then runs. The wait and the run may each take up to the time limit.
+
+    Args:
+        limit: The time limit, in seconds.
+        is_cancelled: Polled, also from the watchdog's thread, to learn whether to stop.
+        seconds: The time that earlier requests have spent on the same statement.
+
+    Attributes:
+        stop_reason: The error to raise, once the request has to stop.
+        notices: The warnings that it has logged, for the user.
     """
 
     def __init__(self, limit: float, is_cancelled: IsCancelled, seconds: float = 0) -> None:
-        self.verdict: OperationalError | None = None
+        self.stop_reason: OperationalError | None = None
         self.notices: list[str] = []
         self._limit, self._is_cancelled, self._spent = limit, is_cancelled, seconds
         self._deadline = time.monotonic() + limit
@@ -46,28 +58,32 @@ class Request:
 
     @property
     def elapsed(self) -> float:
+        """The seconds that the statement has run, earlier requests included."""
         return self._limit - (self._deadline - time.monotonic())
 
     def start(self) -> None:
+        """End the wait, and start the clock of the run."""
         self._deadline, self._is_running = time.monotonic() + self._limit - self._spent, True
 
     def must_stop(self) -> bool:
-        if self.verdict is None and self._is_cancelled():
-            self.verdict = CancelledError("The statement was cancelled.")
-        elif self.verdict is None and time.monotonic() > self._deadline:
+        """Whether the request is cancelled or overdue. If so, `stop_reason` is set."""
+        if self.stop_reason is None and self._is_cancelled():
+            self.stop_reason = CancelledError("The statement was cancelled.")
+        elif self.stop_reason is None and time.monotonic() > self._deadline:
             what = "ran" if self._is_running else "waited for its turn"
-            self.verdict = TimeLimitError(
+            self.stop_reason = TimeLimitError(
                 f"The statement {what} for longer than the server's limit of {self._limit:g} s."
             )
-        return self.verdict is not None
+        return self.stop_reason is not None
 
     @contextmanager
-    def holding(self, lock: threading.Semaphore | threading.Lock) -> Iterator[None]:
+    def acquiring(self, lock: threading.Semaphore | threading.Lock) -> Iterator[None]:
+        """Hold a lock for a `with` block. Raise if the request must stop while waiting for it."""
         if not lock.acquire(blocking=False):
             with metrics.WAITING.track_inprogress():
                 while not lock.acquire(timeout=4 * _TICK_SECONDS):
-                    if self.must_stop() and self.verdict:
-                        raise self.verdict
+                    if self.must_stop() and self.stop_reason:
+                        raise self.stop_reason
         try:
             yield
         finally:
@@ -75,11 +91,11 @@ class Request:
 
 
 class Watchdog:
-    """A thread that interrupts the requests which are overdue or cancelled."""
+    """A thread that interrupts overdue and cancelled requests, and adjusts the memory limit."""
 
     def __init__(self, limits: Limits) -> None:
         self.is_closing = False
-        self.ceiling = MemoryLimit(limits.memory)
+        self.memory_limit = MemoryLimit(limits.memory)
         self._running: dict[Request, InterruptibleCall] = {}
         self._lock = threading.Lock()
         self._is_closed = threading.Event()
@@ -89,6 +105,10 @@ class Watchdog:
 
     @contextmanager
     def watching(self, request: Request) -> Iterator[None]:
+        """Run a `with` block as this request, and record its metrics.
+
+        If the block fails after the request was told to stop, raise the reason for that instead.
+        """
         with self._lock:
             if self.is_closing:
                 raise StoppingError
@@ -101,13 +121,15 @@ class Watchdog:
             outcome = "ok"
         except (Exception, KeyboardInterrupt) as error:
             if isinstance(error, MemoryError) or "Out of Memory" in str(error):
-                self.ceiling.recover()
+                self.memory_limit.recover()
                 raise OperationalError(
                     "Out of memory: the statement needs more than the server allows."
                 ) from None
-            if request.verdict:
-                outcome = "timeout" if isinstance(request.verdict, TimeLimitError) else "cancelled"
-                raise request.verdict from None
+            if request.stop_reason:
+                outcome = (
+                    "timeout" if isinstance(request.stop_reason, TimeLimitError) else "cancelled"
+                )
+                raise request.stop_reason from None
             raise
         finally:
             with self._lock:
@@ -115,17 +137,17 @@ class Watchdog:
             metrics.REQUEST_SECONDS.observe(time.perf_counter() - started)
             metrics.REQUESTS.labels(outcome).inc()
 
-    def close(self, patience: float) -> None:
-        """No request starts any more. After so many seconds, the running ones are stopped."""
+    def close(self, grace_seconds: float) -> None:
+        """Refuse new requests, give the running ones `grace_seconds`, and then stop them."""
         self.is_closing = True
-        self._wait(patience)
+        self._wait(grace_seconds)
         with self._lock:
             for request in self._running:
-                request.verdict = StoppingError()
-        self._wait(patience)
+                request.stop_reason = StoppingError()
+        self._wait(grace_seconds)
         self._is_closed.set()
         self._thread.join()
-        self.ceiling.lift()
+        self.memory_limit.restore()
 
     def _wait(self, seconds: float) -> None:
         deadline = time.monotonic() + seconds
@@ -135,7 +157,7 @@ class Watchdog:
     def _watch(self) -> None:
         while not self._is_closed.wait(_TICK_SECONDS):
             with suppress(MemoryError):
-                self.ceiling.adjust()
+                self.memory_limit.adjust()
                 with self._lock:
                     for request, call in self._running.items():
                         if request.must_stop():

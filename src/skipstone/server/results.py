@@ -1,4 +1,4 @@
-"""The results that a session keeps for its client to fetch."""
+"""The query results that a session retains until its client has fetched them."""
 
 from __future__ import annotations
 
@@ -13,54 +13,77 @@ from skipstone.engine.results import Rows
 from skipstone.errors import OperationalError
 from skipstone.server.limits import MAX_RESULTS
 
-GONE = "The result has been fetched or cancelled, or has waited too long. Run the query again."
+RESULT_GONE = (
+    "The result has been fetched or cancelled, or has waited too long. Run the query again."
+)
 
 
 @dataclass(eq=False)
 class PendingResult:
-    """`seconds` have gone into it so far. With `is_lazy`, reading it is work for the engine."""
+    """A result that waits to be fetched by its ticket.
+
+    Attributes:
+        rows: The engine's result, which is retained so that its query stays alive.
+        reader: The batches to send. None once dropped, and for the console's result, which gets a
+            new reader for each download.
+        is_lazy: Whether reading a batch is work for DuckDB, and so needs a request.
+        seconds: The time spent on the statement so far, which counts towards its time limit.
+        is_streaming_out: Whether a client has begun to fetch it. Its ticket is then used up.
+    """
 
     rows: Rows | None
     reader: pa.RecordBatchReader | None
     is_lazy: bool
     seconds: float
     ticket: str = field(default_factory=new_id)
-    used: float = field(default_factory=time.monotonic)
-    is_taken: bool = False
+    last_used: float = field(default_factory=time.monotonic)
+    is_streaming_out: bool = False
     is_dropped: bool = False
 
     def __post_init__(self) -> None:
         self.schema = self.reader and self.reader.schema
 
     def drop(self) -> None:
-        """That ends its query, even if a stream to a stalled client still refers to this."""
+        """End the query, even if the stream to a stalled client still refers to this object."""
         self.rows, self.reader, self.is_dropped = None, None, True
 
 
-class Results:
+class PendingResults:
+    """The pending results of one session, by ticket."""
+
     def __init__(self) -> None:
-        self._kept: OrderedDict[str, PendingResult] = OrderedDict()
+        self._by_ticket: OrderedDict[str, PendingResult] = OrderedDict()
 
     def __len__(self) -> int:
-        return len(self._kept)
+        return len(self._by_ticket)
 
-    def add(self, kept: PendingResult) -> PendingResult:
-        self._kept[kept.ticket] = kept
-        if len(everything := list(self._kept.values())) > MAX_RESULTS:
-            self.drop(min(everything, key=lambda each: (each.is_taken, each.used)).ticket)
-        return kept
+    def add(self, pending: PendingResult) -> PendingResult:
+        """Retain a result, and return it.
+
+        If there are now too many, drop the least recently used, preferably one that is not being
+        fetched.
+        """
+        self._by_ticket[pending.ticket] = pending
+        if len(everything := list(self._by_ticket.values())) > MAX_RESULTS:
+            self.drop(
+                min(everything, key=lambda each: (each.is_streaming_out, each.last_used)).ticket
+            )
+        return pending
 
     def get(self, ticket: str) -> PendingResult:
-        if (kept := self._kept.get(ticket)) is None or kept.is_taken:
-            raise OperationalError(GONE)
-        kept.used = time.monotonic()
-        return kept
+        if (pending := self._by_ticket.get(ticket)) is None or pending.is_streaming_out:
+            raise OperationalError(RESULT_GONE)
+        pending.last_used = time.monotonic()
+        return pending
 
     def drop(self, ticket: str) -> None:
-        if kept := self._kept.pop(ticket, None):
-            kept.drop()
+        if pending := self._by_ticket.pop(ticket, None):
+            pending.drop()
 
-    def drop_idle(self, seconds: float, but_taken: bool = False) -> None:
-        for kept in list(self._kept.values()):
-            if time.monotonic() - kept.used >= seconds and not (but_taken and kept.is_taken):
-                self.drop(kept.ticket)
+    def drop_idle(self, seconds: float, spare_streams: bool = False) -> None:
+        """Drop the results unused for `seconds`. With `spare_streams`, keep those being fetched."""
+        for pending in list(self._by_ticket.values()):
+            if time.monotonic() - pending.last_used >= seconds and not (
+                spare_streams and pending.is_streaming_out
+            ):
+                self.drop(pending.ticket)

@@ -1,7 +1,7 @@
-"""A session: one login, with an engine of its own that runs one request at a time.
+"""A server's session: one login, with a DuckDB of its own that runs one request at a time.
 
-So a limit of memory and an interruption are of one statement, and what one user's engine has seen,
-no other's has.
+So a memory limit or an interruption affects only one statement, and nothing that one user's DuckDB
+has seen can reach another user.
 """
 
 from __future__ import annotations
@@ -26,9 +26,9 @@ from skipstone.server.limits import (
     MAX_TRANSACTIONS,
     Limits,
 )
-from skipstone.server.notices import collecting
+from skipstone.server.notices import collecting_notices
 from skipstone.server.requests import CancelledError, IsCancelled, Request, Watchdog
-from skipstone.server.results import GONE, PendingResult, Results
+from skipstone.server.results import RESULT_GONE, PendingResult, PendingResults
 from skipstone.server.tenants import Tenant
 from skipstone.statements.context.connection_state import ConnectionState
 from skipstone.statements.context.transaction_context import TransactionContext
@@ -38,12 +38,20 @@ from skipstone.table.lake import Restrictions
 T = TypeVar("T")
 
 
-def never() -> bool:
+def never_cancelled() -> bool:
     return False
 
 
-class State(NamedTuple):
-    """A session's after so many turns, with the scopes that have a transaction `open`."""
+class SessionState(NamedTuple):
+    """A summary of a session, which each response of the native protocol carries.
+
+    The names of the fields are keys of that protocol.
+
+    Attributes:
+        turn: The number of requests served, by which a client tells the latest summary.
+        has_state: Whether there are transactions, settings or temporary objects to lose.
+        open: The ids of the scopes that have a transaction open.
+    """
 
     turn: int = 0
     has_state: bool = False
@@ -51,7 +59,24 @@ class State(NamedTuple):
 
 
 class ServerSession:
-    """`make_room` is called before it opens an engine. `notes` are for whoever serves it."""
+    """One login, from the check of its password until it ends or expires.
+
+    The `Service` above finds it by its token. It owns the pending results, and below it a `Session`
+    (as `backend`) with its transaction scopes. That `Session` has a DuckDB, which is costly, so it
+    is opened by the first request that needs it, and closed again while the login is idle and has
+    no state.
+
+    All work on the backend goes through `serving`:
+
+        with session.serving(is_cancelled):
+            result = session.backend.sql(session.scope([""]), "SELECT 1", None)
+
+    Args:
+        make_room: Called before a DuckDB is opened, to keep the account within its limit.
+
+    Attributes:
+        attachments: What the front ends store with the session, such as prepared statements.
+    """
 
     def __init__(
         self,
@@ -66,26 +91,27 @@ class ServerSession:
         self.token = secrets.token_urlsafe(32)
         self.tenant, self.user, self.limits = tenant, user, limits
         self._restrictions = Restrictions.for_remote_user(user.id, read_only=read_only)
-        self.results = Results()
-        self.notes: dict[str, Any] = {}
-        self.used = time.monotonic()
-        self.state = State()
-        self._ends = self.used + limits.token_seconds
+        self.results = PendingResults()
+        self.attachments: dict[str, Any] = {}
+        self.last_used = time.monotonic()
+        self.state = SessionState()
+        self._expires_at = self.last_used + limits.token_seconds
         self._watchdog, self._make_room = watchdog, make_room
         self._lock = threading.Lock()
-        self._seat: LocalBackend | None = None
+        self._backend: LocalBackend | None = None
         self._scopes: dict[str, TransactionScope] = {}
         self._serving_thread: int | None = None
-        self._interruptions, self._is_ended = 0, False
+        self._interrupt_count, self._is_ended = 0, False
 
     @property
     def backend(self) -> LocalBackend:
-        assert self._seat and self._serving_thread == threading.get_ident(), "not in a request"
-        return self._seat
+        """The session's connection to the lake. Use it only within `serving`."""
+        assert self._backend and self._serving_thread == threading.get_ident(), "not in a request"
+        return self._backend
 
     @property
     def has_engine(self) -> bool:
-        return self._seat is not None
+        return self._backend is not None
 
     @property
     def is_busy(self) -> bool:
@@ -93,11 +119,16 @@ class ServerSession:
 
     @property
     def has_expired(self) -> bool:
-        is_idle = time.monotonic() - self.used > IDLE_SESSION and not self.is_busy
-        return self._is_ended or self.tenant.is_gone or is_idle or time.monotonic() > self._ends
+        is_idle = time.monotonic() - self.last_used > IDLE_SESSION and not self.is_busy
+        return (
+            self._is_ended
+            or self.tenant.is_closed
+            or is_idle
+            or time.monotonic() > self._expires_at
+        )
 
     def is_valid(self) -> bool:
-        """A new password ends the user's logins too."""
+        """Whether the login still holds. Dropping the user or changing the password ends it."""
         if self.has_expired:
             return False
         return (
@@ -105,28 +136,44 @@ class ServerSession:
         )
 
     @contextmanager
-    def working(self, is_cancelled: IsCancelled = never, seconds: float = 0) -> Iterator[Request]:
-        interruptions = self._interruptions
+    def serving(
+        self, is_cancelled: IsCancelled = never_cancelled, seconds: float = 0
+    ) -> Iterator[Request]:
+        """Run a `with` block as one request, with sole use of `backend` and `scope`.
+
+        First wait for the session's earlier requests, and for a slot of the account.
+
+        Args:
+            seconds: The time that earlier requests have spent on the same statement.
+        """
+        interruptions = self._interrupt_count
         request = Request(
             self.limits.query_seconds,
-            lambda: interruptions != self._interruptions or is_cancelled(),
+            lambda: interruptions != self._interrupt_count or is_cancelled(),
             seconds,
         )
-        with request.holding(self._lock), request.holding(self.tenant.turns):
-            seat = self._seat = self._seat or self._new_seat()
+        with request.acquiring(self._lock), request.acquiring(self.tenant.slots):
+            backend = self._backend = self._backend or self._open_backend()
             try:
                 self._serving_thread = threading.get_ident()
-                with self._watchdog.watching(request), collecting(request.notices):
+                with self._watchdog.watching(request), collecting_notices(request.notices):
                     yield request
-                self._make_memory()
+                self._drop_cached_files_if_tight()
             finally:
                 self._serving_thread = None
                 self._scopes = {id_: each for id_, each in self._scopes.items() if each.is_open}
-                self.state = State(self.state.turn + 1, seat.has_state, tuple(self._scopes))
-                self.used = time.monotonic()
+                self.state = SessionState(
+                    self.state.turn + 1, backend.has_state, tuple(self._scopes)
+                )
+                self.last_used = time.monotonic()
 
     def scope(self, ids: Sequence[str]) -> TransactionScope:
-        """That of the first id. Without a transaction, it works in that of the next."""
+        """Return the transaction scope named `ids[0]`, making it if needed. Use within `serving`.
+
+        While that scope has no transaction, it works in the one named `ids[1]`, as a cursor does in
+        its thread's. The client chooses the ids, and "" is the session's default scope. A scope
+        outlives the request only if it has a transaction open.
+        """
         backend = self.backend
         if len(backend.active_scopes) >= MAX_TRANSACTIONS and ids[0] not in self._scopes:
             raise OperationalError(f"A session can have {MAX_TRANSACTIONS} transactions open.")
@@ -137,73 +184,92 @@ class ServerSession:
         return scope
 
     def has_scope(self, id_: str) -> bool:
+        """Whether this scope has a transaction open, or has been used in the current request."""
         return id_ in self._scopes
 
-    def look(
-        self, question: Callable[[TransactionContext], T], is_cancelled: IsCancelled = never
+    def inspect(
+        self, read: Callable[[TransactionContext], T], is_cancelled: IsCancelled = never_cancelled
     ) -> T:
-        """At the lake as the session sees it; in its transaction, if it has just one."""
-        with self.working(is_cancelled):
-            return self.scope(list(self._scopes) if len(self._scopes) == 1 else [""]).look(question)
+        """Call `read` on the lake as this session sees it, in a request of its own.
 
-    def batches(self, kept: PendingResult, is_cancelled: IsCancelled) -> Iterator[pa.RecordBatch]:
-        """While the client takes a batch, the session and its account's turn are free."""
-        while (batch := self._next(kept, is_cancelled)) is not None:
+        If the session has exactly one transaction open, `read` runs in that.
+        """
+        with self.serving(is_cancelled):
+            return self.scope(list(self._scopes) if len(self._scopes) == 1 else [""]).inspect(read)
+
+    def batches(
+        self, pending: PendingResult, is_cancelled: IsCancelled
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield the batches of a result.
+
+        Computing each batch is a separate request, so a slow client holds neither the session nor a
+        slot of its account.
+        """
+        while (batch := self._next(pending, is_cancelled)) is not None:
             yield batch
 
     def interrupt(self) -> None:
-        self._interruptions += 1
+        """Cancel the requests that are running or waiting now."""
+        self._interrupt_count += 1
 
     def end(self) -> None:
-        """Its token is void. The streams that have begun go on."""
+        """Invalidate the token. Results that are already being fetched may finish."""
         self._is_ended = True
-        self.results.drop_idle(0, but_taken=True)
+        self.results.drop_idle(0, spare_streams=True)
         if not self.results:
             self.interrupt()
 
-    def tidy(self, idle_seconds: float = IDLE_ENGINE) -> bool:
-        """Close the engine if nothing is lost by that. True if it has none."""
+    def close_engine_if_idle(self, idle_seconds: float = IDLE_ENGINE) -> bool:
+        """Drop stale results, and close DuckDB if that loses nothing or the login has ended.
+
+        Return whether the session is now without a DuckDB.
+        """
         self.results.drop_idle(min(IDLE_RESULT, max(self.limits.query_seconds, IDLE_ENGINE)))
-        if self._seat and not self.results and self._lock.acquire(blocking=False):
+        if self._backend and not self.results and self._lock.acquire(blocking=False):
             try:
-                is_idle = time.monotonic() - self.used >= idle_seconds and not self.state.has_state
-                if self._seat and (is_idle or self._is_ended):
-                    seat, self._seat, self._scopes = self._seat, None, {}
-                    seat.close()
-                self._make_memory()
+                is_idle = (
+                    time.monotonic() - self.last_used >= idle_seconds and not self.state.has_state
+                )
+                if self._backend and (is_idle or self._is_ended):
+                    backend, self._backend, self._scopes = self._backend, None, {}
+                    backend.close()
+                self._drop_cached_files_if_tight()
             finally:
                 self._lock.release()
-        return self._seat is None
+        return self._backend is None
 
-    def without_place(self, text: str) -> str:
-        """For a message. Where the lake lies is the server's own affair."""
+    def redact(self, text: str) -> str:
+        """Return a message without the location of the lake, which users must not learn."""
         lake = self.tenant.lake
         text = text.replace(lake.catalog.database.name, "catalog")
         return text.replace(lake.store.show(""), "").replace(lake.store.place.name, "lake")
 
-    def _make_memory(self) -> None:
-        """Each engine would fill its own limit with what it has read from S3, or decrypted."""
-        if self._seat and self._watchdog.ceiling.is_near:
-            with suppress(Error):
-                self._seat.connection_state.engine.forget_files()
+    def _drop_cached_files_if_tight(self) -> None:
+        """Empty DuckDB's file cache if the process is short of memory.
 
-    def _new_seat(self) -> LocalBackend:
+        Otherwise each session would fill its own limit with what it has read from S3, or decrypted.
+        """
+        if self._backend and self._watchdog.memory_limit.is_tight:
+            with suppress(Error):
+                self._backend.connection_state.engine.forget_files()
+
+    def _open_backend(self) -> LocalBackend:
         if self._is_ended:
             raise CancelledError("The login has ended.")
         self._make_room(self.tenant)
-        settings, lake = self.tenant.settings, self.tenant.lake
-        return LocalBackend(ConnectionState(settings, lake, self._restrictions, owns_lake=False))
+        options, lake = self.tenant.options, self.tenant.lake
+        return LocalBackend(ConnectionState(options, lake, self._restrictions, owns_lake=False))
 
-    def _next(self, kept: PendingResult, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
-        kept.used = self.used = time.monotonic()
-        if (reader := kept.reader) is None:
-            raise CancelledError(GONE)
-        if not kept.is_lazy:
+    def _next(self, pending: PendingResult, is_cancelled: IsCancelled) -> pa.RecordBatch | None:
+        pending.last_used = self.last_used = time.monotonic()
+        if (reader := pending.reader) is None:
+            raise CancelledError(RESULT_GONE)
+        if not pending.is_lazy:
             return next(reader, None)
-        with self.working(lambda: kept.is_dropped or is_cancelled(), kept.seconds):
+        with self.serving(lambda: pending.is_dropped or is_cancelled(), pending.seconds):
             started = time.perf_counter()
             try:
                 return next(reader, None)
             finally:
-                kept.seconds += (seconds := time.perf_counter() - started)
+                pending.seconds += (seconds := time.perf_counter() - started)
                 self.backend.connection_state.query_log.spend(Usage(seconds))

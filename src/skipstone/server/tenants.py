@@ -1,4 +1,4 @@
-"""The accounts as a server holds them: one lake for all of an account's sessions."""
+"""The accounts that a server has open, each with one lake for all its sessions."""
 
 from __future__ import annotations
 
@@ -20,24 +20,37 @@ _log = logging.getLogger("skipstone.maintenance")
 
 
 class Tenant:
-    """A statement runs while it has one of the `turns`."""
+    """One open account: its shared lake, its limit on concurrency, and its background compaction.
 
-    def __init__(self, settings: ConnectOptions, lake: SharedLake, concurrency: int) -> None:
-        self.settings, self.lake = settings, lake
-        self.turns = threading.Semaphore(concurrency)
-        self.is_gone = False
+    Attributes:
+        options: The options for the DuckDB of each session.
+        slots: A request holds one of these while it runs.
+        is_closed: Whether the account has been dropped, or the server is stopping.
+    """
+
+    def __init__(self, options: ConnectOptions, lake: SharedLake, concurrency: int) -> None:
+        self.options, self.lake = options, lake
+        self.slots = threading.Semaphore(concurrency)
+        self.is_closed = False
         self._job = threading.Thread()
         self._compaction = InterruptibleCall()
-        self._tidy_at, self._last_failure = 0, ""
+        self._compacted_version, self._last_failure = 0, ""
 
     def maintain(self) -> None:
-        """As `skipstone compact --watch` does. On a thread, so that it holds up no other."""
-        if not self._job.is_alive() and self.lake.catalog.snapshot().version != self._tidy_at:
+        """Start the compaction that is due, as `skipstone compact --watch` would.
+
+        It runs on a thread of its own, so that it holds up no other account. Nothing starts if it
+        is still running, or if it found nothing to do at the current version.
+        """
+        if (
+            not self._job.is_alive()
+            and self.lake.catalog.snapshot().version != self._compacted_version
+        ):
             self._job = threading.Thread(target=self._compact, daemon=True)
             self._job.start()
 
     def close(self) -> None:
-        self.is_gone = True
+        self.is_closed = True
         self._compaction.interrupt()
         if self._job.is_alive():
             self._job.join()
@@ -46,38 +59,44 @@ class Tenant:
     def _compact(self) -> None:
         try:
             version = self.lake.catalog.snapshot().version
-            as_owner = Restrictions.for_owner(read_only=self.settings.read_only)
-            state = ConnectionState(self.settings, self.lake, as_owner, owns_lake=False)
+            as_owner = Restrictions.for_owner(read_only=self.options.read_only)
+            state = ConnectionState(self.options, self.lake, as_owner, owns_lake=False)
             with closing(LocalBackend(state)) as worker, self._compaction:
                 commits = worker.compact(worker.new_scope(None), None, None, {}, "minor")
             metrics.MAINTENANCE.inc(commits)
-            self._tidy_at, self._last_failure = 0 if commits else version, ""
+            self._compacted_version, self._last_failure = 0 if commits else version, ""
         except Error as error:
-            if str(error) != self._last_failure and not self.is_gone:
-                _log.warning('Put off in account "%s": %s', self.lake.account.name, error)
+            if str(error) != self._last_failure and not self.is_closed:
+                _log.warning('Deferred in account "%s": %s', self.lake.account.name, error)
             self._last_failure = str(error)
 
 
 class Tenants:
-    """`settings` are those of each engine."""
+    """The accounts of a server. Each is opened on first use, and closed once it is dropped.
 
-    def __init__(self, settings: ConnectOptions, default: SharedLake, concurrency: int) -> None:
+    Args:
+        options: The options for the DuckDB of each session.
+        default: The lake of the default account, which lists the others.
+    """
+
+    def __init__(self, options: ConnectOptions, default: SharedLake, concurrency: int) -> None:
         self.tenancy = Tenancy(default)
-        self._settings, self._concurrency = settings, concurrency
+        self._options, self._concurrency = options, concurrency
         self._open: dict[str, Tenant] = {}
         self._lock = threading.Lock()
 
     def find(self, name: str) -> Tenant | None:
+        """Return the account of this name, opening it if needed, or None if there is none."""
         if (account := self.tenancy.all().get(fold_case(name))) is None:
             return None
         with self._lock:
             if (tenant := self._open.get(account.id)) is None:
                 lake = self.tenancy.open(account)
-                tenant = self._open[account.id] = Tenant(self._settings, lake, self._concurrency)
+                tenant = self._open[account.id] = Tenant(self._options, lake, self._concurrency)
         return tenant
 
     def names(self) -> list[str]:
-        """Of those that there are now. The dropped ones are closed."""
+        """Return the names of the accounts that exist now, and close those that were dropped."""
         with self._lock:
             accounts = self.tenancy.all().values()
             dropped = self._open.keys() - {each.id for each in accounts}

@@ -1,4 +1,9 @@
-"""Where large work is done. Whoever does it, the rows and the files mean the same."""
+"""The interface through which large work can be sent to a warehouse.
+
+`Executor` does everything in this process. The `cluster` layer, which this one may not import,
+provides the subclass that uses workers. The rows and the files that result mean the same either
+way.
+"""
 
 from __future__ import annotations
 
@@ -25,12 +30,21 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 FileWork = Callable[[FileContext, EngineCursor, RowGroupSelection], T]
-"""It can be pickled, and reads the one file of the selection."""
+"""A function that reads the one file of a selection. It must be picklable, to reach a worker."""
 
 
 @dataclass(frozen=True)
 class TableScan:
-    """What a scanner is to read. SQL can stand for it by its `name`."""
+    """A description of one scan, which this process or a worker can carry out.
+
+    Attributes:
+        projection: The columns to produce.
+        deleted: The row ids to leave out.
+        selections: The row groups to read.
+        log: The rows to read from the write-ahead log.
+        is_pruned: Whether the query's filter has already narrowed the selections.
+        name: A unique quoted identifier, which stands for the scan in an `UnboundQuery`.
+    """
 
     projection: Projection
     deleted: DeletedRows
@@ -41,17 +55,18 @@ class TableScan:
 
     @property
     def rows(self) -> int:
-        """With the dead ones."""
+        """The number of rows that the scan reads, deleted ones included."""
         return sum(each.rows() for each in self.selections) + sum(len(s.ids) for s in self.log)
 
     @property
     def bytes(self) -> int:
+        """The stored size of the projected columns in the selected row groups."""
         column_ids = tuple(column.id for column in self.projection.columns)
         return sum(each.bytes(column_ids) for each in self.selections)
 
 
 class UnboundQuery(NamedTuple):
-    """A query in which `scans` stand by their names."""
+    """A query whose table scans are still placeholders: `sql` has the `name` of each."""
 
     sql: str
     params: Params = None
@@ -59,7 +74,13 @@ class UnboundQuery(NamedTuple):
 
 
 class DistributedResult(NamedTuple):
-    """`sql` can run while the `loans` live. That of a query takes the template's parameters."""
+    """The rows that workers have returned, as SQL for this process to run.
+
+    Attributes:
+        sql: The rest of the work. For a query, it takes the `UnboundQuery`'s parameters.
+        registrations: The data that `sql` reads. Keep them alive until it has run.
+        report: What the workers did, for EXPLAIN ANALYZE.
+    """
 
     sql: str
     registrations: Sequence[RegisteredData]
@@ -67,13 +88,21 @@ class DistributedResult(NamedTuple):
 
 
 class NewWriter(Protocol):
+    """Makes the writer of one new cube."""
+
     def __call__(self, partition: Partition = ..., id_: str | None = ...) -> CubeWriter: ...
 
 
 class BuildRequest(NamedTuple):
-    """Cubes of a query of stored columns, which has `rows` rows if that is known.
+    """A request to write the rows of a query as cubes of a layout.
 
-    `order` takes the place of the layout's. With no `partition`, the rows may be of any.
+    Attributes:
+        source: The query, which gives the columns as they are stored.
+        order: The sort order to use instead of the layout's.
+        partition: The partition that all the rows belong to. If None, they may be of any.
+        rows: The number of rows, if it is known.
+        is_minor: Whether the cube will be small beside the layout's others, which affects the size
+            of its row groups.
     """
 
     source: UnboundQuery
@@ -86,29 +115,38 @@ class BuildRequest(NamedTuple):
 
 
 class Executor:
-    """This one leaves everything to the process. Only one that `is_on` is offered any work."""
+    """Decides where large work runs. This base class leaves all of it to the process.
+
+    Only an executor that `is_enabled` is offered queries and builds.
+    """
 
     @property
     def is_on(self) -> bool:
         return False
 
     def takes(self, rows: int, size: int) -> bool:
-        """Whether it is worth sending out the work on so many rows, and bytes of files."""
+        """Whether work on so many rows, and `size` bytes of files, is worth distributing."""
         return False
 
     def answer(
         self, cursor: EngineCursor, query: UnboundQuery, filters: Mapping[str, UnboundQuery]
     ) -> DistributedResult | None:
-        """None if the process has to do it all.
+        """Run as much of a query as possible on workers. Return None if the process must do it.
 
-        `filters` has, by a scan's name, a query of all those of its rows that can matter.
+        Args:
+            filters: By a scan's name, a query of all those rows of the scan that can affect the
+                result.
         """
         return None
 
     def write(
         self, cursor: EngineCursor, build: BuildRequest
     ) -> list[CubeWriter] | DistributedResult | None:
-        """Writers whose files are in order. Rows that turn out to be few are given back."""
+        """Have workers write the cubes, and return their writers, with the files in order.
+
+        If the rows turn out to be few, return them instead, for the process to write. Return None
+        if the workers have done nothing.
+        """
         return None
 
     def each_file(
@@ -118,6 +156,7 @@ class Executor:
         work: FileWork[T],
         files: Sequence[RowGroupSelection],
     ) -> Iterator[T]:
+        """Yield the result of `work` for each selection, each of which covers one file."""
         for file in files:
             with engine.cursor() as cursor:
                 result = work(file_context, cursor, file)

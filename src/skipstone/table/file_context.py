@@ -1,4 +1,4 @@
-"""A lake's files, with no catalog: all that a worker has of it."""
+"""Access to a lake's files without its catalog, for code that also runs on workers."""
 
 from __future__ import annotations
 
@@ -27,11 +27,15 @@ class FileContext(Protocol):
 
 
 class LakeFiles:
-    """A `FileContext` with no catalog, which is all that a warehouse's worker has of a lake."""
+    """A `FileContext` with no catalog, which is all that a warehouse's worker has of a lake.
 
-    def __init__(self, store: Store, held_bytes: int = 0) -> None:
+    Args:
+        key_cache_bytes: The size limit of the primary key cache.
+    """
+
+    def __init__(self, store: Store, key_cache_bytes: int = 0) -> None:
         self.store = store
-        self.key_index = KeyIndex(store, held_bytes)
+        self.key_index = KeyIndex(store, key_cache_bytes)
         self.sieve = DeletePositions(store, self.key_index)
 
     def reading(self, folder_id: str) -> AbstractContextManager[None]:

@@ -1,4 +1,8 @@
-"""A lake: its files and its catalog, opened together."""
+"""An open lake: the catalog, the files and the caches of one account.
+
+`SharedLake` has what all connections to the account can share. `Lake` is one connection's handle on
+it, and is what the layers above are given.
+"""
 
 from __future__ import annotations
 
@@ -42,15 +46,20 @@ from skipstone.table.executor import Executor
 from skipstone.table.file_context import FileContext, LakeFiles
 from skipstone.table.format.manifest import entry_path, manifest_path, read_manifest
 
-_MIN_HELD_BYTES = 512 << 20
-_MACHINE_SHARES = 10
+_MIN_CACHE_BYTES = 512 << 20
+_MACHINE_MEMORY_DIVISOR = 10
 _OWN_PREFIXES = (f"{DATA}/", SPILL)
 
 
-def held_bytes(settings: ConnectOptions) -> int:
-    """For the keys that upserts look up, and as many for the rows that views subtract."""
-    share = 0 if settings.memory_limit else memory_bytes() // _MACHINE_SHARES
-    return max(_MIN_HELD_BYTES, share)
+def key_cache_bytes(options: ConnectOptions) -> int:
+    """Return the size limit of the primary key cache. The row cache gets as much again.
+
+    The first serves the lookups of upserts. The second has the deleted rows that materialized views
+    subtract. The limit is 512 MiB or, with no `memory_limit`, a tenth of the machine's memory if
+    that is more.
+    """
+    share = 0 if options.memory_limit else memory_bytes() // _MACHINE_MEMORY_DIVISOR
+    return max(_MIN_CACHE_BYTES, share)
 
 
 class SharedLake(LakeFiles):
@@ -68,19 +77,19 @@ class SharedLake(LakeFiles):
     def __init__(
         self, storage: StorageContext, account: Account = DEFAULT, root: RootKey | None = None
     ) -> None:
-        settings = storage.settings
-        if root is None and settings.key is not None:
-            root = root_key(settings.key, storage.external_files.settings)
+        options = storage.settings
+        if root is None and options.key is not None:
+            root = root_key(options.key, storage.external_files.settings)
         self.storage = storage
         self.account = account
         self.catalog = Catalog(
-            open_database(storage.place, settings.catalog, root, settings.read_only)
+            open_database(storage.place, options.catalog, root, options.read_only)
         )
-        held = held_bytes(settings)
-        super().__init__(open_store(storage, self.catalog.database.keyring), held)
+        cache_bytes = key_cache_bytes(options)
+        super().__init__(open_store(storage, self.catalog.database.keyring), cache_bytes)
         self.memtables = Memtables(self.read_entry)
         self.summaries = Summaries(self.store)
-        self.row_index = RowIndex(self.store, held)
+        self.row_index = RowIndex(self.store, cache_bytes)
         # A manifest stays for as long as some snapshot holds its cube.
         self._manifests: WeakKeyDictionary[Cube, Manifest] = WeakKeyDictionary()
 
@@ -88,24 +97,33 @@ class SharedLake(LakeFiles):
         self.catalog.close()
 
     def manifest(self, cube: Cube) -> Manifest:
+        """Return the cube's list of files and their statistics, loading it on first use."""
         manifest = self._manifests.get(cube)
         if manifest is None:
             manifest = self._manifests[cube] = self._load_manifest(cube)
         return manifest
 
     def read_entry(self, entry: WalEntry) -> pa.Table:
-        body, place = entry.body or b"", "The catalog's log entry"
+        """Return the rows of a write-ahead log entry, after checking its checksum.
+
+        A small entry is stored in the catalog itself, and a larger one in a file.
+        """
+        body, location = entry.body or b"", "The catalog's log entry"
         if entry.folder_id:
             with self.reading(entry.folder_id):
                 body = self.store.read(path := entry_path(entry.folder_id), entry.size)
-            place = f'The log entry "{self.store.show(path)}"'
+            location = f'The log entry "{self.store.show(path)}"'
         if zlib.crc32(body) != entry.checksum:
-            raise CorruptionError(f"{place} for row {entry.first_row} is damaged.")
+            raise CorruptionError(f"{location} for row {entry.first_row} is damaged.")
         return pa.ipc.open_stream(body).read_all().combine_chunks()
 
     @contextmanager
     def reading(self, folder_id: str) -> Iterator[None]:
-        """A missing file is no damage if the catalog has given its folder up."""
+        """Within this, report a file that was removed on purpose as a conflict, not as damage.
+
+        A missing file raises CorruptionError. If the catalog no longer lists its folder, VACUUM or
+        ROLLBACK has removed it, and the statement can simply be run again.
+        """
         try:
             yield
         except CorruptionError:
@@ -119,13 +137,13 @@ class SharedLake(LakeFiles):
     def _load_manifest(self, cube: Cube) -> Manifest:
         inline = cube.manifest or self.catalog.folder(cube.id)[1]
         path = manifest_path(cube.id)
-        place = self.catalog.database.name if inline else self.store.show(path)
+        location = self.catalog.database.name if inline else self.store.show(path)
         try:
             with self.reading(cube.id):
                 return read_manifest(inline or self.store.read(path))
         except (pa.ArrowException, OSError, StopIteration, KeyError) as error:
             raise CorruptionError(
-                f'The manifest of cube {cube.id} in "{place}" is damaged.'
+                f'The manifest of cube {cube.id} in "{location}" is damaged.'
             ) from error
 
 
@@ -137,20 +155,20 @@ class Restrictions:
         user_id: The remote user whose privileges apply, and whose DuckDB is sandboxed. None for
             the lake's owner, who could read the files anyway.
         read_only: Whether statements that write are refused.
-        hides_place: Whether results must not reveal where the lake's files are.
+        hides_location: Whether results must not reveal where the lake's files are.
     """
 
     user_id: str | None
     read_only: bool
-    hides_place: bool
+    hides_location: bool
 
     @staticmethod
     def for_owner(*, read_only: bool) -> Restrictions:
-        return Restrictions(user_id=None, read_only=read_only, hides_place=False)
+        return Restrictions(user_id=None, read_only=read_only, hides_location=False)
 
     @staticmethod
     def for_remote_user(user_id: str, *, read_only: bool) -> Restrictions:
-        return Restrictions(user_id=user_id, read_only=read_only, hides_place=True)
+        return Restrictions(user_id=user_id, read_only=read_only, hides_location=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +196,7 @@ class Lake(FileContext):
 
     @property
     def hides_place(self) -> bool:
-        return self.restrictions.hides_place
+        return self.restrictions.hides_location
 
     @property
     def account(self) -> Account:
@@ -230,7 +248,11 @@ class Lake(FileContext):
         return self.manifest(cube).files if cube.files else ()
 
     def shown(self, path: str) -> str:
-        """For a user. Where a lake lies is the server's own affair."""
+        """Return a file's path as this connection's user may see it.
+
+        A remote user must not learn where the lake is. Such a user sees the lake's own files
+        relative to its root, and only the names of external files.
+        """
         if self.hides_place:
             return path if path.startswith(_OWN_PREFIXES) else path.rpartition("/")[2]
         return self.store.show(path)
@@ -240,13 +262,17 @@ class Lake(FileContext):
             raise AccessError("This connection is read-only.")
 
     def blame(self, error: Error, selections: Iterable[RowGroupSelection]) -> NoReturn:
-        """Raise an error that came from reading these files or, if one is gone or damaged, that."""
+        """Raise the real cause of an error that came from reading these row groups.
+
+        If one of their files is missing or damaged, raise an error that says so. Otherwise raise
+        `error` itself. Only the files that the error names have their contents verified.
+        """
         text = str(error)
         for selection in () if isinstance(error, ConflictError) else selections:
             for file in selection.files():
-                shown = self.store.show(file.path)
-                is_named = shown in text or self.store.url(file) in text
-                if is_named or not (is_remote(shown) or isinstance(error, CorruptionError)):
+                display_path = self.store.show(file.path)
+                is_named = display_path in text or self.store.url(file) in text
+                if is_named or not (is_remote(display_path) or isinstance(error, CorruptionError)):
                     with self.reading(selection.cube.id):
                         self.store.verify(file, content=is_named)
         raise error

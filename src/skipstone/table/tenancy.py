@@ -1,7 +1,8 @@
-"""Each account but the default one is a lake inside the lake.
+"""Accounts: separate tenants of one lake.
 
-It has its own folder, catalog, versions, write lock and keys. So no statement has to keep accounts
-apart: it cannot name anything of another.
+Each account but the default one is a lake inside the lake, with its own folder, catalog, versions,
+write lock and encryption keys. So no statement has to keep accounts apart: it has no way to name
+anything in another one. The default account's catalog lists the others.
 """
 
 from __future__ import annotations
@@ -23,33 +24,40 @@ from skipstone.table.lake import SharedLake
 
 
 class Tenancy:
-    """`default` is the lake of the default account."""
+    """Lists, opens, creates and drops the accounts of a lake.
+
+    Args:
+        default: The open lake of the default account. The caller closes it.
+    """
 
     def __init__(self, default: SharedLake) -> None:
         self.default = default
         self._database = default.catalog.database
 
     def all(self) -> dict[str, Account]:
-        """By their folded names."""
+        """Return every account, the default one included, by its case-folded name."""
         with self._database.connect() as connection:
             return {DEFAULT_ACCOUNT: DEFAULT, **accounts.read(connection)}
 
     def named(self, name: str) -> Account:
+        """Return the account of this name, or raise ProgrammingError."""
         if (found := (known := self.all()).get(fold_case(name))) is None:
             hint = did_you_mean(name, (each.name for each in known.values()))
             raise ProgrammingError(f'Account "{name}" does not exist.{hint}')
         return found
 
     def open(self, account: Account) -> SharedLake:
+        """Open an account's lake. The caller closes it, unless it is the default account's."""
         if account == DEFAULT:
             return self.default
         storage = self._storage(account)
-        if storage.place.identity() is None:  # it must not come back empty
+        if storage.place.identity() is None:  # opening would create it anew, and empty
             raise storage.place.missing(MARKER)
         return SharedLake(storage, account, self._key(account))
 
     @contextmanager
     def visiting(self, account: Account) -> Iterator[SharedLake]:
+        """Open an account's lake for the length of a `with` block."""
         lake = self.open(account)
         try:
             yield lake
@@ -58,11 +66,16 @@ class Tenancy:
                 lake.catalog.close()
 
     def create(self, name: str) -> bool:
-        """False if the name is taken. It is listed last, so that no account is ever half made."""
+        """Create an account, and return False if the name is taken.
 
-        def enlist(connection: CatalogConnection) -> bool:
+        Its lake is made first and listed last, so that a listed account is never half made.
+        """
+
+        def add_to_list(connection: CatalogConnection) -> bool:
             if is_new := fold_case(name) not in accounts.read(connection):
-                if keyring:  # under the lock, so that a root which has been replaced wraps nothing
+                if (
+                    keyring
+                ):  # under the lock, lest a root key that was just replaced wrap the secret
                     keyring.check_root(connection)
                 accounts.put(connection, account)
             return is_new
@@ -74,11 +87,12 @@ class Tenancy:
             account = account.with_secret(os.urandom(KEY_BYTES), keyring.root)
         lake = SharedLake(self._storage(account), account, self._key(account))
         with closing(lake.catalog):
-            if not (is_created := self._database.write(enlist)):
+            if not (is_created := self._database.write(add_to_list)):
                 _destroy(lake)
         return is_created
 
     def drop(self, lake: SharedLake) -> None:
+        """Remove an account from the list, and then delete its catalog and its files."""
         self._database.write(lambda connection: accounts.remove(connection, lake.account))
         _destroy(lake)
 
@@ -89,22 +103,24 @@ class Tenancy:
         return StorageContext(replace(storage.settings, location=location, catalog=url))
 
     def _key(self, account: Account) -> EncryptionKey | None:
+        """Return the account's root encryption key, or None if the lake is not encrypted."""
         keyring = self._database.keyring
         return EncryptionKey("", account.secret(keyring.root)) if keyring else None
 
 
 @contextmanager
-def tenancy_of(settings: ConnectOptions) -> Iterator[Tenancy]:
-    default = SharedLake(StorageContext(settings))
+def tenancy_of(options: ConnectOptions) -> Iterator[Tenancy]:
+    """Open the default account for the length of a `with` block, to manage the others."""
+    default = SharedLake(StorageContext(options))
     with closing(default.catalog):
         yield Tenancy(default)
 
 
-def open_account(settings: ConnectOptions, account: str) -> SharedLake:
-    """Another than the default one."""
-    if (place := StorageContext(settings).place).identity() is None:
+def open_account(options: ConnectOptions, account: str) -> SharedLake:
+    """Open an account other than the default one. Never create a lake to do so."""
+    if (place := StorageContext(options).place).identity() is None:
         raise OperationalError(f'There is no lake at "{place.name}".')
-    with tenancy_of(settings) as tenancy:
+    with tenancy_of(options) as tenancy:
         return tenancy.open(tenancy.named(account))
 
 

@@ -1,4 +1,4 @@
-"""The application: what every answer has in common."""
+"""The Flask application: its routes, its security headers and its error pages."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _HEADERS = {
 
 
 def make_app(service: Service, is_secure: bool) -> Flask:
+    """Return the console's WSGI application. `is_secure` says that it is served over TLS."""
     app = Flask(__name__)
     app.config.update(
         SERVICE=service,
@@ -47,12 +48,12 @@ def make_app(service: Service, is_secure: bool) -> Flask:
         return Response("ok\n", mimetype="text/plain")
 
     @app.get("/metrics")
-    def measures() -> Response:
+    def metrics_page() -> Response:
         return Response(generate_latest(metrics.REGISTRY), content_type=CONTENT_TYPE_LATEST)
 
     app.after_request(_with_headers)
-    app.register_error_handler(Error, _failed)
-    app.register_error_handler(HTTPException, _failed)
+    app.register_error_handler(Error, _error_page)
+    app.register_error_handler(HTTPException, _error_page)
     return app
 
 
@@ -67,12 +68,12 @@ def _with_headers(response: Response) -> Response:
     return response
 
 
-def _failed(error: Exception) -> tuple[str, int]:
+def _error_page(error: Exception) -> tuple[str, int]:
     if isinstance(error, HTTPException):
         message, status = error.description, error.code or 500
     else:
-        visit = auth.known_visit()
-        message = visit.without_place(str(error)) if visit else str(error)
+        session = auth.session_if_logged_in()
+        message = session.redact(str(error)) if session else str(error)
         status = 403 if isinstance(error, AccessError) else 400
-    name = "parts/failure.html" if auth.wants_a_part() else "failure.html"
+    name = "parts/failure.html" if auth.wants_fragment() else "failure.html"
     return render_template(name, message=message), status

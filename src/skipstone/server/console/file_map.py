@@ -1,4 +1,7 @@
-"""The map of a layout's files: each is the box of its bounds on two columns."""
+"""The plot of a layout's files, each as the box of its min and max values on two columns.
+
+It shows how well the layout is clustered: a query opens the files whose boxes its filter touches.
+"""
 
 from __future__ import annotations
 
@@ -23,6 +26,8 @@ _MIN_SIDE = 2
 
 
 class Box(NamedTuple):
+    """One file's rectangle. `run` numbers the file's cube, and chooses its colour."""
+
     x: float
     y: float
     width: float
@@ -32,7 +37,16 @@ class Box(NamedTuple):
 
 
 class Axis(NamedTuple):
-    """For each file, its ends as shares of the axis, and as text. Unknown ones span it all."""
+    """The range of each drawn file on one column.
+
+    Attributes:
+        low: Each file's minimum, from 0 to 1 along the axis. A file with no statistics spans it
+            all.
+        high: Each file's maximum, likewise.
+        texts: Each file's minimum and maximum, as text.
+        first: The label of the axis's start.
+        last: The label of its end.
+    """
 
     low: NDArray[np.float64]
     high: NDArray[np.float64]
@@ -41,15 +55,19 @@ class Axis(NamedTuple):
     last: str | None
 
 
-class Map(NamedTuple):
+class FileMap(NamedTuple):
+    """The whole plot. `files` counts all the files, which may be more than are drawn."""
+
     boxes: list[Box]
     x: Axis
     y: Axis
     files: int
 
 
-def map_of(cursor: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Column) -> Map:
-    """Of very many files, an even sample."""
+def draw_file_map(
+    cursor: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Column
+) -> FileMap:
+    """Plot the files of these cubes or, if there are over `MAX_BOXES`, an even sample."""
     files = [(run, m, at) for run, m in enumerate(manifests) for at in range(len(m.files))]
     drawn = files[:: -(-len(files) // MAX_BOXES) or 1]
     across, up = (_axis(cursor, [_stats(m, at, c) for _, m, at in drawn], c) for c in (x, y))
@@ -60,10 +78,11 @@ def map_of(cursor: EngineCursor, manifests: Sequence[Manifest], x: Column, y: Co
         ranges = (f"{c.name}: {_range(*a.texts[i])}" for c, a in ((x, across), (y, up)))
         title = "\n".join([f"{manifest.files[at].rows:,} rows", *ranges])
         boxes.append(Box(left, top, width, height, run, title))
-    return Map(boxes, across, up, len(files))
+    return FileMap(boxes, across, up, len(files))
 
 
 def _stats(manifest: Manifest, file: int, column: Column) -> ColumnStats:
+    """Return a column's statistics for one file, combined from those of its row groups."""
     bounds = manifest.blocks.bounds(column.id)
     if bounds is None or bounds.low is None or bounds.high is None:
         return UNKNOWN_STATS
@@ -91,15 +110,18 @@ def _axis(cursor: EngineCursor, column_stats: list[ColumnStats], column: Column)
         for e in ("low", "high")
     )
     texts = cursor.run(f"SELECT left({low}, 40), left({high}, 40) FROM {registered.name}")
-    places = _places(np.concatenate([bounds.low[known], bounds.high[known]]), column)
+    positions = _positions(np.concatenate([bounds.low[known], bounds.high[known]]), column)
     starts, ends = np.zeros(count), np.ones(count)
-    starts[known], ends[known] = np.split(places, 2)
+    starts[known], ends[known] = np.split(positions, 2)
     first, last = np.where(known, starts, 2).argmin(), np.where(known, ends, -1).argmax()
     return Axis(starts, ends, texts, texts[first][0], texts[last][1])
 
 
-def _places(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
-    """From 0 to 1. Text is placed by its first bytes that are not common to all."""
+def _positions(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
+    """Return the positions of sort keys along an axis, from 0 to 1.
+
+    Text is positioned by the first bytes after the prefix that all the keys share.
+    """
     space = key_space(column.type)
     if keys.dtype.hasobject:
         pairs = enumerate(zip(min(keys), max(keys), strict=False))
@@ -116,6 +138,7 @@ def _places(keys: NDArray[Any], column: Column) -> NDArray[np.float64]:
 
 
 def _side(start: float, end: float, length: int) -> tuple[float, float]:
+    """Return the start and the length of a box's side in pixels, large enough to be seen."""
     size = max(_MIN_SIDE, (end - start) * length)
     return round(min(start * length, length - size), 1), round(size, 1)
 

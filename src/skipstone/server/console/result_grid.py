@@ -1,4 +1,7 @@
-"""Rows as text, for a page and for a download. DuckDB words the values."""
+"""Formats rows for the console: as a grid on a page, or as a CSV or Parquet download.
+
+DuckDB casts the values to text, so they read as they do in SQL.
+"""
 
 from __future__ import annotations
 
@@ -26,12 +29,14 @@ _MAX_CELLS = 20_000
 _LONGEST_CELL = 500
 _FORMULA = r"^(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001
 _AS_TEXT = r"'\1"
-PAGES = "pages"
-"""The scope of their own statements, apart from any transaction of the worksheet."""
+PAGE_SCOPE = "pages"
+"""The scope of the statements that pages run, which keeps them out of a worksheet's transaction."""
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The first rows of a result, as text for a page. Long values are cut short."""
+
     names: list[str]
     types: list[str]
     are_numbers: list[bool]
@@ -39,7 +44,8 @@ class Grid:
     has_more: bool
 
     @staticmethod
-    def of(rows: Rows, count: int) -> Grid:
+    def from_rows(rows: Rows, count: int) -> Grid:
+        """Return a grid of up to `count` rows, or fewer if there are very many columns."""
         columns = rows.columns
         count = max(1, min(count, _MAX_CELLS // len(columns)))
         items = (
@@ -55,12 +61,15 @@ class Grid:
         )  # fmt: skip
 
 
-def records(
-    visit: ServerSession, sql: str, count: int | None = None, notices: list[str] | None = None
+def query_records(
+    session: ServerSession, sql: str, count: int | None = None, notices: list[str] | None = None
 ) -> list[dict[str, Any]]:
-    """Of a statement that a page needs. Its warnings are added to the `notices`."""
-    with visit.working() as request:
-        rows = visit.backend.sql(visit.scope([PAGES]), sql, None).rows
+    """Run a statement that a page needs, and return its first `count` rows as dicts.
+
+    Its warnings are appended to `notices`.
+    """
+    with session.serving() as request:
+        rows = session.backend.sql(session.scope([PAGE_SCOPE]), sql, None).rows
         if notices is not None:
             notices += request.notices
         return (
@@ -71,7 +80,7 @@ def records(
 
 
 def for_spreadsheets(rows: Rows) -> pa.RecordBatchReader:
-    """Text that would be taken for a formula gets an apostrophe before it."""
+    """Return the rows as text, with an apostrophe before any that would pass for a formula."""
     items = (
         f"CAST(#{at} AS VARCHAR)"
         if _is_number(type_)
@@ -82,7 +91,7 @@ def for_spreadsheets(rows: Rows) -> pa.RecordBatchReader:
 
 
 def as_csv(names: list[str], batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    """With the mark by which Excel knows UTF-8."""
+    """Yield the chunks of a CSV file, with the byte order mark by which Excel knows UTF-8."""
     header = pc.replace_substring_regex(pa.array(names), _FORMULA, _AS_TEXT)
     yield codecs.BOM_UTF8
     for batch in chain([pa.record_batch([[name] for name in header.to_pylist()], names)], batches):
@@ -92,7 +101,7 @@ def as_csv(names: list[str], batches: Iterable[pa.RecordBatch]) -> Iterator[byte
 
 
 def for_parquet(rows: Rows) -> pa.RecordBatchReader:
-    """In types that Parquet keeps exactly."""
+    """Return the rows with distinct column names, in types that Parquet keeps exactly."""
     pairs = enumerate(zip(distinct(rows.names), rows.columns, strict=True), 1)
     items = (
         f"CAST(#{at} AS {_parquet_type(type_)}) AS {identifier(name)}"
@@ -111,14 +120,17 @@ def _parquet_type(type_: SqlType) -> str:
 
 
 def as_parquet(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[bytes]:
-    with pa.parquet.ParquetWriter(sink := _Pipe(), schema) as writer:
+    """Yield the chunks of a Parquet file as it is written."""
+    with pa.parquet.ParquetWriter(sink := _DrainableBuffer(), schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
             yield sink.take()
     yield sink.take()
 
 
-class _Pipe(io.BytesIO):
+class _DrainableBuffer(io.BytesIO):
+    """A file in memory, whose contents can be taken out while it is being written."""
+
     def take(self) -> bytes:
         data = self.getvalue()
         self.seek(0)

@@ -1,4 +1,4 @@
-"""Who is calling, and what a caller is told of a failure."""
+"""Authenticates each Flight call, and translates Skipstone's errors into Flight's."""
 
 from __future__ import annotations
 
@@ -31,51 +31,64 @@ _STATUSES = (
 
 
 @contextmanager
-def told(visit: ServerSession | None) -> Iterator[None]:
-    """PyArrow would send any other exception with its traceback."""
+def translating_errors(session: ServerSession | None) -> Iterator[None]:
+    """Raise every exception as the matching Flight error, without the lake's location.
+
+    PyArrow would send any other exception to the client with its traceback. An unexpected one is
+    therefore logged, and reported only as an internal error. The details of the Flight error carry
+    Skipstone's own class, for the native client.
+    """
     try:
         yield
     except Exception as error:
         if not isinstance(error, Error):
             _log.exception("A call has failed.")
             error = InternalError("The call has failed. The server's log says why.")
-        text = (visit.without_place(str(error)) if visit else str(error)).encode()
+        text = (session.redact(str(error)) if session else str(error)).encode()
         message = text[:_LONGEST_MESSAGE].decode(errors="ignore")
         status = next(status for kind, status in _STATUSES if isinstance(error, kind))
-        details = json.dumps([protocol.kind_of(error), message], ensure_ascii=False).encode()
+        details = json.dumps([protocol.error_kind(error), message], ensure_ascii=False).encode()
         raise status(message.rstrip("."), protocol.MARK + details) from None
 
 
 class AuthMiddleware(flight.ServerMiddleware):  # type: ignore[misc]
-    def __init__(self, visit: ServerSession, is_new: bool) -> None:
-        self.visit, self._is_new = visit, is_new
+    """Carries one call's session to its handler, and a new login's token to the client."""
+
+    def __init__(self, session: ServerSession, is_new: bool) -> None:
+        self.session, self._is_new = session, is_new
 
     def sending_headers(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.visit.token}"} if self._is_new else {}
+        return {"authorization": f"Bearer {self.session.token}"} if self._is_new else {}
 
 
 class AuthMiddlewareFactory(flight.ServerMiddlewareFactory):  # type: ignore[misc]
-    """Every call has a token, or else a login and password, for which it gets one."""
+    """Authenticates every call, by a bearer token, or else by a login and a password.
+
+    A login starts a new session, whose token is returned in the response's headers.
+    """
 
     def __init__(self, service: Service) -> None:
         self._service = service
 
     def start_call(self, info: object, headers: Mapping[str, list[str]]) -> AuthMiddleware:
         given = dict(each.partition(" ")[::2] for each in headers.get("authorization", ()))
-        with told(None):
+        with translating_errors(None):
             if "Bearer" in given:
-                return AuthMiddleware(self._service.visit(given["Bearer"]), is_new=False)
+                return AuthMiddleware(self._service.find_session(given["Bearer"]), is_new=False)
             try:  # some clients leave the padding out
                 login, password = base64.b64decode(given["Basic"] + "==").decode().split(":", 1)
             except (KeyError, ValueError):
                 raise LoginError("Log in with a user and a password.") from None
             read_only = protocol.READ_ONLY_HEADER in headers
-            visit = self._service.log_in(login, password, read_only=read_only)
-        return AuthMiddleware(visit, is_new=True)
+            session = self._service.log_in(login, password, read_only=read_only)
+        return AuthMiddleware(session, is_new=True)
 
 
 class Handshake(flight.ServerAuthHandler):  # type: ignore[misc]
-    """The gate has done the work. Without a handler, Flight would refuse the call."""
+    """A handshake that does nothing, since the middleware has authenticated the call.
+
+    Without a handler, Flight would refuse the Handshake call, which clients use to log in.
+    """
 
     def authenticate(self, outgoing: Any, incoming: Any) -> None:
         pass

@@ -1,4 +1,4 @@
-"""What a statement takes and gives, found without running it."""
+"""Finds the parameters and the result schema of a statement, without running it."""
 
 from __future__ import annotations
 
@@ -22,21 +22,27 @@ from skipstone.sql.quoting import identifier
 from skipstone.statements import dispatch
 from skipstone.statements.context.transaction_context import TransactionContext
 
-NOTHING = pa.schema([])
+NO_COLUMNS = pa.schema([])
 
-_EXPLAINED = [("explain_key", VARCHAR), ("explain_value", VARCHAR)]
+_EXPLAIN_COLUMNS = [("explain_key", VARCHAR), ("explain_value", VARCHAR)]
 
 
 class Description(NamedTuple):
-    """`schema` is None where only running it can tell."""
+    """What a client learns when it prepares a statement.
+
+    Attributes:
+        is_update: Whether the statement returns no result set.
+        schema: The schema of the result, or None if only running the statement can tell.
+        parameters: A field for each parameter. One of unknown type is a string.
+    """
 
     is_update: bool
     schema: pa.Schema | None
     parameters: pa.Schema
 
 
-def reader_of(rows: Rows) -> pa.RecordBatchReader:
-    """For a client that has only Arrow to go by."""
+def portable_reader(rows: Rows) -> pa.RecordBatchReader:
+    """Return the rows in types that any Arrow client reads correctly. Others are cast."""
     columns = rows.columns
     if all(for_other_clients(type_) == type_.text for _, type_ in columns):
         return rows.arrow_reader()
@@ -48,21 +54,25 @@ def reader_of(rows: Rows) -> pa.RecordBatchReader:
     )
 
 
-def schema_of(engine: Engine, columns: Columns) -> pa.Schema:
-    """As `reader_of` gives it."""
+def portable_schema(engine: Engine, columns: Columns) -> pa.Schema:
+    """Return the schema that `portable_reader` gives to rows with these columns."""
     return pa.schema((name, engine.arrow_type(for_other_clients(t))) for name, t in columns)
 
 
-def describe(session: TransactionContext, text: str) -> Description:
-    """What is wrong with the statement is left for its run to tell."""
+def describe(context: TransactionContext, text: str) -> Description:
+    """Describe a statement. This never raises its errors: running it will report them."""
     names, types, columns, is_update = list[str](), dict[str, SqlType](), None, False
     with suppress(Error):
         *earlier, last = parse_script(text) or [st.Statement("")]
         names, is_update = parameter_names(last.text), not _has_rows(last)
         if not earlier and (names or not is_update):
-            columns, types = _bound(session, last, names)
-    parameters = schema_of(session.engine, [(name, types.get(name, VARCHAR)) for name in names])
-    schema = NOTHING if is_update else schema_of(session.engine, columns) if columns else None
+            columns, types = _bind(context, last, names)
+    parameters = portable_schema(
+        context.engine, [(name, types.get(name, VARCHAR)) for name in names]
+    )
+    schema = (
+        NO_COLUMNS if is_update else portable_schema(context.engine, columns) if columns else None
+    )
     return Description(is_update, schema, parameters)
 
 
@@ -78,24 +88,27 @@ def _is_show(statement: st.Statement) -> bool:
     return type(statement).__name__.startswith("Show")
 
 
-def _bound(
-    session: TransactionContext, statement: st.Statement, names: list[str]
+def _bind(
+    context: TransactionContext, statement: st.Statement, names: list[str]
 ) -> tuple[Columns | None, dict[str, SqlType]]:
-    """Its columns, and the types of its parameters."""
+    """Return the statement's result columns, or None if unknown, and its parameters' types.
+
+    The statement passes the same permission checks as for a run. A SHOW is simply run.
+    """
     text, nulls = statement.text, dict.fromkeys(names) or None
-    with dispatch.admitted(session, statement):
+    with dispatch.admitted(context, statement):
         if isinstance(statement, st.Explain | st.ExplainIndex):
-            return _EXPLAINED, {}
+            return _EXPLAIN_COLUMNS, {}
         if _is_show(statement):
-            rows = dispatch.runner_of(statement)(session, statement, None).rows
+            rows = dispatch.runner_of(statement)(context, statement, None).rows
             return rows.columns if rows else None, {}
         if isinstance(statement, st.Query) and {"at", "changes"} & words_in(text).calls:
-            purpose = OURS._replace(may_spread=False, is_shown=True)
-            with session.reader.prepare(text, nulls, purpose) as found:
+            options = OURS._replace(may_spread=False, is_shown=True)
+            with context.reader.prepare(text, nulls, options) as found:
                 return found.cursor.columns(found.sql, nulls), {}
         if not isinstance(statement, st.Query | st.Insert | st.Modify):
             return None, {}
-        with session.mirrored.at_home(text) as home:
+        with context.mirrored.at_home(text) as home:
             columns, types = home.signature(text)
         is_known = columns and all(type_.id != "unknown" for _, type_ in columns)
         return columns if is_known else None, types

@@ -1,4 +1,4 @@
-"""Flight SQL's bulk ingestion."""
+"""Flight SQL's bulk ingestion, CommandStatementIngest."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from skipstone.errors import NotSupportedError, ProgrammingError
 from skipstone.interop.frames.dataframes import readable
 from skipstone.interop.frames.time_zones import check_zones
 from skipstone.model.schema.definitions import Column
-from skipstone.server.flight.transactions import Transactions
+from skipstone.server.flight.transactions import ClientTransactions
 from skipstone.server.flight.uploads import SpooledUpload
 from skipstone.server.session import ServerSession
 from skipstone.sql.quoting import identifier
@@ -29,21 +29,31 @@ _FAIL, _APPEND, _REPLACE = 1, 2, 3
 
 
 def ingest(
-    visit: ServerSession, begun: Transactions, command: Any, rows: pa.Table | SpooledUpload
+    session: ServerSession,
+    transactions: ClientTransactions,
+    command: Any,
+    rows: pa.Table | SpooledUpload,
 ) -> int:
-    """A table that is replaced keeps its grants, and the indexes that still fit."""
-    if_missing, if_exists = command.definition.if_missing, command.definition.if_exists
+    """Write uploaded rows to a table, and return their number. Call this within a request.
+
+    The command says whether to create, append to or replace the table. A table that is replaced
+    keeps its grants, and those of its indexes that still fit.
+    """
+    definition = command.table_definition_options
+    if_missing, if_exists = definition.if_not_exist, definition.if_exists
     if if_missing not in (_CREATE, _FAIL_IF_MISSING) or if_exists not in (_FAIL, _APPEND, _REPLACE):
         raise ProgrammingError("Say what is to happen if the table exists, and if it does not.")
     if command.options:
         raise NotSupportedError("Ingestion takes no options.")
     parts = (TEMP,) if command.temporary else filter(None, (command.catalog, command.schema))
-    name, connection_state = (*parts, command.table), visit.backend.connection_state
-    scope = begun.scope(visit, command.transaction_id or begun.current())  # ADBC names none
+    name, connection_state = (*parts, command.table), session.backend.connection_state
+    scope = transactions.scope(
+        session, command.transaction_id or transactions.current()
+    )  # ADBC names none
 
-    def check(session: TransactionContext) -> bool:
-        """Whether the table is a temporary one that exists."""
-        namespace = session.namespace
+    def check(context: TransactionContext) -> bool:
+        """Apply the command's conditions, and return whether the table exists as a temporary."""
+        namespace = context.namespace
         exists = namespace.is_temporary(name) or namespace.find(name) is not None
         if exists and if_exists == _FAIL:
             raise ProgrammingError(f'A table named "{command.table}" already exists.')
@@ -51,11 +61,11 @@ def ingest(
             raise ProgrammingError(f'Table "{command.table}" does not exist.')
         return namespace.is_temporary(name)
 
-    def append(session: TransactionContext) -> StatementResult:
-        check(session)
-        return write_data(session, name, rows, "append")
+    def append(context: TransactionContext) -> StatementResult:
+        check(context)
+        return write_data(context, name, rows, "append")
 
-    is_temporary = scope.look(check)
+    is_temporary = scope.inspect(check)
     if not (is_temporary or command.temporary or if_exists == _REPLACE):
         return scope.run(append).rowcount
     sql, columns = f"CREATE OR REPLACE TABLE {identifier(*name)} AS", list[Column]()
@@ -67,13 +77,17 @@ def ingest(
     elif is_temporary or command.temporary:
         sql = f"CREATE OR REPLACE TEMP TABLE {identifier(command.table)} AS"
     check_zones(rows.schema, columns)
-    with _readable(connection_state, rows) as source:
+    with _registered(connection_state, rows) as source:
         items = _select_list(connection_state, source, columns)
-        return visit.backend.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
+        return session.backend.sql(scope, f"{sql} SELECT {items} FROM {source}", None).rowcount
 
 
 def _select_list(connection_state: ConnectionState, source: str, columns: Sequence[Column]) -> str:
-    """Return the values as `write` gives them to these columns, or else to new ones."""
+    """Return a select list that converts the source's values as `Connection.write` would.
+
+    Args:
+        columns: The columns of the target table, or none if it is to be created.
+    """
     by_name = {fold_case(column.name): column for column in columns}
     with connection_state.engine.home() as home:
         given = home.columns(f"FROM {source}") or []
@@ -90,7 +104,8 @@ def _select_list(connection_state: ConnectionState, source: str, columns: Sequen
 
 
 @contextmanager
-def _readable(connection_state: ConnectionState, rows: pa.Table | SpooledUpload) -> Iterator[str]:
+def _registered(connection_state: ConnectionState, rows: pa.Table | SpooledUpload) -> Iterator[str]:
+    """Register the rows with DuckDB for a `with` block, and yield their name."""
     name = f"ingested_{new_id()}"
     connection_state.engine.register(
         name, rows if isinstance(rows, SpooledUpload) else readable(rows, (), True)

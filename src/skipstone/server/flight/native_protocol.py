@@ -1,4 +1,4 @@
-"""Answers Skipstone's own client. client/protocol.py says how."""
+"""The server's side of the native protocol, which `client/protocol.py` describes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import flight
 
-from skipstone.client.protocol import SPLIT, dump, joined, kind_of, untagged
+from skipstone.client.protocol import SPLIT, dump, error_kind, from_json, join_split
 from skipstone.common.identifiers import Name
 from skipstone.engine.results import ArrowRows
 from skipstone.errors import Error, NotSupportedError
@@ -31,56 +31,64 @@ from skipstone.statements.results import StatementResult
 Call = Mapping[str, Any]
 
 
-def answer(visit: ServerSession, body: bytes, is_cancelled: IsCancelled) -> bytes:
+def handle_action(session: ServerSession, body: bytes, is_cancelled: IsCancelled) -> bytes:
+    """Run a call that came as a Flight action, and return the response."""
     call = json.loads(body)
     if call["call"] == "interrupt":
-        visit.interrupt()
+        session.interrupt()
         return b""
-    return _answer(visit, partial(_run, visit, call), is_cancelled)
+    return _respond(session, partial(_run_call, session, call), is_cancelled)
 
 
-def answer_upload(
-    visit: ServerSession,
+def handle_upload(
+    session: ServerSession,
     body: bytes,
     stream: flight.MetadataRecordBatchReader,
     is_cancelled: IsCancelled,
 ) -> bytes:
+    """Receive the rows of a call that came as a DoPut, run it, and return the response."""
     call = json.loads(body)
-    rows = receive(stream, visit, is_cancelled, is_marked=True)
+    rows = receive(stream, session, is_cancelled, has_end_mark=True)
     if call["call"] == SPLIT:
-        return _answer(visit, lambda: _run(visit, joined(call, rows)), is_cancelled)
-    return _answer(visit, partial(_take, visit, call, rows), is_cancelled)
+        return _respond(session, lambda: _run_call(session, join_split(call, rows)), is_cancelled)
+    return _respond(session, partial(_run_upload, session, call, rows), is_cancelled)
 
 
-def _answer(visit: ServerSession, work: Callable[[], object], is_cancelled: IsCancelled) -> bytes:
-    """An error is part of it, since the client must still learn which transactions are open."""
+def _respond(
+    session: ServerSession, work: Callable[[], object], is_cancelled: IsCancelled
+) -> bytes:
+    """Run `work` as one request, and encode its outcome with the session's state.
+
+    An error goes into the response too, since the client must still learn which transactions are
+    open.
+    """
     try:
-        with visit.working(is_cancelled) as request:
+        with session.serving(is_cancelled) as request:
             found = work()
-            facts, rows = (
-                _sent(visit, request, found)
+            header, rows = (
+                _encode_result(session, request, found)
                 if isinstance(found, StatementResult)
                 else ({"value": found}, b"")
             )
-            facts["notices"] = list(map(visit.without_place, request.notices))
+            header["notices"] = list(map(session.redact, request.notices))
     except Error as error:
-        facts, rows = {"error": [kind_of(error), visit.without_place(str(error))]}, b""
-    return b"".join([dump(facts | visit.state._asdict()), b"\n", rows])
+        header, rows = {"error": [error_kind(error), session.redact(str(error))]}, b""
+    return b"".join([dump(header | session.state._asdict()), b"\n", rows])
 
 
-def _run(visit: ServerSession, call: Call) -> object:
-    backend, scope = visit.backend, visit.scope(call.get("scopes", [""]))
+def _run_call(session: ServerSession, call: Call) -> object:
+    backend, scope = session.backend, session.scope(call.get("scopes", [""]))
     match call["call"]:
         case "sql":
-            return backend.sql(scope, call["text"], untagged(call["params"]))
+            return backend.sql(scope, call["text"], from_json(call["params"]))
         case "sql_many":
-            return backend.sql_many(scope, call["text"], untagged(call["runs"]))
+            return backend.sql_many(scope, call["text"], from_json(call["runs"]))
         case "write":
-            return _write(visit, call, untagged(call["rows"]))
+            return _write(session, call, from_json(call["rows"]))
         case "columns":
-            return scope.look(partial(_columns, name=tuple(call["table"])))
+            return scope.inspect(partial(_columns, name=tuple(call["table"])))
         case "compact":
-            table, partition = call["table"] and tuple(call["table"]), untagged(call["partition"])
+            table, partition = call["table"] and tuple(call["table"]), from_json(call["partition"])
             return backend.compact(scope, call["database"], table, partition, call["strategy"])
         case "check":
             return backend.check()
@@ -89,13 +97,16 @@ def _run(visit: ServerSession, call: Call) -> object:
     raise NotSupportedError("The server does not know this call. Upgrade it.")
 
 
-def _take(visit: ServerSession, call: Call, rows: pa.Table | SpooledUpload) -> object:
-    backend, data = visit.backend, rows
+def _run_upload(session: ServerSession, call: Call, rows: pa.Table | SpooledUpload) -> object:
+    """Run a call that carries rows: "write" or "register"."""
+    backend, data = session.backend, rows
     if "types" in call:
-        forms = {name: json.dumps(dict(json.loads(form))) for name, form in call["forms"].items()}
-        data = ReceivedFrame(rows, rows.schema.names, call["types"], forms)
+        dtype_metadata = {
+            name: json.dumps(dict(json.loads(metadata))) for name, metadata in call["forms"].items()
+        }
+        data = ReceivedFrame(rows, rows.schema.names, call["types"], dtype_metadata)
     if call["call"] == "write":
-        return _write(visit, call, data)
+        return _write(session, call, data)
     if isinstance(data, ReceivedFrame):
         with backend.connection_state.engine.cursor() as cursor:
             registered = cursor.register(rows)
@@ -104,43 +115,51 @@ def _take(visit: ServerSession, call: Call, rows: pa.Table | SpooledUpload) -> o
     return None
 
 
-def _write(visit: ServerSession, call: Call, data: object) -> StatementResult:
-    scope, adds = visit.scope(call.get("scopes", [""])), bool(call.get("add_columns"))
-    return visit.backend.write(scope, tuple(call["table"]), data, call["mode"], adds)
+def _write(session: ServerSession, call: Call, data: object) -> StatementResult:
+    scope, add_columns = session.scope(call.get("scopes", [""])), bool(call.get("add_columns"))
+    return session.backend.write(scope, tuple(call["table"]), data, call["mode"], add_columns)
 
 
-def _columns(session: TransactionContext, name: Name) -> dict[str, object]:
-    """Those that a file is to fill, if the table exists."""
+def _columns(context: TransactionContext, name: Name) -> dict[str, object]:
+    """Return what a client needs to parse data for a table: its columns and the time zone.
+
+    There are no columns if the table does not exist. Each column is its name, its type, whether it
+    needs a value, and its default.
+    """
     found: list[tuple[object, ...]] = []
-    if session.namespace.find(name):
-        table = session.namespace.table(name)
+    if context.namespace.find(name):
+        table = context.namespace.table(name)
         merges = bool(table.key and table.key.engine and table.key.engine.merges_columns)
         found = [(c.name, c.type.text, c.not_null and not merges, c.default) for c in table.columns]
-    return {"columns": found, "timezone": session.engine.expr_settings.timezone}
+    return {"columns": found, "timezone": context.engine.expr_settings.timezone}
 
 
-def _sent(
-    visit: ServerSession, request: Request, outcome: StatementResult
+def _encode_result(
+    session: ServerSession, request: Request, result: StatementResult
 ) -> tuple[dict[str, Any], Any]:
-    facts: dict[str, Any] = {
-        "rowcount": outcome.rowcount,
-        "is_text": outcome.is_text,
-        "is_receipt": outcome.is_receipt,
-        "scans": [vars(each) for each in outcome.scans()],
-        "forms": list(outcome.forms().items()),
+    """Return the header of a result, and its rows as an Arrow stream if they fit one message.
+
+    Other rows are retained in the session, and the header has the ticket to fetch them with.
+    """
+    header: dict[str, Any] = {
+        "rowcount": result.rowcount,
+        "is_text": result.is_text,
+        "is_receipt": result.is_receipt,
+        "scans": [vars(each) for each in result.scans()],
+        "forms": list(result.forms().items()),
     }
-    if (rows := outcome.rows) is None:
-        return facts, b""
-    facts["types"] = list(map(str, rows.duckdb_types))
-    facts["timezone"] = visit.backend.connection_state.engine.expr_settings.timezone
+    if (rows := result.rows) is None:
+        return header, b""
+    header["types"] = list(map(str, rows.duckdb_types))
+    header["timezone"] = session.backend.connection_state.engine.expr_settings.timezone
     is_lazy = rows.is_streaming or not isinstance(rows, ArrowRows)
     if not is_lazy and (table := rows.arrow_table()).get_total_buffer_size() <= MESSAGE_BYTES:
         with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
             writer.write_table(table)
-        return facts, sink.getvalue()
-    facts["is_packed"] = is_packed = any(needs_packing(type_) for _, type_ in rows.columns)
+        return header, sink.getvalue()
+    header["is_packed"] = is_packed = any(needs_packing(type_) for _, type_ in rows.columns)
     reader = rows.through(packing(rows.columns)) if is_packed else rows.arrow_reader()
-    facts["ticket"] = visit.results.add(
+    header["ticket"] = session.results.add(
         PendingResult(rows, reader, is_lazy, request.elapsed)
     ).ticket
-    return facts, b""
+    return header, b""

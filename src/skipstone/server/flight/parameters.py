@@ -1,4 +1,4 @@
-"""The values of parameters, from Arrow."""
+"""Converts a Flight SQL client's parameters from Arrow to values that DuckDB binds exactly."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ from skipstone.engine.engine import Engine
 from skipstone.errors import DataError
 from skipstone.interop.frames.dataframes import reading
 
-_IN_PYTHON = (
+_EXACT_IN_PYTHON = (
     pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating,
     pa.types.is_decimal, pa.types.is_date, pa.types.is_string, pa.types.is_large_string,
     pa.types.is_binary, pa.types.is_large_binary,
 )  # fmt: skip
 
 
-def exact(column: pa.ChunkedArray) -> list[Any] | None:
-    """None if Python would not keep all of it, as with nanoseconds, months and maps."""
+def as_python(column: pa.ChunkedArray) -> list[Any] | None:
+    """Return a column as Python values, or None if those would lose something.
+
+    They would for nanoseconds, intervals of months and maps, among others.
+    """
     if pa.types.is_timestamp(column.type):
         with suppress(pa.ArrowInvalid):
             column = column.cast(pa.timestamp("us", column.type.tz))
@@ -30,7 +33,10 @@ def exact(column: pa.ChunkedArray) -> list[Any] | None:
 
 
 def as_text(engine: Engine, column: pa.ChunkedArray) -> tuple[str, list[str | None]]:
-    """The type that it would be ingested as, and texts that can be cast to that."""
+    """Return the SQL type that a column would be ingested as, and its values as text.
+
+    Casting the texts to that type gives the values back.
+    """
     with engine.cursor() as cursor, reading(cursor, pa.table({"value": column}), ()) as query:
         type_ = dict(cursor.columns(query) or ())["value"]
         if any(part.id in ("union", "variant") for part in type_.walk()):
@@ -44,4 +50,4 @@ def _fits_python(type_: pa.DataType) -> bool:
         return _fits_python(type_.value_type)
     if pa.types.is_timestamp(type_) or pa.types.is_time(type_):
         return bool(type_.unit != "ns")
-    return any(test(type_) for test in _IN_PYTHON)
+    return any(test(type_) for test in _EXACT_IN_PYTHON)

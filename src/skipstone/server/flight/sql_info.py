@@ -1,4 +1,4 @@
-"""What Flight SQL's clients ask about the server itself, and about its types."""
+"""Flight SQL's GetSqlInfo and GetXdbcTypeInfo: the server's capabilities and its types."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _KINDS = {
 }
 _REPEATABLE_READ = 3
 
-# By the numbers of the protocol's SqlInfo.
+# By their numbers in the enum SqlInfo of FlightSql.proto.
 _INFO: dict[int, tuple[int, Any]] = {
     0: (_TEXT, "Skipstone"),
     1: (_TEXT, version("skipstone")),
@@ -33,13 +33,13 @@ _INFO: dict[int, tuple[int, Any]] = {
     8: (_CODE, 1),  # transactions, with no savepoints
     9: (_FLAG, True),  # cancellation
     10: (_FLAG, True),  # ingestion
-    11: (_FLAG, True),  # the same in a transaction
+    11: (_FLAG, True),  # ingestion in a transaction
     500: (_FLAG, False),  # CREATE of catalogs
-    501: (_FLAG, True),  # of schemas
-    502: (_FLAG, True),  # of tables
+    501: (_FLAG, True),  # CREATE of schemas
+    502: (_FLAG, True),  # CREATE of tables
     503: (_CODE, 1),  # names compare without case
-    504: (_TEXT, '"'),
-    505: (_CODE, 1),  # also in quotes
+    504: (_TEXT, '"'),  # the quote for names
+    505: (_CODE, 1),  # quoted names compare without case
     506: (_FLAG, False),  # all listed tables can be read
     507: (_CODE, 3),  # NULL sorts last
     513: (_TEXT, "\\"),  # the escape in a pattern
@@ -47,11 +47,11 @@ _INFO: dict[int, tuple[int, Any]] = {
     515: (_FLAG, True),  # aliases of columns
     516: (_FLAG, True),  # NULL + 1 is NULL
     518: (_FLAG, True),  # aliases of tables
-    519: (_FLAG, False),  # which must differ from their names
+    519: (_FLAG, False),  # a table's alias must differ from its name
     557: (_NUMBER, MAX_STATEMENT_LENGTH),
-    562: (_NUMBER, _REPEATABLE_READ),
+    562: (_NUMBER, _REPEATABLE_READ),  # the default isolation level
     563: (_FLAG, True),  # transactions
-    564: (_CODE, 1 << _REPEATABLE_READ),
+    564: (_CODE, 1 << _REPEATABLE_READ),  # the supported isolation levels
     565: (_FLAG, False),  # DDL commits
     566: (_FLAG, False),  # DDL is ignored in a transaction
     572: (_FLAG, True),  # batches of updates
@@ -60,7 +60,7 @@ _INFO: dict[int, tuple[int, Any]] = {
 }
 _KEYWORDS = 508
 
-# With ODBC's number, the size, and what a literal starts with.
+# Each type's name, ODBC number, column size, and the prefix of its literals.
 _TYPES = [
     ("BOOLEAN", -7, 1, None), ("TINYINT", -6, 3, None), ("BIGINT", -5, 19, None),
     ("BLOB", -3, None, "BLOB '"), ("DECIMAL", 3, 38, None), ("INTEGER", 4, 10, None),
@@ -83,9 +83,9 @@ _TYPE_INFO = pa.schema([
 ])  # fmt: skip
 
 
-def sql_info(session: TransactionContext, wanted: Sequence[int]) -> pa.Table:
-    """With none `wanted`, all."""
-    with session.engine.cursor() as cursor:
+def sql_info(context: TransactionContext, wanted: Sequence[int]) -> pa.Table:
+    """Return the capabilities with the `wanted` numbers, or all if none is given."""
+    with context.engine.cursor() as cursor:
         keywords = cursor.run("SELECT upper(keyword_name) FROM duckdb_keywords() ORDER BY 1")
     known = _INFO | {_KEYWORDS: (_TEXTS, [word for (word,) in keywords])}
     numbers = [number for number in wanted or sorted(known) if number in known]
@@ -105,6 +105,7 @@ def sql_info(session: TransactionContext, wanted: Sequence[int]) -> pa.Table:
 
 
 def type_info(data_type: int | None) -> pa.Table:
+    """Return the description of the types with this ODBC number, or of all types."""
     rows = []
     for name, code, size, prefix in (each for each in _TYPES if data_type in (None, each[1])):
         is_number, is_time = prefix is None and name != "BOOLEAN", code >= _FIRST_DATETIME

@@ -1,4 +1,4 @@
-"""Flight SQL's statements: plain and prepared, in transactions or alone."""
+"""Runs Flight SQL's statements, both direct and prepared."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import pyarrow as pa
 from skipstone.common.identifiers import fold_case, new_id
 from skipstone.engine.private_api import Params
 from skipstone.errors import DataError, ProgrammingError
-from skipstone.server.flight.describe import NOTHING, Description, describe, reader_of
-from skipstone.server.flight.parameters import as_text, exact
-from skipstone.server.flight.transactions import Transactions
+from skipstone.server.flight.describe import NO_COLUMNS, Description, describe, portable_reader
+from skipstone.server.flight.parameters import as_python, as_text
+from skipstone.server.flight.transactions import ClientTransactions
 from skipstone.server.limits import MAX_PREPARED
 from skipstone.server.requests import IsCancelled
 from skipstone.server.results import PendingResult
@@ -24,9 +24,14 @@ from skipstone.statements.context.transaction_scope import TransactionScope
 
 @dataclass
 class FlightStatement:
-    """`runs` has the values of its parameters, for each time that it is to run.
+    """A statement from a Flight SQL client, with the parameters that are bound to it.
 
-    Its `text` is as it was `written`, with casts for the values that are given as text.
+    Attributes:
+        text: The SQL to run. It is `original_text`, with casts for the parameters that are bound as
+            text.
+        transaction_id: Empty for the session's default scope.
+        description: Its parameters and its result's schema, once it has been described.
+        runs: The parameters, one set for each time that it is to run.
     """
 
     text: str
@@ -35,47 +40,48 @@ class FlightStatement:
     runs: list[Params] = field(default_factory=lambda: [None])
 
     def __post_init__(self) -> None:
-        self.written = self.text
+        self.original_text = self.text
 
 
-class Statements:
-    """Those of one call. The session keeps the prepared ones."""
+class StatementRunner:
+    """Runs statements for one Flight call. Prepared ones are stored in the session."""
 
-    def __init__(self, visit: ServerSession, is_cancelled: IsCancelled) -> None:
-        self._visit, self._is_cancelled = visit, is_cancelled
+    def __init__(self, session: ServerSession, is_cancelled: IsCancelled) -> None:
+        self._session, self._is_cancelled = session, is_cancelled
         self._prepared: OrderedDict[bytes, FlightStatement]
-        self._prepared = visit.notes.setdefault("prepared", OrderedDict())
-        self._transactions = Transactions.of(visit)
+        self._prepared = session.attachments.setdefault("prepared", OrderedDict())
+        self._transactions = ClientTransactions.from_session(session)
 
     def query(self, statement: FlightStatement) -> PendingResult:
-        with self._visit.working(self._is_cancelled) as request:
+        """Run a statement, and return its result for the client to fetch."""
+        with self._session.serving(self._is_cancelled) as request:
             scope, rows, is_lazy = self._scope(statement), None, False
             if len(statement.runs) == 1:
-                rows = self._visit.backend.sql(scope, statement.text, statement.runs[0]).rows
+                rows = self._session.backend.sql(scope, statement.text, statement.runs[0]).rows
                 is_lazy = rows is not None and rows.is_streaming
-                reader = reader_of(rows) if rows else NOTHING.empty_table().to_reader()
+                reader = portable_reader(rows) if rows else NO_COLUMNS.empty_table().to_reader()
             else:
-                reader = _for_each(self._visit, scope, statement).to_reader()
-            return self._visit.results.add(PendingResult(rows, reader, is_lazy, request.elapsed))
+                reader = _query_each_set(self._session, scope, statement).to_reader()
+            return self._session.results.add(PendingResult(rows, reader, is_lazy, request.elapsed))
 
     def update(self, statement: FlightStatement) -> int:
-        """It counts the rows written."""
-        with self._visit.working(self._is_cancelled):
+        """Run a statement, and return the number of rows that it wrote."""
+        with self._session.serving(self._is_cancelled):
             scope = self._scope(statement)
             if len(statement.runs) == 1:
                 return max(
-                    0, self._visit.backend.sql(scope, statement.text, statement.runs[0]).rowcount
+                    0, self._session.backend.sql(scope, statement.text, statement.runs[0]).rowcount
                 )
-            return self._visit.backend.sql_many(scope, statement.text, statement.runs)
+            return self._session.backend.sql_many(scope, statement.text, statement.runs)
 
     def describe(self, statement: FlightStatement) -> Description:
         if statement.description is None:
-            with self._visit.working(self._is_cancelled):
-                question = partial(describe, text=statement.text)
+            with self._session.serving(self._is_cancelled):
+                read = partial(describe, text=statement.text)
                 scope = self._transactions.scope(
-                    self._visit, statement.transaction_id, starts=False
+                    self._session, statement.transaction_id, starts=False
                 )
-                statement.description = scope.look(question)
+                statement.description = scope.inspect(read)
         return statement.description
 
     def schema(self, statement: FlightStatement) -> pa.Schema:
@@ -84,6 +90,7 @@ class Statements:
         return schema
 
     def prepare(self, statement: FlightStatement) -> tuple[bytes, Description]:
+        """Store a statement, and return its handle and its description."""
         description, handle = self.describe(statement), new_id().encode()
         self._prepared[handle] = statement
         if len(self._prepared) > MAX_PREPARED:
@@ -98,7 +105,10 @@ class Statements:
             raise ProgrammingError("The prepared statement has been closed.") from None
 
     def bind(self, handle: bytes, values: pa.Table) -> FlightStatement:
-        """Columns go to $names by name, if they all have one, and otherwise by position."""
+        """Bind each row of `values` as one set of parameters, and return the statement.
+
+        Columns are matched to $names by name if all the names agree, and otherwise by position.
+        """
         statement = self.prepared(handle)
         names = self.describe(statement).parameters.names
         if not values.num_columns:
@@ -112,13 +122,13 @@ class Statements:
         is_named = sorted(given) == sorted(names) and not names[0].isdecimal()
         columns, types = [], {}
         for name, column in zip(names := given if is_named else names, values.columns, strict=True):
-            if (found := exact(column)) is None:
-                with self._visit.working(self._is_cancelled):
+            if (found := as_python(column)) is None:
+                with self._session.serving(self._is_cancelled):
                     types[name], found = as_text(
-                        self._visit.backend.connection_state.engine, column
+                        self._session.backend.connection_state.engine, column
                     )
             columns.append(found)
-        statement.text = with_casts(statement.written, types)
+        statement.text = with_casts(statement.original_text, types)
         statement.runs = [
             list(row) if names[0].isdecimal() else dict(zip(names, row, strict=True))
             for row in zip(*columns, strict=True)
@@ -129,36 +139,39 @@ class Statements:
         self._prepared.pop(handle, None)
 
     def begin(self) -> bytes:
-        with self._visit.working(self._is_cancelled):
-            return self._transactions.begin(self._visit)
+        with self._session.serving(self._is_cancelled):
+            return self._transactions.begin(self._session)
 
     def end(self, transaction_id: bytes, commits: bool) -> None:
-        with self._visit.working(self._is_cancelled):
-            self._transactions.end(self._visit, transaction_id, commits)
+        with self._session.serving(self._is_cancelled):
+            self._transactions.end(self._session, transaction_id, commits)
 
     def _scope(self, statement: FlightStatement) -> TransactionScope:
-        """Drivers keep a prepared statement past COMMIT, and mean the transaction that follows."""
+        """Return the scope in which to run a statement.
+
+        Drivers keep a prepared statement past COMMIT, and then mean the transaction that follows.
+        """
         id_ = statement.transaction_id
         if id_ and statement.description:
             id_ = self._transactions.current(id_)
-        return self._transactions.scope(self._visit, id_)
+        return self._transactions.scope(self._session, id_)
 
 
-def _for_each(
-    visit: ServerSession, scope: TransactionScope, statement: FlightStatement
+def _query_each_set(
+    session: ServerSession, scope: TransactionScope, statement: FlightStatement
 ) -> pa.Table:
-    """The rows of all its runs, which are one transaction."""
-    is_alone, tables = not scope.is_open, []
-    if is_alone:
-        visit.backend.sql(scope, "BEGIN", None)
+    """Run a query for each set of parameters, in one transaction, and return all the rows."""
+    is_autocommit, tables = not scope.is_open, []
+    if is_autocommit:
+        session.backend.sql(scope, "BEGIN", None)
     try:
         for params in statement.runs:
-            if rows := visit.backend.sql(scope, statement.text, params).rows:
-                tables.append(reader_of(rows).read_all())
-        if is_alone:
+            if rows := session.backend.sql(scope, statement.text, params).rows:
+                tables.append(portable_reader(rows).read_all())
+        if is_autocommit:
             scope.end(commits=True)
     finally:
-        if is_alone:
+        if is_autocommit:
             scope.end_if_open(commits=False)
     try:
         return pa.concat_tables(tables, promote_options="permissive") if tables else pa.table({})

@@ -1,5 +1,7 @@
-"""Rows from a client. All arrive before any is written, so a slow client holds up nobody, one that
-is cut off writes nothing, and a write that meets a conflict can start again.
+"""Receives the rows that a client uploads.
+
+All the rows arrive before any is written. So a slow client holds up nobody, one that is cut off
+writes nothing, and a write that meets a conflict can start again.
 """
 
 from __future__ import annotations
@@ -20,12 +22,12 @@ from skipstone.server.session import ServerSession
 from skipstone.store.backend.file_handles import Handle
 from skipstone.store.spill.scratch_files import ScratchFile
 
-_HELD_BYTES = 32 << 20
+_IN_MEMORY_BYTES = 32 << 20
 _BUFFER_BYTES = 256 << 10
 
 
 class SpooledUpload:
-    """A stream of Arrow that can be opened again."""
+    """An upload too large for memory, in a scratch file. It can be read any number of times."""
 
     def __init__(self, file: ScratchFile, schema: pa.Schema, rows: int) -> None:
         self.schema = schema
@@ -41,25 +43,33 @@ class SpooledUpload:
 
 def receive(
     stream: flight.MetadataRecordBatchReader,
-    visit: ServerSession,
+    session: ServerSession,
     is_cancelled: IsCancelled,
-    is_marked: bool = False,
+    has_end_mark: bool = False,
 ) -> pa.Table | SpooledUpload:
-    """If it `is_marked`, the client says when it has sent all."""
-    batches = _checked(stream, visit.limits.message_bytes, is_cancelled, is_marked)
-    scratch, held, size = visit.tenant.lake.storage.scratch, [], 0
+    """Read a whole upload, and return it in memory if it is small, or else spooled to a file.
+
+    Args:
+        has_end_mark: Whether the client ends its rows with a mark, as the native protocol does. If
+            the mark is then missing, the upload is refused.
+    """
+    batches = _validated(stream, session.limits.message_bytes, is_cancelled, has_end_mark)
+    scratch, in_memory, size = session.tenant.lake.storage.scratch, [], 0
     for batch in batches:
-        held.append(batch)
-        if (size := size + batch.nbytes + 1024) > _HELD_BYTES:
-            return _spooled(stream.schema, chain(held, batches), scratch.nameless())
-    return pa.Table.from_batches(held, stream.schema)
+        in_memory.append(batch)
+        if (size := size + batch.nbytes + 1024) > _IN_MEMORY_BYTES:
+            return _spooled(stream.schema, chain(in_memory, batches), scratch.nameless())
+    return pa.Table.from_batches(in_memory, stream.schema)
 
 
-def _checked(
-    stream: flight.MetadataRecordBatchReader, limit: int, is_cancelled: IsCancelled, is_marked: bool
+def _validated(
+    stream: flight.MetadataRecordBatchReader,
+    limit: int,
+    is_cancelled: IsCancelled,
+    has_end_mark: bool,
 ) -> Iterator[pa.RecordBatch]:
-    """DuckDB trusts the offsets in an array, so nothing unchecked may reach it."""
-    is_whole = not is_marked
+    """Yield the batches, fully validated, since DuckDB trusts the offsets in an Arrow array."""
+    is_complete = not has_end_mark
     try:
         for chunk in stream:
             if chunk.data is not None:
@@ -72,10 +82,10 @@ def _checked(
                 chunk.data.validate(full=True)
                 yield chunk.data
             elif chunk.app_metadata is not None and chunk.app_metadata.to_pybytes() == MARK:
-                is_whole = True
+                is_complete = True
     except (pa.ArrowException, OSError) as error:
         raise DataError(f"The rows are not valid Arrow: {error}") from None
-    if is_cancelled() or not is_whole:  # a stream that is cut off reads as ended
+    if is_cancelled() or not is_complete:  # a stream that is cut off reads as ended
         raise CancelledError("The rows did not all arrive, so none was written.")
 
 

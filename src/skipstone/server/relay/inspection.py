@@ -1,8 +1,9 @@
-"""Follows a call's messages as they pass, and finds out their sizes before the server has them.
+"""Parses a call's messages as they pass, to learn their sizes before the server has them.
 
 A gRPC message is a byte that says whether it is compressed, four bytes of length, and a Protobuf.
-In Flight's message of rows, field 2 is Arrow's header, and field 1000 has the buffers. A compressed
-buffer starts with its true length, which the server would allocate.
+In FlightData, the message that carries rows, field 2 is Arrow's header, and field 1000 has the
+buffers. A compressed Arrow buffer starts with its uncompressed length, which the server would
+allocate, so those lengths are limited too.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from typing import TypeVar
 from .budget import BUSY
 
 T = TypeVar("T")
-Reading = Generator[int, bytes, T]
-"""Yields how many bytes it is to be sent next. A negative number of bytes is skipped instead."""
+Parser = Generator[int, bytes, T]
+"""A generator that yields how many bytes it wants next. A negative number skips that many."""
 
 _PREFIX_BYTES = 5
 _HEADER_FIELD, _BODY_FIELD = 2, 1000
@@ -29,46 +30,46 @@ _MALFORMED = "The message is not valid in Arrow Flight"
 
 
 class _RefusalError(Exception):
-    pass
+    """The call must be refused. The message is for the client."""
 
 
 class Inspector:
-    """Inspects one call.
+    """An incremental parser of one call's messages, which keeps only the bytes that it needs.
 
     Args:
-        limit: The most bytes that a message may have, as sent and uncompressed.
-        charge: Is told each of those sizes, and says whether the server has room for it now.
+        limit: The most bytes that a message may have, both as sent and uncompressed.
+        charge: Is given each of those sizes, and returns whether the server has room for it now.
     """
 
     def __init__(self, limit: int, charge: Callable[[int], bool]) -> None:
         self._limit, self._charge = limit, charge
-        self._position, self._held = 0, bytearray()
-        self._reading = self._messages()
-        self._wanted = next(self._reading)
+        self._position, self._collected = 0, bytearray()
+        self._parser = self._messages()
+        self._wanted = next(self._parser)
 
-    def objection(self, data: memoryview) -> str:
-        """Take the call's next bytes, and return why they must not reach the server, if so."""
+    def inspect(self, data: memoryview) -> str:
+        """Consume the call's next bytes. Return why they must not reach the server, or ""."""
         while True:
             count = min(abs(self._wanted), len(data))
             if self._wanted > 0:
-                self._held += data[:count]
+                self._collected += data[:count]
             self._wanted -= count if self._wanted > 0 else -count
             self._position, data = self._position + count, data[count:]
             if self._wanted:
                 return ""
-            held, self._held = bytes(self._held), bytearray()
+            collected, self._collected = bytes(self._collected), bytearray()
             try:
-                self._wanted = self._reading.send(held)
+                self._wanted = self._parser.send(collected)
             except _RefusalError as refusal:
                 return str(refusal)
             except struct.error:
                 return _MALFORMED
 
     def close(self) -> None:
-        self._reading.close()
-        self._held.clear()
+        self._parser.close()
+        self._collected.clear()
 
-    def _messages(self) -> Reading[None]:
+    def _messages(self) -> Parser[None]:
         while True:
             is_compressed, size = struct.unpack(">BI", (yield _PREFIX_BYTES))
             if is_compressed:  # its true size is unknown
@@ -79,7 +80,8 @@ class Inspector:
             self._admit(size, "")
             yield from self._fields(self._position + size)
 
-    def _fields(self, end: int) -> Reading[None]:
+    def _fields(self, end: int) -> Parser[None]:
+        """Parse the Protobuf fields of a message that ends at position `end`."""
         header, has_body = b"", False
         for _ in range(_MAX_FIELDS):
             if self._position == end:
@@ -101,7 +103,8 @@ class Inspector:
             yield self._position - after
         raise _RefusalError(_MALFORMED)
 
-    def _body(self, offsets: Counter[int], end: int) -> Reading[None]:
+    def _body(self, offsets: Counter[int], end: int) -> Parser[None]:
+        """Add up the uncompressed lengths of the buffers at these offsets, checking the total."""
         start, total = self._position, 0
         for offset, count in sorted(offsets.items()):
             if not self._position <= start + offset <= end - 8:
@@ -120,7 +123,7 @@ class Inspector:
             raise _RefusalError(BUSY)
 
 
-def _varint() -> Reading[int]:
+def _varint() -> Parser[int]:
     value = 0
     for shift in range(0, 70, 7):
         [byte] = yield 1
@@ -131,13 +134,16 @@ def _varint() -> Reading[int]:
 
 
 def _compressed_buffers(header: bytes) -> Counter[int]:
-    """Return their offsets in the body. The header is a Flatbuffer, of Arrow's Message.fbs."""
+    """Return how many compressed buffers start at each offset in a message's body.
+
+    The header is a FlatBuffer, as defined by Arrow's Message.fbs.
+    """
 
     def number(form: str, at: int) -> int:
         return int(struct.unpack_from(form, header, at)[0])
 
     def field(table: int, index: int) -> int:
-        """Its position, or 0 if it is absent."""
+        """Return the position of a table's field, or 0 if the field is absent."""
         slots, slot = table - number("<i", table), 4 + 2 * index
         offset = number("<H", slots + slot) if slot < number("<H", slots) else 0
         return offset and table + offset

@@ -1,4 +1,4 @@
-"""The relay's process."""
+"""The entry point of the relay process."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from contextlib import suppress
 
 from .connection import Client, Relay
 
-_PARTING_SECONDS = 1
+_GRACE_SECONDS = 1
 
 
 async def _serve(relay: Relay, descriptors: list[int]) -> None:
-    """Until standard input is closed, as it is when the server ends in any way."""
+    """Relay until standard input is closed, which happens however the server ends."""
     loop, has_ended = asyncio.get_running_loop(), asyncio.Event()
     loop.add_reader(0, has_ended.set)
     listeners = [
@@ -30,12 +30,20 @@ async def _serve(relay: Relay, descriptors: list[int]) -> None:
     for listener in listeners:
         listener.close()
     shutil.rmtree(os.path.dirname(relay.path), ignore_errors=True)
-    deadline = loop.time() + _PARTING_SECONDS
-    while relay.clients and loop.time() < deadline:  # their last answers are on the way
+    deadline = loop.time() + _GRACE_SECONDS
+    while relay.clients and loop.time() < deadline:  # their last responses are on the way
         await asyncio.sleep(0.01)
 
 
 def main(path: str, largest_message: int, descriptors: list[int], pem: list[str] | None) -> None:
+    """Run the relay.
+
+    Args:
+        path: The Unix socket of the Flight server.
+        largest_message: The size limit of one message, in bytes.
+        descriptors: The listening sockets, inherited from the server.
+        pem: For TLS, the files of the certificate and of its private key.
+    """
     with suppress(ValueError, OSError):  # each connection takes two descriptors
         resource.setrlimit(
             resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2

@@ -1,6 +1,6 @@
-"""What all the transactions of a connection share.
+"""The resources that all the transactions of one connection share.
 
-What no query needs is made, and imported, when it is first asked for.
+Parts that no query needs are imported and made on first use, to keep start-up short.
 """
 
 from __future__ import annotations
@@ -37,25 +37,38 @@ if TYPE_CHECKING:
 
 
 class ConnectionState:
-    """`settings` are those of the whole lake, and `lake` may be any account's part of it.
+    """One connection's DuckDB, lake handle, planner state and maintenance helpers.
 
-    With a `user_id` it is a remote user's, and runs one statement at a time. Without one, it is
-    the lake's owner's.
+    A `Session` owns it, until the session closes or switches accounts. Each `TransactionContext` of
+    the session borrows its parts.
+
+    If the restrictions name a user, DuckDB is sandboxed and SQL cannot read files by path. Such a
+    connection must run one statement at a time, as a `ServerSession` ensures.
+
+    Args:
+        options: The options of the whole lake, even if `shared` is only one account of it.
+        shared: The account's open lake, or None to open the default account.
+        owns_lake: Whether closing this also closes `shared`. A server's sessions only borrow it.
+
+    Attributes:
+        has_changed_settings: Whether SET or RESET has run.
+        temporaries_in_use: For each temporary object that an open transaction has changed, that
+            transaction's undo log.
     """
 
     def __init__(
         self,
-        settings: ConnectOptions,
+        options: ConnectOptions,
         shared: SharedLake | None,
         restrictions: Restrictions,
         *,
         owns_lake: bool,
     ) -> None:
-        self.storage = storage = shared.storage if shared else StorageContext(settings)
-        self.settings = settings if shared else replace(settings, location=storage.place.name)
+        self.storage = storage = shared.storage if shared else StorageContext(options)
+        self.settings = options if shared else replace(options, location=storage.place.name)
         self.has_settings, self._owns_lake = False, owns_lake
         self._spill_folder = storage.spill_root / f"{SPILL}{new_id()}"
-        self.engine = Engine(str(self._spill_folder), settings.memory_limit, settings.threads)
+        self.engine = Engine(str(self._spill_folder), options.memory_limit, options.threads)
         shared = shared or SharedLake(storage)  # after the engine, so bad options create no lake
         mount_lake(self.engine, storage, shared.store)
         is_remote_user = restrictions.user_id is not None
@@ -72,13 +85,14 @@ class ConnectionState:
         never_destroy_in_forks(self)
 
     @staticmethod
-    def of_owner(settings: ConnectOptions, account: str) -> ConnectionState:
-        restrictions = Restrictions.for_owner(read_only=settings.read_only)
+    def for_owner(options: ConnectOptions, account: str) -> ConnectionState:
+        """Open an account with no user, so with every privilege, as a local connection does."""
+        restrictions = Restrictions.for_owner(read_only=options.read_only)
         if fold_case(account) == DEFAULT_ACCOUNT:
-            return ConnectionState(settings, None, restrictions, owns_lake=True)
-        settings = replace(settings, location=StorageContext(settings).place.name)
-        shared = open_account(settings, account)
-        return ConnectionState(settings, shared, restrictions, owns_lake=True)
+            return ConnectionState(options, None, restrictions, owns_lake=True)
+        options = replace(options, location=StorageContext(options).place.name)
+        shared = open_account(options, account)
+        return ConnectionState(options, shared, restrictions, owns_lake=True)
 
     @property
     def user_id(self) -> str | None:
@@ -94,8 +108,10 @@ class ConnectionState:
     def auto_refresher(self) -> AutoRefresher:
         from skipstone.maintain.matviews.auto_refresh import AutoRefresher
 
-        under = partial(_compactor_under, self.settings, self.lake)
-        return AutoRefresher(self.lake, self.engine, self.planner_state, self.compactor, under)
+        with_settings = partial(_refresher_with_settings, self.settings, self.lake)
+        return AutoRefresher(
+            self.lake, self.engine, self.planner_state, self.compactor, with_settings
+        )
 
     @cached_property
     def sources(self) -> Sources:
@@ -107,18 +123,19 @@ class ConnectionState:
     def has_spilled(self) -> bool:
         return self._spill_folder.exists() or self.storage.segments.is_used
 
-    def follow_grants(self) -> None:
-        """Before each statement."""
+    def refresh_privileges(self) -> None:
+        """Load the user's latest grants. Call this before each statement."""
         if self.user_id is not None:
             self.planner_state.follow(
                 self.lake.catalog.principal_store.latest().privileges_of(self.user_id)
             )
 
     def reach_s3(self) -> None:
+        """Let this connection's DuckDB read s3:// URLs."""
         reach_s3(self.engine, self.storage)
 
     def release(self) -> None:
-        """The part of `close` that the collector may call, and the program's exit."""
+        """Do the part of `close` that is safe in the garbage collector and at exit."""
         self.query_log.close()
         self.compute.release()
         if self._owns_lake:
@@ -140,12 +157,16 @@ def _read_file(
 
 
 @contextmanager
-def _compactor_under(
-    settings: ConnectOptions, lake: Lake, expr_settings: ExpressionSettings
+def _refresher_with_settings(
+    options: ConnectOptions, lake: Lake, expr_settings: ExpressionSettings
 ) -> Iterator[AutoRefresher]:
-    """A view is refreshed under the settings that its rows were made with."""
+    """Yield a view refresher on a temporary connection that has these settings.
+
+    A materialized view must be refreshed under the settings, such as the time zone, that its rows
+    were computed with. The temporary connection has no user, and keeps the other restrictions.
+    """
     as_owner = replace(lake.restrictions, user_id=None)
-    with closing(ConnectionState(settings, lake.shared, as_owner, owns_lake=False)) as other:
+    with closing(ConnectionState(options, lake.shared, as_owner, owns_lake=False)) as other:
         if other.lake.catalog.snapshot().definitions.names_s3:
             other.reach_s3()
         for name, value in expr_settings._asdict().items():

@@ -1,4 +1,4 @@
-"""BEGIN, COMMIT and ROLLBACK, and the transaction that a statement gets where there is none."""
+"""Transaction control: BEGIN, COMMIT, ROLLBACK, and autocommit with its retries."""
 
 from __future__ import annotations
 
@@ -23,14 +23,24 @@ T = TypeVar("T")
 StatementFn = Callable[[TransactionContext], StatementResult]
 
 _ATTEMPTS = 10
-_HOPEFUL_ATTEMPTS = 2
+_OPTIMISTIC_ATTEMPTS = 2
 
 
 class TransactionScope:
-    """A thread or a cursor, which may have a transaction open.
+    """The place where one thread or cursor runs statements, with at most one open transaction.
 
-    A cursor with none of its own works in that of its thread, which `outer` gives. While a
-    transaction is open, its context is among the connection's `active_scopes`.
+    It belongs to a `Session`, and lives as long as its thread or cursor. (A server keeps one only
+    while it has a transaction open.) It owns the `TransactionContext` from BEGIN to COMMIT or
+    ROLLBACK. Outside a transaction, each statement gets a context of its own.
+
+    After a statement fails in a transaction, every later one is refused, and COMMIT rolls back.
+
+    Args:
+        outer: For a cursor, returns the scope of the calling thread. A cursor with no transaction
+            of its own works in that scope.
+
+    Attributes:
+        thread: The thread that began the transaction.
     """
 
     def __init__(self, session: Session, outer: Callable[[], TransactionScope] | None) -> None:
@@ -42,11 +52,12 @@ class TransactionScope:
 
     @property
     def is_open(self) -> bool:
+        """Whether this scope itself, and not the outer one, has a transaction open."""
         return self._context is not None
 
     @property
     def version(self) -> int | None:
-        """The version that its statements read, if they are in a transaction."""
+        """The version that its statements read, or None outside a transaction."""
         if self._context is not None:
             return self._context.transaction.base.version
         return self._outer().version if self._outer else None
@@ -65,7 +76,11 @@ class TransactionScope:
         self.session.active_scopes.add(self)
 
     def end(self, commits: bool) -> None:
-        """If clearing up is interrupted, the transaction stays open and failed, for ROLLBACK."""
+        """Commit or roll back the transaction, or else that of the outer scope.
+
+        If the clean-up is interrupted, the transaction stays open and failed, so that ROLLBACK can
+        finish it.
+        """
         context = self._context
         if context is None:
             if self._outer is None:
@@ -84,66 +99,75 @@ class TransactionScope:
         finally:
             context.transaction.close()
             context.undo.finish(undoes=True)
-            self._take_session()
+            self._detach_context()
         if commits:
-            _maintain(context)
+            _maintain_after_commit(context)
 
     def end_if_open(self, commits: bool) -> None:
         if self.is_open:
             self.end(commits)
 
     def abandon(self) -> None:
-        """Roll back, on a connection whose temporary objects are going anyway."""
-        if context := self._take_session():
+        """Roll back without restoring temporary objects, since the connection is closing."""
+        if context := self._detach_context():
             context.transaction.close()
 
     def fail(self) -> None:
-        """For a statement that fails before it can run."""
+        """Mark the open transaction as failed, for a statement that failed before it could run."""
         if self._context is not None:
             self._has_failed = True
         elif self._outer is not None:
             self._outer().fail()
 
     def run(self, work: StatementFn) -> StatementResult:
+        """Run a statement in the open transaction, or else with autocommit, and meter its time."""
         if self._context is None and self._outer:
             return self._outer().run(work)
         connection_state, started = self.session.connection_state, time.perf_counter()
         try:
-            connection_state.follow_grants()
+            connection_state.refresh_privileges()
             return self._run(connection_state, work)
         finally:
             connection_state.query_log.spend(Usage(time.perf_counter() - started))
 
-    def look(self, question: Callable[[TransactionContext], T]) -> T:
-        """It must change nothing. If it fails, the transaction does not."""
+    def inspect(self, read: Callable[[TransactionContext], T]) -> T:
+        """Return what `read` finds in the context that a statement would get.
+
+        `read` must change nothing. An error in it does not fail the open transaction.
+        """
         if self._context is None and self._outer:
-            return self._outer().look(question)
+            return self._outer().inspect(read)
         connection_state = self.session.connection_state
-        connection_state.follow_grants()
+        connection_state.refresh_privileges()
         if self._context is not None:
-            return question(self._context)
+            return read(self._context)
         with Transaction(connection_state.lake, read_only=True) as transaction:
-            return question(TransactionContext(connection_state, transaction, is_autocommit=True))
+            return read(TransactionContext(connection_state, transaction, is_autocommit=True))
 
     def _run(self, connection_state: ConnectionState, work: StatementFn) -> StatementResult:
         if self._context is None:
             return run_alone(connection_state, work)
         if self._has_failed:
             raise ProgrammingError("A statement of this transaction has failed. ROLLBACK ends it.")
-        self._has_failed = True
+        self._has_failed = True  # until it succeeds, so that even Ctrl-C fails the transaction
         check_interrupt()
-        outcome = work(self._context)
+        result = work(self._context)
         self._has_failed = False
-        return outcome
+        return result
 
-    def _take_session(self) -> TransactionContext | None:
+    def _detach_context(self) -> TransactionContext | None:
         context, self._context = self._context, None
         self.session.active_scopes.discard(self)
         return context
 
 
 def run_alone(connection_state: ConnectionState, work: StatementFn) -> StatementResult:
-    """After a conflict, it runs again. If it is short, it then takes the lock, and cannot lose."""
+    """Run a statement in a transaction of its own, and commit it.
+
+    After a conflict the statement is run again, unless it has had a side effect. The first attempts
+    are optimistic. If they lose and the statement is short, the next one holds the write lock while
+    it runs, and so cannot lose.
+    """
     locks = False
     for attempts_left in reversed(range(_ATTEMPTS)):
         check_interrupt()
@@ -151,7 +175,7 @@ def run_alone(connection_state: ConnectionState, work: StatementFn) -> Statement
         with Transaction(connection_state.lake) as transaction:
             context = TransactionContext(connection_state, transaction, is_autocommit=True)
             try:
-                outcome = _locked(context, work) if locks else work(context)
+                result = _run_under_lock(context, work) if locks else work(context)
                 if not locks:
                     transaction.commit()
                 break
@@ -159,19 +183,20 @@ def run_alone(connection_state: ConnectionState, work: StatementFn) -> Statement
                 if not (attempts_left and context.can_retry):
                     raise
         is_short = time.monotonic() - started < LONGEST_LOCK_SECONDS
-        has_hope = _ATTEMPTS - attempts_left < _HOPEFUL_ATTEMPTS
-        locks = is_short and not has_hope and transaction.has_steps
-    _maintain(context)
-    return outcome
+        stays_optimistic = _ATTEMPTS - attempts_left < _OPTIMISTIC_ATTEMPTS
+        locks = is_short and not stays_optimistic and transaction.has_steps
+    _maintain_after_commit(context)
+    return result
 
 
-def _locked(context: TransactionContext, work: StatementFn) -> StatementResult:
-    outcomes = []
-    context.transaction.commit_locked(lambda: outcomes.append(work(context)))
-    return outcomes[0]
+def _run_under_lock(context: TransactionContext, work: StatementFn) -> StatementResult:
+    results = []
+    context.transaction.commit_locked(lambda: results.append(work(context)))
+    return results[0]
 
 
-def _maintain(context: TransactionContext) -> None:
+def _maintain_after_commit(context: TransactionContext) -> None:
+    """Do the compaction and the view refreshes that the committed writes have made due."""
     written: dict[str, tuple[int, int]] = {}
     for event in context.transaction.events:
         added, removed = written.get(event.owner_id, (0, 0))
