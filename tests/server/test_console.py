@@ -181,6 +181,13 @@ def test_the_pages_keep_to_the_grants(server):
             assert all(ann.open(path).ok for path in (open_, f"{open_}/advice", "/warehouses/"))
 
 
+def test_results_and_errors_show_an_open_transaction(server):
+    with closing(Account(server)) as account, Browser(account) as boss:
+        steps = [("SELEC", False), ("BEGIN", True), ("SELEC", True), ("ROLLBACK", False)]
+        for sql, is_open in steps:
+            assert ("A transaction is open" in boss.open("/run", sql=sql).text) == is_open
+
+
 def test_the_map_has_no_deleted_value(server):
     with closing(Account(server, "ann")) as account, Browser(account, "ann") as ann:
         account.owner.sql("CREATE TABLE t AS FROM (VALUES ('apple'), ('swordfish')) v(s)")
